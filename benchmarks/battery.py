@@ -6,7 +6,7 @@ Without --data and --checkpoint, images and weights are made up.
 from setting import parser_for, read
 
 from hypotest.selfcheck import speed
-from hypotest.selfcheck.setting import machine, made_up, network_for
+from hypotest.selfcheck.fixtures import build_benchmark_network, describe_machine, make_synthetic_dataset
 
 RESNET20_FLOPS = 2 * 40.55e6
 """In a forward pass of one image: two for each multiply-add of its convolutions."""
@@ -20,20 +20,24 @@ def main() -> None:
         "--images", type=int, default=10_000, help="made-up test images; training has five times as many"
     )
     given = parser.parse_args()
-    data = read(given.data, given.device) if given.data else made_up(given.device, 5 * given.images, given.images)
-    network = network_for(data, given.checkpoint)
-    print(machine(given.device))
-    found, names = speed.battery(network, data), list(speed.conditions_for(network))
-    print(machine(given.device))
+    data = (
+        read(given.data, given.device)
+        if given.data
+        else make_synthetic_dataset(given.device, 5 * given.images, given.images)
+    )
+    network = build_benchmark_network(data, given.checkpoint)
+    print(describe_machine(given.device))
+    found, names = speed.benchmark_swaps(network, data), list(speed.build_swap_conditions(network))
+    print(describe_machine(given.device))
     passes = len(data.train) + len(names) * found.images
     print(f"{'':8}{'statistics':>12}{f'{len(names)} conditions':>16}{'in all':>10}{'images/s':>10}{'GFLOP/s':>9}")
     for name, (first, second, _) in (("script", found.script), ("engine", found.engine)):
         rate = passes / (first + second)
         times = f"{first:10.1f} s{second:14.1f} s{first + second:8.1f} s"
         print(f"{name:8}{times}{rate:10.0f}{rate * RESNET20_FLOPS / 1e9:9.0f}")
-    print(f"The engine is {found.ratio:.2f} times as fast. Its rates count the layers that it reused.")
+    print(f"The engine is {found.speedup:.2f} times as fast. Its rates count the layers that it reused.")
     print(", ".join(f"{name} {value:.4f}" for name, value in zip(names[:6], found.engine.accuracies, strict=False)))
-    print(f"The largest difference in accuracy is {found.gap} of {found.images:,} images.")
+    print(f"The largest difference in accuracy is {found.max_image_difference} of {found.images:,} images.")
     raise SystemExit(not found.agrees)
 
 

@@ -19,13 +19,13 @@ import populations
 from populations import NOISES, Noise, Population
 from scipy import optimize, stats
 
-from hypotest.spec.analysis import Analysis, Relation
-from hypotest.stats.decision import Course, Outcome
-from hypotest.stats.evidence import Tested, weigh_comparison, weigh_prediction
-from hypotest.stats.samples import Sample
+from hypotest.spec.analysis import AnalysisOptions, Relation
+from hypotest.stats.decision import HypothesisOutcome, SequentialDesign
+from hypotest.stats.evidence import TestedComparison, combine_comparisons, evaluate_comparison
+from hypotest.stats.samples import SampleSummary
 
 SEEDS = (3, 5, 10, 30)
-ALPHA = Analysis().alpha
+ALPHA = AnalysisOptions().alpha
 ALLOWED_ERRORS = 3.3
 """In standard errors. A rate that is exactly alpha passes this once in 2,000 runs."""
 FAR = 2.0
@@ -61,28 +61,30 @@ class Simulation:
     def limit(self) -> float:
         return ALPHA + ALLOWED_ERRORS * math.sqrt(ALPHA * (1 - ALPHA) / self.studies)
 
-    def outcomes(self, family: Family, population: Population, n: int, analysis: Analysis) -> list[Outcome]:
+    def outcomes(
+        self, family: Family, population: Population, n: int, analysis: AnalysisOptions
+    ) -> list[HypothesisOutcome]:
         """The studies go through the code that gives real verdicts. Each call starts the stream anew."""
         random, course = (
             np.random.default_rng([self.seed, n]),
-            Course([n] * len(family), [True] * len(family), 0, analysis),
+            SequentialDesign([n] * len(family), [True] * len(family), 0, analysis),
         )
         drawn = [[(truth, population(random, self.studies, course.looks)) for truth in own] for own in family]
 
-        def tested(truth: Truth, samples: Iterator[Sample]) -> Tested:
+        def tested(truth: Truth, samples: Iterator[SampleSummary]) -> TestedComparison:
             sample = next(samples)
             values = None if sample.values is None else sample.values + truth.mean
             sample = dataclasses.replace(sample, means=sample.means + truth.mean, values=values, is_simulated=True)
-            return weigh_comparison(sample, truth.relation, truth.margin, analysis)
+            return evaluate_comparison(sample, truth.relation, truth.margin, analysis)
 
         sound = np.zeros(self.studies, dtype=bool)
-        return course.follow(
-            [(weigh_prediction([tested(*link) for link in own]), sound) for own in drawn] for _ in course.looks
+        return course.simulate_looks(
+            [(combine_comparisons([tested(*link) for link in own]), sound) for own in drawn] for _ in course.looks
         )
 
     def rates(self, family: Family, population: Population, n: int, **analysis: object) -> tuple[float, float]:
         """The shares of studies in which some hypothesis is supported, and in which some is refuted."""
-        outcomes = self.outcomes(family, population, n, Analysis(**analysis))
+        outcomes = self.outcomes(family, population, n, AnalysisOptions(**analysis))
         supported, refuted = (float(np.any([o[side] for o in outcomes], axis=0).mean()) for side in (0, 1))
         return supported, refuted
 
@@ -165,16 +167,16 @@ def over_few_examples(run: Simulation, real: populations.Floats | None) -> None:
 def sensitivity(run: Simulation) -> None:
     """The d_z of normal differences that is supported in 80% of studies."""
 
-    def outcome(dz: float, n: int, analysis: Analysis) -> Outcome:
+    def outcome(dz: float, n: int, analysis: AnalysisOptions) -> HypothesisOutcome:
         return run.outcomes([[Truth(mean=0.01 * dz)]], populations.seeds(NOISES["normal"]), n, analysis)[0]
 
-    def least(n: int, analysis: Analysis) -> float:
+    def least(n: int, analysis: AnalysisOptions) -> float:
         return optimize.brentq(lambda dz: outcome(dz, n, analysis).supported.mean() - 0.8, 0, 10, xtol=1e-3)
 
     header("d_z for 80% power", *(f"{n} seeds" for n in SEEDS))
     for skew in ("auto", 0):
-        print(f"| `skew: {skew}` | {' | '.join(f'{least(n, Analysis(skew=skew)):.2f}' for n in SEEDS)} |")
-    found = outcome(1, 20, Analysis(looks=(5, 10)))
+        print(f"| `skew: {skew}` | {' | '.join(f'{least(n, AnalysisOptions(skew=skew)):.2f}' for n in SEEDS)} |")
+    found = outcome(1, 20, AnalysisOptions(looks=(5, 10)))
     print(
         f"\nWith looks at 5, 10 and 20 seeds, d_z = 1 is supported in {found.supported.mean():.0%} of studies, ", end=""
     )

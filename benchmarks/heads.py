@@ -10,18 +10,18 @@ import torch
 import transformers
 from setting import parser_for
 
-from hypotest.lab.battery import battery
-from hypotest.lab.conditions.kind import Means
-from hypotest.lab.data.reading import read_data
-from hypotest.lab.device import working
-from hypotest.lab.measures import take
+from hypotest.lab.conditions.base import StepContext
+from hypotest.lab.data.loading import load_dataset
+from hypotest.lab.device import compute_settings
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures import take_measure
 from hypotest.lab.models.building import build_network
-from hypotest.lab.subjects import Subject
-from hypotest.selfcheck.setting import NO_CODE, machine, timed
-from hypotest.spec.conditions.ablation import Ablation
-from hypotest.spec.data import Data
+from hypotest.lab.sweeps import run_conditions
+from hypotest.selfcheck.fixtures import NO_USER_CODE, describe_machine, time_call
+from hypotest.spec.conditions.ablation import ResolvedAblation
+from hypotest.spec.data import DataOptions
 from hypotest.spec.measures.logit_difference import LogitDifference
-from hypotest.spec.models import Model
+from hypotest.spec.models import ModelOptions
 
 PROMPTS = Path(__file__).parents[1] / "hypotest/templates/circuit.jsonl"
 GAP = LogitDifference(measure="logit_difference", against="foil")
@@ -80,17 +80,18 @@ class ByHand:
         return gaps
 
 
-def by_engine(plain: Subject, heads: list[tuple[int, int]], position: str) -> list[float]:
+def by_engine(plain: IntervenedModel, heads: list[tuple[int, int]], position: str) -> list[float]:
     """As a run takes them, with the checks of its sites and of its fast path."""
     options = {"from_": "counterfactual", "column": "counterfactual", "position": (-1,) if position == "last" else None}
     steps = [
-        Ablation(ablate="patch", heads={f"transformer.h.{layer}.attn": (head,)}, **options) for layer, head in heads
+        ResolvedAblation(ablate="patch", heads={f"transformer.h.{layer}.attn": (head,)}, **options)
+        for layer, head in heads
     ]
-    with working(None, plain.data.device):
-        subjects = battery(
-            plain, dict.fromkeys(steps, ("test",)), Means(NO_CODE), measures=dict.fromkeys(steps, (GAP,))
+    with compute_settings(None, plain.data.device):
+        subjects = run_conditions(
+            plain, dict.fromkeys(steps, ("test",)), StepContext(NO_USER_CODE), measures=dict.fromkeys(steps, (GAP,))
         )
-        return [take(subject, GAP, NO_CODE)["scores"].mean().item() for _, subject in subjects]
+        return [take_measure(subject, GAP, NO_USER_CODE)["scores"].mean().item() for _, subject in subjects]
 
 
 def main() -> None:
@@ -101,15 +102,19 @@ def main() -> None:
     parser.add_argument("--heads", type=int, help="only so many heads of each layer")
     parser.add_argument("--alone", action="store_true", help="time hypotest alone, so that the memory is its own")
     given = parser.parse_args()
-    options = Data(path=given.data, text=("prompt",), label="answer", test_share=1)
-    options = options.for_hub_model(name := f"hf:{given.model}", has_its_head=True)
-    data = read_data(options, Path, NO_CODE, given.device)
-    network = build_network(Model(architecture=name, pretrained=True, data=options, seeds=(0,)), data, 0, code=NO_CODE)
+    options = DataOptions(path=given.data, text=("prompt",), label="answer", test_share=1)
+    options = options.with_hub_model_defaults(name := f"hf:{given.model}", has_pretrained_head=True)
+    data = load_dataset(options, Path, NO_USER_CODE, given.device)
+    network = build_network(
+        ModelOptions(architecture=name, pretrained=True, data=options, seeds=(0,)), data, 0, code=NO_USER_CODE
+    )
     config = network.module.config
     heads = [(layer, head) for layer in range(config.n_layer) for head in range(given.heads or config.n_head)]
-    print(f"{machine(given.device)}; transformers {transformers.__version__}")
+    print(f"{describe_machine(given.device)}; transformers {transformers.__version__}")
     print(f"{len(heads)} heads, {len(data.train)} prompts, position: {given.position}")
-    ours, expected = timed(given.device, lambda: by_engine(Subject(network, data, 0), heads, given.position))
+    ours, expected = time_call(
+        given.device, lambda: by_engine(IntervenedModel(network, data, 0), heads, given.position)
+    )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"{'hypotest':44}{ours:7.1f} s   peak memory {peak:.2f} GB", flush=True)
     if given.alone:
@@ -124,7 +129,7 @@ def main() -> None:
             heads, logits_to_keep=1
         )
     for way, run in ways.items():
-        seconds, found = timed(given.device, run)
+        seconds, found = time_call(given.device, run)
         worst = max(abs(one - other) for one, other in zip(found, expected, strict=True))
         print(f"{way:44}{seconds:7.1f} s   {seconds / ours:.1f} times as long; gaps differ by {worst:.0e}", flush=True)
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
-from hypotest.sources.tables.collector.importing import import_table
+from hypotest.sources.tables.collector.importer import import_table
 
 MOST_SECONDS, MOST_GROWTH = 20, 15
 RANDOM = np.random.default_rng(0)
@@ -49,7 +49,7 @@ def seconds(write: Callable[[Path, int], dict[str, object]], size: int) -> float
         plan = {"format": 1, "table": write(folder, size), "hypotheses": {"gain": claim}}
         start = time.perf_counter()
         found = import_table(load_plan(PlanFile(folder / "plan.yaml", json.dumps(plan).encode())), folder)
-        assert found.measurements.trials.height == found.design.claims[0].budget * 2
+        assert found.measurements.trials.height == found.design.hypotheses[0].max_seeds * 2
         return time.perf_counter() - start
 
 

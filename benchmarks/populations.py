@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hypotest.spec.blocks import BLOCKS
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.stats import samples
-from hypotest.stats.samples import RareExamples, Sample
+from hypotest.stats.samples import RareExampleAllowance, SampleSummary
 
 Floats = NDArray[np.float64]
 Noise = Callable[[np.random.Generator, tuple[int, ...]], Floats]
-Population = Callable[[np.random.Generator, int, Sequence[int]], Iterator[Sample]]
+Population = Callable[[np.random.Generator, int, Sequence[int]], Iterator[SampleSummary]]
 """From a stream, a number of studies and the seeds at each look, to the studies' sample at each look."""
 
 TOLERANCE = 1e-9
@@ -32,9 +32,9 @@ def resampled(values: Floats) -> Noise:
 
 
 def seeds(noise: Noise) -> Population:
-    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[Sample]:
+    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
         values = noise(random, (studies, looks[-1]))
-        return (samples.paired(values[:, :n], TOLERANCE) for n in looks)
+        return (samples.summarize_paired(values[:, :n], TOLERANCE) for n in looks)
 
     return draw
 
@@ -42,10 +42,10 @@ def seeds(noise: Noise) -> Population:
 def unpaired(noise: Noise) -> Population:
     """So many runs of that noise, against twice as many that are normal with a third of its spread."""
 
-    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[Sample]:
+    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
         (n,) = looks
         groups = noise(random, (studies, n)), NOISES["normal"](random, (studies, 2 * n)) / 3
-        yield samples.unpaired([samples.paired(values, TOLERANCE) for values in groups])
+        yield samples.summarize_unpaired([samples.summarize_paired(values, TOLERANCE) for values in groups])
 
     return draw
 
@@ -53,27 +53,29 @@ def unpaired(noise: Noise) -> Population:
 def folds(noise: Noise) -> Population:
     """One cross-validation, whose folds have the correlation 1 / K that the corrected t test assumes."""
 
-    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[Sample]:
+    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
         (k,) = looks
-        yield samples.paired(noise(random, (studies, k)) + noise(random, (studies, 1)) / np.sqrt(k - 1), TOLERANCE, k)
+        yield samples.summarize_paired(
+            noise(random, (studies, k)) + noise(random, (studies, 1)) / np.sqrt(k - 1), TOLERANCE, k
+        )
 
     return draw
 
 
-def in_blocks(matrix: Floats, rare: RareExamples | None, sampled: bool = True) -> Sample:
+def in_blocks(matrix: Floats, rare: RareExampleAllowance | None, sampled: bool = True) -> SampleSummary:
     """The sample of block means (studies, seeds, blocks)."""
-    sample = samples.paired(matrix.mean(axis=2), TOLERANCE)
+    sample = samples.summarize_paired(matrix.mean(axis=2), TOLERANCE)
     if sampled:
-        sample = samples.with_examples(sample, [matrix - matrix.mean(axis=2, keepdims=True)], matrix.shape[2])
+        sample = samples.add_example_variance(sample, [matrix - matrix.mean(axis=2, keepdims=True)], matrix.shape[2])
     return dataclasses.replace(sample, rare=rare if sampled else None)
 
 
-def examples(table: Floats, count: int, sampled: bool = True, most_blocks: int = BLOCKS) -> Population:
+def examples(table: Floats, count: int, sampled: bool = True, most_blocks: int = DEFAULT_BLOCK_COUNT) -> Population:
     """Seeds and examples drawn from a table (seeds, examples) of differences. Up to 100 examples are tasks."""
     by_example, blocks = np.ascontiguousarray((table - table.mean()).T, np.float32), min(count, most_blocks)
-    rare = RareExamples(1, count) if count > BLOCKS else None
+    rare = RareExampleAllowance(1, count) if count > DEFAULT_BLOCK_COUNT else None
 
-    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[Sample]:
+    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
         matrix = np.empty((studies, looks[-1], blocks))
         for study in matrix:
             means = by_example[random.integers(len(by_example), size=(count // blocks, blocks))].mean(axis=0)
@@ -86,19 +88,19 @@ def examples(table: Floats, count: int, sampled: bool = True, most_blocks: int =
 def tasks(noise: Noise, count: int) -> Population:
     """Tasks whose effects have that noise. A seed adds normal noise of a third of its spread to each."""
 
-    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[Sample]:
+    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
         matrix = noise(random, (studies, 1, count)) + NOISES["normal"](random, (studies, looks[-1], count)) / 3
         return (in_blocks(matrix[:, :n], None) for n in looks)
 
     return draw
 
 
-def near_the_ceiling(accuracy: float, count: int, blocks: int = BLOCKS) -> Population:
+def near_the_ceiling(accuracy: float, count: int, blocks: int = DEFAULT_BLOCK_COUNT) -> Population:
     """One checkpoint's accuracy on so many examples, less its true one."""
 
-    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[Sample]:
+    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
         right = random.binomial(count // blocks, accuracy, (studies, 1, blocks))
-        yield in_blocks(right / (count // blocks) - accuracy, RareExamples(1, count))
+        yield in_blocks(right / (count // blocks) - accuracy, RareExampleAllowance(1, count))
 
     return draw
 

@@ -11,9 +11,15 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 from setting import parser_for
 
-from hypotest.lab.subjects import Subject
-from hypotest.selfcheck.setting import accuracies, machine, made_up, network_for, timed
-from hypotest.spec.conditions import Unchanged
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.selfcheck.fixtures import (
+    build_benchmark_network,
+    compute_accuracies,
+    describe_machine,
+    make_synthetic_dataset,
+    time_call,
+)
+from hypotest.spec.conditions import UnchangedCondition
 from hypotest.spec.conditions.swap import Swap
 
 SIZES = ((10_000, 2), (100_000, 2), (1_000, 25), (1_000, 250))
@@ -22,11 +28,13 @@ SIZES = ((10_000, 2), (100_000, 2), (1_000, 25), (1_000, 250))
 
 def sweep(device: torch.device, images: int, conditions: int) -> tuple[float, float]:
     """Seconds and peak gigabytes. The conditions are blends, which share nothing but the first convolution."""
-    data = made_up(device, 1000, images)
-    plain, tables = Subject(network_for(data), data, 0), {}
+    data = make_synthetic_dataset(device, 1000, images)
+    plain, tables = IntervenedModel(build_benchmark_network(data), data, 0), {}
     blends = [Swap(swap="same_class", blend=step / conditions) for step in range(conditions)]
-    accuracies(Subject(plain.network, made_up(device, 1000, 64), 0), blends[:1], tables)  # the statistics
-    seconds, _ = timed(device, lambda: accuracies(plain, blends, tables))
+    compute_accuracies(
+        IntervenedModel(plain.network, make_synthetic_dataset(device, 1000, 64), 0), blends[:1], tables
+    )  # the statistics
+    seconds, _ = time_call(device, lambda: compute_accuracies(plain, blends, tables))
     if device.type == "cuda":
         return seconds, torch.cuda.max_memory_allocated(device) / 1e9
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
@@ -34,12 +42,14 @@ def sweep(device: torch.device, images: int, conditions: int) -> tuple[float, fl
 
 def many_classes(device: torch.device, images: int) -> tuple[float, float]:
     """The seconds of a plain pass and of a swapped one at 1,000 classes: the best of five each, taken in turns."""
-    data = made_up(device, 2000, images, classes=1000)
-    plain, tables = Subject(network_for(data), data, 0), {}
-    pair = Unchanged(), Swap(swap="same_class")
+    data = make_synthetic_dataset(device, 2000, images, classes=1000)
+    plain, tables = IntervenedModel(build_benchmark_network(data), data, 0), {}
+    pair = UnchangedCondition(), Swap(swap="same_class")
 
-    def seconds(condition: Unchanged | Swap) -> float:
-        return timed(device, lambda: accuracies(Subject(plain.network, data, 0), [condition], tables))[0]
+    def seconds(condition: UnchangedCondition | Swap) -> float:
+        return time_call(
+            device, lambda: compute_accuracies(IntervenedModel(plain.network, data, 0), [condition], tables)
+        )[0]
 
     first, second = zip(*([seconds(condition) for condition in pair] for _ in range(5)), strict=True)
     return min(first), min(second)
@@ -48,7 +58,7 @@ def many_classes(device: torch.device, images: int) -> tuple[float, float]:
 def main() -> None:
     parser = parser_for(__doc__)
     device = parser.parse_args().device
-    print(machine(device))
+    print(describe_machine(device))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for images, conditions in SIZES:
             seconds, peak = pool.submit(sweep, device, images, conditions).result()

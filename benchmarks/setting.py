@@ -7,8 +7,8 @@ import torch
 
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.device import choose_device
-from hypotest.selfcheck.setting import NO_CODE
-from hypotest.spec.data import Data
+from hypotest.selfcheck.fixtures import NO_USER_CODE
+from hypotest.spec.data import DataOptions
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
@@ -18,6 +18,6 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
 
 
 def read(path: str, device: torch.device) -> Dataset:
-    from hypotest.lab.data.reading import read_data
+    from hypotest.lab.data.loading import load_dataset
 
-    return read_data(Data(path=path), Path, NO_CODE, device)
+    return load_dataset(DataOptions(path=path), Path, NO_USER_CODE, device)

@@ -11,11 +11,11 @@ from hypotest.spec.errors import InputError, RunError
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 CACHE_VARIABLE = "HYPOTEST_CACHE"
-ABANDONED_AFTER = 3600
+ABANDONED_AFTER_SECONDS = 3600
 """The age at which a temporary file is assumed to belong to a process that has died."""
 
 
-def cache_folder() -> Path:
+def get_cache_folder() -> Path:
     """Return the folder named by `HYPOTEST_CACHE`, or else the operating system's cache folder for hypotest."""
     configured = os.environ.get(CACHE_VARIABLE)
     if configured:
@@ -36,16 +36,16 @@ def write_atomically(path: Path, content: bytes, *, replace: bool = True) -> Non
     Raises:
         RunError: If the file cannot be written.
     """
-    write_together({path: content}, replace=replace)
+    write_all_atomically({path: content}, replace=replace)
 
 
-def write_together(contents: Mapping[Path, bytes], *, replace: bool = True) -> None:
+def write_all_atomically(contents: Mapping[Path, bytes], *, replace: bool = True) -> None:
     """Write several files, each atomically, and move none into place until all are complete.
 
     Each file is first written to a temporary file in its folder, and flushed to disk. `replace` and the errors are as
     in `write_atomically`.
     """
-    temporaries = {path: temporary_beside(path) for path in contents}
+    temporaries = {path: make_temporary_path(path) for path in contents}
     try:
         for path, temporary in temporaries.items():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,7 +68,7 @@ def write_together(contents: Mapping[Path, bytes], *, replace: bool = True) -> N
                 temporary.unlink()
 
 
-def read_at_most(path: Path, limit: int, kind: str, remedy: str) -> bytes:
+def read_limited(path: Path, limit: int, kind: str, remedy: str) -> bytes:
     """Return a file's content, unless it is too large or is a character device.
 
     Args:
@@ -85,22 +85,22 @@ def read_at_most(path: Path, limit: int, kind: str, remedy: str) -> bytes:
     return path.read_bytes()
 
 
-def keep_out_of_git(folder: Path) -> None:
+def write_gitignore(folder: Path) -> None:
     """Make git ignore everything in `folder`, unless the folder already has a `.gitignore`."""
     if not (folder / ".gitignore").exists():
         write_atomically(folder / ".gitignore", b"*\n")
 
 
-def temporary_beside(path: Path) -> Path:
+def make_temporary_path(path: Path) -> Path:
     """Return a unique path for a hidden temporary file in the same folder as `path`."""
     return path.with_name(f".{uuid.uuid4().hex}.tmp")
 
 
-def remove_abandoned(folder: Path) -> None:
+def remove_abandoned_temporaries(folder: Path) -> None:
     """Delete the old temporary files that killed processes have left in `folder`."""
     for file in folder.glob(".*.tmp"):
         with suppress(OSError):
-            if file.stat().st_mtime < time.time() - ABANDONED_AFTER:
+            if file.stat().st_mtime < time.time() - ABANDONED_AFTER_SECONDS:
                 file.unlink()
 
 
@@ -146,7 +146,7 @@ def _try_hard_link(source: Path, target: Path) -> bool:
     return True
 
 
-def decode(content: bytes) -> str:
+def decode_text(content: bytes) -> str:
     """Decode text in any encoding that editors and spreadsheets commonly save, and normalise its line endings.
 
     This uses chardet, because charset-normalizer mistakes some valid UTF-8 for Windows-1252, even when it is limited to

@@ -79,7 +79,9 @@ def test_an_amended_plan_keeps_the_rule_that_it_was_locked_under(tmp_path):
     folder = shutil.copytree(STORED / "format-1", tmp_path / "copy")
     plan = folder / "blind-table.yaml"
     plan.write_text(plan.read_text().replace("It is better.", "It is the better one."))
-    assert [change.place for change in hypotest.amend(plan, "Wording.").changes] == ["hypotheses.better.alternative"]
+    assert [change.dotted_path for change in hypotest.amend(plan, "Wording.").changes] == [
+        "hypotheses.better.alternative"
+    ]
     result = hypotest.run(plan, folder)
     assert (result.verdicts.analysis.round_off, result.verdicts["better"].status) == (1e-6, "confirmatory")
     assert hypotest.verify(result.pdf).complete
@@ -229,7 +231,9 @@ def test_a_locked_plan_keeps_its_order_its_blocks_and_its_scale(changed, name):
         result = hypotest.run(plan, changed, anonymous=anonymous)
         assert findings(result.json) == expected and hypotest.verify(result.pdf).complete
     edit(plan, "It is so.", "It holds.")
-    assert [change.place for change in hypotest.amend(plan, "Wording.").changes] == ["hypotheses.claim.alternative"]
+    assert [change.dotted_path for change in hypotest.amend(plan, "Wording.").changes] == [
+        "hypotheses.claim.alternative"
+    ]
     assert findings(hypotest.run(plan, changed).json) == expected
 
 

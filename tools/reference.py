@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from hypotest.plan.reference import Item, topics
+from hypotest.plan.reference import ReferenceItem, build_reference_topics
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 OPENING = """# Plan reference
@@ -23,23 +23,23 @@ GUIDES = {
 
 def page() -> str:
     parts = [OPENING]
-    for topic, items in topics().items():
+    for topic, items in build_reference_topics().items():
         parts += [f"## {topic.capitalize()}\n", *([f"{GUIDES[topic]}\n"] if topic in GUIDES else []), *_sections(items)]
     return "\n".join(parts)
 
 
-def _sections(items: Sequence[Item]) -> Iterator[str]:
+def _sections(items: Sequence[ReferenceItem]) -> Iterator[str]:
     """The shared keys, the names that have no keys of their own, then each of the others."""
     yield from (_keys(item) for item in items if not item.name)
-    if bare := [(f"`{item.name}`", item.meaning) for item in items if not item.keys]:
+    if bare := [(f"`{item.name}`", item.description) for item in items if not item.keys]:
         yield _table(("name", "is"), bare)
     for item in items:
         if item.name and item.keys:
-            yield from (f"### `{item.name}`\n\n{item.meaning}\n", _keys(item))
+            yield from (f"### `{item.name}`\n\n{item.description}\n", _keys(item))
 
 
-def _keys(item: Item) -> str:
-    rows = [(f"`{key.name}`", key.values, key.usual, key.meaning) for key in item.keys]
+def _keys(item: ReferenceItem) -> str:
+    rows = [(f"`{key.name}`", key.values_text, key.default_text, key.description) for key in item.keys]
     return _table(("key", "values", "default", "meaning"), rows)
 
 

@@ -13,9 +13,9 @@ import polars as pl
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison
-from hypotest.spec.measures.kind import Span
-from hypotest.stats.differences import SINGLE_PRECISION, Flags, Floats
-from hypotest.stats.samples import RareExamples
+from hypotest.spec.measures.base import ValueRange
+from hypotest.stats.differences import FLOAT32_ROUND_OFF, BoolArray, FloatArray
+from hypotest.stats.samples import RareExampleAllowance
 
 
 class CellBlocks(NamedTuple):
@@ -27,12 +27,14 @@ class CellBlocks(NamedTuple):
         is_clustered: Whether the examples form clusters, in which case the blocks may differ greatly in size.
     """
 
-    sums: Floats
-    sizes: Floats
+    sums: FloatArray
+    sizes: FloatArray
     is_clustered: bool = False
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, seeds: Sequence[int], max_blocks: int, is_clustered: bool) -> "CellBlocks | None":
+    def from_rows(
+        cls, rows: pl.DataFrame, seeds: Sequence[int], max_blocks: int, is_clustered: bool
+    ) -> "CellBlocks | None":
         """Build the arrays from rows of the block table.
 
         The result is None unless all sums are finite and every seed has examples in at least two blocks.
@@ -45,32 +47,32 @@ class CellBlocks(NamedTuple):
         return cls(sums, sizes, is_clustered) if is_usable else None
 
     @property
-    def used(self) -> Flags:
+    def used_mask(self) -> BoolArray:
         """A mask of the blocks that have an example or a nonzero sum in any seed."""
         return np.asarray(((self.sizes > 0) | (self.sums != 0)).any(axis=0))
 
     @property
-    def filled(self) -> int:
+    def n_blocks(self) -> int:
         """The number of blocks that contain an example."""
         return int((self.sizes > 0).any(axis=0).sum())
 
     @property
-    def effective(self) -> int:
+    def n_effective_blocks(self) -> int:
         """The number of blocks that the test counts as independent.
 
         For clusters this is Kish's effective sample size, sum(sizes)^2 / sum(sizes^2), because a few large clusters can
         outweigh the rest.
         """
         if not self.is_clustered:
-            return self.filled
+            return self.n_blocks
         return max(2, round(float((self.sizes.sum(axis=1) ** 2 / (self.sizes**2).sum(axis=1)).min())))
 
     @property
-    def examples(self) -> int:
+    def n_examples(self) -> int:
         """The smallest number of examples in any seed."""
         return int(self.sizes.sum(axis=1).min())
 
-    def step(self, span: Span | None) -> float | None:
+    def score_range(self, span: ValueRange | None) -> float | None:
         """Return how far an unseen type of example could score from the observed ones.
 
         This applies only if the scores could be binary or are all equal. Otherwise the result is None, because the
@@ -82,37 +84,37 @@ class CellBlocks(NamedTuple):
             counts = (self.sums - low * self.sizes) / (high - low)
             if ((counts == counts.round()) & (counts >= 0) & (counts <= self.sizes)).all():
                 return high - low
-        if not self.is_flat:
+        if not self.is_constant:
             return None
         return span[1] - span[0] if span else self._magnitude
 
     @property
-    def is_flat(self) -> bool:
+    def is_constant(self) -> bool:
         """Whether all blocks have the same mean score, up to round-off."""
-        return bool(np.abs(self.influences()).max() * self.filled <= SINGLE_PRECISION * self._magnitude)
+        return bool(np.abs(self.influences()).max() * self.n_blocks <= FLOAT32_ROUND_OFF * self._magnitude)
 
     @property
     def _magnitude(self) -> float:
         """The largest absolute mean score of any seed."""
-        return float(np.abs(self.sums.sum(axis=1)).max()) / self.examples
+        return float(np.abs(self.sums.sum(axis=1)).max()) / self.n_examples
 
-    def influences(self) -> Floats:
+    def influences(self) -> FloatArray:
         """Return each block's contribution to the error of the mean. The squares sum to the cluster-robust variance.
 
         A large cluster pulls the mean towards itself and so hides its own residual. Clusters therefore use the
         leave-one-out jackknife estimator, which gives the same result when all blocks have the same size.
         """
         totals = self.sizes.sum(axis=1, keepdims=True)
-        n_used = self.used.sum()
+        n_used = self.used_mask.sum()
         residuals = self.sums - self.sizes * (self.sums.sum(axis=1, keepdims=True) / totals)
         if self.is_clustered:
             shifts = residuals / (totals - self.sizes)
-            shifts = np.where(self.used, shifts - shifts.sum(axis=1, keepdims=True) / n_used, 0.0)
+            shifts = np.where(self.used_mask, shifts - shifts.sum(axis=1, keepdims=True) / n_used, 0.0)
             return np.asarray(shifts * np.sqrt((n_used - 1) / n_used))
         return np.asarray(residuals / totals * np.sqrt(n_used / (n_used - 1)))
 
 
-class Examples(NamedTuple):
+class ExampleVariation(NamedTuple):
     """How a comparison's difference varies across blocks of examples.
 
     Attributes:
@@ -124,27 +126,33 @@ class Examples(NamedTuple):
         rare: The allowance for rare examples, if one applies.
     """
 
-    residuals: tuple[Floats, ...]
-    blocks: int
-    effective: int
-    examples: int
-    rare: RareExamples | None
+    residuals: tuple[FloatArray, ...]
+    n_blocks: int
+    n_effective_blocks: int
+    n_examples: int
+    rare: RareExampleAllowance | None
 
 
-def examples_of(comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: Catalog) -> Examples:
+def compute_example_variation(
+    comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: Catalog
+) -> ExampleVariation:
     """Combine the block sums of a comparison's cells into the residuals of its difference."""
     cell_residuals = _residuals(blocks)
     residuals = tuple(
         np.sum([runs.difference.weights[cell] * cell_residuals[cell] for cell in sorted(runs.cells)], axis=0)
-        for runs in comparison.runs
+        for runs in comparison.run_groups
     )
-    filled = min(cell_blocks.filled for cell_blocks in blocks.values())
-    effective = min(cell_blocks.effective for cell_blocks in blocks.values())
-    examples = min(cell_blocks.examples for cell_blocks in blocks.values())
-    return Examples(residuals, filled, effective, examples, rare_in(comparison, blocks, catalog))
+    filled = min(cell_blocks.n_blocks for cell_blocks in blocks.values())
+    effective = min(cell_blocks.n_effective_blocks for cell_blocks in blocks.values())
+    examples = min(cell_blocks.n_examples for cell_blocks in blocks.values())
+    return ExampleVariation(
+        residuals, filled, effective, examples, rare_allowance_from_blocks(comparison, blocks, catalog)
+    )
 
 
-def pseudo_values(values: Mapping[Cell, Floats], blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, Floats]:
+def compute_pseudo_values(
+    values: Mapping[Cell, FloatArray], blocks: Mapping[Cell, CellBlocks]
+) -> dict[Cell, FloatArray]:
     """Return one pseudo-value per block for cells that have a single seed.
 
     The pseudo-values have the same mean and standard error as the trial, so they can be treated as a sample.
@@ -152,37 +160,45 @@ def pseudo_values(values: Mapping[Cell, Floats], blocks: Mapping[Cell, CellBlock
     return {cell: values[cell] + residuals[0] for cell, residuals in _residuals(blocks).items()}
 
 
-def rare_in(comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: Catalog) -> RareExamples | None:
+def rare_allowance_from_blocks(
+    comparison: Comparison, blocks: Mapping[Cell, CellBlocks], catalog: Catalog
+) -> RareExampleAllowance | None:
     """Return a comparison's allowance for rare examples, based on the observed scores."""
     allowances = {}
     for cell, cell_blocks in blocks.items():
-        max_change = cell_blocks.step(catalog.span(cell.measure))
+        max_change = cell_blocks.score_range(catalog.value_range(cell.measure))
         # If all clusters score the same, the unseen case could be a whole cluster, so clusters are counted instead.
-        n = cell_blocks.effective if cell_blocks.is_clustered and cell_blocks.is_flat else cell_blocks.examples
+        n = (
+            cell_blocks.n_effective_blocks
+            if cell_blocks.is_clustered and cell_blocks.is_constant
+            else cell_blocks.n_examples
+        )
         if max_change:
-            allowances[cell] = RareExamples(max_change, n)
-    return rare_examples(comparison, allowances)
+            allowances[cell] = RareExampleAllowance(max_change, n)
+    return combine_rare_allowances(comparison, allowances)
 
 
-def rare_examples(comparison: Comparison, allowances: Mapping[Cell, RareExamples]) -> RareExamples | None:
+def combine_rare_allowances(
+    comparison: Comparison, allowances: Mapping[Cell, RareExampleAllowance]
+) -> RareExampleAllowance | None:
     """Combine the cells' allowances for rare examples into one for the comparison.
 
     A hard example may fail in all terms of one side at once, so the changes of terms with the same sign are added.
     """
-    if comparison.by_construction or not allowances:
+    if comparison.is_constant or not allowances:
         return None
     changes = np.array(
-        [comparison.difference.weights[cell] * rare.step / rare.examples for cell, rare in allowances.items()]
+        [comparison.difference.weights[cell] * rare.max_change / rare.n_examples for cell, rare in allowances.items()]
     )
-    min_examples = min(rare.examples for rare in allowances.values())
-    return RareExamples(
+    min_examples = min(rare.n_examples for rare in allowances.values())
+    return RareExampleAllowance(
         float(max(changes[changes > 0].sum(), -changes[changes < 0].sum())) * min_examples, min_examples
     )
 
 
-def _residuals(blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, Floats]:
+def _residuals(blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, FloatArray]:
     """Return each cell's pseudo-values minus their mean, for the blocks that any of the cells uses."""
-    used = np.logical_or.reduce([cell_blocks.used for cell_blocks in blocks.values()])
+    used = np.logical_or.reduce([cell_blocks.used_mask for cell_blocks in blocks.values()])
     return {
         cell: cell_blocks.influences()[:, used] * np.sqrt(used.sum() * (used.sum() - 1))
         for cell, cell_blocks in blocks.items()

@@ -5,20 +5,20 @@ They are checked directly on the measured values, without a statistical test.
 
 import numpy as np
 
-from hypotest.analysis.pairing import MissingTrialsError, Pairing, combine
+from hypotest.analysis.pairing import MissingTrialsError, TrialLookup, evaluate_linear
 from hypotest.analysis.results import CheckResult
 from hypotest.plan.design import Comparison
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.wording import listing, named
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.formatting import format_list, format_noun_list
 
 
-def check(comparison: Comparison, lookup: Pairing, analysis: Analysis) -> CheckResult:
+def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis: AnalysisOptions) -> CheckResult:
     """Check one comparison of a control or of a hypothesis's `given`.
 
     A comparison with a constant must hold in every seed. Any other comparison, and any comparison on a single network,
     must hold on the mean. A missing trial fails the check.
     """
-    every_seed = comparison.against_constant and analysis.unit == "seed" and not comparison.unpaired
+    every_seed = comparison.is_against_constant and analysis.unit == "seed" and not comparison.unpaired
 
     def result(passed: bool, **fields: object) -> CheckResult:
         return CheckResult(
@@ -28,19 +28,19 @@ def check(comparison: Comparison, lookup: Pairing, analysis: Analysis) -> CheckR
             rule="every seed" if every_seed else "mean",
             seeds=len(comparison.seeds) if analysis.looks else None,
             passed=passed,
-            by_construction=comparison.by_construction,
+            by_construction=comparison.is_constant,
             **fields,  # type: ignore[arg-type]
         )
 
     try:
         values = {}
-        for runs in comparison.runs:
-            values.update(lookup.by_seed(runs.cells, runs.seeds))
+        for runs in comparison.run_groups:
+            values.update(lookup.values_by_seed(runs.cells, runs.seeds))
         if comparison.unpaired:
             values = {cell: cell_values.mean(keepdims=True) for cell, cell_values in values.items()}
         differences = lookup.differences(comparison, values)
         measured = comparison.left if comparison.left.weights else comparison.right
-        observed = combine(measured, values) if comparison.against_constant else differences.values
+        observed = evaluate_linear(measured, values) if comparison.is_against_constant else differences.values
     except MissingTrialsError as error:
         return result(False, problem=str(error))
     if every_seed:
@@ -51,7 +51,7 @@ def check(comparison: Comparison, lookup: Pairing, analysis: Analysis) -> CheckR
     # A value that equals its bound must not pass through round-off. The slack is capped at half the margin, so that a
     # control with a tiny margin can still pass.
     slack = min(differences.tolerance, comparison.margin / 2) if comparison.margin else differences.tolerance
-    inequalities = np.array([test.side * (checked - test.boundary) > slack for test in comparison.links])
+    inequalities = np.array([test.side * (checked - test.boundary) > slack for test in comparison.one_sided_tests])
     holds = inequalities.any(axis=0) if comparison.relation == "!=" else inequalities.all(axis=0)
     failed: tuple[int, ...] = ()
     if every_seed:
@@ -59,10 +59,10 @@ def check(comparison: Comparison, lookup: Pairing, analysis: Analysis) -> CheckR
     return result(bool(holds.all()), observed=(float(observed.min()), float(observed.max())), failed_seeds=failed)
 
 
-def failure(result: CheckResult, owner: str) -> str:
+def describe_failed_check(result: CheckResult, owner: str) -> str:
     """Return a sentence that explains a failed check. `owner` is its subject, such as `The control "trained"`."""
     if result.problem:
         return f"{owner} cannot be checked: {result.problem}"
     seeds = result.failed_seeds
-    where = f"in {named('seed', seeds, 10)}" if seeds else "on the mean"
-    return f'{owner} failed for model {listing(result.models)}: "{result.label}" does not hold {where}.'
+    where = f"in {format_noun_list('seed', seeds, 10)}" if seeds else "on the mean"
+    return f'{owner} failed for model {format_list(result.models)}: "{result.label}" does not hold {where}.'

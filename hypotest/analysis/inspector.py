@@ -8,12 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, Self
 
-from hypotest.analysis.paired import Paired
-from hypotest.analysis.pairing import Pairing
-from hypotest.analysis.results import CleanResult, SeriesResult
+from hypotest.analysis.comparison_data import ComparisonData
+from hypotest.analysis.pairing import TrialLookup
+from hypotest.analysis.results import CleanAccuracyResult, SeriesResult
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Comparison, Design
-from hypotest.plan.formats import FORMAT
+from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
+from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
 from hypotest.trials.measurements import Measurements
 
@@ -21,38 +21,38 @@ from hypotest.trials.measurements import Measurements
 class Inspector(ABC):
     """Holds a design and its measurements, and answers source-specific questions about them."""
 
-    copies_remedy: ClassVar[str]
+    duplicate_seeds_remedy: ClassVar[str]
     """The advice to give the user when seeds are copies of each other."""
 
-    format = FORMAT
+    format = CURRENT_FORMAT
     """The format whose checks apply. Only `verify` lowers it, to recompute a report from an older release."""
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self.design = design
         self.measurements = measurements
-        self.pairing = Pairing(design, measurements)
+        self.lookup = TrialLookup(design, measurements)
 
-    def at(self, seeds: int) -> Self:
+    def at_look(self, seeds: int) -> Self:
         """Return an inspector that is restricted to the look with `seeds` seeds."""
         if not self.design.plan.analysis.looks:
             return self
-        inspector = type(self)(self.design.at(seeds), self.measurements)
+        inspector = type(self)(self.design.at_look(seeds), self.measurements)
         inspector.format = self.format
         return inspector
 
     @abstractmethod
-    def distinct(self, comparison: Comparison) -> list[int]:
+    def distinct_seed_positions(self, comparison: Comparison) -> list[int]:
         """Return the positions of the seeds that are not copies of earlier ones, within one set of runs."""
 
     def flaws(self) -> Iterable[Flaw]:
         """Return the flaws that the run recorded. A subclass adds those that it finds in the design or trials."""
         return self.measurements.manifest.flaws
 
-    def idle_steps(self, comparison: Comparison, paired: Paired) -> Iterable[Flaw]:
+    def no_op_step_flaws(self, comparison: Comparison, paired: ComparisonData) -> Iterable[Flaw]:
         """Return a flaw if the two sides are identical because a user-defined function had no effect."""
         return ()
 
-    def scope_notes(self, claim: Claim) -> Iterable[str]:
+    def scope_notes(self, claim: ResolvedHypothesis) -> Iterable[str]:
         """Return notes on how the design limits the scope of a hypothesis's verdict."""
         return ()
 
@@ -60,14 +60,14 @@ class Inspector(ABC):
         """Return notes on what the run revealed about the methods that measured these cells."""
         return ()
 
-    def confounds(self, claim: Claim) -> Iterable[str]:
+    def confound_notes(self, claim: ResolvedHypothesis) -> Iterable[str]:
         """Return notes on other differences between the models that a hypothesis compares."""
         return ()
 
-    def clean(self, claim: Claim) -> tuple[CleanResult, ...]:
+    def clean_accuracies(self, claim: ResolvedHypothesis) -> tuple[CleanAccuracyResult, ...]:
         """Return the accuracy without attack or corruption of each model in a hypothesis about robustness."""
         return ()
 
-    def with_parts(self, result: SeriesResult, cell: Cell) -> SeriesResult:
+    def with_details(self, result: SeriesResult, cell: Cell) -> SeriesResult:
         """Add the measure's calibration bins or per-layer values to a shown term that consists of a single cell."""
         return result

@@ -10,15 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
+from hypotest.analysis.hypothesis_tests import HypothesisTester, TestedHypothesis
 from hypotest.analysis.inspector import Inspector
-from hypotest.analysis.voiding import Voiding
-from hypotest.analysis.weighing import Weighed, Weigher
+from hypotest.analysis.invalidation import InvalidationChecker
 from hypotest.registration.status import Statuses
 from hypotest.spec.analysis import Verdict
-from hypotest.stats.bounds import Bounds, bounds_of
-from hypotest.stats.decision import Course, Decision, Family
-from hypotest.stats.evidence import Case
-from hypotest.stats.samples import Sample
+from hypotest.stats.bounds import DecisionBounds, compute_decision_bounds
+from hypotest.stats.decision import HypothesisDecision, HypothesisFamily, SequentialDesign
+from hypotest.stats.evidence import PredictionEvidence
+from hypotest.stats.samples import SampleSummary
 
 
 class Look:
@@ -26,21 +26,23 @@ class Look:
 
     def __init__(self, inspector: Inspector, seeds: int) -> None:
         self.seeds = seeds
-        self.inspector = inspector.at(seeds)
-        self.weigher = Weigher(self.inspector)
-        self.voiding = Voiding(self.inspector)
+        self.inspector = inspector.at_look(seeds)
+        self.tester = HypothesisTester(self.inspector)
+        self.invalidation = InvalidationChecker(self.inspector)
 
-    def judge(self, positions: Collection[int], sequential: Course, statuses: Statuses) -> dict[int, "Judgement"]:
+    def judge(
+        self, positions: Collection[int], sequential: SequentialDesign, statuses: Statuses
+    ) -> dict[int, "Judgement"]:
         """Judge the hypotheses at `positions` in the design, and record the verdicts in `sequential`."""
         check_flaws = self.inspector.format > 1  # In format 1, flaws did not invalidate verdicts.
-        claims = self.inspector.design.claims
+        claims = self.inspector.design.hypotheses
         late_controls = statuses.late if check_flaws else {}
-        tested = {i: self.weigher.weigh(claims[i], late_controls.get(claims[i].name, ())) for i in positions}
+        tested = {i: self.tester.test(claims[i], late_controls.get(claims[i].name, ())) for i in positions}
         notes: dict[int, tuple[str, ...]] = dict.fromkeys(positions, ())
 
-        def judge_family() -> tuple[Family, dict[int, Judgement]]:
-            evidence = [tested[i].case if i in tested else Case() for i in range(len(claims))]
-            family = sequential.family(self.seeds, evidence)
+        def judge_family() -> tuple[HypothesisFamily, dict[int, Judgement]]:
+            evidence = [tested[i].evidence if i in tested else PredictionEvidence() for i in range(len(claims))]
+            family = sequential.family_at_look(self.seeds, evidence)
             return family, {i: Judgement(self, sequential, family, i, tested[i], notes[i]) for i in positions}
 
         if check_flaws:
@@ -48,12 +50,14 @@ class Look:
             # only raise the others' corrected p-values, so one pass is enough.
             _, provisional = judge_family()
             for i, judgement in provisional.items():
-                review = self.voiding.against(judgement.weighed, judgement.verdict, judgement.supposing)
-                tested[i] = dataclasses.replace(judgement.weighed, voids=(*judgement.weighed.voids, *review.voids))
+                review = self.invalidation.review(judgement.tested, judgement.verdict, judgement.decide_with)
+                tested[i] = dataclasses.replace(
+                    judgement.tested, invalid_reasons=(*judgement.tested.invalid_reasons, *review.invalid_reasons)
+                )
                 notes[i] = review.notes
         family, judgements = judge_family()
-        invalid = [np.array(i in tested and bool(tested[i].voids)) for i in range(len(claims))]
-        sequential.record(self.seeds, family, family.decisions, invalid)
+        invalid = [np.array(i in tested and bool(tested[i].invalid_reasons)) for i in range(len(claims))]
+        sequential.record_look(self.seeds, family, family.decisions, invalid)
         return judgements
 
 
@@ -71,46 +75,52 @@ class Judgement:
     """
 
     look: Look
-    course: Course
-    family: Family
+    sequential_design: SequentialDesign
+    family: HypothesisFamily
     position: int
-    weighed: Weighed
+    tested: TestedHypothesis
     notes: tuple[str, ...]
 
     @property
-    def case(self) -> Case:
+    def evidence(self) -> PredictionEvidence:
         """The hypothesis's evidence with sequential p-values, before correction over the family."""
-        return self.family.cases[self.position]
+        return self.family.evidence[self.position]
 
     @property
-    def decision(self) -> Decision:
+    def decision(self) -> HypothesisDecision:
         return self.family.decisions[self.position]
 
     @property
     def verdict(self) -> Verdict:
-        return "invalid" if self.weighed.voids else self.decision.verdict
+        return "invalid" if self.tested.invalid_reasons else self.decision.verdict
 
-    def supposing(self, samples: Mapping[int, Sample]) -> Decision:
+    def decide_with(self, samples: Mapping[int, SampleSummary]) -> HypothesisDecision:
         """Return the decision if some comparisons had other samples, with the other hypotheses unchanged."""
-        evidence = self.weighed.case_with(samples, self.look.inspector.design.plan.analysis)
-        return self.family.supposing(self.position, self.course.sequential(self.position, self.look.seeds, evidence))
+        evidence = self.tested.evidence_with(samples, self.look.inspector.design.plan.analysis)
+        return self.family.decide_with(
+            self.position, self.sequential_design.adjust_for_looks(self.position, self.look.seeds, evidence)
+        )
 
     @cached_property
-    def levels(self) -> tuple[float, float]:
+    def significance_levels(self) -> tuple[float, float]:
         """The thresholds that this look's nominal `p_skew` must be below to support and to refute the prediction."""
-        spending = self.course.spending(self.position)
-        support, negation = (spending.level(self.look.seeds, level) for level in self.family.levels(self.position))
+        spending = self.sequential_design.alpha_spending(self.position)
+        support, negation = (
+            spending.nominal_level(self.look.seeds, level) for level in self.family.significance_levels(self.position)
+        )
         return support, negation
 
     @cached_property
-    def bounds(self) -> dict[int, Bounds]:
+    def bounds(self) -> dict[int, DecisionBounds]:
         """The confidence bounds that agree with the verdict, for each measured comparison by index."""
-        support_level, refutation_level = self.levels
+        support_level, refutation_level = self.significance_levels
         # Wherever any one of several tests is enough, the level is divided among them (Bonferroni).
-        refutation_level /= max(1, sum(len(result.refutations) for result in self.weighed.tested.values()))
+        refutation_level /= max(1, sum(len(result.refutations) for result in self.tested.test_results.values()))
         bounds = {}
-        for index, data in self.weighed.paired.items():
-            comparison = self.weighed.claim.comparisons[index]
+        for index, data in self.tested.data.items():
+            comparison = self.tested.claim.comparisons[index]
             levels = support_level / (2 if comparison.relation == "!=" else 1), refutation_level
-            bounds[index] = bounds_of(data.sample, comparison.relation, comparison.margin, levels, data.analysis)
+            bounds[index] = compute_decision_bounds(
+                data.sample, comparison.relation, comparison.margin, levels, data.analysis
+            )
         return bounds

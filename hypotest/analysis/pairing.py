@@ -13,14 +13,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hypotest.analysis.blocks import CellBlocks, examples_of, pseudo_values, rare_in
-from hypotest.analysis.paired import Paired
+from hypotest.analysis.blocks import (
+    CellBlocks,
+    compute_example_variation,
+    compute_pseudo_values,
+    rare_allowance_from_blocks,
+)
+from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
-from hypotest.plan.linear import Linear
-from hypotest.spec.wording import named
-from hypotest.stats.differences import Differences, Floats, round_off_of
-from hypotest.trials.measurements import CELL, Measurements
+from hypotest.plan.linear import LinearCombination
+from hypotest.spec.formatting import format_noun_list
+from hypotest.stats.differences import Differences, FloatArray, estimate_round_off
+from hypotest.trials.measurements import CELL_COLUMNS, Measurements
 
 _MAX_CAUSES_SHOWN = 3
 
@@ -29,7 +34,7 @@ class MissingTrialsError(Exception):
     """Raised when required trials are absent or not finite. The message names them."""
 
 
-class Pairing:
+class TrialLookup:
     """Gives access to the measured values of a design's cells."""
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
@@ -38,13 +43,13 @@ class Pairing:
         self._cells_with_duplicates = set(self._manifest.clustered)
         # Each gap is (model, condition, measure, seed, cause).
         self._gap_causes = {gap[:4]: gap[4] for gap in self._manifest.gaps}
-        design_cells = pl.DataFrame(list(design.cells), schema=dict.fromkeys(CELL, pl.String), orient="row")
-        self._trials = _group_by_cell(measurements.trials.join(design_cells, on=CELL, how="semi"))
+        design_cells = pl.DataFrame(list(design.cells), schema=dict.fromkeys(CELL_COLUMNS, pl.String), orient="row")
+        self._trials = _group_by_cell(measurements.trials.join(design_cells, on=CELL_COLUMNS, how="semi"))
         self._examples = {} if measurements.examples is None else _group_by_cell(measurements.examples)
         self._details = {} if measurements.details is None else _group_by_cell(measurements.details)
         self._blocks = {} if measurements.blocks is None else _group_by_cell(measurements.blocks)
 
-    def by_seed(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
+    def values_by_seed(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, FloatArray]:
         """Return each cell's values in the order of `seeds`.
 
         Raises:
@@ -60,43 +65,43 @@ class Pairing:
                 raise MissingTrialsError(" ".join([str(error), *list(causes)[:_MAX_CAUSES_SHOWN]])) from None
         return values
 
-    def noted(self, cell: Cell, name: str) -> Floats | None:
+    def diagnostic_values(self, cell: Cell, name: str) -> FloatArray | None:
         """Return a diagnostic that the run recorded for each seed of the cell's model, or None if a seed lacks it.
 
         `name` is one of the constants in `spec.trial_diagnostics`.
         """
         try:
-            return self.parts(cell, name, self._design.catalog.seeds(cell.model))[0]
+            return self.detail_values(cell, name, self._design.catalog.seeds(cell.model))[0]
         except MissingTrialsError:
             return None
 
-    def as_stored(self, cell: Cell, seeds: Sequence[int]) -> Floats:
+    def values_or_nan(self, cell: Cell, seeds: Sequence[int]) -> FloatArray:
         """Return the cell's values in the order of `seeds`, with NaN for a missing trial."""
         return _look_up(self._trials.get(cell), "seed", seeds)[1]
 
-    def has_any(self, cell: Cell, seeds: Sequence[int]) -> bool:
+    def has_any_trial(self, cell: Cell, seeds: Sequence[int]) -> bool:
         """Return whether any of the seeds has a trial or a recorded failure."""
         if any((*cell, seed) in self._gap_causes for seed in seeds):
             return True
         rows = self._trials.get(cell)
         return rows is not None and not set(seeds).isdisjoint(rows["seed"])
 
-    def blocks(self, cell: Cell, seeds: Sequence[int], batch: int = 0) -> CellBlocks | None:
+    def block_sums(self, cell: Cell, seeds: Sequence[int], batch: int = 0) -> CellBlocks | None:
         """Return the cell's block sums, or None if there are none or the analysis treats the examples as fixed.
 
         A nonzero `batch` selects the blocks that consist of whole batches of that size.
         """
         rows = self._blocks.get(cell)
-        if not self._design.takes_examples or rows is None:
+        if not self._design.resamples_examples or rows is None:
             return None
-        max_blocks = self._design.catalog.most_blocks
+        max_blocks = self._design.catalog.block_count
         rows = rows.filter(pl.col("block") // max_blocks == batch).with_columns(pl.col("block") % max_blocks)
-        return CellBlocks.of(rows, seeds, max_blocks, bool(batch) or self._is_clustered(cell))
+        return CellBlocks.from_rows(rows, seeds, max_blocks, bool(batch) or self._is_clustered(cell))
 
     def _is_clustered(self, cell: Cell) -> bool:
         return self._design.catalog.is_clustered(cell) or cell in self._cells_with_duplicates
 
-    def parts(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, Floats]:
+    def detail_values(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, FloatArray]:
         """Return one part of a cell's details, as a mapping from each class, bin or layer to its values by seed."""
         rows = self._details.get(cell)
         if rows is not None:
@@ -106,7 +111,7 @@ class Pairing:
         groups = rows.sort("index").partition_by("index", as_dict=True)
         return {index: _require_values(group, cell, "seed", seeds) for (index,), group in groups.items()}
 
-    def pair(self, comparison: Comparison) -> Paired:
+    def pair_comparison(self, comparison: Comparison) -> ComparisonData:
         """Compute a comparison's differences, one for each seed, class or example as the plan's `unit` says.
 
         Args:
@@ -120,7 +125,7 @@ class Pairing:
         """
         analysis, catalog = self._design.plan.analysis, self._design.catalog
         # Both lists have one entry for each independent set of runs.
-        tested_values = [self.by_seed(runs.cells, runs.seeds) for runs in comparison.runs]
+        tested_values = [self.values_by_seed(runs.cells, runs.seeds) for runs in comparison.run_groups]
         reported_values = tested_values
         points = () if comparison.unpaired else comparison.seeds
         examples_as_blocks = {}
@@ -138,32 +143,37 @@ class Pairing:
         cell_means = {
             cell: math.fsum(column / len(column)) for values in tested_values for cell, column in values.items()
         }
-        run_differences = tuple(map(self.differences, comparison.runs, tested_values))
+        run_differences = tuple(map(self.differences, comparison.run_groups, tested_values))
 
-        batch = catalog.cluster(comparison.cells)
+        batch = catalog.cluster_size(comparison.cells)
         blocks = {}
-        for runs in comparison.runs:
+        for runs in comparison.run_groups:
             blocks.update(self._available_blocks(runs.cells, runs.seeds, batch))
         if len(blocks) < len(comparison.cells):
-            rare = rare_in(comparison, examples_as_blocks, catalog)
-            return Paired(analysis, run_differences, points, left, right, cell_means, rare=rare)
-        examples = examples_of(comparison, blocks, catalog)
+            rare = rare_allowance_from_blocks(comparison, examples_as_blocks, catalog)
+            return ComparisonData(analysis, run_differences, points, left, right, cell_means, rare=rare)
+        examples = compute_example_variation(comparison, blocks, catalog)
         per_example = None if batch else self._example_differences(comparison)
-        return Paired(analysis, run_differences, points, left, right, cell_means, examples, examples.rare, per_example)
+        return ComparisonData(
+            analysis, run_differences, points, left, right, cell_means, examples, examples.rare, per_example
+        )
 
     def _available_blocks(self, cells: Sequence[Cell], seeds: Sequence[int], batch: int) -> dict[Cell, CellBlocks]:
         """Return the block sums of those cells that have any."""
         available = {}
         for cell in cells:
-            blocks = self.blocks(cell, seeds, batch)
+            blocks = self.block_sums(cell, seeds, batch)
             if blocks is not None:
                 available[cell] = blocks
         return available
 
-    def _example_differences(self, comparison: Comparison) -> Floats | None:
+    def _example_differences(self, comparison: Comparison) -> FloatArray | None:
         """Return the first seed's difference on each example or cluster, if all terms score the same examples."""
         cells = comparison.cells
-        if not self._design.by_example.issuperset(cells) or len(set(map(self._design.catalog.images, cells))) > 1:
+        if (
+            not self._design.cells_with_example_scores.issuperset(cells)
+            or len(set(map(self._design.catalog.scored_data, cells))) > 1
+        ):
             return None
         if cells[0].model in self._manifest.models and not self._cells_with_duplicates.isdisjoint(cells):
             # A network's per-example scores do not identify duplicate examples, so an exact test must flip blocks.
@@ -171,32 +181,32 @@ class Pairing:
         with suppress(MissingTrialsError):
             scores, sizes = self._scores_by_example(cells)
             weights = sizes / sizes.mean() if self._is_clustered(cells[0]) else 1.0
-            return combine(comparison.difference, scores) * weights
+            return evaluate_linear(comparison.difference, scores) * weights
         return None
 
-    def differences(self, comparison: Comparison, values: dict[Cell, Floats]) -> Differences:
+    def differences(self, comparison: Comparison, values: dict[Cell, FloatArray]) -> Differences:
         """Return the comparison's differences, with the round-off that the plan sets or the values suggest."""
-        sample = differences(comparison, values)
+        sample = compute_differences(comparison, values)
         round_off = self._design.plan.analysis.round_off
         if round_off is None and not self._design.catalog.is_single_precision:
-            round_off = round_off_of(np.concatenate(list(values.values())), sample.values, sample.largest)
+            round_off = estimate_round_off(np.concatenate(list(values.values())), sample.values, sample.max_magnitude)
         return sample if round_off is None else dataclasses.replace(sample, round_off=round_off)
 
-    def by_unit(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, Floats]:
+    def values_by_unit(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, FloatArray]:
         """Return each cell's value for each seed, class or example, as the plan's `unit` says.
 
         A single seed that has block sums gets one pseudo-value per block instead.
         """
         unit = self._design.plan.analysis.unit
         if unit == "seed":
-            values = self.by_seed(cells, seeds)
-            batch = self._design.catalog.cluster(cells)
+            values = self.values_by_seed(cells, seeds)
+            batch = self._design.catalog.cluster_size(cells)
             blocks = self._available_blocks(cells, seeds, batch) if len(seeds) == 1 else {}
-            return pseudo_values(values, blocks) if len(blocks) == len(cells) else values
+            return compute_pseudo_values(values, blocks) if len(blocks) == len(cells) else values
         values, labels = self._scores_by_example(cells)
         return _class_means(values, labels) if unit == "class" else values
 
-    def size(self, comparison: Comparison) -> int:
+    def expected_sample_size(self, comparison: Comparison) -> int:
         """Return the number of differences that the comparison has if no trial is missing."""
         unit, cell = self._design.plan.analysis.unit, comparison.cells[0]
         if unit == "seed":
@@ -207,9 +217,9 @@ class Pairing:
         return self._manifest.models[cell.model].classes if scored is None else scored["label"].n_unique()
 
     def _example_count(self, cell: Cell) -> int:
-        return self._manifest.models[cell.model].examples[self._design.catalog.images(cell)[1]]
+        return self._manifest.models[cell.model].examples[self._design.catalog.scored_data(cell)[1]]
 
-    def _scores_by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, Floats], NDArray[np.int64]]:
+    def _scores_by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, FloatArray], NDArray[np.int64]]:
         """Return each cell's per-example scores, and the examples' class labels.
 
         For a table source, the label column holds cluster sizes instead.
@@ -227,7 +237,7 @@ class Pairing:
         return values, self._examples[cells[0]].sort("example")["label"].to_numpy()[: len(ids)]
 
 
-def combine(linear: Linear, values: dict[Cell, Floats]) -> Floats:
+def evaluate_linear(linear: LinearCombination, values: dict[Cell, FloatArray]) -> FloatArray:
     """Evaluate a linear combination of cells elementwise.
 
     Terms are added in sorted order, so that the round-off does not depend on how the plan orders them.
@@ -242,9 +252,9 @@ def combine(linear: Linear, values: dict[Cell, Floats]) -> Floats:
     return total
 
 
-def differences(comparison: Comparison, values: dict[Cell, Floats]) -> Differences:
+def compute_differences(comparison: Comparison, values: dict[Cell, FloatArray]) -> Differences:
     """Return `left - right` for a comparison, assuming float32 round-off in the values."""
-    total = combine(comparison.difference, values)
+    total = evaluate_linear(comparison.difference, values)
     sides = (comparison.left, comparison.right)
     term_magnitudes = []
     for side in sides:
@@ -252,30 +262,30 @@ def differences(comparison: Comparison, values: dict[Cell, Floats]) -> Differenc
     return Differences(total, max(*term_magnitudes, *(abs(side.constant) for side in sides)))
 
 
-def _side_values(side: Linear, values_by_run_set: Sequence[dict[Cell, Floats]]) -> Floats:
+def _side_values(side: LinearCombination, values_by_run_set: Sequence[dict[Cell, FloatArray]]) -> FloatArray:
     """Return one side's value in each run, or an empty array if its terms come from several sets of runs."""
     for values in values_by_run_set:
         if values.keys() >= side.weights.keys():
-            return combine(side, values)
+            return evaluate_linear(side, values)
     return np.empty(0)
 
 
-def _class_means(values: dict[Cell, Floats], labels: NDArray[np.int64]) -> dict[Cell, Floats]:
+def _class_means(values: dict[Cell, FloatArray], labels: NDArray[np.int64]) -> dict[Cell, FloatArray]:
     _, rows, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     return {cell: np.bincount(rows, scores) / sizes for cell, scores in values.items()}
 
 
 def _group_by_cell(table: pl.DataFrame) -> dict[Cell, pl.DataFrame]:
-    return {Cell(*key): rows for key, rows in table.partition_by(CELL, as_dict=True).items()}
+    return {Cell(*key): rows for key, rows in table.partition_by(CELL_COLUMNS, as_dict=True).items()}
 
 
-def _look_up(rows: pl.DataFrame | None, id_column: str, ids: Sequence[int]) -> tuple[Container[int], Floats]:
+def _look_up(rows: pl.DataFrame | None, id_column: str, ids: Sequence[int]) -> tuple[Container[int], FloatArray]:
     """Return the ids that are present in `rows`, and the value for each of `ids` (NaN if absent)."""
     value_by_id = {} if rows is None else dict(zip(rows[id_column].to_list(), rows["value"].to_list(), strict=True))
     return value_by_id, np.array([value_by_id.get(item) for item in ids], dtype=np.float64)
 
 
-def _require_values(rows: pl.DataFrame | None, cell: Cell, id_column: str, ids: Sequence[int]) -> Floats:
+def _require_values(rows: pl.DataFrame | None, cell: Cell, id_column: str, ids: Sequence[int]) -> FloatArray:
     """Return the value for each of `ids`, or raise `MissingTrialsError` if any is absent or not finite."""
     present, values = _look_up(rows, id_column, ids)
     if np.isfinite(values).all():
@@ -292,4 +302,6 @@ def _require_values(rows: pl.DataFrame | None, cell: Cell, id_column: str, ids: 
 
 def _format_keys(key: str, items: Sequence[int]) -> str:
     """List seeds or examples for a message. Negative seeds are placeholders for missing runs, and are only counted."""
-    return named(key, items, 10) if min(items) >= 0 else f"{len(items):,} of the runs that the plan counts on"
+    return (
+        format_noun_list(key, items, 10) if min(items) >= 0 else f"{len(items):,} of the runs that the plan counts on"
+    )

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hypotest.plan.schema import adapter
-from hypotest.registration.status import Registered, Status, Withdrawn
-from hypotest.spec.analysis import Analysis, Relation, Verdict
-from hypotest.spec.flaws import Acceptable
-from hypotest.stats.bounds import Bounds
+from hypotest.plan.schema import get_type_adapter
+from hypotest.registration.status import RegisteredVerdict, Status, WithdrawnHypothesis
+from hypotest.spec.analysis import AnalysisOptions, Relation, Verdict
+from hypotest.spec.flaws import AcceptableFlaw
+from hypotest.stats.bounds import DecisionBounds
 from hypotest.stats.differences import Interval
-from hypotest.stats.sampling import Diagnostics
+from hypotest.stats.sampling import SamplerDiagnostics
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class EvidenceResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinkResult:
+class OneSidedTestResult:
     """A one-sided test that the mean difference is above (`side` 1) or below (-1) `boundary`.
 
     Attributes:
@@ -51,7 +51,7 @@ class LinkResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AgainstZero:
+class TwoSidedTestResult:
     """The conventional two-sided t test of no difference, with JZS Bayes factors against the same null.
 
     The Bayes factors are for a nonzero (`bf10`), a negative (`bf_less`) and a positive (`bf_greater`) difference.
@@ -76,7 +76,7 @@ class PriorCurve:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Posterior:
+class PosteriorSummary:
     """A posterior's median and central 95% interval, and the probability that the comparison holds under it."""
 
     median: float
@@ -96,8 +96,8 @@ class RobustFit:
     """
 
     skipped: str | None = None
-    location: Posterior | None = None
-    diagnostics: Diagnostics | None = None
+    location: PosteriorSummary | None = None
+    diagnostics: SamplerDiagnostics | None = None
     disagrees: bool = False
 
 
@@ -120,16 +120,16 @@ class HierarchicalFit:
     label: str
     comparisons: tuple[int, ...]
     skipped: str | None = None
-    models: dict[str, Posterior] = field(default_factory=dict)
-    mean: Posterior | None = None
+    models: dict[str, PosteriorSummary] = field(default_factory=dict)
+    mean: PosteriorSummary | None = None
     spread: float | None = None
-    new_model: Posterior | None = None
-    diagnostics: Diagnostics | None = None
+    new_model: PosteriorSummary | None = None
+    diagnostics: SamplerDiagnostics | None = None
     disagrees: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
-class Side:
+class SideResult:
     """One side of a comparison: its mean, and its value at each of the comparison's `points`."""
 
     label: str
@@ -139,7 +139,7 @@ class Side:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Uncertainty:
+class UncertaintyBreakdown:
     """How much of an estimate's uncertainty comes from the seeds and how much from sampling the examples.
 
     Attributes:
@@ -185,21 +185,21 @@ class ComparisonResult:
     margin: float
     by_construction: bool
     n: int
-    left: Side
-    right: Side
+    left: SideResult
+    right: SideResult
     points: tuple[int, ...] = ()
     estimate: float | None = None
     ci: Interval | None = None
-    bounds: Bounds | None = None
-    uncertainty: Uncertainty | None = None
+    bounds: DecisionBounds | None = None
+    uncertainty: UncertaintyBreakdown | None = None
     runs: tuple[int, ...] = ()
     dz: float | None = None
     dz_ci: Interval | None = None
     p: float | None = None
     p_skew: float | None = None
     posterior_probability: float | None = None
-    links: tuple[LinkResult, ...] = ()
-    against_zero: AgainstZero | None = None
+    links: tuple[OneSidedTestResult, ...] = ()
+    against_zero: TwoSidedTestResult | None = None
     prior_curve: PriorCurve | None = None
     leave_one_out: dict[int, Verdict] | None = None
     robust: RobustFit | None = None
@@ -241,7 +241,7 @@ class ControlResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CleanResult:
+class CleanAccuracyResult:
     """A model's accuracy without attack or corruption, on the images that a robustness hypothesis uses."""
 
     label: str
@@ -263,7 +263,7 @@ class LookResult:
     n: int
     verdict: Verdict
     estimates: tuple[float | None, ...]
-    bounds: tuple[Bounds | None, ...]
+    bounds: tuple[DecisionBounds | None, ...]
     p: float
     p_skew: float
     level: float
@@ -298,7 +298,7 @@ class HypothesisResult:
     name: str
     verdict: Verdict
     status: Status
-    registered: Registered | None = None
+    registered: RegisteredVerdict | None = None
     null: str
     alternative: str
     predict: tuple[str, ...]
@@ -321,8 +321,8 @@ class HypothesisResult:
     comparisons: tuple[ComparisonResult, ...]
     given: tuple[CheckResult, ...] = ()
     hierarchical: tuple[HierarchicalFit, ...] = ()
-    clean: tuple[CleanResult, ...] = ()
-    accepted: tuple[Acceptable, ...] = ()
+    clean: tuple[CleanAccuracyResult, ...] = ()
+    accepted: tuple[AcceptableFlaw, ...] = ()
     looks: tuple[LookResult, ...] = ()
     next_look: int | None = None
 
@@ -430,9 +430,9 @@ class Verdicts:
 
     format: int = 1
     title: str
-    analysis: Analysis
+    analysis: AnalysisOptions
     hypotheses: tuple[HypothesisResult, ...]
-    withdrawn: tuple[Withdrawn, ...] = ()
+    withdrawn: tuple[WithdrawnHypothesis, ...] = ()
     controls: tuple[ControlResult, ...] = ()
     show: dict[str, tuple[SeriesResult, ...]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
@@ -449,5 +449,5 @@ class Verdicts:
 
     def to_json(self) -> str:
         """Return the contents of verdict.json as strict JSON, which never contains NaN or Infinity."""
-        values = adapter(Verdicts).dump_python(self, mode="json")
+        values = get_type_adapter(Verdicts).dump_python(self, mode="json")
         return json.dumps(values, indent=1, ensure_ascii=False, allow_nan=False) + "\n"

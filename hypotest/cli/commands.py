@@ -83,10 +83,10 @@ def new(
 ) -> None:
     """Write a commented plan that runs."""
     from hypotest import study
-    from hypotest.cli.results import show_new
+    from hypotest.cli.results import show_new_plan
 
     with _handle_errors():
-        show_new(study.new(name, template, results=results), is_drafted=results is not None)
+        show_new_plan(study.new(name, template, results=results), is_drafted=results is not None)
 
 
 @app.command()
@@ -152,14 +152,14 @@ def amend(
     The options from --device on say how a replay runs, as they do for "hypotest run".
     """
     from hypotest import study
-    from hypotest.cli.progress import progress
+    from hypotest.cli.progress import show_progress
     from hypotest.cli.results import show_registration
 
     with _handle_errors():
         slurm = _parse_slurm_options(
             executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None
         )
-        with progress() as listener:
+        with show_progress() as listener:
             registration = study.amend(
                 plan,
                 reason,
@@ -196,13 +196,13 @@ def run(
 ) -> None:
     """Lock a new plan, run its trials, and write the report."""
     from hypotest import study
-    from hypotest.cli.progress import progress
+    from hypotest.cli.progress import show_progress
 
     with _handle_errors():
         slurm = _parse_slurm_options(
             executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None
         )
-        with progress() as listener:
+        with show_progress() as listener:
             result = study.run(
                 plan,
                 out,
@@ -226,10 +226,10 @@ def run(
 def report(plan: PlanArgument, out: OutOption = Path(), anonymous: AnonymousOption = False) -> None:
     """Write the report again from stored trials."""
     from hypotest import study
-    from hypotest.cli.progress import progress
+    from hypotest.cli.progress import show_progress
 
     with _handle_errors():
-        with progress() as listener:
+        with show_progress() as listener:
             result = study.report(plan, out, progress=listener, anonymous=anonymous)
 
         from hypotest.cli.results import show_result
@@ -304,9 +304,9 @@ def list_(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of plans, for editors."""
-    from hypotest.plan.json_schema import schema_text
+    from hypotest.plan.json_schema import render_plan_schema
 
-    typer.echo(schema_text(), nl=False)
+    typer.echo(render_plan_schema(), nl=False)
 
 
 def _parse_slurm_options(executor: str, **options: Any) -> Slurm | None:

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.table import Column
 
-from hypotest.cli.console import plain_console, warn
-from hypotest.spec.progress import Listener, Progress
+from hypotest.cli.console import make_console, print_warnings
+from hypotest.spec.progress import Progress, ProgressListener
 
 _LOG_INTERVAL_SECONDS = 10
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a duration in seconds, minutes, or hours and minutes, depending on its length."""
     if seconds < 100:
         return f"{max(1, round(seconds))} s"
@@ -22,13 +22,13 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress() -> Iterator[Listener]:
+def show_progress() -> Iterator[ProgressListener]:
     """Yield a listener that displays progress updates.
 
     On a terminal it draws a live bar. Otherwise it prints a line for each new step, and at most one every few seconds
     within a step.
     """
-    console = plain_console(stderr=True)
+    console = make_console(stderr=True)
     display = bars.Progress(
         bars.SpinnerColumn(),
         bars.BarColumn(bar_width=24),
@@ -44,11 +44,11 @@ def progress() -> Iterator[Listener]:
     def listen(update: Progress) -> None:
         nonlocal logged_step, logged_at
         if update.warning:
-            warn(console, [update.warning])
+            print_warnings(console, [update.warning])
         text = update.task
         step = update.task.partition(":")[0]  # A count may follow the colon.
         if update.fraction is not None:
-            time_left = "" if update.seconds_left is None else f", about {duration(update.seconds_left)} left"
+            time_left = "" if update.seconds_left is None else f", about {format_duration(update.seconds_left)} left"
             text = f"Trials {update.fraction:.0%}{time_left}: {update.task}"
             step = "Trials"
         if console.is_interactive:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.text import Text
 
-from hypotest.cli.console import plain_console
-from hypotest.plan.reference import Item, topics
-from hypotest.spec.errors import InputError, suggest
+from hypotest.cli.console import make_console
+from hypotest.plan.reference import ReferenceItem, build_reference_topics
+from hypotest.spec.errors import InputError, suggest_choices
 
-MAIN = ("architectures", "conditions", "measures", "methods")
+DEFAULT_TOPICS = ("architectures", "conditions", "measures", "methods")
 
 
 def show_reference(query: str | None) -> None:
@@ -21,17 +21,17 @@ def show_reference(query: str | None) -> None:
     Raises:
         InputError: If nothing matches the query.
     """
-    all_topics = topics()
-    console = plain_console()
+    all_topics = build_reference_topics()
+    console = make_console()
     query = "methods" if query == "unlearning" else query
-    matches = {topic: all_topics[topic] for topic in ([query] if query in all_topics else MAIN)}
+    matches = {topic: all_topics[topic] for topic in ([query] if query in all_topics else DEFAULT_TOPICS)}
     if query is not None and query not in all_topics:
         matches = _filter_topics(all_topics, lambda item: item.name == query)
         if not matches:
             matches = _filter_topics(all_topics, lambda item: _mentions(item, query))
     if not matches:
         names = (item.name for items in all_topics.values() for item in items if item.name)
-        suggestion = suggest(query, (*all_topics, *names), "").partition(": ")[0]
+        suggestion = suggest_choices(query, (*all_topics, *names), "").partition(": ")[0]
         raise InputError(
             f'"{query}" is neither a topic nor a name in one.', f"{suggestion}The topics are: {', '.join(all_topics)}."
         )
@@ -45,8 +45,8 @@ def show_reference(query: str | None) -> None:
 
 
 def _filter_topics(
-    all_topics: dict[str, tuple[Item, ...]], is_match: Callable[[Item], bool]
-) -> dict[str, tuple[Item, ...]]:
+    all_topics: dict[str, tuple[ReferenceItem, ...]], is_match: Callable[[ReferenceItem], bool]
+) -> dict[str, tuple[ReferenceItem, ...]]:
     """Return the matching items by topic. A topic's unnamed items, which hold its common keys, are included too."""
     matching_topics = {topic: items for topic, items in all_topics.items() if any(map(is_match, items))}
     return {
@@ -55,23 +55,23 @@ def _filter_topics(
     }
 
 
-def _mentions(item: Item, word: str) -> bool:
+def _mentions(item: ReferenceItem, word: str) -> bool:
     """Return whether the word, such as `pgd`, occurs in one of the item's keys, choices or descriptions."""
-    return any(word in re.findall(r"\w+", f"{key.name} {key.values} {key.meaning}") for key in item.keys)
+    return any(word in re.findall(r"\w+", f"{key.name} {key.values_text} {key.description}") for key in item.keys)
 
 
-def _format_items(items: Sequence[Item], width: int) -> Iterator[Text]:
+def _format_items(items: Sequence[ReferenceItem], width: int) -> Iterator[Text]:
     def format_row(label: str, text: str, style: str) -> Text:
         body = f"\n{'':26}".join(textwrap.wrap(text, max(40, width - 26)))
         return Text.assemble((f"{label:<25} ", style), body)
 
     for item in items:
         if item.name:
-            yield format_row(f"  {item.name}", item.meaning, "bold")
+            yield format_row(f"  {item.name}", item.description, "bold")
         for key in item.keys:
-            default = key.usual if key.usual in ("", "required") else f"default {key.usual}"
+            default = key.default_text if key.default_text in ("", "required") else f"default {key.default_text}"
             yield format_row(
                 f"{'    ' if item.name else '  '}{key.name}:",
-                f"{key.meaning}. [{'; '.join(filter(None, [key.values, default]))}]",
+                f"{key.description}. [{'; '.join(filter(None, [key.values_text, default]))}]",
                 "cyan",
             )

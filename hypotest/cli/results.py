@@ -9,14 +9,14 @@ from rich.console import Console
 from rich.text import Text
 
 from hypotest.analysis.results import Verdicts
-from hypotest.cli.console import plain_console, warn
-from hypotest.reporting.grouping import grouped, last_sentence
-from hypotest.reporting.numbers import estimate, p_value, size, stated
-from hypotest.reporting.sections.overview import withdrawn_remark
-from hypotest.reporting.sentences import controls, tally
-from hypotest.spec.wording import counted, moment, plain
+from hypotest.cli.console import make_console, print_warnings
+from hypotest.reporting.grouping import group_by, last_sentence
+from hypotest.reporting.numbers import format_equation, format_estimate, format_p_value, format_sample_size
+from hypotest.reporting.sections.overview import describe_withdrawal
+from hypotest.reporting.sentences import summarize_controls, summarize_verdicts
+from hypotest.spec.formatting import format_count, format_number, format_timestamp
 from hypotest.study import Export, Registration, Result, Verification
-from hypotest.study.verifying import Timestamp
+from hypotest.study.verification import VerifiedTimestamp
 
 _COLOURS = {"supported": "bold green", "refuted": "bold red", "inconclusive": "bold yellow", "invalid": "bold magenta"}
 _MAX_COMPARISONS = 4
@@ -24,21 +24,21 @@ _MAX_PROBLEMS = 8
 _MAX_WARNINGS = 5
 
 
-def show_new(path: Path, *, is_drafted: bool) -> None:
+def show_new_plan(path: Path, *, is_drafted: bool) -> None:
     """Print where a new plan was written and what to do next. `is_drafted` means drafted from existing results."""
     quoted = subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))
     if is_drafted:
-        plain_console().print(
+        make_console().print(
             f"Wrote {path}. Its results exist already, so it is retrospective.\n"
             f"It lists the columns of your results. Fill in each ??? in it, then:\n  hypotest check {quoted}"
         )
     else:
-        plain_console().print(f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {quoted}")
+        make_console().print(f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {quoted}")
 
 
 def show_registration(registration: Registration) -> None:
     """Print the locked version, its changes, and the status of each hypothesis."""
-    console = plain_console()
+    console = make_console()
     state = "Locked" if registration.is_new else "Already locked"
     console.print(f"{state} as version {registration.version} in {registration.lock} (hash {registration.hash[:16]}).")
     if registration.stamp:
@@ -51,7 +51,7 @@ def show_registration(registration: Registration) -> None:
         console.print(f"{status:<14}{name}")
     for claim in registration.standing.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} (as first locked, it stays listed and counts as p = 1)")
-    warn(console, (*registration.standing.notes, *registration.warnings))
+    print_warnings(console, (*registration.standing.notes, *registration.warnings))
     if registration.pdf:
         console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
     has_unseen_results = not registration.kept_runs and "confirmatory" in registration.standing.status.values()
@@ -61,9 +61,9 @@ def show_registration(registration: Registration) -> None:
 
 def show_result(result: Result) -> None:
     """Print the verdicts of a study, its warnings, and the path of its report."""
-    console = plain_console()
+    console = make_console()
     _show_verdicts(console, result.verdicts)
-    warn(console, result.warnings)
+    print_warnings(console, result.warnings)
     for path in result.attached_code:
         console.print(f"Attached to the report: {path}")
     if result.runs:
@@ -74,8 +74,8 @@ def show_result(result: Result) -> None:
 
 def show_export(export: Export) -> None:
     """Print the paths of the exported files."""
-    console = plain_console()
-    warn(console, export.warnings)
+    console = make_console()
+    print_warnings(console, export.warnings)
     console.print(f"LaTeX table: {export.latex}\nMarkdown summary: {export.markdown}")
     if export.figures:
         console.print(f"Figures, each as SVG and PDF: {len(export.figures) // 2} in {export.figures[0].parent}")
@@ -83,7 +83,7 @@ def show_export(export: Export) -> None:
 
 def show_verification(verification: Verification) -> None:
     """Print the outcome of each verification step, the timestamps, and the overall conclusion."""
-    console = plain_console()
+    console = make_console()
     if verification.verdicts:
         _show_verdicts(console, verification.verdicts)
         console.print()
@@ -118,8 +118,8 @@ def show_verification(verification: Verification) -> None:
     console.print(f"That does not show that the trials were really measured, or {unproven}.")
 
 
-def _describe_timestamp(stamp: Timestamp) -> str:
-    text = f"Version {stamp.version} was stamped {moment(stamp.time)} by {stamp.authority}"
+def _describe_timestamp(stamp: VerifiedTimestamp) -> str:
+    text = f"Version {stamp.version} was stamped {format_timestamp(stamp.time)} by {stamp.authority}"
     if stamp.gives_seeds:
         text += " (the seeds are from it)"
     if not stamp.precedes_runs:
@@ -143,7 +143,7 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
             p_label = "p" if verdicts.analysis.correction == "none" else "corrected p"
             if hypothesis.verdict == "refuted":
                 p_label += " of the negation"
-            notes.append(stated(p_label, p_value(hypothesis.deciding_p, verdicts.analysis.alpha)))
+            notes.append(format_equation(p_label, format_p_value(hypothesis.deciding_p, verdicts.analysis.alpha)))
         console.print(
             Text.assemble(
                 (f"{hypothesis.verdict:<14}", _COLOURS[hypothesis.verdict]),
@@ -157,18 +157,25 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
             else [hypothesis.comparisons[hypothesis.deciding]]
         )
         for comparison in shown:
-            margin = f", margin {plain(comparison.margin)}" if comparison.margin else ""
-            console.print(f"{'':14}{comparison.label}{margin}: {estimate(comparison)}, n = {size(comparison)}")
+            margin = f", margin {format_number(comparison.margin)}" if comparison.margin else ""
+            console.print(
+                f"{'':14}{comparison.label}{margin}: {format_estimate(comparison)}, "
+                f"n = {format_sample_size(comparison)}"
+            )
         for reason in hypothesis.reasons[:_MAX_COMPARISONS]:
             console.print(f"{'':14}{reason}")
     for claim in verdicts.withdrawn:
-        console.print(f"{claim.fate:<14}{claim.name} ({withdrawn_remark(claim, verdicts.analysis)})")
+        console.print(f"{claim.fate:<14}{claim.name} ({describe_withdrawal(claim, verdicts.analysis)})")
     hypothesis_notes = list(dict.fromkeys(text for hypothesis in verdicts.hypotheses for text in hypothesis.warnings))
     # Notes that end in the same sentence are of one type, and only the first of each type is shown.
-    shown_notes = [group[0] for group in grouped(hypothesis_notes, last_sentence)][:_MAX_WARNINGS]
+    shown_notes = [group[0] for group in group_by(hypothesis_notes, last_sentence)][:_MAX_WARNINGS]
     n_omitted = len(hypothesis_notes) - len(shown_notes)
     if n_omitted:
-        shown_notes.append(f"The report has {counted(n_omitted, 'more note')}.")
+        shown_notes.append(f"The report has {format_count(n_omitted, 'more note')}.")
     for note in (*verdicts.warnings, *shown_notes):
         console.print(f"Note: {note}")
-    console.print(f"\n{tally(verdicts)} {controls(verdicts)}" if verdicts.controls else f"\n{tally(verdicts)}")
+    console.print(
+        f"\n{summarize_verdicts(verdicts)} {summarize_controls(verdicts)}"
+        if verdicts.controls
+        else f"\n{summarize_verdicts(verdicts)}"
+    )

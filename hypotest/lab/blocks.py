@@ -8,26 +8,30 @@ from collections.abc import Callable
 
 import torch
 
-from hypotest.lab.data.splits import View
-from hypotest.spec.blocks import BLOCKS, batches_of, blocks_of
+from hypotest.lab.data.splits import SplitView
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT, example_batch_indices, example_block_indices
 
 
-def blocks_in(images: View, batch: int = 0) -> torch.Tensor:
+def assign_blocks(images: SplitView, batch: int = 0) -> torch.Tensor:
     """Return the block number of each example, on the CPU.
 
     An example has the same block in every split that contains it, and its duplicates have that block too. If `batch` is
     not 0, each block consists of whole batches of that size, as test-time adaptation receives them.
     """
     root = images.root
-    blocks = batches_of(len(root), batch) % BLOCKS if batch else blocks_of(len(root))[root.originals]
+    blocks = (
+        example_batch_indices(len(root), batch) % DEFAULT_BLOCK_COUNT
+        if batch
+        else example_block_indices(len(root))[root.first_occurrences]
+    )
     return torch.from_numpy(blocks)[images.ids.cpu()]
 
 
-def sums(scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
+def sum_by_block(scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
     """Return the count and the sum of the scores in each block, with shape (blocks, 2). NaN scores are left out."""
     scores = scores.cpu().double()
     columns = torch.stack([(~scores.isnan()).double(), scores.masked_fill(scores.isnan(), 0)], dim=1)
-    return columns.new_zeros(BLOCKS, 2).index_add_(0, blocks, columns)
+    return columns.new_zeros(DEFAULT_BLOCK_COUNT, 2).index_add_(0, blocks, columns)
 
 
 def jackknife(
@@ -46,7 +50,7 @@ def jackknife(
     Returns:
         The count and the sum of each block, with shape (blocks, 2).
     """
-    sizes = min(block_sets, key=len).bincount(minlength=BLOCKS).double()
+    sizes = min(block_sets, key=len).bincount(minlength=DEFAULT_BLOCK_COUNT).double()
     used_blocks = torch.cat(block_sets).unique()
     block_sums = sizes * value
     if all(len(blocks.unique()) > 1 for blocks in block_sets):

@@ -11,11 +11,11 @@ import torch.utils.deterministic
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
-from hypotest.lab.memory import recycling
+from hypotest.lab.memory import keep_freed_memory
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import counted
+from hypotest.spec.formatting import format_count
 
-MOST_AT_ONCE = 4096
+MAX_BATCH_SIZE = 4096
 
 
 def choose_device(name: str) -> torch.device:
@@ -46,13 +46,13 @@ def choose_device(name: str) -> torch.device:
     raise InputError(f'torch {torch.__version__} finds no device "{name}" on this machine.', remedy)
 
 
-def device_of_worker(name: str, worker_index: int) -> str:
+def choose_worker_device(name: str, worker_index: int) -> str:
     """Return a worker's device. Workers are assigned to GPUs round-robin, unless `name` selects a single GPU."""
     device = choose_device(name)
     return f"cuda:{worker_index % torch.cuda.device_count()}" if str(device) == "cuda" else str(device)
 
 
-def suits_channels_last(device: torch.device) -> bool:
+def supports_channels_last(device: torch.device) -> bool:
     """Return whether the channels_last memory format may be used on the device.
 
     On MPS, BatchNorm's backward pass is wrong in that format (PyTorch issues 175189, 181411, 188371, 189233).
@@ -88,7 +88,7 @@ class _PaddedPoolingDetector(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def batch_on(device: torch.device, pixels: int, activation_bytes: int) -> int:
+def choose_batch_size(device: torch.device, pixels: int, activation_bytes: int) -> int:
     """Return the batch size for evaluation, given one example's number of pixels and bytes of activations.
 
     On a CPU, a batch is fastest while its activations fit in the cache, unless it is then so small that reading the
@@ -101,11 +101,11 @@ def batch_on(device: torch.device, pixels: int, activation_bytes: int) -> int:
         return max(1, 2**20 // pixels)
     n_fitting = torch.cuda.get_device_properties(device).total_memory // 4 // max(1, activation_bytes)
     # Round down to a power of two.
-    return min(MOST_AT_ONCE, 1 << max(0, int(n_fitting).bit_length() - 1))
+    return min(MAX_BATCH_SIZE, 1 << max(0, int(n_fitting).bit_length() - 1))
 
 
 @contextmanager
-def tensor_cores(enabled: bool) -> Iterator[None]:
+def use_tf32(enabled: bool) -> Iterator[None]:
     """Allow or forbid TF32 in CUDA's matrix products and convolutions. Other devices are not affected."""
     backends: Any = torch.backends
     previous = backends.cudnn.allow_tf32, torch.get_float32_matmul_precision() != "highest"
@@ -120,11 +120,11 @@ def describe_device(device: torch.device) -> str:
     """Return the device's type for display, with the GPU's name or the number of CPU threads."""
     if device.type == "cuda":
         return f"cuda ({torch.cuda.get_device_name(device)})"
-    return f"cpu ({counted(torch.get_num_threads(), 'thread')})" if device.type == "cpu" else device.type
+    return f"cpu ({format_count(torch.get_num_threads(), 'thread')})" if device.type == "cpu" else device.type
 
 
 @contextmanager
-def working(threads: int | None, device: torch.device) -> Iterator[None]:
+def compute_settings(threads: int | None, device: torch.device) -> Iterator[None]:
     """Apply all the settings under which networks are trained and measured.
 
     If `threads` is None, torch keeps its current number of threads.
@@ -137,12 +137,12 @@ def working(threads: int | None, device: torch.device) -> Iterator[None]:
             # The fused attention kernels have a deterministic backward pass only in torch's strict mode. That mode
             # forbids operations that ordinary networks need, such as the backward pass of adaptive pooling.
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        with repeatable(), recycling():
+        with deterministic_mode(), keep_freed_memory():
             yield
 
 
 @contextmanager
-def without_side_effects() -> Iterator[None]:
+def preserve_torch_settings() -> Iterator[None]:
     """Run the user's code, and afterwards undo its changes to torch's global settings.
 
     Scripts often enable TF32 or set the number of threads, which must not affect later measurements.
@@ -150,7 +150,7 @@ def without_side_effects() -> Iterator[None]:
     threads = torch.get_num_threads()
     grad_enabled = torch.is_grad_enabled()
     try:
-        with repeatable(), torch.set_grad_enabled(grad_enabled):
+        with deterministic_mode(), torch.set_grad_enabled(grad_enabled):
             yield
     finally:
         _set_num_threads(threads)
@@ -162,7 +162,7 @@ def _set_num_threads(threads: int | None) -> None:
 
 
 @contextmanager
-def repeatable() -> Iterator[None]:
+def deterministic_mode() -> Iterator[None]:
     """Use deterministic kernels in full float32 with gradients enabled, and restore the caller's settings on exit.
 
     A caller's autocast or TF32 setting would otherwise change the trials silently, and the store would keep them.

@@ -9,15 +9,15 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from typing import Any
 
-from hypotest.lab.device import without_side_effects
-from hypotest.lab.randomness import global_stream
-from hypotest.lab.user_code import user_code
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.functions import function_of
+from hypotest.lab.device import preserve_torch_settings
+from hypotest.lab.randomness import seed_global_generators
+from hypotest.lab.user_errors import report_user_errors
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.functions import parse_function_reference
 
-Locate = Callable[[str], Path]
+PathResolver = Callable[[str], Path]
 """Resolves a path, as written in the plan, to a file."""
-Around = Callable[[Path, str], AbstractContextManager[None]]
+CallScope = Callable[[Path, str], AbstractContextManager[None]]
 """Takes a file and a function's name, and returns the context in which that function is called.
 
 The name is empty while the file's top-level code runs.
@@ -30,26 +30,26 @@ class Code:
     Each file is executed once per instance, so the next study sees any edits.
     """
 
-    def __init__(self, locate: Locate, call_scope: Around = lambda path, function: nullcontext()) -> None:
+    def __init__(self, locate: PathResolver, call_scope: CallScope = lambda path, function: nullcontext()) -> None:
         self.locate = locate
         self._call_scope = call_scope
         self._modules: dict[Path, types.ModuleType] = {}
         self._import_roots: dict[Path, list[Path]] = {}
         self._sibling_modules: dict[Path, dict[str, types.ModuleType]] = {}
 
-    def function(self, reference: str) -> Callable[..., Any]:
+    def load_function(self, reference: str) -> Callable[..., Any]:
         """Return the function or class that `file.py:name` refers to. The name may be dotted.
 
         Raises:
             InputError: If the file is missing, fails to run, or has no such callable.
         """
-        file, name = function_of(reference)
+        file, name = parse_function_reference(reference)
         path = self.locate(file).resolve()
         target: Any = self._load_module(path)
         for part in name.split("."):
             if not hasattr(target, part):
                 callables = [key for key, value in vars(target).items() if callable(value) and not key.startswith("_")]
-                raise InputError(f'{path} has no function "{name}".', suggest(part, callables, "It has"))
+                raise InputError(f'{path} has no function "{name}".', suggest_choices(part, callables, "It has"))
             target = getattr(target, part)
         if not callable(target):
             raise InputError(f'"{name}" in {path} is not a function.', "Name a function or a class.")
@@ -61,12 +61,12 @@ class Code:
 
         Changes that the function makes to torch's settings are undone, and its exceptions become `InputError`s.
         """
-        function = self.function(reference)
-        path = self.locate(function_of(reference).file).resolve()
+        function = self.load_function(reference)
+        path = self.locate(parse_function_reference(reference).file).resolve()
         with (
             self._sibling_imports(path),
-            without_side_effects(),
-            user_code(reference),
+            preserve_torch_settings(),
+            report_user_errors(reference),
             self._call_scope(path, reference),
         ):
             return function(*arguments, **options)
@@ -88,7 +88,7 @@ class Code:
             original_argv = sys.argv
             sys.argv = [str(path)]
             try:
-                with user_code(path):
+                with report_user_errors(path):
                     self._execute(path, module)
             finally:
                 sys.argv = original_argv
@@ -107,9 +107,9 @@ class Code:
             try:
                 with (
                     self._sibling_imports(path),
-                    without_side_effects(),
+                    preserve_torch_settings(),
                     # Random draws at import time must not depend on which job loads the file first.
-                    global_stream(0, "user's file"),
+                    seed_global_generators(0, "user's file"),
                     self._call_scope(path, ""),
                 ):
                     return exec(code, vars(module))

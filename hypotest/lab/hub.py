@@ -11,9 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hypotest.lab.functions import Locate
+from hypotest.lab.functions import PathResolver
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.spec.data import HUB, HUB_OPTIONS
+from hypotest.spec.data import HUB_OPTIONS, HUB_PREFIX
 from hypotest.spec.errors import HypotestError, InputError
 
 _LOAD_REMEDY = (
@@ -21,7 +21,7 @@ _LOAD_REMEDY = (
 )
 
 
-class Repository:
+class HubRepository:
     """The files of one transformers model.
 
     Args:
@@ -31,9 +31,9 @@ class Repository:
         options: The model's options. Those in `HUB_OPTIONS`, such as `revision` and `subfolder`, apply to every file.
     """
 
-    def __init__(self, reference: str, locate: Locate, options: Mapping[str, Any] | None = None) -> None:
-        self.written = reference
-        name = reference.removeprefix(HUB)
+    def __init__(self, reference: str, locate: PathResolver, options: Mapping[str, Any] | None = None) -> None:
+        self.reference = reference
+        name = reference.removeprefix(HUB_PREFIX)
         folder = locate(name)
         self._name = str(folder) if folder.is_dir() else name
         if not folder.is_dir() and name.startswith((".", "/", "~", "$")):
@@ -57,26 +57,28 @@ class Repository:
             return any(name.endswith(("ForCausalLM", "LMHeadModel", "WithLMHead")) for name in names)
         # "ForConditionalGeneration" names both encoder-decoders, such as BART, and decoders that also take images, such
         # as Gemma 3.
-        with self.loading() as transformers:
+        with self.use_transformers() as transformers:
             return type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not self.config.is_encoder_decoder
 
     def require_scorable_outputs(self) -> None:
         """Raise an `InputError` for an encoder-decoder generator, which would otherwise be loaded as a classifier."""
         generators = [name for name in self.config.architectures or () if name.endswith("ForConditionalGeneration")]
         if generators and not self.is_causal:
-            problem = f"{self.written} is a {generators[0]}, which is neither a classifier nor a causal language model."
+            problem = (
+                f"{self.reference} is a {generators[0]}, which is neither a classifier nor a causal language model."
+            )
             raise InputError(problem, "Evaluate it with a script of your own, as a model with a command.")
 
     def load(self, loader: str, **options: Any) -> Any:
         """Call `from_pretrained` on the transformers class named `loader`, such as "AutoConfig"."""
-        with self.loading() as transformers:
+        with self.use_transformers() as transformers:
             return getattr(transformers, loader).from_pretrained(
                 self._name, **self._hub_options | options | {"trust_remote_code": False}
             )
 
-    def settings(self, file: str) -> dict[str, Any]:
+    def read_json(self, file: str) -> dict[str, Any]:
         """Return the contents of one of the model's JSON files, or an empty dict if the file does not exist."""
-        with self.loading() as transformers:
+        with self.use_transformers() as transformers:
             path = transformers.utils.cached_file(
                 self._name, file, **self._hub_options, _raise_exceptions_for_missing_entries=False
             )
@@ -85,18 +87,18 @@ class Repository:
     @property
     def revision(self) -> str:
         """The Hub commit that the files come from, or "" for a local folder."""
-        with self.loading() as transformers:
+        with self.use_transformers() as transformers:
             folders = Path(transformers.utils.cached_file(self._name, "config.json", **self._hub_options)).parents
         return next((folder.name for folder in folders if folder.parent.name == "snapshots"), "")
 
     @contextmanager
-    def loading(self) -> Iterator[Any]:
+    def use_transformers(self) -> Iterator[Any]:
         """Yield the transformers module with its logging silenced, and turn its exceptions into `InputError`s."""
         try:
             transformers = importlib.import_module("transformers")
         except ModuleNotFoundError as error:
             remedy = "Install it where hypotest is: pip install transformers."
-            raise InputError(f"{self.written} needs transformers, which is not installed.", remedy) from error
+            raise InputError(f"{self.reference} needs transformers, which is not installed.", remedy) from error
         logging = transformers.logging
         verbosity = logging.get_verbosity()
         had_progress_bars = logging.is_progress_bar_enabled()
@@ -108,10 +110,10 @@ class Repository:
             if isinstance(error, HypotestError) or is_out_of_memory(error):
                 raise
             if "trust_remote_code" in str(error):
-                problem = f"{self.written} comes with code of its own, which hypotest never runs."
+                problem = f"{self.reference} comes with code of its own, which hypotest never runs."
                 raise InputError(problem, 'If you trust it, load it in a function: "file.py:function".') from error
             reason = str(error).strip().partition("\n")[0]
-            raise InputError(f"{self.written} cannot be loaded: {reason}", _LOAD_REMEDY) from error
+            raise InputError(f"{self.reference} cannot be loaded: {reason}", _LOAD_REMEDY) from error
         finally:
             logging.set_verbosity(verbosity)
             if had_progress_bars:

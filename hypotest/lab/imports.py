@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 
-from hypotest.lab.user_code import is_users
+from hypotest.lab.user_errors import is_user_file
 
 
 class FreshImports:
@@ -22,7 +22,7 @@ class FreshImports:
         self._extra_paths: list[str] = []
 
     @contextmanager
-    def in_force(self) -> Iterator[None]:
+    def activate(self) -> Iterator[None]:
         """Put the study's modules and import paths in place of the caller's."""
         caller_modules = _pop_user_modules()
         caller_path = list(sys.path)
@@ -47,7 +47,7 @@ class FreshImports:
                 continue
             spec = finder.find_spec(name, path, target)
             if spec:
-                if type(spec.loader) is SourceFileLoader and spec.origin and is_users(spec.origin):
+                if type(spec.loader) is SourceFileLoader and spec.origin and is_user_file(spec.origin):
                     spec.loader = _UncachedSourceLoader(name, spec.origin)
                 return spec
         return None
@@ -70,7 +70,7 @@ def _pop_user_modules() -> dict[str, types.ModuleType]:
         attributes = getattr(module, "__dict__", {})
         is_namespace = not attributes.get("__file__") and type(attributes.get("__path__")).__name__ == "_NamespacePath"
         location = next(iter(attributes["__path__"]._path), None) if is_namespace else attributes.get("__file__")
-        if isinstance(location, str) and "site-packages" not in location and is_users(location):
+        if isinstance(location, str) and "site-packages" not in location and is_user_file(location):
             locations[name] = Path(location)
     compiled = {name.partition(".")[0] for name, location in locations.items() if location.suffix in (".so", ".pyd")}
     excluded = {*compiled, "__main__", "__mp_main__"}

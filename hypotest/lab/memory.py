@@ -26,7 +26,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def recycling() -> Iterator[None]:
+def keep_freed_memory() -> Iterator[None]:
     """Make glibc keep freed memory for the next batch.
 
     By default, glibc returns large blocks to the system, and the next batch takes a page fault on every page. The
@@ -47,7 +47,7 @@ def recycling() -> Iterator[None]:
 
 
 @contextmanager
-def needing_memory(network_name: str, step_name: str | None = None) -> Iterator[None]:
+def explain_out_of_memory(network_name: str, step_name: str | None = None) -> Iterator[None]:
     """Turn an out-of-memory error into a `RunError` that says what to do.
 
     `step_name` names a step whose batch size is fixed by the plan, and so cannot be reduced automatically.

@@ -16,13 +16,13 @@ import numpy as np
 import torch
 
 
-def stream(seed: int, purpose: str) -> torch.Generator:
+def make_generator(seed: int, purpose: str) -> torch.Generator:
     """Return a new CPU generator whose state depends only on `seed` and `purpose`."""
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
     return torch.Generator().manual_seed(int.from_bytes(digest[:8], "little") >> 1)
 
 
-class Streams(Sequence[torch.Generator]):
+class PerExampleGenerators(Sequence[torch.Generator]):
     """One generator for each example id.
 
     The generators are created on first use, because reading the ids makes the host wait for the GPU.
@@ -39,32 +39,34 @@ class Streams(Sequence[torch.Generator]):
 
     @cached_property
     def _generators(self) -> list[torch.Generator]:
-        return [stream(self._seed, f"{self._purpose}/{example_id}") for example_id in self._ids.tolist()]
+        return [make_generator(self._seed, f"{self._purpose}/{example_id}") for example_id in self._ids.tolist()]
 
 
 def shuffled_order(count: int, seed: int, purpose: str, device: torch.device) -> torch.Tensor:
     """Return a random permutation of `range(count)` on `device`."""
-    return torch.randperm(count, generator=stream(seed, purpose)).to(device)
+    return torch.randperm(count, generator=make_generator(seed, purpose)).to(device)
 
 
-def full_batches(order: torch.Tensor, size: int) -> tuple[torch.Tensor, ...]:
+def split_into_full_batches(order: torch.Tensor, size: int) -> tuple[torch.Tensor, ...]:
     """Split `order` into batches of `size`, dropping the remainder. Fewer than `size` items make a single batch."""
     size = min(size, len(order))
     return tuple(order[: len(order) - len(order) % size].split(size))
 
 
-def of_replica(seed: int, replica: int) -> int:
+def derive_replica_seed(seed: int, replica: int) -> int:
     """Return the seed for a replica's initial weights and batch order. Replica 0 uses `seed` itself."""
-    return stream(seed, f"replica {replica}").initial_seed() if replica else seed
+    return make_generator(seed, f"replica {replica}").initial_seed() if replica else seed
 
 
-def each(generators: Sequence[torch.Generator], draw: Callable[..., torch.Tensor], like: torch.Tensor) -> torch.Tensor:
+def draw_per_example(
+    generators: Sequence[torch.Generator], draw: Callable[..., torch.Tensor], like: torch.Tensor
+) -> torch.Tensor:
     """Call `draw` (`torch.rand` or `torch.randn`) once per generator, for a tensor shaped and placed as `like`."""
     return torch.stack([draw(like.shape[1:], generator=generator) for generator in generators]).to(like.device)
 
 
 @contextmanager
-def gpu_stream(seed: int, purpose: str) -> Iterator[None]:
+def seed_cuda_generator(seed: int, purpose: str) -> Iterator[None]:
     """Seed CUDA's global generator for code that might use it, such as a function that builds a network.
 
     This never initialises CUDA, which would take GPU memory. Until CUDA is initialised, torch only records the seed.
@@ -73,7 +75,7 @@ def gpu_stream(seed: int, purpose: str) -> Iterator[None]:
         yield
         return
     state = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-    torch.cuda.manual_seed(stream(seed, purpose).initial_seed())
+    torch.cuda.manual_seed(make_generator(seed, purpose).initial_seed())
     try:
         yield
     finally:
@@ -82,13 +84,13 @@ def gpu_stream(seed: int, purpose: str) -> Iterator[None]:
 
 
 @contextmanager
-def global_stream(seed: int, purpose: str, device: torch.device | None = None) -> Iterator[None]:
+def seed_global_generators(seed: int, purpose: str, device: torch.device | None = None) -> Iterator[None]:
     """Seed the global generators of torch, NumPy and Python, and restore their states on exit.
 
     Global generators are used by layers when they initialise their weights, by dropout (on `device`), and possibly by
     the user's code.
     """
-    generator = stream(seed, purpose)
+    generator = make_generator(seed, purpose)
     derived_seed = generator.initial_seed()
     python_state = random.getstate()
     numpy_state = np.random.get_state()

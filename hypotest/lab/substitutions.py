@@ -7,7 +7,7 @@ import torch
 
 from hypotest.lab.data.dataset import Split
 
-Table = dict[str, torch.Tensor]
+NormStatistics = dict[str, torch.Tensor]
 """Maps a buffer's name, such as `bn1.running_mean`, to estimated values.
 
 An estimate has the shape (rows, channels), with one row for each sample of examples, such as one for each class. A
@@ -27,20 +27,20 @@ class Substitution:
             that substitutions with different weights can share `statistics`.
     """
 
-    table: Table
-    rows: Callable[[Split], torch.Tensor]
-    rule: Hashable
+    statistics: NormStatistics
+    assign_rows: Callable[[Split], torch.Tensor]
+    assignment_key: Hashable
     blend: float = 0.0
 
-    def values(self, name: str, rows: int | slice | torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
+    def select(self, name: str, rows: int | slice | torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
         """Return the given rows for the buffer `name`, blended with the buffer's `stored` value."""
-        selected = self.table[name][rows]
+        selected = self.statistics[name][rows]
         return selected.lerp(stored, self.blend) if self.blend else selected
 
-    def identity(self, name: str) -> Hashable:
+    def buffer_key(self, name: str) -> Hashable:
         """Return a key that two substitutions share only if they give every example the same values for this buffer."""
-        return id(self.table[name]), self.rule, self.blend
+        return id(self.statistics[name]), self.assignment_key, self.blend
 
 
-Variant = tuple[Substitution, ...]
+SubstitutionSet = tuple[Substitution, ...]
 """All the substitutions of one condition. If two replace the same buffer, the later one takes precedence."""

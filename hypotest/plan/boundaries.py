@@ -11,12 +11,12 @@ from hypotest.plan.design import Comparison, Design
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 
-FEWEST_EXAMPLES = 10
+MIN_DECIDING_EXAMPLES = 10
 WIDE_MARGIN = 0.2
 """On a measure in [0, 1], a margin at least this large was probably meant in percentage points."""
 
 
-def boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Flaw]:
+def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Flaw]:
     """Yield a flaw if the comparison's margin or constant is impossible or implausible for its measures.
 
     Nothing is checked if the range of any of the measures is unknown.
@@ -27,14 +27,14 @@ def boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Flaw]:
     low = high = difference.constant
     value_ranges = set()
     for cell, weight in difference.weights.items():
-        value_range = catalog.bounds(cell.measure)
+        value_range = catalog.reliable_range(cell.measure)
         if value_range is None:
             return
         low += min(weight * end for end in value_range)
         high += max(weight * end for end in value_range)
         value_ranges.add(value_range)
     subject = f'"{comparison.label}" with margin {margin:g}' if margin else f'"{comparison.label}"'
-    is_guessed = any(catalog.is_guessed(cell.measure) for cell in comparison.cells)
+    is_guessed = any(catalog.is_range_guessed(cell.measure) for cell in comparison.cells)
     range_hint = ' If it is meant as it stands, give the measure its "range".' if is_guessed else ""
     if _is_out_of_range(comparison, low, high):
         least = min(min(value_range) for value_range in value_ranges)
@@ -46,8 +46,8 @@ def boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Flaw]:
             f"Write it in the measure's units.{points_hint}{range_hint}",
         )
     elif value_ranges == {(0, 100)} and is_guessed:
-        suspicious_below = 1 if comparison.against_constant else 0.1
-        if any(0 < abs(test.boundary - difference.constant) < suspicious_below for test in comparison.links):
+        suspicious_below = 1 if comparison.is_against_constant else 0.1
+        if any(0 < abs(test.boundary - difference.constant) < suspicious_below for test in comparison.one_sided_tests):
             remedy = f'Give the measure "scale: 0.01".{range_hint}'
             yield Flaw(f"{subject} seems to be written in fractions, but the values are in percent.", remedy)
     elif value_ranges == {(0, 1)} and margin >= WIDE_MARGIN and comparison.relation in ("~", "!="):
@@ -72,8 +72,8 @@ def _tolerated_shortfall(comparison: Comparison) -> float:
     For `a > b - 0.01` this is 0.01. It is 0 unless the comparison is one-sided and its weights sum to zero.
     """
     weights = comparison.difference.weights.values()
-    test, *other_tests = comparison.links
-    if other_tests or comparison.against_constant or abs(sum(weights)) > 1e-9:
+    test, *other_tests = comparison.one_sided_tests
+    if other_tests or comparison.is_against_constant or abs(sum(weights)) > 1e-9:
         return 0.0
     positive_weight = sum(weight for weight in weights if weight > 0)
     return test.side * (comparison.difference.constant - test.boundary) / positive_weight
@@ -88,7 +88,7 @@ def _is_out_of_range(comparison: Comparison, low: float, high: float) -> bool:
         return True
     if comparison.margin >= high - low:
         return True
-    for test in comparison.links:
+    for test in comparison.one_sided_tests:
         is_inside = low < test.boundary < high
         is_zero_in_range = test.boundary == 0 and low <= 0 <= high
         if not (is_inside or is_zero_in_range):
@@ -96,7 +96,7 @@ def _is_out_of_range(comparison: Comparison, low: float, high: float) -> bool:
     return False
 
 
-def check_resolution(design: Design, count_examples: Callable[[Cell], int]) -> None:
+def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], int]) -> None:
     """Reject a boundary so fine that fewer than ten examples would decide the comparison.
 
     This applies only under `unit: example` or `unit: class`. Scores of 0 and 1 can all be equal by chance, and would
@@ -113,17 +113,19 @@ def check_resolution(design: Design, count_examples: Callable[[Cell], int]) -> N
     unit = design.plan.analysis.unit
     if unit == "seed":
         return
-    for claim in design.claims:
+    for claim in design.hypotheses:
         for comparison in claim.comparisons:
             if all(design.catalog.is_continuous(cell.measure) for cell in comparison.cells):
                 continue
             example_count = count_examples(comparison.cells[0])
-            for test in comparison.links:
+            for test in comparison.one_sided_tests:
                 # The distance from the boundary to the nearest whole number, expressed as a number of examples.
                 offset = test.boundary - comparison.difference.constant
                 distance = abs(offset - round(offset)) * example_count
-                if 1e-9 < distance < FEWEST_EXAMPLES - 1e-9:
-                    min_margin = FEWEST_EXAMPLES / example_count * 1.005  # The factor allows for rounding to 3 digits.
+                if 1e-9 < distance < MIN_DECIDING_EXAMPLES - 1e-9:
+                    min_margin = (
+                        MIN_DECIDING_EXAMPLES / example_count * 1.005
+                    )  # The factor allows for rounding to 3 digits.
                     raise InputError(
                         f'in hypothesis "{claim.name}", "{comparison.label}" turns on {distance:.3g} of '
                         f"{example_count:,} examples, too few to judge with unit: {unit}.",

@@ -12,9 +12,9 @@ from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
-from hypotest.plan.names import PLAIN, Names
-from hypotest.plan.numbers import as_number
-from hypotest.spec.blocks import BLOCKS
+from hypotest.plan.names import PLAIN_NAME, NameIndex
+from hypotest.plan.numbers import try_parse_number
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 
 NO_CONDITION = ""
 """The condition of a cell whose source has no conditions."""
@@ -37,7 +37,7 @@ class Cell(NamedTuple):
     def __str__(self) -> str:
         return f'"{self.measure}" of model "{self.model}"' + (f' under "{self.condition}"' if self.condition else "")
 
-    def named(self, seed: int) -> str:
+    def describe_trial(self, seed: int) -> str:
         """Describe one of the cell's trials for a message. A negative seed stands for a run that is still missing."""
         return f"{self} for seed {seed}" if seed >= 0 else f"{self} for a further run"
 
@@ -54,7 +54,7 @@ class LayerSweep(NamedTuple):
 
     name: str
     caption: str
-    apart: bool
+    is_one_at_a_time: bool
     axis: str
 
 
@@ -65,18 +65,18 @@ class Catalog(ABC):
     about how its results were produced.
     """
 
-    models: Names
-    measures: Names
-    owner: str
+    models: NameIndex
+    measures: NameIndex
+    owner_phrase: str
     """The words with which messages say where the names come from, such as "The plan's"."""
-    whole_models = False
+    models_are_terms = False
     """Whether the source has no conditions, so that the name of a model is a complete term."""
     is_single_precision = False
     """Whether the values are known to have been computed in float32."""
 
     has_examples = False
     """Whether trials can have a score for each example."""
-    most_seeds: int | None = None
+    seed_limit: int | None = None
     """At a look, how many of each model's seeds are used. None means all of them."""
 
     @abstractmethod
@@ -87,20 +87,20 @@ class Catalog(ABC):
         """Return the seeds of a cell. They are the seeds of its model, except where runs are unpaired."""
         return self.seeds(cell.model)
 
-    def first(self, seeds: int) -> Self:
+    def with_first_seeds(self, seeds: int) -> Self:
         """Return a copy of the catalog that is limited to the first `seeds` seeds of each model."""
         limited = copy.copy(self)
-        limited.most_seeds = seeds
+        limited.seed_limit = seeds
         return limited
 
-    def runs_behind(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
+    def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
         """Return a group key for each cell of a difference that is tested with Welch's test.
 
         Cells with the same key come from the same runs, so they are still paired by seed.
         """
         return {cell: self.lineage(cell.model)[-1] for cell in weights}
 
-    def is_fixed(self, cell: Cell) -> bool:
+    def is_same_for_all_seeds(self, cell: Cell) -> bool:
         """Return whether every seed of the cell necessarily repeats the same computation."""
         return False
 
@@ -108,12 +108,12 @@ class Catalog(ABC):
         """Return how the cell's trials relate to their seeds."""
         return "reported"
 
-    def is_one_network(self, model: str) -> bool:
+    def is_single_network(self, model: str) -> bool:
         """Return whether all seeds of the model start from the same trained network."""
         return False
 
     @abstractmethod
-    def more_differences(self, model: str) -> str:
+    def too_few_seeds_remedy(self, model: str) -> str:
         """Return the remedy to show if the model has fewer than two seeds."""
 
     def has_blocks(self, cell: Cell) -> bool:
@@ -121,23 +121,23 @@ class Catalog(ABC):
         return self.has_examples
 
     @property
-    def most_blocks(self) -> int:
+    def block_count(self) -> int:
         """The number of blocks that the examples are divided into."""
-        return BLOCKS
+        return DEFAULT_BLOCK_COUNT
 
     def is_clustered(self, cell: Cell) -> bool:
         """Return whether the cell's examples come in clusters whose scores are correlated."""
         return False
 
-    def cluster(self, cells: Iterable[Cell]) -> int:
+    def cluster_size(self, cells: Iterable[Cell]) -> int:
         """Return a batch size that keeps all dependent examples of these cells together, or 0 if there are none."""
         return 0
 
-    def scores_examples(self, cell: Cell) -> bool:
+    def is_mean_of_scores(self, cell: Cell) -> bool:
         """Return whether the cell's value is the mean of per-example scores."""
         return False
 
-    def images(self, cell: Cell) -> tuple[Hashable, str]:
+    def scored_data(self, cell: Cell) -> tuple[Hashable, str]:
         """Return a key for the data set and the name of the split that the cell is scored on, or `(None, "")`."""
         return None, ""
 
@@ -157,21 +157,21 @@ class Catalog(ABC):
         """Return the axis label for a figure that sweeps the option `key`."""
         return key
 
-    def bases(self, model: str) -> tuple[str, ...]:
+    def base_models(self, model: str) -> tuple[str, ...]:
         """Return the models that `model` is derived from, starting with its direct base."""
         return ()
 
     def lineage(self, model: str) -> tuple[str, ...]:
         """Return the model followed by the models that it is derived from."""
-        return model, *self.bases(model)
+        return model, *self.base_models(model)
 
-    def sources(self, cell: Cell) -> tuple[str, ...]:
+    def source_models(self, cell: Cell) -> tuple[str, ...]:
         """Return the models on which images are generated, for the cell itself or to train a network that it needs."""
         return ()
 
-    def behind(self, cell: Cell) -> set[str]:
+    def dependency_models(self, cell: Cell) -> set[str]:
         """Return every model that the cell depends on: its own, its `source_models`, and the bases of these."""
-        return {name for model in (cell.model, *self.sources(cell)) for name in self.lineage(model)}
+        return {name for model in (cell.model, *self.source_models(cell)) for name in self.lineage(model)}
 
     def is_snapshot(self, model: str) -> bool:
         """Return whether the model's networks are saved during its base's training, and so cost nothing extra."""
@@ -181,7 +181,7 @@ class Catalog(ABC):
         """Return the seed of the `source` model's network on which the images for `seed` are generated."""
         return seed
 
-    def clean(self, cell: Cell) -> Cell | None:
+    def clean_counterpart(self, cell: Cell) -> Cell | None:
         """For a cell that tests robustness, return the cell for the accuracy without attack or corruption.
 
         That accuracy is measured and recorded, but does not count as a trial. Other cells give None.
@@ -193,44 +193,44 @@ class Catalog(ABC):
         return True
 
     @abstractmethod
-    def conditions(self, model: str) -> Names:
+    def conditions(self, model: str) -> NameIndex:
         """Return the names of the conditions that are available for the model."""
 
     @cached_property
-    def all_conditions(self) -> Names:
-        return Names(dict.fromkeys(name for model in self.models for name in self.conditions(model)))
+    def all_conditions(self) -> NameIndex:
+        return NameIndex(dict.fromkeys(name for model in self.models for name in self.conditions(model)))
 
     @cached_property
-    def odd_names(self) -> dict[str, list[tuple[str, list[str]]]]:
+    def names_needing_backticks(self) -> dict[str, list[tuple[str, list[str]]]]:
         """The non-numeric names of models and conditions that a prediction must write in backticks.
 
         Each name comes with its tokens (words and symbols), and is indexed by its longest token. This lets the parser
         recognise such a name when the backticks were forgotten.
         """
         by_longest_token = defaultdict(list)
-        for name in {**self.models.families, **self.all_conditions.families}:
-            if name.strip() and not PLAIN.fullmatch(name) and isinstance(as_number(name), str):
+        for name in {**self.models.sweeps, **self.all_conditions.sweeps}:
+            if name.strip() and not PLAIN_NAME.fullmatch(name) and isinstance(try_parse_number(name), str):
                 tokens = re.findall(r"\w+|\S", name)
                 by_longest_token[max(tokens, key=len)].append((name, tokens))
         return dict(by_longest_token)
 
     @abstractmethod
-    def identity(self, cell: Cell, seed: int) -> Hashable:
+    def trial_identity(self, cell: Cell, seed: int) -> Hashable:
         """Return a key that is equal for trials that are the same measurement, whatever the plan calls them."""
 
     @abstractmethod
-    def span(self, measure: str) -> tuple[float, float] | None:
+    def value_range(self, measure: str) -> tuple[float, float] | None:
         """Return the smallest and largest possible value of a measure, or None if they are unknown."""
 
-    def bounds(self, measure: str) -> tuple[float, float] | None:
+    def reliable_range(self, measure: str) -> tuple[float, float] | None:
         """Return `value_range`, or None if that is a guess from values that could well have been larger."""
-        return self.span(measure)
+        return self.value_range(measure)
 
-    def is_guessed(self, measure: str) -> bool:
+    def is_range_guessed(self, measure: str) -> bool:
         """Return whether `value_range` was guessed from the values in a table."""
         return False
 
-    def better(self, measure: str) -> int:
+    def better_direction(self, measure: str) -> int:
         """Return 1 if higher values of the measure are better, -1 if lower values are, and 0 if it is unknown."""
         return 0
 
@@ -247,6 +247,6 @@ class Catalog(ABC):
         """Return whether the scores of examples are known to be unbounded real numbers, so that ties do not occur."""
         return False
 
-    def is_share(self, measure: str) -> bool:
+    def is_accuracy_like(self, measure: str) -> bool:
         """Return whether the measure behaves like an accuracy: it lies in [0, 1], and chance level is near 0."""
-        return self.span(measure) == (0, 1)
+        return self.value_range(measure) == (0, 1)

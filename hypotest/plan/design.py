@@ -12,15 +12,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.linear import Linear
+from hypotest.plan.linear import LinearCombination
 from hypotest.plan.schema import Hypothesis, Plan
-from hypotest.spec.analysis import Link, Relation, Unit, links_of
+from hypotest.spec.analysis import OneSidedTest, Relation, Unit, one_sided_tests_for
 
-Reach = Mapping[Cell, int]
+SeedBudget = Mapping[Cell, int]
 """The number of seeds to measure for each cell."""
 
 
-class Topic(NamedTuple):
+class TermScope(NamedTuple):
     """The model and measure that a term refers to when it does not name them itself.
 
     An entry that lists several models or measures is repeated for each. `label` tells these repetitions apart, and is
@@ -51,30 +51,32 @@ class Comparison:
         unpaired: If runs are not paired by seed, each independent group's contribution to the difference.
     """
 
-    left: Linear
+    left: LinearCombination
     relation: Relation
-    right: Linear
+    right: LinearCombination
     margin: float
     seeds: tuple[int, ...]
-    topic: Topic
-    by_construction: bool
-    bases: frozenset[str] = frozenset()
-    behind: frozenset[str] = frozenset()
+    scope: TermScope
+    is_constant: bool
+    base_models: frozenset[str] = frozenset()
+    dependency_models: frozenset[str] = frozenset()
     unpaired: tuple["Comparison", ...] = ()
 
     @property
-    def runs(self) -> tuple["Comparison", ...]:
+    def run_groups(self) -> tuple["Comparison", ...]:
         """The independent groups of runs. Trials are paired by seed within a group, but not between groups."""
         return self.unpaired or (self,)
 
     @property
-    def budget(self) -> int:
+    def max_seeds(self) -> int:
         """The number of seeds in the largest group of runs."""
-        return max(len(group.seeds) for group in self.runs)
+        return max(len(group.seeds) for group in self.run_groups)
 
-    def first(self, seeds: int) -> "Comparison":
+    def with_first_seeds(self, seeds: int) -> "Comparison":
         """Return the comparison restricted to its first `seeds` seeds."""
-        return replace(self, seeds=self.seeds[:seeds], unpaired=tuple(group.first(seeds) for group in self.unpaired))
+        return replace(
+            self, seeds=self.seeds[:seeds], unpaired=tuple(group.with_first_seeds(seeds) for group in self.unpaired)
+        )
 
     @property
     def text(self) -> str:
@@ -83,10 +85,10 @@ class Comparison:
     @property
     def label(self) -> str:
         """The comparison's text, preceded by its model or measure if the entry has several."""
-        return f"{self.topic.label}: {self.text}" if self.topic.label else self.text
+        return f"{self.scope.label}: {self.text}" if self.scope.label else self.text
 
     @cached_property
-    def difference(self) -> Linear:
+    def difference(self) -> LinearCombination:
         """The left side minus the right side."""
         return self.left.plus(self.right, -1, self.label)
 
@@ -99,26 +101,26 @@ class Comparison:
         return frozenset(cell.model for cell in self.cells)
 
     @property
-    def about(self) -> frozenset[str]:
+    def checked_models(self) -> frozenset[str]:
         """The models that are invalidated if this comparison is a control and fails.
 
         A base model that a derived model is compared with is left out. Otherwise one failure would invalidate every
         other model derived from the same base.
         """
-        return self.models - self.bases
+        return self.models - self.base_models
 
     @property
-    def against_constant(self) -> bool:
+    def is_against_constant(self) -> bool:
         """Whether one of the sides is a plain number."""
         return not (self.left.weights and self.right.weights)
 
     @property
-    def links(self) -> tuple[Link, ...]:
-        return links_of(self.relation, self.margin)
+    def one_sided_tests(self) -> tuple[OneSidedTest, ...]:
+        return one_sided_tests_for(self.relation, self.margin)
 
 
 @dataclass(frozen=True)
-class Claim:
+class ResolvedHypothesis:
     """A hypothesis whose predictions have been resolved into comparisons.
 
     Attributes:
@@ -135,20 +137,20 @@ class Claim:
 
     @property
     def cells(self) -> tuple[Cell, ...]:
-        return cells_of(self.comparisons)
+        return collect_cells(self.comparisons)
 
     @property
-    def budget(self) -> int:
+    def max_seeds(self) -> int:
         """The largest number of seeds that the hypothesis can use."""
-        return max(comparison.budget for comparison in self.comparisons)
+        return max(comparison.max_seeds for comparison in self.comparisons)
 
     def depends_on(self, control: Comparison) -> bool:
         """Return whether the control checks a model that this hypothesis uses, directly or as a base or source."""
-        return any(comparison.behind & control.about for comparison in self.comparisons)
+        return any(comparison.dependency_models & control.checked_models for comparison in self.comparisons)
 
 
 @dataclass(frozen=True)
-class Series:
+class ShownSeries:
     """One term of a `show` entry, for one model, measure and sweep member.
 
     Attributes:
@@ -160,16 +162,16 @@ class Series:
         denominator: The entry's `share_of` term. If it is set, the value is also reported as a share of it.
     """
 
-    value: Linear
+    value: LinearCombination
     seeds: tuple[int, ...]
-    topic: Topic
+    scope: TermScope
     term: str
     member: str | None
-    whole: Linear | None = None
+    denominator: LinearCombination | None = None
 
     @property
     def cells(self) -> tuple[Cell, ...]:
-        return tuple(dict.fromkeys([*self.value.weights, *(self.whole.weights if self.whole else ())]))
+        return tuple(dict.fromkeys([*self.value.weights, *(self.denominator.weights if self.denominator else ())]))
 
 
 @dataclass(frozen=True)
@@ -187,21 +189,21 @@ class Design:
 
     plan: Plan
     catalog: Catalog
-    claims: tuple[Claim, ...]
+    hypotheses: tuple[ResolvedHypothesis, ...]
     controls: dict[str, tuple[Comparison, ...]]
-    shows: dict[str, tuple[Series, ...]]
-    reach: Reach | None = None
+    shows: dict[str, tuple[ShownSeries, ...]]
+    seed_budget: SeedBudget | None = None
 
-    def at(self, seeds: int) -> "Design":
+    def at_look(self, seeds: int) -> "Design":
         """Return the design as seen by a look after `seeds` seeds, with all later seeds removed."""
 
         def truncate(comparisons: Iterable[Comparison]) -> tuple[Comparison, ...]:
-            return tuple(comparison.first(seeds) for comparison in comparisons)
+            return tuple(comparison.with_first_seeds(seeds) for comparison in comparisons)
 
-        catalog = self.catalog.first(seeds)
+        catalog = self.catalog.with_first_seeds(seeds)
         claims = tuple(
             replace(claim, comparisons=truncate(claim.comparisons), given=truncate(claim.given))
-            for claim in self.claims
+            for claim in self.hypotheses
         )
         controls = {name: truncate(control) for name, control in self.controls.items()}
         shows = {}
@@ -210,18 +212,18 @@ class Design:
         return Design(self.plan, catalog, claims, controls, shows)
 
     @property
-    def takes_examples(self) -> bool:
+    def resamples_examples(self) -> bool:
         """Whether the uncertainty includes the sampling of test examples, in addition to the seeds."""
         analysis = self.plan.analysis
         return self.catalog.has_examples and analysis.examples == "sampled" and analysis.unit == "seed"
 
     @cached_property
-    def in_blocks(self) -> frozenset[Cell]:
+    def cells_with_block_sums(self) -> frozenset[Cell]:
         """The cells for which a sum of scores per block is stored, so that their examples can be resampled."""
         return frozenset().union(*self._resampled_cell_groups)
 
     @cached_property
-    def in_batches(self) -> frozenset[tuple[Cell, int]]:
+    def cells_with_batch_sums(self) -> frozenset[tuple[Cell, int]]:
         """The (cell, batch size) pairs for which a sum of scores per batch is also stored.
 
         Test-time adaptation makes the examples of a batch depend on each other. Every cell that is combined with an
@@ -229,7 +231,7 @@ class Design:
         """
         pairs: set[tuple[Cell, int]] = set()
         for cells in self._resampled_cell_groups:
-            batch_size = self.catalog.cluster(cells)
+            batch_size = self.catalog.cluster_size(cells)
             if batch_size:
                 pairs.update((cell, batch_size) for cell in cells)
         return frozenset(pairs)
@@ -237,18 +239,18 @@ class Design:
     @cached_property
     def _resampled_cell_groups(self) -> list[tuple[Cell, ...]]:
         """The cells of each comparison or shown term whose uncertainty includes the sampling of examples."""
-        if not self.takes_examples:
+        if not self.resamples_examples:
             return []
-        groups = [comparison.cells for claim in self.claims for comparison in claim.comparisons]
+        groups = [comparison.cells for claim in self.hypotheses for comparison in claim.comparisons]
         for show in self.shows.values():
             for series in show:
-                if series.whole and len(series.seeds) == 1:
+                if series.denominator and len(series.seeds) == 1:
                     groups.append(series.cells)
-                if self.shows_examples(series):
+                if self.has_example_interval(series):
                     groups.append(tuple(series.value.weights))
         return groups
 
-    def shows_examples(self, series: Series) -> bool:
+    def has_example_interval(self, series: ShownSeries) -> bool:
         """Return whether the interval of a shown term includes the sampling of examples.
 
         It does for a term about a single network, for a sweep over attention heads, and for any sweep over the parts
@@ -256,23 +258,23 @@ class Design:
         """
         cells = series.value.weights
         axes = {sweep.axis for sweep in map(self.catalog.layer_sweep, cells) if sweep}
-        is_single_network = all(self.catalog.is_one_network(cell.model) for cell in cells)
+        is_single_network = all(self.catalog.is_single_network(cell.model) for cell in cells)
         return is_single_network or "head" in axes or bool(axes and len(series.seeds) == 1)
 
-    def blocks_kept(self, *, is_pilot: bool) -> frozenset[Cell]:
+    def cells_storing_blocks(self, *, is_pilot: bool) -> frozenset[Cell]:
         """Return the cells whose block sums are stored.
 
         A pilot stores them for every cell, because the final plan may test a cell that the pilot only shows.
         """
-        return self.cell_set if is_pilot and self.takes_examples else self.in_blocks
+        return self.cell_set if is_pilot and self.resamples_examples else self.cells_with_block_sums
 
     @property
-    def expected(self) -> tuple[tuple[str, str, str, tuple[int, ...]], ...]:
+    def expected_trials(self) -> tuple[tuple[str, str, str, tuple[int, ...]], ...]:
         """The model, condition, measure and seeds of each cell, in the form that a manifest stores."""
         return tuple((*cell, self.seeds_of(cell)) for cell in self.cells)
 
     @cached_property
-    def by_example(self) -> frozenset[Cell]:
+    def cells_with_example_scores(self) -> frozenset[Cell]:
         """The cells for which the score of every example is stored.
 
         All cells need this if the unit of analysis is the example or the class. Otherwise it is needed only for a
@@ -281,18 +283,20 @@ class Design:
         analysis = self.plan.analysis
         if analysis.unit != "seed":
             return self.cell_set
-        if not self.takes_examples or analysis.test == "t":
+        if not self.resamples_examples or analysis.test == "t":
             return frozenset()
         cells: list[Cell] = []
-        for claim in self.claims:
+        for claim in self.hypotheses:
             for comparison in claim.comparisons:
-                if comparison.budget == 1 or all(map(self.catalog.is_one_network, comparison.models)):
+                if comparison.max_seeds == 1 or all(map(self.catalog.is_single_network, comparison.models)):
                     cells.extend(comparison.cells)
         return frozenset(cells)
 
-    def unit_of(self, claim: Claim) -> Unit:
+    def sampling_unit(self, claim: ResolvedHypothesis) -> Unit:
         """Return the unit (seed, example or class) of which more would be needed to decide the hypothesis."""
-        only_examples_vary = self.takes_examples and (claim.budget == 1 or all(map(self.catalog.is_fixed, claim.cells)))
+        only_examples_vary = self.resamples_examples and (
+            claim.max_seeds == 1 or all(map(self.catalog.is_same_for_all_seeds, claim.cells))
+        )
         return "example" if only_examples_vary else self.plan.analysis.unit
 
     @cached_property
@@ -300,9 +304,9 @@ class Design:
         """Every cell that a control, a hypothesis or a `show` entry uses. No other cell is run."""
         cells: list[Cell] = []
         for control in self.controls.values():
-            cells.extend(cells_of(control))
-        for claim in self.claims:
-            cells.extend(cells_of(claim.comparisons + claim.given))
+            cells.extend(collect_cells(control))
+        for claim in self.hypotheses:
+            cells.extend(collect_cells(claim.comparisons + claim.given))
         for show in self.shows.values():
             for series in show:
                 cells.extend(series.cells)
@@ -315,19 +319,19 @@ class Design:
     @cached_property
     def models(self) -> tuple[str, ...]:
         """The models that some cell measures or generates images on."""
-        return tuple(dict.fromkeys([*(cell.model for cell in self.cells), *self.sources]))
+        return tuple(dict.fromkeys([*(cell.model for cell in self.cells), *self.source_models]))
 
     @cached_property
-    def sources(self) -> tuple[str, ...]:
+    def source_models(self) -> tuple[str, ...]:
         """The models on which images are generated. Each comes after the models that its own training needs."""
-        return tuple(dict.fromkeys(source for cell in self.cells for source in self.catalog.sources(cell)))
+        return tuple(dict.fromkeys(source for cell in self.cells for source in self.catalog.source_models(cell)))
 
     @cached_property
     def networks(self) -> tuple[tuple[str, int], ...]:
         """The (model, seed) of every network that is needed. Networks on which images are generated come first."""
-        seeds_by_source = {source: set[int]() for source in self.sources}
+        seeds_by_source = {source: set[int]() for source in self.source_models}
         for cell in self.cells:
-            for source in self.catalog.sources(cell):
+            for source in self.catalog.source_models(cell):
                 seeds_by_source[source].update(
                     self.catalog.seed_of_source(source, seed) for seed in self.seeds_of(cell)
                 )
@@ -336,13 +340,13 @@ class Design:
         return tuple(dict.fromkeys(source_networks + measured_networks))
 
     @cached_property
-    def clean(self) -> dict[Cell, Cell]:
+    def clean_counterparts(self) -> dict[Cell, Cell]:
         """For each cell that tests robustness, the cell that gives the accuracy without attack or corruption."""
-        counterparts = {cell: self.catalog.clean(cell) for cell in self.cells}
+        counterparts = {cell: self.catalog.clean_counterpart(cell) for cell in self.cells}
         return {cell: counterpart for cell, counterpart in counterparts.items() if counterpart}
 
     @cached_property
-    def shown_by_class(self) -> frozenset[Cell]:
+    def cells_shown_by_class(self) -> frozenset[Cell]:
         """The cells of the `show` entries that have `by: class`."""
         cells: list[Cell] = []
         for name, show in self.shows.items():
@@ -351,11 +355,11 @@ class Design:
                     cells.extend(series.value.weights)
         return frozenset(cells)
 
-    def controls_on(self, claim: Claim) -> list[Comparison]:
+    def controls_for(self, claim: ResolvedHypothesis) -> list[Comparison]:
         """Return the comparisons of the controls whose failure would invalidate the hypothesis."""
         positions: set[int] = set()
         for comparison in claim.comparisons:
-            for model in comparison.behind:
+            for model in comparison.dependency_models:
                 positions.update(self._control_positions_by_model[model])
         return [self._all_controls[position] for position in sorted(positions)]
 
@@ -368,11 +372,11 @@ class Design:
         """For each model, the indices in `_all_controls` of the comparisons that check it."""
         positions: dict[str, list[int]] = defaultdict(list)
         for position, comparison in enumerate(self._all_controls):
-            for model in comparison.about:
+            for model in comparison.checked_models:
                 positions[model].append(position)
         return positions
 
-    def notes_on(self, claim: Claim) -> list[str]:
+    def notes_for(self, claim: ResolvedHypothesis) -> list[str]:
         """Return the notes on a hypothesis that its author should see before the run.
 
         Notes limit what a verdict means, but never invalidate it.
@@ -382,9 +386,9 @@ class Design:
             notes.append('Without a margin, "!=" can be supported but never refuted.')
         return notes
 
-    def needed_by(self, claim: Claim) -> tuple[Comparison, ...]:
+    def required_comparisons(self, claim: ResolvedHypothesis) -> tuple[Comparison, ...]:
         """Return the comparisons in which a missing trial would invalidate the hypothesis."""
-        return *claim.comparisons, *claim.given, *self.controls_on(claim)
+        return *claim.comparisons, *claim.given, *self.controls_for(claim)
 
     def trials(self, cells: Iterable[Cell] | None = None) -> Iterator[tuple[Cell, int]]:
         """Yield (cell, seed) for each trial of `cells`, or of all cells by default."""
@@ -395,9 +399,9 @@ class Design:
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
         """Return the seeds to measure for a cell, limited by the seed budget if there is one."""
         seeds = self.catalog.seeds_of(cell)
-        return seeds[: self.reach[cell]] if self.reach else seeds
+        return seeds[: self.seed_budget[cell]] if self.seed_budget else seeds
 
 
-def cells_of(comparisons: Iterable[Comparison]) -> tuple[Cell, ...]:
+def collect_cells(comparisons: Iterable[Comparison]) -> tuple[Cell, ...]:
     """Return the distinct cells of the comparisons, in order of first use."""
     return tuple(dict.fromkeys(cell for comparison in comparisons for cell in comparison.cells))

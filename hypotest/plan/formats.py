@@ -9,32 +9,32 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar, cast
 
 from hypotest.plan.schema import Plan
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.blocks import TABLE_BLOCKS
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.blocks import TABLE_BLOCK_COUNT
 from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.attack import Attack
-from hypotest.spec.data import Data
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
-from hypotest.spec.tables import Best, Table, is_score
-from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.tables import BestRowRule, TableOptions, is_score_column
+from hypotest.spec.unlearning.base import UnlearningMethod
 from hypotest.spec.unlearning.projected_ascent import ProjectedAscent
 from hypotest.spec.unlearning.salun import Salun
 from hypotest.spec.unlearning.scrub import Scrub
 from hypotest.spec.unlearning.ssd import Ssd
 from hypotest.spec.unlearning.weight_noise import WeightNoise
-from hypotest.spec.wording import family_of
 
 T = TypeVar("T")
 
-FORMAT = 3
+CURRENT_FORMAT = 3
 """The format of the lock entries, manifests and reports that this release writes."""
 
 
 _FORMAT_1_ANALYSIS_DEFAULTS = {"examples": "fixed", "skew": 0, "round_off": 1e-6}
 
 
-_FORMAT_2_METHOD_DEFAULTS: dict[type[Method], dict[str, Any]] = {
-    Method: {"batch": 256},
+_FORMAT_2_METHOD_DEFAULTS: dict[type[UnlearningMethod], dict[str, Any]] = {
+    UnlearningMethod: {"batch": 256},
     ProjectedAscent: {"images": None, "per_class": 500, "stem": False},
     Salun: {"saliency": "batches"},
     Scrub: {"temperature": 1.0},
@@ -47,7 +47,7 @@ The classes themselves keep the defaults of format 1, because old locks and the 
 """
 
 
-def moved_defaults(kind: type, format: int = FORMAT) -> dict[str, Any]:
+def changed_defaults(kind: type, format: int = CURRENT_FORMAT) -> dict[str, Any]:
     """Return the defaults that, under `format`, override those declared in the options class `kind`."""
     defaults: dict[str, Any] = {}
     if format > 1:
@@ -57,17 +57,17 @@ def moved_defaults(kind: type, format: int = FORMAT) -> dict[str, Any]:
     return defaults
 
 
-def analysis_of(section: Mapping[str, Any], format: int) -> dict[str, Any]:
+def fill_analysis_defaults(section: Mapping[str, Any], format: int) -> dict[str, Any]:
     """Return the raw `analysis` section of a plan, with the defaults of format 1 filled in if that is its format."""
     return (_FORMAT_1_ANALYSIS_DEFAULTS if format == 1 else {}) | dict(section)
 
 
-def by_default(analysis: Analysis) -> Analysis:
+def with_current_defaults(analysis: AnalysisOptions) -> AnalysisOptions:
     """Return the analysis with every option whose default has changed since format 1 reset to its current default."""
-    return replace(analysis, **{key: getattr(Analysis(), key) for key in _FORMAT_1_ANALYSIS_DEFAULTS})
+    return replace(analysis, **{key: getattr(AnalysisOptions(), key) for key in _FORMAT_1_ANALYSIS_DEFAULTS})
 
 
-def with_defaults(plan: Plan, format: int) -> Plan:
+def apply_format_defaults(plan: Plan, format: int) -> Plan:
     """Apply the defaults of a format to a plan that has just been read from its file.
 
     Args:
@@ -85,10 +85,10 @@ def with_defaults(plan: Plan, format: int) -> Plan:
     if format >= 3:
         _reject_order_by_score(plan)
         return _map_options(plan, _with_defaults_of_format_3)
-    return converted(plan, format)
+    return upgrade_plan(plan, format)
 
 
-def converted(plan: Plan, format: int) -> Plan:
+def upgrade_plan(plan: Plan, format: int) -> Plan:
     """Express a plan of the given format in the current format, without changing its meaning."""
     return plan if format >= 3 else _map_options(plan, _upgrade_from_format_2)
 
@@ -100,9 +100,9 @@ def _with_defaults_of_format_2(options: Any) -> Any:
 
 
 def _with_defaults_of_format_3(options: Any) -> Any:
-    if isinstance(options, Table):
-        return replace(options, blocks=TABLE_BLOCKS, order_is_checked=True)
-    if isinstance(options, Data) and (options.path or options.function) and not (options.text or options.values):
+    if isinstance(options, TableOptions):
+        return replace(options, blocks=TABLE_BLOCK_COUNT, order_is_checked=True)
+    if isinstance(options, DataOptions) and (options.path or options.function) and not (options.text or options.values):
         return replace(options, guesses_scale=False)
     if isinstance(options, Ablate) and options.ablate == "mean":
         return replace(options, by_position=True)
@@ -115,22 +115,22 @@ def _upgrade_from_format_2(options: Any) -> Any:
     In those formats `order` could name a score, a count of seeds always began at 0, and a tokenizer was always taken
     from the main branch of its repository.
     """
-    if isinstance(options, Data):
+    if isinstance(options, DataOptions):
         return replace(options, hub_options=None)
-    if isinstance(options, Table):
+    if isinstance(options, TableOptions):
         options = replace(options, seeds_are_counted=False)
-        if options.order and is_score(options.order):
-            best = Best(max=options.order) if options.repeats == "last" else Best(min=options.order)
+        if options.order and is_score_column(options.order):
+            best = BestRowRule(max=options.order) if options.repeats == "last" else BestRowRule(min=options.order)
             return replace(options, best=best, order=None, repeats="error")
     return options
 
 
 def _reject_order_by_score(plan: Plan) -> None:
-    tables: dict[tuple[str, ...], Table | None] = {("table",): plan.table}
+    tables: dict[tuple[str, ...], TableOptions | None] = {("table",): plan.table}
     for model, results in plan.results.items():
-        tables["models", family_of(model), "results"] = results
+        tables["models", strip_sweep_label(model), "results"] = results
     for where, table in tables.items():
-        if table and table.order and is_score(table.order):
+        if table and table.order and is_score_column(table.order):
             problem = f'"order" is for steps and times, but "{table.order}" is a score.'
             remedy = f'Replace "repeats" and "order" by best: {{min: {table.order}}} or best: {{max: {table.order}}}.'
             raise InputError(problem, remedy).at(*where, "order")

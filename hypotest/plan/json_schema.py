@@ -10,26 +10,33 @@ import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from hypotest.plan.reference import RESULTS, Key, condition_kinds, keys_of, summary, top_level
-from hypotest.plan.schema import Control, Hypothesis, Show
+from hypotest.plan.reference import (
+    RESULTS_OPTION,
+    OptionDoc,
+    describe_options,
+    describe_top_level_keys,
+    docstring_summary,
+    step_kinds_by_name,
+)
+from hypotest.plan.schema import Control, Hypothesis, ShowEntry
 from hypotest.spec import data, measures, models
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.applied import Applied
-from hypotest.spec.commands import Command
-from hypotest.spec.conditions.adapt import OwnAdapt
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.commands import CommandOptions
+from hypotest.spec.conditions.adapt import CustomAdapt
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
-from hypotest.spec.measures.own import OwnMeasure
-from hypotest.spec.splits import Selection
-from hypotest.spec.tables import Column
-from hypotest.spec.unlearning.own import OwnMethod
+from hypotest.spec.custom_derivation import CustomDerivation
+from hypotest.spec.measures.custom import CustomMeasure
+from hypotest.spec.splits import SplitSelection
+from hypotest.spec.tables import TableMeasure
+from hypotest.spec.unlearning.custom import CustomMethod
 
-FILE = "hypotest.schema.json"
-TITLE = "A hypotest plan"
+SCHEMA_FILE_NAME = "hypotest.schema.json"
+SCHEMA_TITLE = "A hypotest plan"
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 
 _BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
-_TEXT: Schema = {"type": ["string", "number", "boolean"]}  # YAML reads some names as numbers or booleans.
+_TEXT: JsonSchema = {"type": ["string", "number", "boolean"]}  # YAML reads some names as numbers or booleans.
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[-+−]?[0-9.][0-9.eE+−-]*( */ *[0-9.][0-9.eE+-]*)?$"}
 _FUNCTION = {"type": "string", "pattern": r"\.py:", "description": "A function of your own"}
 _TIMESTAMP_SEEDS = {
@@ -45,54 +52,58 @@ _TIMESTAMP_SEEDS = {
 _SWEEP = {"type": "object", "description": "Makes a family: {KEY: [values]}, or {KEY: {label: value}}"}
 
 
-def schema_text() -> str:
+def render_plan_schema() -> str:
     """Return the schema as the text of a JSON file."""
-    return json.dumps(plan_schema(), indent=1) + "\n"
+    return json.dumps(build_plan_schema(), indent=1) + "\n"
 
 
-def plan_schema() -> Schema:
+def build_plan_schema() -> JsonSchema:
     """Return the JSON Schema (draft 7) of a plan file."""
-    steps = [_entry_schema(kind) for kind in condition_kinds().values()]
+    steps = [_entry_schema(kind) for kind in step_kinds_by_name().values()]
     sections = {
-        "splits": [_entry_schema(Selection)],
+        "splits": [_entry_schema(SplitSelection)],
         "models": [_model_schema()],
         "conditions": [*steps, {"type": "array", "items": _TEXT, "description": "Other conditions, applied in order"}],
-        "measures": [*map(_entry_schema, (*measures.KINDS, Column))],
+        "measures": [*map(_entry_schema, (*measures.MEASURE_KINDS, TableMeasure))],
         "controls": [_entry_schema(Control)],
         "hypotheses": [_entry_schema(Hypothesis)],
-        "show": [_entry_schema(Show)],
+        "show": [_entry_schema(ShowEntry)],
     }
-    properties = {key.name: _key_schema(key, None) for key in top_level()}
+    properties = {key.name: _key_schema(key, None) for key in describe_top_level_keys()}
     for name, alternatives in sections.items():
         properties[name] |= {
             "type": ["object", "null"],
             "additionalProperties": _any_of([*alternatives, {"type": "null"}]),
         }
-    properties["analysis"] = _object_schema(Analysis) | {"description": properties["analysis"]["description"]}
+    properties["analysis"] = _object_schema(AnalysisOptions) | {"description": properties["analysis"]["description"]}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": TITLE,
+        "title": SCHEMA_TITLE,
         "type": "object",
         "required": ["format", "hypotheses"],
         "properties": properties,
         "additionalProperties": False,
         "definitions": {
-            "data": _any_of([*_described_constants(data.BUILT_IN), {"type": "string"}, _object_schema(data.Data)])
+            "data": _any_of(
+                [*_described_constants(data.BUILT_IN_DATASETS), {"type": "string"}, _object_schema(data.DataOptions)]
+            )
         },
     }
 
 
-def _model_schema() -> Schema:
+def _model_schema() -> JsonSchema:
     """Return the schema of a model, whose entry also holds the keys of its command and of `apply`."""
-    schema = _entry_schema(models.Model)
+    schema = _entry_schema(models.ModelOptions)
     inlined_keys = {
-        key.name: _key_schema(key, kind) for kind in (Applied, Command) for key in (*keys_of(kind), RESULTS)
+        key.name: _key_schema(key, kind)
+        for kind in (CustomDerivation, CommandOptions)
+        for key in (*describe_options(kind), RESULTS_OPTION)
     }
     schema["properties"] |= inlined_keys | {"options": schema["properties"]["options"]}
     return schema
 
 
-def _entry_schema(kind: type) -> Schema:
+def _entry_schema(kind: type) -> JsonSchema:
     """Return the schema of a named entry, which has the keys of its class and may also have a `sweep`."""
     schema = _object_schema(kind)
     layer_sweep = schema["properties"].get("sweep")
@@ -103,40 +114,40 @@ def _entry_schema(kind: type) -> Schema:
     return schema
 
 
-def _object_schema(kind: type) -> Schema:
+def _object_schema(kind: type) -> JsonSchema:
     """Return the schema of a mapping that has the keys of an options class."""
-    properties = {key.name: _key_schema(key, kind) for key in keys_of(kind)}
-    schema: Schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    properties = {key.name: _key_schema(key, kind) for key in describe_options(kind)}
+    schema: JsonSchema = {"type": "object", "properties": properties, "additionalProperties": False}
     # A dataclass without a docstring gets its signature as one, which is no use as a description.
-    if not summary(kind).startswith(f"{kind.__name__}("):
-        schema["description"] = summary(kind)
+    if not docstring_summary(kind).startswith(f"{kind.__name__}("):
+        schema["description"] = docstring_summary(kind)
     # The YAML language server does not read an unquoted `null` key as a string, and finds it only through a pattern.
     if "null" in properties:
         schema["patternProperties"] = {"^null$": properties["null"]}
     return schema
 
 
-def _key_schema(key: Key, owner: type | None) -> Schema:
+def _key_schema(key: OptionDoc, owner: type | None) -> JsonSchema:
     """Return the schema of one key. `owner` is its options class, or None for a top-level key."""
     library = {"type": "string", "pattern": f"^({'|'.join(models.LIBRARIES)}):"}
-    overrides: dict[tuple[type | None, str], list[Schema]] = {
-        (models.Model, "architecture"): [*_described_constants(models.ARCHITECTURES), library, _FUNCTION],
-        (models.Model, "seeds"): [_type_schema(int, {}), _type_schema(tuple[int, ...], {}), _TIMESTAMP_SEEDS],
+    overrides: dict[tuple[type | None, str], list[JsonSchema]] = {
+        (models.ModelOptions, "architecture"): [*_described_constants(models.ARCHITECTURES), library, _FUNCTION],
+        (models.ModelOptions, "seeds"): [_type_schema(int, {}), _type_schema(tuple[int, ...], {}), _TIMESTAMP_SEEDS],
         (None, "seeds"): [_type_schema(int, {}), _type_schema(tuple[int, ...], {}), _TIMESTAMP_SEEDS],
         (Corruption, "corruption"): [{"enum": list(CORRUPTIONS)}, _TEXT],
-        (OwnAdapt, "adapt"): [_FUNCTION],
-        (OwnMeasure, "measure"): [_FUNCTION],
-        (Applied, "apply"): [_FUNCTION],
-        (Command, "command"): [{"type": "string"}, {"type": "array"}],
-        (OwnMethod, "method"): [_FUNCTION],
+        (CustomAdapt, "adapt"): [_FUNCTION],
+        (CustomMeasure, "measure"): [_FUNCTION],
+        (CustomDerivation, "apply"): [_FUNCTION],
+        (CommandOptions, "command"): [{"type": "string"}, {"type": "array"}],
+        (CustomMethod, "method"): [_FUNCTION],
     }
-    schema = _any_of(overrides.get((owner, key.name)) or [_type_schema(hint, key.limits) for hint in key.forms])
-    if key.usual in ("", "required"):
-        return schema | {"description": key.meaning}
-    return schema | {"description": f"{key.meaning}. Default: {key.usual}", "default": key.default}
+    schema = _any_of(overrides.get((owner, key.name)) or [_type_schema(hint, key.limits) for hint in key.allowed_types])
+    if key.default_text in ("", "required"):
+        return schema | {"description": key.description}
+    return schema | {"description": f"{key.description}. Default: {key.default_text}", "default": key.default}
 
 
-def _type_schema(hint: Any, limits: Mapping[str, float]) -> Schema:
+def _type_schema(hint: Any, limits: Mapping[str, float]) -> JsonSchema:
     """Return the schema of one Python type. A list may also be written as a single item, and a number as a fraction."""
     if typing.get_origin(hint) is Literal:
         return {"enum": list(typing.get_args(hint))}
@@ -148,16 +159,16 @@ def _type_schema(hint: Any, limits: Mapping[str, float]) -> Schema:
     if hint in (int, float):
         bounds = {_BOUNDS[kind]: bound for kind, bound in limits.items()}
         return _any_of([{"type": "integer" if hint is int else "number", **bounds}, _NUMBER_AS_TEXT])
-    if hint is data.Data:
+    if hint is data.DataOptions:
         return {"allOf": [{"$ref": "#/definitions/data"}]}  # Draft 7 ignores a description next to a bare $ref.
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return _object_schema(hint)
     return dict(_TEXT) if hint is str else {"type": "boolean" if hint is bool else "object"}
 
 
-def _described_constants(descriptions: Mapping[str, str]) -> list[Schema]:
+def _described_constants(descriptions: Mapping[str, str]) -> list[JsonSchema]:
     return [{"const": name, "description": description} for name, description in descriptions.items()]
 
 
-def _any_of(alternatives: list[Schema]) -> Schema:
+def _any_of(alternatives: list[JsonSchema]) -> JsonSchema:
     return {"anyOf": alternatives} if len(alternatives) > 1 else dict(alternatives[0])

@@ -7,7 +7,7 @@ from hypotest.plan.catalog import Catalog, Cell
 
 
 @dataclass(frozen=True)
-class Linear:
+class LinearCombination:
     """The expression `constant + sum(weight * trial)`, which is evaluated separately for each seed.
 
     Attributes:
@@ -20,23 +20,23 @@ class Linear:
     weights: Mapping[Cell, float] = field(default_factory=dict)
     constant: float = 0.0
 
-    def plus(self, other: "Linear", factor: float, label: str) -> "Linear":
+    def plus(self, other: "LinearCombination", factor: float, label: str) -> "LinearCombination":
         """Return `self + factor * other`, with the given label."""
         weights = dict(self.weights)
         for cell, weight in other.weights.items():
             weights[cell] = weights.get(cell, 0.0) + factor * weight
-        return Linear(label, weights, self.constant + factor * other.constant)
+        return LinearCombination(label, weights, self.constant + factor * other.constant)
 
-    def times(self, factor: float, label: str) -> "Linear":
+    def times(self, factor: float, label: str) -> "LinearCombination":
         """Return `factor * self`, with the given label."""
-        return Linear(label).plus(self, factor, label)
+        return LinearCombination(label).plus(self, factor, label)
 
-    def cancels(self, catalog: Catalog) -> bool:
+    def cancels_out(self, catalog: Catalog) -> bool:
         """Return whether all trials cancel out, which leaves only the constant."""
         # Checking the first seed alone is cheap, and usually shows already that some trial remains.
-        return not (self.meaning(catalog, 1) or self.meaning(catalog))
+        return not (self.weights_by_identity(catalog, 1) or self.weights_by_identity(catalog))
 
-    def meaning(self, catalog: Catalog, seeds: int | None = None) -> dict[Hashable, float]:
+    def weights_by_identity(self, catalog: Catalog, seeds: int | None = None) -> dict[Hashable, float]:
         """Return the weights keyed by the identity of the trials, instead of by the plan's names for them.
 
         Cells that are the same measurement under different names are merged, and weights that cancel are dropped. If
@@ -44,7 +44,7 @@ class Linear:
         """
         weights: dict[Hashable, float] = {}
         for cell, weight in self.weights.items():
-            trials = tuple(catalog.identity(cell, seed) for seed in catalog.seeds(cell.model)[:seeds])
+            trials = tuple(catalog.trial_identity(cell, seed) for seed in catalog.seeds(cell.model)[:seeds])
             weights[trials] = weights.get(trials, 0.0) + weight
         largest = max(map(abs, self.weights.values()), default=0.0)
         return {trials: weight for trials, weight in weights.items() if abs(weight) > 1e-12 * largest}

@@ -8,15 +8,15 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
-from hypotest.plan.numbers import as_number
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.wording import family_of, listing
+from hypotest.plan.numbers import try_parse_number
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_list, strip_sweep_label
 
-PLAIN = re.compile(r"[^\W\d]\w*")
+PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 """Matches a name that a prediction can use without backticks."""
 
 
-class Names(tuple[str, ...]):
+class NameIndex(tuple[str, ...]):
     """A tuple of names with constant-time lookup of a name or of a sweep's members."""
 
     def __contains__(self, name: object) -> bool:
@@ -27,26 +27,26 @@ class Names(tuple[str, ...]):
         return frozenset(self)
 
     @cached_property
-    def families(self) -> dict[str, dict[str, str]]:
+    def sweeps(self) -> dict[str, dict[str, str]]:
         """The full names of each sweep's members, by label. A name that is not a member maps to an empty dict."""
         members_by_sweep: dict[str, dict[str, str]] = {}
         for name in self:
-            sweep_name = family_of(name)
+            sweep_name = strip_sweep_label(name)
             members_by_label = members_by_sweep.setdefault(sweep_name, {})
             if name != sweep_name:
                 members_by_label[_label_of(name, sweep_name)] = name
         return members_by_sweep
 
 
-def member(sweep_name: str, label: str) -> str:
+def member_name(sweep_name: str, label: str) -> str:
     """Return the full name of a sweep's member, such as `blend[0.5]`."""
     return f"{sweep_name}[{label}]"
 
 
-def members(sweep_name: str, names: Iterable[str]) -> dict[str, str]:
+def sweep_members(sweep_name: str, names: Iterable[str]) -> dict[str, str]:
     """Return the full names of the sweep's members among `names`, by label."""
-    index = names if isinstance(names, Names) else Names(names)
-    return index.families.get(sweep_name, {})
+    index = names if isinstance(names, NameIndex) else NameIndex(names)
+    return index.sweeps.get(sweep_name, {})
 
 
 def _label_of(name: str, sweep_name: str) -> str:
@@ -54,13 +54,13 @@ def _label_of(name: str, sweep_name: str) -> str:
     return name[len(sweep_name) + 1 : -1]
 
 
-def written(name: str) -> str:
+def quote_name(name: str) -> str:
     """Return `name` as a prediction must write it, which is in backticks unless it is a plain identifier."""
-    sweep_name = family_of(name)
-    return name if PLAIN.fullmatch(sweep_name) else f"`{sweep_name}`{name[len(sweep_name) :]}"
+    sweep_name = strip_sweep_label(name)
+    return name if PLAIN_NAME.fullmatch(sweep_name) else f"`{sweep_name}`{name[len(sweep_name) :]}"
 
 
-def natural(name: str) -> list[tuple[float, str]]:
+def natural_sort_key(name: str) -> list[tuple[float, str]]:
     """Return a sort key that orders numbers by value, so that `layer[2]` comes before `layer[10]`."""
     return [
         (float(digits or "inf"), digits or text)
@@ -68,7 +68,7 @@ def natural(name: str) -> list[tuple[float, str]]:
     ]
 
 
-def select(name: str, names: Collection[str]) -> dict[str | None, str]:
+def lookup_name(name: str, names: Collection[str]) -> dict[str | None, str]:
     """Look up a name that the plan uses. Numeric labels match by value, so `blend[.50]` finds `blend[0.5]`.
 
     Args:
@@ -81,8 +81,8 @@ def select(name: str, names: Collection[str]) -> dict[str | None, str]:
     """
     if name in names:
         return {None: name}
-    sweep_name = family_of(name)
-    members_by_label = members(sweep_name, names)
+    sweep_name = strip_sweep_label(name)
+    members_by_label = sweep_members(sweep_name, names)
     if sweep_name == name:
         return dict(members_by_label.items())
     values = _parse_label(_label_of(name, sweep_name))
@@ -92,21 +92,21 @@ def select(name: str, names: Collection[str]) -> dict[str | None, str]:
 
 def _parse_label(label: str) -> list[int | float | str]:
     """Split a member's label into the values of the swept keys."""
-    return [as_number(part.strip()) for part in label.split(",")]
+    return [try_parse_number(part.strip()) for part in label.split(",")]
 
 
-def unknown(name: str, noun: str, names: Sequence[str], owner: str) -> str:
+def suggest_known_names(name: str, noun: str, names: Sequence[str], owner: str) -> str:
     """Return the remedy for a name that `lookup_name` did not find.
 
     `noun` is the type of entry, such as "model", and `owner` says where the names come from, such as "The plan's".
     """
-    siblings = list(members(family_of(name), names).values())
+    siblings = list(sweep_members(strip_sweep_label(name), names).values())
     if siblings:
-        return suggest(name, siblings, "The members of that family are")
-    return suggest(name, map(family_of, names), f"{owner} {noun}s are")
+        return suggest_choices(name, siblings, "The members of that family are")
+    return suggest_choices(name, map(strip_sweep_label, names), f"{owner} {noun}s are")
 
 
-def select_one(name: str, noun: str, names: Sequence[str], opening: str, where: tuple[str, ...]) -> str:
+def lookup_single_name(name: str, noun: str, names: Sequence[str], opening: str, where: tuple[str, ...]) -> str:
     """Look up a name that must refer to exactly one of the plan's entries.
 
     Args:
@@ -122,13 +122,13 @@ def select_one(name: str, noun: str, names: Sequence[str], opening: str, where: 
     Raises:
         InputError: If the name is unknown or refers to a whole sweep.
     """
-    matches = select(name, names)
+    matches = lookup_name(name, names)
     if None in matches:
         return matches[None]
     if matches:
         description = "a family"
-        remedy = f"Name one member, or list them in a sweep: {listing(matches.values(), 4)}."
+        remedy = f"Name one member, or list them in a sweep: {format_list(matches.values(), 4)}."
     else:
         description = f"not a {noun}"
-        remedy = unknown(name, noun, names, "The plan's")
+        remedy = suggest_known_names(name, noun, names, "The plan's")
     raise InputError(f'{opening} "{name}", which is {description}.', remedy).at(*where)

@@ -7,15 +7,15 @@ from pathlib import Path
 from hypotest.spec.errors import InputError
 
 
-def expand(raw_path: str, folder: Path) -> Path:
+def resolve_path(raw_path: str, folder: Path) -> Path:
     """Expand `${VAR}` and `~` in a path from the plan, and resolve a relative path against the plan's `folder`."""
-    text = with_variables(raw_path)
+    text = expand_variables(raw_path)
     if not (folder / text).exists():
         text = text.replace("\\", "/")  # The plan may have been written on Windows.
     return folder / os.path.expanduser(text)  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
 
-def with_variables(raw_path: str) -> str:
+def expand_variables(raw_path: str) -> str:
     """Replace each `${VAR}` with the environment variable's value. Raise `InputError` if it is unset or empty."""
 
     def substitute(match: re.Match[str]) -> str:

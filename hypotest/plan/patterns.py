@@ -13,20 +13,20 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hypotest.plan.names import natural
-from hypotest.plan.paths import expand, with_variables
+from hypotest.plan.names import natural_sort_key
+from hypotest.plan.paths import expand_variables, resolve_path
 from hypotest.spec.errors import InputError
 
-MOST_FILES = 200_000
+MAX_MATCHING_FILES = 200_000
 _WILDCARD = re.compile(r"((?<![^/])\*\*/|\*+|(?<!\$)\{[^{}/]+\})")
 
 Captures = dict[str, str]
 """The captured text for each `{name}` of a pattern."""
-IsNamed = Callable[[str], bool]
+NamePredicate = Callable[[str], bool]
 """A function that returns whether the plan mentions a name. It is used to resolve ambiguous matches."""
 
 
-class Match(NamedTuple):
+class FileMatch(NamedTuple):
     """A file that matches a pattern. `name` is its path relative to the pattern's `root`."""
 
     path: Path
@@ -46,25 +46,25 @@ class PathPattern(NamedTuple):
     tail: str
 
     @classmethod
-    def of(cls, raw_pattern: str, folder: Path) -> "PathPattern":
+    def parse(cls, raw_pattern: str, folder: Path) -> "PathPattern":
         """Parse a pattern relative to the plan's `folder`. The name of an existing file is taken literally."""
         text = raw_pattern.replace("\\", "/")
         wildcard = _WILDCARD.search(text)
-        if not wildcard or expand(raw_pattern, folder).is_file():
-            path = expand(raw_pattern, folder)
+        if not wildcard or resolve_path(raw_pattern, folder).is_file():
+            path = resolve_path(raw_pattern, folder)
             return cls(path.parent, path.name)
         tail_start = text.rfind("/", 0, wildcard.start()) + 1
-        return cls(expand(text[:tail_start], folder), with_variables(text[tail_start:]))
+        return cls(resolve_path(text[:tail_start], folder), expand_variables(text[tail_start:]))
 
     @property
     def path(self) -> Path:
         return self.root / self.tail
 
     @property
-    def is_wild(self) -> bool:
+    def has_wildcards(self) -> bool:
         return bool(_WILDCARD.search(self.tail)) and not self.path.is_file()
 
-    def names(self) -> Iterator[str]:
+    def glob_names(self) -> Iterator[str]:
         """Yield the relative paths of the files that match when every capture is treated as `*`.
 
         Hidden files are skipped, and so are the `~$` lock files that Excel creates for open workbooks.
@@ -83,29 +83,29 @@ class PathPattern(NamedTuple):
             if not path.name.startswith("~$") and path.is_file():
                 yield name.replace(os.sep, "/")
 
-    def paths(self) -> list[Path]:
+    def find_paths(self) -> list[Path]:
         """Return the matching files in natural order, without working out their captures."""
-        if not self.is_wild:
+        if not self.has_wildcards:
             return [self.path] if self.path.is_file() else []
-        return [self.root / name for name in sorted(self.names(), key=natural)]
+        return [self.root / name for name in sorted(self.glob_names(), key=natural_sort_key)]
 
-    def matches(self, is_named: IsNamed = lambda name: False) -> list[Match]:
+    def find_matches(self, is_named: NamePredicate = lambda name: False) -> list[FileMatch]:
         """Return the matching files with their captures, in natural order.
 
         A file that is reached twice with the same captures, for example through a `latest` symlink, is listed once.
         """
-        if not self.is_wild:
-            return [Match(self.path, self.tail, {})] if self.path.exists() else []
-        names = list(itertools.islice(self.names(), MOST_FILES + 1))
-        if len(names) > MOST_FILES:
-            problem = f"over {MOST_FILES:,} files match {self.path}."
+        if not self.has_wildcards:
+            return [FileMatch(self.path, self.tail, {})] if self.path.exists() else []
+        names = list(itertools.islice(self.glob_names(), MAX_MATCHING_FILES + 1))
+        if len(names) > MAX_MATCHING_FILES:
+            problem = f"over {MAX_MATCHING_FILES:,} files match {self.path}."
             raise InputError(problem, "Narrow the pattern, or join the files into fewer.")
-        unique_matches: dict[object, Match] = {}
-        for name, captures in captured(self.tail, sorted(names, key=natural), is_named, "/").items():
+        unique_matches: dict[object, FileMatch] = {}
+        for name, captures in match_captures(self.tail, sorted(names, key=natural_sort_key), is_named, "/").items():
             path = self.root / name
             status = path.stat()
             identity = (status.st_dev, status.st_ino or name, *captures.values())
-            unique_matches.setdefault(identity, Match(path, name, captures))
+            unique_matches.setdefault(identity, FileMatch(path, name, captures))
         return list(unique_matches.values())
 
 
@@ -114,7 +114,9 @@ def capture_names(pattern: str) -> list[str]:
     return [part[1:-1].strip() for part in _WILDCARD.findall(pattern) if part.startswith("{")]
 
 
-def captured(pattern: str, texts: Sequence[str], is_named: IsNamed, separator: str = "\0") -> dict[str, Captures]:
+def match_captures(
+    pattern: str, texts: Sequence[str], is_named: NamePredicate, separator: str = "\0"
+) -> dict[str, Captures]:
     """Match texts against a pattern and return their captures.
 
     A text may match in several ways. The first preference is a parse in which `{seed}` is a whole number, the second

@@ -4,16 +4,16 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
-from hypotest.plan.reading.sections import MOST_SEEDS
+from hypotest.plan.reading.sections import MAX_SEEDS
 from hypotest.plan.schema import Plan
 from hypotest.spec.errors import InputError
-from hypotest.spec.tables import Listed
+from hypotest.spec.tables import ListedModel
 
-FIRST_SEED = 1_000_000
+FIRST_PILOT_SEED = 1_000_000
 """Pilot seeds start far above the usual ones, so that a plan can add seeds later without reusing a pilot's."""
 
 
-def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
+def choose_pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
     """Choose seeds for a pilot that no model of the plan uses.
 
     Args:
@@ -27,13 +27,13 @@ def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
         InputError: If `count` is out of range, or if other seeds would not give other networks or runs. The pilot would
             then reveal the results of the real study.
     """
-    if not 1 <= count <= MOST_SEEDS:
-        raise InputError(f"a pilot of {count} seeds cannot be run.", f"Give --pilot from 1 to {MOST_SEEDS:,} seeds.")
+    if not 1 <= count <= MAX_SEEDS:
+        raise InputError(f"a pilot of {count} seeds cannot be run.", f"Give --pilot from 1 to {MAX_SEEDS:,} seeds.")
     if plan.analysis.unit != "seed":
         problem = f"a pilot runs other seeds, but unit: {plan.analysis.unit} is about one network."
         raise InputError(problem, "Try the design on another network, in a plan of its own.").at("analysis", "unit")
     for name, model in plan.models.items():
-        if not model.is_made:
+        if not model.is_trained_by_plan:
             origin = "loaded from a checkpoint" if model.checkpoint else "pretrained"
             problem = f'a pilot trains networks on other seeds, but model "{name}" is {origin}.'
             remedy = "Try the design on other checkpoints, in a plan of its own."
@@ -43,19 +43,19 @@ def pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
             problem = f'a pilot runs other seeds, but model "{name}" has a single run, whose results it would show.'
             raise InputError(problem, "Try the commands on other examples, in a plan of its own.").at("models")
     used_seeds = {seed for seeds in _seed_lists(plan) for seed in seeds}
-    unused_seeds = (seed for seed in itertools.count(FIRST_SEED) if seed not in used_seeds)
+    unused_seeds = (seed for seed in itertools.count(FIRST_PILOT_SEED) if seed not in used_seeds)
     return tuple(itertools.islice(unused_seeds, count))
 
 
-def with_seeds(plan: Plan, seeds: Sequence[int]) -> Plan:
+def to_pilot_plan(plan: Plan, seeds: Sequence[int]) -> Plan:
     """Return the plan with `seeds` for every model and without looks, because a pilot always runs all its seeds."""
     models = {name: dataclasses.replace(model, seeds=tuple(seeds)) for name, model in plan.models.items()}
-    listed = dict.fromkeys(plan.listed, Listed(seeds=tuple(seeds)))
+    listed = dict.fromkeys(plan.listed, ListedModel(seeds=tuple(seeds)))
     analysis = dataclasses.replace(plan.analysis, looks=(), spending="pocock")
     return dataclasses.replace(plan, models=models, listed=listed, analysis=analysis)
 
 
-def seeds_of(pilot_plan: Plan) -> tuple[int, ...]:
+def get_pilot_seeds(pilot_plan: Plan) -> tuple[int, ...]:
     """Return the seeds of a plan made by `to_pilot_plan`. All of its models have the same seeds."""
     return _seed_lists(pilot_plan)[0]
 

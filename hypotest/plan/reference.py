@@ -12,29 +12,29 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal
 
-from hypotest.plan.formats import moved_defaults
-from hypotest.plan.schema import KEYS, Byline, Control, Hypothesis, Show
+from hypotest.plan.formats import changed_defaults
+from hypotest.plan.schema import TOP_LEVEL_KEYS, Byline, Control, Hypothesis, ShowEntry
 from hypotest.spec import conditions, data, measures, models, unlearning
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.applied import Applied
-from hypotest.spec.commands import Command
-from hypotest.spec.flaws import Acceptable
-from hypotest.spec.measures.kind import Measure
-from hypotest.spec.measures.own import OwnMeasure
-from hypotest.spec.options import key_of, writable_fields
-from hypotest.spec.splits import Selection
-from hypotest.spec.tables import Column, Listed, Table
-from hypotest.spec.unlearning.own import OwnMethod
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.commands import CommandOptions
+from hypotest.spec.custom_derivation import CustomDerivation
+from hypotest.spec.flaws import AcceptableFlaw
+from hypotest.spec.measures.base import Measure
+from hypotest.spec.measures.custom import CustomMeasure
+from hypotest.spec.options import to_yaml_key, writable_fields
+from hypotest.spec.splits import SplitSelection
+from hypotest.spec.tables import ListedModel, TableMeasure, TableOptions
+from hypotest.spec.unlearning.custom import CustomMethod
 
-LIMITS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+LIMIT_PHRASES = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 _TYPE_NAMES = {int: "whole number", float: "number", str: "text", bool: "true or false", dict: "mapping"}
-_TOPIC_BY_CLASS: dict[type, str] = dict.fromkeys(unlearning.KINDS, "methods")
+_TOPIC_BY_CLASS: dict[type, str] = dict.fromkeys(unlearning.METHOD_KINDS, "methods")
 """The classes that have a topic of their own. Keys of these types point to the topic and are not expanded."""
-_TOPIC_BY_CLASS[data.Data] = "data"
+_TOPIC_BY_CLASS[data.DataOptions] = "data"
 
 
 @dataclass(frozen=True)
-class Key:
+class OptionDoc:
     """The documentation of one YAML key.
 
     Attributes:
@@ -49,24 +49,24 @@ class Key:
     name: str
     hint: Any
     default: Any
-    meaning: str
+    description: str
     limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @property
-    def forms(self) -> tuple[Any, ...]:
+    def allowed_types(self) -> tuple[Any, ...]:
         """The types that the value may have, apart from None."""
         is_union = typing.get_origin(self.hint) in (UnionType, typing.Union)
         alternatives = typing.get_args(self.hint) if is_union else (self.hint,)
         return tuple(alternative for alternative in alternatives if alternative is not NoneType)
 
     @property
-    def values(self) -> str:
+    def values_text(self) -> str:
         """The allowed values in words, such as "whole number (at least 1)"."""
-        bounds = ", ".join(f"{LIMITS[kind]} {bound:g}" for kind, bound in self.limits.items())
-        return " or ".join(dict.fromkeys(map(_describe_type, self.forms))) + (f" ({bounds})" if bounds else "")
+        bounds = ", ".join(f"{LIMIT_PHRASES[kind]} {bound:g}" for kind, bound in self.limits.items())
+        return " or ".join(dict.fromkeys(map(_describe_type, self.allowed_types))) + (f" ({bounds})" if bounds else "")
 
     @property
-    def usual(self) -> str:
+    def default_text(self) -> str:
         """The default as a plan would write it. It is "required" for a required key, and empty if there is none."""
         if self.default is dataclasses.MISSING:
             return "required"
@@ -80,131 +80,146 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Item:
+class ReferenceItem:
     """One entry of a reference topic, such as an architecture or a kind of step, with its keys.
 
     An item with an empty name holds the keys that apply to the whole topic.
     """
 
     name: str
-    meaning: str = ""
-    keys: tuple[Key, ...] = ()
+    description: str = ""
+    keys: tuple[OptionDoc, ...] = ()
 
 
-RESULTS = Key(
+RESULTS_OPTION = OptionDoc(
     "results",
-    str | Table,
+    str | TableOptions,
     None,
     'The file that a run writes, or a mapping with the keys of "table". Or give "architecture" and "checkpoint"',
 )
 """The `results` key of a command. It is documented by hand because no options class has it as a field."""
 
 
-def keys_of(kind: type) -> Iterator[Key]:
+def describe_options(kind: type) -> Iterator[OptionDoc]:
     """Yield the documentation of each key that a plan can set on the options class `kind`."""
     hints = typing.get_type_hints(kind)
     for field in writable_fields(kind):
-        limits = {name: bound for name, bound in field.metadata.items() if name in LIMITS}
+        limits = {name: bound for name, bound in field.metadata.items() if name in LIMIT_PHRASES}
         # A model's `data` and `seeds` have no default in the class, but a plan may leave them to its top level.
         hides_default = field.default_factory is not dataclasses.MISSING or field.name in ("data", "seeds")
-        default = None if hides_default else moved_defaults(kind).get(field.name, field.default)
-        yield Key(key_of(field.name), hints[field.name], default, field.metadata.get("description", ""), limits)
+        default = None if hides_default else changed_defaults(kind).get(field.name, field.default)
+        yield OptionDoc(
+            to_yaml_key(field.name), hints[field.name], default, field.metadata.get("description", ""), limits
+        )
 
 
-def summary(kind: type) -> str:
+def docstring_summary(kind: type) -> str:
     """Return the first paragraph of a class's docstring as a single line."""
     return " ".join((inspect.getdoc(kind) or "").partition("\n\n")[0].split())
 
 
-def condition_kinds() -> dict[str, type]:
+def step_kinds_by_name() -> dict[str, type]:
     """Return each kind of step under the name of its module.
 
     A module's second kind is its user-defined variant, and is listed as "NAME: file.py:function".
     """
     kinds_by_name: dict[str, type] = {}
-    for kind in conditions.KINDS:
+    for kind in conditions.STEP_KINDS:
         name = kind.__module__.rpartition(".")[2]
         kinds_by_name[f"{name}: file.py:function" if name in kinds_by_name else name] = kind
     return kinds_by_name
 
 
-def top_level() -> tuple[Key, ...]:
+def describe_top_level_keys() -> tuple[OptionDoc, ...]:
     """Return the documentation of the top-level keys of a plan."""
     hints = {
         "format": Literal[1],
         "title": str,
         "known": str,
-        "data": data.Data,
-        "table": str | Table,
+        "data": data.DataOptions,
+        "table": str | TableOptions,
         "seeds": int | tuple[int, ...],
         "inputs": tuple[str, ...],
-        "accept": tuple[Acceptable, ...],
+        "accept": tuple[AcceptableFlaw, ...],
     }
     required = {"format", "hypotheses"}
     docs = []
-    for name, description in KEYS.items():
+    for name, description in TOP_LEVEL_KEYS.items():
         default = dataclasses.MISSING if name in required else None
-        docs.append(Key(name, hints.get(name, dict), default, description))
-    return (*docs, *keys_of(Byline))
+        docs.append(OptionDoc(name, hints.get(name, dict), default, description))
+    return (*docs, *describe_options(Byline))
 
 
-def topics() -> dict[str, tuple[Item, ...]]:
+def build_reference_topics() -> dict[str, tuple[ReferenceItem, ...]]:
     """Return the whole reference, as the items of each topic that `hypotest list` can show."""
-    shared_measure_keys = Item("", "", _flatten_options(Measure, ["measure"]))
-    shared_method_keys = Item("", "", _flatten_options(OwnMethod, ["method", "options"]))
+    shared_measure_keys = ReferenceItem("", "", _flatten_options(Measure, ["measure"]))
+    shared_method_keys = ReferenceItem("", "", _flatten_options(CustomMethod, ["method", "options"]))
     custom_name = "file.py:function"
     return {
-        "plan": (Item("", "", top_level()),),
-        "data": (Item("", "", _flatten_options(data.Data)), *(Item(*pair) for pair in data.BUILT_IN.items())),
-        "splits": (Item("", "", _flatten_options(Selection)),),
-        "models": (
-            Item("", "", _flatten_options(models.Model, ["command", "apply"])),
-            Item("apply", summary(Applied), _flatten_options(Applied)),
-            Item("command", summary(Command), (*_flatten_options(Command), RESULTS)),
+        "plan": (ReferenceItem("", "", describe_top_level_keys()),),
+        "data": (
+            ReferenceItem("", "", _flatten_options(data.DataOptions)),
+            *(ReferenceItem(*pair) for pair in data.BUILT_IN_DATASETS.items()),
         ),
-        "architectures": tuple(Item(*pair) for pair in models.ARCHITECTURES.items()),
+        "splits": (ReferenceItem("", "", _flatten_options(SplitSelection)),),
+        "models": (
+            ReferenceItem("", "", _flatten_options(models.ModelOptions, ["command", "apply"])),
+            ReferenceItem("apply", docstring_summary(CustomDerivation), _flatten_options(CustomDerivation)),
+            ReferenceItem(
+                "command", docstring_summary(CommandOptions), (*_flatten_options(CommandOptions), RESULTS_OPTION)
+            ),
+        ),
+        "architectures": tuple(ReferenceItem(*pair) for pair in models.ARCHITECTURES.items()),
         "methods": (
             shared_method_keys,
-            *(_describe_kind(name, kind, "method", shared_method_keys) for name, kind in unlearning.METHODS.items()),
-            _describe_kind(custom_name, OwnMethod, "method", shared_method_keys),
+            *(
+                _describe_kind(name, kind, "method", shared_method_keys)
+                for name, kind in unlearning.METHODS_BY_NAME.items()
+            ),
+            _describe_kind(custom_name, CustomMethod, "method", shared_method_keys),
         ),
         "conditions": tuple(
-            Item(name, summary(kind), _flatten_options(kind)) for name, kind in condition_kinds().items()
+            ReferenceItem(name, docstring_summary(kind), _flatten_options(kind))
+            for name, kind in step_kinds_by_name().items()
         ),
         "measures": (
             shared_measure_keys,
             *(
-                _describe_kind(name, type(measure), "measure", shared_measure_keys, measure.meanings.get(name))
-                for name, measure in measures.BUILT_IN.items()
+                _describe_kind(
+                    name, type(measure), "measure", shared_measure_keys, measure.descriptions_by_name.get(name)
+                )
+                for name, measure in measures.BUILT_IN_MEASURES.items()
             ),
-            _describe_kind(custom_name, OwnMeasure, "measure", shared_measure_keys),
+            _describe_kind(custom_name, CustomMeasure, "measure", shared_measure_keys),
         ),
-        "hypotheses": (Item("", "", _flatten_options(Hypothesis)),),
-        "controls": (Item("", "", _flatten_options(Control)),),
-        "show": (Item("", "", _flatten_options(Show)),),
-        "analysis": (Item("", "", _flatten_options(Analysis)),),
+        "hypotheses": (ReferenceItem("", "", _flatten_options(Hypothesis)),),
+        "controls": (ReferenceItem("", "", _flatten_options(Control)),),
+        "show": (ReferenceItem("", "", _flatten_options(ShowEntry)),),
+        "analysis": (ReferenceItem("", "", _flatten_options(AnalysisOptions)),),
         "table": (
-            Item("", "", _flatten_options(Table)),
-            Item("models", summary(Listed), _flatten_options(Listed)),
-            Item("measures", summary(Column), _flatten_options(Column)),
+            ReferenceItem("", "", _flatten_options(TableOptions)),
+            ReferenceItem("models", docstring_summary(ListedModel), _flatten_options(ListedModel)),
+            ReferenceItem("measures", docstring_summary(TableMeasure), _flatten_options(TableMeasure)),
         ),
     }
 
 
-def _describe_kind(name: str, kind: type, naming_key: str, shared: Item, description: str | None = None) -> Item:
+def _describe_kind(
+    name: str, kind: type, naming_key: str, shared: ReferenceItem, description: str | None = None
+) -> ReferenceItem:
     """Return the item for one kind, without the key that selects the kind and the keys listed in `shared`."""
     keys = tuple(key for key in _flatten_options(kind, [naming_key]) if key not in shared.keys)
-    return Item(name, description or summary(kind), keys)
+    return ReferenceItem(name, description or docstring_summary(kind), keys)
 
 
-def _flatten_options(kind: type, exclude: Collection[str] = ()) -> tuple[Key, ...]:
+def _flatten_options(kind: type, exclude: Collection[str] = ()) -> tuple[OptionDoc, ...]:
     """Return the keys of a class, each followed by its nested keys, as in `train`, `train.epochs`."""
     keys = []
-    for key in keys_of(kind):
+    for key in describe_options(kind):
         if key.name in exclude:
             continue
         keys.append(key)
-        for hint in key.forms:
+        for hint in key.allowed_types:
             if isinstance(hint, type) and dataclasses.is_dataclass(hint) and hint not in _TOPIC_BY_CLASS:
                 for nested in _flatten_options(hint):
                     keys.append(dataclasses.replace(nested, name=f"{key.name}.{nested.name}"))

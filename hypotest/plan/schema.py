@@ -9,26 +9,26 @@ from typing import Literal, TypeVar
 
 from pydantic import TypeAdapter
 
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.commands import Command
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.commands import CommandOptions
 from hypotest.spec.conditions import Condition
-from hypotest.spec.flaws import Acceptable
+from hypotest.spec.flaws import AcceptableFlaw
 from hypotest.spec.measures import AnyMeasure
-from hypotest.spec.models import Model
+from hypotest.spec.models import ModelOptions
 from hypotest.spec.options import Options, option
-from hypotest.spec.splits import Selection
-from hypotest.spec.tables import Column, Listed, Table
+from hypotest.spec.splits import SplitSelection
+from hypotest.spec.tables import ListedModel, TableMeasure, TableOptions
 
 T = TypeVar("T")
 
 WITHHELD = "withheld"
 """The text that replaces identifying information in an anonymous report."""
-BLANK = "???"
+DRAFT_PLACEHOLDER = "???"
 """The placeholder that `hypotest new --from` writes where the author has to fill in a value."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry(Options):
+class PlanEntry(Options):
     """Base class of controls, hypotheses and `show` entries.
 
     `model` and `measure` apply to every term that does not name its own model or measure.
@@ -39,7 +39,7 @@ class Entry(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Control(Entry):
+class Control(PlanEntry):
     """A prediction that must hold for the experiment to count. If it fails, verdicts on its models are invalid."""
 
     predict: tuple[str, ...] = option("A prediction, or a list of them that must all hold", min_length=1)
@@ -65,11 +65,11 @@ class Hypothesis(Control):
     alternative: str = option("The alternative hypothesis, in words", min_length=1)
     given: tuple[str, ...] = option("Controls for this verdict alone; they take no margin", ())
     expect: Expectation | None = option("The effect and spread that power is worked out from", None)
-    accept: tuple[Acceptable, ...] = option("Flaws that this hypothesis intends; the first page prints them", ())
+    accept: tuple[AcceptableFlaw, ...] = option("Flaws that this hypothesis intends; the first page prints them", ())
 
 
 @dataclass(frozen=True, kw_only=True)
-class Show(Entry):
+class ShowEntry(PlanEntry):
     """Descriptive results to measure and plot. They decide nothing."""
 
     terms: tuple[str, ...] = option("Conditions or expressions to measure and draw", min_length=1)
@@ -81,10 +81,10 @@ class Show(Entry):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Acceptance(Options):
+class AcceptedFlaws(Options):
     """The plan's top-level `accept` key, in a class of its own so that it can be validated separately."""
 
-    accept: tuple[Acceptable, ...] = option("Flaws that the whole study intends; the first page prints them", ())
+    accept: tuple[AcceptableFlaw, ...] = option("Flaws that the whole study intends; the first page prints them", ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,29 +127,29 @@ class Plan(Options):
     format: Literal[1]
     title: str
     known: str | None = None
-    splits: dict[str, Selection] = field(default_factory=dict)
-    models: dict[str, Model] = field(default_factory=dict)
+    splits: dict[str, SplitSelection] = field(default_factory=dict)
+    models: dict[str, ModelOptions] = field(default_factory=dict)
     conditions: dict[str, Condition] = field(default_factory=dict)
     measures: dict[str, AnyMeasure] = field(default_factory=dict)
     controls: dict[str, Control] = field(default_factory=dict)
     hypotheses: dict[str, Hypothesis] = field(default_factory=dict)
-    show: dict[str, Show] = field(default_factory=dict)
-    analysis: Analysis = field(default_factory=Analysis)
-    table: Table | None = None
+    show: dict[str, ShowEntry] = field(default_factory=dict)
+    analysis: AnalysisOptions = field(default_factory=AnalysisOptions)
+    table: TableOptions | None = None
     seeds: tuple[int, ...] | None = None
-    listed: dict[str, Listed] = field(default_factory=dict)
-    columns: dict[str, Column] = field(default_factory=dict)
-    commands: dict[str, Command] = field(default_factory=dict)
-    results: dict[str, Table] = field(default_factory=dict)
-    accept: tuple[Acceptable, ...] = ()
+    listed: dict[str, ListedModel] = field(default_factory=dict)
+    columns: dict[str, TableMeasure] = field(default_factory=dict)
+    commands: dict[str, CommandOptions] = field(default_factory=dict)
+    results: dict[str, TableOptions] = field(default_factory=dict)
+    accept: tuple[AcceptableFlaw, ...] = ()
     inputs: tuple[str, ...] = ()
 
-    def accepted(self, hypothesis: Hypothesis) -> frozenset[Acceptable]:
+    def accepted_flaws(self, hypothesis: Hypothesis) -> frozenset[AcceptableFlaw]:
         """Return the flaws that are accepted for a hypothesis, by itself or by the whole plan."""
         return frozenset((*self.accept, *hypothesis.accept))
 
     @property
-    def all_commands(self) -> dict[str, tuple[Command, str, tuple[int, ...]]]:
+    def all_commands(self) -> dict[str, tuple[CommandOptions, str, tuple[int, ...]]]:
         """The command, its output path and the seeds of each model that has a command. Derived models are left out."""
         by_model = {}
         for name, command in self.commands.items():
@@ -160,7 +160,7 @@ class Plan(Options):
                 by_model[name] = (model.command, checkpoint_file, model.seeds)
         return by_model
 
-    def table_of(self, model: str) -> Table:
+    def table_of(self, model: str) -> TableOptions:
         """Return the options for reading a model's results, in a plan that reads its results from files."""
         return self.table or self.results[model]
 
@@ -172,10 +172,10 @@ class Plan(Options):
             tables.append(self.table)
         if any(table.example for table in tables):
             return True
-        return any("example" in column.captures for column in self.columns.values())
+        return any("example" in column.captured_roles for column in self.columns.values())
 
     @property
-    def fixes_size(self) -> bool:
+    def fixes_sample_size(self) -> bool:
         """Whether a plan with a table fixes its sample size, so that the author cannot choose when to stop."""
         if self.table and self.table.examples:
             return True
@@ -197,12 +197,12 @@ class Byline(Options):
     registration: str | None = option("A link to where the plan was published before it ran; no part of the lock", None)
     attach_code: bool = option("Attach your source files to the report; no part of the lock", False)
 
-    def withheld(self) -> "Byline":
+    def anonymized(self) -> "Byline":
         """Return the byline for an anonymous report, with no authors, no attached code and no registration link."""
         return Byline(registration=self.registration and WITHHELD)
 
 
-KEYS = {
+TOP_LEVEL_KEYS = {
     "format": "The version of the plan format",
     "title": "Heads the report; by default the file's name",
     "known": "What the authors knew of the results beforehand; it is locked, and the first page prints it",
@@ -223,7 +223,7 @@ KEYS = {
 }
 """The description of each top-level key of a plan, apart from the keys of `Byline`."""
 
-NOUNS = {
+ENTRY_NOUNS = {
     "splits": "split",
     "models": "model",
     "conditions": "condition",
@@ -237,6 +237,6 @@ NOUNS = {
 _adapter = functools.cache(TypeAdapter)
 
 
-def adapter(kind: type[T]) -> TypeAdapter[T]:
+def get_type_adapter(kind: type[T]) -> TypeAdapter[T]:
     """Return the cached pydantic adapter that validates a dataclass and serialises it as JSON."""
     return _adapter(kind)  # type: ignore[arg-type]

@@ -76,33 +76,33 @@ def find_credentials(text: str, *, is_code: bool = False) -> list[Credential]:
     return sorted(credentials, key=lambda credential: credential.start)
 
 
-def holds_credential(variable: str) -> bool:
+def is_credential_name(variable: str) -> bool:
     """Return whether the name of a variable or option indicates a credential, whatever its value."""
     name = _to_snake_case(variable)
     return bool(_CREDENTIAL_NAME.search(name)) and not _TOKENIZER_TOKEN_NAME.search(name)
 
 
-def redacted(text: str, secrets: list[str]) -> str:
+def redact_secrets(text: str, secrets: list[str]) -> str:
     """Return the text with a placeholder for each of the secrets."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", PLACEHOLDER, text)
     return text
 
 
-def without_credentials(text: str) -> str:
+def mask_credentials(text: str) -> str:
     """Return the text with a placeholder for each credential, whether it is written out or given as `${NAME}`.
 
     Two commands that differ only in their credentials give the same result.
     """
-    text = redacted(text, [credential.value for credential in find_credentials(text)])
+    text = redact_secrets(text, [credential.value for credential in find_credentials(text)])
     for variable, name in set(re.findall(r"(\$\{(\w+)\})", text)):
         is_used_as_credential = find_credentials(text.replace(variable, _SAMPLE_SECRET))  # As in --api-key ${MINE}.
-        if holds_credential(name) or is_used_as_credential:
+        if is_credential_name(name) or is_used_as_credential:
             text = text.replace(variable, PLACEHOLDER)
     return text
 
 
-def refuse_credentials(text: str, file: object, remedy: str, *, is_code: bool = False) -> None:
+def require_no_credentials(text: str, file: object, remedy: str, *, is_code: bool = False) -> None:
     """Raise an `InputError` if the text holds a credential. The message shows only the first three characters."""
     credentials = find_credentials(text, is_code=is_code)
     if credentials:
@@ -122,7 +122,7 @@ def _find_assigned_credentials(text: str, is_code: bool) -> Iterator[Credential]
             continue
         if is_code and not match["quote"] and re.fullmatch(r"[A-Za-z_][\w.]{0,29}|.*[(\[].*", value):
             continue
-        if holds_credential(name):
+        if is_credential_name(name):
             # A short word after such a name is mostly prose, as in "The secret: nothing", or the name of a column.
             is_literal = bool(match["quote"]) or name.isupper() or name.startswith("-")
             is_secret = _looks_random(value) or (is_literal and "passw" in normalised and len(value) >= 4)

@@ -8,17 +8,17 @@ change. docs/registration.md gives the format.
 from dataclasses import dataclass, field
 from typing import Literal, get_args, get_type_hints
 
-from hypotest.plan.formats import FORMAT
+from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.plan.schema import Plan
-from hypotest.registration.code import CodeFile
-from hypotest.registration.inputs import Input, InputChange, KeptRuns
-from hypotest.registration.inventory import Inventory
+from hypotest.registration.inputs import InputChange, KeptRuns, LockedInput
+from hypotest.registration.table_inventory import TableInventory
+from hypotest.registration.user_code import CodeFile
 from hypotest.spec.analysis import Verdict
-from hypotest.spec.conditions.anatomy import Part
+from hypotest.spec.conditions.network_structure import ModuleInfo
 
 
 @dataclass(frozen=True, kw_only=True)
-class Version:
+class PlanVersion:
     """The plan as it stood when it was registered, amended or run as a pilot.
 
     A version of kind "draft" is the plan as a pilot ran it, with the pilot's seeds. A draft commits the author to
@@ -29,13 +29,13 @@ class Version:
     plan: Plan
     layers: dict[str, tuple[str, ...]]
     """Each model's normalization layers, over which the plan's sweeps and glob patterns were expanded."""
-    parts: dict[str, tuple[Part, ...]] = field(default_factory=dict)
+    parts: dict[str, tuple[ModuleInfo, ...]] = field(default_factory=dict)
     """Each model's modules, if the plan ablates any."""
     code: tuple[CodeFile, ...] = ()
     """The Python files that the plan names."""
     revisions: dict[str, str] = field(default_factory=dict)
     """For each model that has a command, the revision of its inputs."""
-    inputs: tuple[Input, ...] = ()
+    inputs: tuple[LockedInput, ...] = ()
     """The inputs that are new, or whose hashes differ from those in earlier entries."""
     input_changes: tuple[InputChange, ...] = ()
     """The changes to inputs since the previous version."""
@@ -55,7 +55,7 @@ class Version:
     """Whether data or checkpoints were missing, so that the first run has to validate the plan against them."""
     reason: str = ""
     """The author's reason for an amendment."""
-    format: int = FORMAT
+    format: int = CURRENT_FORMAT
     time: str = ""
     hash: str = ""
 
@@ -66,18 +66,18 @@ class Version:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Observation:
+class ObservedInputsEntry:
     """Inputs that runs were observed to use after their version was locked."""
 
     kind: Literal["inputs"] = "inputs"
     version: str
-    inputs: tuple[Input, ...]
+    inputs: tuple[LockedInput, ...]
     time: str = ""
     hash: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
+class RecordedAttempt:
     """One start of a model's command for one seed."""
 
     name: str
@@ -91,12 +91,12 @@ class Attempt:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempts:
+class AttemptsEntry:
     """Attempts to run commands, copied from the store so that deleting the store cannot hide a retry."""
 
     kind: Literal["attempts"] = "attempts"
     version: str
-    attempts: tuple[Attempt, ...]
+    attempts: tuple[RecordedAttempt, ...]
     time: str = ""
     hash: str = ""
 
@@ -119,14 +119,14 @@ class InputDigests:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class RunEntry:
     """A record that trials were started, or were read from a table."""
 
     kind: Literal["run", "pilot"]
     version: str
     inputs: dict[str, InputDigests] = field(default_factory=dict)
     """For each model, the hashes of the files that it read."""
-    table: Inventory | None = None
+    table: TableInventory | None = None
     found: tuple[tuple[str, str, str, int], ...] = ()
     """Trials (model, condition, measure, seed) that were already in the store, though no run in this lock made them."""
     table_predates: bool = False
@@ -144,7 +144,7 @@ class Run:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stamp:
+class TimestampEntry:
     """A timestamp authority's signature on the hash of a version."""
 
     kind: Literal["stamp"] = "stamp"
@@ -158,7 +158,7 @@ class Stamp:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Failure:
+class FailureEntry:
     """A record that the user's code failed, without being interrupted, before a run gave any result."""
 
     kind: Literal["failure"] = "failure"
@@ -170,7 +170,7 @@ class Failure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Misnaming:
+class MisnamingEntry:
     """A record that the plan expects a column or file of results under another name than the runs gave it.
 
     It is written only if the runs wrote exactly one column or file, so that the intended name is clear.
@@ -204,7 +204,7 @@ class RecordedVerdict:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class VerdictsEntry:
     """The verdicts that one run's trials got when they were judged under one version."""
 
     kind: Literal["verdicts"] = "verdicts"
@@ -216,9 +216,11 @@ class Outcome:
     hash: str = ""
 
 
-Event = Run | Observation | Attempts | Stamp | Failure | Misnaming | Outcome
+EventEntry = (
+    RunEntry | ObservedInputsEntry | AttemptsEntry | TimestampEntry | FailureEntry | MisnamingEntry | VerdictsEntry
+)
 """The entries that record what happened under a version."""
-LockEntry = Version | Event
+LockEntry = PlanVersion | EventEntry
 ENTRY_CLASSES: dict[str, type[LockEntry]] = {
     kind: entry_class for entry_class in get_args(LockEntry) for kind in get_args(get_type_hints(entry_class)["kind"])
 }

@@ -8,7 +8,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from hypotest.spec.wording import counted
+from hypotest.spec.formatting import format_count
 
 InputKind = Literal[
     "file",
@@ -63,7 +63,7 @@ class InputKey(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Input:
+class LockedInput:
     """One input with its hash, and the revisions to which that hash applies.
 
     A *revision* identifies one state of all the inputs of a command or of a Python file. A new revision starts when an
@@ -110,7 +110,7 @@ class KeptRuns:
     """The hypotheses that combine new runs with runs kept under --no-replay, which makes them exploratory."""
 
     def __str__(self) -> str:
-        summary = f"Kept {counted(self.kept, 'finished run')} from before the change"
+        summary = f"Kept {format_count(self.kept, 'finished run')} from before the change"
         if not self.replayed:
             return f"{summary}, without a replay." if self.kept else "No finished run is affected."
         return f"{summary}: a replay of {self.replayed:,} gave equal values."
@@ -128,7 +128,7 @@ class SourceFile:
     """The Python file that imports this file, if the lock has a single hash for both (before format 3)."""
 
 
-def salted(digest: str, salt: str) -> str:
+def salt_digest(digest: str, salt: str) -> str:
     """Return a hash in the salted form that a lock stores. Placeholders are returned unchanged.
 
     Without the salt, nobody can recover a short file or value by hashing guesses.

@@ -18,33 +18,33 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from hypotest.files import decode, read_at_most, write_atomically
-from hypotest.plan.formats import FORMAT, analysis_of, converted
-from hypotest.plan.schema import adapter
-from hypotest.plan.stamped_seeds import awaits_stamp, with_first_seed
-from hypotest.registration.credentials import PLACEHOLDER, redacted
+from hypotest.files import decode_text, read_limited, write_atomically
+from hypotest.plan.formats import CURRENT_FORMAT, fill_analysis_defaults, upgrade_plan
+from hypotest.plan.schema import get_type_adapter
+from hypotest.plan.timestamp_seeds import has_placeholder_seeds, with_first_seed
+from hypotest.registration.anonymization import PrivateTexts
+from hypotest.registration.credentials import PLACEHOLDER, redact_secrets
 from hypotest.registration.entries import (
     ENTRY_CLASSES,
-    Attempt,
-    Attempts,
-    Event,
-    Failure,
+    AttemptsEntry,
+    EventEntry,
+    FailureEntry,
     LockEntry,
-    Observation,
-    Run,
-    Stamp,
-    Version,
+    ObservedInputsEntry,
+    PlanVersion,
+    RecordedAttempt,
+    RunEntry,
+    TimestampEntry,
 )
-from hypotest.registration.inputs import DROPPED, Input, InputKey
-from hypotest.registration.migration import Migration
-from hypotest.registration.sealing import Seals
+from hypotest.registration.inputs import DROPPED, InputKey, LockedInput
+from hypotest.registration.migration import LockMigration
 from hypotest.spec.errors import InputError, RunError
-from hypotest.spec.options import as_written
+from hypotest.spec.options import to_plan_dict
 from hypotest.version import __version__
 
 EntryT = TypeVar("EntryT", bound=LockEntry)
 
-MOST_BYTES = 500_000_000
+MAX_LOCK_BYTES = 500_000_000
 _RESTORE_REMEDY = "A lock is never edited by hand. Restore it from version control or a backup."
 
 
@@ -75,9 +75,9 @@ class Lock:
         self.entries: list[LockEntry] = []
         self.is_anonymous = False
         self.is_redacted = False
-        self.migration = Migration()
+        self.migration = LockMigration()
         self._name = name
-        self._private_texts = Seals(salt or secrets.token_hex(16))
+        self._private_texts = PrivateTexts(salt or secrets.token_hex(16))
         self._has_salt = False
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
@@ -87,7 +87,7 @@ class Lock:
     def read(cls, path: Path, salt: str | None = None) -> "Lock":
         """Read and verify a lock file. A missing file gives an empty lock."""
         try:
-            return cls(decode(read_at_most(path, MOST_BYTES, "a lock", _RESTORE_REMEDY)), path, salt)
+            return cls(decode_text(read_limited(path, MAX_LOCK_BYTES, "a lock", _RESTORE_REMEDY)), path, salt)
         except FileNotFoundError:
             return cls("", path, salt)
         except OSError as error:
@@ -99,100 +99,100 @@ class Lock:
     def salt(self) -> str:
         return self._private_texts.salt
 
-    def all(self, entry_class: type[EntryT]) -> list[EntryT]:
+    def entries_of_type(self, entry_class: type[EntryT]) -> list[EntryT]:
         return [entry for entry in self.entries if isinstance(entry, entry_class)]
 
     @property
-    def versions(self) -> list[Version]:
+    def versions(self) -> list[PlanVersion]:
         """The original registration, followed by each amendment."""
-        return [entry for entry in self.entries if isinstance(entry, Version) and entry.kind != "draft"]
+        return [entry for entry in self.entries if isinstance(entry, PlanVersion) and entry.kind != "draft"]
 
     @property
     def format(self) -> int:
         """The format in which the plan was registered. The plan keeps that format's defaults through amendments."""
-        return next((version.format for version in self.versions), FORMAT)
+        return next((version.format for version in self.versions), CURRENT_FORMAT)
 
     @property
-    def drafts(self) -> list[Version]:
+    def drafts(self) -> list[PlanVersion]:
         """The versions that pilots ran."""
-        return [entry for entry in self.entries if isinstance(entry, Version) and entry.kind == "draft"]
+        return [entry for entry in self.entries if isinstance(entry, PlanVersion) and entry.kind == "draft"]
 
     @property
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[RunEntry]:
         """All runs, including pilots."""
-        return self.all(Run)
+        return self.entries_of_type(RunEntry)
 
     @property
-    def seen_runs(self) -> list[Run]:
+    def runs_with_results(self) -> list[RunEntry]:
         """The runs and pilots whose results the author could have seen.
 
         The only runs left out are those in which the user's code failed before it gave any result.
         """
-        failed = {failure.run for failure in self.all(Failure)}
+        failed = {failure.run for failure in self.entries_of_type(FailureEntry)}
         return [run for run in self.runs if run.hash not in failed]
 
     @property
     def has_results(self) -> bool:
         """Whether the author could have seen any result of the study. Pilots do not count."""
-        return any(run.kind == "run" for run in self.seen_runs)
+        return any(run.kind == "run" for run in self.runs_with_results)
 
     @property
-    def attempts(self) -> list[Attempt]:
+    def attempts(self) -> list[RecordedAttempt]:
         """The latest record of each attempt to run a command. The attempts of pilots are left out."""
         latest = {}
-        for entry in self.all(Attempts):
+        for entry in self.entries_of_type(AttemptsEntry):
             if self.version_of(entry).kind != "draft":
                 for attempt in entry.attempts:
                     latest[attempt.name] = attempt
         return list(latest.values())
 
     @property
-    def stamps(self) -> list[Stamp]:
-        return self.all(Stamp)
+    def timestamps(self) -> list[TimestampEntry]:
+        return self.entries_of_type(TimestampEntry)
 
     @property
     def first_seed(self) -> int | None:
         """The first of the seeds that were derived from a timestamp, or None if no timestamp gave seeds."""
-        return next((stamp.first_seed for stamp in self.stamps if stamp.first_seed is not None), None)
+        return next((stamp.first_seed for stamp in self.timestamps if stamp.first_seed is not None), None)
 
-    def inputs_of(self, revisions: Iterable[str]) -> dict[InputKey, Input]:
+    def inputs_of(self, revisions: Iterable[str]) -> dict[InputKey, LockedInput]:
         """Return the inputs of these revisions, each with its most recently recorded hash."""
         requested = set(revisions)
-        latest: dict[tuple[str, InputKey], Input] = {}
+        latest: dict[tuple[str, InputKey], LockedInput] = {}
         for entry in self.entries:
-            if not isinstance(entry, Version | Observation):
+            if not isinstance(entry, PlanVersion | ObservedInputsEntry):
                 continue
             for item in entry.inputs:
                 latest.update({(revision, item.key): item for revision in requested.intersection(item.revisions)})
         return {item.key: item for item in latest.values() if item.digest != DROPPED}
 
-    def precedes_runs(self, entry: LockEntry) -> bool:
+    def precedes_results(self, entry: LockEntry) -> bool:
         """Return whether the entry comes before every run that gave results. Pilots do not count."""
         position = self.entries.index(entry)
-        return all(run.kind != "run" or self.entries.index(run) > position for run in self.seen_runs)
+        return all(run.kind != "run" or self.entries.index(run) > position for run in self.runs_with_results)
 
-    def hashed(self, version: Version) -> bytes:
+    def entry_bytes(self, version: PlanVersion) -> bytes:
         """Return the bytes whose SHA-256 is the version's hash. A timestamp signs these bytes."""
         lines = (json.loads(line) for line in self.text.split("\n") if line)
         return next(_compact_json(line["entry"]).encode() for line in lines if line["hash"] == version.hash)
 
-    def run(self, hash: str) -> Run | None:
+    def find_run(self, hash: str) -> RunEntry | None:
         """Return the run whose entry has this hash, if there is one."""
         return next((run for run in self.runs if run.hash == hash), None)
 
-    def version_of(self, run: Event) -> Version:
+    def version_of(self, run: EventEntry) -> PlanVersion:
         """Return the version of the plan under which an event happened."""
-        return next(entry for entry in self.entries if isinstance(entry, Version) and entry.hash == run.version)
+        return next(entry for entry in self.entries if isinstance(entry, PlanVersion) and entry.hash == run.version)
 
-    def number_of(self, entry: Event) -> int:
+    def version_number_of(self, entry: EventEntry) -> int:
         """Return the number of an event's version, counting from 1. A pilot's draft has no number."""
         return self.versions.index(self.version_of(entry)) + 1
 
-    def judged_version(self, run: Run) -> Version:
+    def version_for_judging(self, run: RunEntry) -> PlanVersion:
         """Return the version by which a run's trials are judged: the latest version, or a pilot's own draft."""
         return self.version_of(run) if run.kind == "pilot" else self.versions[-1]
 
-    def is_kin(self, other: "Lock") -> bool:
+    def has_same_origin(self, other: "Lock") -> bool:
         """Return whether both locks start with the same entry, which means that they were once the same file."""
         return bool(self.entries and other.entries and self.entries[0].hash == other.entries[0].hash)
 
@@ -201,14 +201,14 @@ class Lock:
         """The paths, names and other texts that the hash chain holds only as salted hashes."""
         return list(self._private_texts.texts.values())
 
-    def anonymous(self) -> "Lock":
+    def anonymize(self) -> "Lock":
         """Return a copy with the same hash chain, but without the salt and the private texts."""
         lines = (json.loads(line) for line in self.text.split("\n") if line)
         return Lock(
             "\n".join(_compact_json({key: line[key] for key in ("hash", "entry")}) for line in lines), self._name
         )
 
-    def without(self, credentials: list[str]) -> "Lock":
+    def redact(self, credentials: list[str]) -> "Lock":
         """Return a copy with the same hash chain, in whose private texts a placeholder replaces each credential."""
         lines = [json.loads(line) for line in self.text.split("\n") if line]
         for line in lines:
@@ -216,13 +216,13 @@ class Lock:
                 continue
             private = line["private"]
             for token, text in list(private["values"].items()):
-                redacted_text = redacted(text, credentials)
+                redacted_text = redact_secrets(text, credentials)
                 if redacted_text != text:
                     del private["values"][token]
                     private.setdefault("redacted", {})[token] = redacted_text
         return Lock("\n".join(map(_compact_json, lines)), self._name)
 
-    def supposing(self, version: Version) -> "Lock":
+    def with_unsaved_version(self, version: PlanVersion) -> "Lock":
         """Return a copy with one more version, to preview the effect of locking it. The copy cannot be saved."""
         preview = copy.copy(self)
         preview.entries = [*self.entries, version]
@@ -234,7 +234,7 @@ class Lock:
         entry: LockEntry,
         path: Path,
         private_pattern: str = "(?!)",
-        request_timestamp: Callable[["Lock"], Stamp] | None = None,
+        request_timestamp: Callable[["Lock"], TimestampEntry] | None = None,
     ) -> None:
         """Add an entry and save the lock.
 
@@ -263,10 +263,10 @@ class Lock:
 
     def _serialize_entry(self, entry: LockEntry, private_pattern: str) -> str:
         """Return the line for a new entry, chained to the last entry and with its private texts hashed."""
-        values = as_written(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
+        values = to_plan_dict(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
         del values["hash"]
-        values, texts = self._private_texts.close(values, private_pattern)
-        values = {"format": FORMAT, "previous": self._last_hash(), "hypotest": __version__} | values
+        values, texts = self._private_texts.hide(values, private_pattern)
+        values = {"format": CURRENT_FORMAT, "previous": self._last_hash(), "hypotest": __version__} | values
         line = {
             "hash": _hash_entry(values),
             "entry": values,
@@ -291,7 +291,7 @@ class Lock:
                 raise line_error("this entry of the lock does not match its hash: it was changed after it was written.")
             if values["previous"] != self._last_hash():
                 raise line_error("the lock's chain breaks here: an earlier entry was changed, moved or removed.")
-            if values["format"] not in range(1, FORMAT + 1):
+            if values["format"] not in range(1, CURRENT_FORMAT + 1):
                 raise line_error(
                     f"this lock has format {values['format']}.", "Install the later release that wrote it."
                 )
@@ -301,7 +301,7 @@ class Lock:
             self._has_salt |= "salt" in private
             self._private_texts.salt = private.get("salt", self._private_texts.salt)
             for token, text in private.get("values", {}).items():
-                if not self._private_texts.fits(token, text):
+                if not self._private_texts.token_matches(token, text):
                     raise line_error(f'"{text}" is not what this entry of the lock sealed.')
                 self._private_texts.texts[token] = text
             for token, text in private.get("redacted", {}).items():
@@ -309,16 +309,16 @@ class Lock:
                     raise line_error(f'"{text}" is not what this entry of the lock sealed.')
                 self._private_texts.texts[token] = text
                 self.is_redacted = True
-            values = self.migration.upgrade(self._private_texts.open(values) | {"hash": parts["hash"]})
+            values = self.migration.upgrade(self._private_texts.restore(values) | {"hash": parts["hash"]})
             entry_class = ENTRY_CLASSES[values["kind"]]
-            if entry_class is Version:
-                values["plan"]["analysis"] = analysis_of(values["plan"]["analysis"], values["format"])
-            entry = adapter(entry_class).validate_python(values)
-            if isinstance(entry, Version):
-                entry = replace(entry, plan=converted(entry.plan, entry.format))
+            if entry_class is PlanVersion:
+                values["plan"]["analysis"] = fill_analysis_defaults(values["plan"]["analysis"], values["format"])
+            entry = get_type_adapter(entry_class).validate_python(values)
+            if isinstance(entry, PlanVersion):
+                entry = replace(entry, plan=upgrade_plan(entry.plan, entry.format))
             else:
                 self.version_of(entry)  # Raises StopIteration if the entry names an unknown version.
-            if isinstance(entry, Stamp) and not self._apply_timestamp(entry):
+            if isinstance(entry, TimestampEntry) and not self._apply_timestamp(entry):
                 raise line_error("this timestamp does not fit the version that it names.")
         except ValidationError:
             raise line_error(
@@ -330,14 +330,14 @@ class Lock:
         self.entries.append(entry)
         self.text += f"{line}\n"
 
-    def _apply_timestamp(self, stamp: Stamp) -> bool:
+    def _apply_timestamp(self, stamp: TimestampEntry) -> bool:
         """Put the seeds that a timestamp gives into its version, and return whether the timestamp is allowed here.
 
         Only the latest version may be timestamped, and the seeds may be drawn only once.
         """
         version = self.version_of(stamp)
         is_latest = [version] == self.versions[-1:]
-        needs_seeds = self.first_seed is None and awaits_stamp(version.plan)
+        needs_seeds = self.first_seed is None and has_placeholder_seeds(version.plan)
         gives_seeds = stamp.first_seed is not None
         if not is_latest or needs_seeds != gives_seeds:
             return False

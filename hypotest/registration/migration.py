@@ -14,13 +14,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hypotest.registration.code import digest_of, parsed
 from hypotest.registration.inputs import DROPPED, MISSING, InputKey
+from hypotest.registration.user_code import hash_content, parse_python
 
-Values = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
-class EarlierRecipe(NamedTuple):
+class LegacyRecipe(NamedTuple):
     """What a command's store key was computed from before format 3, apart from the seed.
 
     Attributes:
@@ -31,16 +31,16 @@ class EarlierRecipe(NamedTuple):
     """
 
     command: str
-    options: Values | None
+    options: JsonObject | None
     contents: dict[str, str]
     inputs: dict[InputKey, str]
 
 
-class Migration:
+class LockMigration:
     """Converts the entries of one lock. The entries must be passed to `upgrade` in order."""
 
     def __init__(self) -> None:
-        self.recipes: dict[str, EarlierRecipe] = {}
+        self.recipes: dict[str, LegacyRecipe] = {}
         """The recipe of each revision of a command that an earlier format locked."""
         self.unsalted_variables: list[str] = []
         """The variables whose values were hashed without a salt, so that anyone can test guesses against them."""
@@ -50,7 +50,7 @@ class Migration:
         self._later_reads: dict[str, dict[InputKey, str]] = defaultdict(dict)
         """For each Python file, the files that it was seen to read after the latest version was locked."""
 
-    def upgrade(self, entry: Values) -> Values:
+    def upgrade(self, entry: JsonObject) -> JsonObject:
         """Return an entry's values in the current format."""
         if entry["format"] >= 3:
             return entry
@@ -63,7 +63,7 @@ class Migration:
             return entry | {"kind": "inputs", "inputs": inputs}
         return self._upgrade_version(entry) if "plan" in entry else entry
 
-    def _upgrade_version(self, entry: Values) -> Values:
+    def _upgrade_version(self, entry: JsonObject) -> JsonObject:
         current: dict[str, dict[InputKey, str]] = {}
         inputs = []
         revisions = {}
@@ -81,7 +81,7 @@ class Migration:
                 command = entry["plan"]["commands"].get(model) or entry["plan"]["models"][model]["command"]
                 contents = _digests_by_short_path([*scripts["files"], *scripts["variables"]])
                 revisions[model] = self._assign_revision(
-                    EarlierRecipe(command["command"], command["options"], contents, record)
+                    LegacyRecipe(command["command"], command["options"], contents, record)
                 )
                 inputs += self._to_lock_inputs(record, revisions[model], is_complete=True)
                 current[model] = record
@@ -91,7 +91,9 @@ class Migration:
             self._later_reads = defaultdict(dict)
         return entry | {"inputs": inputs, "revisions": revisions, "input_changes": changes}
 
-    def _to_lock_inputs(self, record: dict[InputKey, str], revision: str, *, is_complete: bool = False) -> list[Values]:
+    def _to_lock_inputs(
+        self, record: dict[InputKey, str], revision: str, *, is_complete: bool = False
+    ) -> list[JsonObject]:
         """Return the items of a lock entry's `inputs` for these hashes.
 
         If `is_complete`, the revision's earlier inputs that are absent from `record`, such as moved files, are marked
@@ -104,10 +106,10 @@ class Migration:
         pairs = sorted((record | dropped).items())
         return [key._asdict() | {"digest": digest, "revisions": [revision]} for key, digest in pairs]
 
-    def _assign_revision(self, recipe: EarlierRecipe) -> str:
+    def _assign_revision(self, recipe: LegacyRecipe) -> str:
         """Return the revision of an identical earlier recipe, or else the next free revision number."""
 
-        def identity(recipe: EarlierRecipe) -> str:
+        def identity(recipe: LegacyRecipe) -> str:
             return json.dumps([recipe.command, recipe.options or {}, recipe.contents], sort_keys=True)
 
         matching = (revision for revision, earlier in self.recipes.items() if identity(earlier) == identity(recipe))
@@ -115,7 +117,7 @@ class Migration:
         self.recipes[revision] = recipe
         return revision
 
-    def _find_changes(self, current: dict[str, dict[InputKey, str]]) -> list[Values]:
+    def _find_changes(self, current: dict[str, dict[InputKey, str]]) -> list[JsonObject]:
         """Return the items of an amendment's `input_changes`, given the inputs of each model and Python file."""
         changes = {}
         for owner in current.keys() & self._previous_inputs.keys():
@@ -127,11 +129,11 @@ class Migration:
         return [changes[key] for key in sorted(changes)]
 
 
-def _file_inputs(reads: Iterable[Values]) -> dict[InputKey, str]:
+def _file_inputs(reads: Iterable[JsonObject]) -> dict[InputKey, str]:
     return {InputKey("file", read["path"]): read["digest"] for read in reads}
 
 
-def _digests_by_short_path(reads: Iterable[Values]) -> dict[str, str]:
+def _digests_by_short_path(reads: Iterable[JsonObject]) -> dict[str, str]:
     """Return the hashes by the last two parts of each path, which is the form that went into the store's keys."""
     digests = defaultdict(list)
     for read in reads:
@@ -139,17 +141,17 @@ def _digests_by_short_path(reads: Iterable[Values]) -> dict[str, str]:
     return {name: "".join(sorted(digests[name])) for name in sorted(digests)}
 
 
-def joint_digest(digests: Iterable[str]) -> str:
+def combine_digests(digests: Iterable[str]) -> str:
     """Combine the hashes of a Python file and its imports into the single hash that older formats stored."""
     return hashlib.sha256(b"".join(map(bytes.fromhex, digests))).hexdigest()
 
 
-def imports_digest(path: Path) -> str:
+def hash_with_imports(path: Path) -> str:
     """Return the hash that older formats stored for a Python file together with the files that it imports."""
-    return joint_digest(digest_of(content, ".py") for content in with_imports(path).values())
+    return combine_digests(hash_content(content, ".py") for content in read_with_imports(path).values())
 
 
-def with_imports(path: Path) -> dict[Path, bytes]:
+def read_with_imports(path: Path) -> dict[Path, bytes]:
     """Return the contents of a Python file and of the local files that it imports, in the order of hashing."""
     path = path.resolve()
     contents: dict[Path, bytes] = {}
@@ -158,7 +160,7 @@ def with_imports(path: Path) -> dict[Path, bytes]:
         file = pending.pop()
         if file not in contents:
             contents[file] = file.read_bytes().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            pending += _find_imported_files(parsed(contents[file], file), file, path.parent)
+            pending += _find_imported_files(parse_python(contents[file], file), file, path.parent)
     return contents
 
 

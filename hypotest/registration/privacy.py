@@ -16,7 +16,7 @@ _ADDRESS_PATTERNS = (
     rf"(?<![\w./)\]])(?:~[\w-]*|/[\w.-]+)/{_FOLDERS}{_ADDRESS_END}",  # Unix path
     rf"(?<!\w)(?:[a-z]:[\\/]|\\\\(?=\w)){_FOLDERS}{_ADDRESS_END}",  # Windows path
 )
-ADDRESSES = f"(?i:{'|'.join(_ADDRESS_PATTERNS)})"
+ADDRESS_PATTERN = f"(?i:{'|'.join(_ADDRESS_PATTERNS)})"
 """A pattern for URLs, e-mail addresses and absolute paths."""
 _FILE_SUFFIXES = r"py|pth?|th|ckpt|safetensors|bin|pkl|np[yz]|parquet|csv|tsv|jsonl?|ya?ml|txt|zip|tar|gz|h5"
 _GENERIC_NAMES = {
@@ -35,7 +35,7 @@ _GENERIC_NAMES = {
 }
 
 
-def identifying(authors: Iterable[str]) -> str:
+def build_identity_pattern(authors: Iterable[str]) -> str:
     """Return a pattern for URLs, e-mail addresses, absolute paths, and the names of the authors, user and machine.
 
     A surname on its own matches only when it is capitalized or all upper case, since many surnames are also ordinary
@@ -51,10 +51,15 @@ def identifying(authors: Iterable[str]) -> str:
     }
     surnames = {name.split()[-1] for name in names if len(name.split()[-1].rstrip(".").encode()) > 1}
     surnames |= {surname.upper() for surname in surnames if len(surname) > 2}
-    return "|".join([f"(?i:{'|'.join([*_ADDRESS_PATTERNS, *alone(case_insensitive)])})", *alone(surnames)])
+    return "|".join(
+        [
+            f"(?i:{'|'.join([*_ADDRESS_PATTERNS, *whole_word_patterns(case_insensitive)])})",
+            *whole_word_patterns(surnames),
+        ]
+    )
 
 
-def alone(words: Iterable[str]) -> list[str]:
+def whole_word_patterns(words: Iterable[str]) -> list[str]:
     """Return a pattern for each word that does not match inside a longer word. The longest word comes first."""
     longest_first = sorted(words, key=lambda word: (-len(word), word))
     return [rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])" for word in longest_first]

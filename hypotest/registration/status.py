@@ -12,16 +12,16 @@ from typing import Literal
 
 from hypotest.plan.schema import Hypothesis
 from hypotest.spec.analysis import Verdict
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
 
 Status = Literal["confirmatory", "exploratory", "retrospective"]
 
-GIVEN = ""
+GIVEN_CONTROL_NAME = ""
 """The name under which a hypothesis's `given` is listed among its controls."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Registered:
+class RegisteredVerdict:
     """The verdict that a hypothesis got while it was confirmatory, before seeds were added or runs were made again."""
 
     verdict: Verdict
@@ -31,7 +31,7 @@ class Registered:
 
 
 @dataclass(frozen=True)
-class Withdrawn:
+class WithdrawnHypothesis:
     """A hypothesis that was confirmatory when a trial ran, and has since been dropped or altered.
 
     It stays in the family with p = 1, so withdrawing a hypothesis cannot make the others easier to support.
@@ -41,7 +41,7 @@ class Withdrawn:
     predict: tuple[str, ...]
     margin: float
     fate: Literal["dropped", "altered"]
-    registered: Registered | None = None
+    registered: RegisteredVerdict | None = None
 
 
 @dataclass(frozen=True)
@@ -57,17 +57,17 @@ class Statuses:
     """
 
     status: dict[str, Status]
-    withdrawn: tuple[Withdrawn, ...] = ()
+    withdrawn: tuple[WithdrawnHypothesis, ...] = ()
     notes: tuple[str, ...] = ()
     late: dict[str, frozenset[str]] = field(default_factory=dict)
 
-    def registered(self, name: str) -> Registered | None:
+    def registered_verdict(self, name: str) -> RegisteredVerdict | None:
         """Return the first verdict of a hypothesis that has been altered since."""
         return next((old.registered for old in self.withdrawn if old.name == name and old.registered), None)
 
 
 @dataclass(frozen=True)
-class Definition:
+class HypothesisDefinition:
     """A hypothesis with its meaning in a canonical form, which renaming or rewording does not change.
 
     Attributes:
@@ -84,33 +84,33 @@ class Definition:
     controls: Mapping[Hashable, str]
     trials: frozenset[Hashable]
 
-    def keeps(self, earlier: "Definition") -> bool:
+    def preserves(self, earlier: "HypothesisDefinition") -> bool:
         """Return whether this has the earlier definition's prediction and all of its controls. More may be added."""
         return self.prediction == earlier.prediction and self.controls.keys() >= earlier.controls.keys()
 
 
 @dataclass(frozen=True)
-class Exposure:
+class SeenResults:
     """A moment from which the author may have seen some trials, with the hypotheses that were locked before it."""
 
     trials: frozenset[Hashable]
-    claims: Sequence[Definition] = ()
+    definitions: Sequence[HypothesisDefinition] = ()
 
-    def holds(self, definition: Definition) -> bool:
+    def was_registered(self, definition: HypothesisDefinition) -> bool:
         """Return whether the definition preserves one that was locked before these trials could be seen."""
-        return any(map(definition.keeps, self._by_prediction.get(definition.prediction, ())))
+        return any(map(definition.preserves, self._by_prediction.get(definition.prediction, ())))
 
     @cached_property
-    def _by_prediction(self) -> dict[Hashable, list[Definition]]:
+    def _by_prediction(self) -> dict[Hashable, list[HypothesisDefinition]]:
         groups = defaultdict(list)
-        for definition in self.claims:
+        for definition in self.definitions:
             groups[definition.prediction].append(definition)
         return groups
 
 
-def statuses(
-    current: Sequence[Definition],
-    seen_results: Sequence[Exposure],
+def compute_statuses(
+    current: Sequence[HypothesisDefinition],
+    seen_results: Sequence[SeenResults],
     notes: Sequence[str] = (),
     known_before: Container[Hashable] = (),
 ) -> Statuses:
@@ -127,17 +127,17 @@ def statuses(
         The statuses, without late controls. `find_late_controls` computes those.
     """
 
-    def is_confirmatory(definition: Definition) -> bool:
+    def is_confirmatory(definition: HypothesisDefinition) -> bool:
         if definition.prediction in known_before:
             return False
         first_seen = next((seen for seen in seen_results if not seen.trials.isdisjoint(definition.trials)), None)
-        return first_seen is None or first_seen.holds(definition)
+        return first_seen is None or first_seen.was_registered(definition)
 
     # A hypothesis that stays in the plan through several runs is one member of the family. A hypothesis that is stated
     # twice in one version is two members.
-    family: list[Definition] = []
+    family: list[HypothesisDefinition] = []
     for seen in seen_results:
-        new_members, _ = _find_unmatched(list(filter(is_confirmatory, seen.claims)), family)
+        new_members, _ = _find_unmatched(list(filter(is_confirmatory, seen.definitions)), family)
         family += new_members
 
     status: dict[str, Status] = {}
@@ -146,7 +146,7 @@ def statuses(
     still_confirmatory = [definition for definition in current if status[definition.name] == "confirmatory"]
     _, former_members = _find_unmatched(still_confirmatory, family)
     withdrawn = tuple(
-        Withdrawn(
+        WithdrawnHypothesis(
             member.name,
             member.hypothesis.predict,
             member.hypothesis.margin,
@@ -155,18 +155,22 @@ def statuses(
         for member in former_members
     )
 
-    exploratory = [definition for seen in seen_results for definition in seen.claims if not is_confirmatory(definition)]
-    return Statuses(status, withdrawn, (*notes, *dropped_note(exploratory, current)))
+    exploratory = [
+        definition for seen in seen_results for definition in seen.definitions if not is_confirmatory(definition)
+    ]
+    return Statuses(status, withdrawn, (*notes, *describe_dropped_hypotheses(exploratory, current)))
 
 
-def late_controls(current: Iterable[Definition], judged: Iterable[Definition]) -> dict[str, frozenset[str]]:
+def find_late_controls(
+    current: Iterable[HypothesisDefinition], judged: Iterable[HypothesisDefinition]
+) -> dict[str, frozenset[str]]:
     """Return, for each current hypothesis, the controls that it did not have when it was first judged.
 
     Args:
         current: The hypotheses of the current plan.
         judged: The hypotheses that have been judged, oldest first.
     """
-    first: dict[Hashable, Definition] = {}
+    first: dict[Hashable, HypothesisDefinition] = {}
     for definition in judged:
         first.setdefault((definition.prediction, definition.name), definition)
         first.setdefault(definition.prediction, definition)
@@ -181,7 +185,9 @@ def late_controls(current: Iterable[Definition], judged: Iterable[Definition]) -
     return late
 
 
-def dropped_note(judged: Sequence[Definition], current: Sequence[Definition]) -> list[str]:
+def describe_dropped_hypotheses(
+    judged: Sequence[HypothesisDefinition], current: Sequence[HypothesisDefinition]
+) -> list[str]:
     """Return a note that names the hypotheses in `judged` that have left the plan, or an empty list.
 
     `judged` holds hypotheses that were not confirmatory. These leave the family when they leave the plan, which makes
@@ -193,14 +199,15 @@ def dropped_note(judged: Sequence[Definition], current: Sequence[Definition]) ->
     if not gone:
         return []
     return [
-        f"Judged in an earlier run, then removed from the plan: {listing(gone)}. Only confirmatory hypotheses stay in "
+        f"Judged in an earlier run, then removed from the plan: {format_list(gone)}. "
+        "Only confirmatory hypotheses stay in "
         "the correction when they are removed, so the remaining verdicts had an easier test."
     ]
 
 
 def _find_unmatched(
-    later: Sequence[Definition], earlier: Sequence[Definition]
-) -> tuple[list[Definition], list[Definition]]:
+    later: Sequence[HypothesisDefinition], earlier: Sequence[HypothesisDefinition]
+) -> tuple[list[HypothesisDefinition], list[HypothesisDefinition]]:
     """Match each later definition to an earlier one that it preserves. Return the unmatched (later, earlier)."""
     unmatched_later = []
     remaining = dict(enumerate(earlier))
@@ -209,7 +216,7 @@ def _find_unmatched(
         positions_by_prediction[definition.prediction].append(position)
     for definition in later:
         positions = positions_by_prediction[definition.prediction]
-        matches = [i for i in positions if i in remaining and definition.keeps(remaining[i])]
+        matches = [i for i in positions if i in remaining and definition.preserves(remaining[i])]
         if matches:
             # Prefer the match with the most controls, and then the match with the same name.
             best = max(matches, key=lambda i: (len(remaining[i].controls), remaining[i].name == definition.name))

@@ -21,14 +21,14 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa, utils
 
-from hypotest.files import read_at_most
-from hypotest.plan.stamped_seeds import awaits_stamp, first_seed
-from hypotest.registration.entries import Stamp
+from hypotest.files import read_limited
+from hypotest.plan.timestamp_seeds import derive_first_seed, has_placeholder_seeds
+from hypotest.registration.entries import TimestampEntry
 from hypotest.registration.lock import Lock
 from hypotest.spec.errors import InputError, RunError
 
 TIMEOUT = 30
-MOST_BYTES = 1_000_000
+MAX_REPLY_BYTES = 1_000_000
 AUTHORITY_ROOTS = Path(__file__).with_name("authority_roots.pem")
 """Root certificates of well-known authorities.
 
@@ -38,11 +38,11 @@ _HASH_ALGORITHMS = {kind.name: kind for kind in (hashes.SHA256, hashes.SHA384, h
 _PARSE_ERRORS = ValueError, TypeError, LookupError, StopIteration, UnsupportedAlgorithm
 
 
-class ReplyError(ValueError):
+class TimestampReplyError(ValueError):
     """An authority's reply cannot be used. The message is a clause that callers embed in a sentence."""
 
 
-class Reply:
+class TimestampReply:
     """A parsed reply from a timestamp authority. Nothing in it can be trusted until `verify` has been called.
 
     Attributes:
@@ -55,20 +55,20 @@ class Reply:
             self._response = client.decode_timestamp_response(_with_sorted_certificates(content))
             if self._response.status:
                 reason = " ".join(self._response.status_string)[:200] or "no reason given"
-                raise ReplyError(f"it is a refusal ({''.join(filter(str.isprintable, reason))})")
+                raise TimestampReplyError(f"it is a refusal ({''.join(filter(str.isprintable, reason))})")
             self._signed_data = tsp.TimeStampResp.load(content)["time_stamp_token"]["content"]
             (self._signer,) = self._signed_data["signer_infos"]
             self._certificate = self._find_signer_certificate()
             self._key = self._certificate.public_key()
             self.time = self._response.tst_info.gen_time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
             self.nonce = self._response.tst_info.nonce
-        except ReplyError:
+        except TimestampReplyError:
             raise
         except _PARSE_ERRORS:
-            raise ReplyError("it is no RFC 3161 timestamp with its signer's certificate") from None
+            raise TimestampReplyError("it is no RFC 3161 timestamp with its signer's certificate") from None
 
     @classmethod
-    def of(cls, stamp: Stamp) -> "Reply":
+    def from_entry(cls, stamp: TimestampEntry) -> "TimestampReply":
         return cls(bytes.fromhex(stamp.reply))
 
     @property
@@ -88,10 +88,10 @@ class Reply:
         """
         signature = self._signer["signature"].native
         if isinstance(self._key, ec.EllipticCurvePublicKey):
-            return first_seed(utils.decode_dss_signature(signature)[0])
-        return first_seed(int.from_bytes(signature))
+            return derive_first_seed(utils.decode_dss_signature(signature)[0])
+        return derive_first_seed(int.from_bytes(signature))
 
-    def check(self, message: bytes, roots: Sequence[x509.Certificate]) -> bool:
+    def verify(self, message: bytes, roots: Sequence[x509.Certificate]) -> bool:
         """Verify that the reply signs a message.
 
         Args:
@@ -105,13 +105,15 @@ class Reply:
             TimestampReplyError: If the reply is for another message, or its signature is invalid.
         """
         if self._response.tst_info.message_imprint.message != hashlib.sha256(message).digest():
-            raise ReplyError("it is for another hash")
+            raise TimestampReplyError("it is for another hash")
         with suppress(client.VerificationError):
             return client.VerifierBuilder(roots=list(roots)).build().verify_message(self._response, message)
         try:
             self._check_signature()
         except (InvalidSignature, *_PARSE_ERRORS):
-            raise ReplyError("its signature is wrong, or is neither RSA's (PKCS #1) nor ECDSA's with SHA-2") from None
+            raise TimestampReplyError(
+                "its signature is wrong, or is neither RSA's (PKCS #1) nor ECDSA's with SHA-2"
+            ) from None
         return False
 
     def _find_signer_certificate(self) -> x509.Certificate:
@@ -158,13 +160,13 @@ def _with_sorted_certificates(content: bytes) -> bytes:
     return content
 
 
-def trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
+def load_trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
     """Return certifi's roots, those of the well-known timestamp authorities, and those in the files."""
     remedy = "Give the authority's root certificate, as PEM or DER."
     roots = []
     for file in (Path(certifi.where()), AUTHORITY_ROOTS, *files):
         try:
-            content = read_at_most(file, 10 * MOST_BYTES, "certificates", remedy)
+            content = read_limited(file, 10 * MAX_REPLY_BYTES, "certificates", remedy)
             with warnings.catch_warnings(action="ignore"):  # Some of certifi's roots have the serial number 0.
                 text = content if pem.detect(content) else pem.armor("CERTIFICATE", content)
                 roots += x509.load_pem_x509_certificates(text)
@@ -175,7 +177,7 @@ def trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
     return roots
 
 
-def require_address(url: str) -> None:
+def validate_authority_url(url: str) -> None:
     """Raise an `InputError` unless the URL is an HTTP or HTTPS address."""
     with suppress(ValueError):
         if urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname:
@@ -183,7 +185,7 @@ def require_address(url: str) -> None:
     raise InputError(f'"{url}" is no address of an authority.', "Give --timestamp a URL with http:// or https://.")
 
 
-def stamp_from(url: str, lock: Lock) -> Stamp:
+def fetch_timestamp(url: str, lock: Lock) -> TimestampEntry:
     """Have an authority timestamp the lock's latest version.
 
     The request contains only the version's hash, and a random nonce that prevents replay attacks.
@@ -201,7 +203,7 @@ def stamp_from(url: str, lock: Lock) -> Stamp:
     import requests
 
     version = lock.versions[-1]
-    message = lock.hashed(version)
+    message = lock.entry_bytes(version)
     request = client.TimestampRequestBuilder().data(message).hash_algorithm(client.HashAlgorithm.SHA256).build()
     headers = {"Content-Type": "application/timestamp-query", "User-Agent": "hypotest"}
     try:
@@ -209,23 +211,23 @@ def stamp_from(url: str, lock: Lock) -> Stamp:
             url, request.as_bytes(), headers=headers, timeout=TIMEOUT, allow_redirects=False, stream=True
         ) as response:
             if response.status_code != 200:
-                raise ReplyError(f"it has the HTTP status {response.status_code}")
+                raise TimestampReplyError(f"it has the HTTP status {response.status_code}")
             content = b""
             for chunk in response.iter_content(2**14):
                 content += chunk
-                if len(content) > MOST_BYTES:
-                    raise ReplyError("it is far too long")
-        reply = Reply(content)
-        reply.check(message, trusted_roots())
+                if len(content) > MAX_REPLY_BYTES:
+                    raise TimestampReplyError("it is far too long")
+        reply = TimestampReply(content)
+        reply.verify(message, load_trusted_roots())
         if reply.nonce != request.nonce:
-            raise ReplyError("it answers another request")
+            raise TimestampReplyError("it answers another request")
     except requests.RequestException as error:
         problem = f"did not answer in {TIMEOUT} s" if isinstance(error, requests.Timeout) else "gave no whole reply"
         raise _authority_error(url, f"{problem} ({type(error).__name__})") from None
-    except ReplyError as error:
+    except TimestampReplyError as error:
         raise _authority_error(url, f"gave a reply that cannot be used: {error}") from None
-    seed = reply.first_seed if awaits_stamp(version.plan) else None
-    return Stamp(version=version.hash, reply=content.hex(), first_seed=seed)
+    seed = reply.first_seed if has_placeholder_seeds(version.plan) else None
+    return TimestampEntry(version=version.hash, reply=content.hex(), first_seed=seed)
 
 
 def _authority_error(url: str, problem: str) -> RunError:
@@ -233,7 +235,7 @@ def _authority_error(url: str, problem: str) -> RunError:
     return RunError(f"The timestamp authority at {urlsplit(url).hostname} {problem}.\n{remedy}")
 
 
-def checked(stamp: Stamp, lock: Lock, roots: Sequence[x509.Certificate]) -> bool:
+def verify_timestamp(stamp: TimestampEntry, lock: Lock, roots: Sequence[x509.Certificate]) -> bool:
     """Verify that a timestamp signs its version, and that the seeds in its entry follow from the signature.
 
     Args:
@@ -247,8 +249,10 @@ def checked(stamp: Stamp, lock: Lock, roots: Sequence[x509.Certificate]) -> bool
     Raises:
         TimestampReplyError: If either check fails.
     """
-    reply = Reply.of(stamp)
-    is_trusted = reply.check(lock.hashed(lock.version_of(stamp)), roots)
+    reply = TimestampReply.from_entry(stamp)
+    is_trusted = reply.verify(lock.entry_bytes(lock.version_of(stamp)), roots)
     if stamp.first_seed not in (None, reply.first_seed):
-        raise ReplyError(f"its signature gives the seeds from {reply.first_seed}, not those from {stamp.first_seed}")
+        raise TimestampReplyError(
+            f"its signature gives the seeds from {reply.first_seed}, not those from {stamp.first_seed}"
+        )
     return is_trusted

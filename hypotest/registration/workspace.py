@@ -12,21 +12,21 @@ from hypotest.files import file_lock
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
 from hypotest.plan.schema import Plan
-from hypotest.plan.stamped_seeds import with_first_seed
-from hypotest.registration.changes import Change, changes, input_change, version_changes
-from hypotest.registration.entries import LockEntry, Run, Stamp, Version
+from hypotest.plan.timestamp_seeds import with_first_seed
+from hypotest.registration.changes import PlanChange, describe_input_change, diff_plans, diff_versions
+from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry, TimestampEntry
 from hypotest.registration.inputs import InputChange
 from hypotest.registration.lock import Lock
-from hypotest.registration.privacy import identifying
+from hypotest.registration.privacy import build_identity_pattern
 from hypotest.spec.errors import InputError
-from hypotest.spec.execution import Execution
-from hypotest.spec.progress import Listener, Progress
+from hypotest.spec.execution import ExecutionOptions
+from hypotest.spec.progress import Progress, ProgressListener
 
 PathLike = str | os.PathLike[str]
 
-REPORT, VERDICTS = "verdict.pdf", "verdict.json"
+REPORT_FILE, VERDICTS_FILE = "verdict.pdf", "verdict.json"
 TRIAL_FILES = ("manifest.json", "trials.parquet", "examples.parquet", "details.parquet", "blocks.parquet")
-PILOT = "pilot"
+PILOT_FOLDER = "pilot"
 """The subfolder of a study's trials and analysis folders that holds the outputs of the latest pilot."""
 
 
@@ -48,8 +48,8 @@ class Workspace:
         self,
         plan: PathLike,
         out: PathLike | None = ".",
-        listener: Listener | None = None,
-        execution: Execution | None = None,
+        listener: ProgressListener | None = None,
+        execution: ExecutionOptions | None = None,
     ) -> None:
         self.execution = execution
         self.path = Path(plan).expanduser()
@@ -66,8 +66,8 @@ class Workspace:
             folder = Path(out).expanduser()
         if folder.exists() and not folder.is_dir():
             raise InputError("this is a file, not a folder.", "Give --out a folder.", file=folder)
-        self.trials = folder / "trials" / self.path.stem
-        self.analysis = folder / "analysis" / self.path.stem
+        self.trials_folder = folder / "trials" / self.path.stem
+        self.analysis_folder = folder / "analysis" / self.path.stem
 
     def read_plan(self) -> Plan:
         """Load the plan with the defaults of the lock's format, and with any seeds that a timestamp gave."""
@@ -78,19 +78,19 @@ class Workspace:
         return self.execution is not None
 
     @property
-    def out_from_plan(self) -> str:
+    def relative_out_folder(self) -> str:
         """The folder that holds `trials/`, relative to the plan's folder unless it is on another drive."""
-        out = self.trials.parents[1].resolve()
+        out = self.trials_folder.parents[1].resolve()
         if out.drive != self.path.resolve().drive:
             return str(out)
         return Path(os.path.relpath(out, self.path.parent.resolve())).as_posix()
 
-    def outputs(self, folder: str) -> list[Path]:
+    def output_files(self, folder: str) -> list[Path]:
         """Return the paths of the report and trial files. `folder` is a subfolder such as `PILOT_FOLDER`, or ""."""
-        reports = (self.analysis / folder / name for name in (REPORT, VERDICTS))
-        return [*reports, *(self.trials / folder / name for name in TRIAL_FILES)]
+        reports = (self.analysis_folder / folder / name for name in (REPORT_FILE, VERDICTS_FILE))
+        return [*reports, *(self.trials_folder / folder / name for name in TRIAL_FILES)]
 
-    def tell(self, task: str, *warnings: str) -> None:
+    def report_progress(self, task: str, *warnings: str) -> None:
         """Tell the listener the current task, and pass on any warnings."""
         if not warnings:
             self.listener(Progress(task, warning=None))
@@ -98,17 +98,20 @@ class Workspace:
             self.listener(Progress(task, warning=warning))
 
     @contextmanager
-    def editing_lock(self) -> Iterator[None]:
+    def exclusive_lock_access(self) -> Iterator[None]:
         """Keep other processes from appending to the lock, and reload it in case one already has."""
         with file_lock(self.lock_path.with_name(f".{self.lock_path.name}.busy")):
             self.lock = Lock.read(self.lock_path, self.lock.salt)
             yield
 
-    def writing(self) -> AbstractContextManager[None]:
+    def exclusive_trials_access(self) -> AbstractContextManager[None]:
         """Return a context in which no other process writes this study's trials."""
-        return file_lock(self.trials / ".busy", lambda: self.tell(f"Waiting for another run in {self.trials}"))
+        return file_lock(
+            self.trials_folder / ".busy",
+            lambda: self.report_progress(f"Waiting for another run in {self.trials_folder}"),
+        )
 
-    def changes(self, version: Version | None = None) -> list[Change]:
+    def changes_since_lock(self, version: PlanVersion | None = None) -> list[PlanChange]:
         """Return how the plan differs from its latest locked version. The list is empty if nothing is locked.
 
         If the current plan is passed as `version`, its inputs and layers are compared too.
@@ -116,13 +119,13 @@ class Workspace:
         if not self.lock.versions:
             return []
         locked = self.lock.versions[-1]
-        return version_changes(locked, version) if version else changes(locked.plan, self.plan)
+        return diff_versions(locked, version) if version else diff_plans(locked.plan, self.plan)
 
-    def refuse_changes(self, version: Version | None = None) -> None:
+    def require_unchanged(self, version: PlanVersion | None = None) -> None:
         """Raise an `InputError` if the plan, or the inputs in `version`, differ from the locked version."""
-        if version and version.input_changes and not self.changes():
+        if version and version.input_changes and not self.changes_since_lock():
             raise self.changed_inputs_error(version.input_changes)
-        plan_changes = self.changes(version)
+        plan_changes = self.changes_since_lock(version)
         if plan_changes:
             remedy = f'Undo the change, or record it: hypotest amend "{self.path}" --reason "..."'
             error = InputError(
@@ -145,21 +148,21 @@ class Workspace:
                 f"  {amend} --keep-runs --no-replay\n"
                 "      The runs stay without that check, and the report's first page says so."
             )
-        listed = _format_changes(list(map(input_change, changed)))
+        listed = _format_changes(list(map(describe_input_change, changed)))
         problem = f"the study differs from its locked version, because these inputs have changed:{listed}"
         return InputError(problem, remedy, file=self.path)
 
-    def append(self, entry: LockEntry, request_timestamp: Callable[[Lock], Stamp] | None = None) -> None:
+    def append(self, entry: LockEntry, request_timestamp: Callable[[Lock], TimestampEntry] | None = None) -> None:
         """Append an entry to the lock, with the texts that could identify the author replaced by hashes."""
         private_patterns = []
         if not self.file.values.get("title"):  # The default title is the file's name, which is private.
             private_patterns.append(f"^{re.escape(self.plan.title)}$")
-        private_patterns.append(identifying(self.byline.authors))
+        private_patterns.append(build_identity_pattern(self.byline.authors))
         self.lock.append(entry, self.lock_path, "|".join(private_patterns), request_timestamp)
 
-    def note(self, run: Run) -> Run:
+    def record_run(self, run: RunEntry) -> RunEntry:
         """Append a run to the lock and return its entry. A run that resumes an earlier run reuses that entry."""
-        for earlier in reversed(self.lock.seen_runs):
+        for earlier in reversed(self.lock.runs_with_results):
             has_same_inputs = (earlier.version, earlier.inputs, earlier.table) == (run.version, run.inputs, run.table)
             if has_same_inputs and not run.found and not run.is_rerun:
                 return earlier
@@ -182,5 +185,5 @@ def _find_first_commit(lock_path: Path, version_hash: str) -> str | None:
     return commits[-1] if commits else None
 
 
-def _format_changes(changes: Sequence[Change]) -> str:
+def _format_changes(changes: Sequence[PlanChange]) -> str:
     return "".join(f"\n  {change}" for change in changes[:10]) + ("\n  ..." if changes[10:] else "")

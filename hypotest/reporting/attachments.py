@@ -15,30 +15,37 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypotest.analysis.results import Verdicts
-from hypotest.files import decode
+from hypotest.files import decode_text
 from hypotest.plan.design import Design
-from hypotest.plan.formats import FORMAT, analysis_of, with_defaults
-from hypotest.plan.pilots import seeds_of, with_seeds
+from hypotest.plan.formats import CURRENT_FORMAT, apply_format_defaults, fill_analysis_defaults
+from hypotest.plan.pilots import get_pilot_seeds, to_pilot_plan
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
-from hypotest.plan.schema import Byline, Plan, adapter
-from hypotest.plan.stamped_seeds import with_first_seed
-from hypotest.registration.entries import Version
+from hypotest.plan.schema import Byline, Plan, get_type_adapter
+from hypotest.plan.timestamp_seeds import with_first_seed
+from hypotest.registration.entries import PlanVersion
 from hypotest.registration.lock import Lock
-from hypotest.registration.workspace import VERDICTS
-from hypotest.reporting.context import Context, Wording
-from hypotest.reporting.pages import pages
-from hypotest.reporting.pdf.fonts import font_warnings
-from hypotest.reporting.pdf.printed import Printed, open_pdf, read_pdf
-from hypotest.reporting.pdf.typesetting import render
-from hypotest.reporting.sections.registration import registration_pages
+from hypotest.registration.workspace import VERDICTS_FILE
+from hypotest.reporting.context import ReportContext, SourceWording
+from hypotest.reporting.pages import build_pages
+from hypotest.reporting.pdf.fonts import check_fonts
+from hypotest.reporting.pdf.reader import PdfContents, open_pdf, read_pdf
+from hypotest.reporting.pdf.typesetting import render_pdf
+from hypotest.reporting.sections.registration import build_registration_pages
 from hypotest.spec.errors import InputError
-from hypotest.spec.options import as_written, without_defaults
-from hypotest.trials.measurements import MANIFEST
+from hypotest.spec.options import to_non_default_dict, to_plan_dict
+from hypotest.trials.measurements import MANIFEST_FILE
 from hypotest.version import __version__
 
-PLAN, LOCK, PRINTED = "plan.yaml", "plan.lock", "printed.json"
-_REQUIRED_ATTACHMENTS = (PLAN, LOCK, "trials.parquet", MANIFEST, VERDICTS, PRINTED)
+PLAN_ATTACHMENT, LOCK_ATTACHMENT, PRINT_RECORD_ATTACHMENT = "plan.yaml", "plan.lock", "printed.json"
+_REQUIRED_ATTACHMENTS = (
+    PLAN_ATTACHMENT,
+    LOCK_ATTACHMENT,
+    "trials.parquet",
+    MANIFEST_FILE,
+    VERDICTS_FILE,
+    PRINT_RECORD_ATTACHMENT,
+)
 _PACKAGES_NOT_AFFECTING_PAGES = (
     "cli/",
     "lab/",
@@ -70,7 +77,7 @@ class PrintRecord:
     pages: tuple[str, ...]
 
 
-class Written(NamedTuple):
+class RenderedPdf(NamedTuple):
     """The bytes of a PDF, the files that are attached to it, and warnings about missing fonts."""
 
     content: bytes
@@ -78,7 +85,7 @@ class Written(NamedTuple):
     warnings: list[str]
 
 
-def verdict_pdf(context: Context, plan: bytes, code: Mapping[str, bytes]) -> Written:
+def render_verdict_pdf(context: ReportContext, plan: bytes, code: Mapping[str, bytes]) -> RenderedPdf:
     """Render a report as a PDF with its attachments.
 
     The report is typeset twice, because one attachment holds the text of the report's own pages.
@@ -95,20 +102,20 @@ def verdict_pdf(context: Context, plan: bytes, code: Mapping[str, bytes]) -> Wri
         RunError: If Typst fails.
     """
     title = context.verdicts.title
-    blocks = pages(context)
-    text = tuple(page.text for page in read_pdf(render(title, blocks, {}), "the report", hash_images=False).pages)
-    record = PrintRecord(format=FORMAT, hypotest=__version__, edition=edition(), pages=text)
+    blocks = build_pages(context)
+    text = tuple(page.text for page in read_pdf(render_pdf(title, blocks, {}), "the report", hash_images=False).pages)
+    record = PrintRecord(format=CURRENT_FORMAT, hypotest=__version__, edition=compute_build_hash(), pages=text)
     attachments = {
         **_plan_and_lock_files(context.lock, context.version, context.byline, plan),
-        **context.measurements.files(),
+        **context.measurements.to_files(),
         **code,
-        VERDICTS: context.verdicts.to_json().encode(),
-        PRINTED: json.dumps(dataclasses.asdict(record), indent=1).encode(),
+        VERDICTS_FILE: context.verdicts.to_json().encode(),
+        PRINT_RECORD_ATTACHMENT: json.dumps(dataclasses.asdict(record), indent=1).encode(),
     }
-    return Written(render(title, blocks, attachments), attachments, font_warnings(blocks))
+    return RenderedPdf(render_pdf(title, blocks, attachments), attachments, check_fonts(blocks))
 
 
-def registration_pdf(lock: Lock, byline: Byline, wording: Wording, plan: bytes) -> Written:
+def render_registration_pdf(lock: Lock, byline: Byline, wording: SourceWording, plan: bytes) -> RenderedPdf:
     """Render the latest locked version of a plan as a PDF, with the plan and the lock attached.
 
     Args:
@@ -123,21 +130,21 @@ def registration_pdf(lock: Lock, byline: Byline, wording: Wording, plan: bytes) 
     Raises:
         RunError: If Typst fails.
     """
-    blocks = registration_pages(lock, byline, wording)
+    blocks = build_registration_pages(lock, byline, wording)
     attachments = _plan_and_lock_files(lock, lock.versions[-1], byline, plan)
-    return Written(render(lock.versions[-1].plan.title, blocks, attachments), attachments, font_warnings(blocks))
+    return RenderedPdf(render_pdf(lock.versions[-1].plan.title, blocks, attachments), attachments, check_fonts(blocks))
 
 
-def registered_version(path: Path) -> str | None:
+def read_registered_version(path: Path) -> str | None:
     """Return the hash of the latest version in a plan's PDF, or None if `path` is any other kind of file."""
     with suppress(InputError, IndexError):
         files = open_pdf(path, hash_images=False).attachments
-        if files.keys() == {PLAN, LOCK}:
-            return Lock(decode(files[LOCK][0]), path).versions[-1].hash
+        if files.keys() == {PLAN_ATTACHMENT, LOCK_ATTACHMENT}:
+            return Lock(decode_text(files[LOCK_ATTACHMENT][0]), path).versions[-1].hash
     return None
 
 
-def _plan_and_lock_files(lock: Lock, version: Version, byline: Byline, plan: bytes) -> dict[str, bytes]:
+def _plan_and_lock_files(lock: Lock, version: PlanVersion, byline: Byline, plan: bytes) -> dict[str, bytes]:
     """Return the plan and the lock as attachments.
 
     The author's plan file has comments and paths, so an anonymous PDF gets the anonymized lock's copy of the plan
@@ -145,44 +152,44 @@ def _plan_and_lock_files(lock: Lock, version: Version, byline: Byline, plan: byt
     """
     if lock.is_anonymous:
         # The analysis options are written in full, because their defaults depend on the lock's format.
-        full_analysis = {"analysis": as_written(version.plan.analysis)}
-        values = without_defaults(byline) | {"plan": without_defaults(version.plan) | full_analysis}
+        full_analysis = {"analysis": to_plan_dict(version.plan.analysis)}
+        values = to_non_default_dict(byline) | {"plan": to_non_default_dict(version.plan) | full_analysis}
         plan = json.dumps(values, indent=1, ensure_ascii=False).encode()
-    return {PLAN: plan, LOCK: lock.text.encode()}
+    return {PLAN_ATTACHMENT: plan, LOCK_ATTACHMENT: lock.text.encode()}
 
 
-def attached_plan(content: bytes, lock: Lock, version: Version) -> tuple[Plan, Byline]:
+def parse_attached_plan(content: bytes, lock: Lock, version: PlanVersion) -> tuple[Plan, Byline]:
     """Parse the plan that is attached to a PDF into a form that can be compared with the locked `version`."""
     format = min(lock.format, version.format)  # A pilot may precede any registration.
     if lock.is_anonymous:
         values = json.loads(content)
-        values["plan"]["analysis"] = analysis_of(values["plan"].get("analysis", {}), format)
-        plan = with_defaults(adapter(Plan).validate_python(values.pop("plan")), format)
-        return plan, adapter(Byline).validate_python(values)
-    file = PlanFile(Path(PLAN), content)
+        values["plan"]["analysis"] = fill_analysis_defaults(values["plan"].get("analysis", {}), format)
+        plan = apply_format_defaults(get_type_adapter(Plan).validate_python(values.pop("plan")), format)
+        return plan, get_type_adapter(Byline).validate_python(values)
+    file = PlanFile(Path(PLAN_ATTACHMENT), content)
     plan = with_first_seed(load_plan(file, format), lock.first_seed)
     if not file.values.get("title"):  # The title defaulted to the name of the author's file, which is not attached.
         plan = dataclasses.replace(plan, title=version.plan.title)
     if version.kind == "draft":  # A pilot runs on other seeds than the plan file lists.
-        plan = with_seeds(plan, seeds_of(version.plan))
+        plan = to_pilot_plan(plan, get_pilot_seeds(version.plan))
     return plan, load_byline(file)
 
 
-def stated_verdicts(content: bytes, design: Design) -> Verdicts:
+def parse_verdicts(content: bytes, design: Design) -> Verdicts:
     """Parse a report's `verdict.json`.
 
     The analysis options are taken from `design`, because a file from an earlier release lacks newer options.
     """
-    return dataclasses.replace(adapter(Verdicts).validate_json(content), analysis=design.plan.analysis)
+    return dataclasses.replace(get_type_adapter(Verdicts).validate_json(content), analysis=design.plan.analysis)
 
 
-def opened(pdf: Printed, path: Path) -> dict[str, bytes]:
+def get_report_attachments(pdf: PdfContents, path: Path) -> dict[str, bytes]:
     """Return the attachments of a verdict PDF by name.
 
     Raises:
         InputError: If the file is the PDF of a plan, or has none of a report's attachments.
     """
-    if pdf.attachments.keys() == {PLAN, LOCK}:
+    if pdf.attachments.keys() == {PLAN_ATTACHMENT, LOCK_ATTACHMENT}:
         raise InputError(
             "this PDF is a registered plan, and has no results.", "Give the study's verdict.pdf.", file=path
         )
@@ -192,7 +199,7 @@ def opened(pdf: Printed, path: Path) -> dict[str, bytes]:
     return {name: contents[0] for name, contents in pdf.attachments.items()}
 
 
-def irregularities(pdf: Printed) -> list[str]:
+def find_attachment_problems(pdf: PdfContents) -> list[str]:
     """Return a message for each required attachment that is missing, and for each name that is used twice.
 
     If two files share a name, a PDF viewer might show the one that was not verified.
@@ -202,15 +209,17 @@ def irregularities(pdf: Printed) -> list[str]:
     return missing + duplicated
 
 
-def print_record(files: Mapping[str, bytes]) -> PrintRecord:
+def parse_print_record(files: Mapping[str, bytes]) -> PrintRecord:
     """Parse a report's `printed.json`. Raise `InputError` if this release does not know its format."""
-    format = json.loads(files[PRINTED])["format"]
-    if format not in range(1, FORMAT + 1):
-        raise InputError(f"this report has format {format}. Install the later release that wrote it.", file=PRINTED)
-    return adapter(PrintRecord).validate_json(files[PRINTED])
+    format = json.loads(files[PRINT_RECORD_ATTACHMENT])["format"]
+    if format not in range(1, CURRENT_FORMAT + 1):
+        raise InputError(
+            f"this report has format {format}. Install the later release that wrote it.", file=PRINT_RECORD_ATTACHMENT
+        )
+    return get_type_adapter(PrintRecord).validate_json(files[PRINT_RECORD_ATTACHMENT])
 
 
-def edition() -> str:
+def compute_build_hash() -> str:
     """Hash the source files and library versions that determine the text and layout of a report.
 
     Two installations with the same hash produce the same pages from the same study.

@@ -8,97 +8,97 @@ text is never interpreted as markup.
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hypotest.spec.wording import Inline
+from hypotest.spec.formatting import InlineText
 
-Block = dict[str, Any]
+ReportBlock = dict[str, Any]
 
 
-def strong(body: Inline) -> Block:
+def strong(body: InlineText) -> ReportBlock:
     """Return bold text."""
     return {"kind": "strong", "body": body}
 
 
-def faint(body: Inline) -> Block:
+def faint(body: InlineText) -> ReportBlock:
     """Return grey text, for secondary information."""
     return {"kind": "faint", "body": body}
 
 
-def mark(body: Inline) -> Block:
+def caveat(body: InlineText) -> ReportBlock:
     """Return a few words that qualify a verdict, in the colour of warnings."""
     return {"kind": "mark", "body": body}
 
 
-def symbol(letter: str, subscript: str) -> Block:
+def math_symbol(letter: str, subscript: str) -> ReportBlock:
     """Return a mathematical symbol with a subscript."""
     return {"kind": "symbol", "body": letter, "subscript": subscript}
 
 
-def lines(*rows: Inline) -> Block:
+def multiline(*rows: InlineText) -> ReportBlock:
     """Return the given pieces of text, each on its own line."""
     return {"kind": "lines", "body": rows}
 
 
-def badge(verdict: str) -> Block:
+def verdict_badge(verdict: str) -> ReportBlock:
     """Return a coloured label for a verdict."""
     return {"kind": "badge", "body": verdict}
 
 
-def title(text: str, authors: Sequence[str]) -> list[Block]:
+def title(text: str, authors: Sequence[str]) -> list[ReportBlock]:
     """Return the blocks for a document's title and authors."""
     return [{"kind": "title", "body": text, "authors": "; ".join(authors)}]
 
 
-def heading(text: Inline, level: int = 1, aside: Inline = "") -> Block:
+def heading(text: InlineText, level: int = 1, aside: InlineText = "") -> ReportBlock:
     """Return a section heading, with an optional remark (`aside`) at its right."""
     return {"kind": "heading", "body": text, "level": level, "aside": aside}
 
 
-def paragraph(*body: Inline) -> Block:
+def paragraph(*body: InlineText) -> ReportBlock:
     """Return a paragraph of body text."""
     return {"kind": "paragraph", "body": body}
 
 
-def caption(*body: Inline) -> Block:
+def caption(*body: InlineText) -> ReportBlock:
     """Return a paragraph of small text, as used under a table or figure."""
     return {"kind": "caption", "body": body}
 
 
-def warning(*body: Inline) -> Block:
+def warning_box(*body: InlineText) -> ReportBlock:
     """Return a highlighted box with a warning."""
     return {"kind": "warning", "body": body}
 
 
-def bullets(items: Iterable[Inline]) -> Block:
+def bullets(items: Iterable[InlineText]) -> ReportBlock:
     """Return a bulleted list."""
     return {"kind": "bullets", "body": list(items)}
 
 
-def facts(rows: Iterable[tuple[Inline, Inline]]) -> Block:
+def definition_list(rows: Iterable[tuple[InlineText, InlineText]]) -> ReportBlock:
     """Return a two-column list, with labels on the left and their text on the right."""
     return {"kind": "facts", "body": list(rows)}
 
 
-def table(columns: Sequence[tuple[Inline, float]], rows: Iterable[Sequence[Inline]]) -> Block:
+def table(columns: Sequence[tuple[InlineText, float]], rows: Iterable[Sequence[InlineText]]) -> ReportBlock:
     """Return a table. Each item of `columns` is a heading and a relative width."""
     headings, widths = zip(*columns, strict=True)
     return {"kind": "table", "headings": headings, "widths": widths, "body": list(rows)}
 
 
-def figure(svg: str, description: str) -> Block:
+def figure(svg: str, description: str) -> ReportBlock:
     """Return an SVG figure, with `description` as its alternative text."""
     return {"kind": "figure", "body": svg, "description": description}
 
 
-def together(*blocks: Block) -> Block:
+def keep_together(*blocks: ReportBlock) -> ReportBlock:
     """Return a group of blocks that is never split by a page break."""
     return {"kind": "together", "body": blocks}
 
 
-def beside(blocks: Sequence[Block], picture: Block) -> Block:
+def text_beside_figure(blocks: Sequence[ReportBlock], picture: ReportBlock) -> ReportBlock:
     """Return a layout with text on the left and a narrow figure on the right."""
     return {"kind": "beside", "body": blocks, "figure": picture}
 
 
-def spanning(body: Inline, *, columns: int = 1, rows: int = 1) -> Block:
+def spanning_cell(body: InlineText, *, columns: int = 1, rows: int = 1) -> ReportBlock:
     """Return a table cell that spans several columns or rows."""
     return {"kind": "spanning", "body": body, "columns": columns, "rows": rows}

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from hypotest.analysis.results import HypothesisResult
-from hypotest.reporting.blocks import Block, lines, strong, warning
-from hypotest.reporting.grouping import grouped, last_sentence
-from hypotest.reporting.numbers import probability
-from hypotest.reporting.sentences import PLURALS, point
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.wording import Inline, listing, named, plain
+from hypotest.reporting.blocks import ReportBlock, multiline, strong, warning_box
+from hypotest.reporting.grouping import group_by, last_sentence
+from hypotest.reporting.numbers import format_probability
+from hypotest.reporting.sentences import UNIT_PLURALS, get_unit_name
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.formatting import InlineText, format_list, format_noun_list, format_number
 
 
-class Note(NamedTuple):
+class HypothesisNote(NamedTuple):
     """The text of a note, and the hypothesis that it applies to."""
 
     hypothesis: HypothesisResult
@@ -27,78 +27,83 @@ class Note(NamedTuple):
         return last_sentence(self.text)
 
 
-def notes_on(hypotheses: Iterable[HypothesisResult], analysis: Analysis, already_shown: Collection[str]) -> list[Note]:
+def collect_notes(
+    hypotheses: Iterable[HypothesisResult], analysis: AnalysisOptions, already_shown: Collection[str]
+) -> list[HypothesisNote]:
     """Return the notes on the given hypotheses, except for texts in `already_shown`."""
     return [
-        Note(hypothesis, text)
+        HypothesisNote(hypothesis, text)
         for hypothesis in hypotheses
         for text in _note_texts(hypothesis, analysis)
         if text not in already_shown
     ]
 
 
-def _note_texts(result: HypothesisResult, analysis: Analysis) -> Iterator[str]:
+def _note_texts(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[str]:
     if predetermined := [comparison.label for comparison in result.comparisons if comparison.by_construction]:
         yield (
-            f"By construction, {listing(predetermined, 6)} cannot come out otherwise, as both sides are the same "
+            f"By construction, {format_list(predetermined, 6)} cannot come out otherwise, as both sides are the same "
             "computation. It tests nothing about the network."
         )
     yield from result.warnings
     yield from dict.fromkeys(_sensitivity_notes(result, analysis))
 
 
-def _sensitivity_notes(result: HypothesisResult, analysis: Analysis) -> Iterator[str]:
+def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[str]:
     """Yield a note for each sensitivity analysis that disagrees with the verdict.
 
     The analyses are leave-one-out, varying the prior's width, a Student-t model and a hierarchical model.
     """
-    noun = point(analysis)
+    noun = get_unit_name(analysis)
     for comparison in result.comparisons:
         verdict_without = comparison.leave_one_out or {}
-        for points in grouped(verdict_without, verdict_without.get):
-            omitted = f"{'any one of ' if len(points) > 1 else ''}{named(noun, points, plural=PLURALS[noun])}"
+        for points in group_by(verdict_without, verdict_without.get):
+            omitted = (
+                f"{'any one of ' if len(points) > 1 else ''}{format_noun_list(noun, points, plural=UNIT_PLURALS[noun])}"
+            )
             yield f"Without {omitted}, it would be {verdict_without[points[0]]}. The verdict hangs on a single {noun}."
     if curve := result.comparisons[result.deciding].prior_curve:
         min_posterior = {"supported": min(curve.posterior_probability), "refuted": 1 - max(curve.posterior_probability)}
         if min_posterior.get(result.verdict, 1) < analysis.posterior:
-            lowest = probability(min_posterior[result.verdict], analysis.posterior)
+            lowest = format_probability(min_posterior[result.verdict], analysis.posterior)
             yield (
-                f"For prior widths from {plain(curve.scales[0], 3)} to {plain(curve.scales[-1], 3)}, its posterior "
+                f"For prior widths from {format_number(curve.scales[0], 3)} to "
+                f"{format_number(curve.scales[-1], 3)}, its posterior "
                 f"probability falls to {lowest}. The verdict depends on the prior."
             )
     if labels := [c.label for c in result.comparisons if c.robust and c.robust.disagrees]:
-        yield f"On {listing(labels, 3)}, a Student-t model disagrees with the normal one. Look for outliers."
+        yield f"On {format_list(labels, 3)}, a Student-t model disagrees with the normal one. Look for outliers."
     if any(fit.disagrees for fit in result.hierarchical):
         yield "By a hierarchical model, the verdict holds for the listed models, but does not carry over to others."
 
 
-def kinds(notes: Iterable[Note]) -> list[list[Note]]:
+def group_by_type(notes: Iterable[HypothesisNote]) -> list[list[HypothesisNote]]:
     """Group notes by type."""
-    return list(grouped(notes, lambda note: note.ending))
+    return list(group_by(notes, lambda note: note.ending))
 
 
-def in_full(notes: Iterable[Note], *, named: bool) -> Iterator[Block]:
+def build_full_notes(notes: Iterable[HypothesisNote], *, with_names: bool) -> Iterator[ReportBlock]:
     """Return warning boxes with the full text of every note.
 
     If `named` is True, each text is preceded by the names of the hypotheses that it applies to.
     """
-    labels: dict[str, Inline] = {}
-    for same_text in grouped(notes, lambda note: note.text):
-        labels[same_text[0].text] = strong(f"{_list_hypotheses(same_text)}: ") if named else ""
-    return boxes(labels)
+    labels: dict[str, InlineText] = {}
+    for same_text in group_by(notes, lambda note: note.text):
+        labels[same_text[0].text] = strong(f"{_list_hypotheses(same_text)}: ") if with_names else ""
+    return build_note_boxes(labels)
 
 
-def boxes(labels: Mapping[str, Inline]) -> Iterator[Block]:
+def build_note_boxes(labels: Mapping[str, InlineText]) -> Iterator[ReportBlock]:
     """Yield a warning box for each type of note, in which closing sentences that all its texts share appear once.
 
     `labels` maps each text to the label that is printed before it.
     """
-    for texts in grouped(labels, last_sentence):
+    for texts in group_by(labels, last_sentence):
         ending = _common_ending(texts) if len(texts) > 1 else ""
-        rows: list[Inline] = [[labels[text], text.removesuffix(ending)] for text in texts]
+        rows: list[InlineText] = [[labels[text], text.removesuffix(ending)] for text in texts]
         if ending:
             rows.append(ending)
-        yield warning(lines(*rows))
+        yield warning_box(multiline(*rows))
 
 
 def _common_ending(texts: list[str]) -> str:
@@ -111,7 +116,7 @@ def _common_ending(texts: list[str]) -> str:
     return ""
 
 
-def in_brief(group: list[Note], number: int) -> Block:
+def build_brief_note(group: list[HypothesisNote], number: int) -> ReportBlock:
     """Summarize notes of one type in a numbered box for the first page.
 
     One note is quoted in full, preferably from a supported or refuted hypothesis. The other hypotheses are only named.
@@ -120,8 +125,8 @@ def in_brief(group: list[Note], number: int) -> Block:
     same_text = [note for note in group if note.text == quoted.text]
     others = [note for note in group if all(note.hypothesis is not same.hypothesis for same in same_text)]
     also_on = f" A note of this kind is also on {_list_hypotheses(others)}." if others else ""
-    return warning(strong(f"Note {number}, {_list_hypotheses(same_text)}: "), quoted.text, also_on)
+    return warning_box(strong(f"Note {number}, {_list_hypotheses(same_text)}: "), quoted.text, also_on)
 
 
-def _list_hypotheses(notes: Iterable[Note]) -> str:
-    return listing(dict.fromkeys(note.hypothesis.name for note in notes), 8)
+def _list_hypotheses(notes: Iterable[HypothesisNote]) -> str:
+    return format_list(dict.fromkeys(note.hypothesis.name for note in notes), 8)

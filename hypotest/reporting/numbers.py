@@ -10,25 +10,25 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from hypotest.analysis.results import ComparisonResult
-from hypotest.spec.wording import named, plain
+from hypotest.spec.formatting import format_noun_list, format_number
 from hypotest.stats.differences import Interval
 
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def fixed(value: float, decimals: int) -> str:
+def format_fixed(value: float, decimals: int) -> str:
     """Format `value` with the given number of decimals, or with an exponent if that would need many zeros."""
     if math.isinf(value):
         return "∞" if value > 0 else "−∞"
     if abs(value) >= 1e15 and decimals >= 0:
-        return plain(value, 3)
+        return format_number(value, 3)
     if not 0 <= decimals <= 8:
         digits = math.floor(math.log10(abs(value))) + 1 + decimals if value else 0
-        return plain(value, min(digits, 15)) if digits > 0 else "0"
+        return format_number(value, min(digits, 15)) if digits > 0 else "0"
     return f"{round(value, decimals) + 0.0:.{decimals}f}".replace("-", "−")
 
 
-def decimals_for(mean: float, ci: Interval | None) -> int:
+def choose_decimals(mean: float, ci: Interval | None) -> int:
     """Return the number of decimals that shows two significant digits of the interval's half-width.
 
     If the interval is missing or has no width, show four significant digits of the mean instead.
@@ -40,7 +40,7 @@ def decimals_for(mean: float, ci: Interval | None) -> int:
     return decimals if decimals < -4 else max(0, decimals)
 
 
-def settled(comparison: ComparisonResult) -> tuple[float, Interval]:
+def get_mean_and_bounds(comparison: ComparisonResult) -> tuple[float, Interval]:
     """Return a measured comparison's mean and the bounds that decide it, with floating-point noise replaced by 0.
 
     Reports of format 1 have no such bounds, so their 95% confidence interval is used.
@@ -48,22 +48,24 @@ def settled(comparison: ComparisonResult) -> tuple[float, Interval]:
     assert comparison.estimate is not None and comparison.ci and comparison.against_zero
     low, high = comparison.bounds or comparison.ci
     ends = -math.inf if low is None else low, math.inf if high is None else high
-    if all_equal(comparison) and comparison.against_zero.p == 1:
+    if has_equal_differences(comparison) and comparison.against_zero.p == 1:
         low, high = (0.0 if end == comparison.estimate else end for end in ends)
         return 0.0, (low, high)
     return comparison.estimate, ends
 
 
-def all_equal(comparison: ComparisonResult) -> bool:
+def has_equal_differences(comparison: ComparisonResult) -> bool:
     """Return whether all differences of the comparison are equal, in which case there is no t statistic."""
     return all(test.t is None for test in comparison.links)
 
 
-def decimals_of(comparison: ComparisonResult) -> int:
+def choose_comparison_decimals(comparison: ComparisonResult) -> int:
     """Return enough decimals that no deciding bound is rounded onto or across a boundary of the comparison."""
-    mean, ends = settled(comparison)
+    mean, ends = get_mean_and_bounds(comparison)
     finite_ends = [end for end in ends if math.isfinite(end)]
-    min_decimals = decimals_for(mean, ends if all_equal(comparison) and len(finite_ends) == 2 else comparison.ci)
+    min_decimals = choose_decimals(
+        mean, ends if has_equal_differences(comparison) and len(finite_ends) == 2 else comparison.ci
+    )
     if not comparison.bounds:
         return min_decimals
     pairs = [(end, test.boundary) for end in finite_ends for test in comparison.links]
@@ -73,36 +75,36 @@ def decimals_of(comparison: ComparisonResult) -> int:
     return min_decimals
 
 
-def with_interval(mean: float, ci: Interval | None, decimals: int | None = None) -> str:
+def format_with_interval(mean: float, ci: Interval | None, decimals: int | None = None) -> str:
     """Format a mean with its interval, as in `−0.618 [−0.654, −0.582]`."""
-    decimals = decimals_for(mean, ci) if decimals is None else decimals
+    decimals = choose_decimals(mean, ci) if decimals is None else decimals
     if ci is None or ci[0] == ci[1]:
-        return fixed(mean, decimals)
-    return f"{fixed(mean, decimals)} [{fixed(ci[0], decimals)}, {fixed(ci[1], decimals)}]"
+        return format_fixed(mean, decimals)
+    return f"{format_fixed(mean, decimals)} [{format_fixed(ci[0], decimals)}, {format_fixed(ci[1], decimals)}]"
 
 
-def estimate(comparison: ComparisonResult) -> str:
+def format_estimate(comparison: ComparisonResult) -> str:
     """Format a comparison's mean difference with its deciding bounds."""
     if comparison.estimate is None:
         return "not measured"
-    mean, bounds = settled(comparison)
-    return with_interval(mean, bounds, decimals_of(comparison))
+    mean, bounds = get_mean_and_bounds(comparison)
+    return format_with_interval(mean, bounds, choose_comparison_decimals(comparison))
 
 
-def size(comparison: ComparisonResult) -> str:
+def format_sample_size(comparison: ComparisonResult) -> str:
     """Format a comparison's sample size: `10`, or `5, 6` for unpaired sets of runs."""
     return ", ".join(f"{n:,}" for n in dict.fromkeys(comparison.runs or (comparison.n,)))
 
 
-def interval_name(comparisons: Iterable[ComparisonResult]) -> str:
+def get_interval_label(comparisons: Iterable[ComparisonResult]) -> str:
     """Return the label for the comparisons' intervals: "bounds", or "95% CI" in reports of format 1."""
     return "95% CI" if any(comparison.ci and not comparison.bounds for comparison in comparisons) else "bounds"
 
 
-def power_of_ten(log10: float) -> str:
+def format_from_log10(log10: float) -> str:
     """Format a number from its base-10 logarithm, as in `1.3 × 10¹⁶`. The number may exceed the range of a float."""
     if -3 <= log10 < 4:
-        return plain(10**log10, 3) if log10 < 2.99 else f"{10**log10:,.0f}"
+        return format_number(10**log10, 3) if log10 < 2.99 else f"{10**log10:,.0f}"
     exponent = math.floor(log10)
     mantissa = round(10 ** (log10 - exponent), 1)
     if mantissa == 10:
@@ -110,35 +112,35 @@ def power_of_ten(log10: float) -> str:
     return f"{mantissa:.1f} × 10{str(exponent).translate(_SUPERSCRIPT)}"
 
 
-def p_value(p: float, alpha: float = 0.05, log10_p: float | None = None) -> str:
+def format_p_value(p: float, alpha: float = 0.05, log10_p: float | None = None) -> str:
     """Format a p-value, with enough digits to show on which side of `alpha` it lies.
 
     `log10_p` is used if `p` has underflowed to 0.
     """
     if p == 0:
-        return "< 10⁻³⁰⁰" if log10_p is None or log10_p == -300 else power_of_ten(log10_p)
+        return "< 10⁻³⁰⁰" if log10_p is None or log10_p == -300 else format_from_log10(log10_p)
     if p < 0.001 and abs(p - alpha) > 0.1 * alpha:
-        return power_of_ten(math.log10(p))
+        return format_from_log10(math.log10(p))
     return "> 0.99" if 0.99 < p < 1 else _format_near_threshold(p, alpha, 2)
 
 
-def probability(value: float, threshold: float = 0.95) -> str:
+def format_probability(value: float, threshold: float = 0.95) -> str:
     """Format a posterior probability, with enough digits to show on which side of `threshold` it lies."""
     if value > 0.999 >= threshold:
         return "> 0.999"
     return "< 0.001" if value < 0.001 else _format_near_threshold(value, threshold, 3)
 
 
-def stated(symbol: str, value: str) -> str:
+def format_equation(symbol: str, value: str) -> str:
     """Join a symbol and a formatted value: `p = 0.02`, or `p < 0.001` if the value is already an inequality."""
     return f"{symbol} {value}" if value[0] in "<>" else f"{symbol} = {value}"
 
 
-def seed_list(seeds: Sequence[int]) -> str:
+def format_seeds(seeds: Sequence[int]) -> str:
     """Format seeds as a range, such as `seeds 0 to 9`, or list them if they are not consecutive."""
     if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1:
         return f"seeds {seeds[0]} to {seeds[-1]}"
-    return named("seed", seeds, 200)
+    return format_noun_list("seed", seeds, 200)
 
 
 def _format_near_threshold(value: float, threshold: float, digits: int) -> str:
@@ -150,4 +152,4 @@ def _format_near_threshold(value: float, threshold: float, digits: int) -> str:
         rounded = float(f"{value:.{precision}g}")
         if (rounded < threshold, rounded > threshold) == (value < threshold, value > threshold):
             break
-    return plain(value, precision)
+    return format_number(value, precision)

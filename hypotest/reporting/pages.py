@@ -1,17 +1,17 @@
 """Assemble the sections of a report in order."""
 
-from hypotest.reporting.blocks import Block, heading
-from hypotest.reporting.context import Context
-from hypotest.reporting.sections.appendix import appendix
-from hypotest.reporting.sections.controls import controls_section
-from hypotest.reporting.sections.hypotheses import hypotheses_section
-from hypotest.reporting.sections.inputs import code_section
-from hypotest.reporting.sections.record import history_section, limits_section, provenance_section
-from hypotest.reporting.sections.shown import show_section
-from hypotest.reporting.sections.summary import summary
+from hypotest.reporting.blocks import ReportBlock, heading
+from hypotest.reporting.context import ReportContext
+from hypotest.reporting.sections.appendix import build_appendix
+from hypotest.reporting.sections.controls import build_controls_section
+from hypotest.reporting.sections.history import build_history_section, build_limits_section, build_provenance_section
+from hypotest.reporting.sections.hypotheses import build_hypotheses_section
+from hypotest.reporting.sections.inputs import build_code_section
+from hypotest.reporting.sections.show import build_show_section
+from hypotest.reporting.sections.summary import build_first_page
 
 
-def pages(context: Context) -> list[Block]:
+def build_pages(context: ReportContext) -> list[ReportBlock]:
     """Build the complete contents of a report.
 
     Args:
@@ -21,15 +21,15 @@ def pages(context: Context) -> list[Block]:
         The report blocks in reading order, ready for `render_pdf`.
     """
     return [
-        *summary(context),
-        *hypotheses_section(context),
-        *controls_section(context.verdicts),
-        *show_section(context),
+        *build_first_page(context),
+        *build_hypotheses_section(context),
+        *build_controls_section(context.verdicts),
+        *build_show_section(context),
         heading("Methods"),
-        *context.wording.methods(context),
-        *code_section(context),
-        *history_section(context.lock, context.version if context.run.kind == "run" else None, context.wording),
-        *limits_section(context),
-        *provenance_section(context),
-        *appendix(context),
+        *context.wording.build_methods(context),
+        *build_code_section(context),
+        *build_history_section(context.lock, context.version if context.run.kind == "run" else None, context.wording),
+        *build_limits_section(context),
+        *build_provenance_section(context),
+        *build_appendix(context),
     ]

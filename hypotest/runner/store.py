@@ -12,20 +12,20 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import ClassVar
 
-from hypotest.files import file_lock, keep_out_of_git, remove_abandoned, write_atomically
-from hypotest.spec.options import changed_fields
+from hypotest.files import file_lock, remove_abandoned_temporaries, write_atomically, write_gitignore
+from hypotest.spec.options import non_default_fields
 
-ENGINE = 1
+ENGINE_VERSION = 1
 """Part of every key. Increase it when a bug fix changes results, so that older results are not reused."""
 
 
-class Key(str):
+class StoreKey(str):
     """The name of a result in the store. `code` holds the hashes of the user's Python files that it depends on."""
 
     code: frozenset[str] = frozenset()
 
 
-def recipe_key(kind: str, *ingredients: object) -> Key:
+def compute_store_key(kind: str, *ingredients: object) -> StoreKey:
     """Compute the key of a result from everything that determines the result.
 
     Callers leave out names from the plan, so that renaming a model or condition does not discard its results. Options
@@ -38,8 +38,8 @@ def recipe_key(kind: str, *ingredients: object) -> Key:
     Returns:
         A key of the form `kind/hash`.
     """
-    text = json.dumps([ENGINE, *ingredients], default=changed_fields, sort_keys=True)
-    key = Key(f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}")
+    text = json.dumps([ENGINE_VERSION, *ingredients], default=non_default_fields, sort_keys=True)
+    key = StoreKey(f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}")
     key.code = frozenset(re.findall(r'"([0-9a-f]{64})\.py:', text))
     return key
 
@@ -54,27 +54,27 @@ class Store:
 
     def write(self, key: str, content: bytes, *, replace: bool) -> None:
         """Write a result atomically. An existing result is overwritten only if `replace` is true."""
-        keep_out_of_git(self.folder)
+        write_gitignore(self.folder)
         write_atomically(self._path(key), content, replace=replace)
 
-    def turn(self, key: str, waiting: Callable[[], None]) -> AbstractContextManager[None]:
+    def exclusive_access(self, key: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
         """Return a file lock for a result that several workers need.
 
         The first worker computes the result. The others call `on_wait`, wait, and then find the result in the store.
         """
-        return file_lock(self._path(key).with_suffix(".turn"), waiting)
+        return file_lock(self._path(key).with_suffix(".turn"), on_wait)
 
     def discard(self, key: str) -> None:
         with suppress(OSError):
             self._path(key).unlink()
 
-    def tidy(self) -> None:
+    def remove_partial_files(self) -> None:
         """Remove the temporary files of killed writers.
 
         Listing the folders has a useful side effect: it makes NFS show the files that other machines have added.
         """
         for folder in (self.folder, *self.folder.glob("*/")):
-            remove_abandoned(folder)
+            remove_abandoned_temporaries(folder)
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}{self.suffix}"

@@ -14,69 +14,71 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hypotest.lab.battery import battery
-from hypotest.lab.conditions.kind import Means
-from hypotest.lab.conditions.statistics import estimate_table
+from hypotest.lab.conditions.base import StepContext
+from hypotest.lab.conditions.statistics import estimate_statistics
 from hypotest.lab.data.dataset import Dataset, Split
-from hypotest.lab.device import working
+from hypotest.lab.device import compute_settings
 from hypotest.lab.functions import Code
-from hypotest.lab.measures import take
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures import take_measure
 from hypotest.lab.models.building import build_network
 from hypotest.lab.models.network import Network
-from hypotest.lab.outside import Made
-from hypotest.lab.subjects import Subject
+from hypotest.lab.runner_services import AttackResult
+from hypotest.lab.sweeps import run_conditions
 from hypotest.lab.training.loop import train
 from hypotest.lab.unlearning import unlearn
-from hypotest.spec.conditions import Condition, Unchanged
-from hypotest.spec.conditions.ablation import Ablation
-from hypotest.spec.conditions.adapt import Adapt, OwnAdapt
-from hypotest.spec.conditions.attack import Attack, Ball
+from hypotest.spec.conditions import Condition, UnchangedCondition
+from hypotest.spec.conditions.ablation import ResolvedAblation
+from hypotest.spec.conditions.adapt import Adapt, CustomAdapt
+from hypotest.spec.conditions.attack import Attack, NormBall
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
-from hypotest.spec.conditions.kind import Step
 from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.modify import Modify
 from hypotest.spec.conditions.relabel import Relabel
 from hypotest.spec.conditions.shuffle import Shuffle
-from hypotest.spec.conditions.statistics import Sample
+from hypotest.spec.conditions.statistics import StatisticsSample
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.conditions.temperature import HeldOut, Temperature
+from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
 from hypotest.spec.conditions.transform import Transform
-from hypotest.spec.data import Data
-from hypotest.spec.measures import BUILT_IN
-from hypotest.spec.measures.kind import Measure
-from hypotest.spec.measures.own import OwnMeasure
+from hypotest.spec.data import DataOptions
+from hypotest.spec.measures import BUILT_IN_MEASURES
+from hypotest.spec.measures.base import Measure
+from hypotest.spec.measures.custom import CustomMeasure
 from hypotest.spec.measures.relearning import Relearning
-from hypotest.spec.models import Model, Regulariser, Train
-from hypotest.spec.unlearning import METHODS
-from hypotest.spec.unlearning.kind import Method
-from hypotest.spec.unlearning.own import OwnMethod
+from hypotest.spec.models import LigsRegulariser, ModelOptions, TrainOptions
+from hypotest.spec.unlearning import METHODS_BY_NAME
+from hypotest.spec.unlearning.base import UnlearningMethod
+from hypotest.spec.unlearning.custom import CustomMethod
 
-TOLERANCE = 2e-3
+RELATIVE_TOLERANCE = 2e-3
 """The largest allowed difference from the CPU, as a fraction of the CPU's largest output or weight change."""
 
 _CPU = torch.device("cpu")
-_L2_BALL = Ball(l2=0.3)
-_TRAIN = Train(epochs=2, batch=32, lr=0.01, augment="crop_flip")
+_L2_BALL = NormBall(l2=0.3)
+_TRAIN = TrainOptions(epochs=2, batch=32, lr=0.01, augment="crop_flip")
 _ONE_HEAD: dict[str, Any] = {"heads": {"attention": (1,)}}
 _UNLEARNING_SPLITS: dict[str, Any] = {"forget": "train/classes 0", "retain": "train/except 0", "norm_mode": "train"}
 _UNLEARNING_OPTIONS: dict[str, dict[str, Any]] = {"weight_noise": {"scale": 0.1}, "ssd": {"select": 1}}
 _ATTACKS: tuple[Any, ...] = "pgd", "mi_fgsm", "di_fgsm", "ti_fgsm"
 
 CONDITIONS: dict[str, Condition] = {
-    "none": Unchanged(),
+    "none": UnchangedCondition(),
     "swap, same_class": Swap(swap="same_class", blend=0.3),
     "swap, random_class": Swap(swap="random_class", only="mean", estimator="ema"),
-    "swap, from a split": Swap(swap=Sample(from_="test")),
-    "ablate, zero": Ablation(ablate="zero", position=(0,), **_ONE_HEAD),
-    "ablate, mean": Ablation(ablate="mean", from_="train", layers=("body.1",), channels=(0, 3)),
-    "ablate, resample": Ablation(ablate="resample", from_="train", **_ONE_HEAD),
-    "ablate, patch": Ablation(ablate="patch", from_="condition", referred=(Shuffle(shuffle="images"),), **_ONE_HEAD),
-    "like": Ablation(ablate="zero", layers=("body.1",), channels=(0,), pools=((1, ("body.1",)),)),
+    "swap, from a split": Swap(swap=StatisticsSample(from_="test")),
+    "ablate, zero": ResolvedAblation(ablate="zero", position=(0,), **_ONE_HEAD),
+    "ablate, mean": ResolvedAblation(ablate="mean", from_="train", layers=("body.1",), channels=(0, 3)),
+    "ablate, resample": ResolvedAblation(ablate="resample", from_="train", **_ONE_HEAD),
+    "ablate, patch": ResolvedAblation(
+        ablate="patch", from_="condition", referred=(Shuffle(shuffle="images"),), **_ONE_HEAD
+    ),
+    "like": ResolvedAblation(ablate="zero", layers=("body.1",), channels=(0,), pools=((1, ("body.1",)),)),
     "adapt, batch": Adapt(adapt="batch", batch=16),
     "adapt, tent": Adapt(adapt="tent", batch=16),
-    "adapt, your own": OwnAdapt(adapt="functions.py:by_batch", batch=16),
+    "adapt, your own": CustomAdapt(adapt="functions.py:by_batch", batch=16),
     "shuffle": Shuffle(shuffle="images"),
-    "temperature": Temperature(temperature=HeldOut(from_="train")),
+    "temperature": Temperature(temperature=HeldOutSplit(from_="train")),
     "transform": Transform(transform="functions.py:dimmed"),
     "modify": Modify(modify="functions.py:doubled"),
     **{
@@ -87,56 +89,56 @@ CONDITIONS: dict[str, Condition] = {
     "relabel": Relabel(relabel="random"),
 }
 MEASURES: dict[str, Measure] = {
-    **BUILT_IN,
+    **BUILT_IN_MEASURES,
     "relearning": Relearning(measure="relearning", steps=2),
-    "your own": OwnMeasure(measure="functions.py:largest"),
+    "your own": CustomMeasure(measure="functions.py:largest"),
 }
-UNLEARNING: dict[str, Method] = {
+UNLEARNING: dict[str, UnlearningMethod] = {
     **{
         name: kind(method=name, **_UNLEARNING_SPLITS, **_UNLEARNING_OPTIONS.get(name, {"steps": 2}))
-        for name, kind in METHODS.items()
+        for name, kind in METHODS_BY_NAME.items()
     },
-    "your own": OwnMethod(method="functions.py:ascend", **_UNLEARNING_SPLITS),
+    "your own": CustomMethod(method="functions.py:ascend", **_UNLEARNING_SPLITS),
 }
-TRAINING: dict[str, tuple[Train, Attack | None]] = {
+TRAINING: dict[str, tuple[TrainOptions, Attack | None]] = {
     "sgd": (_TRAIN, None),
     "adversarial, with ligs": (
-        replace(_TRAIN, epochs=1, ligs=Regulariser(weight=1)),
+        replace(_TRAIN, epochs=1, ligs=LigsRegulariser(weight=1)),
         Attack(attack="fgsm", ball=_L2_BALL),
     ),
 }
 
 
-class Finding(NamedTuple):
+class DeviceCheckResult(NamedTuple):
     """One line of the self-check's output. `status` is "ok", "skipped" or "FAILED"."""
 
-    mark: str
+    status: str
     name: str
     detail: str
 
 
-def findings(device: torch.device) -> Iterator[Finding]:
+def run_device_checks(device: torch.device) -> Iterator[DeviceCheckResult]:
     """Run every case on `device` and on the CPU, and yield the result of each comparison."""
-    benches = _Bench(_CPU), _Bench(device)
+    benches = _DeviceBench(_CPU), _DeviceBench(device)
     for group, run_case, cases in (
-        ("condition", _Bench.under, CONDITIONS),
-        ("measure", _Bench.run_measure, MEASURES),
-        ("method", _Bench.run_unlearning, UNLEARNING),
-        ("training", _Bench.run_training, TRAINING),
+        ("condition", _DeviceBench.run_condition, CONDITIONS),
+        ("measure", _DeviceBench.run_measure, MEASURES),
+        ("method", _DeviceBench.run_unlearning, UNLEARNING),
+        ("training", _DeviceBench.run_training, TRAINING),
     ):
         for name, case in cases.items():
-            yield _compared(f"{group}: {name}", run_case, case, benches)
-    yield Finding("skipped", "condition: text", "it only chooses tokens, on the host")
+            yield _compare_with_cpu(f"{group}: {name}", run_case, case, benches)
+    yield DeviceCheckResult("skipped", "condition: text", "it only chooses tokens, on the host")
 
 
-def _compared(
-    name: str, run_case: Callable[..., torch.Tensor], case: object, benches: tuple["_Bench", "_Bench"]
-) -> Finding:
+def _compare_with_cpu(
+    name: str, run_case: Callable[..., torch.Tensor], case: object, benches: tuple["_DeviceBench", "_DeviceBench"]
+) -> DeviceCheckResult:
     """Run one case on the CPU and twice on the device, and compare the results."""
     cpu_bench, device_bench = benches
 
-    def result(bench: _Bench) -> torch.Tensor:
-        with working(None, bench.data.device):
+    def result(bench: _DeviceBench) -> torch.Tensor:
+        with compute_settings(None, bench.data.device):
             return run_case(bench, case).detach().cpu().double()
 
     try:
@@ -144,18 +146,18 @@ def _compared(
         actual = result(device_bench)
         repeated = result(device_bench)
     except ModuleNotFoundError as error:
-        return Finding("skipped", name, f"it needs {error.name}")
+        return DeviceCheckResult("skipped", name, f"it needs {error.name}")
     except Exception as error:  # Any error from a device's kernels is a result to report.
-        return Finding("FAILED", name, f"{type(error).__name__}: {str(error).strip().splitlines()[:1]}")
+        return DeviceCheckResult("FAILED", name, f"{type(error).__name__}: {str(error).strip().splitlines()[:1]}")
     relative_error = float((actual - expected).abs().max() / expected.abs().max().clamp(min=1e-6))
-    if not relative_error <= TOLERANCE:  # This form also fails for NaN.
-        return Finding("FAILED", name, f"differs from the CPU by {relative_error:.1e}")
+    if not relative_error <= RELATIVE_TOLERANCE:  # This form also fails for NaN.
+        return DeviceCheckResult("FAILED", name, f"differs from the CPU by {relative_error:.1e}")
     if not torch.equal(actual, repeated):
-        return Finding("FAILED", name, "gives other bits the second time")
-    return Finding("ok", name, f"within {relative_error:.0e} of the CPU")
+        return DeviceCheckResult("FAILED", name, "gives other bits the second time")
+    return DeviceCheckResult("ok", name, f"within {relative_error:.0e} of the CPU")
 
 
-class _Bench:
+class _DeviceBench:
     """Runs cases on one device. Every instance has the same synthetic images and initial weights."""
 
     def __init__(self, device: torch.device) -> None:
@@ -169,7 +171,7 @@ class _Bench:
         self.data = Dataset.from_arrays((draw_images(), labels), (draw_images(), labels), device)
         self._code = Code(Path(__file__).with_name)
 
-    def under(self, condition: Condition) -> torch.Tensor:
+    def run_condition(self, condition: Condition) -> torch.Tensor:
         """Return the outputs and labels under a condition.
 
         It is evaluated together with six other conditions, to exercise the code that shares forward passes between
@@ -180,48 +182,56 @@ class _Bench:
 
     def run_measure(self, measure: Measure) -> torch.Tensor:
         """Return a measure's per-example scores, or its single value if it has none."""
-        condition = CONDITIONS["none" if measure.statistics == "batch" or measure.trains else "swap, same_class"]
-        outcome = take(self._intervened_models([condition])[condition], measure, self._code)
+        condition = CONDITIONS[
+            "none" if measure.norm_statistics_used == "batch" or measure.trains_network else "swap, same_class"
+        ]
+        outcome = take_measure(self._intervened_models([condition])[condition], measure, self._code)
         return outcome["scores" if "scores" in outcome else "value"]
 
-    def run_unlearning(self, method: Method) -> torch.Tensor:
+    def run_unlearning(self, method: UnlearningMethod) -> torch.Tensor:
         """Return the change in weights that an unlearning method makes."""
-        network = self.network()
+        network = self.load_network()
         return self._weight_change(network, lambda: unlearn(network, self.data, method, 0, self._code))
 
-    def run_training(self, case: tuple[Train, Attack | None]) -> torch.Tensor:
+    def run_training(self, case: tuple[TrainOptions, Attack | None]) -> torch.Tensor:
         """Return the change in weights from training a built-in network, which uses faster code than a custom one."""
         options, attack = case
-        model = Model(
-            architecture="resnet8", activation="softplus", train=options, data=Data(name="digits"), seeds=(0,)
+        model = ModelOptions(
+            architecture="resnet8", activation="softplus", train=options, data=DataOptions(name="digits"), seeds=(0,)
         )
         network = build_network(model, self.data, 0)
         return self._weight_change(network, lambda: train(network, self.data.train, options, 0, attack=attack))
 
     # The next three methods implement the services that the runner provides to the lab in a real study.
 
-    def network(self, source: str = "") -> Network:
-        model = Model(architecture="functions.py:Network", train=_TRAIN, data=Data(name="digits"), seeds=(0,))
+    def load_network(self, source: str = "") -> Network:
+        model = ModelOptions(
+            architecture="functions.py:TinyAttentionNetwork", train=_TRAIN, data=DataOptions(name="digits"), seeds=(0,)
+        )
         return build_network(model, self.data, 0, code=self._code)
 
-    def kept(self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], Made]) -> Made:
+    def load_or_compute(
+        self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], AttackResult]
+    ) -> AttackResult:
         """Compute the result directly, because the self-check has no store."""
         return make()
 
-    def corrupted(self, step: Corruption, data: Dataset) -> Split:
+    def load_corrupted_split(self, step: Corruption, data: Dataset) -> Split:
         raise NotImplementedError("No case reads a file of corrupted images.")
 
-    def _intervened_models(self, conditions: list[Condition]) -> dict[Condition, Subject]:
-        step_context = Means(
-            self._code, lambda intervened, estimate, _: estimate_table(intervened, estimate), outside=self
+    def _intervened_models(self, conditions: list[Condition]) -> dict[Condition, IntervenedModel]:
+        step_context = StepContext(
+            self._code, lambda intervened, estimate, _: estimate_statistics(intervened, estimate), services=self
         )
         return dict(
-            battery(Subject(self._base_network, self.data, 0), dict.fromkeys(conditions, ("test",)), step_context)
+            run_conditions(
+                IntervenedModel(self._base_network, self.data, 0), dict.fromkeys(conditions, ("test",)), step_context
+            )
         )
 
     @functools.cached_property
     def _base_network(self) -> Network:
-        return self.network()
+        return self.load_network()
 
     def _weight_change(self, network: Network, work: Callable[[], None]) -> torch.Tensor:
         """Call `work`, and return the resulting change in all floating-point parameters and buffers as one vector."""

@@ -4,32 +4,38 @@ import functools
 
 from hypotest.lab.device import choose_device
 from hypotest.selfcheck import speed as timing
-from hypotest.selfcheck.agreement import findings
-from hypotest.selfcheck.setting import machine, made_up, network_for
-from hypotest.spec.wording import counted
+from hypotest.selfcheck.agreement import run_device_checks
+from hypotest.selfcheck.fixtures import build_benchmark_network, describe_machine, make_synthetic_dataset
+from hypotest.spec.formatting import format_count
 
 
 def check_device(name: str, *, speed: bool = True) -> bool:
     """Check every kind of condition, measure and method on a device against the CPU, and time it."""
     device = choose_device(name)
     report = functools.partial(print, flush=True)
-    report(machine(device))
+    report(describe_machine(device))
     if device.type == "cpu":
         report("This is the CPU itself, so only that each kind runs and repeats itself is checked.")
     statuses = []
-    for result in findings(device):
-        statuses.append(result.mark)
-        report(f"{result.mark:<9}{result.name:<40}{result.detail}")
+    for result in run_device_checks(device):
+        statuses.append(result.status)
+        report(f"{result.status:<9}{result.name:<40}{result.detail}")
     if speed:
         n_images = 200 if device.type == "cpu" else 10_000
-        data = made_up(device, 5 * n_images, n_images)
-        swap_timing = timing.battery(network_for(data), data)
+        data = make_synthetic_dataset(device, 5 * n_images, n_images)
+        swap_timing = timing.benchmark_swaps(build_benchmark_network(data), data)
         report(
-            f"The battery of swaps on {n_images:,} images runs {swap_timing.ratio:.1f} times as fast as a plain script."
+            f"The battery of swaps on {n_images:,} images runs {swap_timing.speedup:.1f} times as fast "
+            "as a plain script."
         )
         statuses.append("ok" if swap_timing.agrees else "FAILED")
-        report(f"{statuses[-1]:<9}{'its accuracies':<40}differ by at most {counted(swap_timing.gap, 'image')}")
-        rates = timing.training(made_up(device, 640 if device.type == "cpu" else 25_600, 10), "resnet20", repeats=2)
+        report(
+            f"{statuses[-1]:<9}{'its accuracies':<40}differ by at most "
+            f"{format_count(swap_timing.max_image_difference, 'image')}"
+        )
+        rates = timing.benchmark_training(
+            make_synthetic_dataset(device, 640 if device.type == "cpu" else 25_600, 10), "resnet20", repeats=2
+        )
         best_loop_rate = max(rate for variant, rate in rates.items() if variant.startswith("loop"))
         for variant, rate in rates.items():
             if variant.startswith("engine"):

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
 
-class Network(nn.Module):
+class TinyAttentionNetwork(nn.Module):
     """A tiny classifier with BatchNorm and attention layers, so that every kind of condition applies to it."""
 
     def __init__(self) -> None:

@@ -13,13 +13,13 @@ The other modules serve the two sources that execute runs themselves (networks a
 """
 
 from hypotest.plan.schema import Plan
+from hypotest.sources.base import Source
 from hypotest.sources.commands.source import CommandSource
 from hypotest.sources.networks.source import NetworkSource
-from hypotest.sources.source import Source
 from hypotest.sources.tables.source import TableSource
 
 
-def source_of(plan: Plan) -> Source:
+def get_source(plan: Plan) -> Source:
     """Return the source of a plan's trials. No other code makes this choice."""
     if plan.table:
         return TableSource()

@@ -6,19 +6,19 @@ The plan may have been edited since the pilot ran, so cells are matched by what 
 import dataclasses
 from collections.abc import Callable
 
-from hypotest.analysis.pairing import MissingTrialsError, Pairing
-from hypotest.analysis.power.effect_sizes import Pilot
+from hypotest.analysis.pairing import MissingTrialsError, TrialLookup
+from hypotest.analysis.power.effect_sizes import PilotData
 from hypotest.plan.design import Design
-from hypotest.plan.pilots import seeds_of, with_seeds
-from hypotest.registration.entries import Version
-from hypotest.registration.workspace import PILOT, Workspace
-from hypotest.spec.wording import counted
-from hypotest.trials.measurements import MANIFEST, load
+from hypotest.plan.pilots import get_pilot_seeds, to_pilot_plan
+from hypotest.registration.entries import PlanVersion
+from hypotest.registration.workspace import PILOT_FOLDER, Workspace
+from hypotest.spec.formatting import format_count
+from hypotest.trials.measurements import MANIFEST_FILE, load_measurements
 
 
-def latest_pilot(
-    space: Workspace, version: Version, build_design: Callable[[Version], Design]
-) -> tuple[Pilot | None, list[str]]:
+def load_latest_pilot(
+    space: Workspace, version: PlanVersion, build_design: Callable[[PlanVersion], Design]
+) -> tuple[PilotData | None, list[str]]:
     """Load the latest pilot's values for the cells of the current plan.
 
     Args:
@@ -33,33 +33,33 @@ def latest_pilot(
     pilots = [run for run in space.lock.runs if run.kind == "pilot"]
     if space.plan.analysis.unit != "seed" or not pilots:
         return None, []
-    folder = space.trials / PILOT
-    measurements = load(folder) if (folder / MANIFEST).exists() else None
+    folder = space.trials_folder / PILOT_FOLDER
+    measurements = load_measurements(folder) if (folder / MANIFEST_FILE).exists() else None
     run = next((run for run in pilots if measurements and run.hash == measurements.manifest.run), None)
     if measurements is None or run is None:
         return None, [
-            f"The lock notes {counted(len(pilots), 'pilot')}, but none is stored in {folder}. Give its --out."
+            f"The lock notes {format_count(len(pilots), 'pilot')}, but none is stored in {folder}. Give its --out."
         ]
     warnings = [f"Pilot: {warning}" for warning in measurements.warnings()]
     pilot_design = build_design(space.lock.version_of(run))
-    seeds = seeds_of(pilot_design.plan)
-    pairing = Pairing(pilot_design, measurements)
+    seeds = get_pilot_seeds(pilot_design.plan)
+    pairing = TrialLookup(pilot_design, measurements)
     if len(seeds) == 1:
         return None, [*warnings, "The latest pilot has one seed, so it shows no spread from which to work out power."]
-    current_design = build_design(dataclasses.replace(version, plan=with_seeds(version.plan, seeds)))
-    pilot_cells = {pilot_design.catalog.identity(cell, seeds[0]): cell for cell in pilot_design.cells}
+    current_design = build_design(dataclasses.replace(version, plan=to_pilot_plan(version.plan, seeds)))
+    pilot_cells = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
     values = {}
     blocks = {}
     for cell in current_design.cells:
-        pilot_cell = pilot_cells.get(current_design.catalog.identity(cell, seeds[0]))
+        pilot_cell = pilot_cells.get(current_design.catalog.trial_identity(cell, seeds[0]))
         if not pilot_cell:
             continue
         try:
-            values[cell] = pairing.by_seed([pilot_cell], seeds)[pilot_cell]
+            values[cell] = pairing.values_by_seed([pilot_cell], seeds)[pilot_cell]
         except MissingTrialsError as error:
             warnings.append(f"Pilot: {error}")
-        if current_design.takes_examples:
-            cell_blocks = pairing.blocks(pilot_cell, seeds)
+        if current_design.resamples_examples:
+            cell_blocks = pairing.block_sums(pilot_cell, seeds)
             if cell_blocks:
                 blocks[cell] = cell_blocks
-    return Pilot(values, blocks), warnings
+    return PilotData(values, blocks), warnings

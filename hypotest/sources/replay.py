@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hypotest.registration.workspace import Workspace
-from hypotest.runner.commands.running import Commands
+from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors.assignment import Task
-from hypotest.runner.inputs.journal import Record
+from hypotest.runner.inputs.journal import InputRecord
 
 
 @dataclass
-class Replay:
+class ReplayResult:
     """The outcome of repeating finished runs.
 
     Attributes:
@@ -25,24 +25,24 @@ class Replay:
 
     tasks: set[Task] = field(default_factory=set)
     differences: list[str] = field(default_factory=list)
-    records: dict[str, Record] = field(default_factory=dict)
+    records: dict[str, InputRecord] = field(default_factory=dict)
 
 
 def replay_commands(
-    commands: Commands, tasks: Sequence[Task], space: Workspace, folder: Path
-) -> tuple[Commands, Replay]:
+    commands: CommandRunner, tasks: Sequence[Task], space: Workspace, folder: Path
+) -> tuple[CommandRunner, ReplayResult]:
     """Run commands again, in a temporary store in `folder`.
 
     Returns:
         The command runner for the temporary store, and a result in which each failed run counts as a difference. The
             caller compares the values of the runs that succeeded.
     """
-    replay_runner = commands.in_store(folder)
-    result = Replay(set(tasks))
+    replay_runner = commands.with_store(folder)
+    result = ReplayResult(set(tasks))
     if tasks:
         replay_runner.run(tasks, space.lock.versions[-1].hash)
     for task in tasks:
-        if replay_runner.finished(task):
+        if replay_runner.find_finished(task):
             result.records.setdefault(commands.recipes[task].revision, {}).update(replay_runner.inputs_of(task))
         else:
             attempt = replay_runner.last_attempt(task)

@@ -7,17 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from hypotest.registration.workspace import TRIAL_FILES
-from hypotest.runner.inputs.journal import Record
+from hypotest.runner.inputs.journal import InputRecord
 
 _VERSION_SEPARATOR = " and "
 
 
-def package_versions(record: Record) -> dict[str, str]:
+def package_versions(record: InputRecord) -> dict[str, str]:
     """Return the version of each package in a run's record of inputs."""
     return {key.name: version for key, version in sorted(record.items()) if key.kind == "package"}
 
 
-def stored_versions(trials: Path) -> dict[str, str]:
+def load_stored_versions(trials: Path) -> dict[str, str]:
     """Return the package versions in the manifest in the folder `trials`, or nothing if it cannot be read.
 
     For runs that were stored in an earlier format, the manifest is the only record of these versions.
@@ -27,7 +27,7 @@ def stored_versions(trials: Path) -> dict[str, str]:
     return {}
 
 
-def merged_versions(versions_by_run: Iterable[Mapping[str, str]]) -> dict[str, str]:
+def merge_versions(versions_by_run: Iterable[Mapping[str, str]]) -> dict[str, str]:
     """Combine the package versions of several runs. Versions that differ are joined, as in "2.1.0 and 2.2.0"."""
     versions: dict[str, set[str]] = defaultdict(set)
     for run_versions in versions_by_run:

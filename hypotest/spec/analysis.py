@@ -14,8 +14,8 @@ TestName = Literal["t", "wilcoxon", "permutation"]
 Relation = Literal["<", ">", "~", "!="]
 Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
-MOST_SKEW = 3
-MOST_LOOKS = 20
+MAX_SKEW = 3
+MAX_LOOKS = 20
 
 _INCOMPATIBLE_OPTIONS = {
     ("folds", "paired"): "the corrected t test pairs by fold",
@@ -30,7 +30,7 @@ _INCOMPATIBLE_OPTIONS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Analysis(Options):
+class AnalysisOptions(Options):
     """The rule by which hypotheses are decided."""
 
     alpha: float = option("A corrected p must be below this", 0.05, gt=0, lt=0.5)
@@ -57,11 +57,11 @@ class Analysis(Options):
     )
 
     def __post_init__(self) -> None:
-        if self.skew != "auto" and not 0 <= self.skew <= MOST_SKEW:
+        if self.skew != "auto" and not 0 <= self.skew <= MAX_SKEW:
             problem = f"a skewness of {self.skew:g} cannot be allowed for."
-            raise InputError(problem, f'Write "skew: auto", or a number from 0 to {MOST_SKEW}.', where=("skew",))
-        if len(self.looks) > MOST_LOOKS or any(a >= b for a, b in itertools.pairwise((1, *self.looks))):
-            problem = f"looks must be at most {MOST_LOOKS} rising numbers of seeds, from 2 up."
+            raise InputError(problem, f'Write "skew: auto", or a number from 0 to {MAX_SKEW}.', where=("skew",))
+        if len(self.looks) > MAX_LOOKS or any(a >= b for a, b in itertools.pairwise((1, *self.looks))):
+            problem = f"looks must be at most {MAX_LOOKS} rising numbers of seeds, from 2 up."
             raise InputError(problem, 'Write "looks: [5, 10, 20]".', where=("looks",))
         if self.spending != "pocock" and not self.looks:
             raise InputError(
@@ -69,7 +69,7 @@ class Analysis(Options):
             )
         self._reject_incompatible_options()
 
-    def schedule(self, seeds: int) -> tuple[int, ...]:
+    def look_schedule(self, seeds: int) -> tuple[int, ...]:
         """Return the number of seeds at each look, for a hypothesis that has `seeds` seeds in total."""
         interim_looks = [look for look in self.looks if look < seeds]
         return (*interim_looks, seeds)
@@ -89,7 +89,7 @@ class Analysis(Options):
                 raise InputError(problem, "Remove one of the two.", where=(first,))
 
 
-class Link(NamedTuple):
+class OneSidedTest(NamedTuple):
     """The claim that the mean difference lies on one side of a boundary.
 
     Attributes:
@@ -101,22 +101,22 @@ class Link(NamedTuple):
     boundary: float
 
 
-def links_of(relation: Relation, margin: float) -> tuple[Link, ...]:
+def one_sided_tests_for(relation: Relation, margin: float) -> tuple[OneSidedTest, ...]:
     """Return the one-sided tests that make up a comparison with this relation and margin.
 
     All of the tests must pass, except for `!=`, where one is enough.
     """
     low, high = 0.0 - margin, margin
-    tests_by_relation: dict[Relation, tuple[Link, ...]] = {
-        "<": (Link(-1, low),),
-        ">": (Link(1, high),),
-        "~": (Link(1, low), Link(-1, high)),
-        "!=": (Link(-1, low), Link(1, high)),
+    tests_by_relation: dict[Relation, tuple[OneSidedTest, ...]] = {
+        "<": (OneSidedTest(-1, low),),
+        ">": (OneSidedTest(1, high),),
+        "~": (OneSidedTest(1, low), OneSidedTest(-1, high)),
+        "!=": (OneSidedTest(-1, low), OneSidedTest(1, high)),
     }
     return tests_by_relation[relation]
 
 
-def oriented(left: Hashable, relation: str, right: Hashable) -> Hashable:
+def canonical_comparison(left: Hashable, relation: str, right: Hashable) -> Hashable:
     """Return a key that is equal for equivalent comparisons, such as `a < b` and `b > a`, or `a ~ b` and `b ~ a`."""
     if relation == "<":
         return "<", left, right

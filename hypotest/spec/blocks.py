@@ -9,8 +9,8 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-BLOCKS = 100
-TABLE_BLOCKS = 10_000
+DEFAULT_BLOCK_COUNT = 100
+TABLE_BLOCK_COUNT = 10_000
 """The number of blocks for a table of results.
 
 If a table has at most this many examples, each example is its own block, so their names and order have no effect.
@@ -18,7 +18,7 @@ If a table has at most this many examples, each example is its own block, so the
 
 
 @functools.lru_cache(8)
-def blocks_of(examples: int, blocks: int = BLOCKS) -> NDArray[np.int64]:
+def example_block_indices(examples: int, blocks: int = DEFAULT_BLOCK_COUNT) -> NDArray[np.int64]:
     """Return the block index of each example, given the number of examples.
 
     The assignment is shuffled because data files are often sorted by class. It uses `RandomState`, whose random stream
@@ -27,7 +27,7 @@ def blocks_of(examples: int, blocks: int = BLOCKS) -> NDArray[np.int64]:
     return np.random.RandomState(0).permutation(examples).astype(np.int64) % blocks
 
 
-def batches_of(examples: int, size: int) -> NDArray[np.int64]:
+def example_batch_indices(examples: int, size: int) -> NDArray[np.int64]:
     """Return the batch index of each example, using the same fixed shuffle as for blocks.
 
     If the last batch would hold a single example, that example joins the previous batch. Batches nest: if one batch

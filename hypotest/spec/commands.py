@@ -7,14 +7,14 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hypotest.spec.options import Arguments, Options, option
+from hypotest.spec.options import HashableArguments, Options, option
 
 PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
 """Matches `{name}`, and the escape `{{name}}`, which stands for the literal text `{name}`. It skips `${name}`."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command(Options):
+class CommandOptions(Options):
     """Your own program, in any language. It runs once per seed, in the plan's folder, without a shell."""
 
     command: str = option(
@@ -29,39 +29,39 @@ class Command(Options):
         self._freeze_arguments()
 
     @property
-    def meaning(self) -> Hashable:
+    def identity_key(self) -> Hashable:
         """A key for what the command computes. It ignores the timeout and the lists of files to lock."""
-        return self.command, Arguments(self.options or {})
+        return self.command, HashableArguments(self.options or {})
 
     @property
     def takes_seed(self) -> bool:
         """Whether the command line contains `{seed}`."""
-        return "seed" in placeholders(self.command)
+        return "seed" in find_placeholders(self.command)
 
-    def arguments(self, seed: int, out: str) -> list[str]:
+    def build_argv(self, seed: int, out: str) -> list[str]:
         """Return the argument list for one run, which writes to the folder `out`.
 
         The command is split before placeholders are filled in, so a value with spaces stays one argument. An argument
         is dropped if the value of any of its placeholders is None.
         """
-        values = self.values(seed, out)
+        values = self.placeholder_values(seed, out)
         argv = []
         for word in shlex.split(self.command):
-            if all(values[name] is not None for name in placeholders(word)):
-                argv.append(filled(word, values))
+            if all(values[name] is not None for name in find_placeholders(word)):
+                argv.append(fill_placeholders(word, values))
         return argv
 
-    def values(self, seed: int, out: str) -> dict[str, Any]:
+    def placeholder_values(self, seed: int, out: str) -> dict[str, Any]:
         """Return the value of each placeholder for one run."""
         return {**(self.options or {}), "seed": seed, "out": out}
 
 
-def placeholders(text: str) -> list[str]:
+def find_placeholders(text: str) -> list[str]:
     """Return the names of the `{name}` placeholders in `text`."""
     return [name for _, name in PLACEHOLDER.findall(text) if name]
 
 
-def filled(text: str, values: Mapping[str, Any]) -> str:
+def fill_placeholders(text: str, values: Mapping[str, Any]) -> str:
     """Replace the placeholders in `text` with their values.
 
     Values other than strings are written as JSON. A placeholder that has no value is left as it is.

@@ -4,16 +4,16 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.functions import function_of, is_function
-from hypotest.spec.options import Arguments, Options, internal, option
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.functions import is_function_reference, parse_function_reference
+from hypotest.spec.options import HashableArguments, Options, internal_option, option
 
-HUB = "hf:"
+HUB_PREFIX = "hf:"
 """The prefix that marks a transformers model, whether it is on the Hugging Face Hub or in a local folder."""
 HUB_OPTIONS = ("revision", "subfolder", "cache_dir", "local_files_only", "force_download", "token", "proxies")
 """The options that locate the files of a transformers model. All other options change its configuration."""
 
-BUILT_IN = {
+BUILT_IN_DATASETS = {
     "digits": "scikit-learn's 8x8 digits: 1,200 training and 597 test images, with no download",
     "cifar10": "CIFAR-10; a download of 170 MB",
     "cifar100": "CIFAR-100; 169 MB",
@@ -44,7 +44,7 @@ class Normalize(Options):
         if min(self.std) <= 0:
             raise InputError("std must be above 0.", "Give the spread of each channel, such as 0.25.", where=("std",))
 
-    def check_for_pixels(self) -> None:
+    def check_pixel_scale(self) -> None:
         """Raise `InputError` if the values appear to be meant for pixels in [0, 255] instead of [0, 1]."""
         if max(*self.mean, *self.std) > 2:
             raise InputError(
@@ -55,7 +55,7 @@ class Normalize(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Data(Options):
+class DataOptions(Options):
     """Where a data set comes from, and how its examples are prepared."""
 
     name: str | None = option("A well-known data set; beside a path or function, what the report calls the data", None)
@@ -94,29 +94,29 @@ class Data(Options):
     normalize: Literal["none"] | Normalize | None = option(
         "{mean, std} or none; by default the training images' own", None
     )
-    guesses_scale: bool = internal(True)
+    guesses_scale: bool = internal_option(True)
     """Whether float images with values up to 255 are divided by 255. Plans locked before format 3 do so."""
-    hub_options: dict[str, Any] | None = internal(None)
+    hub_options: dict[str, Any] | None = internal_option(None)
     """The model's `HUB_OPTIONS`, under the keys `tokenizer` and `labels_of` if those default to the model."""
 
     def __post_init__(self) -> None:
         self._freeze_arguments()
-        object.__setattr__(self, "hub_options", Arguments(self.hub_options) if self.hub_options else None)
+        object.__setattr__(self, "hub_options", HashableArguments(self.hub_options) if self.hub_options else None)
         self._check_location()
         self._check_size()
         self._check_text()
         if self.channels not in (None, 1, 3):
             raise InputError(f"channels cannot be {self.channels}.", "Write 1 or 3.", where=("channels",))
         # Custom data may not be pixels at all, so it is checked later, after it has been read.
-        if isinstance(self.normalize, Normalize) and self.well_known:
-            self.normalize.check_for_pixels()
+        if isinstance(self.normalize, Normalize) and self.built_in_name:
+            self.normalize.check_pixel_scale()
 
     @property
-    def well_known(self) -> str | None:
+    def built_in_name(self) -> str | None:
         """The key in `BUILT_IN_DATASETS` that `name` matches, ignoring case and punctuation. None for custom data."""
         if self.path or self.function or not self.name:
             return None
-        return {_normalize_name(name): name for name in BUILT_IN}.get(_normalize_name(self.name))
+        return {_normalize_name(name): name for name in BUILT_IN_DATASETS}.get(_normalize_name(self.name))
 
     @property
     def title(self) -> str:
@@ -124,36 +124,40 @@ class Data(Options):
         return str(self.name or self.path or self.function)
 
     @property
-    def source(self) -> Hashable:
+    def content_key(self) -> Hashable:
         """A key made of every option that decides which examples and labels are read."""
-        return replace(self, name=self.well_known, normalize=None)
+        return replace(self, name=self.built_in_name, normalize=None)
 
     def _check_location(self) -> None:
         """Check that the data comes from one place: a path, a function or a built-in data set."""
         if self.path and self.function:
             raise InputError("the data has both a path and a function.", 'Give the function its path under "options:".')
         if self.function is not None:
-            function_of(self.function, "function")
+            parse_function_reference(self.function, "function")
         elif self.options:
             raise InputError('"options" are for a function, and the data has none.', "Remove them.", where=("options",))
         if self.path or self.function:
             return
-        if not self.well_known:
-            custom_example = f'function: "{self.name}"' if is_function(self.name or "") else "path: FILE_OR_FOLDER"
-            suggestion = suggest("" if "/" in str(self.name) else self.name, BUILT_IN, "Built in")
+        if not self.built_in_name:
+            custom_example = (
+                f'function: "{self.name}"' if is_function_reference(self.name or "") else "path: FILE_OR_FOLDER"
+            )
+            suggestion = suggest_choices("" if "/" in str(self.name) else self.name, BUILT_IN_DATASETS, "Built in")
             raise InputError(
                 f'"{self.name}" is not a built-in data set.' if self.name else "the data has neither name nor path.",
                 f"{suggestion} For your own data, write data: {{{custom_example}}}.",
             )
-        if self.image or (self.label and self.well_known != "cifar100"):
+        if self.image or (self.label and self.built_in_name != "cifar100"):
             raise InputError("a built-in data set has no columns to choose.", "Remove image and label.")
 
-    def for_hub_model(self, architecture: str, options: dict[str, Any] | None, *, has_its_head: bool) -> "Data":
+    def with_hub_model_defaults(
+        self, architecture: str, options: dict[str, Any] | None, *, has_pretrained_head: bool
+    ) -> "DataOptions":
         """Return a copy in which `tokenizer` and `labels_of` default to the given transformers model.
 
         `labels_of` is filled in only if the model keeps its pretrained output layer, which fixes the label order.
         """
-        is_needed = {"tokenizer": bool(self.text), "labels_of": has_its_head}
+        is_needed = {"tokenizer": bool(self.text), "labels_of": has_pretrained_head}
         missing_keys = [key for key in is_needed if is_needed[key] and not getattr(self, key)]
         location_options = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
         defaults: dict[str, Any] = dict.fromkeys(missing_keys, architecture)
@@ -165,8 +169,8 @@ class Data(Options):
         """Check the options for text data, and that they are not mixed with options for images."""
         for key in ("tokenizer", "labels_of"):
             name = getattr(self, key)
-            if name is not None and not name.startswith(HUB):
-                raise InputError(f'"{name}" is no transformers model.', f'Write "{HUB}{name}".', where=(key,))
+            if name is not None and not name.startswith(HUB_PREFIX):
+                raise InputError(f'"{name}" is no transformers model.', f'Write "{HUB_PREFIX}{name}".', where=(key,))
         if not self.text:
             for key in ("tokenizer", "truncate"):
                 if getattr(self, key):

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
 
-Where = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 """A location in a plan, as the keys that lead to it, such as `("hypotheses", "asymmetry", "predict")`."""
 
 
-class Quote(NamedTuple):
+class SourceExcerpt(NamedTuple):
     """A line of text to print under an error message, with the characters from `start` to `end` underlined."""
 
     text: str
@@ -75,8 +75,8 @@ class InputError(HypotestError):
         problem: str,
         remedy: str = "",
         *,
-        where: Where | None = None,
-        quote: Quote | None = None,
+        where: KeyPath | None = None,
+        quote: SourceExcerpt | None = None,
         file: object = None,
         line: int | None = None,
     ) -> None:
@@ -105,7 +105,7 @@ class InputError(HypotestError):
 
 
 @contextmanager
-def blame(*where: str | int) -> Iterator[None]:
+def errors_under(*where: str | int) -> Iterator[None]:
     """Prepend the keys `where` to the key path of any `InputError` raised in the block, unless its path is final."""
     try:
         yield
@@ -116,7 +116,7 @@ def blame(*where: str | int) -> Iterator[None]:
 
 
 @contextmanager
-def placing(*where: str | int) -> Iterator[None]:
+def errors_at(*where: str | int) -> Iterator[None]:
     """Like `errors_under`, but also mark the key path as final, so that enclosing blocks do not extend it."""
     try:
         yield
@@ -126,10 +126,10 @@ def placing(*where: str | int) -> Iterator[None]:
         raise error from None
 
 
-def suggest(unknown_name: object, choices: Iterable[str], introduction: str) -> str:
+def suggest_choices(unknown_name: object, choices: Iterable[str], introduction: str) -> str:
     """Return a remedy for an unknown name: "Did you mean ...?" if a choice is close, then the list of choices."""
     names = list(dict.fromkeys(choices))
     by_lowercase = {name.casefold(): name for name in names}
     close_matches = difflib.get_close_matches(str(unknown_name).casefold(), by_lowercase, n=1)
     guess = f'Did you mean "{by_lowercase[close_matches[0]]}"? ' if close_matches else ""
-    return f"{guess}{introduction}: {listing(names) or 'none'}."
+    return f"{guess}{introduction}: {format_list(names) or 'none'}."

@@ -97,7 +97,7 @@ class Slurm:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Execution:
+class ExecutionOptions:
     """How the work of one `hypotest run` is carried out.
 
     Attributes:
@@ -122,7 +122,7 @@ class Execution:
             raise InputError(f"--device {self.device} does not go with --gpus {self.slurm.gpus} on Slurm.", remedy)
 
 
-def usable_cores() -> int:
+def count_usable_cores() -> int:
     """Return the number of cores that this process may run on. A scheduler or `taskset` may allow only some."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -7,9 +7,9 @@ verdicts invalid. A plan can accept a named flaw that is intended, with `accept:
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.errors import Where
+from hypotest.spec.errors import KeyPath
 
-Acceptable = Literal[
+AcceptableFlaw = Literal[
     "identical_seeds",
     "same_start",
     "own_split",
@@ -31,7 +31,7 @@ Acceptable = Literal[
 ]
 """The names of the flaws that a plan can accept."""
 
-MEANINGS: dict[Acceptable, str] = {
+FLAW_DESCRIPTIONS: dict[AcceptableFlaw, str] = {
     "identical_seeds": "some seeds give the same result; copies count once",
     "same_start": "every seed starts from the same weights",
     "own_split": "a checkpoint is scored on a split that hypotest drew, which it may have been trained on",
@@ -74,12 +74,12 @@ class Flaw:
 
     problem: str
     remedy: str
-    name: Acceptable | None = None
+    name: AcceptableFlaw | None = None
     cells: tuple[tuple[str, str, str], ...] = ()
     hypotheses: tuple[str, ...] = ()
     flatters: bool = False
     baseline: tuple[tuple[str, str, str], ...] = ()
-    where: Where = ()
+    where: KeyPath = ()
     since: int = 2
 
     @property

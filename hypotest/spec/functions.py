@@ -8,19 +8,19 @@ from hypotest.spec.errors import InputError
 _REFERENCE_PATTERN = re.compile(r"(.+\.py):([^\W\d]\w*(?:\.[^\W\d]\w*)*)")
 
 
-class Function(NamedTuple):
+class FunctionReference(NamedTuple):
     """A parsed `file.py:function`. `file` is the path exactly as the plan writes it, and `name` may contain dots."""
 
     file: str
     name: str
 
 
-def is_function(text: str) -> bool:
+def is_function_reference(text: str) -> bool:
     """Return whether `text` has the form `file.py:function`."""
     return bool(_REFERENCE_PATTERN.fullmatch(text))
 
 
-def function_of(text: str, key: str = "") -> Function:
+def parse_function_reference(text: str, key: str = "") -> FunctionReference:
     """Split `file.py:function` into its two parts.
 
     Args:
@@ -35,7 +35,7 @@ def function_of(text: str, key: str = "") -> Function:
     """
     match = _REFERENCE_PATTERN.fullmatch(text)
     if match:
-        return Function(match[1], match[2])
+        return FunctionReference(match[1], match[2])
     remedy = (
         'Write the file, a colon and the name, without brackets: "my_code.py:build". Arguments go under "options:".'
     )

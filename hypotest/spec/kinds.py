@@ -15,13 +15,13 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from types import ModuleType
 from typing import Any, ClassVar, Literal, TypeVar
 
-from hypotest.spec.functions import function_of
+from hypotest.spec.formatting import InlineText
+from hypotest.spec.functions import parse_function_reference
 from hypotest.spec.options import Options
-from hypotest.spec.wording import Inline
 
 K = TypeVar("K", bound="Kind")
 
-Meaning = Callable[..., str]
+SplitLookup = Callable[..., str]
 """A function `(name, *keys)` that returns the canonical name of a split that the plan refers to.
 
 A canonical name states how the split is built, as in `test/classes 0 1`, so it does not depend on what the plan calls
@@ -36,39 +36,39 @@ class Kind(Options, ABC):
     descriptions of its fields are shown to users, in `hypotest list`, the reference and the JSON schema.
     """
 
-    key: ClassVar[str]
+    yaml_key: ClassVar[str]
     """The YAML key that selects this kind, such as `ablate` or `measure`."""
-    is_own: ClassVar[bool] = False
+    is_custom: ClassVar[bool] = False
     """Whether the value under `yaml_key` is a user-defined function, whose arguments are then under `options`."""
-    is_in_plans: ClassVar[bool] = True
+    is_user_facing: ClassVar[bool] = True
     """Whether a plan can use this class directly. It is false for base classes and for internal, resolved forms."""
 
     def __post_init__(self) -> None:
-        if self.is_own:
-            function_of(getattr(self, self.key), self.key)
+        if self.is_custom:
+            parse_function_reference(getattr(self, self.yaml_key), self.yaml_key)
             self._freeze_arguments()
 
     @classmethod
-    def choices(cls) -> tuple[str, ...]:
+    def key_choices(cls) -> tuple[str, ...]:
         """Return the values under `yaml_key` that select this kind, or an empty tuple if they are not a fixed list."""
-        hint = typing.get_type_hints(cls)[cls.key]
+        hint = typing.get_type_hints(cls)[cls.yaml_key]
         return typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
 
     @abstractmethod
-    def sentence(self) -> Inline:
+    def describe(self) -> InlineText:
         """Return the description of this object for the methods section of the report."""
 
-    def refuse_idle_options(self) -> None:
+    def reject_unused_options(self) -> None:
         """Raise `InputError` if an option is set but has no effect. This is not called for plans that are locked."""
 
 
-def import_all(package: str) -> list[ModuleType]:
+def import_submodules(package: str) -> list[ModuleType]:
     """Import and return every module directly inside `package`."""
     folders = importlib.import_module(package).__path__
     return [importlib.import_module(f"{package}.{module.name}") for module in pkgutil.iter_modules(folders)]
 
 
-def kinds_in(package: str, base: type[K], first: Sequence[str]) -> tuple[type[K], ...]:
+def discover_kinds(package: str, base: type[K], first: Sequence[str]) -> tuple[type[K], ...]:
     """Return the user-facing subclasses of `base` that the modules of `package` define.
 
     Args:
@@ -79,7 +79,7 @@ def kinds_in(package: str, base: type[K], first: Sequence[str]) -> tuple[type[K]
     Returns:
         The classes, in the order in which the reference lists them.
     """
-    modules = {module.__name__.rpartition(".")[2]: module for module in import_all(package)}
+    modules = {module.__name__.rpartition(".")[2]: module for module in import_submodules(package)}
     kinds = []
     for name in dict.fromkeys([*first, *modules]):
         module = modules[name]
@@ -88,19 +88,19 @@ def kinds_in(package: str, base: type[K], first: Sequence[str]) -> tuple[type[K]
         for value in vars(module).values():
             if not (isinstance(value, type) and issubclass(value, base)):
                 continue
-            if value.__module__ == module.__name__ and value.is_in_plans:
+            if value.__module__ == module.__name__ and value.is_user_facing:
                 kinds.append(value)
     return tuple(kinds)
 
 
-def union_of(kinds: Iterable[type]) -> Any:
+def make_union_type(kinds: Iterable[type]) -> Any:
     """Return the union of the classes, as a type with which pydantic can read any of them from a lock."""
     return functools.reduce(operator.or_, kinds)
 
 
-def require_halves(package: str, kinds: Iterable[type[Kind]], registered: Container[type]) -> None:
+def require_implementations(package: str, kinds: Iterable[type[Kind]], registered: Container[type]) -> None:
     """Import the torch implementations in `package`, and check that each of `kinds` is then in `registered`."""
-    import_all(package)
+    import_submodules(package)
     for kind in kinds:
         if kind not in registered:
             file = f"{package}.{kind.__module__.rpartition('.')[2]}"

@@ -4,13 +4,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hypotest.spec.applied import Applied
-from hypotest.spec.commands import Command
-from hypotest.spec.data import Augment, Data
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.functions import function_of
-from hypotest.spec.options import Arguments, Options, option
-from hypotest.spec.unlearning import AnyMethod
+from hypotest.spec.commands import CommandOptions
+from hypotest.spec.custom_derivation import CustomDerivation
+from hypotest.spec.data import Augment, DataOptions
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.functions import parse_function_reference
+from hypotest.spec.options import HashableArguments, Options, option
+from hypotest.spec.unlearning import AnyUnlearningMethod
 
 ARCHITECTURES = {
     **{
@@ -29,16 +29,16 @@ ARCHITECTURES = {
 """The built-in architectures, each with its description for the reference."""
 LIBRARIES = ("timm", "torchvision", "hf")
 """The libraries from which an architecture can be taken, as in `timm:NAME`."""
-Norm = Literal["batch", "group", "layer", "instance", "none"]
-Activation = Literal["relu", "leaky_relu", "elu", "selu", "gelu", "silu", "softplus", "tanh"]
-Init = Literal["default", "he", "fixup"]
+NormName = Literal["batch", "group", "layer", "instance", "none"]
+ActivationName = Literal["relu", "leaky_relu", "elu", "selu", "gelu", "silu", "softplus", "tanh"]
+InitName = Literal["default", "he", "fixup"]
 
-STYLE = {"depth": 1, "activation": "relu", "shortcuts": True, "init": "default"}
+ARCHITECTURE_TWEAK_DEFAULTS = {"depth": 1, "activation": "relu", "shortcuts": True, "init": "default"}
 """The options, other than `norm` and `width`, that modify a built-in architecture, with their defaults."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Regulariser(Options):
+class LigsRegulariser(Options):
     """Adds `weight` times (1 - LIGS) to the loss, where LIGS is the local input gradient similarity."""
 
     weight: float = option("The factor on 1 - LIGS", gt=0)
@@ -46,7 +46,7 @@ class Regulariser(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(Options):
+class TrainOptions(Options):
     """How a network is trained, by gradient descent on the cross-entropy loss."""
 
     epochs: int = option("Passes over the training split", ge=1)
@@ -62,7 +62,7 @@ class Train(Options):
     warmup: float = option("The epochs over which the learning rate first rises from zero", 0.0, ge=0)
     clip: float | None = option("The greatest norm of a step's gradient", None, gt=0)
     under: str | None = option("Train on what this condition makes of the images and labels", None, min_length=1)
-    ligs: Regulariser | None = option("Also train for stable input gradients: {weight: 1}", None)
+    ligs: LigsRegulariser | None = option("Also train for stable input gradients: {weight: 1}", None)
 
     def __post_init__(self) -> None:
         if self.warmup > self.epochs:
@@ -74,31 +74,31 @@ class Train(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model(Options):
+class ModelOptions(Options):
     """A recipe that gives one network per seed: trained, loaded from a checkpoint, pretrained or derived."""
 
     architecture: str = option(
         "A built-in one such as resnet8; timm:NAME; torchvision:NAME; hf:NAME or hf:FOLDER; or file.py:function"
     )
-    norm: Norm = option("Of a built-in architecture; group has 8 groups, or fewer if 8 do not fit", "batch")
+    norm: NormName = option("Of a built-in architecture; group has 8 groups, or fewer if 8 do not fit", "batch")
     width: float = option("A factor on a built-in architecture's channels", 1.0, gt=0, le=64)
     depth: int = option("A factor on the blocks in each stage: resnet8 at depth 3 is resnet20", 1, ge=1, le=16)
-    activation: Activation = option("Of a built-in architecture", "relu")
+    activation: ActivationName = option("Of a built-in architecture", "relu")
     shortcuts: bool = option("false takes the shortcuts out of a built-in ResNet", True)
-    init: Init = option("The initial weights: the architecture's own, He's normal ones, or Fixup", "default")
+    init: InitName = option("The initial weights: the architecture's own, He's normal ones, or Fixup", "default")
     tf32: bool = option("Let an NVIDIA GPU train and measure it in TF32, which is faster and has three digits", False)
     replica: int = option("Another number gives other initial weights and batches under the same seed", 0, ge=0)
     options: dict[str, Any] | None = option("Keyword arguments for an architecture that is not built in", None)
     features: str | None = option("The layer whose input a probe reads; by default the last linear one", None)
-    train: Train | None = option("Train one network per seed", None)
+    train: TrainOptions | None = option("Train one network per seed", None)
     checkpoint: str | None = option("Load weights from this file; {seed} may stand in it", None, min_length=1)
-    command: Command | None = option("A program of yours that writes the checkpoint for each seed", None)
+    command: CommandOptions | None = option("A program of yours that writes the checkpoint for each seed", None)
     pretrained: bool = option("Use the weights that the library or your function gives the network", False)
     from_: str | None = option("The model that this one is derived from, and whose other options it has", None)
-    unlearn: AnyMethod | None = option("What is done to that model's network", None)
-    apply: Applied | None = option("Or a function of yours that changes its weights", None)
+    unlearn: AnyUnlearningMethod | None = option("What is done to that model's network", None)
+    apply: CustomDerivation | None = option("Or a function of yours that changes its weights", None)
     epoch: int | None = option("Take that model's network as it was after so many epochs", None, ge=0)
-    data: Data = option("This model's data; by default the plan's")
+    data: DataOptions = option("This model's data; by default the plan's")
     seeds: tuple[int, ...] = option("This model's seeds, as a count or a list; by default the plan's", min_length=1)
 
     def __post_init__(self) -> None:
@@ -122,15 +122,17 @@ class Model(Options):
         """Check that the architecture exists, and that no option is set that does not apply to it."""
         library, colon, name = self.architecture.partition(":")
         if ".py" in self.architecture and library not in LIBRARIES:
-            function_of(self.architecture, "architecture")
+            parse_function_reference(self.architecture, "architecture")
         elif not (self.is_built_in or (library in LIBRARIES and name)):
-            remedy = suggest(name if colon else library, ARCHITECTURES, "Built in")
+            remedy = suggest_choices(name if colon else library, ARCHITECTURES, "Built in")
             remedy += ' Others are named "timm:NAME", "torchvision:NAME", "hf:NAME", "hf:FOLDER" or "file.py:function".'
             raise InputError(f'"{self.architecture}" is not an architecture.', remedy, where=("architecture",))
         if self.is_built_in:
             is_set = {"options": bool(self.options), "pretrained": self.pretrained}
         else:
-            is_set = {"norm": self.norm != "batch", "width": self.width != 1} | dict.fromkeys(self.style, True)
+            is_set = {"norm": self.norm != "batch", "width": self.width != 1} | dict.fromkeys(
+                self.architecture_tweaks, True
+            )
         inapplicable_keys = [key for key in is_set if is_set[key]]
         if inapplicable_keys:
             key = inapplicable_keys[0]
@@ -152,12 +154,16 @@ class Model(Options):
             raise InputError("Fixup stands in the place of normalisation.", 'Add "norm: none".', where=("init",))
 
     @property
-    def style(self) -> dict[str, object]:
+    def architecture_tweaks(self) -> dict[str, object]:
         """The options in `ARCHITECTURE_TWEAK_DEFAULTS` that differ from their defaults."""
-        return {key: getattr(self, key) for key, default in STYLE.items() if getattr(self, key) != default}
+        return {
+            key: getattr(self, key)
+            for key, default in ARCHITECTURE_TWEAK_DEFAULTS.items()
+            if getattr(self, key) != default
+        }
 
     @property
-    def stop(self) -> int | None:
+    def snapshot_epoch(self) -> int | None:
         """The epoch after which the weights are taken, or None if they are taken at the end of training."""
         return None if self.train and self.epoch == self.train.epochs else self.epoch
 
@@ -165,30 +171,30 @@ class Model(Options):
     def is_built_in(self) -> bool:
         return self.architecture in ARCHITECTURES
 
-    def checkpoint_of(self, seed: int) -> str:
+    def checkpoint_path(self, seed: int) -> str:
         """Return the checkpoint path for one seed. Variables and `~` in it are not expanded."""
         assert self.checkpoint
         return self.checkpoint.replace("{seed}", str(seed))
 
     @property
-    def shares_weights(self) -> bool:
+    def seeds_share_weights(self) -> bool:
         """Whether every seed uses, or is derived from, the same weights."""
-        return not self.is_made and "{seed}" not in (self.checkpoint or "")
+        return not self.is_trained_by_plan and "{seed}" not in (self.checkpoint or "")
 
     @property
-    def is_made(self) -> bool:
+    def is_trained_by_plan(self) -> bool:
         """Whether running the plan trains this model (or its base model), in hypotest or through a command."""
         return bool(self.train or self.command)
 
     @property
-    def derivation(self) -> AnyMethod | Applied | None:
+    def derivation(self) -> AnyUnlearningMethod | CustomDerivation | None:
         """The operation that turns the base model's network into this model's, if there is one."""
         return self.unlearn or self.apply
 
 
-def weights_key(model: Model, seed: int) -> Hashable:
+def weights_key(model: ModelOptions, seed: int) -> Hashable:
     """Return a key that identifies where the weights of the model's network for one seed come from."""
-    origin: Hashable = model.train or model.checkpoint or (model.architecture, Arguments(model.options or {}))
+    origin: Hashable = model.train or model.checkpoint or (model.architecture, HashableArguments(model.options or {}))
     if model.command:
-        origin = model.command.meaning, model.checkpoint
-    return origin, None if model.shares_weights else seed
+        origin = model.command.identity_key, model.checkpoint
+    return origin, None if model.seeds_share_weights else seed

@@ -10,16 +10,16 @@ from dataclasses import MISSING, Field, asdict, field, fields, is_dataclass
 from typing import Any, ClassVar
 
 
-def key_of(field_name: str) -> str:
+def to_yaml_key(field_name: str) -> str:
     """Return the YAML key of a field. Fields named after Python keywords, such as `from_`, lose their underscore."""
     return field_name.removesuffix("_")
 
 
-class Arguments(dict[str, Any]):
+class HashableArguments(dict[str, Any]):
     """The `options:` of a user-defined function, as a dict that can be hashed and used in keys."""
 
     @property
-    def text(self) -> str:
+    def canonical_json(self) -> str:
         """The arguments as sorted JSON, by which they are compared and hashed.
 
         Python treats 1, 1.0 and True as equal. JSON tells them apart, as the user's function might.
@@ -27,16 +27,16 @@ class Arguments(dict[str, Any]):
         return json.dumps(self, sort_keys=True, ensure_ascii=False)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, dict) and self.text == Arguments(other).text
+        return isinstance(other, dict) and self.canonical_json == HashableArguments(other).canonical_json
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self.text)
+        return hash(self.canonical_json)
 
 
-def arguments(options: dict[str, Any] | None) -> dict[str, Any]:
+def copy_arguments(options: dict[str, Any] | None) -> dict[str, Any]:
     """Return a deep copy of the arguments for a user-defined function, so that the function may modify them."""
     return copy.deepcopy(dict(options or {}))
 
@@ -51,21 +51,21 @@ class Options:
     __pydantic_config__: ClassVar[dict[str, Any]] = {
         "extra": "forbid",
         "allow_inf_nan": False,
-        "alias_generator": key_of,
+        "alias_generator": to_yaml_key,
     }
 
     def _freeze_arguments(self) -> None:
         """Make the field `options` hashable. Subclasses that have this field call this from `__post_init__`."""
         function_arguments = vars(self)["options"]
-        object.__setattr__(self, "options", Arguments(function_arguments) if function_arguments else None)
+        object.__setattr__(self, "options", HashableArguments(function_arguments) if function_arguments else None)
 
 
-def as_written(options: Any) -> dict[str, Any]:
+def to_plan_dict(options: Any) -> dict[str, Any]:
     """Convert a dataclass to nested dicts whose keys are the YAML keys."""
-    return asdict(options, dict_factory=lambda pairs: {key_of(name): value for name, value in pairs})
+    return asdict(options, dict_factory=lambda pairs: {to_yaml_key(name): value for name, value in pairs})
 
 
-def changed_fields(options: Any) -> dict[str, Any]:
+def non_default_fields(options: Any) -> dict[str, Any]:
     """Return the fields of a dataclass whose values differ from their defaults."""
     changed = {}
     for declared in fields(options):
@@ -75,13 +75,13 @@ def changed_fields(options: Any) -> dict[str, Any]:
     return changed
 
 
-def without_defaults(value: Any) -> Any:
+def to_non_default_dict(value: Any) -> Any:
     """Convert dataclasses to nested dicts and lists, leaving out every option that is at its default."""
     if is_dataclass(value):
-        return {key_of(name): without_defaults(item) for name, item in changed_fields(value).items()}
+        return {to_yaml_key(name): to_non_default_dict(item) for name, item in non_default_fields(value).items()}
     if isinstance(value, dict):
-        return {name: without_defaults(item) for name, item in value.items()}
-    return list(map(without_defaults, value)) if isinstance(value, tuple | list) else value
+        return {name: to_non_default_dict(item) for name, item in value.items()}
+    return list(map(to_non_default_dict, value)) if isinstance(value, tuple | list) else value
 
 
 def option(description: str, default: Any = MISSING, **limits: float | str) -> Any:
@@ -98,7 +98,7 @@ def option(description: str, default: Any = MISSING, **limits: float | str) -> A
     return field(default=default, metadata={"description": description, **limits})
 
 
-def internal(default: Any) -> Any:
+def internal_option(default: Any) -> Any:
     """Declare a field that a plan cannot set. hypotest fills it in when it reads the plan, and the lock stores it."""
     return field(default=default, metadata={"internal": True})
 

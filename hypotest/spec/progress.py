@@ -23,10 +23,10 @@ class Progress:
     warning: str | None = None
 
 
-Listener = Callable[[Progress], None]
+ProgressListener = Callable[[Progress], None]
 
 
-class Gauge(Protocol):
+class ProgressReporter(Protocol):
     """The interface through which a job reports its progress."""
 
     def begin(self, task: str) -> None:
@@ -39,10 +39,10 @@ class Gauge(Protocol):
         """Report a possible problem to the user."""
 
 
-class Meter:
+class ProgressTracker:
     """A `ProgressReporter` that counts work against a known total and extrapolates the remaining time."""
 
-    def __init__(self, listener: Listener, total: int) -> None:
+    def __init__(self, listener: ProgressListener, total: int) -> None:
         self._listener = listener
         self._total = max(total, 1)
         self._done = 0

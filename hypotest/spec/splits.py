@@ -12,11 +12,11 @@ from urllib.parse import quote, unquote
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
 
-ROOTS = ("train", "test")
+ROOT_SPLITS = ("train", "test")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection(Options):
+class SplitSelection(Options):
     """A subset of another split, chosen by class, by position or as a fraction."""
 
     of: str = option("The split that it is taken from: train, test, or another named one", min_length=1)
@@ -51,13 +51,13 @@ class Selection(Options):
                 f"a part is two numbers from 0 to 1, the lesser first, not {list(self.part)}.", remedy, where=("part",)
             )
 
-    def applied_to(self, parent: str) -> str:
+    def canonical_name(self, parent: str) -> str:
         """Return the canonical name of the split that this selection takes from `parent`.
 
         Both `parent` and `self.without` must be canonical names already. All class filters are merged and put first.
         That does not change the split, because `part` is taken from each class separately.
         """
-        root, parent_selections = steps_of(parent)
+        root, parent_selections = parse_canonical_split(parent)
         chain = [*parent_selections, self]
         excluded = {label for selection in chain for label in selection.except_ or ()}
         class_filters = [set(selection.classes) for selection in chain if selection.classes]
@@ -80,7 +80,7 @@ class Selection(Options):
         return "/".join([root, *segments])
 
 
-def steps_of(split: str) -> tuple[str, list[Selection]]:
+def parse_canonical_split(split: str) -> tuple[str, list[SplitSelection]]:
     """Parse a canonical split name into its root ("train" or "test") and the selections applied to it, in order."""
     root, *segments = split.split("/")
     selections = []
@@ -94,10 +94,10 @@ def steps_of(split: str) -> tuple[str, list[Selection]]:
         else:
             value = tuple(map(int, words))
         options: dict[str, Any] = {key.replace("except", "except_"): value}
-        selections.append(Selection(of=root, **options))
+        selections.append(SplitSelection(of=root, **options))
     return root, selections
 
 
-def with_all_classes(split: str) -> str:
+def drop_class_filters(split: str) -> str:
     """Return the canonical split name without its `classes` and `except` filters."""
     return "/".join(segment for segment in split.split("/") if not segment.startswith(("classes ", "except ")))

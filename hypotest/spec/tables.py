@@ -7,12 +7,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hypotest.spec.blocks import BLOCKS
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.errors import InputError
-from hypotest.spec.measures.kind import check_range
-from hypotest.spec.options import Options, internal, option
+from hypotest.spec.measures.base import check_range
+from hypotest.spec.options import Options, internal_option, option
 
-NO_SHARES = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count|r?mse|mae|distance|kl"
+UNBOUNDED_MEASURE_WORDS = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count|r?mse|mae|distance|kl"
 """A regular expression for words that, in a measure's name, suggest that it has no upper bound."""
 LOWER_IS_BETTER = r"loss|nll|err|error|perplexity|ppl|r?mse|mae|wer|cer|fid"
 HIGHER_IS_BETTER = r"acc|accuracy|f1|auc|auroc|bleu|rouge|reward|m?iou|dice"
@@ -23,35 +23,35 @@ HEADER_ROLES = ("model", "condition", "seed", "example", "cluster")
 """The placeholders that a measure's `column` pattern may capture from the column headers."""
 
 
-def words_of(header: str) -> str:
+def split_camel_case(header: str) -> str:
     """Return the header with a space inserted at each camelCase boundary."""
     return re.sub(r"([a-z])([A-Z])", r"\1 \2", header).strip()
 
 
 def has_word(header: str, words: str) -> bool:
     """Return whether the header contains a whole word that matches the regular expression `words`."""
-    return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", words_of(header).lower()))
+    return bool(re.search(rf"(?<![a-z])({words})(?![a-z])", split_camel_case(header).lower()))
 
 
-def is_progress(header: str) -> bool:
+def is_progress_column(header: str) -> bool:
     """Return whether a column's name says that it counts the epochs or steps of a run."""
-    return bool(_PROGRESS_PATTERN.search(words_of(header)))
+    return bool(_PROGRESS_PATTERN.search(split_camel_case(header)))
 
 
-def is_score(header: str) -> bool:
+def is_score_column(header: str) -> bool:
     """Return whether a column's name says that it holds a score, such as a validation loss."""
-    return has_word(header, _SCORE_WORDS) and not is_progress(header)
+    return has_word(header, _SCORE_WORDS) and not is_progress_column(header)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Excluded(Options):
+class ExcludedValues(Options):
     """Values that a row must not have, written as `{not: VALUES}` under `where`."""
 
     not_: tuple[str, ...] = option("The values that a row must not have", min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Best(Options):
+class BestRowRule(Options):
     """Chooses among the rows of a run by taking the lowest or highest value of a column."""
 
     min: str | None = option("Take the row with the lowest value in this column", None, min_length=1)
@@ -68,13 +68,13 @@ class Best(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table(Options):
+class TableOptions(Options):
     """How to read results from files. `model`, `condition` and `measure` may be patterns: "{method}[{dataset}]"."""
 
     path: str = option('A file, or a pattern such as "{model}/seed_{seed}/*.json", relative to the plan', min_length=1)
     rows: str | None = option("The list of rows inside a JSON document, such as log_history", None, min_length=1)
     sheet: str | None = option('The sheet of a workbook, or a pattern such as "{model}"', None, min_length=1)
-    where: dict[str, tuple[str, ...] | Excluded] = field(
+    where: dict[str, tuple[str, ...] | ExcludedValues] = field(
         default_factory=dict,
         metadata={"description": "For each column, the values that a row must have one of, or {not: VALUES}"},
     )
@@ -91,13 +91,13 @@ class Table(Options):
     value: str | None = option('The column of values in a long table; by default "value"', None, min_length=1)
     repeats: Literal["error", "first", "last", "mean"] = option("What to do with two rows for one trial", "error")
     order: str | None = option("The step or time that tells first from last; by default the file's order", None)
-    best: Best | None = option("Of a run's rows, take the best by a validation score", None)
+    best: BestRowRule | None = option("Of a run's rows, take the best by a validation score", None)
     decimal: Literal["point", "comma"] | None = option("The decimal mark, where the numbers leave it open", None)
-    blocks: int = internal(BLOCKS)
+    blocks: int = internal_option(DEFAULT_BLOCK_COUNT)
     """The number of blocks that the examples are divided into."""
-    order_is_checked: bool = internal(False)
+    order_is_checked: bool = internal_option(False)
     """Whether to reject an `order` column whose values look like scores."""
-    seeds_are_counted: bool = internal(False)
+    seeds_are_counted: bool = internal_option(False)
     """Whether the plan gives its seeds as a count, in which case the table may number them from 0 or from 1."""
 
     def __post_init__(self) -> None:
@@ -111,9 +111,9 @@ class Table(Options):
             raise InputError(problem, "Keep one of the two.", where=("repeats",))
 
     @property
-    def kept(self) -> dict[str, tuple[str, ...]]:
+    def required_values(self) -> dict[str, tuple[str, ...]]:
         """The entries of `where` that list the values a row must have, as opposed to values it must not have."""
-        return {column: values for column, values in self.where.items() if not isinstance(values, Excluded)}
+        return {column: values for column, values in self.where.items() if not isinstance(values, ExcludedValues)}
 
     @property
     def ranking_column(self) -> str | None:
@@ -122,14 +122,14 @@ class Table(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Listed(Options):
+class ListedModel(Options):
     """A model that the table must contain."""
 
     seeds: tuple[int, ...] | None = option("The seeds that it must have; by default the plan's", None, min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Column(Options):
+class TableMeasure(Options):
     """A measure whose values are read from a table of results."""
 
     column: str | None = option(
@@ -153,10 +153,10 @@ class Column(Options):
             raise InputError(problem, "Give it in the units after scaling.", where=("missing",))
 
     @property
-    def captures(self) -> tuple[str, ...]:
+    def captured_roles(self) -> tuple[str, ...]:
         """The roles, such as "seed" or "example", that the `column` pattern captures from the headers."""
         return tuple(role for role in HEADER_ROLES if f"{{{role}}}" in (self.column or ""))
 
-    def is_called(self, name: str, words: str) -> bool:
+    def name_has_word(self, name: str, words: str) -> bool:
         """Return whether `name` (the measure's name in the plan) or `column` has a word that matches `words`."""
         return has_word(f"{name} {self.column or ''}", words)

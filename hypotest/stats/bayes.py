@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-from hypotest.stats.differences import Floats
+from hypotest.stats.differences import FloatArray
 from hypotest.stats.frequentist import log_t_tail
-from hypotest.stats.samples import Sample
+from hypotest.stats.samples import SampleSummary
 
 _LOG_G_STEP = 0.25
 
@@ -42,7 +42,7 @@ class BayesFactors(NamedTuple):
         return float(special.expit(self.log_less - self.log_greater))
 
 
-def jzs(t: float, n: float, scale: float, df: float | None = None) -> BayesFactors:
+def jzs_bayes_factors(t: float, n: float, scale: float, df: float | None = None) -> BayesFactors:
     """Return the one-sided JZS Bayes factors for a t statistic.
 
     Args:
@@ -71,21 +71,21 @@ def _logsumexp(logs: NDArray[np.float64]) -> float:
     return top + math.log(np.exp(logs - top).sum())
 
 
-def posteriors(sample: Sample, boundary: float, scale: float) -> tuple[Floats, Floats]:
+def posterior_probabilities(sample: SampleSummary, boundary: float, scale: float) -> tuple[FloatArray, FloatArray]:
     """Return each study's posterior probabilities that the mean is above and below `boundary`."""
-    studies = np.broadcast(sample.t(boundary), sample.size, sample.df)
-    factors = [jzs(float(t), float(n), scale, float(df)) for t, n, df in studies]
+    studies = np.broadcast(sample.t_statistic(boundary), sample.effective_n, sample.df)
+    factors = [jzs_bayes_factors(float(t), float(n), scale, float(df)) for t, n, df in studies]
     above, below = [f.posterior_greater for f in factors], [f.posterior_less for f in factors]
     return np.reshape(above, studies.shape), np.reshape(below, studies.shape)
 
 
-def credible_t(sample: Sample, scale: float, threshold: float) -> Floats:
+def min_credible_t(sample: SampleSummary, scale: float, threshold: float) -> FloatArray:
     """Return, for each study, the smallest t statistic whose posterior probability reaches `threshold`.
 
     If the studies differ in degrees of freedom, the value is solved for the largest, median and smallest df (rounded,
     so that results can be cached) and interpolated in 1 / df for the rest.
     """
-    df, sizes = np.ravel(sample.df), np.ravel(sample.size)
+    df, sizes = np.ravel(sample.df), np.ravel(sample.effective_n)
     if np.ptp(df):
         df, sizes = (np.exp(np.log(values).round(1)) for values in (df, sizes))
     anchors = np.argsort(-df)[[0, len(df) // 2, -1]]
@@ -96,7 +96,7 @@ def credible_t(sample: Sample, scale: float, threshold: float) -> Floats:
 @functools.lru_cache(1024)
 def _solve_credible_t(n: float, df: float, scale: float, threshold: float) -> float:
     def excess(log_t: float) -> float:
-        return jzs(math.exp(log_t), n, scale, df).posterior_greater - threshold
+        return jzs_bayes_factors(math.exp(log_t), n, scale, df).posterior_greater - threshold
 
     if excess(-20) >= 0:
         return 0.0

@@ -7,22 +7,22 @@ import math
 
 import numpy as np
 
-from hypotest.spec.analysis import Analysis, Relation, links_of
-from hypotest.stats.bayes import credible_t
+from hypotest.spec.analysis import AnalysisOptions, Relation, one_sided_tests_for
+from hypotest.stats.bayes import min_credible_t
 from hypotest.stats.half_width import HalfWidth
-from hypotest.stats.paired_tests import TESTS
-from hypotest.stats.samples import Sample
+from hypotest.stats.paired_tests import PAIRED_TESTS
+from hypotest.stats.samples import SampleSummary
 
-Bounds = tuple[float | None, float | None]
+DecisionBounds = tuple[float | None, float | None]
 """A lower and an upper bound. None stands for an infinite bound: no boundary on that side would pass."""
 
 _MAX_N_TO_INVERT = 25
 """The largest sample for which an exact test is inverted. Beyond it, each p-value takes too long."""
 
 
-def bounds_of(
-    sample: Sample, relation: Relation, margin: float, levels: tuple[float, float], analysis: Analysis
-) -> Bounds:
+def compute_decision_bounds(
+    sample: SampleSummary, relation: Relation, margin: float, levels: tuple[float, float], analysis: AnalysisOptions
+) -> DecisionBounds:
     """Return the lower and upper bound of a comparison's mean difference.
 
     Args:
@@ -44,7 +44,7 @@ def bounds_of(
         "~": (is_within, is_within),
         "!=": (not is_within, not is_within),
     }[relation]
-    boundaries = [test.boundary for test in links_of(relation, margin)]
+    boundaries = [test.boundary for test in one_sided_tests_for(relation, margin)]
     support_level, refutation_level = levels
     low = _one_sided_bound(sample, 1, support_level if lower_supports else refutation_level, boundaries, analysis)
     high = _one_sided_bound(sample, -1, support_level if upper_supports else refutation_level, boundaries, analysis)
@@ -52,18 +52,18 @@ def bounds_of(
 
 
 def _one_sided_bound(
-    sample: Sample, side: int, level: float, boundaries: list[float], analysis: Analysis
+    sample: SampleSummary, side: int, level: float, boundaries: list[float], analysis: AnalysisOptions
 ) -> float | None:
     """Return the lower (`side` 1) or upper (-1) bound, using the widest half-width of all the criteria."""
-    mean, error = float(sample.means), float(sample.errors)
-    width = float(HalfWidth(sample, side, analysis.skew).at(level))
+    mean, error = float(sample.means), float(sample.standard_errors)
+    width = float(HalfWidth(sample, side, analysis.skew).at_level(level))
     if not error:
-        on_boundary = [boundary for boundary in boundaries if not sample.side_of(boundary)]
+        on_boundary = [boundary for boundary in boundaries if not sample.sign_relative_to(boundary)]
         centre = on_boundary[0] if on_boundary else mean
         return centre - side * width if 2.0**-sample.n < level else None
-    bayesian_width = error * float(credible_t(sample, analysis.prior_scale, analysis.posterior))
-    unskewed_width = float(HalfWidth(sample).at(level))
-    if TESTS[analysis.test].is_exact:
+    bayesian_width = error * float(min_credible_t(sample, analysis.prior_scale, analysis.posterior))
+    unskewed_width = float(HalfWidth(sample).at_level(level))
+    if PAIRED_TESTS[analysis.test].is_exact:
         unskewed_width = _exact_width(sample, side, level, unskewed_width, boundaries, analysis)
         width = width if analysis.skew else unskewed_width
     width = max(width, unskewed_width, bayesian_width)
@@ -71,7 +71,7 @@ def _one_sided_bound(
 
 
 def _exact_width(
-    sample: Sample, side: int, level: float, t_width: float, boundaries: list[float], analysis: Analysis
+    sample: SampleSummary, side: int, level: float, t_width: float, boundaries: list[float], analysis: AnalysisOptions
 ) -> float:
     """Return the half-width of an exact test, found by bisection.
 
@@ -82,7 +82,7 @@ def _exact_width(
     mean, n = float(sample.means), sample.values.size
 
     def is_significant(width: float) -> bool:
-        above, below, _ = TESTS[analysis.test].tails(sample, mean - side * width)
+        above, below, _ = PAIRED_TESTS[analysis.test].p_values(sample, mean - side * width)
         return bool((above if side > 0 else below).p < level)
 
     if 2.0**-n >= level:

@@ -10,25 +10,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hypotest.spec.analysis import Analysis, Verdict
-from hypotest.stats.differences import Flags, Floats
-from hypotest.stats.evidence import Case, meets
-from hypotest.stats.frequentist import corrected
-from hypotest.stats.sequential import Spending, spending_of
+from hypotest.spec.analysis import AnalysisOptions, Verdict
+from hypotest.stats.differences import BoolArray, FloatArray
+from hypotest.stats.evidence import PredictionEvidence, passes_thresholds
+from hypotest.stats.frequentist import adjust_pvalues
+from hypotest.stats.sequential import AlphaSpending, get_alpha_spending
 
 
-class Decision(NamedTuple):
+class HypothesisDecision(NamedTuple):
     """Whether a hypothesis is supported or refuted, with its p-values after correction over `family_size` hypotheses.
 
     The `negation` p-values test the opposite of the prediction, and the `skew` ones include the skew allowance.
     """
 
-    supported: Flags
-    refuted: Flags
-    p_adjusted: Floats
-    p_negation_adjusted: Floats
-    p_skew_adjusted: Floats
-    p_negation_skew_adjusted: Floats
+    supported: BoolArray
+    refuted: BoolArray
+    p_adjusted: FloatArray
+    p_negation_adjusted: FloatArray
+    p_skew_adjusted: FloatArray
+    p_negation_skew_adjusted: FloatArray
     family_size: int
 
     @property
@@ -51,7 +51,7 @@ class Decision(NamedTuple):
         return only
 
 
-class Family:
+class HypothesisFamily:
     """A plan's hypotheses at one look, corrected together for multiple comparisons.
 
     Confirmatory hypotheses are corrected over themselves and the withdrawn hypotheses. The others are corrected over
@@ -65,9 +65,13 @@ class Family:
     """
 
     def __init__(
-        self, all_evidence: Sequence[Case], confirmatory: Sequence[bool], withdrawn: int, analysis: Analysis
+        self,
+        all_evidence: Sequence[PredictionEvidence],
+        confirmatory: Sequence[bool],
+        withdrawn: int,
+        analysis: AnalysisOptions,
     ) -> None:
-        self.cases = all_evidence
+        self.evidence = all_evidence
         self._n_withdrawn = withdrawn
         self._analysis = analysis
         self._confirmatory = np.array(confirmatory, dtype=bool)
@@ -78,10 +82,10 @@ class Family:
         """The p-values with shape (4, ..., hypotheses). The first axis is in the order of `_p_values`."""
 
     @cached_property
-    def decisions(self) -> list[Decision]:
+    def decisions(self) -> list[HypothesisDecision]:
         return self._decide_all(self._p)
 
-    def rough_decisions(self) -> list[Decision]:
+    def fast_decisions(self) -> list[HypothesisDecision]:
         """Return the same verdicts as `decisions`, but much faster when there are many studies.
 
         The adjusted p-values are approximate: each is only guaranteed to be on the same side of alpha as the adjusted
@@ -89,7 +93,7 @@ class Family:
         """
         return self._decide_all(self._quantize(self._p[2:]))
 
-    def supposing(self, position: int, evidence: Case) -> Decision:
+    def decide_with(self, position: int, evidence: PredictionEvidence) -> HypothesisDecision:
         """Decide one hypothesis as if it had different evidence, with the other hypotheses unchanged.
 
         The family must have one study, while `evidence` may have many. P-values are approximate, as in
@@ -100,7 +104,7 @@ class Family:
         p[..., position] = new_p
         return self._decide_one(position, evidence, self._adjust(self._quantize(p)))
 
-    def levels(self, position: int) -> tuple[float, float]:
+    def significance_levels(self, position: int) -> tuple[float, float]:
         """Return the thresholds that `p_skew` must be below to support and to refute one hypothesis.
 
         Under Holm's correction these depend on the other hypotheses' p-values. The family must have one study.
@@ -110,7 +114,7 @@ class Family:
         if correction != "holm":
             return (alpha, alpha) if correction == "none" else (alpha / size, alpha / size)
         is_other_member = (self._confirmatory | ~self._confirmatory[position]) & (
-            np.arange(len(self.cases)) != position
+            np.arange(len(self.evidence)) != position
         )
         other_p = np.sort(self._p[2:, is_other_member])
         n_rejected = np.logical_and.accumulate(other_p * (size - np.arange(other_p.shape[1])) < alpha, axis=1).sum(
@@ -118,54 +122,54 @@ class Family:
         )
         return alpha / (size - int(n_rejected[0])), alpha / (size - int(n_rejected[1]))
 
-    def _decide_all(self, p: Floats) -> list[Decision]:
+    def _decide_all(self, p: FloatArray) -> list[HypothesisDecision]:
         adjusted = self._adjust(p)
-        return [self._decide_one(position, evidence, adjusted) for position, evidence in enumerate(self.cases)]
+        return [self._decide_one(position, evidence, adjusted) for position, evidence in enumerate(self.evidence)]
 
-    def _adjust(self, p: Floats) -> Floats:
+    def _adjust(self, p: FloatArray) -> FloatArray:
         """Apply the plan's multiple-comparison correction along the last axis."""
         is_confirmatory, correction = self._confirmatory, self._analysis.correction
-        adjusted = (p if is_confirmatory.all() else corrected(p, correction)).copy()
+        adjusted = (p if is_confirmatory.all() else adjust_pvalues(p, correction)).copy()
         registered_p = np.concatenate([p[..., is_confirmatory], np.ones((*p.shape[:-1], self._n_withdrawn))], axis=-1)
-        adjusted[..., is_confirmatory] = corrected(registered_p, correction)[..., : is_confirmatory.sum()]
+        adjusted[..., is_confirmatory] = adjust_pvalues(registered_p, correction)[..., : is_confirmatory.sum()]
         return adjusted
 
-    def _quantize(self, p: Floats) -> Floats:
+    def _quantize(self, p: FloatArray) -> FloatArray:
         """Replace each p-value by a fixed point in its interval between alpha, alpha / 2, alpha / 3, ...
 
         This changes no verdict. Most studies then have identical p-values, which `adjust_pvalues` corrects only once.
         """
-        alpha, size = self._analysis.alpha, len(self.cases) + self._n_withdrawn
+        alpha, size = self._analysis.alpha, len(self.evidence) + self._n_withdrawn
         nearest = np.rint(alpha / np.maximum(p, alpha / (size + 1)))
         # The largest integer k with k * p < alpha, computed with the same multiplication as the correction uses.
         factor = nearest - (p * nearest >= alpha)
         return np.where(factor > 0, alpha / (factor + 0.5), 1.0)
 
-    def _decide_one(self, position: int, evidence: Case, adjusted: Floats) -> Decision:
+    def _decide_one(self, position: int, evidence: PredictionEvidence, adjusted: FloatArray) -> HypothesisDecision:
         """Decide one hypothesis. The last two rows of `adjusted` are `p_skew` of the prediction and of its negation."""
         p = adjusted[..., position]
-        supported = meets(p[-2], evidence.support.posterior, self._analysis)
-        refuted = meets(p[-1], evidence.negation.posterior, self._analysis) & ~supported
-        return Decision(supported, refuted, p[0], p[1], p[-2], p[-1], self._family_size(position))
+        supported = passes_thresholds(p[-2], evidence.support.posterior, self._analysis)
+        refuted = passes_thresholds(p[-1], evidence.negation.posterior, self._analysis) & ~supported
+        return HypothesisDecision(supported, refuted, p[0], p[1], p[-2], p[-1], self._family_size(position))
 
     def _family_size(self, position: int) -> int:
-        return self._n_registered if self._confirmatory[position] else len(self.cases)
+        return self._n_registered if self._confirmatory[position] else len(self.evidence)
 
 
-class Outcome(NamedTuple):
+class HypothesisOutcome(NamedTuple):
     """The state of a hypothesis in each study, and the number of seeds at which it was last judged."""
 
-    supported: Flags
-    refuted: Flags
-    invalid: Flags
-    seeds: Floats
+    supported: BoolArray
+    refuted: BoolArray
+    invalid: BoolArray
+    seeds: FloatArray
 
     @property
-    def is_final(self) -> Flags:
+    def is_final(self) -> BoolArray:
         return self.supported | self.refuted | self.invalid
 
 
-class Course:
+class SequentialDesign:
     """Tracks the hypotheses of a plan across its looks. A plan without looks has a single look.
 
     A verdict is final at the look that reached it. Its p-value then stays in the family for the later looks.
@@ -178,59 +182,70 @@ class Course:
     """
 
     def __init__(
-        self, budgets: Sequence[int], confirmatory: Sequence[bool], withdrawn: int, analysis: Analysis
+        self, budgets: Sequence[int], confirmatory: Sequence[bool], withdrawn: int, analysis: AnalysisOptions
     ) -> None:
         self._confirmatory = confirmatory
         self._n_withdrawn = withdrawn
         self._analysis = analysis
-        self.looks = analysis.schedule(max(budgets))
+        self.looks = analysis.look_schedule(max(budgets))
         self._budgets = budgets
-        self._recorded_evidence = [Case() for _ in budgets]
+        self._recorded_evidence = [PredictionEvidence() for _ in budgets]
         false = np.array(False)
-        self.outcomes = [Outcome(false, false, false, np.array(0.0)) for _ in budgets]
+        self.outcomes = [HypothesisOutcome(false, false, false, np.array(0.0)) for _ in budgets]
 
-    def spending(self, position: int) -> Spending:
-        return spending_of(self._analysis.schedule(self._budgets[position]), self._analysis.spending)
+    def alpha_spending(self, position: int) -> AlphaSpending:
+        return get_alpha_spending(self._analysis.look_schedule(self._budgets[position]), self._analysis.spending)
 
-    def sequential(self, position: int, seeds: int, evidence: Case) -> Case:
+    def adjust_for_looks(self, position: int, seeds: int, evidence: PredictionEvidence) -> PredictionEvidence:
         """Return a hypothesis's evidence at the look with `seeds` seeds, with sequential p-values."""
-        spending = self.spending(position)
+        spending = self.alpha_spending(position)
         if len(spending.looks) == 1:
             return evidence
         support, negation = (
-            side.raised(lambda p: spending.sequential_p(seeds, p)) for side in (evidence.support, evidence.negation)
+            side.with_adjusted_p(lambda p: spending.sequential_p(seeds, p))
+            for side in (evidence.support, evidence.negation)
         )
         return evidence._replace(support=support, negation=negation)
 
-    def family(self, seeds: int, evidence: Sequence[Case]) -> Family:
+    def family_at_look(self, seeds: int, evidence: Sequence[PredictionEvidence]) -> HypothesisFamily:
         """Return the family at a look. Hypotheses with a final verdict keep their recorded evidence."""
         merged = [
-            recorded.where(outcome.is_final, self.sequential(position, seeds, current))
+            recorded.where(outcome.is_final, self.adjust_for_looks(position, seeds, current))
             for position, (recorded, outcome, current) in enumerate(
                 zip(self._recorded_evidence, self.outcomes, evidence, strict=True)
             )
         ]
-        return Family(merged, self._confirmatory, self._n_withdrawn, self._analysis)
+        return HypothesisFamily(merged, self._confirmatory, self._n_withdrawn, self._analysis)
 
-    def record(self, seeds: int, family: Family, decisions: Sequence[Decision], invalid: Sequence[Flags]) -> None:
+    def record_look(
+        self,
+        seeds: int,
+        family: HypothesisFamily,
+        decisions: Sequence[HypothesisDecision],
+        invalid: Sequence[BoolArray],
+    ) -> None:
         """Record the verdicts of a look. `invalid` marks, for each hypothesis, the studies in which it is invalid."""
-        self._recorded_evidence = list(family.cases)
+        self._recorded_evidence = list(family.evidence)
         for position, (before, decision, is_invalid) in enumerate(zip(self.outcomes, decisions, invalid, strict=True)):
             current = decision.supported, decision.refuted, is_invalid, np.array(min(seeds, self._budgets[position]))
             pairs = zip(before, current, strict=True)
-            self.outcomes[position] = Outcome(*(np.where(before.is_final, old, new) for old, new in pairs))
+            self.outcomes[position] = HypothesisOutcome(*(np.where(before.is_final, old, new) for old, new in pairs))
 
-    def follow(self, looks: Iterable[Sequence[tuple[Case, Flags]]]) -> list[Outcome]:
+    def simulate_looks(
+        self, looks: Iterable[Sequence[tuple[PredictionEvidence, BoolArray]]]
+    ) -> list[HypothesisOutcome]:
         """Run simulated studies through all looks, and return each hypothesis's outcome.
 
         `looks` yields one list per look, with each hypothesis's evidence and a mask of the studies in which it is
         invalid.
         """
         for seeds, results in zip(self.looks, looks, strict=True):
-            family = self.family(seeds, [evidence.unless(is_invalid) for evidence, is_invalid in results])
-            self.record(seeds, family, family.rough_decisions(), [is_invalid for _, is_invalid in results])
+            family = self.family_at_look(
+                seeds, [evidence.without_invalid(is_invalid) for evidence, is_invalid in results]
+            )
+            self.record_look(seeds, family, family.fast_decisions(), [is_invalid for _, is_invalid in results])
         return self.outcomes
 
 
-def _p_values(evidence: Case) -> tuple[Floats, ...]:
+def _p_values(evidence: PredictionEvidence) -> tuple[FloatArray, ...]:
     return evidence.support.p, evidence.negation.p, evidence.support.p_skew, evidence.negation.p_skew

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
+FloatArray = NDArray[np.float64]
+BoolArray = NDArray[np.bool_]
 Interval = tuple[float, float]
 
-SINGLE_PRECISION = 1e-6
+FLOAT32_ROUND_OFF = 1e-6
 """The relative round-off error that a float32 computation is assumed to have."""
-LARGEST_T = 1e100
+MAX_T = 1e100
 """The magnitude at which t statistics are clipped, so that squaring them cannot overflow."""
 
 
@@ -27,9 +27,9 @@ class Differences:
         round_off: The round-off error, as a fraction of `max_magnitude`.
     """
 
-    values: Floats
-    largest: float
-    round_off: float = SINGLE_PRECISION
+    values: FloatArray
+    max_magnitude: float
+    round_off: float = FLOAT32_ROUND_OFF
 
     @property
     def n(self) -> int:
@@ -38,7 +38,7 @@ class Differences:
     @property
     def tolerance(self) -> float:
         """The absolute round-off error. Differences that agree to within this amount count as equal."""
-        return self.round_off * self.largest
+        return self.round_off * self.max_magnitude
 
     @cached_property
     def all_equal(self) -> bool:
@@ -49,17 +49,17 @@ class Differences:
         return math.fsum(self.values) / self.n
 
     @cached_property
-    def spread(self) -> float:
+    def std(self) -> float:
         """The sample standard deviation, computed with `hypot` so that the squares cannot overflow or underflow."""
         return math.hypot(*(self.values - self.mean)) / math.sqrt(self.n - 1)
 
 
-def side_of(means: Floats | float, boundary: float, tolerance: float) -> Floats:
+def sign_relative_to(means: FloatArray | float, boundary: float, tolerance: float) -> FloatArray:
     """Return 1 where a mean is above `boundary`, -1 where it is below, and 0 where it is within `tolerance`."""
     return np.where(np.abs(means - boundary) <= tolerance, 0, np.sign(means - boundary))
 
 
-def round_off_of(values: Floats, differences: Floats, magnitude: float) -> float:
+def estimate_round_off(values: FloatArray, differences: FloatArray, magnitude: float) -> float:
     """Estimate the round-off in values of unknown precision, as a fraction of their largest `magnitude`.
 
     The default is `FLOAT32_ROUND_OFF`. If that would exceed 1% of the largest of the `differences`, it is lowered to
@@ -67,8 +67,8 @@ def round_off_of(values: Floats, differences: Floats, magnitude: float) -> float
     otherwise 1e-12, which is a wide margin over float64 round-off.
     """
     max_round_off = 0.01 * float(np.abs(differences).max()) / magnitude if magnitude else 1.0
-    if max_round_off >= SINGLE_PRECISION:
-        return SINGLE_PRECISION
+    if max_round_off >= FLOAT32_ROUND_OFF:
+        return FLOAT32_ROUND_OFF
     with np.errstate(over="ignore"):
         as_float32 = values.astype(np.float32)
     as_printed_float32 = as_float32.astype(str).astype(np.float64)

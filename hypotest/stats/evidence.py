@@ -12,17 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hypotest.spec.analysis import Analysis, Link, Relation, links_of
-from hypotest.stats.bayes import credible_t, posteriors
-from hypotest.stats.differences import Flags, Floats
+from hypotest.spec.analysis import AnalysisOptions, OneSidedTest, Relation, one_sided_tests_for
+from hypotest.stats.bayes import min_credible_t, posterior_probabilities
+from hypotest.stats.differences import BoolArray, FloatArray
 from hypotest.stats.half_width import HalfWidth
-from hypotest.stats.paired_tests import TESTS
-from hypotest.stats.samples import Sample
+from hypotest.stats.paired_tests import PAIRED_TESTS
+from hypotest.stats.samples import SampleSummary
 
-Positions = NDArray[np.intp]
+IndexArray = NDArray[np.intp]
 
 
-class Evidence(NamedTuple):
+class StatisticalEvidence(NamedTuple):
     """The frequentist and the Bayesian result for one statement about a mean.
 
     Attributes:
@@ -33,64 +33,66 @@ class Evidence(NamedTuple):
         p_skew: The p-value with the skew allowance. It is never smaller than `p`, so it is the stricter criterion.
     """
 
-    p: Floats
-    log10_p: Floats
-    posterior: Floats
-    p_skew: Floats
+    p: FloatArray
+    log10_p: FloatArray
+    posterior: FloatArray
+    p_skew: FloatArray
 
-    def where(self, mask: Flags, other: "Evidence") -> "Evidence":
+    def where(self, mask: BoolArray, other: "StatisticalEvidence") -> "StatisticalEvidence":
         """Return this evidence in the studies where `mask` is true, and `other` elsewhere."""
-        return Evidence(*(np.where(mask, value, other_value) for value, other_value in zip(self, other, strict=True)))
+        return StatisticalEvidence(
+            *(np.where(mask, value, other_value) for value, other_value in zip(self, other, strict=True))
+        )
 
-    def raised(self, adjust: Callable[[Floats], Floats]) -> "Evidence":
+    def with_adjusted_p(self, adjust: Callable[[FloatArray], FloatArray]) -> "StatisticalEvidence":
         """Return a copy with `adjust` applied to both `p` and `p_skew`."""
         p = adjust(self.p)
         factor = np.where(self.p > 0, p, 1.0) / np.where(self.p > 0, self.p, 1.0)
-        return Evidence(p, self.log10_p + np.log10(factor), self.posterior, adjust(self.p_skew))
+        return StatisticalEvidence(p, self.log10_p + np.log10(factor), self.posterior, adjust(self.p_skew))
 
 
-NO_EVIDENCE = Evidence(np.array(1.0), np.array(0.0), np.array(np.nan), np.array(1.0))
+NO_EVIDENCE = StatisticalEvidence(np.array(1.0), np.array(0.0), np.array(np.nan), np.array(1.0))
 _FIRST_INDEX = np.array(0)
 
 
-class TestedLink(NamedTuple):
+class TestedDirection(NamedTuple):
     """The evidence for a one-sided test (`forward`) and for its opposite (`reverse`).
 
     `exact` is false only if a sign-flip test had to use Monte Carlo sampling.
     """
 
-    link: Link
-    forward: Evidence
-    reverse: Evidence
+    one_sided_test: OneSidedTest
+    forward: StatisticalEvidence
+    reverse: StatisticalEvidence
     exact: bool
 
 
-class Tested(NamedTuple):
+class TestedComparison(NamedTuple):
     """A comparison with the results of its one-sided tests."""
 
     relation: Relation
-    links: tuple[TestedLink, ...]
+    directions: tuple[TestedDirection, ...]
 
     @property
-    def support(self) -> Evidence:
+    def support(self) -> StatisticalEvidence:
         """The evidence that the comparison holds. `!=` needs any of its one-sided tests, and the others need all."""
         combine = _any_of if self.relation == "!=" else _all_of
-        evidence, _ = combine([direction.forward for direction in self.links])
+        evidence, _ = combine([direction.forward for direction in self.directions])
         return evidence
 
     @property
-    def refutations(self) -> list[Evidence]:
+    def refutations(self) -> list[StatisticalEvidence]:
         """The evidence for each way in which the comparison can be false. Any one of them refutes it.
 
         A `!=` comparison without a margin cannot be refuted, because exact equality cannot be shown.
         """
-        reverse = [direction.reverse for direction in self.links]
+        reverse = [direction.reverse for direction in self.directions]
         if self.relation != "!=":
             return reverse
-        return [_all_of(reverse)[0]] if self.links[0].link.boundary else []
+        return [_all_of(reverse)[0]] if self.directions[0].one_sided_test.boundary else []
 
 
-class Case(NamedTuple):
+class PredictionEvidence(NamedTuple):
     """The evidence for and against a whole prediction, before any correction. The default is no evidence (p = 1).
 
     Attributes:
@@ -100,26 +102,28 @@ class Case(NamedTuple):
         refuting_index: The index of the comparison with the strongest evidence against it.
     """
 
-    support: Evidence = NO_EVIDENCE
-    negation: Evidence = NO_EVIDENCE
-    weakest: Positions = _FIRST_INDEX
-    refuting: Positions = _FIRST_INDEX
+    support: StatisticalEvidence = NO_EVIDENCE
+    negation: StatisticalEvidence = NO_EVIDENCE
+    weakest_index: IndexArray = _FIRST_INDEX
+    refuting_index: IndexArray = _FIRST_INDEX
 
-    def where(self, mask: Flags, other: "Case") -> "Case":
+    def where(self, mask: BoolArray, other: "PredictionEvidence") -> "PredictionEvidence":
         """Return this evidence in the studies where `mask` is true, and `other` elsewhere."""
-        return Case(
+        return PredictionEvidence(
             self.support.where(mask, other.support),
             self.negation.where(mask, other.negation),
-            np.where(mask, self.weakest, other.weakest),
-            np.where(mask, self.refuting, other.refuting),
+            np.where(mask, self.weakest_index, other.weakest_index),
+            np.where(mask, self.refuting_index, other.refuting_index),
         )
 
-    def unless(self, is_invalid: Flags) -> "Case":
+    def without_invalid(self, is_invalid: BoolArray) -> "PredictionEvidence":
         """Return a copy that has no evidence in the studies where the hypothesis is invalid."""
-        return Case().where(is_invalid, self)
+        return PredictionEvidence().where(is_invalid, self)
 
 
-def weigh_comparison(sample: Sample, relation: Relation, margin: float, analysis: Analysis) -> Tested:
+def evaluate_comparison(
+    sample: SampleSummary, relation: Relation, margin: float, analysis: AnalysisOptions
+) -> TestedComparison:
     """Run the one-sided tests that make up a comparison.
 
     Args:
@@ -131,10 +135,12 @@ def weigh_comparison(sample: Sample, relation: Relation, margin: float, analysis
     Returns:
         The uncorrected evidence for each one-sided test and for its opposite.
     """
-    return Tested(relation, tuple(weigh_link(sample, test, analysis) for test in links_of(relation, margin)))
+    return TestedComparison(
+        relation, tuple(run_one_sided_test(sample, test, analysis) for test in one_sided_tests_for(relation, margin))
+    )
 
 
-def weigh_prediction(comparisons: Sequence[Tested]) -> Case:
+def combine_comparisons(comparisons: Sequence[TestedComparison]) -> PredictionEvidence:
     """Combine tested comparisons into the evidence for and against the whole prediction.
 
     All comparisons must hold, so the support is that of the weakest one. Refuting any one refutes the prediction.
@@ -144,32 +150,34 @@ def weigh_prediction(comparisons: Sequence[Tested]) -> Case:
     for index, comparison in enumerate(comparisons):
         refutations += [(evidence, index) for evidence in comparison.refutations]
     if not refutations:
-        return Case(support, weakest=weakest)
+        return PredictionEvidence(support, weakest_index=weakest)
     negation, best = _any_of([evidence for evidence, _ in refutations])
-    return Case(support, negation, weakest, np.take([index for _, index in refutations], best))
+    return PredictionEvidence(support, negation, weakest, np.take([index for _, index in refutations], best))
 
 
-def weigh_link(sample: Sample, test: Link, analysis: Analysis) -> TestedLink:
+def run_one_sided_test(sample: SampleSummary, test: OneSidedTest, analysis: AnalysisOptions) -> TestedDirection:
     """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
     n = sample.n
-    varies = sample.errors > 0
+    varies = sample.standard_errors > 0
     exact = True
     # If all differences are equal, only a sign test applies: n differences on the same side have p = 2^-n.
-    unanimous = Evidence(np.array(2.0**-n), np.array(-n * math.log10(2)), NO_EVIDENCE.posterior, np.array(2.0**-n))
-    above, below = (unanimous.where(sample.side_of(test.boundary) == sign, NO_EVIDENCE) for sign in (1, -1))
+    unanimous = StatisticalEvidence(
+        np.array(2.0**-n), np.array(-n * math.log10(2)), NO_EVIDENCE.posterior, np.array(2.0**-n)
+    )
+    above, below = (unanimous.where(sample.sign_relative_to(test.boundary) == sign, NO_EVIDENCE) for sign in (1, -1))
     if varies.any():
-        upper_tail, lower_tail, exact = TESTS[analysis.test].tails(sample, test.boundary)
+        upper_tail, lower_tail, exact = PAIRED_TESTS[analysis.test].p_values(sample, test.boundary)
         posterior_above, posterior_below = _posteriors(sample, test.boundary, analysis)
-        above = Evidence(*upper_tail, posterior_above, upper_tail.p).where(varies, above)
-        below = Evidence(*lower_tail, posterior_below, lower_tail.p).where(varies, below)
+        above = StatisticalEvidence(*upper_tail, posterior_above, upper_tail.p).where(varies, above)
+        below = StatisticalEvidence(*lower_tail, posterior_below, lower_tail.p).where(varies, below)
     if analysis.skew:
         above = _add_skew_allowance(above, sample, 1, test.boundary, analysis)
         below = _add_skew_allowance(below, sample, -1, test.boundary, analysis)
     forward, reverse = (above, below) if test.side == 1 else (below, above)
-    return TestedLink(test, forward, reverse, exact)
+    return TestedDirection(test, forward, reverse, exact)
 
 
-def meets(p: ArrayLike, posterior: ArrayLike | None, analysis: Analysis) -> Flags:
+def passes_thresholds(p: ArrayLike, posterior: ArrayLike | None, analysis: AnalysisOptions) -> BoolArray:
     """Return whether p is below alpha and the posterior probability reaches the plan's threshold.
 
     If the posterior is None or NaN, the p-value decides alone.
@@ -178,61 +186,63 @@ def meets(p: ArrayLike, posterior: ArrayLike | None, analysis: Analysis) -> Flag
     return np.logical_and(np.less(p, analysis.alpha), ~falls_short)
 
 
-def _add_skew_allowance(evidence: Evidence, sample: Sample, side: int, boundary: float, analysis: Analysis) -> Evidence:
+def _add_skew_allowance(
+    evidence: StatisticalEvidence, sample: SampleSummary, side: int, boundary: float, analysis: AnalysisOptions
+) -> StatisticalEvidence:
     """Return the evidence with `p_skew` computed for a mean above (`side` 1) or below (-1) the boundary."""
     # A simulation needs only verdicts, so it skips the studies whose p-value already fails.
     p_limit = analysis.alpha if sample.is_simulated else 1
-    is_needed = (evidence.p < p_limit) & ((sample.errors > 0) | bool(sample.rare))
+    is_needed = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare))
     if not is_needed.any():
         return evidence
-    skewed = HalfWidth(sample, side, analysis.skew).reaching(side * (sample.means - boundary), is_needed)
+    skewed = HalfWidth(sample, side, analysis.skew).p_value_at(side * (sample.means - boundary), is_needed)
     return evidence._replace(p_skew=np.where(is_needed, np.maximum(skewed.p, evidence.p), evidence.p))
 
 
-def _posteriors(sample: Sample, boundary: float, analysis: Analysis) -> tuple[Floats, Floats]:
+def _posteriors(sample: SampleSummary, boundary: float, analysis: AnalysisOptions) -> tuple[FloatArray, FloatArray]:
     """Return the posterior probabilities that the mean is above and below the boundary.
 
     For speed, a simulation gets 1 where the probability reaches the plan's threshold and 0 elsewhere.
     """
     if not sample.is_simulated:
-        return posteriors(sample, boundary, analysis.prior_scale)
-    t = sample.t(boundary)
-    min_t = credible_t(sample, analysis.prior_scale, analysis.posterior)
+        return posterior_probabilities(sample, boundary, analysis.prior_scale)
+    t = sample.t_statistic(boundary)
+    min_t = min_credible_t(sample, analysis.prior_scale, analysis.posterior)
     return np.where(t >= min_t, 1.0, 0.0), np.where(-t >= min_t, 1.0, 0.0)
 
 
-def _all_of(parts: Sequence[Evidence]) -> tuple[Evidence, Positions]:
+def _all_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, IndexArray]:
     """Combine statements that must all hold, by the intersection-union test.
 
     The result has the largest p-value and the smallest posterior. The index of the weakest statement is returned too.
     """
     stacked = _stack(parts)
-    combined = Evidence(*np.max(stacked, axis=1))._replace(posterior=np.fmin.reduce(stacked.posterior))
+    combined = StatisticalEvidence(*np.max(stacked, axis=1))._replace(posterior=np.fmin.reduce(stacked.posterior))
     # If all differences of one statement are equal and fail to support it, the other posteriors are irrelevant.
     is_against = ((stacked.p == 1) & np.isnan(stacked.posterior)).any(axis=0)
     return NO_EVIDENCE.where(is_against, combined), _extreme_index(stacked, -1)
 
 
-def _any_of(parts: Sequence[Evidence]) -> tuple[Evidence, Positions]:
+def _any_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, IndexArray]:
     """Combine statements of which one must hold, by Bonferroni's test.
 
     The p-value is the smallest one times the number of statements. The posterior and the returned index are those of
     the strongest statement.
     """
     stacked = _stack(parts)
-    best, position = Evidence(*np.min(stacked, axis=1)), _extreme_index(stacked, 1)
+    best, position = StatisticalEvidence(*np.min(stacked, axis=1)), _extreme_index(stacked, 1)
     p, p_skew = (np.minimum(1.0, smallest * len(parts)) for smallest in (best.p, best.p_skew))
     posterior = np.take_along_axis(stacked.posterior, position[None], 0)[0]
-    return Evidence(p, np.minimum(0.0, best.log10_p + math.log10(len(parts))), posterior, p_skew), position
+    return StatisticalEvidence(p, np.minimum(0.0, best.log10_p + math.log10(len(parts))), posterior, p_skew), position
 
 
-def _stack(parts: Sequence[Evidence]) -> Evidence:
+def _stack(parts: Sequence[StatisticalEvidence]) -> StatisticalEvidence:
     """Stack the evidence for several statements along a new first axis of each field."""
     fields = np.broadcast_arrays(*(field for part in parts for field in part))
-    return Evidence(*np.swapaxes(np.reshape(fields, (len(parts), -1, *fields[0].shape)), 0, 1))
+    return StatisticalEvidence(*np.swapaxes(np.reshape(fields, (len(parts), -1, *fields[0].shape)), 0, 1))
 
 
-def _extreme_index(stacked: Evidence, sign: int) -> Positions:
+def _extreme_index(stacked: StatisticalEvidence, sign: int) -> IndexArray:
     """Return the index of the strongest (`sign` 1) or weakest (-1) statement, by `p_skew` and then by `p`.
 
     Exact tests often tie. The posterior then breaks the tie, so that the order of the statements does not matter.

@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special, stats
 
-from hypotest.stats.differences import LARGEST_T, SINGLE_PRECISION, Differences, Floats, Interval
+from hypotest.stats.differences import FLOAT32_ROUND_OFF, MAX_T, Differences, FloatArray, Interval
 
 
-class Tail(NamedTuple):
+class TailProbability(NamedTuple):
     """A one-sided p-value and its base-10 logarithm, which stays finite when the p-value underflows."""
 
-    p: Floats
-    log10_p: Floats
+    p: FloatArray
+    log10_p: FloatArray
 
 
-def log_t_tail(t: ArrayLike, df: Floats | float, tail: Floats | None = None) -> NDArray[np.float64]:
+def log_t_tail(t: ArrayLike, df: FloatArray | float, tail: FloatArray | None = None) -> NDArray[np.float64]:
     """Return log P(T > t) for Student's t distribution, even where SciPy's `logsf` underflows to -inf.
 
     Pass `tail` if P(T > t) has already been computed. Where it underflows, t is above 37 and this identity is used:
@@ -40,28 +40,28 @@ def log_t_tail(t: ArrayLike, df: Floats | float, tail: Floats | None = None) -> 
     return result
 
 
-def t_test(t: ArrayLike, df: Floats | float) -> Tail:
+def t_test(t: ArrayLike, df: FloatArray | float) -> TailProbability:
     """Return the one-sided p-value P(T > t) of each t statistic."""
     p = special.stdtr(df, np.negative(t))
-    return Tail(p, log_t_tail(t, df, p).reshape(p.shape) / math.log(10))
+    return TailProbability(p, log_t_tail(t, df, p).reshape(p.shape) / math.log(10))
 
 
-def critical_t(levels: Floats, df: Floats | float) -> Floats:
+def critical_t(levels: FloatArray, df: FloatArray | float) -> FloatArray:
     """Return the critical value t with P(T > t) = level, for each of `levels`."""
     # For extreme levels SciPy returns an infinity of either sign, so the sign is set separately.
-    magnitudes = np.minimum(np.abs(special.stdtrit(df, np.minimum(levels, 1 - levels))), LARGEST_T)
+    magnitudes = np.minimum(np.abs(special.stdtrit(df, np.minimum(levels, 1 - levels))), MAX_T)
     return np.asarray(np.copysign(magnitudes, 0.5 - levels))
 
 
-def mean_interval(differences: Differences) -> Interval:
+def mean_confidence_interval(differences: Differences) -> Interval:
     """Return the 95% t confidence interval of the mean. It has zero width if all differences are equal."""
     if differences.all_equal:
         return differences.mean, differences.mean
-    half = float(special.stdtrit(differences.n - 1, 0.975)) * differences.spread / math.sqrt(differences.n)
+    half = float(special.stdtrit(differences.n - 1, 0.975)) * differences.std / math.sqrt(differences.n)
     return differences.mean - half, differences.mean + half
 
 
-def dz_interval(t: float, df: float, n: float) -> Interval:
+def cohens_dz_interval(t: float, df: float, n: float) -> Interval:
     """Return the 95% confidence interval of Cohen's d_z = t / sqrt(n).
 
     The interval inverts the noncentral t distribution (Steiger and Fouladi, 1997). Paired seeds can give t statistics
@@ -86,7 +86,7 @@ def dz_interval(t: float, df: float, n: float) -> Interval:
     return (low, high) if t >= 0 else (-high, -low)
 
 
-def corrected(p: ArrayLike, correction: str) -> Floats:
+def adjust_pvalues(p: ArrayLike, correction: str) -> FloatArray:
     """Adjust p-values for multiple comparisons.
 
     Args:
@@ -106,7 +106,7 @@ def corrected(p: ArrayLike, correction: str) -> Floats:
     return np.reshape([adjust_family(family.tobytes()) for family in p.reshape(-1, p.shape[-1])], p.shape)
 
 
-def share_of(part: Floats, whole: Floats, magnitude: float) -> tuple[float | None, Interval | None]:
+def fieller_ratio(part: FloatArray, whole: FloatArray, magnitude: float) -> tuple[float | None, Interval | None]:
     """Return mean(part) / mean(whole) for paired values, with Fieller's 95% confidence interval.
 
     The interval contains each ratio r for which a t test at the 5% level does not reject mean(part - r * whole) = 0.
@@ -115,7 +115,7 @@ def share_of(part: Floats, whole: Floats, magnitude: float) -> tuple[float | Non
     """
     a, b = float(part.mean()), float(whole.mean())
     n = len(part)
-    if abs(b) <= SINGLE_PRECISION * magnitude:
+    if abs(b) <= FLOAT32_ROUND_OFF * magnitude:
         return None, None
     if n < 2:
         return a / b, None

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from scipy import special
 from scipy.optimize import elementwise
 
-from hypotest.stats.differences import LARGEST_T, Flags, Floats
-from hypotest.stats.frequentist import Tail, critical_t, t_test
-from hypotest.stats.samples import Sample
-from hypotest.stats.skew import CriticalValues, allowance
+from hypotest.stats.differences import MAX_T, BoolArray, FloatArray
+from hypotest.stats.frequentist import TailProbability, critical_t, t_test
+from hypotest.stats.samples import SampleSummary
+from hypotest.stats.skew import SkewCriticalValues, assumed_skewness
 
 _PRECISE_SEARCH = (-8.0, 37.0), 1e-9
 """The range of z-scores to search for a p-value (from about 1 to 1e-299), and the tolerance of the search."""
@@ -31,27 +31,27 @@ _FAST_SEARCH = (0.0, 10.0), 5e-3
 class _ScaledComponent(NamedTuple):
     """A variance component with one entry per study, divided by the `HalfWidth`'s scale."""
 
-    errors: Floats
-    df: Floats
-    skew: CriticalValues | None
+    errors: FloatArray
+    df: FloatArray
+    skew: SkewCriticalValues | None
     is_approximate: bool
 
-    def width(self, levels: Floats, studies: NDArray[np.intp]) -> Floats:
+    def width(self, levels: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
         """Return critical value * standard error, for the studies with the given indices."""
         critical_value = _approximate_critical_t if self.is_approximate else critical_t
         t = critical_value(levels, self.df[studies])
         if self.skew:
-            t = CriticalValues(*(values[studies] for values in self.skew)).widened(t)
+            t = SkewCriticalValues(*(values[studies] for values in self.skew)).to_skewed(t)
         return t * self.errors[studies]
 
 
-def _approximate_critical_t(levels: Floats, df: Floats | float) -> Floats:
+def _approximate_critical_t(levels: FloatArray, df: FloatArray | float) -> FloatArray:
     """Interpolate Student's critical values to about four digits. All studies must have the same `df`."""
     return np.asarray(np.sinh(np.interp(-special.ndtri(levels), *_critical_t_table(float(np.ravel(df)[0])))))
 
 
 @functools.lru_cache(256)
-def _critical_t_table(df: float) -> tuple[Floats, Floats]:
+def _critical_t_table(df: float) -> tuple[FloatArray, FloatArray]:
     """Return a grid of z-scores, and the arcsinh of Student's critical value at each."""
     scores = np.linspace(*_FAST_SEARCH[0], 201)
     return scores, np.arcsinh(critical_t(special.ndtr(-scores), df))
@@ -67,41 +67,43 @@ class HalfWidth:
             allowance for rare examples is added as a further component.
     """
 
-    def __init__(self, sample: Sample, side: int = 1, skew: Literal["auto"] | float = 0) -> None:
+    def __init__(self, sample: SampleSummary, side: int = 1, skew: Literal["auto"] | float = 0) -> None:
         self._shape = sample.means.shape
         self._rare = sample.rare if skew else None
         self._search = _FAST_SEARCH if sample.is_simulated else _PRECISE_SEARCH
         # Widths are computed relative to this scale, so that their squares cannot overflow or underflow.
-        scale = self._flatten(sample.errors + (self._rare.step / self._rare.examples if self._rare else 0))
+        scale = self._flatten(
+            sample.standard_errors + (self._rare.max_change / self._rare.n_examples if self._rare else 0)
+        )
         self._scale = np.where(scale > 0, scale, 1.0)
         self._components: list[_ScaledComponent] = []
-        for component in sample.parts:
-            if not component.errors.any():
+        for component in sample.components:
+            if not component.standard_errors.any():
                 continue
-            errors = self._flatten(component.errors) / self._scale
-            df = self._flatten(component.units - 1 if skew else component.df)
+            errors = self._flatten(component.standard_errors) / self._scale
+            df = self._flatten(component.n_units - 1 if skew else component.df)
             critical_values = None
             if skew:
-                skewness = allowance(component.units, self._flatten(-side * component.skewness), skew)
-                critical_values = CriticalValues.of(component.units, skewness)
+                skewness = assumed_skewness(component.n_units, self._flatten(-side * component.skewness), skew)
+                critical_values = SkewCriticalValues.from_table(component.n_units, skewness)
             is_approximate = sample.is_simulated and np.ndim(component.df) == 0
             self._components.append(_ScaledComponent(errors, df, critical_values, is_approximate))
 
-    def at(self, level: float) -> Floats:
+    def at_level(self, level: float) -> FloatArray:
         """Return each study's half-width at a one-sided significance level."""
         studies = np.arange(len(self._scale))
         return np.reshape(self._scaled_width(np.full(len(studies), level), studies) * self._scale, self._shape)
 
-    def reaching(self, distances: Floats, is_needed: Flags) -> Tail:
+    def p_value_at(self, distances: FloatArray, is_needed: BoolArray) -> TailProbability:
         """Return the p-values: the levels at which the half-width equals `distances`.
 
         The result is meaningful only in the studies where `is_needed` is true.
         """
         with np.errstate(over="ignore"):
-            scaled = np.clip(self._flatten(distances) / self._scale, -LARGEST_T, LARGEST_T)
+            scaled = np.clip(self._flatten(distances) / self._scale, -MAX_T, MAX_T)
         if len(self._components) == 1 and not self._rare:
             (component,) = self._components
-            p, log10_p = t_test(component.skew.narrowed(scaled) if component.skew else scaled, component.df)
+            p, log10_p = t_test(component.skew.to_student(scaled) if component.skew else scaled, component.df)
         else:
             (lowest_score, _), _ = self._search
             scores = np.full(len(scaled), lowest_score)
@@ -109,19 +111,19 @@ class HalfWidth:
             if len(studies):
                 scores[studies] = self._solve_z_scores(np.arcsinh(scaled[studies]), studies)
             p, log10_p = special.ndtr(-scores), special.log_ndtr(-scores) / math.log(10)
-        return Tail(p.reshape(self._shape), log10_p.reshape(self._shape))
+        return TailProbability(p.reshape(self._shape), log10_p.reshape(self._shape))
 
-    def _solve_z_scores(self, targets: Floats, studies: NDArray[np.intp]) -> Floats:
+    def _solve_z_scores(self, targets: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
         """Find the z-scores at which arcsinh(scaled half-width) equals `targets`, clipped to the search range."""
 
-        def excess(scores: Floats, targets: Floats, studies: NDArray[np.intp]) -> Floats:
+        def excess(scores: FloatArray, targets: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
             return np.arcsinh(self._scaled_width(special.ndtr(-scores), studies.astype(np.intp))) - targets
 
         (low, high), tolerance = self._search
         root = elementwise.find_root(excess, (low, high), args=(targets, studies), tolerances={"xatol": tolerance})
         return np.where(root.success, root.x, np.where(root.f_bracket[1] < 0, high, low))
 
-    def _scaled_width(self, levels: Floats, studies: NDArray[np.intp]) -> Floats:
+    def _scaled_width(self, levels: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
         """Return the half-width divided by the scale.
 
         Critical values are negative at levels above one half, so the squares are summed with their signs.
@@ -129,10 +131,12 @@ class HalfWidth:
         widths = [component.width(levels, studies) for component in self._components]
         # A type of example with frequency 1 - level^(1/n) is absent from n examples with probability `level`.
         if self._rare:
-            widths.append(-np.expm1(np.log(levels) / self._rare.examples) * self._rare.step / self._scale[studies])
+            widths.append(
+                -np.expm1(np.log(levels) / self._rare.n_examples) * self._rare.max_change / self._scale[studies]
+            )
         total = sum((width * np.abs(width) for width in widths), np.zeros(len(studies)))
-        signed: Floats = np.sign(total) * np.sqrt(np.abs(total))
+        signed: FloatArray = np.sign(total) * np.sqrt(np.abs(total))
         return signed
 
-    def _flatten(self, values: Floats | float) -> Floats:
+    def _flatten(self, values: FloatArray | float) -> FloatArray:
         return np.broadcast_to(values, self._shape).astype(np.float64).ravel()

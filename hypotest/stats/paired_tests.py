@@ -9,13 +9,13 @@ import numpy as np
 
 from hypotest.spec.analysis import TestName
 from hypotest.stats import signflip
-from hypotest.stats.differences import Floats
-from hypotest.stats.frequentist import Tail, t_test
+from hypotest.stats.differences import FloatArray
+from hypotest.stats.frequentist import TailProbability, t_test
 from hypotest.stats.half_width import HalfWidth
-from hypotest.stats.samples import Sample
+from hypotest.stats.samples import SampleSummary
 
 
-class Test(ABC):
+class PairedTest(ABC):
     """A one-sided test of a mean difference, which can be applied to many studies at once.
 
     Attributes:
@@ -27,25 +27,25 @@ class Test(ABC):
 
     title: str
     is_exact = False
-    most_simulated: int
+    max_simulated_n: int
 
     @abstractmethod
-    def tails(self, sample: Sample, boundary: float) -> tuple[Tail, Tail, bool]:
+    def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
         """Return the p-values for a mean above and below `boundary`, and whether both avoided Monte Carlo sampling."""
 
 
-class TTest(Test):
+class TTest(PairedTest):
     """The paired t test, generalised by `HalfWidth` to several variance components."""
 
     title = "paired t test"
-    most_simulated = 0
+    max_simulated_n = 0
 
-    def tails(self, sample: Sample, boundary: float) -> tuple[Tail, Tail, bool]:
+    def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
         return *_t_test_p_values(sample, boundary), True
 
 
 @dataclass(frozen=True)
-class SignFlipTest(Test):
+class SignFlipTest(PairedTest):
     """An exact test that flips the signs of the differences.
 
     Attributes:
@@ -56,53 +56,53 @@ class SignFlipTest(Test):
     """
 
     title: str
-    one_study: Callable[[Floats, float], signflip.Tails]
-    untied: Callable[[Floats], tuple[Floats, Floats]]
-    most_simulated: int
+    test_one_study: Callable[[FloatArray, float], signflip.SignFlipPValues]
+    test_batched: Callable[[FloatArray], tuple[FloatArray, FloatArray]]
+    max_simulated_n: int
     efficiency: float
 
     is_exact = True
 
-    def tails(self, sample: Sample, boundary: float) -> tuple[Tail, Tail, bool]:
+    def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
         is_enumerated = True
         if sample.values is None:
             n = sample.n
-            t = sample.leading.t(boundary) * math.sqrt(self.efficiency)
+            t = sample.first_component_only.t_statistic(boundary) * math.sqrt(self.efficiency)
             above, below = (np.maximum(t_test(side * t, n - 1)[0], 2.0**-n) for side in (1, -1))
-        elif sample.is_untied:
-            above, below = self.untied(sample.values - boundary)
+        elif sample.is_continuous:
+            above, below = self.test_batched(sample.values - boundary)
         else:
             studies = sample.values.reshape(-1, sample.values.shape[-1])
-            results = [self.one_study(values - boundary, sample.tolerance) for values in studies]
+            results = [self.test_one_study(values - boundary, sample.tolerance) for values in studies]
             above = np.reshape([tails.above for tails in results], sample.means.shape)
             below = np.reshape([tails.below for tails in results], sample.means.shape)
             is_enumerated = all(tails.exact for tails in results)
-        if len(sample.parts) > 1:
+        if len(sample.components) > 1:
             # Flipping seeds ignores the variance from sampling examples, so the t test that includes it must pass too.
             t_above, t_below = _t_test_p_values(sample, boundary)
             above, below = np.maximum(above, t_above.p), np.maximum(below, t_below.p)
         return _with_log10(above), _with_log10(below), is_enumerated
 
 
-def _t_test_p_values(sample: Sample, boundary: float) -> tuple[Tail, Tail]:
+def _t_test_p_values(sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability]:
     """Return the t test's p-values for a mean above and below `boundary`, using all variance components."""
     distances = sample.means - boundary
-    observed_side = HalfWidth(sample).reaching(np.abs(distances), sample.errors > 0)
-    opposite_side = Tail(1 - observed_side.p, np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10))
-    above, below = (Tail(*np.where(side * distances > 0, observed_side, opposite_side)) for side in (1, -1))
+    observed_side = HalfWidth(sample).p_value_at(np.abs(distances), sample.standard_errors > 0)
+    opposite_side = TailProbability(1 - observed_side.p, np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10))
+    above, below = (TailProbability(*np.where(side * distances > 0, observed_side, opposite_side)) for side in (1, -1))
     return above, below
 
 
-def _with_log10(p: Floats) -> Tail:
-    return Tail(p, np.log10(np.maximum(p, 1e-300)))
+def _with_log10(p: FloatArray) -> TailProbability:
+    return TailProbability(p, np.log10(np.maximum(p, 1e-300)))
 
 
-TESTS: dict[TestName, Test] = {
+PAIRED_TESTS: dict[TestName, PairedTest] = {
     "t": TTest(),
     "wilcoxon": SignFlipTest(
-        "Wilcoxon signed-rank test", signflip.wilcoxon_test, signflip.wilcoxon_untied, 100, 3 / math.pi
+        "Wilcoxon signed-rank test", signflip.wilcoxon_test, signflip.wilcoxon_test_batched, 100, 3 / math.pi
     ),
     "permutation": SignFlipTest(
-        "sign-flip permutation test", signflip.permutation_test, signflip.permutation_untied, 12, 1.0
+        "sign-flip permutation test", signflip.permutation_test, signflip.permutation_test_batched, 12, 1.0
     ),
 }

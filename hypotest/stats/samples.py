@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hypotest.spec.blocks import BLOCKS
-from hypotest.stats.differences import LARGEST_T, Floats, side_of
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
+from hypotest.stats.differences import MAX_T, FloatArray, sign_relative_to
 
 
-class Part(NamedTuple):
+class VarianceComponent(NamedTuple):
     """One source of an estimate's uncertainty, such as the seeds or the examples.
 
     Attributes:
@@ -30,14 +30,14 @@ class Part(NamedTuple):
         skewness: The sample skewness in each study.
     """
 
-    errors: Floats
-    df: Floats | float
-    units: int
-    size: float
-    skewness: Floats
+    standard_errors: FloatArray
+    df: FloatArray | float
+    n_units: int
+    effective_n: float
+    skewness: FloatArray
 
 
-class RareExamples(NamedTuple):
+class RareExampleAllowance(NamedTuple):
     """The inputs of the allowance for types of example that are too rare to appear in the test set.
 
     With 0/1 scores, all observed examples may agree, which makes the standard error 0 although the truth is uncertain.
@@ -47,12 +47,12 @@ class RareExamples(NamedTuple):
         n_examples: The number of examples that were scored.
     """
 
-    step: float
-    examples: int
+    max_change: float
+    n_examples: int
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SampleSummary:
     """Everything that the tests need to know about one comparison's differences, in one or many studies.
 
     Attributes:
@@ -68,54 +68,54 @@ class Sample:
     """
 
     n: int
-    means: Floats
-    parts: tuple[Part, ...]
-    values: Floats | None = None
+    means: FloatArray
+    components: tuple[VarianceComponent, ...]
+    values: FloatArray | None = None
     tolerance: float = 0.0
-    rare: RareExamples | None = None
+    rare: RareExampleAllowance | None = None
     is_simulated: bool = False
-    is_untied: bool = False
+    is_continuous: bool = False
 
     @cached_property
-    def errors(self) -> Floats:
+    def standard_errors(self) -> FloatArray:
         """The total standard error: the root sum of squares of the components' standard errors."""
-        return np.asarray(functools.reduce(np.hypot, (part.errors for part in self.parts)))
+        return np.asarray(functools.reduce(np.hypot, (part.standard_errors for part in self.components)))
 
     @cached_property
-    def df(self) -> Floats:
-        return self._harmonic_mean([part.df for part in self.parts])
+    def df(self) -> FloatArray:
+        return self._harmonic_mean([part.df for part in self.components])
 
     @cached_property
-    def size(self) -> Floats:
-        return self._harmonic_mean([part.size for part in self.parts])
+    def effective_n(self) -> FloatArray:
+        return self._harmonic_mean([part.effective_n for part in self.components])
 
     @property
-    def leading(self) -> "Sample":
+    def first_component_only(self) -> "SampleSummary":
         """A copy with only the first variance component, as used by the conventional t test that papers report."""
-        return dataclasses.replace(self, parts=self.parts[:1], rare=None)
+        return dataclasses.replace(self, components=self.components[:1], rare=None)
 
-    def t(self, boundary: float) -> Floats:
+    def t_statistic(self, boundary: float) -> FloatArray:
         """Return (mean - boundary) / standard error for each study, or 0 where the standard error is 0."""
         with np.errstate(over="ignore"):
-            t = (self.means - boundary) / np.where(self.errors > 0, self.errors, np.inf)
-        return np.clip(t, -LARGEST_T, LARGEST_T)
+            t = (self.means - boundary) / np.where(self.standard_errors > 0, self.standard_errors, np.inf)
+        return np.clip(t, -MAX_T, MAX_T)
 
-    def side_of(self, boundary: float) -> Floats:
+    def sign_relative_to(self, boundary: float) -> FloatArray:
         """Return 1, -1 or 0 for each mean that is above, below or within round-off of `boundary`."""
-        return side_of(self.means, boundary, self.tolerance)
+        return sign_relative_to(self.means, boundary, self.tolerance)
 
-    def _harmonic_mean(self, values: Sequence[Floats | float]) -> Floats:
+    def _harmonic_mean(self, values: Sequence[FloatArray | float]) -> FloatArray:
         """Return the harmonic mean of one value per component, weighted by the components' shares of the variance."""
         if len(values) == 1:
-            return np.zeros_like(self.errors) + values[0]
+            return np.zeros_like(self.standard_errors) + values[0]
         inverse = sum(
-            _divide_or_zero(component.errors, self.errors) ** 2 / value
-            for component, value in zip(self.parts, values, strict=True)
+            _divide_or_zero(component.standard_errors, self.standard_errors) ** 2 / value
+            for component, value in zip(self.components, values, strict=True)
         )
-        return np.where(self.errors > 0, _divide_or_zero(np.array(1.0), np.asarray(inverse)), values[0])
+        return np.where(self.standard_errors > 0, _divide_or_zero(np.array(1.0), np.asarray(inverse)), values[0])
 
 
-def paired(differences: Floats, tolerance: float = 0.0, folds: int | None = None) -> Sample:
+def summarize_paired(differences: FloatArray, tolerance: float = 0.0, folds: int | None = None) -> SampleSummary:
     """Summarise paired differences.
 
     Args:
@@ -128,48 +128,50 @@ def paired(differences: Floats, tolerance: float = 0.0, folds: int | None = None
     """
     n = differences.shape[-1]
     means, stds, skewness = _moments(differences, tolerance)
-    return Sample(n, means, (part_of(n, stds, skewness, folds),), differences, tolerance)
+    return SampleSummary(n, means, (make_component(n, stds, skewness, folds),), differences, tolerance)
 
 
-def part_of(n: int, stds: Floats, skewness: Floats, folds: int | None = None) -> Part:
+def make_component(n: int, stds: FloatArray, skewness: FloatArray, folds: int | None = None) -> VarianceComponent:
     """Return the variance component of `n` differences with the given standard deviation and skewness.
 
     The variance of the mean is std^2 / n. For k-fold cross-validation it is std^2 * (1 / n + 1 / (k - 1)), the
     correction of Nadeau and Bengio (2003).
     """
     effective_size = 1 / (1 / n + 1 / (folds - 1)) if folds else n
-    return Part(stds / math.sqrt(effective_size), max(1, n - 1), folds or max(2, n), effective_size, skewness)
+    return VarianceComponent(
+        stds / math.sqrt(effective_size), max(1, n - 1), folds or max(2, n), effective_size, skewness
+    )
 
 
-def in_blocks(sample: Sample) -> Sample:
+def with_block_skewness(sample: SampleSummary) -> SampleSummary:
     """Return a summary of per-example differences with the skew allowance that block means of them would get."""
-    (component,) = sample.parts
-    n_blocks = min(component.units, BLOCKS)
-    skewness = component.skewness * math.sqrt(n_blocks / component.units)
-    return dataclasses.replace(sample, parts=(component._replace(units=n_blocks, skewness=skewness),))
+    (component,) = sample.components
+    n_blocks = min(component.n_units, DEFAULT_BLOCK_COUNT)
+    skewness = component.skewness * math.sqrt(n_blocks / component.n_units)
+    return dataclasses.replace(sample, components=(component._replace(n_units=n_blocks, skewness=skewness),))
 
 
-def unpaired(groups: Sequence[Sample]) -> Sample:
+def summarize_unpaired(groups: Sequence[SampleSummary]) -> SampleSummary:
     """Summarise the sum of independent samples' means, with Welch's (1947) degrees of freedom.
 
     A group with a single value is treated as a constant.
     """
     means = sum(group.means for group in groups)
     varying = [group for group in groups if group.n > 1]
-    components = [group.parts[0] for group in varying]
+    components = [group.components[0] for group in varying]
     n = min(group.n for group in varying)
-    errors = np.asarray(functools.reduce(np.hypot, (component.errors for component in components)))
-    shares = [(_divide_or_zero(component.errors, errors), component) for component in components]
+    errors = np.asarray(functools.reduce(np.hypot, (component.standard_errors for component in components)))
+    shares = [(_divide_or_zero(component.standard_errors, errors), component) for component in components]
     inverse_df = np.asarray(sum(share**4 / component.df for share, component in shares))
     df = np.where(errors > 0, _divide_or_zero(np.array(1.0), inverse_df), n - 1)
     skewness = np.asarray(
-        sum(share**3 * component.skewness * math.sqrt(n / component.units) for share, component in shares)
+        sum(share**3 * component.skewness * math.sqrt(n / component.n_units) for share, component in shares)
     )
-    welch = Part(errors, df, n, 1 / sum(1 / component.size for component in components), skewness)
-    return Sample(n, np.asarray(means), (welch,), None, groups[0].tolerance, is_simulated=groups[0].is_simulated)
+    welch = VarianceComponent(errors, df, n, 1 / sum(1 / component.effective_n for component in components), skewness)
+    return SampleSummary(n, np.asarray(means), (welch,), None, groups[0].tolerance, is_simulated=groups[0].is_simulated)
 
 
-def with_examples(sample: Sample, residuals: Sequence[Floats], n_blocks: int) -> Sample:
+def add_example_variance(sample: SampleSummary, residuals: Sequence[FloatArray], n_blocks: int) -> SampleSummary:
     """Add the variance component that comes from sampling the test examples.
 
     The component is estimated by a two-way ANOVA of seeds by blocks. With a single seed, it replaces the seed
@@ -198,16 +200,18 @@ def with_examples(sample: Sample, residuals: Sequence[Floats], n_blocks: int) ->
     errors = stds * np.sqrt(np.where(variance_share > 1e-9, variance_share, 0.0) / n_columns)
     # Per-example scores can be far more skewed than the skew table covers, so use the skewness that their means in 100
     # blocks would have.
-    units = min(n_blocks, BLOCKS)
-    example_component = Part(errors, n_blocks - 1, units, n_blocks, skewness * math.sqrt(units / n_columns))
+    units = min(n_blocks, DEFAULT_BLOCK_COUNT)
+    example_component = VarianceComponent(
+        errors, n_blocks - 1, units, n_blocks, skewness * math.sqrt(units / n_columns)
+    )
     if sample.n > 1:
-        return dataclasses.replace(sample, parts=(*sample.parts, example_component))
+        return dataclasses.replace(sample, components=(*sample.components, example_component))
     return dataclasses.replace(
-        sample, n=n_blocks, parts=(example_component,), values=sample.means[..., None] + block_means
+        sample, n=n_blocks, components=(example_component,), values=sample.means[..., None] + block_means
     )
 
 
-def _moments(values: Floats, tolerance: float) -> tuple[Floats, Floats, Floats]:
+def _moments(values: FloatArray, tolerance: float) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Return the mean, standard deviation and skewness along the last axis.
 
     Values whose range is within `tolerance` are treated as equal.
@@ -223,6 +227,6 @@ def _moments(values: Floats, tolerance: float) -> tuple[Floats, Floats, Floats]:
     return np.asarray(means), np.asarray(ranges * np.sqrt(variance * n / max(1, n - 1))), skewness
 
 
-def _divide_or_zero(numerators: Floats, denominators: Floats) -> Floats:
+def _divide_or_zero(numerators: FloatArray, denominators: FloatArray) -> FloatArray:
     """Divide elementwise, giving 0 where the denominator is 0."""
     return np.asarray(numerators / np.where(denominators > 0, denominators, np.inf))

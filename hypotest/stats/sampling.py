@@ -19,16 +19,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hypotest.stats.compiled import LIBRARIES, kept_model
-from hypotest.stats.differences import Floats
-from hypotest.stats.fits import Fit, kept_fit
+from hypotest.stats.differences import FloatArray
+from hypotest.stats.fit_cache import SampledFit, load_or_sample_fit
+from hypotest.stats.model_cache import COMPILER_LIBRARIES, load_or_compile_model
 
 CHAINS, DRAWS, TUNE = 4, 1000, 400
-MOST_R_HAT, LEAST_ESS = 1.01, 400
+MAX_R_HAT, MIN_ESS = 1.01, 400
 
 
 @dataclass(frozen=True, kw_only=True)
-class Diagnostics:
+class SamplerDiagnostics:
     """Convergence diagnostics of one MCMC fit.
 
     Attributes:
@@ -44,7 +44,7 @@ class Diagnostics:
     problems: tuple[str, ...]
 
 
-def sample_student_t(values: Floats) -> tuple[Floats, Diagnostics]:
+def sample_student_t(values: FloatArray) -> tuple[FloatArray, SamplerDiagnostics]:
     """Fit a Student-t distribution to `values`, and return posterior draws of its location with diagnostics.
 
     `values` must be standardised to a median of 0 and a robust standard deviation of 1.
@@ -53,7 +53,9 @@ def sample_student_t(values: Floats) -> tuple[Floats, Diagnostics]:
     return draws["location"], diagnostics
 
 
-def sample_hierarchy(means: Floats, errors: Floats, sizes: Floats) -> tuple[dict[str, Floats], Diagnostics]:
+def sample_hierarchy(
+    means: FloatArray, errors: FloatArray, sizes: FloatArray
+) -> tuple[dict[str, FloatArray], SamplerDiagnostics]:
     """Fit a random-effects model to the effects that were observed in several of a plan's models.
 
     Args:
@@ -69,7 +71,7 @@ def sample_hierarchy(means: Floats, errors: Floats, sizes: Floats) -> tuple[dict
     # Each array size needs a separate compilation, so pad the data to a power of two.
     capacity = max(16, 1 << (count - 1).bit_length())
 
-    def padded(values: Floats) -> Floats:
+    def padded(values: FloatArray) -> FloatArray:
         return np.pad(values.astype(np.float64), (0, capacity - count), constant_values=1.0)
 
     used = (np.arange(capacity) < count).astype(np.float64)
@@ -80,7 +82,7 @@ def sample_hierarchy(means: Floats, errors: Floats, sizes: Floats) -> tuple[dict
     return draws, diagnostics
 
 
-def diagnose(draws: dict[str, Floats], divergences: int) -> Diagnostics:
+def diagnose_convergence(draws: dict[str, FloatArray], divergences: int) -> SamplerDiagnostics:
     """Check convergence against the thresholds of Vehtari et al. (2021).
 
     Each array in `draws` has shape (chains, draws, ...).
@@ -93,11 +95,11 @@ def diagnose(draws: dict[str, Floats], divergences: int) -> Diagnostics:
         r_hat = float(np.max([arviz.rhat(chain) for chain in chains]))
         ess = float(np.min([arviz.ess(chain) for chain in chains]))
     checks = {
-        f"the chains disagree (R-hat {r_hat:.3f})": r_hat <= MOST_R_HAT,
-        f"the effective sample size is only {ess:.0f}": ess >= LEAST_ESS,
+        f"the chains disagree (R-hat {r_hat:.3f})": r_hat <= MAX_R_HAT,
+        f"the effective sample size is only {ess:.0f}": ess >= MIN_ESS,
         f"{divergences} of its steps diverged": divergences == 0,
     }
-    return Diagnostics(
+    return SamplerDiagnostics(
         r_hat=r_hat if np.isfinite(r_hat) else None,
         ess=ess if np.isfinite(ess) else None,
         divergences=divergences,
@@ -108,33 +110,33 @@ def diagnose(draws: dict[str, Floats], divergences: int) -> Diagnostics:
 def _fit(
     compile_model: Callable[..., Any],
     compile_args: tuple[int, ...],
-    data: dict[str, Floats],
+    data: dict[str, FloatArray],
     names: tuple[str, ...],
     returned_names: tuple[str, ...],
-) -> tuple[dict[str, Floats], Diagnostics]:
+) -> tuple[dict[str, FloatArray], SamplerDiagnostics]:
     """Fit a model or load its cached fit. Return the draws of `returned_names`, and diagnostics over all `names`."""
 
-    def sample() -> Fit:
+    def sample() -> SampledFit:
         with _silence_libraries():
             draws, diagnostics = _sample(_compiled(compile_model, compile_args).with_data(**data), names)
         return {name: draws[name] for name in returned_names}, asdict(diagnostics)
 
-    draws, metadata = kept_fit(_cache_key(compile_model, compile_args), list(data.values()), sample)
+    draws, metadata = load_or_sample_fit(_cache_key(compile_model, compile_args), list(data.values()), sample)
     metadata["problems"] = tuple(metadata["problems"])
-    return draws, Diagnostics(**metadata)
+    return draws, SamplerDiagnostics(**metadata)
 
 
 @functools.cache
 def _cache_key(compile_model: Callable[..., Any], compile_args: tuple[int, ...]) -> str:
     """Return a string that changes whenever this file, the sampler settings or a library version changes."""
-    settings = CHAINS, DRAWS, TUNE, MOST_R_HAT, LEAST_ESS
+    settings = CHAINS, DRAWS, TUNE, MAX_R_HAT, MIN_ESS
     return repr(
         (
             compile_model.__name__,
             compile_args,
             settings,
             Path(__file__).read_bytes(),
-            [*map(version, (*LIBRARIES, "arviz"))],
+            [*map(version, (*COMPILER_LIBRARIES, "arviz"))],
         )
     )
 
@@ -142,10 +144,10 @@ def _cache_key(compile_model: Callable[..., Any], compile_args: tuple[int, ...])
 @functools.cache
 def _compiled(compile_model: Callable[..., Any], compile_args: tuple[int, ...]) -> Any:
     """Return the compiled model, from memory or from the disk cache if possible."""
-    return kept_model(_cache_key(compile_model, compile_args), lambda: compile_model(*compile_args))
+    return load_or_compile_model(_cache_key(compile_model, compile_args), lambda: compile_model(*compile_args))
 
 
-def _sample(model: Any, names: tuple[str, ...]) -> tuple[dict[str, Floats], Diagnostics]:
+def _sample(model: Any, names: tuple[str, ...]) -> tuple[dict[str, FloatArray], SamplerDiagnostics]:
     """Run the sampler, and return the concatenated chains with their diagnostics.
 
     If the first attempt does not converge, a second one uses smaller steps and more draws.
@@ -158,19 +160,21 @@ def _sample(model: Any, names: tuple[str, ...]) -> tuple[dict[str, Floats], Diag
         # Building ArviZ's container from the raw trace would take as long as the sampling.
         chains, statistics = trace.get_arrow_trace()
         draws = {name: _read_draws(chains, name, DRAWS * length_factor) for name in names}
-        diagnostics = diagnose(draws, int(_read_draws(statistics, "diverging", DRAWS * length_factor).sum()))
+        diagnostics = diagnose_convergence(
+            draws, int(_read_draws(statistics, "diverging", DRAWS * length_factor).sum())
+        )
         if not diagnostics.problems:
             break
     return {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}, diagnostics
 
 
-def _read_draws(chains: Sequence[Any], name: str, draws: int) -> Floats:
+def _read_draws(chains: Sequence[Any], name: str, draws: int) -> FloatArray:
     """Return one column of each chain's Arrow table as an array (chains, draws, ...), without the tuning steps."""
     columns = [pl.Series(chain.column(name)).tail(draws) for chain in chains]
     return np.array([column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in columns])
 
 
-def student_t_density(t: Any, df: Any, log: Callable[[Any], Any]) -> Any:
+def student_t_log_density(t: Any, df: Any, log: Callable[[Any], Any]) -> Any:
     """Return the log density of Student's t distribution, accurate to 1e-9 for df >= 1.
 
     PyMC's implementation cannot be cached as machine code, because its gradient calls SciPy's digamma function by
@@ -197,7 +201,7 @@ def _compile_student_t() -> Any:
         pm.Potential("location_prior", pm.logp(pm.Normal.dist(0, 100), location) + pm.math.log(scale))
         tails = 1 + pm.Gamma("tails", 2, 0.1)
         pm.Potential(
-            "likelihood", student_t_density((values - location) / scale, tails, pm.math.log) - pm.math.log(scale)
+            "likelihood", student_t_log_density((values - location) / scale, tails, pm.math.log) - pm.math.log(scale)
         )
     return nutpie.compile_pymc_model(model)
 

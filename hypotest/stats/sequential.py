@@ -12,13 +12,13 @@ import math
 import numpy as np
 from scipy import interpolate, optimize, special
 
-from hypotest.stats.differences import Floats
+from hypotest.stats.differences import FloatArray
 
 _HEIGHTS = np.arange(-4, 10.1, 0.25)
 """The grid of boundary heights (z-scores at the last look) at which the crossing probability is integrated."""
 
 
-class Spending:
+class AlphaSpending:
     """A group-sequential boundary, which converts between nominal and sequential p-values.
 
     `looks` holds the number of seeds at each look. The methods treat any number of seeds beyond the last look as the
@@ -30,12 +30,12 @@ class Spending:
         self._times = np.array(looks) / looks[-1]
         self._shape = np.ones(len(looks)) if method == "pocock" else self._times**-0.5
 
-    def sequential_p(self, seeds: int, p: Floats) -> Floats:
+    def sequential_p(self, seeds: int, p: FloatArray) -> FloatArray:
         """Convert nominal p-values at the look with `seeds` seeds into sequential p-values."""
         heights = -special.ndtri(p) / self._shape_at(seeds)
         return np.clip(self._crossing_probability(heights), p, 1.0)
 
-    def level(self, seeds: int, alpha: float) -> float:
+    def nominal_level(self, seeds: int, alpha: float) -> float:
         """Return the nominal p-value at a look that corresponds to a sequential p-value of `alpha`."""
         if len(self.looks) == 1:
             return alpha
@@ -45,12 +45,12 @@ class Spending:
     def _shape_at(self, seeds: int) -> float:
         return float(self._shape[self.looks.index(min(seeds, self.looks[-1]))])
 
-    def _crossing_probability(self, heights: Floats) -> Floats:
+    def _crossing_probability(self, heights: FloatArray) -> FloatArray:
         return np.asarray(
             self._union_bound(heights) * self._union_bound_ratio(np.clip(heights, _HEIGHTS[0], _HEIGHTS[-1]))
         )
 
-    def _union_bound(self, heights: Floats) -> Floats:
+    def _union_bound(self, heights: FloatArray) -> FloatArray:
         """Return the sum of the looks' separate crossing probabilities."""
         return np.asarray(special.ndtr(-np.multiply.outer(heights, self._shape)).sum(axis=-1))
 
@@ -81,5 +81,5 @@ class Spending:
         return crossed
 
 
-spending_of = functools.cache(Spending)
+get_alpha_spending = functools.cache(AlphaSpending)
 _gauss_legendre = functools.cache(special.roots_legendre)

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from hypotest.stats.differences import Floats
+from hypotest.stats.differences import FloatArray
 
-MOST_SUMS = 2**20
+MAX_ENUMERATED_SUMS = 2**20
 """The most sums to enumerate for each half of a sample. This covers 40 differences, or far more with ties."""
-MOST_RANKS = 300
-DRAWS = 99_999
+MAX_RANKS_FOR_CONVOLUTION = 300
+MONTE_CARLO_DRAWS = 99_999
 
 
-class Tails(NamedTuple):
+class SignFlipPValues(NamedTuple):
     """The probabilities of a statistic at least (`above`) and at most (`below`) as large as the observed one.
 
     `exact` is false if they were estimated by Monte Carlo sampling.
@@ -30,26 +30,28 @@ class Tails(NamedTuple):
     exact: bool = True
 
 
-def permutation_test(distances: Floats, tolerance: float) -> Tails:
+def permutation_test(distances: FloatArray, tolerance: float) -> SignFlipPValues:
     """Run the sign-flip permutation test on the sum of `distances`. Values within `tolerance` are ties."""
     return _enumerate_signs(_merge_ties(distances, tolerance), tolerance)
 
 
-def wilcoxon_test(distances: Floats, tolerance: float) -> Tails:
+def wilcoxon_test(distances: FloatArray, tolerance: float) -> SignFlipPValues:
     """Run Wilcoxon's signed-rank test. Zeros are dropped, and ties get their mean rank.
 
     Ranks are doubled so that mean ranks are integers, which keeps the test exact with ties.
     """
     distances = _merge_ties(distances, tolerance)
     doubled_ranks = 2 * stats.rankdata(np.abs(distances))
-    if len(distances) > MOST_RANKS:
+    if len(distances) > MAX_RANKS_FOR_CONVOLUTION:
         return _enumerate_signs(np.copysign(doubled_ranks, distances), 0.5)
-    probabilities = rank_sum_chances(doubled_ranks.astype(int))
+    probabilities = rank_sum_distribution(doubled_ranks.astype(int))
     observed = int(doubled_ranks[distances > 0].sum())
-    return Tails(min(1.0, float(probabilities[observed:].sum())), min(1.0, float(probabilities[: observed + 1].sum())))
+    return SignFlipPValues(
+        min(1.0, float(probabilities[observed:].sum())), min(1.0, float(probabilities[: observed + 1].sum()))
+    )
 
 
-def _merge_ties(distances: Floats, tolerance: float) -> Floats:
+def _merge_ties(distances: FloatArray, tolerance: float) -> FloatArray:
     """Drop zeros, sort by magnitude, and make magnitudes that differ only by round-off exactly equal."""
     distances = distances[np.abs(distances) > tolerance]
     distances = distances[np.argsort(np.abs(distances))]
@@ -57,11 +59,11 @@ def _merge_ties(distances: Floats, tolerance: float) -> Floats:
     for i in range(1, len(magnitudes)):
         if magnitudes[i] - magnitudes[i - 1] <= tolerance:
             magnitudes[i] = magnitudes[i - 1]
-    tied: Floats = np.copysign(magnitudes, distances)
+    tied: FloatArray = np.copysign(magnitudes, distances)
     return tied
 
 
-def rank_sum_chances(ranks: Iterable[int]) -> Floats:
+def rank_sum_distribution(ranks: Iterable[int]) -> FloatArray:
     """Return the probability of each sum 0, 1, 2, ... when each rank is included with probability 1/2."""
     probabilities = np.ones(1)
     for rank in ranks:
@@ -70,7 +72,7 @@ def rank_sum_chances(ranks: Iterable[int]) -> Floats:
     return probabilities
 
 
-def _enumerate_signs(values: Floats, tolerance: float) -> Tails:
+def _enumerate_signs(values: FloatArray, tolerance: float) -> SignFlipPValues:
     """Compute p-values over all 2^n sign assignments with a meet-in-the-middle algorithm.
 
     The values are split into two halves, and each half's possible sums are listed with their probabilities. If a half
@@ -83,7 +85,7 @@ def _enumerate_signs(values: Floats, tolerance: float) -> Tails:
         halves.sort(key=lambda half: len(half[0]))
         sums, probabilities = halves[0]
         count = int(counts[index])
-        if len(sums) * (count + 1) > MOST_SUMS:
+        if len(sums) * (count + 1) > MAX_ENUMERATED_SUMS:
             return _sample_signs(np.repeat(magnitudes, counts), observed, tolerance)
         positive = np.arange(count + 1)
         halves[0] = (
@@ -97,15 +99,15 @@ def _enumerate_signs(values: Floats, tolerance: float) -> Tails:
         probabilities = first_probabilities * at_least[np.searchsorted(second, threshold - tolerance - first)]
         return min(1.0, float(probabilities.sum()))
 
-    return Tails(tail(observed), tail(-observed))
+    return SignFlipPValues(tail(observed), tail(-observed))
 
 
-def _sort_by_sum(sums: Floats, probabilities: Floats) -> tuple[Floats, Floats]:
+def _sort_by_sum(sums: FloatArray, probabilities: FloatArray) -> tuple[FloatArray, FloatArray]:
     order = np.argsort(sums)
     return sums[order], probabilities[order]
 
 
-def _binomial_pmf(count: int) -> Floats:
+def _binomial_pmf(count: int) -> FloatArray:
     """Return the probabilities of 0 to `count` heads in `count` fair coin flips.
 
     They are exact whenever a float can represent them, so that round-off cannot push a p-value equal to alpha below it.
@@ -115,32 +117,33 @@ def _binomial_pmf(count: int) -> Floats:
     return np.array([math.comb(count, heads) / 2**count for heads in range(count + 1)])
 
 
-def _sample_signs(magnitudes: Floats, observed: float, tolerance: float) -> Tails:
+def _sample_signs(magnitudes: FloatArray, observed: float, tolerance: float) -> SignFlipPValues:
     """Estimate the p-values from random sign assignments as (hits + 1) / (draws + 1), which is a valid p-value.
 
     NumPy's legacy `RandomState` stream never changes between releases, so everyone gets the same result.
     """
     random = np.random.RandomState(0)
-    sums = np.zeros(DRAWS)
+    sums = np.zeros(MONTE_CARLO_DRAWS)
     signs = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1
     # One random byte gives the signs of a group of eight values.
     for group in np.pad(magnitudes, (0, -len(magnitudes) % 8)).reshape(-1, 8):
-        sums += (signs * group).sum(axis=1).take(np.frombuffer(random.bytes(DRAWS), dtype=np.uint8))
+        sums += (signs * group).sum(axis=1).take(np.frombuffer(random.bytes(MONTE_CARLO_DRAWS), dtype=np.uint8))
     above, below = (
-        (int((sums >= threshold - tolerance).sum()) + 1) / (DRAWS + 1) for threshold in (observed, -observed)
+        (int((sums >= threshold - tolerance).sum()) + 1) / (MONTE_CARLO_DRAWS + 1)
+        for threshold in (observed, -observed)
     )
-    return Tails(above, below, exact=False)
+    return SignFlipPValues(above, below, exact=False)
 
 
-def wilcoxon_untied(distances: Floats) -> tuple[Floats, Floats]:
+def wilcoxon_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the upper and lower p-values of the signed-rank test for an array (studies, n) without ties."""
     ranks = np.abs(distances).argsort(axis=1).argsort(axis=1) + 1
-    probabilities = rank_sum_chances(range(1, distances.shape[1] + 1))
+    probabilities = rank_sum_distribution(range(1, distances.shape[1] + 1))
     observed = (ranks * (distances > 0)).sum(axis=1)
     return np.cumsum(probabilities[::-1])[::-1][observed], np.cumsum(probabilities)[observed]
 
 
-def permutation_untied(distances: Floats) -> tuple[Floats, Floats]:
+def permutation_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the upper and lower p-values of the permutation test for an array (studies, n) without ties.
 
     Flipping the signs of a subset increases the total exactly when that subset has a negative sum.

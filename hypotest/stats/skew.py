@@ -14,14 +14,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from hypotest.spec.analysis import MOST_SKEW
-from hypotest.stats.differences import LARGEST_T, Floats
+from hypotest.spec.analysis import MAX_SKEW
+from hypotest.stats.differences import MAX_T, FloatArray
 
 _SKEWNESS_STEP = 0.25
 """The spacing of the skewness values in the table."""
 
 
-def allowance(n: int, adverse_skewness: Floats, skew: Literal["auto"] | float) -> Floats:
+def assumed_skewness(n: int, adverse_skewness: FloatArray, skew: Literal["auto"] | float) -> FloatArray:
     """Return the skewness to allow for in a sample of `n` differences.
 
     `adverse_skewness` is the observed skewness, signed so that positive values make false support more likely. A
@@ -29,18 +29,18 @@ def allowance(n: int, adverse_skewness: Floats, skew: Literal["auto"] | float) -
     adverse_skewness, limited to between max(1, 3 - n / 5) and the largest skewness in the table.
     """
     if skew == "auto" and n > 5:
-        return np.clip(1 + 1.5 * adverse_skewness, max(1.0, 3 - n / 5), MOST_SKEW)
+        return np.clip(1 + 1.5 * adverse_skewness, max(1.0, 3 - n / 5), MAX_SKEW)
     return np.full_like(adverse_skewness, 2.0 if skew == "auto" else skew)
 
 
-class CriticalValues(NamedTuple):
+class SkewCriticalValues(NamedTuple):
     """The arcsinh of Student's and of the skewed critical values at the same levels, each (studies, levels)."""
 
-    student: Floats
-    skewed: Floats
+    student: FloatArray
+    skewed: FloatArray
 
     @classmethod
-    def of(cls, n: int, skewness: Floats) -> "CriticalValues":
+    def from_table(cls, n: int, skewness: FloatArray) -> "SkewCriticalValues":
         """Interpolate the table for `n` differences and each study's skewness.
 
         The interpolation between sample sizes is linear in 1 / sqrt(n), which is how the skewness of a mean scales.
@@ -54,26 +54,26 @@ class CriticalValues(NamedTuple):
         skewed = (1 - fraction) * table[row] + fraction * table[row + 1]
         return cls(np.broadcast_to(table[0], skewed.shape), skewed)
 
-    def widened(self, t: Floats) -> Floats:
+    def to_skewed(self, t: FloatArray) -> FloatArray:
         """Convert Student's `t` to the skewed t with the same tail probability."""
         return _interpolate(t, self.student, self.skewed)
 
-    def narrowed(self, t: Floats) -> Floats:
+    def to_student(self, t: FloatArray) -> FloatArray:
         """Convert a skewed `t` to the Student's t with the same tail probability."""
         return _interpolate(t, self.skewed, self.student)
 
 
-def _interpolate(t: Floats, x_grid: Floats, y_grid: Floats) -> Floats:
+def _interpolate(t: FloatArray, x_grid: FloatArray, y_grid: FloatArray) -> FloatArray:
     """Map each study's `t` from `x_grid` to `y_grid` linearly on the arcsinh scale, extrapolating at both ends."""
     x, studies = np.arcsinh(t), np.arange(len(t))
     left = (x_grid[:, 1:-1] <= x[:, None]).sum(axis=1)
     (x0, x1), (y0, y1) = ((values[studies, left], values[studies, left + 1]) for values in (x_grid, y_grid))
-    result: Floats = np.sinh(np.clip(y0 + (x - x0) * (y1 - y0) / (x1 - x0), *np.arcsinh([-LARGEST_T, LARGEST_T])))
+    result: FloatArray = np.sinh(np.clip(y0 + (x - x0) * (y1 - y0) / (x1 - x0), *np.arcsinh([-MAX_T, MAX_T])))
     return result
 
 
 @functools.cache
-def _load_tables() -> tuple[Floats, Floats]:
+def _load_tables() -> tuple[FloatArray, FloatArray]:
     """Return the sample sizes in descending order, and the critical values (sample sizes, skewnesses, levels).
 
     Entries are added for an infinite sample size and for zero skewness, where the critical values are Student's.
@@ -82,6 +82,6 @@ def _load_tables() -> tuple[Floats, Floats]:
     student = np.array(header.split(",")[2:], dtype=np.float64)
     rows = np.loadtxt(lines, delimiter=",")
     sample_sizes = np.unique([*rows[:, 0], np.inf])[::-1]
-    tables = np.zeros((len(sample_sizes), round(MOST_SKEW / _SKEWNESS_STEP) + 1, 1)) + student
+    tables = np.zeros((len(sample_sizes), round(MAX_SKEW / _SKEWNESS_STEP) + 1, 1)) + student
     tables[1:, 1:] = rows[:, 2:].reshape(len(sample_sizes) - 1, -1, len(student))[::-1]
     return sample_sizes, tables

@@ -22,11 +22,11 @@ Supporting modules:
 Heavy libraries are imported inside the functions that need them, so that a mistake in a plan is reported at once.
 """
 
-from hypotest.study.checking import Check, check
-from hypotest.study.exporting import Export, export
+from hypotest.study.pipeline import Result, report, run
+from hypotest.study.plan_check import Check, check
 from hypotest.study.registration import Registration, amend, new, register
-from hypotest.study.running import Result, report, run
-from hypotest.study.verifying import Verification, verify
+from hypotest.study.report_export import Export, export
+from hypotest.study.verification import Verification, verify
 
 __all__ = [
     "Check",

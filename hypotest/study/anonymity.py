@@ -12,15 +12,15 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
-from hypotest.plan.paths import expand
+from hypotest.plan.paths import resolve_path
 from hypotest.plan.schema import WITHHELD
-from hypotest.registration.entries import Misnaming, Observation, Version
+from hypotest.registration.entries import MisnamingEntry, ObservedInputsEntry, PlanVersion
 from hypotest.registration.lock import Lock
-from hypotest.registration.privacy import ADDRESSES, alone, identifying, is_file_name
+from hypotest.registration.privacy import ADDRESS_PATTERN, build_identity_pattern, is_file_name, whole_word_patterns
 from hypotest.registration.workspace import Workspace
-from hypotest.sources import source_of
+from hypotest.sources import get_source
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
 
 if TYPE_CHECKING:
     from hypotest.trials.measurements import Measurements
@@ -29,7 +29,7 @@ _COMMON_LIBRARIES = ("hypotest", "python", "torch", "numpy", "transformers", "ti
 """The libraries whose versions an anonymous report lists. Any other package might be the author's own."""
 
 
-def anonymous_lock(workspace: Workspace, run: str | None = None) -> Lock:
+def anonymize_lock(workspace: Workspace, run: str | None = None) -> Lock:
     """Return the study's lock with its private texts withheld.
 
     Args:
@@ -40,42 +40,43 @@ def anonymous_lock(workspace: Workspace, run: str | None = None) -> Lock:
         InputError: If withholding the texts would change the number of cells or any status, or if the lock has an
             unsalted hash of an environment variable, whose value could be guessed.
     """
-    source = source_of(workspace.plan)
+    source = get_source(workspace.plan)
     if variables := dict.fromkeys(workspace.lock.migration.unsalted_variables):
         problem = (
-            f"an earlier release locked the value of {listing(variables)} as a hash that guesses can be tested on."
+            f"an earlier release locked the value of {format_list(variables)} as a hash that guesses can be tested on."
         )
         remedy = "No PDF of this lock is anonymous. Leave --anonymous out, or lock the plan under a new name."
         raise InputError(problem, remedy, file=workspace.lock_path)
 
     def summarize(lock: Lock) -> object:
-        entry = lock.run(run) if run else None
-        statuses = source.statuses(lock, entry)
-        design = source.design(lock, entry) if entry else source.planned_design(lock.versions[-1])
+        entry = lock.find_run(run) if run else None
+        statuses = source.compute_statuses(lock, entry)
+        design = source.design_for_run(lock, entry) if entry else source.planned_design(lock.versions[-1])
         return design and len(design.cells), list(statuses.status.values()), len(statuses.withdrawn)
 
-    anonymous = workspace.lock.anonymous()
+    anonymous = workspace.lock.anonymize()
     if summarize(anonymous) != summarize(workspace.lock):
         problem = "without the texts that it seals, this lock would give other trials or statuses."
         raise InputError(problem, "Its PDF cannot be anonymous. Leave --anonymous out.", file=workspace.lock_path)
     return anonymous
 
 
-def anonymous_trials(measurements: "Measurements", anonymous: Lock, workspace: Workspace) -> "Measurements":
+def anonymize_trials(measurements: "Measurements", anonymous: Lock, workspace: Workspace) -> "Measurements":
     """Rename the trials to match the `anonymous` lock, and scrub paths and names from the manifest's messages."""
-    from hypotest.trials.renaming import renamed
+    from hypotest.trials.renaming import rename_measurements
 
     run = measurements.manifest.run
     original_design, anonymous_design = (
-        source_of(workspace.plan).design(lock, lock.run(run) or lock.runs[-1]) for lock in (workspace.lock, anonymous)
+        get_source(workspace.plan).design_for_run(lock, lock.find_run(run) or lock.runs[-1])
+        for lock in (workspace.lock, anonymous)
     )
     if original_design.cells != anonymous_design.cells or original_design.models != anonymous_design.models:
         cells = zip(anonymous_design.cells, original_design.cells, strict=True)
         models = zip(anonymous_design.models, original_design.models, strict=True)
-        measurements = renamed(measurements, anonymous_design, dict(cells), dict(models))
+        measurements = rename_measurements(measurements, anonymous_design, dict(cells), dict(models))
     # Longer patterns take precedence. The fallback "(?!)" matches nothing.
     private_pattern = re.compile("|".join(sorted(_private_text_patterns(workspace), key=len, reverse=True)) or "(?!)")
-    identity_pattern = re.compile(identifying(workspace.byline.authors))
+    identity_pattern = re.compile(build_identity_pattern(workspace.byline.authors))
 
     def scrub(text: str) -> str:
         return identity_pattern.sub(f"({WITHHELD})", private_pattern.sub(f"({WITHHELD})", text))
@@ -100,7 +101,7 @@ def anonymous_trials(measurements: "Measurements", anonymous: Lock, workspace: W
     return dataclasses.replace(measurements, manifest=manifest)
 
 
-def traces(files: Mapping[str, bytes], workspace: Workspace) -> list[str]:
+def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[str]:
     """Search a PDF's attachments for identifying text, and return a warning if they contain an author's name.
 
     The pages are generated from the attachments, so the pages need no separate search.
@@ -114,14 +115,18 @@ def traces(files: Mapping[str, bytes], workspace: Workspace) -> list[str]:
         r"\\u([0-9a-f]{4})|\\.", lambda match: chr(int(match[1], 16)) if match[1] else " ", "\n".join(texts)
     )
     paths = [text for text in _private_plan_texts(workspace) if is_file_name(text)]
-    if leaks := dict.fromkeys(re.findall("|".join([ADDRESSES, *alone(paths)]), combined_text)):
+    if leaks := dict.fromkeys(re.findall("|".join([ADDRESS_PATTERN, *whole_word_patterns(paths)]), combined_text)):
         problem = (
-            f"this lock has {listing((f'{text!r}' for text in leaks), 5)} in the open, so no PDF of it is anonymous."
+            f"this lock has {format_list((f'{text!r}' for text in leaks), 5)} in the open, "
+            "so no PDF of it is anonymous."
         )
         remedy = "Nothing was written. Save the plan under a new name, with a plain name in that place, and run that."
         raise InputError(problem, remedy, file=workspace.lock_path)
-    names = listing(
-        dict.fromkeys(f'"{name}"' for name in re.findall(identifying(workspace.byline.authors), combined_text)), 5
+    names = format_list(
+        dict.fromkeys(
+            f'"{name}"' for name in re.findall(build_identity_pattern(workspace.byline.authors), combined_text)
+        ),
+        5,
     )
     warning = (
         f"The report keeps the names of the plan's entries and classes, and those hold {names}. That may give you away."
@@ -134,9 +139,14 @@ def _private_plan_texts(workspace: Workspace) -> list[str]:
 
     Those names are excluded because the plan's prose may have mentioned them before any run observed them.
     """
-    entries: list[Version | Observation] = [*workspace.lock.all(Version), *workspace.lock.all(Observation)]
+    entries: list[PlanVersion | ObservedInputsEntry] = [
+        *workspace.lock.entries_of_type(PlanVersion),
+        *workspace.lock.entries_of_type(ObservedInputsEntry),
+    ]
     observed = {text for entry in entries for item in entry.inputs for text in (item.name, item.origin)}
-    observed |= {text for entry in workspace.lock.all(Misnaming) for text in (entry.named, entry.written)}
+    observed |= {
+        text for entry in workspace.lock.entries_of_type(MisnamingEntry) for text in (entry.named, entry.written)
+    }
     return [text for text in workspace.lock.private_texts if text not in observed]
 
 
@@ -149,7 +159,7 @@ def _private_text_patterns(workspace: Workspace) -> Iterator[str]:
         forms = {text, PureWindowsPath(text).name}
         for folder in (workspace.path.parent, workspace.path.parent.resolve()):
             with suppress(InputError, OSError):
-                forms.add(str(Path(expand(text, folder))))
+                forms.add(str(Path(resolve_path(text, folder))))
         for form in forms:
             if len(form.strip("./\\")) <= 2:
                 continue

@@ -12,20 +12,20 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from hypotest.files import decode
-from hypotest.plan.paths import expand
-from hypotest.plan.schema import adapter
-from hypotest.registration.code import digest_of
-from hypotest.registration.credentials import find_credentials, refuse_credentials
-from hypotest.registration.entries import Version
-from hypotest.registration.inputs import SOURCE_SUFFIXES, SourceFile, salted
+from hypotest.files import decode_text
+from hypotest.plan.paths import resolve_path
+from hypotest.plan.schema import get_type_adapter
+from hypotest.registration.credentials import find_credentials, require_no_credentials
+from hypotest.registration.entries import PlanVersion
+from hypotest.registration.inputs import SOURCE_SUFFIXES, SourceFile, salt_digest
 from hypotest.registration.lock import Lock
-from hypotest.registration.migration import joint_digest, with_imports
+from hypotest.registration.migration import combine_digests, read_with_imports
+from hypotest.registration.user_code import hash_content
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
 
-INDEX, PREFIX = "code.json", "code-"
-MOST_BYTES = 1_000_000
+CODE_INDEX_FILE, CODE_ATTACHMENT_PREFIX = "code.json", "code-"
+MAX_SOURCE_BYTES = 1_000_000
 _SETTINGS_NAME = re.compile(
     r"(?<![a-z])(settings?|conf|config[a-z]*|cfgs?|secrets?|credentials?|creds|(api)?keys?|tokens?|passwords?|auth|"
     r"private|(dot)?env|environ)(?![a-z])|(^|/)\.\w"
@@ -54,7 +54,7 @@ class _LocalFile(NamedTuple):
     content: bytes
 
 
-def gather(lock: Lock, version: Version, folder: Path) -> AttachedCode:
+def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> AttachedCode:
     """Collect the source files that `version` locks, for attaching to the report.
 
     A file is listed but not attached if it is missing or changed, is named like a settings file, is ignored by git, is
@@ -71,12 +71,14 @@ def gather(lock: Lock, version: Version, folder: Path) -> AttachedCode:
     for file, local in local_files.items():
         if local and _may_attach(file.path, local.path, local.content, ignored) and file.path not in with_credentials:
             name = re.sub(r"[^\w.-]", "_", PurePosixPath(file.path).name, flags=re.ASCII)[-80:]
-            attachment = attachment_names.setdefault(local.path, f"{PREFIX}{len(attachment_names) + 1}-{name}")
+            attachment = attachment_names.setdefault(
+                local.path, f"{CODE_ATTACHMENT_PREFIX}{len(attachment_names) + 1}-{name}"
+            )
             file = replace(file, attachment=attachment)
             files[attachment] = local.content
         listed.append(file)
     if listed:
-        files[INDEX] = adapter(tuple[SourceFile, ...]).dump_json(tuple(listed), indent=1)
+        files[CODE_INDEX_FILE] = get_type_adapter(tuple[SourceFile, ...]).dump_json(tuple(listed), indent=1)
     missing = [file.path for file, local in local_files.items() if not local]
     withheld = dict.fromkeys(
         file.path for file in listed if not file.attachment and file.path not in (*missing, *with_credentials)
@@ -86,18 +88,18 @@ def gather(lock: Lock, version: Version, folder: Path) -> AttachedCode:
         (withheld, "Not attached, being named like settings, ignored by git, or over 1 MB"),
         (with_credentials, "Not attached, since they seem to hold a credential"),
     )
-    warnings = tuple(f"{reason}: {listing(paths)}." for paths, reason in omissions if paths)
+    warnings = tuple(f"{reason}: {format_list(paths)}." for paths, reason in omissions if paths)
     return AttachedCode(tuple(listed), files, warnings)
 
 
-def refuse_credentials_in_code(names: Iterable[str], folder: Path) -> None:
+def reject_credentials_in_code(names: Iterable[str], folder: Path) -> None:
     """Raise `InputError` if one of the named files would be attached and seems to contain a credential."""
     paths = {}
     for name in names:
         if not name.lower().endswith(SOURCE_SUFFIXES):
             continue
         with suppress(InputError):
-            paths[name] = expand(name, folder).resolve()
+            paths[name] = resolve_path(name, folder).resolve()
     ignored = _find_git_ignored(list(paths.values()), folder)
     remedy = (
         "Have the code read it from an environment variable, which may be rotated at any time. Or remove "
@@ -107,10 +109,10 @@ def refuse_credentials_in_code(names: Iterable[str], folder: Path) -> None:
         with suppress(OSError):
             content = path.read_bytes()
             if _may_attach(name, path, content, ignored):
-                refuse_credentials(decode(content), path, remedy, is_code=_is_code(name))
+                require_no_credentials(decode_text(content), path, remedy, is_code=_is_code(name))
 
 
-def without_credentials(code: AttachedCode) -> AttachedCode:
+def drop_files_with_credentials(code: AttachedCode) -> AttachedCode:
     """Return the code of an existing report without the attachments that seem to contain a credential."""
     attached = {file.attachment: file.path for file in code.listed if file.attachment in code.files}
     unsafe = {name for name, path in attached.items() if name and _has_credential(code.files[name], path)}
@@ -118,15 +120,17 @@ def without_credentials(code: AttachedCode) -> AttachedCode:
         return code
     listed = tuple(replace(file, attachment=None) if file.attachment in unsafe else file for file in code.listed)
     files = {name: content for name, content in code.files.items() if name not in unsafe}
-    return AttachedCode(listed, files | {INDEX: adapter(tuple[SourceFile, ...]).dump_json(listed, indent=1)})
+    return AttachedCode(
+        listed, files | {CODE_INDEX_FILE: get_type_adapter(tuple[SourceFile, ...]).dump_json(listed, indent=1)}
+    )
 
 
 def _may_attach(name: str, path: Path, content: bytes, ignored: Container[Path]) -> bool:
-    return path not in ignored and not _SETTINGS_NAME.search(name.lower()) and len(content) <= MOST_BYTES
+    return path not in ignored and not _SETTINGS_NAME.search(name.lower()) and len(content) <= MAX_SOURCE_BYTES
 
 
 def _has_credential(content: bytes, name: str) -> bool:
-    return len(content) <= MOST_BYTES and bool(find_credentials(decode(content), is_code=_is_code(name)))
+    return len(content) <= MAX_SOURCE_BYTES and bool(find_credentials(decode_text(content), is_code=_is_code(name)))
 
 
 def _is_code(name: str) -> bool:
@@ -134,15 +138,17 @@ def _is_code(name: str) -> bool:
     return not name.lower().endswith((".sh", ".bash", ".bat"))
 
 
-def _find_locked_files(lock: Lock, version: Version, folder: Path) -> Iterator[tuple[SourceFile, _LocalFile | None]]:
+def _find_locked_files(
+    lock: Lock, version: PlanVersion, folder: Path
+) -> Iterator[tuple[SourceFile, _LocalFile | None]]:
     """Yield each locked source file with its local copy, or with None if the file is missing or has changed."""
     for name, locked_hash in _combined_hashes(lock, version).items():
         contents: dict[Path, bytes] = {}
         with suppress(InputError, OSError):
-            main = Path(expand(name, folder)).resolve()
-            contents = with_imports(main)
-        digests = {path: digest_of(content, ".py") for path, content in contents.items()}
-        if not _matches_locked_hash(joint_digest(digests.values()), locked_hash, lock):
+            main = Path(resolve_path(name, folder)).resolve()
+            contents = read_with_imports(main)
+        digests = {path: hash_content(content, ".py") for path, content in contents.items()}
+        if not _matches_locked_hash(combine_digests(digests.values()), locked_hash, lock):
             yield SourceFile(path=name, digest=locked_hash), None
             continue
         for path, content in contents.items():
@@ -152,15 +158,15 @@ def _find_locked_files(lock: Lock, version: Version, folder: Path) -> Iterator[t
     for name, locked_hash in _individual_hashes(lock, version).items():
         local = None
         with suppress(InputError, OSError):
-            path = expand(name, folder).resolve()
+            path = resolve_path(name, folder).resolve()
             content = path.read_bytes()
-            if _matches_locked_hash(digest_of(content, name), locked_hash, lock):
+            if _matches_locked_hash(hash_content(content, name), locked_hash, lock):
                 local = _LocalFile(path, content)
         yield SourceFile(path=name, digest=locked_hash), local
 
 
 def _matches_locked_hash(digest: str, locked_hash: str | None, lock: Lock) -> bool:
-    return locked_hash in (digest, salted(digest, lock.salt))
+    return locked_hash in (digest, salt_digest(digest, lock.salt))
 
 
 def _find_git_ignored(paths: Sequence[Path], folder: Path) -> set[Path]:
@@ -183,17 +189,22 @@ def _run_git(folder: Path, stdin: bytes, *arguments: str) -> bytes:
     return subprocess.run(["git", *arguments], cwd=folder, input=stdin, capture_output=True, timeout=30).stdout
 
 
-def as_attached(files: Mapping[str, bytes]) -> AttachedCode:
+def read_attached_code(files: Mapping[str, bytes]) -> AttachedCode:
     """Pick out the source files and their index from all attachments of a report."""
-    listed = adapter(tuple[SourceFile, ...]).validate_json(files.get(INDEX, b"[]"))
+    listed = get_type_adapter(tuple[SourceFile, ...]).validate_json(files.get(CODE_INDEX_FILE, b"[]"))
     return AttachedCode(
-        listed, {name: content for name, content in files.items() if name == INDEX or name.startswith(PREFIX)}
+        listed,
+        {
+            name: content
+            for name, content in files.items()
+            if name == CODE_INDEX_FILE or name.startswith(CODE_ATTACHMENT_PREFIX)
+        },
     )
 
 
-def mismatches(code: AttachedCode, lock: Lock, version: Version) -> Iterator[str]:
+def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -> Iterator[str]:
     """Yield a message for each inconsistency between the attached source files, their index and the lock."""
-    for name in sorted(code.files.keys() - {INDEX} - {file.attachment for file in code.listed}):
+    for name in sorted(code.files.keys() - {CODE_INDEX_FILE} - {file.attachment for file in code.listed}):
         yield f"{name} is attached, but is none of the listed files."
     individual = _individual_hashes(lock, version)
     combined = _combined_hashes(lock, version)
@@ -203,23 +214,23 @@ def mismatches(code: AttachedCode, lock: Lock, version: Version) -> Iterator[str
         content = code.files.get(file.attachment or "")
         if file.attachment and content is None:
             yield f"{file.path} is listed as attached, but is not."
-        elif content is not None and not _matches_locked_hash(digest_of(content, file.path), file.digest, lock):
+        elif content is not None and not _matches_locked_hash(hash_content(content, file.path), file.digest, lock):
             yield f"{file.attachment} is not {file.path} as it was locked."
         elif not file.part_of and file.digest not in (individual.get(file.path), combined.get(file.path)):
             yield f"The lock does not hold {file.path} as it is listed."
     for main_file in dict.fromkeys(file.part_of for file in code.listed if file.part_of):
-        digest = joint_digest(file.digest for file in code.listed if file.part_of == main_file)
+        digest = combine_digests(file.digest for file in code.listed if file.part_of == main_file)
         if not _matches_locked_hash(digest, combined.get(main_file), lock):
             yield f"{main_file} and the files that it imports are not those that were locked."
 
 
-def _individual_hashes(lock: Lock, version: Version) -> dict[str, str]:
+def _individual_hashes(lock: Lock, version: PlanVersion) -> dict[str, str]:
     """Return the locked hash of each source file that is hashed on its own, by file name."""
     inputs = lock.inputs_of(version.all_revisions)
     return {key.name: inputs[key].digest for key in sorted(inputs) if key.is_source}
 
 
-def _combined_hashes(lock: Lock, version: Version) -> dict[str, str]:
+def _combined_hashes(lock: Lock, version: PlanVersion) -> dict[str, str]:
     """Return the hashes from older lock formats, each of which covers a Python file and the files that it imports."""
     return {
         key.name: item.digest for key, item in lock.inputs_of(version.all_revisions).items() if key.kind == "imports"

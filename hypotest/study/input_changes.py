@@ -10,25 +10,25 @@ import hashlib
 import tempfile
 from pathlib import Path
 
-from hypotest.files import keep_out_of_git
-from hypotest.plan.design import Claim, cells_of
-from hypotest.registration.changes import changes
-from hypotest.registration.entries import Outcome, Run, Version
+from hypotest.files import write_gitignore
+from hypotest.plan.design import ResolvedHypothesis, collect_cells
+from hypotest.registration.changes import diff_plans
+from hypotest.registration.entries import PlanVersion, RunEntry, VerdictsEntry
 from hypotest.registration.inputs import InputKey, KeptRuns
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.executors.assignment import Task
-from hypotest.runner.inputs.journal import Record
-from hypotest.runner.inputs.runs import changed_during_run
-from hypotest.sources.running import PreparedRuns
+from hypotest.runner.inputs.journal import InputRecord
+from hypotest.runner.inputs.run_recorder import changed_during_run_error
+from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import listing
-from hypotest.study import outputs
+from hypotest.spec.formatting import format_list
+from hypotest.study import output_folders
 
 _AUTOMATIC_REASON = "Recorded by hypotest: these inputs changed before any run that uses them gave a result."
 _RERUN_REMEDY = "Amend without --keep-runs, which makes the affected runs again."
 
 
-def amend_if_free(workspace: Workspace, prepared: PreparedRuns) -> bool:
+def amend_if_harmless(workspace: Workspace, prepared: ExecutablePlan) -> bool:
     """Amend the plan automatically if the changed inputs were only used by runs that failed without a result.
 
     This lets the user fix a crashing script without losing a hypothesis's status. The author still has to amend a plan
@@ -42,69 +42,71 @@ def amend_if_free(workspace: Workspace, prepared: PreparedRuns) -> bool:
     if (
         not changed
         or not any(run.kind == "run" for run in lock.runs)
-        or changes(lock.versions[-1].plan, workspace.plan)
+        or diff_plans(lock.versions[-1].plan, workspace.plan)
     ):
         return False
     if lock.has_results and any(change.has_results for change in changed.values()):
         return False
-    if not lock.has_results and any(stamp.version == lock.versions[-1].hash for stamp in lock.stamps):
+    if not lock.has_results and any(stamp.version == lock.versions[-1].hash for stamp in lock.timestamps):
         return False
-    with workspace.editing_lock():
+    with workspace.exclusive_lock_access():
         _amend_automatically(workspace, prepared, prepared.version)
     return True
 
 
-def note_inputs(workspace: Workspace, prepared: PreparedRuns, run: Run) -> None:
+def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry) -> None:
     """Append to the lock the attempts and inputs of the runs that it does not record yet.
 
     The caller must have exclusive access to the lock file.
     """
-    version = workspace.lock.judged_version(run)
+    version = workspace.lock.version_for_judging(run)
     if not version.all_revisions:
         return
-    for entry in list(prepared.unnoted(workspace.lock, run)):
+    for entry in list(prepared.pending_lock_entries(workspace.lock, run)):
         workspace.append(entry)
-    observation, edited = prepared.tracker.observation(version)
+    observation, edited = prepared.tracker.collect_observed_inputs(version)
     if observation:
         workspace.append(observation)
     if edited:  # These files were edited after locking, but only now has a run shown that they are inputs.
-        input_changes = prepared.tracker.listed_changes(edited)
-        snapshot = prepared.tracker.snapshot()
+        input_changes = prepared.tracker.summarize_changes(edited)
+        snapshot = prepared.tracker.take_snapshot()
         _amend_automatically(
             workspace, prepared, dataclasses.replace(version, inputs=(), input_changes=input_changes, snapshot=snapshot)
         )
-    outputs.record(workspace)
+    output_folders.write_owner_file(workspace)
 
 
-def finish_amendment(workspace: Workspace, prepared: PreparedRuns, replays: dict[str, Record]) -> None:
+def finish_amendment(workspace: Workspace, prepared: ExecutablePlan, replays: dict[str, InputRecord]) -> None:
     """Update the store for the amendment that was just locked, and record the inputs that its replays read."""
     version = workspace.lock.versions[-1]
     prepared.tracker.carry_runs_over(version, replays)
-    observation = prepared.tracker.observation(version)[0] if replays else None
+    observation = prepared.tracker.collect_observed_inputs(version)[0] if replays else None
     if observation:
         workspace.append(observation)
 
 
-def _amend_automatically(workspace: Workspace, prepared: PreparedRuns, version: Version) -> None:
+def _amend_automatically(workspace: Workspace, prepared: ExecutablePlan, version: PlanVersion) -> None:
     """Lock `version` as an amendment with a standard reason, and tell the user."""
     workspace.append(dataclasses.replace(version, kind="amend", reason=_AUTOMATIC_REASON, kept_runs=None))
     finish_amendment(workspace, prepared, {})
-    changed = listing((change.label for change in version.input_changes), 5)
-    workspace.tell(
+    changed = format_list((change.label for change in version.input_changes), 5)
+    workspace.report_progress(
         "Amending the lock",
         f"Changed since the plan was locked: {changed}. That was before any result that depends on it, so it costs no "
         f"status, and the lock now has it as version {len(workspace.lock.versions)}.",
     )
 
 
-def require_unchanged_since_start(workspace: Workspace, prepared: PreparedRuns, run: Run) -> None:
+def require_unchanged_since_start(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry) -> None:
     """Raise an error if an input of the runs has changed while the study was running."""
     prepared.tracker.refresh()
-    if changed := prepared.tracker.changes_since_runs(workspace.lock.judged_version(run)):
-        raise changed_during_run(changed)
+    if changed := prepared.tracker.find_changes_affecting_results(workspace.lock.version_for_judging(run)):
+        raise changed_during_run_error(changed)
 
 
-def keep_runs(workspace: Workspace, prepared: PreparedRuns, *, replay: bool) -> tuple[KeptRuns, dict[str, Record]]:
+def validate_kept_runs(
+    workspace: Workspace, prepared: ExecutablePlan, *, replay: bool
+) -> tuple[KeptRuns, dict[str, InputRecord]]:
     """Check that the finished runs can be kept although their inputs have changed.
 
     If `replay` is True, a sample of the affected runs is run again in a temporary folder and must give the same values.
@@ -121,19 +123,19 @@ def keep_runs(workspace: Workspace, prepared: PreparedRuns, *, replay: bool) -> 
         return KeptRuns(kept=0, replayed=0), {}
     affected = {task: inputs & changed for task, inputs in prepared.finished_runs().items() if inputs & changed}
     if unused_inputs := changed.difference(*affected.values()):
-        labels = listing((key.label for key in sorted(unused_inputs)), 5)
-        problem = f"no finished run in {workspace.trials} has used {labels}."
+        labels = format_list((key.label for key in sorted(unused_inputs)), 5)
+        problem = f"no finished run in {workspace.trials_folder} has used {labels}."
         remedy = f"{_RERUN_REMEDY} If the finished runs are elsewhere, give --out."
         raise InputError(f"{problem} Runs that were interrupted cannot be kept.", remedy, file=workspace.path)
     if not replay:
         mixed = (
             claim.name
-            for claim in prepared.design.claims
+            for claim in prepared.design.hypotheses
             if _mixes_old_and_new_runs(claim, set(affected), workspace, prepared)
         )
         return KeptRuns(kept=len(affected), replayed=0, mixed=tuple(mixed)), {}
     store = prepared.tracker.runs.setup.store
-    keep_out_of_git(store)
+    write_gitignore(store)
     with tempfile.TemporaryDirectory(prefix="replay-", dir=store, ignore_cleanup_errors=True) as folder:
         try:
             result = prepared.replay(_choose_replays(affected, prepared.version), Path(folder))
@@ -147,7 +149,7 @@ def keep_runs(workspace: Workspace, prepared: PreparedRuns, *, replay: bool) -> 
     return KeptRuns(kept=len(affected), replayed=len(result.tasks)), result.records
 
 
-def _choose_replays(affected: dict[Task, set[InputKey]], version: Version) -> list[Task]:
+def _choose_replays(affected: dict[Task, set[InputKey]], version: PlanVersion) -> list[Task]:
     """Choose runs to replay so that every pair of a model and a changed input is covered.
 
     The candidates are ordered by a hash of the change, so the choice of seeds is reproducible but not up to the author.
@@ -163,13 +165,17 @@ def _choose_replays(affected: dict[Task, set[InputKey]], version: Version) -> li
     return chosen
 
 
-def _mixes_old_and_new_runs(claim: Claim, kept_tasks: set[Task], workspace: Workspace, prepared: PreparedRuns) -> bool:
+def _mixes_old_and_new_runs(
+    claim: ResolvedHypothesis, kept_tasks: set[Task], workspace: Workspace, prepared: ExecutablePlan
+) -> bool:
     """Return whether a hypothesis uses runs that are kept from before the change, and also needs new runs."""
     design = prepared.design
-    trials = list(design.trials(cells_of(design.needed_by(claim))))
-    if not any(Task(model, seed) in kept_tasks for cell, seed in trials for model in design.catalog.behind(cell)):
+    trials = list(design.trials(collect_cells(design.required_comparisons(claim))))
+    if not any(
+        Task(model, seed) in kept_tasks for cell, seed in trials for model in design.catalog.dependency_models(cell)
+    ):
         return False
-    outcomes = workspace.lock.all(Outcome) if design.plan.analysis.looks else None
+    outcomes = workspace.lock.entries_of_type(VerdictsEntry) if design.plan.analysis.looks else None
     if outcomes and any(verdict.name == claim.name and verdict.is_complete for verdict in outcomes[-1].verdicts):
         return False  # The hypothesis stopped at an early look, so its later seeds will never be needed.
     return not prepared.finished_trials().issuperset(trials)

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, Reach, cells_of
-from hypotest.registration.entries import Run
-from hypotest.sources import source_of
-from hypotest.sources.source import Prepared
-from hypotest.study.nodes import missing_libraries, reported_looks
+from hypotest.plan.design import Design, SeedBudget, collect_cells
+from hypotest.registration.entries import RunEntry
+from hypotest.sources import get_source
+from hypotest.sources.base import PreparedPlan
+from hypotest.study.compute_nodes import find_missing_libraries, read_reported_looks
 from hypotest.trials.measurements import Measurements
 
 
-def collect(prepared: Prepared, run: Run) -> Measurements:
+def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     """Collect the plan's trials, stopping for each hypothesis at the look that decides it.
 
     A plan without looks gets all its trials at once. Otherwise every call starts at the first look and reuses stored
@@ -20,31 +20,31 @@ def collect(prepared: Prepared, run: Run) -> Measurements:
     """
     design, workspace = prepared.design, prepared.space
     if not design or not design.plan.analysis.looks:
-        return prepared.collect(run, None)
-    source = source_of(workspace.plan)
+        return prepared.collect_trials(run, None)
+    source = get_source(workspace.plan)
     budget = dict.fromkeys(design.cells, design.plan.analysis.looks[0])
-    if missing_libraries():  # Nothing can be judged here, so go as far as the last report asks.
-        awaited_by_report = reported_looks(workspace, design) if run.kind == "run" else {}
-        return prepared.collect(run, _extend_budget(design, budget, awaited_by_report))
+    if find_missing_libraries():  # Nothing can be judged here, so go as far as the last report asks.
+        awaited_by_report = read_reported_looks(workspace, design) if run.kind == "run" else {}
+        return prepared.collect_trials(run, _extend_budget(design, budget, awaited_by_report))
 
-    from hypotest.analysis.judging import awaited_looks
+    from hypotest.analysis.evaluation import find_pending_looks
 
-    statuses = source.statuses(workspace.lock, run)
-    max_seeds = max(claim.budget for claim in design.claims)
+    statuses = source.compute_statuses(workspace.lock, run)
+    max_seeds = max(claim.max_seeds for claim in design.hypotheses)
     while True:
-        workspace.tell(
+        workspace.report_progress(
             f"Making the trials for the look at {min(max(budget.values()), max_seeds):,} of at most {max_seeds:,} seeds"
         )
-        measurements = prepared.collect(run, budget)
-        workspace.tell("Judging the trials so far")
-        awaited_seeds = awaited_looks(source.inspector(design, measurements), statuses)
+        measurements = prepared.collect_trials(run, budget)
+        workspace.report_progress("Judging the trials so far")
+        awaited_seeds = find_pending_looks(source.make_inspector(design, measurements), statuses)
         next_budget = _extend_budget(design, budget, awaited_seeds)
         if next_budget == budget:
             return measurements
         budget = next_budget
 
 
-def _extend_budget(design: Design, budget: Reach, awaited_seeds: Mapping[int, int]) -> dict[Cell, int]:
+def _extend_budget(design: Design, budget: SeedBudget, awaited_seeds: Mapping[int, int]) -> dict[Cell, int]:
     """Return how many seeds each cell needs for the next looks.
 
     A hypothesis's controls get as many seeds as the hypothesis. Cells under `show` get more seeds only where their
@@ -58,13 +58,13 @@ def _extend_budget(design: Design, budget: Reach, awaited_seeds: Mapping[int, in
     next_budget = dict(budget)
     seeds_per_model = defaultdict[str, int](int)
     for position, seeds in awaited_seeds.items():
-        for cell in cells_of(design.needed_by(design.claims[position])):
+        for cell in collect_cells(design.required_comparisons(design.hypotheses[position])):
             next_budget[cell] = max(next_budget[cell], seeds)
     for cell, seeds in next_budget.items():
-        for model in design.catalog.behind(cell):
+        for model in design.catalog.dependency_models(cell):
             seeds_per_model[model] = max(seeds_per_model[model], seeds)
     for series in (series for show in design.shows.values() for series in show):
-        models = (model for cell in series.cells for model in design.catalog.behind(cell))
+        models = (model for cell in series.cells for model in design.catalog.dependency_models(cell))
         seeds = min(seeds_per_model[model] for model in models if not design.catalog.is_snapshot(model))
         next_budget |= {cell: max(next_budget[cell], seeds) for cell in series.cells}
     return next_budget

@@ -5,21 +5,21 @@ from contextlib import suppress
 from pathlib import Path
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.flaws import Flaws, design_flaws, refuse_flaws
+from hypotest.plan.flaws import FlawIndex, find_comparison_flaws, reject_unaccepted_flaws
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
-from hypotest.sources import source_of
-from hypotest.sources.running import PreparedRuns
-from hypotest.sources.source import Prepared
+from hypotest.sources import get_source
+from hypotest.sources.base import PreparedPlan
+from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.errors import InputError
-from hypotest.study.attached_code import refuse_credentials_in_code
-from hypotest.study.nodes import missing_libraries
-from hypotest.study.secrets import refuse_credentials_in_plan
-from hypotest.study.stamping import refuse_idle_seeds
+from hypotest.study.attached_code import reject_credentials_in_code
+from hypotest.study.compute_nodes import find_missing_libraries
+from hypotest.study.redaction import reject_credentials_in_plan
+from hypotest.study.timestamps import reject_useless_timestamp_seeds
 
 
-def preflight(workspace: Workspace, pilot: int | None = None, *, keep: bool = False) -> Prepared:
+def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep: bool = False) -> PreparedPlan:
     """Validate the plan and its files, and resolve the plan into a design. Nothing is written.
 
     Args:
@@ -30,30 +30,32 @@ def preflight(workspace: Workspace, pilot: int | None = None, *, keep: bool = Fa
     Raises:
         InputError: At the first mistake that is found.
     """
-    source = source_of(workspace.plan)
-    if workspace.lock.versions and source_of(workspace.lock.versions[-1].plan).key != source.key:
+    source = get_source(workspace.plan)
+    if workspace.lock.versions and get_source(workspace.lock.versions[-1].plan).key != source.key:
         problem = "a locked plan cannot change between measuring networks, running commands and reading a table."
         raise InputError(problem, "Save this one under a new name.").at(source.key)
     # Credentials and copied plans are looked for only when something new is about to enter the lock.
-    if pilot is not None or not workspace.lock.versions or workspace.changes():
-        refuse_credentials_in_plan(workspace)
+    if pilot is not None or not workspace.lock.versions or workspace.changes_since_lock():
+        reject_credentials_in_plan(workspace)
     prepared = source.prepare(workspace, pilot, keep=keep)
-    if isinstance(prepared, PreparedRuns) and (
-        pilot is not None or not workspace.lock.versions or workspace.changes(prepared.version)
+    if isinstance(prepared, ExecutablePlan) and (
+        pilot is not None or not workspace.lock.versions or workspace.changes_since_lock(prepared.version)
     ):
         if workspace.byline.attach_code:
-            refuse_credentials_in_code(prepared.tracker.known_files(prepared.version), workspace.path.parent)
+            reject_credentials_in_code(prepared.tracker.known_input_files(prepared.version), workspace.path.parent)
         if pilot is None:
-            prepared = with_seen_hypotheses(workspace, prepared)
-    refuse_idle_seeds(prepared)
+            prepared = mark_seen_hypotheses(workspace, prepared)
+    reject_useless_timestamp_seeds(prepared)
     design = prepared.design
     notes: list[str] = []
     if design:
-        notes = [f'Hypothesis "{claim.name}": {text}' for claim in design.claims for text in design.notes_on(claim)]
+        notes = [
+            f'Hypothesis "{claim.name}": {text}' for claim in design.hypotheses for text in design.notes_for(claim)
+        ]
     return dataclasses.replace(prepared, warnings=(*workspace.file.warnings, *prepared.warnings, *notes))
 
 
-def vetted(workspace: Workspace, prepared: Prepared) -> Prepared:
+def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPlan:
     """Check the design for flaws and for hypotheses that could never be decided.
 
     While the plan can still be changed freely, either problem raises `InputError`. Once the plan is locked, a flaw
@@ -63,7 +65,7 @@ def vetted(workspace: Workspace, prepared: Prepared) -> Prepared:
     if design is None:
         return prepared
     is_pilot = prepared.version.kind == "draft"
-    is_locked = not is_pilot and not workspace.changes(prepared.version) and bool(workspace.lock.versions)
+    is_locked = not is_pilot and not workspace.changes_since_lock(prepared.version) and bool(workspace.lock.versions)
     # A version that was locked while its data or checkpoints were missing is checked by its first run instead.
     awaits_first_check = (
         is_locked
@@ -71,35 +73,37 @@ def vetted(workspace: Workspace, prepared: Prepared) -> Prepared:
         and not any(run.kind == "run" for run in workspace.lock.runs)
     )
     if is_locked and not awaits_first_check:
-        flaws = Flaws((*design_flaws(design), *prepared.flaws))
+        flaws = FlawIndex((*find_comparison_flaws(design), *prepared.flaws))
         invalidation_warnings = dict.fromkeys(
             f"The verdicts that rest on this will be invalid. {flaw}"
-            for claim in design.claims
-            for flaw in flaws.under(claim)
-            if flaw.name not in design.plan.accepted(claim.hypothesis)
+            for claim in design.hypotheses
+            for flaw in flaws.affecting_hypothesis(claim)
+            if flaw.name not in design.plan.accepted_flaws(claim.hypothesis)
         )
         return dataclasses.replace(prepared, warnings=(*prepared.warnings, *invalidation_warnings))
 
-    refuse_flaws(design, (*prepared.foreseen, *prepared.flaws))
+    reject_unaccepted_flaws(design, (*prepared.predicted_flaws, *prepared.flaws))
     if not is_pilot and (design.plan.analysis.test != "t" or prepared.example_counts()):
-        if missing_libraries():
+        if find_missing_libraries():
             warning = 'Whether its hypotheses can be decided is not checked here. "hypotest check" tells elsewhere.'
             return dataclasses.replace(prepared, warnings=(*prepared.warnings, warning))
 
-        from hypotest.analysis.power.feasibility import refuse_undecidable
+        from hypotest.analysis.power.feasibility import check_decidable
 
-        refuse_undecidable(design, statuses_if_locked(workspace, prepared), prepared.sizes(), prepared.example_counts())
+        check_decidable(
+            design, statuses_if_locked(workspace, prepared), prepared.sample_sizes(), prepared.example_counts()
+        )
     return prepared
 
 
-def statuses_if_locked(workspace: Workspace, prepared: Prepared) -> Statuses:
+def statuses_if_locked(workspace: Workspace, prepared: PreparedPlan) -> Statuses:
     """Return the statuses that the hypotheses would have if the plan were locked now, and its table read."""
-    is_locked = workspace.lock.versions and not workspace.changes(prepared.version)
-    lock = workspace.lock if is_locked else workspace.lock.supposing(prepared.version)
-    return source_of(workspace.plan).statuses(lock, prepared.supposed_run(lock.versions[-1].hash))
+    is_locked = workspace.lock.versions and not workspace.changes_since_lock(prepared.version)
+    lock = workspace.lock if is_locked else workspace.lock.with_unsaved_version(prepared.version)
+    return get_source(workspace.plan).compute_statuses(lock, prepared.preview_run_entry(lock.versions[-1].hash))
 
 
-def with_seen_hypotheses(workspace: Workspace, prepared: PreparedRuns) -> PreparedRuns:
+def mark_seen_hypotheses(workspace: Workspace, prepared: ExecutablePlan) -> ExecutablePlan:
     """Mark the hypotheses whose trials have all been run already by other plans in the same folder.
 
     Otherwise, copying a plan to a new name would make hypotheses with known results look confirmatory.
@@ -112,11 +116,11 @@ def with_seen_hypotheses(workspace: Workspace, prepared: PreparedRuns) -> Prepar
                 if not other_lock.runs:
                     continue
                 other_plan = other_lock.version_of(other_lock.runs[-1]).plan
-                if source_of(other_plan).key == source_of(workspace.plan).key:
-                    seen_trials |= prepared.seen_in(other_lock)
+                if get_source(other_plan).key == get_source(workspace.plan).key:
+                    seen_trials |= prepared.trials_seen_in(other_lock)
     design = prepared.design
     names = tuple(
-        claim.name for claim in design.claims if seen_trials and seen_trials.issuperset(design.trials(claim.cells))
+        claim.name for claim in design.hypotheses if seen_trials and seen_trials.issuperset(design.trials(claim.cells))
     )
     return dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, seen_beside=names))
 

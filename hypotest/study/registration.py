@@ -7,24 +7,24 @@ from pathlib import Path
 from hypotest import templates
 from hypotest.files import write_atomically
 from hypotest.plan import json_schema
-from hypotest.plan.stamped_seeds import awaits_stamp
-from hypotest.registration.changes import Change, version_changes
-from hypotest.registration.credentials import refuse_credentials
+from hypotest.plan.timestamp_seeds import has_placeholder_seeds
+from hypotest.registration.changes import PlanChange, diff_versions
+from hypotest.registration.credentials import require_no_credentials
 from hypotest.registration.inputs import KeptRuns
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import PathLike, Workspace
-from hypotest.runner.inputs.journal import Record
-from hypotest.sources import source_of
-from hypotest.sources.running import PreparedRuns
-from hypotest.sources.source import Prepared
+from hypotest.runner.inputs.journal import InputRecord
+from hypotest.sources import get_source
+from hypotest.sources.base import PreparedPlan
+from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.errors import InputError, RunError
-from hypotest.spec.execution import Execution, Slurm
-from hypotest.spec.progress import Listener
+from hypotest.spec.execution import ExecutionOptions, Slurm
+from hypotest.spec.progress import ProgressListener
 from hypotest.study import input_changes
-from hypotest.study.anonymity import anonymous_lock, traces
-from hypotest.study.preflight import preflight, statuses_if_locked, vetted
-from hypotest.study.secrets import publishable
-from hypotest.study.stamping import require_seeds, stamp_report, stamper
+from hypotest.study.anonymity import anonymize_lock, check_anonymity
+from hypotest.study.preflight import prepare_study, statuses_if_locked, validate_design
+from hypotest.study.redaction import redact_credentials
+from hypotest.study.timestamps import describe_latest_timestamp, make_timestamper, require_known_seeds
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ class Registration:
     is_new: bool
     standing: Statuses
     warnings: tuple[str, ...] = ()
-    changes: tuple[Change, ...] = ()
+    changes: tuple[PlanChange, ...] = ()
     pdf: Path | None = None
     stamp: str | None = None
     kept_runs: KeptRuns | None = None
 
 
-def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike | None = None) -> Path:
+def new(name: PathLike, template: str = templates.DEFAULT_TEMPLATE, *, results: PathLike | None = None) -> Path:
     """Create a commented, runnable plan from a template, or draft a plan from existing results.
 
     An existing plan is never overwritten. The JSON schema that the plan refers to, which editors use for completion, is
@@ -88,13 +88,13 @@ def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike 
     if path.suffix not in (".yaml", ".yml"):
         path = (path.parent if len(path.parts) > 1 else Path("preregistrations")) / f"{path.name}.yaml"
     if results is None:
-        files = templates.files_for(template, path)
-    elif template != templates.DEFAULT:
+        files = templates.render_template(template, path)
+    elif template != templates.DEFAULT_TEMPLATE:
         raise InputError("a plan comes from a template or from results.", "Give --template or --from, not both.")
     else:
-        from hypotest.sources.tables.drafting.plans import draft
+        from hypotest.sources.tables.drafting.plans import draft_plan
 
-        files = {path: templates.FIRST_LINE + draft(Path(results).expanduser(), path)}
+        files = {path: templates.SCHEMA_COMMENT + draft_plan(Path(results).expanduser(), path)}
     for destination in (*files, path.with_suffix(".lock")):
         if destination.exists():
             raise InputError(
@@ -102,9 +102,9 @@ def new(name: PathLike, template: str = templates.DEFAULT, *, results: PathLike 
             )
     for target, text in files.items():
         write_atomically(target, text.encode(), replace=False)
-    schema = path.with_name(json_schema.FILE)
-    if not schema.exists() or json_schema.TITLE.encode() in schema.read_bytes():
-        write_atomically(schema, json_schema.schema_text().encode())
+    schema = path.with_name(json_schema.SCHEMA_FILE_NAME)
+    if not schema.exists() or json_schema.SCHEMA_TITLE.encode() in schema.read_bytes():
+        write_atomically(schema, json_schema.render_plan_schema().encode())
     return path
 
 
@@ -142,16 +142,16 @@ def register(
     if anonymous and not pdf:
         raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.")
     workspace = Workspace(plan, None)
-    stamp = stamper(timestamp)
-    with workspace.file.locating():
-        workspace.refuse_changes()
-        prepared = preflight(workspace)
-        workspace.refuse_changes(prepared.version)
-        prepared = vetted(workspace, prepared)
+    stamp = make_timestamper(timestamp)
+    with workspace.file.locate_errors():
+        workspace.require_unchanged()
+        prepared = prepare_study(workspace)
+        workspace.require_unchanged(prepared.version)
+        prepared = validate_design(workspace, prepared)
         if not stamp:
-            require_seeds(workspace, "register")
-        with workspace.editing_lock():
-            workspace.refuse_changes(prepared.version)
+            require_known_seeds(workspace, "register")
+        with workspace.exclusive_lock_access():
+            workspace.require_unchanged(prepared.version)
             is_new = not workspace.lock.versions
             if is_new:
                 workspace.append(prepared.version, stamp)
@@ -173,7 +173,7 @@ def amend(
     workers: int | None = None,
     threads: int | None = None,
     executor: Slurm | None = None,
-    progress: Listener | None = None,
+    progress: ProgressListener | None = None,
 ) -> Registration:
     """Lock a new version of a plan after the plan or the inputs of its runs have changed.
 
@@ -213,54 +213,56 @@ def amend(
     """
     if not replay and not keep_runs:
         raise InputError("--no-replay says how runs are kept.", "Add --keep-runs, or leave it out.")
-    execution = Execution(device=device, workers=workers, threads=threads, slurm=executor) if keep_runs else None
+    execution = ExecutionOptions(device=device, workers=workers, threads=threads, slurm=executor) if keep_runs else None
     workspace = Workspace(plan, out, progress, execution)
-    stamp = stamper(timestamp)
+    stamp = make_timestamper(timestamp)
     if not reason.strip():
         raise InputError("an amendment needs a reason.", 'Say why the plan changed: --reason "...".', file=plan)
-    refuse_credentials(reason, "--reason", "Give the reason without it.")
+    require_no_credentials(reason, "--reason", "Give the reason without it.")
     if not workspace.lock.versions:
         remedy = 'Until then it may change freely. Lock it with "hypotest register".'
         raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
     if keep_runs and workspace.plan.table:
         raise InputError("a plan with a table has no runs to keep.", "Leave --keep-runs out.", file=plan)
-    with workspace.file.locating():
+    with workspace.file.locate_errors():
         locked = workspace.lock.versions[-1]
-        prepared = vetted(workspace, preflight(workspace, keep=keep_runs))
+        prepared = validate_design(workspace, prepare_study(workspace, keep=keep_runs))
         version = dataclasses.replace(prepared.version, kind="amend", reason=" ".join(reason.split()))
         # Until there are results, it is unknown which files the runs read, so an edit to any file counts as a change.
         has_edited_files = locked.snapshot != version.snapshot and locked.format >= 3 and not workspace.lock.has_results
-        if not (workspace.changes(version) or has_edited_files):
+        if not (workspace.changes_since_lock(version) or has_edited_files):
             remedy = "Edit and save the plan first. Comments, layout and files that no run has read are no change."
             raise InputError("this plan is the same as its locked version.", remedy, file=plan)
         if not stamp:
-            require_seeds(workspace, 'amend --reason "..."')
-        replays: dict[str, Record] = {}
-        if keep_runs and isinstance(prepared, PreparedRuns):
-            kept_runs, replays = input_changes.keep_runs(workspace, prepared, replay=replay)
+            require_known_seeds(workspace, 'amend --reason "..."')
+        replays: dict[str, InputRecord] = {}
+        if keep_runs and isinstance(prepared, ExecutablePlan):
+            kept_runs, replays = input_changes.validate_kept_runs(workspace, prepared, replay=replay)
             version = dataclasses.replace(version, kept_runs=kept_runs)
         # Exclusive access to the lock file is taken only now, because the replay may take a long time.
-        with workspace.editing_lock():
+        with workspace.exclusive_lock_access():
             if workspace.lock.versions[-1].hash != locked.hash:
                 raise RunError(f"{workspace.lock_path} was amended by another process just now. Run the command again.")
             workspace.append(version, stamp)
-            if isinstance(prepared, PreparedRuns):
+            if isinstance(prepared, ExecutablePlan):
                 input_changes.finish_amendment(workspace, prepared, replays)
-        redacted_lock = publishable(workspace.lock, b"", workspace.lock_path).lock
-        changed = tuple(version_changes(*redacted_lock.versions[-2:]))
+        redacted_lock = redact_credentials(workspace.lock, b"", workspace.lock_path).lock
+        changed = tuple(diff_versions(*redacted_lock.versions[-2:]))
         prepared = dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, input_changes=()))
         registration = _build_registration(workspace, prepared, is_new=True, is_stamped=bool(stamp))
         return dataclasses.replace(registration, changes=changed, kept_runs=version.kept_runs)
 
 
-def _build_registration(workspace: Workspace, prepared: Prepared, *, is_new: bool, is_stamped: bool) -> Registration:
+def _build_registration(
+    workspace: Workspace, prepared: PreparedPlan, *, is_new: bool, is_stamped: bool
+) -> Registration:
     """Describe the version that has just been locked."""
-    if awaits_stamp(workspace.plan):  # The new timestamp has determined the seeds, so load the plan again.
+    if has_placeholder_seeds(workspace.plan):  # The new timestamp has determined the seeds, so load the plan again.
         workspace.plan = workspace.read_plan()
-        prepared = preflight(workspace)
+        prepared = prepare_study(workspace)
     versions = workspace.lock.versions
     standing = statuses_if_locked(workspace, prepared)
-    stamp, warnings = stamp_report(workspace.lock) if is_stamped else (None, [])
+    stamp, warnings = describe_latest_timestamp(workspace.lock) if is_stamped else (None, [])
     return Registration(
         workspace.lock_path,
         versions[-1].hash,
@@ -278,18 +280,18 @@ def _write_plan_pdf(registration: Registration, workspace: Workspace, anonymous:
 
     target = workspace.path.with_suffix(".pdf")
     versions = [version.hash for version in workspace.lock.versions]
-    if target.exists() and attachments.registered_version(target) in versions[:-1]:
+    if target.exists() and attachments.read_registered_version(target) in versions[:-1]:
         target = target.with_stem(f"{target.stem}-v{len(versions)}")
-    if target.exists() and attachments.registered_version(target) != versions[-1]:
+    if target.exists() and attachments.read_registered_version(target) != versions[-1]:
         remedy = "The plan is locked. Move that file away, and give the command again."
         raise InputError("this file is not this plan's PDF, and was left as it is.", remedy, file=target)
-    lock, plan, warnings = publishable(workspace.lock, workspace.file.content, workspace.lock_path)
+    lock, plan, warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
     byline = workspace.byline
     if anonymous:
-        lock = anonymous_lock(workspace)
-        byline = byline.withheld()
-    rendered = attachments.registration_pdf(lock, byline, source_of(workspace.plan).wording(), plan)
-    anonymity_warnings = traces(rendered.attachments, workspace) if anonymous else []
+        lock = anonymize_lock(workspace)
+        byline = byline.anonymized()
+    rendered = attachments.render_registration_pdf(lock, byline, get_source(workspace.plan).report_wording(), plan)
+    anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
     warnings = (*registration.warnings, *warnings, *rendered.warnings, *anonymity_warnings)
     write_atomically(target, rendered.content)
     return dataclasses.replace(registration, pdf=target, warnings=warnings)

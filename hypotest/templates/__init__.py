@@ -9,14 +9,14 @@ from importlib import resources
 from pathlib import Path
 
 from hypotest.plan import json_schema
-from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.errors import InputError, suggest_choices
 
-DEFAULT = "swaps"
-FIRST_LINE = f"# yaml-language-server: $schema={json_schema.FILE}\n"
+DEFAULT_TEMPLATE = "swaps"
+SCHEMA_COMMENT = f"# yaml-language-server: $schema={json_schema.SCHEMA_FILE_NAME}\n"
 """The first line of a new plan, which tells editors where to find the JSON Schema."""
 
 
-def files_for(name: str, plan: Path) -> dict[Path, str]:
+def render_template(name: str, plan: Path) -> dict[Path, str]:
     """Return the files to write for a new plan.
 
     Args:
@@ -32,8 +32,8 @@ def files_for(name: str, plan: Path) -> dict[Path, str]:
     files = {file.name: file for file in resources.files(__name__).iterdir()}
     names = sorted(file.removesuffix(".yaml") for file in files if file.endswith(".yaml"))
     if name not in names:
-        raise InputError(f'there is no template "{name}".', suggest(name, names, "The templates are"))
-    text = FIRST_LINE + files[f"{name}.yaml"].read_text(encoding="utf-8")
+        raise InputError(f'there is no template "{name}".', suggest_choices(name, names, "The templates are"))
+    text = SCHEMA_COMMENT + files[f"{name}.yaml"].read_text(encoding="utf-8")
     extra_files = {}
     for suffix in (".csv", ".jsonl", ".py"):
         if name + suffix in files:

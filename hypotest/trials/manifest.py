@@ -6,9 +6,9 @@ The field names of these classes are the keys of the stored JSON file.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from hypotest.plan.formats import FORMAT
+from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.wording import named
+from hypotest.spec.formatting import format_noun_list
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class ModelRecord:
     cautions: tuple[str, ...] = ()
 
     @property
-    def example(self) -> str:
+    def example_noun(self) -> str:
         """The word that reports use for one example, such as "image"."""
         return self.noun or ("image" if len(self.shape) == 3 else "example")
 
@@ -92,7 +92,7 @@ class Manifest:
             identify the affected trials.
     """
 
-    format: int = FORMAT
+    format: int = CURRENT_FORMAT
     run: str
     expected: tuple[tuple[str, str, str, tuple[int, ...]], ...]
     models: dict[str, ModelRecord] = field(default_factory=dict)
@@ -106,10 +106,10 @@ class Manifest:
     fingerprints: tuple[str, ...] = ()
 
 
-def model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:
+def format_model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:
     """Turn each model's cautions into warnings, merging a caution that several models share into one."""
     models_by_text: dict[str, list[str]] = {}
     for model, texts in cautions.items():
         for text in texts:
             models_by_text.setdefault(text, []).append(f'"{model}"')
-    return [f"{named('Model', models, 6)}: {text}" for text, models in models_by_text.items()]
+    return [f"{format_noun_list('Model', models, 6)}: {text}" for text, models in models_by_text.items()]

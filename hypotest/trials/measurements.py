@@ -17,45 +17,47 @@ from typing import Any
 
 import polars as pl
 
-from hypotest.files import write_together
+from hypotest.files import write_all_atomically
 from hypotest.plan.catalog import Cell
-from hypotest.plan.formats import FORMAT
-from hypotest.plan.schema import adapter
+from hypotest.plan.formats import CURRENT_FORMAT
+from hypotest.plan.schema import get_type_adapter
 from hypotest.registration.workspace import TRIAL_FILES
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
-from hypotest.trials.manifest import Manifest, model_warnings
-from hypotest.trials.migration import migrated
+from hypotest.trials.manifest import Manifest, format_model_warnings
+from hypotest.trials.migration import migrate_manifest
 from hypotest.trials.parquet import read_parquet
 
-CELL = ["model", "condition", "measure"]
-TRIAL = [*CELL, "seed"]
-TRIALS = pl.Schema(
+CELL_COLUMNS = ["model", "condition", "measure"]
+TRIAL_COLUMNS = [*CELL_COLUMNS, "seed"]
+TRIALS_SCHEMA = pl.Schema(
     {"model": pl.String, "seed": pl.Int64, "condition": pl.String, "measure": pl.String, "value": pl.Float64}
 )
-EXAMPLES = pl.Schema({**TRIALS, "example": pl.Int64(), "label": pl.Int64()})
-DETAILS = pl.Schema({**TRIALS, "part": pl.String(), "index": pl.Int64()})
-BLOCK_SUMS = pl.Schema({**TRIALS, "block": pl.Int64(), "size": pl.Int64()})
+EXAMPLES_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "example": pl.Int64(), "label": pl.Int64()})
+DETAILS_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "part": pl.String(), "index": pl.Int64()})
+BLOCK_SUMS_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "block": pl.Int64(), "size": pl.Int64()})
 # Values of the details table's "part" column: a class's mean score, sums over one confidence bin, and a layer's drift.
 # The column can also hold the name of a diagnostic that the run recorded.
 CLASS_PART = "class"
 BIN_PARTS = ("bin_images", "bin_confidence", "bin_correct")
 LAYER_PART = "layer"
-MANIFEST = TRIAL_FILES[0]
-_SCHEMA_BY_FILE = dict(zip(TRIAL_FILES[1:], (TRIALS, EXAMPLES, DETAILS, BLOCK_SUMS), strict=True))
+MANIFEST_FILE = TRIAL_FILES[0]
+_SCHEMA_BY_FILE = dict(
+    zip(TRIAL_FILES[1:], (TRIALS_SCHEMA, EXAMPLES_SCHEMA, DETAILS_SCHEMA, BLOCK_SUMS_SCHEMA), strict=True)
+)
 _HASH_CHUNK_ROWS = 500_000
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
 
 
-def trial_name(row: Mapping[str, Any]) -> str:
+def format_trial_name(row: Mapping[str, Any]) -> str:
     """Return the name by which messages refer to the trial in a table row, including its example if it has one."""
     example = f' on the example "{row["example"]}"' if row.get("example") else ""
-    return Cell(*(row[key] for key in CELL)).named(row["seed"]) + example
+    return Cell(*(row[key] for key in CELL_COLUMNS)).describe_trial(row["seed"]) + example
 
 
-def cells_in(rows: pl.DataFrame) -> tuple[Cell, ...]:
+def unique_cells(rows: pl.DataFrame) -> tuple[Cell, ...]:
     """Return the distinct cells of a table, in sorted order."""
-    return tuple(Cell(*row) for row in sorted(rows.select(CELL).unique().iter_rows()))
+    return tuple(Cell(*row) for row in sorted(rows.select(CELL_COLUMNS).unique().iter_rows()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,11 +98,11 @@ class Measurements:
         return digest.hexdigest()
 
     @property
-    def intact(self) -> bool:
+    def is_intact(self) -> bool:
         """Whether the tables still match the hash in the manifest."""
         return self.digest == self.manifest.digest
 
-    def signed(self) -> "Measurements":
+    def with_hashes(self) -> "Measurements":
         """Return a copy whose manifest records the hash and the per-trial checksums of the current tables."""
         manifest = dataclasses.replace(self.manifest, digest=self.digest, fingerprints=self._compute_fingerprints())
         return dataclasses.replace(self, manifest=manifest)
@@ -116,10 +118,10 @@ class Measurements:
     def warnings(self) -> list[str]:
         """Return the manifest's warnings about the source table and the models."""
         warnings = list(self.manifest.table.warnings) if self.manifest.table else []
-        warnings += model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
+        warnings += format_model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
         return warnings
 
-    def altered(self) -> list[str]:
+    def altered_trials(self) -> list[str]:
         """Return the names of the trials that were changed, removed or added since the run."""
         expected = self.manifest.expected
         altered = []
@@ -127,21 +129,21 @@ class Measurements:
         for (model, condition, measure, seeds), recorded, current in entries:
             for seed, before, after in zip(seeds, recorded.split(), current.split(), strict=False):
                 if before != after:
-                    altered.append(Cell(model, condition, measure).named(seed))
+                    altered.append(Cell(model, condition, measure).describe_trial(seed))
         planned = {(*cell, seed) for *cell, seeds in expected for seed in seeds}
-        for model, condition, measure, seed in self.trials.select(*CELL, "seed").iter_rows():
+        for model, condition, measure, seed in self.trials.select(*CELL_COLUMNS, "seed").iter_rows():
             if (model, condition, measure, seed) not in planned:
-                altered.append(Cell(model, condition, measure).named(seed))
+                altered.append(Cell(model, condition, measure).describe_trial(seed))
         return altered
 
     def _compute_fingerprints(self) -> tuple[str, ...]:
         """Return a CRC-32 of each planned trial's value, scores and block sums, as in `Manifest.fingerprints`."""
-        values = {row[:4]: [row[4]] for row in self.trials.select(*CELL, "seed", "value").iter_rows()}
+        values = {row[:4]: [row[4]] for row in self.trials.select(*CELL_COLUMNS, "seed", "value").iter_rows()}
         if self.examples is not None:
-            for key, rows in self.examples.sort("example").partition_by(*CELL, "seed", as_dict=True).items():
+            for key, rows in self.examples.sort("example").partition_by(*CELL_COLUMNS, "seed", as_dict=True).items():
                 values.setdefault(key, []).append(rows["value"].to_list())
         if self.blocks is not None:
-            sums = self.blocks.sort("block").group_by(TRIAL).agg("value", "size")
+            sums = self.blocks.sort("block").group_by(TRIAL_COLUMNS).agg("value", "size")
             for row in sums.iter_rows():
                 values.setdefault(row[:4], []).append(row[4:])
         return tuple(
@@ -149,15 +151,15 @@ class Measurements:
             for *cell, seeds in self.manifest.expected
         )
 
-    def files(self) -> dict[str, bytes]:
+    def to_files(self) -> dict[str, bytes]:
         """Return the content of each file by name. The manifest comes last, because it holds the others' hash."""
         contents = {}
         for name, table in self._tables.items():
             buffer = io.BytesIO()
             table.write_parquet(buffer)
             contents[name] = buffer.getvalue()
-        manifest = adapter(Manifest).dump_python(self.manifest, mode="json")
-        return contents | {MANIFEST: f"{json.dumps(manifest, indent=1)}\n".encode()}
+        manifest = get_type_adapter(Manifest).dump_python(self.manifest, mode="json")
+        return contents | {MANIFEST_FILE: f"{json.dumps(manifest, indent=1)}\n".encode()}
 
     @classmethod
     def from_files(cls, files: dict[str, bytes], folder: Path) -> "Measurements":
@@ -166,16 +168,16 @@ class Measurements:
         Raises:
             InputError: If a file is missing or damaged, or has a later format than this release can read.
         """
-        for name in (MANIFEST, "trials.parquet"):
+        for name in (MANIFEST_FILE, "trials.parquet"):
             if name not in files:
                 raise InputError("there are no stored trials here.", _RUN_AGAIN, file=folder / name)
         try:
-            manifest = adapter(Manifest).validate_python(migrated(json.loads(files[MANIFEST])))
+            manifest = get_type_adapter(Manifest).validate_python(migrate_manifest(json.loads(files[MANIFEST_FILE])))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise InputError("this manifest is damaged.", _RUN_AGAIN, file=folder / MANIFEST) from None
-        if manifest.format != FORMAT:
+            raise InputError("this manifest is damaged.", _RUN_AGAIN, file=folder / MANIFEST_FILE) from None
+        if manifest.format != CURRENT_FORMAT:
             problem = f"these trials have format {manifest.format}."
-            raise InputError(problem, "Install the later release that wrote them.", file=folder / MANIFEST)
+            raise InputError(problem, "Install the later release that wrote them.", file=folder / MANIFEST_FILE)
         tables = {
             name: _read_table(files[name], schema, folder / name)
             for name, schema in _SCHEMA_BY_FILE.items()
@@ -186,15 +188,15 @@ class Measurements:
         return cls(trials, examples, manifest, details, blocks)
 
 
-def save(measurements: Measurements, folder: Path) -> None:
+def save_measurements(measurements: Measurements, folder: Path) -> None:
     """Write the measurements into `folder`, and delete any table there that they do not include."""
-    files = measurements.files()
-    write_together({folder / name: content for name, content in files.items()})
+    files = measurements.to_files()
+    write_all_atomically({folder / name: content for name, content in files.items()})
     for name in _SCHEMA_BY_FILE.keys() - files.keys():
         (folder / name).unlink(missing_ok=True)
 
 
-def load(folder: Path) -> Measurements:
+def load_measurements(folder: Path) -> Measurements:
     """Read the measurements that are stored in `folder`.
 
     Raises:

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from hypotest.plan.formats import FORMAT
-from hypotest.spec.wording import family_of
+from hypotest.plan.formats import CURRENT_FORMAT
+from hypotest.spec.formatting import strip_sweep_label
 
 _FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
     'The plan gives no "normalize"': None,
@@ -33,10 +33,10 @@ _UNUSED_NAMES = re.compile(
 """Matches the parts of a warning that name rows which the plan does not use. An anonymous report must omit them."""
 
 
-def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
+def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     """Return a parsed manifest in the current format. A manifest of an unknown format is returned unchanged."""
     if manifest.get("format") == 2:
-        return manifest | {"format": FORMAT}
+        return manifest | {"format": CURRENT_FORMAT}
     if manifest.get("format", 1) != 1:
         return manifest
     cells = [tuple(cell[:3]) for cell in manifest["expected"]]
@@ -59,7 +59,7 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     table = manifest.get("table")
     if table:
         table["warnings"] = extract_flaws(map(_remove_unused_names, table["warnings"]), "", None)
-    return manifest | {"format": FORMAT, "flaws": flaws}
+    return manifest | {"format": CURRENT_FORMAT, "flaws": flaws}
 
 
 def _remove_unused_names(warning: str) -> str:
@@ -70,8 +70,8 @@ def _remove_unused_names(warning: str) -> str:
 def _affects_measure(warning: str, measure: str) -> bool:
     """Return whether the flaw that a format 1 warning describes affects the trials of `measure`."""
     if "output k" in warning:
-        return family_of(measure) not in ("probe", "class_offset", "drift")
+        return strip_sweep_label(measure) not in ("probe", "class_offset", "drift")
     is_about_one_measure = any(
         phrase in warning for phrase in ("is scored on.", "have different classes", "failed run", "a scale")
     )
-    return not is_about_one_measure or f'"{family_of(measure)}"' in warning or f'"{measure}"' in warning
+    return not is_about_one_measure or f'"{strip_sweep_label(measure)}"' in warning or f'"{measure}"' in warning

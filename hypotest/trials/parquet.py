@@ -14,7 +14,7 @@ import polars as pl
 
 from hypotest.spec.errors import InputError
 
-MOST_BYTES = 2_000_000_000
+MAX_TABLE_BYTES = 2_000_000_000
 """The memory limit for a table, counting 16 bytes per value plus the length of its strings."""
 
 _BYTES_PER_VALUE = 16
@@ -34,17 +34,17 @@ def read_parquet(content: bytes, schema: pl.Schema, path: Path, remedy: str) -> 
         InputError: If the table would need more than `MAX_TABLE_BYTES`.
         OSError: If the file is damaged. Polars may raise its own errors for that too.
     """
-    too_large = InputError(f"this table unpacks to over {MOST_BYTES / 10**9:g} GB.", remedy, file=path)
+    too_large = InputError(f"this table unpacks to over {MAX_TABLE_BYTES / 10**9:g} GB.", remedy, file=path)
     try:
         page_bytes, n_values = _page_sizes(content)
     except (LookupError, TypeError, ValueError, RecursionError):
         raise OSError("it is not a Parquet file that can be read") from None
-    if max(page_bytes, n_values * _BYTES_PER_VALUE) > MOST_BYTES:
+    if max(page_bytes, n_values * _BYTES_PER_VALUE) > MAX_TABLE_BYTES:
         raise too_large
     table = pl.read_parquet(io.BytesIO(content), columns=schema.names()).select(schema.names()).cast(schema)
     # Equal strings still share memory here, but sorting and hashing take time in proportion to their total length.
     text_bytes = table.select(pl.col(pl.String).str.len_bytes().cast(pl.Int64).sum()).sum_horizontal().item()
-    if n_values * _BYTES_PER_VALUE + text_bytes > MOST_BYTES:
+    if n_values * _BYTES_PER_VALUE + text_bytes > MAX_TABLE_BYTES:
         raise too_large
     return table
 

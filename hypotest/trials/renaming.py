@@ -9,10 +9,10 @@ import polars as pl
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.spec.errors import InputError
-from hypotest.trials.measurements import CELL, TRIALS, Measurements
+from hypotest.trials.measurements import CELL_COLUMNS, TRIALS_SCHEMA, Measurements
 
 
-def carry_over(measurements: Measurements, original: Design, amended: Design) -> Measurements:
+def reuse_for_amended_plan(measurements: Measurements, original: Design, amended: Design) -> Measurements:
     """Select the stored trials that an amended plan needs, and give them that plan's names.
 
     Trials are matched by their definition and not by name. A condition that kept its name but changed its options is
@@ -32,33 +32,40 @@ def carry_over(measurements: Measurements, original: Design, amended: Design) ->
     remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
     # If several names refer to one trial, the last one wins. Sort so that it is one with block sums or per-class
     # details, which not all of them have.
-    cells = sorted(original.cells, key=lambda cell: (cell in original.in_blocks, cell in original.shown_by_class))
-    cell_by_identity = {(original.catalog.identity(cell, seed), seed): cell for cell, seed in original.trials(cells)}
+    cells = sorted(
+        original.cells, key=lambda cell: (cell in original.cells_with_block_sums, cell in original.cells_shown_by_class)
+    )
+    cell_by_identity = {
+        (original.catalog.trial_identity(cell, seed), seed): cell for cell, seed in original.trials(cells)
+    }
     original_trials = set(original.trials())
     model_origins: dict[str, str] = {}
     cell_origins: dict[Cell, Cell] = {}
     for cell, seed in amended.trials():
-        identity = amended.catalog.identity(cell, seed)
-        same_name = (cell, seed) in original_trials and original.catalog.identity(cell, seed) == identity
+        identity = amended.catalog.trial_identity(cell, seed)
+        same_name = (cell, seed) in original_trials and original.catalog.trial_identity(cell, seed) == identity
         origin = cell if same_name else cell_by_identity.get((identity, seed))
         if origin is None:
-            problem = f"the amended plan needs trials that have not run, such as {cell.named(seed)}."
+            problem = f"the amended plan needs trials that have not run, such as {cell.describe_trial(seed)}."
             raise InputError(problem, remedy, where=())
-        lacks_blocks = cell in amended.in_blocks and origin not in original.in_blocks
-        lacks_scores = cell in amended.by_example and origin not in original.by_example
+        lacks_blocks = cell in amended.cells_with_block_sums and origin not in original.cells_with_block_sums
+        lacks_scores = cell in amended.cells_with_example_scores and origin not in original.cells_with_example_scores
         lacks_batches = any(
-            batched == cell and (origin, size) not in original.in_batches for batched, size in amended.in_batches
+            batched == cell and (origin, size) not in original.cells_with_batch_sums
+            for batched, size in amended.cells_with_batch_sums
         )
         if lacks_blocks or lacks_scores or lacks_batches:
             problem = f"the amended plan needs a score for each example of {cell}, and none are stored."
             raise InputError(problem, remedy, where=())
         cell_origins[cell] = origin
         model_origins[cell.model] = origin.model
-        model_origins |= dict(zip(amended.catalog.sources(cell), original.catalog.sources(origin), strict=False))
-    return renamed(measurements, amended, cell_origins, model_origins)
+        model_origins |= dict(
+            zip(amended.catalog.source_models(cell), original.catalog.source_models(origin), strict=False)
+        )
+    return rename_measurements(measurements, amended, cell_origins, model_origins)
 
 
-def renamed(
+def rename_measurements(
     measurements: Measurements, design: Design, cells: Mapping[Cell, Cell], models: Mapping[str, str]
 ) -> Measurements:
     """Return the trials of `design` under its names.
@@ -66,13 +73,16 @@ def renamed(
     `cells` and `models` map each of the design's names to the name under which the trials are stored. The result gets
     new hashes only if the input was intact, so that renaming cannot hide an edit.
     """
-    new_columns = {f"new {column}": column for column in CELL}
-    schema = {**{column: TRIALS[column] for column in (*CELL, "seed")}, **dict.fromkeys(new_columns, pl.String())}
+    new_columns = {f"new {column}": column for column in CELL_COLUMNS}
+    schema = {
+        **{column: TRIALS_SCHEMA[column] for column in (*CELL_COLUMNS, "seed")},
+        **dict.fromkeys(new_columns, pl.String()),
+    }
     names = pl.DataFrame([(*cells[cell], seed, *cell) for cell, seed in design.trials()], schema=schema, orient="row")
 
     def rename(table: pl.DataFrame) -> pl.DataFrame:
-        joined = names.join(table, on=[*CELL, "seed"], maintain_order="left_right")
-        return joined.drop(CELL).rename(new_columns).select(table.columns)
+        joined = names.join(table, on=[*CELL_COLUMNS, "seed"], maintain_order="left_right")
+        return joined.drop(CELL_COLUMNS).rename(new_columns).select(table.columns)
 
     new_cells_by_origin = defaultdict(list)
     for cell, origin in cells.items():
@@ -80,7 +90,7 @@ def renamed(
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
-        expected=design.expected,
+        expected=design.expected_trials,
         fingerprints=(),
         gaps=tuple((*new_cell, *gap[3:]) for gap in manifest.gaps for new_cell in new_cells_by_origin[Cell(*gap[:3])]),
         clustered=tuple(new_cell for cell in manifest.clustered for new_cell in new_cells_by_origin[Cell(*cell)]),
@@ -97,4 +107,4 @@ def renamed(
     optional_tables = measurements.examples, measurements.details, measurements.blocks
     examples, details, blocks = (None if table is None else rename(table) for table in optional_tables)
     result = Measurements(rename(measurements.trials), examples, manifest, details, blocks)
-    return result.signed() if measurements.intact else result
+    return result.with_hashes() if measurements.is_intact else result

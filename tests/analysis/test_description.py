@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from hypotest.analysis.description import against_zero, describe, unmeasured
-from hypotest.analysis.paired import Paired
-from hypotest.spec.analysis import Analysis
-from hypotest.stats.evidence import weigh_comparison
+from hypotest.analysis.comparison_data import ComparisonData
+from hypotest.analysis.comparison_result import build_comparison_result, build_unmeasured_result, run_two_sided_test
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.stats.evidence import evaluate_comparison
 from tests.stats.known_answers import (
     MEDIUM,
     SLEEP_X,
@@ -21,10 +21,12 @@ from tests.stats.known_answers import (
 
 
 def described(left, right, relation="<", margin=0.0, **options):
-    compared, sample, analysis = comparison(relation, margin), paired(left, right), Analysis(**options)
+    compared, sample, analysis = comparison(relation, margin), paired(left, right), AnalysisOptions(**options)
     levels = dict(zip(compared.cells, (np.mean(left), np.mean(right)), strict=True))
-    pairs = Paired(analysis, (sample,), tuple(range(sample.n)), np.array(left), np.array(right), levels)
-    return describe(compared, pairs, weigh_comparison(pairs.sample, relation, margin, analysis), (None, None))
+    pairs = ComparisonData(analysis, (sample,), tuple(range(sample.n)), np.array(left), np.array(right), levels)
+    return build_comparison_result(
+        compared, pairs, evaluate_comparison(pairs.sample, relation, margin, analysis), (None, None)
+    )
 
 
 def test_the_sleep_data():
@@ -50,7 +52,7 @@ def test_the_margin_moves_p_but_not_the_test_against_zero():
 
 
 def test_logarithms_outlive_the_numbers():
-    zero = against_zero(sample_of(with_t(100, 1320)), MEDIUM)
+    zero = run_two_sided_test(sample_of(with_t(100, 1320)), MEDIUM)
     # By arbitrary-precision arithmetic; the p is two-sided.
     assert (zero.p, zero.log10_p, zero.log10_bf10) == pytest.approx((0, -617.316377, 613.436092), abs=1e-6)
 
@@ -88,7 +90,7 @@ def test_the_prior_curve_follows_the_deciding_link(relation, margin, side):
 
 
 def test_an_unmeasured_comparison_keeps_its_size_and_has_no_numbers():
-    result = unmeasured(comparison("~", 0.1), 10)
+    result = build_unmeasured_result(comparison("~", 0.1), 10)
     assert (result.label, result.margin, result.n) == ("a ~ b", 0.1, 10)
     assert {result.estimate, result.p, result.left.mean, result.against_zero} == {None}
 

@@ -3,23 +3,25 @@ import polars as pl
 import pytest
 from scipy import special, stats
 
-from hypotest.analysis.fits import hierarchical_fit, robust_fit
-from hypotest.analysis.paired import Paired
-from hypotest.spec.analysis import Analysis
+from hypotest.analysis.comparison_data import ComparisonData
+from hypotest.analysis.robustness import fit_hierarchical_model, fit_robust_model
+from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import sampling
-from hypotest.stats.evidence import weigh_comparison
+from hypotest.stats.evidence import evaluate_comparison
 from tests.stats.known_answers import comparison, hierarchy_on_a_grid, paired, sample_of, with_t
 
-DEFAULT = Analysis()
+DEFAULT = AnalysisOptions()
 
 
 def robust(sample, relation=">", margin=0.0, analysis=DEFAULT):
-    return robust_fit(comparison(relation, margin), Paired(analysis, (sample,), (), sample.values, sample.values, {}))
+    return fit_robust_model(
+        comparison(relation, margin), ComparisonData(analysis, (sample,), (), sample.values, sample.values, {})
+    )
 
 
 def hierarchical(samples, relation=">", supported=True):
     comparisons = {2 * i: comparison(relation, model=name) for i, name in enumerate(samples)}
-    return hierarchical_fit(comparisons, list(samples.values()), supported, DEFAULT)
+    return fit_hierarchical_model(comparisons, list(samples.values()), supported, DEFAULT)
 
 
 def assert_matches_the_grid(fit, samples):
@@ -63,7 +65,7 @@ def test_probabilities_that_only_straddle_the_threshold_are_no_disagreement():
     sample = with_t(2.45, 5)
     fit = robust(sample)
     assert (
-        weigh_comparison(sample_of(sample), ">", 0.0, DEFAULT).support.posterior
+        evaluate_comparison(sample_of(sample), ">", 0.0, DEFAULT).support.posterior
         < 0.95
         < 0.96
         < fit.location.probability
@@ -106,7 +108,7 @@ def test_units_change_nothing(unit):
     ],
 )
 def test_a_fit_that_would_collapse_is_skipped_with_its_reason(values, unit, words):
-    fit = robust(paired(values), analysis=Analysis(unit=unit))
+    fit = robust(paired(values), analysis=AnalysisOptions(unit=unit))
     assert words in fit.skipped
     assert (fit.location, fit.disagrees) == (None, False)
 

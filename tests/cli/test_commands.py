@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from hypotest import Progress
 from hypotest.cli.commands import app
-from hypotest.cli.progress import progress
+from hypotest.cli.progress import show_progress
 
 PLAN = "preregistrations/mine.yaml"
 
@@ -106,7 +106,7 @@ def test_help_loads_no_heavy_library():
 
 
 def test_a_log_has_a_line_for_each_step_and_none_for_each_count(capsys):
-    with progress() as listener:
+    with show_progress() as listener:
         for task in ("Decoding: 1 of 3", "Decoding: 2 of 3", "Decoding: 3 of 3", "Analysing"):
             listener(Progress(task))
     assert capsys.readouterr().err.splitlines() == ["Decoding: 1 of 3", "Analysing"]

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from hypotest.registration.workspace import Workspace
-from hypotest.sources.networks.collector.preparing import prepare
-from hypotest.spec.execution import Execution
+from hypotest.sources.networks.collector.preparation import prepare_networks
+from hypotest.spec.execution import ExecutionOptions
 from tests.study.results import claim
 
 NAMES = ["Anna", "Ben", "Carl", "Dan", "Eve", "Fay"]
@@ -31,8 +31,8 @@ def write(folder, conditions, measures=None, **entries):
 
 
 def prepared(path):
-    with (space := Workspace(path, path.parent, None, Execution(device="cpu"))).file.locating():
-        return prepare(space, ())
+    with (space := Workspace(path, path.parent, None, ExecutionOptions(device="cpu"))).file.locate_errors():
+        return prepare_networks(space, ())
 
 
 def measurements(path):

@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 from torch import nn
 
-from hypotest.analysis.pairing import Pairing
+from hypotest.analysis.pairing import TrialLookup
 from hypotest.lab.randomness import shuffled_order
 from hypotest.spec.errors import InputError
 from tests.interventions import nets
@@ -77,13 +77,13 @@ def test_batch_statistics_tent_and_a_function_agree_with_plain_loops(tmp_path):
 def test_a_batch_is_one_observation(tmp_path):
     path = study(tmp_path, {"c": {"adapt": "batch", "batch": 199}})
     design = prepared(path).design
-    sample = Pairing(design, measurements(path)).pair(design.claims[0].comparisons[0]).sample
+    sample = TrialLookup(design, measurements(path)).pair_comparison(design.claims[0].comparisons[0]).sample
     with torch.no_grad():
         plain = nets.build("Convolutional")(IMAGES).log_softmax(1)[range(len(LABELS)), LABELS]
     gains = tent(nets.build("Convolutional"), batches(199), 0.0) - plain
     means = [gains[index].mean().item() for index in batches(199)]
     assert (sample.n, float(sample.df)) == (3, 2)
-    assert float(sample.errors) == pytest.approx(stats.sem(means), rel=1e-3)
+    assert float(sample.standard_errors) == pytest.approx(stats.sem(means), rel=1e-3)
 
 
 @pytest.mark.parametrize(

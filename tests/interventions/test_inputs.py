@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 import torch
 
-from hypotest.lab.data.reading import read_data
+from hypotest.lab.data.loading import load_dataset
 from hypotest.lab.functions import Code
-from hypotest.spec.data import Data
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from tests.interventions.studies import WORDS, close, prepared, rows, scores, tiny, write
 
@@ -74,9 +74,9 @@ def models(tmp_path_factory):
 
 
 def read(path, model, **options):
-    options = Data(path=str(path), **{"text": ("prompt",), "label": "answer", "test_share": 1} | options)
-    return read_data(
-        options.for_hub_model(f"hf:{model}", None, has_its_head=True), Path, Code(Path), torch.device("cpu")
+    options = DataOptions(path=str(path), **{"text": ("prompt",), "label": "answer", "test_share": 1} | options)
+    return load_dataset(
+        options.for_hub_model(f"hf:{model}", None, has_pretrained_head=True), Path, Code(Path), torch.device("cpu")
     )
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.spec.errors import InputError
-from hypotest.spec.progress import Meter
+from hypotest.spec.progress import ProgressTracker
 from tests.interventions import nets
 from tests.interventions.studies import close, measurements, prepared, scores, write
 
@@ -138,7 +138,7 @@ def test_a_control_draws_others_of_the_same_kind_for_each_seed_and_example(tmp_p
 
 def test_a_network_that_cannot_be_replayed_takes_the_plain_way_and_says_so(tmp_path, monkeypatch):
     told = []
-    monkeypatch.setattr(Meter, "warn", lambda _, warning: told.append(warning))
+    monkeypatch.setattr(ProgressTracker, "warn", lambda _, warning: told.append(warning))
     module = nets.build("Hiding")
     found = scores(
         tmp_path, {"each": {"ablate": "zero", "layers": "two", "sweep": "each_channel"}}, **own(tmp_path, "Hiding")

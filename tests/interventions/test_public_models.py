@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import hypotest
-from hypotest.templates import files_for
+from hypotest.templates import render_template
 from tests.interventions.studies import close, measurements, scores, write_rows
 
 pytestmark = pytest.mark.slow
@@ -49,7 +49,7 @@ def test_a_head_of_a_published_text_classifier_is_as_if_its_values_were_zero(tmp
 
 @pytest.mark.parametrize("template", ["ablation", "circuit"])
 def test_the_templates_run_and_verify(tmp_path, template):
-    for path, text in files_for(template, tmp_path / "mine.yaml").items():
+    for path, text in render_template(template, tmp_path / "mine.yaml").items():
         path.write_text(text, encoding="utf-8")
     result = hypotest.run(tmp_path / "mine.yaml", tmp_path)
     assert "invalid" not in [hypothesis.verdict for hypothesis in result.verdicts]

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import hypotest
-from hypotest.analysis.pairing import Pairing
+from hypotest.analysis.pairing import TrialLookup
 from hypotest.lab.data.readers.digits import read_digits
-from hypotest.lab.models import matrices
+from hypotest.lab.models import onednn
 from hypotest.spec.errors import InputError
 from tests.interventions.studies import (
     SIZES,
@@ -70,7 +70,7 @@ class ByHand:
 
 @pytest.mark.parametrize("kind", MERGING)
 def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind, monkeypatch):
-    monkeypatch.setattr(matrices, "LEAST_WEIGHTS", 1)  # so that these layers take the way of large ones
+    monkeypatch.setattr(onednn, "MIN_WEIGHT_COUNT", 1)  # so that these layers take the way of large ones
     plain, sites = ByHand(tmp_path, kind), {"heads": {"1": [0, 3]}}
     conditions = {
         "zero": {"ablate": "zero", **sites},
@@ -202,7 +202,9 @@ def test_a_sweep_runs_the_earlier_layers_once_and_gives_the_bits_of_single_runs(
     for replays in (True, False):
         shutil.rmtree(tmp_path / "trials", ignore_errors=True)
         if not replays:
-            monkeypatch.setattr("hypotest.lab.models.inspection.geometry.Geometry.before", lambda *_: ())
+            monkeypatch.setattr(
+                "hypotest.lab.models.inspection.activation_layouts.ActivationInspector.layers_before", lambda *_: ()
+            )
         calls.clear()
         results.append(scores(tmp_path, {"each": {"ablate": "zero", "sweep": "each_head"}}, **on_texts("gpt2")))
         counts.append(len(calls))
@@ -322,7 +324,7 @@ def test_two_published_models_pair_prompt_by_prompt(tmp_path):
         "hypotheses": {"h": claim("gpt2.intact > llama.intact")},
     }
     design = prepared(path := write(tmp_path, {}, **entries)).design
-    paired = Pairing(design, measurements(path)).pair(design.claims[0].comparisons[0])
+    paired = TrialLookup(design, measurements(path)).pair_comparison(design.claims[0].comparisons[0])
     close(paired.sample.values, [plains["gpt2"].score(row) - plains["llama"].score(row) for row in rows()])
 
 

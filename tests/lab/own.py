@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from hypotest.lab.conditions.statistics import estimate_table
-from hypotest.lab.conditions.swap import swapped
+from hypotest.lab.conditions.statistics import estimate_statistics
+from hypotest.lab.conditions.swap import with_swapped_statistics
 from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.models.building import build_network
-from hypotest.lab.subjects import Subject
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.data import Data
-from hypotest.spec.models import Model
+from hypotest.spec.data import DataOptions
+from hypotest.spec.models import ModelOptions
 from tests.lab import plain
 
 CLASSES = 3
@@ -30,7 +30,9 @@ DATA = data_of()
 
 def model_of(architecture="nets.py:build", normalize="none", **options):
     options = options if {"train", "checkpoint"} & options.keys() else {"pretrained": True} | options
-    return Model(architecture=architecture, data=Data(name="digits", normalize=normalize), seeds=(0, 1), **options)
+    return ModelOptions(
+        architecture=architecture, data=DataOptions(name="digits", normalize=normalize), seeds=(0, 1), **options
+    )
 
 
 class Given:
@@ -76,8 +78,8 @@ class Net(nn.Module):
 
 
 def swap_outputs(network, data=DATA):
-    subject, swap = Subject(network, data, 0), Swap(swap="wrong_class")
-    return swapped(subject, swap, estimate_table(subject, swap.estimate)).outputs("test")
+    subject, swap = IntervenedModel(network, data, 0), Swap(swap="wrong_class")
+    return with_swapped_statistics(subject, swap, estimate_statistics(subject, swap.statistics_request)).outputs("test")
 
 
 def plain_swap_outputs(module, data=DATA, prepare=lambda images: images):

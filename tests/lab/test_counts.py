@@ -11,19 +11,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from hypotest.lab import device as devices
 from hypotest.lab import randomness
-from hypotest.lab.conditions.statistics import estimate_table
-from hypotest.lab.conditions.swap import swapped
-from hypotest.lab.device import working
+from hypotest.lab.conditions.statistics import estimate_statistics
+from hypotest.lab.conditions.swap import with_swapped_statistics
+from hypotest.lab.device import compute_settings
+from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.models.building import build_network
-from hypotest.lab.subjects import Subject
 from hypotest.lab.training.loop import train
 from hypotest.sources.networks.collector.artifacts import TensorStore
-from hypotest.spec.conditions.attack import Attack, Ball
+from hypotest.spec.conditions.attack import Attack, NormBall
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.data import Data
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import RunError
-from hypotest.spec.models import Model, Train
+from hypotest.spec.models import ModelOptions, TrainOptions
 from tests.lab.strict import lazy_device
 from tests.lab.toys import CPU, network_of, toy_data, toy_module, under
 
@@ -56,27 +56,27 @@ class Traffic(TorchFunctionMode):
 
 
 def resnet(data, architecture="resnet20", **options):
-    train = Train(epochs=1, augment="crop_flip")
-    model = Model(architecture=architecture, train=train, data=Data(name="digits"), seeds=(0,), **options)
+    train = TrainOptions(epochs=1, augment="crop_flip")
+    model = ModelOptions(architecture=architecture, train=train, data=DataOptions(name="digits"), seeds=(0,), **options)
     return build_network(model, data, 0)
 
 
 def test_a_swap_adds_one_kernel_a_layer_to_a_batch():
     data, swap = toy_data(), Swap(swap="same_class")
-    plain = Subject(resnet(data), data, 0)
-    table = estimate_table(plain, swap.estimate)
+    plain = IntervenedModel(resnet(data), data, 0)
+    table = estimate_statistics(plain, swap.statistics_request)
 
     def per_batch(subject_of):
         counts = []
-        for plain.network.batch in (61, 31):
+        for plain.network.batch_size in (61, 31):
             with Kernels() as kernels:
                 subject_of().outputs("test")
             counts.append(kernels.count)
         return counts[1] - counts[0]
 
     stored, swapping = (
-        per_batch(lambda: Subject(plain.network, data, 0)),
-        per_batch(lambda: swapped(plain, swap, table)),
+        per_batch(lambda: IntervenedModel(plain.network, data, 0)),
+        per_batch(lambda: with_swapped_statistics(plain, swap, table)),
     )
     assert stored <= 80 and swapping <= stored + 19 + 3
 
@@ -91,21 +91,21 @@ def test_copies_do_not_grow_with_the_batches(work):
         network.batch = batch
         with Traffic() as seen:
             if work == "attack":
-                attack = Attack(attack="pgd", ball=Ball(linf=0.1), steps=1)
+                attack = Attack(attack="pgd", ball=NormBall(linf=0.1), steps=1)
                 under(attack, network, data).outputs("test")
             else:
                 images = noisy if work == "noise" else data.train
-                train(network, images, Train(epochs=1, batch=batch, augment="crop_flip"), 0)
+                train(network, images, TrainOptions(epochs=1, batch=batch, augment="crop_flip"), 0)
         return seen.counts
 
     assert traffic(20) == traffic(61)
 
 
 def test_images_that_stay_on_the_device_are_the_hosts_and_are_drawn_once(monkeypatch):
-    noise, draws, stream = Corruption(corruption="gaussian_noise", severity=5), [], randomness.stream
+    noise, draws, stream = Corruption(corruption="gaussian_noise", severity=5), [], randomness.make_generator
     expected = under(noise, network_of(toy_module()), toy_data()).view("test/classes 2").pixels(torch.arange(5))
     subject = under(noise, network_of(toy_module(), lazy_device()), toy_data(lazy_device()))
-    monkeypatch.setattr(randomness, "stream", lambda *given: draws.append(given) or stream(*given))
+    monkeypatch.setattr(randomness, "make_generator", lambda *given: draws.append(given) or stream(*given))
     for _ in range(2):
         found = subject.view("test/classes 2").pixels(torch.arange(5).to(lazy_device()))
         torch.testing.assert_close(found.cpu(), expected)
@@ -116,11 +116,11 @@ def test_images_that_stay_on_the_device_are_the_hosts_and_are_drawn_once(monkeyp
 def test_a_gpus_batch_follows_its_memory(monkeypatch, gigabytes, side, batch):
     """Layers give 1,300 bytes for each pixel, and may take a quarter of the memory."""
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gigabytes * 10**9))
-    assert devices.batch_on(torch.device("cuda"), side**2, 1300 * side**2) == batch
+    assert devices.choose_batch_size(torch.device("cuda"), side**2, 1300 * side**2) == batch
 
 
 def test_kernels_take_the_images_layout_only_for_the_length_of_a_sweep():
-    plain = Subject(resnet(data := toy_data(), "resnet8"), data, 0)
+    plain = IntervenedModel(resnet(data := toy_data(), "resnet8"), data, 0)
     layer, layouts = plain.network.module.get_submodule("layer1.0.conv1"), set()
     layer.register_forward_hook(
         lambda own, *_: layouts.add(own.weight.is_contiguous(memory_format=torch.channels_last))
@@ -134,25 +134,25 @@ def test_tf32_holds_for_the_passes_of_a_model_that_asks_for_it(tf32):
     def allowed():
         return torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
 
-    with working(None, CPU):
+    with compute_settings(None, CPU):
         network, seen = resnet(data := toy_data(), "resnet8", tf32=tf32), set()
         layer = network.module.get_submodule("layer1.0.conv1")
         layer.register_forward_hook(lambda *_: seen.add(allowed()))
         layer.weight.register_hook(lambda _: seen.add(allowed()))
-        train(network, data.train, Train(epochs=1), 0)
-        Subject(network, data, 0).outputs("test")
+        train(network, data.train, TrainOptions(epochs=1), 0)
+        IntervenedModel(network, data, 0).outputs("test")
         assert seen == {(tf32, tf32)} and allowed() == (False, False)
 
 
 def test_snapshots_are_written_behind_the_training_and_their_errors_come_back(tmp_path, monkeypatch):
     store, free, write = TensorStore(tmp_path), threading.Event(), TensorStore.write
     monkeypatch.setattr(TensorStore, "write", lambda *given, **how: free.wait(60) and write(*given, **how))
-    with store.replacing_behind("training/a", "version", "cpu") as keep:
+    with store.background_writer("training/a", "version", "cpu") as keep:
         keep({"epochs": torch.tensor(1)})
         assert store.get("training/a") is None
         free.set()
         keep({"epochs": torch.tensor(2)})
     assert store.get("training/a").tensors == {"epochs": 2}
     (tmp_path / "file").touch()
-    with pytest.raises(RunError, match="could not be written"), store.replacing_behind("file/a", "v", "cpu") as keep:
+    with pytest.raises(RunError, match="could not be written"), store.background_writer("file/a", "v", "cpu") as keep:
         keep({"epochs": torch.tensor(1)})

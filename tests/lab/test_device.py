@@ -5,16 +5,24 @@ import os
 import pytest
 import torch
 
-from hypotest.lab.device import choose_device, device_of_worker, repeatable, suits_channels_last, working
+from hypotest.lab.device import (
+    choose_device,
+    choose_worker_device,
+    compute_settings,
+    deterministic_mode,
+    supports_channels_last,
+)
 from hypotest.lab.models.building import build_network
 from hypotest.lab.training.loop import train
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.data import Data
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import Model, Train
+from hypotest.spec.models import ModelOptions, TrainOptions
 from tests.lab.toys import CPU, toy_data, under
 
-MODEL = Model(architecture="resnet8", train=Train(epochs=1, batch=32, lr=0.01), data=Data(name="digits"), seeds=(0,))
+MODEL = ModelOptions(
+    architecture="resnet8", train=TrainOptions(epochs=1, batch=32, lr=0.01), data=DataOptions(name="digits"), seeds=(0,)
+)
 
 
 def pretend(monkeypatch, gpus=0, mps=False, driver=True):
@@ -24,7 +32,7 @@ def pretend(monkeypatch, gpus=0, mps=False, driver=True):
 
 
 def experiment(device=CPU):
-    with repeatable():
+    with deterministic_mode():
         data = toy_data(device)
         network = build_network(MODEL, data, 0)
         train(network, data.train, MODEL.train, 0)
@@ -77,13 +85,13 @@ def test_unknown_names(monkeypatch, name):
 )
 def test_workers_take_the_gpus_in_turn(monkeypatch, name, gpus, expected):
     pretend(monkeypatch, gpus=gpus)
-    assert [device_of_worker(name, number) for number in range(4)] == expected.split()
+    assert [choose_worker_device(name, number) for number in range(4)] == expected.split()
 
 
 def test_beside_a_gpu_kernels_are_deterministic_and_the_switch_comes_back(monkeypatch):
     pretend(monkeypatch, gpus=1)
     monkeypatch.setattr(os, "environ", {})
-    with repeatable():
+    with deterministic_mode():
         assert torch.are_deterministic_algorithms_enabled() and os.environ["CUBLAS_WORKSPACE_CONFIG"] == ":4096:8"
     assert not torch.are_deterministic_algorithms_enabled()
 
@@ -127,13 +135,13 @@ def test_a_callers_settings_change_nothing_and_come_back(setting):
 def test_tf32_is_off_inside_and_back_after_an_error(name):
     operation = operator.attrgetter(name)(torch.backends)
     with switched(lambda value: setattr(operation, "fp32_precision", value), "tf32", operation.fp32_precision):
-        with pytest.raises(KeyError, match="ieee"), repeatable():
+        with pytest.raises(KeyError, match="ieee"), deterministic_mode():
             raise KeyError(operation.fp32_precision)
         assert operation.fp32_precision == "tf32"
 
 
 def test_users_code_may_set_cudnns_flags():
-    with repeatable():
+    with deterministic_mode():
         with torch.backends.cudnn.flags(enabled=False):
             assert not torch.backends.cudnn.enabled
         assert torch.backends.cudnn.enabled and not torch.backends.cudnn.allow_tf32
@@ -143,7 +151,7 @@ def test_users_code_may_set_cudnns_flags():
 def test_on_cuda_attention_takes_the_repeatable_kernel(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
     cuda = torch.backends.cuda
-    with working(None, torch.device("cuda")):
+    with compute_settings(None, torch.device("cuda")):
         assert cuda.math_sdp_enabled()
         assert not (cuda.flash_sdp_enabled() or cuda.mem_efficient_sdp_enabled() or cuda.cudnn_sdp_enabled())
     assert cuda.flash_sdp_enabled()
@@ -152,6 +160,6 @@ def test_on_cuda_attention_takes_the_repeatable_kernel(monkeypatch):
 def test_no_network_is_laid_out_channels_last_on_mps(monkeypatch):
     assert build_network(MODEL, toy_data(), 0).channels_last
     monkeypatch.setattr(
-        "hypotest.lab.models.network.suits_channels_last", lambda _: suits_channels_last(torch.device("mps"))
+        "hypotest.lab.models.network.supports_channels_last", lambda _: supports_channels_last(torch.device("mps"))
     )
     assert not build_network(MODEL, toy_data(), 0).channels_last

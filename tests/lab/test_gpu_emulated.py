@@ -11,9 +11,9 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from hypotest.lab import device, randomness
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.unlearning.own import pinning_only_on_host
-from hypotest.sources.networks.collector import cache, preparing
-from hypotest.spec.execution import Execution
+from hypotest.lab.unlearning.custom import pin_only_cpu_tensors
+from hypotest.sources.networks.collector import cache, preparation
+from hypotest.spec.execution import ExecutionOptions
 from tests.interventions.studies import prepared
 from tests.sources.networks.studies import write_plan
 
@@ -55,7 +55,7 @@ def test_padded_average_pooling_rules_out_channels_last_on_cuda(pool, is_faulty)
 
 def test_examples_that_are_on_a_device_pass_through_pinning():
     batch = [torch.ones(2, device="meta")]
-    with pinning_only_on_host():
+    with pin_only_cpu_tensors():
         assert pin_memory(batch)[0] is batch[0]
     with pytest.raises((RuntimeError, NotImplementedError)):
         pin_memory(batch)
@@ -66,15 +66,15 @@ def test_the_gpus_generator_is_seeded_for_building_without_starting_cuda(monkeyp
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "manual_seed", seeds.append)
     for seed in (0, 0, 1):
-        with randomness.gpu_stream(seed, "initial weights"):
+        with randomness.seed_cuda_generator(seed, "initial weights"):
             pass
     assert seeds[0] == seeds[1] != seeds[2] and not torch.cuda.is_initialized()
 
 
 @pytest.mark.parametrize(("workers", "expected"), [(None, "cuda:1"), (2, "cpu")])
 def test_the_parent_of_workers_holds_no_gpu(monkeypatch, workers, expected):
-    monkeypatch.setattr(preparing, "choose_device", torch.device)
-    assert preparing._device_of_parent(Execution(device="cuda:1", workers=workers), keep=False) == expected
+    monkeypatch.setattr(preparation, "choose_device", torch.device)
+    assert preparation._device_of_parent(ExecutionOptions(device="cuda:1", workers=workers), keep=False) == expected
 
 
 def test_a_users_file_runs_after_its_gpu_is_selected(tmp_path, monkeypatch):
@@ -90,5 +90,5 @@ def test_a_users_file_runs_after_its_gpu_is_selected(tmp_path, monkeypatch):
     monkeypatch.setattr(cache.torch.cuda, "device", selecting)
     worker = found.inputs.cache
     worker.device, worker.code = torch.device("cuda:1"), SimpleNamespace(function=events.append)
-    with worker.running_code(found.design.plan):
+    with worker.running_user_code(found.design.plan):
         assert events == ["cuda:1", "own.py:same"]

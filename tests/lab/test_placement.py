@@ -12,33 +12,33 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from hypotest.lab import passes
-from hypotest.lab.attacks.pgd import pgd
-from hypotest.lab.battery import battery
+from hypotest.lab.attacks.pgd import run_pgd
 from hypotest.lab.conditions import swap as swaps
-from hypotest.lab.conditions.statistics import estimate_table
-from hypotest.lab.measures import take
-from hypotest.lab.measures.score import scores
+from hypotest.lab.conditions.statistics import estimate_statistics
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures import take_measure
+from hypotest.lab.measures.score import compute_scores
 from hypotest.lab.models.building import build_network
-from hypotest.lab.subjects import Subject
+from hypotest.lab.sweeps import run_conditions
 from hypotest.lab.training.loop import train
-from hypotest.spec.conditions import Composed, Unchanged
+from hypotest.spec.conditions import ComposedCondition, UnchangedCondition
 from hypotest.spec.conditions.adapt import Adapt
-from hypotest.spec.conditions.attack import Attack, Ball
+from hypotest.spec.conditions.attack import Attack, NormBall
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
 from hypotest.spec.conditions.relabel import Relabel
 from hypotest.spec.conditions.shuffle import Shuffle
-from hypotest.spec.conditions.statistics import Sample
+from hypotest.spec.conditions.statistics import StatisticsSample
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.conditions.temperature import HeldOut, Temperature
-from hypotest.spec.data import Data
-from hypotest.spec.measures import BUILT_IN
+from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
+from hypotest.spec.data import DataOptions
+from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.measures.membership import Membership
-from hypotest.spec.measures.score import Score
-from hypotest.spec.models import Model, Train
+from hypotest.spec.measures.score import OutputScore
+from hypotest.spec.models import ModelOptions, TrainOptions
 from tests.lab.strict import MixedDevices, OneDevice, lazy_device
 from tests.lab.toys import ABLATIONS, means, network_of, toy_data, toy_module, under
 
-ACCURACY = Score(measure="accuracy")
+ACCURACY = OutputScore(measure="accuracy")
 SWAPS = [
     Swap(swap="same_class", only="mean", blend=0.5),
     Swap(swap="wrong_class", estimator="ema"),
@@ -67,18 +67,18 @@ def lazy():
 
 
 def test_training_stays_on_the_device_also_when_it_resumes(lazy):
-    model = Model(
+    model = ModelOptions(
         architecture="resnet8",
-        train=Train(epochs=2, batch=32, augment="crop_flip"),
-        data=Data(name="digits"),
+        train=TrainOptions(epochs=2, batch=32, augment="crop_flip"),
+        data=DataOptions(name="digits"),
         seeds=(0,),
     )
     with OneDevice():
         data = toy_data(lazy)
         network = build_network(model, data, 0)
-        train(network, data.train, model.train, 0, keep=(kept := []).append)
+        train(network, data.train, model.train, 0, save_snapshot=(kept := []).append)
         train(network, data.train, model.train, 0, resume={name: tensor.cpu() for name, tensor in kept[0].items()})
-        result = scores(Subject(network, data, 0), ACCURACY)
+        result = compute_scores(IntervenedModel(network, data, 0), ACCURACY)
     tensors = [result, data.train.images, data.train.labels, *network.module.state_dict().values()]
     assert {tensor.device for tensor in tensors} == {lazy}
 
@@ -87,44 +87,46 @@ def test_training_stays_on_the_device_also_when_it_resumes(lazy):
 def test_swaps_stay_on_the_device(lazy, swap):
     with OneDevice():
         subject = under(swap, network_of(toy_module(), lazy), toy_data(lazy))
-        result = scores(subject, ACCURACY)
+        result = compute_scores(subject, ACCURACY)
     assert {tensor.device for tensor in (result, *subject.substitutions[0].table.values())} == {lazy}
 
 
 def test_conditions_that_share_a_sweep_stay_on_the_device(lazy, monkeypatch):
-    monkeypatch.setattr(passes, "grouped", None)  # no falling back, which would hide a mistake in the fast way
-    wanted = dict.fromkeys([Unchanged(), *SWAPS], ("test",))
+    monkeypatch.setattr(passes, "run_grouped", None)  # no falling back, which would hide a mistake in the fast way
+    wanted = dict.fromkeys([UnchangedCondition(), *SWAPS], ("test",))
     with OneDevice():
-        plain = Subject(network_of(toy_module(), lazy), toy_data(lazy), 0)
-        subjects = battery(plain, wanted, means())
+        plain = IntervenedModel(network_of(toy_module(), lazy), toy_data(lazy), 0)
+        subjects = run_conditions(plain, wanted, means())
         assert [subject.outputs("test").device for _, subject in subjects] == [lazy] * 5
 
 
-@pytest.mark.parametrize("measure", BUILT_IN.values(), ids=BUILT_IN)
+@pytest.mark.parametrize("measure", BUILT_IN_MEASURES.values(), ids=BUILT_IN_MEASURES)
 def test_splits_conditions_and_measures_mix_no_devices(lazy, measure):
     part = "test/part 0.0 0.5"
     steps = (
         Shuffle(shuffle="images"),
-        Swap(swap=Sample(from_=part, images=9)),
+        Swap(swap=StatisticsSample(from_=part, images=9)),
         SWAPS[2],
-        Temperature(temperature=HeldOut(from_=part)),
+        Temperature(temperature=HeldOutSplit(from_=part)),
     )
     # An image among both members and others would tie with itself, and rounding would settle the tie.
     others = {"others": "train"} if isinstance(measure, Membership) else {}
     others |= (
-        {"steps": 2, "norm_mode": "eval"} if measure.trains else {}
+        {"steps": 2, "norm_mode": "eval"} if measure.trains_network else {}
     )  # the lazy device's batch statistics are wrong
     measure = dataclasses.replace(measure, split="test/except 1", **others)
     with OneDevice():
-        found = take(under(Composed(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), measure, None)
-    expected = take(under(Composed(steps=steps), network_of(toy_module()), toy_data()), measure, None)
+        found = take_measure(
+            under(ComposedCondition(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), measure, None
+        )
+    expected = take_measure(under(ComposedCondition(steps=steps), network_of(toy_module()), toy_data()), measure, None)
     torch.testing.assert_close(found, expected, check_device=False, atol=1e-4, rtol=1e-3)
 
 
 def test_ablations_and_adaptation_mix_no_devices(lazy):
     def outputs(device, conditions):
-        plain = Subject(network_of(toy_module(), device), toy_data(device), 0)
-        subjects = battery(plain, dict.fromkeys(conditions, ("test",)), means())
+        plain = IntervenedModel(network_of(toy_module(), device), toy_data(device), 0)
+        subjects = run_conditions(plain, dict.fromkeys(conditions, ("test",)), means())
         return [subject.outputs("test") for _, subject in subjects]
 
     with OneDevice():
@@ -137,24 +139,26 @@ def test_ablations_and_adaptation_mix_no_devices(lazy):
 def test_corruptions_and_relabelling_mix_no_devices(lazy, name):
     with OneDevice():
         steps = Relabel(relabel="random"), Relabel(relabel="next"), Corruption(corruption=name, severity=2)
-        found = scores(under(Composed(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), ACCURACY)
+        found = compute_scores(
+            under(ComposedCondition(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), ACCURACY
+        )
     assert found.device == lazy
 
 
-@pytest.mark.parametrize("ball", [Ball(l2=0.1), Ball(linf=0.1)], ids=str)
+@pytest.mark.parametrize("ball", [NormBall(l2=0.1), NormBall(linf=0.1)], ids=str)
 def test_an_attack_mixes_no_devices_and_reads_nothing_back(ball):
     """On the meta device, which has no values to read."""
     attack = Attack(attack="pgd", ball=ball, steps=2, restarts=1, momentum=1, diversity=0.5, smoothing=3)
     module, images = toy_module().eval().to("meta"), torch.empty(4, 3, 6, 6, device="meta")
     labels = torch.empty(4, dtype=torch.long, device="meta")
     with OneDevice():
-        assert all(part.is_meta for part in pgd(module, images, labels, attack, [torch.Generator()] * 4))
+        assert all(part.is_meta for part in run_pgd(module, images, labels, attack, [torch.Generator()] * 4))
 
 
 @pytest.mark.parametrize("bug", ["table", "normalisation", "module", "draws", "generator"])
 def test_the_check_catches_a_planted_bug(lazy, monkeypatch, bug):
     swap, network, data = Swap(swap="random_class"), network_of(toy_module(), lazy), toy_data(lazy)
-    table = estimate_table(Subject(network, data, 0), swap.estimate)
+    table = estimate_statistics(IntervenedModel(network, data, 0), swap.statistics_request)
     if bug == "table":
         table = {name: values.cpu() for name, values in table.items()}
     elif bug == "normalisation":
@@ -163,9 +167,11 @@ def test_the_check_catches_a_planted_bug(lazy, monkeypatch, bug):
         network.module[0].cpu()
     else:
         options = {"device": lazy, "generator": torch.Generator()} if bug == "generator" else {}
-        monkeypatch.setattr(swaps, "rows", lambda *args: (data.train.labels + torch.randint(5, (61,), **options)) % 5)
+        monkeypatch.setattr(
+            swaps, "assign_statistics_rows", lambda *args: (data.train.labels + torch.randint(5, (61,), **options)) % 5
+        )
     with pytest.raises(MixedDevices), OneDevice():
-        scores(swaps.swapped(Subject(network, data, 0), swap, table), ACCURACY)
+        compute_scores(swaps.with_swapped_statistics(IntervenedModel(network, data, 0), swap, table), ACCURACY)
 
 
 def host_reads(batch, planted=None):
@@ -174,10 +180,10 @@ def host_reads(batch, planted=None):
     if planted:
         network.module.register_forward_hook(lambda _, inputs, outputs: seen.append(planted(outputs.detach())))
     with HostReads() as reads:
-        train(network, data.train, Train(epochs=1, batch=batch, lr=1e-3), 0)
-        scores(Subject(network, data, 0), ACCURACY)
+        train(network, data.train, TrainOptions(epochs=1, batch=batch, lr=1e-3), 0)
+        compute_scores(IntervenedModel(network, data, 0), ACCURACY)
         for swap in (Swap(swap="random_class", batch=batch), Swap(swap="sham", estimator="ema", batch=batch)):
-            scores(under(swap, network, data), ACCURACY)
+            compute_scores(under(swap, network, data), ACCURACY)
     return reads.count
 
 

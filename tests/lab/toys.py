@@ -9,16 +9,16 @@ from PIL import Image
 from torch import nn
 
 from hypotest.lab import conditions
-from hypotest.lab.conditions.kind import Means
-from hypotest.lab.conditions.statistics import estimate_table
+from hypotest.lab.conditions.base import StepContext
+from hypotest.lab.conditions.statistics import estimate_statistics
 from hypotest.lab.data.dataset import Dataset
-from hypotest.lab.models.architectures import built_in
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.models.architectures import build_architecture
 from hypotest.lab.models.network import Network
-from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions.ablation import Ablation
+from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.shuffle import Shuffle
-from hypotest.spec.data import Data, Normalize
-from hypotest.spec.models import Model
+from hypotest.spec.data import DataOptions, Normalize
+from hypotest.spec.models import ModelOptions
 
 CPU = torch.device("cpu")
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
@@ -67,8 +67,8 @@ class FrozenNorm(nn.Module):
 
 
 def architecture(name, channels=3, classes=10, **options):
-    model = Model(architecture=name, checkpoint="any", data=Data(name="digits"), seeds=(0,), **options)
-    return built_in(model, channels, classes)
+    model = ModelOptions(architecture=name, checkpoint="any", data=DataOptions(name="digits"), seeds=(0,), **options)
+    return build_architecture(model, channels, classes)
 
 
 def network_of(module, device=CPU):
@@ -81,11 +81,11 @@ def inputs_of(split):
 
 
 def means(code=None):
-    return Means(code, lambda subject, estimate, _: estimate_table(subject, estimate))
+    return StepContext(code, lambda subject, estimate, _: estimate_statistics(subject, estimate))
 
 
 def under(condition, network, data, seed=0, code=None):
-    return conditions.under(condition, Subject(network, data, seed), means(code))
+    return conditions.apply_condition(condition, IntervenedModel(network, data, seed), means(code))
 
 
 def encoded(pixels, mode=None, kind="PNG", **options):
@@ -109,9 +109,9 @@ def write_tables(folder, tables):
 
 
 ABLATIONS = [
-    Ablation(ablate="zero", layers=("1",), channels=(0,), pools=((1, ("1",)),)),
-    Ablation(ablate="mean", from_="train", layers=("5",)),
-    Ablation(ablate="resample", from_="train", layers=("4",), channels=(1, 2)),
-    Ablation(ablate="patch", from_="condition", layers=("8",), referred=(Shuffle(shuffle="images"),)),
+    ResolvedAblation(ablate="zero", layers=("1",), channels=(0,), pools=((1, ("1",)),)),
+    ResolvedAblation(ablate="mean", from_="train", layers=("5",)),
+    ResolvedAblation(ablate="resample", from_="train", layers=("4",), channels=(1, 2)),
+    ResolvedAblation(ablate="patch", from_="condition", layers=("8",), referred=(Shuffle(shuffle="images"),)),
 ]
 """One of each kind, on `toy_module`."""

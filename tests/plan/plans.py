@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from hypotest.plan.predictions.resolution import resolve
+from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
-from hypotest.sources.networks.flaws import network_flaws, one_network
+from hypotest.sources.networks.flaws import find_design_flaws, find_identical_seed_flaws
 from hypotest.sources.networks.identity import IdentifyingCatalog
-from hypotest.sources.networks.notes import scope_notes
-from hypotest.sources.tables.catalog import TableCatalog, presumed_inventory
+from hypotest.sources.networks.notes import find_scope_notes
+from hypotest.sources.tables.catalog import TableCatalog, inventory_from_plan
 from hypotest.spec.errors import InputError
 
 LAYERS = ("bn1", "layer1.0.bn1", "layer1.0.bn2")
@@ -80,11 +80,11 @@ def design(values):
     """A table is taken to hold just the names that the plan writes."""
     file = source(values)
     plan = load_plan(file)
-    with file.locating():
+    with file.locate_errors():
         catalog = (
-            TableCatalog(plan, presumed_inventory(plan)) if plan.table else IdentifyingCatalog(plan, layers_of(plan))
+            TableCatalog(plan, inventory_from_plan(plan)) if plan.table else IdentifyingCatalog(plan, layers_of(plan))
         )
-        return resolve(plan, catalog)
+        return resolve_design(plan, catalog)
 
 
 def refusal(plan):
@@ -103,9 +103,9 @@ def edited(old, new, text=LAB):
 
 def flaws_of(found):
     """What a design shows before its files are read: the flaws, then those that only a new plan is refused for."""
-    return ([], []) if found.plan.table else (list(network_flaws(found)), list(one_network(found)))
+    return ([], []) if found.plan.table else (list(find_design_flaws(found)), list(find_identical_seed_flaws(found)))
 
 
 def notes_of(found, claim):
     """The notes that follow from a design of networks, or from any claim's wording."""
-    return [*found.notes_on(claim), *(() if found.plan.table else scope_notes(claim, found.catalog))]
+    return [*found.notes_for(claim), *(() if found.plan.table else find_scope_notes(claim, found.catalog))]

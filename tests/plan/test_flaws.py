@@ -4,8 +4,8 @@ from itertools import chain
 
 import pytest
 
-from hypotest.plan.boundaries import check_resolution
-from hypotest.plan.flaws import refuse_flaws
+from hypotest.plan.boundaries import check_boundary_resolution
+from hypotest.plan.flaws import reject_unaccepted_flaws
 from hypotest.spec.errors import InputError
 from tests.plan.plans import NET, claim, design, flaws_of, lab, notes_of, table
 
@@ -22,13 +22,13 @@ def cautions(plan):
 
 
 def design_notes(found):
-    return found.notes_on(found.claims[0])
+    return found.notes_for(found.claims[0])
 
 
 def refusal(plan):
     """The message, or nothing if the plan may be locked."""
     try:
-        refuse_flaws(found := design(plan), chain(*flaws_of(found)))
+        reject_unaccepted_flaws(found := design(plan), chain(*flaws_of(found)))
     except InputError as error:
         assert error.where and error.remedy
         return str(error)
@@ -151,9 +151,9 @@ def test_one_network_needs_a_boundary_of_zero_or_ten_examples(predict, margin, r
     result = design(lab(claim(predict, margin=margin), models=LOADED, seeds=None, analysis={"unit": "example"}))
     if refused:
         with pytest.raises(InputError, match="of 1,000 examples"):
-            check_resolution(result, lambda cell: 1000)
+            check_boundary_resolution(result, lambda cell: 1000)
     else:
-        check_resolution(result, lambda cell: 1000)
+        check_boundary_resolution(result, lambda cell: 1000)
 
 
 FGSM = {"attack": "fgsm", "ball": {"linf": 0.1}}
@@ -206,4 +206,4 @@ def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():
 def test_a_margin_in_logits_is_no_share_of_the_examples():
     predict = claim("same ~ wrong", margin=0.1, measure="logit_difference")
     result = design(lab(predict, models=LOADED, seeds=None, analysis={"unit": "example"}))
-    assert check_resolution(result, lambda cell: 64) is None
+    assert check_boundary_resolution(result, lambda cell: 64) is None

@@ -1,6 +1,6 @@
 import pytest
 
-from hypotest.plan.patterns import PathPattern, captured
+from hypotest.plan.patterns import PathPattern, match_captures
 from hypotest.spec.errors import InputError
 
 
@@ -21,12 +21,12 @@ from hypotest.spec.errors import InputError
     ],
 )
 def test_captures(pattern, text, captures):
-    assert captured(pattern, [text], {"base", "base_v2"}.__contains__, "/").get(text) == captures
+    assert match_captures(pattern, [text], {"base", "base_v2"}.__contains__, "/").get(text) == captures
 
 
 def test_a_name_that_parts_in_two_ways_is_refused():
     with pytest.raises(InputError, match='"a_b_c" may have'):
-        captured("{task}_{split}", ["a_b_c"], lambda name: False)
+        match_captures("{task}_{split}", ["a_b_c"], lambda name: False)
 
 
 def test_files_come_in_the_order_of_their_numbers_without_hidden_ones_and_second_links(tmp_path):
@@ -35,9 +35,9 @@ def test_files_come_in_the_order_of_their_numbers_without_hidden_ones_and_second
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("")
     (folder / "zlatest").symlink_to("run2")
-    assert [file.name for file in PathPattern.of("*/*.csv", folder).matches()] == ["run2/r.csv", "run10/r.csv"]
+    assert [file.name for file in PathPattern.parse("*/*.csv", folder).find_matches()] == ["run2/r.csv", "run10/r.csv"]
 
 
 def test_a_file_with_a_patterns_name_is_itself(tmp_path):
     (tmp_path / "r{1}.csv").write_text("")
-    assert [file.captures for file in PathPattern.of("r{1}.csv", tmp_path).matches()] == [{}]
+    assert [file.captures for file in PathPattern.parse("r{1}.csv", tmp_path).find_matches()] == [{}]

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hypotest.plan.flaws import design_flaws
+from hypotest.plan.flaws import find_comparison_flaws
 from hypotest.plan.predictions import grammar
-from hypotest.registration.changes import changes
+from hypotest.registration.changes import diff_plans
 from hypotest.spec.errors import InputError
 from tests.plan.plans import CONDITIONS, LAB, NET, claim, design, flaws_of, lab, notes_of, table
 from tests.registration.ledger import Ledger
@@ -122,13 +122,13 @@ def settle(plan):
         assert (error.file, error.line >= 1, bool(error.remedy)) == ("mine.yaml", True, True)
         str(error).encode()
         return
-    list(design_flaws(result))
+    list(find_comparison_flaws(result))
     flaws_of(result)
     for each in result.claims:
         notes_of(result, each)
     with TemporaryDirectory() as folder:
         ledger = Ledger(Path(folder, "mine.lock")).version(plan, absent=True)
-        assert changes(ledger.lock.versions[0].plan, result.plan) == []
+        assert diff_plans(ledger.lock.versions[0].plan, result.plan) == []
         ledger.version(plan) if result.plan.table else ledger.run()
         assert ledger.outcome == (dict.fromkeys(result.plan.hypotheses, "confirmatory"), [])
 
@@ -198,8 +198,8 @@ def test_standard_spacing_is_stable_and_keeps_the_relations(text):
         relations = grammar.parse_prediction(text).relations
     except InputError:
         return
-    tidy = grammar.spaced(text)
-    assert (grammar.spaced(tidy), grammar.parse_prediction(tidy).relations) == (tidy, relations)
+    tidy = grammar.normalize_spacing(text)
+    assert (grammar.normalize_spacing(tidy), grammar.parse_prediction(tidy).relations) == (tidy, relations)
 
 
 @many

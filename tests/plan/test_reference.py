@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 
 import hypotest
 from hypotest.cli.commands import app
-from hypotest.plan.json_schema import plan_schema
-from hypotest.plan.reference import topics
+from hypotest.plan.json_schema import build_plan_schema
+from hypotest.plan.reference import build_reference_topics
 
 ROOT = Path(__file__).parents[2]
-VALIDATOR = jsonschema.Draft7Validator(plan_schema())
+VALIDATOR = jsonschema.Draft7Validator(build_plan_schema())
 PLANS = sorted([*ROOT.glob("preregistrations/*.yaml"), *ROOT.glob("hypotest/templates/*.yaml")])
 
 
@@ -80,7 +80,7 @@ def test_the_list_has_each_name_with_its_options():
 
 
 def test_every_item_is_explained_and_the_docs_page_is_current():
-    items = [item for own in topics().values() for item in own]
-    assert all(item.meaning and "(*" not in item.meaning for item in items if item.name)
+    items = [item for own in build_reference_topics().values() for item in own]
+    assert all(item.description and "(*" not in item.description for item in items if item.name)
     tool = runpy.run_path(ROOT / "tools/reference.py")
     assert tool["PAGE"].read_text("utf-8") == tool["page"](), "Run: python tools/reference.py"

@@ -3,15 +3,15 @@
 import dataclasses
 
 from hypotest.plan.catalog import NO_CONDITION
-from hypotest.plan.pilots import pilot_seeds, with_seeds
-from hypotest.plan.predictions.resolution import resolve
-from hypotest.registration.entries import InputDigests, Run, Version
-from hypotest.registration.inventory import Inventory, marks_of
+from hypotest.plan.pilots import choose_pilot_seeds, to_pilot_plan
+from hypotest.plan.predictions.resolution import resolve_design
+from hypotest.registration.entries import InputDigests, PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
-from hypotest.sources import source_of
-from hypotest.sources.networks.status import network_design, unexplained
+from hypotest.registration.table_inventory import TableInventory, hash_trials
+from hypotest.sources import get_source
+from hypotest.sources.networks.status import build_network_design, find_unrecorded_trials
 from hypotest.sources.tables.catalog import TableCatalog, declared_seeds
-from hypotest.sources.tables.claims import column_of, reading
+from hypotest.sources.tables.definitions import measure_column_key, plan_rows_key
 from tests.plan.plans import layers_of, load
 
 
@@ -28,7 +28,7 @@ class Ledger:
         """Register or amend."""
         plan, kind = load(values), "amend" if self.lock.versions else "register"
         self.lock.append(
-            Version(kind=kind, plan=plan, layers=layers_of(plan), table_absent=absent, checkpoints=()), self.path
+            PlanVersion(kind=kind, plan=plan, layers=layers_of(plan), table_absent=absent, checkpoints=()), self.path
         )
         self.last = None
         return self
@@ -41,34 +41,36 @@ class Ledger:
 
     def pilot(self, values, count=2):
         plan = load(values)
-        plan = with_seeds(plan, pilot_seeds(plan, count))
-        self.lock.append(Version(kind="draft", plan=plan, layers=layers_of(plan)), self.path)
+        plan = to_pilot_plan(plan, choose_pilot_seeds(plan, count))
+        self.lock.append(PlanVersion(kind="draft", plan=plan, layers=layers_of(plan)), self.path)
         return self._start("pilot", self.lock.entries[-1], ())
 
     def read(self, models=("ours", "base"), seeds=(0, 1, 2), conditions=(NO_CONDITION,), values=None, measures=()):
         """Read a table in which each place has a value of its own, or that in `values` by model and seed."""
         version = self.lock.versions[-1]
         plan = version.plan
-        inventory = Inventory(
+        inventory = TableInventory(
             seeds={model: declared_seeds(plan, model) or tuple(seeds) for model in plan.listed or models},
             conditions=dict.fromkeys(plan.listed or models, conditions),
             spans=dict.fromkeys([*plan.columns, *measures]),
         )
 
         def usual(cell):
-            return float(hash((cell.model, cell.condition, column_of(cell.measure, plan), reading(plan))))
+            return float(
+                hash((cell.model, cell.condition, measure_column_key(cell.measure, plan), plan_rows_key(plan)))
+            )
 
-        marks = marks_of(
+        marks = hash_trials(
             cell._asdict() | {"seed": seed, "value": (values or {}).get((cell.model, seed), usual(cell))}
-            for cell, seed in resolve(plan, TableCatalog(plan, inventory)).trials()
+            for cell, seed in resolve_design(plan, TableCatalog(plan, inventory)).trials()
             if seed in seeds
         )
         inventory = dataclasses.replace(inventory, marks=marks, digest=repr(marks))
-        return self._note(Run(kind="run", version=version.hash, table=inventory))
+        return self._note(RunEntry(kind="run", version=version.hash, table=inventory))
 
     @property
     def standing(self):
-        return source_of(self.lock.entries[0].plan).statuses(Lock.read(self.path), self.last)
+        return get_source(self.lock.entries[0].plan).compute_statuses(Lock.read(self.path), self.last)
 
     @property
     def outcome(self):
@@ -77,9 +79,9 @@ class Ledger:
         return standing.status, [(claim.name, claim.fate) for claim in standing.withdrawn]
 
     def _start(self, kind, version, stored):
-        used = {cell.model for cell in network_design(version).cells}
-        run = Run(kind=kind, version=version.hash, inputs={m: self._inputs(version.plan.models[m]) for m in used})
-        found = tuple((*cell, seed) for cell, seed in unexplained(self.lock, run, stored))
+        used = {cell.model for cell in build_network_design(version).cells}
+        run = RunEntry(kind=kind, version=version.hash, inputs={m: self._inputs(version.plan.models[m]) for m in used})
+        found = tuple((*cell, seed) for cell, seed in find_unrecorded_trials(self.lock, run, stored))
         return self._note(dataclasses.replace(run, found=found))
 
     def _inputs(self, model):

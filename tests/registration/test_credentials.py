@@ -3,7 +3,7 @@
 import pytest
 
 import hypotest
-from hypotest.registration.credentials import find_credentials, without_credentials
+from hypotest.registration.credentials import find_credentials, mask_credentials
 from tests.sources.commands.studies import MODEL, run, study
 from tests.sources.tables.studies import write_files
 from tests.study.test_verify import attached
@@ -57,8 +57,8 @@ def test_ordinary_code_and_prose_hold_none(text):
 
 
 def test_commands_that_differ_only_in_a_credential_are_the_same():
-    assert without_credentials(f"run --api-key {HEX} --lr 1") == without_credentials("run --api-key ${MINE} --lr 1")
-    assert without_credentials("run --net ${ONE}") != without_credentials("run --net ${TWO}")
+    assert mask_credentials(f"run --api-key {HEX} --lr 1") == mask_credentials("run --api-key ${MINE} --lr 1")
+    assert mask_credentials("run --net ${ONE}") != mask_credentials("run --net ${TWO}")
 
 
 @pytest.mark.parametrize("place", ["command", "comment", "script"])

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from hypotest.registration.changes import changes
-from hypotest.registration.entries import Run
+from hypotest.registration.changes import diff_plans
+from hypotest.registration.entries import RunEntry
 from hypotest.registration.lock import Lock
-from hypotest.sources.networks.status import network_statuses
+from hypotest.sources.networks.status import compute_network_statuses
 from hypotest.spec.errors import InputError, RunError
 from tests.plan.plans import LAB, NET, claim, edited, lab, load, table
 
@@ -114,7 +114,7 @@ def test_a_lock_checked_out_or_saved_on_windows_reads_and_grows(ledger, lines, e
     ledger.path.write_bytes(ending.join(lines).encode(encoding))
     lock = Lock.read(ledger.path)
     assert lock.entries == ledger.lock.entries
-    lock.append(Run(kind="run", version=lock.versions[-1].hash), ledger.path)
+    lock.append(RunEntry(kind="run", version=lock.versions[-1].hash), ledger.path)
     assert ledger.path.read_text().splitlines()[:4] == lines
 
 
@@ -122,9 +122,9 @@ def test_without_its_private_values_a_lock_checks_and_gives_the_same_standing(li
     public = [json.dumps({key: json.loads(line)[key] for key in ("hash", "entry")}) for line in lines]
     assert "/home/ada" not in "".join(public) and "ADA" not in "".join(public)
     lock = lock_of(public)
-    assert network_statuses(lock) == network_statuses(lock_of(lines))
-    assert network_statuses(lock).status == {"h": "confirmatory", "new": "exploratory"}
-    assert not lock.versions[0].plan.models["bn"].shares_weights
+    assert compute_network_statuses(lock) == compute_network_statuses(lock_of(lines))
+    assert compute_network_statuses(lock).status == {"h": "confirmatory", "new": "exploratory"}
+    assert not lock.versions[0].plan.models["bn"].seeds_share_weights
 
 
 def test_a_tables_path_and_row_filter_are_sealed(ledger):
@@ -170,7 +170,7 @@ def test_a_supposed_version_is_never_saved(ledger):
     ],
 )
 def test_comments_layout_and_defaults_are_no_change(old, new):
-    assert changes(load(LAB), load(edited(old, new))) == []
+    assert diff_plans(load(LAB), load(edited(old, new))) == []
 
 
 @pytest.mark.parametrize(
@@ -184,11 +184,11 @@ def test_comments_layout_and_defaults_are_no_change(old, new):
     ],
 )
 def test_a_change_is_named_by_its_place(old, new, change):
-    assert list(map(str, changes(load(LAB), load(edited(old, new))))) == [change]
+    assert list(map(str, diff_plans(load(LAB), load(edited(old, new))))) == [change]
 
 
 def test_an_entry_that_could_not_be_read_back_is_not_saved(ledger):
     before = ledger.version(LAB).path.read_bytes()
     with pytest.raises(InputError):
-        ledger.lock.append(Run(kind="run", version="unknown"), ledger.path)
+        ledger.lock.append(RunEntry(kind="run", version="unknown"), ledger.path)
     assert ledger.path.read_bytes() == before

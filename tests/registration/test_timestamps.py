@@ -129,9 +129,12 @@ def test_the_other_valid_form_of_an_ecdsa_signature_gives_the_same_seeds(tmp_pat
     signer_of(reply)["signature"] = algos.DSASignature(
         {"r": signature["r"], "s": P256_ORDER - signature["s"].native}
     ).dump()
-    replies = [timestamps.Reply(own) for own in (content, reply.dump())]
-    for roots, is_trusted in ((timestamps.trusted_roots([authority.root]), True), (timestamps.trusted_roots(), False)):
-        assert [own.check(b"x", roots) for own in replies] == [is_trusted] * 2
+    replies = [timestamps.TimestampReply(own) for own in (content, reply.dump())]
+    for roots, is_trusted in (
+        (timestamps.load_trusted_roots([authority.root]), True),
+        (timestamps.load_trusted_roots(), False),
+    ):
+        assert [own.verify(b"x", roots) for own in replies] == [is_trusted] * 2
     assert content != reply.dump() and replies[0].first_seed == replies[1].first_seed
 
 
@@ -140,7 +143,7 @@ def test_a_stamp_outlives_its_certificate(tmp_path):
     content = authority.reply(authority.openssl("-query", "-digest", hashlib.sha256(b"x").hexdigest(), "-cert"))
     end = x509.load_pem_x509_certificate((authority.folder / "signer.pem").read_bytes()).not_valid_after_utc
     time.sleep(max(0, end.timestamp() + 1 - time.time()))
-    assert timestamps.Reply(content).check(b"x", timestamps.trusted_roots([authority.root]))
+    assert timestamps.TimestampReply(content).verify(b"x", timestamps.load_trusted_roots([authority.root]))
 
 
 def for_another_hash(authority):
@@ -298,10 +301,10 @@ def test_code_that_is_mended_before_any_result_can_be_stamped_again(tmp_path, au
 )
 def test_real_replies_are_trusted_whatever_certifi_holds(reference_data, name, authority, is_trusted):
     folder = reference_data / "timestamps"
-    reply = timestamps.Reply((folder / f"{name}-2026.tsr").read_bytes())
+    reply = timestamps.TimestampReply((folder / f"{name}-2026.tsr").read_bytes())
     own_roots = x509.load_pem_x509_certificates(timestamps.AUTHORITY_ROOTS.read_bytes())
     assert authority in reply.authority and reply.time.startswith("2026")
-    for roots in (timestamps.trusted_roots(), own_roots):
-        assert reply.check((folder / "input.txt").read_bytes(), roots) is is_trusted
-    with pytest.raises(timestamps.ReplyError, match="another hash"):
-        reply.check(b"another plan", own_roots)
+    for roots in (timestamps.load_trusted_roots(), own_roots):
+        assert reply.verify((folder / "input.txt").read_bytes(), roots) is is_trusted
+    with pytest.raises(timestamps.TimestampReplyError, match="another hash"):
+        reply.verify(b"another plan", own_roots)

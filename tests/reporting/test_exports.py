@@ -79,7 +79,7 @@ def test_latex_has_no_command_of_the_users(result, tmp_path):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 @pytest.mark.parametrize("most_floating", [14, 1])
 def test_latex_compiles_to_the_same_text(result, tmp_path, monkeypatch, most_floating):
-    monkeypatch.setattr("hypotest.reporting.exports.MOST_FLOATING", most_floating)
+    monkeypatch.setattr("hypotest.reporting.exports.MAX_FLOATING_TABLE_ROWS", most_floating)
     first = hypotest.export(result.pdf, to=tmp_path).latex.read_text("utf-8").partition("\n")[0]
     packages = "".join(re.findall(r"\\usepackage\S*\}", first))
     body = r"\usepackage{lmodern}\begin{document}\input{verdicts}\end{document}"

@@ -15,19 +15,19 @@ from hypotest.reporting import numbers
     ],
 )
 def test_a_p_is_never_rounded_across_alpha(p, printed):
-    assert numbers.p_value(p, 0.05) == printed
+    assert numbers.format_p_value(p, 0.05) == printed
 
 
 @pytest.mark.parametrize(("value", "printed"), [(0.94996, "0.94996"), (0.9999, "> 0.999"), (1e-9, "< 0.001")])
 def test_a_probability_is_never_rounded_across_its_threshold(value, printed):
-    assert numbers.probability(value, 0.95) == printed
+    assert numbers.format_probability(value, 0.95) == printed
 
 
 @pytest.mark.parametrize(
     ("log10", "printed"), [(613.436092, "2.7 × 10⁶¹³"), (-617.316377, "4.8 × 10⁻⁶¹⁸"), (8.9999, "1.0 × 10⁹"), (1, "10")]
 )
 def test_numbers_beyond_the_range_of_floats(log10, printed):
-    assert numbers.power_of_ten(log10) == printed
+    assert numbers.format_from_log10(log10) == printed
 
 
 @pytest.mark.parametrize(
@@ -41,4 +41,4 @@ def test_numbers_beyond_the_range_of_floats(log10, printed):
     ],
 )
 def test_an_estimate_has_the_digits_that_its_interval_bears(mean, ci, printed):
-    assert numbers.with_interval(mean, ci) == printed
+    assert numbers.format_with_interval(mean, ci) == printed

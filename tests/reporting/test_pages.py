@@ -8,13 +8,13 @@ import pytest
 import typst
 
 import hypotest
-from hypotest.analysis.results import CleanResult
+from hypotest.analysis.results import CleanAccuracyResult
 from hypotest.cli.results import show_result
 from hypotest.reporting.figures import comparison as figures
-from hypotest.reporting.figures.drawing import drawing
-from hypotest.reporting.pdf.proofreading import missing_findings
+from hypotest.reporting.figures.style import report_style
+from hypotest.reporting.pdf.proofreading import find_missing_results
 from hypotest.reporting.sections import overview
-from hypotest.reporting.sentences import marked_estimate
+from hypotest.reporting.sentences import format_highlighted_estimate
 from hypotest.stats import sampling
 from tests.sources.networks import studies as networks
 from tests.study.results import SLEEP, claim, judged, page_texts, rows_of, text_of, write_plan, write_table
@@ -79,7 +79,7 @@ def test_an_inequality_needs_one_side_only(tmp_path):
 
 
 def test_a_sampler_that_did_not_converge_is_reported_without_its_estimates(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "LEAST_ESS", 10**9)
+    monkeypatch.setattr(sampling, "MIN_ESS", 10**9)
     text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x < y")}))
     assert "The sampler did not converge" in text and "R-hat 1" not in text
 
@@ -117,15 +117,15 @@ def test_the_first_page_stands_alone_and_nothing_leaves_the_margins(tmp_path, co
     assert f"page1of{len(document)}" in first
     assert set(hypotheses) < {mark.get_title() for mark in document.get_toc()}
     document.close()
-    assert not list(missing_findings(page_texts(pdf), hypotest.verify(pdf).verdicts))
+    assert not list(find_missing_results(page_texts(pdf), hypotest.verify(pdf).verdicts))
 
 
 @pytest.mark.parametrize("level", [0.5, 1.23456e9, -1.2345e-7])
 def test_the_numbers_on_an_axis_are_whole_however_long(tmp_path, level):
     rows = rows_of({name: [level * (1 + value / 1000) for value in values] for name, values in SLEEP.items()})
     (comparison,) = judged(tmp_path, rows, {"h": claim("x < y")})["h"].comparisons
-    figures.comparison_figure(comparison, "seed")
-    with drawing():
+    figures.draw_comparison(comparison, "seed")
+    with report_style():
         levels, differences = (axes.get_tightbbox() for axes in figures._canvas().axes)
     assert levels.x0 >= 0 and differences.x0 >= levels.x1
 
@@ -145,8 +145,8 @@ def test_a_failed_control_is_told_with_its_models_on_the_first_page_and_in_the_t
 
 def test_a_short_first_page_gives_up_the_comparisons_before_the_clean_accuracy(tmp_path):
     verdicts = judged(tmp_path, rows_of(SLEEP), {"h": claim("x < y")})
-    robust = dataclasses.replace(verdicts["h"], clean=(CleanResult(label="m", mean=0.809),))
-    forms = map(str, overview.overviews(dataclasses.replace(verdicts, hypotheses=(robust,)), {"h": []}))
+    robust = dataclasses.replace(verdicts["h"], clean=(CleanAccuracyResult(label="m", mean=0.809),))
+    forms = map(str, overview.build_overview_tables(dataclasses.replace(verdicts, hypotheses=(robust,)), {"h": []}))
     assert ["x < y" in form for form in forms if "clean accuracy m 0.809" in form] == [True, False]
 
 
@@ -163,7 +163,9 @@ def test_a_short_first_page_gives_up_the_comparisons_before_the_clean_accuracy(t
 )
 def test_the_bound_in_bold_is_the_one_that_faces_the_margin(tmp_path, predict, margin, verdict, end):
     result = judged(tmp_path, rows_of(SLEEP), {"h": claim(predict, margin=margin)}, analysis=T_TEST)["h"]
-    (bold,) = (part["body"] for part in marked_estimate(result, result.comparisons[0]) if isinstance(part, dict))
+    (bold,) = (
+        part["body"] for part in format_highlighted_estimate(result, result.comparisons[0]) if isinstance(part, dict)
+    )
     assert (result.verdict, bold) == (verdict, end or "−0.70")  # R's 90% and 95% intervals
 
 
@@ -176,7 +178,7 @@ def test_a_long_study_tells_its_notes_in_words_on_the_first_page_and_a_sweep_its
     assert all(words in first for words in ("Needs", "Corrected p", "within ±0.5", "50 percentage points"))
     assert "accepts wide_margin; note 1" in first and "Known before We saw net3." in first and "†" not in first
     assert text_of(pdf).count("Nothing differs.") == 1
-    assert not list(missing_findings(page_texts(pdf), hypotest.verify(pdf).verdicts))
+    assert not list(find_missing_results(page_texts(pdf), hypotest.verify(pdf).verdicts))
 
 
 def test_many_small_sweeps_keep_their_words_on_the_first_page(tmp_path):
@@ -187,13 +189,13 @@ def test_many_small_sweeps_keep_their_words_on_the_first_page(tmp_path):
     first = page_texts(pdf)[0]
     assert all(f"h{i} Words {i} hold." in first for i in range(15)) and "alone So does this." in first
     assert first.count("net2") == 15
-    assert not list(missing_findings(page_texts(pdf), hypotest.verify(pdf).verdicts))
+    assert not list(find_missing_results(page_texts(pdf), hypotest.verify(pdf).verdicts))
 
 
 @pytest.mark.parametrize("unit", ["example", "seed"])
 def test_one_networks_figure_draws_the_differences_of_its_examples(tmp_path, monkeypatch, unit):
-    drawn, bars_of = [], figures.bars_of
-    monkeypatch.setattr(figures, "bars_of", lambda singles: drawn.append(bars_of(singles)) or drawn[-1])
+    drawn, bars_of = [], figures.compute_histogram
+    monkeypatch.setattr(figures, "compute_histogram", lambda singles: drawn.append(bars_of(singles)) or drawn[-1])
     plan = networks.write_plan(tmp_path, seeds=1, analysis={"unit": unit}, show={})
     result = hypotest.run(plan, tmp_path)
     centres, counts, _ = drawn[0]

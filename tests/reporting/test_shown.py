@@ -9,7 +9,7 @@ import pytest
 from pypdf import PdfReader
 
 import hypotest
-from hypotest.spec.progress import Meter
+from hypotest.spec.progress import ProgressTracker
 from tests.sources.networks.studies import CONDITIONS, write_plan
 
 ENTRIES = {
@@ -51,7 +51,7 @@ def study(tmp_path_factory):
     plan = write_plan(folder, **ENTRIES)
     expected = hypotest.check(plan, folder).work.images
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Meter, "advance", lambda _, images: work.append(images))
+        patch.setattr(ProgressTracker, "advance", lambda _, images: work.append(images))
         return folder, hypotest.run(plan, folder, device="cpu"), (sum(work), expected)
 
 

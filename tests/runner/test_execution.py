@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import hypotest
-from hypotest.runner import keeper
+from hypotest.runner import supervisor
 from hypotest.runner.executors import slurm
-from hypotest.spec.execution import usable_cores
+from hypotest.spec.execution import count_usable_cores
 from tests.sources.networks.studies import write_plan
 
 
@@ -79,7 +79,7 @@ def test_only_the_cores_that_this_process_may_use_are_counted():
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(allowed)})
     try:
-        assert usable_cores() == 1
+        assert count_usable_cores() == 1
     finally:
         os.sched_setaffinity(0, allowed)
 
@@ -87,7 +87,7 @@ def test_only_the_cores_that_this_process_may_use_are_counted():
 def test_a_commands_program_is_found_on_its_own_path_and_not_by_the_operating_system(tmp_path, monkeypatch):
     """Windows would look beside the base interpreter first."""
     started = []
-    monkeypatch.setattr(keeper.subprocess, "Popen", lambda arguments, **options: started.append(arguments))
+    monkeypatch.setattr(supervisor.subprocess, "Popen", lambda arguments, **options: started.append(arguments))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
-    keeper._start(keeper.Settings(0, "", 1, "", "", may_trace=False), ["python", "train.py"])
+    supervisor._start(supervisor.SupervisorSettings(0, "", 1, "", "", may_trace=False), ["python", "train.py"])
     assert Path(started[0][0]).parent == Path(sys.executable).parent

@@ -7,13 +7,13 @@ import torch
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
-from hypotest.lab.digests import tensor_digest
-from hypotest.runner.store import recipe_key
+from hypotest.lab.hashing import hash_tensors
+from hypotest.runner.store import compute_store_key
 from hypotest.sources.networks.collector.artifacts import TensorStore
-from hypotest.spec.conditions import Unchanged
+from hypotest.spec.conditions import UnchangedCondition
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import RunError
-from hypotest.spec.models import Train
+from hypotest.spec.models import TrainOptions
 
 TENSORS = {"scores": torch.tensor([0.0, 1.0, torch.nan]), "count": torch.tensor(3), "view": torch.eye(2, 3).T}
 
@@ -74,7 +74,7 @@ def test_a_file_appears_whole_or_not_at_all(tmp_path, monkeypatch, error, raised
 def test_a_file_without_a_device_or_a_seal_is_read(tmp_path):
     (tmp_path / "kind").mkdir()
     tensors = {name: tensor.contiguous() for name, tensor in TENSORS.items()}
-    save_file(tensors, tmp_path / "kind/key.safetensors", {"digest": tensor_digest(tensors), "version": "first"})
+    save_file(tensors, tmp_path / "kind/key.safetensors", {"digest": hash_tensors(tensors), "version": "first"})
     assert_holds(TensorStore(tmp_path).get("kind/key"), "first")
 
 
@@ -84,7 +84,7 @@ def test_only_temporary_files_that_no_one_writes_any_more_are_removed(tmp_path):
         (tmp_path / "kind" / name).touch()
     for name in (".old.tmp", "key.safetensors"):
         os.utime(tmp_path / "kind" / name, (time.time() - 7200,) * 2)
-    TensorStore(tmp_path).tidy()
+    TensorStore(tmp_path).remove_partial_files()
     assert sorted(file.name for file in (tmp_path / "kind").iterdir()) == [".new.tmp", "key.safetensors"]
 
 
@@ -92,13 +92,15 @@ def test_every_option_has_a_say_in_the_key():
     swaps = {"swap": "sham", "only": "mean", "layers": ("bn1",), "blend": 0.5, "estimator": "ema", "batch": 64}
     training = {"epochs": 2, "batch": 64, "lr": 0.2, "momentum": 0, "weight_decay": 0, "schedule": "constant"}
     training |= {"precision": "mixed"}
-    recipes = [Unchanged()]
-    for base, changes in ((Swap(swap="same_class"), swaps), (Train(epochs=1), training)):
+    recipes = [UnchangedCondition()]
+    for base, changes in ((Swap(swap="same_class"), swaps), (TrainOptions(epochs=1), training)):
         recipes += [base, *(dataclasses.replace(base, **{name: value}) for name, value in changes.items())]
-    assert len({recipe_key("kind", recipe) for recipe in recipes}) == len(recipes)
+    assert len({compute_store_key("kind", recipe) for recipe in recipes}) == len(recipes)
 
 
 def test_an_option_added_later_keeps_the_old_keys():
-    later = dataclasses.make_dataclass("Later", [("augment", bool, False)], bases=(Train,), frozen=True)
-    assert recipe_key("weights", later(epochs=1)) == recipe_key("weights", Train(epochs=1))
-    assert recipe_key("weights", later(epochs=1, augment=True)) != recipe_key("weights", Train(epochs=1))
+    later = dataclasses.make_dataclass("Later", [("augment", bool, False)], bases=(TrainOptions,), frozen=True)
+    assert compute_store_key("weights", later(epochs=1)) == compute_store_key("weights", TrainOptions(epochs=1))
+    assert compute_store_key("weights", later(epochs=1, augment=True)) != compute_store_key(
+        "weights", TrainOptions(epochs=1)
+    )

@@ -21,8 +21,8 @@ runpy.run_module("hypotest.selfcheck", run_name="__main__")
 
 def test_every_kind_has_a_case():
     cases = [*agreement.CONDITIONS.values(), *agreement.MEASURES.values(), *agreement.UNLEARNING.values()]
-    kinds = (*conditions.KINDS, *measures.KINDS, *unlearning.KINDS)
-    assert [kind.key for kind in kinds if not any(isinstance(case, kind) for case in cases)] == ["like", "text"]
+    kinds = (*conditions.STEP_KINDS, *measures.MEASURE_KINDS, *unlearning.METHOD_KINDS)
+    assert [kind.yaml_key for kind in kinds if not any(isinstance(case, kind) for case in cases)] == ["like", "text"]
     assert agreement.CONDITIONS["like"].pools
 
 
@@ -39,9 +39,9 @@ def test_it_needs_only_torch_and_numpy(speed):
     [([0, 0.01, 0.01], "differs from the CPU"), ([0, 0, 1e-6], "other bits"), ([0, torch.nan] * 2, "nan")],
 )
 def test_a_device_that_computes_otherwise_fails(monkeypatch, capsys, errors, told):
-    under, errors = agreement._Bench.under, iter(errors)
-    monkeypatch.setattr(agreement._Bench, "under", lambda *given: under(*given) * (1 + next(errors)))
-    monkeypatch.setattr(agreement, "CONDITIONS", {"none": conditions.Unchanged()})
+    under, errors = agreement._DeviceBench.run_condition, iter(errors)
+    monkeypatch.setattr(agreement._DeviceBench, "run_condition", lambda *given: under(*given) * (1 + next(errors)))
+    monkeypatch.setattr(agreement, "CONDITIONS", {"none": conditions.UnchangedCondition()})
     for cases in ("MEASURES", "UNLEARNING", "TRAINING"):
         monkeypatch.setattr(agreement, cases, {})
     assert not check_device("cpu", speed=False)
@@ -50,7 +50,7 @@ def test_a_device_that_computes_otherwise_fails(monkeypatch, capsys, errors, tol
 
 def test_a_healthy_device_with_other_kernels_passes(monkeypatch):
     """The CPU without oneDNN rounds differently, as a GPU does."""
-    compared, working, calls = agreement._compared, agreement.working, iter(range(10**6))
+    compared, working, calls = agreement._compare_with_cpu, agreement.compute_settings, iter(range(10**6))
 
     @contextmanager
     def with_other_kernels(threads, device):
@@ -62,8 +62,8 @@ def test_a_healthy_device_with_other_kernels_passes(monkeypatch):
         calls = iter(range(3))  # Each case runs on the CPU, and then twice on the device.
         return compared(*given)
 
-    monkeypatch.setattr(agreement, "working", with_other_kernels)
-    monkeypatch.setattr(agreement, "_compared", in_step)
-    findings = list(agreement.findings(torch.device("cpu")))
-    assert [finding for finding in findings if finding.mark == "FAILED"] == []
-    assert any("within 0e+00" not in finding.detail for finding in findings if finding.mark == "ok")
+    monkeypatch.setattr(agreement, "compute_settings", with_other_kernels)
+    monkeypatch.setattr(agreement, "_compare_with_cpu", in_step)
+    findings = list(agreement.run_device_checks(torch.device("cpu")))
+    assert [finding for finding in findings if finding.status == "FAILED"] == []
+    assert any("within 0e+00" not in finding.detail for finding in findings if finding.status == "ok")

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import integrate, special, stats
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Topic
-from hypotest.plan.linear import Linear
+from hypotest.plan.design import Comparison, TermScope
+from hypotest.plan.linear import LinearCombination
 from hypotest.stats import samples
 from hypotest.stats.differences import Differences
 
@@ -24,7 +24,7 @@ def paired(left, right=0.0):
 
 
 def sample_of(differences):
-    return samples.paired(differences.values, differences.tolerance)
+    return samples.summarize_paired(differences.values, differences.tolerance)
 
 
 def with_t(t, n, boundary=0.0, spread=1.0):
@@ -33,8 +33,8 @@ def with_t(t, n, boundary=0.0, spread=1.0):
 
 
 def comparison(relation=">", margin=0.0, model="net"):
-    left, right = (Linear(name, {Cell(model, name, "accuracy"): 1.0}) for name in "ab")
-    return Comparison(left, relation, right, margin, (), Topic(model, "accuracy", ""), by_construction=False)
+    left, right = (LinearCombination(name, {Cell(model, name, "accuracy"): 1.0}) for name in "ab")
+    return Comparison(left, relation, right, margin, (), TermScope(model, "accuracy", ""), is_constant=False)
 
 
 def factors_over_effect_size(t, n, scale=MEDIUM):

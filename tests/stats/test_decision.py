@@ -11,27 +11,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from hypotest.analysis.description import as_result
-from hypotest.analysis.reasons import why_inconclusive
-from hypotest.spec.analysis import Analysis
+from hypotest.analysis.comparison_result import to_evidence_result
+from hypotest.analysis.inconclusive import describe_unmet_threshold
+from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
-from hypotest.stats.decision import Family
+from hypotest.stats.decision import HypothesisFamily
 from hypotest.stats.differences import Differences
-from hypotest.stats.evidence import Case, Evidence, weigh_comparison, weigh_prediction
+from hypotest.stats.evidence import PredictionEvidence, StatisticalEvidence, combine_comparisons, evaluate_comparison
 from tests.stats.known_answers import SLEEP_X, SLEEP_Y, paired, posterior_above, sample_of, with_t
 
-symmetric = functools.partial(Analysis, skew=0)
+symmetric = functools.partial(AnalysisOptions, skew=0)
 DEFAULT = symmetric()
 SLEEP = paired(SLEEP_X, SLEEP_Y)  # its 90% interval is -2.29 to -0.87
 
 
 def weigh(*comparisons, analysis=DEFAULT):
     """The case for a prediction, from (differences, relation, margin) of each comparison."""
-    return weigh_prediction([weigh_comparison(sample_of(own), *rest, analysis) for own, *rest in comparisons])
+    return combine_comparisons([evaluate_comparison(sample_of(own), *rest, analysis) for own, *rest in comparisons])
 
 
 def decide(cases, confirmatory, withdrawn, analysis):
-    return Family(cases, confirmatory, withdrawn, analysis).decisions
+    return HypothesisFamily(cases, confirmatory, withdrawn, analysis).decisions
 
 
 def verdict(*comparisons, analysis=DEFAULT):
@@ -40,11 +40,11 @@ def verdict(*comparisons, analysis=DEFAULT):
 
 def case(p=1.0, p_negation=1.0, posterior=0.999):
     sides = ((each, math.log10(each), posterior if each < 0.5 else 0.1, each) for each in (p, p_negation))
-    return Case(*(Evidence(*np.array(side, dtype=float)) for side in sides))
+    return PredictionEvidence(*(StatisticalEvidence(*np.array(side, dtype=float)) for side in sides))
 
 
 def numbers(evidence):
-    evidence = as_result(evidence)
+    evidence = to_evidence_result(evidence)
     assert 10**evidence.log10_p == pytest.approx(evidence.p)
     return evidence.p, evidence.posterior
 
@@ -92,7 +92,9 @@ def test_other_tests_change_p_but_not_the_posterior(test, p):
 
 def test_a_link_says_when_its_p_was_sampled():
     analysis = symmetric(test="permutation")
-    assert [weigh_comparison(sample_of(with_t(1, n)), ">", 0.01, analysis).links[0].exact for n in (10, 60)] == [
+    assert [
+        evaluate_comparison(sample_of(with_t(1, n)), ">", 0.01, analysis).directions[0].exact for n in (10, 60)
+    ] == [
         True,
         False,
     ]
@@ -102,7 +104,7 @@ def test_a_chain_is_as_weak_as_its_weakest_link_and_falls_with_it():
     found = weigh(*((with_t(t, 10), ">", 0) for t in (5, -2.2, 3)))
     assert numbers(found.support) == pytest.approx((stats.t.sf(-2.2, 9), posterior_above(-2.2, 10)))
     assert numbers(found.negation) == pytest.approx((3 * stats.t.sf(2.2, 9), posterior_above(2.2, 10)))
-    assert (found.weakest, found.refuting) == (1, 1)
+    assert (found.weakest_index, found.refuting_index) == (1, 1)
 
 
 def test_a_chains_largest_p_and_smallest_posterior_may_come_from_different_links():
@@ -121,7 +123,7 @@ def test_a_negation_has_the_posterior_of_its_smallest_p_not_the_largest_posterio
 def test_links_whose_p_underflows_are_still_told_apart():
     found = weigh(*((with_t(t, 1320), ">", 0) for t in (200, 100)))
     # By arbitrary-precision arithmetic, two-sided.
-    assert (found.weakest, found.support.log10_p) == (1, pytest.approx(-617.316377 - math.log10(2)))
+    assert (found.weakest_index, found.support.log10_p) == (1, pytest.approx(-617.316377 - math.log10(2)))
 
 
 def test_the_order_of_links_with_the_same_exact_p_changes_nothing():
@@ -155,7 +157,7 @@ def test_inequality_without_a_margin_is_two_sided_and_never_refuted():
 
 def test_only_a_link_that_can_refute_counts_towards_the_negation():
     found = weigh((with_t(0, 10), "!=", 0), (SLEEP, ">", 0))
-    assert (found.refuting, found.negation.p) == (1, pytest.approx(0.0028328902 / 2))
+    assert (found.refuting_index, found.negation.p) == (1, pytest.approx(0.0028328902 / 2))
 
 
 @pytest.mark.parametrize("test", ["t", "wilcoxon", "permutation"])
@@ -216,7 +218,13 @@ def test_holm_runs_over_the_predictions_and_again_over_their_negations():
     ("cases", "confirmatory", "withdrawn", "adjusted", "sizes"),
     [
         ([case(0.02)], [True], 2, [0.06], [3]),  # dropping failed hypotheses gains nothing
-        ([case(0.02), Case(), Case()], [True] * 3, 0, [0.06, 1, 1], [3, 3, 3]),  # nor do invalid ones
+        (
+            [case(0.02), PredictionEvidence(), PredictionEvidence()],
+            [True] * 3,
+            0,
+            [0.06, 1, 1],
+            [3, 3, 3],
+        ),  # nor do invalid ones
         ([case(0.02), case(0.03), case(0.025)], [True, False, False], 0, [0.02, 0.06, 0.06], [1, 3, 3]),
         ([case(0.001), case(0.02)], [False, True], 3, [0.002, 0.08], [2, 4]),
         ([], [], 1, [], []),
@@ -226,7 +234,9 @@ def test_the_confirmatory_family_and_the_whole_plan(cases, confirmatory, withdra
     decisions = decide(cases, confirmatory, withdrawn, DEFAULT)
     assert [d.p_adjusted for d in decisions] == pytest.approx(adjusted)
     assert [d.family_size for d in decisions] == sizes
-    mirrored = decide([Case(each.negation, each.support) for each in cases], confirmatory, withdrawn, DEFAULT)
+    mirrored = decide(
+        [PredictionEvidence(each.negation, each.support) for each in cases], confirmatory, withdrawn, DEFAULT
+    )
     assert [d.p_negation_adjusted for d in mirrored] == pytest.approx(adjusted)
 
 
@@ -241,13 +251,13 @@ def test_the_confirmatory_family_and_the_whole_plan(cases, confirmatory, withdra
         (case(0.3, 0.7, 0.7), 0, "Neither the prediction nor its negation"),
         (case(1 / 8, 1, None), 0, "equal .* side of the prediction.* too few.* 0.125"),
         (case(1, 1 / 32, None), 1, "equal .* side of the negation.* too few.* 0.0625"),
-        (Case(), 0, "Neither the prediction nor its negation"),
+        (PredictionEvidence(), 0, "Neither the prediction nor its negation"),
     ],
 )
 def test_an_inconclusive_verdict_says_why(found, withdrawn, words):
     (decision,) = decide([found], [True], withdrawn, DEFAULT)
     assert decision.verdict == "inconclusive"
-    assert re.search(words, why_inconclusive(found, decision, DEFAULT))
+    assert re.search(words, describe_unmet_threshold(found, decision, DEFAULT))
 
 
 @given(
@@ -342,11 +352,11 @@ def test_other_evidence_for_one_hypothesis_is_judged_as_the_whole_family_would_b
     for size in range(1, 30):
         random = np.random.default_rng(size)
         cases, flags = [case(p) for p in random.uniform(0.01, 0.3, size).round(2) ** 2], random.random(size) < 0.7
-        family = Family(cases, flags, size % 3, analysis)
-        assert [d.verdict for d in family.rough_decisions()] == [d.verdict for d in family.decisions]
+        family = HypothesisFamily(cases, flags, size % 3, analysis)
+        assert [d.verdict for d in family.fast_decisions()] == [d.verdict for d in family.decisions]
         for other in (case(0.05 / size), case(0.004), case(1, 0.004), case(0.04)):
             seen.add(expected := decide([*cases[:-1], other], flags, size % 3, analysis)[-1].verdict)
-            assert family.supposing(size - 1, other).verdict == expected
+            assert family.decide_with(size - 1, other).verdict == expected
     assert {"supported", "refuted"} <= seen
 
 
@@ -355,7 +365,7 @@ def test_many_studies_at_once_get_what_each_gets_alone(test):
     analysis, values = symmetric(test=test), np.random.default_rng(0).integers(-1, 4, (40, 6)).astype(float)
     values[:3] = [[2], [0], [-2]]  # equal differences among the others
     studies = [Differences(own, 4.0) for own in values]
-    together = weigh_prediction([weigh_comparison(samples.paired(values, 4e-6), "!=", 0.5, analysis)])
+    together = combine_comparisons([evaluate_comparison(samples.summarize_paired(values, 4e-6), "!=", 0.5, analysis)])
     alone = [weigh((study, "!=", 0.5), analysis=analysis) for study in studies]
     for side in (0, 1):
         np.testing.assert_array_equal(np.array(together[side]).T, [np.array(each[side]) for each in alone])

@@ -41,7 +41,7 @@ def test_differences_within_a_millionth_of_the_largest_value_are_equal(left, rig
 
 @pytest.mark.parametrize(("boundary", "side"), [(0.049, 1), (0.05, 0), (0.051, -1)])
 def test_round_off_does_not_choose_a_side(boundary, side):
-    assert sample_of(paired([4.33, 4.39], [4.28, 4.34])).side_of(boundary) == side
+    assert sample_of(paired([4.33, 4.39], [4.28, 4.34])).sign_relative_to(boundary) == side
 
 
 def test_the_mean_does_not_depend_on_the_order():

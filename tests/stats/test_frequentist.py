@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hypotest.stats.frequentist import corrected, dz_interval, log_t_tail, mean_interval, t_test
+from hypotest.stats.frequentist import adjust_pvalues, cohens_dz_interval, log_t_tail, mean_confidence_interval, t_test
 from tests.stats.known_answers import SLEEP_X, SLEEP_Y, paired
 
 
@@ -26,18 +26,18 @@ def test_the_tail_is_right_also_where_it_underflows(t, df):
 
 def test_the_interval_of_the_mean():
     # R: t.test(extra ~ group, data = sleep, paired = TRUE)
-    assert mean_interval(paired(SLEEP_X, SLEEP_Y)) == pytest.approx((-2.4598858, -0.7001142), abs=1e-7)
+    assert mean_confidence_interval(paired(SLEEP_X, SLEEP_Y)) == pytest.approx((-2.4598858, -0.7001142), abs=1e-7)
 
 
 def test_equal_differences_have_an_interval_of_no_width():
-    low, high = mean_interval(paired([4.33, 4.39], [4.28, 4.34]))
+    low, high = mean_confidence_interval(paired([4.33, 4.39], [4.28, 4.34]))
     assert low == high == pytest.approx(0.05)
 
 
 @pytest.mark.parametrize("n", [2, 3, 10, 100, 10_000])
 @pytest.mark.parametrize("t", [0, -0.7, 4, 29.9, 30.1, -120, 374.1])
 def test_the_dz_interval_inverts_scipys_noncentral_t(t, n):
-    chances = [stats.nct.cdf(t, n - 1, end * math.sqrt(n)) for end in dz_interval(t, n - 1, n)]
+    chances = [stats.nct.cdf(t, n - 1, end * math.sqrt(n)) for end in cohens_dz_interval(t, n - 1, n)]
     assert chances == pytest.approx([0.975, 0.025], abs=5e-5)
 
 
@@ -46,7 +46,7 @@ def test_the_dz_interval_inverts_scipys_noncentral_t(t, n):
 def test_at_huge_t_the_dz_interval_is_that_of_the_spread(t, n):
     # The mean is then as good as known, and only the chi-squared uncertainty of the spread is left.
     expected = t / math.sqrt(n) * np.sqrt(stats.chi2.ppf([0.025, 0.975], n - 1) / (n - 1))
-    assert dz_interval(t, n - 1, n) == pytest.approx(expected, rel=1e-5)
+    assert cohens_dz_interval(t, n - 1, n) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -61,4 +61,4 @@ def test_at_huge_t_the_dz_interval_is_that_of_the_spread(t, n):
     ],
 )
 def test_corrections(p_values, correction, expected):
-    assert corrected(p_values, correction) == pytest.approx(expected)
+    assert adjust_pvalues(p_values, correction) == pytest.approx(expected)

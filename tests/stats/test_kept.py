@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from hypotest.stats import sampling
-from hypotest.stats.fits import keeping_fits, kept_fit
+from hypotest.stats.fit_cache import load_or_sample_fit, use_fit_cache
 
 VALUES = [-1.2, -0.4, 0.0, 0.3, 0.9, 6.0]
 ELSEWHERE = f"""
@@ -32,15 +32,15 @@ def test_a_fit_is_sampled_again_only_if_its_data_or_its_file_has_changed(tmp_pat
     sampled = []
 
     def fit(value):
-        return kept_fit(
+        return load_or_sample_fit(
             "model", [np.array([value])], lambda: sampled.append(value) or ({"x": np.array([value])}, {"a": 1})
         )
 
-    with keeping_fits(tmp_path):
+    with use_fit_cache(tmp_path):
         fit(1.0), fit(2.0)
     for file in tmp_path.glob("*.npz") if damage is not None else ():
         file.write_bytes(damage)
-    with keeping_fits(tmp_path):
+    with use_fit_cache(tmp_path):
         assert fit(2.0) == ({"x": 2.0}, {"a": 1})
     assert sampled == [1.0, 2.0] + [2.0] * (damage is not None)
     assert len(list(tmp_path.glob("*.npz"))) == 1
@@ -48,4 +48,6 @@ def test_a_fit_is_sampled_again_only_if_its_data_or_its_file_has_changed(tmp_pat
 
 def test_the_density_without_gamma_functions_is_scipys():
     t, df = np.array([[-40.0], [0], [0.7], [1e6]]), np.geomspace(1, 1e4, 30)
-    np.testing.assert_allclose(sampling.student_t_density(t, df, np.log), stats.t.logpdf(t, df), rtol=1e-11, atol=1e-9)
+    np.testing.assert_allclose(
+        sampling.student_t_log_density(t, df, np.log), stats.t.logpdf(t, df), rtol=1e-11, atol=1e-9
+    )

@@ -8,23 +8,23 @@ import pingouin
 import pytest
 from scipy import optimize, stats
 
-from hypotest.analysis.description import against_zero
-from hypotest.spec.analysis import Analysis
+from hypotest.analysis.comparison_result import run_two_sided_test
+from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
-from hypotest.stats.evidence import weigh_comparison
-from hypotest.stats.samples import RareExamples
+from hypotest.stats.evidence import evaluate_comparison
+from hypotest.stats.samples import RareExampleAllowance
 from tests.stats.known_answers import MEDIUM, posterior_above
 
 
 def support(sample, margin=0.0, **analysis):
-    found = weigh_comparison(sample, ">", margin, Analysis(**analysis)).support
+    found = evaluate_comparison(sample, ">", margin, AnalysisOptions(**analysis)).support
     return type(found)(*map(float, found))
 
 
 def of_matrix(matrix):
     means = matrix.mean(axis=1)
-    return samples.with_examples(
-        samples.paired(means, 1e-9 * abs(matrix).max()), [matrix - means[:, None]], matrix.shape[1]
+    return samples.add_example_variance(
+        samples.summarize_paired(means, 1e-9 * abs(matrix).max()), [matrix - means[:, None]], matrix.shape[1]
     )
 
 
@@ -69,7 +69,7 @@ def test_one_seed_is_a_t_test_over_its_blocks_and_copies_add_nothing():
 
 def test_the_posterior_takes_in_the_examples():
     sample = of_matrix((matrix := drawn(10, 8, by_block=3)) - matrix.mean() + 1)
-    assert support(sample).posterior < 0.99 < support(sample.leading).posterior
+    assert support(sample).posterior < 0.99 < support(sample.first_component_only).posterior
 
 
 @pytest.mark.parametrize("by_block", [0, 5])
@@ -80,7 +80,7 @@ def test_an_exact_test_has_the_larger_of_its_own_p_and_the_combined_t(by_block):
 
 @pytest.mark.parametrize("examples", [100, 400])
 def test_no_error_in_so_many_examples_is_worth_what_the_binomial_says(examples):
-    sample = dataclasses.replace(of_matrix(np.ones((1, 100))), rare=RareExamples(1, examples))
+    sample = dataclasses.replace(of_matrix(np.ones((1, 100))), rare=RareExampleAllowance(1, examples))
     found = support(sample, 0.99)
     assert (found.p, found.p_skew) == pytest.approx((2.0**-100, 0.99**examples))
     assert support(sample, 0.99, skew=0).p_skew == 2.0**-100
@@ -89,26 +89,28 @@ def test_no_error_in_so_many_examples_is_worth_what_the_binomial_says(examples):
 def test_welchs_test_is_scipys():
     random = np.random.default_rng(0)
     left, right = random.normal(1, 1, 5), random.normal(0, 0.2, 9)
-    sample = samples.unpaired([samples.paired(left), samples.paired(-right)])
+    sample = samples.summarize_unpaired([samples.summarize_paired(left), samples.summarize_paired(-right)])
     expected = stats.ttest_ind(left - 0.1, right, equal_var=False, alternative="greater")
     assert (support(sample, 0.1).p, sample.df) == pytest.approx((expected.pvalue, expected.df))
 
 
 def test_equal_groups_of_equal_spread_have_the_two_sample_bayes_factor():
     left = np.array([1.0, 2.5, 1.7, 3.1, 2.2, 0.9])
-    zero = against_zero(samples.unpaired([samples.paired(left), samples.paired(1.1 - left)]), MEDIUM)
+    zero = run_two_sided_test(
+        samples.summarize_unpaired([samples.summarize_paired(left), samples.summarize_paired(1.1 - left)]), MEDIUM
+    )
     assert (zero.df, 10**zero.log10_bf10) == pytest.approx((10, pingouin.bayesfactor_ttest(zero.t, 6, 6, r=MEDIUM)))
 
 
 def test_one_fixed_value_beside_runs_is_a_constant():
     runs = np.array([1.0, 2.5, 1.7, 3.1])
-    sample = samples.unpaired([samples.paired(runs), samples.paired(np.array([-1.0]))])
-    assert support(sample) == pytest.approx(support(samples.paired(runs - 1)))
+    sample = samples.summarize_unpaired([samples.summarize_paired(runs), samples.summarize_paired(np.array([-1.0]))])
+    assert support(sample) == pytest.approx(support(samples.summarize_paired(runs - 1)))
 
 
 def test_folds_have_nadeau_and_bengios_variance():
     values = np.random.default_rng(0).normal(0.6, 1, 30)
     t = values.mean() / math.sqrt((1 / 30 + 1 / 9) * values.var(ddof=1))
-    found = support(samples.paired(values, folds=10))
+    found = support(samples.summarize_paired(values, folds=10))
     assert found.p == pytest.approx(stats.t.sf(t, 29))
     assert 0.5 < found.posterior < 1 - found.p  # the prior draws it towards the boundary

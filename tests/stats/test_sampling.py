@@ -73,6 +73,6 @@ NOISE = np.random.default_rng(0).standard_normal((4, 1000, 2))
     ids=["independent", "divergent", "one entry apart", "not numbers"],
 )
 def test_diagnostics_name_each_problem(draws, divergences, problems):
-    diagnostics = sampling.diagnose({"good": NOISE[..., 0], "other": draws}, divergences)
+    diagnostics = sampling.diagnose_convergence({"good": NOISE[..., 0], "other": draws}, divergences)
     assert all(words in found for words, found in zip(problems, diagnostics.problems, strict=True))
     assert all(value is None or np.isfinite(value) for value in (diagnostics.r_hat, diagnostics.ess))

@@ -92,6 +92,6 @@ def test_many_ranks_are_sampled():
 
 
 def test_a_sampled_p_is_never_zero_and_the_same_in_any_order():
-    assert permutation_test(np.arange(1.0, 61), 1e-6) == (1 / (signflip.DRAWS + 1), 1, False)
+    assert permutation_test(np.arange(1.0, 61), 1e-6) == (1 / (signflip.MONTE_CARLO_DRAWS + 1), 1, False)
     values = np.random.default_rng(0).normal(size=60)
     assert permutation_test(values, 1e-6) == permutation_test(values[::-1], 1e-6)

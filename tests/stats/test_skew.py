@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from hypotest.spec.analysis import Analysis
+from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
-from hypotest.stats.evidence import weigh_comparison
+from hypotest.stats.evidence import evaluate_comparison
 from hypotest.stats.half_width import HalfWidth
-from hypotest.stats.skew import allowance
+from hypotest.stats.skew import assumed_skewness
 from tests.stats.known_answers import sample_of, with_t
 
 
 def evidence(sample, relation=">", **analysis):
-    return weigh_comparison(sample, relation, 0.0, Analysis(**analysis)).support
+    return evaluate_comparison(sample, relation, 0.0, AnalysisOptions(**analysis)).support
 
 
 def critical(n, skew, level=0.05):
     sample = sample_of(with_t(0, n))
-    return float(HalfWidth(sample, 1, skew).at(level) / sample.errors)
+    return float(HalfWidth(sample, 1, skew).at_level(level) / sample.errors)
 
 
 @pytest.mark.parametrize("t", [-1, 0.5, 3, 40, 1e4])
@@ -47,17 +47,17 @@ def test_the_allowance_by_count_and_adverse_skewness():
         80: [1, 1, 1.9, 3],
     }
     for count, values in expected.items():
-        assert allowance(count, adverse, "auto") == pytest.approx(values)
-    assert allowance(4, adverse, 0.5) == pytest.approx([0.5] * 4)
+        assert assumed_skewness(count, adverse, "auto") == pytest.approx(values)
+    assert assumed_skewness(4, adverse, 0.5) == pytest.approx([0.5] * 4)
 
 
 def test_only_a_long_tail_against_the_claim_raises_the_allowance():
     values = np.array([5.0, 5.2, 4.8, 5.1, 4.9, 5.3, 5.0, 4.7, 5.1, 3.9, 5.6, 4.4])
-    adverse, sample = -stats.skew(values), samples.paired(values - 4.5)
+    adverse, sample = -stats.skew(values), samples.summarize_paired(values - 4.5)
     assert adverse > 0.5
     assert evidence(sample).p_skew == pytest.approx(evidence(sample, skew=1 + 1.5 * adverse).p_skew)
-    assert evidence(samples.paired(4.5 - values), "<").p_skew == pytest.approx(evidence(sample).p_skew)
-    below = samples.paired(values - 5.5)
+    assert evidence(samples.summarize_paired(4.5 - values), "<").p_skew == pytest.approx(evidence(sample).p_skew)
+    below = samples.summarize_paired(values - 5.5)
     assert evidence(below, "<").p_skew == evidence(below, "<", skew=1).p_skew
 
 

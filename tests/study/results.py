@@ -4,11 +4,11 @@ import json
 
 import pypdf
 
-from hypotest.analysis.judging import judge
+from hypotest.analysis.evaluation import compute_verdicts
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.registration.status import Statuses
-from hypotest.sources.tables.collector.importing import import_table
+from hypotest.sources.tables.collector.importer import import_table
 from hypotest.sources.tables.inspector import TableInspector
 
 # Student (1908): hours of sleep gained under two drugs.
@@ -43,7 +43,7 @@ def judged(folder, rows, hypotheses, **entries):
     write_table(folder, rows)
     design, _, measurements, *_ = import_table(load_plan(PlanFile(write_plan(folder, hypotheses, **entries))), folder)
     standing = Statuses(dict.fromkeys(design.plan.hypotheses, "retrospective"))
-    return judge(TableInspector(design, measurements), standing, sample=False)
+    return compute_verdicts(TableInspector(design, measurements), standing, sample=False)
 
 
 def page_texts(pdf):

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import hypotest
-from hypotest.registration.privacy import identifying
+from hypotest.registration.privacy import build_identity_pattern
 from tests.lab.toys import architecture
 from tests.study.results import SLEEP, claim, rows_of, text_of, write_plan, write_table
 from tests.study.test_verify import attached, differing, with_files
@@ -144,11 +144,11 @@ def test_another_pdf_of_that_name_is_never_overwritten(home):
     ],
 )
 def test_what_counts_as_identifying(text, left):
-    assert re.sub(identifying(["Mingsheng Long*, Alan Turing and Jo Smith Jr. (MIT)"]), "_", text) == left
+    assert re.sub(build_identity_pattern(["Mingsheng Long*, Alan Turing and Jo Smith Jr. (MIT)"]), "_", text) == left
 
 
 def test_short_surnames_capitals_and_other_spellings_count_too():
-    pattern = identifying(["Wei Li", "Aoife O'Brien", "Jan Müller"])
+    pattern = build_identity_pattern(["Wei Li", "Aoife O'Brien", "Jan Müller"])
     assert re.sub(pattern, "_", "Li, O’Brien, MÜLLER and Mu\u0308ller on Linux") == "_, _, _ and _ on Linux"
 
 

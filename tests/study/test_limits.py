@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 
 import hypotest
-from hypotest.reporting.pdf import printed
+from hypotest.reporting.pdf import reader
 from hypotest.trials import parquet
 from tests.sources.networks import studies
 from tests.study.results import SLEEP, claim, rows_of, write_plan, write_table
@@ -39,7 +39,7 @@ def test_a_table_a_report_or_a_lock_that_is_too_large_is_not_read(tmp_path):
 
 
 def test_a_small_parquet_file_of_very_many_cells_is_not_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("hypotest.sources.tables.formats.reading.MOST_CELLS", 10**5)
+    monkeypatch.setattr("hypotest.sources.tables.formats.detection.MAX_PARQUET_CELLS", 10**5)
     pl.DataFrame({"seed": [0] * 10**5, "x": 1}).write_parquet(content := io.BytesIO())
     (tmp_path / "results.csv").write_bytes(content.getvalue())
     with pytest.raises(hypotest.InputError, match="unpacks to over 100,000 cells"):
@@ -47,7 +47,7 @@ def test_a_small_parquet_file_of_very_many_cells_is_not_unpacked(tmp_path, monke
 
 
 def test_a_small_pdf_that_unpacks_to_very_much_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(printed, "MOST_UNPACKED", 10**7)
+    monkeypatch.setattr(reader, "MAX_DECOMPRESSED_BYTES", 10**7)
     (tmp_path / "verdict.pdf").write_bytes(b"%PDF-1.7\n1 0 obj<<>>stream\n" + zlib.compress(bytes(10**7 + 1)))
     with pytest.raises(hypotest.InputError, match="unpacks to over"):
         hypotest.verify(tmp_path / "verdict.pdf")

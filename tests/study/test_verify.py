@@ -61,10 +61,12 @@ def differing(path):
 def reprinted(folder, monkeypatch, before, after):
     """The pages of a report on which a text was replaced, with the files of the true one."""
     true = study(folder)
-    files, pages = attached(true), attachments.pages
-    with monkeypatch.context() as patch:
+    files, pages = attached(true), attachments.build_pages
+    with monkeypatch.make_context() as patch:
         patch.setattr(
-            attachments, "pages", lambda d: json.loads(json.dumps(pages(d), ensure_ascii=False).replace(before, after))
+            attachments,
+            "build_pages",
+            lambda d: json.loads(json.dumps(pages(d), ensure_ascii=False).replace(before, after)),
         )
         forged = hypotest.report(folder / "study.yaml", folder).pdf
     return pypdf.PdfReader(forged).pages, files, attached(forged)
@@ -104,7 +106,7 @@ def test_a_changed_trial_is_named_with_the_verdict_that_it_changes(report, tmp_p
 
 def test_a_changed_trial_with_a_manifest_to_match_still_differs_from_the_lock_and_the_pages(report, tmp_path):
     true = Measurements.from_files(attached(report), Path())
-    files = dataclasses.replace(true, trials=changed_trials(report)).signed().files()
+    files = dataclasses.replace(true, trials=changed_trials(report)).with_hashes().to_files()
     found = differing(with_files(report, tmp_path, **files))
     assert set(found) == {"trials", "verdicts", "pages"}
     assert true.digest in found["pages"].replace(" ", "")
@@ -160,8 +162,8 @@ def test_a_comment_over_the_text_is_pointed_out(report, tmp_path):
 
 
 def test_another_release_checks_the_pages_in_part_and_says_so(report, monkeypatch):
-    monkeypatch.setattr(attachments, "edition", lambda: "later")
-    monkeypatch.setitem(TableWording.statuses, "retrospective", "worded anew")
+    monkeypatch.setattr(attachments, "compute_build_hash", lambda: "later")
+    monkeypatch.setitem(TableWording.status_meanings, "retrospective", "worded anew")
     found = hypotest.verify(report)
     assert (found.passed, found.word_for_word) == (True, False)
     assert any("worded anew" in note for note in found.notes)
@@ -169,7 +171,7 @@ def test_another_release_checks_the_pages_in_part_and_says_so(report, monkeypatc
 
 def test_another_release_still_finds_changed_pages(tmp_path, monkeypatch):
     pages, true, forged = reprinted(tmp_path, monkeypatch, '"inconclusive"', '"supported"')
-    monkeypatch.setattr(attachments, "edition", lambda: "later")
+    monkeypatch.setattr(attachments, "compute_build_hash", lambda: "later")
     assert 'in the place of "? inconclusive' in differing(saved(pages, true.items(), tmp_path))["pages"]
     told = ' does not say that hypothesis "much_more" is retrospective and inconclusive.'
     assert differing(saved(pages, forged.items(), tmp_path)) == {"pages": f"The summary{told} Its section{told}"}
@@ -185,7 +187,7 @@ def test_another_release_still_finds_changed_pages(tmp_path, monkeypatch):
 )
 def test_claiming_another_release_does_not_hide_a_changed_first_page(tmp_path, monkeypatch, before, after, words):
     pages, _, forged = reprinted(tmp_path, monkeypatch, before, after)
-    monkeypatch.setattr(attachments, "edition", lambda: "later")
+    monkeypatch.setattr(attachments, "compute_build_hash", lambda: "later")
     assert differing(saved(pages, forged.items(), tmp_path))["pages"].startswith(words)
 
 
@@ -232,8 +234,8 @@ def test_a_box_over_a_verdict_fails(report, tmp_path):
 def test_the_headline_says_when_a_report_was_checked_only_in_part(report, monkeypatch, capsys):
     show_verification(hypotest.verify(report))
     assert "Verified: " in capsys.readouterr().out
-    monkeypatch.setattr("hypotest.reporting.attachments.edition", lambda: "another")
-    monkeypatch.setattr("hypotest.reporting.sections.summary.decision_rule", lambda analysis: "Worded anew.")
+    monkeypatch.setattr("hypotest.reporting.attachments.compute_build_hash", lambda: "another")
+    monkeypatch.setattr("hypotest.reporting.sections.summary.describe_decision_rule", lambda analysis: "Worded anew.")
     show_verification(hypotest.verify(report))
     assert "Checked only in part: " in (printed := capsys.readouterr().out) and "Verified" not in printed
 

@@ -8,20 +8,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import stats
 
-from hypotest.analysis.power.effect_sizes import EffectSize, Noise
-from hypotest.spec.analysis import Analysis
+from hypotest.analysis.power.effect_sizes import AssumedEffect, NoiseModel
+from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
-from hypotest.stats.differences import Floats
-from hypotest.stats.paired_tests import TESTS
-from hypotest.stats.samples import Sample
+from hypotest.stats.differences import FloatArray
+from hypotest.stats.paired_tests import PAIRED_TESTS
+from hypotest.stats.samples import SampleSummary
 
-STUDIES = 4000
+N_SIMULATED_STUDIES = 4000
 """The number of studies per sample size, which estimates a probability to within about 1.5 percentage points."""
 _MAX_N_FOR_SKEWNESS = 100
 """For larger samples, the skewness is drawn at this size and rescaled."""
 
 
-class Draws:
+class StudySampler:
     """Draws the samples of `N_SIMULATED_STUDIES` studies at once.
 
     Args:
@@ -29,47 +29,49 @@ class Draws:
         analysis: The plan's analysis options.
     """
 
-    def __init__(self, pilot_seeds: int, analysis: Analysis) -> None:
+    def __init__(self, pilot_seeds: int, analysis: AnalysisOptions) -> None:
         self._random = np.random.default_rng(0)
         self._pilot_seeds = pilot_seeds
         self._analysis = analysis
-        self._pilot_noise: dict[tuple[int, int], tuple[Floats, Floats]] = {}
-        self._uniform: dict[int, Floats] = {}
+        self._pilot_noise: dict[tuple[int, int], tuple[FloatArray, FloatArray]] = {}
+        self._uniform: dict[int, FloatArray] = {}
 
-    def uniform(self, key: int) -> Floats:
+    def uniform(self, key: int) -> FloatArray:
         """Return one uniform random number per study. The same `key` always gives the same numbers."""
         if key not in self._uniform:
-            self._uniform[key] = self._random.random(STUDIES)
+            self._uniform[key] = self._random.random(N_SIMULATED_STUDIES)
         return self._uniform[key]
 
-    def looks(self, effect: EffectSize, sizes: Sequence[Sequence[int]]) -> Iterator[Sample]:
+    def samples_at_looks(self, effect: AssumedEffect, sizes: Sequence[Sequence[int]]) -> Iterator[SampleSummary]:
         """Yield a comparison's sample at each look. `sizes[i][j]` is the size of set of runs i at look j."""
-        mean = np.full(STUDIES, effect.mean)
-        if effect.examples and not effect.is_test_set_known:
-            mean += effect.examples.errors * self._random.standard_normal(STUDIES)
+        mean = np.full(N_SIMULATED_STUDIES, effect.mean)
+        if effect.example_component and not effect.is_test_set_known:
+            mean += effect.example_component.standard_errors * self._random.standard_normal(N_SIMULATED_STUDIES)
         noise_streams = [
-            self._accumulate_noise(noise, look_sizes) for noise, look_sizes in zip(effect.runs, sizes, strict=True)
+            self._accumulate_noise(noise, look_sizes) for noise, look_sizes in zip(effect.run_noise, sizes, strict=True)
         ]
         for first, *others in zip(*noise_streams, strict=True):
-            sample = samples.unpaired([first, *others]) if others else first
+            sample = samples.summarize_unpaired([first, *others]) if others else first
             yield dataclasses.replace(
                 sample,
                 means=sample.means + mean,
-                parts=(*sample.parts, effect.examples) if effect.examples else sample.parts,
+                components=(*sample.components, effect.example_component)
+                if effect.example_component
+                else sample.components,
                 values=None if sample.values is None else sample.values + mean[:, None],
                 rare=effect.rare,
             )
 
-    def _accumulate_noise(self, noise: Noise, sizes: Sequence[int]) -> Iterator[Sample]:
+    def _accumulate_noise(self, noise: NoiseModel, sizes: Sequence[int]) -> Iterator[SampleSummary]:
         """Yield a sample of zero-mean differences at each look. Each sample extends the previous one."""
         n = 0
-        means = np.zeros(STUDIES)
-        sum_of_squares = np.zeros(STUDIES)
+        means = np.zeros(N_SIMULATED_STUDIES)
+        sum_of_squares = np.zeros(N_SIMULATED_STUDIES)
         increments = []
-        order = self._random.permutation(STUDIES)
+        order = self._random.permutation(N_SIMULATED_STUDIES)
         folds = self._analysis.folds
         # Folds share training data. A common offset gives their mean the variance that the corrected test assumes.
-        offsets = self._random.standard_normal(STUDIES) / math.sqrt(folds - 1) if folds else 0.0
+        offsets = self._random.standard_normal(N_SIMULATED_STUDIES) / math.sqrt(folds - 1) if folds else 0.0
         for size in sizes:
             added = size - n
             if added:
@@ -81,16 +83,18 @@ class Draws:
                 means = means + (new_means - means) * added / size
                 n = size
                 increments.append(new_means[:, None] + deviations)
-            values = noise.spread * np.hstack(increments) if self._needs_values(n) else None
-            stds = noise.spread * np.sqrt(sum_of_squares / max(1, n - 1))
-            component = samples.part_of(n, stds, _draw_skewness(n)[order], folds)
-            yield Sample(n, noise.spread * (means + offsets), (component,), values, is_simulated=True, is_untied=True)
+            values = noise.std * np.hstack(increments) if self._needs_values(n) else None
+            stds = noise.std * np.sqrt(sum_of_squares / max(1, n - 1))
+            component = samples.make_component(n, stds, _draw_skewness(n)[order], folds)
+            yield SampleSummary(
+                n, noise.std * (means + offsets), (component,), values, is_simulated=True, is_continuous=True
+            )
 
     def _needs_values(self, n: int) -> bool:
         """Return whether the plan's test needs the individual differences, and not only their summary."""
-        return n <= TESTS[self._analysis.test].most_simulated
+        return n <= PAIRED_TESTS[self._analysis.test].max_simulated_n
 
-    def _draw_increment(self, noise: Noise, start: int, end: int) -> tuple[Floats, Floats]:
+    def _draw_increment(self, noise: NoiseModel, start: int, end: int) -> tuple[FloatArray, FloatArray]:
         """Draw the differences from position `start` to `end`. Return their mean and their deviations from it."""
         if noise.loadings is None:
             means, deviations = self._draw_normals(end - start, 1, self._needs_values(end))
@@ -100,26 +104,28 @@ class Draws:
         means, deviations = self._pilot_noise[start, end]
         return means @ noise.loadings, deviations @ noise.loadings
 
-    def _draw_normals(self, n: int, factors: int, with_values: bool) -> tuple[Floats, Floats]:
+    def _draw_normals(self, n: int, factors: int, with_values: bool) -> tuple[FloatArray, FloatArray]:
         """Draw n standard normals for each study and factor, and return their means and deviations.
 
         The shapes are (studies, factors) and (studies, n, factors). If only sums of squares are needed, the deviations
         are replaced by Bartlett's decomposition of a Wishart matrix, which has the same sums of squares in fewer rows.
         """
         if with_values or n <= factors:
-            noise = self._random.standard_normal((STUDIES, n, factors))
+            noise = self._random.standard_normal((N_SIMULATED_STUDIES, n, factors))
             return noise.mean(axis=1), noise - noise.mean(axis=1, keepdims=True)
-        bartlett_factor = np.triu(self._random.standard_normal((STUDIES, factors, factors)), 1)
+        bartlett_factor = np.triu(self._random.standard_normal((N_SIMULATED_STUDIES, factors, factors)), 1)
         diagonal = np.arange(factors)
-        bartlett_factor[:, diagonal, diagonal] = np.sqrt(self._random.chisquare(n - 1 - diagonal, (STUDIES, factors)))
-        return self._random.standard_normal((STUDIES, factors)) / math.sqrt(n), bartlett_factor
+        bartlett_factor[:, diagonal, diagonal] = np.sqrt(
+            self._random.chisquare(n - 1 - diagonal, (N_SIMULATED_STUDIES, factors))
+        )
+        return self._random.standard_normal((N_SIMULATED_STUDIES, factors)) / math.sqrt(n), bartlett_factor
 
 
 @functools.lru_cache(256)
-def _draw_skewness(n: int) -> Floats:
+def _draw_skewness(n: int) -> FloatArray:
     """Draw the sample skewness of n normal values for each study.
 
     It is independent of the sample's mean and standard deviation, so it can be drawn separately from them.
     """
-    drawn = np.random.default_rng(1).standard_normal((max(3, min(n, _MAX_N_FOR_SKEWNESS)), STUDIES))
+    drawn = np.random.default_rng(1).standard_normal((max(3, min(n, _MAX_N_FOR_SKEWNESS)), N_SIMULATED_STUDIES))
     return np.asarray(stats.skew(drawn) * math.sqrt(len(drawn) / n))

@@ -9,24 +9,30 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from hypotest.analysis.blocks import CellBlocks, examples_of, rare_examples
-from hypotest.analysis.pairing import differences
+from hypotest.analysis.blocks import CellBlocks, combine_rare_allowances, compute_example_variation
+from hypotest.analysis.pairing import compute_differences
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison
 from hypotest.plan.schema import Expectation
-from hypotest.spec.blocks import BLOCKS
-from hypotest.stats.differences import Differences, Floats, side_of
-from hypotest.stats.samples import Part, RareExamples, paired, part_of, with_examples
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
+from hypotest.stats.differences import Differences, FloatArray, sign_relative_to
+from hypotest.stats.samples import (
+    RareExampleAllowance,
+    VarianceComponent,
+    add_example_variance,
+    make_component,
+    summarize_paired,
+)
 
 
-class Pilot(NamedTuple):
+class PilotData(NamedTuple):
     """The latest pilot's values by seed for each cell that it measured, and their block sums where available."""
 
-    values: Mapping[Cell, Floats]
+    values: Mapping[Cell, FloatArray]
     blocks: Mapping[Cell, CellBlocks]
 
 
-class Noise(NamedTuple):
+class NoiseModel(NamedTuple):
     """Normally distributed noise in a comparison's differences.
 
     Attributes:
@@ -36,12 +42,12 @@ class Noise(NamedTuple):
             noise.
     """
 
-    spread: float
-    loadings: Floats | None = None
+    std: float
+    loadings: FloatArray | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class EffectSize:
+class AssumedEffect:
     """The distribution from which a simulation draws one comparison's differences.
 
     Attributes:
@@ -54,71 +60,81 @@ class EffectSize:
     """
 
     mean: float
-    runs: tuple[Noise, ...]
-    examples: Part | None = None
+    run_noise: tuple[NoiseModel, ...]
+    example_component: VarianceComponent | None = None
     is_test_set_known: bool = True
-    rare: RareExamples | None = None
+    rare: RareExampleAllowance | None = None
 
 
-def expected(
+def effect_from_expectation(
     comparison: Comparison, expectation: Expectation, example_counts: Mapping[Cell, int], catalog: Catalog
-) -> EffectSize:
+) -> AssumedEffect:
     """Return the effect that the author expects.
 
     `example_counts` has the number of examples in each cell for which it is known and the examples count as sampled.
     """
     mean = -expectation.effect if comparison.relation == "<" else expectation.effect
-    noise = tuple(Noise(expectation.spread) for _ in comparison.runs)
+    noise = tuple(NoiseModel(expectation.spread) for _ in comparison.run_groups)
     component = None
     if not all(cell in example_counts for cell in comparison.cells):
-        return EffectSize(mean, noise)
-    if expectation.example_spread and comparison.budget > 1:
+        return AssumedEffect(mean, noise)
+    if expectation.example_spread and comparison.max_seeds > 1:
         n_examples = min(example_counts[cell] for cell in comparison.cells)
-        n_blocks = min(n_examples, BLOCKS)
-        component = part_of(
+        n_blocks = min(n_examples, DEFAULT_BLOCK_COUNT)
+        component = make_component(
             n_blocks, np.array(expectation.example_spread * math.sqrt(n_blocks / n_examples)), np.array(0.0)
         )
-    return EffectSize(mean, noise, component, False, foreseen_rare(comparison, example_counts, catalog))
+    return AssumedEffect(mean, noise, component, False, predict_rare_allowance(comparison, example_counts, catalog))
 
 
-def foreseen_rare(comparison: Comparison, example_counts: Mapping[Cell, int], catalog: Catalog) -> RareExamples | None:
+def predict_rare_allowance(
+    comparison: Comparison, example_counts: Mapping[Cell, int], catalog: Catalog
+) -> RareExampleAllowance | None:
     """Predict the allowance for rare examples before a run, from the measures that are known to score 0 or 1."""
     binary_cells = (cell for cell in comparison.cells if cell in example_counts and catalog.is_binary(cell.measure))
-    return rare_examples(comparison, {cell: RareExamples(1, example_counts[cell]) for cell in binary_cells})
+    return combine_rare_allowances(
+        comparison, {cell: RareExampleAllowance(1, example_counts[cell]) for cell in binary_cells}
+    )
 
 
-def piloted(comparison: Comparison, pilot: Pilot, catalog: Catalog) -> EffectSize | None:
+def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog) -> AssumedEffect | None:
     """Return the effect that a pilot showed, or None if the pilot lacks one of the comparison's cells."""
     if not all(cell in pilot.values for cell in comparison.cells):
         return None
-    run_sets = [differences(runs, {cell: pilot.values[cell] for cell in runs.cells}) for runs in comparison.runs]
+    run_sets = [
+        compute_differences(runs, {cell: pilot.values[cell] for cell in runs.cells}) for runs in comparison.run_groups
+    ]
     mean = math.fsum(run_set.mean for run_set in run_sets)
     # A mean that is within round-off of a boundary is placed exactly on that boundary.
     on_boundary = [
-        test.boundary for test in comparison.links if not side_of(mean, test.boundary, run_sets[0].tolerance)
+        test.boundary
+        for test in comparison.one_sided_tests
+        if not sign_relative_to(mean, test.boundary, run_sets[0].tolerance)
     ]
-    effect = EffectSize(on_boundary[0] if on_boundary else mean, tuple(map(_fit_noise, run_sets)))
+    effect = AssumedEffect(on_boundary[0] if on_boundary else mean, tuple(map(_fit_noise, run_sets)))
     if not all(cell in pilot.blocks for cell in comparison.cells):
         return effect
-    examples = examples_of(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)
-    sample = with_examples(paired(run_sets[0].values, run_sets[0].tolerance), examples.residuals, examples.effective)
-    return dataclasses.replace(effect, examples=sample.parts[-1], rare=examples.rare)
+    examples = compute_example_variation(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)
+    sample = add_example_variance(
+        summarize_paired(run_sets[0].values, run_sets[0].tolerance), examples.residuals, examples.n_effective_blocks
+    )
+    return dataclasses.replace(effect, example_component=sample.components[-1], rare=examples.rare)
 
 
-def _fit_noise(sample: Differences) -> Noise:
+def _fit_noise(sample: Differences) -> NoiseModel:
     if sample.all_equal:
-        return Noise(0.0)
-    return Noise(sample.spread, (sample.values - sample.mean) / (sample.spread * math.sqrt(sample.n - 1)))
+        return NoiseModel(0.0)
+    return NoiseModel(sample.std, (sample.values - sample.mean) / (sample.std * math.sqrt(sample.n - 1)))
 
 
-def chance_to_pass(control: Comparison, effect: EffectSize, n: int) -> float:
+def control_pass_probability(control: Comparison, effect: AssumedEffect, n: int) -> float:
     """Return the probability that a control passes with `n` seeds.
 
     A comparison with a constant must hold in every seed. Any other comparison must hold on the mean.
     """
-    every_seed = control.against_constant and not control.unpaired
-    std = math.hypot(*(noise.spread for noise in effect.runs)) / (1 if every_seed else math.sqrt(n))
-    distances = np.array([test.side * (effect.mean - test.boundary) for test in control.links])
+    every_seed = control.is_against_constant and not control.unpaired
+    std = math.hypot(*(noise.std for noise in effect.run_noise)) / (1 if every_seed else math.sqrt(n))
+    distances = np.array([test.side * (effect.mean - test.boundary) for test in control.one_sided_tests])
     probabilities = special.ndtr(distances / std) if std else distances > 0
     # For "~" both inequalities must hold, which has probability P(first) + P(second) - 1.
     pass_probability = float(probabilities.sum()) - (control.relation == "~")

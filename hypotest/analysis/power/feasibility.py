@@ -8,34 +8,34 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from hypotest.analysis.power.effect_sizes import foreseen_rare
+from hypotest.analysis.power.effect_sizes import predict_rare_allowance
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Design
+from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.registration.status import Statuses
-from hypotest.spec.analysis import Analysis, Verdict
+from hypotest.spec.analysis import AnalysisOptions, Verdict
 from hypotest.spec.errors import InputError
-from hypotest.stats.decision import Course, Decision
-from hypotest.stats.differences import Floats
-from hypotest.stats.evidence import NO_EVIDENCE, Case, Evidence
-from hypotest.stats.paired_tests import TESTS
+from hypotest.stats.decision import HypothesisDecision, SequentialDesign
+from hypotest.stats.differences import FloatArray
+from hypotest.stats.evidence import NO_EVIDENCE, PredictionEvidence, StatisticalEvidence
+from hypotest.stats.paired_tests import PAIRED_TESTS
 
-MOST_ADDED = 64
+MAX_EXTRA_DIFFERENCES = 64
 """How many sample sizes, from the planned one upwards, are tried in order to recommend a sufficient one."""
 
 
-def course_of(
-    design: Design, statuses: Statuses, budgets: Sequence[int] | None = None, analysis: Analysis | None = None
-) -> Course:
+def build_sequential_design(
+    design: Design, statuses: Statuses, budgets: Sequence[int] | None = None, analysis: AnalysisOptions | None = None
+) -> SequentialDesign:
     """Return the `SequentialDesign` of a design's hypotheses, counting withdrawn ones in the correction.
 
     `budgets` and `analysis` override the plan's values, which lets a power simulation try other sample sizes.
     """
-    confirmatory = [statuses.status[claim.name] == "confirmatory" for claim in design.claims]
-    budgets = budgets or [claim.budget for claim in design.claims]
-    return Course(budgets, confirmatory, len(statuses.withdrawn), analysis or design.plan.analysis)
+    confirmatory = [statuses.status[claim.name] == "confirmatory" for claim in design.hypotheses]
+    budgets = budgets or [claim.max_seeds for claim in design.hypotheses]
+    return SequentialDesign(budgets, confirmatory, len(statuses.withdrawn), analysis or design.plan.analysis)
 
 
-def out_of_reach(
+def find_impossible_verdicts(
     design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]
 ) -> list[dict[Verdict, str]]:
     """Find the verdicts that each hypothesis cannot get, whatever the trials show.
@@ -52,11 +52,13 @@ def out_of_reach(
     seed_warnings = _too_few_seeds(design, statuses, sizes)
     return [
         dict(_too_few_examples(claim, design, counts)) | warnings
-        for claim, warnings in zip(design.claims, seed_warnings, strict=True)
+        for claim, warnings in zip(design.hypotheses, seed_warnings, strict=True)
     ]
 
 
-def _too_few_examples(claim: Claim, design: Design, counts: Mapping[Cell, int]) -> Iterator[tuple[Verdict, str]]:
+def _too_few_examples(
+    claim: ResolvedHypothesis, design: Design, counts: Mapping[Cell, int]
+) -> Iterator[tuple[Verdict, str]]:
     """Yield each verdict that is impossible with so few 0/1 scores, with a warning.
 
     Even before any correction, the mean must clear its boundary by the allowance for rare examples.
@@ -65,7 +67,7 @@ def _too_few_examples(claim: Claim, design: Design, counts: Mapping[Cell, int]) 
     can_support, can_refute = True, False
     min_examples = math.inf
     for comparison in claim.comparisons:
-        rare = foreseen_rare(comparison, counts, design.catalog)
+        rare = predict_rare_allowance(comparison, counts, design.catalog)
         if not (analysis.skew and rare and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells)):
             can_refute = True
             continue
@@ -81,12 +83,12 @@ def _too_few_examples(claim: Claim, design: Design, counts: Mapping[Cell, int]) 
             "~": (margin, outside_margin),
             "!=": (outside_margin, margin),
         }[comparison.relation]
-        required = rare.step * (1 - analysis.alpha ** (1 / rare.examples))
-        if design.unit_of(claim) != "seed" and 2.0**-rare.examples >= analysis.alpha:
+        required = rare.max_change * (1 - analysis.alpha ** (1 / rare.n_examples))
+        if design.sampling_unit(claim) != "seed" and 2.0**-rare.n_examples >= analysis.alpha:
             required = math.inf
         can_support = can_support and distance_for > required
         can_refute = can_refute or distance_against > required
-        min_examples = min(min_examples, rare.examples)
+        min_examples = min(min_examples, rare.n_examples)
     possible: dict[Verdict, bool] = {"supported": can_support, "refuted": can_refute or not _count_refutations(claim)}
     for verdict, is_possible in possible.items():
         if not is_possible:
@@ -99,25 +101,23 @@ def _too_few_examples(claim: Claim, design: Design, counts: Mapping[Cell, int]) 
 
 def _too_few_seeds(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> list[dict[Verdict, str]]:
     """Return each hypothesis's verdicts that are impossible because an exact test's p-value is at least 2^-n."""
-    analysis, claims = design.plan.analysis, design.claims
-    if not TESTS[analysis.test].is_exact:
+    analysis, claims = design.plan.analysis, design.hypotheses
+    if not PAIRED_TESTS[analysis.test].is_exact:
         return [{} for _ in claims]
     best_evidence = [
-        _best_possible_evidence(claim, sizes.get(claim.name, math.inf) + np.arange(MOST_ADDED, dtype=float))
+        _best_possible_evidence(claim, sizes.get(claim.name, math.inf) + np.arange(MAX_EXTRA_DIFFERENCES, dtype=float))
         for claim in claims
     ]
-    sequential = course_of(design, statuses)
+    sequential = build_sequential_design(design, statuses)
     return [
         dict(_exact_test_warnings(decision, sizes[claim.name], analysis)) if claim.name in sizes else {}
         for claim, decision in zip(
-            claims, sequential.family(sequential.looks[-1], best_evidence).decisions, strict=True
+            claims, sequential.family_at_look(sequential.looks[-1], best_evidence).decisions, strict=True
         )
     ]
 
 
-def refuse_undecidable(
-    design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]
-) -> None:
+def check_decidable(design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]) -> None:
     """Reject a design in which every hypothesis is certain to stay inconclusive.
 
     The arguments are those of `find_impossible_verdicts`.
@@ -125,22 +125,22 @@ def refuse_undecidable(
     Raises:
         InputError: If no hypothesis can be supported or refuted.
     """
-    impossible = out_of_reach(design, statuses, sizes, counts)
-    claims = zip(design.claims, impossible, strict=True)
+    impossible = find_impossible_verdicts(design, statuses, sizes, counts)
+    claims = zip(design.hypotheses, impossible, strict=True)
     if all(
         "supported" in verdicts and ("refuted" in verdicts or not _count_refutations(claim))
         for claim, verdicts in claims
     ):
-        problem = f'no hypothesis can be decided, whatever the trials show. Take "{design.claims[0].name}".'
-        raise InputError(problem, impossible[0]["supported"]).at("hypotheses", design.claims[0].name)
+        problem = f'no hypothesis can be decided, whatever the trials show. Take "{design.hypotheses[0].name}".'
+        raise InputError(problem, impossible[0]["supported"]).at("hypotheses", design.hypotheses[0].name)
 
 
-def _exact_test_warnings(best: Decision, n: int, analysis: Analysis) -> Iterator[tuple[Verdict, str]]:
+def _exact_test_warnings(best: HypothesisDecision, n: int, analysis: AnalysisOptions) -> Iterator[tuple[Verdict, str]]:
     """Yield each verdict that needs more than `n` differences, with a warning.
 
     `best` holds the hypothesis's best possible decision with n, n + 1, n + 2, ... differences.
     """
-    smallest_p: dict[Verdict, Floats] = {"supported": best.p_adjusted, "refuted": best.p_negation_adjusted}
+    smallest_p: dict[Verdict, FloatArray] = {"supported": best.p_adjusted, "refuted": best.p_negation_adjusted}
     for verdict, smallest in smallest_p.items():
         extra = int(np.argmax(smallest < analysis.alpha))
         if extra:
@@ -151,23 +151,23 @@ def _exact_test_warnings(best: Decision, n: int, analysis: Analysis) -> Iterator
             yield verdict, warning
 
 
-def _best_possible_evidence(claim: Claim, n: Floats) -> Case:
+def _best_possible_evidence(claim: ResolvedHypothesis, n: FloatArray) -> PredictionEvidence:
     """Return the smallest p-values that an exact test can give with `n` differences, for and against a prediction."""
 
-    def evidence(n_tests: int) -> Evidence:
+    def evidence(n_tests: int) -> StatisticalEvidence:
         p = np.minimum(1.0, n_tests * 2.0**-n)
         return NO_EVIDENCE._replace(p=p, p_skew=p) if n_tests else NO_EVIDENCE
 
     is_two_sided = any(comparison.relation == "!=" for comparison in claim.comparisons)
-    return Case(evidence(2 if is_two_sided else 1), evidence(_count_refutations(claim)))
+    return PredictionEvidence(evidence(2 if is_two_sided else 1), evidence(_count_refutations(claim)))
 
 
-def _count_refutations(claim: Claim) -> int:
+def _count_refutations(claim: ResolvedHypothesis) -> int:
     """Return the number of ways in which the prediction can be refuted."""
     count = 0
     for comparison in claim.comparisons:
         if comparison.relation != "!=":
-            count += len(comparison.links)
+            count += len(comparison.one_sided_tests)
         elif comparison.margin > 0:
             count += 1
     return count

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import torch
 
-from hypotest.lab.user_code import user_code
+from hypotest.lab.user_errors import report_user_errors
 
 Classify = Callable[[torch.Tensor], torch.Tensor]
 """Maps a batch of pixels to logits. The logits of an image must not depend on the other images."""
 
 
-class Slope(NamedTuple):
+class LossAndGradient(NamedTuple):
     """Each image's loss, and the gradient of that loss with respect to the image."""
 
     losses: torch.Tensor
@@ -19,7 +19,7 @@ class Slope(NamedTuple):
     """Zero for an image whose gradient is not finite, and wherever the network is not differentiable."""
 
 
-def loss_of(logits: torch.Tensor, labels: torch.Tensor, kind: str = "cross_entropy") -> torch.Tensor:
+def per_example_loss(logits: torch.Tensor, labels: torch.Tensor, kind: str = "cross_entropy") -> torch.Tensor:
     """Return each example's loss, for an attack to maximise.
 
     For "cw_margin" (Carlini and Wagner), the loss is the largest other logit minus the label's logit. Otherwise it is
@@ -32,36 +32,36 @@ def loss_of(logits: torch.Tensor, labels: torch.Tensor, kind: str = "cross_entro
     return (other_logits.amax(1) if kind == "cw_margin" else other_logits.logsumexp(1)) - (logits * is_label).sum(1)
 
 
-def slope(
+def compute_input_gradient(
     compute_losses: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, create_graph: bool = False
-) -> Slope:
+) -> LossAndGradient:
     """Return each image's loss and input gradient. If `create_graph` is true, the gradient is differentiable."""
     with torch.enable_grad():
         images = images.detach().requires_grad_()
         losses = compute_losses(images)
         if not losses.requires_grad:
-            return Slope(losses, torch.zeros_like(images))
-        with user_code("the network's backward pass", "Attacks and LIGS need its gradient in the pixels."):
+            return LossAndGradient(losses, torch.zeros_like(images))
+        with report_user_errors("the network's backward pass", "Attacks and LIGS need its gradient in the pixels."):
             (gradient,) = torch.autograd.grad(losses.sum(), images, create_graph=create_graph, materialize_grads=True)
-    is_finite = per_image(gradient.detach().flatten(1).sum(1).isfinite(), gradient)
-    return Slope(losses.detach(), gradient.masked_fill(~is_finite, 0))
+    is_finite = broadcast_per_example(gradient.detach().flatten(1).sum(1).isfinite(), gradient)
+    return LossAndGradient(losses.detach(), gradient.masked_fill(~is_finite, 0))
 
 
-def per_image(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+def broadcast_per_example(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     """Reshape one value per example so that it broadcasts against the batch `like`."""
     return values.reshape(-1, *[1] * (like.dim() - 1))
 
 
-def largest(values: torch.Tensor) -> torch.Tensor:
+def linf_norm(values: torch.Tensor) -> torch.Tensor:
     """Return the largest absolute value in each example."""
     return values.abs().flatten(1).amax(1)
 
 
-def unit(values: torch.Tensor, order: int = 2) -> torch.Tensor:
+def normalize_per_example(values: torch.Tensor, order: int = 2) -> torch.Tensor:
     """Scale each example to unit norm of the given order. An example that is all zeros stays zero.
 
     Each example is first divided by its largest absolute value, so that the squares cannot underflow.
     """
-    scale = largest(values.detach())
-    values = values / per_image(scale.masked_fill(scale == 0, 1), values)
-    return values / per_image(torch.linalg.vector_norm(values.flatten(1), order, 1).clamp_min(0.5), values)
+    scale = linf_norm(values.detach())
+    values = values / broadcast_per_example(scale.masked_fill(scale == 0, 1), values)
+    return values / broadcast_per_example(torch.linalg.vector_norm(values.flatten(1), order, 1).clamp_min(0.5), values)

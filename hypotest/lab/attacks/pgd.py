@@ -6,13 +6,20 @@ from typing import NamedTuple
 
 import torch
 
-from hypotest.lab.attacks.gradients import Classify, largest, loss_of, per_image, slope, unit
-from hypotest.lab.attacks.transfer import diversified, smoothed
-from hypotest.lab.randomness import each
-from hypotest.spec.conditions.attack import Attack, Ball
+from hypotest.lab.attacks.gradients import (
+    Classify,
+    broadcast_per_example,
+    compute_input_gradient,
+    linf_norm,
+    normalize_per_example,
+    per_example_loss,
+)
+from hypotest.lab.attacks.transfer import diversify_inputs, smooth_gradient
+from hypotest.lab.randomness import draw_per_example
+from hypotest.spec.conditions.attack import Attack, NormBall
 
 
-class Attacked(NamedTuple):
+class PgdResult(NamedTuple):
     """The attacked images, with three boolean flags per image that are meaningful only if diagnostics were requested.
 
     Attributes:
@@ -24,19 +31,19 @@ class Attacked(NamedTuple):
 
     images: torch.Tensor
     succeeded: torch.Tensor
-    one_step: torch.Tensor
+    one_step_succeeded: torch.Tensor
     stalled: torch.Tensor
 
 
 @torch.no_grad()
-def pgd(
+def run_pgd(
     classify: Classify,
     images: torch.Tensor,
     labels: torch.Tensor,
     attack: Attack,
     generators: Sequence[torch.Generator],
-    checked: bool = True,
-) -> Attacked:
+    with_diagnostics: bool = True,
+) -> PgdResult:
     """Attack one batch of images.
 
     Args:
@@ -55,16 +62,16 @@ def pgd(
     for restart in range(1 + attack.restarts):
         start = search.random_start() if restart or attack.start == "random" else images
         last_point = search.run(start)
-        if not (checked or attack.restarts or attack.keep == "strongest"):
+        if not (with_diagnostics or attack.restarts or attack.keep == "strongest"):
             all_false = torch.zeros_like(labels, dtype=torch.bool)
-            return Attacked(last_point, all_false, all_false, all_false)
+            return PgdResult(last_point, all_false, all_false, all_false)
         search.update_best(last_point)
     succeeded = search.succeeded
     one_step_succeeded = succeeded
-    if checked and attack.steps != 1:
+    if with_diagnostics and attack.steps != 1:
         _, one_step_succeeded = search.evaluate(classify(search.one_step_point))
-    best = search.best.masked_fill(per_image(search.loss == -torch.inf, search.best), torch.nan)
-    return Attacked(best, succeeded, one_step_succeeded, search.stalled & ~succeeded)
+    best = search.best.masked_fill(broadcast_per_example(search.loss == -torch.inf, search.best), torch.nan)
+    return PgdResult(best, succeeded, one_step_succeeded, search.stalled & ~succeeded)
 
 
 class _PgdSearch:
@@ -93,15 +100,15 @@ class _PgdSearch:
         velocity = torch.zeros_like(point)
         assert attack.steps and attack.step and attack.smoothing
         for _ in range(attack.steps):
-            losses, gradient = slope(functools.partial(self._losses, point), point)
-            self.stalled = self.stalled | (largest(gradient) == 0)
+            losses, gradient = compute_input_gradient(functools.partial(self._losses, point), point)
+            self.stalled = self.stalled | (linf_norm(gradient) == 0)
             if attack.confidence is not None:  # This gives the gradient of min(margin, confidence).
-                gradient = gradient.masked_fill(per_image(losses > attack.confidence, gradient), 0)
+                gradient = gradient.masked_fill(broadcast_per_example(losses > attack.confidence, gradient), 0)
             if attack.smoothing > 1:
-                gradient = smoothed(gradient, attack.smoothing)
+                gradient = smooth_gradient(gradient, attack.smoothing)
             if attack.momentum:
-                gradient = velocity = attack.momentum * velocity + unit(gradient, 1)
-            direction = gradient.sign() if attack.ball.linf else unit(gradient)
+                gradient = velocity = attack.momentum * velocity + normalize_per_example(gradient, 1)
+            direction = gradient.sign() if attack.ball.linf else normalize_per_example(gradient)
             if self.one_step_point is self._images:  # This is the very first step.
                 self.one_step_point = self._project(self._images + attack.ball.radius * direction)
             point = self._project(torch.add(point, direction, alpha=attack.step))
@@ -111,13 +118,19 @@ class _PgdSearch:
         """Return a point drawn uniformly from the ball around each image, clipped to [0, 1]."""
         images, ball = self._images, self._attack.ball
         if ball.linf:
-            return self._project(images + ball.radius * (2 * each(self._generators, torch.rand, images) - 1))
-        lengths = ball.radius * each(self._generators, torch.rand, self.loss) ** (1 / images[0].numel())
-        return self._project(images + per_image(lengths, images) * unit(each(self._generators, torch.randn, images)))
+            return self._project(
+                images + ball.radius * (2 * draw_per_example(self._generators, torch.rand, images) - 1)
+            )
+        lengths = ball.radius * draw_per_example(self._generators, torch.rand, self.loss) ** (1 / images[0].numel())
+        return self._project(
+            images
+            + broadcast_per_example(lengths, images)
+            * normalize_per_example(draw_per_example(self._generators, torch.randn, images))
+        )
 
     def evaluate(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each image's loss, and whether the attack has succeeded on that image."""
-        loss = loss_of(logits, self._labels, self._attack.loss)
+        loss = per_example_loss(logits, self._labels, self._attack.loss)
         predicts_label = logits.argmax(1) == self._labels
         return (-loss, predicts_label) if self._attack.towards else (loss, ~predicts_label)
 
@@ -127,14 +140,14 @@ class _PgdSearch:
         newly_succeeded = succeeded & ~self.succeeded
         has_higher_loss = (succeeded == self.succeeded) & (loss > self.loss)
         is_better = (newly_succeeded | has_higher_loss) & ~loss.isnan()
-        self.best = torch.where(per_image(is_better, point), point, self.best)
+        self.best = torch.where(broadcast_per_example(is_better, point), point, self.best)
         self.loss = torch.where(is_better, loss, self.loss)
         self.succeeded = self.succeeded | (is_better & succeeded)
 
     def _losses(self, point: torch.Tensor, variable: torch.Tensor) -> torch.Tensor:
         """Return the losses at `variable`, which has the values of `point` and tracks gradients."""
         probability = self._attack.diversity
-        logits = self._classify(diversified(variable, probability, self._generators) if probability else variable)
+        logits = self._classify(diversify_inputs(variable, probability, self._generators) if probability else variable)
         if self._attack.keep == "strongest":
             with torch.no_grad():
                 self.update_best(point, None if probability else logits)
@@ -144,9 +157,9 @@ class _PgdSearch:
         return (self._images + _project_onto_ball(point - self._images, self._attack.ball)).clamp_(0, 1)
 
 
-def _project_onto_ball(perturbation: torch.Tensor, ball: Ball) -> torch.Tensor:
+def _project_onto_ball(perturbation: torch.Tensor, ball: NormBall) -> torch.Tensor:
     if ball.linf:
         return perturbation.clamp(-ball.radius, ball.radius)
-    return perturbation * per_image(
+    return perturbation * broadcast_per_example(
         (ball.radius / torch.linalg.vector_norm(perturbation.flatten(1), dim=1)).clamp_max(1), perturbation
     )

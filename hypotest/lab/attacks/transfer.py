@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
-SMALLEST = 0.9
+MIN_RESIZE_FRACTION = 0.9
 """The smallest fraction of its side length that `diversify_inputs` shrinks an image to."""
 
 
-def diversified(images: torch.Tensor, probability: float, generators: Sequence[torch.Generator]) -> torch.Tensor:
+def diversify_inputs(images: torch.Tensor, probability: float, generators: Sequence[torch.Generator]) -> torch.Tensor:
     """Randomly shrink and pad images, as in DI-FGSM (Xie et al., 2019).
 
     With the given probability, an image is shrunk by nearest-neighbour sampling and padded with black. Both are done by
@@ -20,7 +20,7 @@ def diversified(images: torch.Tensor, probability: float, generators: Sequence[t
     apply_draw, size_draw, *offset_draws = draws.T[:, :, None]
     matrices: list[torch.Tensor] = []
     for side, offset_draw in zip(images.shape[2:], offset_draws, strict=True):
-        min_size = max(1, math.floor(SMALLEST * side))
+        min_size = max(1, math.floor(MIN_RESIZE_FRACTION * side))
         size = torch.where(apply_draw < probability, min_size + (size_draw * (side - min_size)).floor(), side)
         offset = (offset_draw * (side - size + 1)).floor()
         source_pixels = ((torch.arange(side) - offset) * side / size).floor()
@@ -29,12 +29,12 @@ def diversified(images: torch.Tensor, probability: float, generators: Sequence[t
     return row_matrix @ images @ column_matrix.mT
 
 
-def smoothed(gradient: torch.Tensor, width: int) -> torch.Tensor:
+def smooth_gradient(gradient: torch.Tensor, width: int) -> torch.Tensor:
     """Blur a gradient as in TI-FGSM (Dong et al., 2019), with zero padding and a kernel of ±3 standard deviations."""
-    return blurred(gradient, (width // 2) / 3, width // 2, repeat_edges=False)
+    return gaussian_blur(gradient, (width // 2) / 3, width // 2, repeat_edges=False)
 
 
-def blurred(images: torch.Tensor, std: float, radius: int, *, repeat_edges: bool) -> torch.Tensor:
+def gaussian_blur(images: torch.Tensor, std: float, radius: int, *, repeat_edges: bool) -> torch.Tensor:
     """Blur each channel with a Gaussian kernel of standard deviation `std`, truncated at `radius` pixels."""
     kernel = (-0.5 * (torch.arange(-radius, radius + 1) / std).square()).exp()
     kernel = (kernel / kernel.sum()).to(images.device)

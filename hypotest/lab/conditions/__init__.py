@@ -9,18 +9,20 @@ one kind of step, whose options are in the module of the same name in `hypotest.
 import functools
 from dataclasses import replace
 
-from hypotest.lab.conditions.kind import Means, apply
-from hypotest.lab.data.splits import View
-from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions import KINDS, Condition, composed, steps
+from hypotest.lab.conditions.base import StepContext, apply_step
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.spec.conditions import STEP_KINDS, Condition, condition_from_steps, steps
 from hypotest.spec.conditions.attack import Attack
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.kinds import require_halves
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.kinds import require_implementations
 
-require_halves(__name__, [kind for kind in KINDS if kind.is_applied], apply.registry)
+require_implementations(__name__, [kind for kind in STEP_KINDS if kind.has_implementation], apply_step.registry)
 
 
-def under(condition: Condition, intervened_model: Subject, context: Means, done: int = 0) -> Subject:
+def apply_condition(
+    condition: Condition, intervened_model: IntervenedModel, context: StepContext, done: int = 0
+) -> IntervenedModel:
     """Return the model with all steps of a condition applied.
 
     Args:
@@ -36,29 +38,31 @@ def under(condition: Condition, intervened_model: Subject, context: Means, done:
         InputError: If a step cannot be applied to this network or its data.
     """
     condition_steps = steps(condition)
-    intervened_model = with_others(intervened_model, context)
+    intervened_model = with_condition_lookup(intervened_model, context)
     for position, step in enumerate(condition_steps[done:], done):
-        intervened_model = apply(step, intervened_model, condition_steps[:position], context)
+        intervened_model = apply_step(step, intervened_model, condition_steps[:position], context)
     return intervened_model
 
 
-def with_others(base_model: Subject, context: Means) -> Subject:
+def with_condition_lookup(base_model: IntervenedModel, context: StepContext) -> IntervenedModel:
     """Return the model with a function attached that applies other conditions to the same network.
 
     Activation patching and the KL divergence need such a reference condition. The four most recently used models are
     cached, together with their outputs.
     """
-    if base_model.beside:
+    if base_model.under_other_steps:
         return base_model
     return replace(
         base_model,
-        beside=functools.lru_cache(4)(lambda condition_steps: under(composed(condition_steps), base_model, context)),
+        under_other_steps=functools.lru_cache(4)(
+            lambda condition_steps: apply_condition(condition_from_steps(condition_steps), base_model, context)
+        ),
     )
 
 
-def training_images(
-    condition_steps: tuple[Step, ...], split: str, intervened_model: Subject, context: Means
-) -> tuple[View, Attack | None]:
+def prepare_training_split(
+    condition_steps: tuple[Step, ...], split: str, intervened_model: IntervenedModel, context: StepContext
+) -> tuple[SplitView, Attack | None]:
     """Apply the steps under which a network is trained to its training split.
 
     Returns:
@@ -68,4 +72,4 @@ def training_images(
     last_step = condition_steps[-1] if condition_steps else None
     attack = last_step if isinstance(last_step, Attack) and last_step.is_white_box else None
     fixed_steps = condition_steps[:-1] if attack else condition_steps
-    return under(composed(fixed_steps), intervened_model, context).view(split), attack
+    return apply_condition(condition_from_steps(fixed_steps), intervened_model, context).view(split), attack

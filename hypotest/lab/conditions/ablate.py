@@ -15,70 +15,72 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import torch
 
-from hypotest.lab.conditions.kind import Means, Use, apply, check, rehearse
-from hypotest.lab.conditions.text import texts_of, with_texts
-from hypotest.lab.donors import (
+from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, dry_run_step, validate_step
+from hypotest.lab.conditions.text import require_text_column, with_text_column
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.model_context import CheckFindings, ModelContext
+from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
+from hypotest.lab.models.inspection.activation_sites import ActivationSite, count_attention_heads
+from hypotest.lab.models.network import Network
+from hypotest.lab.passes.edits import EditBatch, SiteHook, get_site_layouts
+from hypotest.lab.replacement_activations import (
     Activations,
-    Donors,
-    averaged,
-    for_length,
-    recorded,
-    require_aligned,
+    DonorSampler,
+    compute_mean_activations,
+    expand_mean_to_length,
+    record_activations,
+    require_aligned_tokens,
     require_donors,
     require_positions,
 )
-from hypotest.lab.models.inspection.geometry import Layout
-from hypotest.lab.models.inspection.places import Place, heads_of
-from hypotest.lab.models.network import Network
-from hypotest.lab.passes.edits import Action, Batch, layouts_of
-from hypotest.lab.setting import Findings, Setting
-from hypotest.lab.subjects import Subject
 from hypotest.spec.conditions.ablate import Ablate
-from hypotest.spec.conditions.ablation import Ablation
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.conditions.text import Text
+from hypotest.spec.conditions.ablation import ResolvedAblation
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.text import ReplaceText
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import counted, family_of
+from hypotest.spec.formatting import format_count, strip_sweep_label
 
 
-@apply.register
+@apply_step.register
 def _apply_ablation(
-    step: Ablate, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means
-) -> Subject:
-    assert isinstance(step, Ablation), "its layers have been looked up"
+    step: Ablate, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
+    assert isinstance(step, ResolvedAblation), "its layers have been looked up"
     edit = _AblationEdit(step, intervened_model, earlier_steps, context)
     return dataclasses.replace(intervened_model, edits=(*intervened_model.edits, edit))
 
 
-def chosen_in(step: Ablation) -> dict[Place, tuple[int, ...]]:
+def get_target_units(step: ResolvedAblation) -> dict[ActivationSite, tuple[int, ...]]:
     """Return the places that the step names, each with its heads or channels. An empty tuple means all of them."""
     if step.heads:
-        return {Place(layer, True): heads for layer, heads in step.chosen_heads.items()}
-    return {Place(layer): step.channels or () for layer in step.layers or ()}
+        return {ActivationSite(layer, True): heads for layer, heads in step.heads_by_layer.items()}
+    return {ActivationSite(layer): step.channels or () for layer in step.layers or ()}
 
 
-def places_of(step: Ablation) -> tuple[Place, ...]:
+def get_affected_places(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
     """Return every place that the step may ablate. For a matched control, these are the places in its pools."""
     if not step.pools:
-        return tuple(chosen_in(step))
-    places = (Place(layer, bool(step.heads)) for _, layers in step.pools for layer in layers)
+        return tuple(get_target_units(step))
+    places = (ActivationSite(layer, bool(step.heads)) for _, layers in step.pools for layer in layers)
     return tuple(dict.fromkeys(places))
 
 
-def _build_target_mask(step: Ablation, place: Place, network: Network) -> torch.Tensor:
+def _build_target_mask(step: ResolvedAblation, place: ActivationSite, network: Network) -> torch.Tensor:
     """Return a mask of the place's heads or channels that the step names. A place ablated whole has one unit."""
-    geometry = network.geometry
-    targets = chosen_in(step)
-    num_units = geometry.width(place, network.probe) if step.channels else 1
-    if place.of_heads:
-        num_units = heads_of(geometry.core.get_submodule(place.layer))
+    geometry = network.activation_inspector
+    targets = get_target_units(step)
+    num_units = geometry.count_channels(place, network.run_probe) if step.channels else 1
+    if place.is_heads:
+        num_units = count_attention_heads(geometry.core.get_submodule(place.layer))
     indices: tuple[int, ...] = (-1,)  # Matches no unit.
     if place in targets:
         indices = targets[place] or (0,)
     return torch.isin(torch.arange(num_units), torch.tensor(indices))
 
 
-def pools_of(step: Ablation, network: Network) -> list[tuple[int, dict[Place, torch.Tensor]]]:
+def build_control_pools(
+    step: ResolvedAblation, network: Network
+) -> list[tuple[int, dict[ActivationSite, torch.Tensor]]]:
     """Return a matched control's pools, each as the number of units to draw and a mask of eligible units per place.
 
     Places that do not affect the outputs are left out, because ablating them would not be a fair control.
@@ -88,13 +90,17 @@ def pools_of(step: Ablation, network: Network) -> list[tuple[int, dict[Place, to
     """
     pools = []
     for count, layers in step.pools:
-        places = (Place(layer, bool(step.heads)) for layer in layers)
-        effective_places = (place for place in places if network.geometry.matters(place, step.positions, network.probe))
+        places = (ActivationSite(layer, bool(step.heads)) for layer in layers)
+        effective_places = (
+            place
+            for place in places
+            if network.activation_inspector.affects_outputs(place, step.token_indices, network.run_probe)
+        )
         pool = {place: ~_build_target_mask(step, place, network) for place in effective_places}
         pools.append((count, pool))
         num_eligible = sum(int(mask.sum()) for mask in pool.values())
         if num_eligible < count:
-            needed = counted(count, "other site")
+            needed = format_count(count, "other site")
             problem = f"the control needs {needed} that the outputs depend on, but finds {num_eligible:,}."
             raise InputError(problem, "Ablate fewer, or name more layers to draw from: among: [NAME or GLOB].")
     return pools
@@ -107,46 +113,52 @@ class _AblationEdit:
     """
 
     def __init__(
-        self, step: Ablation, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means
+        self,
+        step: ResolvedAblation,
+        intervened_model: IntervenedModel,
+        earlier_steps: tuple[Step, ...],
+        context: StepContext,
     ) -> None:
         self._step = step
         self._context = context
-        self._targets = chosen_in(step)
-        self.places = places_of(step)
+        self._targets = get_target_units(step)
+        self.sites = get_affected_places(step)
         self._intervened_model = dataclasses.replace(intervened_model, edits=())
         self._network = intervened_model.network
         # An ablation affects later swaps and attacks, so only trailing ablations can be left out of the key.
         while earlier_steps and earlier_steps[-1].changes == "activations":
             earlier_steps = earlier_steps[:-1]
-        self.origin: Hashable = step.ablate, step.from_, step.referred, step.positions, earlier_steps
+        self.origin: Hashable = step.ablate, step.from_, step.referred, step.token_indices, earlier_steps
         """A cache key. Edits with the same origin take their replacement activations from the same passes."""
         self._donors = (
-            Donors(self._intervened_model, step.splits[0], step.positions) if step.ablate == "resample" else None
+            DonorSampler(self._intervened_model, step.splits[0], step.token_indices)
+            if step.ablate == "resample"
+            else None
         )
 
-    def actions(self, batch: Batch) -> dict[Place, Action]:
+    def make_hooks(self, batch: EditBatch) -> dict[ActivationSite, SiteHook]:
         """Return, for each place, the function that replaces its activations in this batch."""
-        check_places(self._step, self._network)
+        validate_places(self._step, self._network)
         values = self._get_replacements(batch)
         masks = self._draw_control_masks(batch) if self._step.pools else self._target_masks
         return {place: functools.partial(self._replace_activations, place, masks[place], values) for place in masks}
 
     @functools.cached_property
-    def _target_masks(self) -> dict[Place, torch.Tensor]:
+    def _target_masks(self) -> dict[ActivationSite, torch.Tensor]:
         return {place: _build_target_mask(self._step, place, self._network)[None] for place in self._targets}
 
     @functools.cached_property
-    def _pools(self) -> list[tuple[int, dict[Place, torch.Tensor]]]:
-        return pools_of(self._step, self._network)
+    def _pools(self) -> list[tuple[int, dict[ActivationSite, torch.Tensor]]]:
+        return build_control_pools(self._step, self._network)
 
-    def _draw_control_masks(self, batch: Batch) -> dict[Place, torch.Tensor]:
+    def _draw_control_masks(self, batch: EditBatch) -> dict[ActivationSite, torch.Tensor]:
         """Draw the control's units for each place, as a mask of shape (examples, units).
 
         An example's draw depends only on the example, the seed and the units that the step names.
         """
         ids = batch.images.ids[batch.index]
-        streams = batch.images.streams(self._intervened_model.seed, f"like {sorted(self._targets.items())}", ids)
-        masks: dict[Place, torch.Tensor] = {}
+        streams = batch.images.get_generators(self._intervened_model.seed, f"like {sorted(self._targets.items())}", ids)
+        masks: dict[ActivationSite, torch.Tensor] = {}
         for count, pool in self._pools:
             eligible = torch.cat(list(pool.values())).nonzero()[:, 0]
             sizes = [len(mask) for mask in pool.values()]
@@ -157,7 +169,7 @@ class _AblationEdit:
             masks |= zip(pool, drawn.split(sizes, 1), strict=True)
         return masks
 
-    def _get_replacements(self, batch: Batch) -> Activations | None:
+    def _get_replacements(self, batch: EditBatch) -> Activations | None:
         """Return the replacement activations for this batch, or None for zero ablation.
 
         They are computed once for all edits of the batch that have the same origin.
@@ -165,56 +177,60 @@ class _AblationEdit:
         step, intervened_model = self._step, self._intervened_model
         if step.ablate == "zero":
             return None
-        if self.origin not in batch.shared:
+        if self.origin not in batch.cache:
             peers = (edit for edit in batch.edits if isinstance(edit, _AblationEdit) and edit.origin == self.origin)
-            places = list(dict.fromkeys(place for edit in peers for place in edit.places))
+            places = list(dict.fromkeys(place for edit in peers for place in edit.sites))
             if step.ablate == "mean":
-                cached_means = self._context.averages.setdefault(self.origin, {})
+                cached_means = self._context.mean_activations.setdefault(self.origin, {})
                 missing = [place for place in places if (place, 0) not in cached_means]
                 if missing:
-                    cached_means |= averaged(intervened_model, step, missing, self._context.tick)
-                batch.shared[self.origin] = cached_means
+                    cached_means |= compute_mean_activations(intervened_model, step, missing, self._context.on_progress)
+                batch.cache[self.origin] = cached_means
             elif self._donors:
-                batch.shared[self.origin] = recorded(intervened_model, self._donors.of(batch), places, step.positions)
+                batch.cache[self.origin] = record_activations(
+                    intervened_model, self._donors.sample(batch), places, step.token_indices
+                )
             else:
-                batch.shared[self.origin] = self._record_patches(batch, places)
-        replacements: Activations = batch.shared[self.origin]
+                batch.cache[self.origin] = self._record_patches(batch, places)
+        replacements: Activations = batch.cache[self.origin]
         return replacements
 
-    def _record_patches(self, batch: Batch, places: Sequence[Place]) -> Activations:
+    def _record_patches(self, batch: EditBatch, places: Sequence[ActivationSite]) -> Activations:
         """Record the activations of the batch's own examples under the condition or text that is patched in."""
         step, split_view = self._step, batch.images
-        assert self._intervened_model.beside
+        assert self._intervened_model.under_other_steps
         donor = (
-            with_texts(self._intervened_model, step.column)
+            with_text_column(self._intervened_model, step.column)
             if step.column
-            else self._intervened_model.beside(step.referred)
+            else self._intervened_model.under_other_steps(step.referred)
         )
         donor_view = dataclasses.replace(donor.view(split_view.split), ids=split_view.ids[batch.index])
         records = donor.data.records
         if records:
             all_positions = torch.arange(len(donor_view), device=donor_view.ids.device)
-            require_aligned(records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.positions)
-        return recorded(donor, donor_view, places, step.positions)
+            require_aligned_tokens(
+                records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.token_indices
+            )
+        return record_activations(donor, donor_view, places, step.token_indices)
 
     def _replace_activations(
         self,
-        place: Place,
+        place: ActivationSite,
         unit_mask: torch.Tensor,
         values: Activations | None,
         tensor: torch.Tensor,
-        layout: Layout,
+        layout: ActivationLayout,
         call: int,
     ) -> torch.Tensor:
         """Return a copy of `tensor` with the masked units replaced. `call` counts the layer's calls within a pass."""
         result = tensor.clone()
-        view = layout.canonical(result)
-        positions = list(self._step.positions) if self._step.positions else slice(None)
-        original = layout.canonical(tensor)[:, positions]
+        view = layout.to_canonical(result)
+        positions = list(self._step.token_indices) if self._step.token_indices else slice(None)
+        original = layout.to_canonical(tensor)[:, positions]
         mask = unit_mask.to(original.device).repeat_interleave(original.shape[-1] // unit_mask.shape[1], 1)
         replacement = original.new_zeros(()) if values is None else values[place, call]
-        if self._step.by_position and self._network.feeding.is_ragged and replacement.dim() > 2:
-            replacement = for_length(replacement, original.shape[1])
+        if self._step.by_position and self._network.input_format.is_ragged and replacement.dim() > 2:
+            replacement = expand_mean_to_length(replacement, original.shape[1])
         replacement_fits = replacement.dim() in (0, original.dim()) and all(
             size in (1, original_size) for size, original_size in zip(replacement.shape, original.shape, strict=False)
         )
@@ -227,97 +243,109 @@ class _AblationEdit:
         return result
 
 
-def check_places(step: Ablation, network: Network) -> None:
+def validate_places(step: ResolvedAblation, network: Network) -> None:
     """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
-    targets, length = chosen_in(step), network.probe_length
-    for place, layouts in layouts_of(network, [*targets, *places_of(step)]).items():
+    targets, length = get_target_units(step), network.probe_length
+    for place, layouts in get_site_layouts(network, [*targets, *get_affected_places(step)]).items():
         for layout in layouts:
-            if layout.examples is None and (step.ablate != "zero" or step.pools or step.positions):
+            if layout.batch_axis is None and (step.ablate != "zero" or step.pools or step.token_indices):
                 problem = f"{place} has no axis with one row for each example."
                 raise InputError(problem, "Ablate a layer around it, or set this one to zero.")
-            if step.positions:
-                _validate_positions(step.positions, place, layout, length)
+            if step.token_indices:
+                _validate_positions(step.token_indices, place, layout, length)
             if step.channels:
                 _validate_channels(step, place, layout, layouts)
 
 
-def _validate_positions(positions: Iterable[int], place: Place, layout: Layout, length: int | None) -> None:
-    if layout.channels is None or len(layout.shape) != 2 or length not in (None, layout.shape[0]):
+def _validate_positions(
+    positions: Iterable[int], place: ActivationSite, layout: ActivationLayout, length: int | None
+) -> None:
+    if layout.channel_axis is None or len(layout.shape) != 2 or length not in (None, layout.shape[0]):
         remedy = 'Remove "position", or ablate a layer whose output is (examples, tokens, channels).'
         raise InputError(f"{place} has no axis with one row for each token.", remedy, where=("position",))
     if length is not None:
         return
     out_of_range = [index for index in positions if not -layout.shape[0] <= index < layout.shape[0]]
     if out_of_range:
-        problem = f"{place} has {counted(layout.shape[0], 'position')}, so none is number {out_of_range[0]}."
+        problem = f"{place} has {format_count(layout.shape[0], 'position')}, so none is number {out_of_range[0]}."
         raise InputError(problem, "Count them from 0.", where=("position",))
 
 
-def _validate_channels(step: Ablation, place: Place, layout: Layout, layouts: Sequence[Layout]) -> None:
+def _validate_channels(
+    step: ResolvedAblation, place: ActivationSite, layout: ActivationLayout, layouts: Sequence[ActivationLayout]
+) -> None:
     assert step.channels
-    if layout.channels is None or len({call_layout.shape[-1] for call_layout in layouts}) > 1:
+    if layout.channel_axis is None or len({call_layout.shape[-1] for call_layout in layouts}) > 1:
         remedy = "Name the convolution, linear layer or norm layer that gives them."
         raise InputError(f"the channels of {place} cannot be told.", remedy, where=("channels",))
     width = layout.shape[-1]
     if step.channels[-1] >= width:
-        problem = f"{place} has {counted(width, 'channel')}, so none is number {step.channels[-1]}."
+        problem = f"{place} has {format_count(width, 'channel')}, so none is number {step.channels[-1]}."
         raise InputError(problem, "Count them from 0.", where=("channels",))
 
 
-@rehearse.register
-def _dry_run_ablation(step: Ablation, intervened_model: Subject, context: Means) -> Subject:
+@dry_run_step.register
+def _dry_run_ablation(
+    step: ResolvedAblation, intervened_model: IntervenedModel, context: StepContext
+) -> IntervenedModel:
     """Check that the places exist and affect the outputs, and that a matched control has enough units to draw."""
     network = intervened_model.network
-    check_places(step, network)
-    for place in chosen_in(step):
-        if not network.geometry.matters(place, step.positions, network.probe):
-            where = f"{place} at that position" if step.positions else place
+    validate_places(step, network)
+    for place in get_target_units(step):
+        if not network.activation_inspector.affects_outputs(place, step.token_indices, network.run_probe):
+            where = f"{place} at that position" if step.token_indices else place
             remedy = 'Ablate what it uses. Leave such a layer out of a sweep, by "layers" or "heads".'
             raise InputError(f"the network's outputs do not depend on {where}.", remedy)
-    pools_of(step, network)
+    build_control_pools(step, network)
     return intervened_model
 
 
-@check.register
-def _validate_ablation(step: Ablation, model_context: Setting, usage: Use) -> Findings:
+@validate_step.register
+def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that there are examples to take replacements from, and that texts line up token by token."""
     data, records = model_context.data, model_context.data.records
-    if step.splits and step.splits[0].startswith("train") and data.division == "none":
+    if step.splits and step.splits[0].startswith("train") and data.split_origin == "none":
         problem = f'"{step.ablate}" draws on the training split, but the data has "test_share: 1".'
         raise InputError(problem, 'Add "from: test", or leave some for it, as with "test_share: 0.8".')
     if step.splits and len(model_context.view(step.splits[0])) < 2:
         raise InputError(
-            f"{model_context.named(step.splits[0])} has one example to draw on.", "Widen it.", where=("from",)
+            f"{model_context.describe_split(step.splits[0])} has one example to draw on.", "Widen it.", where=("from",)
         )
     if step.column:
-        texts_of(data, step.column)
+        require_text_column(data, step.column)
     if not (records and records.is_ragged):
         return ()
 
     def get_record_ids(split: str, steps: Sequence[Step], column: str | None = None) -> torch.Tensor:
         split_view = model_context.view(split)
-        text_columns = (earlier_step.text for earlier_step in reversed(steps) if isinstance(earlier_step, Text))
+        text_columns = (earlier_step.text for earlier_step in reversed(steps) if isinstance(earlier_step, ReplaceText))
         column = column or next(text_columns, None)
         record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
-        return texts_of(data, column).other(record_ids, column) if column else record_ids
+        return require_text_column(data, column).get_ids_in_column(record_ids, column) if column else record_ids
 
     for split in usage.splits:
-        scored_ids = get_record_ids(split, [*usage.earlier, *usage.later])
-        require_positions(records, scored_ids, step.positions)
+        scored_ids = get_record_ids(split, [*usage.earlier_steps, *usage.later_steps])
+        require_positions(records, scored_ids, step.token_indices)
         if step.splits:
-            donor_ids = get_record_ids(step.splits[0], usage.earlier)
-            require_positions(records, donor_ids, step.positions)
+            donor_ids = get_record_ids(step.splits[0], usage.earlier_steps)
+            require_positions(records, donor_ids, step.token_indices)
         if step.ablate == "patch":
-            require_aligned(records, scored_ids, get_record_ids(split, step.referred, step.column), step.positions)
-        elif step.ablate == "resample" and not step.positions:
+            require_aligned_tokens(
+                records, scored_ids, get_record_ids(split, step.referred, step.column), step.token_indices
+            )
+        elif step.ablate == "resample" and not step.token_indices:
             require_donors(records, scored_ids, donor_ids)
-    if step.ablate != "mean" or step.positions:
+    if step.ablate != "mean" or step.token_indices:
         return ()
-    lengths = records.lengths(torch.cat([get_record_ids(root, usage.earlier) for root in ("test", step.splits[0])]))
-    return [f'Under "{family_of(usage.condition)}", {_describe_mean_ablation(step, len(lengths.unique()) == 1)}']
+    lengths = records.lengths(
+        torch.cat([get_record_ids(root, usage.earlier_steps) for root in ("test", step.splits[0])])
+    )
+    return [
+        f'Under "{strip_sweep_label(usage.condition)}", {_describe_mean_ablation(step, len(lengths.unique()) == 1)}'
+    ]
 
 
-def _describe_mean_ablation(step: Ablation, has_one_length: bool) -> str:
+def _describe_mean_ablation(step: ResolvedAblation, has_one_length: bool) -> str:
     if not step.by_position:
         return "mean ablation puts in one mean over all tokens, including the first."
     if has_one_length:

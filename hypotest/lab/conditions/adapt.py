@@ -14,40 +14,47 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import nn
 
-from hypotest.lab.conditions.kind import Means, Use, apply, check, draws_once, rehearse
-from hypotest.lab.data.splits import View, view
-from hypotest.lab.models.inspection.tracing import differ, norm_layers
+from hypotest.lab.conditions.base import (
+    StepContext,
+    StepUsage,
+    apply_step,
+    dry_run_step,
+    has_shared_randomness,
+    validate_step,
+)
+from hypotest.lab.data.splits import SplitView, select_split
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.model_context import CheckFindings, ModelContext
+from hypotest.lab.models.inspection.tracing import find_norm_layers, tensors_differ
 from hypotest.lab.models.network import Network
-from hypotest.lab.passes.edits import editing, layouts_of
-from hypotest.lab.passes.grouped import filled
-from hypotest.lab.randomness import global_stream, shuffled_order
-from hypotest.lab.setting import Findings, Setting
-from hypotest.lab.subjects import Subject
-from hypotest.lab.user_code import user_code
-from hypotest.spec.blocks import batches_of
-from hypotest.spec.conditions.adapt import Adapt, Adaptation, OwnAdapt
-from hypotest.spec.conditions.kind import Step
+from hypotest.lab.passes.edits import apply_edits, get_site_layouts
+from hypotest.lab.passes.grouped import write_rows
+from hypotest.lab.randomness import seed_global_generators, shuffled_order
+from hypotest.lab.user_errors import report_user_errors
+from hypotest.spec.blocks import example_batch_indices
+from hypotest.spec.conditions.adapt import Adapt, AdaptationStep, CustomAdapt
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import InputError
-from hypotest.spec.options import arguments
-from hypotest.spec.splits import steps_of
+from hypotest.spec.options import copy_arguments
+from hypotest.spec.splits import parse_canonical_split
 
-Learner = Callable[[torch.Tensor], torch.Tensor]
+AdaptiveClassifier = Callable[[torch.Tensor], torch.Tensor]
 """Returns the logits of a batch, and may update the network from that batch."""
 
 _NORM_TYPES = (nn.modules.batchnorm._BatchNorm, nn.GroupNorm, nn.LayerNorm)
 
 
-@apply.register(Adapt)
-@apply.register(OwnAdapt)
+@apply_step.register(Adapt)
+@apply_step.register(CustomAdapt)
 def _apply_adaptation(
-    step: Adaptation, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means
-) -> Subject:
+    step: AdaptationStep, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
     """Return the model with its outputs taken from an adapting copy of the network."""
 
     @functools.cache
     def compute_stream_outputs(root: str) -> torch.Tensor:
         split_view = intervened_model.view(root)
-        batch_numbers = torch.from_numpy(batches_of(len(split_view), step.batch))
+        batch_numbers = torch.from_numpy(example_batch_indices(len(split_view), step.batch))
         batches = batch_numbers.argsort(stable=True).to(split_view.ids.device).split(batch_numbers.bincount().tolist())
         order = shuffled_order(len(batches), intervened_model.seed, f"stream/{root}", torch.device("cpu"))
         return _run_stream(
@@ -55,46 +62,50 @@ def _apply_adaptation(
         )
 
     def get_outputs(split: str) -> torch.Tensor:
-        return compute_stream_outputs(steps_of(split)[0])[view(intervened_model.data, split).ids]
+        return compute_stream_outputs(parse_canonical_split(split)[0])[select_split(intervened_model.data, split).ids]
 
-    return dataclasses.replace(intervened_model, adapted=get_outputs)
+    return dataclasses.replace(intervened_model, adapted_outputs=get_outputs)
 
 
 def _run_stream(
-    step: Adaptation, intervened_model: Subject, split_view: View, batches: Sequence[torch.Tensor], context: Means
+    step: AdaptationStep,
+    intervened_model: IntervenedModel,
+    split_view: SplitView,
+    batches: Sequence[torch.Tensor],
+    context: StepContext,
 ) -> torch.Tensor:
     """Pass the batches through a fresh, adapting copy of the network, and return the logits in the view's order."""
     network = intervened_model.network.copy()
     result = None
     # Finding the layouts takes a forward pass, which must happen before the network starts to adapt.
-    layouts_of(network, [place for edit in intervened_model.edits for place in edit.places])
+    get_site_layouts(network, [place for edit in intervened_model.edits for place in edit.sites])
     with (
-        global_stream(intervened_model.seed, "adapt", intervened_model.data.device),
+        seed_global_generators(intervened_model.seed, "adapt", intervened_model.data.device),
         torch.enable_grad(),
-        network.arithmetic(),
+        network.planned_precision(),
     ):
         classify = (
             _build_custom_classifier(step, network, context)
-            if isinstance(step, OwnAdapt)
+            if isinstance(step, CustomAdapt)
             else _build_builtin_classifier(step, network)
         )
         for index in batches:
             with torch.no_grad():
                 pixels = split_view.pixels(index)
-                edit_hooks = editing(network, intervened_model.edits, split_view, index)
+                edit_hooks = apply_edits(network, intervened_model.edits, split_view, index)
             with edit_hooks:
-                result = filled(result, len(split_view), index, classify(pixels).detach())
-            context.tick(len(index))
+                result = write_rows(result, len(split_view), index, classify(pixels).detach())
+            context.on_progress(len(index))
     assert result is not None
     return result
 
 
-def _build_builtin_classifier(step: Adaptation, network: Network) -> Learner:
+def _build_builtin_classifier(step: AdaptationStep, network: Network) -> AdaptiveClassifier:
     """Set the network up to use batch statistics and, if the step has a learning rate, TENT."""
     assert isinstance(step, Adapt)
-    if network.sites or step.adapt == "batch":
+    if network.norm_layer_names or step.adapt == "batch":
         network.require_swappable()
-        layers = norm_layers(network.module).values()
+        layers = find_norm_layers(network.module).values()
         if not layers or not all(isinstance(layer, _NORM_TYPES[0]) for layer in layers):
             remedy = "Adapt a network with torch's BatchNorm layers, or write the method as file.py:function."
             raise InputError("the network has no norm layers that can use the statistics of a batch.", remedy)
@@ -124,30 +135,34 @@ def _build_builtin_classifier(step: Adaptation, network: Network) -> Learner:
     return tent
 
 
-def _build_custom_classifier(step: OwnAdapt, network: Network, context: Means) -> Learner:
+def _build_custom_classifier(step: CustomAdapt, network: Network, context: StepContext) -> AdaptiveClassifier:
     """Call the user's function, which either modifies the module in place or returns a callable to use instead."""
-    returned = context.code.call(step.adapt, network.module, **arguments(step.options))
+    returned = context.code.call(step.adapt, network.module, **copy_arguments(step.options))
     if not (returned is None or callable(returned)):
         remedy = "Return nothing, or a module or function that takes a batch of inputs and gives its logits."
         raise InputError(f"{step.adapt} returned a {type(returned).__name__}.", remedy)
 
     def classify(pixels: torch.Tensor) -> torch.Tensor:
-        with user_code(step.adapt):
-            return network.through(network.module if returned is None else returned, pixels)
+        with report_user_errors(step.adapt):
+            return network.logits_via(network.module if returned is None else returned, pixels)
 
     return classify
 
 
-@rehearse.register
-def _dry_run_adaptation(step: Adaptation, intervened_model: Subject, context: Means) -> Subject:
+@dry_run_step.register
+def _dry_run_adaptation(
+    step: AdaptationStep, intervened_model: IntervenedModel, context: StepContext
+) -> IntervenedModel:
     split_view = intervened_model.view("test")
     sample_ids = torch.arange(min(len(split_view), step.batch, 8), device=split_view.ids.device)
     _run_stream(step, intervened_model, dataclasses.replace(split_view, ids=sample_ids), [sample_ids], context)
     return intervened_model
 
 
-@draws_once.register
-def _adaptation_has_shared_randomness(step: OwnAdapt, intervened_model: Subject, context: Means) -> bool:
+@has_shared_randomness.register
+def _adaptation_has_shared_randomness(
+    step: CustomAdapt, intervened_model: IntervenedModel, context: StepContext
+) -> bool:
     """Return whether the outputs change with other random numbers and the reverse order of batches."""
     split_view = intervened_model.view("test")
     sample_ids = torch.arange(min(len(split_view), 2 * step.batch, 16), device=split_view.ids.device)
@@ -156,20 +171,27 @@ def _adaptation_has_shared_randomness(step: OwnAdapt, intervened_model: Subject,
     reseeded_model = dataclasses.replace(intervened_model, seed=intervened_model.seed + 1)
     outputs = _run_stream(step, intervened_model, split_view, batches, context)
     reseeded_outputs = _run_stream(step, reseeded_model, split_view, batches[::-1], context)
-    return differ(outputs, reseeded_outputs, 1e-5)
+    return tensors_differ(outputs, reseeded_outputs, 1e-5)
 
 
-@check.register
-def _validate_adaptation(step: Adaptation, model_context: Setting, usage: Use) -> Findings:
+@validate_step.register
+def _validate_adaptation(step: AdaptationStep, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Reject steps before or after adaptation that cannot be combined with it."""
-    if usage.later:
+    if usage.later_steps:
         raise InputError(
             "nothing can follow adaptation, which sees the stream as the other steps leave it.", "Put it last."
         )
-    if any(earlier_step.changes in ("statistics", "outputs") or earlier_step.cluster for earlier_step in usage.earlier):
+    if any(
+        earlier_step.changes in ("statistics", "outputs") or earlier_step.cluster_size
+        for earlier_step in usage.earlier_steps
+    ):
         remedy = "Adapt after steps that change the inputs, or after an ablation."
         raise InputError("adaptation would undo an earlier swap, temperature or adaptation.", remedy)
     records = model_context.data.records
-    if records and records.is_ragged and any(earlier_step.changes == "activations" for earlier_step in usage.earlier):
+    if (
+        records
+        and records.is_ragged
+        and any(earlier_step.changes == "activations" for earlier_step in usage.earlier_steps)
+    ):
         raise InputError("adaptation on sequences cannot follow an ablation.", "Measure each on its own.")
     return ()

@@ -10,34 +10,45 @@ from collections.abc import Sequence
 
 import torch
 
-from hypotest.lab.attacks.making import attacked, require_fitting_source
-from hypotest.lab.attacks.pgd import pgd
-from hypotest.lab.conditions.kind import Means, Use, apply, check
-from hypotest.lab.data.splits import View
-from hypotest.lab.outside import Made
-from hypotest.lab.setting import Findings, Setting, require_pixels
-from hypotest.lab.subjects import Subject
-from hypotest.lab.substitutions import Table
-from hypotest.spec import findings
+from hypotest.lab.attacks.attacked_splits import require_compatible_source, with_attack
+from hypotest.lab.attacks.pgd import run_pgd
+from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, validate_step
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.model_context import CheckFindings, ModelContext, require_pixels
+from hypotest.lab.runner_services import AttackResult
+from hypotest.lab.substitutions import NormStatistics
+from hypotest.spec import trial_diagnostics
 from hypotest.spec.conditions.attack import Attack
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
 
 
-@apply.register
-def _apply_attack(step: Attack, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+@apply_step.register
+def _apply_attack(
+    step: Attack, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
     def attack_batch(
-        source_model: Subject, split_view: View, index: torch.Tensor, buffers: Table, streams: Sequence[torch.Generator]
-    ) -> Made:
+        source_model: IntervenedModel,
+        split_view: SplitView,
+        index: torch.Tensor,
+        buffers: NormStatistics,
+        streams: Sequence[torch.Generator],
+    ) -> AttackResult:
         classify = functools.partial(source_model.classify, buffers=buffers)
-        result = pgd(classify, split_view.pixels(index), split_view.labels[index], step, streams)
-        names = "images", findings.ALL_STEPS, findings.ONE_STEP, findings.ZERO_GRADIENT
-        return dict(zip(names, result, strict=True)) | {findings.ATTACKED: torch.tensor(len(index))}
+        result = run_pgd(classify, split_view.pixels(index), split_view.labels[index], step, streams)
+        names = (
+            "images",
+            trial_diagnostics.FULL_ATTACK_SUCCESSES,
+            trial_diagnostics.ONE_STEP_SUCCESSES,
+            trial_diagnostics.ZERO_GRADIENT_COUNT,
+        )
+        return dict(zip(names, result, strict=True)) | {trial_diagnostics.ATTACKED_COUNT: torch.tensor(len(index))}
 
-    return attacked(intervened_model, step, attack_batch, earlier_steps, context.tick, context.outside)
+    return with_attack(intervened_model, step, attack_batch, earlier_steps, context.on_progress, context.services)
 
 
-@check.register
-def _validate_attack(step: Attack, model_context: Setting, usage: Use) -> Findings:
+@validate_step.register
+def _validate_attack(step: Attack, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     require_pixels(model_context, flat=not step.diversity and step.smoothing == 1)
-    require_fitting_source(step, model_context)
+    require_compatible_source(step, model_context)
     return ()

@@ -9,57 +9,70 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.attacks.transfer import blurred
-from hypotest.lab.conditions.kind import Means, Use, apply, check, digest_other_data, with_pixels
-from hypotest.lab.data.splits import View
-from hypotest.lab.randomness import each
-from hypotest.lab.setting import Findings, Setting, require_pixels
-from hypotest.lab.subjects import Subject
+from hypotest.lab.attacks.transfer import gaussian_blur
+from hypotest.lab.conditions.base import (
+    StepContext,
+    StepUsage,
+    apply_step,
+    hash_other_data,
+    validate_step,
+    with_changed_inputs,
+)
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.model_context import CheckFindings, ModelContext, require_pixels
+from hypotest.lab.randomness import draw_per_example
+from hypotest.spec.conditions.base import Step, steps_affecting_inputs
 from hypotest.spec.conditions.corruption import Corruption
-from hypotest.spec.conditions.kind import Step, behind_images
 from hypotest.spec.errors import InputError
-from hypotest.spec.splits import steps_of
+from hypotest.spec.splits import parse_canonical_split
 
-Streams = Sequence[torch.Generator]
+ImageGenerators = Sequence[torch.Generator]
 """One random generator for each image of a batch."""
 
 
-@apply.register
-def corrupted(step: Corruption, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+@apply_step.register
+def apply_corruption(
+    step: Corruption, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
     """Return the model with corrupted inputs. An image gets the same random numbers at every severity."""
     repeats = sum(
         isinstance(earlier_step, Corruption) and earlier_step.corruption == step.corruption
         for earlier_step in earlier_steps
     )
-    published = context.outside.corrupted(step, intervened_model.data) if context.outside and step.path else None
+    published = (
+        context.services.load_corrupted_split(step, intervened_model.data) if context.services and step.path else None
+    )
 
-    def change(split_view: View, ids: torch.Tensor) -> torch.Tensor:
+    def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         if step.path:
             assert published is not None and split_view.root.name == published.name
             return published.pixels(ids)
-        streams = split_view.streams(intervened_model.seed, f"{step.corruption} {repeats}", ids)
+        streams = split_view.get_generators(intervened_model.seed, f"{step.corruption} {repeats}", ids)
         return corrupt(split_view.source(split_view.root, ids), step.corruption, step.severity, streams)
 
-    return with_pixels(intervened_model, change)
+    return with_changed_inputs(intervened_model, change)
 
 
-@check.register
-def _validate_corruption(step: Corruption, model_context: Setting, usage: Use) -> Findings:
+@validate_step.register
+def _validate_corruption(step: Corruption, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that the data is images, and that any published files can stand in for the test split."""
     require_pixels(model_context, flat=step.corruption.endswith("_noise"))
-    if not step.other_data:
+    if not step.extra_data:
         return
     splits = list(usage.splits)
-    for later_step in usage.later:
+    for later_step in usage.later_steps:
         splits.extend(later_step.splits)
-    if not all(earlier_step.changes == "labels" for earlier_step in behind_images(usage.earlier)):
+    if not all(earlier_step.changes == "labels" for earlier_step in steps_affecting_inputs(usage.earlier_steps)):
         raise InputError("the file's images would replace those that an earlier step has changed.", "Put it first.")
-    if any(steps_of(split)[0] != "test" for split in splits):
+    if any(parse_canonical_split(split)[0] != "test" for split in splits):
         problem = "these files hold only test images, but a measure or a later step asks for training images."
         raise InputError(problem, 'Use splits of test, or remove "path" to have the images corrupted here.')
-    if model_context.corrupted(step.other_data).order(model_context.data) is None:
+    if model_context.open_corrupted_file(step.extra_data).match_order(model_context.data) is None:
         return
-    if model_context.by_example or any(part.examples for split in splits for part in steps_of(split)[1]):
+    if model_context.paired_by_example or any(
+        part.examples for split in splits for part in parse_canonical_split(split)[1]
+    ):
         problem = "the data has its test images in another order than these files, so no image can be paired."
         raise InputError(problem, "Use the data set as it was published.", where=("path",))
     yield (
@@ -68,40 +81,40 @@ def _validate_corruption(step: Corruption, model_context: Setting, usage: Use) -
     )
 
 
-@digest_other_data.register
-def _hash_corrupted_file(step: Corruption, model_context: Setting) -> str:
-    assert step.other_data
-    return model_context.corrupted(step.other_data).digest
+@hash_other_data.register
+def _hash_corrupted_file(step: Corruption, model_context: ModelContext) -> str:
+    assert step.extra_data
+    return model_context.open_corrupted_file(step.extra_data).digest
 
 
-def corrupt(images: torch.Tensor, corruption: str, severity: int, streams: Streams) -> torch.Tensor:
+def corrupt(images: torch.Tensor, corruption: str, severity: int, streams: ImageGenerators) -> torch.Tensor:
     """Return a batch of images corrupted at a severity from 1 to 5. `streams` has one generator for each image."""
     function, strengths = _CORRUPTIONS[corruption]
     return function(images, strengths[severity - 1], streams).clamp(0, 1)
 
 
-def _gaussian_noise(images: torch.Tensor, std: float, streams: Streams) -> torch.Tensor:
-    return images + std * each(streams, torch.randn, images)
+def _gaussian_noise(images: torch.Tensor, std: float, streams: ImageGenerators) -> torch.Tensor:
+    return images + std * draw_per_example(streams, torch.randn, images)
 
 
-def _shot_noise(images: torch.Tensor, photons: float, streams: Streams) -> torch.Tensor:
+def _shot_noise(images: torch.Tensor, photons: float, streams: ImageGenerators) -> torch.Tensor:
     """Add Poisson noise, where `photons` is the mean count of a white pixel. NaN pixels stay NaN."""
     rates = (images.cpu() * photons).nan_to_num(0).clamp_min(0)
     counts = torch.stack([torch.poisson(rate, generator) for rate, generator in zip(rates, streams, strict=True)])
     return counts.to(images.device) / photons + 0 * images  # The second term restores the NaNs.
 
 
-def _impulse_noise(images: torch.Tensor, fraction: float, streams: Streams) -> torch.Tensor:
+def _impulse_noise(images: torch.Tensor, fraction: float, streams: ImageGenerators) -> torch.Tensor:
     """Set a fraction of the values to 0 or 1 with equal probability, independently in each channel."""
-    draws = each(streams, torch.rand, images)
+    draws = draw_per_example(streams, torch.rand, images)
     return images.masked_fill(draws < fraction / 2, 0).masked_fill(draws >= 1 - fraction / 2, 1)
 
 
-def _gaussian_blur(images: torch.Tensor, std: float, _: Streams) -> torch.Tensor:
-    return blurred(images, std, int(4 * std + 0.5), repeat_edges=True)
+def _gaussian_blur(images: torch.Tensor, std: float, _: ImageGenerators) -> torch.Tensor:
+    return gaussian_blur(images, std, int(4 * std + 0.5), repeat_edges=True)
 
 
-def _fog(images: torch.Tensor, strength: tuple[float, float], streams: Streams) -> torch.Tensor:
+def _fog(images: torch.Tensor, strength: tuple[float, float], streams: ImageGenerators) -> torch.Tensor:
     thickness, decay = strength
     height, width = images.shape[2:]
     side = max(2, 1 << (max(height, width) - 1).bit_length())  # The next power of two.
@@ -110,12 +123,12 @@ def _fog(images: torch.Tensor, strength: tuple[float, float], streams: Streams) 
     return (images + thickness * clouds.to(images.device)) * brightest / (brightest + thickness)
 
 
-def _plasma_fractal(side: int, decay: float, streams: Streams) -> torch.Tensor:
+def _plasma_fractal(side: int, decay: float, streams: ImageGenerators) -> torch.Tensor:
     """Return diamond-square fractals on a torus, with shape (images, side, side) and values from 0 to 1.
 
     Each halving of the grid spacing divides the roughness by the square of `decay`, as in CIFAR-10-C.
     """
-    draws = 2 * each(streams, torch.rand, torch.empty(0, side, side)) - 1
+    draws = 2 * draw_per_example(streams, torch.rand, torch.empty(0, side, side)) - 1
     grid, roughness = torch.zeros(len(streams), 1, 1), 1.0
     while grid.shape[1] < side:
         stride = side // grid.shape[1] // 2
@@ -132,18 +145,18 @@ def _plasma_fractal(side: int, decay: float, streams: Streams) -> torch.Tensor:
     return grid / grid.amax((1, 2), keepdim=True)
 
 
-def _contrast(images: torch.Tensor, factor: float, _: Streams) -> torch.Tensor:
+def _contrast(images: torch.Tensor, factor: float, _: ImageGenerators) -> torch.Tensor:
     channel_means = images.mean((2, 3), keepdim=True)
     return (images - channel_means) * factor + channel_means
 
 
-def _brightness(images: torch.Tensor, increase: float, _: Streams) -> torch.Tensor:
+def _brightness(images: torch.Tensor, increase: float, _: ImageGenerators) -> torch.Tensor:
     """Increase the HSV value (the largest channel) while keeping hue and saturation. Black becomes grey."""
     value = images.amax(1, keepdim=True)
     return (images / value).masked_fill(value == 0, 1) * (value + increase).clamp_max(1)
 
 
-_CORRUPTIONS: dict[str, tuple[Callable[[torch.Tensor, Any, Streams], torch.Tensor], Sequence[Any]]] = {
+_CORRUPTIONS: dict[str, tuple[Callable[[torch.Tensor, Any, ImageGenerators], torch.Tensor], Sequence[Any]]] = {
     "gaussian_noise": (_gaussian_noise, (0.04, 0.06, 0.08, 0.09, 0.10)),
     "shot_noise": (_shot_noise, (500, 250, 100, 75, 50)),
     "impulse_noise": (_impulse_noise, (0.01, 0.02, 0.03, 0.05, 0.07)),

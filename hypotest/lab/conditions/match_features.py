@@ -10,50 +10,56 @@ from collections.abc import Sequence
 
 import torch
 
-from hypotest.lab.attacks.gradients import per_image, slope, unit
-from hypotest.lab.attacks.making import attacked, require_fitting_source
-from hypotest.lab.conditions.kind import Means, Use, apply, check
-from hypotest.lab.data.splits import View
+from hypotest.lab.attacks.attacked_splits import require_compatible_source, with_attack
+from hypotest.lab.attacks.gradients import broadcast_per_example, compute_input_gradient, normalize_per_example
+from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, validate_step
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.model_context import CheckFindings, ModelContext, require_pixels
 from hypotest.lab.models.network import Network
-from hypotest.lab.outside import Made
-from hypotest.lab.randomness import each, shuffled_order
-from hypotest.lab.setting import Findings, Setting, require_pixels
-from hypotest.lab.subjects import Subject
-from hypotest.lab.substitutions import Table
-from hypotest.spec.conditions.kind import Step
+from hypotest.lab.randomness import draw_per_example, shuffled_order
+from hypotest.lab.runner_services import AttackResult
+from hypotest.lab.substitutions import NormStatistics
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.match_features import MatchFeatures
 
 
 @torch.no_grad()
-@apply.register
+@apply_step.register
 def _apply_feature_matching(
-    step: MatchFeatures, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means
-) -> Subject:
+    step: MatchFeatures, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
     get_partners = functools.cache(
         lambda count: _draw_partners(count, intervened_model.seed, intervened_model.data.device)
     )
 
     def match_batch(
-        source_model: Subject, split_view: View, index: torch.Tensor, buffers: Table, streams: Sequence[torch.Generator]
-    ) -> Made:
+        source_model: IntervenedModel,
+        split_view: SplitView,
+        index: torch.Tensor,
+        buffers: NormStatistics,
+        streams: Sequence[torch.Generator],
+    ) -> AttackResult:
         pixels = split_view.pixels(index)
         if step.start == "noise":
-            starts = each(streams, torch.rand, pixels)
+            starts = draw_per_example(streams, torch.rand, pixels)
         else:
             starts = split_view.pixels(get_partners(len(split_view))[index])
-        return {"images": matched(source_model.network, pixels, starts, step)}
+        return {"images": match_image_features(source_model.network, pixels, starts, step)}
 
-    return attacked(intervened_model, step, match_batch, earlier_steps, context.tick, context.outside)
+    return with_attack(intervened_model, step, match_batch, earlier_steps, context.on_progress, context.services)
 
 
-@check.register
-def _validate_feature_matching(step: MatchFeatures, model_context: Setting, usage: Use) -> Findings:
+@validate_step.register
+def _validate_feature_matching(step: MatchFeatures, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     require_pixels(model_context, flat=True)
-    require_fitting_source(step, model_context)
+    require_compatible_source(step, model_context)
     return ()
 
 
-def matched(network: Network, images: torch.Tensor, starts: torch.Tensor, options: MatchFeatures) -> torch.Tensor:
+def match_image_features(
+    network: Network, images: torch.Tensor, starts: torch.Tensor, options: MatchFeatures
+) -> torch.Tensor:
     """Optimise `starts` within [0, 1] until their features approach those of `images`, and return the result.
 
     An image whose target features are not finite becomes NaN.
@@ -65,9 +71,9 @@ def matched(network: Network, images: torch.Tensor, starts: torch.Tensor, option
         return (network.features(candidates) - target_features).square().sum(1)
 
     for _ in range(options.steps):
-        direction = unit(slope(distances, current).gradient)
+        direction = normalize_per_example(compute_input_gradient(distances, current).gradient)
         current = torch.sub(current, direction, alpha=options.step).clamp_(0, 1)
-    return current.masked_fill(per_image(~target_features.isfinite().all(1), current), torch.nan)
+    return current.masked_fill(broadcast_per_example(~target_features.isfinite().all(1), current), torch.nan)
 
 
 def _draw_partners(count: int, seed: int, device: torch.device) -> torch.Tensor:

@@ -7,27 +7,31 @@ import dataclasses
 
 import torch
 
-from hypotest.lab.conditions.kind import Means, apply
-from hypotest.lab.data.splits import View
-from hypotest.lab.randomness import stream
-from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions.kind import Step
+from hypotest.lab.conditions.base import StepContext, apply_step
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.randomness import make_generator
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.relabel import Relabel
 
 
-@apply.register
-def relabelled(step: Relabel, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+@apply_step.register
+def apply_relabelling(
+    step: Relabel, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
     """Return the model with new labels from the training split's classes. A random label may equal the true one."""
     classes = intervened_model.data.classes
 
-    def get_view(split: str) -> View:
+    def get_view(split: str) -> SplitView:
         split_view = intervened_model.view(split)
-        labels = split_view.root.labels if split_view.relabelled is None else split_view.relabelled
+        labels = split_view.root.labels if split_view.label_override is None else split_view.label_override
         if step.relabel == "next":
             class_indices = torch.searchsorted(classes.cpu(), labels.cpu(), right=True) % len(classes)
         else:
-            generator = stream(intervened_model.seed, f"relabel {earlier_steps.count(step)}/{split_view.root.name}")
+            generator = make_generator(
+                intervened_model.seed, f"relabel {earlier_steps.count(step)}/{split_view.root.name}"
+            )
             class_indices = torch.randint(len(classes), labels.shape, generator=generator)
-        return dataclasses.replace(split_view, relabelled=classes[class_indices.to(classes.device)])
+        return dataclasses.replace(split_view, label_override=classes[class_indices.to(classes.device)])
 
-    return dataclasses.replace(intervened_model, viewer=get_view)
+    return dataclasses.replace(intervened_model, get_view=get_view)

@@ -6,32 +6,34 @@ Images are permuted within the whole training or test split, so named splits tha
 import dataclasses
 import functools
 
-from hypotest.lab.conditions.kind import Means, apply
-from hypotest.lab.data.splits import Pixels, View, view
+from hypotest.lab.conditions.base import StepContext, apply_step
+from hypotest.lab.data.splits import InputSource, SplitView, select_split
+from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.randomness import shuffled_order
-from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.shuffle import Shuffle
 
 
-@apply.register
-def shuffled(step: Shuffle, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+@apply_step.register
+def apply_shuffle(
+    step: Shuffle, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
     """Return the model with its images permuted."""
 
     @functools.cache
-    def get_shuffled_source(root_name: str) -> Pixels:
+    def get_shuffled_source(root_name: str) -> InputSource:
         root_view = intervened_model.view(root_name)
         permutation = shuffled_order(
             len(root_view), intervened_model.seed, f"shuffle/{root_name}", intervened_model.data.device
         )
         return lambda _, ids: root_view.pixels(permutation[ids])
 
-    def get_view(split: str) -> View:
-        split_view = view(intervened_model.data, split)
+    def get_view(split: str) -> SplitView:
+        split_view = select_split(intervened_model.data, split)
         return dataclasses.replace(
             intervened_model.view(split_view.root.name),
             ids=split_view.ids,
             source=get_shuffled_source(split_view.root.name),
         )
 
-    return dataclasses.replace(intervened_model, viewer=get_view)
+    return dataclasses.replace(intervened_model, get_view=get_view)

@@ -10,22 +10,22 @@ from collections.abc import Sequence
 
 import torch
 
-from hypotest.lab.data.dataset import Dataset, Tick, no_tick
-from hypotest.lab.data.splits import View, view
-from hypotest.lab.models.inspection.tapping import BUFFERS
+from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
+from hypotest.lab.data.splits import SplitView, select_split
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS
 from hypotest.lab.models.network import Network
-from hypotest.lab.passes.edits import Edit, editing
-from hypotest.lab.randomness import shuffled_order, stream
-from hypotest.lab.subjects import Subject
-from hypotest.lab.substitutions import Table
-from hypotest.lab.training.augmentation import augmented
-from hypotest.spec.conditions.statistics import EMA_MOMENTUM, Estimate
+from hypotest.lab.passes.edits import Edit, apply_edits
+from hypotest.lab.randomness import make_generator, shuffled_order
+from hypotest.lab.substitutions import NormStatistics
+from hypotest.lab.training.augmentation import augment_view
+from hypotest.spec.conditions.statistics import EMA_MOMENTUM, StatisticsRequest
 
 _BatchMoments = tuple[int, torch.Tensor, torch.Tensor]
 """The number of values per channel, the channel means and the channel variances of one batch at one layer."""
 
 
-def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
+def draw_training_samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
     """Return shuffled ids of training images: one sample for each class, or one sham sample.
 
     The sham sample has the size of an average class but ignores the labels, as a control for sampling noise.
@@ -37,9 +37,12 @@ def samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
     return [order[: len(train) // len(data.classes)]]
 
 
-def estimate_table(
-    intervened_model: Subject, estimate: Estimate, on_progress: Tick = no_tick, other_data: Dataset | None = None
-) -> Table:
+def estimate_statistics(
+    intervened_model: IntervenedModel,
+    estimate: StatisticsRequest,
+    on_progress: ProgressCallback = no_progress,
+    other_data: Dataset | None = None,
+) -> NormStatistics:
     """Estimate the statistics of every norm layer, with one row for each sample of images.
 
     Class and sham statistics come from the unchanged training images. The statistics of a named split come from its
@@ -57,28 +60,30 @@ def estimate_table(
     network, data = intervened_model.network, intervened_model.data
     if estimate.sample:
         split = estimate.sample.from_
-        split_view = view(other_data, split) if other_data else intervened_model.view(split)
-        generator = stream(intervened_model.seed, "sample/augmentation")
-        split_view = augmented(split_view, estimate.sample.augment, generator)
+        split_view = select_split(other_data, split) if other_data else intervened_model.view(split)
+        generator = make_generator(intervened_model.seed, "sample/augmentation")
+        split_view = augment_view(split_view, estimate.sample.augment, generator)
         order = shuffled_order(len(split_view), intervened_model.seed, "sample", data.device)
         sample = order[: estimate.sample.images]
-        rows = [estimate_row(network, split_view, sample, estimate, on_progress, intervened_model.edits)]
+        rows = [estimate_sample_statistics(network, split_view, sample, estimate, on_progress, intervened_model.edits)]
     else:
-        class_samples = samples(data, estimate.per_class, intervened_model.seed)
+        class_samples = draw_training_samples(data, estimate.per_class, intervened_model.seed)
         rows = [
-            estimate_row(network, view(data, "train"), sample, estimate, on_progress, intervened_model.edits)
+            estimate_sample_statistics(
+                network, select_split(data, "train"), sample, estimate, on_progress, intervened_model.edits
+            )
             for sample in class_samples
         ]
     return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 @torch.no_grad()
-def estimate_row(
+def estimate_sample_statistics(
     network: Network,
-    split_view: View,
+    split_view: SplitView,
     sample: torch.Tensor,
-    estimate: Estimate,
-    on_progress: Tick = no_tick,
+    estimate: StatisticsRequest,
+    on_progress: ProgressCallback = no_progress,
     edits: Sequence[Edit] = (),
 ) -> dict[str, torch.Tensor]:
     """Return the mean and variance at every norm layer for one sample of images, keyed by buffer name.
@@ -88,9 +93,9 @@ def estimate_row(
     writes the batch's statistics into copies of the layer's buffers just before the layer reads them.
     """
     buffers = {}
-    for site in network.sites:
-        for statistic, buffer_name in BUFFERS.items():
-            buffers[f"{site}.{buffer_name}"] = network.stored(site, statistic).clone()
+    for site in network.norm_layer_names:
+        for statistic, buffer_name in STATISTIC_BUFFERS.items():
+            buffers[f"{site}.{buffer_name}"] = network.get_statistic(site, statistic).clone()
     moments_by_site: dict[str, list[_BatchMoments]] = defaultdict(list)
     # A pass may be retried in another memory layout. Keeping only the latest moments avoids counting it twice.
     latest_moments: dict[str, _BatchMoments] = {}
@@ -101,10 +106,10 @@ def estimate_row(
         buffers[f"{site}.running_var"].copy_(variance)
         latest_moments[site] = inputs.numel() // inputs.shape[1], mean, variance
 
-    with network.laid_out():
+    with network.channels_last_weights():
         for index in sample.split(estimate.batch):
             pixels = split_view.pixels(index)  # Outside the hooks, because an attack may run passes to make them.
-            with editing(network, edits, split_view, index), network.before_sites(use_batch_statistics):
+            with apply_edits(network, edits, split_view, index), network.hook_norm_inputs(use_batch_statistics):
                 network(pixels, buffers)
             for site, moments in latest_moments.items():
                 moments_by_site[site].append(moments)

@@ -9,27 +9,31 @@ import math
 
 import torch
 
-from hypotest.lab.conditions.kind import Means, Use, apply, check
-from hypotest.lab.setting import DIVIDE, Findings, Setting
-from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions.kind import Step
+from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, validate_step
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.model_context import SPLIT_TEST_SET_REMEDY, CheckFindings, ModelContext
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.temperature import Temperature
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 
-COLDEST = 1e-3
-HOTTEST = 1e6
+MIN_TEMPERATURE = 1e-3
+MAX_TEMPERATURE = 1e6
 
 
-@apply.register
-def scaled(step: Temperature, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+@apply_step.register
+def apply_temperature(
+    step: Temperature, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
     """Fit a temperature on the step's split, and return the model with its logits divided by it."""
     split = step.temperature.from_
-    temperature = best_temperature(intervened_model.outputs(split, context.tick), intervened_model.view(split).labels)
+    temperature = fit_temperature(
+        intervened_model.outputs(split, context.on_progress), intervened_model.view(split).labels
+    )
     return dataclasses.replace(intervened_model, temperature=intervened_model.temperature * temperature)
 
 
-def best_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
+def fit_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
     """Return the T that maximises the likelihood of `labels` under softmax(outputs / T).
 
     The negative log-likelihood is convex in 1 / T, so bisection on its slope finds the optimum between
@@ -41,7 +45,7 @@ def best_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
     logits = logits - logits.gather(1, labels.cpu()[:, None])
     if not logits.isfinite().all() or logits.max() <= 0:
         return math.nan
-    low, high = COLDEST, HOTTEST
+    low, high = MIN_TEMPERATURE, MAX_TEMPERATURE
     for _ in range(40):
         middle = math.sqrt(low * high)
         too_sharp = ((logits / middle).softmax(1) * logits).sum() > 0
@@ -52,8 +56,8 @@ def best_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
     return math.sqrt(low * high)
 
 
-@check.register
-def _validate_temperature(step: Temperature, model_context: Setting, usage: Use) -> Findings:
+@validate_step.register
+def _validate_temperature(step: Temperature, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that the temperature is not fitted on images that are scored or trained on."""
     fit_view = model_context.view(step.temperature.from_)
     train = model_context.train
@@ -61,12 +65,14 @@ def _validate_temperature(step: Temperature, model_context: Setting, usage: Use)
     if train:
         excluded_splits[f'that model "{model_context.model}" is trained on'] = train.split
     for description, split in excluded_splits.items():
-        num_shared = fit_view.shared_with(model_context.view(split))
+        num_shared = fit_view.count_shared(model_context.view(split))
         if num_shared:
             problem = (
                 f'under "{usage.condition}" the temperature is fitted on {num_shared:,} of the images {description}.'
             )
-            raise InputError(problem, f'{DIVIDE}. Fit it on tune, and give the measure "split: held".')
+            raise InputError(problem, f'{SPLIT_TEST_SET_REMEDY}. Fit it on tune, and give the measure "split: held".')
     if not train and fit_view.root.name == "train":
         problem = "A temperature is fitted on training images, which the network may have seen."
-        yield Flaw(f'Model "{model_context.model}": {problem}', f"{DIVIDE}. Fit it on tune.", "seen_images")
+        yield Flaw(
+            f'Model "{model_context.model}": {problem}', f"{SPLIT_TEST_SET_REMEDY}. Fit it on tune.", "seen_images"
+        )

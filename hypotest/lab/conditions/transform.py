@@ -8,25 +8,27 @@ import dataclasses
 
 import torch
 
-from hypotest.lab.conditions.kind import Means, Use, apply, check, with_pixels
-from hypotest.lab.data.splits import View
-from hypotest.lab.randomness import global_stream
-from hypotest.lab.setting import Findings, Setting
-from hypotest.lab.subjects import Effect, Subject
-from hypotest.spec.conditions.kind import Step
+from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, validate_step, with_changed_inputs
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.intervened_model import CustomFunctionEffect, IntervenedModel
+from hypotest.lab.model_context import CheckFindings, ModelContext
+from hypotest.lab.randomness import seed_global_generators
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.transform import Transform
 from hypotest.spec.errors import InputError
-from hypotest.spec.functions import function_of
-from hypotest.spec.options import arguments
+from hypotest.spec.functions import parse_function_reference
+from hypotest.spec.options import copy_arguments
 
 
-@apply.register
-def transformed(step: Transform, intervened_model: Subject, earlier_steps: tuple[Step, ...], context: Means) -> Subject:
+@apply_step.register
+def apply_transform(
+    step: Transform, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
     """Return the model with transformed inputs. A function that is applied twice gets new random numbers each time."""
-    function_name = function_of(step.transform).name
-    effect = Effect()
+    function_name = parse_function_reference(step.transform).name
+    effect = CustomFunctionEffect()
     repeats = sum(
-        isinstance(earlier_step, Transform) and function_of(earlier_step.transform).name == function_name
+        isinstance(earlier_step, Transform) and parse_function_reference(earlier_step.transform).name == function_name
         for earlier_step in earlier_steps
     )
 
@@ -35,8 +37,8 @@ def transformed(step: Transform, intervened_model: Subject, earlier_steps: tuple
         if image.isnan().all():
             return image
         label_argument = {"label": label} if step.label else {}
-        with global_stream(intervened_model.seed, f"transform {function_name} {repeats}/{image_key}"):
-            result = context.code.call(step.transform, image.clone(), **label_argument, **arguments(step.options))
+        with seed_global_generators(intervened_model.seed, f"transform {function_name} {repeats}/{image_key}"):
+            result = context.code.call(step.transform, image.clone(), **label_argument, **copy_arguments(step.options))
         if not (isinstance(result, torch.Tensor) and result.shape == image.shape and result.is_floating_point()):
             description = f"{result.dtype} {tuple(result.shape)}" if torch.is_tensor(result) else type(result).__name__
             remedy = f"Return a float tensor of the shape that it is given, {tuple(image.shape)}."
@@ -44,19 +46,21 @@ def transformed(step: Transform, intervened_model: Subject, earlier_steps: tuple
         effect.has_changed = effect.has_changed or not torch.equal(result.detach().float(), image)
         return result.detach().float()
 
-    def change(split_view: View, ids: torch.Tensor) -> torch.Tensor:
+    def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         root, labels = split_view.root, dataclasses.replace(split_view, ids=ids).labels
         examples = zip(split_view.source(root, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
         results = [transform_image(image, label, f"{root.name}/{image_id}") for image, label, image_id in examples]
         return torch.stack(results).to(ids.device)
 
-    return dataclasses.replace(with_pixels(intervened_model, change), effects=(*intervened_model.effects, effect))
+    return dataclasses.replace(
+        with_changed_inputs(intervened_model, change), effects=(*intervened_model.effects, effect)
+    )
 
 
-@check.register
-def _validate_transform(step: Transform, model_context: Setting, usage: Use) -> Findings:
+@validate_step.register
+def _validate_transform(step: Transform, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     if model_context.data.records:
         remedy = "Put the changed texts into a column of the data, and write {text: COLUMN}."
         raise InputError("a transform takes one tensor, but the examples are texts or mappings.", remedy)
-    if usage.splits and model_context.data.values != "unit":
+    if usage.splits and model_context.data.value_kind != "unit":
         yield f"The data is not pixels in [0, 1], and {step.transform} gets it as it is."

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hypotest.lab.data.dataset import Values, chunks, moments
-from hypotest.lab.data.parts import GuessedScale, Part, UnknownScale
-from hypotest.lab.data.sizing import fitted, fitting
-from hypotest.lab.data.storage import stacked
-from hypotest.spec.data import Data
+from hypotest.lab.data.dataset import ValueKind, compute_channel_mean_std, iter_chunks
+from hypotest.lab.data.raw import GuessedScaleNote, RawSplit, UnknownScaleNote
+from hypotest.lab.data.resizing import describe_resizing, resize_image
+from hypotest.lab.data.storage import concatenate_arrays
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 
 _NEGATIVE_THRESHOLD = -0.25
@@ -32,7 +32,9 @@ class _ValueRange(NamedTuple):
     all_integers: bool
 
 
-def prepared(raw_splits: Sequence[Part], options: Data, notes: list[str]) -> tuple[list[NDArray[Any]], Values]:
+def prepare_arrays(
+    raw_splits: Sequence[RawSplit], options: DataOptions, notes: list[str]
+) -> tuple[list[NDArray[Any]], ValueKind]:
     """Convert the arrays of the training and the test split to a common shape and scale.
 
     Args:
@@ -61,7 +63,9 @@ def prepared(raw_splits: Sequence[Part], options: Data, notes: list[str]) -> tup
         and any(low < _NEGATIVE_THRESHOLD or high > 2 for low, high in scaled_ranges)
     ):
         train_range, test_range = [f"from {value_range.low:.3g} to {value_range.high:.3g}" for value_range in ranges]
-        problem = f"{raw_splits[1].place}: the training images range {train_range}, but the test images {test_range}."
+        problem = (
+            f"{raw_splits[1].location}: the training images range {train_range}, but the test images {test_range}."
+        )
         raise InputError(problem, "Scale and normalise both splits in the same way.")
     results = []
     for raw_split, array, value_range, divisor in zip(raw_splits, arrays, ranges, divisors, strict=True):
@@ -74,11 +78,11 @@ def prepared(raw_splits: Sequence[Part], options: Data, notes: list[str]) -> tup
         if _needs_resizing(array, options) or array.shape[1] != shape[0]:
             pieces = (_convert_image(image, shape, options, all(in_unit_range)) for piece in pieces for image in piece)
         elif (
-            raw_split.kept is None and array.dtype == dtype and array.flags.c_contiguous and (as_uint8 or divisor == 1)
+            raw_split.mask is None and array.dtype == dtype and array.flags.c_contiguous and (as_uint8 or divisor == 1)
         ):
             results.append(array)  # The array is already in its final form, so it is not copied.
             continue
-        results.append(stacked(pieces, (len(raw_split.labels), *shape), dtype))
+        results.append(concatenate_arrays(pieces, (len(raw_split.labels), *shape), dtype))
     low = min(low for low, _ in scaled_ranges)
     high = max(high for _, high in scaled_ranges)
     if all(in_unit_range):
@@ -91,7 +95,7 @@ def prepared(raw_splits: Sequence[Part], options: Data, notes: list[str]) -> tup
     return results, "other"
 
 
-def _to_channels_first(raw_splits: Sequence[Part], options: Data, notes: list[str]) -> list[NDArray[Any]]:
+def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, notes: list[str]) -> list[NDArray[Any]]:
     """Return each split's array with a channel axis in second place, adding or moving that axis as needed."""
     arrays = []
     for raw_split in raw_splits:
@@ -99,7 +103,7 @@ def _to_channels_first(raw_splits: Sequence[Part], options: Data, notes: list[st
         assert isinstance(images, np.ndarray)
         if images.dtype.kind not in "buif" or images.ndim > 5 or 0 in images.shape:
             raise InputError(
-                f"{raw_split.place}: the images are an array of {images.dtype} with the shape {images.shape}.",
+                f"{raw_split.location}: the images are an array of {images.dtype} with the shape {images.shape}.",
                 "Give real numbers: (N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
             )
         # An example with two axes is a (channels, length) sequence if it comes from a user's function. If it comes
@@ -127,7 +131,7 @@ def _has_channels_last(shape: tuple[int, ...]) -> bool:
 
 
 def _get_target_shape(
-    raw_splits: Sequence[Part], arrays: list[NDArray[Any]], options: Data, notes: list[str]
+    raw_splits: Sequence[RawSplit], arrays: list[NDArray[Any]], options: DataOptions, notes: list[str]
 ) -> tuple[int, ...]:
     """Return the shape of one example after applying the plan's `size` and `channels`. Both splits must agree."""
     shapes = []
@@ -136,13 +140,13 @@ def _get_target_shape(
         target_channels = options.channels or channels
         if (options.size or target_channels != channels) and array.ndim != 4:
             problem = (
-                f"{raw_split.place}: size and channels apply to images, "
+                f"{raw_split.location}: size and channels apply to images, "
                 f"but each example has the shape {array.shape[1:]}."
             )
             raise InputError(problem, "Remove them, or reshape the data to (N, C, H, W).")
         if target_channels != channels:
             if channels not in (1, 3):
-                problem = f"{raw_split.place}: images of {channels} channels cannot be brought to {target_channels}."
+                problem = f"{raw_split.location}: images of {channels} channels cannot be brought to {target_channels}."
                 raise InputError(problem, "Remove channels, or keep only the wanted ones in the data.")
             notes.append(
                 "Colour was turned to greyscale."
@@ -150,38 +154,39 @@ def _get_target_shape(
                 else "Greyscale was repeated into three channels."
             )
         if options.size and _needs_resizing(array, options):
-            notes.append(f"The images were {fitting(options.size, options)}.")
+            notes.append(f"The images were {describe_resizing(options.size, options)}.")
         shapes.append((target_channels, *(options.size or size)))
     if shapes[0] != shapes[1]:
         problem = (
-            f"{raw_splits[1].place}: the test images have the shape {shapes[1]}, but the training images {shapes[0]}."
+            f"{raw_splits[1].location}: the test images have the shape {shapes[1]}, "
+            f"but the training images {shapes[0]}."
         )
         raise InputError(problem, "Give both splits one shape, or set size and channels.")
     return shapes[0]
 
 
-def _needs_resizing(array: NDArray[Any], options: Data) -> bool:
+def _needs_resizing(array: NDArray[Any], options: DataOptions) -> bool:
     return options.size not in (None, array.shape[2:]) or isinstance(options.resize, int)
 
 
-def _iter_selected_chunks(raw_split: Part, array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+def _iter_selected_chunks(raw_split: RawSplit, array: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """Yield the array in chunks, without the examples that the split's mask leaves out."""
     start = 0
-    for chunk in chunks(array):
-        yield chunk if raw_split.kept is None else chunk[raw_split.kept[start : start + len(chunk)]]
+    for chunk in iter_chunks(array):
+        yield chunk if raw_split.mask is None else chunk[raw_split.mask[start : start + len(chunk)]]
         start += len(chunk)
 
 
-def _compute_range(raw_split: Part, array: NDArray[Any]) -> _ValueRange:
+def _compute_range(raw_split: RawSplit, array: NDArray[Any]) -> _ValueRange:
     """Return the range of the whole array, ignoring the mask, so that two splits of one array are scaled alike."""
     low, high = math.inf, -math.inf
     all_integers = True
     start = 0
-    for chunk in chunks(array):
+    for chunk in iter_chunks(array):
         if chunk.dtype.kind == "f":
             finite = (np.abs(chunk) <= np.finfo(np.float32).max).reshape(len(chunk), -1).all(axis=1)
             if not finite.all():
-                problem = f"{raw_split.place}, row {start + finite.argmin() + 1}: a value is missing or infinite."
+                problem = f"{raw_split.location}, row {start + finite.argmin() + 1}: a value is missing or infinite."
                 raise InputError(problem, "Fill it in, or leave the example out.")
             all_integers = all_integers and bool((chunk == np.rint(chunk)).all())
         low = min(low, float(chunk.min()))
@@ -191,7 +196,7 @@ def _compute_range(raw_split: Part, array: NDArray[Any]) -> _ValueRange:
 
 
 def _choose_divisors(
-    arrays: list[NDArray[Any]], ranges: list[_ValueRange], options: Data, notes: list[str]
+    arrays: list[NDArray[Any]], ranges: list[_ValueRange], options: DataOptions, notes: list[str]
 ) -> list[int]:
     """Return, for each split, the pixel level of white to divide by, or 1 to leave the values as they are."""
     low = min(value_range.low for value_range in ranges)
@@ -219,10 +224,10 @@ def _choose_divisors(
     return divisors
 
 
-def _build_scale_note(high: float, options: Data) -> UnknownScale:
+def _build_scale_note(high: float, options: DataOptions) -> UnknownScaleNote:
     if options.guesses_scale:
-        return GuessedScale(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by 255.")
-    return UnknownScale('The images are not stored in 8 bits, and the plan does not say "values: pixels".')
+        return GuessedScaleNote(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by 255.")
+    return UnknownScaleNote('The images are not stored in 8 bits, and the plan does not say "values: pixels".')
 
 
 def _are_flattened_images(rows: NDArray[Any], high: float) -> bool:
@@ -236,13 +241,15 @@ def _are_flattened_images(rows: NDArray[Any], high: float) -> bool:
 
 def _is_normalized(train: NDArray[Any]) -> bool:
     """Guess whether the data is already normalised. Images also count if they are only centred, as for Caffe."""
-    mean, std = moments(train, recentre=True)
+    mean, std = compute_channel_mean_std(train, recentre=True)
     is_standardised = max(np.abs(mean).max(), std.max()) <= 3
     is_centred_image = train.ndim == 4 and (np.abs(mean) <= std / 2).all()
     return bool(is_standardised or is_centred_image)
 
 
-def _convert_image(image: NDArray[Any], shape: tuple[int, ...], options: Data, clip_to_unit: bool) -> NDArray[Any]:
+def _convert_image(
+    image: NDArray[Any], shape: tuple[int, ...], options: DataOptions, clip_to_unit: bool
+) -> NDArray[Any]:
     """Bring one (C, H, W) image to `shape` by converting its channels and resizing it."""
     from PIL import Image
 
@@ -252,5 +259,5 @@ def _convert_image(image: NDArray[Any], shape: tuple[int, ...], options: Data, c
         else:
             # These are the ITU-R 601 luma weights, which Pillow uses too.
             image = np.tensordot(np.array([[0.299, 0.587, 0.114]], np.float32), image, 1)
-    image = np.stack([np.asarray(fitted(Image.fromarray(plane), shape[1:], options)) for plane in image])
+    image = np.stack([np.asarray(resize_image(Image.fromarray(plane), shape[1:], options)) for plane in image])
     return np.broadcast_to(image.clip(0, 1) if clip_to_unit and image.dtype != np.uint8 else image, shape)

@@ -15,17 +15,17 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hypotest.lab.data.records import Records
-from hypotest.lab.digests import tensor_digest
+from hypotest.lab.data.records import TensorRecords
+from hypotest.lab.hashing import hash_tensors
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.wording import counted
+from hypotest.spec.formatting import format_count
 
-Arrays = tuple[NDArray[Any], NDArray[np.int64]]
+LabelledArrays = tuple[NDArray[Any], NDArray[np.int64]]
 """Images of shape (N, C, ...), as uint8 or float32 and possibly memory-mapped, and their labels of shape (N,)."""
 
-Values = Literal["unit", "normalized", "other", "records"]
+ValueKind = Literal["unit", "normalized", "other", "records"]
 """What `Split.pixels` returns.
 
 - "unit": Values in [0, 1].
@@ -34,7 +34,7 @@ Values = Literal["unit", "normalized", "other", "records"]
 - "records": The ids of the examples in `Dataset.records`.
 """
 
-Division = Literal["given", "drawn", "none", "same"]
+SplitOrigin = Literal["given", "drawn", "none", "same"]
 """Where the test split comes from.
 
 - "given": The data has a test split, or the test split is drawn from one named split that is not for training.
@@ -43,7 +43,7 @@ Division = Literal["given", "drawn", "none", "same"]
 - "same": The data's test split is a copy of its training split.
 """
 
-Scale = Literal["known", "open", "guessed"]
+PixelScale = Literal["known", "open", "guessed"]
 """Whether the scale of the pixels is known. Images that are neither 8-bit nor 16-bit may hold levels from 0 to 255.
 
 - "known": The type, the range or the plan settles it.
@@ -51,13 +51,13 @@ Scale = Literal["known", "open", "guessed"]
 - "guessed": Nothing settles it, and the values are divided by 255. This happens only under locks before format 3.
 """
 
-Tick = Callable[[int], None]
+ProgressCallback = Callable[[int], None]
 """Called with the amount of work that has just been done, counted in forward passes of one example."""
 
 CHUNK_BYTES = 2**23
 
 
-def no_tick(num_passes: int) -> None:
+def no_progress(num_passes: int) -> None:
     """Ignore a progress update. This is the default `ProgressCallback`."""
 
 
@@ -75,27 +75,27 @@ class Split:
     name: str
     images: torch.Tensor | NDArray[Any]
     labels: torch.Tensor
-    records: Records | None = None
+    records: TensorRecords | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @cached_property
-    def contents(self) -> NDArray[np.uint64]:
+    def input_hashes(self) -> NDArray[np.uint64]:
         """A hash of each example's input, for finding duplicates."""
-        rows = (row for chunk in chunks(self.images) for row in chunk)
-        inputs = (self.records.content(int(row)) if self.records else row.tobytes() for row in rows)
+        rows = (row for chunk in iter_chunks(self.images) for row in chunk)
+        inputs = (self.records.to_bytes(int(row)) if self.records else row.tobytes() for row in rows)
         return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in inputs), np.uint64)
 
     @cached_property
-    def originals(self) -> NDArray[np.intp]:
+    def first_occurrences(self) -> NDArray[np.intp]:
         """For each example, the position of the first example with the same input, which may be its own position."""
-        _, first_positions, groups = np.unique(self.contents, return_index=True, return_inverse=True)
+        _, first_positions, groups = np.unique(self.input_hashes, return_index=True, return_inverse=True)
         return first_positions[groups]
 
     @cached_property
-    def has_copies(self) -> bool:
-        return bool((self.originals != np.arange(len(self))).any())
+    def has_duplicates(self) -> bool:
+        return bool((self.first_occurrences != np.arange(len(self))).any())
 
     def pixels(self, index: torch.Tensor | slice) -> torch.Tensor:
         """Return the selected inputs on the labels' device. 8-bit levels are converted to float32 in [0, 1]."""
@@ -135,24 +135,29 @@ class Dataset:
 
     splits: dict[str, Split]
     classes: torch.Tensor
-    outputs: int
+    num_outputs: int
     digest: str
     notes: tuple[str, ...] = ()
-    values: Values = "unit"
-    guessed_size: bool = False
-    division: Division = "given"
-    has_own_splits: bool = True
-    scale: Scale = "known"
-    names: tuple[str, ...] = ()
-    records: Records | None = None
+    value_kind: ValueKind = "unit"
+    is_size_guessed: bool = False
+    split_origin: SplitOrigin = "given"
+    has_predefined_splits: bool = True
+    pixel_scale: PixelScale = "known"
+    class_names: tuple[str, ...] = ()
+    records: TensorRecords | None = None
     table_digest: str = ""
-    is_whole: bool = False
-    vocabulary: int = 0
+    has_integer_inputs: bool = False
+    vocabulary_size: int = 0
     flaws: tuple[Flaw, ...] = ()
 
     @classmethod
     def from_arrays(
-        cls, train: Arrays, test: Arrays, device: torch.device, notes: tuple[str, ...] = (), values: Values = "unit"
+        cls,
+        train: LabelledArrays,
+        test: LabelledArrays,
+        device: torch.device,
+        notes: tuple[str, ...] = (),
+        value_kind: ValueKind = "unit",
     ) -> "Dataset":
         """Build a data set from arrays that are already in their final layout, and hash them."""
         splits = {}
@@ -163,7 +168,7 @@ class Dataset:
             arrays_to_hash |= {f"{name}.images": images, f"{name}.labels": labels}
         classes = torch.from_numpy(np.unique(train[1])).to(device)
         num_outputs = int(max(train[1].max(), test[1].max())) + 1
-        return cls(splits, classes, num_outputs, tensor_digest(arrays_to_hash), notes, values)
+        return cls(splits, classes, num_outputs, hash_tensors(arrays_to_hash), notes, value_kind)
 
     @property
     def train(self) -> Split:
@@ -179,19 +184,19 @@ class Dataset:
         return tuple(self.train.images.shape[1:])
 
     @property
-    def noun(self) -> str:
+    def example_noun(self) -> str:
         """The word for one example in messages and reports."""
-        if self.vocabulary:
+        if self.vocabulary_size:
             return "prompt"
         return "image" if len(self.shape) == 3 else "example"
 
-    def class_rows(self, split: Split) -> torch.Tensor:
+    def get_class_indices(self, split: Split) -> torch.Tensor:
         """Return, for each example, the position of its label in `classes`.
 
         Raises:
             InputError: If a label does not occur in the training split.
         """
-        index_of_label = torch.full((self.outputs,), -1, device=self.device)
+        index_of_label = torch.full((self.num_outputs,), -1, device=self.device)
         index_of_label[self.classes] = torch.arange(len(self.classes), device=self.device)
         indices = index_of_label[split.labels]
         if bool((indices < 0).any()):
@@ -202,7 +207,7 @@ class Dataset:
             )
         return indices
 
-    def normalization(self, requested: Normalize | Literal["none"] | None) -> Normalize:
+    def resolve_normalization(self, requested: Normalize | Literal["none"] | None) -> Normalize:
         """Return the mean and standard deviation of each channel by which inputs are to be normalised.
 
         By default these are the training split's own, unless the data is already normalised or consists of records.
@@ -214,21 +219,23 @@ class Dataset:
         if self.records and isinstance(requested, Normalize):
             problem = "the examples are mappings of tensors, which reach the network as they are."
             raise InputError(problem, "Remove normalize.", where=("normalize",))
-        if requested == "none" or (requested is None and self.values in ("normalized", "records")):
+        if requested == "none" or (requested is None and self.value_kind in ("normalized", "records")):
             return Normalize(mean=(0.0,) * channels, std=(1.0,) * channels)
         if requested is None:
             return self._training_normalization
         if not {len(requested.mean), len(requested.std)} <= {1, channels}:
             raise InputError(
                 f"normalize has {len(requested.mean)} means and {len(requested.std)} spreads, "
-                f"but the images have {counted(channels, 'channel')}.",
+                f"but the images have {format_count(channels, 'channel')}.",
                 "Give one value for each channel, or one for all.",
                 where=("normalize",),
             )
-        if self.values == "unit":
-            requested.check_for_pixels()
+        if self.value_kind == "unit":
+            requested.check_pixel_scale()
         elif (
-            self.values == "normalized" and len(self.shape) == 3 and (any(requested.mean) or set(requested.std) != {1})
+            self.value_kind == "normalized"
+            and len(self.shape) == 3
+            and (any(requested.mean) or set(requested.std) != {1})
         ):
             raise InputError(
                 "the images are already normalised, so this would normalise them twice.",
@@ -240,11 +247,11 @@ class Dataset:
 
     @cached_property
     def _training_normalization(self) -> Normalize:
-        mean, std = moments(self.train.images, recentre=self.values != "unit")
+        mean, std = compute_channel_mean_std(self.train.images, recentre=self.value_kind != "unit")
         return Normalize(mean=tuple(mean.tolist()), std=tuple(np.where(std > 1e-6, std, 1.0).tolist()))
 
 
-def chunks(images: torch.Tensor | NDArray[Any]) -> Iterator[NDArray[Any]]:
+def iter_chunks(images: torch.Tensor | NDArray[Any]) -> Iterator[NDArray[Any]]:
     """Yield consecutive chunks of examples as NumPy arrays. The chunk size depends only on the shape and the type."""
     chunk_size = max(1, CHUNK_BYTES // max(1, math.prod(images.shape[1:]) * images.itemsize))
     for start in range(0, len(images), chunk_size):
@@ -252,19 +259,19 @@ def chunks(images: torch.Tensor | NDArray[Any]) -> Iterator[NDArray[Any]]:
         yield chunk.cpu().numpy() if isinstance(chunk, torch.Tensor) else chunk
 
 
-def moments(images: torch.Tensor | NDArray[Any], recentre: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+def compute_channel_mean_std(images: torch.Tensor | NDArray[Any], recentre: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return each channel's mean and standard deviation, with 8-bit levels scaled to [0, 1].
 
     The sums are taken on the CPU in float64, so that every device normalises by exactly the same numbers. `recentre`
     subtracts the first example's mean beforehand, which avoids cancellation if the mean is large and the variance
     small.
     """
-    first_chunk = next(chunks(images))
+    first_chunk = next(iter_chunks(images))
     channels = first_chunk.shape[1]
     scale = 255 if first_chunk.dtype == np.uint8 else 1
     centre = first_chunk[0].reshape(channels, -1).mean(axis=1, dtype=np.float64) * recentre
     total, squares = np.zeros(channels), np.zeros(channels)
-    for chunk in chunks(images):
+    for chunk in iter_chunks(images):
         flat = chunk.reshape(len(chunk), channels, -1)
         flat = flat - centre[:, None] if recentre else flat
         total += flat.sum(axis=(0, 2), dtype=np.float64)
@@ -275,19 +282,19 @@ def moments(images: torch.Tensor | NDArray[Any], recentre: bool) -> tuple[NDArra
     return mean + centre / scale, np.sqrt(np.maximum(mean_square - mean**2, 0))
 
 
-def room_on(device: torch.device) -> int:
+def get_split_memory_budget(device: torch.device) -> int:
     """Return how many bytes one split may take on an accelerator. The remaining memory is left for the networks."""
     return torch.cuda.mem_get_info(device.index)[0] // 4 if device.type == "cuda" else 2**30
 
 
-def stays_on(device: torch.device, size: int) -> bool:
+def fits_on_accelerator(device: torch.device, size: int) -> bool:
     """Return whether `device` is an accelerator with room to keep `size` bytes of inputs."""
-    return device.type != "cpu" and size <= room_on(device)
+    return device.type != "cpu" and size <= get_split_memory_budget(device)
 
 
 def _move_to_device(images: NDArray[Any], device: torch.device) -> torch.Tensor | NDArray[Any]:
     """Return the images as a tensor on the device, or unchanged if they are too large or cannot be wrapped."""
-    if device.type != "cpu" and images.nbytes > room_on(device):
+    if device.type != "cpu" and images.nbytes > get_split_memory_budget(device):
         return images
     if images.flags.writeable:
         return torch.from_numpy(images).to(device)
@@ -295,7 +302,7 @@ def _move_to_device(images: NDArray[Any], device: torch.device) -> torch.Tensor 
         return images
     tensor = torch.empty(images.shape, dtype=torch.from_numpy(images[:0].copy()).dtype, device=device)
     start = 0
-    for chunk in chunks(images):
+    for chunk in iter_chunks(images):
         tensor[start : start + len(chunk)] = torch.from_numpy(chunk.copy()).to(device)
         start += len(chunk)
     return tensor

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from hypotest.files import cache_folder
-from hypotest.lab.data.parts import Tell
-from hypotest.lab.data.storage import cannot_write
+from hypotest.files import get_cache_folder
+from hypotest.lab.data.raw import StatusCallback
+from hypotest.lab.data.storage import build_cache_write_error
 from hypotest.spec.errors import RunError
 
 
-class File(NamedTuple):
+class PublishedFile(NamedTuple):
     """One file of a data set, with its size in bytes and its checksum as "algorithm:hex"."""
 
     name: str
@@ -19,117 +19,119 @@ class File(NamedTuple):
     checksum: str
 
 
-class Published(NamedTuple):
+class PublishedDataset(NamedTuple):
     """The files of a data set, and the base URLs to try for them in order."""
 
     mirrors: tuple[str, ...]
-    files: tuple[File, ...]
+    files: tuple[PublishedFile, ...]
 
 
 # URLs, sizes and SHA-256 hashes come from tensorflow_datasets/url_checksums, and MNIST's second mirror from
 # torchvision. Neither lists Tiny-ImageNet, whose size and MD5 hash are those on which its public loaders agree.
-PUBLISHED = {
-    "cifar10": Published(
+PUBLISHED_DATASETS = {
+    "cifar10": PublishedDataset(
         ("https://www.cs.toronto.edu/~kriz/",),
         (
-            File(
+            PublishedFile(
                 "cifar-10-binary.tar.gz",
                 170052171,
                 "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
             ),
         ),
     ),
-    "cifar100": Published(
+    "cifar100": PublishedDataset(
         ("https://www.cs.toronto.edu/~kriz/",),
         (
-            File(
+            PublishedFile(
                 "cifar-100-binary.tar.gz",
                 168513733,
                 "sha256:58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
             ),
         ),
     ),
-    "mnist": Published(
+    "mnist": PublishedDataset(
         ("https://storage.googleapis.com/cvdf-datasets/mnist/", "https://ossci-datasets.s3.amazonaws.com/mnist/"),
         (
-            File(
+            PublishedFile(
                 "train-images-idx3-ubyte.gz",
                 9912422,
                 "sha256:440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
             ),
-            File(
+            PublishedFile(
                 "train-labels-idx1-ubyte.gz",
                 28881,
                 "sha256:3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
             ),
-            File(
+            PublishedFile(
                 "t10k-images-idx3-ubyte.gz",
                 1648877,
                 "sha256:8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
             ),
-            File(
+            PublishedFile(
                 "t10k-labels-idx1-ubyte.gz",
                 4542,
                 "sha256:f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
             ),
         ),
     ),
-    "fashion_mnist": Published(
+    "fashion_mnist": PublishedDataset(
         ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",),
         (
-            File(
+            PublishedFile(
                 "train-images-idx3-ubyte.gz",
                 26421880,
                 "sha256:3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
             ),
-            File(
+            PublishedFile(
                 "train-labels-idx1-ubyte.gz",
                 29515,
                 "sha256:a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
             ),
-            File(
+            PublishedFile(
                 "t10k-images-idx3-ubyte.gz",
                 4422102,
                 "sha256:346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
             ),
-            File(
+            PublishedFile(
                 "t10k-labels-idx1-ubyte.gz",
                 5148,
                 "sha256:67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
             ),
         ),
     ),
-    "svhn": Published(
+    "svhn": PublishedDataset(
         ("http://ufldl.stanford.edu/housenumbers/",),
         (
-            File(
+            PublishedFile(
                 "train_32x32.mat", 182040794, "sha256:435e94d69a87fde4fd4d7f3dd208dfc32cb6ae8af2240d066de1df7508d083b8"
             ),
-            File("test_32x32.mat", 64275384, "sha256:cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b"),
+            PublishedFile(
+                "test_32x32.mat", 64275384, "sha256:cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b"
+            ),
         ),
     ),
-    "tiny_imagenet": Published(
+    "tiny_imagenet": PublishedDataset(
         ("https://cs231n.stanford.edu/", "http://cs231n.stanford.edu/"),
-        (File("tiny-imagenet-200.zip", 248100043, "md5:90528d7ca1a48142e341f4ef8d21d0de"),),
+        (PublishedFile("tiny-imagenet-200.zip", 248100043, "md5:90528d7ca1a48142e341f4ef8d21d0de"),),
     ),
 }
 
 
-def missing(name: str) -> list[File]:
+def find_missing_files(name: str) -> list[PublishedFile]:
     """Return the files of a data set that are absent from the cache or fail their checksum."""
     import pooch
 
-    def is_intact(file: File) -> bool:
+    def is_intact(file: PublishedFile) -> bool:
         algorithm, _, expected = file.checksum.partition(":")
         try:
-            return bool(pooch.file_hash(str(cache_folder() / name / file.name), algorithm) == expected)
+            return bool(pooch.file_hash(str(get_cache_folder() / name / file.name), algorithm) == expected)
         except OSError:
             return False
 
-    return [file for file in PUBLISHED[name].files if not is_intact(file)]
+    return [file for file in PUBLISHED_DATASETS[name].files if not is_intact(file)]
 
 
-def fetch(name: str, on_status: Tell) -> Path:
+def fetch_dataset(name: str, on_status: StatusCallback) -> Path:
     """Download any missing files of a data set, and return its folder, or its file if it has only one.
 
     Raises:
@@ -137,9 +139,9 @@ def fetch(name: str, on_status: Tell) -> Path:
     """
     import pooch
 
-    folder = cache_folder() / name
-    mirrors, files = PUBLISHED[name]
-    missing_files = missing(name)
+    folder = get_cache_folder() / name
+    mirrors, files = PUBLISHED_DATASETS[name]
+    missing_files = find_missing_files(name)
     progress = _DownloadProgress(name, sum(file.size for file in missing_files), on_status)
     logger = pooch.get_logger()
     previous_level = logger.level
@@ -168,7 +170,7 @@ class _DownloadProgress:
 
     name: str
     size: int
-    on_status: Tell
+    on_status: StatusCallback
     done: int = 0
     limit: int = 0
     total: int = 0
@@ -184,7 +186,7 @@ class _DownloadProgress:
         pass
 
 
-def _download(file: File, mirrors: tuple[str, ...], folder: Path, progress: _DownloadProgress) -> None:
+def _download(file: PublishedFile, mirrors: tuple[str, ...], folder: Path, progress: _DownloadProgress) -> None:
     """Download one file, trying each mirror in turn."""
     import pooch
     import requests
@@ -206,7 +208,7 @@ def _download(file: File, mirrors: tuple[str, ...], folder: Path, progress: _Dow
         except ValueError:
             reason = "the file has another checksum than the published one, so it was not kept"
         except OSError as error:
-            raise cannot_write(error.strerror or error) from None
+            raise build_cache_write_error(error.strerror or error) from None
         else:
             progress.done = progress.limit
             return

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
 
-MOST_CLASSES = 100_000
+MAX_CLASSES = 100_000
 
 
-def numbered(
+def encode_labels(
     columns: Sequence[tuple[str, Iterable[Any]]], notes: list[str], place_of: Callable[[int], str] | None = None
 ) -> list[NDArray[np.int64]]:
     """Convert columns of labels to class numbers, using one numbering for all columns.
@@ -32,13 +32,13 @@ def numbered(
     Raises:
         InputError: If a label is missing or is not a valid class.
     """
-    label_columns = [[plain(value) for value in column] for _, column in columns]
+    label_columns = [[to_python_label(value) for value in column] for _, column in columns]
     all_labels = itertools.chain.from_iterable(label_columns)
     names = sorted({value for value in all_labels if isinstance(value, str) and value})
     all_numeric = all(name.isdecimal() for name in names)
     number_of_name = {name: int(name) if all_numeric else index for index, name in enumerate(names)}
     if not all_numeric:
-        notes.append(numbering(names))
+        notes.append(build_class_names_note(names))
     for (location, _), labels in zip(columns, label_columns, strict=True):
         for row, value in enumerate(labels):
             if isinstance(value, str):
@@ -47,12 +47,12 @@ def numbered(
                 number = value
             else:
                 number = None  # Numbers cannot be mixed with names.
-            if not isinstance(number, int | float) or not 0 <= number < MOST_CLASSES or number != int(number):
+            if not isinstance(number, int | float) or not 0 <= number < MAX_CLASSES or number != int(number):
                 shown = value
                 if value in (None, ""):
                     shown = "empty"
                 elif isinstance(value, list):
-                    shown = listing(value, 6)
+                    shown = format_list(value, 6)
                 label_location = place_of(row) if place_of else f"{location}, row {row + 1}"
                 raise InputError(
                     f"{label_location}: the label is {shown}, which is no class.",
@@ -62,32 +62,32 @@ def numbered(
     return [np.array(labels, dtype=np.int64) for labels in label_columns]
 
 
-def plain(label: Any) -> Any:
+def to_python_label(label: Any) -> Any:
     """Convert a label to a plain Python value. A row of length 1 gives its entry, and a one-hot row its hot index."""
     value = label.tolist() if hasattr(label, "tolist") else label
     if isinstance(value, list | tuple):
         if len(value) == 1:
-            return plain(value[0])
+            return to_python_label(value[0])
         is_one_hot = value.count(1) == 1 and value.count(0) == len(value) - 1
         return value.index(1) if is_one_hot else list(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-class Numbering(str):
+class ClassNamesNote(str):
     """The note that says how class names were numbered. It also carries the names, in the order of their numbers."""
 
     names: tuple[str, ...]
 
 
-def numbering(names: Sequence[str]) -> Numbering:
+def build_class_names_note(names: Sequence[str]) -> ClassNamesNote:
     """Return the note that says which number each class name has."""
-    shown = listing((f'"{name}" is {number}' for number, name in enumerate(names)), 20)
-    note = Numbering(f"The classes are numbered in the sorted order of their names: {shown}.")
+    shown = format_list((f'"{name}" is {number}' for number, name in enumerate(names)), 20)
+    note = ClassNamesNote(f"The classes are numbered in the sorted order of their names: {shown}.")
     note.names = tuple(names)
     return note
 
 
-def numbers_in(model: str, id_to_label: Mapping[int, str], names: Sequence[str]) -> list[int]:
+def match_model_outputs(model: str, id_to_label: Mapping[int, str], names: Sequence[str]) -> list[int]:
     """Return the output index of a pretrained classifier for each of the data's class names.
 
     Case is ignored. If no output has exactly the name, an output such as "tabby, tabby cat" also matches each of its
@@ -113,7 +113,7 @@ def numbers_in(model: str, id_to_label: Mapping[int, str], names: Sequence[str])
     for name in names:
         matches = find_outputs(name, "\0") or find_outputs(name, ",")  # Splitting at NUL leaves a name whole.
         if len(matches) != 1:
-            choices = listing((f'"{text}" is {number}' for number, text in id_to_label.items()), 8)
+            choices = format_list((f'"{text}" is {number}' for number, text in id_to_label.items()), 8)
             problem = f'the label "{name}" does not name one class of {model} alone, so its output is not known.'
             raise InputError(problem, f"Give the labels as the model's names or numbers: {choices}.")
         indices.append(matches[0])
@@ -124,7 +124,7 @@ def _normalize_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
-def as_label(cell: Any) -> Any:
+def parse_label_cell(cell: Any) -> Any:
     """Parse a table cell as a label. Spreadsheets write whole numbers as "1.0" and booleans as "TRUE"."""
     if not isinstance(cell, str):
         return cell
@@ -134,7 +134,7 @@ def as_label(cell: Any) -> Any:
     return {"true": 1, "false": 0}.get(cell.lower(), cell)
 
 
-def class_of(label: Any, names: Sequence[str], num_classes: int, location: str) -> int:
+def look_up_class(label: Any, names: Sequence[str], num_classes: int, location: str) -> int:
     """Return the class number of a name or number from a column other than the label column."""
     if isinstance(label, str):
         normalized_names = [_normalize_name(name) for name in names]
@@ -143,5 +143,5 @@ def class_of(label: Any, names: Sequence[str], num_classes: int, location: str) 
     if isinstance(label, int | float) and label in range(num_classes):
         return int(label)
     raise InputError(
-        f'{location}: "{label}" is no class.', f"The classes are: {listing(names or range(num_classes), 8)}."
+        f'{location}: "{label}" is no class.', f"The classes are: {format_list(names or range(num_classes), 8)}."
     )

@@ -12,21 +12,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-Row = dict[str, NDArray[Any]]
+Record = dict[str, NDArray[Any]]
 """One example: its arrays, by the name of the network's argument."""
 
-MASK = "attention_mask"
-TOKENS = "input_ids"
+MASK_KEY = "attention_mask"
+TOKENS_KEY = "input_ids"
 
 
-class Records:
+class TensorRecords:
     """A growing list of examples that are dicts of arrays. A record's id is its position in the list."""
 
-    pad = 0
+    pad_token_id = 0
     """The token with which training batches are padded."""
 
     def __init__(self) -> None:
-        self._rows: list[Row] = []
+        self._rows: list[Record] = []
         self._locations: list[tuple[str, int]] = []
         # Records with the same shapes form a group. These hold the id of each group, and the group of each record.
         self._group_ids: dict[tuple[tuple[int, ...], ...], int] = {}
@@ -35,7 +35,7 @@ class Records:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def add(self, rows: Iterable[Row], locations: Iterable[tuple[str, int]]) -> NDArray[np.int64]:
+    def add(self, rows: Iterable[Record], locations: Iterable[tuple[str, int]]) -> NDArray[np.int64]:
         """Append records, each with the file and row that it comes from, and return their ids."""
         start = len(self)
         for row, location in zip(rows, locations, strict=False):
@@ -48,7 +48,7 @@ class Records:
     @property
     def is_ragged(self) -> bool:
         """Whether the records may differ in length, because they have several shapes or are token sequences."""
-        return len(self._group_ids) > 1 or TOKENS in self._rows[0]
+        return len(self._group_ids) > 1 or TOKENS_KEY in self._rows[0]
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -56,9 +56,9 @@ class Records:
 
     @property
     def can_pad(self) -> bool:
-        return MASK in self._rows[0]
+        return MASK_KEY in self._rows[0]
 
-    def place(self, record_id: int) -> str:
+    def get_location(self, record_id: int) -> str:
         """Return the file and row of a record, for error messages."""
         return "{}, row {}".format(*self._locations[record_id])
 
@@ -66,13 +66,13 @@ class Records:
         """Return the number of tokens in each record, as a tensor on the CPU."""
         return torch.tensor([_get_length(self._rows[record_id]) for record_id in record_ids.tolist()])
 
-    def alike(self, record_ids: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def group_by_shape(self, record_ids: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Group records that have the same shapes, and return each group's positions in `record_ids`."""
         groups = torch.tensor([self._shape_groups[record_id] for record_id in record_ids.tolist()])
         sizes = groups.unique(return_counts=True)[1].tolist()
         return tuple(groups.argsort(stable=True).to(record_ids.device).split(sizes))
 
-    def batch(self, record_ids: torch.Tensor, longest: bool = False) -> dict[str, torch.Tensor]:
+    def collate(self, record_ids: torch.Tensor, longest: bool = False) -> dict[str, torch.Tensor]:
         """Stack records into one dict of tensors on the device of `record_ids`, padding shorter records at the end.
 
         With `longest`, all are padded to the longest record in the data set instead of the longest in the batch.
@@ -86,7 +86,7 @@ class Records:
             else:
                 shapes = [array.shape for array in arrays]
             padded_shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
-            fill_value = self.pad if key == TOKENS else 0
+            fill_value = self.pad_token_id if key == TOKENS_KEY else 0
             padded = np.full((len(rows), *padded_shape), fill_value, arrays[0].dtype)
             for index, array in enumerate(arrays):
                 region = (slice(index, index + 1), *(slice(size) for size in array.shape))
@@ -94,30 +94,30 @@ class Records:
             batch[key] = torch.from_numpy(padded).to(record_ids.device)
         return batch
 
-    def content(self, record_id: int) -> bytes:
+    def to_bytes(self, record_id: int) -> bytes:
         """Serialise a record, including its keys, types and shapes, for hashing and comparison."""
         items = self._rows[record_id].items()
         return b"".join(f"{key}:{array.dtype}:{array.shape};".encode() + array.tobytes() for key, array in items)
 
-    def table_digest(self) -> str:
+    def hash_table(self) -> str:
         """Return a hash of the table that the records were made from, or "" if there is none."""
         return ""
 
-    def digest(self, record_ids: Sequence[int]) -> str:
+    def hash_records(self, record_ids: Sequence[int]) -> str:
         """Return a hash of the given records."""
         digest = hashlib.sha256()
         for record_id in record_ids:
-            digest.update(self.content(record_id))
+            digest.update(self.to_bytes(record_id))
         return digest.hexdigest()
 
 
-def unpadded(row: Row) -> Row:
+def strip_padding(row: Record) -> Record:
     """Return the record without the tokens that its attention mask hides."""
-    mask = row.get(MASK)
+    mask = row.get(MASK_KEY)
     if mask is None or mask.ndim != 1:
         return row
     return {key: array[mask != 0] if array.shape[:1] == mask.shape else array for key, array in row.items()}
 
 
-def _get_length(row: Row) -> int:
-    return len(row[TOKENS]) if TOKENS in row else max(len(array) if array.ndim else 1 for array in row.values())
+def _get_length(row: Record) -> int:
+    return len(row[TOKENS_KEY]) if TOKENS_KEY in row else max(len(array) if array.ndim else 1 for array in row.values())

@@ -14,20 +14,20 @@ import torch
 from numpy.typing import NDArray
 
 from hypotest.lab.data.dataset import Dataset, Split
-from hypotest.lab.randomness import Streams, stream
-from hypotest.spec.splits import Selection, steps_of
+from hypotest.lab.randomness import PerExampleGenerators, make_generator
+from hypotest.spec.splits import SplitSelection, parse_canonical_split
 
-Pixels = Callable[[Split, torch.Tensor], torch.Tensor]
+InputSource = Callable[[Split, torch.Tensor], torch.Tensor]
 """Returns the inputs of the examples with the given ids in the training or the test split."""
 
 
-def untouched(root: Split, ids: torch.Tensor) -> torch.Tensor:
+def get_original_inputs(root: Split, ids: torch.Tensor) -> torch.Tensor:
     """Return the inputs as they are in the data set. This is the default `InputSource`."""
     return root.pixels(ids)
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class SplitView:
     """A subset of the training or the test split, with the inputs and labels that a condition gives it.
 
     An `id` is a position in `root`, whereas an `index` is a position in the view.
@@ -43,9 +43,9 @@ class View:
 
     root: Split
     ids: torch.Tensor
-    source: Pixels = untouched
-    relabelled: torch.Tensor | None = None
-    findings: Mapping[str, int] = field(default_factory=dict)
+    source: InputSource = get_original_inputs
+    label_override: torch.Tensor | None = None
+    attack_counts: Mapping[str, int] = field(default_factory=dict)
     split: str = ""
 
     def __len__(self) -> int:
@@ -53,40 +53,40 @@ class View:
 
     @cached_property
     def labels(self) -> torch.Tensor:
-        return (self.root.labels if self.relabelled is None else self.relabelled)[self.ids]
+        return (self.root.labels if self.label_override is None else self.label_override)[self.ids]
 
-    def streams(self, seed: int, purpose: str, ids: torch.Tensor) -> Sequence[torch.Generator]:
+    def get_generators(self, seed: int, purpose: str, ids: torch.Tensor) -> Sequence[torch.Generator]:
         """Return one random generator for each id. An example gets the same numbers in any split and any batch."""
-        return Streams(seed, f"{purpose}/{self.root.name}", ids)
+        return PerExampleGenerators(seed, f"{purpose}/{self.root.name}", ids)
 
     def pixels(self, index: torch.Tensor) -> torch.Tensor:
         """Return the inputs at the given positions in the view."""
         return self.source(self.root, self.ids[index])
 
-    def positions(self) -> torch.Tensor:
+    def get_positions(self) -> torch.Tensor:
         """Return, for each id in `root`, its position in the view, or `len(self)` if it is not in the view."""
         positions = torch.full((len(self.root),), len(self), device=self.ids.device)
         positions[self.ids] = torch.arange(len(self), device=self.ids.device)
         return positions
 
-    def shared_with(self, other: "View") -> int:
+    def count_shared(self, other: "SplitView") -> int:
         """Return the number of examples that are in both views."""
         return int(torch.isin(self.ids.cpu(), other.ids.cpu()).sum()) if self.root is other.root else 0
 
-    def found_in(self, other: "View") -> int:
+    def count_inputs_in(self, other: "SplitView") -> int:
         """Return the number of examples whose input also occurs in `other`, in any split and under any id."""
         return int(np.isin(self._input_hashes, other._input_hashes).sum())
 
     @cached_property
-    def copies(self) -> int:
+    def num_duplicates(self) -> int:
         """The number of examples whose input repeats that of an earlier example in the view."""
         return len(self) - len(np.unique(self._input_hashes))
 
     @cached_property
     def _input_hashes(self) -> NDArray[np.uint64]:
-        return np.take(self.root.contents, self.ids.cpu().numpy())
+        return np.take(self.root.input_hashes, self.ids.cpu().numpy())
 
-    def at_most(self, per_class: int, generator: torch.Generator) -> "View":
+    def sample_per_class(self, per_class: int, generator: torch.Generator) -> "SplitView":
         """Return a view of at most `per_class` randomly drawn examples of each class, in their original order."""
         drawn = []
         for _, positions in _group_by_class(self.labels):
@@ -94,11 +94,11 @@ class View:
         return replace(self, ids=self.ids[torch.cat(drawn).sort().values.to(self.ids.device)])
 
 
-Viewer = Callable[[str], View]
+SplitViewGetter = Callable[[str], SplitView]
 """Returns the view for a split expression."""
 
 
-def view(data: Dataset, split: str) -> View:
+def select_split(data: Dataset, split: str) -> SplitView:
     """Return the examples that a split expression selects, in their original order.
 
     Args:
@@ -108,20 +108,20 @@ def view(data: Dataset, split: str) -> View:
     Returns:
         A view with the original inputs and labels. It may be empty.
     """
-    root_name, selections = steps_of(split)
+    root_name, selections = parse_canonical_split(split)
     root = data.splits[root_name]
     ids = torch.arange(len(root))
     for selection in selections:
         if selection.examples:
             ids = ids[torch.isin(ids, torch.tensor(selection.examples))]
         elif selection.without:
-            ids = ids[torch.isin(ids, view(data, selection.without).ids.cpu(), invert=True)]
+            ids = ids[torch.isin(ids, select_split(data, selection.without).ids.cpu(), invert=True)]
         else:
             ids = ids[_build_selection_mask(selection, root.labels.cpu()[ids])]
-    return View(root, ids.to(data.device), split=split)
+    return SplitView(root, ids.to(data.device), split=split)
 
 
-def _build_selection_mask(selection: Selection, labels: torch.Tensor) -> torch.Tensor:
+def _build_selection_mask(selection: SplitSelection, labels: torch.Tensor) -> torch.Tensor:
     """Return a mask of the examples that a selection by fraction (`part`) or by class keeps."""
     if selection.part:
         fractions = _assign_fractions(labels)
@@ -138,7 +138,7 @@ def _assign_fractions(labels: torch.Tensor) -> torch.Tensor:
     """
     fractions = torch.empty(len(labels), dtype=torch.float64)
     for label, positions in _group_by_class(labels):
-        generator = stream(label, "part")
+        generator = make_generator(label, "part")
         start = torch.rand((), generator=generator).double()
         fractions[positions] = (torch.randperm(len(positions), generator=generator) + start) / len(positions)
     return fractions

@@ -17,34 +17,34 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hypotest.files import CACHE_VARIABLE, cache_folder, remove_abandoned, temporary_beside
+from hypotest.files import CACHE_VARIABLE, get_cache_folder, make_temporary_path, remove_abandoned_temporaries
 from hypotest.spec.errors import RunError
 
-IN_MEMORY = 2**29
+MAX_IN_MEMORY_BYTES = 2**29
 """The size of the largest array that is held in memory without a file behind it."""
 
 _READ_BYTES = 2**22
 
 
-def cannot_write(reason: object) -> RunError:
+def build_cache_write_error(reason: object) -> RunError:
     """Return the error to raise when the data cache cannot be written."""
     return RunError(
-        f"cannot write to the data cache {cache_folder()}: {reason}.\n"
+        f"cannot write to the data cache {get_cache_folder()}: {reason}.\n"
         f"Make room there, or name another folder in the environment variable {CACHE_VARIABLE}."
     )
 
 
-def gathered(pieces: Iterable[bytes], size: int = 0) -> NDArray[np.uint8]:
+def concatenate_bytes(pieces: Iterable[bytes], size: int = 0) -> NDArray[np.uint8]:
     """Concatenate byte strings into one uint8 array, which spills to a temporary file if it is large.
 
     `size` is the total number of bytes, if it is known in advance.
     """
     pieces = iter(pieces)
     buffer = bytearray()
-    if size <= IN_MEMORY:
+    if size <= MAX_IN_MEMORY_BYTES:
         for piece in pieces:
             buffer += piece
-            if len(buffer) > IN_MEMORY:
+            if len(buffer) > MAX_IN_MEMORY_BYTES:
                 break
         else:
             return np.frombuffer(buffer, np.uint8)
@@ -57,32 +57,34 @@ def gathered(pieces: Iterable[bytes], size: int = 0) -> NDArray[np.uint8]:
         return np.memmap(file, np.uint8, "r")
 
 
-def stacked(arrays: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def concatenate_arrays(arrays: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Concatenate arrays into one of the given shape and type, which spills to a temporary file if it is large."""
-    content = gathered((array.tobytes() for array in arrays), math.prod(shape) * dtype.itemsize)
+    content = concatenate_bytes((array.tobytes() for array in arrays), math.prod(shape) * dtype.itemsize)
     return content.view(dtype).reshape(shape)
 
 
-def cached(key: str, arrays: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def load_or_cache_array(
+    key: str, arrays: Iterable[NDArray[Any]], shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> NDArray[Any]:
     """Return the array that is cached on disk under `key`, first writing it from `arrays` if necessary.
 
     `arrays` is not consumed if the cache has the array. The file ends in a checksum, because a damaged file would
     otherwise be read as different images. If the cache cannot be written, a small array is built in memory instead.
     """
-    path = cache_folder() / "decoded" / f"{key}.bin"
+    path = get_cache_folder() / "decoded" / f"{key}.bin"
     size = math.prod(shape) * dtype.itemsize
     if _is_intact(path, size):
         return np.memmap(path, dtype, "r", shape=shape)
     # Concurrent processes each write their own file. The bytes are the same, so either may replace the other's.
-    temporary_path = temporary_beside(path)
+    temporary_path = make_temporary_path(path)
     try:
         with _translate_write_errors():
             _prepare_cache_folder(size)
             file = temporary_path.open("x+b", buffering=0)
     except RunError:
-        if size > IN_MEMORY:
+        if size > MAX_IN_MEMORY_BYTES:
             raise
-        return stacked(arrays, shape, dtype)
+        return concatenate_arrays(arrays, shape, dtype)
     try:
         with file:
             _write(file, _append_checksum(array.tobytes() for array in arrays))
@@ -118,12 +120,12 @@ def _is_intact(path: Path, size: int) -> bool:
 
 def _prepare_cache_folder(size: int) -> Path:
     """Create and tidy the folder for decoded data, check that it has `size` bytes free, and return it."""
-    folder = cache_folder() / "decoded"
+    folder = get_cache_folder() / "decoded"
     folder.mkdir(parents=True, exist_ok=True)
-    remove_abandoned(folder)
+    remove_abandoned_temporaries(folder)
     free_bytes = shutil.disk_usage(folder).free
     if free_bytes < size:
-        raise cannot_write(f"the data needs {size / 1e9:.1f} GB, and {free_bytes / 1e9:.1f} GB are free")
+        raise build_cache_write_error(f"the data needs {size / 1e9:.1f} GB, and {free_bytes / 1e9:.1f} GB are free")
     return folder
 
 
@@ -141,4 +143,4 @@ def _translate_write_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise cannot_write(error.strerror or error) from None
+        raise build_cache_write_error(error.strerror or error) from None

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hypotest.lab.data.records import MASK, TOKENS, Records
-from hypotest.lab.hub import Repository
-from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, suggest
+from hypotest.lab.data.records import MASK_KEY, TOKENS_KEY, TensorRecords
+from hypotest.lab.hub import HubRepository
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.wording import counted
+from hypotest.spec.formatting import format_count
 
 _TOKENIZER_BATCH_SIZE = 1000
 
 
-class Texts(Records):
+class TextRecords(TensorRecords):
     """Tokenised texts, together with the table that they come from.
 
     The texts of the plan's own column have the row numbers as their record ids, starting from 0. Another column is
@@ -31,8 +31,8 @@ class Texts(Records):
         self,
         rows: Sequence[dict[str, Any]],
         locations: Sequence[tuple[str, int]],
-        options: Data,
-        repository: Repository,
+        options: DataOptions,
+        repository: HubRepository,
         are_prompts: bool,
     ) -> None:
         super().__init__()
@@ -50,11 +50,11 @@ class Texts(Records):
         self.vocabulary: dict[str, int] = tokenizer.get_vocab()
         if len(self.vocabulary) <= len(tokenizer.all_special_ids):
             remedy = 'Save the tokenizer beside the model, or name one: tokenizer: "hf:NAME".'
-            raise InputError(f"{repository.written} has no tokenizer's files.", remedy)
+            raise InputError(f"{repository.reference} has no tokenizer's files.", remedy)
         pad_candidates = (tokenizer.pad_token_id, tokenizer.eos_token_id)
-        self.pad = next((token_id for token_id in pad_candidates if token_id is not None), 0)
-        config = repository.config.get_text_config() if repository.settings("config.json") else None
-        with repository.loading():
+        self.pad_token_id = next((token_id for token_id in pad_candidates if token_id is not None), 0)
+        config = repository.config.get_text_config() if repository.read_json("config.json") else None
+        with repository.use_transformers():
             self._added_token_ids = _find_added_tokens(tokenizer)
         max_positions = max(0, getattr(config, "max_position_embeddings", 0) or 0)  # 0 means no limit.
         self._max_length = min(tokenizer.model_max_length, max_positions or sys.maxsize)
@@ -62,7 +62,7 @@ class Texts(Records):
         self._answers: dict[str, NDArray[np.int64]] = {}
         self._tokenize_columns(self._text_columns)
 
-    def other(self, record_ids: Any, column: str) -> Any:
+    def get_ids_in_column(self, record_ids: Any, column: str) -> Any:
         """Map record ids to the ids of the same rows' texts in `column`, tokenising that column if necessary."""
         if len(self._text_columns) > 1:
             raise InputError(
@@ -70,14 +70,14 @@ class Texts(Records):
             )
         return record_ids % len(self._table) + self._tokenize_columns((column,))
 
-    def cells(self, column: str) -> list[Any]:
+    def get_column(self, column: str) -> list[Any]:
         """Return the raw values of a column, or raise `InputError` if there is no such column."""
         if column not in self.columns:
             problem = f'{self._row_locations[0][0]} has no column "{column}".'
-            raise InputError(problem, suggest(column, self.columns, "Its columns are"))
+            raise InputError(problem, suggest_choices(column, self.columns, "Its columns are"))
         return [row.get(column) for row in self._table]
 
-    def answers(self, column: str) -> NDArray[np.int64]:
+    def get_answer_tokens(self, column: str) -> NDArray[np.int64]:
         """Return, for each row, the single token with which the answer in `column` continues the prompt.
 
         An answer is tokenised together with its prompt, because a word's tokens depend on what precedes it.
@@ -92,16 +92,17 @@ class Texts(Records):
             tokens = []
             record_pairs = zip(self._encode([prompts]), self._encode([continued_prompts]), strict=True)
             for row, (prompt_record, continued_record) in enumerate(record_pairs):
-                prompt_tokens = prompt_record[TOKENS]
-                all_tokens = continued_record[TOKENS]
-                location = f'{self.place(row)}: the answer "{answers[row]}" in the column "{column}"'
+                prompt_tokens = prompt_record[TOKENS_KEY]
+                all_tokens = continued_record[TOKENS_KEY]
+                location = f'{self.get_location(row)}: the answer "{answers[row]}" in the column "{column}"'
                 if not np.array_equal(all_tokens[: len(prompt_tokens)], prompt_tokens):
                     remedy = 'End the prompt on a whole word, and start the answer with a space: " Paris".'
                     raise InputError(f"{location} and the end of its prompt run into one token.", remedy)
                 answer_tokens = all_tokens[len(prompt_tokens) :]
                 if len(answer_tokens) != 1:
                     raise InputError(
-                        f"{location} is {counted(len(answer_tokens), 'token')}, but only the next token is scored.",
+                        f"{location} is {format_count(len(answer_tokens), 'token')}, "
+                        "but only the next token is scored.",
                         "Choose answers of one token, with the space before a word. Or move the rest into the prompt.",
                     )
                 if (
@@ -113,7 +114,7 @@ class Texts(Records):
             self._answers[column] = np.array(tokens, dtype=np.int64)
         return self._answers[column]
 
-    def joined(self, column: str) -> Iterator[Flaw]:
+    def find_joined_answers(self, column: str) -> Iterator[Flaw]:
         """Yield a flaw if any answer runs into its prompt's last word, as when a file has lost its leading spaces."""
         pairs = zip(
             self._get_texts(self._text_columns[-1]), self._get_texts(column, allow_whitespace=True), strict=True
@@ -124,12 +125,12 @@ class Texts(Records):
         if rows:
             _, first_line = self._row_locations[rows[0]]
             problem = (
-                f'In {counted(len(rows), "row")}, first in row {first_line}, the answer in "{column}" '
+                f'In {format_count(len(rows), "row")}, first in row {first_line}, the answer in "{column}" '
                 "goes on with the last word of its prompt. Without a space before it, a word is another token."
             )
             yield Flaw(problem, 'Start each answer with its space: " Paris".', "joined_answers", where=("data",))
 
-    def table_digest(self) -> str:
+    def hash_table(self) -> str:
         """Return a hash of every column and the vocabulary, since conditions and measures may tokenise any column."""
         table = [[_cell_to_text(row.get(column)) for column in sorted(self.columns)] for row in self._table]
         serialised = json.dumps([sorted(self.columns), table, sorted(self.vocabulary.items()), self._options.truncate])
@@ -140,11 +141,11 @@ class Texts(Records):
         if columns not in self._first_ids:
             rows = self._encode(list(map(self._get_texts, columns)), self._options.truncate)
             for (file, line), row in zip(self._row_locations, rows, strict=True):
-                length = len(row[TOKENS])
+                length = len(row[TOKENS_KEY])
                 if not 0 < length <= self._max_length:
                     raise InputError(
-                        f'{file}, row {line}: the text in "{columns[0]}" has {counted(length, "token")}, but '
-                        f"{self._repository.written} takes 1 to {self._max_length:,}.",
+                        f'{file}, row {line}: the text in "{columns[0]}" has {format_count(length, "token")}, but '
+                        f"{self._repository.reference} takes 1 to {self._max_length:,}.",
                         f'Change it, or give the data "truncate: {self._max_length}".',
                     )
             self._first_ids[columns] = int(self.add(rows, self._row_locations)[0])
@@ -152,7 +153,7 @@ class Texts(Records):
 
     def _get_texts(self, column: str, allow_whitespace: bool = False) -> list[str]:
         """Return a column as strings. Raise `InputError` for an empty text or an unpaired surrogate."""
-        texts = [_cell_to_text(cell) for cell in self.cells(column)]
+        texts = [_cell_to_text(cell) for cell in self.get_column(column)]
         for (file, line), text in zip(self._row_locations, texts, strict=True):
             if not (text if allow_whitespace else text.strip()):
                 raise InputError(
@@ -167,12 +168,12 @@ class Texts(Records):
         """Tokenise one list of texts, or two lists as pairs, and return a record for each row."""
         rows = []
         for start in range(0, len(columns[0]), _TOKENIZER_BATCH_SIZE):
-            with self._repository.loading():
+            with self._repository.use_transformers():
                 texts = (column[start : start + _TOKENIZER_BATCH_SIZE] for column in columns)
                 encoded = self._tokenizer(
                     *texts, truncation=bool(max_length), max_length=max_length, return_attention_mask=True
                 )
-            keys = [key for key in (TOKENS, MASK, "token_type_ids") if key in encoded]
+            keys = [key for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in encoded]
             for sequences in zip(*(encoded[key] for key in keys), strict=True):
                 trimmed = self._trim_doubled_special_tokens(sequences[0])
                 rows.append(
@@ -197,7 +198,7 @@ class Texts(Records):
 def _find_added_tokens(tokenizer: Any) -> tuple[int | None, int | None]:
     """Return the tokens that the tokenizer adds before and after every text, with None where it adds none."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
-    tokens, is_added = encoded[TOKENS], encoded["special_tokens_mask"]
+    tokens, is_added = encoded[TOKENS_KEY], encoded["special_tokens_mask"]
     return (tokens[0] if is_added[:1] == [1] else None), (tokens[-1] if is_added[-1:] == [1] else None)
 
 

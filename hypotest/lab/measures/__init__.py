@@ -7,19 +7,21 @@ in `hypotest.spec.measures`. `score` is the simplest.
 
 import torch
 
-from hypotest.lab.data.dataset import Tick, no_tick
+from hypotest.lab.data.dataset import ProgressCallback, no_progress
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, measured
-from hypotest.lab.subjects import Subject
-from hypotest.spec.findings import IDLE_HOOKS, IDLE_STEPS
-from hypotest.spec.kinds import require_halves
-from hypotest.spec.measures import KINDS
-from hypotest.spec.measures.kind import Measure
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure
+from hypotest.spec.kinds import require_implementations
+from hypotest.spec.measures import MEASURE_KINDS
+from hypotest.spec.measures.base import Measure
+from hypotest.spec.trial_diagnostics import NO_OP_STEP_COUNT, UNUSED_HOOK_COUNT
 
-require_halves(__name__, KINDS, measured.registry)
+require_implementations(__name__, MEASURE_KINDS, compute_measure.registry)
 
 
-def take(intervened_model: Subject, measure: Measure, code: Code, on_progress: Tick = no_tick) -> Outcome:
+def take_measure(
+    intervened_model: IntervenedModel, measure: Measure, code: Code, on_progress: ProgressCallback = no_progress
+) -> MeasureResult:
     """Compute a measure, and attach the diagnostic counts from attacks and user-defined steps.
 
     Args:
@@ -34,14 +36,14 @@ def take(intervened_model: Subject, measure: Measure, code: Code, on_progress: T
     Raises:
         InputError: If the measure cannot be computed on this model, or a user-defined measure returns a bad result.
     """
-    outcome = measured(measure, intervened_model, code, on_progress)
-    counts = dict(intervened_model.view(measure.split).findings)
+    outcome = compute_measure(measure, intervened_model, code, on_progress)
+    counts = dict(intervened_model.view(measure.split).attack_counts)
     if intervened_model.effects:
-        counts[IDLE_HOOKS] = sum(effect.idle_hooks for effect in intervened_model.effects)
-        counts[IDLE_STEPS] = sum(effect.has_changed is False for effect in intervened_model.effects)
+        counts[UNUSED_HOOK_COUNT] = sum(effect.n_unused_hooks for effect in intervened_model.effects)
+        counts[NO_OP_STEP_COUNT] = sum(effect.has_changed is False for effect in intervened_model.effects)
     return outcome | {name: torch.tensor(count) for name, count in counts.items()}
 
 
-def value_of(outcome: Outcome) -> float:
+def get_trial_value(outcome: MeasureResult) -> float:
     """Return the trial's value, which is the mean of the per-example scores unless the result has a "value"."""
     return outcome["value" if "value" in outcome else "scores"].double().mean().item()

@@ -10,12 +10,12 @@ import contextlib
 
 import torch
 
-from hypotest.lab.blocks import blocks_in, jackknife
-from hypotest.lab.data.dataset import Tick
+from hypotest.lab.blocks import assign_blocks, jackknife
+from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, measured
-from hypotest.lab.subjects import Subject
-from hypotest.lab.substitutions import Table
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure
+from hypotest.lab.substitutions import NormStatistics
 from hypotest.spec.errors import InputError
 from hypotest.spec.measures.class_offset import ClassOffset
 
@@ -24,35 +24,37 @@ class _LayerReached(BaseException):
     """Stops a forward pass at the measured layer. It is not an `Exception`, so the network cannot swallow it."""
 
 
-@measured.register
-def class_offset(measure: ClassOffset, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+@compute_measure.register
+def compute_class_offset(
+    measure: ClassOffset, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
     """Compute the class offset at the measure's layer, which defaults to the first norm layer."""
     network = intervened_model.network
-    layer = measure.layer or network.sites[0]
-    if layer not in network.sites:
+    layer = measure.layer or network.norm_layer_names[0]
+    if layer not in network.norm_layer_names:
         raise InputError(f'the norm layer "{layer}" does not run under this condition.', "Measure another layer.")
     recorded: list[torch.Tensor] = []
 
     def record_normalised_input(site: str, inputs: torch.Tensor) -> None:
         if site == layer:
             channel_means = inputs.reshape(*inputs.shape[:2], -1).mean(2)
-            centred = channel_means - network.stored(site, "mean")
-            recorded.append(centred / (network.stored(site, "variance") + network.eps(site)).sqrt())
+            centred = channel_means - network.get_statistic(site, "mean")
+            recorded.append(centred / (network.get_statistic(site, "variance") + network.eps(site)).sqrt())
             raise _LayerReached
 
-    def run_up_to_layer(pixels: torch.Tensor, buffers: Table) -> torch.Tensor:
+    def run_up_to_layer(pixels: torch.Tensor, buffers: NormStatistics) -> torch.Tensor:
         with contextlib.suppress(_LayerReached):
             network(pixels, buffers)
         # A network may fold frames or patches into the batch, so that each image has several rows.
         return torch.unflatten(recorded.pop(), 0, (len(pixels), -1)).mean(1)
 
     split_view = intervened_model.view(measure.split)
-    with network.before_sites(record_normalised_input):
-        activations = intervened_model.gather(run_up_to_layer, split_view, on_progress).cpu().double()
+    with network.hook_norm_inputs(record_normalised_input):
+        activations = intervened_model.map_examples(run_up_to_layer, split_view, on_progress).cpu().double()
     _, class_indices, class_sizes = split_view.labels.cpu().unique(return_inverse=True, return_counts=True)
     class_sums = activations.new_zeros(len(class_sizes), activations.shape[1]).index_add_(0, class_indices, activations)
     class_means = class_sums / class_sizes[:, None]
-    blocks = blocks_in(split_view)
+    blocks = assign_blocks(split_view)
 
     def offset_without_block(block: int) -> torch.Tensor:
         """Return the offset with one block left out. A class that lies wholly in the block keeps its mean."""

@@ -7,25 +7,37 @@ and clamped at zero, because rounding matters when the two distributions are nea
 import torch
 from torch.nn import functional
 
-from hypotest.lab.data.dataset import Tick
+from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, measured, row_scores, scorer, unless_broken
-from hypotest.lab.passes.ablated import Scorer
-from hypotest.lab.subjects import Subject
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import (
+    MeasureResult,
+    build_scorer,
+    compute_example_scores,
+    compute_measure,
+    mask_non_finite,
+)
+from hypotest.lab.passes.ablations import Scorer
 from hypotest.spec.measures.divergence import Divergence
 
 
-@measured.register
-def _compute_divergence(measure: Divergence, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
-    return {"scores": row_scores(measure, intervened_model, on_progress)}
+@compute_measure.register
+def _compute_divergence(
+    measure: Divergence, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
+    return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
 
 
-@scorer.register
-def _build_divergence_scorer(measure: Divergence, intervened_model: Subject, on_progress: Tick) -> Scorer:
-    assert intervened_model.beside or not measure.referred, (
+@build_scorer.register
+def _build_divergence_scorer(
+    measure: Divergence, intervened_model: IntervenedModel, on_progress: ProgressCallback
+) -> Scorer:
+    assert intervened_model.under_other_steps or not measure.referred, (
         "only a subject that has been under no condition knows no other"
     )
-    reference_model = intervened_model.beside(measure.referred) if intervened_model.beside else intervened_model
+    reference_model = (
+        intervened_model.under_other_steps(measure.referred) if intervened_model.under_other_steps else intervened_model
+    )
     reference_outputs = reference_model.outputs(measure.split, on_progress)
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
@@ -34,6 +46,6 @@ def _build_divergence_scorer(measure: Divergence, intervened_model: Subject, on_
         divergences = (
             functional.kl_div(log_probs, reference_log_probs, reduction="none", log_target=True).sum(1).clamp(min=0)
         )
-        return unless_broken(unless_broken(divergences, log_probs), reference_log_probs)
+        return mask_non_finite(mask_non_finite(divergences, log_probs), reference_log_probs)
 
     return score

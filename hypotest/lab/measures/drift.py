@@ -7,22 +7,24 @@ and images, and the value is the mean over layers. Its uncertainty comes from a 
 
 import torch
 
-from hypotest.lab.blocks import blocks_in, jackknife
-from hypotest.lab.data.dataset import Tick
+from hypotest.lab.blocks import assign_blocks, jackknife
+from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, measured
-from hypotest.lab.passes.grouped import groups, rows_of
-from hypotest.lab.subjects import Subject
-from hypotest.spec.blocks import BLOCKS
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure
+from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.measures.drift import Drift
 
 
-@measured.register
-def _compute_drift(measure: Drift, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
-    blocks = blocks_in(intervened_model.view(measure.split))
-    by_block = squared_drifts(intervened_model, measure.split)
+@compute_measure.register
+def _compute_drift(
+    measure: Drift, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
+    blocks = assign_blocks(intervened_model.view(measure.split))
+    by_block = sum_squared_drifts(intervened_model, measure.split)
     diverged = any(weight.isnan().any() for weight in intervened_model.network.module.parameters())
-    block_sizes = blocks.bincount(minlength=BLOCKS)
+    block_sizes = blocks.bincount(minlength=DEFAULT_BLOCK_COUNT)
     squared_sums = by_block.sum(0)
     layer_drifts = (squared_sums / len(blocks)).sqrt()
     num_layers = max(1, len(squared_sums))
@@ -37,7 +39,7 @@ def _compute_drift(measure: Drift, intervened_model: Subject, code: Code, on_pro
     }
 
 
-def squared_drifts(intervened_model: Subject, split: str) -> torch.Tensor:
+def sum_squared_drifts(intervened_model: IntervenedModel, split: str) -> torch.Tensor:
     """Return the squared drift summed over each block's images, with shape (blocks, layers).
 
     An image's squared drift is the mean over channels of ((m - m')² + (s - s')²) / s'². Here m and s are the stored
@@ -46,12 +48,16 @@ def squared_drifts(intervened_model: Subject, split: str) -> torch.Tensor:
     network = intervened_model.network
     split_view = intervened_model.view(split)
     substitutions = intervened_model.substitutions
-    squared_sums = torch.zeros(BLOCKS, len(network.sites), dtype=torch.float64)
-    blocks = blocks_in(split_view)
-    for group, buffers in groups(network, split_view, substitutions, rows_of(split_view, substitutions)):
-        sizes = blocks[group.cpu()].bincount(minlength=BLOCKS)
-        for position, site in enumerate(network.sites):
-            stored = {name: network.buffer(name) for name in (f"{site}.running_mean", f"{site}.running_var")}
+    squared_sums = torch.zeros(DEFAULT_BLOCK_COUNT, len(network.norm_layer_names), dtype=torch.float64)
+    blocks = assign_blocks(split_view)
+    for group, buffers in group_by_statistics(
+        network, split_view, substitutions, assigned_rows(split_view, substitutions)
+    ):
+        sizes = blocks[group.cpu()].bincount(minlength=DEFAULT_BLOCK_COUNT)
+        for position, site in enumerate(network.norm_layer_names):
+            stored = {
+                name: network.get_statistic_by_key(name) for name in (f"{site}.running_mean", f"{site}.running_var")
+            }
             mean, variance = (values.cpu().double() for values in stored.values())
             new_mean, new_variance = (buffers.get(name, values).cpu().double() for name, values in stored.items())
             std, new_std = ((values + network.eps(site)).sqrt() for values in (variance, new_variance))

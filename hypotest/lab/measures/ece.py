@@ -6,29 +6,33 @@ separately for each block, which makes leaving out a block a subtraction.
 
 import torch
 
-from hypotest.lab.blocks import blocks_in, jackknife
-from hypotest.lab.data.dataset import Tick
+from hypotest.lab.blocks import assign_blocks, jackknife
+from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, measured
-from hypotest.lab.subjects import Subject
-from hypotest.spec.blocks import BLOCKS
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.measures.ece import Ece
 
 
-@measured.register
-def _compute_ece(measure: Ece, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+@compute_measure.register
+def _compute_ece(
+    measure: Ece, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
     split_view = intervened_model.view(measure.split)
-    blocks = blocks_in(split_view)
-    by_block = reliability(
+    blocks = assign_blocks(split_view)
+    by_block = compute_reliability_bins(
         intervened_model.outputs(measure.split, on_progress), split_view.labels, measure.bins, blocks
     )
     bins = by_block.sum(0)
-    value = calibration_error(bins)
-    leave_one_out = calibration_error(bins - by_block)
+    value = compute_calibration_error(bins)
+    leave_one_out = compute_calibration_error(bins - by_block)
     return {"value": value, "bins": bins, "blocks": jackknife(value, lambda block: leave_one_out[block], blocks)}
 
 
-def reliability(outputs: torch.Tensor, labels: torch.Tensor, num_bins: int, blocks: torch.Tensor) -> torch.Tensor:
+def compute_reliability_bins(
+    outputs: torch.Tensor, labels: torch.Tensor, num_bins: int, blocks: torch.Tensor
+) -> torch.Tensor:
     """Return the sums behind a reliability diagram, with shape (blocks, bins, 3).
 
     Bin b holds the images whose top probability is in (b / num_bins, (b + 1) / num_bins]. The three columns are the
@@ -36,19 +40,19 @@ def reliability(outputs: torch.Tensor, labels: torch.Tensor, num_bins: int, bloc
     """
     logits = outputs.cpu().double()
     if not logits.isfinite().all():
-        return torch.full((BLOCKS, num_bins, 3), torch.nan, dtype=torch.float64)
+        return torch.full((DEFAULT_BLOCK_COUNT, num_bins, 3), torch.nan, dtype=torch.float64)
     confidence = logits.softmax(1).amax(1)
     correct = (logits.argmax(1) == labels.cpu()).double()
     bin_indices = torch.bucketize(confidence, torch.arange(1, num_bins, dtype=torch.float64) / num_bins)
     columns = torch.stack([torch.ones_like(correct), confidence, correct], dim=1)
     return (
-        columns.new_zeros(BLOCKS * num_bins, 3)
+        columns.new_zeros(DEFAULT_BLOCK_COUNT * num_bins, 3)
         .index_add_(0, blocks * num_bins + bin_indices, columns)
-        .view(BLOCKS, num_bins, 3)
+        .view(DEFAULT_BLOCK_COUNT, num_bins, 3)
     )
 
 
-def calibration_error(bins: torch.Tensor) -> torch.Tensor:
+def compute_calibration_error(bins: torch.Tensor) -> torch.Tensor:
     """Return the mean gap between confidence and accuracy over the bins, weighted by their numbers of images."""
     count, confidence, correct = bins.unbind(-1)
     return (confidence - correct).abs().sum(-1) / count.sum(-1)

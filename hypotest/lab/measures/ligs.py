@@ -9,38 +9,47 @@ import functools
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from hypotest.lab.attacks.gradients import Classify, Slope, largest, loss_of, slope, unit
-from hypotest.lab.attacks.pgd import pgd
-from hypotest.lab.data.dataset import Tick
+from hypotest.lab.attacks.gradients import (
+    Classify,
+    LossAndGradient,
+    compute_input_gradient,
+    linf_norm,
+    normalize_per_example,
+    per_example_loss,
+)
+from hypotest.lab.attacks.pgd import run_pgd
+from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, check, measured
-from hypotest.lab.randomness import each
-from hypotest.lab.setting import Findings, Setting, require_pixels
-from hypotest.lab.subjects import Subject
-from hypotest.lab.substitutions import Table
-from hypotest.spec.findings import VANISHED
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure, validate_measure
+from hypotest.lab.model_context import CheckFindings, ModelContext, require_pixels
+from hypotest.lab.randomness import draw_per_example
+from hypotest.lab.substitutions import NormStatistics
 from hypotest.spec.measures.ligs import Ligs
+from hypotest.spec.trial_diagnostics import VANISHED_GRADIENT_COUNT
 
 
-@measured.register
-def ligs(measure: Ligs, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+@compute_measure.register
+def compute_ligs(
+    measure: Ligs, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
     """Compute LIGS for each image.
 
     The cosine is undefined where a gradient is zero. Such an image scores NaN, is counted, and is left out of the mean.
     """
     split_view = intervened_model.view(measure.split)
 
-    def score_batch(index: torch.Tensor, buffers: Table) -> tuple[torch.Tensor, torch.Tensor]:
+    def score_batch(index: torch.Tensor, buffers: NormStatistics) -> tuple[torch.Tensor, torch.Tensor]:
         classify = functools.partial(intervened_model.classify, buffers=buffers)
         pixels = split_view.pixels(index)
         labels = split_view.labels[index]
-        streams = split_view.streams(intervened_model.seed, "ligs", split_view.ids[index])
+        streams = split_view.get_generators(intervened_model.seed, "ligs", split_view.ids[index])
         if measure.attack:
-            perturbed_pixels = pgd(classify, pixels, labels, measure.attack, streams, checked=False).images
+            perturbed_pixels = run_pgd(classify, pixels, labels, measure.attack, streams, with_diagnostics=False).images
         elif measure.perturbation == "uniform":
-            perturbed_pixels = pixels + measure.noise * (2 * each(streams, torch.rand, pixels) - 1)
+            perturbed_pixels = pixels + measure.noise * (2 * draw_per_example(streams, torch.rand, pixels) - 1)
         else:
-            perturbed_pixels = pixels + measure.noise * each(streams, torch.randn, pixels)
+            perturbed_pixels = pixels + measure.noise * draw_per_example(streams, torch.randn, pixels)
         original = _compute_input_gradient(classify, pixels, labels)
         perturbed = _compute_input_gradient(classify, perturbed_pixels, labels)
         first = original.gradient.flatten(1).cpu().double()
@@ -50,24 +59,24 @@ def ligs(measure: Ligs, intervened_model: Subject, code: Code, on_progress: Tick
 
     scores = torch.empty(len(split_view), dtype=torch.float64)
     all_finite = True
-    for index, (cosines, is_finite) in intervened_model.batches(split_view, score_batch):
+    for index, (cosines, is_finite) in intervened_model.map_batches(split_view, score_batch):
         scores[index.cpu()] = cosines
         all_finite = all_finite and bool(is_finite)
-        on_progress(len(index) * measure.cost)
+        on_progress(len(index) * measure.cost_per_image)
     if not all_finite:  # The network has diverged.
         return {"scores": scores.fill_(torch.nan)}
-    return {"scores": scores, "value": scores.nanmean(), VANISHED: scores.isnan().sum()}
+    return {"scores": scores, "value": scores.nanmean(), VANISHED_GRADIENT_COUNT: scores.isnan().sum()}
 
 
-@check.register
-def _validate_ligs(measure: Ligs, model_context: Setting, name: str) -> Findings:
+@validate_measure.register
+def _validate_ligs(measure: Ligs, model_context: ModelContext, name: str) -> CheckFindings:
     if measure.attack:
         require_pixels(model_context, flat=True)
-    elif model_context.data.values != "unit":
+    elif model_context.data.value_kind != "unit":
         yield f"The data is not pixels in [0, 1], so LIGS's noise of {measure.noise:g} is in the data's own units."
 
 
-def instability(
+def compute_ligs_penalty(
     classify: Classify, images: torch.Tensor, labels: torch.Tensor, perturbation: torch.Tensor
 ) -> torch.Tensor:
     """Return the batch mean of 1 - LIGS, differentiable in the weights. Images with a zero gradient contribute 0."""
@@ -75,11 +84,13 @@ def instability(
         perturbed_images = images + perturbation
         original = _compute_input_gradient(classify, images, labels, graph=True).gradient
         perturbed = _compute_input_gradient(classify, perturbed_images, labels, graph=True).gradient
-    has_gradient = (largest(original.detach()) > 0) & (largest(perturbed.detach()) > 0)
-    return ((1 - (unit(original) * unit(perturbed)).flatten(1).sum(1)) * has_gradient).mean()
+    has_gradient = (linf_norm(original.detach()) > 0) & (linf_norm(perturbed.detach()) > 0)
+    return (
+        (1 - (normalize_per_example(original) * normalize_per_example(perturbed)).flatten(1).sum(1)) * has_gradient
+    ).mean()
 
 
 def _compute_input_gradient(
     classify: Classify, pixels: torch.Tensor, labels: torch.Tensor, graph: bool = False
-) -> Slope:
-    return slope(lambda inputs: loss_of(classify(inputs), labels), pixels, graph)
+) -> LossAndGradient:
+    return compute_input_gradient(lambda inputs: per_example_loss(classify(inputs), labels), pixels, graph)

@@ -8,30 +8,41 @@ patching.
 import numpy as np
 import torch
 
-from hypotest.lab.data.dataset import Dataset, Tick
-from hypotest.lab.data.labels import as_label, class_of
-from hypotest.lab.data.splits import View, view
-from hypotest.lab.data.texts import Texts
+from hypotest.lab.data.dataset import Dataset, ProgressCallback
+from hypotest.lab.data.labels import look_up_class, parse_label_cell
+from hypotest.lab.data.splits import SplitView, select_split
+from hypotest.lab.data.texts import TextRecords
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, check, measured, row_scores, scorer, unless_broken
-from hypotest.lab.passes.ablated import Scorer
-from hypotest.lab.setting import Findings, Setting
-from hypotest.lab.subjects import Subject
-from hypotest.spec.errors import InputError, blame
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import (
+    MeasureResult,
+    build_scorer,
+    compute_example_scores,
+    compute_measure,
+    mask_non_finite,
+    validate_measure,
+)
+from hypotest.lab.model_context import CheckFindings, ModelContext
+from hypotest.lab.passes.ablations import Scorer
+from hypotest.spec.errors import InputError, errors_under
 from hypotest.spec.measures.logit_difference import LogitDifference
 
 
-@measured.register
+@compute_measure.register
 def _compute_logit_difference(
-    measure: LogitDifference, intervened_model: Subject, code: Code, on_progress: Tick
-) -> Outcome:
-    return {"scores": row_scores(measure, intervened_model, on_progress)}
+    measure: LogitDifference, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
+    return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
 
 
-@scorer.register
-def _build_logit_difference_scorer(measure: LogitDifference, intervened_model: Subject, on_progress: Tick) -> Scorer:
+@build_scorer.register
+def _build_logit_difference_scorer(
+    measure: LogitDifference, intervened_model: IntervenedModel, on_progress: ProgressCallback
+) -> Scorer:
     labels = intervened_model.view(measure.split).labels
-    wrong_answers = _get_wrong_answers(measure, intervened_model.data, view(intervened_model.data, measure.split))
+    wrong_answers = _get_wrong_answers(
+        measure, intervened_model.data, select_split(intervened_model.data, measure.split)
+    )
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         correct_logits = outputs.gather(1, labels[index, None])[:, 0]
@@ -39,48 +50,50 @@ def _build_logit_difference_scorer(measure: LogitDifference, intervened_model: S
             wrong_logits = outputs.scatter(1, labels[index, None], -torch.inf).amax(1)
         else:
             wrong_logits = outputs.gather(1, wrong_answers[index, None])[:, 0]
-        return unless_broken(correct_logits - wrong_logits, outputs)
+        return mask_non_finite(correct_logits - wrong_logits, outputs)
 
     return score
 
 
-def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: View) -> torch.Tensor | None:
+def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: SplitView) -> torch.Tensor | None:
     """Return the output index of each example's wrong answer, or None if the largest other logit is to be used."""
     against, texts = measure.against, data.records
     if against is None:
         return None
     if isinstance(against, int):
-        if not 0 <= against < data.outputs:
-            raise InputError(f"there is no class {against}.", f"They are numbered from 0 to {data.outputs - 1}.")
+        if not 0 <= against < data.num_outputs:
+            raise InputError(f"there is no class {against}.", f"They are numbered from 0 to {data.num_outputs - 1}.")
         return torch.full_like(split_view.labels, against)
-    if not isinstance(texts, Texts):
+    if not isinstance(texts, TextRecords):
         remedy = 'Give the number of a class, or leave "against" out for the largest other logit.'
         raise InputError(f'"{against}" is no column, as the data is no table of texts.', remedy)
-    if data.vocabulary:
-        wrong_answers = texts.answers(against)
+    if data.vocabulary_size:
+        wrong_answers = texts.get_answer_tokens(against)
     else:
-        cells = enumerate(map(as_label, texts.cells(against)))
-        wrong_answers = np.array([class_of(cell, data.names, data.outputs, texts.place(row)) for row, cell in cells])
+        cells = enumerate(map(parse_label_cell, texts.get_column(against)))
+        wrong_answers = np.array(
+            [look_up_class(cell, data.class_names, data.num_outputs, texts.get_location(row)) for row, cell in cells]
+        )
     record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
     return torch.from_numpy(wrong_answers).to(data.device)[record_ids]
 
 
-@check.register
-def _validate_logit_difference(measure: LogitDifference, model_context: Setting, name: str) -> Findings:
+@validate_measure.register
+def _validate_logit_difference(measure: LogitDifference, model_context: ModelContext, name: str) -> CheckFindings:
     """Check that every example has a wrong answer, and that it differs from the correct answer."""
     data = model_context.data
     split_view = model_context.view(measure.split)
-    with blame("against"):
+    with errors_under("against"):
         wrong_answers = _get_wrong_answers(measure, data, split_view)
     if wrong_answers is not None:
         first_clash = (wrong_answers == split_view.labels).nonzero()[:1, 0]
         if len(first_clash):
             if data.records:
-                location = data.records.place(int(split_view.pixels(first_clash)))
+                location = data.records.get_location(int(split_view.pixels(first_clash)))
             else:
                 location = f"example {int(split_view.ids[first_clash])}"
             remedy = "Give it another, or score a split without such examples."
             raise InputError(f"{location}: the wrong answer is the right one.", remedy, where=("against",))
     texts, column = data.records, measure.against
-    if data.vocabulary and isinstance(texts, Texts) and isinstance(column, str):
-        yield from texts.joined(column)
+    if data.vocabulary_size and isinstance(texts, TextRecords) and isinstance(column, str):
+        yield from texts.find_joined_answers(column)

@@ -10,40 +10,42 @@ from collections.abc import Callable
 
 import torch
 
-from hypotest.lab.blocks import blocks_in, jackknife
-from hypotest.lab.data.dataset import Tick
+from hypotest.lab.blocks import assign_blocks, jackknife
+from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, check, measured
-from hypotest.lab.setting import Findings, Setting
-from hypotest.lab.subjects import Subject
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure, validate_measure
+from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.membership import Membership
-from hypotest.spec.wording import family_of
 
-Rate = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+RocStatistic = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 """Computes one number from the scores of the members and the scores of the non-members."""
 
 
-@measured.register
-def _compute_membership(measure: Membership, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+@compute_measure.register
+def _compute_membership(
+    measure: Membership, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
     members, non_members = (
-        member_scores(intervened_model, split, measure.score, on_progress) for split in measure.splits
+        compute_membership_scores(intervened_model, split, measure.score, on_progress) for split in measure.splits
     )
     if members.isnan().any() or non_members.isnan().any():
         return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
     # Sorting once here makes the repeated sorts in the jackknife fast.
     members, member_order = members.sort()
     non_members, non_member_order = non_members.sort()
-    member_blocks = blocks_in(intervened_model.view(measure.split))[member_order]
-    non_member_blocks = blocks_in(intervened_model.view(measure.others))[non_member_order]
-    statistic: Rate
+    member_blocks = assign_blocks(intervened_model.view(measure.split))[member_order]
+    non_member_blocks = assign_blocks(intervened_model.view(measure.others))[non_member_order]
+    statistic: RocStatistic
     if measure.measure == "membership_auc":
-        value = area_under_curve(members, non_members)
-        statistic = area_under_curve
+        value = compute_auc(members, non_members)
+        statistic = compute_auc
     else:
-        value = hit_rate(members, non_members, measure.fpr)
-        statistic = linearised_hit_rate(members, non_members, measure.fpr)
+        value = compute_tpr_at_fpr(members, non_members, measure.fpr)
+        statistic = linearise_tpr_at_fpr(members, non_members, measure.fpr)
 
     def statistic_without_block(block: int) -> torch.Tensor:
         return statistic(members[member_blocks != block], non_members[non_member_blocks != block])
@@ -51,15 +53,15 @@ def _compute_membership(measure: Membership, intervened_model: Subject, code: Co
     return {"value": value, "blocks": jackknife(value, statistic_without_block, member_blocks, non_member_blocks)}
 
 
-@check.register
-def _validate_membership(measure: Membership, model_context: Setting, name: str) -> Findings:
+@validate_measure.register
+def _validate_membership(measure: Membership, model_context: ModelContext, name: str) -> CheckFindings:
     """Check that members and non-members are disjoint, have the same classes, and can resolve the requested rate."""
     members, non_members = map(model_context.view, measure.splits)
-    num_shared = non_members.shared_with(members)
+    num_shared = non_members.count_shared(members)
     if num_shared:
         problem = f'"{name}" takes {num_shared:,} images both as members and as others.'
         raise InputError(problem, 'Give it "split", of train, and "others", of test.', where=("others",))
-    family = family_of(name)
+    family = strip_sweep_label(name)
     if set(non_members.labels.tolist()) != set(members.labels.tolist()):
         yield Flaw(
             f'The members and the others of "{family}" have different classes, which alone can tell them apart.',
@@ -70,7 +72,9 @@ def _validate_membership(measure: Membership, model_context: Setting, name: str)
         yield f'"{family}" has {len(non_members):,} others, so its false-positive rate is 0, not {measure.fpr:g}.'
 
 
-def member_scores(intervened_model: Subject, split: str, score: str, on_progress: Tick) -> torch.Tensor:
+def compute_membership_scores(
+    intervened_model: IntervenedModel, split: str, score: str, on_progress: ProgressCallback
+) -> torch.Tensor:
     """Return a score for each image that is larger the more the image looks like a member.
 
     Only the order of the scores matters. Each is therefore a monotone function of the named score, in a form that still
@@ -99,20 +103,20 @@ def member_scores(intervened_model: Subject, split: str, score: str, on_progress
     return -log_squared_error - features.square().sum(1).log1p()
 
 
-def area_under_curve(members: torch.Tensor, non_members: torch.Tensor) -> torch.Tensor:
+def compute_auc(members: torch.Tensor, non_members: torch.Tensor) -> torch.Tensor:
     """Return the probability that a member scores higher than a non-member, counting a tie as one half."""
     non_members = non_members.sort().values
     below, not_above = (torch.searchsorted(non_members, members, side=side) for side in ("left", "right"))
     return (below + not_above).double().mean() / (2 * len(non_members))
 
 
-def hit_rate(members: torch.Tensor, non_members: torch.Tensor, fpr: float) -> torch.Tensor:
+def compute_tpr_at_fpr(members: torch.Tensor, non_members: torch.Tensor, fpr: float) -> torch.Tensor:
     """Return the highest true-positive rate of any threshold whose false-positive rate is at most `fpr`."""
     threshold = non_members.sort(descending=True).values[int(fpr * len(non_members) + 1e-9)]
     return (members > threshold).double().mean()
 
 
-def linearised_hit_rate(members: torch.Tensor, non_members: torch.Tensor, fpr: float) -> Rate:
+def linearise_tpr_at_fpr(members: torch.Tensor, non_members: torch.Tensor, fpr: float) -> RocStatistic:
     """Return a linear approximation, up to a constant, of `compute_tpr_at_fpr` for sets close to the given ones.
 
     The jackknife is inconsistent for the rate itself, as it is for any quantile. The approximation keeps the threshold

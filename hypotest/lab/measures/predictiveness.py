@@ -8,31 +8,33 @@ in training, and dropout is off. A single image has no score apart from its batc
 import torch
 from torch.nn import functional
 
-from hypotest.lab.blocks import sums
-from hypotest.lab.data.dataset import Tick
+from hypotest.lab.blocks import sum_by_block
+from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, measured
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure
 from hypotest.lab.models.network import Network
-from hypotest.lab.randomness import full_batches, shuffled_order
-from hypotest.lab.subjects import Subject
-from hypotest.spec.blocks import BLOCKS
+from hypotest.lab.randomness import shuffled_order, split_into_full_batches
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.measures.predictiveness import Predictiveness
 
 
-@measured.register
-def predictiveness(measure: Predictiveness, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+@compute_measure.register
+def compute_predictiveness(
+    measure: Predictiveness, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
     """Compute the mean of the chosen change over batches."""
     split_view = intervened_model.view(measure.split)
     network = intervened_model.network.copy()
     network.use_batch_statistics(True)
     order = shuffled_order(len(split_view), intervened_model.seed, "predictiveness", intervened_model.data.device)
     changes = []
-    for index in full_batches(order, measure.batch)[: measure.batches]:
+    for index in split_into_full_batches(order, measure.batch)[: measure.batches]:
         batch_changes = _measure_step_changes(network, split_view.pixels(index), split_view.labels[index], measure.lr)
         changes.append(batch_changes[measure.of])
         on_progress(6 * len(index))  # Two forward and backward passes, each worth three forward passes.
     values = torch.stack(changes)
-    return {"value": values.mean(), "blocks": sums(values, torch.arange(len(values)) % BLOCKS)}
+    return {"value": values.mean(), "blocks": sum_by_block(values, torch.arange(len(values)) % DEFAULT_BLOCK_COUNT)}
 
 
 @torch.enable_grad()

@@ -8,35 +8,41 @@ import warnings
 
 import torch
 
-from hypotest.lab.data.dataset import Tick
-from hypotest.lab.data.splits import View
+from hypotest.lab.data.dataset import ProgressCallback
+from hypotest.lab.data.splits import SplitView
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, check, measured
-from hypotest.lab.randomness import stream
-from hypotest.lab.setting import DIVIDE, Findings, Setting
-from hypotest.lab.subjects import Subject
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure, validate_measure
+from hypotest.lab.model_context import SPLIT_TEST_SET_REMEDY, CheckFindings, ModelContext
+from hypotest.lab.randomness import make_generator
 from hypotest.spec.errors import InputError
-from hypotest.spec.measures.probe import Probe
+from hypotest.spec.measures.probe import LinearProbe
 
-MOST_ITERATIONS = 5000
-
-
-@measured.register
-def _compute_probe(measure: Probe, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
-    return {"scores": probe_scores(intervened_model, measure, on_progress)}
+MAX_ITERATIONS = 5000
 
 
-def fitted_on(split_view: View, probe: Probe, seed: int) -> View:
+@compute_measure.register
+def _compute_probe(
+    measure: LinearProbe, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
+    return {"scores": compute_probe_scores(intervened_model, measure, on_progress)}
+
+
+def select_fit_examples(split_view: SplitView, probe: LinearProbe, seed: int) -> SplitView:
     """Return the images of the `fit` split that the probe is fitted on."""
-    return split_view.at_most(probe.per_class, stream(seed, "probe")) if probe.per_class else split_view
+    return (
+        split_view.sample_per_class(probe.per_class, make_generator(seed, "probe")) if probe.per_class else split_view
+    )
 
 
-def probe_scores(intervened_model: Subject, probe: Probe, on_progress: Tick) -> torch.Tensor:
+def compute_probe_scores(
+    intervened_model: IntervenedModel, probe: LinearProbe, on_progress: ProgressCallback
+) -> torch.Tensor:
     """Return 1 for each image that the probe classifies correctly, and 0 for the others.
 
     All scores are NaN if any feature is not finite or the fit does not converge.
     """
-    fit_view = fitted_on(intervened_model.view(probe.fit), probe, intervened_model.seed)
+    fit_view = select_fit_examples(intervened_model.view(probe.fit), probe, intervened_model.seed)
     scored_view = intervened_model.view(probe.split)
     fit_features = intervened_model.features(fit_view, on_progress).cpu().double()
     scored_features = intervened_model.features(scored_view, on_progress).cpu().double()
@@ -71,26 +77,26 @@ def _predict_logistic(
     from sklearn.preprocessing import StandardScaler
     from threadpoolctl import threadpool_limits
 
-    regression = LogisticRegression(max_iter=MOST_ITERATIONS)
+    regression = LogisticRegression(max_iter=MAX_ITERATIONS)
     # The number of BLAS threads is fixed because it affects how sums are rounded.
     with warnings.catch_warnings(), threadpool_limits(torch.get_num_threads(), "blas"):
         warnings.simplefilter("ignore", ConvergenceWarning)  # Convergence is checked through n_iter_ below.
         warnings.filterwarnings("ignore", "The number of unique classes")  # Few images per class are expected.
         model = make_pipeline(StandardScaler(), regression).fit(fit_features.numpy(), labels.numpy())
     return (
-        torch.from_numpy(model.predict(scored_features.numpy())) if regression.n_iter_.max() < MOST_ITERATIONS else None
+        torch.from_numpy(model.predict(scored_features.numpy())) if regression.n_iter_.max() < MAX_ITERATIONS else None
     )
 
 
-@check.register
-def _validate_probe(measure: Probe, model_context: Setting, name: str) -> Findings:
+@validate_measure.register
+def _validate_probe(measure: LinearProbe, model_context: ModelContext, name: str) -> CheckFindings:
     """Check that the probe is fitted on at least two classes, and on none of the scored images."""
     fit_view = model_context.view(measure.fit)
-    num_shared = fit_view.shared_with(model_context.view(measure.split))
+    num_shared = fit_view.count_shared(model_context.view(measure.split))
     if num_shared:
         problem = f'the probe "{name}" is fitted on {num_shared:,} of the images that it is scored on.'
-        raise InputError(problem, f"{DIVIDE}, then write fit: tune, split: held.", where=("fit",))
+        raise InputError(problem, f"{SPLIT_TEST_SET_REMEDY}, then write fit: tune, split: held.", where=("fit",))
     if len(fit_view.labels.cpu().unique()) < 2:
-        problem = f'the probe "{name}" is fitted on {model_context.named(measure.fit)}, which has one class.'
+        problem = f'the probe "{name}" is fitted on {model_context.describe_split(measure.fit)}, which has one class.'
         raise InputError(problem, "Fit it on all classes. It may be scored on one.", where=("fit",))
     return ()

@@ -10,21 +10,23 @@ import itertools
 import torch
 from torch.nn import functional
 
-from hypotest.lab.data.dataset import Tick
-from hypotest.lab.data.splits import View
+from hypotest.lab.data.dataset import ProgressCallback
+from hypotest.lab.data.splits import SplitView
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, check, measured, unless_broken
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure, mask_non_finite, validate_measure
+from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.models.network import Network
-from hypotest.lab.passes.grouped import grouped, groups, rows_of
-from hypotest.lab.randomness import shuffled_order, stream
-from hypotest.lab.setting import Findings, Setting
-from hypotest.lab.subjects import Subject
-from hypotest.lab.training.augmentation import augmented, require_images
+from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics, run_grouped
+from hypotest.lab.randomness import make_generator, shuffled_order
+from hypotest.lab.training.augmentation import augment_view, require_images
 from hypotest.spec.measures.relearning import MOMENTUM, Relearning
 
 
-@measured.register
-def relearning(measure: Relearning, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
+@compute_measure.register
+def compute_relearning(
+    measure: Relearning, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
     """Score each image by the fraction of the fine-tuning during which it is classified correctly."""
     scored_view, fit_view = intervened_model.view(measure.split), intervened_model.view(measure.fit)
     network = _copy_with_swapped_statistics(intervened_model, scored_view)
@@ -32,11 +34,11 @@ def relearning(measure: Relearning, intervened_model: Subject, code: Code, on_pr
     order = shuffled_order(len(fit_view), intervened_model.seed, "relearning", intervened_model.data.device)
     index = order[: measure.images]
     curve = [_score_correctness(network, scored_view, on_progress)]
-    for start, end in itertools.pairwise(measure.scorings):
+    for start, end in itertools.pairwise(measure.evaluation_steps):
         network.use_batch_statistics(measure.norm_mode == "train")
         for step in range(start, end):
-            generator = stream(intervened_model.seed, f"relearning/{step}")
-            pixels = augmented(fit_view, measure.augment, generator).pixels(index)
+            generator = make_generator(intervened_model.seed, f"relearning/{step}")
+            pixels = augment_view(fit_view, measure.augment, generator).pixels(index)
             with torch.enable_grad():
                 gradients = network.gradients(functional.cross_entropy(network(pixels), fit_view.labels[index]))
             for weight, gradient in gradients.items():
@@ -44,27 +46,29 @@ def relearning(measure: Relearning, intervened_model: Subject, code: Code, on_pr
                 weight.detach().sub_(velocities[weight], alpha=measure.lr)
             on_progress(3 * len(index))
         curve.append(_score_correctness(network, scored_view, on_progress))
-    progress = torch.tensor(measure.scorings) / measure.steps
+    progress = torch.tensor(measure.evaluation_steps) / measure.steps
     return {"scores": torch.trapezoid(torch.stack(curve), progress, dim=0)}
 
 
-def _copy_with_swapped_statistics(intervened_model: Subject, split_view: View) -> Network:
+def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view: SplitView) -> Network:
     """Return a copy of the network whose running statistics are those that the condition swaps in."""
     network, swaps = intervened_model.network.copy(), intervened_model.substitutions
-    _, statistics = next(groups(intervened_model.network, split_view, swaps, rows_of(split_view, swaps)))
+    _, statistics = next(
+        group_by_statistics(intervened_model.network, split_view, swaps, assigned_rows(split_view, swaps))
+    )
     for name, values in statistics.items():
-        network.buffer(name).copy_(values)
+        network.get_statistic_by_key(name).copy_(values)
     return network
 
 
-def _score_correctness(network: Network, split_view: View, on_progress: Tick) -> torch.Tensor:
+def _score_correctness(network: Network, split_view: SplitView, on_progress: ProgressCallback) -> torch.Tensor:
     network.use_batch_statistics(False)
-    outputs = grouped(network, network, split_view, (), on_progress)
-    return unless_broken((outputs.argmax(1) == split_view.labels).float(), outputs).cpu()
+    outputs = run_grouped(network, network, split_view, (), on_progress)
+    return mask_non_finite((outputs.argmax(1) == split_view.labels).float(), outputs).cpu()
 
 
-@check.register
-def _validate_relearning(measure: Relearning, model_context: Setting, name: str) -> Findings:
+@validate_measure.register
+def _validate_relearning(measure: Relearning, model_context: ModelContext, name: str) -> CheckFindings:
     require_images(measure.augment, model_context.data.shape)
     model_context.view(measure.fit)  # Raises if the split is empty.
     return ()

@@ -6,37 +6,49 @@ not of the predicted class. Scores are kept for each example so that the analysi
 
 import torch
 
-from hypotest.lab.data.dataset import Tick, no_tick
+from hypotest.lab.data.dataset import ProgressCallback, no_progress
 from hypotest.lab.functions import Code
-from hypotest.lab.measures.kind import Outcome, measured, row_scores, scorer, unless_broken
-from hypotest.lab.passes.ablated import Scorer
-from hypotest.lab.subjects import Subject
-from hypotest.spec.measures.score import Score
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import (
+    MeasureResult,
+    build_scorer,
+    compute_example_scores,
+    compute_measure,
+    mask_non_finite,
+)
+from hypotest.lab.passes.ablations import Scorer
+from hypotest.spec.measures.score import OutputScore
 
 
-@measured.register
-def _compute_score(measure: Score, intervened_model: Subject, code: Code, on_progress: Tick) -> Outcome:
-    return {"scores": scores(intervened_model, measure, on_progress)}
+@compute_measure.register
+def _compute_score(
+    measure: OutputScore, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
+    return {"scores": compute_scores(intervened_model, measure, on_progress)}
 
 
-def scores(intervened_model: Subject, measure: Score, on_progress: Tick = no_tick) -> torch.Tensor:
+def compute_scores(
+    intervened_model: IntervenedModel, measure: OutputScore, on_progress: ProgressCallback = no_progress
+) -> torch.Tensor:
     """Return the score of each example in the measure's split."""
-    return row_scores(measure, intervened_model, on_progress)
+    return compute_example_scores(measure, intervened_model, on_progress)
 
 
-@scorer.register
-def _build_score_function(measure: Score, intervened_model: Subject, on_progress: Tick) -> Scorer:
+@build_scorer.register
+def _build_score_function(
+    measure: OutputScore, intervened_model: IntervenedModel, on_progress: ProgressCallback
+) -> Scorer:
     """Return the function that scores a batch of outputs against the labels."""
     labels = intervened_model.view(measure.split).labels
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         if measure.measure == "accuracy":
-            return unless_broken((outputs.argmax(dim=1) == labels[index]).float(), outputs)
+            return mask_non_finite((outputs.argmax(dim=1) == labels[index]).float(), outputs)
         log_likelihood = outputs.log_softmax(dim=1).gather(1, labels[index, None])[:, 0]
         if measure.measure == "confidence":
-            return unless_broken(log_likelihood.exp(), outputs)
+            return mask_non_finite(log_likelihood.exp(), outputs)
         if measure.measure == "nll":
-            return unless_broken(-log_likelihood, outputs)
-        return unless_broken(log_likelihood, outputs)
+            return mask_non_finite(-log_likelihood, outputs)
+        return mask_non_finite(log_likelihood, outputs)
 
     return score

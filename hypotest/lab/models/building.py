@@ -13,32 +13,32 @@ from torch import nn
 
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.functions import Code
-from hypotest.lab.hub import Repository
-from hypotest.lab.models.architectures import built_in
-from hypotest.lab.models.feeding import Feeding
-from hypotest.lab.models.inspection.copying import private_copy
-from hypotest.lab.models.inspection.places import Place, parts_in
-from hypotest.lab.models.inspection.tracing import norm_layers
-from hypotest.lab.models.libraries import from_library
-from hypotest.lab.models.matrices import use_onednn
-from hypotest.lab.models.network import Network, probe_positions
-from hypotest.lab.models.transformers import from_transformers
-from hypotest.lab.models.weights.checkpoints import Checkpoint, Weights, same_values
-from hypotest.lab.models.weights.fitting import best_match, load_weights, state_of
-from hypotest.lab.randomness import global_stream, gpu_stream, of_replica
-from hypotest.lab.setting import described
-from hypotest.lab.user_code import user_code
-from hypotest.spec.conditions.anatomy import Part
-from hypotest.spec.data import HUB, Normalize
+from hypotest.lab.hub import HubRepository
+from hypotest.lab.model_context import describe_inputs
+from hypotest.lab.models.architectures import build_architecture
+from hypotest.lab.models.input_format import InputFormat
+from hypotest.lab.models.inspection.activation_sites import ActivationSite, list_module_parts
+from hypotest.lab.models.inspection.copying import copy_module
+from hypotest.lab.models.inspection.tracing import find_norm_layers
+from hypotest.lab.models.libraries import build_from_library
+from hypotest.lab.models.network import Network, probe_indices
+from hypotest.lab.models.onednn import use_onednn
+from hypotest.lab.models.transformers import build_from_transformers
+from hypotest.lab.models.weights.checkpoints import Checkpoint, Weights, have_same_values
+from hypotest.lab.models.weights.state_dict import get_storable_state, load_weights, match_state_dict
+from hypotest.lab.randomness import derive_replica_seed, seed_cuda_generator, seed_global_generators
+from hypotest.lab.user_errors import report_user_errors
+from hypotest.spec.conditions.network_structure import ModuleInfo
+from hypotest.spec.data import HUB_PREFIX, Normalize
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.models import LIBRARIES, Model
-from hypotest.spec.options import arguments
-from hypotest.spec.wording import counted
+from hypotest.spec.formatting import format_count
+from hypotest.spec.models import LIBRARIES, ModelOptions
+from hypotest.spec.options import copy_arguments
 
 
 def build_network(
-    model: Model,
+    model: ModelOptions,
     data: Dataset,
     seed: int,
     weights: Weights | None = None,
@@ -62,10 +62,12 @@ def build_network(
         InputError: If the module cannot be built, does not fit the data or the weights, or fails validation.
     """
     # If all seeds share one set of weights, random tensors that are not in the state dict must not vary either.
-    seed = 0 if model.shares_weights else of_replica(seed, model.replica)
-    channels, classes = _count_channels(data), data.outputs
+    seed = 0 if model.seeds_share_weights else derive_replica_seed(seed, model.replica)
+    channels, classes = _count_channels(data), data.num_outputs
     if model.is_built_in and len(data.shape) != 3:
-        problem = f"{model.architecture} takes images (channels, height, width), but the data is {described(data)}."
+        problem = (
+            f"{model.architecture} takes images (channels, height, width), but the data is {describe_inputs(data)}."
+        )
         raise InputError(problem, 'Name a network of your own: "file.py:function".', where=("architecture",))
     cautions = list(weights.cautions) if isinstance(weights, Checkpoint) else []
     module, published_normalize = _new_module(model, channels, classes, seed, code, data)
@@ -78,7 +80,7 @@ def build_network(
     if published_normalize and model.data.normalize is None:
         normalize = published_normalize
     else:
-        normalize = data.normalization(model.data.normalize)
+        normalize = data.resolve_normalization(model.data.normalize)
     if data.shape[:1] == (1,):
         # If the network takes colour, normalising with a mean per channel repeats a grey image by broadcasting.
         in_chans = (model.options or {}).get("in_chans") if model.architecture.startswith("timm:") else None
@@ -86,10 +88,12 @@ def build_network(
     normalize = Normalize(mean=(normalize.mean * channels)[:channels], std=(normalize.std * channels)[:channels])
 
     probes = _select_probes(data)
-    is_unscaled = set(normalize.mean) == {0} and set(normalize.std) == {1} and data.values == "other"
-    input_format = Feeding(data.records, may_be_whole=data.is_whole and is_unscaled, last_token=bool(data.vocabulary))
+    is_unscaled = set(normalize.mean) == {0} and set(normalize.std) == {1} and data.value_kind == "other"
+    input_format = InputFormat(
+        data.records, allows_integers=data.has_integer_inputs and is_unscaled, last_token=bool(data.vocabulary_size)
+    )
     _materialise_lazy_layers(module, model, data, seed)
-    state_of(module)  # This raises if the store could not save the module's state.
+    get_storable_state(module)  # This raises if the store could not save the module's state.
     if weights is not None:
         cautions += load_weights(module, weights, source)
     network = Network(
@@ -98,21 +102,21 @@ def build_network(
         data.shape,
         data.device,
         model.features,
-        classes=data.outputs,
+        classes=data.num_outputs,
         probes=probes,
         name=model.architecture,
         trusted=model.is_built_in,
         input_format=input_format,
     )
-    if model.architecture.startswith(HUB):
+    if model.architecture.startswith(HUB_PREFIX):
         use_onednn(network.module, lambda: network(probes))
     network.tf32 = model.tf32
     if model.train:
         _require_trainable(network.module, model)
-    elif network.outputs > data.outputs:
+    elif network.n_outputs > data.num_outputs:
         problem = (
-            f"{model.architecture} has {counted(network.outputs, 'output')}, but the data's labels end at "
-            f"{data.outputs - 1}. Label k is scored against output k, which is right only if the data numbers its "
+            f"{model.architecture} has {format_count(network.n_outputs, 'output')}, but the data's labels end at "
+            f"{data.num_outputs - 1}. Label k is scored against output k, which is right only if the data numbers its "
             "classes as the network's training data did."
         )
         network.flaws += (Flaw(problem, "Fine-tune a head for these classes, or measure a probe.", "spare_outputs"),)
@@ -120,7 +124,7 @@ def build_network(
     return network
 
 
-def layer_names(model: Model, code: Code | None = None, data: Dataset | None = None) -> tuple[str, ...]:
+def list_norm_layers(model: ModelOptions, code: Code | None = None, data: Dataset | None = None) -> tuple[str, ...]:
     """Return the names of the layers that have running statistics, in call order.
 
     Finding the call order takes a forward pass, for which architectures that are not built in need `data`. Without it,
@@ -131,23 +135,28 @@ def layer_names(model: Model, code: Code | None = None, data: Dataset | None = N
         module, _ = _new_module(narrow, channels=1, classes=2, seed=0, code=None)
         identity = Normalize(mean=(0.0,), std=(1.0,))
         probes = torch.zeros(2, 1, 64, 64)
-        return Network(module, identity, (1, 64, 64), torch.device("cpu"), probes=probes, trusted=True).sites
+        return Network(module, identity, (1, 64, 64), torch.device("cpu"), probes=probes, trusted=True).norm_layer_names
     if data is not None:
-        return build_network(model, data, 0, code=code).sites
-    return tuple(norm_layers(_new_module(model, channels=3, classes=1000, seed=0, code=code)[0]))
+        return build_network(model, data, 0, code=code).norm_layer_names
+    return tuple(find_norm_layers(_new_module(model, channels=3, classes=1000, seed=0, code=code)[0]))
 
 
-def parts_of(model: Model, code: Code, data: Dataset | None, patterns: Sequence[str]) -> tuple[Part, ...]:
+def list_model_parts(
+    model: ModelOptions, code: Code, data: Dataset | None, patterns: Sequence[str]
+) -> tuple[ModuleInfo, ...]:
     """Return the submodules that an ablation can name.
 
     If `data` is given, the channels are counted for the submodules whose names match one of the glob `patterns`.
     """
     if data is None:
-        return parts_in(_new_module(model, channels=3, classes=1000, seed=0, code=code)[0])
+        return list_module_parts(_new_module(model, channels=3, classes=1000, seed=0, code=code)[0])
     network = build_network(model, data, 0, code=code)
-    parts = parts_in(network.module)
+    parts = list_module_parts(network.module)
     matching_names = [part.name for part in parts if any(fnmatchcase(part.name, pattern) for pattern in patterns)]
-    widths = {name: network.geometry.width(Place(name), network.probe) for name in matching_names}
+    widths = {
+        name: network.activation_inspector.count_channels(ActivationSite(name), network.run_probe)
+        for name in matching_names
+    }
     return tuple(replace(part, channels=widths.get(part.name, 0)) for part in parts)
 
 
@@ -155,28 +164,30 @@ def _count_channels(data: Dataset) -> int:
     return data.shape[0] if data.shape else 1
 
 
-def _is_user_defined(model: Model) -> bool:
+def _is_user_defined(model: ModelOptions) -> bool:
     return not model.is_built_in and model.architecture.partition(":")[0] not in LIBRARIES
 
 
 def _new_module(
-    model: Model, channels: int, classes: int, seed: int, code: Code | None, data: Dataset | None = None
+    model: ModelOptions, channels: int, classes: int, seed: int, code: Code | None, data: Dataset | None = None
 ) -> tuple[nn.Module, Normalize | None]:
     """Create a module that shares nothing with any other object.
 
     Returns:
         The module, and the input normalisation that was published with its pretrained weights, if any.
     """
-    with global_stream(seed, "initial weights"), gpu_stream(seed, "initial weights"):
+    with seed_global_generators(seed, "initial weights"), seed_cuda_generator(seed, "initial weights"):
         if model.is_built_in:
-            return built_in(model, channels, classes), None
-        if model.architecture.startswith(HUB):
+            return build_architecture(model, channels, classes), None
+        if model.architecture.startswith(HUB_PREFIX):
             assert code, "a model's folder is found by the study's code"
-            return from_transformers(model, Repository(model.architecture, code.locate, model.options), data, classes)
+            return build_from_transformers(
+                model, HubRepository(model.architecture, code.locate, model.options), data, classes
+            )
         if not _is_user_defined(model):
-            return from_library(model, channels, classes)
+            return build_from_library(model, channels, classes)
         assert code, "a network of the user's own needs the study's code"
-        module = code.call(model.architecture, **arguments(model.options))
+        module = code.call(model.architecture, **copy_arguments(model.options))
     if not isinstance(module, nn.Module):
         if isinstance(module, type) and issubclass(module, nn.Module):
             returned = f"the class {module.__name__}"
@@ -187,19 +198,19 @@ def _new_module(
         remedy = "Let it return the network itself, a torch.nn.Module."
         raise InputError(f"{model.architecture} returned {returned}.", remedy, where=("architecture",))
     # Convert to float32 now, because loading into a half-precision module would round the checkpoint.
-    return private_copy(module).float(), None
+    return copy_module(module).float(), None
 
 
 def _checkpoint_sizes(
-    weights: Weights, source: object, module: nn.Module, model: Model, channels: int, classes: int
+    weights: Weights, source: object, module: nn.Module, model: ModelOptions, channels: int, classes: int
 ) -> tuple[int, int]:
     """Return the numbers of input channels and classes that a checkpoint was trained with.
 
     `module` was built for the data's `channels` and `classes`. The checkpoint may have more classes, as when the data
     is a subset, and may take colour images when the data is grey.
     """
-    module_state = state_of(module)
-    saved_state = best_match(module, weights, source).found
+    module_state = get_storable_state(module)
+    saved_state = match_state_dict(module, weights, source).tensors
     saved_classes = classes
     takes_colour = False
     for name, tensor in module_state.items():
@@ -220,35 +231,35 @@ def _select_probes(data: Dataset) -> torch.Tensor:
     """Return a few evenly spaced training examples. Of sequences, only those with the commonest length are used."""
     index = torch.arange(len(data.train), device=data.device)
     if data.records:
-        index = max(data.records.alike(data.train.pixels(index)), key=len)
-    return data.train.pixels(index[probe_positions(len(index), data.device)])
+        index = max(data.records.group_by_shape(data.train.pixels(index)), key=len)
+    return data.train.pixels(index[probe_indices(len(index), data.device)])
 
 
-def _materialise_lazy_layers(module: nn.Module, model: Model, data: Dataset, seed: int) -> None:
+def _materialise_lazy_layers(module: nn.Module, model: ModelOptions, data: Dataset, seed: int) -> None:
     """Run one forward pass if the module has lazy layers, which gives them their shapes and initial weights."""
     if not any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         return
     probes = _select_probes(data).cpu()
     description = f"{model.architecture}, given inputs of the shape {tuple(probes.shape)},"
-    with torch.no_grad(), global_stream(seed, "initial lazy weights"), user_code(description):
+    with torch.no_grad(), seed_global_generators(seed, "initial lazy weights"), report_user_errors(description):
         module.cpu().eval()
-        Feeding().call(module, data.records.batch(probes) if data.records else probes.clone())
+        InputFormat().call(module, data.records.collate(probes) if data.records else probes.clone())
     still_lazy = [name for name, tensor in module.state_dict(keep_vars=True).items() if nn.parameter.is_lazy(tensor)]
     if still_lazy:
         problem = f'the lazy tensor "{still_lazy[0]}" of {model.architecture} gets no shape from a pass in eval mode.'
         raise InputError(problem, "Give that layer its sizes, or remove it.")
 
 
-def same_start(model: Model, data: Dataset, code: Code) -> list[Flaw]:
+def check_seeds_vary_weights(model: ModelOptions, data: Dataset, code: Code) -> list[Flaw]:
     """Return one flaw if a user-defined network that will be trained starts from the same weights for two seeds."""
     if not (model.train and _is_user_defined(model)):
         return []
     initial_weights = []
     for seed in (0, 1):
-        module, _ = _new_module(model, _count_channels(data), data.outputs, seed, code)
+        module, _ = _new_module(model, _count_channels(data), data.num_outputs, seed, code)
         _materialise_lazy_layers(module, model, data, seed)
         initial_weights.append({name: weight.detach() for name, weight in module.named_parameters()})
-    if not same_values(*initial_weights):
+    if not have_same_values(*initial_weights):
         return []
     problem = (
         f"Every seed of {model.architecture} starts from the same weights, so the seeds are no sample of networks, "
@@ -258,7 +269,7 @@ def same_start(model: Model, data: Dataset, code: Code) -> list[Flaw]:
     return [Flaw(problem, remedy, "same_start")]
 
 
-def _require_trainable(module: nn.Module, model: Model) -> None:
+def _require_trainable(module: nn.Module, model: ModelOptions) -> None:
     if not any(weight.requires_grad for weight in module.parameters()):
         problem = f"{model.architecture} has no weight that requires a gradient, so there is nothing to train."
         raise InputError(problem, 'Unfreeze some, or write "pretrained: true" in the place of "train:".')

@@ -8,18 +8,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from hypotest.lab.user_code import user_code
+from hypotest.lab.user_errors import report_user_errors
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import Model
-from hypotest.spec.options import arguments
+from hypotest.spec.models import ModelOptions
+from hypotest.spec.options import copy_arguments
 
 _DOWNLOAD_REMEDY = (
     "Check the options, and that the weights can be downloaded or are in the cache. Or name a checkpoint."
 )
 
 
-def from_library(model: Model, channels: int, classes: int) -> tuple[nn.Module, Normalize | None]:
+def build_from_library(model: ModelOptions, channels: int, classes: int) -> tuple[nn.Module, Normalize | None]:
     """Build a `timm:` or `torchvision:` architecture.
 
     Returns:
@@ -27,11 +27,11 @@ def from_library(model: Model, channels: int, classes: int) -> tuple[nn.Module, 
     """
     library, _, name = model.architecture.partition(":")
     build = _from_timm if library == "timm" else _from_torchvision
-    return build(model, name, arguments(model.options), channels, classes)
+    return build(model, name, copy_arguments(model.options), channels, classes)
 
 
 def _from_timm(
-    model: Model, name: str, options: dict[str, Any], channels: int, classes: int
+    model: ModelOptions, name: str, options: dict[str, Any], channels: int, classes: int
 ) -> tuple[nn.Module, Normalize | None]:
     timm = _import_library("timm")
     if ":" not in name and not timm.is_model(name):  # A name with a colon refers to a hub or a folder.
@@ -56,7 +56,7 @@ def _from_timm(
 
 
 def _from_torchvision(
-    model: Model, name: str, options: dict[str, Any], channels: int, classes: int
+    model: ModelOptions, name: str, options: dict[str, Any], channels: int, classes: int
 ) -> tuple[nn.Module, Normalize | None]:
     models = _import_library("torchvision").models
     known_names = models.list_models()
@@ -102,9 +102,9 @@ def _normalize_for_channels(mean: tuple[float, ...], std: tuple[float, ...], cha
     return Normalize(mean=tuple(mean), std=tuple(std))
 
 
-def _report_build_errors(model: Model, downloads: bool) -> Any:
+def _report_build_errors(model: ModelOptions, downloads: bool) -> Any:
     remedy = _DOWNLOAD_REMEDY if downloads else "Check its options."
-    return user_code(model.architecture, remedy)
+    return report_user_errors(model.architecture, remedy)
 
 
 def _import_library(library: str) -> Any:

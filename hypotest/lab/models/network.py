@@ -15,36 +15,36 @@ from typing import Any
 import torch
 from torch import nn
 
-from hypotest.lab.device import batch_on, has_faulty_pooling, suits_channels_last, tensor_cores
+from hypotest.lab.device import choose_batch_size, has_faulty_pooling, supports_channels_last, use_tf32
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.models.feeding import Feeding, Inputs
-from hypotest.lab.models.inspection import vetting
-from hypotest.lab.models.inspection.altering import Alteration
-from hypotest.lab.models.inspection.copying import private_copy, uncompiled
-from hypotest.lab.models.inspection.geometry import Geometry
-from hypotest.lab.models.inspection.heads import find_head, named_layer
-from hypotest.lab.models.inspection.outline import Outline
-from hypotest.lab.models.inspection.outputs import Reading
-from hypotest.lab.models.inspection.sites import Hook, Instead, Sites
-from hypotest.lab.models.inspection.tapping import BUFFERS, around_forward, first_tensor, standing_in
-from hypotest.lab.models.inspection.tracing import Trace, agree, differ, norm_layers
-from hypotest.lab.randomness import global_stream, stream
-from hypotest.lab.user_code import user_code
+from hypotest.lab.models.input_format import InputFormat, ModuleInputs
+from hypotest.lab.models.inspection import validation
+from hypotest.lab.models.inspection.activation_layouts import ActivationInspector
+from hypotest.lab.models.inspection.call_outline import CallOutline
+from hypotest.lab.models.inspection.copying import copy_module, force_eager
+from hypotest.lab.models.inspection.heads import find_feature_layer, get_named_layer
+from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS, first_tensor, substitute_tensors, wrap_forward
+from hypotest.lab.models.inspection.modification import ModuleModification
+from hypotest.lab.models.inspection.norm_layers import BatchNormOverride, NormInputHook, NormLayers
+from hypotest.lab.models.inspection.outputs import LogitExtractor
+from hypotest.lab.models.inspection.tracing import ForwardTrace, find_norm_layers, tensors_agree, tensors_differ
+from hypotest.lab.randomness import make_generator, seed_global_generators
+from hypotest.lab.user_errors import report_user_errors
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import counted, listing
+from hypotest.spec.formatting import format_count, format_list
 
-__all__ = ["BUFFERS", "PROBES", "Network", "probe_positions"]
+__all__ = ["N_PROBES", "STATISTIC_BUFFERS", "Network", "probe_indices"]
 
-PROBES = 4
+N_PROBES = 4
 """The number of probes: the examples on which a network is inspected and validated."""
 
 Buffers = Mapping[str, torch.Tensor]
 
 
-def probe_positions(n_examples: int, device: torch.device) -> torch.Tensor:
+def probe_indices(n_examples: int, device: torch.device) -> torch.Tensor:
     """Return `N_PROBES` evenly spaced indices, so that a split that is sorted by class gives varied probes."""
-    return torch.linspace(0, n_examples - 1, PROBES, dtype=torch.float64).long().to(device)
+    return torch.linspace(0, n_examples - 1, N_PROBES, dtype=torch.float64).long().to(device)
 
 
 class Network:
@@ -94,36 +94,36 @@ class Network:
         probes: torch.Tensor | None = None,
         name: str | None = None,
         trusted: bool = False,
-        input_format: Feeding | None = None,
+        input_format: InputFormat | None = None,
     ) -> None:
         self.normalize = normalize
-        self.feeding = input_format or Feeding()
+        self.input_format = input_format or InputFormat()
         self._mean, self._std = (
             torch.tensor(values, device=device).view(-1, *[1] * (len(shape) - 1))
             for values in (normalize.mean, normalize.std)
         )
         self.tf32 = False
-        self.slow_paths: dict[str, None] = {}
+        self.slow_path_notes: dict[str, None] = {}
         if probes is None:
-            probes = torch.rand((PROBES, *shape), generator=stream(0, "self-check"))
+            probes = torch.rand((N_PROBES, *shape), generator=make_generator(0, "self-check"))
         self._probes = probes.to(device)
         self._classes = classes
         self._name = name
         self.is_trusted = trusted
         self._feature_layer_name = features
-        self.idle_hooks = 0
-        module = private_copy(module)
+        self.n_unused_hooks = 0
+        module = copy_module(module)
         with self._report_module_errors(self._probes):
             module.eval()  # The result is not used, since an override of train() often returns None.
         activation_bytes = self._inspect(module, module)
-        if self.feeding.is_ragged:
+        if self.input_format.is_ragged:
             pixels = 64
         elif len(shape) > 2:
             pixels = math.prod(shape[1:])
         else:
             pixels = max(math.prod(shape[1:]), 64)
         n_tokens = self.probe_length or 1
-        self.batch = batch_on(device, pixels, activation_bytes // n_tokens)
+        self.batch_size = choose_batch_size(device, pixels, activation_bytes // n_tokens)
 
     def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """Return the logits of a batch. For this call only, `buffers` replace the module's running statistics."""
@@ -134,47 +134,47 @@ class Network:
         self.require_features()
         return self._run_by_length(functools.partial(self._run_in_best_format, self._compute_features, buffers), images)
 
-    def inputs(self, images: torch.Tensor, channels_last: bool = False) -> Inputs:
+    def prepare_inputs(self, images: torch.Tensor, channels_last: bool = False) -> ModuleInputs:
         """Convert a batch to what the module takes: normalised pixels, integers, or a mapping of tensors."""
-        if self.feeding.records:
-            return self.feeding.records.batch(images)
-        if self.feeding.as_integers:
+        if self.input_format.records:
+            return self.input_format.records.collate(images)
+        if self.input_format.as_integers:
             return images.long()
         inputs = (images - self._mean) / self._std
         # With one channel, both formats have the same bytes, and only `clone` sets the strides that tell them apart.
         return inputs.clone(memory_format=torch.channels_last) if channels_last else inputs.contiguous()
 
-    def through(self, replacement: Callable[..., object], images: torch.Tensor) -> torch.Tensor:
+    def logits_via(self, replacement: Callable[..., object], images: torch.Tensor) -> torch.Tensor:
         """Return the logits that `replacement` gives when it is called in place of the module."""
 
         def logits(batch: torch.Tensor) -> torch.Tensor:
             return self._logit_extractor.logits(
-                self.feeding.call(replacement, self.inputs(batch), self.module), len(batch)
+                self.input_format.call(replacement, self.prepare_inputs(batch), self.module), len(batch)
             )
 
         return self._run_by_length(logits, images)
 
-    def probe(self, n_copies: int) -> torch.Tensor:
+    def run_probe(self, n_copies: int) -> torch.Tensor:
         """Return the logits of `n_copies` copies of the first probe, in full float32."""
-        with self.exactly():
+        with self.full_precision():
             return self(self._probes[:1].repeat_interleave(n_copies, 0))
 
-    def length(self, images: torch.Tensor) -> int | None:
+    def count_tokens(self, images: torch.Tensor) -> int | None:
         """Return the number of tokens in a batch's examples, which must be equally long, or None for other data."""
-        records = self.feeding.records
+        records = self.input_format.records
         return int(records.lengths(images[:1])) if records and records.is_ragged else None
 
     @property
     def probe_length(self) -> int | None:
         """The number of tokens in each probe, or None if the examples are not sequences."""
-        return self.length(self._probes)
+        return self.count_tokens(self._probes)
 
     def require_swappable(self) -> None:
         """Raise an `InputError` unless all running statistics can be estimated and replaced (swapped).
 
         A network that fails this check can still be measured under other conditions.
         """
-        if self.sites and self.feeding.is_ragged:
+        if self.norm_layer_names and self.input_format.is_ragged:
             problem = "examples of different lengths never share a batch, so they have no batch statistics."
             raise InputError(problem, "Give the examples one length, as a tensor.")
         self._norm_layers.require_swappable()
@@ -184,48 +184,48 @@ class Network:
         if isinstance(self._feature_layer, str):
             raise _no_features_error(self._feature_layer)
 
-    def stored(self, layer_name: str, statistic: str) -> torch.Tensor:
+    def get_statistic(self, layer_name: str, statistic: str) -> torch.Tensor:
         """Return a norm layer's running "mean" or "variance". During a substitution, return the substitute."""
-        buffer: torch.Tensor = getattr(self._norm_layers.layers[layer_name], BUFFERS[statistic])
+        buffer: torch.Tensor = getattr(self._norm_layers.layers[layer_name], STATISTIC_BUFFERS[statistic])
         return buffer.detach() if buffer.requires_grad else buffer
 
-    def buffer(self, name: str) -> torch.Tensor:
+    def get_statistic_by_key(self, name: str) -> torch.Tensor:
         """Return a running statistic by its state-dict key, such as `bn1.running_mean`."""
         layer_name, _, buffer = name.rpartition(".")
-        return self.stored(layer_name, "mean" if buffer == BUFFERS["mean"] else "variance")
+        return self.get_statistic(layer_name, "mean" if buffer == STATISTIC_BUFFERS["mean"] else "variance")
 
     def eps(self, layer_name: str) -> float:
         """Return the epsilon that a norm layer adds to the variance."""
         return self._norm_layers.eps(layer_name)
 
     @contextmanager
-    def before_sites(self, hook: Hook) -> Iterator[None]:
+    def hook_norm_inputs(self, hook: NormInputHook) -> Iterator[None]:
         """Call `hook(layer_name, input)` before each norm layer runs. The input has its channels along axis 1."""
         self.require_swappable()
 
         def on_input(layer_name: str, inputs: torch.Tensor) -> None:
             hook(layer_name, inputs[: len(inputs) // 2] if self._is_batch_doubled else inputs)
 
-        with self._norm_layers.before(on_input):
+        with self._norm_layers.hook_inputs(on_input):
             yield
 
-    def arithmetic(self) -> AbstractContextManager[None]:
+    def planned_precision(self) -> AbstractContextManager[None]:
         """Return a context that enables TF32 if the plan allows it. Backward passes must be run in it too."""
-        return tensor_cores(True) if self.tf32 else nullcontext()
+        return use_tf32(True) if self.tf32 else nullcontext()
 
     @contextmanager
-    def exactly(self) -> Iterator[None]:
+    def full_precision(self) -> Iterator[None]:
         """Use full float32 within the context, even if the plan allows TF32."""
         tf32 = self.tf32
         self.tf32 = False
         try:
-            with tensor_cores(False) if tf32 else nullcontext():
+            with use_tf32(False) if tf32 else nullcontext():
                 yield
         finally:
             self.tf32 = tf32
 
     @contextmanager
-    def laid_out(self) -> Iterator[None]:
+    def channels_last_weights(self) -> Iterator[None]:
         """Store the convolution kernels in channels_last within the context, so that no call has to convert them.
 
         This applies only to built-in networks and is undone on exit, since the user's code may need contiguous weights.
@@ -245,7 +245,7 @@ class Network:
     def use_batch_statistics(self, enabled: bool) -> None:
         """Set whether the norm layers use batch statistics. Other layers are put in eval mode, so dropout is off."""
         self.module.eval()
-        for layer in norm_layers(self.module).values():
+        for layer in find_norm_layers(self.module).values():
             layer.training = enabled
         # A pass that fails in channels_last cannot be retried once it has updated some running statistics.
         self.channels_last &= self.is_trusted
@@ -255,45 +255,45 @@ class Network:
         if not loss.requires_grad:
             raise InputError("the network's outputs depend on no weight that requires a gradient.", "Unfreeze some.")
         weights: list[torch.Tensor] = [weight for weight in self.module.parameters() if weight.requires_grad]
-        with self.arithmetic():
+        with self.planned_precision():
             gradients = torch.autograd.grad(loss, weights, allow_unused=True)
         return {weight: gradient for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None}
 
-    def holding(self, buffers: Buffers) -> AbstractContextManager[object]:
+    def substitute_statistics(self, buffers: Buffers) -> AbstractContextManager[object]:
         """Return a context in which `buffers` replace the running statistics.
 
         Use this around a backward pass, which runs layers again if the module uses activation checkpointing.
         """
-        return standing_in(self._norm_layers.layers, buffers)
+        return substitute_tensors(self._norm_layers.layers, buffers)
 
-    def instead_of_batch_norm(self, normalise: Instead) -> AbstractContextManager[object]:
+    def override_batch_norm(self, normalise: BatchNormOverride) -> AbstractContextManager[object]:
         """Return a context in which `normalise` replaces batch norm. It requires `outline.supports_mixed_batches`."""
-        return self._norm_layers.instead(normalise)
+        return self._norm_layers.override_batch_norm(normalise)
 
     def copy(self) -> "Network":
         """Return a copy in eval mode that shares no weights or statistics with this network."""
         network_copy = copy.copy(self)
-        module = private_copy(self.module)
+        module = copy_module(self.module)
         module.eval()
         network_copy._inspect(module, module.get_submodule(self._core_name))
         return network_copy
 
-    def modified(self, modify: Callable[[nn.Module], object]) -> "Network":
+    def modified_copy(self, modify: Callable[[nn.Module], object]) -> "Network":
         """Return a copy whose module `modify` has changed in place or replaced. The weights must stay the same."""
-        modification = Alteration(private_copy(self.module), modify)
+        modification = ModuleModification(copy_module(self.module), modify)
         network_copy = copy.copy(self)
         network_copy.is_trusted = False
         network_copy._name = "the modified network"
         network_copy._inspect(modification.module, modification.core)
         modification.require_same_weights()
         with torch.no_grad():
-            network_copy.idle_hooks = modification.idle_hooks(lambda: network_copy(network_copy._probes))
+            network_copy.n_unused_hooks = modification.count_unused_hooks(lambda: network_copy(network_copy._probes))
         return network_copy
 
     def differs_from(self, other: "Network") -> bool:
         """Return whether the two networks' outputs on the probes differ by more than rounding error."""
-        with torch.no_grad(), self.exactly(), other.exactly():
-            return differ(self(self._probes).clone(), other(self._probes), 1e-5)
+        with torch.no_grad(), self.full_precision(), other.full_precision():
+            return tensors_differ(self(self._probes).clone(), other(self._probes), 1e-5)
 
     def _inspect(self, module: nn.Module, core: nn.Module) -> int:
         """Make `module` this network's module, run it on the probes, and record what that shows.
@@ -312,90 +312,95 @@ class Network:
         self._needs_two_examples = False
         self._is_batch_doubled = False
         self._gradients_agree: bool | None = None
-        self.geometry = Geometry(module, core, self.probe_length)
+        self.activation_inspector = ActivationInspector(module, core, self.probe_length)
         self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
         self._core_name = next((path for path, layer in module.named_modules() if layer is core), "")
-        layers = norm_layers(core)
-        layers |= {f"+{path}": layer for path, layer in norm_layers(module).items() if layer not in layers.values()}
-        feature_layer = None if self._feature_layer_name is None else named_layer(core, self._feature_layer_name)
+        layers = find_norm_layers(core)
+        layers |= {
+            f"+{path}": layer for path, layer in find_norm_layers(module).items() if layer not in layers.values()
+        }
+        feature_layer = None if self._feature_layer_name is None else get_named_layer(core, self._feature_layer_name)
         with (
             torch.no_grad(),
-            self.exactly(),
-            global_stream(0, "self-check", probes.device),
+            self.full_precision(),
+            seed_global_generators(0, "self-check", probes.device),
             self._report_module_errors(probes),
         ):
             module.float().to(probes.device)
-            buffers = {} if self.is_trusted else vetting.float_buffers(module)
+            buffers = {} if self.is_trusted else validation.copy_float_buffers(module)
             trace = self._first_trace(layers, name)
-            self._logit_extractor = Reading(trace, len(probes), self._classes, name)
-            self._norm_layers = Sites(layers, trace)
-            self._feature_layer = find_head(trace, feature_layer, len(probes), self._logit_extractor.width)
+            self._logit_extractor = LogitExtractor(trace, len(probes), self._classes, name)
+            self._norm_layers = NormLayers(layers, trace)
+            self._feature_layer = find_feature_layer(trace, feature_layer, len(probes), self._logit_extractor.n_outputs)
             if not self.is_trusted:
                 self._validate(trace, buffers, name)
-            self.outline = Outline(trace, self._norm_layers)
+            self.outline = CallOutline(trace, self._norm_layers)
             self.channels_last = (
-                probes.dim() == 4 and suits_channels_last(probes.device) and self._check_channels_last()
+                probes.dim() == 4 and supports_channels_last(probes.device) and self._check_channels_last()
             )
-        self.sites = self._norm_layers.names
-        self.outputs = self._logit_extractor.width
+        self.norm_layer_names = self._norm_layers.names
+        self.n_outputs = self._logit_extractor.n_outputs
         self.cautions: tuple[str, ...] = ()
         self.flaws = tuple(self._logit_extractor.flaws)
-        unused_names = self._norm_layers.idle
+        unused_names = self._norm_layers.unused_names
         if unused_names:
             self.cautions += (
-                f"Swaps leave out {counted(len(unused_names), 'norm layer')} that {name} does not run in eval mode: "
-                f"{listing(unused_names, 3)}.",
+                f"Swaps leave out {format_count(len(unused_names), 'norm layer')} that {name} does not "
+                "run in eval mode: "
+                f"{format_list(unused_names, 3)}.",
             )
-        return trace.activations // len(probes)
+        return trace.activation_bytes // len(probes)
 
-    def _first_trace(self, layers: Mapping[str, nn.Module], name: str) -> Trace:
+    def _first_trace(self, layers: Mapping[str, nn.Module], name: str) -> ForwardTrace:
         """Trace a pass over the probes. If the module rejects integer data given as float32, retry with integers."""
-        inputs = self.inputs(self._probes)
+        inputs = self.prepare_inputs(self._probes)
         try:
-            with vetting.requiring_whole_tokens(self.module, self._probes, inputs, name):
-                return Trace(self.module, layers, inputs, self.feeding.call)
+            with validation.reject_scaled_token_ids(self.module, self._probes, inputs, name):
+                return ForwardTrace(self.module, layers, inputs, self.input_format.call)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
-            if not self.feeding.may_be_whole or self.feeding.as_integers or is_out_of_memory(error):
+            if not self.input_format.allows_integers or self.input_format.as_integers or is_out_of_memory(error):
                 raise
-        self.feeding = replace(self.feeding, as_integers=True)
+        self.input_format = replace(self.input_format, as_integers=True)
         return self._first_trace(layers, name)
 
-    def _validate(self, trace: Trace, buffers: dict[str, torch.Tensor], name: str) -> None:
+    def _validate(self, trace: ForwardTrace, buffers: dict[str, torch.Tensor], name: str) -> None:
         """Raise an `InputError` if an example's outputs depend on anything but that example and the weights."""
         probes = self._probes
         outputs = self._logit_extractor.logits(trace.output, len(probes)).clone()
-        second_trace = Trace(self.module, self._norm_layers.layers, self.inputs(probes), self.feeding.call)
-        vetting.check_own_weights(trace, second_trace, name)
-        vetting.check_stored_statistics(trace, len(probes), name)
-        vetting.check_unchanged(self.module, buffers, trace, name)
-        vetting.check_repeatable(outputs, self._logit_extractor.logits(second_trace.output, len(probes)), name)
-        vetting.check_independent(self, probes, name, may_scale=self.feeding.has_gradients)
-        if not (self._norm_layers.are_plain or self._norm_layers.obstacles):
-            self._norm_layers.check_timing(lambda: self(probes))
+        second_trace = ForwardTrace(
+            self.module, self._norm_layers.layers, self.prepare_inputs(probes), self.input_format.call
+        )
+        validation.check_parameters_registered(trace, second_trace, name)
+        validation.check_uses_running_statistics(trace, len(probes), name)
+        validation.check_buffers_unchanged(self.module, buffers, trace, name)
+        validation.check_repeatable(outputs, self._logit_extractor.logits(second_trace.output, len(probes)), name)
+        validation.check_batch_independence(self, probes, name, may_scale=self.input_format.has_gradients)
+        if not (self._norm_layers.are_standard or self._norm_layers.obstacles):
+            self._norm_layers.check_read_order(lambda: self(probes))
         # If the module cannot handle a batch of one, single examples are passed twice from now on.
         try:
-            self._needs_two_examples = differ(self(probes[:1]), outputs[:1], 1e-3)
+            self._needs_two_examples = tensors_differ(self(probes[:1]), outputs[:1], 1e-3)
         except Exception:  # The usual cause is a squeeze() that also removes the batch axis.
             self._needs_two_examples = True
         if self._needs_two_examples:
-            vetting.check_any_size(self(probes[:1]), outputs[:1], name)
+            validation.check_batch_size_invariance(self(probes[:1]), outputs[:1], name)
 
     def _check_channels_last(self) -> bool:
         """Return whether the module gives the same outputs in channels_last. If it does not, record the reason."""
         if has_faulty_pooling(self._probes.device, lambda: self._compute_logits(self._probes, None, False)):
             note = "Convolutions keep the slower layout, since CUDA's padded pooling has wrong gradients in the other."
-            self.slow_paths[note] = None
+            self.slow_path_notes[note] = None
             return False
         expected = self._compute_logits(self._probes, None, False).clone()
         try:
             outputs = self._compute_logits(self._probes, None, True)
         except Exception:  # The usual cause is view(), which needs the default memory format.
             outputs = None
-        if outputs is not None and agree(outputs, expected, 1e-4):
+        if outputs is not None and tensors_agree(outputs, expected, 1e-4):
             return True
         reason = "fails, as view() does," if outputs is None else "gives other outputs"
         note = f"Convolutions keep the slower layout, since the network {reason} with the channels last."
-        self.slow_paths[note] = None
+        self.slow_path_notes[note] = None
         return False
 
     def _channels_last_keeps_gradients(self) -> bool:
@@ -406,8 +411,8 @@ class Network:
             return torch.autograd.grad(self._compute_logits(probes, None, channels_last)[:, -1].sum(), probes)[0]
 
         if self._gradients_agree is None:
-            with self.exactly():
-                self._gradients_agree = vetting.layout_keeps(gradient)
+            with self.full_precision():
+                self._gradients_agree = validation.channels_last_preserves_gradient(gradient)
         return self._gradients_agree
 
     def _run_by_length(self, run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
@@ -415,10 +420,10 @@ class Network:
 
         Examples are padded into one batch only in training, and only if they have an attention mask.
         """
-        records = self.feeding.records
+        records = self.input_format.records
         if not records or (self.module.training and records.can_pad):
             return run(images)
-        groups = records.alike(images)
+        groups = records.group_by_shape(images)
         if len(groups) == 1:
             return run(images)
         return torch.cat([run(images[group]) for group in groups])[torch.cat(groups).argsort()]
@@ -455,14 +460,14 @@ class Network:
         with ExitStack() as stack:
             if buffers:
                 self.require_swappable()
-                stack.enter_context(standing_in(self._norm_layers.layers, buffers))
+                stack.enter_context(substitute_tensors(self._norm_layers.layers, buffers))
                 if not self.is_trusted:
-                    stack.enter_context(self._norm_layers.each_once())
+                    stack.enter_context(self._norm_layers.require_each_runs_once())
             if self._is_recurrent and images.is_cuda and torch.is_grad_enabled() and not self.module.training:
                 stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
                 torch.backends.cudnn.enabled = False  # cuDNN's recurrent layers have no backward pass in eval mode.
-            with self.arithmetic(), nullcontext() if self.is_trusted else self._report_module_errors(images):
-                output = self.feeding.call(self.module, self.inputs(images, channels_last))
+            with self.planned_precision(), nullcontext() if self.is_trusted else self._report_module_errors(images):
+                output = self.input_format.call(self.module, self.prepare_inputs(images, channels_last))
         return self._logit_extractor.logits(output, len(images), self.module.training)
 
     def _compute_features(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
@@ -477,7 +482,7 @@ class Network:
             captured.append(feature_layer.features(inputs, n_rows)[: len(images)])
             return forward(*args, **kwargs)
 
-        with around_forward(feature_layer.layer, capture):
+        with wrap_forward(feature_layer.layer, capture):
             self._compute_logits(images, buffers, channels_last)
         if len(captured) != 1:
             raise _no_features_error("how often the layer for the features runs depends on the input.")
@@ -488,11 +493,11 @@ class Network:
         """Run the module eagerly and, if the network has a name, report its exceptions as `InputError`s."""
         description = f"{self._name}, given inputs of the shape {tuple(images.shape)},"
         remedy = "The network must take one float32 tensor of that shape. Correct its code, its options or the data."
-        records = self.feeding.records
+        records = self.input_format.records
         if records:
-            description = f"{self._name}, given {records.place(int(images[0]))} and others,"
-            remedy = f"The network must take {listing(records.keys)}, by name or as one mapping."
-        with uncompiled(), nullcontext() if self._name is None else user_code(description, remedy):
+            description = f"{self._name}, given {records.get_location(int(images[0]))} and others,"
+            remedy = f"The network must take {format_list(records.keys)}, by name or as one mapping."
+        with force_eager(), nullcontext() if self._name is None else report_user_errors(description, remedy):
             yield
 
 

@@ -8,19 +8,19 @@ import torch
 from torch import nn
 
 from hypotest.lab.data.dataset import Dataset
-from hypotest.lab.hub import Repository
+from hypotest.lab.hub import HubRepository
 from hypotest.spec.data import HUB_OPTIONS, Normalize
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import Model
-from hypotest.spec.options import arguments
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
+from hypotest.spec.models import ModelOptions
+from hypotest.spec.options import copy_arguments
 
 _NO_NORMALIZATION = Normalize(mean=(0.0,), std=(1.0,))
 _PREPROCESSOR_KEYS = ("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std")
 
 
-def from_transformers(
-    model: Model, repository: Repository, data: Dataset | None, classes: int
+def build_from_transformers(
+    model: ModelOptions, repository: HubRepository, data: Dataset | None, classes: int
 ) -> tuple[nn.Module, Normalize | None]:
     """Build an `hf:` architecture in float32.
 
@@ -29,11 +29,11 @@ def from_transformers(
     Returns:
         The module, and the input normalisation that goes with it, or None to use the dataset's.
     """
-    options = {key: value for key, value in arguments(model.options).items() if key not in HUB_OPTIONS}
+    options = {key: value for key, value in copy_arguments(model.options).items() if key not in HUB_OPTIONS}
     loads_weights = options.pop("pretrained", False) or model.pretrained
     if data:
         takes_images = len(data.shape) == 3
-        is_causal = bool(data.vocabulary)
+        is_causal = bool(data.vocabulary_size)
     else:
         takes_images = not (model.data.text or repository.is_causal)
         is_causal = bool(model.data.labels_of) and repository.is_causal
@@ -47,28 +47,28 @@ def from_transformers(
     config, unused_kwargs = repository.load("AutoConfig", return_unused_kwargs=True, **options)
     unknown_options = unused_kwargs.keys() & options.keys()
     if unknown_options:
-        problem = f"the configuration of {model.architecture} has no option {listing(sorted(unknown_options))}."
+        problem = f"the configuration of {model.architecture} has no option {format_list(sorted(unknown_options))}."
         raise InputError(problem, "Give keys of its config.json.", where=("options",))
     if not (model.pretrained or is_causal):
         config.num_labels = classes
     config.use_cache = config.get_text_config().use_cache = False
     if task == "SequenceClassification" and getattr(config, "pad_token_id", None) is None:
         # A decoder classifies from the last token that is not padding. Only training batches are ever padded.
-        config.pad_token_id = data.records.pad if model.train and data and data.records else -1
+        config.pad_token_id = data.records.pad_token_id if model.train and data and data.records else -1
     if loads_weights:
         module = _load_pretrained(model, repository, f"AutoModelFor{task}", config)
     else:
-        with repository.loading() as library:
+        with repository.use_transformers() as library:
             module = getattr(library, f"AutoModelFor{task}").from_config(config, trust_remote_code=False).float()
     if not takes_images:
         return module, _NO_NORMALIZATION
     return module, _published_normalization(repository, model) if loads_weights else None
 
 
-def settings_of(repository: Repository) -> str:
+def hash_model_config(repository: HubRepository) -> str:
     """Return a hash of the configuration and preprocessing that, besides the weights, determine a model's outputs."""
-    config = repository.settings("config.json")
-    preprocessor = repository.settings("preprocessor_config.json")
+    config = repository.read_json("config.json")
+    preprocessor = repository.read_json("preprocessor_config.json")
     relevant_config = {
         key: value for key, value in config.items() if key not in ("transformers_version", "_name_or_path")
     }
@@ -76,14 +76,14 @@ def settings_of(repository: Repository) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _load_pretrained(model: Model, repository: Repository, loader: str, config: Any) -> nn.Module:
+def _load_pretrained(model: ModelOptions, repository: HubRepository, loader: str, config: Any) -> nn.Module:
     module, loading_info = repository.load(
         loader, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
     )
     uninitialised = sorted([*loading_info["missing_keys"], *(key for key, *_ in loading_info["mismatched_keys"])])
     if uninitialised and model.pretrained:
         raise InputError(
-            f"{model.architecture} has no weights for {listing(uninitialised, 3)}, which would be left random.",
+            f"{model.architecture} has no weights for {format_list(uninitialised, 3)}, which would be left random.",
             'Name a model that was trained for this task. To fine-tune this one, write "train:" in the place of '
             '"pretrained:", and options: {pretrained: true}.',
         )
@@ -91,9 +91,9 @@ def _load_pretrained(model: Model, repository: Repository, loader: str, config: 
     return module
 
 
-def _published_normalization(repository: Repository, model: Model) -> Normalize | None:
+def _published_normalization(repository: HubRepository, model: ModelOptions) -> Normalize | None:
     """Combine the image processor's rescaling and normalisation into one normalisation of pixels in [0, 1]."""
-    settings = repository.settings("preprocessor_config.json")
+    settings = repository.read_json("preprocessor_config.json")
     is_normalised = settings.get("do_normalize", True)
     if not settings or (is_normalised and not settings.get("image_mean")) or settings.get("rescale_offset"):
         if model.data.normalize is None:

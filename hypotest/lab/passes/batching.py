@@ -5,15 +5,15 @@ from typing import TypeVar
 
 import torch
 
-from hypotest.lab.data.splits import View
+from hypotest.lab.data.splits import SplitView
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.models.network import Network
 
 T = TypeVar("T")
 
 
-def in_batches(
-    network: Network, index: torch.Tensor, process_batch: Callable[[torch.Tensor], T], images: View
+def map_in_batches(
+    network: Network, index: torch.Tensor, process_batch: Callable[[torch.Tensor], T], images: SplitView
 ) -> Iterator[tuple[torch.Tensor, T]]:
     """Yield each batch of `index`, a tensor of indices into `images`, with the result of `process_batch` on it.
 
@@ -22,17 +22,17 @@ def in_batches(
     instead. Sequences must all have the same length.
     """
     n_tokens = 1
-    if network.feeding.is_ragged:  # The batch size is then counted in tokens.
-        n_tokens = network.length(images.pixels(index[:1])) or 1
+    if network.input_format.is_ragged:  # The batch size is then counted in tokens.
+        n_tokens = network.count_tokens(images.pixels(index[:1])) or 1
     start = 0
     while start < len(index):
-        batch = index[start : start + max(1, network.batch // n_tokens)]
+        batch = index[start : start + max(1, network.batch_size // n_tokens)]
         try:
             result = process_batch(batch)
         except Exception as error:
             if len(batch) == 1 or not is_out_of_memory(error):
                 raise
-            network.batch = len(batch) // 2 * n_tokens
+            network.batch_size = len(batch) // 2 * n_tokens
         else:
             yield batch, result
             start += len(batch)

@@ -12,20 +12,20 @@ from typing import Any, Protocol
 
 import torch
 
-from hypotest.lab.data.splits import View
-from hypotest.lab.models.inspection.geometry import Layout
-from hypotest.lab.models.inspection.places import Place, layer_by_layer, tapped
-from hypotest.lab.models.inspection.tapping import around_forward
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
+from hypotest.lab.models.inspection.activation_sites import ActivationSite, disable_attention_fast_path, hook_activation
+from hypotest.lab.models.inspection.hooks import wrap_forward
 from hypotest.lab.models.network import Network
 from hypotest.spec.errors import InputError
 
-Action = Callable[[torch.Tensor, Layout, int], torch.Tensor]
+SiteHook = Callable[[torch.Tensor, ActivationLayout, int], torch.Tensor]
 """Receives a site's tensor, its layout and the number of the call within the pass. Returns the replacement tensor."""
-Actions = Sequence[tuple[Place, Action]]
+SiteHooks = Sequence[tuple[ActivationSite, SiteHook]]
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class EditBatch:
     """A batch of equally long examples, for which edits prepare their hooks.
 
     Attributes:
@@ -35,34 +35,38 @@ class Batch:
         cache: Storage for results that those edits can share.
     """
 
-    images: View
+    images: SplitView
     index: torch.Tensor
     edits: Sequence["Edit"]
-    shared: dict[Hashable, Any] = field(default_factory=dict)
+    cache: dict[Hashable, Any] = field(default_factory=dict)
 
 
 class Edit(Protocol):
     """A change to the activations at some sites."""
 
     @property
-    def places(self) -> tuple[Place, ...]: ...
+    def sites(self) -> tuple[ActivationSite, ...]: ...
 
-    def actions(self, batch: Batch) -> Mapping[Place, Action]:
+    def make_hooks(self, batch: EditBatch) -> Mapping[ActivationSite, SiteHook]:
         """Return the hook for each site. This may run the network, so no other hooks may be installed."""
 
 
-def actions_of(edits: Sequence[Edit], batch: Batch) -> Actions:
+def collect_hooks(edits: Sequence[Edit], batch: EditBatch) -> SiteHooks:
     """Return the (site, hook) pairs of all the edits, in order."""
-    return [pair for edit in edits for pair in edit.actions(batch).items()]
+    return [pair for edit in edits for pair in edit.make_hooks(batch).items()]
 
 
-def layouts_of(network: Network, sites: Sequence[Place]) -> dict[Place, tuple[Layout, ...]]:
+def get_site_layouts(
+    network: Network, sites: Sequence[ActivationSite]
+) -> dict[ActivationSite, tuple[ActivationLayout, ...]]:
     """Return the axes of the tensor at each site, with one layout per call in a forward pass."""
-    return network.geometry.layouts(sites, network.probe)
+    return network.activation_inspector.layouts(sites, network.run_probe)
 
 
 @contextmanager
-def acting(network: Network, hooks: Actions, layouts: Mapping[Place, tuple[Layout, ...]]) -> Iterator[None]:
+def apply_hooks(
+    network: Network, hooks: SiteHooks, layouts: Mapping[ActivationSite, tuple[ActivationLayout, ...]]
+) -> Iterator[None]:
     """Run the hooks, in order, in every forward pass within the context.
 
     A pass raises an `InputError` if it does not reach each site once per layout.
@@ -87,14 +91,18 @@ def acting(network: Network, hooks: Actions, layouts: Mapping[Place, tuple[Layou
 
     with ExitStack() as stack:
         if hooks:
-            stack.enter_context(layer_by_layer())
-            stack.enter_context(around_forward(network.module, check_call_counts))
+            stack.enter_context(disable_attention_fast_path())
+            stack.enter_context(wrap_forward(network.module, check_call_counts))
         for hook_index, (site, _) in enumerate(hooks):
-            stack.enter_context(tapped(site, network.geometry.core, functools.partial(run_hook, hook_index)))
+            stack.enter_context(
+                hook_activation(site, network.activation_inspector.core, functools.partial(run_hook, hook_index))
+            )
         yield
 
 
-def editing(network: Network, edits: Sequence[Edit], images: View, index: torch.Tensor) -> AbstractContextManager[None]:
+def apply_edits(
+    network: Network, edits: Sequence[Edit], images: SplitView, index: torch.Tensor
+) -> AbstractContextManager[None]:
     """Return a context in which passes over the examples at `index` are edited. Creating it may run the network."""
-    hooks = actions_of(edits, Batch(images, index, edits))
-    return acting(network, hooks, layouts_of(network, [site for site, _ in hooks]))
+    hooks = collect_hooks(edits, EditBatch(images, index, edits))
+    return apply_hooks(network, hooks, get_site_layouts(network, [site for site, _ in hooks]))

@@ -9,52 +9,58 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from hypotest.lab.data.dataset import Tick, no_tick
-from hypotest.lab.data.splits import View
+from hypotest.lab.data.dataset import ProgressCallback, no_progress
+from hypotest.lab.data.splits import SplitView
 from hypotest.lab.models.network import Network
-from hypotest.lab.passes.batching import in_batches
-from hypotest.lab.substitutions import Table, Variant
+from hypotest.lab.passes.batching import map_in_batches
+from hypotest.lab.substitutions import NormStatistics, SubstitutionSet
 
-Function = Callable[[torch.Tensor, Table], torch.Tensor]
+BatchFunction = Callable[[torch.Tensor, NormStatistics], torch.Tensor]
 """Maps a batch of pixels, and the statistics for the whole batch, to one row per example."""
 
 
-def rows_of(images: View, substitutions: Variant) -> list[torch.Tensor]:
+def assigned_rows(images: SplitView, substitutions: SubstitutionSet) -> list[torch.Tensor]:
     """Return, for each substitution, the row of its statistics that each example gets."""
-    return [substitution.rows(images.root)[images.ids] for substitution in substitutions]
+    return [substitution.assign_rows(images.root)[images.ids] for substitution in substitutions]
 
 
-def grouped(
-    network: Network, function: Function, images: View, substitutions: Variant, tick: Tick = no_tick
+def run_grouped(
+    network: Network,
+    function: BatchFunction,
+    images: SplitView,
+    substitutions: SubstitutionSet,
+    tick: ProgressCallback = no_progress,
 ) -> torch.Tensor:
     """Return one row of `function` for each example, under the statistics that the substitutions assign to it."""
-    return plain_pass(network, function, images, substitutions, rows_of(images, substitutions), tick)
+    return run_grouped_by_rows(network, function, images, substitutions, assigned_rows(images, substitutions), tick)
 
 
 @torch.no_grad()
-def plain_pass(
+def run_grouped_by_rows(
     network: Network,
-    function: Function,
-    images: View,
-    substitutions: Variant,
+    function: BatchFunction,
+    images: SplitView,
+    substitutions: SubstitutionSet,
     rows: Sequence[torch.Tensor],
-    tick: Tick = no_tick,
+    tick: ProgressCallback = no_progress,
 ) -> torch.Tensor:
     """Do the same as `run_grouped`, with the row assignments given explicitly."""
 
-    def run_batch(buffers: Table, index: torch.Tensor) -> torch.Tensor:
+    def run_batch(buffers: NormStatistics, index: torch.Tensor) -> torch.Tensor:
         return function(images.pixels(index), buffers)
 
     result = None
-    for group, buffers in groups(network, images, substitutions, rows):
-        for index, batch_result in in_batches(network, group, functools.partial(run_batch, buffers), images):
-            result = filled(result, len(images), index, batch_result)
+    for group, buffers in group_by_statistics(network, images, substitutions, rows):
+        for index, batch_result in map_in_batches(network, group, functools.partial(run_batch, buffers), images):
+            result = write_rows(result, len(images), index, batch_result)
             tick(len(index))
     assert result is not None
     return result
 
 
-def filled(result: torch.Tensor | None, length: int, index: torch.Tensor, batch_result: torch.Tensor) -> torch.Tensor:
+def write_rows(
+    result: torch.Tensor | None, length: int, index: torch.Tensor, batch_result: torch.Tensor
+) -> torch.Tensor:
     """Write a batch's rows into `result` at `index`, allocating `length` rows first if `result` is None.
 
     Collecting many small tensors instead would fragment the memory that is freed between batches.
@@ -67,9 +73,9 @@ def filled(result: torch.Tensor | None, length: int, index: torch.Tensor, batch_
     return result
 
 
-def groups(
-    network: Network, images: View, substitutions: Variant, rows: Sequence[torch.Tensor]
-) -> Iterator[tuple[torch.Tensor, Table]]:
+def group_by_statistics(
+    network: Network, images: SplitView, substitutions: SubstitutionSet, rows: Sequence[torch.Tensor]
+) -> Iterator[tuple[torch.Tensor, NormStatistics]]:
     """Yield the indices of each group of examples that get the same statistics, with those statistics.
 
     Without substitutions, sequences are grouped by length, and other examples form a single group.
@@ -77,8 +83,8 @@ def groups(
     device = images.ids.device
     if not substitutions:
         index = torch.arange(len(images), device=device)
-        records = network.feeding.records
-        length_groups = records.alike(images.pixels(index)) if records else (index,)
+        records = network.input_format.records
+        length_groups = records.group_by_shape(images.pixels(index)) if records else (index,)
         for group in length_groups:
             yield group, {}
         return
@@ -89,6 +95,6 @@ def groups(
     for group_rows, group in zip(unique_rows.tolist(), members, strict=True):
         buffers = {}
         for substitution, row in zip(substitutions, group_rows, strict=True):
-            for name in substitution.table:
-                buffers[name] = substitution.values(name, row, network.buffer(name))
+            for name in substitution.statistics:
+                buffers[name] = substitution.select(name, row, network.get_statistic_by_key(name))
         yield group, buffers

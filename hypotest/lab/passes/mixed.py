@@ -10,27 +10,27 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.data.dataset import Tick, no_tick
-from hypotest.lab.data.splits import View
+from hypotest.lab.data.dataset import ProgressCallback, no_progress
+from hypotest.lab.data.splits import SplitView
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.models.inspection.tapping import BUFFERS
+from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS
 from hypotest.lab.models.network import Network
-from hypotest.lab.passes.batching import in_batches
-from hypotest.lab.passes.grouped import Function, filled, rows_of
-from hypotest.lab.passes.replay import Replay, UnfitError
-from hypotest.lab.substitutions import Substitution, Variant
+from hypotest.lab.passes.batching import map_in_batches
+from hypotest.lab.passes.grouped import BatchFunction, assigned_rows, write_rows
+from hypotest.lab.passes.replay import FastPathError, LayerReplay
+from hypotest.lab.substitutions import Substitution, SubstitutionSet
 
-MOST_BYTES = 2**22
+MAX_PRECOMPUTED_BYTES = 2**22
 """If a condition's statistics are at most this large, shifts and scales are computed once and not for each batch."""
 
 
-def mixed(
+def run_mixed(
     network: Network,
-    function: Function,
-    images: View,
-    substitution_sets: Sequence[Variant],
-    tick: Tick = no_tick,
-    rows: Callable[[Variant], Sequence[torch.Tensor]] | None = None,
+    function: BatchFunction,
+    images: SplitView,
+    substitution_sets: Sequence[SubstitutionSet],
+    tick: ProgressCallback = no_progress,
+    rows: Callable[[SubstitutionSet], Sequence[torch.Tensor]] | None = None,
 ) -> list[torch.Tensor]:
     """Return, for each set of substitutions, one row of `function` per example.
 
@@ -39,31 +39,31 @@ def mixed(
     Raises:
         FastPathError: If the network cannot be run in this way.
     """
-    rows = rows or functools.partial(rows_of, images)
+    rows = rows or functools.partial(assigned_rows, images)
     norms = [_PerExampleNorm(network, substitutions, rows(substitutions)) for substitutions in substitution_sets]
-    replay = Replay(network.outline, [norm.signature(network.outline.sites) for norm in norms])
+    replay = LayerReplay(network.outline, [norm.signature(network.outline.norm_layer_names) for norm in norms])
 
     def run_batch(index: torch.Tensor) -> dict[int, torch.Tensor]:
         def normalise(layer_name: str, arguments: dict[str, Any]) -> torch.Tensor | None:
-            replay.reach(layer_name)
-            return norms[replay.variant].normalise(layer_name, arguments, index)
+            replay.record_norm_layer(layer_name)
+            return norms[replay.current_condition].normalise(layer_name, arguments, index)
 
         pixels = images.pixels(index)
         try:
-            with network.instead_of_batch_norm(normalise):
-                return replay.each_variant(lambda: function(pixels, {}).clone())
+            with network.override_batch_norm(normalise):
+                return replay.run_each_condition(lambda: function(pixels, {}).clone())
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             # If the network itself is at fault, the fallback to `grouped` will report the error.
-            raise UnfitError from error
+            raise FastPathError from error
 
     results: dict[int, torch.Tensor] = {}
-    for index, batch_results in in_batches(
+    for index, batch_results in map_in_batches(
         network, torch.arange(len(images), device=images.ids.device), run_batch, images
     ):
         results = {
-            i: filled(results.get(i), len(images), index, batch_result) for i, batch_result in batch_results.items()
+            i: write_rows(results.get(i), len(images), index, batch_result) for i, batch_result in batch_results.items()
         }
         tick(len(index) * len(substitution_sets))
     return [results[i] for i in range(len(substitution_sets))]
@@ -72,15 +72,15 @@ def mixed(
 class _PerExampleNorm:
     """Computes batch norm with the statistics that one set of substitutions assigns to each example."""
 
-    def __init__(self, network: Network, substitutions: Variant, rows: Sequence[torch.Tensor]) -> None:
+    def __init__(self, network: Network, substitutions: SubstitutionSet, rows: Sequence[torch.Tensor]) -> None:
         self._network = network
         # Maps each substituted buffer to its substitution and the row of each example.
         self._by_buffer: dict[str, tuple[Substitution, torch.Tensor]] = {}
         for substitution, example_rows in zip(substitutions, rows, strict=True):
-            for name in substitution.table:
+            for name in substitution.statistics:
                 self._by_buffer[name] = substitution, example_rows
-        n_values = sum(substitution.table[name].numel() for name, (substitution, _) in self._by_buffer.items())
-        self._is_small = 8 * n_values <= MOST_BYTES
+        n_values = sum(substitution.statistics[name].numel() for name, (substitution, _) in self._by_buffer.items())
+        self._is_small = 8 * n_values <= MAX_PRECOMPUTED_BYTES
         self._precomputed: dict[str, torch.Tensor] = {}
         self._batch_index: torch.Tensor | None = None
         self._batch_rows_cache: dict[int, torch.Tensor] = {}
@@ -90,7 +90,7 @@ class _PerExampleNorm:
         signature: list[Hashable] = []
         for layer_name in layer_names:
             keys = tuple(
-                self._by_buffer[name][0].identity(name) if name in self._by_buffer else None
+                self._by_buffer[name][0].buffer_key(name) if name in self._by_buffer else None
                 for name in _buffer_names(layer_name)
             )
             signature.append(keys if any(keys) else None)
@@ -105,7 +105,7 @@ class _PerExampleNorm:
         # A single example may have been passed twice, in which case its statistics are broadcast.
         has_other_batch_size = len(index) > 1 and len(inputs) != len(index)
         if has_other_batch_size or arguments.get("training"):
-            raise UnfitError
+            raise FastPathError
         substitution, example_rows = entries[0]
         has_one_substitution = substitution is entries[-1][0]
         if self._is_small and has_one_substitution:
@@ -123,10 +123,10 @@ class _PerExampleNorm:
         """Return batch norm's equivalent shift and scale, as (rows, 2, channels), for the selected rows."""
         statistics = []
         for name in _buffer_names(layer_name):
-            values = self._network.buffer(name)
+            values = self._network.get_statistic_by_key(name)
             if name in self._by_buffer:
                 substitution, example_rows = self._by_buffer[name]
-                values = substitution.values(name, select_rows(example_rows), values)
+                values = substitution.select(name, select_rows(example_rows), values)
             statistics.append(values)
         mean, variance = statistics
         weight, bias = arguments.get("weight"), arguments.get("bias")
@@ -146,4 +146,4 @@ class _PerExampleNorm:
 
 
 def _buffer_names(layer_name: str) -> list[str]:
-    return [f"{layer_name}.{buffer}" for buffer in BUFFERS.values()]
+    return [f"{layer_name}.{buffer}" for buffer in STATISTIC_BUFFERS.values()]

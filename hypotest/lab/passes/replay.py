@@ -12,17 +12,19 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.models.inspection.outline import Outline, Span
-from hypotest.lab.models.inspection.tapping import around_forward
+from hypotest.lab.models.inspection.call_outline import CallOutline, ReplayableCall
+from hypotest.lab.models.inspection.hooks import wrap_forward
 
-UNSHARED = "Conditions do not share their early layers, since the network gives other outputs when those are skipped."
+NO_SHARING_NOTE = (
+    "Conditions do not share their early layers, since the network gives other outputs when those are skipped."
+)
 
 
-class UnfitError(Exception):
+class FastPathError(Exception):
     """Raised when a fast method cannot handle a network or a batch, so that the caller falls back to a slower one."""
 
 
-class Replay:
+class LayerReplay:
     """Runs a batch under several conditions, replaying the layer outputs that they have in common.
 
     Args:
@@ -31,7 +33,7 @@ class Replay:
             stored statistics.
     """
 
-    def __init__(self, outline: Outline, signatures: Sequence[Sequence[Hashable]]) -> None:
+    def __init__(self, outline: CallOutline, signatures: Sequence[Sequence[Hashable]]) -> None:
         self._outline = outline
         # Number the keys, so that signatures can be sorted.
         key_numbers: dict[Hashable, int] = {None: 0}
@@ -43,23 +45,23 @@ class Replay:
         n_shared = [-1]
         for previous, current in itertools.pairwise(self._order):
             n_shared.append(_common_prefix_length(numbered[previous], numbered[current]))
-        self._to_replay = [set(outline.ended_by(count)) for count in n_shared]
+        self._to_replay = [set(outline.calls_finished_within(count)) for count in n_shared]
         # A condition records the calls that the next one replays, and those that the next one would have to record but
         # has in common with it. This is worked out backwards from the last condition, which records nothing.
-        self._to_record: list[set[Span]] = [set() for _ in n_shared]
+        self._to_record: list[set[ReplayableCall]] = [set() for _ in n_shared]
         for position in reversed(range(1, len(n_shared))):
             needed_later = {call for call in self._to_record[position] if call.end <= n_shared[position]}
             self._to_record[position - 1] = self._to_replay[position] | needed_later
-        self._outputs: dict[Span, tuple[torch.Tensor, int]] = {}
-        self._called: set[Span] = set()
+        self._outputs: dict[ReplayableCall, tuple[torch.Tensor, int]] = {}
+        self._called: set[ReplayableCall] = set()
         self._position = self._n_norms_run = 0
 
     @property
-    def variant(self) -> int:
+    def current_condition(self) -> int:
         """The index, in `signatures`, of the condition that is running."""
         return self._order[self._position]
 
-    def each_variant(self, run: Callable[[], torch.Tensor]) -> dict[int, torch.Tensor]:
+    def run_each_condition(self, run: Callable[[], torch.Tensor]) -> dict[int, torch.Tensor]:
         """Call `run` once per condition on one batch, and return the results by condition index.
 
         `run` must call `record_norm_layer` for each norm layer that it runs.
@@ -68,22 +70,22 @@ class Replay:
         with ExitStack() as stack:
             stack.callback(self._outputs.clear)
             for call in set().union(*self._to_replay):
-                stack.enter_context(around_forward(call.layer, functools.partial(self._run_or_replay, call)))
+                stack.enter_context(wrap_forward(call.layer, functools.partial(self._run_or_replay, call)))
             for position, condition in enumerate(self._order):
                 self._position = position
                 self._n_norms_run = 0
                 self._called = set()
                 results[condition] = run()
-                _require(self._n_norms_run == len(self._outline.sites))
+                _require(self._n_norms_run == len(self._outline.norm_layer_names))
         return results
 
-    def reach(self, layer_name: str) -> None:
+    def record_norm_layer(self, layer_name: str) -> None:
         """Record that a norm layer is running, and raise `FastPathError` unless the outline expects that layer next."""
-        _require(self._outline.sites[self._n_norms_run : self._n_norms_run + 1] == (layer_name,))
+        _require(self._outline.norm_layer_names[self._n_norms_run : self._n_norms_run + 1] == (layer_name,))
         self._n_norms_run += 1
 
     def _run_or_replay(
-        self, call: Span, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, call: ReplayableCall, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Return a call's recorded output, or run the call and record its output if a later condition needs it.
 
@@ -95,11 +97,11 @@ class Replay:
             output, version = self._outputs[call]
             _require(output._version == version)
             self._n_norms_run = call.end
-            return output.clone() if call.overwritten else output
+            return output.clone() if call.is_overwritten else output
         output = forward(*args, **kwargs)
         _require(self._n_norms_run == call.end)
         if call in self._to_record[self._position]:
-            recorded_output = output.clone() if call.overwritten else output
+            recorded_output = output.clone() if call.is_overwritten else output
             self._outputs[call] = recorded_output, recorded_output._version
         return output
 
@@ -110,4 +112,4 @@ def _common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 def _require(condition_holds: bool) -> None:
     if not condition_holds:
-        raise UnfitError
+        raise FastPathError

@@ -5,14 +5,14 @@ from dataclasses import replace
 import torch
 from torch.nn import functional
 
-from hypotest.lab.data.splits import View
+from hypotest.lab.data.splits import SplitView
 from hypotest.spec.data import Augment
 from hypotest.spec.errors import InputError
 
 PADDING = 4
 
 
-def draw_moves(count: int, augment: str, generator: torch.Generator) -> torch.Tensor:
+def draw_crops_and_flips(count: int, augment: str, generator: torch.Generator) -> torch.Tensor:
     """Draw augmentation parameters for `count` images.
 
     Returns:
@@ -28,7 +28,7 @@ def draw_moves(count: int, augment: str, generator: torch.Generator) -> torch.Te
     return torch.cat([corners, flips], dim=1)
 
 
-def moved(images: torch.Tensor, parameters: torch.Tensor) -> torch.Tensor:
+def crop_and_flip(images: torch.Tensor, parameters: torch.Tensor) -> torch.Tensor:
     """Pad images (N, C, H, W) with black, then crop and flip them as `draw_crops_and_flips` has chosen."""
     count, _, height, width = images.shape
     top, left, flip = parameters[:, :1], parameters[:, 1:2], parameters[:, 2:]
@@ -39,12 +39,12 @@ def moved(images: torch.Tensor, parameters: torch.Tensor) -> torch.Tensor:
     return padded[image_index[:, None, None], :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2).contiguous()
 
 
-def augmented(images: View, augment: Augment, generator: torch.Generator) -> View:
+def augment_view(images: SplitView, augment: Augment, generator: torch.Generator) -> SplitView:
     """Return a view in which each image has one fixed random crop and flip."""
     if augment == "none":
         return images
-    parameters = draw_moves(len(images.root), augment, generator).to(images.ids.device)
-    return replace(images, source=lambda root, ids: moved(images.source(root, ids), parameters[ids]))
+    parameters = draw_crops_and_flips(len(images.root), augment, generator).to(images.ids.device)
+    return replace(images, source=lambda root, ids: crop_and_flip(images.source(root, ids), parameters[ids]))
 
 
 def require_images(augment: Augment, shape: tuple[int, ...], *where: str) -> None:

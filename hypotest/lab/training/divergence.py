@@ -6,23 +6,23 @@ import math
 import torch
 from torch import nn
 
-from hypotest.lab.models.inspection.tapping import statistics_of
-from hypotest.lab.models.inspection.tracing import norm_layers
+from hypotest.lab.models.inspection.hooks import get_running_statistics
+from hypotest.lab.models.inspection.tracing import find_norm_layers
 
 
-def finite_tensors(module: nn.Module) -> set[str]:
+def finite_tensor_names(module: nn.Module) -> set[str]:
     """Return the names of the parameters and running statistics whose values are all finite."""
-    tensors = {**dict(module.named_parameters()), **statistics_of(norm_layers(module))}
+    tensors = {**dict(module.named_parameters()), **get_running_statistics(find_norm_layers(module))}
     finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist() if tensors else []
     return set(itertools.compress(tensors, finite))
 
 
-def spoil_if_diverged(module: nn.Module, initially_finite: set[str]) -> bool:
+def fill_nan_if_diverged(module: nn.Module, initially_finite: set[str]) -> bool:
     """Fill every weight with NaN if a tensor in `initially_finite` is no longer finite, and return whether that is so.
 
     An infinite running variance gives finite outputs, so a diverged network could otherwise pass for a poor one.
     """
-    diverged = not initially_finite <= finite_tensors(module)
+    diverged = not initially_finite <= finite_tensor_names(module)
     if diverged:
         for weight in filter(torch.is_floating_point, module.parameters()):
             weight.detach().fill_(math.nan)

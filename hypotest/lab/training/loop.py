@@ -8,33 +8,33 @@ from contextlib import contextmanager, nullcontext
 import torch
 from torch.nn import functional
 
-from hypotest.lab.attacks.pgd import pgd
-from hypotest.lab.data.dataset import Split, Tick, no_tick
-from hypotest.lab.data.splits import View
-from hypotest.lab.measures.ligs import instability
+from hypotest.lab.attacks.pgd import run_pgd
+from hypotest.lab.data.dataset import ProgressCallback, Split, no_progress
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.measures.ligs import compute_ligs_penalty
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.models.inspection.vetting import layout_keeps
-from hypotest.lab.models.network import PROBES, Network
-from hypotest.lab.randomness import global_stream, shuffled_order, stream
-from hypotest.lab.training.augmentation import draw_moves, moved
-from hypotest.lab.training.divergence import finite_tensors, spoil_if_diverged
-from hypotest.lab.training.snapshots import Snapshot, Snapshots
+from hypotest.lab.models.inspection.validation import channels_last_preserves_gradient
+from hypotest.lab.models.network import N_PROBES, Network
+from hypotest.lab.randomness import make_generator, seed_global_generators, shuffled_order
+from hypotest.lab.training.augmentation import crop_and_flip, draw_crops_and_flips
+from hypotest.lab.training.divergence import fill_nan_if_diverged, finite_tensor_names
+from hypotest.lab.training.snapshots import Snapshot, Snapshotter
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import Train
+from hypotest.spec.models import TrainOptions
 
 
 def train(
     network: Network,
-    split: Split | View,
-    options: Train,
+    split: Split | SplitView,
+    options: TrainOptions,
     seed: int,
-    tick: Tick = no_tick,
+    tick: ProgressCallback = no_progress,
     resume: Snapshot | None = None,
-    keep: Callable[[Snapshot], object] | None = None,
+    save_snapshot: Callable[[Snapshot], object] | None = None,
     warn: Callable[[str], None] = lambda _: None,
     attack: Attack | None = None,
-    reached: Callable[[int], bool] = lambda _: True,
+    on_epoch: Callable[[int], bool] = lambda _: True,
 ) -> None:
     """Train a network in place.
 
@@ -56,43 +56,51 @@ def train(
     """
     module = network.module
     if network.channels_last and not network.is_trusted:
-        with network.exactly():
-            network.channels_last = layout_keeps(functools.partial(_weight_gradient, network, split))
+        with network.full_precision():
+            network.channels_last = channels_last_preserves_gradient(
+                functools.partial(_weight_gradient, network, split)
+            )
     trainer = _Trainer(network, split, options, seed, tick, attack)
-    initially_finite = finite_tensors(module)
+    initially_finite = finite_tensor_names(module)
     first_epoch = trainer.snapshots.restore(resume) if resume else 0
-    if not reached(first_epoch):
+    if not on_epoch(first_epoch):
         return
     for epoch in range(first_epoch, options.epochs):
-        with network.arithmetic(), network.laid_out() if split.labels.is_cuda else nullcontext():
+        with network.planned_precision(), network.channels_last_weights() if split.labels.is_cuda else nullcontext():
             trainer.run_epoch(epoch)
             trainer.optimizer.zero_grad()
         module.eval()
-        if spoil_if_diverged(module, initially_finite):
+        if fill_nan_if_diverged(module, initially_finite):
             # The NaN weights are also the result of every later epoch.
             for n_epochs in range(epoch + 1, options.epochs + 1):
-                if not reached(n_epochs):
+                if not on_epoch(n_epochs):
                     break
             break
-        if not reached(epoch + 1):
+        if not on_epoch(epoch + 1):
             break
-        if keep and epoch + 1 < options.epochs:
-            obstacle = trainer.snapshots.obstacle()
+        if save_snapshot and epoch + 1 < options.epochs:
+            obstacle = trainer.snapshots.find_unsavable_state()
             if obstacle:
                 warn(
                     f"If this training is interrupted, it starts again: it changes {obstacle}, which cannot be saved. "
                     "Keep such state in a buffer, or in a number or tensor on the layer."
                 )
-                keep = None
+                save_snapshot = None
             else:
-                keep(trainer.snapshots.take(epoch + 1))
+                save_snapshot(trainer.snapshots.take(epoch + 1))
 
 
 class _Trainer:
     """Holds the optimiser of one training run, and runs its epochs."""
 
     def __init__(
-        self, network: Network, split: Split | View, options: Train, seed: int, tick: Tick, attack: Attack | None
+        self,
+        network: Network,
+        split: Split | SplitView,
+        options: TrainOptions,
+        seed: int,
+        tick: ProgressCallback,
+        attack: Attack | None,
     ) -> None:
         self._network = network
         self._split = split
@@ -101,7 +109,7 @@ class _Trainer:
         self._tick = tick
         self._attack = attack
         self.optimizer = _make_optimizer(network.module, options)
-        self.snapshots = Snapshots(network.module, self.optimizer)
+        self.snapshots = Snapshotter(network.module, self.optimizer)
 
     def run_epoch(self, epoch: int) -> None:
         """Train for one epoch. If it fails in the channels_last memory format, repeat it in the default format."""
@@ -130,14 +138,16 @@ class _Trainer:
             # Drop a last batch of one example, since batch norm cannot compute its variance.
             order = order[:-1]
         batches = order.split(options.batch)
-        crops_and_flips = draw_moves(len(split), options.augment, stream(seed, f"augmentation/{epoch}")).to(device)
+        crops_and_flips = draw_crops_and_flips(
+            len(split), options.augment, make_generator(seed, f"augmentation/{epoch}")
+        ).to(device)
         self._network.module.train()
-        with global_stream(seed, f"dropout/{epoch}", device):
+        with seed_global_generators(seed, f"dropout/{epoch}", device):
             for step, index in enumerate(batches, epoch * len(batches)):
                 self.optimizer.param_groups[0]["lr"] = _learning_rate(options, step, len(batches))
                 images = split.pixels(index)
                 if options.augment != "none":
-                    images = moved(images, crops_and_flips[index])
+                    images = crop_and_flip(images, crops_and_flips[index])
                 self.optimizer.zero_grad()
                 self._loss(images, split.labels[index], step).backward()
                 if options.clip:
@@ -153,15 +163,19 @@ class _Trainer:
         """
         if self._attack:
             with self._in_eval_mode():
-                generators = [stream(self._seed, f"training attack/{step}")] * len(images)
-                images = pgd(self._outputs, images, labels, self._attack, generators, checked=False).images
+                generators = [make_generator(self._seed, f"training attack/{step}")] * len(images)
+                images = run_pgd(self._outputs, images, labels, self._attack, generators, with_diagnostics=False).images
         loss = functional.cross_entropy(self._outputs(images), labels)
         regulariser = self._options.ligs
         if regulariser:
-            noise = torch.randn(images.shape, generator=stream(self._seed, f"regulariser/{step}")).to(images.device)
+            noise = torch.randn(images.shape, generator=make_generator(self._seed, f"regulariser/{step}")).to(
+                images.device
+            )
             # This bypasses autocast, because only float32 can resolve such a small perturbation.
             with self._in_eval_mode():
-                loss = loss + regulariser.weight * instability(self._network, images, labels, regulariser.noise * noise)
+                loss = loss + regulariser.weight * compute_ligs_penalty(
+                    self._network, images, labels, regulariser.noise * noise
+                )
         return loss
 
     @contextmanager
@@ -178,7 +192,7 @@ class _Trainer:
             return self._network(images).float()
 
 
-def _make_optimizer(module: torch.nn.Module, options: Train) -> torch.optim.Optimizer:
+def _make_optimizer(module: torch.nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
     weights, lr, momentum, decay = module.parameters(), options.lr, options.momentum, options.weight_decay
     if options.optimizer == "sgd":
         return torch.optim.SGD(weights, lr, momentum, weight_decay=decay)
@@ -188,7 +202,7 @@ def _make_optimizer(module: torch.nn.Module, options: Train) -> torch.optim.Opti
     return optimizer_class(weights, lr, (momentum, 0.999), weight_decay=decay)
 
 
-def _learning_rate(options: Train, step: int, steps_per_epoch: int) -> float:
+def _learning_rate(options: TrainOptions, step: int, steps_per_epoch: int) -> float:
     """Return the learning rate at a step, after the schedule and the linear warmup."""
     rate = options.lr
     if options.schedule == "cosine":
@@ -196,12 +210,12 @@ def _learning_rate(options: Train, step: int, steps_per_epoch: int) -> float:
     return rate * min(1.0, (step + 1) / (options.warmup * steps_per_epoch)) if options.warmup else rate
 
 
-def _weight_gradient(network: Network, split: Split | View, channels_last: bool) -> torch.Tensor:
+def _weight_gradient(network: Network, split: Split | SplitView, channels_last: bool) -> torch.Tensor:
     """Return the flattened gradient of the weights on a few examples, in the given memory format.
 
     The network is in eval mode, because dropout masks would differ between memory formats.
     """
-    index = torch.arange(min(PROBES, len(split))).to(split.labels.device)
+    index = torch.arange(min(N_PROBES, len(split))).to(split.labels.device)
     network.channels_last = channels_last
     loss = functional.cross_entropy(network(split.pixels(index)), split.labels[index])
     return torch.cat([gradient.flatten() for gradient in network.gradients(loss).values()])

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from hypotest.lab.digests import tensor_digest
+from hypotest.lab.hashing import hash_tensors
 
 Snapshot = Mapping[str, torch.Tensor]
 
@@ -27,12 +27,12 @@ _IMMUTABLE_TYPES = (types.NoneType, bool, int, float, complex, str, bytes, torch
 _GLOBAL_TYPES = (type, types.ModuleType, types.BuiltinFunctionType, logging.Logger)
 
 
-def epochs_of(snapshot: Snapshot) -> int:
+def completed_epochs(snapshot: Snapshot) -> int:
     """Return the number of epochs that were complete when the snapshot was taken."""
     return int(snapshot["epochs"])
 
 
-class Snapshots:
+class Snapshotter:
     """Takes and restores snapshots of a training run.
 
     A snapshot holds the module's state dict, the optimiser's state, and any other numbers and tensors on the layers
@@ -45,7 +45,7 @@ class Snapshots:
         self._initial_attributes = dict(self._attributes())
         self._initial_fingerprints = self._fingerprints()
 
-    def obstacle(self) -> str | None:
+    def find_unsavable_state(self) -> str | None:
         """Describe something that training has changed and a snapshot cannot restore, or return None."""
         if self._state_shapes() != self._shapes:
             return "the shapes in its state dict"
@@ -101,7 +101,7 @@ class Snapshots:
         for name, value in attributes.items():
             path, _, attribute = name.rpartition(".")
             setattr(self._module.get_submodule(path), attribute, value)
-        return epochs_of(snapshot)
+        return completed_epochs(snapshot)
 
     def _state_shapes(self) -> dict[str, torch.Size]:
         return {name: tensor.shape for name, tensor in self._module.state_dict().items()}
@@ -149,7 +149,7 @@ def _fingerprint(value: Any, saved_storages: set[int], visited_ids: set[int]) ->
         return "known"
     try:
         if isinstance(value, torch.Tensor | torch.Generator):
-            return tensor_digest({"": value if isinstance(value, torch.Tensor) else value.get_state()})
+            return hash_tensors({"": value if isinstance(value, torch.Tensor) else value.get_state()})
         components = _components(value)
         if components is not None:
             return [_fingerprint(component, saved_storages, visited_ids | {id(value)}) for component in components]

@@ -6,22 +6,27 @@ one method, whose options are in the module of the same name in `hypotest.spec.u
 simplest.
 """
 
-from hypotest.lab.data.dataset import Dataset, Tick, no_tick
+from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
 from hypotest.lab.functions import Code
 from hypotest.lab.models.network import Network
-from hypotest.lab.randomness import global_stream
-from hypotest.lab.training.divergence import finite_tensors, spoil_if_diverged
-from hypotest.lab.unlearning.kind import forget
+from hypotest.lab.randomness import seed_global_generators
+from hypotest.lab.training.divergence import fill_nan_if_diverged, finite_tensor_names
+from hypotest.lab.unlearning.base import apply_unlearning
 from hypotest.lab.unlearning.student import Student
-from hypotest.spec.kinds import require_halves
-from hypotest.spec.unlearning import KINDS
-from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.kinds import require_implementations
+from hypotest.spec.unlearning import METHOD_KINDS
+from hypotest.spec.unlearning.base import UnlearningMethod
 
-require_halves(__name__, KINDS, forget.registry)
+require_implementations(__name__, METHOD_KINDS, apply_unlearning.registry)
 
 
 def unlearn(
-    network: Network, data: Dataset, options: Method, seed: int, code: Code, on_progress: Tick = no_tick
+    network: Network,
+    data: Dataset,
+    options: UnlearningMethod,
+    seed: int,
+    code: Code,
+    on_progress: ProgressCallback = no_progress,
 ) -> None:
     """Apply an unlearning method to the network in place, followed by any repair steps on the retain set.
 
@@ -38,14 +43,16 @@ def unlearn(
     Raises:
         InputError: If the method does not suit the network, or a user-defined method misbehaves.
     """
-    initially_finite = finite_tensors(network.module)
+    initially_finite = finite_tensor_names(network.module)
     student = Student(network, data, options, seed, code, on_progress)
-    with global_stream(seed, "unlearning", data.device):
-        forget(options, student)
-        student.enter_mode()
+    with seed_global_generators(seed, "unlearning", data.device):
+        apply_unlearning(options, student)
+        student.apply_norm_mode()
         if options.repair_steps:
-            for _, batch in zip(range(options.repair_steps), student.batches(student.retain, "repair"), strict=False):
-                student.descend(student.loss(batch), options.repair_lr)
+            for _, batch in zip(
+                range(options.repair_steps), student.iter_batches(student.retain_set, "repair"), strict=False
+            ):
+                student.descend(student.compute_loss(batch), options.repair_lr)
     network.module.zero_grad()
     network.module.eval()
-    spoil_if_diverged(network.module, initially_finite)
+    fill_nan_if_diverged(network.module, initially_finite)

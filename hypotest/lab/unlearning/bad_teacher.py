@@ -10,25 +10,29 @@ from collections.abc import Iterator
 
 import torch
 
-from hypotest.lab.digests import tensor_digest
+from hypotest.lab.hashing import hash_tensors
 from hypotest.lab.models.network import Network
-from hypotest.lab.randomness import global_stream
-from hypotest.lab.unlearning.kind import forget
+from hypotest.lab.randomness import seed_global_generators
+from hypotest.lab.unlearning.base import apply_unlearning
 from hypotest.lab.unlearning.student import Student
 from hypotest.spec.errors import InputError
 from hypotest.spec.unlearning.bad_teacher import BadTeacher
 
 
-@forget.register
-def bad_teacher(options: BadTeacher, student: Student) -> None:
+@apply_unlearning.register
+def run_bad_teacher(options: BadTeacher, student: Student) -> None:
     """Minimise a weighted sum of the student's KL divergences from the two teachers."""
     original = student.network.copy()
-    random_teacher = random_twin(student.network, student.seed)
+    random_teacher = build_random_teacher(student.network, student.seed)
     batches = _iter_batches_with_outputs(options, student)
     for forget_pixels, retain_pixels, outputs in itertools.islice(batches, options.steps):
         num_forget = len(forget_pixels)
-        forget_loss = student.divergence_from(random_teacher, forget_pixels, options.temperature, outputs[:num_forget])
-        retain_loss = student.divergence_from(original, retain_pixels, options.temperature, outputs[num_forget:])
+        forget_loss = student.compute_distillation_loss(
+            random_teacher, forget_pixels, options.temperature, outputs[:num_forget]
+        )
+        retain_loss = student.compute_distillation_loss(
+            original, retain_pixels, options.temperature, outputs[num_forget:]
+        )
         forget_weight = num_forget / len(outputs) if options.retain_share else options.forget_weight
         student.descend(forget_weight * forget_loss + (1 - forget_weight) * retain_loss, options.lr)
 
@@ -41,28 +45,30 @@ def _iter_batches_with_outputs(
     With `retain_share`, both pass through the network as one batch, and so share their batch statistics.
     """
     if options.retain_share:
-        for (pixels, _), num_forget in student.mixed_batches(options.retain_share):
-            yield pixels[:num_forget], pixels[num_forget:], student.outputs(pixels)
-    forget_batches = student.batches(student.forget, "forget")
-    retain_batches = student.batches(student.retain, "retain")
+        for (pixels, _), num_forget in student.iter_mixed_batches(options.retain_share):
+            yield pixels[:num_forget], pixels[num_forget:], student.compute_outputs(pixels)
+    forget_batches = student.iter_batches(student.forget_set, "forget")
+    retain_batches = student.iter_batches(student.retain_set, "retain")
     for forget_batch, retain_batch in zip(forget_batches, retain_batches, strict=True):
-        outputs = torch.cat([student.outputs(forget_batch.pixels), student.outputs(retain_batch.pixels)])
+        outputs = torch.cat(
+            [student.compute_outputs(forget_batch.pixels), student.compute_outputs(retain_batch.pixels)]
+        )
         yield forget_batch.pixels, retain_batch.pixels, outputs
 
 
-def random_twin(network: Network, seed: int) -> Network:
+def build_random_teacher(network: Network, seed: int) -> Network:
     """Return a copy of the network with each layer re-initialised by its `reset_parameters` method.
 
     The weights are drawn on the CPU, so they are the same on every device.
     """
     teacher = network.copy()
     device = next(teacher.module.parameters()).device
-    with global_stream(seed, "unlearning/random teacher"):
+    with seed_global_generators(seed, "unlearning/random teacher"):
         for layer in teacher.module.cpu().modules():
             reset_parameters = getattr(layer, "reset_parameters", lambda: None)
             reset_parameters()
     teacher.module.to(device)
-    if tensor_digest(teacher.module.state_dict()) == tensor_digest(network.module.state_dict()):
+    if hash_tensors(teacher.module.state_dict()) == hash_tensors(network.module.state_dict()):
         problem = "no layer of this network has reset_parameters(), so there is no random teacher."
         raise InputError(problem, "Give its layers that method.")
     return teacher

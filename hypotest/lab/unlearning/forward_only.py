@@ -8,14 +8,14 @@ import itertools
 
 import torch
 
-from hypotest.lab.unlearning.kind import forget
+from hypotest.lab.unlearning.base import apply_unlearning
 from hypotest.lab.unlearning.student import Student
 from hypotest.spec.unlearning.forward_only import ForwardOnly
 
 
-@forget.register
+@apply_unlearning.register
 @torch.no_grad()
-def forward_only(options: ForwardOnly, student: Student) -> None:
+def run_forward_only(options: ForwardOnly, student: Student) -> None:
     """Pass batches through the network without changing its weights."""
-    for batch, _ in itertools.islice(student.mixed_batches(options.retain_share), options.steps):
-        student.outputs(batch.pixels)
+    for batch, _ in itertools.islice(student.iter_mixed_batches(options.retain_share), options.steps):
+        student.compute_outputs(batch.pixels)

@@ -5,13 +5,13 @@ This is the simplest baseline. It reverses the training objective and does nothi
 
 import itertools
 
-from hypotest.lab.unlearning.kind import forget
+from hypotest.lab.unlearning.base import apply_unlearning
 from hypotest.lab.unlearning.student import Student
 from hypotest.spec.unlearning.gradient_ascent import GradientAscent
 
 
-@forget.register
-def gradient_ascent(options: GradientAscent, student: Student) -> None:
+@apply_unlearning.register
+def run_gradient_ascent(options: GradientAscent, student: Student) -> None:
     """Take SGD steps that increase the loss on the forget set."""
-    for batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
-        student.descend(-student.loss(batch), options.lr)
+    for batch in itertools.islice(student.iter_batches(student.forget_set, "forget"), options.steps):
+        student.descend(-student.compute_loss(batch), options.lr)

@@ -16,9 +16,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from hypotest.lab.models.inspection.tapping import around_forward, first_tensor
-from hypotest.lab.randomness import stream
-from hypotest.lab.unlearning.kind import forget
+from hypotest.lab.models.inspection.hooks import first_tensor, wrap_forward
+from hypotest.lab.randomness import make_generator
+from hypotest.lab.unlearning.base import apply_unlearning
 from hypotest.lab.unlearning.student import Student
 from hypotest.spec.errors import InputError
 from hypotest.spec.unlearning.projected_ascent import ProjectedAscent
@@ -26,21 +26,21 @@ from hypotest.spec.unlearning.projected_ascent import ProjectedAscent
 Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 
 
-@forget.register
-def projected_ascent(options: ProjectedAscent, student: Student) -> None:
+@apply_unlearning.register
+def run_projected_ascent(options: ProjectedAscent, student: Student) -> None:
     """Take ascent steps with projected gradients for convolution kernels, and plain gradients for other weights."""
-    projectors = protected(student, options)
-    for batch in itertools.islice(student.batches(student.forget, "forget"), options.steps):
-        gradients = student.network.gradients(-student.loss(batch))
+    projectors = compute_protected_subspaces(student, options)
+    for batch in itertools.islice(student.iter_batches(student.forget_set, "forget"), options.steps):
+        gradients = student.network.gradients(-student.compute_loss(batch))
         for weight in projectors.keys() & gradients.keys():
             projector = projectors[weight]
             rows = gradients[weight].reshape(len(projector), -1, projector.shape[-1])
             gradients[weight] = (rows - rows @ projector).view(weight.shape)
-        student.step(gradients, options.lr)
+        student.apply_gradients(gradients, options.lr)
 
 
 @torch.no_grad()
-def protected(student: Student, options: ProjectedAscent) -> dict[torch.Tensor, torch.Tensor]:
+def compute_protected_subspaces(student: Student, options: ProjectedAscent) -> dict[torch.Tensor, torch.Tensor]:
     """Return, for each kernel, the projector onto the fewest directions that hold `options.energy` of its inputs.
 
     A projector has the shape (groups, d, d), where d is the size of an input patch. The inputs are those of the
@@ -62,13 +62,15 @@ def protected(student: Student, options: ProjectedAscent) -> dict[torch.Tensor, 
     with ExitStack() as stack:
         for layer in student.network.module.modules():
             if isinstance(layer, Convolution) and isinstance(layer.weight, nn.Parameter):
-                stack.enter_context(around_forward(layer, functools.partial(record_inputs, layer)))
-        split_view = student.retain
+                stack.enter_context(wrap_forward(layer, functools.partial(record_inputs, layer)))
+        split_view = student.retain_set
         if options.per_class:
-            split_view = split_view.at_most(options.per_class, stream(student.seed, "unlearning/subspace"))
-        for batch in student.once_through(split_view, "subspace", options.images, plain=True):
+            split_view = split_view.sample_per_class(
+                options.per_class, make_generator(student.seed, "unlearning/subspace")
+            )
+        for batch in student.iter_epoch(split_view, "subspace", options.images, plain=True):
             student.network(batch.pixels)
-    student.enter_mode()
+    student.apply_norm_mode()
     if not gram_matrices:
         problem = "projected_ascent protects convolutions, and this network has none with a plain weight."
         raise InputError(problem, "Use gradient_ascent, which is the same here.")

@@ -9,24 +9,24 @@ from collections.abc import Iterator
 
 import torch
 
-from hypotest.lab.randomness import stream
-from hypotest.lab.unlearning.kind import forget
-from hypotest.lab.unlearning.student import Batch, Student
+from hypotest.lab.randomness import make_generator
+from hypotest.lab.unlearning.base import apply_unlearning
+from hypotest.lab.unlearning.student import LabelledBatch, Student
 from hypotest.spec.unlearning.random_labels import RandomLabels
 
 
-@forget.register
-def random_labels(options: RandomLabels, student: Student) -> None:
+@apply_unlearning.register
+def run_random_labels(options: RandomLabels, student: Student) -> None:
     """Take SGD steps on batches whose forget-set images have wrong labels."""
-    for batch in itertools.islice(mislabelled(student, options.retain_share), options.steps):
-        student.descend(student.loss(batch), options.lr)
+    for batch in itertools.islice(iter_mislabelled_batches(student, options.retain_share), options.steps):
+        student.descend(student.compute_loss(batch), options.lr)
 
 
-def mislabelled(student: Student, retain_share: float) -> Iterator[Batch]:
+def iter_mislabelled_batches(student: Student, retain_share: float) -> Iterator[LabelledBatch]:
     """Yield batches without end, in which each forget-set image has a random wrong label."""
-    generator = stream(student.seed, "unlearning/wrong labels")
-    num_classes = student.data.outputs
-    for (pixels, labels), num_forget in student.mixed_batches(retain_share):
+    generator = make_generator(student.seed, "unlearning/wrong labels")
+    num_classes = student.data.num_outputs
+    for (pixels, labels), num_forget in student.iter_mixed_batches(retain_share):
         offsets = torch.randint(1, num_classes, (num_forget,), generator=generator).to(labels.device)
         wrong_labels = (labels[:num_forget] + offsets) % num_classes
-        yield Batch(pixels, torch.cat([wrong_labels, labels[num_forget:]]))
+        yield LabelledBatch(pixels, torch.cat([wrong_labels, labels[num_forget:]]))

@@ -8,26 +8,28 @@ import itertools
 
 import torch
 
-from hypotest.lab.unlearning.kind import forget
-from hypotest.lab.unlearning.random_labels import mislabelled
+from hypotest.lab.unlearning.base import apply_unlearning
+from hypotest.lab.unlearning.random_labels import iter_mislabelled_batches
 from hypotest.lab.unlearning.student import Gradients, Student
 from hypotest.spec.unlearning.salun import Salun
 
 
-@forget.register
-def salun(options: Salun, student: Student) -> None:
+@apply_unlearning.register
+def run_salun(options: Salun, student: Student) -> None:
     """Take SGD steps on mislabelled batches, updating only the salient weights."""
-    masks = salient(student, options)
-    for batch in itertools.islice(mislabelled(student, options.retain_share), options.steps):
-        gradients = student.network.gradients(student.loss(batch))
-        student.step({weight: gradient * masks[weight] for weight, gradient in gradients.items()}, options.lr)
+    masks = compute_saliency_masks(student, options)
+    for batch in itertools.islice(iter_mislabelled_batches(student, options.retain_share), options.steps):
+        gradients = student.network.gradients(student.compute_loss(batch))
+        student.apply_gradients(
+            {weight: gradient * masks[weight] for weight, gradient in gradients.items()}, options.lr
+        )
 
 
-def salient(student: Student, options: Salun) -> Gradients:
+def compute_saliency_masks(student: Student, options: Salun) -> Gradients:
     """Return masks that select the `options.fraction` of weights with the largest gradient, ranked over all layers."""
     saliency = {weight: torch.zeros_like(weight) for weight in student.weights}
-    for batch in student.once_through(student.forget, "saliency"):
-        for weight, gradient in student.network.gradients(student.loss(batch)).items():
+    for batch in student.iter_epoch(student.forget_set, "saliency"):
+        for weight, gradient in student.network.gradients(student.compute_loss(batch)).items():
             saliency[weight] += gradient.abs() if options.saliency == "batches" else len(batch.labels) * gradient
     magnitudes = torch.cat([gradient.abs().flatten() for gradient in saliency.values()])
     ranks = magnitudes.argsort(descending=True, stable=True).argsort()

@@ -8,38 +8,40 @@ import dataclasses
 
 import torch
 
-from hypotest.lab.data.splits import View
-from hypotest.lab.unlearning.kind import forget
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.unlearning.base import apply_unlearning
 from hypotest.lab.unlearning.student import Gradients, Student
 from hypotest.spec.unlearning.ssd import Ssd
 
 
-@forget.register
-def ssd(options: Ssd, student: Student) -> None:
+@apply_unlearning.register
+def run_ssd(options: Ssd, student: Student) -> None:
     """Dampen the weights that are specific to the forget set.
 
     The order of the two passes is an option because, in train mode, the running statistics end up closest to the images
     that are passed last.
     """
-    all_examples = dataclasses.replace(student.forget, ids=torch.cat([student.forget.ids, student.retain.ids]))
+    all_examples = dataclasses.replace(
+        student.forget_set, ids=torch.cat([student.forget_set.ids, student.retain_set.ids])
+    )
     if options.forget_pass == "first":
-        forget_fisher = fisher(student, student.forget)
-        overall_fisher = fisher(student, all_examples)
+        forget_fisher = estimate_fisher(student, student.forget_set)
+        overall_fisher = estimate_fisher(student, all_examples)
     else:
-        overall_fisher = fisher(student, all_examples)
-        forget_fisher = fisher(student, student.forget)
+        overall_fisher = estimate_fisher(student, all_examples)
+        forget_fisher = estimate_fisher(student, student.forget_set)
     for weight in student.weights:
         factor = (options.dampen * overall_fisher[weight] / forget_fisher[weight]).clamp_max(1)
         is_selected = forget_fisher[weight] > options.select * overall_fisher[weight]
         weight.detach().mul_(factor.where(is_selected, 1))
 
 
-def fisher(student: Student, split_view: View) -> Gradients:
+def estimate_fisher(student: Student, split_view: SplitView) -> Gradients:
     """Estimate the diagonal Fisher information as the mean squared batch gradient, as the method's authors do."""
     total = {weight: torch.zeros_like(weight) for weight in student.weights}
     num_batches = 0
-    for batch in student.once_through(split_view, "fisher"):
+    for batch in student.iter_epoch(split_view, "fisher"):
         num_batches += 1
-        for weight, gradient in student.network.gradients(student.loss(batch)).items():
+        for weight, gradient in student.network.gradients(student.compute_loss(batch)).items():
             total[weight] += gradient.square()
     return {weight: squares / num_batches for weight, squares in total.items()}

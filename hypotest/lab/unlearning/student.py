@@ -8,19 +8,19 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from hypotest.lab.data.dataset import Dataset, Tick
-from hypotest.lab.data.splits import View, view
+from hypotest.lab.data.dataset import Dataset, ProgressCallback
+from hypotest.lab.data.splits import SplitView, select_split
 from hypotest.lab.functions import Code
 from hypotest.lab.models.network import Network
-from hypotest.lab.randomness import full_batches, shuffled_order, stream
-from hypotest.lab.training.augmentation import augmented
-from hypotest.spec.unlearning.kind import Method
+from hypotest.lab.randomness import make_generator, shuffled_order, split_into_full_batches
+from hypotest.lab.training.augmentation import augment_view
+from hypotest.spec.unlearning.base import UnlearningMethod
 
 Gradients = dict[torch.Tensor, torch.Tensor]
 """Maps each weight to a tensor of the same shape, usually its gradient."""
 
 
-class Batch(NamedTuple):
+class LabelledBatch(NamedTuple):
     """A batch of inputs and their labels."""
 
     pixels: torch.Tensor
@@ -35,7 +35,13 @@ class Student:
     """
 
     def __init__(
-        self, network: Network, data: Dataset, options: Method, seed: int, code: Code, on_progress: Tick
+        self,
+        network: Network,
+        data: Dataset,
+        options: UnlearningMethod,
+        seed: int,
+        code: Code,
+        on_progress: ProgressCallback,
     ) -> None:
         self.network = network
         self.data = data
@@ -44,67 +50,69 @@ class Student:
         self.weights: list[torch.Tensor] = [weight for weight in network.module.parameters() if weight.requires_grad]
         self._options = options
         self._on_progress = on_progress
-        self.enter_mode()
+        self.apply_norm_mode()
 
     @cached_property
-    def forget(self) -> View:
-        return view(self.data, self._options.forget)
+    def forget_set(self) -> SplitView:
+        return select_split(self.data, self._options.forget)
 
     @cached_property
-    def retain(self) -> View:
-        return view(self.data, self._options.retain)
+    def retain_set(self) -> SplitView:
+        return select_split(self.data, self._options.retain)
 
-    def enter_mode(self) -> None:
+    def apply_norm_mode(self) -> None:
         """Put the norm layers in the mode that the method asks for, and all other layers in eval mode."""
         self.network.use_batch_statistics(self._options.norm_mode == "train")
 
-    def batches(self, split_view: View, purpose: str, size: int | None = None) -> Iterator[Batch]:
+    def iter_batches(self, split_view: SplitView, purpose: str, size: int | None = None) -> Iterator[LabelledBatch]:
         """Yield batches without end, reshuffled in each epoch.
 
         An incomplete last batch is dropped, because a small batch would distort the running statistics.
         """
         for epoch in itertools.count():
             augmented_view = self._augment(split_view, f"{purpose}/{epoch}")
-            for index in full_batches(self._order(split_view, f"{purpose}/{epoch}"), size or self._options.batch):
-                yield Batch(augmented_view.pixels(index), split_view.labels[index])
+            for index in split_into_full_batches(
+                self._order(split_view, f"{purpose}/{epoch}"), size or self._options.batch
+            ):
+                yield LabelledBatch(augmented_view.pixels(index), split_view.labels[index])
 
-    def mixed_batches(self, retain_share: float) -> Iterator[tuple[Batch, int]]:
+    def iter_mixed_batches(self, retain_share: float) -> Iterator[tuple[LabelledBatch, int]]:
         """Yield batches of forget images followed by retain images without end, each with its number of forget images.
 
         If the forget set is smaller than its share of a batch, the retained part shrinks in proportion.
         """
         if not retain_share:
-            yield from ((batch, len(batch.labels)) for batch in self.batches(self.forget, "forget"))
-        batch_size = min(self._options.batch, round(len(self.forget) / (1 - retain_share)))
+            yield from ((batch, len(batch.labels)) for batch in self.iter_batches(self.forget_set, "forget"))
+        batch_size = min(self._options.batch, round(len(self.forget_set) / (1 - retain_share)))
         num_forget = max(1, round(batch_size * (1 - retain_share)))
         num_retain = max(1, batch_size - num_forget)
-        forget_batches = self.batches(self.forget, "forget", num_forget)
-        retain_batches = self.batches(self.retain, "retain", num_retain)
+        forget_batches = self.iter_batches(self.forget_set, "forget", num_forget)
+        retain_batches = self.iter_batches(self.retain_set, "retain", num_retain)
         for forget_batch, retain_batch in zip(forget_batches, retain_batches, strict=True):
             pixels = torch.cat([forget_batch.pixels, retain_batch.pixels])
             labels = torch.cat([forget_batch.labels, retain_batch.labels])
-            yield Batch(pixels, labels), num_forget
+            yield LabelledBatch(pixels, labels), num_forget
 
-    def once_through(
-        self, split_view: View, purpose: str, max_examples: int | None = None, *, plain: bool = False
-    ) -> Iterator[Batch]:
+    def iter_epoch(
+        self, split_view: SplitView, purpose: str, max_examples: int | None = None, *, plain: bool = False
+    ) -> Iterator[LabelledBatch]:
         """Yield each image once, shuffled, in batches of nearly equal size. `plain` turns augmentation off."""
         order = self._order(split_view, purpose)[:max_examples]
         split_view = split_view if plain else self._augment(split_view, purpose)
         num_batches = -(-len(order) // self._options.batch)  # Rounded up.
         num_batches = min(num_batches, max(1, len(order) // 2))  # Batch statistics need at least two images.
         for index in order.tensor_split(num_batches):
-            yield Batch(split_view.pixels(index), split_view.labels[index])
+            yield LabelledBatch(split_view.pixels(index), split_view.labels[index])
 
-    def outputs(self, pixels: torch.Tensor) -> torch.Tensor:
+    def compute_outputs(self, pixels: torch.Tensor) -> torch.Tensor:
         """Return the network's logits. For progress, a pass with gradients counts as three forward passes."""
         self._on_progress(len(pixels) * (3 if torch.is_grad_enabled() else 1))
         return self.network(pixels)
 
-    def loss(self, batch: Batch) -> torch.Tensor:
-        return functional.cross_entropy(self.outputs(batch.pixels), batch.labels)
+    def compute_loss(self, batch: LabelledBatch) -> torch.Tensor:
+        return functional.cross_entropy(self.compute_outputs(batch.pixels), batch.labels)
 
-    def divergence_from(
+    def compute_distillation_loss(
         self, teacher: Network, pixels: torch.Tensor, temperature: float, outputs: torch.Tensor | None = None
     ) -> torch.Tensor:
         """Return KL(teacher || student) at a temperature, times the squared temperature to keep the gradient's scale.
@@ -115,22 +123,24 @@ class Student:
             teacher_log_probs = (teacher(pixels) / temperature).log_softmax(1)
         self._on_progress(len(pixels))
         if outputs is None:
-            outputs = self.outputs(pixels)
+            outputs = self.compute_outputs(pixels)
         log_probs = (outputs / temperature).log_softmax(1)
         return functional.kl_div(log_probs, teacher_log_probs, reduction="batchmean", log_target=True) * temperature**2
 
     def descend(self, loss: torch.Tensor, lr: float) -> None:
         """Take one SGD step that decreases `loss`."""
-        self.step(self.network.gradients(loss), lr)
+        self.apply_gradients(self.network.gradients(loss), lr)
 
-    def step(self, gradients: Gradients, lr: float) -> None:
+    def apply_gradients(self, gradients: Gradients, lr: float) -> None:
         """Take one plain SGD step, without momentum or weight decay."""
         for weight, gradient in gradients.items():
             weight.detach().sub_(gradient, alpha=lr)
 
-    def _augment(self, split_view: View, purpose: str) -> View:
-        return augmented(split_view, self._options.augment, stream(self.seed, f"unlearning/augmentation/{purpose}"))
+    def _augment(self, split_view: SplitView, purpose: str) -> SplitView:
+        return augment_view(
+            split_view, self._options.augment, make_generator(self.seed, f"unlearning/augmentation/{purpose}")
+        )
 
-    def _order(self, split_view: View, purpose: str) -> torch.Tensor:
+    def _order(self, split_view: SplitView, purpose: str) -> torch.Tensor:
         """Return the view's positions in a shuffled order that depends only on the seed and `purpose`."""
         return shuffled_order(len(split_view), self.seed, f"unlearning/{purpose}", self.data.device)

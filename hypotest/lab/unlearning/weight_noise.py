@@ -6,16 +6,16 @@ at the forget set, which makes it a baseline for untargeted damage.
 
 import torch
 
-from hypotest.lab.randomness import stream
-from hypotest.lab.unlearning.kind import forget
+from hypotest.lab.randomness import make_generator
+from hypotest.lab.unlearning.base import apply_unlearning
 from hypotest.lab.unlearning.student import Student
 from hypotest.spec.unlearning.weight_noise import WeightNoise
 
 
-@forget.register
-def weight_noise(options: WeightNoise, student: Student) -> None:
+@apply_unlearning.register
+def run_weight_noise(options: WeightNoise, student: Student) -> None:
     """Add noise to each weight matrix and kernel and, if `options.vectors` is set, to biases and scales too."""
-    generator = stream(student.seed, "unlearning/noise")
+    generator = make_generator(student.seed, "unlearning/noise")
     for parameter in student.weights:
         if not options.vectors and parameter.dim() <= 1:
             continue

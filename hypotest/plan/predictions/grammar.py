@@ -16,17 +16,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-from hypotest.plan.names import PLAIN
+from hypotest.plan.names import PLAIN_NAME
 from hypotest.spec.analysis import Relation
-from hypotest.spec.errors import InputError, Quote
+from hypotest.spec.errors import InputError, SourceExcerpt
 
 RELATIONS = ("<", ">", "~", "!=")
 REDUCTIONS = ("sum", "mean")
-MOST_NESTING = 30
+MAX_NESTING = 30
 
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
-    rf"|(?P<name>(?:{PLAIN.pattern}|`[^`]+`)(?:\s*\[(?:[^\[\]]|\[[^\[\]]*\])*\])?)"
+    rf"|(?P<name>(?:{PLAIN_NAME.pattern}|`[^`]+`)(?:\s*\[(?:[^\[\]]|\[[^\[\]]*\])*\])?)"
     r"|(?P<symbol><=|>=|==|!=|\S)"
 )
 _TYPOGRAPHY = {"−": "-", "–": "-", "×": "*", "·": "*", "≠": "!=", "≈": "~"}
@@ -49,7 +49,7 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Node:
+class SyntaxNode:
     """A node of the syntax tree. It spans `text[start:end]`, which error messages underline."""
 
     start: int
@@ -57,51 +57,51 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Number(Node):
+class NumberNode(SyntaxNode):
     """A numeric literal, or the factor 1 or -1 that stands for a unary sign."""
 
     value: float
 
 
 @dataclass(frozen=True)
-class Name(Node):
+class NameNode(SyntaxNode):
     """An identifier with its optional `[label]`, without backticks."""
 
     text: str
 
 
 @dataclass(frozen=True)
-class Term(Node):
+class TermNode(SyntaxNode):
     """A reference to a condition, written as `name` or `model.name`."""
 
-    model: Name | None
-    name: Name
+    model: NameNode | None
+    name: NameNode
 
 
 @dataclass(frozen=True)
-class Call(Node):
+class CallNode(SyntaxNode):
     """`sum(...)`, `mean(...)`, or a measure applied to its argument."""
 
-    function: Name
-    argument: Node
+    function: NameNode
+    argument: SyntaxNode
 
 
 @dataclass(frozen=True)
-class Arithmetic(Node):
+class ArithmeticNode(SyntaxNode):
     """`first`, followed by (operator, operand) pairs that apply from left to right.
 
     An expression in round brackets is a node with an empty `rest`.
     """
 
-    first: Node
-    rest: tuple[tuple[str, Node], ...]
+    first: SyntaxNode
+    rest: tuple[tuple[str, SyntaxNode], ...]
 
 
 @dataclass(frozen=True)
-class Prediction:
+class ParsedPrediction:
     """A chain of comparisons such as `a < b < c`. `relations[i]` stands between `sides[i]` and `sides[i + 1]`."""
 
-    sides: tuple[Node, ...]
+    sides: tuple[SyntaxNode, ...]
     relations: tuple[Relation, ...]
 
 
@@ -112,7 +112,7 @@ class _Token(NamedTuple):
     end: int
 
 
-def parse_prediction(text: str) -> Prediction:
+def parse_prediction(text: str) -> ParsedPrediction:
     """Parse a chain of one or more comparisons.
 
     Raises:
@@ -126,11 +126,11 @@ def parse_prediction(text: str) -> Prediction:
     parser.finish()
     if not relations:
         remedy = 'Compare it with something by <, >, ~ or !=, as in "same < wrong".'
-        raise InputError("makes no comparison.", remedy, quote=Quote(text, 0, len(text)))
-    return Prediction(tuple(sides), tuple(relations))
+        raise InputError("makes no comparison.", remedy, quote=SourceExcerpt(text, 0, len(text)))
+    return ParsedPrediction(tuple(sides), tuple(relations))
 
 
-def parse_expression(text: str) -> Node:
+def parse_expression(text: str) -> SyntaxNode:
     """Parse an arithmetic expression without a comparison, such as a term of a `show` entry.
 
     Raises:
@@ -142,7 +142,7 @@ def parse_expression(text: str) -> Node:
     return node
 
 
-def spaced(text: str) -> str:
+def normalize_spacing(text: str) -> str:
     """Return `text` with standard spacing and symbols, so that reformatting a prediction does not change the plan."""
     result, previous = "", None
     for token in _tokens(text)[:-1]:
@@ -192,49 +192,49 @@ class _Parser:
                 "an operator", "Join terms with + or -, multiply with *, put odd names in backticks."
             )
 
-    def sum(self) -> Node:
+    def sum(self) -> SyntaxNode:
         return self._operator_chain(("+", "-"), lambda: self._operator_chain(("*", "/"), self._factor))
 
-    def _operator_chain(self, operators: tuple[str, str], operand: Callable[[], Node]) -> Node:
+    def _operator_chain(self, operators: tuple[str, str], operand: Callable[[], SyntaxNode]) -> SyntaxNode:
         """Parse one or more operands that are separated by any of `operators`."""
         first, rest = operand(), []
         while self.next_token.text in operators:
             rest.append((self.take().text, operand()))
-        return Arithmetic(first.start, rest[-1][1].end, first, tuple(rest)) if rest else first
+        return ArithmeticNode(first.start, rest[-1][1].end, first, tuple(rest)) if rest else first
 
-    def _factor(self) -> Node:
-        if self._depth == MOST_NESTING:
-            raise self._error(f"is nested over {MOST_NESTING} levels deep.", "Write it with fewer brackets.")
+    def _factor(self) -> SyntaxNode:
+        if self._depth == MAX_NESTING:
+            raise self._error(f"is nested over {MAX_NESTING} levels deep.", "Write it with fewer brackets.")
         self._depth += 1
         node = self._atom()
         self._depth -= 1
         return node
 
-    def _atom(self) -> Node:
+    def _atom(self) -> SyntaxNode:
         token = self.next_token
         if token.text in ("-", "+"):
             self.take()
             operand = self._factor()
-            sign = Number(token.start, token.end, float(f"{token.text}1"))
-            return Arithmetic(token.start, operand.end, sign, (("*", operand),))
+            sign = NumberNode(token.start, token.end, float(f"{token.text}1"))
+            return ArithmeticNode(token.start, operand.end, sign, (("*", operand),))
         if token.kind == "number":
             if not math.isfinite(float(token.text)):
                 raise self._error("holds a number that is too large.", "Write a finite number.")
-            return Number(token.start, self.take().end, float(token.text))
+            return NumberNode(token.start, self.take().end, float(token.text))
         if token.text == "(":
             inner, end = self._bracketed()
-            return Arithmetic(token.start, end, inner, ())
+            return ArithmeticNode(token.start, end, inner, ())
         name = self._name()
         if self.next_token.text == "(":
             argument, end = self._bracketed()
-            return Call(name.start, end, name, argument)
+            return CallNode(name.start, end, name, argument)
         if self.next_token.text == ".":
             self.take()
             condition = self._name()
-            return Term(name.start, condition.end, name, condition)
-        return Term(name.start, name.end, None, name)
+            return TermNode(name.start, condition.end, name, condition)
+        return TermNode(name.start, name.end, None, name)
 
-    def _bracketed(self) -> tuple[Node, int]:
+    def _bracketed(self) -> tuple[SyntaxNode, int]:
         """Parse `( sum )`. Return the inner node and the position after the closing bracket."""
         self.take()
         inner = self.sum()
@@ -242,13 +242,13 @@ class _Parser:
             raise self._unexpected_token('")"', "Close each bracket before the next comparison.")
         return inner, self.take().end
 
-    def _name(self) -> Name:
+    def _name(self) -> NameNode:
         if self.next_token.kind != "name":
             raise self._unexpected_token(
                 "a name or a number", 'A prediction reads like "same < wrong" or "global > 0.9".'
             )
         token = self.take()
-        return Name(token.start, token.end, token.text.replace("`", ""))
+        return NameNode(token.start, token.end, token.text.replace("`", ""))
 
     def _unexpected_token(self, expected: str, remedy: str) -> InputError:
         description = "ends" if self.next_token.kind == "end" else f'has "{self.next_token.text}"'
@@ -257,11 +257,11 @@ class _Parser:
         )
 
     def _error(self, problem: str, remedy: str) -> InputError:
-        return InputError(problem, remedy, quote=Quote(self._text, self.next_token.start, self.next_token.end))
+        return InputError(problem, remedy, quote=SourceExcerpt(self._text, self.next_token.start, self.next_token.end))
 
 
 @contextmanager
-def wording(owner: str, key: str, index: int) -> Iterator[None]:
+def prediction_error_context(owner: str, key: str, index: int) -> Iterator[None]:
     """Complete any `InputError` that is raised while a prediction is parsed or resolved.
 
     The parser sees only the prediction's text, so its messages have no subject or location. This prefixes the message
@@ -276,5 +276,5 @@ def wording(owner: str, key: str, index: int) -> Iterator[None]:
             if error.quote:
                 text, start, end = error.quote
                 shift = len(key) + 2
-                error.quote = Quote(f"{key}: {text}", start + shift, end + shift)
+                error.quote = SourceExcerpt(f"{key}: {text}", start + shift, end + shift)
         raise

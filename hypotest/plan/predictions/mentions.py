@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from hypotest.plan.predictions import grammar
-from hypotest.plan.schema import Entry, Plan
+from hypotest.plan.schema import Plan, PlanEntry
 
 
 @dataclass(frozen=True)
-class Mentions:
+class MentionedNames:
     """The names in a plan's entries, by role.
 
     `unqualified` holds the terms that are written without `model.`. They are conditions, or models if the source is a
@@ -18,48 +18,48 @@ class Mentions:
 
     models: set[str] = field(default_factory=set)
     conditions: set[str] = field(default_factory=set)
-    bare: set[str] = field(default_factory=set)
+    unqualified: set[str] = field(default_factory=set)
     measures: set[str] = field(default_factory=set)
 
 
-def entries_of(plan: Plan) -> list[Entry]:
+def all_entries(plan: Plan) -> list[PlanEntry]:
     """Return the plan's controls, hypotheses and `show` entries."""
     return [*plan.controls.values(), *plan.hypotheses.values(), *plan.show.values()]
 
 
-def mentions(entries: Iterable[Entry]) -> Mentions:
+def find_mentioned_names(entries: Iterable[PlanEntry]) -> MentionedNames:
     """Return the model, condition and measure names that the entries use."""
-    names = Mentions()
+    names = MentionedNames()
     for entry in entries:
         names.models.update(entry.model)
         names.measures.update(entry.measure)
         for node in _walk_nodes(entry):
-            if isinstance(node, grammar.Call) and node.function.text not in grammar.REDUCTIONS:
+            if isinstance(node, grammar.CallNode) and node.function.text not in grammar.REDUCTIONS:
                 names.measures.add(node.function.text)
-            elif isinstance(node, grammar.Term) and node.model:
+            elif isinstance(node, grammar.TermNode) and node.model:
                 names.models.add(node.model.text)
                 names.conditions.add(node.name.text)
-            elif isinstance(node, grammar.Term):
-                names.bare.add(node.name.text)
+            elif isinstance(node, grammar.TermNode):
+                names.unqualified.add(node.name.text)
     return names
 
 
-def writes(plan: Plan) -> Callable[[str], bool]:
+def make_name_matcher(plan: Plan) -> Callable[[str], bool]:
     """Return a function that tests whether a name occurs in the plan, ignoring case.
 
     It matches the names of models, conditions and sweep members, and the values by which the plan filters a table.
     """
-    mentioned = mentions(entries_of(plan))
+    mentioned = find_mentioned_names(all_entries(plan))
     filter_values: list[str] = []
     if plan.table:
-        for values in plan.table.kept.values():
+        for values in plan.table.required_values.values():
             filter_values += values
-    names = (*plan.listed, *mentioned.models, *mentioned.conditions, *mentioned.bare, *filter_values)
+    names = (*plan.listed, *mentioned.models, *mentioned.conditions, *mentioned.unqualified, *filter_values)
     parts = {part.strip().casefold() for name in names for part in (name, *re.split(r"[\[\],]", name))}
     return lambda name: name.casefold() in parts
 
 
-def _walk_nodes(entry: Entry) -> Iterator[grammar.Node]:
+def _walk_nodes(entry: PlanEntry) -> Iterator[grammar.SyntaxNode]:
     """Parse all predictions and expressions of an entry, and yield every node of their syntax trees."""
     predictions = (*getattr(entry, "predict", ()), *getattr(entry, "given", ()))
     expressions = (*getattr(entry, "terms", ()), getattr(entry, "share_of", None))
@@ -68,7 +68,7 @@ def _walk_nodes(entry: Entry) -> Iterator[grammar.Node]:
     while stack:
         node = stack.pop()
         yield node
-        if isinstance(node, grammar.Call):
+        if isinstance(node, grammar.CallNode):
             stack.append(node.argument)
-        elif isinstance(node, grammar.Arithmetic):
+        elif isinstance(node, grammar.ArithmeticNode):
             stack += [node.first, *(operand for _, operand in node.rest)]

@@ -10,33 +10,33 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from hypotest.plan.catalog import Catalog
-from hypotest.plan.design import Claim, Comparison, Design, Series, Topic
-from hypotest.plan.linear import Linear
-from hypotest.plan.lookup import select, unknown
+from hypotest.plan.design import Comparison, Design, ResolvedHypothesis, ShownSeries, TermScope
+from hypotest.plan.linear import LinearCombination
+from hypotest.plan.names import lookup_name, suggest_known_names
 from hypotest.plan.predictions import grammar
-from hypotest.plan.predictions.grammar import wording
-from hypotest.plan.predictions.terms import Scope
-from hypotest.plan.predictions.units import (
-    check_comparison,
+from hypotest.plan.predictions.grammar import prediction_error_context
+from hypotest.plan.predictions.seeds import (
+    assign_seeds,
+    check_analysis_unit,
+    check_has_example_scores,
     check_looks,
-    check_scores,
-    check_unit,
-    shared_seeds,
-    with_seeds,
+    check_testable,
+    resolve_shared_seeds,
 )
-from hypotest.plan.schema import Entry, Hypothesis, Plan, Show
-from hypotest.spec.analysis import Analysis, oriented
-from hypotest.spec.errors import InputError, Quote, blame
+from hypotest.plan.predictions.terms import ExpressionEvaluator
+from hypotest.plan.schema import Hypothesis, Plan, PlanEntry, ShowEntry
+from hypotest.spec.analysis import AnalysisOptions, canonical_comparison
+from hypotest.spec.errors import InputError, SourceExcerpt, errors_under
 
-MOST_COMPARISONS = 20_000
-MOST_TRIALS = 2_000_000
+MAX_COMPARISONS = 20_000
+MAX_TRIAL_USES = 2_000_000
 
 
-class TooLargeError(InputError):
+class DesignTooLargeError(InputError):
     """Raised when a design exceeds the size limits, and would do so whatever a table of results contains."""
 
 
-class Size:
+class DesignSizeCounter:
     """Counts a design's size during resolution, so that an oversized design is rejected before it fills memory."""
 
     def __init__(self) -> None:
@@ -46,15 +46,15 @@ class Size:
         """Count one more comparison or shown term. A trial is counted each time that it is used."""
         self._n_comparisons += 1
         self._n_trial_uses += n_cells * n_seeds
-        if self._n_comparisons > MOST_COMPARISONS or self._n_trial_uses > MOST_TRIALS:
-            raise TooLargeError(
-                f"takes the plan past {MOST_COMPARISONS:,} comparisons and shown terms, or {MOST_TRIALS:,} uses of a "
+        if self._n_comparisons > MAX_COMPARISONS or self._n_trial_uses > MAX_TRIAL_USES:
+            raise DesignTooLargeError(
+                f"takes the plan past {MAX_COMPARISONS:,} comparisons and shown terms, or {MAX_TRIAL_USES:,} uses of a "
                 "trial in them.",
                 "Use fewer seeds or smaller sweeps, or split the plan.",
             )
 
 
-def resolve(plan: Plan, catalog: Catalog) -> Design:
+def resolve_design(plan: Plan, catalog: Catalog) -> Design:
     """Resolve the controls, hypotheses and `show` entries of a plan into cells and seeds.
 
     Args:
@@ -68,35 +68,37 @@ def resolve(plan: Plan, catalog: Catalog) -> Design:
         InputError: If an entry uses an unknown name, cannot be tested as written, or makes the design too large.
     """
     controls, claims, shows = {}, [], {}
-    size = Size()
+    size = DesignSizeCounter()
     analysis = plan.analysis
     for name, control in plan.controls.items():
-        with blame("controls", name):
+        with errors_under("controls", name):
             owner = f'control "{name}"'
             controls[name] = _resolve_comparisons(control, "predict", control.margin, analysis, catalog, owner, size)
     for name, hypothesis in plan.hypotheses.items():
-        with blame("hypotheses", name):
+        with errors_under("hypotheses", name):
             claims.append(_resolve_hypothesis(name, hypothesis, analysis, catalog, size))
     for name, show in plan.show.items():
-        with blame("show", name):
+        with errors_under("show", name):
             shows[name] = tuple(_resolve_show(show, analysis, catalog, f'show entry "{name}"', size))
     check_looks(claims, analysis, catalog)
     return Design(plan, catalog, tuple(claims), controls, shows)
 
 
-def _resolve_hypothesis(name: str, hypothesis: Hypothesis, analysis: Analysis, catalog: Catalog, size: Size) -> Claim:
+def _resolve_hypothesis(
+    name: str, hypothesis: Hypothesis, analysis: AnalysisOptions, catalog: Catalog, size: DesignSizeCounter
+) -> ResolvedHypothesis:
     owner = f'hypothesis "{name}"'
     comparisons = _resolve_comparisons(hypothesis, "predict", hypothesis.margin, analysis, catalog, owner, size)
-    with wording(owner, "predict", 0):
+    with prediction_error_context(owner, "predict", 0):
         for comparison in comparisons:
-            check_comparison(comparison, analysis, catalog)
+            check_testable(comparison, analysis, catalog)
     preconditions = _resolve_comparisons(hypothesis, "given", 0.0, analysis, catalog, owner, size)
-    return Claim(name, hypothesis, comparisons, preconditions)
+    return ResolvedHypothesis(name, hypothesis, comparisons, preconditions)
 
 
-def _expand_topics(entry: Entry, catalog: Catalog, owner: str) -> list[Topic]:
+def _expand_topics(entry: PlanEntry, catalog: Catalog, owner: str) -> list[TermScope]:
     """Return every combination of model and measure to which the entry applies."""
-    if entry.model and catalog.whole_models:
+    if entry.model and catalog.models_are_terms:
         remedy = 'Remove "model:" and name the models in the prediction, or say in "table:" where the conditions are.'
         raise InputError(f"{owner} chooses a model, but the table has no conditions.", remedy, where=("model",))
     default_model = catalog.models[0] if len(catalog.models) == 1 else None
@@ -110,7 +112,7 @@ def _expand_topics(entry: Entry, catalog: Catalog, owner: str) -> list[Topic]:
             label_parts.append(str(model))
         if len(measures) > 1:
             label_parts.append(str(measure))
-        topics.append(Topic(model, measure, ", ".join(label_parts)))
+        topics.append(TermScope(model, measure, ", ".join(label_parts)))
     return topics
 
 
@@ -120,91 +122,101 @@ def _select_names(
     """Look up the requested model or measure names, expanding sweeps and dropping repeats."""
     chosen: list[str | None] = []
     for index, name in enumerate(requested):
-        matches = select(name, available)
+        matches = lookup_name(name, available)
         if not matches:
-            remedy = unknown(name, noun, available, catalog.owner)
+            remedy = suggest_known_names(name, noun, available, catalog.owner_phrase)
             raise InputError(f'{owner} is about "{name}", which is not a {noun}.', remedy, where=(noun, index))
         chosen += matches.values()
     return list(dict.fromkeys(chosen))
 
 
 def _resolve_comparisons(
-    entry: Entry, key: str, margin: float, analysis: Analysis, catalog: Catalog, owner: str, size: Size
+    entry: PlanEntry,
+    key: str,
+    margin: float,
+    analysis: AnalysisOptions,
+    catalog: Catalog,
+    owner: str,
+    size: DesignSizeCounter,
 ) -> tuple[Comparison, ...]:
     """Return the distinct comparisons under an entry's `key`, which is "predict" or "given"."""
     unique: dict[object, Comparison] = {}
     for topic in _expand_topics(entry, catalog, owner):
         for index, text in enumerate(getattr(entry, key)):
-            with wording(owner, key, index):
+            with prediction_error_context(owner, key, index):
                 for comparison in _resolve_chain(text, margin, topic, analysis, catalog):
                     if comparison.relation == "~" and margin == 0:
                         raise _missing_margin_error(text, key)
-                    size.add(len(comparison.cells), comparison.budget)
+                    size.add(len(comparison.cells), comparison.max_seeds)
                     # A comparison that names its models explicitly is the same for every topic, so keep it only once.
                     left, right = (
                         (frozenset(side.weights.items()), side.constant) for side in (comparison.left, comparison.right)
                     )
-                    unique.setdefault(oriented(left, comparison.relation, right), comparison)
+                    unique.setdefault(canonical_comparison(left, comparison.relation, right), comparison)
     return tuple(unique.values())
 
 
 def _resolve_chain(
-    text: str, margin: float, topic: Topic, analysis: Analysis, catalog: Catalog
+    text: str, margin: float, topic: TermScope, analysis: AnalysisOptions, catalog: Catalog
 ) -> Iterator[Comparison]:
     """Yield a comparison for each adjacent pair of sides in a prediction, and for each member of a sweep."""
-    scope = Scope(text, catalog, topic.model, topic.measure)
+    scope = ExpressionEvaluator(text, catalog, topic.model, topic.measure)
     prediction = grammar.parse_prediction(text)
     values = [scope.evaluate(node) for node in prediction.sides]
     for index, relation in enumerate(prediction.relations):
         start, end = prediction.sides[index].start, prediction.sides[index + 1].end
-        quote = Quote(text, start, end)
-        for left, right in scope.pair(values[index], values[index + 1], start, end).values():
+        quote = SourceExcerpt(text, start, end)
+        for left, right in scope.pair_by_label(values[index], values[index + 1], start, end).values():
             difference = left.plus(right, -1, "")
             if not any(difference.weights.values()):
                 problem = "compares a term with itself." if difference.weights else "compares two constants."
                 raise InputError(problem, "Compare a condition with another, or with a number.", quote=quote)
-            base_models = frozenset(base for cell in difference.weights for base in catalog.bases(cell.model))
-            by_construction = difference.cancels(catalog)
-            dependencies = frozenset().union(*map(catalog.behind, difference.weights))
+            base_models = frozenset(base for cell in difference.weights for base in catalog.base_models(cell.model))
+            by_construction = difference.cancels_out(catalog)
+            dependencies = frozenset().union(*map(catalog.dependency_models, difference.weights))
             comparison = Comparison(
                 left, relation, right, margin, (), topic, by_construction, base_models, dependencies
             )
-            yield with_seeds(comparison, analysis, catalog, quote)
+            yield assign_seeds(comparison, analysis, catalog, quote)
 
 
-def _resolve_denominator(text: str, topic: Topic, catalog: Catalog, owner: str) -> Linear:
+def _resolve_denominator(text: str, topic: TermScope, catalog: Catalog, owner: str) -> LinearCombination:
     """Resolve the `share_of` expression of a `show` entry, which must be a single measured term."""
-    with wording(owner, "share_of", 0):
-        values = Scope(text, catalog, topic.model, topic.measure).evaluate(grammar.parse_expression(text))
+    with prediction_error_context(owner, "share_of", 0):
+        values = ExpressionEvaluator(text, catalog, topic.model, topic.measure).evaluate(grammar.parse_expression(text))
         if None not in values or not any(values[None].weights.values()):
             problem = "gives shares of " + ("a constant." if None in values else "a whole family.")
-            raise InputError(problem, "Name one term that is measured.", quote=Quote(text, 0, len(text)))
-        values[None].cancels(catalog)  # Called only because it raises if a condition does not fit its model.
+            raise InputError(problem, "Name one term that is measured.", quote=SourceExcerpt(text, 0, len(text)))
+        values[None].cancels_out(catalog)  # Called only because it raises if a condition does not fit its model.
         return values[None]
 
 
-def _resolve_show(show: Show, analysis: Analysis, catalog: Catalog, owner: str, size: Size) -> Iterator[Series]:
+def _resolve_show(
+    show: ShowEntry, analysis: AnalysisOptions, catalog: Catalog, owner: str, size: DesignSizeCounter
+) -> Iterator[ShownSeries]:
     """Yield one series for each model, measure, term and sweep member of a `show` entry."""
     for topic in _expand_topics(show, catalog, owner):
         denominator = _resolve_denominator(show.share_of, topic, catalog, owner) if show.share_of else None
         for index, text in enumerate(show.terms):
-            with wording(owner, "terms", index):
-                quote = Quote(text, 0, len(text))
-                values = Scope(text, catalog, topic.model, topic.measure).evaluate(grammar.parse_expression(text))
+            with prediction_error_context(owner, "terms", index):
+                quote = SourceExcerpt(text, 0, len(text))
+                values = ExpressionEvaluator(text, catalog, topic.model, topic.measure).evaluate(
+                    grammar.parse_expression(text)
+                )
                 for label, value in values.items():
                     if not value.weights:
                         raise InputError("shows a constant.", "Name a condition.", quote=quote)
-                    value.cancels(catalog)  # Called only because it raises if a condition does not fit its model.
+                    value.cancels_out(catalog)  # Called only because it raises if a condition does not fit its model.
                     if show.by:
-                        check_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
+                        check_has_example_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
                     cells = list(value.weights)
                     if denominator:
                         cells += denominator.weights
-                    seeds = shared_seeds(cells, analysis, catalog, quote)
+                    seeds = resolve_shared_seeds(cells, analysis, catalog, quote)
                     size.add(len(cells), len(seeds))
                     if denominator:
-                        check_unit(cells, len(seeds), analysis, catalog)
-                    yield Series(value, seeds, topic, text, label, denominator)
+                        check_analysis_unit(cells, len(seeds), analysis, catalog)
+                    yield ShownSeries(value, seeds, topic, text, label, denominator)
 
 
 def _missing_margin_error(text: str, key: str) -> InputError:
@@ -212,4 +224,4 @@ def _missing_margin_error(text: str, key: str) -> InputError:
     if key == "given":
         remedy = '"given" takes no margin. Write the bounds out: -0.01 < a - b < 0.01.'
     position = text.index(" ~ ") + 1
-    return InputError("claims equivalence without a margin.", remedy, quote=Quote(text, position, position + 1))
+    return InputError("claims equivalence without a margin.", remedy, quote=SourceExcerpt(text, position, position + 1))

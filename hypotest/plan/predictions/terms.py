@@ -8,21 +8,28 @@ import re
 from collections.abc import Sequence
 
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
-from hypotest.plan.linear import Linear
-from hypotest.plan.lookup import select, unknown
-from hypotest.plan.names import written
-from hypotest.plan.predictions.grammar import REDUCTIONS, Arithmetic, Call, Name, Node, Number, Term
-from hypotest.spec.errors import InputError, Quote
-from hypotest.spec.wording import listing
+from hypotest.plan.linear import LinearCombination
+from hypotest.plan.names import lookup_name, quote_name, suggest_known_names
+from hypotest.plan.predictions.grammar import (
+    REDUCTIONS,
+    ArithmeticNode,
+    CallNode,
+    NameNode,
+    NumberNode,
+    SyntaxNode,
+    TermNode,
+)
+from hypotest.spec.errors import InputError, SourceExcerpt
+from hypotest.spec.formatting import format_list
 
-LARGEST = 1e100
+MAX_COEFFICIENT = 1e100
 """The limit on constants and weights, which keeps differences and their squares finite."""
 
-Family = dict[str | None, Linear]
+ValuesByLabel = dict[str | None, LinearCombination]
 """An expression's value for each sweep label. An expression without a sweep has the single key None."""
 
 
-class Scope:
+class ExpressionEvaluator:
     """Evaluates the syntax tree of one prediction or expression.
 
     Args:
@@ -38,7 +45,7 @@ class Scope:
         self._model = model
         self._measure = measure
 
-    def evaluate(self, node: Node) -> Family:
+    def evaluate(self, node: SyntaxNode) -> ValuesByLabel:
         """Return the node's value for each sweep label.
 
         Raise `InputError` for unknown names or nonlinear arithmetic.
@@ -46,45 +53,49 @@ class Scope:
         self._check_unquoted_names()
         values = self._evaluate_node(node, self._measure)
         for value in values.values():
-            if not all(abs(number) < LARGEST for number in (value.constant, *value.weights.values())):
+            if not all(abs(number) < MAX_COEFFICIENT for number in (value.constant, *value.weights.values())):
                 raise self._error(node, "holds numbers that are too large.", "Use smaller factors.")
         return values
 
-    def pair(self, left: Family, right: Family, start: int, end: int) -> dict[str | None, tuple[Linear, Linear]]:
+    def pair_by_label(
+        self, left: ValuesByLabel, right: ValuesByLabel, start: int, end: int
+    ) -> dict[str | None, tuple[LinearCombination, LinearCombination]]:
         """Match the members of two values by label. A value without a sweep is paired with every member of the other.
 
         `start` and `end` give the span of text to underline if the labels differ.
         """
         if None not in left and None not in right and left.keys() != right.keys():
             raise InputError(
-                f"pairs families whose labels differ: {listing(left, 8)} against {listing(right, 8)}.",
+                f"pairs families whose labels differ: {format_list(left, 8)} against {format_list(right, 8)}.",
                 "Families pair by label. Give both the same labels, name single members, or use sum() or mean().",
-                quote=Quote(self._text, start, end),
+                quote=SourceExcerpt(self._text, start, end),
             )
         labels = right if None in left else left
         return {label: (left.get(label) or left[None], right.get(label) or right[None]) for label in labels}
 
-    def _evaluate_node(self, node: Node, measure: str | None) -> Family:
+    def _evaluate_node(self, node: SyntaxNode, measure: str | None) -> ValuesByLabel:
         match node:
-            case Number():
+            case NumberNode():
                 self._check_number_is_not_a_name(node)
-                return {None: Linear(self._source_text(node), constant=node.value)}
-            case Term():
+                return {None: LinearCombination(self._source_text(node), constant=node.value)}
+            case TermNode():
                 return self._evaluate_term(node, measure)
-            case Call() if node.function.text in REDUCTIONS:
+            case CallNode() if node.function.text in REDUCTIONS:
                 return self._reduce(node, measure)
-            case Call():
+            case CallNode():
                 return self._evaluate_measure_call(node)
-        assert isinstance(node, Arithmetic)
+        assert isinstance(node, ArithmeticNode)
         result = self._evaluate_node(node.first, measure)
         if not node.rest:
             return {label: value.times(1, f"({value.label})") for label, value in result.items()}
         for operator, operand in node.rest:
-            pairs = self.pair(result, self._evaluate_node(operand, measure), node.start, operand.end)
+            pairs = self.pair_by_label(result, self._evaluate_node(operand, measure), node.start, operand.end)
             result = {label: self._apply_operator(operator, *pair, node) for label, pair in pairs.items()}
         return result
 
-    def _apply_operator(self, operator: str, left: Linear, right: Linear, node: Node) -> Linear:
+    def _apply_operator(
+        self, operator: str, left: LinearCombination, right: LinearCombination, node: SyntaxNode
+    ) -> LinearCombination:
         is_unary_sign = left.label in ("-", "+")
         label = left.label + right.label if is_unary_sign else f"{left.label} {operator} {right.label}"
         if operator in ("+", "-"):
@@ -98,68 +109,69 @@ class Scope:
             raise self._error(node, "divides by zero.", "Divide by another number.")
         return left.times(1 / right.constant, label)
 
-    def _reduce(self, node: Call, measure: str | None) -> Family:
+    def _reduce(self, node: CallNode, measure: str | None) -> ValuesByLabel:
         """Evaluate `sum(...)` or `mean(...)` over the members of a sweep."""
         members = self._evaluate_node(node.argument, measure)
         if None in members:
             remedy = "A sweep makes a family: layer: {swap: same_class, sweep: each_layer}. Add single terms with +."
             raise self._error(node, f"takes the {node.function.text} of something that is not a family.", remedy)
-        total = Linear("")
+        total = LinearCombination("")
         for value in members.values():
             total = total.plus(value, 1 / len(members) if node.function.text == "mean" else 1, self._source_text(node))
         return {None: total}
 
-    def _evaluate_measure_call(self, node: Call) -> Family:
+    def _evaluate_measure_call(self, node: CallNode) -> ValuesByLabel:
         """Evaluate `measure(expression)`, which sets the measure of the terms inside the brackets."""
         return {
-            _join_labels(measure_label, argument_label): value.times(1, f"{written(measure)}({value.label})")
+            _join_labels(measure_label, argument_label): value.times(1, f"{quote_name(measure)}({value.label})")
             for measure_label, measure in self._select(node.function, "measure", self._catalog.measures).items()
             for argument_label, value in self._evaluate_node(node.argument, measure).items()
         }
 
-    def _evaluate_term(self, node: Term, measure: str | None) -> Family:
+    def _evaluate_term(self, node: TermNode, measure: str | None) -> ValuesByLabel:
         catalog = self._catalog
         if measure is None:
-            remedy = f'Add "measure:" to it. {catalog.owner} measures are: {listing(catalog.measures)}.'
+            remedy = f'Add "measure:" to it. {catalog.owner_phrase} measures are: {format_list(catalog.measures)}.'
             raise self._error(node, "does not say which measure it is about.", remedy)
-        if catalog.whole_models:
+        if catalog.models_are_terms:
             return self._evaluate_model_term(node, measure)
         if node.model:
             models = self._select(node.model, "model", catalog.models)
         elif self._model is None:
-            remedy = f'Add "model:" to it, or write MODEL.CONDITION. {catalog.owner} models are: '
-            raise self._error(node, "does not say which model it is about.", f"{remedy}{listing(catalog.models)}.")
+            remedy = f'Add "model:" to it, or write MODEL.CONDITION. {catalog.owner_phrase} models are: '
+            raise self._error(node, "does not say which model it is about.", f"{remedy}{format_list(catalog.models)}.")
         else:
             models = {None: self._model}
-        values: Family = {}
+        values: ValuesByLabel = {}
         for model_label, model in models.items():
             for condition_label, condition in self._select(
                 node.name, "condition", catalog.conditions(model), model
             ).items():
-                label = f"{written(model)}.{written(condition)}" if node.model else written(condition)
-                values[_join_labels(model_label, condition_label)] = Linear(
+                label = f"{quote_name(model)}.{quote_name(condition)}" if node.model else quote_name(condition)
+                values[_join_labels(model_label, condition_label)] = LinearCombination(
                     label, {Cell(model, condition, measure): 1.0}
                 )
         return values
 
-    def _evaluate_model_term(self, node: Term, measure: str) -> Family:
+    def _evaluate_model_term(self, node: TermNode, measure: str) -> ValuesByLabel:
         """Evaluate a term for a table without conditions, in which each term names a model."""
         if node.model:
             remedy = 'Write the model\'s name alone, or say in "table:" which column holds the condition.'
             raise self._error(node, "names a condition, but the table has none.", remedy)
         models = self._select(node.name, "model", self._catalog.models)
         return {
-            label: Linear(written(model), {Cell(model, NO_CONDITION, measure): 1.0}) for label, model in models.items()
+            label: LinearCombination(quote_name(model), {Cell(model, NO_CONDITION, measure): 1.0})
+            for label, model in models.items()
         }
 
-    def _select(self, name: Name, noun: str, names: Sequence[str], model: str = "") -> dict[str | None, str]:
+    def _select(self, name: NameNode, noun: str, names: Sequence[str], model: str = "") -> dict[str | None, str]:
         """Return the entries of `names` that `name` refers to, by label. Raise `InputError` if there are none."""
-        matches = select(name.text, names)
+        matches = lookup_name(name.text, names)
         if matches:
             return matches
-        remedy = unknown(name.text, noun, names, self._catalog.owner)
+        remedy = suggest_known_names(name.text, noun, names, self._catalog.owner_phrase)
         is_condition_of_any_model = any(
-            select(name.text, self._catalog.conditions(other)) for other in self._catalog.models
+            lookup_name(name.text, self._catalog.conditions(other)) for other in self._catalog.models
         )
         model_clause = f' of model "{model}"' if model and is_condition_of_any_model else ""
         raise self._error(name, f'compares "{name.text}", which is not a {noun}{model_clause}.', remedy)
@@ -171,31 +183,33 @@ class Scope:
         # Blank out quoted names and labels, keeping the positions of all other characters.
         unquoted_text = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
         words = set(re.findall(r"\w+|\S", unquoted_text))
-        candidates = [candidate for word in sorted(words) for candidate in catalog.odd_names.get(word, ())]
+        candidates = [
+            candidate for word in sorted(words) for candidate in catalog.names_needing_backticks.get(word, ())
+        ]
         for name, parts in candidates:
-            if not (words.issuperset(parts) and (name in catalog.models.families or name in conditions.families)):
+            if not (words.issuperset(parts) and (name in catalog.models.sweeps or name in conditions.sweeps)):
                 continue
             pattern = r"\s*".join(map(re.escape, parts))
             match = re.search(rf"(?<!\w){pattern}(?!\w)", unquoted_text)
             if match:
                 remedy = f"Write `{name}`. If you mean arithmetic, put one of its terms in round brackets."
                 problem = f'writes the name "{name}" without backticks.'
-                raise InputError(problem, remedy, quote=Quote(self._text, *match.span()))
+                raise InputError(problem, remedy, quote=SourceExcerpt(self._text, *match.span()))
 
-    def _check_number_is_not_a_name(self, number: Number) -> None:
+    def _check_number_is_not_a_name(self, number: NumberNode) -> None:
         """Reject a number such as 0.5 if a condition has that name, because the user may have meant the condition."""
         catalog, text = self._catalog, self._source_text(number)
         conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
-        names = catalog.models if catalog.whole_models else conditions
+        names = catalog.models if catalog.models_are_terms else conditions
         if text not in ("-", "+") and text in names:
             remedy = f"Write `{text}` for the name. For the number, spell it otherwise: 0{text}."
             raise self._error(number, f'writes "{text}", which is both a name and a number.', remedy)
 
-    def _source_text(self, node: Node) -> str:
+    def _source_text(self, node: SyntaxNode) -> str:
         return self._text[node.start : node.end]
 
-    def _error(self, node: Node, problem: str, remedy: str) -> InputError:
-        return InputError(problem, remedy, quote=Quote(self._text, node.start, node.end))
+    def _error(self, node: SyntaxNode, problem: str, remedy: str) -> InputError:
+        return InputError(problem, remedy, quote=SourceExcerpt(self._text, node.start, node.end))
 
 
 def _join_labels(*labels: str | None) -> str | None:

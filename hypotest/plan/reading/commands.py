@@ -11,16 +11,16 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
-from hypotest.plan.reading.validation import mapping, validate
-from hypotest.spec.commands import Command, placeholders
-from hypotest.spec.errors import InputError, blame, suggest
+from hypotest.plan.reading.validation import require_mapping, validate_options
+from hypotest.spec.commands import CommandOptions, find_placeholders
+from hypotest.spec.errors import InputError, errors_under, suggest_choices
 
-KEYS = ("command", "options", "code", "inputs", "timeout")
+COMMAND_KEYS = ("command", "options", "code", "inputs", "timeout")
 _SHELL_OPERATOR = re.compile(r"[|&;]{1,2}|[12&]?>{1,2}(&[12])?|<")
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish")
 
 
-def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Command, dict[str, Any]]:
+def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[CommandOptions, dict[str, Any]]:
     """Read the command of a model's entry.
 
     Args:
@@ -34,25 +34,25 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
     Raises:
         InputError: If the command line is malformed, or does not agree with the options or with `output`.
     """
-    with blame("command"):
+    with errors_under("command"):
         words = _split_command(entry["command"], owner)
-    with blame("options"):
-        options = mapping(entry.get("options"), None, f'"options" of {owner}')
+    with errors_under("options"):
+        options = require_mapping(entry.get("options"), None, f'"options" of {owner}')
     reserved_names = options.keys() & {"seed", "out"}
     if reserved_names:
         name = next(iter(reserved_names))
         raise InputError(
             f'hypotest fills in "{name}" itself.', "Rename or remove this option.", where=("options", name)
         )
-    placeholder_names = dict.fromkeys(name for word in words for name in placeholders(word))
+    placeholder_names = dict.fromkeys(name for word in words for name in find_placeholders(word))
     undefined_names = [name for name in placeholder_names if name not in (*options, "seed", "out")]
     if undefined_names:
         name = undefined_names[0]
-        remedy = suggest(name, ["seed", "out", *options], "It may hold") + ' Give others under "options:".'
+        remedy = suggest_choices(name, ["seed", "out", *options], "It may hold") + ' Give others under "options:".'
         problem = f"the command of {owner} holds {{{name}}}, which has no value."
         raise InputError(problem, f"{remedy} For the braces themselves, write {{{{{name}}}}}.", where=("command",))
     for flag, word in itertools.pairwise(words):
-        if re.fullmatch(r"--?[\w-]+", flag) and any(options.get(name, "") is None for name in placeholders(word)):
+        if re.fullmatch(r"--?[\w-]+", flag) and any(options.get(name, "") is None for name in find_placeholders(word)):
             problem = f'in the command of {owner}, null leaves "{word}" out, but not the "{flag}" before it.'
             remedy = f'If they belong together, write {flag}={word}. Otherwise put "{word}" elsewhere.'
             raise InputError(problem, remedy, where=("command",))
@@ -62,12 +62,12 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
         raise InputError(problem, remedy, where=("command",))
     used_options = {name: value for name, value in options.items() if name in placeholder_names}
     unused_options = {name: value for name, value in options.items() if name not in placeholder_names}
-    values = {key: entry[key] for key in KEYS if key in entry}
+    values = {key: entry[key] for key in COMMAND_KEYS if key in entry}
     values |= {"command": _join_command(words), "options": used_options}
-    return validate(Command, values, owner), unused_options
+    return validate_options(CommandOptions, values, owner), unused_options
 
 
-def refuse_unused(options: Iterable[str], owner: str) -> None:
+def reject_unused_options(options: Iterable[str], owner: str) -> None:
     """Raise `InputError` for the first of `options`, which are those that the command does not use, if there is one."""
     name = next(iter(options), None)
     if name is not None:
@@ -108,7 +108,7 @@ def _split_command(command: Any, owner: str) -> list[str]:
         problem = f"the command of {owner} starts with a variable, but it runs without a shell."
         raise InputError(problem, f'Put "env" in front: env {words[0]} ...')
     for shell, flag, script in zip(words, words[1:], words[2:], strict=False):
-        if PurePath(shell).name in _SHELLS and re.fullmatch(r"-[a-z]*c", flag) and placeholders(script):
+        if PurePath(shell).name in _SHELLS and re.fullmatch(r"-[a-z]*c", flag) and find_placeholders(script):
             remedy = f"""Pass them as arguments: {shell} -c 'train "$1"' - {{seed}}. Or put the steps into a script."""
             raise InputError(f"the command of {owner} fills values into text that a shell would run.", remedy)
     return words

@@ -7,15 +7,15 @@ references could form a cycle, which is rejected.
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from hypotest.plan.names import select_one
+from hypotest.plan.names import lookup_single_name
 from hypotest.spec.conditions import Condition, steps
-from hypotest.spec.conditions.kind import Step, sources
+from hypotest.spec.conditions.base import Step, source_models
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import Model
-from hypotest.spec.wording import family_of
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.models import ModelOptions
 
 
-def with_sources(conditions: Mapping[str, Condition], models: Sequence[str]) -> dict[str, Condition]:
+def resolve_source_models(conditions: Mapping[str, Condition], models: Sequence[str]) -> dict[str, Condition]:
     """Return the conditions with each `source` replaced by the exact name of its model.
 
     This must be called before lists of conditions are resolved, because it does not look inside them.
@@ -23,13 +23,15 @@ def with_sources(conditions: Mapping[str, Condition], models: Sequence[str]) -> 
     resolved = dict(conditions)
     for name, step in conditions.items():
         if isinstance(step, Step) and step.source is not None:
-            where = "conditions", family_of(name), "source"
-            source = select_one(step.source, "model", models, f'condition "{name}" has the source', where)
+            where = "conditions", strip_sweep_label(name), "source"
+            source = lookup_single_name(step.source, "model", models, f'condition "{name}" has the source', where)
             resolved[name] = step.with_source(source)
     return resolved
 
 
-def with_training(models: Mapping[str, Model], conditions: Mapping[str, Condition]) -> dict[str, Model]:
+def resolve_training_conditions(
+    models: Mapping[str, ModelOptions], conditions: Mapping[str, Condition]
+) -> dict[str, ModelOptions]:
     """Return the models with each `train.under` replaced by the exact name of its condition.
 
     An `InputError` is raised if a condition cannot be used for training, or if a model needs itself to be trained.
@@ -38,8 +40,8 @@ def with_training(models: Mapping[str, Model], conditions: Mapping[str, Conditio
     # Derived models inherit `train`. They come last, so that a mistake is reported at the base, where it is written.
     for name, model in sorted(models.items(), key=lambda item: bool(item[1].from_)):
         if model.train and model.train.under:
-            where = "models", family_of(name), "train", "under"
-            condition_name = select_one(
+            where = "models", strip_sweep_label(name), "train", "under"
+            condition_name = lookup_single_name(
                 model.train.under, "condition", list(conditions), f'model "{name}" is trained under', where
             )
             objection = _training_objection(conditions[condition_name])
@@ -59,24 +61,24 @@ def _training_objection(condition: Condition) -> tuple[str, str] | None:
     """Return the reason and the remedy if no network can be trained under the condition, and otherwise None."""
     step_list = steps(condition)
     for step in step_list:
-        if step.untrainable:
-            return step.untrainable
+        if step.training_objection:
+            return step.training_objection
     if any(step.is_white_box for step in step_list[:-1]):
         return "an attack without a source is made anew for each batch.", "Put it last."
     return None
 
 
 def _reject_cycles(
-    path: tuple[str, ...], models: Mapping[str, Model], conditions: Mapping[str, Condition], checked: set[str]
+    path: tuple[str, ...], models: Mapping[str, ModelOptions], conditions: Mapping[str, Condition], checked: set[str]
 ) -> None:
     """Search depth first from the last model in `path`, and raise `InputError` if a model's training needs itself."""
     name = path[-1]
     if name in path[:-1]:
         remedy = 'Take another source. For adversarial training, remove "source" from the attack.'
         error = InputError(f'model "{name}" needs its own network to be trained: {" needs ".join(path)}.', remedy)
-        raise error.at("models", family_of(name))
+        raise error.at("models", strip_sweep_label(name))
     train = models[name].train
     if name not in checked and train and train.under:
-        for source in sources(steps(conditions[train.under])):
+        for source in source_models(steps(conditions[train.under])):
             _reject_cycles((*path, source), models, conditions, checked)
     checked.add(name)

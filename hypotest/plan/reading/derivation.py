@@ -4,28 +4,28 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hypotest.plan.formats import moved_defaults
-from hypotest.plan.names import select_one
-from hypotest.plan.reading.file import KEY
-from hypotest.plan.reading.validation import mapping, shown, validate
-from hypotest.spec.applied import Applied
-from hypotest.spec.errors import InputError, blame, suggest
-from hypotest.spec.models import Model
+from hypotest.plan.formats import changed_defaults
+from hypotest.plan.names import lookup_single_name
+from hypotest.plan.reading.file import KEY_MARKER
+from hypotest.plan.reading.validation import describe_value, require_mapping, validate_options
+from hypotest.spec.custom_derivation import CustomDerivation
+from hypotest.spec.errors import InputError, errors_under, suggest_choices
+from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.models import ModelOptions
 from hypotest.spec.options import Options, option
-from hypotest.spec.unlearning import METHODS
-from hypotest.spec.unlearning.kind import Method
-from hypotest.spec.unlearning.own import OwnMethod
-from hypotest.spec.wording import family_of, listing
+from hypotest.spec.unlearning import METHODS_BY_NAME
+from hypotest.spec.unlearning.base import UnlearningMethod
+from hypotest.spec.unlearning.custom import CustomMethod
 
 
-class Derived(NamedTuple):
+class DerivedEntry(NamedTuple):
     """The entry of a derived model, before the name of its base has been looked up."""
 
     base: str
-    unlearn: Method | None
+    unlearn: UnlearningMethod | None
     seeds: tuple[int, ...] | None
     epoch: int | None = None
-    apply: Applied | None = None
+    apply: CustomDerivation | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class _SnapshotOptions(Options):
     epoch: int = option("The number of epochs after which the network is taken", ge=0)
 
 
-def read_derived(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str, format: int) -> Derived:
+def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str, format: int) -> DerivedEntry:
     """Read the entry of a derived model. `seeds` are the entry's own seeds, or None if it inherits them."""
     operation = next((key for key in ("unlearn", "apply", "epoch") if key in entry), "unlearn")
     operation_keys = ("apply", "options", "split") if operation == "apply" else (operation,)
@@ -52,39 +52,47 @@ def read_derived(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: st
     if extra_keys:
         key = min(extra_keys)
         remedy = 'Remove it. It has its base\'s network and data, and takes one of "unlearn", "apply" and "epoch".'
-        raise InputError(f'{owner} is derived from another, so it has no "{key}".', remedy, where=(key, KEY))
+        raise InputError(f'{owner} is derived from another, so it has no "{key}".', remedy, where=(key, KEY_MARKER))
     if not isinstance(entry["from"], str):
-        problem = f'"from" of {owner} must be the name of a model, but is {shown(entry["from"])}.'
+        problem = f'"from" of {owner} must be the name of a model, but is {describe_value(entry["from"])}.'
         raise InputError(problem, "For several, write sweep: {from: [one, other]}.", where=("from",))
     if operation == "apply":
-        applied = validate(Applied, {key: entry[key] for key in operation_keys if key in entry}, owner)
-        return Derived(entry["from"], None, seeds, apply=applied)
+        applied = validate_options(CustomDerivation, {key: entry[key] for key in operation_keys if key in entry}, owner)
+        return DerivedEntry(entry["from"], None, seeds, apply=applied)
     if operation == "epoch":
-        return Derived(entry["from"], None, seeds, validate(_SnapshotOptions, {"epoch": entry["epoch"]}, owner).epoch)
-    with blame("unlearn"):
-        return Derived(entry["from"], _read_unlearning_method(entry["unlearn"], f'"unlearn" of {owner}', format), seeds)
+        return DerivedEntry(
+            entry["from"], None, seeds, validate_options(_SnapshotOptions, {"epoch": entry["epoch"]}, owner).epoch
+        )
+    with errors_under("unlearn"):
+        return DerivedEntry(
+            entry["from"], _read_unlearning_method(entry["unlearn"], f'"unlearn" of {owner}', format), seeds
+        )
 
 
-def with_bases(entries: Mapping[str, Model | Derived]) -> dict[str, Model]:
+def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -> dict[str, ModelOptions]:
     """Turn each `DerivedEntry` into a full model.
 
     A derived model inherits all options of its base, so its `train` or `checkpoint` says where the original weights
     come from.
     """
 
-    def resolve_entry(name: str, descendants: tuple[str, ...]) -> Model:
+    def resolve_entry(name: str, descendants: tuple[str, ...]) -> ModelOptions:
         entry = entries[name]
-        where = ("models", family_of(name))
-        if isinstance(entry, Model):
+        where = ("models", strip_sweep_label(name))
+        if isinstance(entry, ModelOptions):
             return entry
-        base_name = select_one(entry.base, "model", list(entries), f'model "{name}" is derived from', (*where, "from"))
+        base_name = lookup_single_name(
+            entry.base, "model", list(entries), f'model "{name}" is derived from', (*where, "from")
+        )
         if base_name in (*descendants, name):
             raise InputError(f'model "{name}" is derived from itself.', "Start from another model.").at(*where, "from")
         base = resolve_entry(base_name, (*descendants, name))
         seeds = entry.seeds or base.seeds
         missing_seeds = sorted(set(seeds) - set(base.seeds))
-        if missing_seeds and not base.shares_weights:
-            problem = f'model "{name}" has the seeds {listing(missing_seeds, 6)}, for which its base has no network.'
+        if missing_seeds and not base.seeds_share_weights:
+            problem = (
+                f'model "{name}" has the seeds {format_list(missing_seeds, 6)}, for which its base has no network.'
+            )
             raise InputError(problem, 'Give it only seeds of its base, or leave "seeds" out.').at(*where, "seeds")
         objection = None if entry.epoch is None else _snapshot_objection(base, entry.epoch)
         if objection:
@@ -99,7 +107,7 @@ def with_bases(entries: Mapping[str, Model | Derived]) -> dict[str, Model]:
     return {name: resolve_entry(name, ()) for name in entries}
 
 
-def _snapshot_objection(base: Model, epoch: int) -> tuple[str, str] | None:
+def _snapshot_objection(base: ModelOptions, epoch: int) -> tuple[str, str] | None:
     """Return the reason and the remedy if the base's network cannot be taken at this epoch, and otherwise None."""
     if base.from_ or not base.train:
         return "which is not itself trained here", 'Name a model that has "train".'
@@ -108,12 +116,12 @@ def _snapshot_objection(base: Model, epoch: int) -> tuple[str, str] | None:
     return None
 
 
-def _read_unlearning_method(entry: Any, owner: str, format: int) -> Method:
-    name = mapping(entry, None, owner).get("method")
-    if isinstance(name, str) and (name in METHODS or ".py" in name):
-        kind = METHODS.get(name, OwnMethod)
-        return validate(kind, moved_defaults(kind, format) | entry, owner)
-    remedy = suggest(name, METHODS, "The methods are") + " One of your own is named file.py:function."
+def _read_unlearning_method(entry: Any, owner: str, format: int) -> UnlearningMethod:
+    name = require_mapping(entry, None, owner).get("method")
+    if isinstance(name, str) and (name in METHODS_BY_NAME or ".py" in name):
+        kind = METHODS_BY_NAME.get(name, CustomMethod)
+        return validate_options(kind, changed_defaults(kind, format) | entry, owner)
+    remedy = suggest_choices(name, METHODS_BY_NAME, "The methods are") + " One of your own is named file.py:function."
     if name is None:
         raise InputError(f'{owner} lacks "method".', remedy, where=())
     raise InputError(f'"method" of {owner} must be one of its choices, but is "{name}".', remedy, where=("method",))

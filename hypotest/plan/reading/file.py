@@ -15,18 +15,18 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from hypotest.files import decode, read_at_most
-from hypotest.plan.numbers import as_number
+from hypotest.files import decode_text, read_limited
+from hypotest.plan.numbers import try_parse_number
 from hypotest.plan.reading import yaml_errors
-from hypotest.spec.errors import InputError, Quote, Where
-from hypotest.spec.wording import family_of
+from hypotest.spec.errors import InputError, KeyPath, SourceExcerpt
+from hypotest.spec.formatting import strip_sweep_label
 
-MOST_BYTES = 1_000_000
-MOST_VALUES = 200_000
-MOST_DEPTH = 20
+MAX_PLAN_BYTES = 1_000_000
+MAX_PLAN_VALUES = 200_000
+MAX_PLAN_DEPTH = 20
 _MAX_EXCERPT_WIDTH = 200
 """The maximum number of characters of a line that an error message quotes."""
-_TOO_LARGE_MESSAGE = f"the plan is nested over {MOST_DEPTH} levels deep, or holds over {MOST_VALUES:,} values."
+_TOO_LARGE_MESSAGE = f"the plan is nested over {MAX_PLAN_DEPTH} levels deep, or holds over {MAX_PLAN_VALUES:,} values."
 
 # The value of these keys is always text, even if it looks like a number, as in "title: 1.10" or "path: 2024/05".
 _TEXT_KEYS = frozenset(
@@ -60,16 +60,16 @@ class PlanFile:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
         self.content = _read_plan_bytes(path) if content is None else content
-        text = yaml_errors.mended(decode(self.content))
+        text = yaml_errors.normalize_whitespace(decode_text(self.content))
         self._lines = text.split("\n")
-        self._nodes: dict[Where, tuple[Node, Node]] = {}  # The key node and the value node at each key path.
+        self._nodes: dict[KeyPath, tuple[Node, Node]] = {}  # The key node and the value node at each key path.
         self._value_count = 0
         self.warnings: dict[str, None] = {}
-        self.quoted: set[Where] = set()
+        self.quoted_numbers: set[KeyPath] = set()
         self.values: Any = self._convert(self._parse_nodes(text), ())
 
     @contextmanager
-    def locating(self) -> Iterator[None]:
+    def locate_errors(self) -> Iterator[None]:
         """Add this file's name and a line number to any `InputError` from the block that has a key path but no file."""
         try:
             yield
@@ -78,12 +78,12 @@ class PlanFile:
                 self._locate(error, error.where)
             raise
 
-    def line_of(self, where: Where) -> int:
+    def line_of(self, where: KeyPath) -> int:
         """Return the line number of a key path, or of its deepest ancestor that the file contains."""
         existing_path = self._nearest_existing_path(where)
         return int(self._nodes[existing_path][0].start_mark.line) + 1 if existing_path else 1
 
-    def _locate(self, error: InputError, where: Where) -> None:
+    def _locate(self, error: InputError, where: KeyPath) -> None:
         """Fill in the error's file, line and excerpt."""
         error.file = str(self.path)
         error.line = 1
@@ -92,19 +92,19 @@ class PlanFile:
             return
         key, value = self._nodes[existing_path]
         # Underline the value, unless the key itself is wrong or the value is empty or not a scalar.
-        node = value if isinstance(value, ScalarNode) and value.value and where[-1] != KEY else key
+        node = value if isinstance(value, ScalarNode) and value.value and where[-1] != KEY_MARKER else key
         error.line = node.start_mark.line + 1
         error.quote = error.quote or self._make_excerpt(node.start_mark, node.end_mark)
 
-    def _nearest_existing_path(self, where: Where) -> Where:
+    def _nearest_existing_path(self, where: KeyPath) -> KeyPath:
         """Follow `where` through the file as far as possible, and return the key path that was reached.
 
         The file may hold a key elsewhere than the expanded plan does: under the name of its sweep, inside `sweep:`, or,
         for a model's `data` and `seeds`, at the top level.
         """
-        path: Where = ()
+        path: KeyPath = ()
         for key in where:
-            candidates: list[Where] = [(*path, key), (*path, family_of(str(key))), (*path, "sweep", key)]
+            candidates: list[KeyPath] = [(*path, key), (*path, strip_sweep_label(str(key))), (*path, "sweep", key)]
             if len(path) == 2 and key in ("data", "seeds"):
                 candidates.append((key,))
             existing = [candidate for candidate in candidates if candidate in self._nodes]
@@ -113,7 +113,7 @@ class PlanFile:
             path = existing[0]
         return path
 
-    def _make_excerpt(self, start: Any, end: Any) -> Quote | None:
+    def _make_excerpt(self, start: Any, end: Any) -> SourceExcerpt | None:
         """Return the line at the YAML mark `start`, underlined up to `end` and shortened if it is very long."""
         line = self._lines[min(start.line, len(self._lines) - 1)]
         indent = len(line) - len(line.lstrip())
@@ -121,7 +121,9 @@ class PlanFile:
         first_column = max(indent, start.column - _MAX_EXCERPT_WIDTH // 2) if len(line) > _MAX_EXCERPT_WIDTH else indent
         excerpt = line[first_column : first_column + _MAX_EXCERPT_WIDTH].rstrip()
         return (
-            Quote(excerpt, max(0, start.column - first_column), min(end_column - first_column, _MAX_EXCERPT_WIDTH))
+            SourceExcerpt(
+                excerpt, max(0, start.column - first_column), min(end_column - first_column, _MAX_EXCERPT_WIDTH)
+            )
             if excerpt
             else None
         )
@@ -133,7 +135,7 @@ class PlanFile:
     def _parse_nodes(self, text: str) -> Node:
         """Parse the text, which must be a single YAML document, and return its root node."""
         # Check the size cheaply first, because the parser would take many seconds on such a file.
-        if text.count(",") + text.count("\n") > MOST_VALUES or re.search(r"[\[{](?:\s*[\[{]){99}", text):
+        if text.count(",") + text.count("\n") > MAX_PLAN_VALUES or re.search(r"[\[{](?:\s*[\[{]){99}", text):
             raise InputError(_TOO_LARGE_MESSAGE, "Check its brackets, or split the plan.", file=self.path, line=1)
         try:
             with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):
@@ -159,14 +161,14 @@ class PlanFile:
         opening_mark = re.search("flow|quoted|simple key", error.context or "") and error.context_mark
         mark = opening_mark or error.problem_mark or error.context_mark
         line_index = min(mark.line, len(self._lines) - 1)
-        remedy = yaml_errors.syntax_remedy(self._lines[line_index], f"{error.context} {error.problem}")
+        remedy = yaml_errors.suggest_syntax_fix(self._lines[line_index], f"{error.context} {error.problem}")
         problem = f"this is not valid YAML: {error.problem}."
         return InputError(problem, remedy, file=self.path, line=line_index + 1, quote=self._make_excerpt(mark, mark))
 
-    def _convert(self, node: Node, where: Where) -> Any:
+    def _convert(self, node: Node, where: KeyPath) -> Any:
         """Convert a node to plain values, and record the location of everything inside it."""
         self._value_count += 1
-        if len(where) > MOST_DEPTH or self._value_count > MOST_VALUES:
+        if len(where) > MAX_PLAN_DEPTH or self._value_count > MAX_PLAN_VALUES:
             raise self._error_at(
                 node, _TOO_LARGE_MESSAGE, "Look for an alias (*name) that contains or multiplies itself."
             )
@@ -182,11 +184,11 @@ class PlanFile:
         assert isinstance(node, ScalarNode)
         return self._convert_scalar(node, where)
 
-    def _convert_scalar(self, node: ScalarNode, where: Where) -> Any:
+    def _convert_scalar(self, node: ScalarNode, where: KeyPath) -> Any:
         """Convert a scalar to text, a number, a boolean or None, depending on its quoting and on its key."""
         if node.style:  # The scalar is quoted, or is a block of text.
-            if not isinstance(as_number(node.value.replace(",", ".")), str):
-                self.quoted.add(where)
+            if not isinstance(try_parse_number(node.value.replace(",", ".")), str):
+                self.quoted_numbers.add(where)
             return self._scalar_text(node)
         if node.value in ("", "~", "null", "Null", "NULL"):
             return None
@@ -198,18 +200,20 @@ class PlanFile:
         keys_in_entry = where[1:] if where[:1] == ("data",) else where[2:]
         if any("options" in str(part).split(".") for part in keys_in_entry):
             return _parse_argument(node.value)
-        return str(node.value) if key in _TEXT_KEYS else as_number(node.value)
+        return str(node.value) if key in _TEXT_KEYS else try_parse_number(node.value)
 
-    def _check_unquoted(self, node: ScalarNode, key: str, where: Where) -> None:
+    def _check_unquoted(self, node: ScalarNode, key: str, where: KeyPath) -> None:
         """Reject a value in curly quotes, and warn if a `#` appears to cut off a sentence."""
-        allows_curly_quotes = key in (*yaml_errors.PROSE, "name", "authors") or "options" in where or "where" in where
+        allows_curly_quotes = (
+            key in (*yaml_errors.PROSE_KEYS, "name", "authors") or "options" in where or "where" in where
+        )
         if not allows_curly_quotes and yaml_errors.is_in_curly_quotes(node.value):
-            raise self._error_at(node, f"this value of {key} stands in curly quotes.", yaml_errors.STRAIGHTEN)
+            raise self._error_at(node, f"this value of {key} stands in curly quotes.", yaml_errors.CURLY_QUOTES_REMEDY)
         rest_of_line = self._lines[min(node.end_mark.line, len(self._lines) - 1)][node.end_mark.column :]
-        if key in yaml_errors.PROSE and yaml_errors.seems_cut(node.value, rest_of_line):
+        if key in yaml_errors.PROSE_KEYS and yaml_errors.seems_cut_by_comment(node.value, rest_of_line):
             warning = (
                 f'On line {node.end_mark.line + 1}, "#" starts a comment, so the text ends with "{node.value[-30:]}". '
-                f"If it should go on: {yaml_errors.quoting(key, node.value + rest_of_line)}"
+                f"If it should go on: {yaml_errors.suggest_quoting(key, node.value + rest_of_line)}"
             )
             self.warnings[warning] = None
 
@@ -227,7 +231,7 @@ class PlanFile:
         Keys are always read as text, even the key `null`.
         """
         self._value_count += 1
-        if not isinstance(node, MappingNode) or depth > MOST_DEPTH or self._value_count > MOST_VALUES:
+        if not isinstance(node, MappingNode) or depth > MAX_PLAN_DEPTH or self._value_count > MAX_PLAN_VALUES:
             raise self._error_at(node, "this cannot be merged in with <<.", "Merge a plain mapping: <<: *name.")
         entries: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
@@ -246,7 +250,7 @@ class PlanFile:
         return entries
 
 
-KEY = "<key>"
+KEY_MARKER = "<key>"
 """Appended to an error's key path to say that the mistake is in the name of the last key, not in its value."""
 
 
@@ -254,14 +258,14 @@ def _parse_argument(text: str) -> bool | int | float | str:
     """Parse an unquoted argument of a user-defined function, keeping booleans, floats and integers distinct."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    number = as_number(text)
+    number = try_parse_number(text)
     # `try_parse_number` returns 1.0, 2/2 and 1e3 as integers, but the function should get them as floats.
     return float(number) if isinstance(number, int) and re.search(r"[./]|^[^x]*[eE]", text) else number
 
 
 def _read_plan_bytes(path: Path) -> bytes:
     try:
-        return read_at_most(path, MOST_BYTES, "a plan", "Give the plan's YAML file.")
+        return read_limited(path, MAX_PLAN_BYTES, "a plan", "Give the plan's YAML file.")
     except OSError as error:
         remedy = 'Give the path of a plan\'s YAML file, or write one with "hypotest new NAME".'
         raise InputError(f"the plan cannot be read: {error.strerror}.", remedy, file=path) from None

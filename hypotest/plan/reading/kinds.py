@@ -3,72 +3,77 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hypotest.plan.names import select, unknown
-from hypotest.plan.reading.file import KEY
-from hypotest.plan.reading.validation import validate
+from hypotest.plan.names import lookup_name, suggest_known_names
+from hypotest.plan.reading.file import KEY_MARKER
+from hypotest.plan.reading.validation import validate_options
 from hypotest.spec import measures
-from hypotest.spec.conditions import KINDS, Composed, Condition, Unchanged, steps
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.measures.kind import Measure
-from hypotest.spec.measures.own import OwnMeasure
+from hypotest.spec.conditions import STEP_KINDS, ComposedCondition, Condition, UnchangedCondition, steps
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.measures.base import Measure
+from hypotest.spec.measures.custom import CustomMeasure
 
-_STEP_KEYS = tuple(dict.fromkeys(kind.key for kind in KINDS))
-_LAYER_SWEEP_KINDS = [kind for kind in KINDS if hasattr(kind, "sweep")]
+_STEP_KEYS = tuple(dict.fromkeys(kind.yaml_key for kind in STEP_KINDS))
+_LAYER_SWEEP_KINDS = [kind for kind in STEP_KINDS if hasattr(kind, "sweep")]
 """The kinds of step that accept a keyword sweep, such as `sweep: each_layer`."""
 
 
 def read_measure(entry: dict[str, Any], owner: str) -> Measure:
     """Read one entry of `measures` as the built-in or user-defined measure that it names."""
     name = entry.get("measure", "accuracy")
-    if isinstance(name, str) and name in measures.BUILT_IN:
-        return validate(type(measures.BUILT_IN[name]), entry, owner)
+    if isinstance(name, str) and name in measures.BUILT_IN_MEASURES:
+        return validate_options(type(measures.BUILT_IN_MEASURES[name]), entry, owner)
     if isinstance(name, str) and ".py" in name:
-        return validate(OwnMeasure, entry, owner)
-    remedy = suggest(name, measures.BUILT_IN, "The choices are") + " One of your own is named file.py:function."
+        return validate_options(CustomMeasure, entry, owner)
+    remedy = (
+        suggest_choices(name, measures.BUILT_IN_MEASURES, "The choices are")
+        + " One of your own is named file.py:function."
+    )
     raise InputError(f'"measure" of {owner} must be one of its choices, but is "{name}".', remedy, where=("measure",))
 
 
 def read_condition(entry: dict[str, Any], owner: str) -> Condition:
     """Read one entry of `conditions` that is empty or a single step. `resolve_condition_lists` handles lists."""
     if not entry:
-        return Unchanged()
+        return UnchangedCondition()
     keys = [key for key in entry if key in _STEP_KEYS]
     if len(keys) > 1:
         remedy = "Give each a name of its own, and apply them in order with a list: both: [first, second]."
-        raise InputError(f"{owner} has both {keys[0]} and {keys[1]}.", remedy, where=(keys[1], KEY))
-    kinds = [kind for kind in KINDS if kind.key in keys]
+        raise InputError(f"{owner} has both {keys[0]} and {keys[1]}.", remedy, where=(keys[1], KEY_MARKER))
+    kinds = [kind for kind in STEP_KINDS if kind.yaml_key in keys]
     if not kinds:
         # Guess the kind from the other keys, so that validation can report that "swap" or "ablate" is missing.
         guesses = [kind for kind in _LAYER_SWEEP_KINDS if entry.keys() & vars(kind)["__dataclass_fields__"]]
         kinds = guesses[:1]
     if not kinds:
         key = next(iter(entry))
-        remedy = suggest(key, _STEP_KEYS, "A condition is {}, a list of others, or has one of")
-        raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY))
+        remedy = suggest_choices(key, _STEP_KEYS, "A condition is {}, a list of others, or has one of")
+        raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY_MARKER))
     if "sweep" in entry and kinds[0] not in _LAYER_SWEEP_KINDS:
         remedy = "Only swaps and ablations sweep by a word. Here, list the values: sweep: {options.layer: [a, b]}."
         raise InputError(f'{owner} cannot take "sweep: {entry["sweep"]}".', remedy, where=("sweep",))
     if len(kinds) > 1 and isinstance(entry[keys[0]], str):
-        return validate(_choose_kind(kinds, keys[0], entry[keys[0]], owner), entry, owner)
-    return validate(kinds[0], entry, owner)
+        return validate_options(_choose_kind(kinds, keys[0], entry[keys[0]], owner), entry, owner)
+    return validate_options(kinds[0], entry, owner)
 
 
 def _choose_kind(kinds: list[type[Step]], key: str, value: str, owner: str) -> type[Step]:
     """Return the kind that `value` selects among several that share one YAML key, such as `attack`."""
-    kinds_by_value = {choice: kind for kind in kinds for choice in kind.choices()}
+    kinds_by_value = {choice: kind for kind in kinds for choice in kind.key_choices()}
     if value in kinds_by_value:
         return kinds_by_value[value]
-    custom_kinds = [kind for kind in kinds if kind.is_own]
+    custom_kinds = [kind for kind in kinds if kind.is_custom]
     if custom_kinds and ".py" in value:
         return custom_kinds[0]
-    remedy = suggest(value, kinds_by_value, "The choices are")
+    remedy = suggest_choices(value, kinds_by_value, "The choices are")
     if custom_kinds:
         remedy += " One of your own is file.py:function."
     raise InputError(f'"{key}" of {owner} must be one of its choices, but is "{value}".', remedy, where=(key,))
 
 
-def with_lists(conditions: Mapping[str, Condition], lists: Mapping[str, list[Any]]) -> dict[str, Condition]:
+def resolve_condition_lists(
+    conditions: Mapping[str, Condition], lists: Mapping[str, list[Any]]
+) -> dict[str, Condition]:
     """Return `conditions` together with the conditions that are written as lists of other conditions' names.
 
     A list that names a sweep becomes a sweep with the same labels. A list may name at most one sweep.
@@ -84,19 +89,19 @@ def with_lists(conditions: Mapping[str, Condition], lists: Mapping[str, list[Any
                 remedy = "Define each step under a name of its own, then list those: both: [shuffled, same]."
                 raise InputError(f'condition "{name}" {problem}.', remedy).at("conditions", name, index)
             part_name = part.partition("[")[0]
-            if part_name in lists and not select(part_name, list(resolved)):
+            if part_name in lists and not lookup_name(part_name, list(resolved)):
                 build(part_name, (*ancestors, name))
             steps_by_member = _append_part(steps_by_member, name, part, resolved, index)
         for full_name, step_list in steps_by_member.items():
-            sweep_count = sum(step.swept is not None for step in step_list)
+            sweep_count = sum(step.layer_sweep is not None for step in step_list)
             if full_name != name:
                 sweep_count += 1
             if sweep_count > 1:
                 raise _multiple_sweeps_error(name)
-            resolved[full_name] = Composed(steps=step_list)
+            resolved[full_name] = ComposedCondition(steps=step_list)
 
     for name in lists:
-        if not select(name, list(resolved)):
+        if not lookup_name(name, list(resolved)):
             build(name, ())
     return resolved
 
@@ -105,10 +110,10 @@ def _append_part(
     steps_by_member: dict[str, tuple[Step, ...]], name: str, part: str, resolved: Mapping[str, Condition], index: int
 ) -> dict[str, tuple[Step, ...]]:
     """Append the condition `part`, item `index` of the list `name`, to the steps collected for that list so far."""
-    matches = select(part, list(resolved))
+    matches = lookup_name(part, list(resolved))
     if not matches:
         problem = f'condition "{name}" lists "{part}", which is not a condition.'
-        raise InputError(problem, unknown(part, "condition", list(resolved), "The plan's")).at(
+        raise InputError(problem, suggest_known_names(part, "condition", list(resolved), "The plan's")).at(
             "conditions", name, index
         )
     if None in matches:

@@ -4,33 +4,44 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from hypotest.plan.formats import FORMAT, analysis_of, with_defaults
+from hypotest.plan.formats import CURRENT_FORMAT, apply_format_defaults, fill_analysis_defaults
 from hypotest.plan.predictions import grammar
-from hypotest.plan.predictions.messages import wording
+from hypotest.plan.predictions.grammar import prediction_error_context
 from hypotest.plan.reading import commands
-from hypotest.plan.reading.dependencies import with_sources, with_training
-from hypotest.plan.reading.derivation import Derived, read_derived, with_bases
-from hypotest.plan.reading.file import KEY, PlanFile
-from hypotest.plan.reading.kinds import read_condition, read_measure, with_lists
-from hypotest.plan.reading.results import command_sections, table_sections
-from hypotest.plan.reading.sections import check_name, data_and_seeds, read_section
-from hypotest.plan.reading.validation import mapping, shown, validate
-from hypotest.plan.schema import BLANK, KEYS, Acceptance, Byline, Control, Entry, Hypothesis, Plan, SharedInputs, Show
-from hypotest.spec.analysis import Analysis
+from hypotest.plan.reading.dependencies import resolve_source_models, resolve_training_conditions
+from hypotest.plan.reading.derivation import DerivedEntry, read_derived_model, resolve_derived_models
+from hypotest.plan.reading.file import KEY_MARKER, PlanFile
+from hypotest.plan.reading.kinds import read_condition, read_measure, resolve_condition_lists
+from hypotest.plan.reading.results import read_command_sections, read_table_sections
+from hypotest.plan.reading.sections import check_entry_name, read_data_and_seeds, read_section
+from hypotest.plan.reading.validation import describe_value, require_mapping, validate_options
+from hypotest.plan.schema import (
+    DRAFT_PLACEHOLDER,
+    TOP_LEVEL_KEYS,
+    AcceptedFlaws,
+    Byline,
+    Control,
+    Hypothesis,
+    Plan,
+    PlanEntry,
+    SharedInputs,
+    ShowEntry,
+)
+from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.conditions import Condition
-from hypotest.spec.data import HUB, Data
-from hypotest.spec.errors import InputError, Where, blame
-from hypotest.spec.models import ARCHITECTURES, Model
-from hypotest.spec.splits import Selection
-from hypotest.spec.wording import family_of
+from hypotest.spec.data import HUB_PREFIX, DataOptions
+from hypotest.spec.errors import InputError, KeyPath, errors_under
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.models import ARCHITECTURES, ModelOptions
+from hypotest.spec.splits import SplitSelection
 
-E = TypeVar("E", bound=Entry)
+E = TypeVar("E", bound=PlanEntry)
 
 _PROSE_KEYS = ("null", "alternative")
 _BYLINE_KEYS = tuple(field.name for field in dataclasses.fields(Byline))
 
 
-def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
+def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
     """Validate a plan file and return its plan.
 
     Args:
@@ -44,15 +55,17 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
         InputError: For the first mistake in the file, with its line number.
     """
     # `errors_under` with no keys gives every error a key path, so that each one gets this file's name.
-    with file.locating(), blame():
-        values = mapping(file.values, None, "the plan")
+    with file.locate_errors(), errors_under():
+        values = require_mapping(file.values, None, "the plan")
         _check_format(values)
         _reject_draft_placeholders(values, ())
-        mapping(values, (*KEYS, *_BYLINE_KEYS), "the plan")
-        with blame("analysis"):
-            analysis_values = analysis_of(mapping(values.get("analysis"), None, '"analysis"'), format)
-            analysis = validate(Analysis, analysis_values, '"analysis"')
-        source_sections = _read_source_sections(values, analysis, file.quoted, format)
+        require_mapping(values, (*TOP_LEVEL_KEYS, *_BYLINE_KEYS), "the plan")
+        with errors_under("analysis"):
+            analysis_values = fill_analysis_defaults(
+                require_mapping(values.get("analysis"), None, '"analysis"'), format
+            )
+            analysis = validate_options(AnalysisOptions, analysis_values, '"analysis"')
+        source_sections = _read_source_sections(values, analysis, file.quoted_numbers, format)
         models = source_sections.get("models") or source_sections.get("listed", ())
         plan = Plan(
             format=1,
@@ -60,32 +73,36 @@ def load_plan(file: PlanFile, format: int = FORMAT) -> Plan:
             known=_read_prose(values, "known") or None,
             controls=_read_entries(values, "controls", models, Control),
             hypotheses=_read_entries(values, "hypotheses", models, Hypothesis),
-            show=_read_entries(values, "show", models, Show),
+            show=_read_entries(values, "show", models, ShowEntry),
             analysis=analysis,
-            accept=validate(Acceptance, {"accept": values.get("accept") or ()}, "the plan").accept,
-            inputs=validate(SharedInputs, {"inputs": values.get("inputs") or ()}, "the plan").inputs,
+            accept=validate_options(AcceptedFlaws, {"accept": values.get("accept") or ()}, "the plan").accept,
+            inputs=validate_options(SharedInputs, {"inputs": values.get("inputs") or ()}, "the plan").inputs,
             **source_sections,
         )
         _check_complete(plan)
-        return with_defaults(_fill_default_model_and_measure(plan), format)
+        return apply_format_defaults(_fill_default_model_and_measure(plan), format)
 
 
 def load_byline(file: PlanFile) -> Byline:
     """Return the byline of a plan file that `load_plan` has already accepted."""
-    with file.locating(), blame():
-        return validate(Byline, {key: file.values[key] for key in _BYLINE_KEYS if file.values.get(key)}, "the plan")
+    with file.locate_errors(), errors_under():
+        return validate_options(
+            Byline, {key: file.values[key] for key in _BYLINE_KEYS if file.values.get(key)}, "the plan"
+        )
 
 
 def _read_network_sections(values: dict[str, Any], format: int) -> dict[str, Any]:
     """Return the fields of `Plan` for a plan in which hypotest measures the networks itself."""
-    shared = data_and_seeds(values, "the plan")
-    models = with_bases(
+    shared = read_data_and_seeds(values, "the plan")
+    models = resolve_derived_models(
         read_section(values, "models", (), lambda entry, owner: _read_model(entry, shared, owner, format))
     )
     conditions = _read_conditions(values, models)
     return {
-        "splits": read_section(values, "splits", (), lambda entry, owner: validate(Selection, entry, owner)),
-        "models": with_training(models, conditions),
+        "splits": read_section(
+            values, "splits", (), lambda entry, owner: validate_options(SplitSelection, entry, owner)
+        ),
+        "models": resolve_training_conditions(models, conditions),
         "conditions": conditions,
         "measures": read_section(values, "measures", models, read_measure),
     }
@@ -93,28 +110,28 @@ def _read_network_sections(values: dict[str, Any], format: int) -> dict[str, Any
 
 def _read_conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Condition]:
     """Read the `conditions` section, first the single steps and then the lists, and keep the plan's order."""
-    with blame("conditions"):
-        entries = mapping(values.get("conditions"), None, '"conditions"')
+    with errors_under("conditions"):
+        entries = require_mapping(values.get("conditions"), None, '"conditions"')
     lists = {name: entry for name, entry in entries.items() if isinstance(entry, list)}
     for name in lists:
-        with blame("conditions", name):
-            check_name(name, "conditions")
+        with errors_under("conditions", name):
+            check_entry_name(name, "conditions")
     single_entries = {name: entry for name, entry in entries.items() if name not in lists}
     single_conditions = read_section({"conditions": single_entries}, "conditions", models, read_condition)
-    conditions = with_lists(with_sources(single_conditions, list(models)), lists)
+    conditions = resolve_condition_lists(resolve_source_models(single_conditions, list(models)), lists)
     order = {name: position for position, name in enumerate(entries)}
-    return dict(sorted(conditions.items(), key=lambda item: order[family_of(item[0])]))
+    return dict(sorted(conditions.items(), key=lambda item: order[strip_sweep_label(item[0])]))
 
 
 def _read_source_sections(
-    values: dict[str, Any], analysis: Analysis, quoted_numbers: Collection[Where], format: int
+    values: dict[str, Any], analysis: AnalysisOptions, quoted_numbers: Collection[KeyPath], format: int
 ) -> dict[str, Any]:
     """Decide whether the trials come from a table, commands or networks, and return that source's fields of `Plan`."""
     if "table" in values:
-        return table_sections(values, analysis, quoted_numbers)
+        return read_table_sections(values, analysis, quoted_numbers)
     models = values.get("models")
     if isinstance(models, dict) and any(map(_command_writes_results, models.values())):
-        return command_sections(values, analysis, quoted_numbers)
+        return read_command_sections(values, analysis, quoted_numbers)
     return _read_network_sections(values, format)
 
 
@@ -132,14 +149,14 @@ def _check_format(values: dict[str, Any]) -> None:
     if "format" not in values:
         raise InputError("the plan does not say which format it has.", 'Start it with the line "format: 1".')
     if values["format"] not in (1, "1"):
-        problem = f"this release reads plans of format 1, not {shown(values['format'])}."
+        problem = f"this release reads plans of format 1, not {describe_value(values['format'])}."
         raise InputError(problem, 'Write "format: 1", or install the release that the plan is for.', where=("format",))
 
 
-def _reject_draft_placeholders(value: Any, where: Where) -> None:
+def _reject_draft_placeholders(value: Any, where: KeyPath) -> None:
     """Raise `InputError` if a plan drafted by `hypotest new --from` still has a placeholder to be filled in."""
-    if value == BLANK:
-        remedy = f'Replace each "{BLANK}" in the plan. The comments beside them say how.'
+    if value == DRAFT_PLACEHOLDER:
+        remedy = f'Replace each "{DRAFT_PLACEHOLDER}" in the plan. The comments beside them say how.'
         raise InputError(f'"{where[-1]}" is still blank.', remedy, where=()).at(*where)
     if isinstance(value, dict):
         for key, item in value.items():
@@ -150,33 +167,37 @@ def _read_prose(values: dict[str, Any], key: str) -> str:
     """Return the free text under a top-level key, with its whitespace collapsed."""
     text = values.get(key) or ""
     if not isinstance(text, str):
-        raise InputError(f'"{key}" must be text, but is {shown(text)}.', "Put it in quotes.", where=(key,))
+        raise InputError(f'"{key}" must be text, but is {describe_value(text)}.', "Put it in quotes.", where=(key,))
     return " ".join(text.split())
 
 
-def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str, format: int) -> Model | Derived:
+def _read_model(
+    entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str, format: int
+) -> ModelOptions | DerivedEntry:
     """Read one entry of `models`. `plan_defaults` holds the plan-wide `data` and `seeds`."""
     is_snapshot = "epoch" in entry and "architecture" not in entry
     if is_snapshot or entry.keys() & {"from", "unlearn", "apply"}:
-        return read_derived(entry, data_and_seeds(entry, owner).get("seeds"), owner, format)
+        return read_derived_model(entry, read_data_and_seeds(entry, owner).get("seeds"), owner, format)
     if "command" in entry:
         entry = _nest_command_keys(entry, owner)
-    options = plan_defaults | entry | data_and_seeds(entry, owner)
+    options = plan_defaults | entry | read_data_and_seeds(entry, owner)
     # Stand-ins for missing data and seeds let the other options be checked first. Both are checked further down.
-    model = validate(Model, {"data": Data(name="digits"), "seeds": (0,)} | options, owner)
+    model = validate_options(ModelOptions, {"data": DataOptions(name="digits"), "seeds": (0,)} | options, owner)
     if model.epoch is not None:
         remedy = "Write train: {epochs: N} to train so long. A snapshot is a model of its own: {from: base, epoch: 2}."
-        raise InputError(f'{owner} is derived from no other, so it has no "epoch".', remedy, where=("epoch", KEY))
+        raise InputError(
+            f'{owner} is derived from no other, so it has no "epoch".', remedy, where=("epoch", KEY_MARKER)
+        )
     if model.train and model.train.optimizer != "sgd" and "lr" not in entry["train"]:
         problem = f"{owner} is trained by {model.train.optimizer}, but the default learning rate is meant for sgd."
         raise InputError(problem, 'Add "lr", such as lr: 0.001.', where=("train", "optimizer"))
     if "data" not in options:
         raise InputError(f"{owner} has no data.", 'Add "data: digits" or "data: {path: FOLDER}" to the plan.')
-    if "seeds" not in options and not model.shares_weights:
+    if "seeds" not in options and not model.seeds_share_weights:
         raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: each seed gives one network.')
-    if model.architecture.startswith(HUB):
+    if model.architecture.startswith(HUB_PREFIX):
         keeps_head = model.pretrained or bool(model.checkpoint and model.data.text)
-        data = model.data.for_hub_model(model.architecture, model.options, has_its_head=keeps_head)
+        data = model.data.with_hub_model_defaults(model.architecture, model.options, has_pretrained_head=keeps_head)
         return dataclasses.replace(model, data=data)
     if model.data.text and not model.data.tokenizer:
         problem = f"{owner} is given texts, but has no tokenizer of its own."
@@ -194,8 +215,8 @@ def _nest_command_keys(entry: dict[str, Any], owner: str) -> dict[str, Any]:
         raise InputError(f'{owner} has a command and an architecture, but no "checkpoint".', remedy, where=())
     command, architecture_options = commands.read_command(entry, entry["checkpoint"], owner)
     if entry.get("architecture") in list(ARCHITECTURES):
-        commands.refuse_unused(architecture_options, owner)
-    return {key: entry[key] for key in entry if key not in commands.KEYS} | {
+        commands.reject_unused_options(architecture_options, owner)
+    return {key: entry[key] for key in entry if key not in commands.COMMAND_KEYS} | {
         "command": command,
         "options": architecture_options,
     }
@@ -206,7 +227,7 @@ def _read_entries(values: dict[str, Any], section: str, models: Collection[str],
 
     def build(options: dict[str, Any], owner: str) -> E:
         prose = {key: " ".join(options[key].split()) for key in _PROSE_KEYS if isinstance(options.get(key), str)}
-        entry = validate(kind, options | prose, owner)
+        entry = validate_options(kind, options | prose, owner)
         expressions: dict[str, Any] = {}
         for key, value in vars(entry).items():
             if key in ("predict", "given", "terms"):
@@ -223,12 +244,12 @@ def _read_entries(values: dict[str, Any], section: str, models: Collection[str],
 def _normalize_expression(text: str, key: str, index: int, owner: str) -> str:
     """Check the syntax of a prediction or term, and return it with standard spacing."""
     text = text.strip().replace("\n", " ")
-    with wording(owner, key, index):
+    with prediction_error_context(owner, key, index):
         if key in ("terms", "share_of"):
             grammar.parse_expression(text)
         else:
             grammar.parse_prediction(text)
-    return grammar.spaced(text)
+    return grammar.normalize_spacing(text)
 
 
 def _check_complete(plan: Plan) -> None:

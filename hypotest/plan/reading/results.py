@@ -8,15 +8,15 @@ from collections.abc import Collection
 from typing import Any
 
 from hypotest.plan.reading import commands
-from hypotest.plan.reading.file import KEY
-from hypotest.plan.reading.sections import data_and_seeds, read_section
-from hypotest.plan.reading.tables import check_reading, read_table
-from hypotest.plan.reading.validation import mapping, validate
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.commands import Command
-from hypotest.spec.errors import InputError, Where, blame
-from hypotest.spec.tables import Column, Listed, Table
-from hypotest.spec.wording import family_of
+from hypotest.plan.reading.file import KEY_MARKER
+from hypotest.plan.reading.sections import read_data_and_seeds, read_section
+from hypotest.plan.reading.tables import check_table_options, read_table
+from hypotest.plan.reading.validation import require_mapping, validate_options
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.commands import CommandOptions
+from hypotest.spec.errors import InputError, KeyPath, errors_under
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.tables import ListedModel, TableMeasure, TableOptions
 
 
 def _reject_network_sections(values: dict[str, Any], source_key: str) -> None:
@@ -24,29 +24,33 @@ def _reject_network_sections(values: dict[str, Any], source_key: str) -> None:
     for key in ("data", "splits", "conditions"):
         if key in values:
             problem = f'a plan with "{source_key}" takes its trials from files, so it has no "{key}".'
-            raise InputError(problem, "Remove one of the two.", where=(key, KEY))
+            raise InputError(problem, "Remove one of the two.", where=(key, KEY_MARKER))
 
 
-def _read_shared_sections(values: dict[str, Any], listed: dict[str, Listed]) -> dict[str, Any]:
+def _read_shared_sections(values: dict[str, Any], listed: dict[str, ListedModel]) -> dict[str, Any]:
     """Return the fields of `Plan` that are read in the same way for a table and for commands."""
     return {
-        "seeds": data_and_seeds(values, "the plan").get("seeds"),
+        "seeds": read_data_and_seeds(values, "the plan").get("seeds"),
         "listed": listed,
-        "columns": read_section(values, "measures", listed, lambda entry, owner: validate(Column, entry, owner)),
+        "columns": read_section(
+            values, "measures", listed, lambda entry, owner: validate_options(TableMeasure, entry, owner)
+        ),
     }
 
 
-def table_sections(values: dict[str, Any], analysis: Analysis, quoted_numbers: Collection[Where]) -> dict[str, Any]:
+def read_table_sections(
+    values: dict[str, Any], analysis: AnalysisOptions, quoted_numbers: Collection[KeyPath]
+) -> dict[str, Any]:
     """Return the fields of `Plan` for a plan that has a `table`."""
     _reject_network_sections(values, "table")
     if "inputs" in values:
         problem = 'a plan with "table" runs nothing, so it has no "inputs".'
-        raise InputError(problem, "Remove that key.", where=("inputs", KEY))
+        raise InputError(problem, "Remove that key.", where=("inputs", KEY_MARKER))
     sections = _read_shared_sections(values, read_section(values, "models", (), _read_listed_model, keys=("seeds",)))
-    with blame("table"):
+    with errors_under("table"):
         quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
         table = read_table(values["table"], quoted_in_table, '"table"')
-        check_reading(table, sections["columns"], analysis)
+        check_table_options(table, sections["columns"], analysis)
     return sections | {"table": dataclasses.replace(table, seeds_are_counted=_gives_seeds_as_count(values))}
 
 
@@ -57,12 +61,14 @@ def _gives_seeds_as_count(values: dict[str, Any]) -> bool:
     return bool(seed_values) and not any(isinstance(seeds, list | dict) for seeds in seed_values)
 
 
-def command_sections(values: dict[str, Any], analysis: Analysis, quoted_numbers: Collection[Where]) -> dict[str, Any]:
+def read_command_sections(
+    values: dict[str, Any], analysis: AnalysisOptions, quoted_numbers: Collection[KeyPath]
+) -> dict[str, Any]:
     """Return the fields of `Plan` for a plan whose commands write the results."""
     # These key paths have the form ("models", NAME, "results", ...).
     quoted_in_results = [where[3:] for where in quoted_numbers if where[2:3] == ("results",)]
 
-    def read_model(entry: dict[str, Any], owner: str) -> tuple[Command, Table, Listed]:
+    def read_model(entry: dict[str, Any], owner: str) -> tuple[CommandOptions, TableOptions, ListedModel]:
         for key in ("command", "results"):
             if not entry.get(key):
                 remedy = 'Where commands write the results, each model has "command" and "results". '
@@ -70,21 +76,21 @@ def command_sections(values: dict[str, Any], analysis: Analysis, quoted_numbers:
                     'For hypotest to measure the networks, give each "architecture" and "checkpoint" in its place.'
                 )
                 raise InputError(f'{owner} lacks "{key}".', remedy, where=())
-        mapping(entry, (*commands.KEYS, "results", "seeds"), owner)
-        with blame("results"):
+        require_mapping(entry, (*commands.COMMAND_KEYS, "results", "seeds"), owner)
+        with errors_under("results"):
             results = read_table(entry["results"], quoted_in_results, f'"results" of {owner}')
             for role in ("model", "seed"):
                 if getattr(results, role):
                     raise InputError(f"hypotest knows the {role} of each run.", f'Remove "{role}".', where=(role,))
         command, unused_options = commands.read_command(entry, results.path, owner)
-        commands.refuse_unused(unused_options, owner)
+        commands.reject_unused_options(unused_options, owner)
         # A single run is enough if it scores each example, because the examples are then the sample.
         has_seeds = "seeds" in entry or "seeds" in values
         has_examples = results.example or "{example}" in str(values.get("measures"))
         if not (has_seeds or has_examples):
             raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: the command runs once for each.')
-        seeds = (data_and_seeds(values, "the plan") | data_and_seeds(entry, owner)).get("seeds", (0,))
-        return command, results, Listed(seeds=seeds)
+        seeds = (read_data_and_seeds(values, "the plan") | read_data_and_seeds(entry, owner)).get("seeds", (0,))
+        return command, results, ListedModel(seeds=seeds)
 
     models = read_section(values, "models", (), read_model)
     commands_by_model = {name: command for name, (command, _, _) in models.items()}
@@ -93,14 +99,16 @@ def command_sections(values: dict[str, Any], analysis: Analysis, quoted_numbers:
     _reject_network_sections(values, "results")
     sections = _read_shared_sections(values, listed_models)
     for name, results in results_by_model.items():
-        with blame("models", family_of(name), "results"):
-            check_reading(results, sections["columns"], analysis)
+        with errors_under("models", strip_sweep_label(name), "results"):
+            check_table_options(results, sections["columns"], analysis)
     for name, column in sections["columns"].items():
-        if "model" in column.captures or "seed" in column.captures:
+        if "model" in column.captured_roles or "seed" in column.captured_roles:
             remedy = 'Remove it from "column".'
-            raise InputError("hypotest knows the model and seed of each run.", remedy).at("measures", family_of(name))
+            raise InputError("hypotest knows the model and seed of each run.", remedy).at(
+                "measures", strip_sweep_label(name)
+            )
     return sections | {"commands": commands_by_model, "results": results_by_model, "seeds": None}
 
 
-def _read_listed_model(entry: dict[str, Any], owner: str) -> Listed:
-    return Listed(**data_and_seeds(entry, owner))
+def _read_listed_model(entry: dict[str, Any], owner: str) -> ListedModel:
+    return ListedModel(**read_data_and_seeds(entry, owner))

@@ -6,17 +6,17 @@ from typing import Any, TypeVar
 
 from hypotest.plan.predictions import grammar
 from hypotest.plan.reading import sweeps
-from hypotest.plan.reading.file import KEY
-from hypotest.plan.reading.validation import mapping, validate
-from hypotest.plan.schema import NOUNS
-from hypotest.plan.stamped_seeds import STAND_IN
-from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, blame
+from hypotest.plan.reading.file import KEY_MARKER
+from hypotest.plan.reading.validation import require_mapping, validate_options
+from hypotest.plan.schema import ENTRY_NOUNS
+from hypotest.plan.timestamp_seeds import PLACEHOLDER_FIRST_SEED
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, errors_under
 
 T = TypeVar("T")
 
-MOST_SEEDS = 10_000
-MOST_ENTRIES = 5_000
+MAX_SEEDS = 10_000
+MAX_SECTION_ENTRIES = 5_000
 
 
 def read_section(
@@ -43,43 +43,45 @@ def read_section(
         InputError: If a name, a sweep or an entry is invalid, or if there are too many entries.
     """
     entries = {}
-    with blame(section):
-        for name, entry in mapping(values.get(section), None, f'"{section}"').items():
-            with blame(name):
-                check_name(name, section)
+    with errors_under(section):
+        for name, entry in require_mapping(values.get(section), None, f'"{section}"').items():
+            with errors_under(name):
+                check_entry_name(name, section)
                 allowed_keys = (*keys, "sweep") if keys else keys
-                entry = mapping(entry, allowed_keys, f'{NOUNS[section]} "{name}"')
+                entry = require_mapping(entry, allowed_keys, f'{ENTRY_NOUNS[section]} "{name}"')
                 if keys:
-                    with blame("sweep"):
-                        mapping(entry.get("sweep"), None, '"sweep"')
-                for full_name, options in sweeps.expand(name, entry, models).items():
+                    with errors_under("sweep"):
+                        require_mapping(entry.get("sweep"), None, '"sweep"')
+                for full_name, options in sweeps.expand_sweep(name, entry, models).items():
                     options = {key: value for key, value in options.items() if keys is None or key in keys}
-                    entries[full_name] = build(options, f'{NOUNS[section]} "{full_name}"')
-                if len(entries) > MOST_ENTRIES:
-                    problem = f'with its sweeps written out, "{section}" has over {MOST_ENTRIES:,} entries.'
-                    raise InputError(problem, "Sweep over fewer values, or split the plan.", where=(KEY,))
+                    entries[full_name] = build(options, f'{ENTRY_NOUNS[section]} "{full_name}"')
+                if len(entries) > MAX_SECTION_ENTRIES:
+                    problem = f'with its sweeps written out, "{section}" has over {MAX_SECTION_ENTRIES:,} entries.'
+                    raise InputError(problem, "Sweep over fewer values, or split the plan.", where=(KEY_MARKER,))
     return entries
 
 
-def check_name(name: str, section: str) -> None:
+def check_entry_name(name: str, section: str) -> None:
     """Raise `InputError` if `name` could not be used in a prediction."""
     if not name or name != name.strip() or not name.isprintable() or set(name) & set("[]`"):
-        problem = f'"{name}" cannot be the name of a {NOUNS[section]}.'
+        problem = f'"{name}" cannot be the name of a {ENTRY_NOUNS[section]}.'
         remedy = "Use a name without backticks, square brackets or outer spaces. A sweep makes names such as a[1]."
-        raise InputError(problem, remedy, where=(KEY,))
+        raise InputError(problem, remedy, where=(KEY_MARKER,))
     if section == "measures" and name in grammar.REDUCTIONS:
-        raise InputError(f"{name}() already has a meaning in predictions.", "Rename this measure.", where=(KEY,))
+        raise InputError(f"{name}() already has a meaning in predictions.", "Rename this measure.", where=(KEY_MARKER,))
 
 
-def data_and_seeds(values: dict[str, Any], owner: str) -> dict[str, Any]:
+def read_data_and_seeds(values: dict[str, Any], owner: str) -> dict[str, Any]:
     """Read `data` and `seeds`, where present, from the top level of the plan or from a model that overrides them."""
     options: dict[str, Any] = {}
     if "data" in values:
-        with blame("data"):
+        with errors_under("data"):
             data = values["data"]
-            options["data"] = validate(Data, {"name": data} if isinstance(data, str) else data, f'"data" of {owner}')
+            options["data"] = validate_options(
+                DataOptions, {"name": data} if isinstance(data, str) else data, f'"data" of {owner}'
+            )
     if "seeds" in values:
-        with blame("seeds"):
+        with errors_under("seeds"):
             options["seeds"] = _read_seeds(values["seeds"])
     return options
 
@@ -93,14 +95,14 @@ def _read_seeds(value: Any) -> tuple[int, ...]:
         if count < 2:
             problem = "one seed cannot show that the results depend on it."
             raise InputError(problem, "Take two or more from the timestamp.", where=("count",))
-        return tuple(STAND_IN + seed for seed in _read_seeds(count))
+        return tuple(PLACEHOLDER_FIRST_SEED + seed for seed in _read_seeds(count))
     value = _digits_to_int(value)
-    if isinstance(value, int) and 1 <= value <= MOST_SEEDS:
+    if isinstance(value, int) and 1 <= value <= MAX_SEEDS:
         return tuple(range(value))
     seeds = [_digits_to_int(seed) for seed in value] if isinstance(value, list) else []
-    if not 1 <= len(seeds) <= MOST_SEEDS or not all(isinstance(seed, int) and 0 <= seed < 2**63 for seed in seeds):
+    if not 1 <= len(seeds) <= MAX_SEEDS or not all(isinstance(seed, int) and 0 <= seed < 2**63 for seed in seeds):
         raise InputError(
-            f"seeds must be a count from 1 to {MOST_SEEDS:,}, or a list of whole numbers from 0 up.",
+            f"seeds must be a count from 1 to {MAX_SEEDS:,}, or a list of whole numbers from 0 up.",
             'Write "seeds: 10" for 0 to 9, or "seeds: [42, 43, 44]".',
         )
     seed, count = Counter(seeds).most_common(1)[0]

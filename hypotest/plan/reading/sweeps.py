@@ -8,15 +8,15 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from hypotest.plan.names import member, members
-from hypotest.plan.reading.file import MOST_DEPTH
-from hypotest.plan.reading.validation import shown
-from hypotest.spec.errors import InputError, blame
+from hypotest.plan.names import member_name, sweep_members
+from hypotest.plan.reading.file import MAX_PLAN_DEPTH
+from hypotest.plan.reading.validation import describe_value
+from hypotest.spec.errors import InputError, errors_under
 
-MOST_MEMBERS = 1000
+MAX_SWEEP_MEMBERS = 1000
 
 
-def expand(name: str, entry: dict[str, Any], models: Collection[str]) -> dict[str, dict[str, Any]]:
+def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> dict[str, dict[str, Any]]:
     """Expand the sweep of one entry. Sweeping several keys gives every combination of their values.
 
     Args:
@@ -33,19 +33,19 @@ def expand(name: str, entry: dict[str, Any], models: Collection[str]) -> dict[st
     sweep = entry.get("sweep")
     if not isinstance(sweep, dict):
         return {name: entry}
-    with blame("sweep"):
+    with errors_under("sweep"):
         axes = {key: _values_by_label(key, values, models) for key, values in sweep.items()}
         size = math.prod(len(axis) for axis in axes.values())
-        if not axes or size > MOST_MEMBERS:
+        if not axes or size > MAX_SWEEP_MEMBERS:
             problem = f"this sweep has {size if axes else 0:,} members."
-            raise InputError(problem, f"Give it 1 to {MOST_MEMBERS:,}, as in sweep: {{blend: [0, 0.5, 1]}}.")
+            raise InputError(problem, f"Give it 1 to {MAX_SWEEP_MEMBERS:,}, as in sweep: {{blend: [0, 0.5, 1]}}.")
         entries = {}
         for labels in itertools.product(*axes.values()):
             values = {key: value for key, value in entry.items() if key != "sweep"}
             for (key, axis), label in zip(axes.items(), labels, strict=True):
-                with blame(key):
-                    values = _set_nested(values, key.split(".", MOST_DEPTH), axis[label])
-            entries[member(name, ", ".join(labels))] = values
+                with errors_under(key):
+                    values = _set_nested(values, key.split(".", MAX_PLAN_DEPTH), axis[label])
+            entries[member_name(name, ", ".join(labels))] = values
         if len(entries) < size:
             raise InputError("two members of this sweep get the same name.", "Use labels without commas.")
     return entries
@@ -53,8 +53,8 @@ def expand(name: str, entry: dict[str, Any], models: Collection[str]) -> dict[st
 
 def _values_by_label(key: str, values: Any, models: Collection[str]) -> dict[str, Any]:
     """Return the values of one swept key by label. The name of a sweep of models stands for its members and labels."""
-    if isinstance(values, str) and members(values, models):
-        return members(values, models)
+    if isinstance(values, str) and sweep_members(values, models):
+        return sweep_members(values, models)
     if isinstance(values, dict) and values:
         return values
     if (
@@ -63,7 +63,7 @@ def _values_by_label(key: str, values: Any, models: Collection[str]) -> dict[str
         or not all(isinstance(value_item, str | int | float) for value_item in values)
     ):
         raise InputError(
-            f'the sweep over "{key}" needs a list of plain values, but has {shown(values)}.',
+            f'the sweep over "{key}" needs a list of plain values, but has {describe_value(values)}.',
             "Write a list such as [0, 0.5, 1], or label each value: {short: {epochs: 2}, long: {epochs: 8}}.",
             where=(key,),
         )

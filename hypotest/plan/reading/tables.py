@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from hypotest.plan.patterns import capture_names
-from hypotest.plan.reading.validation import mapping, validate
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.errors import InputError, Where, blame
-from hypotest.spec.tables import Column, Excluded, Table
-from hypotest.spec.wording import family_of
+from hypotest.plan.reading.validation import require_mapping, validate_options
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.errors import InputError, KeyPath, errors_under
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.tables import ExcludedValues, TableMeasure, TableOptions
 
 
-def read_table(entry: Any, quoted_numbers: Collection[Where], owner: str) -> Table:
+def read_table(entry: Any, quoted_numbers: Collection[KeyPath], owner: str) -> TableOptions:
     """Read a `table` or `results` entry.
 
     Args:
@@ -29,9 +29,9 @@ def read_table(entry: Any, quoted_numbers: Collection[Where], owner: str) -> Tab
     if isinstance(path, list):
         remedy = 'Name several files by a pattern, such as "runs/*.csv".'
         raise InputError("a table has one path, not a list of them.", remedy, where=())
-    options = dict(mapping({"path": entry} if isinstance(entry, str) else entry, None, owner))
-    with blame("where"):
-        filters = mapping(options.get("where"), None, '"where"')
+    options = dict(require_mapping({"path": entry} if isinstance(entry, str) else entry, None, owner))
+    with errors_under("where"):
+        filters = require_mapping(options.get("where"), None, '"where"')
         options["where"] = {column: _read_row_filter(column, value) for column, value in filters.items()}
     if isinstance(options.get("best"), str):
         remedy = f"Write best: {{min: {options['best']}}} or best: {{max: {options['best']}}}."
@@ -44,10 +44,10 @@ def read_table(entry: Any, quoted_numbers: Collection[Where], owner: str) -> Tab
             options[key] = f"{{{next(iter(value))}}}"  # YAML reads an unquoted {seed} as a mapping.
     captures = capture_names(f"{options.get('path')}/{options.get('sheet')}")
     defaults = {role: role for role in ("example", "cluster") if role in captures}
-    return validate(Table, defaults | options, owner)
+    return validate_options(TableOptions, defaults | options, owner)
 
 
-def _read_row_filter(column: str, entry: Any) -> list[Any] | Excluded:
+def _read_row_filter(column: str, entry: Any) -> list[Any] | ExcludedValues:
     """Read one entry of `where`, which is a value, a list of values or `{not: VALUES}`."""
 
     def as_list(value: Any) -> list[Any]:
@@ -55,12 +55,12 @@ def _read_row_filter(column: str, entry: Any) -> list[Any] | Excluded:
 
     if not isinstance(entry, dict):
         return as_list(entry)
-    with blame(column):
+    with errors_under(column):
         owner = f'"{column}" under "where"'
-        return validate(Excluded, {key: as_list(value) for key, value in entry.items()}, owner)
+        return validate_options(ExcludedValues, {key: as_list(value) for key, value in entry.items()}, owner)
 
 
-def check_reading(table: Table, columns: Mapping[str, Column], analysis: Analysis) -> None:
+def check_table_options(table: TableOptions, columns: Mapping[str, TableMeasure], analysis: AnalysisOptions) -> None:
     """Check that a table's options agree with the plan's measures and analysis.
 
     Each role (model, condition, seed, example and so on) must come either from a column or from the headers, and in the
@@ -72,7 +72,7 @@ def check_reading(table: Table, columns: Mapping[str, Column], analysis: Analysi
         remedy = 'Remove "unit". To judge over items or tasks, name their column as "example".'
         raise InputError(problem, remedy).at("analysis", "unit")
     # For each role that is taken from the headers, the name of a measure whose `column` captures it.
-    header_roles = {role: name for name, column in columns.items() for role in column.captures}
+    header_roles = {role: name for name, column in columns.items() for role in column.captured_roles}
     if header_roles:
         for role in (*header_roles, "measure", "value"):
             if getattr(table, role):
@@ -82,9 +82,11 @@ def check_reading(table: Table, columns: Mapping[str, Column], analysis: Analysi
         if role in ("example", "cluster"):
             continue
         for name, column in columns.items():
-            if role not in column.captures:
+            if role not in column.captured_roles:
                 problem = f'measure "{header_roles[role]}" has the {role} in its headers, but "{name}" does not.'
-                raise InputError(problem, f'Put {{{role}}} into its "column" too.').at("measures", family_of(name))
+                raise InputError(problem, f'Put {{{role}}} into its "column" too.').at(
+                    "measures", strip_sweep_label(name)
+                )
     has_examples = table.example or "example" in header_roles
     if not has_examples and (table.cluster or table.examples or "cluster" in header_roles):
         key = "examples" if table.examples else "cluster"

@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from hypotest.plan.reading.file import KEY
-from hypotest.plan.schema import adapter
-from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, blame, suggest
-from hypotest.spec.options import key_of, writable_fields
+from hypotest.plan.reading.file import KEY_MARKER
+from hypotest.plan.schema import get_type_adapter
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, errors_under, suggest_choices
+from hypotest.spec.options import to_yaml_key, writable_fields
 
 T = TypeVar("T")
 
 
-def validate(kind: type[T], values: Any, owner: str) -> T:
+def validate_options(kind: type[T], values: Any, owner: str) -> T:
     """Build an instance of an options class from the values in a plan.
 
     Wherever a list is expected, a single value is accepted as a list of one.
@@ -36,26 +36,26 @@ def validate(kind: type[T], values: Any, owner: str) -> T:
         InputError: If a key is unknown or missing, or if a value is invalid.
     """
     hints = typing.get_type_hints(kind)
-    fields = {key_of(field.name): field for field in writable_fields(kind)}
+    fields = {to_yaml_key(field.name): field for field in writable_fields(kind)}
     prepared = {}
-    for key, value in mapping(values, fields, owner).items():
+    for key, value in require_mapping(values, fields, owner).items():
         hint = _choose_union_member(value, hints[fields[key].name])
-        if hint is Data and isinstance(value, str):
+        if hint is DataOptions and isinstance(value, str):
             value = {"name": value}
         if dataclasses.is_dataclass(hint) and value is not None and not dataclasses.is_dataclass(value):
-            with blame(key):
-                value = validate(typing.cast(type, hint), value, f'"{key}" of {owner}')
+            with errors_under(key):
+                value = validate_options(typing.cast(type, hint), value, f'"{key}" of {owner}')
         elif typing.get_origin(hint) is tuple and isinstance(value, str | int | float):
             value = [value]
         prepared[key] = value
     try:
-        return adapter(kind).validate_python(prepared)
+        return get_type_adapter(kind).validate_python(prepared)
     except ValidationError as error:
         detail = error.errors()[0]
         raise _to_input_error(detail, fields[str(detail["loc"][0])].metadata, owner) from None
 
 
-def mapping(values: Any, keys: Collection[str] | None, owner: str) -> dict[str, Any]:
+def require_mapping(values: Any, keys: Collection[str] | None, owner: str) -> dict[str, Any]:
     """Return `values` after checking that it is a mapping whose keys are all in `keys`.
 
     If `keys` is None, any key is allowed. A `values` of None counts as an empty mapping.
@@ -67,22 +67,22 @@ def mapping(values: Any, keys: Collection[str] | None, owner: str) -> dict[str, 
         remedy = (
             f'Write "key: value" pairs, each with a space after the colon, on indented lines or in {{...}}.{keys_hint}'
         )
-        raise InputError(f"{owner} must be a mapping, not {shown(values)}.", remedy, where=())
+        raise InputError(f"{owner} must be a mapping, not {describe_value(values)}.", remedy, where=())
     for key, value in values.items():
         if keys is None or key in keys:
             continue
-        remedy = suggest(key, keys, "The keys here are")
+        remedy = suggest_choices(key, keys, "The keys here are")
         if "options" in keys:
             remedy += ' A function\'s arguments go under "options:", and are swept as options.NAME.'
         if value is None and ":" in key:
             remedy = "Put a space after the colon."
         elif value is None and (" " in key or key.isdigit()):
             remedy = "Inside {...} a comma ends a value: put text in quotes, lists in [...], and a point in decimals."
-        raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY))
+        raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY_MARKER))
     return values
 
 
-def shown(value: Any) -> str:
+def describe_value(value: Any) -> str:
     """Describe a value for an error message."""
     if isinstance(value, dict):
         return "a mapping"
@@ -120,7 +120,7 @@ def _to_input_error(detail: ErrorDetails, metadata: Mapping[str, Any], owner: st
     )
     remedy = f"Correct it. {key}: {description[:1].lower()}{description[1:]}."
     if detail["type"] == "literal_error":
-        remedy = suggest(value, re.findall(r"'([^']*)'", expected), "The choices are")
+        remedy = suggest_choices(value, re.findall(r"'([^']*)'", expected), "The choices are")
         expected = "one of its choices"
     elif detail["type"].endswith("too_short"):
         expected = "filled in"
@@ -128,4 +128,4 @@ def _to_input_error(detail: ErrorDetails, metadata: Mapping[str, Any], owner: st
         remedy = "Write a plain fraction with a decimal point: 0.05 for 5%."
     elif expected == "text" and isinstance(value, dict | list):
         remedy = "Put the text in quotes."
-    return InputError(f'"{key}" of {owner} must be {expected}, but is {shown(value)}.', remedy, where=where)
+    return InputError(f'"{key}" of {owner} must be {expected}, but is {describe_value(value)}.', remedy, where=where)

@@ -6,15 +6,17 @@ Whitespace problems that have only one possible meaning are repaired. For other 
 import json
 import re
 
-PROSE = ("title", "null", "alternative")
+PROSE_KEYS = ("title", "null", "alternative")
 """The keys whose values are free text."""
-STRAIGHTEN = 'Curly quotes are no quotes in YAML, but part of the text. Make them straight ("), or remove them.'
+CURLY_QUOTES_REMEDY = (
+    'Curly quotes are no quotes in YAML, but part of the text. Make them straight ("), or remove them.'
+)
 
 _CURLY_QUOTE = "[“”„‘’«»]"
 _TEXT_WITH_BRACKETS = r"""[^{}\[\],:"'\s][^{}\[\],:"']*(?:\[[^\[\]]*\][^{}\[\],"']*)+"""
 
 
-def mended(text: str) -> str:
+def normalize_whitespace(text: str) -> str:
     """Replace no-break spaces and tabs with ordinary spaces.
 
     Tabs inside quotes are kept. So are indenting tabs if other lines are indented with spaces, because the intended
@@ -35,22 +37,22 @@ def is_in_curly_quotes(value: str) -> bool:
     return bool(re.fullmatch(f"{_CURLY_QUOTE}.*{_CURLY_QUOTE}", value))
 
 
-def seems_cut(text: str, rest_of_line: str) -> bool:
+def seems_cut_by_comment(text: str, rest_of_line: str) -> bool:
     """Return whether the comment in `rest_of_line` looks like the continuation of the sentence in `text`."""
     return not text.endswith((".", "?", "!")) and bool(re.match(r" #| +#\S", rest_of_line))
 
 
-def quoting(key: str, text: str) -> str:
+def suggest_quoting(key: str, text: str) -> str:
     """Return advice that shows the key with its text correctly quoted."""
     return f"Write {key}: {json.dumps(text.strip(), ensure_ascii=False)}"
 
 
-def syntax_remedy(line: str, parser_message: str) -> str:
+def suggest_syntax_fix(line: str, parser_message: str) -> str:
     """Return the most likely fix for a YAML syntax error, given the offending line and the parser's message."""
     if "\t" in line or "\\t" in parser_message:
         return "Replace the tab with spaces."
     if re.search(rf"[:,\[{{-] *{_CURLY_QUOTE}", line):
-        return STRAIGHTEN
+        return CURLY_QUOTES_REMEDY
     if "escape" in parser_message:
         return "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths."
     if line.lstrip().startswith("```"):
@@ -61,9 +63,9 @@ def syntax_remedy(line: str, parser_message: str) -> str:
         return 'A pattern that starts with { needs quotes around it all: model: "{method}[{dataset}]".'
     if "\uff1a" in line and ":" not in line:
         return 'The colon here is the full-width one. Write ": ", with a space after it.'
-    prose = re.fullmatch(rf"\s*({'|'.join(PROSE)}): +([^\w\s].*)", line)
+    prose = re.fullmatch(rf"\s*({'|'.join(PROSE_KEYS)}): +([^\w\s].*)", line)
     if prose and "quoted" not in parser_message:
-        return f"Text that starts with a sign needs quotes around it all. {quoting(prose[1], prose[2])}"
+        return f"Text that starts with a sign needs quotes around it all. {suggest_quoting(prose[1], prose[2])}"
     if "'`'" in parser_message:
         return 'A value that starts with a backtick needs quotes around it all: predict: "`my name` < other".'
     if "alias" in parser_message:
@@ -78,6 +80,6 @@ def syntax_remedy(line: str, parser_message: str) -> str:
     if "mapping values" in parser_message:
         pair = re.fullmatch(r"\s*(\w+): +([^{\[\"'].*:(?: .*)?)", line)
         if pair:
-            return f'Text that holds ": " needs quotes. {quoting(pair[1], pair[2])}'
+            return f'Text that holds ": " needs quotes. {suggest_quoting(pair[1], pair[2])}'
         return 'Text that holds ": " needs quotes. Otherwise, indent this line like the other keys of its level.'
     return 'Write "key: value" with a space after the colon, and indent the keys of one level alike.'

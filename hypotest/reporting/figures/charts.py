@@ -11,13 +11,22 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from hypotest.analysis.results import BinResult
-from hypotest.reporting.figures.drawing import ACCENT, INK, MUTED, SHADE, WIDTH, drawing, number_axis, svg_of
-from hypotest.reporting.figures.forest import Scale
-from hypotest.spec.wording import plain
+from hypotest.reporting.figures.forest import AxisScale
+from hypotest.reporting.figures.style import (
+    ACCENT,
+    INK,
+    MUTED,
+    SHADE,
+    TEXT_WIDTH,
+    configure_y_axis,
+    report_style,
+    to_svg,
+)
+from hypotest.spec.formatting import format_number
 from hypotest.stats.differences import Interval
 
 # The colour, marker and dash pattern of each line. All three differ, so that lines can be told apart in greyscale.
-LOOKS = (
+LINE_STYLES = (
     (ACCENT, "o", "-"),
     ("#c2571a", "s", "--"),
     ("#2e7d4f", "^", "-."),
@@ -27,12 +36,12 @@ LOOKS = (
 )
 _REFERENCE_DASHES = ((6, 3), (1, 2), (6, 2, 1, 2), (2, 5), (12, 3), (6, 2, 1, 2, 1, 2))
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "++")
-MOST_LINES = len(LOOKS)
-MOST_TICKS = 56
-PANELS = 3
+MAX_LINES = len(LINE_STYLES)
+MAX_TICKS = 56
+PANELS_PER_ROW = 3
 
 
-class Point(NamedTuple):
+class ChartPoint(NamedTuple):
     """A mean and its confidence interval at one x position."""
 
     x: float
@@ -40,14 +49,14 @@ class Point(NamedTuple):
     ci: Interval | None
 
 
-class Line(NamedTuple):
+class ChartLine(NamedTuple):
     """A named series of points."""
 
     name: str
-    points: Sequence[Point]
+    points: Sequence[ChartPoint]
 
 
-class Frame(NamedTuple):
+class YAxisSettings(NamedTuple):
     """The settings of a chart's y axis.
 
     Attributes:
@@ -61,9 +70,9 @@ class Frame(NamedTuple):
     references: Sequence[tuple[str, float]] = ()
 
 
-def curve_chart(lines: Sequence[Line], x_label: str, frame: Frame) -> str:
+def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, frame: YAxisSettings) -> str:
     """Plot terms against the numeric values of a sweep. Values that grow by factors get a logarithmic axis."""
-    with drawing():
+    with report_style():
         axes = _create_axes(2.3)
         xs = sorted({point.x for line in lines for point in line.points})
         if xs[0] > 0 and xs[-1] / xs[0] > 20 and xs[len(xs) // 2] < xs[-1] / 4:
@@ -72,29 +81,31 @@ def curve_chart(lines: Sequence[Line], x_label: str, frame: Frame) -> str:
             x_label += ", on a logarithmic axis"
         _draw_lines(axes, lines, joined=True)
         ticks = xs[:: math.ceil(len(xs) / 12)]
-        axes.set_xticks(ticks, [plain(x, 4) for x in ticks])
+        axes.set_xticks(ticks, [format_number(x, 4) for x in ticks])
         return _finish_chart(axes, lines, x_label, frame)
 
 
-def layer_chart(lines: Sequence[Line], layers: Sequence[str], frame: Frame, part: str, *, bars: bool) -> str:
+def draw_layer_chart(
+    lines: Sequence[ChartLine], layers: Sequence[str], frame: YAxisSettings, part: str, *, bars: bool
+) -> str:
     """Plot terms over layers, heads or channels, as named by `part`. Each point's `x` is an index into `layers`."""
-    with drawing():
+    with report_style():
         axes = _create_categorical_axes(layers)
         _draw_lines(axes, lines, joined=not bars, bars=bars)
         return _finish_chart(axes, lines, f"{part}, in the order of the calls" if part == "norm layer" else part, frame)
 
 
-def class_chart(lines: Sequence[Line], classes: Sequence[str], frame: Frame) -> str:
+def draw_class_chart(lines: Sequence[ChartLine], classes: Sequence[str], frame: YAxisSettings) -> str:
     """Plot terms by class. Each point's `x` is an index into `classes`."""
-    with drawing():
+    with report_style():
         axes = _create_categorical_axes(classes)
         _draw_lines(axes, lines, joined=False)
         return _finish_chart(axes, lines, "class", frame)
 
 
-def model_chart(lines: Sequence[Line], models: Sequence[str], frame: Frame) -> str:
+def draw_model_chart(lines: Sequence[ChartLine], models: Sequence[str], frame: YAxisSettings) -> str:
     """Plot terms by model, shading the range of each model's means. Each point's `x` is an index into `models`."""
-    with drawing():
+    with report_style():
         axes = _create_categorical_axes(models)
         for x in range(len(models)):
             means = [point.mean for line in lines for point in line.points if point.x == x]
@@ -103,13 +114,15 @@ def model_chart(lines: Sequence[Line], models: Sequence[str], frame: Frame) -> s
         return _finish_chart(axes, lines, "model", frame)
 
 
-def stacked_chart(lines: Sequence[Line], total: Line, models: Sequence[str], frame: Frame) -> str:
+def draw_stacked_chart(
+    lines: Sequence[ChartLine], total: ChartLine, models: Sequence[str], frame: YAxisSettings
+) -> str:
     """Plot the parts of a sum as stacked bars by model, with negative parts below zero and a marker for `total`."""
-    with drawing():
+    with report_style():
         axes = _create_categorical_axes(models)
         bars = []
         above, below = np.zeros(len(models)), np.zeros(len(models))
-        for line, (colour, _, _), hatch in zip(lines, LOOKS, _HATCHES, strict=False):
+        for line, (colour, _, _), hatch in zip(lines, LINE_STYLES, _HATCHES, strict=False):
             means = np.array([point.mean for point in line.points])
             start = np.where(means < 0, below, above)
             bar_style = {"facecolor": (colour, 0.35), "edgecolor": colour, "hatch": hatch, "linewidth": 0.4}
@@ -123,10 +136,10 @@ def stacked_chart(lines: Sequence[Line], total: Line, models: Sequence[str], fra
         return _finish_chart(axes, [total], "model", frame, bars, [*above, *below])
 
 
-def reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
+def draw_reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
     """Draw up to `PANELS_PER_ROW` reliability diagrams side by side, each from a title and its confidence bins."""
-    with drawing():
-        figure = Figure(figsize=(WIDTH, 2.45))
+    with report_style():
+        figure = Figure(figsize=(TEXT_WIDTH, 2.45))
         for position, (title, bins) in enumerate(panels):
             axes = figure.add_axes((0.075 + position * 0.32, 0.16, 0.26, 0.71))
             total = sum(bin_result.images for bin_result in bins)
@@ -149,17 +162,17 @@ def reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
             )
             axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="top probability", ylabel="" if position else "accuracy")
             axes.set_title(textwrap.fill(title, 30, max_lines=2, placeholder="…"), y=1)
-        return svg_of(figure)
+        return to_svg(figure)
 
 
 def _create_axes(height: float) -> Axes:
-    return Figure(figsize=(WIDTH, height), layout="constrained").add_subplot()
+    return Figure(figsize=(TEXT_WIDTH, height), layout="constrained").add_subplot()
 
 
-def _draw_lines(axes: Axes, lines: Sequence[Line], *, joined: bool, bars: bool = False) -> None:
+def _draw_lines(axes: Axes, lines: Sequence[ChartLine], *, joined: bool, bars: bool = False) -> None:
     """Draw each series as a line with a confidence band if `joined`, or else as offset markers with error bars."""
     slot_width = 0.75 / len(lines)
-    for position, (line, (colour, marker, dashes)) in enumerate(zip(lines, LOOKS, strict=False)):
+    for position, (line, (colour, marker, dashes)) in enumerate(zip(lines, LINE_STYLES, strict=False)):
         points = sorted(line.points)
         xs = np.array([point.x for point in points]) + (0 if joined else (position - (len(lines) - 1) / 2) * slot_width)
         means = [point.mean for point in points]
@@ -179,7 +192,7 @@ def _draw_lines(axes: Axes, lines: Sequence[Line], *, joined: bool, bars: bool =
 
 def _create_categorical_axes(names: Sequence[str]) -> Axes:
     """Create axes with one name at each integer x. The names are rotated if they do not fit side by side."""
-    step = math.ceil(len(names) / MOST_TICKS)
+    step = math.ceil(len(names) / MAX_TICKS)
     labels = [name if len(name) <= 28 else f"…{name[-27:]}" for name in names[::step]]
     longest = max(map(len, labels))
     rotate_labels = (longest + 1) * len(labels) > 95
@@ -191,9 +204,9 @@ def _create_categorical_axes(names: Sequence[str]) -> Axes:
 
 def _finish_chart(
     axes: Axes,
-    lines: Sequence[Line],
+    lines: Sequence[ChartLine],
     x_label: str,
-    frame: Frame,
+    frame: YAxisSettings,
     bars: Sequence[tuple[Any, str]] = (),
     extra_values: Sequence[float] = (),
 ) -> str:
@@ -205,7 +218,7 @@ def _finish_chart(
     ends = [min(high, max(low, end)) for line in lines for point in line.points for end in point.ci or (point.mean,)]
     if axes.patches:  # A bar chart's axis must include zero.
         ends.append(0)
-    scale = Scale([*ends, *extra_values, *(level for _, level in frame.references)], room=0.06)
+    scale = AxisScale([*ends, *extra_values, *(level for _, level in frame.references)], padding=0.06)
     for (_, level), dashes in zip(frame.references, _REFERENCE_DASHES, strict=False):
         axes.axhline(level, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
     full_names = [*(line.name for line in lines), *(name for name, _ in frame.references)][: len(axes.lines)]
@@ -216,8 +229,8 @@ def _finish_chart(
     axes.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False)
     if scale.low < 0 < scale.high:
         axes.axhline(0, color=MUTED, linewidth=0.5, zorder=0)
-    number_axis(axes, scale, 7)
+    configure_y_axis(axes, scale, 7)
     axes.set(xlabel=x_label[:100], ylabel=textwrap.fill(frame.measure, 26, max_lines=2, placeholder="…"))
     figure = axes.get_figure(root=True)
     assert figure
-    return svg_of(figure)
+    return to_svg(figure)

@@ -11,11 +11,16 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from hypotest.analysis.results import ComparisonResult
-from hypotest.reporting.figures.drawing import ACCENT, INK, MUTED, SHADE, drawing, number_axis, svg_of
-from hypotest.reporting.figures.forest import Scale, landmarks, point_differences, predicted
-from hypotest.reporting.numbers import interval_name, settled
-from hypotest.spec.wording import plain
-from hypotest.stats.differences import Floats
+from hypotest.reporting.figures.forest import (
+    AxisScale,
+    compute_paired_differences,
+    get_predicted_ranges,
+    get_required_axis_values,
+)
+from hypotest.reporting.figures.style import ACCENT, INK, MUTED, SHADE, configure_y_axis, report_style, to_svg
+from hypotest.reporting.numbers import get_interval_label, get_mean_and_bounds
+from hypotest.spec.formatting import format_number
+from hypotest.stats.differences import FloatArray
 
 _FIGURE_SIZE = 3.0, 1.5
 _PANELS = (0.15, 0.38), (0.71, 0.28)
@@ -25,7 +30,7 @@ _DIGIT_WIDTH = 0.022
 _HISTOGRAM_BINS = 21
 
 
-def comparison_figure(comparison: ComparisonResult, unit_name: str, example_differences: Floats | None = None) -> str:
+def draw_comparison(comparison: ComparisonResult, unit_name: str, example_differences: FloatArray | None = None) -> str:
     """Draw a comparison, and return the figure as SVG.
 
     Args:
@@ -34,7 +39,7 @@ def comparison_figure(comparison: ComparisonResult, unit_name: str, example_diff
         example_differences: A single network's differences per example or block, if the test used those. The left panel
             is then a histogram.
     """
-    with drawing():
+    with report_style():
         figure = _canvas()
         left_panel, right_panel = figure.axes
         for axes in figure.axes:  # Clear what the previous figure drew on the shared canvas.
@@ -44,10 +49,12 @@ def comparison_figure(comparison: ComparisonResult, unit_name: str, example_diff
             _draw_sides(left_panel, comparison, unit_name)
         else:
             _draw_histogram(left_panel, example_differences, unit_name)
-        _draw_differences(right_panel, comparison, point_differences(comparison) if example_differences is None else [])
+        _draw_differences(
+            right_panel, comparison, compute_paired_differences(comparison) if example_differences is None else []
+        )
         for axes, (left, width) in zip(figure.axes, _PANELS, strict=True):
             _make_room_for_numbers(axes, left, width)
-        return svg_of(figure)
+        return to_svg(figure)
 
 
 @functools.cache
@@ -59,7 +66,7 @@ def _canvas() -> Figure:
     return figure
 
 
-def bars_of(example_differences: Floats) -> tuple[Floats, NDArray[np.intp], float]:
+def compute_histogram(example_differences: FloatArray) -> tuple[FloatArray, NDArray[np.intp], float]:
     """Return the centres, counts and width of a histogram's bars. Up to five distinct values get one bar each."""
     values, counts = np.unique(example_differences.astype(np.float32), return_counts=True)
     if len(values) <= 5:
@@ -68,21 +75,21 @@ def bars_of(example_differences: Floats) -> tuple[Floats, NDArray[np.intp], floa
     return (edges[1:] + edges[:-1]) / 2, counts, float(edges[1] - edges[0])
 
 
-def _draw_histogram(axes: Axes, example_differences: Floats, unit_name: str) -> None:
-    centres, counts, width = bars_of(example_differences)
+def _draw_histogram(axes: Axes, example_differences: FloatArray, unit_name: str) -> None:
+    centres, counts, width = compute_histogram(example_differences)
     for centre, count in zip(centres, counts, strict=True):
         axes.add_patch(Rectangle((centre - width / 2, 0), width, count, color=ACCENT, linewidth=0))
-    scale = Scale([centres[0] - width / 2, centres[-1] + width / 2], room=0.05)
+    scale = AxisScale([centres[0] - width / 2, centres[-1] + width / 2], padding=0.05)
     ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(scale.low, scale.high)
-    axes.set_xticks(ticks, [plain(tick, 3) for tick in ticks])
+    axes.set_xticks(ticks, [format_number(tick, 3) for tick in ticks])
     axes.set(xlim=(scale.low, scale.high), xlabel="left minus right")
     axes.set_title(f"Number of {unit_name}s", y=1)
-    number_axis(axes, Scale([0, 1.08 * counts.max()], room=0))
+    configure_y_axis(axes, AxisScale([0, 1.08 * counts.max()], padding=0))
 
 
 def _make_room_for_numbers(axes: Axes, left: float, width: float) -> None:
     """Narrow a panel if its tick labels are longer than the six characters that fit beside it."""
-    extra_width = _DIGIT_WIDTH * max(0, max(len(plain(tick)) for tick in axes.yaxis.get_majorticklocs()) - 6)
+    extra_width = _DIGIT_WIDTH * max(0, max(len(format_number(tick)) for tick in axes.yaxis.get_majorticklocs()) - 6)
     axes.set_position((left + extra_width, _BOTTOM, width - extra_width, _HEIGHT))
 
 
@@ -115,30 +122,33 @@ def _draw_sides(axes: Axes, comparison: ComparisonResult, unit_name: str) -> Non
     axes.set_xticks(range(len(sides)), names)
     axes.set_xlabel("")
     axes.set_title(f"Each {unit_name}", y=1)
-    number_axis(
-        axes, Scale([*comparison.left.values, *comparison.right.values, *(side.mean or 0 for side in sides)], room=0.08)
+    configure_y_axis(
+        axes,
+        AxisScale(
+            [*comparison.left.values, *comparison.right.values, *(side.mean or 0 for side in sides)], padding=0.08
+        ),
     )
 
 
 def _draw_differences(axes: Axes, comparison: ComparisonResult, values: list[float]) -> None:
     """Draw the differences, their mean and its bounds, over the shaded range in which the comparison holds."""
     assert comparison.ci and comparison.estimate is not None
-    scale = Scale([*values, *landmarks(comparison)])
-    for low, high in predicted(comparison, scale.low, scale.high):
+    scale = AxisScale([*values, *get_required_axis_values(comparison)])
+    for low, high in get_predicted_ranges(comparison, scale.low, scale.high):
         axes.axhspan(low, high, color=SHADE, linewidth=0)
     axes.axhline(0, color=MUTED, linewidth=0.5)
     for test in comparison.links:
         axes.axhline(test.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
     opacity = _opacity(max(1, len(values)))
     # An infinite bound is drawn as a line that runs off the panel.
-    bounds = np.clip(settled(comparison)[1], 2 * scale.low - scale.high, 2 * scale.high - scale.low)
+    bounds = np.clip(get_mean_and_bounds(comparison)[1], 2 * scale.low - scale.high, 2 * scale.high - scale.low)
     axes.plot(_jitter(len(values)), values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
     axes.plot([0.6, 0.6], bounds, "_-", color=INK, linewidth=1.1, markersize=7)
     axes.plot([0.6], [comparison.estimate], "D", color=INK, markersize=3)
     axes.set_xlim(-0.4, 0.95)
-    axes.set_xticks([0, 0.6], ["each" if values else "", f"mean,\n{interval_name([comparison])}"])
+    axes.set_xticks([0, 0.6], ["each" if values else "", f"mean,\n{get_interval_label([comparison])}"])
     axes.set_title("Left minus right", y=1)
-    number_axis(axes, scale)
+    configure_y_axis(axes, scale)
 
 
 def _jitter(count: int) -> list[float]:

@@ -10,46 +10,48 @@ from collections.abc import Iterable, Sequence
 from matplotlib.ticker import MaxNLocator
 
 from hypotest.analysis.results import ComparisonResult
-from hypotest.reporting.blocks import Block
-from hypotest.reporting.numbers import settled
-from hypotest.spec.analysis import links_of
-from hypotest.spec.wording import plain
+from hypotest.reporting.blocks import ReportBlock
+from hypotest.reporting.numbers import get_mean_and_bounds
+from hypotest.spec.analysis import one_sided_tests_for
+from hypotest.spec.formatting import format_number
 from hypotest.stats.differences import Interval
 
 _MIN_AXIS_CHARACTERS = 22
 """The number of characters that fit along the axis in the narrowest table column."""
 
 
-class Scale:
+class AxisScale:
     """A linear axis that covers all `values`. Calling it maps a value to a position between 0 and 1.
 
     `padding` is the space that is added at each end, as a fraction of the range of the values.
     """
 
-    def __init__(self, values: Iterable[float], room: float = 0.1) -> None:
+    def __init__(self, values: Iterable[float], padding: float = 0.1) -> None:
         value_list = list(values) or [0.0]
         low, high = min(value_list), max(value_list)
         width = high - low
         has_range = width > 1e-9 * max(abs(low), abs(high))
         if not has_range:  # All values are equal, up to rounding error.
             width = abs(high) or 1.0
-        self.low, self.high = low - room * width, high + room * width
+        self.low, self.high = low - padding * width, high + padding * width
 
     def __call__(self, value: float) -> float:
         return min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))
 
-    def strip(
+    def build_strip(
         self,
         mean: float,
         interval: Interval | None,
         dots: Sequence[float] = (),
         against: ComparisonResult | None = None,
-    ) -> Block:
+    ) -> ReportBlock:
         """Return a strip that shows a mean, its interval, and the individual values as dots.
 
         If `against` is given, the strip also shows that comparison's boundaries and shades where the comparison holds.
         """
-        boundaries = [test.boundary for test in links_of(against.relation, against.margin)] if against else []
+        boundaries = (
+            [test.boundary for test in one_sided_tests_for(against.relation, against.margin)] if against else []
+        )
         return {
             "kind": "strip",
             "mean": self(mean),
@@ -57,20 +59,20 @@ class Scale:
             "dots": [self(dot) for dot in dots],
             "zero": self(0) if self.low < 0 < self.high else None,
             "boundaries": [self(boundary) for boundary in boundaries],
-            "regions": [(self(start), self(stop)) for start, stop in predicted(against, self.low, self.high)]
+            "regions": [(self(start), self(stop)) for start, stop in get_predicted_ranges(against, self.low, self.high)]
             if against
             else [],
         }
 
-    def comparison(self, result: ComparisonResult, dots: Sequence[float] = ()) -> Block:
+    def build_comparison_strip(self, result: ComparisonResult, dots: Sequence[float] = ()) -> ReportBlock:
         """Return a strip that shows a measured comparison's mean and deciding bounds."""
-        return self.strip(*settled(result), dots, result)
+        return self.build_strip(*get_mean_and_bounds(result), dots, result)
 
-    def axis(self) -> Block:
+    def build_axis(self) -> ReportBlock:
         """Return an axis for the strips, with as many ticks as fit in the narrowest column."""
         for steps in (6, 4, 3, 2):
             values = map(float, MaxNLocator(steps, steps=[1, 2, 5, 10]).tick_values(self.low, self.high))
-            ticks = [(self(value), plain(value)) for value in values if 0.03 < self(value) < 0.97]
+            ticks = [(self(value), format_number(value)) for value in values if 0.03 < self(value) < 0.97]
             labels_fit = all(
                 _MIN_AXIS_CHARACTERS * (next_position - position) > (len(label) + len(next_label)) / 2
                 for (position, label), (next_position, next_label) in itertools.pairwise(ticks)
@@ -80,23 +82,23 @@ class Scale:
         return {"kind": "axis", "ticks": ticks}
 
 
-def predicted(comparison: ComparisonResult, low: float, high: float) -> list[Interval]:
+def get_predicted_ranges(comparison: ComparisonResult, low: float, high: float) -> list[Interval]:
     """Return the ranges of the difference, between `low` and `high`, in which the comparison holds."""
     margin = comparison.margin
     below, above = (low, -margin), (margin, high)
     return {"<": [below], ">": [above], "~": [(-margin, margin)], "!=": [below, above]}[comparison.relation]
 
 
-def landmarks(comparison: ComparisonResult) -> list[float]:
+def get_required_axis_values(comparison: ComparisonResult) -> list[float]:
     """Return the values that an axis of differences must include: zero, the boundaries, the mean and its bounds."""
-    values = [0.0, *(test.boundary for test in links_of(comparison.relation, comparison.margin))]
+    values = [0.0, *(test.boundary for test in one_sided_tests_for(comparison.relation, comparison.margin))]
     if comparison.ci:
-        mean, bounds = settled(comparison)
+        mean, bounds = get_mean_and_bounds(comparison)
         values += [value for value in (mean, *bounds) if math.isfinite(value)]
     return values
 
 
-def point_differences(comparison: ComparisonResult) -> list[float]:
+def compute_paired_differences(comparison: ComparisonResult) -> list[float]:
     """Return left minus right for each seed, fold or class. Unpaired runs have no such differences."""
     if comparison.runs:
         return []

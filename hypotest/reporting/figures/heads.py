@@ -11,32 +11,32 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter
 
-from hypotest.reporting.figures.charts import LOOKS
-from hypotest.reporting.figures.drawing import ACCENT, INK, WIDTH, drawing, svg_of
-from hypotest.reporting.numbers import fixed
-from hypotest.spec.wording import plain
+from hypotest.reporting.figures.charts import LINE_STYLES
+from hypotest.reporting.figures.style import ACCENT, INK, TEXT_WIDTH, report_style, to_svg
+from hypotest.reporting.numbers import format_fixed
+from hypotest.spec.formatting import format_number
 
-MOST_NUMBERED = 16
+MAX_LABELLED_HEADS = 16
 """With more heads per layer than this, the tiles are too small to print their values."""
 
-Head = tuple[int, int]
+HeadIndex = tuple[int, int]
 """The index of an attention layer, and the index of a head in that layer."""
 
 
-class Tile(NamedTuple):
+class HeadTile(NamedTuple):
     """One head's value, and whether that value is statistically significant under the plan's decision rule."""
 
     value: float
-    is_decided: bool
+    is_significant: bool
 
 
-def head_in(name: str) -> Head | None:
+def parse_head(name: str) -> HeadIndex | None:
     """Parse the head from the end of a name, such as `ablate[L3H7]`. Return None if the name has no head."""
     match = re.search(r"\bL(\d+)H(\d+)\]?$", name)
     return (int(match[1]), int(match[2])) if match else None
 
 
-def head_map(tiles: Mapping[Head, Tile], measure: str, *, around_zero: bool) -> str:
+def draw_head_heatmap(tiles: Mapping[HeadIndex, HeadTile], measure: str, *, around_zero: bool) -> str:
     """Draw the heatmap, with a frame around each significant tile, and return it as SVG.
 
     With `around_zero`, which is meant for differences, positive and negative values get different colours.
@@ -45,10 +45,10 @@ def head_map(tiles: Mapping[Head, Tile], measure: str, *, around_zero: bool) -> 
     values = np.array([tile.value for tile in tiles.values()])
     largest = float(np.abs(values).max()) or 1.0
     scale = Normalize(-largest, largest) if around_zero else Normalize(values.min(), values.max())
-    colours = [LOOKS[1][0], "#ffffff", ACCENT] if around_zero else ["#ffffff", ACCENT]
+    colours = [LINE_STYLES[1][0], "#ffffff", ACCENT] if around_zero else ["#ffffff", ACCENT]
     colormap = LinearSegmentedColormap.from_list("", colours, N=41)
-    with drawing():
-        figure = Figure(figsize=(WIDTH, min(7.5, max(1.5, 0.6 + 0.22 * len(layers)))), layout="constrained")
+    with report_style():
+        figure = Figure(figsize=(TEXT_WIDTH, min(7.5, max(1.5, 0.6 + 0.22 * len(layers)))), layout="constrained")
         axes = figure.add_subplot()
         decimals = int(np.clip(2 - np.floor(np.log10(largest)), 0, 4))
         for (layer, head), (value, is_decided) in tiles.items():
@@ -57,16 +57,16 @@ def head_map(tiles: Mapping[Head, Tile], measure: str, *, around_zero: bool) -> 
             axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colour, edgecolor="#e6e8eb", linewidth=0.4))
             if is_decided:
                 axes.add_patch(Rectangle((x - 0.46, y - 0.42), 0.92, 0.84, fill=False, edgecolor=INK, linewidth=1))
-            if len(heads) <= MOST_NUMBERED and len(layers) <= 2 * MOST_NUMBERED and largest < 1e5:
+            if len(heads) <= MAX_LABELLED_HEADS and len(layers) <= 2 * MAX_LABELLED_HEADS and largest < 1e5:
                 text_colour = "white" if sum(colour[:3]) < 1.6 else INK
-                axes.text(x, y, fixed(value, decimals), ha="center", va="center", color=text_colour, fontsize=6)
+                axes.text(x, y, format_fixed(value, decimals), ha="center", va="center", color=text_colour, fontsize=6)
         axes.set(xlim=(-0.5, len(heads) - 0.5), ylim=(len(layers) - 0.5, -0.5), xlabel="head", ylabel="attention layer")
         for set_ticks, numbers in ((axes.set_xticks, heads), (axes.set_yticks, layers)):
             step = 1 + len(numbers) // 41
             set_ticks(range(0, len(numbers), step), map(str, numbers[::step]))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-        ticks = FuncFormatter(lambda value, _: plain(value, 3))
+        ticks = FuncFormatter(lambda value, _: format_number(value, 3))
         figure.colorbar(ScalarMappable(scale, colormap), ax=axes, format=ticks, fraction=0.03, pad=0.02)
         axes.set_title(measure[:80], loc="left")
-        return svg_of(figure)
+        return to_svg(figure)

@@ -8,19 +8,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from hypotest.analysis.results import HypothesisResult
-from hypotest.reporting.figures.charts import LOOKS
-from hypotest.reporting.figures.drawing import INK, MUTED, SHADE, WIDTH, drawing, number_axis, svg_of
-from hypotest.reporting.figures.forest import Scale, landmarks, predicted
-from hypotest.reporting.numbers import power_of_ten
-from hypotest.stats.sequential import Spending
+from hypotest.reporting.figures.charts import LINE_STYLES
+from hypotest.reporting.figures.forest import AxisScale, get_predicted_ranges, get_required_axis_values
+from hypotest.reporting.figures.style import INK, MUTED, SHADE, TEXT_WIDTH, configure_y_axis, report_style, to_svg
+from hypotest.reporting.numbers import format_from_log10
+from hypotest.stats.sequential import AlphaSpending
 
 _MAX_TICKS = 10
 
 
-def looks_figure(result: HypothesisResult, spending: Spending) -> str:
+def draw_looks(result: HypothesisResult, spending: AlphaSpending) -> str:
     """Return an SVG figure with the estimate at each look on the left, and the p-values on the right."""
-    with drawing():
-        figure = Figure(figsize=(WIDTH, 1.55))
+    with report_style():
+        figure = Figure(figsize=(TEXT_WIDTH, 1.55))
         estimate_axes, p_value_axes = (figure.add_axes((left, 0.23, 0.33, 0.64)) for left in (0.085, 0.5))
         _draw_estimates(estimate_axes, result)
         _draw_p_values(p_value_axes, result, spending)
@@ -28,7 +28,7 @@ def looks_figure(result: HypothesisResult, spending: Spending) -> str:
         for axes in figure.axes:
             axes.set(xlim=(spending.looks[0] - padding, spending.looks[-1] + padding), xlabel="seeds")
             axes.set_xticks(spending.looks[:: 1 + len(spending.looks) // _MAX_TICKS])
-        return svg_of(figure)
+        return to_svg(figure)
 
 
 def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
@@ -41,8 +41,8 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
         if look_bounds and look_mean is not None:
             path.append((look.n, look_mean, look_bounds))
     values = (value for _, mean, bounds in path for value in (mean, *bounds) if value is not None)
-    scale = Scale([*landmarks(comparison), *values])
-    for low, high in predicted(comparison, scale.low, scale.high):
+    scale = AxisScale([*get_required_axis_values(comparison), *values])
+    for low, high in get_predicted_ranges(comparison, scale.low, scale.high):
         axes.axhspan(low, high, color=SHADE, linewidth=0)
     axes.axhline(0, color=MUTED, linewidth=0.5)
     for test in comparison.links:
@@ -53,10 +53,10 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
         )
     axes.plot([n for n, *_ in path], [mean for _, mean, _ in path], "D-", color=INK, linewidth=0.5, markersize=3)
     axes.set_title("Left minus right, and its bounds", y=1)
-    number_axis(axes, scale)
+    configure_y_axis(axes, scale)
 
 
-def _draw_p_values(axes: Axes, result: HypothesisResult, spending: Spending) -> None:
+def _draw_p_values(axes: Axes, result: HypothesisResult, spending: AlphaSpending) -> None:
     """Draw the p-values of the prediction and its negation, and their stopping boundaries, on a log scale.
 
     For looks that were not taken, the boundary assumes the multiple-comparison correction of the last look taken.
@@ -68,18 +68,18 @@ def _draw_p_values(axes: Axes, result: HypothesisResult, spending: Spending) -> 
         "negation": [(look.p_negation_skew, look.level_negation) for look in result.looks],
     }
     plotted_values = [0.0]
-    for (name, pairs), (colour, marker, _), dashes in zip(sides.items(), LOOKS, ("--", ":"), strict=False):
+    for (name, pairs), (colour, marker, _), dashes in zip(sides.items(), LINE_STYLES, ("--", ":"), strict=False):
         alpha = float(spending.sequential_p(last.n, np.array(pairs[-1][1])))
-        future_levels = [spending.level(seeds, alpha) for seeds in spending.looks if seeds > last.n]
+        future_levels = [spending.nominal_level(seeds, alpha) for seeds in spending.looks if seeds > last.n]
         p_values = _log10([p for p, _ in pairs])
         levels = _log10([*(level for _, level in pairs), *future_levels])
         axes.plot(seed_counts, p_values, marker=marker, color=colour, linewidth=1, markersize=3.5, label=name)
         axes.plot(spending.looks, levels, dashes, color=colour, linewidth=0.8, label="its boundary")
         plotted_values += [*p_values, *levels]
-    scale = Scale(plotted_values)
+    scale = AxisScale(plotted_values)
     axes.set_ylim(scale.low, scale.high)
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda log10, _: power_of_ten(log10).removeprefix("1.0 × ")))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda log10, _: format_from_log10(log10).removeprefix("1.0 × ")))
     axes.set_title("Each look’s p, and what it must fall below", y=1)
     axes.legend(loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False)
 

@@ -10,17 +10,17 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from hypotest.reporting.figures.charts import LOOKS
-from hypotest.reporting.figures.drawing import ACCENT, INK, WIDTH, drawing, svg_of
-from hypotest.reporting.numbers import fixed
-from hypotest.spec.wording import plain
+from hypotest.reporting.figures.charts import LINE_STYLES
+from hypotest.reporting.figures.style import ACCENT, INK, TEXT_WIDTH, report_style, to_svg
+from hypotest.reporting.numbers import format_fixed
+from hypotest.spec.formatting import format_number
 from hypotest.stats.differences import Interval
 
-MOST_TRAILS = 3 * len(LOOKS)
-MOST_COLUMNS, MOST_ROWS = 12, 24
+MAX_SCATTER_SERIES = 3 * len(LINE_STYLES)
+MAX_MATRIX_COLUMNS, MAX_MATRIX_ROWS = 12, 24
 
 
-class Spot(NamedTuple):
+class ScatterPoint(NamedTuple):
     """One point of a scatter plot, with its confidence intervals and, for a training snapshot, its epoch."""
 
     x: float
@@ -30,22 +30,22 @@ class Spot(NamedTuple):
     epoch: int | None
 
 
-class Trail(NamedTuple):
+class ScatterSeries(NamedTuple):
     """The points of one model, or of the snapshots of one training run, which are joined by a line."""
 
     name: str
-    points: Sequence[Spot]
+    points: Sequence[ScatterPoint]
 
 
-def scatter_chart(series_list: Sequence[Trail], x_label: str, y_label: str) -> str:
+def draw_scatter_chart(series_list: Sequence[ScatterSeries], x_label: str, y_label: str) -> str:
     """Draw a scatter plot with error bars, and return it as SVG.
 
     Markers are filled, then hollow, then half filled, so that the models can also be told apart in greyscale.
     """
-    with drawing():
-        figure = Figure(figsize=(WIDTH, 3.0), layout="constrained")
+    with report_style():
+        figure = Figure(figsize=(TEXT_WIDTH, 3.0), layout="constrained")
         axes = figure.add_subplot()
-        styles = itertools.product(("full", "none", "left"), LOOKS)
+        styles = itertools.product(("full", "none", "left"), LINE_STYLES)
         for series, (fill, (colour, marker, dashes)) in zip(series_list, styles, strict=False):
             points = sorted(series.points, key=lambda point: point.epoch or 0)
             for point in points:
@@ -69,19 +69,19 @@ def scatter_chart(series_list: Sequence[Trail], x_label: str, y_label: str) -> s
             frameon=False,
         )
         axes.set(xlabel=x_label[:100], ylabel=textwrap.fill(y_label, 40, max_lines=2, placeholder="…"))
-        return svg_of(figure)
+        return to_svg(figure)
 
 
-def matrix_chart(cells: Mapping[str, Mapping[str, float]], columns: Sequence[str], measure: str) -> str:
+def draw_matrix_chart(cells: Mapping[str, Mapping[str, float]], columns: Sequence[str], measure: str) -> str:
     """Draw a heatmap in which larger values are darker, and return it as SVG.
 
     `cells` maps each row's label to its values by column name. A row may lack some columns.
     """
-    with drawing():
+    with report_style():
         names = [_abbreviate(name) for name in columns]
         rotate_labels = (max(map(len, names)) + 1) * len(names) > 75
         height = 0.6 + 0.24 * len(cells) + (0.055 * max(map(len, names)) if rotate_labels else 0)
-        figure = Figure(figsize=(WIDTH, height), layout="constrained")
+        figure = Figure(figsize=(TEXT_WIDTH, height), layout="constrained")
         axes = figure.add_subplot()
         colormap = LinearSegmentedColormap.from_list("", ["#ffffff", ACCENT])
         values = np.array([value for row in cells.values() for value in row.values()])
@@ -92,14 +92,14 @@ def matrix_chart(cells: Mapping[str, Mapping[str, float]], columns: Sequence[str
                 axes.add_patch(
                     Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colormap(0.04 + 0.5 * level), edgecolor="white")
                 )
-                text = fixed(value, 3) if 0.01 < abs(values).max() < 10 else plain(value, 3)
+                text = format_fixed(value, 3) if 0.01 < abs(values).max() < 10 else format_number(value, 3)
                 axes.text(x, y, text, ha="center", va="center", color=INK)
         axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(cells) - 0.5, -0.5), xlabel=f"{measure[:80]}, by model")
         axes.set_xticks(range(len(names)), names, rotation=90 if rotate_labels else 0)
         axes.set_yticks(range(len(cells)), map(_abbreviate, cells))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-        return svg_of(figure)
+        return to_svg(figure)
 
 
 def _abbreviate(name: str) -> str:

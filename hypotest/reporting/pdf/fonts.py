@@ -14,15 +14,15 @@ import matplotlib
 import typst
 from matplotlib.ft2font import FT2Font
 
-FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+BUNDLED_FONT_FOLDER = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 
 _EAST_ASIAN = ("CJK", "HANGUL", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH", "BOPOMOFO")
 _CJK_FONT = "Noto Sans CJK (on Debian and Ubuntu, fonts-noto-cjk)"
 
 
-def beyond_bundled(text: str) -> list[str]:
+def find_unbundled_characters(text: str) -> list[str]:
     """Return the distinct visible characters in `text` that the bundled font lacks."""
-    charmap = FT2Font(str(FONTS / "DejaVuSans.ttf")).get_charmap()
+    charmap = FT2Font(str(BUNDLED_FONT_FOLDER / "DejaVuSans.ttf")).get_charmap()
     # The Unicode categories C and Z are control characters and separators.
     visible = (character for character in dict.fromkeys(text) if unicodedata.category(character)[0] not in "CZ")
     return [
@@ -32,10 +32,10 @@ def beyond_bundled(text: str) -> list[str]:
     ]
 
 
-def font_warnings(blocks: object) -> list[str]:
+def check_fonts(blocks: object) -> list[str]:
     """Return a warning for each font that the JSON-serializable `blocks` need and this machine lacks."""
     missing_by_font = defaultdict(list)
-    unbundled = beyond_bundled(json.dumps(blocks, ensure_ascii=False))
+    unbundled = find_unbundled_characters(json.dumps(blocks, ensure_ascii=False))
     if not unbundled:
         return []
     for character in _find_undrawable(unbundled):

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.registration.status import Status
-from hypotest.reporting.numbers import estimate, p_value
-from hypotest.reporting.sentences import tally
+from hypotest.reporting.numbers import format_estimate, format_p_value
+from hypotest.reporting.sentences import summarize_verdicts
 from hypotest.spec.analysis import Verdict
 
 _LABEL_TYPES = {"verdict": Verdict, "status": Status}
@@ -17,7 +17,7 @@ _CONTEXT_WORDS = 5
 """The number of words that are quoted before a difference, so that the reader can find it on the page."""
 
 
-def misprints(actual_pages: Sequence[str], expected_pages: Sequence[str]) -> Iterator[str]:
+def find_text_differences(actual_pages: Sequence[str], expected_pages: Sequence[str]) -> Iterator[str]:
     """Yield a message for each difference between the actual and the expected text of the pages.
 
     Whitespace is ignored, because it depends on the program that extracts the text.
@@ -37,7 +37,7 @@ def misprints(actual_pages: Sequence[str], expected_pages: Sequence[str]) -> Ite
                 yield f"Page {number}{after} prints {_quote(actual)} in the place of {_quote(expected)}."
 
 
-def missing_findings(actual_pages: Sequence[str], verdicts: Verdicts) -> Iterator[str]:
+def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Iterator[str]:
     """Yield a message for each verdict or main number that the summary or a hypothesis's section does not print.
 
     This is the fallback when the pages cannot be reproduced exactly, as for a report from another release. Every
@@ -51,8 +51,8 @@ def missing_findings(actual_pages: Sequence[str], verdicts: Verdicts) -> Iterato
     headings = list(re.finditer(rf"{status}[✓✗?–]{badge}", text))
     summary = text[: headings[0].start() if headings else None]
     rows = list(re.finditer(rf"[✓✗?–]{badge}{status}", summary))
-    if _remove_whitespace(tally(verdicts)) not in summary:
-        yield f'The first page does not say "{tally(verdicts)}"'
+    if _remove_whitespace(summarize_verdicts(verdicts)) not in summary:
+        yield f'The first page does not say "{summarize_verdicts(verdicts)}"'
     overview = re.findall(rf"[✓✗?–]{badge}(?!{'|'.join(typing.get_args(Status))})", summary)
     if overview and overview != [hypothesis.verdict for hypothesis in hypotheses]:
         yield "The first page's overview does not give each hypothesis its verdict."
@@ -78,9 +78,14 @@ def _main_numbers(hypothesis: HypothesisResult, verdicts: Verdicts, *, in_full: 
     if hypothesis.verdict == "invalid":
         return []
     if not in_full:
-        return [estimate(hypothesis.comparisons[hypothesis.deciding])]
+        return [format_estimate(hypothesis.comparisons[hypothesis.deciding])]
     return list(
-        dict.fromkeys([*map(estimate, hypothesis.comparisons), p_value(hypothesis.deciding_p, verdicts.analysis.alpha)])
+        dict.fromkeys(
+            [
+                *map(format_estimate, hypothesis.comparisons),
+                format_p_value(hypothesis.deciding_p, verdicts.analysis.alpha),
+            ]
+        )
     )
 
 

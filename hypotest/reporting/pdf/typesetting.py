@@ -9,12 +9,12 @@ from typing import Any
 
 import typst
 
-from hypotest.reporting.blocks import Block
-from hypotest.reporting.pdf.fonts import FONTS
+from hypotest.reporting.blocks import ReportBlock
+from hypotest.reporting.pdf.fonts import BUNDLED_FONT_FOLDER
 from hypotest.spec.errors import RunError
 
 
-def render(title: str, blocks: list[Block], attachments: Mapping[str, bytes]) -> bytes:
+def render_pdf(title: str, blocks: list[ReportBlock], attachments: Mapping[str, bytes]) -> bytes:
     """Typeset report blocks with the template `verdict.typ`.
 
     Args:
@@ -36,18 +36,18 @@ def render(title: str, blocks: list[Block], attachments: Mapping[str, bytes]) ->
         for name, content in files.items():
             (root / name).write_bytes(content)
         try:
-            pdf = typst.compile(root / "main.typ", root=root, font_paths=[FONTS])
+            pdf = typst.compile(root / "main.typ", root=root, font_paths=[BUNDLED_FONT_FOLDER])
         except typst.TypstError as error:
             raise RunError(f"The PDF could not be set: {error}. The trials are stored.") from error
     assert isinstance(pdf, bytes)
     return pdf
 
 
-def figure_pdf(svg: bytes) -> bytes:
+def svg_to_pdf(svg: bytes) -> bytes:
     """Convert an SVG figure to a one-page PDF of the same size."""
     source = b"""#set document(date: none)
     #set page(width: auto, height: auto, margin: 0pt, fill: none)
     #image(bytes(sys.inputs.svg), format: "svg")"""
-    pdf = typst.compile(source, font_paths=list[Any]([FONTS]), sys_inputs={"svg": svg.decode()})
+    pdf = typst.compile(source, font_paths=list[Any]([BUNDLED_FONT_FOLDER]), sys_inputs={"svg": svg.decode()})
     assert isinstance(pdf, bytes)
     return pdf

@@ -9,25 +9,25 @@ import numpy as np
 from hypotest.analysis.results import SeriesResult
 from hypotest.analysis.shown.series import mean_and_interval
 from hypotest.plan.schema import Plan
-from hypotest.reporting.blocks import Block, caption, figure, together
+from hypotest.reporting.blocks import ReportBlock, caption, figure, keep_together
 from hypotest.reporting.figures import charts, model_charts
-from hypotest.reporting.figures.charts import Frame, Line, Point
-from hypotest.reporting.figures.model_charts import Spot, Trail
-from hypotest.reporting.grouping import chunks, grouped
-from hypotest.reporting.sections.shown_terms import Term
-from hypotest.spec.wording import listing
+from hypotest.reporting.figures.charts import ChartLine, ChartPoint, YAxisSettings
+from hypotest.reporting.figures.model_charts import ScatterPoint, ScatterSeries
+from hypotest.reporting.grouping import group_by, split_into_chunks
+from hypotest.reporting.sections.show_terms import TermDisplay
+from hypotest.spec.formatting import format_list
 
 
 class _Snapshot(NamedTuple):
     """The result for a snapshot that was taken at `epoch` during the training of the model `run`."""
 
-    term: Term
+    term: TermDisplay
     result: SeriesResult
     run: str
     epoch: int
 
 
-def as_models(term: Term) -> Term:
+def relabel_terms_as_models(term: TermDisplay) -> TermDisplay:
     """Relabel a term from a table without conditions, so that it can be plotted by model.
 
     In such a table, the terms name models. Each result gets its term as its model, and the measure as its label.
@@ -42,28 +42,29 @@ def as_models(term: Term) -> Term:
     return replace(term, results=results)
 
 
-def model_figures(terms: Sequence[Term], *, stacked: bool) -> Iterator[Block]:
+def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Iterator[ReportBlock]:
     """Yield a chart of the terms by model for each measure, as dots or as `stacked` bars."""
-    for group in grouped(terms, lambda term: (term.measure, term.is_level)):
+    for group in group_by(terms, lambda term: (term.measure, term.is_level)):
         results = [result for term in group for result in term.results]
-        parts = list(grouped(results, lambda result: (result.term, result.member)))
+        parts = list(group_by(results, lambda result: (result.term, result.member)))
         models = list(dict.fromkeys((result.model or "") for result in results))
         y_axis = _build_y_axis(group[0])
-        if stacked and len(parts) <= charts.MOST_LINES:
+        if stacked and len(parts) <= charts.MAX_LINES:
             yield from _build_stacked_figure(parts, y_axis._replace(span=None))
             continue
         if stacked:
-            yield caption(f"More than {charts.MOST_LINES} parts are drawn side by side, and not stacked.")
-        for chunk in chunks(parts, charts.MOST_LINES):
+            yield caption(f"More than {charts.MAX_LINES} parts are drawn side by side, and not stacked.")
+        for chunk in split_into_chunks(parts, charts.MAX_LINES):
             present = {result.model or "" for part in chunk for result in part}
             chart_models = [model for model in models if model in present]
             lines = [_build_line(part, chart_models) for part in chunk]
             yield figure(
-                charts.model_chart(lines, chart_models, y_axis), f"{listing(line.name for line in lines)} by model."
+                charts.draw_model_chart(lines, chart_models, y_axis),
+                f"{format_list(line.name for line in lines)} by model.",
             )
 
 
-def epoch_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
+def build_epoch_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[ReportBlock]:
     """Yield a chart over the epochs for each measure, with a curve for each term and training run.
 
     Nothing is drawn unless the entry's models include at least two snapshots of one run.
@@ -74,18 +75,20 @@ def epoch_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
             run_and_epoch = _get_run_and_epoch(result, plan)
             if run_and_epoch:
                 snapshots.append(_Snapshot(term, result, *run_and_epoch))
-    for group in grouped(snapshots, lambda snapshot: (snapshot.term.measure, snapshot.term.is_level)):
+    for group in group_by(snapshots, lambda snapshot: (snapshot.term.measure, snapshot.term.is_level)):
         lines = []
-        for curve in grouped(group, lambda snapshot: (snapshot.run, snapshot.result.label)):
+        for curve in group_by(group, lambda snapshot: (snapshot.run, snapshot.result.label)):
             if len(curve) > 1:
-                points = [Point(snapshot.epoch, snapshot.result.mean or 0.0, snapshot.result.ci) for snapshot in curve]
-                lines.append(Line(f"{curve[0].run}: {curve[0].result.label}", points))
-        for chunk in chunks(lines, charts.MOST_LINES):
-            chart = charts.curve_chart(chunk, "epoch", _build_y_axis(group[0].term))
-            yield figure(chart, f"{listing(line.name for line in chunk)} over the epochs.")
+                points = [
+                    ChartPoint(snapshot.epoch, snapshot.result.mean or 0.0, snapshot.result.ci) for snapshot in curve
+                ]
+                lines.append(ChartLine(f"{curve[0].run}: {curve[0].result.label}", points))
+        for chunk in split_into_chunks(lines, charts.MAX_LINES):
+            chart = charts.draw_curve_chart(chunk, "epoch", _build_y_axis(group[0].term))
+            yield figure(chart, f"{format_list(line.name for line in chunk)} over the epochs.")
 
 
-def scatter_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
+def build_scatter_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[ReportBlock]:
     """Yield a scatter plot of each later series against the first series, with a point for each model."""
     results_by_label: dict[str, list[SeriesResult]] = {}
     for term in terms:
@@ -100,44 +103,46 @@ def scatter_figures(terms: Sequence[Term], plan: Plan) -> Iterator[Block]:
         yield caption("A scatter needs two terms or measures, so none is drawn.")
     for y_label in y_labels:
         all_series = _build_scatter_series(results_by_label[x_label], results_by_label[y_label], plan)
-        for chunk in chunks(all_series, model_charts.MOST_TRAILS):
-            chart = figure(model_charts.scatter_chart(chunk, x_label, y_label), f"{y_label} against {x_label}.")
+        for chunk in split_into_chunks(all_series, model_charts.MAX_SCATTER_SERIES):
+            chart = figure(model_charts.draw_scatter_chart(chunk, x_label, y_label), f"{y_label} against {x_label}.")
             if any(point.epoch is not None for series in chunk for point in series.points):
-                yield together(chart, caption("Lines join the snapshots of one run; numbers are epochs."))
+                yield keep_together(chart, caption("Lines join the snapshots of one run; numbers are epochs."))
             else:
                 yield chart
 
 
 def _build_scatter_series(
     x_results: Sequence[SeriesResult], y_results: Sequence[SeriesResult], plan: Plan
-) -> list[Trail]:
+) -> list[ScatterSeries]:
     """Pair up the x and y results by model. The snapshots of one training run form one series."""
     x_by_model = {result.model: result for result in x_results}
-    points_by_series: dict[tuple[str, bool], list[Spot]] = {}
+    points_by_series: dict[tuple[str, bool], list[ScatterPoint]] = {}
     for y in y_results:
         if y.model not in x_by_model:
             continue
         x = x_by_model[y.model]
         name, epoch = _get_run_and_epoch(y, plan) or (y.model or "", None)
-        point = Spot(x.mean or 0.0, x.ci, y.mean or 0.0, y.ci, epoch)
+        point = ScatterPoint(x.mean or 0.0, x.ci, y.mean or 0.0, y.ci, epoch)
         # A finished model is kept apart from its own snapshots, although they share a name.
         points_by_series.setdefault((name, epoch is None), []).append(point)
-    return [Trail(name, points) for (name, _), points in points_by_series.items()]
+    return [ScatterSeries(name, points) for (name, _), points in points_by_series.items()]
 
 
-def matrix_figures(terms: Sequence[Term]) -> Iterator[Block]:
+def build_matrix_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
     """Yield a heatmap for each measure, with a row for each term or sweep member and a column for each model."""
-    for group in grouped(terms, lambda term: (term.measure, term.is_level)):
+    for group in group_by(terms, lambda term: (term.measure, term.is_level)):
         results = [result for term in group for result in term.results]
-        for columns in chunks(dict.fromkeys(result.model or "" for result in results), model_charts.MOST_COLUMNS):
-            rows = grouped(
+        for columns in split_into_chunks(
+            dict.fromkeys(result.model or "" for result in results), model_charts.MAX_MATRIX_COLUMNS
+        ):
+            rows = group_by(
                 (result for result in results if (result.model or "") in columns), lambda result: result.label
             )
-            for chunk in chunks(rows, model_charts.MOST_ROWS):
+            for chunk in split_into_chunks(rows, model_charts.MAX_MATRIX_ROWS):
                 cells = {row[0].label: {(result.model or ""): result.mean or 0.0 for result in row} for row in chunk}
                 measure = _build_y_axis(group[0]).measure
-                chart = model_charts.matrix_chart(cells, columns, measure)
-                yield figure(chart, f"{measure} of each model under {listing(cells)}.")
+                chart = model_charts.draw_matrix_chart(cells, columns, measure)
+                yield figure(chart, f"{measure} of each model under {format_list(cells)}.")
 
 
 def _get_run_and_epoch(result: SeriesResult, plan: Plan) -> tuple[str, int] | None:
@@ -148,36 +153,38 @@ def _get_run_and_epoch(result: SeriesResult, plan: Plan) -> tuple[str, int] | No
     return None
 
 
-def _build_y_axis(term: Term) -> Frame:
-    return Frame(term.measure if term.is_level else f"difference in {term.measure}", term.span)
+def _build_y_axis(term: TermDisplay) -> YAxisSettings:
+    return YAxisSettings(term.measure if term.is_level else f"difference in {term.measure}", term.span)
 
 
-def _build_line(results: Sequence[SeriesResult], models: list[str]) -> Line:
+def _build_line(results: Sequence[SeriesResult], models: list[str]) -> ChartLine:
     points = [
-        Point(models.index(result.model or ""), result.mean or 0.0, result.ci)
+        ChartPoint(models.index(result.model or ""), result.mean or 0.0, result.ci)
         for result in results
         if (result.model or "") in models
     ]
-    return Line(results[0].label, points)
+    return ChartLine(results[0].label, points)
 
 
-def _build_stacked_figure(parts: Sequence[Sequence[SeriesResult]], y_axis: Frame) -> Iterator[Block]:
+def _build_stacked_figure(parts: Sequence[Sequence[SeriesResult]], y_axis: YAxisSettings) -> Iterator[ReportBlock]:
     """Yield a stacked bar chart of the parts and their sum.
 
     A model is left out if it lacks a part or its parts have different seeds, because its sum would be misleading.
     """
-    by_model = grouped((result for part in parts for result in part), lambda result: result.model)
+    by_model = group_by((result for part in parts for result in part), lambda result: result.model)
     complete = [
         results for results in by_model if len(results) == len(parts) and len({result.seeds for result in results}) == 1
     ]
     models = [results[0].model or "" for results in complete]
     points = []
     for x, results in enumerate(complete):
-        points.append(Point(x, *mean_and_interval(np.sum([result.values for result in results], axis=0))))
+        points.append(ChartPoint(x, *mean_and_interval(np.sum([result.values for result in results], axis=0))))
     if complete:
         lines = [_build_line(part, models) for part in parts]
-        chart = charts.stacked_chart(lines, Line("their sum", points), models, y_axis)
+        chart = charts.draw_stacked_chart(lines, ChartLine("their sum", points), models, y_axis)
         legend = (
             "Positive parts are stacked above zero and negative ones below. They add up to the diamond in each seed."
         )
-        yield together(figure(chart, f"{listing(line.name for line in lines)} and their sum."), caption(legend))
+        yield keep_together(
+            figure(chart, f"{format_list(line.name for line in lines)} and their sum."), caption(legend)
+        )

@@ -4,47 +4,54 @@ import math
 from collections.abc import Iterator
 
 from hypotest.analysis.results import ComparisonResult, HierarchicalFit, HypothesisResult, PriorCurve, RobustFit
-from hypotest.plan.design import Claim
+from hypotest.plan.design import ResolvedHypothesis
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import (
-    Block,
+    ReportBlock,
     caption,
     faint,
     figure,
     heading,
-    lines,
+    keep_together,
+    math_symbol,
+    multiline,
     paragraph,
-    spanning,
+    spanning_cell,
     strong,
-    symbol,
     table,
-    together,
 )
-from hypotest.reporting.context import Context
-from hypotest.reporting.figures.forest import Scale, landmarks, point_differences
-from hypotest.reporting.figures.looks import looks_figure
-from hypotest.reporting.numbers import fixed, p_value, power_of_ten, probability, stated, with_interval
-from hypotest.reporting.rule import analysis_text
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.wording import Inline, code, plain
-from hypotest.stats.sampling import Diagnostics
-from hypotest.stats.sequential import spending_of
+from hypotest.reporting.context import ReportContext
+from hypotest.reporting.decision_rule import describe_analysis
+from hypotest.reporting.figures.forest import AxisScale, compute_paired_differences, get_required_axis_values
+from hypotest.reporting.figures.looks import draw_looks
+from hypotest.reporting.numbers import (
+    format_equation,
+    format_fixed,
+    format_from_log10,
+    format_p_value,
+    format_probability,
+    format_with_interval,
+)
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.formatting import InlineText, code_span, format_number
+from hypotest.stats.sampling import SamplerDiagnostics
+from hypotest.stats.sequential import get_alpha_spending
 
-MOST_COMPARISONS = 4
+MAX_LISTED_COMPARISONS = 4
 """If a hypothesis has more comparisons than this, only the deciding one is listed. `verdict.json` has them all."""
 
 
-def appendix(context: Context) -> Iterator[Block]:
+def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
     """Yield the appendix. Invalid hypotheses are left out of its tables and figures."""
     analysis = context.verdicts.analysis
     judged = [
         (hypothesis, claim)
-        for hypothesis, claim in zip(context.verdicts, context.design.claims, strict=True)
+        for hypothesis, claim in zip(context.verdicts, context.design.hypotheses, strict=True)
         if hypothesis.verdict != "invalid"
     ]
     yield heading("Appendix")
     yield heading("The analysis", 2)
-    yield paragraph(analysis_text(analysis))
+    yield paragraph(describe_analysis(analysis))
     if judged:
         yield from _build_negation_table([hypothesis for hypothesis, _ in judged], analysis)
         yield from _build_further_statistics([hypothesis for hypothesis, _ in judged], analysis)
@@ -60,7 +67,7 @@ def appendix(context: Context) -> Iterator[Block]:
     sequential = [
         (hypothesis, claim)
         for hypothesis, claim in judged
-        if hypothesis.looks and len(analysis.schedule(claim.budget)) > 1
+        if hypothesis.looks and len(analysis.look_schedule(claim.max_seeds)) > 1
     ]
     if sequential:
         yield heading("Looks", 2)
@@ -68,12 +75,12 @@ def appendix(context: Context) -> Iterator[Block]:
             yield _build_looks_figure(hypothesis, claim, analysis)
 
 
-def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis) -> Iterator[Block]:
+def _build_negation_table(hypotheses: list[HypothesisResult], analysis: AnalysisOptions) -> Iterator[ReportBlock]:
     """Yield a table of the p-values and posterior probabilities of each prediction and of its negation."""
 
     def cells(p: float, p_skew: float | None, adjusted: float, posterior: float | None) -> Iterator[str]:
-        yield from (p_value(value, analysis.alpha) for value in (p, p_skew or p, adjusted))
-        yield "none" if posterior is None else probability(posterior, analysis.posterior)
+        yield from (format_p_value(value, analysis.alpha) for value in (p, p_skew or p, adjusted))
+        yield "none" if posterior is None else format_probability(posterior, analysis.posterior)
 
     rows = (
         [
@@ -99,17 +106,17 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
     yield table(columns, rows) | {"tight": True}
 
 
-def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Analysis) -> Iterator[Block]:
+def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: AnalysisOptions) -> Iterator[ReportBlock]:
     """Yield a table of two-sided t tests, effect sizes, Bayes factors, prior sensitivity and Student-t fits."""
-    rows: list[list[Inline]] = []
+    rows: list[list[InlineText]] = []
     for hypothesis in hypotheses:
         listed = (
             hypothesis.comparisons
-            if len(hypothesis.comparisons) <= MOST_COMPARISONS
+            if len(hypothesis.comparisons) <= MAX_LISTED_COMPARISONS
             else [hypothesis.comparisons[hypothesis.deciding]]
         )
         for comparison in listed:
-            name = lines(hypothesis.name, code(comparison.label))
+            name = multiline(hypothesis.name, code_span(comparison.label))
             rows.append(
                 [
                     name,
@@ -118,10 +125,10 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
                     _format_robust_fit(comparison.robust),
                 ]
             )
-    columns: list[tuple[Inline, float]] = [
+    columns: list[tuple[InlineText, float]] = [
         ("Comparison", 22),
         ("Against zero, two-sided", 20),
-        ([symbol("BF", "10"), "; for lower, higher"], 19),
+        ([math_symbol("BF", "10"), "; for lower, higher"], 19),
         ("By the prior’s width", 19),
         ("Student-t model", 22),
     ]
@@ -138,41 +145,45 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
         "Tests against zero and Bayes factors take the seeds alone, or one network’s examples, and the sides as "
         f"written, with any constant.{robust_remark} The curve is the Bayes factor’s logarithm for prior widths from "
         "0.1 to 2.8, and under it is the range of the comparison’s posterior probability. "
-        f"Of over {MOST_COMPARISONS} comparisons, the deciding one is listed."
+        f"Of over {MAX_LISTED_COMPARISONS} comparisons, the deciding one is listed."
     )
 
 
-def _format_test_against_zero(result: ComparisonResult) -> tuple[Inline, Inline]:
+def _format_test_against_zero(result: ComparisonResult) -> tuple[InlineText, InlineText]:
     """Return two table cells: the t test against zero with its effect size, and the Bayes factors."""
     zero = result.against_zero
     assert zero
-    p = stated("p", p_value(zero.p, log10_p=zero.log10_p))
+    p = format_equation("p", format_p_value(zero.p, log10_p=zero.log10_p))
     if zero.t is None or result.dz is None or result.dz_ci is None:
-        return lines("all equal", p), ""
+        return multiline("all equal", p), ""
     two_sided, less, greater = (
-        power_of_ten(log10_bf or 0) for log10_bf in (zero.log10_bf10, zero.log10_bf_less, zero.log10_bf_greater)
+        format_from_log10(log10_bf or 0) for log10_bf in (zero.log10_bf10, zero.log10_bf_less, zero.log10_bf_greater)
     )
-    test = f"t({plain(zero.df, 3) if zero.df % 1 else zero.df}) = {fixed(zero.t, 2)}, {p}"
-    effect_size: Inline = [
-        symbol("d", "z"),
-        f" = {with_interval(result.dz, result.dz_ci, 2 if abs(result.dz) < 10 else 0)}",
+    test = f"t({format_number(zero.df, 3) if zero.df % 1 else zero.df}) = {format_fixed(zero.t, 2)}, {p}"
+    effect_size: InlineText = [
+        math_symbol("d", "z"),
+        f" = {format_with_interval(result.dz, result.dz_ci, 2 if abs(result.dz) < 10 else 0)}",
     ]
-    return lines(test, effect_size), lines(two_sided, f"{less}, {greater}")
+    return multiline(test, effect_size), multiline(two_sided, f"{less}, {greater}")
 
 
-def _format_prior_sensitivity(curve: PriorCurve | None, analysis: Analysis) -> Inline:
+def _format_prior_sensitivity(curve: PriorCurve | None, analysis: AnalysisOptions) -> InlineText:
     """Return a sparkline of the Bayes factor over the prior's width, above the range of the posterior probability."""
     if not curve:
         return ""
-    x_scale = Scale(map(math.log, curve.scales), room=0)
-    y_scale = Scale([0, *curve.log10_bf10])
+    x_scale = AxisScale(map(math.log, curve.scales), padding=0)
+    y_scale = AxisScale([0, *curve.log10_bf10])
     points = [(x_scale(math.log(x)), y_scale(y)) for x, y in zip(curve.scales, curve.log10_bf10, strict=True)]
     planned_point = points[curve.scales.index(analysis.prior_scale)]
-    extremes = dict.fromkeys(probability(pick(curve.posterior_probability), analysis.posterior) for pick in (min, max))
-    return lines({"kind": "spark", "points": points, "mark": planned_point, "zero": y_scale(0)}, " to ".join(extremes))
+    extremes = dict.fromkeys(
+        format_probability(pick(curve.posterior_probability), analysis.posterior) for pick in (min, max)
+    )
+    return multiline(
+        {"kind": "spark", "points": points, "mark": planned_point, "zero": y_scale(0)}, " to ".join(extremes)
+    )
 
 
-def _format_robust_fit(fit: RobustFit | None) -> Inline:
+def _format_robust_fit(fit: RobustFit | None) -> InlineText:
     """Return the Student-t model's estimate and sampler diagnostics, or the reason why there is no estimate."""
     if fit is None:
         return ""
@@ -180,22 +191,24 @@ def _format_robust_fit(fit: RobustFit | None) -> Inline:
         return faint(f"Not fitted: {fit.skipped}.")
     if fit.diagnostics.problems:
         return _format_diagnostics(fit.diagnostics)
-    return lines(with_interval(fit.location.median, fit.location.interval), faint(_format_diagnostics(fit.diagnostics)))
+    return multiline(
+        format_with_interval(fit.location.median, fit.location.interval), faint(_format_diagnostics(fit.diagnostics))
+    )
 
 
-def _format_diagnostics(diagnostics: Diagnostics) -> str:
+def _format_diagnostics(diagnostics: SamplerDiagnostics) -> str:
     if diagnostics.problems:
         return f"The sampler did not converge: {'; '.join(diagnostics.problems)}."
     return f"R-hat {diagnostics.r_hat:.3f}, ESS {diagnostics.ess:,.0f}"
 
 
 def _build_hierarchical_table(
-    fit: HierarchicalFit, result: HypothesisResult, claim: Claim, analysis: Analysis
-) -> Iterator[Block]:
+    fit: HierarchicalFit, result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions
+) -> Iterator[ReportBlock]:
     """Yield a forest plot of a hierarchical fit, with rows for each model, their average and a new model."""
     has_several_measures = len({cell.measure for cell in claim.cells}) > 1
-    measure = f" in {claim.comparisons[fit.comparisons[0]].topic.measure}" if has_several_measures else ""
-    name: Inline = [strong(result.name), ": ", code(fit.label), f"{measure} across models. "]
+    measure = f" in {claim.comparisons[fit.comparisons[0]].scope.measure}" if has_several_measures else ""
+    name: InlineText = [strong(result.name), ": ", code_span(fit.label), f"{measure} across models. "]
     if (
         fit.mean is None
         or fit.new_model is None
@@ -207,32 +220,33 @@ def _build_hierarchical_table(
         return
     comparisons = [result.comparisons[index] for index in fit.comparisons]
     posteriors = [*fit.models.values(), fit.mean, fit.new_model]
-    dots = [*map(point_differences, comparisons), [], []]
-    names: list[Inline] = [*map(code, fit.models), strong("The average model"), strong("A new model")]
+    dots = [*map(compute_paired_differences, comparisons), [], []]
+    names: list[InlineText] = [*map(code_span, fit.models), strong("The average model"), strong("A new model")]
     values = (*(x for posterior in posteriors for x in posterior.interval), *(x for row in dots for x in row))
-    scale = Scale([*landmarks(comparisons[0]), *values])
-    rows: list[list[Inline]] = [
+    scale = AxisScale([*get_required_axis_values(comparisons[0]), *values])
+    rows: list[list[InlineText]] = [
         [
             row_name,
-            scale.strip(posterior.median, posterior.interval, seeds, comparisons[0]),
-            with_interval(posterior.median, posterior.interval),
-            probability(posterior.probability, analysis.posterior),
+            scale.build_strip(posterior.median, posterior.interval, seeds, comparisons[0]),
+            format_with_interval(posterior.median, posterior.interval),
+            format_probability(posterior.probability, analysis.posterior),
         ]
         for row_name, posterior, seeds in zip(names, posteriors, dots, strict=True)
     ]
-    title_cell = spanning(
-        [name, faint(f"Their spread is {plain(fit.spread, 2)}; {_format_diagnostics(fit.diagnostics)}.")], columns=4
+    title_cell = spanning_cell(
+        [name, faint(f"Their spread is {format_number(fit.spread, 2)}; {_format_diagnostics(fit.diagnostics)}.")],
+        columns=4,
     )
     columns = [("Model", 22), ("Difference", 40), ("Median [95% interval]", 26), ("Probability", 12)]
-    yield table(columns, [[title_cell], *rows, ["", scale.axis(), "", ""]]) | {"tight": True}
+    yield table(columns, [[title_cell], *rows, ["", scale.build_axis(), "", ""]]) | {"tight": True}
 
 
-def _build_looks_figure(result: HypothesisResult, claim: Claim, analysis: Analysis) -> Block:
+def _build_looks_figure(result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions) -> ReportBlock:
     """Return the figure of a hypothesis's looks, with its caption."""
-    svg = looks_figure(result, spending_of(analysis.schedule(claim.budget), analysis.spending))
-    deciding: Inline = ["The left panel follows ", code(result.comparisons[result.deciding].label), ". "]
-    stopping_text = sentences.stop(result, claim.budget) or "It took all its looks."
-    return together(
+    svg = draw_looks(result, get_alpha_spending(analysis.look_schedule(claim.max_seeds), analysis.spending))
+    deciding: InlineText = ["The left panel follows ", code_span(result.comparisons[result.deciding].label), ". "]
+    stopping_text = sentences.describe_stopping(result, claim.max_seeds) or "It took all its looks."
+    return keep_together(
         figure(svg, f"The path of {result.name} over its looks, against its boundaries."),
         caption(strong(f"{result.name}. "), deciding if len(result.comparisons) > 1 else "", stopping_text),
     )

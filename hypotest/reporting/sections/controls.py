@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from hypotest.analysis.results import CheckResult, Verdicts
-from hypotest.reporting.blocks import Block, caption, faint, heading, paragraph, strong, table, warning
-from hypotest.reporting.sentences import qualifiers
-from hypotest.spec.wording import Inline, code, listing, named, plain
+from hypotest.reporting.blocks import ReportBlock, caption, faint, heading, paragraph, strong, table, warning_box
+from hypotest.reporting.sentences import list_qualifiers
+from hypotest.spec.formatting import InlineText, code_span, format_list, format_noun_list, format_number
 
 
-def controls_section(verdicts: Verdicts) -> Iterator[Block]:
+def build_controls_section(verdicts: Verdicts) -> Iterator[ReportBlock]:
     """Yield a table with the outcome of every control and given, followed by the controls' warnings."""
     yield heading("Controls")
     checks = [(control.name, check) for control in verdicts.controls for check in control.checks]
@@ -21,19 +21,21 @@ def controls_section(verdicts: Verdicts) -> Iterator[Block]:
         "Observed is the measured side against a constant, else left − right. A failed control voids its model’s "
         "hypotheses, and a failed given its own."
     )
-    yield from (warning(text) for control in verdicts.controls for text in control.warnings)
+    yield from (warning_box(text) for control in verdicts.controls for text in control.warnings)
 
 
-def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> Block:
-    rows: list[list[Inline]] = []
+def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
+    rows: list[list[InlineText]] = []
     for name, check in checks:
-        observed = " to ".join(dict.fromkeys(plain(value, 4) for value in check.observed or ())) or str(check.problem)
-        seeds = f" ({named('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
+        observed = " to ".join(dict.fromkeys(format_number(value, 4) for value in check.observed or ())) or str(
+            check.problem
+        )
+        seeds = f" ({format_noun_list('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
         rows.append(
             [
                 name,
-                [code(check.label), faint(f"  {', '.join(qualifiers(check))}")],
-                listing(check.models),
+                [code_span(check.label), faint(f"  {', '.join(list_qualifiers(check))}")],
+                format_list(check.models),
                 [
                     "in every seed" if check.rule == "every seed" else "on the mean",
                     f" of {check.seeds}" if check.seeds else "",

@@ -12,51 +12,60 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
-from hypotest.plan.design import Claim
+from hypotest.plan.design import ResolvedHypothesis
 from hypotest.reporting import notes, sentences
 from hypotest.reporting.blocks import (
-    Block,
-    badge,
-    beside,
+    ReportBlock,
     bullets,
     caption,
-    facts,
+    definition_list,
     faint,
     figure,
     heading,
-    lines,
+    keep_together,
+    multiline,
     paragraph,
     strong,
     table,
-    together,
+    text_beside_figure,
+    verdict_badge,
 )
-from hypotest.reporting.context import Context
-from hypotest.reporting.figures.forest import Scale, landmarks
-from hypotest.reporting.figures.heads import Head, Tile, head_in, head_map
-from hypotest.reporting.numbers import estimate, p_value, probability, settled, size
-from hypotest.reporting.tested import Tested
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.wording import Inline, code, counted, family_of, listing, plain
+from hypotest.reporting.comparison_plots import ComparisonPlotter
+from hypotest.reporting.context import ReportContext
+from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
+from hypotest.reporting.figures.heads import HeadIndex, HeadTile, draw_head_heatmap, parse_head
+from hypotest.reporting.numbers import (
+    format_estimate,
+    format_p_value,
+    format_probability,
+    format_sample_size,
+    get_mean_and_bounds,
+)
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number, strip_sweep_label
 
-MOST_BESIDE = 4
+MAX_REASONS_BESIDE_FIGURE = 4
 """If a verdict has more reasons than this, its text takes the full width and the figure is left out."""
 
 
-class Member(NamedTuple):
+class JudgedHypothesis(NamedTuple):
     """A hypothesis's result, paired with its definition in the design."""
 
     result: HypothesisResult
-    claim: Claim
+    claim: ResolvedHypothesis
 
 
-def hypotheses_section(context: Context) -> Iterator[Block]:
+def build_hypotheses_section(context: ReportContext) -> Iterator[ReportBlock]:
     """Yield a subsection for each hypothesis or sweep, followed by its notes."""
     analysis = context.verdicts.analysis
     catalog = context.design.catalog
-    plotter = Tested(context)
-    all_members = [Member(result, claim) for result, claim in zip(context.verdicts, context.design.claims, strict=True)]
+    plotter = ComparisonPlotter(context)
+    all_members = [
+        JudgedHypothesis(result, claim)
+        for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True)
+    ]
     yield heading("Hypotheses")
-    for name, group in itertools.groupby(all_members, lambda member: family_of(member.result.name)):
+    for name, group in itertools.groupby(all_members, lambda member: strip_sweep_label(member.result.name)):
         members = list(group)
         is_sweep = len(members) > 1
         if is_sweep:
@@ -65,79 +74,96 @@ def hypotheses_section(context: Context) -> Iterator[Block]:
             yield from _build_single_section(members[0], analysis, plotter)
         # The first page already has the notes about labels.
         label_notes = {text for member in members for text in catalog.label_notes(member.claim.cells)}
-        remaining_notes = notes.notes_on((member.result for member in members), analysis, label_notes)
-        yield from notes.in_full(remaining_notes, named=is_sweep)
+        remaining_notes = notes.collect_notes((member.result for member in members), analysis, label_notes)
+        yield from notes.build_full_notes(remaining_notes, with_names=is_sweep)
 
 
-def _build_statements(members: Sequence[Member]) -> Block:
+def _build_statements(members: Sequence[JudgedHypothesis]) -> ReportBlock:
     """List the null hypothesis, alternative and prediction. Text that several members share appears once."""
 
-    def merge(texts: Iterable[str], style: Callable[[str], Inline] = str) -> Inline:
+    def merge(texts: Iterable[str], style: Callable[[str], InlineText] = str) -> InlineText:
         """Return each distinct text, labelled with the names of its members unless all members share it."""
         names_by_text: dict[str, list[str]] = defaultdict(list)
         for member, text in zip(members, texts, strict=True):
             names_by_text[text].append(member.result.name)
-        merged_rows: list[Inline] = []
+        merged_rows: list[InlineText] = []
         for text, names in names_by_text.items():
-            label = faint(f"{listing(names, 6)}: ") if len(names_by_text) > 1 else ""
+            label = faint(f"{format_list(names, 6)}: ") if len(names_by_text) > 1 else ""
             merged_rows.append([label, style(text)])
-        return lines(*merged_rows)
+        return multiline(*merged_rows)
 
     results = [member.result for member in members]
     cells = [cell for member in members for cell in member.claim.cells]
-    models = listing(dict.fromkeys(cell.model for cell in cells))
-    measures = listing(dict.fromkeys(cell.measure for cell in cells))
-    margins = listing(dict.fromkeys(plain(result.margin) for result in results))
+    models = format_list(dict.fromkeys(cell.model for cell in cells))
+    measures = format_list(dict.fromkeys(cell.measure for cell in cells))
+    margins = format_list(dict.fromkeys(format_number(result.margin) for result in results))
     margin = f", with margin {margins}" if margins != "0" else ""
-    prediction = merge(("; ".join(result.predict) for result in results), code)
-    rows: list[tuple[Inline, Inline]] = [
+    prediction = merge(("; ".join(result.predict) for result in results), code_span)
+    rows: list[tuple[InlineText, InlineText]] = [
         ("Null", merge(result.null for result in results)),
         ("Alternative", merge(result.alternative for result in results)),
         ("Prediction", [prediction, f"{margin}. Measure: {measures}. Model: {models}."]),
     ]
     clean_accuracies = tuple(dict.fromkeys(accuracy for result in results for accuracy in result.clean))
     if clean_accuracies:
-        rows.append(("Clean accuracy", f"{sentences.clean(dataclasses.replace(results[0], clean=clean_accuracies))}."))
-    return facts(rows)
+        rows.append(
+            (
+                "Clean accuracy",
+                f"{sentences.format_clean_accuracy(dataclasses.replace(results[0], clean=clean_accuracies))}.",
+            )
+        )
+    return definition_list(rows)
 
 
-def _build_single_section(member: Member, analysis: Analysis, plotter: Tested) -> Iterator[Block]:
+def _build_single_section(
+    member: JudgedHypothesis, analysis: AnalysisOptions, plotter: ComparisonPlotter
+) -> Iterator[ReportBlock]:
     """Yield the subsection of a hypothesis that is not part of a sweep."""
     result, claim = member
     deciding = result.comparisons[result.deciding]
     comparison = claim.comparisons[result.deciding]
-    text = [paragraph(sentences.verdict_paragraph(result, comparison, analysis))]
+    text = [paragraph(sentences.describe_verdict(result, comparison, analysis))]
     if result.verdict == "invalid":
         text.append(bullets(result.reasons))
         if deciding.ci:
             text.append(caption("The figure supports no claim."))
     else:
-        statements = sentences.evidence(result, analysis), sentences.stop(result, claim.budget)
-        text.append(paragraph(" ".join(filter(None, statements))))
-        uncertainty_text = f" {sentences.uncertainty(deciding)}" if deciding.uncertainty else ""
-        text.append(
-            caption(f"Left − right is {estimate(deciding)}, from {sentences.levels(deciding)}.{uncertainty_text}")
+        statements = (
+            sentences.describe_test_results(result, analysis),
+            sentences.describe_stopping(result, claim.max_seeds),
         )
-    title = heading(result.name, 2, aside=[faint(f"{result.status}  "), badge(result.verdict)])
-    if deciding.estimate is None or len(result.reasons) > MOST_BESIDE:
+        text.append(paragraph(" ".join(filter(None, statements))))
+        uncertainty_text = f" {sentences.describe_uncertainty(deciding)}" if deciding.uncertainty else ""
+        text.append(
+            caption(
+                f"Left − right is {format_estimate(deciding)}, "
+                f"from {sentences.format_side_means(deciding)}.{uncertainty_text}"
+            )
+        )
+    title = heading(result.name, 2, aside=[faint(f"{result.status}  "), verdict_badge(result.verdict)])
+    if deciding.estimate is None or len(result.reasons) > MAX_REASONS_BESIDE_FIGURE:
         yield from (title, _build_statements([member]), *text)
     else:
-        yield together(title, _build_statements([member]), beside(text, plotter.figure(deciding, comparison)))
+        yield keep_together(
+            title, _build_statements([member]), text_beside_figure(text, plotter.build_figure(deciding, comparison))
+        )
     if result.verdict != "invalid" and len(result.comparisons) > 1:
         yield from _build_head_heatmaps(result, claim)
         yield _build_comparisons_table(member, analysis, plotter)
 
 
-def _build_sweep_section(name: str, members: Sequence[Member], analysis: Analysis, plotter: Tested) -> Iterator[Block]:
+def _build_sweep_section(
+    name: str, members: Sequence[JudgedHypothesis], analysis: AnalysisOptions, plotter: ComparisonPlotter
+) -> Iterator[ReportBlock]:
     """Yield the shared subsection of a sweep's members."""
-    title = heading(name, 2, aside=faint(f"a sweep, with {counted(len(members), 'verdict')}"))
-    yield together(title, _build_statements(members)) | {"sticky": True}
+    title = heading(name, 2, aside=faint(f"a sweep, with {format_count(len(members), 'verdict')}"))
+    yield keep_together(title, _build_statements(members)) | {"sticky": True}
     yield _build_sweep_table(members, analysis, plotter)
 
     legend = ""
     if any(member.result.verdict == "refuted" for member in members):
         legend += "For a refuted member, p and posterior are its negation’s. "
-    remarks = dict.fromkeys(remark for member in members for remark in sentences.p_remarks(member.result))
+    remarks = dict.fromkeys(remark for member in members for remark in sentences.list_p_value_remarks(member.result))
     if remarks:
         legend += f"On p: {'; '.join(remarks)}."
     if legend:
@@ -145,38 +171,49 @@ def _build_sweep_section(name: str, members: Sequence[Member], analysis: Analysi
 
     names_by_reason: dict[str, list[str]] = defaultdict(list)
     for result, claim in members:
-        reason = " ".join(filter(None, (*result.reasons, sentences.stop(result, claim.budget))))
+        reason = " ".join(filter(None, (*result.reasons, sentences.describe_stopping(result, claim.max_seeds))))
         if reason:
             names_by_reason[reason].append(result.name)
     for reason, names in names_by_reason.items():
-        yield caption(strong(f"{listing(names)}: "), reason)
+        yield caption(strong(f"{format_list(names)}: "), reason)
 
     for result, claim in members:
         if result.verdict != "invalid":
             yield from _build_head_heatmaps(result, claim)
 
 
-def _build_sweep_table(members: Sequence[Member], analysis: Analysis, plotter: Tested) -> Block:
+def _build_sweep_table(
+    members: Sequence[JudgedHypothesis], analysis: AnalysisOptions, plotter: ComparisonPlotter
+) -> ReportBlock:
     """Return a forest plot as a table, with a row for each comparison of each member."""
     strips, axis = _build_strips(members, plotter)
     predictions = {member.result.predict for member in members}
     needs_labels = len(predictions) != 1 or any(len(member.result.comparisons) > 1 for member in members)
-    rows: list[list[Inline]] = []
+    rows: list[list[InlineText]] = []
     for result, _ in members:
-        posterior = sentences.deciding_posterior(result)
-        verdict: Inline = lines(faint(result.status), badge(result.verdict) | {"small": True})
+        posterior = sentences.get_deciding_posterior(result)
+        verdict: InlineText = multiline(faint(result.status), verdict_badge(result.verdict) | {"small": True})
         statistics = [
-            p_value(result.deciding_p, analysis.alpha),
-            "none" if posterior is None else probability(posterior, analysis.posterior),
+            format_p_value(result.deciding_p, analysis.alpha),
+            "none" if posterior is None else format_probability(posterior, analysis.posterior),
         ]
         for index, comparison in enumerate(result.comparisons):
             is_first = index == 0
             is_deciding = index == result.deciding and result.verdict != "invalid"
-            label: list[Inline] = [result.name] if is_first else []
+            label: list[InlineText] = [result.name] if is_first else []
             if needs_labels:
-                label.append(code(comparison.label))
-            numbers = lines(sentences.marked_estimate(result, comparison), faint(sentences.levels(comparison)))
-            row: list[Inline] = [lines(*label), verdict if is_first else "", next(strips), numbers, size(comparison)]
+                label.append(code_span(comparison.label))
+            numbers = multiline(
+                sentences.format_highlighted_estimate(result, comparison),
+                faint(sentences.format_side_means(comparison)),
+            )
+            row: list[InlineText] = [
+                multiline(*label),
+                verdict if is_first else "",
+                next(strips),
+                numbers,
+                format_sample_size(comparison),
+            ]
             row += statistics if is_deciding else ["", ""]
             rows.append(row)
     if axis:
@@ -185,46 +222,50 @@ def _build_sweep_table(members: Sequence[Member], analysis: Analysis, plotter: T
     return table([*columns, ("Corrected p", 10), ("Posterior", 8)], rows) | {"tight": True}
 
 
-def _build_strips(members: Sequence[Member], plotter: Tested) -> tuple[Iterator[Inline], Block | None]:
+def _build_strips(
+    members: Sequence[JudgedHypothesis], plotter: ComparisonPlotter
+) -> tuple[Iterator[InlineText], ReportBlock | None]:
     """Return an interval plot for each comparison, and their shared axis.
 
     If the comparisons use different measures, each plot has its own scale and the axis is None.
     """
 
-    def fit_scale(results: Iterable[ComparisonResult]) -> Scale:
+    def fit_scale(results: Iterable[ComparisonResult]) -> AxisScale:
         values: list[float] = []
         for result in results:
             if result.estimate is not None:
-                values += [*landmarks(result), *plotter.dots(result)]
-        return Scale(values)
+                values += [*get_required_axis_values(result), *plotter.get_dot_values(result)]
+        return AxisScale(values)
 
     results = [result for member in members for result in member.result.comparisons]
     comparisons = [comparison for member in members for comparison in member.claim.comparisons]
     measures = {frozenset(cell.measure for cell in comparison.cells) for comparison in comparisons}
     shared_scale = fit_scale(results) if len(measures) == 1 else None
-    strips: list[Inline] = []
+    strips: list[InlineText] = []
     for result in results:
         if result.estimate is None:
             strips.append("")
         else:
             scale = shared_scale or fit_scale([result])
-            strips.append(scale.comparison(result, plotter.dots(result)))
-    return iter(strips), shared_scale.axis() if shared_scale else None
+            strips.append(scale.build_comparison_strip(result, plotter.get_dot_values(result)))
+    return iter(strips), shared_scale.build_axis() if shared_scale else None
 
 
-def _build_comparisons_table(member: Member, analysis: Analysis, plotter: Tested) -> Block:
+def _build_comparisons_table(
+    member: JudgedHypothesis, analysis: AnalysisOptions, plotter: ComparisonPlotter
+) -> ReportBlock:
     """Return a table with all comparisons of one hypothesis, so that the reader can see which of them failed."""
     strips, axis = _build_strips([member], plotter)
-    rows: list[list[Inline]] = []
+    rows: list[list[InlineText]] = []
     for comparison, strip in zip(member.result.comparisons, strips, strict=True):
         posterior = comparison.posterior_probability
         rows.append(
             [
-                code(comparison.label),
+                code_span(comparison.label),
                 strip,
-                sentences.marked_estimate(member.result, comparison),
-                p_value(comparison.p_skew or comparison.p or 0, analysis.alpha),
-                "none" if posterior is None else probability(posterior, analysis.posterior),
+                sentences.format_highlighted_estimate(member.result, comparison),
+                format_p_value(comparison.p_skew or comparison.p or 0, analysis.alpha),
+                "none" if posterior is None else format_probability(posterior, analysis.posterior),
                 _describe_outcome(comparison),
             ]
         )
@@ -241,7 +282,7 @@ def _build_comparisons_table(member: Member, analysis: Analysis, plotter: Tested
     return table(columns, rows) | {"tight": True}
 
 
-def _describe_outcome(result: ComparisonResult) -> Inline:
+def _describe_outcome(result: ComparisonResult) -> InlineText:
     holds = _holds_by_bounds(result)
     if holds is None:
         return strong("unclear")
@@ -252,7 +293,7 @@ def _holds_by_bounds(result: ComparisonResult) -> bool | None:
     """Return True if the bounds show that the comparison holds, False if they show that it fails, and else None."""
     holds, fails = [], []
     for test in result.links:
-        low, high = settled(result)[1]
+        low, high = get_mean_and_bounds(result)[1]
         # A test with side 1 predicts a difference above its boundary, and one with side -1 a difference below it.
         worst_case, best_case = (low, high) if test.side == 1 else (high, low)
         holds.append(test.side * (worst_case - test.boundary) > 0)
@@ -266,20 +307,23 @@ def _holds_by_bounds(result: ComparisonResult) -> bool | None:
     return False if is_refuted else None
 
 
-def _build_head_heatmaps(result: HypothesisResult, claim: Claim) -> Iterator[Block]:
+def _build_head_heatmaps(result: HypothesisResult, claim: ResolvedHypothesis) -> Iterator[ReportBlock]:
     """Yield a heatmap for each group of more than three comparisons that differ only in the attention head."""
-    tiles_by_key: dict[tuple[str, str], dict[Head, Tile]] = defaultdict(dict)
+    tiles_by_key: dict[tuple[str, str], dict[HeadIndex, HeadTile]] = defaultdict(dict)
     for comparison_result, comparison in zip(result.comparisons, claim.comparisons, strict=True):
-        heads = set(filter(None, (head_in(cell.condition) for cell in comparison.cells)))
+        heads = set(filter(None, (parse_head(cell.condition) for cell in comparison.cells)))
         if len(heads) == 1 and comparison_result.estimate is not None:
             key = re.sub(r"\[L\d+H\d+\]", "", comparison_result.label), comparison.cells[0].measure
-            tiles_by_key[key][heads.pop()] = Tile(
+            tiles_by_key[key][heads.pop()] = HeadTile(
                 comparison_result.estimate, _holds_by_bounds(comparison_result) is not None
             )
     for (label, measure), tiles in tiles_by_key.items():
         if len(tiles) <= 3:
             continue
-        yield together(
-            figure(head_map(tiles, f"difference in {measure}", around_zero=True), f"{label} for each layer and head."),
-            caption(code(label), ": left − right. Framed: the comparisons that hold or fail by their bounds."),
+        yield keep_together(
+            figure(
+                draw_head_heatmap(tiles, f"difference in {measure}", around_zero=True),
+                f"{label} for each layer and head.",
+            ),
+            caption(code_span(label), ": left − right. Framed: the comparisons that hold or fail by their bounds."),
         )

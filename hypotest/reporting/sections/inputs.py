@@ -5,51 +5,64 @@ Inputs are the files, programs and environment variables that the code was obser
 
 from collections.abc import Iterator
 
-from hypotest.registration.entries import Version
-from hypotest.registration.inputs import MISSING, UNSET, Input, InputChange
+from hypotest.registration.entries import PlanVersion
+from hypotest.registration.inputs import MISSING, UNSET, InputChange, LockedInput
 from hypotest.registration.lock import Lock
-from hypotest.reporting.blocks import Block, caption, facts, faint, heading, table
-from hypotest.reporting.context import Context
-from hypotest.reporting.numbers import seed_list
-from hypotest.spec.wording import Inline, code, counted, family_of, function_text, listing, plain
+from hypotest.reporting.blocks import ReportBlock, caption, definition_list, faint, heading, table
+from hypotest.reporting.context import ReportContext
+from hypotest.reporting.numbers import format_seeds
+from hypotest.spec.formatting import (
+    InlineText,
+    code_span,
+    describe_function,
+    format_count,
+    format_list,
+    format_number,
+    strip_sweep_label,
+)
 
-MOST_ROWS = 60
+MAX_INPUT_ROWS = 60
 _KIND_LABELS = {"variable": "variable", "location": "variable with a path", "program": "program", "files": "many files"}
 
 
-def inputs_section(lock: Lock, version: Version) -> Iterator[Block]:
+def build_inputs_section(lock: Lock, version: PlanVersion) -> Iterator[ReportBlock]:
     """Yield a table of the inputs, with the hash of each and the models or files that use it."""
     inputs = _get_displayed_inputs(lock, version)
     if not inputs:
         return
-    owners = {revision: family_of(model) for model, revision in version.revisions.items()}
+    owners = {revision: strip_sweep_label(model) for model, revision in version.revisions.items()}
     owners |= {file.full_revision: file.path for file in version.code}
     keys = {revision: lock.inputs_of([revision]).keys() for revision in owners}
-    rows: list[list[Inline]] = []
-    for item in inputs[:MOST_ROWS]:
+    rows: list[list[InlineText]] = []
+    for item in inputs[:MAX_INPUT_ROWS]:
         users = dict.fromkeys(owner for revision, owner in owners.items() if item.key in keys[revision])
-        used_by = "all" if users.keys() == set(owners.values()) else listing(users, 3)
-        rows.append([code(item.name), _KIND_LABELS.get(item.kind, "file"), code(item.digest[:12]), used_by])
+        used_by = "all" if users.keys() == set(owners.values()) else format_list(users, 3)
+        rows.append([code_span(item.name), _KIND_LABELS.get(item.kind, "file"), code_span(item.digest[:12]), used_by])
     yield heading("Inputs", 2)
     yield table([("Input", 42), ("Kind", 16), ("Digest", 16), ("Used by", 26)], rows) | {"tight": True}
-    if len(inputs) > MOST_ROWS:
-        yield caption(f"The lock lists {len(inputs) - MOST_ROWS:,} more.")
+    if len(inputs) > MAX_INPUT_ROWS:
+        yield caption(f"The lock lists {len(inputs) - MAX_INPUT_ROWS:,} more.")
 
 
-def inputs_line(context: Context) -> str:
+def summarize_inputs(context: ReportContext) -> str:
     """Return a sentence for the first page that says how many inputs the lock records."""
     inputs = _get_displayed_inputs(context.lock, context.version)
     return (
-        f"The lock holds {counted(len(inputs), 'input')} of theirs (see Methods)." if inputs else "No file is locked."
+        f"The lock holds {format_count(len(inputs), 'input')} of theirs (see Methods)."
+        if inputs
+        else "No file is locked."
     )
 
 
-def input_limits(context: Context) -> Iterator[str]:
+def list_input_limitations(context: ReportContext) -> Iterator[str]:
     """Yield caveats on what the recorded inputs do not cover, for the "Scope and limits" section."""
     lock = context.lock
     revisions = context.version.all_revisions
     legacy_revisions = {
-        revision for version in lock.all(Version) if version.format < 3 for revision in version.all_revisions
+        revision
+        for version in lock.entries_of_type(PlanVersion)
+        if version.format < 3
+        for revision in version.all_revisions
     }
     if legacy_revisions.intersection(revisions):
         yield (
@@ -63,7 +76,7 @@ def input_limits(context: Context) -> Iterator[str]:
         )
 
 
-def changes_between(lock: Lock, before: Version, after: Version) -> tuple[InputChange, ...]:
+def find_changed_inputs(lock: Lock, before: PlanVersion, after: PlanVersion) -> tuple[InputChange, ...]:
     """Return the inputs that both versions have, but with different hashes."""
     old_inputs = lock.inputs_of(revision for revision in before.all_revisions if revision not in after.all_revisions)
     new_inputs = lock.inputs_of(after.all_revisions)
@@ -74,29 +87,31 @@ def changes_between(lock: Lock, before: Version, after: Version) -> tuple[InputC
     )
 
 
-def _get_displayed_inputs(lock: Lock, version: Version) -> list[Input]:
+def _get_displayed_inputs(lock: Lock, version: PlanVersion) -> list[LockedInput]:
     """Return the inputs to list, leaving out absent ones and packages, which appear under Provenance."""
     inputs = lock.inputs_of(version.all_revisions).values()
     displayed = (item for item in inputs if item.kind != "package" and item.digest not in (UNSET, MISSING))
     return sorted(displayed, key=lambda item: (item.kind not in _KIND_LABELS, item.key.is_source, item.name))
 
 
-def commands_section(version: Version) -> Iterator[Block]:
+def build_commands_section(version: PlanVersion) -> Iterator[ReportBlock]:
     """Yield a list of the plan's commands with their seeds and time limits, if the plan has any commands."""
-    rows: list[tuple[Inline, Inline]] = []
+    rows: list[tuple[InlineText, InlineText]] = []
     for name, (command, _, seeds) in version.plan.all_commands.items():
-        limit = f"; stopped after {plain(command.timeout)} seconds" if command.timeout else ""
-        rows.append((code(name), [function_text(command.command, command.options), f"; {seed_list(seeds)}{limit}."]))
+        limit = f"; stopped after {format_number(command.timeout)} seconds" if command.timeout else ""
+        rows.append(
+            (code_span(name), [describe_function(command.command, command.options), f"; {format_seeds(seeds)}{limit}."])
+        )
     if rows:
         yield heading("Commands", 2)
-        yield facts(rows)
+        yield definition_list(rows)
 
 
-def code_section(context: Context) -> Iterator[Block]:
+def build_code_section(context: ReportContext) -> Iterator[ReportBlock]:
     """Yield the table of inputs and the table of source files, if the study runs any of the author's code."""
     if not context.version.all_revisions:
         return
-    yield from inputs_section(context.lock, context.version)
+    yield from build_inputs_section(context.lock, context.version)
     yield heading("Code", 2)
     if not context.code:
         yield caption("The author’s code is not attached. Ask for it, to see what it did.")
@@ -105,5 +120,8 @@ def code_section(context: Context) -> Iterator[Block]:
     files = dict.fromkeys((file.path, file.digest[:12], file.attachment) for file in context.code)
     yield table(
         [("Source file", 42), ("Digest", 16), ("Attached as", 42)],
-        ([code(path), code(digest), code(name) if name else not_attached] for path, digest, name in files),
+        (
+            [code_span(path), code_span(digest), code_span(name) if name else not_attached]
+            for path, digest, name in files
+        ),
     )

@@ -3,51 +3,64 @@
 from collections.abc import Iterator, Sequence
 
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
-from hypotest.plan.design import Claim, Comparison
+from hypotest.plan.design import Comparison, ResolvedHypothesis
 from hypotest.plan.schema import WITHHELD, Plan
 from hypotest.registration.lock import Lock
-from hypotest.registration.status import Withdrawn
+from hypotest.registration.status import WithdrawnHypothesis
 from hypotest.reporting import notes, sentences
 from hypotest.reporting.blocks import (
-    Block,
-    badge,
+    ReportBlock,
     caption,
-    facts,
+    caveat,
+    definition_list,
     faint,
     heading,
-    lines,
-    mark,
+    multiline,
     paragraph,
     strong,
     title,
-    warning,
+    verdict_badge,
+    warning_box,
 )
-from hypotest.reporting.context import Context
-from hypotest.reporting.figures.forest import Scale, landmarks
-from hypotest.reporting.numbers import size
-from hypotest.reporting.rule import brief_rule, brief_scopes, decision_rule, scopes
-from hypotest.reporting.sections.dating import date_evidence
-from hypotest.reporting.sections.overview import by_verdict, corrected_p, overviews
-from hypotest.reporting.sections.shares import shares
-from hypotest.spec.analysis import Analysis
-from hypotest.spec.blocks import BLOCKS
-from hypotest.spec.flaws import MEANINGS
-from hypotest.spec.wording import Inline, code, counted, listing, moment, named, plain
+from hypotest.reporting.context import ReportContext
+from hypotest.reporting.decision_rule import (
+    describe_decision_rule,
+    describe_decision_rule_briefly,
+    describe_scopes,
+    describe_scopes_briefly,
+)
+from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
+from hypotest.reporting.numbers import format_sample_size
+from hypotest.reporting.sections.date_evidence import describe_date_evidence
+from hypotest.reporting.sections.overview import build_overview_tables, format_corrected_p, list_names_by_verdict
+from hypotest.reporting.sections.shares import describe_shares
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
+from hypotest.spec.flaws import FLAW_DESCRIPTIONS
+from hypotest.spec.formatting import (
+    InlineText,
+    code_span,
+    format_count,
+    format_list,
+    format_noun_list,
+    format_number,
+    format_timestamp,
+)
 
-MOST_ROWS = 4
+MAX_COMPARISON_ROWS = 4
 """If a hypothesis has more comparisons than this, the first page shows only the deciding one."""
-MOST_CLEAN = 6
+MAX_CLEAN_ACCURACIES = 6
 """With more models than this, the first page gives only the range of their clean accuracies."""
-MOST_WARNINGS = 3
+MAX_WARNINGS = 3
 """The number of notes that the most compact layout keeps on the first page."""
-ANONYMOUS = (
+ANONYMITY_NOTICE = (
     "Withheld are authors, links, commits, paths, commands, the texts given to functions, and a table’s row filter."
 )
-MOST_SHARES = 4
+MAX_SHARES = 4
 """If a `show` entry has more shares than this, they appear only in the entry's own section."""
 
 
-def summary(context: Context) -> list[Block]:
+def build_first_page(context: ReportContext) -> list[ReportBlock]:
     """Return the first page as a list of alternative layouts, from the most detailed to the most compact.
 
     The Typst template uses the first layout that fits on one page. The last layout has no table, so the template
@@ -56,29 +69,32 @@ def summary(context: Context) -> list[Block]:
     verdicts = context.verdicts
     design = context.design
     analysis = verdicts.analysis
-    label_notes = {text for claim in design.claims for text in design.catalog.label_notes(claim.cells)}
-    note_groups = notes.kinds(notes.notes_on(verdicts, analysis, label_notes))
+    label_notes = {text for claim in design.hypotheses for text in design.catalog.label_notes(claim.cells)}
+    note_groups = notes.group_by_type(notes.collect_notes(verdicts, analysis, label_notes))
     caveats = _collect_caveats(context, note_groups)
 
     header = [
         *title(verdicts.title, context.byline.authors),
         paragraph(
-            strong(sentences.tally(verdicts)), " ", sentences.controls(verdicts), sentences.registered_tally(verdicts)
+            strong(sentences.summarize_verdicts(verdicts)),
+            " ",
+            sentences.summarize_controls(verdicts),
+            sentences.summarize_registered_verdicts(verdicts),
         ),
     ]
-    study_warnings = [warning(text) for text in verdicts.warnings]
-    note_boxes = [notes.in_brief(group, number) for number, group in enumerate(note_groups, 1)]
-    combined_notes = [warning(lines(*(box["body"] for box in note_boxes)))] if note_boxes else []
+    study_warnings = [warning_box(text) for text in verdicts.warnings]
+    note_boxes = [notes.build_brief_note(group, number) for number, group in enumerate(note_groups, 1)]
+    combined_notes = [warning_box(multiline(*(box["body"] for box in note_boxes)))] if note_boxes else []
     remarks = [
-        *map(warning, design.catalog.label_notes(cell for claim in design.claims for cell in claim.cells)),
-        *(block for name in verdicts.show for block in shares(name, context, MOST_SHARES)),
+        *map(warning_box, design.catalog.label_notes(cell for claim in design.hypotheses for cell in claim.cells)),
+        *(block for name in verdicts.show for block in describe_shares(name, context, MAX_SHARES)),
     ]
-    footer = [*remarks, facts(_build_footer_rows(context, decision_rule(analysis)))]
-    brief_footer = [*remarks, facts(_build_footer_rows(context, brief_rule(analysis)))]
+    footer = [*remarks, definition_list(_build_footer_rows(context, describe_decision_rule(analysis)))]
+    brief_footer = [*remarks, definition_list(_build_footer_rows(context, describe_decision_rule_briefly(analysis)))]
 
     rows = [
         _build_hypothesis_entry(hypothesis, claim, analysis, caveats[hypothesis.name])
-        for hypothesis, claim in zip(verdicts, design.claims, strict=True)
+        for hypothesis, claim in zip(verdicts, design.hypotheses, strict=True)
     ]
     rows += [_build_withdrawn_entry(claim, analysis) for claim in verdicts.withdrawn]
     headings = ["Claim, as it was tested", "Against the margin", "Left − right [bounds]", "n", "Corrected p", "Verdict"]
@@ -93,24 +109,24 @@ def summary(context: Context) -> list[Block]:
         legend += " Of several comparisons, the deciding one is given."
     if analysis.looks:
         legend += " An estimate at an early stop tends to be too large."
-    compact_tables = list(overviews(verdicts, caveats))
+    compact_tables = list(build_overview_tables(verdicts, caveats))
     for table in compact_tables:
         for ending in (footer, brief_footer):
             layouts.append([*header, *study_warnings, table, caption(legend), *combined_notes, *ending])
 
     all_warnings = [*study_warnings, *note_boxes]
-    first_warnings, later_warnings = all_warnings[:MOST_WARNINGS], all_warnings[MOST_WARNINGS:]
-    more_notes = f", and {counted(len(later_warnings), 'more note')}" if later_warnings else ""
+    first_warnings, later_warnings = all_warnings[:MAX_WARNINGS], all_warnings[MAX_WARNINGS:]
+    more_notes = f", and {format_count(len(later_warnings), 'more note')}" if later_warnings else ""
     pointer = caption(f"The table below has the numbers{more_notes}.")
-    layouts.append([*header, *first_warnings, by_verdict(verdicts), pointer, *footer])
+    layouts.append([*header, *first_warnings, list_names_by_verdict(verdicts), pointer, *footer])
     rest = [heading("Every claim"), compact_tables[0], caption(legend), *later_warnings]
     return [{"kind": "first page", "forms": layouts, "rest": rest}]
 
 
-def _collect_caveats(context: Context, note_groups: list[list[notes.Note]]) -> dict[str, list[str]]:
+def _collect_caveats(context: ReportContext, note_groups: list[list[notes.HypothesisNote]]) -> dict[str, list[str]]:
     """Return short qualifications for each hypothesis by name, such as its scope, accepted flaws and note numbers."""
     verdicts = context.verdicts
-    scope = brief_scopes(verdicts)
+    scope = describe_scopes_briefly(verdicts)
     has_mixed_statuses = len({hypothesis.status for hypothesis in verdicts}) > 1
     names_per_note = [{note.hypothesis.name for note in group} for group in note_groups]
     caveats = {}
@@ -121,59 +137,67 @@ def _collect_caveats(context: Context, note_groups: list[list[notes.Note]]) -> d
             f"about {scope[hypothesis.name]}" if scope[hypothesis.name] else "",
             "by construction" if hypothesis.by_construction else "",
             *(f"accepts {name}" for name in hypothesis.accepted),
-            named("note", numbers) if numbers else "",
+            format_noun_list("note", numbers) if numbers else "",
         ]
         caveats[hypothesis.name] = list(filter(None, words))
     return caveats
 
 
-def _build_footer_rows(context: Context, rule: str) -> Iterator[tuple[Inline, Inline]]:
+def _build_footer_rows(context: ReportContext, rule: str) -> Iterator[tuple[InlineText, InlineText]]:
     """Yield the label and text of each row in the list at the bottom of the first page."""
     plan = context.design.plan
-    yield "Study", context.wording.study_line(context)
-    if about := scopes(context.verdicts):
+    yield "Study", context.wording.describe_study(context)
+    if about := describe_scopes(context.verdicts):
         yield "About", about
-    yield from acceptances(plan)
-    yield from foreknowledge(plan)
+    yield from build_accepted_flaw_rows(plan)
+    yield from build_prior_knowledge_rows(plan)
     yield "Decision", rule
     yield "Status", f"{_describe_statuses(context)} {_describe_registration(context)}"
     if context.run.kind == "run":
-        yield "Evidence of date", date_evidence(context)
-    yield from anonymity(context.lock)
+        yield "Evidence of date", describe_date_evidence(context)
+    yield from build_anonymity_rows(context.lock)
     files = {file.path: bool(file.attachment) for file in context.code}
     attached = "plan, lock and trials"
     if files:
-        attached = f"plan, lock, trials and {sum(files.values())} of {counted(len(files), 'source file')}"
-    yield "Recompute", [code("hypotest verify verdict.pdf"), f" needs only this file: the {attached} are attached."]
+        attached = f"plan, lock, trials and {sum(files.values())} of {format_count(len(files), 'source file')}"
+    yield (
+        "Recompute",
+        [code_span("hypotest verify verdict.pdf"), f" needs only this file: the {attached} are attached."],
+    )
 
 
-def outcome(context: Context) -> str:
+def summarize_outcome(context: ReportContext) -> str:
     """Summarize the verdicts and the controls in two sentences."""
-    return f"{sentences.tally(context.verdicts)} {sentences.controls(context.verdicts)}"
+    return f"{sentences.summarize_verdicts(context.verdicts)} {sentences.summarize_controls(context.verdicts)}"
 
 
-def _describe_comparison(result: ComparisonResult, comparison: Comparison) -> Inline:
+def _describe_comparison(result: ComparisonResult, comparison: Comparison) -> InlineText:
     """Describe a comparison: its label, its measure, the means of both sides, and its margin."""
-    measures = listing(dict.fromkeys(cell.measure for cell in comparison.cells), 3)
-    details = [f"{measures} {sentences.levels(result)}".rstrip()]
+    measures = format_list(dict.fromkeys(cell.measure for cell in comparison.cells), 3)
+    details = [f"{measures} {sentences.format_side_means(result)}".rstrip()]
     uncertainty = result.uncertainty
     if uncertainty and uncertainty.seeds is None:
         blocks = (
-            f" in {uncertainty.n_blocks} blocks" if uncertainty.n_blocks < min(uncertainty.n_examples, BLOCKS) else ""
+            f" in {uncertainty.n_blocks} blocks"
+            if uncertainty.n_blocks < min(uncertainty.n_examples, DEFAULT_BLOCK_COUNT)
+            else ""
         )
-        details.append(f"one run, {counted(uncertainty.n_examples, 'example')}{blocks}")
-    return lines(code(result.label), faint("; ".join([*details, *sentences.qualifiers(result)])))
+        details.append(f"one run, {format_count(uncertainty.n_examples, 'example')}{blocks}")
+    return multiline(code_span(result.label), faint("; ".join([*details, *sentences.list_qualifiers(result)])))
 
 
-def _describe_registration(context: Context) -> str:
+def _describe_registration(context: ReportContext) -> str:
     """Say when the plan was locked, how often it was amended and piloted, and which registration it cites."""
     if context.run.kind == "pilot":
-        return f"This one, of {moment(context.run.time)}, locks nothing, and the study’s report will disclose it."
+        return (
+            f"This one, of {format_timestamp(context.run.time)}, locks nothing, "
+            "and the study’s report will disclose it."
+        )
     first, *amendments = context.lock.versions
-    text = f"Locked {moment(first.time)} by the author’s clock"
-    text += f", and amended {counted(len(amendments), 'time')}." if amendments else ", never amended."
+    text = f"Locked {format_timestamp(first.time)} by the author’s clock"
+    text += f", and amended {format_count(len(amendments), 'time')}." if amendments else ", never amended."
     if pilots := sum(run.kind == "pilot" for run in context.lock.runs):
-        text += f" The author ran {counted(pilots, 'pilot')}."
+        text += f" The author ran {format_count(pilots, 'pilot')}."
     if registration_link := context.byline.registration:
         cited = (
             f"a registration, whose link is {WITHHELD}"
@@ -181,98 +205,98 @@ def _describe_registration(context: Context) -> str:
             else f"the registration {registration_link}"
         )
         hashes = "a hash under Registration and amendments" if amendments else f"the hash {first.hash[:16]}"
-        before = moment(context.first_run.time)
+        before = format_timestamp(context.first_run.time)
         text += f" The author cites {cited}; it should show {hashes}, and date from before {before}."
     return text
 
 
 def _build_hypothesis_entry(
-    result: HypothesisResult, claim: Claim, analysis: Analysis, caveats: Sequence[str]
-) -> Block:
+    result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions, caveats: Sequence[str]
+) -> ReportBlock:
     """Return one hypothesis's entry in the full table of the first page."""
     pairs = list(zip(result.comparisons, claim.comparisons, strict=True))
-    remarks: list[Inline] = []
-    if len(pairs) > MOST_ROWS:
+    remarks: list[InlineText] = []
+    if len(pairs) > MAX_COMPARISON_ROWS:
         role = {"refuted": "the one that fails most clearly", "invalid": "the first"}.get(result.verdict, "the weakest")
-        remarks.append([code("; ".join(result.predict)), f" makes {len(pairs)} comparisons. Shown is {role}."])
+        remarks.append([code_span("; ".join(result.predict)), f" makes {len(pairs)} comparisons. Shown is {role}."])
         pairs = [pairs[result.deciding]]
     if result.clean:
-        remarks.append(f"Clean accuracy: {sentences.clean(result, MOST_CLEAN)}.")
-    if stopping_text := sentences.stop(result, claim.budget):
+        remarks.append(f"Clean accuracy: {sentences.format_clean_accuracy(result, MAX_CLEAN_ACCURACIES)}.")
+    if stopping_text := sentences.describe_stopping(result, claim.max_seeds):
         remarks.append(stopping_text)
     if result.verdict == "invalid":
         remarks.append(result.reasons[0])
     # The full table prints the status and "by construction" elsewhere in the row.
     caveat_text = "; ".join(text for text in caveats if text not in (result.status, "by construction"))
     return {
-        "head": [strong(result.name), "  ", result.alternative, ["  ", mark(caveat_text)] if caveat_text else ""],
+        "head": [strong(result.name), "  ", result.alternative, ["  ", caveat(caveat_text)] if caveat_text else ""],
         "rows": [
             [
                 _describe_comparison(measured, planned),
                 _build_strip(measured),
-                sentences.marked_estimate(result, measured),
-                size(measured),
+                sentences.format_highlighted_estimate(result, measured),
+                format_sample_size(measured),
             ]
             for measured, planned in pairs
         ],
         "notes": remarks,
-        "p": corrected_p(result, analysis),
-        "verdict": lines(badge(result.verdict), faint(result.status)),
+        "p": format_corrected_p(result, analysis),
+        "verdict": multiline(verdict_badge(result.verdict), faint(result.status)),
     }
 
 
-def _build_strip(result: ComparisonResult) -> Inline:
+def _build_strip(result: ComparisonResult) -> InlineText:
     if result.estimate is None:
         return ""
-    return Scale(landmarks(result), room=0.15).comparison(result)
+    return AxisScale(get_required_axis_values(result), padding=0.15).build_comparison_strip(result)
 
 
-def _build_withdrawn_entry(claim: Withdrawn, analysis: Analysis) -> Block:
+def _build_withdrawn_entry(claim: WithdrawnHypothesis, analysis: AnalysisOptions) -> ReportBlock:
     """Return the full table's entry for a hypothesis that was altered or dropped after results could be seen."""
-    margin = f" with margin {plain(claim.margin)}" if claim.margin else ""
+    margin = f" with margin {format_number(claim.margin)}" if claim.margin else ""
     fate = "altered, in the plan or in its inputs" if claim.fate == "altered" else claim.fate
     explanation = f"{margin} was confirmatory. After its trials could be seen, it was {fate}. It counts as p = 1."
     remarks = []
     if claim.registered:
-        remarks.append(strong(f"{sentences.registered(claim.registered, analysis).capitalize()}."))
+        remarks.append(strong(f"{sentences.describe_registered_verdict(claim.registered, analysis).capitalize()}."))
     return {
-        "head": [strong(claim.name), "  ", code("; ".join(claim.predict)), explanation],
+        "head": [strong(claim.name), "  ", code_span("; ".join(claim.predict)), explanation],
         "rows": [],
         "notes": remarks,
         "p": "",
-        "verdict": lines(badge(claim.fate)),
+        "verdict": multiline(verdict_badge(claim.fate)),
     }
 
 
-def anonymity(lock: Lock) -> Iterator[tuple[Inline, Inline]]:
+def build_anonymity_rows(lock: Lock) -> Iterator[tuple[InlineText, InlineText]]:
     """Yield a row that says what is withheld, if the lock is anonymized."""
     if lock.is_anonymous:
-        yield "Anonymous", ANONYMOUS
+        yield "Anonymous", ANONYMITY_NOTICE
 
 
-def foreknowledge(plan: Plan) -> Iterator[tuple[Inline, Inline]]:
+def build_prior_knowledge_rows(plan: Plan) -> Iterator[tuple[InlineText, InlineText]]:
     """Yield a row with what the author declares to have known beforehand, if the plan has `known`."""
     if plan.known:
         yield "Known before", plan.known
 
 
-def acceptances(plan: Plan) -> Iterator[tuple[Inline, Inline]]:
+def build_accepted_flaw_rows(plan: Plan) -> Iterator[tuple[InlineText, InlineText]]:
     """Yield a row for each flaw that the plan accepts, naming the hypotheses that accept it."""
-    for name, meaning in MEANINGS.items():
+    for name, meaning in FLAW_DESCRIPTIONS.items():
         accepting = [
             hypothesis_name
             for hypothesis_name, hypothesis in plan.hypotheses.items()
-            if name in plan.accepted(hypothesis)
+            if name in plan.accepted_flaws(hypothesis)
         ]
         if accepting:
-            scope = "all hypotheses" if len(accepting) == len(plan.hypotheses) else listing(accepting, 6)
+            scope = "all hypotheses" if len(accepting) == len(plan.hypotheses) else format_list(accepting, 6)
             yield "Accepted", [strong(name), f", for {scope}: {meaning}."]
 
 
-def _describe_statuses(context: Context) -> str:
+def _describe_statuses(context: ReportContext) -> str:
     """Explain each status that occurs in the report."""
     used = {hypothesis.status for hypothesis in context.verdicts.hypotheses}
     if context.run.kind == "pilot":
         return "Exploratory: every verdict of a pilot is."
-    meanings = context.wording.statuses
+    meanings = context.wording.status_meanings
     return " ".join(f"{status.capitalize()}: {meaning}." for status, meaning in meanings.items() if status in used)

@@ -13,17 +13,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hypotest.registration.code import content_digest
 from hypotest.registration.inputs import InputKey
-from hypotest.runner import keeper
-from hypotest.runner.commands.attempts import INTERRUPTED, NO_RESULT, Attempt, Recipe, RunStore
-from hypotest.runner.commands.environment import expanded, with_gpu
+from hypotest.registration.user_code import hash_file
+from hypotest.runner import supervisor
+from hypotest.runner.commands.attempts import INTERRUPTED, NO_RESULT, CommandAttempt, RunRecipe, RunStore
+from hypotest.runner.commands.environment import assign_gpu, expand_argument
 from hypotest.runner.executors.assignment import Assignment, Task
-from hypotest.runner.inputs.events import read_log, signature
-from hypotest.runner.inputs.journal import Record
-from hypotest.runner.inputs.records import DELEGATES, Observed, declared_record, observe, outdated_files_error
-from hypotest.runner.inputs.runs import RunRecords, RunSetup, changed_during_run, command_digest
-from hypotest.spec.progress import Gauge
+from hypotest.runner.inputs.events import file_signature, read_event_log
+from hypotest.runner.inputs.journal import InputRecord
+from hypotest.runner.inputs.record_builder import (
+    UNTRACEABLE_LAUNCHERS,
+    RunObservation,
+    analyze_events,
+    build_declared_record,
+    stale_files_error,
+)
+from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder, changed_during_run_error, hash_command
+from hypotest.spec.progress import ProgressReporter
 
 LOG_BYTES = 10_000_000
 TRACE_VARIABLE = "HYPOTEST_TRACE"
@@ -45,10 +51,10 @@ class CommandAssignment(Assignment):
 
     noun = "run"
     can_resume = False
-    recipes: dict[Task, Recipe]
+    recipes: dict[Task, RunRecipe]
     version: str
     """The hash of the plan's version."""
-    setup: RunSetup
+    setup: RecorderSetup
     thread_variables: dict[str, str | None]
     """The thread counts that the user has set, such as OMP_NUM_THREADS. They override a worker's defaults."""
     device: str
@@ -56,31 +62,31 @@ class CommandAssignment(Assignment):
     """Whether the commands run one at a time, in which case each may use all GPUs."""
 
     @property
-    def work(self) -> object:
+    def identity(self) -> object:
         return self.store, self.version, [recipe.key for recipe in self.recipes.values()]
 
-    def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
-        runs = RunRecords(self.setup)
+    def run_tasks(self, worker_number: int, tasks: Iterable[Task], gauge: ProgressReporter) -> Iterator[Task]:
+        runs = RunRecorder(self.setup)
         store = RunStore(self.store)
         variables = runs.state.environment | {name: value for name, value in self.thread_variables.items() if value}
-        variables = with_gpu(variables, self.device, None if self.is_alone else number)
+        variables = assign_gpu(variables, self.device, None if self.is_alone else worker_number)
         for task in tasks:
             gauge.begin(f"{task}: running its command")
             recipe = self.recipes[task]
             runs.state.refresh()
             runs.journal.refresh()
-            if not store.finished(recipe, runs):  # A job that Slurm has requeued may have finished it already.
+            if not store.find_finished(recipe, runs):  # A job that Slurm has requeued may have finished it already.
                 expected = _expected_inputs(recipe, runs)
                 runs.require_unchanged(expected)
-                _run_attempt(recipe, store.begin(recipe, self.version), variables, runs, expected)
+                _run_attempt(recipe, store.begin_attempt(recipe, self.version), variables, runs, expected)
             gauge.advance(1)
             yield task
 
 
-def _expected_inputs(recipe: Recipe, runs: RunRecords) -> Record:
+def _expected_inputs(recipe: RunRecipe, runs: RunRecorder) -> InputRecord:
     """Return the inputs that this run is known to have, with the hashes that they had when the study started."""
-    expected = declared_record(dataclasses.replace(recipe.declared, listed=_exclusions(recipe)), runs.state)
-    for path in runs.setup.small_files.keys() & set(recipe.declared.named):
+    expected = build_declared_record(dataclasses.replace(recipe.declared, listed=_exclusions(recipe)), runs.state)
+    for path in runs.setup.small_files.keys() & set(recipe.declared.argument_paths):
         key = InputKey("file", runs.state.project.name_of(path))
         if key in expected:
             expected[key] = runs.setup.small_files[path][1]
@@ -90,52 +96,58 @@ def _expected_inputs(recipe: Recipe, runs: RunRecords) -> Record:
     return expected
 
 
-def _exclusions(recipe: Recipe) -> tuple[str, ...]:
+def _exclusions(recipe: RunRecipe) -> tuple[str, ...]:
     return tuple(entry for entry in recipe.declared.listed if entry.startswith("!"))
 
 
 def _run_attempt(
-    recipe: Recipe, attempt: Attempt, variables: dict[str, str], runs: RunRecords, expected: Record
+    recipe: RunRecipe, attempt: CommandAttempt, variables: dict[str, str], runs: RunRecorder, expected: InputRecord
 ) -> None:
     """Run the command and record its outcome. Raise if its inputs changed meanwhile, or it read a stale file."""
-    signatures_before = {path: signature(str(path)) for path in recipe.outside.paths()} if recipe.outside else {}
+    signatures_before = (
+        {path: file_signature(str(path)) for path in recipe.external_output.find_paths()}
+        if recipe.external_output
+        else {}
+    )
     version = attempt.record.version
     outputs = runs.state.outputs
     event_log = runs.begin_event_log(attempt.record.name, version, recipe.revision)
-    writer = outputs.begin(command_digest(recipe.command), expected)
-    context = dataclasses.replace(runs.context(recipe.declared, event_log.stat().st_ctime_ns), writer=writer)
+    writer = outputs.begin(hash_command(recipe.command), expected)
+    context = dataclasses.replace(runs.make_context(recipe.declared, event_log.stat().st_ctime_ns), writer=writer)
     failure = INTERRUPTED
     try:
-        failure = _run_supervised(recipe, attempt, variables, event_log, outputs.write_log(writer))
+        failure = _run_supervised(recipe, attempt, variables, event_log, outputs.write_log_path(writer))
     finally:  # Record what the run has read and written, even after Ctrl-C.
         runs.state.refresh()
-        observed = observe(read_log(event_log), context, runs.state)
-        observed.enter_outputs(writer, outputs)
-        conflicts = runs.conflicts(observed.record)
-        if observed.outdated or conflicts:
-            attempt.ended("read an outdated file" if observed.outdated else "ran while its inputs changed")
+        observed = analyze_events(read_event_log(event_log), context, runs.state)
+        observed.record_outputs(writer, outputs)
+        conflicts = runs.find_conflicts(observed.record)
+        if observed.stale_files or conflicts:
+            attempt.save_outcome("read an outdated file" if observed.stale_files else "ran while its inputs changed")
         else:
             _save_results(recipe, attempt, failure, observed, signatures_before, runs)
         runs.end_event_log(event_log)
-    if observed.outdated:
-        raise outdated_files_error(observed.outdated)
+    if observed.stale_files:
+        raise stale_files_error(observed.stale_files)
     if conflicts:
-        raise changed_during_run(conflicts)
+        raise changed_during_run_error(conflicts)
 
 
 def _run_supervised(
-    recipe: Recipe, attempt: Attempt, variables: dict[str, str], event_log: Path, write_log: Path
+    recipe: RunRecipe, attempt: CommandAttempt, variables: dict[str, str], event_log: Path, write_log: Path
 ) -> str:
     """Run the command under the supervisor script. Return how it failed, or an empty string after a success."""
-    arguments = [expanded(word) for word in recipe.command.arguments(recipe.seed, str(attempt.out))]
-    may_trace = os.environ.get(TRACE_VARIABLE) != "0" and DELEGATES.isdisjoint(map(os.path.basename, arguments))
-    settings = keeper.Settings(
+    arguments = [expand_argument(word) for word in recipe.command.build_argv(recipe.seed, str(attempt.out))]
+    may_trace = os.environ.get(TRACE_VARIABLE) != "0" and UNTRACEABLE_LAUNCHERS.isdisjoint(
+        map(os.path.basename, arguments)
+    )
+    settings = supervisor.SupervisorSettings(
         recipe.command.timeout or 0, str(attempt.log), LOG_BYTES, str(event_log), str(write_log), may_trace
     )
     with (
         attempt.log.open("ab") as log,
         subprocess.Popen(
-            [sys.executable, "-P", keeper.__file__, json.dumps(settings), *arguments],
+            [sys.executable, "-P", supervisor.__file__, json.dumps(settings), *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -157,26 +169,26 @@ def _run_supervised(
 
 
 def _save_results(
-    recipe: Recipe,
-    attempt: Attempt,
+    recipe: RunRecipe,
+    attempt: CommandAttempt,
     failure: str,
-    observed: Observed,
+    observed: RunObservation,
     signatures_before: dict[Path, str],
-    runs: RunRecords,
+    runs: RunRecorder,
 ) -> None:
     """Collect the results if the run succeeded, and save its journal entry and its attempt record."""
     digests = {}
     if not failure:
-        if recipe.outside:  # Copy the files that this run has created or changed into its own folder.
-            for path in recipe.outside.paths():
-                if signature(str(path)) != signatures_before.get(path):
-                    destination = attempt.out / path.relative_to(recipe.outside.root)
+        if recipe.external_output:  # Copy the files that this run has created or changed into its own folder.
+            for path in recipe.external_output.find_paths():
+                if file_signature(str(path)) != signatures_before.get(path):
+                    destination = attempt.out / path.relative_to(recipe.external_output.root)
                     destination.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(path, destination)
-        results = attempt.written(recipe)
-        digests = {path.relative_to(attempt.out).as_posix(): str(content_digest(path)) for path in results}
+        results = attempt.result_files(recipe)
+        digests = {path.relative_to(attempt.out).as_posix(): str(hash_file(path)) for path in results}
         failure = "" if digests else NO_RESULT
-    wrote_nothing = failure == NO_RESULT and not observed.written and not attempt.files()
+    wrote_nothing = failure == NO_RESULT and not observed.written and not attempt.output_files()
     has_results = not (wrote_nothing or _SPONTANEOUS_FAILURE.fullmatch(failure))
-    journal_id = runs.enter(attempt.record.version, recipe.revision, observed.record, has_results=has_results)
-    attempt.ended(failure, digests=digests, inputs=journal_id, has_results=has_results)
+    journal_id = runs.add_run(attempt.record.version, recipe.revision, observed.record, has_results=has_results)
+    attempt.save_outcome(failure, digests=digests, inputs=journal_id, has_results=has_results)

@@ -15,15 +15,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hypotest.files import keep_out_of_git, write_atomically
+from hypotest.files import write_atomically, write_gitignore
 from hypotest.plan.patterns import PathPattern
-from hypotest.registration.code import content_digest
-from hypotest.registration.migration import EarlierRecipe
-from hypotest.runner.inputs.declared import Declared
-from hypotest.runner.inputs.runs import RunRecords, command_digest
-from hypotest.runner.keeper import INTERRUPTED as INTERRUPTED
-from hypotest.runner.store import Store, recipe_key
-from hypotest.spec.commands import Command, filled
+from hypotest.registration.migration import LegacyRecipe
+from hypotest.registration.user_code import hash_file
+from hypotest.runner.inputs.declarations import DeclaredInputs
+from hypotest.runner.inputs.run_recorder import RunRecorder, hash_command
+from hypotest.runner.store import Store, compute_store_key
+from hypotest.runner.supervisor import INTERRUPTED as INTERRUPTED
+from hypotest.spec.commands import CommandOptions, fill_placeholders
 from hypotest.spec.errors import RunError
 
 NO_RESULT = "wrote no result"
@@ -32,7 +32,7 @@ _LOG_TAIL_LINES = 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class RunRecipe:
     """Everything that defines one run of a command.
 
     Attributes:
@@ -45,13 +45,13 @@ class Recipe:
         legacy: What the store key is computed from instead, if the revision was locked before format 3.
     """
 
-    command: Command
+    command: CommandOptions
     seed: int
     output: str
     folder: Path
     revision: str
-    declared: Declared
-    earlier: EarlierRecipe | None = None
+    declared: DeclaredInputs
+    legacy: LegacyRecipe | None = None
 
     @cached_property
     def key(self) -> str:
@@ -59,24 +59,28 @@ class Recipe:
 
         The key does not depend on the inputs. Each attempt's record says which inputs that attempt had.
         """
-        external_path = self.output if self.outside else None
-        legacy = self.earlier
+        external_path = self.output if self.external_output else None
+        legacy = self.legacy
         if legacy:
-            return recipe_key("runs", legacy.command, legacy.options, self.seed, legacy.contents, external_path)
-        return recipe_key("runs", command_digest(self.command), self.seed, external_path)
+            return compute_store_key("runs", legacy.command, legacy.options, self.seed, legacy.contents, external_path)
+        return compute_store_key("runs", hash_command(self.command), self.seed, external_path)
 
     @cached_property
-    def outside(self) -> PathPattern | None:
+    def external_output(self) -> PathPattern | None:
         """Where the command writes its result, if that is not under {out}. Such files are copied to {out} later."""
-        return None if self.output.startswith("{out}") else PathPattern.of(self._output_path, self.folder)
+        return None if self.output.startswith("{out}") else PathPattern.parse(self._output_path, self.folder)
 
-    def within(self, out: Path) -> PathPattern:
+    def output_pattern(self, out: Path) -> PathPattern:
         """Return the pattern that matches the results in an attempt's output folder."""
-        return PathPattern(out, self.outside.tail) if self.outside else PathPattern.of(self._output_path[1:], out)
+        return (
+            PathPattern(out, self.external_output.tail)
+            if self.external_output
+            else PathPattern.parse(self._output_path[1:], out)
+        )
 
     @property
     def _output_path(self) -> str:
-        return filled(self.output, self.command.values(self.seed, ""))
+        return fill_placeholders(self.output, self.command.placeholder_values(self.seed, ""))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +107,7 @@ class AttemptRecord:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class CommandAttempt:
     """One start of a command: its folder in the store, and its record."""
 
     folder: Path
@@ -117,11 +121,11 @@ class Attempt:
     def log(self) -> Path:
         return self.folder / "log.txt"
 
-    def written(self, recipe: Recipe) -> list[Path]:
+    def result_files(self, recipe: RunRecipe) -> list[Path]:
         """Return the non-empty files that match the recipe's expected output."""
-        return [path for path in recipe.within(self.out).paths() if path.stat().st_size]
+        return [path for path in recipe.output_pattern(self.out).find_paths() if path.stat().st_size]
 
-    def files(self) -> list[Path]:
+    def output_files(self) -> list[Path]:
         """Return every non-empty file in the attempt's output folder."""
         return sorted(path for path in self.out.rglob("*") if path.is_file() and path.stat().st_size)
 
@@ -129,7 +133,7 @@ class Attempt:
     def exited_normally(self) -> bool:
         return self.record.failure in ("", NO_RESULT)
 
-    def last_lines(self) -> list[str]:
+    def read_log_tail(self) -> list[str]:
         """Return the last lines of the log, without control characters."""
         with suppress(OSError), self.log.open("rb") as file:
             file.seek(max(0, self.log.stat().st_size - 4000))
@@ -137,11 +141,11 @@ class Attempt:
             return ["".join(filter(str.isprintable, line))[:200] for line in lines[-_LOG_TAIL_LINES:]]
         return []
 
-    def ended(self, failure: str, **details: Any) -> "Attempt":
+    def save_outcome(self, failure: str, **details: Any) -> "CommandAttempt":
         """Save how the attempt ended, along with any other fields of its record. Return the updated attempt."""
         record = dataclasses.replace(self.record, failure=failure, **details)
         write_atomically(self.folder / "record.json", json.dumps(dataclasses.asdict(record)).encode())
-        return Attempt(self.folder, record)
+        return CommandAttempt(self.folder, record)
 
 
 class RunStore(Store):
@@ -149,14 +153,14 @@ class RunStore(Store):
 
     suffix = ""
 
-    def attempts(self, recipe: Recipe) -> Iterator[Attempt]:
+    def attempts(self, recipe: RunRecipe) -> Iterator[CommandAttempt]:
         """Yield the attempts at a run, oldest first. Attempts with an unreadable record are skipped."""
         numbered = (folder for folder in self._path(recipe.key).glob("*") if folder.name.isdigit())
         for folder in sorted(numbered, key=lambda folder: int(folder.name)):
             with suppress(OSError, ValueError, TypeError):
-                yield Attempt(folder, AttemptRecord(**json.loads((folder / "record.json").read_bytes())))
+                yield CommandAttempt(folder, AttemptRecord(**json.loads((folder / "record.json").read_bytes())))
 
-    def finished(self, recipe: Recipe, runs: RunRecords) -> Attempt | None:
+    def find_finished(self, recipe: RunRecipe, runs: RunRecorder) -> CommandAttempt | None:
         """Return the first successful attempt that is valid for the recipe's revision and has unmodified results.
 
         Attempts that ended with `NO_RESULT` are considered too, because an amendment may have corrected the name of the
@@ -166,22 +170,22 @@ class RunStore(Store):
             if not attempt.exited_normally:
                 continue
             journal_id = attempt.record.inputs
-            if journal_id and not runs.counts(journal_id, recipe.revision):
+            if journal_id and not runs.is_valid_for_revision(journal_id, recipe.revision):
                 continue
             digests = attempt.record.digests.items()
-            is_unmodified = all(content_digest(attempt.out / name) == digest for name, digest in digests)
-            if is_unmodified and attempt.written(recipe):
+            is_unmodified = all(hash_file(attempt.out / name) == digest for name, digest in digests)
+            if is_unmodified and attempt.result_files(recipe):
                 return attempt
         return None
 
-    def begin(self, recipe: Recipe, version: str) -> Attempt:
+    def begin_attempt(self, recipe: RunRecipe, version: str) -> CommandAttempt:
         """Create the folder and the initial record of a new attempt."""
-        keep_out_of_git(self.folder)
+        write_gitignore(self.folder)
         folders = (self._path(recipe.key) / str(number) for number in itertools.count(1))
         record = AttemptRecord(name=uuid.uuid4().hex[:12], version=version, revision=recipe.revision)
-        attempt = Attempt(next(folder for folder in folders if not folder.exists()), record)
+        attempt = CommandAttempt(next(folder for folder in folders if not folder.exists()), record)
         try:
             attempt.out.mkdir(parents=True)
         except OSError as error:
             raise RunError(f"{attempt.out} could not be made: {error.strerror}. Check that disk.") from error
-        return attempt.ended(INTERRUPTED)
+        return attempt.save_outcome(INTERRUPTED)

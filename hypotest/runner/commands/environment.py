@@ -9,21 +9,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hypotest.plan.paths import with_variables
+from hypotest.plan.paths import expand_variables
 from hypotest.spec.errors import InputError
 
 _GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
-VARIABLE = re.compile(r"\$\{[A-Z_][A-Z0-9_]*\}")
+VARIABLE_PATTERN = re.compile(r"\$\{[A-Z_][A-Z0-9_]*\}")
 """Matches `${UPPER_CASE}`. Other forms are passed on unchanged, since the program may interpolate them itself."""
 
 
-def expanded(argument: str) -> str:
+def expand_argument(argument: str) -> str:
     """Expand `${VARIABLE}` in an argument, and `~/` at its start or after an equals sign."""
-    text = VARIABLE.sub(lambda match: with_variables(match[0]), argument)
+    text = VARIABLE_PATTERN.sub(lambda match: expand_variables(match[0]), argument)
     return re.sub(r"(?:^|(?<==))~(?=/)", lambda _: str(Path.home()), text)
 
 
-def search_path() -> str:
+def build_search_path() -> str:
     """Return the PATH for commands. Unless a virtual environment is active, `python` is the one that runs hypotest."""
     is_active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_DEFAULT_ENV", "base") != "base"
     folders = os.get_exec_path()
@@ -37,13 +37,15 @@ def is_python(word: str) -> bool:
     return bool(re.fullmatch(r"python[\d.]*(\.exe)?", Path(word).name))
 
 
-def program(name: str, folder: Path) -> Path | None:
+def find_program(name: str, folder: Path) -> Path | None:
     """Return the location of a program, or None. A name with a slash is relative to `folder`, and others use PATH."""
-    location = shutil.which(folder / name) if re.search(r"[/\\]", name) else shutil.which(name, path=search_path())
+    location = (
+        shutil.which(folder / name) if re.search(r"[/\\]", name) else shutil.which(name, path=build_search_path())
+    )
     return Path(location) if location else None
 
 
-def with_gpu(variables: Mapping[str, str], device: str, worker: int | None) -> dict[str, str]:
+def assign_gpu(variables: Mapping[str, str], device: str, worker: int | None) -> dict[str, str]:
     """Return the environment variables with CUDA_VISIBLE_DEVICES set for one command.
 
     Args:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from hypotest.spec.progress import Gauge
+from hypotest.spec.progress import ProgressReporter
 
 
 class Task(NamedTuple):
@@ -34,9 +34,9 @@ class Assignment(ABC):
 
     @property
     @abstractmethod
-    def work(self) -> object:
+    def identity(self) -> object:
         """A value whose `repr` is the same whenever the same work is requested. It names the Slurm array."""
 
     @abstractmethod
-    def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
+    def run_tasks(self, worker_number: int, tasks: Iterable[Task], gauge: ProgressReporter) -> Iterator[Task]:
         """Run the tasks in this process, and yield each task once its results are stored."""

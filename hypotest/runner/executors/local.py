@@ -12,17 +12,17 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from hypotest.runner import keeper
+from hypotest.runner import supervisor
 from hypotest.runner.executors.assignment import Assignment, Task
-from hypotest.runner.executors.serving import Message
+from hypotest.runner.executors.worker import WorkerMessage
 from hypotest.spec.errors import HypotestError, RunError
-from hypotest.spec.progress import Meter
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
+from hypotest.spec.progress import ProgressTracker
 
 ATTEMPTS = 3
 """How many workers may die on one task before the task is given up."""
 
-_Inbox = queue.SimpleQueue[tuple["_Worker", Message | None]]
+_Inbox = queue.SimpleQueue[tuple["_Worker", WorkerMessage | None]]
 """The queue of messages from all workers. A message of None means that the worker has died."""
 
 
@@ -30,7 +30,7 @@ def run_locally(
     assignment: Assignment,
     tasks: Sequence[Task],
     workers: int,
-    meter: Meter,
+    meter: ProgressTracker,
     on_end: Callable[[Task], None] = lambda task: None,
 ) -> None:
     """Run the tasks in worker processes, and wait until they have ended.
@@ -112,7 +112,7 @@ def run_locally(
     if errors:
         raise errors[0]
     if abandoned:
-        task_list = listing(
+        task_list = format_list(
             (f"{task} (the last {exit_description})" for task, exit_description in abandoned.items()), 5
         )
         raise RunError(
@@ -134,7 +134,7 @@ class _Worker:
         variables |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(assignment.threads))
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", "from hypotest.runner.executors.serving import main; main()"],
+                [sys.executable, "-P", "-c", "from hypotest.runner.executors.worker import main; main()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=os.environ | variables,
@@ -156,7 +156,7 @@ class _Worker:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self.stop()
-        return keeper.ending(self._process.returncode)
+        return supervisor.describe_exit_status(self._process.returncode)
 
     def stop(self) -> None:
         """Kill the worker and its children. Files are written atomically, so only the current step is lost."""
@@ -167,7 +167,7 @@ class _Worker:
                 children = psutil.Process(self._process.pid).children(recursive=True)
         self._process.kill()
         self._process.wait()
-        keeper.end(lambda: children)
+        supervisor.terminate_processes(lambda: children)
         with suppress(OSError):
             self._process.stdin.close()
         self._reader.join(1)

@@ -24,19 +24,19 @@ from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.executors.local import run_locally
 from hypotest.spec.errors import HypotestError, InputError, RunError
 from hypotest.spec.execution import Slurm
-from hypotest.spec.progress import Meter, Progress
-from hypotest.spec.wording import counted, listing
+from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.progress import Progress, ProgressTracker
 
 _SLURM_CONFIG_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS")
 _OPTIONS_FROM_ENVIRONMENT = ("account", "qos", "reservation", "constraint", "wckey")
 
-THREADS = 2
-MOST_TASKS = 1000
+DEFAULT_THREADS = 2
+MAX_ARRAY_SIZE = 1000
 """The most jobs in one array, unless the cluster allows fewer. With more tasks, each job runs several in turn."""
-MOST_TIMEOUTS = 20
+MAX_TIMEOUTS = 20
 """How many times a job is requeued after it reaches its time limit."""
-LONGEST_PAUSE = 30
-SILENCE = 600
+MAX_POLL_SECONDS = 30
+SQUEUE_RETRY_SECONDS = 600
 """For how long a failing squeue is retried. It fails while the Slurm controller restarts."""
 
 
@@ -54,7 +54,7 @@ def run_on_slurm(
     list_unfinished: Callable[[], Sequence[Task]],
     options: Slurm,
     workers: int | None,
-    meter: Meter,
+    meter: ProgressTracker,
 ) -> None:
     """Submit the unfinished tasks as a job array, and wait for the array to end.
 
@@ -70,7 +70,7 @@ def run_on_slurm(
     Raises:
         RunError: If the submission fails, or tasks are still unfinished when the array has ended.
     """
-    name = f"hypotest-{hashlib.sha256(repr(assignment.work).encode()).hexdigest()[:12]}"
+    name = f"hypotest-{hashlib.sha256(repr(assignment.identity).encode()).hexdigest()[:12]}"
     try:
         _wait_for_array(name, list_unfinished, meter, is_earlier_array=True)
         tasks = list_unfinished()
@@ -111,7 +111,7 @@ class _ArrayJob:
                 print(line, flush=True)
 
         try:
-            run_locally(self.assignment, self.tasks, self.workers, Meter(log, 1))
+            run_locally(self.assignment, self.tasks, self.workers, ProgressTracker(log, 1))
         except HypotestError as error:
             print(error, flush=True)
             return error
@@ -137,7 +137,7 @@ def _submit(
     extra_options = _sbatch_options(options)
     configuration = {key: value for key, value in os.environ.items() if key.startswith(_SLURM_CONFIG_VARIABLES)}
     try:
-        executor = submitit.SlurmExecutor(assignment.store / "slurm", max_num_timeout=MOST_TIMEOUTS)
+        executor = submitit.SlurmExecutor(assignment.store / "slurm", max_num_timeout=MAX_TIMEOUTS)
         executor.update_parameters(
             job_name=name,
             partition=options.partition or os.environ.get("SBATCH_PARTITION"),
@@ -182,14 +182,14 @@ def _sbatch_options(options: Slurm) -> dict[str, object]:
 def _get_max_array_size() -> int:
     """Return the size of the largest array that the cluster accepts. Indices run from 0 to MaxArraySize - 1."""
     if not shutil.which("scontrol"):
-        return MOST_TASKS
+        return MAX_ARRAY_SIZE
     configuration = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
     limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*([0-9]+)", configuration)
-    return max(1, min([MOST_TASKS, *map(int, limits)]))
+    return max(1, min([MAX_ARRAY_SIZE, *map(int, limits)]))
 
 
 def _wait_for_array(
-    name: str, list_unfinished: Callable[[], object], meter: Meter, is_earlier_array: bool = False
+    name: str, list_unfinished: Callable[[], object], meter: ProgressTracker, is_earlier_array: bool = False
 ) -> None:
     """Poll the queue, at growing intervals, until no job of the array is left in it."""
     started = time.monotonic()
@@ -200,7 +200,7 @@ def _wait_for_array(
         summary = ", ".join(f"{count} {state}" for state, count in states.items())
         meter.begin(f"Slurm array {name}{', submitted earlier' if is_earlier_array else ''}: {summary}")
         previous_states = states
-        time.sleep(min(1 + (time.monotonic() - started) / 20, LONGEST_PAUSE))
+        time.sleep(min(1 + (time.monotonic() - started) / 20, MAX_POLL_SECONDS))
 
 
 def _count_queued_jobs(name: str) -> Counter[str]:
@@ -221,7 +221,7 @@ def _count_queued_jobs(name: str) -> Counter[str]:
     ]
     # SQUEUE_ variables would filter the output.
     variables = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
-    deadline = time.monotonic() + SILENCE
+    deadline = time.monotonic() + SQUEUE_RETRY_SECONDS
     while True:
         result = subprocess.run(command, capture_output=True, text=True, env=variables)
         if not result.returncode:
@@ -229,7 +229,7 @@ def _count_queued_jobs(name: str) -> Counter[str]:
         is_temporary = "contact" in result.stderr or "timed out" in result.stderr
         if time.monotonic() > deadline or not is_temporary:
             raise RunError(f"squeue failed: {result.stderr.strip()}\nOnce it works, the same command goes on.")
-        time.sleep(LONGEST_PAUSE)
+        time.sleep(MAX_POLL_SECONDS)
     lines = (line.strip().partition(" ") for line in result.stdout.splitlines())
     return Counter(f"waiting ({reason})" if state == "PENDING" else state.lower() for state, _, reason in lines)
 
@@ -248,9 +248,9 @@ def _unfinished_tasks_error(
     hint = f"The end of {log}:" + "".join(f"\n  {line}" for line in lines)
     if not lines:
         hint = f"There is no log at {log}. The task was cancelled, or the nodes do not see that folder."
-    task_list = listing((f"({task})" for task in remaining), 5)
+    task_list = format_list((f"({task})" for task in remaining), 5)
     return RunError(
-        f"Slurm left {counted(len(remaining), noun)} unfinished: {task_list}.\n{hint}\n"
+        f"Slurm left {format_count(len(remaining), noun)} unfinished: {task_list}.\n{hint}\n"
         "Finished work is kept. The same command submits the rest."
     )
 

@@ -43,7 +43,7 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SITE_PACKAGES = f"{os.sep}site-packages{os.sep}"
 
 
-def signature(path: str) -> str:
+def file_signature(path: str) -> str:
     """Return the file's size, mtime and ctime as a string, which changes whenever the file does.
 
     The result is `FOLDER` or `SPECIAL` for other types of file, and is empty if the path does not exist.
@@ -57,13 +57,13 @@ def signature(path: str) -> str:
     return FOLDER if stat.S_ISDIR(status.st_mode) else SPECIAL
 
 
-class Recorder:
+class EventRecorder:
     """Turns file operations into events. Each method is called with an absolute path, before the operation."""
 
     def __init__(self, emit: Callable[[Event], None]) -> None:
         self.emit = emit
 
-    def opening(self, path: str, flags: int) -> None:
+    def on_open(self, path: str, flags: int) -> None:
         if path.startswith(_SYSTEM_PREFIXES) and "-packages/" not in path:
             return
         if _SITE_PACKAGES in path:  # Only the package's version matters, so this skips the call to stat.
@@ -72,26 +72,26 @@ class Recorder:
         if path.endswith(".pyc") and os.path.basename(os.path.dirname(path)) == "__pycache__":
             self._on_open_bytecode(path)
             return
-        signature_before = signature(path)
+        signature_before = file_signature(path)
         if signature_before == FOLDER:
             self.emit((LIST, path, ""))
         elif signature_before != SPECIAL:
             if not flags & (os.O_WRONLY | os.O_TRUNC):
                 self.emit((READ, path, signature_before) if signature_before else (MISS, path, ""))
             if flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC) or (flags & os.O_CREAT and not signature_before):
-                self.writing(path)
+                self.on_write(path)
 
-    def writing(self, path: str) -> None:
+    def on_write(self, path: str) -> None:
         if "__pycache__" not in path:
             self.emit((WRITE, path, ""))
 
-    def probing(self, path: str) -> None:
+    def on_probe(self, path: str) -> None:
         """Record a check for a file that does not exist, since creating that file could change the result."""
-        if _SITE_PACKAGES not in path and not path.startswith(_SYSTEM_PREFIXES) and not signature(path):
+        if _SITE_PACKAGES not in path and not path.startswith(_SYSTEM_PREFIXES) and not file_signature(path):
             self.emit((MISS, path, ""))
 
-    def executing(self, path: str) -> None:
-        signature_before = signature(path)
+    def on_execute(self, path: str) -> None:
+        signature_before = file_signature(path)
         if signature_before:
             self.emit((EXECUTE, path, signature_before))
 
@@ -111,7 +111,7 @@ class Recorder:
                     os.unlink(path)
         except OSError:
             pass
-        self.opening(source, os.O_RDONLY)
+        self.on_open(source, os.O_RDONLY)
 
 
 class EventLog:
@@ -142,7 +142,7 @@ class EventLog:
                 os.close(descriptor)
 
 
-def read_log(path: os.PathLike[str]) -> list[Event]:
+def read_event_log(path: os.PathLike[str]) -> list[Event]:
     """Return the events that an `EventLog` has written."""
     with open(path, "rb") as file:
         fields = file.read().decode("utf-8", "surrogateescape").split("\0")
@@ -150,25 +150,25 @@ def read_log(path: os.PathLike[str]) -> list[Event]:
 
 
 def handle_audit_event(
-    recorder: Recorder, name: str, arguments: tuple[Any, ...], caller: FrameType | None, record_files: bool = True
+    recorder: EventRecorder, name: str, arguments: tuple[Any, ...], caller: FrameType | None, record_files: bool = True
 ) -> None:
     """Translate one of Python's audit events (see `sys.addaudithook`) into calls to the recorder.
 
     If `record_files` is false, only folder listings are recorded, because the system call tracer sees everything else.
     """
     if name in ("os.listdir", "os.scandir"):
-        caller_file = calling_file(caller)
+        caller_file = find_calling_file(caller)
         if caller_file and not isinstance(arguments[0], int):
-            recorder.emit((LIST, absolute(arguments[0] or "."), caller_file))
+            recorder.emit((LIST, absolute_path(arguments[0] or "."), caller_file))
     elif not record_files:
         return
     elif name == "open" and not isinstance(arguments[0], int):
-        recorder.opening(absolute(arguments[0]), arguments[2] or 0)
+        recorder.on_open(absolute_path(arguments[0]), arguments[2] or 0)
     elif name == "os.rename":
-        recorder.writing(absolute(arguments[0]))
-        recorder.writing(absolute(arguments[1]))
+        recorder.on_write(absolute_path(arguments[0]))
+        recorder.on_write(absolute_path(arguments[1]))
     elif name == "os.remove" and arguments[1] in (-1, None):
-        recorder.writing(absolute(arguments[0]))
+        recorder.on_write(absolute_path(arguments[0]))
     elif name in _PROGRAM_START_EVENTS:
         recorder.emit((UNTRACED, "", ""))
 
@@ -176,13 +176,13 @@ def handle_audit_event(
 AUDIT_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "os.rename", "os.remove", *_PROGRAM_START_EVENTS))
 
 
-def absolute(path: Any) -> str:
+def absolute_path(path: Any) -> str:
     """Return an absolute path that keeps its symbolic links where possible, so that retargeting one is noticed."""
     text = os.fsdecode(path)
     return os.path.realpath(text) if ".." in text else os.path.abspath(text)
 
 
-def calling_file(frame: FrameType | None) -> str:
+def find_calling_file(frame: FrameType | None) -> str:
     """Return the file of the nearest caller outside the standard library, or "" if the import system is calling."""
     while frame:
         file = frame.f_code.co_filename
@@ -232,7 +232,7 @@ def observe_environment(emit: Callable[[Event], None]) -> Callable[[], None]:
 def observe_this_process() -> None:
     """Log the events of this process, which belongs to a user's command, for as long as it lives."""
     log = EventLog(os.environ[LOG_VARIABLE], os.environ[WRITE_LOG_VARIABLE])
-    recorder = Recorder(log)
+    recorder = EventRecorder(log)
     record_files = not os.environ.get(TRACED_VARIABLE)
 
     def audit_hook(name: str, arguments: tuple[Any, ...]) -> None:

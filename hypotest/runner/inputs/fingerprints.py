@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from hypotest.files import cache_folder, write_atomically
-from hypotest.registration.code import content_digest
-from hypotest.runner.inputs.events import FOLDER, SPECIAL, signature
+from hypotest.files import get_cache_folder, write_atomically
+from hypotest.registration.user_code import hash_file
+from hypotest.runner.inputs.events import FOLDER, SPECIAL, file_signature
 from hypotest.spec.errors import RunError
 
 _MIN_AGE_NANOSECONDS = 2 * 10**9
@@ -21,7 +21,7 @@ Fingerprint = tuple[str, str]
 """A file's signature (see `events.file_signature`), and the hash of its content."""
 
 
-class Fingerprints:
+class FingerprintCache:
     """The cache of file hashes for one project.
 
     Args:
@@ -37,14 +37,14 @@ class Fingerprints:
 
     def digest(self, path: str) -> str | None:
         """Return the hash of the file as it is now, or None if there is no such file."""
-        return self.digest_when(path, signature(path))
+        return self.digest_for_signature(path, file_signature(path))
 
     def fingerprint(self, path: str) -> Fingerprint | None:
-        current = signature(path)
-        digest = self.digest_when(path, current)
+        current = file_signature(path)
+        digest = self.digest_for_signature(path, current)
         return (current, digest) if digest else None
 
-    def digest_when(self, path: str, expected_signature: str) -> str | None:
+    def digest_for_signature(self, path: str, expected_signature: str) -> str | None:
         """Return the hash that the file had when it had this signature, or None if that is no longer known."""
         if expected_signature in ("", FOLDER, SPECIAL):
             return None
@@ -52,8 +52,8 @@ class Fingerprints:
             cached = table.get(path)
             if cached and cached[0] == expected_signature:
                 return cached[1]
-        digest = content_digest(Path(path))
-        if digest is None or signature(path) != expected_signature:
+        digest = hash_file(Path(path))
+        if digest is None or file_signature(path) != expected_signature:
             return None
         if path in self._fresh:
             self._earlier[path] = self._fresh[path]
@@ -72,7 +72,9 @@ class Fingerprints:
 
     @cached_property
     def _file(self) -> Path:
-        return cache_folder() / "fingerprints" / f"{hashlib.sha256(os.fsencode(self._project)).hexdigest()[:32]}.json"
+        return (
+            get_cache_folder() / "fingerprints" / f"{hashlib.sha256(os.fsencode(self._project)).hexdigest()[:32]}.json"
+        )
 
     @cached_property
     def _saved(self) -> dict[str, Fingerprint]:

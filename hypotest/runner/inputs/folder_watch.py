@@ -11,11 +11,11 @@ from typing import Any
 from hypotest.runner.inputs import events
 from hypotest.runner.inputs.project import Project, is_within
 
-MOST_PROJECT_FOLDERS, MOST_OTHER_FOLDERS = 5_000, 200
+MAX_PROJECT_FOLDERS, MAX_OTHER_FOLDERS = 5_000, 200
 _MAX_PATH_LENGTH = 4096
 
 
-class FolderWatch:
+class FolderWatcher:
     """A context manager that watches the project's folders, and other folders as they are added.
 
     On other systems than Linux it reports no events.
@@ -30,7 +30,7 @@ class FolderWatch:
         self._considered: set[str] = set()
         self._noisy_folders = {os.path.realpath(tempfile.gettempdir()), os.path.expanduser("~")}
 
-    def __enter__(self) -> "FolderWatch":
+    def __enter__(self) -> "FolderWatcher":
         if sys.platform == "linux":
             from inotify_simple import INotify
 
@@ -40,7 +40,7 @@ class FolderWatch:
                 return self
             self.is_complete = True
             folders = self._project.folders_under(self._project.root)
-            self._watch(itertools.islice(folders, MOST_PROJECT_FOLDERS))
+            self._watch(itertools.islice(folders, MAX_PROJECT_FOLDERS))
             self.is_complete &= next(folders, None) is None
         return self
 
@@ -49,13 +49,13 @@ class FolderWatch:
             self._inotify.close()
         self._inotify = None
 
-    def add(self, text: str) -> None:
+    def watch_path(self, text: str) -> None:
         """If the string is the path of a folder, watch that folder. For a file, watch the folder that holds it."""
         if not self._inotify or text in self._considered or os.sep not in text or len(text) > _MAX_PATH_LENGTH:
             return
         self._considered.add(text)
         text = os.path.expanduser(text)
-        signature = events.signature(text)
+        signature = events.file_signature(text)
         if signature in ("", events.SPECIAL):
             return
         path = os.path.realpath(text)
@@ -65,7 +65,7 @@ class FolderWatch:
         if signature != events.FOLDER:
             self._watch([folder])
         elif not is_within(self._project.folder, folder):
-            self._watch(itertools.islice(self._project.folders_under(folder), MOST_OTHER_FOLDERS))
+            self._watch(itertools.islice(self._project.folders_under(folder), MAX_OTHER_FOLDERS))
 
     def take_events(self, *, may_overflow: bool = True) -> list[tuple[str, str, str]]:
         """Return the events since the last call, except for Python sources, which the audit hook reports.
@@ -89,7 +89,7 @@ class FolderWatch:
                 else:
                     written[path] = None
         # Writing a file also causes an OPEN event, which must not count as a read.
-        reads = [(events.READ, path, events.signature(path)) for path in opened if path not in written]
+        reads = [(events.READ, path, events.file_signature(path)) for path in opened if path not in written]
         writes = [(events.WRITE, path, "") for path in written]
         return writes + [(kind, path, signature) for kind, path, signature in reads if signature]
 

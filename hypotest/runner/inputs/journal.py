@@ -13,10 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hypotest.files import keep_out_of_git, write_atomically
+from hypotest.files import write_atomically, write_gitignore
 from hypotest.registration.inputs import InputKey
 
-Record = dict[InputKey, str]
+InputRecord = dict[InputKey, str]
 """The inputs of one run, each with its hash."""
 
 
@@ -25,9 +25,9 @@ class RecordFolder:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, InputRecord] = {}
 
-    def put(self, record: Record) -> str:
+    def put(self, record: InputRecord) -> str:
         """Save a record, and return its identifier."""
         content = json.dumps(sorted(record.items())).encode()
         identifier = _hash_content(content)
@@ -37,7 +37,7 @@ class RecordFolder:
             write_atomically(path, content)
         return identifier
 
-    def get(self, identifier: str) -> Record | None:
+    def get(self, identifier: str) -> InputRecord | None:
         """Return the record, or None if its file is missing or damaged."""
         if identifier not in self._records:
             with suppress(OSError):
@@ -95,7 +95,7 @@ class Journal:
         """Add an entry, and return its identifier."""
         path = self._folder / f"{entry.identifier}.json"
         if not path.exists():
-            keep_out_of_git(self._store)
+            write_gitignore(self._store)
             write_atomically(path, json.dumps(entry).encode())
         self._entries[entry.identifier] = entry
         return entry.identifier
@@ -105,20 +105,20 @@ class Journal:
             self.refresh()
         return self._entries.get(identifier)
 
-    def latest(self, entry: JournalEntry) -> JournalEntry:
+    def latest_replacement(self, entry: JournalEntry) -> JournalEntry:
         """Follow the chain of replacements from an entry, and return the last entry in it."""
         replacements = self._replacements()
         while entry.identifier in replacements:
             entry = replacements[entry.identifier]
         return entry
 
-    def current(self, revision: str) -> list[JournalEntry]:
+    def current_entries(self, revision: str) -> list[JournalEntry]:
         """Return this lock's entries for a revision, except those that have been replaced."""
         replaced = self._replacements()
         entries = (entry for identifier, entry in self._entries.items() if identifier not in replaced)
         return [entry for entry in entries if entry.revision == revision and entry.version in self.versions]
 
-    def all_records(self) -> list[Record]:
+    def all_records(self) -> list[InputRecord]:
         identifiers = {entry.record for entry in self._entries.values()}
         return [record for record in map(self.records.get, identifiers) if record]
 

@@ -28,15 +28,17 @@ class Distribution:
         self.name = re.sub(r"[-_.]+", "-", folder.name.removesuffix(".dist-info").partition("-")[0]).lower()
 
     @cached_property
-    def files(self) -> str:
+    def record_text(self) -> str:
         """The contents of the package's RECORD file, which lists its files with their hashes."""
         return self._read_metadata("RECORD")
 
     @cached_property
-    def top_levels(self) -> set[str]:
+    def top_level_names(self) -> set[str]:
         """The top-level modules and folders that the package installs."""
         return set(
-            re.findall(r"(?m)^[^/,.\n]+", self.files) or self._read_metadata("top_level.txt").split() or [self.name]
+            re.findall(r"(?m)^[^/,.\n]+", self.record_text)
+            or self._read_metadata("top_level.txt").split()
+            or [self.name]
         )
 
     @cached_property
@@ -53,9 +55,9 @@ class Distribution:
 
     def _hash_edited_sources(self) -> Iterable[str]:
         """Yield the hash of each Python file that no longer matches its hash in RECORD."""
-        install_time = (self._folder / "RECORD").stat().st_mtime_ns if self.files else 0
+        install_time = (self._folder / "RECORD").stat().st_mtime_ns if self.record_text else 0
         site = str(self._folder.parent)
-        for name, recorded, *_ in csv.reader(line for line in self.files.splitlines() if ".py,sha256=" in line):
+        for name, recorded, *_ in csv.reader(line for line in self.record_text.splitlines() if ".py,sha256=" in line):
             path = f"{site}/{name}"
             with suppress(OSError):
                 if os.stat(path).st_mtime_ns > install_time:
@@ -70,7 +72,7 @@ class Distribution:
         return ""
 
 
-class Packages:
+class InstalledPackages:
     """An index of the installed packages. What it reads of a site is cached until that site changes."""
 
     def __init__(self) -> None:
@@ -85,7 +87,7 @@ class Packages:
             del self._sites[site], self._site_mtimes[site]
             self._by_top_level.pop(site, None)
 
-    def owners(self, path: str) -> list[tuple[str, str]] | None:
+    def find_owners(self, path: str) -> list[tuple[str, str]] | None:
         """Return the name and site of each package that contains the file, or None if the file is in no package.
 
         The list is empty for a package's metadata and startup hooks, which Python reads regardless of what is imported.
@@ -99,12 +101,12 @@ class Packages:
         top_level = (inner[0] if first == "__pycache__" and inner else first).partition(".")[0]
         owners = self._top_levels(site).get(top_level)
         if owners and len(owners) > 1 and inner:  # Several packages share a namespace, such as google/ or nvidia/.
-            owners = [owner for owner in owners if f"{first}/{inner[0]}" in owner.files]
+            owners = [owner for owner in owners if f"{first}/{inner[0]}" in owner.record_text]
         if owners is None or (inner and not os.path.isdir(os.path.join(site, first))):
             return None
         return [(owner.name, site) for owner in owners if owner.name not in _HYPOTEST_DISTRIBUTIONS]
 
-    def version(self, name: str, sites: Iterable[str]) -> str | None:
+    def find_version(self, name: str, sites: Iterable[str]) -> str | None:
         """Return the version that an interpreter with this search path would import, if there is one."""
         installed = (self._distributions(site).get(name) for site in sites)
         return next((distribution.version for distribution in installed if distribution), None)
@@ -137,7 +139,7 @@ class Packages:
         if site not in self._by_top_level:
             owners = defaultdict(list)
             for distribution in self._distributions(site).values():
-                for top_level in distribution.top_levels:
+                for top_level in distribution.top_level_names:
                     owners[top_level].append(distribution)
             self._by_top_level[site] = dict(owners)
         return self._by_top_level[site]

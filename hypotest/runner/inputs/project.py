@@ -14,16 +14,16 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from hypotest.files import cache_folder
+from hypotest.files import get_cache_folder
 from hypotest.plan import json_schema
 
 HISTORY_FOLDER = ".hypotest"
 """The folder beside a plan that records which run wrote which file."""
 
 # Limits on the small files that a lock hashes in advance.
-SNAPSHOT_FILES = 5_000
-SNAPSHOT_FILE_BYTES = 1_000_000
-SNAPSHOT_BYTES = 50_000_000
+MAX_SNAPSHOT_FILES = 5_000
+MAX_SNAPSHOT_FILE_BYTES = 1_000_000
+MAX_SNAPSHOT_BYTES = 50_000_000
 _MAX_SNAPSHOT_FILES_IN_FOLDER = 200
 _MAX_FILES_WALKED = 50_000
 
@@ -66,7 +66,7 @@ class Project:
         self._names: dict[str, str] = {}
 
     @property
-    def history(self) -> Path:
+    def history_folder(self) -> Path:
         return Path(self.folder, HISTORY_FOLDER)
 
     def contains(self, path: str) -> bool:
@@ -156,10 +156,10 @@ class Project:
                 continue
             if os.path.isfile(path) and self.is_users_file(path):
                 size = os.path.getsize(path)
-                if size <= SNAPSHOT_FILE_BYTES and total_bytes + size <= SNAPSHOT_BYTES:
+                if size <= MAX_SNAPSHOT_FILE_BYTES and total_bytes + size <= MAX_SNAPSHOT_BYTES:
                     selected.append(path)
                     total_bytes += size
-            if len(selected) == SNAPSHOT_FILES:
+            if len(selected) == MAX_SNAPSHOT_FILES:
                 break
         return selected
 
@@ -177,7 +177,7 @@ class Project:
 
     def _is_plan(self, path: str) -> bool:
         """Return whether a file is a plan, the JSON schema of plans, or a PDF with a lock of the same name."""
-        if path.endswith(json_schema.FILE) or path == os.path.join(self.folder, self.plan_name):
+        if path.endswith(json_schema.SCHEMA_FILE_NAME) or path == os.path.join(self.folder, self.plan_name):
             return True
         return path.endswith((".yaml", ".yml", ".pdf")) and os.path.exists(f"{os.path.splitext(path)[0]}.lock")
 
@@ -200,7 +200,7 @@ class Project:
 
     @cached_property
     def _cache(self) -> str:
-        return str(cache_folder())
+        return str(get_cache_folder())
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -14,19 +14,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from hypotest.files import decode
-from hypotest.registration.credentials import holds_credential, without_credentials
+from hypotest.files import decode_text
+from hypotest.registration.credentials import is_credential_name, mask_credentials
 from hypotest.registration.inputs import MISSING, UNSET, InputKey
-from hypotest.registration.migration import imports_digest
-from hypotest.runner.inputs.events import FOLDER, SPECIAL, signature
-from hypotest.runner.inputs.fingerprints import Fingerprint, Fingerprints
-from hypotest.runner.inputs.journal import Record
-from hypotest.runner.inputs.outputs import OutputHistory
-from hypotest.runner.inputs.packages import Packages
+from hypotest.registration.migration import hash_with_imports
+from hypotest.runner.inputs.events import FOLDER, SPECIAL, file_signature
+from hypotest.runner.inputs.fingerprints import Fingerprint, FingerprintCache
+from hypotest.runner.inputs.journal import InputRecord
+from hypotest.runner.inputs.output_history import OutputHistory
+from hypotest.runner.inputs.packages import InstalledPackages
 from hypotest.runner.inputs.project import Project
 from hypotest.spec.errors import InputError
 
-OWN_PYTHON, PROGRAM = "(hypotest)", "(PATH)"
+HYPOTEST_ORIGIN, PATH_ORIGIN = "(hypotest)", "(PATH)"
 """Values of `InputKey.origin`: for packages in hypotest's own interpreter, and for an environment's programs."""
 SYSTEM_PROGRAM, IS_SET = "system", "set"
 """Placeholder hashes: for a system program, whose content is ignored, and for a "location" variable that is set."""
@@ -35,7 +35,7 @@ FILE_KINDS = ("file", "dotenv", "output", "absence")
 _DESCRIBE_PYTHON = "import json, sys; print('\\0' + json.dumps([sys.version.split()[0], sys.path]))"
 
 
-class Difference(NamedTuple):
+class InputDifference(NamedTuple):
     """An input with its recorded hash and its current hash."""
 
     key: InputKey
@@ -56,8 +56,8 @@ class InputState:
         self, project: Project, environment: Mapping[str, str], fingerprints: dict[str, Fingerprint] | None = None
     ) -> None:
         self.project, self.environment = project, dict(environment)
-        self.fingerprints = Fingerprints(project.root, fingerprints)
-        self.packages = Packages()
+        self.fingerprints = FingerprintCache(project.root, fingerprints)
+        self.packages = InstalledPackages()
         self.outputs = OutputHistory(project)
         self._hypotest_search_path = [os.path.abspath(entry) for entry in sys.path]
         self._digests: dict[InputKey, str | None] = {}
@@ -76,7 +76,7 @@ class InputState:
             self._digests[key] = self._compute_digest(key)
         return self._digests[key]
 
-    def differences(self, record: Record, *, strict: bool = False) -> list[Difference]:
+    def find_differences(self, record: InputRecord, *, strict: bool = False) -> list[InputDifference]:
         """Return the inputs whose current hashes differ from those in the record.
 
         A file that the runs themselves have rewritten does not count as changed, unless `strict` is true.
@@ -90,7 +90,7 @@ class InputState:
                 continue
             if (not strict or key.kind == "absence") and self.is_written_by_a_run(key):
                 continue
-            differences.append(Difference(key, recorded, current))
+            differences.append(InputDifference(key, recorded, current))
         return differences
 
     def is_written_by_a_run(self, key: InputKey) -> bool:
@@ -104,7 +104,7 @@ class InputState:
         environment is active then.
         """
         if in_process:
-            return OWN_PYTHON if site in self._hypotest_search_path else self.project.name_of(site) or "."
+            return HYPOTEST_ORIGIN if site in self._hypotest_search_path else self.project.name_of(site) or "."
         return "" if site in self._command_python[1] else self.project.name_of(site) or "."
 
     def which(self, program: str) -> str | None:
@@ -113,7 +113,7 @@ class InputState:
     def _compute_digest(self, key: InputKey) -> str | None:
         if key.kind in ("variable", "location"):
             return self._variable_digest(key)
-        if key.kind == "program" or key.origin == PROGRAM:
+        if key.kind == "program" or key.origin == PATH_ORIGIN:
             return self._program_digest(key)
         if key.kind == "package":
             return self._package_version(key)
@@ -124,23 +124,23 @@ class InputState:
             return _hash_listing(path + "/" if key.name.endswith("/") else path)
         # An empty file is only a marker, such as a lock or "done" file, and counts as absent.
         if key.kind == "absence":
-            is_absent = signature(path) in ("", FOLDER, SPECIAL) or signature(path).startswith("0:")
+            is_absent = file_signature(path) in ("", FOLDER, SPECIAL) or file_signature(path).startswith("0:")
             return MISSING if is_absent else self.fingerprints.digest(path)
         return self._file_digest(key, path) or self._missing_file_digest(key, path)
 
     def _variable_digest(self, key: InputKey) -> str | None:
-        if holds_credential(key.name):  # Older formats recorded credentials too, but they are not compared.
+        if is_credential_name(key.name):  # Older formats recorded credentials too, but they are not compared.
             return None
         if key.name not in self.environment:
             return UNSET
-        assignment = without_credentials(f"{key.name}={self.environment[key.name]}")
-        return IS_SET if key.kind == "location" else text_digest(assignment.partition("=")[2])
+        assignment = mask_credentials(f"{key.name}={self.environment[key.name]}")
+        return IS_SET if key.kind == "location" else hash_text(assignment.partition("=")[2])
 
     def _file_digest(self, key: InputKey, path: str) -> str | None:
         if key.kind in ("file", "output"):
             return self.fingerprints.digest(path)
         try:
-            return imports_digest(Path(path)) if key.kind == "imports" else dotenv_digest(path)
+            return hash_with_imports(Path(path)) if key.kind == "imports" else hash_dotenv(path)
         except OSError:
             return None
         except InputError:  # It is no longer valid Python.
@@ -159,17 +159,17 @@ class InputState:
         if key.kind == "program" and not self.project.may_be_input(os.path.realpath(path)):
             return SYSTEM_PROGRAM
         digest = self.fingerprints.digest(path)
-        return digest[:12] if digest and key.origin == PROGRAM else digest
+        return digest[:12] if digest and key.origin == PATH_ORIGIN else digest
 
     def _package_version(self, key: InputKey) -> str | None:
         if key.name == "python":
             return None if key.origin else self._command_python[0]
-        if key.origin in ("", OWN_PYTHON):
+        if key.origin in ("", HYPOTEST_ORIGIN):
             sites = self._hypotest_search_path if key.origin else self._command_python[1]
         else:
             site = self.project.path_of(key.origin, self.environment)
             sites = [site] if site and os.path.isdir(site) else []
-        return (self.packages.version(key.name, sites) or MISSING) if sites else None
+        return (self.packages.find_version(key.name, sites) or MISSING) if sites else None
 
     @cached_property
     def _command_python(self) -> tuple[str | None, list[str]]:
@@ -189,7 +189,7 @@ class InputState:
         return None, []
 
 
-def text_digest(text: str) -> str:
+def hash_text(text: str) -> str:
     """Return the SHA-256 of a string, in hexadecimal."""
     return hashlib.sha256(os.fsencode(text)).hexdigest()
 
@@ -200,14 +200,18 @@ def is_dotenv(path: str) -> bool:
     return name.startswith(".env") or name.endswith(".env")
 
 
-def dotenv_digest(path: str) -> str:
+def hash_dotenv(path: str) -> str:
     """Return a hash of a dotenv file without its comments and credentials, so that a key may be rotated."""
     lines = []
-    for line in decode(Path(path).read_bytes()).splitlines():
+    for line in decode_text(Path(path).read_bytes()).splitlines():
         assignment = re.match(r"\s*(?:export\s+)?(\w+)\s*=", line)
-        if line.strip() and not line.lstrip().startswith("#") and not (assignment and holds_credential(assignment[1])):
-            lines.append(without_credentials(line.strip()))
-    return text_digest("\n".join(lines))
+        if (
+            line.strip()
+            and not line.lstrip().startswith("#")
+            and not (assignment and is_credential_name(assignment[1]))
+        ):
+            lines.append(mask_credentials(line.strip()))
+    return hash_text("\n".join(lines))
 
 
 def _hash_listing(pattern: str) -> str | None:
@@ -216,5 +220,5 @@ def _hash_listing(pattern: str) -> str | None:
     with suppress(OSError), os.scandir(folder) as entries:
         names = [entry.name for entry in entries if entry.is_dir() == pattern.endswith("/")]
         matching = (name for name in fnmatch.filter(names, name_pattern) if not name.startswith((".", "__pycache__")))
-        return text_digest("/".join(sorted(matching)))
+        return hash_text("/".join(sorted(matching)))
     return None

@@ -124,7 +124,7 @@ def can_trace() -> bool:
     return os.waitpid(child, 0)[1] == 0
 
 
-def trace_next_child(recorder: events.Recorder) -> Callable[[], None]:
+def trace_next_child(recorder: events.EventRecorder) -> Callable[[], None]:
     """Start the thread that handles the kernel's notifications. Return the `preexec_fn` of the process to trace.
 
     The child installs the filter and sends the listener descriptor back to this process over a socket.
@@ -147,7 +147,7 @@ def trace_next_child(recorder: events.Recorder) -> Callable[[], None]:
 class _NotificationHandler:
     """Receives each paused system call from the kernel, records it, and lets it continue."""
 
-    def __init__(self, listener: int, recorder: events.Recorder) -> None:
+    def __init__(self, listener: int, recorder: events.EventRecorder) -> None:
         self._listener, self._recorder = listener, recorder
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._buffer = ctypes.create_string_buffer(_PAGE)
@@ -208,20 +208,20 @@ class _NotificationHandler:
         if not path or self._is_git_process(thread, remember=call.action != "execute"):
             return
         if call.action == "probe":
-            self._recorder.probing(path)
+            self._recorder.on_probe(path)
         elif call.action == "execute":
-            self._recorder.executing(path)
+            self._recorder.on_execute(path)
         elif call.action in ("write", "rename"):
-            self._recorder.writing(path)
+            self._recorder.on_write(path)
             if call.action == "rename":
                 folder, target = (None, arguments[1]) if call.folder is None else arguments[2:4]
-                self._recorder.writing(self._resolve_path(thread, folder, self._read_string(thread, target)))
+                self._recorder.on_write(self._resolve_path(thread, folder, self._read_string(thread, target)))
         else:
             flags = arguments[call.flags or 0]
             if call.action == "open_how":
                 flags = int.from_bytes(self._read_memory(thread, flags, 8), "little")
             if not flags & (_O_PATH | _O_TMPFILE):
-                self._recorder.opening(path, flags)
+                self._recorder.on_open(path, flags)
 
     def _is_git_process(self, thread: int, remember: bool) -> bool:
         """Return whether the thread belongs to git, whose reads are ignored.
@@ -247,7 +247,7 @@ class _NotificationHandler:
             descriptor = _AT_FDCWD if folder is None else ctypes.c_int(folder).value
             start = "cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}"
             path = f"{os.readlink(f'/proc/{thread}/{start}')}/{path}"
-        return events.absolute(path) if "/." in path or "//" in path or path.endswith("/") else path
+        return events.absolute_path(path) if "/." in path or "//" in path or path.endswith("/") else path
 
     def _read_memory(self, thread: int, address: int, size: int) -> bytes:
         self._remote_iovec[0], self._remote_iovec[1] = address, size

@@ -24,25 +24,25 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hypotest.plan.schema import Plan
-from hypotest.registration.changes import changes
-from hypotest.registration.code import CodeFile, function_files
-from hypotest.registration.entries import Observation, Version
-from hypotest.registration.inputs import DROPPED, MISSING, UNSET, Input, InputChange, InputKey, salted
+from hypotest.registration.changes import diff_plans
+from hypotest.registration.entries import ObservedInputsEntry, PlanVersion
+from hypotest.registration.inputs import DROPPED, MISSING, UNSET, InputChange, InputKey, LockedInput, salt_digest
 from hypotest.registration.lock import Lock
+from hypotest.registration.user_code import CodeFile, find_function_files
 from hypotest.registration.workspace import Workspace
-from hypotest.runner.commands.environment import search_path
-from hypotest.runner.inputs.declared import Declared
-from hypotest.runner.inputs.journal import JournalEntry, Record
-from hypotest.runner.inputs.records import UNKNOWN, declared_record
-from hypotest.runner.inputs.runs import RunRecords, RunSetup, command_digest
-from hypotest.runner.inputs.state import Difference, is_dotenv, text_digest
-from hypotest.spec.errors import blame
-from hypotest.spec.wording import family_of
+from hypotest.runner.commands.environment import build_search_path
+from hypotest.runner.inputs.declarations import DeclaredInputs
+from hypotest.runner.inputs.journal import InputRecord, JournalEntry
+from hypotest.runner.inputs.record_builder import UNKNOWN_DIGEST, build_declared_record
+from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder, hash_command
+from hypotest.runner.inputs.state import InputDifference, hash_text, is_dotenv
+from hypotest.spec.errors import errors_under
+from hypotest.spec.formatting import strip_sweep_label
 
 # Beyond these numbers of data files, the lock has one hash for a whole folder. Source files are always listed.
-MOST_LISTED_FILES = 300
-MOST_LISTED_IN_FOLDER = 30
-MOST_LISTED_CHANGES = 30
+MAX_LISTED_FILES = 300
+MAX_LISTED_IN_FOLDER = 30
+MAX_LISTED_CHANGES = 30
 _ONLY_IN_JOURNAL = ("absence", "listing", "output")
 
 _RevisionsByInput = dict[tuple[InputKey, str, bool], list[str]]
@@ -58,7 +58,7 @@ class ChangedInput(NamedTuple):
     """Whether the input was used by a run whose results the author could have seen."""
 
 
-Changes = dict[InputKey, ChangedInput]
+ChangedInputs = dict[InputKey, ChangedInput]
 
 
 class InputTracker:
@@ -71,31 +71,31 @@ class InputTracker:
         keep_runs: Whether finished runs are to be kept although their inputs have changed.
     """
 
-    def __init__(self, workspace: Workspace, plan: Plan, *, is_pilot: bool = False, keep: bool = False) -> None:
+    def __init__(self, workspace: Workspace, plan: Plan, *, is_pilot: bool = False, keep_runs: bool = False) -> None:
         self._workspace = workspace
         self._plan = plan
         self._is_pilot = is_pilot
-        self._keep_runs = keep
-        self._command_digests = {model: command_digest(command) for model, (command, _, _) in plan.all_commands.items()}
-        setup = RunSetup(
+        self._keep_runs = keep_runs
+        self._command_digests = {model: hash_command(command) for model, (command, _, _) in plan.all_commands.items()}
+        setup = RecorderSetup(
             plan=workspace.path.absolute(),
-            own_folders=(workspace.trials.absolute(), workspace.analysis.absolute()),
-            store=(workspace.trials / "store").resolve(),
+            output_folders=(workspace.trials_folder.absolute(), workspace.analysis_folder.absolute()),
+            store=(workspace.trials_folder / "store").resolve(),
             versions=self._revisions_by_version(),
             commands=frozenset(self._command_digests.values()),
-            variables={"PATH": search_path(), "PYTHONPATH": os.environ.get("PYTHONPATH")},
+            variables={"PATH": build_search_path(), "PYTHONPATH": os.environ.get("PYTHONPATH")},
             small_files={},
         )
-        self.runs = RunRecords(setup)
+        self.runs = RunRecorder(setup)
         self.state = self.runs.state
         self.project = self.runs.state.project
-        self.changes: dict[str, Changes] = {}
+        self.changes: dict[str, ChangedInputs] = {}
         """The changed inputs of each revision of the locked version. `add_inputs_to_version` fills this in."""
-        self._moved_files: dict[str, Changes] = {}
+        self._moved_files: dict[str, ChangedInputs] = {}
         """For each revision, the files that are gone but whose content a function has read under another path."""
         self._already_collected: set[tuple[str, frozenset[JournalEntry]]] = set()
         """The revisions and journal entries that `collect_observed_inputs` has already processed."""
-        self._declared_records: dict[str, Record] = defaultdict(dict)
+        self._declared_records: dict[str, InputRecord] = defaultdict(dict)
         """For each revision, the inputs that are known without a run."""
 
     # Choosing revisions
@@ -103,10 +103,10 @@ class InputTracker:
     @cached_property
     def files(self) -> dict[str, Path]:
         """The location of each Python file that the plan names, by its path as written in the plan."""
-        return function_files(self._plan, self._workspace.path.parent)
+        return find_function_files(self._plan, self._workspace.path.parent)
 
     @cached_property
-    def code(self) -> tuple[CodeFile, ...]:
+    def code_files(self) -> tuple[CodeFile, ...]:
         """The plan's Python files, each with the hash that goes into the store's keys.
 
         A file keeps its locked hash as long as its revision continues, even after an edit under --keep-runs. Otherwise
@@ -117,7 +117,7 @@ class InputTracker:
             earlier_files = self._find_earlier_files(plan_path)
             locked = self._find_locked_file(plan_path)
             previous: CodeFile | None
-            if locked and (self._keep_runs or not self.changes_of(locked.full_revision)):
+            if locked and (self._keep_runs or not self.find_changes(locked.full_revision)):
                 previous = locked
             else:
                 previous = next((file for file in earlier_files if self._has_content(file, path)), None)
@@ -127,21 +127,21 @@ class InputTracker:
                 digest = str(self.state.fingerprints.digest(str(path.resolve())))
                 # Identical files in two folders may import different modules, so their hashes must differ.
                 if digest in (file.digest for file in code_files):
-                    digest = text_digest(digest + plan_path)
+                    digest = hash_text(digest + plan_path)
             code_files.append(CodeFile(path=plan_path, digest=digest))
         return tuple(code_files)
 
-    def known_files(self, version: Version) -> tuple[str, ...]:
+    def known_input_files(self, version: PlanVersion) -> tuple[str, ...]:
         """Return the names of the files known so far to be inputs of a version from `add_inputs_to_version`."""
         inputs = (*self._lock.inputs_of(version.all_revisions).values(), *version.inputs)
         files = (item for item in inputs if item.kind in ("file", "dotenv", "files") and item.digest != DROPPED)
         return tuple(sorted({item.name for item in files}))
 
-    def declared(self, model: str, seed: int) -> Declared:
+    def declared_inputs(self, model: str, seed: int) -> DeclaredInputs:
         """Return the inputs that the plan declares for one run of a model's command."""
-        with blame("models", family_of(model), "command"):
+        with errors_under("models", strip_sweep_label(model), "command"):
             command, _, _ = self._plan.all_commands[model]
-            return Declared.by_command(command, seed, self._plan, self.project.folder)
+            return DeclaredInputs.from_command(command, seed, self._plan, self.project.folder)
 
     @cached_property
     def command_revisions(self) -> dict[str, str]:
@@ -151,7 +151,9 @@ class InputTracker:
             by_command[digest] = self._choose_command_revision(digest, taken=by_command.values())
         return {model: by_command[digest] for model, digest in self._command_digests.items()}
 
-    def complete(self, version: Version, dry_run_inputs: Mapping[str, Record], *, is_whole: bool = True) -> Version:
+    def add_inputs_to_version(
+        self, version: PlanVersion, dry_run_inputs: Mapping[str, InputRecord], *, all_functions_tried: bool = True
+    ) -> PlanVersion:
         """Return the version with its revisions and inputs, as the lock would hold it if the plan were locked now.
 
         This also fills in `changes`.
@@ -169,16 +171,20 @@ class InputTracker:
         revisions = self.command_revisions
         for model, revision in revisions.items():
             _, _, seeds = self._plan.all_commands[model]
-            for declared in dict.fromkeys(self.declared(model, seed) for seed in seeds):
-                self._declared_records[revision] |= declared_record(declared, self.state)
-        code = tuple(self._choose_file_revision(file, dry_run_inputs[file.path], is_whole) for file in self.code)
+            for declared in dict.fromkeys(self.declared_inputs(model, seed) for seed in seeds):
+                self._declared_records[revision] |= build_declared_record(declared, self.state)
+        code = tuple(
+            self._choose_file_revision(file, dry_run_inputs[file.path], all_functions_tried) for file in self.code_files
+        )
         version = dataclasses.replace(
             version,
             code=code,
             revisions=revisions,
             inputs=self._new_inputs(),
-            input_changes=self.listed_changes(self.all_changes) if self._lock.versions and not self._is_pilot else (),
-            snapshot=self.snapshot(),
+            input_changes=self.summarize_changes(self.all_changes)
+            if self._lock.versions and not self._is_pilot
+            else (),
+            snapshot=self.take_snapshot(),
         )
         self.runs.setup = dataclasses.replace(
             self.runs.setup, revisions=tuple(version.all_revisions), small_files=self._small_files
@@ -187,20 +193,20 @@ class InputTracker:
         return version
 
     @property
-    def all_changes(self) -> Changes:
+    def all_changes(self) -> ChangedInputs:
         """The changed inputs of all revisions. An input counts as having results if it does in any revision."""
-        merged: Changes = {}
+        merged: ChangedInputs = {}
         for changed in self.changes.values():
             merged |= {key: change for key, change in changed.items() if change.has_results or key not in merged}
         return merged
 
     def _choose_command_revision(self, digest: str, taken: Iterable[str]) -> str:
         """Return the revision for the command with this hash. `taken` holds the revisions of other commands."""
-        versions = self._lock.all(Version)
+        versions = self._lock.entries_of_type(PlanVersion)
         earlier_uses = []
         for version in reversed(versions):
             for model, (command, _, _) in version.plan.all_commands.items():
-                if model in version.revisions and command_digest(command) == digest:
+                if model in version.revisions and hash_command(command) == digest:
                     earlier_uses.append((version, model))
         candidates = list(dict.fromkeys(version.revisions[model] for version, model in earlier_uses))
         locked_revisions = [
@@ -210,18 +216,21 @@ class InputTracker:
         new_revision = str(max(map(int, used), default=0) + 1)
         return self._choose_revision(next(iter(locked_revisions), None), candidates, new_revision)
 
-    def _choose_file_revision(self, file: CodeFile, dry_run_inputs: Record, all_functions_tried: bool) -> CodeFile:
+    def _choose_file_revision(self, file: CodeFile, dry_run_inputs: InputRecord, all_functions_tried: bool) -> CodeFile:
         """Return the Python file with its revision set, given the inputs that it used in a dry run."""
         earlier_files = self._find_earlier_files(file.path)
         candidates = [other.full_revision for other in earlier_files if other.digest == file.digest]
-        used = {other.full_revision for version in self._lock.all(Version) for other in version.code}
+        used = {other.full_revision for version in self._lock.entries_of_type(PlanVersion) for other in version.code}
         numbered = (file.digest + (f"+{number}" if number else "") for number in itertools.count())
         new_revision = next(revision for revision in numbered if revision not in used)
         locked = self._find_locked_file(file.path)
         path = self.files[file.path]
-        record = declared_record(Declared.by_function(file.path, path, self._plan), self.state) | dry_run_inputs
+        record = (
+            build_declared_record(DeclaredInputs.from_function(file.path, path, self._plan), self.state)
+            | dry_run_inputs
+        )
 
-        def adjust_changes(revision: str, changed: Changes) -> Changes:
+        def adjust_changes(revision: str, changed: ChangedInputs) -> ChangedInputs:
             """Remove the files that have only moved, and add the files that are newly read."""
             current_digests = {*record.values(), self.state.digest(InputKey("imports", str(path.resolve())))}
             moved = {
@@ -248,7 +257,7 @@ class InputTracker:
         locked_revision: str | None,
         candidates: list[str],
         new_revision: str,
-        adjust_changes: Callable[[str, Changes], Changes] = lambda revision, changed: changed,
+        adjust_changes: Callable[[str, ChangedInputs], ChangedInputs] = lambda revision, changed: changed,
     ) -> str:
         """Return the revision that fits the current inputs: the locked one, an earlier one, or a new one.
 
@@ -261,7 +270,7 @@ class InputTracker:
         latest = locked_revision or next(iter(candidates), None)
         if latest is None:
             return new_revision
-        changed = adjust_changes(latest, self.changes_of(latest))
+        changed = adjust_changes(latest, self.find_changes(latest))
         if locked_revision:
             self.changes[locked_revision] = changed
         if not changed or (locked_revision and self._keep_runs):
@@ -273,7 +282,7 @@ class InputTracker:
                 continue
             known_keys = {key for record in self._known_records(candidate, only_with_results=True) for key in record}
             covers_changes = all(key in known_keys or change.after == MISSING for key, change in changed.items())
-            if known_keys and covers_changes and not self.changes_of(candidate, strict=True):
+            if known_keys and covers_changes and not self.find_changes(candidate, strict=True):
                 return candidate
 
         # If no result depends on the changed inputs, there is nothing to run again.
@@ -286,7 +295,7 @@ class InputTracker:
 
     def _find_earlier_files(self, plan_path: str) -> list[CodeFile]:
         """Return this Python file's entries in earlier versions, the latest first, including under a former path."""
-        files = (file for version in reversed(self._lock.all(Version)) for file in version.code)
+        files = (file for version in reversed(self._lock.entries_of_type(PlanVersion)) for file in version.code)
         return [
             file
             for file in dict.fromkeys(files)
@@ -308,10 +317,10 @@ class InputTracker:
                     return True
         return False
 
-    def _find_newly_read_files(self, revision: str, dry_run_inputs: Record) -> Changes:
+    def _find_newly_read_files(self, revision: str, dry_run_inputs: InputRecord) -> ChangedInputs:
         """Return the project's files that a function reads now, but did not read when the same plan was locked."""
         locked = self._locked_version
-        if not locked or locked.format == 1 or locked.unchecked or changes(locked.plan, self._plan):
+        if not locked or locked.format == 1 or locked.unchecked or diff_plans(locked.plan, self._plan):
             return {}
         known_names = {key.name for record in self._known_records(revision) for key in record}
         newly_read = {}
@@ -331,7 +340,7 @@ class InputTracker:
 
     # Finding changes
 
-    def changes_of(self, revision: str, *, strict: bool = False, with_packages: bool = True) -> Changes:
+    def find_changes(self, revision: str, *, strict: bool = False, with_packages: bool = True) -> ChangedInputs:
         """Return the inputs of a revision that differ from what its runs used, or from what was locked.
 
         Args:
@@ -340,34 +349,34 @@ class InputTracker:
             with_packages: Whether to compare the versions of packages.
         """
         keys_with_results = {key for record in self._known_records(revision, only_with_results=True) for key in record}
-        changed: Changes = {}
+        changed: ChangedInputs = {}
         for record in self._known_records(revision):
             compared = ((key, digest) for key, digest in record.items() if with_packages or key.kind != "package")
             mismatched = {
                 key: digest for key, digest in compared if not self._digests_match(digest, self.state.digest(key))
             }
-            for key, before, after in self.state.differences(mismatched, strict=strict):
+            for key, before, after in self.state.find_differences(mismatched, strict=strict):
                 if strict or not self._is_excluded(revision, key):
                     changed.setdefault(key, ChangedInput(before, after, key in keys_with_results))
         return changed
 
-    def changes_since_runs(self, version: Version, *, with_packages: bool = True) -> Changes:
+    def find_changes_affecting_results(self, version: PlanVersion, *, with_packages: bool = True) -> ChangedInputs:
         """Return the changed inputs on which the results of a locked version depend."""
-        per_revision = (self.changes_of(revision, with_packages=with_packages) for revision in version.all_revisions)
+        per_revision = (self.find_changes(revision, with_packages=with_packages) for revision in version.all_revisions)
         return {key: change for changed in per_revision for key, change in changed.items() if change.has_results}
 
-    def has_other_variables(self, other: Lock, revision: str) -> bool:
+    def has_different_variables(self, other: Lock, revision: str) -> bool:
         """Return whether a revision in another lock ran with other values of environment variables than now.
 
         Files that are found through a variable are compared too.
         """
         for key, item in other.inputs_of([revision]).items():
             current = self.state.digest(key) if key.kind == "variable" or key.name.startswith("${") else None
-            if current is not None and item.digest not in (current, salted(current, other.salt)):
+            if current is not None and item.digest not in (current, salt_digest(current, other.salt)):
                 return True
         return False
 
-    def _known_records(self, revision: str, *, only_with_results: bool = False) -> Iterator[Record]:
+    def _known_records(self, revision: str, *, only_with_results: bool = False) -> Iterator[InputRecord]:
         """Yield a revision's inputs according to the lock, then its journal records, then its unfinished runs."""
         locked = self._lock.inputs_of([revision]).values()
         yield {item.key: item.digest for item in locked if item.has_results or not only_with_results}
@@ -379,12 +388,16 @@ class InputTracker:
     def _journal_entries(self, revision: str) -> list[JournalEntry]:
         """Return a revision's current journal entries. Those of failed runs count only until the next version."""
         latest = self.runs.journal.versions[-1:]
-        return [entry for entry in self.runs.journal.current(revision) if entry.has_results or entry.version in latest]
+        return [
+            entry
+            for entry in self.runs.journal.current_entries(revision)
+            if entry.has_results or entry.version in latest
+        ]
 
     @cached_property
-    def _unfinished_runs(self) -> list[tuple[str, Record]]:
+    def _unfinished_runs(self) -> list[tuple[str, InputRecord]]:
         """The revision and inputs of each killed or running command, since the last amendment of inputs."""
-        versions = self._lock.all(Version)
+        versions = self._lock.entries_of_type(PlanVersion)
         start = max((position for position, version in enumerate(versions) if version.input_changes), default=0)
         recent_hashes = {version.hash for version in versions[start:]}
         return [
@@ -397,11 +410,11 @@ class InputTracker:
         The current plan's exclusions are ignored, or adding one would hide a change that has already been made.
         """
         locked = self._locked_version
-        return locked is not None and Declared(listed=_listed_entries(locked, revision)).excludes(key.name)
+        return locked is not None and DeclaredInputs(listed=_listed_entries(locked, revision)).excludes(key.name)
 
     def _digests_match(self, recorded: str, current: str | None) -> bool:
         """Return whether a recorded hash, which is salted if it comes from the lock, equals a current hash."""
-        return current is not None and (recorded == current or recorded == salted(current, self._lock.salt))
+        return current is not None and (recorded == current or recorded == salt_digest(current, self._lock.salt))
 
     # The snapshot
 
@@ -411,7 +424,7 @@ class InputTracker:
         fingerprints = {path: self.state.fingerprints.fingerprint(path) for path in self.project.small_files}
         return {path: fingerprint for path, fingerprint in fingerprints.items() if fingerprint}
 
-    def snapshot(self) -> tuple[str, ...]:
+    def take_snapshot(self) -> tuple[str, ...]:
         """Return a salted hash of each small file in the project. The hashes reveal neither names nor contents."""
         digests = []
         for path, (_, digest) in self._small_files.items():
@@ -422,7 +435,7 @@ class InputTracker:
         return tuple(sorted(digests))
 
     def _snapshot_digest(self, name: str, digest: str) -> str:
-        return salted(f"{name}\0{digest}", self._lock.salt)[:12]
+        return salt_digest(f"{name}\0{digest}", self._lock.salt)[:12]
 
     def _is_edited_since_lock(self, key: InputKey, digest: str) -> bool:
         """Return whether a small file was edited or added after the locked snapshot, other than by a run."""
@@ -432,16 +445,16 @@ class InputTracker:
             return False
         assert path
         is_in_snapshot = self._snapshot_digest(self.project.name_of(path), digest) in snapshot
-        return not is_in_snapshot and not self.state.outputs.writers(path)
+        return not is_in_snapshot and not self.state.outputs.writers_of(path)
 
     # Entries for the lock
 
-    def listed_changes(self, changed: Changes) -> tuple[InputChange, ...]:
+    def summarize_changes(self, changed: ChangedInputs) -> tuple[InputChange, ...]:
         """Return the changes as the lock stores them. Beyond `MAX_LISTED_CHANGES`, they are grouped by folder."""
         # Source files come first and data files last.
         keys = sorted(changed, key=lambda key: (not key.is_source, key.kind == "file", key))
-        listed = {key: (changed[key].before, changed[key].after) for key in keys[:MOST_LISTED_CHANGES]}
-        rest = keys[MOST_LISTED_CHANGES:]
+        listed = {key: (changed[key].before, changed[key].after) for key in keys[:MAX_LISTED_CHANGES]}
+        rest = keys[MAX_LISTED_CHANGES:]
         before = _group_by_folder({key: changed[key].before for key in rest})
         after = _group_by_folder({key: changed[key].after for key in rest})
         listed |= {key: (before[key], after[key]) for key in before}
@@ -455,7 +468,7 @@ class InputTracker:
             for key, (old, new) in listed.items()
         )
 
-    def observation(self, version: Version) -> tuple[Observation | None, Changes]:
+    def collect_observed_inputs(self, version: PlanVersion) -> tuple[ObservedInputsEntry | None, ChangedInputs]:
         """Return what the runs of a version have revealed about their inputs since the lock last recorded that.
 
         Args:
@@ -467,7 +480,7 @@ class InputTracker:
         """
         self.refresh()
         revisions_by_input: _RevisionsByInput = defaultdict(list)
-        edited: Changes = {}
+        edited: ChangedInputs = {}
         for revision in version.all_revisions:
             locked_inputs = self._lock.inputs_of([revision])
             for key in locked_inputs:
@@ -481,7 +494,7 @@ class InputTracker:
                 locked = locked_inputs.get(key)
                 if locked is None:
                     if version.kind != "draft" and self._is_edited_since_lock(key, digest):
-                        edited[key] = ChangedInput(UNKNOWN, digest, has_results)
+                        edited[key] = ChangedInput(UNKNOWN_DIGEST, digest, has_results)
                     revisions_by_input[key, digest, has_results].append(revision)
                     continue
                 is_same = self._digests_match(locked.digest, digest)
@@ -491,11 +504,11 @@ class InputTracker:
                     revisions_by_input[key, digest, has_results].append(revision)
         if not revisions_by_input:
             return None, edited
-        return Observation(version=version.hash, inputs=self._to_locked_inputs(revisions_by_input)), edited
+        return ObservedInputsEntry(version=version.hash, inputs=self._to_locked_inputs(revisions_by_input)), edited
 
     def _merge_observed_inputs(self, revision: str) -> dict[InputKey, tuple[str, bool]]:
         """Return the inputs of a revision's runs as the lock lists them, each with (hash, has_results)."""
-        merged: Record = {}
+        merged: InputRecord = {}
         keys_with_results: set[InputKey] = set()
         for entry in sorted(self._journal_entries(revision), key=lambda entry: (entry.has_results, entry.identifier)):
             record = self.runs.journal.records.get(entry.record) or {}
@@ -505,14 +518,14 @@ class InputTracker:
         inputs = {
             key: digest
             for key, digest in merged.items()
-            if digest != UNKNOWN and not self.state.is_written_by_a_run(key)
+            if digest != UNKNOWN_DIGEST and not self.state.is_written_by_a_run(key)
         }
         return {
             key: (digest, key in keys_with_results or key.kind == "files")
             for key, digest in _summarize_record(inputs).items()
         }
 
-    def _new_inputs(self) -> tuple[Input, ...]:
+    def _new_inputs(self) -> tuple[LockedInput, ...]:
         """Return the inputs for a new version: declared inputs that the lock lacks, and updates of changed ones."""
         revisions_by_input: _RevisionsByInput = defaultdict(list)
         for revision, record in self._declared_records.items():
@@ -527,9 +540,9 @@ class InputTracker:
                 revisions_by_input[key, digest, locked[key].has_results].append(revision)
         return self._to_locked_inputs(revisions_by_input)
 
-    def _to_locked_inputs(self, revisions_by_input: _RevisionsByInput) -> tuple[Input, ...]:
+    def _to_locked_inputs(self, revisions_by_input: _RevisionsByInput) -> tuple[LockedInput, ...]:
         return tuple(
-            Input(
+            LockedInput(
                 **key._asdict(),
                 digest=self._digest_for_lock(key, digest),
                 revisions=tuple(revisions),
@@ -540,10 +553,10 @@ class InputTracker:
 
     def _digest_for_lock(self, key: InputKey, digest: str) -> str:
         """Salt a hash for the lock, unless it is a package version, a placeholder or already salted."""
-        is_salted = len(digest) == len(salted("x", ""))  # Salted hashes are half as long as plain ones.
-        if key.kind == "package" or is_salted or digest in (UNKNOWN, UNSET):
+        is_salted = len(digest) == len(salt_digest("x", ""))  # Salted hashes are half as long as plain ones.
+        if key.kind == "package" or is_salted or digest in (UNKNOWN_DIGEST, UNSET):
             return digest
-        return salted(digest, self._lock.salt)
+        return salt_digest(digest, self._lock.salt)
 
     # Updating after new lock entries
 
@@ -555,7 +568,7 @@ class InputTracker:
         self.runs.journal.refresh()
         self.state.refresh()
 
-    def carry_runs_over(self, version: Version, replays: Mapping[str, Record]) -> None:
+    def carry_runs_over(self, version: PlanVersion, replays: Mapping[str, InputRecord]) -> None:
         """Update the journal after an amendment, for the revisions that continue with changed or newly listed inputs.
 
         Args:
@@ -567,8 +580,8 @@ class InputTracker:
         journal = self.runs.journal
         for revision in version.all_revisions:
             updates = self._changes_and_moves(revision)
-            listed = declared_record(Declared(listed=_listed_entries(version, revision)), self.state)
-            for entry in journal.current(revision):
+            listed = build_declared_record(DeclaredInputs(listed=_listed_entries(version, revision)), self.state)
+            for entry in journal.current_entries(revision):
                 if not entry.has_results:
                     continue
                 record = journal.records.get(entry.record) or {}
@@ -583,17 +596,18 @@ class InputTracker:
                         JournalEntry(version.hash, revision, record_id, has_results=True, replaces=entry.identifier)
                     )
             if revision in replays:
-                self.runs.enter(version.hash, revision, replays[revision])
+                self.runs.add_run(version.hash, revision, replays[revision])
             # These changes must not make the files that earlier runs wrote count as stale.
             harmless = updates if self._keep_runs else self._moved_files.get(revision, {})
-            self.state.outputs.accept(
-                [Difference(key, change.before, change.after) for key, change in harmless.items()], self._digests_match
+            self.state.outputs.accept_changes(
+                [InputDifference(key, change.before, change.after) for key, change in harmless.items()],
+                self._digests_match,
             )
 
     def _revisions_by_version(self) -> dict[str, list[str]]:
-        return {version.hash: version.all_revisions for version in self._lock.all(Version)}
+        return {version.hash: version.all_revisions for version in self._lock.entries_of_type(PlanVersion)}
 
-    def _changes_and_moves(self, revision: str) -> Changes:
+    def _changes_and_moves(self, revision: str) -> ChangedInputs:
         return self.changes.get(revision, {}) | self._moved_files.get(revision, {})
 
     @property
@@ -601,11 +615,11 @@ class InputTracker:
         return self._workspace.lock
 
     @property
-    def _locked_version(self) -> Version | None:
+    def _locked_version(self) -> PlanVersion | None:
         return next(reversed(self._lock.versions), None)
 
 
-def _listed_entries(version: Version, revision: str) -> tuple[str, ...]:
+def _listed_entries(version: PlanVersion, revision: str) -> tuple[str, ...]:
     """Return the entries of the plan's `code` and `inputs` that apply to a revision."""
     entries = list(version.plan.inputs)
     commands = version.plan.all_commands
@@ -616,21 +630,21 @@ def _listed_entries(version: Version, revision: str) -> tuple[str, ...]:
     return tuple(entries)
 
 
-def _summarize_record(record: Record) -> Record:
+def _summarize_record(record: InputRecord) -> InputRecord:
     """Return the part of a record that a lock lists, with a single hash for each folder of many data files."""
     record = {key: digest for key, digest in record.items() if key.kind not in _ONLY_IN_JOURNAL}
     data_files = [key for key in record if key.kind == "file" and not key.is_source]
     data_files.sort(key=lambda key: (len(key.name), key))
     files_per_folder = Counter(key.name.rpartition("/")[0] for key in data_files)
     in_small_folders = (
-        key for key in data_files if files_per_folder[key.name.rpartition("/")[0]] <= MOST_LISTED_IN_FOLDER
+        key for key in data_files if files_per_folder[key.name.rpartition("/")[0]] <= MAX_LISTED_IN_FOLDER
     )
-    grouped = set(data_files) - set(itertools.islice(in_small_folders, MOST_LISTED_FILES))
+    grouped = set(data_files) - set(itertools.islice(in_small_folders, MAX_LISTED_FILES))
     listed = {key: digest for key, digest in record.items() if key not in grouped}
     return listed | _group_by_folder({key: record[key] for key in grouped})
 
 
-def _group_by_folder(record: Record) -> Record:
+def _group_by_folder(record: InputRecord) -> InputRecord:
     """Combine the hashes of files into one for each folder, merging the deepest folders until few are left."""
     folders = {key: key.name.rpartition("/")[0] for key in record}
     while len(set(folders.values())) > 10:
@@ -641,4 +655,4 @@ def _group_by_folder(record: Record) -> Record:
     lines = defaultdict(list)
     for key in sorted(record):
         lines[folders[key]].append(f"{key.name}\0{record[key]}")
-    return {InputKey("files", f"{folder or '.'}/"): text_digest("\n".join(lines[folder])) for folder in lines}
+    return {InputKey("files", f"{folder or '.'}/"): hash_text("\n".join(lines[folder])) for folder in lines}

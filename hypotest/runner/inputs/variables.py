@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hypotest.registration.credentials import holds_credential
+from hypotest.registration.credentials import is_credential_name
 from hypotest.registration.inputs import SOURCE_SUFFIXES
 
 _UNTRACKED_VARIABLE = re.compile(
@@ -28,12 +28,14 @@ _QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
 _MAX_SCANNED_BYTES = 1_000_000
 
 
-def is_setting(variable: str) -> bool:
+def is_tracked_variable(variable: str) -> bool:
     """Return whether a variable can be an input. Those for schedulers, devices, sessions and credentials cannot."""
-    return not _UNTRACKED_VARIABLE.fullmatch(variable) and not holds_credential(variable)
+    return not _UNTRACKED_VARIABLE.fullmatch(variable) and not is_credential_name(variable)
 
 
-def mentioned_variables(paths: Iterable[str], environment: Mapping[str, str], *, python_is_observed: bool) -> set[str]:
+def find_mentioned_variables(
+    paths: Iterable[str], environment: Mapping[str, str], *, python_is_observed: bool
+) -> set[str]:
     """Return the environment variables that these scripts and configuration files refer to.
 
     No hook reports which variables a shell or R script reads, or which ones a library such as click reads on the user's

@@ -10,11 +10,11 @@ from typing import Self
 
 from hypotest.plan.catalog import Cell, Seeding
 from hypotest.plan.design import Design
-from hypotest.plan.predictions.resolution import resolve
-from hypotest.registration.entries import Misnaming, Version
-from hypotest.registration.inventory import Inventory
-from hypotest.sources.tables.catalog import TableCatalog, presumed_inventory
-from hypotest.sources.tables.claims import column_of, rows_key
+from hypotest.plan.predictions.resolution import resolve_design
+from hypotest.registration.entries import MisnamingEntry, PlanVersion
+from hypotest.registration.table_inventory import TableInventory
+from hypotest.sources.tables.catalog import TableCatalog, inventory_from_plan
+from hypotest.sources.tables.definitions import measure_column_key, table_rows_key
 
 
 class CommandCatalog(TableCatalog):
@@ -26,44 +26,44 @@ class CommandCatalog(TableCatalog):
             name and the right one count as the same, so correcting the plan keeps its hypotheses confirmatory.
     """
 
-    def __init__(self, version: Version, name_corrections: Iterable[Misnaming] = ()) -> None:
-        super().__init__(version.plan, presumed_inventory(version.plan))
-        self.owner = "The plan's"
+    def __init__(self, version: PlanVersion, name_corrections: Iterable[MisnamingEntry] = ()) -> None:
+        super().__init__(version.plan, inventory_from_plan(version.plan))
+        self.owner_phrase = "The plan's"
         self._revisions = version.revisions
         self._corrected_names = {(entry.subject, entry.named): entry.written for entry in name_corrections}
         self._row_keys = {
-            model: rows_key(replace(table, path=self._corrected_names.get(("file", table.path), table.path)))
+            model: table_rows_key(replace(table, path=self._corrected_names.get(("file", table.path), table.path)))
             for model, table in version.plan.results.items()
         }
 
-    def identity(self, cell: Cell, seed: int) -> Hashable:
+    def trial_identity(self, cell: Cell, seed: int) -> Hashable:
         """Return a trial's identity. A revision belongs to one command, so it also identifies the command."""
-        column, *conversion = column_of(cell.measure, self.plan)
+        column, *conversion = measure_column_key(cell.measure, self.plan)
         measure = self._corrected_names.get(("column", column), column), *conversion
         return self._revisions[cell.model], seed, self._row_keys[cell.model], cell.condition, measure
 
     def seeding(self, cell: Cell) -> Seeding:
         return "run" if self.plan.commands[cell.model].takes_seed else "none"
 
-    def knowing(self, inventory: Inventory) -> Self:
+    def with_inventory(self, inventory: TableInventory) -> Self:
         """Return a copy of the catalog with another inventory of the results."""
         updated = copy.copy(self)
         updated.inventory = inventory
         return updated
 
-    def runs_behind(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
+    def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
         return {cell: cell.model for cell in weights}
 
-    def more_differences(self, model: str) -> str:
+    def too_few_seeds_remedy(self, model: str) -> str:
         return 'Give the model several seeds. To judge one run over its items, name their column as "example".'
 
 
-def command_design(version: Version, name_corrections: Iterable[Misnaming] = ()) -> Design:
+def build_command_design(version: PlanVersion, name_corrections: Iterable[MisnamingEntry] = ()) -> Design:
     """Return the design of a version of a plan of commands."""
-    return resolve(version.plan, CommandCatalog(version, name_corrections))
+    return resolve_design(version.plan, CommandCatalog(version, name_corrections))
 
 
-def catalog_of(design: Design) -> CommandCatalog:
+def get_command_catalog(design: Design) -> CommandCatalog:
     """Return the design's catalog, which must be a `CommandCatalog`."""
     assert isinstance(design.catalog, CommandCatalog)
     return design.catalog

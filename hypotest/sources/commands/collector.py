@@ -9,36 +9,36 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, Reach
-from hypotest.plan.pilots import with_seeds
-from hypotest.registration.entries import LockEntry, Misnaming, Run, Version
+from hypotest.plan.design import Design, SeedBudget
+from hypotest.plan.pilots import to_pilot_plan
+from hypotest.registration.entries import LockEntry, MisnamingEntry, PlanVersion, RunEntry
 from hypotest.registration.inputs import InputKey
-from hypotest.registration.inventory import Mark
 from hypotest.registration.lock import Lock
+from hypotest.registration.table_inventory import TrialDigest
 from hypotest.registration.workspace import Workspace
-from hypotest.runner.commands.advice import check_commands
-from hypotest.runner.commands.running import Commands
+from hypotest.runner.commands.command_runner import CommandRunner
+from hypotest.runner.commands.validation import check_commands
 from hypotest.runner.executors.assignment import Task
-from hypotest.runner.inputs.runs import command_digest
+from hypotest.runner.inputs.run_recorder import hash_command
 from hypotest.runner.inputs.tracker import InputTracker
-from hypotest.sources.commands.catalog import catalog_of, command_design
-from hypotest.sources.commands.results import ResultReader, reading_results
-from hypotest.sources.replay import Replay, replay_commands
-from hypotest.sources.running import PreparedRuns
-from hypotest.sources.source import RunCounts, Trial, Work
-from hypotest.sources.tables.collector.importing import measured
-from hypotest.sources.tables.collector.placing import Placed
-from hypotest.sources.versions import merged_versions, package_versions, stored_versions
+from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate
+from hypotest.sources.commands.catalog import build_command_design, get_command_catalog
+from hypotest.sources.commands.results import ResultReader, with_runs_kept_hint
+from hypotest.sources.execution import ExecutablePlan
+from hypotest.sources.replay import ReplayResult, replay_commands
+from hypotest.sources.tables.collector.cells import LabelledSheet
+from hypotest.sources.tables.collector.importer import build_trials
+from hypotest.sources.versions import load_stored_versions, merge_versions, package_versions
 from hypotest.spec.flaws import Flaw
 from hypotest.trials.manifest import Manifest
-from hypotest.trials.measurements import TRIAL, TRIALS, Measurements
+from hypotest.trials.measurements import TRIAL_COLUMNS, TRIALS_SCHEMA, Measurements
 from hypotest.version import __version__
 
 if TYPE_CHECKING:
-    from hypotest.analysis.power.effect_sizes import Pilot
+    from hypotest.analysis.power.effect_sizes import PilotData
 
 
-def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> "PreparedCommands":
+def prepare_commands(space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> "PreparedCommands":
     """Check a plan of commands without running any of them.
 
     Args:
@@ -52,61 +52,63 @@ def prepare(space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> "Prepar
     Raises:
         InputError: If the plan or one of its commands has a mistake.
     """
-    plan = with_seeds(space.plan, pilot_seeds) if pilot_seeds else space.plan
+    plan = to_pilot_plan(space.plan, pilot_seeds) if pilot_seeds else space.plan
     execution = space.execution
-    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep=keep)
+    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep_runs=keep)
     command_warnings = dict.fromkeys(
         check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
     )
-    version = tracker.complete(Version(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), {})
+    version = tracker.add_inputs_to_version(
+        PlanVersion(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), {}
+    )
     return PreparedCommands(
         space=space,
         version=version,
-        design=command_design(version),
+        design=build_command_design(version),
         warnings=tuple(command_warnings),
         tracker=tracker,
-        commands=Commands(space, version, tracker),
+        commands=CommandRunner(space, version, tracker),
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class PreparedCommands(PreparedRuns):
+class PreparedCommands(ExecutablePlan):
     """A plan of commands that has been validated and is ready to run."""
 
     _needed: dict[Task, None] = dataclasses.field(default_factory=dict)
     """An ordered set of the runs that `collect` has needed so far."""
 
-    def work(self) -> Work:
+    def estimate_work(self) -> WorkEstimate:
         trials = [Task(cell.model, seed) for cell, seed in self.design.trials()]
-        return Work(
+        return WorkEstimate(
             trials=len(trials),
-            trials_stored=sum(1 for task in trials if self.commands.finished(task)),
+            trials_stored=sum(1 for task in trials if self.commands.find_finished(task)),
             commands_to_run=len(set(trials)),
-            files_to_lock=self.tracker.known_files(self.version),
+            files_to_lock=self.tracker.known_input_files(self.version),
         )
 
-    def sizes(self) -> dict[str, int]:
-        return self.sizes_by(self.example_counts())
+    def sample_sizes(self) -> dict[str, int]:
+        return self.sample_sizes_from(self.example_counts())
 
     def example_counts(self) -> dict[Cell, int]:
-        return catalog_of(self.design).planned_counts(self.design, None)
+        return get_command_catalog(self.design).planned_example_counts(self.design, None)
 
-    def entry(self, lock: Lock, version: str, lost: Sequence[Trial]) -> Run:
+    def make_run_entry(self, lock: Lock, version: str, lost: Sequence[TrialKey]) -> RunEntry:
         """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock."""
-        unrecorded_tasks = self.commands.foreign(lock) - _tasks_recorded_as_seen(lock)
+        unrecorded_tasks = self.commands.find_foreign_runs(lock) - _tasks_recorded_as_seen(lock)
         seen_tasks = unrecorded_tasks | {Task(model, seed) for model, _, _, seed in lost}
         seen_trials = tuple((*cell, seed) for cell, seed in self.design.trials() if (cell.model, seed) in seen_tasks)
-        return Run(kind="pilot" if self.version.kind == "draft" else "run", version=version, found=seen_trials)
+        return RunEntry(kind="pilot" if self.version.kind == "draft" else "run", version=version, found=seen_trials)
 
-    def collect(self, run: Run, reach: Reach | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> Measurements:
         """Run the commands that have not finished, and read the results. Missing trials are listed with their cause."""
-        design = dataclasses.replace(self.design, reach=reach)
+        design = dataclasses.replace(self.design, seed_budget=reach)
         tasks = list(dict.fromkeys(Task(cell.model, seed) for cell, seed in design.trials()))
         self._needed.update(dict.fromkeys(tasks))
-        self.commands.run(tasks, run.version, self._reader.check_first)
-        self.space.tell("Reading the results")
-        measurements = self._build_measurements(design, self._reader.parts(tasks))
-        present = set(measurements.trials.select(TRIAL).iter_rows())
+        self.commands.run(tasks, run.version, self._reader.check_first_run)
+        self.space.report_progress("Reading the results")
+        measurements = self._build_measurements(design, self._reader.read_tables(tasks))
+        present = set(measurements.trials.select(TRIAL_COLUMNS).iter_rows())
         causes = {
             gap[:4]: gap[4] for gap in measurements.manifest.gaps
         }  # A gap is a trial's four keys and then its cause.
@@ -114,7 +116,7 @@ class PreparedCommands(PreparedRuns):
         for cell, seed in design.trials():
             trial = *cell, seed
             if trial not in present:
-                gaps.append((*trial, causes.get(trial) or self.commands.cause(Task(cell.model, seed))))
+                gaps.append((*trial, causes.get(trial) or self.commands.explain_missing_value(Task(cell.model, seed))))
         manifest = dataclasses.replace(
             measurements.manifest,
             run=run.hash,
@@ -128,46 +130,50 @@ class PreparedCommands(PreparedRuns):
 
         Runs of earlier formats recorded none, so their versions are taken from the last manifest.
         """
-        attempts = (attempt for attempt in map(self.commands.finished, tasks) if attempt)
+        attempts = (attempt for attempt in map(self.commands.find_finished, tasks) if attempt)
         has_unrecorded = any(not attempt.record.inputs for attempt in attempts)
-        fallback = stored_versions(self.space.trials) if has_unrecorded else {}
-        recorded = (package_versions(self.commands.inputs_of(task, as_made=True)) for task in tasks)
-        return merged_versions([{"hypotest": __version__}, fallback, *recorded]) | {"hypotest": __version__}
+        fallback = load_stored_versions(self.space.trials_folder) if has_unrecorded else {}
+        recorded = (package_versions(self.commands.inputs_of(task, original=True)) for task in tasks)
+        return merge_versions([{"hypotest": __version__}, fallback, *recorded]) | {"hypotest": __version__}
 
     @functools.cached_property
     def _reader(self) -> ResultReader:
         return ResultReader(self.space, self.design, self.commands)
 
-    def counts(self) -> RunCounts:
-        finished = set(filter(self.commands.finished, self._needed))
+    def run_counts(self) -> RunCounts:
+        finished = set(filter(self.commands.find_finished, self._needed))
         n_new = len(finished & self.commands.started)
         return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed) - len(finished))
 
-    def unnoted(self, lock: Lock, run: Run) -> Iterator[LockEntry]:
+    def pending_lock_entries(self, lock: Lock, run: RunEntry) -> Iterator[LockEntry]:
         """Yield the entries that the lock lacks: what the commands did, and which results the plan misnamed."""
-        yield from self.commands.unnoted(lock, run.version)
-        recorded = {(entry.subject, entry.named) for entry in lock.all(Misnaming)}
-        for (subject, plan_name), actual_name in self._reader.misnamings.items():
+        yield from self.commands.find_unrecorded_attempts(lock, run.version)
+        recorded = {(entry.subject, entry.named) for entry in lock.entries_of_type(MisnamingEntry)}
+        for (subject, plan_name), actual_name in self._reader.name_corrections.items():
             if (subject, plan_name) not in recorded and run.kind == "run":
-                yield Misnaming(version=run.version, subject=subject, named=plan_name, written=actual_name)
+                yield MisnamingEntry(version=run.version, subject=subject, named=plan_name, written=actual_name)
 
-    def failed_by_itself(self, run: Run, error: BaseException | None) -> bool:
-        return self.commands.failed_by_themselves(run.version)
+    def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
+        return self.commands.all_failed_without_results(run.version)
 
     def finished_trials(self) -> set[tuple[Cell, int]]:
-        return {(cell, seed) for cell, seed in self.design.trials() if self.commands.finished(Task(cell.model, seed))}
+        return {
+            (cell, seed) for cell, seed in self.design.trials() if self.commands.find_finished(Task(cell.model, seed))
+        }
 
     def finished_runs(self) -> dict[Task, set[InputKey]]:
         return {
-            task: set(self.commands.inputs_of(task)) for task in self.commands.recipes if self.commands.finished(task)
+            task: set(self.commands.inputs_of(task))
+            for task in self.commands.recipes
+            if self.commands.find_finished(task)
         }
 
-    def replay(self, tasks: Sequence[Task], folder: Path) -> Replay:
+    def replay(self, tasks: Sequence[Task], folder: Path) -> ReplayResult:
         replayed, result = replay_commands(self.commands, tasks, self.space, folder)
         reader = ResultReader(self.space, self.design, replayed)
-        for task in filter(replayed.finished, tasks):
-            before = self._reader.values(task)
-            after = reader.values(task)
+        for task in filter(replayed.find_finished, tasks):
+            before = self._reader.read_values(task)
+            after = reader.read_values(task)
             differing = sorted(name for name in before | after if before.get(name) != after.get(name))
             result.differences += [
                 f"{name} was {before.get(name, 'missing')}, and is now {after.get(name, 'missing')}"
@@ -175,48 +181,50 @@ class PreparedCommands(PreparedRuns):
             ]
         return result
 
-    def seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
+    def trials_seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
         """Return the trials whose results the runs in another plan's lock have already shown.
 
         A run is identified by its command and its seed. It is a different run if an environment variable in the command
         had another value.
         """
         seen_commands = set()
-        for version in map(other.version_of, other.seen_runs):
+        for version in map(other.version_of, other.runs_with_results):
             for model, (command, _, seeds) in version.plan.all_commands.items():
-                if not self.tracker.has_other_variables(other, version.revisions[model]):
-                    seen_commands |= {(command_digest(command), seed) for seed in seeds}
-        digests = {model: command_digest(command) for model, command in self.version.plan.commands.items()}
+                if not self.tracker.has_different_variables(other, version.revisions[model]):
+                    seen_commands |= {(hash_command(command), seed) for seed in seeds}
+        digests = {model: hash_command(command) for model, command in self.version.plan.commands.items()}
         return {(cell, seed) for cell, seed in self.design.trials() if (digests[cell.model], seed) in seen_commands}
 
-    def pilot(self) -> tuple["Pilot | None", list[str]]:
-        from hypotest.sources.pilots import latest_pilot
+    def load_pilot(self) -> tuple["PilotData | None", list[str]]:
+        from hypotest.sources.pilots import load_latest_pilot
 
-        return latest_pilot(self.space, self.version, command_design)
+        return load_latest_pilot(self.space, self.version, build_command_design)
 
-    def _build_measurements(self, design: Design, tables: Sequence[Placed]) -> Measurements:
+    def _build_measurements(self, design: Design, tables: Sequence[LabelledSheet]) -> Measurements:
         if not tables:
-            return Measurements(TRIALS.to_frame(), None, Manifest(run="", expected=design.expected)).signed()
+            return Measurements(
+                TRIALS_SCHEMA.to_frame(), None, Manifest(run="", expected=design.expected_trials)
+            ).with_hashes()
         self._reader.require_columns(design, tables)
-        cells_with_blocks = design.blocks_kept(is_pilot=self.version.kind == "draft")
-        with reading_results():
-            imported = measured(tables, design, catalog_of(design).inventory, cells_with_blocks, ())
+        cells_with_blocks = design.cells_storing_blocks(is_pilot=self.version.kind == "draft")
+        with with_runs_kept_hint():
+            imported = build_trials(tables, design, get_command_catalog(design).inventory, cells_with_blocks, ())
         manifest = imported.measurements.manifest
         flaws = (*manifest.flaws, *self._identical_seed_flaws(design, imported.inventory.marks))
         return dataclasses.replace(imported.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
 
-    def _identical_seed_flaws(self, design: Design, marks: Sequence[Mark]) -> Iterator[Flaw]:
+    def _identical_seed_flaws(self, design: Design, marks: Sequence[TrialDigest]) -> Iterator[Flaw]:
         """Yield a flaw for each hypothesis whose seeds all give one result, if the study had a pilot.
 
         When examples are the sample, identical seeds are normally allowed and count as one run. But a pilot on other
         seeds has then already shown that very result.
         """
-        if self.version.kind == "draft" or not (design.takes_examples and self.space.lock.drafts):
+        if self.version.kind == "draft" or not (design.resamples_examples and self.space.lock.drafts):
             return
         distinct_results = {(mark[:3], mark[4]) for mark in marks}  # These are a cell and a hash of its result.
         n_distinct = Counter(cell for cell, _ in distinct_results)
-        for claim in design.claims:
-            if claim.budget > 1 and all(n_distinct[cell] == 1 for cell in claim.cells):
+        for claim in design.hypotheses:
+            if claim.max_seeds > 1 and all(n_distinct[cell] == 1 for cell in claim.cells):
                 yield Flaw(
                     "All seeds are copies of one result, which the pilot has therefore shown already.",
                     "Check that the commands get {seed}, and use it.",

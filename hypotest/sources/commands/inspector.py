@@ -5,20 +5,20 @@ from collections.abc import Iterator
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.sources.commands.catalog import catalog_of
-from hypotest.sources.tables.collector.units import with_spans
+from hypotest.sources.commands.catalog import get_command_catalog
+from hypotest.sources.tables.collector.units import add_measure_ranges
 from hypotest.sources.tables.inspector import TableInspector
 from hypotest.spec.flaws import Flaw
 from hypotest.trials.measurements import Measurements
 
-FEWEST_COPIES = 3
+MIN_IDENTICAL_RUNS = 3
 """The number of identical runs that shows that a seed is ignored. Two runs can tie by chance."""
 
 
 class CommandInspector(TableInspector):
     """Supplies the analysis with the flaws of a table of results, and with those that are specific to commands."""
 
-    copies_remedy = (
+    duplicate_seeds_remedy = (
         'Check that the command gets {seed}, and uses it. If the runs do differ, put a finer measure under "show".'
     )
 
@@ -28,7 +28,7 @@ class CommandInspector(TableInspector):
         Such a model would otherwise be treated as a constant.
         """
         yield from super().flaws()
-        for claim in self.design.claims:
+        for claim in self.design.hypotheses:
             cells: dict[str, list[Cell]] = {}
             for cell in claim.cells:
                 cells.setdefault(cell.model, []).append(cell)
@@ -37,13 +37,13 @@ class CommandInspector(TableInspector):
             if len(constant_models) == len(cells):
                 continue
             for model in constant_models:
-                if len(seeds[model]) >= FEWEST_COPIES and "{seed}" in self.design.plan.commands[model].command:
+                if len(seeds[model]) >= MIN_IDENTICAL_RUNS and "{seed}" in self.design.plan.commands[model].command:
                     problem = f'The {len(seeds[model]):,} seeds of model "{model}" are copies of one result.'
-                    yield Flaw(problem, self.copies_remedy, "identical_seeds", hypotheses=(claim.name,))
+                    yield Flaw(problem, self.duplicate_seeds_remedy, "identical_seeds", hypotheses=(claim.name,))
 
 
-def informed(design: Design, measurements: Measurements) -> Design:
+def with_measure_ranges(design: Design, measurements: Measurements) -> Design:
     """Return the design with the range of each measure inferred from the trials."""
-    catalog = catalog_of(design)
-    inventory = with_spans(catalog.inventory, design.plan, measurements.trials, measurements.examples)
-    return dataclasses.replace(design, catalog=catalog.knowing(inventory))
+    catalog = get_command_catalog(design)
+    inventory = add_measure_ranges(catalog.inventory, design.plan, measurements.trials, measurements.examples)
+    return dataclasses.replace(design, catalog=catalog.with_inventory(inventory))

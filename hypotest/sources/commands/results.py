@@ -8,25 +8,25 @@ from pathlib import Path
 from typing import Literal
 
 from hypotest.plan.design import Design
-from hypotest.plan.patterns import Match
-from hypotest.plan.predictions.mentions import entries_of, mentions, writes
+from hypotest.plan.patterns import FileMatch
+from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names, make_name_matcher
 from hypotest.registration.workspace import Workspace
-from hypotest.runner.commands.running import Commands
+from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors.assignment import Task
-from hypotest.sources.tables.claims import column_of, rows_key
-from hypotest.sources.tables.collector.layout import wanted_by
-from hypotest.sources.tables.collector.placing import Placed, place
-from hypotest.sources.tables.collector.values import scores_of
-from hypotest.sources.tables.formats.joining import read_sheet
-from hypotest.spec.errors import InputError, placing, suggest
-from hypotest.spec.wording import family_of, listing
-from hypotest.trials.measurements import trial_name
+from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
+from hypotest.sources.tables.collector.layout import read_options_for
+from hypotest.sources.tables.collector.values import parse_scores
+from hypotest.sources.tables.definitions import measure_column_key, table_rows_key
+from hypotest.sources.tables.formats.reader import read_sheet
+from hypotest.spec.errors import InputError, errors_at, suggest_choices
+from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.trials.measurements import format_trial_name
 
 _STAYS_CONFIRMATORY = "As there is no other to choose, that correction keeps the hypotheses confirmatory."
 
 
 @contextmanager
-def reading_results() -> Iterator[None]:
+def with_runs_kept_hint() -> Iterator[None]:
     """Add a hint to any `InputError` in this block that correcting the plan does not repeat the runs."""
     try:
         yield
@@ -38,21 +38,21 @@ def reading_results() -> Iterator[None]:
 class ResultReader:
     """Reads the results of finished runs, and reports columns and files that the plan misnames."""
 
-    def __init__(self, space: Workspace, design: Design, commands: Commands) -> None:
+    def __init__(self, space: Workspace, design: Design, commands: CommandRunner) -> None:
         self._space = space
         self._design = design
         self._commands = commands
-        self.misnamings: dict[tuple[Literal["column", "file"], str], str] = {}
+        self.name_corrections: dict[tuple[Literal["column", "file"], str], str] = {}
         """For each name in the plan that no run has, the only column or file that the runs did write."""
 
-    def parts(self, tasks: Sequence[Task]) -> list[Placed]:
+    def read_tables(self, tasks: Sequence[Task]) -> list[LabelledSheet]:
         """Return the results of the finished runs among `tasks`, as one table for each layout."""
-        with reading_results():
+        with with_runs_kept_hint():
             return list(self._read_tables(tasks))
 
-    def check_first(self, task: Task) -> None:
+    def check_first_run(self, task: Task) -> None:
         """Read a model's first run, so that a mistake in the plan is reported before the other runs start."""
-        if not self._commands.finished(task):
+        if not self._commands.find_finished(task):
             self._require_result_file(task)
             return
         try:
@@ -60,80 +60,80 @@ class ResultReader:
         except InputError as error:
             if error.file is not None and error.where is None:  # A damaged file fails only its own run.
                 return
-            with reading_results():
+            with with_runs_kept_hint():
                 raise
         cells = [cell for cell in self._design.cells if cell.model == task.model]
         self._require_columns([cell.measure for cell in cells], tables, f"the first run ({task}) does not have")
 
-    def require_columns(self, design: Design, tables: Sequence[Placed]) -> None:
+    def require_columns(self, design: Design, tables: Sequence[LabelledSheet]) -> None:
         """Raise if a column that the design needs is in no run's results, provided that every model has results."""
         models = {model for table in tables for model in table.rows["model"].unique()}
         if models.issuperset(design.models):
             self._require_columns([cell.measure for cell in design.cells], tables, "no run has")
 
-    def values(self, task: Task) -> dict[str, str]:
+    def read_values(self, task: Task) -> dict[str, str]:
         """Return every value that the plan takes from a finished run, including per-example scores, by name."""
-        requested = [table.asked(self._design)[0] for table in self._read_tables([task])]
-        scores = scores_of(requested, self._design.plan).rows
-        return {trial_name(row): repr(row["value"]) for row in scores.iter_rows(named=True)}
+        requested = [table.select_entries(self._design)[0] for table in self._read_tables([task])]
+        scores = parse_scores(requested, self._design.plan).rows
+        return {format_trial_name(row): repr(row["value"]) for row in scores.iter_rows(named=True)}
 
-    def _require_columns(self, measures: Sequence[str], tables: Sequence[Placed], message_start: str) -> None:
-        columns = sorted({name for table in tables for name in table.found})
+    def _require_columns(self, measures: Sequence[str], tables: Sequence[LabelledSheet], message_start: str) -> None:
+        columns = sorted({name for table in tables for name in table.table_measures})
         for measure in dict.fromkeys(measures):
-            column = column_of(measure, self._design.plan)[0]
+            column = measure_column_key(measure, self._design.plan)[0]
             if column in columns:
                 continue
-            remedy = suggest(column, columns, "They have")
-            remedy += f" Name it under measures: {{{family_of(measure)}: {{column: ...}}}}."
+            remedy = suggest_choices(column, columns, "They have")
+            remedy += f" Name it under measures: {{{strip_sweep_label(measure)}: {{column: ...}}}}."
             if len(columns) == 1:
-                self.misnamings["column", column] = columns[0]
+                self.name_corrections["column", column] = columns[0]
                 remedy += f" {_STAYS_CONFIRMATORY}"
-            with reading_results():
+            with with_runs_kept_hint():
                 raise InputError(f'{message_start} "{column}" among its results.', remedy).at(
-                    "measures", family_of(measure)
+                    "measures", strip_sweep_label(measure)
                 )
 
     def _require_result_file(self, task: Task) -> None:
         """Raise if a run wrote its results under another name than the plan gives."""
         attempt = self._commands.last_attempt(task)
         expected_path = self._design.plan.results[task.model].path
-        if not attempt or not expected_path.startswith("{out}") or not attempt.files():
+        if not attempt or not expected_path.startswith("{out}") or not attempt.output_files():
             return
-        written_paths = [f"{{out}}/{path.relative_to(attempt.out).as_posix()}" for path in attempt.files()]
-        remedy = f'It wrote {listing(written_paths, 6)}. Name the right one under "results".'
+        written_paths = [f"{{out}}/{path.relative_to(attempt.out).as_posix()}" for path in attempt.output_files()]
+        remedy = f'It wrote {format_list(written_paths, 6)}. Name the right one under "results".'
         if len(written_paths) == 1:
-            self.misnamings["file", expected_path] = written_paths[0]
+            self.name_corrections["file", expected_path] = written_paths[0]
             remedy += f" {_STAYS_CONFIRMATORY}"
         problem = f'the first run ({task}) did not write "{expected_path}".'
-        with reading_results():
-            raise InputError(problem, remedy).at("models", family_of(task.model), "results")
+        with with_runs_kept_hint():
+            raise InputError(problem, remedy).at("models", strip_sweep_label(task.model), "results")
 
-    def _read_tables(self, tasks: Sequence[Task]) -> Iterator[Placed]:
+    def _read_tables(self, tasks: Sequence[Task]) -> Iterator[LabelledSheet]:
         """Yield one table for each group of runs whose files have the same layout.
 
         A run whose file is damaged is marked as failed. If all runs of a group are damaged, the first error is raised.
         """
-        known_files: list[Match] = []
+        known_files: list[FileMatch] = []
         for files in self._group_files(tasks):
             yield self._read_group(files, known_files)
 
-    def _group_files(self, tasks: Sequence[Task]) -> list[list[tuple[Task, Match]]]:
+    def _group_files(self, tasks: Sequence[Task]) -> list[list[tuple[Task, FileMatch]]]:
         """Return the result files of the finished runs, each with its run, grouped by layout."""
         plan = self._design.plan
-        is_named = writes(plan)
-        files_by_layout: dict[Hashable, list[tuple[Task, Match]]] = defaultdict(list)
+        is_named = make_name_matcher(plan)
+        files_by_layout: dict[Hashable, list[tuple[Task, FileMatch]]] = defaultdict(list)
         for task in tasks:
-            attempt = self._commands.finished(task)
+            attempt = self._commands.find_finished(task)
             if not attempt:
                 continue
             table = plan.results[task.model]
-            for file in self._commands.recipes[task].within(attempt.out).matches(is_named):
+            for file in self._commands.recipes[task].output_pattern(attempt.out).find_matches(is_named):
                 captures = file.captures | {"model": task.model, "seed": str(task.seed)}
-                labelled_file = Match(file.path, f"{file.name} ({task})", captures)
-                files_by_layout[rows_key(table), table.decimal].append((task, labelled_file))
+                labelled_file = FileMatch(file.path, f"{file.name} ({task})", captures)
+                files_by_layout[table_rows_key(table), table.decimal].append((task, labelled_file))
         return list(files_by_layout.values())
 
-    def _read_group(self, files: list[tuple[Task, Match]], known_files: list[Match]) -> Placed:
+    def _read_group(self, files: list[tuple[Task, FileMatch]], known_files: list[FileMatch]) -> LabelledSheet:
         """Read files of one layout as one table, leaving out the runs that have a damaged file."""
         plan = self._design.plan
         first_task, _ = files[0]
@@ -141,12 +141,12 @@ class ResultReader:
         table_plan = dataclasses.replace(plan, table=plan.results[model])
         errors: dict[Task, InputError] = {}
 
-        def record_error(file: Match, error: InputError) -> bool:
+        def record_error(file: FileMatch, error: InputError) -> bool:
             errors[Task(file.captures["model"], int(file.captures["seed"]))] = error
             return True
 
-        with placing("models", family_of(model), "results"):
-            request = wanted_by(table_plan, mentions(entries_of(plan)))
+        with errors_at("models", strip_sweep_label(model), "results"):
+            request = read_options_for(table_plan, find_mentioned_names(all_entries(plan)))
             label = Path(plan.results[model].path)
             sheet = read_sheet(label, [file for _, file in files], request, record_error, known_files)
             if errors:
@@ -155,6 +155,6 @@ class ResultReader:
                     raise next(iter(errors.values()))
                 for task, error in errors.items():
                     self._commands.reject(task, "wrote a damaged result")
-                    self._space.tell("Reading the results", str(error))
-                sheet = read_sheet(label, intact_files, request, known=known_files)
-            return place(sheet, table_plan)
+                    self._space.report_progress("Reading the results", str(error))
+                sheet = read_sheet(label, intact_files, request, all_files=known_files)
+            return label_rows(sheet, table_plan)

@@ -3,49 +3,50 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from hypotest.registration.entries import Version
-from hypotest.reporting.blocks import Block, facts, heading
-from hypotest.reporting.context import Context, Wording
-from hypotest.reporting.grouping import grouped
-from hypotest.reporting.sections.commands import commands_section
-from hypotest.reporting.sections.inputs import input_limits, inputs_line
-from hypotest.sources.tables.wording import mapping_rows, measure_text, sample_of
-from hypotest.spec.wording import code, counted, family_of, listing
+from hypotest.registration.entries import PlanVersion
+from hypotest.reporting.blocks import ReportBlock, definition_list, heading
+from hypotest.reporting.context import ReportContext, SourceWording
+from hypotest.reporting.grouping import group_by
+from hypotest.reporting.sections.inputs import build_commands_section, list_input_limitations, summarize_inputs
+from hypotest.sources.tables.wording import describe_examples, describe_measure, describe_table_options
+from hypotest.spec.formatting import code_span, format_count, format_list, strip_sweep_label
 
 
-class CommandWording(Wording):
+class CommandWording(SourceWording):
     """The report's wording for studies whose trials come from the user's commands."""
 
-    statuses: ClassVar = {
+    status_meanings: ClassVar = {
         "confirmatory": "locked, with its code, before any of its commands ran",
         "exploratory": "written or changed after some of its commands had run",
     }
     run_event = "Commands started"
-    first_event = "the first commands started"
+    first_results_event = "the first commands started"
 
-    def study_line(self, context: Context) -> str:
+    def describe_study(self, context: ReportContext) -> str:
         trials = context.measurements.trials
-        runs = counted(trials.n_unique(["model", "seed"]), "run")
-        models = counted(len(context.design.models), "model")
-        sample = "".join(dict.fromkeys(map(sample_of, context.design.plan.results.values())))
-        return f"{models}, each a command of the author’s; {runs} gave results. {inputs_line(context)}{sample}"
+        runs = format_count(trials.n_unique(["model", "seed"]), "run")
+        models = format_count(len(context.design.models), "model")
+        sample = "".join(dict.fromkeys(map(describe_examples, context.design.plan.results.values())))
+        return f"{models}, each a command of the author’s; {runs} gave results. {summarize_inputs(context)}{sample}"
 
-    def methods(self, context: Context) -> Iterator[Block]:
-        return self.planned(context.version)
+    def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
+        return self.build_planned_methods(context.version)
 
-    def planned(self, version: Version) -> Iterator[Block]:
+    def build_planned_methods(self, version: PlanVersion) -> Iterator[ReportBlock]:
         plan = version.plan
-        yield from commands_section(version)
-        result_groups = list(grouped(plan.results, lambda name: repr(plan.results[name])))
+        yield from build_commands_section(version)
+        result_groups = list(group_by(plan.results, lambda name: repr(plan.results[name])))
         for names in result_groups:
             if len(result_groups) > 1:
-                yield heading(f"Results of {listing(dict.fromkeys(map(family_of, names)), 4)}", 2)
+                yield heading(f"Results of {format_list(dict.fromkeys(map(strip_sweep_label, names)), 4)}", 2)
             else:
                 yield heading("Results", 2)
-            yield facts(mapping_rows(plan.results[names[0]], None))
+            yield definition_list(describe_table_options(plan.results[names[0]], None))
         if plan.columns:
             yield heading("Measures", 2)
-            yield facts((code(name), measure_text(name, column)) for name, column in plan.columns.items())
+            yield definition_list(
+                (code_span(name), describe_measure(name, column)) for name, column in plan.columns.items()
+            )
 
-    def limits(self, context: Context) -> Iterator[str]:
-        return input_limits(context)
+    def list_limitations(self, context: ReportContext) -> Iterator[str]:
+        return list_input_limitations(context)

@@ -8,30 +8,29 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hypotest.plan.lookup import select, select_one, unknown
-from hypotest.plan.names import Names, member
+from hypotest.plan.names import NameIndex, lookup_name, lookup_single_name, member_name, suggest_known_names
 from hypotest.spec.conditions.ablate import Ablate
-from hypotest.spec.conditions.ablation import Ablation
-from hypotest.spec.conditions.anatomy import Anatomy
-from hypotest.spec.conditions.kind import Step, Sweep, sources, with_referred
-from hypotest.spec.errors import InputError, Where
-from hypotest.spec.wording import family_of
+from hypotest.spec.conditions.ablation import ResolvedAblation
+from hypotest.spec.conditions.base import Step, SweepDescription, source_models, walk_steps
+from hypotest.spec.conditions.network_structure import NetworkStructure
+from hypotest.spec.errors import InputError, KeyPath
+from hypotest.spec.formatting import strip_sweep_label
 
 
-class Written(NamedTuple):
+class ResolvedCondition(NamedTuple):
     """A condition, or one member of a sweep over the network's parts, resolved for one architecture."""
 
     entry: str
     """The condition's name in the plan. For a member of a sweep, this is the name of the sweep."""
     steps: tuple[Step, ...] = ()
-    sweep: Sweep | None = None
-    uses: frozenset[str] = frozenset()
+    sweep: SweepDescription | None = None
+    referenced_entries: frozenset[str] = frozenset()
     """The other entries that this condition refers to, directly or indirectly."""
     error: InputError | None = None
     """Why the condition does not fit this network. It is raised only if the condition is measured there."""
 
 
-class Conditions:
+class ConditionResolver:
     """All of a plan's conditions, resolved for one architecture.
 
     Args:
@@ -44,18 +43,20 @@ class Conditions:
         names: The same names, for lookup in predictions.
     """
 
-    def __init__(self, steps_by_entry: Mapping[str, Sequence[Step]], anatomy: Anatomy, model: str) -> None:
+    def __init__(self, steps_by_entry: Mapping[str, Sequence[Step]], anatomy: NetworkStructure, model: str) -> None:
         self._steps_by_entry = steps_by_entry
         self._anatomy = anatomy
         self._model = model
-        self._entries = Names(steps_by_entry)
-        self._cache: dict[str, dict[str, Written]] = {}
-        self.written: dict[str, Written] = {}
+        self._entries = NameIndex(steps_by_entry)
+        self._cache: dict[str, dict[str, ResolvedCondition]] = {}
+        self.resolved: dict[str, ResolvedCondition] = {}
         for entry in steps_by_entry:
-            self.written.update(self._resolve_entry(entry, ()))
-        self.names = Names(self.written)
+            self.resolved.update(self._resolve_entry(entry, ()))
+        self.names = NameIndex(self.resolved)
 
-    def referred(self, name: str, referrer: str, where: tuple[str, ...], ancestors: tuple[str, ...] = ()) -> Written:
+    def resolve_reference(
+        self, name: str, referrer: str, where: tuple[str, ...], ancestors: tuple[str, ...] = ()
+    ) -> ResolvedCondition:
         """Return the single condition from which another condition or a measure takes activations or outputs.
 
         Args:
@@ -66,17 +67,17 @@ class Conditions:
         """
         members = self._resolve_members(name, ancestors)
         condition = members[
-            select_one(name, "condition", list(members) or self._entries, f"{referrer} draws on", where)
+            lookup_single_name(name, "condition", list(members) or self._entries, f"{referrer} draws on", where)
         ]
-        if sources(condition.steps):
+        if source_models(condition.steps):
             remedy = 'Draw on a condition whose attack has no "source".'
             raise InputError(f'{referrer} draws on "{name}", which needs another model.', remedy).at(*where)
         return condition
 
-    def _resolve_members(self, name: str, ancestors: tuple[str, ...]) -> dict[str, Written]:
+    def _resolve_members(self, name: str, ancestors: tuple[str, ...]) -> dict[str, ResolvedCondition]:
         """Return the resolved conditions of every entry that matches `name`, or else the name of its sweep."""
-        entries = select(name, self._entries) or select(family_of(name), self._entries)
-        members: dict[str, Written] = {}
+        entries = lookup_name(name, self._entries) or lookup_name(strip_sweep_label(name), self._entries)
+        members: dict[str, ResolvedCondition] = {}
         for entry in entries.values():
             members.update(self._resolve_entry(entry, ancestors))
         for condition in members.values():
@@ -84,98 +85,107 @@ class Conditions:
                 raise condition.error
         return members
 
-    def _resolve_entry(self, entry: str, ancestors: tuple[str, ...]) -> dict[str, Written]:
+    def _resolve_entry(self, entry: str, ancestors: tuple[str, ...]) -> dict[str, ResolvedCondition]:
         """Return the conditions that an entry expands to, or one that holds the error if the entry does not fit."""
-        where = "conditions", family_of(entry)
+        where = "conditions", strip_sweep_label(entry)
         if entry in ancestors:
             raise InputError(f'condition "{entry}" draws on itself.', "Name another condition.").at(*where)
         if entry not in self._cache:
             try:
                 self._cache[entry] = self._expand_entry(entry, (*ancestors, entry))
             except InputError as error:
-                self._cache[entry] = {entry: Written(entry, error=self._locate_error(error, entry, where))}
+                self._cache[entry] = {entry: ResolvedCondition(entry, error=self._locate_error(error, entry, where))}
         return self._cache[entry]
 
-    def _locate_error(self, error: InputError, entry: str, where: Where) -> InputError:
+    def _locate_error(self, error: InputError, entry: str, where: KeyPath) -> InputError:
         """Add the condition, the model and the location to an error from a step, which knows none of them."""
         if error.placed:
             return error
         problem = f'in condition "{entry}", {error.problem} in model "{self._model}".'
         return InputError(problem, error.remedy).at(*where, *(error.where or ()))
 
-    def _expand_entry(self, entry: str, ancestors: tuple[str, ...]) -> dict[str, Written]:
+    def _expand_entry(self, entry: str, ancestors: tuple[str, ...]) -> dict[str, ResolvedCondition]:
         """Resolve an entry step by step. At most one sweep may occur in it, and each member becomes a condition."""
         # The keys are the labels of the sweep's members. Until a step introduces a sweep, the only key is None.
-        members: dict[str | None, Written] = {None: Written(entry)}
+        members: dict[str | None, ResolvedCondition] = {None: ResolvedCondition(entry)}
         for step in self._steps_by_entry[entry]:
-            step = Ablation(**vars(step)) if isinstance(step, Ablate) else step
+            step = ResolvedAblation(**vars(step)) if isinstance(step, Ablate) else step
             step, uses = self._resolve_step_reference(step, entry, ancestors)
-            controls = self._matched_controls(*step.matches, entry, ancestors) if step.matches else None
-            member_labels = step.members(self._anatomy)
+            controls = self._matched_controls(*step.control_target, entry, ancestors) if step.control_target else None
+            member_labels = step.sweep_labels(self._anatomy)
             step_labels: Sequence[str | None] = (None,) if member_labels is None else member_labels
             if controls:
                 step_labels = list(controls)
             if None not in step_labels:
-                if None not in members or entry != family_of(entry):
+                if None not in members or entry != strip_sweep_label(entry):
                     remedy = "Name single members of all but one, such as each[L0H1]."
                     raise InputError(f'condition "{entry}" has two families.', remedy).at(
-                        "conditions", family_of(entry)
+                        "conditions", strip_sweep_label(entry)
                     )
                 members = dict.fromkeys(step_labels, members[None])
             for label, so_far in members.items():
                 if controls:
                     added = controls.get(label) or controls[None]
                 else:
-                    resolved_step = step.on_layers(self._anatomy, label, so_far.steps)
-                    added = Written(entry, (resolved_step,) if resolved_step else (), step.swept, uses)
-                members[label] = Written(
-                    entry, so_far.steps + added.steps, so_far.sweep or added.sweep, so_far.uses | added.uses
+                    resolved_step = step.resolve_layers(self._anatomy, label, so_far.steps)
+                    added = ResolvedCondition(entry, (resolved_step,) if resolved_step else (), step.layer_sweep, uses)
+                members[label] = ResolvedCondition(
+                    entry,
+                    so_far.steps + added.steps,
+                    so_far.sweep or added.sweep,
+                    so_far.referenced_entries | added.referenced_entries,
                 )
         for condition in members.values():
             if any(
-                first.drawn_from & second.drawn_from for first, second in itertools.combinations(condition.steps, 2)
+                first.control_pool_layers & second.control_pool_layers
+                for first, second in itertools.combinations(condition.steps, 2)
             ):
                 raise InputError(
                     f'condition "{entry}" has two controls that draw from the same sites, and so would ablate fewer.',
                     "Name those sites in one ablation, and match that. Or match one of them: [first, like_second].",
-                ).at("conditions", family_of(entry))
-        return {entry if label is None else member(entry, label): condition for label, condition in members.items()}
+                ).at("conditions", strip_sweep_label(entry))
+        return {
+            entry if label is None else member_name(entry, label): condition for label, condition in members.items()
+        }
 
     def _resolve_step_reference(
         self, step: Step, entry: str, ancestors: tuple[str, ...]
     ) -> tuple[Step, frozenset[str]]:
         """Return the step with its `from` reference resolved, and the entries that it thereby depends on."""
-        name = step.refers_to
+        name = step.referred_name
         if name is None:
             return step, frozenset()
-        if not select(family_of(name), self._entries):
-            return step.referring(None), frozenset()
-        where = "conditions", family_of(entry), "from"
-        target = self.referred(name, f'condition "{entry}"', where, ancestors)
-        if any(other.cluster for other in with_referred(target.steps)):
+        if not lookup_name(strip_sweep_label(name), self._entries):
+            return step.with_referred_steps(None), frozenset()
+        where = "conditions", strip_sweep_label(entry), "from"
+        target = self.resolve_reference(name, f'condition "{entry}"', where, ancestors)
+        if any(other.cluster_size for other in walk_steps(target.steps)):
             problem = f'condition "{entry}" draws on "{name}", under which the network adapts.'
             raise InputError(problem, "Take the activations from another condition.").at(*where)
-        return step.referring(target.steps), target.uses | {target.entry}
+        return step.with_referred_steps(target.steps), target.referenced_entries | {target.entry}
 
     def _matched_controls(
         self, name: str, among: Sequence[str] | None, entry: str, ancestors: tuple[str, ...]
-    ) -> dict[str | None, Written]:
+    ) -> dict[str | None, ResolvedCondition]:
         """Return the matched control of the ablation `name`, or of each member of that sweep, keyed by label."""
         members = self._resolve_members(name, ancestors)
-        where = "conditions", family_of(entry), "like"
-        chosen = select(name, members)
+        where = "conditions", strip_sweep_label(entry), "like"
+        chosen = lookup_name(name, members)
         if not chosen:
-            remedy = unknown(name, "condition", list(members) or self._entries, "The plan's")
+            remedy = suggest_known_names(name, "condition", list(members) or self._entries, "The plan's")
             raise InputError(f'condition "{entry}" is like "{name}", which is not a condition.', remedy).at(*where)
         controls = {}
-        for label, member_name in chosen.items():
-            target = members[member_name]
+        for label, target_name in chosen.items():
+            target = members[target_name]
             # The target must have at least one ablation, and none of its ablations may be a control itself.
-            if {step.sites_ablated == step for step in target.steps if step.sites_ablated} != {True}:
+            if {step.underlying_ablation == step for step in target.steps if step.underlying_ablation} != {True}:
                 problem = f'condition "{entry}" is like "{name}", which is no ablation of particular sites.'
                 raise InputError(problem, 'Name a condition that has "ablate".').at(*where)
-            control_steps = tuple(step.as_control(self._anatomy, among) for step in target.steps)
-            controls[label] = Written(
-                entry, control_steps, None if label is None else target.sweep, target.uses | {target.entry}
+            control_steps = tuple(step.to_matched_control(self._anatomy, among) for step in target.steps)
+            controls[label] = ResolvedCondition(
+                entry,
+                control_steps,
+                None if label is None else target.sweep,
+                target.referenced_entries | {target.entry},
             )
         return controls

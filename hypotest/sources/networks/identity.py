@@ -9,69 +9,81 @@ from dataclasses import replace
 
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.catalog import NetworkCatalog
-from hypotest.spec.applied import Applied
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.splits import steps_of, with_all_classes
-from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.custom_derivation import CustomDerivation
+from hypotest.spec.splits import drop_class_filters, parse_canonical_split
+from hypotest.spec.unlearning.base import UnlearningMethod
 
 
 class IdentifyingCatalog(NetworkCatalog):
     """A `NetworkCatalog` that can also compute the identity of a trial."""
 
-    def identity(self, cell: Cell, seed: int) -> Hashable:
+    def trial_identity(self, cell: Cell, seed: int) -> Hashable:
         return _trial_key(self, self.measure(cell).split, cell, seed)
 
 
-def across_classes(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
+def identity_ignoring_classes(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
     """Return a key that is equal for trials that differ only in which classes they score."""
-    return "by class", _trial_key(catalog, with_all_classes(catalog.measure(cell).split), cell, seed)
+    return "by class", _trial_key(catalog, drop_class_filters(catalog.measure(cell).split), cell, seed)
 
 
-def across_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
+def identity_ignoring_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
     """Return a key that is equal for trials that differ only in which training, or which test, examples they score."""
-    return "by example", _trial_key(catalog, steps_of(catalog.measure(cell).split)[0], cell, seed)
+    return "by example", _trial_key(catalog, parse_canonical_split(catalog.measure(cell).split)[0], cell, seed)
 
 
 def _trial_key(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hashable:
     """Return the identity that a trial would have if it were scored on `split`."""
-    condition, measure, *feature_layer = catalog.procedure(cell)
+    condition, measure, *feature_layer = catalog.procedure_key(cell)
     measure = replace(measure, split=split)  # type: ignore[type-var]
-    methods = catalog.methods(cell.model)
+    methods = catalog.derivation_methods(cell.model)
     source_keys = _source_model_keys(catalog, catalog.steps(cell), seed)
     while methods and _has_no_effect(catalog, methods[-1], cell):
         methods.pop()
-    data = catalog.known(catalog.model_options[cell.model].data.source)
+    data = catalog.hash_or_key(catalog.model_options[cell.model].data.content_key)
     return _weights_identity(catalog, cell.model, methods, seed), data, condition, measure, *feature_layer, *source_keys
 
 
-def _weights_identity(catalog: NetworkCatalog, name: str, methods: Sequence[Method | Applied], seed: int) -> Hashable:
+def _weights_identity(
+    catalog: NetworkCatalog, name: str, methods: Sequence[UnlearningMethod | CustomDerivation], seed: int
+) -> Hashable:
     """Return a key for the weights that result from applying `methods` to the model's origin."""
     model = catalog.model_options[name]
-    training_steps = catalog.under(name)
-    training = catalog.pinned(training_steps), *_source_model_keys(catalog, training_steps, seed), model.stop
+    training_steps = catalog.training_steps(name)
+    training = (
+        catalog.condition_key(training_steps),
+        *_source_model_keys(catalog, training_steps, seed),
+        model.snapshot_epoch,
+    )
     derivation = (tuple(methods), seed) if methods else ()
-    return catalog.build(name), model.data.normalize, catalog.origin(name, seed), training, *derivation
+    return (
+        catalog.architecture_key(name),
+        model.data.normalize,
+        catalog.weights_origin(name, seed),
+        training,
+        *derivation,
+    )
 
 
 def _source_model_keys(catalog: NetworkCatalog, step_list: Sequence[Step], seed: int) -> Iterator[Hashable]:
     """Yield a key for each source model on whose network these steps make images."""
-    for name, feature_layer in catalog.taps(step_list):
-        weights = _weights_identity(catalog, name, catalog.methods(name), catalog.seed_of_source(name, seed))
-        yield weights, catalog.known(catalog.model_options[name].data.source), feature_layer
+    for name, feature_layer in catalog.source_feature_layers(step_list):
+        weights = _weights_identity(catalog, name, catalog.derivation_methods(name), catalog.seed_of_source(name, seed))
+        yield weights, catalog.hash_or_key(catalog.model_options[name].data.content_key), feature_layer
 
 
-def _has_no_effect(catalog: NetworkCatalog, method: Method | Applied, cell: Cell) -> bool:
+def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDerivation, cell: Cell) -> bool:
     """Return whether a derivation method cannot affect the cell's value.
 
     That holds for a placebo, which changes no weights, if it also leaves the running statistics alone or if the cell's
     condition replaces all of them.
     """
-    if not (isinstance(method, Method) and method.is_placebo) or method.repair_steps:
+    if not (isinstance(method, UnlearningMethod) and method.is_placebo) or method.repair_steps:
         return False
     cell_steps = catalog.steps(cell)
     layers = catalog.layers[cell.model]
-    is_replaced = bool(cell_steps) and cell_steps[0].replaces_statistics(layers)
+    is_replaced = bool(cell_steps) and cell_steps[0].replaces_all_statistics(layers)
     is_replaced &= not any(step.changes in ("network", "activations", "statistics") for step in cell_steps[1:])
     measure = catalog.measure(cell)
-    reads_stored = measure.statistics == "stored" or measure.compares
+    reads_stored = measure.norm_statistics_used == "stored" or measure.compares_conditions
     return method.norm_mode == "eval" or not layers or (is_replaced and not reads_stored)

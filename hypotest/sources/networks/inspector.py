@@ -11,38 +11,38 @@ from dataclasses import replace
 
 import numpy as np
 
+from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.inspector import Inspector
-from hypotest.analysis.paired import Paired
-from hypotest.analysis.pairing import MissingTrialsError, Pairing
-from hypotest.analysis.results import BinResult, CleanResult, LayerResult, SeriesResult
+from hypotest.analysis.pairing import MissingTrialsError, TrialLookup
+from hypotest.analysis.results import BinResult, CleanAccuracyResult, LayerResult, SeriesResult
 from hypotest.analysis.shown.series import mean_and_interval
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Comparison, Design
+from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.sources.networks import robustness
-from hypotest.sources.networks.catalog import catalog_of
-from hypotest.sources.networks.flaws import idle_hooks, network_flaws, single_draws
-from hypotest.sources.networks.leaks import leak_controls
-from hypotest.sources.networks.notes import missing_controls, scope_notes
-from hypotest.spec import findings
+from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.sources.networks.flaws import find_design_flaws, find_single_draw_flaws, make_unused_hook_flaw
+from hypotest.sources.networks.leaks import match_leak_controls
+from hypotest.sources.networks.notes import find_missing_control_notes, find_scope_notes
+from hypotest.spec import trial_diagnostics
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.wording import family_of, speaking_of
-from hypotest.stats.differences import SINGLE_PRECISION
+from hypotest.spec.formatting import replace_image_noun, strip_sweep_label
+from hypotest.stats.differences import FLOAT32_ROUND_OFF
 from hypotest.trials.measurements import BIN_PARTS, LAYER_PART, Measurements
 
 
 class NetworkInspector(Inspector):
     """Supplies the analysis with the flaws, notes and details that are specific to networks."""
 
-    copies_remedy = (
+    duplicate_seeds_remedy = (
         'Judge one network over its examples: take measures that score each, and "analysis: {examples: sampled}".'
     )
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         super().__init__(design, measurements)
-        self._catalog = catalog_of(design)
+        self._catalog = get_network_catalog(design)
         self._records = measurements.manifest.models
 
-    def distinct(self, comparison: Comparison) -> list[int]:
+    def distinct_seed_positions(self, comparison: Comparison) -> list[int]:
         """Return the positions of the seeds that are not copies of earlier seeds.
 
         A seed is a copy if it has the same weights and the same values. Seeds with the same weights can still differ
@@ -51,11 +51,11 @@ class NetworkInspector(Inspector):
         catalog = self._catalog
         records = self._records
         seeds = comparison.seeds
-        models = sorted({name for cell in comparison.cells for name in (cell.model, *catalog.sources(cell))})
-        blocks = filter(None, (self.pairing.blocks(cell, seeds) for cell in comparison.cells))
-        trials = (self.pairing.as_stored(cell, seeds) for cell in comparison.cells)
+        models = sorted({name for cell in comparison.cells for name in (cell.model, *catalog.source_models(cell))})
+        blocks = filter(None, (self.lookup.block_sums(cell, seeds) for cell in comparison.cells))
+        trials = (self.lookup.values_or_nan(cell, seeds) for cell in comparison.cells)
         values = np.column_stack([*trials, *(cell_blocks.influences() for cell_blocks in blocks)])
-        tolerance = SINGLE_PRECISION * np.abs(values).max()
+        tolerance = FLOAT32_ROUND_OFF * np.abs(values).max()
         distinct_by_weights: dict[Hashable, list[int]] = defaultdict(list)
         for position, seed in enumerate(seeds):
             weights = tuple(records[name].weights.get(catalog.seed_of_source(name, seed)) for name in models)
@@ -65,24 +65,24 @@ class NetworkInspector(Inspector):
         return sorted(position for positions in distinct_by_weights.values() for position in positions)
 
     def flaws(self) -> Iterator[Flaw]:
-        yield from network_flaws(self.design)
-        yield from single_draws(self.design)
+        yield from find_design_flaws(self.design)
+        yield from find_single_draw_flaws(self.design)
         yield from super().flaws()
-        for cell in self.design.clean:
-            yield from robustness.masked_gradients(cell, self._catalog, self.pairing)
+        for cell in self.design.clean_counterparts:
+            yield from robustness.find_masked_gradients(cell, self._catalog, self.lookup)
         for cell in self.design.cells:
-            unused_hooks = self.pairing.noted(cell, findings.IDLE_HOOKS)
+            unused_hooks = self.lookup.diagnostic_values(cell, trial_diagnostics.UNUSED_HOOK_COUNT)
             if unused_hooks is not None and unused_hooks.any():
-                yield idle_hooks(cell.condition, (cell,))
+                yield make_unused_hook_flaw(cell.condition, (cell,))
         yield from self._find_label_leaks()
 
-    def idle_steps(self, comparison: Comparison, paired: Paired) -> Iterator[Flaw]:
+    def no_op_step_flaws(self, comparison: Comparison, paired: ComparisonData) -> Iterator[Flaw]:
         """Yield a flaw if both sides of a comparison are equal because a user's function changed nothing."""
-        sample, *other_samples = paired.runs
+        sample, *other_samples = paired.run_differences
         if other_samples or np.abs(sample.values - comparison.difference.constant).max() > sample.tolerance:
             return
         for cell in comparison.cells:
-            idle_counts = self.pairing.noted(cell, findings.IDLE_STEPS)
+            idle_counts = self.lookup.diagnostic_values(cell, trial_diagnostics.NO_OP_STEP_COUNT)
             if idle_counts is not None and idle_counts.all():
                 yield Flaw(
                     f'A function under "{cell.condition}" changed nothing, so both sides of "{comparison.label}" are '
@@ -91,42 +91,42 @@ class NetworkInspector(Inspector):
                     "idle_condition",
                 )
 
-    def scope_notes(self, claim: Claim) -> Iterator[str]:
-        notes = *scope_notes(claim, self._catalog), *missing_controls(claim, self.design)
+    def scope_notes(self, claim: ResolvedHypothesis) -> Iterator[str]:
+        notes = *find_scope_notes(claim, self._catalog), *find_missing_control_notes(claim, self.design)
         return (self._with_example_noun(claim.cells[0], note) for note in notes)
 
     def _with_example_noun(self, cell: Cell, note: str) -> str:
         """Replace "image" in a note by the noun for the model's examples, such as "prompt"."""
-        return str(speaking_of(self._records[cell.model].example, note))
+        return str(replace_image_noun(self._records[cell.model].example_noun, note))
 
     def cell_notes(self, cells: Sequence[Cell]) -> list[str]:
         notes: list[str] = []
         for cell in cells:
             record = self._records[cell.model]
-            name = family_of(cell.condition)
-            has_gaps = not np.isfinite(self.pairing.as_stored(cell, self._catalog.seeds(cell.model))).all()
+            name = strip_sweep_label(cell.condition)
+            has_gaps = not np.isfinite(self.lookup.values_or_nan(cell, self._catalog.seeds(cell.model))).all()
             for step in self._catalog.steps(cell):
-                step_notes = step.notes(name, cell.model, record.examples, record.classes, has_gaps)
+                step_notes = step.find_notes(name, cell.model, record.examples, record.classes, has_gaps)
                 notes += (self._with_example_noun(cell, note) for note in step_notes)
-        notes += robustness.vanished_gradients(cells, self._catalog, self.pairing, self.measurements.manifest)
+        notes += robustness.find_vanished_gradients(cells, self._catalog, self.lookup, self.measurements.manifest)
         return list(dict.fromkeys(notes))
 
-    def confounds(self, claim: Claim) -> Iterator[str]:
-        return robustness.confounds(claim, self.pairing)
+    def confound_notes(self, claim: ResolvedHypothesis) -> Iterator[str]:
+        return robustness.find_clean_accuracy_gap(claim, self.lookup)
 
-    def clean(self, claim: Claim) -> tuple[CleanResult, ...]:
-        return robustness.clean_accuracies(claim, self.pairing)
+    def clean_accuracies(self, claim: ResolvedHypothesis) -> tuple[CleanAccuracyResult, ...]:
+        return robustness.collect_clean_accuracies(claim, self.lookup)
 
-    def with_parts(self, result: SeriesResult, cell: Cell) -> SeriesResult:
+    def with_details(self, result: SeriesResult, cell: Cell) -> SeriesResult:
         """Add the calibration bins or the per-layer values to a shown result, if its measure has them."""
-        parts = self._catalog.measure(cell).parts
+        parts = self._catalog.measure(cell).breakdown
         layer_names = self._catalog.layers[cell.model]
         if parts == "bins":
-            return replace(result, bins=tuple(_calibration_bins(cell, result.seeds, self.pairing)))
+            return replace(result, bins=tuple(_calibration_bins(cell, result.seeds, self.lookup)))
         if parts != "layers" or not layer_names:
             return result
         try:
-            layers = self.pairing.parts(cell, LAYER_PART, result.seeds)
+            layers = self.lookup.detail_values(cell, LAYER_PART, result.seeds)
         except MissingTrialsError:
             if not any(step.changes == "network" for step in self._catalog.steps(cell)):
                 raise
@@ -144,11 +144,11 @@ class NetworkInspector(Inspector):
         """
         catalog = self._catalog
         probes_by_control: dict[Cell, list[Cell]] = defaultdict(list)
-        for cell, controls in leak_controls(self.design).items():
+        for cell, controls in match_leak_controls(self.design).items():
             for control in controls:
                 probes_by_control[control].append(cell)
         for control, cells in probes_by_control.items():
-            values = self.pairing.as_stored(control, catalog.seeds(control.model))
+            values = self.lookup.values_or_nan(control, catalog.seeds(control.model))
             values = values[np.isfinite(values)]
             if not len(values):  # With looks, the control may have stopped earlier than the probes.
                 continue
@@ -169,9 +169,9 @@ class NetworkInspector(Inspector):
                 )
 
 
-def _calibration_bins(cell: Cell, seeds: tuple[int, ...], pairing: Pairing) -> Iterator[BinResult]:
+def _calibration_bins(cell: Cell, seeds: tuple[int, ...], pairing: TrialLookup) -> Iterator[BinResult]:
     """Yield the non-empty bins of a reliability diagram, pooled over seeds."""
-    counts, confidences, hits = (pairing.parts(cell, part, seeds) for part in BIN_PARTS)
+    counts, confidences, hits = (pairing.detail_values(cell, part, seeds) for part in BIN_PARTS)
     for index, count in counts.items():
         n_images = int(count.sum())
         if n_images:

@@ -9,24 +9,24 @@ from collections.abc import Iterator
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.sources.networks.catalog import catalog_of
-from hypotest.spec.conditions.kind import Step
+from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.wording import family_of
+from hypotest.spec.formatting import strip_sweep_label
 
 
-def leak_controls(design: Design) -> dict[Cell, list[Cell]]:
+def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
     """Return each cell that probes under a label-dependent condition, with its controls in the design.
 
     A control fits the same probe on the same model with the images shuffled against their labels. Its condition must
     include each label-dependent step of the cell: the same kind of swap, and at least as much of it.
     """
-    catalog = catalog_of(design)
+    catalog = get_network_catalog(design)
 
     def find_probes(shuffled: bool) -> Iterator[tuple[Cell, object, list[Step]]]:
         """Yield each such cell, with a key for its probe and its label-dependent steps."""
         for cell in design.cells:
-            probe_options = catalog.measure(cell).learns_from
+            probe_options = catalog.measure(cell).probe_key
             if probe_options is None:
                 continue
             cell_steps = catalog.steps(cell)
@@ -35,7 +35,7 @@ def leak_controls(design: Design) -> dict[Cell, list[Cell]]:
                 yield cell, (cell.model, probe_options), label_steps
 
     def covers(control_steps: list[Step], label_steps: list[Step]) -> bool:
-        return all(any(other.includes(step) for other in control_steps) for step in label_steps)
+        return all(any(other.subsumes(step) for other in control_steps) for step in label_steps)
 
     at_risk = list(find_probes(shuffled=False))
     candidates = list(find_probes(shuffled=True)) if at_risk else []
@@ -49,11 +49,11 @@ def leak_controls(design: Design) -> dict[Cell, list[Cell]]:
     return controls
 
 
-def uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
+def find_uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
     """Yield a flaw for each probe under a label-dependent condition that has no label-leak control."""
-    for cell, controls in leak_controls(design).items():
+    for cell, controls in match_leak_controls(design).items():
         if not controls:
-            name = family_of(cell.condition)
+            name = strip_sweep_label(cell.condition)
             yield Flaw(
                 f'A probe under "{name}" may read the label from the condition itself, and the plan has no label-leak '
                 f'control for it on model "{cell.model}".',
@@ -70,7 +70,7 @@ def _shuffles_away_labels(cell_steps: tuple[Step, ...]) -> bool:
     """Return whether the steps shuffle the images before any step has written their labels into them."""
     carries_label = False
     for step in cell_steps:
-        if step.shuffles:
+        if step.shuffles_images:
             return not carries_label
         carries_label |= step.reads_label and step.changes != "statistics"
     return False

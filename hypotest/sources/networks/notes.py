@@ -6,10 +6,10 @@ A note limits what a correct verdict is about. Unlike a flaw, it never invalidat
 from collections.abc import Iterator
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Design
-from hypotest.sources.networks.catalog import NetworkCatalog, catalog_of
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.wording import family_of, listing
+from hypotest.plan.design import Design, ResolvedHypothesis
+from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.formatting import format_list, strip_sweep_label
 
 
 def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[str]:
@@ -17,44 +17,51 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[str]:
     cell_steps = catalog.steps(cell)
     model = cell.model
     for position, step in enumerate(cell_steps):
-        if step.follows_gradient != "outputs":
+        if step.gradient_target != "outputs":
             continue
-        if any(later.is_own for later in cell_steps[position:]):
+        if any(later.is_custom for later in cell_steps[position:]):
             yield (
-                f'Under "{family_of(cell.condition)}" the attack does not see the function that follows it. '
+                f'Under "{strip_sweep_label(cell.condition)}" the attack does not see the function that follows it. '
                 "The verdict is about an attacker who does not know of that."
             )
         source = step.source
         if not source or catalog.lineage(source)[-1] == catalog.lineage(model)[-1]:
             continue
-        if catalog.plan.models[model].train and catalog.build(source) == catalog.build(model):
+        if catalog.plan.models[model].train and catalog.architecture_key(source) == catalog.architecture_key(model):
             yield f'Model "{model}" starts from the same weights as its source "{source}", which may ease the transfer.'
 
 
-def scope_notes(claim: Claim, catalog: NetworkCatalog) -> Iterator[str]:
+def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iterator[str]:
     """Yield notes on label-dependent conditions, limited attacks, and seeds that share one checkpoint."""
     yield from catalog.label_notes(claim.cells)
     yield from (note for cell in claim.cells for note in _attack_notes(cell, catalog))
     shared_models = dict.fromkeys(
-        cell.model for cell in claim.cells if catalog.is_one_network(cell.model) and len(catalog.seeds(cell.model)) > 1
+        cell.model
+        for cell in claim.cells
+        if catalog.is_single_network(cell.model) and len(catalog.seeds(cell.model)) > 1
     )
-    draws = "unlearning's and conditions'" if any(map(catalog.bases, shared_models)) else "conditions'"
-    if shared_models and catalog.plan.analysis.unit == "seed" and not all(map(catalog.is_fixed, claim.cells)):
+    draws = "unlearning's and conditions'" if any(map(catalog.base_models, shared_models)) else "conditions'"
+    if (
+        shared_models
+        and catalog.plan.analysis.unit == "seed"
+        and not all(map(catalog.is_same_for_all_seeds, claim.cells))
+    ):
         yield (
-            f"Every seed of {listing(shared_models)} loads the same checkpoint. The seeds differ only in the {draws} "
+            f"Every seed of {format_list(shared_models)} loads the same checkpoint. "
+            f"The seeds differ only in the {draws} "
             "random draws, so the verdict is about that one network."
         )
 
 
-def missing_controls(claim: Claim, design: Design) -> Iterator[str]:
+def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Iterator[str]:
     """Yield a note if a hypothesis ablates particular sites and no hypothesis compares them with a matched control."""
-    catalog = catalog_of(design)
+    catalog = get_network_catalog(design)
 
     def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, Step]]:
         """Return the sites that the cell ablates or, with `as_control`, those for which it is a matched control."""
         model_sites = set()
         for step in catalog.steps(cell):
-            sites = step.sites_ablated
+            sites = step.underlying_ablation
             if sites and (sites != step) == as_control:
                 model_sites.add((cell.model, sites))
         return model_sites
@@ -63,14 +70,16 @@ def missing_controls(claim: Claim, design: Design) -> Iterator[str]:
     if not any(sites_by_cell.values()):
         return
     controlled: set[tuple[str, Step]] = set()
-    for other_claim in design.claims:
+    for other_claim in design.hypotheses:
         for comparison in (*other_claim.comparisons, *other_claim.given):
             targets = [ablated_sites(cell, as_control=False) for cell in comparison.cells]
             controls = [ablated_sites(cell, as_control=True) for cell in comparison.cells]
             controlled |= set().union(*targets) & set().union(*controls)
-    names = dict.fromkeys(family_of(cell.condition) for cell, sites in sites_by_cell.items() if not sites <= controlled)
+    names = dict.fromkeys(
+        strip_sweep_label(cell.condition) for cell, sites in sites_by_cell.items() if not sites <= controlled
+    )
     if names:
-        quoted = listing((f'"{name}"' for name in names), 4)
+        quoted = format_list((f'"{name}"' for name in names), 4)
         yield (
             f"No hypothesis compares {quoted} with a matched control, so ablating as "
             f"many other sites might do the same. {{like: {next(iter(names))}}} would be one."

@@ -4,48 +4,48 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hypotest.plan.design import Design
-from hypotest.registration.entries import Run, Version
+from hypotest.registration.entries import PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
-from hypotest.sources.networks.currency import require_current
-from hypotest.sources.networks.status import network_design, network_statuses
-from hypotest.sources.running import RunningSource
-from hypotest.sources.source import Prepared, Recheck
+from hypotest.sources.base import FileCheckResult, PreparedPlan
+from hypotest.sources.execution import ExecutableSource
+from hypotest.sources.networks.staleness import check_not_stale
+from hypotest.sources.networks.status import build_network_design, compute_network_statuses
 
 if TYPE_CHECKING:
     from hypotest.analysis.inspector import Inspector
-    from hypotest.reporting.context import Wording
+    from hypotest.reporting.context import SourceWording
     from hypotest.trials.measurements import Measurements
 
 
-class NetworkSource(RunningSource):
+class NetworkSource(ExecutableSource):
     """The source for PyTorch networks. Its methods import torch and the reporting code only when they need them."""
 
     key = "models"
 
-    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> Prepared:
-        from hypotest.sources.networks.collector.preparing import prepare
+    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> PreparedPlan:
+        from hypotest.sources.networks.collector.preparation import prepare_networks
 
-        return prepare(space, pilot_seeds, keep)
+        return prepare_networks(space, pilot_seeds, keep)
 
-    def planned_design(self, version: Version) -> Design:
-        return network_design(version)
+    def planned_design(self, version: PlanVersion) -> Design:
+        return build_network_design(version)
 
-    def inspector(self, design: Design, measurements: "Measurements") -> "Inspector":
+    def make_inspector(self, design: Design, measurements: "Measurements") -> "Inspector":
         from hypotest.sources.networks.inspector import NetworkInspector
 
         return NetworkInspector(design, measurements)
 
-    def wording(self) -> "Wording":
+    def report_wording(self) -> "SourceWording":
         from hypotest.sources.networks.wording import NetworkWording
 
         return NetworkWording()
 
-    def _statuses(self, lock: Lock, run: Run | None) -> Statuses:
-        return network_statuses(lock, run)
+    def _statuses(self, lock: Lock, run: RunEntry | None) -> Statuses:
+        return compute_network_statuses(lock, run)
 
-    def require_current(self, space: Workspace, run: Run) -> Recheck:
-        tracked_inputs = super().require_current(space, run)
-        data_and_weights = require_current(space, run)
+    def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+        tracked_inputs = super().require_not_stale(space, run)
+        data_and_weights = check_not_stale(space, run)
         return data_and_weights._replace(notes=[*tracked_inputs.notes, *data_and_weights.notes])

@@ -7,60 +7,60 @@ no names from the plan, so it can be used in store keys.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hypotest.plan.lookup import select, unknown
+from hypotest.plan.names import lookup_name, suggest_known_names
 from hypotest.spec.errors import InputError
-from hypotest.spec.splits import ROOTS, Selection, steps_of
+from hypotest.spec.splits import ROOT_SPLITS, SplitSelection, parse_canonical_split
 
-MOST_DEPTH = 100
+MAX_SPLIT_DEPTH = 100
 
 
-class Splits:
+class SplitResolver:
     """The splits of one plan. The constructor validates all of them."""
 
-    def __init__(self, named: Mapping[str, Selection]) -> None:
+    def __init__(self, named: Mapping[str, SplitSelection]) -> None:
         self._selections = named
         for name in named:
-            if name in ROOTS:
+            if name in ROOT_SPLITS:
                 problem = f'the split "{name}" always exists, and cannot be defined again.'
                 raise InputError(problem, f"Give this one another name: mine: {{of: {name}, ...}}.").at("splits", name)
-        self.meanings = {name: self.meaning(name) for name in (*ROOTS, *named)}
+        self.definitions = {name: self.resolve(name) for name in (*ROOT_SPLITS, *named)}
         """The canonical definition of each split, by name."""
 
-    def meaning(self, name: str, *where: str) -> str:
+    def resolve(self, name: str, *where: str) -> str:
         """Return a split's canonical definition. `where` is the location in the plan that names the split."""
         return self._resolve(name, where, ())
 
     def _resolve(self, name: str, where: tuple[str, ...], ancestors: tuple[str, ...]) -> str:
         """Resolve a split recursively. `ancestors` are the splits that are being resolved, to detect cycles."""
-        if name in ROOTS:
+        if name in ROOT_SPLITS:
             return name
-        split_name = select(name, list(self._selections)).get(None)
+        split_name = lookup_name(name, list(self._selections)).get(None)
         if split_name is None:
-            remedy = unknown(name, "split", [*ROOTS, *self._selections], "The plan's")
+            remedy = suggest_known_names(name, "split", [*ROOT_SPLITS, *self._selections], "The plan's")
             raise InputError(f'"{name}" is not a split.', remedy).at(*where)
         if split_name in ancestors:
             raise InputError(f'the split "{split_name}" is taken from itself.', "Start from train or test.").at(*where)
-        if len(ancestors) > MOST_DEPTH:
-            raise InputError(f"splits are nested over {MOST_DEPTH} deep.", "Start from train or test.").at(*where)
+        if len(ancestors) > MAX_SPLIT_DEPTH:
+            raise InputError(f"splits are nested over {MAX_SPLIT_DEPTH} deep.", "Start from train or test.").at(*where)
         selection = self._selections[split_name]
         ancestors = (*ancestors, split_name)
         parent = self._resolve(selection.of, ("splits", split_name, "of"), ancestors)
         if selection.without:
             left_out = self._resolve(selection.without, ("splits", split_name, "without"), ancestors)
-            root = steps_of(parent)[0]
-            if steps_of(left_out)[0] != root:
+            root = parse_canonical_split(parent)[0]
+            if parse_canonical_split(left_out)[0] != root:
                 problem = f'the split "{split_name}" holds {root} images, and "{selection.without}" has none of those.'
                 raise InputError(problem, f"Leave out a split of {root}.").at("splits", split_name, "without")
             # Write the removal of whole classes as a selection of classes, so that the same images get the same key.
-            left_out_selections = steps_of(left_out)[1]
+            left_out_selections = parse_canonical_split(left_out)[1]
             if len(left_out_selections) == 1 and (left_out_selections[0].classes or left_out_selections[0].except_):
-                parent = Selection(
+                parent = SplitSelection(
                     of=parent, classes=left_out_selections[0].except_, except_=left_out_selections[0].classes
-                ).applied_to(parent)
+                ).canonical_name(parent)
                 left_out = ""
             selection = replace(selection, without=left_out or None)
-        return selection.applied_to(parent)
+        return selection.canonical_name(parent)
 
-    def name(self, definition: str) -> str:
+    def name_of(self, definition: str) -> str:
         """Return the plan's name for a split, for messages. A split made by a measure's `class` option gives ""."""
-        return next((name for name, other in self.meanings.items() if other == definition), "")
+        return next((name for name, other in self.definitions.items() if other == definition), "")

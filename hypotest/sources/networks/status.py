@@ -10,34 +10,34 @@ from itertools import combinations
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.plan.predictions.resolution import resolve
+from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
-from hypotest.registration.entries import InputDigests, Run, Version
+from hypotest.registration.entries import InputDigests, PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
-from hypotest.registration.status import Definition, Exposure, Statuses
-from hypotest.sources.exposure import definitions, statuses_after
-from hypotest.sources.networks.catalog import catalog_of, other_data
-from hypotest.sources.networks.identity import IdentifyingCatalog, across_classes, across_examples
+from hypotest.registration.status import HypothesisDefinition, SeenResults, Statuses
+from hypotest.sources.networks.catalog import find_auxiliary_data, get_network_catalog
+from hypotest.sources.networks.identity import IdentifyingCatalog, identity_ignoring_classes, identity_ignoring_examples
+from hypotest.sources.status import build_definitions, compute_run_statuses
+from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.models import weights_key
-from hypotest.spec.wording import named
 
 
-def network_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
+def build_network_design(version: PlanVersion, contents: dict[Hashable, str] | None = None) -> Design:
     """Return the design of a version of the plan. `contents` holds the hashes of the files that runs have read."""
     catalog = IdentifyingCatalog(version.plan, version.layers, contents, version.code, version.revisions, version.parts)
-    return resolve(version.plan, catalog)
+    return resolve_design(version.plan, catalog)
 
 
-def storage_design(version: Version, contents: dict[Hashable, str] | None = None) -> Design:
+def build_storage_design(version: PlanVersion, contents: dict[Hashable, str] | None = None) -> Design:
     """Return the design from which store keys are built.
 
     It omits the revisions of code and commands, so that a change to their inputs leaves unaffected work reusable.
     """
     code = tuple(replace(file, revision="") for file in version.code)
-    return network_design(replace(version, code=code, revisions={}), contents)
+    return build_network_design(replace(version, code=code, revisions={}), contents)
 
 
-def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
+def compute_network_statuses(lock: Lock, last: RunEntry | None = None) -> Statuses:
     """Return the statuses of the hypotheses in the latest version of the plan.
 
     Args:
@@ -49,26 +49,26 @@ def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
     """
     seen_results = []
     contents: dict[Hashable, str] = {}
-    seen_runs = lock.seen_runs
+    seen_runs = lock.runs_with_results
     for run in lock.runs:
         contents = contents | _hashes_read_by(lock, run)
-        design = network_design(lock.version_of(run), contents)
+        design = build_network_design(lock.version_of(run), contents)
         seen_results.append(
-            Exposure(frozenset(design.catalog.identity(Cell(*cell), seed) for *cell, seed in run.found))
+            SeenResults(frozenset(design.catalog.trial_identity(Cell(*cell), seed) for *cell, seed in run.found))
         )
         if run in seen_runs:
             # A pilot commits the author to no hypothesis, but its trials have still been seen.
             seen_results.append(
-                Exposure(_keys_revealed_by_run(design), _hypothesis_definitions(design) if run.kind == "run" else ())
+                SeenResults(_keys_revealed_by_run(design), _hypothesis_definitions(design) if run.kind == "run" else ())
             )
     if last:
         contents = contents | _hashes_read_by(lock, last)
-    design = network_design(lock.versions[-1], contents)
+    design = build_network_design(lock.versions[-1], contents)
 
-    def definitions_of(version: Version, run: Run | None) -> list[Definition]:
+    def definitions_of(version: PlanVersion, run: RunEntry | None) -> list[HypothesisDefinition]:
         as_read = contents | _hashes_read_by(lock, run) if run else contents
         is_current = version is lock.versions[-1] and as_read == contents
-        return current if is_current else _hypothesis_definitions(network_design(version, as_read))
+        return current if is_current else _hypothesis_definitions(build_network_design(version, as_read))
 
     current = _hypothesis_definitions(design)
     notes = list(_status_notes(lock))
@@ -77,38 +77,42 @@ def network_statuses(lock: Lock, last: Run | None = None) -> Statuses:
             "The plan names files that no run has read yet. If they hold what earlier runs read under another path, "
             "the next run counts those trials as seen, and the statuses may change."
         )
-    return statuses_after(lock, seen_results, definitions_of, last, notes)
+    return compute_run_statuses(lock, seen_results, definitions_of, last, notes)
 
 
-def unexplained(lock: Lock, run: Run, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
+def find_unrecorded_trials(lock: Lock, run: RunEntry, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
     """Return the trials in `stored` that no earlier run in the lock accounts for."""
     accounted_for: set[Hashable] = set()
     for earlier in lock.runs:
-        design = network_design(lock.version_of(earlier), _hashes_read_by(lock, earlier))
-        accounted_for |= _trial_identities(design, (*design.cells, *design.clean.values()))
-    catalog = network_design(lock.version_of(run), _hashes_read_by(lock, run)).catalog
-    return [trial for trial in stored if catalog.identity(*trial) not in accounted_for]
+        design = build_network_design(lock.version_of(earlier), _hashes_read_by(lock, earlier))
+        accounted_for |= _trial_identities(design, (*design.cells, *design.clean_counterparts.values()))
+    catalog = build_network_design(lock.version_of(run), _hashes_read_by(lock, run)).catalog
+    return [trial for trial in stored if catalog.trial_identity(*trial) not in accounted_for]
 
 
-def seen_in(other_lock: Lock, version: Version, inputs: Mapping[str, InputDigests]) -> set[tuple[Cell, int]]:
+def find_trials_seen_in(
+    other_lock: Lock, version: PlanVersion, inputs: Mapping[str, InputDigests]
+) -> set[tuple[Cell, int]]:
     """Return the trials of `version` whose results the runs in another plan's lock have already shown.
 
     `inputs` holds the hashes of the version's files for each model. It is empty if the files are not available.
     """
     seen_keys: set[Hashable] = set()
     origins = _coarse_network_keys(version.plan)
-    for run in other_lock.seen_runs:
+    for run in other_lock.runs_with_results:
         if origins.isdisjoint(_coarse_network_keys(other_lock.version_of(run).plan)):
             continue
         # If this plan's files are not available, both plans have to be compared by path.
         seen_keys |= _keys_revealed_by_run(
-            storage_design(other_lock.version_of(run), _hashes_read_by(other_lock, run) if inputs else {})
+            build_storage_design(other_lock.version_of(run), _hashes_read_by(other_lock, run) if inputs else {})
         )
     if not seen_keys:
         return set()
-    design = storage_design(version, _content_hashes(version.plan, inputs))
-    catalogs = catalog_of(design), catalog_of(design).whatever_the_code()
-    return {trial for trial in design.trials() if any(catalog.identity(*trial) in seen_keys for catalog in catalogs)}
+    design = build_storage_design(version, _content_hashes(version.plan, inputs))
+    catalogs = get_network_catalog(design), get_network_catalog(design).ignoring_code_changes()
+    return {
+        trial for trial in design.trials() if any(catalog.trial_identity(*trial) in seen_keys for catalog in catalogs)
+    }
 
 
 def _coarse_network_keys(plan: Plan) -> set[Hashable]:
@@ -142,7 +146,9 @@ def _preexisting_weights_notes(lock: Lock) -> Iterator[str]:
             existed = None if version.checkpoints is None else name in version.checkpoints
             existed_at_lock.setdefault(weights_key(model, model.seeds[0]), existed)
     loaded = {
-        name: model for name, model in lock.versions[-1].plan.models.items() if not (model.is_made or model.from_)
+        name: model
+        for name, model in lock.versions[-1].plan.models.items()
+        if not (model.is_trained_by_plan or model.from_)
     }
     for existed, verb in ((True, "existed"), (None, "may have existed")):
         names = [
@@ -150,7 +156,8 @@ def _preexisting_weights_notes(lock: Lock) -> Iterator[str]:
         ]
         if names:
             yield (
-                f"The weights of {named('model', names, 6)} {verb} before the plan was locked. The lock cannot show "
+                f"The weights of {format_noun_list('model', names, 6)} {verb} before the plan was locked. "
+                "The lock cannot show "
                 "that the author had not measured them by other means."
             )
 
@@ -160,18 +167,22 @@ def _input_file_keys(design: Design) -> Iterator[Hashable]:
     for name in design.models:
         model = design.plan.models[name]
         if model.data.path or model.data.function:
-            yield model.data.source
+            yield model.data.content_key
         if model.checkpoint and not model.command:
             yield from (weights_key(model, seed) for seed in model.seeds)
-    yield from (data.source for _, _, data in catalog_of(design).read_for(design.cells) if not data.well_known)
+    yield from (
+        data.content_key
+        for _, _, data in get_network_catalog(design).auxiliary_data_for(design.cells)
+        if not data.built_in_name
+    )
 
 
-def _hypothesis_definitions(design: Design) -> list[Definition]:
-    return definitions(design, lambda design, cells: _seen_trial_keys(design, cells, cells, cells))
+def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
+    return build_definitions(design, lambda design, cells: _seen_trial_keys(design, cells, cells, cells))
 
 
 def _trial_identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
-    return frozenset(design.catalog.identity(cell, seed) for cell, seed in design.trials(cells))
+    return frozenset(design.catalog.trial_identity(cell, seed) for cell, seed in design.trials(cells))
 
 
 def _keys_revealed_by_run(design: Design) -> frozenset[Hashable]:
@@ -179,8 +190,10 @@ def _keys_revealed_by_run(design: Design) -> frozenset[Hashable]:
 
     Scores by class or by example also reveal the result on any subset of those classes or examples.
     """
-    cells = *design.cells, *design.clean.values()
-    return _seen_trial_keys(design, cells, design.shown_by_class | design.by_example, design.by_example)
+    cells = *design.cells, *design.clean_counterparts.values()
+    return _seen_trial_keys(
+        design, cells, design.cells_shown_by_class | design.cells_with_example_scores, design.cells_with_example_scores
+    )
 
 
 def _seen_trial_keys(
@@ -192,28 +205,28 @@ def _seen_trial_keys(
     unseen. Cells in `by_class` and `by_example` also get keys that match any subset of their classes or examples.
     """
     keys: set[Hashable] = set()
-    exact_catalog = catalog_of(design)
-    for catalog in (exact_catalog, exact_catalog.whatever_the_code()):
+    exact_catalog = get_network_catalog(design)
+    for catalog in (exact_catalog, exact_catalog.ignoring_code_changes()):
         for make_key, chosen_cells in (
-            (type(catalog).identity, cells),
-            (across_classes, by_class),
-            (across_examples, by_example),
+            (type(catalog).trial_identity, cells),
+            (identity_ignoring_classes, by_class),
+            (identity_ignoring_examples, by_example),
         ):
             keys.update(make_key(catalog, *trial) for trial in design.trials(chosen_cells))
     return frozenset(keys)
 
 
-def _hashes_read_by(lock: Lock, run: Run) -> dict[Hashable, str]:
+def _hashes_read_by(lock: Lock, run: RunEntry) -> dict[Hashable, str]:
     return _content_hashes(lock.version_of(run).plan, run.inputs)
 
 
 def _content_hashes(plan: Plan, by_model: Mapping[str, InputDigests]) -> dict[Hashable, str]:
     """Return the hashes in `by_model`, keyed by dataset and checkpoint as `NetworkCatalog` expects them."""
     models = plan.models
-    auxiliary = other_data(plan)
+    auxiliary = find_auxiliary_data(plan)
     contents = {}
     for name, inputs in by_model.items():
-        contents[models[name].data.source] = inputs.data
-        contents.update({auxiliary[key].source: digest for key, digest in inputs.others.items()})
+        contents[models[name].data.content_key] = inputs.data
+        contents.update({auxiliary[key].content_key: digest for key, digest in inputs.others.items()})
         contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
     return contents

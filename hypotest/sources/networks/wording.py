@@ -6,64 +6,63 @@ from pathlib import PurePosixPath
 from typing import ClassVar
 
 from hypotest.plan.design import Design
-from hypotest.registration.changes import differences, flow
-from hypotest.registration.entries import Version
-from hypotest.reporting.blocks import Block, facts, heading, lines, paragraph
-from hypotest.reporting.context import Context, Wording
-from hypotest.reporting.grouping import grouped
-from hypotest.reporting.numbers import seed_list
-from hypotest.reporting.sections.commands import commands_section
-from hypotest.reporting.sections.inputs import input_limits
-from hypotest.sources.networks.catalog import catalog_of
-from hypotest.sources.networks.status import network_design
+from hypotest.registration.changes import diff_options, format_flow_style
+from hypotest.registration.entries import PlanVersion
+from hypotest.reporting.blocks import ReportBlock, definition_list, heading, multiline, paragraph
+from hypotest.reporting.context import ReportContext, SourceWording
+from hypotest.reporting.grouping import group_by
+from hypotest.reporting.numbers import format_seeds
+from hypotest.reporting.sections.inputs import build_commands_section, list_input_limitations
+from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.sources.networks.status import build_network_design
 from hypotest.spec.conditions import Condition, steps
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.data import AUGMENTATIONS, Data
-from hypotest.spec.measures import BUILT_IN
-from hypotest.spec.models import Model, Train
-from hypotest.spec.options import without_defaults
-from hypotest.spec.splits import Selection
-from hypotest.spec.wording import (
-    Inline,
-    code,
-    counted,
-    family_of,
-    function_text,
-    images_of,
-    listing,
-    named,
-    plain,
-    speaking_of,
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.data import AUGMENTATIONS, DataOptions
+from hypotest.spec.formatting import (
+    InlineText,
+    code_span,
+    describe_function,
+    describe_split_images,
+    format_count,
+    format_list,
+    format_noun_list,
+    format_number,
+    replace_image_noun,
+    strip_sweep_label,
 )
+from hypotest.spec.measures import BUILT_IN_MEASURES
+from hypotest.spec.models import ModelOptions, TrainOptions
+from hypotest.spec.options import to_non_default_dict
+from hypotest.spec.splits import SplitSelection
 from hypotest.trials.manifest import ModelRecord
 
-MOST_COMPARED = 20
+MAX_MODELS_COMPARED = 20
 """How many earlier models are searched for a similar one when a model is described by its differences."""
 _DATA_OPTIONS_IN_PROSE = ("name", "path", "function", "options", "image", "text", "label")
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
 
 
-class NetworkWording(Wording):
+class NetworkWording(SourceWording):
     """The report's wording for studies whose trials hypotest ran on networks."""
 
-    statuses: ClassVar = {
+    status_meanings: ClassVar = {
         "confirmatory": "locked before any of its trials ran",
         "exploratory": "written or changed after some of its trials had run",
     }
     run_event = "Trials started"
-    first_event = "the first trials started"
+    first_results_event = "the first trials started"
 
-    def study_line(self, context: Context) -> str:
+    def describe_study(self, context: ReportContext) -> str:
         # For each combination of data and origin of the weights, an ordered set of the architectures.
         networks_by_setup: dict[tuple[str, str], dict[str, None]] = {}
         scored_sizes = functools.cache(lambda data: _describe_scored_sizes(data, context))
         for name, record in context.measurements.manifest.models.items():
             model = context.design.plan.models[name]
             data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
-            size = f"{record.examples['test']:,} test {record.example}s"
+            size = f"{record.examples['test']:,} test {record.example_noun}s"
             size += scored_sizes(model.data)
-            if model.is_made:
-                origin = f"trained with {counted(len(model.seeds), 'seed')}"
+            if model.is_trained_by_plan:
+                origin = f"trained with {format_count(len(model.seeds), 'seed')}"
             else:
                 origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
             if model.command:
@@ -71,37 +70,37 @@ class NetworkWording(Wording):
             network_names = networks_by_setup.setdefault((f"{data} ({size})", origin), {})
             network_names[f"{model.architecture}{_describe_width(model)}"] = None
         descriptions = [
-            f"{listing(networks, 4)} on {data}, {origin}" for (data, origin), networks in networks_by_setup.items()
+            f"{format_list(networks, 4)} on {data}, {origin}" for (data, origin), networks in networks_by_setup.items()
         ]
         models = context.measurements.manifest.models
         n_unlearned = sum(bool(context.design.plan.models[name].unlearn) for name in models)
-        count = counted(len(models), "model") + (
+        count = format_count(len(models), "model") + (
             f", {n_unlearned} of them derived by unlearning" if n_unlearned else ""
         )
         return f"{count}: {'; '.join(descriptions[:3])}{'; and more (see Methods)' if len(descriptions) > 3 else ''}."
 
-    def methods(self, context: Context) -> Iterator[Block]:
+    def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
         return _methods_section(context.version, context.design, context.measurements.manifest.models)
 
-    def planned(self, version: Version) -> Iterator[Block]:
-        return _methods_section(version, network_design(version), {})
+    def build_planned_methods(self, version: PlanVersion) -> Iterator[ReportBlock]:
+        return _methods_section(version, build_network_design(version), {})
 
-    def limits(self, context: Context) -> Iterator[str]:
-        yield from input_limits(context)
+    def list_limitations(self, context: ReportContext) -> Iterator[str]:
+        yield from list_input_limitations(context)
 
 
-def _describe_scored_sizes(data: Data, context: Context) -> str:
+def _describe_scored_sizes(data: DataOptions, context: ReportContext) -> str:
     """Describe the sizes of the splits of `data` that hypotheses score, unless that is just the whole test split."""
     design = context.design
     records = context.measurements.manifest.models
     sizes = {}
-    for claim in design.claims:
+    for claim in design.hypotheses:
         for cell in claim.cells:
             if design.plan.models[cell.model].data != data:
                 continue
             record = records[cell.model]
-            measure = catalog_of(design).measure(cell)
-            if measure.scores_split:
+            measure = get_network_catalog(design).measure(cell)
+            if measure.uses_whole_split:
                 sizes[measure.split] = record.examples[measure.split]
     if sizes.keys() <= {"test"}:
         return ""
@@ -109,11 +108,11 @@ def _describe_scored_sizes(data: Data, context: Context) -> str:
     return "; claims scored on " + " to ".join(dict.fromkeys(extremes))
 
 
-def _methods_section(version: Version, design: Design, records: Mapping[str, ModelRecord]) -> Iterator[Block]:
+def _methods_section(version: PlanVersion, design: Design, records: Mapping[str, ModelRecord]) -> Iterator[ReportBlock]:
     """Yield the blocks of the Methods section. Before a run, `records` is empty and no sizes are given."""
     plan = design.plan
     cells = design.cells
-    catalog = catalog_of(design)
+    catalog = get_network_catalog(design)
     # A base model may not be measured itself. Its data is then described from the record of a model derived from it.
     measured_descendant = {name: measured for measured in reversed(design.models) for name in catalog.lineage(measured)}
     models = {name: model for name, model in plan.models.items() if name in measured_descendant}
@@ -122,93 +121,98 @@ def _methods_section(version: Version, design: Design, records: Mapping[str, Mod
         for name, model in models.items()
         if not model.from_
     }
-    data_groups = list(grouped(data, lambda name: repr(data[name])))
+    data_groups = list(group_by(data, lambda name: repr(data[name])))
     if records:
-        nouns = {records[measured_descendant[name]].example for name in models}
+        nouns = {records[measured_descendant[name]].example_noun for name in models}
     else:
         nouns = {"example" if model.data.text else "image" for model in models.values()}
-    reword = functools.partial(speaking_of, nouns.pop() if len(nouns) == 1 else "example")
+    reword = functools.partial(replace_image_noun, nouns.pop() if len(nouns) == 1 else "example")
     yield heading("Data", 2)
-    yield facts(
-        (listing(dict.fromkeys(map(family_of, names)), 6) if len(data_groups) > 1 else "All models", data[names[0]])
+    yield definition_list(
+        (
+            format_list(dict.fromkeys(map(strip_sweep_label, names)), 6) if len(data_groups) > 1 else "All models",
+            data[names[0]],
+        )
         for names in data_groups
     )
     yield heading("Models", 2)
     yield _entries_table(
-        models, lambda name: reword(_describe_model(models[name], catalog.layers[name], catalog.under(name)))
+        models, lambda name: reword(_describe_model(models[name], catalog.layers[name], catalog.training_steps(name)))
     )
-    yield from commands_section(version)
+    yield from build_commands_section(version)
     if plan.splits:
         yield heading("Splits", 2)
         yield _entries_table(
             plan.splits,
             lambda name: reword(
-                split_text(plan.splits[name]) + _describe_split_sizes(catalog.splits.meanings[name], records)
+                describe_split(plan.splits[name]) + _describe_split_sizes(catalog.splits.definitions[name], records)
             ),
         )
-    used = {*catalog.entries(cells), *(model.train.under for model in models.values() if model.train)}
+    used = {*catalog.used_entry_names(cells), *(model.train.under for model in models.values() if model.train)}
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
-    yield _entries_table(conditions, lambda name: reword(condition_text(conditions[name])))
-    remarks = (step.remark for condition in conditions.values() for step in steps(condition))
+    yield _entries_table(conditions, lambda name: reword(describe_condition(conditions[name])))
+    remarks = (step.methods_paragraph for condition in conditions.values() for step in steps(condition))
     yield from (paragraph(reword(remark)) for remark in dict.fromkeys(remarks) if remark)
-    if design.sources:
+    if design.source_models:
         yield paragraph("Images are made on the source’s network of the same seed, or on its one checkpoint.")
     yield heading("Measures", 2)
-    measures = {cell.measure: (BUILT_IN | plan.measures)[cell.measure] for cell in cells}
-    yield _entries_table(measures, lambda name: reword(measures[name].sentence()))
+    measures = {cell.measure: (BUILT_IN_MEASURES | plan.measures)[cell.measure] for cell in cells}
+    yield _entries_table(measures, lambda name: reword(measures[name].describe()))
 
 
-def _entries_table(options: Mapping[str, object], describe: Callable[[str], Inline]) -> Block:
+def _entries_table(options: Mapping[str, object], describe: Callable[[str], InlineText]) -> ReportBlock:
     """Return a table that describes each entry of a section of the plan.
 
     If the members of a sweep differ in only one or two options, the first is described in full and the others by their
     differences.
     """
-    rows: list[tuple[Inline, Inline]] = []
+    rows: list[tuple[InlineText, InlineText]] = []
     fully_described: list[str] = []
     first_with_method: dict[object, str] = {}
 
-    def describe_briefly(name: str) -> Inline:
+    def describe_briefly(name: str) -> InlineText:
         """Describe a model by reference to a similar, earlier model if there is one, and otherwise in full."""
         entry = options[name]
-        if isinstance(entry, Model) and entry.from_ and entry.derivation:
+        if isinstance(entry, ModelOptions) and entry.from_ and entry.derivation:
             first = first_with_method.setdefault(entry.derivation, name)
             if first != name:
-                seeds = seed_list(entry.seeds)
-                return ["From ", code(entry.from_), f"; {seeds}. By the same method as ", code(first), "."]
-        if not (isinstance(entry, Model) and entry.train and not entry.from_):
+                seeds = format_seeds(entry.seeds)
+                return ["From ", code_span(entry.from_), f"; {seeds}. By the same method as ", code_span(first), "."]
+        if not (isinstance(entry, ModelOptions) and entry.train and not entry.from_):
             return describe(name)
-        candidates = ((other, differences(options[other], entry)) for other in fully_described[-MOST_COMPARED:])
+        candidates = ((other, diff_options(options[other], entry)) for other in fully_described[-MAX_MODELS_COMPARED:])
         closest, changes = min(candidates, key=lambda pair: len(pair[1]), default=("", []))
         if not 0 < len(changes) <= 3:
             fully_described.append(name)
             return describe(name)
-        summary = ", ".join(f"{change.place} {change.after or 'none'}" for change in changes)
-        return ["As ", code(closest), ", but for: ", code(summary)]
+        summary = ", ".join(f"{change.dotted_path} {change.after or 'none'}" for change in changes)
+        return ["As ", code_span(closest), ", but for: ", code_span(summary)]
 
-    for first, *others in grouped(options, family_of):
-        changes_by_name = {name: differences(options[first], options[name]) for name in others}
+    for first, *others in group_by(options, strip_sweep_label):
+        changes_by_name = {name: diff_options(options[first], options[name]) for name in others}
         differ_slightly = all(
             0 < len(changes) <= 2 and all(change.after and change.before for change in changes)
             for changes in changes_by_name.values()
         )
         if not others or not differ_slightly:
-            rows += [(code(name), describe_briefly(name)) for name in (first, *others)]
+            rows += [(code_span(name), describe_briefly(name)) for name in (first, *others)]
             continue
         summary = "; ".join(
-            f"{name.removeprefix(family_of(name))} " + ", ".join(f"{change.place} {change.after}" for change in changes)
+            f"{name.removeprefix(strip_sweep_label(name))} "
+            + ", ".join(f"{change.dotted_path} {change.after}" for change in changes)
             for name, changes in changes_by_name.items()
         )
         rows.append(
             (
-                code(family_of(first)),
-                lines(
-                    [code(first), ": ", describe_briefly(first)], ["The others are the same, but for: ", code(summary)]
+                code_span(strip_sweep_label(first)),
+                multiline(
+                    [code_span(first), ": ", describe_briefly(first)],
+                    ["The others are the same, but for: ", code_span(summary)],
                 ),
             )
         )
-    return facts(rows)
+    return definition_list(rows)
 
 
 def _describe_split_sizes(split: str, records: Mapping[str, ModelRecord]) -> str:
@@ -217,47 +221,47 @@ def _describe_split_sizes(split: str, records: Mapping[str, ModelRecord]) -> str
         if split in record.examples:
             models_by_size.setdefault(record.examples[split], []).append(name)
     sizes = [
-        counted(size, "image") + (f" for {listing(names, 6)}" if len(models_by_size) > 1 else "")
+        format_count(size, "image") + (f" for {format_list(names, 6)}" if len(models_by_size) > 1 else "")
         for size, names in models_by_size.items()
     ]
     return f" That is {'; '.join(sizes)}." if sizes else ""
 
 
-def _describe_width(model: Model) -> str:
-    return f" at width {plain(model.width)}" if model.width != 1 else ""
+def _describe_width(model: ModelOptions) -> str:
+    return f" at width {format_number(model.width)}" if model.width != 1 else ""
 
 
-def _describe_model(model: Model, layers: Sequence[str], training_steps: Sequence[Step]) -> Inline:
+def _describe_model(model: ModelOptions, layers: Sequence[str], training_steps: Sequence[Step]) -> InlineText:
     if model.from_ and model.derivation:
-        return ["From ", code(model.from_), f"; {seed_list(model.seeds)}. ", model.derivation.sentence()]
+        return ["From ", code_span(model.from_), f"; {format_seeds(model.seeds)}. ", model.derivation.describe()]
     if model.from_:
-        after = f" as it was after {counted(model.epoch or 0, 'epoch')} of that same run"
-        return [code(model.from_), f"{after}; {seed_list(model.seeds)}."]
+        after = f" as it was after {format_count(model.epoch or 0, 'epoch')} of that same run"
+        return [code_span(model.from_), f"{after}; {format_seeds(model.seeds)}."]
     kind = "BatchNorm layer" if model.is_built_in else "norm layer"
     if layers:
-        norm = counted(len(layers), kind)
+        norm = format_count(len(layers), kind)
     else:
         norm = (f"norm: {model.norm}, so " if model.is_built_in else "") + "no running statistics"
-    origin: Inline
+    origin: InlineText
     if model.train:
         origin = _describe_training(model.train, training_steps)
     elif model.command:
-        origin = ["Its command writes ", code(str(model.checkpoint)), ". "]
+        origin = ["Its command writes ", code_span(str(model.checkpoint)), ". "]
     elif model.checkpoint:
-        origin = ["Loaded from ", code(model.checkpoint), ". "]
+        origin = ["Loaded from ", code_span(model.checkpoint), ". "]
     else:
         origin = "With the weights that it comes with. "
     return [
-        model.architecture if model.is_built_in else function_text(model.architecture, model.options),
-        f"{_describe_width(model)} ({norm}{''.join(_describe_variant(model))}); {seed_list(model.seeds)}. ",
+        model.architecture if model.is_built_in else describe_function(model.architecture, model.options),
+        f"{_describe_width(model)} ({norm}{''.join(_describe_variant(model))}); {format_seeds(model.seeds)}. ",
         f"Replica {model.replica}: its initial weights and batches are its own. " if model.replica else "",
         origin,
         "On an NVIDIA GPU it computes in TF32. " if model.tf32 else "",
-        ["Its features are the input of ", code(model.features), ". "] if model.features else "",
+        ["Its features are the input of ", code_span(model.features), ". "] if model.features else "",
     ]
 
 
-def _describe_variant(model: Model) -> Iterator[str]:
+def _describe_variant(model: ModelOptions) -> Iterator[str]:
     """Yield a phrase for each option in which a built-in architecture differs from its default."""
     phrases = {
         "depth": f"{model.depth} times the blocks in each stage",
@@ -265,59 +269,61 @@ def _describe_variant(model: Model) -> Iterator[str]:
         "shortcuts": "no shortcuts",
         "init": "Fixup initialisation" if model.init == "fixup" else "He initialisation",
     }
-    return (f", {phrases[key]}" for key in model.style)
+    return (f", {phrases[key]}" for key in model.architecture_tweaks)
 
 
-def _describe_training(train: Train, training_steps: Sequence[Step]) -> Inline:
-    schedule = train.schedule + (f", with a {plain(train.warmup)}-epoch warm-up" if train.warmup else "")
-    clipping = f", gradients clipped to the norm {plain(train.clip)}" if train.clip else ""
-    split_phrase = f" on {images_of(train.split)}" if train.split != "train" else ""
+def _describe_training(train: TrainOptions, training_steps: Sequence[Step]) -> InlineText:
+    schedule = train.schedule + (f", with a {format_number(train.warmup)}-epoch warm-up" if train.warmup else "")
+    clipping = f", gradients clipped to the norm {format_number(train.clip)}" if train.clip else ""
+    split_phrase = f" on {describe_split_images(train.split)}" if train.split != "train" else ""
     is_adversarial = any(step.is_white_box for step in training_steps)
     attack_phrase = ", whose attack is made anew on each batch, in eval mode" if is_adversarial else ""
     return [
-        f"Trained for {counted(train.epochs, 'epoch')}{split_phrase} by "
-        f"{_OPTIMIZERS[train.optimizer]}: batches of {train.batch}, learning rate {plain(train.lr)} ({schedule}), "
-        f"momentum {plain(train.momentum)}, weight decay {plain(train.weight_decay)}{clipping}, "
+        f"Trained for {format_count(train.epochs, 'epoch')}{split_phrase} by "
+        f"{_OPTIMIZERS[train.optimizer]}: batches of {train.batch}, "
+        f"learning rate {format_number(train.lr)} ({schedule}), "
+        f"momentum {format_number(train.momentum)}, weight decay {format_number(train.weight_decay)}{clipping}, "
         f"{AUGMENTATIONS[train.augment]}. ",
-        ["The images and labels are those under ", code(train.under), f"{attack_phrase}. "] if train.under else "",
-        f"The loss adds {plain(train.ligs.weight)} × (1 − LIGS), with noise of {plain(train.ligs.noise)}. "
+        ["The images and labels are those under ", code_span(train.under), f"{attack_phrase}. "] if train.under else "",
+        f"The loss adds {format_number(train.ligs.weight)} × (1 − LIGS), "
+        f"with noise of {format_number(train.ligs.noise)}. "
         if train.ligs
         else "",
         "Training was in mixed precision (bfloat16), and measuring was not. " if train.precision == "mixed" else "",
     ]
 
 
-def _describe_data(data: Data, record: ModelRecord | None) -> Inline:
+def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     """Describe a dataset. Without a `record` from a run, only the plan's options are known."""
-    source: Inline = code(" at ".join(part for part in (data.name, data.path) if part))
+    source: InlineText = code_span(" at ".join(part for part in (data.name, data.path) if part))
     if data.function:
-        source = [f"{data.name} " if data.name else "", "from ", function_text(data.function, data.options)]
+        source = [f"{data.name} " if data.name else "", "from ", describe_function(data.function, data.options)]
     roles = ("image", data.image), ("text", " and ".join(data.text or ())), ("label", data.label)
     columns = "".join(f", {role} column {name}" for role, name in roles if name)
     if record is None:
         other_options = {
-            key: value for key, value in without_defaults(data).items() if key not in _DATA_OPTIONS_IN_PROSE
+            key: value for key, value in to_non_default_dict(data).items() if key not in _DATA_OPTIONS_IN_PROSE
         }
-        return [source, columns, [", with ", code(flow(other_options))] if other_options else "", "."]
+        return [source, columns, [", with ", code_span(format_flow_style(other_options))] if other_options else "", "."]
     notes = "".join(f" {note}" for note in record.notes)
     n_test = record.examples["test"]
     if not record.shape:  # Text has no fixed shape.
         has_train_split = "All examples are tested on." not in record.notes
         sizes = f"{record.examples['train']:,} training and {n_test:,} test" if has_train_split else f"{n_test:,}"
-        classes = "answers of one token" if record.example == "prompt" else f"{record.classes} classes"
-        tokens: Inline = [" They are tokenised by ", code(data.tokenizer), "."] if data.tokenizer else ""
+        classes = "answers of one token" if record.example_noun == "prompt" else f"{record.classes} classes"
+        tokens: InlineText = [" They are tokenised by ", code_span(data.tokenizer), "."] if data.tokenizer else ""
         return [
             source,
-            f"{columns}; {sizes} {record.example}s, with {classes}.",
+            f"{columns}; {sizes} {record.example_noun}s, with {classes}.",
             tokens,
             " None is padded to be measured.",
             notes,
         ]
     channels, *extent = record.shape
-    size = f"examples of the shape ({listing(record.shape)})"
+    size = f"examples of the shape ({format_list(record.shape)})"
     if len(extent) == 2:
-        size = f"images of {extent[1]} × {extent[0]} pixels, {counted(channels, 'channel')}"
-    mean, std = (listing((plain(value, 4) for value in values), 6) for values in (record.mean, record.std))
+        size = f"images of {extent[1]} × {extent[0]} pixels, {format_count(channels, 'channel')}"
+    mean, std = (format_list((format_number(value, 4) for value in values), 6) for values in (record.mean, record.std))
     is_unnormalized = set(record.mean) == {0} and set(record.std) == {1}
     scaling = "not normalised" if is_unnormalized else f"normalised by mean {mean} and spread {std}"
     return [
@@ -328,26 +334,29 @@ def _describe_data(data: Data, record: ModelRecord | None) -> Inline:
     ]
 
 
-def split_text(selection: Selection) -> str:
+def describe_split(selection: SplitSelection) -> str:
     """Return a sentence that says which images a split holds."""
     text = f"The images of {selection.of}"
     labels = selection.classes or selection.except_
     if labels:
-        classes = named("class", labels, 200, "classes")
+        classes = format_noun_list("class", labels, 200, "classes")
         text += f" in {classes}" if selection.classes else f", without {classes}"
     if selection.examples:
-        text += f", at the {counted(len(selection.examples), 'position')} {listing(selection.examples, 20)}"
+        text += f", at the {format_count(len(selection.examples), 'position')} {format_list(selection.examples, 20)}"
     if selection.without:
         text += f", without those of {selection.without}"
     if selection.part:
         start, end = selection.part
-        text += f", from {plain(100 * start)}% to {plain(100 * end)}% of each class in a fixed shuffled order"
+        text += (
+            f", from {format_number(100 * start)}% to {format_number(100 * end)}% of each class in a "
+            "fixed shuffled order"
+        )
     return f"{text}."
 
 
-def condition_text(condition: Condition) -> Inline:
+def describe_condition(condition: Condition) -> InlineText:
     """Describe a condition, numbering its steps if it has several."""
-    texts = [step.sentence() for step in steps(condition)]
+    texts = [step.describe() for step in steps(condition)]
     if len(texts) > 1:
         return [[f"({number}) ", text, " "] for number, text in enumerate(texts, 1)]
     return texts[0] if texts else "The network as it is."

@@ -5,37 +5,37 @@ from functools import cached_property
 
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
 from hypotest.plan.design import Design
-from hypotest.plan.names import Names
-from hypotest.plan.predictions.mentions import entries_of, mentions
+from hypotest.plan.names import NameIndex
+from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names
 from hypotest.plan.schema import Plan
-from hypotest.registration.inventory import Inventory
-from hypotest.spec.tables import NO_SHARES, Column
-from hypotest.spec.wording import family_of
+from hypotest.registration.table_inventory import TableInventory
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.tables import UNBOUNDED_MEASURE_WORDS, TableMeasure
 
 
 class TableCatalog(Catalog):
     """A catalog backed by a `TableInventory` of the names in a table."""
 
-    owner = "The table's"
+    owner_phrase = "The table's"
 
-    def __init__(self, plan: Plan, inventory: Inventory) -> None:
+    def __init__(self, plan: Plan, inventory: TableInventory) -> None:
         self.plan = plan
         self.inventory = inventory
         self.has_examples = plan.has_examples
-        self.models = Names(inventory.seeds)
-        self.measures = Names(inventory.spans)
-        self._conditions = {model: Names(names) for model, names in inventory.conditions.items()}
-        self.whole_models = any(NO_CONDITION in names for names in inventory.conditions.values())
-        if plan.listed and self.whole_models:
-            self.owner = "The plan's"
+        self.models = NameIndex(inventory.seeds)
+        self.measures = NameIndex(inventory.spans)
+        self._conditions = {model: NameIndex(names) for model, names in inventory.conditions.items()}
+        self.models_are_terms = any(NO_CONDITION in names for names in inventory.conditions.values())
+        if plan.listed and self.models_are_terms:
+            self.owner_phrase = "The plan's"
 
     def seeds(self, model: str) -> tuple[int, ...]:
-        return self.inventory.seeds[model][: self.most_seeds]
+        return self.inventory.seeds[model][: self.seed_limit]
 
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
-        return self.inventory.runs.get(cell.model, {}).get(cell.condition, self.seeds(cell.model))[: self.most_seeds]
+        return self.inventory.runs.get(cell.model, {}).get(cell.condition, self.seeds(cell.model))[: self.seed_limit]
 
-    def runs_behind(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
+    def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
         """Return a key for each cell of an unpaired comparison. Cells with equal keys come from the same runs.
 
         Conditions of one model that have the same seeds count as the same runs. The exception is a comparison between
@@ -49,7 +49,7 @@ class TableCatalog(Catalog):
             for cell, weight in weights.items()
         }
 
-    def more_differences(self, model: str) -> str:
+    def too_few_seeds_remedy(self, model: str) -> str:
         """Return advice on how to get a larger sample."""
         return (
             "Run the experiment with several seeds. One result under several seeds is still one. A single run can be "
@@ -60,7 +60,7 @@ class TableCatalog(Catalog):
         return self._has_role(cell, "example")
 
     @property
-    def most_blocks(self) -> int:
+    def block_count(self) -> int:
         return (self.plan.table or next(iter(self.plan.results.values()))).blocks
 
     def is_clustered(self, cell: Cell) -> bool:
@@ -69,45 +69,45 @@ class TableCatalog(Catalog):
     def is_binary(self, measure: str) -> bool:
         return measure in self.inventory.binary
 
-    def planned_counts(self, design: Design, observed_counts: Mapping[Cell, int] | None) -> dict[Cell, int]:
+    def planned_example_counts(self, design: Design, observed_counts: Mapping[Cell, int] | None) -> dict[Cell, int]:
         """Return the number of examples in each tested cell that is unclustered and has scores between 0 and 1.
 
         The smallest count that the plan declares takes precedence over `observed_counts`.
         """
         counts = {}
-        for cell in design.in_blocks:
+        for cell in design.cells_with_block_sums:
             if not self.has_blocks(cell) or self.is_clustered(cell):
                 continue
-            if (self.span(cell.measure) or (0, 1)) == (0, 1):
+            if (self.value_range(cell.measure) or (0, 1)) == (0, 1):
                 observed = observed_counts.get(cell, 0) if observed_counts else 0
                 counts[cell] = min(self.plan.table_of(cell.model).examples, default=observed)
         return {cell: count for cell, count in counts.items() if count}
 
     def _has_role(self, cell: Cell, role: str) -> bool:
         """Return whether the table provides `role` ("example" or "cluster") for a cell, in a column or in headers."""
-        column = self.plan.columns.get(cell.measure, Column())
-        return bool(getattr(self.plan.table_of(cell.model), role)) or role in column.captures
+        column = self.plan.columns.get(cell.measure, TableMeasure())
+        return bool(getattr(self.plan.table_of(cell.model), role)) or role in column.captured_roles
 
     def seeds_are_declared(self, model: str) -> bool:
         return declared_seeds(self.plan, model) is not None
 
-    def conditions(self, model: str) -> Names:
+    def conditions(self, model: str) -> NameIndex:
         return self._conditions[model]
 
-    def identity(self, cell: Cell, seed: int) -> Hashable:
+    def trial_identity(self, cell: Cell, seed: int) -> Hashable:
         return cell, seed
 
-    def span(self, measure: str) -> tuple[float, float] | None:
+    def value_range(self, measure: str) -> tuple[float, float] | None:
         return self.inventory.spans[measure]
 
-    def bounds(self, measure: str) -> tuple[float, float] | None:
+    def reliable_range(self, measure: str) -> tuple[float, float] | None:
         """Return the range that a measure cannot leave. An inferred range does not count for an unbounded measure."""
-        is_unbounded = self.plan.columns.get(measure, Column()).is_called(measure, NO_SHARES)
-        return None if self.is_guessed(measure) and is_unbounded else self.span(measure)
+        is_unbounded = self.plan.columns.get(measure, TableMeasure()).name_has_word(measure, UNBOUNDED_MEASURE_WORDS)
+        return None if self.is_range_guessed(measure) and is_unbounded else self.value_range(measure)
 
-    def is_guessed(self, measure: str) -> bool:
+    def is_range_guessed(self, measure: str) -> bool:
         """Return whether the measure's range was inferred from its values instead of declared in the plan."""
-        return self.plan.columns.get(measure, Column()).range is None
+        return self.plan.columns.get(measure, TableMeasure()).range is None
 
     @cached_property
     def default_measure(self) -> str | None:
@@ -118,32 +118,35 @@ class TableCatalog(Catalog):
         """
         if len(self.measures) == 1:
             return next(iter(self.measures))
-        plan_measures = {*self.plan.columns, *(name for entry in entries_of(self.plan) for name in entry.measure)}
+        plan_measures = {*self.plan.columns, *(name for entry in all_entries(self.plan) for name in entry.measure)}
         preferred = {name.casefold() for name in plan_measures} or {"accuracy"}
         candidates = [name for name in self.measures if {name.casefold()} == preferred]
         return candidates[0] if len(candidates) == 1 else None
 
 
-def catalog_of(design: Design) -> TableCatalog:
+def get_table_catalog(design: Design) -> TableCatalog:
     """Return the catalog of a design that was built from a table."""
     assert isinstance(design.catalog, TableCatalog)
     return design.catalog
 
 
-def presumed_inventory(plan: Plan) -> Inventory:
+def inventory_from_plan(plan: Plan) -> TableInventory:
     """Return the inventory of a table that holds exactly the names in the plan, for use before the table exists.
 
     Models without declared seeds get two placeholder seeds, or one if the plan has examples.
     """
-    mentioned = mentions(entries_of(plan))
-    terms = sorted(mentioned.bare | mentioned.conditions)
-    term_is_model = [family_of(term) in map(family_of, plan.listed) for term in terms]
+    mentioned = find_mentioned_names(all_entries(plan))
+    terms = sorted(mentioned.unqualified | mentioned.conditions)
+    term_is_model = [strip_sweep_label(term) in map(strip_sweep_label, plan.listed) for term in terms]
     names_models = any(term_is_model) if plan.commands else all(term_is_model)
     terms_are_models = plan.listed and not mentioned.models and names_models
     models = list(plan.listed) or sorted(mentioned.models) or ["model"]
-    measures = {*plan.columns, *(name for name in mentioned.measures if name not in map(family_of, plan.columns))}
-    ranges = {name: plan.columns.get(name, Column()).range for name in sorted(measures) or ["value"]}
-    return Inventory(
+    measures = {
+        *plan.columns,
+        *(name for name in mentioned.measures if name not in map(strip_sweep_label, plan.columns)),
+    }
+    ranges = {name: plan.columns.get(name, TableMeasure()).range for name in sorted(measures) or ["value"]}
+    return TableInventory(
         seeds={model: declared_seeds(plan, model) or ((0,) if plan.has_examples else (0, 1)) for model in models},
         conditions=dict.fromkeys(models, (NO_CONDITION,) if terms_are_models else tuple(terms)),
         spans={name: (span[0], span[1]) if span else None for name, span in ranges.items()},

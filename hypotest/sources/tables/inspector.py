@@ -15,11 +15,11 @@ from scipy import special
 
 from hypotest.analysis.inspector import Inspector
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Comparison, Design
-from hypotest.plan.predictions.mentions import mentions
-from hypotest.spec.tables import Column
-from hypotest.spec.wording import family_of, listing
-from hypotest.stats.differences import Floats
+from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
+from hypotest.plan.predictions.mentions import find_mentioned_names
+from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.tables import TableMeasure
+from hypotest.stats.differences import FloatArray
 from hypotest.trials.measurements import Measurements
 
 _TIMING_WORDS = r"time|runtime|walltime|seconds?|secs?|ms|minutes|hours|latency|duration|elapsed|throughput"
@@ -28,7 +28,9 @@ _TIMING_WORDS = r"time|runtime|walltime|seconds?|secs?|ms|minutes|hours|latency|
 class TableInspector(Inspector):
     """Finds the distinct runs among a table's seeds by comparing their values."""
 
-    copies_remedy = 'Check that the seed has an effect. If the runs do differ, put a finer measure under "show".'
+    duplicate_seeds_remedy = (
+        'Check that the seed has an effect. If the runs do differ, put a finer measure under "show".'
+    )
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         super().__init__(design, measurements)
@@ -37,7 +39,7 @@ class TableInspector(Inspector):
             self._cells_by_run_group[self._run_group(cell)].append(cell)
         self._cached_distinct_seeds = functools.cache(self._find_distinct_seeds)
 
-    def distinct(self, comparison: Comparison) -> list[int]:
+    def distinct_seed_positions(self, comparison: Comparison) -> list[int]:
         return self.distinct_among(comparison.cells, comparison.seeds)
 
     def distinct_among(self, cells: Sequence[Cell], seeds: tuple[int, ...]) -> list[int]:
@@ -47,31 +49,31 @@ class TableInspector(Inspector):
         every value that the design reads from the same runs. Timings are ignored unless one of `cells` is a timing,
         because even copies differ in their timings.
         """
-        blocks = [self.pairing.blocks(cell, seeds) for cell in cells]
+        blocks = [self.lookup.block_sums(cell, seeds) for cell in cells]
         if not all(blocks):
             run_groups = frozenset(map(self._run_group, cells))
             return self._cached_distinct_seeds(run_groups, seeds, any(map(self._is_timing, cells)))
         sums = np.hstack([cell_blocks.sums for cell_blocks in blocks if cell_blocks]).astype(np.float32)
         uninformative = np.logical_and.reduce(
-            [self._is_uninformative(cell, self.pairing.as_stored(cell, seeds)) for cell in cells]
+            [self._is_uninformative(cell, self.lookup.values_or_nan(cell, seeds)) for cell in cells]
         )
         # A run without informative values gets its position as its key, so that it never counts as a copy.
         keys = [position if uninformative[position] else row.tobytes() for position, row in enumerate(sums)]
         return _first_occurrences(keys)
 
-    def scope_notes(self, claim: Claim) -> Iterator[str]:
+    def scope_notes(self, claim: ResolvedHypothesis) -> Iterator[str]:
         """Yield a note if the members of a model or condition family come from the table and not from the plan."""
-        mentioned = mentions([claim.hypothesis])
-        plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.bare}
+        mentioned = find_mentioned_names([claim.hypothesis])
+        plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.unqualified}
         families: dict[str, None] = {}
         for cell in claim.cells:
             for name in (cell.model, cell.condition):
                 is_listed = name in plan_names or name in self.design.plan.listed
-                if not is_listed and family_of(name) in plan_names:
-                    families[f'"{family_of(name)}"'] = None
+                if not is_listed and strip_sweep_label(name) in plan_names:
+                    families[f'"{strip_sweep_label(name)}"'] = None
         if families:
             yield (
-                f"The verdict is about those members of {listing(families)} that the table holds, "
+                f"The verdict is about those members of {format_list(families)} that the table holds, "
                 "as the plan lists none."
             )
 
@@ -89,7 +91,7 @@ class TableInspector(Inspector):
             for cell in self._cells_by_run_group[group]
             if include_timings or not self._is_timing(cell)
         ]
-        values = np.array([_merge_rounding_noise(self.pairing.as_stored(cell, seeds)) for cell in cells])
+        values = np.array([_merge_rounding_noise(self.lookup.values_or_nan(cell, seeds)) for cell in cells])
         uninformative = np.logical_and.reduce(
             [self._is_uninformative(cell, row) for cell, row in zip(cells, values, strict=True)]
         )
@@ -103,11 +105,11 @@ class TableInspector(Inspector):
         return distinct
 
     def _is_timing(self, cell: Cell) -> bool:
-        return self.design.plan.columns.get(cell.measure, Column()).is_called(cell.measure, _TIMING_WORDS)
+        return self.design.plan.columns.get(cell.measure, TableMeasure()).name_has_word(cell.measure, _TIMING_WORDS)
 
-    def _is_uninformative(self, cell: Cell, values: Floats) -> NDArray[np.bool_]:
+    def _is_uninformative(self, cell: Cell, values: FloatArray) -> NDArray[np.bool_]:
         """Mark the values whose equality is no sign of copying: NaN, zero, and the limits of the measure's range."""
-        return np.isin(values, (0, *(self.design.catalog.span(cell.measure) or ()))) | np.isnan(values)
+        return np.isin(values, (0, *(self.design.catalog.value_range(cell.measure) or ()))) | np.isnan(values)
 
 
 def _first_occurrences(keys: Sequence[Hashable]) -> list[int]:
@@ -118,7 +120,7 @@ def _first_occurrences(keys: Sequence[Hashable]) -> list[int]:
     return list(positions.values())
 
 
-def _merge_rounding_noise(values: Floats) -> Floats:
+def _merge_rounding_noise(values: FloatArray) -> FloatArray:
     """Make values equal if they are within two float32 rounding steps of each other."""
     levels = np.unique(values[np.isfinite(values)])
     group_starts = levels[np.diff(levels, prepend=-np.inf) > 2.0**-22 * np.abs(levels)]
@@ -127,7 +129,7 @@ def _merge_rounding_noise(values: Floats) -> Floats:
     return np.where(np.isfinite(values), snapped, values)
 
 
-def _may_tie_by_chance(values: Floats, ties: int) -> bool:
+def _may_tie_by_chance(values: FloatArray, ties: int) -> bool:
     """Return whether the values are coarse enough for `ties` pairs of seeds to be equal by chance.
 
     An accuracy on few examples, for instance, can take only a few values. `values` has the shape (cells, seeds).
@@ -148,7 +150,7 @@ def _may_tie_by_chance(values: Floats, ties: int) -> bool:
     return ties <= 2 * expected or bool(special.pdtrc(ties - 1, expected) > 0.05)
 
 
-def _estimate_grid_step(gaps: Floats) -> float:
+def _estimate_grid_step(gaps: FloatArray) -> float:
     """Return the largest step such that most gaps between neighbouring values are roughly whole multiples of it."""
     steps = gaps.min() / np.arange(1, 31)
     multiples = gaps / steps[:, None]

@@ -4,22 +4,22 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hypotest.plan.design import Design
-from hypotest.plan.formats import FORMAT
-from hypotest.registration.entries import Run, Version
-from hypotest.registration.inventory import marks_of
+from hypotest.plan.formats import CURRENT_FORMAT
+from hypotest.registration.entries import PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
-from hypotest.registration.outcomes import with_registered_verdicts
+from hypotest.registration.recorded_verdicts import with_registered_verdicts
 from hypotest.registration.status import Status, Statuses
+from hypotest.registration.table_inventory import hash_trials
 from hypotest.registration.workspace import Workspace
-from hypotest.sources.source import Recheck, Source
-from hypotest.sources.tables.files import files_of
-from hypotest.sources.tables.status import table_design, table_statuses, unconfirmed
+from hypotest.sources.base import FileCheckResult, Source
+from hypotest.sources.tables.files import find_files_for_version
+from hypotest.sources.tables.status import compute_table_statuses, explain_not_confirmatory, table_design
 from hypotest.spec.errors import InputError
 
 if TYPE_CHECKING:
     from hypotest.analysis.inspector import Inspector
-    from hypotest.reporting.context import Wording
-    from hypotest.sources.tables.collector.preparing import PreparedTable
+    from hypotest.reporting.context import SourceWording
+    from hypotest.sources.tables.collector.preparation import PreparedTable
     from hypotest.trials.measurements import Measurements
 
 
@@ -33,31 +33,31 @@ class TableSource(Source):
             remedy = 'Give "hypotest check" the --effect and --spread that your own pilot showed.'
             raise InputError("a pilot runs trials, but this plan reads them from a table.", remedy).at("table")
 
-        from hypotest.sources.tables.collector.preparing import prepare
+        from hypotest.sources.tables.collector.preparation import prepare_table
 
-        return prepare(space)
+        return prepare_table(space)
 
-    def design(self, lock: Lock, run: Run) -> Design:
+    def design_for_run(self, lock: Lock, run: RunEntry) -> Design:
         return table_design(lock, run)
 
-    def planned_design(self, version: Version) -> None:
+    def planned_design(self, version: PlanVersion) -> None:
         return None
 
-    def inspector(self, design: Design, measurements: "Measurements") -> "Inspector":
+    def make_inspector(self, design: Design, measurements: "Measurements") -> "Inspector":
         from hypotest.sources.tables.inspector import TableInspector
 
         return TableInspector(design, measurements)
 
-    def wording(self) -> "Wording":
+    def report_wording(self) -> "SourceWording":
         from hypotest.sources.tables.wording import TableWording
 
         return TableWording()
 
-    def statuses(self, lock: Lock, run: Run | None = None, format: int = FORMAT) -> Statuses:
-        result = with_registered_verdicts(table_statuses(lock, run), lock)
+    def compute_statuses(self, lock: Lock, run: RunEntry | None = None, format: int = CURRENT_FORMAT) -> Statuses:
+        result = with_registered_verdicts(compute_table_statuses(lock, run), lock)
         if format == 1:
             return result
-        reason = unconfirmed(lock, run)
+        reason = explain_not_confirmatory(lock, run)
         if not reason:
             return result
         downgraded: dict[str, Status] = {
@@ -65,28 +65,28 @@ class TableSource(Source):
         }
         return replace(result, status=downgraded, notes=(reason, *result.notes))
 
-    def require_current(self, space: Workspace, run: Run) -> Recheck:
-        existing_files = files_of(space, space.plan)
-        return Recheck([] if existing_files else ["The table is not here, so its stored trials were judged."])
+    def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+        existing_files = find_files_for_version(space, space.plan)
+        return FileCheckResult([] if existing_files else ["The table is not here, so its stored trials were judged."])
 
-    def reads_anew(self, space: Workspace, run: Run) -> bool:
-        return space.lock.version_of(run) != space.lock.versions[-1] or bool(files_of(space, space.plan))
+    def should_recollect(self, space: Workspace, run: RunEntry) -> bool:
+        return space.lock.version_of(run) != space.lock.versions[-1] or bool(find_files_for_version(space, space.plan))
 
-    def is_outdated(self, space: Workspace, run: Run) -> bool:
-        if not (run.table and files_of(space, space.plan)):
+    def is_outdated(self, space: Workspace, run: RunEntry) -> bool:
+        if not (run.table and find_files_for_version(space, space.plan)):
             return False
         table = self.prepare(space).table
         return table is None or table.inventory.digest != run.table.digest
 
-    def altered_trials(self, measurements: "Measurements", lock: Lock, run: Run) -> list[str]:
+    def find_altered_trials(self, measurements: "Measurements", lock: Lock, run: RunEntry) -> list[str]:
         assert run.table
         # An anonymous report may withhold names that the table's hash covers. In that case, compare the
         # hashes of the individual trials' values.
         is_same = run.table.digest == measurements.digest or (
             lock.is_anonymous
-            and set(marks_of(measurements.trials.iter_rows(named=True)))
+            and set(hash_trials(measurements.trials.iter_rows(named=True)))
             == {(*mark[:4], mark[4][:8]) for mark in run.table.marks}
         )
-        if not is_same or lock.version_of(run) != lock.judged_version(run):
+        if not is_same or lock.version_of(run) != lock.version_for_judging(run):
             return ["These are not the trials that the lock says were read from the table under its latest version."]
         return []

@@ -9,8 +9,8 @@ Their torch implementations are under `lab/conditions`, in files of the same nam
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.kinds import kinds_in, union_of
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.kinds import discover_kinds, make_union_type
 from hypotest.spec.options import Options
 
 # The order in which the reference lists the kinds of step.
@@ -28,41 +28,41 @@ _ORDER = (
     "corruption",
     "relabel",
 )
-KINDS = kinds_in(__name__, Step, _ORDER)  # type: ignore[type-abstract]
+STEP_KINDS = discover_kinds(__name__, Step, _ORDER)  # type: ignore[type-abstract]
 
 # Pydantic needs the union of the concrete classes to read a lock. A type checker cannot compute that union.
 if TYPE_CHECKING:
     AnyStep = Step
 else:
-    AnyStep = union_of(KINDS)
+    AnyStep = make_union_type(STEP_KINDS)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unchanged(Options):
+class UnchangedCondition(Options):
     """The condition with no steps, which a plan writes as `{}`."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Composed(Options):
+class ComposedCondition(Options):
     """A sequence of steps, which a plan writes as a list of the names of other conditions."""
 
     steps: tuple[AnyStep, ...]
 
 
-Condition = AnyStep | Unchanged | Composed
+Condition = AnyStep | UnchangedCondition | ComposedCondition
 
 
 def steps(condition: Condition) -> tuple[Step, ...]:
     """Return the steps of a condition, in the order in which they are applied."""
-    if isinstance(condition, Composed):
+    if isinstance(condition, ComposedCondition):
         return condition.steps
-    return () if isinstance(condition, Unchanged) else (condition,)
+    return () if isinstance(condition, UnchangedCondition) else (condition,)
 
 
-def composed(step_list: tuple[Step, ...]) -> Condition:
+def condition_from_steps(step_list: tuple[Step, ...]) -> Condition:
     """Return the simplest condition that has these steps, so that equal conditions get the same representation."""
     if not step_list:
-        return Unchanged()
+        return UnchangedCondition()
     if len(step_list) == 1:
         return step_list[0]
-    return Composed(steps=step_list)
+    return ComposedCondition(steps=step_list)

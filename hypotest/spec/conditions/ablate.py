@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from hypotest.spec.conditions.kind import Step, Sweep
+from hypotest.spec.conditions.base import Step, SweepDescription
 from hypotest.spec.errors import InputError
-from hypotest.spec.kinds import Meaning
-from hypotest.spec.options import Arguments, internal, option
-from hypotest.spec.wording import Inline, code, images_of, listing, named
+from hypotest.spec.formatting import InlineText, code_span, describe_split_images, format_list, format_noun_list
+from hypotest.spec.kinds import SplitLookup
+from hypotest.spec.options import HashableArguments, internal_option, option
 
 _NAMED_POSITIONS = {"first": 0, "last": -1}
 _SWEEP_DESCRIPTIONS = {
-    "each_layer": Sweep("only the layer on the axis is ablated", True, "layer"),
-    "each_head": Sweep("only one head is ablated at a time", True, "head"),
-    "each_channel": Sweep("only the channel on the axis is ablated", True, "channel"),
+    "each_layer": SweepDescription("only the layer on the axis is ablated", True, "layer"),
+    "each_head": SweepDescription("only one head is ablated at a time", True, "head"),
+    "each_channel": SweepDescription("only the channel on the axis is ablated", True, "channel"),
 }
 
 
@@ -41,13 +41,13 @@ class Ablate(Step):
     sweep: Literal["each_layer", "each_head", "each_channel"] | None = option(
         "A family with a member for each layer, head or channel", None
     )
-    by_position: bool = internal(False)
+    by_position: bool = internal_option(False)
     """Whether a mean over texts is taken per token position. Before format 3, all tokens shared one mean."""
 
-    key = "ablate"
+    yaml_key = "ablate"
     changes = "activations"
-    is_rehearsed = True
-    remark = (
+    needs_dry_run = True
+    methods_paragraph = (
         "The activations that stand in come from passes in which nothing else of the same condition is ablated. "
         "Attention heads, if any, are ablated in their outputs, before those are merged."
     )
@@ -59,7 +59,7 @@ class Ablate(Step):
                 remedy = "List some heads of each layer, from 0: heads: {7: [3, 9]}."
                 raise InputError('"heads" names no head, or one below 0.', remedy, where=("heads",))
             sorted_heads = {layer: tuple(sorted(set(heads))) for layer, heads in head_lists.items()}
-            object.__setattr__(self, "heads", Arguments(sorted_heads))
+            object.__setattr__(self, "heads", HashableArguments(sorted_heads))
         if self.channels:
             if min(self.channels) < 0:
                 raise InputError("channels are numbered from 0 up.", "Give their numbers.", where=("channels",))
@@ -92,55 +92,59 @@ class Ablate(Step):
         return (self.from_ or "train",) if self.ablate in ("mean", "resample") else ()
 
     @property
-    def refers_to(self) -> str | None:
+    def referred_name(self) -> str | None:
         return self.from_ if self.ablate == "patch" else None
 
     @property
-    def swept(self) -> Sweep | None:
+    def layer_sweep(self) -> SweepDescription | None:
         return _SWEEP_DESCRIPTIONS[self.sweep] if self.sweep else None
 
     @property
-    def averages_over(self) -> str | None:
+    def mean_activation_split(self) -> str | None:
         return self.splits[0] if self.ablate == "mean" else None
 
     @property
-    def counts_channels_in(self) -> tuple[str, ...]:
+    def layers_needing_channel_count(self) -> tuple[str, ...]:
         if self.sweep == "each_channel" and not self.channels:
             return self.layers or ()
         return ()
 
-    def spelled(self, resolve_split: Meaning) -> Self:
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
         from_ = resolve_split(self.splits[0], "from") if self.splits else self.from_
-        return replace(self, from_=from_, position=self.positions)
+        return replace(self, from_=from_, position=self.token_indices)
 
-    def sentence(self) -> Inline:
-        split = images_of(self.from_ or "train")
-        replacements: dict[str, Inline] = {
+    def describe(self) -> InlineText:
+        split = describe_split_images(self.from_ or "train")
+        replacements: dict[str, InlineText] = {
             "zero": "zeros",
             "mean": f"its mean over the {split}",
             "resample": f"that of one of the {split}, drawn at random for each seed and image",
-            "patch": ["that of the same image, taken from ", code(str(self.from_))],
+            "patch": ["that of the same image, taken from ", code_span(str(self.from_))],
         }
-        sites: Inline = ["each attention head", [" in ", code(listing(self.layers, 200))] if self.layers else ""]
+        sites: InlineText = [
+            "each attention head",
+            [" in ", code_span(format_list(self.layers, 200))] if self.layers else "",
+        ]
         if self.heads:
             phrases = (
-                f"{named('head', heads, 200)} of attention layer {layer}" for layer, heads in self.chosen_heads.items()
+                f"{format_noun_list('head', heads, 200)} of attention layer {layer}"
+                for layer, heads in self.heads_by_layer.items()
             )
             sites = "; ".join(phrases)
         elif self.sweep != "each_head":
-            channels = f"{named('channel', self.channels, 200)} of " if self.channels else ""
-            sites = [channels, code(listing(self.layers or (), 200))]
+            channels = f"{format_noun_list('channel', self.channels, 200)} of " if self.channels else ""
+            sites = [channels, code_span(format_list(self.layers or (), 200))]
         return [
             "The output of ",
             sites,
             " is replaced by ",
             replacements[self.ablate],
-            f". Only at the token {named('position', self.position)}." if self.position else ".",
-            f" Each member does so for one {self.swept.axis} alone." if self.swept else "",
+            f". Only at the token {format_noun_list('position', self.position)}." if self.position else ".",
+            f" Each member does so for one {self.layer_sweep.axis} alone." if self.layer_sweep else "",
         ]
 
     @property
-    def positions(self) -> tuple[int, ...] | None:
+    def token_indices(self) -> tuple[int, ...] | None:
         """The sorted token indices to ablate, with "first" as 0 and "last" as -1. None means all tokens."""
         if not self.position:
             return None
@@ -148,6 +152,6 @@ class Ablate(Step):
         return tuple(sorted(indices))
 
     @property
-    def chosen_heads(self) -> Mapping[str, tuple[int, ...]]:
+    def heads_by_layer(self) -> Mapping[str, tuple[int, ...]]:
         """The `heads` option with a narrower type. `__post_init__` has already made every value a tuple."""
         return {layer: heads for layer, heads in (self.heads or {}).items() if isinstance(heads, tuple)}

@@ -13,14 +13,14 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from hypotest.spec.conditions.ablate import Ablate
-from hypotest.spec.conditions.anatomy import Anatomy, lies_in
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.wording import counted, listing
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.network_structure import NetworkStructure, is_within
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_count, format_list
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ablation(Ablate):
+class ResolvedAblation(Ablate):
     """An ablation that no longer refers to names in the plan.
 
     After `resolve_layers`, the fields `layers` and `heads` hold exact module names.
@@ -35,7 +35,7 @@ class Ablation(Ablate):
     The sites named in `layers`, `channels` and `heads` belong to the original ablation, and are never drawn.
     """
 
-    is_in_plans: ClassVar[bool] = False
+    is_user_facing: ClassVar[bool] = False
 
     @property
     def is_random(self) -> bool:
@@ -46,65 +46,71 @@ class Ablation(Ablate):
         return any(step.reads_label for step in self.referred)
 
     @property
-    def sites_ablated(self) -> Self:
+    def underlying_ablation(self) -> Self:
         return replace(self, pools=())
 
     @property
-    def drawn_from(self) -> frozenset[str]:
+    def control_pool_layers(self) -> frozenset[str]:
         return frozenset(layer for _, pool in self.pools for layer in pool)
 
-    def referring(self, referred_steps: tuple[Step, ...] | None) -> Self:
+    def with_referred_steps(self, referred_steps: tuple[Step, ...] | None) -> Self:
         if referred_steps is None:
             return replace(self, column=self.from_)
         return replace(self, from_="condition", referred=referred_steps)
 
-    def members(self, structure: Anatomy) -> tuple[str, ...] | None:
+    def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...] | None:
         return tuple(_sweep_members(self, structure)) if self.sweep else None
 
-    def on_layers(self, structure: Anatomy, label: str | None, earlier: Sequence[Step]) -> Self:
+    def resolve_layers(self, structure: NetworkStructure, label: str | None, earlier: Sequence[Step]) -> Self:
         if self.sweep and label:
             layer, head_or_channel = _sweep_members(self, structure)[label]
             if self.sweep == "each_head":
                 return replace(self, layers=None, heads={layer: (head_or_channel,)}, sweep=None)
             if self.heads:
-                return replace(self, heads={layer: self.heads_in(structure)[layer]}, sweep=None)
+                return replace(self, heads={layer: self.resolve_heads(structure)[layer]}, sweep=None)
             channels = (head_or_channel,) if self.sweep == "each_channel" else self.channels
             return replace(self, layers=(layer,), channels=channels, sweep=None)
         if self.heads:
-            return replace(self, heads=dict(self.heads_in(structure)))
-        return replace(self, layers=structure.matching(self.layers or (), "layers"))
+            return replace(self, heads=dict(self.resolve_heads(structure)))
+        return replace(self, layers=structure.match_layers(self.layers or (), "layers"))
 
-    def as_control(self, structure: Anatomy, among: Sequence[str] | None) -> Self:
-        allowed = structure.matching(among, "among") if among else None
+    def to_matched_control(self, structure: NetworkStructure, among: Sequence[str] | None) -> Self:
+        allowed = structure.match_layers(among, "among") if among else None
         if self.channels:
             if allowed:
                 raise InputError('"among" cannot narrow the channels', "Remove it. They are of the same layers.")
             return replace(self, pools=tuple((len(self.channels), (layer,)) for layer in self.layers or ()))
 
         if self.heads:
-            pool = tuple(layer for layer in structure.attention if allowed is None or lies_in(layer, allowed))
-            draws_by_pool = {pool: sum(map(len, self.chosen_heads.values()))}
+            pool = tuple(layer for layer in structure.attention_layers if allowed is None or is_within(layer, allowed))
+            draws_by_pool = {pool: sum(map(len, self.heads_by_layer.values()))}
         else:
             draws_by_pool = self._count_layer_draws(structure, allowed)
         for pool, count in draws_by_pool.items():
             if self.heads:
-                available = sum(structure.named[name].heads - len(self.chosen_heads.get(name, ())) for name in pool)
+                available = sum(
+                    structure.modules_by_name[name].heads - len(self.heads_by_layer.get(name, ())) for name in pool
+                )
             else:
                 available = len(pool)
             if available < count:
                 noun = "other head" if self.heads else "other layer"
-                problem = f"its control needs {counted(count, noun)} of the same kind, but finds {available}"
+                problem = f"its control needs {format_count(count, noun)} of the same kind, but finds {available}"
                 raise InputError(problem, "Ablate fewer, or name those to draw from: among: [NAME or GLOB].")
         return replace(self, pools=tuple((count, pool) for pool, count in draws_by_pool.items()))
 
-    def _count_layer_draws(self, structure: Anatomy, allowed: Sequence[str] | None) -> dict[tuple[str, ...], int]:
+    def _count_layer_draws(
+        self, structure: NetworkStructure, allowed: Sequence[str] | None
+    ) -> dict[tuple[str, ...], int]:
         """Return how many layers the matched control draws from each pool of candidate layers.
 
         Each ablated layer is matched by one of the `allowed` layers, or by default by a layer with the same role.
         """
         ablated = self.layers or ()
         candidates = [
-            name for name in allowed or structure.named if not any(_layers_overlap(name, layer) for layer in ablated)
+            name
+            for name in allowed or structure.modules_by_name
+            if not any(_layers_overlap(name, layer) for layer in ablated)
         ]
         draws_by_pool: Counter[tuple[str, ...]] = Counter()
         for layer in ablated:
@@ -115,59 +121,59 @@ class Ablation(Ablate):
             draws_by_pool[tuple(pool)] += 1
         return draws_by_pool
 
-    def heads_in(self, structure: Anatomy) -> dict[str, tuple[int, ...]]:
+    def resolve_heads(self, structure: NetworkStructure) -> dict[str, tuple[int, ...]]:
         """Return the indices of the selected heads by the name of their attention module, in network order."""
-        attention = structure.attention
+        attention = structure.attention_layers
         if not attention:
             remedy = "Heads are found in modules that have num_heads or the like. Ablate a layer's channels instead."
             raise InputError("no attention heads can be located", remedy, where=("heads",) if self.heads else ())
         if not self.heads:
-            scope = structure.matching(self.layers, "layers") if self.layers else attention
-            layers = [layer for layer in attention if lies_in(layer, scope)]
+            scope = structure.match_layers(self.layers, "layers") if self.layers else attention
+            layers = [layer for layer in attention if is_within(layer, scope)]
             if not layers:
-                remedy = f"Its attention layers are: {listing(attention, 6)}."
+                remedy = f"Its attention layers are: {format_list(attention, 6)}."
                 raise InputError("these layers hold no attention heads", remedy, where=("layers",))
-            return {layer: tuple(range(structure.named[layer].heads)) for layer in layers}
+            return {layer: tuple(range(structure.modules_by_name[layer].heads)) for layer in layers}
 
         heads_by_layer: dict[str, set[int]] = {}
-        for key, heads in self.chosen_heads.items():
+        for key, heads in self.heads_by_layer.items():
             if key.isdecimal():
                 candidates = [layer for number, layer in enumerate(attention) if str(number) == key]
             else:
-                candidates = [layer for layer in attention if lies_in(layer, [key])]
+                candidates = [layer for layer in attention if is_within(layer, [key])]
             if len(candidates) != 1:
-                remedy = suggest(key, attention, f"They are numbered 0 to {len(attention) - 1}, and called")
+                remedy = suggest_choices(key, attention, f"They are numbered 0 to {len(attention) - 1}, and called")
                 raise InputError(f'"{key}" is not one of the attention layers', remedy, where=("heads", key))
             layer = candidates[0]
-            head_count = structure.named[layer].heads
+            head_count = structure.modules_by_name[layer].heads
             if heads[-1] >= head_count:
-                remedy = f"It has {counted(head_count, 'head')}, numbered from 0."
+                remedy = f"It has {format_count(head_count, 'head')}, numbered from 0."
                 raise InputError(f'there is no head {heads[-1]} in "{layer}"', remedy, where=("heads", key))
             heads_by_layer.setdefault(layer, set()).update(heads)
         return {layer: tuple(sorted(heads_by_layer[layer])) for layer in attention if layer in heads_by_layer}
 
 
 @functools.lru_cache(4)
-def _sweep_members(step: Ablation, structure: Anatomy) -> dict[str, tuple[str, int]]:
+def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, tuple[str, int]]:
     """Map the label of each sweep member to its layer and its head or channel index (0 for a whole layer)."""
     if step.sweep == "each_head":
         sites = {}
-        for layer, heads in step.heads_in(structure).items():
+        for layer, heads in step.resolve_heads(structure).items():
             for head in heads:
-                sites[f"L{structure.attention.index(layer)}H{head}"] = (layer, head)
+                sites[f"L{structure.attention_layers.index(layer)}H{head}"] = (layer, head)
         return sites
-    layers = step.heads_in(structure) if step.heads else structure.matching(step.layers or (), "layers")
+    layers = step.resolve_heads(structure) if step.heads else structure.match_layers(step.layers or (), "layers")
     if step.sweep == "each_layer":
         return {layer: (layer, 0) for layer in layers}
     return dict(_channel_members(step, structure, tuple(layers)))
 
 
 def _channel_members(
-    step: Ablation, structure: Anatomy, layers: Sequence[str]
+    step: ResolvedAblation, structure: NetworkStructure, layers: Sequence[str]
 ) -> Iterator[tuple[str, tuple[str, int]]]:
     """Yield the label and the (layer, channel) of each member of a sweep over channels."""
     for layer in layers:
-        channels = step.channels or range(structure.named[layer].channels)
+        channels = step.channels or range(structure.modules_by_name[layer].channels)
         if not channels:
             remedy = 'List them under "channels", or run this where the data is, which shows their number.'
             raise InputError(f'the channels of "{layer}" cannot be counted', remedy, where=("sweep",))
@@ -177,16 +183,16 @@ def _channel_members(
 
 
 def _layers_overlap(first: str, second: str) -> bool:
-    return lies_in(first, [second]) or lies_in(second, [first])
+    return is_within(first, [second]) or is_within(second, [first])
 
 
-def _layer_role(layer: str, structure: Anatomy) -> tuple[str, str]:
+def _layer_role(layer: str, structure: NetworkStructure) -> tuple[str, str]:
     """Return a key that is equal for corresponding layers in different parts of the network.
 
     The key is the layer's class and its name with the block numbers masked. For example, `layer2.1.bn2` has the same
     role as `layer3.0.bn2`, but not as `layer3.0.bn1`.
     """
-    class_name = structure.named[layer].kind
+    class_name = structure.modules_by_name[layer].kind
     parent, _, leaf = layer.rpartition(".")
     if leaf.isdecimal() or not parent:
         return class_name, re.sub(r"\d+", "#", layer)

@@ -4,35 +4,37 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import InlineText, describe_function, format_count, format_number
 from hypotest.spec.options import option
-from hypotest.spec.wording import Inline, counted, function_text, plain
 
 TENT_LR = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Adaptation(Step):
+class AdaptationStep(Step):
     """Base class of the built-in and the user-defined adaptation steps."""
 
     adapt: str
     batch: int = option("Examples a batch of the stream. A batch counts as one observation", 200, ge=2)
 
-    key = "adapt"
+    yaml_key = "adapt"
     changes = "network"
-    is_rehearsed = True
-    is_in_plans: ClassVar[bool] = False
-    remark = (
+    needs_dry_run = True
+    is_user_facing: ClassVar[bool] = False
+    methods_paragraph = (
         "For adaptation, all test images are dealt into batches in one fixed shuffled order, and each seed shuffles "
         "the order of the batches. The images of a batch depend on each other, so tests count batches, not images."
     )
 
     @property
-    def cluster(self) -> int:
+    def cluster_size(self) -> int:
         return self.batch
 
-    def notes(self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool) -> Iterator[str]:
+    def find_notes(
+        self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
+    ) -> Iterator[str]:
         if self.is_random:
             yield (
                 f'Under "{name}" each batch also depends on those before it. Only several seeds show how much the '
@@ -41,14 +43,14 @@ class Adaptation(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Adapt(Adaptation):
+class Adapt(AdaptationStep):
     """Adapts a copy of the network at test time, using batch statistics alone or TENT (Wang et al., 2021)."""
 
     adapt: Literal["batch", "tent"] = option("Batch statistics alone, or also entropy minimisation")
     lr: float | None = option(f"TENT's learning rate, for Adam; {TENT_LR}", None, gt=0)
     steps: int | None = option("TENT's updates on each batch; 1", None, ge=1)
 
-    is_in_plans: ClassVar[bool] = True
+    is_user_facing: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for key, default in (("lr", TENT_LR), ("steps", 1)):
@@ -62,30 +64,32 @@ class Adapt(Adaptation):
         return self.adapt == "tent"
 
     @property
-    def is_drawn_once(self) -> bool:
+    def has_shared_random_draw(self) -> bool:
         return self.is_random
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         statistics = f"Norm layers use the statistics of each batch of {self.batch:,} images."
         if not (self.lr and self.steps):
             return statistics
         return (
-            f"TENT. {statistics} Their scales and shifts take {counted(self.steps, 'step')} of Adam a batch, at the "
-            f"learning rate {plain(self.lr)}, against the entropy of the outputs, and are never reset. A batch is "
+            f"TENT. {statistics} Their scales and shifts take {format_count(self.steps, 'step')} of Adam a batch, "
+            "at the "
+            f"learning rate {format_number(self.lr)}, against the entropy of the outputs, and are never reset. "
+            "A batch is "
             "scored before its last step."
         )
 
 
 @dataclass(frozen=True, kw_only=True)
-class OwnAdapt(Adaptation):
+class CustomAdapt(AdaptationStep):
     """Your own function, which receives a copy of the network and returns a callable to run on each test batch."""
 
     adapt: str = option("A function of your own, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
 
-    is_own = True
-    is_in_plans: ClassVar[bool] = True
+    is_custom = True
+    is_user_facing: ClassVar[bool] = True
 
-    def sentence(self) -> Inline:
+    def describe(self) -> InlineText:
         ending = f" adapts a copy of the network to the stream, in batches of {self.batch:,} images."
-        return ["The author’s ", function_text(self.adapt, self.options), ending]
+        return ["The author’s ", describe_function(self.adapt, self.options), ending]

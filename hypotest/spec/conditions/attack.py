@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.kinds import Meaning
+from hypotest.spec.formatting import InlineText, code_span, format_count, format_number
+from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.options import Options, option
-from hypotest.spec.wording import Inline, code, counted, plain
 
 _LOSS_DESCRIPTIONS = {"cross_entropy": "the cross-entropy", "cw_margin": "the margin of Carlini and Wagner"}
 _VARIANT_DEFAULTS = {"mi_fgsm": ("momentum", 1.0), "di_fgsm": ("diversity", 0.5), "ti_fgsm": ("smoothing", 5)}
@@ -17,7 +17,7 @@ _VARIANT_DEFAULTS = {"mi_fgsm": ("momentum", 1.0), "di_fgsm": ("diversity", 0.5)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ball(Options):
+class NormBall(Options):
     """The largest allowed perturbation of an image whose pixels are in [0, 1]."""
 
     l2: float | None = option("The greatest Euclidean length of the change", None, ge=0)
@@ -40,7 +40,7 @@ class Attack(Step):
     """Perturbs each image, within a norm ball and within [0, 1], to increase a loss. Every attack is a form of PGD."""
 
     attack: Literal["pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm"] = option("The kind of attack")
-    ball: Ball = option("How far an image may be moved: {linf: 8/255} or {l2: 0.5}")
+    ball: NormBall = option("How far an image may be moved: {linf: 8/255} or {l2: 0.5}")
     steps: int | None = option("Steps along the gradient: 1 for fgsm, else 10", None, ge=1)
     step: float | None = option("Their length: radius / steps, and for pgd 2.5 times that", None, ge=0)
     loss: Literal["cross_entropy", "cw_margin"] = option("What the attack raises", "cross_entropy")
@@ -62,10 +62,10 @@ class Attack(Step):
     towards: Literal["label"] | None = option("Lower the loss instead: a targeted attack, after a relabel", None)
     source: str | None = option("The model on whose network the images are made; by default the attacked", None)
 
-    key = "attack"
+    yaml_key = "attack"
     changes = "images"
-    perturbs = True
-    follows_gradient = "outputs"
+    tests_robustness = True
+    gradient_target = "outputs"
     reads_label = True
 
     def __post_init__(self) -> None:
@@ -106,27 +106,27 @@ class Attack(Step):
                 object.__setattr__(self, name, default)
 
     @property
-    def chosen_by_label(self) -> str | None:
+    def label_dependence_phrase(self) -> str | None:
         """None for an untargeted attack: using the true label is the standard threat model, and only lowers scores."""
-        return super().chosen_by_label if self.towards else None
+        return super().label_dependence_phrase if self.towards else None
 
     @property
     def is_random(self) -> bool:
         return self.start == "random" or bool(self.restarts or self.diversity)
 
     @property
-    def is_idle(self) -> bool:
+    def is_no_op(self) -> bool:
         return not self.ball.radius
 
     @property
-    def cost(self) -> int:
+    def cost_per_image(self) -> int:
         return (1 + self.restarts) * (2 * (self.steps or 0) + 1) + 1
 
-    def spelled(self, resolve_split: Meaning) -> Self:
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Rename the attack to "pgd". The name only selects defaults, and those have been filled in already."""
         return replace(self, attack="pgd")
 
-    def flaws(self, name: str, earlier: Sequence[Step]) -> Iterator[Flaw]:
+    def find_flaws(self, name: str, earlier: Sequence[Step]) -> Iterator[Flaw]:
         total_distance = (self.steps or 0) * (self.step or 0)
         if total_distance < 0.999 * self.ball.radius:
             yield Flaw(
@@ -140,26 +140,26 @@ class Attack(Step):
             problem = f'Under "{name}" an attack aims at the true label, so it helps the network.'
             yield Flaw(problem, "For a targeted attack, list a relabel before it.", "weak_attack", flatters=True)
 
-    def sentence(self) -> Inline:
+    def describe(self) -> InlineText:
         name = self.attack.upper().replace("_", "-")
         radius = self.ball.radius
         levels = round(radius * 255, 6)
         # An L-infinity radius is written as N/255, unless it is a round decimal such as 51/255 = 0.2.
-        size = f"{levels:.0f}/255" if self.ball.linf and levels % 1 == 0 and levels % 51 else plain(radius, 4)
+        size = f"{levels:.0f}/255" if self.ball.linf and levels % 1 == 0 and levels % 51 else format_number(radius, 4)
         optional_sentences = [
-            self.momentum and f"Momentum {plain(self.momentum)}.",
-            self.diversity and f"With chance {plain(self.diversity)}, a step sees the image shrunk and padded.",
+            self.momentum and f"Momentum {format_number(self.momentum)}.",
+            self.diversity and f"With chance {format_number(self.diversity)}, a step sees the image shrunk and padded.",
             self.smoothing != 1 and f"The gradient is blurred by a Gaussian {self.smoothing} pixels wide.",
-            self.restarts and f"{counted(self.restarts, 'further run')} from random points; the best counts.",
+            self.restarts and f"{format_count(self.restarts, 'further run')} from random points; the best counts.",
             self.steps != 1 and f"Of a run, the {self.keep} point is kept.",
         ]
         start = "the image" if self.start == "image" else "a random point"
         aim = "lowering" if self.towards else "raising"
-        clamp = "" if self.confidence is None else f", clamped at κ = {plain(self.confidence)}"
+        clamp = "" if self.confidence is None else f", clamped at κ = {format_number(self.confidence)}"
         return [
             f"{name} in an {'L∞' if self.ball.linf else 'L2'} ball of {size}, within [0, 1]: "
-            f"{counted(self.steps or 0, 'step')} of {plain(self.step or 0, 3)} from "
+            f"{format_count(self.steps or 0, 'step')} of {format_number(self.step or 0, 3)} from "
             f"{start}, {aim} {_LOSS_DESCRIPTIONS[self.loss]} of its label{clamp}, on ",
-            code(self.source) if self.source else "the network itself",
+            code_span(self.source) if self.source else "the network itself",
             ". " + " ".join(part for part in optional_sentences if part),
         ]

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import InlineText, code_span
 from hypotest.spec.options import option
-from hypotest.spec.wording import Inline, code
 
 CORRUPTIONS = ("gaussian_noise", "shot_noise", "impulse_noise", "gaussian_blur", "fog", "contrast", "brightness")
 
@@ -21,39 +21,44 @@ class Corruption(Step):
     severity: int = option("From 1 to 5", ge=1, le=5)
     path: str | None = option("CIFAR-10-C's folder, whose images then stand for the test images", None, min_length=1)
 
-    key = "corruption"
+    yaml_key = "corruption"
     changes = "images"
-    perturbs = True
-    other_data_key = ("path",)
+    tests_robustness = True
+    extra_data_keys = ("path",)
 
     def __post_init__(self) -> None:
         if self.corruption == "blur":
             object.__setattr__(self, "corruption", "gaussian_blur")
         if not self.path and self.corruption not in CORRUPTIONS:
-            remedy = suggest(self.corruption, CORRUPTIONS, "Built in") + ' For CIFAR-10-C\'s files, add "path: FOLDER".'
+            remedy = (
+                suggest_choices(self.corruption, CORRUPTIONS, "Built in")
+                + ' For CIFAR-10-C\'s files, add "path: FOLDER".'
+            )
             raise InputError(f'"{self.corruption}" is not a corruption.', remedy, where=("corruption",))
 
     @property
-    def other_data(self) -> Data | None:
-        return Data(path=f"{self.path}/{self.corruption}.npy") if self.path else None
+    def extra_data(self) -> DataOptions | None:
+        return DataOptions(path=f"{self.path}/{self.corruption}.npy") if self.path else None
 
     @property
-    def named_data(self) -> Data | None:
-        return Data(path=self.path) if self.path else None
+    def declared_extra_data(self) -> DataOptions | None:
+        return DataOptions(path=self.path) if self.path else None
 
     @property
     def is_random(self) -> bool:
         return not self.path and self.corruption not in ("gaussian_blur", "contrast", "brightness")
 
     @property
-    def untrainable(self) -> tuple[str, str] | None:
+    def training_objection(self) -> tuple[str, str] | None:
         if self.path:
             return "those files hold test images.", 'Remove "path", so that the training images are corrupted here.'
         return None
 
-    def pinned(self, get_data_hash: Callable[[Data], str | None]) -> Self:
-        return replace(self, path=get_data_hash(self.other_data) or self.path) if self.other_data else self
+    def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
+        return replace(self, path=get_data_hash(self.extra_data) or self.path) if self.extra_data else self
 
-    def sentence(self) -> Inline:
-        origin: Inline = [", from the files in ", code(self.path)] if self.path else ", at the strength of CIFAR-10-C"
+    def describe(self) -> InlineText:
+        origin: InlineText = (
+            [", from the files in ", code_span(self.path)] if self.path else ", at the strength of CIFAR-10-C"
+        )
         return [f"The images under {self.corruption} of severity {self.severity} of 5", origin, "."]

@@ -6,13 +6,13 @@ names.
 
 from dataclasses import dataclass
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.formatting import InlineText, code_span, format_list
 from hypotest.spec.options import option
-from hypotest.spec.wording import Inline, code, listing
 
 
 @dataclass(frozen=True, kw_only=True)
-class Like(Step):
+class MatchedControl(Step):
     """A matched control: repeats an ablation on equally many other layers, channels or heads, drawn at random.
 
     The random draw is repeated for each seed and example.
@@ -25,24 +25,24 @@ class Like(Step):
         min_length=1,
     )
 
-    key = "like"
+    yaml_key = "like"
     changes = "activations"
-    is_applied = False
-    remark = (
+    has_implementation = False
+    methods_paragraph = (
         "Unless it names layers, a matched control draws heads from all attention layers, channels from the same "
         "layer, and layers from those of the same class and place in other blocks."
     )
 
     @property
-    def matches(self) -> tuple[str, tuple[str, ...] | None]:
+    def control_target(self) -> tuple[str, tuple[str, ...] | None]:
         return self.like, self.among
 
-    def sentence(self) -> Inline:
-        pool_clause: Inline = [" from ", code(listing(self.among, 200))] if self.among else ""
+    def describe(self) -> InlineText:
+        pool_clause: InlineText = [" from ", code_span(format_list(self.among, 200))] if self.among else ""
         ending = " at random for each seed and image."
         return [
             "The matched control of ",
-            code(self.like),
+            code_span(self.like),
             ": the same, on as many other sites, drawn",
             pool_clause,
             ending,

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.formatting import InlineText, code_span, format_count, format_number
 from hypotest.spec.options import option
-from hypotest.spec.wording import Inline, code, counted, plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,20 +20,21 @@ class MatchFeatures(Step):
         "What is moved: another image of the split, or noise", "other_image"
     )
 
-    key = "attack"
+    yaml_key = "attack"
     changes = "images"
-    perturbs = True
-    follows_gradient = "features"
+    tests_robustness = True
+    gradient_target = "features"
 
     @property
-    def cost(self) -> int:
+    def cost_per_image(self) -> int:
         return 2 * self.steps + 1
 
-    def sentence(self) -> Inline:
+    def describe(self) -> InlineText:
         start = "uniform noise" if self.start == "noise" else "another image of the split, drawn at random,"
         return [
-            f"Each image is replaced by {start} after {counted(self.steps, 'step')} of length {plain(self.step)} "
+            f"Each image is replaced by {start} after {format_count(self.steps, 'step')} of length "
+            f"{format_number(self.step)} "
             "towards its own penultimate features on ",
-            code(self.source),
+            code_span(self.source),
             ".",
         ]

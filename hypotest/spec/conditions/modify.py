@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.formatting import InlineText, describe_function
 from hypotest.spec.options import option
-from hypotest.spec.wording import Inline, function_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,10 +15,10 @@ class Modify(Step):
     modify: str = option("A function of your own that changes the network, as file.py:function")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
 
-    key = "modify"
+    yaml_key = "modify"
     changes = "network"
-    is_own = True
+    is_custom = True
 
-    def sentence(self) -> Inline:
+    def describe(self) -> InlineText:
         changed = " changes a copy of the network. Its weights were checked to stay the same."
-        return ["The author’s ", function_text(self.modify, self.options), changed]
+        return ["The author’s ", describe_function(self.modify, self.options), changed]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.options import option
 
 _DESCRIPTIONS = {
@@ -18,12 +18,12 @@ class Relabel(Step):
 
     relabel: Literal["random", "next"] = option("Each image gets a class drawn at random, or the one after its own")
 
-    key = "relabel"
+    yaml_key = "relabel"
     changes = "labels"
 
     @property
     def is_random(self) -> bool:
         return self.relabel == "random"
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         return _DESCRIPTIONS[self.relabel]

@@ -6,7 +6,7 @@ After shuffling, an image says nothing about its label, so any accuracy above ch
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.options import option
 
 
@@ -16,9 +16,9 @@ class Shuffle(Step):
 
     shuffle: Literal["images"] = option("What is dealt out at random")
 
-    key = "shuffle"
+    yaml_key = "shuffle"
     changes = "images"
-    shuffles = True
+    shuffles_images = True
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         return "The labels stay in place, and the images are dealt out among them at random."

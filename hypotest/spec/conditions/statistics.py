@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from hypotest.spec.data import Augment, Data
+from hypotest.spec.data import Augment, DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
 
@@ -12,12 +12,12 @@ EMA_MOMENTUM = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample(Options):
+class StatisticsSample(Options):
     """The images from which statistics are estimated: all or some of one split, regardless of their labels."""
 
     from_: str = option("The split whose images give the statistics", min_length=1)
     images: int | None = option("How many of them to draw; by default all", None, ge=2)
-    data: Data | None = option("Another data set to draw them from, with examples of the same shape", None)
+    data: DataOptions | None = option("Another data set to draw them from, with examples of the same shape", None)
     augment: Augment = option("Random crops after padding by 4, and flips, of those images", "none")
 
     def __post_init__(self) -> None:
@@ -27,14 +27,14 @@ class Sample(Options):
             problem = "a sample of other data is normalised as the model's own is."
             raise InputError(problem, 'Remove "normalize".', where=("data", "normalize"))
 
-    def pinned(self, get_data_hash: Callable[[Data], str | None]) -> Self:
+    def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
         """Return a copy that identifies `data` by its content hash instead of by its options, if the hash is known."""
         data_hash = get_data_hash(self.data) if self.data else None
-        return replace(self, data=Data(path=data_hash)) if data_hash else self
+        return replace(self, data=DataOptions(path=data_hash)) if data_hash else self
 
 
 @dataclass(frozen=True)
-class Estimate:
+class StatisticsRequest:
     """Everything that determines a set of estimated statistics. Swaps with equal requests share one estimate.
 
     Attributes:
@@ -47,9 +47,9 @@ class Estimate:
     per_class: bool
     estimator: Literal["pooled", "ema"]
     batch: int
-    sample: Sample | None = None
+    sample: StatisticsSample | None = None
 
-    def images(self, sizes: Mapping[str, int], classes: int) -> int:
+    def images_per_estimate(self, sizes: Mapping[str, int], classes: int) -> int:
         """Return the average number of images behind one mean and variance, given the size of each split."""
         if self.sample:
             return self.sample.images or sizes[self.sample.from_]

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import ClassVar, Literal, Self
 
-from hypotest.spec.conditions.anatomy import Anatomy
-from hypotest.spec.conditions.kind import Step, Sweep
-from hypotest.spec.conditions.statistics import EMA_MOMENTUM, Estimate, Sample
-from hypotest.spec.data import AUGMENTATIONS, Data
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.kinds import Meaning
+from hypotest.spec.conditions.base import Step, SweepDescription
+from hypotest.spec.conditions.network_structure import NetworkStructure
+from hypotest.spec.conditions.statistics import EMA_MOMENTUM, StatisticsRequest, StatisticsSample
+from hypotest.spec.data import AUGMENTATIONS, DataOptions
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_list, format_number
+from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.options import option
-from hypotest.spec.wording import listing, plain
 
-MOST_RESET = 0.1
+MAX_INITIAL_EMA_WEIGHT = 0.1
 """If a moving average gives its initial value more weight than this, the report gets a note."""
 
 _SWAP_DESCRIPTIONS = {
@@ -44,7 +44,7 @@ _ESTIMATOR_DESCRIPTIONS = {
 class Swap(Step):
     """Replaces the running means and variances of the normalisation layers with other statistics."""
 
-    swap: Literal["same_class", "wrong_class", "random_class", "sham"] | Sample = option(
+    swap: Literal["same_class", "wrong_class", "random_class", "sham"] | StatisticsSample = option(
         "Whose statistics an image gets; {from: SPLIT} gives all images those of one split"
     )
     only: Literal["mean", "variance"] | None = option("Swap one of the two and keep the other", None)
@@ -56,26 +56,28 @@ class Swap(Step):
         "A family with a member for each layer: that one alone, up to it, or from it on", None
     )
 
-    key = "swap"
+    yaml_key = "swap"
     changes = "statistics"
-    other_data_key = ("swap", "data")
-    axes: ClassVar = {"blend": "the weight on the stored statistics"}
-    remark = (
+    extra_data_keys = ("swap", "data")
+    axis_labels: ClassVar = {"blend": "the weight on the stored statistics"}
+    methods_paragraph = (
         "Class and sham statistics come from the untouched training split, in a seeded, shuffled order. They are "
         "estimated for all layers at once, in a pass in which only the norm layers use batch statistics. No "
         "weight changes, and every condition starts from the same network and the same images."
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "batch", self.estimate.batch)  # Fill in the default, which depends on the estimator.
+        object.__setattr__(
+            self, "batch", self.statistics_request.batch
+        )  # Fill in the default, which depends on the estimator.
 
     @property
-    def estimate(self) -> Estimate:
+    def statistics_request(self) -> StatisticsRequest:
         batch = self.batch or (256 if self.estimator == "pooled" else 128)
-        return Estimate(self.reads_label, self.estimator, batch, self.sample)
+        return StatisticsRequest(self.reads_label, self.estimator, batch, self.sample)
 
     @property
-    def other_data(self) -> Data | None:
+    def extra_data(self) -> DataOptions | None:
         return self.sample.data if self.sample else None
 
     @property
@@ -83,18 +85,18 @@ class Swap(Step):
         return self.swap in ("same_class", "wrong_class", "random_class")
 
     @property
-    def sample(self) -> Sample | None:
+    def sample(self) -> StatisticsSample | None:
         """The `swap` option if it is a sample of a split, and None if it is a keyword such as "same_class"."""
-        return self.swap if isinstance(self.swap, Sample) else None
+        return self.swap if isinstance(self.swap, StatisticsSample) else None
 
     @property
-    def is_drawn_once(self) -> bool:
+    def has_shared_random_draw(self) -> bool:
         """Whether the statistics depend on a random subset or, as a moving average does, on the order of the images."""
         is_subset = self.swap == "sham" or bool(self.sample and self.sample.images)
         return is_subset or self.estimator == "ema"
 
     @property
-    def chosen_by_label(self) -> str | None:
+    def label_dependence_phrase(self) -> str | None:
         return "its statistics" if self.reads_label else None
 
     @property
@@ -102,21 +104,25 @@ class Swap(Step):
         return (self.sample.from_,) if self.sample and not self.sample.data else ()
 
     @property
-    def swept(self) -> Sweep | None:
-        return Sweep(_SWEEP_CAPTIONS[self.sweep], self.sweep == "each_layer", "norm layer") if self.sweep else None
+    def layer_sweep(self) -> SweepDescription | None:
+        return (
+            SweepDescription(_SWEEP_CAPTIONS[self.sweep], self.sweep == "each_layer", "norm layer")
+            if self.sweep
+            else None
+        )
 
-    def spelled(self, resolve_split: Meaning) -> Self:
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
         if not self.sample:
             return self
         return replace(self, swap=replace(self.sample, from_=resolve_split(self.sample.from_, "swap", "from")))
 
-    def pinned(self, get_data_hash: Callable[[Data], str | None]) -> Self:
-        return replace(self, swap=self.sample.pinned(get_data_hash)) if self.sample else self
+    def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
+        return replace(self, swap=self.sample.with_data_hash(get_data_hash)) if self.sample else self
 
-    def members(self, structure: Anatomy) -> tuple[str, ...] | None:
+    def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...] | None:
         return self._select_layers(structure.norms) if self.sweep else None
 
-    def on_layers(self, structure: Anatomy, label: str | None, earlier: Sequence[Step]) -> Self | None:
+    def resolve_layers(self, structure: NetworkStructure, label: str | None, earlier: Sequence[Step]) -> Self | None:
         layers = self._select_layers(structure.norms)
         if self.sweep and label:
             index = layers.index(label)
@@ -134,41 +140,43 @@ class Swap(Step):
         has_effect = layers and (self.blend < 1 or already_swapped.intersection(layers))
         return replace(self, layers=layers, sweep=None) if has_effect else None
 
-    def check_layers(self, name: str, layers: Sequence[str], owner: str) -> None:
+    def check_layer_names(self, name: str, layers: Sequence[str], owner: str) -> None:
         for index, pattern in enumerate(self.layers or ()):
             if layers and not any(_layer_matches(layer, pattern) for layer in layers):
                 raise InputError(
                     f'condition "{name}" swaps "{pattern}", which matches no norm layer of {owner}.',
-                    suggest(pattern, layers, "The norm layers are"),
+                    suggest_choices(pattern, layers, "The norm layers are"),
                 ).at("conditions", name, "layers", index)
 
-    def replaces_statistics(self, layers: Sequence[str]) -> bool:
+    def replaces_all_statistics(self, layers: Sequence[str]) -> bool:
         return (self.layers, self.only, self.blend) == (tuple(layers), None, 0)
 
-    def includes(self, other: Step) -> bool:
+    def subsumes(self, other: Step) -> bool:
         if not isinstance(other, Swap) or self.swap != other.swap:
             return False
         covers_layers = set(self.layers or ()) >= set(other.layers or ())
         return covers_layers and self.only in (None, other.only) and self.blend <= other.blend
 
-    def notes(self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool) -> Iterator[str]:
+    def find_notes(
+        self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
+    ) -> Iterator[str]:
         if self.estimator != "ema":
             return
-        images = self.estimate.images(sizes, classes)
-        initial_weight = (1 - EMA_MOMENTUM) ** math.ceil(images / self.estimate.batch)
-        if initial_weight > MOST_RESET:
+        images = self.statistics_request.images_per_estimate(sizes, classes)
+        initial_weight = (1 - EMA_MOMENTUM) ** math.ceil(images / self.statistics_request.batch)
+        if initial_weight > MAX_INITIAL_EMA_WEIGHT:
             yield (
                 f'Under "{name}" the moving average of model "{model}" sees about {images:,} images, so '
                 f"{initial_weight:.0%} of each statistic is still its starting value of 0 or 1."
             )
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         parts = [
-            _describe_sample(self.swap) if isinstance(self.swap, Sample) else _SWAP_DESCRIPTIONS[self.swap],
+            _describe_sample(self.swap) if isinstance(self.swap, StatisticsSample) else _SWAP_DESCRIPTIONS[self.swap],
             self.only and f"Only the {self.only}s are swapped.",
-            self.layers and f"Only in the layers {listing(self.layers, 200)}.",
+            self.layers and f"Only in the layers {format_list(self.layers, 200)}.",
             self.sweep and _SWEEP_DESCRIPTIONS[self.sweep],
-            self.blend and f"A weight of {plain(self.blend)} stays on the stored statistics.",
+            self.blend and f"A weight of {format_number(self.blend)} stays on the stored statistics.",
             _ESTIMATOR_DESCRIPTIONS[self.estimator].format(self.batch),
         ]
         return " ".join(part for part in parts if part)
@@ -185,7 +193,7 @@ def _layer_matches(layer: str, pattern: str) -> bool:
     return fnmatchcase(layer, pattern) or layer.startswith(f"{pattern}.")
 
 
-def _describe_sample(sample: Sample) -> str:
+def _describe_sample(sample: StatisticsSample) -> str:
     amount = f"{sample.images:,} images drawn from" if sample.images else "all images of"
     data_clause = f" of other data, {sample.data.title}" if sample.data else ""
     augmentation = f", with {AUGMENTATIONS[sample.augment]}" if sample.augment != "none" else ""

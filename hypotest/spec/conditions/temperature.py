@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.kinds import Meaning
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.options import Options, option
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeldOut(Options):
+class HeldOutSplit(Options):
     """The held-out split on which the temperature is fitted."""
 
     from_: str = option("The split to fit on, apart from the one that is scored", min_length=1)
@@ -20,9 +20,9 @@ class HeldOut(Options):
 class Temperature(Step):
     """Divides the outputs by the positive temperature that maximises the likelihood of a held-out split."""
 
-    temperature: HeldOut = option("Where the temperature is fitted, as {from: SPLIT}")
+    temperature: HeldOutSplit = option("Where the temperature is fitted, as {from: SPLIT}")
 
-    key = "temperature"
+    yaml_key = "temperature"
     changes = "outputs"
     is_random = False
 
@@ -30,17 +30,21 @@ class Temperature(Step):
     def splits(self) -> tuple[str, ...]:
         return (self.temperature.from_,)
 
-    def spelled(self, resolve_split: Meaning) -> Self:
-        return replace(self, temperature=HeldOut(from_=resolve_split(self.temperature.from_, "temperature", "from")))
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        return replace(
+            self, temperature=HeldOutSplit(from_=resolve_split(self.temperature.from_, "temperature", "from"))
+        )
 
-    def notes(self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool) -> Iterator[str]:
+    def find_notes(
+        self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
+    ) -> Iterator[str]:
         if has_gaps:
             yield (
                 f'Some trials under "{name}" have no value. A network that makes no error on '
                 "the temperature's split has no best temperature; a larger split may help."
             )
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         return (
             "The outputs are divided by the one positive temperature that gives the labels of "
             f"{self.temperature.from_} the greatest likelihood."

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.formatting import InlineText, code_span
 from hypotest.spec.options import option
-from hypotest.spec.wording import Inline, code
 
 
 @dataclass(frozen=True, kw_only=True)
-class Text(Step):
+class ReplaceText(Step):
     """Replaces each example's text with that of another column, such as a counterfactual. The label is unchanged."""
 
     text: str = option("The column of texts", min_length=1)
 
-    key = "text"
+    yaml_key = "text"
     changes = "images"
     is_random = False
 
-    def sentence(self) -> Inline:
-        return ["Each text is replaced by that in the column ", code(self.text), ". The labels stay."]
+    def describe(self) -> InlineText:
+        return ["Each text is replaced by that in the column ", code_span(self.text), ". The labels stay."]

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hypotest.spec.conditions.kind import Step
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.formatting import InlineText, describe_function
 from hypotest.spec.options import option
-from hypotest.spec.wording import Inline, function_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,14 +16,14 @@ class Transform(Step):
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
     label: bool = option("Whether the function is also given the image's label", False)
 
-    key = "transform"
+    yaml_key = "transform"
     changes = "images"
-    is_own = True
+    is_custom = True
 
     @property
     def reads_label(self) -> bool:
         return self.label
 
-    def sentence(self) -> Inline:
+    def describe(self) -> InlineText:
         ending = ", which is told its label." if self.label else "."
-        return ["Each image goes through the author’s ", function_text(self.transform, self.options), ending]
+        return ["Each image goes through the author’s ", describe_function(self.transform, self.options), ending]

@@ -6,8 +6,8 @@ automatically. The torch implementations are under `lab/measures`, in files of t
 
 from typing import TYPE_CHECKING
 
-from hypotest.spec.kinds import kinds_in, union_of
-from hypotest.spec.measures.kind import Measure
+from hypotest.spec.kinds import discover_kinds, make_union_type
+from hypotest.spec.measures.base import Measure
 
 # The order in which the reference lists the measures.
 _ORDER = (
@@ -23,12 +23,12 @@ _ORDER = (
     "ligs",
     "predictiveness",
 )
-KINDS = kinds_in(__name__, Measure, _ORDER)  # type: ignore[type-abstract]
-BUILT_IN = {name: kind(measure=name) for kind in KINDS for name in kind.choices()}
+MEASURE_KINDS = discover_kinds(__name__, Measure, _ORDER)  # type: ignore[type-abstract]
+BUILT_IN_MEASURES = {name: kind(measure=name) for kind in MEASURE_KINDS for name in kind.key_choices()}
 """Each built-in measure with its default options, by name."""
 
 # Pydantic needs the union of the concrete classes to read a lock. A type checker cannot compute that union.
 if TYPE_CHECKING:
     AnyMeasure = Measure
 else:
-    AnyMeasure = union_of(KINDS)
+    AnyMeasure = make_union_type(MEASURE_KINDS)

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.measures.kind import Costs, Measure
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.measures.base import CostsByKey, Measure
 from hypotest.spec.options import option
 
 
@@ -16,25 +16,25 @@ class ClassOffset(Measure):
     measure: Literal["class_offset"] = option("What is measured")
     layer: str | None = option("The norm layer; by default the first", None, min_length=1)
 
-    is_mean = False
+    is_mean_of_scores = False
     is_random = False
     ignores_temperature = True
-    statistics = "given"
+    norm_statistics_used = "given"
 
-    def on_layers(self, layers: Sequence[str], name: str, model: str) -> Self:
+    def resolve_layers(self, layers: Sequence[str], name: str, model: str) -> Self:
         if not layers or self.layer not in (None, *layers):
             required_layer = f'the norm layer "{self.layer}"' if layers else "a layer with running statistics"
             raise InputError(
                 f'takes "{name}" at {required_layer}, which model "{model}" does not have.',
-                suggest(self.layer, layers, "Its norm layers are"),
+                suggest_choices(self.layer, layers, "Its norm layers are"),
             )
         return replace(self, layer=self.layer or layers[0])
 
-    def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
+    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
         return {self: sizes[self.split]}
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         return (
             "The root mean square, over classes and channels, of a class’s mean normalised activation at "
-            f"{self.layer or 'the first norm layer'}, on {self.scored_images}."
+            f"{self.layer or 'the first norm layer'}, on {self.scored_images_phrase}."
         )

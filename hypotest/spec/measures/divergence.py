@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.measures.kind import Measure
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.formatting import InlineText, code_span
+from hypotest.spec.measures.base import Measure
 from hypotest.spec.options import option
-from hypotest.spec.wording import Inline, code
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,34 +17,34 @@ class Divergence(Measure):
     from_: str | None = option("That other condition; by default the network as it is", None, min_length=1)
 
     reads_outputs = True
-    reads_probabilities = True
-    scores_rows = True
-    compares = True
+    treats_outputs_as_logits = True
+    scores_each_output = True
+    compares_conditions = True
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
         return any(step.is_random for step in self.referred)
 
     @property
-    def refers_to(self) -> str | None:
+    def referred_name(self) -> str | None:
         return self.from_
 
-    def referring(self, referred_steps: tuple[Step, ...]) -> Measure:
-        return DivergenceFrom(measure=self.measure, split=self.split, class_=self.class_, steps=referred_steps)
+    def with_referred_steps(self, referred_steps: tuple[Step, ...]) -> Measure:
+        return ResolvedDivergence(measure=self.measure, split=self.split, class_=self.class_, steps=referred_steps)
 
-    def sentence(self) -> Inline:
-        reference: Inline = ["under ", code(self.from_)] if self.from_ else "of the network as it is"
-        opening = f"The mean of KL(p ‖ q) in nats over {self.scored_images}, for the probabilities p "
+    def describe(self) -> InlineText:
+        reference: InlineText = ["under ", code_span(self.from_)] if self.from_ else "of the network as it is"
+        opening = f"The mean of KL(p ‖ q) in nats over {self.scored_images_phrase}, for the probabilities p "
         return [opening, reference, ", and q under the condition."]
 
 
 @dataclass(frozen=True, kw_only=True)
-class DivergenceFrom(Divergence):
+class ResolvedDivergence(Divergence):
     """A `Divergence` that holds the steps of the other condition instead of its name."""
 
     steps: tuple[Step, ...] = ()
 
-    is_in_plans: ClassVar[bool] = False
+    is_user_facing: ClassVar[bool] = False
 
     @property
     def referred(self) -> tuple[Step, ...]:

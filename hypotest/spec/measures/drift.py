@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.measures.kind import Costs, Measure
+from hypotest.spec.measures.base import CostsByKey, Measure
 from hypotest.spec.options import option
 
 
@@ -14,17 +14,17 @@ class Drift(Measure):
 
     measure: Literal["drift"] = option("What is measured")
 
-    is_mean = False
+    is_mean_of_scores = False
     is_random = False
-    scores_split = False
+    uses_whole_split = False
     ignores_temperature = True
-    statistics = "stored"
-    parts = "layers"
+    norm_statistics_used = "stored"
+    breakdown = "layers"
 
-    def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
+    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
         return {}
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         return (
             "How far the stored statistics lie from the condition’s: √((m₀ − m)² + (s₀ − s)²) / s for means m and "
             "spreads s, as the root mean square over a layer’s channels, and the mean over the layers."

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.measures.kind import Measure
+from hypotest.spec.formatting import format_count
+from hypotest.spec.measures.base import Measure
 from hypotest.spec.options import option
-from hypotest.spec.wording import counted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,15 +15,16 @@ class Ece(Measure):
     measure: Literal["ece"] = option("What is measured")
     bins: int = option("The number of bins of confidence", 15, ge=1, le=1000)
 
-    span = (0.0, 1.0)
-    is_mean = False
+    value_range = (0.0, 1.0)
+    is_mean_of_scores = False
     is_random = False
-    scores_head = True
+    uses_class_outputs = True
     reads_outputs = True
-    parts = "bins"
+    breakdown = "bins"
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         return (
-            f"The expected calibration error on {self.scored_images}: the gap between the top probability and the "
-            f"accuracy in {counted(self.bins, 'bin')} of equal width, weighted by their images."
+            f"The expected calibration error on {self.scored_images_phrase}: "
+            "the gap between the top probability and the "
+            f"accuracy in {format_count(self.bins, 'bin')} of equal width, weighted by their images."
         )

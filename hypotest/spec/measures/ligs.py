@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.conditions.attack import Attack, Ball
-from hypotest.spec.measures.kind import Costs, Measure
+from hypotest.spec.conditions.attack import Attack, NormBall
+from hypotest.spec.formatting import format_number
+from hypotest.spec.measures.base import CostsByKey, Measure
 from hypotest.spec.options import option
-from hypotest.spec.wording import plain
 
 _PERTURBATIONS = {
     "gaussian": "with Gaussian noise of standard deviation {}, unclipped",
@@ -25,28 +25,31 @@ class Ligs(Measure):
     perturbation: Literal["gaussian", "uniform", "fgsm", "pgd"] = option("How the other image is made", "gaussian")
     noise: float = option("The standard deviation if gaussian, else the most that a pixel changes", 0.01, gt=0, le=1)
 
-    span = (-1.0, 1.0)
-    scores_head = True
-    follows_gradient = True
+    value_range = (-1.0, 1.0)
+    uses_class_outputs = True
+    uses_input_gradient = True
 
     @property
     def attack(self) -> Attack | None:
         """The attack that makes the perturbed image, or None if the perturbation is random noise."""
         if self.perturbation == "fgsm" or self.perturbation == "pgd":
-            return Attack(attack=self.perturbation, ball=Ball(linf=self.noise), keep="last")
+            return Attack(attack=self.perturbation, ball=NormBall(linf=self.noise), keep="last")
         return None
 
     @property
-    def cost(self) -> int:
+    def cost_per_image(self) -> int:
         """The cost of scoring one image, in forward passes."""
-        return 4 + (self.attack.cost if self.attack else 0)
+        return 4 + (self.attack.cost_per_image if self.attack else 0)
 
-    def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
-        return {self: self.cost * sizes[self.split]}
+    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+        return {self: self.cost_per_image * sizes[self.split]}
 
-    def sentence(self) -> str:
-        perturbation = _PERTURBATIONS[self.perturbation].format(plain(self.noise, 4), self.attack and self.attack.steps)
+    def describe(self) -> str:
+        perturbation = _PERTURBATIONS[self.perturbation].format(
+            format_number(self.noise, 4), self.attack and self.attack.steps
+        )
         return (
-            f"LIGS: the mean, over {self.scored_images}, of the cosine between the cross-entropy’s gradient in the "
+            f"LIGS: the mean, over {self.scored_images_phrase}, "
+            "of the cosine between the cross-entropy’s gradient in the "
             f"pixels at the image and at the image {perturbation}."
         )

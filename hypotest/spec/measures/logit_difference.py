@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.measures.kind import Measure
+from hypotest.spec.formatting import InlineText, code_span
+from hypotest.spec.measures.base import Measure
 from hypotest.spec.options import option
-from hypotest.spec.wording import Inline, code
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,13 +18,13 @@ class LogitDifference(Measure):
     )
 
     is_random = False
-    scores_head = True
+    uses_class_outputs = True
     reads_outputs = True
-    scores_rows = True
-    better = 1
+    scores_each_output = True
+    better_direction = 1
 
-    def sentence(self) -> Inline:
-        wrong_logit: Inline = "the largest other" if self.against is None else f"that of class {self.against}"
+    def describe(self) -> InlineText:
+        wrong_logit: InlineText = "the largest other" if self.against is None else f"that of class {self.against}"
         if isinstance(self.against, str):
-            wrong_logit = ["that of the answer in the column ", code(self.against)]
-        return ["The logit of the right answer less ", wrong_logit, f", as a mean over {self.scored_images}."]
+            wrong_logit = ["that of the answer in the column ", code_span(self.against)]
+        return ["The logit of the right answer less ", wrong_logit, f", as a mean over {self.scored_images_phrase}."]

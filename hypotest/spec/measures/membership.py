@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
 
 from hypotest.spec.errors import InputError
-from hypotest.spec.kinds import Meaning
-from hypotest.spec.measures.kind import Measure
-from hypotest.spec.options import changed_fields, option
-from hypotest.spec.wording import images_of, plain
+from hypotest.spec.formatting import describe_split_images, format_number
+from hypotest.spec.kinds import SplitLookup
+from hypotest.spec.measures.base import Measure
+from hypotest.spec.options import non_default_fields, option
 
 _SCORE_DESCRIPTIONS = {
     "loss": "their loss",
@@ -27,14 +27,14 @@ class Membership(Measure):
     score: Literal["loss", "confidence", "entropy", "gradient"] = option("What the attacker looks at", "loss")
     fpr: float = option("The false-positive rate at which membership_tpr is read", 0.01, ge=0, lt=1)
 
-    meanings: ClassVar = {
+    descriptions_by_name: ClassVar = {
         "membership_auc": "The area under the ROC curve of telling members from other images by one score.",
         "membership_tpr": "The share of the members that a threshold admits while it admits at most fpr of the others.",
     }
-    span = (0.0, 1.0)
-    is_mean = False
+    value_range = (0.0, 1.0)
+    is_mean_of_scores = False
     is_random = False
-    scores_head = True
+    uses_class_outputs = True
     reads_outputs = True
 
     @property
@@ -45,20 +45,20 @@ class Membership(Measure):
     def reads_features(self) -> bool:
         return self.score == "gradient"
 
-    def spelled(self, resolve_split: Meaning) -> Self:
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
         return replace(
-            super().spelled(resolve_split), others=self._restrict_to_class(resolve_split(self.others, "others"))
+            super().canonicalize(resolve_split), others=self._restrict_to_class(resolve_split(self.others, "others"))
         )
 
-    def refuse_idle_options(self) -> None:
-        if self.measure == "membership_auc" and "fpr" in changed_fields(self):
+    def reject_unused_options(self) -> None:
+        if self.measure == "membership_auc" and "fpr" in non_default_fields(self):
             problem = '"fpr" does nothing to membership_auc, which covers all rates.'
             raise InputError(problem, "Remove it, or measure membership_tpr.", where=("fpr",))
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         if self.measure == "membership_auc":
             metric = "The area under the ROC curve"
         else:
-            metric = f"The true-positive rate, at a false-positive rate of at most {plain(100 * self.fpr)}%,"
+            metric = f"The true-positive rate, at a false-positive rate of at most {format_number(100 * self.fpr)}%,"
         score = _SCORE_DESCRIPTIONS[self.score]
-        return f"{metric} of telling {self.scored_images} from {images_of(self.others)} by {score}."
+        return f"{metric} of telling {self.scored_images_phrase} from {describe_split_images(self.others)} by {score}."

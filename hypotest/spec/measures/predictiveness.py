@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.measures.kind import TRAINING_COST, Costs, Measure, Span
+from hypotest.spec.formatting import format_count, format_number
+from hypotest.spec.measures.base import TRAINING_STEP_COST, CostsByKey, Measure, ValueRange
 from hypotest.spec.options import option
-from hypotest.spec.wording import counted, plain
 
 _QUANTITY_DESCRIPTIONS = {
     "gradient": "Euclidean distance between a batch’s gradients in the weights",
@@ -28,22 +28,22 @@ class Predictiveness(Measure):
     batch: int = option("Images a batch", 128, ge=2)
     batches: int = option("The most batches to take the mean over", 8, ge=1)
 
-    is_mean = False
-    scores_split = False
-    scores_head = True
+    is_mean_of_scores = False
+    uses_whole_split = False
+    uses_class_outputs = True
     ignores_temperature = True
-    statistics = "batch"
+    norm_statistics_used = "batch"
 
     @property
-    def span(self) -> Span | None:
+    def value_range(self) -> ValueRange | None:
         return (-1.0, 1.0) if self.of == "direction" else None
 
-    def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
-        return {self: 2 * TRAINING_COST * min(sizes[self.split], self.batch * self.batches)}
+    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+        return {self: 2 * TRAINING_STEP_COST * min(sizes[self.split], self.batch * self.batches)}
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         return (
             f"Gradient predictiveness: the {_QUANTITY_DESCRIPTIONS[self.of]} before and after a step of plain SGD at "
-            f"{plain(self.lr)}, with batch statistics. The mean over up to "
-            f"{counted(self.batches, 'batch', 'batches')} of {self.batch} {self.scored_images}."
+            f"{format_number(self.lr)}, with batch statistics. The mean over up to "
+            f"{format_count(self.batches, 'batch', 'batches')} of {self.batch} {self.scored_images_phrase}."
         )

@@ -4,14 +4,14 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from hypotest.spec.kinds import Meaning
-from hypotest.spec.measures.kind import Costs, Measure
+from hypotest.spec.formatting import describe_split_images
+from hypotest.spec.kinds import SplitLookup
+from hypotest.spec.measures.base import CostsByKey, Measure
 from hypotest.spec.options import option
-from hypotest.spec.wording import images_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class Probe(Measure):
+class LinearProbe(Measure):
     """The accuracy of a logistic regression on the penultimate features. It is refitted under each condition."""
 
     measure: Literal["probe"] = option("What is measured")
@@ -21,7 +21,7 @@ class Probe(Measure):
         "Or the class whose mean features are nearest", "logistic"
     )
 
-    span = (0.0, 1.0)
+    value_range = (0.0, 1.0)
     has_chance_level = True
     is_binary = True
     ignores_temperature = True
@@ -32,30 +32,30 @@ class Probe(Measure):
         return self.split, self.fit
 
     @property
-    def is_drawn_once(self) -> bool:  # type: ignore[override]
+    def has_shared_random_draw(self) -> bool:  # type: ignore[override]
         return bool(self.per_class)
 
     @property
-    def fitted_on(self) -> str:
+    def classifier_split(self) -> str:
         return self.fit
 
     @property
-    def learns_from(self) -> Hashable:
+    def probe_key(self) -> Hashable:
         return self.fit, self.per_class, self.classifier
 
-    def spelled(self, resolve_split: Meaning) -> Self:
-        return replace(super().spelled(resolve_split), fit=resolve_split(self.fit, "fit"))
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
 
-    def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
+    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
         fit_size = min(sizes[self.fit], (self.per_class or sizes[self.fit]) * classes)
         return {self: sizes[self.split] + fit_size}
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         limit = f" (at most {self.per_class:,} a class)" if self.per_class else ""
         classifier = "a logistic regression (L2 penalty, C = 1) on the standardised"
         if self.classifier == "nearest_centre":
             classifier = "the nearest class centre, by Euclidean distance in the"
         return (
-            f"The accuracy on {self.scored_images} of {classifier} "
-            f"penultimate features, fitted anew under each condition on {images_of(self.fit)}{limit}."
+            f"The accuracy on {self.scored_images_phrase} of {classifier} "
+            f"penultimate features, fitted anew under each condition on {describe_split_images(self.fit)}{limit}."
         )

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from hypotest.spec.data import AUGMENTATIONS, Augment
-from hypotest.spec.kinds import Meaning
-from hypotest.spec.measures.kind import TRAINING_COST, Costs, Measure
+from hypotest.spec.formatting import describe_split_images, format_number
+from hypotest.spec.kinds import SplitLookup
+from hypotest.spec.measures.base import TRAINING_STEP_COST, CostsByKey, Measure
 from hypotest.spec.options import option
-from hypotest.spec.wording import images_of, plain
 
 MOMENTUM = 0.9
 
@@ -28,32 +28,35 @@ class Relearning(Measure):
     )
     augment: Augment = option("Random crops after padding by 4, and flips, in each step", "none")
 
-    span = (0.0, 1.0)
-    scores_head = True
-    trains = True
-    is_drawn_once = True
+    value_range = (0.0, 1.0)
+    uses_class_outputs = True
+    trains_network = True
+    has_shared_random_draw = True
     ignores_temperature = True
-    better = 1
+    better_direction = 1
 
     @property
     def splits(self) -> tuple[str, ...]:
         return self.split, self.fit
 
     @property
-    def scorings(self) -> tuple[int, ...]:
+    def evaluation_steps(self) -> tuple[int, ...]:
         """The step counts at which the copy is evaluated, including 0 and the last step."""
         return *range(0, self.steps, self.every), self.steps
 
-    def spelled(self, resolve_split: Meaning) -> Self:
-        return replace(super().spelled(resolve_split), fit=resolve_split(self.fit, "fit"))
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
 
-    def work(self, sizes: Mapping[str, int], classes: int) -> Costs:
-        return {self: len(self.scorings) * sizes[self.split] + TRAINING_COST * self.steps * self.images}
+    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+        return {self: len(self.evaluation_steps) * sizes[self.split] + TRAINING_STEP_COST * self.steps * self.images}
 
-    def sentence(self) -> str:
+    def describe(self) -> str:
         return (
-            f"A copy is fine-tuned on up to {self.images:,} {images_of(self.fit)} for {self.steps:,} steps at "
-            f"{plain(self.lr)} (momentum {MOMENTUM}, {AUGMENTATIONS[self.augment]}, norm layers in {self.norm_mode} "
-            f"mode). The value is its mean accuracy on {self.scored_images} over those steps, by the trapezoid rule "
-            f"on {len(self.scorings)} scorings."
+            f"A copy is fine-tuned on up to {self.images:,} {describe_split_images(self.fit)} for "
+            f"{self.steps:,} steps at "
+            f"{format_number(self.lr)} (momentum {MOMENTUM}, {AUGMENTATIONS[self.augment]}, "
+            f"norm layers in {self.norm_mode} "
+            f"mode). The value is its mean accuracy on {self.scored_images_phrase} over those steps, "
+            "by the trapezoid rule "
+            f"on {len(self.evaluation_steps)} scorings."
         )

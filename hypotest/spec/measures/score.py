@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from hypotest.spec.measures.kind import Measure, Span
+from hypotest.spec.measures.base import Measure, ValueRange
 from hypotest.spec.options import option
 
 _DESCRIPTION_TEMPLATES = {
@@ -15,21 +15,21 @@ _DESCRIPTION_TEMPLATES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Score(Measure):
+class OutputScore(Measure):
     """The mean of a per-example score that is computed from the example's outputs and its label."""
 
     measure: Literal["accuracy", "confidence", "nll", "log_probability"] = option("What is measured")
 
-    meanings: ClassVar = {
+    descriptions_by_name: ClassVar = {
         "accuracy": "The share of images whose largest output is their label's.",
         "confidence": "The true class's mean probability.",
         "nll": "The mean of minus the natural logarithm of the true class's probability.",
         "log_probability": "The mean natural logarithm of the right answer's probability, which is minus nll.",
     }
     is_random = False
-    scores_head = True
+    uses_class_outputs = True
     reads_outputs = True
-    scores_rows = True
+    scores_each_output = True
 
     @property
     def has_chance_level(self) -> bool:
@@ -40,20 +40,20 @@ class Score(Measure):
         return self.measure == "accuracy"
 
     @property
-    def span(self) -> Span | None:
+    def value_range(self) -> ValueRange | None:
         return (0.0, 1.0) if self.has_chance_level else None
 
     @property
-    def better(self) -> int:
+    def better_direction(self) -> int:
         return -1 if self.measure == "nll" else 1
 
     @property
-    def reads_probabilities(self) -> bool:
+    def treats_outputs_as_logits(self) -> bool:
         return self.measure != "accuracy"
 
     @property
     def ignores_temperature(self) -> bool:
         return self.measure == "accuracy"
 
-    def sentence(self) -> str:
-        return _DESCRIPTION_TEMPLATES[self.measure].format(self.scored_images)
+    def describe(self) -> str:
+        return _DESCRIPTION_TEMPLATES[self.measure].format(self.scored_images_phrase)

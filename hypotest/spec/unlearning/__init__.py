@@ -6,8 +6,8 @@ is discovered automatically. The torch implementations are under `lab/unlearning
 
 from typing import TYPE_CHECKING
 
-from hypotest.spec.kinds import kinds_in, union_of
-from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.kinds import discover_kinds, make_union_type
+from hypotest.spec.unlearning.base import UnlearningMethod
 
 # The order in which the reference lists the methods.
 _ORDER = (
@@ -21,11 +21,11 @@ _ORDER = (
     "ssd",
     "projected_ascent",
 )
-KINDS = kinds_in(__name__, Method, _ORDER)
-METHODS = {name: kind for kind in KINDS for name in kind.choices()}
+METHOD_KINDS = discover_kinds(__name__, UnlearningMethod, _ORDER)
+METHODS_BY_NAME = {name: kind for kind in METHOD_KINDS for name in kind.key_choices()}
 
 # Pydantic needs the union of the concrete classes to read a lock. A type checker cannot compute that union.
 if TYPE_CHECKING:
-    AnyMethod = Method
+    AnyUnlearningMethod = UnlearningMethod
 else:
-    AnyMethod = union_of(KINDS)
+    AnyUnlearningMethod = make_union_type(METHOD_KINDS)

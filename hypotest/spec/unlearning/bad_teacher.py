@@ -4,33 +4,33 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.errors import InputError
-from hypotest.spec.options import changed_fields, option
-from hypotest.spec.unlearning.kind import Mixing, Stepping
-from hypotest.spec.wording import plain
+from hypotest.spec.formatting import format_number
+from hypotest.spec.options import non_default_fields, option
+from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class BadTeacher(Mixing, Stepping):
+class BadTeacher(MixedBatchMethod, SgdMethod):
     """Trains the network to imitate a random network on the forget set, and the original network on the retain set."""
 
     method: Literal["bad_teacher"] = option("The unlearning method")
     forget_weight: float = option("Of the random teacher's term; the original's has the rest", 0.95, ge=0, le=1)
     temperature: float = option("Of both softmaxes in the divergences", 4.0, gt=0)
 
-    template = (
+    description_template = (
         "Bad teacher: {steps} steps at {lr} towards a random network’s outputs on {forget} (weight {forget_weight}) "
         "and the original’s on {retain} (the rest), by KL divergence at temperature {temperature}."
     )
 
-    def refuse_idle_options(self) -> None:
-        super().refuse_idle_options()
-        if self.retain_share and "forget_weight" in changed_fields(self):
+    def reject_unused_options(self) -> None:
+        super().reject_unused_options()
+        if self.retain_share and "forget_weight" in non_default_fields(self):
             problem = '"forget_weight" does nothing with "retain_share", under which all images of a batch weigh alike.'
             raise InputError(problem, "Remove one of them.", where=("forget_weight",))
 
     def _fill_template(self, template: str) -> str:
         if self.retain_share:
-            template = template.replace("{forget_weight}", plain(round(1 - self.retain_share, 12)))
+            template = template.replace("{forget_weight}", format_number(round(1 - self.retain_share, 12)))
         return super()._fill_template(template)
 
     def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:

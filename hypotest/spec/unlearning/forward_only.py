@@ -4,19 +4,19 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Mixing
+from hypotest.spec.unlearning.base import MixedBatchMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class ForwardOnly(Mixing):
+class ForwardOnly(MixedBatchMethod):
     """A placebo: runs forward passes over the forget set without changing any weight."""
 
     method: Literal["forward_only"] = option("The unlearning method")
     steps: int = option("Batches to pass through", ge=1)
 
-    uses_retained = False
+    core_reads_retain_set = False
     is_placebo = True
-    template = "A placebo: {steps} forward passes over {forget}, which change no weight."
+    description_template = "A placebo: {steps} forward passes over {forget}, which change no weight."
 
     def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
         return self.steps * min(self.batch, forget_size)

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Stepping
+from hypotest.spec.unlearning.base import SgdMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class GradientAscent(Stepping):
+class GradientAscent(SgdMethod):
     """Gradient ascent on the cross-entropy of the forget set. Add repair_steps to follow it with fine-tuning."""
 
     method: Literal["gradient_ascent"] = option("The unlearning method")
 
-    uses_retained = False
-    template = "Gradient ascent on {forget}: {steps} steps at {lr}."
+    core_reads_retain_set = False
+    description_template = "Gradient ascent on {forget}: {steps} steps at {lr}."

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Stepping
+from hypotest.spec.unlearning.base import SgdMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProjectedAscent(Stepping):
+class ProjectedAscent(SgdMethod):
     """PGU: gradient ascent that changes convolutions only in input directions that the retain set barely uses."""
 
     method: Literal["projected_ascent"] = option("The unlearning method")
@@ -18,7 +18,7 @@ class ProjectedAscent(Stepping):
     per_class: int | None = option("The most of them from each class", None, ge=1)
     stem: bool = option("Project the gradient of the first convolution too", True)
 
-    template = (
+    description_template = (
         "PGU: {steps} steps of ascent on {forget} at {lr}, with each convolution’s gradient projected off the "
         "subspace that holds {energy} of its inputs’ energy on {retain}."
     )

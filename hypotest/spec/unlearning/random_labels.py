@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Mixing, Stepping
+from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomLabels(Mixing, Stepping):
+class RandomLabels(MixedBatchMethod, SgdMethod):
     """Trains on the forget set with wrong labels, which are drawn at random for each batch."""
 
     method: Literal["random_labels"] = option("The unlearning method")
 
-    uses_retained = False
-    template = "Random relabelling: {steps} steps at {lr} towards random wrong labels on {forget}."
+    core_reads_retain_set = False
+    description_template = "Random relabelling: {steps} steps at {lr} towards random wrong labels on {forget}."

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Mixing, Stepping
+from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class Salun(Mixing, Stepping):
+class Salun(MixedBatchMethod, SgdMethod):
     """Trains on random wrong labels, but updates only the weights with the largest gradients on the forget set."""
 
     method: Literal["salun"] = option("The unlearning method")
@@ -18,8 +18,8 @@ class Salun(Mixing, Stepping):
         "The absolute gradient on the whole forget set, or the sum of its batches' absolute gradients", "whole"
     )
 
-    uses_retained = False
-    template = (
+    core_reads_retain_set = False
+    description_template = (
         "SalUn: {steps} steps at {lr} towards random wrong labels on {forget}, in the share {fraction} of the weights"
         " whose gradient there is largest."
     )

@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Stepping
+from hypotest.spec.unlearning.base import SgdMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scrub(Stepping):
+class Scrub(SgdMethod):
     """Alternates gradient ascent on the forget set with distillation from the original network on the retain set."""
 
     method: Literal["scrub"] = option("The unlearning method")
     retain_steps: int = option("Steps towards the original after each of ascent", 2, ge=1)
     temperature: float = option("Of both softmaxes in the divergence", 4.0, gt=0)
 
-    template = (
+    description_template = (
         "SCRUB: {steps} steps of ascent on {forget} at {lr}, each followed by {retain_steps} towards the original’s "
         "outputs on {retain} (KL divergence at temperature {temperature})."
     )

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.unlearning.base import UnlearningMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ssd(Method):
+class Ssd(UnlearningMethod):
     """Selective synaptic dampening: shrinks the weights that matter far more to the forget set than to all images."""
 
     method: Literal["ssd"] = option("The unlearning method")
@@ -19,7 +19,7 @@ class Ssd(Method):
         "Whether the forget set is passed before all images, or after", "last"
     )
 
-    template = (
+    description_template = (
         "Selective synaptic dampening: a weight whose Fisher information on {forget} is over {select} times that on "
         "{forget} and {retain} together is multiplied by {dampen} over that ratio, at most by 1."
     )

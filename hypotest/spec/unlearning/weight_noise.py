@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.kind import Method
+from hypotest.spec.unlearning.base import UnlearningMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class WeightNoise(Method):
+class WeightNoise(UnlearningMethod):
     """Adds Gaussian noise to the weights."""
 
     method: Literal["weight_noise"] = option("The unlearning method")
     scale: float = option("The noise's standard deviation, as a multiple of each weight tensor's own", gt=0)
     vectors: bool = option("Also on tensors of one dimension: biases, and the norm layers' scales and shifts", True)
 
-    uses_retained = False
-    template = "Gaussian noise on the weights, of {scale} times its tensor’s standard deviation."
+    core_reads_retain_set = False
+    description_template = "Gaussian noise on the weights, of {scale} times its tensor’s standard deviation."
 
     def _describe_details(self) -> Iterator[str]:
         yield "All tensors get it." if self.vectors else "Only tensors of two or more dimensions get it."

@@ -9,25 +9,25 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hypotest.analysis.power.chances import power
-from hypotest.analysis.power.effect_sizes import Pilot
+from hypotest.analysis.power.effect_sizes import PilotData
+from hypotest.analysis.power.simulation import estimate_power
 from hypotest.plan.catalog import Cell
-from hypotest.plan.predictions.resolution import resolve
+from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.registration.status import Statuses
-from hypotest.sources.tables.catalog import TableCatalog, presumed_inventory
+from hypotest.sources.tables.catalog import TableCatalog, inventory_from_plan
 from hypotest.stats import samples
-from hypotest.stats.decision import Family
-from hypotest.stats.evidence import weigh_comparison, weigh_prediction
-from hypotest.stats.paired_tests import TESTS
+from hypotest.stats.decision import HypothesisFamily
+from hypotest.stats.evidence import combine_comparisons, evaluate_comparison
+from hypotest.stats.paired_tests import PAIRED_TESTS
 from tests.study.results import claim
 
 
 def design_of(hypotheses, **entries):
     text = json.dumps({"format": 1, "table": "none.csv", "hypotheses": hypotheses, **entries})
     plan = load_plan(PlanFile(Path("plan.yaml"), text.encode()))
-    return resolve(plan, TableCatalog(plan, presumed_inventory(plan)))
+    return resolve_design(plan, TableCatalog(plan, inventory_from_plan(plan)))
 
 
 @pytest.mark.parametrize(
@@ -60,19 +60,19 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
     }
 
     def simulated_sample(drawn):
-        kept = drawn if n <= TESTS[test].most_simulated else None
-        return dataclasses.replace(samples.paired(drawn), values=kept, is_simulated=True, is_untied=True)
+        kept = drawn if n <= PAIRED_TESTS[test].max_simulated_n else None
+        return dataclasses.replace(samples.summarize_paired(drawn), values=kept, is_simulated=True, is_continuous=True)
 
     def family(sample_of):
         def tested(c):
-            return weigh_comparison(sample_of(values[id(c)]), c.relation, c.margin, analysis)
+            return evaluate_comparison(sample_of(values[id(c)]), c.relation, c.margin, analysis)
 
-        return Family(
-            [weigh_prediction(list(map(tested, s.comparisons))) for s in design.claims], confirmatory, 1, analysis
+        return HypothesisFamily(
+            [combine_comparisons(list(map(tested, s.comparisons))) for s in design.claims], confirmatory, 1, analysis
         )
 
-    simulated = np.array([decision.verdicts for decision in family(simulated_sample).rough_decisions()])
-    exact = family(samples.paired)
+    simulated = np.array([decision.verdicts for decision in family(simulated_sample).fast_decisions()])
+    exact = family(samples.summarize_paired)
     expected = np.array([decision.verdicts for decision in exact.decisions])
     assert len(set(expected.ravel())) == 3
     assert (simulated != expected).mean() <= tolerated
@@ -81,7 +81,7 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
 def from_pilot(predict, pilot, n, expect=None, **entries):
     design = design_of({"h": claim(predict, expect=expect)}, seeds=n, analysis={"posterior": 0.5, "skew": 0}, **entries)
     values = {Cell("model", name, "value"): np.array(column, dtype=float) for name, column in pilot.items()}
-    return power(design, Statuses({"h": "confirmatory"}), {"h": n}, pilot=Pilot(values, {}))[0]
+    return estimate_power(design, Statuses({"h": "confirmatory"}), {"h": n}, pilot=PilotData(values, {}))[0]
 
 
 @pytest.mark.parametrize("n", [3, 8])  # fewer seeds than the pilot's, and more

@@ -14,22 +14,22 @@ from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from hypotest.lab.attacks import making
-from hypotest.lab.attacks.pgd import pgd
-from hypotest.lab.attacks.transfer import diversified, smoothed
-from hypotest.lab.conditions.match_features import matched
-from hypotest.lab.measures import take
-from hypotest.lab.randomness import stream
-from hypotest.spec.conditions import Composed
-from hypotest.spec.conditions.attack import Attack, Ball
+from hypotest.lab.attacks import attacked_splits
+from hypotest.lab.attacks.pgd import run_pgd
+from hypotest.lab.attacks.transfer import diversify_inputs, smooth_gradient
+from hypotest.lab.conditions.match_features import match_image_features
+from hypotest.lab.measures import take_measure
+from hypotest.lab.randomness import make_generator
+from hypotest.spec.conditions import ComposedCondition
+from hypotest.spec.conditions.attack import Attack, NormBall
 from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.relabel import Relabel
 from hypotest.spec.conditions.shuffle import Shuffle
-from hypotest.spec.conditions.statistics import Sample
+from hypotest.spec.conditions.statistics import StatisticsSample
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.conditions.temperature import HeldOut, Temperature
+from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
 from hypotest.spec.errors import InputError
-from hypotest.spec.measures import BUILT_IN
+from hypotest.spec.measures import BUILT_IN_MEASURES
 from tests.lab import plain
 from tests.lab.toys import MEAN, STD, inputs_of, network_of, toy_data, toy_module, under
 
@@ -37,16 +37,16 @@ DATA = toy_data()
 TEST = DATA.splits["test"]
 IMAGES, LABELS = TEST.pixels(slice(None)), TEST.labels
 NETWORK = network_of(toy_module())
-BALLS = [Ball(linf=0.03), Ball(l2=0.2)]
+BALLS = [NormBall(linf=0.03), NormBall(l2=0.2)]
 KINDS = ("pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm")
 
 
 def streams(seed=0):
-    return [stream(seed, str(position)) for position in range(len(IMAGES))]
+    return [make_generator(seed, str(position)) for position in range(len(IMAGES))]
 
 
 def attacked(classify=NETWORK, labels=LABELS, images=IMAGES, **options):
-    return pgd(classify, images, labels, Attack(**{"attack": "pgd"} | options), streams())
+    return run_pgd(classify, images, labels, Attack(**{"attack": "pgd"} | options), streams())
 
 
 def distances(images, ball):
@@ -54,7 +54,7 @@ def distances(images, ball):
 
 
 def pixels_under(*steps, network=NETWORK, split="test"):
-    images = under(Composed(steps=steps), network, DATA).view(split)
+    images = under(ComposedCondition(steps=steps), network, DATA).view(split)
     return images.pixels(torch.arange(len(images)))
 
 
@@ -67,7 +67,7 @@ def gradient(classify, images, labels=LABELS):
     return torch.autograd.grad(functional.cross_entropy(classify(images), labels, reduction="sum"), images)[0]
 
 
-@pytest.mark.parametrize("ball", [*BALLS, Ball(linf=1), Ball(l2=50)], ids=str)
+@pytest.mark.parametrize("ball", [*BALLS, NormBall(linf=1), NormBall(l2=50)], ids=str)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("more", [{}, {"restarts": 2, "loss": "cw_margin"}, {"start": "random", "towards": "label"}])
 def test_no_attack_leaves_its_ball_or_the_pixel_range(kind, ball, more):
@@ -79,7 +79,7 @@ def test_no_attack_leaves_its_ball_or_the_pixel_range(kind, ball, more):
 @pytest.mark.parametrize("ball", BALLS, ids=str)
 @pytest.mark.parametrize("options", [{"attack": "fgsm"}, {}, {"loss": "cw_margin"}, {"attack": "mi_fgsm"}], ids=str)
 def test_on_a_linear_model_the_margin_falls_by_the_dual_norm(ball, options):
-    weights = torch.randn(2, 108, generator=stream(0, "weights"))
+    weights = torch.randn(2, 108, generator=make_generator(0, "weights"))
     images, labels = 0.25 + IMAGES / 2, LABELS % 2
 
     def margins(pixels):
@@ -114,33 +114,35 @@ def test_momentum_follows_dong_et_al():
         slope = gradient(NETWORK, point)
         velocity = 0.7 * velocity + slope / slope.abs().sum((1, 2, 3), keepdim=True)
         point = (point + 0.02 * velocity.sign()).clamp(0, 1)
-    assert_close(attacked(attack="mi_fgsm", ball=Ball(linf=0.1), steps=5, momentum=0.7).images, point)
-    assert not torch.allclose(attacked(attack="i_fgsm", ball=Ball(linf=0.1), steps=5).images, point)
+    assert_close(attacked(attack="mi_fgsm", ball=NormBall(linf=0.1), steps=5, momentum=0.7).images, point)
+    assert not torch.allclose(attacked(attack="i_fgsm", ball=NormBall(linf=0.1), steps=5).images, point)
 
 
 def test_translation_invariance_blurs_the_gradient_by_a_gaussian_over_three_deviations():
     line = scipy.stats.norm.pdf(np.linspace(-3, 3, 5))
     kernel, slope = np.outer(line, line)[None, None] / line.sum() ** 2, gradient(NETWORK, IMAGES)
     expected = torch.from_numpy(scipy.ndimage.convolve(slope.numpy(), kernel, mode="constant"))
-    assert_close(smoothed(slope, 5), expected)
-    found = attacked(attack="ti_fgsm", ball=Ball(linf=0.1), steps=1).images
+    assert_close(smooth_gradient(slope, 5), expected)
+    found = attacked(attack="ti_fgsm", ball=NormBall(linf=0.1), steps=1).images
     assert_close(found, (IMAGES + 0.1 * expected.sign()).clamp(0, 1))
 
 
 def test_diverse_inputs_are_shrunk_by_nearest_neighbours_and_padded_with_black():
-    images = 0.1 + torch.rand(400, 2, 32, 32, generator=stream(0, "images"))
+    images = 0.1 + torch.rand(400, 2, 32, 32, generator=make_generator(0, "images"))
     placements = set()
-    for image, found in zip(images, diversified(images, 0.75, [stream(0, "one for all")] * 400), strict=True):
+    for image, found in zip(
+        images, diversify_inputs(images, 0.75, [make_generator(0, "one for all")] * 400), strict=True
+    ):
         rows, columns = (found[0].sum(axis).nonzero()[:, 0] for axis in (1, 0))
         expected = functional.interpolate(image[None], (len(rows), len(columns)))[0]
         assert torch.equal(found[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], expected)
         placements.add((len(rows), int(rows[0])))
     assert placements == {(size, top) for size in range(28, 33) for top in range(33 - size)}
-    assert torch.equal(diversified(images, 0, [stream(0, "")] * 400), images)
+    assert torch.equal(diversify_inputs(images, 0, [make_generator(0, "")] * 400), images)
 
 
 def test_the_strongest_point_and_restarts_never_lose_an_image():
-    labels, options = NETWORK(IMAGES).argmax(1), {"ball": Ball(linf=0.05), "step": 0.1, "steps": 2}
+    labels, options = NETWORK(IMAGES).argmax(1), {"ball": NormBall(linf=0.05), "step": 0.1, "steps": 2}
     last, best, again = (
         attacked(NETWORK, labels, **options, **more) for more in ({"keep": "last"}, {}, {"restarts": 5})
     )
@@ -157,7 +159,7 @@ def test_a_confident_network_does_not_seem_robust():
 
     assert (gradient(confident, IMAGES, labels).flatten(1) == 0).all(1).float().mean() > 0.8
     found, usual = (
-        attacked(net, labels, ball=Ball(linf=0.2), loss=kind)
+        attacked(net, labels, ball=NormBall(linf=0.2), loss=kind)
         for net, kind in ((confident, "cross_entropy"), (NETWORK, "cw_margin"))
     )
     assert found.succeeded.sum() >= usual.succeeded.sum() - 1 > 10 and not found.stalled.any()
@@ -166,15 +168,15 @@ def test_a_confident_network_does_not_seem_robust():
 @pytest.mark.parametrize("mask", [lambda x: (x * 8).round() / 8, torch.Tensor.detach, lambda x: (x * 0).sqrt() + x])
 def test_a_gradient_that_is_zero_absent_or_not_finite_is_counted(mask):
     labels = NETWORK(mask(IMAGES)).argmax(1)
-    found = attacked(lambda pixels: NETWORK(mask(pixels)), labels, ball=Ball(l2=1))
+    found = attacked(lambda pixels: NETWORK(mask(pixels)), labels, ball=NormBall(l2=1))
     assert found.stalled.all() and torch.equal(found.images, IMAGES)
 
 
 def test_one_step_is_set_beside_many():
-    labels, ball = NETWORK(IMAGES).argmax(1), Ball(linf=0.3)
+    labels, ball = NETWORK(IMAGES).argmax(1), NormBall(linf=0.3)
     timid = attacked(NETWORK, labels, ball=ball, step=1e-4)
     expected = NETWORK((IMAGES + 0.3 * gradient(NETWORK, IMAGES, labels).sign()).clamp(0, 1)).argmax(1) != labels
-    assert torch.equal(timid.one_step, expected) and expected.sum() > timid.succeeded.sum()
+    assert torch.equal(timid.one_step_succeeded, expected) and expected.sum() > timid.succeeded.sum()
 
 
 def test_images_made_on_a_diverged_network_are_no_numbers():
@@ -183,7 +185,7 @@ def test_images_made_on_a_diverged_network_are_no_numbers():
 
 def test_an_attack_sees_the_swaps_before_it_and_not_those_after():
     module, train = toy_module(), DATA.train
-    fgsm, swap = Attack(attack="fgsm", ball=Ball(l2=0.3)), Swap(swap="same_class")
+    fgsm, swap = Attack(attack="fgsm", ball=NormBall(l2=0.3)), Swap(swap="same_class")
     for label in DATA.classes.tolist():
         swapped, own = copy.deepcopy(module).eval(), label == LABELS
         for name, (mean, variance) in plain.statistics(module, inputs_of(train)[train.labels == label]).items():
@@ -195,22 +197,26 @@ def test_an_attack_sees_the_swaps_before_it_and_not_those_after():
 
 
 def test_a_later_swap_takes_its_sample_from_the_attacked_images_and_a_temperature_is_seen():
-    fgsm = Attack(attack="fgsm", ball=Ball(l2=1))
+    fgsm = Attack(attack="fgsm", ball=NormBall(l2=1))
     attacked = normalised(pixels_under(fgsm))
     expected = plain.outputs(toy_module(), attacked, [0] * len(attacked), [plain.statistics(toy_module(), attacked)])
-    found = under(Composed(steps=(fgsm, Swap(swap=Sample(from_="test")))), NETWORK, DATA).outputs("test")
+    found = under(ComposedCondition(steps=(fgsm, Swap(swap=StatisticsSample(from_="test")))), NETWORK, DATA).outputs(
+        "test"
+    )
     assert_close(found, expected, atol=1e-4, rtol=1e-4)
-    assert not torch.allclose(pixels_under(Temperature(temperature=HeldOut(from_="train")), fgsm), pixels_under(fgsm))
+    assert not torch.allclose(
+        pixels_under(Temperature(temperature=HeldOutSplit(from_="train")), fgsm), pixels_under(fgsm)
+    )
 
 
 def test_an_image_gets_the_same_random_start_in_every_split_part_and_kind_of_memory(monkeypatch):
-    attack = Attack(attack="di_fgsm", ball=Ball(l2=0.3), start="random", steps=2)
+    attack = Attack(attack="di_fgsm", ball=NormBall(l2=0.3), start="random", steps=2)
     whole = pixels_under(attack)
     assert_close(pixels_under(attack, split="test/classes 2"), whole[LABELS == 2])
-    monkeypatch.setattr(making, "PART_BYTES", 4 * 108 * 7)
-    monkeypatch.setattr(making, "MOST_BYTES", 0)
+    monkeypatch.setattr(attacked_splits, "PART_BYTES", 4 * 108 * 7)
+    monkeypatch.setattr(attacked_splits, "MAX_IN_MEMORY_BYTES", 0)
     assert_close(pixels_under(attack), whole)
-    assert take(under(attack, NETWORK, DATA), BUILT_IN["accuracy"], None)["attacked"] == len(IMAGES)
+    assert take_measure(under(attack, NETWORK, DATA), BUILT_IN_MEASURES["accuracy"], None)["attacked"] == len(IMAGES)
     dealt = pixels_under(attack, Shuffle(shuffle="images"), split="test/classes 2")
     assert torch.cdist(dealt.flatten(1), whole.flatten(1)).amin(1).max() < 1e-2
 
@@ -219,12 +225,12 @@ def test_relabelling_changes_what_is_scored_and_what_an_attack_aims_at():
     shifted = under(Relabel(relabel="next"), NETWORK, DATA)
     assert shifted.view("test").labels.tolist() == [{0: 1, 1: 2, 2: 4, 4: 5, 5: 0}[y] for y in LABELS.tolist()]
     assert set(shifted.view("test/classes 2").labels.tolist()) == {4}
-    hits = take(shifted, BUILT_IN["accuracy"], None)["scores"]
+    hits = take_measure(shifted, BUILT_IN_MEASURES["accuracy"], None)["scores"]
     assert torch.equal(hits.bool(), NETWORK(IMAGES).argmax(1) == shifted.view("test").labels)
     drawn = under(Relabel(relabel="random"), NETWORK, toy_data(sizes=dict.fromkeys((0, 1, 4), 600))).view("train")
     table = torch.bincount(drawn.labels * 5 + drawn.root.labels)
     assert scipy.stats.chisquare(table[table > 0]).pvalue > 0.01 and (table > 0).sum() == 9
-    aimed = Attack(attack="fgsm", ball=Ball(linf=0.05), towards="label")
+    aimed = Attack(attack="fgsm", ball=NormBall(linf=0.05), towards="label")
     expected = (IMAGES - 0.05 * gradient(NETWORK, IMAGES, shifted.view("test").labels).sign()).clamp(0, 1)
     assert_close(pixels_under(Relabel(relabel="next"), aimed), expected)
 
@@ -236,7 +242,9 @@ def test_matching_follows_the_plain_loop_and_nears_the_features():
         point = point.detach().requires_grad_()
         (slope,) = torch.autograd.grad((body(normalised(point)) - goal).norm(dim=1).sum(), point)
         point = (point - 0.02 * slope / slope.flatten(1).norm(dim=1).view(-1, 1, 1, 1)).clamp(0, 1)
-    found = matched(NETWORK, IMAGES, start, MatchFeatures(attack="match_features", source="any", steps=20, step=0.02))
+    found = match_image_features(
+        NETWORK, IMAGES, start, MatchFeatures(attack="match_features", source="any", steps=20, step=0.02)
+    )
     assert (found - point).abs().flatten(1).amax(1).median() < 1e-5
     assert (body(normalised(found)) - goal).norm() < 0.7 * (body(normalised(start)) - goal).norm()
 
@@ -274,19 +282,19 @@ def test_activation_checkpoints_run_again_under_the_swap():
         def forward(self, x):
             return checkpoint(super().forward, x, use_reentrant=False)
 
-    steps = Swap(swap="same_class"), Attack(attack="fgsm", ball=Ball(l2=0.3))
+    steps = Swap(swap="same_class"), Attack(attack="fgsm", ball=NormBall(l2=0.3))
     assert_close(pixels_under(*steps, network=network_of(Checkpointed(*toy_module()))), pixels_under(*steps))
 
 
 @pytest.mark.parametrize("kappa", [0.0, 0.05])
 def test_the_margin_of_carlini_and_wagner_is_clamped_at_kappa(kappa):
-    attack = Attack(attack="i_fgsm", ball=Ball(linf=0.3), loss="cw_margin", confidence=kappa)
+    attack = Attack(attack="i_fgsm", ball=NormBall(linf=0.3), loss="cw_margin", confidence=kappa)
     point = IMAGES
     for _ in range(10):
         logits = NETWORK(point := point.detach().requires_grad_())
         others = logits.scatter(1, LABELS[:, None], -torch.inf).amax(1)
         loss = (logits.gather(1, LABELS[:, None])[:, 0] - others).clamp(min=-kappa).sum()
         point = (point - 0.03 * torch.autograd.grad(loss, point)[0].sign()).clamp(0, 1)
-    attacked = pgd(NETWORK, IMAGES, LABELS, attack, [stream(0, "attack")] * len(IMAGES))
+    attacked = run_pgd(NETWORK, IMAGES, LABELS, attack, [make_generator(0, "attack")] * len(IMAGES))
     assert_close(attacked.images, point.detach())
     assert (attacked.images == IMAGES).flatten(1).all(1).any() and not attacked.stalled.any()

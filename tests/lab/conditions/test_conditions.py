@@ -4,16 +4,16 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hypotest.lab.conditions.temperature import best_temperature
-from hypotest.lab.data.splits import view
+from hypotest.lab.conditions.temperature import fit_temperature
+from hypotest.lab.data.splits import select_split
 from hypotest.lab.functions import Code
-from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions import Composed
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.spec.conditions import ComposedCondition
 from hypotest.spec.conditions.modify import Modify
 from hypotest.spec.conditions.shuffle import Shuffle
-from hypotest.spec.conditions.statistics import Sample
+from hypotest.spec.conditions.statistics import StatisticsSample
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.conditions.temperature import HeldOut, Temperature
+from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
 from hypotest.spec.conditions.transform import Transform
 from hypotest.spec.errors import InputError
 from tests.lab import plain
@@ -55,7 +55,7 @@ def forget_means(network):
 def subject(tmp_path):
     (tmp_path / "own.py").write_text(OWN)
     code, network = Code(tmp_path.joinpath), network_of(toy_module())
-    return lambda *steps, seed=0: under(Composed(steps=steps), network, DATA, seed, code)
+    return lambda *steps, seed=0: under(ComposedCondition(steps=steps), network, DATA, seed, code)
 
 
 def close(actual, expected):
@@ -72,13 +72,13 @@ def normalised(images):
 
 
 def test_a_splits_statistics_go_to_every_image(subject):
-    outputs = subject(Swap(swap=Sample(from_="train/classes 2"))).outputs("test")
+    outputs = subject(Swap(swap=StatisticsSample(from_="train/classes 2"))).outputs("test")
     close(outputs, plain.outputs(toy_module(), TEST, [2] * 61, CLASS_TABLE))
 
 
 def test_a_sample_has_so_many_images_of_its_split(subject):
     def first_mean(seed):
-        swapped = subject(Swap(swap=Sample(from_="train/classes 1", images=2)), seed=seed)
+        swapped = subject(Swap(swap=StatisticsSample(from_="train/classes 1", images=2)), seed=seed)
         return swapped.substitutions[0].table["1.running_mean"][0]
 
     each = toy_module()[0](TRAIN[DATA.train.labels == 1]).mean((2, 3))
@@ -106,7 +106,7 @@ def test_after_a_shuffle_the_label_still_picks_its_classs_true_statistics(subjec
 def test_of_two_swaps_the_later_holds_where_they_meet(subject):
     first, second = (
         Swap(swap="same_class", layers=("1", "5")),
-        Swap(swap=Sample(from_="train/classes 2"), layers=("5", "9")),
+        Swap(swap=StatisticsSample(from_="train/classes 2"), layers=("5", "9")),
     )
     table = {c: CLASS_TABLE[2] | {"1": CLASS_TABLE[c]["1"]} for c in CLASS_SIZES}
     close(subject(first, second).outputs("test"), plain.outputs(toy_module(), TEST, LABELS.tolist(), table))
@@ -114,16 +114,16 @@ def test_of_two_swaps_the_later_holds_where_they_meet(subject):
 
 def test_an_image_draws_the_same_random_class_in_every_split(subject):
     swapped = subject(Swap(swap="random_class"))
-    close(swapped.outputs("test/part 0.0 0.5"), swapped.outputs("test")[view(DATA, "test/part 0.0 0.5").ids])
+    close(swapped.outputs("test/part 0.0 0.5"), swapped.outputs("test")[select_split(DATA, "test/part 0.0 0.5").ids])
 
 
 def test_a_temperature_is_fitted_under_the_steps_before_it(subject):
-    swap, scale = Swap(swap=Sample(from_="train")), Temperature(temperature=HeldOut(from_="train"))
+    swap, scale = Swap(swap=StatisticsSample(from_="train")), Temperature(temperature=HeldOutSplit(from_="train"))
     ratios = [
         subject(swap).outputs("test") / subject(*steps).outputs("test") for steps in ((swap, scale), (scale, swap))
     ]
     for ratio, fitted_on in zip(ratios, (subject(swap), subject()), strict=True):
-        temperature = best_temperature(fitted_on.outputs("train"), DATA.train.labels)
+        temperature = fit_temperature(fitted_on.outputs("train"), DATA.train.labels)
         close(ratio / temperature, torch.ones_like(ratio))
 
 
@@ -134,7 +134,7 @@ def test_a_transform_gets_its_options_and_cannot_harm_the_data(subject):
 
 
 def test_a_splits_statistics_see_the_transforms_before_them_and_class_statistics_do_not(subject):
-    dim, adapt = Transform(transform="own.py:dim"), Swap(swap=Sample(from_="test"))
+    dim, adapt = Transform(transform="own.py:dim"), Swap(swap=StatisticsSample(from_="test"))
     dimmed, module = normalised(DATA.splits["test"].images / 255 * 0.5), toy_module()
     for steps, source in (((dim, adapt), dimmed), ((adapt, dim), TEST)):
         close(
@@ -171,7 +171,7 @@ def test_a_modified_network_is_a_copy_and_later_statistics_are_its_own(subject):
     silence = Modify(modify="own.py:silence", options={"layer": "4"})
     assert not subject(silence, Swap(swap="sham")).substitutions[0].table["5.running_var"].any()
     assert subject(Swap(swap="sham"), silence).substitutions[0].table["5.running_var"].all()
-    close(subject().outputs("test"), Subject(network_of(toy_module()), DATA, 0).outputs("test"))
+    close(subject().outputs("test"), IntervenedModel(network_of(toy_module()), DATA, 0).outputs("test"))
 
 
 def test_a_change_that_an_earlier_swap_would_hide_is_refused(subject):
@@ -185,7 +185,7 @@ def test_a_swap_passes_over_a_layer_that_a_condition_cuts_out(tmp_path, order):
     steps = Modify(modify="own.py:shorten"), Swap(swap="same_class", layers=("1", "9"))
     module = toy_module()
     module[9] = torch.nn.BatchNorm1d(7, affine=False)  # a layer with weights may not be cut out
-    found = under(Composed(steps=steps[::order]), network_of(module), DATA, 0, Code(tmp_path.joinpath))
+    found = under(ComposedCondition(steps=steps[::order]), network_of(module), DATA, 0, Code(tmp_path.joinpath))
     module[9] = torch.nn.Identity()
     close(found.outputs("test"), plain.outputs(module, TEST, LABELS.tolist(), CLASS_TABLE, layers=["1"]))
 
@@ -196,5 +196,8 @@ def test_a_diverged_network_is_not_taken_for_one_that_a_condition_changed(tmp_pa
     module[1].running_mean.fill_(torch.nan)
     steps = Swap(swap="sham", layers=("1",), blend=0.5), Modify(modify="own.py:silence", options={"layer": "4"})
     assert (
-        under(Composed(steps=steps), network_of(module), DATA, 0, Code(tmp_path.joinpath)).outputs("test").isnan().all()
+        under(ComposedCondition(steps=steps), network_of(module), DATA, 0, Code(tmp_path.joinpath))
+        .outputs("test")
+        .isnan()
+        .all()
     )

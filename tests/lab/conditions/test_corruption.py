@@ -9,9 +9,9 @@ import torch
 from torch.testing import assert_close
 
 from hypotest.lab.conditions.corruption import corrupt
-from hypotest.lab.data.readers.corrupted import read_corrupted
-from hypotest.lab.randomness import stream
-from hypotest.spec.conditions import Composed
+from hypotest.lab.data.readers.corrupted import read_corrupted_file
+from hypotest.lab.randomness import make_generator
+from hypotest.spec.conditions import ComposedCondition
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
 from hypotest.spec.errors import InputError
 from tests.lab.toys import network_of, toy_data, toy_module, under
@@ -22,7 +22,7 @@ IMAGES, GREY = TEST.pixels(slice(None)), torch.full((40, 3, 32, 32), 0.5)
 
 
 def corrupted(images, name, severity):
-    return corrupt(images, name, severity, [stream(0, str(position)) for position in range(len(images))])
+    return corrupt(images, name, severity, [make_generator(0, str(position)) for position in range(len(images))])
 
 
 # The strengths are those of make_cifar_c.py in github.com/hendrycks/robustness.
@@ -57,7 +57,7 @@ def test_blur_contrast_and_brightness(severity, spread, factor, added):
 
 @pytest.mark.parametrize(("severity", "thickness", "decay"), [(1, 0.2, 3), (3, 0.75, 2.5), (5, 1.5, 1.75)])
 def test_fog_adds_a_diamond_square_fractal(severity, thickness, decay):
-    bumps, cloud = 2 * torch.rand(8, 8, generator=stream(0, "0")).numpy() - 1, np.zeros((8, 8))
+    bumps, cloud = 2 * torch.rand(8, 8, generator=make_generator(0, "0")).numpy() - 1, np.zeros((8, 8))
     for level, half in enumerate((4, 2, 1)):
         corners, sides = [(1, 1), (1, -1), (-1, 1), (-1, -1)], [(0, 1), (0, -1), (1, 0), (-1, 0)]
         for odd, around in ((2, corners), (1, sides)):
@@ -74,7 +74,7 @@ def test_fog_adds_a_diamond_square_fractal(severity, thickness, decay):
 def test_an_image_comes_out_the_same_in_every_split_and_worse_at_each_severity(name):
     def pixels(split, *severities):
         steps = tuple(Corruption(corruption=name, severity=severity) for severity in severities)
-        images = under(Composed(steps=steps), network_of(toy_module()), DATA).view(split)
+        images = under(ComposedCondition(steps=steps), network_of(toy_module()), DATA).view(split)
         return images.pixels(torch.arange(len(images)))
 
     assert_close(pixels("test/classes 2", 3), pixels("test", 3)[TEST.labels == 2])
@@ -94,14 +94,14 @@ def write_files(folder, order=slice(None)):
 
 def test_files_are_read_by_severity_also_inside_the_archives_folder(tmp_path):
     write_files(tmp_path / "CIFAR-10-C")
-    file = read_corrupted(tmp_path / "snow.npy")
-    assert file.order(DATA) is None
-    assert torch.equal(file.split(3, DATA).pixels(slice(None)), TEST.images // 3 / 255)
+    file = read_corrupted_file(tmp_path / "snow.npy")
+    assert file.match_order(DATA) is None
+    assert torch.equal(file.get_split(3, DATA).pixels(slice(None)), TEST.images // 3 / 255)
 
 
 def test_files_in_another_order_are_matched_by_class(tmp_path):
-    file = read_corrupted(write_files(tmp_path, np.argsort(TEST.labels.numpy(), kind="stable")))
-    assert torch.equal(file.split(1, DATA).pixels(slice(None)), IMAGES)
+    file = read_corrupted_file(write_files(tmp_path, np.argsort(TEST.labels.numpy(), kind="stable")))
+    assert torch.equal(file.get_split(1, DATA).pixels(slice(None)), IMAGES)
 
 
 @pytest.mark.parametrize(
@@ -120,4 +120,4 @@ def test_files_in_another_order_are_matched_by_class(tmp_path):
 def test_files_that_do_not_fit_are_refused(tmp_path, damage, told):
     damage(file := write_files(tmp_path))
     with pytest.raises(InputError, match=told):
-        read_corrupted(file).split(1, DATA)
+        read_corrupted_file(file).get_split(1, DATA)

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from hypotest.lab.conditions.statistics import samples
-from hypotest.lab.conditions.swap import rows
-from hypotest.lab.subjects import Subject
+from hypotest.lab.conditions.statistics import draw_training_samples
+from hypotest.lab.conditions.swap import assign_statistics_rows
+from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.spec.conditions.swap import Swap
 from tests.lab import plain
 from tests.lab.toys import CLASS_SIZES, FrozenNorm, inputs_of, network_of, toy_data, toy_module, under
@@ -19,12 +19,12 @@ WRONG = {0: 2, 1: 4, 2: 5, 4: 0, 5: 1}
 def by_hand(swap, module, data, seed):
     """Only the random draws come from the engine. They have tests of their own."""
     test, classes = data.splits["test"], list(CLASS_SIZES)
-    drawn = zip(classes, samples(data, swap.swap != "sham", seed), strict=False)
+    drawn = zip(classes, draw_training_samples(data, swap.swap != "sham", seed), strict=False)
     table = {c: plain.statistics(module, inputs_of(data.train)[i], swap.estimator, swap.batch) for c, i in drawn}
     sources = {
         "same_class": test.labels.tolist(),
         "wrong_class": [WRONG[label] for label in test.labels.tolist()],
-        "random_class": [classes[row] for row in rows(swap, data, seed, test)],
+        "random_class": [classes[row] for row in assign_statistics_rows(swap, data, seed, test)],
         "sham": [0] * len(test),
     }
     return plain.outputs(module, inputs_of(test), sources[swap.swap], table, swap.only, swap.layers, swap.blend)
@@ -66,7 +66,7 @@ def test_frozen_layers_are_swapped_as_batch_norm_is(estimator):
 def test_a_full_blend_is_the_network_as_it_is():
     network, data = network_of(toy_module()), toy_data()
     blended = under(Swap(swap="same_class", blend=1), network, data)
-    assert_close(blended.outputs("train"), Subject(network, data, 0).outputs("train"))
+    assert_close(blended.outputs("train"), IntervenedModel(network, data, 0).outputs("train"))
 
 
 def test_a_class_without_test_images_shifts_no_other_class():
@@ -79,7 +79,7 @@ def test_a_class_without_test_images_shifts_no_other_class():
 
 def test_random_class_is_uniform_over_the_other_classes():
     data = toy_data(sizes=dict.fromkeys(range(4), 900))
-    drawn = rows(Swap(swap="random_class"), data, 0, data.train)
+    drawn = assign_statistics_rows(Swap(swap="random_class"), data, 0, data.train)
     pairs = Counter(zip(data.train.labels.tolist(), drawn.tolist(), strict=True))
     assert set(pairs) == {(own, other) for own in range(4) for other in range(4) if own != other}
     # Binomial(900, 1/3) has mean 300 and standard deviation 14.1.
@@ -88,6 +88,8 @@ def test_random_class_is_uniform_over_the_other_classes():
 
 def test_random_class_depends_on_the_seed_and_not_on_other_options():
     data = toy_data()
-    first = rows(Swap(swap="random_class"), data, 0, data.train)
-    assert torch.equal(first, rows(Swap(swap="random_class", only="mean", estimator="ema"), data, 0, data.train))
-    assert not torch.equal(first, rows(Swap(swap="random_class"), data, 1, data.train))
+    first = assign_statistics_rows(Swap(swap="random_class"), data, 0, data.train)
+    assert torch.equal(
+        first, assign_statistics_rows(Swap(swap="random_class", only="mean", estimator="ema"), data, 0, data.train)
+    )
+    assert not torch.equal(first, assign_statistics_rows(Swap(swap="random_class"), data, 1, data.train))

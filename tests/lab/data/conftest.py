@@ -13,4 +13,4 @@ def cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def little_memory(monkeypatch):
     """Whatever has more than 500 bytes counts as too large to hold."""
-    monkeypatch.setattr(storage, "IN_MEMORY", 500)
+    monkeypatch.setattr(storage, "MAX_IN_MEMORY_BYTES", 500)

@@ -113,7 +113,7 @@ def test_ranges_and_ranks(tmp_path, kind):
     assert_allclose(pixels(data), expected, rtol=1e-6)
     channels = expected.swapaxes(0, 1).reshape(data.shape[0], -1)
     mean, std = (0, 1) if values == "normalized" else (channels.mean(1), channels.std(1))
-    found = data.normalization(None)
+    found = data.resolve_normalization(None)
     assert len(found.mean) == len(found.std) == data.shape[0]
     assert_allclose(found.mean, mean, rtol=1e-5)
     assert_allclose(found.std, std, rtol=1e-5)
@@ -121,22 +121,26 @@ def test_ranges_and_ranks(tmp_path, kind):
 
 def test_a_small_spread_around_a_large_mean(tmp_path):
     data = read(saved(tmp_path, lambda x: x[:, 0, 0] % 2 + 2.0**23))
-    assert_allclose(data.normalization(None).std, (X[:, 0, 0] % 2).std(0))
+    assert_allclose(data.resolve_normalization(None).std, (X[:, 0, 0] % 2).std(0))
 
 
 def test_nothing_is_normalised_twice(tmp_path):
     data = read(saved(tmp_path, lambda x: x / 127.5 - 1))
     assert "already normalised" in noted(data)
-    assert data.normalization("none") == data.normalization(Normalize(mean=(0,), std=(1,))) == data.normalization(None)
+    assert (
+        data.resolve_normalization("none")
+        == data.resolve_normalization(Normalize(mean=(0,), std=(1,)))
+        == data.resolve_normalization(None)
+    )
     with pytest.raises(InputError, match=r"normalise them twice.\nRemove normalize"):
-        data.normalization(Normalize(mean=(0.5,), std=(0.5,)))
+        data.resolve_normalization(Normalize(mean=(0.5,), std=(0.5,)))
 
 
 def test_large_moments_suit_a_table_but_not_pixels(tmp_path):
     given = Normalize(mean=(125.0,), std=(60.0,))
-    assert read(saved(tmp_path, lambda x: x[:, 0, 0] * 1.0)).normalization(given).mean == (125,) * 6
+    assert read(saved(tmp_path, lambda x: x[:, 0, 0] * 1.0)).resolve_normalization(given).mean == (125,) * 6
     with pytest.raises(InputError, match="look like 8-bit pixel levels"):
-        read(saved(tmp_path)).normalization(given)
+        read(saved(tmp_path)).resolve_normalization(given)
 
 
 @pytest.mark.parametrize("scale", [np.uint8(1), 1 / 255])

@@ -24,13 +24,13 @@ def test_normalisation_defaults_to_the_training_splits_moments(eight_bit):
     images[:, 2] = 77
     pixels = images / 255
     train = images if eight_bit else pixels.astype(np.float32)
-    found = Dataset.from_arrays((train, labels), toy_arrays(1), CPU).normalization(None)
+    found = Dataset.from_arrays((train, labels), toy_arrays(1), CPU).resolve_normalization(None)
     assert found.mean == pytest.approx(pixels.mean(axis=(0, 2, 3)))
     assert found.std == pytest.approx([*pixels.std(axis=(0, 2, 3))[:2], 1])  # a constant channel is left unscaled
 
 
 def test_one_given_value_serves_all_channels():
-    found = toy_data().normalization(Normalize(mean=(0.5,), std=(0.1, 0.2, 0.3)))
+    found = toy_data().resolve_normalization(Normalize(mean=(0.5,), std=(0.1, 0.2, 0.3)))
     assert found == Normalize(mean=(0.5, 0.5, 0.5), std=(0.1, 0.2, 0.3))
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from hypotest.lab.data import downloads
-from hypotest.lab.data.reading import absent
-from hypotest.spec.data import BUILT_IN, Data
+from hypotest.lab.data.loading import describe_missing_data
+from hypotest.spec.data import BUILT_IN_DATASETS, DataOptions
 from hypotest.spec.errors import RunError
 from tests.lab.data.files import (
     COLOUR,
@@ -39,7 +39,7 @@ SETS = {
     "tiny_imagenet": ({"tiny-imagenet-200.zip": zipped(under("tiny-imagenet-200", TINY))}, TINY_ARRAYS),
 }
 FILES = {name: content for files, _ in SETS.values() for name, content in files.items()}
-PUBLISHED = downloads.PUBLISHED
+PUBLISHED = downloads.PUBLISHED_DATASETS
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -72,17 +72,19 @@ def publish(server, monkeypatch):
 
     def local(file):
         algorithm = file.checksum.partition(":")[0]
-        return downloads.File(
+        return downloads.PublishedFile(
             file.name, 2 * 10**6, f"{algorithm}:{hashlib.new(algorithm, FILES[file.name]).hexdigest()}"
         )
 
     def publish(*mirrors):
         addresses = tuple(f"http://127.0.0.1:{server.server_port}/{mirror}/" for mirror in mirrors)
-        sets = {name: downloads.Published(addresses, tuple(map(local, it.files))) for name, it in PUBLISHED.items()}
-        monkeypatch.setattr(downloads, "PUBLISHED", sets)
+        sets = {
+            name: downloads.PublishedDataset(addresses, tuple(map(local, it.files))) for name, it in PUBLISHED.items()
+        }
+        monkeypatch.setattr(downloads, "PUBLISHED_DATASETS", sets)
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    server.asked = []
+    server.select_entries = []
     publish("sound")
     return publish
 
@@ -90,12 +92,12 @@ def publish(server, monkeypatch):
 @pytest.mark.parametrize("name", SETS)
 def test_a_set_is_downloaded_once(server, capfd, name):
     files, expected = SETS[name]
-    options, told = Data(name=name.replace("_", "-")), []
-    assert absent(options, Path) == f"{name}, which the first run downloads ({2 * len(files)} MB)"
-    assert not server.asked
+    options, told = DataOptions(name=name.replace("_", "-")), []
+    assert describe_missing_data(options, Path) == f"{name}, which the first run downloads ({2 * len(files)} MB)"
+    assert not server.select_entries
     for _ in range(2):
         assert_holds(read(name=options.name, tell=told.append), expected)
-    assert sorted(server.asked) == sorted(files) and absent(options, Path) is None
+    assert sorted(server.select_entries) == sorted(files) and describe_missing_data(options, Path) is None
     done = [int(match[1]) for text in told if (match := re.fullmatch(rf"Downloading {name}: (\d+) of \d MB", text))]
     assert done[0] == 0 and done == sorted(done) and capfd.readouterr() == ("", "")
 
@@ -114,20 +116,22 @@ def test_a_failed_download_keeps_nothing_and_the_next_mirror_is_tried(publish, c
 
 def test_files_put_into_the_cache_count_unless_they_are_damaged(server, cache):
     write(cache / "svhn", SVHN | {"test_32x32.mat": b"damaged"})
-    assert "2 MB" in absent(Data(name="svhn"), Path)
+    assert "2 MB" in describe_missing_data(DataOptions(name="svhn"), Path)
     assert_holds(read(name="svhn"), COLOUR)
-    assert server.asked == ["test_32x32.mat"]
+    assert server.select_entries == ["test_32x32.mat"]
 
 
 def test_a_name_beside_a_path_is_only_a_label(server, tmp_path):
-    assert absent(Data(name="cifar10", path=str(tmp_path / "none")), Path) == str(tmp_path / "none")
+    assert describe_missing_data(DataOptions(name="cifar10", path=str(tmp_path / "none")), Path) == str(
+        tmp_path / "none"
+    )
     assert_holds(read(write(tmp_path, MNIST), name="cifar10"), GREY)
-    assert not server.asked
+    assert not server.select_entries
 
 
 def test_what_else_can_be_absent():
-    assert absent(Data(name="digits"), Path) is None
-    assert absent(Data(function="none.py:load"), Path) == "none.py"
+    assert describe_missing_data(DataOptions(name="digits"), Path) is None
+    assert describe_missing_data(DataOptions(function="none.py:load"), Path) == "none.py"
 
 
 def test_a_cache_that_cannot_be_written(cache):
@@ -137,6 +141,6 @@ def test_a_cache_that_cannot_be_written(cache):
 
 
 def test_every_well_known_set_has_an_address_and_checksums():
-    assert {"digits", *PUBLISHED} == set(BUILT_IN)
+    assert {"digits", *PUBLISHED} == set(BUILT_IN_DATASETS)
     for file in (file for published in PUBLISHED.values() for file in published.files):
         assert re.fullmatch("sha256:[0-9a-f]{64}|md5:[0-9a-f]{32}", file.checksum)

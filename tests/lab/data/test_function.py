@@ -75,13 +75,13 @@ def test_options_reach_the_function(tmp_path):
 )
 def test_tables_sequences_and_volumes(tmp_path, change, options, shape, values):
     data = returning(tmp_path, f"both(lambda x, y: ({change}, y))", **options)
-    assert (data.shape, data.values, len(data.normalization(None).mean)) == (shape, values, shape[0])
+    assert (data.shape, data.values, len(data.resolve_normalization(None).mean)) == (shape, values, shape[0])
 
 
 def test_a_dataset_that_normalises_reaches_the_network_as_it_is(tmp_path):
     data = returning(tmp_path, "both(lambda x, y: ((x / 255 - 0.5) / 0.25, y))")
     assert_allclose(held(data)[0][0], (ARRAYS[0][0] / 255 - 0.5) / 0.25, atol=1e-6)
-    assert (data.normalization(None).mean, data.normalization(None).std) == ((0, 0, 0), (1, 1, 1))
+    assert (data.resolve_normalization(None).mean, data.resolve_normalization(None).std) == ((0, 0, 0), (1, 1, 1))
 
 
 @pytest.mark.parametrize("expression", ["train", "ARRAYS[0]", "Mapped(train, pil)"])

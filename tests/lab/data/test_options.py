@@ -1,6 +1,6 @@
 import pytest
 
-from hypotest.spec.data import Data, Normalize
+from hypotest.spec.data import DataOptions, Normalize
 from hypotest.spec.errors import InputError
 from tests.lab.data.files import read
 
@@ -16,7 +16,7 @@ from tests.lab.data.files import read
     ],
 )
 def test_the_source_is_what_decides_the_images_and_labels(first, second, same):
-    assert (len({Data(**first).source, Data(**second).source}) == 1) == same
+    assert (len({DataOptions(**first).content_key, DataOptions(**second).content_key}) == 1) == same
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_the_source_is_what_decides_the_images_and_labels(first, second, same):
 )
 def test_options_that_cannot_be_met(options, message):
     with pytest.raises(InputError, match=message):
-        Data(**options)
+        DataOptions(**options)
 
 
 def test_the_digest_of_digits_stays_what_locks_hold():

@@ -5,16 +5,16 @@ import pytest
 import torch
 
 from hypotest.lab.data.dataset import Dataset
-from hypotest.lab.data.splits import view
-from hypotest.spec.splits import Selection
+from hypotest.lab.data.splits import select_split
+from hypotest.spec.splits import SplitSelection
 from tests.lab.toys import CPU, toy_data
 
 
 def ids(data, *steps):
     name = "test"
     for step in steps:
-        name = Selection(of="any", **step).applied_to(name)
-    return view(data, name).ids.tolist()
+        name = SplitSelection(of="any", **step).canonical_name(name)
+    return select_split(data, name).ids.tolist()
 
 
 def test_classes_and_except_pick_by_label_and_keep_the_order():
@@ -22,7 +22,7 @@ def test_classes_and_except_pick_by_label_and_keep_the_order():
     labels = data.splits["test"].labels.tolist()
     assert ids(data, {"classes": (4, 0)}) == [i for i, label in enumerate(labels) if label in (0, 4)]
     assert ids(data, {"except_": (4, 0)}) == [i for i, label in enumerate(labels) if label not in (0, 4)]
-    chosen = view(data, "test/classes 2")
+    chosen = select_split(data, "test/classes 2")
     assert torch.equal(chosen.pixels(torch.arange(16)), data.splits["test"].images[torch.tensor(labels) == 2] / 255)
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from hypotest.lab.data import dataset as data_module
-from hypotest.lab.data import pictures, storage
+from hypotest.lab.data import decoding, storage
 from hypotest.spec.errors import InputError, RunError
 from tests.lab.data.files import FOLDERS, SORTED, assert_holds, png, read, tarred, write
 from tests.lab.strict import OneDevice, lazy_device
@@ -44,20 +44,22 @@ SOURCES = {
 def test_mapped_data_equals_data_in_memory(tmp_path, monkeypatch, source):
     options = SOURCES[source](tmp_path)
     small = read(**options)
-    moments = small.normalization(None)
-    monkeypatch.setattr(storage, "IN_MEMORY", 300)
+    moments = small.resolve_normalization(None)
+    monkeypatch.setattr(storage, "MAX_IN_MEMORY_BYTES", 300)
     monkeypatch.setattr(data_module, "CHUNK_BYTES", 200)
     large = read(**options)
     assert torch.is_tensor(small.train.images) and not large.train.images.flags.writeable
     assert (large.digest, large.notes, large.shape) == (small.digest, small.notes, small.shape)
-    np.testing.assert_allclose([*vars(large.normalization(None)).values()], [moments.mean, moments.std], rtol=1e-12)
+    np.testing.assert_allclose(
+        [*vars(large.resolve_normalization(None)).values()], [moments.mean, moments.std], rtol=1e-12
+    )
     for index in (torch.tensor([5, 0, 5, 2]), torch.tensor([3]), torch.arange(0), slice(1, 4)):
         assert torch.equal(large.train.pixels(index), small.train.pixels(index))
 
 
 @pytest.mark.parametrize("room", [0, 10**6])
 def test_data_stays_on_the_host_unless_the_device_has_room(tmp_path, little_memory, monkeypatch, room):
-    monkeypatch.setattr(data_module, "room_on", lambda device: room)
+    monkeypatch.setattr(data_module, "get_split_memory_budget", lambda device: room)
     device = lazy_device()
     with OneDevice():
         data = read(write(tmp_path, FOLDERS), device)
@@ -99,7 +101,7 @@ def test_two_runs_that_meet(cache):
         yield X[5:]
 
     with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(lambda _: storage.cached("key", runs(), X.shape, X.dtype), range(2)))
+        results = list(pool.map(lambda _: storage.load_or_cache_array("key", runs(), X.shape, X.dtype), range(2)))
     np.testing.assert_equal(results, [X, X])
     assert [file.name for file in cache.glob("*/*")] == ["key.bin"]
 
@@ -138,12 +140,12 @@ def test_a_cached_file_with_one_wrong_bit_is_decoded_again(tmp_path, little_memo
 
 
 def test_many_small_images_are_opened_only_in_the_first_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "MANY", 2)
-    first, opened = read(folder := write(tmp_path, FOLDERS)), pictures._opened
-    monkeypatch.setattr(pictures, "_opened", None)
+    monkeypatch.setattr(decoding, "MIN_IMAGES_TO_CACHE", 2)
+    first, opened = read(folder := write(tmp_path, FOLDERS)), decoding._open_image
+    monkeypatch.setattr(decoding, "_open_image", None)
     again = read(folder)
     assert (again.digest, again.notes) == (first.digest, first.notes)
-    monkeypatch.setattr(pictures, "_opened", opened)
+    monkeypatch.setattr(decoding, "_open_image", opened)
     one, other = sorted(folder.rglob("*.png"))[:2]
     one.write_bytes(other.read_bytes())
     assert read(folder).digest != first.digest

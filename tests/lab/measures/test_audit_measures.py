@@ -8,22 +8,22 @@ from torch import nn
 from torch.optim.swa_utils import update_bn
 from torch.testing import assert_close
 
-from hypotest.lab.data.splits import view
-from hypotest.lab.measures import take
-from hypotest.lab.measures.membership import area_under_curve, hit_rate, member_scores
-from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions import Composed, Unchanged
-from hypotest.spec.conditions.statistics import Sample
+from hypotest.lab.data.splits import select_split
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures import take_measure
+from hypotest.lab.measures.membership import compute_auc, compute_membership_scores, compute_tpr_at_fpr
+from hypotest.spec.conditions import ComposedCondition, UnchangedCondition
+from hypotest.spec.conditions.statistics import StatisticsSample
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.measures.drift import Drift
 from hypotest.spec.measures.membership import Membership
-from hypotest.spec.splits import Selection
+from hypotest.spec.splits import SplitSelection
 from tests.lab import plain
 from tests.lab.toys import inputs_of, network_of, toy_data, toy_module, under
 
 DATA = toy_data()
 TEST, RETAINED = inputs_of(DATA.splits["test"]), inputs_of(DATA.train)[DATA.train.labels != 0]
-RECAL = Swap(swap=Sample(from_="train/except 0"))
+RECAL = Swap(swap=StatisticsSample(from_="train/except 0"))
 
 
 def recalibrated_by_torch():
@@ -42,12 +42,14 @@ def test_recalibration_agrees_with_update_bn():
 def test_recalibration_is_idempotent_and_leaves_every_tensor_bit_identical():
     network = network_of(toy_module())
     once = under(RECAL, network, DATA)
-    assert torch.equal(under(Composed(steps=(RECAL, RECAL)), network, DATA).outputs("test"), once.outputs("test"))
+    assert torch.equal(
+        under(ComposedCondition(steps=(RECAL, RECAL)), network, DATA).outputs("test"), once.outputs("test")
+    )
     assert_close(network.module.state_dict(), toy_module().state_dict(), rtol=0, atol=0)
     saved = toy_module()
     saved.load_state_dict({name: rows[0] for name, rows in once.substitutions[0].table.items()}, strict=False)
     assert torch.equal(under(RECAL, network_of(saved), DATA).outputs("test"), once.outputs("test"))
-    assert take(under(RECAL, network_of(saved), DATA), Drift(measure="drift"), None)["value"] == 0
+    assert take_measure(under(RECAL, network_of(saved), DATA), Drift(measure="drift"), None)["value"] == 0
 
 
 def test_drift_is_the_distance_between_two_normal_distributions():
@@ -57,10 +59,13 @@ def test_drift_is_the_distance_between_two_normal_distributions():
     ):
         s, t = ((layer.running_var + layer.eps).sqrt() for layer in (old, new))
         expected.append((torch.hypot(old.running_mean - new.running_mean, s - t) / t).square().mean().sqrt().item())
-    found = take(under(RECAL, network_of(toy_module()), DATA), Drift(measure="drift"), None)
+    found = take_measure(under(RECAL, network_of(toy_module()), DATA), Drift(measure="drift"), None)
     assert found["layers"].tolist() == pytest.approx(expected, rel=1e-4)
     assert found["value"].item() == pytest.approx(np.mean(expected), rel=1e-4)
-    assert take(under(Unchanged(), network_of(toy_module()), DATA), Drift(measure="drift"), None)["value"] == 0
+    assert (
+        take_measure(under(UnchangedCondition(), network_of(toy_module()), DATA), Drift(measure="drift"), None)["value"]
+        == 0
+    )
 
 
 def textbook_scores(split, score):
@@ -87,40 +92,46 @@ def test_membership_equals_scikit_learns_curve_of_the_textbook_scores(score):
         textbook_scores(DATA.train, score) + textbook_scores(DATA.splits["test"], score),
         [1] * 61 + [0] * 61,
     )
-    subject = Subject(network_of(toy_module()), DATA, 0)
-    area = take(subject, Membership(measure="membership_auc", score=score), None)["value"]
+    subject = IntervenedModel(network_of(toy_module()), DATA, 0)
+    area = take_measure(subject, Membership(measure="membership_auc", score=score), None)["value"]
     assert area.item() == pytest.approx(roc_auc_score(is_member, scores))
     false, true, _ = roc_curve(is_member, scores, drop_intermediate=False)
     for fpr in (0.01, 0.2):
-        rate = take(subject, Membership(measure="membership_tpr", score=score, fpr=fpr), None)["value"]
+        rate = take_measure(subject, Membership(measure="membership_tpr", score=score, fpr=fpr), None)["value"]
         assert rate.item() == pytest.approx(true[false <= fpr].max())
 
 
 def test_ties_count_as_half_and_never_as_hits():
     members, others = torch.tensor([1.0, 2, 2, 3]), torch.tensor([2.0, 2, 0, 1])
-    assert area_under_curve(members, others) == roc_auc_score([1] * 4 + [0] * 4, torch.cat([members, others]))
-    assert [hit_rate(members, others, fpr) for fpr in (0, 0.25, 0.5)] == [0.25, 0.25, 0.75]
+    assert compute_auc(members, others) == roc_auc_score([1] * 4 + [0] * 4, torch.cat([members, others]))
+    assert [compute_tpr_at_fpr(members, others, fpr) for fpr in (0, 0.25, 0.5)] == [0.25, 0.25, 0.75]
 
 
 @pytest.mark.parametrize("score", ["loss", "confidence", "entropy", "gradient"])
 def test_confident_images_keep_their_order(score):
     module = toy_module()
     module[10].bias.data[0] += 60  # every probability of class 0 rounds to 1, in float64 too
-    found = member_scores(Subject(network_of(module), DATA, 0), "train/classes 0", score, lambda _: None)
+    found = compute_membership_scores(
+        IntervenedModel(network_of(module), DATA, 0), "train/classes 0", score, lambda _: None
+    )
     assert found.isfinite().all() and len(found.unique()) == 13
 
 
 def test_a_diverged_network_has_no_membership_score():
     module = toy_module()
     module[10].bias.data[0] = torch.nan
-    assert take(Subject(network_of(module), DATA, 0), Membership(measure="membership_auc"), None)["value"].isnan()
+    assert take_measure(IntervenedModel(network_of(module), DATA, 0), Membership(measure="membership_auc"), None)[
+        "value"
+    ].isnan()
 
 
 def test_forget_sets_by_examples_or_by_a_share_and_their_complements():
-    listed = Selection(of="train", examples=(40, 3, 17)).applied_to("train")
-    assert view(DATA, listed).ids.tolist() == [3, 17, 40]
-    share = Selection(of="train", part=(0, 0.25)).applied_to("train")
-    for forget in (listed, share, Selection(of="x", without=listed, classes=(0, 2)).applied_to(share)):
-        rest = Selection(of="train", without=forget).applied_to("train")
-        assert sorted(view(DATA, forget).ids.tolist() + view(DATA, rest).ids.tolist()) == list(range(61))
-        assert 0 < len(view(DATA, forget)) < 20
+    listed = SplitSelection(of="train", examples=(40, 3, 17)).canonical_name("train")
+    assert select_split(DATA, listed).ids.tolist() == [3, 17, 40]
+    share = SplitSelection(of="train", part=(0, 0.25)).canonical_name("train")
+    for forget in (listed, share, SplitSelection(of="x", without=listed, classes=(0, 2)).canonical_name(share)):
+        rest = SplitSelection(of="train", without=forget).canonical_name("train")
+        assert sorted(select_split(DATA, forget).ids.tolist() + select_split(DATA, rest).ids.tolist()) == list(
+            range(61)
+        )
+        assert 0 < len(select_split(DATA, forget)) < 20

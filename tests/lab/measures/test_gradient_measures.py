@@ -9,10 +9,10 @@ from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
 
-from hypotest.lab.measures import take, value_of
-from hypotest.lab.measures.ligs import instability
-from hypotest.lab.randomness import stream
-from hypotest.lab.subjects import Subject
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures import get_trial_value, take_measure
+from hypotest.lab.measures.ligs import compute_ligs_penalty
+from hypotest.lab.randomness import make_generator
 from hypotest.spec.measures.ligs import Ligs
 from hypotest.spec.measures.predictiveness import Predictiveness
 from tests.lab.attacks.test_attacks import DATA, IMAGES, LABELS, NETWORK, _Own, gradient
@@ -22,7 +22,7 @@ PERTURBATIONS = ("gaussian", "uniform", "fgsm", "pgd")
 
 
 def ligs(network, data=DATA, **options):
-    return take(Subject(network, data, 0), Ligs(measure="ligs", **options), None)
+    return take_measure(IntervenedModel(network, data, 0), Ligs(measure="ligs", **options), None)
 
 
 @pytest.mark.parametrize("perturbation", PERTURBATIONS)
@@ -30,12 +30,12 @@ def ligs(network, data=DATA, **options):
 def test_a_linear_two_class_model_gives_exactly_one(perturbation, scale):
     network = network_of(nn.Sequential(nn.Flatten(), nn.Linear(108, 2), _Own(lambda x: scale * x)))
     outcome = ligs(network, toy_data(sizes={0: 30, 1: 30}), perturbation=perturbation, noise=0.3)
-    assert value_of(outcome) == 1 and outcome["vanished"] == 0
+    assert get_trial_value(outcome) == 1 and outcome["vanished"] == 0
 
 
 @pytest.mark.parametrize("perturbation", PERTURBATIONS)
 def test_ligs_is_the_cosine_of_the_cross_entropys_gradients(perturbation):
-    draws = [stream(0, f"ligs/test/{position}") for position in range(len(IMAGES))]
+    draws = [make_generator(0, f"ligs/test/{position}") for position in range(len(IMAGES))]
     if perturbation == "gaussian":
         near = IMAGES + 0.2 * torch.stack([torch.randn(3, 6, 6, generator=own) for own in draws])
     elif perturbation == "uniform":
@@ -47,7 +47,9 @@ def test_ligs_is_the_cosine_of_the_cross_entropys_gradients(perturbation):
     expected = functional.cosine_similarity(*(gradient(NETWORK, x).flatten(1).double() for x in (IMAGES, near)))
     outcome = ligs(NETWORK, perturbation=perturbation, noise=0.2)
     assert_close(outcome["scores"], expected, atol=1e-4, rtol=0)
-    assert value_of(outcome) == pytest.approx(float(expected.mean()), abs=1e-5) and value_of(outcome) < 0.95
+    assert (
+        get_trial_value(outcome) == pytest.approx(float(expected.mean()), abs=1e-5) and get_trial_value(outcome) < 0.95
+    )
 
 
 def test_images_without_a_gradient_are_counted_and_left_out():
@@ -55,30 +57,30 @@ def test_images_without_a_gradient_are_counted_and_left_out():
     dark = inputs_of(DATA.splits["test"]).mean((1, 2, 3)) <= -0.2
     outcome, usual = (ligs(network_of(nn.Sequential(*layers, toy_module())), noise=1e-3) for layers in ([gate], []))
     assert 0 < outcome["vanished"] == dark.sum() < len(dark)
-    assert value_of(outcome) == pytest.approx(float(usual["scores"][~dark].mean()))
+    assert get_trial_value(outcome) == pytest.approx(float(usual["scores"][~dark].mean()))
 
 
 @pytest.mark.parametrize("layer", [torch.Tensor.detach, lambda x: x * torch.nan])
 def test_a_network_with_no_gradient_at_all_has_no_ligs(layer):
     network = network_of(nn.Sequential(_Own(torch.clone), toy_module()))
     network.module[0].function = layer
-    assert math.isnan(value_of(ligs(network)))
+    assert math.isnan(get_trial_value(ligs(network)))
 
 
 def test_the_regulariser_has_the_plain_formulas_gradient():
-    network, change = network_of(toy_module()), 0.1 * torch.randn(IMAGES.shape, generator=stream(0, ""))
+    network, change = network_of(toy_module()), 0.1 * torch.randn(IMAGES.shape, generator=make_generator(0, ""))
     points = [point.clone().requires_grad_() for point in (IMAGES, IMAGES + change)]
     slopes = [
         torch.autograd.grad(functional.cross_entropy(network(x), LABELS), x, create_graph=True)[0] for x in points
     ]
     expected = 1 - functional.cosine_similarity(*(slope.flatten(1) for slope in slopes), eps=0).mean()
-    found, weights = instability(network, IMAGES, LABELS, change), list(network.module.parameters())
+    found, weights = compute_ligs_penalty(network, IMAGES, LABELS, change), list(network.module.parameters())
     assert_close(found, expected)
     assert_close(torch.autograd.grad(found, weights), torch.autograd.grad(expected, weights), atol=1e-4, rtol=1e-3)
 
 
 def test_predictiveness_compares_a_batch_before_and_after_a_step_of_sgd():
-    order, rows = torch.randperm(61, generator=stream(0, "predictiveness")), []
+    order, rows = torch.randperm(61, generator=make_generator(0, "predictiveness")), []
     for index in order[:40].split(20):
         module, seen = copy.deepcopy(toy_module()), []
         module[3].eval()
@@ -94,5 +96,7 @@ def test_predictiveness_compares_a_batch_before_and_after_a_step_of_sgd():
     state = copy.deepcopy(NETWORK.module.state_dict())
     for of, expected in zip(("gradient", "loss", "direction"), torch.tensor(rows).mean(0), strict=True):
         measure = Predictiveness(measure="predictiveness", of=of, lr=0.3, batch=20, batches=2)
-        assert value_of(take(Subject(NETWORK, DATA, 0), measure, None)) == pytest.approx(float(expected), rel=1e-3)
+        assert get_trial_value(take_measure(IntervenedModel(NETWORK, DATA, 0), measure, None)) == pytest.approx(
+            float(expected), rel=1e-3
+        )
     assert_close(NETWORK.module.state_dict(), state, atol=0, rtol=0)

@@ -6,21 +6,21 @@ from scipy.special import softmax
 from sklearn.metrics import log_loss
 from torch import nn
 
-from hypotest.lab.data.splits import view
+from hypotest.lab.data.splits import select_split
 from hypotest.lab.functions import Code
-from hypotest.lab.measures import take, value_of
-from hypotest.lab.measures.probe import fitted_on
-from hypotest.lab.measures.score import scores
-from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions import Composed
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures import get_trial_value, take_measure
+from hypotest.lab.measures.probe import select_fit_examples
+from hypotest.lab.measures.score import compute_scores
+from hypotest.spec.conditions import ComposedCondition
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import InputError
-from hypotest.spec.measures import BUILT_IN
+from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.measures.class_offset import ClassOffset
-from hypotest.spec.measures.own import OwnMeasure
-from hypotest.spec.measures.probe import Probe
-from hypotest.spec.measures.score import Score
+from hypotest.spec.measures.custom import CustomMeasure
+from hypotest.spec.measures.probe import LinearProbe
+from hypotest.spec.measures.score import OutputScore
 from tests.lab.toys import inputs_of, network_of, toy_data, toy_module, under
 
 
@@ -29,7 +29,7 @@ def test_accuracy_scores_each_image_of_its_split(split):
     module, data = toy_module().eval(), toy_data()
     expected = module(inputs_of(data.splits[split])).argmax(1) == data.splits[split].labels
     assert 0 < expected.sum() < len(expected)
-    actual = scores(Subject(network_of(module), data, 0), Score(measure="accuracy", split=split))
+    actual = compute_scores(IntervenedModel(network_of(module), data, 0), OutputScore(measure="accuracy", split=split))
     assert actual.tolist() == expected.tolist()
 
 
@@ -40,26 +40,33 @@ def test_only_images_with_outputs_that_are_not_finite_score_nan(value):
     network = network_of(nn.Sequential(nn.Flatten(), nn.Threshold(-2.0, value)))
     expected = (inputs_of(data.train) <= -2).flatten(1).any(1)
     assert 0 < expected.sum() < len(expected)
-    assert torch.equal(scores(Subject(network, data, 0), Score(measure="accuracy", split="train")).isnan(), expected)
+    assert torch.equal(
+        compute_scores(IntervenedModel(network, data, 0), OutputScore(measure="accuracy", split="train")).isnan(),
+        expected,
+    )
 
 
 def value(subject, measure, code=None):
-    return value_of(take(subject, measure, code))
+    return get_trial_value(take_measure(subject, measure, code))
 
 
 def test_confidence_and_nll_are_about_the_true_class():
     module, data = toy_module().eval(), toy_data()
-    subject, test = Subject(network_of(module), data, 0), data.splits["test"]
+    subject, test = IntervenedModel(network_of(module), data, 0), data.splits["test"]
     probabilities = softmax(module(inputs_of(test)).detach().double().numpy(), axis=1)
-    assert value(subject, BUILT_IN["confidence"]) == pytest.approx(probabilities[range(61), test.labels].mean())
-    assert value(subject, BUILT_IN["nll"]) == pytest.approx(log_loss(test.labels, probabilities, labels=range(6)))
+    assert value(subject, BUILT_IN_MEASURES["confidence"]) == pytest.approx(
+        probabilities[range(61), test.labels].mean()
+    )
+    assert value(subject, BUILT_IN_MEASURES["nll"]) == pytest.approx(
+        log_loss(test.labels, probabilities, labels=range(6))
+    )
 
 
-@pytest.mark.parametrize("measure", BUILT_IN.values(), ids=BUILT_IN)
+@pytest.mark.parametrize("measure", BUILT_IN_MEASURES.values(), ids=BUILT_IN_MEASURES)
 def test_a_diverged_network_has_no_value(measure):
     module = toy_module()
     module[0].bias.data[0] = torch.nan
-    assert math.isnan(value(Subject(network_of(module), toy_data(), 0), measure))
+    assert math.isnan(value(IntervenedModel(network_of(module), toy_data(), 0), measure))
 
 
 def plain_probe(known, labels, new):
@@ -84,7 +91,10 @@ def test_the_probe_is_a_logistic_regression_on_the_last_layers_input():
     known, new = (module[:-1](inputs_of(split)).detach().double() for split in (data.train, data.splits["test"]))
     expected = plain_probe(known, data.train.labels, new) == data.splits["test"].labels
     assert 20 < expected.sum() < 61
-    assert take(Subject(network_of(module), data, 0), BUILT_IN["probe"], None)["scores"].tolist() == expected.tolist()
+    assert (
+        take_measure(IntervenedModel(network_of(module), data, 0), BUILT_IN_MEASURES["probe"], None)["scores"].tolist()
+        == expected.tolist()
+    )
 
 
 def test_a_probe_reads_the_label_from_a_swap_though_the_images_are_shuffled():
@@ -93,15 +103,15 @@ def test_a_probe_reads_the_label_from_a_swap_though_the_images_are_shuffled():
     data = toy_data(sizes={0: 300, 5: 300})
     network = network_of(nn.Sequential(nn.BatchNorm2d(3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 6)))
     shuffled = Shuffle(shuffle="images")
-    leak = Composed(steps=(shuffled, Swap(swap="same_class", only="mean")))
-    assert value(under(shuffled, network, data), BUILT_IN["probe"]) == pytest.approx(0.5, abs=0.06)
-    assert value(under(leak, network, data), BUILT_IN["probe"]) == pytest.approx(0.75, abs=0.06)
+    leak = ComposedCondition(steps=(shuffled, Swap(swap="same_class", only="mean")))
+    assert value(under(shuffled, network, data), BUILT_IN_MEASURES["probe"]) == pytest.approx(0.5, abs=0.06)
+    assert value(under(leak, network, data), BUILT_IN_MEASURES["probe"]) == pytest.approx(0.75, abs=0.06)
 
 
 def test_a_probe_may_learn_from_a_few_images_a_class():
-    images, probe = view(toy_data(), "train"), Probe(measure="probe", per_class=10)
-    assert fitted_on(images, probe, 0).labels.bincount().tolist() == [10, 9, 10, 0, 10, 10]
-    assert not torch.equal(fitted_on(images, probe, 0).ids, fitted_on(images, probe, 1).ids)
+    images, probe = select_split(toy_data(), "train"), LinearProbe(measure="probe", per_class=10)
+    assert select_fit_examples(images, probe, 0).labels.bincount().tolist() == [10, 9, 10, 0, 10, 10]
+    assert not torch.equal(select_fit_examples(images, probe, 0).ids, select_fit_examples(images, probe, 1).ids)
 
 
 @pytest.mark.parametrize("layer", [1, 5, 9])
@@ -111,7 +121,7 @@ def test_the_class_offset_is_read_off_the_norm_layers_output(layer):
     levels = (outputs.reshape(61, norm.num_features, -1).mean(2) - norm.bias) / norm.weight
     means = torch.stack([levels[data.train.labels == label].mean(0) for label in data.classes]).detach()
     measure = ClassOffset(measure="class_offset", layer=str(layer), split="train")
-    assert value(Subject(network_of(module), data, 0), measure) == pytest.approx(
+    assert value(IntervenedModel(network_of(module), data, 0), measure) == pytest.approx(
         float(means.square().mean().sqrt()), 1e-4
     )
 
@@ -141,18 +151,20 @@ def positional(logits, targets):
 @pytest.fixture
 def own(tmp_path):
     (tmp_path / "own.py").write_text(OWN)
-    subject = Subject(network_of(toy_module()), toy_data(), 0)
-    return subject, lambda name, **more: take(
-        subject, OwnMeasure(measure=f"own.py:{name}", **more), Code(tmp_path.joinpath)
+    subject = IntervenedModel(network_of(toy_module()), toy_data(), 0)
+    return subject, lambda name, **more: take_measure(
+        subject, CustomMeasure(measure=f"own.py:{name}", **more), Code(tmp_path.joinpath)
     )
 
 
 def test_an_own_measure_gets_what_it_names_and_copies_of_it(own):
     subject, measured = own
-    before = scores(subject, BUILT_IN["accuracy"])
+    before = compute_scores(subject, BUILT_IN_MEASURES["accuracy"])
     assert measured("vandal") == {"value": 0}
     assert measured("top", options={"k": 1})["scores"].tolist() == before.tolist()
-    assert value_of(measured("sizes")) == pytest.approx(subject.data.splits["test"].images.double().mean() / 255 + 7)
+    assert get_trial_value(measured("sizes")) == pytest.approx(
+        subject.data.splits["test"].images.double().mean() / 255 + 7
+    )
 
 
 @pytest.mark.parametrize(

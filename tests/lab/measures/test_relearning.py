@@ -7,11 +7,11 @@ from sklearn.neighbors import NearestCentroid
 from torch.nn import functional
 
 import hypotest
-from hypotest.lab.measures import take
-from hypotest.lab.subjects import Subject
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures import take_measure
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
-from hypotest.spec.measures.probe import Probe
+from hypotest.spec.measures.probe import LinearProbe
 from hypotest.spec.measures.relearning import Relearning
 from tests.lab import plain
 from tests.lab.toys import inputs_of, network_of, toy_data, toy_module
@@ -33,10 +33,12 @@ def test_relearning_is_the_area_under_the_curve_of_a_plain_loop(mode):
         optimizer.zero_grad()
         functional.cross_entropy(module(inputs), labels).backward()
         optimizer.step()
-    subject = Subject(network_of(toy_module()), DATA, 0)
+    subject = IntervenedModel(network_of(toy_module()), DATA, 0)
     measure = Relearning(measure="relearning", split="train", images=100, steps=7, every=3, lr=0.2, norm_mode=mode)
     expected = np.trapezoid([curve[step] for step in (0, 3, 6, 7)], [0, 3, 6, 7]) / 7
-    assert float(take(subject, measure, None)["scores"].mean()) == pytest.approx(expected) and curve[-1] > curve[0]
+    assert (
+        float(take_measure(subject, measure, None)["scores"].mean()) == pytest.approx(expected) and curve[-1] > curve[0]
+    )
     torch.testing.assert_close(subject.network.module.state_dict(), toy_module().state_dict())
 
 
@@ -45,7 +47,9 @@ def test_the_nearest_centre_agrees_with_scikit_learn():
     module = toy_module().eval()
     known, new = (module[:-1](inputs_of(split)).detach().numpy() for split in (DATA.train, DATA.splits["test"]))
     expected = NearestCentroid().fit(known, DATA.train.labels).predict(new) == DATA.splits["test"].labels.numpy()
-    found = take(Subject(network_of(module), DATA, 0), Probe(measure="probe", classifier="nearest_centre"), None)
+    found = take_measure(
+        IntervenedModel(network_of(module), DATA, 0), LinearProbe(measure="probe", classifier="nearest_centre"), None
+    )
     assert found["scores"].tolist() == expected.tolist()
 
 

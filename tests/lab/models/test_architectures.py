@@ -3,11 +3,11 @@ import torch
 from torch.testing import assert_close
 
 from hypotest.lab.models.architectures.cifar_resnet import Block
-from hypotest.lab.models.architectures.layers import Style, norm_layer
-from hypotest.lab.models.building import layer_names
-from hypotest.spec.data import Data
+from hypotest.lab.models.architectures.layers import LayerFactory, make_norm_layer
+from hypotest.lab.models.building import list_norm_layers
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import ARCHITECTURES, Model
+from hypotest.spec.models import ARCHITECTURES, ModelOptions
 from tests.lab.toys import architecture
 
 
@@ -23,20 +23,22 @@ def test_parameter_counts(depth, published):
 
 @pytest.mark.parametrize("norm", ["batch", "group", "layer", "instance", "none"])
 def test_only_batch_norm_has_layers_to_swap(norm):
-    model = Model(architecture="resnet8", norm=norm, checkpoint="any", data=Data(name="digits"), seeds=(0,))
+    model = ModelOptions(
+        architecture="resnet8", norm=norm, checkpoint="any", data=DataOptions(name="digits"), seeds=(0,)
+    )
     names = ("bn1", *(f"layer{stage}.0.bn{i}" for stage in (1, 2, 3) for i in (1, 2)))
-    assert layer_names(model) == (names if norm == "batch" else ())
+    assert list_norm_layers(model) == (names if norm == "batch" else ())
 
 
 @pytest.mark.parametrize(("norm", "groups"), [("layer", 1), ("group", 8), ("instance", 16)])
 def test_other_norms_standardise_their_groups(norm, groups):
     x = torch.randn(2, 16, 3, 3, generator=torch.Generator().manual_seed(0))
     variance, mean = torch.var_mean(x.view(2, groups, -1), dim=2, keepdim=True, correction=0)
-    assert_close(norm_layer(norm, 16)(x), ((x.view(2, groups, -1) - mean) / (variance + 1e-5).sqrt()).view_as(x))
+    assert_close(make_norm_layer(norm, 16)(x), ((x.view(2, groups, -1) - mean) / (variance + 1e-5).sqrt()).view_as(x))
 
 
 def test_a_widening_shortcut_takes_every_second_pixel_and_pads_both_sides():
-    block, x = Block(Style("batch", 1), 2, 4, stride=2).eval(), torch.arange(50.0).view(1, 2, 5, 5)
+    block, x = Block(LayerFactory("batch", 1), 2, 4, stride=2).eval(), torch.arange(50.0).view(1, 2, 5, 5)
     torch.nn.init.zeros_(block.bn2.weight)
     expected = torch.zeros(1, 4, 3, 3)
     expected[:, 1:3] = x[:, :, [0, 2, 4]][:, :, :, [0, 2, 4]]

@@ -12,10 +12,10 @@ from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
 from hypotest.lab.functions import Code
-from hypotest.lab.models.building import build_network, layer_names, same_start
+from hypotest.lab.models.building import build_network, check_seeds_vary_weights, list_norm_layers
 from hypotest.lab.training.loop import train
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import Train
+from hypotest.spec.models import TrainOptions
 from tests.lab.own import (
     DATA,
     Net,
@@ -29,7 +29,7 @@ from tests.lab.own import (
     swap_outputs,
 )
 
-TRAIN = Train(epochs=1, batch=8)
+TRAIN = TrainOptions(epochs=1, batch=8)
 NETS = """
 import functools
 import torch
@@ -95,13 +95,13 @@ def test_each_seed_has_its_own_start_and_trained_weights_load_again(code, name):
 @pytest.mark.parametrize("name", ["cached", "kept", "seeded"])
 def test_a_start_that_ignores_the_seed_is_a_flaw_and_never_trained_twice(code, tmp_path, name):
     model = model_of(f"nets.py:{name}", train=TRAIN)
-    assert [flaw.name for flaw in same_start(model, DATA, code)] == ["same_start"]
+    assert [flaw.name for flaw in check_seeds_vary_weights(model, DATA, code)] == ["same_start"]
     first = network(code, name, 3, train=TRAIN)
     start = logits(first)
     train(first, DATA.train, TRAIN, 3)
     network(code, name, 3, first.module.state_dict(), train=TRAIN)
     study = Code(lambda path: tmp_path / path)
-    same_start(model, DATA, study)  # which every study asks first
+    check_seeds_vary_weights(model, DATA, study)  # which every study asks first
     for each in (code, study):
         assert torch.equal(logits(network(each, name, 4, train=TRAIN)), start)
 
@@ -112,9 +112,9 @@ def test_one_pretrained_network_is_the_same_for_every_seed(code):
 
 def test_layer_names(code):
     model = model_of("nets.py:Backwards")
-    assert layer_names(model, code, DATA) == ("first", "last")
-    assert layer_names(model, code) == ("last", "unused", "first")
-    assert layer_names(model_of("nets.py:lazy"), code) == ("1",)
+    assert list_norm_layers(model, code, DATA) == ("first", "last")
+    assert list_norm_layers(model, code) == ("last", "unused", "first")
+    assert list_norm_layers(model_of("nets.py:lazy"), code) == ("1",)
 
 
 @pytest.mark.parametrize(
@@ -136,14 +136,14 @@ def test_a_library_that_is_missing_or_broken(monkeypatch, tmp_path, library):
     model = model_of(f"{library}:resnet18")
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(InputError, match=f"{library} is not installed.\n.*pip install {library}"):
-        layer_names(model)
+        list_norm_layers(model)
     monkeypatch.delitem(sys.modules, library)
     (tmp_path / f"{library}.py").write_text("raise RuntimeError('operator torchvision::nms does not exist')")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(
         InputError, match=r"cannot be imported: RuntimeError: operator .*\nInstall the torchvision that"
     ):
-        layer_names(model)
+        list_norm_layers(model)
 
 
 def inner_wrapped():
@@ -171,7 +171,7 @@ def test_wrapped_modules_get_the_weights_and_the_plain_names(make):
     reference, module = filled(Net(), seed=1), make()
     before = copy.deepcopy(module.state_dict())
     result = built(module, weights=reference.state_dict(), checkpoint="net.pt")
-    assert result.sites == ("bn",)
+    assert result.norm_layer_names == ("bn",)
     assert_close(swap_outputs(result), plain_swap_outputs(reference))
     assert_close(module.state_dict(), before, rtol=0, atol=0)
 
@@ -196,7 +196,7 @@ def test_reparametrised_layers(saved, used):
     saved(reference.conv), used(module.conv)
     result = built(module, weights=filled(reference, seed=1).state_dict(), checkpoint="net.pt")
     assert_close(logits(result), plain_logits(reference))
-    assert_close(logits(result.modified(lambda _: None)), plain_logits(reference))
+    assert_close(logits(result.modified_copy(lambda _: None)), plain_logits(reference))
 
 
 def test_a_module_that_cannot_be_copied():
@@ -213,12 +213,12 @@ class Halved(nn.Module):
 
 def test_a_modified_copy_leaves_the_network_alone():
     original = built(Net())
-    hooked = original.modified(lambda net: net.head.register_forward_hook(lambda _, __, z: z / 2))
-    wrapped = original.modified(lambda net: nn.Sequential(net, Halved()))
+    hooked = original.modified_copy(lambda net: net.head.register_forward_hook(lambda _, __, z: z / 2))
+    wrapped = original.modified_copy(lambda net: nn.Sequential(net, Halved()))
     for result in (hooked, wrapped):
-        assert result.sites == ("bn",)
+        assert result.norm_layer_names == ("bn",)
         assert_close(swap_outputs(result), plain_swap_outputs(Net()) / 2)
-    reset, reference = original.modified(lambda net: net.bn.reset_running_stats()), Net()
+    reset, reference = original.modified_copy(lambda net: net.bn.reset_running_stats()), Net()
     reference.bn.reset_running_stats()
     assert_close(logits(reset), plain_logits(reference))
     assert_close(logits(original), plain_logits(Net()))
@@ -245,7 +245,7 @@ def exchange(net):
 )
 def test_modifications_that_are_refused(change, message):
     with pytest.raises(InputError, match=message):
-        built(Net()).modified(change)
+        built(Net()).modified_copy(change)
 
 
 def test_a_flop_counters_buffers_in_a_checkpoint_are_passed_over(code):

@@ -18,7 +18,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from hypotest.lab.models.weights.checkpoints import read_checkpoint
-from hypotest.lab.models.weights.fitting import load_weights
+from hypotest.lab.models.weights.state_dict import load_weights
 from hypotest.spec.errors import InputError
 from tests.lab.toys import FrozenNorm, toy_module
 

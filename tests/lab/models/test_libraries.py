@@ -7,17 +7,17 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hypotest.lab.models.building import build_network, layer_names
-from hypotest.lab.models.inspection.places import parts_in
+from hypotest.lab.models.building import build_network, list_norm_layers
+from hypotest.lab.models.inspection.activation_sites import list_module_parts
 from hypotest.lab.training.loop import train
-from hypotest.spec.conditions import Unchanged
-from hypotest.spec.conditions.ablation import Ablation
+from hypotest.spec.conditions import UnchangedCondition
+from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import Train
+from hypotest.spec.models import TrainOptions
 from tests.lab.own import built, data_of, logits, model_of, plain_logits, plain_swap_outputs, swap_outputs
 from tests.lab.toys import under
 
-TRAIN = Train(epochs=1, batch=6, lr=1e-3)
+TRAIN = TrainOptions(epochs=1, batch=6, lr=1e-3)
 PRETRAINED = "resnet18.a1_in1k"
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -41,7 +41,7 @@ def test_a_pretrained_timm_network_is_swapped_as_by_a_plain_overwrite(timm, chan
     data, reference = data_of((channels, 64, 64)), timm.create_model(PRETRAINED, pretrained=True)
     network = build_network(model_of(f"timm:{PRETRAINED}", normalize=None), data, 0)
     assert (network.normalize.mean, network.normalize.std) == (MEAN, STD)
-    assert len(network.sites) == 20
+    assert len(network.norm_layer_names) == 20
     assert "has 1,000 outputs, but the data's labels end at 2" in network.flaws[0].problem
     with torch.no_grad():
         inputs = as_imagenet(data.train.images)
@@ -60,7 +60,7 @@ def test_the_plans_normalisation_wins_and_an_untrained_head_is_refused(timm):
     with pytest.raises(InputError, match=r"an untrained head"):
         build_network(model_of(f"timm:{PRETRAINED}", options={"num_classes": 3}), data, 0)
     tuned = build_network(model_of(f"timm:{PRETRAINED}", None, train=TRAIN, options={"pretrained": True}), data, 0)
-    assert (tuned.outputs, tuned.normalize.mean) == (3, MEAN)
+    assert (tuned.n_outputs, tuned.normalize.mean) == (3, MEAN)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_trained_here_then_loaded_and_swapped(architecture):
     trained = build_network(model, data, 0)
     train(trained, data.train, TRAIN, 0)
     network = build_network(model, data, 0, trained.module.state_dict())
-    assert network.sites == layer_names(model, data=data)
+    assert network.norm_layer_names == list_norm_layers(model, data=data)
     assert logits(network, data).shape == (18, 3)
     assert torch.equal(logits(network, data), logits(trained, data))
     reference = trained.module
@@ -120,7 +120,7 @@ def test_frozen_layers_of_both_libraries(timm, models):
 def test_an_unknown_name(library):
     pytest.importorskip(library)
     with pytest.raises(InputError, match=f'no architecture "resent18".\nDid you mean "{library}:resnet18"'):
-        layer_names(model_of(f"{library}:resent18"))
+        list_norm_layers(model_of(f"{library}:resent18"))
 
 
 def test_torchvisions_published_weights_and_their_normalisation(models, monkeypatch):
@@ -135,14 +135,17 @@ def test_torchvisions_published_weights_and_their_normalisation(models, monkeypa
 def test_a_head_of_timms_vit_is_as_if_its_values_were_zero(timm):
     data, options = data_of((3, 32, 32)), {"img_size": 32, "depth": 2}
     model = dataclasses.replace(model_of("timm:vit_tiny_patch16_224"), pretrained=False, train=TRAIN, options=options)
-    network, step = build_network(model, data, 0), Ablation(ablate="zero", heads={"blocks.1.attn": (2,)})
-    assert {part.name: part.heads for part in parts_in(network.module) if part.heads} == {
+    network, step = build_network(model, data, 0), ResolvedAblation(ablate="zero", heads={"blocks.1.attn": (2,)})
+    assert {part.name: part.heads for part in list_module_parts(network.module) if part.heads} == {
         "blocks.0.attn": 3,
         "blocks.1.attn": 3,
     }
-    found, intact = under(step, network, data).outputs("test"), under(Unchanged(), network, data).outputs("test")
+    found, intact = (
+        under(step, network, data).outputs("test"),
+        under(UnchangedCondition(), network, data).outputs("test"),
+    )
     qkv = network.module.blocks[1].attn.qkv
     with torch.no_grad():
         qkv.weight[-64:], qkv.bias[-64:] = 0, 0
-    assert_close(found, under(Unchanged(), network, data).outputs("test"))
+    assert_close(found, under(UnchangedCondition(), network, data).outputs("test"))
     assert not torch.allclose(found, intact)

@@ -5,12 +5,12 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hypotest.lab.models.building import build_network, layer_names
-from hypotest.lab.subjects import Subject
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.models.building import build_network, list_norm_layers
 from hypotest.lab.training.loop import train
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.data import Data
-from hypotest.spec.models import Model, Train
+from hypotest.spec.data import DataOptions
+from hypotest.spec.models import ModelOptions, TrainOptions
 from tests.lab.toys import inputs_of, network_of, toy_data, toy_module, under
 
 SWAPS = [Swap(swap="random_class"), Swap(swap="sham", estimator="ema", blend=0.5)]
@@ -27,14 +27,14 @@ class Backwards(nn.Module):
 
 
 def test_sites_are_the_layers_with_running_statistics_in_call_order():
-    assert network_of(Backwards()).sites == ("first", "last")
+    assert network_of(Backwards()).norm_layer_names == ("first", "last")
 
 
 def test_outputs_are_the_eval_mode_modules_on_normalised_inputs():
     module, data = toy_module(), toy_data()
     network = network_of(module)
     network.batch = 8
-    assert_close(Subject(network, data, 0).outputs("train"), module.eval()(inputs_of(data.train)))
+    assert_close(IntervenedModel(network, data, 0).outputs("train"), module.eval()(inputs_of(data.train)))
 
 
 def test_the_given_module_is_never_changed():
@@ -44,7 +44,7 @@ def test_the_given_module_is_never_changed():
     network = network_of(module)
     for swap in SWAPS:
         under(swap, network, data).outputs("train")
-    train(network, data.train, Train(epochs=1), 0)
+    train(network, data.train, TrainOptions(epochs=1), 0)
     assert_close(module.state_dict(), before.state_dict(), rtol=0, atol=0)
     assert [layer.training for layer in module.modules()] == [layer.training for layer in before.modules()]
     assert all(parameter.grad is None and parameter.requires_grad for parameter in module.parameters())
@@ -53,7 +53,7 @@ def test_the_given_module_is_never_changed():
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_a_swap_leaves_no_trace_on_the_shared_network(interrupted):
     network, data = network_of(toy_module()), toy_data()
-    before = Subject(network, data, 0).outputs("train")
+    before = IntervenedModel(network, data, 0).outputs("train")
     if interrupted:
         handle = network.module[-1].register_forward_hook(lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
@@ -63,7 +63,7 @@ def test_a_swap_leaves_no_trace_on_the_shared_network(interrupted):
         for swap in SWAPS:
             under(swap, network, data).outputs("train")
     assert_close(network.module.state_dict(), toy_module().state_dict(), rtol=0, atol=0)
-    assert torch.equal(Subject(network, data, 0).outputs("train"), before)
+    assert torch.equal(IntervenedModel(network, data, 0).outputs("train"), before)
 
 
 def test_dropout_stays_off():
@@ -75,11 +75,13 @@ def test_dropout_stays_off():
 
 
 def test_the_global_generator_is_neither_read_nor_moved():
-    model = Model(architecture="resnet8", train=Train(epochs=1), data=Data(name="digits"), seeds=(0,))
+    model = ModelOptions(
+        architecture="resnet8", train=TrainOptions(epochs=1), data=DataOptions(name="digits"), seeds=(0,)
+    )
     data, results = toy_data(), []
     for callers_seed in (1, 2):
         state = torch.manual_seed(callers_seed).get_state()
-        layer_names(model)
+        list_norm_layers(model)
         network = build_network(model, data, 0)
         train(network, data.train, model.train, 0)
         results.append([under(swap, network, data).outputs("train") for swap in SWAPS])

@@ -96,7 +96,7 @@ def folded(net, x):
 
 
 def aliased():
-    net = Net(lambda net, x: net.top(net.other(net.conv(x))))
+    net = Net(lambda net, x: net.top(net.get_ids_in_column(net.conv(x))))
     net.other = net.bn
     return net
 
@@ -162,7 +162,7 @@ AS_BATCH_NORM = {
 def test_a_swap_equals_overwriting_batch_norm(kind, batch):
     network = built(AS_BATCH_NORM[kind]())
     network.batch = batch
-    assert len(network.sites) == 1
+    assert len(network.norm_layer_names) == 1
     assert network.cautions == ()
     assert_close(swap_outputs(network), plain_swap_outputs(Net()))
     assert_close(logits(network), plain_logits(Net()))
@@ -213,7 +213,7 @@ def test_what_cannot_be_swapped_is_still_measured(kind):
 def test_layers_without_running_statistics_are_no_sites(norm):
     network = built(Net(norm=norm))
     network.require_swappable()
-    assert network.sites == ()
+    assert network.norm_layer_names == ()
 
 
 def test_a_head_that_runs_only_in_training_is_left_out_and_named():
@@ -221,7 +221,7 @@ def test_a_head_that_runs_only_in_training_is_left_out_and_named():
         return (net.usual(x), net.top(net.aux(net.conv(x)))) if net.training else net.usual(x)
 
     network = built(Net(run, aux=nn.BatchNorm2d(4)))
-    assert network.sites == ("bn",)
+    assert network.norm_layer_names == ("bn",)
     assert "leave out 1 norm layer that nets.py:build does not run in eval mode: aux." in network.cautions[0]
     assert_close(swap_outputs(network), plain_swap_outputs(Net()))
     network.module.train()
@@ -258,7 +258,7 @@ def test_a_hook_sees_the_stand_ins_and_may_end_the_pass(kind):
         raise Reached
 
     network, mean = built(AS_BATCH_NORM[kind]()), torch.zeros(4)
-    with pytest.raises(Reached), network.before_sites(stop):
+    with pytest.raises(Reached), network.hook_norm_inputs(stop):
         network(DATA.train.images, {"bn.running_mean": mean})
     assert_close(logits(network), plain_logits(Net()))
     assert not any("forward" in vars(layer) for layer in network.module.modules())

@@ -7,16 +7,16 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hypotest.lab import battery as batteries
 from hypotest.lab import passes
-from hypotest.lab.battery import battery
-from hypotest.lab.conditions.kind import Means
-from hypotest.lab.conditions.statistics import estimate_table, samples
-from hypotest.lab.subjects import Subject
-from hypotest.spec.conditions import Composed, Unchanged
+from hypotest.lab import sweeps as batteries
+from hypotest.lab.conditions.base import StepContext
+from hypotest.lab.conditions.statistics import draw_training_samples, estimate_statistics
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.sweeps import run_conditions
+from hypotest.spec.conditions import ComposedCondition, UnchangedCondition
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.conditions.temperature import HeldOut, Temperature
+from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
 from hypotest.spec.errors import InputError
 from tests.lab import plain
 from tests.lab.toys import FrozenNorm, architecture, inputs_of, network_of, toy_data, toy_module, under
@@ -29,24 +29,26 @@ BRIGHT = inputs_of(TEST)[::20].max().item() + 0.01
 
 
 def tables(subject, estimate, _):
-    return estimate_table(subject, estimate)
+    return estimate_statistics(subject, estimate)
 
 
 def together(network, conditions):
-    subjects = battery(Subject(network, DATA, 0), dict.fromkeys(conditions, ("test",)), Means(None, tables))
+    subjects = run_conditions(
+        IntervenedModel(network, DATA, 0), dict.fromkeys(conditions, ("test",)), StepContext(None, tables)
+    )
     return {condition: subject.outputs("test") for condition, subject in subjects}
 
 
 def layer_sweeps(sites):
     cuts = range(1, len(sites))
     layers = [*((site,) for site in sites), *(sites[:cut] for cut in cuts), *(sites[cut:] for cut in cuts)]
-    return [Unchanged(), SAME, *(Swap(swap="same_class", layers=chosen) for chosen in dict.fromkeys(layers))]
+    return [UnchangedCondition(), SAME, *(Swap(swap="same_class", layers=chosen) for chosen in dict.fromkeys(layers))]
 
 
 def by_hand(module, condition):
-    drawn = zip(DATA.classes.tolist(), samples(DATA, True, 0), strict=True)
+    drawn = zip(DATA.classes.tolist(), draw_training_samples(DATA, True, 0), strict=True)
     table = {label: plain.statistics(module, inputs_of(DATA.train)[sample]) for label, sample in drawn}
-    layers = [] if condition == Unchanged() else condition.layers
+    layers = [] if condition == UnchangedCondition() else condition.layers
     return plain.outputs(module, inputs_of(TEST), TEST.labels.tolist(), table, layers=layers)
 
 
@@ -160,7 +162,7 @@ def test_every_sweep_equals_overwritten_buffers_and_sharing_changes_no_bit(make)
     module = make()
     network = network_of(module)
     network.batch = 20  # so the last batch has one image
-    for condition, found in together(network, layer_sweeps(network.sites)).items():
+    for condition, found in together(network, layer_sweeps(network.norm_layer_names)).items():
         assert_close(found, by_hand(module, condition), atol=2e-4, rtol=1e-4)
         assert torch.equal(found, under(condition, network, DATA).outputs("test"))
 
@@ -170,9 +172,11 @@ def test_conditions_of_every_kind_share_a_sweep_without_a_change():
     swaps = [Swap(swap=kind) for kind in ("same_class", "wrong_class", "random_class", "sham")]
     swaps += [Swap(swap="same_class", **options) for options in ({"blend": 0.3}, {"blend": 0.6}, {"estimator": "ema"})]
     swaps += [Swap(swap="same_class", only=only) for only in ("mean", "variance")]
-    scaled = Temperature(temperature=HeldOut(from_="train"))
+    scaled = Temperature(temperature=HeldOutSplit(from_="train"))
     lists = [(shuffle, SAME), (SAME, shuffle), (SAME, scaled), (swaps[1], swaps[-1]), (scaled, shuffle, swaps[2])]
-    found = together(network, [Unchanged(), shuffle, *swaps, *(Composed(steps=steps) for steps in lists)])
+    found = together(
+        network, [UnchangedCondition(), shuffle, *swaps, *(ComposedCondition(steps=steps) for steps in lists)]
+    )
     for condition, outputs in found.items():
         assert torch.equal(outputs, under(condition, network, DATA).outputs("test"))
     assert len({outputs.numpy().tobytes() for outputs in found.values()}) == len(found) - 1  # [shuffle, same] twice
@@ -195,7 +199,9 @@ def count_images(network):
 def test_a_layer_sweep_runs_only_what_follows_each_layer():
     network = network_of(architecture("resnet8", classes=6))
     seen = count_images(network)
-    together(network, [Unchanged(), *(Swap(swap="same_class", layers=(site,)) for site in network.sites)])
+    together(
+        network, [UnchangedCondition(), *(Swap(swap="same_class", layers=(site,)) for site in network.norm_layer_names)]
+    )
     # The k-th convolution runs for the unchanged network, and for each swap of the k - 1 layers before it.
     assert list(seen.values()) == [61 * k for k in range(1, 8)]
 
@@ -203,7 +209,7 @@ def test_a_layer_sweep_runs_only_what_follows_each_layer():
 def test_cumulative_sweeps_share_their_swapped_layers_too():
     network = network_of(architecture("resnet8", classes=6))
     seen = count_images(network)
-    together(network, [Swap(swap="same_class", layers=network.sites[:count]) for count in range(1, 8)])
+    together(network, [Swap(swap="same_class", layers=network.norm_layer_names[:count]) for count in range(1, 8)])
     assert list(seen.values()) == [61, 61, 122, 183, 244, 305, 366]
 
 
@@ -217,7 +223,7 @@ def test_a_layer_with_arithmetic_of_its_own_takes_the_plain_way():
     sizes = []
     under(SAME, network := network_of(toy_module(FrozenNorm)), DATA).outputs("test", sizes.append)
     assert sizes == [13, 9, 16, 11, 12]
-    assert ["arithmetic of its own" in told for told in network.slow_paths] == [True]
+    assert ["arithmetic of its own" in told for told in network.slow_path_notes] == [True]
 
 
 def test_a_fast_way_that_is_wrong_is_not_taken(monkeypatch):
@@ -229,7 +235,7 @@ def test_a_fast_way_that_is_wrong_is_not_taken(monkeypatch):
 @pytest.mark.parametrize(("wiring", "expected"), [(in_place, True), (viewed, False), (read_by_strides, False)])
 def test_channels_go_last_only_where_that_changes_nothing(wiring, expected):
     network = network_of(Tricky(wiring))
-    assert network.channels_last is expected is (not network.slow_paths)
+    assert network.channels_last is expected is (not network.slow_path_notes)
 
 
 def test_a_layer_that_some_batches_skip_is_still_refused():
@@ -239,11 +245,11 @@ def test_a_layer_that_some_batches_skip_is_still_refused():
 
 
 def test_a_long_battery_is_taken_in_portions(monkeypatch):
-    sweeps, run = [], passes.run
-    monkeypatch.setattr(passes, "run", lambda *args: sweeps.append(len(args[3])) or run(*args))
+    sweeps, run = [], passes.run_with_substitutions
+    monkeypatch.setattr(passes, "run_with_substitutions", lambda *args: sweeps.append(len(args[3])) or run(*args))
     blends = [Swap(swap="same_class", blend=step / 100) for step in range(70)]
     together(network_of(toy_module()), blends)
-    monkeypatch.setattr(batteries, "MOST_BYTES", 3 * 61 * (4 * 6 + 8) + 700)  # three conditions' outputs and rows
+    monkeypatch.setattr(batteries, "MAX_SWEEP_BYTES", 3 * 61 * (4 * 6 + 8) + 700)  # three conditions' outputs and rows
     together(network_of(toy_module()), blends[:7])
     assert sweeps == [64, 6, 3, 3, 1]
 
@@ -259,7 +265,7 @@ def short_of_memory(network, most):
 
 @pytest.mark.parametrize("norm", [nn.BatchNorm2d, FrozenNorm])
 def test_a_pass_that_runs_out_of_memory_halves_its_batch(norm):
-    conditions = [Unchanged(), Swap(swap="sham"), Swap(swap="same_class", batch=8)]
+    conditions = [UnchangedCondition(), Swap(swap="sham"), Swap(swap="same_class", batch=8)]
     network = short_of_memory(network_of(toy_module(norm)), 20)
     assert_close(together(network, conditions), together(network_of(toy_module(norm)), conditions))
     assert network.batch == 15

@@ -6,20 +6,22 @@ import torch
 from torch.testing import assert_close
 
 from hypotest.lab.models.building import build_network
-from hypotest.lab.training.augmentation import draw_moves, moved
+from hypotest.lab.training.augmentation import crop_and_flip, draw_crops_and_flips
 from hypotest.lab.training.loop import train
-from hypotest.spec.data import Data
-from hypotest.spec.models import Model, Train
+from hypotest.spec.data import DataOptions
+from hypotest.spec.models import ModelOptions, TrainOptions
 from tests.lab.toys import toy_data
 
 
 def moves(augment, count=4000):
-    return draw_moves(count, augment, torch.Generator().manual_seed(0))
+    return draw_crops_and_flips(count, augment, torch.Generator().manual_seed(0))
 
 
 def test_a_move_is_pad_crop_and_flip():
     images, drawn = torch.rand(40, 3, 5, 7), moves("crop_flip", 40)
-    for image, (top, left, flip), actual in zip(images.numpy(), drawn.tolist(), moved(images, drawn), strict=True):
+    for image, (top, left, flip), actual in zip(
+        images.numpy(), drawn.tolist(), crop_and_flip(images, drawn), strict=True
+    ):
         crop = np.pad(image, ((0, 0), (4, 4), (4, 4)))[:, top : top + 5, left : left + 7]
         assert np.array_equal(actual, np.flip(crop, 2) if flip else crop)
 
@@ -33,8 +35,10 @@ def test_every_move_is_drawn_about_equally_often(augment, kinds):
 
 
 def trained(architecture="wide_resnet", norm="batch"):
-    options = Train(epochs=2, batch=32, augment="crop_flip")
-    model = Model(architecture=architecture, norm=norm, width=0.05, train=options, data=Data(name="digits"), seeds=(0,))
+    options = TrainOptions(epochs=2, batch=32, augment="crop_flip")
+    model = ModelOptions(
+        architecture=architecture, norm=norm, width=0.05, train=options, data=DataOptions(name="digits"), seeds=(0,)
+    )
     data, seen = toy_data(), []
     network = build_network(model, data, 0)
     network.module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))

@@ -5,25 +5,25 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hypotest.lab.measures import take
-from hypotest.lab.measures.score import scores
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures import take_measure
+from hypotest.lab.measures.score import compute_scores
 from hypotest.lab.models.building import build_network
-from hypotest.lab.subjects import Subject
 from hypotest.lab.training.loop import train
-from hypotest.spec.conditions.attack import Attack, Ball
-from hypotest.spec.data import Data, Normalize
+from hypotest.spec.conditions.attack import Attack, NormBall
+from hypotest.spec.data import DataOptions, Normalize
 from hypotest.spec.measures.ligs import Ligs
-from hypotest.spec.measures.score import Score
-from hypotest.spec.models import Model, Regulariser, Train
+from hypotest.spec.measures.score import OutputScore
+from hypotest.spec.models import LigsRegulariser, ModelOptions, TrainOptions
 from tests.lab.toys import MEAN, STD, inputs_of, toy_data
 
 DATA = toy_data()
 
 
 def untrained(seed=0, norm="batch"):
-    data = Data(name="digits", normalize=Normalize(mean=MEAN, std=STD))
+    data = DataOptions(name="digits", normalize=Normalize(mean=MEAN, std=STD))
     return build_network(
-        Model(architecture="resnet8", norm=norm, train=Train(epochs=1), data=data, seeds=(0,)), DATA, seed
+        ModelOptions(architecture="resnet8", norm=norm, train=TrainOptions(epochs=1), data=data, seeds=(0,)), DATA, seed
     )
 
 
@@ -33,7 +33,7 @@ def trained(seed=0, norm="batch", **options):
     hook = network.module.register_forward_pre_hook(
         lambda _, args: batches.append(torch.cdist(args[0].flatten(1), inputs).argmin(1).tolist())
     )
-    train(network, DATA.train, Train(**{"epochs": 2, "batch": 25} | options), seed)
+    train(network, DATA.train, TrainOptions(**{"epochs": 2, "batch": 25} | options), seed)
     hook.remove()
     return network, batches
 
@@ -76,13 +76,16 @@ def test_other_optimisers_with_warm_up_and_clipping_equal_a_plain_loop_and_resum
         optimizer.step()
         scheduler.step()
     assert_close(network.module.state_dict(), reference.module.state_dict(), atol=1e-4, rtol=1e-3)
-    train(untrained(norm="none"), DATA.train, Train(**options), 0, keep=(kept := []).append)
-    train(resumed := untrained(norm="none"), DATA.train, Train(**options), 0, resume=kept[0])
+    train(untrained(norm="none"), DATA.train, TrainOptions(**options), 0, save_snapshot=(kept := []).append)
+    train(resumed := untrained(norm="none"), DATA.train, TrainOptions(**options), 0, resume=kept[0])
     assert_close(resumed.module.state_dict(), network.module.state_dict(), atol=0, rtol=0)
 
 
 def test_adversarial_training_attacks_each_batch_in_eval_mode():
-    options, attack = Train(epochs=2, batch=25, lr=0.01, schedule="constant"), Attack(attack="fgsm", ball=Ball(l2=0.5))
+    options, attack = (
+        TrainOptions(epochs=2, batch=25, lr=0.01, schedule="constant"),
+        Attack(attack="fgsm", ball=NormBall(l2=0.5)),
+    )
     train(network := untrained(), DATA.train, options, 0, attack=attack)
     reference = untrained()
     optimizer = torch.optim.SGD(reference.module.parameters(), 0.01, 0.9, weight_decay=5e-4)
@@ -100,9 +103,9 @@ def test_adversarial_training_attacks_each_batch_in_eval_mode():
 
 def test_the_regulariser_raises_ligs():
     found = []
-    for ligs in (None, Regulariser(weight=10, noise=0.1)):
-        train(network := untrained(), DATA.train, Train(epochs=10, batch=25, lr=0.02, ligs=ligs), 0)
-        found.append(take(Subject(network, DATA, 0), Ligs(measure="ligs", noise=0.1), None)["value"])
+    for ligs in (None, LigsRegulariser(weight=10, noise=0.1)):
+        train(network := untrained(), DATA.train, TrainOptions(epochs=10, batch=25, lr=0.02, ligs=ligs), 0)
+        found.append(take_measure(IntervenedModel(network, DATA, 0), Ligs(measure="ligs", noise=0.1), None)["value"])
         assert network.module.bn1.num_batches_tracked == 30
     assert found[1] > found[0] + 0.03
 
@@ -135,4 +138,4 @@ def test_models_of_one_seed_see_the_same_batches(norm):
 
 def test_a_diverged_network_scores_nan_and_not_chance():
     network, _ = trained(norm="none", lr=1e6)
-    assert scores(Subject(network, DATA, 0), Score(measure="accuracy")).isnan().all()
+    assert compute_scores(IntervenedModel(network, DATA, 0), OutputScore(measure="accuracy")).isnan().all()

@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from hypotest.lab.training.loop import train
-from hypotest.spec.models import Train
+from hypotest.spec.models import TrainOptions
 from tests.lab.toys import architecture, network_of, toy_data, toy_module
 
 DATA = toy_data()
@@ -56,8 +56,8 @@ def with_layer(layer):
 
 def trained(module, resume=None, epochs=3, **options):
     network, kept = network_of(module), []
-    options = Train(**{"epochs": epochs, "batch": 16, "lr": 0.02, "augment": "crop_flip"} | options)
-    train(network, DATA.train, options, 0, resume=resume, keep=kept.append)
+    options = TrainOptions(**{"epochs": epochs, "batch": 16, "lr": 0.02, "augment": "crop_flip"} | options)
+    train(network, DATA.train, options, 0, resume=resume, save_snapshot=kept.append)
     return network.module.state_dict(), kept
 
 
@@ -100,7 +100,12 @@ def counting_hook():
 def test_a_network_that_no_snapshot_would_restore_gets_none_and_a_warning(layer, name):
     kept, warnings = [], []
     train(
-        network_of(with_layer(layer)), DATA.train, Train(epochs=3, lr=0.01), 0, keep=kept.append, warn=warnings.append
+        network_of(with_layer(layer)),
+        DATA.train,
+        TrainOptions(epochs=3, lr=0.01),
+        0,
+        save_snapshot=kept.append,
+        warn=warnings.append,
     )
     assert kept == []
     assert [f'it changes "{name}"' in warning for warning in warnings] == [True]

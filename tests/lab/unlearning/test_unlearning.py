@@ -11,16 +11,16 @@ from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
 
 from hypotest.lab import unlearning
-from hypotest.lab.data.splits import view
+from hypotest.lab.data.splits import select_split
 from hypotest.lab.functions import Code
 from hypotest.lab.unlearning import unlearn
-from hypotest.lab.unlearning.bad_teacher import random_twin
-from hypotest.lab.unlearning.own import Examples
-from hypotest.lab.unlearning.random_labels import mislabelled
+from hypotest.lab.unlearning.bad_teacher import build_random_teacher
+from hypotest.lab.unlearning.custom import NormalizedExamples
+from hypotest.lab.unlearning.random_labels import iter_mislabelled_batches
 from hypotest.lab.unlearning.student import Student
 from hypotest.spec.errors import InputError
-from hypotest.spec.unlearning import METHODS
-from hypotest.spec.unlearning.own import OwnMethod
+from hypotest.spec.unlearning import METHODS_BY_NAME
+from hypotest.spec.unlearning.custom import CustomMethod
 from tests.lab import plain
 from tests.lab.strict import OneDevice, lazy_device
 from tests.lab.toys import CPU, inputs_of, network_of, toy_data, toy_module
@@ -29,14 +29,20 @@ DATA = toy_data()
 X, Y = inputs_of(DATA.train), DATA.train.labels
 FORGET, RETAIN = (X[Y == 0], Y[Y == 0]), (X[Y != 0], Y[Y != 0])
 SPLITS = {"forget": "train/classes 0", "retain": "train/except 0"}
-SOME = {name: {"steps": 2} for name in METHODS} | {"weight_noise": {"scale": 0.1}, "ssd": {"select": 1}}
+SOME = {name: {"steps": 2} for name in METHODS_BY_NAME} | {"weight_noise": {"scale": 0.1}, "ssd": {"select": 1}}
 PGU_AND_ASCENT = ("projected_ascent", {"stem": False, "per_class": 5, "energy": 0.8}), ("gradient_ascent", {})
 MODES = pytest.mark.parametrize("mode", ["train", "eval"])
 
 
 def unlearned(method, mode="eval", module=None, seed=0, device=CPU, **options):
     network = network_of(module or toy_module(), device)
-    unlearn(network, toy_data(device), METHODS[method](method=method, norm_mode=mode, **SPLITS, **options), seed, None)
+    unlearn(
+        network,
+        toy_data(device),
+        METHODS_BY_NAME[method](method=method, norm_mode=mode, **SPLITS, **options),
+        seed,
+        None,
+    )
     return network.module
 
 
@@ -75,7 +81,7 @@ def same_state(one, other):
     assert_close(one.state_dict(), other.state_dict(), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", METHODS_BY_NAME)
 @MODES
 def test_statistics_move_in_train_mode_alone_and_a_seed_repeats_itself(method, mode):
     options = SOME[method] | {"repair_steps": 1}
@@ -85,13 +91,13 @@ def test_statistics_move_in_train_mode_alone_and_a_seed_repeats_itself(method, m
     assert_close(found.state_dict(), unlearned(method, mode, **options).state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("salun", "projected_ascent")])
+@pytest.mark.parametrize("method", [name for name in METHODS_BY_NAME if name not in ("salun", "projected_ascent")])
 def test_no_method_mixes_devices(method, monkeypatch):
     """The lazy device cannot evaluate some arithmetic with plain numbers, so the result is never asked for.
 
     It drops SalUn's masks and PGU's patches to the CPU, which leaves those two to the CUDA tests.
     """
-    monkeypatch.setattr(unlearning, "spoil_if_diverged", lambda *_: None)
+    monkeypatch.setattr(unlearning, "fill_nan_if_diverged", lambda *_: None)
     with OneDevice():
         found = unlearned(method, device=lazy_device(), **SOME[method])
     assert {tensor.device for tensor in found.state_dict().values()} == {lazy_device()}
@@ -131,7 +137,11 @@ def test_scrub_takes_two_steps_towards_the_original_after_each_of_ascent(mode):
 
 @MODES
 def test_the_bad_teacher_mixes_a_random_network_with_the_original(mode):
-    expected, original, ignorant = by_hand(mode), by_hand("eval"), random_twin(network_of(toy_module()), 0).module
+    expected, original, ignorant = (
+        by_hand(mode),
+        by_hand("eval"),
+        build_random_teacher(network_of(toy_module()), 0).module,
+    )
     assert not (weights(ignorant) == weights(original)).any() and not ignorant[1].running_mean.any()
     for _ in range(3):
         lost, kept = distilling(expected, ignorant, FORGET[0]), distilling(expected, original, RETAIN[0])
@@ -193,7 +203,13 @@ def test_pgu_at_full_energy_leaves_retained_outputs_of_any_convolution_alone():
     module = nn.Sequential(convolution, nn.Flatten(), nn.Linear(3, 6))
     network = network_of(module)
     options = {"forget": "train/classes 0", "retain": "train/classes 1", "steps": 3, "lr": 0.5, "energy": 1}
-    unlearn(network, DATA, METHODS["projected_ascent"](method="projected_ascent", norm_mode="eval", **options), 0, None)
+    unlearn(
+        network,
+        DATA,
+        METHODS_BY_NAME["projected_ascent"](method="projected_ascent", norm_mode="eval", **options),
+        0,
+        None,
+    )
     assert_close(network.module[0](X[Y == 1]), convolution(X[Y == 1]), atol=1e-4, rtol=1e-4)
     assert (network.module[0](FORGET[0]) - convolution(FORGET[0])).abs().max() > 0.1
 
@@ -215,15 +231,19 @@ def test_random_labels_are_salun_without_its_mask(mode):
 def test_retained_images_share_a_batch_and_keep_their_labels():
     module = nn.Sequential(nn.Flatten(), nn.Linear(108, 6))
     nn.init.zeros_(module[1].weight), nn.init.zeros_(module[1].bias)
-    options = METHODS["random_labels"](method="random_labels", norm_mode="eval", steps=1, batch=16, **SPLITS)
+    options = METHODS_BY_NAME["random_labels"](method="random_labels", norm_mode="eval", steps=1, batch=16, **SPLITS)
     student = Student(network_of(module), DATA, options, 0, None, lambda _: None)
-    pixels, labels = next(mislabelled(student, 0.75))
+    pixels, labels = next(iter_mislabelled_batches(student, 0.75))
     true = torch.stack([Y[(DATA.train.pixels(slice(None)) == image).flatten(1).all(1)][0] for image in pixels])
     assert (true == 0).tolist() == [True] * 4 + [False] * 12 and (labels == true).tolist() == [False] * 4 + [True] * 12
 
 
 def test_a_mixed_batch_of_the_bad_teacher_is_one_pass_in_which_all_images_weigh_alike():
-    expected, original, ignorant = by_hand("train"), by_hand("eval"), random_twin(network_of(toy_module()), 0).module
+    expected, original, ignorant = (
+        by_hand("train"),
+        by_hand("eval"),
+        build_random_teacher(network_of(toy_module()), 0).module,
+    )
     size, pixels = len(FORGET[0]), torch.cat([FORGET[0], RETAIN[0]])
     step(expected, distilling(expected, lambda _: torch.cat([ignorant(FORGET[0]), original(RETAIN[0])]), pixels), 0.05)
     same_state(unlearned("bad_teacher", "train", steps=1, lr=0.05, retain_share=1 - size / len(X)), expected)
@@ -245,10 +265,12 @@ def test_noise_can_spare_vectors_and_pgu_the_stem():
 
 
 def test_flipped_batches_hold_each_image_or_its_mirror():
-    options = METHODS["forward_only"](method="forward_only", norm_mode="train", steps=1, augment="flip", **SPLITS)
+    options = METHODS_BY_NAME["forward_only"](
+        method="forward_only", norm_mode="train", steps=1, augment="flip", **SPLITS
+    )
     student = Student(network_of(toy_module()), DATA, options, 0, None, lambda _: None)
     originals = DATA.train.pixels(slice(None))[Y != 0]
-    pixels = next(student.batches(student.retain, "any")).pixels
+    pixels = next(student.iter_batches(student.retain_set, "any")).pixels
     same, mirrored = ((own[:, None] == originals).flatten(2).all(2).any(1) for own in (pixels, pixels.flip(3)))
     assert (same ^ mirrored).all() and 10 < mirrored.sum() < 38
 
@@ -281,7 +303,7 @@ def own(folder, name, mode="eval", **options):
     (folder / "own.py").write_text(OWN)
     network, method = (
         network_of(toy_module()),
-        OwnMethod(method=f"own.py:{name}", norm_mode=mode, options=options, **SPLITS),
+        CustomMethod(method=f"own.py:{name}", norm_mode=mode, options=options, **SPLITS),
     )
     unlearn(network, DATA, method, 0, Code(folder.joinpath))
     return network.module
@@ -301,7 +323,7 @@ def test_a_users_method_is_held_to_the_plan(tmp_path, name, words):
 
 def test_a_loaders_workers_get_examples_on_the_cpu_wherever_the_module_is(monkeypatch):
     data = toy_data()
-    examples = Examples(network := network_of(toy_module()), view(data, "train"))
+    examples = NormalizedExamples(network := network_of(toy_module()), select_split(data, "train"))
     assert torch.equal(examples[3][0], network.inputs(data.train.pixels(slice(3, 4)))[0])
     examples._device = torch.device("meta")
     assert {tensor.device.type for tensor in examples[3]} == {"meta"}

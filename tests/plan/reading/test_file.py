@@ -2,7 +2,7 @@
 
 import pytest
 
-from hypotest.plan.paths import expand
+from hypotest.plan.paths import resolve_path
 from hypotest.plan.reading.file import PlanFile
 from hypotest.spec.errors import InputError
 from tests.plan.plans import LAB, edited, load, refusal, source
@@ -109,8 +109,8 @@ def test_paths_start_at_the_plan_and_expand(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("IMAGES", str(tmp_path / "images"))
     monkeypatch.delenv("UNSET", raising=False)
-    assert expand("data\\a", tmp_path) == tmp_path / "data" / "a"
-    assert expand("~/a", tmp_path / "plans") == tmp_path / "home" / "a"
-    assert expand("${IMAGES}/a", tmp_path / "plans") == tmp_path / "images" / "a"
+    assert resolve_path("data\\a", tmp_path) == tmp_path / "data" / "a"
+    assert resolve_path("~/a", tmp_path / "plans") == tmp_path / "home" / "a"
+    assert resolve_path("${IMAGES}/a", tmp_path / "plans") == tmp_path / "images" / "a"
     with pytest.raises(InputError, match="UNSET, which is not set"):
-        expand("${UNSET}/a", tmp_path)
+        resolve_path("${UNSET}/a", tmp_path)

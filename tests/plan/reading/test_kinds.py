@@ -5,11 +5,11 @@ from contextlib import nullcontext
 import pytest
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.flaws import refuse_flaws
-from hypotest.registration.changes import changes
+from hypotest.plan.flaws import reject_unaccepted_flaws
+from hypotest.registration.changes import diff_plans
 from hypotest.registration.lock import Lock
-from hypotest.sources.networks.flaws import network_flaws
-from hypotest.spec.conditions import Composed, steps
+from hypotest.sources.networks.flaws import find_design_flaws
+from hypotest.spec.conditions import ComposedCondition, steps
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import InputError
@@ -33,7 +33,7 @@ def study(predict="same < wrong", measure="accuracy", conditions=None, **section
 
 def test_a_list_is_its_conditions_in_order_wherever_they_are_defined():
     plan = load(lab(conditions={"all": ["leak", "global", "wrong"]} | MORE))
-    assert plan.conditions["all"] == Composed(
+    assert plan.conditions["all"] == ComposedCondition(
         steps=(Shuffle(shuffle="images"), Swap(swap="same_class"), Swap(swap="wrong_class"))
     )
     assert list(plan.conditions) == ["all", *MORE]
@@ -149,13 +149,13 @@ def test_options_reach_a_function_with_their_types():
 def test_a_probe_of_a_label_chosen_swap_needs_its_leak_control(predict, measure, shown, warned):
     found = design(study(predict, measure, show={"s": {"measure": "probe", "terms": shown}}))
     with pytest.raises(InputError, match="label-leak control") if warned else nullcontext():
-        refuse_flaws(found, network_flaws(found))
+        reject_unaccepted_flaws(found, find_design_flaws(found))
 
 
 def test_a_probe_that_is_only_shown_has_the_flaw_but_may_run():
-    (flaw,) = network_flaws(found := design(study(show={"s": {"measure": "probe", "terms": "wrong"}})))
+    (flaw,) = find_design_flaws(found := design(study(show={"s": {"measure": "probe", "terms": "wrong"}})))
     assert "leak: [shuffled, wrong]" in flaw.remedy
-    refuse_flaws(found, network_flaws(found))
+    reject_unaccepted_flaws(found, find_design_flaws(found))
 
 
 def test_a_lock_gives_back_every_kind_of_entry_and_keeps_file_names_out_of_its_chain(tmp_path):
@@ -229,7 +229,7 @@ def test_a_weaker_swap_is_no_leak_control_for_a_stronger_one(weaker):
     conditions = {"weak": {"swap": "same_class"} | weaker, "weak_leak": ["shuffled", "weak"]}
     for predict, shown, warned in (("same > 0.9", "weak_leak", True), ("weak > 0.9", "leak", False)):
         found = design(study(predict, "probe", conditions, show={"s": {"measure": "probe", "terms": shown}}))
-        assert any(network_flaws(found)) == warned
+        assert any(find_design_flaws(found)) == warned
 
 
 def test_swept_options_keep_their_types_and_a_change_of_type_is_a_change():
@@ -239,4 +239,4 @@ def test_swept_options_keep_their_types_and_a_change_of_type_is_a_change():
         {"noisy": 1.5},
     ]
     plans = [load(study(conditions={"t": {"transform": "a.py:f", "options": {"x": x}}})) for x in (1, 1.0)]
-    assert list(map(str, changes(*plans))) == ['conditions.t.options: {"x": 1} -> {"x": 1.0}']
+    assert list(map(str, diff_plans(*plans))) == ['conditions.t.options: {"x": 1} -> {"x": 1.0}']

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import hypotest
-from hypotest.plan.pilots import pilot_seeds
+from hypotest.plan.pilots import choose_pilot_seeds
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.spec.errors import InputError
@@ -145,7 +145,7 @@ def test_other_mistakes(plan, words):
 
 
 def test_a_pilots_seeds_are_none_of_the_plans():
-    assert pilot_seeds(load(lab(seeds=[0, 1_000_001])), 2) == (1_000_000, 1_000_002)
+    assert choose_pilot_seeds(load(lab(seeds=[0, 1_000_001])), 2) == (1_000_000, 1_000_002)
 
 
 @pytest.mark.parametrize(

@@ -295,7 +295,7 @@ def test_where_reads_cannot_be_traced_the_files_in_the_project_count(tmp_path, m
     run(plan)
     assert run(plan).runs.reused == 4
     write_files(tmp_path, {"data.csv": "2", "notes.md": "a", "unused.py": "A = 1"})
-    assert sorted(change.place for change in hypotest.amend(plan, "Edits.").changes) == counted
+    assert sorted(change.dotted_path for change in hypotest.amend(plan, "Edits.").changes) == counted
 
 
 @pytest.mark.parametrize("workers", [1, 2])

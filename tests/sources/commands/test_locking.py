@@ -39,7 +39,7 @@ def test_an_edit_between_the_lock_and_the_first_run_needs_an_amendment_and_costs
     with pytest.raises(hypotest.InputError, match=r"(?s)train.py.*costs nothing"):
         run(plan)
     assert not started(tmp_path)
-    assert [change.place for change in hypotest.amend(plan, "Better.").changes] == ["train.py"]
+    assert [change.dotted_path for change in hypotest.amend(plan, "Better.").changes] == ["train.py"]
     assert run(plan).verdicts["h"].status == "confirmatory"
 
 

@@ -53,7 +53,7 @@ def values(trials):
 
 
 def count_work(monkeypatch):
-    """Counts the calls of `train`, `unlearn`, `estimate_table` and `scores` from now on."""
+    """Counts the calls of `train`, `unlearn`, `estimate_statistics` and `compute_scores` from now on."""
     calls = Counter()
 
     def count(module, name):
@@ -62,8 +62,8 @@ def count_work(monkeypatch):
 
     count(weights, "train")
     count(weights, "unlearn")
-    count(job, "estimate_table")
-    count(score, "scores")
+    count(job, "estimate_statistics")
+    count(score, "compute_scores")
     return calls
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import hypotest
-from hypotest.lab.models.architectures import built_in
-from hypotest.spec.data import Data
-from hypotest.spec.models import Model
+from hypotest.lab.models.architectures import build_architecture
+from hypotest.spec.data import DataOptions
+from hypotest.spec.models import ModelOptions
 from tests.sources.networks.studies import write_plan
 from tests.study.results import page_texts
 
@@ -18,7 +18,10 @@ CLAIM = {"null": "No.", "alternative": "Yes.", "predict": "changed > plain", "me
 
 def save(path, classes=3):
     torch.save(
-        built_in(Model(**NET, checkpoint="x", data=Data(name="digits"), seeds=(0,)), 1, classes).state_dict(), path
+        build_architecture(
+            ModelOptions(**NET, checkpoint="x", data=DataOptions(name="digits"), seeds=(0,)), 1, classes
+        ).state_dict(),
+        path,
     )
 
 

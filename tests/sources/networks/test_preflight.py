@@ -66,7 +66,7 @@ def test_a_replaced_checkpoint_is_measured_anew(folder, monkeypatch):
         hypotest.report(folder / "study.yaml", folder)
     work = count_work(monkeypatch)
     after = values(run(folder, **loading("net{seed}.pt")))
-    assert work == {"estimate_table": 2, "scores": 4}
+    assert work == {"estimate_statistics": 2, "compute_scores": 4}
     assert all(after[trial] == value for trial, value in before.items() if trial[1] == 0)
 
 

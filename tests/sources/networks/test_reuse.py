@@ -29,7 +29,7 @@ def work(first, monkeypatch):
 
 def test_two_runs_in_two_folders_give_identical_trials(first, work, tmp_path):
     run(tmp_path / "elsewhere")
-    assert work == {"train": 2, "estimate_table": 4, "scores": 8}  # same and random share one table
+    assert work == {"train": 2, "estimate_statistics": 4, "compute_scores": 8}  # same and random share one table
     file = "trials/study/trials.parquet"
     assert (tmp_path / "elsewhere" / file).read_bytes() == (tmp_path / file).read_bytes()
     assert first["value"].n_unique() > 5
@@ -54,7 +54,7 @@ def test_an_added_condition_is_the_only_new_work(first, work, tmp_path):
     (tmp_path / "study.lock").unlink()
     conditions = CONDITIONS | {"mean": {"swap": "same_class", "only": "mean"}}
     assert values(first).items() < values(run(tmp_path, conditions=conditions)).items()
-    assert work == {"scores": 2}
+    assert work == {"compute_scores": 2}
 
 
 def test_no_trial_depends_on_the_others_or_their_order(first, tmp_path):
@@ -68,8 +68,8 @@ def test_no_trial_depends_on_the_others_or_their_order(first, tmp_path):
     ("damaged", "redone"),
     [
         (["weights"], {"train": 2}),
-        (["scores"], {"scores": 8}),
-        (["statistics", "scores"], {"estimate_table": 4, "scores": 8}),
+        (["scores"], {"compute_scores": 8}),
+        (["statistics", "scores"], {"estimate_statistics": 4, "compute_scores": 8}),
     ],
 )
 def test_damaged_files_are_made_again(first, work, tmp_path, damaged, redone):
@@ -88,7 +88,7 @@ def test_an_interrupted_run_goes_on_where_it_stopped(first, work, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run(tmp_path / "anew", progress=interrupt)
     assert run(tmp_path / "anew").equals(first)
-    assert work == {"train": 2, "estimate_table": 4, "scores": 8}
+    assert work == {"train": 2, "estimate_statistics": 4, "compute_scores": 8}
 
 
 def test_nothing_is_reused_for_other_images_or_options(monkeypatch, tmp_path):
@@ -105,4 +105,4 @@ def test_nothing_is_reused_for_other_images_or_options(monkeypatch, tmp_path):
     work = count_work(monkeypatch)
     models = {f"m{i}": MODEL | variant for i, variant in enumerate(variants)} | {"twin": MODEL}
     run(tmp_path, data={"path": "a"}, models=models, conditions={"global": {}, "same": {"swap": "same_class"}})
-    assert work == {"train": 10, "estimate_table": 10, "scores": 20}
+    assert work == {"train": 10, "estimate_statistics": 10, "compute_scores": 20}

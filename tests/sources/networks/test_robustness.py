@@ -10,9 +10,9 @@ from safetensors.torch import load_file
 from torch.nn import functional
 
 import hypotest
-from hypotest.lab.attacks import making
+from hypotest.lab.attacks import attacked_splits
 from hypotest.lab.data.readers.digits import read_digits
-from hypotest.lab.digests import tensor_digest
+from hypotest.lab.hashing import hash_tensors
 from hypotest.trials import measurements as stored
 from tests.lab.toys import architecture
 from tests.sources.networks.studies import count_work, run, values, write_plan
@@ -52,17 +52,17 @@ STUDY = {
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("robustness")
     with pytest.MonkeyPatch.context() as patch:
-        work, made = count_work(patch), making._made
-        patch.setattr(making, "_made", lambda *args: work.update(["images"]) or made(*args))
+        work, made = count_work(patch), attacked_splits._attack_part
+        patch.setattr(attacked_splits, "_attack_part", lambda *args: work.update(["images"]) or made(*args))
         return folder, run(folder, **STUDY), work
 
 
 def module_of(folder, model, seed):
     """From pixels to outputs, rebuilt from the store without the engine."""
-    record = stored.load(folder / "trials/study").manifest.models[model]
+    record = stored.load_measurements(folder / "trials/study").manifest.models[model]
     states = map(load_file, folder.glob("trials/study/store/weights/*.safetensors"))
     module = architecture("resnet8", channels=1, width=0.5).eval()
-    module.load_state_dict(next(state for state in states if tensor_digest(state) == record.weights[seed]))
+    module.load_state_dict(next(state for state in states if hash_tensors(state) == record.weights[seed]))
     return module, lambda pixels: module((pixels - record.mean[0]) / record.std[0])
 
 
@@ -83,7 +83,7 @@ def test_transfer_equals_a_plain_attack_on_the_source_of_the_same_seed(study):
 
 
 def test_the_last_snapshot_is_its_base_and_a_replica_is_another_network(study):
-    models = stored.load(study[0] / "trials/study").manifest.models
+    models = stored.load_measurements(study[0] / "trials/study").manifest.models
     assert models["early[2]"].weights == models["bn"].weights
     assert len({digest for record in models.values() for digest in record.weights.values()}) == 2 * 6
 
@@ -115,8 +115,8 @@ def test_workers_give_the_same_trials(study, tmp_path):
 
 def test_a_snapshot_that_was_lost_comes_out_the_same(study, tmp_path, monkeypatch):
     folder = shutil.copytree(study[0], tmp_path / "copy")
-    digest = stored.load(folder / "trials/study").manifest.models["early[1]"].weights[0]
-    next(f for f in folder.glob("trials/study/store/weights/*") if tensor_digest(load_file(f)) == digest).unlink()
+    digest = stored.load_measurements(folder / "trials/study").manifest.models["early[1]"].weights[0]
+    next(f for f in folder.glob("trials/study/store/weights/*") if hash_tensors(load_file(f)) == digest).unlink()
     work = count_work(monkeypatch)
     assert run(folder, **STUDY).equals(study[1]) and work == {"train": 1}
 

@@ -6,11 +6,11 @@ import json
 
 import pytest
 
-from hypotest.analysis.judging import judge
+from hypotest.analysis.evaluation import compute_verdicts
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.registration.status import Statuses
-from hypotest.sources.tables.collector.importing import import_table
+from hypotest.sources.tables.collector.importer import import_table
 from hypotest.sources.tables.inspector import TableInspector
 from hypotest.spec.errors import InputError
 from tests.study.results import claim, write_plan
@@ -56,7 +56,7 @@ class Study:
             f"hypotheses:\n  claim: {{null: It is not so., alternative: It is so., {claim}}}\n"
         )
         source = PlanFile(self.folder / "plan.yaml", plan.encode())
-        with source.locating():
+        with source.locate_errors():
             return import_table(load_plan(source), self.folder)
 
     def trials(self, *given, **options):
@@ -85,7 +85,7 @@ class Study:
 
 def imported(plan):
     source = PlanFile(plan)
-    with source.locating():
+    with source.locate_errors():
         return import_table(load_plan(source), plan.parent)
 
 
@@ -108,4 +108,4 @@ def by_run(found):
 
 def verdicts(imported):
     standing = Statuses({claim.name: "retrospective" for claim in imported.design.claims})
-    return judge(TableInspector(imported.design, imported.measurements), standing, sample=False)
+    return compute_verdicts(TableInspector(imported.design, imported.measurements), standing, sample=False)

@@ -30,7 +30,7 @@ def runs(path, *models):
 def test_a_draft_matches_every_file_and_is_refused_until_it_is_filled_in(case, tmp_path):
     results = shutil.copytree(case, tmp_path / "results", ignore=shutil.ignore_patterns("plan.yaml"))
     plan = hypotest.new(tmp_path / "mine.yaml", results=results)
-    matched = PathPattern.of(table_of(plan)["path"], tmp_path).matches(str.isdigit)
+    matched = PathPattern.parse(table_of(plan)["path"], tmp_path).find_matches(str.isdigit)
     assert {match.path for match in matched} == {path for path in results.rglob("*") if path.is_file()}
     with pytest.raises(hypotest.InputError, match="is still blank") as caught:
         hypotest.check(plan, tmp_path)

@@ -8,7 +8,7 @@ from scipy import stats
 
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
-from hypotest.sources.tables.collector.importing import import_table
+from hypotest.sources.tables.collector.importer import import_table
 from tests.sources.tables.studies import delimited, verdicts
 
 PLAN = """

@@ -9,18 +9,20 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from hypotest.lab.data.parts import Found
+from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, open_tree, translate_read_errors
+from hypotest.lab.data.raw import RawDataset
 from hypotest.lab.data.readers import cifar, folders, idx, npz, parquet, svhn, tiny_imagenet
-from hypotest.lab.data.trees import FETCH_AGAIN, Name, Tree, open_tree, reading
-from hypotest.spec.data import Data
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
 
-_PUBLISHED_LAYOUTS: list[tuple[Callable[[Tree], list[Name]], Callable[[Tree, Name, Data], Found]]] = [
-    (cifar.find, cifar.read),
-    (idx.find, idx.read),
-    (svhn.find, svhn.read),
-    (tiny_imagenet.find, tiny_imagenet.read),
+_PUBLISHED_LAYOUTS: list[
+    tuple[Callable[[FileTree], list[TreePath]], Callable[[FileTree, TreePath, DataOptions], RawDataset]]
+] = [
+    (cifar.find_cifar_folders, cifar.read_cifar),
+    (idx.find_idx_folders, idx.read_idx),
+    (svhn.find_svhn_folders, svhn.read_svhn),
+    (tiny_imagenet.find_tiny_imagenet_folders, tiny_imagenet.read_tiny_imagenet),
 ]
 """Layouts that are recognised by their file names, each as a function that finds it and a function that reads it."""
 
@@ -32,7 +34,7 @@ _SUPPORTED_FORMATS_HINT = (
 )
 
 
-def read_path(path: Path, options: Data, exit_stack: ExitStack) -> Found:
+def read_path(path: Path, options: DataOptions, exit_stack: ExitStack) -> RawDataset:
     """Detect the format of a file, folder or archive, and read the data in it.
 
     Args:
@@ -46,7 +48,7 @@ def read_path(path: Path, options: Data, exit_stack: ExitStack) -> Found:
     Raises:
         InputError: If the path is missing or damaged, or holds no data set, or several, in a known format.
     """
-    with reading(path):
+    with translate_read_errors(path):
         if not path.exists():
             raise InputError(f"the data path {path} does not exist.", "Paths start at the plan's folder.")
         head = b""
@@ -54,7 +56,7 @@ def read_path(path: Path, options: Data, exit_stack: ExitStack) -> Found:
             with path.open("rb") as file:
                 head = file.read(512)
     if head.startswith(b"PAR1") or (head and path.suffix.lower() == ".parquet"):
-        return parquet.read([path], path, options)
+        return parquet.read_parquet([path], path, options)
     if not path.is_dir():
         _require_archive(path, head)
     return _read_tree(open_tree(path, exit_stack), options, exit_stack)
@@ -64,8 +66,8 @@ def _require_archive(path: Path, head: bytes) -> None:
     """Raise an `InputError` that says what the file is instead, unless its first bytes (`head`) are an archive's."""
     if not head or head.lstrip().lower().startswith((b"version https://git-lfs", b"<!doctype", b"<html")):
         problem = "a web page or a pointer to the data, not the data" if head else "empty"
-        raise InputError(f"{path} is {problem}.", FETCH_AGAIN)
-    if idx.is_named(path.name) or "_batch" in path.name or head.startswith((b"MATLAB", b"\x93NUMPY")):
+        raise InputError(f"{path} is {problem}.", DOWNLOAD_AGAIN_HINT)
+    if idx.is_idx_name(path.name) or "_batch" in path.name or head.startswith((b"MATLAB", b"\x93NUMPY")):
         raise InputError(
             f"{path} can only be one file of a data set.",
             f"Give the folder that holds them all. {_SUPPORTED_FORMATS_HINT}",
@@ -76,34 +78,34 @@ def _require_archive(path: Path, head: bytes) -> None:
         raise InputError(f"{path} is in no format that hypotest knows.", _SUPPORTED_FORMATS_HINT)
 
 
-def _read_tree(tree: Tree, options: Data, exit_stack: ExitStack) -> Found:
+def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> RawDataset:
     """Choose the reader that suits the files in a folder or an archive, and call it."""
     reader_by_folder = {}
     for find_folders, reader in _PUBLISHED_LAYOUTS:
         for candidate in find_folders(tree):
             reader_by_folder[candidate] = reader
-    folder = tree.sole(list(reader_by_folder))
+    folder = tree.get_single_folder(list(reader_by_folder))
     if folder is not None:
-        if options.image or (options.label and reader_by_folder[folder] is not cifar.read):
-            raise InputError(f"{tree.place(folder)} has no columns to choose.", "Remove image and label.")
+        if options.image or (options.label and reader_by_folder[folder] is not cifar.read_cifar):
+            raise InputError(f"{tree.get_location(folder)} has no columns to choose.", "Remove image and label.")
         return reader_by_folder[folder](tree, folder, options)
     parquet_files = [tree.root / name for name in tree.files if name.suffix.lower() == ".parquet"]
     numpy_files = [name for name in tree.files if name.suffix.lower() in (".npy", ".npz")]
     # A table or an array beside class folders is metadata, unless it holds the images or the plan names a column of it.
-    has_classes = folders.has_classes(tree) and not (options.image or options.label)
+    has_classes = folders.has_class_folders(tree) and not (options.image or options.label)
     if (
         parquet_files
         and not tree.is_archive
-        and (not (has_classes or numpy_files) or any(map(parquet.has_images, parquet_files)))
+        and (not (has_classes or numpy_files) or any(map(parquet.has_image_column, parquet_files)))
     ):
-        return parquet.read(parquet_files, tree.root, options)
-    if numpy_files and (not has_classes or npz.has_splits(tree, numpy_files)):
-        return npz.read(tree, numpy_files, options)
+        return parquet.read_parquet(parquet_files, tree.root, options)
+    if numpy_files and (not has_classes or npz.has_training_arrays(tree, numpy_files)):
+        return npz.read_numpy(tree, numpy_files, options)
     archives = [name for name in tree.files if name.name.lower().endswith(_ARCHIVE_SUFFIXES)]
     if len(archives) == 1 and not (has_classes or tree.is_archive):
         return read_path(tree.root / archives[0], options, exit_stack)
-    if (any(map(folders.is_named, tree.files)) and not parquet_files) or has_classes:
-        return folders.read(tree, options)
-    contents = f"it holds {listing(tree.files, 5)}" if tree.files else "it has no files"
+    if (any(map(folders.has_image_suffix, tree.files)) and not parquet_files) or has_classes:
+        return folders.read_image_folders(tree, options)
+    contents = f"it holds {format_list(tree.files, 5)}" if tree.files else "it has no files"
     remedy = "Unpack what is packed, and give the folder." if archives or parquet_files else _SUPPORTED_FORMATS_HINT
     raise InputError(f"{tree.root} has no data in a format that hypotest knows; {contents}.", remedy)

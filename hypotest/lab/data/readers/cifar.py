@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hypotest.lab.data.labels import numbered
-from hypotest.lab.data.parts import Found, Part
-from hypotest.lab.data.trees import FETCH_AGAIN, Name, Tree
-from hypotest.spec.data import Data
+from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath
+from hypotest.lab.data.labels import encode_labels
+from hypotest.lab.data.raw import RawDataset, RawSplit
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 
 _BYTES_PER_IMAGE = 3 * 32 * 32
@@ -23,7 +23,7 @@ _CIFAR10_FILES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_bat
 _CIFAR100_FILES = ("train", "test")
 
 
-def find(tree: Tree) -> list[Name]:
+def find_cifar_folders(tree: FileTree) -> list[TreePath]:
     """Return the folders that hold CIFAR. CIFAR-100 takes two matching files, since "test" could be anything."""
     cifar100_names = (*_CIFAR100_FILES, "meta", "fine_label_names.txt")
     cifar100_counts = Counter(name.parent for name in tree.files if name.name.removesuffix(".bin") in cifar100_names)
@@ -31,14 +31,16 @@ def find(tree: Tree) -> list[Name]:
     return cifar10_folders + [folder for folder, count in cifar100_counts.items() if count > 1]
 
 
-def read(tree: Tree, folder: Name, options: Data) -> Found:
+def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDataset:
     """Read CIFAR-10 or CIFAR-100 from a folder. For CIFAR-100, `options.label` selects the fine or coarse labels."""
     present = {name.name.removesuffix(".bin"): name for name in tree.files if name.parent == folder}
     is_cifar10 = not present.keys().isdisjoint(_CIFAR10_FILES)
     required, title = (_CIFAR10_FILES, "CIFAR-10") if is_cifar10 else (_CIFAR100_FILES, "CIFAR-100")
     missing = [name for name in required if name not in present]
     if missing:
-        raise InputError(f"{tree.place(folder)} lacks {title}'s file {missing[0]}.", "Unpack the whole archive again.")
+        raise InputError(
+            f"{tree.get_location(folder)} lacks {title}'s file {missing[0]}.", "Unpack the whole archive again."
+        )
     granularity = re.sub("_labels?$", "", options.label or "fine")
     if granularity not in ("fine", "coarse") or (is_cifar10 and options.label):
         remedy = "Remove label." if is_cifar10 else "Write fine for the 100 classes, or coarse for the 20."
@@ -53,23 +55,27 @@ def read(tree: Tree, folder: Name, options: Data) -> Found:
     for file_name in required:
         name = present[file_name]
         content = tree.read(name)
-        location = tree.place(name)
+        location = tree.get_location(name)
         if name.suffix == ".bin":
             pixels, raw_labels = _parse_binary(content, location, label_bytes, label_column)
         else:
             pixels, raw_labels = _parse_pickle(content, location, "labels" if is_cifar10 else f"{granularity}_labels")
-        (labels,) = numbered([(location, raw_labels)], [])
+        (labels,) = encode_labels([(location, raw_labels)], [])
         if labels.max() >= num_classes:
-            raise InputError(f"{location} has the label {labels.max()}, so it is no file of {title}.", FETCH_AGAIN)
+            raise InputError(
+                f"{location} has the label {labels.max()}, so it is no file of {title}.", DOWNLOAD_AGAIN_HINT
+            )
         images.append(pixels.reshape(-1, 3, 32, 32))
         label_arrays.append(labels)
     # The last file is the test split, and all others are training batches.
     if is_cifar10 and len(set(map(len, label_arrays[:-1]))) > 1:
         shortest_file = present[required[int(np.argmin([len(labels) for labels in label_arrays[:-1]]))]]
-        raise InputError(f"{tree.place(shortest_file)} has fewer images than the other batches.", FETCH_AGAIN)
-    train = Part(tree.place(folder), np.concatenate(images[:-1]), np.concatenate(label_arrays[:-1]))
-    test = Part(tree.place(present[required[-1]]), images[-1].copy(), label_arrays[-1])
-    return Found(train, test, ["The labels are CIFAR-100's 20 coarse classes."] if granularity == "coarse" else [])
+        raise InputError(
+            f"{tree.get_location(shortest_file)} has fewer images than the other batches.", DOWNLOAD_AGAIN_HINT
+        )
+    train = RawSplit(tree.get_location(folder), np.concatenate(images[:-1]), np.concatenate(label_arrays[:-1]))
+    test = RawSplit(tree.get_location(present[required[-1]]), images[-1].copy(), label_arrays[-1])
+    return RawDataset(train, test, ["The labels are CIFAR-100's 20 coarse classes."] if granularity == "coarse" else [])
 
 
 def _parse_binary(content: bytes, location: str, label_bytes: int, column: int) -> tuple[NDArray[Any], list[Any]]:
@@ -77,7 +83,8 @@ def _parse_binary(content: bytes, location: str, label_bytes: int, column: int) 
     record_bytes = label_bytes + _BYTES_PER_IMAGE
     if not content or len(content) % record_bytes:
         raise InputError(
-            f"{location} has {len(content):,} bytes, but CIFAR's records have {record_bytes:,} each.", FETCH_AGAIN
+            f"{location} has {len(content):,} bytes, but CIFAR's records have {record_bytes:,} each.",
+            DOWNLOAD_AGAIN_HINT,
         )
     records = np.frombuffer(content, np.uint8).reshape(-1, record_bytes)
     return records[:, label_bytes:], records[:, column].tolist()
@@ -96,7 +103,7 @@ def _parse_pickle(content: bytes, location: str, key: str) -> tuple[NDArray[Any]
         raise
     except Exception as error:  # A damaged pickle can raise any exception.
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{location} is not a batch of CIFAR: {reason}.", FETCH_AGAIN) from None
+        raise InputError(f"{location} is not a batch of CIFAR: {reason}.", DOWNLOAD_AGAIN_HINT) from None
     return pixels, labels
 
 

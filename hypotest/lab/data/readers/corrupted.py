@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hypotest.lab.data.dataset import Dataset, Split
-from hypotest.lab.digests import tensor_digest
-from hypotest.spec.errors import InputError, suggest
+from hypotest.lab.hashing import hash_tensors
+from hypotest.spec.errors import InputError, suggest_choices
 
-SEVERITIES = 5
+NUM_SEVERITIES = 5
 _FOLDER_HINT = "Give the folder that CIFAR-10-C.tar unpacks to."
 
 
@@ -35,7 +35,7 @@ class CorruptedFile:
     labels: NDArray[Any]
     digest: str
 
-    def order(self, data: Dataset) -> NDArray[np.int64] | None:
+    def match_order(self, data: Dataset) -> NDArray[np.int64] | None:
         """Return, for each of the data's test images, the position in the file of an image of the same class.
 
         The result is None if the labels are already in the same order.
@@ -58,37 +58,41 @@ class CorruptedFile:
         rank_by_class = np.argsort(np.argsort(test_labels, kind="stable"))
         return np.argsort(self.labels, kind="stable")[rank_by_class]
 
-    def split(self, severity: int, data: Dataset) -> Split:
+    def get_split(self, severity: int, data: Dataset) -> Split:
         """Return the images of one severity (1 to 5) as a replacement for the data's test split."""
-        images, order = self.images[severity - 1], self.order(data)
+        images, order = self.images[severity - 1], self.match_order(data)
         return Split(
             "test", np.ascontiguousarray(images if order is None else images[order]), data.splits["test"].labels
         )
 
 
-def find_file(path: Path) -> Path:
+def find_corrupted_file(path: Path) -> Path:
     """Return the file's path, looking also in a subfolder such as CIFAR-10-C, which unpacking the archive creates."""
     return path if path.exists() else next(iter(sorted(path.parent.glob(f"*-C/{path.name}"))), path)
 
 
-def read_corrupted(path: Path) -> CorruptedFile:
+def read_corrupted_file(path: Path) -> CorruptedFile:
     """Open one corruption's file and the labels.npy beside it. Raise `InputError` if either is missing or invalid."""
-    path = find_file(path)
+    path = find_corrupted_file(path)
     if not path.exists():
         names = sorted(file.stem for file in (*path.parent.glob("*.npy"), *path.parent.glob("*-C/*.npy")))
-        remedy = suggest(path.stem, (name for name in names if name != "labels"), "It has") if names else _FOLDER_HINT
+        remedy = (
+            suggest_choices(path.stem, (name for name in names if name != "labels"), "It has")
+            if names
+            else _FOLDER_HINT
+        )
         raise InputError(f"{path.parent} has no {path.name}.", remedy)
     images, labels = _map_array(path), _map_array(path.with_name("labels.npy"))
-    count = len(images) // SEVERITIES if images.ndim == 4 else 0
-    if images.dtype != np.uint8 or not count or len(images) % SEVERITIES:
+    count = len(images) // NUM_SEVERITIES if images.ndim == 4 else 0
+    if images.dtype != np.uint8 or not count or len(images) % NUM_SEVERITIES:
         problem = f"this holds {images.dtype} of the shape {images.shape}, not 8-bit images at five severities."
         raise InputError(problem, _FOLDER_HINT, file=path)
     if labels.shape not in ((count,), (len(images),)) or (labels.reshape(-1, count) != labels[:count]).any():
         problem = f"this does not give the same {count:,} labels for each severity of {path.name}."
         raise InputError(problem, _FOLDER_HINT, file=path.with_name("labels.npy"))
     labels = labels[:count].astype(np.int64)
-    by_severity = images.reshape(SEVERITIES, count, *images.shape[1:]).transpose(0, 1, 4, 2, 3)
-    return CorruptedFile(path, by_severity, labels, tensor_digest({"images": images, "labels": labels}))
+    by_severity = images.reshape(NUM_SEVERITIES, count, *images.shape[1:]).transpose(0, 1, 4, 2, 3)
+    return CorruptedFile(path, by_severity, labels, hash_tensors({"images": images, "labels": labels}))
 
 
 def _map_array(path: Path) -> NDArray[Any]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hypotest.lab.data.dataset import Arrays
+from hypotest.lab.data.dataset import LabelledArrays
 
 
-def read_digits() -> tuple[Arrays, Arrays]:
+def read_digits() -> tuple[LabelledArrays, LabelledArrays]:
     """Return the UCI digits (8x8 pixels) in a fixed, stratified split of 1,200 training and 597 test images."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split

@@ -8,16 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from hypotest.lab.data.labels import numbering
-from hypotest.lab.data.naming import SPLIT_WORDS, UNDIVIDED, chosen_splits, split_of
-from hypotest.lab.data.parts import Found, Part, Picture
-from hypotest.lab.data.pictures import is_picture
-from hypotest.lab.data.trees import Name, Tree
-from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.wording import counted, listing
+from hypotest.lab.data.decoding import is_image
+from hypotest.lab.data.file_trees import FileTree, TreePath
+from hypotest.lab.data.labels import build_class_names_note
+from hypotest.lab.data.raw import RawDataset, RawImage, RawSplit
+from hypotest.lab.data.split_names import NO_SPLIT, SPLIT_WORDS, choose_splits, infer_split
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_count, format_list
 
-Classes = dict[str, list[Name]]
+ImagesByClass = dict[str, list[TreePath]]
 """The image files of each class, by class name."""
 
 _IMAGE_SUFFIXES = {
@@ -29,31 +29,31 @@ _IMAGE_SUFFIXES = {
 _LAYOUT_HINT = "Lay the images out as train/CLASS/IMAGE and test/CLASS/IMAGE, or as CLASS/IMAGE."
 
 
-def is_named(name: Name) -> bool:
+def has_image_suffix(name: TreePath) -> bool:
     """Return whether the file name has the suffix of an image format."""
     return name.suffix.lower() in _IMAGE_SUFFIXES
 
 
-def has_classes(tree: Tree) -> bool:
+def has_class_folders(tree: FileTree) -> bool:
     """Return whether at least two folders below the root hold images."""
-    return len({name.parent for name in _find_image_files(tree)} - {Name()}) > 1
+    return len({name.parent for name in _find_image_files(tree)} - {TreePath()}) > 1
 
 
-def read(tree: Tree, options: Data) -> Found:
+def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     """Read the class folders of the training and the test split, or of undivided data."""
     if options.image or options.label:
         raise InputError(f"{tree.root} is a folder of images, with no columns to choose.", "Remove image and label.")
     image_files = _find_image_files(tree)
     layout = _detect_layout(tree, image_files)
-    splits, notes = chosen_splits(layout, tree.root, options)
+    splits, notes = choose_splits(layout, tree.root, options)
     class_root, train = layout[splits[0]]
     for split in splits[1:]:
         folder, split_classes = layout[split]
         unknown_classes = split_classes.keys() - train.keys()
         if unknown_classes:
             label = min(unknown_classes)
-            remedy = suggest(label, sorted(train), "The training split has")
-            raise InputError(f'{tree.place(folder)} has the class "{label}", but no training image has.', remedy)
+            remedy = suggest_choices(label, sorted(train), "The training split has")
+            raise InputError(f'{tree.get_location(folder)} has the class "{label}", but no training image has.', remedy)
     # An empty folder still gets a class number, as with ImageFolder's allow_empty. This lets a subset of the classes
     # keep the labels that a checkpoint expects.
     non_empty_folders = _get_ancestor_folders(tree.files)
@@ -61,27 +61,27 @@ def read(tree: Tree, options: Data) -> Found:
         {folder.name for folder in tree.folders if folder.parent == class_root and folder not in non_empty_folders}
     )
     classes = sorted([*train, *empty_classes])
-    notes.append(numbering(classes))
+    notes.append(build_class_names_note(classes))
     if empty_classes:
-        notes.append(f"Empty folders were numbered as classes: {listing(empty_classes, 4)}.")
-    used: set[Name] = set()
+        notes.append(f"Empty folders were numbered as classes: {format_list(empty_classes, 4)}.")
+    used: set[TreePath] = set()
     for _, split_classes in layout.values():
         used.update(*split_classes.values())
     stray = [name for name in tree.files if name not in used]
     if stray:
-        suffixes = listing(sorted({name.suffix.lower() or "no suffix" for name in stray}), 5)
-        notes.append(f"Skipped {counted(len(stray), 'file')} other than images in class folders ({suffixes}).")
+        suffixes = format_list(sorted({name.suffix.lower() or "no suffix" for name in stray}), 5)
+        notes.append(f"Skipped {format_count(len(stray), 'file')} other than images in class folders ({suffixes}).")
     raw_splits = []
     for split in splits:
         folder, split_classes = layout[split]
         labelled = [(name, label) for label in sorted(split_classes) for name in split_classes[label]]
-        raw_splits.append(part_of(tree, folder, labelled, classes))
-    return Found.of(raw_splits, notes)
+        raw_splits.append(build_raw_split(tree, folder, labelled, classes))
+    return RawDataset.from_splits(raw_splits, notes)
 
 
-def in_classes(image_files: Sequence[Name], folder: Name) -> Classes:
+def group_by_subfolder(image_files: Sequence[TreePath], folder: TreePath) -> ImagesByClass:
     """Group the images below `folder`, at any depth, by the immediate subfolder that contains them."""
-    classes: Classes = {}
+    classes: ImagesByClass = {}
     depth = len(folder.parts)
     for name in image_files:
         if name.parts[:depth] == folder.parts and len(name.parts) > depth + 1:
@@ -89,25 +89,31 @@ def in_classes(image_files: Sequence[Name], folder: Name) -> Classes:
     return {label: sorted(names, key=lambda name: (str(name.parent), name.name)) for label, names in classes.items()}
 
 
-def part_of(tree: Tree, folder: Name, labelled: Sequence[tuple[Name, str]], classes: Sequence[str]) -> Part:
+def build_raw_split(
+    tree: FileTree, folder: TreePath, labelled: Sequence[tuple[TreePath, str]], classes: Sequence[str]
+) -> RawSplit:
     """Build a split from pairs of an image file and a class name. `classes` lists the names in label order."""
 
-    def iter_images() -> Iterator[Picture]:
-        return (Picture(tree.place(name), tree.read(name)) for name, _ in labelled)
+    def iter_images() -> Iterator[RawImage]:
+        return (RawImage(tree.get_location(name), tree.read(name)) for name, _ in labelled)
 
     numbers = {label: number for number, label in enumerate(classes)}
-    return Part(tree.place(folder), iter_images, np.array([numbers[label] for _, label in labelled], dtype=np.int64))
+    return RawSplit(
+        tree.get_location(folder), iter_images, np.array([numbers[label] for _, label in labelled], dtype=np.int64)
+    )
 
 
-def _find_image_files(tree: Tree) -> list[Name]:
+def _find_image_files(tree: FileTree) -> list[TreePath]:
     """Return the files that have an image suffix, or that have no suffix and start like an image."""
-    return [name for name in tree.files if is_named(name) or (not name.suffix and is_picture(tree.read(name, 2**20)))]
+    return [
+        name for name in tree.files if has_image_suffix(name) or (not name.suffix and is_image(tree.read(name, 2**20)))
+    ]
 
 
-def _detect_layout(tree: Tree, image_files: list[Name]) -> dict[str, tuple[Name, Classes]]:
+def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, tuple[TreePath, ImagesByClass]]:
     """Return, for each labelled split, the folder that holds its class folders, and its images by class."""
-    split_folders = {folder for folder in _get_ancestor_folders(image_files) if split_of(folder.name)}
-    class_root, classes = _skip_wrapper_folders(image_files, Name())
+    split_folders = {folder for folder in _get_ancestor_folders(image_files) if infer_split(folder.name)}
+    class_root, classes = _skip_wrapper_folders(image_files, TreePath())
     class_first_layout = _detect_class_first_layout(class_root, classes)
     if class_first_layout:
         return class_first_layout
@@ -119,7 +125,7 @@ def _detect_layout(tree: Tree, image_files: list[Name]) -> dict[str, tuple[Name,
                 inner_root, inner_classes = _skip_wrapper_folders(image_files, folder)
                 if not _are_splits(inner_classes):
                     candidates[folder] = inner_root, inner_classes
-        parent = tree.sole(
+        parent = tree.get_single_folder(
             [folder.parent for folder, (_, split_classes) in candidates.items() if len(split_classes) > 1]
         )
         if parent is not None:
@@ -134,19 +140,21 @@ def _detect_layout(tree: Tree, image_files: list[Name]) -> dict[str, tuple[Name,
                 if class_names & split_classes.keys()
             }
             return _choose_folder_per_split(tree, labelled)
-    if len(classes) < 2 or _are_splits(classes) or all(map(split_of, classes)):
-        raise InputError(f"the images in {tree.place(class_root)} are not sorted into class folders.", _LAYOUT_HINT)
-    return {split_of(tree.root.name) if _is_split_word(tree.root.name) else UNDIVIDED: (class_root, classes)}
+    if len(classes) < 2 or _are_splits(classes) or all(map(infer_split, classes)):
+        raise InputError(
+            f"the images in {tree.get_location(class_root)} are not sorted into class folders.", _LAYOUT_HINT
+        )
+    return {infer_split(tree.root.name) if _is_split_word(tree.root.name) else NO_SPLIT: (class_root, classes)}
 
 
-def _get_ancestor_folders(files: list[Name]) -> set[Name]:
+def _get_ancestor_folders(files: list[TreePath]) -> set[TreePath]:
     """Return every folder that contains one of the files, at any depth."""
     return {folder for parent in {name.parent for name in files} for folder in (parent, *parent.parents)}
 
 
 def _are_splits(names: Iterable[str]) -> bool:
     """Return whether the names include those of at least two different splits."""
-    return len({split_of(name) for name in names if _is_split_word(name)}) > 1
+    return len({infer_split(name) for name in names if _is_split_word(name)}) > 1
 
 
 def _is_split_word(name: str) -> bool:
@@ -154,9 +162,9 @@ def _is_split_word(name: str) -> bool:
     return any(name.lower() in words for words in SPLIT_WORDS.values())
 
 
-def _skip_wrapper_folders(image_files: list[Name], folder: Name) -> tuple[Name, Classes]:
+def _skip_wrapper_folders(image_files: list[TreePath], folder: TreePath) -> tuple[TreePath, ImagesByClass]:
     """Descend through single folders that only wrap the class folders, and return the class root and its classes."""
-    classes = in_classes(image_files, folder)
+    classes = group_by_subfolder(image_files, folder)
     if len(classes) == 1:
         subfolder, inner_files = next(iter(classes.items()))
         inner_root, inner_classes = _skip_wrapper_folders(inner_files, folder / subfolder)
@@ -165,9 +173,11 @@ def _skip_wrapper_folders(image_files: list[Name], folder: Name) -> tuple[Name, 
     return folder, classes
 
 
-def _detect_class_first_layout(class_root: Name, classes: Classes) -> dict[str, tuple[Name, Classes]]:
+def _detect_class_first_layout(
+    class_root: TreePath, classes: ImagesByClass
+) -> dict[str, tuple[TreePath, ImagesByClass]]:
     """Return the splits if the layout is CLASS/SPLIT/IMAGE, and otherwise an empty dict."""
-    layout: dict[str, tuple[Name, Classes]] = {}
+    layout: dict[str, tuple[TreePath, ImagesByClass]] = {}
     for label, names in classes.items():
         for name in names:
             if (
@@ -176,21 +186,21 @@ def _detect_class_first_layout(class_root: Name, classes: Classes) -> dict[str, 
                 or _is_split_word(label)
             ):
                 return {}
-            _, split_classes = layout.setdefault(split_of(name.parent.name), (class_root, {}))
+            _, split_classes = layout.setdefault(infer_split(name.parent.name), (class_root, {}))
             split_classes.setdefault(label, []).append(name)
     return layout
 
 
 def _choose_folder_per_split(
-    tree: Tree, candidates: dict[Name, tuple[Name, Classes]]
-) -> dict[str, tuple[Name, Classes]]:
+    tree: FileTree, candidates: dict[TreePath, tuple[TreePath, ImagesByClass]]
+) -> dict[str, tuple[TreePath, ImagesByClass]]:
     """Choose one folder for each split, preferring exact names. Raise `InputError` if the choice is ambiguous."""
     layout = {}
     for split in SPLIT_WORDS:
-        folders = [folder for folder in candidates if split_of(folder.name) == split]
+        folders = [folder for folder in candidates if infer_split(folder.name) == split]
         folders = [folder for folder in folders if _is_split_word(folder.name)] or folders
         if len(folders) > 1:
-            problem = f"{tree.root} has several folders for the {split} split: {listing(folders, 4)}."
+            problem = f"{tree.root} has several folders for the {split} split: {format_list(folders, 4)}."
             raise InputError(problem, f'Call the one that is meant "{split}", and no other.')
         if folders:
             layout[split] = candidates[folders[0]]

@@ -15,17 +15,17 @@ import torch
 from numpy.typing import NDArray
 from torch.utils import data as torch_data
 
-from hypotest.lab.data.labels import numbered, plain
-from hypotest.lab.data.naming import IMAGE_NAMES, LABEL_NAMES, UNDIVIDED, chosen_splits, split_of
-from hypotest.lab.data.parts import Found, Part, Picture, Pictures, Tell, telling
-from hypotest.lab.data.records import MASK, TOKENS, Records, unpadded
-from hypotest.lab.data.storage import gathered
+from hypotest.lab.data.labels import encode_labels, to_python_label
+from hypotest.lab.data.raw import RawDataset, RawImage, RawImageSource, RawSplit, StatusCallback, iter_with_status
+from hypotest.lab.data.records import MASK_KEY, TOKENS_KEY, TensorRecords, strip_padding
+from hypotest.lab.data.split_names import IMAGE_NAMES, LABEL_NAMES, NO_SPLIT, choose_splits, infer_split
+from hypotest.lab.data.storage import concatenate_bytes
 from hypotest.lab.functions import Code
-from hypotest.lab.user_code import user_code
-from hypotest.spec.data import Data
+from hypotest.lab.user_errors import report_user_errors
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
-from hypotest.spec.options import arguments
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
+from hypotest.spec.options import copy_arguments
 
 _RETURN_HINT = "Return (train, test): two Datasets whose items are (image, label), or two pairs of arrays."
 _NUM_REPEATABILITY_SAMPLES = 32
@@ -34,7 +34,7 @@ _MAX_SPLITS = 4
 
 
 @contextmanager
-def seeded() -> Iterator[None]:
+def seed_global_generators() -> Iterator[None]:
     """Temporarily seed Python, NumPy and torch with 0, so that a `random_split` is the same in every run."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
@@ -48,42 +48,42 @@ def seeded() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def read_function(options: Data, code: Code, on_status: Tell) -> Found:
+def read_function(options: DataOptions, code: Code, on_status: StatusCallback) -> RawDataset:
     """Call the user's function and read the splits that it returns.
 
     Raises:
         InputError: If the function fails, or returns data in an unsupported or inconsistent form.
     """
     name = str(options.function)
-    returned_splits = _name_splits(code.call(name, **arguments(options.options)), name)
-    splits, notes = chosen_splits(returned_splits, f"what {name} returns", options)
+    returned_splits = _name_splits(code.call(name, **copy_arguments(options.options)), name)
+    splits, notes = choose_splits(returned_splits, f"what {name} returns", options)
     locations = [f"the {split} split of {name}" if split else f"the data of {name}" for split in splits]
-    records = Records()
+    records = TensorRecords()
     inputs_by_split, label_columns = [], []
     for split, location in zip(splits, locations, strict=True):
         inputs, raw_labels = _read_split(returned_splits[split], location, options, on_status, records)
         inputs_by_split.append(inputs)
         label_columns.append((location, raw_labels))
-    labels = numbered(label_columns, notes)
+    labels = encode_labels(label_columns, notes)
     raw_splits = [
-        Part(location, inputs, split_labels)
+        RawSplit(location, inputs, split_labels)
         for location, inputs, split_labels in zip(locations, inputs_by_split, labels, strict=True)
     ]
     if len(records) not in (0, sum(len(part.labels) for part in raw_splits)):
         raise InputError(f"{name} gives mappings of tensors in one split, and not in the other.", "Give both one form.")
-    return Found.of(raw_splits, notes, records or None)
+    return RawDataset.from_splits(raw_splits, notes, records or None)
 
 
 def _name_splits(result: Any, name: str) -> dict[str, Any]:
     """Return the function's result as a dict from split names to data."""
     if isinstance(result, Mapping):
-        named = [(split_of(str(key)), value) for key, value in result.items() if split_of(str(key))]
+        named = [(infer_split(str(key)), value) for key, value in result.items() if infer_split(str(key))]
         if not named or len(dict(named)) < len(named):
-            problem = f"{name} returns a mapping with the keys {listing(result)}."
+            problem = f"{name} returns a mapping with the keys {format_list(result)}."
             raise InputError(problem, f"Give it the keys train and test. Or: {_RETURN_HINT}")
         return dict(named)
     if not isinstance(result, tuple | list) or _is_array_pair(result) or len(result) > _MAX_SPLITS:
-        return {UNDIVIDED: result}
+        return {NO_SPLIT: result}
     if len(result) != 2:
         remedy = f'{_RETURN_HINT} Or name them: {{"train": ..., "validation": ..., "test": ...}}.'
         raise InputError(f"{name} returns {len(result)} things, so it is not clear which is the test split.", remedy)
@@ -96,20 +96,20 @@ def _is_array_pair(value: Any) -> bool:
 
 
 def _read_split(
-    split_data: Any, location: str, options: Data, on_status: Tell, records: Records
-) -> tuple[NDArray[Any] | Pictures, Iterable[Any]]:
+    split_data: Any, location: str, options: DataOptions, on_status: StatusCallback, records: TensorRecords
+) -> tuple[NDArray[Any] | RawImageSource, Iterable[Any]]:
     """Return a split's inputs and labels. Dicts of tensors are added to `records`, and their ids are the inputs."""
     from PIL.Image import Image
 
     if _is_array_pair(split_data):
-        with user_code(location):
+        with report_user_errors(location):
             return _to_numpy(split_data[0]), np.atleast_1d(_to_numpy(split_data[1]))
     dataset = _unwrap_dataset(split_data, location)
-    with user_code(location):
+    with report_user_errors(location):
         count = len(dataset) if _is_map_style(dataset) else None
     if count is not None:
         _require_deterministic(dataset, location, options)
-    examples = telling(_iter_examples(dataset, location, options), count, "Reading examples", on_status)
+    examples = iter_with_status(_iter_examples(dataset, location, options), count, "Reading examples", on_status)
     first = next(examples, None)
     if first is None:
         raise InputError(f"{location} is empty.", "Check the function's paths and options.")
@@ -120,9 +120,9 @@ def _read_split(
         return _stack_examples(examples, location)
     buffered = list(examples) if count is None else None  # An iterable data set may not repeat its order.
 
-    def iter_images() -> Iterator[Picture]:
+    def iter_images() -> Iterator[RawImage]:
         for row, (image, _) in enumerate(buffered or _iter_examples(dataset, location, options), 1):
-            yield Picture(f"{location}, row {row}", image)
+            yield RawImage(f"{location}, row {row}", image)
 
     return iter_images, [label for _, label in buffered or examples]
 
@@ -152,16 +152,16 @@ def _is_map_style(dataset: Any) -> bool:
     return not is_iterable_style and hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
 
 
-def _iter_examples(dataset: Any, location: str, options: Data) -> Iterator[tuple[Any, Any]]:
+def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterator[tuple[Any, Any]]:
     """Yield each item as its input (a PIL image, an array or a dict of arrays) and its label."""
     from PIL.Image import Image
 
-    with user_code(location):
+    with report_user_errors(location):
         items = (dataset[index] for index in range(len(dataset))) if _is_map_style(dataset) else dataset
         for row, item in enumerate(items, 1):
-            if isinstance(item, Mapping) and TOKENS in item and not options.image:
+            if isinstance(item, Mapping) and TOKENS_KEY in item and not options.image:
                 label = _get_field(item, options.label, LABEL_NAMES, "label", location)
-                image: Any = {key: item[key] for key in (TOKENS, MASK, "token_type_ids") if key in item}
+                image: Any = {key: item[key] for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in item}
             elif isinstance(item, Mapping):
                 image = _get_field(item, options.image, IMAGE_NAMES, "image", location)
                 label = _get_field(item, options.label, LABEL_NAMES, "label", location)
@@ -170,9 +170,9 @@ def _iter_examples(dataset: Any, location: str, options: Data) -> Iterator[tuple
             else:
                 raise InputError(f"{location}, row {row}: this item is not a pair of image and label.", _RETURN_HINT)
             if isinstance(image, Mapping):
-                yield unpadded({str(key): _to_numpy(image[key]) for key in image}), plain(label)
+                yield strip_padding({str(key): _to_numpy(image[key]) for key in image}), to_python_label(label)
             else:
-                yield image if isinstance(image, Image) else _to_numpy(image), plain(label)
+                yield image if isinstance(image, Image) else _to_numpy(image), to_python_label(label)
 
 
 def _get_field(
@@ -182,7 +182,7 @@ def _get_field(
     candidates = (requested_key,) if requested_key else usual_keys
     keys = [key for key in candidates if key in item]
     if len(keys) != 1:
-        problem = f"cannot tell which key in {location} holds the {role}; its items have {listing(item)}."
+        problem = f"cannot tell which key in {location} holds the {role}; its items have {format_list(item)}."
         raise InputError(problem, f"Name it in the plan: data: {{function: ..., {role}: KEY}}.")
     return item[keys[0]]
 
@@ -194,7 +194,7 @@ def _to_numpy(value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
-def _require_deterministic(dataset: Any, location: str, options: Data) -> None:
+def _require_deterministic(dataset: Any, location: str, options: DataOptions) -> None:
     """Raise `InputError` if reading the first examples twice gives different inputs.
 
     The data is read only once, so one draw of a random transform would be frozen into it and into the class statistics.
@@ -215,7 +215,7 @@ def _require_deterministic(dataset: Any, location: str, options: Data) -> None:
 
 
 def _add_records(
-    examples: Iterator[tuple[Any, Any]], location: str, records: Records
+    examples: Iterator[tuple[Any, Any]], location: str, records: TensorRecords
 ) -> tuple[NDArray[Any], list[Any]]:
     """Add dict examples to `records`, and return their ids and labels. All must have the same keys and types."""
     rows, labels = [], []
@@ -263,6 +263,6 @@ def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple
             labels.append(label)
             yield image.tobytes()
 
-    content = gathered(iter_bytes())
+    content = concatenate_bytes(iter_bytes())
     shape, dtype = expected
     return content.view(dtype).reshape(len(labels), *shape), labels

@@ -8,74 +8,74 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hypotest.lab.data.dataset import chunks
-from hypotest.lab.data.labels import numbered
-from hypotest.lab.data.naming import chosen_splits, split_of
-from hypotest.lab.data.parts import Found, Part
-from hypotest.lab.data.storage import gathered
-from hypotest.lab.data.trees import FETCH_AGAIN, Name, Tree, pieces
-from hypotest.spec.data import Data
+from hypotest.lab.data.dataset import iter_chunks
+from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, iter_file_chunks
+from hypotest.lab.data.labels import encode_labels
+from hypotest.lab.data.raw import RawDataset, RawSplit
+from hypotest.lab.data.split_names import choose_splits, infer_split
+from hypotest.lab.data.storage import concatenate_bytes
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 
 _DTYPE_BY_CODE = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def is_named(name: str) -> bool:
+def is_idx_name(name: str) -> bool:
     """Return whether a file name looks like that of an IDX file, such as train-images-idx3-ubyte.gz."""
     return bool(re.search(r"[-._](idx\d?([-._][a-z]+)?|ubyte)( ?\(\d+\))?(\.gz)?$", name.lower()))
 
 
-def find(tree: Tree) -> list[Name]:
+def find_idx_folders(tree: FileTree) -> list[TreePath]:
     """Return the folders that hold IDX files, skipping the folder per file that some unpacking tools create."""
-    folders = [name.parent for name in tree.files if is_named(name.name)]
-    return [folder.parent if is_named(folder.name) else folder for folder in folders]
+    folders = [name.parent for name in tree.files if is_idx_name(name.name)]
+    return [folder.parent if is_idx_name(folder.name) else folder for folder in folders]
 
 
-def read(tree: Tree, folder: Name, options: Data) -> Found:
+def read_idx(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDataset:
     """Read each split from its file of images and its file of labels."""
-    files: dict[str, dict[str, list[Name]]] = {}
+    files: dict[str, dict[str, list[TreePath]]] = {}
     for name in tree.files:
-        if is_named(name.name):
+        if is_idx_name(name.name):
             role = "labels" if re.search("label|idx1", name.name.lower()) else "images"
-            files.setdefault(split_of(name.name), {"images": [], "labels": []})[role].append(name)
-    splits, notes = chosen_splits(files, tree.place(folder), options)
+            files.setdefault(infer_split(name.name), {"images": [], "labels": []})[role].append(name)
+    splits, notes = choose_splits(files, tree.get_location(folder), options)
     raw_splits = []
     for split in splits:
         for role, other_role in (("images", "labels"), ("labels", "images")):
             if not files[split][role]:
-                problem = f"{tree.place(files[split][other_role][0])} has no IDX file of {role} beside it."
+                problem = f"{tree.get_location(files[split][other_role][0])} has no IDX file of {role} beside it."
                 raise InputError(problem, "Add it. MNIST has four files: images and labels, for train and for t10k.")
         image_files, label_files = files[split]["images"], files[split]["labels"]
         raw_labels = np.atleast_1d(_read_identical_files(tree, label_files))
-        (labels,) = numbered([(tree.place(label_files[0]), raw_labels)], notes)
-        raw_splits.append(Part(tree.place(image_files[0]), _read_identical_files(tree, image_files), labels))
-    return Found.of(raw_splits, notes)
+        (labels,) = encode_labels([(tree.get_location(label_files[0]), raw_labels)], notes)
+        raw_splits.append(RawSplit(tree.get_location(image_files[0]), _read_identical_files(tree, image_files), labels))
+    return RawDataset.from_splits(raw_splits, notes)
 
 
-def _read_identical_files(tree: Tree, names: list[Name]) -> NDArray[Any]:
+def _read_identical_files(tree: FileTree, names: list[TreePath]) -> NDArray[Any]:
     """Read files that must all hold the same array, such as a file and its gzipped copy, and return that array."""
     first = _read_array(tree, names[0])
     for name in names[1:]:
         other = _read_array(tree, name)
-        if first.shape != other.shape or not all(map(np.array_equal, chunks(first), chunks(other))):
-            problem = f"{tree.place(names[0])} and {tree.place(name)} differ, and either could be meant."
+        if first.shape != other.shape or not all(map(np.array_equal, iter_chunks(first), iter_chunks(other))):
+            problem = f"{tree.get_location(names[0])} and {tree.get_location(name)} differ, and either could be meant."
             raise InputError(problem, "Keep the files of one data set in a folder of their own.")
     return first
 
 
-def _read_array(tree: Tree, name: Name) -> NDArray[Any]:
+def _read_array(tree: FileTree, name: TreePath) -> NDArray[Any]:
     """Read one IDX file: two zero bytes, the type, the number of axes, their lengths and the values, all big-endian."""
     compressed = tree.read(name, 2) == b"\x1f\x8b"  # Browsers may decompress a file but keep its .gz suffix.
     with tree.open(name) as stored, gzip.GzipFile(fileobj=stored) if compressed else stored as file:
         head = file.read(4)
         lengths = file.read(4 * head[3]) if len(head) == 4 else b""
         if head[:2] != b"\0\0" or not lengths or head[2] not in _DTYPE_BY_CODE or len(lengths) != 4 * head[3]:
-            raise InputError(f"{tree.place(name)} is not an IDX file.", FETCH_AGAIN)
-        content = gathered(pieces(file))
+            raise InputError(f"{tree.get_location(name)} is not an IDX file.", DOWNLOAD_AGAIN_HINT)
+        content = concatenate_bytes(iter_file_chunks(file))
     shape = tuple(np.frombuffer(lengths, ">u4").tolist())
     dtype = np.dtype(_DTYPE_BY_CODE[head[2]])
     size = math.prod(shape) * dtype.itemsize
     if len(content) != size:
-        problem = f"{tree.place(name)} has {len(content):,} bytes of values, but its header promises {size:,}."
-        raise InputError(problem, FETCH_AGAIN)
+        problem = f"{tree.get_location(name)} has {len(content):,} bytes of values, but its header promises {size:,}."
+        raise InputError(problem, DOWNLOAD_AGAIN_HINT)
     return content.view(dtype).reshape(shape)

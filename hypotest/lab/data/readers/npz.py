@@ -15,14 +15,21 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hypotest.lab.data.labels import numbered
-from hypotest.lab.data.naming import IMAGE_NAMES, LABEL_NAMES, chosen_splits, split_of, splits_in, words_of
-from hypotest.lab.data.parts import Found, Part
-from hypotest.lab.data.storage import gathered
-from hypotest.lab.data.trees import FETCH_AGAIN, Name, Tree, pieces
-from hypotest.spec.data import Data
+from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, iter_file_chunks
+from hypotest.lab.data.labels import encode_labels
+from hypotest.lab.data.raw import RawDataset, RawSplit
+from hypotest.lab.data.split_names import (
+    IMAGE_NAMES,
+    LABEL_NAMES,
+    choose_splits,
+    find_split_names,
+    infer_split,
+    split_into_words,
+)
+from hypotest.lab.data.storage import concatenate_bytes
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import listing
+from hypotest.spec.formatting import format_list
 
 _SAVE_HINT = "Save them as: np.savez(FILE, x_train=..., y_train=..., x_test=..., y_test=...)."
 
@@ -36,60 +43,60 @@ class _ArrayEntry(NamedTuple):
     open: Callable[[], AbstractContextManager[IO[bytes]]]
 
 
-def has_splits(tree: Tree, names: list[Name]) -> bool:
+def has_training_arrays(tree: FileTree, names: list[TreePath]) -> bool:
     """Return whether the arrays include training images and training labels."""
     train = [entry for entry in _list_arrays(tree, names) if entry.split == "train"]
     return all(_match_entries(train, None, usual_names) for usual_names in (("x", "image", "images"), LABEL_NAMES))
 
 
-def read(tree: Tree, names: list[Name], options: Data) -> Found:
+def read_numpy(tree: FileTree, names: list[TreePath], options: DataOptions) -> RawDataset:
     """Find and read the array of images and the array of labels for each split."""
     entries = _list_arrays(tree, names)
     if not any(entry.split == "train" for entry in entries) and any(entry.split for entry in entries):
         # Arrays without a split, such as x and y, are the training split if they come with x_test.
         entries = [entry._replace(split=entry.split or "train") for entry in entries]
     labelled_splits = {entry.split for entry in _match_entries(entries, options.label, LABEL_NAMES)}
-    splits, notes = chosen_splits(labelled_splits, tree.root, options)
+    splits, notes = choose_splits(labelled_splits, tree.root, options)
     image_entries = [_find_single_entry(tree, entries, split, options.image, IMAGE_NAMES, "image") for split in splits]
     label_entries = [_find_single_entry(tree, entries, split, options.label, LABEL_NAMES, "label") for split in splits]
-    labels = numbered([(entry.location, _to_label_rows(_read_array(entry))) for entry in label_entries], notes)
+    labels = encode_labels([(entry.location, _to_label_rows(_read_array(entry))) for entry in label_entries], notes)
     raw_splits = [
-        Part(entry.location, _read_array(entry), split_labels)
+        RawSplit(entry.location, _read_array(entry), split_labels)
         for entry, split_labels in zip(image_entries, labels, strict=True)
     ]
-    return Found.of(raw_splits, notes)
+    return RawDataset.from_splits(raw_splits, notes)
 
 
-def _list_arrays(tree: Tree, names: list[Name]) -> list[_ArrayEntry]:
+def _list_arrays(tree: FileTree, names: list[TreePath]) -> list[_ArrayEntry]:
     """List the arrays in the files. An array's split comes from its own name, or else from the nearest path part."""
 
-    def make_entry(key: str, file: Name, location: str, opener: Any) -> _ArrayEntry:
+    def make_entry(key: str, file: TreePath, location: str, opener: Any) -> _ArrayEntry:
         archive_name = tree.root.name if tree.is_archive else ""
-        splits = (split_of(name) for name in (key, *reversed(file.parts), archive_name))
+        splits = (infer_split(name) for name in (key, *reversed(file.parts), archive_name))
         return _ArrayEntry(key, next((split for split in splits if split), ""), location, opener)
 
     entries = []
     for name in names:
         if name.suffix.lower() == ".npy":
-            entries.append(make_entry(name.stem, name, tree.place(name), partial(tree.open, name)))
+            entries.append(make_entry(name.stem, name, tree.get_location(name), partial(tree.open, name)))
             continue
         with tree.open(name) as file, zipfile.ZipFile(file) as archive:
             for member in archive.namelist():
                 key = member.removesuffix(".npy")
                 opener = partial(_open_member, tree, name, member)
-                entries.append(make_entry(key, name, f"{tree.place(name)}/{member}", opener))
+                entries.append(make_entry(key, name, f"{tree.get_location(name)}/{member}", opener))
     return entries
 
 
 @contextmanager
-def _open_member(tree: Tree, name: Name, member: str) -> Iterator[IO[bytes]]:
+def _open_member(tree: FileTree, name: TreePath, member: str) -> Iterator[IO[bytes]]:
     with tree.open(name) as file, zipfile.ZipFile(file) as archive, archive.open(member) as inner:
         yield inner
 
 
 def _strip_split(key: str) -> str:
     """Return an array's name without its split, such as `x` for `X_train`."""
-    return "_".join(word for word in words_of(key) if not splits_in(word))
+    return "_".join(word for word in split_into_words(key) if not find_split_names(word))
 
 
 def _match_entries(
@@ -104,7 +111,7 @@ def _match_entries(
 
 
 def _find_single_entry(
-    tree: Tree,
+    tree: FileTree,
     entries: list[_ArrayEntry],
     split: str,
     requested_name: str | None,
@@ -115,7 +122,7 @@ def _find_single_entry(
     matches = _match_entries([entry for entry in entries if entry.split == split], requested_name, usual_names)
     if len(matches) == 1:
         return matches[0]
-    names = listing(
+    names = format_list(
         entry.location.removeprefix(str(tree.root))[1:].removesuffix(".npy") for entry in matches or entries
     )
     raise InputError(
@@ -139,14 +146,14 @@ def _read_array(entry: _ArrayEntry) -> NDArray[Any]:
             )
             shape, is_fortran_order, dtype = read_header(file)
         except (ValueError, SyntaxError, TokenError):
-            raise InputError(f"{entry.location} is not a NumPy array.", FETCH_AGAIN) from None
+            raise InputError(f"{entry.location} is not a NumPy array.", DOWNLOAD_AGAIN_HINT) from None
         if dtype.hasobject:
             raise InputError(
                 f"{entry.location} holds pickled Python objects, which could run code when they are loaded.",
                 "Save plain arrays: np.stack(images), and for names labels.astype(str). "
                 "Images of several sizes go into class folders.",
             )
-        content = gathered(pieces(file))
+        content = concatenate_bytes(iter_file_chunks(file))
     if not len(content) or len(content) != math.prod(shape) * dtype.itemsize:
-        raise InputError(f"{entry.location} is empty or cut short.", FETCH_AGAIN)
+        raise InputError(f"{entry.location} is empty or cut short.", DOWNLOAD_AGAIN_HINT)
     return content.view(dtype).reshape(shape, order="F" if is_fortran_order else "C")

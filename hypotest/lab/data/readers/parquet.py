@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from hypotest.lab.data.labels import numbered
-from hypotest.lab.data.naming import UNDIVIDED, chosen_splits, split_of, splits_in
-from hypotest.lab.data.parts import Found, Part, Picture
-from hypotest.lab.data.trees import FETCH_AGAIN, reading
-from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.wording import listing
+from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, translate_read_errors
+from hypotest.lab.data.labels import encode_labels
+from hypotest.lab.data.raw import RawDataset, RawImage, RawSplit
+from hypotest.lab.data.split_names import NO_SPLIT, choose_splits, find_split_names, infer_split
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_list
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
 _SPLIT_COLUMN = "split"
@@ -29,17 +29,17 @@ _LAYOUT_HINT = (
 )
 
 
-def has_images(file: Path) -> bool:
+def has_image_column(file: Path) -> bool:
     """Return whether the file has a column that can hold encoded images."""
     return any(_inspect_columns(file).values())
 
 
-def read(files: list[Path], root: Path, options: Data) -> Found:
+def read_parquet(files: list[Path], root: Path, options: DataOptions) -> RawDataset:
     """Read the splits from Parquet files. `root` is the folder that holds `files`, or the only file.
 
     Splits are recognised by the names of files and folders, or else by a column called "split".
     """
-    files_by_split = by_split(files, root)
+    files_by_split = group_files_by_split(files, root)
     first_file = files_by_split.get("train", next(iter(files_by_split.values())))[0]
     image_column = _choose_column(first_file, options.image, "image")
     label_column = _choose_column(first_file, options.label, "label")
@@ -47,39 +47,39 @@ def read(files: list[Path], root: Path, options: Data) -> Found:
         _is_unlabelled(file, label_column) for file in files_by_split.get("test", ())
     ):
         files_by_split.pop("test", None)
-    splits, notes = chosen_splits(files_by_split, root, options)
+    splits, notes = choose_splits(files_by_split, root, options)
     for split in splits:
-        check_shards(files_by_split[split], split)
+        validate_shards(files_by_split[split], split)
     columns = [
         (f'{file}, column "{label_column}"', _iter_column(file, label_column))
         for split in splits
         for file in files_by_split[split]
     ]
-    labels_per_file = iter(numbered(columns, notes))
+    labels_per_file = iter(encode_labels(columns, notes))
     raw_splits = []
     for split in splits:
         split_files = files_by_split[split]
         labels = np.concatenate([next(labels_per_file) for _ in split_files])
-        raw_splits.append(Part(str(split_files[0]), partial(_iter_images, split_files, image_column), labels))
-    if splits == [UNDIVIDED] and _SPLIT_COLUMN in _inspect_columns(first_file):
+        raw_splits.append(RawSplit(str(split_files[0]), partial(_iter_images, split_files, image_column), labels))
+    if splits == [NO_SPLIT] and _SPLIT_COLUMN in _inspect_columns(first_file):
         row_splits = np.array(
-            [split_of(str(cell)) for file in files_by_split[UNDIVIDED] for cell in _iter_column(file, _SPLIT_COLUMN)]
+            [infer_split(str(cell)) for file in files_by_split[NO_SPLIT] for cell in _iter_column(file, _SPLIT_COLUMN)]
         )
-        splits, choice_notes = chosen_splits(set(row_splits.tolist()), root, options)
-        raw_splits = [raw_splits[0].only(row_splits == split) for split in splits]
+        splits, choice_notes = choose_splits(set(row_splits.tolist()), root, options)
+        raw_splits = [raw_splits[0].subset(row_splits == split) for split in splits]
         notes = notes + choice_notes
-    return Found.of(raw_splits, notes)
+    return RawDataset.from_splits(raw_splits, notes)
 
 
-def by_split(files: list[Path], root: Path) -> dict[str, list[Path]]:
+def group_files_by_split(files: list[Path], root: Path) -> dict[str, list[Path]]:
     """Group files by the split that each is named for, or else that its nearest folder below `root` is named for."""
     files_by_split: dict[str, list[Path]] = {}
     for file in sorted(files):
         names = reversed(file.relative_to(root).parts or (file.name,))
-        splits = next(filter(None, map(splits_in, names)), [UNDIVIDED])
+        splits = next(filter(None, map(find_split_names, names)), [NO_SPLIT])
         if len(splits) > 1 and len(files) > 1:
             raise InputError(f"{file} is named for two splits.", f"Rename it. {_LAYOUT_HINT}")
-        files_by_split.setdefault(splits[0] if len(splits) == 1 else UNDIVIDED, []).append(file)
+        files_by_split.setdefault(splits[0] if len(splits) == 1 else NO_SPLIT, []).append(file)
     return files_by_split
 
 
@@ -88,12 +88,12 @@ def _is_unlabelled(file: Path, label: str) -> bool:
     return label not in _inspect_columns(file) or all(cell in (None, -1) for cell in _iter_column(file, label))
 
 
-def check_shards(files: list[Path], split: str) -> None:
+def validate_shards(files: list[Path], split: str) -> None:
     """Raise `InputError` if a split's files are in several folders, or if a shard is missing or duplicated."""
     folders = sorted({file.parent for file in files})
     description = f"the {split} split" if split else "the data"
     if len(folders) > 1:
-        problem = f"there are files of {description} in several folders: {listing(folders, 4)}."
+        problem = f"there are files of {description} in several folders: {format_list(folders, 4)}."
         raise InputError(problem, "Point the path at the folder of one configuration.")
     matches = [re.search(r"(\d+)-of-(\d+)", file.name) for file in files]
     shards = [(int(match[1]), int(match[2])) for match in matches if match]  # Pairs of (number, total).
@@ -101,7 +101,7 @@ def check_shards(files: list[Path], split: str) -> None:
     if shards and (len(totals) > 1 or not len(files) == len(set(shards)) == shards[0][1]):
         raise InputError(
             f"{description} should have {shards[0][1]} files, but {folders[0]} has: "
-            f"{listing((file.name for file in files), 8)}.",
+            f"{format_list((file.name for file in files), 8)}.",
             "Download what is missing, and remove copies.",
         )
     for first, second in itertools.combinations(files, 2):
@@ -123,7 +123,7 @@ def _open_parquet(file: Path) -> Iterator[Any]:
         raise
     except (OSError, ValueError, pyarrow.ArrowException) as error:
         reason = str(error).partition("\n")[0].rstrip(". ")
-        raise InputError(f"{file} cannot be read as Parquet: {reason}.", FETCH_AGAIN) from None
+        raise InputError(f"{file} cannot be read as Parquet: {reason}.", DOWNLOAD_AGAIN_HINT) from None
 
 
 def _inspect_columns(file: Path) -> dict[str, bool]:
@@ -136,7 +136,7 @@ def _inspect_columns(file: Path) -> dict[str, bool]:
         }
 
 
-def rows_in(file: Path) -> list[dict[str, Any]]:
+def read_rows(file: Path) -> list[dict[str, Any]]:
     """Return all rows of the file as dicts."""
     with _open_parquet(file) as table:
         return list(table.read().to_pylist())
@@ -160,22 +160,22 @@ def _choose_column(file: Path, requested: str | None, role: str) -> str:
     if requested in candidates or (requested is None and len(candidates) == 1):
         return requested or candidates[0]
     if requested is not None:
-        remedy = suggest(requested, candidates, f"The columns that could hold {role}s are")
+        remedy = suggest_choices(requested, candidates, f"The columns that could hold {role}s are")
         raise InputError(f'{file} has no column "{requested}" of {role}s.', remedy, where=(role,))
     remedy = f"Name it in the plan: data: {{path: ..., {role}: COLUMN}}. Images are encoded files, such as PNG."
     if not candidates:
         remedy = (
             "Images are the bytes of files, such as PNG. Save a table of numbers as .npz, or read it in a function."
         )
-    raise InputError(f"cannot tell which column of {file} holds the {role}s; it has {listing(columns)}.", remedy)
+    raise InputError(f"cannot tell which column of {file} holds the {role}s; it has {format_list(columns)}.", remedy)
 
 
-def _iter_images(files: list[Path], column: str) -> Iterator[Picture]:
+def _iter_images(files: list[Path], column: str) -> Iterator[RawImage]:
     for file in files:
         for row, cell in enumerate(_iter_column(file, column, batch_size=64), 1):
             location = f'{file}, column "{column}", row {row}'
             content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
             if path and not content:
-                with reading(f"{location}: {path}"):
+                with translate_read_errors(f"{location}: {path}"):
                     content = (file.parent / path).read_bytes()
-            yield Picture(location, content if isinstance(content, bytes) else b"")
+            yield RawImage(location, content if isinstance(content, bytes) else b"")

@@ -15,27 +15,27 @@ from typing import Any
 
 import numpy as np
 
-from hypotest.files import decode, read_at_most
-from hypotest.lab.data.labels import as_label, numbered
-from hypotest.lab.data.naming import LABEL_NAMES, UNDIVIDED, chosen_splits, split_of
-from hypotest.lab.data.parts import Found, Part
+from hypotest.files import decode_text, read_limited
+from hypotest.lab.data.file_trees import translate_read_errors
+from hypotest.lab.data.labels import encode_labels, parse_label_cell
+from hypotest.lab.data.raw import RawDataset, RawSplit
 from hypotest.lab.data.readers import parquet
-from hypotest.lab.data.texts import Texts
-from hypotest.lab.data.trees import reading
-from hypotest.lab.hub import Repository
-from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.wording import counted, listing
+from hypotest.lab.data.split_names import LABEL_NAMES, NO_SPLIT, choose_splits, infer_split
+from hypotest.lab.data.texts import TextRecords
+from hypotest.lab.hub import HubRepository
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_count, format_list
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
-MOST_BYTES = 10**9
+TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+MAX_TABLE_BYTES = 10**9
 _TOO_LARGE_HINT = "Keep only the rows and columns that the plan needs."
 
-Rows = list[tuple[int, dict[str, Any]]]
+NumberedRows = list[tuple[int, dict[str, Any]]]
 """Each row with its line number in the file or, if the format has no lines, its position counted from 1."""
 
 
-def read(path: Path, options: Data, tokenizer: Repository, are_prompts: bool) -> Found:
+def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, are_prompts: bool) -> RawDataset:
     """Read and tokenise a table of texts.
 
     Args:
@@ -52,31 +52,33 @@ def read(path: Path, options: Data, tokenizer: Repository, are_prompts: bool) ->
     """
     assert options.text
     rows_by_split: dict[str, list[tuple[str, int, dict[str, Any]]]] = {}  # Tuples of (file, line, row).
-    for split, files in parquet.by_split(_find_table_files(path), path).items():
-        parquet.check_shards(files, split)
+    for split, files in parquet.group_files_by_split(_find_table_files(path), path).items():
+        parquet.validate_shards(files, split)
         for file in files:
             for line, row in _read_rows(file, options.text[0]):
-                row_split = split or split_of(str(row.get("split", "")))
+                row_split = split or infer_split(str(row.get("split", "")))
                 rows_by_split.setdefault(row_split, []).append((str(file), line, row))
     if not rows_by_split:
         raise InputError(f"{path} has no rows.", "Check that the file is complete.")
-    if UNDIVIDED in rows_by_split and len(rows_by_split) > 1:
-        problem = "{}, row {}: this belongs to no split, though other rows do.".format(*rows_by_split[UNDIVIDED][0])
+    if NO_SPLIT in rows_by_split and len(rows_by_split) > 1:
+        problem = "{}, row {}: this belongs to no split, though other rows do.".format(*rows_by_split[NO_SPLIT][0])
         raise InputError(problem, 'Name each file, or each row in a column "split", for train, validation or test.')
     first_file, _, first_row = next(iter(rows_by_split.values()))[0]
     label_column = _choose_label_column(first_file, first_row, options)
     test_labels = (row.get(label_column) for _, _, row in rows_by_split.get("test", ()))
     if "validation" in rows_by_split and all(value in (None, "", -1, "-1") for value in test_labels):
         rows_by_split.pop("test", None)  # The test labels are withheld.
-    splits, notes = chosen_splits(rows_by_split, path, options)
+    splits, notes = choose_splits(rows_by_split, path, options)
     entries = [entry for split in splits for entry in rows_by_split[split]]
     rows = [row for _, _, row in entries]
     locations = [(file, line) for file, line, _ in entries]
-    texts = Texts(rows, locations, options, tokenizer, are_prompts)
+    texts = TextRecords(rows, locations, options, tokenizer, are_prompts)
     if are_prompts:
-        labels = texts.answers(label_column)
+        labels = texts.get_answer_tokens(label_column)
     else:
-        (labels,) = numbered([(str(path), map(as_label, texts.cells(label_column)))], notes, texts.place)
+        (labels,) = encode_labels(
+            [(str(path), map(parse_label_cell, texts.get_column(label_column)))], notes, texts.get_location
+        )
     if options.truncate:
         notes.append(
             f"Longer texts were cut to their {'last' if are_prompts else 'first'} {options.truncate:,} tokens."
@@ -85,8 +87,11 @@ def read(path: Path, options: Data, tokenizer: Repository, are_prompts: bool) ->
     raw_splits = []
     for split, record_ids in zip(splits, ids_by_split, strict=False):
         split_file, _, _ = rows_by_split[split][0]
-        raw_splits.append(Part(split_file, record_ids, labels[record_ids]))
-    return replace(Found.of(raw_splits, notes, texts), flaws=list(texts.joined(label_column)) if are_prompts else ())
+        raw_splits.append(RawSplit(split_file, record_ids, labels[record_ids]))
+    return replace(
+        RawDataset.from_splits(raw_splits, notes, texts),
+        flaws=list(texts.find_joined_answers(label_column)) if are_prompts else (),
+    )
 
 
 def _find_table_files(path: Path) -> list[Path]:
@@ -98,35 +103,35 @@ def _find_table_files(path: Path) -> list[Path]:
     visible = (
         file for file in path.rglob("*") if not any(part.startswith(".") for part in file.relative_to(path).parts)
     )
-    tables = [file for file in visible if file.name.lower().removesuffix(".gz").endswith(SUFFIXES)]
-    selected = [file for file in tables if any(map(split_of, file.relative_to(path).parts))] or tables
+    tables = [file for file in visible if file.name.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES)]
+    selected = [file for file in tables if any(map(infer_split, file.relative_to(path).parts))] or tables
     if len({file.suffix for file in selected}) != 1:
         problem = f"{path} holds " + (
-            f"tables of several formats: {listing(selected, 4)}." if selected else "no table."
+            f"tables of several formats: {format_list(selected, 4)}." if selected else "no table."
         )
         raise InputError(problem, "Name one file, or a folder with train.jsonl and test.jsonl.")
     return selected
 
 
-def _choose_label_column(file: str, row: dict[str, Any], options: Data) -> str:
+def _choose_label_column(file: str, row: dict[str, Any], options: DataOptions) -> str:
     candidates = [name for name in row if name.lower() in (*LABEL_NAMES, "answer")]
     if options.label is None and len(candidates) != 1:
-        problem = f"cannot tell which column of {file} holds the labels; it has {listing(row)}."
+        problem = f"cannot tell which column of {file} holds the labels; it has {format_list(row)}."
         raise InputError(problem, "Name it in the plan: data: {..., label: COLUMN}.")
     return options.label or candidates[0]
 
 
-def _read_rows(file: Path, column: str) -> Rows:
+def _read_rows(file: Path, column: str) -> NumberedRows:
     """Read one file, which may be gzipped. `column` is the text column, which helps to detect a CSV delimiter."""
-    with reading(file):
-        content = read_at_most(file, MOST_BYTES, "texts", _TOO_LARGE_HINT)
+    with translate_read_errors(file):
+        content = read_limited(file, MAX_TABLE_BYTES, "texts", _TOO_LARGE_HINT)
         if content.startswith(b"\x1f\x8b"):
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        raise InputError(f"{file} unpacks to over {MOST_BYTES // 10**6:,} MB.", _TOO_LARGE_HINT)
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_TABLE_BYTES + 1)
+    if len(content) > MAX_TABLE_BYTES:
+        raise InputError(f"{file} unpacks to over {MAX_TABLE_BYTES // 10**6:,} MB.", _TOO_LARGE_HINT)
     if content.startswith(b"PAR1"):
-        return list(enumerate(parquet.rows_in(file), 1))
-    text = decode(content).removeprefix("\ufeff")
+        return list(enumerate(parquet.read_rows(file), 1))
+    text = decode_text(content).removeprefix("\ufeff")
     if "\0" in text or content.startswith(b"PK\x03\x04"):
         raise InputError(f"{file} is not text.", "Save it as JSON Lines, CSV or Parquet.")
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
@@ -174,7 +179,7 @@ def _parse_delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, 
     )
     names = [name.strip() for name in headers[delimiter]]
     if column not in names:
-        raise InputError(f'{file} has no column "{column}".', suggest(column, names, "Its first line names"))
+        raise InputError(f'{file} has no column "{column}".', suggest_choices(column, names, "Its first line names"))
     duplicates = [name for name in names if name and names.count(name) > 1]
     if duplicates:
         raise InputError(f'{file} has two columns called "{duplicates[0]}".', "Rename or remove one.")
@@ -206,7 +211,9 @@ def _parse_csv_rows(file: Path, text: str, num_columns: int, **dialect: Any) -> 
         for cells in reader:
             if any(cell.strip() for cell in cells):
                 if any(cell.strip() for cell in cells[num_columns:]):
-                    problem = f"{file}, row {line}: it has {counted(len(cells), 'cell')}, but the header {num_columns}."
+                    problem = (
+                        f"{file}, row {line}: it has {format_count(len(cells), 'cell')}, but the header {num_columns}."
+                    )
                     raise InputError(problem, remedy)
                 rows.append((line, cells))
             line = reader.line_num + 1

@@ -2,43 +2,45 @@
 
 import re
 
-from hypotest.files import decode
-from hypotest.lab.data.parts import Found
-from hypotest.lab.data.readers.folders import in_classes, is_named, part_of
-from hypotest.lab.data.trees import Name, Tree
-from hypotest.spec.data import Data
+from hypotest.files import decode_text
+from hypotest.lab.data.file_trees import FileTree, TreePath
+from hypotest.lab.data.raw import RawDataset
+from hypotest.lab.data.readers.folders import build_raw_split, group_by_subfolder, has_image_suffix
+from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 
 _ANNOTATIONS_FILE = "val_annotations.txt"
 _REMEDY = "Unpack the whole archive again. Each line gives an image's name and then its class."
 
 
-def find(tree: Tree) -> list[Name]:
+def find_tiny_imagenet_folders(tree: FileTree) -> list[TreePath]:
     """Return the folders that contain val/val_annotations.txt."""
     return [name.parents[1] for name in tree.files if name.parts[-2:] == ("val", _ANNOTATIONS_FILE)]
 
 
-def read(tree: Tree, folder: Name, options: Data) -> Found:
+def read_tiny_imagenet(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDataset:
     """Read the training split, and the validation split as the test split, since the test images have no labels."""
-    image_files = [name for name in tree.files if is_named(name)]
-    train = in_classes(image_files, folder / "train")
+    image_files = [name for name in tree.files if has_image_suffix(name)]
+    train = group_by_subfolder(image_files, folder / "train")
     if not train:
-        raise InputError(f"{tree.place(folder / 'train')} has no class folders.", "Unpack the whole archive again.")
+        raise InputError(
+            f"{tree.get_location(folder / 'train')} has no class folders.", "Unpack the whole archive again."
+        )
     # People often sort the validation images into class folders, so they are looked for anywhere below val/.
     annotations = folder / "val" / _ANNOTATIONS_FILE
     validation_files = {}
     for name in image_files:
         if name.is_relative_to(annotations.parent):
             validation_files[name.name] = name
-    test: dict[str, tuple[Name, str]] = {}
-    for number, line in enumerate(decode(tree.read(annotations)).splitlines(), 1):
+    test: dict[str, tuple[TreePath, str]] = {}
+    for number, line in enumerate(decode_text(tree.read(annotations)).splitlines(), 1):
         fields = re.findall(r"[^\s,;\"']+", line)
         file = fields[0] if fields else ""
         label = fields[1] if len(fields) > 1 else ""
-        is_header = not test and not is_named(Name(file))
+        is_header = not test and not has_image_suffix(TreePath(file))
         if not file or is_header:
             continue
-        location = f"{tree.place(annotations)}:{number}"
+        location = f"{tree.get_location(annotations)}:{number}"
         if file not in validation_files:
             raise InputError(f"{location}: there is no image {file}.", _REMEDY)
         if label not in train:
@@ -48,14 +50,14 @@ def read(tree: Tree, folder: Name, options: Data) -> Found:
             raise InputError(f"{location}: {file} already has another class.", _REMEDY)
     unlisted = sorted(validation_files.keys() - test.keys())
     if unlisted:
-        raise InputError(f"{tree.place(annotations)} gives no class for {unlisted[0]}.", _REMEDY)
+        raise InputError(f"{tree.get_location(annotations)} gives no class for {unlisted[0]}.", _REMEDY)
     classes = sorted(train)
     notes = [
         "Tiny-ImageNet's validation split serves as the test split, since its test images have no labels.",
         "The classes are numbered in the sorted order of their WordNet ids, not in that of wnids.txt.",
     ]
-    return Found(
-        part_of(tree, folder / "train", [(name, label) for label in classes for name in train[label]], classes),
-        part_of(tree, annotations.parent, [test[file] for file in sorted(test)], classes),
+    return RawDataset(
+        build_raw_split(tree, folder / "train", [(name, label) for label in classes for name in train[label]], classes),
+        build_raw_split(tree, annotations.parent, [test[file] for file in sorted(test)], classes),
         notes,
     )

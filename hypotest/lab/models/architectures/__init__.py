@@ -13,14 +13,14 @@ from functools import partial
 from torch import nn
 
 from hypotest.lab.models.architectures.cifar_resnet import CifarResNet
-from hypotest.lab.models.architectures.initialisation import fixup, he
-from hypotest.lab.models.architectures.layers import Style
+from hypotest.lab.models.architectures.initialisation import apply_fixup_init, apply_he_init
+from hypotest.lab.models.architectures.layers import LayerFactory
 from hypotest.lab.models.architectures.resnet import Basic, Bottleneck, ResNet
 from hypotest.lab.models.architectures.vgg import Vgg
 from hypotest.lab.models.architectures.wide_resnet import WideResNet
-from hypotest.spec.models import Model
+from hypotest.spec.models import ModelOptions
 
-_BUILDERS: dict[str, Callable[[Style, int, int], nn.Module]] = {
+_BUILDERS: dict[str, Callable[[LayerFactory, int, int], nn.Module]] = {
     **{f"resnet{depth}": partial(CifarResNet, depth) for depth in (8, 20, 32, 44, 56)},
     "small_resnet": partial(ResNet, Basic, (2, 2, 2, 2), 32),
     "small_resnet64": partial(ResNet, Basic, (2, 2, 2, 2, 2), 32),
@@ -36,7 +36,7 @@ _BUILDERS: dict[str, Callable[[Style, int, int], nn.Module]] = {
 }
 
 
-def built_in(model: Model, channels: int, classes: int) -> nn.Module:
+def build_architecture(model: ModelOptions, channels: int, classes: int) -> nn.Module:
     """Create a built-in architecture, with initial weights drawn from torch's global generator.
 
     Args:
@@ -47,10 +47,10 @@ def built_in(model: Model, channels: int, classes: int) -> nn.Module:
     Returns:
         The new module.
     """
-    factory = Style(model.norm, model.width, model.depth, model.activation, model.shortcuts, model.init)
+    factory = LayerFactory(model.norm, model.width, model.depth, model.activation, model.shortcuts, model.init)
     module = _BUILDERS[model.architecture](factory, channels, classes)
     if model.init == "fixup":
-        fixup(module)
+        apply_fixup_init(module)
     elif model.init != "default":
-        he(module)
+        apply_he_init(module)
     return module

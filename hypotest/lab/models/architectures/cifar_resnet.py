@@ -7,13 +7,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from hypotest.lab.models.architectures.layers import Style, pooled
+from hypotest.lab.models.architectures.layers import LayerFactory, global_average_pool
 
 
 class Block(nn.Module):
     """Two 3x3 convolutions, with a shortcut that subsamples and zero-pads where the shape changes."""
 
-    def __init__(self, factory: Style, in_channels: int, out_channels: int, stride: int) -> None:
+    def __init__(self, factory: LayerFactory, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
         self.stride = stride
         self.added = out_channels - in_channels  # The number of channels that the shortcut must add.
@@ -37,9 +37,9 @@ class Block(nn.Module):
 class CifarResNet(nn.Module):
     """A ResNet of three stages, with `depth` layers before the plan's depth multiplier is applied."""
 
-    def __init__(self, depth: int, factory: Style, channels: int, classes: int) -> None:
+    def __init__(self, depth: int, factory: LayerFactory, channels: int, classes: int) -> None:
         super().__init__()
-        widths = [factory.channels(base_width) for base_width in (16, 32, 64)]
+        widths = [factory.scale_width(base_width) for base_width in (16, 32, 64)]
 
         def stage(in_channels: int, out_channels: int, stride: int) -> nn.Sequential:
             n_blocks = (depth - 2) // 6 * factory.depth
@@ -58,5 +58,5 @@ class CifarResNet(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.layer3(self.layer2(self.layer1(self.activate(self.bn1(self.conv1(x))))))
-        logits: torch.Tensor = self.linear(pooled(x))
+        logits: torch.Tensor = self.linear(global_average_pool(x))
         return logits

@@ -35,7 +35,7 @@ class Scalars(nn.Module):
         return x + (_SCALAR_GAIN * self.shift).to(x.dtype)
 
 
-def he(module: nn.Module) -> None:
+def apply_he_init(module: nn.Module) -> None:
     """Initialise convolutions as in He et al. (2015): normal weights with variance 2 / fan-in, and zero biases."""
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
@@ -45,13 +45,13 @@ def he(module: nn.Module) -> None:
 
 
 @torch.no_grad()
-def fixup(module: nn.Module) -> None:
+def apply_fixup_init(module: nn.Module) -> None:
     """Initialise a ResNet with Fixup (Zhang et al., 2019).
 
     With L residual branches of m convolutions each, He's weights are scaled by L^(-1 / (2m - 2)). The last convolution
     of each branch and the classifier start at zero.
     """
-    he(module)
+    apply_he_init(module)
     blocks = [block for block in module.modules() if hasattr(block, "conv2")]
     for block in blocks:
         *inner_convs, last_conv = (layer for layer in block.children() if isinstance(layer, nn.Conv2d))

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from hypotest.lab.models.architectures.initialisation import Scalars, ShiftedConv
 from hypotest.spec.errors import InputError
-from hypotest.spec.models import Activation, Init, Norm
+from hypotest.spec.models import ActivationName, InitName, NormName
 
-GROUPS = 8
+MAX_NORM_GROUPS = 8
 _ACTIVATION_LAYERS: dict[str, Callable[[], nn.Module]] = {
     "leaky_relu": nn.LeakyReLU,
     "elu": nn.ELU,
@@ -35,7 +35,7 @@ class GroupNorm(nn.GroupNorm):
         return super().forward(input)
 
 
-def norm_layer(norm: Norm, channels: int) -> nn.Module:
+def make_norm_layer(norm: NormName, channels: int) -> nn.Module:
     """Create a norm layer. Group, layer and instance norm are all implemented as `GroupNorm`.
 
     Group norm uses the largest of 8, 4, 2 and 1 groups that divides the number of channels.
@@ -44,11 +44,11 @@ def norm_layer(norm: Norm, channels: int) -> nn.Module:
         return nn.BatchNorm2d(channels)
     if norm == "none":
         return nn.Identity()
-    return GroupNorm({"group": math.gcd(GROUPS, channels), "layer": 1, "instance": channels}[norm], channels)
+    return GroupNorm({"group": math.gcd(MAX_NORM_GROUPS, channels), "layer": 1, "instance": channels}[norm], channels)
 
 
 @dataclass(frozen=True)
-class Style:
+class LayerFactory:
     """Creates the layers of a built-in architecture according to a model's options.
 
     Attributes:
@@ -60,14 +60,14 @@ class Style:
         init: The initialisation scheme. Fixup also changes the layers.
     """
 
-    norm: Norm
+    norm: NormName
     width: float
     depth: int = 1
-    activation: Activation = "relu"
+    activation: ActivationName = "relu"
     shortcuts: bool = True
-    init: Init = "default"
+    init: InitName = "default"
 
-    def channels(self, base_width: int) -> int:
+    def scale_width(self, base_width: int) -> int:
         return max(1, round(base_width * self.width))
 
     def conv(self, in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:
@@ -78,7 +78,7 @@ class Style:
 
     def normalizer(self, channels: int) -> nn.Module:
         """Create a norm layer, or the scalars that replace it under Fixup."""
-        return Scalars() if self.init == "fixup" else norm_layer(self.norm, channels)
+        return Scalars() if self.init == "fixup" else make_norm_layer(self.norm, channels)
 
     @property
     def activate(self) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -89,7 +89,7 @@ class Style:
         return nn.ReLU(inplace=True) if self.activation == "relu" else _ACTIVATION_LAYERS[self.activation]()
 
 
-def pooled(x: torch.Tensor) -> torch.Tensor:
+def global_average_pool(x: torch.Tensor) -> torch.Tensor:
     """Average over height and width.
 
     This uses `mean`, because adaptive pooling has no deterministic backward pass on CUDA.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from hypotest.lab.models.architectures.layers import Style, pooled
+from hypotest.lab.models.architectures.layers import LayerFactory, global_average_pool
 
 
 class _Block(nn.Module):
@@ -13,7 +13,7 @@ class _Block(nn.Module):
 
     shortcut: nn.Sequential | None
 
-    def _init_shortcut(self, factory: Style, in_channels: int, out_channels: int, stride: int) -> None:
+    def _init_shortcut(self, factory: LayerFactory, in_channels: int, out_channels: int, stride: int) -> None:
         self.outputs = out_channels
         self.activate = factory.activate
         if not factory.shortcuts:
@@ -32,7 +32,7 @@ class _Block(nn.Module):
 class Basic(_Block):
     """The basic residual block: two 3x3 convolutions."""
 
-    def __init__(self, factory: Style, in_channels: int, inner_channels: int, stride: int) -> None:
+    def __init__(self, factory: LayerFactory, in_channels: int, inner_channels: int, stride: int) -> None:
         super().__init__()
         self.conv1, self.bn1 = factory.conv(in_channels, inner_channels, 3, stride), factory.normalizer(inner_channels)
         self.conv2, self.bn2 = factory.conv(inner_channels, inner_channels), factory.normalizer(inner_channels)
@@ -45,7 +45,7 @@ class Basic(_Block):
 class Bottleneck(_Block):
     """The bottleneck block: 1x1, 3x3 and 1x1 convolutions, with four times `inner_channels` outputs."""
 
-    def __init__(self, factory: Style, in_channels: int, inner_channels: int, stride: int) -> None:
+    def __init__(self, factory: LayerFactory, in_channels: int, inner_channels: int, stride: int) -> None:
         super().__init__()
         self.conv1, self.bn1 = factory.conv(in_channels, inner_channels, 1), factory.normalizer(inner_channels)
         self.conv2, self.bn2 = (
@@ -71,12 +71,12 @@ class ResNet(nn.Module):
         block: type[Basic | Bottleneck],
         depths: Sequence[int],
         base_width: int,
-        factory: Style,
+        factory: LayerFactory,
         channels: int,
         classes: int,
     ) -> None:
         super().__init__()
-        width = factory.channels(base_width)
+        width = factory.scale_width(base_width)
         self.activate = factory.activate
         self.conv1, self.bn1 = factory.conv(channels, width), factory.normalizer(width)
         self._stages = [f"layer{number}" for number in range(1, len(depths) + 1)]
@@ -84,7 +84,7 @@ class ResNet(nn.Module):
             stage = nn.Sequential()
             for position in range(depth * factory.depth):
                 stride = 2 if index > 0 and position == 0 else 1
-                new_block = block(factory, width, factory.channels(base_width * 2**index), stride)
+                new_block = block(factory, width, factory.scale_width(base_width * 2**index), stride)
                 stage.append(new_block)
                 width = new_block.outputs
             self.add_module(name, stage)
@@ -94,5 +94,5 @@ class ResNet(nn.Module):
         x = self.activate(self.bn1(self.conv1(x)))
         for name in self._stages:
             x = self.get_submodule(name)(x)
-        logits: torch.Tensor = self.linear(pooled(x))
+        logits: torch.Tensor = self.linear(global_average_pool(x))
         return logits

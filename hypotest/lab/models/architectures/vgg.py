@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from hypotest.lab.models.architectures.layers import Style, pooled
+from hypotest.lab.models.architectures.layers import LayerFactory, global_average_pool
 
 
 class Vgg(nn.Module):
@@ -14,11 +14,11 @@ class Vgg(nn.Module):
     The layers of `features` are in the same order as in torchvision.
     """
 
-    def __init__(self, depths: Sequence[int], factory: Style, channels: int, classes: int) -> None:
+    def __init__(self, depths: Sequence[int], factory: LayerFactory, channels: int, classes: int) -> None:
         super().__init__()
         self.features = nn.Sequential()
         for depth, base_width in zip(depths, (64, 128, 256, 512, 512), strict=False):
-            width = factory.channels(base_width)
+            width = factory.scale_width(base_width)
             for _ in range(depth * factory.depth):
                 self.features.extend(
                     [factory.conv(channels, width), factory.normalizer(width), factory.activation_layer()]
@@ -29,5 +29,5 @@ class Vgg(nn.Module):
         self.linear = nn.Linear(channels, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.linear(pooled(self.features(x)))
+        logits: torch.Tensor = self.linear(global_average_pool(self.features(x)))
         return logits

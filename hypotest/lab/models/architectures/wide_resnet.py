@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from hypotest.lab.models.architectures.layers import Style, pooled
+from hypotest.lab.models.architectures.layers import LayerFactory, global_average_pool
 
 DROPOUT = 0.3
 
@@ -11,7 +11,7 @@ DROPOUT = 0.3
 class Block(nn.Module):
     """A pre-activation residual block, with dropout between its two convolutions."""
 
-    def __init__(self, factory: Style, in_channels: int, out_channels: int, stride: int) -> None:
+    def __init__(self, factory: LayerFactory, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
         self.bn1, self.conv1 = factory.normalizer(in_channels), factory.conv(in_channels, out_channels, 3, stride)
         self.bn2, self.conv2 = factory.normalizer(out_channels), factory.conv(out_channels, out_channels)
@@ -34,10 +34,10 @@ class Block(nn.Module):
 class WideResNet(nn.Module):
     """The network WRN-`depth`-`widening`, before the plan's width and depth multipliers are applied."""
 
-    def __init__(self, depth: int, widening: int, factory: Style, channels: int, classes: int) -> None:
+    def __init__(self, depth: int, widening: int, factory: LayerFactory, channels: int, classes: int) -> None:
         super().__init__()
         stem, *widths = (
-            factory.channels(base_width) for base_width in (16, 16 * widening, 32 * widening, 64 * widening)
+            factory.scale_width(base_width) for base_width in (16, 16 * widening, 32 * widening, 64 * widening)
         )
 
         def stage(in_channels: int, out_channels: int, stride: int) -> nn.Sequential:
@@ -55,5 +55,5 @@ class WideResNet(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.layer3(self.layer2(self.layer1(self.conv1(x))))
-        logits: torch.Tensor = self.linear(pooled(self.activate(self.bn(x))))
+        logits: torch.Tensor = self.linear(global_average_pool(self.activate(self.bn(x))))
         return logits

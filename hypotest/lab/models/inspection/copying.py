@@ -13,7 +13,7 @@ from torch import nn
 from hypotest.spec.errors import InputError
 
 
-def private_copy(module: nn.Module) -> nn.Module:
+def copy_module(module: nn.Module) -> nn.Module:
     """Return a deep copy in which DataParallel and torch.compile wrappers, at any depth, are removed.
 
     Raises:
@@ -34,7 +34,7 @@ def private_copy(module: nn.Module) -> nn.Module:
             memo[id(value)] = _copy_closure(value, module_part_ids, pending_cells)
     try:
         for layer in reversed(layers):
-            inner = unwrapped(layer)
+            inner = unwrap_module(layer)
             if inner is not layer:
                 memo[id(layer)] = copy.deepcopy(inner, memo)
         result = copy.deepcopy(module, memo)
@@ -50,7 +50,7 @@ def private_copy(module: nn.Module) -> nn.Module:
     return result
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
+def unwrap_module(module: nn.Module) -> nn.Module:
     """Return the module inside any DataParallel, DistributedDataParallel and torch.compile wrappers."""
     while True:
         if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -61,7 +61,7 @@ def unwrapped(module: nn.Module) -> nn.Module:
             return module
 
 
-def uncompiled() -> AbstractContextManager[object]:
+def force_eager() -> AbstractContextManager[object]:
     """Return a context in which compiled functions run eagerly, so that each operation can be observed."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 

@@ -5,35 +5,37 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from hypotest.lab.models.inspection.tapping import first_tensor
-from hypotest.lab.models.inspection.tracing import HEADS, Call, Trace, is_script
-from hypotest.spec.errors import InputError, suggest
+from hypotest.lab.models.inspection.hooks import first_tensor
+from hypotest.lab.models.inspection.tracing import HEAD_LAYER_TYPES, ForwardTrace, LayerCall, is_torchscript
+from hypotest.spec.errors import InputError, suggest_choices
 
 
-class Head(NamedTuple):
+class FeatureLayer(NamedTuple):
     """The layer whose input is taken as the features."""
 
     layer: nn.Module
-    averaged: bool
+    pools_positions: bool
     """Whether to average the input over positions. This applies to a 1x1 convolution that scores every position."""
 
     def features(self, inputs: torch.Tensor, batch_size: int) -> torch.Tensor:
         """Return the layer's input as (examples, features). The result is a copy, since the layer may work in place."""
-        return inputs.flatten(2).mean(2) if self.averaged else inputs.reshape(batch_size, -1).clone()
+        return inputs.flatten(2).mean(2) if self.pools_positions else inputs.reshape(batch_size, -1).clone()
 
 
-def named_layer(module: nn.Module, name: str) -> nn.Module:
+def get_named_layer(module: nn.Module, name: str) -> nn.Module:
     """Return the layer that a model's `features` option names, or raise an `InputError` that suggests others."""
     layers: dict[str, nn.Module] = dict(module.named_modules(remove_duplicate=False))
     if name not in layers:
-        remedy = suggest(
+        remedy = suggest_choices(
             name, reversed([layer_name for layer_name in layers if layer_name]), "Its layers, from the last"
         )
         raise InputError(f'the network has no layer "{name}".', remedy, where=("features",))
     return layers[name]
 
 
-def find_head(trace: Trace, chosen_layer: nn.Module | None, batch_size: int, n_outputs: int) -> Head | str:
+def find_feature_layer(
+    trace: ForwardTrace, chosen_layer: nn.Module | None, batch_size: int, n_outputs: int
+) -> FeatureLayer | str:
     """Return `chosen_layer` or, if that is None, the last linear or convolutional layer that could produce the logits.
 
     If there is no usable layer, the result is a message that says why. It is not raised, because only some measures
@@ -44,7 +46,7 @@ def find_head(trace: Trace, chosen_layer: nn.Module | None, batch_size: int, n_o
         return "no linear layer that can be looked into gives the network's outputs, so it has no default features."
     layer = head_calls[-1].layer if chosen_layer is None else chosen_layer
     calls = [call for call in trace.calls if call.layer is layer]
-    if is_script(layer):
+    if is_torchscript(layer):
         return "the layer for the features is TorchScript, which cannot be looked into."
     if len(calls) != 1:
         return f"the layer for the features runs {len(calls)} times in one pass."
@@ -52,13 +54,13 @@ def find_head(trace: Trace, chosen_layer: nn.Module | None, batch_size: int, n_o
     if inputs is None or inputs.shape[:1] != (batch_size,):
         return f'the input of "{calls[0].name}" is no tensor with one row for each image.'
     is_head = bool(head_calls) and layer is head_calls[-1].layer
-    return Head(layer, is_head and set(getattr(layer, "kernel_size", ())) == {1})
+    return FeatureLayer(layer, is_head and set(getattr(layer, "kernel_size", ())) == {1})
 
 
-def _could_produce_logits(call: Call, batch_size: int, n_outputs: int) -> bool:
+def _could_produce_logits(call: LayerCall, batch_size: int, n_outputs: int) -> bool:
     layer = call.layer
     inputs = first_tensor(call.args, call.kwargs)
-    if not isinstance(layer, HEADS) or inputs is None:
+    if not isinstance(layer, HEAD_LAYER_TYPES) or inputs is None:
         return False
     if isinstance(layer, nn.Linear):
         # A linear layer that is applied to every token belongs to the body of the network.

@@ -12,15 +12,15 @@ from typing import Literal
 import torch
 from torch.nn import functional
 
-from hypotest.lab.models.inspection.tracing import Trace, differ
+from hypotest.lab.models.inspection.tracing import ForwardTrace, tensors_differ
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.wording import counted, listing
+from hypotest.spec.formatting import format_count, format_list
 
 _RETURN_LOGITS_REMEDY = "Let forward return the logits alone, with the shape (images, classes)."
 
 
-class Reading:
+class LogitExtractor:
     """Extracts the logits from one module's output.
 
     Where the logits are, and in what form, is decided once from a pass in eval mode. No later batch can change that.
@@ -37,7 +37,7 @@ class Reading:
         flaws: The flaws found in the outputs.
     """
 
-    def __init__(self, trace: Trace, batch_size: int, classes: int | None, name: str) -> None:
+    def __init__(self, trace: ForwardTrace, batch_size: int, classes: int | None, name: str) -> None:
         self._name = name
         self._pass_through = classes is None and isinstance(trace.output, torch.Tensor)
         tensors = _float_tensors(trace.output)
@@ -45,7 +45,7 @@ class Reading:
         self._position = 0 if self._pass_through else self._locate_logits(tensors, batch_size, classes)
         matrix = _as_matrix(tensors[self._position], batch_size)
         self._pass_through &= matrix is None
-        self.width = 0 if matrix is None else matrix.shape[1]
+        self.n_outputs = 0 if matrix is None else matrix.shape[1]
         self.kind: Literal["logits", "softmax", "one logit", "one probability"] = "logits"
         self.flaws: list[Flaw] = []
         if matrix is not None:
@@ -59,9 +59,11 @@ class Reading:
         # In train mode, many networks append the outputs of auxiliary heads. The first tensor that fits is then used.
         start = self._position if len(tensors) == self._n_tensors else 0
         candidates = (_as_matrix(tensor, batch_size) for tensor in tensors[start:])
-        matrix = next((matrix for matrix in candidates if matrix is not None and matrix.shape[1] == self.width), None)
+        matrix = next(
+            (matrix for matrix in candidates if matrix is not None and matrix.shape[1] == self.n_outputs), None
+        )
         if matrix is None:
-            problem = f"{self._name} returns {_describe_shapes(tensors)} for {counted(batch_size, 'image')}."
+            problem = f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'image')}."
             raise InputError(problem, _RETURN_LOGITS_REMEDY)
         if self.kind == "logits":
             return matrix
@@ -86,32 +88,38 @@ class Reading:
         if len(matrices) == 2:  # The module may return logits together with their softmax or log-softmax.
             (first_position, first), (second_position, second) = matrices.items()
             for position, logits, derived in ((first_position, first, second), (second_position, second, first)):
-                if not (differ(logits.softmax(1), derived, 1e-4) and differ(logits.log_softmax(1), derived, 1e-4)):
+                if not (
+                    tensors_differ(logits.softmax(1), derived, 1e-4)
+                    and tensors_differ(logits.log_softmax(1), derived, 1e-4)
+                ):
                     return position
         if len(matrices) == 1:
             return next(iter(matrices))
         ambiguity = ", and it is not clear which are the logits" if matrices else ""
-        problem = f"{self._name} returns {_describe_shapes(tensors)} for {counted(batch_size, 'image')}{ambiguity}."
+        problem = (
+            f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'image')}{ambiguity}."
+        )
         raise InputError(problem, _RETURN_LOGITS_REMEDY)
 
-    def _detect_kind(self, matrix: torch.Tensor, trace: Trace, classes: int | None) -> None:
+    def _detect_kind(self, matrix: torch.Tensor, trace: ForwardTrace, classes: int | None) -> None:
         """Set `kind` from the outputs and the operations that produced them, and check the number of outputs."""
 
         def came_from(result: torch.Tensor | None) -> bool:
-            return result is not None and not differ(result.flatten(), matrix.flatten())
+            return result is not None and not tensors_differ(result.flatten(), matrix.flatten())
 
         # A single output is accepted as a binary score only if the last operation shows whether its threshold is 0 or
         # 1/2.
-        if self.width == 1 and classes == 2 and (came_from(trace.sigmoid) or came_from(trace.affine)):
-            self.kind = "one probability" if came_from(trace.sigmoid) else "one logit"
-        elif classes is not None and self.width < classes:
+        if self.n_outputs == 1 and classes == 2 and (came_from(trace.last_sigmoid) or came_from(trace.last_affine)):
+            self.kind = "one probability" if came_from(trace.last_sigmoid) else "one logit"
+        elif classes is not None and self.n_outputs < classes:
             raise InputError(
-                f"{self._name} has {counted(self.width, 'output')}, but the data's labels run from 0 to {classes - 1}.",
+                f"{self._name} has {format_count(self.n_outputs, 'output')}, "
+                f"but the data's labels run from 0 to {classes - 1}.",
                 f"Give its last layer {classes} outputs, or number the labels from 0 without gaps.",
             )
-        elif self.width > 1 and bool(_are_probabilities(matrix)):
+        elif self.n_outputs > 1 and bool(_are_probabilities(matrix)):
             self.kind = "softmax"
-        elif came_from(trace.sigmoid):
+        elif came_from(trace.last_sigmoid):
             problem = (
                 f"The outputs of {self._name} come from a sigmoid, but are taken as logits. That leaves accuracy "
                 "right, and distorts training and every measure of confidence."
@@ -169,7 +177,7 @@ def _as_matrix(tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
 
 
 def _describe_shapes(tensors: list[torch.Tensor]) -> str:
-    shapes = listing((tuple(tensor.shape) for tensor in tensors), 4)
+    shapes = format_list((tuple(tensor.shape) for tensor in tensors), 4)
     if not tensors:
         return "no float tensor"
     if len(tensors) == 1:

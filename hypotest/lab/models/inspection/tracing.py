@@ -11,23 +11,23 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from hypotest.lab.models.inspection.tapping import (
-    BUFFERS,
-    AroundFunctions,
-    around_forward,
+from hypotest.lab.models.inspection.hooks import (
+    STATISTIC_BUFFERS,
+    TorchFunctionWrapper,
     batch_norm_arguments,
-    holder,
-    standing_in,
+    find_tensor_dict,
+    substitute_tensors,
+    wrap_forward,
 )
 
-HEADS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+HEAD_LAYER_TYPES = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _SIGMOID_OPS = ("sigmoid", "sigmoid_", "special_expit")
 _AFFINE_OPS = ("linear", "conv1d", "conv2d", "conv3d")
 _TO_PYTHON_OPS = ("item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "equal", "allclose")
 _MASKING_OPS = ("mul", "__mul__", "__rmul__", "mul_", "where", "masked_fill", "masked_fill_", "float", "to", "type_as")
 
 
-class Call(NamedTuple):
+class LayerCall(NamedTuple):
     """One call of a layer, with its arguments."""
 
     name: str
@@ -36,7 +36,7 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
 
 
-class NormCall(NamedTuple):
+class BatchNormCall(NamedTuple):
     """One call of torch's batch norm function.
 
     Attributes:
@@ -46,11 +46,11 @@ class NormCall(NamedTuple):
     """
 
     owner: str | None
-    inside: Call | None
+    enclosing_call: LayerCall | None
     arguments: dict[str, Any]
 
 
-class Ending(NamedTuple):
+class CallResult(NamedTuple):
     """The result of a layer call that returned a tensor and did not modify its arguments.
 
     Attributes:
@@ -62,11 +62,11 @@ class Ending(NamedTuple):
 
     output: torch.Tensor
     version: int
-    norms: tuple[int, int]
-    calls: int
+    norm_call_range: tuple[int, int]
+    n_calls: int
 
 
-class Trace:
+class ForwardTrace:
     """Runs a module once, and records its layer calls and torch operations.
 
     Args:
@@ -94,45 +94,47 @@ class Trace:
     def __init__(
         self, module: nn.Module, layers: Mapping[str, nn.Module], inputs: Any, call: Callable[[nn.Module, Any], object]
     ) -> None:
-        self.calls: list[Call] = []
-        self.norms: list[NormCall] = []
-        self.endings: dict[int, Ending] = {}
-        self.steered: int | None = None
-        self.order: list[str] = []
-        self.reads: set[str] = set()
-        self.strangers: dict[int, nn.Parameter] = {}
-        self.sigmoid: torch.Tensor | None = None
-        self.affine: torch.Tensor | None = None
-        self.activations = 0
-        self._call_stack: list[Call] = []
+        self.calls: list[LayerCall] = []
+        self.norm_calls: list[BatchNormCall] = []
+        self.results: dict[int, CallResult] = {}
+        self.first_data_dependence: int | None = None
+        self.name_order: list[str] = []
+        self.direct_reads: set[str] = set()
+        self.foreign_parameters: dict[int, nn.Parameter] = {}
+        self.last_sigmoid: torch.Tensor | None = None
+        self.last_affine: torch.Tensor | None = None
+        self.activation_bytes = 0
+        self._call_stack: list[LayerCall] = []
         self._parameter_ids = {id(parameter) for parameter in module.parameters()}
         # The pass runs on copies of the statistics, as it would when statistics are substituted. A layer that has
         # cached its statistics elsewhere then shows up by not using the copies.
         substitutes = {
             f"{name}.{buffer}": getattr(layer, buffer).detach().clone()
             for name, layer in layers.items()
-            for buffer in BUFFERS.values()
-            if not is_script(layer)
+            for buffer in STATISTIC_BUFFERS.values()
+            if not is_torchscript(layer)
         }
         self._owners = {id(tensor): key.rpartition(".")[0] for key, tensor in substitutes.items()}
         names = {id(layer): name for name, layer in layers.items()}
         with ExitStack() as stack:
             for path, layer in module.named_modules():
-                if not is_script(layer):
+                if not is_torchscript(layer):
                     name = names.get(id(layer), path)
-                    stack.enter_context(around_forward(layer, functools.partial(self._on_layer, name, layer)))
-            with standing_in(layers, substitutes), AroundFunctions(self._on_function):
+                    stack.enter_context(wrap_forward(layer, functools.partial(self._on_layer, name, layer)))
+            with substitute_tensors(layers, substitutes), TorchFunctionWrapper(self._on_function):
                 self.output = call(module, inputs)
-        self.changed = [key for key, tensor in substitutes.items() if differ(tensor, _get_statistic(layers, key))]
+        self.modified_statistics = [
+            key for key, tensor in substitutes.items() if tensors_differ(tensor, _get_statistic(layers, key))
+        ]
 
     def _on_layer(
         self, name: str, layer: nn.Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        call = Call(name, layer, args, kwargs)
+        call = LayerCall(name, layer, args, kwargs)
         position = len(self.calls)
-        n_norm_calls = len(self.norms)
+        n_norm_calls = len(self.norm_calls)
         self.calls.append(call)
-        self.order.append(name)
+        self.name_order.append(name)
         self._call_stack.append(call)
         versions = _versions((*args, *kwargs.values()))
         try:
@@ -141,42 +143,48 @@ class Trace:
             self._call_stack.pop()
         arguments_unchanged = versions is not None and versions == _versions((*args, *kwargs.values()))
         if arguments_unchanged and isinstance(output, torch.Tensor) and not output.is_inference():
-            self.endings[position] = Ending(output, output._version, (n_norm_calls, len(self.norms)), len(self.calls))
+            self.results[position] = CallResult(
+                output, output._version, (n_norm_calls, len(self.norm_calls)), len(self.calls)
+            )
         return output
 
     def _on_function(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = function(*args, **kwargs)
         if isinstance(result, torch.Tensor) and not (result._is_view() or any(result is x for x in args)):
-            self.activations += result.numel() * result.element_size()
+            self.activation_bytes += result.numel() * result.element_size()
         operands: list[Any] = []
         for value in (*args, *kwargs.values()):
             operands.extend(value if type(value) in (list, tuple) else [value])
         for operand in operands:
             if isinstance(operand, nn.Parameter) and id(operand) not in self._parameter_ids:
-                self.strangers[id(operand)] = operand
+                self.foreign_parameters[id(operand)] = operand
 
         # Integer and boolean tensors are taken to be indices, unless the operation only applies them as a mask.
         name = getattr(function, "__name__", "")
         has_integer_operand = any(
             isinstance(x, torch.Tensor) and not (x.is_floating_point() or x.is_complex()) for x in operands
         )
-        if self.steered is None and (name in _TO_PYTHON_OPS or (has_integer_operand and name not in _MASKING_OPS)):
-            self.steered = len(self.norms)
+        if self.first_data_dependence is None and (
+            name in _TO_PYTHON_OPS or (has_integer_operand and name not in _MASKING_OPS)
+        ):
+            self.first_data_dependence = len(self.norm_calls)
 
         arguments = batch_norm_arguments(function, args, kwargs)
         owner = None
         if arguments is not None:
-            mean_owner, variance_owner = (self._owners.get(id(arguments.get(buffer))) for buffer in BUFFERS.values())
+            mean_owner, variance_owner = (
+                self._owners.get(id(arguments.get(buffer))) for buffer in STATISTIC_BUFFERS.values()
+            )
             owner = mean_owner if mean_owner == variance_owner else None
-            self.norms.append(NormCall(owner, self._call_stack[-1] if self._call_stack else None, arguments))
+            self.norm_calls.append(BatchNormCall(owner, self._call_stack[-1] if self._call_stack else None, arguments))
         if owner is not None:
-            self.order.append(owner)
+            self.name_order.append(owner)
         elif isinstance(result, torch.Tensor):  # Querying a shape or a device does not count as reading the values.
-            self.reads |= {self._owners[id(x)] for x in operands if id(x) in self._owners}
+            self.direct_reads |= {self._owners[id(x)] for x in operands if id(x) in self._owners}
             if name in _SIGMOID_OPS:
-                self.sigmoid = result.clone()
+                self.last_sigmoid = result.clone()
             elif name in _AFFINE_OPS and result.numel() <= 2**16:  # A larger result cannot come from a head.
-                self.affine = result.clone()
+                self.last_affine = result.clone()
         return result
 
 
@@ -187,21 +195,21 @@ def _versions(arguments: tuple[Any, ...]) -> list[int] | None:
     return [tensor._version for tensor in tensors] if all_versioned else None
 
 
-def norm_layers(module: nn.Module) -> dict[str, nn.Module]:
+def find_norm_layers(module: nn.Module) -> dict[str, nn.Module]:
     """Return the layers that have running statistics, in order of definition. A shared layer has its first name."""
     return {
         name: layer
         for name, layer in module.named_modules()
-        if all(holder(layer, buffer) is not None for buffer in BUFFERS.values())
+        if all(find_tensor_dict(layer, buffer) is not None for buffer in STATISTIC_BUFFERS.values())
     }
 
 
-def is_script(layer: nn.Module) -> bool:
+def is_torchscript(layer: nn.Module) -> bool:
     """Return whether the layer is a TorchScript module, which cannot be hooked."""
     return isinstance(layer, torch.jit.ScriptModule)
 
 
-def differ(first: torch.Tensor, second: torch.Tensor, tolerance: float = 0.0) -> bool:
+def tensors_differ(first: torch.Tensor, second: torch.Tensor, tolerance: float = 0.0) -> bool:
     """Return whether the shapes differ, or any values differ by more than `tolerance` times the largest magnitude.
 
     The largest magnitude is that of the finite values. A NaN never counts as a difference.
@@ -215,9 +223,9 @@ def differ(first: torch.Tensor, second: torch.Tensor, tolerance: float = 0.0) ->
     return bool(((first - second).abs() > tolerance * scale).any())
 
 
-def agree(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
+def tensors_agree(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
     """Return whether the tensors are equal within `tolerance` (see `tensors_differ`) and finite in the same places."""
-    return torch.equal(actual.isfinite(), expected.isfinite()) and not differ(actual, expected, tolerance)
+    return torch.equal(actual.isfinite(), expected.isfinite()) and not tensors_differ(actual, expected, tolerance)
 
 
 def _get_statistic(layers: Mapping[str, nn.Module], key: str) -> torch.Tensor:

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from hypotest.lab.models.weights.unpickling import read_inertly
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.wording import listing
+from hypotest.lab.models.weights.unpickling import read_without_executing
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_list
 
 Weights = dict[str, torch.Tensor]
 
@@ -40,7 +40,7 @@ class Checkpoint(Weights):
     cautions: tuple[str, ...] = ()
 
 
-def checkpoint_file(path: Path) -> tuple[Path, str]:
+def split_checkpoint_path(path: Path) -> tuple[Path, str]:
     """Split `FILE#PART` into the file and the part. The path of an existing file is never split."""
     name, mark, part = path.name.rpartition("#")
     return (path.with_name(name), part) if mark and name and not path.exists() else (path, "")
@@ -58,16 +58,16 @@ def read_checkpoint(path: Path) -> Checkpoint:
     Raises:
         InputError: If the file cannot be read safely, holds no weights, or holds several sets and none is the default.
     """
-    file, part = checkpoint_file(path)
+    file, part = split_checkpoint_path(path)
     _require_file(file)
     content = _load(file)
     state_dicts = dict(_find_state_dicts(content))
     key = _conventional_key(content, state_dicts)
     if part:
-        return Checkpoint(without_common_prefixes(_select_part(file, part, state_dicts, key)))
+        return Checkpoint(strip_common_prefixes(_select_part(file, part, state_dicts, key)))
     if key is None:
         key = _only_key(file, state_dicts)
-    checkpoint = Checkpoint(without_common_prefixes(state_dicts[key]))
+    checkpoint = Checkpoint(strip_common_prefixes(state_dicts[key]))
     unused = [other for other in state_dicts if other != key and _is_another_copy(state_dicts[other], state_dicts[key])]
     if unused:
         choice = f"To choose, write {file.name}#{key} or {file.name}#{unused[0]}."
@@ -76,12 +76,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
         choice = _APPLY_AVERAGE_REMEDY
     if unused:
         checkpoint.cautions = (
-            f'The weights under "{key}" in {file.name} were used, not those under {listing(unused, 3)}. {choice}',
+            f'The weights under "{key}" in {file.name} were used, not those under {format_list(unused, 3)}. {choice}',
         )
     return checkpoint
 
 
-def without_common_prefixes(named: Mapping[str, Any]) -> dict[str, Any]:
+def strip_common_prefixes(named: Mapping[str, Any]) -> dict[str, Any]:
     """Remove wrapper prefixes, such as "module.", for as long as every key starts with one and the same."""
     named = dict(named)
     while named:
@@ -92,7 +92,7 @@ def without_common_prefixes(named: Mapping[str, Any]) -> dict[str, Any]:
     return named
 
 
-def under_prefix(weights: Weights, prefix: str) -> Weights:
+def select_prefix(weights: Weights, prefix: str) -> Weights:
     """Return the tensors whose names start with `prefix`, with the prefix removed."""
     return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
 
@@ -106,7 +106,7 @@ def _require_file(path: Path) -> None:
     checkpoint_names = sorted(
         f.name for f in path.iterdir() if f.suffix in (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
     )
-    remedy += f" Name one of its files: {listing(checkpoint_names, 5)}." if checkpoint_names else ""
+    remedy += f" Name one of its files: {format_list(checkpoint_names, 5)}." if checkpoint_names else ""
     raise InputError(f"the checkpoint {path} is a folder, not a file.", remedy)
 
 
@@ -145,7 +145,7 @@ def _refuse_other_archives(path: Path) -> None:
         remedy = "If you trust it, save its weights alone: torch.save(torch.jit.load(FILE).state_dict(), NEW_FILE)."
         raise InputError(f"{path} is a TorchScript program, and loading that could run code.", remedy)
     if "data.pkl" not in records:
-        problem = f"{path} is an archive of {listing(names, 3) or 'nothing'}, not one that torch.save wrote."
+        problem = f"{path} is an archive of {format_list(names, 3) or 'nothing'}, not one that torch.save wrote."
         raise InputError(problem, f"Unpack it if it holds a checkpoint. {_RESAVE_REMEDY}")
 
 
@@ -158,11 +158,11 @@ def _unpickle(path: Path) -> Any:
         ):
             return torch.load(file, map_location="cpu", weights_only=True, mmap=False)
     except Exception:  # The usual cause is a class that `weights_only` does not allow.
-        content, names = read_inertly(path)
+        content, names = read_without_executing(path)
     # No code has run, but the user should be told about a file that looks malicious.
     commands = sorted(filter(_DANGEROUS_CALLS.fullmatch, names))
     if commands:
-        problem = f"{path} holds Python objects, and loading those could run code: it calls {listing(commands, 3)}."
+        problem = f"{path} holds Python objects, and loading those could run code: it calls {format_list(commands, 3)}."
         raise InputError(problem, f"Do not open it with torch.load. {_RESAVE_REMEDY}")
     return content
 
@@ -209,10 +209,10 @@ def _only_key(file: Path, state_dicts: dict[str, Weights]) -> str:
     keys = sorted(key for key, weights in state_dicts.items() if any(tensor.dim() > 1 for tensor in weights.values()))
     if not keys:
         raise InputError(
-            f"{file} holds no weights, neither at its top nor under {listing(_STATE_DICT_KEYS)}.", _RESAVE_REMEDY
+            f"{file} holds no weights, neither at its top nor under {format_list(_STATE_DICT_KEYS)}.", _RESAVE_REMEDY
         )
     if len(keys) > 1:
-        problem = f"{file} holds {len(keys)} sets of weights, under {listing(keys, 6)}."
+        problem = f"{file} holds {len(keys)} sets of weights, under {format_list(keys, 6)}."
         raise InputError(problem, f"Name the one that you mean after the file: {file.name}#{keys[0]}.")
     return keys[0]
 
@@ -230,21 +230,21 @@ def _select_part(file: Path, part: str, state_dicts: dict[str, Weights], convent
     elif len(state_dicts) == 1:
         prefixes += [(key, part) for key in state_dicts]
     for key, prefix in prefixes:
-        for weights in (state_dicts[key], without_common_prefixes(state_dicts[key])):
-            selected = under_prefix(weights, f"{prefix}.")
+        for weights in (state_dicts[key], strip_common_prefixes(state_dicts[key])):
+            selected = select_prefix(weights, f"{prefix}.")
             if selected:
                 return selected
     top_level_names = [name.partition(".")[0] for key, _ in prefixes for name in state_dicts[key] if "." in name]
     raise InputError(
         f'{file} holds no weights under "{part}".',
-        suggest(part, filter(None, [*sorted(state_dicts), *top_level_names]), "It has"),
+        suggest_choices(part, filter(None, [*sorted(state_dicts), *top_level_names]), "It has"),
     )
 
 
 def _is_another_copy(other: Weights, chosen: Weights) -> bool:
     """Return whether `other` looks like different weights for the same network, judging by the largest tensor."""
     largest = max(chosen.values(), key=torch.Tensor.numel)
-    return any(tensor.shape == largest.shape for tensor in other.values()) and not same_values(other, chosen)
+    return any(tensor.shape == largest.shape for tensor in other.values()) and not have_same_values(other, chosen)
 
 
 def _moving_average_keys(content: Mapping[Any, Any]) -> list[str]:
@@ -253,6 +253,6 @@ def _moving_average_keys(content: Mapping[Any, Any]) -> list[str]:
     return [name for name in named if content[name] and {"ema", "swa"} & set(name.lower().split("_"))]
 
 
-def same_values(first: Weights, second: Weights) -> bool:
+def have_same_values(first: Weights, second: Weights) -> bool:
     """Return whether two state dicts have equal tensors in the same order, whatever their names."""
     return len(first) == len(second) and all(map(torch.equal, first.values(), second.values()))

@@ -31,7 +31,7 @@ _STORAGE_DTYPES = {
 }
 
 
-class Inert:
+class InertObject:
     """A placeholder for a pickled object of any class, or for the result of any call.
 
     Attributes:
@@ -46,7 +46,7 @@ class Inert:
     state: Any
     entries: dict[Any, Any]
 
-    def __new__(cls, *args: Any, **_: Any) -> "Inert":
+    def __new__(cls, *args: Any, **_: Any) -> "InertObject":
         self = super().__new__(cls)
         self.args, self.state, self.entries = args, None, {}
         return self
@@ -54,8 +54,8 @@ class Inert:
     def __init__(self, *_: Any, **__: Any) -> None:
         pass
 
-    def __call__(self, *args: Any) -> "Inert":
-        return Inert(*args)
+    def __call__(self, *args: Any) -> "InertObject":
+        return InertObject(*args)
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
@@ -97,7 +97,7 @@ class _InertUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> type:
         qualified_name = f"{module}.{name}"
         self._global_names.add(qualified_name)
-        return type("Inert", (Inert,), {"name": qualified_name})
+        return type("Inert", (InertObject,), {"name": qualified_name})
 
     def persistent_load(self, pid: Any) -> object:
         if pid[0] == "module":  # The legacy format stores a module class together with its source code.
@@ -109,7 +109,7 @@ class _InertUnpickler(pickle.Unpickler):
         return self.storages.setdefault(key, _LazyStorage(storage_class.name, lambda: read(key)))
 
 
-def read_inertly(path: Path) -> tuple[Any, set[str]]:
+def read_without_executing(path: Path) -> tuple[Any, set[str]]:
     """Read a file written by `torch.save` or `pickle.dump`, without running any code.
 
     Returns:
@@ -169,7 +169,7 @@ class _RecordConverter:
         self._cache: dict[int, tuple[object, Any]] = {}
 
     def __call__(self, value: Any) -> Any:
-        if not isinstance(value, Inert | dict):
+        if not isinstance(value, InertObject | dict):
             return None
         if id(value) not in self._cache:
             # The provisional None stops the recursion if an object refers back to its owner, as configurations do.
@@ -177,8 +177,8 @@ class _RecordConverter:
             self._cache[id(value)] = value, self._convert(value)
         return self._cache[id(value)][1]
 
-    def _convert(self, value: Inert | dict[Any, Any]) -> Any:
-        if isinstance(value, Inert):
+    def _convert(self, value: InertObject | dict[Any, Any]) -> Any:
+        if isinstance(value, InertObject):
             if value.name.startswith("torch._utils._rebuild_parameter"):
                 return self(value.args[0])
             if value.name == "torch._tensor._rebuild_from_type_v2":
@@ -189,9 +189,9 @@ class _RecordConverter:
                 return self._state_dict(value.state)
         return {key: self(entry) for key, entry in _entries(value).items()} or None
 
-    def _tensor(self, record: Inert) -> torch.Tensor | None:
+    def _tensor(self, record: InertObject) -> torch.Tensor | None:
         storage, offset, size, stride, *rest = record.args
-        if isinstance(storage, Inert):  # pickle.dump embeds each storage as a small file in the legacy format.
+        if isinstance(storage, InertObject):  # pickle.dump embeds each storage as a small file in the legacy format.
             (content,) = storage.args
             content = content if isinstance(content, bytes) else content.args[0].encode("latin1")
             storage = _read_legacy(io.BytesIO(content), self._global_names)
@@ -205,7 +205,7 @@ class _RecordConverter:
     def _state_dict(self, state: dict[str, Any]) -> dict[str, Any]:
         """Return the state dict of a pickled `nn.Module`, given the module's attributes."""
         non_persistent = state.get("_non_persistent_buffers_set", ())
-        non_persistent = non_persistent.args[0] if isinstance(non_persistent, Inert) else non_persistent
+        non_persistent = non_persistent.args[0] if isinstance(non_persistent, InertObject) else non_persistent
         direct_tensors = _entries(state["_parameters"]) | _entries(state["_buffers"])
         tensors = {
             name: self(value)
@@ -217,7 +217,7 @@ class _RecordConverter:
         return tensors
 
 
-def _entries(value: Inert | dict[Any, Any]) -> dict[Any, Any]:
+def _entries(value: InertObject | dict[Any, Any]) -> dict[Any, Any]:
     if isinstance(value, dict):
         return value
     if value.name == "collections.OrderedDict" and value.args:  # Python 2 pickled the items as an argument.

@@ -12,9 +12,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from hypotest.lab.digests import tensor_digest
+from hypotest.lab.hashing import hash_tensors
 from hypotest.runner.store import Store
-from hypotest.sources.networks.collector.stored_code import StoredCode
+from hypotest.sources.networks.collector.provenance import CodeProvenance
 
 
 class Artifact(NamedTuple):
@@ -48,7 +48,7 @@ class TensorStore(Store):
     suffix = ".safetensors"
 
     def __init__(
-        self, folder: Path, code: StoredCode | None = None, libraries: Mapping[str, str] | None = None
+        self, folder: Path, code: CodeProvenance | None = None, libraries: Mapping[str, str] | None = None
     ) -> None:
         super().__init__(folder)
         self._code = code
@@ -73,9 +73,9 @@ class TensorStore(Store):
             return None
         # The oldest files record neither a device nor a checksum.
         is_intact = checksum == _metadata_checksum(artifact) or (checksum is None and not artifact.device)
-        if not is_intact or artifact.digest != tensor_digest(tensors):
+        if not is_intact or artifact.digest != hash_tensors(tensors):
             return None
-        if self._code and not self._code.accepts(key, artifact.version, journal_entries, earlier_reads):
+        if self._code and not self._code.is_reusable(key, artifact.version, journal_entries, earlier_reads):
             return None
         self.libraries_used.add(libraries)
         return artifact
@@ -90,7 +90,7 @@ class TensorStore(Store):
         return self._put(key, tensors, version, device, self._provenance(key, version), replace=replace)
 
     @contextmanager
-    def replacing_behind(
+    def background_writer(
         self, key: str, version: str, device: str
     ) -> Iterator[Callable[[Mapping[str, torch.Tensor]], None]]:
         """Yield a function that overwrites the artifact under `key` from a background thread.
@@ -114,7 +114,7 @@ class TensorStore(Store):
 
     def _provenance(self, key: str, version: str) -> dict[str, str]:
         """Return the metadata that records the libraries and the user-code inputs behind a new artifact."""
-        journal_entries = self._code.enter(key, version) if self._code else {}
+        journal_entries = self._code.record_artifact(key, version) if self._code else {}
         return {"libraries": self._libraries, "inputs": json.dumps(journal_entries)}
 
     def _put(
@@ -130,7 +130,7 @@ class TensorStore(Store):
         cpu_tensors = {
             name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
         }
-        artifact = Artifact(cpu_tensors, tensor_digest(cpu_tensors), version, device)
+        artifact = Artifact(cpu_tensors, hash_tensors(cpu_tensors), version, device)
         metadata = {
             "digest": artifact.digest,
             "version": version,

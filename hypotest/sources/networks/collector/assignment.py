@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from hypotest.plan.design import Reach
-from hypotest.registration.entries import InputDigests, Version
+from hypotest.plan.design import SeedBudget
+from hypotest.registration.entries import InputDigests, PlanVersion
 from hypotest.runner.executors.assignment import Assignment, Task
-from hypotest.runner.inputs.runs import RunRecords, RunSetup
-from hypotest.spec.progress import Gauge
+from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder
+from hypotest.spec.progress import ProgressReporter
 
 
-class Start(NamedTuple):
+class InitialWeights(NamedTuple):
     """A fingerprint of the initial weights of a user-defined network.
 
     The user's code may load those weights from a file that the lock does not track, so the worker that trains the
@@ -23,11 +23,11 @@ class Start(NamedTuple):
     """
 
     digest: str
-    sketch: tuple[float, ...]
+    fingerprint: tuple[float, ...]
     """One number per tensor that is insensitive to rounding, since processors can round the same draws differently."""
 
 
-class Made(NamedTuple):
+class CommandCheckpoint(NamedTuple):
     """A checkpoint that a user's command has written.
 
     Attributes:
@@ -61,54 +61,56 @@ class NetworkAssignment(Assignment):
         device: The device that the user requested.
     """
 
-    version: Version
-    hash: str
+    version: PlanVersion
+    version_hash: str
     folder: Path
     inputs: dict[str, InputDigests]
-    starts: dict[str, Start]
-    made: dict[tuple[str, int], Made]
-    setup: RunSetup
-    reach: Reach | None
+    initial_weights: dict[str, InitialWeights]
+    command_checkpoints: dict[tuple[str, int], CommandCheckpoint]
+    setup: RecorderSetup
+    seed_budget: SeedBudget | None
     device: str
 
     @property
-    def work(self) -> object:
+    def identity(self) -> object:
         return (
             self.store,
-            self.hash,
+            self.version_hash,
             self.inputs,
-            [start.digest for start in self.starts.values()],
-            self.reach,
-            *self.made.values(),
+            [start.digest for start in self.initial_weights.values()],
+            self.seed_budget,
+            *self.command_checkpoints.values(),
         )
 
-    def serve(self, number: int, tasks: Iterable[Task], gauge: Gauge) -> Iterator[Task]:
-        from hypotest.lab.device import device_of_worker, working
-        from hypotest.registration.code import function_files
-        from hypotest.runner.inputs.functions import FunctionObserver
+    def run_tasks(self, worker_number: int, tasks: Iterable[Task], gauge: ProgressReporter) -> Iterator[Task]:
+        from hypotest.lab.device import choose_worker_device, compute_settings
+        from hypotest.registration.user_code import find_function_files
+        from hypotest.runner.inputs.function_observer import FunctionObserver
         from hypotest.sources.networks.collector.artifacts import TensorStore
-        from hypotest.sources.networks.collector.cache import Cache
-        from hypotest.sources.networks.collector.inputs import Inputs
-        from hypotest.sources.networks.collector.job import Job, cells_by_network, task_of
-        from hypotest.sources.networks.collector.stored_code import StoredCode
-        from hypotest.sources.networks.collector.versions import library_versions
-        from hypotest.sources.networks.status import storage_design
+        from hypotest.sources.networks.collector.cache import ResourceCache
+        from hypotest.sources.networks.collector.inputs import NetworkInputs
+        from hypotest.sources.networks.collector.job import NetworkJob, group_cells_by_network, worker_task_for
+        from hypotest.sources.networks.collector.provenance import CodeProvenance
+        from hypotest.sources.networks.collector.versions import get_library_versions
+        from hypotest.sources.networks.status import build_storage_design
 
         version = self.version
-        design = replace(storage_design(version), reach=self.reach)
-        run_records = RunRecords(self.setup)
+        design = replace(build_storage_design(version), seed_budget=self.seed_budget)
+        run_records = RunRecorder(self.setup)
         for record in run_records.records_with_results(file.full_revision for file in version.code):
             run_records.require_unchanged(record)
-        observer = FunctionObserver(run_records, version.plan, function_files(version.plan, self.folder))
-        cache = Cache(self.folder, device_of_worker(self.device, number), gauge.begin, observer, may_download=True)
-        inputs = Inputs(design, cache, self.inputs, self.starts)
-        inputs.made = self.made
-        networks = cells_by_network(design, self.made)
-        store = TensorStore(self.store, StoredCode(version.code, observer), library_versions(version.plan))
-        with cache.running_code(version.plan):
+        observer = FunctionObserver(run_records, version.plan, find_function_files(version.plan, self.folder))
+        cache = ResourceCache(
+            self.folder, choose_worker_device(self.device, worker_number), gauge.begin, observer, may_download=True
+        )
+        inputs = NetworkInputs(design, cache, self.inputs, self.initial_weights)
+        inputs.command_checkpoints = self.command_checkpoints
+        networks = group_cells_by_network(design, self.command_checkpoints)
+        store = TensorStore(self.store, CodeProvenance(version.code, observer), get_library_versions(version.plan))
+        with cache.running_user_code(version.plan):
             for task in tasks:
-                with working(self.threads, cache.device):
+                with compute_settings(self.threads, cache.device):
                     for (model, seed), cells in networks.items():
-                        if task_of(design, model, seed) == task:
-                            Job(model, seed, cells, inputs, store).run(self.hash, gauge)
+                        if worker_task_for(design, model, seed) == task:
+                            NetworkJob(model, seed, cells, inputs, store).run(self.version_hash, gauge)
                 yield task

@@ -9,24 +9,24 @@ from pathlib import Path
 import torch
 
 from hypotest.lab.data.dataset import Dataset
-from hypotest.lab.data.readers.corrupted import read_corrupted
-from hypotest.lab.data.reading import absent, read_data
-from hypotest.lab.device import choose_device, repeatable
+from hypotest.lab.data.loading import describe_missing_data, load_dataset
+from hypotest.lab.data.readers.corrupted import read_corrupted_file
+from hypotest.lab.device import choose_device, deterministic_mode
 from hypotest.lab.functions import Code
 from hypotest.lab.imports import FreshImports
-from hypotest.lab.models.building import layer_names, parts_of
-from hypotest.plan.paths import expand
+from hypotest.lab.models.building import list_model_parts, list_norm_layers
+from hypotest.plan.paths import resolve_path
 from hypotest.plan.schema import Plan
-from hypotest.registration.code import functions_with_options
-from hypotest.runner.inputs.functions import FunctionObserver
+from hypotest.registration.user_code import iter_plan_functions
+from hypotest.runner.inputs.function_observer import FunctionObserver
 from hypotest.spec.conditions import steps
-from hypotest.spec.conditions.anatomy import Part
-from hypotest.spec.data import Data
-from hypotest.spec.errors import InputError, blame
-from hypotest.spec.models import Model
+from hypotest.spec.conditions.network_structure import ModuleInfo
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.models import ModelOptions
 
 
-class Cache:
+class ResourceCache:
     """The datasets and user code of one plan.
 
     Args:
@@ -47,34 +47,34 @@ class Cache:
         may_download: bool,
     ) -> None:
         self.folder = folder
-        self.locate = functools.partial(expand, folder=folder)
-        self.code = Code(self.locate, observer.calling)
+        self.resolve_path = functools.partial(resolve_path, folder=folder)
+        self.code = Code(self.resolve_path, observer.calling)
         self.observer = observer
         self._imports = FreshImports()
         self.device: torch.device = choose_device(device)
         self._report_progress = report_progress
         self._may_download = may_download
         self._data: dict[Hashable, Dataset] = {}
-        self.corrupted = functools.cache(lambda path: read_corrupted(self.locate(path)))
+        self.load_corrupted = functools.cache(lambda path: read_corrupted_file(self.resolve_path(path)))
 
-    def data(self, options: Data) -> Dataset:
+    def load_dataset(self, options: DataOptions) -> Dataset:
         """Return the dataset that the options describe, reading it on first use."""
-        if options.source not in self._data:
+        if options.content_key not in self._data:
             with self.observer.reading_data():
-                self._data[options.source] = read_data(
-                    options, self.locate, self.code, self.device, self._report_progress
+                self._data[options.content_key] = load_dataset(
+                    options, self.resolve_path, self.code, self.device, self._report_progress
                 )
-        return self._data[options.source]
+        return self._data[options.content_key]
 
-    def absent(self, options: Data) -> str | None:
+    def missing_path(self, options: DataOptions) -> str | None:
         """Return the missing file of a dataset, or None if nothing is missing."""
         try:
-            return absent(options, self.locate)
+            return describe_missing_data(options, self.resolve_path)
         except InputError:  # An unset environment variable may be set where the plan will run.
             return options.path
 
     @contextmanager
-    def running_code(self, plan: Plan) -> Iterator[None]:
+    def running_user_code(self, plan: Plan) -> Iterator[None]:
         """Within this block, import the user's modules afresh and record what the plan's code reads.
 
         All of the plan's Python files are executed on entry, so that a later edit cannot affect this process.
@@ -82,53 +82,53 @@ class Cache:
         with ExitStack() as stack:
             if self.device.type == "cuda":  # A file may put tensors on "cuda" as soon as it is imported.
                 stack.enter_context(torch.cuda.device(self.device))
-            functions = list(functions_with_options(plan))
+            functions = list(iter_plan_functions(plan))
             if functions:
-                stack.enter_context(self._imports.in_force())
+                stack.enter_context(self._imports.activate())
                 stack.enter_context(self.observer.watching())
             for where, function, _ in functions:
-                with blame(*where):
-                    self.code.function(function)
+                with errors_under(*where):
+                    self.code.load_function(function)
             yield
 
-    def survey(self, plan: Plan) -> dict[str, tuple[str, ...]]:
+    def find_norm_layers(self, plan: Plan) -> dict[str, tuple[str, ...]]:
         """Return the names of each model's norm layers in call order, which layer sweeps and patterns refer to.
 
         For a user-defined network, finding the order takes a forward pass, and hence the shape of the data.
         """
         layers: dict[Hashable, tuple[str, ...]] = {}
-        with repeatable():
+        with deterministic_mode():
             for name, model in plan.models.items():
                 if _shared_options(model) in layers:
                     continue
                 data = None if model.is_built_in else self._load_if_available(name, model)
-                with blame("models", name, "architecture"):
-                    layers[_shared_options(model)] = layer_names(model, self.code, data)
+                with errors_under("models", name, "architecture"):
+                    layers[_shared_options(model)] = list_norm_layers(model, self.code, data)
         return {name: layers[_shared_options(model)] for name, model in plan.models.items()}
 
-    def dissect(self, plan: Plan) -> dict[str, tuple[Part, ...]]:
+    def find_network_parts(self, plan: Plan) -> dict[str, tuple[ModuleInfo, ...]]:
         """Return the modules of each model that ablations can refer to, or an empty dict if the plan has none."""
         ablations = [
             step for condition in plan.conditions.values() for step in steps(condition) if step.changes == "activations"
         ]
         if not ablations:
             return {}
-        channel_patterns = [pattern for step in ablations for pattern in step.counts_channels_in]
-        parts: dict[Hashable, tuple[Part, ...]] = {}
-        with repeatable():
+        channel_patterns = [pattern for step in ablations for pattern in step.layers_needing_channel_count]
+        parts: dict[Hashable, tuple[ModuleInfo, ...]] = {}
+        with deterministic_mode():
             for name, model in plan.models.items():
                 if _shared_options(model) not in parts:
                     data = self._load_if_available(name, model)
-                    with blame("models", name, "architecture"):
-                        parts[_shared_options(model)] = parts_of(model, self.code, data, channel_patterns)
+                    with errors_under("models", name, "architecture"):
+                        parts[_shared_options(model)] = list_model_parts(model, self.code, data, channel_patterns)
         return {name: parts[_shared_options(model)] for name, model in plan.models.items()}
 
-    def _load_if_available(self, name: str, model: Model) -> Dataset | None:
-        with blame("models", name, "data"):
-            is_available = (self._may_download and model.data.well_known) or not self.absent(model.data)
-            return self.data(model.data) if is_available else None
+    def _load_if_available(self, name: str, model: ModelOptions) -> Dataset | None:
+        with errors_under("models", name, "data"):
+            is_available = (self._may_download and model.data.built_in_name) or not self.missing_path(model.data)
+            return self.load_dataset(model.data) if is_available else None
 
 
-def _shared_options(model: Model) -> Model:
+def _shared_options(model: ModelOptions) -> ModelOptions:
     """Return the options that a model shares with the models derived from it."""
     return replace(model, from_=None, unlearn=None, apply=None, epoch=None, seeds=(0,))

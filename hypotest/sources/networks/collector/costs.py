@@ -6,40 +6,42 @@ key, so merging the dicts counts it once.
 
 from collections.abc import Hashable, Iterable, Mapping
 
-from hypotest.spec.conditions.kind import Step, behind_images
-from hypotest.spec.measures.kind import TRAINING_COST, Costs, Measure
-from hypotest.spec.models import Train
+from hypotest.spec.conditions.base import Step, steps_affecting_inputs
+from hypotest.spec.measures.base import TRAINING_STEP_COST, CostsByKey, Measure
+from hypotest.spec.models import TrainOptions
 
 REGULARISER_COST = 14
 """The extra cost per image of training with the gradient similarity (LIGS) regulariser."""
 
 
-def step_cost(train: Train, training_steps: tuple[Step, ...]) -> int:
+def training_cost_per_image(train: TrainOptions, training_steps: tuple[Step, ...]) -> int:
     """Return the cost of training on one image for one epoch."""
-    attack_cost = sum(step.cost for step in training_steps if step.is_white_box)
-    return TRAINING_COST + attack_cost + (REGULARISER_COST if train.ligs else 0)
+    attack_cost = sum(step.cost_per_image for step in training_steps if step.is_white_box)
+    return TRAINING_STEP_COST + attack_cost + (REGULARISER_COST if train.ligs else 0)
 
 
-def image_work(
+def attack_costs(
     step_list: tuple[Step, ...], splits: Iterable[str], sizes: Mapping[str, int], seed: int, network_key: Hashable
-) -> Costs:
+) -> CostsByKey:
     """Return the costs of the attacks among these steps.
 
     White-box attacks are keyed by `network_key`. Images that are made on a source model are shared by all networks.
     """
-    work: Costs = {}
+    work: CostsByKey = {}
     for position, step in enumerate(step_list, 1):
-        if step.cost:
-            image_steps = behind_images(step_list[:position])
+        if step.cost_per_image:
+            image_steps = steps_affecting_inputs(step_list[:position])
             owner = network_key if any(earlier.is_white_box for earlier in image_steps) else None
-            work |= {(image_steps, split, seed, owner): step.cost * sizes[split] for split in splits}
+            work |= {(image_steps, split, seed, owner): step.cost_per_image * sizes[split] for split in splits}
     return work
 
 
-def measuring_work(step_list: tuple[Step, ...], measure: Measure, sizes: Mapping[str, int], classes: int) -> Costs:
+def measurement_costs(
+    step_list: tuple[Step, ...], measure: Measure, sizes: Mapping[str, int], classes: int
+) -> CostsByKey:
     """Return the costs of one measure under one condition, excluding attacks and estimates of statistics."""
-    work: Costs = {}
+    work: CostsByKey = {}
     for position, step in enumerate(step_list):
         if step.changes == "outputs":
             work[position] = sum(sizes[split] for split in step.splits)
-    return work | measure.work(sizes, classes)
+    return work | measure.estimate_costs(sizes, classes)

@@ -7,29 +7,34 @@ from pathlib import Path
 
 import torch
 
-from hypotest.lab.device import describe_device, repeatable, working
+from hypotest.lab.device import compute_settings, describe_device, deterministic_mode
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, Reach
-from hypotest.registration.entries import Version
-from hypotest.runner.commands.running import Commands
+from hypotest.plan.design import Design, SeedBudget
+from hypotest.registration.entries import PlanVersion
+from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors import slurm
 from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.executors.local import run_locally
-from hypotest.sources.networks.collector import handover
+from hypotest.sources.base import RunCounts
+from hypotest.sources.networks.collector import command_checkpoints
 from hypotest.sources.networks.collector.artifacts import TensorStore
 from hypotest.sources.networks.collector.assignment import NetworkAssignment
-from hypotest.sources.networks.collector.job import Job, cells_by_network, task_of
+from hypotest.sources.networks.collector.job import NetworkJob, group_cells_by_network, worker_task_for
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
-from hypotest.sources.networks.collector.stored_code import StoredCode
-from hypotest.sources.networks.collector.tabulation import blocks_table, details_table, examples_table, trials_table
-from hypotest.sources.networks.collector.versions import library_versions
-from hypotest.sources.source import RunCounts
-from hypotest.sources.versions import merged_versions, package_versions, stored_versions
+from hypotest.sources.networks.collector.provenance import CodeProvenance
+from hypotest.sources.networks.collector.tabulation import (
+    build_blocks_table,
+    build_details_table,
+    build_examples_table,
+    build_trials_table,
+)
+from hypotest.sources.networks.collector.versions import get_library_versions
+from hypotest.sources.versions import load_stored_versions, merge_versions, package_versions
 from hypotest.spec.errors import RunError
-from hypotest.spec.execution import Execution, usable_cores
+from hypotest.spec.execution import ExecutionOptions, count_usable_cores
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.progress import Listener, Meter
-from hypotest.spec.wording import counted, listing, named
+from hypotest.spec.formatting import format_count, format_list, format_noun_list
+from hypotest.spec.progress import ProgressListener, ProgressTracker
 from hypotest.trials.manifest import Manifest, ModelRecord
 from hypotest.trials.measurements import Measurements
 
@@ -40,35 +45,44 @@ class Experiment:
     The constructor looks up which work is already finished. It writes nothing.
     """
 
-    def __init__(self, version: Version, inputs: CheckedInputs, commands: Commands, store_folder: Path) -> None:
+    def __init__(
+        self, version: PlanVersion, inputs: CheckedInputs, commands: CommandRunner, store_folder: Path
+    ) -> None:
         self._version = version
         self.inputs = inputs
         self._commands = commands
-        self.code = StoredCode(version.code, inputs.cache.observer)
-        self.store = TensorStore(store_folder, self.code, library_versions(version.plan))
+        self.provenance = CodeProvenance(version.code, inputs.cache.observer)
+        self.store = TensorStore(store_folder, self.provenance, get_library_versions(version.plan))
         self._design = inputs.design
         self._collect_checkpoints(reject=False)
         self.jobs = self._build_jobs(self._design)
         self._finished_before = {(job.model, job.seed) for job in self.jobs if job.is_finished}
 
-    def counts(self) -> RunCounts:
+    def count_runs(self) -> RunCounts:
         """Return how many of the networks that the last run needed were computed, reused, or left without weights."""
         networks = {(job.model, job.seed) for job in self.jobs}
         reused = len(networks & self._finished_before)
-        failed = sum(not self._commands.finished(task) for task in handover.commands_of(self._design))
+        failed = sum(
+            not self._commands.find_finished(task) for task in command_checkpoints.list_command_tasks(self._design)
+        )
         return RunCounts(made=len(networks) - reused, reused=reused, failed=failed)
 
-    def stored(self) -> dict[tuple[Cell, int], str]:
+    def stored_trials(self) -> dict[tuple[Cell, int], str]:
         """Return the finished trials, each with the hash of the plan's version under which it ran."""
         finished = ((job, cell) for job in self.jobs for cell in job.cells if cell in job.trials)
-        return {(cell, job.seed): job.trials[cell].version for job, cell in finished}
+        return {(cell, job.seed): job.trials[cell].version_hash for job, cell in finished}
 
-    def cost(self) -> int:
+    def remaining_cost(self) -> int:
         """Return the remaining work, in forward passes of one image."""
         return self._cost_of(self.jobs)
 
     def run(
-        self, version_hash: str, run_hash: str, seed_budget: Reach | None, listener: Listener, execution: Execution
+        self,
+        version_hash: str,
+        run_hash: str,
+        seed_budget: SeedBudget | None,
+        listener: ProgressListener,
+        execution: ExecutionOptions,
     ) -> Measurements:
         """Run the trials that are not stored yet, and return the results of all trials.
 
@@ -86,18 +100,21 @@ class Experiment:
             InputError: If the user's code or a checkpoint turns out to be faulty.
             RunError: If a job fails, or an input changes during the run.
         """
-        self.code.enter_all(version_hash)
+        self.provenance.record_all(version_hash)
         if seed_budget or self._commands.recipes:
-            self._design = dataclasses.replace(self.inputs.design, reach=seed_budget)
-            tasks = handover.commands_of(self._design)
+            self._design = dataclasses.replace(self.inputs.design, seed_budget=seed_budget)
+            tasks = command_checkpoints.list_command_tasks(self._design)
             self._commands.run(tasks, version_hash, check_first=lambda task: self._collect_checkpoints(reject=False))
             self._collect_checkpoints(reject=True)
             self.jobs = self._build_jobs(self._design)
         jobs = self.jobs
         inputs = self.inputs
         self._find_unfinished()  # Refresh the jobs from the store, so that the cost is current.
-        meter = Meter(listener, self.cost())
-        with working(execution.threads, inputs.cache.device), inputs.cache.running_code(self._version.plan):
+        meter = ProgressTracker(listener, self.remaining_cost())
+        with (
+            compute_settings(execution.threads, inputs.cache.device),
+            inputs.cache.running_user_code(self._version.plan),
+        ):
             if execution.slurm:
                 self._run_on_slurm(version_hash, meter, execution)
             elif (execution.workers or 1) > 1:
@@ -105,44 +122,46 @@ class Experiment:
             else:
                 for job in jobs:
                     job.run(version_hash, meter)
-            self.code.enter_all(version_hash)
-            cells_with_blocks = inputs.design.blocks_kept(is_pilot=self._version.kind == "draft")
-            examples = examples_table(jobs, inputs)
-            details = details_table(jobs, inputs)
-            blocks = blocks_table(jobs, inputs, cells_with_blocks)
-            return Measurements(trials_table(jobs), examples, self._build_manifest(run_hash), details, blocks).signed()
+            self.provenance.record_all(version_hash)
+            cells_with_blocks = inputs.design.cells_storing_blocks(is_pilot=self._version.kind == "draft")
+            examples = build_examples_table(jobs, inputs)
+            details = build_details_table(jobs, inputs)
+            blocks = build_blocks_table(jobs, inputs, cells_with_blocks)
+            return Measurements(
+                build_trials_table(jobs), examples, self._build_manifest(run_hash), details, blocks
+            ).with_hashes()
 
     def _collect_checkpoints(self, *, reject: bool) -> None:
         if self._commands.recipes:
-            with self.inputs.cache.running_code(self._version.plan), repeatable():
-                handover.take_over(self._design, self._commands, self.inputs, reject=reject)
+            with self.inputs.cache.running_user_code(self._version.plan), deterministic_mode():
+                command_checkpoints.collect_checkpoints(self._design, self._commands, self.inputs, reject=reject)
 
-    def _build_jobs(self, design: Design) -> list[Job]:
+    def _build_jobs(self, design: Design) -> list[NetworkJob]:
         return [
-            Job(*key, cells, self.inputs, self.store)
-            for key, cells in cells_by_network(design, self.inputs.made).items()
+            NetworkJob(*key, cells, self.inputs, self.store)
+            for key, cells in group_cells_by_network(design, self.inputs.command_checkpoints).items()
         ]
 
-    def _cost_of(self, jobs: Sequence[Job]) -> int:
+    def _cost_of(self, jobs: Sequence[NetworkJob]) -> int:
         work: dict[object, int] = {}
         for job in jobs:
-            work |= job.work(self.inputs.settings[job.model].sizes)
+            work |= job.remaining_costs(self.inputs.model_contexts[job.model].sizes)
         return sum(work.values())
 
-    def _find_unfinished(self) -> dict[Task, list[Job]]:
+    def _find_unfinished(self) -> dict[Task, list[NetworkJob]]:
         """Refresh all jobs from the store, and return the unfinished ones grouped by worker task."""
-        self.store.tidy()
-        tasks: dict[Task, list[Job]] = {}
+        self.store.remove_partial_files()
+        tasks: dict[Task, list[NetworkJob]] = {}
         for job in self.jobs:
-            job.look_up()
+            job.refresh()
             if not job.is_finished:
-                tasks.setdefault(task_of(self.inputs.design, job.model, job.seed), []).append(job)
+                tasks.setdefault(worker_task_for(self.inputs.design, job.model, job.seed), []).append(job)
         return tasks
 
-    def _schedule(self, tasks: dict[Task, list[Job]]) -> list[Task]:
+    def _schedule(self, tasks: dict[Task, list[NetworkJob]]) -> list[Task]:
         """Sort the tasks: source models first, so that few workers wait for them, and then the longest first."""
         design = self.inputs.design
-        source_names = [task_of(design, source, 0).model for source in design.sources]
+        source_names = [worker_task_for(design, source, 0).model for source in design.source_models]
 
         def priority(task: Task) -> tuple[int, int]:
             source_rank = source_names.index(task.model) if task.model in source_names else len(source_names)
@@ -155,21 +174,21 @@ class Experiment:
         setup = observer.runs.setup
         return NetworkAssignment(
             version=self._version,
-            hash=version_hash,
+            version_hash=version_hash,
             folder=self.inputs.cache.folder.absolute(),
             store=self.store.folder.resolve(),
-            inputs=self.inputs.digests,
-            starts=self.inputs.starts,
-            made=self.inputs.made,
+            inputs=self.inputs.hashes,
+            initial_weights=self.inputs.initial_weights,
+            command_checkpoints=self.inputs.command_checkpoints,
             setup=dataclasses.replace(setup, variables={**setup.variables, **observer.original_variables}),
-            reach=self._design.reach,
+            seed_budget=self._design.seed_budget,
             device=device,
             threads=threads,
         )
 
-    def _run_in_workers(self, version_hash: str, meter: Meter, execution: Execution) -> None:
+    def _run_in_workers(self, version_hash: str, meter: ProgressTracker, execution: ExecutionOptions) -> None:
         assert execution.workers
-        threads = execution.threads or max(1, min(torch.get_num_threads(), usable_cores()) // execution.workers)
+        threads = execution.threads or max(1, min(torch.get_num_threads(), count_usable_cores()) // execution.workers)
         assignment = self._build_assignment(version_hash, execution.device, threads)
         for _ in range(2):  # The second round repeats work whose file was damaged in the meantime.
             tasks = self._find_unfinished()
@@ -177,25 +196,25 @@ class Experiment:
                 run_locally(assignment, self._schedule(tasks), execution.workers, meter)
         tasks = self._find_unfinished()
         if tasks:
-            task_names = listing((f"({task})" for task in tasks), 5)
+            task_names = format_list((f"({task})" for task in tasks), 5)
             raise RunError(
                 f"What the workers stored in {self.store.folder} cannot be read for {task_names}. Check that disk."
             )
 
-    def _run_on_slurm(self, version_hash: str, meter: Meter, execution: Execution) -> None:
+    def _run_on_slurm(self, version_hash: str, meter: ProgressTracker, execution: ExecutionOptions) -> None:
         assert execution.slurm
-        remaining = self.cost()
+        remaining = self.remaining_cost()
 
         def poll_unfinished() -> Sequence[Task]:
             nonlocal remaining
             tasks = self._find_unfinished()
             previous = remaining
-            remaining = self.cost()
+            remaining = self.remaining_cost()
             meter.advance(max(0, previous - remaining))
             return list(tasks)  # Source models are already first.
 
         device = "cuda" if execution.slurm.gpus else "cpu"
-        assignment = self._build_assignment(version_hash, device, execution.threads or slurm.THREADS)
+        assignment = self._build_assignment(version_hash, device, execution.threads or slurm.DEFAULT_THREADS)
         if remaining or poll_unfinished():
             slurm.run_on_slurm(assignment, poll_unfinished, execution.slurm, execution.workers, meter)
 
@@ -211,7 +230,10 @@ class Experiment:
         else:
             stage = "Training"
         return [
-            f"{stage} diverged for {named('seed', seeds)}: the weights are not numbers. A lower learning rate may help."
+            (
+                f"{stage} diverged for {format_noun_list('seed', seeds)}: the weights are not numbers. "
+                "A lower learning rate may help."
+            )
         ]
 
     def _unchanged_weights_warnings(self, model: str) -> list[str]:
@@ -221,7 +243,7 @@ class Experiment:
         method = self._version.plan.models[model].unlearn
         if not seeds or (method and method.is_placebo):
             return []
-        return [f"Its method left every weight and statistic as it was, for {counted(len(seeds), 'seed')}."]
+        return [f"Its method left every weight and statistic as it was, for {format_count(len(seeds), 'seed')}."]
 
     def _unchanged_weights_flaws(self) -> Iterator[Flaw]:
         """Yield a flaw for each model whose `apply` function changed no weight for any seed."""
@@ -238,22 +260,22 @@ class Experiment:
     def _devices(self) -> str:
         """Return the names of the devices that did the work, which may have been spread over several runs."""
         used = {trial.device for job in self.jobs for trial in job.trials.values()}
-        used |= {job.weights.made_on for job in self.jobs}
+        used |= {job.weights.device_name for job in self.jobs}
         return " and ".join(sorted(used - {""})) or describe_device(self.inputs.cache.device)
 
     def _versions(self) -> dict[str, str]:
         """Return the versions of the libraries that did the work, which may have been spread over several runs."""
-        current = library_versions(self._version.plan)
+        current = get_library_versions(self._version.plan)
         command_tasks = self._commands.recipes
         used = [json.loads(text) for text in sorted(self.store.libraries_used)]
         records = [
-            *self.code.records_in_use(),
-            *(self._commands.inputs_of(task, as_made=True) for task in command_tasks),
+            *self.provenance.records_in_use(),
+            *(self._commands.inputs_of(task, original=True) for task in command_tasks),
         ]
         # Artifacts of earlier formats record no versions.
-        fallback = stored_versions(self.store.folder.parent) or current
+        fallback = load_stored_versions(self.store.folder.parent) or current
         libraries = [fallback if versions is None else versions for versions in used] or [current]
-        return merged_versions([*libraries, *map(package_versions, records)]) | {"hypotest": current["hypotest"]}
+        return merge_versions([*libraries, *map(package_versions, records)]) | {"hypotest": current["hypotest"]}
 
     def _build_manifest(self, run_hash: str) -> Manifest:
         design = self._design
@@ -263,17 +285,17 @@ class Experiment:
             models[name] = ModelRecord(
                 data=data.digest,
                 shape=data.shape,
-                classes=data.vocabulary or len(data.classes),
-                noun=data.noun,
-                revision=self.inputs.revision(name),
-                examples=self.inputs.settings[name].sizes,
+                classes=data.vocabulary_size or len(data.classes),
+                noun=data.example_noun,
+                revision=self.inputs.hub_revision(name),
+                examples=self.inputs.model_contexts[name].sizes,
                 mean=normalize.mean,
                 std=normalize.std,
-                guessing=self.inputs.settings[name].largest_shares(),
-                names=data.names,
+                guessing=self.inputs.model_contexts[name].majority_class_rates(),
+                names=data.class_names,
                 notes=data.notes,
                 cautions=(
-                    *self.inputs.cautions[name],
+                    *self.inputs.warnings_by_model[name],
                     *self._divergence_warnings(name),
                     *self._unchanged_weights_warnings(name),
                 ),
@@ -281,11 +303,17 @@ class Experiment:
             )
         return Manifest(
             run=run_hash,
-            expected=design.expected,
+            expected=design.expected_trials,
             models=models,
-            flaws=(*self.inputs.flaws, *handover.copies(design, self.inputs), *self._unchanged_weights_flaws()),
-            gaps=tuple(handover.gaps(design, self._commands, self.inputs)),
-            clustered=tuple(cell for cell in design.cells if design.takes_examples and self.inputs.has_copies(cell)),
+            flaws=(
+                *self.inputs.flaws,
+                *command_checkpoints.find_identical_checkpoints(design, self.inputs),
+                *self._unchanged_weights_flaws(),
+            ),
+            gaps=tuple(command_checkpoints.find_missing_trials(design, self._commands, self.inputs)),
+            clustered=tuple(
+                cell for cell in design.cells if design.resamples_examples and self.inputs.has_duplicates(cell)
+            ),
             device=self._devices(),
             versions=self._versions(),
         )

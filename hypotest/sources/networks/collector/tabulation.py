@@ -7,28 +7,37 @@ from collections.abc import Container, Iterator, Sequence
 import polars as pl
 import torch
 
-from hypotest.lab.blocks import blocks_in, sums
-from hypotest.lab.data.splits import view
-from hypotest.lab.measures.kind import Outcome
+from hypotest.lab.blocks import assign_blocks, sum_by_block
+from hypotest.lab.data.splits import select_split
+from hypotest.lab.measures.base import MeasureResult
 from hypotest.plan.catalog import Cell
-from hypotest.sources.networks.collector.job import Job
+from hypotest.sources.networks.collector.job import NetworkJob
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
-from hypotest.spec.blocks import BLOCKS
-from hypotest.spec.findings import CLEAN, FINDINGS, VANISHED
-from hypotest.trials.measurements import BIN_PARTS, BLOCK_SUMS, CLASS_PART, DETAILS, EXAMPLES, LAYER_PART, TRIAL, TRIALS
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
+from hypotest.spec.trial_diagnostics import CLEAN_ACCURACY, TRIAL_DIAGNOSTICS, VANISHED_GRADIENT_COUNT
+from hypotest.trials.measurements import (
+    BIN_PARTS,
+    BLOCK_SUMS_SCHEMA,
+    CLASS_PART,
+    DETAILS_SCHEMA,
+    EXAMPLES_SCHEMA,
+    LAYER_PART,
+    TRIAL_COLUMNS,
+    TRIALS_SCHEMA,
+)
 
 
-def trials_table(jobs: Sequence[Job]) -> pl.DataFrame:
+def build_trials_table(jobs: Sequence[NetworkJob]) -> pl.DataFrame:
     """Return a table with one row for each trial."""
     rows = [
         (job.model, job.seed, cell.condition, cell.measure, job.trials[cell].value)
         for job in jobs
         for cell in job.cells
     ]
-    return pl.DataFrame(rows, schema=TRIALS, orient="row")
+    return pl.DataFrame(rows, schema=TRIALS_SCHEMA, orient="row")
 
 
-def examples_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame | None:
+def build_examples_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl.DataFrame | None:
     """Return per-example scores for the cells that are analysed by example, or None if there are no such cells.
 
     Only each model's first seed is included.
@@ -36,55 +45,63 @@ def examples_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame |
     frames = []
     for job in jobs:
         for cell in job.cells:
-            if cell not in inputs.design.by_example or job.seed != inputs.catalog.seeds(job.model)[0]:
+            if cell not in inputs.design.cells_with_example_scores or job.seed != inputs.catalog.seeds(job.model)[0]:
                 continue
-            outcome = job.outcome(cell)
+            outcome = job.load_outcome(cell)
             if "scores" in outcome:
                 frames.append(
                     _with_trial_columns(
-                        _scores_with_labels(outcome, cell, inputs).with_row_index("example"), job, cell, EXAMPLES
+                        _scores_with_labels(outcome, cell, inputs).with_row_index("example"), job, cell, EXAMPLES_SCHEMA
                     )
                 )
-    return pl.concat([EXAMPLES.to_frame(), *frames]) if inputs.design.by_example else None
+    return pl.concat([EXAMPLES_SCHEMA.to_frame(), *frames]) if inputs.design.cells_with_example_scores else None
 
 
-def blocks_table(jobs: Sequence[Job], inputs: CheckedInputs, cells: Container[Cell]) -> pl.DataFrame | None:
+def build_blocks_table(
+    jobs: Sequence[NetworkJob], inputs: CheckedInputs, cells: Container[Cell]
+) -> pl.DataFrame | None:
     """Return the sum of scores in each block for the given cells, or None if no trial has any.
 
     Cells that are compared under test-time adaptation get further sets of blocks, one for each batch size, in which
     whole batches stay together. A user-defined measure that returns a single number has no block sums.
     """
-    block_indices = functools.cache(lambda model, split, batch: blocks_in(view(inputs.data[model], split), batch))
+    block_indices = functools.cache(
+        lambda model, split, batch: assign_blocks(select_split(inputs.data[model], split), batch)
+    )
     batch_sizes = defaultdict(list)
     trials = []
     tables = []
-    for cell, size in sorted(inputs.design.in_batches):
+    for cell, size in sorted(inputs.design.cells_with_batch_sums):
         batch_sizes[cell].append(size)
     for job in jobs:
         for cell in job.cells:
             if cell not in cells:
                 continue
-            outcome = job.outcome(cell)
+            outcome = job.load_outcome(cell)
             split = inputs.catalog.measure(cell).split
             if "blocks" in outcome:
                 tables.append(outcome["blocks"])
                 trials.append((*cell, job.seed, 0))
             elif "scores" in outcome:
                 for batch in (0, *batch_sizes[cell]):  # 0 stands for the ordinary blocks.
-                    tables.append(sums(outcome["scores"], block_indices(job.model, split, batch)))
+                    tables.append(sum_by_block(outcome["scores"], block_indices(job.model, split, batch)))
                     trials.append((*cell, job.seed, batch))
     if not trials:
         return None
-    rows = pl.DataFrame(trials, schema=[*TRIAL, "batch"], orient="row").join(
-        pl.select(block=pl.int_range(BLOCKS)), how="cross", maintain_order="left_right"
+    rows = pl.DataFrame(trials, schema=[*TRIAL_COLUMNS, "batch"], orient="row").join(
+        pl.select(block=pl.int_range(DEFAULT_BLOCK_COUNT)), how="cross", maintain_order="left_right"
     )
     # Each batch size gets its own range of block numbers.
-    rows = rows.with_columns(pl.col("block") + BLOCKS * pl.col("batch"))
+    rows = rows.with_columns(pl.col("block") + DEFAULT_BLOCK_COUNT * pl.col("batch"))
     rows = rows.hstack(pl.DataFrame(torch.cat(tables).numpy(), schema=["size", "value"], orient="row"))
-    return rows.filter((pl.col("size") > 0) | (pl.col("value") != 0)).select(BLOCK_SUMS.names()).cast(BLOCK_SUMS)
+    return (
+        rows.filter((pl.col("size") > 0) | (pl.col("value") != 0))
+        .select(BLOCK_SUMS_SCHEMA.names())
+        .cast(BLOCK_SUMS_SCHEMA)
+    )
 
 
-def details_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame | None:
+def build_details_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl.DataFrame | None:
     """Return the details that accompany trials, or None if there are none.
 
     These are the bins of calibration errors, the per-layer values of drifts, the per-class means of results that are
@@ -92,16 +109,18 @@ def details_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame | 
     """
     design = inputs.design
 
-    def detail_frames(job: Job, cell: Cell) -> Iterator[pl.DataFrame]:
-        has_parts = inputs.catalog.measure(cell).parts
-        has_custom_step = any(step.is_own for step in inputs.catalog.steps(cell))
-        if not (has_parts or has_custom_step or cell in design.shown_by_class or cell in design.clean):
+    def detail_frames(job: NetworkJob, cell: Cell) -> Iterator[pl.DataFrame]:
+        has_parts = inputs.catalog.measure(cell).breakdown
+        has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
+        if not (
+            has_parts or has_custom_step or cell in design.cells_shown_by_class or cell in design.clean_counterparts
+        ):
             return
-        outcome = job.outcome(cell)
-        diagnostics = {name: float(outcome[name]) for name in FINDINGS if name in outcome}
-        clean = design.clean.get(cell)
+        outcome = job.load_outcome(cell)
+        diagnostics = {name: float(outcome[name]) for name in TRIAL_DIAGNOSTICS if name in outcome}
+        clean = design.clean_counterparts.get(cell)
         if clean:
-            diagnostics[CLEAN] = job.trials[clean].value
+            diagnostics[CLEAN_ACCURACY] = job.trials[clean].value
         if diagnostics:
             yield pl.DataFrame({"part": list(diagnostics), "value": list(diagnostics.values())}).with_columns(index=0)
         if "bins" in outcome:
@@ -111,24 +130,24 @@ def details_table(jobs: Sequence[Job], inputs: CheckedInputs) -> pl.DataFrame | 
         if "layers" in outcome and len(outcome["layers"]) == len(inputs.catalog.layers[job.model]) > 0:
             layers = pl.DataFrame({"value": outcome["layers"].numpy()}).with_row_index("index")
             yield layers.with_columns(part=pl.lit(LAYER_PART))
-        if cell in design.shown_by_class and "scores" in outcome:
-            scores = pl.col("value").drop_nans() if VANISHED in outcome else pl.col("value")
+        if cell in design.cells_shown_by_class and "scores" in outcome:
+            scores = pl.col("value").drop_nans() if VANISHED_GRADIENT_COUNT in outcome else pl.col("value")
             means = _scores_with_labels(outcome, cell, inputs).group_by(index="label").agg(scores.mean())
             yield means.sort("index").with_columns(part=pl.lit(CLASS_PART))
 
     frames = []
     for job in jobs:
         for cell in job.cells:
-            frames += [_with_trial_columns(frame, job, cell, DETAILS) for frame in detail_frames(job, cell)]
+            frames += [_with_trial_columns(frame, job, cell, DETAILS_SCHEMA) for frame in detail_frames(job, cell)]
     return pl.concat(frames) if frames else None
 
 
-def _scores_with_labels(outcome: Outcome, cell: Cell, inputs: CheckedInputs) -> pl.DataFrame:
-    labels = view(inputs.data[cell.model], inputs.catalog.measure(cell).split).labels
+def _scores_with_labels(outcome: MeasureResult, cell: Cell, inputs: CheckedInputs) -> pl.DataFrame:
+    labels = select_split(inputs.data[cell.model], inputs.catalog.measure(cell).split).labels
     return pl.DataFrame({"value": outcome["scores"].double().numpy(), "label": labels.cpu().numpy()})
 
 
-def _with_trial_columns(rows: pl.DataFrame, job: Job, cell: Cell, schema: pl.Schema) -> pl.DataFrame:
+def _with_trial_columns(rows: pl.DataFrame, job: NetworkJob, cell: Cell, schema: pl.Schema) -> pl.DataFrame:
     """Add the trial's model, condition, measure and seed to each row, and cast the rows to `schema`."""
     keys = {name: pl.lit(value) for name, value in (cell._asdict() | {"seed": job.seed}).items()}
     return rows.with_columns(**keys).select(schema.names()).cast(schema)

@@ -13,7 +13,7 @@ from hypotest.version import __version__
 _LIBRARIES = {"hf": "transformers", "timm": "timm", "torchvision": "torchvision"}
 
 
-def library_versions(plan: Plan) -> dict[str, str]:
+def get_library_versions(plan: Plan) -> dict[str, str]:
     """Return the versions of hypotest, Python, torch, NumPy and any model library that the plan uses."""
     versions = {"hypotest": __version__, "python": platform.python_version()}
     versions |= {"torch": str(torch.__version__), "numpy": np.__version__}

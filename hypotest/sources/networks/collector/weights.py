@@ -6,32 +6,32 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from hypotest.lab.applying import apply
-from hypotest.lab.conditions import training_images
-from hypotest.lab.conditions.kind import Means
+from hypotest.lab.conditions import prepare_training_split
+from hypotest.lab.conditions.base import StepContext
 from hypotest.lab.device import describe_device
-from hypotest.lab.memory import needing_memory
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.memory import explain_out_of_memory
 from hypotest.lab.models.network import Network
-from hypotest.lab.randomness import of_replica
-from hypotest.lab.subjects import Subject
+from hypotest.lab.randomness import derive_replica_seed
 from hypotest.lab.training.loop import train
-from hypotest.lab.training.snapshots import epochs_of
+from hypotest.lab.training.snapshots import completed_epochs
 from hypotest.lab.unlearning import unlearn
-from hypotest.runner.store import recipe_key
+from hypotest.lab.weight_functions import apply_weight_function
+from hypotest.runner.store import compute_store_key
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
-from hypotest.sources.networks.collector.costs import image_work, step_cost
-from hypotest.sources.networks.collector.images import ImageCache, SourceModels
-from hypotest.sources.networks.collector.inputs import Inputs
-from hypotest.spec.conditions.kind import Step
-from hypotest.spec.errors import placing
-from hypotest.spec.measures.kind import Costs
-from hypotest.spec.options import Arguments
-from hypotest.spec.progress import Gauge
-from hypotest.spec.wording import family_of
-from hypotest.trials.manifest import model_warnings
+from hypotest.sources.networks.collector.costs import attack_costs, training_cost_per_image
+from hypotest.sources.networks.collector.inputs import NetworkInputs
+from hypotest.sources.networks.collector.source_images import SourceModels, StoreServices
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.errors import errors_at
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.measures.base import CostsByKey
+from hypotest.spec.options import HashableArguments
+from hypotest.spec.progress import ProgressReporter
+from hypotest.trials.manifest import format_model_warnings
 
 
-class Weights:
+class NetworkWeights:
     """The weights of one model and seed.
 
     A derived model's weights, such as an unlearned model's, are keyed by the hash of its base's weights. They are
@@ -52,30 +52,32 @@ class Weights:
         device_name: The device on which the stored weights were computed.
     """
 
-    def __init__(self, model: str, seed: int, inputs: Inputs, store: TensorStore, needed_by: str | None = None) -> None:
+    def __init__(
+        self, model: str, seed: int, inputs: NetworkInputs, store: TensorStore, needed_by: str | None = None
+    ) -> None:
         self._model = model
         self._seed = seed
         self._needed_by = needed_by or model
         self._inputs = inputs
         self._store = store
         self._options = inputs.catalog.model_options[model]
-        self._data = inputs.dataset(self._needed_by)
+        self._data = inputs.load_dataset(self._needed_by)
         base = self._options.from_ if self._options.derivation else None
-        self._base = Weights(base, seed, inputs, store, self._needed_by) if base else None
+        self._base = NetworkWeights(base, seed, inputs, store, self._needed_by) if base else None
         self._origin = inputs.catalog.lineage(model)[-1]
-        self._training_steps = () if base else inputs.catalog.under(model)
-        self._source_models = self.sources_of(self._training_steps)
-        checkpoint = inputs.made.get((self._origin, seed))
-        key_parts = list(inputs.catalog.build(model))
+        self._training_steps = () if base else inputs.catalog.training_steps(model)
+        self._source_models = self.source_models_for(self._training_steps)
+        checkpoint = inputs.command_checkpoints.get((self._origin, seed))
+        key_parts = list(inputs.catalog.architecture_key(model))
         if checkpoint and checkpoint.earlier_key:
-            key_parts.append(Arguments(checkpoint.earlier_key))
+            key_parts.append(HashableArguments(checkpoint.earlier_key))
         key_parts += [self._data.digest, self._options.data.normalize, seed]
         # These two are left out when they are empty, so that networks without them keep their keys.
-        key_parts += filter(None, [inputs.digests[self._needed_by].settings, self._data.table_digest])
-        self.recipe: tuple[object, ...] = tuple(key_parts)
-        self.digest = None if base else inputs.digest_of(self._needed_by, seed)
+        key_parts += filter(None, [inputs.hashes[self._needed_by].settings, self._data.table_digest])
+        self.key_parts: tuple[object, ...] = tuple(key_parts)
+        self.digest = None if base else inputs.loaded_weights_hash(self._needed_by, seed)
         self.diverged = False
-        self.made_on = ""
+        self.device_name = ""
 
     @property
     def equals_base(self) -> bool:
@@ -85,9 +87,9 @@ class Weights:
         """
         return self._base is not None and self.digest == self._base.digest
 
-    def sources_of(self, step_list: Iterable[Step]) -> SourceModels:
+    def source_models_for(self, step_list: Iterable[Step]) -> SourceModels:
         """Return the source models on which these steps make images for this network."""
-        make_weights = functools.partial(Weights, inputs=self._inputs, store=self._store)
+        make_weights = functools.partial(NetworkWeights, inputs=self._inputs, store=self._store)
         return SourceModels(step_list, self._seed, self._inputs, make_weights)
 
     def put(
@@ -97,44 +99,44 @@ class Weights:
         assert key
         return self._store.put(key, tensors, version_hash, describe_device(self._data.device), replace=replace)
 
-    def look_up(self) -> None:
+    def refresh(self) -> None:
         """Look up these weights, and the weights that they depend on, in the store."""
-        self._source_models.look_up()
+        self._source_models.refresh()
         if self._base:
-            self._base.look_up()
+            self._base.refresh()
             self.digest = None
         stored = self._store.get(self._weights_key())
         if stored:
             self._record_stored(stored)
 
-    def work(self, sizes: Mapping[str, int]) -> Costs:
+    def remaining_costs(self, sizes: Mapping[str, int]) -> CostsByKey:
         """Return the costs of the remaining training or unlearning. Source models are counted by their own jobs."""
         if self.digest:
             return {}
         if self._base:
             method = self._options.unlearn
-            cost = method.cost(sizes[method.forget], sizes.get(method.retain, 0)) if method else 0
-            return self._base.work(sizes) | {(self._model, self._seed): cost}
+            cost = method.estimate_cost(sizes[method.forget], sizes.get(method.retain, 0)) if method else 0
+            return self._base.remaining_costs(sizes) | {(self._model, self._seed): cost}
         options = self._options.train
         snapshot = self._store.get(self._training_key("training"))
         assert options
-        epochs = options.epochs - (epochs_of(snapshot.tensors) if snapshot else 0)
+        epochs = options.epochs - (completed_epochs(snapshot.tensors) if snapshot else 0)
         one_time_steps = tuple(step for step in self._training_steps if not step.is_white_box)
-        training_cost = step_cost(options, self._training_steps) * epochs * sizes[options.split]
-        image_costs = image_work(one_time_steps, [options.split], sizes, self._seed, None)
-        return image_costs | {(self.recipe, options, self._training_steps): training_cost}
+        training_cost = training_cost_per_image(options, self._training_steps) * epochs * sizes[options.split]
+        image_costs = attack_costs(one_time_steps, [options.split], sizes, self._seed, None)
+        return image_costs | {(self.key_parts, options, self._training_steps): training_cost}
 
-    def network(self, version_hash: str, gauge: Gauge) -> Network:
+    def get_network(self, version_hash: str, gauge: ProgressReporter) -> Network:
         """Return the network with these weights. If they are not stored, train or derive them first."""
         if not (self._base or self._options.train):
-            return self._inputs.loaded(self._needed_by, self._seed)
+            return self._inputs.load_network(self._needed_by, self._seed)
         stored = self._store.get(self._weights_key())
         if stored is None:
             stored = self._derive(self._base, version_hash, gauge) if self._base else self._train(version_hash, gauge)
-        if not self._base and self._options.stop is None:
+        if not self._base and self._options.snapshot_epoch is None:
             self._store.discard(str(self._training_key("training")))
         self._record_stored(stored)
-        return self._inputs.network(self._needed_by, self._seed, stored.tensors)
+        return self._inputs.create_network(self._needed_by, self._seed, stored.tensors)
 
     @property
     def _name(self) -> str:
@@ -143,9 +145,11 @@ class Weights:
     def _weights_key(self) -> str | None:
         """Return the store key of the weights, or None if they are loaded or depend on weights not yet made."""
         if self._base:
-            method = self._inputs.catalog.methods(self._model)[-1]
-            return recipe_key("weights", self.recipe, self._base.digest, method) if self._base.digest else None
-        return self._training_key("weights", self._options.stop) if self._options.train else None
+            method = self._inputs.catalog.derivation_methods(self._model)[-1]
+            return (
+                compute_store_key("weights", self.key_parts, self._base.digest, method) if self._base.digest else None
+            )
+        return self._training_key("weights", self._options.snapshot_epoch) if self._options.train else None
 
     def _training_key(self, kind: str, stop: int | None = None) -> str | None:
         """Return a store key for this training run, or None while one of its source models has no weights.
@@ -153,64 +157,68 @@ class Weights:
         `kind` is "weights" for the weights after epoch `stop` (by default the last), or "training" for the snapshot
         from which an interrupted run resumes.
         """
-        initial_weights = self._inputs.starts.get(self._needed_by)
-        source_parts = self._source_models.ingredients(self._training_steps)
+        initial_weights = self._inputs.initial_weights.get(self._needed_by)
+        source_parts = self._source_models.key_parts(self._training_steps)
         extra_parts: list[object] = []
         if initial_weights:
             extra_parts.append(initial_weights.digest)
         if self._training_steps:
-            extra_parts += [self._inputs.catalog.pinned(self._training_steps), source_parts]
+            extra_parts += [self._inputs.catalog.condition_key(self._training_steps), source_parts]
         if stop is not None:
             extra_parts += ["epoch", stop]
-        return None if source_parts is None else recipe_key(kind, self.recipe, self._options.train, *extra_parts)
+        return (
+            None if source_parts is None else compute_store_key(kind, self.key_parts, self._options.train, *extra_parts)
+        )
 
     def _record_stored(self, stored: Artifact) -> None:
         self.digest = stored.digest
-        self.made_on = stored.device
+        self.device_name = stored.device
         self.diverged = any(tensor.isnan().any() for tensor in stored.tensors.values())
 
-    def _lock_if_shared(self, key: str | None, gauge: Gauge) -> AbstractContextManager[None]:
+    def _lock_if_shared(self, key: str | None, gauge: ProgressReporter) -> AbstractContextManager[None]:
         """Return a lock on `key` if the weights belong to a source model, which other workers may need too."""
         design = self._inputs.design
         catalog = self._inputs.catalog
-        if not (key and any(catalog.lineage(source)[-1] == self._origin for source in design.sources)):
+        if not (key and any(catalog.lineage(source)[-1] == self._origin for source in design.source_models)):
             return nullcontext()
-        return self._store.turn(key, functools.partial(gauge.begin, f"{self._name}: waiting for another worker"))
+        return self._store.exclusive_access(
+            key, functools.partial(gauge.begin, f"{self._name}: waiting for another worker")
+        )
 
-    def _train(self, version_hash: str, gauge: Gauge) -> Artifact:
-        self._source_models.make(version_hash, gauge)
+    def _train(self, version_hash: str, gauge: ProgressReporter) -> Artifact:
+        self._source_models.ensure_weights(version_hash, gauge)
         with self._lock_if_shared(self._training_key("weights"), gauge):
             stored = self._store.get(self._weights_key())
             if stored:  # Another worker was faster.
                 return stored
             weights_by_stop = self._run_training(self._missing_stops(), version_hash, gauge)
             self._store.discard(str(self._training_key("training")))
-        return weights_by_stop[self._options.stop]
+        return weights_by_stop[self._options.snapshot_epoch]
 
     def _missing_stops(self) -> set[int | None]:
         """Return the epochs after which weights are needed but not stored. None stands for the last epoch."""
         catalog = self._inputs.catalog
         models_of_this_run = [name for name in self._inputs.design.models if catalog.lineage(name)[-1] == self._origin]
-        stops = {None, *(catalog.model_options[name].stop for name in models_of_this_run)}
-        return {self._options.stop} | {
+        stops = {None, *(catalog.model_options[name].snapshot_epoch for name in models_of_this_run)}
+        return {self._options.snapshot_epoch} | {
             stop for stop in stops if not self._store.get(self._training_key("weights", stop))
         }
 
     def _run_training(
-        self, missing_stops: set[int | None], version_hash: str, gauge: Gauge
+        self, missing_stops: set[int | None], version_hash: str, gauge: ProgressReporter
     ) -> dict[int | None, Artifact]:
         """Train until the weights of all `missing_stops` are stored, resuming from a snapshot if possible."""
         options = self._options.train
         assert options
         weights_by_stop: dict[int | None, Artifact] = {}
-        cost_per_image = step_cost(options, self._training_steps)
+        cost_per_image = training_cost_per_image(options, self._training_steps)
         name = f"{self._origin}, seed {self._seed}"
 
         def advance_progress(n_images: int) -> None:
             gauge.advance(cost_per_image * n_images)
 
         def warn(warning: str) -> None:
-            gauge.warn(*model_warnings({self._origin: [warning]}))
+            gauge.warn(*format_model_warnings({self._origin: [warning]}))
 
         def on_epoch_end(epochs: int) -> bool:
             """Store the weights if this epoch is needed, and return whether to go on training."""
@@ -223,35 +231,35 @@ class Weights:
 
         snapshot = self._store.get(self._training_key("training"))
         is_past_missing_stop = snapshot and any(
-            stop is not None and stop < epochs_of(snapshot.tensors) for stop in missing_stops
+            stop is not None and stop < completed_epochs(snapshot.tensors) for stop in missing_stops
         )
         resume = snapshot.tensors if snapshot and not is_past_missing_stop else None
-        progress_label = f"{name}: training" + (f", from epoch {epochs_of(resume) + 1}" if resume else "")
+        progress_label = f"{name}: training" + (f", from epoch {completed_epochs(resume) + 1}" if resume else "")
         gauge.begin(progress_label)
-        network = self._inputs.network(self._needed_by, self._seed)
-        seed = of_replica(self._seed, self._options.replica)
-        self._inputs.check_start(self._needed_by)
+        network = self._inputs.create_network(self._needed_by, self._seed)
+        seed = derive_replica_seed(self._seed, self._options.replica)
+        self._inputs.check_initial_weights(self._needed_by)
         key = self._training_key("training")
         device = describe_device(self._data.device)
         assert key
-        services = ImageCache(self._source_models, self._data, self._store, version_hash, gauge, name)
+        services = StoreServices(self._source_models, self._data, self._store, version_hash, gauge, name)
         code = self._inputs.cache.code
-        with needing_memory(name, "training"), placing("models", self._origin):
-            unmodified = Subject(network, self._data, self._seed)
-            images, attack = training_images(
-                self._training_steps, options.split, unmodified, Means(code, None, gauge.advance, services)
+        with explain_out_of_memory(name, "training"), errors_at("models", self._origin):
+            unmodified = IntervenedModel(network, self._data, self._seed)
+            images, attack = prepare_training_split(
+                self._training_steps, options.split, unmodified, StepContext(code, None, gauge.advance, services)
             )
             if self._training_steps:  # Making the training images may have changed the progress message.
                 gauge.begin(progress_label)
-            with self._store.replacing_behind(key, version_hash, device) as save_snapshot:
+            with self._store.background_writer(key, version_hash, device) as save_snapshot:
                 train(
                     network, images, options, seed, advance_progress, resume, save_snapshot, warn, attack, on_epoch_end
                 )
         return weights_by_stop
 
-    def _derive(self, base: "Weights", version_hash: str, gauge: Gauge) -> Artifact:
+    def _derive(self, base: "NetworkWeights", version_hash: str, gauge: ProgressReporter) -> Artifact:
         """Apply the model's unlearning method or function to its base network, and store the weights."""
-        network = base.network(version_hash, gauge)
+        network = base.get_network(version_hash, gauge)
         options = self._options
         code = self._inputs.cache.code
         key = self._weights_key()
@@ -262,10 +270,10 @@ class Weights:
                 return stored
             if options.unlearn:
                 gauge.begin(f"{self._name}: unlearning")
-                with needing_memory(self._name, "unlearning"), placing("models", self._model, "unlearn"):
+                with explain_out_of_memory(self._name, "unlearning"), errors_at("models", self._model, "unlearn"):
                     unlearn(network, self._data, options.unlearn, self._seed, code, gauge.advance)
             elif options.apply:
                 gauge.begin(f"{self._name}: {options.apply.apply}")
-                with needing_memory(self._name), placing("models", family_of(self._model), "apply"):
-                    apply(network, self._data, options.apply, self._seed, code)
+                with explain_out_of_memory(self._name), errors_at("models", strip_sweep_label(self._model), "apply"):
+                    apply_weight_function(network, self._data, options.apply, self._seed, code)
             return self.put(key, network.module.state_dict(), version_hash)

@@ -22,15 +22,21 @@ from numpy.typing import NDArray
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector.values import Asked
+from hypotest.sources.tables.collector.values import SelectedEntries
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import LINE, SUBJECT, Sheet
-from hypotest.spec.blocks import BLOCKS, blocks_of
-from hypotest.spec.tables import Table, has_word, words_of
-from hypotest.spec.wording import counted, family_of, listing
-from hypotest.trials.measurements import BLOCK_SUMS, CELL, EXAMPLES, TRIAL, trial_name
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN, SUBJECT_HEADER, Sheet
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT, example_block_indices
+from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
+from hypotest.spec.tables import TableOptions, has_word, split_camel_case
+from hypotest.trials.measurements import (
+    BLOCK_SUMS_SCHEMA,
+    CELL_COLUMNS,
+    EXAMPLES_SCHEMA,
+    TRIAL_COLUMNS,
+    format_trial_name,
+)
 
-Codes = NDArray[np.int64]
+ExampleIds = NDArray[np.int64]
 """Examples or units, each represented by its position among all the sorted names."""
 
 _MAX_UNPAIRED_NOTES = 3
@@ -51,7 +57,7 @@ _MIN_TEXT_LENGTH = 5
 _MIN_SENTENCE_WORDS = 5
 
 
-class Copies(NamedTuple):
+class DuplicateExamples(NamedTuple):
     """The examples that repeat another example's text.
 
     Attributes:
@@ -64,7 +70,7 @@ class Copies(NamedTuple):
 
 
 @dataclass
-class Scored:
+class AggregatedExamples:
     """The result of aggregating per-example scores.
 
     Attributes:
@@ -81,39 +87,41 @@ class Scored:
     trials: list[tuple[str, int, str, str, float]] = field(default_factory=list)
     blocks: list[pl.DataFrame] = field(default_factory=list)
     examples: list[pl.DataFrame] = field(default_factory=list)
-    digests: dict[tuple[str, str, str, int], str] = field(default_factory=dict)
-    units: dict[Cell, int] = field(default_factory=dict)
+    hashes: dict[tuple[str, str, str, int], str] = field(default_factory=dict)
+    unit_counts: dict[Cell, int] = field(default_factory=dict)
     clustered: list[Cell] = field(default_factory=list)
     gaps: list[tuple[str, str, str, int, str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def without_summaries(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """Remove the "examples" that summarise the others, such as an average row, and return a note on them.
 
     Among many examples, one called "mean" or "all" may be a real example. It then counts as a summary only if it comes
     last or recurs across the clusters. Nothing is removed unless one of the summaries is an average or a total.
     """
     first_rows = (
-        entries.filter(pl.col("example") != "").group_by("example").agg(pl.col(LINE).min(), pl.col("cluster").first())
+        entries.filter(pl.col("example") != "")
+        .group_by("example")
+        .agg(pl.col(LINE_COLUMN).min(), pl.col("cluster").first())
     )
     first_rows = first_rows.with_columns(label=pl.col("example").str.strip_prefix(pl.col("cluster") + "/"))
     label = pl.col("label")
-    has_few_examples = len(first_rows) <= BLOCKS
+    has_few_examples = len(first_rows) <= DEFAULT_BLOCK_COUNT
     labels = first_rows.filter(has_few_examples | label.str.contains(r"^\D{2,30}$|%"))["label"].unique()
-    average_labels = list(filter(numerals.is_overall, labels))
+    average_labels = list(filter(numerals.is_average_label, labels))
     if has_few_examples:
         average_labels += _find_average_labels(entries, first_rows)
-    is_summary = label.is_in([*average_labels, *filter(numerals.is_summary, labels)])
+    is_summary = label.is_in([*average_labels, *filter(numerals.is_summary_label, labels)])
     if not has_few_examples:
-        is_last = pl.col(LINE) >= pl.col(LINE).filter(~is_summary).max()
+        is_last = pl.col(LINE_COLUMN) >= pl.col(LINE_COLUMN).filter(~is_summary).max()
         recurs_in_clusters = 2 * (pl.len().over(label) - 1) >= pl.col("cluster").n_unique()
         is_summary &= is_last | recurs_in_clusters
     summaries = first_rows.filter(is_summary)
     if not summaries["label"].is_in(average_labels).any():
         return entries, []
     names = sorted(summaries["example"])
-    quoted_names = listing((f'"{name}"' for name in names), 6)
+    quoted_names = format_list((f'"{name}"' for name in names), 6)
     return entries.filter(~pl.col("example").is_in(names)), [
         f"Taken for summaries, and not for examples: {quoted_names}."
     ]
@@ -128,12 +136,12 @@ def _find_average_labels(entries: pl.DataFrame, first_rows: pl.DataFrame) -> lis
         return []
     number = pl.col("value").str.replace(",", ".").str.strip_suffix("%").cast(pl.Float64, strict=False)
     other_values = number.filter(~pl.col("example").is_in(candidates["example"].implode()))
-    distance = ((number - other_values.mean()) / other_values.std()).abs().over(TRIAL)
+    distance = ((number - other_values.mean()) / other_values.std()).abs().over(TRIAL_COLUMNS)
     farthest = entries.select("example", distance=distance).group_by("example").agg(pl.col("distance").max())
     return candidates.join(farthest.filter(pl.col("distance") < 0.5), on="example")["label"].to_list()
 
 
-def require_names(sheet: Sheet, table: Table, entries: pl.DataFrame) -> None:
+def require_example_names(sheet: Sheet, table: TableOptions, entries: pl.DataFrame) -> None:
     """Raise an error if a row has a value but lacks the example or cluster name that the plan requires."""
     for role in ("example", "cluster"):
         if not getattr(table, role):
@@ -142,17 +150,19 @@ def require_names(sheet: Sheet, table: Table, entries: pl.DataFrame) -> None:
         if not unnamed.is_empty():
             row = unnamed.row(0, named=True)
             remedy = 'Fill it in, also where a spreadsheet had merged cells, or leave the row out with "where".'
-            raise sheet.mistake(row[LINE], f"this row gives {trial_name(row)}, but names no {role}.", remedy)
+            raise sheet.error_at_line(
+                row[LINE_COLUMN], f"this row gives {format_trial_name(row)}, but names no {role}.", remedy
+            )
 
 
-def over_examples(
+def aggregate_examples(
     scores: pl.DataFrame,
     listed: pl.DataFrame,
     design: Design,
     planned_counts: Mapping[str, Collection[int]],
     in_blocks: Collection[Cell],
-    duplicates: Copies,
-) -> Scored:
+    duplicates: DuplicateExamples,
+) -> AggregatedExamples:
     """Average each trial's example scores, and compute the block sums that resampling needs.
 
     Args:
@@ -169,11 +179,13 @@ def over_examples(
     original = pl.col("example").replace(duplicates.originals)
     unit = pl.when(pl.col("cluster") == "").then(original).otherwise("cluster")
     unit_of_example = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
-    scores = scores.join(names.select("example", "code"), on="example").select(*CELL, "seed", "code", "value")
-    cell_scores = {Cell(*key): rows for key, rows in scores.partition_by(CELL, as_dict=True).items()}
-    listed = listed.join(names.select("example", "code"), on="example").select(*CELL, "code")
+    scores = scores.join(names.select("example", "code"), on="example").select(*CELL_COLUMNS, "seed", "code", "value")
+    cell_scores = {Cell(*key): rows for key, rows in scores.partition_by(CELL_COLUMNS, as_dict=True).items()}
+    listed = listed.join(names.select("example", "code"), on="example").select(*CELL_COLUMNS, "code")
     cell_rows = cell_scores | {
-        Cell(*key): rows for key, rows in listed.partition_by(CELL, as_dict=True).items() if not planned_counts[key[0]]
+        Cell(*key): rows
+        for key, rows in listed.partition_by(CELL_COLUMNS, as_dict=True).items()
+        if not planned_counts[key[0]]
     }
     present = {cell: _sorted_unique(cell_rows[cell]["code"].to_numpy()) for cell in cell_scores}
 
@@ -186,15 +198,15 @@ def over_examples(
     required = _pool_examples(present, _paired_groups(compared_groups, present))
     block_pools = _pool_examples(present, compared_groups)
 
-    result = Scored()
-    max_blocks = design.catalog.most_blocks
+    result = AggregatedExamples()
+    max_blocks = design.catalog.block_count
     # The units of each pool and the block of each unit. Cells in one pool share an array, so its id is the key.
-    block_assignments: dict[int, tuple[Codes, Codes]] = {}
+    block_assignments: dict[int, tuple[ExampleIds, ExampleIds]] = {}
     for cell in sorted(cell_scores):
         example_ids = required[cell]
         seeds = np.unique(cell_scores[cell]["seed"].to_numpy()).tolist()
         units, unit_indices = np.unique(unit_of_example[example_ids], return_inverse=True)
-        result.units[cell] = len(units)
+        result.unit_counts[cell] = len(units)
         if duplicates.originals and len(units) < len(example_ids):
             result.clustered.append(cell)
         problem = _describe_count_problem(len(example_ids), len(units), planned_counts[cell.model])
@@ -205,7 +217,7 @@ def over_examples(
         pool = block_pools[cell]
         if id(pool) not in block_assignments:
             pool_units = _sorted_unique(unit_of_example[pool])
-            block_assignments[id(pool)] = pool_units, blocks_of(len(pool_units), max_blocks)
+            block_assignments[id(pool)] = pool_units, example_block_indices(len(pool_units), max_blocks)
         pool_units, block_of_unit = block_assignments[id(pool)]
         block_of_example = block_of_unit[np.searchsorted(pool_units, unit_of_example[example_ids])]
         block_ids, block_indices = np.unique(block_of_example, return_inverse=True)
@@ -216,7 +228,7 @@ def over_examples(
             rows = by_seed[(seed,)]
             if len(rows) < len(example_ids):
                 missing = names["example"].gather(np.setdiff1d(example_ids, rows["code"].to_numpy()))
-                reason = f"lacks {len(missing):,} of the {len(example_ids):,} examples: {listing(missing, 3)}."
+                reason = f"lacks {len(missing):,} of the {len(example_ids):,} examples: {format_list(missing, 3)}."
                 has_several_seeds = len(design.seeds_of(cell)) > 1
                 result.gaps.append((*cell, seed, f"Seed {seed} {reason}" if has_several_seeds else f"It {reason}"))
                 continue
@@ -226,21 +238,23 @@ def over_examples(
             with np.errstate(over="ignore", invalid="ignore"):
                 result.trials.append((*trial, float(values.mean())))
                 trial_hash.update((values + 0.0).astype("<f4").tobytes())  # Adding 0.0 turns -0.0 into 0.0.
-            result.digests[*cell, seed] = trial_hash.hexdigest()[:8]
+            result.hashes[*cell, seed] = trial_hash.hexdigest()[:8]
             if cell in in_blocks:
                 block_sums = np.bincount(block_indices, values)
-                result.blocks.append(_trial_frame(BLOCK_SUMS, trial, block_sums, block_ids, np.bincount(block_indices)))
-            if cell in design.by_example and seed == design.seeds_of(cell)[0]:
+                result.blocks.append(
+                    _trial_frame(BLOCK_SUMS_SCHEMA, trial, block_sums, block_ids, np.bincount(block_indices))
+                )
+            if cell in design.cells_with_example_scores and seed == design.seeds_of(cell)[0]:
                 unit_sizes = np.bincount(unit_indices)
                 unit_means = np.bincount(unit_indices, values) / unit_sizes
-                result.examples.append(_trial_frame(EXAMPLES, trial, unit_means, units, unit_sizes))
+                result.examples.append(_trial_frame(EXAMPLES_SCHEMA, trial, unit_means, units, unit_sizes))
     if result.clustered:
         result.notes.append(duplicates.note)
     result.notes += itertools.islice(_unpaired_notes(design, required), _MAX_UNPAIRED_NOTES)
     return result
 
 
-def _sorted_unique(ids: Codes) -> Codes:
+def _sorted_unique(ids: ExampleIds) -> ExampleIds:
     """Return the same as `np.unique`, which uses hashing and is several times slower on large arrays."""
     ids = np.sort(ids).astype(np.int64)
     return ids[np.diff(ids, prepend=-1) > 0]
@@ -255,19 +269,19 @@ def _describe_count_problem(example_count: int, unit_count: int, planned_counts:
     """Describe what is wrong with a cell's number of examples or units, or return None if nothing is."""
     if planned_counts and example_count not in planned_counts:
         permitted = " or ".join(f"{count:,}" for count in planned_counts)
-        return f"{counted(example_count, 'example')} where the plan has {permitted}"
+        return f"{format_count(example_count, 'example')} where the plan has {permitted}"
     return None if unit_count > 1 else f"a single {'cluster' if example_count > 1 else 'example'}"
 
 
 def _cells_used_together(design: Design) -> Iterator[Sequence[Cell]]:
     """Yield the cells of each comparison, and of each series under `show`."""
-    groups = (*design.controls.values(), *(claim.comparisons + claim.given for claim in design.claims))
+    groups = (*design.controls.values(), *(claim.comparisons + claim.given for claim in design.hypotheses))
     yield from (comparison.cells for group in groups for comparison in group)
     yield from (series.cells for show in design.shows.values() for series in show)
 
 
 def _paired_groups(
-    compared_groups: Sequence[Sequence[Cell]], present: Mapping[Cell, Codes]
+    compared_groups: Sequence[Sequence[Cell]], present: Mapping[Cell, ExampleIds]
 ) -> Iterator[Sequence[Cell]]:
     """Yield groups of cells that must have the same examples.
 
@@ -281,7 +295,7 @@ def _paired_groups(
         by_label: dict[Cell, list[Cell]] = defaultdict(list)
         for cell in cells:
             by_examples[example_set[cell]].append(cell)
-            by_label[cell._replace(model=cell.model.removeprefix(family_of(cell.model)))].append(cell)
+            by_label[cell._replace(model=cell.model.removeprefix(strip_sweep_label(cell.model)))].append(cell)
         representatives = [group[0] for group in by_examples.values()]
         for first, second in itertools.combinations(representatives, 2):
             if np.isin(present[first], present[second]).any():
@@ -290,7 +304,7 @@ def _paired_groups(
         yield from by_label.values()
 
 
-def _pool_examples(present: Mapping[Cell, Codes], groups: Iterable[Sequence[Cell]]) -> dict[Cell, Codes]:
+def _pool_examples(present: Mapping[Cell, ExampleIds], groups: Iterable[Sequence[Cell]]) -> dict[Cell, ExampleIds]:
     """Return, for each cell, the union of the examples of all cells that `groups` connect it to.
 
     Connected cells share one array object, so callers can compare the arrays by identity.
@@ -305,9 +319,9 @@ def _pool_examples(present: Mapping[Cell, Codes], groups: Iterable[Sequence[Cell
     return {cell: ids for cells, ids in unions for cell in cells}
 
 
-def _unpaired_notes(design: Design, required: Mapping[Cell, Codes]) -> Iterator[str]:
+def _unpaired_notes(design: Design, required: Mapping[Cell, ExampleIds]) -> Iterator[str]:
     """Yield a note for each hypothesis that compares cells with different examples."""
-    for claim in design.claims:
+    for claim in design.hypotheses:
         for comparison in claim.comparisons:
             example_sets = {id(required[cell]) for cell in comparison.cells if cell in required}
             if len(example_sets) > 1:
@@ -316,54 +330,57 @@ def _unpaired_notes(design: Design, required: Mapping[Cell, Codes]) -> Iterator[
                 break
 
 
-def repeated_items(selections: Sequence[Asked], plan: Plan) -> Copies:
+def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -> DuplicateExamples:
     """Find the examples that repeat another example's text under a different id.
 
     Only columns that describe the examples themselves are compared. Equal scores or equal model outputs never make a
     duplicate. The search is skipped if the plan defines its own clusters, or if every hypothesis accepts repeated
     examples.
     """
-    has_clusters = any((selection.cells["cluster"] != "").any() for selection in selections)
-    is_accepted = all("repeated_examples" in plan.accepted(hypothesis) for hypothesis in plan.hypotheses.values())
+    has_clusters = any((selection.entries["cluster"] != "").any() for selection in selections)
+    is_accepted = all("repeated_examples" in plan.accepted_flaws(hypothesis) for hypothesis in plan.hypotheses.values())
     if not plan.has_examples or has_clusters or is_accepted:
-        return Copies({})
+        return DuplicateExamples({})
     example_rows = _example_attributes(selections)
     headers = [header for header in example_rows.columns if header != "example"]
     text_headers = [
         header
         for header in headers
-        if _TEXT_HEADER.search(words_of(header)) and _median(example_rows[header].str.len_chars()) >= _MIN_TEXT_LENGTH
+        if _TEXT_HEADER.search(split_camel_case(header))
+        and _median(example_rows[header].str.len_chars()) >= _MIN_TEXT_LENGTH
     ]
     if not text_headers:
         text_headers = [header for header in headers if _looks_like_example_text(header, example_rows[header])]
     if not text_headers:
-        return Copies({})
+        return DuplicateExamples({})
     identifying_headers = list(
         dict.fromkeys([*text_headers, *(header for header in headers if has_word(header, _DETAIL_WORDS))])
     )
     example_rows = example_rows.filter(pl.any_horizontal(pl.col(text_headers).is_not_null()))
     duplicates = example_rows.select("example", original=pl.col("example").min().over(identifying_headers))
     duplicates = duplicates.filter(pl.col("example") != pl.col("original"))
-    columns = listing(f'"{header}"' for header in text_headers)
+    columns = format_list(f'"{header}"' for header in text_headers)
     note = (
-        f"{counted(len(duplicates), 'example repeats', 'examples repeat')} another example's {columns}. "
+        f"{format_count(len(duplicates), 'example repeats', 'examples repeat')} another example's {columns}. "
         "Copies count as one cluster."
     )
-    return Copies(dict(duplicates.iter_rows()), note)
+    return DuplicateExamples(dict(duplicates.iter_rows()), note)
 
 
-def _example_attributes(selections: Sequence[Asked]) -> pl.DataFrame:
+def _example_attributes(selections: Sequence[SelectedEntries]) -> pl.DataFrame:
     """Return one row per example, with the columns that vary between examples but are constant within each."""
     parts = []
     for sheet, _, entries, unused_columns in selections:
         columns = {
-            header: column for column, header in unused_columns.items() if header and header not in ("example", LINE)
+            header: column
+            for column, header in unused_columns.items()
+            if header and header not in ("example", LINE_COLUMN)
         }
-        lines = entries.filter(pl.col("example") != "").select(LINE, "example").unique()
+        lines = entries.filter(pl.col("example") != "").select(LINE_COLUMN, "example").unique()
         # A list of objects, such as the messages of a chat, is read as "[...]".
         expressions = {header: pl.col(column).replace(["", "[...]"], None) for header, column in columns.items()}
-        texts = sheet.cells.select(LINE, **expressions)
-        parts.append(lines.join(texts, on=LINE).drop(LINE))
+        texts = sheet.data.select(LINE_COLUMN, **expressions)
+        parts.append(lines.join(texts, on=LINE_COLUMN).drop(LINE_COLUMN))
     rows = pl.concat(parts, how="diagonal")
     varying = [header for header in rows.columns if header != "example" and rows[header].drop_nulls().n_unique() > 1]
     attributes = [header for header in varying if _is_constant_per_example(rows.select("example", header))]
@@ -382,7 +399,9 @@ def _is_constant_per_example(rows: pl.DataFrame) -> bool:
 
 def _looks_like_example_text(header: str, entries: pl.Series) -> bool:
     """Return whether a column holds sentences, and its header does not suggest a category, an answer or a file."""
-    has_other_purpose = bool(SUBJECT.search(words_of(header))) or has_word(header, f"{_GROUP_WORDS}|{_DETAIL_WORDS}")
+    has_other_purpose = bool(SUBJECT_HEADER.search(split_camel_case(header))) or has_word(
+        header, f"{_GROUP_WORDS}|{_DETAIL_WORDS}"
+    )
     return not has_other_purpose and _median(entries.str.count_matches(r"\S+")) >= _MIN_SENTENCE_WORDS
 
 

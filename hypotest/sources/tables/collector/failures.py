@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector.repeats import SCORE
+from hypotest.sources.tables.collector.repeats import SCORE_KEY
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import LINE, LINES_A_FILE, RUN_STATE, Sheet
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN, LINES_PER_FILE, RUN_STATE_HEADERS, Sheet
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.tables import Table, is_progress
-from hypotest.spec.wording import counted, listing, plain
-from hypotest.trials.measurements import CELL, TRIAL, cells_in, trial_name
+from hypotest.spec.formatting import format_count, format_list, format_number
+from hypotest.spec.tables import TableOptions, is_progress_column
+from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, format_trial_name, unique_cells
 
 _UNFINISHED_STATES = (
     "started",
@@ -34,8 +34,13 @@ _FAILED_STATES = ("error", "failed")
 _IS_FAILURE = ~pl.col("value").is_finite()
 
 
-def failed_rows(
-    sheet: Sheet, empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str], table: Table, plan: Plan
+def find_failed_rows(
+    sheet: Sheet,
+    empty: pl.DataFrame,
+    filled: pl.DataFrame,
+    unused_columns: Mapping[str, str],
+    table: TableOptions,
+    plan: Plan,
 ) -> pl.DataFrame:
     """Return the rows with an empty entry that count as failures in their trial.
 
@@ -47,13 +52,13 @@ def failed_rows(
         table: The options with which the plan reads the sheet.
         plan: The plan.
     """
-    empty = empty.filter(pl.col(LINE) % LINES_A_FILE > 0)  # Line 0 stands for a file that has no rows.
+    empty = empty.filter(pl.col(LINE_COLUMN) % LINES_PER_FILE > 0)  # Line 0 stands for a file that has no rows.
     if empty.is_empty():
         return empty
-    is_log = any(map(is_progress, (*unused_columns.values(), table.order or ""))) or bool(table.best)
+    is_log = any(map(is_progress_column, (*unused_columns.values(), table.order or ""))) or bool(table.best)
 
     # An empty entry whose score also has filled rows matters only if the `repeats` rule could use it.
-    among_repeats = empty.join(filled, on=SCORE, how="semi")
+    among_repeats = empty.join(filled, on=SCORE_KEY, how="semi")
     if table.repeats in ("first", "last") and not is_log:
         among_repeats = _drop_other_records(sheet, among_repeats, filled, unused_columns)
     elif table.repeats != "mean":
@@ -64,12 +69,14 @@ def failed_rows(
     measures_with_missing_score = [
         name
         for name, column in plan.columns.items()
-        if column.missing is not None and not (column.captures and sheet.files)
+        if column.missing is not None and not (column.captured_roles and sheet.files)
     ]
-    alone = empty.join(filled, on=SCORE, how="anti").filter(pl.col("measure").is_in(measures_with_missing_score))
-    alone = alone.join(filled, on=CELL, how="semi")  # Without any value at all, the column is probably misnamed.
+    alone = empty.join(filled, on=SCORE_KEY, how="anti").filter(pl.col("measure").is_in(measures_with_missing_score))
+    alone = alone.join(
+        filled, on=CELL_COLUMNS, how="semi"
+    )  # Without any value at all, the column is probably misnamed.
     if table.repeats != "mean":
-        alone = alone.filter(pl.len().over(SCORE) == 1) if is_log else alone.unique(SCORE, maintain_order=True)
+        alone = alone.filter(pl.len().over(SCORE_KEY) == 1) if is_log else alone.unique(SCORE_KEY, maintain_order=True)
     return pl.concat([among_repeats, alone])
 
 
@@ -81,50 +88,52 @@ def _drop_other_records(
     Such a row either has a value for another measure, or has a number or boolean in a column that is empty in every
     filled row.
     """
-    filled_sheet_rows = sheet.cells.filter(pl.col(LINE).is_in(filled[LINE].implode()))
+    filled_sheet_rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(filled[LINE_COLUMN].implode()))
     foreign_columns = [column for column in unused_columns if (filled_sheet_rows[column] == "").all()]
-    is_value = [pl.col(column).str.contains(f"{numerals.PLAIN}|^(?i:true|false)$") for column in foreign_columns]
-    other_lines = sheet.cells.filter(pl.any_horizontal(False, *is_value))[LINE]
-    has_other_measure = pl.col(LINE).is_in(filled[LINE].implode())
-    return empty.filter(~pl.col(LINE).is_in(other_lines.implode()) & ~has_other_measure)
+    is_value = [pl.col(column).str.contains(f"{numerals.PLAIN_NUMBER}|^(?i:true|false)$") for column in foreign_columns]
+    other_lines = sheet.data.filter(pl.any_horizontal(False, *is_value))[LINE_COLUMN]
+    has_other_measure = pl.col(LINE_COLUMN).is_in(filled[LINE_COLUMN].implode())
+    return empty.filter(~pl.col(LINE_COLUMN).is_in(other_lines.implode()) & ~has_other_measure)
 
 
-def passed_over(empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[str]:
+def skipped_empty_notes(empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[str]:
     """Yield a note on empty entries that were skipped because another row gives their trial a value.
 
     Most rows of a training log record other things, so in a log only empty entries after the last value are counted.
     """
-    rows = empty.join(filled.group_by(SCORE).agg(last=pl.col(LINE).max()), on=SCORE).sort(*SCORE)
-    if any(map(is_progress, unused_columns.values())):
-        rows = rows.filter(pl.col(LINE) > pl.col("last"))
+    rows = empty.join(filled.group_by(SCORE_KEY).agg(last=pl.col(LINE_COLUMN).max()), on=SCORE_KEY).sort(*SCORE_KEY)
+    if any(map(is_progress_column, unused_columns.values())):
+        rows = rows.filter(pl.col(LINE_COLUMN) > pl.col("last"))
     if not rows.is_empty():
         yield (
-            f"Rows without a value were passed over for {counted(rows.n_unique(TRIAL), 'trial')} that other rows "
-            f"give, such as {trial_name(rows.row(0, named=True))}."
+            f"Rows without a value were passed over for {format_count(rows.n_unique(TRIAL_COLUMNS), 'trial')} "
+            "that other rows "
+            f"give, such as {format_trial_name(rows.row(0, named=True))}."
         )
 
 
-def with_missing_scores(rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
+def fill_failures(rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Give each failure the score in its measure's `missing` option, if that option is set."""
     scores = {name: column.missing for name, column in plan.columns.items() if column.missing is not None}
     score = pl.col("measure").replace_strict(scores, default=None, return_dtype=pl.Float64)
     return rows.with_columns(value=pl.when(_IS_FAILURE & score.is_not_null()).then(score).otherwise("value"))
 
 
-def gaps(sheet: Sheet, rows: pl.DataFrame) -> Iterator[tuple[str, str, str, int, str]]:
+def find_failed_trials(sheet: Sheet, rows: pl.DataFrame) -> Iterator[tuple[str, str, str, int, str]]:
     """Yield each trial that still has a failure, with a message that says where the failure is and what to do."""
-    first_failures = rows.filter(_IS_FAILURE).sort(LINE).unique(TRIAL, keep="first", maintain_order=True)
+    first_failures = rows.filter(_IS_FAILURE).sort(LINE_COLUMN).unique(TRIAL_COLUMNS, keep="first", maintain_order=True)
     for row in first_failures.iter_rows(named=True):
         cause = (
-            f"There is no score on {sheet.place(row[LINE])}. To give failures a score, add it to the measure, as in "
+            f"There is no score on {sheet.describe_line(row[LINE_COLUMN])}. To give failures a score, "
+            "add it to the measure, as in "
             '"missing: 0". To leave such rows out, use "where" with "not".'
         )
         yield row["model"], row["condition"], row["measure"], row["seed"], cause
 
 
-def counts(rows: pl.DataFrame, plan: Plan) -> Iterator[str]:
+def failure_count_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[str]:
     """Yield a note per measure on how many failures of each model and condition were given the `missing` score."""
-    totals = rows.group_by(CELL).agg(failed=_IS_FAILURE.sum(), total=pl.len()).sort(CELL)
+    totals = rows.group_by(CELL_COLUMNS).agg(failed=_IS_FAILURE.sum(), total=pl.len()).sort(CELL_COLUMNS)
     for name, column in plan.columns.items():
         cell_totals = totals.filter(measure=name)
         if column.missing is None or not cell_totals["failed"].sum():
@@ -134,28 +143,33 @@ def counts(rows: pl.DataFrame, plan: Plan) -> Iterator[str]:
             for model, condition, _, failed, total in cell_totals.iter_rows()
         )
         noun = "samples" if plan.has_examples else "runs"
-        yield f'Failed {noun} score {plain(column.missing)} on "{name}": {listing(descriptions, 20)}.'
+        yield f'Failed {noun} score {format_number(column.missing)} on "{name}": {format_list(descriptions, 20)}.'
 
 
-def unfinished_runs(sheet: Sheet, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Flaw]:
+def find_unfinished_runs(sheet: Sheet, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Flaw]:
     """Yield a flaw if values come from runs that the table marks as cancelled, crashed or still running."""
     for column, header in unused_columns.items():
-        if header.lower() not in RUN_STATE:
+        if header.lower() not in RUN_STATE_HEADERS:
             continue
-        rows = sheet.joined(filled, column)
+        rows = sheet.join_column(filled, column)
         state = pl.col("cell").str.to_lowercase()
-        describes_whole_run = (pl.col("example") == "") | (state.n_unique().over(pl.col(LINE) // LINES_A_FILE) == 1)
+        describes_whole_run = (pl.col("example") == "") | (
+            state.n_unique().over(pl.col(LINE_COLUMN) // LINES_PER_FILE) == 1
+        )
         is_unfinished = state.is_in(_UNFINISHED_STATES) | (state.is_in(_FAILED_STATES) & describes_whole_run)
         # A log may say "running" on every row but its last.
-        last_row_is_finished = (~is_unfinished).sort_by(LINE).last().over(*SCORE, pl.col(LINE) // LINES_A_FILE)
+        last_row_is_finished = (
+            (~is_unfinished).sort_by(LINE_COLUMN).last().over(*SCORE_KEY, pl.col(LINE_COLUMN) // LINES_PER_FILE)
+        )
         rows = rows.filter(is_unfinished & ~(last_row_is_finished & state.is_in(("started", "running"))))
         if not rows.is_empty():
-            first = rows.sort(LINE).row(0, named=True)
+            first = rows.sort(LINE_COLUMN).row(0, named=True)
             yield Flaw(
-                f"On {sheet.place(first[LINE])}, {trial_name(first)} is from a run whose {header} is "
+                f"On {sheet.describe_line(first[LINE_COLUMN])}, "
+                f"{format_trial_name(first)} is from a run whose {header} is "
                 f'"{first["cell"]}".',
                 f"Finish that run, or leave it out: where: {{{header}: {{not: {first['cell']}}}}}.",
                 "unequal_progress",
-                cells_in(rows),
+                unique_cells(rows),
                 where=("table",),
             )

@@ -20,15 +20,22 @@ from typing import Literal
 import polars as pl
 
 from hypotest.plan.catalog import NO_CONDITION
-from hypotest.plan.patterns import captured
-from hypotest.plan.predictions.mentions import Mentions, writes
+from hypotest.plan.patterns import match_captures
+from hypotest.plan.predictions.mentions import MentionedNames, make_name_matcher
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector.spelling import DECIMAL_COMMA, picked
-from hypotest.sources.tables.formats.sheets import LINE, SEED_HEADER, Sheet, Wanted, header_key, is_index
-from hypotest.sources.tables.formats.stacked import unnamed_level
-from hypotest.spec.errors import InputError, blame, placing, suggest
-from hypotest.spec.tables import Table
-from hypotest.spec.wording import family_of, listing
+from hypotest.sources.tables.collector.spelling import DECIMAL_COMMA, apply_where_filter
+from hypotest.sources.tables.formats.sheets import (
+    LINE_COLUMN,
+    SEED_HEADER,
+    ReadOptions,
+    Sheet,
+    header_key,
+    is_index_header,
+)
+from hypotest.sources.tables.formats.stacked_headers import default_level_name
+from hypotest.spec.errors import InputError, errors_at, errors_under, suggest_choices
+from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.tables import TableOptions
 
 ROLES = ("model", "seed", "condition", "measure", "value")
 """The roles that a column takes by default if it has the role's name."""
@@ -36,12 +43,12 @@ _EXAMPLE_ROLES = ("example", "cluster")
 """The roles that a column takes only if the plan says so."""
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 """Matches a `{column}` placeholder in the pattern of a role."""
-HEADER = "header"
+SOURCE_COLUMN = "header"
 """During unpivoting, the name of the column that holds the id of the column that each value came from."""
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class TableLayout:
     """A sheet's rows, with their roles identified.
 
     Attributes:
@@ -60,35 +67,35 @@ class Layout:
     """
 
     rows: pl.DataFrame
-    across: Literal["measure", "condition"] | None
-    columns: dict[str, str]
-    filtered: int
+    wide_role: Literal["measure", "condition"] | None
+    value_columns: dict[str, str]
+    filtered_count: int
     filtered_runs: list[tuple[str | None, str]]
-    free: dict[str, str]
-    seeds: Literal["column", "headers", "single"] | None
+    free_columns: dict[str, str]
+    seed_location: Literal["column", "headers", "single"] | None
 
 
-def wanted_by(plan: Plan, mentioned: Mentions) -> Wanted:
+def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
     """Return the options for reading a plan's table, including the names to look for in its header."""
     table = plan.table
     assert table
     patterns = [getattr(table, role) or role for role in ROLES] + [table.example, table.cluster, table.ranking_column]
     column_names = [name for pattern in filter(None, patterns) for name in _PLACEHOLDER.findall(pattern) or [pattern]]
-    return Wanted(
+    return ReadOptions(
         {*column_names, *table.where, *(column.column for column in plan.columns.values() if column.column)},
-        {*mentioned.bare, *mentioned.conditions, *measure_names(plan, mentioned)},
+        {*mentioned.unqualified, *mentioned.conditions, *measure_column_names(plan, mentioned)},
         table.rows,
         table.sheet,
     )
 
 
-def measure_names(plan: Plan, mentioned: Mentions) -> set[str]:
+def measure_column_names(plan: Plan, mentioned: MentionedNames) -> set[str]:
     """Return the names under which the table should hold the plan's measures."""
     declared = {column.column or name for name, column in plan.columns.items()}
     return declared | (mentioned.measures - plan.columns.keys())
 
 
-def lay_out(sheet: Sheet, plan: Plan, mentioned: Mentions) -> Layout:
+def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableLayout:
     """Identify the role of each column, apply the `where` filter, and unpivot any roles that are in the headers.
 
     Args:
@@ -104,30 +111,34 @@ def lay_out(sheet: Sheet, plan: Plan, mentioned: Mentions) -> Layout:
 
     # Find the column of each role. The helpers add the columns that they take to `used_columns`.
     used_columns: set[str] = set()
-    header_roles = {role for column in plan.columns.values() for role in column.captures}
+    header_roles = {role for column in plan.columns.values() for role in column.captured_roles}
     skipped_roles = {*header_roles, "measure", "value"} if header_roles else set()
     roles = _role_expressions(sheet, table, used_columns, skipped_roles)
     roles |= _infer_level_roles(sheet, plan, mentioned, roles, used_columns)
-    if "measure" not in roles and not (table.value or sheet.levels) and _has_measure_columns(sheet, plan, mentioned):
+    if (
+        "measure" not in roles
+        and not (table.value or sheet.level_columns)
+        and _has_measure_columns(sheet, plan, mentioned)
+    ):
         # The measures have their own columns, so a column called "value" is nothing special.
         roles.pop("value", None)
-        used_columns.discard(sheet.find("value") or "")
+        used_columns.discard(sheet.find_column("value") or "")
 
     # Filter the rows, and find the column that ranks repeated rows.
     selector_columns: set[str] = set()
-    with blame("best" if table.best else "order"):
+    with errors_under("best" if table.best else "order"):
         ranking = table.ranking_column
         order = pl.col(_claim_column(sheet, ranking, selector_columns)) if ranking else pl.lit("")
     kept_rows = _filter_rows(sheet, table, selector_columns, header_roles)
     # A column that filters or ranks the rows stays free if it may also hold a measure's values.
-    value_names = Wanted({*measure_names(plan, mentioned), *mentioned.bare, *mentioned.conditions})
+    value_names = ReadOptions({*measure_column_names(plan, mentioned), *mentioned.unqualified, *mentioned.conditions})
     for column in selector_columns:
-        if column in sheet.levels or not value_names.may_name(sheet.header[int(column)]):
+        if column in sheet.level_columns or not value_names.matches(sheet.header[int(column)]):
             used_columns.add(column)
     _require_level_roles(sheet, used_columns)
     filtered_runs = _filtered_runs(sheet, kept_rows, roles)
     free_columns = {
-        str(i): name for i, name in enumerate(sheet.header) if str(i) not in used_columns and not is_index(name)
+        str(i): name for i, name in enumerate(sheet.header) if str(i) not in used_columns and not is_index_header(name)
     }
     rows = kept_rows.with_columns(order=order.str.replace(DECIMAL_COMMA, "$1.$2"), **roles)
 
@@ -135,14 +146,14 @@ def lay_out(sheet: Sheet, plan: Plan, mentioned: Mentions) -> Layout:
     seed_location = _locate_seeds(sheet, plan, roles, header_roles, free_columns.values())
     if header_roles or seed_location == "headers":
         if header_roles:
-            column_roles = _match_measure_columns(sheet, free_columns, plan, measure_names(plan, mentioned))
+            column_roles = _match_measure_columns(sheet, free_columns, plan, measure_column_names(plan, mentioned))
         else:
             seed_columns = _find_seed_columns(sheet, free_columns, roles, plan)
-            column_roles = pl.DataFrame(list(seed_columns.items()), [HEADER, "seed"], orient="row")
+            column_roles = pl.DataFrame(list(seed_columns.items()), [SOURCE_COLUMN, "seed"], orient="row")
         rows = _unpivot(rows, column_roles, roles)
-        unpivoted = set(column_roles[HEADER])
+        unpivoted = set(column_roles[SOURCE_COLUMN])
         free_columns = {column: name for column, name in free_columns.items() if column not in unpivoted}
-        roles |= {role: pl.col(role) for role in ("value", *column_roles.columns) if role != HEADER}
+        roles |= {role: pl.col(role) for role in ("value", *column_roles.columns) if role != SOURCE_COLUMN}
     if seed_location == "single":
         rows = rows.with_columns(seed=pl.lit("0"))
     rows = _add_example_ids(rows)
@@ -168,12 +179,12 @@ def lay_out(sheet: Sheet, plan: Plan, mentioned: Mentions) -> Layout:
 
     value_columns = {}
     if wide_role:
-        value_columns = _find_value_columns(sheet, kept_rows, free_columns, wanted_by(plan, mentioned).possible)
-    if sheet.levels:  # Unpivoted rows share their line, so count the lines.
-        filtered_count = sheet.cells[LINE].n_unique() - kept_rows[LINE].n_unique()
+        value_columns = _find_value_columns(sheet, kept_rows, free_columns, read_options_for(plan, mentioned).possible)
+    if sheet.level_columns:  # Unpivoted rows share their line, so count the lines.
+        filtered_count = sheet.data[LINE_COLUMN].n_unique() - kept_rows[LINE_COLUMN].n_unique()
     else:
-        filtered_count = len(sheet.cells) - len(kept_rows)
-    return Layout(rows, wide_role, value_columns, filtered_count, filtered_runs, free_columns, seed_location)
+        filtered_count = len(sheet.data) - len(kept_rows)
+    return TableLayout(rows, wide_role, value_columns, filtered_count, filtered_runs, free_columns, seed_location)
 
 
 def _locate_seeds(
@@ -209,20 +220,20 @@ def _add_example_ids(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(example=when_clustered.then(pl.format("{}/{}", "cluster", "example")).otherwise("example"))
 
 
-def misspelled_columns(sheet: Sheet, plan: Plan) -> Iterator[str]:
+def misspelled_column_hints(sheet: Sheet, plan: Plan) -> Iterator[str]:
     """Yield a hint for each role option that resembles a column's name without matching it.
 
     Such an option is taken as a constant name for every row, so a typo does not cause an error by itself.
     """
     for role in ("model", "condition", "measure"):
         text = getattr(plan.table, role)
-        if text and not _PLACEHOLDER.search(text) and sheet.find(text) is None:
+        if text and not _PLACEHOLDER.search(text) and sheet.find_column(text) is None:
             for similar_header in difflib.get_close_matches(text, sheet.header, 1):
                 yield f'Under "table", "{role}: {text}" names no column. Did you mean "{similar_header}"?'
 
 
 def _role_expressions(
-    sheet: Sheet, table: Table, used_columns: set[str], skipped_roles: Collection[str]
+    sheet: Sheet, table: TableOptions, used_columns: set[str], skipped_roles: Collection[str]
 ) -> dict[str, pl.Expr]:
     """Return an expression for each role that a column or an option provides, and update `used_columns`."""
     example_roles = [role for role in _EXAMPLE_ROLES if getattr(table, role)]
@@ -230,7 +241,7 @@ def _role_expressions(
     for role in (*ROLES, *example_roles):
         if role in skipped_roles:
             continue
-        with blame(role):
+        with errors_under(role):
             expression = _role_expression(sheet, role, getattr(table, role), used_columns)
         if expression is not None:
             roles[role] = expression
@@ -238,7 +249,7 @@ def _role_expressions(
 
 
 def _infer_level_roles(
-    sheet: Sheet, plan: Plan, mentioned: Mentions, assigned_roles: Collection[str], used_columns: set[str]
+    sheet: Sheet, plan: Plan, mentioned: MentionedNames, assigned_roles: Collection[str], used_columns: set[str]
 ) -> dict[str, pl.Expr]:
     """Assign roles to the unnamed rows (levels) of a multi-row header, and update `used_columns`.
 
@@ -246,16 +257,16 @@ def _infer_level_roles(
     level holds the measures, as it does in a pandas pivot table.
     """
     assert plan.table
-    filter_columns = set(map(sheet.find, plan.table.where))
+    filter_columns = set(map(sheet.find_column, plan.table.where))
     unassigned: dict[str, set[str]] = {}  # The label families of each level that has no role yet.
-    for number, column in enumerate(sheet.levels, 1):
-        if sheet.header[int(column)] == unnamed_level(number) and column not in used_columns:
-            unassigned[column] = _family_keys(sheet.cells[column].unique())
+    for number, column in enumerate(sheet.level_columns, 1):
+        if sheet.header[int(column)] == default_level_name(number) and column not in used_columns:
+            unassigned[column] = _family_keys(sheet.data[column].unique())
     word_labels = (label for labels in unassigned.values() for label in labels if not label.isdigit())
     names_by_role = {
-        "measure": measure_names(plan, mentioned),
+        "measure": measure_column_names(plan, mentioned),
         "model": {*plan.listed, *mentioned.models},
-        "condition": mentioned.conditions | mentioned.bare,
+        "condition": mentioned.conditions | mentioned.unqualified,
         "seed": set(filter(SEED_HEADER.fullmatch, word_labels)),
     }
     column_by_role = {}
@@ -278,12 +289,12 @@ def _infer_level_roles(
 
 def _require_level_roles(sheet: Sheet, used_columns: Collection[str]) -> None:
     """Raise an error if a header row with several labels has no role, as its columns would pass for repeats."""
-    for column in sheet.levels:
-        labels = sheet.cells[column].unique(maintain_order=True)
+    for column in sheet.level_columns:
+        labels = sheet.data[column].unique(maintain_order=True)
         name = sheet.header[int(column)]
         if column not in used_columns and len(labels) > 1:
             problem = (
-                f"one row of the header of {sheet.path} holds {listing(labels, 8)}, which the plan does not place."
+                f"one row of the header of {sheet.path} holds {format_list(labels, 8)}, which the plan does not place."
             )
             remedy = f'Under "table", give it a role, as in model: "{name}". '
             remedy += f'Or pick one of them: where: {{"{name}": "{labels[0]}"}}.'
@@ -292,16 +303,16 @@ def _require_level_roles(sheet: Sheet, used_columns: Collection[str]) -> None:
 
 def _family_keys(names: Iterable[str]) -> set[str]:
     """Return the header key of each name's family, such as `net` for `Net[wide]`."""
-    return {header_key(family_of(name)) for name in names}
+    return {header_key(strip_sweep_label(name)) for name in names}
 
 
-def _has_measure_columns(sheet: Sheet, plan: Plan, mentioned: Mentions) -> bool:
+def _has_measure_columns(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> bool:
     """Return whether any of the plan's measures has a column of its own."""
-    return any(sheet.find(name) for name in measure_names(plan, mentioned))
+    return any(sheet.find_column(name) for name in measure_column_names(plan, mentioned))
 
 
 def _missing_column_error(sheet: Sheet, missing: str, advice: str, role: str) -> InputError:
-    columns = listing(filter(None, sheet.header), 30)
+    columns = format_list(filter(None, sheet.header), 30)
     remedy = f'{advice}: table: {{path: ..., {role}: "{{COLUMN}}"}}. Its columns are: {columns}.'
     return InputError(f"{sheet.path} has no column {missing}.", remedy)
 
@@ -312,9 +323,9 @@ def _only_or_default(names: Collection[str], default: str) -> str:
 
 def _claim_column(sheet: Sheet, name: str, used_columns: set[str]) -> str:
     """Return the id of a required column, and add it to `used_columns`."""
-    column = sheet.find(name)
+    column = sheet.find_column(name)
     if column is None:
-        remedy = suggest(name, filter(None, sheet.header), "Its columns are")
+        remedy = suggest_choices(name, filter(None, sheet.header), "Its columns are")
         raise InputError(f'{sheet.path} has no column "{name}".', remedy)
     used_columns.add(column)
     return column
@@ -327,12 +338,12 @@ def _role_expression(sheet: Sheet, role: str, pattern: str | None, used_columns:
     None selects the column that has the role's name. A template gives empty text in rows where a column is empty.
     """
     if pattern is None:
-        column = sheet.find(role)
-        if column is None or (role == "condition" and (sheet.cells[column] == "").all()):
+        column = sheet.find_column(role)
+        if column is None or (role == "condition" and (sheet.data[column] == "").all()):
             return None
     parts = _PLACEHOLDER.split(pattern or role)  # Literal text alternates with column names.
     if len(parts) == 1:
-        is_column = role in ("seed", "value", *_EXAMPLE_ROLES) or sheet.find(parts[0]) is not None
+        is_column = role in ("seed", "value", *_EXAMPLE_ROLES) or sheet.find_column(parts[0]) is not None
         return pl.col(_claim_column(sheet, parts[0], used_columns)) if is_column else pl.lit(parts[0])
     columns = [_claim_column(sheet, name.strip(), used_columns) for name in parts[1::2]]
     if parts[::2] == ["", ""]:
@@ -350,23 +361,25 @@ def _role_expression(sheet: Sheet, role: str, pattern: str | None, used_columns:
     )
 
 
-def _filter_rows(sheet: Sheet, table: Table, used_columns: set[str], header_roles: Collection[str]) -> pl.DataFrame:
+def _filter_rows(
+    sheet: Sheet, table: TableOptions, used_columns: set[str], header_roles: Collection[str]
+) -> pl.DataFrame:
     """Return the rows that pass the `where` filters, except those on `header_roles`, and update `used_columns`."""
-    rows = sheet.cells
+    rows = sheet.data
     for name in table.where:
         if name in header_roles:
             continue
-        with blame("where", name):
+        with errors_under("where", name):
             column = _claim_column(sheet, name, used_columns)
-            rows = rows.filter(pl.col(column).is_in(picked(sheet, table, name, rows[column].unique())))
+            rows = rows.filter(pl.col(column).is_in(apply_where_filter(sheet, table, name, rows[column].unique())))
     return rows
 
 
 def _filtered_runs(sheet: Sheet, kept_rows: pl.DataFrame, roles: dict[str, pl.Expr]) -> list[tuple[str | None, str]]:
     """Return the distinct models and seeds of the rows that the filters removed."""
-    if "seed" not in roles or len(kept_rows) == len(sheet.cells):
+    if "seed" not in roles or len(kept_rows) == len(sheet.data):
         return []
-    removed_rows = sheet.cells.join(kept_rows, on=LINE, how="anti")
+    removed_rows = sheet.data.join(kept_rows, on=LINE_COLUMN, how="anti")
     runs = removed_rows.select(model=roles.get("model", pl.lit(None, pl.String)), seed=roles["seed"])
     return list(runs.unique().iter_rows())
 
@@ -389,11 +402,13 @@ def _find_seed_columns(
             error.remedy += ' If the runs do not pair, write "analysis: {paired: false}".'
         if not plan.has_examples:
             error.remedy += ' If the rows score items or tasks, name their column: example: "COLUMN".'
-        if is_index(sheet.header[0]):
+        if is_index_header(sheet.header[0]):
             error.remedy += f' If the index in front of them holds it, write seed: "{sheet.header[0] or "Unnamed: 0"}".'
         raise error
     if not prefixed and not plan.lists_seeds:
-        problem = f'{sheet.path} has no column "seed", and the columns {listing(numbered.values(), 8)} may be anything.'
+        problem = (
+            f'{sheet.path} has no column "seed", and the columns {format_list(numbered.values(), 8)} may be anything.'
+        )
         raise InputError(problem, 'If they are seeds, list them under "seeds" in the plan, or call them seed_0, ...')
     return prefixed or numbered
 
@@ -401,13 +416,19 @@ def _find_seed_columns(
 def _unpivot(rows: pl.DataFrame, column_roles: pl.DataFrame, roles: Collection[str]) -> pl.DataFrame:
     """Return one row per entry of the columns in `column_roles`, with the roles that it gives for that column."""
     long = rows.unpivot(
-        column_roles[HEADER].unique(maintain_order=True).to_list(), index=[LINE, "order", *roles], variable_name=HEADER
+        column_roles[SOURCE_COLUMN].unique(maintain_order=True).to_list(),
+        index=[LINE_COLUMN, "order", *roles],
+        variable_name=SOURCE_COLUMN,
     )
-    return long.join(column_roles, on=HEADER, maintain_order="left").drop(HEADER).sort(LINE, maintain_order=True)
+    return (
+        long.join(column_roles, on=SOURCE_COLUMN, maintain_order="left")
+        .drop(SOURCE_COLUMN)
+        .sort(LINE_COLUMN, maintain_order=True)
+    )
 
 
 def _infer_wide_role(
-    sheet: Sheet, rows: pl.DataFrame, headers: Collection[str], roles: Collection[str], mentioned: Mentions
+    sheet: Sheet, rows: pl.DataFrame, headers: Collection[str], roles: Collection[str], mentioned: MentionedNames
 ) -> Literal["measure", "condition"]:
     """Return whether the headers of a wide table are conditions or measures.
 
@@ -415,7 +436,7 @@ def _infer_wide_role(
     hyperparameter column happens to have the same name.
     """
     models = _family_keys(rows["model"].unique()) if "model" in roles and not mentioned.models else set()
-    bare_terms = _family_keys(mentioned.bare)
+    bare_terms = _family_keys(mentioned.unqualified)
     terms = _family_keys(mentioned.conditions) | (set() if bare_terms <= models else bare_terms)
     if "condition" not in roles and terms & _family_keys(headers):
         return "condition"
@@ -430,15 +451,15 @@ def _find_value_columns(
     """Return the value columns of a wide table by name: the columns that the plan names, and any that hold numbers."""
     columns = {}
     for name in sorted(plan_names):
-        column = sheet.find(name)
+        column = sheet.find_column(name)
         if column and column in free_columns:
             columns[name] = column
     families = {header_key(name) for name in plan_names}
     for column, name in free_columns.items():
         if column in columns.values():
             continue
-        if header_key(family_of(name)) in families:
-            columns[name] = sheet.find(name) or column
+        if header_key(strip_sweep_label(name)) in families:
+            columns[name] = sheet.find_column(name) or column
         elif rows[column].str.contains(r"^\W*\d[\d\s.,eE%+-]*$").any():
             columns.setdefault(name, column)
     return columns
@@ -454,23 +475,23 @@ def _match_measure_columns(
         captured from its header. The `where` filters on those roles have been applied.
     """
     assert plan.table
-    patterns = {str(entry.column): name for name, entry in plan.columns.items() if entry.captures}
+    patterns = {str(entry.column): name for name, entry in plan.columns.items() if entry.captured_roles}
     exact_columns = {}
     for name in sorted({*measures} - patterns.keys()):
-        column_id = sheet.find(name)
+        column_id = sheet.find_column(name)
         if column_id:
             exact_columns[name] = column_id
-    rows = [{HEADER: column, "measure": name} for name, column in exact_columns.items()]
+    rows = [{SOURCE_COLUMN: column, "measure": name} for name, column in exact_columns.items()]
     candidates = {column: header for column, header in free_columns.items() if column not in exact_columns.values()}
     for pattern, name in patterns.items():
-        with placing("measures", name, "column"):
-            captures = captured(pattern, list(candidates.values()), writes(plan))
+        with errors_at("measures", name, "column"):
+            captures = match_captures(pattern, list(candidates.values()), make_name_matcher(plan))
             if not captures:
-                remedy = suggest(pattern, filter(None, sheet.header), "Its columns are")
+                remedy = suggest_choices(pattern, filter(None, sheet.header), "Its columns are")
                 raise InputError(f'{sheet.path} has no column like "{pattern}".', remedy)
-        roles = plan.columns[name].captures
+        roles = plan.columns[name].captured_roles
         rows += [
-            {HEADER: column, "measure": pattern, **{role: captures[header][role] for role in roles}}
+            {SOURCE_COLUMN: column, "measure": pattern, **{role: captures[header][role] for role in roles}}
             for column, header in candidates.items()
             if header in captures
         ]
@@ -478,7 +499,7 @@ def _match_measure_columns(
     captured_roles = column_roles.columns[2:]
     for role in plan.table.where:
         if role in captured_roles:
-            with blame("where", role):
-                passing = picked(sheet, plan.table, role, column_roles[role].drop_nulls().unique())
+            with errors_under("where", role):
+                passing = apply_where_filter(sheet, plan.table, role, column_roles[role].drop_nulls().unique())
             column_roles = column_roles.filter(pl.col(role).is_null() | pl.col(role).is_in(passing))
     return column_roles

@@ -13,26 +13,34 @@ from datetime import datetime
 
 import polars as pl
 
-from hypotest.plan.patterns import Match
+from hypotest.plan.patterns import FileMatch
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import (
-    ARBITRARY,
-    BEST_CHECKPOINT,
-    LINE,
-    LINES_A_FILE,
-    SUBJECT,
+    BEST_CHECKPOINT_FIELD,
+    DATE_OR_RANDOM_ID,
+    LINE_COLUMN,
+    LINES_PER_FILE,
+    SUBJECT_HEADER,
     Sheet,
-    is_index,
+    is_index_header,
 )
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.tables import HIGHER_IS_BETTER, LOWER_IS_BETTER, Best, Table, has_word, is_progress, words_of
-from hypotest.spec.wording import listing
-from hypotest.trials.measurements import CELL, TRIAL, cells_in, trial_name
+from hypotest.spec.formatting import format_list
+from hypotest.spec.tables import (
+    HIGHER_IS_BETTER,
+    LOWER_IS_BETTER,
+    BestRowRule,
+    TableOptions,
+    has_word,
+    is_progress_column,
+    split_camel_case,
+)
+from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, format_trial_name, unique_cells
 
-SCORE = [*TRIAL, "example"]
+SCORE_KEY = [*TRIAL_COLUMNS, "example"]
 """The columns that identify one score: a trial and an example. The example is empty for a whole trial's value."""
-_MERGED_COLUMNS = [*SCORE, "cluster", "value", LINE]
+_MERGED_COLUMNS = [*SCORE_KEY, "cluster", "value", LINE_COLUMN]
 _RUN_COUNTER_HEADER = re.compile(
     r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval"
     r"|sample|generation|completion|rollout)s?"
@@ -43,39 +51,39 @@ _MACHINE_HEADER = re.compile(r"(?<![a-z])(host|hostname|node|machine)$", re.IGNO
 _TIME_HEADER = re.compile(r"created|started|finished|timestamp|date|(start|end)[ _]?time", re.IGNORECASE)
 
 
-def merged(sheet: Sheet, rows: pl.DataFrame, table: Table) -> pl.DataFrame:
+def merge_repeats(sheet: Sheet, rows: pl.DataFrame, table: TableOptions) -> pl.DataFrame:
     """Return one row per score, with the line that it came from. A mean gets the first of its lines.
 
     Raises:
         InputError: If there are repeats and the plan has no rule for them, if repeats spell their names differently,
             or if the ranking column cannot decide between them.
     """
-    is_repeated = pl.len().over(SCORE) > 1
+    is_repeated = pl.len().over(SCORE_KEY) > 1
     repeated = rows.filter(is_repeated)
     if repeated.is_empty():
         return rows.select(_MERGED_COLUMNS)
-    spelled_differently = repeated.filter(pl.col("spelled").n_unique().over(SCORE) > 1)
+    spelled_differently = repeated.filter(pl.col("spelled").n_unique().over(SCORE_KEY) > 1)
     if not spelled_differently.is_empty():
         raise _repeats_error(sheet, spelled_differently)
     if table.repeats == "error" and not table.best:
         raise _repeats_error(sheet, repeated)
     if table.repeats == "mean":
         # Sorting makes the rounding of the mean independent of the order of the rows.
-        reduced = repeated.group_by(SCORE).agg(
-            pl.col("cluster").first(), pl.col("value").sort().mean(), pl.col(LINE).min()
+        reduced = repeated.group_by(SCORE_KEY).agg(
+            pl.col("cluster").first(), pl.col("value").sort().mean(), pl.col(LINE_COLUMN).min()
         )
     elif table.ranking_column:
-        reduced = _top_ranked_rows(sheet, repeated, table).unique(SCORE, keep="first", maintain_order=True)
+        reduced = _top_ranked_rows(sheet, repeated, table).unique(SCORE_KEY, keep="first", maintain_order=True)
     else:
-        reduced = repeated.unique(SCORE, keep="last" if table.repeats == "last" else "first", maintain_order=True)
+        reduced = repeated.unique(SCORE_KEY, keep="last" if table.repeats == "last" else "first", maintain_order=True)
     return pl.concat([rows.filter(~is_repeated).select(_MERGED_COLUMNS), reduced.select(_MERGED_COLUMNS)])
 
 
-def is_about_the_run(header: str, entries: pl.Series) -> bool:
+def is_run_metadata(header: str, entries: pl.Series) -> bool:
     """Return whether a column merely numbers the runs, or names the machine on which they ran."""
     return bool(
-        (_RUN_COUNTER_HEADER.search(words_of(header)) and _is_consecutive(entries))
-        or _MACHINE_HEADER.search(words_of(header))
+        (_RUN_COUNTER_HEADER.search(split_camel_case(header)) and _is_consecutive(entries))
+        or _MACHINE_HEADER.search(split_camel_case(header))
     )
 
 
@@ -88,17 +96,17 @@ def _is_consecutive(entries: pl.Series) -> bool:
 def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
     """Return the error for the first score that has several rows, saying how those rows differ."""
     first = repeated.row(0, named=True)
-    group = repeated.filter(**{key: first[key] for key in SCORE})
-    problem = f"{trial_name(first)} stands {len(group)} times, on {sheet.lines(group[LINE], 6)}"
+    group = repeated.filter(**{key: first[key] for key in SCORE_KEY})
+    problem = f"{format_trial_name(first)} stands {len(group)} times, on {sheet.describe_lines(group[LINE_COLUMN], 6)}"
     if group["spelled"].n_unique() > 1:
-        spellings = listing(f'"{text.strip()}"' for text in group["spelled"].unique(maintain_order=True))
+        spellings = format_list(f'"{text.strip()}"' for text in group["spelled"].unique(maintain_order=True))
         remedy = "Case and the spelling of a number do not count. If these are different things, rename one."
-        return sheet.mistake(group[LINE][1], f"{problem}, spelled {spellings}.", remedy)
-    rows = sheet.cells.filter(pl.col(LINE).is_in(group[LINE].to_list()))
+        return sheet.error_at_line(group[LINE_COLUMN][1], f"{problem}, spelled {spellings}.", remedy)
+    rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(group[LINE_COLUMN].to_list()))
     differing = [
-        name for index, name in enumerate(sheet.header) if rows[str(index)].n_unique() > 1 and not is_index(name)
+        name for index, name in enumerate(sheet.header) if rows[str(index)].n_unique() > 1 and not is_index_header(name)
     ]
-    differences_text = f"They differ in: {listing(differing, 8)}. " if differing else ""
+    differences_text = f"They differ in: {format_list(differing, 8)}. " if differing else ""
     remedy = (
         f'{differences_text}If they are different things, put that column into a name under "table", '
         f'as in model: "{{a}}[{{b}}]". '
@@ -106,10 +114,10 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
         'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean. '
         'For the best epoch by a validation score, write "best: {min: COLUMN}" or "best: {max: COLUMN}".'
     )
-    return sheet.mistake(group[LINE][1], f"{problem}.", remedy)
+    return sheet.error_at_line(group[LINE_COLUMN][1], f"{problem}.", remedy)
 
 
-def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: Table) -> pl.DataFrame:
+def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: TableOptions) -> pl.DataFrame:
     """Return each score's rows that have the lowest or highest value in the `order` or `best` column.
 
     With `order`, tied rows must have the same value. With `best`, validation scores may tie, and a validation score
@@ -119,8 +127,8 @@ def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: Table) -> pl.D
     takes_lowest = bool(table.best.min) if table.best else table.repeats == "first"
     if table.best:
         is_scored = pl.col("order").cast(pl.Float64, strict=False).is_finite().fill_null(False)
-        repeated = repeated.filter(is_scored | ~is_scored.any().over(SCORE))
-    sort_keys = {text: place_of(text) for text in repeated["order"].unique(maintain_order=True)}
+        repeated = repeated.filter(is_scored | ~is_scored.any().over(SCORE_KEY))
+    sort_keys = {text: parse_sort_key(text) for text in repeated["order"].unique(maintain_order=True)}
     first_type, _ = next(iter(sort_keys.values()))
     for text, (value_type, _) in sort_keys.items():
         if value_type is not None and value_type == first_type:
@@ -130,20 +138,20 @@ def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: Table) -> pl.D
         else:
             remedy = "Each row that holds a result must hold this too. Join the rows of one step."
         problem = f'"{text}" under "{column}" cannot tell {"which row is best" if table.best else "first from last"}.'
-        raise sheet.mistake(repeated.filter(order=text)[LINE][0], problem, remedy)
+        raise sheet.error_at_line(repeated.filter(order=text)[LINE_COLUMN][0], problem, remedy)
     ranks = {text: rank for text, (_, rank) in sort_keys.items()}
     order = pl.col("order").replace_strict(ranks, return_dtype=pl.Float64)
-    top_rows = repeated.filter(order == (order.min() if takes_lowest else order.max()).over(SCORE))
+    top_rows = repeated.filter(order == (order.min() if takes_lowest else order.max()).over(SCORE_KEY))
     if not table.best:
-        conflicting = top_rows.filter(pl.col("value").n_unique().over(SCORE) > 1)
+        conflicting = top_rows.filter(pl.col("value").n_unique().over(SCORE_KEY) > 1)
         if not conflicting.is_empty():
             row = conflicting.row(0, named=True)
-            problem = f'{trial_name(row)} has several values with the same "{column}".'
-            raise sheet.mistake(row[LINE], problem, "Remove a row, or order by another column.")
+            problem = f'{format_trial_name(row)} has several values with the same "{column}".'
+            raise sheet.error_at_line(row[LINE_COLUMN], problem, "Remove a row, or order by another column.")
     return top_rows
 
 
-def place_of(text: str) -> tuple[str | None, float]:
+def parse_sort_key(text: str) -> tuple[str | None, float]:
     """Parse a number or a time, and return its type and a number by which values of that type can be sorted.
 
     The type is "number", "zoned" (a time with a time zone), "local" (a time without one), or None for any other text.
@@ -157,8 +165,8 @@ def place_of(text: str) -> tuple[str | None, float]:
     return ("zoned", time.timestamp()) if time.tzinfo else ("local", (time - datetime.min).total_seconds())
 
 
-def flaws(
-    sheet: Sheet, rows: pl.DataFrame, merged_rows: pl.DataFrame, unused_columns: Mapping[str, str], table: Table
+def find_merge_flaws(
+    sheet: Sheet, rows: pl.DataFrame, merged_rows: pl.DataFrame, unused_columns: Mapping[str, str], table: TableOptions
 ) -> Iterator[Flaw]:
     """Yield the flaws that merging repeated rows would hide.
 
@@ -178,24 +186,27 @@ def flaws(
         yield from _check_selection_bias(rows, table.best.column)
         yield from _check_best_direction(rows, table.best)
         for column, header in unused_columns.items():
-            if SUBJECT.search(words_of(header)):
+            if SUBJECT_HEADER.search(split_camel_case(header)):
                 yield from _check_mixed_settings(sheet, _join_sheet_column(sheet, rows, column), header, table.repeats)
         return
     if table.order and table.order_is_checked:
         yield from _check_order_column(rows, table.order)
     if table.repeats == "last":
-        checkpoint_column = sheet.find(BEST_CHECKPOINT)
-        step_column = sheet.find("step") if checkpoint_column else None
+        checkpoint_column = sheet.find_column(BEST_CHECKPOINT_FIELD)
+        step_column = sheet.find_column("step") if checkpoint_column else None
         if checkpoint_column and step_column:
             yield from _check_trainer_checkpoint(sheet, rows, merged_rows, checkpoint_column, step_column)
 
     # A progress column holds the epoch or step. The `order` column is examined too if it is one.
-    order_columns = {str(sheet.find(table.order)): table.order} if table.order and is_progress(table.order) else {}
+    order_columns = (
+        {str(sheet.find_column(table.order)): table.order} if table.order and is_progress_column(table.order) else {}
+    )
     columns = {**order_columns, **unused_columns}
-    progress_columns = [column for column, header in columns.items() if is_progress(header)]
+    progress_columns = [column for column, header in columns.items() if is_progress_column(header)]
     # In a training log, each row of a run has a different epoch or step.
     is_log = table.repeats != "mean" and any(
-        _join_sheet_column(sheet, rows, column).n_unique([*SCORE, "cell"]) == len(rows) for column in progress_columns
+        _join_sheet_column(sheet, rows, column).n_unique([*SCORE_KEY, "cell"]) == len(rows)
+        for column in progress_columns
     )
     for column, header in columns.items():
         joined = _join_sheet_column(sheet, rows, column)
@@ -203,42 +214,44 @@ def flaws(
             yield from _check_newest_first(joined, header, table.repeats)
         if column not in progress_columns:
             # Numbers that vary within a log, such as the learning rate, may just follow a schedule.
-            may_follow_schedule = is_log and joined["cell"].str.contains(numerals.PLAIN).all()
-            if not is_about_the_run(header, joined["cell"]) and not may_follow_schedule:
+            may_follow_schedule = is_log and joined["cell"].str.contains(numerals.PLAIN_NUMBER).all()
+            if not is_run_metadata(header, joined["cell"]) and not may_follow_schedule:
                 yield from _check_mixed_settings(sheet, joined, header, table.repeats)
         elif table.repeats == "mean":
             # Averaged runs should end at the same step, and also start at the same step.
             ordered = joined.sort(pl.col("cell").cast(pl.Float64, strict=False))
-            unequal_ends = list(_check_equal_progress(ordered.unique(SCORE, keep="last"), header))
-            yield from unequal_ends or _check_equal_progress(ordered.unique(SCORE, keep="first"), header)
+            unequal_ends = list(_check_equal_progress(ordered.unique(SCORE_KEY, keep="last"), header))
+            yield from unequal_ends or _check_equal_progress(ordered.unique(SCORE_KEY, keep="first"), header)
         elif not order_columns or column in order_columns:
             yield from _check_equal_progress(_join_sheet_column(sheet, merged_rows, column), header)
 
 
-def selection_notes(sheet: Sheet, rows: pl.DataFrame, unused_columns: Mapping[str, str], table: Table) -> Iterator[str]:
+def best_row_notes(
+    sheet: Sheet, rows: pl.DataFrame, unused_columns: Mapping[str, str], table: TableOptions
+) -> Iterator[str]:
     """Yield a note if the `best` option chooses among rows that differ in a non-numeric hyperparameter."""
     if not table.best:
         return
-    rows_per_score = rows.group_by(SCORE).len()["len"]
+    rows_per_score = rows.group_by(SCORE_KEY).len()["len"]
     if (rows_per_score == 1).all():
         return
     hyperparameters = []
     for column, header in unused_columns.items():
-        if sheet.cells[column].str.contains(numerals.PLAIN).any():
+        if sheet.data[column].str.contains(numerals.PLAIN_NUMBER).any():
             continue
-        varying = _join_sheet_column(sheet, rows, column).filter(pl.col("cell").n_unique().over(SCORE) > 1)
+        varying = _join_sheet_column(sheet, rows, column).filter(pl.col("cell").n_unique().over(SCORE_KEY) > 1)
         # A column with at least as many values as there are scores is more likely a name or a time.
         if len(varying) and varying.n_unique("cell") < len(rows_per_score):
             hyperparameters.append(f'"{header}"')
     if hyperparameters:
         rule = f'Each trial is the best of its rows by "{table.best.column}"'
-        yield f"{rule}, whatever their {listing(hyperparameters, 5)}."
+        yield f"{rule}, whatever their {format_list(hyperparameters, 5)}."
 
 
 def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw]:
     """Flag two biases of `best`: some runs have more rows to choose from, or the measure itself chooses the row."""
     rule = f'Each trial is the best of its rows by "{best_column}"'
-    rows = rows.with_columns(size=pl.len().over(SCORE))
+    rows = rows.with_columns(size=pl.len().over(SCORE_KEY))
     for measure_rows in rows.partition_by("measure"):
         if measure_rows["size"].n_unique() > 1:
             yield Flaw(
@@ -246,7 +259,7 @@ def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw
                 "A run may have crashed.",
                 'Finish that run, or pick as many rows of each with "where".',
                 "unequal_progress",
-                cells_in(measure_rows),
+                unique_cells(measure_rows),
                 where=("table", "best"),
             )
         if (measure_rows["order"].cast(pl.Float64, strict=False) == measure_rows["number"]).all():
@@ -254,13 +267,13 @@ def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw
                 f"{rule}, which is also measured. That flatters it.",
                 "Judge a score of other examples than those that choose.",
                 "mixed_repeats",
-                cells_in(measure_rows),
+                unique_cells(measure_rows),
                 flatters=True,
                 where=("table", "best"),
             )
 
 
-def _check_best_direction(rows: pl.DataFrame, best: Best) -> Iterator[Flaw]:
+def _check_best_direction(rows: pl.DataFrame, best: BestRowRule) -> Iterator[Flaw]:
     """Flag a `best` option that picks the highest loss or the lowest accuracy.
 
     A negated loss, as scikit-learn writes it, is correctly maximised.
@@ -274,7 +287,7 @@ def _check_best_direction(rows: pl.DataFrame, best: Best) -> Iterator[Flaw]:
             f'Each trial is the row with the {extreme} "{best.column}", which is the worst of its run.',
             f"Write best: {{{correct_key}: {best.column}}}.",
             "not_the_best",
-            cells_in(rows),
+            unique_cells(rows),
             where=("table", "best"),
         )
 
@@ -282,18 +295,18 @@ def _check_best_direction(rows: pl.DataFrame, best: Best) -> Iterator[Flaw]:
 def _check_order_column(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
     """Flag an `order` column of fractional numbers that rise and fall within a run, which steps and times never do."""
     number = pl.col("order").cast(pl.Float64, strict=False)
-    change = number.sort_by(LINE).diff()
-    runs = rows.group_by(SCORE).agg(
+    change = number.sort_by(LINE_COLUMN).diff()
+    runs = rows.group_by(SCORE_KEY).agg(
         is_fractional=(number % 1 > 0).any(), wavers=(change > 0).any() & (change < 0).any()
     )
     is_step_or_time = (
-        is_progress(order) or _TIME_HEADER.search(order) or has_word(order, "time|runtime|seconds|elapsed")
+        is_progress_column(order) or _TIME_HEADER.search(order) or has_word(order, "time|runtime|seconds|elapsed")
     )
     if not is_step_or_time and (runs["is_fractional"] & runs["wavers"]).any():
         yield Flaw(
             f'"order" is for steps and times, but "{order}" rises and falls within a run, as a score does.',
             f'Replace "repeats" and "order" by best: {{min: {order}}} or best: {{max: {order}}}.',
-            cells=cells_in(rows),
+            cells=unique_cells(rows),
             where=("table", "order"),
         )
 
@@ -303,21 +316,24 @@ def _check_trainer_checkpoint(
 ) -> Iterator[Flaw]:
     """Flag a last evaluation that differs from the evaluation of the best checkpoint of Hugging Face's Trainer."""
     best_step = pl.col("cell").str.extract(r"checkpoint-(\d+)\W*$")
-    rows = sheet.joined(
-        sheet.joined(rows, checkpoint_column).with_columns(best_step=best_step).drop("cell"), step_column
+    rows = sheet.join_column(
+        sheet.join_column(rows, checkpoint_column).with_columns(best_step=best_step).drop("cell"), step_column
     )
-    best_rows = rows.filter(pl.col("cell") == pl.col("best_step")).select(*SCORE, "best_step", "value")
-    agreeing = merged_rows.join(best_rows, on=[*SCORE, "value"], how="semi")
-    differing = best_rows.join(merged_rows, on=[*SCORE, "value"], how="anti").join(agreeing, on=SCORE, how="anti")
+    best_rows = rows.filter(pl.col("cell") == pl.col("best_step")).select(*SCORE_KEY, "best_step", "value")
+    agreeing = merged_rows.join(best_rows, on=[*SCORE_KEY, "value"], how="semi")
+    differing = best_rows.join(merged_rows, on=[*SCORE_KEY, "value"], how="anti").join(
+        agreeing, on=SCORE_KEY, how="anti"
+    )
     if not differing.is_empty():
-        first = differing.sort(SCORE).row(0, named=True)
+        first = differing.sort(SCORE_KEY).row(0, named=True)
         yield Flaw(
-            f"For {trial_name(first)} the Trainer kept the checkpoint of step {first['best_step']} as the best, but "
+            f"For {format_trial_name(first)} the Trainer kept the checkpoint of step {first['best_step']} "
+            "as the best, but "
             '"repeats: last" takes a later evaluation.',
             'Read the kept checkpoints\' test scores, as from test_results.json. Or remove "rows" and "repeats", '
             'and read their validation scores from the column "best_metric".',
             "not_the_best",
-            cells_in(differing),
+            unique_cells(differing),
             where=("table", "repeats"),
         )
 
@@ -328,38 +344,38 @@ def _check_file_names(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
     The files of true repeats may differ only in numbers, dates and ids.
     """
 
-    def name_words(file: Match) -> str:
+    def name_words(file: FileMatch) -> str:
         """Return the file's name without captured parts, dates, ids and numbers."""
         name = file.name
         for value in file.captures.values():
             name = name.replace(value, "")
-        return re.sub(r"[\d\W_]+", " ", ARBITRARY.sub("", name)).strip()
+        return re.sub(r"[\d\W_]+", " ", DATE_OR_RANDOM_ID.sub("", name)).strip()
 
     if not sheet.files:
         return
-    file_index = pl.col(LINE) // LINES_A_FILE
-    rows = rows.filter(file_index.n_unique().over(SCORE) > 1)
+    file_index = pl.col(LINE_COLUMN) // LINES_PER_FILE
+    rows = rows.filter(file_index.n_unique().over(SCORE_KEY) > 1)
     words_by_file = {index: name_words(sheet.files[index]) for index in rows.select(file_index.unique()).to_series()}
     if len(set(words_by_file.values())) < 2:
         return
     rows = rows.with_columns(kind=file_index.replace_strict(words_by_file))
-    rows = rows.filter(pl.col("kind").n_unique().over(SCORE) > 1)
+    rows = rows.filter(pl.col("kind").n_unique().over(SCORE_KEY) > 1)
     if not rows.is_empty():
         first = rows.row(0, named=True)
-        first_score_rows = rows.filter(**{key: first[key] for key in SCORE})
-        lines = first_score_rows.unique("kind", keep="first", maintain_order=True)[LINE]
+        first_score_rows = rows.filter(**{key: first[key] for key in SCORE_KEY})
+        lines = first_score_rows.unique("kind", keep="first", maintain_order=True)[LINE_COLUMN]
         yield Flaw(
-            f"Rows of files with different names would count as repeats, such as {sheet.lines(lines, 2)}.",
+            f"Rows of files with different names would count as repeats, such as {sheet.describe_lines(lines, 2)}.",
             'Narrow the pattern, or capture what differs, as in "{task}", and give it a role or pick it with "where".',
             "mixed_repeats",
-            cells_in(rows),
+            unique_cells(rows),
             where=("table", "repeats"),
         )
 
 
 def _join_sheet_column(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.DataFrame:
     """Return the score key and line of each row, with the text of one of the sheet's columns as "cell"."""
-    return sheet.joined(rows.select(*SCORE, LINE), column)
+    return sheet.join_column(rows.select(*SCORE_KEY, LINE_COLUMN), column)
 
 
 def _check_mixed_settings(sheet: Sheet, rows: pl.DataFrame, header: str, repeats_rule: str) -> Iterator[Flaw]:
@@ -372,24 +388,25 @@ def _check_mixed_settings(sheet: Sheet, rows: pl.DataFrame, header: str, repeats
     rows = rows.filter(entry != "")
     if (rows["example"] != "").any():
         # A hyperparameter also has the same set of values for most examples, unlike another per-example result.
-        value_sets = rows.filter(pl.len().over(SCORE) > 1).group_by(SCORE).agg(entry.sort().str.join("\0"))
-        typical = value_sets.filter(4 * pl.len().over(*CELL, "cell") > 3 * pl.len().over(CELL))
-        rows = rows.join(typical, on=SCORE, how="semi")
-    rows = rows.filter(entry.n_unique().over(SCORE) > 1)
-    if rows.is_empty() or rows.n_unique(SCORE) < 2:
+        value_sets = rows.filter(pl.len().over(SCORE_KEY) > 1).group_by(SCORE_KEY).agg(entry.sort().str.join("\0"))
+        typical = value_sets.filter(4 * pl.len().over(*CELL_COLUMNS, "cell") > 3 * pl.len().over(CELL_COLUMNS))
+        rows = rows.join(typical, on=SCORE_KEY, how="semi")
+    rows = rows.filter(entry.n_unique().over(SCORE_KEY) > 1)
+    if rows.is_empty() or rows.n_unique(SCORE_KEY) < 2:
         return
-    is_numeric = rows["cell"].str.contains(numerals.PLAIN).all()
-    has_few_values = rows["cell"].n_unique() <= max(rows.group_by(SCORE).len()["len"])
+    is_numeric = rows["cell"].str.contains(numerals.PLAIN_NUMBER).all()
+    has_few_values = rows["cell"].n_unique() <= max(rows.group_by(SCORE_KEY).len()["len"])
     recurs_across_seeds = 2 * rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item() > len(rows)
     if has_few_values or (recurs_across_seeds and not is_numeric):
         consequence = (
             "be averaged as if they were one" if repeats_rule == "mean" else "count as one, and the others be left out"
         )
         yield Flaw(
-            f'Rows that differ in "{header}", as on {sheet.place(rows[LINE].min())}, would {consequence}.',
+            f'Rows that differ in "{header}", as on {sheet.describe_line(rows[LINE_COLUMN].min())}, '
+            f"would {consequence}.",
             f'Pick one of its values with "where", or put the column into a name: model: "{{COLUMN}}[{{{header}}}]".',
             "mixed_repeats",
-            cells_in(rows),
+            unique_cells(rows),
             where=("table", "repeats"),
         )
 
@@ -398,18 +415,21 @@ def _check_newest_first(rows: pl.DataFrame, header: str, repeats_rule: str) -> I
     """Flag a table that lists the newest rows first, as many exports do, since "first" and "last" follow file order."""
     ranks = {}
     for text in rows["cell"].unique():
-        value_type, rank = place_of(text)
+        value_type, rank = parse_sort_key(text)
         if value_type:
             ranks[text] = rank
     sort_key = pl.col("cell").replace_strict(ranks, default=None, return_dtype=pl.Float64)
     repeated = (
-        rows.with_columns(at=sort_key).drop_nulls("at").sort(LINE).filter(pl.col("at").n_unique().over(SCORE) > 1)
+        rows.with_columns(at=sort_key)
+        .drop_nulls("at")
+        .sort(LINE_COLUMN)
+        .filter(pl.col("at").n_unique().over(SCORE_KEY) > 1)
     )
-    if len(repeated) and not (repeated.select(pl.col("at").diff().over(SCORE))["at"] > 0).any():
+    if len(repeated) and not (repeated.select(pl.col("at").diff().over(SCORE_KEY))["at"] > 0).any():
         yield Flaw(
             f'The table lists later values of "{header}" first, so "repeats: {repeats_rule}" would take the wrong end.',
             f'Add order: "{header}" under "table".',
-            cells=cells_in(repeated),
+            cells=unique_cells(repeated),
             where=("table", "repeats"),
         )
 
@@ -417,17 +437,19 @@ def _check_newest_first(rows: pl.DataFrame, header: str, repeats_rule: str) -> I
 def _check_equal_progress(merged_rows: pl.DataFrame, header: str) -> Iterator[Flaw]:
     """Flag a measure whose values do not all come from the same epoch or step."""
     numbered = (
-        merged_rows.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False)).drop_nulls("at").sort("at", *SCORE)
+        merged_rows.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False))
+        .drop_nulls("at")
+        .sort("at", *SCORE_KEY)
     )
     for rows in numbered.partition_by("measure"):
         earliest = rows.row(0, named=True)
         latest = rows.row(-1, named=True)
         if earliest["at"] != latest["at"]:
             yield Flaw(
-                f'The rows that count are not all from the same "{header}": {trial_name(earliest)} is from '
-                f"{earliest['cell']}, but {trial_name(latest)} from {latest['cell']}. A run may have crashed.",
+                f'The rows that count are not all from the same "{header}": {format_trial_name(earliest)} is from '
+                f"{earliest['cell']}, but {format_trial_name(latest)} from {latest['cell']}. A run may have crashed.",
                 'Finish that run, or pick one value with "where".',
                 "unequal_progress",
-                cells_in(rows),
+                unique_cells(rows),
                 where=("table", "repeats"),
             )

@@ -6,12 +6,12 @@ A name may have a family and a label: `net[0.1]` has the family `net` and the la
 import re
 from collections.abc import Collection, Hashable, Iterable
 
-from hypotest.plan.names import member
-from hypotest.plan.numbers import as_number
-from hypotest.sources.tables.formats.sheets import Sheet, folded
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.tables import Excluded, Table
-from hypotest.spec.wording import family_of, listing
+from hypotest.plan.names import member_name
+from hypotest.plan.numbers import try_parse_number
+from hypotest.sources.tables.formats.sheets import Sheet, fold_text
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.tables import ExcludedValues, TableOptions
 
 DECIMAL_COMMA = r"^([-+]?[0-9]+),([0-9]+(?:[eE][-+]?[0-9]+)?)$"
 """Matches a number with a decimal comma, and captures the parts before and after the comma."""
@@ -23,7 +23,7 @@ _MARKUP = re.compile(
 )
 
 
-def unmarked(name: str) -> str:
+def strip_markup(name: str) -> str:
     """Remove terminal colour codes from a name, and any Markdown, HTML, Rich or LaTeX emphasis around it."""
     name = re.sub(r"\x1b\[[0-9;]*m|^(?:&nbsp;)+|(?:&nbsp;)+$", "", name)
     while match := _MARKUP.fullmatch(name):
@@ -33,38 +33,38 @@ def unmarked(name: str) -> str:
 
 def text_key(text: str) -> str:
     """Return a key for comparing text, which is equal for `Finished`, `finished.` and `**finished**`."""
-    return re.sub(r"(?<=[^\W\d])\.$", "", folded(unmarked(text)))
+    return re.sub(r"(?<=[^\W\d])\.$", "", fold_text(strip_markup(text)))
 
 
 def value_key(text: str) -> Hashable:
     """Return a key like `text_key` that is also equal for equal numbers, such as `0.10`, `0,1` and `1e-1`."""
-    return as_number(re.sub(DECIMAL_COMMA, r"\1.\2", text_key(text)))
+    return try_parse_number(re.sub(DECIMAL_COMMA, r"\1.\2", text_key(text)))
 
 
-def picked(sheet: Sheet, table: Table, name: str, values: Iterable[str]) -> list[str]:
+def apply_where_filter(sheet: Sheet, table: TableOptions, name: str, values: Iterable[str]) -> list[str]:
     """Return the `values` that pass the table's `where` filter on the column `name`, or raise an error if none do."""
     key = text_key if name in (table.text or ()) else value_key
     rule = table.where[name]
-    is_excluding = isinstance(rule, Excluded)
-    listed = rule.not_ if isinstance(rule, Excluded) else rule
+    is_excluding = isinstance(rule, ExcludedValues)
+    listed = rule.not_ if isinstance(rule, ExcludedValues) else rule
     candidates = sorted(values)
     listed_keys = set(map(key, listed))
     passing = [text for text in candidates if (key(text) in listed_keys) != is_excluding]
     if passing:
         return passing
-    remedy = suggest(listing(listed), candidates, "The values in that column are")
-    description = f"anything but {listing(listed)}" if is_excluding else listing(listed)
+    remedy = suggest_choices(format_list(listed), candidates, "The values in that column are")
+    description = f"anything but {format_list(listed)}" if is_excluding else format_list(listed)
     raise InputError(f'no row of {sheet.path} is left with {description} under "{name}".', remedy)
 
 
 def name_key(name: str) -> tuple[str, Hashable]:
     """Return comparison keys for a name's family and for its label. The second is None if the name has no label."""
-    family = family_of(name)
+    family = strip_sweep_label(name)
     label = name[len(family) + 1 : -1]
-    return folded(family), None if family == name else tuple(map(value_key, label.split(",")))
+    return fold_text(family), None if family == name else tuple(map(value_key, label.split(",")))
 
 
-def respelled(table_names: Iterable[str], plan_names: Collection[str]) -> dict[str, str]:
+def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str]) -> dict[str, str]:
     """Map each name in a table to one canonical spelling, which is the plan's spelling if the plan has the name.
 
     Names that the plan itself distinguishes stay distinct. A label gets the same spelling in every family, so that
@@ -77,26 +77,28 @@ def respelled(table_names: Iterable[str], plan_names: Collection[str]) -> dict[s
     label_spellings: dict[Hashable, str] = {}
     for name in (*sorted_plan_names, *sorted(stripped.values())):
         family, label = name_key(name)
-        family_spellings.setdefault(family, family_of(name))
-        label_spellings.setdefault(label, name[len(family_of(name)) + 1 : -1])
+        family_spellings.setdefault(family, strip_sweep_label(name))
+        label_spellings.setdefault(label, name[len(strip_sweep_label(name)) + 1 : -1])
         if name in plan_names:
             plan_name_by_key.setdefault((family, label), name)
-    plan_families = set(map(family_of, plan_names))
+    plan_families = set(map(strip_sweep_label, plan_names))
 
     def canonical(name: str) -> str:
         key = name_key(name)
         family, label = key
         if name in plan_names:
             return name
-        family_spelling = family_of(name) if family_of(name) in plan_families else family_spellings[family]
-        if key in plan_name_by_key and family_of(plan_name_by_key[key]) == family_spelling:
+        family_spelling = (
+            strip_sweep_label(name) if strip_sweep_label(name) in plan_families else family_spellings[family]
+        )
+        if key in plan_name_by_key and strip_sweep_label(plan_name_by_key[key]) == family_spelling:
             return plan_name_by_key[key]
-        return family_spelling if label is None else member(family_spelling, label_spellings[label])
+        return family_spelling if label is None else member_name(family_spelling, label_spellings[label])
 
     return {name: canonical(stripped[name]) for name in sorted(stripped)}
 
 
 def _strip_name_markup(name: str) -> str:
     """Remove markup from around a whole name, and from around its family part."""
-    name = unmarked(name)
-    return unmarked(family_of(name)) + name[len(family_of(name)) :]
+    name = strip_markup(name)
+    return strip_markup(strip_sweep_label(name)) + name[len(strip_sweep_label(name)) :]

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from hypotest.plan.schema import Plan
-from hypotest.registration.inventory import Inventory
-from hypotest.sources.tables.formats.sheets import LINE, Sheet
-from hypotest.spec.blocks import BLOCKS
+from hypotest.registration.table_inventory import TableInventory
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.tables import NO_SHARES, Column
-from hypotest.trials.measurements import TRIAL, cells_in, trial_name
+from hypotest.spec.tables import UNBOUNDED_MEASURE_WORDS, TableMeasure
+from hypotest.trials.measurements import TRIAL_COLUMNS, format_trial_name, unique_cells
 
 _ACCURACY_WORDS = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
 """Words in the name of an accuracy-like measure, which is a fraction or a percentage."""
@@ -24,40 +24,44 @@ _OTHER_PROPORTION_WORDS = r"value|score|err|error|ece|rate|wer|cer|[tf]pr"
 """Words in the name of a measure that is often a proportion."""
 
 
-class Clash(NamedTuple):
+class UnitMismatch(NamedTuple):
     """Two rows of one measure, where `small` looks like a fraction and `large` like a percentage."""
 
     small: dict[str, Any]
     large: dict[str, Any]
 
 
-def is_share(name: str, column: Column) -> bool:
+def is_proportion(name: str, column: TableMeasure) -> bool:
     """Return whether a measure's name, or a scale of 0.01, suggests that it is a proportion."""
     words = f"{_ACCURACY_WORDS}|{_OTHER_PROPORTION_WORDS}"
-    has_matching_name = column.is_called(name, words) and not column.is_called(name, NO_SHARES)
+    has_matching_name = column.name_has_word(name, words) and not column.name_has_word(name, UNBOUNDED_MEASURE_WORDS)
     return has_matching_name or column.scale == 0.01
 
 
-def is_score(name: str, column: Column) -> bool:
+def is_accuracy_like(name: str, column: TableMeasure) -> bool:
     """Return whether a measure's name suggests a proportion such as accuracy, F1 or AUC. Its scale is ignored."""
-    return column.is_called(name, _ACCURACY_WORDS) and not column.is_called(name, NO_SHARES)
+    return column.name_has_word(name, _ACCURACY_WORDS) and not column.name_has_word(name, UNBOUNDED_MEASURE_WORDS)
 
 
-def cannot_be_negative(name: str, column: Column) -> bool:
+def cannot_be_negative(name: str, column: TableMeasure) -> bool:
     """Return whether a measure's name rules out negative values, as perplexity and mean squared error do."""
-    is_transformed = column.is_called(name, r"log|ln|neg|negative|delta|diff|difference|gain|gap|drop|change|minus|z")
-    return column.is_called(name, r"perplexity|ppl|r?mse|mae|wer|cer|acc|accuracy|f1|auc|auroc") and not is_transformed
+    is_transformed = column.name_has_word(
+        name, r"log|ln|neg|negative|delta|diff|difference|gain|gap|drop|change|minus|z"
+    )
+    return (
+        column.name_has_word(name, r"perplexity|ppl|r?mse|mae|wer|cer|acc|accuracy|f1|auc|auroc") and not is_transformed
+    )
 
 
-def scaled_twice(name: str, column: Column, numbers: pl.Series) -> bool:
+def is_scaled_twice(name: str, column: TableMeasure, numbers: pl.Series) -> bool:
     """Return whether an accuracy-like measure has `scale: 0.01`, although its values already look like fractions."""
     finite = numbers.filter(numbers.is_finite()).abs()
-    return column.scale == 0.01 and is_score(name, column) and (finite > 0).any() and (finite <= 1).all()
+    return column.scale == 0.01 and is_accuracy_like(name, column) and (finite > 0).any() and (finite <= 1).all()
 
 
-def with_spans(
-    inventory: Inventory, plan: Plan, scores: pl.DataFrame, example_scores: pl.DataFrame | None
-) -> Inventory:
+def add_measure_ranges(
+    inventory: TableInventory, plan: Plan, scores: pl.DataFrame, example_scores: pl.DataFrame | None
+) -> TableInventory:
     """Return a copy of the inventory with the range of each measure, and with the measures that are binary.
 
     Ranges are inferred from `scores`. A measure is binary if all its `example_scores` are 0 or 1, or all are 0 or 100.
@@ -68,13 +72,13 @@ def with_spans(
         return not values.is_empty() and any(values.is_in([0.0, maximum]).all() for maximum in (1.0, 100.0))
 
     spans = {
-        name: span_of(name, plan.columns.get(name, Column()), scores.filter(measure=name)["value"])
+        name: infer_range(name, plan.columns.get(name, TableMeasure()), scores.filter(measure=name)["value"])
         for name in inventory.spans
     }
     return dataclasses.replace(inventory, spans=spans, binary=tuple(filter(is_binary, spans)))
 
 
-def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float] | None:
+def infer_range(name: str, column: TableMeasure, values: pl.Series) -> tuple[float, float] | None:
     """Return the declared range, or else (0, 1) or (0, 100) if the values suggest one of them, or else None."""
     if column.range:
         return column.range[0], column.range[1]
@@ -83,10 +87,10 @@ def span_of(name: str, column: Column, values: pl.Series) -> tuple[float, float]
         return None
     if (finite <= 1).all():
         return 0.0, 1.0
-    return (0.0, 100.0) if (finite <= 100).all() and is_score(name, column) else None
+    return (0.0, 100.0) if (finite <= 100).all() and is_accuracy_like(name, column) else None
 
 
-def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
+def find_unit_mismatch(name: str, column: TableMeasure, rows: pl.DataFrame) -> UnitMismatch | None:
     """Return two rows that suggest a mix of fractions and percentages, or None.
 
     `rows` are the trials of one measure, with the unscaled values in "number". An accuracy-like measure without a scale
@@ -94,7 +98,7 @@ def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
     across 1: by a factor above 30 within one cell, or by a factor of 50 to 200 between the medians of two cells.
     """
     number = pl.col("number")
-    if (rows["number"] < 0).any() and not is_score(name, column):  # It is neither a fraction nor a percentage.
+    if (rows["number"] < 0).any() and not is_accuracy_like(name, column):  # It is neither a fraction nor a percentage.
         return None
     rows = rows.filter(number.is_finite() & (number > 0))
     if not (rows["number"] <= 1).any() or not (rows["number"] > 1 + 1e-6).any() or (rows["number"] > 100).any():
@@ -102,8 +106,8 @@ def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
     rows = rows.sort("number", "model", "condition", "seed")
     small = rows.filter(number <= 1)
     large = rows.filter(number > 1 + 1e-6)
-    if column.scale == 1 and not column.range and is_score(name, column):
-        return Clash(small.row(-1, named=True), large.row(-1, named=True))
+    if column.scale == 1 and not column.range and is_accuracy_like(name, column):
+        return UnitMismatch(small.row(-1, named=True), large.row(-1, named=True))
     cell_columns = ["model", "condition"]
     largest_small = small.unique(cell_columns, keep="last", maintain_order=True)
     smallest_large = large.unique(cell_columns, keep="first", maintain_order=True)
@@ -112,7 +116,7 @@ def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
     )
     if not jumps.is_empty():
         is_same_cell = (pl.col("model") == jumps["model"][0]) & (pl.col("condition") == jumps["condition"][0])
-        return Clash(
+        return UnitMismatch(
             largest_small.filter(is_same_cell).row(0, named=True),
             smallest_large.filter(is_same_cell).row(0, named=True),
         )
@@ -120,11 +124,11 @@ def find_clash(name: str, column: Column, rows: pl.DataFrame) -> Clash | None:
     for row in medians.filter(number <= 1).iter_rows(named=True):
         partners = medians.filter((number > 1) & number.is_between(50 * row["number"], 200 * row["number"]))
         if not partners.is_empty():
-            return Clash(row, partners.row(0, named=True))
+            return UnitMismatch(row, partners.row(0, named=True))
     return None
 
 
-def check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> list[str]:
+def check_units(sheet: Sheet, name: str, column: TableMeasure, rows: pl.DataFrame) -> list[str]:
     """Check whether a measure mixes percentages and fractions, and return any notes.
 
     A mix is an error if only some entries have a percent sign, or if the measure is a proportion without a declared
@@ -137,29 +141,29 @@ def check_units(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> 
         if without_percent_sign.is_empty():
             return []
         problem = f'"{name}" mixes percent and plain numbers: {without_percent_sign["text"][0]} here, '
-        raise sheet.mistake(
-            without_percent_sign[LINE][0],
-            f"{problem}{with_percent_sign['text'][0]} on {sheet.lines(with_percent_sign[LINE][:1])}.",
+        raise sheet.error_at_line(
+            without_percent_sign[LINE_COLUMN][0],
+            f"{problem}{with_percent_sign['text'][0]} on {sheet.describe_lines(with_percent_sign[LINE_COLUMN][:1])}.",
             unit_remedy,
         )
     # A single example may well score 0.5 percent, so with many examples, compare the means of the trials.
-    if (rows["example"] != "").any() and rows.n_unique("example") > BLOCKS:
-        means = rows.group_by(TRIAL).agg(pl.col("number").mean(), pl.col(LINE).min())
+    if (rows["example"] != "").any() and rows.n_unique("example") > DEFAULT_BLOCK_COUNT:
+        means = rows.group_by(TRIAL_COLUMNS).agg(pl.col("number").mean(), pl.col(LINE_COLUMN).min())
         rows = means.with_columns(text=pl.format("{} on average", pl.col("number").round_sig_figs(4)))
-    mismatch = find_clash(name, column, rows)
+    mismatch = find_unit_mismatch(name, column, rows)
     if mismatch is None:
         return []
     small, large = mismatch
-    problem = f'"{name}" seems to mix percent and fractions: {trial_name(small)} is {small["text"]}, '
-    problem += f"but {trial_name(large)} is {large['text']}"
-    if column.range or not is_share(name, column):
+    problem = f'"{name}" seems to mix percent and fractions: {format_trial_name(small)} is {small["text"]}, '
+    problem += f"but {format_trial_name(large)} is {large['text']}"
+    if column.range or not is_proportion(name, column):
         return [f"{problem}."]
     remedy = f"{unit_remedy} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
     remedy += f"[0, {100 * abs(column.scale):g}]}}}}."
-    raise sheet.mistake(small[LINE], f"{problem} on {sheet.lines([large[LINE]])}.", remedy)
+    raise sheet.error_at_line(small[LINE_COLUMN], f"{problem} on {sheet.describe_lines([large[LINE_COLUMN]])}.", remedy)
 
 
-def find_implausible_values(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> Iterator[Flaw]:
+def find_implausible_values(sheet: Sheet, name: str, column: TableMeasure, rows: pl.DataFrame) -> Iterator[Flaw]:
     """Yield flaws for values that the measure is unlikely to take, such as an accuracy of -1.
 
     A measure with a declared range is not checked, because the range says that its values are intended.
@@ -171,39 +175,44 @@ def find_implausible_values(sheet: Sheet, name: str, column: Column, rows: pl.Da
         outliers = rows.filter(pl.col("number").is_finite() & ~is_within_grades)
         if not outliers.is_empty():
             first = outliers.row(0, named=True)
-            problem = f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, beyond its grades."
+            problem = (
+                f"On {sheet.describe_line(first[LINE_COLUMN])}, {format_trial_name(first)} is {first['text']}, "
+                "beyond its grades."
+            )
             remedy = 'List it under "values", or empty its cell. If it is a score, give the measure a "range".'
-            yield Flaw(problem, remedy, cells=cells_in(outliers), where=("measures", name))
+            yield Flaw(problem, remedy, cells=unique_cells(outliers), where=("measures", name))
         return
     negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
-    may_mark_failures = len(negative) <= len(rows) / 2 and is_score(name, column)
+    may_mark_failures = len(negative) <= len(rows) / 2 and is_accuracy_like(name, column)
     if len(negative) and not may_mark_failures and column.scale > 0 and cannot_be_negative(name, column):
         first = negative.row(0, named=True)
         yield Flaw(
-            f'On {sheet.place(first[LINE])}, {trial_name(first)} is {first["text"]}, but "{name}" cannot be negative. '
+            f"On {sheet.describe_line(first[LINE_COLUMN])}, {format_trial_name(first)} is {first['text']}, "
+            f'but "{name}" cannot be negative. '
             "The column may hold log-likelihoods or a negated score, for which higher is better.",
             'Call the measure what the column holds, such as log_likelihood, or give it "scale: -1" or a "range".',
-            cells=cells_in(rows),
+            cells=unique_cells(rows),
             where=("measures", name),
         )
     if len(negative) and may_mark_failures:
         first = negative.row(0, named=True)
         yield Flaw(
-            f"On {sheet.place(first[LINE])}, {trial_name(first)} is {first['text']}, which may mark a failed run.",
+            f"On {sheet.describe_line(first[LINE_COLUMN])}, {format_trial_name(first)} is {first['text']}, "
+            "which may mark a failed run.",
             'Empty its cell. If the measure can be negative, give it a "range".',
-            cells=cells_in(negative),
+            cells=unique_cells(negative),
             where=("measures", name),
         )
-    if not rows["percent"].any() and scaled_twice(name, column, rows["number"]):
+    if not rows["percent"].any() and is_scaled_twice(name, column, rows["number"]):
         yield Flaw(
             f'"{name}" has a scale of 0.01, as for percent, but none of its values in the table is above 1.',
             'Remove "scale". If they are all below one percent, give the measure a "range".',
-            cells=cells_in(rows),
+            cells=unique_cells(rows),
             where=("measures", name, "scale"),
         )
 
 
-def check_range(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> None:
+def check_range(sheet: Sheet, name: str, column: TableMeasure, rows: pl.DataFrame) -> None:
     """Raise an error if a scaled value lies outside the measure's declared range."""
     if column.range is None:
         return
@@ -213,5 +222,9 @@ def check_range(sheet: Sheet, name: str, column: Column, rows: pl.DataFrame) -> 
     outside = rows.filter(value.is_finite() & ~value.is_between(low - tolerance, high + tolerance))
     if not outside.is_empty():
         row = outside.row(0, named=True)
-        problem = f'{trial_name(row)} comes to {row["value"]:g}, outside the range of "{name}", {low:g} to {high:g}.'
-        raise sheet.mistake(row[LINE], problem, 'Correct the value, or the measure\'s "scale" or "range" in the plan.')
+        problem = (
+            f'{format_trial_name(row)} comes to {row["value"]:g}, outside the range of "{name}", {low:g} to {high:g}.'
+        )
+        raise sheet.error_at_line(
+            row[LINE_COLUMN], problem, 'Correct the value, or the measure\'s "scale" or "range" in the plan.'
+        )

@@ -13,20 +13,20 @@ import polars as pl
 
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector import failures, repeats, units
-from hypotest.sources.tables.collector.repeats import SCORE
+from hypotest.sources.tables.collector.repeats import SCORE_KEY
 from hypotest.sources.tables.collector.spelling import value_key
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.numerals import Mark, Reading
-from hypotest.sources.tables.formats.sheets import LINE, Sheet
+from hypotest.sources.tables.formats.numerals import DecimalMark, ParsedNumber
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.tables import Column, Table
-from hypotest.trials.measurements import trial_name
+from hypotest.spec.tables import TableMeasure, TableOptions
+from hypotest.trials.measurements import format_trial_name
 
-_MARK_CHARACTERS: dict[Mark, str] = {"point": ".", "comma": ","}
+_MARK_CHARACTERS: dict[DecimalMark, str] = {"point": ".", "comma": ","}
 
 
-class Asked(NamedTuple):
+class SelectedEntries(NamedTuple):
     """The entries of one sheet that a design needs.
 
     Attributes:
@@ -37,12 +37,12 @@ class Asked(NamedTuple):
     """
 
     sheet: Sheet
-    table: Table
-    cells: pl.DataFrame
-    spare: Mapping[str, str]
+    table: TableOptions
+    entries: pl.DataFrame
+    unused_columns: Mapping[str, str]
 
 
-class Scores(NamedTuple):
+class ParsedScores(NamedTuple):
     """The numbers that were read from a table.
 
     Attributes:
@@ -54,13 +54,13 @@ class Scores(NamedTuple):
     """
 
     rows: pl.DataFrame
-    merged: int
+    merged_count: int
     notes: list[str]
     flaws: list[Flaw]
     gaps: list[tuple[str, str, str, int, str]]
 
 
-def scores_of(selections: Sequence[Asked], plan: Plan) -> Scores:
+def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedScores:
     """Parse, scale and check the entries, and merge repeated rows.
 
     Args:
@@ -82,13 +82,15 @@ def scores_of(selections: Sequence[Asked], plan: Plan) -> Scores:
     for part, (sheet, table, entries, unused_columns) in enumerate(selections):
         entries = _apply_value_maps(entries.rename({"value": "text"}), plan)
         words = entries["text"].filter(~entries["text"].str.contains("[0-9]")).unique()
-        missing_markers = [text for text in words if numerals.is_absent(text)]
+        missing_markers = [text for text in words if numerals.is_missing_value(text)]
         is_empty = pl.col("text").is_in(missing_markers) & pl.col("number").is_null()
         empty = entries.filter(is_empty)
         filled = _parse_numbers(sheet, entries.filter(~is_empty), table)
-        failed = failures.failed_rows(sheet, empty, filled, unused_columns, table, plan)
-        notes += failures.passed_over(empty.join(failed, on=[LINE, *SCORE], how="anti"), filled, unused_columns)
-        flaws += failures.unfinished_runs(sheet, filled, unused_columns)
+        failed = failures.find_failed_rows(sheet, empty, filled, unused_columns, table, plan)
+        notes += failures.skipped_empty_notes(
+            empty.join(failed, on=[LINE_COLUMN, *SCORE_KEY], how="anti"), filled, unused_columns
+        )
+        flaws += failures.find_unfinished_runs(sheet, filled, unused_columns)
         failed = failed.with_columns(number=math.nan, percent=False)
         parsed_parts.append(pl.concat([filled, failed]).with_columns(part=part))
     parsed = pl.concat(parsed_parts)
@@ -97,13 +99,13 @@ def scores_of(selections: Sequence[Asked], plan: Plan) -> Scores:
     last_sheet = selections[-1].sheet
     scaled_parts = [parsed.clear().with_columns(value=pl.col("number"))]
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
-        column = plan.columns.get(name, Column())
+        column = plan.columns.get(name, TableMeasure())
         notes += units.check_units(last_sheet, name, column, rows.filter(pl.col("number").is_not_nan()))
         flaws += units.find_implausible_values(last_sheet, name, column, rows)
         rows = rows.with_columns(value=_apply_scale(rows, column.scale))
         units.check_range(last_sheet, name, column, rows)
         scaled_parts.append(rows)
-    scaled = pl.concat(scaled_parts).sort(LINE, maintain_order=True)
+    scaled = pl.concat(scaled_parts).sort(LINE_COLUMN, maintain_order=True)
 
     # Merge each sheet's repeated rows.
     merged_parts = []
@@ -113,17 +115,17 @@ def scores_of(selections: Sequence[Asked], plan: Plan) -> Scores:
         rows = scaled.filter(part=part)
         # Every row contributes to a mean, so failures are scored before averaging. The other rules pick a row first.
         is_averaged = table.repeats == "mean"
-        contributing = rows if is_averaged else repeats.merged(sheet, rows, table)
-        contributing_parts.append(contributing.select(*SCORE, "value"))
-        scored = failures.with_missing_scores(contributing, plan)
-        gaps += failures.gaps(sheet, scored)
-        merged_rows = repeats.merged(sheet, scored, table) if is_averaged else scored
+        contributing = rows if is_averaged else repeats.merge_repeats(sheet, rows, table)
+        contributing_parts.append(contributing.select(*SCORE_KEY, "value"))
+        scored = failures.fill_failures(contributing, plan)
+        gaps += failures.find_failed_trials(sheet, scored)
+        merged_rows = repeats.merge_repeats(sheet, scored, table) if is_averaged else scored
         merged_parts.append(merged_rows)
-        flaws += repeats.flaws(sheet, rows, merged_rows, unused_columns, table)
-        notes += repeats.selection_notes(sheet, rows, unused_columns, table)
+        flaws += repeats.find_merge_flaws(sheet, rows, merged_rows, unused_columns, table)
+        notes += repeats.best_row_notes(sheet, rows, unused_columns, table)
     scores = pl.concat(merged_parts)
-    notes += failures.counts(pl.concat(contributing_parts), plan)
-    return Scores(scores, len(scaled) - len(scores), notes, flaws, gaps)
+    notes += failures.failure_count_notes(pl.concat(contributing_parts), plan)
+    return ParsedScores(scores, len(scaled) - len(scores), notes, flaws, gaps)
 
 
 def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
@@ -148,23 +150,25 @@ def _apply_scale(rows: pl.DataFrame, scale: float) -> pl.Series:
     return fractions * (math.copysign(1, scale) if abs(scale) == 0.01 else scale)
 
 
-def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: Table) -> pl.DataFrame:
+def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: TableOptions) -> pl.DataFrame:
     """Fill in the "number" and "percent" columns. Plain numbers are cast in bulk, and other texts one by one."""
     text = pl.col("text")
-    is_plain = text.str.contains(numerals.PLAIN) & ~text.str.contains(numerals.TWO_WAYS)
+    is_plain = text.str.contains(numerals.PLAIN_NUMBER) & ~text.str.contains(numerals.AMBIGUOUS_NUMBER)
     plain = entries["text"].filter(entries.select(is_plain).to_series())
     # One plain number with each mark is enough to show which decimal marks are in use.
     samples = [sample for mark in ".," for sample in plain.filter(plain.str.contains(mark, literal=True)).head(1)]
     others = entries.select(text.filter(~is_plain & pl.col("number").is_null()).unique(maintain_order=True))["text"]
-    parsed_texts = {entry: numerals.read_number(entry) for entry in (*samples, *others)}
+    parsed_texts = {entry: numerals.parse_number(entry) for entry in (*samples, *others)}
     marks = _choose_decimal_marks(sheet, parsed_texts, table)
     numbers = {}
     for entry, parsed in parsed_texts.items():
         try:
-            numbers[entry] = _resolve_number(entry, parsed, marks, sheet.typed, table.decimal)
+            numbers[entry] = _resolve_number(entry, parsed, marks, sheet.has_typed_numbers, table.decimal)
         except InputError as error:
             row = entries.filter(text=entry).row(0, named=True)
-            raise sheet.mistake(row[LINE], f'{trial_name(row)} is "{entry}", {error.problem}', error.remedy) from None
+            raise sheet.error_at_line(
+                row[LINE_COLUMN], f'{format_trial_name(row)} is "{entry}", {error.problem}', error.remedy
+            ) from None
     number = (
         pl.when(is_plain)
         .then(text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
@@ -174,7 +178,9 @@ def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: Table) -> pl.Data
     return entries.with_columns(number=pl.coalesce("number", number), percent=text.is_in(percent_texts))
 
 
-def _choose_decimal_marks(sheet: Sheet, parsed_texts: dict[str, Reading], table: Table) -> dict[str, Mark]:
+def _choose_decimal_marks(
+    sheet: Sheet, parsed_texts: dict[str, ParsedNumber], table: TableOptions
+) -> dict[str, DecimalMark]:
     """Decide how to read the ambiguous numbers `1.234` and `1,234`.
 
     A number such as `0,5` does not turn `1.234` into thousands, because someone may have typed that one by hand. That
@@ -185,34 +191,34 @@ def _choose_decimal_marks(sheet: Sheet, parsed_texts: dict[str, Reading], table:
         does not settle the question.
     """
     if table.decimal:
-        return {".": "point" if sheet.typed else table.decimal, ",": table.decimal}
-    marks_in_use = numerals.marks_shown(parsed_texts.values())
+        return {".": "point" if sheet.has_typed_numbers else table.decimal, ",": table.decimal}
+    marks_in_use = numerals.infer_decimal_marks(parsed_texts.values())
     if not marks_in_use and any(
         parsed.point != parsed.comma and not math.isnan(parsed.point or 0) for parsed in parsed_texts.values()
     ):
         marks_in_use = _marks_in_sheet(sheet)
-    marks: dict[str, Mark] = {}
+    marks: dict[str, DecimalMark] = {}
     if len(marks_in_use) == 1:
         (mark,) = marks_in_use
-        characters = ".," if any(map(numerals.shows_thousands, parsed_texts)) else _MARK_CHARACTERS[mark]
+        characters = ".," if any(map(numerals.has_thousands_separator, parsed_texts)) else _MARK_CHARACTERS[mark]
         marks = dict.fromkeys(characters, mark)
-    if sheet.typed:
+    if sheet.has_typed_numbers:
         marks["."] = "point"
     return marks
 
 
-def _marks_in_sheet(sheet: Sheet) -> set[Mark]:
+def _marks_in_sheet(sheet: Sheet) -> set[DecimalMark]:
     """Return the decimal marks that are used anywhere in the sheet.
 
     A comma-delimited file always uses a point. Any other file without evidence does too, unless its delimiter is a
     semicolon.
     """
-    text = pl.exclude(LINE)
-    plain = text.str.contains(numerals.PLAIN) & ~text.str.contains(numerals.TWO_WAYS)
+    text = pl.exclude(LINE_COLUMN)
+    plain = text.str.contains(numerals.PLAIN_NUMBER) & ~text.str.contains(numerals.AMBIGUOUS_NUMBER)
     marks_in_use = {
         mark
         for mark, character in _MARK_CHARACTERS.items()
-        if any(sheet.cells.select((plain & text.str.contains(character, literal=True)).any()).row(0))
+        if any(sheet.data.select((plain & text.str.contains(character, literal=True)).any()).row(0))
     }
     if sheet.delimiter == ",":
         return {"point"}
@@ -220,7 +226,11 @@ def _marks_in_sheet(sheet: Sheet) -> set[Mark]:
 
 
 def _resolve_number(
-    text: str, parsed: Reading, marks: dict[str, Mark], has_typed_numbers: bool, declared_mark: Mark | None
+    text: str,
+    parsed: ParsedNumber,
+    marks: dict[str, DecimalMark],
+    has_typed_numbers: bool,
+    declared_mark: DecimalMark | None,
 ) -> float:
     """Choose between the two interpretations of a text.
 
@@ -228,7 +238,7 @@ def _resolve_number(
         InputError: If the text is not a number, contradicts the declared mark, or stays ambiguous. The message is the
             end of a sentence, which the caller begins by quoting `text`.
     """
-    interpretations: dict[Mark, float | None] = {"point": parsed.point, "comma": parsed.comma}
+    interpretations: dict[DecimalMark, float | None] = {"point": parsed.point, "comma": parsed.comma}
     possible = {mark: number for mark, number in interpretations.items() if number is not None}
     if not possible:
         remedy = "Write one plain number in each cell, and leave the cell of a failed run empty. "

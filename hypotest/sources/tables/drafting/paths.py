@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from hypotest.plan import json_schema
-from hypotest.plan.patterns import MOST_FILES, Match
-from hypotest.sources.tables.files import TABLES
-from hypotest.sources.tables.formats.joining import read_sheet
-from hypotest.sources.tables.formats.sheets import ARBITRARY, Wanted
+from hypotest.plan.patterns import MAX_MATCHING_FILES, FileMatch
+from hypotest.sources.tables.files import TABLE_FILE_SUFFIXES
+from hypotest.sources.tables.formats.reader import read_sheet
+from hypotest.sources.tables.formats.sheets import DATE_OR_RANDOM_ID, ReadOptions
 from hypotest.spec.errors import InputError
 
 NAMED_ROLES = ("model", "seed", "condition")
@@ -29,9 +29,9 @@ _VARYING = "\0"
 _MAX_FILES_OPENED = 100
 
 
-def patterns_in(folder: Path) -> list[str]:
+def infer_patterns(folder: Path) -> list[str]:
     """Return a path pattern for each group of similar tables under a folder, largest group first."""
-    names = list(itertools.islice(_walk_tables(folder), MOST_FILES))
+    names = list(itertools.islice(_walk_tables(folder), MAX_MATCHING_FILES))
     if not names:
         remedy = "Name a file or folder of CSV, JSON, Parquet, Excel or .eval files."
         raise InputError("this folder holds no table.", remedy, file=folder)
@@ -47,7 +47,11 @@ def _walk_tables(top: Path) -> Iterator[PurePosixPath]:
             continue
         subfolders[:] = sorted(name for name in subfolders if not _SKIPPED_FOLDERS.fullmatch(name))
         for name in sorted(names):
-            if name.lower().endswith(TABLES) and not name.startswith((".", "~$")) and name != json_schema.FILE:
+            if (
+                name.lower().endswith(TABLE_FILE_SUFFIXES)
+                and not name.startswith((".", "~$"))
+                and name != json_schema.SCHEMA_FILE_NAME
+            ):
                 yield PurePosixPath(Path(folder, name).relative_to(top).as_posix())
 
 
@@ -55,7 +59,7 @@ def _group_files(folder: Path, names: Sequence[PurePosixPath]) -> list[list[Pure
     """Group files of equal depth and suffix whose names differ only in numbers, or that share half their columns."""
     by_name: dict[tuple[int, str, str], list[PurePosixPath]] = defaultdict(list)
     for name in names:
-        by_name[len(name.parts), name.suffix, re.sub(r"\d+", "", ARBITRARY.sub("", name.name))].append(name)
+        by_name[len(name.parts), name.suffix, re.sub(r"\d+", "", DATE_OR_RANDOM_ID.sub("", name.name))].append(name)
     groups: list[tuple[tuple[int, str], set[str], list[PurePosixPath]]] = []
     for position, ((depth, suffix, _), files) in enumerate(by_name.items()):
         columns = _read_column_names(folder / files[0]) if position < _MAX_FILES_OPENED else set()
@@ -72,7 +76,7 @@ def _group_files(folder: Path, names: Sequence[PurePosixPath]) -> list[list[Pure
 def _read_column_names(path: Path) -> set[str]:
     """Return a file's column names, or none if it cannot be read as a table."""
     with suppress(InputError):
-        return set(read_sheet(path, [Match(path, path.name, {})], Wanted()).header)
+        return set(read_sheet(path, [FileMatch(path, path.name, {})], ReadOptions()).header)
     return set()
 
 
@@ -96,7 +100,7 @@ def _component_pattern(names: Sequence[str]) -> str:
     """
     if len(set(names)) == 1:
         return names[0]
-    token_lists = [_TOKEN.findall(ARBITRARY.sub("*", name)) for name in dict.fromkeys(names)]
+    token_lists = [_TOKEN.findall(DATE_OR_RANDOM_ID.sub("*", name)) for name in dict.fromkeys(names)]
     suffix = ""
     while token := _common_token(token_lists, -1):
         suffix = token + suffix

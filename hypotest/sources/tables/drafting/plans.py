@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from hypotest.plan.patterns import PathPattern
-from hypotest.plan.schema import BLANK
-from hypotest.registration.credentials import holds_credential, without_credentials
-from hypotest.sources.tables.drafting.paths import NAMED_ROLES, patterns_in
-from hypotest.sources.tables.formats.joining import read_sheet
-from hypotest.sources.tables.formats.reading import lists_of, sheets_in
-from hypotest.sources.tables.formats.sheets import Sheet, Wanted
+from hypotest.plan.schema import DRAFT_PLACEHOLDER
+from hypotest.registration.credentials import is_credential_name, mask_credentials
+from hypotest.sources.tables.drafting.paths import NAMED_ROLES, infer_patterns
+from hypotest.sources.tables.formats.detection import find_row_lists, list_worksheets
+from hypotest.sources.tables.formats.reader import read_sheet
+from hypotest.sources.tables.formats.sheets import ReadOptions, Sheet
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import counted, listing
+from hypotest.spec.formatting import format_count, format_list
 
 # These limits keep the description of the files short.
 _MAX_PATTERNS = 8
@@ -24,7 +24,7 @@ _MAX_COLUMNS = 250
 _MAX_SAMPLE_VALUES = 4
 _MAX_VALUE_LENGTH = 30
 _INTRODUCTION = f"""\
-# Replace each {BLANK} below, or delete its line where the comment says so. Then run "hypotest check".
+# Replace each {DRAFT_PLACEHOLDER} below, or delete its line where the comment says so. Then run "hypotest check".
 # These results exist already, so the hypotheses are retrospective. For confirmatory ones, point the path to where
 # new results will go, give "seeds" or "examples", and run "hypotest register" first."""
 _ROLE_ADVICE = {
@@ -38,12 +38,12 @@ _OPTIONAL_KEYS = """\
 _HYPOTHESIS_TEMPLATE = f"""\
 hypotheses:
   claim:
-    null: {BLANK}                     # in words, such as: Our method is no better than the baseline.
-    alternative: {BLANK}              # in words, such as: It is better.
-    predict: {BLANK}                  # such as: ours > baseline. For a loss or an error, better is <"""
+    null: {DRAFT_PLACEHOLDER}                     # in words, such as: Our method is no better than the baseline.
+    alternative: {DRAFT_PLACEHOLDER}              # in words, such as: It is better.
+    predict: {DRAFT_PLACEHOLDER}                  # such as: ours > baseline. For a loss or an error, better is <"""
 
 
-def draft(results: Path, plan: Path) -> str:
+def draft_plan(results: Path, plan: Path) -> str:
     """Return the text of a draft plan for existing results.
 
     Args:
@@ -57,12 +57,12 @@ def draft(results: Path, plan: Path) -> str:
         InputError: If there are no results, or if the only matching table cannot be read.
     """
     if results.is_dir():
-        patterns = [PathPattern(results, tail) for tail in patterns_in(results)]
+        patterns = [PathPattern(results, tail) for tail in infer_patterns(results)]
     elif results.exists():
         patterns = [PathPattern(results.parent, results.name)]
     else:
-        patterns = [PathPattern.of(str(results), Path())]
-        if not patterns[0].paths():
+        patterns = [PathPattern.parse(str(results), Path())]
+        if not patterns[0].find_paths():
             remedy = "Name the results that the plan is to read."
             raise InputError("there is no such file or folder.", remedy, file=results)
     lines = [_INTRODUCTION]
@@ -83,7 +83,7 @@ def draft(results: Path, plan: Path) -> str:
     if remaining := patterns[_MAX_PATTERNS:]:
         lines += [
             "#",
-            _comment(f"There are also: {listing((_relative_path(plan, pattern) for pattern in remaining), 20)}"),
+            _comment(f"There are also: {format_list((_relative_path(plan, pattern) for pattern in remaining), 20)}"),
         ]
     path = _relative_path(plan, patterns[0]) if len(patterns) == 1 else None
     return "\n".join([*lines, *_table_sections(path, list(selection_options), sheets), _HYPOTHESIS_TEMPLATE, ""])
@@ -92,9 +92,9 @@ def draft(results: Path, plan: Path) -> str:
 def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]:
     """Yield each table in the matching files, preceded by the `rows` or `sheet` option that selects it."""
     # Where a path can be split in several ways, prefer captures that are numbers.
-    files = pattern.matches(str.isdigit) or pattern.matches()
-    sheet_names = sheets_in(files[0].path)
-    row_lists = lists_of(files[0].path)
+    files = pattern.find_matches(str.isdigit) or pattern.find_matches()
+    sheet_names = list_worksheets(files[0].path)
+    row_lists = find_row_lists(files[0].path)
     longest_first = sorted((name for name in row_lists if row_lists[name] > 1), key=lambda name: -row_lists[name])
     selections: list[dict[str, str]] = [{"rows": name} for name in longest_first[:_MAX_ROW_LISTS]]
     if len(sheet_names) > 1:
@@ -102,22 +102,22 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
     elif not (selections and files[0].path.suffix == ".eval"):
         selections.append({})
     for options in selections:
-        yield options, read_sheet(pattern.path, files, Wanted((*NAMED_ROLES, "*model"), **options))
+        yield options, read_sheet(pattern.path, files, ReadOptions((*NAMED_ROLES, "*model"), **options))
 
 
 def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Iterator[str]:
     """Yield comment lines that list a table's columns with sample values. Columns taken from paths come first."""
     selection = "".join(f", with {key}: {_yaml_string(value)}" for key, value in options.items())
-    size = f"{counted(len(sheet.files) or 1, 'file')}, {counted(len(sheet.cells), 'row')}"
+    size = f"{format_count(len(sheet.files) or 1, 'file')}, {format_count(len(sheet.data), 'row')}"
     yield _comment(f"{path}{selection} ({size}) has these columns:")
     columns = [(name or f"Unnamed: {position}", str(position)) for position, name in enumerate(sheet.header)]
-    first_path_column = len(columns) - sheet.captured
+    first_path_column = len(columns) - sheet.path_column_count
     shown = [*columns[first_path_column:], *columns[:first_path_column]][:_MAX_COLUMNS]
     width = min(max(len(name) for name, _ in shown), 40)
     for name, column in shown:
-        values = sheet.cells[column].filter(sheet.cells[column] != "").unique(maintain_order=True)
-        samples = ", ".join(_truncate(without_credentials(value)) for value in values.head(_MAX_SAMPLE_VALUES))
-        if holds_credential(name.rpartition(".")[2]):
+        values = sheet.data[column].filter(sheet.data[column] != "").unique(maintain_order=True)
+        samples = ", ".join(_truncate(mask_credentials(value)) for value in values.head(_MAX_SAMPLE_VALUES))
+        if is_credential_name(name.rpartition(".")[2]):
             samples = "(withheld)"
         rest = f", ... ({len(values):,} different)" if len(values) > _MAX_SAMPLE_VALUES else ""
         yield _comment(f"  {name:<{width}}  {samples or '(empty)'}{rest}")
@@ -152,7 +152,7 @@ def _table_sections(path: str | None, selection_options: Sequence[str], sheets: 
 
 def _blank_line(key: str, advice: str) -> str:
     """Return a YAML line whose value the author must fill in, with the advice as a comment."""
-    return f"{f'{key}: {BLANK}':<34}# {advice}"
+    return f"{f'{key}: {DRAFT_PLACEHOLDER}':<34}# {advice}"
 
 
 def _relative_path(plan: Path, pattern: PathPattern) -> str:

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hypotest.sources.tables.formats.records import Pairs, Rows, records_in, with_outer_fields
-from hypotest.sources.tables.formats.sheets import Wanted
-from hypotest.spec.errors import InputError, suggest
+from hypotest.sources.tables.formats.records import JsonPairs, NumberedObjects, add_document_fields, parse_json_objects
+from hypotest.sources.tables.formats.sheets import ReadOptions
+from hypotest.spec.errors import InputError, suggest_choices
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -25,15 +25,15 @@ else:  # Inspect compresses with Zstandard, which the standard library supports 
     from backports.zstd import zipfile
 
 Archive = zipfile.ZipFile
-MOST_BYTES = 4_000_000_000
+MAX_ARCHIVE_BYTES = 4_000_000_000
 
 
-def opened(path: Path, content: bytes) -> Archive:
+def open_archive(path: Path, content: bytes) -> Archive:
     """Open a zip archive, and reject it if it is damaged or would unpack to more than `MAX_ARCHIVE_BYTES`."""
-    with unpacking(path):
+    with handle_archive_errors(path):
         archive = Archive(io.BytesIO(content))
-    if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
-        problem = f"this archive unpacks to over {MOST_BYTES // 10**9} GB."
+    if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
+        problem = f"this archive unpacks to over {MAX_ARCHIVE_BYTES // 10**9} GB."
         raise InputError(problem, "Export only the scores, as CSV or Parquet.", file=path)
     return archive
 
@@ -43,34 +43,34 @@ def is_workbook(archive: Archive) -> bool:
     return any(name.startswith("xl/") or name == "content.xml" for name in archive.namelist())
 
 
-def folders_in(archive: Archive) -> dict[str, int]:
+def count_files_by_folder(archive: Archive) -> dict[str, int]:
     """Return the number of JSON files under each top-level folder of the archive."""
     return dict(Counter(name.partition("/")[0] for name in _json_members(archive) if "/" in name))
 
 
-def rows_in(path: Path, archive: Archive, options: Wanted) -> Rows:
+def read_archive_rows(path: Path, archive: Archive, options: ReadOptions) -> NumberedObjects:
     """Return the objects in the folder `options.rows`, numbered from 1, each with the shared fields added."""
     names = _json_members(archive)
-    folders = folders_in(archive)
+    folders = count_files_by_folder(archive)
     if not folders:
         remedy = 'Unpack it, and name its files by a pattern such as "runs/*.csv".'
         raise InputError("this archive is no workbook, and holds no folder of JSON files.", remedy, file=path)
     # Inspect names a sample's file after its id, so an id such as HumanEval/0 puts it into a further folder.
     row_files = [name for name in names if name.startswith(f"{options.rows}/")]
     if not row_files:
-        remedy = suggest(options.rows, folders, 'Under "rows", name one of its folders')
+        remedy = suggest_choices(options.rows, folders, 'Under "rows", name one of its folders')
         raise InputError("the plan does not say which files of this archive are the rows.", remedy, file=path)
 
-    def read_objects(files: list[str]) -> Iterator[Pairs]:
+    def read_objects(files: list[str]) -> Iterator[JsonPairs]:
         for name in files:
-            with unpacking(path):
+            with handle_archive_errors(path):
                 text = archive.read(name).decode("utf-8-sig")
             if text.lstrip().startswith("{"):
-                yield from (record for _, record in records_in(path / name, text))
+                yield from (record for _, record in parse_json_objects(path / name, text))
 
     top_files = [name for name in names if "/" not in name]
-    shared_fields = Pairs({key: value for record in read_objects(top_files) for key, value in record}.items())
-    return enumerate(with_outer_fields(path, read_objects(row_files), shared_fields, options), 1)
+    shared_fields = JsonPairs({key: value for record in read_objects(top_files) for key, value in record}.items())
+    return enumerate(add_document_fields(path, read_objects(row_files), shared_fields, options), 1)
 
 
 def _json_members(archive: Archive) -> list[str]:
@@ -79,7 +79,7 @@ def _json_members(archive: Archive) -> list[str]:
 
 
 @contextmanager
-def unpacking(path: Path) -> Iterator[None]:
+def handle_archive_errors(path: Path) -> Iterator[None]:
     """Convert the exceptions that a damaged archive causes into an `InputError`."""
     damaged = (
         zipfile.BadZipFile,

@@ -17,16 +17,16 @@ import polars as pl
 
 from hypotest.sources.tables.formats.numerals import is_number
 from hypotest.sources.tables.formats.sheets import (
-    CELLS_AT_ONCE,
-    LINE,
+    CHUNK_SIZE,
+    LINE_COLUMN,
     SEED_HEADER,
-    SPACE,
+    WHITESPACE,
     Sheet,
     header_key,
-    sheet_of,
-    tidied,
+    make_sheet,
+    strip_blanks,
 )
-from hypotest.sources.tables.formats.stacked import MOST_LEVELS, find_stack, made_long
+from hypotest.sources.tables.formats.stacked_headers import MAX_HEADER_LEVELS, find_stacked_header, unpivot_sheet
 from hypotest.spec.errors import InputError
 
 _DELIMITERS = ",;\t|"
@@ -49,7 +49,7 @@ def read_delimited(path: Path, text: str, expected: Collection[str], possible: C
     with _unlimited_field_size():
         header = _find_header(text, expected_keys, possible_keys)
         lines, rows = zip(*_rows_near_header(text, header), strict=True)
-        stacked = find_stack(rows, lines.index(header.line) + 1, expected_keys, possible_keys)
+        stacked = find_stacked_header(rows, lines.index(header.line) + 1, expected_keys, possible_keys)
         if not stacked:
             _require_no_data_above(path, text, header)
             return _read_body(path, text, header)
@@ -57,19 +57,19 @@ def read_delimited(path: Path, text: str, expected: Collection[str], possible: C
         last_line = lines[stacked.rows[-1] - 1]
         _require_no_data_above(path, text, header._replace(line=first_line))
         sheet = _read_body(path, text, _CsvHeader(header.delimiter, last_line, list(stacked.names)))
-        return made_long(sheet, stacked)
+        return unpivot_sheet(sheet, stacked)
 
 
 def starts_with_header(text: str, sheet: Sheet) -> bool:
     """Return whether the first line of the text is the sheet's complete header."""
-    names = tuple(name.strip(SPACE) for name in _split_line(next(_iter_lines(text)), sheet.delimiter))
-    return names == sheet.header and not sheet.levels
+    names = tuple(name.strip(WHITESPACE) for name in _split_line(next(_iter_lines(text)), sheet.delimiter))
+    return names == sheet.header and not sheet.level_columns
 
 
 def _rows_near_header(text: str, header: _CsvHeader) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number and fields of each row that a multi-row header may include, except blanks and comments."""
-    for number, line in enumerate(itertools.islice(_iter_lines(text), header.line + 2 * MOST_LEVELS), 1):
-        fields = [field.strip(SPACE) for field in _split_line(line, header.delimiter)]
+    for number, line in enumerate(itertools.islice(_iter_lines(text), header.line + 2 * MAX_HEADER_LEVELS), 1):
+        fields = [field.strip(WHITESPACE) for field in _split_line(line, header.delimiter)]
         if number == header.line or (any(fields) and not fields[0].startswith("#")):
             yield number, fields
 
@@ -88,17 +88,17 @@ def _read_body(path: Path, text: str, header: _CsvHeader) -> Sheet:
     """Read the rows below the header into a sheet."""
     short_row_lengths: dict[int, int] = {}
     rows = _parse_rows(path, text, header, short_row_lengths)
-    schema = {LINE: pl.Int64} | {str(i): pl.String for i in range(len(header.names))}
+    schema = {LINE_COLUMN: pl.Int64} | {str(i): pl.String for i in range(len(header.names))}
     chunks = [pl.DataFrame(schema=schema)]
-    while chunk := list(itertools.islice(rows, 1000 + CELLS_AT_ONCE // len(schema))):
+    while chunk := list(itertools.islice(rows, 1000 + CHUNK_SIZE // len(schema))):
         columns = dict(zip(schema, zip(*chunk, strict=True), strict=True))
-        chunks.append(tidied(pl.DataFrame(columns, schema=schema)))
-    data = _drop_repeated_headers(path, [name.strip(SPACE) for name in header.names], pl.concat(chunks))
+        chunks.append(strip_blanks(pl.DataFrame(columns, schema=schema)))
+    data = _drop_repeated_headers(path, [name.strip(WHITESPACE) for name in header.names], pl.concat(chunks))
     # If every row has fewer fields than the header, compare the rows with the longest row instead.
-    all_rows_are_short = data[LINE].is_in(list(short_row_lengths)).all()
+    all_rows_are_short = data[LINE_COLUMN].is_in(list(short_row_lengths)).all()
     longest = max(short_row_lengths.values(), default=0) if all_rows_are_short else len(header.names)
     short_lines = tuple(line for line, length in short_row_lengths.items() if length < longest)
-    return dataclasses.replace(sheet_of(path, header.names, data, header.delimiter), short=short_lines)
+    return dataclasses.replace(make_sheet(path, header.names, data, header.delimiter), short_lines=short_lines)
 
 
 def _iter_lines(text: str) -> Iterator[str]:
@@ -120,7 +120,7 @@ def _find_header(text: str, expected: set[str], possible: set[str]) -> _CsvHeade
     candidates = []
     for (number, line), delimiter in itertools.product(enumerate(lines, 1), _DELIMITERS):
         fields = _split_line(line.lstrip("#"), delimiter)
-        keys = {header_key(field) for field in fields if field.strip(SPACE)}
+        keys = {header_key(field) for field in fields if field.strip(WHITESPACE)}
         has_numbers = any(map(is_number, fields))
         seed_headers = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
         recognised = len(keys & expected)
@@ -146,9 +146,9 @@ def _find_header(text: str, expected: set[str], possible: set[str]) -> _CsvHeade
 
 def _require_no_data_above(path: Path, text: str, header: _CsvHeader) -> None:
     """Raise an error if a row of results is above the header, as happens when a file is sorted. Notes are allowed."""
-    width = sum(bool(name.strip(SPACE)) for name in header.names)
+    width = sum(bool(name.strip(WHITESPACE)) for name in header.names)
     for number, line in enumerate(itertools.islice(_iter_lines(text), header.line - 1), 1):
-        filled = [field for field in _split_line(line, header.delimiter) if field.strip(SPACE)]
+        filled = [field for field in _split_line(line, header.delimiter) if field.strip(WHITESPACE)]
         if len(filled) >= max(2, min(3, width)) and any(map(is_number, filled)) and not filled[0].startswith("#"):
             problem = f"this looks like a row of results, but it stands above the header on line {header.line}."
             remedy = 'Keep one header, above all rows. If this line is a note, start it with "#".'
@@ -180,7 +180,7 @@ def _parse_rows(path: Path, text: str, header: _CsvHeader, short_row_lengths: di
             last_column_can_be_empty = last_column_can_be_empty or (not row[-1] and any(map(is_number, row)))
             yield [line, *row]
         elif row and not row[0].startswith("#"):
-            if any(field.strip(SPACE) for field in row[width:]):
+            if any(field.strip(WHITESPACE) for field in row[width:]):
                 raise _too_many_fields_error(path, header, line, len(row))
             if len(row) < width:
                 short_row_lengths[line] = len(row)
@@ -213,8 +213,8 @@ def _drop_repeated_headers(path: Path, header: Sequence[str], data: pl.DataFrame
         return data
     names = [name.lower() for name in header]
     words = [name for name in names if name and not is_number(name)]
-    header_word_count = pl.sum_horizontal(pl.exclude(LINE).str.to_lowercase().is_in(words)).alias("known")
-    counts = pl.concat([part.select(header_word_count) for part in data.iter_slices(CELLS_AT_ONCE)])["known"]
+    header_word_count = pl.sum_horizontal(pl.exclude(LINE_COLUMN).str.to_lowercase().is_in(words)).alias("known")
+    counts = pl.concat([part.select(header_word_count) for part in data.iter_slices(CHUNK_SIZE)])["known"]
     header_lines = []
     for line, *row in data.filter(counts >= max(1, min(2, len(words)))).iter_rows():
         if [field.lower() for field in row] == names:
@@ -222,4 +222,4 @@ def _drop_repeated_headers(path: Path, header: Sequence[str], data: pl.DataFrame
         elif len({field.lower() for field in row} & set(words)) > 1 and not any(map(is_number, row)):
             problem = "a second header stands here, with other columns or another order of them."
             raise InputError(problem, "Bring all rows under one header.", file=path, line=line)
-    return data.filter(~pl.col(LINE).is_in(header_lines)) if header_lines else data
+    return data.filter(~pl.col(LINE_COLUMN).is_in(header_lines)) if header_lines else data

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-Mark = Literal["point", "comma"]
+DecimalMark = Literal["point", "comma"]
 
 _MISSING_MARKERS = frozenset(
     {"", "-", "--", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "missing", "\\n"}
@@ -28,13 +28,13 @@ _SCALAR_REPR = re.compile(r"(?:tensor|array|(?:np|numpy)\.(?:float|int)[0-9]*)\(
 _THOUSANDS_TEMPLATE = r"[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+"
 """A format string for the pattern of an integer with thousands separators. Its argument is the separator."""
 
-PLAIN = r"^-?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?$"
+PLAIN_NUMBER = r"^-?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?$"
 """Matches a number with at most one decimal mark, and no other text."""
-TWO_WAYS = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}([eE]|$)"
+AMBIGUOUS_NUMBER = r"^-?[1-9][0-9]{0,2}[.,][0-9]{3}([eE]|$)"
 """Matches a plain number whose point or comma could also be a thousands separator, such as `1,234`."""
 
 
-class Reading(NamedTuple):
+class ParsedNumber(NamedTuple):
     """The possible values of a text.
 
     Attributes:
@@ -48,14 +48,14 @@ class Reading(NamedTuple):
     percent: bool = False
 
 
-def is_absent(text: str) -> bool:
+def is_missing_value(text: str) -> bool:
     """Return whether the text is empty, or is a marker for a missing value such as `n/a`."""
     return _normalise(text) in _MISSING_MARKERS
 
 
-def is_absent_key(text: str) -> bool:
+def is_missing_label(text: str) -> bool:
     """Return whether a seed or a name is missing. This includes NaN, which data frames write for a missing label."""
-    return is_absent(text) or _normalise(text) == "nan"
+    return is_missing_value(text) or _normalise(text) == "nan"
 
 
 def is_number(text: str) -> bool:
@@ -63,35 +63,35 @@ def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(_normalise(text)))
 
 
-def shows_thousands(text: str) -> bool:
+def has_thousands_separator(text: str) -> bool:
     """Return whether a number unambiguously has a thousands separator, as in `1,234.5` or `1.234.567`."""
     return bool(re.search(r"[0-9][.,][0-9]{3}[.,][0-9]", text))
 
 
-def is_summary(text: str) -> bool:
+def is_summary_label(text: str) -> bool:
     """Return whether the text labels a row of summary statistics, such as `mean`, `std` or `max`."""
     return bool(_SUMMARY_LABEL.fullmatch(_normalise(text).rstrip(".:")))
 
 
-def is_overall(text: str) -> bool:
+def is_average_label(text: str) -> bool:
     """Return whether the text labels the mean, median or total of other rows."""
     return bool(re.fullmatch(_AVERAGE_WORDS, _normalise(text).rstrip(".:")))
 
 
-def read_number(text: str) -> Reading:
+def parse_number(text: str) -> ParsedNumber:
     """Parse a text under both decimal marks. True and false become 1 and 0, and infinities and errors become NaN."""
     text = _normalise(text)
     text = {"true": "1", "false": "0"}.get(text, text)
     if scalar := _SCALAR_REPR.fullmatch(text):
-        value = read_number(scalar[1]).point  # Python always prints a decimal point.
-        return Reading(value, value)
+        value = parse_number(scalar[1]).point  # Python always prints a decimal point.
+        return ParsedNumber(value, value)
     if _NOT_FINITE.fullmatch(text):
-        return Reading(math.nan, math.nan)
+        return ParsedNumber(math.nan, math.nan)
     # Spaces and apostrophes can only be thousands separators.
     text = re.sub(r"(?<=[0-9])[ '’](?=[0-9]{3}(?![0-9]))", "", text)
     match = _NUMBER.fullmatch(text)
     if not match:
-        return Reading(None, None)
+        return ParsedNumber(None, None)
 
     def parse_with(decimal_mark: str, separator: str) -> float | None:
         whole, _, fraction = match["digits"].partition(decimal_mark)
@@ -101,19 +101,19 @@ def read_number(text: str) -> Reading:
             return None
         return float(f"{match['sign']}{whole.replace(separator, '') or 0}.{fraction}{match['power'] or ''}")
 
-    return Reading(parse_with(".", ","), parse_with(",", "."), bool(match["percent"]))
+    return ParsedNumber(parse_with(".", ","), parse_with(",", "."), bool(match["percent"]))
 
 
-def marks_shown(numbers: Iterable[Reading]) -> set[Mark]:
+def infer_decimal_marks(numbers: Iterable[ParsedNumber]) -> set[DecimalMark]:
     """Return each decimal mark that is the only possible mark for at least one of the numbers."""
-    marks: set[Mark] = set()
+    marks: set[DecimalMark] = set()
     for number in numbers:
         if (number.point is None) != (number.comma is None):
             marks.add("point" if number.comma is None else "comma")
     return marks
 
 
-def read_seeds(texts: Iterable[str]) -> dict[str, int]:
+def parse_seeds(texts: Iterable[str]) -> dict[str, int]:
     """Map each text that is a valid seed to its integer.
 
     Valid forms include `42`, `42.0` and `1,024`. A prefix, as in `run-42`, is allowed if all seeds have the same

@@ -14,70 +14,70 @@ from typing import Any
 import polars as pl
 
 from hypotest.sources.tables.formats.sheets import (
-    BEST_CHECKPOINT,
-    CELLS_AT_ONCE,
-    GROUPS,
-    LINE,
-    RUN_STATE,
-    SUBJECT,
+    BEST_CHECKPOINT_FIELD,
+    CHUNK_SIZE,
+    LINE_COLUMN,
+    RUN_STATE_HEADERS,
+    SUBJECT_HEADER,
+    TASK_GROUP_PREFIX,
+    ReadOptions,
     Sheet,
-    Wanted,
-    tidied,
+    strip_blanks,
 )
-from hypotest.spec.errors import InputError, suggest
+from hypotest.spec.errors import InputError, suggest_choices
 
 _MAX_DEPTH = 50
 _MAX_LIST_LENGTH = 10
 """The longest list that is kept as text. A longer list is read as "[...]"."""
-MOST_UNNAMED = 200
+MAX_UNUSED_NESTED_KEYS = 200
 """How many nested keys are kept although the plan does not name them. A log may have new keys in every row."""
 
 
-class Pairs(list[tuple[str, Any]]):
+class JsonPairs(list[tuple[str, Any]]):
     """A JSON object as a list of keys and values, which preserves duplicate keys."""
 
 
-Rows = Iterator[tuple[int, Pairs]]
+NumberedObjects = Iterator[tuple[int, JsonPairs]]
 """JSON objects, each preceded by its line number."""
 
-_DECODER = json.JSONDecoder(object_pairs_hook=Pairs, parse_float=str, parse_int=str, parse_constant=str)
+_DECODER = json.JSONDecoder(object_pairs_hook=JsonPairs, parse_float=str, parse_int=str, parse_constant=str)
 _SEPARATOR = re.compile(r"(?:[\s,\[\]]+|(?:#|//)[^\n]*)*")
 """Matches the text between top-level objects: whitespace, commas, brackets and comments."""
 
 
-class Records:
+class JsonSheetBuilder:
     """Collects the objects of any number of JSON files into one sheet."""
 
-    def __init__(self, options: Wanted) -> None:
+    def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self._column_ids: dict[str, str] = {}
-        self._chunks = [pl.DataFrame(schema={LINE: pl.Int64})]
+        self._chunks = [pl.DataFrame(schema={LINE_COLUMN: pl.Int64})]
         self._lines: list[int] = []
         self._rows: list[dict[str, Any]] = []
         self._nested_columns: set[str] = set()
         self._unused_column_count = 0
 
-    def add(self, path: Path, rows: Rows, line_offset: int) -> None:
+    def add(self, path: Path, rows: NumberedObjects, line_offset: int) -> None:
         """Add the objects of one file. `line_offset` is added to their line numbers."""
         for line, record in rows:
             row = dict(record)
             is_flat = len(row) == len(record) and {*map(type, row.values())} <= {str, type(None)}
-            self._rows.append(row if is_flat else flat_record(path, line, record, self._should_keep))
+            self._rows.append(row if is_flat else flatten_object(path, line, record, self._should_keep))
             self._lines.append(line_offset + line)
-            if len(self._rows) >= CELLS_AT_ONCE // 10:
+            if len(self._rows) >= CHUNK_SIZE // 10:
                 self._flush()
 
-    def sheet(self, path: Path) -> Sheet:
+    def build(self, path: Path) -> Sheet:
         """Return the sheet of all objects that were added."""
         self._flush()
         header = tuple(_replace_surrogates(name).strip() for name in self._column_ids)
-        return Sheet(path, header, tidied(pl.concat(self._chunks, how="diagonal")), typed=True)
+        return Sheet(path, header, strip_blanks(pl.concat(self._chunks, how="diagonal")), has_typed_numbers=True)
 
     def _should_keep(self, name: str) -> bool:
         """Return whether a nested key gets a column, and count it against the limit if the plan does not name it."""
         if name not in self._nested_columns:
-            if not (self._options.may_name(name) or name.startswith(GROUPS)):
-                if self._unused_column_count >= MOST_UNNAMED:
+            if not (self._options.matches(name) or name.startswith(TASK_GROUP_PREFIX)):
+                if self._unused_column_count >= MAX_UNUSED_NESTED_KEYS:
                     return False
                 self._unused_column_count += 1
             self._nested_columns.add(name)
@@ -85,7 +85,7 @@ class Records:
 
     def _flush(self) -> None:
         """Convert the buffered rows to a data frame."""
-        columns = {LINE: pl.Series(self._lines, dtype=pl.Int64)}
+        columns = {LINE_COLUMN: pl.Series(self._lines, dtype=pl.Int64)}
         for key in dict.fromkeys(itertools.chain.from_iterable(self._rows)):
             entries = [row.get(key) for row in self._rows]
             if not "".join(filter(None, entries)).isascii():
@@ -95,7 +95,7 @@ class Records:
         self._lines, self._rows = [], []
 
 
-def rows_of(path: Path, records: Rows, options: Wanted) -> Rows:
+def extract_rows(path: Path, records: NumberedObjects, options: ReadOptions) -> NumberedObjects:
     """Return the rows of the table, given the top-level objects of a JSON file.
 
     Normally each object is a row. If `options.rows` names a list inside the objects, or if the file's only object is
@@ -103,36 +103,39 @@ def rows_of(path: Path, records: Rows, options: Wanted) -> Rows:
     """
     if options.rows:
         row_lists = (
-            with_outer_fields(path, _get_nested_table(path, line, document, options.rows), document, options)
+            add_document_fields(path, _get_nested_table(path, line, document, options.rows), document, options)
             for line, document in records
         )
         return enumerate(itertools.chain.from_iterable(row_lists), 1)
     first_records = list(itertools.islice(records, 2))
     if len(first_records) == 1:
         _, document = first_records[0]
-        rows = table_in(document)
+        rows = object_to_rows(document)
         # Numeric keys look like a pandas index. But if the plan matches them with a column pattern, such as
         # `acc.{seed}`, the object is a single row.
         if rows and not any(
-            "." in name and options.captures(name) for name in flat_record(path, 1, document, options.captures)
+            "." in name and options.matches_pattern(name)
+            for name in flatten_object(path, 1, document, options.matches_pattern)
         ):
             return enumerate(rows, 1)
     return itertools.chain(first_records, records)
 
 
-def with_outer_fields(path: Path, rows: Iterable[Pairs], document: Pairs, options: Wanted) -> Iterator[Pairs]:
+def add_document_fields(
+    path: Path, rows: Iterable[JsonPairs], document: JsonPairs, options: ReadOptions
+) -> Iterator[JsonPairs]:
     """Yield each row, extended with fields of the document that contains it.
 
     A field is added if the plan names it as a column or if it describes the run, unless the row has its own field of
     that name. The document's results are never added, because they would hide the fact that a row lacks a result.
     """
-    result_names = Wanted(options.possible)
+    result_names = ReadOptions(options.possible)
 
     def is_shared(name: str) -> bool:
-        describes_run = bool(SUBJECT.search(name)) or name in (*RUN_STATE, BEST_CHECKPOINT)
-        return (options.may_name(name) or describes_run) and not result_names.may_name(name)
+        describes_run = bool(SUBJECT_HEADER.search(name)) or name in (*RUN_STATE_HEADERS, BEST_CHECKPOINT_FIELD)
+        return (options.matches(name) or describes_run) and not result_names.matches(name)
 
-    shared = [(name, value) for name, value in flat_record(path, 1, document, is_shared).items() if is_shared(name)]
+    shared = [(name, value) for name, value in flatten_object(path, 1, document, is_shared).items() if is_shared(name)]
     for row in rows:
         row_fields = dict(row) if shared else {}
         inherited = [
@@ -140,31 +143,33 @@ def with_outer_fields(path: Path, rows: Iterable[Pairs], document: Pairs, option
             for name, value in shared
             if name.partition(".")[0] not in row_fields and name not in row_fields
         ]
-        yield Pairs([*row, *inherited])
+        yield JsonPairs([*row, *inherited])
 
 
-def lists_in(record: Pairs, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, list[Pairs]]]:
+def find_nested_tables(record: JsonPairs, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, list[JsonPairs]]]:
     """Yield the dotted name and the rows of each list of objects, or object of columns, inside a document."""
     for key, value in record:
-        if isinstance(value, Pairs):
-            if rows := table_in(value):
+        if isinstance(value, JsonPairs):
+            if rows := object_to_rows(value):
                 yield prefix + key, rows
             if depth < _MAX_DEPTH:
-                yield from lists_in(value, f"{prefix}{key}.", depth + 1)
-        elif isinstance(value, list) and all(isinstance(item, Pairs) for item in value):
+                yield from find_nested_tables(value, f"{prefix}{key}.", depth + 1)
+        elif isinstance(value, list) and all(isinstance(item, JsonPairs) for item in value):
             yield prefix + key, value
 
 
-def _get_nested_table(path: Path, line: int, record: Pairs, name: str) -> list[Pairs]:
+def _get_nested_table(path: Path, line: int, record: JsonPairs, name: str) -> list[JsonPairs]:
     """Return the rows of the nested table called `name`, or raise an error that lists the alternatives."""
-    for table_name, rows in lists_in(record):
+    for table_name, rows in find_nested_tables(record):
         if table_name == name:
             return rows
-    remedy = suggest(name, (table_name for table_name, rows in lists_in(record) if rows), "Its lists of rows are")
+    remedy = suggest_choices(
+        name, (table_name for table_name, rows in find_nested_tables(record) if rows), "Its lists of rows are"
+    )
     raise InputError(f'this document has no list of rows "{name}".', remedy, file=path, line=line)
 
 
-def table_in(record: Pairs) -> list[Pairs]:
+def object_to_rows(record: JsonPairs) -> list[JsonPairs]:
     """Return the rows of an object that represents a whole table, or an empty list for any other object.
 
     The object may hold lists of equal length, or be a pandas data frame with `orient="columns"` or `orient="index"`.
@@ -174,27 +179,31 @@ def table_in(record: Pairs) -> list[Pairs]:
     values = [value for _, value in record]
     value_types = {type(value) for value in values}
     if value_types == {list} and len({len(value) for value in values}) == 1:
-        return [Pairs(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
-    if value_types != {Pairs}:
+        return [JsonPairs(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
+    if value_types != {JsonPairs}:
         return []
     columns = [dict(value) for value in values]
     index = dict.fromkeys(key for column in columns for key in column)
     has_unique_keys = list(map(len, columns)) == list(map(len, values))
     if all(map(str.isdigit, index)) and has_unique_keys:  # {column: {index: value}}
-        return [Pairs([("", key), *zip(names, (column.get(key) for column in columns), strict=True)]) for key in index]
+        return [
+            JsonPairs([("", key), *zip(names, (column.get(key) for column in columns), strict=True)]) for key in index
+        ]
     if all(map(str.isdigit, names)):  # {index: {column: value}}
-        return [Pairs([("", name), *fields]) for name, fields in record]
+        return [JsonPairs([("", name), *fields]) for name, fields in record]
     return []
 
 
-def flat_record(path: Path, line: int, record: Pairs, should_keep: Callable[[str], bool]) -> dict[str, str | None]:
+def flatten_object(
+    path: Path, line: int, record: JsonPairs, should_keep: Callable[[str], bool]
+) -> dict[str, str | None]:
     """Flatten an object to a row of text. Nested fields, named like `test.acc`, are filtered by `should_keep`."""
     row: dict[str, str | None] = {}
 
-    def add_fields(pairs: Pairs, prefix: str, depth: int) -> None:
+    def add_fields(pairs: JsonPairs, prefix: str, depth: int) -> None:
         for key, value in pairs:
             name = prefix + key
-            if type(value) is Pairs and depth < _MAX_DEPTH:
+            if type(value) is JsonPairs and depth < _MAX_DEPTH:
                 add_fields(value, f"{name}.", depth + 1)
             elif not depth or should_keep(name):
                 entry = value if value is None or type(value) is str else _as_text(value)
@@ -219,7 +228,7 @@ def _replace_surrogates(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def records_in(path: Path, text: str) -> Rows:
+def parse_json_objects(path: Path, text: str) -> NumberedObjects:
     """Yield each top-level object of a JSON text, preceded by its line number.
 
     Objects may be one per line, span several lines, or sit in an array, and may have comments between them. Line
@@ -240,7 +249,7 @@ def records_in(path: Path, text: str) -> Rows:
         except (ValueError, RecursionError) as error:
             problem = f"this is not valid JSON: {getattr(error, 'msg', 'it is nested too deeply')}."
             raise InputError(problem, "Mend the line, or remove it if it was cut off.", file=path, line=line) from None
-        if not isinstance(record, Pairs):
+        if not isinstance(record, JsonPairs):
             remedy = 'Write one object on each line, as in {"seed": 0, "condition": "a", "value": 0.9}.'
             raise InputError("this is not a JSON object.", remedy, file=path, line=line)
         row_number = max(line, row_number + 1)

@@ -9,38 +9,38 @@ from pathlib import Path
 
 import polars as pl
 
-from hypotest.plan.patterns import Match
+from hypotest.plan.patterns import FileMatch
 from hypotest.spec.errors import InputError
-from hypotest.spec.wording import family_of, listing, named
+from hypotest.spec.formatting import format_list, format_noun_list, strip_sweep_label
 
-LINE = "line"
+LINE_COLUMN = "line"
 """The name of the column that records which line of which file a row came from."""
-LINES_A_FILE = 2**32
+LINES_PER_FILE = 2**32
 """In a table of several files, `LINE_COLUMN` holds `file_index * LINES_PER_FILE + line_in_file`."""
 SEED_HEADER = re.compile(r"(?:seed|run|trial|rep)?[ _=#-]*([0-9]{1,18})", re.IGNORECASE)
 """Matches the header of a column that holds the values of one seed, such as `seed_3` or `3`."""
 
-SUBJECT = re.compile(
+SUBJECT_HEADER = re.compile(
     r"(?<![a-z])(data(set)?|corpus|task|env|game|domain|lang(uage)?|subject|target|split|fold|benchmark|method|algorithm"
     r"|model|arch(itecture)?)s?([ _.](name|id|path))?$",
     re.IGNORECASE,
 )
 """Matches the header of a column that says what was evaluated, such as the dataset, task or model."""
-RUN_STATE = ("status", "state")
+RUN_STATE_HEADERS = ("status", "state")
 """The columns in which Inspect, MLflow and Weights & Biases record whether a run has finished."""
-BEST_CHECKPOINT = "best_model_checkpoint"
+BEST_CHECKPOINT_FIELD = "best_model_checkpoint"
 """The field in which Hugging Face's Trainer names the checkpoint that it kept."""
-GROUPS = "group_subtasks."
+TASK_GROUP_PREFIX = "group_subtasks."
 """The prefix of the keys under which lm-evaluation-harness lists the tasks of a group, such as MMLU."""
-ARBITRARY = re.compile(
+DATE_OR_RANDOM_ID = re.compile(
     r"\b[\da-f]{8}(?:-?[\da-f]{4}){4}[\da-f]{8}\b|(?<=run-)\d{8}_\d{6}-\w{8}\b"
     r"|\d{4}-?\d\d-?\d\d(?:[T_][\d:.+-]*\d)?|(?=[A-Za-z\d]*(?:\d[A-Za-z]|[A-Z]))[A-Za-z\d]{20,}"
 )
 """Matches a date, a time or a random identifier in a file name."""
 
-CELLS_AT_ONCE = 50_000
+CHUNK_SIZE = 50_000
 """Roughly how many entries are processed at a time, to limit memory use."""
-SPACE = " \t\n\u00a0\u202f\u200b\ufeff"
+WHITESPACE = " \t\n\u00a0\u202f\u200b\ufeff"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,16 +65,16 @@ class Sheet:
 
     path: Path
     header: tuple[str, ...]
-    cells: pl.DataFrame
-    typed: bool = False
+    data: pl.DataFrame
+    has_typed_numbers: bool = False
     delimiter: str = ""
-    short: tuple[int, ...] = ()
-    levels: tuple[str, ...] = ()
-    written_rows: int | None = None
-    files: Sequence[Match] = ()
-    captured: int = 0
+    short_lines: tuple[int, ...] = ()
+    level_columns: tuple[str, ...] = ()
+    source_row_count: int | None = None
+    files: Sequence[FileMatch] = ()
+    path_column_count: int = 0
 
-    def find(self, name: str) -> str | None:
+    def find_column(self, name: str) -> str | None:
         """Return the id of the column with this header, or None if there is no such column.
 
         An exact match is preferred, then a match that ignores case and spacing. Failing both, a column with a blank
@@ -88,35 +88,39 @@ class Sheet:
             matches = [i for i, header in enumerate(self.header) if header_key(header) == header_key(name)]
         if not matches:
             matches = [i for i, header in enumerate(self.header) if not header and name == f"Unnamed: {i}"]
-        if any(not self.cells[str(i)].equals(self.cells[str(matches[0])]) for i in matches[1:]):
-            problem = f'the columns {listing(i + 1 for i in matches)} are all called "{name}", and they differ.'
+        if any(not self.data[str(i)].equals(self.data[str(matches[0])]) for i in matches[1:]):
+            problem = f'the columns {format_list(i + 1 for i in matches)} are all called "{name}", and they differ.'
             raise InputError(problem, "Rename all but the one that is meant.", file=self.path)
         return str(matches[0]) if matches else None
 
-    def joined(self, rows: pl.DataFrame, column: str) -> pl.DataFrame:
+    def join_column(self, rows: pl.DataFrame, column: str) -> pl.DataFrame:
         """Add one of the sheet's columns to `rows`, matching by line. The new column is named "cell"."""
-        return rows.join(self.cells.select(LINE, cell=column).unique(LINE, keep="first"), on=LINE)
+        return rows.join(self.data.select(LINE_COLUMN, cell=column).unique(LINE_COLUMN, keep="first"), on=LINE_COLUMN)
 
-    def mistake(self, line: int, problem: str, remedy: str) -> InputError:
+    def error_at_line(self, line: int, problem: str, remedy: str) -> InputError:
         """Return an error that points to a line of the table. For Parquet, the line is the row number."""
-        file_index, line = divmod(line, LINES_A_FILE)
+        file_index, line = divmod(line, LINES_PER_FILE)
         return InputError(
             problem, remedy, file=self.files[file_index].path if self.files else self.path, line=line or None
         )
 
-    def place(self, line: object) -> str:
+    def describe_line(self, line: object) -> str:
         """Describe a line for a message, as in "line 3 of the table"."""
         assert isinstance(line, int)
-        file_index, line = divmod(line, LINES_A_FILE)
+        file_index, line = divmod(line, LINES_PER_FILE)
         return f"line {line} of {self.files[file_index].name if self.files else 'the table'}"
 
-    def lines(self, lines: Iterable[int], limit: int = 8) -> str:
+    def describe_lines(self, lines: Iterable[int], limit: int = 8) -> str:
         """Describe up to `limit` lines for a message, or at most three if each needs a file name."""
-        return listing(map(self.place, lines), min(limit, 3)) if self.files else named("line", list(lines), limit)
+        return (
+            format_list(map(self.describe_line, lines), min(limit, 3))
+            if self.files
+            else format_noun_list("line", list(lines), limit)
+        )
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ReadOptions:
     """What a plan looks for in a file. The names help to tell the header from any titles and notes above it.
 
     Attributes:
@@ -131,12 +135,12 @@ class Wanted:
     rows: str | None = None
     sheet: str | None = None
 
-    def may_name(self, header: str) -> bool:
+    def matches(self, header: str) -> bool:
         """Return whether the plan may refer to this header: by its name, by its family name, or through a pattern."""
         key = header_key(header)
-        return key in self._header_keys or family_of(key) in self._header_keys or self.captures(header)
+        return key in self._header_keys or strip_sweep_label(key) in self._header_keys or self.matches_pattern(header)
 
-    def captures(self, header: str) -> bool:
+    def matches_pattern(self, header: str) -> bool:
         """Return whether a header has the prefix and suffix of one of the expected patterns."""
         return bool(self._pattern_regex.fullmatch(header))
 
@@ -158,31 +162,31 @@ class NoRowsError(InputError):
     """A file has no rows, for example because its run has only just started."""
 
 
-def is_index(header: str) -> bool:
+def is_index_header(header: str) -> bool:
     """Return whether a header is one that pandas writes for an unnamed index."""
     return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", header))
 
 
-def folded(text: str) -> str:
+def fold_text(text: str) -> str:
     """Normalise the Unicode form, case and whitespace of a text."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def header_key(text: str) -> str:
     """Return a key for comparing headers, which ignores case and treats spaces, `_` and `-` alike."""
-    return re.sub(r"[\s_-]+", " ", folded(text)).strip()
+    return re.sub(r"[\s_-]+", " ", fold_text(text)).strip()
 
 
-def tidied(data: pl.DataFrame) -> pl.DataFrame:
+def strip_blanks(data: pl.DataFrame) -> pl.DataFrame:
     """Strip the whitespace around each entry, replace nulls by empty strings, and drop blank rows."""
-    text = pl.exclude(LINE)
+    text = pl.exclude(LINE_COLUMN)
     if data.width < 2:
         return data.clear()
-    return data.with_columns(text.fill_null("").str.strip_chars(SPACE)).filter(pl.any_horizontal(text != ""))
+    return data.with_columns(text.fill_null("").str.strip_chars(WHITESPACE)).filter(pl.any_horizontal(text != ""))
 
 
-def sheet_of(path: Path, header: Sequence[str], data: pl.DataFrame, delimiter: str = "") -> Sheet:
+def make_sheet(path: Path, header: Sequence[str], data: pl.DataFrame, delimiter: str = "") -> Sheet:
     """Build a sheet, or raise `NoRowsError`. A sheet without a delimiter is assumed to have typed numbers."""
     if data.is_empty():
         raise NoRowsError("this table has no rows.", "Export the results again.", file=path)
-    return Sheet(path, tuple(name.strip(SPACE) for name in header), data, not delimiter, delimiter)
+    return Sheet(path, tuple(name.strip(WHITESPACE) for name in header), data, not delimiter, delimiter)

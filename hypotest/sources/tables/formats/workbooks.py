@@ -15,12 +15,12 @@ from contextlib import suppress
 import fastexcel
 import polars as pl
 
-from hypotest.plan.patterns import Match, captured
+from hypotest.plan.patterns import FileMatch, match_captures
 from hypotest.sources.tables.formats.archives import Archive
 from hypotest.sources.tables.formats.delimited import read_delimited
-from hypotest.sources.tables.formats.sheets import NoRowsError, Sheet, Wanted, folded
-from hypotest.spec.errors import InputError, suggest
-from hypotest.spec.wording import listing
+from hypotest.sources.tables.formats.sheets import NoRowsError, ReadOptions, Sheet, fold_text
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_list
 
 _MAX_ROWS_TO_HEADER = 100
 """How many rows at the top of a worksheet are searched for the header."""
@@ -30,7 +30,7 @@ _CELL_XML = re.compile(rb'<c r="([A-Z]+)\d+"([^>]*?/>|.*?</c>)', re.DOTALL)
 """Matches a spreadsheet cell, and captures its column letters and the rest of its XML."""
 
 
-def sheets_of(file: Match, content: bytes, options: Wanted) -> Iterator[tuple[Match, Sheet]]:
+def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> Iterator[tuple[FileMatch, Sheet]]:
     """Yield each selected worksheet, with a `Match` that names it as `file#worksheet` if the workbook has several."""
     try:
         book = fastexcel.read_excel(content)
@@ -46,20 +46,20 @@ def sheets_of(file: Match, content: bytes, options: Wanted) -> Iterator[tuple[Ma
     for name, captures in chosen.items():
         worksheet_file = file
         if len(book.sheet_names) > 1:
-            worksheet_file = Match(
+            worksheet_file = FileMatch(
                 file.path.with_name(f"{file.path.name}#{name}"), f"{file.name}#{name}", file.captures | captures
             )
         if texts[name].strip(",\n"):
             sheet = read_delimited(worksheet_file.path, texts[name], options.expected, options.possible)
             yield (
                 worksheet_file._replace(captures=file.captures | captures),
-                dataclasses.replace(sheet, typed=True, delimiter=""),
+                dataclasses.replace(sheet, has_typed_numbers=True, delimiter=""),
             )
         elif len(chosen) == 1:
             raise NoRowsError(f'the sheet "{name}" is empty.', "Export the results again.", file=file.path)
 
 
-def first_rows(content: bytes) -> dict[str, tuple[str, ...]]:
+def read_first_rows(content: bytes) -> dict[str, tuple[str, ...]]:
     """Return the first non-blank row of each worksheet that has one.
 
     A damaged workbook gives an empty result. The error is reported later, when the workbook is read.
@@ -75,27 +75,27 @@ def first_rows(content: bytes) -> dict[str, tuple[str, ...]]:
     return {}
 
 
-def _select_worksheets(file: Match, names: list[str], options: Wanted) -> dict[str, dict[str, str]]:
+def _select_worksheets(file: FileMatch, names: list[str], options: ReadOptions) -> dict[str, dict[str, str]]:
     """Return the worksheets that the `sheet` option selects, each with the values that its pattern captured."""
     assert options.sheet
-    selected: dict[str, dict[str, str]] = {name: {} for name in names if folded(name) == folded(options.sheet)}
+    selected: dict[str, dict[str, str]] = {name: {} for name in names if fold_text(name) == fold_text(options.sheet)}
     if not selected:
-        selected = captured(options.sheet, names, options.may_name)
+        selected = match_captures(options.sheet, names, options.matches)
     if selected:
         return selected
-    remedy = suggest(options.sheet, names, "Its sheets are")
+    remedy = suggest_choices(options.sheet, names, "Its sheets are")
     raise InputError(f'{file.path} has no sheet "{options.sheet}".', remedy, where=("sheet",))
 
 
-def _choose_worksheet(file: Match, book: fastexcel.ExcelReader, options: Wanted) -> str:
+def _choose_worksheet(file: FileMatch, book: fastexcel.ExcelReader, options: ReadOptions) -> str:
     """Return the only non-empty worksheet, or else the only worksheet that holds names from the plan."""
     top_rows = {name: _load_worksheet(book, name, "string", _MAX_ROWS_TO_HEADER) for name in book.sheet_names}
     words = {name: {cell for row in top.iter_rows() for cell in row if cell} for name, top in top_rows.items()}
     filled = [name for name in words if words[name]] or book.sheet_names[:1]
-    candidates = [name for name in filled if any(map(options.may_name, words[name]))] or filled
+    candidates = [name for name in filled if any(map(options.matches, words[name]))] or filled
     if len(candidates) != 1:
         remedy = 'Name one under "table", with "sheet". For a sheet a model, write sheet: "{model}".'
-        raise InputError(f"{file.path} has the sheets {listing(candidates, 12)}.", remedy, where=())
+        raise InputError(f"{file.path} has the sheets {format_list(candidates, 12)}.", remedy, where=())
     return candidates[0]
 
 
@@ -121,7 +121,7 @@ def _load_worksheet(
     return book.load_sheet(name, header_row=None, skip_rows=0, n_rows=max_rows, dtypes=dtype).to_polars()
 
 
-def as_shown(archive: Archive, content: bytes) -> bytes:
+def patch_xlsx(archive: Archive, content: bytes) -> bytes:
     """Return the workbook, edited so that reading it gives what a person would see in a spreadsheet program.
 
     A label that is merged over several rows is copied into each of them. Libraries that write workbooks cannot

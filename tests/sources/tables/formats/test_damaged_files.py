@@ -7,7 +7,7 @@ import pytest
 
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
-from hypotest.sources.tables.collector.importing import import_table
+from hypotest.sources.tables.collector.importer import import_table
 from hypotest.spec.errors import InputError
 
 pl.DataFrame({"seed": [0], "a": 1, "b": 2}).write_parquet(PARQUET := io.BytesIO())
@@ -60,7 +60,7 @@ def test_lines_are_counted_as_an_editor_does(study):
 def test_a_missing_file_is_blamed_on_the_plan(tmp_path):
     text = b"format: 1\ntable: gone.csv\nhypotheses: {h: {null: n, alternative: a, predict: a > b}}"
     source = PlanFile(tmp_path / "plan.yaml", text)
-    with pytest.raises(InputError, match=r"plan\.yaml:2: the table .*gone\.csv cannot be read"), source.locating():
+    with pytest.raises(InputError, match=r"plan\.yaml:2: the table .*gone\.csv cannot be read"), source.locate_errors():
         import_table(load_plan(source), tmp_path)
 
 

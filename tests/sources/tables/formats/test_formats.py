@@ -109,5 +109,5 @@ def test_the_digest_does_not_depend_on_the_format(study):
 
 
 def test_reading_a_table_does_not_import_torch():
-    script = "import sys, hypotest.sources.tables.collector.importing; sys.exit('torch' in sys.modules)"
+    script = "import sys, hypotest.sources.tables.collector.importer; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

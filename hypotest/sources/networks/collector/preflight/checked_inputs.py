@@ -4,35 +4,35 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from hypotest.lab.blocks import blocks_in
-from hypotest.lab.conditions.kind import digest_other_data
+from hypotest.lab.blocks import assign_blocks
+from hypotest.lab.conditions.base import hash_other_data
 from hypotest.lab.data.dataset import Dataset
-from hypotest.lab.hub import Repository
-from hypotest.lab.models.building import same_start
-from hypotest.lab.models.inspection.tracing import norm_layers
+from hypotest.lab.hub import HubRepository
+from hypotest.lab.models.building import check_seeds_vary_weights
+from hypotest.lab.models.inspection.tracing import find_norm_layers
 from hypotest.lab.models.network import Network
-from hypotest.lab.models.transformers import settings_of
-from hypotest.plan.boundaries import check_resolution
+from hypotest.lab.models.transformers import hash_model_config
+from hypotest.plan.boundaries import check_boundary_resolution
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Claim, Design
+from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.registration.entries import InputDigests
-from hypotest.sources.networks.collector.assignment import Made
-from hypotest.sources.networks.collector.cache import Cache
-from hypotest.sources.networks.collector.inputs import Inputs, start_of
+from hypotest.sources.networks.collector.assignment import CommandCheckpoint
+from hypotest.sources.networks.collector.cache import ResourceCache
+from hypotest.sources.networks.collector.inputs import NetworkInputs, fingerprint_weights
 from hypotest.sources.networks.collector.preflight import overlaps
-from hypotest.sources.networks.collector.preflight.gradients import check_gradient
-from hypotest.sources.networks.collector.preflight.setting import ModelSetting
+from hypotest.sources.networks.collector.preflight.gradients import check_input_gradient
+from hypotest.sources.networks.collector.preflight.model_context import ModelDataContext
 from hypotest.spec.conditions import steps
-from hypotest.spec.data import HUB, Normalize
-from hypotest.spec.errors import InputError, blame
+from hypotest.spec.data import HUB_PREFIX, Normalize
+from hypotest.spec.errors import InputError, errors_under
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.models import weights_key
-from hypotest.spec.unlearning.kind import Method
-from hypotest.spec.wording import family_of, listing
-from hypotest.trials.manifest import model_warnings
+from hypotest.spec.unlearning.base import UnlearningMethod
+from hypotest.trials.manifest import format_model_warnings
 
 
-class CheckedInputs(Inputs):
+class CheckedInputs(NetworkInputs):
     """The inputs of a design, all loaded and validated by the constructor.
 
     Each mapping by model has an entry for every model that is measured or is needed as a source model.
@@ -48,89 +48,97 @@ class CheckedInputs(Inputs):
         InputError: At the first mistake in the data, the checkpoints or the plan's use of them.
     """
 
-    def __init__(self, design: Design, cache: Cache) -> None:
+    def __init__(self, design: Design, cache: ResourceCache) -> None:
         super().__init__(design, cache, digests={}, starts={})
         self.data: dict[str, Dataset] = {}
         self.normalize: dict[str, Normalize] = {}
-        self.settings: dict[str, ModelSetting] = {}
-        self.cautions: dict[str, dict[str, None]] = {name: {} for name in design.models}
+        self.model_contexts: dict[str, ModelDataContext] = {}
+        self.warnings_by_model: dict[str, dict[str, None]] = {name: {} for name in design.models}
         self.flaws: dict[Flaw, None] = {}
         self._cells_by_model: dict[str, list[Cell]] = {name: [] for name in design.models}
         for cell in design.cells:
             self._cells_by_model[cell.model].append(cell)
         for name in design.models:
             options = design.plan.models[name].data
-            with blame("models", name, "data"):
-                data = self.data[name] = cache.data(options)
-                data.normalization(options.normalize)
-            context = self.settings[name] = ModelSetting(name, data, self._catalog, cache)
+            with errors_under("models", name, "data"):
+                data = self.data[name] = cache.load_dataset(options)
+                data.resolve_normalization(options.normalize)
+            context = self.model_contexts[name] = ModelDataContext(name, data, self._catalog, cache)
             weight_hashes = self._check_weights(name)
             model = design.plan.models[name]
-            is_from_hub = model.architecture.startswith(HUB)
+            is_from_hub = model.architecture.startswith(HUB_PREFIX)
             hub_settings = (
-                settings_of(Repository(model.architecture, cache.locate, model.options)) if is_from_hub else ""
+                hash_model_config(HubRepository(model.architecture, cache.resolve_path, model.options))
+                if is_from_hub
+                else ""
             )
-            self.digests[name] = InputDigests(
+            self.hashes[name] = InputDigests(
                 data=data.digest,
                 weights=weight_hashes,
                 others=self._check_auxiliary_data(name),
                 settings=hub_settings,
                 columns=data.table_digest,
-                start=self.starts[name].digest if name in self.starts else "",
+                start=self.initial_weights[name].digest if name in self.initial_weights else "",
             )
             context.check_training()
             self._record_issues(name, context.check_unlearning())
-        for name, context in self.settings.items():
-            self._record_issues(name, context.check_under(self._cells_by_model[name]))
+        for name, context in self.model_contexts.items():
+            self._record_issues(name, context.check_training_condition(self._cells_by_model[name]))
         for cell in design.cells:
-            self._record_issues(cell.model, self.settings[cell.model].check(cell))
-            self._record_issues(cell.model, overlaps.findings(cell, self.settings[cell.model], design))
-        for claim in design.claims:
-            unit = design.unit_of(claim)
-            if unit != "seed" and min(map(self.units, claim.cells)) < 2:
+            self._record_issues(cell.model, self.model_contexts[cell.model].check_cell(cell))
+            self._record_issues(cell.model, overlaps.check_overlaps(cell, self.model_contexts[cell.model], design))
+        for claim in design.hypotheses:
+            unit = design.sampling_unit(claim)
+            if unit != "seed" and min(map(self.count_units, claim.cells)) < 2:
                 problem = f'hypothesis "{claim.name}" is scored on one {unit}, and a test needs two.'
                 raise InputError(problem, "Widen its split, or choose another unit.").at("hypotheses", claim.name)
             self._check_batches(claim)
-        check_resolution(design, self.examples)
+        check_boundary_resolution(design, self.count_examples)
 
     def warnings(self) -> list[str]:
-        return model_warnings(self.cautions)
+        return format_model_warnings(self.warnings_by_model)
 
-    def units(self, cell: Cell) -> int:
+    def count_units(self, cell: Cell) -> int:
         """Return the number of classes or examples that a cell is scored on, whichever is the unit of analysis."""
         by_class = self.design.plan.analysis.unit == "class"
-        return self.settings[cell.model].classes(self._catalog.measure(cell).split) if by_class else self.examples(cell)
+        return (
+            self.model_contexts[cell.model].count_classes(self._catalog.measure(cell).split)
+            if by_class
+            else self.count_examples(cell)
+        )
 
-    def examples(self, cell: Cell) -> int:
-        return self.settings[cell.model].sizes[self._catalog.measure(cell).split]
+    def count_examples(self, cell: Cell) -> int:
+        return self.model_contexts[cell.model].sizes[self._catalog.measure(cell).split]
 
-    def has_copies(self, cell: Cell) -> bool:
+    def has_duplicates(self, cell: Cell) -> bool:
         """Return whether some of the examples that a cell is scored on are duplicates of others."""
-        return self.settings[cell.model].view(self._catalog.measure(cell).split).copies > 0
+        return self.model_contexts[cell.model].view(self._catalog.measure(cell).split).num_duplicates > 0
 
-    def take(self, origin: str, seed: int, path: Path, earlier_key: dict[str, str] | None) -> None:
+    def add_command_checkpoint(self, origin: str, seed: int, path: Path, earlier_key: dict[str, str] | None) -> None:
         """Validate the checkpoint that a model's command wrote, and add it to `command_checkpoints`."""
-        self.made[origin, seed] = Made(path, "")  # `_load` takes the path from here.
+        self.command_checkpoints[origin, seed] = CommandCheckpoint(path, "")  # `_load` takes the path from here.
         try:
             for name in self.design.models:
                 if self._catalog.lineage(name)[-1] != origin:
                     continue
-                with blame("models", family_of(origin), "checkpoint"):
+                with errors_under("models", strip_sweep_label(origin), "checkpoint"):
                     network, digest, _ = self._load(name, seed)
                     self._check_network(name, network)
-                self.made[origin, seed] = Made(path, digest, earlier_key)
+                self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest, earlier_key)
         except InputError:
-            del self.made[origin, seed]
+            del self.command_checkpoints[origin, seed]
             raise
 
-    def _check_batches(self, claim: Claim) -> None:
+    def _check_batches(self, claim: ResolvedHypothesis) -> None:
         """Raise if test-time adaptation puts all examples of a comparison in one batch, which cannot be resampled."""
-        if not self.design.takes_examples:
+        if not self.design.resamples_examples:
             return
         for comparison in claim.comparisons:
-            size = self._catalog.cluster(comparison.cells)
-            views = (self.settings[cell.model].view(self._catalog.measure(cell).split) for cell in comparison.cells)
-            if size and any(len(blocks_in(images, size).unique()) < 2 for images in views):
+            size = self._catalog.cluster_size(comparison.cells)
+            views = (
+                self.model_contexts[cell.model].view(self._catalog.measure(cell).split) for cell in comparison.cells
+            )
+            if size and any(len(assign_blocks(images, size).unique()) < 2 for images in views):
                 raise InputError(
                     f'in "{comparison.label}" all examples lie in one batch of {size:,}, and a test needs two or more.',
                     "Choose a smaller batch. Where two sizes are compared, let one divide the other.",
@@ -139,30 +147,34 @@ class CheckedInputs(Inputs):
     def _check_network(self, name: str, network: Network) -> None:
         """Record a network's warnings and flaws, and raise if it cannot support the plan's conditions and measures."""
         self.normalize[name] = network.normalize
-        self.cautions[name] |= dict.fromkeys(network.cautions)
+        self.warnings_by_model[name] |= dict.fromkeys(network.cautions)
         model = self.design.plan.models[name]
         data = self.data[name]
-        if any(isinstance(method, Method) and method.norm_mode == "train" for method in self._catalog.methods(name)):
-            layers = norm_layers(network.module)
-            frozen = [site for site in network.sites if not hasattr(layers.get(site), "momentum")]
+        if any(
+            isinstance(method, UnlearningMethod) and method.norm_mode == "train"
+            for method in self._catalog.derivation_methods(name)
+        ):
+            layers = find_norm_layers(network.module)
+            frozen = [site for site in network.norm_layer_names if not hasattr(layers.get(site), "momentum")]
             if frozen:
-                warning = f"norm_mode: train cannot move the statistics of frozen layers: {listing(frozen, 3)}."
-                self.cautions[name][warning] = None
+                warning = f"norm_mode: train cannot move the statistics of frozen layers: {format_list(frozen, 3)}."
+                self.warnings_by_model[name][warning] = None
         self._record_network_flaws(name, (*network.flaws, *data.flaws, *self._ambiguous_scale_flaws(name, network)))
-        self._record_network_flaws(name, check_gradient(name, network, self))
+        self._record_network_flaws(name, check_input_gradient(name, network, self))
         if not model.train:
             self._record_network_flaws(name, self._guessed_preprocessing_flaws(name, network))
         plan_steps = (step for condition in self.design.plan.conditions.values() for step in steps(condition))
-        if any(step.follows_gradient == "features" and step.source == name for step in plan_steps):
+        if any(step.gradient_target == "features" and step.source == name for step in plan_steps):
             network.require_features()
         for cell in self._cells_by_model[name]:
             measure = self._catalog.measure(cell)
             # Include the steps as written. If the network's statistics are inaccessible, the resolved condition
             # has no swap, and the swap would wrongly appear to have no effect.
             swaps_statistics = any(
-                step.estimate for step in (*self._catalog.written(cell), *self._catalog.all_steps(cell))
+                step.statistics_request
+                for step in (*self._catalog.steps_as_written(cell), *self._catalog.all_steps(cell))
             )
-            if measure.statistics in ("given", "stored") or swaps_statistics:
+            if measure.norm_statistics_used in ("given", "stored") or swaps_statistics:
                 network.require_swappable()
             if measure.reads_features:
                 network.require_features()
@@ -171,12 +183,14 @@ class CheckedInputs(Inputs):
         """Yield a flaw if it is unclear whether values are pixel levels, and that changes the network's inputs."""
         model = self.design.plan.models[name]
         data = self.data[name]
-        if data.scale == "guessed":
+        if data.pixel_scale == "guessed":
             matters = model.data.normalize == "none" and not model.train
         else:
-            has_custom_normalization = model.data.normalize != "none" and network.normalize != data.normalization(None)
+            has_custom_normalization = (
+                model.data.normalize != "none" and network.normalize != data.resolve_normalization(None)
+            )
             matters = (
-                data.scale == "open"
+                data.pixel_scale == "open"
                 and has_custom_normalization
                 and max(*network.normalize.mean, *network.normalize.std) <= 2
             )
@@ -192,17 +206,17 @@ class CheckedInputs(Inputs):
         """Yield a flaw for each choice about the data that hypotest had to guess for a network trained elsewhere."""
         model = self.design.plan.models[name]
         data = self.data[name]
-        is_unspecified = model.data.normalize is None and data.values not in ("normalized", "records")
-        if is_unspecified and (model.checkpoint or network.normalize == data.normalization(None)):
+        is_unspecified = model.data.normalize is None and data.value_kind not in ("normalized", "records")
+        if is_unspecified and (model.checkpoint or network.normalize == data.resolve_normalization(None)):
             yield Flaw(
                 'The plan gives no "normalize", and only the author knows which inputs the checkpoint was trained on.',
                 'Give the data "normalize: {mean: [...], std: [...]}" as in its training, or "normalize: none".',
                 where=("data",),
             )
-        if data.guessed_size:
+        if data.is_size_guessed:
             problem = "The images have several sizes, and only the author knows which the network was trained on."
             yield Flaw(problem, 'Give the data "size", and "resize" if its training had one.', where=("data",))
-        if model.checkpoint and data.division == "drawn":
+        if model.checkpoint and data.split_origin == "drawn":
             yield Flaw(
                 "The data has no test split, so hypotest drew one. The checkpoint may have been trained on it.",
                 'Give data with its own test split. If all of it is unseen, write "test_share: 1".',
@@ -213,7 +227,9 @@ class CheckedInputs(Inputs):
     def _record_network_flaws(self, name: str, flaws: Iterable[Flaw]) -> None:
         """Record each flaw of a model's network with the cells that it affects. A flaw that affects none is dropped."""
         for flaw in flaws:
-            dependent_cells = (cell for cell in self.design.cells if name in (cell.model, *self._catalog.sources(cell)))
+            dependent_cells = (
+                cell for cell in self.design.cells if name in (cell.model, *self._catalog.source_models(cell))
+            )
             cells = tuple(cell for cell in dependent_cells if self._affects(flaw, cell, name))
             if cells:
                 problem = f'Model "{name}": {flaw.problem}'
@@ -224,19 +240,19 @@ class CheckedInputs(Inputs):
         """Return whether a flaw of model `name` affects a cell that measures it or uses it as a source model."""
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
-        is_attacked = cell.model != name or any(step.follows_gradient == "outputs" for step in cell_steps)
+        is_attacked = cell.model != name or any(step.gradient_target == "outputs" for step in cell_steps)
         if flaw.name == "spare_outputs":
-            return is_attacked or measure.scores_head
+            return is_attacked or measure.uses_class_outputs
         if flaw.name == "sigmoid_outputs":
-            return is_attacked or measure.reads_probabilities
+            return is_attacked or measure.treats_outputs_as_logits
         return True
 
     def _check_auxiliary_data(self, name: str) -> dict[str, str]:
         """Validate the auxiliary data that the model's conditions read, and return its hashes."""
         digests = {}
-        for key, step, _ in self._catalog.read_for(self._cells_by_model[name]):
-            with blame("conditions", key.rpartition("/")[0], *step.other_data_key):
-                digests[key] = digest_other_data(step, self.settings[name])
+        for key, step, _ in self._catalog.auxiliary_data_for(self._cells_by_model[name]):
+            with errors_under("conditions", key.rpartition("/")[0], *step.extra_data_keys):
+                digests[key] = hash_other_data(step, self.model_contexts[name])
         return digests
 
     def _record_issues(self, name: str, issues: Iterable[str | Flaw]) -> None:
@@ -245,27 +261,27 @@ class CheckedInputs(Inputs):
             if isinstance(issue, Flaw):
                 self.flaws[issue] = None
             else:
-                self.cautions[name][issue] = None
+                self.warnings_by_model[name][issue] = None
 
     def _check_weights(self, name: str) -> dict[int, str]:
         """Validate a model's network, and return the hash of the weights that each seed loads, if it loads any."""
         model = self.design.plan.models[name]
         if model.train:
-            with blame("models", name):
-                self._record_network_flaws(name, same_start(model, self.data[name], self.cache.code))
-                network = self.network(name, 0)
+            with errors_under("models", name):
+                self._record_network_flaws(name, check_seeds_vary_weights(model, self.data[name], self.cache.code))
+                network = self.create_network(name, 0)
                 self._check_network(name, network)
             if not model.is_built_in:
-                self.starts[name] = start_of(network)
+                self.initial_weights[name] = fingerprint_weights(network)
             return {}
         if model.command:  # Its checkpoints are validated after the command has written them.
-            with blame("models", name, "architecture"):
-                self._check_network(name, self.network(name, 0))
+            with errors_under("models", name, "architecture"):
+                self._check_network(name, self.create_network(name, 0))
             return {}
         digests: dict[Hashable, str] = {}
         first_seed: dict[str, int] = {}
-        with blame("models", name, "checkpoint" if model.checkpoint else "architecture"):
-            seeds = model.seeds[:1] if model.shares_weights else model.seeds
+        with errors_under("models", name, "checkpoint" if model.checkpoint else "architecture"):
+            seeds = model.seeds[:1] if model.seeds_share_weights else model.seeds
             for seed in seeds:
                 network, digest, _ = self._load(name, seed)
                 self._check_network(name, network)

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 import torch
 
-from hypotest.lab.attacks.gradients import loss_of, slope
-from hypotest.lab.measures.ligs import instability
-from hypotest.lab.models.network import Network, probe_positions
-from hypotest.lab.randomness import stream
-from hypotest.lab.user_code import user_code
-from hypotest.sources.networks.catalog import catalog_of
-from hypotest.sources.networks.collector.inputs import Inputs
-from hypotest.spec.conditions.kind import Step
+from hypotest.lab.attacks.gradients import compute_input_gradient, per_example_loss
+from hypotest.lab.measures.ligs import compute_ligs_penalty
+from hypotest.lab.models.network import Network, probe_indices
+from hypotest.lab.randomness import make_generator
+from hypotest.lab.user_errors import report_user_errors
+from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.sources.networks.collector.inputs import NetworkInputs
+from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 
 
-def check_gradient(name: str, network: Network, inputs: Inputs) -> Iterator[Flaw]:
+def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> Iterator[Flaw]:
     """Yield a flaw if the plan relies on a network's input gradient, and that gradient is zero.
 
     The trials of an attack record zero gradients themselves. Training on attacked images, matching features and the
@@ -28,31 +28,31 @@ def check_gradient(name: str, network: Network, inputs: Inputs) -> Iterator[Flaw
     if network.is_trusted:
         return
     design = inputs.design
-    catalog = catalog_of(design)
+    catalog = get_network_catalog(design)
     train = design.plan.models[name].train
     measured_steps = [(cell.model, step) for cell in design.cells for step in catalog.steps(cell)]
-    unmonitored_steps = [(model, step) for model in design.models for step in catalog.under(model)]
-    unmonitored_steps += [(model, step) for model, step in measured_steps if step.follows_gradient == "features"]
+    unmonitored_steps = [(model, step) for model in design.models for step in catalog.training_steps(model)]
+    unmonitored_steps += [(model, step) for model, step in measured_steps if step.gradient_target == "features"]
 
     def is_needed(model_steps: list[tuple[str, Step]]) -> bool:
-        return any(step.follows_gradient and (step.source or model) == name for model, step in model_steps)
+        return any(step.gradient_target and (step.source or model) == name for model, step in model_steps)
 
     is_regularised = bool(train and train.ligs)
-    is_measured = any(cell.model == name and catalog.measure(cell).follows_gradient for cell in design.cells)
+    is_measured = any(cell.model == name and catalog.measure(cell).uses_input_gradient for cell in design.cells)
     if not (is_regularised or is_measured or is_needed(measured_steps + unmonitored_steps)):
         return
-    if not network.feeding.has_gradients:
+    if not network.input_format.has_gradients:
         problem = "the plan needs a gradient in the inputs, but they are tokens or mappings of tensors."
         raise InputError(problem, "Attacks and LIGS need examples that are one float tensor.")
-    data = inputs.dataset(name)
-    index = probe_positions(len(data.train), data.device)
+    data = inputs.load_dataset(name)
+    index = probe_indices(len(data.train), data.device)
     images = data.train.pixels(index)
     labels = data.train.labels[index]
     if train:  # Perturb the weights, because a zero-initialised layer blocks gradients only until it is trained.
         network = network.copy()
         for weight in network.module.parameters():
-            weight.data += 0.01 * torch.randn(weight.shape, generator=stream(0, "self-check")).to(weight.device)
-    if not slope(lambda pixels: loss_of(network(pixels), labels), images).gradient.any():
+            weight.data += 0.01 * torch.randn(weight.shape, generator=make_generator(0, "self-check")).to(weight.device)
+    if not compute_input_gradient(lambda pixels: per_example_loss(network(pixels), labels), images).gradient.any():
         if is_regularised or is_needed(unmonitored_steps):
             yield Flaw(
                 "No gradient reaches its pixels, so what the plan makes with its gradient, be it training data, "
@@ -61,5 +61,5 @@ def check_gradient(name: str, network: Network, inputs: Inputs) -> Iterator[Flaw
                 "masked_gradients",
             )
     elif is_regularised:
-        with user_code("the network's second derivative", 'Remove "ligs" from its training.'):
-            instability(network, images, labels, torch.full_like(images, 0.01)).backward()
+        with report_user_errors("the network's second derivative", 'Remove "ligs" from its training.'):
+            compute_ligs_penalty(network, images, labels, torch.full_like(images, 0.01)).backward()

@@ -1,0 +1,106 @@
+"""Hold the measured values of one comparison, and summarise them for the statistical tests."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hypotest.analysis.blocks import ExampleVariation
+from hypotest.plan.catalog import Cell
+from hypotest.plan.linear import LinearCombination
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.stats import samples
+from hypotest.stats.differences import Differences, FloatArray
+from hypotest.stats.samples import RareExampleAllowance, SampleSummary
+
+
+@dataclass(frozen=True, eq=False)
+class ComparisonData:
+    """The measured differences of one comparison, with the values of both its sides.
+
+    Attributes:
+        analysis: The plan's analysis options.
+        run_differences: The differences within each independent set of runs. There is one set unless the plan says
+            `paired: false`.
+        points: The seeds, or the class labels if the plan's unit is not the seed. It is empty if there are several sets
+            of runs.
+        left: The left side's value at each point. With several sets of runs, it has a value for each of the side's own
+            runs, or is empty if the side combines different sets.
+        right: The same for the right side.
+        cell_means: Each cell's mean over the seeds, classes or examples.
+        examples: The data for the variance that comes from sampling examples, if the analysis includes it.
+        rare: The allowance for rare examples, if one applies.
+        example_differences: A single network's difference on each example, if an exact test needs them.
+    """
+
+    analysis: AnalysisOptions
+    run_differences: tuple[Differences, ...]
+    points: tuple[int, ...]
+    left: FloatArray
+    right: FloatArray
+    cell_means: dict[Cell, float]
+    examples: ExampleVariation | None = None
+    rare: RareExampleAllowance | None = None
+    example_differences: FloatArray | None = None
+
+    @property
+    def estimate(self) -> float:
+        """The mean of `left - right`."""
+        return math.fsum(runs.mean for runs in self.run_differences)
+
+    @property
+    def is_one_network(self) -> bool:
+        return all(runs.n == 1 for runs in self.run_differences)
+
+    @cached_property
+    def sample(self) -> SampleSummary:
+        """The summary of all differences, which is the input of the tests."""
+        all_positions = [slice(None)] * len(self.run_differences)
+        return dataclasses.replace(self._summarize(all_positions), means=np.array(self.estimate))
+
+    def side_mean(self, side: LinearCombination) -> float:
+        return side.constant + math.fsum(weight * self.cell_means[cell] for cell, weight in side.weights.items())
+
+    def summarize_subset(self, positions: Sequence[Sequence[int]]) -> SampleSummary:
+        """Summarise only the seeds at the given positions, with one list of positions per set of runs."""
+        return self._summarize([np.array(indices) for indices in positions])
+
+    def summarize_leave_one_out(self) -> SampleSummary:
+        """Summarise n studies at once, where study i leaves out difference i."""
+        (n,) = (runs.n for runs in self.run_differences)
+        return self._summarize([np.array([np.delete(np.arange(n), omitted) for omitted in range(n)])])
+
+    def first_seed_only(self) -> "ComparisonData":
+        """Return the data of the first seed alone, for use when all other seeds are copies of it."""
+        assert self.examples
+        return dataclasses.replace(
+            self,
+            run_differences=tuple(dataclasses.replace(runs, values=runs.values[:1]) for runs in self.run_differences),
+            points=self.points[:1],
+            left=self.left[:1],
+            right=self.right[:1],
+            examples=self.examples._replace(residuals=tuple(matrix[:1] for matrix in self.examples.residuals)),
+        )
+
+    def _summarize(self, positions: Sequence[NDArray[np.intp] | slice]) -> SampleSummary:
+        """Summarise the differences at `positions`. A two-dimensional index gives one study per row."""
+        tolerance = max(runs.tolerance for runs in self.run_differences)
+        values = [runs.values[indices] for runs, indices in zip(self.run_differences, positions, strict=True)]
+        if len(values) == 1 or all(differences.shape[-1] == 1 for differences in values):
+            sample = samples.summarize_paired(np.sum(values, axis=0), tolerance, self.analysis.folds)
+        else:
+            sample = samples.summarize_unpaired(
+                [samples.summarize_paired(differences, tolerance) for differences in values]
+            )
+        if self.analysis.unit == "example":
+            sample = samples.with_block_skewness(sample)
+        if self.examples:
+            residuals = [matrix[indices] for matrix, indices in zip(self.examples.residuals, positions, strict=True)]
+            sample = samples.add_example_variance(sample, residuals, self.examples.n_effective_blocks)
+        if self.example_differences is not None and self.is_one_network:
+            sample = dataclasses.replace(sample, values=self.example_differences)
+        return dataclasses.replace(sample, rare=self.rare)

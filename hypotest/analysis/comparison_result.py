@@ -1,0 +1,152 @@
+"""Build the reported result of one comparison: its estimate, intervals, effect size, p-values and Bayes factors."""
+
+import dataclasses
+import math
+
+from hypotest.analysis.comparison_data import ComparisonData
+from hypotest.analysis.results import (
+    ComparisonResult,
+    EvidenceResult,
+    OneSidedTestResult,
+    PriorCurve,
+    SideResult,
+    TwoSidedTestResult,
+    UncertaintyBreakdown,
+)
+from hypotest.plan.design import Comparison
+from hypotest.stats.bayes import BayesFactors, jzs_bayes_factors
+from hypotest.stats.bounds import DecisionBounds
+from hypotest.stats.differences import FloatArray
+from hypotest.stats.evidence import StatisticalEvidence, TestedComparison, TestedDirection
+from hypotest.stats.frequentist import cohens_dz_interval, t_test
+from hypotest.stats.half_width import HalfWidth
+from hypotest.stats.samples import SampleSummary
+
+PRIOR_SCALES = (0.1, 0.14, 0.2, 0.28, 0.4, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
+"""The Cauchy prior scales at which the report shows how sensitive the Bayesian result is to the prior."""
+
+
+def build_unmeasured_result(comparison: Comparison, n: int) -> ComparisonResult:
+    """Return a result that identifies the comparison but has no measured numbers, for use when trials are missing."""
+    return ComparisonResult(
+        label=comparison.label,
+        relation=comparison.relation,
+        margin=comparison.margin,
+        by_construction=comparison.is_constant,
+        n=n,
+        runs=tuple(len(runs.seeds) for runs in comparison.unpaired),
+        left=SideResult(label=comparison.left.label, constant=not comparison.left.weights),
+        right=SideResult(label=comparison.right.label, constant=not comparison.right.weights),
+    )
+
+
+def build_comparison_result(
+    comparison: Comparison, paired: ComparisonData, tested: TestedComparison, bounds: DecisionBounds
+) -> ComparisonResult:
+    """Return the full result of a comparison that was measured and tested."""
+    analysis, sample = paired.analysis, paired.sample
+    support = to_evidence_result(tested.support)
+    left, right = (
+        SideResult(
+            label=side.label, constant=not side.weights, mean=paired.side_mean(side), values=tuple(values.tolist())
+        )
+        for side, values in ((comparison.left, paired.left), (comparison.right, paired.right))
+    )
+    half_width = float(HalfWidth(sample).at_level(0.025))
+    # Effect sizes and the test against zero are the conventional ones, which use only the first variance component.
+    conventional = sample.first_component_only
+    t = _t_statistic(conventional, 0)
+    effective_size = float(conventional.effective_n)
+    return dataclasses.replace(
+        build_unmeasured_result(comparison, 1 if paired.is_one_network else sample.n),
+        left=left,
+        right=right,
+        points=paired.points,
+        estimate=paired.estimate,
+        ci=(paired.estimate - half_width, paired.estimate + half_width),
+        bounds=bounds,
+        uncertainty=_uncertainty(paired),
+        dz=None if t is None else t / math.sqrt(effective_size),
+        dz_ci=None if t is None else cohens_dz_interval(t, float(conventional.df), effective_size),
+        p=support.p,
+        p_skew=support.p_skew,
+        posterior_probability=support.posterior,
+        links=tuple(_one_sided_result(direction, sample) for direction in tested.directions),
+        against_zero=run_two_sided_test(conventional, analysis.prior_scale),
+        prior_curve=None if t is None else _prior_curve(comparison, sample, analysis.prior_scale),
+    )
+
+
+def to_evidence_result(evidence: StatisticalEvidence) -> EvidenceResult:
+    """Convert the evidence of a single study to plain floats."""
+    p, log10_p, posterior, p_skew = map(float, evidence)
+    return EvidenceResult(p, log10_p, None if math.isnan(posterior) else posterior, p_skew)
+
+
+def run_two_sided_test(sample: SampleSummary, prior_scale: float) -> TwoSidedTestResult:
+    """Return the two-sided t test and the JZS Bayes factors against a mean difference of zero."""
+    df: float = int(sample.df) if sample.df % 1 == 0 else float(sample.df)
+    t = _t_statistic(sample, 0)
+    if t is None:
+        # All differences are equal, so use the two-sided sign test: p = 2^-(n - 1), or 1 if they are all zero.
+        exponent = sample.n - 1 if sample.sign_relative_to(0) else 0
+        return TwoSidedTestResult(t=None, df=df, p=2.0**-exponent, log10_p=0.0 - exponent * math.log10(2))
+    p, log10_p = map(float, t_test(abs(t), df))
+    factors = _bayes_factors(sample, t, prior_scale)
+    return TwoSidedTestResult(
+        t=t,
+        df=df,
+        p=min(1.0, 2 * p),
+        log10_p=min(0.0, log10_p + math.log10(2)),
+        log10_bf10=factors.log_two_sided / math.log(10),
+        log10_bf_less=factors.log_less / math.log(10),
+        log10_bf_greater=factors.log_greater / math.log(10),
+    )
+
+
+def _t_statistic(sample: SampleSummary, boundary: float) -> float | None:
+    return float(sample.t_statistic(boundary)) if sample.standard_errors else None
+
+
+def _bayes_factors(sample: SampleSummary, t: FloatArray | float, prior_scale: float) -> BayesFactors:
+    return jzs_bayes_factors(float(t), float(sample.effective_n), prior_scale, float(sample.df))
+
+
+def _one_sided_result(tested: TestedDirection, sample: SampleSummary) -> OneSidedTestResult:
+    side, boundary = tested.one_sided_test
+    forward, reverse = to_evidence_result(tested.forward), to_evidence_result(tested.reverse)
+    t = _t_statistic(sample, boundary)
+    return OneSidedTestResult(side=side, boundary=boundary, t=t, forward=forward, reverse=reverse, exact=tested.exact)
+
+
+def _uncertainty(paired: ComparisonData) -> UncertaintyBreakdown | None:
+    """Split the standard error into the seeds' and the examples' components, if the examples contribute."""
+    if not paired.examples:
+        return None
+    *seed_errors, example_error = (float(component.standard_errors) for component in paired.sample.components)
+    total_error = float(paired.sample.standard_errors)
+    return UncertaintyBreakdown(
+        seeds=seed_errors[0] if seed_errors else None,
+        examples=example_error,
+        seeds_share=(seed_errors[0] / total_error) ** 2 if seed_errors and total_error else None,
+        n_examples=paired.examples.n_examples,
+        n_blocks=paired.examples.n_blocks,
+    )
+
+
+def _prior_curve(comparison: Comparison, sample: SampleSummary, prior_scale: float) -> PriorCurve:
+    """Return the Bayes factor against zero and the comparison's posterior probability at each prior scale."""
+    scales = tuple(sorted({*PRIOR_SCALES, prior_scale}))
+    conventional = sample.first_component_only
+    combine = max if comparison.relation == "!=" else min
+    t_statistics = [test.side * sample.t_statistic(test.boundary) for test in comparison.one_sided_tests]
+    return PriorCurve(
+        scales=scales,
+        log10_bf10=tuple(
+            _bayes_factors(conventional, conventional.t_statistic(0), scale).log_two_sided / math.log(10)
+            for scale in scales
+        ),
+        posterior_probability=tuple(
+            combine(_bayes_factors(sample, t, scale).posterior_greater for t in t_statistics) for scale in scales
+        ),
+    )

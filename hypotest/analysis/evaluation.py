@@ -1,0 +1,156 @@
+"""Compute all verdicts of a study from its measurements. This is the entry point of the analysis.
+
+Hypotheses are judged look by look, until each has a final verdict or lacks the trials for its next look.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+
+from hypotest.analysis.hypothesis_result import build_hypothesis_result
+from hypotest.analysis.inspector import Inspector
+from hypotest.analysis.look import Judgement, Look
+from hypotest.analysis.power.feasibility import build_sequential_design, find_impossible_verdicts
+from hypotest.analysis.results import ControlResult, HypothesisResult, Verdicts
+from hypotest.analysis.shown.examples import ShownTerm, add_example_statistics
+from hypotest.analysis.shown.series import describe_series
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import collect_cells
+from hypotest.registration.status import Statuses
+from hypotest.version import __version__
+
+
+def compute_verdicts(inspector: Inspector, statuses: Statuses, *, sample: bool = True) -> Verdicts:
+    """Judge every hypothesis, check every control and summarise every `show` entry.
+
+    Args:
+        inspector: The source's inspector, which holds the design and its measurements.
+        statuses: Each hypothesis's status and history, according to the lock.
+        sample: Whether to fit the PyMC models, which are slow and never affect a verdict.
+
+    Returns:
+        The contents of verdict.json. Missing trials and flaws give invalid verdicts rather than errors.
+    """
+    return _Evaluator(inspector, statuses).verdicts(sample)
+
+
+def find_pending_looks(inspector: Inspector, statuses: Statuses) -> dict[int, int]:
+    """Find the undecided hypotheses whose next look needs trials that have not run.
+
+    Args:
+        inspector: The source's inspector, which holds the design and its measurements.
+        statuses: Each hypothesis's status and history, according to the lock.
+
+    Returns:
+        The number of seeds that each such look needs, by the hypothesis's position in the design.
+    """
+    return _Evaluator(inspector, statuses).pending_looks
+
+
+class _Evaluator:
+    """Judges all available looks on construction, and then assembles the results."""
+
+    def __init__(self, inspector: Inspector, statuses: Statuses) -> None:
+        self._inspector = inspector
+        self._design = inspector.design
+        self._statuses = statuses
+        self._get_look = functools.cache(functools.partial(Look, inspector))
+        claims = self._design.hypotheses
+        sequential = build_sequential_design(self._design, statuses)
+        self._look_sizes = sequential.looks
+        self._histories: list[dict[int, Judgement]] = [{} for _ in claims]
+        """Each hypothesis's judgements, by the number of seeds that they used."""
+        self.pending_looks: dict[int, int] = {}
+
+        undecided = list(range(len(claims)))
+        for seeds in self._look_sizes:
+            # The first look is always judged, so trials that are missing there make a hypothesis invalid.
+            if seeds > self._look_sizes[0]:
+                for position in undecided:
+                    if not self._has_reached(collect_cells(self._design.required_comparisons(claims[position])), seeds):
+                        self.pending_looks[position] = min(seeds, claims[position].max_seeds)
+            undecided = [position for position in undecided if position not in self.pending_looks]
+            if not undecided:
+                break
+            for position, judgement in self._get_look(seeds).judge(undecided, sequential, statuses).items():
+                self._histories[position][min(seeds, claims[position].max_seeds)] = judgement
+            undecided = [position for position in undecided if not sequential.outcomes[position].is_final]
+
+    def verdicts(self, run_mcmc: bool) -> Verdicts:
+        design = self._design
+        libraries = ["scipy", "pingouin", "polars"]
+        if run_mcmc:
+            libraries += ["pymc", "nutpie", "arviz"]
+        return Verdicts(
+            title=design.plan.title,
+            analysis=design.plan.analysis,
+            hypotheses=tuple(self._hypothesis_results(run_mcmc)),
+            withdrawn=self._statuses.withdrawn,
+            controls=tuple(map(self._control_result, design.controls)),
+            show={name: tuple(add_example_statistics(list(self._shown_terms(name)))) for name in design.shows},
+            warnings=(*self._statuses.notes, *self._inspector.measurements.warnings()),
+            versions={"hypotest": __version__} | {name: version(name) for name in libraries},
+        )
+
+    def _has_reached(self, cells: Iterable[Cell], seeds: int) -> bool:
+        """Return whether every cell has a trial for the look's last seed or a later one.
+
+        A trial that is missing for an earlier seed does not postpone the look. It makes the hypothesis invalid.
+        """
+        for cell in cells:
+            planned_seeds = self._design.catalog.seeds_of(cell)
+            last_position = min(seeds, len(planned_seeds)) - 1
+            if not self._inspector.lookup.has_any_trial(cell, planned_seeds[last_position:]):
+                return False
+        return True
+
+    def _latest_look(self, cells: Iterable[Cell]) -> Look:
+        """Return the last look that these cells have reached, or else the first look."""
+        reached = [seeds for seeds in self._look_sizes[1:] if self._has_reached(cells, seeds)]
+        return self._get_look(max(reached, default=self._look_sizes[0]))
+
+    def _hypothesis_results(self, run_mcmc: bool) -> Iterator[HypothesisResult]:
+        design = self._design
+        expected_size = self._inspector.lookup.expected_sample_size
+        sizes = {
+            claim.name: min(map(expected_size, claim.comparisons))
+            for claim in design.hypotheses
+            if design.sampling_unit(claim) == design.plan.analysis.unit
+        }
+        unreachable = find_impossible_verdicts(design, self._statuses, sizes, {})
+        for position, claim in enumerate(design.hypotheses):
+            history = list(self._histories[position].values())
+            notes = [*unreachable[position].values(), *self._later_control_failures(history[-1])]
+            status = self._statuses.status[claim.name]
+            result = build_hypothesis_result(history, status, self.pending_looks.get(position), notes, run_mcmc)
+            yield dataclasses.replace(result, registered=self._statuses.registered_verdict(claim.name))
+
+    def _later_control_failures(self, last: Judgement) -> Iterator[str]:
+        """Yield a note for each control that held on the seeds that decided a verdict, but failed on later seeds."""
+        claim = last.tested.claim
+        if last.verdict != "invalid" and last.look.seeds < self._look_sizes[-1]:
+            latest = self._latest_look(collect_cells(self._design.controls_for(claim)))
+            if latest.seeds > last.look.seeds:
+                for _, text in latest.tester.control_failures(claim):
+                    yield f"{text} The verdict rests on the first {last.look.seeds:,} seeds, on which it held."
+
+    def _control_result(self, name: str) -> ControlResult:
+        checks = []
+        warnings: list[str] = []
+        for index, comparison in enumerate(self._design.controls[name]):
+            look = self._latest_look(comparison.cells)
+            checks.append(look.tester.control_checks[name][index])
+            warnings += (flaw.problem for flaw in look.invalidation.flaws.affecting(comparison.cells))
+            warnings += look.inspector.cell_notes(comparison.cells)
+        passed = all(check.passed for check in checks)
+        return ControlResult(name=name, passed=passed, checks=tuple(checks), warnings=tuple(dict.fromkeys(warnings)))
+
+    def _shown_terms(self, name: str) -> Iterator[ShownTerm]:
+        for index, series in enumerate(self._design.shows[name]):
+            look = self._latest_look(series.cells)
+            series_at_look = look.inspector.design.shows[name][index]
+            by_class = bool(self._design.plan.show[name].by)
+            flaws = look.invalidation.flaws
+            result = describe_series(series_at_look, by_class, look.inspector, flaws)
+            yield ShownTerm(result, series_at_look, look.inspector, flaws)

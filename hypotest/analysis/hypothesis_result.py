@@ -1,0 +1,185 @@
+"""Build the reported result of one hypothesis from its judgements at each look."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from hypotest.analysis import robustness
+from hypotest.analysis.comparison_result import build_comparison_result, build_unmeasured_result, to_evidence_result
+from hypotest.analysis.inconclusive import explain_inconclusive
+from hypotest.analysis.look import Judgement
+from hypotest.analysis.range_notes import floor_and_ceiling_notes, wide_margin_notes
+from hypotest.analysis.results import ComparisonResult, HierarchicalFit, HypothesisResult, LookResult
+from hypotest.plan.design import Comparison, collect_cells
+from hypotest.registration.status import Status
+from hypotest.spec.analysis import Verdict
+from hypotest.spec.formatting import format_list
+
+MAX_LEAVE_ONE_OUT = 100
+"""The most seeds for which a leave-one-out check is run. With more, no single seed has much influence."""
+_MAX_RESIDUAL_ENTRIES = 50_000_000
+"""A memory limit for the leave-one-out check, which copies the (seeds, blocks) residuals once per seed."""
+
+
+def build_hypothesis_result(
+    history: Sequence[Judgement], status: Status, next_look: int | None, notes: Sequence[str], run_mcmc: bool
+) -> HypothesisResult:
+    """Return everything that is reported about one hypothesis.
+
+    Args:
+        history: Its judgement at each look so far. The last one gives the verdict.
+        status: Whether it is confirmatory, exploratory or retrospective.
+        next_look: The number of seeds of the look that it is waiting for, if any.
+        notes: Further notes to include, which the caller derives from outside these looks.
+        run_mcmc: Whether to fit the PyMC models.
+    """
+    last = history[-1]
+    inspector = last.look.inspector
+    tested, evidence = last.tested, last.evidence
+    decision, verdict = last.decision, last.verdict
+    design = inspector.design
+    claim = tested.claim
+    hypothesis = claim.hypothesis
+    reasons = tested.invalid_reasons
+    if verdict == "inconclusive":
+        reasons = tuple(explain_inconclusive(last, design.plan.analysis))
+    if next_look:
+        reasons = (f"It is undecided so far. Its next look needs {next_look:,} seeds, which are not there yet.",)
+    support, negation = to_evidence_result(evidence.support), to_evidence_result(evidence.negation)
+    return HypothesisResult(
+        name=claim.name,
+        verdict=verdict,
+        status=status,
+        null=hypothesis.null,
+        alternative=hypothesis.alternative,
+        predict=hypothesis.predict,
+        margin=hypothesis.margin,
+        p=support.p,
+        p_adjusted=float(decision.p_adjusted),
+        p_negation=negation.p,
+        p_negation_adjusted=float(decision.p_negation_adjusted),
+        p_skew=support.p_skew,
+        p_skew_adjusted=float(decision.p_skew_adjusted),
+        p_negation_skew=negation.p_skew,
+        p_negation_skew_adjusted=float(decision.p_negation_skew_adjusted),
+        posterior_probability=support.posterior,
+        posterior_negation=negation.posterior,
+        family_size=decision.family_size,
+        deciding=int(evidence.refuting_index if verdict == "refuted" else evidence.weakest_index),
+        reasons=reasons,
+        warnings=(
+            *last.notes,
+            *dict.fromkeys([*design.notes_for(claim), *inspector.scope_notes(claim), *_duplicate_seed_notes(last)]),
+            *notes,
+            *floor_and_ceiling_notes(claim, tested.data, design.catalog, inspector.measurements.manifest),
+            *wide_margin_notes(claim, tested.data, design.catalog),
+            *inspector.cell_notes(collect_cells(claim.comparisons + claim.given)),
+            *inspector.confound_notes(claim),
+        ),
+        by_construction=all(comparison.is_constant for comparison in claim.comparisons),
+        comparisons=tuple(_comparison_results(last, run_mcmc)),
+        given=tested.given,
+        hierarchical=tuple(_hierarchical_fits(last)) if run_mcmc else (),
+        clean=inspector.clean_accuracies(claim),
+        accepted=tuple(sorted(design.plan.accepted_flaws(hypothesis))),
+        looks=tuple(map(_look_result, history)) if design.plan.analysis.looks else (),
+        next_look=next_look,
+    )
+
+
+def _look_result(judgement: Judgement) -> LookResult:
+    tested = judgement.tested
+    level, level_negation = judgement.significance_levels
+    indices = range(len(tested.claim.comparisons))
+    support, negation = tested.evidence.support, tested.evidence.negation
+    return LookResult(
+        n=tested.claim.max_seeds,
+        verdict=judgement.verdict,
+        estimates=tuple(tested.data[i].estimate if i in tested.data else None for i in indices),
+        bounds=tuple(map(judgement.bounds.get, indices)),
+        p=float(support.p),
+        p_skew=float(support.p_skew),
+        level=level,
+        p_negation=float(negation.p),
+        p_negation_skew=float(negation.p_skew),
+        level_negation=level_negation,
+    )
+
+
+def _duplicate_seed_notes(judgement: Judgement) -> Iterator[str]:
+    for index, data in judgement.tested.data.items():
+        comparison = judgement.tested.claim.comparisons[index]
+        if data.is_one_network and comparison.max_seeds > 1:
+            yield (
+                f'In "{comparison.label}" the {comparison.max_seeds:,} seeds are copies of one result, '
+                "and count as one."
+            )
+        elif any(
+            differences.n < len(runs.seeds)
+            for differences, runs in zip(data.run_differences, comparison.run_groups, strict=True)
+        ):
+            distinct_counts = format_list(differences.n for differences in data.run_differences)
+            yield (
+                f'In "{comparison.label}" some seeds are copies of others and count once, '
+                f"which leaves {distinct_counts}."
+            )
+
+
+def _comparison_results(judgement: Judgement, run_mcmc: bool) -> Iterator[ComparisonResult]:
+    tested = judgement.tested
+    leave_one_out_cache: dict[frozenset[int], dict[int, Verdict] | None] = {}
+    for index, comparison in enumerate(tested.claim.comparisons):
+        if index not in tested.data:
+            yield build_unmeasured_result(comparison, judgement.look.inspector.lookup.expected_sample_size(comparison))
+            continue
+        data = tested.data[index]
+        result = build_comparison_result(comparison, data, tested.test_results[index], judgement.bounds[index])
+        if not tested.invalid_reasons:
+            # A seed is left out of all comparisons that share a model with this one.
+            related = frozenset(
+                i for i, other in enumerate(tested.claim.comparisons) if other.models & comparison.models
+            )
+            if related not in leave_one_out_cache:
+                leave_one_out_cache[related] = _leave_one_out(judgement, related)
+            robust = robustness.fit_robust_model(comparison, data) if run_mcmc else None
+            result = dataclasses.replace(result, leave_one_out=leave_one_out_cache[related], robust=robust)
+        yield result
+
+
+def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, Verdict] | None:
+    """Leave each seed or class out of the comparisons at `indices`, and return the verdicts that then differ.
+
+    The other hypotheses' p-values stay fixed. The result is None if the check does not apply or would be too large.
+    """
+    all_data = [judgement.tested.data[index] for index in indices]
+    first, *others = all_data
+    # A single remaining seed would be tested over its examples, which answers a different question.
+    min_points = 3 if any(data.examples for data in all_data) else 2
+    if first.analysis.unit == "example" or not min_points <= len(first.points) <= MAX_LEAVE_ONE_OUT:
+        return None
+    if any(other.points != first.points for other in others):
+        return None
+    residual_entries = 0
+    for data in all_data:
+        if data.examples:
+            residual_entries += sum(matrix.size for matrix in data.examples.residuals)
+    if len(first.points) * residual_entries > _MAX_RESIDUAL_ENTRIES:
+        return None
+    samples = {index: data.summarize_leave_one_out() for index, data in zip(indices, all_data, strict=True)}
+    verdicts = zip(first.points, judgement.decide_with(samples).verdicts, strict=True)
+    return {point: verdict for point, verdict in verdicts if verdict != judgement.verdict}
+
+
+def _hierarchical_fits(judgement: Judgement) -> Iterator[HierarchicalFit]:
+    """Yield a random-effects fit for each comparison that the hypothesis repeats over several models."""
+    tested = judgement.tested
+    analysis = judgement.look.inspector.design.plan.analysis
+    if tested.invalid_reasons or analysis.unit != "seed":
+        return
+    groups: dict[object, dict[int, Comparison]] = defaultdict(dict)
+    for index, comparison in enumerate(tested.claim.comparisons):
+        groups[comparison.text, comparison.scope.measure][index] = comparison
+    for group in groups.values():
+        if len(group) > 1 and all(robustness.has_independent_differences(tested.data[index]) for index in group):
+            samples = [tested.data[index].run_differences[0] for index in group]
+            yield robustness.fit_hierarchical_model(group, samples, judgement.verdict == "supported", analysis)

@@ -1,0 +1,133 @@
+"""Test each comparison of a hypothesis, and check the controls that the hypothesis depends on."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from hypotest.analysis import controls
+from hypotest.analysis.comparison_data import ComparisonData
+from hypotest.analysis.inspector import Inspector
+from hypotest.analysis.pairing import MissingTrialsError
+from hypotest.analysis.results import CheckResult
+from hypotest.plan.design import Comparison, ResolvedHypothesis
+from hypotest.registration.status import GIVEN_CONTROL_NAME
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.stats.evidence import PredictionEvidence, TestedComparison, combine_comparisons, evaluate_comparison
+from hypotest.stats.samples import SampleSummary
+
+
+@dataclass(frozen=True)
+class TestedHypothesis:
+    """A hypothesis whose comparisons have been tested, before any correction for other hypotheses or looks.
+
+    Attributes:
+        claim: The hypothesis, resolved into comparisons.
+        data: The measured values of each comparison, by index. Comparisons with missing trials are absent.
+        test_results: The test results, with the same keys as `data`.
+        given: The checks of the hypothesis's preconditions.
+        invalid_reasons: Why the hypothesis is invalid. It is empty if the hypothesis is valid.
+        late_control_failures: Failures of controls that were added after the hypothesis's trials could have been seen.
+    """
+
+    claim: ResolvedHypothesis
+    data: dict[int, ComparisonData]
+    test_results: dict[int, TestedComparison]
+    given: tuple[CheckResult, ...]
+    invalid_reasons: tuple[str, ...]
+    late_control_failures: tuple[str, ...]
+
+    @cached_property
+    def evidence(self) -> PredictionEvidence:
+        """The combined evidence for the prediction. An invalid hypothesis has no evidence (p = 1)."""
+        return PredictionEvidence() if self.invalid_reasons else combine_comparisons(list(self.test_results.values()))
+
+    def evidence_with(self, samples: Mapping[int, SampleSummary], analysis: AnalysisOptions) -> PredictionEvidence:
+        """Return the evidence that would result if the comparisons at the given indices had other samples."""
+        retested = {
+            index: _test_comparison(self.claim.comparisons[index], sample, analysis)
+            for index, sample in samples.items()
+        }
+        return combine_comparisons(list((self.test_results | retested).values()))
+
+
+class HypothesisTester:
+    """Tests the hypotheses of a design. All controls are checked once, on construction."""
+
+    def __init__(self, inspector: Inspector) -> None:
+        self._inspector = inspector
+        self._plan = inspector.design.plan
+        self.control_checks: dict[str, tuple[CheckResult, ...]] = {}
+        """The result of each comparison of each control, by the control's name."""
+        self._failed_checks: list[tuple[str, Comparison, CheckResult]] = []
+        for name, comparisons in inspector.design.controls.items():
+            self.control_checks[name] = tuple(map(self._check, comparisons))
+            for comparison, result in zip(comparisons, self.control_checks[name], strict=True):
+                if not result.passed:
+                    self._failed_checks.append((name, comparison, result))
+
+    def test(self, claim: ResolvedHypothesis, late_controls: Collection[str]) -> TestedHypothesis:
+        """Test a hypothesis, and collect the missing trials and failed controls that make it invalid.
+
+        `late_controls` names the controls that were added after the hypothesis's trials could have been seen. Their
+        failures are kept separately, for `InvalidationChecker` to decide on.
+        """
+        data_by_index, reasons = {}, []
+        for index, comparison in enumerate(claim.comparisons):
+            try:
+                data_by_index[index] = self._pair(comparison, claim)
+            except MissingTrialsError as error:
+                reasons.append(str(error))
+        given = tuple(map(self._check, claim.given))
+        failures = self.control_failures(claim)
+        failures += [
+            (GIVEN_CONTROL_NAME, controls.describe_failed_check(result, 'Its own "given"'))
+            for result in given
+            if not result.passed
+        ]
+        reasons += [text for name, text in failures if name not in late_controls]
+        late_failures = tuple(dict.fromkeys(text for name, text in failures if name in late_controls))
+        tested = {
+            i: _test_comparison(claim.comparisons[i], data.sample, self._plan.analysis)
+            for i, data in data_by_index.items()
+        }
+        return TestedHypothesis(claim, data_by_index, tested, given, tuple(dict.fromkeys(reasons)), late_failures)
+
+    def control_failures(self, claim: ResolvedHypothesis) -> list[tuple[str, str]]:
+        """Return the name and a description of each failed control that the hypothesis depends on."""
+        failed = ((name, result) for name, comparison, result in self._failed_checks if claim.depends_on(comparison))
+        return [(name, controls.describe_failed_check(result, f'The control "{name}"')) for name, result in failed]
+
+    def _check(self, comparison: Comparison) -> CheckResult:
+        return controls.check_comparison_holds(comparison, self._inspector.lookup, self._plan.analysis)
+
+    def _pair(self, comparison: Comparison, claim: ResolvedHypothesis) -> ComparisonData:
+        """Look up a comparison's data, collapsing seeds that are copies of each other where that is allowed.
+
+        Copies count as one seed if the plan accepts the flaw `identical_seeds`, or if all seeds are copies and the
+        examples can be tested instead.
+        """
+        data = self._inspector.lookup.pair_comparison(comparison)
+        if "identical_seeds" in self._plan.accepted_flaws(claim.hypothesis) and self._plan.analysis.unit == "seed":
+            if self._inspector.format < 3:  # Earlier formats counted every copy as a seed.
+                return data
+            return self._inspector.lookup.pair_comparison(self._drop_duplicate_seeds(comparison))
+        if not data.examples:
+            return data
+        all_seeds_identical = all(
+            len(self._inspector.distinct_seed_positions(runs)) == 1 for runs in comparison.run_groups
+        )
+        return data.first_seed_only() if all_seeds_identical else data
+
+    def _drop_duplicate_seeds(self, comparison: Comparison) -> Comparison:
+        """Return the comparison with only the first seed of each group of copies."""
+        run_sets = []
+        for runs in comparison.run_groups:
+            seeds = tuple(runs.seeds[position] for position in self._inspector.distinct_seed_positions(runs))
+            run_sets.append(replace(runs, seeds=seeds))
+        if not comparison.unpaired:
+            return run_sets[0]
+        return replace(comparison, seeds=min((runs.seeds for runs in run_sets), key=len), unpaired=tuple(run_sets))
+
+
+def _test_comparison(comparison: Comparison, sample: SampleSummary, analysis: AnalysisOptions) -> TestedComparison:
+    return evaluate_comparison(sample, comparison.relation, comparison.margin, analysis)

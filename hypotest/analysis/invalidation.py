@@ -1,0 +1,154 @@
+"""Decide whether the flaws of a study invalidate a hypothesis's verdict.
+
+A flaw invalidates a verdict only if it could have produced that verdict. For example, a flaw that inflates a model's
+accuracy cannot explain a finding that the model is worse. Such a flaw becomes a note, as does one that the plan
+accepts.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from hypotest.analysis.hypothesis_tests import TestedHypothesis
+from hypotest.analysis.inspector import Inspector
+from hypotest.plan.catalog import Catalog
+from hypotest.plan.design import Comparison, Design
+from hypotest.plan.flaws import FlawIndex, find_comparison_flaws
+from hypotest.spec.analysis import Verdict
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import format_list
+from hypotest.stats.decision import HypothesisDecision
+from hypotest.stats.samples import SampleSummary
+from hypotest.trials.measurements import Measurements
+
+DecideWithSamples = Callable[[Mapping[int, SampleSummary]], HypothesisDecision]
+"""A function that decides a hypothesis again, with other samples for the comparisons at the given indices."""
+
+
+@dataclass(frozen=True)
+class FlawReview:
+    """The reasons why a verdict is invalid, and notes about the flaws that do not invalidate it."""
+
+    invalid_reasons: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class InvalidationChecker:
+    """Collects the flaws of a study, and checks verdicts against them."""
+
+    def __init__(self, inspector: Inspector) -> None:
+        self._design, self._inspector = inspector.design, inspector
+        all_flaws = (
+            *_edited_table_flaws(self._design, inspector.measurements),
+            *find_comparison_flaws(self._design),
+            *inspector.flaws(),
+        )
+        self.flaws = FlawIndex(flaw for flaw in all_flaws if flaw.since <= max(2, inspector.format))
+
+    def review(self, tested: TestedHypothesis, verdict: Verdict, redecide: DecideWithSamples) -> FlawReview:
+        """Sort the flaws that affect a hypothesis into reasons for invalidity and notes.
+
+        Args:
+            tested: The hypothesis with its data and test results.
+            verdict: The verdict that the hypothesis would get if there were no flaws.
+            redecide: Decides the hypothesis on other samples, to show whether duplicate seeds matter.
+        """
+        accepted = self._design.plan.accepted_flaws(tested.claim.hypothesis)
+        reasons, notes = [], []
+        for flaw, invalidates in (
+            *self._trial_flaws(tested, verdict),
+            *self._duplicate_seed_flaws(tested, verdict, redecide),
+        ):
+            if flaw.name in accepted:
+                notes.append(f"{flaw.problem} The plan accepts this as {flaw.name}.")
+            elif invalidates:
+                reasons.append(str(flaw))
+            elif verdict != "invalid":
+                notes.append(f"{flaw.problem} The verdict does not rest on that.")
+        if verdict in ("supported", "invalid"):
+            reasons += tested.late_control_failures
+        else:
+            notes += [
+                f"{text} It was added after the trials were seen, and can void only support."
+                for text in tested.late_control_failures
+            ]
+        return FlawReview(tuple(dict.fromkeys(reasons)), tuple(dict.fromkeys(notes)))
+
+    def _trial_flaws(self, tested: TestedHypothesis, verdict: Verdict) -> Iterator[tuple[Flaw, bool]]:
+        """Yield each flaw in the hypothesis's trials, and whether it could have produced the verdict."""
+        comparisons, catalog = tested.claim.comparisons, self._design.catalog
+        # Support rests on every comparison, and a refutation only on the refuting one.
+        deciding = {"supported": list(tested.data), "refuted": [int(tested.evidence.refuting_index)]}.get(verdict, [])
+        estimates = [(comparisons[index], tested.data[index].estimate) for index in deciding]
+        for flaw in self.flaws.affecting_hypothesis(tested.claim):
+            yield (
+                flaw,
+                not flaw.flatters
+                or any(
+                    could_favour(flaw, comparison, estimate, verdict, catalog) for comparison, estimate in estimates
+                ),
+            )
+        for index, data in tested.data.items():
+            for flaw in self._inspector.no_op_step_flaws(comparisons[index], data):
+                yield flaw, verdict != "refuted" or index in deciding
+
+    def _duplicate_seed_flaws(
+        self, tested: TestedHypothesis, verdict: Verdict, redecide: DecideWithSamples
+    ) -> Iterator[tuple[Flaw, bool]]:
+        """Yield a flaw if some seeds are copies of others, and whether it invalidates the verdict.
+
+        It does if only one distinct seed remains, or if counting each group of copies once changes a decisive verdict.
+        """
+        if self._design.plan.analysis.unit != "seed" or tested.invalid_reasons:
+            return
+        if "identical_seeds" in self._design.plan.accepted_flaws(tested.claim.hypothesis):
+            return  # The copies have already been removed from the hypothesis's samples.
+        comparisons = tested.claim.comparisons
+        distinct_positions = {}
+        duplicated = []  # (distinct seeds, all seeds, comparison index) for each set of runs that has copies
+        only_one_distinct = True
+        for index, data in tested.data.items():
+            if data.is_one_network:
+                continue
+            run_sets = comparisons[index].run_groups
+            distinct_positions[index] = [self._inspector.distinct_seed_positions(runs) for runs in run_sets]
+            for positions, runs in zip(distinct_positions[index], run_sets, strict=True):
+                if len(positions) != 1:
+                    only_one_distinct = False
+                if len(positions) < len(runs.seeds):
+                    duplicated.append((len(positions), len(runs.seeds), index))
+        if not duplicated:
+            return
+        samples = {index: tested.data[index].summarize_subset(distinct_positions[index]) for _, _, index in duplicated}
+        verdict_without_copies = redecide(samples).verdict
+        invalidates = only_one_distinct or (verdict_without_copies != verdict and verdict != "inconclusive")
+        n_distinct, n_seeds, worst_index = min(duplicated, key=lambda entry: entry[0])
+        count = "are copies of one result" if n_distinct == 1 else f"hold only {n_distinct:,} different results"
+        problem = f'In "{comparisons[worst_index].label}" the {n_seeds:,} seeds {count}.'
+        yield Flaw(problem, self._inspector.duplicate_seeds_remedy, "identical_seeds"), invalidates
+
+
+def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: Verdict, catalog: Catalog) -> bool:
+    """Return whether a flaw that makes its trials look better could bias the comparison towards `verdict`."""
+    if not any(cell in flaw.cells for cell in comparison.cells):
+        return False
+    affected_cells = flaw.cells + flaw.baseline
+    weights = {cell: weight for cell, weight in comparison.difference.weights.items() if cell in affected_cells}
+    if not all(catalog.better_direction(cell.measure) for cell in weights):
+        return True  # The direction of the bias is unknown if a measure has no better and worse direction.
+    bias = round(math.fsum(weight * catalog.better_direction(cell.measure) for cell, weight in weights.items()), 12)
+    if comparison.relation in "<>":
+        return bias * comparison.one_sided_tests[0].side * (1 if verdict == "supported" else -1) > 0
+    concluded_equivalent = (comparison.relation == "~") == (verdict == "supported")
+    return bool(bias) if concluded_equivalent else bias * estimate > 0
+
+
+def _edited_table_flaws(design: Design, measurements: Measurements) -> Iterator[Flaw]:
+    """Yield a flaw on all cells if the stored tables no longer match the hash that the run recorded."""
+    if not measurements.is_intact:
+        altered_trials = format_list(measurements.altered_trials(), 5) or "a trial"
+        yield Flaw(
+            f"The stored tables are not what the run wrote. Changed, added or removed since: {altered_trials}.",
+            'Run "hypotest run" on the plan, which writes them again.',
+            cells=design.cells,
+        )

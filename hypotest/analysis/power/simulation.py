@@ -1,0 +1,250 @@
+"""Estimate by simulation the probability of each verdict, and the sample size that a study needs.
+
+Simulated studies go through the same tests, corrections and looks as a real one.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from hypotest.analysis.power import effect_sizes
+from hypotest.analysis.power.draws import N_SIMULATED_STUDIES, StudySampler
+from hypotest.analysis.power.effect_sizes import AssumedEffect, PilotData
+from hypotest.analysis.power.feasibility import build_sequential_design
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
+from hypotest.plan.schema import Expectation
+from hypotest.registration.status import Statuses
+from hypotest.spec.analysis import AnalysisOptions, Unit, Verdict
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
+from hypotest.stats.decision import HypothesisOutcome
+from hypotest.stats.differences import BoolArray
+from hypotest.stats.evidence import PredictionEvidence, combine_comparisons, evaluate_comparison
+from hypotest.stats.sample_size import find_min_sample_size
+from hypotest.stats.samples import SampleSummary, with_block_skewness
+
+TARGET_POWER = 0.8
+MAX_SAMPLE_SIZE = {"seed": 1000, "class": 1000, "example": 1_000_000}
+"""The largest sample size that is searched, for each unit of analysis."""
+
+EffectSource = Literal["given", "plan", "pilot"]
+"""Where the assumed effect comes from: the caller, the plan's `expect`, or a pilot."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Power:
+    """The power analysis of one hypothesis.
+
+    Attributes:
+        name: The name of the hypothesis.
+        basis: The source of the assumed effect and spread. If it is None, nothing was simulated.
+        unit: What `n` and `needed` count.
+        n: The planned number of differences, if it is known.
+        chances: The probability of each verdict at `n`.
+        needed: The smallest n at which 80% of studies support the hypothesis, or None if `MAX_SAMPLE_SIZE` is too few.
+        expected: The mean number of seeds at which the study stops, if the plan has looks.
+        lacks_examples: Whether the real test will include variance from sampling examples that the simulation omits,
+            because no estimate of it is available.
+    """
+
+    name: str
+    basis: EffectSource | None
+    unit: Unit = "seed"
+    n: int | None = None
+    chances: dict[Verdict, float] | None = None
+    needed: int | None = None
+    expected: float | None = None
+    lacks_examples: bool = False
+
+
+def estimate_power(
+    design: Design,
+    statuses: Statuses,
+    sizes: Mapping[str, int],
+    override: Expectation | None = None,
+    pilot: PilotData | None = None,
+    counts: Mapping[Cell, int] | None = None,
+) -> tuple[Power, ...]:
+    """Estimate the power of each hypothesis in a design.
+
+    The assumed effect comes from `override` if it is set, else from the hypothesis's `expect`, else from the pilot. A
+    hypothesis with none of these counts as p = 1 in the correction of the others.
+
+    Args:
+        design: The design to simulate.
+        statuses: The hypotheses' statuses, which determine the families.
+        sizes: The number of differences of each hypothesis, by name, where it is known.
+        override: An effect and spread to assume for all hypotheses.
+        pilot: The results of the latest pilot.
+        counts: The number of examples in each cell, where it is known.
+
+    Returns:
+        One result per hypothesis, in the order of the design.
+    """
+    analysis = design.plan.analysis
+    simulator = _Simulator(design, statuses, sizes, override, pilot or PilotData({}, {}), counts or {})
+    planned_outcomes = simulator.outcomes()
+    outcomes_at = functools.cache(simulator.outcomes)
+    step = analysis.folds or 1  # Cross-validation grows by whole repetitions.
+
+    def result(index: int, claim: ResolvedHypothesis) -> Power:
+        basis = simulator.bases[claim.name]
+        n = sizes.get(claim.name)
+        unit = design.sampling_unit(claim)
+        outcome = planned_outcomes[index]
+        if basis is None:
+            return Power(name=claim.name, basis=None, unit=unit, n=n)
+
+        def is_enough(steps: int) -> bool:
+            return bool(outcomes_at(unit, steps * step)[index].supported.mean() >= TARGET_POWER)
+
+        needed = find_min_sample_size(is_enough, MAX_SAMPLE_SIZE[unit] // step, 1 if analysis.folds else 2)
+        needs_example_spread = basis != "pilot" and unit == "seed" and design.resamples_examples
+        return Power(
+            name=claim.name,
+            basis=basis,
+            unit=unit,
+            n=n,
+            chances=_verdict_probabilities(outcome) if n else None,
+            needed=needed and needed * step,
+            expected=float(outcome.seeds.mean()) if analysis.looks and unit == "seed" else None,
+            lacks_examples=needs_example_spread
+            and not all(effect.example_component for effect in simulator.effects[claim.name]),
+        )
+
+    return tuple(result(index, claim) for index, claim in enumerate(design.hypotheses))
+
+
+def _verdict_probabilities(outcome: HypothesisOutcome) -> dict[Verdict, float]:
+    return {
+        "supported": float(outcome.supported.mean()),
+        "refuted": float(outcome.refuted.mean()),
+        "inconclusive": float((~outcome.is_final).mean()),
+        "invalid": float(outcome.invalid.mean()),
+    }
+
+
+class _Simulator:
+    """Simulates studies of a design in which the assumed effects are true."""
+
+    def __init__(
+        self,
+        design: Design,
+        statuses: Statuses,
+        sizes: Mapping[str, int],
+        override: Expectation | None,
+        pilot: PilotData,
+        example_counts: Mapping[Cell, int],
+    ) -> None:
+        self._design = design
+        self._statuses = statuses
+        self._sizes = sizes
+        self._pilot = pilot
+        self.bases: dict[str, EffectSource | None] = {}
+        self.effects: dict[str, list[AssumedEffect]] = {}
+        for claim in design.hypotheses:
+            expectation = override or claim.hypothesis.expect
+            basis: EffectSource
+            effects: list[AssumedEffect | None]
+            if expectation:
+                basis = "given" if override else "plan"
+                effects = [
+                    effect_sizes.effect_from_expectation(comparison, expectation, example_counts, design.catalog)
+                    for comparison in claim.comparisons
+                ]
+            else:
+                basis = "pilot"
+                effects = [
+                    effect_sizes.effect_from_pilot(comparison, pilot, design.catalog)
+                    for comparison in claim.comparisons
+                ]
+            is_complete = all(effects)
+            self.bases[claim.name] = basis if is_complete else None
+            self.effects[claim.name] = [effect for effect in effects if effect] if is_complete else []
+
+    def outcomes(self, unit: Unit | None = None, n: int | None = None) -> list[HypothesisOutcome]:
+        """Simulate the design as planned, or with sample size `n` for every hypothesis that is tested over `unit`.
+
+        The looks are rescaled, so that each stays at the same fraction of the seed budget.
+        """
+        design, analysis = self._design, self._design.plan.analysis
+        size_overrides = [n if design.sampling_unit(claim) == unit else None for claim in design.hypotheses]
+        budgets = [
+            size if size and unit == "seed" else claim.max_seeds
+            for claim, size in zip(design.hypotheses, size_overrides, strict=True)
+        ]
+        if analysis.looks:
+            scale = max(budgets) / max(claim.max_seeds for claim in design.hypotheses)
+            looks = sorted({max(2, math.ceil(look * scale - 1e-9)) for look in analysis.looks})
+            analysis = dataclasses.replace(analysis, looks=tuple(looks))
+        sequential = build_sequential_design(design, self._statuses, budgets, analysis)
+        pilot_seeds = len(next(iter(self._pilot.values.values()), ()))
+        draws = StudySampler(pilot_seeds, analysis)
+        per_hypothesis = (
+            self._simulate_hypothesis(claim, size, sequential.looks, analysis, draws)
+            for claim, size in zip(design.hypotheses, size_overrides, strict=True)
+        )
+        return sequential.simulate_looks(zip(*per_hypothesis, strict=True))
+
+    def _simulate_hypothesis(
+        self,
+        claim: ResolvedHypothesis,
+        n: int | None,
+        looks: Sequence[int],
+        analysis: AnalysisOptions,
+        draws: StudySampler,
+    ) -> Iterator[tuple[PredictionEvidence, BoolArray]]:
+        """Yield the hypothesis's evidence at each look, with a mask of the studies in which a control has failed."""
+        sample_streams = [
+            (comparison, self._simulate_comparison(claim, comparison, effect, n, looks, draws))
+            for comparison, effect in zip(claim.comparisons, self.effects[claim.name], strict=False)
+        ]
+        for look in looks:
+            tested = [
+                evaluate_comparison(next(samples), comparison.relation, comparison.margin, analysis)
+                for comparison, samples in sample_streams
+            ]
+            is_invalid = self._simulate_control_failures(claim, min(look, n or claim.max_seeds), draws)
+            evidence = combine_comparisons(tested) if tested else PredictionEvidence()
+            yield evidence, is_invalid
+
+    def _simulate_comparison(
+        self,
+        claim: ResolvedHypothesis,
+        comparison: Comparison,
+        effect: AssumedEffect,
+        n: int | None,
+        looks: Sequence[int],
+        draws: StudySampler,
+    ) -> Iterator[SampleSummary]:
+        """Return an iterator over the comparison's simulated sample at each look."""
+        unit = self._design.sampling_unit(claim)
+        if unit == "seed" and comparison.max_seeds > 1:
+            # A single network that is compared with a set of runs stays a single network, whatever `n` is.
+            budgets = (n if n and runs.max_seeds > 1 else runs.max_seeds for runs in comparison.run_groups)
+            return draws.samples_at_looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
+        size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._sizes.get(claim.name, 2)
+        rare = effect.rare._replace(n_examples=size) if effect.rare and unit == "example" else None
+        samples = draws.samples_at_looks(
+            dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare=rare), [[size] * len(looks)]
+        )
+        return samples if unit == "class" else map(with_block_skewness, samples)
+
+    def _simulate_control_failures(self, claim: ResolvedHypothesis, seeds: int, draws: StudySampler) -> BoolArray:
+        """Return a mask of the studies in which a control or a precondition of the hypothesis fails.
+
+        Only a pilot shows how likely a failure is. Each control fails independently of everything else.
+        """
+        failed = np.zeros(N_SIMULATED_STUDIES, dtype=bool)
+        if self.bases[claim.name] != "pilot":
+            return failed
+        for control in (*self._design.controls_for(claim), *claim.given):
+            effect = effect_sizes.effect_from_pilot(control, self._pilot._replace(blocks={}), self._design.catalog)
+            if effect:
+                failed |= draws.uniform(id(control)) >= effect_sizes.control_pass_probability(control, effect, seeds)
+        return failed

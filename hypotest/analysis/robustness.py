@@ -1,0 +1,165 @@
+"""Check the robustness of verdicts with two Bayesian models that are fitted by MCMC.
+
+A Student-t model checks sensitivity to outliers, and a random-effects model checks whether an effect generalises across
+models. The report shows both and flags any disagreement, but neither changes a verdict.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hypotest.analysis.comparison_data import ComparisonData
+from hypotest.analysis.comparison_result import to_evidence_result
+from hypotest.analysis.results import HierarchicalFit, PosteriorSummary, RobustFit
+from hypotest.plan.design import Comparison
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.stats import sampling
+from hypotest.stats.differences import Differences, FloatArray
+from hypotest.stats.evidence import evaluate_comparison
+
+_SAMPLER_NOISE = 0.01
+"""A sampled probability must miss the threshold by more than this to count as a disagreement."""
+_MIN_DISAGREEMENT_RATIO = 3
+"""The factor by which two models' probabilities against a prediction must differ to count as a disagreement.
+
+Their different priors alone can cause a factor of two.
+"""
+_MAD_TO_STD = 1.4826
+"""The ratio of a normal distribution's standard deviation to its median absolute deviation."""
+
+
+def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit | None:
+    """Fit a Student-t model to the differences, which limits the influence of outliers.
+
+    The result is compared with the normal model of the same differences. Both ignore the variance from sampling
+    examples. The result is None if the differences are not independent.
+    """
+    if not has_independent_differences(data):
+        return None
+    (differences,) = data.run_differences
+    analysis = data.analysis
+    reason = _reason_to_skip_robust_fit(differences, analysis)
+    if reason:
+        return RobustFit(skipped=reason)
+    t_test_analysis = dataclasses.replace(analysis, skew=0, test="t")
+    normal_result = evaluate_comparison(
+        data.sample.first_component_only, comparison.relation, comparison.margin, t_test_analysis
+    )
+    centre = float(np.median(differences.values))
+    # The priors are relative to this scale. It uses the MAD, because an outlier would inflate the standard deviation
+    # and then look typical.
+    scale = _MAD_TO_STD * float(np.median(np.abs(differences.values - centre)))
+    try:
+        draws, diagnostics = sampling.sample_student_t((differences.values - centre) / scale)
+    except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
+        return RobustFit(skipped=_describe_failure(error))
+    draws = centre + scale * draws
+    location = _summarize_posterior(draws, comparison)
+    reverse_probabilities = [
+        float((test.side * (draws - test.boundary) < 0).mean()) for test in comparison.one_sided_tests
+    ]
+    # Each pair has a statement's probability under the Student-t model and under the normal model.
+    pairs = [(location.probability, to_evidence_result(normal_result.support).posterior)]
+    if normal_result.refutations:
+        sampled = min(reverse_probabilities) if comparison.relation == "!=" else max(reverse_probabilities)
+        pairs.append(
+            (sampled, max(to_evidence_result(evidence).posterior or 0 for evidence in normal_result.refutations))
+        )
+    disagrees = not diagnostics.problems and any(_disagree(*pair, analysis.posterior) for pair in pairs)
+    return RobustFit(location=location, diagnostics=diagnostics, disagrees=disagrees)
+
+
+def fit_hierarchical_model(
+    comparisons: Mapping[int, Comparison], samples: Sequence[Differences], supported: bool, analysis: AnalysisOptions
+) -> HierarchicalFit:
+    """Fit a random-effects model, in which each model's effect is drawn from one normal distribution.
+
+    Args:
+        comparisons: Comparisons that differ only in their model, by their index in the hypothesis.
+        samples: The differences of each comparison, in the same order.
+        supported: Whether the hypothesis was supported for the listed models.
+        analysis: The plan's analysis options.
+
+    Returns:
+        The fit. It disagrees with a supported verdict if the mean effect misses the posterior threshold.
+    """
+    first = next(iter(comparisons.values()))
+    label = first.text
+    indices = tuple(comparisons)
+    means = np.array([sample.mean for sample in samples])
+    errors = np.array([0.0 if sample.all_equal else sample.std / math.sqrt(sample.n) for sample in samples])
+    if not errors.all():
+        return HierarchicalFit(label=label, comparisons=indices, skipped="for some model all differences are equal")
+    centre = float(means.mean())
+    scale = math.hypot(*(means - centre), *errors) / math.sqrt(len(means) - 1)
+    sizes = np.array([sample.n for sample in samples], dtype=np.float64)
+    standardized_means = (means - centre) / scale
+    try:
+        draws, diagnostics = sampling.sample_hierarchy(standardized_means, errors / scale, sizes)
+    except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
+        return HierarchicalFit(label=label, comparisons=indices, skipped=_describe_failure(error))
+    mean, spread, errors = draws["mean"][:, None], draws["spread"][:, None], draws["error"]
+    noise = np.random.RandomState(0).standard_normal((len(mean), len(means) + 1))
+    # Given the other parameters, a model's effect is normal around a weighted average of its own and the overall mean.
+    data_weight = spread**2 / (spread**2 + errors**2)
+    effects = data_weight * standardized_means + (1 - data_weight) * mean + np.sqrt(data_weight) * errors * noise[:, 1:]
+
+    def summary(values: FloatArray) -> PosteriorSummary:
+        return _summarize_posterior(centre + scale * values.ravel(), first)
+
+    average = summary(mean)
+    return HierarchicalFit(
+        label=label,
+        comparisons=indices,
+        models={
+            str(comparison.scope.model): summary(effects[:, i]) for i, comparison in enumerate(comparisons.values())
+        },
+        mean=average,
+        spread=scale * float(np.median(spread)),
+        new_model=summary(mean + spread * noise[:, :1]),
+        diagnostics=diagnostics,
+        disagrees=supported and not diagnostics.problems and average.probability < analysis.posterior - _SAMPLER_NOISE,
+    )
+
+
+def has_independent_differences(data: ComparisonData) -> bool:
+    """Return whether there are several paired differences that are not cross-validation folds."""
+    return len(data.run_differences) == 1 and not data.is_one_network and not data.analysis.folds
+
+
+def _reason_to_skip_robust_fit(differences: Differences, analysis: AnalysisOptions) -> str | None:
+    values = np.sort(differences.values)
+    if differences.all_equal:
+        return "all differences are equal"
+    if differences.n < 3:
+        return "two differences cannot show an outlier"
+    half = differences.n // 2
+    if (values[half:] - values[: differences.n - half] <= differences.tolerance).any():
+        return "most differences are equal, and a Student-t fit would collapse onto them"
+    if analysis.unit == "example" and len(np.unique(values)) < differences.n / 10:
+        return "the differences take only a few values, and a Student-t fit would collapse onto one"
+    return None
+
+
+def _summarize_posterior(draws: FloatArray, comparison: Comparison) -> PosteriorSummary:
+    """Summarise posterior draws of a mean difference.
+
+    As in the decision rule, the probability is that of the weakest one-sided test, or of the strongest for `!=`.
+    """
+    probabilities = [float((test.side * (draws - test.boundary) > 0).mean()) for test in comparison.one_sided_tests]
+    low, median, high = np.quantile(draws, [0.025, 0.5, 0.975]).tolist()
+    probability = max(probabilities) if comparison.relation == "!=" else min(probabilities)
+    return PosteriorSummary(median=median, interval=(low, high), probability=probability)
+
+
+def _disagree(sampled: float, exact: float | None, threshold: float) -> bool:
+    """Return whether two probabilities are on opposite sides of the threshold by more than noise and priors explain."""
+    if exact is None or (sampled >= threshold) == (exact >= threshold) or abs(sampled - threshold) <= _SAMPLER_NOISE:
+        return False
+    return 1 - min(sampled, exact) > _MIN_DISAGREEMENT_RATIO * (1 - max(sampled, exact))
+
+
+def _describe_failure(error: Exception) -> str:
+    return f"the sampler could not be run ({type(error).__name__})"

@@ -1,0 +1,144 @@
+"""The generic functions that each kind of step implements, and the context that they receive.
+
+The functions dispatch on the type of the step's options with `functools.singledispatch`. Every kind must register with
+`apply_step`. The other functions have defaults or apply only to some kinds.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from hypotest.lab.data.dataset import ProgressCallback, Split, fits_on_accelerator, no_progress
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.functions import Code
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.model_context import CheckFindings, ModelContext
+from hypotest.lab.runner_services import RunnerServices
+from hypotest.lab.substitutions import NormStatistics
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.statistics import StatisticsRequest
+
+StatisticsProvider = Callable[[IntervenedModel, StatisticsRequest, tuple[Step, ...]], NormStatistics]
+"""Returns a model's normalisation statistics, which depend only on the estimate and the given earlier steps."""
+
+
+@dataclass(frozen=True)
+class StepContext:
+    """The resources that a step may need besides the model that it changes.
+
+    Attributes:
+        code: Loads and calls user-defined functions.
+        get_statistics: Provides the normalisation statistics for swaps.
+        on_progress: Called with the amount of work done.
+        services: Gives access to other models' networks, stored attack results and files of corrupted images.
+        mean_activations: A cache of the mean activations that this network's ablations have needed so far.
+    """
+
+    code: Code
+    get_statistics: StatisticsProvider | None = None
+    on_progress: ProgressCallback = no_progress
+    services: RunnerServices | None = None
+    mean_activations: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class StepUsage:
+    """Where a step is used in a plan, which `validate_step` needs to know.
+
+    Attributes:
+        condition: The name of the condition that contains the step.
+        earlier_steps: The steps before it in that condition.
+        later_steps: The steps after it in that condition.
+        measure: The name of the measure that is taken under the condition.
+        splits: The measure's splits, with the scored split first. Empty if a network is trained under the step.
+    """
+
+    condition: str
+    earlier_steps: tuple[Step, ...]
+    later_steps: tuple[Step, ...]
+    measure: str = ""
+    splits: tuple[str, ...] = ()
+
+
+@functools.singledispatch
+def apply_step(
+    step: Step, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
+) -> IntervenedModel:
+    """Return the model with one more step applied. Every kind of step registers an implementation.
+
+    Args:
+        step: The step's options.
+        intervened_model: The model under the earlier steps. It is not modified.
+        earlier_steps: The steps of the condition that have already been applied.
+        context: The resources that the step may need.
+    """
+    raise NotImplementedError(f"{type(step).__name__} has no torch half.")
+
+
+@functools.singledispatch
+def validate_step(step: Step, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
+    """Validate a step against the model's data, and return notes and flaws.
+
+    A kind registers an implementation if some data is unsuitable for it. That implementation raises `InputError` if the
+    step cannot run.
+    """
+    return ()
+
+
+@functools.singledispatch
+def dry_run_step(step: Step, intervened_model: IntervenedModel, context: StepContext) -> IntervenedModel:
+    """Try a step on a few examples before the plan is locked, and return the model to try the next step on."""
+    changed_model = apply_step(step, intervened_model, (), context)
+    changed_model.network(changed_model.view("test").pixels(torch.arange(2, device=intervened_model.data.device)))
+    return changed_model
+
+
+@functools.singledispatch
+def has_shared_randomness(step: Step, intervened_model: IntervenedModel, context: StepContext) -> bool:
+    """Return whether a user-defined step makes a random draw that affects the whole test set at once."""
+    return False
+
+
+@functools.singledispatch
+def hash_other_data(step: Step, model_context: ModelContext) -> str:
+    """Load and validate the extra data that a step reads (its `other_data`), and return the data's hash.
+
+    A kind registers an implementation if it can have such data.
+    """
+    raise NotImplementedError(f"{type(step).__name__} names other data, and its torch half does not read it.")
+
+
+def with_changed_inputs(
+    intervened_model: IntervenedModel, change: Callable[[SplitView, torch.Tensor], torch.Tensor]
+) -> IntervenedModel:
+    """Return the model with its inputs replaced by `change(view, ids)`, where `view` holds the inputs so far.
+
+    Inputs are normally changed batch by batch. On an accelerator, a split that fits in memory is changed once and kept
+    there, because `change` may draw random numbers on the CPU for each image, which would stall every batch of every
+    pass.
+    """
+
+    @functools.cache
+    def get_view(split: str) -> SplitView:
+        split_view = intervened_model.view(split)
+        data = intervened_model.data
+        if data.records or not fits_on_accelerator(data.device, 4 * len(split_view) * math.prod(data.shape)):
+            return dataclasses.replace(split_view, source=lambda _, ids: change(split_view, ids))
+
+        @functools.cache
+        def precompute() -> tuple[torch.Tensor, torch.Tensor]:
+            batches = [change(split_view, ids) for ids in split_view.ids.split(intervened_model.network.batch_size)]
+            return torch.cat(batches), split_view.get_positions()
+
+        def look_up(_: Split, ids: torch.Tensor) -> torch.Tensor:
+            inputs, positions = precompute()
+            return inputs[positions[ids]]
+
+        return dataclasses.replace(split_view, source=look_up)
+
+    return dataclasses.replace(intervened_model, get_view=get_view)

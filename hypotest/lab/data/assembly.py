@@ -1,2 +1,0 @@
-# MERGED
-from hypotest.lab.data.reading import assemble as assemble

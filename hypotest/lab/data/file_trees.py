@@ -1,0 +1,170 @@
+"""Read the files of a folder, a zip archive or a tar archive through one interface, without unpacking archives."""
+
+import gzip
+import io
+import lzma
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from hypotest.lab.data.dataset import CHUNK_BYTES
+from hypotest.lab.data.storage import concatenate_bytes
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_list
+
+TreePath = PurePosixPath
+"""The path of a file or folder, relative to the root of its tree."""
+
+DOWNLOAD_AGAIN_HINT = "Download or copy it again. In a clone of a data set's repository, run: git lfs pull."
+_READ_ERRORS = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    NotImplementedError,
+)
+
+
+@dataclass(frozen=True)
+class FileTree:
+    """The contents of a folder or an archive, without hidden files and folders.
+
+    Attributes:
+        root: The folder or the archive file.
+        files: The paths of all files, sorted.
+        folders: The paths of the folders. An archive may list only some of them.
+    """
+
+    root: Path
+    files: list[TreePath]
+    folders: list[TreePath]
+    _open: Callable[[TreePath], IO[bytes]]
+
+    def get_location(self, name: TreePath) -> str:
+        """Return the full path of a file or folder, for error messages."""
+        return str(self.root / name)
+
+    @contextmanager
+    def open(self, name: TreePath) -> Iterator[IO[bytes]]:
+        with translate_read_errors(self.get_location(name)), self._open(name) as file:
+            yield file
+
+    def read(self, name: TreePath, size: int = -1) -> bytes:
+        with self.open(name) as file:
+            return file.read(size)
+
+    @property
+    def is_archive(self) -> bool:
+        return not self.root.is_dir()
+
+    def get_single_folder(self, folders: list[TreePath]) -> TreePath | None:
+        """Return the only folder in the list, or None if there is none. Raise `InputError` if there are several."""
+        folders = sorted(set(folders))
+        if len(folders) > 1:
+            problem = f"{self.root} holds several data sets: {format_list(folders, 6)}."
+            raise InputError(problem, "Point the path at the folder of one.")
+        return folders[0] if folders else None
+
+
+@contextmanager
+def translate_read_errors(location: object) -> Iterator[None]:
+    """Turn errors from reading a file or an archive into an `InputError` that names `location`."""
+    try:
+        yield
+    except PermissionError as error:
+        raise InputError(f"{error.filename or location} may not be read.", "Give yourself the permission.") from None
+    except _READ_ERRORS as error:
+        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise InputError(f"{location} cannot be read: {reason}.", DOWNLOAD_AGAIN_HINT) from None
+
+
+def iter_file_chunks(file: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
+    """Return an iterator over the rest of the file, in chunks of bytes."""
+    return iter(lambda: file.read(CHUNK_BYTES), b"")
+
+
+def open_tree(path: Path, exit_stack: ExitStack) -> FileTree:
+    """Open a folder, a zip archive or a tar archive. `exit_stack` closes any file that has to stay open."""
+    with translate_read_errors(path):
+        if path.is_dir():
+            files: list[TreePath] = []
+            folders: list[TreePath] = []
+            _walk(path, TreePath(), (), files, folders)
+            return FileTree(path, sorted(files), folders, lambda name: (path / name).open("rb"))
+        with path.open("rb") as file:
+            is_zip = file.read(2) == b"PK"
+        return _open_zip(path, exit_stack.enter_context(zipfile.ZipFile(path))) if is_zip else _open_tar(path)
+
+
+def _is_visible(name: TreePath) -> bool:
+    return not any(part.startswith(".") or part in ("__MACOSX", "__pycache__", "@eaDir") for part in name.parts)
+
+
+def _walk(
+    path: Path, name: TreePath, ancestors: tuple[Path, ...], files: list[TreePath], folders: list[TreePath]
+) -> None:
+    """Append everything below `path` to `files` and `folders`, following symbolic links that do not lead back up.
+
+    `os.walk` is not used, because it silently skips folders that it may not read.
+    """
+    ancestors = (*ancestors, path.resolve())
+    with os.scandir(path) as entries:
+        children = [(entry.name, entry.is_dir()) for entry in entries if _is_visible(TreePath(entry.name))]
+    for entry, is_folder in children:
+        if not is_folder:
+            files.append(name / entry)
+            continue
+        target = (path / entry).resolve()
+        if not ancestors[-1].is_relative_to(target) and target not in ancestors:
+            folders.append(name / entry)
+            _walk(path / entry, name / entry, ancestors, files, folders)
+
+
+def _open_zip(path: Path, archive: zipfile.ZipFile) -> FileTree:
+    members = {TreePath(member.filename.replace("\\", "/").lstrip("/")): member for member in archive.infolist()}
+    if any(member.flag_bits & 1 for member in members.values()):  # Bit 0 marks an encrypted file.
+        raise InputError(f"{path} needs a password.", "Unpack it, and give the folder.")
+    folders = [name for name, member in members.items() if member.is_dir() and _is_visible(name)]
+    files = [name for name, member in members.items() if not member.is_dir() and _is_visible(name)]
+    return FileTree(path, sorted(files), folders, lambda name: archive.open(members[name]))
+
+
+def _open_tar(path: Path) -> FileTree:
+    """Open a tar archive by reading all of its files in one pass, since a compressed tar has no random access."""
+    byte_ranges: dict[TreePath, slice] = {}
+    folders: list[TreePath] = []
+
+    def iter_contents() -> Iterator[bytes]:
+        start = 0
+        with tarfile.open(path) as archive:
+            for member in archive:
+                name = TreePath(member.name.lstrip("/"))
+                if not _is_visible(name):
+                    continue
+                if member.isdir():
+                    folders.append(name)
+                elif member.issym() or member.islnk():
+                    raise InputError(f"{path} holds the link {name}.", "Unpack it, and give the folder.")
+                else:
+                    file = archive.extractfile(member)
+                    if file:
+                        byte_ranges[name] = slice(start, start + member.size)
+                        start += member.size
+                        yield from iter_file_chunks(file)
+            # tarfile mistakes a truncation between two files for the end of the archive, and the compression's checksum
+            # is verified only at the very end. Read on, and require the block of zeros that ends a tar.
+            assert archive.fileobj
+            rest = archive.fileobj.read(2**24)
+            if not rest or any(rest[:512]):
+                raise EOFError("it is cut short or damaged")
+
+    content = concatenate_bytes(iter_contents())
+    return FileTree(path, sorted(byte_ranges), folders, lambda name: io.BytesIO(content[byte_ranges[name]].tobytes()))

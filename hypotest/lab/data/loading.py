@@ -1,0 +1,223 @@
+"""Load the data that a plan names: choose a reader for it, and build a `Dataset` from what the reader returns."""
+
+import hashlib
+import itertools
+import re
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from hypotest.lab.data import downloads
+from hypotest.lab.data.arrays import prepare_arrays
+from hypotest.lab.data.dataset import Dataset, SplitOrigin, ValueKind
+from hypotest.lab.data.decoding import decode_images
+from hypotest.lab.data.labels import ClassNamesNote, match_model_outputs
+from hypotest.lab.data.raw import (
+    GuessedSizeNote,
+    HeldOutSplitNote,
+    RawDataset,
+    RawSplit,
+    StatusCallback,
+    UnknownScaleNote,
+    no_status,
+)
+from hypotest.lab.data.readers import read_path, text
+from hypotest.lab.data.readers.digits import read_digits
+from hypotest.lab.data.readers.function import read_function, seed_global_generators
+from hypotest.lab.functions import Code, PathResolver
+from hypotest.lab.hub import HubRepository
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_count
+from hypotest.spec.functions import parse_function_reference
+
+DEFAULT_TEST_SHARE = 0.2
+
+
+def load_dataset(
+    options: DataOptions, locate: PathResolver, code: Code, device: torch.device, on_status: StatusCallback = no_status
+) -> Dataset:
+    """Load a data set from files, from a user's function or by its well-known name, downloading it if necessary.
+
+    Args:
+        options: The plan's data options.
+        locate: Resolves a path that is written in the plan.
+        code: Loads and calls user-defined functions.
+        device: The device for the labels, and for the inputs if they fit.
+        on_status: Called with progress messages.
+
+    Returns:
+        The data set, with a training and a test split.
+
+    Raises:
+        InputError: If the data is missing, damaged or ambiguous.
+        RunError: If a download fails or the cache cannot be written.
+    """
+    hub_options = options.hub_options or {}
+    model = HubRepository(options.labels_of, locate, hub_options.get("labels_of")) if options.labels_of else None
+    if model:
+        model.require_scorable_outputs()
+    with ExitStack() as exit_stack:  # Keeps archives open and generators seeded until the images are decoded.
+        if options.text and options.path and options.tokenizer:
+            tokenizer = HubRepository(options.tokenizer, locate, hub_options.get("tokenizer"))
+            raw = text.read_text_table(
+                locate(options.path), options, tokenizer, are_prompts=bool(model and model.is_causal)
+            )
+        elif options.function:
+            exit_stack.enter_context(seed_global_generators())
+            raw = read_function(options, code, on_status)
+        elif options.path:
+            raw = read_path(locate(options.path), options, exit_stack)
+        elif options.built_in_name == "digits":
+            train, test = read_digits()
+            raw = RawDataset(RawSplit("digits", *train), RawSplit("digits", *test))
+        else:
+            raw = read_path(downloads.fetch_dataset(str(options.built_in_name), on_status), options, exit_stack)
+        return build_dataset(raw, options, device, on_status, model)
+
+
+def describe_missing_data(options: DataOptions, locate: PathResolver) -> str | None:
+    """Return a description of the missing file or download, or None if the data is available locally."""
+    data_path = parse_function_reference(options.function).file if options.function else options.path
+    if data_path:
+        return None if locate(data_path).exists() else str(locate(data_path))
+    name = str(options.built_in_name)
+    size = 0 if name == "digits" else sum(file.size for file in downloads.find_missing_files(name))
+    return f"{name}, which the first run downloads ({max(1, round(size / 1e6))} MB)" if size else None
+
+
+def build_dataset(
+    raw: RawDataset,
+    options: DataOptions,
+    device: torch.device,
+    on_status: StatusCallback,
+    model: HubRepository | None = None,
+) -> Dataset:
+    """Turn a reader's result into a `Dataset`: split it if necessary, check the labels and convert the inputs.
+
+    `model` is the Hugging Face model whose outputs the labels refer to, if there is one.
+    """
+    notes = list(raw.notes)
+    records = raw.records
+    vocabulary_size = model.config.get_text_config().vocab_size if model and model.is_causal else 0
+    num_outputs = vocabulary_size
+    split_origin: SplitOrigin = "given"
+    if raw.test is None and options.test_share == 1:
+        train = test = raw.train
+        split_origin = "none"
+        notes.append("All examples are tested on.")
+    elif raw.test is None:
+        train, test = _split_train_test(
+            raw.train, options.test_share or DEFAULT_TEST_SHARE, notes, by_class=not vocabulary_size
+        )
+        split_origin = "given" if any(isinstance(note, HeldOutSplitNote) for note in notes) else "drawn"
+    elif options.test_share:
+        problem = f"test_share is for undivided data, but there is a test split: {raw.test.location}."
+        raise InputError(problem, "Remove test_share.", where=("test_share",))
+    else:
+        train, test = raw.train, raw.test
+    class_names = next((note.names for note in notes if isinstance(note, ClassNamesNote)), ())
+    # ImageNet's WordNet ids need no matching, because their sorted order is already that of the model's outputs.
+    if model and class_names and not all(re.fullmatch(r"n\d{8}", name) for name in class_names):
+        id_to_label = model.config.id2label
+        output_indices = np.array(match_model_outputs(model.reference, id_to_label, class_names))
+        train, test = (replace(raw_split, labels=output_indices[raw_split.labels]) for raw_split in (train, test))
+        notes = [note for note in notes if not isinstance(note, ClassNamesNote)]
+        notes.append("The classes are matched to the model's outputs by their names.")
+        class_names = tuple(id_to_label[output] for output in sorted(id_to_label))
+        num_outputs = len(id_to_label)
+    _validate_labels(train, test, notes, has_known_classes=bool(model))
+    value_kind: ValueKind
+    if records:
+        images = []
+        for raw_split in (train, test):
+            record_ids = np.asarray(raw_split.images)
+            images.append(record_ids if raw_split.mask is None else record_ids[raw_split.mask])
+        value_kind = "records"
+        first_examples = [[records.to_bytes(record_id) for record_id in array[:8]] for array in images]
+    else:
+        images, value_kind = _convert_inputs(train, test, options, notes, on_status)
+        first_examples = [[example.tobytes() for example in array[:8]] for array in images]
+    if raw.test and np.array_equal(train.labels, test.labels) and first_examples[0] == first_examples[1]:
+        split_origin = "same"
+        notes.append("The test split appears to be the training split itself.")
+    if not images[0].flags.writeable:  # The data is memory-mapped, so it is large and hashing it takes a while.
+        on_status("Taking the digest of the data")
+    arrays = (images[0], train.labels), (images[1], test.labels)
+    unique_notes = tuple(str(note) for note in dict.fromkeys(notes))
+    data = Dataset.from_arrays(*arrays, device, unique_notes, value_kind)
+    digest = data.digest
+    if records:
+        digest = hashlib.sha256((data.digest + records.hash_records(range(len(records)))).encode()).hexdigest()
+    return replace(
+        data,
+        splits={name: replace(split, records=records) for name, split in data.splits.items()},
+        has_predefined_splits=raw.test is not None,
+        pixel_scale=next((note.scale for note in notes if isinstance(note, UnknownScaleNote)), "known"),
+        digest=digest,
+        num_outputs=max(num_outputs, data.num_outputs),
+        is_size_guessed=any(isinstance(note, GuessedSizeNote) for note in notes),
+        split_origin=split_origin,
+        class_names=class_names,
+        records=records,
+        table_digest=records.hash_table() if records else "",
+        has_integer_inputs=isinstance(train.images, np.ndarray) and train.images.dtype.kind in "iu",
+        vocabulary_size=vocabulary_size,
+        flaws=tuple(raw.flaws),
+    )
+
+
+def _split_train_test(
+    all_data: RawSplit, test_share: float, notes: list[str], *, by_class: bool
+) -> tuple[RawSplit, RawSplit]:
+    """Draw a fixed test split from undivided data, and return the training and the test split.
+
+    With `by_class`, the draw is stratified. Each class gives its share, rounded to the nearest example and at least
+    one, but always keeps one example for training.
+    """
+    generator = np.random.RandomState(0)  # NumPy guarantees that this generator's stream never changes.
+    is_test = np.zeros(len(all_data.labels), dtype=bool)
+    labels = all_data.labels if by_class else np.zeros_like(all_data.labels)
+    for label in np.unique(labels):
+        positions = np.flatnonzero(labels == label)
+        num_test = min(len(positions) - 1, max(1, round(test_share * len(positions))))
+        is_test[generator.permutation(positions)[:num_test]] = True
+    draw = "A fixed, stratified draw" if by_class else "A fixed draw"
+    notes.append(f"{draw} set {is_test.sum():,} of {format_count(len(is_test), 'example')} aside as the test split.")
+    return all_data.subset(~is_test), all_data.subset(is_test)
+
+
+def _validate_labels(train: RawSplit, test: RawSplit, notes: list[str], *, has_known_classes: bool) -> None:
+    """Require two examples in each split and, unless a model defines the classes, two classes in training."""
+    for name, raw_split in (("training", train), ("test", test)):
+        if len(raw_split.labels) < 2:
+            problem = f"{raw_split.location}: the {name} split has fewer than two examples."
+            raise InputError(problem, "Check that the data is complete.")
+    if has_known_classes:
+        return
+    if len(np.unique(train.labels)) < 2:
+        remedy = "Give data of two classes or more. If the wrong column or array was read, name it: label: NAME."
+        raise InputError(f"{train.location}: the training split has only one class.", remedy)
+    lowest = min(train.labels.min(), test.labels.min())
+    if lowest > 0:
+        notes.append(f"The labels start at {lowest} and were left so: label k is a network's output k, counted from 0.")
+
+
+def _convert_inputs(
+    train: RawSplit, test: RawSplit, options: DataOptions, notes: list[str], on_status: StatusCallback
+) -> tuple[list[NDArray[Any]], ValueKind]:
+    """Return the inputs of both splits as arrays, decoding them if they are images, and their kind of values."""
+    train_images, test_images = train.images, test.images
+    if isinstance(train_images, np.ndarray) and isinstance(test_images, np.ndarray):
+        return prepare_arrays((train, test), options, notes)
+    if isinstance(train_images, np.ndarray) or isinstance(test_images, np.ndarray):
+        raise InputError(f"{test.location}: one split gives PIL images, and the other arrays.", "Transform both alike.")
+    num_train = len(train.labels)
+    both = decode_images(
+        lambda: itertools.chain(train_images(), test_images()), num_train + len(test.labels), options, notes, on_status
+    )
+    return [both[:num_train], both[num_train:]], "unit"

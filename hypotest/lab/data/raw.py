@@ -1,0 +1,128 @@
+"""The types that readers return: data as it is stored, before it is split, decoded and converted.
+
+Notes are sentences for the report. A few are subclasses of `str`, so that `build_dataset` can also tell from a note's
+type what happened.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hypotest.lab.data.records import TensorRecords
+from hypotest.spec.errors import InputError
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import format_count
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+T = TypeVar("T")
+
+StatusCallback = Callable[[str], None]
+"""Called with a progress message, such as "Downloading cifar10: 40 of 170 MB"."""
+
+
+def no_status(text: str) -> None:
+    """Ignore a progress message. This is the default `StatusCallback`."""
+
+
+def iter_with_status(items: Iterable[T], count: int | None, activity: str, on_status: StatusCallback) -> Iterator[T]:
+    """Yield the items, and report progress after every 500 and at the end. `count` is their number, if known."""
+    for done, item in enumerate(items, 1):
+        yield item
+        if done % 500 == 0 or done == count:
+            on_status(f"{activity}: {done:,}" + (f" of {count:,}" if count else ""))
+
+
+class GuessedSizeNote(str):
+    """A note that the images were resized to a size that the plan does not give."""
+
+
+class UnknownScaleNote(str):
+    """A note that the images may or may not hold pixel levels from 0 to 255."""
+
+    scale: Literal["open", "guessed"] = "open"
+
+
+class GuessedScaleNote(UnknownScaleNote):
+    """A note that such images were assumed to hold pixel levels, and were divided by 255."""
+
+    scale = "guessed"
+
+
+class HeldOutSplitNote(str):
+    """A note that the data has only a test or validation split, from which both splits are drawn."""
+
+
+class RawImage(NamedTuple):
+    """An image that is not yet an array: a file's bytes or a PIL image, with its location for error messages."""
+
+    location: str
+    content: "bytes | Image"
+
+
+RawImageSource = Callable[[], Iterator[RawImage]]
+"""Returns a new iterator over a split's images, so that they can be read more than once."""
+
+
+@dataclass(frozen=True, eq=False)
+class RawSplit:
+    """One split as a reader found it.
+
+    Attributes:
+        location: Where the split comes from, for error messages.
+        images: An array of any type and layout, or a source of images that still have to be decoded.
+        labels: The class number of each example in the split.
+        mask: Which rows of the array belong to the split, if not all. This avoids copying an array that may be larger
+            than memory.
+    """
+
+    location: str
+    images: NDArray[Any] | RawImageSource
+    labels: NDArray[np.int64]
+    mask: NDArray[np.bool_] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.images, np.ndarray) and self.mask is None and self.images.shape[:1] != self.labels.shape:
+            raise InputError(
+                f"{self.location}: {format_count(len(self.labels), 'label')} for images of the shape "
+                f"{self.images.shape}.",
+                "Give each image one label, and put the axis that counts the images first.",
+            )
+
+    def subset(self, mask: NDArray[np.bool_]) -> "RawSplit":
+        """Return the split with only the examples that `mask` selects."""
+        images = self.images
+        if isinstance(images, np.ndarray):
+            return replace(self, labels=self.labels[mask], mask=mask)
+        return RawSplit(self.location, lambda: itertools.compress(images(), mask), self.labels[mask])
+
+
+@dataclass(frozen=True, eq=False)
+class RawDataset:
+    """The result of a reader.
+
+    Attributes:
+        train: The training split, or all the data if there is no test split.
+        test: The test split, if the data has one.
+        notes: What the reader inferred or changed, as sentences for the report.
+        records: The examples, if they are dicts of tensors. The splits then hold record ids.
+        flaws: The flaws that the reader found in the data.
+    """
+
+    train: RawSplit
+    test: RawSplit | None
+    notes: list[str] = field(default_factory=list)
+    records: TensorRecords | None = None
+    flaws: Sequence[Flaw] = ()
+
+    @classmethod
+    def from_splits(
+        cls, raw_splits: list[RawSplit], notes: list[str], records: TensorRecords | None = None
+    ) -> "RawDataset":
+        """Build the result from a list of the training split and, optionally, the test split."""
+        return cls(raw_splits[0], raw_splits[1] if len(raw_splits) > 1 else None, notes, records)

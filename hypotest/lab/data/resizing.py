@@ -1,0 +1,42 @@
+"""Resize images, giving exactly the pixels that torchvision's `Resize` and `CenterCrop` give for a PIL image."""
+
+from typing import TYPE_CHECKING
+
+from hypotest.spec.data import DataOptions
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def resize_image(image: "Image", size: tuple[int, ...], options: DataOptions) -> "Image":
+    """Return the image at `size`, which is (height, width), by stretching it or by resizing and cropping its centre."""
+    from PIL.Image import Resampling
+
+    width, height = image.size
+    target_height, target_width = size
+    if options.resize == "stretch":
+        scaled = target_width, target_height
+    else:
+        min_height, min_width = (options.resize, options.resize) if options.resize else size
+        # Keep the aspect ratio, and scale the image so that it just covers the minimum width and height.
+        if min_width * height >= min_height * width:
+            scaled = min_width, min_width * height // width
+        else:
+            scaled = min_height * width // height, min_height
+    if scaled != image.size:
+        image = image.resize(scaled, Resampling[options.interpolation.upper()])
+    left, top = round((scaled[0] - target_width) / 2), round((scaled[1] - target_height) / 2)
+    return (
+        image
+        if scaled == (target_width, target_height)
+        else image.crop((left, top, left + target_width, top + target_height))
+    )
+
+
+def describe_resizing(size: tuple[int, ...], options: DataOptions) -> str:
+    """Describe what `resize_image` does, as words that complete the sentence "The images were ..."."""
+    size_text = f"{size[0]}×{size[1]}"
+    if options.resize == "stretch":
+        return f"stretched to {size_text} ({options.interpolation})"
+    resized = f"a shorter side of {options.resize}" if options.resize else f"cover {size_text}"
+    return f"resized to {resized} ({options.interpolation}), and their centres cropped to {size_text}"

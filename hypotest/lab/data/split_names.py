@@ -1,0 +1,71 @@
+"""Recognise splits from the names of files, folders, arrays and keys, and choose which splits to use."""
+
+import re
+from collections.abc import Collection
+
+from hypotest.lab.data.raw import HeldOutSplitNote
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError
+
+SPLIT_WORDS = {
+    "train": ("train", "training"),
+    "test": ("test", "testing", "t10k"),
+    "validation": ("validation", "valid", "val", "dev", "eval"),
+}
+NO_SPLIT = ""
+"""The split name of data whose name does not indicate a split."""
+
+IMAGE_NAMES = ("x", "image", "images", "img", "imgs", "pixel_values", "data", "input", "inputs", "features")
+LABEL_NAMES = ("y", "label", "labels", "fine_label", "fine_labels", "target", "targets", "class")
+
+
+def split_into_words(name: str) -> list[str]:
+    """Return the lower-case words of a name. `x_train`, `trainX` and `Xtrain` all have the words "x" and "train"."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return re.findall(r"t10k|\b[xy](?=train|test|val)|[a-z]+", spaced)
+
+
+def find_split_names(name: str) -> list[str]:
+    """Return every split that a name mentions, out of "train", "test" and "validation"."""
+    words = set(split_into_words(name))
+    words |= {word.removesuffix("set").removesuffix("data") for word in words}
+    return [split for split, names in SPLIT_WORDS.items() if words & set(names)]
+
+
+def infer_split(name: str) -> str:
+    """Return the split that a name indicates, or `NO_SPLIT` if it mentions none or several (`train_test.npz`)."""
+    splits = find_split_names(name)
+    return splits[0] if len(splits) == 1 else NO_SPLIT
+
+
+def choose_splits(available: Collection[str], location: object, options: DataOptions) -> tuple[list[str], list[str]]:
+    """Choose which of the available splits to read.
+
+    A single named split is divided only if the plan sets `test_share`, because the other split may simply be missing.
+
+    Args:
+        available: The splits that were found.
+        location: Where they were found, for error messages.
+        options: The plan's data options.
+
+    Returns:
+        The training and the test split, or else the one split that is to be divided, and notes on the choice.
+
+    Raises:
+        InputError: If the training or the test split is missing and the plan does not set `test_share`.
+    """
+    named_splits = [split for split in SPLIT_WORDS if split in available]
+    if not named_splits:
+        return [NO_SPLIT], []
+    if "train" in named_splits and len(named_splits) > 1:
+        notes = [] if "test" in named_splits else ["The validation split serves as the test split."]
+        return named_splits[:2], notes
+    if options.test_share is None:
+        missing_split, share = ("test", 0.2) if "train" in named_splits else ("training", 0.8)
+        raise InputError(
+            f"{location} has no labelled {missing_split} split.",
+            f"Add it, or give the folder that holds both. Or divide the {named_splits[0]} split with "
+            f"data: {{..., test_share: {share}}}: the rest is used for training and for class statistics.",
+        )
+    note = f"Only the data's own {named_splits[0]} split was read."
+    return named_splits[:1], [note if "train" in named_splits else HeldOutSplitNote(note)]

@@ -1,0 +1,77 @@
+"""The generic functions that each kind of measure implements, and helpers that several measures share.
+
+The functions dispatch on the type of the measure's options with `functools.singledispatch`. Every kind must register
+with `compute_measure`. The other functions have defaults or apply only to some kinds.
+"""
+
+import functools
+
+import torch
+
+from hypotest.lab.data.dataset import ProgressCallback
+from hypotest.lab.functions import Code
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.model_context import CheckFindings, ModelContext
+from hypotest.lab.passes.ablations import Scorer
+from hypotest.spec.measures.base import Measure
+
+MeasureResult = dict[str, torch.Tensor]
+"""The results of one trial, by name. At least one of "value" and "scores" is present.
+
+- "scores": One score for each example.
+- "value": The trial's value. If it is absent, the value is the mean of the scores.
+- "blocks": Jackknife sums for each block, from `hypotest.lab.blocks`, if the value is not a mean of scores.
+- "bins" and "layers": Details of the calibration error and of the drift.
+- The names in `hypotest.spec.trial_diagnostics`: Diagnostic counts.
+"""
+
+
+@functools.singledispatch
+def compute_measure(
+    measure: Measure, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
+    """Compute the results of one trial. Every kind of measure registers an implementation."""
+    raise NotImplementedError(f"{type(measure).__name__} has no torch half.")
+
+
+@functools.singledispatch
+def build_scorer(measure: Measure, intervened_model: IntervenedModel, on_progress: ProgressCallback) -> Scorer:
+    """Return a function that turns a batch of outputs into one score for each example.
+
+    A kind registers an implementation if each score depends only on that example's outputs. The runner can then score
+    batches as they are computed, without keeping the outputs.
+    """
+    raise NotImplementedError(f"{type(measure).__name__} scores no rows.")
+
+
+def compute_example_scores(
+    measure: Measure, intervened_model: IntervenedModel, on_progress: ProgressCallback
+) -> torch.Tensor:
+    """Return each example's score from the measure's scorer, reusing scores that have already been computed."""
+    return intervened_model.scores(
+        measure.split, measure, lambda: build_scorer(measure, intervened_model, on_progress), on_progress
+    )
+
+
+def mask_non_finite(scores: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+    """Set the score to NaN wherever an example's outputs are not finite.
+
+    Without this, a diverged network would look like a network that performs at chance.
+    """
+    return scores.masked_fill(~outputs.isfinite().all(dim=1).to(scores.device), torch.nan)
+
+
+@functools.singledispatch
+def get_output_splits(measure: Measure, code: Code) -> tuple[str, ...]:
+    """Return the splits whose outputs the measure needs, so that they can be computed for many conditions at once."""
+    return measure.splits if measure.reads_outputs else ()
+
+
+@functools.singledispatch
+def validate_measure(measure: Measure, model_context: ModelContext, name: str) -> CheckFindings:
+    """Validate the measure called `name` against the model's data, and return notes and flaws.
+
+    A kind registers an implementation if some data is unsuitable for it. That implementation raises `InputError` if the
+    measure cannot be computed.
+    """
+    return ()

@@ -1,0 +1,110 @@
+"""User-defined measures: a function that returns one number, or one number for each example.
+
+The function asks for its inputs by naming them as parameters (see `AVAILABLE_INPUTS`), so only what it needs is
+computed. It receives copies on the CPU, so it cannot affect other measures.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from hypotest.lab.data.dataset import ProgressCallback, no_progress
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.functions import Code
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure, get_output_splits
+from hypotest.lab.randomness import seed_global_generators
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_list
+from hypotest.spec.measures.custom import CustomMeasure
+from hypotest.spec.options import copy_arguments
+
+AVAILABLE_INPUTS = ("outputs", "labels", "features", "images")
+
+
+@compute_measure.register
+def _compute_custom_measure(
+    measure: CustomMeasure, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+) -> MeasureResult:
+    values = call_custom_measure(intervened_model, measure, code, on_progress)
+    return {"scores" if values.dim() else "value": values}
+
+
+@get_output_splits.register
+def _get_custom_output_splits(measure: CustomMeasure, code: Code) -> tuple[str, ...]:
+    return measure.splits if "outputs" in get_requested_inputs(measure, code) else ()
+
+
+def get_requested_inputs(measure: CustomMeasure, code: Code) -> list[str]:
+    """Return the names in `AVAILABLE_INPUTS` that the function has as parameters.
+
+    Raises:
+        InputError: If the function cannot be called with these inputs and the plan's options.
+    """
+    signature = inspect.signature(code.load_function(measure.measure))
+    requested = [name for name in AVAILABLE_INPUTS if name in signature.parameters]
+    try:
+        signature.bind(**dict.fromkeys(requested), **(measure.options or {}))
+    except TypeError as error:
+        remedy = (
+            f'A measure takes any of {format_list(AVAILABLE_INPUTS)} by name, and what the plan gives under "options:".'
+        )
+        raise InputError(f"{measure.measure} cannot be called: {error}.", remedy) from None
+    return requested
+
+
+def call_custom_measure(
+    intervened_model: IntervenedModel, measure: CustomMeasure, code: Code, on_progress: ProgressCallback = no_progress
+) -> torch.Tensor:
+    """Call the user's function and return its result, with shape () or (examples,).
+
+    Raises:
+        InputError: If the result has another shape, or its mean is outside the measure's declared range.
+    """
+    split_view = intervened_model.view(measure.split)
+    providers: dict[str, Callable[[], torch.Tensor]] = {
+        "outputs": lambda: intervened_model.outputs(measure.split, on_progress),
+        "labels": lambda: split_view.labels,
+        "features": lambda: intervened_model.features(split_view, on_progress),
+        "images": lambda: _gather_pixels(intervened_model, split_view),
+    }
+    inputs = {name: providers[name]().to("cpu", copy=True) for name in get_requested_inputs(measure, code)}
+    if not all(tensor.isfinite().all() for tensor in inputs.values()):
+        # The function might hide the NaNs, for example in an argmax, and a diverged network would look merely poor.
+        return torch.full((len(split_view),), torch.nan)
+    with seed_global_generators(intervened_model.seed, "own measure"):
+        result = code.call(measure.measure, **inputs, **copy_arguments(measure.options))
+    values = _as_tensor(result)
+    if values is None or values.shape not in ((), (len(split_view),)):
+        description = f"shape {tuple(values.shape)}" if values is not None else type(result).__name__
+        raise InputError(
+            f"{measure.measure} returned {description}.",
+            f"Return one number, or one for each of the {len(split_view):,} images.",
+        )
+    if measure.value_range and (
+        values.mean() < measure.value_range[0] - 1e-6 or values.mean() > measure.value_range[1] + 1e-6
+    ):
+        raise InputError(
+            f"{measure.measure} gave {values.mean():g}, which is outside its range {list(measure.value_range)}.",
+            'Correct the function or "range".',
+        )
+    return values
+
+
+def _gather_pixels(intervened_model: IntervenedModel, split_view: SplitView) -> torch.Tensor:
+    if intervened_model.data.records:
+        raise InputError('the examples are texts or mappings, so there are no "images".', "Take outputs or features.")
+    return replace(intervened_model, edits=(), adapted_outputs=None).map_examples(
+        lambda pixels, _: pixels.cpu(), split_view
+    )
+
+
+def _as_tensor(result: Any) -> torch.Tensor | None:
+    """Convert the function's result to a float64 tensor, or return None if it is not numeric."""
+    try:
+        return torch.as_tensor(result, dtype=torch.float64).detach().cpu().squeeze().clone()
+    except (TypeError, ValueError, RuntimeError):
+        return None

@@ -1,0 +1,70 @@
+"""Pass a batch to a torch module in the form that its `forward` method expects."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from hypotest.lab.data.records import MASK_KEY, TensorRecords
+
+ModuleInputs = torch.Tensor | Mapping[str, torch.Tensor]
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """Describes how examples are passed to a module.
+
+    Attributes:
+        records: The dataset's table of examples, if they are texts or mappings of tensors. A batch then consists of row
+            numbers in this table.
+        allows_integers: Whether the examples are integers and are not normalised, so that they may be passed as such.
+        as_integers: Whether the examples are passed as integers, because the module rejects float32.
+        last_token: Whether the module is a language model, of whose logits only the last token's are used.
+    """
+
+    records: TensorRecords | None = None
+    allows_integers: bool = False
+    as_integers: bool = False
+    last_token: bool = False
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether the examples are sequences that may differ in length."""
+        return bool(self.records and self.records.is_ragged)
+
+    @property
+    def has_gradients(self) -> bool:
+        """Whether the outputs can be differentiated with respect to the inputs."""
+        return not (self.records or self.as_integers)
+
+    def call(self, module: Any, inputs: ModuleInputs, signature_from: nn.Module | None = None) -> object:
+        """Call the module on a batch, and return its output.
+
+        A mapping is passed as keyword arguments if `forward` accepts its keys, and as one argument otherwise. If
+        `module` is a wrapper, `signature_from` is the module whose `forward` signature is used instead.
+        """
+        if isinstance(inputs, torch.Tensor) and not self.last_token:
+            return module(inputs)
+        parameters = inspect.signature((signature_from or module).forward).parameters
+        mask = None if isinstance(inputs, torch.Tensor) else inputs.get(MASK_KEY)
+        is_padded = mask is not None and not bool(mask.all())
+        extra_kwargs = {}
+        if self.last_token and "logits_to_keep" in parameters and not is_padded:
+            extra_kwargs["logits_to_keep"] = 1
+        if isinstance(inputs, torch.Tensor):
+            output = module(inputs, **extra_kwargs)
+        else:
+            kinds = {parameter.kind for parameter in parameters.values()}
+            has_var_keyword = inspect.Parameter.VAR_KEYWORD in kinds
+            accepts_all_keys = has_var_keyword and (len(kinds) == 1 or inputs.keys() & parameters.keys())
+            kwargs = {key: value for key, value in inputs.items() if accepts_all_keys or key in parameters}
+            output = module(**kwargs, **extra_kwargs) if kwargs else module(dict(inputs))
+        logits = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
+        if not (self.last_token and isinstance(logits, torch.Tensor) and logits.dim() == 3):
+            return output
+        if mask is not None and is_padded:
+            return logits[torch.arange(len(logits)), mask.sum(1) - 1]
+        return logits[:, -1]

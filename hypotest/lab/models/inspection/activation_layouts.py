@@ -1,0 +1,341 @@
+"""Find the batch and channel axes of the activations that are ablated, and whether they affect the outputs.
+
+Axes are not declared anywhere in a torch module, so they are inferred from small forward passes. The batch axis is the
+one that grows with the batch. The channel axis follows from the operations that produced the tensor.
+"""
+
+import functools
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from hypotest.lab.memory import is_out_of_memory
+from hypotest.lab.models.inspection.activation_sites import (
+    ActivationSite,
+    count_attention_heads,
+    disable_attention_fast_path,
+    find_hook_layer,
+    hook_activation,
+)
+from hypotest.lab.models.inspection.hooks import TorchFunctionWrapper, wrap_forward
+from hypotest.lab.models.inspection.tracing import is_torchscript, tensors_agree, tensors_differ
+from hypotest.spec.errors import InputError
+
+ProbePass = Callable[[int], torch.Tensor]
+"""Runs the network on the given number of copies of one example, and returns the logits."""
+
+_CHANNELS_FIRST_OPS = ("conv", "batch_norm", "group_norm", "instance_norm")
+_CHANNELS_LAST_OPS = (
+    "linear",
+    "addmm",
+    "layer_norm",
+    "rms_norm",
+    "embedding",
+    "multi_head_attention",
+    "lstm",
+    "gru",
+    "rnn",
+)
+_TRANSPOSE_OPS = ("permute", "transpose", "transpose_", "t", "movedim", "moveaxis", "swapaxes", "swapdims", "einsum")
+_ATTENTION_OPS = ("scaled_dot_product_attention", "matmul", "__matmul__", "bmm", "einsum")
+
+
+class ActivationLayout(NamedTuple):
+    """The axes of the tensor at an activation site, in one call of its layer.
+
+    Attributes:
+        batch_axis: The axis of the examples, or None if it could not be determined.
+        channel_axis: The axis of the channels, or None if it could not be determined.
+        shape: The shape of one example in the canonical order (see `to_canonical`).
+    """
+
+    batch_axis: int | None
+    channel_axis: int | None
+    shape: tuple[int, ...]
+
+    def to_canonical(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Return a view with the shape (examples, ..., channels). An unknown axis is added with length 1."""
+        if self.batch_axis is not None and self.channel_axis is not None:
+            tensor = tensor.movedim((self.batch_axis, self.channel_axis), (0, -1))
+        elif self.batch_axis is not None:
+            tensor = tensor.movedim(self.batch_axis, 0)
+        elif self.channel_axis is not None:
+            tensor = tensor.movedim(self.channel_axis, -1)
+        if self.batch_axis is None:
+            tensor = tensor[None]
+        return tensor[..., None] if self.channel_axis is None else tensor
+
+
+class CallInterval(NamedTuple):
+    """One call of a layer. `start` and `end` are read from a counter that advances whenever any call starts or ends."""
+
+    layer: nn.Module
+    start: int
+    end: int
+
+
+class ActivationInspector:
+    """Answers questions about a module's activation sites by running it, and caches the answers.
+
+    Args:
+        module: The module to inspect.
+        core: The part of `module` relative to which layers are named.
+        length: The number of tokens in the probe example, or None if it is not a sequence.
+    """
+
+    def __init__(self, module: nn.Module, core: nn.Module, length: int | None) -> None:
+        self.module = module
+        self.core = core
+        self._length = length
+        self._layouts: dict[ActivationSite, tuple[ActivationLayout, ...]] = {}
+        self._intervals: list[CallInterval] = []
+        self._affects_outputs_cache: dict[tuple[ActivationSite, tuple[int, ...] | None], bool] = {}
+
+    def layouts(
+        self, sites: Iterable[ActivationSite], probe: ProbePass
+    ) -> dict[ActivationSite, tuple[ActivationLayout, ...]]:
+        """Return, for each site, one layout per call in a forward pass.
+
+        Raises:
+            InputError: If a site is never reached, or cannot be observed without changing the outputs.
+        """
+        sites = list(sites)
+        new_sites = [site for site in dict.fromkeys(sites) if site not in self._layouts]
+        if new_sites:
+            batch_of_two = self._observe_shapes(new_sites, probe, 2)
+            batch_of_three = self._observe_shapes(new_sites, probe, 3)
+            for site in new_sites:
+                if not batch_of_two[site] or len(batch_of_two[site]) != len(batch_of_three[site]):
+                    raise InputError(
+                        f"a pass in eval mode never reaches {site}.",
+                        "Name a module that the network calls, or those inside this one. For nn.MultiheadAttention, "
+                        "ablate it, or its heads.",
+                    )
+                calls = zip(batch_of_two[site], batch_of_three[site], strict=True)
+                self._layouts[site] = tuple(
+                    _infer_layout(shape_of_two, channel_axis, shape_of_three)
+                    for (shape_of_two, channel_axis), (shape_of_three, _) in calls
+                )
+        return {site: self._layouts[site] for site in sites}
+
+    def count_channels(self, site: ActivationSite, probe: ProbePass) -> int:
+        """Return the number of channels at a site, or 0 if it cannot be determined."""
+        try:
+            layouts = self.layouts([site], probe)[site]
+        except InputError:
+            return 0
+        return min(0 if layout.channel_axis is None else layout.shape[-1] for layout in layouts)
+
+    def affects_outputs(self, site: ActivationSite, positions: tuple[int, ...] | None, probe: ProbePass) -> bool:
+        """Return whether the activations at a site and token positions influence the logits.
+
+        Those of an auxiliary head do not, and neither do those of the earlier tokens in a language model's last block.
+        """
+        if (site, positions) not in self._affects_outputs_cache:
+            self._affects_outputs_cache[site, positions] = self._test_effect_on_outputs(site, positions, probe)
+        return self._affects_outputs_cache[site, positions]
+
+    @torch.no_grad()
+    def _test_effect_on_outputs(
+        self, site: ActivationSite, positions: tuple[int, ...] | None, probe: ProbePass
+    ) -> bool:
+        layouts = self.layouts([site], probe)[site]
+
+        def run_filled_with(fill_value: float) -> torch.Tensor:
+            layout_cycle = itertools.cycle(layouts)
+
+            def fill(tensor: torch.Tensor) -> torch.Tensor:
+                result = tensor.clone()
+                selected = list(positions) if positions else slice(None)
+                next(layout_cycle).to_canonical(result)[:, selected] = fill_value
+                return result
+
+            with disable_attention_fast_path(), hook_activation(site, self.core, fill):
+                return probe(1)
+
+        try:
+            if run_filled_with(torch.nan).isnan().any():
+                return True
+        except Exception as error:  # If the NaN makes the network fail, the activations are in use.
+            if is_out_of_memory(error):
+                raise
+            return True
+        # A threshold may have discarded the NaN, so try large values too.
+        baseline = probe(1).clone()
+        return any(tensors_differ(run_filled_with(fill_value), baseline, 1e-5) for fill_value in (-1e3, 1e3))
+
+    @torch.no_grad()
+    def layers_before(self, sites: Iterable[ActivationSite], probe: ProbePass) -> tuple[nn.Module, ...]:
+        """Return the outermost layers that are called once and return before any of the sites is reached.
+
+        An edit at the sites cannot change what these layers return, so their results can be reused.
+        """
+        if not self._intervals:
+            self._intervals = self._record_calls(probe)
+        # If a layer has both types of site, the heads are reached first, so they are sorted last to overwrite.
+        is_reached_inside = dict(
+            find_hook_layer(site, self.core) for site in sorted(sites, key=lambda site: site.is_heads)
+        )
+        first_reached = min(
+            interval.start if is_reached_inside[interval.layer] else interval.end
+            for interval in self._intervals
+            if interval.layer in is_reached_inside
+        )
+        call_counts = Counter(interval.layer for interval in self._intervals)
+        layers = []
+        covered_until = -1
+        for interval in self._intervals:
+            if covered_until < interval.start and interval.end <= first_reached and call_counts[interval.layer] == 1:
+                layers.append(interval.layer)
+                covered_until = interval.end
+        return tuple(layers)
+
+    def _record_calls(self, probe: ProbePass) -> list[CallInterval]:
+        intervals = []
+        clock = itertools.count()
+
+        def record(layer: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            start = next(clock)
+            output = forward(*args, **kwargs)
+            intervals.append(CallInterval(layer, start, next(clock)))
+            return output
+
+        with ExitStack() as stack, disable_attention_fast_path():
+            for layer in self.module.modules():
+                if not is_torchscript(layer):
+                    stack.enter_context(wrap_forward(layer, functools.partial(record, layer)))
+            probe(2)
+        return sorted(intervals, key=lambda interval: interval.start)
+
+    @torch.no_grad()
+    def _observe_shapes(
+        self, sites: list[ActivationSite], probe: ProbePass, n_copies: int
+    ) -> dict[ActivationSite, list[tuple[torch.Size, int | None]]]:
+        """Run one pass, and return the shape and channel axis of each tensor seen at each site."""
+        observations: dict[ActivationSite, list[tuple[torch.Size, int | None]]] = {site: [] for site in sites}
+        history = _OpHistory()
+
+        def record(site: ActivationSite, tensor: torch.Tensor) -> torch.Tensor:
+            with history.paused():
+                layer = self.core.get_submodule(site.layer)
+                is_torch_attention = isinstance(layer, nn.MultiheadAttention)
+                if site.is_heads and not (
+                    is_torch_attention or history.is_merged_heads(tensor, count_attention_heads(layer))
+                ):
+                    remedy = (
+                        "Its heads do not stand side by side where they are merged. Ablate a layer's channels instead."
+                    )
+                    raise InputError(f"{site} cannot be located.", remedy)
+                if site.is_heads or is_torch_attention:
+                    observations[site].append((tensor.shape, tensor.dim() - 1))
+                else:
+                    observations[site].append((tensor.shape, history.infer_channel_axis(tensor, self._length)))
+            return tensor
+
+        baseline = probe(n_copies).clone()
+        with ExitStack() as stack, disable_attention_fast_path():
+            for site in sites:
+                stack.enter_context(hook_activation(site, self.core, functools.partial(record, site)))
+            with TorchFunctionWrapper(history.on_function):
+                observed_outputs = probe(n_copies)
+        if not tensors_agree(observed_outputs, baseline, 1e-4):
+            problem = f"the network gives other outputs once {sites[0]} is looked into, though nothing is changed."
+            raise InputError(problem, "Ablate another layer, or write the intervention as {modify: file.py:function}.")
+        return observations
+
+
+class _OpResult(NamedTuple):
+    """The shape and the channel axis of an operation's result."""
+
+    shape: torch.Size
+    axis: int
+
+
+class _OpHistory:
+    """Tracks the torch operations of a pass so far, in order to infer the axes of the current tensor."""
+
+    def __init__(self) -> None:
+        self._latest: _OpResult | None = None
+        self._since_transpose: list[_OpResult] = []
+        """The results since the last operation that moved axes."""
+        self._widths_by_numel: dict[int, set[int]] = defaultdict(set)
+        """Maps a number of elements to the channel counts of all results of that size."""
+        self._attention_products: list[torch.Tensor] = []
+        """The results of the last two operations that could be products in attention."""
+        self._is_paused = False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._is_paused = True
+        yield
+        self._is_paused = False
+
+    def on_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        name = getattr(function, "__name__", "")
+        first = result[0] if isinstance(result, tuple) and result else result
+        if self._is_paused or not isinstance(first, torch.Tensor) or not first.is_floating_point() or first.dim() < 2:
+            return result
+        if name in _TRANSPOSE_OPS or name == "__get__":  # The properties .T and .mT appear as __get__.
+            self._since_transpose.clear()
+        elif name.startswith((*_CHANNELS_FIRST_OPS, *_CHANNELS_LAST_OPS)):
+            self._latest = _OpResult(first.shape, 1 if name.startswith(_CHANNELS_FIRST_OPS) else -1)
+            self._since_transpose.append(self._latest)
+            self._widths_by_numel[first.numel()].add(first.shape[self._latest.axis])
+        if name in _ATTENTION_OPS:
+            self._attention_products = [*self._attention_products[-1:], first]
+        return result
+
+    def infer_channel_axis(self, tensor: torch.Tensor, length: int | None) -> int | None:
+        """Return the tensor's channel axis, or None if it is ambiguous. `length` is the number of tokens, if any.
+
+        Convolutions put the channels on axis 1, and linear layers on the last axis. After axes have been moved, the
+        channel axis is the one whose length equals the channel count of earlier results of the same size. If layers
+        also mix tokens, both axes qualify and the channel axis cannot be determined.
+        """
+        if tensor.dim() < 3:
+            return 1 if tensor.dim() == 2 else None
+        if tensor.dim() == 3 and tensor.shape[1:].count(length) == 1:
+            return 1 if tensor.shape[2] == length else 2
+        widths = self._widths_by_numel[tensor.numel()]
+        if tensor.dim() == 3 and len(widths.intersection(tensor.shape[1:])) > 1:
+            return None
+        for shape, axis in reversed(self._since_transpose):
+            has_same_size = shape.numel() == tensor.numel() and shape[axis] == tensor.shape[axis]
+            if has_same_size or (axis == 1 and len(shape) == tensor.dim()):
+                return axis % tensor.dim()
+        # Patch embeddings change their size when a class token is added, so fall back to the last convolution.
+        if not widths and self._latest and self._latest.axis == 1:
+            widths = {self._latest.shape[1]}
+        candidate_axes = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] in widths]
+        return candidate_axes[0] if len(candidate_axes) == 1 else None
+
+    def is_merged_heads(self, merged: torch.Tensor, n_heads: int) -> bool:
+        """Return whether `merged` is a recent product of attention weights and values, with the heads concatenated."""
+        if merged.dim() != 3 or not n_heads or merged.shape[-1] % n_heads:
+            return False
+        per_head = merged.unflatten(2, (n_heads, -1))
+        arrangements = per_head.permute(0, 2, 1, 3), per_head, per_head.permute(1, 2, 0, 3)
+        return any(
+            product.shape in (arrangement.shape, arrangement.flatten(0, 1).shape)
+            and not tensors_differ(product.flatten(), arrangement.flatten())
+            for product in self._attention_products
+            for arrangement in arrangements
+        )
+
+
+def _infer_layout(shape_of_two: torch.Size, channel_axis: int | None, shape_of_three: torch.Size) -> ActivationLayout:
+    """Infer a layout from a tensor's shapes in batches of two and of three examples."""
+    sizes = list(zip(shape_of_two, shape_of_three, strict=False))
+    changed_axes = [axis for axis, (before, after) in enumerate(sizes) if before != after]
+    batch_axis = None
+    if len(changed_axes) == 1 and sizes[changed_axes[0]] == (2, 3):
+        batch_axis = changed_axes[0]
+    layout = ActivationLayout(batch_axis, None if channel_axis == batch_axis else channel_axis, ())
+    canonical_shape = layout.to_canonical(torch.empty(shape_of_two, device="meta")).shape
+    return layout._replace(shape=tuple(canonical_shape[1:]))

@@ -1,0 +1,154 @@
+"""Activation sites: the tensors that an ablation can read or replace.
+
+A site is either a layer's output, or the outputs of an attention layer's heads before the output projection.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils import _pytree as pytree
+
+from hypotest.lab.models.inspection.hooks import substitute_tensors, wrap_forward
+from hypotest.lab.models.inspection.tracing import is_torchscript
+from hypotest.spec.conditions.network_structure import ModuleInfo, is_within
+from hypotest.spec.errors import InputError
+
+_HEAD_COUNT_ATTRIBUTES = ("num_heads", "num_attention_heads", "n_heads", "n_head", "nhead", "heads")
+_OUTPUT_PROJECTION_NAMES = (
+    "c_proj",
+    "o_proj",
+    "out_proj",
+    "out_lin",
+    "proj",
+    "dense",
+    "to_out",
+    "wo",
+    "Wo",
+    "o",
+    "out",
+)
+
+ActivationTransform = Callable[[torch.Tensor], torch.Tensor]
+
+
+class ActivationSite(NamedTuple):
+    """A tensor in a forward pass, identified by the name of its layer."""
+
+    layer: str
+    is_heads: bool = False
+    """Whether the site is the attention layer's heads, concatenated along the last axis, instead of its output."""
+
+    def __str__(self) -> str:
+        return f'{"the heads of" if self.is_heads else "the layer"} "{self.layer}"'
+
+
+def list_module_parts(module: nn.Module) -> tuple[ModuleInfo, ...]:
+    """Return the callable submodules. If attention layers are nested, only the innermost is listed as having heads."""
+    layers = {
+        name: layer
+        for name, layer in module.named_modules()
+        if name and not is_torchscript(layer) and type(layer).forward is not nn.Module.forward
+    }
+    head_counts = {name: count_attention_heads(layer) for name, layer in layers.items()}
+    attention_names = [name for name, count in head_counts.items() if count]
+    for name in attention_names:
+        if any(other != name and is_within(other, [name]) for other in attention_names):
+            head_counts[name] = 0
+    return tuple(ModuleInfo(name, type(layer).__name__, head_counts[name]) for name, layer in layers.items())
+
+
+def count_attention_heads(layer: nn.Module) -> int:
+    """Return the number of attention heads that a layer's attributes declare, or 0.
+
+    This goes by attribute names only. `ActivationInspector` confirms with a forward pass that the heads are there.
+    """
+    declared_counts = [vars(layer).get(name) for name in _HEAD_COUNT_ATTRIBUTES]
+    if hasattr(layer, "head_dim") or hasattr(layer, "head_size"):
+        declared_counts.append(getattr(getattr(layer, "config", None), "num_attention_heads", None))
+    child_names = {name.removesuffix("_proj") for name in layer._modules}
+    has_projections = _output_projection(layer) is not None or {"query", "key", "value"} <= child_names
+    return next((count for count in declared_counts if type(count) is int), 0) if has_projections else 0
+
+
+def find_hook_layer(site: ActivationSite, core: nn.Module) -> tuple[nn.Module, bool]:
+    """Return the layer to hook for a site, and whether the site is reached before that layer returns."""
+    try:
+        layer = core.get_submodule(site.layer)
+    except AttributeError:
+        raise InputError(f"the network no longer has {site}.", "Ablate a layer that the other steps leave.") from None
+    if site.is_heads and isinstance(layer, nn.MultiheadAttention):
+        return layer, True
+    projection = _output_projection(layer) if site.is_heads else None
+    return (layer, False) if projection is None else (projection, True)
+
+
+@contextmanager
+def hook_activation(site: ActivationSite, core: nn.Module, transform: ActivationTransform) -> Iterator[None]:
+    """Replace the tensor at a site with `transform(tensor)` in every forward pass within the context.
+
+    If a layer returns several tensors, the first floating-point one is replaced. If a site is hooked twice, the later
+    transform receives the result of the earlier one.
+    """
+    layer, is_inside = find_hook_layer(site, core)
+
+    def at_output(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return _transform_first_tensor(forward(*args, **kwargs), transform, site)
+
+    def at_input(_: nn.Module, args: Any, kwargs: Any) -> Any:
+        return _transform_first_tensor((args, kwargs), transform, site)
+
+    def before_projection(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Expose the heads of `nn.MultiheadAttention`, which uses its projection's weights without calling it.
+
+        With an identity matrix as the projection, the layer returns the heads. The real projection is applied here.
+        """
+        assert isinstance(layer, nn.MultiheadAttention)
+        weight, bias = layer.out_proj.weight, layer.out_proj.bias
+        identity_weights = {"out.weight": torch.eye(len(weight), dtype=weight.dtype, device=weight.device)}
+        if bias is not None:
+            identity_weights["out.bias"] = bias * 0
+        with substitute_tensors({"out": layer.out_proj}, identity_weights):
+            output = forward(*args, **kwargs)
+        return _transform_first_tensor(output, lambda heads: functional.linear(transform(heads), weight, bias), site)
+
+    if is_inside and not isinstance(layer, nn.MultiheadAttention):
+        # Pre-hooks run in the order of registration. With two `wrap_forward` wrappers, the later would see the input
+        # first.
+        with layer.register_forward_pre_hook(at_input, with_kwargs=True):
+            yield
+    else:
+        with wrap_forward(layer, before_projection if is_inside else at_output):
+            yield
+
+
+@contextmanager
+def disable_attention_fast_path() -> Iterator[None]:
+    """Disable the fused fast path of torch's transformer layers, which does not call their submodules."""
+    with ExitStack() as stack:
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+        yield
+
+
+def _output_projection(layer: nn.Module) -> nn.Module | None:
+    for name in _OUTPUT_PROJECTION_NAMES:
+        projection = layer._modules.get(name)
+        if projection is not None:
+            return projection
+    return None
+
+
+def _transform_first_tensor(values: Any, transform: ActivationTransform, site: ActivationSite) -> Any:
+    """Return `values`, a tensor or a nested container, with its first floating-point tensor transformed."""
+    if isinstance(values, torch.Tensor) and values.is_floating_point():
+        return transform(values)
+    leaves, structure = pytree.tree_flatten(values)
+    for position, leaf in enumerate(leaves):
+        if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
+            leaves[position] = transform(leaf)
+            return pytree.tree_unflatten(leaves, structure)
+    raise InputError(f"{site} gives no float tensor.", "Ablate a layer inside it.")

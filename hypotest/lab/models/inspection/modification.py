@@ -1,0 +1,87 @@
+"""Apply a user-defined function to a module, and check that it leaves the weights unchanged."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import torch
+from torch import nn
+
+from hypotest.lab.hashing import hash_tensors
+from hypotest.lab.models.inspection.copying import unwrap_module
+from hypotest.lab.models.inspection.tracing import find_norm_layers
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_list
+
+
+class ModuleModification:
+    """The result of calling `modify` on a module, which it may change in place or replace.
+
+    Attributes:
+        module: The modified module.
+        core: The part of `module` in which layers have their original names. It differs from `module` if the function
+            wrapped the original in a new module.
+    """
+
+    def __init__(self, original: nn.Module, modify: Callable[[nn.Module], object]) -> None:
+        self._original_weights = [
+            (f"{path}.{name}".lstrip("."), layer, name, _hash_if_tensor(weight))
+            for path, layer in original.named_modules()
+            for name, weight in layer.named_parameters(recurse=False)
+        ]
+        original_layers = set(original.modules())
+        original_hooks = {layer: _hook_ids(layer) for layer in original.modules()}
+        returned = modify(original)
+        self.module = module = unwrap_module(returned) if isinstance(returned, nn.Module) else original
+        self.core = original if original in set(module.modules()) else module
+        self._hooked_layers = {
+            layer for layer in module.modules() if _hook_ids(layer) - original_hooks.get(layer, set())
+        }
+        if module in original_layers and set(module.parameters()) != set(original.parameters()):
+            remedy = "Return nothing, or the whole network."
+            raise InputError(f"the function returned a part of the network, a {type(module).__name__}.", remedy)
+        # New layers start in train mode, so put them in eval mode. For dropout and norm layers, the user may intend
+        # train mode. Those are left as they are, and validation then rejects the network.
+        for layer in set(module.modules()) - original_layers - set(find_norm_layers(module).values()):
+            if not isinstance(layer, nn.modules.dropout._DropoutNd | nn.modules.batchnorm._NormBase):
+                layer.training = False
+
+    def count_unused_hooks(self, run_forward: Callable[[], object]) -> int:
+        """Return the number of layers that were given a hook but are never called during `run_forward`."""
+        called: set[nn.Module] = set()
+        with ExitStack() as stack:
+            for layer in self._hooked_layers:
+                stack.enter_context(layer.register_forward_pre_hook(lambda layer, _: called.add(layer)))
+            if self._hooked_layers:
+                run_forward()
+        return len(self._hooked_layers - called)
+
+    def require_same_weights(self) -> None:
+        """Raise an `InputError` if any weight was changed, removed or added.
+
+        Call this after a forward pass, since a hook may change weights only when it runs.
+        """
+        current_hashes = {_hash_if_tensor(tensor) for tensor in (*self.module.parameters(), *self.module.buffers())}
+        remaining_counts = Counter(weight_hash for *_, weight_hash in self._original_weights)
+        changed_names = [
+            path
+            for path, layer, name, weight_hash in self._original_weights
+            if weight_hash not in current_hashes or _hash_if_tensor(getattr(layer, name, None)) != weight_hash
+        ]
+        for path, weight in self.module.named_parameters():
+            remaining_counts.subtract([_hash_if_tensor(weight)])
+            if remaining_counts[_hash_if_tensor(weight)] < 0:
+                changed_names.append(path)
+        if changed_names:
+            raise InputError(
+                f"the function changed the network's weights, at {format_list(dict.fromkeys(changed_names), 3)}.",
+                "A condition may add hooks, or change buffers. A network with other weights is a model of its own.",
+            )
+
+
+def _hook_ids(layer: nn.Module) -> set[int]:
+    return {*layer._forward_hooks, *layer._forward_pre_hooks}
+
+
+def _hash_if_tensor(tensor: object) -> str | None:
+    return hash_tensors({"": tensor}) if isinstance(tensor, torch.Tensor) else None

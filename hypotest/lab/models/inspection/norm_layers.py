@@ -1,0 +1,262 @@
+"""Find a module's norm layers, observe their inputs, and decide whether their statistics can be swapped.
+
+A swap is a step that replaces the running means and variances of norm layers with statistics estimated from chosen
+examples. That is only valid if each layer runs once per pass and reads its statistics when it runs.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from hypotest.lab.models.inspection.hooks import (
+    STATISTIC_BUFFERS,
+    TorchFunctionWrapper,
+    batch_norm_arguments,
+    first_tensor,
+    substitute_tensors,
+    wrap_forward,
+)
+from hypotest.lab.models.inspection.tracing import ForwardTrace, LayerCall, is_torchscript, tensors_differ
+from hypotest.lab.randomness import make_generator
+from hypotest.spec.errors import InputError
+
+NormInputHook = Callable[[str, torch.Tensor], None]
+"""Receives a norm layer's name and its input."""
+BatchNormOverride = Callable[[str, dict[str, Any]], torch.Tensor | None]
+"""Receives a layer's name and its batch norm arguments. Returns the result, or None to let torch compute it."""
+SwapObstacle = tuple[str, str]
+"""A reason why a network's statistics cannot be swapped, as (problem, remedy)."""
+
+_LOOKS_LIKE_STATISTICS = re.compile(r"_?(running|moving|stored|pop)_?(mean|var|variance|std)")
+_USE_BATCH_NORM_REMEDY = "Use one of torch's BatchNorm layers there, and call it."
+_SEPARATE_LAYERS_REMEDY = "Give each use a layer of its own."
+
+
+class NormLayerInfo(NamedTuple):
+    """What is needed to estimate one norm layer's statistics."""
+
+    eps: float
+    channel_axis: int | None
+    """The channel axis of the layer's first argument. None if the input is taken from the call of torch's batch norm.
+    """
+
+
+class NormLayers:
+    """The layers of a module that have running statistics.
+
+    Layers are recognised by their buffers and are never replaced, so frozen and fused variants keep their own
+    arithmetic.
+
+    Attributes:
+        layers: All layers with running statistics, by name.
+        names: The names of the layers that the traced pass used, in call order.
+        unused_names: The names of the other layers, such as those of a head that runs only in training.
+        obstacles: The reasons, if any, why the statistics cannot be swapped.
+        are_standard: Whether every layer takes its channels on axis 1, and only batch norm reads the statistics.
+    """
+
+    def __init__(self, layers: Mapping[str, nn.Module], trace: ForwardTrace) -> None:
+        self.layers = layers
+        used = [
+            *trace.name_order,
+            *(name for name in layers if name in trace.direct_reads or is_torchscript(layers[name])),
+        ]
+        self.names = tuple(dict.fromkeys(name for name in used if name in layers))
+        self.unused_names = tuple(name for name in layers if name not in self.names)
+        self.obstacles: list[SwapObstacle] = []
+        self._info: dict[str, NormLayerInfo] = {}
+        for name in self.names:
+            result = self._inspect_layer(name, trace)
+            if isinstance(result, NormLayerInfo):
+                self._info[name] = result
+            else:
+                problem, remedy = result
+                self.obstacles.append((f'the norm layer "{name}" {problem}', remedy))
+        self.obstacles += self._hidden_statistics(trace)
+        self.are_standard = not trace.direct_reads and all(info.channel_axis == 1 for info in self._info.values())
+
+    def require_swappable(self) -> None:
+        if self.obstacles:
+            raise InputError(*self.obstacles[0])
+
+    def eps(self, name: str) -> float:
+        return self._info[name].eps if name in self._info else _declared_eps(self.layers[name])
+
+    @contextmanager
+    def hook_inputs(self, hook: NormInputHook) -> Iterator[None]:
+        """Call `hook(name, input)` just before each layer normalises. The input has its channels along axis 1."""
+
+        def on_layer(name: str, axis: int, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            inputs = first_tensor(args, kwargs)
+            assert inputs is not None
+            hook(name, inputs if axis == 1 else inputs.movedim(axis, 1))
+            return forward(*args, **kwargs)
+
+        def on_function(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            arguments = batch_norm_arguments(function, args, kwargs)
+            if arguments is not None:
+                for name in functional_names:
+                    if arguments.get("running_mean") is self.layers[name].running_mean:
+                        hook(name, arguments["input"])
+            return function(*args, **kwargs)
+
+        functional_names = [name for name, info in self._info.items() if info.channel_axis is None]
+        with ExitStack() as stack:
+            for name, info in self._info.items():
+                if info.channel_axis is not None:
+                    stack.enter_context(
+                        wrap_forward(self.layers[name], functools.partial(on_layer, name, info.channel_axis))
+                    )
+            if functional_names:
+                stack.enter_context(TorchFunctionWrapper(on_function))
+            yield
+
+    def override_batch_norm(self, normalise: BatchNormOverride) -> TorchFunctionWrapper:
+        """Return a context in which `normalise` may replace each call of torch's batch norm on a layer's statistics."""
+        owners = {id(layer.running_mean): name for name, layer in self.layers.items()}
+
+        def on_function(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+            arguments = batch_norm_arguments(function, args, kwargs)
+            if arguments is not None:
+                owner = owners.get(id(arguments.get("running_mean")))
+                result = None if owner is None else normalise(owner, arguments)
+                if result is not None:
+                    return result
+            return function(*args, **kwargs)
+
+        return TorchFunctionWrapper(on_function)
+
+    @contextmanager
+    def require_each_runs_once(self) -> Iterator[None]:
+        """Raise an `InputError` unless the enclosed pass runs exactly the norm layers of the traced pass, once each."""
+
+        def refuse(name: str, *_: object) -> None:
+            problem = (
+                f'how often the norm layer "{name}" runs depends on the input, so it has no one set of statistics.'
+            )
+            raise InputError(problem, "For a swap, every norm layer must run once in each pass.")
+
+        def count(name: str, _: torch.Tensor) -> None:
+            if name not in pending:
+                refuse(name)
+            del pending[name]
+
+        pending = dict.fromkeys(self.names)
+        with ExitStack() as stack:
+            for name in self.unused_names:
+                stack.enter_context(wrap_forward(self.layers[name], functools.partial(refuse, name)))
+            with self.hook_inputs(count):
+                yield
+        if pending:
+            refuse(next(iter(pending)))
+
+    def check_read_order(self, run_forward: Callable[[], torch.Tensor]) -> None:
+        """Record an obstacle if the network reads a layer's statistics before that layer runs.
+
+        Statistics are estimated by writing them just before each layer runs. This check writes perturbed values in the
+        same way, and compares the outputs with those of a second pass that has these values from the start.
+        """
+
+        def perturb(name: str, _: torch.Tensor) -> None:
+            variance = substitutes[f"{name}.running_var"]
+            substitutes[f"{name}.running_mean"].add_(0.1 * variance.sqrt())
+            variance.mul_(1.2)
+
+        substitutes = {
+            f"{name}.{buffer}": getattr(self.layers[name], buffer).detach().clone()
+            for name in self.names
+            for buffer in STATISTIC_BUFFERS.values()
+        }
+        with substitute_tensors(self.layers, substitutes):
+            with self.hook_inputs(perturb):
+                outputs_during_write = run_forward()
+            if tensors_differ(outputs_during_write, run_forward(), 1e-3):
+                problem = "the network reads running statistics before their layer runs, so they cannot be estimated."
+                self.obstacles.append((problem, "Let each norm layer alone read its running_mean and running_var."))
+
+    def _inspect_layer(self, name: str, trace: ForwardTrace) -> NormLayerInfo | SwapObstacle:
+        """Return a layer's eps and channel axis, or the reason why its statistics cannot be swapped."""
+        layer = self.layers[name]
+        calls = [call for call in trace.calls if call.layer is layer]
+        norms = [norm for norm in trace.norm_calls if norm.owner == name]
+        if is_torchscript(layer):
+            return "is TorchScript, which cannot be looked into.", "Return the module as it was before torch.jit."
+        count = max(len(calls), len(norms))
+        if count > 1:
+            return f"runs {count} times in one pass, so it has no one set of statistics.", _SEPARATE_LAYERS_REMEDY
+        for other in self.names:
+            if other != name and any(
+                getattr(self.layers[other], buffer) is getattr(layer, buffer) for buffer in STATISTIC_BUFFERS.values()
+            ):
+                return f'shares its statistics with "{other}".', _SEPARATE_LAYERS_REMEDY
+        if isinstance(layer, nn.modules.instancenorm._InstanceNorm):
+            problem = "is an InstanceNorm, whose running statistics average over single images, unlike a swap's."
+            return problem, "Swap a network with BatchNorm, or give this layer track_running_stats=False."
+        if norms:
+            is_standard = len(calls) == 1 and norms[0].enclosing_call is calls[0] and _has_torch_forward(layer)
+            return NormLayerInfo(float(norms[0].arguments.get("eps", 1e-5)), 1 if is_standard else None)
+        if not calls:
+            return "never runs, though its statistics are read, so its input cannot be seen.", _USE_BATCH_NORM_REMEDY
+        for axis in (1, -1):
+            if _acts_as_norm(calls[0], axis):
+                return NormLayerInfo(_declared_eps(layer), axis)
+        problem = "does not normalise its input by its running_mean and running_var as they are at the call."
+        return problem, f"Let it read both in every pass, and cache nothing made from them. {_USE_BATCH_NORM_REMEDY}"
+
+    def _hidden_statistics(self, trace: ForwardTrace) -> Iterator[SwapObstacle]:
+        """Yield an obstacle for each layer with statistics that a swap would silently leave unchanged."""
+        remedy = f"Keep them in buffers called running_mean and running_var. {_USE_BATCH_NORM_REMEDY}"
+        suspects = [
+            norm.enclosing_call
+            for norm in trace.norm_calls
+            if norm.owner is None and norm.arguments.get("running_mean") is not None
+        ]
+        suspects += [call for call in trace.calls if any(map(_LOOKS_LIKE_STATISTICS.fullmatch, call.layer._buffers))]
+        for call in suspects:
+            if call is None or (call.name not in self.layers and not _has_disabled_statistics(call.layer)):
+                location = f'the layer "{call.name}"' if call and call.name else "the network"
+                yield f"{location} normalises by statistics that a swap cannot reach.", remedy
+
+
+def _has_disabled_statistics(layer: nn.Module) -> bool:
+    """Return whether the layer was created with `track_running_stats=False` or an equivalent."""
+    return "running_mean" in layer._buffers and layer._buffers["running_mean"] is None
+
+
+def _has_torch_forward(layer: nn.Module) -> bool:
+    forward = getattr(layer.forward, "__func__", None)
+    return forward in (nn.BatchNorm2d.forward, nn.SyncBatchNorm.forward)
+
+
+def _declared_eps(layer: nn.Module) -> float:
+    return float(getattr(layer, "eps", getattr(layer, "epsilon", 1e-5)))
+
+
+def _acts_as_norm(call: LayerCall, axis: int) -> bool:
+    """Return whether a custom layer uses its input only through (x - mean) / sqrt(variance + eps) along `axis`.
+
+    The layer is run twice with different statistics, each time on an input that standardises to the same values. A true
+    norm layer gives the same output both times.
+    """
+    layer = call.layer
+    inputs = first_tensor(call.args, call.kwargs)
+    stored: torch.Tensor = getattr(layer, STATISTIC_BUFFERS["mean"])
+    if inputs is None or inputs.dim() < 2 or stored.shape != (inputs.shape[axis],):
+        return False
+    generator = make_generator(0, "self-check")
+    standardised = torch.randn(inputs.movedim(axis, -1).shape, generator=generator).to(inputs.device)
+    outputs = []
+    # The variances are large, so that an eps that the layer does not declare has little effect.
+    for magnitude in (10, 100):
+        mean, variance = (magnitude * (1 + torch.rand(2, len(stored), generator=generator))).to(inputs.device)
+        shifted_inputs = (mean + (variance + _declared_eps(layer)).sqrt() * standardised).movedim(-1, axis).contiguous()
+        args = [shifted_inputs if value is inputs else value for value in call.args]
+        kwargs = {key: shifted_inputs if value is inputs else value for key, value in call.kwargs.items()}
+        with substitute_tensors({"": layer}, {"running_mean": mean, "running_var": variance}):
+            outputs.append(layer.forward(*args, **kwargs))
+    return isinstance(outputs[0], torch.Tensor) and not tensors_differ(outputs[0], outputs[1], 1e-2)

@@ -1,0 +1,161 @@
+"""Check that an example's outputs depend only on that example and on the network's own tensors.
+
+A step that swaps normalisation statistics may group examples into batches by class. A network whose outputs depended on
+the rest of its batch could infer labels from that. Each `check_*` function raises an `InputError` on failure, in which
+`name` identifies the network.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from hypotest.lab.models.inspection.tracing import ForwardTrace, tensors_differ
+from hypotest.spec.errors import InputError
+
+_RUNNING_STATISTICS_REMEDY = (
+    "In eval mode, norm layers must use stored statistics: keep track_running_stats=True, pass "
+    "training=self.training to F.batch_norm, and let train(False) reach every layer. To test with batch "
+    "statistics, write a condition {adapt: batch}."
+)
+
+
+@contextmanager
+def reject_scaled_token_ids(module: nn.Module, raw_inputs: torch.Tensor, inputs: object, name: str) -> Iterator[None]:
+    """Raise an `InputError` if the enclosed pass feeds token ids to an embedding after they were scaled like pixels.
+
+    A cast to integers would truncate the scaled ids silently. `raw_inputs` are the same examples before normalisation.
+    Position embeddings are not affected, since they receive the same ids for every example.
+    """
+    if not isinstance(inputs, torch.Tensor) or not inputs.is_floating_point():
+        yield
+        return
+
+    def check(layer: nn.Module, args: tuple[Any, ...]) -> None:
+        if not args or args[0].numel() != inputs.numel():
+            return
+        ids = args[0].reshape(len(inputs), -1)
+        are_truncated_inputs = (ids == inputs.flatten(1).long()).all()
+        raw_inputs_are_integers = (raw_inputs == raw_inputs.round()).all()
+        vary_by_example = (ids != ids[0]).any()
+        if bool(are_truncated_inputs | (raw_inputs_are_integers & vary_by_example)):
+            raise InputError(
+                f"{name} takes token ids, but they reach it scaled or normalised as pixels are.",
+                'Give the data "values: numbers" and "normalize: none".',
+            )
+
+    embeddings = [layer for layer in module.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag)]
+    with ExitStack() as stack:
+        if embeddings and bool((inputs != inputs.round()).any()):
+            for layer in embeddings:
+                stack.enter_context(layer.register_forward_pre_hook(check))
+        yield
+
+
+def check_parameters_registered(first: ForwardTrace, second: ForwardTrace, name: str) -> None:
+    """Check that the module uses no parameter that is missing from its `parameters()`.
+
+    Two passes are compared, so that parameters which each pass creates anew are not reported.
+    """
+    unregistered = first.foreign_parameters.keys() & second.foreign_parameters.keys()
+    if unregistered:
+        key = next(iter(unregistered))
+        raise InputError(
+            f"{name} uses a weight of the shape {tuple(first.foreign_parameters[key].shape)} that is "
+            "not among its own, "
+            "so it would be neither loaded nor trained.",
+            "Make each layer an attribute of the module: use nn.ModuleList for a list, and no global variables.",
+        )
+
+
+def check_uses_running_statistics(trace: ForwardTrace, batch_size: int, name: str) -> None:
+    """Check that no layer normalises with batch statistics in eval mode.
+
+    Inspecting the calls also finds a layer that does not yet affect the outputs, such as one in a branch whose scale
+    starts at zero.
+    """
+    for norm in trace.norm_calls:
+        # Weight standardisation also calls batch norm, but passes the weights as a batch of one.
+        if norm.arguments.get("training") and len(norm.arguments["input"]) == batch_size:
+            location = (
+                f'the layer "{norm.enclosing_call.name}" of {name}'
+                if norm.enclosing_call and norm.enclosing_call.name
+                else name
+            )
+            raise InputError(
+                f"{location} normalises by the statistics of its batch even in eval mode, so an image's outputs "
+                "depend on the images beside it.",
+                _RUNNING_STATISTICS_REMEDY,
+            )
+
+
+def check_buffers_unchanged(module: nn.Module, before: dict[str, torch.Tensor], trace: ForwardTrace, name: str) -> None:
+    """Check that passes in eval mode left the buffers as they were `before`."""
+    after = copy_float_buffers(module)
+    changed_keys = trace.modified_statistics + [
+        key for key in before if key in after and tensors_differ(before[key], after[key])
+    ]
+    if changed_keys:
+        key = changed_keys[0]
+        raise InputError(
+            f'{name} changes its buffer "{key}" even in eval mode, so outputs depend on the images that came before.',
+            "Update buffers only if self.training. Switch a quantised network's observers off.",
+        )
+
+
+def copy_float_buffers(module: nn.Module) -> dict[str, torch.Tensor]:
+    """Return copies of the floating-point buffers in the state dict. Other buffers are mostly caches."""
+    saved = module.state_dict()
+    return {
+        key: buffer.detach().clone()
+        for key, buffer in module.named_buffers()
+        if key in saved and buffer.is_floating_point()
+    }
+
+
+def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> None:
+    """Check that two passes over the same examples gave the same outputs."""
+    if tensors_differ(first, second, 1e-5):
+        raise InputError(
+            f"{name} gives other outputs each time that it sees the same images, even in eval mode.",
+            "Draw random numbers only if self.training: pass training=self.training to F.dropout, for one.",
+        )
+
+
+def check_batch_independence(
+    run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, name: str, *, may_scale: bool
+) -> None:
+    """Check that one example gets the same outputs among other examples as among copies of itself.
+
+    Both batches have the same shape, so they round alike. If `may_scale` is true, the example is halved first, so that
+    its statistics differ from those of the others.
+    """
+    mixed_batch = torch.cat([images[:1], images[1:2] / 2, images[2:]]) if may_scale else images
+    if tensors_differ(run(mixed_batch)[1].clone(), run(mixed_batch[1:2].expand_as(mixed_batch))[1], 1e-4):
+        raise InputError(
+            f"the outputs of {name} for one image depend on the other images in its batch.",
+            f"Take no mean, softmax or attention along axis 0. {_RUNNING_STATISTICS_REMEDY}",
+        )
+
+
+def check_batch_size_invariance(alone: torch.Tensor, in_batch: torch.Tensor, name: str) -> None:
+    """Check that an example's outputs are the same alone as in a batch."""
+    # The tolerance is loose, because kernels round differently for different batch sizes.
+    if tensors_differ(alone, in_batch, 0.05):
+        raise InputError(
+            f"the outputs of {name} for one image depend on the size of its batch.",
+            "Let nothing in forward depend on the length of axis 0 but the shapes.",
+        )
+
+
+def channels_last_preserves_gradient(compute_gradient: Callable[[bool], torch.Tensor]) -> bool:
+    """Return whether `compute_gradient(channels_last)` gives the same result in both memory formats.
+
+    A user-defined backward pass may fail or go wrong in channels_last.
+    """
+    try:
+        return not tensors_differ(compute_gradient(False), compute_gradient(True), 1e-2)
+    except Exception:
+        return False

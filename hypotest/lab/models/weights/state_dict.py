@@ -1,0 +1,264 @@
+"""Load a checkpoint's tensors into a module, tolerating differences in naming but nothing else.
+
+Training wrappers add prefixes to tensor names, and some checkpoints hold the network next to other things. This module
+finds the network's part. It then fills either all of the module's tensors or none.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from hypotest.lab.models.weights.checkpoints import Weights, have_same_values, select_prefix, strip_common_prefixes
+from hypotest.lab.user_errors import report_user_errors
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_list
+
+_BATCH_COUNTER = "num_batches_tracked"
+_PROFILER_BUFFERS = ("total_ops", "total_params")
+"""The buffers that FLOP counters such as thop add to every layer."""
+_WRAPPER_NAMES = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+_BOOKKEEPING = re.compile(r"loss|criteri|metric|(^|_)acc(uracy)?($|_)|^n_averaged$", re.IGNORECASE)
+"""Matches the names of losses, metrics and counters that training frameworks save with a network."""
+_MISMATCH_REMEDY = "Check that the architecture, its norm and the data are those that the checkpoint was trained with."
+
+
+class StateDictMatch(NamedTuple):
+    """The correspondence between a checkpoint's tensors and a module's.
+
+    Attributes:
+        prefix: The prefix under which the checkpoint holds the network.
+        tensors: The checkpoint's matching tensors, under the module's names.
+        missing: The module's names that the checkpoint lacks.
+        unexpected: The checkpoint's names under the prefix that the module lacks.
+        unrelated: The checkpoint's names outside the prefix, and those of losses and metrics.
+    """
+
+    prefix: str
+    tensors: Weights
+    missing: list[str]
+    unexpected: list[str]
+    unrelated: list[str]
+
+
+def load_weights(module: nn.Module, weights: Weights, source: object) -> tuple[str, ...]:
+    """Load weights into a module. Only counters, which no output depends on, may be missing.
+
+    Args:
+        module: The module to fill.
+        weights: The checkpoint's tensors.
+        source: Where the weights came from, for messages.
+
+    Returns:
+        Notes for the report about tensors in the checkpoint that were not used.
+
+    Raises:
+        InputError: If names, shapes or dtypes do not match, or the checkpoint has other layers besides the network's.
+    """
+    module_state = get_storable_state(module)
+    match = match_state_dict(module, weights, source)
+    tensors = match.tensors
+    mismatches = {
+        "it lacks": match.missing,
+        "the architecture has no": match.unexpected,
+        "the shapes differ at": [
+            f"{name} ({tuple(tensors[name].shape)} in the file, {tuple(module_state[name].shape)} wanted)"
+            for name in tensors
+            if tensors[name].shape != module_state[name].shape
+        ],
+        "the kinds of number differ at": [
+            f"{name} ({tensors[name].dtype} in the file, {module_state[name].dtype} wanted)"
+            for name in tensors
+            if module_state[name].is_floating_point() and not tensors[name].is_floating_point()
+        ],
+        "the architecture has one tensor where the file has different ones, at": [
+            " and ".join(names)
+            for names in _tied_names(module_state)
+            if names[0] in tensors and not all(_equal_with_nan(tensors[name], tensors[names[0]]) for name in names)
+        ],
+    }
+    problems = [f"{text} {format_list(names, 3)}" for text, names in mismatches.items() if names]
+    if problems:
+        raise InputError(f"{source} does not fit the model: {'; '.join(problems)}.", _MISMATCH_REMEDY)
+    cautions = _check_unused_tensors(match, weights, source)
+    # Start from the module's own state dict, whose metadata holds the layers' versions. Without those, some layers
+    # reject or convert the weights.
+    state = module.state_dict()
+    state.update(tensors)
+    with report_user_errors(f"loading {source}", _MISMATCH_REMEDY):
+        module.load_state_dict(state)
+    return cautions
+
+
+def get_storable_state(module: nn.Module) -> Weights:
+    """Return the module's state dict, or raise an `InputError` if it holds anything but unquantised tensors."""
+    state = module.state_dict(keep_vars=True)
+    unstorable = [name for name, value in state.items() if not isinstance(value, torch.Tensor) or value.is_quantized]
+    if unstorable:
+        raise InputError(
+            "the network's state cannot be stored or loaded, as it holds more than tensors: "
+            f"{format_list(unstorable, 3)}.",
+            "Use the network as it was before quantisation, and without get_extra_state.",
+        )
+    return state
+
+
+def match_state_dict(module: nn.Module, weights: Weights, source: object) -> StateDictMatch:
+    """Return the part of the checkpoint whose tensor names match the module's or, failing that, come closest.
+
+    Raises:
+        InputError: If several parts with different values match, so that the user must choose.
+    """
+    module_state = get_storable_state(module)
+    unprefixed = _match_under_prefix(module_state, weights, "")
+    if not (unprefixed.missing or unprefixed.unexpected):
+        return unprefixed
+    matches = [
+        unprefixed,
+        *(_match_under_prefix(module_state, weights, prefix) for prefix in _candidate_prefixes(weights, module_state)),
+    ]
+    complete_matches: list[StateDictMatch] = []
+    for match in sorted(matches, key=lambda match: len(match.unexpected)):
+        if not match.missing and not any(
+            have_same_values(match.tensors, other_match.tensors) for other_match in complete_matches
+        ):
+            complete_matches.append(match)
+    if len(complete_matches) > 1:
+        prefixes = [match.prefix.removesuffix(".") for match in complete_matches]
+        prefix_list = format_list(prefix or "no prefix" for prefix in prefixes)
+        raise InputError(
+            f"{source} holds this network {len(complete_matches)} times, under {prefix_list}.",
+            f"Name the one that you mean after the file: {_with_part(source, max(prefixes, key=bool))}. "
+            "Or save its weights alone.",
+        )
+    return (
+        complete_matches[0]
+        if complete_matches
+        else min(matches, key=lambda match: (len(match.missing), len(match.unexpected)))
+    )
+
+
+def _candidate_prefixes(weights: Weights, module_state: Weights) -> Iterator[str]:
+    """Return the prefixes with at least a third as many tensors under them as the module has."""
+    sizes = Counter(name[: dot.end()] for name in weights for dot in re.finditer(r"\.", name))
+    return (
+        prefix for prefix, size in sizes.items() if 3 * size >= len({id(tensor) for tensor in module_state.values()})
+    )
+
+
+def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) -> StateDictMatch:
+    """Match the tensors under `prefix` to the module's.
+
+    Names are first compared as they are, and then with more and more wrapper names removed, as long as the names stay
+    distinct.
+    """
+    weights = {name: tensor for name, tensor in weights.items() if not name.endswith(_PROFILER_BUFFERS)}
+    candidates = select_prefix(weights, prefix)
+    unrelated = [name for name in weights if not name.startswith(prefix)]
+    matches = []
+    for ignored_wrappers in (None, (), _WRAPPER_NAMES, (*_WRAPPER_NAMES, "model")):
+        module_names = _normalise_names(module_state, ignored_wrappers)
+        saved_names = _normalise_names(candidates, ignored_wrappers)
+        if len(module_names) < len(module_state) or len(saved_names) < len(candidates):
+            continue
+        tensors = {name: candidates[saved_names[key]] for key, name in module_names.items() if key in saved_names}
+        # A safetensors file stores tied tensors under only one of their names.
+        for names in _tied_names(module_state):
+            present = [tensors[name] for name in names if name in tensors]
+            if present:
+                tensors = dict.fromkeys(names, present[0]) | tensors
+        optional_suffixes = (_BATCH_COUNTER, *_PROFILER_BUFFERS)
+        missing = [name for name in module_state if name not in tensors and not name.endswith(optional_suffixes)]
+        unexpected = [
+            prefix + name
+            for key, name in saved_names.items()
+            if key not in module_names and not name.endswith(_BATCH_COUNTER)
+        ]
+        in_module_order = {name: tensors[name] for name in module_state if name in tensors}
+        matches.append(StateDictMatch(prefix, in_module_order, missing, unexpected, unrelated))
+        if not (missing or unexpected):
+            break
+    best = min(matches, key=lambda match: (len(match.missing), len(match.unexpected)))
+    # If the training wrapper is itself the network, as in Lightning, its loss and metrics are saved among the layers.
+    top_level_layers = {name.partition(".")[0] for name in module_state}
+    bookkeeping = []
+    for name in best.unexpected:
+        local_name = name.removeprefix(prefix)
+        if local_name.partition(".")[0] not in top_level_layers and _is_bookkeeping(local_name):
+            bookkeeping.append(name)
+    unexpected = [name for name in best.unexpected if name not in bookkeeping]
+    return StateDictMatch(best.prefix, best.tensors, best.missing, unexpected, unrelated + bookkeeping)
+
+
+def _normalise_names(named: Weights, ignored_wrappers: tuple[str, ...] | None) -> dict[str, str]:
+    """Map each normalised name to the original name. If `ignored_wrappers` is None, names are not normalised."""
+    if ignored_wrappers is None:
+        return {name: name for name in named}
+    original_names = {}
+    for normalised, name in strip_common_prefixes({name: name for name in named}).items():
+        # The newer weight_norm names its tensors original0 and original1. Use the older names, `*_g` and `*_v`.
+        normalised = re.sub(
+            r"parametrizations\.(\w+)\.original([01])$", lambda m: f"{m[1]}_{'gv'[int(m[2])]}", normalised
+        )
+        *path, last = normalised.split(".")
+        original_names[".".join([*(step for step in path if step not in ignored_wrappers), last])] = name
+    return original_names
+
+
+def _tied_names(module_state: Weights) -> list[list[str]]:
+    """Return the groups of names that refer to the same tensor."""
+    names = defaultdict(list)
+    for name, tensor in module_state.items():
+        names[id(tensor)].append(name)
+    return [group for group in names.values() if len(group) > 1]
+
+
+def _equal_with_nan(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and bool(((first == second) | (first.isnan() & second.isnan())).all())
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return bool(_BOOKKEEPING.search(name.partition(".")[0]))
+
+
+def _check_unused_tensors(match: StateDictMatch, weights: Weights, source: object) -> tuple[str, ...]:
+    """Return notes about the checkpoint's tensors that are not part of the network.
+
+    Unused layers raise an `InputError` instead. They may have been trained together with the network, as a head is, so
+    only the user can decide to drop them.
+    """
+    used = {(tensor.data_ptr(), tensor.shape) for tensor in match.tensors.values()}
+    unused = [name for name in match.unrelated if (weights[name].data_ptr(), weights[name].shape) not in used]
+    layer_names = [
+        name
+        for name in unused
+        if name.endswith("running_mean") or (weights[name].dim() > 1 and "weight" in name.split(".")[-1])
+    ]
+    prefix = match.prefix.removesuffix(".")
+    other_layers = [name for name in layer_names if not _is_bookkeeping(name.removeprefix(match.prefix))]
+    if other_layers:
+        raise InputError(
+            f'{source} holds this network under "{prefix}", but other layers beside it: '
+            f"{format_list(other_layers, 3)}.",
+            f"If they have no part in its outputs, write {_with_part(source, prefix)}. "
+            "Otherwise add them to the architecture.",
+        )
+    noteworthy = [
+        name for name in unused if name in layer_names or not _is_bookkeeping(name.removeprefix(match.prefix))
+    ]
+    if not noteworthy:
+        return ()
+    return (
+        f"{Path(str(source)).name} holds more than the network: {format_list(noteworthy, 3)}. "
+        "Whatever the training code did with that is not done here.",
+    )
+
+
+def _with_part(source: object, part: str) -> str:
+    """Return the `FILE#PART` text that selects `part` within the source."""
+    name = Path(str(source)).name
+    return f"{name}{'.' if '#' in name else '#'}{part}"

@@ -1,0 +1,168 @@
+"""Run many ablations in one pass through a split, computing the layers before each ablation only once.
+
+For each batch, a pass without edits records the outputs of the layers that run before the ablated sites. Under each
+ablation, those layers return the recorded outputs without running. The results are bit-identical to full passes, which
+is checked on the first two examples.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from hypotest.lab.data.dataset import ProgressCallback
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.memory import is_out_of_memory
+from hypotest.lab.models.inspection.activation_sites import disable_attention_fast_path
+from hypotest.lab.models.inspection.hooks import wrap_forward
+from hypotest.lab.models.network import Network
+from hypotest.lab.passes.batching import map_in_batches
+from hypotest.lab.passes.edits import Edit, EditBatch, SiteHooks, apply_hooks, collect_hooks, get_site_layouts
+from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics, write_rows
+from hypotest.lab.passes.replay import NO_SHARING_NOTE, FastPathError
+from hypotest.lab.substitutions import NormStatistics, SubstitutionSet
+
+Scorer = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+"""Maps a batch's logits and its indices in the split to one row of results per example."""
+
+RecordedOutputs = dict[nn.Module, Any]
+"""Maps a layer to its output in a pass without edits."""
+
+
+class AblationRequest(NamedTuple):
+    """One condition's activation edits, with the scorers to apply to its logits."""
+
+    edits: Sequence[Edit]
+    scorers: Mapping[Hashable, Scorer]
+
+
+@torch.no_grad()
+def run_ablations(
+    network: Network,
+    images: SplitView,
+    substitutions: SubstitutionSet,
+    requests: Sequence[AblationRequest],
+    tick: ProgressCallback,
+) -> list[dict[Hashable, torch.Tensor]]:
+    """Run the network over a split under each request's edits.
+
+    Args:
+        network: The network.
+        images: The examples.
+        substitutions: The substituted normalisation statistics, which apply to all requests.
+        requests: The edits and scorers of each condition.
+        tick: Called with the number of examples processed, to report progress.
+
+    Returns:
+        For each request, the results of each of its scorers, with one row per example.
+    """
+    edits = [edit for request in requests for edit in request.edits]
+    layouts = get_site_layouts(network, [site for edit in edits for site in edit.sites])
+    skippable_layers: list[tuple[nn.Module, ...]] = []
+    for request in requests:
+        if request.edits and len(requests) > 1:
+            sites = [site for edit in request.edits for site in edit.sites]
+            skippable_layers.append(network.activation_inspector.layers_before(sites, network.run_probe))
+        else:
+            skippable_layers.append(())
+    can_skip = {layers: True for layers in skippable_layers if layers}
+
+    def run_edited(
+        pixels: torch.Tensor, buffers: NormStatistics, actions: SiteHooks, recorded: RecordedOutputs
+    ) -> torch.Tensor:
+        with _replay_outputs(recorded), apply_hooks(network, actions, layouts):
+            return network(pixels, buffers)
+
+    def check_skipping(buffers: NormStatistics, index: torch.Tensor) -> None:
+        """Test that skipping each set of layers changes nothing, using the first request that skips that set."""
+        batch = EditBatch(images, index, edits)
+        pixels = images.pixels(index)
+        recorded = _record_outputs(network, pixels, buffers, can_skip)
+        for layers in can_skip:
+            actions = collect_hooks(requests[skippable_layers.index(layers)].edits, batch)
+            expected = run_edited(pixels, buffers, actions, {}).clone()
+            try:
+                replayed = run_edited(pixels, buffers, actions, _select_layers(recorded, layers))
+                can_skip[layers] = bool(replayed.isclose(expected, 0, 0, equal_nan=True).all())
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
+                can_skip[layers] = False
+
+    def run_batch(buffers: NormStatistics, index: torch.Tensor) -> list[dict[Hashable, torch.Tensor]]:
+        batch = EditBatch(images, index, edits)
+        pixels = images.pixels(index)
+        recorded = _record_outputs(network, pixels, buffers, [layers for layers in can_skip if can_skip[layers]])
+        batch_results = []
+        for request, layers in zip(requests, skippable_layers, strict=True):
+            actions = collect_hooks(request.edits, batch)
+            try:
+                logits = run_edited(
+                    pixels, buffers, actions, _select_layers(recorded, layers) if can_skip.get(layers) else {}
+                )
+            except FastPathError:
+                logits = run_edited(pixels, buffers, actions, {})
+            batch_results.append({key: scorer(logits, index) for key, scorer in request.scorers.items()})
+        return batch_results
+
+    results: list[dict[Hashable, torch.Tensor]] = [{} for _ in requests]
+    batch_groups = group_by_statistics(network, images, substitutions, assigned_rows(images, substitutions))
+    for group_number, (group, buffers) in enumerate(batch_groups):
+        if can_skip and group_number == 0:
+            check_skipping(buffers, group[:2])
+            if not all(can_skip.values()):
+                network.slow_path_notes[NO_SHARING_NOTE] = None
+        for index, batch_results in map_in_batches(network, group, functools.partial(run_batch, buffers), images):
+            for result, batch_result in zip(results, batch_results, strict=True):
+                for key, scores in batch_result.items():
+                    result[key] = write_rows(result.get(key), len(images), index, scores)
+            tick(len(index) * len(requests))
+    return results
+
+
+def _record_outputs(
+    network: Network, pixels: torch.Tensor, buffers: NormStatistics, layer_sets: Iterable[Sequence[nn.Module]]
+) -> RecordedOutputs:
+    """Return the outputs of the given layers in a pass without edits. Layers not called exactly once are omitted."""
+    calls: dict[nn.Module, list[Any]] = defaultdict(list)
+
+    def record(layer: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        output = forward(*args, **kwargs)
+        calls[layer].append(_clone_tensors(output))
+        return output
+
+    layers = {layer for layer_set in layer_sets for layer in layer_set}
+    if layers:
+        with ExitStack() as stack, disable_attention_fast_path():
+            for layer in layers:
+                stack.enter_context(wrap_forward(layer, functools.partial(record, layer)))
+            network(pixels, buffers)
+    return {layer: outputs[0] for layer, outputs in calls.items() if len(outputs) == 1}
+
+
+def _select_layers(recorded: RecordedOutputs, layers: Sequence[nn.Module]) -> RecordedOutputs:
+    if not all(layer in recorded for layer in layers):
+        raise FastPathError
+    return {layer: recorded[layer] for layer in layers}
+
+
+def _replay_outputs(recorded: RecordedOutputs) -> ExitStack:
+    """Return a context in which each recorded layer returns a copy of its recorded output without running."""
+
+    def replay(layer: nn.Module, *_: object) -> Any:
+        return _clone_tensors(recorded[layer])
+
+    with ExitStack() as stack:
+        for layer in recorded:
+            stack.enter_context(wrap_forward(layer, functools.partial(replay, layer)))
+        return stack.pop_all()
+
+
+def _clone_tensors(output: Any) -> Any:
+    """Clone every tensor in an output, since later operations may change tensors in place."""
+    return pytree.tree_map_only(torch.Tensor, torch.clone, output)

@@ -1,0 +1,18 @@
+"""The generic functions that each unlearning method implements, dispatched on the type of its options."""
+
+import functools
+
+from hypotest.lab.functions import Code
+from hypotest.lab.unlearning.student import Student
+from hypotest.spec.unlearning.base import UnlearningMethod
+
+
+@functools.singledispatch
+def apply_unlearning(options: UnlearningMethod, student: Student) -> None:
+    """Apply the method to the student's network in place. Every method registers an implementation."""
+    raise NotImplementedError(f"{type(options).__name__} has no torch half.")
+
+
+@functools.singledispatch
+def validate_method(options: UnlearningMethod, code: Code) -> None:
+    """Raise `InputError` for a mistake in the options that can be detected before any network is trained."""

@@ -1,0 +1,138 @@
+"""User-defined unlearning methods.
+
+The user's function receives the module, the forget set and the retain set, the last two as ordinary torch data sets, so
+that existing code runs unchanged. It modifies the module in place, or returns a module or a state dict.
+"""
+
+import inspect
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+
+from hypotest.lab.data.dataset import Split
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.functions import Code
+from hypotest.lab.hashing import hash_tensors
+from hypotest.lab.models.input_format import ModuleInputs
+from hypotest.lab.models.inspection.copying import unwrap_module
+from hypotest.lab.models.inspection.hooks import get_running_statistics
+from hypotest.lab.models.inspection.tracing import find_norm_layers
+from hypotest.lab.models.network import Network
+from hypotest.lab.unlearning.base import apply_unlearning, validate_method
+from hypotest.lab.unlearning.student import Student
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_list
+from hypotest.spec.options import copy_arguments
+from hypotest.spec.unlearning.custom import CustomMethod
+
+
+class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tensor]]):
+    """A torch data set of (input, label) pairs, with inputs normalised as the module expects them.
+
+    The examples are stored on the CPU. They are returned on the module's device, except in a DataLoader worker, which
+    cannot use a GPU.
+    """
+
+    def __init__(self, network: Network, split_view: SplitView) -> None:
+        root, normalize = split_view.root, network.normalize
+        cpu_images = root.images.cpu() if isinstance(root.images, torch.Tensor) else root.images
+        self._root = Split(root.name, cpu_images, root.labels.cpu())
+        self._ids = split_view.ids.cpu()
+        self._mean, self._std = (
+            torch.tensor(values).view(-1, *[1] * (cpu_images.ndim - 2)) for values in (normalize.mean, normalize.std)
+        )
+        self._device = root.labels.device
+        self._feeding = network.input_format
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __getitem__(self, index: int) -> tuple[ModuleInputs, torch.Tensor]:
+        """Return one example. Sequences are padded to a common length, so that a DataLoader can stack them."""
+        position = self._ids[index]
+        device = "cpu" if torch.utils.data.get_worker_info() else self._device
+        pixels = self._root.pixels(position[None])
+        label = self._root.labels[position].clone().to(device)
+        records = self._feeding.records
+        if records:
+            return {key: tensor[0].to(device) for key, tensor in records.collate(pixels, longest=True).items()}, label
+        inputs = pixels[0].long() if self._feeding.as_integers else (pixels[0] - self._mean) / self._std
+        return inputs.contiguous().to(device), label
+
+
+@contextmanager
+def pin_only_cpu_tensors() -> Iterator[None]:
+    """Make `pin_memory` skip GPU tensors, which torch would reject in a DataLoader with `pin_memory=True`."""
+    original_pin_memory = torch.Tensor.pin_memory
+
+    def pin_if_on_cpu(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return original_pin_memory(tensor, *args, **kwargs) if tensor.is_cpu else tensor
+
+    with mock.patch.object(torch.Tensor, "pin_memory", pin_if_on_cpu):
+        yield
+
+
+@validate_method.register
+def validate_signature(options: CustomMethod, code: Code) -> None:
+    """Raise `InputError` unless the function accepts the module, the two data sets and the plan's options."""
+    try:
+        inspect.signature(code.load_function(options.method)).bind(None, None, None, **(options.options or {}))
+    except TypeError as error:
+        remedy = 'A method takes the module, the forget set and the retained set, then what is under "options:".'
+        raise InputError(f"{options.method} cannot be called: {error}.", remedy) from None
+
+
+@apply_unlearning.register
+def run_custom_method(options: CustomMethod, student: Student) -> None:
+    """Call the user's function, load the weights that it produces, and check that it respected `norm_mode`."""
+    network = student.network
+    module = network.module
+    statistics_before = _hash_running_statistics(network)
+    shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
+    datasets = (NormalizedExamples(network, split_view) for split_view in (student.forget_set, student.retain_set))
+    with pin_only_cpu_tensors():
+        returned = student.code.call(options.method, module, *datasets, **copy_arguments(options.options))
+    state = find_state_dict(returned, shapes) or module.state_dict()
+    module.load_state_dict(validate_state_dict(state, shapes, options.method))
+    if options.norm_mode == "eval" and _hash_running_statistics(network) != statistics_before:
+        problem = f"{options.method} changed the running statistics, but the plan says norm_mode: eval."
+        raise InputError(problem, "Do not call train() on the norm layers, or write norm_mode: train.")
+
+
+def validate_state_dict(
+    state: Mapping[str, torch.Tensor], shapes: Mapping[str, torch.Size], function: str
+) -> Mapping[str, torch.Tensor]:
+    """Return `state`, or raise `InputError` if the user's `function` has added, removed or reshaped a tensor."""
+    new_shapes = {name: getattr(tensor, "shape", None) for name, tensor in state.items()}
+    changed = sorted({name for name, _ in shapes.items() ^ new_shapes.items()})
+    if changed:
+        problem = f"{function} added, removed or reshaped {format_list(changed, 3)}."
+        raise InputError(problem, "It may change only the values of weights and buffers.")
+    return state
+
+
+def find_state_dict(returned: object, names: Collection[str]) -> Mapping[str, torch.Tensor] | None:
+    """Return the first state dict in a function's return value, or None if there is none.
+
+    The value may be a module, a mapping with some of the keys in `names`, or a container that holds either of these
+    among other results, such as a loss history.
+    """
+    if isinstance(returned, torch.nn.Module):
+        return unwrap_module(returned).state_dict()
+    if isinstance(returned, Mapping) and any(name in returned for name in names):
+        return {name: value for name, value in returned.items() if isinstance(value, torch.Tensor)}
+    if isinstance(returned, Mapping):
+        returned = list(returned.values())
+    if isinstance(returned, list | tuple):
+        for item in returned:
+            state = find_state_dict(item, names)
+            if state:
+                return state
+    return None
+
+
+def _hash_running_statistics(network: Network) -> str:
+    return hash_tensors(get_running_statistics(find_norm_layers(network.module)))

@@ -1,0 +1,102 @@
+"""Derive a network from another by calling a user-defined function, such as one that prunes weights.
+
+Only the resulting weights are stored, so the function must not change anything else about the network.
+"""
+
+import inspect
+from contextlib import suppress
+
+import torch
+from torch.nn.utils import prune
+
+from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.data.splits import select_split
+from hypotest.lab.functions import Code
+from hypotest.lab.models.inspection.copying import copy_module, unwrap_module
+from hypotest.lab.models.network import Network
+from hypotest.lab.randomness import seed_global_generators
+from hypotest.lab.training.divergence import fill_nan_if_diverged, finite_tensor_names
+from hypotest.lab.unlearning.custom import (
+    NormalizedExamples,
+    find_state_dict,
+    pin_only_cpu_tensors,
+    validate_state_dict,
+)
+from hypotest.lab.user_errors import report_user_errors
+from hypotest.spec.custom_derivation import CustomDerivation
+from hypotest.spec.errors import InputError
+from hypotest.spec.options import copy_arguments
+
+_N_CHECK_EXAMPLES = 8
+_INJECTABLE_PARAMETERS = {"data": "data", "dataset": "data", "train_set": "data", "seed": "seed"}
+
+
+def find_injected_parameters(options: CustomDerivation, code: Code) -> dict[str, str]:
+    """Return the parameters of the user's function that hypotest fills in, each mapped to "data" or "seed".
+
+    Raises:
+        InputError: If the function cannot be called with these parameters and the plan's options.
+    """
+    signature = inspect.signature(code.load_function(options.apply))
+    plan_arguments = options.options or {}
+    parameters = list(signature.parameters.values())[1:]  # The first parameter takes the module.
+    injected = {}
+    for parameter in parameters:
+        accepts_keyword = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+        if accepts_keyword and parameter.name in _INJECTABLE_PARAMETERS and parameter.name not in plan_arguments:
+            injected[parameter.name] = _INJECTABLE_PARAMETERS[parameter.name]
+    try:
+        signature.bind(None, **injected, **plan_arguments)
+    except TypeError as error:
+        remedy = 'It takes the module, then "data" and "seed" if it names them, and what is under "options:".'
+        raise InputError(f"{options.apply} cannot be called: {error}.", remedy) from None
+    return injected
+
+
+def apply_weight_function(network: Network, data: Dataset, options: CustomDerivation, seed: int, code: Code) -> None:
+    """Change the network's weights in place with a user-defined function.
+
+    The function works on a copy of the module. Its weights are then loaded into `network`, and both must give the same
+    outputs. Otherwise the function changed something that would not be stored, such as a hook.
+
+    Args:
+        network: The network to change.
+        data: The dataset, one split of which is passed to the function if it has a parameter for data.
+        options: The function's name, its arguments and the split.
+        seed: The seed for the global random generators during the call.
+        code: The loader of the user's Python files.
+
+    Raises:
+        InputError: If the function fails, or changes more than the weights.
+    """
+    initially_finite = finite_tensor_names(network.module)
+    images = NormalizedExamples(network, select_split(data, options.split))
+    shapes = {name: tensor.shape for name, tensor in network.module.state_dict().items()}
+    module = copy_module(network.module)
+    injectable = {"data": images, "seed": seed}
+    injected = {name: injectable[role] for name, role in find_injected_parameters(options, code).items()}
+    with seed_global_generators(seed, "applying", data.device), pin_only_cpu_tensors():
+        returned = code.call(options.apply, module, **injected, **copy_arguments(options.options))
+    result = (unwrap_module(returned) if isinstance(returned, torch.nn.Module) else module).to(data.device)
+    if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in result.parameters()):
+        result.float()
+    # Make torch's pruning permanent, so that the state dict has its original keys again.
+    for layer in result.modules():
+        mask_names = [name for name, _ in layer.named_buffers(recurse=False) if name.endswith("_mask")]
+        for name in mask_names:
+            with suppress(ValueError):  # The buffer was not made by torch's pruning.
+                prune.remove(layer, name.removesuffix("_mask"))
+    state = validate_state_dict(find_state_dict(returned, shapes) or result.state_dict(), shapes, options.apply)
+    network.module.load_state_dict(state)
+    result.load_state_dict(state)
+    check_pixels = select_split(data, options.split).pixels(
+        torch.arange(min(_N_CHECK_EXAMPLES, len(images)), device=data.device)
+    )
+    with torch.no_grad(), report_user_errors(options.apply):
+        outputs = [network.logits_via(candidate.eval(), check_pixels) for candidate in (result, network.module)]
+    try:
+        torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)
+    except AssertionError:
+        remedy = 'Only weights are kept. Hooks and replaced layers belong in a condition: {modify: "file.py:function"}.'
+        raise InputError(f"{options.apply} changes more of the network than its weights.", remedy) from None
+    fill_nan_if_diverged(network.module, initially_finite)

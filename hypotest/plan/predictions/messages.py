@@ -1,2 +1,0 @@
-# MERGED
-from hypotest.plan.predictions.grammar import wording as wording

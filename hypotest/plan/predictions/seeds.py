@@ -1,0 +1,158 @@
+"""Assign seeds to comparisons, and check that they suit the plan's analysis options.
+
+The `check_*` functions raise `InputError`. Most messages lack a subject, which `prediction_error_context` adds.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.design import Comparison, ResolvedHypothesis
+from hypotest.plan.linear import LinearCombination
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.errors import InputError, SourceExcerpt
+from hypotest.spec.formatting import format_count, format_list
+
+
+def assign_seeds(
+    comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog, quote: SourceExcerpt
+) -> Comparison:
+    """Return the comparison with its seeds filled in. `quote` locates the comparison for error messages.
+
+    Under `paired: false`, the cells are also split into independent sets of runs. Each set becomes a partial
+    comparison in `unpaired`, and their differences add up to the whole difference.
+    """
+    weights = comparison.difference.weights
+    run_set_keys = dict.fromkeys(weights, 0) if analysis.paired else catalog.run_group_keys(weights)
+    run_sets: dict[Hashable, dict[Cell, float]] = defaultdict(dict)
+    for cell, key in run_set_keys.items():
+        run_sets[key][cell] = weights[cell]
+    if len(run_sets) == 1:
+        return replace(comparison, seeds=resolve_shared_seeds(comparison.cells, analysis, catalog, quote))
+    _check_no_partial_overlap(list(run_sets.values()), catalog, quote)
+    unpaired = []
+    for position, set_weights in enumerate(run_sets.values()):
+        constant = comparison.difference.constant if position == 0 else 0.0
+        left = LinearCombination(comparison.left.label, set_weights, constant)
+        seeds = resolve_shared_seeds(list(set_weights), analysis, catalog, quote)
+        unpaired.append(replace(comparison, left=left, right=LinearCombination(comparison.right.label), seeds=seeds))
+    # A set with a single run acts as a constant, so it counts as the smallest set only if all sets have one run.
+    smallest_set = min((runs.seeds for runs in unpaired), key=lambda seeds: (len(seeds) == 1, len(seeds)))
+    return replace(comparison, seeds=smallest_set, unpaired=tuple(unpaired))
+
+
+def _check_no_partial_overlap(run_sets: Sequence[Mapping[Cell, float]], catalog: Catalog, quote: SourceExcerpt) -> None:
+    """Reject a sum of terms that share only some of their runs, as they are neither paired nor independent."""
+    first_use: dict[Hashable, tuple[int, Cell]] = {}
+    for position, weights in enumerate(run_sets):
+        for cell, weight in weights.items():
+            for seed in catalog.seeds_of(cell):
+                if seed < 0:  # a placeholder for a missing run
+                    continue
+                first_position, other = first_use.setdefault((cell.model, weight > 0, seed), (position, cell))
+                if first_position != position:
+                    problem = f"adds {other} to {cell}, which share some of their runs, but not all."
+                    raise InputError(problem, "Fill in the runs that one of them lacks.", quote=quote)
+
+
+def resolve_shared_seeds(
+    cells: Sequence[Cell], analysis: AnalysisOptions, catalog: Catalog, quote: SourceExcerpt
+) -> tuple[int, ...]:
+    """Return the seeds by which the cells are paired, or raise `InputError` if the cells have different seeds."""
+    if analysis.paired and not all(catalog.seeds_are_declared(cell.model) for cell in cells):
+        # Use the union. A seed that one model lacks then invalidates the verdict, instead of shrinking the sample.
+        return tuple(sorted({seed for model in {cell.model for cell in cells} for seed in catalog.seeds(model)}))
+    first = cells[0]
+    seeds = catalog.seeds_of(first)
+    other = next((cell for cell in cells if catalog.seeds_of(cell) != seeds), None)
+    if other is not None:
+        remedy = 'Trials pair by seed. Give both models the same seeds, or write "analysis: {paired: false}".'
+        if not analysis.paired:
+            remedy = "These are taken seed by seed, so give them the same seeds, or show each on its own."
+        raise InputError(
+            f'compares "{first.model}" (seeds {format_list(seeds, 12)}) '
+            f'with "{other.model}" (seeds {format_list(catalog.seeds_of(other), 12)}).',
+            remedy,
+            quote=quote,
+        )
+    return seeds
+
+
+def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog) -> None:
+    """Check that a hypothesis's comparison has enough runs, a valid unit and a whole number of folds."""
+    for runs in comparison.unpaired:
+        model = runs.cells[0].model
+        # A set with a single run is treated as a constant, which is right only for one fixed, finished network.
+        if len(runs.seeds) < 2 <= comparison.max_seeds and not catalog.is_single_network(model):
+            problem = f'has a single run of model "{model}", which cannot show how its runs vary.'
+            raise InputError(problem, "Give it several runs, or write its value into the prediction as a number.")
+    n_seeds = len(comparison.seeds)
+    folds = analysis.folds
+    check_analysis_unit(comparison.cells, n_seeds, analysis, catalog)
+    if folds and n_seeds % folds:
+        raise InputError(
+            f"{format_count(n_seeds, 'fold')} are no whole number of runs of {folds}-fold cross-validation.",
+            'Give each fold of each repetition a number of its own, and list them all under "seeds".',
+        ).at("analysis", "folds")
+
+
+class TooFewSeedsError(InputError):
+    """Raised when a test has neither several seeds nor examples from which to estimate variance."""
+
+
+def check_looks(claims: Sequence[ResolvedHypothesis], analysis: AnalysisOptions, catalog: Catalog) -> None:
+    """Check that a plan with looks declares its seeds, and has enough of them for the last look."""
+    if not analysis.looks:
+        return
+    if not all(catalog.seeds_are_declared(cell.model) for claim in claims for cell in claim.cells):
+        remedy = f'Add "seeds: {analysis.looks[-1]}", or list them.'
+        raise InputError("looks need the seeds that the study may take in all.", remedy).at("analysis", "looks")
+    budget = max(claim.max_seeds for claim in claims)
+    if analysis.looks[-1] > budget:
+        problem = f"a look at {analysis.looks[-1]} seeds lies beyond the plan's {budget}."
+        raise InputError(problem, '"seeds" is the budget. Raise it, or remove that look.').at("analysis", "looks")
+
+
+def check_has_example_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: str) -> None:
+    """Check that every cell's measure scores individual examples. `need` is the clause that says why it must."""
+    for cell in cells:
+        if not catalog.is_mean_of_scores(cell):
+            raise InputError(f'{need}, but "{cell.measure}" has no score for each example.', remedy)
+
+
+def _can_test_over_blocks(cells: Sequence[Cell], analysis: AnalysisOptions, catalog: Catalog) -> bool:
+    return all(catalog.has_blocks(cell) for cell in cells) and analysis.examples == "sampled"
+
+
+def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisOptions, catalog: Catalog) -> None:
+    """Check that the cells can be tested over the plan's unit of analysis: seeds, classes or examples."""
+    model, unit = cells[0].model, analysis.unit
+    # A single seed is enough if the variance can be estimated from blocks of examples.
+    if unit == "seed" and n_seeds < (1 if _can_test_over_blocks(cells, analysis, catalog) else 2):
+        raise TooFewSeedsError(
+            f'has {"one" if n_seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
+            catalog.too_few_seeds_remedy(model),
+        )
+    if catalog.cluster_size(cells):
+        if unit != "seed":
+            problem = f"is judged with unit: {unit}, but under adaptation the examples of a batch depend on each other."
+            raise InputError(problem, 'Remove "unit". One network is then judged over its batches.')
+        if n_seeds < 2:
+            check_has_example_scores(
+                cells, catalog, "is judged over batches", 'Give the model several seeds, or move it to "show".'
+            )
+    if unit == "seed":
+        return
+    if n_seeds > 1:
+        raise InputError(
+            f'is judged with unit: {unit}, which serves a single network, but model "{model}" has {n_seeds} seeds.',
+            'Remove "unit" to judge over seeds, or give the model one seed.',
+        )
+    remedy = 'Remove "unit", or move this measure to a control or to "show".'
+    check_has_example_scores(cells, catalog, f"is judged with unit: {unit}", remedy)
+    if len({catalog.scored_data(cell) for cell in cells}) > 1:
+        raise InputError(
+            f"pairs by {unit}, but its terms are scored on different examples.",
+            'Remove "unit", or compare terms that have the same data and split.',
+        )

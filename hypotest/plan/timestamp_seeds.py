@@ -1,0 +1,54 @@
+"""Derive seeds from the signature of a timestamp, for `seeds: {count: N, from: timestamp}`.
+
+The author cannot know the signature before the plan is locked, and so cannot pick favourable seeds. The seeds are
+consecutive integers. Until the timestamp exists, they start at `PLACEHOLDER_FIRST_SEED`.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from hypotest.plan.schema import Plan
+
+PLACEHOLDER_FIRST_SEED = 2_071_828_182
+_FIRST_SEEDS = range(10**7, 2 * 10**9)
+"""The possible first seeds. They lie above the seeds of pilots, and fit the 32-bit seeds that many programs use."""
+
+
+def derive_first_seed(signature: int) -> int:
+    """Return the first seed, derived from a hash of the timestamp's signature."""
+    digest = hashlib.sha256(str(signature).encode()).hexdigest()
+    return _FIRST_SEEDS[int(digest, 16) % len(_FIRST_SEEDS)]
+
+
+def are_consecutive_from(first: int | None, seeds: tuple[int, ...] | None) -> bool:
+    """Return whether `seeds` is a non-empty run of consecutive integers that starts at `first`."""
+    return first is not None and bool(seeds) and seeds == tuple(range(first, first + len(seeds or ())))
+
+
+def iter_seed_lists(plan: Plan) -> Iterator[tuple[int, ...] | None]:
+    """Yield the plan-wide seeds, and then the seeds of each model."""
+    yield plan.seeds
+    yield from (model.seeds for model in plan.models.values())
+    yield from (model.seeds for model in plan.listed.values())
+
+
+def has_placeholder_seeds(plan: Plan) -> bool:
+    """Return whether the plan has seeds that are still waiting for a timestamp."""
+    return any(are_consecutive_from(PLACEHOLDER_FIRST_SEED, seeds) for seeds in iter_seed_lists(plan))
+
+
+def with_first_seed(plan: Plan, first: int | None) -> Plan:
+    """Return the plan with its placeholder seeds replaced by seeds that start at `first`, unless `first` is None."""
+    if first is None:
+        return plan
+
+    def with_real_seeds(options: Any) -> Any:
+        if not are_consecutive_from(PLACEHOLDER_FIRST_SEED, options.seeds):
+            return options
+        return replace(options, seeds=tuple(range(first, first + len(options.seeds))))
+
+    models = {name: with_real_seeds(model) for name, model in plan.models.items()}
+    listed = {name: with_real_seeds(model) for name, model in plan.listed.items()}
+    return replace(plan, seeds=with_real_seeds(plan).seeds, models=models, listed=listed)

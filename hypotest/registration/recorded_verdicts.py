@@ -1,0 +1,78 @@
+"""Look up earlier verdicts in a lock, so that a report can show them beside the current verdicts.
+
+An author who alters a hypothesis or repeats its runs cannot hide the verdict that it got the first time.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from hypotest.registration.entries import RecordedVerdict, VerdictsEntry
+from hypotest.registration.lock import Lock
+from hypotest.registration.status import RegisteredVerdict, Statuses, WithdrawnHypothesis
+
+
+class PastVerdict(NamedTuple):
+    """One hypothesis's verdict, with the lock entry that recorded it."""
+
+    entry: VerdictsEntry
+    verdict: RecordedVerdict
+
+
+def with_registered_verdicts(statuses: Statuses, lock: Lock) -> Statuses:
+    """Return the statuses with the verdict that each withdrawn hypothesis had while it was confirmatory."""
+    withdrawn = []
+    assigned: set[tuple[str, str]] = set()  # The name and the hash of values of each verdict that has been used.
+    for hypothesis in statuses.withdrawn:
+        candidates = [
+            verdict
+            for verdict in _confirmatory_verdicts(hypothesis, lock)
+            if (hypothesis.name, verdict.values) not in assigned
+        ]
+        if candidates:
+            first = next((verdict for verdict in candidates if verdict.is_complete), candidates[-1])
+            # The same values may have been judged again, for example after another hypothesis joined the family.
+            last = [verdict for verdict in candidates if verdict.values == first.values][-1]
+            assigned.add((hypothesis.name, last.values))
+            hypothesis = replace(
+                hypothesis, registered=RegisteredVerdict(verdict=last.verdict, n=last.n, p_value=last.p_value)
+            )
+        withdrawn.append(hypothesis)
+    return replace(statuses, withdrawn=tuple(withdrawn))
+
+
+def _confirmatory_verdicts(withdrawn: WithdrawnHypothesis, lock: Lock) -> Iterator[RecordedVerdict]:
+    """Yield the confirmatory verdicts recorded for a hypothesis with the same name, prediction and margin."""
+    for entry in lock.entries_of_type(VerdictsEntry):
+        hypothesis = lock.version_of(entry).plan.hypotheses.get(withdrawn.name)
+        if hypothesis and hypothesis.margin == withdrawn.margin and hypothesis.predict == withdrawn.predict:
+            for verdict in entry.verdicts:
+                if verdict.name == withdrawn.name and verdict.status == "confirmatory":
+                    yield verdict
+
+
+class Rerun(NamedTuple):
+    """The first and a later verdict of a hypothesis whose trials were run again and gave different values."""
+
+    first: PastVerdict
+    later: PastVerdict
+    is_current: bool
+    """Whether the later values are the ones that are being judged now."""
+
+    @property
+    def changes_verdict(self) -> bool:
+        return self.is_current and self.later.verdict.verdict != self.first.verdict.verdict
+
+
+def find_rerun(history: Sequence[PastVerdict]) -> Rerun | None:
+    """Return the latest rerun that gave different values than the first complete run, or None if there is none.
+
+    Args:
+        history: The recorded verdicts of one prediction about the same trials, oldest first.
+    """
+    complete = [past for past in history if past.verdict.is_complete]
+    differing = [past for past in complete if past.verdict.values != complete[0].verdict.values]
+    if not differing:
+        return None
+    later = next(past for past in differing if past.verdict.values == differing[-1].verdict.values)
+    return Rerun(complete[0], later, is_current=later.verdict.values == complete[-1].verdict.values)

@@ -1,0 +1,150 @@
+"""Find the user-defined functions that a plan names, and hash files to detect when they change."""
+
+import ast
+import dataclasses
+import hashlib
+import io
+import tokenize
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hypotest.plan.paths import resolve_path
+from hypotest.plan.schema import Plan
+from hypotest.spec import conditions, measures, unlearning
+from hypotest.spec.conditions import steps
+from hypotest.spec.errors import InputError, KeyPath, errors_under
+from hypotest.spec.functions import is_function_reference, parse_function_reference
+from hypotest.spec.kinds import Kind
+
+T = TypeVar("T")
+
+_MAX_TEXT_BYTES = 2**24
+
+_KINDS: tuple[type[Kind], ...] = *conditions.STEP_KINDS, *measures.MEASURE_KINDS, *unlearning.METHOD_KINDS
+FUNCTION_KEYS = ("architecture", "function", "apply", *(kind.yaml_key for kind in _KINDS if kind.is_custom))
+"""The options whose value may be `file.py:function`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeFile:
+    """A Python file that the plan names. Its hash and revision together identify one state of its inputs."""
+
+    path: str
+    """The path as the plan writes it."""
+    digest: str
+    """The hash that the file had when its results were first stored. The store's keys contain this hash."""
+    revision: str = ""
+    """A suffix such as "+1" that distinguishes states of the file's other inputs. It is empty for the first state."""
+
+    @property
+    def full_revision(self) -> str:
+        return self.digest + self.revision
+
+
+def get_function_options(options: Any) -> dict[str, str]:
+    """Return the fields of an options object whose value is a `file.py:function`."""
+    values = {key: getattr(options, key, None) for key in FUNCTION_KEYS}
+    return {key: value for key, value in values.items() if isinstance(value, str) and is_function_reference(value)}
+
+
+def iter_plan_functions(plan: Plan) -> Iterator[tuple[KeyPath, str, Any]]:
+    """Yield each `file.py:function` in the plan as (its keys in the plan, its text, the options that name it)."""
+    entries: list[tuple[KeyPath, Any]] = [(("measures", name), measure) for name, measure in plan.measures.items()]
+    for name, model in plan.models.items():
+        entries += [(("models", name), model), (("models", name, "data"), model.data)]
+        entries += [(("models", name, "unlearn"), model.unlearn), (("models", name), model.apply)]
+    all_steps = [
+        (("conditions", name), step) for name, condition in plan.conditions.items() for step in steps(condition)
+    ]
+    entries += all_steps
+    entries += [((*where, *step.extra_data_keys), step.extra_data) for where, step in all_steps]
+    for where, options in entries:
+        for key, function in get_function_options(options).items():
+            yield (*where, key), function, options
+
+
+def find_function_files(plan: Plan, folder: Path) -> dict[str, Path]:
+    """Return the Python files that the plan names.
+
+    Args:
+        plan: The plan.
+        folder: The plan's folder, from which relative paths start.
+
+    Returns:
+        The location of each file, by its path as written in the plan.
+
+    Raises:
+        InputError: If a file is missing or is not valid Python.
+    """
+    files: dict[str, Path] = {}
+    for where, function, _ in iter_plan_functions(plan):
+        plan_path = parse_function_reference(function).file
+        if plan_path not in files:
+            with errors_under(*where):
+                files[plan_path] = path = resolve_path(plan_path, folder)
+                if not path.is_file():
+                    raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
+                parse_python(path.read_bytes(), path)
+    return dict(sorted(files.items()))
+
+
+def replace_paths_with_digests(options: T, digests: Mapping[str, str]) -> T:
+    """Return a copy of the options in which each Python file's path is replaced by its hash.
+
+    A store key that is computed from the copy stays the same when the file is moved, and changes when it is edited.
+    """
+    functions = {key: parse_function_reference(function) for key, function in get_function_options(options).items()}
+    replacements = {key: f"{digests.get(file, file)}.py:{name}" for key, (file, name) in functions.items()}
+    return dataclasses.replace(options, **replacements) if replacements else options  # type: ignore[type-var]
+
+
+def hash_file(path: Path) -> str | None:
+    """Return the hash of a file, or None if it cannot be read.
+
+    Line endings and Python comments do not affect the hash, except in files too large to be treated as text.
+    """
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size > _MAX_TEXT_BYTES:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+            content = file.read()
+    except OSError:
+        return None
+    return hash_content(content, path.name)
+
+
+def hash_content(content: bytes, name: str) -> str:
+    """Return the hash of a file's content, ignoring line endings in text and comments in Python files."""
+    if b"\0" not in content:
+        content = content.replace(b"\r\n", b"\n")
+    with suppress(SyntaxError, ValueError, tokenize.TokenError):
+        content = _strip_comments(content) if name.endswith(".py") else content
+    return hashlib.sha256(content).hexdigest()
+
+
+def _strip_comments(content: bytes) -> bytes:
+    """Return Python source without comments and blank lines.
+
+    Hashing the syntax tree would ignore more formatting, but the tree differs between versions of Python.
+    """
+    encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
+    lines: list[str | None] = list(content.decode(encoding).split("\n"))
+    for token in tokenize.generate_tokens(io.StringIO(content.decode(encoding)).readline):
+        row, column = token.start
+        if token.type in (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE) and row <= len(lines):
+            lines[row - 1] = (lines[row - 1] or "")[:column].rstrip() or None
+    return "\n".join(line for line in lines if line is not None).rstrip().encode()
+
+
+def parse_python(content: bytes, file: Path) -> ast.Module:
+    """Parse Python source, and raise an `InputError` that names the file and line if it is invalid."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(content)
+    except (SyntaxError, ValueError) as error:
+        problem = f"this is not valid Python: {getattr(error, 'msg', error)}."
+        raise InputError(problem, "Correct it.", file=file, line=getattr(error, "lineno", None)) from None

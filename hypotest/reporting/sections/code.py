@@ -1,2 +1,0 @@
-# MERGED
-from hypotest.reporting.sections.inputs import code_section as code_section

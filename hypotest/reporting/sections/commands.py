@@ -1,2 +1,0 @@
-# MERGED
-from hypotest.reporting.sections.inputs import commands_section as commands_section

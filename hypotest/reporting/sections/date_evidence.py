@@ -1,0 +1,113 @@
+"""Describe the evidence that a plan was written before its results were known.
+
+From strongest to weakest, that evidence is: seeds derived from a timestamp, a timestamp, a git commit, or nothing.
+"""
+
+from collections.abc import Iterator
+
+from hypotest.analysis.results import HypothesisResult
+from hypotest.plan.catalog import Seeding
+from hypotest.plan.design import ResolvedHypothesis
+from hypotest.plan.timestamp_seeds import are_consecutive_from
+from hypotest.registration.entries import TimestampEntry
+from hypotest.registration.lock import Lock
+from hypotest.registration.timestamps import TimestampReply
+from hypotest.reporting.blocks import strong
+from hypotest.reporting.context import ReportContext, format_commit
+from hypotest.spec.formatting import InlineText, format_count, format_list, format_timestamp
+
+
+def describe_date_evidence(context: ReportContext) -> InlineText:
+    """Return the text of the first page's "Evidence of date" row."""
+    unrecorded_remark = " Its folder held results of an earlier run, which this lock does not record."
+    return [*_describe_strongest_evidence(context), unrecorded_remark if context.first_run.follows_another else ""]
+
+
+def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
+    """Describe the strongest evidence that covers the judged version and predates the first results."""
+    lock = context.lock
+    run = context.first_run
+    event = context.wording.first_results_event
+    if all(result.status == "retrospective" for result in context.verdicts):
+        return [strong("None. "), "The results are older than the plan."]
+    judged_hash = context.version.hash
+    early_stamps = [stamp for stamp in lock.timestamps if lock.precedes_results(stamp)]
+    pairs = zip(context.verdicts, context.design.hypotheses, strict=True)
+    seedings = {result.name: _classify_seeding(result, claim, context) for result, claim in pairs}
+    seed_stamp = next((stamp for stamp in lock.timestamps if stamp.first_seed), None)
+    if seed_stamp and seed_stamp.version == judged_hash and set(seedings.values()) != {"none"}:
+        text = f"{_describe_signature(seed_stamp, lock)}, and the seeds follow from that signature. "
+        if "reported" in seedings.values():
+            text += "The author reports the seeds: nothing here shows that the runs used them."
+        else:
+            text += "If verify trusts that authority, their trials cannot have run before."
+        if uncovered := [name for name, seeding in seedings.items() if seeding == "none"]:
+            text += f" This does not cover {format_list(uncovered, 4)}, in which no such seed is seen to matter."
+        return [strong("Seeds from a stamp. "), text]
+    known_seeds = ""
+    if seed_stamp and seed_stamp.version != judged_hash:
+        known_seeds = (
+            f" The seeds come from the stamp of version {lock.version_number_of(seed_stamp)}, "
+            "so they were known by then."
+        )
+    if early_stamps and early_stamps[-1].version == judged_hash:
+        text = f"{_describe_signature(early_stamps[-1], lock)}. If verify trusts that authority, it dates the plan. "
+        return [strong("A stamp. "), text, "That the trials came later is the author’s word.", known_seeds]
+    late_remark = f" A timestamp was taken only after {event}." if len(early_stamps) < len(lock.timestamps) else ""
+    committed_version = f"version {lock.version_number_of(run)}" if len(lock.versions) > 1 else "the lock"
+    commit = f"Git commit {format_commit(run.commit)} held {committed_version} when {event}" if run.commit else ""
+    if commit and run.version == judged_hash:
+        return [strong("A commit. "), f"{commit}; check when it was published.", late_remark, known_seeds]
+    earlier_evidence = _describe_signature(early_stamps[-1], lock) if early_stamps else commit
+    if earlier_evidence:
+        amendments = format_count(
+            len(lock.versions) - lock.version_number_of(early_stamps[-1] if early_stamps else run), "amendment"
+        )
+        text = f"{earlier_evidence}, but that does not cover the {amendments} since. The history shows what changed."
+        return [strong(f"None for version {len(lock.versions)}, which was judged. "), text, known_seeds, late_remark]
+    return [strong("None. "), f"No timestamp or git commit held the lock when {event}.", late_remark]
+
+
+def _classify_seeding(result: HypothesisResult, claim: ResolvedHypothesis, context: ReportContext) -> Seeding:
+    """Return how far seeds derived from a timestamp prove that a hypothesis's trials came after the plan.
+
+    They prove something only if each comparison has a term that uses such seeds, and its values vary between seeds.
+
+    Returns:
+        "run" if hypotest applied the seeds itself, "reported" if the author only reports having used them, and "none"
+        if the seeds prove nothing.
+    """
+    design = context.design
+    first_seed = context.lock.first_seed
+    seedings_per_comparison = [
+        {
+            design.catalog.seeding(cell)
+            for cell in comparison.cells
+            if are_consecutive_from(first_seed, design.seeds_of(cell))
+        }
+        for comparison in claim.comparisons
+    ]
+    all_vary = all(
+        comparison.n > 1 and any(len(set(side.values)) > 1 for side in (comparison.left, comparison.right))
+        for comparison in result.comparisons
+    )
+    all_seeded = all(seedings - {"none"} for seedings in seedings_per_comparison)
+    if design.plan.analysis.unit != "seed" or not all_vary or not all_seeded:
+        return "none"
+    return "reported" if any("reported" in seedings for seedings in seedings_per_comparison) else "run"
+
+
+def _describe_signature(stamp: TimestampEntry, lock: Lock) -> str:
+    reply = TimestampReply.from_entry(stamp)
+    signed_version = f"version {lock.version_number_of(stamp)}" if len(lock.versions) > 1 else "this plan"
+    return f"“{reply.authority}” signed {signed_version} on {format_timestamp(reply.time)}"
+
+
+def list_timestamp_limitations(lock: Lock) -> Iterator[str]:
+    """Yield a caveat on what a timestamp does not prove, if the lock has any timestamp."""
+    if lock.timestamps:
+        yield (
+            "A stamp is worth what its authority is, and verify tells whether that is trusted. The author can have "
+            "tried the design on other seeds beforehand, or have stamped several plans, or this one several times, "
+            "and show one. Only a lock that was published before the run rules the last out."
+        )

@@ -1,0 +1,197 @@
+"""The closing sections of a report: the plan's history, the limitations of the verdicts, and provenance."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from hypotest.plan.pilots import get_pilot_seeds, to_pilot_plan
+from hypotest.registration.changes import PlanChange, diff_versions
+from hypotest.registration.entries import (
+    AttemptsEntry,
+    FailureEntry,
+    LockEntry,
+    MisnamingEntry,
+    ObservedInputsEntry,
+    PlanVersion,
+    RunEntry,
+    TimestampEntry,
+    VerdictsEntry,
+)
+from hypotest.registration.inputs import DROPPED
+from hypotest.registration.lock import Lock
+from hypotest.registration.timestamps import TimestampReply
+from hypotest.reporting.blocks import ReportBlock, bullets, definition_list, faint, heading, multiline, paragraph, table
+from hypotest.reporting.context import ReportContext, SourceWording, format_commit
+from hypotest.reporting.decision_rule import describe_error_rate
+from hypotest.reporting.grouping import group_by
+from hypotest.reporting.numbers import format_seeds
+from hypotest.reporting.sections.date_evidence import list_timestamp_limitations
+from hypotest.reporting.sections.inputs import find_changed_inputs
+from hypotest.spec.formatting import (
+    InlineText,
+    code_span,
+    format_count,
+    format_list,
+    format_timestamp,
+    strip_sweep_label,
+)
+
+
+def build_history_section(lock: Lock, current: PlanVersion | None, wording: SourceWording) -> Iterator[ReportBlock]:
+    """Yield a table of all lock entries, followed by the changes that each amendment made.
+
+    If `current` is given, the section also shows how that version differs from the plan of each pilot.
+    """
+    version_numbers = {version.hash: number for number, version in enumerate(lock.versions, 1)}
+
+    def describe_event(entry: LockEntry) -> str:
+        if isinstance(entry, ObservedInputsEntry):
+            inputs = {item.key for item in entry.inputs if item.digest != DROPPED}
+            return (
+                f"The runs were seen to use {format_count(len(inputs), 'input')}."
+                if inputs
+                else "Some files turned out to be outputs."
+            )
+        if isinstance(entry, FailureEntry):
+            return "The author’s code failed by itself, and gave no result."
+        if isinstance(entry, MisnamingEntry):
+            return f"The plan names the {entry.subject} {entry.named}, but the runs wrote only {entry.written}."
+        if isinstance(entry, VerdictsEntry):
+            counts = Counter(verdict.verdict for verdict in entry.verdicts)
+            summary = format_list(f"{n:,} {verdict}" for verdict, n in counts.items())
+            return f"Judged under version {version_numbers[entry.version]}: {summary}."
+        if isinstance(entry, TimestampEntry):
+            reply = TimestampReply.from_entry(entry)
+            seeds = f" It gives the seeds from {entry.first_seed}." if entry.first_seed else ""
+            return (
+                f"Version {version_numbers[entry.version]} stamped {format_timestamp(reply.time)} by "
+                f"{reply.authority}.{seeds}"
+            )
+        if isinstance(entry, AttemptsEntry):
+            endings = Counter(attempt.failure or "finished" for attempt in entry.attempts)
+            return (
+                f"Of the commands started, {format_list(f'{count:,} {ending}' for ending, count in endings.items())}."
+            )
+        if isinstance(entry, RunEntry) and entry.kind == "pilot":
+            return f"Pilot started on {format_seeds(get_pilot_seeds(lock.version_of(entry).plan))}."
+        if isinstance(entry, RunEntry):
+            commit_clause = f", which git commit {format_commit(entry.commit)} held" if entry.commit else ""
+            rerun_remark = " The earlier runs were not in the store, so this is a rerun." if entry.is_rerun else ""
+            return f"{wording.run_event} under version {version_numbers[entry.version]}{commit_clause}.{rerun_remark}"
+        if entry.kind == "draft":
+            return "Draft noted for a pilot; it locks nothing."
+        action = "Plan registered as" if entry.kind == "register" else "Amended to"
+        return f"{action} version {version_numbers[entry.hash]}.{wording.describe_state_at_lock(entry)}"
+
+    yield heading("Registration and amendments")
+    rows: list[list[InlineText]] = [
+        [format_timestamp(entry.time), describe_event(entry), code_span(entry.hash[:16])] for entry in lock.entries
+    ]
+    yield table([("Time, by the author’s clock", 26), ("Event", 54), ("Hash", 20)], rows)
+    for before, after in itertools.pairwise(lock.versions):
+        yield heading(
+            f"Version {version_numbers[after.hash]}", 2, aside=faint(wording.describe_amendment_timing(lock, after))
+        )
+        yield paragraph("Reason given: ", after.reason)
+        changes = diff_versions(before, after)
+        yield _build_diff(changes) if changes else paragraph("Only files had changed that no run had read by then.")
+        if after.kept_runs and after.kept_runs.kept:
+            yield paragraph(str(after.kept_runs))
+    if not current:
+        return
+    for draft in lock.drafts:
+        yield heading(f"Since the pilot of {format_timestamp(draft.time)}", 2)
+        plan = to_pilot_plan(current.plan, get_pilot_seeds(draft.plan))
+        input_changes = find_changed_inputs(lock, draft, current)
+        changes_since_pilot = diff_versions(draft, replace(current, plan=plan, input_changes=input_changes))
+        yield (
+            _build_diff(changes_since_pilot)
+            if changes_since_pilot
+            else paragraph("The plan is as it was piloted, but for the seeds.")
+        )
+
+
+def merge_identical_changes(changes: Sequence[PlanChange]) -> Iterator[PlanChange]:
+    """Merge identical changes to several entries of a plan section into one, as in `models.{a, b}.seeds`."""
+
+    def key_ignoring_entry(change: PlanChange) -> object:
+        # `where` is the path (section, entry, option, ...). A change to a whole entry or section is never merged.
+        if len(change.where) <= 2:
+            return id(change)
+        return change.where[0], change.where[2:], change.before, change.after
+
+    for group in group_by(changes, key_ignoring_entry):
+        first = group[0]
+        if len(group) > 1:
+            names = ", ".join(str(change.where[1]) for change in group)
+            first = replace(first, where=(first.where[0], f"{{{names}}}", *first.where[2:]))
+        yield first
+
+
+def _build_diff(changes: Sequence[PlanChange]) -> ReportBlock:
+    """Return a diff with a line for each old value and each new value."""
+    rows = []
+    for change in merge_identical_changes(changes):
+        for sign, value in (("−", change.before), ("+", change.after)):
+            if value is not None:
+                rows.append((sign, f"{sign} {change.dotted_path}: {value}"))
+    return {"kind": "diff", "body": rows}
+
+
+def build_limits_section(context: ReportContext) -> Iterator[ReportBlock]:
+    """Yield the "Scope and limits" section, which lists what the verdicts do not show."""
+    yield heading("Scope and limits")
+    yield bullets(
+        [
+            "The first page says what each verdict is about. None shows anything of other training data or of "
+            "examples unlike these, and networks that share a base or checkpoint support a claim about that one only.",
+            *context.wording.list_limitations(context),
+            *list_timestamp_limitations(context.lock),
+            "The frequentist and the Bayesian analysis share the data. Their agreement is no independent confirmation.",
+            describe_error_rate(context.verdicts.analysis),
+            "A verdict is about the prediction. Whether that captures the alternative as worded is for the reader to "
+            "judge.",
+            "Inconclusive is not evidence of no effect. Only a supported equivalence, or a refuted margin, is.",
+        ]
+    )
+
+
+def build_provenance_section(context: ReportContext) -> Iterator[ReportBlock]:
+    """Yield the hashes of the plan, trials, data and weights, and the software versions that were used."""
+    manifest = context.measurements.manifest
+
+    def format_versions(versions: dict[str, str]) -> str:
+        return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+    rows: list[tuple[InlineText, InlineText]] = [
+        ("Plan", code_span(context.version.hash)),
+        (
+            "Trials",
+            multiline(code_span(context.measurements.digest), format_count(len(context.measurements.trials), "trial")),
+        ),
+    ]
+    if commit := context.first_run.commit:
+        rows.append(("Git commit", code_span(commit)))
+    models_by_data = group_by(manifest.models, lambda name: manifest.models[name].data)
+    for names in models_by_data:
+        model_names = format_list(dict.fromkeys(map(strip_sweep_label, names)), 4)
+        rows.append(("Data", [code_span(manifest.models[names[0]].data[:12]), f" for {model_names}"]))
+    for name, record in manifest.models.items():
+        model = context.design.plan.models[name]
+        origin: InlineText = [
+            code_span(model.architecture),
+            [" at revision ", code_span(record.revision)] if record.revision else "",
+        ]
+        if not (model.is_trained_by_plan or model.from_):
+            digests = dict.fromkeys(digest[:12] for digest in record.weights.values())
+            rows.append((code_span(name), [origin, "; weights ", code_span(format_list(digests))]))
+        elif record.revision and not model.from_:
+            rows.append((code_span(name), origin))
+    if any(context.design.plan.models[name].is_trained_by_plan for name in manifest.models):
+        rows.append(("Weights", ["The attached ", code_span("manifest.json"), " has a digest of each network’s."]))
+    if manifest.device or manifest.versions.keys() - {"hypotest"}:
+        device = f"{manifest.device}, with " if manifest.device else ""
+        rows.append(("Measured on" if device else "Run with", device + format_versions(manifest.versions)))
+    yield heading("Provenance")
+    yield definition_list([*rows, ("Analysed with", format_versions(context.verdicts.versions))])

@@ -1,0 +1,309 @@
+"""The report's section on `show` entries, which are descriptive results that decide no verdict.
+
+Each entry gets a figure for every axis that its terms can be plotted along (such as layers, a numeric sweep, classes or
+models), and a table of values.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from hypotest.analysis.results import SeriesResult
+from hypotest.plan.catalog import Catalog
+from hypotest.plan.numbers import try_parse_number
+from hypotest.reporting.blocks import ReportBlock, caption, faint, figure, heading, keep_together, table
+from hypotest.reporting.context import ReportContext
+from hypotest.reporting.figures import charts
+from hypotest.reporting.figures.charts import ChartLine, ChartPoint, YAxisSettings
+from hypotest.reporting.figures.forest import AxisScale
+from hypotest.reporting.figures.heads import HeadTile, draw_head_heatmap, parse_head
+from hypotest.reporting.grouping import group_by, split_into_chunks
+from hypotest.reporting.notes import build_note_boxes
+from hypotest.reporting.numbers import format_with_interval
+from hypotest.reporting.sections.across_models import (
+    build_epoch_figures,
+    build_matrix_figures,
+    build_model_figures,
+    build_scatter_figures,
+    relabel_terms_as_models,
+)
+from hypotest.reporting.sections.shares import describe_shares
+from hypotest.reporting.sections.show_terms import TermDisplay, group_into_terms
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
+from hypotest.trials.manifest import Manifest
+
+MAX_TABLE_ROWS = 12
+"""A plotted sweep with more members than this gets no table. Its numbers are still in `verdict.json`."""
+MAX_GRID_COLUMNS = 4
+
+
+class _NamedSeries(NamedTuple):
+    """One result of a term, with a name that distinguishes it from the entry's other results."""
+
+    name: str
+    term: TermDisplay
+    result: SeriesResult
+
+
+def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
+    """Yield a subsection for each `show` entry, and a closing caption that explains the marks and intervals."""
+    shows = context.verdicts.show
+    if shows:
+        yield heading("Shown, not judged")
+    for name in shows:
+        yield heading(name, 2)
+        yield from _build_entry(name, context)
+    results = [result for show in shows.values() for result in show]
+    has_several_seeds = any(len(result.seeds) > 1 for result in results)
+    if any(result.ci_examples for result in results):
+        legend = ["Marks are means over the seeds. In the tables, dots are seeds."] if has_several_seeds else []
+        has_seed_intervals = any(result.ci and not result.ci_examples for result in results)
+        legend.append(
+            "The 95% intervals of single networks and of heads take in the choice of examples"
+            + ("; the others are over the seeds alone." if has_seed_intervals else ".")
+        )
+        yield caption(" ".join(legend))
+    elif has_several_seeds:
+        yield caption(
+            "Marks are means over the seeds, with 95% intervals over the seeds alone. In the tables, dots are seeds."
+        )
+
+
+def _build_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]:
+    """Yield the figures, tables and warnings of one `show` entry."""
+    show = context.verdicts.show[name]
+    planned = context.design.shows[name]
+    terms = list(group_into_terms(show, planned, context.design))
+    measured = [term for term in terms if all(result.mean is not None for result in term.results)]
+    plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_numeric]
+    unswept_terms = [term for term in measured if term.results[0].member is None]
+    for term in plotted_sweeps:
+        yield from _build_head_heatmap(term, context.design.plan.analysis)
+    yield from _build_layer_figures([term for term in plotted_sweeps if term.layer_sweeps], unswept_terms)
+    yield from _build_curve_figures(
+        [term for term in plotted_sweeps if term.is_numeric], unswept_terms, context.design.catalog
+    )
+    yield from _build_class_figures(terms, context.measurements.manifest)
+    yield from _build_reliability_diagrams(terms)
+    yield from _build_drift_figures(terms)
+    yield from build_epoch_figures(measured, context.design.plan)
+    figure_type = context.design.plan.show[name].figure
+    if figure_type not in (None, "stacked"):
+        measured = list(map(relabel_terms_as_models, measured))
+    if figure_type == "scatter":
+        yield from build_scatter_figures(measured, context.design.plan)
+    elif figure_type == "matrix":
+        yield from build_matrix_figures(measured)
+    elif figure_type:
+        yield from build_model_figures(measured, stacked=figure_type == "stacked")
+    tabulated = [term for term in terms if len(term.results) <= MAX_TABLE_ROWS or term not in plotted_sweeps]
+    yield from _build_tables(tabulated)
+    yield from describe_shares(name, context)
+    warnings = [result.problem for result in show if result.problem and result.mean is not None]
+    warnings += [text for result in show for text in result.warnings]
+    yield from build_note_boxes(dict.fromkeys(warnings, ""))
+
+
+def _build_line(term: TermDisplay, xs: Iterable[float]) -> ChartLine:
+    return ChartLine(
+        term.name,
+        [ChartPoint(x, result.mean or 0.0, result.interval) for x, result in zip(xs, term.results, strict=True)],
+    )
+
+
+def _build_y_axis(terms: Sequence[TermDisplay], unswept_terms: Sequence[TermDisplay] = ()) -> YAxisSettings:
+    """Return the y axis for `terms`.
+
+    Each of `unswept_terms`, such as a baseline, becomes a reference line if it has the same model and scale as one of
+    `terms`.
+    """
+    measures = format_list(dict.fromkeys(term.measure for term in terms), 3)
+    scales_and_models = {(term.scale_key, term.results[0].model) for term in terms}
+    label = measures if terms[0].is_level else f"difference in {measures}"
+    span = terms[0].span if len({term.span for term in terms}) == 1 else None
+    references = [
+        (term.name, term.results[0].mean or 0.0)
+        for term in unswept_terms
+        if (term.scale_key, term.results[0].model) in scales_and_models
+    ]
+    return YAxisSettings(label, span, references)
+
+
+def _build_head_heatmap(term: TermDisplay, analysis: AnalysisOptions) -> Iterator[ReportBlock]:
+    """Yield a heatmap of the term if all of its members are attention heads."""
+    if not any(sweep.axis == "head" for sweep in term.layer_sweeps):
+        return
+    tiles = {}
+    for label, result in zip(term.labels, term.results, strict=True):
+        head = parse_head(label)
+        if head:
+            tiles[head] = HeadTile(result.mean or 0.0, bool(result.decided))
+    if len(tiles) < len(term.results):
+        return
+    legend = "To have the heads that matter marked, show a difference, such as intact - each."
+    is_difference = term.results[0].decided is not None
+    if is_difference:
+        legend = (
+            f"Framed: the {sum(tile.is_significant for tile in tiles.values()):,} of "
+            f"{format_count(len(tiles), 'head')} whose "
+            f"difference from zero meets the plan’s rule at α = {format_number(analysis.alpha)}, "
+            "with Holm’s correction over "
+            "this map. They were not predicted, so they are findings to test, and no verdicts."
+        )
+    chart = draw_head_heatmap(tiles, _build_y_axis([term]).measure, around_zero=is_difference)
+    yield keep_together(
+        figure(chart, f"{term.name} for each layer and head."), caption(code_span(term.name), ". ", legend)
+    )
+
+
+def _build_layer_figures(terms: Sequence[TermDisplay], unswept_terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
+    """Yield charts of the terms that sweep over layers, heads or channels."""
+
+    def uses_bars(term: TermDisplay) -> bool:
+        return all(sweep.is_one_at_a_time for sweep in term.layer_sweeps)
+
+    for group in group_by(terms, lambda term: (term.labels, term.scale_key, uses_bars(term)), charts.MAX_LINES):
+        layers = group[0].labels
+        axis = group[0].layer_sweeps[0].axis
+        lines = [_build_line(term, range(len(layers))) for term in group]
+        sweeps = dict.fromkeys(sweep for term in group for sweep in term.layer_sweeps)
+        legend: list[InlineText] = [["Under ", code_span(sweep.name), f", {sweep.caption}. "] for sweep in sweeps]
+        chart = charts.draw_layer_chart(
+            lines, layers, _build_y_axis(group, unswept_terms), axis, bars=uses_bars(group[0])
+        )
+        yield keep_together(
+            figure(chart, f"{format_list(term.name for term in group)} at each {axis}."), caption(legend)
+        )
+
+
+def _build_curve_figures(
+    terms: Sequence[TermDisplay], unswept_terms: Sequence[TermDisplay], catalog: Catalog
+) -> Iterator[ReportBlock]:
+    """Yield charts of the terms that sweep over a numeric option."""
+    for group in group_by(terms, lambda term: (term.labels, term.scale_key, term.swept_options), charts.MAX_LINES):
+        lines = [_build_line(term, [float(try_parse_number(label)) for label in term.labels]) for term in group]
+        swept_options = format_list(group[0].swept_options, 3)
+        chart = charts.draw_curve_chart(lines, catalog.axis_label(swept_options), _build_y_axis(group, unswept_terms))
+        yield figure(chart, f"{format_list(term.name for term in group)} over {swept_options}.")
+
+
+def _iter_named_series(terms: Sequence[TermDisplay]) -> Iterator[_NamedSeries]:
+    """Yield every result of every term, with a name for a chart's legend."""
+    for term in terms:
+        for result in term.results:
+            yield _NamedSeries(term.name.removesuffix(result.term) + result.label, term, result)
+
+
+def _build_class_figures(terms: Sequence[TermDisplay], manifest: Manifest) -> Iterator[ReportBlock]:
+    """Yield charts of the results that are broken down by class."""
+
+    def axes_key(series: _NamedSeries) -> Hashable:
+        return series.term.scale_key, series.result.model, tuple(item.label for item in series.result.classes)
+
+    by_class = [series for series in _iter_named_series(terms) if series.result.classes]
+    for group in group_by(by_class, axes_key, charts.MAX_LINES):
+        lines = []
+        for series in group:
+            points = [ChartPoint(x, item.mean, item.ci) for x, item in enumerate(series.result.classes)]
+            lines.append(ChartLine(series.name, points))
+        first = group[0].result
+        names = manifest.models[first.model].names if first.model in manifest.models else ()
+        classes = [f"{item.label} {names[item.label]}" if names else str(item.label) for item in first.classes]
+        chart = charts.draw_class_chart(lines, classes, _build_y_axis([series.term for series in group]))
+        yield figure(chart, f"{format_list(line.name for line in lines)} for each class.")
+
+
+def _build_drift_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
+    """Yield charts of the drift in normalization statistics at each norm layer."""
+    drifts = [(name, result.layers) for name, _, result in _iter_named_series(terms) if result.layers]
+    for group in group_by(drifts, lambda drift: tuple(layer.name for layer in drift[1]), charts.MAX_LINES):
+        lines = [
+            ChartLine(name, [ChartPoint(x, layer.mean, layer.ci) for x, layer in enumerate(layers)])
+            for name, layers in group
+        ]
+        y_axis = YAxisSettings("drift, in standard deviations", (0, math.inf))
+        chart = charts.draw_layer_chart(lines, [layer.name for layer in group[0][1]], y_axis, "norm layer", bars=False)
+        yield figure(chart, f"The drift of {format_list(line.name for line in lines)} at each norm layer.")
+
+
+def _build_reliability_diagrams(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
+    """Yield a reliability diagram for each result that is an expected calibration error (ECE)."""
+    panels = [
+        (f"{name}: ECE {format_number(result.mean or 0.0, 2)}", result.bins)
+        for name, _, result in _iter_named_series(terms)
+        if result.bins
+    ]
+    for row in split_into_chunks(panels, charts.PANELS_PER_ROW):
+        yield figure(
+            charts.draw_reliability_chart(row), f"Reliability diagrams of {format_list(name for name, _ in row)}."
+        )
+    if panels:
+        yield caption(
+            "Dots are the accuracy in each bin of confidence, over all seeds; a calibrated network lies on the dashed "
+            "line. Bars are each bin’s share of the examples."
+        )
+
+
+def _build_tables(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
+    """Yield a table for each measure, or compact grids if there are many values from several models."""
+    measures = dict.fromkeys(term.measure for term in terms)
+    values = [
+        replace(result, label=f"{term.measure}: {result.label}")
+        if len(measures) > 1 and "(" not in result.label
+        else result
+        for term in terms
+        for result in term.results
+    ]
+    is_grid = len(values) > MAX_TABLE_ROWS and len({result.model for result in values}) > 1
+    if is_grid and len({(result.model, result.label) for result in values}) == len(values):
+        yield from _build_grids(values, "" if len(measures) > 1 else next(iter(measures)))
+        return
+    for group in group_by(terms, lambda term: (term.measure, term.scale_key)):
+        yield _build_table([result for term in group for result in term.results], group[0].measure)
+
+
+def _build_grids(results: Sequence[SeriesResult], measure: str) -> Iterator[ReportBlock]:
+    """Yield tables of models by terms, without interval plots. The terms are the columns unless models are fewer."""
+    models = list(dict.fromkeys(result.model or "" for result in results))
+    labels = list(dict.fromkeys(result.label for result in results))
+    models_are_rows = len(labels) <= len(models)
+    rows, columns = (models, labels) if models_are_rows else (labels, models)
+    values = {}
+    for result in results:
+        model = result.model or ""
+        position = (model, result.label) if models_are_rows else (result.label, model)
+        values[position] = "not measured" if result.mean is None else format_with_interval(result.mean, result.interval)
+    counts = format_list(dict.fromkeys(len(result.seeds) for result in results))
+    has_intervals = any(result.interval for result in results)
+    corner = f"{measure or 'Value'}: mean [95% CI], n = {counts}" if has_intervals else measure
+    table_count = math.ceil(len(columns) / MAX_GRID_COLUMNS)
+    for chunk in split_into_chunks(columns, math.ceil(len(columns) / table_count)):
+        body: list[list[InlineText]] = [
+            [code_span(row), *(values.get((row, column), "") for column in chunk)] for row in rows
+        ]
+        yield table([(corner, 1.3), *((code_span(column), 1) for column in chunk)], body) | {"tight": True}
+
+
+def _build_table(group: Sequence[SeriesResult], measure: str) -> ReportBlock:
+    """Return a table with an interval plot, the mean and the number of seeds for each series."""
+    scale = AxisScale(value for series in group for value in (*series.values, *(series.interval or ())))
+    has_several_models = len({series.model for series in group}) > 1
+    rows: list[list[InlineText]] = []
+    for series in group:
+        label = code_span(f"{series.model}: {series.label}" if has_several_models else series.label)
+        if series.mean is None:
+            rows.append([label, faint(str(series.problem)), "not measured", ""])
+        else:
+            strip = scale.build_strip(series.mean, series.interval, series.values)
+            rows.append([label, strip, format_with_interval(series.mean, series.interval), str(len(series.seeds))])
+    return table(
+        [
+            ("Term", 32),
+            (measure, 36),
+            ("Mean [95% CI]" if any(series.interval for series in group) else "Value", 25),
+            ("Seeds", 7),
+        ],
+        [*rows, ["", scale.build_axis(), "", ""]],
+    )

@@ -1,0 +1,116 @@
+"""Group the results of a `show` entry by term, and work out which axis each term can be plotted along.
+
+A term that contains a sweep has one result for each member of the sweep, such as each layer or each noise level.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hypotest.analysis.results import SeriesResult
+from hypotest.plan.catalog import NO_CONDITION, Cell, LayerSweep
+from hypotest.plan.design import Design, ShownSeries
+from hypotest.plan.numbers import try_parse_number
+from hypotest.reporting.grouping import group_by
+from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.options import to_plan_dict
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TermDisplay:
+    """One term of a `show` entry, for one model and measure.
+
+    Attributes:
+        name: The name to use in legends and captions.
+        results: The term's single result, or one result for each member of its sweep.
+        measure: The name of the measure, or a list of names if the term combines several.
+        is_level: True if the term is a value of the measure (its weights sum to 1), and False for a difference.
+        span: The range of values that the term can take, if that is known.
+        scale: A key that is equal for terms that can share a y axis. Values and differences never share one, because
+            their sizes are too far apart for either to be readable.
+        layer_sweeps: The term's sweeps over layers, heads or channels.
+        swept: The names of the options in which the sweep's members differ.
+        models: For a table without conditions, the model or expression over models that each result stands for.
+            Otherwise empty.
+    """
+
+    name: str
+    results: list[SeriesResult]
+    measure: str
+    is_level: bool
+    span: tuple[float, float] | None
+    scale_key: Hashable
+    layer_sweeps: tuple[LayerSweep, ...]
+    swept_options: tuple[str, ...]
+    models: tuple[str, ...]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The label of each member of the sweep."""
+        return tuple(str(result.member) for result in self.results)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the term sweeps over at least three numbers, so that it can be drawn as a curve."""
+        has_numeric_labels = not self.layer_sweeps and not any(
+            isinstance(try_parse_number(label), str) for label in self.labels
+        )
+        return has_numeric_labels and len(self.results) > 2
+
+
+def group_into_terms(
+    show: Sequence[SeriesResult], planned: Sequence[ShownSeries], design: Design
+) -> Iterator[TermDisplay]:
+    """Group a `show` entry's results into terms. `planned` holds the design's series for each result in `show`."""
+    catalog = design.catalog
+    for pairs in group_by(zip(show, planned, strict=True), lambda pair: (pair[1].scope, pair[1].term)):
+        first, last = pairs[0][1], pairs[-1][1]
+        cells = list(first.value.weights)
+        measure = format_list(dict.fromkeys(cell.measure for cell in cells))
+        is_level = abs(sum(first.value.weights.values()) - 1) < 1e-9
+        is_single_cell = is_level and len(cells) == 1 and not first.value.constant
+        varying_cells = [cell for cell in cells if cell not in last.value.weights]
+        swept_conditions = [cell for cell in varying_cells if cell.condition.endswith(f"[{first.member}]")]
+        yield TermDisplay(
+            name=f"{first.scope.label}: {first.term}" if first.scope.label else first.term,
+            results=[result for result, _ in pairs],
+            measure=measure,
+            is_level=is_level,
+            span=catalog.value_range(cells[0].measure) if is_single_cell else None,
+            scale_key=(is_level, "share" if all(catalog.is_accuracy_like(cell.measure) for cell in cells) else measure),
+            layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
+            swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),
+            models=tuple(
+                next(iter(series.value.weights)).model if is_single_cell else result.label
+                for result, series in pairs
+                if cells[0].condition == NO_CONDITION
+            ),
+        )
+
+
+def _find_swept_options(cells: Sequence[Cell], first: ShownSeries, last: ShownSeries, design: Design) -> Iterator[str]:
+    """Yield the name of the option that each sweep varies, or the sweep's own name if the plan does not show it.
+
+    The option is found by comparing the plan's entries for the first and the last member.
+    """
+    sections: tuple[Mapping[str, object], ...] = design.plan.models, design.plan.conditions, design.plan.measures
+    for cell in cells:
+        for name, entries in zip(cell, sections, strict=True):
+            if name.endswith(f"[{first.member}]"):
+                ends = [entries.get(f"{strip_sweep_label(name)}[{series.member}]") for series in (first, last)]
+                option = _find_differing_key(*map(to_plan_dict, ends)) if all(ends) else None
+                yield option or strip_sweep_label(name)
+
+
+def _find_differing_key(first: Any, second: Any) -> str | None:
+    """Return the innermost key at the first place where two nested structures differ, if there is such a key."""
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        for first_item, second_item in zip(first, second, strict=False):
+            if inner_key := _find_differing_key(first_item, second_item):
+                return inner_key
+    elif isinstance(first, dict) and isinstance(second, dict):
+        for key in first:
+            if first[key] != second.get(key):
+                differing_key: str = _find_differing_key(first[key], second.get(key)) or key
+                return differing_key
+    return None

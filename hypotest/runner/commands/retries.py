@@ -1,0 +1,28 @@
+"""Describe the retries of commands for the report. This needs only the lock, and not the store."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hypotest.registration.entries import RecordedAttempt
+from hypotest.registration.lock import Lock
+from hypotest.spec.formatting import format_count, format_list
+
+
+def describe_retries(lock: Lock) -> Iterator[str]:
+    """Yield a note that lists the repeated runs, if there are any.
+
+    Repeating a run until it gives the desired result would bias the study, so every retry is reported.
+    """
+    by_recipe: dict[str, list[RecordedAttempt]] = defaultdict(list)
+    for attempt in lock.attempts:
+        by_recipe[attempt.recipe].append(attempt)
+    retried = [attempt for attempts in by_recipe.values() for attempt in attempts[:-1]]
+    if retried:
+        causes = (
+            f'"{attempt.model}" for seed {attempt.seed} {attempt.failure or "had finished already"}'
+            for attempt in retried
+        )
+        yield (
+            f"Commands were started again, {format_count(len(retried), 'retry', 'retries')} in all: "
+            f"{format_list(causes, 4)}."
+        )

@@ -1,0 +1,99 @@
+"""Check a plan's commands without running them, to catch mistakes before the plan is locked."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hypotest.files import decode_text
+from hypotest.plan.schema import Plan
+from hypotest.registration.inputs import SOURCE_SUFFIXES
+from hypotest.registration.user_code import parse_python
+from hypotest.runner.commands.environment import expand_argument, find_program
+from hypotest.runner.inputs.declarations import DeclaredInputs, check_listed_entries, extract_paths
+from hypotest.runner.inputs.project import Project
+from hypotest.spec.commands import CommandOptions, find_placeholders
+from hypotest.spec.errors import InputError, errors_under, suggest_choices
+from hypotest.spec.formatting import format_list, strip_sweep_label
+
+
+def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator[str]:
+    """Raise an error for a command that is certain to fail, and yield warnings for likely mistakes.
+
+    Args:
+        plan: The plan.
+        project: The files around the plan.
+        runs_here: Whether the commands will run on this machine. If not, a missing program is only a warning.
+
+    Raises:
+        InputError: If a program, a script or a file in `code` is missing, or a Python script has a syntax error.
+    """
+    folder = Path(project.folder)
+    yield from check_listed_entries("inputs", plan.inputs, project)
+    for name, (command, _, seeds) in plan.all_commands.items():
+        model = strip_sweep_label(name)
+        with errors_under("models", model):
+            yield from check_listed_entries("code", command.code, project)
+            yield from check_listed_entries("inputs", command.inputs, project)
+            with errors_under("command"):
+                # The NUL character stands for {out}, which does not exist yet.
+                words = [expand_argument(word) for word in command.build_argv(seeds[0], "\0")]
+                scripts = list(_find_scripts(words, command, folder))
+        executable = find_program(words[0], folder)
+        if not executable:
+            problem = f'the program "{words[0]}" of model "{model}" is not found, or may not be run.'
+            remedy = "Install it, activate its environment, or name a script's interpreter in front of it."
+            if runs_here:
+                raise InputError(problem, remedy).at("models", model, "command")
+            yield f"Here, {problem} {remedy}"
+        python_scripts = [script for script in scripts if script.suffix == ".py"]
+        if executable and executable.name.startswith("python") and executable.parent == Path(sys.executable).parent:
+            # The scripts run on this same interpreter, so a syntax error here is one there too.
+            for script in python_scripts:
+                parse_python(script.read_bytes(), script)
+        if len(seeds) > 1 and "seed" not in find_placeholders(command.command):
+            yield (
+                f'The command of model "{model}" does not get {{seed}}. Unless it draws a new one each time, its runs '
+                "will be copies of one result."
+            )
+        unknown_flags = _find_unknown_flags(command, python_scripts, project)
+        if unknown_flags:
+            yield f'The script of model "{model}" does not seem to take {format_list(unknown_flags)}.'
+
+
+def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> Iterator[Path]:
+    """Yield the scripts among a command's arguments, and raise for one that does not exist."""
+    declared = DeclaredInputs(listed=(*command.code, *command.inputs))
+    values = (value for word in words if "\0" not in word for value in extract_paths(word))
+    for value in values:
+        if not value.lower().endswith(SOURCE_SUFFIXES) or not re.fullmatch(r"[^\s:*]+", value):
+            continue
+        path = folder / value
+        if path.is_file():
+            yield path
+        elif not declared.excludes(value) and not find_program(value, folder):
+            similar_names = [file.name for file in path.parent.glob(f"*{path.suffix}")]
+            remedy = (
+                f"Commands run in the plan's folder. {suggest_choices(path.name, similar_names, 'The folder has')} "
+            )
+            remedy += f'If it is only there where the command runs, add code: ["!{value}"].'
+            raise InputError(f"the command names {path}, which does not exist.", remedy)
+
+
+def _find_unknown_flags(command: CommandOptions, scripts: list[Path], project: Project) -> list[str]:
+    """Return the flags that are passed to an argparse script, but appear in none of the project's Python files."""
+    source = "\n".join(decode_text(script.read_bytes()) for script in scripts)
+    if "add_argument(" not in source or re.search(r"parse_known_args|add_argument\((?!\s*[\"'])", source):
+        return []
+    words = shlex.split(command.command)
+    script_index = next((i for i, word in enumerate(words) if word.endswith(".py")), len(words))
+    flags = [word.partition("=")[0] for word in words[script_index:] if re.match(r"--[a-z][\w-]*(=|$)", word)]
+    unknown = [flag for flag in flags if flag.removeprefix("--no-") not in source]
+    for path in project.small_files:
+        if unknown and path.endswith(".py"):
+            with suppress(OSError):
+                text = Path(path).read_text("utf-8", errors="replace")
+                unknown = [flag for flag in unknown if flag not in text]
+    return unknown

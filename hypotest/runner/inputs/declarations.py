@@ -1,0 +1,121 @@
+"""The inputs that a plan declares: the paths among a command's arguments, and the entries of `code` and `inputs`."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hypotest.plan.patterns import PathPattern
+from hypotest.plan.schema import Plan
+from hypotest.registration.credentials import mask_credentials
+from hypotest.runner.commands.environment import VARIABLE_PATTERN, expand_argument
+from hypotest.runner.inputs.project import Project, is_within
+from hypotest.spec.commands import CommandOptions
+from hypotest.spec.errors import InputError, errors_under
+
+_OUT_PLACEHOLDER = "\0"
+"""Substituted for {out}, so that the arguments which refer to the output folder can be skipped."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeclaredInputs:
+    """The inputs of one run that are known from the plan alone."""
+
+    argument_paths: tuple[str, ...] = ()
+    """The existing files and folders among the command's arguments, as absolute paths."""
+    listed: tuple[str, ...] = ()
+    """The entries of `code` and `inputs`. An entry that starts with "!" is an exclusion."""
+    variables: tuple[str, ...] = ()
+    """The environment variables that the command or those entries refer to as `${NAME}`."""
+
+    @classmethod
+    def from_command(cls, command: CommandOptions, seed: int, plan: Plan, folder: str) -> "DeclaredInputs":
+        words = command.build_argv(seed, _OUT_PLACEHOLDER)
+        values = (
+            value
+            for word in map(expand_argument, words)
+            if _OUT_PLACEHOLDER not in word
+            for value in extract_paths(word)
+        )
+        listed = (*command.code, *command.inputs, *plan.inputs)
+        paths = dict.fromkeys(os.path.normpath(os.path.join(folder, value)) for value in values)
+        return cls(
+            argument_paths=tuple(filter(os.path.exists, paths)),
+            listed=listed,
+            variables=_find_variable_names([mask_credentials(" ".join(words)), *listed]),
+        )
+
+    @classmethod
+    def from_function(cls, plan_path: str, path: Path, plan: Plan) -> "DeclaredInputs":
+        return cls(
+            argument_paths=(str(path.resolve()),),
+            listed=plan.inputs,
+            variables=_find_variable_names([plan_path, *plan.inputs]),
+        )
+
+    def excludes(self, name: str) -> bool:
+        """Return whether an exclusion such as "!log.txt" matches the input with this name."""
+        for entry in self.listed:
+            if entry.startswith("!"):
+                pattern = entry[1:].rstrip("/")
+                if any(fnmatch.fnmatchcase(name, variant) for variant in (pattern, f"{pattern}/*", f"*/{pattern}")):
+                    return True
+        return False
+
+    def argument_files(self, project: Project) -> list[str]:
+        return [path for path in self.argument_paths if os.path.isfile(path) and project.may_be_input(path)]
+
+    def argument_folders(self, project: Project) -> list[str]:
+        """Return the folders among the arguments, except for the plan's folder and its parents.
+
+        An argument such as "." says where to work. It does not mean that every file there is read.
+        """
+        folders = (path for path in self.argument_paths if os.path.isdir(path) and not is_within(project.folder, path))
+        return [folder for folder in folders if project.may_be_input(os.path.join(folder, "file"))]
+
+    def listed_files(self, project: Project) -> dict[str, bool]:
+        """Return each listed file, mapped to whether it was matched by a folder or a pattern."""
+        files: dict[str, bool] = {}
+        for entry in self.listed:
+            if entry.startswith("!"):
+                continue
+            is_single = os.path.isfile(PathPattern.parse(entry, Path(project.folder)).path)
+            files |= dict.fromkeys(_expand_entry(entry, project), not is_single)
+        return files
+
+
+def extract_paths(word: str) -> Iterator[str]:
+    """Yield the path that an argument may contain, as in `--config=a.yaml`, `@arguments.txt` or `nets.py:build`."""
+    value = word.split("=", 1)[1] if re.match(r"[-+\w.]+=", word) else word
+    if value:
+        yield re.sub(r"^@|(?<=\.py):[\w.]+$", "", value)
+
+
+def check_listed_entries(key: str, entries: Sequence[str], project: Project) -> Iterator[str]:
+    """Check that each entry of the plan's `code` or `inputs` (chosen by `key`) matches a file.
+
+    An unmatched entry of `code` raises an `InputError`. For `inputs` a warning is yielded instead, since the file may
+    be created later.
+    """
+    for entry in entries:
+        with errors_under(key):
+            if entry.startswith("!") or next(_expand_entry(entry, project), None):
+                continue
+            if key == "code":
+                raise InputError(f'"code" lists "{entry}", which holds no file.', "Paths start at the plan's folder.")
+        yield f'"inputs" lists "{entry}", which holds no file yet. Paths start at the plan\'s folder.'
+
+
+def _expand_entry(entry: str, project: Project) -> Iterator[str]:
+    pattern = PathPattern.parse(entry, Path(project.folder))
+    if pattern.path.is_dir():
+        yield from project.files_under(os.path.normpath(pattern.path))
+    else:
+        paths = (os.path.normpath(path) for path in pattern.find_paths())
+        yield from (path for path in paths if not pattern.has_wildcards or project.is_users_file(path))
+
+
+def _find_variable_names(texts: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(match[2:-1] for text in texts for match in VARIABLE_PATTERN.findall(text)))

@@ -1,0 +1,161 @@
+"""Track the files that runs write outside their own output folders, and the inputs of the runs that wrote them.
+
+Cached features and checkpoints outlive the code that made them. A run that reads such a file therefore inherits the
+inputs of the run that wrote it, which shows when the file has become stale. The history is kept beside the plan,
+because those files also outlive the store.
+"""
+
+import dataclasses
+import hashlib
+import json
+import os
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hypotest.files import write_atomically, write_gitignore
+from hypotest.registration.inputs import MISSING, InputKey
+from hypotest.runner.inputs.events import read_event_log
+from hypotest.runner.inputs.journal import InputRecord, RecordFolder
+from hypotest.runner.inputs.project import Project
+
+_SAMPLE_BYTES = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriterRun:
+    """A run that has written files, or may still write some. The fields are stored as JSON."""
+
+    name: str
+    """A random identifier."""
+    plan: str
+    """The file name of the run's plan."""
+    command: str
+    """The hash of the run's command. It is empty for a user-defined function."""
+    record: str
+    """The identifier of the run's input record. Until the run ends, that holds the inputs known at its start."""
+    time: float
+    marks: dict[str, str] | None = None
+    """A hash of each written file as the run left it. It is None if the run is still going, or was killed."""
+    edited: list[str] = field(default_factory=list)
+    """The user's small files that the run read and then rewrote, such as configuration. These are not caches."""
+
+
+class OutputHistory:
+    """The record of which runs wrote which files, shared by all plans in one folder."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._folder = project.history_folder / "writers"
+        self.records = RecordFolder(project.history_folder / "records")
+        self._writers: dict[str, WriterRun] = {}
+        self._by_file: dict[str, list[WriterRun]] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Reload the history, to include what other processes have added."""
+        previous = self._writers
+        self._writers = {}
+        by_file = defaultdict(list)
+        for file in self._folder.glob("*.json"):
+            with suppress(OSError, ValueError, TypeError):  # Its run may have just ended, and removed it.
+                writer = previous.get(file.stem)
+                if writer is None or writer.marks is None:
+                    writer = WriterRun(**json.loads(file.read_bytes()))
+                self._writers[writer.name] = writer
+                names = self._written_so_far(writer) if writer.marks is None else writer.marks
+                for name in names:
+                    by_file[name].append(writer)
+        self._by_file = {name: sorted(writers, key=lambda w: -w.time) for name, writers in by_file.items()}
+
+    def begin(self, command: str, record: InputRecord) -> WriterRun:
+        """Register a run that is about to start. The run logs its writes to `write_log_path`."""
+        write_gitignore(self._project.history_folder)
+        writer = WriterRun(
+            name=uuid.uuid4().hex[:16],
+            plan=self._project.plan_name,
+            command=command,
+            record=self.records.put(record),
+            time=time.time(),
+        )
+        self._save(writer)
+        self.write_log_path(writer).touch()
+        return writer
+
+    def write_log_path(self, writer: WriterRun) -> Path:
+        return self._folder / f"{writer.name}.log"
+
+    def finish(self, writer: WriterRun, record: InputRecord, paths: Iterable[str], edited: Iterable[str]) -> None:
+        """Record the files that the run has left, and the inputs that it turned out to have."""
+        marks = {self._project.name_of(path): _hash_file_ends(path) for path in paths}
+        if marks:
+            names = sorted(map(self._project.name_of, edited))
+            record_id = self.records.put(record)
+            self._save(dataclasses.replace(writer, record=record_id, time=time.time(), marks=marks, edited=names))
+        else:
+            (self._folder / f"{writer.name}.json").unlink(missing_ok=True)
+        self.write_log_path(writer).unlink(missing_ok=True)
+        self.refresh()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._by_file
+
+    def writers_of(self, path: str) -> list[WriterRun]:
+        """Return the runs that have written to this path, the latest first."""
+        return self._by_file.get(self._project.name_of(path), []) if self._by_file else []
+
+    def writer_of_content(self, path: str, excluding: WriterRun | None = None) -> WriterRun | None:
+        """Return the run that wrote the file's current content, or None if something else has changed it since.
+
+        The run `excluding` is not considered. If the latest writer has not finished, it is taken to be the one.
+        """
+        writers = [writer for writer in self.writers_of(path) if not excluding or writer.name != excluding.name]
+        if not writers or writers[0].marks is None:
+            return next(iter(writers), None)
+        name, digest = self._project.name_of(path), _hash_file_ends(path)
+        return next((writer for writer in writers if writer.marks and writer.marks[name] == digest), None)
+
+    def is_edited_in_place(self, path: str) -> bool:
+        return any(self._project.name_of(path) in writer.edited for writer in self.writers_of(path))
+
+    def has_outputs_under(self, folder: str, suffix: str = "") -> bool:
+        prefix = self._project.name_of(os.path.join(folder, ""))
+        return any(name.startswith(prefix) and name.endswith(suffix) for name in self._by_file)
+
+    def accept_changes(self, changes: Sequence[tuple[InputKey, str, str]], is_same: Callable[[str, str], bool]) -> None:
+        """Update the writers' inputs after changes that were shown or declared to be harmless.
+
+        The files that those runs wrote then do not count as stale.
+
+        Args:
+            changes: Each changed input, with its hash before and after.
+            is_same: Returns whether a hash in `changes`, which may be salted, equals a hash in a record.
+        """
+        for writer in list(self._writers.values()):
+            record = self.records.get(writer.record) or {}
+            changed = {key: after for key, before, after in changes if key in record and is_same(before, record[key])}
+            if changed and writer.plan == self._project.plan_name:
+                self._save(dataclasses.replace(writer, record=self.records.put(record | changed)))
+        self._writers = {}
+        self.refresh()
+
+    def _written_so_far(self, writer: WriterRun) -> set[str]:
+        return {self._project.name_of(path) for _, path, _ in read_event_log(self.write_log_path(writer))}
+
+    def _save(self, writer: WriterRun) -> None:
+        write_atomically(self._folder / f"{writer.name}.json", json.dumps(dataclasses.asdict(writer)).encode())
+
+
+def _hash_file_ends(path: str) -> str:
+    """Return a hash of the file's size, start and end. Reading a whole checkpoint would slow the run down."""
+    with suppress(OSError), open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        start = file.read(_SAMPLE_BYTES)
+        file.seek(max(len(start), size - _SAMPLE_BYTES))
+        return hashlib.sha256(b"%d:%b%b" % (size, start, file.read(_SAMPLE_BYTES))).hexdigest()[:24]
+    return MISSING

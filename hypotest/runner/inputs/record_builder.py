@@ -1,0 +1,458 @@
+"""Turn a run's events into its record: the inputs that the run had, each with its hash at that time."""
+
+import dataclasses
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from hypotest.registration.inputs import MISSING, SOURCE_SUFFIXES, InputKey
+from hypotest.runner.commands.environment import is_python
+from hypotest.runner.inputs import events
+from hypotest.runner.inputs.declarations import DeclaredInputs
+from hypotest.runner.inputs.journal import InputRecord
+from hypotest.runner.inputs.output_history import OutputHistory, WriterRun
+from hypotest.runner.inputs.project import is_within
+from hypotest.runner.inputs.state import PATH_ORIGIN, InputState, hash_dotenv, is_dotenv
+from hypotest.runner.inputs.variables import find_mentioned_variables, is_tracked_variable
+from hypotest.spec.errors import InputError
+
+Event = tuple[str, str, str]
+
+UNKNOWN_DIGEST = "unknown"
+"""The placeholder hash of a file that changed after it was read, and before it could be hashed."""
+UNTRACEABLE_LAUNCHERS = frozenset(
+    ("docker", "podman", "singularity", "apptainer", "enroot", "srun", "sbatch", "ssh", "kubectl")
+)
+"""Programs that run their work where it cannot be traced: in a container, or on another machine."""
+MAX_ARGUMENT_FOLDER_FILES, MAX_ARGUMENT_FOLDER_BYTES = 200_000, 5 * 10**9
+"""Limits for a folder among a traced command's arguments. Beyond them, only the files that were read are inputs."""
+
+_DOWNLOAD_CACHE = re.compile(r"[\\/](?:huggingface|torch)[\\/]hub[\\/]|[\\/]models--")
+_SUFFIXES_READ_BY_PYTHON_ONLY = (
+    ".py",
+    ".md",
+    ".rst",
+    ".tex",
+    ".ipynb",
+    ".yml",
+    ".yaml",
+    ".toml",
+    ".cfg",
+    ".ini",
+    ".gitignore",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunContext:
+    """What is known about a run apart from its events."""
+
+    declared: DeclaredInputs
+    started: int
+    """When the run started, in nanoseconds by the clock of the file system."""
+    commands: Collection[str]
+    """The hashes of all commands in the plan."""
+    small_files: Collection[str] = ()
+    """The paths of the project's code and configuration files before the run."""
+    writer: WriterRun | None = None
+    """This run's own entry in the output history."""
+    in_process: bool = False
+    """Whether the run is a user-defined function in hypotest's process, as opposed to a command."""
+
+
+@dataclass
+class RunObservation:
+    """What a run turned out to depend on, and which files it left behind."""
+
+    record: InputRecord = field(default_factory=dict)
+    written: list[str] = field(default_factory=list)
+    edited: list[str] = field(default_factory=list)
+    """The user's small files that the run read and then rewrote."""
+    stale_files: dict[str, str] = field(default_factory=dict)
+    """The files that the run read although another run wrote them from different inputs, each with what differs."""
+    stale_writer: WriterRun | None = None
+    """One of the runs that wrote those stale files. Whatever this run wrote is stale for the same reason."""
+
+    def record_outputs(self, writer: WriterRun, outputs: OutputHistory) -> None:
+        """Add the files that the run has left to the output history, with the inputs that they derive from."""
+        record = self.record
+        source = self.stale_writer
+        if source:
+            writer = dataclasses.replace(writer, plan=source.plan, command=source.command)
+            record = record | (outputs.records.get(source.record) or {})
+        outputs.finish(writer, record, self.written, self.edited)
+
+
+def analyze_events(log: Sequence[Event], context: RunContext, state: InputState) -> RunObservation:
+    """Work out a run's inputs and outputs from its events.
+
+    Call this soon after the run, while its files are still as it left them.
+
+    Args:
+        log: The run's events, in order.
+        context: What else is known about the run.
+        state: The current state of the inputs.
+
+    Returns:
+        The run's input record, and the files that it wrote.
+    """
+    observed = _RecordBuilder(log, context, state).build()
+    state.fingerprints.save()
+    return observed
+
+
+def build_declared_record(declared: DeclaredInputs, state: InputState) -> InputRecord:
+    """Return the record of the inputs that are known before a run.
+
+    Variables that hold an absolute path are left out, because only the run shows whether the path is for input or
+    output.
+    """
+    context = RunContext(declared=declared, started=0, commands=())
+    record = _RecordBuilder((), context, state, is_before_run=True).build().record
+    path_variables = {name for name, value in state.environment.items() if os.path.isabs(value)}
+    return {
+        key: digest
+        for key, digest in record.items()
+        if key.kind != "variable" or (key.name in declared.variables and key.name not in path_variables)
+    }
+
+
+def stale_files_error(outdated: dict[str, str]) -> InputError:
+    """Return the error for stale files, given each file's name and the change that made it stale."""
+    lines = [f"\n  {name}, written before a change to {cause}" for name, cause in list(outdated.items())[:10]]
+    name = next(iter(outdated))
+    return InputError(
+        f"the runs read files that an earlier run wrote from other inputs:{''.join(lines)}",
+        "Delete those files or move them away, so that they are made again. If a file does not depend on what changed, "
+        f'as with a download, list it or its folder in the plan: inputs: ["{name}"]. If it has no effect on the '
+        f'results, leave it out: inputs: ["!{name}"].',
+        where=(),
+    )
+
+
+def find_staleness_cause(writer: WriterRun, commands: Collection[str], state: InputState) -> str | None:
+    """Describe what has changed since a run wrote its files, or return None if nothing has."""
+    if writer.command and writer.plan == state.project.plan_name and writer.command not in commands:
+        return "its command"
+    differences = state.find_differences(state.outputs.records.get(writer.record) or {})
+    return next((difference.key.label for difference in differences), None)
+
+
+class _RecordBuilder:
+    """Builds the `RunObservation` of one run. The steps in `build` depend on their order."""
+
+    def __init__(
+        self, log: Sequence[Event], context: RunContext, state: InputState, is_before_run: bool = False
+    ) -> None:
+        self._context = context
+        self._state = state
+        self._project = state.project
+        self._is_before_run = is_before_run
+        self._observation = RunObservation()
+        self._reads: dict[str, list[str]] = defaultdict(list)
+        """Each file that was read before the run wrote to it, with its signatures at those times."""
+        self._written: set[str] = set()
+        self._other_events: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        """The name and detail of each event other than a read or write, by kind."""
+        self._locations: dict[str, str] = {}
+        """Maps an absolute path to the environment variable that holds it, with the longest path first."""
+        self._used_locations: set[str] = set()
+        self._whole_folders: set[str] = set()
+        """The folders in which every file is an input, so that a new file there is a change."""
+        self._staleness_causes: dict[str, str | None] = {}
+        """For each run whose outputs were read, what has changed since it ran."""
+        for kind, name, detail in log:
+            if kind == events.WRITE:
+                self._written.add(name)
+            elif kind == events.READ:
+                if not self._is_own_output(name):
+                    self._reads[name].append(detail)
+            else:
+                self._other_events[kind].append((name, detail))
+
+    def build(self) -> RunObservation:
+        self._add_programs()
+        self._add_packages()
+        listed = self._context.declared.listed_files(self._project)
+        self._assume_read([*listed, *self._context.declared.argument_files(self._project)])
+        self._whole_folders.update(os.path.dirname(path) for path, is_one_of_many in listed.items() if is_one_of_many)
+        if not self._is_before_run:
+            self._add_argument_folders()
+            self._add_whole_project_if_untraced()
+        self._reads = {
+            path: signatures
+            for path, signatures in self._reads.items()
+            if (path in listed or self._project.may_be_input(path)) and not self._is_excluded(path)
+        }
+        variables = self._find_variables()
+        for path, signatures in self._reads.items():
+            self._add_file(path, signatures, is_listed=path in listed)
+        self._add_absences()
+        self._add_listings()
+        self._add_variables(variables)
+        self._observation.written = [path for path in self._surviving_outputs() if not self._is_excluded(path)]
+        return self._observation
+
+    def _is_own_output(self, path: str) -> bool:
+        """Return whether the run has written the file so far, or renamed a folder to one that holds it."""
+        while self._written and path not in self._written:
+            path, name = os.path.split(path)
+            if not name:
+                return False
+        return bool(self._written)
+
+    def _is_excluded(self, path: str) -> bool:
+        declared = self._context.declared
+        return bool(declared.listed) and declared.excludes(self._project.name_of(path))
+
+    def _surviving_outputs(self) -> Iterable[str]:
+        """Yield the files that the run wrote and that still exist or were read first, except for model downloads."""
+        for path in sorted(self._written):
+            if self._project.may_be_input(path) and not _DOWNLOAD_CACHE.search(path):
+                if os.path.isdir(path):
+                    yield from self._project.files_under(path)
+                elif os.path.isfile(path) or path in self._reads:
+                    yield path
+
+    def _add_current(self, key: InputKey) -> None:
+        """Add an input with its current hash, unless the plan excludes it."""
+        digest = self._state.digest(key)
+        if digest is not None and not self._context.declared.excludes(key.name):
+            self._observation.record[key] = digest
+
+    def _add_programs(self) -> None:
+        """Add the programs that were found on PATH. Programs started by their path count as files that were read."""
+        for path, signature in self._other_events[events.EXECUTE]:
+            name = os.path.basename(path)
+            if is_python(name) or self._is_own_output(path):
+                continue
+            if self._state.which(name) != path:
+                self._reads[path].append(signature)
+            elif self._project.is_in_environment(path):
+                self._add_current(InputKey("package", name, PATH_ORIGIN))
+            else:
+                self._add_current(InputKey("program", name))
+
+    def _add_packages(self) -> None:
+        """Replace the reads of installed packages' files with those packages' versions, and add Python's version."""
+        for path in list(self._reads):
+            owners = self._state.packages.find_owners(path)
+            if owners is None:
+                continue
+            del self._reads[path]
+            for name, site in owners:
+                key = InputKey("package", name, self._state.origin_of(site, in_process=self._context.in_process))
+                if key not in self._observation.record:
+                    self._add_current(key)
+        for version, prefix in self._other_events[events.PYTHON]:
+            is_default = version == self._state.digest(InputKey("package", "python"))
+            origin = "" if is_default else self._project.name_of(prefix)
+            self._observation.record[InputKey("package", "python", origin)] = version
+
+    def _assume_read(self, paths: Iterable[str]) -> None:
+        """Treat these files as read although no event says so, unless this or another run wrote them."""
+        for path in paths:
+            if path not in self._reads and not self._is_own_output(path) and not self._state.outputs.writers_of(path):
+                self._reads[path] = [events.file_signature(path)]
+
+    def _add_argument_folders(self) -> None:
+        """Treat all files in the folders among the command's arguments as read."""
+        for folder in self._context.declared.argument_folders(self._project):
+            if self._has_outputs_under(folder):  # It is a place for logs or checkpoints, so only what was read counts.
+                continue
+            files = self._project.files_under(folder)
+            if self._is_traced:
+                first_files = list(itertools.islice(files, MAX_ARGUMENT_FOLDER_FILES + 1))
+                files = iter(first_files)
+                unread = (path for path in first_files if path not in self._reads)
+                if (
+                    len(first_files) > MAX_ARGUMENT_FOLDER_FILES
+                    or sum(map(os.path.getsize, unread)) > MAX_ARGUMENT_FOLDER_BYTES
+                ):
+                    continue
+            user_files = [path for path in files if self._state.packages.find_owners(path) is None]
+            self._assume_read(user_files)
+            self._whole_folders.update(map(os.path.dirname, user_files))
+
+    def _has_outputs_under(self, folder: str, suffix: str = "") -> bool:
+        written = (path for path in self._written if is_within(path, folder) and path.endswith(suffix))
+        return any(map(self._project.may_be_input, written)) or self._state.outputs.has_outputs_under(folder, suffix)
+
+    @property
+    def _is_traced(self) -> bool:
+        """Whether the operating system reported every file that the run opened."""
+        programs = {os.path.basename(path) for path, _ in self._other_events[events.EXECUTE]}
+        return (
+            bool(self._other_events[events.TRACED])
+            and not self._other_events[events.UNTRACED]
+            and not programs & UNTRACEABLE_LAUNCHERS
+        )
+
+    def _add_whole_project_if_untraced(self) -> None:
+        """If reads could not be traced, assume that the run read every file in the project.
+
+        If only Python ran, its audit hook has seen all reads of source and configuration files, so the assumption is
+        needed only for files that a compiled library might read.
+        """
+        if self._is_traced:
+            return
+        started_programs = self._other_events[events.UNTRACED] or self._other_events[events.EXECUTE]
+        is_python_alone = self._python_is_observed and not started_programs
+        for path in self._project.files_under(self._project.root):
+            if path in self._reads or (is_python_alone and path.endswith(_SUFFIXES_READ_BY_PYTHON_ONLY)):
+                continue
+            changed_at = int(events.file_signature(path).rpartition(":")[2] or 0)
+            if changed_at > self._context.started and not path.lower().endswith(SOURCE_SUFFIXES):
+                self._written.add(path)
+            elif self._state.packages.find_owners(path) is None:
+                self._assume_read([path])
+
+    @property
+    def _python_is_observed(self) -> bool:
+        return self._context.in_process or bool(self._other_events[events.PYTHON])
+
+    def _find_variables(self) -> set[str]:
+        """Return the variables that the user's code or command used, and fill in `_locations`."""
+        environment = self._state.environment
+        lookups = self._other_events[events.VARIABLE]
+        used = {name for name, caller_file in lookups if self._is_users_code(caller_file)}
+        used.update(self._context.declared.variables)
+        files_to_scan = sorted(self._reads, key=lambda path: not path.lower().endswith(SOURCE_SUFFIXES))[:2000]
+        used |= find_mentioned_variables(files_to_scan, environment, python_is_observed=self._python_is_observed)
+        used = set(filter(is_tracked_variable, used))
+        for name in sorted(used | {name for name, _ in lookups if is_tracked_variable(name)}):
+            value = environment.get(name, "")
+            # A library's variable, such as HF_HOME, matters only as the place of files outside the project.
+            if os.path.isabs(value) and (name in used or not is_within(self._project.folder, value)):
+                self._locations[os.path.normpath(value)] = name
+        self._locations = dict(sorted(self._locations.items(), key=lambda item: -len(item[0])))
+        return used
+
+    def _is_users_code(self, file: str) -> bool:
+        if file == "<string>":  # As in python -c.
+            return not self._context.in_process
+        path = os.path.join(self._project.folder, file)
+        return file[0] != "<" and self._project.may_be_input(path) and self._state.packages.find_owners(path) is None
+
+    def _names_of(self, path: str) -> list[str]:
+        """Return the names under which a file is recorded.
+
+        A file under a folder that a variable points to is named `${VARIABLE}/...`, so that it is looked up wherever the
+        variable points later. If it is in the project, it keeps its ordinary name as well.
+        """
+        for location, variable in self._locations.items():
+            if is_within(path, location):
+                self._used_locations.add(variable)
+                name = f"${{{variable}}}{path[len(location) :].replace(os.sep, '/')}"
+                return [name, self._project.name_of(path)] if self._project.contains(path) else [name]
+        return [self._project.name_of(path)]
+
+    def _add_file(self, path: str, signatures: list[str], *, is_listed: bool) -> None:
+        """Add a file that the run read, with the hash that the file had when it was read."""
+        fingerprints = self._state.fingerprints
+        observed = self._observation
+        digests = {
+            fingerprints.digest_for_signature(path, signature or events.file_signature(path))
+            for signature in signatures
+        }
+        digest = digests.pop() if len(digests) == 1 else None
+        if path in self._written and digest and digest == fingerprints.digest(path):
+            self._written.remove(path)  # It was written back as it was.
+        writer = None if is_listed else self._find_earlier_writer(path, signatures)
+        if writer:
+            self._inherit_inputs(path, writer)
+        elif digest is None and not os.path.exists(path):
+            return
+        elif path in self._written and path in self._context.small_files:
+            observed.edited.append(path)
+        for name in self._names_of(path):
+            if writer:
+                observed.record[InputKey("output", name)] = digest or UNKNOWN_DIGEST
+            elif digest and is_dotenv(path) and os.path.exists(path):
+                observed.record[InputKey("dotenv", name)] = hash_dotenv(path)
+            else:
+                observed.record[InputKey("file", name)] = digest or UNKNOWN_DIGEST
+
+    def _find_earlier_writer(self, path: str, signatures: list[str]) -> WriterRun | None:
+        """Return the other run that wrote the content which this run read, if there is one."""
+        outputs = self._state.outputs
+        this_run = self._context.writer
+        writers = [writer for writer in outputs.writers_of(path) if not this_run or writer.name != this_run.name]
+        if not writers or outputs.is_edited_in_place(path):
+            return None
+        is_unchanged_since_read = signatures == [events.file_signature(path)]
+        return outputs.writer_of_content(path, excluding=this_run) if is_unchanged_since_read else writers[0]
+
+    def _inherit_inputs(self, path: str, writer: WriterRun) -> None:
+        """Add the inputs of the run that wrote a file, or mark the file as stale if those inputs have changed."""
+        if writer.name not in self._staleness_causes:
+            cause = find_staleness_cause(writer, self._context.commands, self._state)
+            self._staleness_causes[writer.name] = cause
+            record = self._state.outputs.records.get(writer.record) or {}
+            if cause:
+                self._observation.stale_writer = writer
+            else:
+                self._observation.record = record | self._observation.record
+        cause = self._staleness_causes[writer.name]
+        if cause:
+            self._observation.stale_files[self._project.name_of(path)] = cause
+
+    def _add_absences(self) -> None:
+        """Add the files that the run looked for and did not find, since creating one could change its result."""
+        for path, _ in self._other_events[events.MISS]:
+            is_near = self._project.contains(path) or any(is_within(path, folder) for folder in self._locations)
+            if not is_near or not self._project.may_be_input(path) or self._is_own_output(path):
+                continue
+            if self._state.packages.find_owners(path) is None and not self._is_excluded(path):
+                self._observation.record.update({InputKey("absence", name): MISSING for name in self._names_of(path)})
+
+    def _add_listings(self) -> None:
+        """Add the listings of folders from which the run read files.
+
+        A run that listed a folder and read its CSV files would also have read a new CSV file, so the names that match
+        `*.csv` are an input.
+        """
+        patterns: dict[str, set[str]] = defaultdict(set)
+        for path in self._reads:
+            folder, name = os.path.split(path)
+            patterns[folder].add(f"*{os.path.splitext(name)[1]}")
+        for folder in list(patterns):
+            patterns[os.path.dirname(folder)].add("*/")
+        callers = defaultdict(set)
+        for folder, caller_file in self._other_events[events.LIST]:
+            callers[folder].add(caller_file)
+        for folder in (callers.keys() | self._whole_folders) & patterns.keys():
+            is_by_user = folder in self._whole_folders or any(map(self._is_users_code, filter(None, callers[folder])))
+            if not is_by_user and ("*.py" in patterns[folder] or is_within(self._project.folder, folder)):
+                continue  # Python lists every folder that it imports from.
+            for pattern in patterns[folder]:
+                if not self._may_match_outputs(folder, pattern):
+                    for name in self._names_of(os.path.join(folder, pattern.rstrip("/"))):
+                        trailing_slash = "/" if pattern.endswith("/") else ""
+                        self._add_current(InputKey("listing", name + trailing_slash))
+
+    def _may_match_outputs(self, folder: str, pattern: str) -> bool:
+        if pattern in ("*", "*/") and is_within(self._project.folder, folder):
+            return True
+        return self._has_outputs_under(folder, pattern.strip("*/"))
+
+    def _add_variables(self, used: set[str]) -> None:
+        """Add the used variables. Those that only say where files are read or written are not compared by value."""
+        environment = self._state.environment
+        for location, variable in self._locations.items():
+            is_for_outputs = any(is_within(path, location) for path in self._written)
+            if variable in self._used_locations:
+                self._add_current(InputKey("location", variable))
+            if variable in self._used_locations or is_for_outputs:
+                used -= {name for name in used if environment.get(name) == environment[variable]}
+        search_path = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry]
+        # Pointing PYTHONPATH at another checkout changes the code without changing any file that was read.
+        for entry in search_path:
+            folder = os.path.normpath(os.path.join(self._project.folder, entry))
+            if not is_within(self._project.folder, folder) and any(is_within(path, folder) for path in self._reads):
+                used.add("PYTHONPATH")
+        for name in used:
+            self._add_current(InputKey("variable", name))

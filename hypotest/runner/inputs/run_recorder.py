@@ -1,0 +1,181 @@
+"""Record the inputs of runs in the journal, and decide which stored runs are still valid.
+
+The main process and each worker have their own `RunRecorder`.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hypotest.registration.credentials import mask_credentials
+from hypotest.registration.inputs import InputKey
+from hypotest.runner.inputs.declarations import DeclaredInputs
+from hypotest.runner.inputs.events import read_event_log
+from hypotest.runner.inputs.fingerprints import Fingerprint
+from hypotest.runner.inputs.journal import InputRecord, Journal, JournalEntry
+from hypotest.runner.inputs.project import Project
+from hypotest.runner.inputs.record_builder import RunContext, analyze_events, find_staleness_cause
+from hypotest.runner.inputs.state import InputState, hash_text
+from hypotest.spec.commands import CommandOptions
+from hypotest.spec.errors import RunError
+from hypotest.spec.formatting import format_list
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecorderSetup:
+    """The picklable settings from which a worker builds its own `RunRecorder`."""
+
+    plan: Path
+    output_folders: tuple[Path, ...]
+    """The folders that the study itself writes to."""
+    store: Path
+    versions: dict[str, list[str]]
+    """The hashes of the lock's versions and drafts, in order, each with its revisions."""
+    revisions: tuple[str, ...] = ()
+    """The revisions that are being run."""
+    commands: frozenset[str] = frozenset()
+    """The hashes of the plan's commands."""
+    variables: Mapping[str, str | None]
+    """Overrides of the worker's environment variables for a run. None removes a variable."""
+    small_files: dict[str, Fingerprint]
+    """The fingerprints of the project's small files at the start, so that a later edit cannot hide what a run read."""
+
+
+class RunRecorder:
+    """One process's access to the journal, and to the current state of the inputs."""
+
+    def __init__(self, setup: RecorderSetup, state: InputState | None = None) -> None:
+        self.setup = setup
+        environment = {name: value for name, value in {**os.environ, **setup.variables}.items() if value is not None}
+        self.state = state or InputState(Project(setup.plan, setup.output_folders), environment, setup.small_files)
+        self.journal = Journal(setup.store, list(setup.versions))
+
+    def make_context(self, declared: DeclaredInputs, started: int) -> RunContext:
+        setup = self.setup
+        return RunContext(declared=declared, started=started, commands=setup.commands, small_files=setup.small_files)
+
+    def is_valid_for_revision(self, identifier: str, revision: str) -> bool:
+        """Return whether a stored run, identified by its journal entry, can be used for this revision.
+
+        It can if it was made or kept under that revision, or if all its inputs are exactly what they are now.
+        """
+        entry = self.journal.get(identifier)
+        if entry is None:
+            return False
+        entry = self.journal.latest_replacement(entry)
+        if self._belongs_to(entry, revision):
+            return True
+        record = self.journal.records.get(entry.record)
+        return record is not None and not self.state.find_differences(record, strict=True)
+
+    def carry_over(self, identifier: str, version: str, revision: str) -> None:
+        """Add a still valid run from another revision to this revision, so that its inputs keep being checked."""
+        entry = self.journal.get(identifier)
+        if entry is None:
+            return
+        entry = self.journal.latest_replacement(entry)
+        if not self._belongs_to(entry, revision):
+            self.journal.add(JournalEntry(version, revision, entry.record, replaces=entry.identifier))
+
+    def get_record(self, identifier: str, *, original: bool = False) -> InputRecord:
+        """Return a run's inputs as updated by amendments or, if `original`, as they were when the run was made."""
+        entry = self.journal.get(identifier)
+        if entry is None:
+            return {}
+        if not original:
+            entry = self.journal.latest_replacement(entry)
+        return self.journal.records.get(entry.record) or {}
+
+    def add_run(self, version: str, revision: str, record: InputRecord, *, has_results: bool = True) -> str:
+        """Add a run to the journal, and return the identifier of its entry."""
+        return self.journal.add(JournalEntry(version, revision, self.journal.records.put(record), has_results))
+
+    def records_with_results(self, revisions: Iterable[str]) -> list[InputRecord]:
+        """Return the distinct records of these revisions' runs that gave results."""
+        entries = (
+            entry for revision in revisions for entry in self.journal.current_entries(revision) if entry.has_results
+        )
+        identifiers = dict.fromkeys(entry.record for entry in entries)
+        return [record for record in map(self.journal.records.get, identifiers) if record]
+
+    def find_conflicts(self, record: InputRecord) -> list[InputKey]:
+        """Return the inputs of a new run for which other runs of the study recorded a different hash."""
+        self.journal.refresh()
+        differing: dict[InputKey, None] = {}
+        for other in self.records_with_results(self.setup.revisions):
+            differing |= {key: None for key in record.keys() & other.keys() if record[key] != other[key]}
+        return [key for key in differing if key.kind != "output" and not self.state.is_written_by_a_run(key)]
+
+    def require_unchanged(self, record: InputRecord) -> None:
+        """Raise a `RunError` if any input's current hash differs from its hash in the record."""
+        differences = self.state.find_differences(record)
+        if differences:
+            raise changed_during_run_error(difference.key for difference in differences)
+
+    def find_stale_files(self) -> dict[str, str]:
+        """Return the stale files, each with a description of the input that changed.
+
+        A file is stale if one run wrote it, another run read it, and the writer's inputs have changed since.
+        """
+        stale = {}
+        causes: dict[str, str | None] = {}
+        outputs = self.state.outputs
+        output_keys = {key for record in self.journal.all_records() for key in record if key.kind == "output"}
+        for key in output_keys:
+            path = self.state.path_of(key)
+            if not path or not os.path.isfile(path):
+                continue
+            writer = outputs.writer_of_content(path)
+            if not writer or outputs.is_edited_in_place(path):
+                continue
+            if writer.name not in causes:
+                causes[writer.name] = find_staleness_cause(writer, self.setup.commands, self.state)
+            cause = causes[writer.name]
+            if cause:
+                stale[path] = cause
+        return dict(sorted(stale.items()))
+
+    def begin_event_log(self, name: str, version: str, revision: str) -> Path:
+        """Create the log for a command's events. If the run is killed, the log remains and shows what it had read."""
+        log = self._event_log_folder / f"{name}.events"
+        self._event_log_folder.mkdir(parents=True, exist_ok=True)
+        log.with_suffix(".json").write_text(json.dumps([version, revision]))
+        log.touch()
+        return log
+
+    def end_event_log(self, log: Path) -> None:
+        log.with_suffix(".json").unlink(missing_ok=True)
+        log.unlink(missing_ok=True)
+
+    def unfinished_runs(self) -> Iterator[tuple[str, str, InputRecord]]:
+        """Yield the version, revision and inputs so far of each command that was killed, or is still going."""
+        for header in sorted(self._event_log_folder.glob("*.json")):
+            with suppress(OSError, ValueError):
+                version, revision = json.loads(header.read_bytes())
+                context = self.make_context(DeclaredInputs(), header.stat().st_ctime_ns)
+                if version in self.journal.versions:
+                    log = read_event_log(header.with_suffix(".events"))
+                    yield version, revision, analyze_events(log, context, self.state).record
+
+    @property
+    def _event_log_folder(self) -> Path:
+        return self.setup.store / "inputs" / "running"
+
+    def _belongs_to(self, entry: JournalEntry, revision: str) -> bool:
+        return entry.revision == revision and entry.version in self.journal.versions
+
+
+def hash_command(command: CommandOptions) -> str:
+    """Return a hash of a command line and its options. The time limit and any credentials do not affect it."""
+    return hash_text(mask_credentials(f"{command.command}\n{json.dumps(command.options or {}, sort_keys=True)}"))
+
+
+def changed_during_run_error(keys: Iterable[InputKey]) -> RunError:
+    """Return the error for inputs that changed while the study was running."""
+    return RunError(
+        f"{format_list((key.label for key in keys), 5)} changed during the run. Finished work is kept.\n"
+        'Undo the change and run again, or record it with "hypotest amend".'
+    )

@@ -1,0 +1,103 @@
+"""Synthetic data, networks and timing helpers that the self-check and the benchmarks share."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from hypotest.lab.conditions.base import StepContext
+from hypotest.lab.conditions.statistics import estimate_statistics
+from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.device import compute_settings, describe_device
+from hypotest.lab.functions import Code
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.score import compute_scores
+from hypotest.lab.models.building import build_network
+from hypotest.lab.models.network import Network
+from hypotest.lab.models.weights.checkpoints import read_checkpoint
+from hypotest.lab.substitutions import NormStatistics
+from hypotest.lab.sweeps import run_conditions
+from hypotest.spec.conditions import Condition
+from hypotest.spec.conditions.statistics import StatisticsRequest
+from hypotest.spec.data import DataOptions, Normalize
+from hypotest.spec.measures.score import OutputScore
+from hypotest.spec.models import ModelOptions
+
+T = TypeVar("T")
+
+NORMALIZE = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+NO_USER_CODE = Code(Path)
+
+
+def make_synthetic_dataset(device: torch.device, train: int, test: int, classes: int = 10) -> Dataset:
+    """Return a dataset of random images with CIFAR's shape. The pixel values do not affect any layer's speed."""
+    random = np.random.default_rng(0)
+    splits = [
+        (random.integers(256, size=(n, 3, 32, 32), dtype=np.uint8), random.permutation(n) % classes)
+        for n in (train, test)
+    ]
+    return Dataset.from_arrays(splits[0], splits[1], device)
+
+
+def build_benchmark_network(
+    data: Dataset, checkpoint: str | None = None, architecture: str = "resnet20", width: float = 1
+) -> Network:
+    """Build a network for `data`, with the weights of `checkpoint` or else with random ones."""
+    options = DataOptions(path="given", normalize=NORMALIZE)
+    model = ModelOptions(architecture=architecture, width=width, checkpoint="given", data=options, seeds=(0,))
+    return build_network(model, data, 0, read_checkpoint(Path(checkpoint)) if checkpoint else None)
+
+
+def normalize_pixels(pixels: torch.Tensor) -> torch.Tensor:
+    """Normalise images in [0, 1] with the ImageNet mean and standard deviation."""
+    mean, std = (torch.tensor(values, device=pixels.device).view(3, 1, 1) for values in (NORMALIZE.mean, NORMALIZE.std))
+    return (pixels - mean) / std
+
+
+def compute_accuracies(
+    base_model: IntervenedModel, conditions: list[Condition], tables: dict[StatisticsRequest, NormStatistics]
+) -> list[float]:
+    """Return the test accuracy under each condition, computed as in a real run.
+
+    `tables` caches the estimated normalisation statistics, as the store does in a real run.
+    """
+
+    def table(intervened: IntervenedModel, estimate: StatisticsRequest, _: object) -> NormStatistics:
+        if estimate not in tables:
+            tables[estimate] = estimate_statistics(intervened, estimate)
+        return tables[estimate]
+
+    with compute_settings(None, base_model.data.device):
+        intervened_models = run_conditions(
+            base_model, dict.fromkeys(conditions, ("test",)), StepContext(NO_USER_CODE, table)
+        )
+        return [
+            compute_scores(intervened, OutputScore(measure="accuracy")).cpu().double().mean().item()
+            for _, intervened in intervened_models
+        ]
+
+
+def time_call(device: torch.device, work: Callable[[], T]) -> tuple[float, T]:
+    """Call `work`, and return the elapsed seconds and its result. The device is synchronised before and after."""
+
+    def now() -> float:
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        return time.perf_counter()
+
+    start = now()
+    result = work()
+    return now() - start, result
+
+
+def describe_machine(device: torch.device) -> str:
+    """Describe the device and its float32 matrix multiplication speed, taking the best of five attempts."""
+    size = 2048 if device.type == "cpu" else 8192
+    matrix = torch.rand(size, size, device=device)
+    seconds = min(time_call(device, lambda: matrix @ matrix)[0] for _ in range(5))
+    return (
+        f"{describe_device(device)}, torch {torch.__version__}: matrices at {2 * size**3 / seconds / 1e9:.0f} GFLOP/s"
+    )

@@ -1,0 +1,136 @@
+"""Base classes for the sources that execute runs themselves: networks and commands.
+
+Unlike a table, these sources derive their design from the plan alone. They also support pilots, track the inputs of
+their runs, and can replay finished runs.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design
+from hypotest.plan.formats import CURRENT_FORMAT
+from hypotest.plan.pilots import choose_pilot_seeds
+from hypotest.plan.predictions.seeds import TooFewSeedsError
+from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
+from hypotest.registration.inputs import MISSING, UNSET, InputKey
+from hypotest.registration.lock import Lock
+from hypotest.registration.recorded_verdicts import with_registered_verdicts
+from hypotest.registration.status import Statuses
+from hypotest.registration.workspace import Workspace
+from hypotest.runner.commands.command_runner import CommandRunner
+from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.slurm import require_slurm
+from hypotest.runner.inputs.tracker import ChangedInputs, InputTracker
+from hypotest.sources.base import FileCheckResult, PreparedPlan, Source
+from hypotest.sources.replay import ReplayResult
+from hypotest.spec.formatting import format_list
+
+_PILOT_NOTE = "This is a pilot, on seeds outside the plan's. It informs the plan and confirms nothing."
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutablePlan(PreparedPlan):
+    """A prepared plan whose trials hypotest produces itself, from networks or from commands.
+
+    Attributes:
+        design: The plan resolved into cells, which is always known for these sources.
+        tracker: Records the inputs that the runs use, and detects changes to them.
+        commands: Executes the plan's commands, if it has any.
+    """
+
+    design: Design
+    tracker: InputTracker
+    commands: CommandRunner
+
+    @abstractmethod
+    def pending_lock_entries(self, lock: Lock, run: RunEntry) -> Iterable[LockEntry]:
+        """Return the entries that describe what the commands have done and that are not in the lock yet."""
+
+    @abstractmethod
+    def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
+        """Return whether `collect_trials` produced no result at all because the user's code failed.
+
+        Args:
+            run: The run's lock entry.
+            error: The exception that `collect_trials` raised, if any.
+        """
+
+    @abstractmethod
+    def finished_trials(self) -> set[tuple[Cell, int]]:
+        """Return the cell and seed of each trial that is already in the store."""
+
+    @abstractmethod
+    def finished_runs(self) -> dict[Task, set[InputKey]]:
+        """Return the inputs of each finished run. Inputs that have not changed may be omitted."""
+
+    @abstractmethod
+    def replay(self, tasks: Sequence[Task], folder: Path) -> ReplayResult:
+        """Repeat finished runs in the empty `folder`, and compare their values with the stored values."""
+
+    @abstractmethod
+    def trials_seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
+        """Return the cell and seed of each of this plan's trials that a run in the lock `other` already revealed."""
+
+
+def require_unchanged_inputs(space: Workspace, tracker: InputTracker, changes: ChangedInputs) -> None:
+    """Raise an error if an input of the finished runs has changed.
+
+    A report may be written on another machine than the one that ran the trials. Package versions are therefore ignored,
+    as are missing files and unset environment variables.
+    """
+    relevant = {
+        key: change
+        for key, change in changes.items()
+        if change.has_results and key.kind != "package" and change.after not in (MISSING, UNSET)
+    }
+    if relevant:
+        raise space.changed_inputs_error(tracker.summarize_changes(relevant))
+
+
+class ExecutableSource(Source):
+    """A source that executes runs itself. Subclasses implement `planned_design`, `_prepare` and `_statuses`."""
+
+    def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> PreparedPlan:
+        seeds = () if pilot is None else choose_pilot_seeds(space.plan, pilot)
+        if space.execution and space.execution.slurm:
+            require_slurm()
+        try:
+            return self._prepare(space, seeds, keep)
+        except TooFewSeedsError as error:
+            if seeds:
+                error.remedy = "Give --pilot 2 or more."
+            raise
+
+    def design_for_run(self, lock: Lock, run: RunEntry) -> Design:
+        return self.planned_design(lock.version_for_judging(run))
+
+    def compute_statuses(self, lock: Lock, run: RunEntry | None = None, format: int = CURRENT_FORMAT) -> Statuses:
+        if run and run.kind == "pilot":
+            return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT_NOTE,))
+        return with_registered_verdicts(self._statuses(lock, run), lock)
+
+    def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+        locked = space.lock.versions[-1]
+        if not locked.all_revisions:
+            return FileCheckResult()
+        tracker = InputTracker(space, locked.plan)
+        changes = tracker.find_changes_affecting_results(locked, with_packages=False)
+        require_unchanged_inputs(space, tracker, changes)
+        absent = [key.label for key, change in changes.items() if change.after in (MISSING, UNSET)]
+        note = f"Whether the runs' inputs are unchanged was not checked for what is not here: {format_list(absent, 3)}."
+        return FileCheckResult([note] if absent else [])
+
+    @abstractmethod
+    def planned_design(self, version: PlanVersion) -> Design:
+        """Return the design of a plan version."""
+
+    @abstractmethod
+    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> PreparedPlan:
+        """Do the source-specific part of `prepare`. `pilot_seeds` is empty unless this is a pilot."""
+
+    @abstractmethod
+    def _statuses(self, lock: Lock, run: RunEntry | None) -> Statuses:
+        """Return the statuses for a run that is not a pilot, before earlier verdicts are attached to them."""

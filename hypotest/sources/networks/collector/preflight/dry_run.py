@@ -1,0 +1,134 @@
+"""Try ablations and the user's functions before the plan is locked, when fixing a mistake needs no amendment."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+
+from hypotest.lab.conditions.base import StepContext, dry_run_step, has_shared_randomness
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures import take_measure
+from hypotest.lab.unlearning.base import validate_method
+from hypotest.lab.weight_functions import find_injected_parameters
+from hypotest.plan.catalog import Cell
+from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.sources.networks.flaws import find_single_seed_cells, make_single_draw_flaw, make_unused_hook_flaw
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.measures.base import Measure
+from hypotest.spec.splits import SplitSelection
+
+DRY_RUN_IMAGES = 256
+"""A measure is tried on about this many images, or on four per class if that is more."""
+
+
+def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
+    """Try each user-defined function and ablation once on each model that uses it, and discard the results.
+
+    Returns:
+        A flaw for each function that registers a hook that never runs.
+
+    Raises:
+        InputError: If a function fails, or returns something that the plan cannot use.
+    """
+    catalog = inputs.catalog
+    design = inputs.design
+    # For each model, the steps and measures to try, each with the first cell and condition that use it.
+    options_by_model: dict[str, dict[Step | Measure, tuple[Cell, str]]] = {}
+    for cell in design.cells:
+        measure = catalog.measure(cell)
+        cell_steps = catalog.all_steps(cell)
+        entry = catalog.entry_name(cell)
+        if any(step.changes == "network" and step.is_custom and not step.cluster_size for step in cell_steps):
+            # A user's function changes the network, so ablations cannot be tried on the unmodified one.
+            cell_steps = tuple(step for step in cell_steps if not step.needs_dry_run)
+        step_uses = [(cell.model, step, entry) for step in cell_steps]
+        for name in (cell.model, *catalog.source_models(cell)):
+            train = design.plan.models[name].train
+            step_uses += [(name, step, str(train and train.under)) for step in catalog.training_steps(name)]
+        for name, step, entry in step_uses:
+            if step.is_custom or step.needs_dry_run:
+                options_by_model.setdefault(name, {}).setdefault(step, (cell, entry))
+        if measure.is_custom:
+            options_by_model.setdefault(cell.model, {}).setdefault(measure, (cell, entry))
+    for name in dict.fromkeys(name for model in design.models for name in catalog.lineage(model)):
+        method = design.plan.models[name].unlearn
+        if method:
+            with errors_under("models", name, "unlearn"):
+                validate_method(method, inputs.cache.code)
+        apply_options = design.plan.models[name].apply
+        if apply_options:
+            with errors_under("models", strip_sweep_label(name), "apply"):
+                find_injected_parameters(apply_options, inputs.cache.code)
+    flaws = []
+    for model, first_uses in options_by_model.items():
+        unmodified = _load_unmodified(model, inputs)
+        for options, (cell, entry) in first_uses.items():
+            if _try_step_or_measure(options, cell, entry, unmodified, inputs).network.n_unused_hooks:
+                cells = (
+                    other_cell
+                    for other_cell in design.cells
+                    if other_cell.model == model and options in catalog.steps(other_cell)
+                )
+                flaws.append(make_unused_hook_flaw(entry, tuple(cells)))
+    return flaws
+
+
+def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
+    """Yield a flaw for each one-seed hypothesis whose user-defined function gives other results under other seeds."""
+    load_model = functools.cache(lambda model: _load_unmodified(model, inputs))
+
+    @functools.cache
+    def varies_with_seed(model: str, step: Step, entry: str) -> bool:
+        with errors_under("conditions", entry), torch.no_grad():
+            return has_shared_randomness(step, load_model(model), StepContext(inputs.cache.code))
+
+    for claim, cell in find_single_seed_cells(inputs.design):
+        entry = inputs.catalog.entry_name(cell)
+        if any(varies_with_seed(cell.model, step, entry) for step in inputs.catalog.all_steps(cell) if step.is_custom):
+            yield make_single_draw_flaw(claim, f'The function of condition "{entry}"')
+
+
+def _load_unmodified(model: str, inputs: CheckedInputs) -> IntervenedModel:
+    """Return the model's network for its first seed. If it has yet to be trained, it has its initial weights."""
+    seed = inputs.catalog.seeds(model)[0]
+    with errors_under("models", model):
+        if inputs.design.plan.models[model].is_trained_by_plan:
+            network = inputs.create_network(model, seed)
+        else:
+            network = inputs.load_network(model, seed)
+    return IntervenedModel(network, inputs.data[model], seed)
+
+
+def _try_step_or_measure(
+    options: Step | Measure, cell: Cell, entry: str, unmodified: IntervenedModel, inputs: CheckedInputs
+) -> IntervenedModel:
+    """Apply a step, or take a measure on a few images. Return the model as that leaves it."""
+    code = inputs.cache.code
+    if isinstance(options, Step):
+        with errors_under("conditions", entry), torch.no_grad():
+            return dry_run_step(options, unmodified, StepContext(code))
+    fraction = min(1.0, max(DRY_RUN_IMAGES, 4 * len(unmodified.data.classes)) / inputs.count_examples(cell))
+    small_split = SplitSelection(of=options.split, part=(0, math.ceil(fraction * 1e6) / 1e6)).canonical_name(
+        options.split
+    )
+    with errors_under("measures", cell.measure):
+        if "scores" not in take_measure(unmodified, replace(options, split=small_split), code) and _needs_scores(
+            cell.measure, inputs
+        ):
+            problem = f"{options.measure} returns one number, but the plan needs a score for each image."
+            raise InputError(problem, 'Return one for each image. One network, "unit" and "by: class" need that.')
+    return unmodified
+
+
+def _needs_scores(measure: str, inputs: CheckedInputs) -> bool:
+    """Return whether the plan needs a score for each example from this measure."""
+    design = inputs.design
+    judged_cells = [
+        cell for claim in design.hypotheses if design.sampling_unit(claim) != "seed" for cell in claim.cells
+    ]
+    return any(cell.measure == measure for cell in (*judged_cells, *design.cells_shown_by_class))

@@ -1,0 +1,191 @@
+"""Check a model's splits, conditions and measures against its actual data."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from hypotest.lab.conditions.base import StepUsage, validate_step
+from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.data.readers.corrupted import CorruptedFile
+from hypotest.lab.data.splits import SplitView, select_split
+from hypotest.lab.intervened_model import ADAPTED_OUTPUTS_ONLY_MESSAGE
+from hypotest.lab.measures.base import validate_measure
+from hypotest.lab.training.augmentation import require_images
+from hypotest.plan.catalog import Cell
+from hypotest.sources.networks.catalog import NetworkCatalog
+from hypotest.sources.networks.collector.cache import ResourceCache
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.splits import parse_canonical_split
+
+
+class ModelDataContext:
+    """One model with its data.
+
+    It implements the lab's `ModelContext` protocol, through which the torch implementation of each kind validates its
+    options. The `check` methods raise `InputError` for a mistake, and yield warnings (as strings) and flaws.
+    """
+
+    def __init__(self, model: str, data: Dataset, catalog: NetworkCatalog, cache: ResourceCache) -> None:
+        self.model = model
+        self.data = data
+        self.train = catalog.model_options[model].train
+        self.paired_by_example = catalog.plan.analysis.unit == "example"
+        self.sizes = {name: len(split) for name, split in data.splits.items()}
+        """The number of examples in train, in test, and in each split that has been checked."""
+        self._catalog = catalog
+        self._cache = cache
+        self._views = functools.cache(self._checked_view)
+        self._overlaps: dict[tuple[str, str], int] = {}
+
+    def view(self, split: str) -> SplitView:
+        return self._views(split)
+
+    def count_overlap(self, split: str, other: str) -> int:
+        """Return the number of examples in `split` whose input also occurs in `other`."""
+        if (split, other) not in self._overlaps:
+            self._overlaps[split, other] = self.view(split).count_inputs_in(self.view(other))
+        return self._overlaps[split, other]
+
+    def resolve_split(self, split: str) -> str:
+        return self._catalog.splits.resolve(split)
+
+    def dataset_of(self, model: str) -> Dataset:
+        return self.load_other_data(self._catalog.plan.models[model].data)
+
+    def load_other_data(self, options: DataOptions) -> Dataset:
+        return self._cache.load_dataset(options)
+
+    def open_corrupted_file(self, options: DataOptions) -> CorruptedFile:
+        return self._cache.load_corrupted(options.path)
+
+    def check_cell(self, cell: Cell) -> Iterator[str | Flaw]:
+        """Check a cell's measure and condition against the data, and yield warnings and flaws."""
+        measure = self._catalog.measure(cell)
+        cell_steps = self._catalog.steps(cell)
+        entry = self._catalog.entry_name(cell)
+        with errors_under("measures", cell.measure):
+            for split in measure.splits:
+                self.view(split)
+            measure_issues = list(validate_measure(measure, self, cell.measure))
+            measure_issues += self._check_steps(measure.referred, entry, cell.condition, cell.measure, measure.splits)
+            if any(step.cluster_size for step in cell_steps) and not (
+                measure.is_custom or (measure.reads_outputs and not measure.reads_features)
+            ):
+                raise InputError(
+                    ADAPTED_OUTPUTS_ONLY_MESSAGE,
+                    f'Take a measure of the outputs under "{entry}", such as accuracy or ece.',
+                )
+        condition_issues = self._check_steps(cell_steps, entry, cell.condition, cell.measure, measure.splits)
+        for where, issues in ((("conditions", entry), condition_issues), (("measures", cell.measure), measure_issues)):
+            for issue in issues:
+                yield issue if isinstance(issue, str) else replace(issue, cells=(cell,), where=where)
+
+    def check_training_condition(self, cells: Sequence[Cell]) -> Iterator[str | Flaw]:
+        """Check the condition under which the model is trained against the data. `cells` are the model's cells."""
+        train = self._catalog.plan.models[self.model].train
+        training_steps = self._catalog.training_steps(self.model)
+        if not (train and train.under):
+            return
+        yield from self._check_steps(training_steps, train.under, train.under)
+        swaps_statistics = any(step.statistics_request for cell in cells for step in self._catalog.steps(cell))
+        if (swaps_statistics or self._catalog.derivation_methods(self.model)) and not all(
+            step.is_white_box for step in training_steps
+        ):
+            yield f'It is trained under "{train.under}", but swaps and unlearning read the data as it was before that.'
+
+    def _check_steps(
+        self, step_list: tuple[Step, ...], entry: str, name: str, measure: str = "", splits: tuple[str, ...] = ()
+    ) -> list[str | Flaw]:
+        """Return the warnings and flaws of each step, including those of the conditions that the steps refer to."""
+        issues: list[str | Flaw] = []
+        with errors_under("conditions", entry):
+            for position, step in enumerate(step_list):
+                usage = StepUsage(name, step_list[:position], step_list[position + 1 :], measure, splits)
+                issues += validate_step(step, self, usage)
+        for step in step_list:
+            if step.referred:
+                issues += self._check_steps(step.referred, entry, name, measure, splits)
+        return issues
+
+    def check_training(self) -> None:
+        """Raise if the training split is too small, or if the augmentation does not suit the data."""
+        train = self.train
+        if train is None:
+            return
+        with errors_under("models", self.model, "train"):
+            if len(self.view(train.split)) < 2:
+                raise InputError(f"{self.describe_split(train.split)} has one image, too few to train on.", "Widen it.")
+            require_images(train.augment, self.data.shape)
+
+    def check_unlearning(self) -> Iterator[str]:
+        """Check the splits of each unlearning method against the data, and yield warnings."""
+        for name in self._catalog.lineage(self.model):
+            model = self._catalog.model_options[name]
+            method = model.unlearn
+            if not method:
+                continue
+            with errors_under("models", name, "unlearn"):
+                require_images(method.augment, self.data.shape)
+                forget = self.view(method.forget)
+                retain = self.view(method.retain) if method.reads_retain_set else None
+                if retain and retain.root is not forget.root:
+                    raise InputError("one of forget and retain is of train, the other of test.", "Take both of train.")
+                n_shared = retain.count_shared(forget) if retain else 0
+                if n_shared:
+                    remedy = "Define the retained images as the rest: retain: {of: train, without: forget}."
+                    raise InputError(f"{n_shared:,} images are both to be forgotten and to be retained.", remedy)
+            n_trained_on = forget.count_shared(self.view(model.train.split)) if model.train else len(forget)
+            if n_trained_on < len(forget):
+                n_untrained = len(forget) - n_trained_on
+                yield f"{n_untrained:,} of the {len(forget):,} images that it forgets were never trained on."
+
+    def count_classes(self, split: str) -> int:
+        return len(self.view(split).labels.cpu().unique())
+
+    def majority_class_rates(self) -> dict[str, float]:
+        """Return the accuracy of always guessing the largest class, for each checked split with several classes."""
+        splits = [split for split in self.sizes if split != "train" or self.data.split_origin != "none"]
+        counts = {split: self.view(split).labels.cpu().unique(return_counts=True)[1] for split in splits}
+        return {split: int(sizes.max()) / int(sizes.sum()) for split, sizes in counts.items() if len(sizes) > 1}
+
+    def _checked_view(self, split: str) -> SplitView:
+        """Return the examples of a split. Raise if it is empty, or selects classes or positions that do not exist."""
+        root, selections = parse_canonical_split(split)
+        if root == "train" and self.data.split_origin == "none":
+            problem = f'this needs training images, but the data of model "{self.model}" has "test_share: 1".'
+            raise InputError(problem, 'Leave some for it, as with "test_share: 0.8".')
+        split_name = self._catalog.splits.name_of(split)
+        present_labels = self.data.splits[root].labels.cpu().unique().tolist()
+        selected_labels = {label for selection in selections for label in selection.classes or selection.except_ or ()}
+        max_position = max((example for selection in selections for example in selection.examples or ()), default=0)
+        for selection in selections:
+            if selection.without:
+                self.view(selection.without)
+        images = select_split(self.data, split)
+        unknown_labels = sorted(selected_labels.difference(present_labels))
+        if max_position >= self.sizes[root]:
+            problem = (
+                f"{self.describe_split(split)} names example {max_position}, "
+                f"but {root} has {self.sizes[root]:,} images."
+            )
+            error = InputError(problem, "Count them from 0, in the order of the data's files.")
+        elif unknown_labels:
+            error = InputError(
+                f"{self.describe_split(split)} names class {unknown_labels[0]}, which its {root} images do not have.",
+                f"They have {format_count(len(present_labels), 'class', 'classes')}: "
+                f"{format_list(present_labels, 12)}.",
+            )
+        elif not len(images):
+            error = InputError(f"{self.describe_split(split)} has no images.", "Widen it.")
+        else:
+            self.sizes[split] = len(images)
+            return images
+        raise error.at("splits", split_name) if split_name in self._catalog.plan.splits else error
+
+    def describe_split(self, split: str) -> str:
+        name = self._catalog.splits.name_of(split)
+        return (f'the split "{name}"' if name else "the split") + f' of model "{self.model}"'

@@ -1,0 +1,247 @@
+"""Validate a network plan and its files, and return an object that can run it."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from hypotest.lab.device import choose_device, deterministic_mode
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import SeedBudget
+from hypotest.plan.pilots import to_pilot_plan
+from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
+from hypotest.registration.inputs import InputKey
+from hypotest.registration.lock import Lock
+from hypotest.registration.workspace import Workspace
+from hypotest.runner.commands.command_runner import CommandRunner
+from hypotest.runner.commands.validation import check_commands
+from hypotest.runner.executors.assignment import Task
+from hypotest.runner.inputs.function_observer import FunctionObserver
+from hypotest.runner.inputs.tracker import InputTracker
+from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate
+from hypotest.sources.execution import ExecutablePlan
+from hypotest.sources.networks.collector.cache import ResourceCache
+from hypotest.sources.networks.collector.command_checkpoints import list_command_tasks
+from hypotest.sources.networks.collector.experiment import Experiment
+from hypotest.sources.networks.collector.job import required_command_tasks
+from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.sources.networks.collector.preflight.dry_run import find_single_draw_functions, try_user_code
+from hypotest.sources.networks.collector.replay import NetworkReplay
+from hypotest.sources.networks.files import file_exists, find_missing_files, list_datasets
+from hypotest.sources.networks.flaws import find_design_flaws, find_identical_seed_flaws, find_single_draw_flaws
+from hypotest.sources.networks.status import (
+    build_network_design,
+    build_storage_design,
+    find_trials_seen_in,
+    find_unrecorded_trials,
+)
+from hypotest.sources.replay import ReplayResult
+from hypotest.spec.errors import InputError
+from hypotest.spec.execution import ExecutionOptions
+from hypotest.spec.formatting import format_list
+from hypotest.spec.models import ModelOptions
+from hypotest.trials.measurements import Measurements
+
+if TYPE_CHECKING:
+    from hypotest.analysis.power.effect_sizes import PilotData
+
+
+def prepare_networks(space: Workspace, pilot_seeds: Sequence[int], keep: bool = False) -> "PreparedNetworks":
+    """Read and check everything that a plan needs, without locking or training anything.
+
+    If the workspace is not about to run, missing files are not an error: the checks that need them are skipped, and a
+    warning says so.
+
+    Args:
+        space: The study's workspace.
+        pilot_seeds: The seeds of a pilot, which replace the plan's. It is empty for the study itself.
+        keep: Whether finished runs still count after a change to their inputs.
+
+    Returns:
+        The prepared plan, with its design, warnings and flaws.
+
+    Raises:
+        InputError: At the first mistake in the plan, its data, its checkpoints or its code.
+    """
+    execution = space.execution
+    device = _device_of_parent(execution, keep)
+    plan = to_pilot_plan(space.plan, pilot_seeds) if pilot_seeds else space.plan
+    folder = space.path.parent
+    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep_runs=keep)
+    observer = FunctionObserver(tracker.runs, plan, tracker.files)
+    cache = ResourceCache(folder, device, space.report_progress, observer, may_download=space.will_run)
+    command_warnings = dict.fromkeys(
+        check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
+    )
+    code = tracker.code_files
+    revisions = tracker.command_revisions
+    with cache.running_user_code(plan), deterministic_mode():
+        kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
+        layers = cache.find_norm_layers(plan)
+        parts = cache.find_network_parts(plan)
+        version = PlanVersion(kind=kind, plan=plan, layers=layers, parts=parts, code=code, revisions=revisions)
+        design = build_storage_design(version)
+        downloads = (cache.missing_path(data) for data in list_datasets(design) if data.built_in_name)
+        missing: list[str] = []
+        if not space.will_run:
+            missing = list(dict.fromkeys([*find_missing_files(design, folder), *filter(None, downloads)]))
+        inputs = None if missing else CheckedInputs(design, cache)
+        flaws = [*inputs.flaws, *try_user_code(inputs)] if inputs else []
+        single_draw_flaws = list(find_single_draw_functions(inputs)) if inputs else []
+    if inputs:
+        inputs.flaws |= dict.fromkeys(single_draw_flaws)
+    if not pilot_seeds:  # A one-seed pilot may run, to show typical values and timings. Its verdicts are invalid.
+        flaws += [*single_draw_flaws, *find_single_draw_flaws(design)]
+    observed_inputs = {path: observer.get_observation(path).record for path in tracker.files}
+    version = dataclasses.replace(
+        tracker.add_inputs_to_version(version, observed_inputs, all_functions_tried=bool(inputs)),
+        checkpoints=tuple(name for name, model in plan.models.items() if _has_existing_weights(model, folder)),
+        unchecked=bool(missing),
+    )
+    missing_warning = f"Not there yet, so not checked: {format_list(missing, 6)}. Paths start at the plan's folder."
+    return PreparedNetworks(
+        space=space,
+        version=version,
+        design=design,
+        warnings=(*command_warnings, *(inputs.warnings() if inputs else [missing_warning])),
+        flaws=(*find_design_flaws(design), *flaws),
+        predicted_flaws=tuple(find_identical_seed_flaws(design)),
+        inputs=inputs,
+        tracker=tracker,
+        commands=CommandRunner(space, version, tracker),
+    )
+
+
+def _has_existing_weights(model: ModelOptions, folder: Path) -> bool:
+    """Return whether the model is pretrained, or loads a checkpoint that already exists for some seed."""
+    if model.pretrained:
+        return True
+    if not model.checkpoint or model.command:
+        return False
+    return any(file_exists(model.checkpoint_path(seed), folder) for seed in model.seeds)
+
+
+def _device_of_parent(execution: ExecutionOptions | None, keep: bool) -> str:
+    """Return the device for this process, which must not occupy a GPU that workers need.
+
+    With Slurm it is the CPU, because a login node has no GPU.
+    """
+    if execution is None or execution.slurm:
+        return "cpu"
+    choose_device(execution.device)  # This refuses a device that does not exist, before anything is locked.
+    has_workers = (execution.workers or 1) > 1 and not keep  # With `keep`, replays run in this process.
+    return "cpu" if has_workers else execution.device
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedNetworks(ExecutablePlan):
+    """A network plan that has been validated and is ready to run."""
+
+    inputs: CheckedInputs | None
+    """The validated inputs, or None if a file is missing."""
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        assert self.inputs
+        return Experiment(self.version, self.inputs, self.commands, self.space.trials_folder / "store")
+
+    def estimate_work(self) -> WorkEstimate:
+        design = self.design
+        models = design.plan.models
+        networks = {(name, seed) for used_model, seed in design.networks for name in design.catalog.lineage(used_model)}
+        origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
+        checkpoints = {
+            (name, None if model.seeds_share_weights else seed)
+            for name, model, seed in origins
+            if not model.is_trained_by_plan
+        }
+        work = WorkEstimate(
+            trials=sum(1 for _ in design.trials()),
+            networks_to_train=sum(1 for _, model, _ in origins if model.train),
+            epochs=sum(model.train.epochs for _, model, _ in origins if model.train),
+            networks_to_load=len(checkpoints),
+            commands_to_run=len(list_command_tasks(design)),
+            files_to_lock=self.tracker.known_input_files(self.version),
+            networks_to_derive=sum(1 for name, _ in networks if models[name].derivation),
+        )
+        if not self.inputs:
+            return work
+        return dataclasses.replace(
+            work, trials_stored=len(self.experiment.stored_trials()), images=self.experiment.remaining_cost()
+        )
+
+    def sample_sizes(self) -> dict[str, int]:
+        design = self.design
+        inputs = self.inputs
+        cells = (cell for claim in design.hypotheses if design.sampling_unit(claim) != "seed" for cell in claim.cells)
+        return self.sample_sizes_from({cell: inputs.count_units(cell) for cell in cells} if inputs else {})
+
+    def example_counts(self) -> dict[Cell, int]:
+        cells = self.design.cells_with_block_sums | self.design.cells_with_example_scores
+        return {cell: self.inputs.count_examples(cell) for cell in cells} if self.inputs else {}
+
+    def make_run_entry(self, lock: Lock, version: str, lost: Sequence[TrialKey]) -> RunEntry:
+        """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock."""
+        run = RunEntry(
+            kind="pilot" if self.version.kind == "draft" else "run",
+            version=version,
+            inputs=self.experiment.inputs.hashes,
+        )
+        preexisting = [
+            trial for trial, stored_version in self.experiment.stored_trials().items() if stored_version != version
+        ]
+        lost_trials = {(Cell(*cell), seed) for *cell, seed in lost}
+        foreign_tasks = self.commands.find_foreign_runs(lock)
+        if foreign_tasks:
+            preexisting += [
+                (cell, seed)
+                for cell, seed in self.design.trials()
+                if not foreign_tasks.isdisjoint(required_command_tasks(self.design, [cell.model], seed))
+            ]
+        seen_trials = [
+            *find_unrecorded_trials(lock, run, preexisting),
+            *(trial for trial in self.design.trials() if trial in lost_trials),
+        ]
+        return dataclasses.replace(run, found=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen_trials)))
+
+    def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> Measurements:
+        assert self.space.execution
+        return self.experiment.run(run.version, run.hash, reach, self.space.listener, self.space.execution)
+
+    def run_counts(self) -> RunCounts:
+        return self.experiment.count_runs()
+
+    def pending_lock_entries(self, lock: Lock, run: RunEntry) -> Iterator[LockEntry]:
+        return self.commands.find_unrecorded_attempts(lock, run.version)
+
+    def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
+        for job in self.experiment.jobs:
+            job.refresh()
+        if self.experiment.stored_trials():
+            return False
+        if self.commands.recipes:
+            return self.commands.all_failed_without_results(run.version)
+        return bool(self.version.code) and isinstance(error, InputError)
+
+    def finished_trials(self) -> set[tuple[Cell, int]]:
+        return set(self.experiment.stored_trials())
+
+    def finished_runs(self) -> dict[Task, set[InputKey]]:
+        return self._replay.list_finished_runs()
+
+    def replay(self, tasks: Sequence[Task], folder: Path) -> ReplayResult:
+        return self._replay.replay(tasks, folder)
+
+    @cached_property
+    def _replay(self) -> NetworkReplay:
+        return NetworkReplay(self.space, self.experiment, self.commands, self.tracker)
+
+    def trials_seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
+        return find_trials_seen_in(other, self.version, self.inputs.hashes if self.inputs else {})
+
+    def load_pilot(self) -> tuple["PilotData | None", list[str]]:
+        from hypotest.sources.pilots import load_latest_pilot
+
+        return load_latest_pilot(self.space, self.version, build_network_design)

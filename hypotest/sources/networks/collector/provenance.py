@@ -1,0 +1,93 @@
+"""Track which inputs of the user's functions each stored artifact depends on.
+
+A user's function can read files, packages and environment variables that the store key does not cover. These inputs are
+recorded in a journal, and each artifact stores the identifiers of its journal entries. The artifact is reused only
+while those entries are still valid.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from hypotest.registration.inputs import InputKey
+from hypotest.registration.user_code import CodeFile
+from hypotest.runner.inputs.function_observer import FunctionObserver
+from hypotest.runner.inputs.journal import InputRecord
+from hypotest.runner.inputs.record_builder import RunObservation, stale_files_error
+from hypotest.runner.inputs.run_recorder import changed_during_run_error
+from hypotest.runner.store import StoreKey
+
+
+class CodeProvenance:
+    """Links artifacts to the recorded inputs of the plan's Python files."""
+
+    def __init__(self, files: Iterable[CodeFile], observer: FunctionObserver) -> None:
+        self.files = tuple(files)
+        self._observer = observer
+        self._runs = observer.runs
+        self._accepted: dict[tuple[str, str], None] = {}
+        """An ordered set of the journal entries of reused artifacts, each with the revision for which it is valid."""
+        self._recorded: dict[tuple[str, str], tuple[RunObservation, str]] = {}
+        """For each file and version of the plan, the inputs that were last recorded and their journal entry."""
+
+    def files_in_key(self, key: str) -> list[CodeFile]:
+        """Return the Python files whose hashes are part of this store key."""
+        return [file for file in self.files if isinstance(key, StoreKey) and file.digest in key.code]
+
+    def is_reusable(
+        self,
+        key: str,
+        version_hash: str,
+        journal_entries: Mapping[str, str],
+        earlier_reads: Mapping[str, Mapping[str, str]],
+    ) -> bool:
+        """Return whether a stored artifact was computed from inputs that are still valid.
+
+        Args:
+            key: The artifact's store key.
+            version_hash: The hash of the plan's version under which it was computed.
+            journal_entries: The identifier of a journal entry for each of its Python files, keyed by the file's hash.
+            earlier_reads: What format 2 stored instead: for each Python file, the hashes of the files that it had read.
+        """
+        for file in self.files_in_key(key):
+            if file.digest in journal_entries:
+                entry_and_revision = journal_entries[file.digest], file.full_revision
+                if entry_and_revision not in self._accepted and not self._runs.is_valid_for_revision(
+                    *entry_and_revision
+                ):
+                    return False
+                self._accepted[entry_and_revision] = None
+            elif file.digest not in earlier_reads:
+                return False
+            elif file.full_revision not in self._runs.setup.versions.get(version_hash, ()):
+                record = {InputKey("file", name): digest for name, digest in earlier_reads[file.digest].items()}
+                if self._runs.state.find_differences(record, strict=True):
+                    return False
+        return True
+
+    def record_artifact(self, key: str, version_hash: str) -> dict[str, str]:
+        """Record the inputs of a new artifact, and return the `journal_entries` to store with it."""
+        return {file.digest: self.record_file(file, version_hash) for file in self.files_in_key(key)}
+
+    def record_file(self, file: CodeFile, version_hash: str) -> str:
+        """Record the inputs that a Python file has read so far, and return the identifier of the journal entry."""
+        observed = self._observer.get_observation(file.path)
+        recorded = self._recorded.get((file.path, version_hash))
+        if recorded is None or recorded[0] is not observed:
+            if observed.stale_files:
+                raise stale_files_error(observed.stale_files)
+            conflicts = self._runs.find_conflicts(observed.record)
+            if conflicts:
+                raise changed_during_run_error(conflicts)
+            recorded = observed, self._runs.add_run(version_hash, file.full_revision, observed.record)
+            self._recorded[file.path, version_hash] = recorded
+        return recorded[1]
+
+    def record_all(self, version_hash: str) -> None:
+        """Record the inputs of every Python file, and carry reused artifacts' entries over to the current revision."""
+        for identifier, revision in self._accepted:
+            self._runs.carry_over(identifier, version_hash, revision)
+        for file in self.files:
+            self.record_file(file, version_hash)
+
+    def records_in_use(self) -> list[InputRecord]:
+        """Return the inputs of the reused artifacts, as they were when those artifacts were computed."""
+        return [self._runs.get_record(identifier, original=True) for identifier, _ in self._accepted]

@@ -1,0 +1,125 @@
+"""Make images on source models, and keep them in the store.
+
+A source model is one on whose network adversarial images are made for other models, as in a transfer attack. Such
+images do not depend on the model that is measured, so they are made once and shared.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+from hypotest.lab.data.dataset import Dataset, Split
+from hypotest.lab.device import describe_device
+from hypotest.lab.models.network import Network
+from hypotest.lab.runner_services import AttackResult
+from hypotest.runner.store import compute_store_key
+from hypotest.sources.networks.collector.artifacts import TensorStore
+from hypotest.sources.networks.collector.inputs import NetworkInputs
+from hypotest.spec.conditions.base import Step, source_models
+from hypotest.spec.conditions.corruption import Corruption
+from hypotest.spec.progress import ProgressReporter
+
+
+class SourceWeights(Protocol):
+    """The part of `NetworkWeights` that this module uses.
+
+    It is a protocol because `weights` imports this module: a source model may itself be trained on images from another
+    source model.
+    """
+
+    key_parts: tuple[object, ...]
+    digest: str | None
+    diverged: bool
+
+    def refresh(self) -> None: ...
+
+    def get_network(self, version: str, gauge: ProgressReporter) -> Network: ...
+
+
+class SourceModels:
+    """The source models that some steps need for one seed.
+
+    Everything that is computed with them is keyed by the hashes of their weights.
+    """
+
+    def __init__(
+        self,
+        step_list: Iterable[Step],
+        seed: int,
+        inputs: NetworkInputs,
+        make_weights: Callable[[str, int], SourceWeights],
+    ):
+        self.seed = seed
+        self.inputs = inputs
+        names = dict.fromkeys(source_models(step_list))
+        self.weights = {name: make_weights(name, inputs.catalog.seed_of_source(name, seed)) for name in names}
+
+    def refresh(self) -> None:
+        """Look up the source models' weights in the store again."""
+        for weights in self.weights.values():
+            weights.refresh()
+
+    def ensure_weights(self, version_hash: str, gauge: ProgressReporter) -> None:
+        """Train or derive the source models whose weights are not stored."""
+        for weights in self.weights.values():
+            if not weights.digest:
+                weights.get_network(version_hash, gauge)
+
+    def have_diverged(self, step_list: Iterable[Step]) -> bool:
+        """Return whether a source model of these steps has NaN weights."""
+        return any(self.weights[name].diverged for name in source_models(step_list))
+
+    def key_parts(self, step_list: Iterable[Step]) -> list[object] | None:
+        """Return what identifies these steps' source models in a store key, or None if one has no weights yet."""
+        used = [(self.weights[name], layer) for name, layer in self.inputs.catalog.source_feature_layers(step_list)]
+        if not all(weights.digest for weights, _ in used):
+            return None
+        return [(weights.key_parts, weights.digest, feature_layer) for weights, feature_layer in used]
+
+
+@dataclass(frozen=True)
+class StoreServices:
+    """The lab's `RunnerServices` for one dataset and seed: source networks, stored images and corrupted images.
+
+    Attributes:
+        version_hash: The hash of the plan's version, which is stored with new images.
+        label: The name of the network that needs the images, for progress messages.
+    """
+
+    sources: SourceModels
+    data: Dataset
+    store: TensorStore
+    version_hash: str
+    gauge: ProgressReporter
+    label: str
+
+    def load_network(self, source: str) -> Network:
+        network = self.sources.weights[source].get_network(self.version_hash, self.gauge)
+        self.gauge.begin(f"{self.label}: making images on {source}")
+        return network
+
+    def load_or_compute(
+        self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], AttackResult]
+    ) -> AttackResult:
+        """Return the stored images for a part of a split, or make and store them if no other worker is doing so."""
+
+        def current_key() -> str:
+            key_parts = self.sources.inputs.catalog.condition_key(listed), self.sources.key_parts(listed)
+            return compute_store_key(
+                "images", self.data.digest, self.sources.seed, *key_parts, split, part.start, part.stop
+            )
+
+        stored = self.store.get(current_key())
+        if not stored:
+            on_wait = functools.partial(self.gauge.begin, f"{self.label}: waiting for images that another worker makes")
+            with self.store.exclusive_access(current_key(), on_wait):
+                stored = self.store.get(current_key())
+                if not stored:
+                    # This may have to train the source model again, which changes the key. So it comes first.
+                    images = make()
+                    stored = self.store.put(current_key(), images, self.version_hash, describe_device(self.data.device))
+        return stored.tensors
+
+    def load_corrupted_split(self, step: Corruption, data: Dataset) -> Split:
+        return self.sources.inputs.load_corrupted(step).get_split(step.severity, data)

@@ -1,0 +1,80 @@
+"""Check that stored trials still match the code, data and checkpoints on disk.
+
+This runs when a report is written again from stored trials. A file that is absent cannot be checked, so it gives a note
+and not an error.
+"""
+
+import importlib.util
+from collections.abc import Iterator
+
+from hypotest.plan.catalog import Cell
+from hypotest.registration.entries import InputDigests, RunEntry
+from hypotest.registration.workspace import Workspace
+from hypotest.sources.base import FileCheckResult
+from hypotest.sources.execution import require_unchanged_inputs
+from hypotest.sources.networks.files import find_missing_files, list_input_paths
+from hypotest.sources.networks.status import build_network_design
+from hypotest.spec.errors import InputError
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import format_list
+from hypotest.trials.measurements import load_measurements
+
+
+def check_not_stale(space: Workspace, run: RunEntry) -> FileCheckResult:
+    """Check that the code, data and checkpoints are still those from which `run` produced its trials.
+
+    Args:
+        space: The study's workspace.
+        run: The lock's entry for the run.
+
+    Returns:
+        Notes on what could not be checked, and the flaws that the inputs show now.
+
+    Raises:
+        InputError: If an input has changed since the run.
+    """
+    locked = space.lock.versions[-1]
+    design = build_network_design(locked)
+    if not (locked.code or list_input_paths(design)):
+        return FileCheckResult()
+    not_checked = "Whether its code, data and checkpoints still give these trials was not checked"
+    missing = list(find_missing_files(design, space.path.parent))
+    if missing:
+        return FileCheckResult([f"{not_checked}, since this is not here: {format_list(missing, 3)}."])
+    if importlib.util.find_spec("torch") is None:
+        return FileCheckResult([f"{not_checked}, since that takes torch."])
+
+    from hypotest.sources.networks.collector.preparation import prepare_networks
+
+    try:
+        prepared = prepare_networks(space, ())
+    except InputError as error:
+        return FileCheckResult([f"{not_checked}: {error.problem}"])
+    if not prepared.inputs:
+        return FileCheckResult([f"{not_checked}, since that takes all of them."])
+    # Compare all inputs, because a user's function may now read a file that it did not read before.
+    require_unchanged_inputs(space, prepared.tracker, prepared.tracker.all_changes)
+    recorded_hashes = set().union(*map(_all_hashes, run.inputs.values()))
+    for name, current in prepared.inputs.hashes.items():
+        recorded = run.inputs.get(name)
+        is_swapped = recorded and any(
+            recorded.weights.get(seed, digest) != digest for seed, digest in current.weights.items()
+        )
+        if is_swapped or not _all_hashes(current) <= recorded_hashes:
+            problem = f'the data or checkpoints of model "{name}" have changed since the stored trials ran.'
+            raise InputError(problem, 'Run "hypotest run" on the plan, or put the earlier files back.').at(
+                "models", name
+            )
+    cells_with_duplicates = sorted(filter(prepared.inputs.has_duplicates, prepared.inputs.design.cells_with_block_sums))
+    return FileCheckResult(flaws=[*prepared.inputs.flaws, *_flag_unclustered_duplicates(space, cells_with_duplicates)])
+
+
+def _flag_unclustered_duplicates(space: Workspace, cells: list[Cell]) -> Iterator[Flaw]:
+    """Yield a flaw if the stored block sums count duplicate examples as independent, as they did before format 3."""
+    if cells and not load_measurements(space.trials_folder).manifest.clustered:
+        problem = "Some test examples are copies of others, and the stored trials count them as independent."
+        yield Flaw(problem, 'Run "hypotest run" on the plan. It reuses all finished work.', cells=tuple(cells))
+
+
+def _all_hashes(inputs: InputDigests) -> set[str]:
+    return {inputs.data, *inputs.weights.values(), *inputs.others.values(), inputs.settings, inputs.columns}

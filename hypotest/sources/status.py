@@ -1,0 +1,204 @@
+"""Decide which hypotheses are confirmatory, for the sources that execute runs themselves.
+
+A hypothesis is confirmatory only if it was locked, as it now stands, before its results could be seen. To compare
+hypotheses across plan versions, `build_definitions` reduces each to a `HypothesisDefinition` that does not depend on
+names or prose. `compute_run_statuses` applies the general rule from `hypotest.registration.status`, and also makes a
+hypothesis exploratory if:
+
+- another plan in the same folder had already run its trials,
+- its runs come from both before and after an input change that no replay checked, or
+- a rerun changed its verdict.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.design import Comparison, Design
+from hypotest.registration.entries import PlanVersion, RunEntry, VerdictsEntry
+from hypotest.registration.lock import Lock
+from hypotest.registration.recorded_verdicts import PastVerdict, Rerun, find_rerun
+from hypotest.registration.status import (
+    GIVEN_CONTROL_NAME,
+    HypothesisDefinition,
+    SeenResults,
+    Statuses,
+    compute_statuses,
+    find_late_controls,
+)
+from hypotest.runner.commands.retries import describe_retries
+from hypotest.spec.analysis import canonical_comparison
+from hypotest.spec.formatting import format_count, format_list, format_timestamp
+
+SeenTrialKeysFn = Callable[[Design, Sequence[Cell]], frozenset[Hashable]]
+"""A function that returns a key for every way in which the trials of some cells could have been seen."""
+DefinitionsFn = Callable[[PlanVersion, RunEntry | None], Sequence[HypothesisDefinition]]
+"""A function that returns the definitions of a plan version's hypotheses.
+
+Paths in the plan refer to the files as the given run read them, or as the latest run did if the run is None.
+"""
+
+
+def compute_run_statuses(
+    lock: Lock, exposures: Sequence[SeenResults], define: DefinitionsFn, last: RunEntry | None, notes: Sequence[str]
+) -> Statuses:
+    """Compute the status of each hypothesis in the latest version of the plan.
+
+    Args:
+        lock: The study's lock.
+        exposures: Each occasion on which results could be seen, with the hypotheses that were locked at that time.
+        define: A function that returns the definitions of a plan version's hypotheses.
+        last: The run whose input files the plan's paths refer to. None means the latest run.
+        notes: Source-specific notes to add to the result.
+
+    Returns:
+        The statuses, along with the withdrawn hypotheses and notes for the report.
+    """
+    current = define(lock.versions[-1], last)
+    late = find_late_controls(current, (claim for exposure in exposures for claim in exposure.definitions))
+    seen_elsewhere = _predictions_seen_by_other_plans(lock, define, last)
+    mixed_inputs = _predictions_with_mixed_inputs(lock, define, last)
+    reruns = _find_reruns(lock, define, current)
+    changed = {claim.prediction for claim in current if claim.name in reruns and reruns[claim.name].changes_verdict}
+    notes = [*_rerun_notes(lock, reruns), *_history_notes(lock, current, seen_elsewhere, mixed_inputs), *notes]
+    # If the runs no longer test a hypothesis as it was registered, treat its prediction as altered, which withdraws it.
+    altered = mixed_inputs | changed
+    current = [
+        replace(claim, prediction=(claim.prediction, "altered")) if claim.prediction in altered else claim
+        for claim in current
+    ]
+    known_before = seen_elsewhere | {(prediction, "altered") for prediction in seen_elsewhere}
+    return replace(compute_statuses(current, exposures, notes, known_before), late=late)
+
+
+def _predictions_seen_by_other_plans(lock: Lock, define: DefinitionsFn, last: RunEntry | None) -> set[Hashable]:
+    """Return the predictions whose trials another plan had already run when the prediction was first locked."""
+    seen_when_locked: dict[Hashable, bool] = {}
+    if any(version.seen_beside for version in lock.versions):
+        for version in lock.versions:
+            for claim in define(version, last):
+                seen_when_locked.setdefault(claim.prediction, claim.name in version.seen_beside)
+    return {prediction for prediction, was_seen in seen_when_locked.items() if was_seen}
+
+
+def _predictions_with_mixed_inputs(lock: Lock, define: DefinitionsFn, last: RunEntry | None) -> set[Hashable]:
+    """Return the predictions whose runs come from both before and after an input change that no replay checked."""
+    mixed = set[Hashable]()
+    for version in lock.versions:
+        if version.kept_runs and version.kept_runs.mixed:
+            mixed |= {claim.prediction for claim in define(version, last) if claim.name in version.kept_runs.mixed}
+    return mixed
+
+
+def _find_reruns(lock: Lock, define: DefinitionsFn, current: Sequence[HypothesisDefinition]) -> dict[str, Rerun]:
+    """Return the rerun of each hypothesis whose trials were run again and gave different values."""
+    outcomes = lock.entries_of_type(VerdictsEntry)
+    distinct_values = {frozenset(verdict.values for verdict in outcome.verdicts) for outcome in outcomes}
+    if len(distinct_values) < 2:
+        return {}
+    history: dict[Hashable, list[PastVerdict]] = defaultdict(list)
+    for outcome in outcomes:
+        claims = {claim.name: claim for claim in define(lock.version_of(outcome), lock.find_run(outcome.run))}
+        for verdict in outcome.verdicts:
+            if verdict.name in claims:
+                history[claims[verdict.name].prediction].append(PastVerdict(outcome, verdict))
+    reruns = {}
+    for claim in current:
+        rerun = find_rerun(history[claim.prediction])
+        if rerun:
+            reruns[claim.name] = rerun
+    return reruns
+
+
+def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[str]:
+    """Yield a note for the report if the study's trials were run more than once."""
+    runs = [run for run in lock.runs_with_results if run.kind == "run"]
+    if reruns:
+        rerun = next(iter(reruns.values()))
+        first_run = lock.find_run(rerun.first.entry.run)
+        first_time = format_timestamp((first_run or rerun.first.entry).time)
+        later_time = format_timestamp(rerun.later.entry.time)
+        if not rerun.is_current:
+            names = format_list(reruns, 4)
+            yield f"These are the trials of {first_time}. A rerun on {later_time} gave other values for {names}."
+            return
+        changed = [name for name, rerun in reruns.items() if rerun.changes_verdict]
+        consequence = f"The verdict on {format_list(changed, 4)} differs from the first one, so it is exploratory."
+        yield (
+            f"This is a rerun of {later_time}. The same trials were first made on {first_time}, and had other values. "
+            + (consequence if changed else "The verdicts are the same as then.")
+        )
+        return
+    rerun_entry = next((run for run in runs if run.is_rerun), None)
+    if rerun_entry:
+        earlier_outcomes = (
+            entry for entry in lock.entries[: lock.entries.index(rerun_entry)] if isinstance(entry, VerdictsEntry)
+        )
+        if not any(verdict.is_complete for outcome in earlier_outcomes for verdict in outcome.verdicts):
+            yield (
+                f"This is a rerun of {format_timestamp(rerun_entry.time)}, made without the stored runs of "
+                f"{format_timestamp(runs[0].time)}. The lock does not record their values, "
+                "so it cannot tell whether these are "
+                "the same."
+            )
+
+
+def _history_notes(
+    lock: Lock,
+    current: Sequence[HypothesisDefinition],
+    seen_elsewhere: Container[Hashable],
+    mixed_inputs: Container[Hashable],
+) -> Iterator[str]:
+    """Yield notes on unrecorded runs, results that other plans saw, runs kept after an input change, and retries."""
+    if any(run.found for run in lock.runs if run.kind == "run"):
+        yield (
+            "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
+            "Hypotheses that use them are exploratory."
+        )
+    names = [claim.name for claim in current if claim.prediction in seen_elsewhere]
+    if names:
+        yield (
+            f"Another plan in the same folder had already run the trials of {format_list(names, 4)} when this one was "
+            "locked, so the result could be known. To confirm it, use other seeds."
+        )
+    for number, version in enumerate(lock.versions, 1):
+        if version.kept_runs and version.kept_runs.kept and not version.kept_runs.replayed:
+            changed = format_list((change.label for change in version.input_changes), 4)
+            yield (
+                f"Version {number} kept {format_count(version.kept_runs.kept, 'run')} from before a "
+                f"change to {changed}, "
+                "without a replay. That the change does not affect them is the author’s word."
+            )
+    names = [claim.name for claim in current if claim.prediction in mixed_inputs]
+    if names:
+        yield f"The runs of {format_list(names, 4)} come from both sides of such a change, so it is exploratory."
+    yield from describe_retries(lock)
+
+
+def build_definitions(design: Design, seen_trial_keys: SeenTrialKeysFn) -> list[HypothesisDefinition]:
+    """Reduce each hypothesis of a design to a form that is independent of the names in the plan."""
+    catalog = design.catalog
+    controls = [
+        (comparison, _comparison_key(comparison, catalog), name)
+        for name, control in design.controls.items()
+        for comparison in control
+    ]
+    result = []
+    for claim in design.hypotheses:
+        comparisons = frozenset(
+            Counter(_comparison_key(comparison, catalog) for comparison in claim.comparisons).items()
+        )
+        preconditions = {_comparison_key(comparison, catalog): GIVEN_CONTROL_NAME for comparison in claim.given}
+        preconditions |= {key: name for comparison, key, name in controls if claim.depends_on(comparison)}
+        prediction = (comparisons, design.plan.analysis, design.plan.accepted_flaws(claim.hypothesis))
+        trials = seen_trial_keys(design, claim.cells)
+        result.append(HypothesisDefinition(claim.name, claim.hypothesis, prediction, preconditions, trials))
+    return result
+
+
+def _comparison_key(comparison: Comparison, catalog: Catalog) -> Hashable:
+    """Return a key that is equal for comparisons that test the same thing, however they are named or written."""
+    left = frozenset(comparison.left.weights_by_identity(catalog).items()), comparison.left.constant
+    right = frozenset(comparison.right.weights_by_identity(catalog).items()), comparison.right.constant
+    return canonical_comparison(left, comparison.relation, right), comparison.margin, comparison.seeds

@@ -1,0 +1,227 @@
+"""Assign the rows of a sheet to cells and seeds, and select the entries that a design needs.
+
+This takes two steps, because the design depends on the names in the table. `label_rows` runs first. Once the design is
+known, `LabelledSheet.select_entries` picks out its entries.
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import polars as pl
+
+from hypotest.plan.catalog import NO_CONDITION
+from hypotest.plan.design import Design
+from hypotest.plan.predictions.mentions import MentionedNames, all_entries, find_mentioned_names
+from hypotest.plan.schema import Plan
+from hypotest.sources.tables.catalog import declared_seeds
+from hypotest.sources.tables.collector.layout import TableLayout, detect_layout
+from hypotest.sources.tables.collector.spelling import canonical_spellings
+from hypotest.sources.tables.collector.values import SelectedEntries
+from hypotest.sources.tables.formats import numerals
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.trials.measurements import CELL_COLUMNS
+
+
+class LabelledSheet(NamedTuple):
+    """A sheet whose rows are labelled with their model, condition, measure and seed.
+
+    Attributes:
+        plan: The plan. Its `table` options are the ones with which this sheet was read.
+        sheet: The table as text.
+        layout: The roles of the sheet's columns.
+        rows: The rows of `layout` that have all their names and a seed. The seeds are integers.
+        skipped_count: The number of other rows, such as notes and summaries.
+        table_measures: The measures that the table has.
+        measure_sources: The table's name for each measure that the plan can refer to.
+    """
+
+    plan: Plan
+    sheet: Sheet
+    layout: TableLayout
+    rows: pl.DataFrame
+    skipped_count: int
+    table_measures: list[str]
+    measure_sources: dict[str, str]
+
+    def select_entries(self, design: Design) -> tuple[SelectedEntries, pl.DataFrame]:
+        """Return the entries that a design needs, and the non-empty entries of its cells that have other seeds."""
+        assert self.plan.table
+        layout = self.layout
+        entries = _design_entries(layout, self.rows, design, self.measure_sources)
+        planned_runs = pl.DataFrame(
+            list({(cell.model, cell.condition, design.seeds_of(cell)) for cell in design.cells}),
+            schema={"model": pl.String, "condition": pl.String, "seed": pl.List(pl.Int64)},
+            orient="row",
+        ).explode("seed")
+        unplanned_entries = entries.filter(pl.col("value") != "").join(
+            planned_runs, on=planned_runs.columns, how="anti"
+        )
+        names = (
+            cell.condition if layout.wide_role == "condition" else self.measure_sources.get(cell.measure)
+            for cell in design.cells
+        )
+        read_columns = {layout.value_columns.get(name or "") for name in names}
+        unused_columns = {
+            column: header for column, header in layout.free_columns.items() if column not in read_columns
+        }
+        entries = entries.join(planned_runs, on=planned_runs.columns, how="semi")
+        return SelectedEntries(self.sheet, self.plan.table, entries, unused_columns), unplanned_entries
+
+
+def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
+    """Label each row of a sheet with its model, condition, measure and seed.
+
+    Args:
+        sheet: The table as text.
+        plan: The plan, whose `table` options say how to read the sheet.
+
+    Returns:
+        The labelled rows, with names in the plan's spelling.
+
+    Raises:
+        InputError: If a column is missing, or if a row may be a result but does not say of which trial.
+    """
+    mentioned = find_mentioned_names(all_entries(plan))
+    layout = _apply_plan_spelling(detect_layout(sheet, plan, mentioned), plan, mentioned)
+    rows, unlabelled = _split_labelled(layout.rows if layout.seed_location else _number_runs(layout.rows))
+    skipped_count = _check_unlabelled(sheet, unlabelled, plan, mentioned, layout)
+    if rows.is_empty():
+        problem = "no row has both a seed and all the names of a trial."
+        raise InputError(problem, 'Fill them in, or name other columns under "table" in the plan.', file=sheet.path)
+    table_measures = list(layout.value_columns) if layout.wide_role == "measure" else sorted(rows["measure"].unique())
+    measure_sources = _map_measure_sources(sheet, table_measures, plan)
+    return LabelledSheet(plan, sheet, layout, rows, skipped_count, table_measures, measure_sources)
+
+
+def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNames) -> TableLayout:
+    """Return the layout with names in the plan's spelling. The "spelled" column keeps the originals for messages."""
+    plan_names = {
+        "model": {*plan.listed, *mentioned.models, *mentioned.unqualified},
+        "condition": mentioned.conditions | mentioned.unqualified,
+        "measure": mentioned.measures | {column.column or name for name, column in plan.columns.items()},
+    }
+    roles_in_rows = [role for role in CELL_COLUMNS if role != layout.wide_role]
+    rows = layout.rows.with_columns(spelled=pl.concat_str(roles_in_rows, separator=" ", ignore_nulls=True))
+    for role in roles_in_rows:
+        rows = rows.with_columns(
+            pl.col(role).replace(canonical_spellings(rows[role].drop_nulls().unique(), plan_names[role]))
+        )
+    spellings = canonical_spellings(layout.value_columns, plan_names[layout.wide_role or "measure"])
+    # If two columns would get the same name, keep the table's spellings.
+    if len(set(spellings.values())) < len(spellings):
+        spellings = {name: name for name in spellings}
+    value_columns = {spellings[name]: column for name, column in layout.value_columns.items()}
+    return dataclasses.replace(layout, rows=rows, value_columns=value_columns)
+
+
+def _split_labelled(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Split the rows into those that have every name and a valid seed, which becomes an integer, and the rest."""
+    seeds = numerals.parse_seeds(rows["seed"].unique())
+    has_names = [pl.col(role) != "" for role in ("model", "measure") if role in rows.columns]
+    if "condition" in rows.columns:
+        has_names.append(pl.col("condition").is_not_null())
+    is_labelled = pl.all_horizontal(pl.col("seed").is_in(list(seeds)), *has_names)
+    labelled = rows.filter(is_labelled).with_columns(
+        pl.col("seed").replace_strict(seeds, default=None, return_dtype=pl.Int64)
+    )
+    return labelled, rows.filter(~is_labelled)
+
+
+def _check_unlabelled(
+    sheet: Sheet, rows: pl.DataFrame, plan: Plan, mentioned: MentionedNames, layout: TableLayout
+) -> int:
+    """Check that the rows without complete labels can be skipped safely, and return their number.
+
+    Notes, horizontal rules and summaries are skipped. Any other row may belong to a trial, and raises an error. The
+    exception is a row with a missing label when the plan lists its seeds: if the row was needed, the trial shows as
+    missing.
+    """
+    sheet_columns = [str(index) for index in range(len(sheet.header)) if str(index) in rows.columns]
+    models = _relevant_models(rows["model"].unique(), mentioned, layout)
+    for row in rows.filter(pl.col("model").is_in(models)).iter_rows(named=True):
+        # The sheet's own columns are gone if the table was unpivoted.
+        if sheet_columns:
+            texts = [row[column] for column in sheet_columns if row[column]]
+        else:
+            texts = [row["seed"], row["value"]]
+        is_note = (len(texts) == 1 and not numerals.parse_seeds(texts)) or "".join(texts).startswith("# ")
+        # A horizontal rule, such as the one below the header of a Markdown table.
+        is_rule = all(re.fullmatch(r":?[-–—=]+:?", text) for text in texts)
+        if is_note or is_rule or any(map(numerals.is_summary_label, (row["seed"], *texts[:1]))):
+            continue
+        absent = {
+            "model": row.get("model") == "",
+            "measure": row.get("measure") == "",
+            "seed": numerals.is_missing_label(row["seed"]),
+            "condition": row.get("condition", "") is None,
+        }
+        missing_roles = [role for role, is_missing in absent.items() if is_missing]
+        if not missing_roles:
+            remedy = 'Give every run a whole number as its seed, or leave such rows out with "where" under "table".'
+            raise sheet.error_at_line(row[LINE_COLUMN], f'the seed "{row["seed"]}" is not a whole number.', remedy)
+        if not plan.lists_seeds and not declared_seeds(plan, row["model"]):
+            remedy = "Fill it in, also where a spreadsheet had merged cells, or remove the row. "
+            remedy += 'If it is no result, you may instead list the "seeds" in the plan.'
+            raise sheet.error_at_line(row[LINE_COLUMN], f"this row has no {' and no '.join(missing_roles)}.", remedy)
+    return rows[LINE_COLUMN].n_unique()
+
+
+def _relevant_models(models: Iterable[str], mentioned: MentionedNames, layout: TableLayout) -> list[str]:
+    """Return the `models` that the plan may refer to, by name or by family.
+
+    The empty name always counts. If the plan names no models, every model counts.
+    """
+    has_conditions = layout.wide_role == "condition" or (layout.rows["condition"] != NO_CONDITION).any()
+    plan_models = mentioned.models if has_conditions else mentioned.unqualified
+    return [
+        model for model in models if not plan_models or not model or {model, strip_sweep_label(model)} & plan_models
+    ]
+
+
+def _map_measure_sources(sheet: Sheet, table_measures: list[str], plan: Plan) -> dict[str, str]:
+    """Map each measure to its name in the table, and raise an error if a declared measure is missing."""
+    declared = {name: column.column or name for name, column in plan.columns.items()}
+    for name, source in declared.items():
+        if source not in table_measures and not plan.commands:  # With commands, another model's files may have it.
+            remedy = suggest_choices(source, table_measures, "Its measures are")
+            raise InputError(f'{sheet.path} has no "{source}".', remedy).at("measures", name, "column")
+    return {name: name for name in table_measures if name not in declared.values()} | declared
+
+
+def _design_entries(
+    layout: TableLayout, rows: pl.DataFrame, design: Design, measure_sources: dict[str, str]
+) -> pl.DataFrame:
+    """Return one row per entry that belongs to a cell of the design, with the entry's text in "value"."""
+    # "measure" is the table's name for the measure, and "name" is the plan's.
+    design_cells = pl.DataFrame(
+        [(cell.model, cell.condition, measure_sources.get(cell.measure), cell.measure) for cell in design.cells],
+        schema=dict.fromkeys([*CELL_COLUMNS, "name"], pl.String),
+        orient="row",
+    )
+    key_roles = [role for role in CELL_COLUMNS if role != layout.wide_role]
+    kept_columns = [LINE_COLUMN, "order", "spelled", "seed", "example", "cluster", *key_roles]
+    rows = rows.join(design_cells, on=key_roles, how="semi")
+    if layout.wide_role:
+        # Unpivot the wide table. A value column that the table lacks gives empty entries.
+        parts = [
+            rows.select(
+                *kept_columns,
+                pl.lit(name, pl.String).alias(layout.wide_role),
+                value=layout.value_columns.get(name, pl.lit("")),
+            )
+            for name in design_cells[layout.wide_role].unique()
+        ]
+        rows = pl.concat(parts)
+    joined = rows.select(*dict.fromkeys([*kept_columns, *CELL_COLUMNS]), "value").join(design_cells, on=CELL_COLUMNS)
+    return joined.drop("measure").rename({"name": "measure"}).sort(LINE_COLUMN, *CELL_COLUMNS, "seed")
+
+
+def _number_runs(rows: pl.DataFrame) -> pl.DataFrame:
+    """Give rows without seeds a seed: their position among the rows with the same model, condition and measure."""
+    return rows.with_columns(
+        seed=pl.int_range(pl.len()).over(role for role in CELL_COLUMNS if role in rows).cast(pl.String)
+    )

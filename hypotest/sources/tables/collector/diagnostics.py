@@ -1,0 +1,256 @@
+"""Notes and flaws about rows of a table that were left out or may have been misread.
+
+Each check is independent, and `importer` calls them all. `entries` always has one row per entry that the design needs,
+as in `SelectedEntries`.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from hypotest.plan.design import Design
+from hypotest.plan.schema import Plan
+from hypotest.sources.tables.collector.layout import TableLayout
+from hypotest.sources.tables.collector.repeats import is_run_metadata
+from hypotest.sources.tables.collector.spelling import name_key
+from hypotest.sources.tables.formats import numerals
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN, LINES_PER_FILE, TASK_GROUP_PREFIX, Sheet, fold_text
+from hypotest.spec.errors import suggest_choices
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.tables import TableOptions, has_word, is_progress_column
+from hypotest.trials.measurements import CELL_COLUMNS, unique_cells
+
+_MAX_MISSING_MODEL_NOTES = 3
+_MIN_SORTED_VALUES = 6
+"""Six distinct values are in ascending or descending order by chance once in 360 times."""
+
+
+def unused_seed_notes(unplanned_entries: pl.DataFrame, plan: Plan) -> Iterator[str]:
+    """Yield a note if the table has results for the design's cells under seeds that the plan does not use."""
+    if len(unplanned_entries) and plan.analysis.paired:
+        seeds = unplanned_entries["seed"].unique().sort()
+        yield (
+            f"The table also has {format_count(len(seeds), 'seed')} that the plan does not list "
+            f"({format_list(seeds, 8)}). They were not used."
+        )
+    elif len(unplanned_entries):
+        run_count = unplanned_entries.n_unique(["model", "condition", "seed"])
+        yield (
+            f"The table also has results of {format_count(run_count, 'run')} beyond those of the plan. "
+            "They were not used."
+        )
+
+
+def find_missing_models(rows: pl.DataFrame, design: Design) -> dict[str, str]:
+    """Return a note for each model of the design that the table lacks, mapped to a hint on how it may be spelled."""
+    table_models = set(rows["model"].unique())
+    unused_models = sorted(table_models - set(design.models))
+    missing_models = [model for model in design.models if model not in table_models]
+    notes = {}
+    for model in missing_models[:_MAX_MISSING_MODEL_NOTES]:
+        hint = (
+            suggest_choices(model, unused_models, "The models that the plan does not use are") if unused_models else ""
+        )
+        notes[f'The table has no row of the model "{model}".'] = hint
+    return notes
+
+
+def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[str]:
+    """Yield a note if the plan lists no seeds and its `where` filter removed whole seeds, reducing the sample size."""
+    catalog = design.catalog
+    seeds = numerals.parse_seeds({seed for _, seed in layout.filtered_runs})
+    model_keys = {model: name_key(model) for model in {model for model, _ in layout.filtered_runs} if model is not None}
+    filtered_by_model = defaultdict(set)
+    for model, seed in layout.filtered_runs:
+        if seed in seeds:
+            filtered_by_model[None if model is None else model_keys[model]].add(seeds[seed])
+    descriptions = []
+    for model in sorted(design.models):
+        if catalog.seeds_are_declared(model):
+            continue
+        # The key None stands for every model, in a table without a model column.
+        lost_seeds = (filtered_by_model[None] | filtered_by_model[name_key(model)]) - {*catalog.seeds(model)}
+        if lost_seeds:
+            descriptions.append(f'{format_list(sorted(lost_seeds), 8)} of "{model}"')
+    if descriptions:
+        yield f'The plan lists no seeds, and "where" left out every row of these: {format_list(descriptions, 5)}.'
+
+
+def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame) -> Iterator[Flaw]:
+    """Yield a flaw if the name of the seeds suggests folds or checkpoints, which are not independent runs."""
+    if entries["seed"].n_unique() <= 1:
+        return
+    patterns = (table.path, table.sheet or "", *(column.column or "" for column in plan.columns.values()))
+    word_before_seed = re.compile(rf"([^\W\d_]+)[_= -]?\{{{re.escape(table.seed or 'seed')}\}}")
+    labels = [table.seed or "", *(label for text in patterns for label in word_before_seed.findall(text))]
+    for label in labels:
+        if has_word(label, r"k?fold|cv|split") and not (plan.analysis.folds or plan.has_examples):
+            problem = (
+                f'The seeds come from "{label}". Folds share their training data, so they are not independent runs.'
+            )
+            remedy = 'Add "analysis: {folds: K}", with the number of folds in one round of cross-validation.'
+        elif has_word(label, r"checkpoint|ckpt|epoch|step"):
+            problem = f'The seeds come from "{label}". The checkpoints of one run are not independent runs.'
+            remedy = 'Take the seeds from separate runs, and choose one row of each with "where", "repeats" or "best".'
+        else:
+            continue
+        yield Flaw(problem, remedy, "dependent_seeds", unique_cells(entries), where=("table",))
+
+
+def find_task_groups(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
+    """Yield a flaw if an example is an lm-evaluation-harness task group, and so the mean of other examples."""
+    group_tasks = {
+        header.removeprefix(TASK_GROUP_PREFIX): {
+            name for text in sheet.data[str(i)].unique() for name in text[1:-1].split(", ")
+        }
+        for i, header in enumerate(sheet.header)
+        if header.startswith(TASK_GROUP_PREFIX)
+    }
+    examples = set(entries["example"].unique()) if group_tasks else set()
+    groups = []
+    for group in sorted(group_tasks.keys() & examples):
+        other_examples = examples - {group}
+        # A long list of tasks is read as "[...]". Its tasks are then recognised by the first word of the group's name.
+        is_abbreviated = "..." in group_tasks[group]
+        prefix = group.partition("_")[0]
+        if group_tasks[group] & other_examples or (
+            is_abbreviated and any(name.startswith(prefix) for name in other_examples)
+        ):
+            groups.append(group)
+    if groups:
+        yield Flaw(
+            f"The examples include {format_list(groups, 6)}, which are groups of tasks that count as examples too.",
+            f"Leave the groups out: where: {{example: {{not: [{', '.join(groups)}]}}}}.",
+            "repeated_examples",
+            unique_cells(entries),
+            where=("table",),
+        )
+
+
+def empty_file_notes(sheet: Sheet) -> Iterator[str]:
+    """Yield a note on the files that have no rows."""
+    placeholder_lines = sheet.data.filter(pl.col(LINE_COLUMN) % LINES_PER_FILE == 0)[
+        LINE_COLUMN
+    ]  # Such a file has a row at line 0.
+    names = [sheet.files[line // LINES_PER_FILE].name for line in placeholder_lines]
+    if names:
+        yield f"{format_count(len(names), 'file has', 'files have')} no rows: {format_list(names, 3)}."
+
+
+def find_short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
+    """Yield a flaw if a row that the plan uses has too few fields, and a numeric column is among those that it lacks.
+
+    Omitting trailing text, such as a remark, is harmless. If a number is missing, any field may be the one that was
+    lost, and the others may have shifted.
+    """
+    short_entries = entries.filter(pl.col(LINE_COLUMN).is_in(sheet.short_lines) & (pl.col("value") != ""))
+    if short_entries.is_empty():
+        return
+    rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(short_entries[LINE_COLUMN].implode()))
+    for column in reversed([str(index) for index in range(len(sheet.header) - sheet.path_column_count)]):
+        rows = rows.filter(pl.col(column) == "")
+        if len(rows) and sheet.data[column].str.contains(numerals.PLAIN_NUMBER).any():
+            yield Flaw(
+                f"The table lacks a cell on {sheet.describe_lines(rows[LINE_COLUMN].unique().sort())}, so the values "
+                "there may stand in the wrong columns.",
+                "Write the delimiter of every cell, also of an empty one.",
+                cells=unique_cells(short_entries.filter(pl.col(LINE_COLUMN).is_in(rows[LINE_COLUMN].implode()))),
+                where=("table",),
+            )
+            return
+
+
+def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_seeds: bool) -> Iterator[Flaw]:
+    """Yield a flaw if runs are left out because their name differs from the design's only in punctuation or markup.
+
+    If both spellings occur with the same seed, they are taken to be different things. In a table without seeds, every
+    row with the variant spelling may be a lost run.
+    """
+    if not has_seeds:
+        rows = rows.with_columns(seed=LINE_COLUMN)
+    for role in CELL_COLUMNS:
+        if role not in rows.columns:
+            continue
+        design_names = {getattr(cell, role) for cell in design.cells}
+        design_name_by_key = {_strip_decoration(name): name for name in sorted(design_names) if _strip_decoration(name)}
+        other_keys = [key for key in (*CELL_COLUMNS, "seed") if key != role and key in rows.columns]
+        for name in sorted({*rows[role].unique()} - design_names):
+            design_name = design_name_by_key.get(_strip_decoration(name))
+            if not design_name:
+                continue
+            matching_rows = rows.filter(pl.col(role) == design_name)
+            variant_rows = rows.filter(pl.col(role) == name)
+            lost_rows = variant_rows.join(matching_rows, on=other_keys, how="anti")
+            if len(lost_rows) and variant_rows.join(matching_rows, on=other_keys, how="semi").is_empty():
+                yield Flaw(
+                    f"On {sheet.describe_line(lost_rows[LINE_COLUMN].min())}, "
+                    f'the {role} is "{design_name}" but for punctuation or '
+                    "markup, and that run would be left out.",
+                    'Spell it the same in all rows. If it is another, rename it or leave it out with "where".',
+                    cells=tuple(cell for cell in design.cells if getattr(cell, role) == design_name),
+                    where=("table",),
+                )
+
+
+def _strip_decoration(name: str) -> str:
+    """Remove HTML tags, LaTeX commands and invisible characters from a name, and punctuation from its ends."""
+    bare = re.sub(r"</?\w[^<>]*>|\\[A-Za-z]+|[\\{}$*`\u200b-\u200f\u2060]", "", fold_text(name))
+    return bare.strip(" .,;:!?'\"_~^†‡")
+
+
+def find_sorted_runs(trials: pl.DataFrame, uses_first_runs: bool) -> Iterator[Flaw]:
+    """Yield a flaw if only the first runs of a table without seeds are used, and the table is sorted by a result.
+
+    The first runs are then the best or the worst runs, and not a random sample.
+    """
+    if not uses_first_runs:
+        return
+    differences = pl.col("value").sort_by("seed").diff().drop_nulls()
+    is_sorted = ((differences >= 0).all() | (differences <= 0).all()) & (
+        (differences != 0).sum() >= _MIN_SORTED_VALUES - 1
+    )
+    sorted_trials = trials.filter(is_sorted.over(CELL_COLUMNS))
+    if len(sorted_trials):
+        yield Flaw(
+            f"The table has no seeds, and is sorted by {unique_cells(sorted_trials)[0]}, "
+            "so its first runs are no fair sample.",
+            'Give it a column "seed", or list the runs in the order in which they were started.',
+            cells=unique_cells(trials),
+            where=("table",),
+        )
+
+
+def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Flaw]:
+    """Yield flaws for rows of a table without seeds that look like summaries, epochs or hyperparameter settings.
+
+    Without seeds, every row would count as an independent run.
+    """
+    entry = pl.col("cell")
+    for column, header in unused_columns.items():
+        rows = sheet.join_column(entries, column)
+        rows = rows.filter(entry != "").filter(entry.n_unique().over(CELL_COLUMNS) > 1)
+        summaries = rows.filter(
+            entry.is_in([text for text in rows["cell"].unique() if numerals.is_summary_label(text)])
+        )
+        recurring = rows.filter(2 * entry.n_unique().over(CELL_COLUMNS) <= pl.len().over(CELL_COLUMNS))
+        suspect_rows = rows if is_progress_column(header) else recurring
+        if len(summaries):
+            yield Flaw(
+                f"The row on {sheet.describe_line(summaries[LINE_COLUMN].min())} seems to summarise others, "
+                "but would count as a run.",
+                f'Remove it, or name the column of the runs under "table": seed: "{header}".',
+                "mixed_repeats",
+                unique_cells(summaries),
+                where=("table",),
+            )
+        elif not is_run_metadata(header, rows["cell"]) and len(suspect_rows):
+            yield Flaw(
+                f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',
+                'Pick one of its values with "where", or name the column of the runs under "table": seed: "COLUMN".',
+                "mixed_repeats",
+                unique_cells(suspect_rows),
+                where=("table",),
+            )

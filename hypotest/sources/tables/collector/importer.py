@@ -1,0 +1,203 @@
+"""Import a table: read its files, resolve the plan against it, and build the trials.
+
+Anything ambiguous is an error, and everything that is left out is counted for the report.
+"""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design
+from hypotest.plan.patterns import FileMatch
+from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names, make_name_matcher
+from hypotest.plan.predictions.resolution import resolve_design
+from hypotest.plan.schema import Plan
+from hypotest.registration.table_inventory import SeedsByModelAndCondition, TableInventory, hash_trials
+from hypotest.sources.tables.catalog import TableCatalog
+from hypotest.sources.tables.collector import diagnostics, examples, units
+from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
+from hypotest.sources.tables.collector.inventory import build_inventory, restrict_to_design
+from hypotest.sources.tables.collector.layout import misspelled_column_hints, read_options_for
+from hypotest.sources.tables.collector.values import parse_scores
+from hypotest.sources.tables.files import find_table_files, table_pattern
+from hypotest.sources.tables.formats.reader import read_sheet
+from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.trials.manifest import Manifest, TableRecord
+from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, TRIALS_SCHEMA, Measurements
+
+_MAX_SKIPPED_FILE_HINTS = 3
+
+
+class ImportedTable(NamedTuple):
+    """A table after it has been converted to trials.
+
+    Attributes:
+        design: The plan, resolved against the table.
+        inventory: The names that `design` uses and the hashes of the values, to be recorded in the lock.
+        measurements: The trials. Their manifest does not name a run yet.
+        unit_counts: The number of clusters in each cell, or the number of examples if there are no clusters.
+        hints: Hints for the author. They stay out of the report, because they name rows that the plan does not use.
+    """
+
+    design: Design
+    inventory: TableInventory
+    measurements: Measurements
+    unit_counts: dict[Cell, int]
+    hints: tuple[str, ...] = ()
+
+
+def import_table(
+    plan: Plan, folder: Path, earlier_runs: SeedsByModelAndCondition | None = None, files: Sequence[FileMatch] = ()
+) -> ImportedTable:
+    """Read a plan's table and convert it to trials.
+
+    Args:
+        plan: A plan that has a `table`.
+        folder: The folder at which the table's path starts.
+        earlier_runs: The seeds of the unpaired runs that the table had when it was last read.
+        files: The table's files, if the caller has already found them.
+
+    Returns:
+        The design, the trials, and what the lock should record about the table.
+
+    Raises:
+        InputError: If the table cannot be read, is ambiguous, or does not match the plan.
+    """
+    pattern = table_pattern(plan, folder)
+    files = files or find_table_files(plan, folder)
+    is_in_plan = make_name_matcher(plan)
+    if not files and pattern.has_wildcards:
+        raise InputError(f"no file matches {pattern.path}.", "Paths start at the plan's folder.").at("table", "path")
+    # A pattern such as {model}.json also matches configuration files, and models that the plan does not use.
+    captured_models = (file.captures.get("model") for file in files)
+    plan_models = {name for name in captured_models if name and is_in_plan(strip_sweep_label(name).strip())}
+    hints = []
+
+    def should_skip(file: FileMatch, error: InputError) -> bool:
+        hints.append(f"{file.path} is of no model of the plan, and was passed over: {error.problem}")
+        return bool(plan_models) and file.captures.get("model") not in plan_models
+
+    with errors_under("table"):
+        options = read_options_for(plan, find_mentioned_names(all_entries(plan)))
+        sheet = read_sheet(pattern.path, files or [FileMatch(pattern.path, pattern.tail, {})], options, should_skip)
+        labelled = label_rows(sheet, plan)
+    full_inventory = build_inventory(labelled, earlier_runs or {})
+    try:
+        design = resolve_design(plan, TableCatalog(plan, full_inventory))
+    except InputError as error:
+        error.remedy += "".join(f"\n{hint}" for hint in misspelled_column_hints(sheet, plan))
+        raise
+    missing_model_notes = diagnostics.find_missing_models(labelled.rows, design)
+    result = build_trials(
+        [labelled],
+        design,
+        restrict_to_design(full_inventory, design),
+        design.cells_with_block_sums,
+        missing_model_notes,
+    )
+    hints = hints[:_MAX_SKIPPED_FILE_HINTS]
+    hints += [f"{note} {hint}" for note, hint in missing_model_notes.items() if hint]
+    # Resolve again, now that the inventory has the range of each measure.
+    return result._replace(design=resolve_design(plan, TableCatalog(plan, result.inventory)), hints=tuple(hints))
+
+
+def build_trials(
+    parts: Sequence[LabelledSheet],
+    design: Design,
+    inventory: TableInventory,
+    in_blocks: Collection[Cell],
+    notes: Collection[str],
+) -> ImportedTable:
+    """Build the trials of a design from one or more labelled sheets.
+
+    Args:
+        parts: The sheets. No two of them hold the same model.
+        design: The design whose trials are needed.
+        inventory: The names that the design uses.
+        in_blocks: The cells for which block sums of the examples are kept.
+        notes: Notes to include among the manifest's warnings.
+
+    Returns:
+        The trials, with a copy of `inventory` that also has the measures' ranges and the hashes of the values.
+
+    Raises:
+        InputError: If a value cannot be parsed or is out of range, or if rows conflict.
+    """
+    plan = design.plan
+    selections = []
+    warnings = list(notes)
+    flaws: list[Flaw] = []
+    planned_example_counts: dict[str, tuple[int, ...]] = {}
+    # The order of the rows matters if only the first runs are used, as in an early look.
+    uses_first_runs = bool(plan.analysis.looks)
+    for part in parts:
+        selection, unused_entries = part.select_entries(design)
+        table = selection.table
+        entries, summary_notes = examples.drop_summary_examples(selection.entries)
+        examples.require_example_names(selection.sheet, table, entries)
+        selections.append(selection._replace(entries=entries))
+        # A `where` filter that lists the examples also fixes their number.
+        counts = table.examples or [
+            len(values) for column, values in table.required_values.items() if column == (table.example or "example")
+        ]
+        planned_example_counts |= dict.fromkeys(entries["model"].unique(), tuple(counts))
+        warnings += [
+            *summary_notes,
+            *diagnostics.empty_file_notes(part.sheet),
+            *diagnostics.unused_seed_notes(unused_entries, plan),
+        ]
+        warnings += diagnostics.filtered_seed_notes(part.layout, design)
+        flaws += diagnostics.find_misspelled_names(part.sheet, part.rows, design, bool(part.layout.seed_location))
+        flaws += diagnostics.find_short_rows(part.sheet, entries)
+        flaws += diagnostics.find_task_groups(part.sheet, entries)
+        flaws += diagnostics.find_dependent_seeds(table, plan, entries)
+        if not part.layout.seed_location:
+            flaws += diagnostics.find_non_run_rows(part.sheet, entries, selection.unused_columns)
+            uses_first_runs |= bool(len(unused_entries))
+
+    scores, merged_count, value_notes, value_flaws, failed_trials = parse_scores(selections, plan)
+    has_example = pl.col("example") != ""
+    example_scores = scores.filter(has_example)
+    listed_examples = pl.concat(
+        selection.entries.filter(has_example).select(*CELL_COLUMNS, "example", "cluster") for selection in selections
+    )
+    duplicates = examples.find_duplicate_examples(selections, plan)
+    aggregated = examples.aggregate_examples(
+        example_scores, listed_examples, design, planned_example_counts, in_blocks, duplicates
+    )
+    trials = scores.filter(~has_example).select(TRIALS_SCHEMA.names()).cast(TRIALS_SCHEMA)
+    trials = trials.vstack(pl.DataFrame(aggregated.trials, TRIALS_SCHEMA, orient="row")).sort(TRIAL_COLUMNS)
+    if not all(part.layout.seed_location for part in parts):
+        flaws += diagnostics.find_sorted_runs(trials, uses_first_runs)
+
+    record = TableRecord(
+        files=len(parts[-1].sheet.files) or 1,
+        rows=sum(part.sheet.source_row_count or len(part.sheet.data) for part in parts),
+        filtered=sum(part.layout.filtered_count for part in parts),
+        unplaced=sum(part.skipped_count for part in parts),
+        merged=merged_count,
+        warnings=(*aggregated.notes, *value_notes, *warnings),
+    )
+    manifest = Manifest(
+        run="",
+        expected=design.expected_trials,
+        table=record,
+        flaws=(*value_flaws, *flaws),
+        gaps=(*failed_trials, *aggregated.gaps),
+        clustered=tuple(aggregated.clustered),
+    )
+    example_values = pl.concat(aggregated.examples) if aggregated.examples else None
+    block_sums = pl.concat(aggregated.blocks) if aggregated.blocks else None
+    measurements = Measurements(trials, example_values, manifest, blocks=block_sums).with_hashes()
+    inventory = dataclasses.replace(
+        units.add_measure_ranges(inventory, plan, scores, example_scores),
+        digest=measurements.digest,
+        marks=hash_trials(trials.iter_rows(named=True), aggregated.hashes),
+    )
+    return ImportedTable(design, inventory, measurements, aggregated.unit_counts)

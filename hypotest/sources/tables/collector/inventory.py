@@ -1,0 +1,165 @@
+"""Build the inventory of a table: its models, conditions, measures and seeds.
+
+The plan is resolved against the full inventory. The lock records only the part that the design uses.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from hypotest.plan.catalog import NO_CONDITION
+from hypotest.plan.design import Design
+from hypotest.plan.names import lookup_name, natural_sort_key
+from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names, make_name_matcher
+from hypotest.plan.schema import Plan
+from hypotest.registration.table_inventory import SeedsByModelAndCondition, TableInventory
+from hypotest.sources.tables.catalog import declared_seeds
+from hypotest.sources.tables.collector.cells import LabelledSheet
+from hypotest.sources.tables.collector.layout import TableLayout
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN
+from hypotest.spec.formatting import strip_sweep_label
+
+
+def build_inventory(labelled: LabelledSheet, earlier_runs: SeedsByModelAndCondition) -> TableInventory:
+    """Return the inventory of every name in a table.
+
+    A model without declared seeds gets the seeds of all its rows, so that a seed that one condition lacks shows as
+    missing.
+
+    Args:
+        labelled: The table.
+        earlier_runs: The seeds of the unpaired runs that the table had when it was last read.
+    """
+    plan = labelled.plan
+    layout = labelled.layout
+    rows = labelled.rows
+    if layout.wide_role == "condition":
+        present_conditions = {model: list(layout.value_columns) for model in rows["model"].unique()}
+    else:
+        present_conditions = dict(rows.group_by("model").agg(pl.col("condition").unique()).iter_rows())
+    present_seeds = dict(rows.group_by("model").agg(pl.col("seed").unique().sort()).iter_rows())
+    models = list(plan.listed) or sorted(present_seeds, key=natural_sort_key)
+    all_conditions = sorted(
+        {name for names in present_conditions.values() for name in names}, key=natural_sort_key
+    ) or [NO_CONDITION]
+
+    def expected_conditions(model: str) -> tuple[str, ...]:
+        """Return the conditions that a model should have.
+
+        These include conditions that only other models have, which then show as missing. The exception is a family of
+        which the model has members of its own, since networks may differ in their layers, for example.
+        """
+        model_conditions = set(present_conditions.get(model, ()))
+        families = set(map(strip_sweep_label, model_conditions))
+        return tuple(
+            name for name in all_conditions if name in model_conditions or strip_sweep_label(name) not in families
+        )
+
+    all_seeds = tuple(sorted(rows["seed"].unique()))
+    conditions_by_model = {model: expected_conditions(model) for model in models}
+    first_seed = 1 if _seeds_start_at_one(plan, present_seeds) else 0
+    declared = {model: tuple(first_seed + seed for seed in declared_seeds(plan, model) or ()) for model in models}
+    return TableInventory(
+        seeds={model: declared[model] or tuple(present_seeds.get(model, all_seeds)) for model in models},
+        conditions=conditions_by_model,
+        runs={} if plan.analysis.paired else _unpaired_seeds(layout, rows, conditions_by_model, plan, earlier_runs),
+        spans=dict.fromkeys(labelled.measure_sources),
+    )
+
+
+def _seeds_start_at_one(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> bool:
+    """Return whether the table numbers the runs of `seeds: N` from 1 to N instead of from 0.
+
+    The table must have neither seed 0 nor a seed above N. Otherwise the author could choose which runs to leave out.
+    """
+    if not (plan.table and plan.table.seeds_are_counted and plan.analysis.paired):
+        return False
+    is_in_plan = make_name_matcher(plan)
+    models = [model for model in seeds if is_in_plan(strip_sweep_label(model))] or list(seeds)
+    counts = {}
+    for model in models:
+        declared = declared_seeds(plan, model)
+        if declared:
+            counts[model] = len(declared)
+    if not all(min(seeds[model]) >= 1 and max(seeds[model]) <= count for model, count in counts.items()):
+        return False
+    may_be_incomplete = bool(counts and plan.analysis.looks)
+    return may_be_incomplete or any(max(seeds[model]) == count for model, count in counts.items())
+
+
+def restrict_to_design(inventory: TableInventory, design: Design) -> TableInventory:
+    """Return the part of an inventory that is needed to resolve the plan to the same design again."""
+    mentioned = find_mentioned_names(all_entries(design.plan))
+    models = {cell.model for cell in design.cells}
+    models |= {model for name in mentioned.models for model in lookup_name(name, list(inventory.seeds)).values()}
+    measures = {cell.measure for cell in design.cells}
+    measures |= {
+        measure for name in mentioned.measures for measure in lookup_name(name, list(inventory.spans)).values()
+    }
+    model_conditions = {(cell.model, cell.condition) for cell in design.cells}
+    return TableInventory(
+        seeds={model: seeds for model, seeds in inventory.seeds.items() if model in models},
+        conditions={
+            model: tuple(name for name in names if (model, name) in model_conditions)
+            for model, names in inventory.conditions.items()
+            if model in models
+        },
+        runs={
+            model: {name: seeds for name, seeds in runs.items() if (model, name) in model_conditions}
+            for model, runs in inventory.runs.items()
+            if model in models
+        },
+        spans=dict.fromkeys(name for name in inventory.spans if name in measures),
+    )
+
+
+def _unpaired_seeds(
+    layout: TableLayout,
+    rows: pl.DataFrame,
+    conditions: Mapping[str, Sequence[str]],
+    plan: Plan,
+    earlier_runs: SeedsByModelAndCondition,
+) -> SeedsByModelAndCondition:
+    """Return the seeds of each model and condition of an unpaired plan, in the order in which looks use them.
+
+    Seeds that the table had when it was last read come first, so new runs may have any seed and any position.
+    """
+    grouped = _rows_that_are_runs(layout, rows).group_by("model", "condition").agg(pl.col("seed").unique().sort())
+    present_seeds = {(model, condition): seeds for model, condition, seeds in grouped.iter_rows()}
+
+    def choose_seeds(model: str, condition: str) -> tuple[int, ...]:
+        declared = declared_seeds(plan, model)
+        if declared and declared != tuple(range(len(declared))):
+            return declared
+        # `seeds: N` asks for N runs, whatever their seeds.
+        present = present_seeds.get((model, condition), [])
+        count = len(declared or present)
+        earlier_positions = {seed: i for i, seed in enumerate(earlier_runs.get(model, {}).get(condition, ()))}
+        chosen = sorted(present, key=lambda seed: earlier_positions.get(seed, len(earlier_positions)))[:count]
+        if not plan.analysis.looks:
+            chosen.sort()
+        # Runs that are still missing get the placeholder seeds -1, -2, and so on.
+        placeholders = range(-1, len(chosen) - count - 1, -1)
+        return *chosen, *placeholders
+
+    return {model: {name: choose_seeds(model, name) for name in names} for model, names in conditions.items()}
+
+
+def _rows_that_are_runs(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the rows that represent a run of an unpaired plan, whether it succeeded or failed.
+
+    When groups of runs are listed side by side, the shorter groups end in empty entries, which are not runs. An empty
+    entry before a group's last value is a failed run, unless the group shares no row with another group, as in a pivot
+    table.
+    """
+    if layout.wide_role == "condition":
+        columns = layout.value_columns.items()
+        rows = pl.concat(rows.with_columns(condition=pl.lit(name), value=column) for name, column in columns)
+    elif layout.seed_location != "headers":
+        return rows
+    has_value = pl.col("value") != ""
+    group = ("model", "condition")
+    position = pl.col(LINE_COLUMN if layout.wide_role else "seed")
+    rows = rows.with_columns(is_shared=has_value & (has_value.sum().over(position) > 1))
+    is_before_last_value = position < position.filter(has_value).max().over(group)
+    return rows.filter(has_value | (pl.col("is_shared").any().over(group) & is_before_last_value))

@@ -1,0 +1,155 @@
+"""Prepare a table plan for locking or running, whether or not its table exists yet."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import SeedBudget
+from hypotest.plan.patterns import FileMatch
+from hypotest.plan.predictions.resolution import DesignTooLargeError, resolve_design
+from hypotest.registration.entries import PlanVersion, RunEntry
+from hypotest.registration.lock import Lock
+from hypotest.registration.user_code import hash_file
+from hypotest.registration.workspace import Workspace
+from hypotest.sources.base import PreparedPlan, TrialKey, WorkEstimate
+from hypotest.sources.tables import files
+from hypotest.sources.tables.catalog import TableCatalog, get_table_catalog, inventory_from_plan
+from hypotest.sources.tables.collector.importer import ImportedTable, import_table
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_list
+from hypotest.trials.measurements import Measurements
+
+
+def prepare_table(space: Workspace) -> "PreparedTable":
+    """Validate a table plan, and import its table if the table exists or is about to be needed.
+
+    Without a table, the plan is checked against the names that it mentions, and most errors become warnings.
+
+    Raises:
+        InputError: If the plan or the table has a mistake.
+    """
+    plan = space.plan
+    earlier_versions = space.lock.versions
+    assert plan.table
+    pattern = files.table_pattern(plan, space.path.parent)
+    files.require_not_an_output(space, pattern.path)
+    matches = files.find_table_files(plan, space.path.parent, space)
+    # Once a table has existed for any version of the plan, its results may have been seen.
+    table_has_existed = (
+        bool(matches)
+        or any(run.table for run in space.lock.runs)
+        or not all(earlier.table_absent for earlier in earlier_versions)
+        or any(files.find_files_for_version(space, earlier.plan) for earlier in earlier_versions)
+    )
+    version = PlanVersion(kind="register", plan=plan, layers={}, table_absent=not table_has_existed)
+    if matches or space.will_run:
+        table = _import_with_advice(space, matches)
+        return PreparedTable(
+            space=space,
+            version=version,
+            design=table.design,
+            warnings=(*table.measurements.warnings(), *table.hints),
+            flaws=table.measurements.manifest.flaws,
+            table=table,
+            predates_lock=files.table_predates_lock(pattern, matches, space.lock),
+        )
+    # Record the hashes of similar files, so that moving one of them to the table's path is noticed later.
+    similar = files.find_similar_tables(pattern)
+    version = dataclasses.replace(version, other_tables=tuple(filter(None, map(hash_file, similar))))
+    design = None
+    warnings = [files.missing_table_warning(pattern, similar)]
+    try:
+        with space.file.locate_errors():
+            design = resolve_design(plan, TableCatalog(plan, inventory_from_plan(plan)))
+    except DesignTooLargeError:
+        raise
+    except InputError as error:
+        # The table may yet resolve this error, unless it concerns an analysis whose seeds the plan has fixed.
+        is_analysis_error = error.where and error.where[0] == "analysis"
+        if is_analysis_error and (plan.lists_seeds or plan.analysis.looks):
+            raise
+        warnings.append(f"Unless the table holds what settles it, this is a mistake:\n{error}")
+    return PreparedTable(space=space, version=version, design=design, warnings=tuple(warnings))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedTable(PreparedPlan):
+    """A prepared plan whose trials come from a table.
+
+    Attributes:
+        table: The imported table, or None if its files do not exist yet.
+        predates_lock: Whether the table existed under another path before the plan was locked.
+    """
+
+    table: ImportedTable | None = None
+    predates_lock: bool = False
+
+    def estimate_work(self) -> WorkEstimate | None:
+        if not self.design or not self.sample_sizes():
+            return None
+        return WorkEstimate(trials=sum(1 for _ in self.design.trials()))
+
+    def sample_sizes(self) -> dict[str, int]:
+        if not self.design:
+            return {}
+        if self.table:
+            return self.sample_sizes_from(self.table.unit_counts)
+        return self.sample_sizes_from(self.example_counts()) if self.design.plan.fixes_sample_size else {}
+
+    def example_counts(self) -> dict[Cell, int]:
+        if not self.design:
+            return {}
+        observed_counts = self.table.unit_counts if self.table else None
+        return get_table_catalog(self.design).planned_example_counts(self.design, observed_counts)
+
+    def make_run_entry(self, lock: Lock, version: str, lost: Sequence[TrialKey]) -> RunEntry:
+        assert self.table
+        return RunEntry(
+            kind="run",
+            version=version,
+            table=self.table.inventory,
+            table_predates=self.predates_lock,
+            found=tuple(lost),
+        )
+
+    def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> Measurements:
+        assert self.table
+        measurements = self.table.measurements
+        return dataclasses.replace(measurements, manifest=dataclasses.replace(measurements.manifest, run=run.hash))
+
+    def preview_run_entry(self, version: str) -> RunEntry | None:
+        return self.make_run_entry(self.space.lock, version, ()) if self.table else None
+
+    def missing_trial_warnings(self) -> Iterator[str]:
+        if not self.table:
+            return
+        design = self.table.design
+        if design.plan.analysis.looks:
+            design = design.at_look(design.plan.analysis.looks[0])
+        # The first four items of a value hash and of a gap identify the trial.
+        present_trials = {mark[:4] for mark in self.table.inventory.marks}
+        causes = {gap[:4]: gap[4] for gap in self.table.measurements.manifest.gaps}
+        for claim in design.hypotheses:
+            run_groups = (group for comparison in design.required_comparisons(claim) for group in comparison.run_groups)
+            needed = dict.fromkeys((cell, seed) for group in run_groups for cell in group.cells for seed in group.seeds)
+            missing = [(cell, seed) for cell, seed in needed if (*cell, seed) not in present_trials]
+            if missing:
+                names = format_list((cell.describe_trial(seed) for cell, seed in missing), 2)
+                first_cell, first_seed = missing[0]
+                cause = causes.get((*first_cell, first_seed), "")
+                yield f'Hypothesis "{claim.name}" is invalid until the table has a value of {names}. {cause}'.rstrip()
+
+
+def _import_with_advice(space: Workspace, matches: Sequence[FileMatch]) -> ImportedTable:
+    """Import the table. If it does not match a plan that was locked earlier, advise against amending the plan."""
+    try:
+        earlier_runs = [run.table.runs for run in space.lock.runs if run.table]
+        return import_table(space.plan, space.path.parent, earlier_runs[-1] if earlier_runs else None, matches)
+    except InputError as error:
+        if error.where is not None and space.lock.versions and space.lock.versions[-1].table_absent:
+            error.remedy += (
+                "\nThis plan was locked before its table. If only a name differs, rename the file or its column: "
+                "an amendment would make the hypotheses exploratory."
+            )
+        raise

@@ -1,0 +1,157 @@
+"""Reduce the hypotheses of a table plan to definitions that can be compared across plan versions.
+
+A plan is usually locked before its table exists, when no name can be looked up yet. Hypotheses are therefore compared
+by how they are written. Model and condition names select the table's rows, so they are part of the definition. A
+measure is identified by its column and its conversion to numbers, whatever the plan calls it.
+"""
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from hypotest.plan.names import lookup_name
+from hypotest.plan.predictions import grammar
+from hypotest.plan.schema import Control, Plan
+from hypotest.registration.status import GIVEN_CONTROL_NAME, HypothesisDefinition
+from hypotest.sources.tables.catalog import declared_seeds
+from hypotest.spec.analysis import canonical_comparison
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.options import writable_fields
+from hypotest.spec.tables import ExcludedValues, TableMeasure, TableOptions
+
+WHOLE_TABLE: frozenset[Hashable] = frozenset({"table"})
+"""The single key for all of a table's trials. They all become visible together, as soon as the file exists."""
+
+
+class _WrittenComparison(NamedTuple):
+    """One comparison, as the plan writes it.
+
+    Attributes:
+        key: A value that is equal for comparisons that are written equivalently.
+        families: The family of each model involved (`net` for `net[wide]`), or None if that depends on the table.
+    """
+
+    key: Hashable
+    families: frozenset[str] | None
+
+    def may_share_a_model(self, other: "_WrittenComparison") -> bool:
+        return self.families is None or other.families is None or bool(self.families & other.families)
+
+
+def definitions_from_plan(plan: Plan) -> Iterator[HypothesisDefinition]:
+    """Yield the definition of each hypothesis, using only the text of the plan."""
+    controls = [
+        (comparison, name)
+        for name, control in plan.controls.items()
+        for comparison in _parse_comparisons(control, control.predict, control.margin, plan)
+    ]
+    for name, hypothesis in plan.hypotheses.items():
+        comparisons = list(_parse_comparisons(hypothesis, hypothesis.predict, hypothesis.margin, plan))
+        preconditions = {
+            precondition.key: GIVEN_CONTROL_NAME
+            for precondition in _parse_comparisons(hypothesis, hypothesis.given, 0.0, plan)
+        }
+        for control_comparison, control_name in controls:
+            if any(control_comparison.may_share_a_model(comparison) for comparison in comparisons):
+                preconditions[control_comparison.key] = control_name
+        keys = frozenset(comparison.key for comparison in comparisons)
+        prediction = keys, plan.analysis, plan_rows_key(plan), plan.accepted_flaws(hypothesis)
+        yield HypothesisDefinition(name, hypothesis, prediction, preconditions, WHOLE_TABLE)
+
+
+def plan_rows_key(plan: Plan) -> Hashable:
+    """Return the `table_rows_key` of the plan's table."""
+    assert plan.table
+    return table_rows_key(plan.table)
+
+
+def table_rows_key(table: TableOptions) -> Hashable:
+    """Return a key that is equal for tables that select the same rows of the same file, with the same column roles."""
+    filters = frozenset(
+        (
+            column,
+            column in table.required_values,
+            frozenset(values.not_ if isinstance(values, ExcludedValues) else values),
+        )
+        for column, values in table.where.items()
+    )
+    other_options = (field.name for field in writable_fields(table) if field.name not in ("where", "decimal", "text"))
+    return tuple(getattr(table, name) for name in other_options), filters
+
+
+def measure_column_key(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable, Hashable]:
+    """Return the column that a measure reads, followed by the options that convert its text to numbers."""
+    column = plan.columns.get(measure, TableMeasure())
+    return column.column or measure, column.scale, frozenset(column.values.items()), column.missing
+
+
+def _parse_comparisons(entry: Control, texts: Sequence[str], margin: float, plan: Plan) -> Iterator[_WrittenComparison]:
+    """Yield the comparisons in the predictions `texts`, for each model and measure of a hypothesis or control."""
+    models: list[str | None] = [model for name in entry.model for model in _expand_model_name(name, plan)]
+    for text, model, measure in itertools.product(texts, models or [None], entry.measure or [None]):
+        prediction = grammar.parse_prediction(text)
+        for relation, sides in zip(prediction.relations, itertools.pairwise(prediction.sides), strict=True):
+            builder = _ExpressionKeyBuilder(plan, model)
+            left, right = (builder.build(side, measure) for side in sides)
+            families = (
+                None if None in builder.models else frozenset(strip_sweep_label(str(name)) for name in builder.models)
+            )
+            yield _WrittenComparison((canonical_comparison(left, relation, right), margin), families)
+
+
+def _expand_model_name(name: str, plan: Plan) -> list[str]:
+    """Return the listed models that `name` selects, or else `name` itself, since the table may hold that model."""
+    return list(lookup_name(name, plan.listed).values()) or [name]
+
+
+class _ExpressionKeyBuilder:
+    """Converts parsed expressions to hashable keys, and collects the models that they refer to in `models`."""
+
+    def __init__(self, plan: Plan, model: str | None) -> None:
+        self._plan = plan
+        self._model = model
+        self.models: set[str | None] = set()
+
+    def build(self, node: grammar.SyntaxNode, measure: str | None) -> Hashable:
+        """Return the key of an expression whose terms refer to `measure` unless they name another."""
+        match node:
+            case grammar.NumberNode():
+                return node.value
+            case grammar.TermNode():
+                return self._term_key(node), measure and self._measure_key(measure)
+            case grammar.CallNode() if node.function.text in grammar.REDUCTIONS:
+                return node.function.text, self.build(node.argument, measure)
+            case grammar.CallNode():
+                return self.build(node.argument, node.function.text)
+        assert isinstance(node, grammar.ArithmeticNode)
+        rest = tuple((operator, self.build(operand, measure)) for operator, operand in node.rest)
+        first = self.build(node.first, measure)
+        return (first, rest) if rest else first
+
+    def _term_key(self, term: grammar.TermNode) -> Hashable:
+        """Return the key of a term, which includes the models that it may select and their seeds."""
+        plan = self._plan
+        name = term.name.text
+        model = term.model.text if term.model else self._model
+        referenced_model = model
+        if not model and lookup_name(name, plan.listed):
+            referenced_model = name
+        self.models.add(referenced_model)
+        members = _expand_model_name(referenced_model, plan) if referenced_model else plan.listed
+        member_seeds = frozenset((member, declared_seeds(plan, member)) for member in members)
+        return model, name, member_seeds or plan.seeds
+
+    def _measure_key(self, name: str) -> Hashable:
+        """Return the key of a measure or a family of measures, based on the columns that it reads."""
+        plan = self._plan
+        declared = lookup_name(name, plan.columns)
+        # If the plan renames a column such as `acc[a]`, the family name `acc` no longer selects that column.
+        renamed = {
+            entry.column
+            for entry in plan.columns.values()
+            if entry.column and entry.column != name and strip_sweep_label(entry.column) == name
+        }
+        sources = frozenset(
+            (label, measure_column_key(measure, plan)) for label, measure in (declared or {None: name}).items()
+        )
+        return sources, frozenset(() if declared else renamed)

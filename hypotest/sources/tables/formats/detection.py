@@ -1,0 +1,161 @@
+"""Load one file, and identify its format from its content."""
+
+import gzip
+import io
+import itertools
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+from pyarrow import parquet
+
+from hypotest.files import decode_text, read_limited
+from hypotest.plan.patterns import FileMatch
+from hypotest.sources.tables.formats import archives, workbooks
+from hypotest.sources.tables.formats.records import (
+    NumberedObjects,
+    extract_rows,
+    find_nested_tables,
+    object_to_rows,
+    parse_json_objects,
+)
+from hypotest.sources.tables.formats.sheets import (
+    LINE_COLUMN,
+    NoRowsError,
+    ReadOptions,
+    Sheet,
+    make_sheet,
+    strip_blanks,
+)
+from hypotest.sources.tables.formats.stacked_headers import unpivot_tuple_headers
+from hypotest.spec.errors import InputError
+
+_ZIP_MAGIC = b"PK\x03\x04"
+_XLS_MAGIC = b"\xd0\xcf\x11\xe0"
+_PARQUET_MAGIC = b"PAR1"
+_GZIP_MAGIC = b"\x1f\x8b"
+
+_FORMAT_REMEDY = "Save it as CSV, TSV, JSON, Parquet or an Excel workbook."
+MAX_FILE_BYTES = 1_000_000_000
+MAX_PARQUET_BYTES = 2_000_000_000
+MAX_PARQUET_CELLS = 200_000_000
+_SIZE_REMEDY = "Export only the runs and columns that the plan needs."
+
+
+def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sheet | str | NumberedObjects]]:
+    """Load a file in whichever form is cheapest to combine with other files.
+
+    Returns:
+        One pair of file and content, or one pair per selected worksheet of a workbook. The content is a `Sheet` for
+            Parquet and workbooks, the unparsed text for CSV, and an iterator of objects for JSON and archives.
+
+    Raises:
+        InputError: If the file is unreadable, damaged or too large, or if an option does not apply to its format.
+    """
+    path = file.path
+    content = _read_bytes(path)
+    archive = archives.open_archive(path, content) if content.startswith(_ZIP_MAGIC) else None
+    if content.startswith(_XLS_MAGIC) or (archive and archives.is_workbook(archive)):
+        _reject_options(path, rows=options.rows)
+        if archive:
+            with archives.handle_archive_errors(path):
+                content = workbooks.patch_xlsx(archive, content)
+        return list(workbooks.read_worksheets(file, content, options))
+    _reject_options(path, sheet=options.sheet)
+    if archive:
+        return [(file, archives.read_archive_rows(path, archive, options))]
+    if content.startswith(_PARQUET_MAGIC):
+        _reject_options(path, rows=options.rows)
+        return [(file, unpivot_tuple_headers(_read_parquet(path, content)))]
+    text = decode_text(content).replace("\ufeff", "")
+    del content
+    if not text or text.isspace():
+        raise NoRowsError("this file is empty.", _FORMAT_REMEDY, file=path)
+    if "\0" in text:
+        raise InputError("this file is not text.", _FORMAT_REMEDY, file=path)
+    if re.match(r'\s*(\[\s*)?\{\s*"', text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+        return [(file, extract_rows(path, parse_json_objects(path, text), options))]
+    _reject_options(path, rows=options.rows)
+    return [(file, text)]
+
+
+def list_worksheets(path: Path) -> dict[str, tuple[str, ...]]:
+    """Return the first non-blank row of each worksheet, or nothing if the file is not a workbook."""
+    is_workbook = path.suffix.lower() in (".xlsx", ".xls", ".ods")
+    return workbooks.read_first_rows(_read_bytes(path)) if is_workbook else {}
+
+
+def find_row_lists(path: Path) -> dict[str, int]:
+    """Return each value that the `rows` option could take for a file, with the number of rows that it selects."""
+    content = _read_bytes(path)
+    if content.startswith(_ZIP_MAGIC):
+        archive = archives.open_archive(path, content)
+        return {} if archives.is_workbook(archive) else archives.count_files_by_folder(archive)
+    if path.suffix.lower() != ".json":
+        return {}
+    objects = [record for _, record in itertools.islice(parse_json_objects(path, decode_text(content)), 2)]
+    if len(objects) != 1 or object_to_rows(objects[0]):
+        return {}
+    return {name: len(rows) for name, rows in find_nested_tables(objects[0])}
+
+
+def _reject_options(path: Path, **options: str | None) -> None:
+    """Raise an error if any of these options is set, because they do not apply to the file's format."""
+    for key, value in options.items():
+        if value:
+            kind = "JSON" if key == "rows" else "a workbook"
+            raise InputError(f'"{key}" is for {kind}, which {path} is not.', "Remove it.", where=(key,))
+
+
+def _read_bytes(path: Path) -> bytes:
+    """Return a file's content, decompressed if it is gzipped."""
+    try:
+        content = read_limited(path, MAX_FILE_BYTES, "a table", _SIZE_REMEDY)
+        if content.startswith(_GZIP_MAGIC):
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"this compressed file is damaged: {error}.", "Export it again.", file=path) from None
+    except OSError as error:
+        remedy = 'Paths start at the plan\'s folder, and name a file, or several by a pattern such as "runs/*.csv".'
+        raise InputError(f"the table {path} cannot be read: {error.strerror}.", remedy, where=("path",)) from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"this file unpacks to over {MAX_FILE_BYTES // 10**6:,} MB.", _SIZE_REMEDY, file=path)
+    return content
+
+
+def _read_parquet(path: Path, content: bytes) -> Sheet:
+    """Read Parquet as text. Struct fields become columns such as `test.acc`, and types like lists are skipped."""
+
+    def flatten(column: pl.Series, name: str) -> Iterator[tuple[str, pl.Series]]:
+        if column.dtype == pl.Struct:
+            for part in column.struct.unnest():
+                yield from flatten(part, f"{name}.{part.name}")
+        elif not column.dtype.is_nested() and column.dtype not in (pl.Binary, pl.Object, pl.Duration):
+            yield name, column.cast(pl.String)
+
+    try:
+        columns = [pair for column in _decompress_parquet(content, path) for pair in flatten(column, column.name)]
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        problem = f"this Parquet file is damaged: {str(error).splitlines()[0]}."
+        raise InputError(problem, "Export or download it again.", file=path) from None
+    data = pl.DataFrame({str(i): column for i, (_, column) in enumerate(columns)}).with_row_index(LINE_COLUMN, 1)
+    return make_sheet(path, [name for name, _ in columns], strip_blanks(data))
+
+
+def _decompress_parquet(content: bytes, path: Path) -> pl.DataFrame:
+    """Decompress Parquet data, after checking its size in the footer.
+
+    Both the number of entries and the bytes are limited, since long texts and nested values can make few entries large.
+    """
+    try:
+        footer = parquet.read_metadata(io.BytesIO(content))
+    except (pa.ArrowException, UnicodeDecodeError) as error:
+        raise OSError(error) from None
+    size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
+    if footer.num_rows * footer.num_columns > MAX_PARQUET_CELLS or size > MAX_PARQUET_BYTES:
+        problem = f"this table unpacks to over {MAX_PARQUET_CELLS:,} cells or {MAX_PARQUET_BYTES // 10**9} GB."
+        raise InputError(problem, _SIZE_REMEDY, file=path)
+    return pl.read_parquet(io.BytesIO(content))

@@ -1,0 +1,240 @@
+"""Combine the files of a table into one sheet.
+
+The parts of a path that a pattern captures, such as `{seed}` in `runs/{seed}/log.csv`, become extra columns.
+"""
+
+import dataclasses
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from hypotest.plan.patterns import FileMatch
+from hypotest.sources.tables.formats.delimited import read_delimited, starts_with_header
+from hypotest.sources.tables.formats.detection import load_file
+from hypotest.sources.tables.formats.records import JsonSheetBuilder
+from hypotest.sources.tables.formats.sheets import (
+    LINE_COLUMN,
+    LINES_PER_FILE,
+    NoRowsError,
+    ReadOptions,
+    Sheet,
+    header_key,
+)
+from hypotest.sources.tables.formats.stacked_headers import unpivot_tuple_headers
+from hypotest.spec.errors import InputError
+
+_FILE_INDEX = pl.col(LINE_COLUMN) // LINES_PER_FILE
+_MAX_PENDING_CHARACTERS = 5_000_000
+"""How much CSV text is buffered before it is parsed."""
+
+
+def read_sheet(
+    path: Path,
+    files: Sequence[FileMatch],
+    options: ReadOptions,
+    should_skip: Callable[[FileMatch, InputError], bool] = lambda file, error: False,
+    all_files: list[FileMatch] | None = None,
+) -> Sheet:
+    """Read one or more files into a single sheet.
+
+    Args:
+        path: The path or pattern by which messages refer to the table.
+        files: The files to read.
+        options: The names that the plan looks for, and the part of each file to read.
+        should_skip: Called with a file that cannot be read, and the error. If it returns True, the file is left out.
+        all_files: A list to which the files are appended. Sheets that are read with the same list have distinct file
+            indices, so that their line numbers do not collide.
+
+    Returns:
+        The rows of all files, with columns matched by name.
+
+    Raises:
+        InputError: If a file cannot be read and is not skipped.
+    """
+    batch_reader = _BatchReader(options, should_skip, [] if all_files is None else all_files)
+    start = len(batch_reader.files)
+    for file in files:
+        batch_reader.add(file)
+    sheets = batch_reader.finish(path)
+    is_single_plain_file = (
+        len(batch_reader.files) == len(files) == 1 and files[0].path == path and not batch_reader.files[0].captures
+    )
+    if is_single_plain_file:
+        if sheets:
+            return sheets[0]
+        if batch_reader.no_rows_error:
+            raise batch_reader.no_rows_error
+        raise NoRowsError("this table has no rows.", "Export the results again.", file=path)
+    file_indices = [index for index in range(start, len(batch_reader.files)) if index not in batch_reader.skipped]
+    return _add_path_columns(_concatenate(path, sheets), batch_reader.files, file_indices)
+
+
+class _BatchReader:
+    """Reads files in batches where possible, because every Polars data frame has a fixed cost.
+
+    Attributes:
+        files: The files so far, by index. Each selected worksheet of a workbook counts as a file.
+        skipped: The indices of the files that were left out because of an error.
+        no_rows_error: The error of the most recent file that had no rows.
+    """
+
+    def __init__(
+        self, options: ReadOptions, should_skip: Callable[[FileMatch, InputError], bool], files: list[FileMatch]
+    ) -> None:
+        self._options = options
+        self._should_skip = should_skip
+        self.files = files
+        self.skipped: set[int] = set()
+        self.no_rows_error: NoRowsError | None = None
+        self._records = JsonSheetBuilder(options)
+        self._sheets: list[Sheet] = []
+        self._pending_texts: dict[str, dict[int, str]] = defaultdict(dict)
+        """CSV texts that are not parsed yet, keyed by their first line and then by file index."""
+        self._pending_characters = 0
+
+    def add(self, file: FileMatch) -> None:
+        """Load a file. Parsing of CSV is deferred, so that it can be batched."""
+        self.files.append(file)
+        with self._handle_file_errors(len(self.files) - 1):
+            for position, (part, content) in enumerate(load_file(file, self._options)):
+                if position == 0:
+                    self.files[-1] = part
+                else:
+                    self.files.append(part)
+                file_index = len(self.files) - 1
+                if isinstance(content, str):
+                    first_line = content[: content.find("\n")]
+                    self._pending_texts[first_line][file_index] = content
+                    self._pending_characters += len(content)
+                elif isinstance(content, Sheet):
+                    self._add_sheet(content, [file_index], [0])
+                else:
+                    self._records.add(file.path, content, file_index * LINES_PER_FILE)
+        if self._pending_characters > _MAX_PENDING_CHARACTERS:
+            self._parse_pending()
+
+    def finish(self, path: Path) -> list[Sheet]:
+        """Parse what is still pending, and return all sheets. The objects of all JSON files form a single sheet."""
+        self._parse_pending()
+        json_sheet = self._records.build(path)
+        if json_sheet.data.is_empty():
+            return list(self._sheets)
+        return [*self._sheets, unpivot_tuple_headers(json_sheet)]
+
+    def _parse_pending(self) -> None:
+        for texts in self._pending_texts.values():
+            if len(texts) == 1 or not self._try_parse_together(texts):
+                for file_index, text in texts.items():
+                    with self._handle_file_errors(file_index):
+                        self._add_sheet(self._parse_csv(file_index, text), [file_index], [0])
+        self._pending_texts.clear()
+        self._pending_characters = 0
+
+    def _try_parse_together(self, texts: dict[int, str]) -> bool:
+        """Parse CSV texts with the same first line as a single text, and return whether that succeeded.
+
+        After a failure, the caller parses the texts separately, so that the error names the right file.
+        """
+        first, *others = (text if text.endswith("\n") else f"{text}\n" for text in texts.values())
+        # Repeated headers become blank lines, which preserves the line numbers.
+        parts = [first, *(text[text.index("\n") :] for text in others)]
+        with suppress(InputError):
+            sheet = self._parse_csv(next(iter(texts)), "".join(parts))
+            if starts_with_header(first, sheet):
+                line_offsets = [0, *itertools.accumulate(part.count("\n") for part in parts[:-1])]
+                self._add_sheet(sheet, list(texts), line_offsets)
+                return True
+        return False
+
+    def _parse_csv(self, file_index: int, text: str) -> Sheet:
+        return read_delimited(self.files[file_index].path, text, self._options.expected, self._options.possible)
+
+    def _add_sheet(self, sheet: Sheet, file_indices: Sequence[int], line_offsets: Sequence[int]) -> None:
+        """Store a sheet, renumbering its lines so that each identifies a file and a line within that file.
+
+        `line_offsets` gives the number of lines in the sheet that precede each of the files.
+        """
+
+        def renumber(lines: np.typing.ArrayLike) -> pl.Series:
+            lines = np.asarray(lines, dtype=np.int64)
+            file_positions = np.searchsorted(line_offsets, lines) - 1
+            shifts = np.array(file_indices) * LINES_PER_FILE - line_offsets
+            return pl.Series(LINE_COLUMN, shifts[file_positions] + lines)
+
+        data = sheet.data.with_columns(renumber(sheet.data[LINE_COLUMN]))
+        self._sheets.append(dataclasses.replace(sheet, data=data, short_lines=tuple(renumber(sheet.short_lines))))
+
+    @contextmanager
+    def _handle_file_errors(self, file_index: int) -> Iterator[None]:
+        """Tolerate a file without rows, and skip a faulty file if the caller allows that."""
+        try:
+            yield
+        except NoRowsError as error:
+            self.no_rows_error = error
+        except InputError as error:
+            if not self._should_skip(self.files[file_index], error):
+                raise
+            self.skipped.add(file_index)
+
+
+def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
+    """Concatenate the rows of several sheets, matching columns by header. Repeated headers are matched in order."""
+    column_ids: dict[tuple[str, int], str] = {}
+    header: list[str] = []
+    parts = [pl.DataFrame(schema={LINE_COLUMN: pl.Int64})]
+    levels: dict[str, None] = {}
+    for sheet in sheets:
+        occurrences = Counter[str]()
+        new_ids = {}
+        for position, name in enumerate(sheet.header):
+            key = header_key(name)
+            occurrences[key] += 1
+            if (key, occurrences[key]) not in column_ids:
+                column_ids[key, occurrences[key]] = str(len(column_ids))
+                header.append(name)
+            new_ids[str(position)] = column_ids[key, occurrences[key]]
+        parts.append(sheet.data.rename(new_ids))
+        levels |= dict.fromkeys(new_ids[column] for column in sheet.level_columns)
+    # If the files have different delimiters, record a semicolon, which implies nothing about the decimal mark.
+    delimiters = {sheet.delimiter for sheet in sheets} - {""}
+    return Sheet(
+        path,
+        tuple(header),
+        pl.concat(parts, how="diagonal").select(LINE_COLUMN, *column_ids.values()),
+        has_typed_numbers=all(sheet.has_typed_numbers for sheet in sheets),
+        delimiter=";" if len(delimiters) > 1 else "".join(delimiters),
+        short_lines=tuple(line for sheet in sheets for line in sheet.short_lines),
+        level_columns=tuple(levels),
+        source_row_count=sum(sheet.source_row_count or len(sheet.data) for sheet in sheets),
+    )
+
+
+def _add_path_columns(sheet: Sheet, files: Sequence[FileMatch], file_indices: Sequence[int]) -> Sheet:
+    """Add a column for each part of the paths that the pattern captured.
+
+    A file without rows gets one empty row at line 0, so that its run is reported as missing. If a column in the files
+    has the same name as a captured part, that column is renamed.
+    """
+    names = list(dict.fromkeys(name for index in file_indices for name in files[index].captures))
+    path_columns = {
+        str(len(sheet.header) + i): [files[file_index].captures.get(name) for file_index in file_indices]
+        for i, name in enumerate(names)
+    }
+    per_file = pl.DataFrame(
+        {"file": file_indices, **path_columns}, schema={"file": pl.Int64, **dict.fromkeys(path_columns, pl.String)}
+    )
+    data = per_file.join(sheet.data.with_columns(file=_FILE_INDEX), on="file", how="left", maintain_order="left_right")
+    data = data.with_columns(
+        pl.col(LINE_COLUMN).fill_null(pl.col("file") * LINES_PER_FILE), pl.col(pl.String).fill_null("")
+    )
+    path_keys = set(map(header_key, names))
+    file_headers = (f"{name} in the file" if header_key(name) in path_keys else name for name in sheet.header)
+    data = data.select(*sheet.data.columns, *path_columns)
+    return dataclasses.replace(
+        sheet, header=(*file_headers, *names), data=data, files=files, path_column_count=len(names)
+    )

@@ -1,0 +1,231 @@
+"""Detect headers that span several rows, and unpivot such tables to long format.
+
+Pivot tables and merged spreadsheet cells produce such stacked headers. Each row of the header is called a level. After
+unpivoting, the sheet has one row per value and one column per level.
+"""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from hypotest.sources.tables.formats.numerals import is_number
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet, header_key
+from hypotest.spec.formatting import strip_sweep_label
+
+MAX_HEADER_LEVELS = 4
+_Row = Sequence[str]
+_TUPLE_ITEM = r"'([^']*)'|([-+.\w]+)"
+"""Matches one item in the text of a Python tuple: a quoted string or a number."""
+
+
+class HeaderLevel(NamedTuple):
+    """One row of a stacked header: its name, which may be empty, and a label for each value column."""
+
+    name: str
+    labels: Sequence[str]
+
+
+class StackedHeader(NamedTuple):
+    """A header that spans several rows.
+
+    Attributes:
+        rows: The numbers of the header's rows, counting from 1.
+        names: A name for every column. Only the names of columns that are not value columns are used.
+        value_columns: The positions of the columns that the levels label.
+        levels: The levels, from top to bottom.
+    """
+
+    rows: range
+    names: _Row
+    value_columns: Sequence[int]
+    levels: Sequence[HeaderLevel]
+
+
+def default_level_name(number: int) -> str:
+    """Return the column name for a level that has no name. `number` counts from 1."""
+    return f"header {number}"
+
+
+def find_stacked_header(
+    rows: Sequence[_Row], header_row: int, expected: Collection[str], possible: Collection[str]
+) -> StackedHeader | None:
+    """Return the stacked header that includes a given row, or None if that row is an ordinary header.
+
+    Args:
+        rows: The first rows of the file.
+        header_row: The number of the row that looks most like a header, counting from 1.
+        expected: The header keys of the columns that the plan expects.
+        possible: The header keys of the plan's conditions and measures.
+    """
+    role_keys = {*expected} - {*possible, "value"}
+    nearby_rows = rows[max(0, header_row - 2) : header_row + MAX_HEADER_LEVELS]
+    width = max((i + 1 for row in nearby_rows for i, field in enumerate(row) if field), default=0)
+    rows = [[*row[:width], *[""] * (width - len(row))] for row in rows]
+
+    def candidates() -> Iterator[StackedHeader | None]:
+        yield from (_match_pandas_header(rows, last, expected) for last in range(header_row, len(rows) + 1))
+        for first in range(header_row, max(0, header_row - MAX_HEADER_LEVELS), -1):
+            yield _match_names_in_top_row(rows, first, role_keys, possible)
+        yield _match_names_in_bottom_row(rows, header_row, possible)
+
+    def is_plausible(stack: StackedHeader) -> bool:
+        """Return whether columns such as "seed" appear among the names, and not among the labels."""
+        names = [name for i, name in enumerate(stack.names) if i not in stack.value_columns]
+        names += [level.name for level in stack.levels]
+        labels = [label for level in stack.levels for label in level.labels]
+        return (
+            header_row in stack.rows and bool(_known_labels(names, role_keys)) and not _known_labels(labels, role_keys)
+        )
+
+    if width:
+        for stack in candidates():
+            if stack and is_plausible(stack):
+                return stack
+    return None
+
+
+def _match_pandas_header(rows: Sequence[_Row], last_row: int, expected: Collection[str]) -> StackedHeader | None:
+    """Match the header that pandas writes: one row per level, and then a row that holds only the names of the index.
+
+    For example:
+
+        measure, loss, loss
+        model,   a,    b
+        seed,    ,
+    """
+    names = rows[last_row - 1]
+    index_width = len(list(itertools.takewhile(bool, names)))
+    if not 0 < index_width < len(names) or any(names[index_width:]) or any(map(is_number, names)):
+        return None
+    upwards = reversed(rows[: last_row - 1])
+    level_rows = list(
+        itertools.takewhile(lambda row: row[index_width] and sum(map(bool, row[:index_width])) < 2, upwards)
+    )
+    level_rows.reverse()
+    if not 1 < len(level_rows) <= MAX_HEADER_LEVELS or not all(level_rows[-1][index_width:]):
+        return None
+    top_labels = level_rows[0][index_width:]
+    if not _known_labels(names, expected) and not (all(top_labels) and _has_duplicates(top_labels)):
+        return None  # This is a title or an ordinary header, followed by data in which one row has no values.
+    levels = [HeaderLevel("".join(row[:index_width]), row[index_width:]) for row in level_rows]
+    return StackedHeader(range(last_row - len(level_rows), last_row + 1), names, range(index_width, len(names)), levels)
+
+
+def _match_names_in_top_row(
+    rows: Sequence[_Row], first_row: int, role_keys: Collection[str], possible: Collection[str]
+) -> StackedHeader | None:
+    """Match a stacked header that has the column names, such as "seed", in its top row.
+
+    For example:
+
+        seed, a,    ,      b,
+        ,     loss, error, loss, error
+
+    A label in the top row must span several columns. Otherwise the second row is taken to give only units.
+    """
+    top = rows[first_row - 1]
+    role_columns = [i for i, name in enumerate(top) if header_key(name) in role_keys]
+
+    def is_level(row: _Row) -> bool:
+        numbers = list(filter(is_number, row))
+        has_role_value = [bool(row[i]) for i in role_columns]
+        # Whole numbers can be labels, such as epochs or the k of top-k.
+        numbers_are_labels = all(map(str.isdigit, numbers)) and not any(has_role_value)
+        return any(row[1:]) and not all(has_role_value) and (numbers_are_labels or not numbers)
+
+    level_rows = [top, *itertools.takewhile(is_level, rows[first_row : first_row + MAX_HEADER_LEVELS - 1])]
+    if len(level_rows) < 2:
+        return None
+    # If the index has no name, pandas uses its column for the names of the levels.
+    has_level_names = not top[0] or bool(level_rows[1][0] and _known_labels([row[0] for row in level_rows], role_keys))
+    first_value_column = 1 if has_level_names else 0
+    value_columns = [i for i, label in enumerate(level_rows[-1]) if label and i >= first_value_column]
+    top_labels = list(_forward_fill([top[i] for i in value_columns]))
+    lower_labels = [row[i] for row in level_rows[1:] for i in value_columns]
+    if not top_labels[0] or not _has_duplicates(top_labels):
+        return None
+    if not _has_duplicates(_known_labels(top_labels, possible)) and not _known_labels(lower_labels, possible):
+        return None
+    levels = [HeaderLevel(row[0] if has_level_names else "", [row[i] for i in value_columns]) for row in level_rows]
+    names = ["" if has_level_names else top[0], *top[1:]]
+    return StackedHeader(range(first_row, first_row + len(level_rows)), names, value_columns, levels)
+
+
+def _match_names_in_bottom_row(rows: Sequence[_Row], last_row: int, possible: Collection[str]) -> StackedHeader | None:
+    """Match a stacked header that has the column names, such as "seed", in its bottom row.
+
+    For example:
+
+        ,     loss, ,  error,
+        seed, a,    b, a,     b
+
+    The labels in the bottom row must repeat. Otherwise the rows above it are taken to be titles.
+    """
+    names = rows[last_row - 1]
+    upwards = reversed(rows[max(0, last_row - MAX_HEADER_LEVELS) : last_row - 1])
+    upper_rows = list(itertools.takewhile(lambda row: not row[0] and len(set(row) - {""}) > 1, upwards))
+    upper_rows.reverse()
+    index_width = max((next(i for i, label in enumerate(row) if label) for row in upper_rows), default=len(names))
+    value_columns = [i for i in range(index_width, len(names)) if names[i]]
+    bottom_labels = [names[i] for i in value_columns]
+    if not _has_duplicates(_known_labels(bottom_labels, possible)):
+        return None
+    if not all(row[value_columns[0]] for row in upper_rows):
+        return None
+    levels = [HeaderLevel("", [row[i] for i in value_columns]) for row in (*upper_rows, names)]
+    return StackedHeader(range(last_row - len(upper_rows), last_row + 1), names, value_columns, levels)
+
+
+def _known_labels(labels: _Row, known_keys: Collection[str]) -> list[str]:
+    """Return the header key of each label that is in `known_keys`, either itself or through its family name."""
+    return [key for key in map(header_key, labels) if key in known_keys or strip_sweep_label(key) in known_keys]
+
+
+def _has_duplicates(labels: _Row) -> bool:
+    return len(set(labels)) < len(labels)
+
+
+def _forward_fill(labels: _Row) -> Iterator[str]:
+    """Replace each empty label by the previous label, which undoes the merging of spreadsheet cells."""
+    current = ""
+    for label in labels:
+        current = label or current
+        yield current
+
+
+def unpivot_sheet(sheet: Sheet, stack: StackedHeader) -> Sheet:
+    """Return the sheet with one row per value and one column per level. Rows that hold only a note are dropped."""
+    key_columns = [i for i in range(len(stack.names)) if i not in stack.value_columns]
+    value_ids = list(map(str, stack.value_columns))
+    is_note = (pl.sum_horizontal(pl.exclude(LINE_COLUMN) != "") == 1) & pl.col("0").str.contains(r"^\D")
+    long = sheet.data.filter(~is_note).unpivot(value_ids, index=[LINE_COLUMN, *map(str, key_columns)])
+    labels = [pl.col("variable").replace_strict(value_ids, list(_forward_fill(level.labels))) for level in stack.levels]
+    expressions = [*(pl.col(str(i)) for i in key_columns), *labels, pl.col("value")]
+    columns = {str(i): expression for i, expression in enumerate(expressions)}
+    level_names = (level.name or default_level_name(number) for number, level in enumerate(stack.levels, 1))
+    return dataclasses.replace(
+        sheet,
+        header=(*(stack.names[i] for i in key_columns), *level_names, "value"),
+        data=long.select(LINE_COLUMN, **columns).sort(LINE_COLUMN, maintain_order=True),
+        level_columns=tuple(columns)[len(key_columns) : -1],
+        source_row_count=len(sheet.data),
+    )
+
+
+def unpivot_tuple_headers(sheet: Sheet) -> Sheet:
+    """Unpivot a sheet whose headers are tuples such as `('loss', 'a')`, and return any other sheet unchanged.
+
+    pandas writes a stacked header in this form to Parquet and JSON.
+    """
+    is_tuple = re.compile(rf"(?=.*')\((?:{_TUPLE_ITEM})(?:, (?:{_TUPLE_ITEM}))+\)").fullmatch
+    # Split each tuple into its items. The first item of a key column such as `('seed', '')` is its name.
+    parts = [list(map("".join, re.findall(_TUPLE_ITEM, name))) if is_tuple(name) else [name] for name in sheet.header]
+    value_columns = [i for i, name_parts in enumerate(parts) if any(name_parts[1:])]
+    if len({len(parts[i]) for i in value_columns}) != 1 or len(value_columns) < 2:
+        return sheet
+    levels = [HeaderLevel("", labels) for labels in zip(*(parts[i] for i in value_columns), strict=True)]
+    return unpivot_sheet(sheet, StackedHeader(range(0), [name_parts[0] for name_parts in parts], value_columns, levels))

@@ -1,0 +1,76 @@
+"""A torch-free description of a network's layers, against which the names and globs in a plan are resolved.
+
+The lock stores this description, so that the analysis and `hypotest verify` do not need torch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from hypotest.spec.errors import InputError, suggest_choices
+
+
+@dataclass(frozen=True)
+class ModuleInfo:
+    """One callable module of a network.
+
+    Attributes:
+        name: The module's dotted name within the network.
+        kind: The name of its class.
+        heads: Its number of attention heads, or 0 if it is not an attention layer.
+        channels: The number of channels in its output. It is 0 unless a sweep needed it to be counted.
+    """
+
+    name: str
+    kind: str
+    heads: int = 0
+    channels: int = 0
+
+
+@dataclass(frozen=True)
+class NetworkStructure:
+    """The layers of one network.
+
+    Attributes:
+        norms: The names of the layers that hold running statistics, in the order in which they are called.
+        parts: All modules, in the order of their definition. Empty if the plan has no ablation.
+    """
+
+    norms: tuple[str, ...]
+    parts: tuple[ModuleInfo, ...] = ()
+
+    @cached_property
+    def modules_by_name(self) -> dict[str, ModuleInfo]:
+        return {part.name: part for part in self.parts}
+
+    @cached_property
+    def attention_layers(self) -> tuple[str, ...]:
+        """The names of the attention layers."""
+        return tuple(part.name for part in self.parts if part.heads)
+
+    def match_layers(self, patterns: Sequence[str], key: str) -> tuple[str, ...]:
+        """Return the names of the modules that match any of the names or globs, in network order.
+
+        If a glob matches both a module and its submodules, only the outer module is selected. `key` is the option
+        that holds the patterns, and locates the `InputError` that is raised if a pattern matches nothing.
+        """
+        selected: set[str] = set()
+        for index, pattern in enumerate(patterns):
+            is_exact = pattern in self.modules_by_name
+            matches = [pattern] if is_exact else [name for name in self.modules_by_name if fnmatchcase(name, pattern)]
+            if not matches:
+                remedy = suggest_choices(pattern, self.modules_by_name, "Its layers are")
+                if any(name.startswith(f"{pattern}.") for name in self.modules_by_name):
+                    remedy = f'That is a list of layers, and has no output of its own. Write "{pattern}.*".'
+                raise InputError(f'"{pattern}" matches no layer', remedy, where=(key, index))
+            for name in matches:
+                parent = name.rpartition(".")[0]
+                if not is_within(parent, matches):
+                    selected.add(name)
+        return tuple(name for name in self.modules_by_name if name in selected)
+
+
+def is_within(name: str, layers: Sequence[str]) -> bool:
+    """Return whether the module `name` is one of `layers` or a submodule of one."""
+    return any(name == layer or name.startswith(f"{layer}.") for layer in layers)

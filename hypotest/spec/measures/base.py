@@ -1,0 +1,190 @@
+"""The base class of measures.
+
+Other packages never check which class a measure has. They read the properties declared here, so adding a measure
+requires no change elsewhere.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
+
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import describe_split_images
+from hypotest.spec.kinds import Kind, SplitLookup
+from hypotest.spec.options import option
+from hypotest.spec.splits import SplitSelection
+
+ValueRange = tuple[float, float]
+"""The smallest and the largest possible value of a measure."""
+CostsByKey = dict[object, int]
+"""The cost of each piece of work, in forward passes of one image. Work with equal keys is shared and counted once."""
+
+TRAINING_STEP_COST = 3
+"""The approximate cost of a training step on one image, in forward passes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measure(Kind):
+    """A number that is computed from one network under one condition.
+
+    Subclasses override the class variables and properties that apply to them, and may replace a property with a
+    constant. The defaults assume nothing about the measure, so they suit a user-defined function.
+    """
+
+    measure: str
+    split: str = option("The images that are scored", "test", min_length=1)
+    class_: int | None = option(
+        "The number of the one class to score; names are numbered in sorted order, from 0", None, ge=0
+    )
+
+    yaml_key = "measure"
+    descriptions_by_name: ClassVar[Mapping[str, str]] = {}
+    """For a class that implements several measures, the description of each one for the reference."""
+    is_mean_of_scores: ClassVar[bool] = True
+    """Whether each example gets its own score and the value is the mean of these scores."""
+    is_random: ClassVar[bool] = True
+    """Whether the value for a fixed network can depend on the seed."""
+    has_shared_random_draw: ClassVar[bool] = False
+    """Whether a single random draw affects all scores, so that its variance can only be estimated across seeds."""
+    uses_whole_split: ClassVar[bool] = True
+    """Whether the value depends on every example in `split`."""
+    uses_class_outputs: ClassVar[bool] = False
+    """Whether the measure treats output k of the network as the score of class k."""
+    reads_outputs: ClassVar[bool] = False
+    """Whether the measure needs the network's ordinary outputs on each of its `splits`."""
+    scores_each_output: ClassVar[bool] = False
+    """Whether an example's score depends only on that example's outputs, so outputs can be discarded batch by batch."""
+    compares_conditions: ClassVar[bool] = False
+    """Whether the measure also needs the same network's outputs under a second condition, the steps in `referred`."""
+    norm_statistics_used: ClassVar[Literal["given", "stored", "batch"] | None] = None
+    """Which statistics of the normalisation layers the measure uses directly, if any.
+
+    "given" means those that the condition puts in place. "stored" means those and also the network's original running
+    statistics. "batch" means only the statistics of the measure's own batches.
+    """
+    trains_network: ClassVar[bool] = False
+    """Whether the measure trains a copy of the network. The condition must then use one network for all examples."""
+    uses_input_gradient: ClassVar[bool] = False
+    """Whether the measure takes gradients with respect to the input.
+
+    Such a measure is about robustness, so the clean accuracy is recorded with it.
+    """
+    breakdown: ClassVar[Literal["bins", "layers"] | None] = None
+    """The breakdown, per bin or per layer, that is recorded with the value so that a figure can show it."""
+
+    @property
+    def referred_name(self) -> str | None:
+        """The name of the condition that this measure compares against, if any."""
+        return None
+
+    @property
+    def referred(self) -> tuple[Step, ...]:
+        """The steps of the condition named by `referred_name`, once `with_referred_steps` has attached them."""
+        return ()
+
+    def with_referred_steps(self, referred_steps: tuple[Step, ...]) -> "Measure":
+        """Return the measure with the steps of the condition that it compares against attached."""
+        return self
+
+    @property
+    def value_range(self) -> ValueRange | None:
+        """The smallest and the largest possible value, or None unless both are known."""
+        return None
+
+    @property
+    def classifier_split(self) -> str | None:
+        """The split on which the measure fits a classifier, or None if it fits none."""
+        return None
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        """All splits that the measure reads. The scored split comes first."""
+        return (self.split,)
+
+    @property
+    def has_chance_level(self) -> bool:
+        """Whether random guessing scores one over the number of classes."""
+        return False
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether every example scores either 0 or 1."""
+        return False
+
+    @property
+    def better_direction(self) -> int:
+        """The direction of improvement: 1 if higher is better, -1 if lower is better, and 0 if it is unknown."""
+        return int(self.has_chance_level)
+
+    @property
+    def treats_outputs_as_logits(self) -> bool:
+        """Whether the measure treats the outputs as logits, instead of using only their ranking."""
+        return self.uses_class_outputs
+
+    @property
+    def ignores_temperature(self) -> bool:
+        """Whether dividing the outputs by a temperature leaves the value unchanged."""
+        return False
+
+    @property
+    def reads_features(self) -> bool:
+        """Whether the measure needs the network's penultimate features."""
+        return False
+
+    @property
+    def probe_key(self) -> Hashable | None:
+        """A key for the classifier that the measure fits under each condition, or None if it fits none.
+
+        Such a classifier can learn the label from a condition that depends on the label. The check for label leaks uses
+        this key to find a control that fits the same classifier.
+        """
+        return None
+
+    @property
+    def scored_images_phrase(self) -> str:
+        """A phrase for the scored images, such as "test images in class 3"."""
+        return describe_split_images(self.split) + ("" if self.class_ is None else f" in class {self.class_}")
+
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        """Return a copy with canonical split names, in which `class_` has become part of the split.
+
+        The result contains no name that the plan chose, so it can identify a trial in the store. A subclass that has
+        further options naming a split must override this method.
+        """
+        return replace(self, split=self._restrict_to_class(resolve_split(self.split, "split")), class_=None)
+
+    def resolve_layers(self, layers: Sequence[str], name: str, model: str) -> Self:
+        """Return the measure resolved against a model's normalisation layers.
+
+        Args:
+            layers: The names of the model's normalisation layers.
+            name: The measure's name in the plan, for error messages.
+            model: The model's name in the plan, for error messages.
+
+        Returns:
+            The measure with any default layer filled in.
+
+        Raises:
+            InputError: If the measure needs a layer that the model does not have.
+        """
+        return self
+
+    def without_reporting_options(self) -> Self:
+        """Return the measure without the options that have no effect on the computed value."""
+        return self
+
+    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+        """Estimate the cost under one condition, given the size of each split and the number of classes."""
+        return {split: sizes[split] for split in self.splits}
+
+    def _restrict_to_class(self, split: str) -> str:
+        return split if self.class_ is None else SplitSelection(of=split, classes=(self.class_,)).canonical_name(split)
+
+
+def check_range(bounds: tuple[float, ...] | None) -> None:
+    """Raise `InputError` unless the `range` option is None or two increasing numbers."""
+    if bounds is not None and (len(bounds) != 2 or bounds[0] >= bounds[1]):
+        raise InputError(
+            f"a range is two numbers, the lesser first, not {list(bounds)}.", "Write range: [0, 1].", where=("range",)
+        )

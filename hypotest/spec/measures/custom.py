@@ -1,0 +1,34 @@
+"""Options of a user-defined measure."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from hypotest.spec.formatting import InlineText, describe_function
+from hypotest.spec.measures.base import Measure, ValueRange, check_range
+from hypotest.spec.options import option
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomMeasure(Measure):
+    """Your own function. It receives whichever of outputs, labels, features and images its parameters name."""
+
+    # Without the pattern, pydantic could read a built-in measure in a lock as this class.
+    measure: str = option("A function of your own, as file.py:function", pattern=r"\.py")
+    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    range: tuple[float, ...] | None = option("The least and the greatest possible value", None)
+
+    is_custom = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self.range)
+
+    @property
+    def value_range(self) -> ValueRange | None:
+        return (self.range[0], self.range[1]) if self.range else None
+
+    def without_reporting_options(self) -> Self:
+        return replace(self, range=None)
+
+    def describe(self) -> InlineText:
+        return ["The author’s ", describe_function(self.measure, self.options), f", on {self.scored_images_phrase}."]

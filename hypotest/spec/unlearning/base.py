@@ -1,0 +1,120 @@
+"""Base classes of the unlearning methods."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
+
+from hypotest.spec.data import AUGMENTATIONS, Augment
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import InlineText, format_number
+from hypotest.spec.kinds import Kind, SplitLookup
+from hypotest.spec.options import non_default_fields, option, to_plan_dict
+
+_NORM_MODE_DESCRIPTIONS = {
+    "train": "The norm layers use batch statistics, and update their running ones.",
+    "eval": "The norm layers keep their running statistics, and use them.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnlearningMethod(Kind):
+    """A procedure that makes a trained network forget one split while keeping its performance on another.
+
+    The core of the method may be followed by repair, which is `repair_steps` steps of fine-tuning on the retain set. A
+    subclass sets `description_template` and the other class variables, and overrides `_estimate_core_cost`.
+    """
+
+    method: str
+    norm_mode: Literal["train", "eval"] = option(
+        "train if the method's passes use batch statistics and update the running ones; eval if they leave them alone"
+    )
+    forget: str = option("The split to forget", "forget", min_length=1)
+    retain: str = option("The split to keep", "retain", min_length=1)
+    batch: int = option("Images a pass", 128, ge=2)
+    augment: Augment = option("Random crops after padding by 4, and flips, of the images in a batch", "none")
+    repair_steps: int = option("Steps of fine-tuning on the retained images afterwards", 0, ge=0)
+    repair_lr: float = option("The learning rate of those steps", 1e-4, gt=0)
+
+    yaml_key = "method"
+    description_template: ClassVar[str]
+    """The method's description for the report, as a format string whose fields are the option names."""
+    core_reads_retain_set: ClassVar[bool] = True
+    """Whether the core of the method, without repair, always reads the retain set."""
+    is_placebo: ClassVar[bool] = False
+    """Whether the core of the method leaves all weights unchanged."""
+
+    @property
+    def reads_retain_set(self) -> bool:
+        """Whether the retain set is read at all under these options, including by repair."""
+        return self.core_reads_retain_set or self.repair_steps > 0
+
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        """Return a copy with canonical split names. If the retain set is never read, its name is reset."""
+        forget = resolve_split(self.forget, "forget")
+        retain = resolve_split(self.retain, "retain") if self.reads_retain_set else "retain"
+        return replace(self, forget=forget, retain=retain)
+
+    def estimate_cost(self, forget_size: int, retain_size: int) -> int:
+        """Estimate the cost in forward passes of one image, given the sizes of the forget and retain sets."""
+        return self._estimate_core_cost(forget_size, retain_size) + 3 * self.repair_steps * min(self.batch, retain_size)
+
+    def reject_unused_options(self) -> None:
+        if not self.repair_steps and "repair_lr" in non_default_fields(self):
+            problem = '"repair_lr" does nothing without "repair_steps".'
+            raise InputError(problem, "Add the one, or remove the other.", where=("repair_lr",))
+
+    def describe(self) -> InlineText:
+        augmentation = f", with {AUGMENTATIONS[self.augment]}" if self.augment != "none" else ""
+        details = "".join(f" {detail}" for detail in self._describe_details())
+        opening = self._fill_template(self.description_template)
+        norm_mode = _NORM_MODE_DESCRIPTIONS[self.norm_mode]
+        return f"{opening}{details} Batches of up to {self.batch}{augmentation}. {norm_mode}"
+
+    def _describe_details(self) -> Iterable[str]:
+        """Return sentences about the options that the template does not mention."""
+        return ()
+
+    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+        """Estimate the cost without repair. A training step counts as three forward passes."""
+        return 0
+
+    def _fill_template(self, template: str) -> str:
+        """Fill the option values into `template`, after appending a sentence about repair if there is any."""
+        if self.repair_steps:
+            template += " Then {repair_steps} steps of fine-tuning on {retain} at {repair_lr}."
+        values = {
+            key: format_number(value) if isinstance(value, float) else value
+            for key, value in to_plan_dict(self).items()
+        }
+        return template.format(**values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SgdMethod(UnlearningMethod):
+    """Base class of the methods that take a fixed number of plain SGD steps."""
+
+    steps: int = option("Steps of plain SGD", ge=1)
+    lr: float = option("Their learning rate", 1e-3, gt=0)
+
+    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+        return 3 * self.steps * min(self.batch, forget_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixedBatchMethod(UnlearningMethod):
+    """Base class of the methods that can mix retained images into their batches of the forget set."""
+
+    retain_share: float = option(
+        "The share of each batch that is retained images, with their right targets", 0.0, ge=0, lt=1
+    )
+
+    @property
+    def reads_retain_set(self) -> bool:
+        return super().reads_retain_set or self.retain_share > 0
+
+    def _describe_details(self) -> Iterator[str]:
+        if self.retain_share:
+            yield (
+                f"A share of {format_number(self.retain_share)} of each batch is from {self.retain}, "
+                "with its right targets."
+            )

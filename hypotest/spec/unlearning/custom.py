@@ -1,0 +1,34 @@
+"""Options of a user-defined unlearning method."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import InlineText, describe_function
+from hypotest.spec.options import option
+from hypotest.spec.unlearning.base import UnlearningMethod
+
+
+@dataclass(frozen=True, kw_only=True)
+class CustomMethod(UnlearningMethod):
+    """Your own function, which receives the network, the forget set and the retain set."""
+
+    # Without the pattern, pydantic could read a built-in method in a lock as this class.
+    method: str = option("A function of your own, as file.py:function", pattern=r"\.py")
+    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+
+    is_custom = True
+    description_template = ", given {forget} and {retain}, with the norm layers in {norm_mode} mode."
+
+    def reject_unused_options(self) -> None:
+        super().reject_unused_options()
+        if self.augment != "none" and not self.repair_steps:
+            problem = "your function gets the images as they are, and makes its own batches."
+            raise InputError(problem, 'Remove "augment", and augment in the function.', where=("augment",))
+
+    def describe(self) -> InlineText:
+        return [
+            "The author’s ",
+            describe_function(self.method, self.options),
+            self._fill_template(self.description_template),
+        ]

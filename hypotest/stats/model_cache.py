@@ -1,0 +1,105 @@
+"""Cache the machine code of compiled PyMC models, so that each model is compiled only once per machine.
+
+Numba can save and load object code, but its own cache cannot build keys for nutpie's functions, which are closures.
+This module uses Numba's serialisation with its own keys. If a cache file cannot be used for any reason, the model is
+compiled again.
+"""
+
+import dataclasses
+import hashlib
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from hypotest.files import get_cache_folder, write_atomically
+from hypotest.stats.differences import FloatArray
+
+COMPILER_LIBRARIES = ("pymc", "pytensor", "nutpie", "numba", "llvmlite", "numpy", "scipy")
+"""The libraries whose versions are part of the cache key."""
+_COMPILED_FUNCTIONS = ("compiled_logp_func", "compiled_expand_func")
+
+
+def load_or_compile_model(model_key: str, compile_model: Callable[[], Any]) -> Any:
+    """Return nutpie's compiled model from the user's cache, or call `compile_model` and cache the result.
+
+    `model_key` must change whenever the model does. A cache file is a 32-byte SHA-256 checksum followed by a pickle.
+    """
+    from numba.core.registry import cpu_target
+
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    key = hashlib.sha256(
+        repr((model_key, sys.version, processor, [*map(version, COMPILER_LIBRARIES)])).encode()
+    ).hexdigest()
+    path = get_cache_folder() / "compiled" / f"{key[:32]}.bin"
+    with suppress(Exception):
+        # The file is executable code, so ignore it if another user put it into a shared cache.
+        if os.name == "nt" or path.stat().st_uid == os.getuid():
+            content = path.read_bytes()
+            if hashlib.sha256(content[32:]).digest() == content[:32]:
+                return _deserialize_model(*pickle.loads(content[32:]))
+    model = compile_model()
+    centre = np.mean([model.initial_point_func(seed) for seed in range(16)], axis=0)
+    model = dataclasses.replace(model, initial_point_func=_InitialPoint(centre))
+    with suppress(Exception):
+        content = pickle.dumps(_serialize_model(model))
+        write_atomically(path, hashlib.sha256(content).digest() + content)
+    return model
+
+
+@dataclasses.dataclass(frozen=True)
+class _InitialPoint:
+    """Generates a chain's starting point with the same jitter as PyMC, without importing PyMC."""
+
+    centre: FloatArray
+
+    def __call__(self, seed: int | None = None) -> FloatArray:
+        return self.centre + np.random.default_rng(seed).uniform(-1, 1, len(self.centre))
+
+
+@dataclasses.dataclass(frozen=True)
+class _LoadedFunction:
+    """A stand-in for a Numba C function, of which nutpie needs only the address.
+
+    Holding a reference to `library` keeps the address valid.
+    """
+
+    library: Any
+    address: int
+
+
+def _serialize_model(model: Any) -> tuple[Any, dict[str, tuple[Any, str]]]:
+    """Return the model without its functions, and each compiled function's object code and symbol name."""
+    functions = {name: getattr(model, name) for name in _COMPILED_FUNCTIONS}
+    if any(function._library.has_dynamic_globals for function in functions.values()):
+        raise ValueError("The code holds addresses of this process.")
+    code = {
+        name: (function._library.serialize_using_object_code(), function.native_name)
+        for name, function in functions.items()
+    }
+    cleared_fields = dict.fromkeys((*_COMPILED_FUNCTIONS, "logp_func", "expand_func"))
+    # With `dims` as a plain dict, the pickle refers to no PyMC class and loads without importing PyMC.
+    return dataclasses.replace(model, dims=dict(model.dims), **cleared_fields), code
+
+
+def _deserialize_model(model: Any, code: dict[str, tuple[Any, str]]) -> Any:
+    """Rebuild a compiled model from the output of `_serialize_model`."""
+    from numba.core.registry import cpu_target
+    from numba.core.runtime import rtsys
+
+    context = cpu_target.target_context
+    rtsys.initialize(context)
+    functions = {}
+    for name, (content, symbol) in code.items():
+        library = context.codegen().unserialize_library(content)
+        address = library.get_pointer_to_function(symbol)
+        if not address:
+            raise LookupError(symbol)
+        functions[name] = _LoadedFunction(library, address)
+    # `with_data` points the model at the data arrays of the current process.
+    return dataclasses.replace(model, **functions).with_data()

@@ -1,0 +1,352 @@
+"""Run a study: collect its trials, judge them, and write the report.
+
+`run` validates the plan, records the run in the lock, gets the trials from the plan's source or from the store, and
+then judges them. `report` does only the last part, with trials that are already stored.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hypotest.files import write_all_atomically
+from hypotest.registration.changes import diff_versions
+from hypotest.registration.entries import FailureEntry, PlanVersion, RunEntry
+from hypotest.registration.lock import Lock
+from hypotest.registration.workspace import PILOT_FOLDER, REPORT_FILE, VERDICTS_FILE, PathLike, Workspace
+from hypotest.sources import get_source
+from hypotest.sources.base import PreparedPlan, RunCounts
+from hypotest.sources.execution import ExecutablePlan
+from hypotest.spec.errors import InputError, RunError
+from hypotest.spec.execution import ExecutionOptions, Slurm
+from hypotest.spec.formatting import format_list
+from hypotest.spec.progress import ProgressListener
+from hypotest.study import input_changes, output_folders, verdict_history
+from hypotest.study.anonymity import anonymize_lock, anonymize_trials, check_anonymity
+from hypotest.study.attached_code import AttachedCode, collect_source_files
+from hypotest.study.compute_nodes import build_trials_only_error, find_missing_libraries
+from hypotest.study.preflight import prepare_study, validate_design
+from hypotest.study.redaction import redact_credentials
+from hypotest.study.timestamps import require_known_seeds
+
+if TYPE_CHECKING:
+    from hypotest.analysis.results import Verdicts
+    from hypotest.reporting.context import ReportContext
+    from hypotest.trials.measurements import Measurements
+
+_CHECKING_TASK = "Checking the plan and its files"
+
+
+@dataclass(frozen=True)
+class Result:
+    """The result of `run` or `report`. In a notebook, it displays as a table with figures.
+
+    Attributes:
+        verdicts: The verdict and statistics of each hypothesis. Index it by the name of a hypothesis.
+        pdf: The path of the report, `verdict.pdf`.
+        json: The path of `verdict.json`, which holds `verdicts` in machine-readable form.
+        trials: The path of `trials.parquet`, which holds the measured values.
+        warnings: Warnings about the PDF itself, such as a missing font, a name that remains in an anonymous report, or
+            files that were not available on this machine.
+        attached_code: The source files that were attached to the PDF because the plan sets `attach_code`.
+        runs: How many runs were `made`, were `reused` and `failed`, or None if nothing was run.
+    """
+
+    verdicts: "Verdicts"
+    pdf: Path
+    json: Path
+    trials: Path
+    warnings: tuple[str, ...] = ()
+    attached_code: tuple[str, ...] = ()
+    runs: RunCounts | None = None
+    _context: "ReportContext | None" = dataclasses.field(default=None, repr=False, compare=False)
+
+    def _repr_html_(self) -> str | None:
+        from hypotest.reporting.exports import render_notebook_html
+
+        return render_notebook_html(self._context) if self._context else None
+
+
+def run(
+    plan: PathLike,
+    out: PathLike = ".",
+    *,
+    device: str = "auto",
+    pilot: int | None = None,
+    progress: ProgressListener | None = None,
+    workers: int | None = None,
+    threads: int | None = None,
+    executor: Slurm | None = None,
+    anonymous: bool = False,
+) -> Result:
+    """Run a plan's trials, judge its hypotheses, and write the report.
+
+    A plan that is not locked yet is registered first. Trials that are already stored are reused, so calling this again
+    resumes an interrupted study.
+
+    Args:
+        plan: The path of the plan's YAML file.
+        out: The folder in which `trials/NAME/` and `analysis/NAME/` are written.
+        device: The torch device for networks, such as "cpu" or "cuda". With "auto", hypotest chooses.
+        pilot: If given, run a pilot on this many seeds, none of which the study itself uses. Its files go into `pilot/`
+            subfolders. The lock records the pilot, but the plan can still be changed.
+        progress: A callback that is called frequently with a `Progress`, which holds the current task and the estimated
+            time left.
+        workers: The number of networks or commands to run at a time.
+        threads: The number of CPU threads for each worker.
+        executor: Slurm settings, to run on a cluster instead of on this machine.
+        anonymous: Whether the report withholds authors, paths and links, for double-blind review.
+
+    Returns:
+        The verdicts, and the paths of the files that were written.
+
+    Raises:
+        InputError: If the plan or one of its files is not valid, the plan differs from its locked version, or the
+            output folders belong to another study.
+        RunError: If the study cannot be completed for a reason other than its input.
+        TrialsOnly: If the trials were stored, but this machine lacks the libraries for statistics and reports. Finish
+            the study with `report` on another machine.
+
+    Examples:
+        >>> import hypotest
+        >>> result = hypotest.run("plan.yaml")
+        >>> result.verdicts["claim"].verdict
+        'supported'
+        >>> result.pdf.as_posix()
+        'analysis/plan/verdict.pdf'
+    """
+    if not isinstance(executor, Slurm | None):
+        raise InputError(f"executor is {executor!r}.", "Give hypotest.Slurm(...), or nothing for this machine.")
+    execution = ExecutionOptions(device=device, workers=workers, threads=threads, slurm=executor)
+    workspace = Workspace(plan, out, progress, execution)
+    with workspace.file.locate_errors():
+        output_folders.claim_folders(workspace)
+        if not find_missing_libraries():
+            verdict_history.record_legacy_verdicts(workspace)
+        return _run_study(workspace, pilot, anonymous)
+
+
+def report(
+    plan: PathLike, out: PathLike = ".", *, progress: ProgressListener | None = None, anonymous: bool = False
+) -> Result:
+    """Judge the stored trials of a plan, and write the report again.
+
+    This needs neither torch nor the data. Any inputs that are present are checked against the trials, however: an
+    external results table is read again, and changed code, data or checkpoints are rejected.
+
+    Args:
+        plan: The path of the plan's YAML file.
+        out: The folder that contains `trials/`, as given to `run`.
+        progress: A callback for progress updates. See `run`.
+        anonymous: Whether the report withholds authors, paths and links, for double-blind review.
+
+    Returns:
+        The verdicts, and the paths of the files that were written.
+
+    Raises:
+        InputError: If no trials of the locked plan are stored, or if the plan or its inputs have changed.
+        RunError: If the libraries for statistics and reports are not installed.
+
+    Examples:
+        >>> import hypotest
+        >>> hypotest.run("plan.yaml").pdf.unlink()
+        >>> hypotest.report("plan.yaml").pdf.exists()
+        True
+    """
+    if missing := find_missing_libraries():
+        raise RunError(f"A report needs {format_list(missing)}. Install hypotest with its dependencies.")
+    workspace = Workspace(plan, out, progress)
+    with workspace.file.locate_errors():
+        output_folders.claim_folders(workspace)
+        workspace.require_unchanged()
+        verdict_history.record_legacy_verdicts(workspace)
+
+        from hypotest.trials.measurements import load_measurements
+        from hypotest.trials.renaming import reuse_for_amended_plan
+
+        source = get_source(workspace.plan)
+        measurements = load_measurements(workspace.trials_folder)
+        entry = workspace.lock.find_run(measurements.manifest.run)
+        if entry is None or entry.kind == "pilot":
+            problem = f"these trials come from no run of the locked plan that {workspace.lock_path} records."
+            remedy = 'Restore the lock that they ran under, or run "hypotest run" on the plan.'
+            raise InputError(problem, remedy, file=workspace.trials_folder)
+        if source.should_recollect(workspace, entry):
+            return _run_study(Workspace(plan, out, progress, ExecutionOptions()), None, anonymous)
+        recheck = source.require_not_stale(workspace, entry)
+        run_version = workspace.lock.version_of(entry)
+        if run_version != workspace.lock.versions[-1]:  # An amendment since the run may have renamed cells.
+            run_design = source.planned_design(run_version)
+            if run_design:
+                measurements = reuse_for_amended_plan(
+                    measurements, run_design, source.design_for_run(workspace.lock, entry)
+                )
+        with workspace.exclusive_trials_access():
+            result = _write_report(workspace, measurements.with_flaws(recheck.flaws), anonymous)
+        return dataclasses.replace(result, warnings=(*recheck.notes, *result.warnings))
+
+
+def _run_study(workspace: Workspace, pilot: int | None, anonymous: bool) -> Result:
+    """Validate the plan, record the run in the lock, collect the trials, and write the report."""
+    if pilot is None:
+        workspace.require_unchanged()
+        require_known_seeds(workspace, "register")
+    workspace.report_progress(_CHECKING_TASK)
+    prepared = prepare_study(workspace, pilot)
+    if pilot is None:
+        if isinstance(prepared, ExecutablePlan) and input_changes.amend_if_harmless(workspace, prepared):
+            prepared = prepare_study(workspace)
+        workspace.require_unchanged(prepared.version)
+    prepared = validate_design(workspace, prepared)
+    workspace.report_progress(_CHECKING_TASK, *prepared.warnings)
+    runs_before = len(workspace.lock.runs)
+    entry = _record_run_start(workspace, prepared)
+
+    from hypotest.trials.measurements import save_measurements
+
+    with workspace.exclusive_trials_access():
+        measurements = _collect_trials(
+            workspace, prepared, entry, is_first_try=entry not in workspace.lock.runs[:runs_before]
+        )
+        save_measurements(
+            measurements, workspace.trials_folder if pilot is None else workspace.trials_folder / PILOT_FOLDER
+        )
+        if missing := find_missing_libraries():
+            raise build_trials_only_error(workspace, missing, is_pilot=pilot is not None, runs=prepared.run_counts())
+        return dataclasses.replace(_write_report(workspace, measurements, anonymous), runs=prepared.run_counts())
+
+
+def _collect_trials(
+    workspace: Workspace, prepared: PreparedPlan, entry: RunEntry, *, is_first_try: bool
+) -> "Measurements":
+    """Collect the trials, and record in the lock what the user's code did, even if it fails or is interrupted."""
+    from hypotest.study.looks import collect_by_looks
+
+    if not isinstance(prepared, ExecutablePlan):
+        return collect_by_looks(prepared, entry)
+
+    def record_progress(error: BaseException | None, has_ended: bool) -> None:
+        with workspace.exclusive_lock_access():
+            input_changes.record_inputs(workspace, prepared, entry)
+            if has_ended and is_first_try and prepared.failed_in_user_code(entry, error):
+                workspace.append(FailureEntry(version=entry.version, run=entry.hash))
+                output_folders.write_owner_file(workspace)
+
+    record_progress(None, has_ended=False)
+    try:
+        measurements = collect_by_looks(prepared, entry)
+    except BaseException as error:
+        record_progress(error, has_ended=isinstance(error, InputError))
+        raise
+    record_progress(None, has_ended=True)
+    input_changes.require_unchanged_since_start(workspace, prepared, entry)
+    return measurements
+
+
+def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
+    """Add the run to the lock, preceded by the plan if that is not there yet, and return the run's entry."""
+    with workspace.exclusive_lock_access():
+        lock = workspace.lock
+        version = prepared.version
+        if version.kind == "draft":
+            locked_versions = [draft for draft in lock.drafts if _is_same_draft(draft, version)]
+        else:
+            workspace.require_unchanged(version)
+            locked_versions = lock.versions
+        if not locked_versions:
+            workspace.append(version)
+        unrecorded_trials = output_folders.find_unrecorded_trials(workspace)
+        version_hash = locked_versions[-1].hash if locked_versions else lock.entries[-1].hash
+        entry = prepared.make_run_entry(lock, version_hash, unrecorded_trials)
+        entry = dataclasses.replace(entry, follows_another=bool(unrecorded_trials))
+        if isinstance(prepared, ExecutablePlan):
+            starts_with_empty_store = (
+                entry.kind == "run" and not output_folders.has_store(workspace) and not prepared.finished_trials()
+            )
+            out = workspace.relative_out_folder if version.all_revisions else None
+            entry = dataclasses.replace(
+                entry, out=out, is_rerun=starts_with_empty_store and bool(prepared.trials_seen_in(lock))
+            )
+        output_folders.back_up_unrecorded_report(workspace)
+        entry = workspace.record_run(entry)
+        output_folders.write_owner_file(workspace)
+    return entry
+
+
+def _is_same_draft(draft: PlanVersion, version: PlanVersion) -> bool:
+    return not diff_versions(draft, version) and (draft.code, draft.revisions) == (version.code, version.revisions)
+
+
+def _judge(workspace: Workspace, lock: Lock, measurements: "Measurements", *, sample: bool = True) -> "Verdicts":
+    """Judge the trials under `lock`. With `sample=False`, skip the supplementary models that need MCMC sampling."""
+    from hypotest.analysis.evaluation import compute_verdicts
+    from hypotest.stats.fit_cache import use_fit_cache
+
+    source = get_source(workspace.plan)
+    entry = lock.find_run(measurements.manifest.run)
+    assert entry
+    inspector = source.make_inspector(source.design_for_run(lock, entry), measurements)
+    with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if entry.kind == "pilot" else "fits")):
+        return compute_verdicts(inspector, source.compute_statuses(lock, entry), sample=sample)
+
+
+def _judge_and_record(
+    workspace: Workspace, measurements: "Measurements", entry: RunEntry, *, sample: bool
+) -> "Verdicts":
+    """Judge the trials, and record the verdicts in the lock.
+
+    Recording them can reveal that this run repeats an earlier one, which changes statuses. The trials are then judged
+    again with the new statuses.
+    """
+    source = get_source(workspace.plan)
+    statuses = source.compute_statuses(workspace.lock, entry)
+    verdicts = _judge(workspace, workspace.lock, measurements, sample=sample)
+    is_recorded = measurements.is_intact and verdict_history.record_verdicts(workspace, entry, verdicts)
+    if is_recorded and source.compute_statuses(workspace.lock, entry) != statuses:
+        verdicts = _judge(workspace, workspace.lock, measurements, sample=sample)
+        verdict_history.record_verdicts(workspace, entry, verdicts)
+    return verdicts
+
+
+def _write_report(workspace: Workspace, measurements: "Measurements", anonymous: bool) -> Result:
+    """Judge the trials, and write `verdict.pdf` and `verdict.json`."""
+    from hypotest.reporting.attachments import render_verdict_pdf
+    from hypotest.reporting.context import ReportContext
+
+    workspace.report_progress("Analysing")
+    entry = workspace.lock.find_run(measurements.manifest.run)
+    assert entry
+    verdicts = _judge_and_record(workspace, measurements, entry, sample=not anonymous)
+    lock, plan, warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
+    byline = workspace.byline
+    source = get_source(workspace.plan)
+    if anonymous:
+        lock = anonymize_lock(workspace, entry.hash)
+        byline = byline.anonymized()
+        measurements = anonymize_trials(measurements, lock, workspace)
+        verdicts = _judge(workspace, lock, measurements)
+    entry = lock.find_run(entry.hash)
+    assert entry
+    workspace.report_progress("Writing the report")
+    code = (
+        collect_source_files(lock, lock.version_for_judging(entry), workspace.path.parent)
+        if byline.attach_code
+        else AttachedCode()
+    )
+    attached_paths = tuple(dict.fromkeys(file.path for file in code.listed if file.attachment))
+    context = ReportContext(
+        lock, source.design_for_run(lock, entry), measurements, verdicts, source.report_wording(), byline, code.listed
+    )
+    rendered = render_verdict_pdf(context, plan, code.files)
+    anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
+    warnings = (*warnings, *code.warnings, *rendered.warnings, *anonymity_warnings)
+    if entry.kind == "run":
+        verdict_history.back_up_replaced_report(workspace, verdicts)
+    analysis_folder, trials_folder = workspace.analysis_folder, workspace.trials_folder
+    if entry.kind == "pilot":
+        analysis_folder, trials_folder = analysis_folder / PILOT_FOLDER, trials_folder / PILOT_FOLDER
+    pdf_path, json_path = analysis_folder / REPORT_FILE, analysis_folder / VERDICTS_FILE
+    write_all_atomically({pdf_path: rendered.content, json_path: rendered.attachments[VERDICTS_FILE]})
+    return Result(
+        verdicts, pdf_path, json_path, trials_folder / "trials.parquet", warnings, attached_paths, _context=context
+    )

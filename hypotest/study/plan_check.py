@@ -1,0 +1,117 @@
+"""Check a plan before it runs: find its mistakes, and estimate its cost and statistical power."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from hypotest.plan.schema import Expectation
+from hypotest.registration.status import Statuses
+from hypotest.registration.workspace import PathLike, Workspace
+from hypotest.sources.base import WorkEstimate
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_list
+from hypotest.study import output_folders
+from hypotest.study.preflight import prepare_study, statuses_if_locked, validate_design
+
+if TYPE_CHECKING:
+    from hypotest.analysis.power.simulation import Power
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """The result of `check`.
+
+    Attributes:
+        title: The plan's title.
+        unit: The unit of analysis: "seed", "example" or "class".
+        locked: Whether the plan is locked and unchanged since.
+        work: The amount of work that the plan requires, or None if that is not known yet.
+        standing: The statuses that the hypotheses would have if the plan were locked as it is now.
+        power: For each hypothesis, the estimated probability of each verdict, where there is a basis for it.
+        warnings: Problems that do not make the plan invalid, such as a file that does not exist yet.
+    """
+
+    title: str
+    unit: str
+    locked: bool
+    work: WorkEstimate | None
+    standing: Statuses
+    power: tuple["Power", ...]
+    warnings: tuple[str, ...]
+
+
+def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, spread: float | None = None) -> Check:
+    """Validate a plan, and estimate its cost and the probability of each verdict. Nothing is written.
+
+    The power analysis uses `effect` and `spread` if they are given, otherwise a hypothesis's `expect`, and otherwise
+    the latest pilot under `out`. The result also warns of verdicts that the design cannot reach.
+
+    Args:
+        plan: The path of the plan's YAML file.
+        out: The folder that contains `trials/`, in which stored trials and pilots are looked up.
+        effect: The expected mean difference, in the units of the measure.
+        spread: The expected standard deviation of the differences. Give it together with `effect`.
+
+    Returns:
+        The remaining work, the statuses, the power estimates and any warnings.
+
+    Raises:
+        InputError: If the plan has a mistake, or if `effect` and `spread` are not a valid pair. A file that does not
+            exist yet only causes a warning.
+
+    Examples:
+        >>> import hypotest
+        >>> result = hypotest.check("plan.yaml")
+        >>> result.locked
+        False
+        >>> list(result.standing.status)
+        ['claim']
+    """
+    expectation = _parse_expectation(effect, spread)
+    workspace = Workspace(plan, out)
+    with workspace.file.locate_errors():
+        warnings = []
+        try:
+            output_folders.claim_folders(workspace, write=False)
+        except InputError as error:  # This is only a warning, since the plan may be run with another --out.
+            warnings.append(str(error))
+        prepared = validate_design(workspace, prepare_study(workspace))
+        design = prepared.design
+        changes = workspace.changes_since_lock(prepared.version)
+        warnings += prepared.warnings
+        if changes:
+            places = format_list((change.dotted_path for change in changes), 5)
+            warnings.append(f'The plan differs from its locked version ({places}). It needs "hypotest amend" to run.')
+        locked = bool(workspace.lock.versions) and not changes
+        statuses = statuses_if_locked(workspace, prepared)
+        unit = workspace.plan.analysis.unit
+        result = Check(
+            title=workspace.plan.title, unit=unit, locked=locked, work=None, standing=statuses, power=(), warnings=()
+        )
+        if design is None:
+            return dataclasses.replace(result, warnings=tuple(warnings))
+
+        from hypotest.analysis.power.feasibility import find_impossible_verdicts
+        from hypotest.analysis.power.simulation import estimate_power
+
+        work = prepared.estimate_work()
+        sizes = prepared.sample_sizes()
+        example_counts = prepared.example_counts()
+        for claim, texts in zip(
+            design.hypotheses, find_impossible_verdicts(design, statuses, sizes, example_counts), strict=True
+        ):
+            warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts.values()]
+        pilot_results, pilot_warnings = prepared.load_pilot()
+        warnings += [*prepared.missing_trial_warnings(), *pilot_warnings]
+        power_estimates = estimate_power(design, statuses, sizes, expectation, pilot_results, example_counts)
+        return dataclasses.replace(result, work=work, power=power_estimates, warnings=tuple(warnings))
+
+
+def _parse_expectation(effect: float | None, spread: float | None) -> Expectation | None:
+    if effect is None and spread is None:
+        return None
+    if effect is None or spread is None or not math.isfinite(effect) or not 0 < spread < math.inf:
+        remedy = "Give both, in the measure's units and the spread above 0: --effect 0.02 --spread 0.01."
+        raise InputError("power needs an expected effect and the spread of the differences.", remedy)
+    return Expectation(effect=effect, spread=spread)

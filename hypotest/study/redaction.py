@@ -1,0 +1,61 @@
+"""Keep credentials, such as API keys and passwords, out of locks and reports.
+
+A plan that contains a credential is rejected before it is locked. If a credential is already in a plan or its lock, the
+copies that are attached to a PDF get a placeholder instead.
+"""
+
+import json
+from typing import NamedTuple
+
+from hypotest.files import decode_text
+from hypotest.registration.credentials import find_credentials, redact_secrets, require_no_credentials
+from hypotest.registration.entries import PlanVersion
+from hypotest.registration.lock import Lock
+from hypotest.registration.workspace import Workspace
+from hypotest.spec.errors import InputError
+from hypotest.spec.options import to_plan_dict
+
+_PLAN_CREDENTIAL_REMEDY = (
+    "Take it out of the plan and its comments. Commands inherit your environment, so set a variable there, and write "
+    "${NAME} where a command needs its value. If the plan has been shared, revoke that credential."
+)
+
+
+class RedactedPlan(NamedTuple):
+    """A lock and the contents of its plan file with credentials removed, plus a warning if any were found."""
+
+    lock: Lock
+    plan: bytes
+    warnings: tuple[str, ...]
+
+
+def reject_credentials_in_plan(workspace: Workspace) -> None:
+    """Raise `InputError` if the plan file, including its comments, appears to contain a credential."""
+    require_no_credentials(decode_text(workspace.file.content), workspace.path, _PLAN_CREDENTIAL_REMEDY)
+
+
+def redact_credentials(lock: Lock, plan: bytes, name: object) -> RedactedPlan:
+    """Replace each credential in a lock and its plan file with a placeholder, so that both can be attached to a PDF.
+
+    Args:
+        lock: The study's lock.
+        plan: The contents of the plan file.
+        name: The file name to show in an error message.
+
+    Raises:
+        InputError: If a credential is in a part of the lock that cannot be changed without breaking its hash chain.
+    """
+    text = decode_text(plan)
+    locked_texts = [
+        json.dumps([to_plan_dict(version.plan), version.reason]) for version in lock.entries_of_type(PlanVersion)
+    ]
+    texts = [text, *lock.private_texts, *dict.fromkeys(locked_texts)]
+    secrets = list({credential.value for searched_text in texts for credential in find_credentials(searched_text)})
+    if not secrets:
+        return RedactedPlan(lock, plan, ())
+    redacted_lock = lock.redact(secrets)
+    if redact_secrets(redacted_lock.text, secrets) != redacted_lock.text:
+        problem = "this lock holds a credential in a title, a hypothesis or a reason, where it cannot be cut out."
+        raise InputError(problem, "Revoke that credential, and lock the plan under a new name.", file=name)
+    warning = "A credential stands in the plan or its lock. The PDF has a placeholder instead, but those files hold it."
+    return RedactedPlan(redacted_lock, redact_secrets(text, secrets).encode(), (warning,))

@@ -1,0 +1,163 @@
+"""Export a report's table, summary and figures as separate files, for use in papers and other documents."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hypotest.files import decode_text, write_all_atomically
+from hypotest.plan.formats import CURRENT_FORMAT
+from hypotest.registration.lock import Lock
+from hypotest.registration.workspace import REPORT_FILE, VERDICTS_FILE, PathLike, Workspace
+from hypotest.sources import get_source
+from hypotest.spec.errors import InputError
+from hypotest.study import output_folders
+from hypotest.study.verification import find_outdated_verdicts
+
+if TYPE_CHECKING:
+    from hypotest.reporting.context import ReportContext
+
+_RECORD_FILE = ".hypotest-export.json"
+"""A file in the export folder that identifies the study and holds the hash of each exported file."""
+
+
+@dataclass(frozen=True)
+class Export:
+    """The result of `export`.
+
+    Attributes:
+        latex: The path of `verdicts.tex`, a LaTeX table of the verdicts.
+        markdown: The path of `summary.md`, a Markdown summary with the figures.
+        figures: The paths of the figures. Each figure is written both as SVG and as PDF.
+        warnings: Warnings about missing fonts, and about verdicts that this release would decide differently.
+    """
+
+    latex: Path
+    markdown: Path
+    figures: tuple[Path, ...]
+    warnings: tuple[str, ...] = ()
+
+
+def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None) -> Export:
+    """Write a report's verdicts as a LaTeX table and a Markdown summary, and its figures as SVG and PDF files.
+
+    Existing files are replaced only if an earlier export of the same study wrote them and they have not been edited
+    since.
+
+    Args:
+        source: The path of a verdict PDF, or of a plan whose current report is to be exported.
+        out: The folder that contains `analysis/`. It is used only if `source` is a plan.
+        to: The folder for `verdicts.tex`, `summary.md` and `figures/`. The default is `export/` next to the PDF.
+
+    Returns:
+        The paths of the files that were written.
+
+    Raises:
+        InputError: If the report is missing or damaged, if `source` is a plan whose report is out of date, or if the
+            export would overwrite an unrelated or edited file.
+
+    Examples:
+        >>> import hypotest
+        >>> exported = hypotest.export(hypotest.run("plan.yaml").pdf, to="paper")
+        >>> exported.latex.as_posix(), exported.markdown.as_posix()
+        ('paper/verdicts.tex', 'paper/summary.md')
+    """
+    from hypotest.reporting import attachments, exports
+    from hypotest.reporting.pdf import fonts, typesetting
+    from hypotest.reporting.pdf.reader import open_pdf
+
+    path = Path(source).expanduser()
+    workspace = None if path.suffix.lower() == ".pdf" else Workspace(path, out)
+    if workspace:
+        output_folders.claim_folders(workspace, write=False)
+        path = workspace.analysis_folder / REPORT_FILE
+        if not path.exists():
+            remedy = 'Run "hypotest run" on the plan, with the same --out.'
+            raise InputError("there is no report here.", remedy, file=path)
+    pdf_contents = open_pdf(path, hash_images=False)
+    context = _read_context(attachments.get_report_attachments(pdf_contents, path), path)
+    is_older = (
+        attachments.parse_print_record(attachments.get_report_attachments(pdf_contents, path)).format < CURRENT_FORMAT
+    )
+    outdated = find_outdated_verdicts(context) if is_older else []
+    if workspace:
+        with workspace.file.locate_errors():
+            _require_latest(workspace, context, path, outdated)
+    folder = Path(to).expanduser() if to is not None else path.parent / "export"
+    pictures = exports.collect_figures(context)
+    figures = {folder / "figures" / f"{picture.file}.svg": picture.svg.encode() for picture in pictures}
+    figures |= {file.with_suffix(".pdf"): typesetting.svg_to_pdf(svg) for file, svg in figures.items()}
+    warnings = *outdated, *fonts.check_fonts(pictures)
+    result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
+    texts = {
+        result.latex: exports.render_latex_table(context),
+        result.markdown: exports.render_markdown_summary(context, pictures),
+    }
+    _write_export(figures | {file: text.encode() for file, text in texts.items()}, folder, context.lock.entries[0].hash)
+    return result
+
+
+def _read_context(files: dict[str, bytes], path: Path) -> "ReportContext":
+    """Rebuild a report's context from its attachments, taking the verdicts as stated instead of recomputing them."""
+    from hypotest.reporting.attachments import LOCK_ATTACHMENT, parse_verdicts
+    from hypotest.reporting.context import ReportContext
+    from hypotest.trials.measurements import Measurements
+
+    try:
+        lock = Lock(decode_text(files[LOCK_ATTACHMENT]), LOCK_ATTACHMENT)
+        measurements = Measurements.from_files(files, Path())
+        run = next(run for run in lock.runs if run.hash == measurements.manifest.run)
+        source = get_source(lock.version_for_judging(run).plan)
+        design = source.design_for_run(lock, run)
+        return ReportContext(
+            lock, design, measurements, parse_verdicts(files[VERDICTS_FILE], design), source.report_wording()
+        )
+    except (InputError, LookupError, ValueError, StopIteration):
+        raise InputError("this report's attachments are damaged.", '"hypotest verify" tells how.', file=path) from None
+
+
+def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, outdated: list[str]) -> None:
+    """Raise `InputError` if the report differs from the one that `report` would write now."""
+    workspace.require_unchanged()
+    run = workspace.lock.find_run(context.run.hash)
+    runs = [entry for entry in workspace.lock.runs if entry.kind == "run"]
+    is_latest = bool(
+        run and context.version.hash == workspace.lock.versions[-1].hash and context.lock.find_run(runs[-1].hash)
+    )
+    source = get_source(workspace.plan)
+    if not (run and is_latest) or source.is_outdated(workspace, run) or outdated:
+        remedy = 'Run "hypotest report" on the plan first. To export this one as it is, name the PDF.'
+        raise InputError(
+            "this report is outdated: the plan, its lock, its table or the rule is newer.", remedy, file=path
+        )
+    source.require_not_stale(workspace, run)
+
+
+def _write_export(contents: Mapping[Path, bytes], folder: Path, study_hash: str) -> None:
+    """Write the files, and delete figures that are left over from an earlier export of the same study."""
+    previous_hashes: dict[Path, str] = {}
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        record = json.loads((folder / _RECORD_FILE).read_bytes())
+        if record["study"] == study_hash:
+            previous_hashes = {folder / name: digest for name, digest in record["files"].items()}
+
+    def is_unedited_export(file: Path) -> bool:
+        return file.is_file() and _hash_content(file.read_bytes()) == previous_hashes.get(file)
+
+    for file, content in contents.items():
+        if file.exists() and not (is_unedited_export(file) or (file.is_file() and file.read_bytes() == content)):
+            problem = "this file is no export of this study, or was edited since. Nothing was written."
+            raise InputError(problem, "Move it away, or give --to another folder.", file=file)
+    hashes = {file.relative_to(folder).as_posix(): _hash_content(content) for file, content in contents.items()}
+    write_all_atomically(
+        {**contents, folder / _RECORD_FILE: json.dumps({"study": study_hash, "files": hashes}, indent=1).encode()}
+    )
+    for file in filter(is_unedited_export, set(folder.glob("figures/*")) - contents.keys()):
+        file.unlink()
+
+
+def _hash_content(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,92 @@
+"""Request RFC 3161 timestamps for a lock, and validate plans that derive their seeds from a timestamp.
+
+A timestamp is a third party's signature on the plan's hash, which proves that the plan existed at that time. Seeds that
+are derived from the signature also prove that the trials ran later, because nobody could know them before.
+"""
+
+import functools
+from collections.abc import Callable
+
+from hypotest.plan.timestamp_seeds import (
+    PLACEHOLDER_FIRST_SEED,
+    are_consecutive_from,
+    has_placeholder_seeds,
+    iter_seed_lists,
+)
+from hypotest.registration.entries import TimestampEntry
+from hypotest.registration.lock import Lock
+from hypotest.registration.workspace import Workspace
+from hypotest.sources.base import PreparedPlan
+from hypotest.spec.errors import InputError
+
+
+def make_timestamper(url: str | None) -> Callable[[Lock], TimestampEntry] | None:
+    """Return a function that gets a timestamp for a lock's latest version from the authority at `url`.
+
+    If `url` is None, return None, and nothing is sent over the network.
+    """
+    if url is None:
+        return None
+
+    from hypotest.registration import timestamps
+
+    timestamps.validate_authority_url(url)
+    return functools.partial(timestamps.fetch_timestamp, url)
+
+
+def require_known_seeds(workspace: Workspace, command: str) -> None:
+    """Raise `InputError` if the plan derives its seeds from a timestamp and has no timestamp yet.
+
+    `command` is the subcommand that the error message suggests.
+    """
+    if has_placeholder_seeds(workspace.plan):
+        remedy = f'Lock it with one: hypotest {command} "{workspace.path}" --timestamp URL'
+        raise InputError("this plan takes its seeds from a timestamp, and has none yet.", remedy, where=("seeds",))
+
+
+def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
+    """Raise `InputError` if the plan derives its seeds from a timestamp although that would prove nothing.
+
+    Such seeds are meant to prove that the trials ran after the plan was locked. They cannot do so if the results
+    already exist, or if the results do not depend on those seeds.
+    """
+    plan, design = prepared.version.plan, prepared.design
+    if not has_placeholder_seeds(plan):
+        return
+    problem = None
+    if plan.table and (plan.analysis.folds or not plan.analysis.paired):
+        problem = "this table's seeds only count its runs or folds"
+    elif plan.table and not prepared.version.table_absent:
+        problem = "its table exists already"
+    elif design and not plan.table:
+        cells = (cell for claim in design.hypotheses for cell in claim.cells)
+        cells_with_derived_seeds = (
+            cell for cell in cells if are_consecutive_from(PLACEHOLDER_FIRST_SEED, design.seeds_of(cell))
+        )
+        if all(design.catalog.seeding(cell) == "none" for cell in cells_with_derived_seeds):
+            problem = "no trial of a hypothesis depends on such a seed"
+    if problem:
+        remedy = 'Write "seeds" as a count or a list, or leave it out. --timestamp still dates the plan.'
+        raise InputError(f"seeds from a timestamp would show nothing here: {problem}.", remedy, where=("seeds",))
+
+
+def describe_latest_timestamp(lock: Lock) -> tuple[str, list[str]]:
+    """Return a description of the latest timestamp, and a warning if its authority is not trusted by default."""
+    from hypotest.registration.timestamps import TimestampReply, load_trusted_roots, verify_timestamp
+    from hypotest.reporting.numbers import format_seeds
+    from hypotest.spec.formatting import format_timestamp
+
+    stamp = lock.timestamps[-1]
+    reply = TimestampReply.from_entry(stamp)
+    description = f"Stamped {format_timestamp(reply.time)} by {reply.authority}."
+    if stamp.first_seed is not None:
+        derived_seeds = (
+            seeds for seeds in iter_seed_lists(lock.versions[-1].plan) if are_consecutive_from(stamp.first_seed, seeds)
+        )
+        description += f" Its signature gives the {format_seeds(max(filter(None, derived_seeds), key=len))}."
+    untrusted_warning = (
+        "None of certifi's roots vouches for this authority. A reviewer needs its root certificate, from the "
+        'authority itself, for "hypotest verify --trust FILE".'
+    )
+    is_trusted = verify_timestamp(stamp, lock, load_trusted_roots())
+    return description, [] if is_trusted else [untrusted_warning]

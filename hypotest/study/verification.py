@@ -1,0 +1,454 @@
+"""Verify a verdict PDF by recomputing it from its attachments.
+
+Verification uses nothing of the study but the PDF, and never runs the author's code. It checks, in order, the
+attachments, the lock, the timestamps, the trials, the plan, the attached code, the verdicts and the pages.
+"""
+
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hypotest.files import decode_text, write_atomically
+from hypotest.plan.formats import CURRENT_FORMAT, with_current_defaults
+from hypotest.registration.changes import diff_plans
+from hypotest.registration.lock import Lock
+from hypotest.registration.status import Statuses
+from hypotest.registration.workspace import VERDICTS_FILE, PathLike
+from hypotest.sources import get_source
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_count, format_list, format_noun_list
+from hypotest.study.attached_code import (
+    AttachedCode,
+    drop_files_with_credentials,
+    find_code_mismatches,
+    read_attached_code,
+)
+from hypotest.study.redaction import redact_credentials
+
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
+
+    from hypotest.analysis.results import Verdicts
+    from hypotest.reporting.context import ReportContext
+    from hypotest.reporting.pdf.reader import PdfContents
+    from hypotest.trials.measurements import Measurements
+
+_MAX_LISTED_DIFFERENCES = 5
+
+
+@dataclass(frozen=True)
+class VerificationStep:
+    """One stage of a verification.
+
+    Attributes:
+        name: What the stage checks, such as "lock", "trials" or "pages".
+        claim: A sentence that states what the stage has established, provided that `problems` is empty.
+        problems: A description of each discrepancy.
+    """
+
+    name: str
+    claim: str
+    problems: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class VerifiedTimestamp:
+    """A timestamp in the report's lock whose signature is valid.
+
+    Attributes:
+        authority: The name of the authority that signed.
+        time: The time that the authority certified.
+        version: The number of the plan version that was signed.
+        gives_seeds: Whether the plan's seeds are derived from this signature.
+        is_trusted: Whether a trusted root certificate vouches for the authority. If not, anyone could have made the
+            timestamp, with any name and time.
+        precedes_runs: Whether the lock records the timestamp before the study's runs.
+        is_of_judged_version: Whether the signed version is the one that the verdicts are about, rather than a version
+            that was amended afterwards.
+    """
+
+    authority: str
+    time: str
+    version: int
+    gives_seeds: bool
+    is_trusted: bool
+    precedes_runs: bool
+    is_of_judged_version: bool
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The result of `verify`.
+
+    Attributes:
+        steps: The stages that were carried out, each with the problems that it found.
+        notes: Remarks on what could not be checked.
+        verdicts: The recomputed verdicts, or None if verification stopped before that stage.
+        word_for_word: Whether typesetting the pages again gave exactly the same text.
+        complete: Whether the pages also look identical when rendered, so that nothing on them is left unchecked.
+        outdated: For a report from an older release, each verdict or status that this release would decide differently.
+            These messages are also included in `notes`.
+        timestamps: The lock's timestamps that have a valid signature.
+        copy: The path of the clean copy, if one was requested and could be written.
+    """
+
+    steps: tuple[VerificationStep, ...]
+    notes: tuple[str, ...]
+    verdicts: "Verdicts | None"
+    word_for_word: bool
+    complete: bool = False
+    outdated: tuple[str, ...] = ()
+    timestamps: tuple[VerifiedTimestamp, ...] = ()
+    copy: Path | None = None
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """The problems that were found in all steps."""
+        return tuple(problem for step in self.steps for problem in step.problems)
+
+    @property
+    def passed(self) -> bool:
+        """Whether no step found a problem."""
+        return not self.problems
+
+
+def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: PathLike | None = None) -> Verification:
+    """Recompute every verdict from a report's attachments, and check that its pages state the same results.
+
+    A report that was tampered with raises no exception, but gives a result whose `passed` is False. Passing shows that
+    the report follows from its plan and trials. It does not show that the trials were really measured.
+
+    Args:
+        pdf: The path of the verdict PDF.
+        trust: One or more files with root certificates of timestamp authorities, to trust in addition to those of
+            certifi.
+        copy: A new path for a clean copy of the report, as this release judges and typesets it. The copy is written
+            only if the attached lock, trials, plan and code pass their checks.
+
+    Returns:
+        The outcome of each check, and the recomputed verdicts.
+
+    Raises:
+        InputError: If the file is not a verdict PDF, a certificate cannot be read, or `copy` already exists.
+
+    Examples:
+        >>> import hypotest
+        >>> verification = hypotest.verify(hypotest.run("plan.yaml").pdf)
+        >>> verification.passed
+        True
+        >>> verification.verdicts["claim"].verdict
+        'supported'
+    """
+    from hypotest.registration.timestamps import load_trusted_roots
+    from hypotest.reporting.attachments import get_report_attachments
+    from hypotest.reporting.pdf.reader import open_pdf
+
+    target = None if copy is None else Path(copy).expanduser()
+    if target and target.exists():
+        raise InputError("this exists already, and was left as it is.", "Give --copy a new file's name.", file=target)
+    files = [trust] if isinstance(trust, str | os.PathLike) else trust
+    roots = load_trusted_roots([Path(file).expanduser() for file in files])
+    path = Path(pdf).expanduser()
+    pdf_contents = open_pdf(path)
+    verifier = _ReportVerifier(pdf_contents, get_report_attachments(pdf_contents, path), roots)
+    try:
+        verifier.run()
+    except InputError as error:
+        place = "".join(f"{part}:" for part in (error.file, error.line) if part is not None)
+        verifier.fail(f"{place} {error.problem}".strip())
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError) as error:
+        verifier.fail(f"The attachments are malformed, or do not belong together ({type(error).__name__}).")
+    if target and verifier.clean_copy:
+        write_atomically(target, verifier.clean_copy(), replace=False)
+    elif target:
+        verifier.notes.append("No clean copy was written, as the attachments themselves are not sound.")
+    return Verification(
+        steps=tuple(verifier.steps),
+        notes=(*verifier.notes, *verifier.outdated),
+        verdicts=verifier.verdicts,
+        word_for_word=verifier.word_for_word,
+        complete=verifier.complete,
+        outdated=tuple(verifier.outdated),
+        timestamps=tuple(verifier.timestamps),
+        copy=target if verifier.clean_copy else None,
+    )
+
+
+def find_outdated_verdicts(context: "ReportContext") -> list[str]:
+    """Describe each verdict or status in an older report that this release would decide differently.
+
+    The trials are judged again under the decision rule of the report's plan.
+    """
+    statuses = get_source(context.design.plan).compute_statuses(context.lock, context.run)
+    differences = []
+    for reported, current in zip(
+        context.verdicts, _judge_with(context, context.design.plan.analysis, statuses), strict=True
+    ):
+        if current.verdict != reported.verdict:
+            reason = f" {current.reasons[0]}" if current.verdict == "invalid" else ""
+            differences.append(
+                f'This release finds "{current.name}" {current.verdict}, not {reported.verdict}.{reason}'
+            )
+        if current.status != reported.status:
+            differences.append(
+                f'This release finds "{current.name}" {current.status}, not {reported.status}. {statuses.notes[0]}'
+            )
+    return differences
+
+
+def _compare_with_default_rule(context: "ReportContext", statuses: Statuses) -> Iterator[str]:
+    """Yield a note for each verdict that would differ under the current default decision rule.
+
+    A plan keeps the rule that it was locked with, so these notes only inform the reader.
+    """
+    analysis = context.design.plan.analysis
+    for reported, current in zip(
+        context.verdicts, _judge_with(context, with_current_defaults(analysis), statuses), strict=True
+    ):
+        if current.verdict not in (reported.verdict, "invalid"):
+            yield f'Under today\'s default rule, "{current.name}" would be {current.verdict}, not {reported.verdict}.'
+    if analysis.examples == "fixed" and analysis.unit == "seed" and context.design.catalog.has_examples:
+        yield "Today's default rule also takes in the choice of test examples, whose scores this report does not hold."
+
+
+def _judge_with(context: "ReportContext", analysis: AnalysisOptions, statuses: Statuses) -> "Verdicts":
+    """Judge the report's trials with the given analysis options, skipping the models that need MCMC sampling."""
+    from hypotest.analysis.evaluation import compute_verdicts
+
+    source = get_source(context.design.plan)
+    plan = dataclasses.replace(context.design.plan, analysis=analysis)
+    inspector = source.make_inspector(dataclasses.replace(context.design, plan=plan), context.measurements)
+    return compute_verdicts(inspector, statuses, sample=False)
+
+
+class _ReportVerifier:
+    """Runs the stages of `verify` in order, and collects the values for a `Verification`.
+
+    `clean_copy` is a function that renders the clean copy. It is set once the attachments have passed their checks.
+    """
+
+    def __init__(self, pdf_contents: "PdfContents", files: dict[str, bytes], roots: "Sequence[Certificate]") -> None:
+        self.steps: list[VerificationStep] = []
+        self.notes: list[str] = []
+        self.verdicts: Verdicts | None = None
+        self.word_for_word = self.complete = False
+        self.outdated: list[str] = []
+        self.timestamps: list[VerifiedTimestamp] = []
+        self.clean_copy: Callable[[], bytes] | None = None
+        self._roots = roots
+        self._pdf = pdf_contents
+        self._files = files
+        self._stage = "attachments"
+
+    def fail(self, problem: str) -> None:
+        """Record the current stage as failed."""
+        self._finish_step("", [problem])
+
+    def run(self) -> None:
+        """Run all stages, stopping early if a failure makes the later stages impossible."""
+        from hypotest.analysis.evaluation import compute_verdicts
+        from hypotest.analysis.verdict_diff import diff_verdicts
+        from hypotest.reporting import attachments
+        from hypotest.reporting.context import ReportContext
+        from hypotest.trials.measurements import Measurements
+
+        if problems := attachments.find_attachment_problems(self._pdf):
+            return self._finish_step("", problems)
+        record = attachments.parse_print_record(self._files)
+        same_release = record.edition == attachments.compute_build_hash()
+
+        self._stage = "lock"
+        lock = Lock(decode_text(self._files[attachments.LOCK_ATTACHMENT]), attachments.LOCK_ATTACHMENT)
+        self._finish_step(f"Its {format_count(len(lock.entries), 'entry', 'entries')} form an unbroken chain.", [])
+
+        if lock.is_anonymous:
+            self.notes.append(
+                "Paths, options and row filters are withheld. Where an amendment changed one, ask for the ordinary "
+                "report to see that it is another."
+            )
+
+        if lock.is_redacted:
+            self.notes.append("A credential was cut out of a command or a path, so that text could not be checked.")
+
+        if lock.timestamps and not self._check_stamps(lock):
+            return None
+
+        self._stage = "trials"
+        measurements = Measurements.from_files(self._files, Path())
+        run = lock.find_run(measurements.manifest.run)
+        if run is None:
+            return self.fail("The trials come from a run that the attached lock does not record.")
+        version = lock.version_for_judging(run)
+        source = get_source(version.plan)
+        problems = _find_altered_trials(measurements) or source.find_altered_trials(measurements, lock, run)
+        self._finish_step(f"All {len(measurements.trials):,} are as the run wrote them.", problems)
+
+        self._stage = "plan"
+        plan, byline = attachments.parse_attached_plan(self._files[attachments.PLAN_ATTACHMENT], lock, version)
+        problems = [
+            f"The attached plan differs from the locked one in {change}" for change in diff_plans(version.plan, plan)
+        ]
+        self._finish_step(f"It is the one in the lock, {version.hash[:16]}.", problems)
+
+        code = read_attached_code(self._files)
+        if code.files:
+            self._stage = "code"
+            problems = list(find_code_mismatches(code, lock, version))
+            self._finish_step("Each attached file is as it was locked, but for its comments. None was run.", problems)
+            if unattached := [file.path for file in code.listed if not file.attachment]:
+                self.notes.append(f"These locked source files are not attached: {format_list(unattached)}.")
+
+        self._stage = "verdicts"
+        design = source.design_for_run(lock, run)
+        reported_json = self._files[VERDICTS_FILE]
+        is_older = record.format < CURRENT_FORMAT and not same_release
+        inspector = source.make_inspector(design, measurements)
+        inspector.format = record.format if is_older else CURRENT_FORMAT
+        statuses = source.compute_statuses(lock, run, inspector.format)
+        self.verdicts = compute_verdicts(inspector, statuses, sample=False)
+        context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
+        if not any(step.problems for step in self.steps):
+            self.clean_copy = functools.partial(
+                _render_clean_copy, context, self._files[attachments.PLAN_ATTACHMENT], code
+            )
+        problems = diff_verdicts(
+            json.loads(reported_json), json.loads(self.verdicts.to_json()), same_release=same_release
+        )
+        self._finish_step("Each verdict, status and statistic recomputes to what the report states.", problems)
+        self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
+
+        self._stage = "pages"
+        context = dataclasses.replace(context, verdicts=attachments.parse_verdicts(reported_json, design))
+        if lock.format == 1 and not problems:
+            self.notes += _compare_with_default_rule(context, statuses)
+        if is_older and not problems:
+            self.outdated = find_outdated_verdicts(context)
+        return self._check_pages(context, record.pages, None if same_release else record.hypotest)
+
+    def _check_stamps(self, lock: Lock) -> bool:
+        """Check the signature of each timestamp, and return whether all are valid."""
+        from hypotest.registration.timestamps import TimestampReply, TimestampReplyError, verify_timestamp
+
+        self._stage = "timestamp"
+        problems = []
+        judged_version = len(lock.versions)
+        for stamp in lock.timestamps:
+            version = lock.version_number_of(stamp)
+            try:
+                is_trusted = verify_timestamp(stamp, lock, self._roots)
+                reply = TimestampReply.from_entry(stamp)
+            except TimestampReplyError as error:
+                problems.append(f"The stamp of version {version} does not hold: {error}.")
+                continue
+            self.timestamps.append(
+                VerifiedTimestamp(
+                    authority=reply.authority,
+                    time=reply.time,
+                    version=version,
+                    gives_seeds=stamp.first_seed is not None,
+                    is_trusted=is_trusted,
+                    precedes_runs=lock.precedes_results(stamp),
+                    is_of_judged_version=version == judged_version,
+                )
+            )
+        seeds_clause = ", and the seeds follow from it" if lock.first_seed else ""
+        signed_versions = sorted({lock.version_number_of(stamp) for stamp in lock.timestamps})
+        claim = f"{'Each' if len(lock.timestamps) > 1 else 'Its'} signature fits the plan{seeds_clause}."
+        if judged_version not in signed_versions:
+            claim = (
+                f"Only {format_noun_list('version', signed_versions)} was signed{seeds_clause}. "
+                f"Version {judged_version}, which was judged, was not."
+            )
+        self._finish_step(claim, problems)
+        return not problems
+
+    def _check_pages(self, context: "ReportContext", recorded_text: tuple[str, ...], other_release: str | None) -> None:
+        """Typeset the pages again, and compare their text and appearance with those of the PDF.
+
+        The pages can legitimately differ if another release wrote them, or if they need fonts that are not bundled. If
+        the text then differs, this falls back on two weaker checks: the text must match the copy that is stored in the
+        PDF, and must contain the main recomputed results.
+
+        Args:
+            context: The report's contents, with the verdicts that the report states.
+            recorded_text: The text of each page, as stored in the PDF's attachments.
+            other_release: The version of hypotest that wrote the PDF, or None if it was an identical build.
+        """
+        from hypotest.reporting.pages import build_pages
+        from hypotest.reporting.pdf import fonts, proofreading
+        from hypotest.reporting.pdf.reader import read_pdf
+        from hypotest.reporting.pdf.typesetting import render_pdf
+
+        blocks = build_pages(context)
+        actual_pages = self._pdf.pages
+        expected_pages = read_pdf(render_pdf(context.verdicts.title, blocks, {}), "the proof").pages
+        text = [page.text for page in actual_pages]
+        problems = list(proofreading.find_text_differences(text, [page.text for page in expected_pages]))
+        if annotated := [number for number, page in enumerate(actual_pages, 1) if page.annotations]:
+            self.notes.append(f"Comments or stamps were added, and may cover the text: page {format_list(annotated)}.")
+        self.word_for_word = not problems
+        may_differ = other_release or fonts.find_unbundled_characters(json.dumps(blocks, ensure_ascii=False))
+        if not problems:
+            pairs = enumerate(zip(actual_pages, expected_pages, strict=True), 1)
+            redrawn = [number for number, (page, expected) in pairs if page.image_hash != expected.image_hash]
+            self.complete = not redrawn
+            if redrawn and may_differ:
+                self.notes.append(
+                    "The text is right, but these pages look otherwise than when set here: "
+                    f"{format_list(redrawn)}. Other "
+                    "fonts or another release can cause that, and so can a changed plot or a picture over the text."
+                )
+            else:
+                problems = [
+                    f"Page {n} has the right text, but something on it is drawn over or redrawn." for n in redrawn
+                ]
+        elif may_differ:
+            cause = "Their text needs fonts that differ between machines"
+            if other_release:
+                cause = f"They come from another build of hypotest ({other_release}), typst or matplotlib"
+            self.notes.append(
+                f"The pages could not be set again word for word. {cause}. Beyond verdicts, estimates and corrected p, "
+                "they were held only against a copy of their text inside the file, which a forger could change too."
+            )
+            self.notes += [
+                f"Against the pages as set here: {problem}" for problem in problems[:_MAX_LISTED_DIFFERENCES]
+            ]
+            if len(problems) > _MAX_LISTED_DIFFERENCES:
+                self.notes.append(f"They differ in {len(problems)} places in all.")
+            problems = [
+                *proofreading.find_text_differences(text, recorded_text),
+                *proofreading.find_missing_results(text, context.verdicts),
+            ]
+            return self._finish_step("They print each recomputed verdict, estimate and corrected p.", problems)
+        return self._finish_step(
+            f"All {len(actual_pages)} say, word for word, what follows from the attachments.", problems
+        )
+
+    def _finish_step(self, claim: str, problems: list[str]) -> None:
+        self.steps.append(VerificationStep(self._stage, claim, tuple(problems)))
+
+
+def _render_clean_copy(context: "ReportContext", plan: bytes, code: AttachedCode) -> bytes:
+    """Render the report as this release judges its trials, using neither the author's pages nor `verdict.json`."""
+    from hypotest.reporting.attachments import render_verdict_pdf
+
+    statuses = get_source(context.design.plan).compute_statuses(context.lock, context.run)
+    verdicts = _judge_with(context, context.design.plan.analysis, statuses)
+    lock, plan, _ = redact_credentials(context.lock, plan, "plan.lock")
+    code = drop_files_with_credentials(code)
+    design = get_source(context.design.plan).design_for_run(lock, context.run)
+    context = dataclasses.replace(context, lock=lock, design=design, verdicts=verdicts, code=code.listed)
+    return render_verdict_pdf(context, plan, code.files).content
+
+
+def _find_altered_trials(measurements: "Measurements") -> list[str]:
+    if measurements.is_intact:
+        return []
+    problems = [f"{trial} was changed, added or removed." for trial in measurements.altered_trials()]
+    return problems or ["The tables do not match the digest in their manifest."]
