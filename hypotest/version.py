@@ -1,3 +1,3 @@
-"""The release number, which the build reads from here."""
+"""The version number. The build reads it from here, and it is raised whenever a stored format changes."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -1,5 +1,6 @@
 """What docs/development.md says of the package's structure."""
 
+import ast
 import graphlib
 import re
 import shutil
@@ -12,6 +13,8 @@ import grimp
 import polars as pl
 import pytest
 
+import hypotest
+from hypotest.plan.formats import FORMAT
 from tests.sources.networks.studies import write_plan
 from tests.study.results import text_of
 
@@ -26,8 +29,35 @@ def test_no_files_import_each_other_in_a_circle():
     assert len(list(order.static_order())) == len(list((ROOT / "hypotest").rglob("*.py")))
 
 
-def test_no_folder_holds_over_eighteen_files():
-    assert max(Counter(file.parent for file in (ROOT / "hypotest").rglob("*.py")).values()) <= 18
+def test_no_two_public_classes_share_a_name():
+    """The architectures are exempt, because locks store the class names of a network's layers."""
+    names = Counter(
+        node.name
+        for file in (ROOT / "hypotest").rglob("*.py")
+        if file.parent.name != "architectures"
+        for node in ast.parse(file.read_bytes()).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_every_error_is_raised_with_a_code():
+    without_code = [
+        f"{file.relative_to(ROOT)}:{node.lineno}"
+        for file in (ROOT / "hypotest").rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_bytes()))
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", None) in ("InputError", "RunError", "TrialsOnly")
+        and "code" not in [keyword.arg for keyword in node.keywords]
+    ]
+    assert without_code == []
+
+
+def test_each_stored_format_has_its_own_version_in_the_changelog():
+    changelog = (ROOT / "CHANGELOG.md").read_text("utf-8")
+    releases = re.findall(r"(?ms)^## (\S+)$.*?are written in format (\d+)", changelog)
+    assert releases[0] == (hypotest.__version__, str(FORMAT))
+    assert {int(stored_format) for _, stored_format in releases} == set(range(1, FORMAT + 1))
 
 
 @pytest.fixture

@@ -28,7 +28,18 @@ class HypotestError(Exception):
 
     Catch this class to handle `InputError`, `RunError` and `TrialsOnly` together. The string form of each is a message
     meant for the user.
+
+    Args:
+        message: The message.
+        code: A short name for this kind of error, such as `"unknown_condition"`.
+
+    Attributes:
+        code: The kind of error. Programs should test this, because the wording of messages may change.
     """
+
+    def __init__(self, message: str, *, code: str = "error") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class RunError(HypotestError):
@@ -55,6 +66,7 @@ class InputError(HypotestError):
     Args:
         problem: A sentence that says what is wrong.
         remedy: One or more sentences that say how to fix it.
+        code: A short name for this kind of mistake.
         where: The keys that lead to the mistake in the plan. `file` and `line` are looked up from them.
         quote: The offending line, and the part of it to underline.
         file: The file that contains the mistake, if it is known already.
@@ -75,12 +87,13 @@ class InputError(HypotestError):
         problem: str,
         remedy: str = "",
         *,
+        code: str = "error",
         where: KeyPath | None = None,
         quote: SourceExcerpt | None = None,
         file: object = None,
         line: int | None = None,
     ) -> None:
-        super().__init__(problem)
+        super().__init__(problem, code=code)
         self.problem = problem
         self.remedy = remedy
         self.where = where

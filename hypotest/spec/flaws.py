@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.errors import KeyPath
+from hypotest.spec.notes import Note
 
 AcceptableFlaw = Literal[
     "identical_seeds",
@@ -70,6 +71,7 @@ class Flaw:
         baseline: Cells that measure the effect of the flaw itself. Subtracting them removes it from a comparison.
         where: The location in the plan to point to in an error message.
         since: The first format in which this flaw was checked for. Older reports are verified without it.
+        code: The code of a flaw that has no `name`. Notes and errors about the flaw carry it.
     """
 
     problem: str
@@ -81,6 +83,11 @@ class Flaw:
     baseline: tuple[tuple[str, str, str], ...] = ()
     where: KeyPath = ()
     since: int = 2
+    code: str = "flaw"
+
+    def to_note(self, text: str) -> Note:
+        """Return a note about this flaw, with the flaw's name or code as its code."""
+        return Note(self.name or self.code, text)
 
     @property
     def advice(self) -> str:
