@@ -38,12 +38,16 @@ def choose_device(name: str) -> torch.device:
         name = "cuda" if n_gpus else "cpu"
     match = re.fullmatch(r"cpu|mps|cuda(?::([1-9]?[0-9]))?", name)
     if not match:
-        raise InputError(f'"{name}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.")
+        raise InputError(
+            f'"{name}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.", code="unknown_device"
+        )
     is_available = has_mps if name == "mps" else int(match[1] or 0) < n_gpus
     if name == "cpu" or is_available:
         return torch.device(name)
     remedy = "Use --device cpu, or install a build of torch that supports your GPU."
-    raise InputError(f'torch {torch.__version__} finds no device "{name}" on this machine.', remedy)
+    raise InputError(
+        f'torch {torch.__version__} finds no device "{name}" on this machine.', remedy, code="device_not_available"
+    )
 
 
 def choose_worker_device(name: str, worker_index: int) -> str:

@@ -49,10 +49,16 @@ class Code:
         for part in name.split("."):
             if not hasattr(target, part):
                 callables = [key for key, value in vars(target).items() if callable(value) and not key.startswith("_")]
-                raise InputError(f'{path} has no function "{name}".', suggest_choices(part, callables, "It has"))
+                raise InputError(
+                    f'{path} has no function "{name}".',
+                    suggest_choices(part, callables, "It has"),
+                    code="function_not_found",
+                )
             target = getattr(target, part)
         if not callable(target):
-            raise InputError(f'"{name}" in {path} is not a function.', "Name a function or a class.")
+            raise InputError(
+                f'"{name}" in {path} is not a function.', "Name a function or a class.", code="not_a_function"
+            )
         function: Callable[..., Any] = target
         return function
 
@@ -74,7 +80,11 @@ class Code:
     def _load_module(self, path: Path) -> types.ModuleType:
         if path not in self._modules:
             if not path.is_file():
-                raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
+                raise InputError(
+                    f"the Python file {path} does not exist.",
+                    "Paths start at the plan's folder.",
+                    code="file_not_found",
+                )
             module = types.ModuleType(f"hypotest_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
             module.__file__ = str(path)
             # Making the module a package lets the file import its sibling files with relative imports too.

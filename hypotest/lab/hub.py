@@ -37,13 +37,17 @@ class HubRepository:
         folder = locate(name)
         self._name = str(folder) if folder.is_dir() else name
         if not folder.is_dir() and name.startswith((".", "/", "~", "$")):
-            raise InputError(f"the model's folder {folder} does not exist.", "Paths start at the plan's folder.")
+            raise InputError(
+                f"the model's folder {folder} does not exist.",
+                "Paths start at the plan's folder.",
+                code="file_not_found",
+            )
         self._hub_options = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
         if "revision" in self._hub_options:
             self._hub_options["revision"] = str(self._hub_options["revision"])
             if folder.is_dir():
                 remedy = 'Remove "revision", and name the folder that holds those weights.'
-                raise InputError(f"{reference} is a folder, which has no revisions.", remedy)
+                raise InputError(f"{reference} is a folder, which has no revisions.", remedy, code="revision_of_folder")
 
     @cached_property
     def config(self) -> Any:
@@ -67,7 +71,11 @@ class HubRepository:
             problem = (
                 f"{self.reference} is a {generators[0]}, which is neither a classifier nor a causal language model."
             )
-            raise InputError(problem, "Evaluate it with a script of your own, as a model with a command.")
+            raise InputError(
+                problem,
+                "Evaluate it with a script of your own, as a model with a command.",
+                code="unsupported_model_type",
+            )
 
     def load(self, loader: str, **options: Any) -> Any:
         """Call `from_pretrained` on the transformers class named `loader`, such as "AutoConfig"."""
@@ -98,7 +106,9 @@ class HubRepository:
             transformers = importlib.import_module("transformers")
         except ModuleNotFoundError as error:
             remedy = "Install it where hypotest is: pip install transformers."
-            raise InputError(f"{self.reference} needs transformers, which is not installed.", remedy) from error
+            raise InputError(
+                f"{self.reference} needs transformers, which is not installed.", remedy, code="missing_library"
+            ) from error
         logging = transformers.logging
         verbosity = logging.get_verbosity()
         had_progress_bars = logging.is_progress_bar_enabled()
@@ -111,9 +121,13 @@ class HubRepository:
                 raise
             if "trust_remote_code" in str(error):
                 problem = f"{self.reference} comes with code of its own, which hypotest never runs."
-                raise InputError(problem, 'If you trust it, load it in a function: "file.py:function".') from error
+                raise InputError(
+                    problem, 'If you trust it, load it in a function: "file.py:function".', code="remote_code_refused"
+                ) from error
             reason = str(error).strip().partition("\n")[0]
-            raise InputError(f"{self.reference} cannot be loaded: {reason}", _LOAD_REMEDY) from error
+            raise InputError(
+                f"{self.reference} cannot be loaded: {reason}", _LOAD_REMEDY, code="model_load_failed"
+            ) from error
         finally:
             logging.set_verbosity(verbosity)
             if had_progress_bars:

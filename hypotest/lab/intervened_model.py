@@ -121,7 +121,11 @@ class IntervenedModel:
             InputError: Under test-time adaptation, which provides only outputs.
         """
         if self.adapted_outputs:
-            raise InputError(ADAPTED_OUTPUTS_ONLY_MESSAGE, "Take a measure of the outputs, such as accuracy or ece.")
+            raise InputError(
+                ADAPTED_OUTPUTS_ONLY_MESSAGE,
+                "Take a measure of the outputs, such as accuracy or ece.",
+                code="adapted_outputs_only",
+            )
 
         def run_batch(buffers: NormStatistics, index: torch.Tensor) -> T:
             network = self.network

@@ -57,12 +57,13 @@ def explain_out_of_memory(network_name: str, step_name: str | None = None) -> It
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-        note = ""
+        batch_advice = ""
         if step_name:
-            note = (
+            batch_advice = (
                 f'The "batch" of {step_name} shapes the result, so it is never made smaller unless the plan says so. '
             )
         raise RunError(
-            f"The device ran out of memory on {network_name}. {note}Free some memory, use fewer --workers or "
-            "choose another --device, then run again. Finished work is kept."
+            f"The device ran out of memory on {network_name}. {batch_advice}Free some memory, use fewer --workers or "
+            "choose another --device, then run again. Finished work is kept.",
+            code="out_of_memory",
         ) from error

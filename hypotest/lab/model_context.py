@@ -17,7 +17,7 @@ from hypotest.spec.models import TrainOptions
 SPLIT_TEST_SET_REMEDY = "Divide the test images: tune: {of: test, part: [0, 0.2]} and held: {of: test, part: [0.2, 1]}"
 
 CheckFindings = Iterable[str | Flaw]
-"""What a check yields: warnings about the model, as strings, and flaws. Mistakes in the plan are raised instead."""
+"""What a check yields: notes about the model, and flaws. Mistakes in the plan are raised instead."""
 
 
 class ModelContext(Protocol):
@@ -68,7 +68,7 @@ def require_pixels(context: ModelContext, *, flat: bool) -> None:
     if context.data.value_kind != "unit":
         remedy = 'Give the data as pixels in [0, 1], and its mean and spread under "normalize". '
         remedy += 'If it holds levels from 0 to 255, write "values: pixels".'
-        raise InputError(f"this works on pixels in [0, 1], but {inputs_phrase}.", remedy)
+        raise InputError(f"this works on pixels in [0, 1], but {inputs_phrase}.", remedy, code="data_not_pixels")
     if not flat and len(context.data.shape) != 3:
         problem = f"this works on images (channels, height, width), but {inputs_phrase}."
-        raise InputError(problem, "Choose a plain attack, or one of the noises.")
+        raise InputError(problem, "Choose a plain attack, or one of the noises.", code="data_not_images")

@@ -80,7 +80,11 @@ def compute_mean_activations(
             total = torch.cat([group.sum(axes, keepdim=True) for group in groups], len(axes) - 1).cpu().double()
             if key in sums and sums[key].shape != total.shape:
                 problem = f"{site} has no one mean, as its shape depends on the example."
-                raise InputError(problem, "Ablate a layer whose output is (examples, tokens, channels).")
+                raise InputError(
+                    problem,
+                    "Ablate a layer whose output is (examples, tokens, channels).",
+                    code="activation_shape_varies",
+                )
             count = torch.tensor([group.shape[: len(axes)].numel() for group in groups])
             sums[key] = sums.get(key, 0) + total
             counts[key] = counts.get(key, 0) + count.view(1, -1, *[1] * (total.dim() - 2))
@@ -188,7 +192,9 @@ def _no_donor_error(records: TensorRecords, record_id: int, length: int) -> Inpu
         f"{records.get_location(record_id)}: no other example to draw on has {format_count(length, 'token')}, "
         "as this one does."
     )
-    return InputError(problem, 'Name the tokens to replace, such as "position: last". Or ablate by the mean.')
+    return InputError(
+        problem, 'Name the tokens to replace, such as "position: last". Or ablate by the mean.', code="no_donor_example"
+    )
 
 
 def require_positions(records: TensorRecords, record_ids: torch.Tensor, positions: TokenPositions) -> None:
@@ -200,7 +206,12 @@ def require_positions(records: TensorRecords, record_ids: torch.Tensor, position
                 f"{records.get_location(record_id)}: the text has {format_count(length, 'token')}, "
                 "too few for that position."
             )
-            raise InputError(problem, "Count from 0, or back from -1. Or remove the row.", where=("position",))
+            raise InputError(
+                problem,
+                "Count from 0, or back from -1. Or remove the row.",
+                code="position_out_of_range",
+                where=("position",),
+            )
 
 
 def require_aligned_tokens(
@@ -222,4 +233,5 @@ def require_aligned_tokens(
             f"{location}: the text has {format_count(int(lengths[row]), 'token')}, and the one that it "
             f"is patched from has {int(source_lengths[row]):,}, so their positions do not line up.",
             'Give both the same number of tokens, or patch only "position: last".',
+            code="token_counts_differ",
         )

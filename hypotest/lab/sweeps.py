@@ -1,7 +1,8 @@
 """Run many conditions on one network, sharing computation between them and bounding memory use.
 
 A sweep is one pass through a split that computes the outputs of several conditions. Conditions can share a sweep if
-they agree in all steps that change the network or its inputs.
+they agree in all steps that change the network or its inputs. This is not the plan's `sweep` key, which makes a family
+of entries.
 """
 
 import functools
@@ -137,6 +138,7 @@ def _split_into_sweeps(
             n_rows = len(base.data.classes) if estimate.per_class else 1
             condition_bytes[estimate] = row_bytes * n_rows
         n_examples = sum(map(split_size, splits_by_condition[condition]))
+        # Each example takes its float32 outputs (or a few scores), and an int64 row number for each estimate.
         floats_per_example = 8 if condition in batch_measures else network.n_outputs
         condition_bytes[condition] = n_examples * (4 * floats_per_example + 8 * len(estimates))
 

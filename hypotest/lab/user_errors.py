@@ -37,7 +37,9 @@ def report_user_errors(
             remedy = "Install that package where hypotest is installed, or put its file beside the one that imports it."
         if isinstance(error, SystemExit):
             remedy = 'Put what the file does as a script under if __name__ == "__main__":.'
-        raise InputError(f"{description} failed{location}: {type(error).__name__}: {message}", remedy) from error
+        raise InputError(
+            f"{description} failed{location}: {type(error).__name__}: {message}", remedy, code="user_code_failed"
+        ) from error
 
 
 def is_user_file(file: str) -> bool:

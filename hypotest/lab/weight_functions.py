@@ -49,7 +49,9 @@ def find_injected_parameters(options: CustomDerivation, code: Code) -> dict[str,
         signature.bind(None, **injected, **plan_arguments)
     except TypeError as error:
         remedy = 'It takes the module, then "data" and "seed" if it names them, and what is under "options:".'
-        raise InputError(f"{options.apply} cannot be called: {error}.", remedy) from None
+        raise InputError(
+            f"{options.apply} cannot be called: {error}.", remedy, code="function_signature_mismatch"
+        ) from None
     return injected
 
 
@@ -98,5 +100,7 @@ def apply_weight_function(network: Network, data: Dataset, options: CustomDeriva
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)
     except AssertionError:
         remedy = 'Only weights are kept. Hooks and replaced layers belong in a condition: {modify: "file.py:function"}.'
-        raise InputError(f"{options.apply} changes more of the network than its weights.", remedy) from None
+        raise InputError(
+            f"{options.apply} changes more of the network than its weights.", remedy, code="changes_more_than_weights"
+        ) from None
     fill_nan_if_diverged(network.module, initially_finite)

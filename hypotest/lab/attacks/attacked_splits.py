@@ -137,11 +137,18 @@ def require_compatible_source(step: Step, context: ModelContext) -> None:
             f'the source "{step.source}" takes {describe_inputs(source_data)}, '
             f'but model "{name}" takes {describe_inputs(data)}.'
         )
-        raise InputError(problem, 'Give their data the same "size" and "channels".', where=("source",))
+        raise InputError(
+            problem, 'Give their data the same "size" and "channels".', code="source_inputs_differ", where=("source",)
+        )
     class_names_differ = source_data.class_names and data.class_names and source_data.class_names != data.class_names
     if step.gradient_target == "outputs" and (source_data.num_outputs != data.num_outputs or class_names_differ):
         problem = f'the source "{step.source}" and model "{name}" have data with different classes.'
-        raise InputError(problem, "An attack needs a source that knows the same labels.", where=("source",))
+        raise InputError(
+            problem,
+            "An attack needs a source that knows the same labels.",
+            code="source_classes_differ",
+            where=("source",),
+        )
 
 
 def _allocate_images(n_images: int, shape: tuple[int, ...], device: torch.device) -> torch.Tensor | NDArray[Any]:

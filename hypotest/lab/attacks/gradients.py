@@ -64,4 +64,6 @@ def normalize_per_example(values: torch.Tensor, order: int = 2) -> torch.Tensor:
     """
     scale = linf_norm(values.detach())
     values = values / broadcast_per_example(scale.masked_fill(scale == 0, 1), values)
-    return values / broadcast_per_example(torch.linalg.vector_norm(values.flatten(1), order, 1).clamp_min(0.5), values)
+    # Every norm is now 0 or at least 1, so the clamp only prevents a division by zero.
+    norms = torch.linalg.vector_norm(values.flatten(1), order, dim=1).clamp_min(0.5)
+    return values / broadcast_per_example(norms, values)

@@ -118,21 +118,19 @@ class _PgdSearch:
         """Return a point drawn uniformly from the ball around each image, clipped to [0, 1]."""
         images, ball = self._images, self._attack.ball
         if ball.linf:
-            return self._project(
-                images + ball.radius * (2 * draw_per_example(self._generators, torch.rand, images) - 1)
-            )
+            unit_noise = 2 * draw_per_example(self._generators, torch.rand, images) - 1
+            return self._project(images + ball.radius * unit_noise)
+        # `self.loss` only provides the shape, which is one number per image.
         lengths = ball.radius * draw_per_example(self._generators, torch.rand, self.loss) ** (1 / images[0].numel())
-        return self._project(
-            images
-            + broadcast_per_example(lengths, images)
-            * normalize_per_example(draw_per_example(self._generators, torch.randn, images))
-        )
+        directions = normalize_per_example(draw_per_example(self._generators, torch.randn, images))
+        return self._project(images + broadcast_per_example(lengths, images) * directions)
 
     def evaluate(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each image's loss, and whether the attack has succeeded on that image."""
         loss = per_example_loss(logits, self._labels, self._attack.loss)
         predicts_label = logits.argmax(1) == self._labels
-        return (-loss, predicts_label) if self._attack.towards else (loss, ~predicts_label)
+        is_targeted = bool(self._attack.towards)
+        return (-loss, predicts_label) if is_targeted else (loss, ~predicts_label)
 
     def update_best(self, point: torch.Tensor, logits: torch.Tensor | None = None) -> None:
         """Keep `point` for the images where it beats the best so far. `logits` saves a forward pass if it is known."""
@@ -160,6 +158,6 @@ class _PgdSearch:
 def _project_onto_ball(perturbation: torch.Tensor, ball: NormBall) -> torch.Tensor:
     if ball.linf:
         return perturbation.clamp(-ball.radius, ball.radius)
-    return perturbation * broadcast_per_example(
-        (ball.radius / torch.linalg.vector_norm(perturbation.flatten(1), dim=1)).clamp_max(1), perturbation
-    )
+    norms = torch.linalg.vector_norm(perturbation.flatten(1), dim=1)
+    shrink_factors = (ball.radius / norms).clamp_max(1)
+    return perturbation * broadcast_per_example(shrink_factors, perturbation)

@@ -39,6 +39,5 @@ def gaussian_blur(images: torch.Tensor, std: float, radius: int, *, repeat_edges
     kernel = (-0.5 * (torch.arange(-radius, radius + 1) / std).square()).exp()
     kernel = (kernel / kernel.sum()).to(images.device)
     planes = functional.pad(images.flatten(0, 1)[:, None], (radius,) * 4, "replicate" if repeat_edges else "constant")
-    return functional.conv2d(functional.conv2d(planes, kernel.view(1, 1, -1, 1)), kernel.view(1, 1, 1, -1)).view_as(
-        images
-    )
+    blurred_vertically = functional.conv2d(planes, kernel.view(1, 1, -1, 1))
+    return functional.conv2d(blurred_vertically, kernel.view(1, 1, 1, -1)).view_as(images)

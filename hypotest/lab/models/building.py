@@ -68,7 +68,9 @@ def build_network(
         problem = (
             f"{model.architecture} takes images (channels, height, width), but the data is {describe_inputs(data)}."
         )
-        raise InputError(problem, 'Name a network of your own: "file.py:function".', where=("architecture",))
+        raise InputError(
+            problem, 'Name a network of your own: "file.py:function".', code="data_not_images", where=("architecture",)
+        )
     cautions = list(weights.cautions) if isinstance(weights, Checkpoint) else []
     module, published_normalize = _new_module(model, channels, classes, seed, code, data)
     if weights is not None and not _is_user_defined(model):
@@ -196,7 +198,9 @@ def _new_module(
         else:
             returned = f"a {type(module).__name__}"
         remedy = "Let it return the network itself, a torch.nn.Module."
-        raise InputError(f"{model.architecture} returned {returned}.", remedy, where=("architecture",))
+        raise InputError(
+            f"{model.architecture} returned {returned}.", remedy, code="not_a_module", where=("architecture",)
+        )
     # Convert to float32 now, because loading into a half-precision module would round the checkpoint.
     return copy_module(module).float(), None
 
@@ -228,7 +232,10 @@ def _checkpoint_sizes(
 
 
 def _select_probes(data: Dataset) -> torch.Tensor:
-    """Return a few evenly spaced training examples. Of sequences, only those with the commonest length are used."""
+    """Return the probes: a few evenly spaced training examples, on which the network is inspected.
+
+    Of sequences, only those with the commonest length are used.
+    """
     index = torch.arange(len(data.train), device=data.device)
     if data.records:
         index = max(data.records.group_by_shape(data.train.pixels(index)), key=len)
@@ -247,7 +254,7 @@ def _materialise_lazy_layers(module: nn.Module, model: ModelOptions, data: Datas
     still_lazy = [name for name, tensor in module.state_dict(keep_vars=True).items() if nn.parameter.is_lazy(tensor)]
     if still_lazy:
         problem = f'the lazy tensor "{still_lazy[0]}" of {model.architecture} gets no shape from a pass in eval mode.'
-        raise InputError(problem, "Give that layer its sizes, or remove it.")
+        raise InputError(problem, "Give that layer its sizes, or remove it.", code="lazy_tensor_unshaped")
 
 
 def check_seeds_vary_weights(model: ModelOptions, data: Dataset, code: Code) -> list[Flaw]:
@@ -272,4 +279,6 @@ def check_seeds_vary_weights(model: ModelOptions, data: Dataset, code: Code) -> 
 def _require_trainable(module: nn.Module, model: ModelOptions) -> None:
     if not any(weight.requires_grad for weight in module.parameters()):
         problem = f"{model.architecture} has no weight that requires a gradient, so there is nothing to train."
-        raise InputError(problem, 'Unfreeze some, or write "pretrained: true" in the place of "train:".')
+        raise InputError(
+            problem, 'Unfreeze some, or write "pretrained: true" in the place of "train:".', code="no_trainable_weights"
+        )

@@ -41,7 +41,7 @@ def _from_timm(
     options = {"pretrained": model.pretrained} | options
     if model.pretrained and not options["pretrained"]:
         raise _contradictory_option_error("pretrained")
-    with _report_build_errors(model, options["pretrained"]):
+    with _report_build_errors(model, downloads=options["pretrained"]):
         module = timm.create_model(name, **options)
     pretrained_config = module.pretrained_cfg
     if model.pretrained and options.get("num_classes") not in (None, 0, pretrained_config.get("num_classes")):
@@ -49,7 +49,7 @@ def _from_timm(
         remedy = (
             'Remove it. To fine-tune, write "train:" in the place of "pretrained:", and options: {pretrained: true}.'
         )
-        raise InputError(problem, remedy, where=("options",))
+        raise InputError(problem, remedy, code="untrained_head", where=("options",))
     if not options["pretrained"]:
         return module, None
     return module, _normalize_for_channels(pretrained_config["mean"], pretrained_config["std"], options.get("in_chans"))
@@ -66,7 +66,7 @@ def _from_torchvision(
     if model.pretrained and weights_name is None:
         raise _contradictory_option_error("weights")
     if weights_name is None:
-        with _report_build_errors(model, False), warnings.catch_warnings():
+        with _report_build_errors(model, downloads=False), warnings.catch_warnings():
             # This warning is about a future release of torchvision.
             warnings.filterwarnings("ignore", "The default weight initialization")
             module = models.get_model(name, **{"num_classes": classes} | options)
@@ -76,8 +76,10 @@ def _from_torchvision(
     weights = available_weights.get(str(weights_name).rpartition(".")[2])
     if weights is None:
         problem = f'torchvision has no weights "{weights_name}" for {name}.'
-        raise InputError(problem, f"It has: {', '.join(available_weights)}.", where=("options",))
-    with _report_build_errors(model, True):
+        raise InputError(
+            problem, f"It has: {', '.join(available_weights)}.", code="unknown_pretrained_weights", where=("options",)
+        )
+    with _report_build_errors(model, downloads=True):
         module = models.get_model(name, weights=weights, **options)
         transforms = weights.transforms()
         return module, Normalize(mean=tuple(transforms.mean), std=tuple(transforms.std))
@@ -112,23 +114,29 @@ def _import_library(library: str) -> Any:
         return importlib.import_module(library)
     except Exception as error:  # A torchvision built for another torch raises RuntimeError or AttributeError.
         if isinstance(error, ModuleNotFoundError) and error.name == library:
+            code = "missing_library"
             problem = "is not installed."
             remedy = f"Install it where hypotest is: pip install {library}."
         else:
+            code = "library_import_failed"
             problem = f"is installed, but cannot be imported: {type(error).__name__}: {error}"
             remedy = f"Install the torchvision that was built for torch {torch.__version__}, from the same index."
-        raise InputError(f"{library} {problem}", remedy, where=("architecture",)) from error
+        raise InputError(f"{library} {problem}", remedy, code=code, where=("architecture",)) from error
 
 
 def _unknown_architecture_error(library: str, name: str, known_names: list[str], listing_call: str) -> InputError:
     close_matches = difflib.get_close_matches(name.partition(".")[0].lower(), known_names, n=1)
-    remedy = (
-        "".join(f'Did you mean "{library}:{guess}"? ' for guess in close_matches) + f"{listing_call} lists them all."
+    suggestion = f'Did you mean "{library}:{close_matches[0]}"? ' if close_matches else ""
+    remedy = f"{suggestion}{listing_call} lists them all."
+    return InputError(
+        f'{library} has no architecture "{name}".', remedy, code="unknown_architecture", where=("architecture",)
     )
-    return InputError(f'{library} has no architecture "{name}".', remedy, where=("architecture",))
 
 
 def _contradictory_option_error(key: str) -> InputError:
     return InputError(
-        f'the model is pretrained, but its option "{key}" says otherwise.', "Remove one.", where=("options",)
+        f'the model is pretrained, but its option "{key}" says otherwise.',
+        "Remove one.",
+        code="contradictory_pretrained_option",
+        where=("options",),
     )

@@ -33,6 +33,7 @@ from hypotest.lab.user_errors import report_user_errors
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 
 __all__ = ["N_PROBES", "STATISTIC_BUFFERS", "Network", "probe_indices"]
 
@@ -73,10 +74,10 @@ class Network:
         batch_size: The batch size for evaluation. For sequences, it is counted in tokens.
         channels_last: Whether images are passed in the channels_last memory format, in which convolutions are fastest.
             It is set only if the module gives the same outputs in that format.
-        tf32: Whether CUDA may use TF32. Validation and the self-checks of fast paths never use it.
+        tf32: Whether CUDA may use TF32. Validation, and the checks that an optimisation is exact, never use it.
         cautions: Notes for the report.
         flaws: The flaws of the network, which invalidate verdicts unless accepted.
-        slow_path_notes: An ordered set of sentences that say which fast paths could not be used, and why.
+        slow_path_notes: Notes on which optimisations could not be used, and why. The dict serves as an ordered set.
         n_unused_hooks: After `modified_copy`, the number of layers that were given a hook but are never called.
         activation_inspector: Finds the axes of the activations that ablations edit.
         outline: The order of the calls in a forward pass, for sharing work between conditions.
@@ -103,7 +104,7 @@ class Network:
             for values in (normalize.mean, normalize.std)
         )
         self.tf32 = False
-        self.slow_path_notes: dict[str, None] = {}
+        self.slow_path_notes: dict[Note, None] = {}
         if probes is None:
             probes = torch.rand((N_PROBES, *shape), generator=make_generator(0, "self-check"))
         self._probes = probes.to(device)
@@ -116,6 +117,7 @@ class Network:
         with self._report_module_errors(self._probes):
             module.eval()  # The result is not used, since an override of train() often returns None.
         activation_bytes = self._inspect(module, module)
+        # The batch size is chosen by the number of pixels. A token, or a small example that is no image, counts as 64.
         if self.input_format.is_ragged:
             pixels = 64
         elif len(shape) > 2:
@@ -176,13 +178,13 @@ class Network:
         """
         if self.norm_layer_names and self.input_format.is_ragged:
             problem = "examples of different lengths never share a batch, so they have no batch statistics."
-            raise InputError(problem, "Give the examples one length, as a tensor.")
+            raise InputError(problem, "Give the examples one length, as a tensor.", code="swap_needs_equal_lengths")
         self._norm_layers.require_swappable()
 
     def require_features(self) -> None:
         """Raise an `InputError` if no layer can provide the features."""
-        if isinstance(self._feature_layer, str):
-            raise _no_features_error(self._feature_layer)
+        if isinstance(self._feature_layer, str):  # A string is the reason why no layer was found.
+            raise _no_features_error(self._feature_layer, code="no_feature_layer")
 
     def get_statistic(self, layer_name: str, statistic: str) -> torch.Tensor:
         """Return a norm layer's running "mean" or "variance". During a substitution, return the substitute."""
@@ -253,7 +255,11 @@ class Network:
     def gradients(self, loss: torch.Tensor) -> dict[torch.Tensor, torch.Tensor]:
         """Return the gradient of the loss for each trainable weight that the loss depends on."""
         if not loss.requires_grad:
-            raise InputError("the network's outputs depend on no weight that requires a gradient.", "Unfreeze some.")
+            raise InputError(
+                "the network's outputs depend on no weight that requires a gradient.",
+                "Unfreeze some.",
+                code="no_trainable_weights",
+            )
         weights: list[torch.Tensor] = [weight for weight in self.module.parameters() if weight.requires_grad]
         with self.planned_precision():
             gradients = torch.autograd.grad(loss, weights, allow_unused=True)
@@ -344,11 +350,12 @@ class Network:
         self.flaws = tuple(self._logit_extractor.flaws)
         unused_names = self._norm_layers.unused_names
         if unused_names:
-            self.cautions += (
+            text = (
                 f"Swaps leave out {format_count(len(unused_names), 'norm layer')} that {name} does not "
                 "run in eval mode: "
-                f"{format_list(unused_names, 3)}.",
+                f"{format_list(unused_names, 3)}."
             )
+            self.cautions += (Note("unused_norm_layers", text),)
         return trace.activation_bytes // len(probes)
 
     def _first_trace(self, layers: Mapping[str, nn.Module], name: str) -> ForwardTrace:
@@ -387,20 +394,25 @@ class Network:
 
     def _check_channels_last(self) -> bool:
         """Return whether the module gives the same outputs in channels_last. If it does not, record the reason."""
-        if has_faulty_pooling(self._probes.device, lambda: self._compute_logits(self._probes, None, False)):
-            note = "Convolutions keep the slower layout, since CUDA's padded pooling has wrong gradients in the other."
-            self.slow_path_notes[note] = None
+        if has_faulty_pooling(
+            self._probes.device, lambda: self._compute_logits(self._probes, None, channels_last=False)
+        ):
+            text = "Convolutions keep the slower layout, since CUDA's padded pooling has wrong gradients in the other."
+            self.slow_path_notes[Note("channels_last_faulty_pooling", text)] = None
             return False
-        expected = self._compute_logits(self._probes, None, False).clone()
+        expected = self._compute_logits(self._probes, None, channels_last=False).clone()
         try:
-            outputs = self._compute_logits(self._probes, None, True)
+            outputs = self._compute_logits(self._probes, None, channels_last=True)
         except Exception:  # The usual cause is view(), which needs the default memory format.
             outputs = None
         if outputs is not None and tensors_agree(outputs, expected, 1e-4):
             return True
-        reason = "fails, as view() does," if outputs is None else "gives other outputs"
-        note = f"Convolutions keep the slower layout, since the network {reason} with the channels last."
-        self.slow_path_notes[note] = None
+        if outputs is None:
+            code, reason = "channels_last_fails", "fails, as view() does,"
+        else:
+            code, reason = "channels_last_changes_outputs", "gives other outputs"
+        text = f"Convolutions keep the slower layout, since the network {reason} with the channels last."
+        self.slow_path_notes[Note(code, text)] = None
         return False
 
     def _channels_last_keeps_gradients(self) -> bool:
@@ -442,13 +454,13 @@ class Network:
             and self.channels_last
             and not (self.is_trusted or self._channels_last_keeps_gradients())
         ):
-            return run(False)
+            return run(channels_last=False)
         try:
-            return run(self.channels_last)
+            return run(channels_last=self.channels_last)
         except Exception as error:
             if not self.channels_last or self.is_trusted or self.module.training or is_out_of_memory(error):
                 raise
-        return run(False)
+        return run(channels_last=False)
 
     def _compute_logits(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
         if self._needs_two_examples and len(images) == 1:
@@ -485,7 +497,9 @@ class Network:
         with wrap_forward(feature_layer.layer, capture):
             self._compute_logits(images, buffers, channels_last)
         if len(captured) != 1:
-            raise _no_features_error("how often the layer for the features runs depends on the input.")
+            raise _no_features_error(
+                "how often the layer for the features runs depends on the input.", code="layer_calls_vary"
+            )
         return captured[0]
 
     @contextmanager
@@ -501,6 +515,6 @@ class Network:
             yield
 
 
-def _no_features_error(problem: str) -> InputError:
+def _no_features_error(problem: str, code: str) -> InputError:
     remedy = 'Name a layer that runs once under "features:" in the model. Its input is taken as the features.'
-    return InputError(problem, remedy, where=("features",))
+    return InputError(problem, remedy, code=code, where=("features",))

@@ -48,7 +48,7 @@ def build_from_transformers(
     unknown_options = unused_kwargs.keys() & options.keys()
     if unknown_options:
         problem = f"the configuration of {model.architecture} has no option {format_list(sorted(unknown_options))}."
-        raise InputError(problem, "Give keys of its config.json.", where=("options",))
+        raise InputError(problem, "Give keys of its config.json.", code="unknown_key", where=("options",))
     if not (model.pretrained or is_causal):
         config.num_labels = classes
     config.use_cache = config.get_text_config().use_cache = False
@@ -86,6 +86,7 @@ def _load_pretrained(model: ModelOptions, repository: HubRepository, loader: str
             f"{model.architecture} has no weights for {format_list(uninitialised, 3)}, which would be left random.",
             'Name a model that was trained for this task. To fine-tune this one, write "train:" in the place of '
             '"pretrained:", and options: {pretrained: true}.',
+            code="missing_pretrained_weights",
         )
     assert isinstance(module, nn.Module)
     return module
@@ -98,7 +99,11 @@ def _published_normalization(repository: HubRepository, model: ModelOptions) -> 
     if not settings or (is_normalised and not settings.get("image_mean")) or settings.get("rescale_offset"):
         if model.data.normalize is None:
             problem = f"{model.architecture} does not say plainly how its images are normalised."
-            raise InputError(problem, 'Give the data "normalize: {mean: [...], std: [...]}" as in its training.')
+            raise InputError(
+                problem,
+                'Give the data "normalize: {mean: [...], std: [...]}" as in its training.',
+                code="unknown_normalization",
+            )
         return None
     scale = round(255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1), 9)
     mean_and_std = (settings["image_mean"], settings["image_std"]) if is_normalised else (0, 1)

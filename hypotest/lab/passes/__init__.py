@@ -25,6 +25,7 @@ from hypotest.lab.passes.grouped import BatchFunction, run_grouped, run_grouped_
 from hypotest.lab.passes.mixed import run_mixed
 from hypotest.lab.passes.replay import NO_SHARING_NOTE, FastPathError
 from hypotest.lab.substitutions import SubstitutionSet
+from hypotest.spec.notes import Note
 
 MIXED_TOLERANCE = 1e-4
 """The largest difference allowed between `mixed` and `grouped`, as a fraction of the largest output."""
@@ -87,16 +88,20 @@ def _run(
                 (results[i],) = run_mixed(network, function, images, [substitutions], tick)
         if i not in results:
             if substitutions:
-                note = f"Swaps go class by class and share no work, since {_reason_for_grouping(network)}."
-                network.slow_path_notes[note] = None
+                network.slow_path_notes[_grouping_note(network)] = None
             results[i] = run_grouped(network, function, images, substitutions, tick)
     return [results[i] for i in range(len(substitution_sets))]
 
 
-def _reason_for_grouping(network: Network) -> str:
+def _grouping_note(network: Network) -> Note:
+    """Return a note that says why the slower method, `grouped`, had to be used."""
     if network.outline.supports_mixed_batches:
-        return "the network gives other outputs when each image of a batch has its own statistics"
-    return "a norm layer has arithmetic of its own, or the network sorts or routes its images"
+        code = "mixed_batches_change_outputs"
+        reason = "the network gives other outputs when each image of a batch has its own statistics"
+    else:
+        code = "mixed_batches_unsupported"
+        reason = "a norm layer has arithmetic of its own, or the network sorts or routes its images"
+    return Note(code, f"Swaps go class by class and share no work, since {reason}.")
 
 
 class _SelfCheck:
@@ -130,7 +135,7 @@ class _SelfCheck:
         except FastPathError:
             return False
         return all(
-            replayed.isclose(separate, 0, 0, equal_nan=True).all()
+            replayed.isclose(separate, rtol=0, atol=0, equal_nan=True).all()
             for replayed, separate in zip(outputs, separate_outputs, strict=True)
         )
 

@@ -73,9 +73,9 @@ def run_ablations(
     can_skip = {layers: True for layers in skippable_layers if layers}
 
     def run_edited(
-        pixels: torch.Tensor, buffers: NormStatistics, actions: SiteHooks, recorded: RecordedOutputs
+        pixels: torch.Tensor, buffers: NormStatistics, hooks: SiteHooks, recorded: RecordedOutputs
     ) -> torch.Tensor:
-        with _replay_outputs(recorded), apply_hooks(network, actions, layouts):
+        with _replay_outputs(recorded), apply_hooks(network, hooks, layouts):
             return network(pixels, buffers)
 
     def check_skipping(buffers: NormStatistics, index: torch.Tensor) -> None:
@@ -84,11 +84,11 @@ def run_ablations(
         pixels = images.pixels(index)
         recorded = _record_outputs(network, pixels, buffers, can_skip)
         for layers in can_skip:
-            actions = collect_hooks(requests[skippable_layers.index(layers)].edits, batch)
-            expected = run_edited(pixels, buffers, actions, {}).clone()
+            hooks = collect_hooks(requests[skippable_layers.index(layers)].edits, batch)
+            expected = run_edited(pixels, buffers, hooks, {}).clone()
             try:
-                replayed = run_edited(pixels, buffers, actions, _select_layers(recorded, layers))
-                can_skip[layers] = bool(replayed.isclose(expected, 0, 0, equal_nan=True).all())
+                replayed = run_edited(pixels, buffers, hooks, _select_layers(recorded, layers))
+                can_skip[layers] = bool(replayed.isclose(expected, rtol=0, atol=0, equal_nan=True).all())
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
@@ -100,13 +100,13 @@ def run_ablations(
         recorded = _record_outputs(network, pixels, buffers, [layers for layers in can_skip if can_skip[layers]])
         batch_results = []
         for request, layers in zip(requests, skippable_layers, strict=True):
-            actions = collect_hooks(request.edits, batch)
+            hooks = collect_hooks(request.edits, batch)
             try:
                 logits = run_edited(
-                    pixels, buffers, actions, _select_layers(recorded, layers) if can_skip.get(layers) else {}
+                    pixels, buffers, hooks, _select_layers(recorded, layers) if can_skip.get(layers) else {}
                 )
             except FastPathError:
-                logits = run_edited(pixels, buffers, actions, {})
+                logits = run_edited(pixels, buffers, hooks, {})
             batch_results.append({key: scorer(logits, index) for key, scorer in request.scorers.items()})
         return batch_results
 

@@ -86,7 +86,9 @@ def apply_hooks(
         for hook_index, (site, _) in enumerate(hooks):
             if call_counts[hook_index] != len(layouts[site]):
                 problem = f"how often a pass reaches {site} depends on the input."
-                raise InputError(problem, "Ablate a layer around it, which runs for every example.")
+                raise InputError(
+                    problem, "Ablate a layer around it, which runs for every example.", code="layer_calls_vary"
+                )
         return output
 
     with ExitStack() as stack:

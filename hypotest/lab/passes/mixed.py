@@ -80,6 +80,7 @@ class _PerExampleNorm:
             for name in substitution.statistics:
                 self._by_buffer[name] = substitution, example_rows
         n_values = sum(substitution.statistics[name].numel() for name, (substitution, _) in self._by_buffer.items())
+        # Each value takes at most 8 bytes: a float32 shift and a float32 scale.
         self._is_small = 8 * n_values <= MAX_PRECOMPUTED_BYTES
         self._precomputed: dict[str, torch.Tensor] = {}
         self._batch_index: torch.Tensor | None = None

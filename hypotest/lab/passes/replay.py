@@ -14,9 +14,11 @@ import torch
 
 from hypotest.lab.models.inspection.call_outline import CallOutline, ReplayableCall
 from hypotest.lab.models.inspection.hooks import wrap_forward
+from hypotest.spec.notes import Note
 
-NO_SHARING_NOTE = (
-    "Conditions do not share their early layers, since the network gives other outputs when those are skipped."
+NO_SHARING_NOTE = Note(
+    "early_layers_not_shared",
+    "Conditions do not share their early layers, since the network gives other outputs when those are skipped.",
 )
 
 
@@ -95,7 +97,7 @@ class LayerReplay:
         self._called.add(call)
         if call in self._to_replay[self._position]:
             output, version = self._outputs[call]
-            _require(output._version == version)
+            _require(output._version == version)  # torch increments `_version` on every in-place change.
             self._n_norms_run = call.end
             return output.clone() if call.is_overwritten else output
         output = forward(*args, **kwargs)

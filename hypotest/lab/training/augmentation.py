@@ -51,4 +51,4 @@ def require_images(augment: Augment, shape: tuple[int, ...], *where: str) -> Non
     """Raise an `InputError`, located at the plan keys `where`, if augmentation is requested for non-image data."""
     if augment != "none" and len(shape) != 3:
         problem = f"crops and flips are for images, but this data's examples have the shape {shape}."
-        raise InputError(problem, 'Remove "augment".', where=(*where, "augment"))
+        raise InputError(problem, 'Remove "augment".', code="data_not_images", where=(*where, "augment"))

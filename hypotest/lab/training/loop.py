@@ -22,6 +22,7 @@ from hypotest.lab.training.snapshots import Snapshot, Snapshotter
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.errors import InputError
 from hypotest.spec.models import TrainOptions
+from hypotest.spec.notes import Note
 
 
 def train(
@@ -32,7 +33,7 @@ def train(
     tick: ProgressCallback = no_progress,
     resume: Snapshot | None = None,
     save_snapshot: Callable[[Snapshot], object] | None = None,
-    warn: Callable[[str], None] = lambda _: None,
+    warn: Callable[[Note], None] = lambda _: None,
     attack: Attack | None = None,
     on_epoch: Callable[[int], bool] = lambda _: True,
 ) -> None:
@@ -49,7 +50,7 @@ def train(
         tick: Called with the size of each batch, to report progress.
         resume: A snapshot to continue from. The final weights are bit-identical to those of an uninterrupted run.
         save_snapshot: Called with a snapshot after every epoch except the last.
-        warn: Called with a message if the network's state cannot be saved in snapshots.
+        warn: Called with a note if the network's state cannot be saved in snapshots.
         attack: For adversarial training, the attack that is run on each batch against the current weights.
         on_epoch: Called with the number of completed epochs, at the start and after each epoch. Training stops if it
             returns False.
@@ -81,10 +82,11 @@ def train(
         if save_snapshot and epoch + 1 < options.epochs:
             obstacle = trainer.snapshots.find_unsavable_state()
             if obstacle:
-                warn(
+                text = (
                     f"If this training is interrupted, it starts again: it changes {obstacle}, which cannot be saved. "
                     "Keep such state in a buffer, or in a number or tensor on the layer."
                 )
+                warn(Note("training_not_resumable", text))
                 save_snapshot = None
             else:
                 save_snapshot(trainer.snapshots.take(epoch + 1))
@@ -158,7 +160,7 @@ class _Trainer:
     def _loss(self, images: torch.Tensor, labels: torch.Tensor, step: int) -> torch.Tensor:
         """Return the training loss of one batch.
 
-        The attack and the LIGS (local input gradient stability) regulariser run the network in eval mode, as measures
+        The attack and the LIGS (local input gradient similarity) regulariser run the network in eval mode, as measures
         do, so they do not update its running statistics.
         """
         if self._attack:
@@ -168,9 +170,8 @@ class _Trainer:
         loss = functional.cross_entropy(self._outputs(images), labels)
         regulariser = self._options.ligs
         if regulariser:
-            noise = torch.randn(images.shape, generator=make_generator(self._seed, f"regulariser/{step}")).to(
-                images.device
-            )
+            noise_generator = make_generator(self._seed, f"regulariser/{step}")
+            noise = torch.randn(images.shape, generator=noise_generator).to(images.device)
             # This bypasses autocast, because only float32 can resolve such a small perturbation.
             with self._in_eval_mode():
                 loss = loss + regulariser.weight * compute_ligs_penalty(
