@@ -346,7 +346,7 @@ class Network:
             )
         self.norm_layer_names = self._norm_layers.names
         self.n_outputs = self._logit_extractor.n_outputs
-        self.cautions: tuple[str, ...] = ()
+        self.cautions: tuple[Note, ...] = ()
         self.flaws = tuple(self._logit_extractor.flaws)
         unused_names = self._norm_layers.unused_names
         if unused_names:

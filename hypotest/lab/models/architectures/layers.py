@@ -31,7 +31,11 @@ class GroupNorm(nn.GroupNorm):
         # Normalising a single value gives a constant, so the outputs would not depend on the input.
         if input.shape[1:].numel() == self.num_groups:
             problem = "the images are too small for this architecture: a norm layer's groups have one pixel each."
-            raise InputError(problem, 'Choose a shallower architecture or another norm, or give the data a "size".')
+            raise InputError(
+                problem,
+                'Choose a shallower architecture or another norm, or give the data a "size".',
+                code="images_too_small",
+            )
         return super().forward(input)
 
 

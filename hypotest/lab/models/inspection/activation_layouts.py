@@ -115,6 +115,7 @@ class ActivationInspector:
                         f"a pass in eval mode never reaches {site}.",
                         "Name a module that the network calls, or those inside this one. For nn.MultiheadAttention, "
                         "ablate it, or its heads.",
+                        code="layer_never_reached",
                     )
                 calls = zip(batch_of_two[site], batch_of_three[site], strict=True)
                 self._layouts[site] = tuple(
@@ -230,7 +231,7 @@ class ActivationInspector:
                     remedy = (
                         "Its heads do not stand side by side where they are merged. Ablate a layer's channels instead."
                     )
-                    raise InputError(f"{site} cannot be located.", remedy)
+                    raise InputError(f"{site} cannot be located.", remedy, code="heads_not_located")
                 if site.is_heads or is_torch_attention:
                     observations[site].append((tensor.shape, tensor.dim() - 1))
                 else:
@@ -245,7 +246,11 @@ class ActivationInspector:
                 observed_outputs = probe(n_copies)
         if not tensors_agree(observed_outputs, baseline, 1e-4):
             problem = f"the network gives other outputs once {sites[0]} is looked into, though nothing is changed."
-            raise InputError(problem, "Ablate another layer, or write the intervention as {modify: file.py:function}.")
+            raise InputError(
+                problem,
+                "Ablate another layer, or write the intervention as {modify: file.py:function}.",
+                code="hook_changes_outputs",
+            )
         return observations
 
 

@@ -79,7 +79,9 @@ def find_hook_layer(site: ActivationSite, core: nn.Module) -> tuple[nn.Module, b
     try:
         layer = core.get_submodule(site.layer)
     except AttributeError:
-        raise InputError(f"the network no longer has {site}.", "Ablate a layer that the other steps leave.") from None
+        raise InputError(
+            f"the network no longer has {site}.", "Ablate a layer that the other steps leave.", code="unknown_layer"
+        ) from None
     if site.is_heads and isinstance(layer, nn.MultiheadAttention):
         return layer, True
     projection = _output_projection(layer) if site.is_heads else None
@@ -151,4 +153,4 @@ def _transform_first_tensor(values: Any, transform: ActivationTransform, site: A
         if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
             leaves[position] = transform(leaf)
             return pytree.tree_unflatten(leaves, structure)
-    raise InputError(f"{site} gives no float tensor.", "Ablate a layer inside it.")
+    raise InputError(f"{site} gives no float tensor.", "Ablate a layer inside it.", code="layer_output_not_float")

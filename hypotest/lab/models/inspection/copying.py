@@ -42,7 +42,9 @@ def copy_module(module: nn.Module) -> nn.Module:
             cell.cell_contents = copy.deepcopy(content, memo)
     except (TypeError, ValueError, RuntimeError, AttributeError) as error:
         remedy = "Keep open files, locks and the like outside the module, so that copy.deepcopy(module) works."
-        raise InputError(f"the network cannot be copied: {type(error).__name__}: {error}", remedy) from error
+        raise InputError(
+            f"the network cannot be copied: {type(error).__name__}: {error}", remedy, code="network_not_copyable"
+        ) from error
     for weight in result.parameters():
         # TorchScript copies by cloning, which leaves the copy in the original's autograd graph.
         if weight.grad_fn is not None:

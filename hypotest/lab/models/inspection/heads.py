@@ -29,7 +29,7 @@ def get_named_layer(module: nn.Module, name: str) -> nn.Module:
         remedy = suggest_choices(
             name, reversed([layer_name for layer_name in layers if layer_name]), "Its layers, from the last"
         )
-        raise InputError(f'the network has no layer "{name}".', remedy, where=("features",))
+        raise InputError(f'the network has no layer "{name}".', remedy, code="unknown_layer", where=("features",))
     return layers[name]
 
 

@@ -39,7 +39,11 @@ class ModuleModification:
         }
         if module in original_layers and set(module.parameters()) != set(original.parameters()):
             remedy = "Return nothing, or the whole network."
-            raise InputError(f"the function returned a part of the network, a {type(module).__name__}.", remedy)
+            raise InputError(
+                f"the function returned a part of the network, a {type(module).__name__}.",
+                remedy,
+                code="returned_part_of_network",
+            )
         # New layers start in train mode, so put them in eval mode. For dropout and norm layers, the user may intend
         # train mode. Those are left as they are, and validation then rejects the network.
         for layer in set(module.modules()) - original_layers - set(find_norm_layers(module).values()):
@@ -76,6 +80,7 @@ class ModuleModification:
             raise InputError(
                 f"the function changed the network's weights, at {format_list(dict.fromkeys(changed_names), 3)}.",
                 "A condition may add hooks, or change buffers. A network with other weights is a model of its own.",
+                code="condition_changes_weights",
             )
 
 

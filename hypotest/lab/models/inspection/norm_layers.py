@@ -29,12 +29,18 @@ NormInputHook = Callable[[str, torch.Tensor], None]
 """Receives a norm layer's name and its input."""
 BatchNormOverride = Callable[[str, dict[str, Any]], torch.Tensor | None]
 """Receives a layer's name and its batch norm arguments. Returns the result, or None to let torch compute it."""
-SwapObstacle = tuple[str, str]
-"""A reason why a network's statistics cannot be swapped, as (problem, remedy)."""
 
 _LOOKS_LIKE_STATISTICS = re.compile(r"_?(running|moving|stored|pop)_?(mean|var|variance|std)")
 _USE_BATCH_NORM_REMEDY = "Use one of torch's BatchNorm layers there, and call it."
 _SEPARATE_LAYERS_REMEDY = "Give each use a layer of its own."
+
+
+class SwapObstacle(NamedTuple):
+    """A reason why a network's statistics cannot be swapped, as the parts of an `InputError`."""
+
+    problem: str
+    remedy: str
+    code: str
 
 
 class NormLayerInfo(NamedTuple):
@@ -75,14 +81,14 @@ class NormLayers:
             if isinstance(result, NormLayerInfo):
                 self._info[name] = result
             else:
-                problem, remedy = result
-                self.obstacles.append((f'the norm layer "{name}" {problem}', remedy))
+                self.obstacles.append(result._replace(problem=f'the norm layer "{name}" {result.problem}'))
         self.obstacles += self._hidden_statistics(trace)
         self.are_standard = not trace.direct_reads and all(info.channel_axis == 1 for info in self._info.values())
 
     def require_swappable(self) -> None:
         if self.obstacles:
-            raise InputError(*self.obstacles[0])
+            obstacle = self.obstacles[0]
+            raise InputError(obstacle.problem, obstacle.remedy, code=obstacle.code)
 
     def eps(self, name: str) -> float:
         return self._info[name].eps if name in self._info else _declared_eps(self.layers[name])
@@ -139,7 +145,9 @@ class NormLayers:
             problem = (
                 f'how often the norm layer "{name}" runs depends on the input, so it has no one set of statistics.'
             )
-            raise InputError(problem, "For a swap, every norm layer must run once in each pass.")
+            raise InputError(
+                problem, "For a swap, every norm layer must run once in each pass.", code="layer_calls_vary"
+            )
 
         def count(name: str, _: torch.Tensor) -> None:
             if name not in pending:
@@ -177,7 +185,8 @@ class NormLayers:
                 outputs_during_write = run_forward()
             if tensors_differ(outputs_during_write, run_forward(), 1e-3):
                 problem = "the network reads running statistics before their layer runs, so they cannot be estimated."
-                self.obstacles.append((problem, "Let each norm layer alone read its running_mean and running_var."))
+                remedy = "Let each norm layer alone read its running_mean and running_var."
+                self.obstacles.append(SwapObstacle(problem, remedy, code="statistics_read_early"))
 
     def _inspect_layer(self, name: str, trace: ForwardTrace) -> NormLayerInfo | SwapObstacle:
         """Return a layer's eps and channel axis, or the reason why its statistics cannot be swapped."""
@@ -185,28 +194,37 @@ class NormLayers:
         calls = [call for call in trace.calls if call.layer is layer]
         norms = [norm for norm in trace.norm_calls if norm.owner == name]
         if is_torchscript(layer):
-            return "is TorchScript, which cannot be looked into.", "Return the module as it was before torch.jit."
+            return SwapObstacle(
+                "is TorchScript, which cannot be looked into.",
+                "Return the module as it was before torch.jit.",
+                code="norm_layer_is_torchscript",
+            )
         count = max(len(calls), len(norms))
         if count > 1:
-            return f"runs {count} times in one pass, so it has no one set of statistics.", _SEPARATE_LAYERS_REMEDY
+            problem = f"runs {count} times in one pass, so it has no one set of statistics."
+            return SwapObstacle(problem, _SEPARATE_LAYERS_REMEDY, code="norm_layer_reused")
         for other in self.names:
             if other != name and any(
                 getattr(self.layers[other], buffer) is getattr(layer, buffer) for buffer in STATISTIC_BUFFERS.values()
             ):
-                return f'shares its statistics with "{other}".', _SEPARATE_LAYERS_REMEDY
+                problem = f'shares its statistics with "{other}".'
+                return SwapObstacle(problem, _SEPARATE_LAYERS_REMEDY, code="norm_statistics_shared")
         if isinstance(layer, nn.modules.instancenorm._InstanceNorm):
             problem = "is an InstanceNorm, whose running statistics average over single images, unlike a swap's."
-            return problem, "Swap a network with BatchNorm, or give this layer track_running_stats=False."
+            remedy = "Swap a network with BatchNorm, or give this layer track_running_stats=False."
+            return SwapObstacle(problem, remedy, code="instance_norm_not_swappable")
         if norms:
             is_standard = len(calls) == 1 and norms[0].enclosing_call is calls[0] and _has_torch_forward(layer)
             return NormLayerInfo(float(norms[0].arguments.get("eps", 1e-5)), 1 if is_standard else None)
         if not calls:
-            return "never runs, though its statistics are read, so its input cannot be seen.", _USE_BATCH_NORM_REMEDY
+            problem = "never runs, though its statistics are read, so its input cannot be seen."
+            return SwapObstacle(problem, _USE_BATCH_NORM_REMEDY, code="norm_layer_never_runs")
         for axis in (1, -1):
             if _acts_as_norm(calls[0], axis):
                 return NormLayerInfo(_declared_eps(layer), axis)
         problem = "does not normalise its input by its running_mean and running_var as they are at the call."
-        return problem, f"Let it read both in every pass, and cache nothing made from them. {_USE_BATCH_NORM_REMEDY}"
+        remedy = f"Let it read both in every pass, and cache nothing made from them. {_USE_BATCH_NORM_REMEDY}"
+        return SwapObstacle(problem, remedy, code="norm_layer_ignores_statistics")
 
     def _hidden_statistics(self, trace: ForwardTrace) -> Iterator[SwapObstacle]:
         """Yield an obstacle for each layer with statistics that a swap would silently leave unchanged."""
@@ -220,7 +238,8 @@ class NormLayers:
         for call in suspects:
             if call is None or (call.name not in self.layers and not _has_disabled_statistics(call.layer)):
                 location = f'the layer "{call.name}"' if call and call.name else "the network"
-                yield f"{location} normalises by statistics that a swap cannot reach.", remedy
+                problem = f"{location} normalises by statistics that a swap cannot reach."
+                yield SwapObstacle(problem, remedy, code="hidden_statistics")
 
 
 def _has_disabled_statistics(layer: nn.Module) -> bool:

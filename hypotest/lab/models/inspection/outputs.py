@@ -64,7 +64,7 @@ class LogitExtractor:
         )
         if matrix is None:
             problem = f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'image')}."
-            raise InputError(problem, _RETURN_LOGITS_REMEDY)
+            raise InputError(problem, _RETURN_LOGITS_REMEDY, code="logits_not_found")
         if self.kind == "logits":
             return matrix
         # Some networks return probabilities in eval mode but logits in train mode.
@@ -88,18 +88,17 @@ class LogitExtractor:
         if len(matrices) == 2:  # The module may return logits together with their softmax or log-softmax.
             (first_position, first), (second_position, second) = matrices.items()
             for position, logits, derived in ((first_position, first, second), (second_position, second, first)):
-                if not (
-                    tensors_differ(logits.softmax(1), derived, 1e-4)
-                    and tensors_differ(logits.log_softmax(1), derived, 1e-4)
-                ):
+                transforms = logits.softmax(1), logits.log_softmax(1)
+                if any(not tensors_differ(transformed, derived, 1e-4) for transformed in transforms):
                     return position
         if len(matrices) == 1:
             return next(iter(matrices))
+        code = "logits_ambiguous" if matrices else "logits_not_found"
         ambiguity = ", and it is not clear which are the logits" if matrices else ""
         problem = (
             f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'image')}{ambiguity}."
         )
-        raise InputError(problem, _RETURN_LOGITS_REMEDY)
+        raise InputError(problem, _RETURN_LOGITS_REMEDY, code=code)
 
     def _detect_kind(self, matrix: torch.Tensor, trace: ForwardTrace, classes: int | None) -> None:
         """Set `kind` from the outputs and the operations that produced them, and check the number of outputs."""
@@ -116,6 +115,7 @@ class LogitExtractor:
                 f"{self._name} has {format_count(self.n_outputs, 'output')}, "
                 f"but the data's labels run from 0 to {classes - 1}.",
                 f"Give its last layer {classes} outputs, or number the labels from 0 without gaps.",
+                code="too_few_outputs",
             )
         elif self.n_outputs > 1 and bool(_are_probabilities(matrix)):
             self.kind = "softmax"

@@ -44,6 +44,7 @@ def reject_scaled_token_ids(module: nn.Module, raw_inputs: torch.Tensor, inputs:
             raise InputError(
                 f"{name} takes token ids, but they reach it scaled or normalised as pixels are.",
                 'Give the data "values: numbers" and "normalize: none".',
+                code="scaled_token_ids",
             )
 
     embeddings = [layer for layer in module.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag)]
@@ -67,6 +68,7 @@ def check_parameters_registered(first: ForwardTrace, second: ForwardTrace, name:
             "not among its own, "
             "so it would be neither loaded nor trained.",
             "Make each layer an attribute of the module: use nn.ModuleList for a list, and no global variables.",
+            code="unregistered_parameter",
         )
 
 
@@ -88,6 +90,7 @@ def check_uses_running_statistics(trace: ForwardTrace, batch_size: int, name: st
                 f"{location} normalises by the statistics of its batch even in eval mode, so an image's outputs "
                 "depend on the images beside it.",
                 _RUNNING_STATISTICS_REMEDY,
+                code="batch_statistics_in_eval",
             )
 
 
@@ -102,6 +105,7 @@ def check_buffers_unchanged(module: nn.Module, before: dict[str, torch.Tensor], 
         raise InputError(
             f'{name} changes its buffer "{key}" even in eval mode, so outputs depend on the images that came before.',
             "Update buffers only if self.training. Switch a quantised network's observers off.",
+            code="buffers_change_in_eval",
         )
 
 
@@ -121,6 +125,7 @@ def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> No
         raise InputError(
             f"{name} gives other outputs each time that it sees the same images, even in eval mode.",
             "Draw random numbers only if self.training: pass training=self.training to F.dropout, for one.",
+            code="outputs_not_repeatable",
         )
 
 
@@ -137,6 +142,7 @@ def check_batch_independence(
         raise InputError(
             f"the outputs of {name} for one image depend on the other images in its batch.",
             f"Take no mean, softmax or attention along axis 0. {_RUNNING_STATISTICS_REMEDY}",
+            code="outputs_depend_on_batch",
         )
 
 
@@ -147,6 +153,7 @@ def check_batch_size_invariance(alone: torch.Tensor, in_batch: torch.Tensor, nam
         raise InputError(
             f"the outputs of {name} for one image depend on the size of its batch.",
             "Let nothing in forward depend on the length of axis 0 but the shapes.",
+            code="batch_size_dependence",
         )
 
 

@@ -17,6 +17,7 @@ import torch
 from hypotest.lab.models.weights.unpickling import read_without_executing
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 
 Weights = dict[str, torch.Tensor]
 
@@ -27,17 +28,30 @@ _APPLY_AVERAGE_REMEDY = "To use the averaged ones, copy them into the network an
 _DANGEROUS_CALLS = re.compile(
     r"(os|posix|nt|subprocess|runpy|shutil)\.[a-zP]\w*|(builtins|__builtin__)\.(eval|exec|open|__import__)"
 )
-_WRONG_FILE_SIGNATURES: dict[tuple[bytes, ...], tuple[str, str]] = {
-    (b"version https://git-lfs",): ("is a Git LFS pointer, not the checkpoint itself.", "Fetch it with git lfs pull."),
-    (b"<!doctype", b"<html"): ("is a web page, not a checkpoint.", "Download the file that the page links to."),
-    (b"\x1f\x8b", b"bzh", b"\xfd7zxz", b"\x28\xb5\x2f\xfd"): ("is compressed.", "Unpack it, and name what it holds."),
+_WRONG_FILE_SIGNATURES: dict[tuple[bytes, ...], tuple[str, str, str]] = {
+    (b"version https://git-lfs",): (
+        "checkpoint_is_lfs_pointer",
+        "is a Git LFS pointer, not the checkpoint itself.",
+        "Fetch it with git lfs pull.",
+    ),
+    (b"<!doctype", b"<html"): (
+        "checkpoint_is_web_page",
+        "is a web page, not a checkpoint.",
+        "Download the file that the page links to.",
+    ),
+    (b"\x1f\x8b", b"bzh", b"\xfd7zxz", b"\x28\xb5\x2f\xfd"): (
+        "checkpoint_is_compressed",
+        "is compressed.",
+        "Unpack it, and name what it holds.",
+    ),
 }
+"""Maps the first bytes of files that are often mistaken for checkpoints to an error's code, problem and remedy."""
 
 
 class Checkpoint(Weights):
     """A state dict, with `cautions`: notes for the report about other weights in its file."""
 
-    cautions: tuple[str, ...] = ()
+    cautions: tuple[Note, ...] = ()
 
 
 def split_checkpoint_path(path: Path) -> tuple[Path, str]:
@@ -70,14 +84,15 @@ def read_checkpoint(path: Path) -> Checkpoint:
     checkpoint = Checkpoint(strip_common_prefixes(state_dicts[key]))
     unused = [other for other in state_dicts if other != key and _is_another_copy(state_dicts[other], state_dicts[key])]
     if unused:
+        code = "checkpoint_has_other_weights"
         choice = f"To choose, write {file.name}#{key} or {file.name}#{unused[0]}."
     else:
         unused = [name for name in _moving_average_keys(content) if not any(k.startswith(name) for k in state_dicts)]
+        code = "checkpoint_has_averaged_weights"
         choice = _APPLY_AVERAGE_REMEDY
     if unused:
-        checkpoint.cautions = (
-            f'The weights under "{key}" in {file.name} were used, not those under {format_list(unused, 3)}. {choice}',
-        )
+        text = f'The weights under "{key}" in {file.name} were used, not those under {format_list(unused, 3)}. {choice}'
+        checkpoint.cautions = (Note(code, text),)
     return checkpoint
 
 
@@ -102,12 +117,12 @@ def _require_file(path: Path) -> None:
         return
     remedy = "Paths start at the plan's folder."
     if not path.is_dir():
-        raise InputError(f"the checkpoint {path} does not exist.", remedy)
+        raise InputError(f"the checkpoint {path} does not exist.", remedy, code="file_not_found")
     checkpoint_names = sorted(
         f.name for f in path.iterdir() if f.suffix in (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
     )
     remedy += f" Name one of its files: {format_list(checkpoint_names, 5)}." if checkpoint_names else ""
-    raise InputError(f"the checkpoint {path} is a folder, not a file.", remedy)
+    raise InputError(f"the checkpoint {path} is a folder, not a file.", remedy, code="checkpoint_is_folder")
 
 
 def _load(path: Path) -> Any:
@@ -118,7 +133,9 @@ def _load(path: Path) -> Any:
         with path.open("rb") as file:
             header = file.read(64)
     except OSError as error:
-        raise InputError(f"{path} cannot be opened: {error.strerror}.", "Check who may read it.") from None
+        raise InputError(
+            f"{path} cannot be opened: {error.strerror}.", "Check who may read it.", code="file_unreadable"
+        ) from None
     try:
         # A safetensors file starts with the length of its JSON header in 8 bytes, followed by the header.
         if header[8:].lstrip()[:1] == b"{" and int.from_bytes(header[:8], "little") < path.stat().st_size:
@@ -129,11 +146,13 @@ def _load(path: Path) -> Any:
     except InputError:
         raise
     except Exception:  # A damaged pickle can raise almost anything, even a MemoryError.
-        for signature, (problem, remedy) in _WRONG_FILE_SIGNATURES.items():
+        for signature, (code, problem, remedy) in _WRONG_FILE_SIGNATURES.items():
             if header.lstrip().lower().startswith(signature):
-                raise InputError(f"{path} {problem}", remedy) from None
+                raise InputError(f"{path} {problem}", remedy, code=code) from None
         remedy = f"Download it again if it is incomplete. {_RESAVE_REMEDY}"
-        raise InputError(f"{path} cannot be read as a PyTorch or safetensors checkpoint.", remedy) from None
+        raise InputError(
+            f"{path} cannot be read as a PyTorch or safetensors checkpoint.", remedy, code="checkpoint_damaged"
+        ) from None
 
 
 def _refuse_other_archives(path: Path) -> None:
@@ -143,10 +162,16 @@ def _refuse_other_archives(path: Path) -> None:
     records = {name.partition("/")[2] for name in names}
     if "constants.pkl" in records:
         remedy = "If you trust it, save its weights alone: torch.save(torch.jit.load(FILE).state_dict(), NEW_FILE)."
-        raise InputError(f"{path} is a TorchScript program, and loading that could run code.", remedy)
+        raise InputError(
+            f"{path} is a TorchScript program, and loading that could run code.",
+            remedy,
+            code="checkpoint_is_torchscript",
+        )
     if "data.pkl" not in records:
         problem = f"{path} is an archive of {format_list(names, 3) or 'nothing'}, not one that torch.save wrote."
-        raise InputError(problem, f"Unpack it if it holds a checkpoint. {_RESAVE_REMEDY}")
+        raise InputError(
+            problem, f"Unpack it if it holds a checkpoint. {_RESAVE_REMEDY}", code="checkpoint_is_other_archive"
+        )
 
 
 def _unpickle(path: Path) -> Any:
@@ -163,7 +188,7 @@ def _unpickle(path: Path) -> Any:
     commands = sorted(filter(_DANGEROUS_CALLS.fullmatch, names))
     if commands:
         problem = f"{path} holds Python objects, and loading those could run code: it calls {format_list(commands, 3)}."
-        raise InputError(problem, f"Do not open it with torch.load. {_RESAVE_REMEDY}")
+        raise InputError(problem, f"Do not open it with torch.load. {_RESAVE_REMEDY}", code="checkpoint_runs_code")
     return content
 
 
@@ -209,11 +234,15 @@ def _only_key(file: Path, state_dicts: dict[str, Weights]) -> str:
     keys = sorted(key for key, weights in state_dicts.items() if any(tensor.dim() > 1 for tensor in weights.values()))
     if not keys:
         raise InputError(
-            f"{file} holds no weights, neither at its top nor under {format_list(_STATE_DICT_KEYS)}.", _RESAVE_REMEDY
+            f"{file} holds no weights, neither at its top nor under {format_list(_STATE_DICT_KEYS)}.",
+            _RESAVE_REMEDY,
+            code="checkpoint_without_weights",
         )
     if len(keys) > 1:
         problem = f"{file} holds {len(keys)} sets of weights, under {format_list(keys, 6)}."
-        raise InputError(problem, f"Name the one that you mean after the file: {file.name}#{keys[0]}.")
+        raise InputError(
+            problem, f"Name the one that you mean after the file: {file.name}#{keys[0]}.", code="checkpoint_ambiguous"
+        )
     return keys[0]
 
 
@@ -238,6 +267,7 @@ def _select_part(file: Path, part: str, state_dicts: dict[str, Weights], convent
     raise InputError(
         f'{file} holds no weights under "{part}".',
         suggest_choices(part, filter(None, [*sorted(state_dicts), *top_level_names]), "It has"),
+        code="unknown_checkpoint_part",
     )
 
 

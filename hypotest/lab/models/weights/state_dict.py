@@ -17,6 +17,7 @@ from hypotest.lab.models.weights.checkpoints import Weights, have_same_values, s
 from hypotest.lab.user_errors import report_user_errors
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 
 _BATCH_COUNTER = "num_batches_tracked"
 _PROFILER_BUFFERS = ("total_ops", "total_params")
@@ -45,7 +46,7 @@ class StateDictMatch(NamedTuple):
     unrelated: list[str]
 
 
-def load_weights(module: nn.Module, weights: Weights, source: object) -> tuple[str, ...]:
+def load_weights(module: nn.Module, weights: Weights, source: object) -> tuple[Note, ...]:
     """Load weights into a module. Only counters, which no output depends on, may be missing.
 
     Args:
@@ -83,7 +84,9 @@ def load_weights(module: nn.Module, weights: Weights, source: object) -> tuple[s
     }
     problems = [f"{text} {format_list(names, 3)}" for text, names in mismatches.items() if names]
     if problems:
-        raise InputError(f"{source} does not fit the model: {'; '.join(problems)}.", _MISMATCH_REMEDY)
+        raise InputError(
+            f"{source} does not fit the model: {'; '.join(problems)}.", _MISMATCH_REMEDY, code="checkpoint_mismatch"
+        )
     cautions = _check_unused_tensors(match, weights, source)
     # Start from the module's own state dict, whose metadata holds the layers' versions. Without those, some layers
     # reject or convert the weights.
@@ -103,6 +106,7 @@ def get_storable_state(module: nn.Module) -> Weights:
             "the network's state cannot be stored or loaded, as it holds more than tensors: "
             f"{format_list(unstorable, 3)}.",
             "Use the network as it was before quantisation, and without get_extra_state.",
+            code="state_not_storable",
         )
     return state
 
@@ -134,20 +138,18 @@ def match_state_dict(module: nn.Module, weights: Weights, source: object) -> Sta
             f"{source} holds this network {len(complete_matches)} times, under {prefix_list}.",
             f"Name the one that you mean after the file: {_with_part(source, max(prefixes, key=bool))}. "
             "Or save its weights alone.",
+            code="checkpoint_ambiguous",
         )
-    return (
-        complete_matches[0]
-        if complete_matches
-        else min(matches, key=lambda match: (len(match.missing), len(match.unexpected)))
-    )
+    if complete_matches:
+        return complete_matches[0]
+    return min(matches, key=lambda match: (len(match.missing), len(match.unexpected)))
 
 
 def _candidate_prefixes(weights: Weights, module_state: Weights) -> Iterator[str]:
     """Return the prefixes with at least a third as many tensors under them as the module has."""
     sizes = Counter(name[: dot.end()] for name in weights for dot in re.finditer(r"\.", name))
-    return (
-        prefix for prefix, size in sizes.items() if 3 * size >= len({id(tensor) for tensor in module_state.values()})
-    )
+    n_module_tensors = len({id(tensor) for tensor in module_state.values()})
+    return (prefix for prefix, size in sizes.items() if 3 * size >= n_module_tensors)
 
 
 def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) -> StateDictMatch:
@@ -225,7 +227,7 @@ def _is_bookkeeping(name: str) -> bool:
     return bool(_BOOKKEEPING.search(name.partition(".")[0]))
 
 
-def _check_unused_tensors(match: StateDictMatch, weights: Weights, source: object) -> tuple[str, ...]:
+def _check_unused_tensors(match: StateDictMatch, weights: Weights, source: object) -> tuple[Note, ...]:
     """Return notes about the checkpoint's tensors that are not part of the network.
 
     Unused layers raise an `InputError` instead. They may have been trained together with the network, as a head is, so
@@ -246,16 +248,18 @@ def _check_unused_tensors(match: StateDictMatch, weights: Weights, source: objec
             f"{format_list(other_layers, 3)}.",
             f"If they have no part in its outputs, write {_with_part(source, prefix)}. "
             "Otherwise add them to the architecture.",
+            code="checkpoint_has_other_layers",
         )
     noteworthy = [
         name for name in unused if name in layer_names or not _is_bookkeeping(name.removeprefix(match.prefix))
     ]
     if not noteworthy:
         return ()
-    return (
+    text = (
         f"{Path(str(source)).name} holds more than the network: {format_list(noteworthy, 3)}. "
-        "Whatever the training code did with that is not done here.",
+        "Whatever the training code did with that is not done here."
     )
+    return (Note("checkpoint_has_unused_tensors", text),)
 
 
 def _with_part(source: object, part: str) -> str:

@@ -127,9 +127,8 @@ def read_without_executing(path: Path) -> tuple[Any, set[str]]:
 
             def read(name: str) -> bytes:
                 record = archive.getinfo(f"{root_folder}/{name}")
-                if (
-                    not record.CRC
-                ):  # torch can be told to omit checksums. Without the attribute, zipfile skips its check.
+                # torch can be told to omit checksums. Without the attribute, zipfile skips its check.
+                if not record.CRC:
                     del record.CRC
                 return archive.read(record)
 
