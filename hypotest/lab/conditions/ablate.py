@@ -4,9 +4,9 @@ The replacement is zero, the mean activation over a split, the activation of ano
 example's activation under another condition or text (`patch`). Applying the step only attaches an edit to the model.
 The edit runs in hooks during each forward pass, so ablations can share one network and their replacement activations.
 
-A "place" is a layer's output or its attention heads. A "unit" is one head, one channel, or a whole place. A matched
-control ablates as many units as the ablation that it mirrors, drawn at random for each example from "pools" of other
-units.
+A "place" is an `ActivationSite`: a layer's output or its attention heads. A "unit" here is one head, one channel, or a
+whole place. A matched control ablates as many units as the ablation that it mirrors, drawn at random for each example
+from "pools" of other units.
 """
 
 import dataclasses
@@ -39,6 +39,7 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.text import ReplaceText
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, strip_sweep_label
+from hypotest.spec.notes import Note
 
 
 @apply_step.register
@@ -67,11 +68,11 @@ def get_affected_places(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
 
 def _build_target_mask(step: ResolvedAblation, place: ActivationSite, network: Network) -> torch.Tensor:
     """Return a mask of the place's heads or channels that the step names. A place ablated whole has one unit."""
-    geometry = network.activation_inspector
+    inspector = network.activation_inspector
     targets = get_target_units(step)
-    num_units = geometry.count_channels(place, network.run_probe) if step.channels else 1
+    num_units = inspector.count_channels(place, network.run_probe) if step.channels else 1
     if place.is_heads:
-        num_units = count_attention_heads(geometry.core.get_submodule(place.layer))
+        num_units = count_attention_heads(inspector.core.get_submodule(place.layer))
     indices: tuple[int, ...] = (-1,)  # Matches no unit.
     if place in targets:
         indices = targets[place] or (0,)
@@ -102,7 +103,11 @@ def build_control_pools(
         if num_eligible < count:
             needed = format_count(count, "other site")
             problem = f"the control needs {needed} that the outputs depend on, but finds {num_eligible:,}."
-            raise InputError(problem, "Ablate fewer, or name more layers to draw from: among: [NAME or GLOB].")
+            raise InputError(
+                problem,
+                "Ablate fewer, or name more layers to draw from: among: [NAME or GLOB].",
+                code="too_few_control_units",
+            )
     return pools
 
 
@@ -128,6 +133,7 @@ class _AblationEdit:
         # An ablation affects later swaps and attacks, so only trailing ablations can be left out of the key.
         while earlier_steps and earlier_steps[-1].changes == "activations":
             earlier_steps = earlier_steps[:-1]
+        # `step.referred` holds the steps of the condition that activations are patched in from.
         self.origin: Hashable = step.ablate, step.from_, step.referred, step.token_indices, earlier_steps
         """A cache key. Edits with the same origin take their replacement activations from the same passes."""
         self._donors = (
@@ -157,13 +163,15 @@ class _AblationEdit:
         An example's draw depends only on the example, the seed and the units that the step names.
         """
         ids = batch.images.ids[batch.index]
-        streams = batch.images.get_generators(self._intervened_model.seed, f"like {sorted(self._targets.items())}", ids)
+        generators = batch.images.get_generators(
+            self._intervened_model.seed, f"like {sorted(self._targets.items())}", ids
+        )
         masks: dict[ActivationSite, torch.Tensor] = {}
         for count, pool in self._pools:
             eligible = torch.cat(list(pool.values())).nonzero()[:, 0]
             sizes = [len(mask) for mask in pool.values()]
             picks = torch.stack(
-                [eligible[torch.randperm(len(eligible), generator=generator)[:count]] for generator in streams]
+                [eligible[torch.randperm(len(eligible), generator=generator)[:count]] for generator in generators]
             )
             drawn = torch.zeros(len(ids), sum(sizes), dtype=torch.bool).scatter_(1, picks, True)
             masks |= zip(pool, drawn.split(sizes, 1), strict=True)
@@ -237,7 +245,11 @@ class _AblationEdit:
         mask_fits = len(mask) in (1, len(original)) and mask.shape[1] == original.shape[-1]
         if not (replacement_fits and mask_fits):
             problem = f"{place} has the shape {tuple(original.shape)}, which what should stand in for it does not fit."
-            raise InputError(problem, "Ablate a layer that has one row for each example, and one for each token.")
+            raise InputError(
+                problem,
+                "Ablate a layer that has one row for each example, and one for each token.",
+                code="replacement_shape_mismatch",
+            )
         mask = mask.view(len(mask), *[1] * (original.dim() - 2), -1)  # Broadcast over tokens or pixels.
         view[:, positions] = torch.where(mask, replacement.to(original.dtype), original)
         return result
@@ -250,7 +262,7 @@ def validate_places(step: ResolvedAblation, network: Network) -> None:
         for layout in layouts:
             if layout.batch_axis is None and (step.ablate != "zero" or step.pools or step.token_indices):
                 problem = f"{place} has no axis with one row for each example."
-                raise InputError(problem, "Ablate a layer around it, or set this one to zero.")
+                raise InputError(problem, "Ablate a layer around it, or set this one to zero.", code="no_example_axis")
             if step.token_indices:
                 _validate_positions(step.token_indices, place, layout, length)
             if step.channels:
@@ -262,13 +274,15 @@ def _validate_positions(
 ) -> None:
     if layout.channel_axis is None or len(layout.shape) != 2 or length not in (None, layout.shape[0]):
         remedy = 'Remove "position", or ablate a layer whose output is (examples, tokens, channels).'
-        raise InputError(f"{place} has no axis with one row for each token.", remedy, where=("position",))
+        raise InputError(
+            f"{place} has no axis with one row for each token.", remedy, code="no_token_axis", where=("position",)
+        )
     if length is not None:
         return
     out_of_range = [index for index in positions if not -layout.shape[0] <= index < layout.shape[0]]
     if out_of_range:
         problem = f"{place} has {format_count(layout.shape[0], 'position')}, so none is number {out_of_range[0]}."
-        raise InputError(problem, "Count them from 0.", where=("position",))
+        raise InputError(problem, "Count them from 0.", code="position_out_of_range", where=("position",))
 
 
 def _validate_channels(
@@ -277,11 +291,13 @@ def _validate_channels(
     assert step.channels
     if layout.channel_axis is None or len({call_layout.shape[-1] for call_layout in layouts}) > 1:
         remedy = "Name the convolution, linear layer or norm layer that gives them."
-        raise InputError(f"the channels of {place} cannot be told.", remedy, where=("channels",))
+        raise InputError(
+            f"the channels of {place} cannot be told.", remedy, code="no_channel_axis", where=("channels",)
+        )
     width = layout.shape[-1]
     if step.channels[-1] >= width:
         problem = f"{place} has {format_count(width, 'channel')}, so none is number {step.channels[-1]}."
-        raise InputError(problem, "Count them from 0.", where=("channels",))
+        raise InputError(problem, "Count them from 0.", code="channel_out_of_range", where=("channels",))
 
 
 @dry_run_step.register
@@ -295,7 +311,7 @@ def _dry_run_ablation(
         if not network.activation_inspector.affects_outputs(place, step.token_indices, network.run_probe):
             where = f"{place} at that position" if step.token_indices else place
             remedy = 'Ablate what it uses. Leave such a layer out of a sweep, by "layers" or "heads".'
-            raise InputError(f"the network's outputs do not depend on {where}.", remedy)
+            raise InputError(f"the network's outputs do not depend on {where}.", remedy, code="ablation_without_effect")
     build_control_pools(step, network)
     return intervened_model
 
@@ -306,10 +322,15 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     data, records = model_context.data, model_context.data.records
     if step.splits and step.splits[0].startswith("train") and data.split_origin == "none":
         problem = f'"{step.ablate}" draws on the training split, but the data has "test_share: 1".'
-        raise InputError(problem, 'Add "from: test", or leave some for it, as with "test_share: 0.8".')
+        raise InputError(
+            problem, 'Add "from: test", or leave some for it, as with "test_share: 0.8".', code="no_training_split"
+        )
     if step.splits and len(model_context.view(step.splits[0])) < 2:
         raise InputError(
-            f"{model_context.describe_split(step.splits[0])} has one example to draw on.", "Widen it.", where=("from",)
+            f"{model_context.describe_split(step.splits[0])} has one example to draw on.",
+            "Widen it.",
+            code="too_few_examples",
+            where=("from",),
         )
     if step.column:
         require_text_column(data, step.column)
@@ -340,14 +361,18 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     lengths = records.lengths(
         torch.cat([get_record_ids(root, usage.earlier_steps) for root in ("test", step.splits[0])])
     )
-    return [
-        f'Under "{strip_sweep_label(usage.condition)}", {_describe_mean_ablation(step, len(lengths.unique()) == 1)}'
-    ]
+    note = _describe_mean_ablation(step, has_one_length=len(lengths.unique()) == 1)
+    return [Note(note.code, f'Under "{strip_sweep_label(usage.condition)}", {note}')]
 
 
-def _describe_mean_ablation(step: ResolvedAblation, has_one_length: bool) -> str:
+def _describe_mean_ablation(step: ResolvedAblation, has_one_length: bool) -> Note:
     if not step.by_position:
-        return "mean ablation puts in one mean over all tokens, including the first."
+        return Note("mean_over_all_tokens", "mean ablation puts in one mean over all tokens, including the first.")
     if has_one_length:
-        return "mean ablation puts in the mean of each position, as all texts have one length."
-    return "the texts differ in length, so mean ablation puts in one mean for the first token and one for all others."
+        return Note(
+            "mean_per_position", "mean ablation puts in the mean of each position, as all texts have one length."
+        )
+    return Note(
+        "first_token_mean_separate",
+        "the texts differ in length, so mean ablation puts in one mean for the first token and one for all others.",
+    )

@@ -106,9 +106,13 @@ def _build_builtin_classifier(step: AdaptationStep, network: Network) -> Adaptiv
     if network.norm_layer_names or step.adapt == "batch":
         network.require_swappable()
         layers = find_norm_layers(network.module).values()
-        if not layers or not all(isinstance(layer, _NORM_TYPES[0]) for layer in layers):
+        if not layers or not all(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in layers):
             remedy = "Adapt a network with torch's BatchNorm layers, or write the method as file.py:function."
-            raise InputError("the network has no norm layers that can use the statistics of a batch.", remedy)
+            raise InputError(
+                "the network has no norm layers that can use the statistics of a batch.",
+                remedy,
+                code="no_batch_norm_layers",
+            )
     network.use_batch_statistics(True)
     if not (step.lr and step.steps):
         return torch.no_grad()(network.__call__)
@@ -119,7 +123,7 @@ def _build_builtin_classifier(step: AdaptationStep, network: Network) -> Adaptiv
             weights.extend(layer.parameters(recurse=False))
     if not weights:
         remedy = "TENT trains those of BatchNorm, GroupNorm and LayerNorm. Write another method as file.py:function."
-        raise InputError("the network's norm layers have no scales or shifts.", remedy)
+        raise InputError("the network's norm layers have no scales or shifts.", remedy, code="no_norm_parameters")
     optimizer = torch.optim.Adam([weight.requires_grad_() for weight in weights], step.lr)
     steps = step.steps
 
@@ -140,7 +144,9 @@ def _build_custom_classifier(step: CustomAdapt, network: Network, context: StepC
     returned = context.code.call(step.adapt, network.module, **copy_arguments(step.options))
     if not (returned is None or callable(returned)):
         remedy = "Return nothing, or a module or function that takes a batch of inputs and gives its logits."
-        raise InputError(f"{step.adapt} returned a {type(returned).__name__}.", remedy)
+        raise InputError(
+            f"{step.adapt} returned a {type(returned).__name__}.", remedy, code="invalid_adaptation_result"
+        )
 
     def classify(pixels: torch.Tensor) -> torch.Tensor:
         with report_user_errors(step.adapt):
@@ -179,19 +185,27 @@ def _validate_adaptation(step: AdaptationStep, model_context: ModelContext, usag
     """Reject steps before or after adaptation that cannot be combined with it."""
     if usage.later_steps:
         raise InputError(
-            "nothing can follow adaptation, which sees the stream as the other steps leave it.", "Put it last."
+            "nothing can follow adaptation, which sees the stream as the other steps leave it.",
+            "Put it last.",
+            code="step_after_adaptation",
         )
     if any(
         earlier_step.changes in ("statistics", "outputs") or earlier_step.cluster_size
         for earlier_step in usage.earlier_steps
     ):
         remedy = "Adapt after steps that change the inputs, or after an ablation."
-        raise InputError("adaptation would undo an earlier swap, temperature or adaptation.", remedy)
+        raise InputError(
+            "adaptation would undo an earlier swap, temperature or adaptation.", remedy, code="adaptation_undoes_step"
+        )
     records = model_context.data.records
     if (
         records
         and records.is_ragged
         and any(earlier_step.changes == "activations" for earlier_step in usage.earlier_steps)
     ):
-        raise InputError("adaptation on sequences cannot follow an ablation.", "Measure each on its own.")
+        raise InputError(
+            "adaptation on sequences cannot follow an ablation.",
+            "Measure each on its own.",
+            code="adaptation_after_ablation",
+        )
     return ()

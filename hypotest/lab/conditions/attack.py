@@ -32,10 +32,10 @@ def _apply_attack(
         split_view: SplitView,
         index: torch.Tensor,
         buffers: NormStatistics,
-        streams: Sequence[torch.Generator],
+        generators: Sequence[torch.Generator],
     ) -> AttackResult:
         classify = functools.partial(source_model.classify, buffers=buffers)
-        result = run_pgd(classify, split_view.pixels(index), split_view.labels[index], step, streams)
+        result = run_pgd(classify, split_view.pixels(index), split_view.labels[index], step, generators)
         names = (
             "images",
             trial_diagnostics.FULL_ATTACK_SUCCESSES,

@@ -25,6 +25,7 @@ from hypotest.lab.randomness import draw_per_example
 from hypotest.spec.conditions.base import Step, steps_affecting_inputs
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 from hypotest.spec.splits import parse_canonical_split
 
 ImageGenerators = Sequence[torch.Generator]
@@ -48,8 +49,8 @@ def apply_corruption(
         if step.path:
             assert published is not None and split_view.root.name == published.name
             return published.pixels(ids)
-        streams = split_view.get_generators(intervened_model.seed, f"{step.corruption} {repeats}", ids)
-        return corrupt(split_view.source(split_view.root, ids), step.corruption, step.severity, streams)
+        generators = split_view.get_generators(intervened_model.seed, f"{step.corruption} {repeats}", ids)
+        return corrupt(split_view.source(split_view.root, ids), step.corruption, step.severity, generators)
 
     return with_changed_inputs(intervened_model, change)
 
@@ -64,20 +65,34 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
     for later_step in usage.later_steps:
         splits.extend(later_step.splits)
     if not all(earlier_step.changes == "labels" for earlier_step in steps_affecting_inputs(usage.earlier_steps)):
-        raise InputError("the file's images would replace those that an earlier step has changed.", "Put it first.")
+        raise InputError(
+            "the file's images would replace those that an earlier step has changed.",
+            "Put it first.",
+            code="corruption_not_first",
+        )
     if any(parse_canonical_split(split)[0] != "test" for split in splits):
         problem = "these files hold only test images, but a measure or a later step asks for training images."
-        raise InputError(problem, 'Use splits of test, or remove "path" to have the images corrupted here.')
+        raise InputError(
+            problem,
+            'Use splits of test, or remove "path" to have the images corrupted here.',
+            code="corrupted_files_test_only",
+        )
     if model_context.open_corrupted_file(step.extra_data).match_order(model_context.data) is None:
         return
     if model_context.paired_by_example or any(
         part.examples for split in splits for part in parse_canonical_split(split)[1]
     ):
         problem = "the data has its test images in another order than these files, so no image can be paired."
-        raise InputError(problem, "Use the data set as it was published.", where=("path",))
+        raise InputError(
+            problem, "Use the data set as it was published.", code="corrupted_order_mismatch", where=("path",)
+        )
     yield (
-        "Its test images are in another order than those in the files of corrupted images. They are matched by class "
-        "alone, so a part of the test split holds other images there."
+        Note(
+            "corrupted_order_differs",
+            "Its test images are in another order than those in the files of corrupted images. "
+            "They are matched by class "
+            "alone, so a part of the test split holds other images there.",
+        )
     )
 
 
@@ -87,26 +102,26 @@ def _hash_corrupted_file(step: Corruption, model_context: ModelContext) -> str:
     return model_context.open_corrupted_file(step.extra_data).digest
 
 
-def corrupt(images: torch.Tensor, corruption: str, severity: int, streams: ImageGenerators) -> torch.Tensor:
-    """Return a batch of images corrupted at a severity from 1 to 5. `streams` has one generator for each image."""
+def corrupt(images: torch.Tensor, corruption: str, severity: int, generators: ImageGenerators) -> torch.Tensor:
+    """Return a batch of images corrupted at a severity from 1 to 5. Each image has its own generator."""
     function, strengths = _CORRUPTIONS[corruption]
-    return function(images, strengths[severity - 1], streams).clamp(0, 1)
+    return function(images, strengths[severity - 1], generators).clamp(0, 1)
 
 
-def _gaussian_noise(images: torch.Tensor, std: float, streams: ImageGenerators) -> torch.Tensor:
-    return images + std * draw_per_example(streams, torch.randn, images)
+def _gaussian_noise(images: torch.Tensor, std: float, generators: ImageGenerators) -> torch.Tensor:
+    return images + std * draw_per_example(generators, torch.randn, images)
 
 
-def _shot_noise(images: torch.Tensor, photons: float, streams: ImageGenerators) -> torch.Tensor:
+def _shot_noise(images: torch.Tensor, photons: float, generators: ImageGenerators) -> torch.Tensor:
     """Add Poisson noise, where `photons` is the mean count of a white pixel. NaN pixels stay NaN."""
     rates = (images.cpu() * photons).nan_to_num(0).clamp_min(0)
-    counts = torch.stack([torch.poisson(rate, generator) for rate, generator in zip(rates, streams, strict=True)])
+    counts = torch.stack([torch.poisson(rate, generator) for rate, generator in zip(rates, generators, strict=True)])
     return counts.to(images.device) / photons + 0 * images  # The second term restores the NaNs.
 
 
-def _impulse_noise(images: torch.Tensor, fraction: float, streams: ImageGenerators) -> torch.Tensor:
+def _impulse_noise(images: torch.Tensor, fraction: float, generators: ImageGenerators) -> torch.Tensor:
     """Set a fraction of the values to 0 or 1 with equal probability, independently in each channel."""
-    draws = draw_per_example(streams, torch.rand, images)
+    draws = draw_per_example(generators, torch.rand, images)
     return images.masked_fill(draws < fraction / 2, 0).masked_fill(draws >= 1 - fraction / 2, 1)
 
 
@@ -114,22 +129,22 @@ def _gaussian_blur(images: torch.Tensor, std: float, _: ImageGenerators) -> torc
     return gaussian_blur(images, std, int(4 * std + 0.5), repeat_edges=True)
 
 
-def _fog(images: torch.Tensor, strength: tuple[float, float], streams: ImageGenerators) -> torch.Tensor:
+def _fog(images: torch.Tensor, strength: tuple[float, float], generators: ImageGenerators) -> torch.Tensor:
     thickness, decay = strength
     height, width = images.shape[2:]
     side = max(2, 1 << (max(height, width) - 1).bit_length())  # The next power of two.
-    clouds = _plasma_fractal(side, decay, streams)[:, None, :height, :width]
+    clouds = _plasma_fractal(side, decay, generators)[:, None, :height, :width]
     brightest = images.amax((1, 2, 3), keepdim=True)
     return (images + thickness * clouds.to(images.device)) * brightest / (brightest + thickness)
 
 
-def _plasma_fractal(side: int, decay: float, streams: ImageGenerators) -> torch.Tensor:
+def _plasma_fractal(side: int, decay: float, generators: ImageGenerators) -> torch.Tensor:
     """Return diamond-square fractals on a torus, with shape (images, side, side) and values from 0 to 1.
 
     Each halving of the grid spacing divides the roughness by the square of `decay`, as in CIFAR-10-C.
     """
-    draws = 2 * draw_per_example(streams, torch.rand, torch.empty(0, side, side)) - 1
-    grid, roughness = torch.zeros(len(streams), 1, 1), 1.0
+    draws = 2 * draw_per_example(generators, torch.rand, torch.empty(0, side, side)) - 1
+    grid, roughness = torch.zeros(len(generators), 1, 1), 1.0
     while grid.shape[1] < side:
         stride = side // grid.shape[1] // 2
         bumps = roughness * draws[:, ::stride, ::stride]

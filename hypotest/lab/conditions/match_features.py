@@ -24,8 +24,8 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.match_features import MatchFeatures
 
 
-@torch.no_grad()
 @apply_step.register
+@torch.no_grad()
 def _apply_feature_matching(
     step: MatchFeatures, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
@@ -38,11 +38,11 @@ def _apply_feature_matching(
         split_view: SplitView,
         index: torch.Tensor,
         buffers: NormStatistics,
-        streams: Sequence[torch.Generator],
+        generators: Sequence[torch.Generator],
     ) -> AttackResult:
         pixels = split_view.pixels(index)
         if step.start == "noise":
-            starts = draw_per_example(streams, torch.rand, pixels)
+            starts = draw_per_example(generators, torch.rand, pixels)
         else:
             starts = split_view.pixels(get_partners(len(split_view))[index])
         return {"images": match_image_features(source_model.network, pixels, starts, step)}

@@ -56,15 +56,19 @@ def apply_modification(
             remaining_buffers[f"{site}.{buffer}"] = site, statistic
     substitutions = []
     for substitution in intervened_model.substitutions:
-        table = {name: rows for name, rows in substitution.statistics.items() if name in remaining_buffers}
-        for name in table:
+        statistics = {name: rows for name, rows in substitution.statistics.items() if name in remaining_buffers}
+        for name in statistics:
             if tensors_differ(
                 intervened_model.network.get_statistic(*remaining_buffers[name]),
                 network.get_statistic(*remaining_buffers[name]),
             ):
                 problem = f'{step.modify} changes "{name}", which an earlier swap has replaced.'
-                raise InputError(problem, "Put this condition before the swap, or keep the two to different layers.")
-        substitutions.append(dataclasses.replace(substitution, statistics=table))
+                raise InputError(
+                    problem,
+                    "Put this condition before the swap, or keep the two to different layers.",
+                    code="modifies_swapped_statistic",
+                )
+        substitutions.append(dataclasses.replace(substitution, statistics=statistics))
     effects = (
         *intervened_model.effects,
         CustomFunctionEffect(network.differs_from(intervened_model.network), network.n_unused_hooks),

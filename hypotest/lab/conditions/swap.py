@@ -1,8 +1,8 @@
 """Swaps: normalise with other statistics than the running statistics that the network has stored.
 
 The statistics can be those of each image's own class, a wrong class, a random class, a named split, or a "sham"
-sample that ignores the labels. `statistics` estimates them. A swap never writes to the network. It records which row of
-statistics each image gets, so many swaps can share one network and one estimate.
+sample that ignores the labels. The `statistics` module estimates them. A swap never writes to the network. It records
+which row of statistics each image gets, so many swaps can share one network and one estimate.
 """
 
 import dataclasses
@@ -89,7 +89,7 @@ def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) ->
                 f"this swap needs {needed:,} images, "
                 f"but {model_context.describe_split(step.sample.from_)} has {available:,}."
             )
-            raise InputError(problem, "Draw fewer images, or widen the split.")
+            raise InputError(problem, "Draw fewer images, or widen the split.", code="too_few_swap_images")
     if step.reads_label:
         with errors_at("models", model_context.model, "data"):
             model_context.data.get_class_indices(model_context.view(usage.splits[0]).root)
@@ -107,10 +107,13 @@ def _hash_sample_data(step: Swap, model_context: ModelContext) -> str:
             f"{sample.data.title} has {describe_inputs(other_data)}, "
             f'but model "{model_context.model}" takes {describe_inputs(data)}.',
             'Give it a "size" and "channels" that match, and values in the same range.',
+            code="swap_input_mismatch",
         )
     available = len(select_split(other_data, model_context.resolve_split(sample.from_)))
     if available < (sample.images or 0):
         raise InputError(
-            f"this swap needs {sample.images:,} images, but that split has {available:,}.", "Draw fewer images."
+            f"this swap needs {sample.images:,} images, but that split has {available:,}.",
+            "Draw fewer images.",
+            code="too_few_swap_images",
         )
     return other_data.digest

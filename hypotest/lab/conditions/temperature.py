@@ -70,7 +70,11 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
             problem = (
                 f'under "{usage.condition}" the temperature is fitted on {num_shared:,} of the images {description}.'
             )
-            raise InputError(problem, f'{SPLIT_TEST_SET_REMEDY}. Fit it on tune, and give the measure "split: held".')
+            raise InputError(
+                problem,
+                f'{SPLIT_TEST_SET_REMEDY}. Fit it on tune, and give the measure "split: held".',
+                code="temperature_split_overlap",
+            )
     if not train and fit_view.root.name == "train":
         problem = "A temperature is fitted on training images, which the network may have seen."
         yield Flaw(

@@ -37,7 +37,11 @@ def require_text_column(data: Dataset, column: str) -> TextRecords:
     """
     if not isinstance(data.records, TextRecords):
         problem = f'"{column}" is no column of texts, as the data is {describe_inputs(data)}.'
-        raise InputError(problem, "Name a condition, or give the data a file with texts: {path: ..., text: COLUMN}.")
+        raise InputError(
+            problem,
+            "Name a condition, or give the data a file with texts: {path: ..., text: COLUMN}.",
+            code="data_not_text",
+        )
     data.records.get_ids_in_column(0, column)  # Looking up any row tokenises the column.
     return data.records
 

@@ -17,6 +17,7 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.transform import Transform
 from hypotest.spec.errors import InputError
 from hypotest.spec.functions import parse_function_reference
+from hypotest.spec.notes import Note
 from hypotest.spec.options import copy_arguments
 
 
@@ -42,7 +43,7 @@ def apply_transform(
         if not (isinstance(result, torch.Tensor) and result.shape == image.shape and result.is_floating_point()):
             description = f"{result.dtype} {tuple(result.shape)}" if torch.is_tensor(result) else type(result).__name__
             remedy = f"Return a float tensor of the shape that it is given, {tuple(image.shape)}."
-            raise InputError(f"{step.transform} returned {description}.", remedy)
+            raise InputError(f"{step.transform} returned {description}.", remedy, code="invalid_transform_result")
         effect.has_changed = effect.has_changed or not torch.equal(result.detach().float(), image)
         return result.detach().float()
 
@@ -61,6 +62,12 @@ def apply_transform(
 def _validate_transform(step: Transform, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     if model_context.data.records:
         remedy = "Put the changed texts into a column of the data, and write {text: COLUMN}."
-        raise InputError("a transform takes one tensor, but the examples are texts or mappings.", remedy)
+        raise InputError(
+            "a transform takes one tensor, but the examples are texts or mappings.",
+            remedy,
+            code="transform_needs_tensors",
+        )
     if usage.splits and model_context.data.value_kind != "unit":
-        yield f"The data is not pixels in [0, 1], and {step.transform} gets it as it is."
+        yield Note(
+            "transform_on_non_pixels", f"The data is not pixels in [0, 1], and {step.transform} gets it as it is."
+        )

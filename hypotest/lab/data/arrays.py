@@ -18,6 +18,7 @@ from hypotest.lab.data.resizing import describe_resizing, resize_image
 from hypotest.lab.data.storage import concatenate_arrays
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 
 _NEGATIVE_THRESHOLD = -0.25
 """Data with a minimum below this cannot be plain pixels.
@@ -33,7 +34,7 @@ class _ValueRange(NamedTuple):
 
 
 def prepare_arrays(
-    raw_splits: Sequence[RawSplit], options: DataOptions, notes: list[str]
+    raw_splits: Sequence[RawSplit], options: DataOptions, notes: list[Note]
 ) -> tuple[list[NDArray[Any]], ValueKind]:
     """Convert the arrays of the training and the test split to a common shape and scale.
 
@@ -66,7 +67,7 @@ def prepare_arrays(
         problem = (
             f"{raw_splits[1].location}: the training images range {train_range}, but the test images {test_range}."
         )
-        raise InputError(problem, "Scale and normalise both splits in the same way.")
+        raise InputError(problem, "Scale and normalise both splits in the same way.", code="split_scale_mismatch")
     results = []
     for raw_split, array, value_range, divisor in zip(raw_splits, arrays, ranges, divisors, strict=True):
         as_uint8 = divisor == 255 and value_range.all_integers and all(in_unit_range)
@@ -89,13 +90,13 @@ def prepare_arrays(
         return results, "unit"
     range_note = f"The values range from {low:.3g} to {high:.3g}"
     if low < _NEGATIVE_THRESHOLD and _is_normalized(results[0]):
-        notes.append(f"{range_note} around zero, so they count as already normalised.")
+        notes.append(Note("already_normalized", f"{range_note} around zero, so they count as already normalised."))
         return results, "normalized"
-    notes.append(f"{range_note}, and were not scaled as pixels.")
+    notes.append(Note("values_not_scaled", f"{range_note}, and were not scaled as pixels."))
     return results, "other"
 
 
-def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, notes: list[str]) -> list[NDArray[Any]]:
+def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, notes: list[Note]) -> list[NDArray[Any]]:
     """Return each split's array with a channel axis in second place, adding or moving that axis as needed."""
     arrays = []
     for raw_split in raw_splits:
@@ -105,6 +106,7 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
             raise InputError(
                 f"{raw_split.location}: the images are an array of {images.dtype} with the shape {images.shape}.",
                 "Give real numbers: (N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
+                code="unsupported_array",
             )
         # An example with two axes is a (channels, length) sequence if it comes from a user's function. If it comes
         # from a file or has 8 bits, it is a greyscale image.
@@ -113,11 +115,21 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
         if images.ndim == 1 or (images.ndim == 3 and not is_sequence):
             images = images[:, None]
         elif images.ndim > 3 and _has_channels_last(images.shape[1:]):
-            notes.append(f"The last axis of the shape {images.shape[1:]} was taken for the channels.")
+            notes.append(
+                Note(
+                    "channels_last_assumed",
+                    f"The last axis of the shape {images.shape[1:]} was taken for the channels.",
+                )
+            )
             images = np.moveaxis(images, -1, 1)
         if images.ndim == 3 or (images.ndim == 4 and images.shape[1] > 4):
             kind = "a sequence" if images.ndim == 3 else "an image"
-            notes.append(f"Each example of shape {images.shape[1:]} was read as {kind} of {images.shape[1]} channels.")
+            notes.append(
+                Note(
+                    "channels_first_assumed",
+                    f"Each example of shape {images.shape[1:]} was read as {kind} of {images.shape[1]} channels.",
+                )
+            )
         arrays.append(images)
     return arrays
 
@@ -131,7 +143,7 @@ def _has_channels_last(shape: tuple[int, ...]) -> bool:
 
 
 def _get_target_shape(
-    raw_splits: Sequence[RawSplit], arrays: list[NDArray[Any]], options: DataOptions, notes: list[str]
+    raw_splits: Sequence[RawSplit], arrays: list[NDArray[Any]], options: DataOptions, notes: list[Note]
 ) -> tuple[int, ...]:
     """Return the shape of one example after applying the plan's `size` and `channels`. Both splits must agree."""
     shapes = []
@@ -143,25 +155,29 @@ def _get_target_shape(
                 f"{raw_split.location}: size and channels apply to images, "
                 f"but each example has the shape {array.shape[1:]}."
             )
-            raise InputError(problem, "Remove them, or reshape the data to (N, C, H, W).")
+            raise InputError(problem, "Remove them, or reshape the data to (N, C, H, W).", code="data_not_images")
         if target_channels != channels:
             if channels not in (1, 3):
                 problem = f"{raw_split.location}: images of {channels} channels cannot be brought to {target_channels}."
-                raise InputError(problem, "Remove channels, or keep only the wanted ones in the data.")
+                raise InputError(
+                    problem,
+                    "Remove channels, or keep only the wanted ones in the data.",
+                    code="cannot_convert_channels",
+                )
             notes.append(
-                "Colour was turned to greyscale."
+                Note("converted_to_greyscale", "Colour was turned to greyscale.")
                 if target_channels == 1
-                else "Greyscale was repeated into three channels."
+                else Note("converted_to_colour", "Greyscale was repeated into three channels.")
             )
         if options.size and _needs_resizing(array, options):
-            notes.append(f"The images were {describe_resizing(options.size, options)}.")
+            notes.append(Note("images_resized", f"The images were {describe_resizing(options.size, options)}."))
         shapes.append((target_channels, *(options.size or size)))
     if shapes[0] != shapes[1]:
         problem = (
             f"{raw_splits[1].location}: the test images have the shape {shapes[1]}, "
             f"but the training images {shapes[0]}."
         )
-        raise InputError(problem, "Give both splits one shape, or set size and channels.")
+        raise InputError(problem, "Give both splits one shape, or set size and channels.", code="split_shape_mismatch")
     return shapes[0]
 
 
@@ -187,7 +203,7 @@ def _compute_range(raw_split: RawSplit, array: NDArray[Any]) -> _ValueRange:
             finite = (np.abs(chunk) <= np.finfo(np.float32).max).reshape(len(chunk), -1).all(axis=1)
             if not finite.all():
                 problem = f"{raw_split.location}, row {start + finite.argmin() + 1}: a value is missing or infinite."
-                raise InputError(problem, "Fill it in, or leave the example out.")
+                raise InputError(problem, "Fill it in, or leave the example out.", code="non_finite_input")
             all_integers = all_integers and bool((chunk == np.rint(chunk)).all())
         low = min(low, float(chunk.min()))
         high = max(high, float(chunk.max()))
@@ -196,7 +212,7 @@ def _compute_range(raw_split: RawSplit, array: NDArray[Any]) -> _ValueRange:
 
 
 def _choose_divisors(
-    arrays: list[NDArray[Any]], ranges: list[_ValueRange], options: DataOptions, notes: list[str]
+    arrays: list[NDArray[Any]], ranges: list[_ValueRange], options: DataOptions, notes: list[Note]
 ) -> list[int]:
     """Return, for each split, the pixel level of white to divide by, or 1 to leave the values as they are."""
     low = min(value_range.low for value_range in ranges)
@@ -219,15 +235,24 @@ def _choose_divisors(
             # Unsigned 16-bit images have their own white level.
             divisor = 65535 if is_image and array.dtype.str[1:] == "u2" and high > 255 else 1
         if divisor > 1 and not (is_image and array.dtype == np.uint8):
-            notes.append(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by {divisor}.")
+            notes.append(
+                Note(
+                    "scaled_as_pixels",
+                    f"The values reach {high:.5g}, so they were taken for pixel levels and divided by {divisor}.",
+                )
+            )
         divisors.append(divisor)
     return divisors
 
 
 def _build_scale_note(high: float, options: DataOptions) -> UnknownScaleNote:
     if options.guesses_scale:
-        return GuessedScaleNote(f"The values reach {high:.5g}, so they were taken for pixel levels and divided by 255.")
-    return UnknownScaleNote('The images are not stored in 8 bits, and the plan does not say "values: pixels".')
+        return GuessedScaleNote(
+            "scaled_as_pixels", f"The values reach {high:.5g}, so they were taken for pixel levels and divided by 255."
+        )
+    return UnknownScaleNote(
+        "pixel_scale_unknown", 'The images are not stored in 8 bits, and the plan does not say "values: pixels".'
+    )
 
 
 def _are_flattened_images(rows: NDArray[Any], high: float) -> bool:

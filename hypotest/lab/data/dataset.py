@@ -21,6 +21,7 @@ from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count
+from hypotest.spec.notes import Note
 
 LabelledArrays = tuple[NDArray[Any], NDArray[np.int64]]
 """Images of shape (N, C, ...), as uint8 or float32 and possibly memory-mapped, and their labels of shape (N,)."""
@@ -137,7 +138,7 @@ class Dataset:
     classes: torch.Tensor
     num_outputs: int
     digest: str
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     value_kind: ValueKind = "unit"
     is_size_guessed: bool = False
     split_origin: SplitOrigin = "given"
@@ -156,7 +157,7 @@ class Dataset:
         train: LabelledArrays,
         test: LabelledArrays,
         device: torch.device,
-        notes: tuple[str, ...] = (),
+        notes: tuple[Note, ...] = (),
         value_kind: ValueKind = "unit",
     ) -> "Dataset":
         """Build a data set from arrays that are already in their final layout, and hash them."""
@@ -204,6 +205,7 @@ class Dataset:
                 f"class {int(split.labels[indices < 0][0])} is in the {split.name} split, but has no training image "
                 "to take its statistics from.",
                 "Give the training split images of every class.",
+                code="class_not_in_training",
             )
         return indices
 
@@ -218,7 +220,7 @@ class Dataset:
         channels = self.shape[0] if self.shape else 1
         if self.records and isinstance(requested, Normalize):
             problem = "the examples are mappings of tensors, which reach the network as they are."
-            raise InputError(problem, "Remove normalize.", where=("normalize",))
+            raise InputError(problem, "Remove normalize.", code="cannot_normalize_records", where=("normalize",))
         if requested == "none" or (requested is None and self.value_kind in ("normalized", "records")):
             return Normalize(mean=(0.0,) * channels, std=(1.0,) * channels)
         if requested is None:
@@ -228,6 +230,7 @@ class Dataset:
                 f"normalize has {len(requested.mean)} means and {len(requested.std)} spreads, "
                 f"but the images have {format_count(channels, 'channel')}.",
                 "Give one value for each channel, or one for all.",
+                code="normalize_channel_mismatch",
                 where=("normalize",),
             )
         if self.value_kind == "unit":
@@ -240,6 +243,7 @@ class Dataset:
             raise InputError(
                 "the images are already normalised, so this would normalise them twice.",
                 "Remove normalize, or keep it and give the images as pixels in [0, 1].",
+                code="already_normalized",
                 where=("normalize",),
             )
         # A single value is repeated for every channel.

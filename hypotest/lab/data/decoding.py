@@ -28,6 +28,7 @@ from hypotest.lab.data.resizing import describe_resizing, resize_image
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -68,7 +69,7 @@ class _ImageSurvey:
 
 
 def decode_images(
-    raw_images: RawImageSource, count: int, options: DataOptions, notes: list[str], on_status: StatusCallback
+    raw_images: RawImageSource, count: int, options: DataOptions, notes: list[Note], on_status: StatusCallback
 ) -> NDArray[Any]:
     """Decode images into one array of shape (count, C, H, W).
 
@@ -171,7 +172,7 @@ def _survey_images(raw_images: Iterator[RawImage]) -> _ImageSurvey:
             unreadable.append(raw_image.location)
     if unreadable:
         others = f" Nor can: {format_list(unreadable[1:], 10)}." if unreadable[1:] else ""
-        raise InputError(f"{unreadable[0]} cannot be read as an image.{others}", _REMEDY)
+        raise InputError(f"{unreadable[0]} cannot be read as an image.{others}", _REMEDY, code="image_unreadable")
     survey.digest = digest.hexdigest()
     return survey
 
@@ -189,24 +190,25 @@ def _choose_size(sizes: Counter[tuple[int, ...]]) -> tuple[int, ...]:
     return side, side
 
 
-def _describe_changes(survey: _ImageSurvey, shape: tuple[int, ...], options: DataOptions) -> list[str]:
+def _describe_changes(survey: _ImageSurvey, shape: tuple[int, ...], options: DataOptions) -> list[Note]:
     """Return notes on how decoding changes the images."""
     count, channels, size = shape[0], shape[1], shape[2:]
-    notes: list[str] = []
+    notes: list[Note] = []
     if set(survey.sizes) != {size} or isinstance(options.resize, int):
         opening = "The images" if options.size else f"The images have {len(survey.sizes):,} sizes. They"
-        note = f"{opening} were {describe_resizing(size, options)}."
-        notes.append(note if options.size else GuessedSizeNote(note))
-    changes = {
-        "Greyscale was repeated into three channels": survey.grey * (channels == 3),
-        "Colour was turned to greyscale": (count - survey.grey) * (channels == 1),
-        "The EXIF orientation was applied": survey.turned,
-        "The transparency channel was dropped": survey.transparent,
-        "Only the first frame was read": survey.animated,
-    }
-    return notes + [
-        f"{change} in {format_count(num_images, 'image')}." for change, num_images in changes.items() if num_images
+        text = f"{opening} were {describe_resizing(size, options)}."
+        notes.append(Note("images_resized", text) if options.size else GuessedSizeNote("image_size_guessed", text))
+    changes = [
+        ("decoded_as_colour", "Greyscale was repeated into three channels", survey.grey if channels == 3 else 0),
+        ("decoded_as_greyscale", "Colour was turned to greyscale", count - survey.grey if channels == 1 else 0),
+        ("exif_orientation_applied", "The EXIF orientation was applied", survey.turned),
+        ("transparency_dropped", "The transparency channel was dropped", survey.transparent),
+        ("first_frame_only", "Only the first frame was read", survey.animated),
     ]
+    for code, change, num_images in changes:
+        if num_images:
+            notes.append(Note(code, f"{change} in {format_count(num_images, 'image')}."))
+    return notes
 
 
 def _decode_image(
@@ -273,4 +275,6 @@ def _open_image(raw_image: RawImage) -> Iterator["Image"]:
     except MemoryError:
         raise
     except Exception as error:  # Each of Pillow's decoders raises its own exception types.
-        raise InputError(f"{raw_image.location} cannot be read as an image: {error}.", _REMEDY) from None
+        raise InputError(
+            f"{raw_image.location} cannot be read as an image: {error}.", _REMEDY, code="image_unreadable"
+        ) from None

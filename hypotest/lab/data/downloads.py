@@ -215,5 +215,6 @@ def _download(file: PublishedFile, mirrors: tuple[str, ...], folder: Path, progr
         failures.append(f"{mirror}{file.name}: {reason}")
     raise RunError(
         f"cannot download {progress.name}. {'; '.join(failures)}.\n"
-        f"Run the command again, or put {file.name} into {folder} yourself, or name your copy: data: {{path: ...}}."
+        f"Run the command again, or put {file.name} into {folder} yourself, or name your copy: data: {{path: ...}}.",
+        code="download_failed",
     )

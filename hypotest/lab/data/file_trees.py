@@ -70,7 +70,7 @@ class FileTree:
         folders = sorted(set(folders))
         if len(folders) > 1:
             problem = f"{self.root} holds several data sets: {format_list(folders, 6)}."
-            raise InputError(problem, "Point the path at the folder of one.")
+            raise InputError(problem, "Point the path at the folder of one.", code="several_datasets")
         return folders[0] if folders else None
 
 
@@ -80,10 +80,12 @@ def translate_read_errors(location: object) -> Iterator[None]:
     try:
         yield
     except PermissionError as error:
-        raise InputError(f"{error.filename or location} may not be read.", "Give yourself the permission.") from None
+        raise InputError(
+            f"{error.filename or location} may not be read.", "Give yourself the permission.", code="file_unreadable"
+        ) from None
     except _READ_ERRORS as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise InputError(f"{location} cannot be read: {reason}.", DOWNLOAD_AGAIN_HINT) from None
+        raise InputError(f"{location} cannot be read: {reason}.", DOWNLOAD_AGAIN_HINT, code="file_unreadable") from None
 
 
 def iter_file_chunks(file: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
@@ -131,7 +133,7 @@ def _walk(
 def _open_zip(path: Path, archive: zipfile.ZipFile) -> FileTree:
     members = {TreePath(member.filename.replace("\\", "/").lstrip("/")): member for member in archive.infolist()}
     if any(member.flag_bits & 1 for member in members.values()):  # Bit 0 marks an encrypted file.
-        raise InputError(f"{path} needs a password.", "Unpack it, and give the folder.")
+        raise InputError(f"{path} needs a password.", "Unpack it, and give the folder.", code="archive_encrypted")
     folders = [name for name, member in members.items() if member.is_dir() and _is_visible(name)]
     files = [name for name, member in members.items() if not member.is_dir() and _is_visible(name)]
     return FileTree(path, sorted(files), folders, lambda name: archive.open(members[name]))
@@ -152,7 +154,9 @@ def _open_tar(path: Path) -> FileTree:
                 if member.isdir():
                     folders.append(name)
                 elif member.issym() or member.islnk():
-                    raise InputError(f"{path} holds the link {name}.", "Unpack it, and give the folder.")
+                    raise InputError(
+                        f"{path} holds the link {name}.", "Unpack it, and give the folder.", code="link_in_archive"
+                    )
                 else:
                     file = archive.extractfile(member)
                     if file:

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 
 MAX_CLASSES = 100_000
 
 
 def encode_labels(
-    columns: Sequence[tuple[str, Iterable[Any]]], notes: list[str], place_of: Callable[[int], str] | None = None
+    columns: Sequence[tuple[str, Iterable[Any]]], notes: list[Note], place_of: Callable[[int], str] | None = None
 ) -> list[NDArray[np.int64]]:
     """Convert columns of labels to class numbers, using one numbering for all columns.
 
@@ -57,6 +58,7 @@ def encode_labels(
                 raise InputError(
                     f"{label_location}: the label is {shown}, which is no class.",
                     "Every example needs one label: a whole number from 0 up, a one-hot row, or in all splits a name.",
+                    code="invalid_label",
                 )
             labels[row] = number
     return [np.array(labels, dtype=np.int64) for labels in label_columns]
@@ -73,7 +75,7 @@ def to_python_label(label: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-class ClassNamesNote(str):
+class ClassNamesNote(Note):
     """The note that says how class names were numbered. It also carries the names, in the order of their numbers."""
 
     names: tuple[str, ...]
@@ -82,7 +84,9 @@ class ClassNamesNote(str):
 def build_class_names_note(names: Sequence[str]) -> ClassNamesNote:
     """Return the note that says which number each class name has."""
     shown = format_list((f'"{name}" is {number}' for number, name in enumerate(names)), 20)
-    note = ClassNamesNote(f"The classes are numbered in the sorted order of their names: {shown}.")
+    note = ClassNamesNote(
+        "classes_numbered_by_name", f"The classes are numbered in the sorted order of their names: {shown}."
+    )
     note.names = tuple(names)
     return note
 
@@ -115,7 +119,9 @@ def match_model_outputs(model: str, id_to_label: Mapping[int, str], names: Seque
         if len(matches) != 1:
             choices = format_list((f'"{text}" is {number}' for number, text in id_to_label.items()), 8)
             problem = f'the label "{name}" does not name one class of {model} alone, so its output is not known.'
-            raise InputError(problem, f"Give the labels as the model's names or numbers: {choices}.")
+            raise InputError(
+                problem, f"Give the labels as the model's names or numbers: {choices}.", code="label_output_mismatch"
+            )
         indices.append(matches[0])
     return indices
 
@@ -143,5 +149,7 @@ def look_up_class(label: Any, names: Sequence[str], num_classes: int, location: 
     if isinstance(label, int | float) and label in range(num_classes):
         return int(label)
     raise InputError(
-        f'{location}: "{label}" is no class.', f"The classes are: {format_list(names or range(num_classes), 8)}."
+        f'{location}: "{label}" is no class.',
+        f"The classes are: {format_list(names or range(num_classes), 8)}.",
+        code="unknown_class",
     )

@@ -34,6 +34,7 @@ from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count
 from hypotest.spec.functions import parse_function_reference
+from hypotest.spec.notes import Note
 
 DEFAULT_TEST_SHARE = 0.2
 
@@ -109,7 +110,7 @@ def build_dataset(
     if raw.test is None and options.test_share == 1:
         train = test = raw.train
         split_origin = "none"
-        notes.append("All examples are tested on.")
+        notes.append(Note("all_examples_tested", "All examples are tested on."))
     elif raw.test is None:
         train, test = _split_train_test(
             raw.train, options.test_share or DEFAULT_TEST_SHARE, notes, by_class=not vocabulary_size
@@ -117,7 +118,7 @@ def build_dataset(
         split_origin = "given" if any(isinstance(note, HeldOutSplitNote) for note in notes) else "drawn"
     elif options.test_share:
         problem = f"test_share is for undivided data, but there is a test split: {raw.test.location}."
-        raise InputError(problem, "Remove test_share.", where=("test_share",))
+        raise InputError(problem, "Remove test_share.", code="test_share_not_applicable", where=("test_share",))
     else:
         train, test = raw.train, raw.test
     class_names = next((note.names for note in notes if isinstance(note, ClassNamesNote)), ())
@@ -127,7 +128,7 @@ def build_dataset(
         output_indices = np.array(match_model_outputs(model.reference, id_to_label, class_names))
         train, test = (replace(raw_split, labels=output_indices[raw_split.labels]) for raw_split in (train, test))
         notes = [note for note in notes if not isinstance(note, ClassNamesNote)]
-        notes.append("The classes are matched to the model's outputs by their names.")
+        notes.append(Note("classes_matched_by_name", "The classes are matched to the model's outputs by their names."))
         class_names = tuple(id_to_label[output] for output in sorted(id_to_label))
         num_outputs = len(id_to_label)
     _validate_labels(train, test, notes, has_known_classes=bool(model))
@@ -144,11 +145,11 @@ def build_dataset(
         first_examples = [[example.tobytes() for example in array[:8]] for array in images]
     if raw.test and np.array_equal(train.labels, test.labels) and first_examples[0] == first_examples[1]:
         split_origin = "same"
-        notes.append("The test split appears to be the training split itself.")
+        notes.append(Note("test_equals_train", "The test split appears to be the training split itself."))
     if not images[0].flags.writeable:  # The data is memory-mapped, so it is large and hashing it takes a while.
         on_status("Taking the digest of the data")
     arrays = (images[0], train.labels), (images[1], test.labels)
-    unique_notes = tuple(str(note) for note in dict.fromkeys(notes))
+    unique_notes = tuple(Note(note.code, note) for note in dict.fromkeys(notes))
     data = Dataset.from_arrays(*arrays, device, unique_notes, value_kind)
     digest = data.digest
     if records:
@@ -172,7 +173,7 @@ def build_dataset(
 
 
 def _split_train_test(
-    all_data: RawSplit, test_share: float, notes: list[str], *, by_class: bool
+    all_data: RawSplit, test_share: float, notes: list[Note], *, by_class: bool
 ) -> tuple[RawSplit, RawSplit]:
     """Draw a fixed test split from undivided data, and return the training and the test split.
 
@@ -187,35 +188,49 @@ def _split_train_test(
         num_test = min(len(positions) - 1, max(1, round(test_share * len(positions))))
         is_test[generator.permutation(positions)[:num_test]] = True
     draw = "A fixed, stratified draw" if by_class else "A fixed draw"
-    notes.append(f"{draw} set {is_test.sum():,} of {format_count(len(is_test), 'example')} aside as the test split.")
+    notes.append(
+        Note(
+            "test_split_drawn",
+            f"{draw} set {is_test.sum():,} of {format_count(len(is_test), 'example')} aside as the test split.",
+        )
+    )
     return all_data.subset(~is_test), all_data.subset(is_test)
 
 
-def _validate_labels(train: RawSplit, test: RawSplit, notes: list[str], *, has_known_classes: bool) -> None:
+def _validate_labels(train: RawSplit, test: RawSplit, notes: list[Note], *, has_known_classes: bool) -> None:
     """Require two examples in each split and, unless a model defines the classes, two classes in training."""
     for name, raw_split in (("training", train), ("test", test)):
         if len(raw_split.labels) < 2:
             problem = f"{raw_split.location}: the {name} split has fewer than two examples."
-            raise InputError(problem, "Check that the data is complete.")
+            raise InputError(problem, "Check that the data is complete.", code="too_few_examples")
     if has_known_classes:
         return
     if len(np.unique(train.labels)) < 2:
         remedy = "Give data of two classes or more. If the wrong column or array was read, name it: label: NAME."
-        raise InputError(f"{train.location}: the training split has only one class.", remedy)
+        raise InputError(f"{train.location}: the training split has only one class.", remedy, code="only_one_class")
     lowest = min(train.labels.min(), test.labels.min())
     if lowest > 0:
-        notes.append(f"The labels start at {lowest} and were left so: label k is a network's output k, counted from 0.")
+        notes.append(
+            Note(
+                "labels_above_zero",
+                f"The labels start at {lowest} and were left so: label k is a network's output k, counted from 0.",
+            )
+        )
 
 
 def _convert_inputs(
-    train: RawSplit, test: RawSplit, options: DataOptions, notes: list[str], on_status: StatusCallback
+    train: RawSplit, test: RawSplit, options: DataOptions, notes: list[Note], on_status: StatusCallback
 ) -> tuple[list[NDArray[Any]], ValueKind]:
     """Return the inputs of both splits as arrays, decoding them if they are images, and their kind of values."""
     train_images, test_images = train.images, test.images
     if isinstance(train_images, np.ndarray) and isinstance(test_images, np.ndarray):
         return prepare_arrays((train, test), options, notes)
     if isinstance(train_images, np.ndarray) or isinstance(test_images, np.ndarray):
-        raise InputError(f"{test.location}: one split gives PIL images, and the other arrays.", "Transform both alike.")
+        raise InputError(
+            f"{test.location}: one split gives PIL images, and the other arrays.",
+            "Transform both alike.",
+            code="split_format_mismatch",
+        )
     num_train = len(train.labels)
     both = decode_images(
         lambda: itertools.chain(train_images(), test_images()), num_train + len(test.labels), options, notes, on_status

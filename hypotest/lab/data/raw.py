@@ -1,7 +1,7 @@
 """The types that readers return: data as it is stored, before it is split, decoded and converted.
 
-Notes are sentences for the report. A few are subclasses of `str`, so that `build_dataset` can also tell from a note's
-type what happened.
+Notes are sentences for the report. A few have their own subclass of `Note`, from which `build_dataset` can tell
+what happened.
 """
 
 import itertools
@@ -16,6 +16,7 @@ from hypotest.lab.data.records import TensorRecords
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count
+from hypotest.spec.notes import Note
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -38,11 +39,11 @@ def iter_with_status(items: Iterable[T], count: int | None, activity: str, on_st
             on_status(f"{activity}: {done:,}" + (f" of {count:,}" if count else ""))
 
 
-class GuessedSizeNote(str):
+class GuessedSizeNote(Note):
     """A note that the images were resized to a size that the plan does not give."""
 
 
-class UnknownScaleNote(str):
+class UnknownScaleNote(Note):
     """A note that the images may or may not hold pixel levels from 0 to 255."""
 
     scale: Literal["open", "guessed"] = "open"
@@ -54,7 +55,7 @@ class GuessedScaleNote(UnknownScaleNote):
     scale = "guessed"
 
 
-class HeldOutSplitNote(str):
+class HeldOutSplitNote(Note):
     """A note that the data has only a test or validation split, from which both splits are drawn."""
 
 
@@ -92,6 +93,7 @@ class RawSplit:
                 f"{self.location}: {format_count(len(self.labels), 'label')} for images of the shape "
                 f"{self.images.shape}.",
                 "Give each image one label, and put the axis that counts the images first.",
+                code="label_count_mismatch",
             )
 
     def subset(self, mask: NDArray[np.bool_]) -> "RawSplit":
@@ -116,13 +118,13 @@ class RawDataset:
 
     train: RawSplit
     test: RawSplit | None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     records: TensorRecords | None = None
     flaws: Sequence[Flaw] = ()
 
     @classmethod
     def from_splits(
-        cls, raw_splits: list[RawSplit], notes: list[str], records: TensorRecords | None = None
+        cls, raw_splits: list[RawSplit], notes: list[Note], records: TensorRecords | None = None
     ) -> "RawDataset":
         """Build the result from a list of the training split and, optionally, the test split."""
         return cls(raw_splits[0], raw_splits[1] if len(raw_splits) > 1 else None, notes, records)

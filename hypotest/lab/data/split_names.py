@@ -6,6 +6,7 @@ from collections.abc import Collection
 from hypotest.lab.data.raw import HeldOutSplitNote
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 
 SPLIT_WORDS = {
     "train": ("train", "training"),
@@ -38,7 +39,7 @@ def infer_split(name: str) -> str:
     return splits[0] if len(splits) == 1 else NO_SPLIT
 
 
-def choose_splits(available: Collection[str], location: object, options: DataOptions) -> tuple[list[str], list[str]]:
+def choose_splits(available: Collection[str], location: object, options: DataOptions) -> tuple[list[str], list[Note]]:
     """Choose which of the available splits to read.
 
     A single named split is divided only if the plan sets `test_share`, because the other split may simply be missing.
@@ -58,7 +59,11 @@ def choose_splits(available: Collection[str], location: object, options: DataOpt
     if not named_splits:
         return [NO_SPLIT], []
     if "train" in named_splits and len(named_splits) > 1:
-        notes = [] if "test" in named_splits else ["The validation split serves as the test split."]
+        notes = (
+            []
+            if "test" in named_splits
+            else [Note("validation_as_test", "The validation split serves as the test split.")]
+        )
         return named_splits[:2], notes
     if options.test_share is None:
         missing_split, share = ("test", 0.2) if "train" in named_splits else ("training", 0.8)
@@ -66,6 +71,8 @@ def choose_splits(available: Collection[str], location: object, options: DataOpt
             f"{location} has no labelled {missing_split} split.",
             f"Add it, or give the folder that holds both. Or divide the {named_splits[0]} split with "
             f"data: {{..., test_share: {share}}}: the rest is used for training and for class statistics.",
+            code="missing_split",
         )
-    note = f"Only the data's own {named_splits[0]} split was read."
-    return named_splits[:1], [note if "train" in named_splits else HeldOutSplitNote(note)]
+    note_type = Note if "train" in named_splits else HeldOutSplitNote
+    text = f"Only the data's own {named_splits[0]} split was read."
+    return named_splits[:1], [note_type("single_split_read", text)]

@@ -30,7 +30,8 @@ def build_cache_write_error(reason: object) -> RunError:
     """Return the error to raise when the data cache cannot be written."""
     return RunError(
         f"cannot write to the data cache {get_cache_folder()}: {reason}.\n"
-        f"Make room there, or name another folder in the environment variable {CACHE_VARIABLE}."
+        f"Make room there, or name another folder in the environment variable {CACHE_VARIABLE}.",
+        code="write_failed",
     )
 
 

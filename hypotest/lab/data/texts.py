@@ -50,7 +50,7 @@ class TextRecords(TensorRecords):
         self.vocabulary: dict[str, int] = tokenizer.get_vocab()
         if len(self.vocabulary) <= len(tokenizer.all_special_ids):
             remedy = 'Save the tokenizer beside the model, or name one: tokenizer: "hf:NAME".'
-            raise InputError(f"{repository.reference} has no tokenizer's files.", remedy)
+            raise InputError(f"{repository.reference} has no tokenizer's files.", remedy, code="missing_tokenizer")
         pad_candidates = (tokenizer.pad_token_id, tokenizer.eos_token_id)
         self.pad_token_id = next((token_id for token_id in pad_candidates if token_id is not None), 0)
         config = repository.config.get_text_config() if repository.read_json("config.json") else None
@@ -66,7 +66,9 @@ class TextRecords(TensorRecords):
         """Map record ids to the ids of the same rows' texts in `column`, tokenising that column if necessary."""
         if len(self._text_columns) > 1:
             raise InputError(
-                "the data has pairs of texts, which one column cannot replace.", "Join them in one column."
+                "the data has pairs of texts, which one column cannot replace.",
+                "Join them in one column.",
+                code="cannot_replace_text_pair",
             )
         return record_ids % len(self._table) + self._tokenize_columns((column,))
 
@@ -74,7 +76,7 @@ class TextRecords(TensorRecords):
         """Return the raw values of a column, or raise `InputError` if there is no such column."""
         if column not in self.columns:
             problem = f'{self._row_locations[0][0]} has no column "{column}".'
-            raise InputError(problem, suggest_choices(column, self.columns, "Its columns are"))
+            raise InputError(problem, suggest_choices(column, self.columns, "Its columns are"), code="unknown_column")
         return [row.get(column) for row in self._table]
 
     def get_answer_tokens(self, column: str) -> NDArray[np.int64]:
@@ -97,19 +99,28 @@ class TextRecords(TensorRecords):
                 location = f'{self.get_location(row)}: the answer "{answers[row]}" in the column "{column}"'
                 if not np.array_equal(all_tokens[: len(prompt_tokens)], prompt_tokens):
                     remedy = 'End the prompt on a whole word, and start the answer with a space: " Paris".'
-                    raise InputError(f"{location} and the end of its prompt run into one token.", remedy)
+                    raise InputError(
+                        f"{location} and the end of its prompt run into one token.",
+                        remedy,
+                        code="answer_merges_with_prompt",
+                    )
                 answer_tokens = all_tokens[len(prompt_tokens) :]
                 if len(answer_tokens) != 1:
                     raise InputError(
                         f"{location} is {format_count(len(answer_tokens), 'token')}, "
                         "but only the next token is scored.",
                         "Choose answers of one token, with the space before a word. Or move the rest into the prompt.",
+                        code="answer_not_one_token",
                     )
                 if (
                     answer_tokens[0] == self._tokenizer.unk_token_id
                     and answers[row].strip() != self._tokenizer.unk_token
                 ):
-                    raise InputError(f"{location} is not in the vocabulary.", "Choose a word that the model knows.")
+                    raise InputError(
+                        f"{location} is not in the vocabulary.",
+                        "Choose a word that the model knows.",
+                        code="answer_not_in_vocabulary",
+                    )
                 tokens.append(answer_tokens[0])
             self._answers[column] = np.array(tokens, dtype=np.int64)
         return self._answers[column]
@@ -147,6 +158,7 @@ class TextRecords(TensorRecords):
                         f'{file}, row {line}: the text in "{columns[0]}" has {format_count(length, "token")}, but '
                         f"{self._repository.reference} takes 1 to {self._max_length:,}.",
                         f'Change it, or give the data "truncate: {self._max_length}".',
+                        code="invalid_text_length",
                     )
             self._first_ids[columns] = int(self.add(rows, self._row_locations)[0])
         return self._first_ids[columns]
@@ -157,11 +169,13 @@ class TextRecords(TensorRecords):
         for (file, line), text in zip(self._row_locations, texts, strict=True):
             if not (text if allow_whitespace else text.strip()):
                 raise InputError(
-                    f'{file}, row {line}: there is no text in "{column}".', "Fill it in, or remove the row."
+                    f'{file}, row {line}: there is no text in "{column}".',
+                    "Fill it in, or remove the row.",
+                    code="empty_text",
                 )
             if re.search(r"[\ud800-\udfff]", text):
                 problem = f'{file}, row {line}: the text in "{column}" has half of a character, as from a cut emoji.'
-                raise InputError(problem, "Remove it.")
+                raise InputError(problem, "Remove it.", code="unpaired_surrogate")
         return texts
 
     def _encode(self, columns: list[list[str]], max_length: int | None = None) -> list[dict[str, NDArray[np.int64]]]:

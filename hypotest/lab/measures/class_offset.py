@@ -32,7 +32,11 @@ def compute_class_offset(
     network = intervened_model.network
     layer = measure.layer or network.norm_layer_names[0]
     if layer not in network.norm_layer_names:
-        raise InputError(f'the norm layer "{layer}" does not run under this condition.', "Measure another layer.")
+        raise InputError(
+            f'the norm layer "{layer}" does not run under this condition.',
+            "Measure another layer.",
+            code="layer_not_run",
+        )
     recorded: list[torch.Tensor] = []
 
     def record_normalised_input(site: str, inputs: torch.Tensor) -> None:

@@ -52,7 +52,9 @@ def get_requested_inputs(measure: CustomMeasure, code: Code) -> list[str]:
         remedy = (
             f'A measure takes any of {format_list(AVAILABLE_INPUTS)} by name, and what the plan gives under "options:".'
         )
-        raise InputError(f"{measure.measure} cannot be called: {error}.", remedy) from None
+        raise InputError(
+            f"{measure.measure} cannot be called: {error}.", remedy, code="function_signature_mismatch"
+        ) from None
     return requested
 
 
@@ -83,6 +85,7 @@ def call_custom_measure(
         raise InputError(
             f"{measure.measure} returned {description}.",
             f"Return one number, or one for each of the {len(split_view):,} images.",
+            code="invalid_measure_result",
         )
     if measure.value_range and (
         values.mean() < measure.value_range[0] - 1e-6 or values.mean() > measure.value_range[1] + 1e-6
@@ -90,13 +93,18 @@ def call_custom_measure(
         raise InputError(
             f"{measure.measure} gave {values.mean():g}, which is outside its range {list(measure.value_range)}.",
             'Correct the function or "range".',
+            code="measure_out_of_range",
         )
     return values
 
 
 def _gather_pixels(intervened_model: IntervenedModel, split_view: SplitView) -> torch.Tensor:
     if intervened_model.data.records:
-        raise InputError('the examples are texts or mappings, so there are no "images".', "Take outputs or features.")
+        raise InputError(
+            'the examples are texts or mappings, so there are no "images".',
+            "Take outputs or features.",
+            code="data_not_images",
+        )
     return replace(intervened_model, edits=(), adapted_outputs=None).map_examples(
         lambda pixels, _: pixels.cpu(), split_view
     )

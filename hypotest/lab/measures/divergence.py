@@ -32,6 +32,7 @@ def _compute_divergence(
 def _build_divergence_scorer(
     measure: Divergence, intervened_model: IntervenedModel, on_progress: ProgressCallback
 ) -> Scorer:
+    # `measure.referred` holds the steps of the reference condition.
     assert intervened_model.under_other_steps or not measure.referred, (
         "only a subject that has been under no condition knows no other"
     )

@@ -26,6 +26,7 @@ from hypotest.lab.model_context import CheckFindings, ModelContext, require_pixe
 from hypotest.lab.randomness import draw_per_example
 from hypotest.lab.substitutions import NormStatistics
 from hypotest.spec.measures.ligs import Ligs
+from hypotest.spec.notes import Note
 from hypotest.spec.trial_diagnostics import VANISHED_GRADIENT_COUNT
 
 
@@ -43,13 +44,15 @@ def compute_ligs(
         classify = functools.partial(intervened_model.classify, buffers=buffers)
         pixels = split_view.pixels(index)
         labels = split_view.labels[index]
-        streams = split_view.get_generators(intervened_model.seed, "ligs", split_view.ids[index])
+        generators = split_view.get_generators(intervened_model.seed, "ligs", split_view.ids[index])
         if measure.attack:
-            perturbed_pixels = run_pgd(classify, pixels, labels, measure.attack, streams, with_diagnostics=False).images
+            perturbed_pixels = run_pgd(
+                classify, pixels, labels, measure.attack, generators, with_diagnostics=False
+            ).images
         elif measure.perturbation == "uniform":
-            perturbed_pixels = pixels + measure.noise * (2 * draw_per_example(streams, torch.rand, pixels) - 1)
+            perturbed_pixels = pixels + measure.noise * (2 * draw_per_example(generators, torch.rand, pixels) - 1)
         else:
-            perturbed_pixels = pixels + measure.noise * draw_per_example(streams, torch.randn, pixels)
+            perturbed_pixels = pixels + measure.noise * draw_per_example(generators, torch.randn, pixels)
         original = _compute_input_gradient(classify, pixels, labels)
         perturbed = _compute_input_gradient(classify, perturbed_pixels, labels)
         first = original.gradient.flatten(1).cpu().double()
@@ -73,7 +76,10 @@ def _validate_ligs(measure: Ligs, model_context: ModelContext, name: str) -> Che
     if measure.attack:
         require_pixels(model_context, flat=True)
     elif model_context.data.value_kind != "unit":
-        yield f"The data is not pixels in [0, 1], so LIGS's noise of {measure.noise:g} is in the data's own units."
+        yield Note(
+            "noise_in_data_units",
+            f"The data is not pixels in [0, 1], so LIGS's noise of {measure.noise:g} is in the data's own units.",
+        )
 
 
 def compute_ligs_penalty(
@@ -82,8 +88,8 @@ def compute_ligs_penalty(
     """Return the batch mean of 1 - LIGS, differentiable in the weights. Images with a zero gradient contribute 0."""
     with sdpa_kernel(SDPBackend.MATH):  # Fused attention kernels have no second derivative.
         perturbed_images = images + perturbation
-        original = _compute_input_gradient(classify, images, labels, graph=True).gradient
-        perturbed = _compute_input_gradient(classify, perturbed_images, labels, graph=True).gradient
+        original = _compute_input_gradient(classify, images, labels, create_graph=True).gradient
+        perturbed = _compute_input_gradient(classify, perturbed_images, labels, create_graph=True).gradient
     has_gradient = (linf_norm(original.detach()) > 0) & (linf_norm(perturbed.detach()) > 0)
     return (
         (1 - (normalize_per_example(original) * normalize_per_example(perturbed)).flatten(1).sum(1)) * has_gradient
@@ -91,6 +97,6 @@ def compute_ligs_penalty(
 
 
 def _compute_input_gradient(
-    classify: Classify, pixels: torch.Tensor, labels: torch.Tensor, graph: bool = False
+    classify: Classify, pixels: torch.Tensor, labels: torch.Tensor, create_graph: bool = False
 ) -> LossAndGradient:
-    return compute_input_gradient(lambda inputs: per_example_loss(classify(inputs), labels), pixels, graph)
+    return compute_input_gradient(lambda inputs: per_example_loss(classify(inputs), labels), pixels, create_graph)

@@ -62,11 +62,15 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: Spli
         return None
     if isinstance(against, int):
         if not 0 <= against < data.num_outputs:
-            raise InputError(f"there is no class {against}.", f"They are numbered from 0 to {data.num_outputs - 1}.")
+            raise InputError(
+                f"there is no class {against}.",
+                f"They are numbered from 0 to {data.num_outputs - 1}.",
+                code="unknown_class",
+            )
         return torch.full_like(split_view.labels, against)
     if not isinstance(texts, TextRecords):
         remedy = 'Give the number of a class, or leave "against" out for the largest other logit.'
-        raise InputError(f'"{against}" is no column, as the data is no table of texts.', remedy)
+        raise InputError(f'"{against}" is no column, as the data is no table of texts.', remedy, code="data_not_text")
     if data.vocabulary_size:
         wrong_answers = texts.get_answer_tokens(against)
     else:
@@ -93,7 +97,9 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
             else:
                 location = f"example {int(split_view.ids[first_clash])}"
             remedy = "Give it another, or score a split without such examples."
-            raise InputError(f"{location}: the wrong answer is the right one.", remedy, where=("against",))
+            raise InputError(
+                f"{location}: the wrong answer is the right one.", remedy, code="identical_answers", where=("against",)
+            )
     texts, column = data.records, measure.against
     if data.vocabulary_size and isinstance(texts, TextRecords) and isinstance(column, str):
         yield from texts.find_joined_answers(column)

@@ -20,6 +20,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.membership import Membership
+from hypotest.spec.notes import Note
 
 RocStatistic = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 """Computes one number from the scores of the members and the scores of the non-members."""
@@ -55,12 +56,20 @@ def _compute_membership(
 
 @validate_measure.register
 def _validate_membership(measure: Membership, model_context: ModelContext, name: str) -> CheckFindings:
-    """Check that members and non-members are disjoint, have the same classes, and can resolve the requested rate."""
+    """Check that members and non-members are disjoint, have the same classes, and can resolve the requested rate.
+
+    Plans and messages call the non-members "others".
+    """
     members, non_members = map(model_context.view, measure.splits)
     num_shared = non_members.count_shared(members)
     if num_shared:
         problem = f'"{name}" takes {num_shared:,} images both as members and as others.'
-        raise InputError(problem, 'Give it "split", of train, and "others", of test.', where=("others",))
+        raise InputError(
+            problem,
+            'Give it "split", of train, and "others", of test.',
+            code="membership_split_overlap",
+            where=("others",),
+        )
     family = strip_sweep_label(name)
     if set(non_members.labels.tolist()) != set(members.labels.tolist()):
         yield Flaw(
@@ -69,7 +78,10 @@ def _validate_membership(measure: Membership, model_context: ModelContext, name:
             "unmatched_classes",
         )
     if measure.measure == "membership_tpr" and 0 < measure.fpr * len(non_members) < 1:
-        yield f'"{family}" has {len(non_members):,} others, so its false-positive rate is 0, not {measure.fpr:g}.'
+        yield Note(
+            "too_few_non_members",
+            f'"{family}" has {len(non_members):,} others, so its false-positive rate is 0, not {measure.fpr:g}.',
+        )
 
 
 def compute_membership_scores(

@@ -95,8 +95,15 @@ def _validate_probe(measure: LinearProbe, model_context: ModelContext, name: str
     num_shared = fit_view.count_shared(model_context.view(measure.split))
     if num_shared:
         problem = f'the probe "{name}" is fitted on {num_shared:,} of the images that it is scored on.'
-        raise InputError(problem, f"{SPLIT_TEST_SET_REMEDY}, then write fit: tune, split: held.", where=("fit",))
+        raise InputError(
+            problem,
+            f"{SPLIT_TEST_SET_REMEDY}, then write fit: tune, split: held.",
+            code="probe_split_overlap",
+            where=("fit",),
+        )
     if len(fit_view.labels.cpu().unique()) < 2:
         problem = f'the probe "{name}" is fitted on {model_context.describe_split(measure.fit)}, which has one class.'
-        raise InputError(problem, "Fit it on all classes. It may be scored on one.", where=("fit",))
+        raise InputError(
+            problem, "Fit it on all classes. It may be scored on one.", code="only_one_class", where=("fit",)
+        )
     return ()

@@ -6,6 +6,8 @@ one method, whose options are in the module of the same name in `hypotest.spec.u
 simplest.
 """
 
+import itertools
+
 from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
 from hypotest.lab.functions import Code
 from hypotest.lab.models.network import Network
@@ -49,9 +51,8 @@ def unlearn(
         apply_unlearning(options, student)
         student.apply_norm_mode()
         if options.repair_steps:
-            for _, batch in zip(
-                range(options.repair_steps), student.iter_batches(student.retain_set, "repair"), strict=False
-            ):
+            repair_batches = student.iter_batches(student.retain_set, "repair")
+            for batch in itertools.islice(repair_batches, options.repair_steps):
                 student.descend(student.compute_loss(batch), options.repair_lr)
     network.module.zero_grad()
     network.module.eval()

@@ -70,5 +70,5 @@ def build_random_teacher(network: Network, seed: int) -> Network:
     teacher.module.to(device)
     if hash_tensors(teacher.module.state_dict()) == hash_tensors(network.module.state_dict()):
         problem = "no layer of this network has reset_parameters(), so there is no random teacher."
-        raise InputError(problem, "Give its layers that method.")
+        raise InputError(problem, "Give its layers that method.", code="no_reset_parameters")
     return teacher

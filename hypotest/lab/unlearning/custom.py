@@ -45,7 +45,7 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
             torch.tensor(values).view(-1, *[1] * (cpu_images.ndim - 2)) for values in (normalize.mean, normalize.std)
         )
         self._device = root.labels.device
-        self._feeding = network.input_format
+        self._input_format = network.input_format
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -56,10 +56,10 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
         device = "cpu" if torch.utils.data.get_worker_info() else self._device
         pixels = self._root.pixels(position[None])
         label = self._root.labels[position].clone().to(device)
-        records = self._feeding.records
+        records = self._input_format.records
         if records:
             return {key: tensor[0].to(device) for key, tensor in records.collate(pixels, longest=True).items()}, label
-        inputs = pixels[0].long() if self._feeding.as_integers else (pixels[0] - self._mean) / self._std
+        inputs = pixels[0].long() if self._input_format.as_integers else (pixels[0] - self._mean) / self._std
         return inputs.contiguous().to(device), label
 
 
@@ -82,7 +82,9 @@ def validate_signature(options: CustomMethod, code: Code) -> None:
         inspect.signature(code.load_function(options.method)).bind(None, None, None, **(options.options or {}))
     except TypeError as error:
         remedy = 'A method takes the module, the forget set and the retained set, then what is under "options:".'
-        raise InputError(f"{options.method} cannot be called: {error}.", remedy) from None
+        raise InputError(
+            f"{options.method} cannot be called: {error}.", remedy, code="function_signature_mismatch"
+        ) from None
 
 
 @apply_unlearning.register
@@ -99,7 +101,11 @@ def run_custom_method(options: CustomMethod, student: Student) -> None:
     module.load_state_dict(validate_state_dict(state, shapes, options.method))
     if options.norm_mode == "eval" and _hash_running_statistics(network) != statistics_before:
         problem = f"{options.method} changed the running statistics, but the plan says norm_mode: eval."
-        raise InputError(problem, "Do not call train() on the norm layers, or write norm_mode: train.")
+        raise InputError(
+            problem,
+            "Do not call train() on the norm layers, or write norm_mode: train.",
+            code="running_statistics_changed",
+        )
 
 
 def validate_state_dict(
@@ -110,7 +116,7 @@ def validate_state_dict(
     changed = sorted({name for name, _ in shapes.items() ^ new_shapes.items()})
     if changed:
         problem = f"{function} added, removed or reshaped {format_list(changed, 3)}."
-        raise InputError(problem, "It may change only the values of weights and buffers.")
+        raise InputError(problem, "It may change only the values of weights and buffers.", code="state_dict_mismatch")
     return state
 
 

@@ -73,9 +73,9 @@ def compute_protected_subspaces(student: Student, options: ProjectedAscent) -> d
     student.apply_norm_mode()
     if not gram_matrices:
         problem = "projected_ascent protects convolutions, and this network has none with a plain weight."
-        raise InputError(problem, "Use gradient_ascent, which is the same here.")
+        raise InputError(problem, "Use gradient_ascent, which is the same here.", code="no_convolutions")
     protected_layers = list(gram_matrices.items())  # In the order of each layer's first call.
-    if not options.stem:
+    if not options.stem:  # The stem is the first convolution.
         protected_layers = protected_layers[1:]
     return {weight: _build_projector(gram_matrix, options.energy) for weight, gram_matrix in protected_layers}
 

@@ -1,6 +1,7 @@
 """The network being unlearned, with the batches, losses and SGD step that all unlearning methods share."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -99,7 +100,7 @@ class Student:
         """Yield each image once, shuffled, in batches of nearly equal size. `plain` turns augmentation off."""
         order = self._order(split_view, purpose)[:max_examples]
         split_view = split_view if plain else self._augment(split_view, purpose)
-        num_batches = -(-len(order) // self._options.batch)  # Rounded up.
+        num_batches = math.ceil(len(order) / self._options.batch)
         num_batches = min(num_batches, max(1, len(order) // 2))  # Batch statistics need at least two images.
         for index in order.tensor_split(num_batches):
             yield LabelledBatch(split_view.pixels(index), split_view.labels[index])

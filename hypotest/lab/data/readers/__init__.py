@@ -50,7 +50,9 @@ def read_path(path: Path, options: DataOptions, exit_stack: ExitStack) -> RawDat
     """
     with translate_read_errors(path):
         if not path.exists():
-            raise InputError(f"the data path {path} does not exist.", "Paths start at the plan's folder.")
+            raise InputError(
+                f"the data path {path} does not exist.", "Paths start at the plan's folder.", code="file_not_found"
+            )
         head = b""
         if not path.is_dir():
             with path.open("rb") as file:
@@ -66,16 +68,19 @@ def _require_archive(path: Path, head: bytes) -> None:
     """Raise an `InputError` that says what the file is instead, unless its first bytes (`head`) are an archive's."""
     if not head or head.lstrip().lower().startswith((b"version https://git-lfs", b"<!doctype", b"<html")):
         problem = "a web page or a pointer to the data, not the data" if head else "empty"
-        raise InputError(f"{path} is {problem}.", DOWNLOAD_AGAIN_HINT)
+        raise InputError(f"{path} is {problem}.", DOWNLOAD_AGAIN_HINT, code="empty_or_placeholder_file")
     if idx.is_idx_name(path.name) or "_batch" in path.name or head.startswith((b"MATLAB", b"\x93NUMPY")):
         raise InputError(
             f"{path} can only be one file of a data set.",
             f"Give the folder that holds them all. {_SUPPORTED_FORMATS_HINT}",
+            code="incomplete_dataset",
         )
     is_archive = head.startswith((b"PK", b"BZh", b"\xfd7zXZ")) or head[257:262] == b"ustar"
     is_gzipped_tar = head.startswith(b"\x1f\x8b") and not path.name.endswith((".csv.gz", ".pkl.gz", ".json.gz"))
     if not (is_archive or is_gzipped_tar) or path.suffix.lower() in (".pt", ".pth", ".xlsx"):
-        raise InputError(f"{path} is in no format that hypotest knows.", _SUPPORTED_FORMATS_HINT)
+        raise InputError(
+            f"{path} is in no format that hypotest knows.", _SUPPORTED_FORMATS_HINT, code="unknown_data_format"
+        )
 
 
 def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> RawDataset:
@@ -87,7 +92,11 @@ def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> R
     folder = tree.get_single_folder(list(reader_by_folder))
     if folder is not None:
         if options.image or (options.label and reader_by_folder[folder] is not cifar.read_cifar):
-            raise InputError(f"{tree.get_location(folder)} has no columns to choose.", "Remove image and label.")
+            raise InputError(
+                f"{tree.get_location(folder)} has no columns to choose.",
+                "Remove image and label.",
+                code="no_columns_to_choose",
+            )
         return reader_by_folder[folder](tree, folder, options)
     parquet_files = [tree.root / name for name in tree.files if name.suffix.lower() == ".parquet"]
     numpy_files = [name for name in tree.files if name.suffix.lower() in (".npy", ".npz")]
@@ -108,4 +117,6 @@ def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> R
         return folders.read_image_folders(tree, options)
     contents = f"it holds {format_list(tree.files, 5)}" if tree.files else "it has no files"
     remedy = "Unpack what is packed, and give the folder." if archives or parquet_files else _SUPPORTED_FORMATS_HINT
-    raise InputError(f"{tree.root} has no data in a format that hypotest knows; {contents}.", remedy)
+    raise InputError(
+        f"{tree.root} has no data in a format that hypotest knows; {contents}.", remedy, code="unknown_data_format"
+    )

@@ -17,6 +17,7 @@ from hypotest.lab.data.labels import encode_labels
 from hypotest.lab.data.raw import RawDataset, RawSplit
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 
 _BYTES_PER_IMAGE = 3 * 32 * 32
 _CIFAR10_FILES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
@@ -39,12 +40,16 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
     missing = [name for name in required if name not in present]
     if missing:
         raise InputError(
-            f"{tree.get_location(folder)} lacks {title}'s file {missing[0]}.", "Unpack the whole archive again."
+            f"{tree.get_location(folder)} lacks {title}'s file {missing[0]}.",
+            "Unpack the whole archive again.",
+            code="incomplete_dataset",
         )
     granularity = re.sub("_labels?$", "", options.label or "fine")
     if granularity not in ("fine", "coarse") or (is_cifar10 and options.label):
         remedy = "Remove label." if is_cifar10 else "Write fine for the 100 classes, or coarse for the 20."
-        raise InputError(f'{title} has no labels "{options.label}".', remedy, where=("label",))
+        raise InputError(
+            f'{title} has no labels "{options.label}".', remedy, code="unknown_label_set", where=("label",)
+        )
     if is_cifar10:
         num_classes, label_bytes, label_column = 10, 1, 0
     elif granularity == "coarse":
@@ -63,7 +68,9 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
         (labels,) = encode_labels([(location, raw_labels)], [])
         if labels.max() >= num_classes:
             raise InputError(
-                f"{location} has the label {labels.max()}, so it is no file of {title}.", DOWNLOAD_AGAIN_HINT
+                f"{location} has the label {labels.max()}, so it is no file of {title}.",
+                DOWNLOAD_AGAIN_HINT,
+                code="label_out_of_range",
             )
         images.append(pixels.reshape(-1, 3, 32, 32))
         label_arrays.append(labels)
@@ -71,11 +78,16 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
     if is_cifar10 and len(set(map(len, label_arrays[:-1]))) > 1:
         shortest_file = present[required[int(np.argmin([len(labels) for labels in label_arrays[:-1]]))]]
         raise InputError(
-            f"{tree.get_location(shortest_file)} has fewer images than the other batches.", DOWNLOAD_AGAIN_HINT
+            f"{tree.get_location(shortest_file)} has fewer images than the other batches.",
+            DOWNLOAD_AGAIN_HINT,
+            code="file_truncated",
         )
     train = RawSplit(tree.get_location(folder), np.concatenate(images[:-1]), np.concatenate(label_arrays[:-1]))
     test = RawSplit(tree.get_location(present[required[-1]]), images[-1].copy(), label_arrays[-1])
-    return RawDataset(train, test, ["The labels are CIFAR-100's 20 coarse classes."] if granularity == "coarse" else [])
+    notes = []
+    if granularity == "coarse":
+        notes.append(Note("coarse_labels", "The labels are CIFAR-100's 20 coarse classes."))
+    return RawDataset(train, test, notes)
 
 
 def _parse_binary(content: bytes, location: str, label_bytes: int, column: int) -> tuple[NDArray[Any], list[Any]]:
@@ -85,6 +97,7 @@ def _parse_binary(content: bytes, location: str, label_bytes: int, column: int) 
         raise InputError(
             f"{location} has {len(content):,} bytes, but CIFAR's records have {record_bytes:,} each.",
             DOWNLOAD_AGAIN_HINT,
+            code="file_truncated",
         )
     records = np.frombuffer(content, np.uint8).reshape(-1, record_bytes)
     return records[:, label_bytes:], records[:, column].tolist()
@@ -103,7 +116,9 @@ def _parse_pickle(content: bytes, location: str, key: str) -> tuple[NDArray[Any]
         raise
     except Exception as error:  # A damaged pickle can raise any exception.
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{location} is not a batch of CIFAR: {reason}.", DOWNLOAD_AGAIN_HINT) from None
+        raise InputError(
+            f"{location} is not a batch of CIFAR: {reason}.", DOWNLOAD_AGAIN_HINT, code="invalid_cifar_batch"
+        ) from None
     return pixels, labels
 
 

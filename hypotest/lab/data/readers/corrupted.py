@@ -49,12 +49,22 @@ class CorruptedFile:
                 f"each severity has {len(self.labels):,} images of the shape {self.images.shape[2:]}, but the data has "
                 f"{len(test_labels):,} test images of the shape {data.shape}."
             )
-            raise InputError(problem, "Use the files with the whole set that they were made from.", file=self.path)
+            raise InputError(
+                problem,
+                "Use the files with the whole set that they were made from.",
+                code="corrupted_shape_mismatch",
+                file=self.path,
+            )
         if np.array_equal(test_labels, self.labels):
             return None
         if not np.array_equal(np.sort(test_labels), np.sort(self.labels)):
             problem = "its labels.npy has other classes than the data's test images."
-            raise InputError(problem, "Use the files with the set that they were made from.", file=self.path)
+            raise InputError(
+                problem,
+                "Use the files with the set that they were made from.",
+                code="corrupted_class_mismatch",
+                file=self.path,
+            )
         rank_by_class = np.argsort(np.argsort(test_labels, kind="stable"))
         return np.argsort(self.labels, kind="stable")[rank_by_class]
 
@@ -81,15 +91,15 @@ def read_corrupted_file(path: Path) -> CorruptedFile:
             if names
             else _FOLDER_HINT
         )
-        raise InputError(f"{path.parent} has no {path.name}.", remedy)
+        raise InputError(f"{path.parent} has no {path.name}.", remedy, code="file_not_found")
     images, labels = _map_array(path), _map_array(path.with_name("labels.npy"))
     count = len(images) // NUM_SEVERITIES if images.ndim == 4 else 0
     if images.dtype != np.uint8 or not count or len(images) % NUM_SEVERITIES:
         problem = f"this holds {images.dtype} of the shape {images.shape}, not 8-bit images at five severities."
-        raise InputError(problem, _FOLDER_HINT, file=path)
+        raise InputError(problem, _FOLDER_HINT, code="invalid_corrupted_images", file=path)
     if labels.shape not in ((count,), (len(images),)) or (labels.reshape(-1, count) != labels[:count]).any():
         problem = f"this does not give the same {count:,} labels for each severity of {path.name}."
-        raise InputError(problem, _FOLDER_HINT, file=path.with_name("labels.npy"))
+        raise InputError(problem, _FOLDER_HINT, code="invalid_corrupted_labels", file=path.with_name("labels.npy"))
     labels = labels[:count].astype(np.int64)
     by_severity = images.reshape(NUM_SEVERITIES, count, *images.shape[1:]).transpose(0, 1, 4, 2, 3)
     return CorruptedFile(path, by_severity, labels, hash_tensors({"images": images, "labels": labels}))
@@ -99,6 +109,8 @@ def _map_array(path: Path) -> NDArray[Any]:
     try:
         return np.lib.format.open_memmap(path, "r")
     except FileNotFoundError:
-        raise InputError("this file is missing.", _FOLDER_HINT, file=path) from None
+        raise InputError("this file is missing.", _FOLDER_HINT, code="file_not_found", file=path) from None
     except (OSError, ValueError, EOFError, SyntaxError, TokenError) as error:
-        raise InputError(f"this is no whole .npy file: {error}.", "Unpack the archive again.", file=path) from None
+        raise InputError(
+            f"this is no whole .npy file: {error}.", "Unpack the archive again.", code="invalid_numpy_file", file=path
+        ) from None

@@ -16,6 +16,7 @@ from hypotest.lab.data.split_names import NO_SPLIT, SPLIT_WORDS, choose_splits, 
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 
 ImagesByClass = dict[str, list[TreePath]]
 """The image files of each class, by class name."""
@@ -42,7 +43,11 @@ def has_class_folders(tree: FileTree) -> bool:
 def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     """Read the class folders of the training and the test split, or of undivided data."""
     if options.image or options.label:
-        raise InputError(f"{tree.root} is a folder of images, with no columns to choose.", "Remove image and label.")
+        raise InputError(
+            f"{tree.root} is a folder of images, with no columns to choose.",
+            "Remove image and label.",
+            code="no_columns_to_choose",
+        )
     image_files = _find_image_files(tree)
     layout = _detect_layout(tree, image_files)
     splits, notes = choose_splits(layout, tree.root, options)
@@ -53,7 +58,11 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
         if unknown_classes:
             label = min(unknown_classes)
             remedy = suggest_choices(label, sorted(train), "The training split has")
-            raise InputError(f'{tree.get_location(folder)} has the class "{label}", but no training image has.', remedy)
+            raise InputError(
+                f'{tree.get_location(folder)} has the class "{label}", but no training image has.',
+                remedy,
+                code="class_not_in_training",
+            )
     # An empty folder still gets a class number, as with ImageFolder's allow_empty. This lets a subset of the classes
     # keep the labels that a checkpoint expects.
     non_empty_folders = _get_ancestor_folders(tree.files)
@@ -63,14 +72,21 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     classes = sorted([*train, *empty_classes])
     notes.append(build_class_names_note(classes))
     if empty_classes:
-        notes.append(f"Empty folders were numbered as classes: {format_list(empty_classes, 4)}.")
+        notes.append(
+            Note("empty_class_folders", f"Empty folders were numbered as classes: {format_list(empty_classes, 4)}.")
+        )
     used: set[TreePath] = set()
     for _, split_classes in layout.values():
         used.update(*split_classes.values())
     stray = [name for name in tree.files if name not in used]
     if stray:
         suffixes = format_list(sorted({name.suffix.lower() or "no suffix" for name in stray}), 5)
-        notes.append(f"Skipped {format_count(len(stray), 'file')} other than images in class folders ({suffixes}).")
+        notes.append(
+            Note(
+                "files_skipped",
+                f"Skipped {format_count(len(stray), 'file')} other than images in class folders ({suffixes}).",
+            )
+        )
     raw_splits = []
     for split in splits:
         folder, split_classes = layout[split]
@@ -142,7 +158,9 @@ def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, tup
             return _choose_folder_per_split(tree, labelled)
     if len(classes) < 2 or _are_splits(classes) or all(map(infer_split, classes)):
         raise InputError(
-            f"the images in {tree.get_location(class_root)} are not sorted into class folders.", _LAYOUT_HINT
+            f"the images in {tree.get_location(class_root)} are not sorted into class folders.",
+            _LAYOUT_HINT,
+            code="no_class_folders",
         )
     return {infer_split(tree.root.name) if _is_split_word(tree.root.name) else NO_SPLIT: (class_root, classes)}
 
@@ -201,7 +219,9 @@ def _choose_folder_per_split(
         folders = [folder for folder in folders if _is_split_word(folder.name)] or folders
         if len(folders) > 1:
             problem = f"{tree.root} has several folders for the {split} split: {format_list(folders, 4)}."
-            raise InputError(problem, f'Call the one that is meant "{split}", and no other.')
+            raise InputError(
+                problem, f'Call the one that is meant "{split}", and no other.', code="ambiguous_split_folders"
+            )
         if folders:
             layout[split] = candidates[folders[0]]
     return layout

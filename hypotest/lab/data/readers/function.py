@@ -70,7 +70,11 @@ def read_function(options: DataOptions, code: Code, on_status: StatusCallback) -
         for location, inputs, split_labels in zip(locations, inputs_by_split, labels, strict=True)
     ]
     if len(records) not in (0, sum(len(part.labels) for part in raw_splits)):
-        raise InputError(f"{name} gives mappings of tensors in one split, and not in the other.", "Give both one form.")
+        raise InputError(
+            f"{name} gives mappings of tensors in one split, and not in the other.",
+            "Give both one form.",
+            code="split_format_mismatch",
+        )
     return RawDataset.from_splits(raw_splits, notes, records or None)
 
 
@@ -80,13 +84,19 @@ def _name_splits(result: Any, name: str) -> dict[str, Any]:
         named = [(infer_split(str(key)), value) for key, value in result.items() if infer_split(str(key))]
         if not named or len(dict(named)) < len(named):
             problem = f"{name} returns a mapping with the keys {format_list(result)}."
-            raise InputError(problem, f"Give it the keys train and test. Or: {_RETURN_HINT}")
+            raise InputError(
+                problem, f"Give it the keys train and test. Or: {_RETURN_HINT}", code="ambiguous_split_keys"
+            )
         return dict(named)
     if not isinstance(result, tuple | list) or _is_array_pair(result) or len(result) > _MAX_SPLITS:
         return {NO_SPLIT: result}
     if len(result) != 2:
         remedy = f'{_RETURN_HINT} Or name them: {{"train": ..., "validation": ..., "test": ...}}.'
-        raise InputError(f"{name} returns {len(result)} things, so it is not clear which is the test split.", remedy)
+        raise InputError(
+            f"{name} returns {len(result)} things, so it is not clear which is the test split.",
+            remedy,
+            code="ambiguous_test_split",
+        )
     return {"train": result[0], "test": result[1]}
 
 
@@ -112,7 +122,7 @@ def _read_split(
     examples = iter_with_status(_iter_examples(dataset, location, options), count, "Reading examples", on_status)
     first = next(examples, None)
     if first is None:
-        raise InputError(f"{location} is empty.", "Check the function's paths and options.")
+        raise InputError(f"{location} is empty.", "Check the function's paths and options.", code="empty_data")
     examples = itertools.chain([first], examples)
     if isinstance(first[0], dict):
         return _add_records(examples, location, records)
@@ -138,12 +148,14 @@ def _unwrap_dataset(split_data: Any, location: str) -> Any:
             yields_all_examples = not sampler.replacement and len(sampler) == len(sampler.data_source)
         if not yields_all_examples or split_data.collate_fn is not torch_data.default_collate:
             problem = f"{location} is a DataLoader whose sampler or collate_fn changes the data."
-            raise InputError(problem, "Return the Dataset itself, or a Subset of it.")
+            raise InputError(problem, "Return the Dataset itself, or a Subset of it.", code="loader_changes_data")
         return split_data.dataset
     if isinstance(split_data, str | bytes | Mapping | np.ndarray | torch.Tensor) or not (
         _is_map_style(split_data) or isinstance(split_data, Iterable)
     ):
-        raise InputError(f"{location} is of type {type(split_data).__name__}, not a Dataset.", _RETURN_HINT)
+        raise InputError(
+            f"{location} is of type {type(split_data).__name__}, not a Dataset.", _RETURN_HINT, code="not_a_dataset"
+        )
     return split_data
 
 
@@ -168,7 +180,11 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
             elif isinstance(item, tuple | list) and len(item) >= 2:
                 image, label = item[:2]
             else:
-                raise InputError(f"{location}, row {row}: this item is not a pair of image and label.", _RETURN_HINT)
+                raise InputError(
+                    f"{location}, row {row}: this item is not a pair of image and label.",
+                    _RETURN_HINT,
+                    code="invalid_dataset_item",
+                )
             if isinstance(image, Mapping):
                 yield strip_padding({str(key): _to_numpy(image[key]) for key in image}), to_python_label(label)
             else:
@@ -183,7 +199,9 @@ def _get_field(
     keys = [key for key in candidates if key in item]
     if len(keys) != 1:
         problem = f"cannot tell which key in {location} holds the {role}; its items have {format_list(item)}."
-        raise InputError(problem, f"Name it in the plan: data: {{function: ..., {role}: KEY}}.")
+        raise InputError(
+            problem, f"Name it in the plan: data: {{function: ..., {role}: KEY}}.", code="ambiguous_column"
+        )
     return item[keys[0]]
 
 
@@ -211,6 +229,7 @@ def _require_deterministic(dataset: Any, location: str, options: DataOptions) ->
         raise InputError(
             f"{location} gives another image each time that an item is read.",
             "Remove the random transforms from the Dataset. To augment in training, write train: {augment: crop_flip}.",
+            code="random_dataset",
         )
 
 
@@ -233,7 +252,11 @@ def _add_records(
             or any(array.dtype.kind not in "buif" or not array.size for array in row.values())
         ):
             remedy = "Give every example the same keys, each with numbers of one type. Their lengths may differ."
-            raise InputError(f"{location}, row {line}: the example is no mapping of tensors like the first.", remedy)
+            raise InputError(
+                f"{location}, row {line}: the example is no mapping of tensors like the first.",
+                remedy,
+                code="inconsistent_records",
+            )
         rows.append({key: row[key] for key in expected_schema})
         labels.append(label)
     return records.add(rows, ((location, line) for line in itertools.count(1))), labels
@@ -252,13 +275,18 @@ def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple
             actual = image.shape, image.dtype
             row = len(labels) + 1
             if image.dtype.kind not in "buif" or not image.size:
-                raise InputError(f"{location}, row {row}: the image is neither a PIL image nor numbers.", _RETURN_HINT)
+                raise InputError(
+                    f"{location}, row {row}: the image is neither a PIL image nor numbers.",
+                    _RETURN_HINT,
+                    code="invalid_image_type",
+                )
             expected = expected or actual
             if actual != expected:
                 raise InputError(
                     f"{location}, row {row}: the image is {image.dtype} {image.shape}, "
                     f"but earlier ones are {expected[1]} {expected[0]}.",
                     "Give them one shape and type in the Dataset's transform, or return PIL images.",
+                    code="inconsistent_images",
                 )
             labels.append(label)
             yield image.tobytes()

@@ -44,7 +44,11 @@ def read_idx(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDatas
         for role, other_role in (("images", "labels"), ("labels", "images")):
             if not files[split][role]:
                 problem = f"{tree.get_location(files[split][other_role][0])} has no IDX file of {role} beside it."
-                raise InputError(problem, "Add it. MNIST has four files: images and labels, for train and for t10k.")
+                raise InputError(
+                    problem,
+                    "Add it. MNIST has four files: images and labels, for train and for t10k.",
+                    code="incomplete_dataset",
+                )
         image_files, label_files = files[split]["images"], files[split]["labels"]
         raw_labels = np.atleast_1d(_read_identical_files(tree, label_files))
         (labels,) = encode_labels([(tree.get_location(label_files[0]), raw_labels)], notes)
@@ -59,7 +63,9 @@ def _read_identical_files(tree: FileTree, names: list[TreePath]) -> NDArray[Any]
         other = _read_array(tree, name)
         if first.shape != other.shape or not all(map(np.array_equal, iter_chunks(first), iter_chunks(other))):
             problem = f"{tree.get_location(names[0])} and {tree.get_location(name)} differ, and either could be meant."
-            raise InputError(problem, "Keep the files of one data set in a folder of their own.")
+            raise InputError(
+                problem, "Keep the files of one data set in a folder of their own.", code="conflicting_data_files"
+            )
     return first
 
 
@@ -70,12 +76,14 @@ def _read_array(tree: FileTree, name: TreePath) -> NDArray[Any]:
         head = file.read(4)
         lengths = file.read(4 * head[3]) if len(head) == 4 else b""
         if head[:2] != b"\0\0" or not lengths or head[2] not in _DTYPE_BY_CODE or len(lengths) != 4 * head[3]:
-            raise InputError(f"{tree.get_location(name)} is not an IDX file.", DOWNLOAD_AGAIN_HINT)
+            raise InputError(
+                f"{tree.get_location(name)} is not an IDX file.", DOWNLOAD_AGAIN_HINT, code="invalid_idx_file"
+            )
         content = concatenate_bytes(iter_file_chunks(file))
     shape = tuple(np.frombuffer(lengths, ">u4").tolist())
     dtype = np.dtype(_DTYPE_BY_CODE[head[2]])
     size = math.prod(shape) * dtype.itemsize
     if len(content) != size:
         problem = f"{tree.get_location(name)} has {len(content):,} bytes of values, but its header promises {size:,}."
-        raise InputError(problem, DOWNLOAD_AGAIN_HINT)
+        raise InputError(problem, DOWNLOAD_AGAIN_HINT, code="file_truncated")
     return content.view(dtype).reshape(shape)

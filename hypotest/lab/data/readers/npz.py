@@ -128,6 +128,7 @@ def _find_single_entry(
     raise InputError(
         f"cannot tell which array of {tree.root} holds the {f'{split} {role}s'.strip()}; it has {names}.",
         f"Give the array's name without its split: data: {{path: ..., {role}: NAME}}. Or: {_SAVE_HINT}",
+        code="ambiguous_array",
     )
 
 
@@ -146,14 +147,17 @@ def _read_array(entry: _ArrayEntry) -> NDArray[Any]:
             )
             shape, is_fortran_order, dtype = read_header(file)
         except (ValueError, SyntaxError, TokenError):
-            raise InputError(f"{entry.location} is not a NumPy array.", DOWNLOAD_AGAIN_HINT) from None
+            raise InputError(
+                f"{entry.location} is not a NumPy array.", DOWNLOAD_AGAIN_HINT, code="invalid_numpy_file"
+            ) from None
         if dtype.hasobject:
             raise InputError(
                 f"{entry.location} holds pickled Python objects, which could run code when they are loaded.",
                 "Save plain arrays: np.stack(images), and for names labels.astype(str). "
                 "Images of several sizes go into class folders.",
+                code="pickled_array",
             )
         content = concatenate_bytes(iter_file_chunks(file))
     if not len(content) or len(content) != math.prod(shape) * dtype.itemsize:
-        raise InputError(f"{entry.location} is empty or cut short.", DOWNLOAD_AGAIN_HINT)
+        raise InputError(f"{entry.location} is empty or cut short.", DOWNLOAD_AGAIN_HINT, code="file_truncated")
     return content.view(dtype).reshape(shape, order="F" if is_fortran_order else "C")

@@ -76,9 +76,12 @@ def group_files_by_split(files: list[Path], root: Path) -> dict[str, list[Path]]
     files_by_split: dict[str, list[Path]] = {}
     for file in sorted(files):
         names = reversed(file.relative_to(root).parts or (file.name,))
-        splits = next(filter(None, map(find_split_names, names)), [NO_SPLIT])
+        splits_per_name = (find_split_names(name) for name in names)
+        splits = next((mentioned for mentioned in splits_per_name if mentioned), [NO_SPLIT])
         if len(splits) > 1 and len(files) > 1:
-            raise InputError(f"{file} is named for two splits.", f"Rename it. {_LAYOUT_HINT}")
+            raise InputError(
+                f"{file} is named for two splits.", f"Rename it. {_LAYOUT_HINT}", code="ambiguous_split_name"
+            )
         files_by_split.setdefault(splits[0] if len(splits) == 1 else NO_SPLIT, []).append(file)
     return files_by_split
 
@@ -94,7 +97,7 @@ def validate_shards(files: list[Path], split: str) -> None:
     description = f"the {split} split" if split else "the data"
     if len(folders) > 1:
         problem = f"there are files of {description} in several folders: {format_list(folders, 4)}."
-        raise InputError(problem, "Point the path at the folder of one configuration.")
+        raise InputError(problem, "Point the path at the folder of one configuration.", code="split_in_several_folders")
     matches = [re.search(r"(\d+)-of-(\d+)", file.name) for file in files]
     shards = [(int(match[1]), int(match[2])) for match in matches if match]  # Pairs of (number, total).
     totals = {total for _, total in shards}
@@ -103,11 +106,14 @@ def validate_shards(files: list[Path], split: str) -> None:
             f"{description} should have {shards[0][1]} files, but {folders[0]} has: "
             f"{format_list((file.name for file in files), 8)}.",
             "Download what is missing, and remove copies.",
+            code="shard_count_mismatch",
         )
     for first, second in itertools.combinations(files, 2):
         if filecmp.cmp(first, second, shallow=False):
             raise InputError(
-                f"{first} and {second} are the same, so each example would count twice.", "Remove the copy."
+                f"{first} and {second} are the same, so each example would count twice.",
+                "Remove the copy.",
+                code="duplicate_data_file",
             )
 
 
@@ -123,7 +129,9 @@ def _open_parquet(file: Path) -> Iterator[Any]:
         raise
     except (OSError, ValueError, pyarrow.ArrowException) as error:
         reason = str(error).partition("\n")[0].rstrip(". ")
-        raise InputError(f"{file} cannot be read as Parquet: {reason}.", DOWNLOAD_AGAIN_HINT) from None
+        raise InputError(
+            f"{file} cannot be read as Parquet: {reason}.", DOWNLOAD_AGAIN_HINT, code="invalid_parquet_file"
+        ) from None
 
 
 def _inspect_columns(file: Path) -> dict[str, bool]:
@@ -144,7 +152,11 @@ def read_rows(file: Path) -> list[dict[str, Any]]:
 
 def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[Any]:
     if column not in _inspect_columns(file):
-        raise InputError(f'{file} lacks the column "{column}".', "Give all files of a data set the same columns.")
+        raise InputError(
+            f'{file} lacks the column "{column}".',
+            "Give all files of a data set the same columns.",
+            code="unknown_column",
+        )
     with _open_parquet(file) as table:
         for rows in table.iter_batches(batch_size, columns=[column], use_threads=False):
             yield from rows.column(column).to_pylist()
@@ -161,13 +173,19 @@ def _choose_column(file: Path, requested: str | None, role: str) -> str:
         return requested or candidates[0]
     if requested is not None:
         remedy = suggest_choices(requested, candidates, f"The columns that could hold {role}s are")
-        raise InputError(f'{file} has no column "{requested}" of {role}s.', remedy, where=(role,))
+        raise InputError(
+            f'{file} has no column "{requested}" of {role}s.', remedy, code="unknown_column", where=(role,)
+        )
     remedy = f"Name it in the plan: data: {{path: ..., {role}: COLUMN}}. Images are encoded files, such as PNG."
     if not candidates:
         remedy = (
             "Images are the bytes of files, such as PNG. Save a table of numbers as .npz, or read it in a function."
         )
-    raise InputError(f"cannot tell which column of {file} holds the {role}s; it has {format_list(columns)}.", remedy)
+    raise InputError(
+        f"cannot tell which column of {file} holds the {role}s; it has {format_list(columns)}.",
+        remedy,
+        code="ambiguous_column",
+    )
 
 
 def _iter_images(files: list[Path], column: str) -> Iterator[RawImage]:

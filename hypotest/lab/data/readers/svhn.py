@@ -12,6 +12,7 @@ from hypotest.lab.data.raw import RawDataset, RawSplit
 from hypotest.lab.data.split_names import choose_splits, infer_split
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 
 
 def find_svhn_folders(tree: FileTree) -> list[TreePath]:
@@ -28,10 +29,14 @@ def read_svhn(tree: FileTree, folder: TreePath, options: DataOptions) -> RawData
         location = tree.get_location(files[split])
         arrays = _load_matlab_arrays(tree.read(files[split]), location)
         if not {"X", "y"} <= arrays.keys() or arrays["X"].ndim != 4:
-            raise InputError(f"{location} lacks the arrays X and y of SVHN's cropped digits.", DOWNLOAD_AGAIN_HINT)
+            raise InputError(
+                f"{location} lacks the arrays X and y of SVHN's cropped digits.",
+                DOWNLOAD_AGAIN_HINT,
+                code="missing_svhn_arrays",
+            )
         (labels,) = encode_labels([(location, arrays["y"].ravel())], notes)
         raw_splits.append(RawSplit(location, arrays["X"].transpose(3, 2, 0, 1), np.where(labels == 10, 0, labels)))
-    notes.append("SVHN's label 10 was read as the digit 0. Its extra images are not used.")
+    notes.append(Note("svhn_label_remapped", "SVHN's label 10 was read as the digit 0. Its extra images are not used."))
     return RawDataset.from_splits(raw_splits, notes)
 
 
@@ -43,9 +48,15 @@ def _load_matlab_arrays(content: bytes, location: str) -> dict[str, NDArray[Any]
     from scipy.io import loadmat
 
     if content.startswith(b"MATLAB 7.3"):
-        raise InputError(f"{location} is in MATLAB's format 7.3.", "Use the published file, or save it with -v7.")
+        raise InputError(
+            f"{location} is in MATLAB's format 7.3.",
+            "Use the published file, or save it with -v7.",
+            code="unsupported_matlab_version",
+        )
     try:
         arrays: dict[str, NDArray[Any]] = loadmat(io.BytesIO(content), variable_names=("X", "y"))
     except Exception:  # A damaged file can raise almost any exception.
-        raise InputError(f"{location} is cut short, damaged, or no MATLAB file.", DOWNLOAD_AGAIN_HINT) from None
+        raise InputError(
+            f"{location} is cut short, damaged, or no MATLAB file.", DOWNLOAD_AGAIN_HINT, code="invalid_matlab_file"
+        ) from None
     return arrays

@@ -26,6 +26,7 @@ from hypotest.lab.hub import HubRepository
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 MAX_TABLE_BYTES = 10**9
@@ -59,10 +60,14 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
                 row_split = split or infer_split(str(row.get("split", "")))
                 rows_by_split.setdefault(row_split, []).append((str(file), line, row))
     if not rows_by_split:
-        raise InputError(f"{path} has no rows.", "Check that the file is complete.")
+        raise InputError(f"{path} has no rows.", "Check that the file is complete.", code="empty_data")
     if NO_SPLIT in rows_by_split and len(rows_by_split) > 1:
         problem = "{}, row {}: this belongs to no split, though other rows do.".format(*rows_by_split[NO_SPLIT][0])
-        raise InputError(problem, 'Name each file, or each row in a column "split", for train, validation or test.')
+        raise InputError(
+            problem,
+            'Name each file, or each row in a column "split", for train, validation or test.',
+            code="row_without_split",
+        )
     first_file, _, first_row = next(iter(rows_by_split.values()))[0]
     label_column = _choose_label_column(first_file, first_row, options)
     test_labels = (row.get(label_column) for _, _, row in rows_by_split.get("test", ()))
@@ -81,7 +86,10 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
         )
     if options.truncate:
         notes.append(
-            f"Longer texts were cut to their {'last' if are_prompts else 'first'} {options.truncate:,} tokens."
+            Note(
+                "texts_truncated",
+                f"Longer texts were cut to their {'last' if are_prompts else 'first'} {options.truncate:,} tokens.",
+            )
         )
     ids_by_split = np.split(np.arange(len(entries)), [len(rows_by_split[splits[0]])])
     raw_splits = []
@@ -97,7 +105,9 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
 def _find_table_files(path: Path) -> list[Path]:
     """Return the table files at `path`. If some files in a folder are named for splits, the others are ignored."""
     if not path.exists():
-        raise InputError(f"the data path {path} does not exist.", "Paths start at the plan's folder.")
+        raise InputError(
+            f"the data path {path} does not exist.", "Paths start at the plan's folder.", code="file_not_found"
+        )
     if not path.is_dir():
         return [path]
     visible = (
@@ -109,7 +119,11 @@ def _find_table_files(path: Path) -> list[Path]:
         problem = f"{path} holds " + (
             f"tables of several formats: {format_list(selected, 4)}." if selected else "no table."
         )
-        raise InputError(problem, "Name one file, or a folder with train.jsonl and test.jsonl.")
+        raise InputError(
+            problem,
+            "Name one file, or a folder with train.jsonl and test.jsonl.",
+            code="mixed_table_formats" if selected else "no_table_files",
+        )
     return selected
 
 
@@ -117,7 +131,7 @@ def _choose_label_column(file: str, row: dict[str, Any], options: DataOptions) -
     candidates = [name for name in row if name.lower() in (*LABEL_NAMES, "answer")]
     if options.label is None and len(candidates) != 1:
         problem = f"cannot tell which column of {file} holds the labels; it has {format_list(row)}."
-        raise InputError(problem, "Name it in the plan: data: {..., label: COLUMN}.")
+        raise InputError(problem, "Name it in the plan: data: {..., label: COLUMN}.", code="ambiguous_column")
     return options.label or candidates[0]
 
 
@@ -128,12 +142,14 @@ def _read_rows(file: Path, column: str) -> NumberedRows:
         if content.startswith(b"\x1f\x8b"):
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_TABLE_BYTES + 1)
     if len(content) > MAX_TABLE_BYTES:
-        raise InputError(f"{file} unpacks to over {MAX_TABLE_BYTES // 10**6:,} MB.", _TOO_LARGE_HINT)
+        raise InputError(
+            f"{file} unpacks to over {MAX_TABLE_BYTES // 10**6:,} MB.", _TOO_LARGE_HINT, code="file_too_large"
+        )
     if content.startswith(b"PAR1"):
         return list(enumerate(parquet.read_rows(file), 1))
     text = decode_text(content).removeprefix("\ufeff")
     if "\0" in text or content.startswith(b"PK\x03\x04"):
-        raise InputError(f"{file} is not text.", "Save it as JSON Lines, CSV or Parquet.")
+        raise InputError(f"{file} is not text.", "Save it as JSON Lines, CSV or Parquet.", code="file_not_text")
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         return list(_parse_json(file, text))
     return list(_parse_delimited(file, text, column))
@@ -154,11 +170,15 @@ def _parse_json(file: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
             value, position = decoder.raw_decode(text, start)
         except (json.JSONDecodeError, RecursionError) as error:
             problem = f"{file}, row {getattr(error, 'lineno', line)}: this is not valid JSON."
-            raise InputError(problem, "Correct the line, or export the file again.") from None
+            raise InputError(problem, "Correct the line, or export the file again.", code="invalid_json") from None
         numbered_rows = enumerate(value, 1) if isinstance(value, list) else [(line, value)]
         for number, row in numbered_rows:
             if not isinstance(row, dict):
-                raise InputError(f"{file}, row {number}: this is no JSON object.", 'Write {"text": ..., "label": ...}.')
+                raise InputError(
+                    f"{file}, row {number}: this is no JSON object.",
+                    'Write {"text": ..., "label": ...}.',
+                    code="row_not_object",
+                )
             yield number, row
         line += text.count("\n", start, position)
 
@@ -179,10 +199,16 @@ def _parse_delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, 
     )
     names = [name.strip() for name in headers[delimiter]]
     if column not in names:
-        raise InputError(f'{file} has no column "{column}".', suggest_choices(column, names, "Its first line names"))
+        raise InputError(
+            f'{file} has no column "{column}".',
+            suggest_choices(column, names, "Its first line names"),
+            code="unknown_column",
+        )
     duplicates = [name for name in names if name and names.count(name) > 1]
     if duplicates:
-        raise InputError(f'{file} has two columns called "{duplicates[0]}".', "Rename or remove one.")
+        raise InputError(
+            f'{file} has two columns called "{duplicates[0]}".', "Rename or remove one.", code="duplicate_column"
+        )
     # GLUE's TSV files use no quoting, so a stray quote in them must not join rows. Quoting is turned off if every line
     # has the right number of tabs and some cell starts with a quote without being a well-formed quoted cell.
     lines = [line for line in text.split("\n") if line.strip()] if delimiter == "\t" else []
@@ -214,11 +240,13 @@ def _parse_csv_rows(file: Path, text: str, num_columns: int, **dialect: Any) -> 
                     problem = (
                         f"{file}, row {line}: it has {format_count(len(cells), 'cell')}, but the header {num_columns}."
                     )
-                    raise InputError(problem, remedy)
+                    raise InputError(problem, remedy, code="too_many_cells")
                 rows.append((line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{file}, row {line}: its quotes do not pair ({error}).", remedy) from None
+        raise InputError(
+            f"{file}, row {line}: its quotes do not pair ({error}).", remedy, code="unbalanced_quotes"
+        ) from None
     finally:
         csv.field_size_limit(previous_limit)
     return rows

@@ -8,6 +8,7 @@ from hypotest.lab.data.raw import RawDataset
 from hypotest.lab.data.readers.folders import build_raw_split, group_by_subfolder, has_image_suffix
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 
 _ANNOTATIONS_FILE = "val_annotations.txt"
 _REMEDY = "Unpack the whole archive again. Each line gives an image's name and then its class."
@@ -24,7 +25,9 @@ def read_tiny_imagenet(tree: FileTree, folder: TreePath, options: DataOptions) -
     train = group_by_subfolder(image_files, folder / "train")
     if not train:
         raise InputError(
-            f"{tree.get_location(folder / 'train')} has no class folders.", "Unpack the whole archive again."
+            f"{tree.get_location(folder / 'train')} has no class folders.",
+            "Unpack the whole archive again.",
+            code="no_class_folders",
         )
     # People often sort the validation images into class folders, so they are looked for anywhere below val/.
     annotations = folder / "val" / _ANNOTATIONS_FILE
@@ -42,19 +45,29 @@ def read_tiny_imagenet(tree: FileTree, folder: TreePath, options: DataOptions) -
             continue
         location = f"{tree.get_location(annotations)}:{number}"
         if file not in validation_files:
-            raise InputError(f"{location}: there is no image {file}.", _REMEDY)
+            raise InputError(f"{location}: there is no image {file}.", _REMEDY, code="annotated_image_missing")
         if label not in train:
-            raise InputError(f'{location}: "{label}" is not a class of the training split.', _REMEDY)
+            raise InputError(
+                f'{location}: "{label}" is not a class of the training split.', _REMEDY, code="class_not_in_training"
+            )
         _, first_label = test.setdefault(file, (validation_files[file], label))
         if first_label != label:
-            raise InputError(f"{location}: {file} already has another class.", _REMEDY)
+            raise InputError(f"{location}: {file} already has another class.", _REMEDY, code="conflicting_labels")
     unlisted = sorted(validation_files.keys() - test.keys())
     if unlisted:
-        raise InputError(f"{tree.get_location(annotations)} gives no class for {unlisted[0]}.", _REMEDY)
+        raise InputError(
+            f"{tree.get_location(annotations)} gives no class for {unlisted[0]}.", _REMEDY, code="image_without_label"
+        )
     classes = sorted(train)
     notes = [
-        "Tiny-ImageNet's validation split serves as the test split, since its test images have no labels.",
-        "The classes are numbered in the sorted order of their WordNet ids, not in that of wnids.txt.",
+        Note(
+            "test_images_unlabelled",
+            "Tiny-ImageNet's validation split serves as the test split, since its test images have no labels.",
+        ),
+        Note(
+            "classes_numbered_by_wordnet",
+            "The classes are numbered in the sorted order of their WordNet ids, not in that of wnids.txt.",
+        ),
     ]
     return RawDataset(
         build_raw_split(tree, folder / "train", [(name, label) for label in classes for name in train[label]], classes),
