@@ -44,12 +44,17 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
             f"{subject} sets a boundary that the measure cannot cross, as its values lie between {least:g} and "
             f"{greatest:g}.",
             f"Write it in the measure's units.{points_hint}{range_hint}",
+            code="boundary_out_of_range",
         )
     elif value_ranges == {(0, 100)} and is_guessed:
         suspicious_below = 1 if comparison.is_against_constant else 0.1
         if any(0 < abs(test.boundary - difference.constant) < suspicious_below for test in comparison.one_sided_tests):
             remedy = f'Give the measure "scale: 0.01".{range_hint}'
-            yield Flaw(f"{subject} seems to be written in fractions, but the values are in percent.", remedy)
+            yield Flaw(
+                f"{subject} seems to be written in fractions, but the values are in percent.",
+                remedy,
+                code="fractions_against_percent",
+            )
     elif value_ranges == {(0, 1)} and margin >= WIDE_MARGIN and comparison.relation in ("~", "!="):
         yield Flaw(
             f"{subject} takes a difference of {100 * margin:g} percentage points for none.",
@@ -123,11 +128,11 @@ def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], i
                 offset = test.boundary - comparison.difference.constant
                 distance = abs(offset - round(offset)) * example_count
                 if 1e-9 < distance < MIN_DECIDING_EXAMPLES - 1e-9:
-                    min_margin = (
-                        MIN_DECIDING_EXAMPLES / example_count * 1.005
-                    )  # The factor allows for rounding to 3 digits.
+                    # The factor allows for rounding to 3 digits.
+                    min_margin = MIN_DECIDING_EXAMPLES / example_count * 1.005
                     raise InputError(
                         f'in hypothesis "{claim.name}", "{comparison.label}" turns on {distance:.3g} of '
                         f"{example_count:,} examples, too few to judge with unit: {unit}.",
                         f"Use a margin of 0 or at least {min_margin:.3g}, and keep constants as far from 0 and 1.",
+                        code="boundary_too_fine",
                     ).at("hypotheses", claim.name, "margin" if comparison.margin else "predict")

@@ -15,6 +15,7 @@ from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.linear import LinearCombination
 from hypotest.plan.schema import Hypothesis, Plan
 from hypotest.spec.analysis import OneSidedTest, Relation, Unit, one_sided_tests_for
+from hypotest.spec.notes import Note
 
 SeedBudget = Mapping[Cell, int]
 """The number of seeds to measure for each cell."""
@@ -381,9 +382,9 @@ class Design:
 
         Notes limit what a verdict means, but never invalidate it.
         """
-        notes = list(dict.fromkeys(text for cell in claim.cells for text in self.catalog.notes(cell)))
+        notes = list(dict.fromkeys(note for cell in claim.cells for note in self.catalog.notes(cell)))
         if claim.hypothesis.margin == 0 and all(comparison.relation == "!=" for comparison in claim.comparisons):
-            notes.append('Without a margin, "!=" can be supported but never refuted.')
+            notes.append(Note("not_refutable", 'Without a margin, "!=" can be supported but never refuted.'))
         return notes
 
     def required_comparisons(self, claim: ResolvedHypothesis) -> tuple[Comparison, ...]:

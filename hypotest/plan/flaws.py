@@ -56,12 +56,13 @@ def _find_rank_test_flaws(claim: ResolvedHypothesis, design: Design) -> Iterator
     if design.plan.analysis.test != "wilcoxon" or design.sampling_unit(claim) != "example":
         return
     for comparison in claim.comparisons:
-        is_shifted = any(link.boundary != comparison.difference.constant for link in comparison.one_sided_tests)
+        is_shifted = any(test.boundary != comparison.difference.constant for test in comparison.one_sided_tests)
         if is_shifted and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells):
             yield Flaw(
                 f'In "{comparison.label}" each example scores 0 or 1. Against a margin or a constant, the ranks of '
                 "such scores say nothing of their mean.",
                 'Write "test: t" or "test: permutation".',
+                code="ranks_of_binary_scores",
                 hypotheses=(claim.name,),
                 where=("analysis", "test"),
             )
@@ -88,7 +89,9 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
         # tolerated and gets a note. An example is the shortest attack in a `show` sweep over attack lengths.
         is_tolerated = all(acceptances[flaw]) if acceptances[flaw] else flaw.flatters
         if flaw.name not in design.plan.accept and not is_tolerated:
-            raise InputError(flaw.problem[:1].lower() + flaw.problem[1:], flaw.advice).at(*flaw.where)
+            raise InputError(flaw.problem[:1].lower() + flaw.problem[1:], flaw.advice, code=flaw.name or flaw.code).at(
+                *flaw.where
+            )
 
 
 def _reject_unused_options(design: Design) -> None:

@@ -126,9 +126,11 @@ def lookup_single_name(name: str, noun: str, names: Sequence[str], opening: str,
     if None in matches:
         return matches[None]
     if matches:
+        code = "family_not_allowed"
         description = "a family"
         remedy = f"Name one member, or list them in a sweep: {format_list(matches.values(), 4)}."
     else:
+        code = f"unknown_{noun}"
         description = f"not a {noun}"
         remedy = suggest_known_names(name, noun, names, "The plan's")
-    raise InputError(f'{opening} "{name}", which is {description}.', remedy).at(*where)
+    raise InputError(f'{opening} "{name}", which is {description}.', remedy, code=code).at(*where)

@@ -21,9 +21,13 @@ def expand_variables(raw_path: str) -> str:
     def substitute(match: re.Match[str]) -> str:
         if not os.environ.get(match[1]):
             problem = f'"{raw_path}" uses the environment variable {match[1]}, which is not set.'
-            raise InputError(problem, f"Set it (export {match[1]}=...), or write the path out.")
+            raise InputError(
+                problem, f"Set it (export {match[1]}=...), or write the path out.", code="unset_environment_variable"
+            )
         return os.environ[match[1]]
 
     if "\0" in raw_path:
-        raise InputError("this path holds a null character.", "Write it without backslash escapes.")
+        raise InputError(
+            "this path holds a null character.", "Write it without backslash escapes.", code="null_character_in_path"
+        )
     return re.sub(r"\$\{(\w+)\}", substitute, raw_path)

@@ -99,7 +99,9 @@ class PathPattern(NamedTuple):
         names = list(itertools.islice(self.glob_names(), MAX_MATCHING_FILES + 1))
         if len(names) > MAX_MATCHING_FILES:
             problem = f"over {MAX_MATCHING_FILES:,} files match {self.path}."
-            raise InputError(problem, "Narrow the pattern, or join the files into fewer.")
+            raise InputError(
+                problem, "Narrow the pattern, or join the files into fewer.", code="too_many_matching_files"
+            )
         unique_matches: dict[object, FileMatch] = {}
         for name, captures in match_captures(self.tail, sorted(names, key=natural_sort_key), is_named, "/").items():
             path = self.root / name
@@ -160,7 +162,7 @@ def match_captures(
         if is_ambiguous and may_be_used:
             remedy = "Spell more of it out in the pattern, or rename it so that only one way is left."
             problem = f'under "{pattern}", "{text}" may have {_format_parse(best)}, or {_format_parse(rivals[0])}.'
-            raise InputError(problem, remedy)
+            raise InputError(problem, remedy, code="ambiguous_pattern")
         captures_by_text[text] = best
     return captures_by_text
 

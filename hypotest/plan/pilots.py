@@ -28,20 +28,30 @@ def choose_pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
             then reveal the results of the real study.
     """
     if not 1 <= count <= MAX_SEEDS:
-        raise InputError(f"a pilot of {count} seeds cannot be run.", f"Give --pilot from 1 to {MAX_SEEDS:,} seeds.")
+        raise InputError(
+            f"a pilot of {count} seeds cannot be run.",
+            f"Give --pilot from 1 to {MAX_SEEDS:,} seeds.",
+            code="invalid_pilot_size",
+        )
     if plan.analysis.unit != "seed":
         problem = f"a pilot runs other seeds, but unit: {plan.analysis.unit} is about one network."
-        raise InputError(problem, "Try the design on another network, in a plan of its own.").at("analysis", "unit")
+        raise InputError(
+            problem, "Try the design on another network, in a plan of its own.", code="pilot_needs_seed_unit"
+        ).at("analysis", "unit")
     for name, model in plan.models.items():
         if not model.is_trained_by_plan:
             origin = "loaded from a checkpoint" if model.checkpoint else "pretrained"
             problem = f'a pilot trains networks on other seeds, but model "{name}" is {origin}.'
             remedy = "Try the design on other checkpoints, in a plan of its own."
-            raise InputError(problem, remedy).at("models", name, "checkpoint" if model.checkpoint else "pretrained")
+            raise InputError(problem, remedy, code="pilot_needs_training").at(
+                "models", name, "checkpoint" if model.checkpoint else "pretrained"
+            )
     for name, listed_model in plan.listed.items():
         if len(listed_model.seeds or ()) < 2:
             problem = f'a pilot runs other seeds, but model "{name}" has a single run, whose results it would show.'
-            raise InputError(problem, "Try the commands on other examples, in a plan of its own.").at("models")
+            raise InputError(
+                problem, "Try the commands on other examples, in a plan of its own.", code="pilot_of_single_run"
+            ).at("models")
     used_seeds = {seed for seeds in _seed_lists(plan) for seed in seeds}
     unused_seeds = (seed for seed in itertools.count(FIRST_PILOT_SEED) if seed not in used_seeds)
     return tuple(itertools.islice(unused_seeds, count))

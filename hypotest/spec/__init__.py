@@ -5,5 +5,5 @@ Each field of an options class is a YAML key. Start with `options.py`, which sho
 `data.py`, `splits.py`, `models.py`, `commands.py`, `tables.py` and `analysis.py`.
 
 This package sits at the bottom of the import graph, so it also holds the types that every stage shares: errors, flaws,
-progress reports, execution settings and helpers for formatting text.
+notes, progress reports, execution settings and helpers for formatting text.
 """

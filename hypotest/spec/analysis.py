@@ -59,13 +59,21 @@ class AnalysisOptions(Options):
     def __post_init__(self) -> None:
         if self.skew != "auto" and not 0 <= self.skew <= MAX_SKEW:
             problem = f"a skewness of {self.skew:g} cannot be allowed for."
-            raise InputError(problem, f'Write "skew: auto", or a number from 0 to {MAX_SKEW}.', where=("skew",))
+            raise InputError(
+                problem,
+                f'Write "skew: auto", or a number from 0 to {MAX_SKEW}.',
+                code="skew_out_of_range",
+                where=("skew",),
+            )
         if len(self.looks) > MAX_LOOKS or any(a >= b for a, b in itertools.pairwise((1, *self.looks))):
             problem = f"looks must be at most {MAX_LOOKS} rising numbers of seeds, from 2 up."
-            raise InputError(problem, 'Write "looks: [5, 10, 20]".', where=("looks",))
+            raise InputError(problem, 'Write "looks: [5, 10, 20]".', code="invalid_looks", where=("looks",))
         if self.spending != "pocock" and not self.looks:
             raise InputError(
-                '"spending" does nothing without "looks".', "Add those, or remove it.", where=("spending",)
+                '"spending" does nothing without "looks".',
+                "Add those, or remove it.",
+                code="option_has_no_effect",
+                where=("spending",),
             )
         self._reject_incompatible_options()
 
@@ -86,7 +94,9 @@ class AnalysisOptions(Options):
         for (first, second), reason in _INCOMPATIBLE_OPTIONS.items():
             if settings[first] and settings[second]:
                 problem = f'"{settings[first]}" and "{settings[second]}" do not go together: {reason}.'
-                raise InputError(problem, "Remove one of the two.", where=(first,))
+                raise InputError(
+                    problem, "Remove one of the two.", code="incompatible_analysis_options", where=(first,)
+                )
 
 
 class OneSidedTest(NamedTuple):
@@ -106,6 +116,7 @@ def one_sided_tests_for(relation: Relation, margin: float) -> tuple[OneSidedTest
 
     All of the tests must pass, except for `!=`, where one is enough.
     """
+    # Unlike `-margin`, the subtraction does not give -0.0 for a margin of 0.
     low, high = 0.0 - margin, margin
     tests_by_relation: dict[Relation, tuple[OneSidedTest, ...]] = {
         "<": (OneSidedTest(-1, low),),

@@ -30,7 +30,7 @@ class CustomDerivation(Kind):
         root, _ = parse_canonical_split(split)
         if root != "train":
             problem = f"{self.apply} would get test images, and could fit the network to them."
-            raise InputError(problem, 'Give "split" a part of the training images.')
+            raise InputError(problem, 'Give "split" a part of the training images.', code="derivation_gets_test_data")
         return replace(self, split=split)
 
     def describe(self) -> InlineText:

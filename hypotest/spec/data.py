@@ -42,7 +42,12 @@ class Normalize(Options):
 
     def __post_init__(self) -> None:
         if min(self.std) <= 0:
-            raise InputError("std must be above 0.", "Give the spread of each channel, such as 0.25.", where=("std",))
+            raise InputError(
+                "std must be above 0.",
+                "Give the spread of each channel, such as 0.25.",
+                code="std_not_positive",
+                where=("std",),
+            )
 
     def check_pixel_scale(self) -> None:
         """Raise `InputError` if the values appear to be meant for pixels in [0, 255] instead of [0, 1]."""
@@ -50,6 +55,7 @@ class Normalize(Options):
             raise InputError(
                 "these values look like 8-bit pixel levels, but pixels reach the network in [0, 1].",
                 "Divide mean and std by 255; a plan may write 125.3/255.",
+                code="normalize_in_pixel_levels",
                 where=("normalize",),
             )
 
@@ -106,7 +112,12 @@ class DataOptions(Options):
         self._check_size()
         self._check_text()
         if self.channels not in (None, 1, 3):
-            raise InputError(f"channels cannot be {self.channels}.", "Write 1 or 3.", where=("channels",))
+            raise InputError(
+                f"channels cannot be {self.channels}.",
+                "Write 1 or 3.",
+                code="invalid_channel_count",
+                where=("channels",),
+            )
         # Custom data may not be pixels at all, so it is checked later, after it has been read.
         if isinstance(self.normalize, Normalize) and self.built_in_name:
             self.normalize.check_pixel_scale()
@@ -131,11 +142,20 @@ class DataOptions(Options):
     def _check_location(self) -> None:
         """Check that the data comes from one place: a path, a function or a built-in data set."""
         if self.path and self.function:
-            raise InputError("the data has both a path and a function.", 'Give the function its path under "options:".')
+            raise InputError(
+                "the data has both a path and a function.",
+                'Give the function its path under "options:".',
+                code="data_path_and_function",
+            )
         if self.function is not None:
             parse_function_reference(self.function, "function")
         elif self.options:
-            raise InputError('"options" are for a function, and the data has none.', "Remove them.", where=("options",))
+            raise InputError(
+                '"options" are for a function, and the data has none.',
+                "Remove them.",
+                code="option_has_no_effect",
+                where=("options",),
+            )
         if self.path or self.function:
             return
         if not self.built_in_name:
@@ -146,9 +166,14 @@ class DataOptions(Options):
             raise InputError(
                 f'"{self.name}" is not a built-in data set.' if self.name else "the data has neither name nor path.",
                 f"{suggestion} For your own data, write data: {{{custom_example}}}.",
+                code="unknown_dataset",
             )
         if self.image or (self.label and self.built_in_name != "cifar100"):
-            raise InputError("a built-in data set has no columns to choose.", "Remove image and label.")
+            raise InputError(
+                "a built-in data set has no columns to choose.",
+                "Remove image and label.",
+                code="column_for_built_in_data",
+            )
 
     def with_hub_model_defaults(
         self, architecture: str, options: dict[str, Any] | None, *, has_pretrained_head: bool
@@ -170,32 +195,54 @@ class DataOptions(Options):
         for key in ("tokenizer", "labels_of"):
             name = getattr(self, key)
             if name is not None and not name.startswith(HUB_PREFIX):
-                raise InputError(f'"{name}" is no transformers model.', f'Write "{HUB_PREFIX}{name}".', where=(key,))
+                raise InputError(
+                    f'"{name}" is no transformers model.',
+                    f'Write "{HUB_PREFIX}{name}".',
+                    code="missing_hub_prefix",
+                    where=(key,),
+                )
         if not self.text:
             for key in ("tokenizer", "truncate"):
                 if getattr(self, key):
-                    raise InputError(f'"{key}" is for texts, and the data has none.', "Add text: COLUMN.", where=(key,))
+                    raise InputError(
+                        f'"{key}" is for texts, and the data has none.',
+                        "Add text: COLUMN.",
+                        code="text_option_without_text",
+                        where=(key,),
+                    )
             return
         for key in ("image", "size", "channels", "values", "function"):
             if getattr(self, key):
-                raise InputError(f'"{key}" does not go with "text".', "Remove one.", where=(key,))
+                raise InputError(
+                    f'"{key}" does not go with "text".', "Remove one.", code="image_option_with_text", where=(key,)
+                )
         if not self.path or len(self.text) > 2 or isinstance(self.normalize, Normalize):
             remedy = "Write data: {path: FILE, text: COLUMN, label: COLUMN}, without normalize."
-            raise InputError("texts come from one or two columns of a file.", remedy, where=("text",))
+            raise InputError(
+                "texts come from one or two columns of a file.", remedy, code="invalid_text_data", where=("text",)
+            )
 
     def _check_size(self) -> None:
         """Check `size` and `resize`, and store `size` as (height, width)."""
         if self.size is None:
             if self.resize is not None or self.interpolation != "bilinear":
-                raise InputError('"resize" and "interpolation" need a "size".', "Write, say, {resize: 256, size: 224}.")
+                raise InputError(
+                    '"resize" and "interpolation" need a "size".',
+                    "Write, say, {resize: 256, size: 224}.",
+                    code="resize_without_size",
+                )
             return
         if len(self.size) not in (1, 2) or not all(1 <= side <= 8192 for side in self.size):
             remedy = "Write one number, or [height, width], from 1 to 8192. The channels have an option of their own."
-            raise InputError(f"{list(self.size)} is not a size of images.", remedy, where=("size",))
+            raise InputError(
+                f"{list(self.size)} is not a size of images.", remedy, code="invalid_image_size", where=("size",)
+            )
         object.__setattr__(self, "size", (self.size[0], self.size[-1]))
         if isinstance(self.resize, int) and not max(self.size) <= self.resize <= 8192:
             problem = f"an image resized to {self.resize} cannot be cropped to {max(self.size)}."
-            raise InputError(problem, "Give resize a value from size up to 8192.", where=("resize",))
+            raise InputError(
+                problem, "Give resize a value from size up to 8192.", code="resize_out_of_range", where=("resize",)
+            )
 
 
 def _normalize_name(name: str) -> str:

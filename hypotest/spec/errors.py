@@ -35,6 +35,14 @@ class HypotestError(Exception):
 
     Attributes:
         code: The kind of error. Programs should test this, because the wording of messages may change.
+
+    Examples:
+        >>> import hypotest
+        >>> try:
+        ...     hypotest.check("missing.yaml")
+        ... except hypotest.HypotestError as error:
+        ...     print(error.code)
+        file_not_found
     """
 
     def __init__(self, message: str, *, code: str = "error") -> None:
@@ -80,6 +88,16 @@ class InputError(HypotestError):
         file: The path of the file, or None.
         line: The line number, or None.
         placed: Whether `where` is final, that is, it starts at the top level of the plan.
+
+    Examples:
+        >>> import pathlib
+        >>> import hypotest
+        >>> _ = pathlib.Path("typo.yaml").write_text("{format: 1, titel: My study}")
+        >>> try:
+        ...     hypotest.check("typo.yaml")
+        ... except hypotest.InputError as error:
+        ...     print(error.code, "on line", error.line)
+        unknown_key on line 1
     """
 
     def __init__(

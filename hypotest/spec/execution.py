@@ -46,6 +46,13 @@ class Slurm:
     Raises:
         InputError: If a value is malformed, if `sbatch` contains an option that hypotest sets itself, or if `gpus`
             contradicts the GPUs that `sbatch` requests.
+
+    Examples:
+        >>> import hypotest
+        >>> slurm = hypotest.Slurm(partition="gpu", gpus=1, time="2:00:00", sbatch={"account": "lab"})
+        >>> slurm.minutes
+        120
+        >>> result = hypotest.run("plan.yaml", executor=slurm)  # doctest: +SKIP
     """
 
     partition: str | None = None
@@ -57,18 +64,30 @@ class Slurm:
     def __post_init__(self) -> None:
         _check_whole_number("--gpus", self.gpus, 0)
         if self.minutes < 1:
-            raise InputError(f'--time is "{self.time}".', "Give minutes, HOURS:MINUTES:SECONDS or DAYS-HOURS.")
+            raise InputError(
+                f'--time is "{self.time}".',
+                "Give minutes, HOURS:MINUTES:SECONDS or DAYS-HOURS.",
+                code="invalid_time_limit",
+            )
         for name, value in self.sbatch.items():
             if not re.fullmatch(r"[a-z][a-z_-]+", name) or "\n" in str(value):
-                raise InputError(f'"{name}={value}" is no option of sbatch.', "Give its long name: account=lab.")
+                raise InputError(
+                    f'"{name}={value}" is no option of sbatch.',
+                    "Give its long name: account=lab.",
+                    code="invalid_sbatch_option",
+                )
             alternative = _RESERVED_SBATCH_OPTIONS.get(name.replace("_", "-"))
             if alternative is not None:
                 raise InputError(
-                    f'hypotest sets "{name}" itself.', f"Use {alternative}." if alternative else "Leave it out."
+                    f'hypotest sets "{name}" itself.',
+                    f"Use {alternative}." if alternative else "Leave it out.",
+                    code="reserved_sbatch_option",
                 )
         if self.gpus and self.reserved_gpus not in (0, self.gpus):
             problem = f"--gpus is {self.gpus}, but --sbatch reserves {self.reserved_gpus}."
-            raise InputError(problem, "Leave --gpus out. Tasks use the GPUs that --sbatch reserves.")
+            raise InputError(
+                problem, "Leave --gpus out. Tasks use the GPUs that --sbatch reserves.", code="conflicting_gpu_counts"
+            )
         object.__setattr__(self, "gpus", self.gpus or self.reserved_gpus)
 
     @property
@@ -119,7 +138,11 @@ class ExecutionOptions:
                 _check_whole_number(flag, value, 1)
         if self.slurm and self.device not in ("auto", "cuda" if self.slurm.gpus else "cpu"):
             remedy = "Leave --device out. Tasks use CUDA if --gpus is 1 or more, and else the CPU."
-            raise InputError(f"--device {self.device} does not go with --gpus {self.slurm.gpus} on Slurm.", remedy)
+            raise InputError(
+                f"--device {self.device} does not go with --gpus {self.slurm.gpus} on Slurm.",
+                remedy,
+                code="device_conflicts_with_gpus",
+            )
 
 
 def count_usable_cores() -> int:
@@ -129,4 +152,6 @@ def count_usable_cores() -> int:
 
 def _check_whole_number(flag: str, value: object, minimum: int) -> None:
     if not isinstance(value, int) or value < minimum:
-        raise InputError(f"{flag} is {value!r}.", f"Give a whole number, {minimum} or more.")
+        raise InputError(
+            f"{flag} is {value!r}.", f"Give a whole number, {minimum} or more.", code="invalid_resource_count"
+        )

@@ -39,4 +39,9 @@ def parse_function_reference(text: str, key: str = "") -> FunctionReference:
     remedy = (
         'Write the file, a colon and the name, without brackets: "my_code.py:build". Arguments go under "options:".'
     )
-    raise InputError(f'"{text}" does not name a function in a Python file.', remedy, where=(key,) if key else None)
+    raise InputError(
+        f'"{text}" does not name a function in a Python file.',
+        remedy,
+        code="invalid_function_reference",
+        where=(key,) if key else None,
+    )

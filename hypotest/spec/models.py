@@ -69,6 +69,7 @@ class TrainOptions(Options):
             raise InputError(
                 f"a warm-up of {self.warmup:g} epochs outlasts the training.",
                 "Give it in epochs, not in steps.",
+                code="warmup_too_long",
                 where=("warmup",),
             )
 
@@ -108,15 +109,22 @@ class ModelOptions(Options):
         weight_sources = [key for key in ("train", "checkpoint", "pretrained") if getattr(self, key)]
         if len(weight_sources) != 1:
             if weight_sources:
+                code = "several_weight_sources"
                 problem = f"a model needs either {' or '.join(weight_sources[:2])}, not both."
             else:
+                code = "no_weight_source"
                 problem = "a model needs either train or checkpoint."
             remedy = "Write train: {epochs: 8} to train it, or checkpoint: FILE to load it."
             if not self.is_built_in:
                 remedy += " For the weights that it comes with, write pretrained: true."
-            raise InputError(problem, remedy)
+            raise InputError(problem, remedy, code=code)
         if self.replica and not self.train:
-            raise InputError('"replica" is for a model that is trained here.', "Remove it.", where=("replica",))
+            raise InputError(
+                '"replica" is for a model that is trained here.',
+                "Remove it.",
+                code="replica_without_training",
+                where=("replica",),
+            )
 
     def _check_architecture(self) -> None:
         """Check that the architecture exists, and that no option is set that does not apply to it."""
@@ -126,13 +134,17 @@ class ModelOptions(Options):
         elif not (self.is_built_in or (library in LIBRARIES and name)):
             remedy = suggest_choices(name if colon else library, ARCHITECTURES, "Built in")
             remedy += ' Others are named "timm:NAME", "torchvision:NAME", "hf:NAME", "hf:FOLDER" or "file.py:function".'
-            raise InputError(f'"{self.architecture}" is not an architecture.', remedy, where=("architecture",))
+            raise InputError(
+                f'"{self.architecture}" is not an architecture.',
+                remedy,
+                code="unknown_architecture",
+                where=("architecture",),
+            )
         if self.is_built_in:
             is_set = {"options": bool(self.options), "pretrained": self.pretrained}
         else:
-            is_set = {"norm": self.norm != "batch", "width": self.width != 1} | dict.fromkeys(
-                self.architecture_tweaks, True
-            )
+            is_set = {"norm": self.norm != "batch", "width": self.width != 1}
+            is_set |= dict.fromkeys(self.architecture_tweaks, True)
         inapplicable_keys = [key for key in is_set if is_set[key]]
         if inapplicable_keys:
             key = inapplicable_keys[0]
@@ -140,18 +152,28 @@ class ModelOptions(Options):
                 f'"{key}" does not apply to {self.architecture}, which is{"" if self.is_built_in else " not"} built in.'
             )
             remedy = "Remove it." if self.is_built_in else 'Give what its function takes under "options:".'
-            raise InputError(problem, remedy, where=(key,))
+            raise InputError(problem, remedy, code="option_not_for_architecture", where=(key,))
 
     def _check_architecture_tweaks(self) -> None:
         if not self.shortcuts and "resnet" not in self.architecture:
-            raise InputError(f"{self.architecture} has no shortcuts.", 'Remove "shortcuts".', where=("shortcuts",))
+            raise InputError(
+                f"{self.architecture} has no shortcuts.",
+                'Remove "shortcuts".',
+                code="architecture_has_no_shortcuts",
+                where=("shortcuts",),
+            )
         if self.init != "fixup":
             return
         if "resnet" not in self.architecture or "wide" in self.architecture or not self.shortcuts:
             problem = "Fixup is for ResNets that have their shortcuts, and are not of the wide kind."
-            raise InputError(problem, 'Write "init: he".', where=("init",))
+            raise InputError(problem, 'Write "init: he".', code="fixup_needs_resnet", where=("init",))
         if self.norm != "none":
-            raise InputError("Fixup stands in the place of normalisation.", 'Add "norm: none".', where=("init",))
+            raise InputError(
+                "Fixup stands in the place of normalisation.",
+                'Add "norm: none".',
+                code="fixup_with_normalization",
+                where=("init",),
+            )
 
     @property
     def architecture_tweaks(self) -> dict[str, object]:

@@ -15,6 +15,15 @@ class Progress:
         fraction: The share of the work on the trials that is done, from 0 to 1. None during a task of unknown length.
         seconds_left: The estimated remaining time, or None if there is no estimate.
         warning: A possible problem in the plan, for which the caller may want to stop the run. Usually None.
+
+    Examples:
+        >>> import hypotest
+        >>> def show(update: hypotest.Progress) -> None:
+        ...     if update.fraction is not None:
+        ...         print(f"{update.task}: {update.fraction:.0%}")
+        >>> show(hypotest.Progress("Training", fraction=0.25))
+        Training: 25%
+        >>> result = hypotest.run("plan.yaml", progress=show)  # doctest: +SKIP
     """
 
     task: str

@@ -34,21 +34,39 @@ class SplitSelection(Options):
 
     def __post_init__(self) -> None:
         if self.classes and self.except_:
-            raise InputError('a split takes "classes" or "except", not both.', "Remove one.", where=("except",))
+            raise InputError(
+                'a split takes "classes" or "except", not both.',
+                "Remove one.",
+                code="classes_and_except",
+                where=("except",),
+            )
         for name in ("classes", "except_"):
             labels = getattr(self, name)
             if labels:
                 if min(labels) < 0:
-                    raise InputError("classes are numbered from 0 up.", "Give their numbers.", where=(name.strip("_"),))
+                    raise InputError(
+                        "classes are numbered from 0 up.",
+                        "Give their numbers.",
+                        code="negative_class_index",
+                        where=(name.strip("_"),),
+                    )
                 object.__setattr__(self, name, tuple(sorted(set(labels))))
         if self.examples:
             if min(self.examples) < 0:
-                raise InputError("examples are numbered from 0 up.", "Give their positions.", where=("examples",))
+                raise InputError(
+                    "examples are numbered from 0 up.",
+                    "Give their positions.",
+                    code="negative_example_index",
+                    where=("examples",),
+                )
             object.__setattr__(self, "examples", tuple(sorted(set(self.examples))))
         if self.part is not None and (len(self.part) != 2 or not 0 <= self.part[0] < self.part[1] <= 1):
             remedy = "Write part: [0, 0.2] for a fifth of the images, and part: [0.2, 1] for the others."
             raise InputError(
-                f"a part is two numbers from 0 to 1, the lesser first, not {list(self.part)}.", remedy, where=("part",)
+                f"a part is two numbers from 0 to 1, the lesser first, not {list(self.part)}.",
+                remedy,
+                code="invalid_split_part",
+                where=("part",),
             )
 
     def canonical_name(self, parent: str) -> str:

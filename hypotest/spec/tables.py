@@ -60,7 +60,7 @@ class BestRowRule(Options):
     def __post_init__(self) -> None:
         if bool(self.min) == bool(self.max):
             remedy = 'Write "best: {min: val_loss}" or "best: {max: val_accuracy}".'
-            raise InputError('"best" needs either "min" or "max".', remedy, where=())
+            raise InputError('"best" needs either "min" or "max".', remedy, code="best_needs_direction", where=())
 
     @property
     def column(self) -> str:
@@ -102,13 +102,20 @@ class TableOptions(Options):
 
     def __post_init__(self) -> None:
         if min(self.examples, default=2) < 2:
-            raise InputError("a test needs two examples or more.", "Give their number.", where=("examples",))
+            raise InputError(
+                "a test needs two examples or more.", "Give their number.", code="too_few_examples", where=("examples",)
+            )
         if self.order and self.repeats not in ("first", "last"):
             problem = f'"order" does nothing with "repeats: {self.repeats}".'
-            raise InputError(problem, 'Write "repeats: first" or "repeats: last", or remove it.', where=("order",))
+            raise InputError(
+                problem,
+                'Write "repeats: first" or "repeats: last", or remove it.',
+                code="option_has_no_effect",
+                where=("order",),
+            )
         if self.best and self.repeats != "error":
             problem = '"best" and "repeats" both say which of several rows counts.'
-            raise InputError(problem, "Keep one of the two.", where=("repeats",))
+            raise InputError(problem, "Keep one of the two.", code="best_and_repeats", where=("repeats",))
 
     @property
     def required_values(self) -> dict[str, tuple[str, ...]]:
@@ -146,11 +153,15 @@ class TableMeasure(Options):
 
     def __post_init__(self) -> None:
         if self.scale == 0:
-            raise InputError("a scale of 0 would erase the values.", "Use 0.01 for percent.", where=("scale",))
+            raise InputError(
+                "a scale of 0 would erase the values.", "Use 0.01 for percent.", code="zero_scale", where=("scale",)
+            )
         check_range(self.range)
         if self.range and self.missing is not None and not self.range[0] <= self.missing <= self.range[1]:
             problem = f"a score of {self.missing:g} for failures lies outside the measure's range."
-            raise InputError(problem, "Give it in the units after scaling.", where=("missing",))
+            raise InputError(
+                problem, "Give it in the units after scaling.", code="missing_score_outside_range", where=("missing",)
+            )
 
     @property
     def captured_roles(self) -> tuple[str, ...]:

@@ -42,7 +42,10 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
     if reserved_names:
         name = next(iter(reserved_names))
         raise InputError(
-            f'hypotest fills in "{name}" itself.', "Rename or remove this option.", where=("options", name)
+            f'hypotest fills in "{name}" itself.',
+            "Rename or remove this option.",
+            code="reserved_option_name",
+            where=("options", name),
         )
     placeholder_names = dict.fromkeys(name for word in words for name in find_placeholders(word))
     undefined_names = [name for name in placeholder_names if name not in (*options, "seed", "out")]
@@ -50,16 +53,21 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
         name = undefined_names[0]
         remedy = suggest_choices(name, ["seed", "out", *options], "It may hold") + ' Give others under "options:".'
         problem = f"the command of {owner} holds {{{name}}}, which has no value."
-        raise InputError(problem, f"{remedy} For the braces themselves, write {{{{{name}}}}}.", where=("command",))
+        raise InputError(
+            problem,
+            f"{remedy} For the braces themselves, write {{{{{name}}}}}.",
+            code="undefined_placeholder",
+            where=("command",),
+        )
     for flag, word in itertools.pairwise(words):
         if re.fullmatch(r"--?[\w-]+", flag) and any(options.get(name, "") is None for name in find_placeholders(word)):
             problem = f'in the command of {owner}, null leaves "{word}" out, but not the "{flag}" before it.'
             remedy = f'If they belong together, write {flag}={word}. Otherwise put "{word}" elsewhere.'
-            raise InputError(problem, remedy, where=("command",))
+            raise InputError(problem, remedy, code="flag_without_value", where=("command",))
     if "{out}" in output and ("out" not in placeholder_names or not output.replace("\\", "/").startswith("{out}/")):
         problem = f'{owner} looks for "{output}", but its command does not get {{out}}, or the path starts elsewhere.'
         remedy = "Pass the folder on, as in --out {out}. Or give the path that the program writes to by itself."
-        raise InputError(problem, remedy, where=("command",))
+        raise InputError(problem, remedy, code="output_folder_not_passed", where=("command",))
     used_options = {name: value for name, value in options.items() if name in placeholder_names}
     unused_options = {name: value for name, value in options.items() if name not in placeholder_names}
     values = {key: entry[key] for key in COMMAND_KEYS if key in entry}
@@ -72,7 +80,12 @@ def reject_unused_options(options: Iterable[str], owner: str) -> None:
     name = next(iter(options), None)
     if name is not None:
         problem = f"the command of {owner} does not hold {{{name}}}, so that option would do nothing."
-        raise InputError(problem, f"Pass it on, as in --{name} {{{name}}}, or remove it.", where=("options", name))
+        raise InputError(
+            problem,
+            f"Pass it on, as in --{name} {{{name}}}, or remove it.",
+            code="unused_command_option",
+            where=("options", name),
+        )
 
 
 def _list_item_to_argument(item: Any) -> str:
@@ -95,22 +108,36 @@ def _split_command(command: Any, owner: str) -> list[str]:
         try:
             words = list(lexer)
         except ValueError:
-            raise InputError(f"a quote in the command of {owner} is never closed.", "Close it.") from None
+            raise InputError(
+                f"a quote in the command of {owner} is never closed.", "Close it.", code="unclosed_quote"
+            ) from None
         for word in words:
             if _SHELL_OPERATOR.fullmatch(word) and word in command.split():  # A quoted operator is a plain argument.
                 remedy = "Put the steps into a script, and name that. What the program prints is kept in a log anyway."
-                raise InputError(f'the command of {owner} holds "{word}", but it runs without a shell.', remedy)
+                raise InputError(
+                    f'the command of {owner} holds "{word}", but it runs without a shell.',
+                    remedy,
+                    code="shell_operator_in_command",
+                )
     else:
         words = []
     if not words or any("\0" in word for word in words):
-        raise InputError(f"{owner} has no command.", "Write it as you would type it: python train.py --seed {seed}.")
+        raise InputError(
+            f"{owner} has no command.",
+            "Write it as you would type it: python train.py --seed {seed}.",
+            code="empty_command",
+        )
     if re.match(r"\w+=", words[0]):
         problem = f"the command of {owner} starts with a variable, but it runs without a shell."
-        raise InputError(problem, f'Put "env" in front: env {words[0]} ...')
+        raise InputError(problem, f'Put "env" in front: env {words[0]} ...', code="command_starts_with_variable")
     for shell, flag, script in zip(words, words[1:], words[2:], strict=False):
         if PurePath(shell).name in _SHELLS and re.fullmatch(r"-[a-z]*c", flag) and find_placeholders(script):
             remedy = f"""Pass them as arguments: {shell} -c 'train "$1"' - {{seed}}. Or put the steps into a script."""
-            raise InputError(f"the command of {owner} fills values into text that a shell would run.", remedy)
+            raise InputError(
+                f"the command of {owner} fills values into text that a shell would run.",
+                remedy,
+                code="placeholder_in_shell_script",
+            )
     return words
 
 

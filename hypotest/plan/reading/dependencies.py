@@ -47,9 +47,11 @@ def resolve_training_conditions(
             objection = _training_objection(conditions[condition_name])
             if objection:
                 reason, remedy = objection
-                raise InputError(f'model "{name}" cannot be trained under "{condition_name}": {reason}', remedy).at(
-                    *where
-                )
+                raise InputError(
+                    f'model "{name}" cannot be trained under "{condition_name}": {reason}',
+                    remedy,
+                    code="invalid_training_condition",
+                ).at(*where)
             resolved[name] = replace(model, train=replace(model.train, under=condition_name))
     checked: set[str] = set()
     for name in resolved:
@@ -75,7 +77,11 @@ def _reject_cycles(
     name = path[-1]
     if name in path[:-1]:
         remedy = 'Take another source. For adversarial training, remove "source" from the attack.'
-        error = InputError(f'model "{name}" needs its own network to be trained: {" needs ".join(path)}.', remedy)
+        error = InputError(
+            f'model "{name}" needs its own network to be trained: {" needs ".join(path)}.',
+            remedy,
+            code="circular_training",
+        )
         raise error.at("models", strip_sweep_label(name))
     train = models[name].train
     if name not in checked and train and train.under:

@@ -46,27 +46,33 @@ def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, own
         raise InputError(
             f'{owner} lacks "{key}".',
             remedy + ', {from: base, apply: "mine.py:prune"} or {from: base, epoch: 2}.',
+            code="missing_key",
             where=(),
         )
     extra_keys = entry.keys() - {"from", *operation_keys, "seeds"}
     if extra_keys:
         key = min(extra_keys)
         remedy = 'Remove it. It has its base\'s network and data, and takes one of "unlearn", "apply" and "epoch".'
-        raise InputError(f'{owner} is derived from another, so it has no "{key}".', remedy, where=(key, KEY_MARKER))
+        raise InputError(
+            f'{owner} is derived from another, so it has no "{key}".',
+            remedy,
+            code="key_not_for_derived",
+            where=(key, KEY_MARKER),
+        )
     if not isinstance(entry["from"], str):
         problem = f'"from" of {owner} must be the name of a model, but is {describe_value(entry["from"])}.'
-        raise InputError(problem, "For several, write sweep: {from: [one, other]}.", where=("from",))
+        raise InputError(
+            problem, "For several, write sweep: {from: [one, other]}.", code="invalid_value", where=("from",)
+        )
     if operation == "apply":
         applied = validate_options(CustomDerivation, {key: entry[key] for key in operation_keys if key in entry}, owner)
         return DerivedEntry(entry["from"], None, seeds, apply=applied)
     if operation == "epoch":
-        return DerivedEntry(
-            entry["from"], None, seeds, validate_options(_SnapshotOptions, {"epoch": entry["epoch"]}, owner).epoch
-        )
+        snapshot = validate_options(_SnapshotOptions, {"epoch": entry["epoch"]}, owner)
+        return DerivedEntry(entry["from"], None, seeds, epoch=snapshot.epoch)
     with errors_under("unlearn"):
-        return DerivedEntry(
-            entry["from"], _read_unlearning_method(entry["unlearn"], f'"unlearn" of {owner}', format), seeds
-        )
+        method = _read_unlearning_method(entry["unlearn"], f'"unlearn" of {owner}', format)
+    return DerivedEntry(entry["from"], method, seeds)
 
 
 def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -> dict[str, ModelOptions]:
@@ -85,7 +91,9 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
             entry.base, "model", list(entries), f'model "{name}" is derived from', (*where, "from")
         )
         if base_name in (*descendants, name):
-            raise InputError(f'model "{name}" is derived from itself.', "Start from another model.").at(*where, "from")
+            raise InputError(
+                f'model "{name}" is derived from itself.', "Start from another model.", code="circular_derivation"
+            ).at(*where, "from")
         base = resolve_entry(base_name, (*descendants, name))
         seeds = entry.seeds or base.seeds
         missing_seeds = sorted(set(seeds) - set(base.seeds))
@@ -93,12 +101,14 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
             problem = (
                 f'model "{name}" has the seeds {format_list(missing_seeds, 6)}, for which its base has no network.'
             )
-            raise InputError(problem, 'Give it only seeds of its base, or leave "seeds" out.').at(*where, "seeds")
+            raise InputError(
+                problem, 'Give it only seeds of its base, or leave "seeds" out.', code="seeds_missing_from_base"
+            ).at(*where, "seeds")
         objection = None if entry.epoch is None else _snapshot_objection(base, entry.epoch)
         if objection:
             reason, remedy = objection
             problem = f'model "{name}" is taken from epoch {entry.epoch} of "{base_name}", {reason}.'
-            raise InputError(problem, remedy).at(*where, "epoch")
+            raise InputError(problem, remedy, code="invalid_snapshot").at(*where, "epoch")
         epoch = base.epoch if entry.epoch is None else entry.epoch
         return dataclasses.replace(
             base, from_=base_name, unlearn=entry.unlearn, apply=entry.apply, epoch=epoch, seeds=seeds
@@ -123,5 +133,10 @@ def _read_unlearning_method(entry: Any, owner: str, format: int) -> UnlearningMe
         return validate_options(kind, changed_defaults(kind, format) | entry, owner)
     remedy = suggest_choices(name, METHODS_BY_NAME, "The methods are") + " One of your own is named file.py:function."
     if name is None:
-        raise InputError(f'{owner} lacks "method".', remedy, where=())
-    raise InputError(f'"method" of {owner} must be one of its choices, but is "{name}".', remedy, where=("method",))
+        raise InputError(f'{owner} lacks "method".', remedy, code="missing_key", where=())
+    raise InputError(
+        f'"method" of {owner} must be one of its choices, but is "{name}".',
+        remedy,
+        code="invalid_choice",
+        where=("method",),
+    )

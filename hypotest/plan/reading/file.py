@@ -20,6 +20,7 @@ from hypotest.plan.numbers import try_parse_number
 from hypotest.plan.reading import yaml_errors
 from hypotest.spec.errors import InputError, KeyPath, SourceExcerpt
 from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.notes import Note
 
 MAX_PLAN_BYTES = 1_000_000
 MAX_PLAN_VALUES = 200_000
@@ -64,7 +65,7 @@ class PlanFile:
         self._lines = text.split("\n")
         self._nodes: dict[KeyPath, tuple[Node, Node]] = {}  # The key node and the value node at each key path.
         self._value_count = 0
-        self.warnings: dict[str, None] = {}
+        self.warnings: dict[Note, None] = {}
         self.quoted_numbers: set[KeyPath] = set()
         self.values: Any = self._convert(self._parse_nodes(text), ())
 
@@ -120,39 +121,58 @@ class PlanFile:
         end_column = end.column if end.line == start.line else len(line)
         first_column = max(indent, start.column - _MAX_EXCERPT_WIDTH // 2) if len(line) > _MAX_EXCERPT_WIDTH else indent
         excerpt = line[first_column : first_column + _MAX_EXCERPT_WIDTH].rstrip()
-        return (
-            SourceExcerpt(
-                excerpt, max(0, start.column - first_column), min(end_column - first_column, _MAX_EXCERPT_WIDTH)
-            )
-            if excerpt
-            else None
-        )
+        if not excerpt:
+            return None
+        underline_start = max(0, start.column - first_column)
+        underline_end = min(end_column - first_column, _MAX_EXCERPT_WIDTH)
+        return SourceExcerpt(excerpt, underline_start, underline_end)
 
-    def _error_at(self, node: Node, problem: str, remedy: str) -> InputError:
+    def _error_at(self, node: Node, problem: str, remedy: str, *, code: str) -> InputError:
         quote = self._make_excerpt(node.start_mark, node.end_mark)
-        return InputError(problem, remedy, file=self.path, line=node.start_mark.line + 1, quote=quote)
+        return InputError(problem, remedy, code=code, file=self.path, line=node.start_mark.line + 1, quote=quote)
 
     def _parse_nodes(self, text: str) -> Node:
         """Parse the text, which must be a single YAML document, and return its root node."""
         # Check the size cheaply first, because the parser would take many seconds on such a file.
         if text.count(",") + text.count("\n") > MAX_PLAN_VALUES or re.search(r"[\[{](?:\s*[\[{]){99}", text):
-            raise InputError(_TOO_LARGE_MESSAGE, "Check its brackets, or split the plan.", file=self.path, line=1)
+            raise InputError(
+                _TOO_LARGE_MESSAGE,
+                "Check its brackets, or split the plan.",
+                code="plan_too_large",
+                file=self.path,
+                line=1,
+            )
         try:
             with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):
                 nodes = [node for node in YAML(typ="safe", pure=True).compose_all(text) if node.value != ""]
         except MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except RecursionError:
-            raise InputError("the plan is nested too deeply.", "Check its brackets.", file=self.path, line=1) from None
+            raise InputError(
+                "the plan is nested too deeply.", "Check its brackets.", code="plan_too_deep", file=self.path, line=1
+            ) from None
         except (YAMLError, ValueError, OverflowError, AssertionError, KeyError) as error:
             # ruamel.yaml raises the last two for an unsupported directive such as "%YAML 1.3".
             line = text.count("\n", 0, getattr(error, "position", text.find("%YAML") + 1)) + 1
             problem = f"this is not valid YAML: {str(error).splitlines()[0]}."
-            raise InputError(problem, "Remove that, and save as plain text.", file=self.path, line=line) from None
+            raise InputError(
+                problem, "Remove that, and save as plain text.", code="invalid_yaml", file=self.path, line=line
+            ) from None
         if not nodes:
-            raise InputError("the plan is empty.", 'Run "hypotest new NAME" for one that runs.', file=self.path, line=1)
+            raise InputError(
+                "the plan is empty.",
+                'Run "hypotest new NAME" for one that runs.',
+                code="empty_plan",
+                file=self.path,
+                line=1,
+            )
         if len(nodes) > 1:
-            raise self._error_at(nodes[1], "a second YAML document starts here.", "Keep one plan in each file.")
+            raise self._error_at(
+                nodes[1],
+                "a second YAML document starts here.",
+                "Keep one plan in each file.",
+                code="several_yaml_documents",
+            )
         node: Node = nodes[0]
         return node
 
@@ -163,17 +183,32 @@ class PlanFile:
         line_index = min(mark.line, len(self._lines) - 1)
         remedy = yaml_errors.suggest_syntax_fix(self._lines[line_index], f"{error.context} {error.problem}")
         problem = f"this is not valid YAML: {error.problem}."
-        return InputError(problem, remedy, file=self.path, line=line_index + 1, quote=self._make_excerpt(mark, mark))
+        return InputError(
+            problem,
+            remedy,
+            code="invalid_yaml",
+            file=self.path,
+            line=line_index + 1,
+            quote=self._make_excerpt(mark, mark),
+        )
 
     def _convert(self, node: Node, where: KeyPath) -> Any:
         """Convert a node to plain values, and record the location of everything inside it."""
         self._value_count += 1
         if len(where) > MAX_PLAN_DEPTH or self._value_count > MAX_PLAN_VALUES:
             raise self._error_at(
-                node, _TOO_LARGE_MESSAGE, "Look for an alias (*name) that contains or multiplies itself."
+                node,
+                _TOO_LARGE_MESSAGE,
+                "Look for an alias (*name) that contains or multiplies itself.",
+                code="plan_too_large",
             )
         if not _CORE_TAG.fullmatch(str(node.tag)):
-            raise self._error_at(node, f"a plan cannot use the YAML tag {node.tag}.", "Put the value in quotes.")
+            raise self._error_at(
+                node,
+                f"a plan cannot use the YAML tag {node.tag}.",
+                "Put the value in quotes.",
+                code="unsupported_yaml_tag",
+            )
         if isinstance(node, MappingNode):
             pairs = self._mapping_entries(node, len(where))
             self._nodes.update({(*where, name): pair for name, pair in pairs.items()})
@@ -194,6 +229,7 @@ class PlanFile:
             return None
         key = next((part for part in reversed(where) if isinstance(part, str)), "")
         self._check_unquoted(node, key, where)
+        # The values of a row filter stay text until they are compared with the table.
         if where[:2] == ("table", "where") or where[2:4] == ("results", "where"):
             return str(node.value)
         # Skip the section and the entry's name, so that an entry called "options" is not mistaken for arguments.
@@ -208,12 +244,18 @@ class PlanFile:
             key in (*yaml_errors.PROSE_KEYS, "name", "authors") or "options" in where or "where" in where
         )
         if not allows_curly_quotes and yaml_errors.is_in_curly_quotes(node.value):
-            raise self._error_at(node, f"this value of {key} stands in curly quotes.", yaml_errors.CURLY_QUOTES_REMEDY)
+            raise self._error_at(
+                node,
+                f"this value of {key} stands in curly quotes.",
+                yaml_errors.CURLY_QUOTES_REMEDY,
+                code="curly_quotes",
+            )
         rest_of_line = self._lines[min(node.end_mark.line, len(self._lines) - 1)][node.end_mark.column :]
         if key in yaml_errors.PROSE_KEYS and yaml_errors.seems_cut_by_comment(node.value, rest_of_line):
-            warning = (
+            warning = Note(
+                "text_cut_by_comment",
                 f'On line {node.end_mark.line + 1}, "#" starts a comment, so the text ends with "{node.value[-30:]}". '
-                f"If it should go on: {yaml_errors.suggest_quoting(key, node.value + rest_of_line)}"
+                f"If it should go on: {yaml_errors.suggest_quoting(key, node.value + rest_of_line)}",
             )
             self.warnings[warning] = None
 
@@ -223,7 +265,9 @@ class PlanFile:
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:
             remedy = "Write the character itself, or use single quotes."
-            raise self._error_at(node, "this text has a \\u escape that is no character.", remedy) from None
+            raise self._error_at(
+                node, "this text has a \\u escape that is no character.", remedy, code="invalid_unicode_escape"
+            ) from None
 
     def _mapping_entries(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
         """Return the key node and value node of each entry of a mapping, including entries merged in with `<<:`.
@@ -232,15 +276,22 @@ class PlanFile:
         """
         self._value_count += 1
         if not isinstance(node, MappingNode) or depth > MAX_PLAN_DEPTH or self._value_count > MAX_PLAN_VALUES:
-            raise self._error_at(node, "this cannot be merged in with <<.", "Merge a plain mapping: <<: *name.")
+            raise self._error_at(
+                node,
+                "this cannot be merged in with <<.",
+                "Merge a plain mapping: <<: *name.",
+                code="invalid_yaml_merge",
+            )
         entries: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
-                raise self._error_at(key, "a key must be a plain name.", "If this is text, put it in quotes.")
+                raise self._error_at(
+                    key, "a key must be a plain name.", "If this is text, put it in quotes.", code="key_not_a_name"
+                )
             name = self._scalar_text(key)
             if name in entries:
                 problem = f'"{name}" stands twice here; the first is on line {entries[name][0].start_mark.line + 1}.'
-                raise self._error_at(key, problem, "Remove or rename one of them.")
+                raise self._error_at(key, problem, "Remove or rename one of them.", code="duplicate_key")
             entries[name] = (key, value)
         if "<<" in entries:
             merged = entries.pop("<<")[1]
@@ -268,4 +319,9 @@ def _read_plan_bytes(path: Path) -> bytes:
         return read_limited(path, MAX_PLAN_BYTES, "a plan", "Give the plan's YAML file.")
     except OSError as error:
         remedy = 'Give the path of a plan\'s YAML file, or write one with "hypotest new NAME".'
-        raise InputError(f"the plan cannot be read: {error.strerror}.", remedy, file=path) from None
+        raise InputError(
+            f"the plan cannot be read: {error.strerror}.",
+            remedy,
+            code="file_not_found" if isinstance(error, FileNotFoundError) else "file_unreadable",
+            file=path,
+        ) from None

@@ -29,7 +29,12 @@ def read_measure(entry: dict[str, Any], owner: str) -> Measure:
         suggest_choices(name, measures.BUILT_IN_MEASURES, "The choices are")
         + " One of your own is named file.py:function."
     )
-    raise InputError(f'"measure" of {owner} must be one of its choices, but is "{name}".', remedy, where=("measure",))
+    raise InputError(
+        f'"measure" of {owner} must be one of its choices, but is "{name}".',
+        remedy,
+        code="invalid_choice",
+        where=("measure",),
+    )
 
 
 def read_condition(entry: dict[str, Any], owner: str) -> Condition:
@@ -39,7 +44,12 @@ def read_condition(entry: dict[str, Any], owner: str) -> Condition:
     keys = [key for key in entry if key in _STEP_KEYS]
     if len(keys) > 1:
         remedy = "Give each a name of its own, and apply them in order with a list: both: [first, second]."
-        raise InputError(f"{owner} has both {keys[0]} and {keys[1]}.", remedy, where=(keys[1], KEY_MARKER))
+        raise InputError(
+            f"{owner} has both {keys[0]} and {keys[1]}.",
+            remedy,
+            code="several_steps_in_entry",
+            where=(keys[1], KEY_MARKER),
+        )
     kinds = [kind for kind in STEP_KINDS if kind.yaml_key in keys]
     if not kinds:
         # Guess the kind from the other keys, so that validation can report that "swap" or "ablate" is missing.
@@ -48,10 +58,15 @@ def read_condition(entry: dict[str, Any], owner: str) -> Condition:
     if not kinds:
         key = next(iter(entry))
         remedy = suggest_choices(key, _STEP_KEYS, "A condition is {}, a list of others, or has one of")
-        raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY_MARKER))
+        raise InputError(f'{owner} has the unknown key "{key}".', remedy, code="unknown_key", where=(key, KEY_MARKER))
     if "sweep" in entry and kinds[0] not in _LAYER_SWEEP_KINDS:
         remedy = "Only swaps and ablations sweep by a word. Here, list the values: sweep: {options.layer: [a, b]}."
-        raise InputError(f'{owner} cannot take "sweep: {entry["sweep"]}".', remedy, where=("sweep",))
+        raise InputError(
+            f'{owner} cannot take "sweep: {entry["sweep"]}".',
+            remedy,
+            code="keyword_sweep_unsupported",
+            where=("sweep",),
+        )
     if len(kinds) > 1 and isinstance(entry[keys[0]], str):
         return validate_options(_choose_kind(kinds, keys[0], entry[keys[0]], owner), entry, owner)
     return validate_options(kinds[0], entry, owner)
@@ -68,7 +83,9 @@ def _choose_kind(kinds: list[type[Step]], key: str, value: str, owner: str) -> t
     remedy = suggest_choices(value, kinds_by_value, "The choices are")
     if custom_kinds:
         remedy += " One of your own is file.py:function."
-    raise InputError(f'"{key}" of {owner} must be one of its choices, but is "{value}".', remedy, where=(key,))
+    raise InputError(
+        f'"{key}" of {owner} must be one of its choices, but is "{value}".', remedy, code="invalid_choice", where=(key,)
+    )
 
 
 def resolve_condition_lists(
@@ -87,7 +104,11 @@ def resolve_condition_lists(
             if not isinstance(part, str) or part.partition("[")[0] in (*ancestors, name):
                 problem = "includes itself" if isinstance(part, str) else "must list the names of other conditions"
                 remedy = "Define each step under a name of its own, then list those: both: [shuffled, same]."
-                raise InputError(f'condition "{name}" {problem}.', remedy).at("conditions", name, index)
+                raise InputError(
+                    f'condition "{name}" {problem}.',
+                    remedy,
+                    code="circular_condition" if isinstance(part, str) else "invalid_condition_list",
+                ).at("conditions", name, index)
             part_name = part.partition("[")[0]
             if part_name in lists and not lookup_name(part_name, list(resolved)):
                 build(part_name, (*ancestors, name))
@@ -113,9 +134,9 @@ def _append_part(
     matches = lookup_name(part, list(resolved))
     if not matches:
         problem = f'condition "{name}" lists "{part}", which is not a condition.'
-        raise InputError(problem, suggest_known_names(part, "condition", list(resolved), "The plan's")).at(
-            "conditions", name, index
-        )
+        raise InputError(
+            problem, suggest_known_names(part, "condition", list(resolved), "The plan's"), code="unknown_condition"
+        ).at("conditions", name, index)
     if None in matches:
         return {
             full_name: step_list + steps(resolved[matches[None]]) for full_name, step_list in steps_by_member.items()
@@ -129,4 +150,6 @@ def _append_part(
 
 def _multiple_sweeps_error(name: str) -> InputError:
     remedy = "Name single members of all but one, such as blend[0.5]."
-    return InputError(f'condition "{name}" lists more than one family.', remedy).at("conditions", name)
+    return InputError(f'condition "{name}" lists more than one family.', remedy, code="several_families_in_list").at(
+        "conditions", name
+    )

@@ -147,17 +147,24 @@ def _command_writes_results(entry: Any) -> bool:
 
 def _check_format(values: dict[str, Any]) -> None:
     if "format" not in values:
-        raise InputError("the plan does not say which format it has.", 'Start it with the line "format: 1".')
+        raise InputError(
+            "the plan does not say which format it has.", 'Start it with the line "format: 1".', code="missing_format"
+        )
     if values["format"] not in (1, "1"):
         problem = f"this release reads plans of format 1, not {describe_value(values['format'])}."
-        raise InputError(problem, 'Write "format: 1", or install the release that the plan is for.', where=("format",))
+        raise InputError(
+            problem,
+            'Write "format: 1", or install the release that the plan is for.',
+            code="unsupported_plan_format",
+            where=("format",),
+        )
 
 
 def _reject_draft_placeholders(value: Any, where: KeyPath) -> None:
     """Raise `InputError` if a plan drafted by `hypotest new --from` still has a placeholder to be filled in."""
     if value == DRAFT_PLACEHOLDER:
         remedy = f'Replace each "{DRAFT_PLACEHOLDER}" in the plan. The comments beside them say how.'
-        raise InputError(f'"{where[-1]}" is still blank.', remedy, where=()).at(*where)
+        raise InputError(f'"{where[-1]}" is still blank.', remedy, code="unfilled_placeholder", where=()).at(*where)
     if isinstance(value, dict):
         for key, item in value.items():
             _reject_draft_placeholders(item, (*where, key))
@@ -167,7 +174,12 @@ def _read_prose(values: dict[str, Any], key: str) -> str:
     """Return the free text under a top-level key, with its whitespace collapsed."""
     text = values.get(key) or ""
     if not isinstance(text, str):
-        raise InputError(f'"{key}" must be text, but is {describe_value(text)}.', "Put it in quotes.", where=(key,))
+        raise InputError(
+            f'"{key}" must be text, but is {describe_value(text)}.',
+            "Put it in quotes.",
+            code="invalid_value",
+            where=(key,),
+        )
     return " ".join(text.split())
 
 
@@ -186,22 +198,39 @@ def _read_model(
     if model.epoch is not None:
         remedy = "Write train: {epochs: N} to train so long. A snapshot is a model of its own: {from: base, epoch: 2}."
         raise InputError(
-            f'{owner} is derived from no other, so it has no "epoch".', remedy, where=("epoch", KEY_MARKER)
+            f'{owner} is derived from no other, so it has no "epoch".',
+            remedy,
+            code="epoch_without_base",
+            where=("epoch", KEY_MARKER),
         )
     if model.train and model.train.optimizer != "sgd" and "lr" not in entry["train"]:
         problem = f"{owner} is trained by {model.train.optimizer}, but the default learning rate is meant for sgd."
-        raise InputError(problem, 'Add "lr", such as lr: 0.001.', where=("train", "optimizer"))
+        raise InputError(
+            problem, 'Add "lr", such as lr: 0.001.', code="missing_learning_rate", where=("train", "optimizer")
+        )
     if "data" not in options:
-        raise InputError(f"{owner} has no data.", 'Add "data: digits" or "data: {path: FOLDER}" to the plan.')
+        raise InputError(
+            f"{owner} has no data.",
+            'Add "data: digits" or "data: {path: FOLDER}" to the plan.',
+            code="model_without_data",
+        )
     if "seeds" not in options and not model.seeds_share_weights:
-        raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: each seed gives one network.')
+        raise InputError(
+            f"{owner} has no seeds.",
+            'Add "seeds: 10" to the plan: each seed gives one network.',
+            code="model_without_seeds",
+        )
     if model.architecture.startswith(HUB_PREFIX):
         keeps_head = model.pretrained or bool(model.checkpoint and model.data.text)
         data = model.data.with_hub_model_defaults(model.architecture, model.options, has_pretrained_head=keeps_head)
         return dataclasses.replace(model, data=data)
     if model.data.text and not model.data.tokenizer:
         problem = f"{owner} is given texts, but has no tokenizer of its own."
-        raise InputError(problem, 'Give the data one, such as tokenizer: "hf:google-bert/bert-base-uncased".')
+        raise InputError(
+            problem,
+            'Give the data one, such as tokenizer: "hf:google-bert/bert-base-uncased".',
+            code="missing_tokenizer",
+        )
     return model
 
 
@@ -212,7 +241,12 @@ def _nest_command_keys(entry: dict[str, Any], owner: str) -> dict[str, Any]:
     """
     if not isinstance(entry.get("checkpoint"), str):
         remedy = 'Say where the command saves the network: checkpoint: "{out}/last.pt".'
-        raise InputError(f'{owner} has a command and an architecture, but no "checkpoint".', remedy, where=())
+        raise InputError(
+            f'{owner} has a command and an architecture, but no "checkpoint".',
+            remedy,
+            code="command_without_checkpoint",
+            where=(),
+        )
     command, architecture_options = commands.read_command(entry, entry["checkpoint"], owner)
     if entry.get("architecture") in list(ARCHITECTURES):
         commands.reject_unused_options(architecture_options, owner)
@@ -256,7 +290,7 @@ def _check_complete(plan: Plan) -> None:
     """Raise `InputError` if a required section is empty, or if `folds` is set in a plan that runs networks."""
     if plan.analysis.folds and plan.models:
         problem = '"folds" is for a table of cross-validation results. Seeds that are trained here share one split.'
-        raise InputError(problem, "Remove it.", where=("analysis", "folds"))
+        raise InputError(problem, "Remove it.", code="folds_without_table", where=("analysis", "folds"))
     examples = {
         "models": "bn: {architecture: resnet8, train: {epochs: 8}}",
         "conditions": "global: {}",
@@ -264,7 +298,12 @@ def _check_complete(plan: Plan) -> None:
     }
     for section, example in examples.items():
         if not getattr(plan, section) and (section == "hypotheses" or not (plan.table or plan.commands)):
-            raise InputError(f"the plan has no {section}.", f'Under "{section}:", add {example}.', where=(section,))
+            raise InputError(
+                f"the plan has no {section}.",
+                f'Under "{section}:", add {example}.',
+                code="missing_section",
+                where=(section,),
+            )
 
 
 def _fill_default_model_and_measure(plan: Plan) -> Plan:

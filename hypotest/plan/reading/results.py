@@ -24,7 +24,7 @@ def _reject_network_sections(values: dict[str, Any], source_key: str) -> None:
     for key in ("data", "splits", "conditions"):
         if key in values:
             problem = f'a plan with "{source_key}" takes its trials from files, so it has no "{key}".'
-            raise InputError(problem, "Remove one of the two.", where=(key, KEY_MARKER))
+            raise InputError(problem, "Remove one of the two.", code="section_needs_networks", where=(key, KEY_MARKER))
 
 
 def _read_shared_sections(values: dict[str, Any], listed: dict[str, ListedModel]) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def read_table_sections(
     _reject_network_sections(values, "table")
     if "inputs" in values:
         problem = 'a plan with "table" runs nothing, so it has no "inputs".'
-        raise InputError(problem, "Remove that key.", where=("inputs", KEY_MARKER))
+        raise InputError(problem, "Remove that key.", code="inputs_with_table", where=("inputs", KEY_MARKER))
     sections = _read_shared_sections(values, read_section(values, "models", (), _read_listed_model, keys=("seeds",)))
     with errors_under("table"):
         quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
@@ -75,20 +75,29 @@ def read_command_sections(
                 remedy += (
                     'For hypotest to measure the networks, give each "architecture" and "checkpoint" in its place.'
                 )
-                raise InputError(f'{owner} lacks "{key}".', remedy, where=())
+                raise InputError(f'{owner} lacks "{key}".', remedy, code="missing_key", where=())
         require_mapping(entry, (*commands.COMMAND_KEYS, "results", "seeds"), owner)
         with errors_under("results"):
             results = read_table(entry["results"], quoted_in_results, f'"results" of {owner}')
             for role in ("model", "seed"):
                 if getattr(results, role):
-                    raise InputError(f"hypotest knows the {role} of each run.", f'Remove "{role}".', where=(role,))
+                    raise InputError(
+                        f"hypotest knows the {role} of each run.",
+                        f'Remove "{role}".',
+                        code="role_set_by_run",
+                        where=(role,),
+                    )
         command, unused_options = commands.read_command(entry, results.path, owner)
         commands.reject_unused_options(unused_options, owner)
         # A single run is enough if it scores each example, because the examples are then the sample.
         has_seeds = "seeds" in entry or "seeds" in values
         has_examples = results.example or "{example}" in str(values.get("measures"))
         if not (has_seeds or has_examples):
-            raise InputError(f"{owner} has no seeds.", 'Add "seeds: 10" to the plan: the command runs once for each.')
+            raise InputError(
+                f"{owner} has no seeds.",
+                'Add "seeds: 10" to the plan: the command runs once for each.',
+                code="model_without_seeds",
+            )
         seeds = (read_data_and_seeds(values, "the plan") | read_data_and_seeds(entry, owner)).get("seeds", (0,))
         return command, results, ListedModel(seeds=seeds)
 
@@ -104,7 +113,7 @@ def read_command_sections(
     for name, column in sections["columns"].items():
         if "model" in column.captured_roles or "seed" in column.captured_roles:
             remedy = 'Remove it from "column".'
-            raise InputError("hypotest knows the model and seed of each run.", remedy).at(
+            raise InputError("hypotest knows the model and seed of each run.", remedy, code="role_set_by_run").at(
                 "measures", strip_sweep_label(name)
             )
     return sections | {"commands": commands_by_model, "results": results_by_model, "seeds": None}

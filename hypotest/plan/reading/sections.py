@@ -57,7 +57,12 @@ def read_section(
                     entries[full_name] = build(options, f'{ENTRY_NOUNS[section]} "{full_name}"')
                 if len(entries) > MAX_SECTION_ENTRIES:
                     problem = f'with its sweeps written out, "{section}" has over {MAX_SECTION_ENTRIES:,} entries.'
-                    raise InputError(problem, "Sweep over fewer values, or split the plan.", where=(KEY_MARKER,))
+                    raise InputError(
+                        problem,
+                        "Sweep over fewer values, or split the plan.",
+                        code="too_many_entries",
+                        where=(KEY_MARKER,),
+                    )
     return entries
 
 
@@ -66,9 +71,14 @@ def check_entry_name(name: str, section: str) -> None:
     if not name or name != name.strip() or not name.isprintable() or set(name) & set("[]`"):
         problem = f'"{name}" cannot be the name of a {ENTRY_NOUNS[section]}.'
         remedy = "Use a name without backticks, square brackets or outer spaces. A sweep makes names such as a[1]."
-        raise InputError(problem, remedy, where=(KEY_MARKER,))
+        raise InputError(problem, remedy, code="invalid_entry_name", where=(KEY_MARKER,))
     if section == "measures" and name in grammar.REDUCTIONS:
-        raise InputError(f"{name}() already has a meaning in predictions.", "Rename this measure.", where=(KEY_MARKER,))
+        raise InputError(
+            f"{name}() already has a meaning in predictions.",
+            "Rename this measure.",
+            code="reserved_measure_name",
+            where=(KEY_MARKER,),
+        )
 
 
 def read_data_and_seeds(values: dict[str, Any], owner: str) -> dict[str, Any]:
@@ -91,10 +101,16 @@ def _read_seeds(value: Any) -> tuple[int, ...]:
     if isinstance(value, dict):
         count = _digits_to_int(value.get("count"))
         if value.keys() != {"count", "from"} or value["from"] != "timestamp" or not isinstance(count, int):
-            raise InputError("these are no seeds.", 'Write "seeds: 10", or "seeds: {count: 10, from: timestamp}".')
+            raise InputError(
+                "these are no seeds.",
+                'Write "seeds: 10", or "seeds: {count: 10, from: timestamp}".',
+                code="invalid_seeds",
+            )
         if count < 2:
             problem = "one seed cannot show that the results depend on it."
-            raise InputError(problem, "Take two or more from the timestamp.", where=("count",))
+            raise InputError(
+                problem, "Take two or more from the timestamp.", code="too_few_timestamp_seeds", where=("count",)
+            )
         return tuple(PLACEHOLDER_FIRST_SEED + seed for seed in _read_seeds(count))
     value = _digits_to_int(value)
     if isinstance(value, int) and 1 <= value <= MAX_SEEDS:
@@ -104,10 +120,15 @@ def _read_seeds(value: Any) -> tuple[int, ...]:
         raise InputError(
             f"seeds must be a count from 1 to {MAX_SEEDS:,}, or a list of whole numbers from 0 up.",
             'Write "seeds: 10" for 0 to 9, or "seeds: [42, 43, 44]".',
+            code="invalid_seeds",
         )
     seed, count = Counter(seeds).most_common(1)[0]
     if count > 1:
-        raise InputError(f"seed {seed} is listed {count} times.", "List it once: one network is one observation.")
+        raise InputError(
+            f"seed {seed} is listed {count} times.",
+            "List it once: one network is one observation.",
+            code="duplicate_seed",
+        )
     return tuple(sorted(seeds))
 
 

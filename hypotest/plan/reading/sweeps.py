@@ -38,7 +38,11 @@ def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> d
         size = math.prod(len(axis) for axis in axes.values())
         if not axes or size > MAX_SWEEP_MEMBERS:
             problem = f"this sweep has {size if axes else 0:,} members."
-            raise InputError(problem, f"Give it 1 to {MAX_SWEEP_MEMBERS:,}, as in sweep: {{blend: [0, 0.5, 1]}}.")
+            raise InputError(
+                problem,
+                f"Give it 1 to {MAX_SWEEP_MEMBERS:,}, as in sweep: {{blend: [0, 0.5, 1]}}.",
+                code="invalid_sweep_size",
+            )
         entries = {}
         for labels in itertools.product(*axes.values()):
             values = {key: value for key, value in entry.items() if key != "sweep"}
@@ -47,7 +51,11 @@ def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> d
                     values = _set_nested(values, key.split(".", MAX_PLAN_DEPTH), axis[label])
             entries[member_name(name, ", ".join(labels))] = values
         if len(entries) < size:
-            raise InputError("two members of this sweep get the same name.", "Use labels without commas.")
+            raise InputError(
+                "two members of this sweep get the same name.",
+                "Use labels without commas.",
+                code="duplicate_member_name",
+            )
     return entries
 
 
@@ -57,19 +65,21 @@ def _values_by_label(key: str, values: Any, models: Collection[str]) -> dict[str
         return sweep_members(values, models)
     if isinstance(values, dict) and values:
         return values
-    if (
-        not isinstance(values, list)
-        or not values
-        or not all(isinstance(value_item, str | int | float) for value_item in values)
-    ):
+    if not isinstance(values, list) or not values or not all(isinstance(value, str | int | float) for value in values):
         raise InputError(
             f'the sweep over "{key}" needs a list of plain values, but has {describe_value(values)}.',
             "Write a list such as [0, 0.5, 1], or label each value: {short: {epochs: 2}, long: {epochs: 8}}.",
+            code="invalid_sweep_values",
             where=(key,),
         )
     labelled = {str(value): value for value in values}
     if len(labelled) < len(values):
-        raise InputError(f'the sweep over "{key}" repeats a value.', "List each value once.", where=(key,))
+        raise InputError(
+            f'the sweep over "{key}" repeats a value.',
+            "List each value once.",
+            code="duplicate_sweep_value",
+            where=(key,),
+        )
     return labelled
 
 
@@ -77,5 +87,5 @@ def _set_nested(values: Any, path: list[str], value: Any) -> dict[str, Any]:
     """Return a copy of `values` with `value` set at the nested keys in `path`."""
     key, *rest = path
     if not isinstance(values, dict) or (key in values and not rest):
-        raise InputError("this key is both set and swept.", "Keep it in the sweep alone.")
+        raise InputError("this key is both set and swept.", "Keep it in the sweep alone.", code="key_set_and_swept")
     return values | {key: _set_nested(values.get(key, {}), rest, value) if rest else value}

@@ -28,14 +28,19 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], owner: str) -> T
     path = entry.get("path") if isinstance(entry, dict) else entry
     if isinstance(path, list):
         remedy = 'Name several files by a pattern, such as "runs/*.csv".'
-        raise InputError("a table has one path, not a list of them.", remedy, where=())
+        raise InputError("a table has one path, not a list of them.", remedy, code="several_table_paths", where=())
     options = dict(require_mapping({"path": entry} if isinstance(entry, str) else entry, None, owner))
     with errors_under("where"):
         filters = require_mapping(options.get("where"), None, '"where"')
         options["where"] = {column: _read_row_filter(column, value) for column, value in filters.items()}
     if isinstance(options.get("best"), str):
         remedy = f"Write best: {{min: {options['best']}}} or best: {{max: {options['best']}}}."
-        raise InputError('"best" does not say whether lower or higher is better.', remedy, where=("best",))
+        raise InputError(
+            '"best" does not say whether lower or higher is better.',
+            remedy,
+            code="best_needs_direction",
+            where=("best",),
+        )
     # A filter on a quoted number, such as "1.10", compares its column as text.
     text_columns = {str(key_path[1]) for key_path in quoted_numbers if len(key_path) > 1 and key_path[0] == "where"}
     options.setdefault("text", sorted(text_columns))
@@ -70,28 +75,30 @@ def check_table_options(table: TableOptions, columns: Mapping[str, TableMeasure]
     if analysis.unit != "seed":
         problem = f"unit: {analysis.unit} is for networks that hypotest scores itself."
         remedy = 'Remove "unit". To judge over items or tasks, name their column as "example".'
-        raise InputError(problem, remedy).at("analysis", "unit")
+        raise InputError(problem, remedy, code="unit_needs_networks").at("analysis", "unit")
     # For each role that is taken from the headers, the name of a measure whose `column` captures it.
     header_roles = {role: name for name, column in columns.items() for role in column.captured_roles}
     if header_roles:
         for role in (*header_roles, "measure", "value"):
             if getattr(table, role):
                 problem = f'"{role}" is given here, but the headers of a measure take its place.'
-                raise InputError(problem, "Keep one of the two.", where=(role,))
+                raise InputError(problem, "Keep one of the two.", code="role_given_twice", where=(role,))
     for role in header_roles:
         if role in ("example", "cluster"):
             continue
         for name, column in columns.items():
             if role not in column.captured_roles:
                 problem = f'measure "{header_roles[role]}" has the {role} in its headers, but "{name}" does not.'
-                raise InputError(problem, f'Put {{{role}}} into its "column" too.').at(
-                    "measures", strip_sweep_label(name)
-                )
+                raise InputError(
+                    problem, f'Put {{{role}}} into its "column" too.', code="inconsistent_header_roles"
+                ).at("measures", strip_sweep_label(name))
     has_examples = table.example or "example" in header_roles
     if not has_examples and (table.cluster or table.examples or "cluster" in header_roles):
         key = "examples" if table.examples else "cluster"
         remedy = 'Name the column of the items or tasks: example: "COLUMN".'
-        raise InputError(f'"{key}" needs examples.', remedy, where=(key,))
+        raise InputError(f'"{key}" needs examples.', remedy, code="option_needs_examples", where=(key,))
     if has_examples and analysis.folds:
         remedy = 'Remove "folds". To compare over several data sets, take each fold as a seed.'
-        raise InputError("folds and examples cannot be judged together.", remedy).at("analysis", "folds")
+        raise InputError("folds and examples cannot be judged together.", remedy, code="folds_with_examples").at(
+            "analysis", "folds"
+        )

@@ -67,7 +67,9 @@ def require_mapping(values: Any, keys: Collection[str] | None, owner: str) -> di
         remedy = (
             f'Write "key: value" pairs, each with a space after the colon, on indented lines or in {{...}}.{keys_hint}'
         )
-        raise InputError(f"{owner} must be a mapping, not {describe_value(values)}.", remedy, where=())
+        raise InputError(
+            f"{owner} must be a mapping, not {describe_value(values)}.", remedy, code="not_a_mapping", where=()
+        )
     for key, value in values.items():
         if keys is None or key in keys:
             continue
@@ -78,7 +80,7 @@ def require_mapping(values: Any, keys: Collection[str] | None, owner: str) -> di
             remedy = "Put a space after the colon."
         elif value is None and (" " in key or key.isdigit()):
             remedy = "Inside {...} a comma ends a value: put text in quotes, lists in [...], and a point in decimals."
-        raise InputError(f'{owner} has the unknown key "{key}".', remedy, where=(key, KEY_MARKER))
+        raise InputError(f'{owner} has the unknown key "{key}".', remedy, code="unknown_key", where=(key, KEY_MARKER))
     return values
 
 
@@ -112,14 +114,20 @@ def _to_input_error(detail: ErrorDetails, metadata: Mapping[str, Any], owner: st
     description = metadata.get("description", "")
     if detail["type"] == "missing":
         return InputError(
-            f'{owner} lacks "{key}".', f"Add {key}: {description[:1].lower()}{description[1:]}.", where=()
+            f'{owner} lacks "{key}".',
+            f"Add {key}: {description[:1].lower()}{description[1:]}.",
+            code="missing_key",
+            where=(),
         )
+    # Reduce a message such as "Input should be a valid integer, unable to parse ..." to what was expected.
     expected = re.sub(r"^\w+ should be |,.*parse.*|, got a .*", "", detail["msg"]).replace("a valid ", "a ")
     expected = {"a integer": "a whole number", "a string": "text", "a tuple": "a value or a list"}.get(
         expected, expected
     )
     remedy = f"Correct it. {key}: {description[:1].lower()}{description[1:]}."
+    code = "invalid_value"
     if detail["type"] == "literal_error":
+        code = "invalid_choice"
         remedy = suggest_choices(value, re.findall(r"'([^']*)'", expected), "The choices are")
         expected = "one of its choices"
     elif detail["type"].endswith("too_short"):
@@ -128,4 +136,6 @@ def _to_input_error(detail: ErrorDetails, metadata: Mapping[str, Any], owner: st
         remedy = "Write a plain fraction with a decimal point: 0.05 for 5%."
     elif expected == "text" and isinstance(value, dict | list):
         remedy = "Put the text in quotes."
-    return InputError(f'"{key}" of {owner} must be {expected}, but is {describe_value(value)}.', remedy, where=where)
+    return InputError(
+        f'"{key}" of {owner} must be {expected}, but is {describe_value(value)}.', remedy, code=code, where=where
+    )

@@ -57,31 +57,57 @@ class Ablate(Step):
             head_lists = {layer: [heads] if isinstance(heads, int) else heads for layer, heads in self.heads.items()}
             if not head_lists or any(not heads or min(heads) < 0 for heads in head_lists.values()):
                 remedy = "List some heads of each layer, from 0: heads: {7: [3, 9]}."
-                raise InputError('"heads" names no head, or one below 0.', remedy, where=("heads",))
+                raise InputError(
+                    '"heads" names no head, or one below 0.', remedy, code="invalid_head_list", where=("heads",)
+                )
             sorted_heads = {layer: tuple(sorted(set(heads))) for layer, heads in head_lists.items()}
             object.__setattr__(self, "heads", HashableArguments(sorted_heads))
         if self.channels:
             if min(self.channels) < 0:
-                raise InputError("channels are numbered from 0 up.", "Give their numbers.", where=("channels",))
+                raise InputError(
+                    "channels are numbered from 0 up.",
+                    "Give their numbers.",
+                    code="negative_channel_index",
+                    where=("channels",),
+                )
             object.__setattr__(self, "channels", tuple(sorted(set(self.channels))))
         self._check_sites()
         if self.ablate == "patch" and not self.from_:
             remedy = 'Add "from": a condition, such as from: intact, or a column of the data with other texts.'
-            raise InputError("a patch needs a place to take the activations from.", remedy, where=("ablate",))
+            raise InputError(
+                "a patch needs a place to take the activations from.",
+                remedy,
+                code="patch_without_source",
+                where=("ablate",),
+            )
         if self.ablate == "zero" and self.from_:
-            raise InputError('zeros come from nowhere, so "from" would do nothing.', "Remove it.", where=("from",))
+            raise InputError(
+                'zeros come from nowhere, so "from" would do nothing.',
+                "Remove it.",
+                code="option_has_no_effect",
+                where=("from",),
+            )
 
     def _check_sites(self) -> None:
         """Check that the options say where to ablate, and do not mix heads with layers or channels."""
         ablates_heads = bool(self.heads) or self.sweep == "each_head"
         if not (self.layers or ablates_heads):
             remedy = "Add layers: [NAME], or heads: {LAYER: [HEAD]}, or sweep: each_head."
-            raise InputError("this ablation does not say where it acts.", remedy, where=("ablate",))
+            raise InputError(
+                "this ablation does not say where it acts.", remedy, code="ablation_without_sites", where=("ablate",)
+            )
         if self.heads and self.layers:
             remedy = "Give each a condition of its own, and apply them together with a list: both: [first, second]."
-            raise InputError('an ablation takes "layers" or "heads", not both.', remedy, where=("heads",))
+            raise InputError(
+                'an ablation takes "layers" or "heads", not both.', remedy, code="layers_and_heads", where=("heads",)
+            )
         if ablates_heads and (self.channels or self.sweep == "each_channel"):
-            raise InputError("a head is ablated in all its channels.", "Ablate heads or channels.", where=("ablate",))
+            raise InputError(
+                "a head is ablated in all its channels.",
+                "Ablate heads or channels.",
+                code="heads_and_channels",
+                where=("ablate",),
+            )
 
     @property
     def is_random(self) -> bool:

@@ -78,7 +78,11 @@ class ResolvedAblation(Ablate):
         allowed = structure.match_layers(among, "among") if among else None
         if self.channels:
             if allowed:
-                raise InputError('"among" cannot narrow the channels', "Remove it. They are of the same layers.")
+                raise InputError(
+                    '"among" cannot narrow the channels',
+                    "Remove it. They are of the same layers.",
+                    code="among_with_channels",
+                )
             return replace(self, pools=tuple((len(self.channels), (layer,)) for layer in self.layers or ()))
 
         if self.heads:
@@ -96,7 +100,11 @@ class ResolvedAblation(Ablate):
             if available < count:
                 noun = "other head" if self.heads else "other layer"
                 problem = f"its control needs {format_count(count, noun)} of the same kind, but finds {available}"
-                raise InputError(problem, "Ablate fewer, or name those to draw from: among: [NAME or GLOB].")
+                raise InputError(
+                    problem,
+                    "Ablate fewer, or name those to draw from: among: [NAME or GLOB].",
+                    code="too_few_control_sites",
+                )
         return replace(self, pools=tuple((count, pool) for pool, count in draws_by_pool.items()))
 
     def _count_layer_draws(
@@ -126,13 +134,20 @@ class ResolvedAblation(Ablate):
         attention = structure.attention_layers
         if not attention:
             remedy = "Heads are found in modules that have num_heads or the like. Ablate a layer's channels instead."
-            raise InputError("no attention heads can be located", remedy, where=("heads",) if self.heads else ())
+            raise InputError(
+                "no attention heads can be located",
+                remedy,
+                code="no_attention_heads",
+                where=("heads",) if self.heads else (),
+            )
         if not self.heads:
             scope = structure.match_layers(self.layers, "layers") if self.layers else attention
             layers = [layer for layer in attention if is_within(layer, scope)]
             if not layers:
                 remedy = f"Its attention layers are: {format_list(attention, 6)}."
-                raise InputError("these layers hold no attention heads", remedy, where=("layers",))
+                raise InputError(
+                    "these layers hold no attention heads", remedy, code="no_heads_in_layers", where=("layers",)
+                )
             return {layer: tuple(range(structure.modules_by_name[layer].heads)) for layer in layers}
 
         heads_by_layer: dict[str, set[int]] = {}
@@ -143,12 +158,19 @@ class ResolvedAblation(Ablate):
                 candidates = [layer for layer in attention if is_within(layer, [key])]
             if len(candidates) != 1:
                 remedy = suggest_choices(key, attention, f"They are numbered 0 to {len(attention) - 1}, and called")
-                raise InputError(f'"{key}" is not one of the attention layers', remedy, where=("heads", key))
+                raise InputError(
+                    f'"{key}" is not one of the attention layers',
+                    remedy,
+                    code="unknown_attention_layer",
+                    where=("heads", key),
+                )
             layer = candidates[0]
             head_count = structure.modules_by_name[layer].heads
             if heads[-1] >= head_count:
                 remedy = f"It has {format_count(head_count, 'head')}, numbered from 0."
-                raise InputError(f'there is no head {heads[-1]} in "{layer}"', remedy, where=("heads", key))
+                raise InputError(
+                    f'there is no head {heads[-1]} in "{layer}"', remedy, code="unknown_head", where=("heads", key)
+                )
             heads_by_layer.setdefault(layer, set()).update(heads)
         return {layer: tuple(sorted(heads_by_layer[layer])) for layer in attention if layer in heads_by_layer}
 
@@ -176,7 +198,9 @@ def _channel_members(
         channels = step.channels or range(structure.modules_by_name[layer].channels)
         if not channels:
             remedy = 'List them under "channels", or run this where the data is, which shows their number.'
-            raise InputError(f'the channels of "{layer}" cannot be counted', remedy, where=("sweep",))
+            raise InputError(
+                f'the channels of "{layer}" cannot be counted', remedy, code="channel_count_unknown", where=("sweep",)
+            )
         for channel in channels:
             label = f"{layer}:{channel}" if len(layers) > 1 else str(channel)
             yield label, (layer, channel)

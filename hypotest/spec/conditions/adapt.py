@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import InlineText, describe_function, format_count, format_number
+from hypotest.spec.notes import Note
 from hypotest.spec.options import option
 
 TENT_LR = 1e-3
@@ -34,11 +35,12 @@ class AdaptationStep(Step):
 
     def find_notes(
         self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
-    ) -> Iterator[str]:
+    ) -> Iterator[Note]:
         if self.is_random:
-            yield (
+            yield Note(
+                "stream_order_matters",
                 f'Under "{name}" each batch also depends on those before it. Only several seeds show how much the '
-                "order of the stream matters."
+                "order of the stream matters.",
             )
 
 
@@ -57,7 +59,12 @@ class Adapt(AdaptationStep):
             if self.adapt == "tent":
                 object.__setattr__(self, key, getattr(self, key) or default)
             elif getattr(self, key):
-                raise InputError(f'"{key}" is for tent, as batch statistics take no step.', "Remove it.", where=(key,))
+                raise InputError(
+                    f'"{key}" is for tent, as batch statistics take no step.',
+                    "Remove it.",
+                    code="option_has_no_effect",
+                    where=(key,),
+                )
 
     @property
     def is_random(self) -> bool:

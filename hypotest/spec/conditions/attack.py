@@ -25,10 +25,17 @@ class NormBall(Options):
 
     def __post_init__(self) -> None:
         if (self.l2 is None) == (self.linf is None):
-            raise InputError("a ball has one radius.", "Write ball: {linf: 8/255} or ball: {l2: 0.5}.", where=())
+            raise InputError(
+                "a ball has one radius.",
+                "Write ball: {linf: 8/255} or ball: {l2: 0.5}.",
+                code="ball_needs_one_radius",
+                where=(),
+            )
         if self.linf and self.linf > 1:
             problem = f"pixels lie in [0, 1], so none can change by {self.linf:g}."
-            raise InputError(problem, f"For 8-bit levels, write {self.linf:g}/255.", where=("linf",))
+            raise InputError(
+                problem, f"For 8-bit levels, write {self.linf:g}/255.", code="radius_in_pixel_levels", where=("linf",)
+            )
 
     @property
     def radius(self) -> float:
@@ -71,19 +78,30 @@ class Attack(Step):
     def __post_init__(self) -> None:
         if self.attack == "fgsm" and self.steps not in (None, 1):
             raise InputError(
-                f"fgsm takes one step, not {self.steps}.", 'Remove "steps", or write attack: i_fgsm.', where=("steps",)
+                f"fgsm takes one step, not {self.steps}.",
+                'Remove "steps", or write attack: i_fgsm.',
+                code="fgsm_with_several_steps",
+                where=("steps",),
             )
         if self.confidence is not None and self.loss != "cw_margin":
-            raise InputError('"confidence" is for "loss: cw_margin".', "Remove it.", where=("confidence",))
+            raise InputError(
+                '"confidence" is for "loss: cw_margin".',
+                "Remove it.",
+                code="option_has_no_effect",
+                where=("confidence",),
+            )
         if self.smoothing and self.smoothing % 2 == 0:
             raise InputError(
                 f"the Gaussian's width must be odd, not {self.smoothing}.",
                 "Write 3, 5, 7 or the like.",
+                code="even_smoothing_width",
                 where=("smoothing",),
             )
         if self.ball.linf and self.step and self.step > 1 and self.step > 2.5 * self.ball.linf:
             problem = f"pixels lie in [0, 1], so no step can change one by {self.step:g}."
-            raise InputError(problem, f"For 8-bit levels, write {self.step:g}/255.", where=("step",))
+            raise InputError(
+                problem, f"For 8-bit levels, write {self.step:g}/255.", code="step_in_pixel_levels", where=("step",)
+            )
         self._fill_defaults()
 
     def _fill_defaults(self) -> None:

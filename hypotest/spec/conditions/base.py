@@ -17,6 +17,7 @@ from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import KeyPath
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.kinds import Kind, SplitLookup
+from hypotest.spec.notes import Note
 
 StepTarget = Literal["statistics", "outputs", "activations", "network", "images", "labels"]
 """What a step modifies. "statistics" are those of the normalisation layers, and "images" includes text inputs."""
@@ -244,7 +245,7 @@ class Step(Kind):
 
     def find_notes(
         self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
-    ) -> Iterable[str]:
+    ) -> Iterable[Note]:
         """Return notes for the report about this step's trials on one model.
 
         Args:

@@ -34,7 +34,9 @@ class Corruption(Step):
                 suggest_choices(self.corruption, CORRUPTIONS, "Built in")
                 + ' For CIFAR-10-C\'s files, add "path: FOLDER".'
             )
-            raise InputError(f'"{self.corruption}" is not a corruption.', remedy, where=("corruption",))
+            raise InputError(
+                f'"{self.corruption}" is not a corruption.', remedy, code="unknown_corruption", where=("corruption",)
+            )
 
     @property
     def extra_data(self) -> DataOptions | None:

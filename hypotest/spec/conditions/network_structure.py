@@ -63,7 +63,7 @@ class NetworkStructure:
                 remedy = suggest_choices(pattern, self.modules_by_name, "Its layers are")
                 if any(name.startswith(f"{pattern}.") for name in self.modules_by_name):
                     remedy = f'That is a list of layers, and has no output of its own. Write "{pattern}.*".'
-                raise InputError(f'"{pattern}" matches no layer', remedy, where=(key, index))
+                raise InputError(f'"{pattern}" matches no layer', remedy, code="unknown_layer", where=(key, index))
             for name in matches:
                 parent = name.rpartition(".")[0]
                 if not is_within(parent, matches):

@@ -22,10 +22,15 @@ class StatisticsSample(Options):
 
     def __post_init__(self) -> None:
         if self.data and not self.images:
-            raise InputError('a sample of other data needs "images".', "Say how many to draw.", where=("data",))
+            raise InputError(
+                'a sample of other data needs "images".',
+                "Say how many to draw.",
+                code="sample_size_missing",
+                where=("data",),
+            )
         if self.data and self.data.normalize:
             problem = "a sample of other data is normalised as the model's own is."
-            raise InputError(problem, 'Remove "normalize".', where=("data", "normalize"))
+            raise InputError(problem, 'Remove "normalize".', code="sample_data_normalized", where=("data", "normalize"))
 
     def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
         """Return a copy that identifies `data` by its content hash instead of by its options, if the hash is known."""

@@ -13,6 +13,7 @@ from hypotest.spec.data import AUGMENTATIONS, DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list, format_number
 from hypotest.spec.kinds import SplitLookup
+from hypotest.spec.notes import Note
 from hypotest.spec.options import option
 
 MAX_INITIAL_EMA_WEIGHT = 0.1
@@ -67,9 +68,8 @@ class Swap(Step):
     )
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "batch", self.statistics_request.batch
-        )  # Fill in the default, which depends on the estimator.
+        # Fill in the default batch size, which depends on the estimator.
+        object.__setattr__(self, "batch", self.statistics_request.batch)
 
     @property
     def statistics_request(self) -> StatisticsRequest:
@@ -105,11 +105,9 @@ class Swap(Step):
 
     @property
     def layer_sweep(self) -> SweepDescription | None:
-        return (
-            SweepDescription(_SWEEP_CAPTIONS[self.sweep], self.sweep == "each_layer", "norm layer")
-            if self.sweep
-            else None
-        )
+        if not self.sweep:
+            return None
+        return SweepDescription(_SWEEP_CAPTIONS[self.sweep], self.sweep == "each_layer", "norm layer")
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         if not self.sample:
@@ -146,6 +144,7 @@ class Swap(Step):
                 raise InputError(
                     f'condition "{name}" swaps "{pattern}", which matches no norm layer of {owner}.',
                     suggest_choices(pattern, layers, "The norm layers are"),
+                    code="unknown_layer",
                 ).at("conditions", name, "layers", index)
 
     def replaces_all_statistics(self, layers: Sequence[str]) -> bool:
@@ -159,15 +158,16 @@ class Swap(Step):
 
     def find_notes(
         self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
-    ) -> Iterator[str]:
+    ) -> Iterator[Note]:
         if self.estimator != "ema":
             return
         images = self.statistics_request.images_per_estimate(sizes, classes)
         initial_weight = (1 - EMA_MOMENTUM) ** math.ceil(images / self.statistics_request.batch)
         if initial_weight > MAX_INITIAL_EMA_WEIGHT:
-            yield (
+            yield Note(
+                "moving_average_unconverged",
                 f'Under "{name}" the moving average of model "{model}" sees about {images:,} images, so '
-                f"{initial_weight:.0%} of each statistic is still its starting value of 0 or 1."
+                f"{initial_weight:.0%} of each statistic is still its starting value of 0 or 1.",
             )
 
     def describe(self) -> str:

@@ -6,6 +6,7 @@ from typing import Self
 
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.kinds import SplitLookup
+from hypotest.spec.notes import Note
 from hypotest.spec.options import Options, option
 
 
@@ -37,11 +38,12 @@ class Temperature(Step):
 
     def find_notes(
         self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
-    ) -> Iterator[str]:
+    ) -> Iterator[Note]:
         if has_gaps:
-            yield (
+            yield Note(
+                "no_best_temperature",
                 f'Some trials under "{name}" have no value. A network that makes no error on '
-                "the temperature's split has no best temperature; a larger split may help."
+                "the temperature's split has no best temperature; a larger split may help.",
             )
 
     def describe(self) -> str:

@@ -186,5 +186,8 @@ def check_range(bounds: tuple[float, ...] | None) -> None:
     """Raise `InputError` unless the `range` option is None or two increasing numbers."""
     if bounds is not None and (len(bounds) != 2 or bounds[0] >= bounds[1]):
         raise InputError(
-            f"a range is two numbers, the lesser first, not {list(bounds)}.", "Write range: [0, 1].", where=("range",)
+            f"a range is two numbers, the lesser first, not {list(bounds)}.",
+            "Write range: [0, 1].",
+            code="invalid_range",
+            where=("range",),
         )

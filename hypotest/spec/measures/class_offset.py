@@ -27,6 +27,7 @@ class ClassOffset(Measure):
             raise InputError(
                 f'takes "{name}" at {required_layer}, which model "{model}" does not have.',
                 suggest_choices(self.layer, layers, "Its norm layers are"),
+                code="unknown_layer" if layers else "no_norm_layers",
             )
         return replace(self, layer=self.layer or layers[0])
 

@@ -53,7 +53,9 @@ class Membership(Measure):
     def reject_unused_options(self) -> None:
         if self.measure == "membership_auc" and "fpr" in non_default_fields(self):
             problem = '"fpr" does nothing to membership_auc, which covers all rates.'
-            raise InputError(problem, "Remove it, or measure membership_tpr.", where=("fpr",))
+            raise InputError(
+                problem, "Remove it, or measure membership_tpr.", code="option_has_no_effect", where=("fpr",)
+            )
 
     def describe(self) -> str:
         if self.measure == "membership_auc":

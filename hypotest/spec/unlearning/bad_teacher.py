@@ -26,7 +26,7 @@ class BadTeacher(MixedBatchMethod, SgdMethod):
         super().reject_unused_options()
         if self.retain_share and "forget_weight" in non_default_fields(self):
             problem = '"forget_weight" does nothing with "retain_share", under which all images of a batch weigh alike.'
-            raise InputError(problem, "Remove one of them.", where=("forget_weight",))
+            raise InputError(problem, "Remove one of them.", code="option_has_no_effect", where=("forget_weight",))
 
     def _fill_template(self, template: str) -> str:
         if self.retain_share:

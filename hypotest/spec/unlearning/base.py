@@ -61,7 +61,9 @@ class UnlearningMethod(Kind):
     def reject_unused_options(self) -> None:
         if not self.repair_steps and "repair_lr" in non_default_fields(self):
             problem = '"repair_lr" does nothing without "repair_steps".'
-            raise InputError(problem, "Add the one, or remove the other.", where=("repair_lr",))
+            raise InputError(
+                problem, "Add the one, or remove the other.", code="option_has_no_effect", where=("repair_lr",)
+            )
 
     def describe(self) -> InlineText:
         augmentation = f", with {AUGMENTATIONS[self.augment]}" if self.augment != "none" else ""

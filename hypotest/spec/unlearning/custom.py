@@ -24,7 +24,12 @@ class CustomMethod(UnlearningMethod):
         super().reject_unused_options()
         if self.augment != "none" and not self.repair_steps:
             problem = "your function gets the images as they are, and makes its own batches."
-            raise InputError(problem, 'Remove "augment", and augment in the function.', where=("augment",))
+            raise InputError(
+                problem,
+                'Remove "augment", and augment in the function.',
+                code="option_has_no_effect",
+                where=("augment",),
+            )
 
     def describe(self) -> InlineText:
         return [
