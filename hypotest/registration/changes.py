@@ -32,16 +32,15 @@ class PlanChange:
     def __str__(self) -> str:
         if self.before is None:
             return f"{self.dotted_path}: added {self.after}"
-        return (
-            f"{self.dotted_path}: removed"
-            if self.after is None
-            else f"{self.dotted_path}: {self.before} -> {self.after}"
-        )
+        if self.after is None:
+            return f"{self.dotted_path}: removed"
+        return f"{self.dotted_path}: {self.before} -> {self.after}"
 
 
 def diff_plans(before: Plan, after: Plan) -> list[PlanChange]:
     """Return the differences between two plans."""
-    if before.table and after.table and before.table.text is None:  # Locks of format 1 did not store quotations.
+    # Locks of format 1 did not store the `text` of a table, so it cannot be compared.
+    if before.table and after.table and before.table.text is None:
         after = replace(after, table=replace(after.table, text=None))
     return list(_diff_values(_plan_as_written(before), _plan_as_written(after), ()))
 
@@ -59,12 +58,12 @@ def diff_versions(before: PlanVersion, after: PlanVersion) -> list[PlanChange]:
     input_changes = list(map(describe_input_change, after.input_changes))
     layer_changes = [
         *_diff_values(before.layers, after.layers, ("norm layers",)),
-        *_diff_values(_parts_by_name(before), _parts_by_name(after), ("layers",)),
+        *_diff_values(_modules_by_name(before), _modules_by_name(after), ("layers",)),
     ]
     return [*diff_plans(before.plan, after.plan), *input_changes] or layer_changes
 
 
-def _parts_by_name(version: PlanVersion) -> dict[str, dict[str, Any]]:
+def _modules_by_name(version: PlanVersion) -> dict[str, dict[str, Any]]:
     return {model: {part.name: to_plan_dict(part) for part in parts} for model, parts in version.parts.items()}
 
 
@@ -100,11 +99,10 @@ def _plan_as_written(plan: Plan) -> dict[str, Any]:
 
 
 def _diff_values(before: Any, after: Any, where: KeyPath) -> Iterator[PlanChange]:
-    # The exact type check excludes `Arguments`, a subclass of dict that is compared as a whole.
+    # The exact type check excludes `HashableArguments`, a subclass of dict that is compared as a whole.
     if type(before) is dict and type(after) is dict:
         for key in before | after:
             yield from _diff_values(before.get(key), after.get(key), (*where, key))
     elif before != after:
-        yield PlanChange(
-            where, *(None if value in (None, ()) else format_flow_style(value) for value in (before, after))
-        )
+        old_text, new_text = (None if value in (None, ()) else format_flow_style(value) for value in (before, after))
+        yield PlanChange(where, old_text, new_text)

@@ -110,7 +110,7 @@ def require_no_credentials(text: str, file: object, remedy: str, *, is_code: boo
         problem = (
             f'the value that starts with "{credentials[0].value[:3]}" looks like a credential, and would be published.'
         )
-        raise InputError(problem, remedy, file=file, line=line)
+        raise InputError(problem, remedy, code="credential_in_text", file=file, line=line)
 
 
 def _find_assigned_credentials(text: str, is_code: bool) -> Iterator[Credential]:

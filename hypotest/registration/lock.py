@@ -92,7 +92,10 @@ class Lock:
             return cls("", path, salt)
         except OSError as error:
             raise InputError(
-                f"the lock cannot be read: {error.strerror}.", "Check its permissions.", file=path
+                f"the lock cannot be read: {error.strerror}.",
+                "Check its permissions.",
+                code="file_unreadable",
+                file=path,
             ) from None
 
     @property
@@ -250,7 +253,10 @@ class Lock:
             RunError: If another process has changed the file since it was read.
         """
         if Lock.read(path).text != self.text:
-            raise RunError(f"{path} was changed by another process just now. Run the command again.")
+            raise RunError(
+                f"{path} was changed by another process just now. Run the command again.",
+                code="lock_changed_concurrently",
+            )
         lines = [self._serialize_entry(entry, private_pattern)]
         # Parsing it first ensures that an unreadable lock is never saved.
         extended = Lock(f"{self.text}{lines[0]}", path)
@@ -280,33 +286,45 @@ class Lock:
     def _load_line(self, line: str, number: int) -> None:
         """Verify one line of the file and add its entry to `entries`."""
 
-        def line_error(problem: str, remedy: str = _RESTORE_REMEDY) -> InputError:
-            return InputError(problem, remedy, file=self._name, line=number)
+        def line_error(problem: str, remedy: str = _RESTORE_REMEDY, *, code: str) -> InputError:
+            return InputError(problem, remedy, code=code, file=self._name, line=number)
 
         try:
             parts = json.loads(line)
             values = parts["entry"]
             private = parts.get("private", {})
             if parts["hash"] != _hash_entry(values):
-                raise line_error("this entry of the lock does not match its hash: it was changed after it was written.")
+                raise line_error(
+                    "this entry of the lock does not match its hash: it was changed after it was written.",
+                    code="lock_entry_edited",
+                )
             if values["previous"] != self._last_hash():
-                raise line_error("the lock's chain breaks here: an earlier entry was changed, moved or removed.")
+                raise line_error(
+                    "the lock's chain breaks here: an earlier entry was changed, moved or removed.",
+                    code="lock_chain_broken",
+                )
             if values["format"] not in range(1, CURRENT_FORMAT + 1):
                 raise line_error(
-                    f"this lock has format {values['format']}.", "Install the later release that wrote it."
+                    f"this lock has format {values['format']}.",
+                    "Install the later release that wrote it.",
+                    code="lock_format_too_new",
                 )
             self.is_anonymous |= "private" not in parts
             if self._has_salt and private.get("salt", self._private_texts.salt) != self._private_texts.salt:
-                raise line_error("this entry has another salt than those before it.")
+                raise line_error("this entry has another salt than those before it.", code="lock_salt_mismatch")
             self._has_salt |= "salt" in private
             self._private_texts.salt = private.get("salt", self._private_texts.salt)
             for token, text in private.get("values", {}).items():
                 if not self._private_texts.token_matches(token, text):
-                    raise line_error(f'"{text}" is not what this entry of the lock sealed.')
+                    raise line_error(
+                        f'"{text}" is not what this entry of the lock sealed.', code="lock_private_text_edited"
+                    )
                 self._private_texts.texts[token] = text
             for token, text in private.get("redacted", {}).items():
                 if PLACEHOLDER not in text:
-                    raise line_error(f'"{text}" is not what this entry of the lock sealed.')
+                    raise line_error(
+                        f'"{text}" is not what this entry of the lock sealed.', code="lock_private_text_edited"
+                    )
                 self._private_texts.texts[token] = text
                 self.is_redacted = True
             values = self.migration.upgrade(self._private_texts.restore(values) | {"hash": parts["hash"]})
@@ -319,13 +337,17 @@ class Lock:
             else:
                 self.version_of(entry)  # Raises StopIteration if the entry names an unknown version.
             if isinstance(entry, TimestampEntry) and not self._apply_timestamp(entry):
-                raise line_error("this timestamp does not fit the version that it names.")
+                raise line_error(
+                    "this timestamp does not fit the version that it names.", code="lock_timestamp_mismatch"
+                )
         except ValidationError:
             raise line_error(
-                "this entry uses options that are unknown here.", "Install the release that wrote it."
+                "this entry uses options that are unknown here.",
+                "Install the release that wrote it.",
+                code="lock_unknown_options",
             ) from None
         except (ValueError, TypeError, KeyError, AttributeError, StopIteration, RecursionError):
-            raise line_error("this line is not an entry of a hypotest lock.") from None
+            raise line_error("this line is not an entry of a hypotest lock.", code="lock_line_malformed") from None
         assert isinstance(entry, LockEntry)
         self.entries.append(entry)
         self.text += f"{line}\n"

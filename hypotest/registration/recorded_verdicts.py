@@ -22,18 +22,18 @@ class PastVerdict(NamedTuple):
 def with_registered_verdicts(statuses: Statuses, lock: Lock) -> Statuses:
     """Return the statuses with the verdict that each withdrawn hypothesis had while it was confirmatory."""
     withdrawn = []
-    assigned: set[tuple[str, str]] = set()  # The name and the hash of values of each verdict that has been used.
+    used_verdicts: set[tuple[str, str]] = set()  # The name and the hash of values of each verdict that has been used.
     for hypothesis in statuses.withdrawn:
         candidates = [
             verdict
             for verdict in _confirmatory_verdicts(hypothesis, lock)
-            if (hypothesis.name, verdict.values) not in assigned
+            if (hypothesis.name, verdict.values) not in used_verdicts
         ]
         if candidates:
             first = next((verdict for verdict in candidates if verdict.is_complete), candidates[-1])
             # The same values may have been judged again, for example after another hypothesis joined the family.
             last = [verdict for verdict in candidates if verdict.values == first.values][-1]
-            assigned.add((hypothesis.name, last.values))
+            used_verdicts.add((hypothesis.name, last.values))
             hypothesis = replace(
                 hypothesis, registered=RegisteredVerdict(verdict=last.verdict, n=last.n, p_value=last.p_value)
             )

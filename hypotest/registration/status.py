@@ -13,6 +13,7 @@ from typing import Literal
 from hypotest.plan.schema import Hypothesis
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 
 Status = Literal["confirmatory", "exploratory", "retrospective"]
 
@@ -34,14 +35,16 @@ class RegisteredVerdict:
 class WithdrawnHypothesis:
     """A hypothesis that was confirmatory when a trial ran, and has since been dropped or altered.
 
-    It stays in the family with p = 1, so withdrawing a hypothesis cannot make the others easier to support.
+    It stays in the family of hypotheses with p = 1, so withdrawing it cannot make the others easier to support.
     """
 
     name: str
     predict: tuple[str, ...]
     margin: float
     fate: Literal["dropped", "altered"]
+    """It is "dropped" if its name has left the plan, and "altered" if the name is still there."""
     registered: RegisteredVerdict | None = None
+    """The verdict that it got while it was confirmatory, if the lock has one."""
 
 
 @dataclass(frozen=True)
@@ -187,7 +190,7 @@ def find_late_controls(
 
 def describe_dropped_hypotheses(
     judged: Sequence[HypothesisDefinition], current: Sequence[HypothesisDefinition]
-) -> list[str]:
+) -> list[Note]:
     """Return a note that names the hypotheses in `judged` that have left the plan, or an empty list.
 
     `judged` holds hypotheses that were not confirmatory. These leave the family when they leave the plan, which makes
@@ -195,14 +198,16 @@ def describe_dropped_hypotheses(
     """
     names = {definition.name for definition in current}
     predictions = {definition.prediction for definition in current}
-    gone = dict.fromkeys(old.name for old in judged if old.name not in names and old.prediction not in predictions)
-    if not gone:
+    removed_names = dict.fromkeys(
+        old.name for old in judged if old.name not in names and old.prediction not in predictions
+    )
+    if not removed_names:
         return []
-    return [
-        f"Judged in an earlier run, then removed from the plan: {format_list(gone)}. "
-        "Only confirmatory hypotheses stay in "
-        "the correction when they are removed, so the remaining verdicts had an easier test."
-    ]
+    text = (
+        f"Judged in an earlier run, then removed from the plan: {format_list(removed_names)}. Only confirmatory "
+        "hypotheses stay in the correction when they are removed, so the remaining verdicts had an easier test."
+    )
+    return [Note("judged_hypotheses_removed", text)]
 
 
 def _find_unmatched(

@@ -83,8 +83,8 @@ class TimestampReply:
     def first_seed(self) -> int:
         """The first seed that is derived from the signature.
 
-        Anyone can change a reply's unsigned parts, or negate the s of an ECDSA signature, without invalidating the
-        reply. The seed depends on neither, so it cannot be redrawn in these ways.
+        Anyone can change a reply's unsigned parts, or negate `s` in an ECDSA signature `(r, s)`, without invalidating
+        the reply. The seed depends on neither, so it cannot be redrawn in these ways.
         """
         signature = self._signer["signature"].native
         if isinstance(self._key, ec.EllipticCurvePublicKey):
@@ -134,10 +134,8 @@ class TimestampReply:
         stated_digest: Any = next(
             attribute["values"][0].native for attribute in attributes if attribute["type"].native == "message_digest"
         )
-        if (
-            stated_digest
-            != hashlib.new(algorithm.name, bytes(self._signed_data["encap_content_info"]["content"])).digest()
-        ):
+        signed_content = bytes(self._signed_data["encap_content_info"]["content"])
+        if stated_digest != hashlib.new(algorithm.name, signed_content).digest():
             raise InvalidSignature
         signature, signed_bytes = self._signer["signature"].native, attributes.untag().dump()
         if isinstance(self._key, rsa.RSAPublicKey):
@@ -171,9 +169,13 @@ def load_trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
                 text = content if pem.detect(content) else pem.armor("CERTIFICATE", content)
                 roots += x509.load_pem_x509_certificates(text)
         except OSError as error:
-            raise InputError(f"this file cannot be read: {error.strerror}.", remedy, file=file) from None
+            raise InputError(
+                f"this file cannot be read: {error.strerror}.", remedy, code="file_unreadable", file=file
+            ) from None
         except ValueError:
-            raise InputError("this file holds no certificate.", remedy, file=file) from None
+            raise InputError(
+                "this file holds no certificate.", remedy, code="no_certificate_in_file", file=file
+            ) from None
     return roots
 
 
@@ -182,7 +184,11 @@ def validate_authority_url(url: str) -> None:
     with suppress(ValueError):
         if urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname:
             return
-    raise InputError(f'"{url}" is no address of an authority.', "Give --timestamp a URL with http:// or https://.")
+    raise InputError(
+        f'"{url}" is no address of an authority.',
+        "Give --timestamp a URL with http:// or https://.",
+        code="invalid_authority_url",
+    )
 
 
 def fetch_timestamp(url: str, lock: Lock) -> TimestampEntry:
@@ -223,16 +229,18 @@ def fetch_timestamp(url: str, lock: Lock) -> TimestampEntry:
             raise TimestampReplyError("it answers another request")
     except requests.RequestException as error:
         problem = f"did not answer in {TIMEOUT} s" if isinstance(error, requests.Timeout) else "gave no whole reply"
-        raise _authority_error(url, f"{problem} ({type(error).__name__})") from None
+        raise _authority_error(url, f"{problem} ({type(error).__name__})", code="authority_unreachable") from None
     except TimestampReplyError as error:
-        raise _authority_error(url, f"gave a reply that cannot be used: {error}") from None
+        raise _authority_error(
+            url, f"gave a reply that cannot be used: {error}", code="invalid_timestamp_reply"
+        ) from None
     seed = reply.first_seed if has_placeholder_seeds(version.plan) else None
     return TimestampEntry(version=version.hash, reply=content.hex(), first_seed=seed)
 
 
-def _authority_error(url: str, problem: str) -> RunError:
+def _authority_error(url: str, problem: str, *, code: str) -> RunError:
     remedy = "The lock is as it was. Check the address and try again, or use another authority."
-    return RunError(f"The timestamp authority at {urlsplit(url).hostname} {problem}.\n{remedy}")
+    return RunError(f"The timestamp authority at {urlsplit(url).hostname} {problem}.\n{remedy}", code=code)
 
 
 def verify_timestamp(stamp: TimestampEntry, lock: Lock, roots: Sequence[x509.Certificate]) -> bool:

@@ -87,7 +87,11 @@ def find_function_files(plan: Plan, folder: Path) -> dict[str, Path]:
             with errors_under(*where):
                 files[plan_path] = path = resolve_path(plan_path, folder)
                 if not path.is_file():
-                    raise InputError(f"the Python file {path} does not exist.", "Paths start at the plan's folder.")
+                    raise InputError(
+                        f"the Python file {path} does not exist.",
+                        "Paths start at the plan's folder.",
+                        code="file_not_found",
+                    )
                 parse_python(path.read_bytes(), path)
     return dict(sorted(files.items()))
 
@@ -147,4 +151,6 @@ def parse_python(content: bytes, file: Path) -> ast.Module:
             return ast.parse(content)
     except (SyntaxError, ValueError) as error:
         problem = f"this is not valid Python: {getattr(error, 'msg', error)}."
-        raise InputError(problem, "Correct it.", file=file, line=getattr(error, "lineno", None)) from None
+        raise InputError(
+            problem, "Correct it.", code="invalid_python", file=file, line=getattr(error, "lineno", None)
+        ) from None

@@ -65,7 +65,7 @@ class Workspace:
         else:
             folder = Path(out).expanduser()
         if folder.exists() and not folder.is_dir():
-            raise InputError("this is a file, not a folder.", "Give --out a folder.", file=folder)
+            raise InputError("this is a file, not a folder.", "Give --out a folder.", code="out_is_a_file", file=folder)
         self.trials_folder = folder / "trials" / self.path.stem
         self.analysis_folder = folder / "analysis" / self.path.stem
 
@@ -129,7 +129,10 @@ class Workspace:
         if plan_changes:
             remedy = f'Undo the change, or record it: hypotest amend "{self.path}" --reason "..."'
             error = InputError(
-                f"the plan differs from its locked version:{_format_changes(plan_changes)}", remedy, file=self.path
+                f"the plan differs from its locked version:{_format_changes(plan_changes)}",
+                remedy,
+                code="plan_changed_since_lock",
+                file=self.path,
             )
             error.line = self.file.line_of(plan_changes[0].where)
             raise error
@@ -150,7 +153,7 @@ class Workspace:
             )
         listed = _format_changes(list(map(describe_input_change, changed)))
         problem = f"the study differs from its locked version, because these inputs have changed:{listed}"
-        return InputError(problem, remedy, file=self.path)
+        return InputError(problem, remedy, code="inputs_changed_since_lock", file=self.path)
 
     def append(self, entry: LockEntry, request_timestamp: Callable[[Lock], TimestampEntry] | None = None) -> None:
         """Append an entry to the lock, with the texts that could identify the author replaced by hashes."""
@@ -164,7 +167,8 @@ class Workspace:
         """Append a run to the lock and return its entry. A run that resumes an earlier run reuses that entry."""
         for earlier in reversed(self.lock.runs_with_results):
             has_same_inputs = (earlier.version, earlier.inputs, earlier.table) == (run.version, run.inputs, run.table)
-            if has_same_inputs and not run.found and not run.is_rerun:
+            has_unexplained_trials = bool(run.found)  # The store holds trials that no run in this lock made.
+            if has_same_inputs and not has_unexplained_trials and not run.is_rerun:
                 return earlier
         commit = _find_first_commit(self.lock_path, run.version)
         self.append(dataclasses.replace(run, commit=commit))

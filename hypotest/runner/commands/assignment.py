@@ -66,31 +66,32 @@ class CommandAssignment(Assignment):
         return self.store, self.version, [recipe.key for recipe in self.recipes.values()]
 
     def run_tasks(self, worker_number: int, tasks: Iterable[Task], gauge: ProgressReporter) -> Iterator[Task]:
-        runs = RunRecorder(self.setup)
+        recorder = RunRecorder(self.setup)
         store = RunStore(self.store)
-        variables = runs.state.environment | {name: value for name, value in self.thread_variables.items() if value}
+        variables = recorder.state.environment | {name: value for name, value in self.thread_variables.items() if value}
         variables = assign_gpu(variables, self.device, None if self.is_alone else worker_number)
         for task in tasks:
             gauge.begin(f"{task}: running its command")
             recipe = self.recipes[task]
-            runs.state.refresh()
-            runs.journal.refresh()
-            if not store.find_finished(recipe, runs):  # A job that Slurm has requeued may have finished it already.
-                expected = _expected_inputs(recipe, runs)
-                runs.require_unchanged(expected)
-                _run_attempt(recipe, store.begin_attempt(recipe, self.version), variables, runs, expected)
+            recorder.state.refresh()
+            recorder.journal.refresh()
+            if not store.find_finished(recipe, recorder):  # A job that Slurm has requeued may have finished it already.
+                expected = _expected_inputs(recipe, recorder)
+                recorder.require_unchanged(expected)
+                _run_attempt(recipe, store.begin_attempt(recipe, self.version), variables, recorder, expected)
             gauge.advance(1)
             yield task
 
 
-def _expected_inputs(recipe: RunRecipe, runs: RunRecorder) -> InputRecord:
+def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
     """Return the inputs that this run is known to have, with the hashes that they had when the study started."""
-    expected = build_declared_record(dataclasses.replace(recipe.declared, listed=_exclusions(recipe)), runs.state)
-    for path in runs.setup.small_files.keys() & set(recipe.declared.argument_paths):
-        key = InputKey("file", runs.state.project.name_of(path))
+    expected = build_declared_record(dataclasses.replace(recipe.declared, listed=_exclusions(recipe)), recorder.state)
+    for path in recorder.setup.small_files.keys() & set(recipe.declared.argument_paths):
+        key = InputKey("file", recorder.state.project.name_of(path))
         if key in expected:
-            expected[key] = runs.setup.small_files[path][1]
-    for record in runs.records_with_results([recipe.revision]):
+            _, digest_at_start = recorder.setup.small_files[path]
+            expected[key] = digest_at_start
+    for record in recorder.records_with_results([recipe.revision]):
         earlier_inputs = ((key, digest) for key, digest in record.items() if not recipe.declared.excludes(key.name))
         expected.update(itertools.islice(earlier_inputs, _MAX_INPUTS_CHECKED_BEFORE_RUN))
     return expected
@@ -101,32 +102,30 @@ def _exclusions(recipe: RunRecipe) -> tuple[str, ...]:
 
 
 def _run_attempt(
-    recipe: RunRecipe, attempt: CommandAttempt, variables: dict[str, str], runs: RunRecorder, expected: InputRecord
+    recipe: RunRecipe, attempt: CommandAttempt, variables: dict[str, str], recorder: RunRecorder, expected: InputRecord
 ) -> None:
     """Run the command and record its outcome. Raise if its inputs changed meanwhile, or it read a stale file."""
-    signatures_before = (
-        {path: file_signature(str(path)) for path in recipe.external_output.find_paths()}
-        if recipe.external_output
-        else {}
-    )
+    signatures_before: dict[Path, str] = {}
+    if recipe.external_output:
+        signatures_before = {path: file_signature(str(path)) for path in recipe.external_output.find_paths()}
     version = attempt.record.version
-    outputs = runs.state.outputs
-    event_log = runs.begin_event_log(attempt.record.name, version, recipe.revision)
+    outputs = recorder.state.outputs
+    event_log = recorder.begin_event_log(attempt.record.name, version, recipe.revision)
     writer = outputs.begin(hash_command(recipe.command), expected)
-    context = dataclasses.replace(runs.make_context(recipe.declared, event_log.stat().st_ctime_ns), writer=writer)
+    context = dataclasses.replace(recorder.make_context(recipe.declared, event_log.stat().st_ctime_ns), writer=writer)
     failure = INTERRUPTED
     try:
         failure = _run_supervised(recipe, attempt, variables, event_log, outputs.write_log_path(writer))
     finally:  # Record what the run has read and written, even after Ctrl-C.
-        runs.state.refresh()
-        observed = analyze_events(read_event_log(event_log), context, runs.state)
+        recorder.state.refresh()
+        observed = analyze_events(read_event_log(event_log), context, recorder.state)
         observed.record_outputs(writer, outputs)
-        conflicts = runs.find_conflicts(observed.record)
+        conflicts = recorder.find_conflicts(observed.record)
         if observed.stale_files or conflicts:
             attempt.save_outcome("read an outdated file" if observed.stale_files else "ran while its inputs changed")
         else:
-            _save_results(recipe, attempt, failure, observed, signatures_before, runs)
-        runs.end_event_log(event_log)
+            _save_results(recipe, attempt, failure, observed, signatures_before, recorder)
+        recorder.end_event_log(event_log)
     if observed.stale_files:
         raise stale_files_error(observed.stale_files)
     if conflicts:
@@ -138,9 +137,8 @@ def _run_supervised(
 ) -> str:
     """Run the command under the supervisor script. Return how it failed, or an empty string after a success."""
     arguments = [expand_argument(word) for word in recipe.command.build_argv(recipe.seed, str(attempt.out))]
-    may_trace = os.environ.get(TRACE_VARIABLE) != "0" and UNTRACEABLE_LAUNCHERS.isdisjoint(
-        map(os.path.basename, arguments)
-    )
+    uses_untraceable_launcher = not UNTRACEABLE_LAUNCHERS.isdisjoint(map(os.path.basename, arguments))
+    may_trace = os.environ.get(TRACE_VARIABLE) != "0" and not uses_untraceable_launcher
     settings = supervisor.SupervisorSettings(
         recipe.command.timeout or 0, str(attempt.log), LOG_BYTES, str(event_log), str(write_log), may_trace
     )
@@ -174,7 +172,7 @@ def _save_results(
     failure: str,
     observed: RunObservation,
     signatures_before: dict[Path, str],
-    runs: RunRecorder,
+    recorder: RunRecorder,
 ) -> None:
     """Collect the results if the run succeeded, and save its journal entry and its attempt record."""
     digests = {}
@@ -190,5 +188,5 @@ def _save_results(
         failure = "" if digests else NO_RESULT
     wrote_nothing = failure == NO_RESULT and not observed.written and not attempt.output_files()
     has_results = not (wrote_nothing or _SPONTANEOUS_FAILURE.fullmatch(failure))
-    journal_id = runs.add_run(attempt.record.version, recipe.revision, observed.record, has_results=has_results)
+    journal_id = recorder.add_run(attempt.record.version, recipe.revision, observed.record, has_results=has_results)
     attempt.save_outcome(failure, digests=digests, inputs=journal_id, has_results=has_results)

@@ -40,7 +40,7 @@ class RunRecipe:
         seed: The seed.
         output: The path or pattern of the result that the command should write.
         folder: The plan's folder, in which the command runs.
-        revision: The revision of the command's inputs.
+        revision: The name of one state of the command's inputs (see `LockedInput`).
         declared: The inputs that the plan declares for this run.
         legacy: What the store key is computed from instead, if the revision was locked before format 3.
     """
@@ -72,14 +72,13 @@ class RunRecipe:
 
     def output_pattern(self, out: Path) -> PathPattern:
         """Return the pattern that matches the results in an attempt's output folder."""
-        return (
-            PathPattern(out, self.external_output.tail)
-            if self.external_output
-            else PathPattern.parse(self._output_path[1:], out)
-        )
+        if self.external_output:
+            return PathPattern(out, self.external_output.tail)
+        return PathPattern.parse(self._output_path[1:], out)  # Skip the slash that follows {out}.
 
     @property
     def _output_path(self) -> str:
+        """`output` with its placeholders filled in, and with an empty string for {out}."""
         return fill_placeholders(self.output, self.command.placeholder_values(self.seed, ""))
 
 
@@ -187,5 +186,7 @@ class RunStore(Store):
         try:
             attempt.out.mkdir(parents=True)
         except OSError as error:
-            raise RunError(f"{attempt.out} could not be made: {error.strerror}. Check that disk.") from error
+            raise RunError(
+                f"{attempt.out} could not be made: {error.strerror}. Check that disk.", code="write_failed"
+            ) from error
         return attempt.save_outcome(INTERRUPTED)

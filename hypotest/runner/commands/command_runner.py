@@ -30,6 +30,7 @@ from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.spec.errors import InputError
 from hypotest.spec.execution import ExecutionOptions, count_usable_cores
 from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressTracker
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
@@ -46,7 +47,7 @@ class CommandRunner:
 
     def __init__(self, workspace: Workspace, version: PlanVersion, tracker: InputTracker) -> None:
         self._workspace = workspace
-        self._runs = tracker.runs
+        self._recorder = tracker.runs
         self._store = RunStore(tracker.runs.setup.store)
         self.recipes = {
             Task(model, seed): RunRecipe(
@@ -72,7 +73,7 @@ class CommandRunner:
         """Return the successful attempt of a run, or None if the run is not finished."""
         recipe = self.recipes[task]
         if recipe.key not in self._finished:
-            attempt = self._store.find_finished(recipe, self._runs)
+            attempt = self._store.find_finished(recipe, self._recorder)
             if attempt:
                 self._finished[recipe.key] = attempt
         return self._finished.get(recipe.key)
@@ -86,7 +87,7 @@ class CommandRunner:
         attempt = self.find_finished(task)
         legacy = self.recipes[task].legacy
         if attempt and attempt.record.inputs:
-            return self._runs.get_record(attempt.record.inputs, original=original)
+            return self._recorder.get_record(attempt.record.inputs, original=original)
         return legacy.inputs if attempt and legacy else {}
 
     def run(self, tasks: Iterable[Task], version: str, check_first: Callable[[Task], None] | None = None) -> None:
@@ -112,7 +113,7 @@ class CommandRunner:
         for task in unique_tasks:
             attempt = self.find_finished(task)
             if attempt and attempt.record.inputs:
-                self._runs.carry_over(attempt.record.inputs, version, recipes[task].revision)
+                self._recorder.carry_over(attempt.record.inputs, version, recipes[task].revision)
 
         def is_pending(task: Task) -> bool:
             """Return whether a run is unfinished, and has not already failed during this invocation."""
@@ -136,13 +137,14 @@ class CommandRunner:
                 checked_models.add(task.model)
                 check_first(task)
 
-        def unfinished() -> Sequence[Task]:
+        def list_unfinished() -> Sequence[Task]:
+            """Handle the runs that have ended since the last call, and return the others."""
             for task in [task for task in pending if not is_pending(task)]:
                 on_end(task)
             return list(pending)
 
         if execution.slurm:
-            slurm.run_on_slurm(assignment, unfinished, execution.slurm, execution.workers, meter)
+            slurm.run_on_slurm(assignment, list_unfinished, execution.slurm, execution.workers, meter)
         elif workers > 1:
             run_locally(assignment, list(pending), workers, meter, on_end)
         else:
@@ -155,7 +157,7 @@ class CommandRunner:
         other._store = RunStore(folder)
         other._finished = {}
         other.started = set()
-        other._runs = RunRecorder(dataclasses.replace(self._runs.setup, store=folder), self._runs.state)
+        other._recorder = RunRecorder(dataclasses.replace(self._recorder.setup, store=folder), self._recorder.state)
         other._failed_earlier = set()
         return other
 
@@ -178,7 +180,8 @@ class CommandRunner:
             "wrote no such value" if self.find_finished(task) else attempt.record.failure or "had its results altered"
         )
         log = f"trials/*/store/{attempt.log.relative_to(self._store.folder).as_posix()}"
-        return f'The command of "{task.model}" {failure} for seed {task.seed}; its log is {log}.'
+        text = f'The command of "{task.model}" {failure} for seed {task.seed}; its log is {log}.'
+        return Note("command_gave_no_value", text)
 
     def all_failed_without_results(self, version: str) -> bool:
         """Return whether commands were started under this version, and all of them failed without any result."""
@@ -231,10 +234,10 @@ class CommandRunner:
 
     def _require_no_stale_files(self) -> None:
         """Raise if earlier runs read a cache file that is now stale, before new runs waste time on it."""
-        stale = self._runs.find_stale_files()
+        stale = self._recorder.find_stale_files()
         if not stale:
             return
-        project = self._runs.state.project
+        project = self._recorder.state.project
         for declared in {recipe.declared for recipe in self.recipes.values()}:
             # A file that the plan lists as an input, or excludes from the inputs, is not treated as a cache.
             listed = declared.listed_files(project)
@@ -247,12 +250,13 @@ class CommandRunner:
         """Warn of a failed run and quote the end of its log, unless a similar failure was shown already."""
         lines = attempt.read_log_tail()
         last_line = "".join(lines[-1:]).replace(str(attempt.folder), "")
+        # Numbers and memory addresses differ between runs that fail for the same reason.
         failure_pattern = attempt.record.failure + re.sub(r"0x[0-9a-f]+|[\d.]+", "", last_line)
         if failure_pattern not in self._failures_shown:
             self._failures_shown.add(failure_pattern)
             quoted = "".join(f"\n  {line}" for line in lines)
             log = f"The end of its log {attempt.log}:{quoted}" if lines else f"Its log {attempt.log} is empty."
-            meter.warn(f"The command of {task} {attempt.record.failure}. {log}")
+            meter.warn(Note("command_failed", f"The command of {task} {attempt.record.failure}. {log}"))
 
     def _validate_execution(self, execution: ExecutionOptions) -> None:
         """Raise if the device does not exist, or if parallel runs would write to the same file."""
@@ -267,7 +271,9 @@ class CommandRunner:
                 if runs_per_output[self.recipes[task].external_output] > 1:
                     problem = f'several runs write to "{self.recipes[task].output}", so they cannot go on side by side.'
                     remedy = "Run them one at a time on this machine, or have each write under {out}."
-                    raise InputError(problem, remedy).at("models", strip_sweep_label(task.model))
+                    raise InputError(problem, remedy, code="runs_share_output_file").at(
+                        "models", strip_sweep_label(task.model)
+                    )
 
     def _build_assignment(
         self, recipes: dict[Task, RunRecipe], version: str, execution: ExecutionOptions
@@ -283,7 +289,7 @@ class CommandRunner:
             threads=execution.threads or default_threads,
             recipes=recipes,
             version=version,
-            setup=self._runs.setup,
+            setup=self._recorder.setup,
             thread_variables=thread_variables,
             device="auto" if execution.slurm else execution.device,
             is_alone=not execution.slurm and (execution.workers or 1) == 1,

@@ -25,9 +25,9 @@ def expand_argument(argument: str) -> str:
 
 def build_search_path() -> str:
     """Return the PATH for commands. Unless a virtual environment is active, `python` is the one that runs hypotest."""
-    is_active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_DEFAULT_ENV", "base") != "base"
+    has_active_environment = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_DEFAULT_ENV", "base") != "base"
     folders = os.get_exec_path()
-    if not is_active:
+    if not has_active_environment:
         folders = [str(Path(sys.executable).parent), *folders]
     return os.pathsep.join(folders)
 
@@ -39,9 +39,8 @@ def is_python(word: str) -> bool:
 
 def find_program(name: str, folder: Path) -> Path | None:
     """Return the location of a program, or None. A name with a slash is relative to `folder`, and others use PATH."""
-    location = (
-        shutil.which(folder / name) if re.search(r"[/\\]", name) else shutil.which(name, path=build_search_path())
-    )
+    has_slash = re.search(r"[/\\]", name)
+    location = shutil.which(folder / name) if has_slash else shutil.which(name, path=build_search_path())
     return Path(location) if location else None
 
 
@@ -59,12 +58,18 @@ def assign_gpu(variables: Mapping[str, str], device: str, worker: int | None) ->
     """
     match = re.fullmatch(r"auto|mps|cpu|cuda(?::([0-9]+))?", device)
     if not match:
-        raise InputError(f'"{device}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.")
+        raise InputError(
+            f'"{device}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.", code="unknown_device"
+        )
     if device == "cpu":
         return {**variables, _GPU_VARIABLE: ""}
     gpus = _list_gpus(variables) if worker is not None or "cuda" in device else []
     if "cuda" in device and int(match[1] or 0) >= len(gpus):
-        raise InputError(f'there is no device "{device}" on this machine.', "Leave --device out, or use cpu.")
+        raise InputError(
+            f'there is no device "{device}" on this machine.',
+            "Leave --device out, or use cpu.",
+            code="device_not_available",
+        )
     number = int(match[1]) if match[1] else worker
     return {**variables, _GPU_VARIABLE: gpus[number % len(gpus)]} if gpus and number is not None else dict(variables)
 

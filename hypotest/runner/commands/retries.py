@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from hypotest.registration.entries import RecordedAttempt
 from hypotest.registration.lock import Lock
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 
 
-def describe_retries(lock: Lock) -> Iterator[str]:
+def describe_retries(lock: Lock) -> Iterator[Note]:
     """Yield a note that lists the repeated runs, if there are any.
 
     Repeating a run until it gives the desired result would bias the study, so every retry is reported.
@@ -22,7 +23,8 @@ def describe_retries(lock: Lock) -> Iterator[str]:
             f'"{attempt.model}" for seed {attempt.seed} {attempt.failure or "had finished already"}'
             for attempt in retried
         )
-        yield (
+        yield Note(
+            "commands_retried",
             f"Commands were started again, {format_count(len(retried), 'retry', 'retries')} in all: "
-            f"{format_list(causes, 4)}."
+            f"{format_list(causes, 4)}.",
         )

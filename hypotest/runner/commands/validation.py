@@ -17,9 +17,10 @@ from hypotest.runner.inputs.project import Project
 from hypotest.spec.commands import CommandOptions, find_placeholders
 from hypotest.spec.errors import InputError, errors_under, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.notes import Note
 
 
-def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator[str]:
+def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator[Note]:
     """Raise an error for a command that is certain to fail, and yield warnings for likely mistakes.
 
     Args:
@@ -46,21 +47,25 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
             problem = f'the program "{words[0]}" of model "{model}" is not found, or may not be run.'
             remedy = "Install it, activate its environment, or name a script's interpreter in front of it."
             if runs_here:
-                raise InputError(problem, remedy).at("models", model, "command")
-            yield f"Here, {problem} {remedy}"
+                raise InputError(problem, remedy, code="program_not_found").at("models", model, "command")
+            yield Note("program_not_found", f"Here, {problem} {remedy}")
         python_scripts = [script for script in scripts if script.suffix == ".py"]
         if executable and executable.name.startswith("python") and executable.parent == Path(sys.executable).parent:
             # The scripts run on this same interpreter, so a syntax error here is one there too.
             for script in python_scripts:
                 parse_python(script.read_bytes(), script)
         if len(seeds) > 1 and "seed" not in find_placeholders(command.command):
-            yield (
+            yield Note(
+                "command_without_seed",
                 f'The command of model "{model}" does not get {{seed}}. Unless it draws a new one each time, its runs '
-                "will be copies of one result."
+                "will be copies of one result.",
             )
         unknown_flags = _find_unknown_flags(command, python_scripts, project)
         if unknown_flags:
-            yield f'The script of model "{model}" does not seem to take {format_list(unknown_flags)}.'
+            yield Note(
+                "unknown_script_flags",
+                f'The script of model "{model}" does not seem to take {format_list(unknown_flags)}.',
+            )
 
 
 def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> Iterator[Path]:
@@ -79,7 +84,7 @@ def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> It
                 f"Commands run in the plan's folder. {suggest_choices(path.name, similar_names, 'The folder has')} "
             )
             remedy += f'If it is only there where the command runs, add code: ["!{value}"].'
-            raise InputError(f"the command names {path}, which does not exist.", remedy)
+            raise InputError(f"the command names {path}, which does not exist.", remedy, code="file_not_found")
 
 
 def _find_unknown_flags(command: CommandOptions, scripts: list[Path], project: Project) -> list[str]:

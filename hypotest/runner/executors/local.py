@@ -17,6 +17,7 @@ from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.executors.worker import WorkerMessage
 from hypotest.spec.errors import HypotestError, RunError
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressTracker
 
 ATTEMPTS = 3
@@ -61,7 +62,8 @@ def run_locally(
             if assignment.can_resume:
                 raise error
             if busy and not errors:
-                meter.warn(f"No further {assignment.noun} is started, and those under way will finish. {error}")
+                text = f"No further {assignment.noun} is started, and those under way will finish. {error}"
+                meter.warn(Note("stopping_after_error", text))
             errors.append(error)
 
         def assign_next_task(number: int, worker: _Worker | None = None) -> None:
@@ -90,7 +92,8 @@ def run_locally(
                 exit_description = worker.describe_exit()
                 deaths[task] += 1
                 if deaths[task] < ATTEMPTS:
-                    meter.warn(f"The worker for {task} {exit_description}. Another goes on from what was stored.")
+                    text = f"The worker for {task} {exit_description}. Another goes on from what was stored."
+                    meter.warn(Note("worker_replaced", text))
                     pending.appendleft(task)
                 else:
                     abandoned[task] = exit_description
@@ -117,7 +120,8 @@ def run_locally(
         )
         raise RunError(
             f"Workers died {ATTEMPTS} times on {task_list}.\n"
-            "SIGKILL mostly means too little memory: try fewer --workers. The others are finished and kept."
+            "SIGKILL mostly means too little memory: try fewer --workers. The others are finished and kept.",
+            code="workers_kept_dying",
         )
 
 
@@ -140,7 +144,9 @@ class _Worker:
                 env=os.environ | variables,
             )
         except OSError as error:
-            raise RunError(f"A worker could not be started: {error}. Try fewer --workers.") from error
+            raise RunError(
+                f"A worker could not be started: {error}. Try fewer --workers.", code="worker_not_started"
+            ) from error
         self._reader = threading.Thread(target=self._read_messages, args=(inbox,), daemon=True)
         self._reader.start()
         threading.Thread(target=self._wait_for_exit, args=(inbox,), daemon=True).start()

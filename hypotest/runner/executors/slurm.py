@@ -25,6 +25,7 @@ from hypotest.runner.executors.local import run_locally
 from hypotest.spec.errors import HypotestError, InputError, RunError
 from hypotest.spec.execution import Slurm
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 from hypotest.spec.progress import Progress, ProgressTracker
 
 _SLURM_CONFIG_VARIABLES = ("SLURM_CONF", "SLURM_CLUSTERS")
@@ -43,10 +44,16 @@ SQUEUE_RETRY_SECONDS = 600
 def require_slurm() -> None:
     """Raise an `InputError` unless submitit and Slurm's programs are available."""
     if importlib.util.find_spec("submitit") is None:
-        raise InputError("--executor slurm needs submitit.", 'Install it: pip install "submitit>=1.5".')
+        raise InputError(
+            "--executor slurm needs submitit.", 'Install it: pip install "submitit>=1.5".', code="missing_library"
+        )
     for program in ("sbatch", "squeue", "srun"):
         if not shutil.which(program):
-            raise InputError(f"--executor slurm needs {program}, which is not here.", "Run it on a login node.")
+            raise InputError(
+                f"--executor slurm needs {program}, which is not here.",
+                "Run it on a login node.",
+                code="slurm_not_found",
+            )
 
 
 def run_on_slurm(
@@ -79,7 +86,9 @@ def run_on_slurm(
         jobs = _submit(name, assignment, tasks, options, workers)
         _wait_for_array(name, list_unfinished, meter)
     except KeyboardInterrupt:
-        meter.warn(f"What was submitted to Slurm goes on. To stop it: scancel --name {name}")
+        meter.warn(
+            Note("slurm_jobs_continue", f"What was submitted to Slurm goes on. To stop it: scancel --name {name}")
+        )
         raise
     except InputError as error:  # The first results have shown a mistake in the plan.
         error.remedy += f"\nWhat was submitted to Slurm goes on. To stop it: scancel --name {name}"
@@ -150,7 +159,7 @@ def _submit(
             array_parallelism=max(1, workers // workers_per_job) if workers else len(batches),
             signal_delay_s=30,
             stderr_to_stdout=True,
-            wckey=None,  # Clusters that track wckeys reject submitit's default (submitit issues 1632 and 1758).
+            wckey=None,  # Clusters that track this accounting key reject submitit's default value.
             additional_parameters=extra_options if "no_requeue" in extra_options else {"requeue": True} | extra_options,
         )
         # Inside an allocation, the jobs would otherwise inherit that allocation's SLURM_ variables.
@@ -159,7 +168,9 @@ def _submit(
             jobs = executor.submit_array([_ArrayJob(assignment, batch, workers_per_job) for batch in batches])
     except (FailedJobError, FailedSubmissionError, OSError) as error:
         remedy = "Check --partition, --gpus, --time, --memory and --sbatch, and the free space under --out."
-        raise RunError(f"The jobs could not be submitted: {str(error).strip()}\n{remedy}") from error
+        raise RunError(
+            f"The jobs could not be submitted: {str(error).strip()}\n{remedy}", code="slurm_submission_failed"
+        ) from error
     return list(zip(jobs, batches, strict=True))
 
 
@@ -228,7 +239,10 @@ def _count_queued_jobs(name: str) -> Counter[str]:
             break
         is_temporary = "contact" in result.stderr or "timed out" in result.stderr
         if time.monotonic() > deadline or not is_temporary:
-            raise RunError(f"squeue failed: {result.stderr.strip()}\nOnce it works, the same command goes on.")
+            raise RunError(
+                f"squeue failed: {result.stderr.strip()}\nOnce it works, the same command goes on.",
+                code="squeue_failed",
+            )
         time.sleep(MAX_POLL_SECONDS)
     lines = (line.strip().partition(" ") for line in result.stdout.splitlines())
     return Counter(f"waiting ({reason})" if state == "PENDING" else state.lower() for state, _, reason in lines)
@@ -251,7 +265,8 @@ def _unfinished_tasks_error(
     task_list = format_list((f"({task})" for task in remaining), 5)
     return RunError(
         f"Slurm left {format_count(len(remaining), noun)} unfinished: {task_list}.\n{hint}\n"
-        "Finished work is kept. The same command submits the rest."
+        "Finished work is kept. The same command submits the rest.",
+        code="slurm_tasks_unfinished",
     )
 
 

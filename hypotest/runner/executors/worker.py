@@ -34,8 +34,8 @@ class WorkerMessage(NamedTuple):
     error: Exception | None = None
 
 
-class _ProgressReporter:
-    """A `Gauge` that forwards progress to the parent process, in batches."""
+class _ForwardingReporter:
+    """A `ProgressReporter` that forwards progress to the parent process, in batches."""
 
     def __init__(self, send: Callable[[WorkerMessage], None]) -> None:
         self._send = send
@@ -77,14 +77,20 @@ def main() -> None:
 
     from hypotest.spec.errors import HypotestError, RunError
 
-    reporter = _ProgressReporter(send)
+    reporter = _ForwardingReporter(send)
     try:
         for _ in assignment.run_tasks(number, iter(tasks.get, None), reporter):
             reporter.report(finished=True)
     except HypotestError as error:
         send(WorkerMessage(error=error))
     except Exception:
-        send(WorkerMessage(error=RunError(f"A worker failed. Finished work is kept.\n{traceback.format_exc()}")))
+        send(
+            WorkerMessage(
+                error=RunError(
+                    f"A worker failed. Finished work is kept.\n{traceback.format_exc()}", code="worker_failed"
+                )
+            )
+        )
     _exit_immediately()
 
 

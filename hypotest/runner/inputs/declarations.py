@@ -14,6 +14,7 @@ from hypotest.runner.commands.environment import VARIABLE_PATTERN, expand_argume
 from hypotest.runner.inputs.project import Project, is_within
 from hypotest.spec.commands import CommandOptions
 from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.notes import Note
 
 _OUT_PLACEHOLDER = "\0"
 """Substituted for {out}, so that the arguments which refer to the output folder can be skipped."""
@@ -93,7 +94,7 @@ def extract_paths(word: str) -> Iterator[str]:
         yield re.sub(r"^@|(?<=\.py):[\w.]+$", "", value)
 
 
-def check_listed_entries(key: str, entries: Sequence[str], project: Project) -> Iterator[str]:
+def check_listed_entries(key: str, entries: Sequence[str], project: Project) -> Iterator[Note]:
     """Check that each entry of the plan's `code` or `inputs` (chosen by `key`) matches a file.
 
     An unmatched entry of `code` raises an `InputError`. For `inputs` a warning is yielded instead, since the file may
@@ -104,8 +105,13 @@ def check_listed_entries(key: str, entries: Sequence[str], project: Project) -> 
             if entry.startswith("!") or next(_expand_entry(entry, project), None):
                 continue
             if key == "code":
-                raise InputError(f'"code" lists "{entry}", which holds no file.', "Paths start at the plan's folder.")
-        yield f'"inputs" lists "{entry}", which holds no file yet. Paths start at the plan\'s folder.'
+                raise InputError(
+                    f'"code" lists "{entry}", which holds no file.',
+                    "Paths start at the plan's folder.",
+                    code="file_not_found",
+                )
+        text = f'"inputs" lists "{entry}", which holds no file yet. Paths start at the plan\'s folder.'
+        yield Note("listed_input_missing", text)
 
 
 def _expand_entry(entry: str, project: Project) -> Iterator[str]:

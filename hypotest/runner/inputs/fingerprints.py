@@ -58,7 +58,8 @@ class FingerprintCache:
         if path in self._fresh:
             self._earlier[path] = self._fresh[path]
         self._fresh[path] = expected_signature, digest
-        if int(expected_signature.rpartition(":")[2]) < time.time_ns() - _MIN_AGE_NANOSECONDS:
+        changed_at = int(expected_signature.rpartition(":")[2])  # A signature ends with the ctime.
+        if changed_at < time.time_ns() - _MIN_AGE_NANOSECONDS:
             self._saved[path] = expected_signature, digest
             self._is_saved = False
         return digest
@@ -72,9 +73,8 @@ class FingerprintCache:
 
     @cached_property
     def _file(self) -> Path:
-        return (
-            get_cache_folder() / "fingerprints" / f"{hashlib.sha256(os.fsencode(self._project)).hexdigest()[:32]}.json"
-        )
+        project_hash = hashlib.sha256(os.fsencode(self._project)).hexdigest()[:32]
+        return get_cache_folder() / "fingerprints" / f"{project_hash}.json"
 
     @cached_property
     def _saved(self) -> dict[str, Fingerprint]:

@@ -54,6 +54,7 @@ class JournalEntry(NamedTuple):
     version: str
     """The hash of the plan's version under which the entry was made."""
     revision: str
+    """The name of one state of the inputs of a command or Python file (see `LockedInput`)."""
     record: str
     """The identifier of the record in the journal's `RecordFolder`."""
     has_results: bool = True
@@ -125,7 +126,8 @@ class Journal:
     def _replacements(self) -> dict[str, JournalEntry]:
         """Map the identifier of each replaced entry to its replacement. The latest version's replacement wins."""
         replacing = [entry for entry in self._entries.values() if entry.replaces and entry.version in self.versions]
-        return {entry.replaces: entry for entry in sorted(replacing, key=lambda e: self.versions.index(e.version))}
+        replacing.sort(key=lambda entry: self.versions.index(entry.version))
+        return {entry.replaces: entry for entry in replacing}
 
 
 def _hash_content(content: bytes) -> str:

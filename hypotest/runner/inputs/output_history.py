@@ -64,13 +64,13 @@ class OutputHistory:
         for file in self._folder.glob("*.json"):
             with suppress(OSError, ValueError, TypeError):  # Its run may have just ended, and removed it.
                 writer = previous.get(file.stem)
-                if writer is None or writer.marks is None:
+                if writer is None or writer.marks is None:  # It is new, or had not finished at the last refresh.
                     writer = WriterRun(**json.loads(file.read_bytes()))
                 self._writers[writer.name] = writer
                 names = self._written_so_far(writer) if writer.marks is None else writer.marks
                 for name in names:
                     by_file[name].append(writer)
-        self._by_file = {name: sorted(writers, key=lambda w: -w.time) for name, writers in by_file.items()}
+        self._by_file = {name: sorted(writers, key=lambda run: -run.time) for name, writers in by_file.items()}
 
     def begin(self, command: str, record: InputRecord) -> WriterRun:
         """Register a run that is about to start. The run logs its writes to `write_log_path`."""
@@ -91,11 +91,13 @@ class OutputHistory:
 
     def finish(self, writer: WriterRun, record: InputRecord, paths: Iterable[str], edited: Iterable[str]) -> None:
         """Record the files that the run has left, and the inputs that it turned out to have."""
-        marks = {self._project.name_of(path): _hash_file_ends(path) for path in paths}
-        if marks:
-            names = sorted(map(self._project.name_of, edited))
+        file_hashes = {self._project.name_of(path): _hash_file_ends(path) for path in paths}
+        if file_hashes:
+            edited_names = sorted(map(self._project.name_of, edited))
             record_id = self.records.put(record)
-            self._save(dataclasses.replace(writer, record=record_id, time=time.time(), marks=marks, edited=names))
+            self._save(
+                dataclasses.replace(writer, record=record_id, time=time.time(), marks=file_hashes, edited=edited_names)
+            )
         else:
             (self._folder / f"{writer.name}.json").unlink(missing_ok=True)
         self.write_log_path(writer).unlink(missing_ok=True)

@@ -95,14 +95,15 @@ class InstalledPackages:
         site = self._find_site(os.path.dirname(path))
         if site is None:
             return None
-        first, *inner = path[len(site) + 1 :].split(os.sep)
-        if first.endswith((".dist-info", ".egg-info", ".pth")) or first.startswith(_LOADED_AT_EVERY_START):
+        first_part, *inner_parts = path[len(site) + 1 :].split(os.sep)
+        if first_part.endswith((".dist-info", ".egg-info", ".pth")) or first_part.startswith(_LOADED_AT_EVERY_START):
             return []
-        top_level = (inner[0] if first == "__pycache__" and inner else first).partition(".")[0]
+        top_level = (inner_parts[0] if first_part == "__pycache__" and inner_parts else first_part).partition(".")[0]
         owners = self._top_levels(site).get(top_level)
-        if owners and len(owners) > 1 and inner:  # Several packages share a namespace, such as google/ or nvidia/.
-            owners = [owner for owner in owners if f"{first}/{inner[0]}" in owner.record_text]
-        if owners is None or (inner and not os.path.isdir(os.path.join(site, first))):
+        # Several packages may share a namespace, such as google/ or nvidia/.
+        if owners and len(owners) > 1 and inner_parts:
+            owners = [owner for owner in owners if f"{first_part}/{inner_parts[0]}" in owner.record_text]
+        if owners is None or (inner_parts and not os.path.isdir(os.path.join(site, first_part))):
             return None
         return [(owner.name, site) for owner in owners if owner.name not in _HYPOTEST_DISTRIBUTIONS]
 

@@ -1,4 +1,8 @@
-"""Turn a run's events into its record: the inputs that the run had, each with its hash at that time."""
+"""Turn a run's events into its record: the inputs that the run had, each with its hash at that time.
+
+An *event* is one observed action of the run, such as opening a file (see `events`). A file's *signature* is its size
+and modification times. A file is *stale* if an earlier run wrote it from inputs that have changed since.
+"""
 
 import dataclasses
 import itertools
@@ -120,15 +124,16 @@ def build_declared_record(declared: DeclaredInputs, state: InputState) -> InputR
     }
 
 
-def stale_files_error(outdated: dict[str, str]) -> InputError:
+def stale_files_error(stale_files: dict[str, str]) -> InputError:
     """Return the error for stale files, given each file's name and the change that made it stale."""
-    lines = [f"\n  {name}, written before a change to {cause}" for name, cause in list(outdated.items())[:10]]
-    name = next(iter(outdated))
+    lines = [f"\n  {name}, written before a change to {cause}" for name, cause in list(stale_files.items())[:10]]
+    name = next(iter(stale_files))
     return InputError(
         f"the runs read files that an earlier run wrote from other inputs:{''.join(lines)}",
         "Delete those files or move them away, so that they are made again. If a file does not depend on what changed, "
         f'as with a download, list it or its folder in the plan: inputs: ["{name}"]. If it has no effect on the '
         f'results, leave it out: inputs: ["!{name}"].',
+        code="stale_files_read",
         where=(),
     )
 
@@ -403,8 +408,10 @@ class _RecordBuilder:
     def _add_absences(self) -> None:
         """Add the files that the run looked for and did not find, since creating one could change its result."""
         for path, _ in self._other_events[events.MISS]:
-            is_near = self._project.contains(path) or any(is_within(path, folder) for folder in self._locations)
-            if not is_near or not self._project.may_be_input(path) or self._is_own_output(path):
+            is_in_known_folder = self._project.contains(path) or any(
+                is_within(path, folder) for folder in self._locations
+            )
+            if not is_in_known_folder or not self._project.may_be_input(path) or self._is_own_output(path):
                 continue
             if self._state.packages.find_owners(path) is None and not self._is_excluded(path):
                 self._observation.record.update({InputKey("absence", name): MISSING for name in self._names_of(path)})

@@ -1,6 +1,7 @@
 """Record the inputs of runs in the journal, and decide which stored runs are still valid.
 
-The main process and each worker have their own `RunRecorder`.
+The main process and each worker have their own `RunRecorder`. The docstring of `hypotest.runner.inputs` explains the
+terms *record* and *revision*, and `journal` describes the journal.
 """
 
 import json
@@ -177,5 +178,6 @@ def changed_during_run_error(keys: Iterable[InputKey]) -> RunError:
     """Return the error for inputs that changed while the study was running."""
     return RunError(
         f"{format_list((key.label for key in keys), 5)} changed during the run. Finished work is kept.\n"
-        'Undo the change and run again, or record it with "hypotest amend".'
+        'Undo the change and run again, or record it with "hypotest amend".',
+        code="inputs_changed_during_run",
     )

@@ -43,6 +43,13 @@ class InputDifference(NamedTuple):
     after: str
 
 
+class _Interpreter(NamedTuple):
+    """A Python interpreter's version, or None if it could not be started, and its `sys.path`."""
+
+    version: str | None
+    search_path: list[str]
+
+
 class InputState:
     """The current state of inputs on this machine. Each hash is cached until `refresh` is called.
 
@@ -105,7 +112,7 @@ class InputState:
         """
         if in_process:
             return HYPOTEST_ORIGIN if site in self._hypotest_search_path else self.project.name_of(site) or "."
-        return "" if site in self._command_python[1] else self.project.name_of(site) or "."
+        return "" if site in self._command_python.search_path else self.project.name_of(site) or "."
 
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.environment.get("PATH"))
@@ -163,16 +170,16 @@ class InputState:
 
     def _package_version(self, key: InputKey) -> str | None:
         if key.name == "python":
-            return None if key.origin else self._command_python[0]
+            return None if key.origin else self._command_python.version
         if key.origin in ("", HYPOTEST_ORIGIN):
-            sites = self._hypotest_search_path if key.origin else self._command_python[1]
+            sites = self._hypotest_search_path if key.origin else self._command_python.search_path
         else:
             site = self.project.path_of(key.origin, self.environment)
             sites = [site] if site and os.path.isdir(site) else []
         return (self.packages.find_version(key.name, sites) or MISSING) if sites else None
 
     @cached_property
-    def _command_python(self) -> tuple[str | None, list[str]]:
+    def _command_python(self) -> _Interpreter:
         """The version and `sys.path` of the interpreter that `python` refers to in a command."""
         python = self.which("python") or self.which("python3")
         with suppress(OSError, ValueError, subprocess.SubprocessError):
@@ -185,8 +192,8 @@ class InputState:
                 timeout=60,
             )
             version, search_path = json.loads(result.stdout.rpartition(b"\0")[2])
-            return version, [entry for entry in search_path if entry]
-        return None, []
+            return _Interpreter(version, [entry for entry in search_path if entry])
+        return _Interpreter(None, [])
 
 
 def hash_text(text: str) -> str:
@@ -205,11 +212,9 @@ def hash_dotenv(path: str) -> str:
     lines = []
     for line in decode_text(Path(path).read_bytes()).splitlines():
         assignment = re.match(r"\s*(?:export\s+)?(\w+)\s*=", line)
-        if (
-            line.strip()
-            and not line.lstrip().startswith("#")
-            and not (assignment and is_credential_name(assignment[1]))
-        ):
+        is_comment = line.lstrip().startswith("#")
+        sets_credential = assignment and is_credential_name(assignment[1])
+        if line.strip() and not is_comment and not sets_credential:
             lines.append(mask_credentials(line.strip()))
     return hash_text("\n".join(lines))
 

@@ -320,6 +320,7 @@ class InputTracker:
     def _find_newly_read_files(self, revision: str, dry_run_inputs: InputRecord) -> ChangedInputs:
         """Return the project's files that a function reads now, but did not read when the same plan was locked."""
         locked = self._locked_version
+        # An `unchecked` version was locked without its data, so its functions may not all have been tried.
         if not locked or locked.format == 1 or locked.unchecked or diff_plans(locked.plan, self._plan):
             return {}
         known_names = {key.name for record in self._known_records(revision) for key in record}
