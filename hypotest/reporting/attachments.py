@@ -7,7 +7,7 @@ The PDF of a plan embeds only the plan and the lock.
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -33,6 +33,7 @@ from hypotest.reporting.pdf.reader import PdfContents, open_pdf, read_pdf
 from hypotest.reporting.pdf.typesetting import render_pdf
 from hypotest.reporting.sections.registration import build_registration_pages
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 from hypotest.spec.options import to_non_default_dict, to_plan_dict
 from hypotest.trials.measurements import MANIFEST_FILE
 from hypotest.version import __version__
@@ -82,7 +83,7 @@ class RenderedPdf(NamedTuple):
 
     content: bytes
     attachments: dict[str, bytes]
-    warnings: list[str]
+    warnings: list[Note]
 
 
 def render_verdict_pdf(context: ReportContext, plan: bytes, code: Mapping[str, bytes]) -> RenderedPdf:
@@ -175,12 +176,33 @@ def parse_attached_plan(content: bytes, lock: Lock, version: PlanVersion) -> tup
     return plan, load_byline(file)
 
 
-def parse_verdicts(content: bytes, design: Design) -> Verdicts:
+def parse_verdicts(content: bytes, design: Design, recomputed: Verdicts | None = None) -> Verdicts:
     """Parse a report's `verdict.json`.
 
     The analysis options are taken from `design`, because a file from an earlier release lacks newer options.
+
+    The file holds only the text of each note, but the pages group notes by code. A note therefore gets the code of the
+    note with the same text in `recomputed`, or the code "stored_note" if there is none.
     """
-    return dataclasses.replace(get_type_adapter(Verdicts).validate_json(content), analysis=design.plan.analysis)
+    verdicts = get_type_adapter(Verdicts).validate_json(content)
+    codes = _collect_note_codes(recomputed) if recomputed else {}
+
+    def with_codes(texts: Iterable[str]) -> tuple[Note, ...]:
+        return tuple(Note(codes.get(text, "stored_note"), text) for text in texts)
+
+    hypotheses = tuple(dataclasses.replace(result, warnings=with_codes(result.warnings)) for result in verdicts)
+    show = {
+        name: tuple(dataclasses.replace(series, warnings=with_codes(series.warnings)) for series in entry)
+        for name, entry in verdicts.show.items()
+    }
+    return dataclasses.replace(verdicts, analysis=design.plan.analysis, hypotheses=hypotheses, show=show)
+
+
+def _collect_note_codes(verdicts: Verdicts) -> dict[str, str]:
+    """Return the code of each note on a hypothesis or on a `show` entry, by the text of the note."""
+    notes = [note for result in verdicts for note in result.warnings]
+    notes += [note for entry in verdicts.show.values() for series in entry for note in series.warnings]
+    return {note: note.code for note in notes if isinstance(note, Note)}
 
 
 def get_report_attachments(pdf: PdfContents, path: Path) -> dict[str, bytes]:
@@ -191,21 +213,34 @@ def get_report_attachments(pdf: PdfContents, path: Path) -> dict[str, bytes]:
     """
     if pdf.attachments.keys() == {PLAN_ATTACHMENT, LOCK_ATTACHMENT}:
         raise InputError(
-            "this PDF is a registered plan, and has no results.", "Give the study's verdict.pdf.", file=path
+            "this PDF is a registered plan, and has no results.",
+            "Give the study's verdict.pdf.",
+            code="pdf_without_results",
+            file=path,
         )
     if not pdf.attachments.keys() & _REQUIRED_ATTACHMENTS:
         remedy = "Printing to PDF or merging files drops them. Ask the author for verdict.pdf as hypotest wrote it."
-        raise InputError("this PDF has no plan, lock or trials attached.", remedy, file=path)
+        raise InputError(
+            "this PDF has no plan, lock or trials attached.", remedy, code="pdf_without_attachments", file=path
+        )
     return {name: contents[0] for name, contents in pdf.attachments.items()}
 
 
-def find_attachment_problems(pdf: PdfContents) -> list[str]:
+def find_attachment_problems(pdf: PdfContents) -> list[Note]:
     """Return a message for each required attachment that is missing, and for each name that is used twice.
 
     If two files share a name, a PDF viewer might show the one that was not verified.
     """
-    missing = [f"{name} is not attached." for name in _REQUIRED_ATTACHMENTS if name not in pdf.attachments]
-    duplicated = [f"Several files are attached as {name}." for name, files in pdf.attachments.items() if len(files) > 1]
+    missing = [
+        Note("attachment_missing", f"{name} is not attached.")
+        for name in _REQUIRED_ATTACHMENTS
+        if name not in pdf.attachments
+    ]
+    duplicated = [
+        Note("duplicate_attachment", f"Several files are attached as {name}.")
+        for name, files in pdf.attachments.items()
+        if len(files) > 1
+    ]
     return missing + duplicated
 
 
@@ -214,7 +249,9 @@ def parse_print_record(files: Mapping[str, bytes]) -> PrintRecord:
     format = json.loads(files[PRINT_RECORD_ATTACHMENT])["format"]
     if format not in range(1, CURRENT_FORMAT + 1):
         raise InputError(
-            f"this report has format {format}. Install the later release that wrote it.", file=PRINT_RECORD_ATTACHMENT
+            f"this report has format {format}. Install the later release that wrote it.",
+            code="newer_format",
+            file=PRINT_RECORD_ATTACHMENT,
         )
     return get_type_adapter(PrintRecord).validate_json(files[PRINT_RECORD_ATTACHMENT])
 

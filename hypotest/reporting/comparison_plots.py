@@ -26,7 +26,7 @@ class ComparisonPlotter:
         self._analysis = context.verdicts.analysis
 
     @cached_property
-    def _pairing(self) -> TrialLookup:
+    def _trials(self) -> TrialLookup:
         return TrialLookup(self._context.design, self._context.measurements)
 
     def build_figure(self, result: ComparisonResult, comparison: Comparison) -> ReportBlock:
@@ -52,6 +52,6 @@ class ComparisonPlotter:
         """Return the differences per example or block, or None if they were not tested or trials are missing."""
         if self._is_over_examples(result):
             with suppress(MissingTrialsError):
-                paired = self._pairing.pair_comparison(comparison)
+                paired = self._trials.pair_comparison(comparison)
                 return (paired.first_seed_only() if paired.examples else paired).sample.values
         return None

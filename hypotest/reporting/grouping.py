@@ -19,8 +19,3 @@ def split_into_chunks(items: Iterable[T], max_size: int) -> Iterator[list[T]]:
     """Split items into consecutive lists of at most `max_size`."""
     item_list = list(items)
     return (item_list[start : start + max_size] for start in range(0, len(item_list), max_size))
-
-
-def last_sentence(note: str) -> str:
-    """Return a note's last sentence. Notes of the same type end in the same sentence, so this identifies the type."""
-    return note.rpartition(". ")[2]

@@ -1,30 +1,26 @@
 """Collect the notes that qualify verdicts, and lay them out without repetition.
 
-Notes of the same type end in the same sentence, which is how this module recognizes and groups them.
+Notes with the same code are of the same kind, and share one box in the report.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hypotest.analysis.results import HypothesisResult
 from hypotest.reporting.blocks import ReportBlock, multiline, strong, warning_box
-from hypotest.reporting.grouping import group_by, last_sentence
+from hypotest.reporting.grouping import group_by
 from hypotest.reporting.numbers import format_probability
 from hypotest.reporting.sentences import UNIT_PLURALS, get_unit_name
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, format_list, format_noun_list, format_number
+from hypotest.spec.notes import Note
 
 
 class HypothesisNote(NamedTuple):
-    """The text of a note, and the hypothesis that it applies to."""
+    """A note, and the hypothesis that it applies to."""
 
     hypothesis: HypothesisResult
-    text: str
-
-    @property
-    def ending(self) -> str:
-        """The last sentence, which identifies the type of the note."""
-        return last_sentence(self.text)
+    text: Note
 
 
 def collect_notes(
@@ -34,22 +30,26 @@ def collect_notes(
     return [
         HypothesisNote(hypothesis, text)
         for hypothesis in hypotheses
-        for text in _note_texts(hypothesis, analysis)
+        for text in _iter_notes(hypothesis, analysis)
         if text not in already_shown
     ]
 
 
-def _note_texts(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[str]:
+def _iter_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[Note]:
     if predetermined := [comparison.label for comparison in result.comparisons if comparison.by_construction]:
         yield (
-            f"By construction, {format_list(predetermined, 6)} cannot come out otherwise, as both sides are the same "
-            "computation. It tests nothing about the network."
+            Note(
+                "by_construction",
+                f"By construction, {format_list(predetermined, 6)} cannot come out otherwise, "
+                "as both sides are the same "
+                "computation. It tests nothing about the network.",
+            )
         )
     yield from result.warnings
     yield from dict.fromkeys(_sensitivity_notes(result, analysis))
 
 
-def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[str]:
+def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[Note]:
     """Yield a note for each sensitivity analysis that disagrees with the verdict.
 
     The analyses are leave-one-out, varying the prior's width, a Student-t model and a hierarchical model.
@@ -57,48 +57,62 @@ def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> I
     noun = get_unit_name(analysis)
     for comparison in result.comparisons:
         verdict_without = comparison.leave_one_out or {}
-        for points in group_by(verdict_without, verdict_without.get):
+        for units in group_by(verdict_without, verdict_without.get):
             omitted = (
-                f"{'any one of ' if len(points) > 1 else ''}{format_noun_list(noun, points, plural=UNIT_PLURALS[noun])}"
+                f"{'any one of ' if len(units) > 1 else ''}{format_noun_list(noun, units, plural=UNIT_PLURALS[noun])}"
             )
-            yield f"Without {omitted}, it would be {verdict_without[points[0]]}. The verdict hangs on a single {noun}."
+            yield Note(
+                "leave_one_out_differs",
+                f"Without {omitted}, it would be {verdict_without[units[0]]}. The verdict hangs on a single {noun}.",
+            )
     if curve := result.comparisons[result.deciding].prior_curve:
         min_posterior = {"supported": min(curve.posterior_probability), "refuted": 1 - max(curve.posterior_probability)}
         if min_posterior.get(result.verdict, 1) < analysis.posterior:
             lowest = format_probability(min_posterior[result.verdict], analysis.posterior)
             yield (
-                f"For prior widths from {format_number(curve.scales[0], 3)} to "
-                f"{format_number(curve.scales[-1], 3)}, its posterior "
-                f"probability falls to {lowest}. The verdict depends on the prior."
+                Note(
+                    "prior_sensitive",
+                    f"For prior widths from {format_number(curve.scales[0], 3)} to "
+                    f"{format_number(curve.scales[-1], 3)}, its posterior "
+                    f"probability falls to {lowest}. The verdict depends on the prior.",
+                )
             )
-    if labels := [c.label for c in result.comparisons if c.robust and c.robust.disagrees]:
-        yield f"On {format_list(labels, 3)}, a Student-t model disagrees with the normal one. Look for outliers."
+    if labels := [
+        comparison.label for comparison in result.comparisons if comparison.robust and comparison.robust.disagrees
+    ]:
+        yield Note(
+            "robust_model_disagrees",
+            f"On {format_list(labels, 3)}, a Student-t model disagrees with the normal one. Look for outliers.",
+        )
     if any(fit.disagrees for fit in result.hierarchical):
-        yield "By a hierarchical model, the verdict holds for the listed models, but does not carry over to others."
+        yield Note(
+            "hierarchical_model_disagrees",
+            "By a hierarchical model, the verdict holds for the listed models, but does not carry over to others.",
+        )
 
 
-def group_by_type(notes: Iterable[HypothesisNote]) -> list[list[HypothesisNote]]:
-    """Group notes by type."""
-    return list(group_by(notes, lambda note: note.ending))
+def group_by_code(notes: Iterable[HypothesisNote]) -> list[list[HypothesisNote]]:
+    """Group notes by their code."""
+    return list(group_by(notes, lambda note: note.text.code))
 
 
 def build_full_notes(notes: Iterable[HypothesisNote], *, with_names: bool) -> Iterator[ReportBlock]:
     """Return warning boxes with the full text of every note.
 
-    If `named` is True, each text is preceded by the names of the hypotheses that it applies to.
+    If `with_names` is True, each text is preceded by the names of the hypotheses that it applies to.
     """
-    labels: dict[str, InlineText] = {}
+    labels: dict[Note, InlineText] = {}
     for same_text in group_by(notes, lambda note: note.text):
         labels[same_text[0].text] = strong(f"{_list_hypotheses(same_text)}: ") if with_names else ""
     return build_note_boxes(labels)
 
 
-def build_note_boxes(labels: Mapping[str, InlineText]) -> Iterator[ReportBlock]:
-    """Yield a warning box for each type of note, in which closing sentences that all its texts share appear once.
+def build_note_boxes(labels: Mapping[Note, InlineText]) -> Iterator[ReportBlock]:
+    """Yield a warning box for each kind of note, in which closing sentences that all its texts share appear once.
 
-    `labels` maps each text to the label that is printed before it.
+    `labels` maps each note to the label that is printed before it.
     """
-    for texts in group_by(labels, last_sentence):
+    for texts in group_by(labels, lambda note: note.code):
         ending = _common_ending(texts) if len(texts) > 1 else ""
         rows: list[InlineText] = [[labels[text], text.removesuffix(ending)] for text in texts]
         if ending:
@@ -106,7 +120,7 @@ def build_note_boxes(labels: Mapping[str, InlineText]) -> Iterator[ReportBlock]:
         yield warning_box(multiline(*rows))
 
 
-def _common_ending(texts: list[str]) -> str:
+def _common_ending(texts: Sequence[str]) -> str:
     """Return the longest run of closing sentences that all texts share. It never includes a first sentence."""
     sentences = texts[0].split(". ")
     for start in range(1, len(sentences)):
@@ -117,7 +131,7 @@ def _common_ending(texts: list[str]) -> str:
 
 
 def build_brief_note(group: list[HypothesisNote], number: int) -> ReportBlock:
-    """Summarize notes of one type in a numbered box for the first page.
+    """Summarize notes of one kind in a numbered box for the first page.
 
     One note is quoted in full, preferably from a supported or refuted hypothesis. The other hypotheses are only named.
     """

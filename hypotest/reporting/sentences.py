@@ -170,7 +170,11 @@ def describe_stopping(hypothesis: HypothesisResult, max_seeds: int) -> str:
     seeds = hypothesis.looks[-1].n if hypothesis.looks else max_seeds
     if hypothesis.next_look:
         return f"Undecided at {seeds:,} of {max_seeds:,} seeds; its look at {hypothesis.next_look:,} is still to come."
-    if seeds < max_seeds and hypothesis.verdict != "invalid" and any(c.n > 1 for c in hypothesis.comparisons):
+    if (
+        seeds < max_seeds
+        and hypothesis.verdict != "invalid"
+        and any(comparison.n > 1 for comparison in hypothesis.comparisons)
+    ):
         return f"Stopped at {seeds:,} of {max_seeds:,} seeds. An estimate at an early stop tends to be too large."
     return ""
 
@@ -284,10 +288,10 @@ def _margin_clause(result: ComparisonResult) -> str:
     margin = f"the margin of {format_number(result.margin)}"
     if result.relation == "~":
         return f", {'within' if abs(result.estimate) < result.margin else 'not within'} {margin}"
-    gain = {"<": -result.estimate, ">": result.estimate, "!=": abs(result.estimate)}[result.relation]
-    if gain < 0 and not has_equal_differences(result):
+    predicted_difference = {"<": -result.estimate, ">": result.estimate, "!=": abs(result.estimate)}[result.relation]
+    if predicted_difference < 0 and not has_equal_differences(result):
         return ", against the predicted direction"
-    return f", {'beyond' if gain > result.margin else 'not beyond'} {margin}" if result.margin else ""
+    return f", {'beyond' if predicted_difference > result.margin else 'not beyond'} {margin}" if result.margin else ""
 
 
 def format_clean_accuracy(result: HypothesisResult, max_listed: int = 1000) -> str:

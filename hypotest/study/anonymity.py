@@ -21,6 +21,7 @@ from hypotest.registration.workspace import Workspace
 from hypotest.sources import get_source
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 
 if TYPE_CHECKING:
     from hypotest.trials.measurements import Measurements
@@ -46,7 +47,7 @@ def anonymize_lock(workspace: Workspace, run: str | None = None) -> Lock:
             f"an earlier release locked the value of {format_list(variables)} as a hash that guesses can be tested on."
         )
         remedy = "No PDF of this lock is anonymous. Leave --anonymous out, or lock the plan under a new name."
-        raise InputError(problem, remedy, file=workspace.lock_path)
+        raise InputError(problem, remedy, code="unsalted_variable_hash", file=workspace.lock_path)
 
     def summarize(lock: Lock) -> object:
         entry = lock.find_run(run) if run else None
@@ -57,7 +58,12 @@ def anonymize_lock(workspace: Workspace, run: str | None = None) -> Lock:
     anonymous = workspace.lock.anonymize()
     if summarize(anonymous) != summarize(workspace.lock):
         problem = "without the texts that it seals, this lock would give other trials or statuses."
-        raise InputError(problem, "Its PDF cannot be anonymous. Leave --anonymous out.", file=workspace.lock_path)
+        raise InputError(
+            problem,
+            "Its PDF cannot be anonymous. Leave --anonymous out.",
+            code="anonymity_changes_results",
+            file=workspace.lock_path,
+        )
     return anonymous
 
 
@@ -81,27 +87,30 @@ def anonymize_trials(measurements: "Measurements", anonymous: Lock, workspace: W
     def scrub(text: str) -> str:
         return identity_pattern.sub(f"({WITHHELD})", private_pattern.sub(f"({WITHHELD})", text))
 
-    def scrub_all(texts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(map(scrub, texts))
+    def scrub_notes(notes: Iterable[str]) -> tuple[Note, ...]:
+        return tuple(Note(getattr(note, "code", "stored_note"), scrub(note)) for note in notes)
 
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
         models={
             name: dataclasses.replace(
-                record, notes=scrub_all(record.notes), cautions=scrub_all(record.cautions), revision=""
+                record, notes=scrub_notes(record.notes), cautions=scrub_notes(record.cautions), revision=""
             )
             for name, record in manifest.models.items()
         },
         versions={name: number for name, number in manifest.versions.items() if name in _COMMON_LIBRARIES},
-        table=manifest.table and dataclasses.replace(manifest.table, warnings=scrub_all(manifest.table.warnings)),
-        gaps=tuple((*gap[:4], scrub(gap[4])) for gap in manifest.gaps),
+        table=manifest.table and dataclasses.replace(manifest.table, warnings=scrub_notes(manifest.table.warnings)),
+        gaps=tuple(
+            (model, condition, measure, seed, scrub(reason))
+            for model, condition, measure, seed, reason in manifest.gaps
+        ),
         flaws=tuple(dataclasses.replace(flaw, problem=scrub(flaw.problem), where=()) for flaw in manifest.flaws),
     )
     return dataclasses.replace(measurements, manifest=manifest)
 
 
-def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[str]:
+def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[Note]:
     """Search a PDF's attachments for identifying text, and return a warning if they contain an author's name.
 
     The pages are generated from the attachments, so the pages need no separate search.
@@ -121,15 +130,17 @@ def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[st
             "so no PDF of it is anonymous."
         )
         remedy = "Nothing was written. Save the plan under a new name, with a plain name in that place, and run that."
-        raise InputError(problem, remedy, file=workspace.lock_path)
+        raise InputError(problem, remedy, code="private_text_exposed", file=workspace.lock_path)
     names = format_list(
         dict.fromkeys(
             f'"{name}"' for name in re.findall(build_identity_pattern(workspace.byline.authors), combined_text)
         ),
         5,
     )
-    warning = (
-        f"The report keeps the names of the plan's entries and classes, and those hold {names}. That may give you away."
+    warning = Note(
+        "identifying_names",
+        f"The report keeps the names of the plan's entries and classes, and those hold {names}. "
+        "That may give you away.",
     )
     return [warning] if names else []
 

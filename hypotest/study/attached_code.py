@@ -23,6 +23,7 @@ from hypotest.registration.migration import combine_digests, read_with_imports
 from hypotest.registration.user_code import hash_content
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 
 CODE_INDEX_FILE, CODE_ATTACHMENT_PREFIX = "code.json", "code-"
 MAX_SOURCE_BYTES = 1_000_000
@@ -44,7 +45,7 @@ class AttachedCode(NamedTuple):
 
     listed: tuple[SourceFile, ...] = ()
     files: Mapping[str, bytes] = {}
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
 
 class _LocalFile(NamedTuple):
@@ -84,11 +85,15 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
         file.path for file in listed if not file.attachment and file.path not in (*missing, *with_credentials)
     )
     omissions = (
-        (missing, "These locked files are not here as they were locked, so they are not attached"),
-        (withheld, "Not attached, being named like settings, ignored by git, or over 1 MB"),
-        (with_credentials, "Not attached, since they seem to hold a credential"),
+        (
+            "locked_files_unavailable",
+            missing,
+            "These locked files are not here as they were locked, so they are not attached",
+        ),
+        ("source_files_withheld", withheld, "Not attached, being named like settings, ignored by git, or over 1 MB"),
+        ("source_files_with_credentials", with_credentials, "Not attached, since they seem to hold a credential"),
     )
-    warnings = tuple(f"{reason}: {format_list(paths)}." for paths, reason in omissions if paths)
+    warnings = tuple(Note(code, f"{reason}: {format_list(paths)}.") for code, paths, reason in omissions if paths)
     return AttachedCode(tuple(listed), files, warnings)
 
 
@@ -202,26 +207,28 @@ def read_attached_code(files: Mapping[str, bytes]) -> AttachedCode:
     )
 
 
-def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -> Iterator[str]:
+def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -> Iterator[Note]:
     """Yield a message for each inconsistency between the attached source files, their index and the lock."""
     for name in sorted(code.files.keys() - {CODE_INDEX_FILE} - {file.attachment for file in code.listed}):
-        yield f"{name} is attached, but is none of the listed files."
+        yield Note("unlisted_source_file", f"{name} is attached, but is none of the listed files.")
     individual = _individual_hashes(lock, version)
     combined = _combined_hashes(lock, version)
     for path in sorted({*combined, *individual} - {file.path for file in code.listed}):
-        yield f"The lock holds {path}, which the list of source files leaves out."
+        yield Note("source_file_omitted", f"The lock holds {path}, which the list of source files leaves out.")
     for file in code.listed:
         content = code.files.get(file.attachment or "")
         if file.attachment and content is None:
-            yield f"{file.path} is listed as attached, but is not."
+            yield Note("source_file_not_attached", f"{file.path} is listed as attached, but is not.")
         elif content is not None and not _matches_locked_hash(hash_content(content, file.path), file.digest, lock):
-            yield f"{file.attachment} is not {file.path} as it was locked."
+            yield Note("source_file_altered", f"{file.attachment} is not {file.path} as it was locked.")
         elif not file.part_of and file.digest not in (individual.get(file.path), combined.get(file.path)):
-            yield f"The lock does not hold {file.path} as it is listed."
+            yield Note("source_file_not_locked", f"The lock does not hold {file.path} as it is listed.")
     for main_file in dict.fromkeys(file.part_of for file in code.listed if file.part_of):
         digest = combine_digests(file.digest for file in code.listed if file.part_of == main_file)
         if not _matches_locked_hash(digest, combined.get(main_file), lock):
-            yield f"{main_file} and the files that it imports are not those that were locked."
+            yield Note(
+                "imported_files_altered", f"{main_file} and the files that it imports are not those that were locked."
+            )
 
 
 def _individual_hashes(lock: Lock, version: PlanVersion) -> dict[str, str]:

@@ -61,4 +61,6 @@ def build_trials_only_error(
         )
     lines = [str(runs)] if runs else []
     message = "\n".join([*lines, stored, instructions])
-    return RunError(message) if runs and runs.failed else TrialsOnly(message)
+    return (
+        RunError(message, code="runs_failed") if runs and runs.failed else TrialsOnly(message, code="missing_library")
+    )

@@ -22,6 +22,7 @@ from hypotest.runner.inputs.run_recorder import changed_during_run_error
 from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 from hypotest.study import output_folders
 
 _AUTOMATIC_REASON = "Recorded by hypotest: these inputs changed before any run that uses them gave a result."
@@ -92,8 +93,12 @@ def _amend_automatically(workspace: Workspace, prepared: ExecutablePlan, version
     changed = format_list((change.label for change in version.input_changes), 5)
     workspace.report_progress(
         "Amending the lock",
-        f"Changed since the plan was locked: {changed}. That was before any result that depends on it, so it costs no "
-        f"status, and the lock now has it as version {len(workspace.lock.versions)}.",
+        Note(
+            "automatic_amendment",
+            f"Changed since the plan was locked: {changed}. That was before any result that depends on it, "
+            "so it costs no "
+            f"status, and the lock now has it as version {len(workspace.lock.versions)}.",
+        ),
     )
 
 
@@ -126,7 +131,12 @@ def validate_kept_runs(
         labels = format_list((key.label for key in sorted(unused_inputs)), 5)
         problem = f"no finished run in {workspace.trials_folder} has used {labels}."
         remedy = f"{_RERUN_REMEDY} If the finished runs are elsewhere, give --out."
-        raise InputError(f"{problem} Runs that were interrupted cannot be kept.", remedy, file=workspace.path)
+        raise InputError(
+            f"{problem} Runs that were interrupted cannot be kept.",
+            remedy,
+            code="input_never_used",
+            file=workspace.path,
+        )
     if not replay:
         mixed = (
             claim.name
@@ -145,7 +155,12 @@ def validate_kept_runs(
     if result.differences:
         lines = "".join(f"\n  {text}" for text in result.differences[:5])
         remedy = f"{_RERUN_REMEDY} If the runs never repeat exactly, add --no-replay, which the report will say."
-        raise InputError(f"the change affects the results, so nothing was amended:{lines}", remedy, file=workspace.path)
+        raise InputError(
+            f"the change affects the results, so nothing was amended:{lines}",
+            remedy,
+            code="replay_differs",
+            file=workspace.path,
+        )
     return KeptRuns(kept=len(affected), replayed=len(result.tasks)), result.records
 
 
@@ -175,7 +190,7 @@ def _mixes_old_and_new_runs(
         Task(model, seed) in kept_tasks for cell, seed in trials for model in design.catalog.dependency_models(cell)
     ):
         return False
-    outcomes = workspace.lock.entries_of_type(VerdictsEntry) if design.plan.analysis.looks else None
-    if outcomes and any(verdict.name == claim.name and verdict.is_complete for verdict in outcomes[-1].verdicts):
+    recorded = workspace.lock.entries_of_type(VerdictsEntry) if design.plan.analysis.looks else None
+    if recorded and any(verdict.name == claim.name and verdict.is_complete for verdict in recorded[-1].verdicts):
         return False  # The hypothesis stopped at an early look, so its later seeds will never be needed.
     return not prepared.finished_trials().issuperset(trials)

@@ -14,6 +14,7 @@ from hypotest.files import decode_text, write_atomically, write_gitignore
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import PILOT_FOLDER, REPORT_FILE, TRIAL_FILES, Workspace
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 
 _OWNER_FILE = Path("store", "study.json")
 """A git-ignored file under a study's trials folder, with the plan's path and the lock as of the latest run."""
@@ -48,7 +49,10 @@ def claim_folders(workspace: Workspace, *, write: bool = True) -> None:
     workspace.lock = recorded_lock
     workspace.plan = workspace.read_plan()
     workspace.report_progress(
-        "Restoring the lock", f"{workspace.lock_path} lacked its last entries, which {workspace.trials_folder} records."
+        "Restoring the lock",
+        Note(
+            "lock_restored", f"{workspace.lock_path} lacked its last entries, which {workspace.trials_folder} records."
+        ),
     )
 
 
@@ -111,6 +115,7 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
         raise _ownership_error(
             workspace.trials_folder,
             f"this folder belongs to the study {os.path.normpath(plan)}, and was left as it is.",
+            code="folder_of_other_study",
         )
     attached_lock = None
     for folder in (PILOT_FOLDER, ""):
@@ -120,17 +125,19 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
             attached_lock = _read_attached_lock(workspace.analysis_folder / folder / REPORT_FILE)
             if not (attached_lock and attached_lock.has_same_origin(workspace.lock)):
                 raise _ownership_error(
-                    existing_files[0], "this file comes from no run of this plan's lock, and was left as it is."
+                    existing_files[0],
+                    "this file comes from no run of this plan's lock, and was left as it is.",
+                    code="unrecorded_output_file",
                 )
     return attached_lock
 
 
-def _ownership_error(file: Path, problem: str) -> InputError:
+def _ownership_error(file: Path, problem: str, *, code: str) -> InputError:
     remedy = (
         "Give another --out, or give the plan and its lock another name. If those results are this plan's, restore "
         "the lock that they ran under: it is attached to their report as plan.lock."
     )
-    return InputError(problem, remedy, file=file)
+    return InputError(problem, remedy, code=code, file=file)
 
 
 def _read_owner(workspace: Workspace) -> tuple[Path, Lock] | None:

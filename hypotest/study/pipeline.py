@@ -116,7 +116,11 @@ def run(
         'analysis/plan/verdict.pdf'
     """
     if not isinstance(executor, Slurm | None):
-        raise InputError(f"executor is {executor!r}.", "Give hypotest.Slurm(...), or nothing for this machine.")
+        raise InputError(
+            f"executor is {executor!r}.",
+            "Give hypotest.Slurm(...), or nothing for this machine.",
+            code="invalid_executor",
+        )
     execution = ExecutionOptions(device=device, workers=workers, threads=threads, slurm=executor)
     workspace = Workspace(plan, out, progress, execution)
     with workspace.file.locate_errors():
@@ -154,7 +158,9 @@ def report(
         True
     """
     if missing := find_missing_libraries():
-        raise RunError(f"A report needs {format_list(missing)}. Install hypotest with its dependencies.")
+        raise RunError(
+            f"A report needs {format_list(missing)}. Install hypotest with its dependencies.", code="missing_library"
+        )
     workspace = Workspace(plan, out, progress)
     with workspace.file.locate_errors():
         output_folders.claim_folders(workspace)
@@ -170,7 +176,7 @@ def report(
         if entry is None or entry.kind == "pilot":
             problem = f"these trials come from no run of the locked plan that {workspace.lock_path} records."
             remedy = 'Restore the lock that they ran under, or run "hypotest run" on the plan.'
-            raise InputError(problem, remedy, file=workspace.trials_folder)
+            raise InputError(problem, remedy, code="unrecorded_trials", file=workspace.trials_folder)
         if source.should_recollect(workspace, entry):
             return _run_study(Workspace(plan, out, progress, ExecutionOptions()), None, anonymous)
         recheck = source.require_not_stale(workspace, entry)
@@ -317,7 +323,7 @@ def _write_report(workspace: Workspace, measurements: "Measurements", anonymous:
     entry = workspace.lock.find_run(measurements.manifest.run)
     assert entry
     verdicts = _judge_and_record(workspace, measurements, entry, sample=not anonymous)
-    lock, plan, warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
+    lock, plan, credential_warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
     byline = workspace.byline
     source = get_source(workspace.plan)
     if anonymous:
@@ -339,7 +345,7 @@ def _write_report(workspace: Workspace, measurements: "Measurements", anonymous:
     )
     rendered = render_verdict_pdf(context, plan, code.files)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
-    warnings = (*warnings, *code.warnings, *rendered.warnings, *anonymity_warnings)
+    warnings = (*credential_warnings, *code.warnings, *rendered.warnings, *anonymity_warnings)
     if entry.kind == "run":
         verdict_history.back_up_replaced_report(workspace, verdicts)
     analysis_folder, trials_folder = workspace.analysis_folder, workspace.trials_folder

@@ -11,8 +11,9 @@ from hypotest.registration.workspace import PathLike, Workspace
 from hypotest.sources.base import WorkEstimate
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 from hypotest.study import output_folders
-from hypotest.study.preflight import prepare_study, statuses_if_locked, validate_design
+from hypotest.study.preflight import prefix_hypothesis_name, prepare_study, statuses_if_locked, validate_design
 
 if TYPE_CHECKING:
     from hypotest.analysis.power.simulation import Power
@@ -71,18 +72,23 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
     expectation = _parse_expectation(effect, spread)
     workspace = Workspace(plan, out)
     with workspace.file.locate_errors():
-        warnings = []
+        warnings: list[str] = []
         try:
             output_folders.claim_folders(workspace, write=False)
         except InputError as error:  # This is only a warning, since the plan may be run with another --out.
-            warnings.append(str(error))
+            warnings.append(Note(error.code, str(error)))
         prepared = validate_design(workspace, prepare_study(workspace))
         design = prepared.design
         changes = workspace.changes_since_lock(prepared.version)
         warnings += prepared.warnings
         if changes:
             places = format_list((change.dotted_path for change in changes), 5)
-            warnings.append(f'The plan differs from its locked version ({places}). It needs "hypotest amend" to run.')
+            warnings.append(
+                Note(
+                    "plan_differs_from_lock",
+                    f'The plan differs from its locked version ({places}). It needs "hypotest amend" to run.',
+                )
+            )
         locked = bool(workspace.lock.versions) and not changes
         statuses = statuses_if_locked(workspace, prepared)
         unit = workspace.plan.analysis.unit
@@ -98,10 +104,10 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         work = prepared.estimate_work()
         sizes = prepared.sample_sizes()
         example_counts = prepared.example_counts()
-        for claim, texts in zip(
+        for claim, impossible in zip(
             design.hypotheses, find_impossible_verdicts(design, statuses, sizes, example_counts), strict=True
         ):
-            warnings += [f'Hypothesis "{claim.name}": {text}' for text in texts.values()]
+            warnings += [prefix_hypothesis_name(claim.name, note) for note in impossible.values()]
         pilot_results, pilot_warnings = prepared.load_pilot()
         warnings += [*prepared.missing_trial_warnings(), *pilot_warnings]
         power_estimates = estimate_power(design, statuses, sizes, expectation, pilot_results, example_counts)
@@ -113,5 +119,7 @@ def _parse_expectation(effect: float | None, spread: float | None) -> Expectatio
         return None
     if effect is None or spread is None or not math.isfinite(effect) or not 0 < spread < math.inf:
         remedy = "Give both, in the measure's units and the spread above 0: --effect 0.02 --spread 0.01."
-        raise InputError("power needs an expected effect and the spread of the differences.", remedy)
+        raise InputError(
+            "power needs an expected effect and the spread of the differences.", remedy, code="invalid_expectation"
+        )
     return Expectation(effect=effect, spread=spread)

@@ -13,6 +13,7 @@ from hypotest.sources import get_source
 from hypotest.sources.base import PreparedPlan
 from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 from hypotest.study.attached_code import reject_credentials_in_code
 from hypotest.study.compute_nodes import find_missing_libraries
 from hypotest.study.redaction import reject_credentials_in_plan
@@ -33,7 +34,7 @@ def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep: bool 
     source = get_source(workspace.plan)
     if workspace.lock.versions and get_source(workspace.lock.versions[-1].plan).key != source.key:
         problem = "a locked plan cannot change between measuring networks, running commands and reading a table."
-        raise InputError(problem, "Save this one under a new name.").at(source.key)
+        raise InputError(problem, "Save this one under a new name.", code="source_changed").at(source.key)
     # Credentials and copied plans are looked for only when something new is about to enter the lock.
     if pilot is not None or not workspace.lock.versions or workspace.changes_since_lock():
         reject_credentials_in_plan(workspace)
@@ -47,12 +48,17 @@ def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep: bool 
             prepared = mark_seen_hypotheses(workspace, prepared)
     reject_useless_timestamp_seeds(prepared)
     design = prepared.design
-    notes: list[str] = []
+    notes: list[Note] = []
     if design:
         notes = [
-            f'Hypothesis "{claim.name}": {text}' for claim in design.hypotheses for text in design.notes_for(claim)
+            prefix_hypothesis_name(claim.name, note) for claim in design.hypotheses for note in design.notes_for(claim)
         ]
     return dataclasses.replace(prepared, warnings=(*workspace.file.warnings, *prepared.warnings, *notes))
+
+
+def prefix_hypothesis_name(name: str, note: str) -> Note:
+    """Return `note` preceded by the name of the hypothesis that it is about. The note keeps its code."""
+    return Note(getattr(note, "code", "hypothesis_note"), f'Hypothesis "{name}": {note}')
 
 
 def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPlan:
@@ -75,7 +81,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
     if is_locked and not awaits_first_check:
         flaws = FlawIndex((*find_comparison_flaws(design), *prepared.flaws))
         invalidation_warnings = dict.fromkeys(
-            f"The verdicts that rest on this will be invalid. {flaw}"
+            flaw.to_note(f"The verdicts that rest on this will be invalid. {flaw}")
             for claim in design.hypotheses
             for flaw in flaws.affecting_hypothesis(claim)
             if flaw.name not in design.plan.accepted_flaws(claim.hypothesis)
@@ -85,7 +91,10 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
     reject_unaccepted_flaws(design, (*prepared.predicted_flaws, *prepared.flaws))
     if not is_pilot and (design.plan.analysis.test != "t" or prepared.example_counts()):
         if find_missing_libraries():
-            warning = 'Whether its hypotheses can be decided is not checked here. "hypotest check" tells elsewhere.'
+            warning = Note(
+                "decidability_not_checked",
+                'Whether its hypotheses can be decided is not checked here. "hypotest check" tells elsewhere.',
+            )
             return dataclasses.replace(prepared, warnings=(*prepared.warnings, warning))
 
         from hypotest.analysis.power.feasibility import check_decidable

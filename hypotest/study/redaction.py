@@ -13,6 +13,7 @@ from hypotest.registration.entries import PlanVersion
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import Workspace
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 from hypotest.spec.options import to_plan_dict
 
 _PLAN_CREDENTIAL_REMEDY = (
@@ -26,7 +27,7 @@ class RedactedPlan(NamedTuple):
 
     lock: Lock
     plan: bytes
-    warnings: tuple[str, ...]
+    warnings: tuple[Note, ...]
 
 
 def reject_credentials_in_plan(workspace: Workspace) -> None:
@@ -56,6 +57,11 @@ def redact_credentials(lock: Lock, plan: bytes, name: object) -> RedactedPlan:
     redacted_lock = lock.redact(secrets)
     if redact_secrets(redacted_lock.text, secrets) != redacted_lock.text:
         problem = "this lock holds a credential in a title, a hypothesis or a reason, where it cannot be cut out."
-        raise InputError(problem, "Revoke that credential, and lock the plan under a new name.", file=name)
-    warning = "A credential stands in the plan or its lock. The PDF has a placeholder instead, but those files hold it."
+        raise InputError(
+            problem, "Revoke that credential, and lock the plan under a new name.", code="credential_in_lock", file=name
+        )
+    warning = Note(
+        "credential_redacted",
+        "A credential stands in the plan or its lock. The PDF has a placeholder instead, but those files hold it.",
+    )
     return RedactedPlan(redacted_lock, redact_secrets(text, secrets).encode(), (warning,))

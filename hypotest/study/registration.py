@@ -84,13 +84,17 @@ def new(name: PathLike, template: str = templates.DEFAULT_TEMPLATE, *, results: 
     """
     path = Path(name)
     if not path.name.strip(". "):
-        raise InputError(f'"{name}" cannot name a plan.', "Give a name such as my-study.")
+        raise InputError(f'"{name}" cannot name a plan.', "Give a name such as my-study.", code="invalid_plan_name")
     if path.suffix not in (".yaml", ".yml"):
         path = (path.parent if len(path.parts) > 1 else Path("preregistrations")) / f"{path.name}.yaml"
     if results is None:
         files = templates.render_template(template, path)
     elif template != templates.DEFAULT_TEMPLATE:
-        raise InputError("a plan comes from a template or from results.", "Give --template or --from, not both.")
+        raise InputError(
+            "a plan comes from a template or from results.",
+            "Give --template or --from, not both.",
+            code="template_with_results",
+        )
     else:
         from hypotest.sources.tables.drafting.plans import draft_plan
 
@@ -98,7 +102,10 @@ def new(name: PathLike, template: str = templates.DEFAULT_TEMPLATE, *, results: 
     for destination in (*files, path.with_suffix(".lock")):
         if destination.exists():
             raise InputError(
-                "this file exists already, and was left as it is.", "Choose another name.", file=destination
+                "this file exists already, and was left as it is.",
+                "Choose another name.",
+                code="file_exists",
+                file=destination,
             )
     for target, text in files.items():
         write_atomically(target, text.encode(), replace=False)
@@ -140,24 +147,24 @@ def register(
         False
     """
     if anonymous and not pdf:
-        raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.")
+        raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.", code="anonymous_needs_pdf")
     workspace = Workspace(plan, None)
-    stamp = make_timestamper(timestamp)
+    timestamper = make_timestamper(timestamp)
     with workspace.file.locate_errors():
         workspace.require_unchanged()
         prepared = prepare_study(workspace)
         workspace.require_unchanged(prepared.version)
         prepared = validate_design(workspace, prepared)
-        if not stamp:
+        if not timestamper:
             require_known_seeds(workspace, "register")
         with workspace.exclusive_lock_access():
             workspace.require_unchanged(prepared.version)
             is_new = not workspace.lock.versions
             if is_new:
-                workspace.append(prepared.version, stamp)
-            elif stamp:
-                workspace.append(stamp(workspace.lock))
-        registration = _build_registration(workspace, prepared, is_new=is_new, is_stamped=bool(stamp))
+                workspace.append(prepared.version, timestamper)
+            elif timestamper:
+                workspace.append(timestamper(workspace.lock))
+        registration = _build_registration(workspace, prepared, is_new=is_new, is_stamped=bool(timestamper))
     return _write_plan_pdf(registration, workspace, anonymous) if pdf else registration
 
 
@@ -212,18 +219,32 @@ def amend(
         2
     """
     if not replay and not keep_runs:
-        raise InputError("--no-replay says how runs are kept.", "Add --keep-runs, or leave it out.")
+        raise InputError(
+            "--no-replay says how runs are kept.", "Add --keep-runs, or leave it out.", code="no_replay_needs_keep"
+        )
     execution = ExecutionOptions(device=device, workers=workers, threads=threads, slurm=executor) if keep_runs else None
     workspace = Workspace(plan, out, progress, execution)
-    stamp = make_timestamper(timestamp)
+    timestamper = make_timestamper(timestamp)
     if not reason.strip():
-        raise InputError("an amendment needs a reason.", 'Say why the plan changed: --reason "...".', file=plan)
+        raise InputError(
+            "an amendment needs a reason.",
+            'Say why the plan changed: --reason "...".',
+            code="missing_amendment_reason",
+            file=plan,
+        )
     require_no_credentials(reason, "--reason", "Give the reason without it.")
     if not workspace.lock.versions:
         remedy = 'Until then it may change freely. Lock it with "hypotest register".'
-        raise InputError("this plan has not been registered, so there is nothing to amend.", remedy, file=plan)
+        raise InputError(
+            "this plan has not been registered, so there is nothing to amend.",
+            remedy,
+            code="plan_not_registered",
+            file=plan,
+        )
     if keep_runs and workspace.plan.table:
-        raise InputError("a plan with a table has no runs to keep.", "Leave --keep-runs out.", file=plan)
+        raise InputError(
+            "a plan with a table has no runs to keep.", "Leave --keep-runs out.", code="no_runs_to_keep", file=plan
+        )
     with workspace.file.locate_errors():
         locked = workspace.lock.versions[-1]
         prepared = validate_design(workspace, prepare_study(workspace, keep=keep_runs))
@@ -232,8 +253,8 @@ def amend(
         has_edited_files = locked.snapshot != version.snapshot and locked.format >= 3 and not workspace.lock.has_results
         if not (workspace.changes_since_lock(version) or has_edited_files):
             remedy = "Edit and save the plan first. Comments, layout and files that no run has read are no change."
-            raise InputError("this plan is the same as its locked version.", remedy, file=plan)
-        if not stamp:
+            raise InputError("this plan is the same as its locked version.", remedy, code="plan_unchanged", file=plan)
+        if not timestamper:
             require_known_seeds(workspace, 'amend --reason "..."')
         replays: dict[str, InputRecord] = {}
         if keep_runs and isinstance(prepared, ExecutablePlan):
@@ -242,14 +263,17 @@ def amend(
         # Exclusive access to the lock file is taken only now, because the replay may take a long time.
         with workspace.exclusive_lock_access():
             if workspace.lock.versions[-1].hash != locked.hash:
-                raise RunError(f"{workspace.lock_path} was amended by another process just now. Run the command again.")
-            workspace.append(version, stamp)
+                raise RunError(
+                    f"{workspace.lock_path} was amended by another process just now. Run the command again.",
+                    code="concurrent_amendment",
+                )
+            workspace.append(version, timestamper)
             if isinstance(prepared, ExecutablePlan):
                 input_changes.finish_amendment(workspace, prepared, replays)
         redacted_lock = redact_credentials(workspace.lock, b"", workspace.lock_path).lock
         changed = tuple(diff_versions(*redacted_lock.versions[-2:]))
         prepared = dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, input_changes=()))
-        registration = _build_registration(workspace, prepared, is_new=True, is_stamped=bool(stamp))
+        registration = _build_registration(workspace, prepared, is_new=True, is_stamped=bool(timestamper))
         return dataclasses.replace(registration, changes=changed, kept_runs=version.kept_runs)
 
 
@@ -261,14 +285,14 @@ def _build_registration(
         workspace.plan = workspace.read_plan()
         prepared = prepare_study(workspace)
     versions = workspace.lock.versions
-    standing = statuses_if_locked(workspace, prepared)
+    statuses = statuses_if_locked(workspace, prepared)
     stamp, warnings = describe_latest_timestamp(workspace.lock) if is_stamped else (None, [])
     return Registration(
         workspace.lock_path,
         versions[-1].hash,
         len(versions),
         is_new,
-        standing,
+        statuses,
         (*prepared.warnings, *warnings),
         stamp=stamp,
     )
@@ -284,14 +308,16 @@ def _write_plan_pdf(registration: Registration, workspace: Workspace, anonymous:
         target = target.with_stem(f"{target.stem}-v{len(versions)}")
     if target.exists() and attachments.read_registered_version(target) != versions[-1]:
         remedy = "The plan is locked. Move that file away, and give the command again."
-        raise InputError("this file is not this plan's PDF, and was left as it is.", remedy, file=target)
-    lock, plan, warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
+        raise InputError(
+            "this file is not this plan's PDF, and was left as it is.", remedy, code="unrelated_pdf_exists", file=target
+        )
+    lock, plan, credential_warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
     byline = workspace.byline
     if anonymous:
         lock = anonymize_lock(workspace)
         byline = byline.anonymized()
     rendered = attachments.render_registration_pdf(lock, byline, get_source(workspace.plan).report_wording(), plan)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
-    warnings = (*registration.warnings, *warnings, *rendered.warnings, *anonymity_warnings)
+    warnings = (*registration.warnings, *credential_warnings, *rendered.warnings, *anonymity_warnings)
     write_atomically(target, rendered.content)
     return dataclasses.replace(registration, pdf=target, warnings=warnings)

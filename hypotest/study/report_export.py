@@ -14,6 +14,7 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import REPORT_FILE, VERDICTS_FILE, PathLike, Workspace
 from hypotest.sources import get_source
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 from hypotest.study import output_folders
 from hypotest.study.verification import find_outdated_verdicts
 
@@ -38,7 +39,7 @@ class Export:
     latex: Path
     markdown: Path
     figures: tuple[Path, ...]
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
 
 def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None) -> Export:
@@ -76,12 +77,10 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
         path = workspace.analysis_folder / REPORT_FILE
         if not path.exists():
             remedy = 'Run "hypotest run" on the plan, with the same --out.'
-            raise InputError("there is no report here.", remedy, file=path)
-    pdf_contents = open_pdf(path, hash_images=False)
-    context = _read_context(attachments.get_report_attachments(pdf_contents, path), path)
-    is_older = (
-        attachments.parse_print_record(attachments.get_report_attachments(pdf_contents, path)).format < CURRENT_FORMAT
-    )
+            raise InputError("there is no report here.", remedy, code="report_not_found", file=path)
+    attached_files = attachments.get_report_attachments(open_pdf(path, hash_images=False), path)
+    context = _read_context(attached_files, path)
+    is_older = attachments.parse_print_record(attached_files).format < CURRENT_FORMAT
     outdated = find_outdated_verdicts(context) if is_older else []
     if workspace:
         with workspace.file.locate_errors():
@@ -116,10 +115,15 @@ def _read_context(files: dict[str, bytes], path: Path) -> "ReportContext":
             lock, design, measurements, parse_verdicts(files[VERDICTS_FILE], design), source.report_wording()
         )
     except (InputError, LookupError, ValueError, StopIteration):
-        raise InputError("this report's attachments are damaged.", '"hypotest verify" tells how.', file=path) from None
+        raise InputError(
+            "this report's attachments are damaged.",
+            '"hypotest verify" tells how.',
+            code="damaged_attachments",
+            file=path,
+        ) from None
 
 
-def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, outdated: list[str]) -> None:
+def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, outdated: list[Note]) -> None:
     """Raise `InputError` if the report differs from the one that `report` would write now."""
     workspace.require_unchanged()
     run = workspace.lock.find_run(context.run.hash)
@@ -131,7 +135,10 @@ def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, 
     if not (run and is_latest) or source.is_outdated(workspace, run) or outdated:
         remedy = 'Run "hypotest report" on the plan first. To export this one as it is, name the PDF.'
         raise InputError(
-            "this report is outdated: the plan, its lock, its table or the rule is newer.", remedy, file=path
+            "this report is outdated: the plan, its lock, its table or the rule is newer.",
+            remedy,
+            code="outdated_report",
+            file=path,
         )
     source.require_not_stale(workspace, run)
 
@@ -150,7 +157,9 @@ def _write_export(contents: Mapping[Path, bytes], folder: Path, study_hash: str)
     for file, content in contents.items():
         if file.exists() and not (is_unedited_export(file) or (file.is_file() and file.read_bytes() == content)):
             problem = "this file is no export of this study, or was edited since. Nothing was written."
-            raise InputError(problem, "Move it away, or give --to another folder.", file=file)
+            raise InputError(
+                problem, "Move it away, or give --to another folder.", code="export_would_overwrite", file=file
+            )
     hashes = {file.relative_to(folder).as_posix(): _hash_content(content) for file, content in contents.items()}
     write_all_atomically(
         {**contents, folder / _RECORD_FILE: json.dumps({"study": study_hash, "files": hashes}, indent=1).encode()}

@@ -18,6 +18,7 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.base import PreparedPlan
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 
 
 def make_timestamper(url: str | None) -> Callable[[Lock], TimestampEntry] | None:
@@ -41,7 +42,12 @@ def require_known_seeds(workspace: Workspace, command: str) -> None:
     """
     if has_placeholder_seeds(workspace.plan):
         remedy = f'Lock it with one: hypotest {command} "{workspace.path}" --timestamp URL'
-        raise InputError("this plan takes its seeds from a timestamp, and has none yet.", remedy, where=("seeds",))
+        raise InputError(
+            "this plan takes its seeds from a timestamp, and has none yet.",
+            remedy,
+            code="timestamp_required",
+            where=("seeds",),
+        )
 
 
 def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
@@ -67,10 +73,15 @@ def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
             problem = "no trial of a hypothesis depends on such a seed"
     if problem:
         remedy = 'Write "seeds" as a count or a list, or leave it out. --timestamp still dates the plan.'
-        raise InputError(f"seeds from a timestamp would show nothing here: {problem}.", remedy, where=("seeds",))
+        raise InputError(
+            f"seeds from a timestamp would show nothing here: {problem}.",
+            remedy,
+            code="useless_timestamp_seeds",
+            where=("seeds",),
+        )
 
 
-def describe_latest_timestamp(lock: Lock) -> tuple[str, list[str]]:
+def describe_latest_timestamp(lock: Lock) -> tuple[str, list[Note]]:
     """Return a description of the latest timestamp, and a warning if its authority is not trusted by default."""
     from hypotest.registration.timestamps import TimestampReply, load_trusted_roots, verify_timestamp
     from hypotest.reporting.numbers import format_seeds
@@ -84,9 +95,10 @@ def describe_latest_timestamp(lock: Lock) -> tuple[str, list[str]]:
             seeds for seeds in iter_seed_lists(lock.versions[-1].plan) if are_consecutive_from(stamp.first_seed, seeds)
         )
         description += f" Its signature gives the {format_seeds(max(filter(None, derived_seeds), key=len))}."
-    untrusted_warning = (
+    untrusted_warning = Note(
+        "untrusted_authority",
         "None of certifi's roots vouches for this authority. A reviewer needs its root certificate, from the "
-        'authority itself, for "hypotest verify --trust FILE".'
+        'authority itself, for "hypotest verify --trust FILE".',
     )
     is_trusted = verify_timestamp(stamp, lock, load_trusted_roots())
     return description, [] if is_trusted else [untrusted_warning]

@@ -14,6 +14,7 @@ from hypotest.registration.entries import RecordedVerdict, RunEntry, VerdictsEnt
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import REPORT_FILE, TRIAL_FILES, VERDICTS_FILE, Workspace
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 from hypotest.study import output_folders
 
 if TYPE_CHECKING:
@@ -75,11 +76,14 @@ def back_up_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
     ):
         path = workspace.analysis_folder / f"verdict-{hashlib.sha256(report).hexdigest()[:8]}.pdf"
         write_atomically(path, report, replace=False)
-        workspace.report_progress("Writing the report", f"The earlier report has other results, and is kept as {path}.")
+        workspace.report_progress(
+            "Writing the report",
+            Note("earlier_report_kept", f"The earlier report has other results, and is kept as {path}."),
+        )
 
 
-def _append_if_new(workspace: Workspace, outcome: VerdictsEntry) -> bool:
-    """Append `outcome` to the lock unless it repeats the latest outcome, and return whether it was appended."""
+def _append_if_new(workspace: Workspace, new_entry: VerdictsEntry) -> bool:
+    """Append `new_entry` to the lock unless it repeats the latest verdicts, and return whether it was appended."""
 
     def comparison_key(entry: VerdictsEntry) -> object:
         """Leave out the p-values, whose last digits may differ between machines for the same result."""
@@ -90,10 +94,10 @@ def _append_if_new(workspace: Workspace, outcome: VerdictsEntry) -> bool:
         return entry.version, verdicts
 
     with workspace.exclusive_lock_access():
-        outcomes = workspace.lock.entries_of_type(VerdictsEntry)
-        if outcomes and comparison_key(outcomes[-1]) == comparison_key(outcome):
+        recorded_entries = workspace.lock.entries_of_type(VerdictsEntry)
+        if recorded_entries and comparison_key(recorded_entries[-1]) == comparison_key(new_entry):
             return False
-        workspace.append(outcome)
+        workspace.append(new_entry)
         output_folders.write_owner_file(workspace)
     return True
 

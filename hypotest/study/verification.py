@@ -23,6 +23,7 @@ from hypotest.sources import get_source
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, format_list, format_noun_list
+from hypotest.spec.notes import Note
 from hypotest.study.attached_code import (
     AttachedCode,
     drop_files_with_credentials,
@@ -49,12 +50,12 @@ class VerificationStep:
     Attributes:
         name: What the stage checks, such as "lock", "trials" or "pages".
         claim: A sentence that states what the stage has established, provided that `problems` is empty.
-        problems: A description of each discrepancy.
+        problems: A description of each discrepancy, whose `code` names its kind.
     """
 
     name: str
     claim: str
-    problems: tuple[str, ...] = ()
+    problems: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,16 +100,16 @@ class Verification:
     """
 
     steps: tuple[VerificationStep, ...]
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     verdicts: "Verdicts | None"
     word_for_word: bool
     complete: bool = False
-    outdated: tuple[str, ...] = ()
+    outdated: tuple[Note, ...] = ()
     timestamps: tuple[VerifiedTimestamp, ...] = ()
     copy: Path | None = None
 
     @property
-    def problems(self) -> tuple[str, ...]:
+    def problems(self) -> tuple[Note, ...]:
         """The problems that were found in all steps."""
         return tuple(problem for step in self.steps for problem in step.problems)
 
@@ -151,7 +152,12 @@ def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: Pa
 
     target = None if copy is None else Path(copy).expanduser()
     if target and target.exists():
-        raise InputError("this exists already, and was left as it is.", "Give --copy a new file's name.", file=target)
+        raise InputError(
+            "this exists already, and was left as it is.",
+            "Give --copy a new file's name.",
+            code="file_exists",
+            file=target,
+        )
     files = [trust] if isinstance(trust, str | os.PathLike) else trust
     roots = load_trusted_roots([Path(file).expanduser() for file in files])
     path = Path(pdf).expanduser()
@@ -161,13 +167,20 @@ def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: Pa
         verifier.run()
     except InputError as error:
         place = "".join(f"{part}:" for part in (error.file, error.line) if part is not None)
-        verifier.fail(f"{place} {error.problem}".strip())
+        verifier.fail(Note(error.code, f"{place} {error.problem}".strip()))
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, AssertionError) as error:
-        verifier.fail(f"The attachments are malformed, or do not belong together ({type(error).__name__}).")
+        verifier.fail(
+            Note(
+                "malformed_attachments",
+                f"The attachments are malformed, or do not belong together ({type(error).__name__}).",
+            )
+        )
     if target and verifier.clean_copy:
         write_atomically(target, verifier.clean_copy(), replace=False)
     elif target:
-        verifier.notes.append("No clean copy was written, as the attachments themselves are not sound.")
+        verifier.notes.append(
+            Note("no_clean_copy", "No clean copy was written, as the attachments themselves are not sound.")
+        )
     return Verification(
         steps=tuple(verifier.steps),
         notes=(*verifier.notes, *verifier.outdated),
@@ -180,7 +193,7 @@ def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: Pa
     )
 
 
-def find_outdated_verdicts(context: "ReportContext") -> list[str]:
+def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
     """Describe each verdict or status in an older report that this release would decide differently.
 
     The trials are judged again under the decision rule of the report's plan.
@@ -193,16 +206,22 @@ def find_outdated_verdicts(context: "ReportContext") -> list[str]:
         if current.verdict != reported.verdict:
             reason = f" {current.reasons[0]}" if current.verdict == "invalid" else ""
             differences.append(
-                f'This release finds "{current.name}" {current.verdict}, not {reported.verdict}.{reason}'
+                Note(
+                    "outdated_verdict",
+                    f'This release finds "{current.name}" {current.verdict}, not {reported.verdict}.{reason}',
+                )
             )
         if current.status != reported.status:
             differences.append(
-                f'This release finds "{current.name}" {current.status}, not {reported.status}. {statuses.notes[0]}'
+                Note(
+                    "outdated_status",
+                    f'This release finds "{current.name}" {current.status}, not {reported.status}. {statuses.notes[0]}',
+                )
             )
     return differences
 
 
-def _compare_with_default_rule(context: "ReportContext", statuses: Statuses) -> Iterator[str]:
+def _compare_with_default_rule(context: "ReportContext", statuses: Statuses) -> Iterator[Note]:
     """Yield a note for each verdict that would differ under the current default decision rule.
 
     A plan keeps the rule that it was locked with, so these notes only inform the reader.
@@ -212,9 +231,15 @@ def _compare_with_default_rule(context: "ReportContext", statuses: Statuses) -> 
         context.verdicts, _judge_with(context, with_current_defaults(analysis), statuses), strict=True
     ):
         if current.verdict not in (reported.verdict, "invalid"):
-            yield f'Under today\'s default rule, "{current.name}" would be {current.verdict}, not {reported.verdict}.'
+            yield Note(
+                "default_rule_differs",
+                f'Under today\'s default rule, "{current.name}" would be {current.verdict}, not {reported.verdict}.',
+            )
     if analysis.examples == "fixed" and analysis.unit == "seed" and context.design.catalog.has_examples:
-        yield "Today's default rule also takes in the choice of test examples, whose scores this report does not hold."
+        yield Note(
+            "default_rule_samples_examples",
+            "Today's default rule also takes in the choice of test examples, whose scores this report does not hold.",
+        )
 
 
 def _judge_with(context: "ReportContext", analysis: AnalysisOptions, statuses: Statuses) -> "Verdicts":
@@ -235,10 +260,10 @@ class _ReportVerifier:
 
     def __init__(self, pdf_contents: "PdfContents", files: dict[str, bytes], roots: "Sequence[Certificate]") -> None:
         self.steps: list[VerificationStep] = []
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.verdicts: Verdicts | None = None
         self.word_for_word = self.complete = False
-        self.outdated: list[str] = []
+        self.outdated: list[Note] = []
         self.timestamps: list[VerifiedTimestamp] = []
         self.clean_copy: Callable[[], bytes] | None = None
         self._roots = roots
@@ -246,7 +271,7 @@ class _ReportVerifier:
         self._files = files
         self._stage = "attachments"
 
-    def fail(self, problem: str) -> None:
+    def fail(self, problem: Note) -> None:
         """Record the current stage as failed."""
         self._finish_step("", [problem])
 
@@ -269,30 +294,43 @@ class _ReportVerifier:
 
         if lock.is_anonymous:
             self.notes.append(
-                "Paths, options and row filters are withheld. Where an amendment changed one, ask for the ordinary "
-                "report to see that it is another."
+                Note(
+                    "private_texts_withheld",
+                    "Paths, options and row filters are withheld. Where an amendment changed one, ask for the ordinary "
+                    "report to see that it is another.",
+                )
             )
 
         if lock.is_redacted:
-            self.notes.append("A credential was cut out of a command or a path, so that text could not be checked.")
+            self.notes.append(
+                Note(
+                    "credential_redacted",
+                    "A credential was cut out of a command or a path, so that text could not be checked.",
+                )
+            )
 
-        if lock.timestamps and not self._check_stamps(lock):
+        if lock.timestamps and not self._check_timestamps(lock):
             return None
 
         self._stage = "trials"
         measurements = Measurements.from_files(self._files, Path())
         run = lock.find_run(measurements.manifest.run)
         if run is None:
-            return self.fail("The trials come from a run that the attached lock does not record.")
+            return self.fail(
+                Note("unrecorded_trials", "The trials come from a run that the attached lock does not record.")
+            )
         version = lock.version_for_judging(run)
         source = get_source(version.plan)
-        problems = _find_altered_trials(measurements) or source.find_altered_trials(measurements, lock, run)
+        problems = _find_altered_trials(measurements) or [
+            Note("trials_differ_from_lock", text) for text in source.find_altered_trials(measurements, lock, run)
+        ]
         self._finish_step(f"All {len(measurements.trials):,} are as the run wrote them.", problems)
 
         self._stage = "plan"
         plan, byline = attachments.parse_attached_plan(self._files[attachments.PLAN_ATTACHMENT], lock, version)
         problems = [
-            f"The attached plan differs from the locked one in {change}" for change in diff_plans(version.plan, plan)
+            Note("plan_differs_from_lock", f"The attached plan differs from the locked one in {change}")
+            for change in diff_plans(version.plan, plan)
         ]
         self._finish_step(f"It is the one in the lock, {version.hash[:16]}.", problems)
 
@@ -302,7 +340,12 @@ class _ReportVerifier:
             problems = list(find_code_mismatches(code, lock, version))
             self._finish_step("Each attached file is as it was locked, but for its comments. None was run.", problems)
             if unattached := [file.path for file in code.listed if not file.attachment]:
-                self.notes.append(f"These locked source files are not attached: {format_list(unattached)}.")
+                self.notes.append(
+                    Note(
+                        "source_files_unattached",
+                        f"These locked source files are not attached: {format_list(unattached)}.",
+                    )
+                )
 
         self._stage = "verdicts"
         design = source.design_for_run(lock, run)
@@ -317,21 +360,29 @@ class _ReportVerifier:
             self.clean_copy = functools.partial(
                 _render_clean_copy, context, self._files[attachments.PLAN_ATTACHMENT], code
             )
-        problems = diff_verdicts(
+        differences = diff_verdicts(
             json.loads(reported_json), json.loads(self.verdicts.to_json()), same_release=same_release
         )
+        problems = [Note("verdicts_differ", text) for text in differences]
         self._finish_step("Each verdict, status and statistic recomputes to what the report states.", problems)
-        self.notes.append("The sampled Student-t and hierarchical models were not run again. They decide no verdict.")
+        self.notes.append(
+            Note(
+                "sampled_models_skipped",
+                "The sampled Student-t and hierarchical models were not run again. They decide no verdict.",
+            )
+        )
 
         self._stage = "pages"
-        context = dataclasses.replace(context, verdicts=attachments.parse_verdicts(reported_json, design))
+        context = dataclasses.replace(
+            context, verdicts=attachments.parse_verdicts(reported_json, design, self.verdicts)
+        )
         if lock.format == 1 and not problems:
             self.notes += _compare_with_default_rule(context, statuses)
         if is_older and not problems:
             self.outdated = find_outdated_verdicts(context)
         return self._check_pages(context, record.pages, None if same_release else record.hypotest)
 
-    def _check_stamps(self, lock: Lock) -> bool:
+    def _check_timestamps(self, lock: Lock) -> bool:
         """Check the signature of each timestamp, and return whether all are valid."""
         from hypotest.registration.timestamps import TimestampReply, TimestampReplyError, verify_timestamp
 
@@ -344,7 +395,7 @@ class _ReportVerifier:
                 is_trusted = verify_timestamp(stamp, lock, self._roots)
                 reply = TimestampReply.from_entry(stamp)
             except TimestampReplyError as error:
-                problems.append(f"The stamp of version {version} does not hold: {error}.")
+                problems.append(Note("invalid_timestamp", f"The stamp of version {version} does not hold: {error}."))
                 continue
             self.timestamps.append(
                 VerifiedTimestamp(
@@ -391,7 +442,12 @@ class _ReportVerifier:
         text = [page.text for page in actual_pages]
         problems = list(proofreading.find_text_differences(text, [page.text for page in expected_pages]))
         if annotated := [number for number, page in enumerate(actual_pages, 1) if page.annotations]:
-            self.notes.append(f"Comments or stamps were added, and may cover the text: page {format_list(annotated)}.")
+            self.notes.append(
+                Note(
+                    "pages_annotated",
+                    f"Comments or stamps were added, and may cover the text: page {format_list(annotated)}.",
+                )
+            )
         self.word_for_word = not problems
         may_differ = other_release or fonts.find_unbundled_characters(json.dumps(blocks, ensure_ascii=False))
         if not problems:
@@ -400,27 +456,41 @@ class _ReportVerifier:
             self.complete = not redrawn
             if redrawn and may_differ:
                 self.notes.append(
-                    "The text is right, but these pages look otherwise than when set here: "
-                    f"{format_list(redrawn)}. Other "
-                    "fonts or another release can cause that, and so can a changed plot or a picture over the text."
+                    Note(
+                        "pages_look_different",
+                        "The text is right, but these pages look otherwise than when set here: "
+                        f"{format_list(redrawn)}. Other "
+                        "fonts or another release can cause that, "
+                        "and so can a changed plot or a picture over the text.",
+                    )
                 )
             else:
                 problems = [
-                    f"Page {n} has the right text, but something on it is drawn over or redrawn." for n in redrawn
+                    Note(
+                        "page_redrawn",
+                        f"Page {number} has the right text, but something on it is drawn over or redrawn.",
+                    )
+                    for number in redrawn
                 ]
         elif may_differ:
             cause = "Their text needs fonts that differ between machines"
             if other_release:
                 cause = f"They come from another build of hypotest ({other_release}), typst or matplotlib"
             self.notes.append(
-                f"The pages could not be set again word for word. {cause}. Beyond verdicts, estimates and corrected p, "
-                "they were held only against a copy of their text inside the file, which a forger could change too."
+                Note(
+                    "pages_not_reproduced",
+                    f"The pages could not be set again word for word. {cause}. Beyond verdicts, "
+                    "estimates and corrected p, "
+                    "they were held only against a copy of their text inside the file, "
+                    "which a forger could change too.",
+                )
             )
             self.notes += [
-                f"Against the pages as set here: {problem}" for problem in problems[:_MAX_LISTED_DIFFERENCES]
+                Note(problem.code, f"Against the pages as set here: {problem}")
+                for problem in problems[:_MAX_LISTED_DIFFERENCES]
             ]
             if len(problems) > _MAX_LISTED_DIFFERENCES:
-                self.notes.append(f"They differ in {len(problems)} places in all.")
+                self.notes.append(Note("more_page_differences", f"They differ in {len(problems)} places in all."))
             problems = [
                 *proofreading.find_text_differences(text, recorded_text),
                 *proofreading.find_missing_results(text, context.verdicts),
@@ -430,7 +500,7 @@ class _ReportVerifier:
             f"All {len(actual_pages)} say, word for word, what follows from the attachments.", problems
         )
 
-    def _finish_step(self, claim: str, problems: list[str]) -> None:
+    def _finish_step(self, claim: str, problems: list[Note]) -> None:
         self.steps.append(VerificationStep(self._stage, claim, tuple(problems)))
 
 
@@ -447,8 +517,10 @@ def _render_clean_copy(context: "ReportContext", plan: bytes, code: AttachedCode
     return render_verdict_pdf(context, plan, code.files).content
 
 
-def _find_altered_trials(measurements: "Measurements") -> list[str]:
+def _find_altered_trials(measurements: "Measurements") -> list[Note]:
     if measurements.is_intact:
         return []
-    problems = [f"{trial} was changed, added or removed." for trial in measurements.altered_trials()]
-    return problems or ["The tables do not match the digest in their manifest."]
+    problems = [
+        Note("altered_trials", f"{trial} was changed, added or removed.") for trial in measurements.altered_trials()
+    ]
+    return problems or [Note("manifest_digest_mismatch", "The tables do not match the digest in their manifest.")]

@@ -70,7 +70,7 @@ class YAxisSettings(NamedTuple):
     references: Sequence[tuple[str, float]] = ()
 
 
-def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, frame: YAxisSettings) -> str:
+def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, y_axis: YAxisSettings) -> str:
     """Plot terms against the numeric values of a sweep. Values that grow by factors get a logarithmic axis."""
     with report_style():
         axes = _create_axes(2.3)
@@ -82,28 +82,30 @@ def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, frame: YAxisSetti
         _draw_lines(axes, lines, joined=True)
         ticks = xs[:: math.ceil(len(xs) / 12)]
         axes.set_xticks(ticks, [format_number(x, 4) for x in ticks])
-        return _finish_chart(axes, lines, x_label, frame)
+        return _finish_chart(axes, lines, x_label, y_axis)
 
 
 def draw_layer_chart(
-    lines: Sequence[ChartLine], layers: Sequence[str], frame: YAxisSettings, part: str, *, bars: bool
+    lines: Sequence[ChartLine], layers: Sequence[str], y_axis: YAxisSettings, part: str, *, bars: bool
 ) -> str:
     """Plot terms over layers, heads or channels, as named by `part`. Each point's `x` is an index into `layers`."""
     with report_style():
         axes = _create_categorical_axes(layers)
         _draw_lines(axes, lines, joined=not bars, bars=bars)
-        return _finish_chart(axes, lines, f"{part}, in the order of the calls" if part == "norm layer" else part, frame)
+        return _finish_chart(
+            axes, lines, f"{part}, in the order of the calls" if part == "norm layer" else part, y_axis
+        )
 
 
-def draw_class_chart(lines: Sequence[ChartLine], classes: Sequence[str], frame: YAxisSettings) -> str:
+def draw_class_chart(lines: Sequence[ChartLine], classes: Sequence[str], y_axis: YAxisSettings) -> str:
     """Plot terms by class. Each point's `x` is an index into `classes`."""
     with report_style():
         axes = _create_categorical_axes(classes)
         _draw_lines(axes, lines, joined=False)
-        return _finish_chart(axes, lines, "class", frame)
+        return _finish_chart(axes, lines, "class", y_axis)
 
 
-def draw_model_chart(lines: Sequence[ChartLine], models: Sequence[str], frame: YAxisSettings) -> str:
+def draw_model_chart(lines: Sequence[ChartLine], models: Sequence[str], y_axis: YAxisSettings) -> str:
     """Plot terms by model, shading the range of each model's means. Each point's `x` is an index into `models`."""
     with report_style():
         axes = _create_categorical_axes(models)
@@ -111,11 +113,11 @@ def draw_model_chart(lines: Sequence[ChartLine], models: Sequence[str], frame: Y
             means = [point.mean for line in lines for point in line.points if point.x == x]
             axes.fill_between([x - 0.42, x + 0.42], min(means), max(means), color=SHADE, linewidth=0)
         _draw_lines(axes, lines, joined=False)
-        return _finish_chart(axes, lines, "model", frame)
+        return _finish_chart(axes, lines, "model", y_axis)
 
 
 def draw_stacked_chart(
-    lines: Sequence[ChartLine], total: ChartLine, models: Sequence[str], frame: YAxisSettings
+    lines: Sequence[ChartLine], total: ChartLine, models: Sequence[str], y_axis: YAxisSettings
 ) -> str:
     """Plot the parts of a sum as stacked bars by model, with negative parts below zero and a marker for `total`."""
     with report_style():
@@ -133,7 +135,7 @@ def draw_stacked_chart(
         low, high = np.array([point.ci or (point.mean, point.mean) for point in total.points]).T
         axes.vlines(xs, low, high, color=INK, linewidth=0.8)
         axes.plot(xs, means, color=INK, marker="D", linestyle="none", markersize=3)
-        return _finish_chart(axes, [total], "model", frame, bars, [*above, *below])
+        return _finish_chart(axes, [total], "model", y_axis, bars, [*above, *below])
 
 
 def draw_reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
@@ -206,7 +208,7 @@ def _finish_chart(
     axes: Axes,
     lines: Sequence[ChartLine],
     x_label: str,
-    frame: YAxisSettings,
+    y_axis: YAxisSettings,
     bars: Sequence[tuple[Any, str]] = (),
     extra_values: Sequence[float] = (),
 ) -> str:
@@ -214,14 +216,14 @@ def _finish_chart(
 
     `bars` holds extra legend entries, and `extra_values` holds further values that the y axis must cover.
     """
-    low, high = frame.span or (-math.inf, math.inf)
+    low, high = y_axis.span or (-math.inf, math.inf)
     ends = [min(high, max(low, end)) for line in lines for point in line.points for end in point.ci or (point.mean,)]
     if axes.patches:  # A bar chart's axis must include zero.
         ends.append(0)
-    scale = AxisScale([*ends, *extra_values, *(level for _, level in frame.references)], padding=0.06)
-    for (_, level), dashes in zip(frame.references, _REFERENCE_DASHES, strict=False):
+    scale = AxisScale([*ends, *extra_values, *(level for _, level in y_axis.references)], padding=0.06)
+    for (_, level), dashes in zip(y_axis.references, _REFERENCE_DASHES, strict=False):
         axes.axhline(level, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
-    full_names = [*(line.name for line in lines), *(name for name, _ in frame.references)][: len(axes.lines)]
+    full_names = [*(line.name for line in lines), *(name for name, _ in y_axis.references)][: len(axes.lines)]
     handles = [*(bar for bar, _ in bars), *axes.lines]
     full_names = [*(name for _, name in bars), *full_names]
     names = [name if len(name) <= 60 else f"{name[:59]}…" for name in full_names]
@@ -230,7 +232,7 @@ def _finish_chart(
     if scale.low < 0 < scale.high:
         axes.axhline(0, color=MUTED, linewidth=0.5, zorder=0)
     configure_y_axis(axes, scale, 7)
-    axes.set(xlabel=x_label[:100], ylabel=textwrap.fill(frame.measure, 26, max_lines=2, placeholder="…"))
+    axes.set(xlabel=x_label[:100], ylabel=textwrap.fill(y_axis.measure, 26, max_lines=2, placeholder="…"))
     figure = axes.get_figure(root=True)
     assert figure
     return to_svg(figure)

@@ -42,7 +42,7 @@ def draw_comparison(comparison: ComparisonResult, unit_name: str, example_differ
     with report_style():
         figure = _canvas()
         left_panel, right_panel = figure.axes
-        for axes in figure.axes:  # Clear what the previous figure drew on the shared canvas.
+        for axes in figure.axes:  # Clear what the previous figure drew on the shared axes.
             for artist in (*axes.lines, *axes.patches):
                 artist.remove()
         if example_differences is None:
@@ -53,7 +53,7 @@ def draw_comparison(comparison: ComparisonResult, unit_name: str, example_differ
             right_panel, comparison, compute_paired_differences(comparison) if example_differences is None else []
         )
         for axes, (left, width) in zip(figure.axes, _PANELS, strict=True):
-            _make_room_for_numbers(axes, left, width)
+            _make_room_for_tick_labels(axes, left, width)
         return to_svg(figure)
 
 
@@ -87,7 +87,7 @@ def _draw_histogram(axes: Axes, example_differences: FloatArray, unit_name: str)
     configure_y_axis(axes, AxisScale([0, 1.08 * counts.max()], padding=0))
 
 
-def _make_room_for_numbers(axes: Axes, left: float, width: float) -> None:
+def _make_room_for_tick_labels(axes: Axes, left: float, width: float) -> None:
     """Narrow a panel if its tick labels are longer than the six characters that fit beside it."""
     extra_width = _DIGIT_WIDTH * max(0, max(len(format_number(tick)) for tick in axes.yaxis.get_majorticklocs()) - 6)
     axes.set_position((left + extra_width, _BOTTOM, width - extra_width, _HEIGHT))

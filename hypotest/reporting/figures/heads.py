@@ -51,11 +51,11 @@ def draw_head_heatmap(tiles: Mapping[HeadIndex, HeadTile], measure: str, *, arou
         figure = Figure(figsize=(TEXT_WIDTH, min(7.5, max(1.5, 0.6 + 0.22 * len(layers)))), layout="constrained")
         axes = figure.add_subplot()
         decimals = int(np.clip(2 - np.floor(np.log10(largest)), 0, 4))
-        for (layer, head), (value, is_decided) in tiles.items():
+        for (layer, head), (value, is_significant) in tiles.items():
             x, y = heads.index(head), layers.index(layer)
             colour = colormap(scale(value))
             axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colour, edgecolor="#e6e8eb", linewidth=0.4))
-            if is_decided:
+            if is_significant:
                 axes.add_patch(Rectangle((x - 0.46, y - 0.42), 0.92, 0.84, fill=False, edgecolor=INK, linewidth=1))
             if len(heads) <= MAX_LABELLED_HEADS and len(layers) <= 2 * MAX_LABELLED_HEADS and largest < 1e5:
                 text_colour = "white" if sum(colour[:3]) < 1.6 else INK

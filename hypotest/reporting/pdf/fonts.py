@@ -14,6 +14,8 @@ import matplotlib
 import typst
 from matplotlib.ft2font import FT2Font
 
+from hypotest.spec.notes import Note
+
 BUNDLED_FONT_FOLDER = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 
 _EAST_ASIAN = ("CJK", "HANGUL", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH", "BOPOMOFO")
@@ -32,7 +34,7 @@ def find_unbundled_characters(text: str) -> list[str]:
     ]
 
 
-def check_fonts(blocks: object) -> list[str]:
+def check_fonts(blocks: object) -> list[Note]:
     """Return a warning for each font that the JSON-serializable `blocks` need and this machine lacks."""
     missing_by_font = defaultdict(list)
     unbundled = find_unbundled_characters(json.dumps(blocks, ensure_ascii=False))
@@ -41,8 +43,12 @@ def check_fonts(blocks: object) -> list[str]:
     for character in _find_undrawable(unbundled):
         missing_by_font[_suggest_font(character)].append(character)
     return [
-        f"No font on this machine draws {''.join(characters[:12])}{'…' if len(characters) > 12 else ''}, so the PDF "
-        f"has boxes there. Install {font}, then write it again."
+        Note(
+            "missing_font",
+            f"No font on this machine draws {''.join(characters[:12])}{'…' if len(characters) > 12 else ''}, "
+            "so the PDF "
+            f"has boxes there. Install {font}, then write it again.",
+        )
         for font, characters in missing_by_font.items()
     ]
 

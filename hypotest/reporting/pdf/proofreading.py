@@ -11,19 +11,22 @@ from hypotest.registration.status import Status
 from hypotest.reporting.numbers import format_estimate, format_p_value
 from hypotest.reporting.sentences import summarize_verdicts
 from hypotest.spec.analysis import Verdict
+from hypotest.spec.notes import Note
 
 _LABEL_TYPES = {"verdict": Verdict, "status": Status}
 _CONTEXT_WORDS = 5
 """The number of words that are quoted before a difference, so that the reader can find it on the page."""
 
 
-def find_text_differences(actual_pages: Sequence[str], expected_pages: Sequence[str]) -> Iterator[str]:
+def find_text_differences(actual_pages: Sequence[str], expected_pages: Sequence[str]) -> Iterator[Note]:
     """Yield a message for each difference between the actual and the expected text of the pages.
 
     Whitespace is ignored, because it depends on the program that extracts the text.
     """
     if len(actual_pages) != len(expected_pages):
-        yield f"The file has {len(actual_pages)} pages, but should have {len(expected_pages)}."
+        yield Note(
+            "page_count_differs", f"The file has {len(actual_pages)} pages, but should have {len(expected_pages)}."
+        )
     for number, (actual_page, expected_page) in enumerate(zip(actual_pages, expected_pages, strict=False), 1):
         if _remove_whitespace(actual_page) == _remove_whitespace(expected_page):
             continue
@@ -34,10 +37,13 @@ def find_text_differences(actual_pages: Sequence[str], expected_pages: Sequence[
             expected = expected_words[expected_start:expected_end]
             if change != "equal" and "".join(actual) != "".join(expected):
                 after = f", after {_quote(words[max(0, start - _CONTEXT_WORDS) : start])}," if start else ""
-                yield f"Page {number}{after} prints {_quote(actual)} in the place of {_quote(expected)}."
+                yield Note(
+                    "page_text_differs",
+                    f"Page {number}{after} prints {_quote(actual)} in the place of {_quote(expected)}.",
+                )
 
 
-def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Iterator[str]:
+def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Iterator[Note]:
     """Yield a message for each verdict or main number that the summary or a hypothesis's section does not print.
 
     This is the fallback when the pages cannot be reproduced exactly, as for a report from another release. Every
@@ -52,12 +58,15 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
     summary = text[: headings[0].start() if headings else None]
     rows = list(re.finditer(rf"[✓✗?–]{badge}{status}", summary))
     if _remove_whitespace(summarize_verdicts(verdicts)) not in summary:
-        yield f'The first page does not say "{summarize_verdicts(verdicts)}"'
+        yield Note("verdict_count_not_printed", f'The first page does not say "{summarize_verdicts(verdicts)}"')
     overview = re.findall(rf"[✓✗?–]{badge}(?!{'|'.join(typing.get_args(Status))})", summary)
     if overview and overview != [hypothesis.verdict for hypothesis in hypotheses]:
-        yield "The first page's overview does not give each hypothesis its verdict."
+        yield Note("overview_verdicts_differ", "The first page's overview does not give each hypothesis its verdict.")
     if len(headings) != len(hypotheses) or len(rows or overview) != len(hypotheses):
-        yield f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section."
+        yield Note(
+            "hypothesis_count_differs",
+            f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section.",
+        )
         return
     ends = [*(heading.start() for heading in headings[1:]), len(text)]
     for hypothesis, row, heading, end in itertools.zip_longest(hypotheses, rows, headings, ends):
@@ -65,12 +74,18 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
         for place, (match, words) in places.items():
             if match and (match["verdict"], match["status"]) != (hypothesis.verdict, hypothesis.status):
                 yield (
-                    f'{place} does not say that hypothesis "{hypothesis.name}" is {hypothesis.status} and '
-                    f"{hypothesis.verdict}."
+                    Note(
+                        "verdict_not_printed",
+                        f'{place} does not say that hypothesis "{hypothesis.name}" is {hypothesis.status} and '
+                        f"{hypothesis.verdict}.",
+                    )
                 )
             for number in _main_numbers(hypothesis, verdicts, in_full=match is heading):
                 if not re.search(rf"(?<!−){re.escape(_remove_whitespace(number))}", words):
-                    yield f'{place} does not print {number}, which is a result of hypothesis "{hypothesis.name}".'
+                    yield Note(
+                        "result_not_printed",
+                        f'{place} does not print {number}, which is a result of hypothesis "{hypothesis.name}".',
+                    )
 
 
 def _main_numbers(hypothesis: HypothesisResult, verdicts: Verdicts, *, in_full: bool) -> list[str]:

@@ -34,7 +34,7 @@ class PdfPage:
 
     Attributes:
         text: The text on the page.
-        look: A hash of the rendered page, or an empty string if the page was not rendered.
+        image_hash: A hash of the rendered page, or an empty string if the page was not rendered.
         annotations: The number of comments, stamps and similar items that a viewer draws over the page.
     """
 
@@ -68,12 +68,18 @@ def open_pdf(path: Path, *, hash_images: bool = True) -> PdfContents:
     try:
         content = read_limited(path, MAX_PDF_BYTES, "a report", _REMEDY)
     except OSError as error:
-        raise InputError(f"this file cannot be read: {error.strerror}.", _REMEDY, file=path) from None
+        code = "file_not_found" if isinstance(error, FileNotFoundError) else "file_unreadable"
+        raise InputError(f"this file cannot be read: {error.strerror}.", _REMEDY, code=code, file=path) from None
     bytes_left = MAX_DECOMPRESSED_BYTES
     for stream in re.finditer(rb"(?<!end)stream\r?\n", content):
         bytes_left -= _decompressed_size(memoryview(content)[stream.end() :], bytes_left)
         if bytes_left < 0:
-            raise InputError(f"this PDF unpacks to over {MAX_DECOMPRESSED_BYTES // 10**9} GB.", _REMEDY, file=path)
+            raise InputError(
+                f"this PDF unpacks to over {MAX_DECOMPRESSED_BYTES // 10**9} GB.",
+                _REMEDY,
+                code="pdf_unpacks_too_large",
+                file=path,
+            )
     return read_pdf(content, path, hash_images=hash_images)
 
 
@@ -102,7 +108,9 @@ def read_pdf(content: bytes, name: object, *, hash_images: bool = True) -> PdfCo
             document = pdfium.PdfDocument(content)
             try:
                 if len(document) > MAX_PAGES:
-                    raise InputError(f"this PDF has over {MAX_PAGES:,} pages.", _REMEDY, file=name)
+                    raise InputError(
+                        f"this PDF has over {MAX_PAGES:,} pages.", _REMEDY, code="too_many_pages", file=name
+                    )
                 return PdfContents(
                     tuple(_read_page(page, hash_images) for page in document), _read_attachments(document)
                 )
@@ -110,7 +118,7 @@ def read_pdf(content: bytes, name: object, *, hash_images: bool = True) -> PdfCo
                 document.close()
     except (pdfium.PdfiumError, ValueError) as error:
         problem = f"this is not a PDF that can be read. {error}"
-        raise InputError(problem, _REMEDY, file=name) from None
+        raise InputError(problem, _REMEDY, code="invalid_pdf", file=name) from None
 
 
 def _read_page(page: pdfium.PdfPage, hash_image: bool) -> PdfPage:

@@ -38,7 +38,9 @@ def render_pdf(title: str, blocks: list[ReportBlock], attachments: Mapping[str, 
         try:
             pdf = typst.compile(root / "main.typ", root=root, font_paths=[BUNDLED_FONT_FOLDER])
         except typst.TypstError as error:
-            raise RunError(f"The PDF could not be set: {error}. The trials are stored.") from error
+            raise RunError(
+                f"The PDF could not be set: {error}. The trials are stored.", code="typesetting_failed"
+            ) from error
     assert isinstance(pdf, bytes)
     return pdf
 

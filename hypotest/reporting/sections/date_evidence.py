@@ -44,27 +44,32 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
         if uncovered := [name for name, seeding in seedings.items() if seeding == "none"]:
             text += f" This does not cover {format_list(uncovered, 4)}, in which no such seed is seen to matter."
         return [strong("Seeds from a stamp. "), text]
-    known_seeds = ""
+    known_seeds_remark = ""
     if seed_stamp and seed_stamp.version != judged_hash:
-        known_seeds = (
+        known_seeds_remark = (
             f" The seeds come from the stamp of version {lock.version_number_of(seed_stamp)}, "
             "so they were known by then."
         )
     if early_stamps and early_stamps[-1].version == judged_hash:
         text = f"{_describe_signature(early_stamps[-1], lock)}. If verify trusts that authority, it dates the plan. "
-        return [strong("A stamp. "), text, "That the trials came later is the author’s word.", known_seeds]
+        return [strong("A stamp. "), text, "That the trials came later is the author’s word.", known_seeds_remark]
     late_remark = f" A timestamp was taken only after {event}." if len(early_stamps) < len(lock.timestamps) else ""
     committed_version = f"version {lock.version_number_of(run)}" if len(lock.versions) > 1 else "the lock"
     commit = f"Git commit {format_commit(run.commit)} held {committed_version} when {event}" if run.commit else ""
     if commit and run.version == judged_hash:
-        return [strong("A commit. "), f"{commit}; check when it was published.", late_remark, known_seeds]
+        return [strong("A commit. "), f"{commit}; check when it was published.", late_remark, known_seeds_remark]
     earlier_evidence = _describe_signature(early_stamps[-1], lock) if early_stamps else commit
     if earlier_evidence:
         amendments = format_count(
             len(lock.versions) - lock.version_number_of(early_stamps[-1] if early_stamps else run), "amendment"
         )
         text = f"{earlier_evidence}, but that does not cover the {amendments} since. The history shows what changed."
-        return [strong(f"None for version {len(lock.versions)}, which was judged. "), text, known_seeds, late_remark]
+        return [
+            strong(f"None for version {len(lock.versions)}, which was judged. "),
+            text,
+            known_seeds_remark,
+            late_remark,
+        ]
     return [strong("None. "), f"No timestamp or git commit held the lock when {event}.", late_remark]
 
 

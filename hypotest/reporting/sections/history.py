@@ -59,7 +59,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
             return f"The plan names the {entry.subject} {entry.named}, but the runs wrote only {entry.written}."
         if isinstance(entry, VerdictsEntry):
             counts = Counter(verdict.verdict for verdict in entry.verdicts)
-            summary = format_list(f"{n:,} {verdict}" for verdict, n in counts.items())
+            summary = format_list(f"{count:,} {verdict}" for verdict, count in counts.items())
             return f"Judged under version {version_numbers[entry.version]}: {summary}."
         if isinstance(entry, TimestampEntry):
             reply = TimestampReply.from_entry(entry)
@@ -69,9 +69,10 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
                 f"{reply.authority}.{seeds}"
             )
         if isinstance(entry, AttemptsEntry):
-            endings = Counter(attempt.failure or "finished" for attempt in entry.attempts)
+            outcomes = Counter(attempt.failure or "finished" for attempt in entry.attempts)
             return (
-                f"Of the commands started, {format_list(f'{count:,} {ending}' for ending, count in endings.items())}."
+                "Of the commands started, "
+                f"{format_list(f'{count:,} {outcome}' for outcome, count in outcomes.items())}."
             )
         if isinstance(entry, RunEntry) and entry.kind == "pilot":
             return f"Pilot started on {format_seeds(get_pilot_seeds(lock.version_of(entry).plan))}."

@@ -47,7 +47,6 @@ class OverviewRow(NamedTuple):
     estimate: str
     n: str
     p: str
-
     verdict: str
     status: str
 

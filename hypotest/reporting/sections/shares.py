@@ -1,4 +1,4 @@
-"""Describe the terms of a `show` entry as percentages of another term, as requested with `share_of`."""
+"""Describe shares: the terms of a `show` entry as percentages of another term, which `share_of` names."""
 
 from collections.abc import Iterator
 

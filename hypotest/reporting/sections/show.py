@@ -32,6 +32,7 @@ from hypotest.reporting.sections.shares import describe_shares
 from hypotest.reporting.sections.show_terms import TermDisplay, group_into_terms
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
+from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest
 
 MAX_TABLE_ROWS = 12
@@ -101,8 +102,10 @@ def _build_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]:
     tabulated = [term for term in terms if len(term.results) <= MAX_TABLE_ROWS or term not in plotted_sweeps]
     yield from _build_tables(tabulated)
     yield from describe_shares(name, context)
-    warnings = [result.problem for result in show if result.problem and result.mean is not None]
-    warnings += [text for result in show for text in result.warnings]
+    warnings = [
+        Note("series_not_drawn", result.problem) for result in show if result.problem and result.mean is not None
+    ]
+    warnings += [Note(getattr(note, "code", "series_note"), note) for result in show for note in result.warnings]
     yield from build_note_boxes(dict.fromkeys(warnings, ""))
 
 

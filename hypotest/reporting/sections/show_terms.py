@@ -26,10 +26,10 @@ class TermDisplay:
         measure: The name of the measure, or a list of names if the term combines several.
         is_level: True if the term is a value of the measure (its weights sum to 1), and False for a difference.
         span: The range of values that the term can take, if that is known.
-        scale: A key that is equal for terms that can share a y axis. Values and differences never share one, because
-            their sizes are too far apart for either to be readable.
+        scale_key: A key that is equal for terms that can share a y axis. Values and differences never share one,
+            because their sizes are too far apart for either to be readable.
         layer_sweeps: The term's sweeps over layers, heads or channels.
-        swept: The names of the options in which the sweep's members differ.
+        swept_options: The names of the options in which the sweep's members differ.
         models: For a table without conditions, the model or expression over models that each result stands for.
             Otherwise empty.
     """

@@ -70,7 +70,7 @@ def build_first_page(context: ReportContext) -> list[ReportBlock]:
     design = context.design
     analysis = verdicts.analysis
     label_notes = {text for claim in design.hypotheses for text in design.catalog.label_notes(claim.cells)}
-    note_groups = notes.group_by_type(notes.collect_notes(verdicts, analysis, label_notes))
+    note_groups = notes.group_by_code(notes.collect_notes(verdicts, analysis, label_notes))
     caveats = _collect_caveats(context, note_groups)
 
     header = [
