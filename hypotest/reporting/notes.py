@@ -37,13 +37,10 @@ def collect_notes(
 
 def _iter_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[Note]:
     if predetermined := [comparison.label for comparison in result.comparisons if comparison.by_construction]:
-        yield (
-            Note(
-                "by_construction",
-                f"By construction, {format_list(predetermined, 6)} cannot come out otherwise, "
-                "as both sides are the same "
-                "computation. It tests nothing about the network.",
-            )
+        yield Note(
+            "by_construction",
+            f"By construction, {format_list(predetermined, 6)} cannot come out otherwise, "
+            "as both sides are the same computation. It tests nothing about the network.",
         )
     yield from result.warnings
     yield from dict.fromkeys(_sensitivity_notes(result, analysis))
@@ -69,13 +66,11 @@ def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> I
         min_posterior = {"supported": min(curve.posterior_probability), "refuted": 1 - max(curve.posterior_probability)}
         if min_posterior.get(result.verdict, 1) < analysis.posterior:
             lowest = format_probability(min_posterior[result.verdict], analysis.posterior)
-            yield (
-                Note(
-                    "prior_sensitive",
-                    f"For prior widths from {format_number(curve.scales[0], 3)} to "
-                    f"{format_number(curve.scales[-1], 3)}, its posterior "
-                    f"probability falls to {lowest}. The verdict depends on the prior.",
-                )
+            yield Note(
+                "prior_sensitive",
+                f"For prior widths from {format_number(curve.scales[0], 3)} to "
+                f"{format_number(curve.scales[-1], 3)}, its posterior "
+                f"probability falls to {lowest}. The verdict depends on the prior.",
             )
     if labels := [
         comparison.label for comparison in result.comparisons if comparison.robust and comparison.robust.disagrees

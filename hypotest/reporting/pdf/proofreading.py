@@ -73,12 +73,10 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
         places = {"The summary": (row, summary), "Its section": (heading, text[heading.end() : end])}
         for place, (match, words) in places.items():
             if match and (match["verdict"], match["status"]) != (hypothesis.verdict, hypothesis.status):
-                yield (
-                    Note(
-                        "verdict_not_printed",
-                        f'{place} does not say that hypothesis "{hypothesis.name}" is {hypothesis.status} and '
-                        f"{hypothesis.verdict}.",
-                    )
+                yield Note(
+                    "verdict_not_printed",
+                    f'{place} does not say that hypothesis "{hypothesis.name}" is {hypothesis.status} and '
+                    f"{hypothesis.verdict}.",
                 )
             for number in _main_numbers(hypothesis, verdicts, in_full=match is heading):
                 if not re.search(rf"(?<!−){re.escape(_remove_whitespace(number))}", words):
