@@ -27,8 +27,11 @@ from hypotest.runner.inputs.tracker import ChangedInputs, InputTracker
 from hypotest.sources.base import FileCheckResult, PreparedPlan, Source
 from hypotest.sources.replay import ReplayResult
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 
-_PILOT_NOTE = "This is a pilot, on seeds outside the plan's. It informs the plan and confirms nothing."
+_PILOT_NOTE = Note(
+    "pilot_run", "This is a pilot, on seeds outside the plan's. It informs the plan and confirms nothing."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +123,10 @@ class ExecutableSource(Source):
         changes = tracker.find_changes_affecting_results(locked, with_packages=False)
         require_unchanged_inputs(space, tracker, changes)
         absent = [key.label for key, change in changes.items() if change.after in (MISSING, UNSET)]
-        note = f"Whether the runs' inputs are unchanged was not checked for what is not here: {format_list(absent, 3)}."
+        note = Note(
+            "inputs_not_checked",
+            f"Whether the runs' inputs are unchanged was not checked for what is not here: {format_list(absent, 3)}.",
+        )
         return FileCheckResult([note] if absent else [])
 
     @abstractmethod

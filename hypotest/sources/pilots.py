@@ -13,6 +13,7 @@ from hypotest.plan.pilots import get_pilot_seeds, to_pilot_plan
 from hypotest.registration.entries import PlanVersion
 from hypotest.registration.workspace import PILOT_FOLDER, Workspace
 from hypotest.spec.formatting import format_count
+from hypotest.spec.notes import Note
 from hypotest.trials.measurements import MANIFEST_FILE, load_measurements
 
 
@@ -38,14 +39,26 @@ def load_latest_pilot(
     run = next((run for run in pilots if measurements and run.hash == measurements.manifest.run), None)
     if measurements is None or run is None:
         return None, [
-            f"The lock notes {format_count(len(pilots), 'pilot')}, but none is stored in {folder}. Give its --out."
+            Note(
+                "pilot_not_stored",
+                f"The lock notes {format_count(len(pilots), 'pilot')}, but none is stored in {folder}. Give its --out.",
+            )
         ]
-    warnings = [f"Pilot: {warning}" for warning in measurements.warnings()]
+    warnings: list[str] = [
+        Note(warning.code if isinstance(warning, Note) else "stored_warning", f"Pilot: {warning}")
+        for warning in measurements.warnings()
+    ]
     pilot_design = build_design(space.lock.version_of(run))
     seeds = get_pilot_seeds(pilot_design.plan)
-    pairing = TrialLookup(pilot_design, measurements)
+    lookup = TrialLookup(pilot_design, measurements)
     if len(seeds) == 1:
-        return None, [*warnings, "The latest pilot has one seed, so it shows no spread from which to work out power."]
+        return None, [
+            *warnings,
+            Note(
+                "pilot_has_one_seed",
+                "The latest pilot has one seed, so it shows no spread from which to work out power.",
+            ),
+        ]
     current_design = build_design(dataclasses.replace(version, plan=to_pilot_plan(version.plan, seeds)))
     pilot_cells = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
     values = {}
@@ -55,11 +68,11 @@ def load_latest_pilot(
         if not pilot_cell:
             continue
         try:
-            values[cell] = pairing.values_by_seed([pilot_cell], seeds)[pilot_cell]
+            values[cell] = lookup.values_by_seed([pilot_cell], seeds)[pilot_cell]
         except MissingTrialsError as error:
-            warnings.append(f"Pilot: {error}")
+            warnings.append(Note("missing_trials", f"Pilot: {error}"))
         if current_design.resamples_examples:
-            cell_blocks = pairing.block_sums(pilot_cell, seeds)
+            cell_blocks = lookup.block_sums(pilot_cell, seeds)
             if cell_blocks:
                 blocks[cell] = cell_blocks
     return PilotData(values, blocks), warnings

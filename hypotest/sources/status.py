@@ -30,6 +30,7 @@ from hypotest.registration.status import (
 from hypotest.runner.commands.retries import describe_retries
 from hypotest.spec.analysis import canonical_comparison
 from hypotest.spec.formatting import format_count, format_list, format_timestamp
+from hypotest.spec.notes import Note
 
 SeenTrialKeysFn = Callable[[Design, Sequence[Cell]], frozenset[Hashable]]
 """A function that returns a key for every way in which the trials of some cells could have been seen."""
@@ -56,7 +57,7 @@ def compute_run_statuses(
         The statuses, along with the withdrawn hypotheses and notes for the report.
     """
     current = define(lock.versions[-1], last)
-    late = find_late_controls(current, (claim for exposure in exposures for claim in exposure.definitions))
+    late_controls = find_late_controls(current, (claim for exposure in exposures for claim in exposure.definitions))
     seen_elsewhere = _predictions_seen_by_other_plans(lock, define, last)
     mixed_inputs = _predictions_with_mixed_inputs(lock, define, last)
     reruns = _find_reruns(lock, define, current)
@@ -69,12 +70,13 @@ def compute_run_statuses(
         for claim in current
     ]
     known_before = seen_elsewhere | {(prediction, "altered") for prediction in seen_elsewhere}
-    return replace(compute_statuses(current, exposures, notes, known_before), late=late)
+    return replace(compute_statuses(current, exposures, notes, known_before), late=late_controls)
 
 
 def _predictions_seen_by_other_plans(lock: Lock, define: DefinitionsFn, last: RunEntry | None) -> set[Hashable]:
     """Return the predictions whose trials another plan had already run when the prediction was first locked."""
     seen_when_locked: dict[Hashable, bool] = {}
+    # `seen_beside` names the hypotheses whose trials another plan in the same folder had already run.
     if any(version.seen_beside for version in lock.versions):
         for version in lock.versions:
             for claim in define(version, last):
@@ -111,7 +113,7 @@ def _find_reruns(lock: Lock, define: DefinitionsFn, current: Sequence[Hypothesis
     return reruns
 
 
-def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[str]:
+def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
     """Yield a note for the report if the study's trials were run more than once."""
     runs = [run for run in lock.runs_with_results if run.kind == "run"]
     if reruns:
@@ -121,14 +123,20 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[str]:
         later_time = format_timestamp(rerun.later.entry.time)
         if not rerun.is_current:
             names = format_list(reruns, 4)
-            yield f"These are the trials of {first_time}. A rerun on {later_time} gave other values for {names}."
+            yield Note(
+                "later_rerun_differs",
+                f"These are the trials of {first_time}. A rerun on {later_time} gave other values for {names}.",
+            )
             return
         changed = [name for name, rerun in reruns.items() if rerun.changes_verdict]
-        consequence = f"The verdict on {format_list(changed, 4)} differs from the first one, so it is exploratory."
-        yield (
+        history = (
             f"This is a rerun of {later_time}. The same trials were first made on {first_time}, and had other values. "
-            + (consequence if changed else "The verdicts are the same as then.")
         )
+        if changed:
+            consequence = f"The verdict on {format_list(changed, 4)} differs from the first one, so it is exploratory."
+            yield Note("rerun_changed_verdict", history + consequence)
+        else:
+            yield Note("rerun_same_verdicts", history + "The verdicts are the same as then.")
         return
     rerun_entry = next((run for run in runs if run.is_rerun), None)
     if rerun_entry:
@@ -137,10 +145,13 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[str]:
         )
         if not any(verdict.is_complete for outcome in earlier_outcomes for verdict in outcome.verdicts):
             yield (
-                f"This is a rerun of {format_timestamp(rerun_entry.time)}, made without the stored runs of "
-                f"{format_timestamp(runs[0].time)}. The lock does not record their values, "
-                "so it cannot tell whether these are "
-                "the same."
+                Note(
+                    "rerun_not_comparable",
+                    f"This is a rerun of {format_timestamp(rerun_entry.time)}, made without the stored runs of "
+                    f"{format_timestamp(runs[0].time)}. The lock does not record their values, "
+                    "so it cannot tell whether these are "
+                    "the same.",
+                )
             )
 
 
@@ -151,28 +162,43 @@ def _history_notes(
     mixed_inputs: Container[Hashable],
 ) -> Iterator[str]:
     """Yield notes on unrecorded runs, results that other plans saw, runs kept after an input change, and retries."""
+    # `found` lists the trials that were in the output folder before the run started.
     if any(run.found for run in lock.runs if run.kind == "run"):
         yield (
-            "Some trials were already stored when this lock first asked for them, from a run that it does not record. "
-            "Hypotheses that use them are exploratory."
+            Note(
+                "unrecorded_run",
+                "Some trials were already stored when this lock first asked for them, "
+                "from a run that it does not record. "
+                "Hypotheses that use them are exploratory.",
+            )
         )
     names = [claim.name for claim in current if claim.prediction in seen_elsewhere]
     if names:
         yield (
-            f"Another plan in the same folder had already run the trials of {format_list(names, 4)} when this one was "
-            "locked, so the result could be known. To confirm it, use other seeds."
+            Note(
+                "seen_by_other_plan",
+                f"Another plan in the same folder had already run the trials of {format_list(names, 4)} "
+                "when this one was "
+                "locked, so the result could be known. To confirm it, use other seeds.",
+            )
         )
     for number, version in enumerate(lock.versions, 1):
         if version.kept_runs and version.kept_runs.kept and not version.kept_runs.replayed:
             changed = format_list((change.label for change in version.input_changes), 4)
             yield (
-                f"Version {number} kept {format_count(version.kept_runs.kept, 'run')} from before a "
-                f"change to {changed}, "
-                "without a replay. That the change does not affect them is the author’s word."
+                Note(
+                    "kept_without_replay",
+                    f"Version {number} kept {format_count(version.kept_runs.kept, 'run')} from before a "
+                    f"change to {changed}, "
+                    "without a replay. That the change does not affect them is the author’s word.",
+                )
             )
     names = [claim.name for claim in current if claim.prediction in mixed_inputs]
     if names:
-        yield f"The runs of {format_list(names, 4)} come from both sides of such a change, so it is exploratory."
+        yield Note(
+            "mixed_inputs",
+            f"The runs of {format_list(names, 4)} come from both sides of such a change, so it is exploratory.",
+        )
     yield from describe_retries(lock)
 
 

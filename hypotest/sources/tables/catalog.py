@@ -23,7 +23,7 @@ class TableCatalog(Catalog):
         self.inventory = inventory
         self.has_examples = plan.has_examples
         self.models = NameIndex(inventory.seeds)
-        self.measures = NameIndex(inventory.spans)
+        self.measures = NameIndex(inventory.spans)  # `spans` maps each measure to its range.
         self._conditions = {model: NameIndex(names) for model, names in inventory.conditions.items()}
         self.models_are_terms = any(NO_CONDITION in names for names in inventory.conditions.values())
         if plan.listed and self.models_are_terms:
@@ -138,8 +138,8 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
     mentioned = find_mentioned_names(all_entries(plan))
     terms = sorted(mentioned.unqualified | mentioned.conditions)
     term_is_model = [strip_sweep_label(term) in map(strip_sweep_label, plan.listed) for term in terms]
-    names_models = any(term_is_model) if plan.commands else all(term_is_model)
-    terms_are_models = plan.listed and not mentioned.models and names_models
+    terms_match_models = any(term_is_model) if plan.commands else all(term_is_model)
+    terms_are_models = plan.listed and not mentioned.models and terms_match_models
     models = list(plan.listed) or sorted(mentioned.models) or ["model"]
     measures = {
         *plan.columns,

@@ -16,6 +16,7 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.user_code import hash_file
 from hypotest.registration.workspace import PILOT_FOLDER, Workspace
 from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.notes import Note
 
 TABLE_FILE_SUFFIXES = (
     ".csv",
@@ -96,13 +97,14 @@ def find_similar_tables(pattern: PathPattern) -> list[Path]:
     return sorted(tables, key=lambda path: -path.stat().st_mtime)[:_MAX_SIMILAR_FILES]
 
 
-def missing_table_warning(pattern: PathPattern, similar: Sequence[Path]) -> str:
+def missing_table_warning(pattern: PathPattern, similar: Sequence[Path]) -> Note:
     """Return the warning that the table does not exist yet, and suggest the first of the `similar` files."""
     text = f"The table {pattern.path} does not exist yet, so the plan's names and columns were not checked against it."
     if similar:
         name = similar[0] if pattern.has_wildcards else similar[0].name
         text += f' If "{name}" is meant, correct the path: its results exist, and cannot be confirmatory.'
-    return text
+        return Note("similar_table_exists", text)
+    return Note("table_not_yet_written", text)
 
 
 def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: Lock) -> bool:
@@ -111,11 +113,11 @@ def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: 
     The evidence is a modification time before the lock, or the same hash as a similar file that the lock recorded.
     A table with a plain path is checked only on the first run. A pattern may match new files on any run.
     """
-    blind_versions = [version for version in lock.versions if version.table_absent]
-    if not blind_versions or (lock.runs and not pattern.has_wildcards):
+    versions_before_table = [version for version in lock.versions if version.table_absent]
+    if not versions_before_table or (lock.runs and not pattern.has_wildcards):
         return False
-    locked_at = datetime.fromisoformat(blind_versions[-1].time).timestamp() - _CLOCK_SKEW_SECONDS
-    recorded_hashes = set(blind_versions[-1].other_tables)
+    locked_at = datetime.fromisoformat(versions_before_table[-1].time).timestamp() - _CLOCK_SKEW_SECONDS
+    recorded_hashes = set(versions_before_table[-1].other_tables)
     return any(
         file.path.stat().st_mtime < locked_at or (recorded_hashes and hash_file(file.path) in recorded_hashes)
         for file in files
@@ -126,7 +128,9 @@ def require_not_an_output(space: Workspace, table: Path) -> None:
     """Raise an error if the table is one of the files that the study itself writes."""
     if table.resolve() in {file.resolve() for folder in ("", PILOT_FOLDER) for file in space.output_files(folder)}:
         problem = f"the run writes {table} itself, and would replace this table."
-        raise InputError(problem, "Keep the table elsewhere, or give another --out.").at("table", "path")
+        raise InputError(problem, "Keep the table elsewhere, or give another --out.", code="table_is_an_output").at(
+            "table", "path"
+        )
 
 
 def _find_similar_names(path: Path, is_candidate: Callable[[Path], bool]) -> list[Path]:

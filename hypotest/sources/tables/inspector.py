@@ -18,6 +18,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.plan.predictions.mentions import find_mentioned_names
 from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.notes import Note
 from hypotest.spec.tables import TableMeasure
 from hypotest.stats.differences import FloatArray
 from hypotest.trials.measurements import Measurements
@@ -73,8 +74,11 @@ class TableInspector(Inspector):
                     families[f'"{strip_sweep_label(name)}"'] = None
         if families:
             yield (
-                f"The verdict is about those members of {format_list(families)} that the table holds, "
-                "as the plan lists none."
+                Note(
+                    "members_from_table",
+                    f"The verdict is about those members of {format_list(families)} that the table holds, "
+                    "as the plan lists none.",
+                )
             )
 
     def _run_group(self, cell: Cell) -> Hashable:

@@ -15,6 +15,7 @@ from hypotest.sources.base import FileCheckResult, Source
 from hypotest.sources.tables.files import find_files_for_version
 from hypotest.sources.tables.status import compute_table_statuses, explain_not_confirmatory, table_design
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 
 if TYPE_CHECKING:
     from hypotest.analysis.inspector import Inspector
@@ -31,7 +32,9 @@ class TableSource(Source):
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> "PreparedTable":
         if pilot is not None:
             remedy = 'Give "hypotest check" the --effect and --spread that your own pilot showed.'
-            raise InputError("a pilot runs trials, but this plan reads them from a table.", remedy).at("table")
+            raise InputError(
+                "a pilot runs trials, but this plan reads them from a table.", remedy, code="pilot_needs_runs"
+            ).at("table")
 
         from hypotest.sources.tables.collector.preparation import prepare_table
 
@@ -67,7 +70,11 @@ class TableSource(Source):
 
     def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         existing_files = find_files_for_version(space, space.plan)
-        return FileCheckResult([] if existing_files else ["The table is not here, so its stored trials were judged."])
+        return FileCheckResult(
+            []
+            if existing_files
+            else [Note("table_not_here", "The table is not here, so its stored trials were judged.")]
+        )
 
     def should_recollect(self, space: Workspace, run: RunEntry) -> bool:
         return space.lock.version_of(run) != space.lock.versions[-1] or bool(find_files_for_version(space, space.plan))
@@ -81,7 +88,7 @@ class TableSource(Source):
     def find_altered_trials(self, measurements: "Measurements", lock: Lock, run: RunEntry) -> list[str]:
         assert run.table
         # An anonymous report may withhold names that the table's hash covers. In that case, compare the
-        # hashes of the individual trials' values.
+        # hashes of the individual trials' values, which the lock stores as `marks`.
         is_same = run.table.digest == measurements.digest or (
             lock.is_anonymous
             and set(hash_trials(measurements.trials.iter_rows(named=True)))

@@ -38,8 +38,12 @@ from hypotest.sources.tables.catalog import TableCatalog
 from hypotest.sources.tables.definitions import WHOLE_TABLE, definitions_from_plan, measure_column_key, plan_rows_key
 from hypotest.spec.analysis import canonical_comparison
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 
-_PREDATES_NOTE = "The table had been written before the plan was locked, though not to the path that the plan names."
+_PREDATES_NOTE = Note(
+    "table_predates_lock",
+    "The table had been written before the plan was locked, though not to the path that the plan names.",
+)
 _REVISED = "revised"
 """Replaces a hypothesis's scope once the table no longer holds the results that were first read for it."""
 
@@ -140,13 +144,16 @@ def table_design(lock: Lock, run: RunEntry) -> Design:
 def load_snapshot(lock: Lock, run: RunEntry) -> TableSnapshot:
     """Return what a run read from the table, according to its lock entry."""
     assert run.table
-    value_hashes = {(Cell(*mark[:3]), mark[3]): mark[4] for mark in run.table.marks}
+    value_hashes = {
+        (Cell(model, condition, measure), seed): value_hash
+        for model, condition, measure, seed, value_hash in run.table.marks
+    }
     design = table_design(lock, run)
     claims = tuple(zip(definitions_from_plan(design.plan), design.hypotheses, strict=True))
     return TableSnapshot(design, plan_rows_key(design.plan), claims, value_hashes, run.table.runs)
 
 
-def describe_table_changes(latest: TableSnapshot, earlier: Sequence[TableSnapshot]) -> Iterator[str]:
+def describe_table_changes(latest: TableSnapshot, earlier: Sequence[TableSnapshot]) -> Iterator[Note]:
     """Yield notes on the values that were replaced, removed or added since earlier runs read the table.
 
     Only trials that both runs would have used are compared.
@@ -170,7 +177,10 @@ def describe_table_changes(latest: TableSnapshot, earlier: Sequence[TableSnapsho
     for event, trials in changes.items():
         if trials:
             values = format_count(len(trials), "value was", "values were")
-            yield f"Since an earlier run read the table, {values} {event}: {format_list(trials, 3)}."
+            yield Note(
+                "table_values_changed",
+                f"Since an earlier run read the table, {values} {event}: {format_list(trials, 3)}.",
+            )
 
 
 class _Renaming(NamedTuple):
@@ -203,12 +213,12 @@ def compute_table_statuses(lock: Lock, last: RunEntry | None = None) -> Statuses
     earlier_definitions = (
         definition for version in since_last_blind for definition in definitions_from_plan(version.plan)
     )
-    late = find_late_controls(definitions_from_plan(plan), earlier_definitions)
+    late_controls = find_late_controls(definitions_from_plan(plan), earlier_definitions)
     if blind_versions and any(run.table_predates for run in runs):
         blind_versions = []
         notes = (_PREDATES_NOTE, *notes)
     if not blind_versions:
-        return Statuses(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes, late=late)
+        return Statuses(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes, late=late_controls)
 
     # A plan may leave its seeds and family members open. The first table on which a hypothesis is judged fixes them.
     first_seen = FirstSeenResults(snapshots)
@@ -226,32 +236,38 @@ def compute_table_statuses(lock: Lock, last: RunEntry | None = None) -> Statuses
     renamings = _find_renamings(registered, snapshots, first_seen)
     current = [_undo_renaming(definition, registered, renamings) for definition in current]
     exposures = [SeenResults(WHOLE_TABLE, registered)] if len(blind_versions) < len(entries) else []
-    return dataclasses.replace(compute_statuses(current, exposures, notes), late=late)
+    return dataclasses.replace(compute_statuses(current, exposures, notes), late=late_controls)
 
 
-def explain_not_confirmatory(lock: Lock, last: RunEntry | None) -> str | None:
+def explain_not_confirmatory(lock: Lock, last: RunEntry | None) -> Note | None:
     """Return the reason why no hypothesis is confirmatory even if the plan was locked before its table, or None.
 
     Either an unrecorded run has already read the table, or the plan does not fix its sample size.
     """
     runs = [*lock.runs, last] if last else lock.runs
+    # `found` lists the trials that were in the output folder before the run started.
     if any(run.found for run in runs):
-        return "A run that this lock does not record had read a table for this plan, so no hypothesis is confirmatory."
+        return Note(
+            "unrecorded_table_read",
+            "A run that this lock does not record had read a table for this plan, so no hypothesis is confirmatory.",
+        )
     blind_versions = [version for version in lock.versions if version.table_absent]
     if not blind_versions:
         return None
     plan = blind_versions[-1].plan
     if plan.has_examples and not plan.fixes_sample_size:
-        return (
+        return Note(
+            "sample_size_not_fixed",
             'The plan gives neither its "seeds" nor the number of its "examples", so the author could stop at '
-            "whichever had arrived. No hypothesis is confirmatory unless that is fixed before the table exists."
+            "whichever had arrived. No hypothesis is confirmatory unless that is fixed before the table exists.",
         )
     inventories = [run.table for run in runs if run.table]
     is_single_run = all(len(seeds) == 1 for inventory in inventories for seeds in inventory.seeds.values())
     if not plan.lists_seeds and not (plan.fixes_sample_size and is_single_run):
-        return (
+        return Note(
+            "seeds_not_listed",
             'The plan does not list its "seeds", so the author could stop at whichever runs had arrived. No hypothesis '
-            "is confirmatory unless they are listed before the table exists."
+            "is confirmatory unless they are listed before the table exists.",
         )
     return None
 
@@ -362,7 +378,10 @@ def _history_notes(
 ) -> Iterator[str]:
     """Yield notes on a changed table path, on hypotheses dropped after they were judged, and on changed values."""
     if len({version.plan.table.path for version in blind_versions if version.plan.table}) > 1:
-        yield "An earlier version of this plan named another table. The lock does not show whether that one was seen."
+        yield Note(
+            "table_path_changed",
+            "An earlier version of this plan named another table. The lock does not show whether that one was seen.",
+        )
     registered_names = set(blind_versions[-1].plan.hypotheses) if blind_versions else set()
     judged = [
         definition

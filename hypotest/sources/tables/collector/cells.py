@@ -91,7 +91,12 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
     skipped_count = _check_unlabelled(sheet, unlabelled, plan, mentioned, layout)
     if rows.is_empty():
         problem = "no row has both a seed and all the names of a trial."
-        raise InputError(problem, 'Fill them in, or name other columns under "table" in the plan.', file=sheet.path)
+        raise InputError(
+            problem,
+            'Fill them in, or name other columns under "table" in the plan.',
+            code="no_labelled_rows",
+            file=sheet.path,
+        )
     table_measures = list(layout.value_columns) if layout.wide_role == "measure" else sorted(rows["measure"].unique())
     measure_sources = _map_measure_sources(sheet, table_measures, plan)
     return LabelledSheet(plan, sheet, layout, rows, skipped_count, table_measures, measure_sources)
@@ -162,11 +167,15 @@ def _check_unlabelled(
         missing_roles = [role for role, is_missing in absent.items() if is_missing]
         if not missing_roles:
             remedy = 'Give every run a whole number as its seed, or leave such rows out with "where" under "table".'
-            raise sheet.error_at_line(row[LINE_COLUMN], f'the seed "{row["seed"]}" is not a whole number.', remedy)
+            raise sheet.error_at_line(
+                row[LINE_COLUMN], f'the seed "{row["seed"]}" is not a whole number.', remedy, code="seed_not_integer"
+            )
         if not plan.lists_seeds and not declared_seeds(plan, row["model"]):
             remedy = "Fill it in, also where a spreadsheet had merged cells, or remove the row. "
             remedy += 'If it is no result, you may instead list the "seeds" in the plan.'
-            raise sheet.error_at_line(row[LINE_COLUMN], f"this row has no {' and no '.join(missing_roles)}.", remedy)
+            raise sheet.error_at_line(
+                row[LINE_COLUMN], f"this row has no {' and no '.join(missing_roles)}.", remedy, code="row_missing_label"
+            )
     return rows[LINE_COLUMN].n_unique()
 
 
@@ -188,7 +197,9 @@ def _map_measure_sources(sheet: Sheet, table_measures: list[str], plan: Plan) ->
     for name, source in declared.items():
         if source not in table_measures and not plan.commands:  # With commands, another model's files may have it.
             remedy = suggest_choices(source, table_measures, "Its measures are")
-            raise InputError(f'{sheet.path} has no "{source}".', remedy).at("measures", name, "column")
+            raise InputError(f'{sheet.path} has no "{source}".', remedy, code="unknown_column").at(
+                "measures", name, "column"
+            )
     return {name: name for name in table_measures if name not in declared.values()} | declared
 
 

@@ -20,6 +20,7 @@ from hypotest.sources.tables.formats.sheets import LINE_COLUMN, LINES_PER_FILE, 
 from hypotest.spec.errors import suggest_choices
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 from hypotest.spec.tables import TableOptions, has_word, is_progress_column
 from hypotest.trials.measurements import CELL_COLUMNS, unique_cells
 
@@ -28,23 +29,29 @@ _MIN_SORTED_VALUES = 6
 """Six distinct values are in ascending or descending order by chance once in 360 times."""
 
 
-def unused_seed_notes(unplanned_entries: pl.DataFrame, plan: Plan) -> Iterator[str]:
+def unused_seed_notes(unplanned_entries: pl.DataFrame, plan: Plan) -> Iterator[Note]:
     """Yield a note if the table has results for the design's cells under seeds that the plan does not use."""
     if len(unplanned_entries) and plan.analysis.paired:
         seeds = unplanned_entries["seed"].unique().sort()
         yield (
-            f"The table also has {format_count(len(seeds), 'seed')} that the plan does not list "
-            f"({format_list(seeds, 8)}). They were not used."
+            Note(
+                "unused_seeds",
+                f"The table also has {format_count(len(seeds), 'seed')} that the plan does not list "
+                f"({format_list(seeds, 8)}). They were not used.",
+            )
         )
     elif len(unplanned_entries):
         run_count = unplanned_entries.n_unique(["model", "condition", "seed"])
         yield (
-            f"The table also has results of {format_count(run_count, 'run')} beyond those of the plan. "
-            "They were not used."
+            Note(
+                "unused_seeds",
+                f"The table also has results of {format_count(run_count, 'run')} beyond those of the plan. "
+                "They were not used.",
+            )
         )
 
 
-def find_missing_models(rows: pl.DataFrame, design: Design) -> dict[str, str]:
+def find_missing_models(rows: pl.DataFrame, design: Design) -> dict[Note, str]:
     """Return a note for each model of the design that the table lacks, mapped to a hint on how it may be spelled."""
     table_models = set(rows["model"].unique())
     unused_models = sorted(table_models - set(design.models))
@@ -54,11 +61,11 @@ def find_missing_models(rows: pl.DataFrame, design: Design) -> dict[str, str]:
         hint = (
             suggest_choices(model, unused_models, "The models that the plan does not use are") if unused_models else ""
         )
-        notes[f'The table has no row of the model "{model}".'] = hint
+        notes[Note("model_not_in_table", f'The table has no row of the model "{model}".')] = hint
     return notes
 
 
-def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[str]:
+def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
     """Yield a note if the plan lists no seeds and its `where` filter removed whole seeds, reducing the sample size."""
     catalog = design.catalog
     seeds = numerals.parse_seeds({seed for _, seed in layout.filtered_runs})
@@ -76,7 +83,10 @@ def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[str]:
         if lost_seeds:
             descriptions.append(f'{format_list(sorted(lost_seeds), 8)} of "{model}"')
     if descriptions:
-        yield f'The plan lists no seeds, and "where" left out every row of these: {format_list(descriptions, 5)}.'
+        yield Note(
+            "seeds_filtered_out",
+            f'The plan lists no seeds, and "where" left out every row of these: {format_list(descriptions, 5)}.',
+        )
 
 
 def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame) -> Iterator[Flaw]:
@@ -130,14 +140,15 @@ def find_task_groups(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
         )
 
 
-def empty_file_notes(sheet: Sheet) -> Iterator[str]:
+def empty_file_notes(sheet: Sheet) -> Iterator[Note]:
     """Yield a note on the files that have no rows."""
-    placeholder_lines = sheet.data.filter(pl.col(LINE_COLUMN) % LINES_PER_FILE == 0)[
-        LINE_COLUMN
-    ]  # Such a file has a row at line 0.
+    # Such a file is represented by a placeholder row at line 0.
+    placeholder_lines = sheet.data.filter(pl.col(LINE_COLUMN) % LINES_PER_FILE == 0)[LINE_COLUMN]
     names = [sheet.files[line // LINES_PER_FILE].name for line in placeholder_lines]
     if names:
-        yield f"{format_count(len(names), 'file has', 'files have')} no rows: {format_list(names, 3)}."
+        yield Note(
+            "empty_files", f"{format_count(len(names), 'file has', 'files have')} no rows: {format_list(names, 3)}."
+        )
 
 
 def find_short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
@@ -157,6 +168,7 @@ def find_short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
                 f"The table lacks a cell on {sheet.describe_lines(rows[LINE_COLUMN].unique().sort())}, so the values "
                 "there may stand in the wrong columns.",
                 "Write the delimiter of every cell, also of an empty one.",
+                code="short_rows",
                 cells=unique_cells(short_entries.filter(pl.col(LINE_COLUMN).is_in(rows[LINE_COLUMN].implode()))),
                 where=("table",),
             )
@@ -190,6 +202,7 @@ def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_
                     f'the {role} is "{design_name}" but for punctuation or '
                     "markup, and that run would be left out.",
                     'Spell it the same in all rows. If it is another, rename it or leave it out with "where".',
+                    code="misspelled_name",
                     cells=tuple(cell for cell in design.cells if getattr(cell, role) == design_name),
                     where=("table",),
                 )
@@ -218,6 +231,7 @@ def find_sorted_runs(trials: pl.DataFrame, uses_first_runs: bool) -> Iterator[Fl
             f"The table has no seeds, and is sorted by {unique_cells(sorted_trials)[0]}, "
             "so its first runs are no fair sample.",
             'Give it a column "seed", or list the runs in the order in which they were started.',
+            code="sorted_runs",
             cells=unique_cells(trials),
             where=("table",),
         )
@@ -228,7 +242,7 @@ def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mappi
 
     Without seeds, every row would count as an independent run.
     """
-    entry = pl.col("cell")
+    entry = pl.col("cell")  # `Sheet.join_column` adds the text of a column under this name.
     for column, header in unused_columns.items():
         rows = sheet.join_column(entries, column)
         rows = rows.filter(entry != "").filter(entry.n_unique().over(CELL_COLUMNS) > 1)

@@ -27,6 +27,7 @@ from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, SUBJECT_HEADER, Sheet
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT, example_block_indices
 from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
+from hypotest.spec.notes import Note
 from hypotest.spec.tables import TableOptions, has_word, split_camel_case
 from hypotest.trials.measurements import (
     BLOCK_SUMS_SCHEMA,
@@ -94,7 +95,7 @@ class AggregatedExamples:
     notes: list[str] = field(default_factory=list)
 
 
-def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
     """Remove the "examples" that summarise the others, such as an average row, and return a note on them.
 
     Among many examples, one called "mean" or "all" may be a real example. It then counts as a summary only if it comes
@@ -123,7 +124,7 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[str
     names = sorted(summaries["example"])
     quoted_names = format_list((f'"{name}"' for name in names), 6)
     return entries.filter(~pl.col("example").is_in(names)), [
-        f"Taken for summaries, and not for examples: {quoted_names}."
+        Note("summary_examples_dropped", f"Taken for summaries, and not for examples: {quoted_names}.")
     ]
 
 
@@ -151,7 +152,10 @@ def require_example_names(sheet: Sheet, table: TableOptions, entries: pl.DataFra
             row = unnamed.row(0, named=True)
             remedy = 'Fill it in, also where a spreadsheet had merged cells, or leave the row out with "where".'
             raise sheet.error_at_line(
-                row[LINE_COLUMN], f"this row gives {format_trial_name(row)}, but names no {role}.", remedy
+                row[LINE_COLUMN],
+                f"this row gives {format_trial_name(row)}, but names no {role}.",
+                remedy,
+                code="row_missing_example",
             )
 
 
@@ -175,19 +179,21 @@ def aggregate_examples(
         duplicates: The examples that repeat another example's text.
     """
     # Replace the names of examples and units by integer ids.
-    names = listed.select("example", "cluster").unique("example").sort("example").with_row_index("code")
+    names = listed.select("example", "cluster").unique("example").sort("example").with_row_index("example_id")
     original = pl.col("example").replace(duplicates.originals)
     unit = pl.when(pl.col("cluster") == "").then(original).otherwise("cluster")
     unit_of_example = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
-    scores = scores.join(names.select("example", "code"), on="example").select(*CELL_COLUMNS, "seed", "code", "value")
+    scores = scores.join(names.select("example", "example_id"), on="example").select(
+        *CELL_COLUMNS, "seed", "example_id", "value"
+    )
     cell_scores = {Cell(*key): rows for key, rows in scores.partition_by(CELL_COLUMNS, as_dict=True).items()}
-    listed = listed.join(names.select("example", "code"), on="example").select(*CELL_COLUMNS, "code")
+    listed = listed.join(names.select("example", "example_id"), on="example").select(*CELL_COLUMNS, "example_id")
     cell_rows = cell_scores | {
         Cell(*key): rows
         for key, rows in listed.partition_by(CELL_COLUMNS, as_dict=True).items()
         if not planned_counts[key[0]]
     }
-    present = {cell: _sorted_unique(cell_rows[cell]["code"].to_numpy()) for cell in cell_scores}
+    present = {cell: _sorted_unique(cell_rows[cell]["example_id"].to_numpy()) for cell in cell_scores}
 
     # Cells that are paired must have the same examples. Cells that are compared at all must have the same blocks.
     compared_groups = []
@@ -223,11 +229,11 @@ def aggregate_examples(
         block_ids, block_indices = np.unique(block_of_example, return_inverse=True)
 
         names_hash = hashlib.sha256(names[example_ids].select("example", "cluster").write_csv().encode())
-        by_seed = cell_scores[cell].sort("code").partition_by("seed", as_dict=True)
+        by_seed = cell_scores[cell].sort("example_id").partition_by("seed", as_dict=True)
         for seed in seeds:
             rows = by_seed[(seed,)]
             if len(rows) < len(example_ids):
-                missing = names["example"].gather(np.setdiff1d(example_ids, rows["code"].to_numpy()))
+                missing = names["example"].gather(np.setdiff1d(example_ids, rows["example_id"].to_numpy()))
                 reason = f"lacks {len(missing):,} of the {len(example_ids):,} examples: {format_list(missing, 3)}."
                 has_several_seeds = len(design.seeds_of(cell)) > 1
                 result.gaps.append((*cell, seed, f"Seed {seed} {reason}" if has_several_seeds else f"It {reason}"))
@@ -285,7 +291,7 @@ def _paired_groups(
 ) -> Iterator[Sequence[Cell]]:
     """Yield groups of cells that must have the same examples.
 
-    Compared cells must if they have any example in common, or if they differ only in their model's family, as
+    This applies to compared cells that have any example in common, or that differ only in their model's family, as
     `ours[task]` and `baseline[task]` do.
     """
     set_numbers: dict[bytes, int] = {}
@@ -319,14 +325,17 @@ def _pool_examples(present: Mapping[Cell, ExampleIds], groups: Iterable[Sequence
     return {cell: ids for cells, ids in unions for cell in cells}
 
 
-def _unpaired_notes(design: Design, required: Mapping[Cell, ExampleIds]) -> Iterator[str]:
+def _unpaired_notes(design: Design, required: Mapping[Cell, ExampleIds]) -> Iterator[Note]:
     """Yield a note for each hypothesis that compares cells with different examples."""
     for claim in design.hypotheses:
         for comparison in claim.comparisons:
             example_sets = {id(required[cell]) for cell in comparison.cells if cell in required}
             if len(example_sets) > 1:
                 label = comparison.label
-                yield f'The terms of "{label}" are scored on different examples, which therefore do not pair.'
+                yield Note(
+                    "unpaired_examples",
+                    f'The terms of "{label}" are scored on different examples, which therefore do not pair.',
+                )
                 break
 
 
@@ -360,9 +369,10 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
     duplicates = example_rows.select("example", original=pl.col("example").min().over(identifying_headers))
     duplicates = duplicates.filter(pl.col("example") != pl.col("original"))
     columns = format_list(f'"{header}"' for header in text_headers)
-    note = (
+    note = Note(
+        "duplicate_examples",
         f"{format_count(len(duplicates), 'example repeats', 'examples repeat')} another example's {columns}. "
-        "Copies count as one cluster."
+        "Copies count as one cluster.",
     )
     return DuplicateExamples(dict(duplicates.iter_rows()), note)
 

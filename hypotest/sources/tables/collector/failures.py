@@ -15,6 +15,7 @@ from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, LINES_PER_FILE, RUN_STATE_HEADERS, Sheet
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list, format_number
+from hypotest.spec.notes import Note
 from hypotest.spec.tables import TableOptions, is_progress_column
 from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, format_trial_name, unique_cells
 
@@ -72,9 +73,8 @@ def find_failed_rows(
         if column.missing is not None and not (column.captured_roles and sheet.files)
     ]
     alone = empty.join(filled, on=SCORE_KEY, how="anti").filter(pl.col("measure").is_in(measures_with_missing_score))
-    alone = alone.join(
-        filled, on=CELL_COLUMNS, how="semi"
-    )  # Without any value at all, the column is probably misnamed.
+    # If a cell has no value at all, its column is probably misnamed.
+    alone = alone.join(filled, on=CELL_COLUMNS, how="semi")
     if table.repeats != "mean":
         alone = alone.filter(pl.len().over(SCORE_KEY) == 1) if is_log else alone.unique(SCORE_KEY, maintain_order=True)
     return pl.concat([among_repeats, alone])
@@ -96,7 +96,7 @@ def _drop_other_records(
     return empty.filter(~pl.col(LINE_COLUMN).is_in(other_lines.implode()) & ~has_other_measure)
 
 
-def skipped_empty_notes(empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[str]:
+def skipped_empty_notes(empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Note]:
     """Yield a note on empty entries that were skipped because another row gives their trial a value.
 
     Most rows of a training log record other things, so in a log only empty entries after the last value are counted.
@@ -106,9 +106,12 @@ def skipped_empty_notes(empty: pl.DataFrame, filled: pl.DataFrame, unused_column
         rows = rows.filter(pl.col(LINE_COLUMN) > pl.col("last"))
     if not rows.is_empty():
         yield (
-            f"Rows without a value were passed over for {format_count(rows.n_unique(TRIAL_COLUMNS), 'trial')} "
-            "that other rows "
-            f"give, such as {format_trial_name(rows.row(0, named=True))}."
+            Note(
+                "empty_rows_skipped",
+                f"Rows without a value were passed over for {format_count(rows.n_unique(TRIAL_COLUMNS), 'trial')} "
+                "that other rows "
+                f"give, such as {format_trial_name(rows.row(0, named=True))}.",
+            )
         )
 
 
@@ -131,7 +134,7 @@ def find_failed_trials(sheet: Sheet, rows: pl.DataFrame) -> Iterator[tuple[str, 
         yield row["model"], row["condition"], row["measure"], row["seed"], cause
 
 
-def failure_count_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[str]:
+def failure_count_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[Note]:
     """Yield a note per measure on how many failures of each model and condition were given the `missing` score."""
     totals = rows.group_by(CELL_COLUMNS).agg(failed=_IS_FAILURE.sum(), total=pl.len()).sort(CELL_COLUMNS)
     for name, column in plan.columns.items():
@@ -143,7 +146,10 @@ def failure_count_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[str]:
             for model, condition, _, failed, total in cell_totals.iter_rows()
         )
         noun = "samples" if plan.has_examples else "runs"
-        yield f'Failed {noun} score {format_number(column.missing)} on "{name}": {format_list(descriptions, 20)}.'
+        yield Note(
+            "failures_scored",
+            f'Failed {noun} score {format_number(column.missing)} on "{name}": {format_list(descriptions, 20)}.',
+        )
 
 
 def find_unfinished_runs(sheet: Sheet, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Flaw]:

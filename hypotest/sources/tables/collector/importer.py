@@ -28,6 +28,7 @@ from hypotest.sources.tables.formats.reader import read_sheet
 from hypotest.spec.errors import InputError, errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest, TableRecord
 from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, TRIALS_SCHEMA, Measurements
 
@@ -73,14 +74,18 @@ def import_table(
     files = files or find_table_files(plan, folder)
     is_in_plan = make_name_matcher(plan)
     if not files and pattern.has_wildcards:
-        raise InputError(f"no file matches {pattern.path}.", "Paths start at the plan's folder.").at("table", "path")
+        raise InputError(
+            f"no file matches {pattern.path}.", "Paths start at the plan's folder.", code="file_not_found"
+        ).at("table", "path")
     # A pattern such as {model}.json also matches configuration files, and models that the plan does not use.
     captured_models = (file.captures.get("model") for file in files)
     plan_models = {name for name in captured_models if name and is_in_plan(strip_sweep_label(name).strip())}
     hints = []
 
     def should_skip(file: FileMatch, error: InputError) -> bool:
-        hints.append(f"{file.path} is of no model of the plan, and was passed over: {error.problem}")
+        hints.append(
+            Note("file_skipped", f"{file.path} is of no model of the plan, and was passed over: {error.problem}")
+        )
         return bool(plan_models) and file.captures.get("model") not in plan_models
 
     with errors_under("table"):
@@ -102,7 +107,7 @@ def import_table(
         missing_model_notes,
     )
     hints = hints[:_MAX_SKIPPED_FILE_HINTS]
-    hints += [f"{note} {hint}" for note, hint in missing_model_notes.items() if hint]
+    hints += [Note(note.code, f"{note} {hint}") for note, hint in missing_model_notes.items() if hint]
     # Resolve again, now that the inventory has the range of each measure.
     return result._replace(design=resolve_design(plan, TableCatalog(plan, result.inventory)), hints=tuple(hints))
 
@@ -180,6 +185,7 @@ def build_trials(
         files=len(parts[-1].sheet.files) or 1,
         rows=sum(part.sheet.source_row_count or len(part.sheet.data) for part in parts),
         filtered=sum(part.layout.filtered_count for part in parts),
+        # The rows that were skipped because they lack a seed or a name.
         unplaced=sum(part.skipped_count for part in parts),
         merged=merged_count,
         warnings=(*aggregated.notes, *value_notes, *warnings),
@@ -198,6 +204,7 @@ def build_trials(
     inventory = dataclasses.replace(
         units.add_measure_ranges(inventory, plan, scores, example_scores),
         digest=measurements.digest,
+        # A hash of each trial's value, by which later runs detect changes.
         marks=hash_trials(trials.iter_rows(named=True), aggregated.hashes),
     )
     return ImportedTable(design, inventory, measurements, aggregated.unit_counts)

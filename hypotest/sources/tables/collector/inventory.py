@@ -63,6 +63,7 @@ def build_inventory(labelled: LabelledSheet, earlier_runs: SeedsByModelAndCondit
         seeds={model: declared[model] or tuple(present_seeds.get(model, all_seeds)) for model in models},
         conditions=conditions_by_model,
         runs={} if plan.analysis.paired else _unpaired_seeds(layout, rows, conditions_by_model, plan, earlier_runs),
+        # The range of each measure, which is filled in once the values have been parsed.
         spans=dict.fromkeys(labelled.measure_sources),
     )
 

@@ -298,7 +298,7 @@ def _require_level_roles(sheet: Sheet, used_columns: Collection[str]) -> None:
             )
             remedy = f'Under "table", give it a role, as in model: "{name}". '
             remedy += f'Or pick one of them: where: {{"{name}": "{labels[0]}"}}.'
-            raise InputError(problem, remedy)
+            raise InputError(problem, remedy, code="header_level_unassigned")
 
 
 def _family_keys(names: Iterable[str]) -> set[str]:
@@ -314,7 +314,7 @@ def _has_measure_columns(sheet: Sheet, plan: Plan, mentioned: MentionedNames) ->
 def _missing_column_error(sheet: Sheet, missing: str, advice: str, role: str) -> InputError:
     columns = format_list(filter(None, sheet.header), 30)
     remedy = f'{advice}: table: {{path: ..., {role}: "{{COLUMN}}"}}. Its columns are: {columns}.'
-    return InputError(f"{sheet.path} has no column {missing}.", remedy)
+    return InputError(f"{sheet.path} has no column {missing}.", remedy, code="missing_role_column")
 
 
 def _only_or_default(names: Collection[str], default: str) -> str:
@@ -326,7 +326,7 @@ def _claim_column(sheet: Sheet, name: str, used_columns: set[str]) -> str:
     column = sheet.find_column(name)
     if column is None:
         remedy = suggest_choices(name, filter(None, sheet.header), "Its columns are")
-        raise InputError(f'{sheet.path} has no column "{name}".', remedy)
+        raise InputError(f'{sheet.path} has no column "{name}".', remedy, code="unknown_column")
     used_columns.add(column)
     return column
 
@@ -409,7 +409,11 @@ def _find_seed_columns(
         problem = (
             f'{sheet.path} has no column "seed", and the columns {format_list(numbered.values(), 8)} may be anything.'
         )
-        raise InputError(problem, 'If they are seeds, list them under "seeds" in the plan, or call them seed_0, ...')
+        raise InputError(
+            problem,
+            'If they are seeds, list them under "seeds" in the plan, or call them seed_0, ...',
+            code="ambiguous_seed_columns",
+        )
     return prefixed or numbered
 
 
@@ -488,7 +492,7 @@ def _match_measure_columns(
             captures = match_captures(pattern, list(candidates.values()), make_name_matcher(plan))
             if not captures:
                 remedy = suggest_choices(pattern, filter(None, sheet.header), "Its columns are")
-                raise InputError(f'{sheet.path} has no column like "{pattern}".', remedy)
+                raise InputError(f'{sheet.path} has no column like "{pattern}".', remedy, code="unknown_column")
         roles = plan.columns[name].captured_roles
         rows += [
             {SOURCE_COLUMN: column, "measure": pattern, **{role: captures[header][role] for role in roles}}

@@ -18,6 +18,7 @@ from hypotest.sources.tables.catalog import TableCatalog, get_table_catalog, inv
 from hypotest.sources.tables.collector.importer import ImportedTable, import_table
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements
 
 
@@ -69,7 +70,9 @@ def prepare_table(space: Workspace) -> "PreparedTable":
         is_analysis_error = error.where and error.where[0] == "analysis"
         if is_analysis_error and (plan.lists_seeds or plan.analysis.looks):
             raise
-        warnings.append(f"Unless the table holds what settles it, this is a mistake:\n{error}")
+        warnings.append(
+            Note("possible_plan_mistake", f"Unless the table holds what settles it, this is a mistake:\n{error}")
+        )
     return PreparedTable(space=space, version=version, design=design, warnings=tuple(warnings))
 
 
@@ -121,13 +124,14 @@ class PreparedTable(PreparedPlan):
     def preview_run_entry(self, version: str) -> RunEntry | None:
         return self.make_run_entry(self.space.lock, version, ()) if self.table else None
 
-    def missing_trial_warnings(self) -> Iterator[str]:
+    def missing_trial_warnings(self) -> Iterator[Note]:
         if not self.table:
             return
         design = self.table.design
         if design.plan.analysis.looks:
             design = design.at_look(design.plan.analysis.looks[0])
-        # The first four items of a value hash and of a gap identify the trial.
+        # `marks` holds the hash of each value, and `gaps` the cause of each missing value. In both, the first four
+        # items identify the trial.
         present_trials = {mark[:4] for mark in self.table.inventory.marks}
         causes = {gap[:4]: gap[4] for gap in self.table.measurements.manifest.gaps}
         for claim in design.hypotheses:
@@ -138,7 +142,8 @@ class PreparedTable(PreparedPlan):
                 names = format_list((cell.describe_trial(seed) for cell, seed in missing), 2)
                 first_cell, first_seed = missing[0]
                 cause = causes.get((*first_cell, first_seed), "")
-                yield f'Hypothesis "{claim.name}" is invalid until the table has a value of {names}. {cause}'.rstrip()
+                text = f'Hypothesis "{claim.name}" is invalid until the table has a value of {names}. {cause}'
+                yield Note("missing_trials", text.rstrip())
 
 
 def _import_with_advice(space: Workspace, matches: Sequence[FileMatch]) -> ImportedTable:

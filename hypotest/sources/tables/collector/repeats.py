@@ -27,6 +27,7 @@ from hypotest.sources.tables.formats.sheets import (
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 from hypotest.spec.tables import (
     HIGHER_IS_BETTER,
     LOWER_IS_BETTER,
@@ -101,7 +102,9 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
     if group["spelled"].n_unique() > 1:
         spellings = format_list(f'"{text.strip()}"' for text in group["spelled"].unique(maintain_order=True))
         remedy = "Case and the spelling of a number do not count. If these are different things, rename one."
-        return sheet.error_at_line(group[LINE_COLUMN][1], f"{problem}, spelled {spellings}.", remedy)
+        return sheet.error_at_line(
+            group[LINE_COLUMN][1], f"{problem}, spelled {spellings}.", remedy, code="repeats_spelled_differently"
+        )
     rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(group[LINE_COLUMN].to_list()))
     differing = [
         name for index, name in enumerate(sheet.header) if rows[str(index)].n_unique() > 1 and not is_index_header(name)
@@ -114,7 +117,7 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
         'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean. '
         'For the best epoch by a validation score, write "best: {min: COLUMN}" or "best: {max: COLUMN}".'
     )
-    return sheet.error_at_line(group[LINE_COLUMN][1], f"{problem}.", remedy)
+    return sheet.error_at_line(group[LINE_COLUMN][1], f"{problem}.", remedy, code="repeated_rows")
 
 
 def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: TableOptions) -> pl.DataFrame:
@@ -138,7 +141,9 @@ def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: TableOptions) 
         else:
             remedy = "Each row that holds a result must hold this too. Join the rows of one step."
         problem = f'"{text}" under "{column}" cannot tell {"which row is best" if table.best else "first from last"}.'
-        raise sheet.error_at_line(repeated.filter(order=text)[LINE_COLUMN][0], problem, remedy)
+        raise sheet.error_at_line(
+            repeated.filter(order=text)[LINE_COLUMN][0], problem, remedy, code="unsortable_order_value"
+        )
     ranks = {text: rank for text, (_, rank) in sort_keys.items()}
     order = pl.col("order").replace_strict(ranks, return_dtype=pl.Float64)
     top_rows = repeated.filter(order == (order.min() if takes_lowest else order.max()).over(SCORE_KEY))
@@ -147,7 +152,9 @@ def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: TableOptions) 
         if not conflicting.is_empty():
             row = conflicting.row(0, named=True)
             problem = f'{format_trial_name(row)} has several values with the same "{column}".'
-            raise sheet.error_at_line(row[LINE_COLUMN], problem, "Remove a row, or order by another column.")
+            raise sheet.error_at_line(
+                row[LINE_COLUMN], problem, "Remove a row, or order by another column.", code="tied_order_values"
+            )
     return top_rows
 
 
@@ -228,7 +235,7 @@ def find_merge_flaws(
 
 def best_row_notes(
     sheet: Sheet, rows: pl.DataFrame, unused_columns: Mapping[str, str], table: TableOptions
-) -> Iterator[str]:
+) -> Iterator[Note]:
     """Yield a note if the `best` option chooses among rows that differ in a non-numeric hyperparameter."""
     if not table.best:
         return
@@ -245,7 +252,7 @@ def best_row_notes(
             hyperparameters.append(f'"{header}"')
     if hyperparameters:
         rule = f'Each trial is the best of its rows by "{table.best.column}"'
-        yield f"{rule}, whatever their {format_list(hyperparameters, 5)}."
+        yield Note("best_across_hyperparameters", f"{rule}, whatever their {format_list(hyperparameters, 5)}.")
 
 
 def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw]:
@@ -297,15 +304,16 @@ def _check_order_column(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
     number = pl.col("order").cast(pl.Float64, strict=False)
     change = number.sort_by(LINE_COLUMN).diff()
     runs = rows.group_by(SCORE_KEY).agg(
-        is_fractional=(number % 1 > 0).any(), wavers=(change > 0).any() & (change < 0).any()
+        is_fractional=(number % 1 > 0).any(), rises_and_falls=(change > 0).any() & (change < 0).any()
     )
     is_step_or_time = (
         is_progress_column(order) or _TIME_HEADER.search(order) or has_word(order, "time|runtime|seconds|elapsed")
     )
-    if not is_step_or_time and (runs["is_fractional"] & runs["wavers"]).any():
+    if not is_step_or_time and (runs["is_fractional"] & runs["rises_and_falls"]).any():
         yield Flaw(
             f'"order" is for steps and times, but "{order}" rises and falls within a run, as a score does.',
             f'Replace "repeats" and "order" by best: {{min: {order}}} or best: {{max: {order}}}.',
+            code="order_is_a_score",
             cells=unique_cells(rows),
             where=("table", "order"),
         )
@@ -358,12 +366,12 @@ def _check_file_names(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
     words_by_file = {index: name_words(sheet.files[index]) for index in rows.select(file_index.unique()).to_series()}
     if len(set(words_by_file.values())) < 2:
         return
-    rows = rows.with_columns(kind=file_index.replace_strict(words_by_file))
-    rows = rows.filter(pl.col("kind").n_unique().over(SCORE_KEY) > 1)
+    rows = rows.with_columns(name_words=file_index.replace_strict(words_by_file))
+    rows = rows.filter(pl.col("name_words").n_unique().over(SCORE_KEY) > 1)
     if not rows.is_empty():
         first = rows.row(0, named=True)
         first_score_rows = rows.filter(**{key: first[key] for key in SCORE_KEY})
-        lines = first_score_rows.unique("kind", keep="first", maintain_order=True)[LINE_COLUMN]
+        lines = first_score_rows.unique("name_words", keep="first", maintain_order=True)[LINE_COLUMN]
         yield Flaw(
             f"Rows of files with different names would count as repeats, such as {sheet.describe_lines(lines, 2)}.",
             'Narrow the pattern, or capture what differs, as in "{task}", and give it a role or pick it with "where".',
@@ -420,15 +428,16 @@ def _check_newest_first(rows: pl.DataFrame, header: str, repeats_rule: str) -> I
             ranks[text] = rank
     sort_key = pl.col("cell").replace_strict(ranks, default=None, return_dtype=pl.Float64)
     repeated = (
-        rows.with_columns(at=sort_key)
-        .drop_nulls("at")
+        rows.with_columns(progress=sort_key)
+        .drop_nulls("progress")
         .sort(LINE_COLUMN)
-        .filter(pl.col("at").n_unique().over(SCORE_KEY) > 1)
+        .filter(pl.col("progress").n_unique().over(SCORE_KEY) > 1)
     )
-    if len(repeated) and not (repeated.select(pl.col("at").diff().over(SCORE_KEY))["at"] > 0).any():
+    if len(repeated) and not (repeated.select(pl.col("progress").diff().over(SCORE_KEY))["progress"] > 0).any():
         yield Flaw(
             f'The table lists later values of "{header}" first, so "repeats: {repeats_rule}" would take the wrong end.',
             f'Add order: "{header}" under "table".',
+            code="newest_rows_first",
             cells=unique_cells(repeated),
             where=("table", "repeats"),
         )
@@ -437,14 +446,14 @@ def _check_newest_first(rows: pl.DataFrame, header: str, repeats_rule: str) -> I
 def _check_equal_progress(merged_rows: pl.DataFrame, header: str) -> Iterator[Flaw]:
     """Flag a measure whose values do not all come from the same epoch or step."""
     numbered = (
-        merged_rows.with_columns(at=pl.col("cell").cast(pl.Float64, strict=False))
-        .drop_nulls("at")
-        .sort("at", *SCORE_KEY)
+        merged_rows.with_columns(progress=pl.col("cell").cast(pl.Float64, strict=False))
+        .drop_nulls("progress")
+        .sort("progress", *SCORE_KEY)
     )
     for rows in numbered.partition_by("measure"):
         earliest = rows.row(0, named=True)
         latest = rows.row(-1, named=True)
-        if earliest["at"] != latest["at"]:
+        if earliest["progress"] != latest["progress"]:
             yield Flaw(
                 f'The rows that count are not all from the same "{header}": {format_trial_name(earliest)} is from '
                 f"{earliest['cell']}, but {format_trial_name(latest)} from {latest['cell']}. A run may have crashed.",

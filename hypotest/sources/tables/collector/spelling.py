@@ -54,7 +54,9 @@ def apply_where_filter(sheet: Sheet, table: TableOptions, name: str, values: Ite
         return passing
     remedy = suggest_choices(format_list(listed), candidates, "The values in that column are")
     description = f"anything but {format_list(listed)}" if is_excluding else format_list(listed)
-    raise InputError(f'no row of {sheet.path} is left with {description} under "{name}".', remedy)
+    raise InputError(
+        f'no row of {sheet.path} is left with {description} under "{name}".', remedy, code="filter_leaves_no_rows"
+    )
 
 
 def name_key(name: str) -> tuple[str, Hashable]:

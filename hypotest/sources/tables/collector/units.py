@@ -15,6 +15,7 @@ from hypotest.registration.table_inventory import TableInventory
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.notes import Note
 from hypotest.spec.tables import UNBOUNDED_MEASURE_WORDS, TableMeasure
 from hypotest.trials.measurements import TRIAL_COLUMNS, format_trial_name, unique_cells
 
@@ -128,7 +129,7 @@ def find_unit_mismatch(name: str, column: TableMeasure, rows: pl.DataFrame) -> U
     return None
 
 
-def check_units(sheet: Sheet, name: str, column: TableMeasure, rows: pl.DataFrame) -> list[str]:
+def check_units(sheet: Sheet, name: str, column: TableMeasure, rows: pl.DataFrame) -> list[Note]:
     """Check whether a measure mixes percentages and fractions, and return any notes.
 
     A mix is an error if only some entries have a percent sign, or if the measure is a proportion without a declared
@@ -145,6 +146,7 @@ def check_units(sheet: Sheet, name: str, column: TableMeasure, rows: pl.DataFram
             without_percent_sign[LINE_COLUMN][0],
             f"{problem}{with_percent_sign['text'][0]} on {sheet.describe_lines(with_percent_sign[LINE_COLUMN][:1])}.",
             unit_remedy,
+            code="mixed_percent_signs",
         )
     # A single example may well score 0.5 percent, so with many examples, compare the means of the trials.
     if (rows["example"] != "").any() and rows.n_unique("example") > DEFAULT_BLOCK_COUNT:
@@ -157,10 +159,12 @@ def check_units(sheet: Sheet, name: str, column: TableMeasure, rows: pl.DataFram
     problem = f'"{name}" seems to mix percent and fractions: {format_trial_name(small)} is {small["text"]}, '
     problem += f"but {format_trial_name(large)} is {large['text']}"
     if column.range or not is_proportion(name, column):
-        return [f"{problem}."]
+        return [Note("possibly_mixed_units", f"{problem}.")]
     remedy = f"{unit_remedy} If they are right as they are, give the measure a range: measures: {{{name}: {{range: "
     remedy += f"[0, {100 * abs(column.scale):g}]}}}}."
-    raise sheet.error_at_line(small[LINE_COLUMN], f"{problem} on {sheet.describe_lines([large[LINE_COLUMN]])}.", remedy)
+    raise sheet.error_at_line(
+        small[LINE_COLUMN], f"{problem} on {sheet.describe_lines([large[LINE_COLUMN]])}.", remedy, code="mixed_units"
+    )
 
 
 def find_implausible_values(sheet: Sheet, name: str, column: TableMeasure, rows: pl.DataFrame) -> Iterator[Flaw]:
@@ -180,7 +184,9 @@ def find_implausible_values(sheet: Sheet, name: str, column: TableMeasure, rows:
                 "beyond its grades."
             )
             remedy = 'List it under "values", or empty its cell. If it is a score, give the measure a "range".'
-            yield Flaw(problem, remedy, cells=unique_cells(outliers), where=("measures", name))
+            yield Flaw(
+                problem, remedy, code="value_beyond_grades", cells=unique_cells(outliers), where=("measures", name)
+            )
         return
     negative = rows.filter(pl.col("number").is_finite() & (pl.col("number") < 0))
     may_mark_failures = len(negative) <= len(rows) / 2 and is_accuracy_like(name, column)
@@ -191,6 +197,7 @@ def find_implausible_values(sheet: Sheet, name: str, column: TableMeasure, rows:
             f'but "{name}" cannot be negative. '
             "The column may hold log-likelihoods or a negated score, for which higher is better.",
             'Call the measure what the column holds, such as log_likelihood, or give it "scale: -1" or a "range".',
+            code="impossible_negative_value",
             cells=unique_cells(rows),
             where=("measures", name),
         )
@@ -200,6 +207,7 @@ def find_implausible_values(sheet: Sheet, name: str, column: TableMeasure, rows:
             f"On {sheet.describe_line(first[LINE_COLUMN])}, {format_trial_name(first)} is {first['text']}, "
             "which may mark a failed run.",
             'Empty its cell. If the measure can be negative, give it a "range".',
+            code="negative_failure_marker",
             cells=unique_cells(negative),
             where=("measures", name),
         )
@@ -207,6 +215,7 @@ def find_implausible_values(sheet: Sheet, name: str, column: TableMeasure, rows:
         yield Flaw(
             f'"{name}" has a scale of 0.01, as for percent, but none of its values in the table is above 1.',
             'Remove "scale". If they are all below one percent, give the measure a "range".',
+            code="scaled_twice",
             cells=unique_cells(rows),
             where=("measures", name, "scale"),
         )
@@ -226,5 +235,8 @@ def check_range(sheet: Sheet, name: str, column: TableMeasure, rows: pl.DataFram
             f'{format_trial_name(row)} comes to {row["value"]:g}, outside the range of "{name}", {low:g} to {high:g}.'
         )
         raise sheet.error_at_line(
-            row[LINE_COLUMN], problem, 'Correct the value, or the measure\'s "scale" or "range" in the plan.'
+            row[LINE_COLUMN],
+            problem,
+            'Correct the value, or the measure\'s "scale" or "range" in the plan.',
+            code="value_out_of_range",
         )

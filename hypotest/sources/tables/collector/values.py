@@ -20,6 +20,7 @@ from hypotest.sources.tables.formats.numerals import DecimalMark, ParsedNumber
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.notes import Note
 from hypotest.spec.tables import TableMeasure, TableOptions
 from hypotest.trials.measurements import format_trial_name
 
@@ -55,7 +56,7 @@ class ParsedScores(NamedTuple):
 
     rows: pl.DataFrame
     merged_count: int
-    notes: list[str]
+    notes: list[Note]
     flaws: list[Flaw]
     gaps: list[tuple[str, str, str, int, str]]
 
@@ -74,7 +75,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     Raises:
         InputError: If an entry is not a number, is ambiguous or is out of range, or if repeated rows conflict.
     """
-    notes: list[str] = []
+    notes: list[Note] = []
     flaws: list[Flaw] = []
 
     # Parse each sheet's text. A failure becomes NaN, and any other empty entry is dropped.
@@ -167,7 +168,10 @@ def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: TableOptions) -> 
         except InputError as error:
             row = entries.filter(text=entry).row(0, named=True)
             raise sheet.error_at_line(
-                row[LINE_COLUMN], f'{format_trial_name(row)} is "{entry}", {error.problem}', error.remedy
+                row[LINE_COLUMN],
+                f'{format_trial_name(row)} is "{entry}", {error.problem}',
+                error.remedy,
+                code=error.code,
             ) from None
     number = (
         pl.when(is_plain)
@@ -243,14 +247,22 @@ def _resolve_number(
     if not possible:
         remedy = "Write one plain number in each cell, and leave the cell of a failed run empty. "
         remedy += 'For grades, give the measure their numbers: "values: {C: 1, I: 0}".'
-        raise InputError("which is not a number.", remedy)
+        raise InputError("which is not a number.", remedy, code="not_a_number")
     if declared_mark and declared_mark not in possible and not (has_typed_numbers and "point" in possible):
-        raise InputError(f'but the plan says "decimal: {declared_mark}".', "Correct the one or the other.")
+        raise InputError(
+            f'but the plan says "decimal: {declared_mark}".',
+            "Correct the one or the other.",
+            code="decimal_mark_mismatch",
+        )
     point, comma = possible.get("point"), possible.get("comma")
     if point is None or comma is None or point == comma or math.isnan(point):
         return float(next(iter(possible.values())))
     mark = marks.get("," if "," in unicodedata.normalize("NFKC", text) else ".")
     if mark is None:
         remedy = 'Add "decimal: comma" or "decimal: point" under "table" in the plan.'
-        raise InputError(f"which may be {point:g} or {comma:g}, and the other numbers do not settle it.", remedy)
+        raise InputError(
+            f"which may be {point:g} or {comma:g}, and the other numbers do not settle it.",
+            remedy,
+            code="ambiguous_decimal_mark",
+        )
     return float(possible[mark])

@@ -34,7 +34,7 @@ def infer_patterns(folder: Path) -> list[str]:
     names = list(itertools.islice(_walk_tables(folder), MAX_MATCHING_FILES))
     if not names:
         remedy = "Name a file or folder of CSV, JSON, Parquet, Excel or .eval files."
-        raise InputError("this folder holds no table.", remedy, file=folder)
+        raise InputError("this folder holds no table.", remedy, code="no_table_in_folder", file=folder)
     groups = sorted(_group_files(folder, names), key=len, reverse=True)
     return list(dict.fromkeys(map(_infer_pattern, groups)))
 

@@ -64,7 +64,7 @@ def draft_plan(results: Path, plan: Path) -> str:
         patterns = [PathPattern.parse(str(results), Path())]
         if not patterns[0].find_paths():
             remedy = "Name the results that the plan is to read."
-            raise InputError("there is no such file or folder.", remedy, file=results)
+            raise InputError("there is no such file or folder.", remedy, code="file_not_found", file=results)
     lines = [_INTRODUCTION]
     sheets: list[Sheet] = []
     selection_options: dict[str, str] = {}

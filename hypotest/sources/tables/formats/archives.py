@@ -34,7 +34,7 @@ def open_archive(path: Path, content: bytes) -> Archive:
         archive = Archive(io.BytesIO(content))
     if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
         problem = f"this archive unpacks to over {MAX_ARCHIVE_BYTES // 10**9} GB."
-        raise InputError(problem, "Export only the scores, as CSV or Parquet.", file=path)
+        raise InputError(problem, "Export only the scores, as CSV or Parquet.", code="file_too_large", file=path)
     return archive
 
 
@@ -54,12 +54,22 @@ def read_archive_rows(path: Path, archive: Archive, options: ReadOptions) -> Num
     folders = count_files_by_folder(archive)
     if not folders:
         remedy = 'Unpack it, and name its files by a pattern such as "runs/*.csv".'
-        raise InputError("this archive is no workbook, and holds no folder of JSON files.", remedy, file=path)
+        raise InputError(
+            "this archive is no workbook, and holds no folder of JSON files.",
+            remedy,
+            code="archive_without_json",
+            file=path,
+        )
     # Inspect names a sample's file after its id, so an id such as HumanEval/0 puts it into a further folder.
     row_files = [name for name in names if name.startswith(f"{options.rows}/")]
     if not row_files:
         remedy = suggest_choices(options.rows, folders, 'Under "rows", name one of its folders')
-        raise InputError("the plan does not say which files of this archive are the rows.", remedy, file=path)
+        raise InputError(
+            "the plan does not say which files of this archive are the rows.",
+            remedy,
+            code="archive_rows_not_chosen",
+            file=path,
+        )
 
     def read_objects(files: list[str]) -> Iterator[JsonPairs]:
         for name in files:
@@ -95,4 +105,6 @@ def handle_archive_errors(path: Path) -> Iterator[None]:
         yield
     except damaged as error:
         remedy = "If it is still being written, wait. Otherwise save it again."
-        raise InputError(f"this workbook or archive is damaged: {error}.", remedy, file=path) from None
+        raise InputError(
+            f"this workbook or archive is damaged: {error}.", remedy, code="damaged_archive", file=path
+        ) from None

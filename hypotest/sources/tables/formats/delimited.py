@@ -152,7 +152,7 @@ def _require_no_data_above(path: Path, text: str, header: _CsvHeader) -> None:
         if len(filled) >= max(2, min(3, width)) and any(map(is_number, filled)) and not filled[0].startswith("#"):
             problem = f"this looks like a row of results, but it stands above the header on line {header.line}."
             remedy = 'Keep one header, above all rows. If this line is a note, start it with "#".'
-            raise InputError(problem, remedy, file=path, line=number)
+            raise InputError(problem, remedy, code="data_above_header", file=path, line=number)
 
 
 def _parse_rows(path: Path, text: str, header: _CsvHeader, short_row_lengths: dict[int, int]) -> Iterator[list[Any]]:
@@ -175,7 +175,7 @@ def _parse_rows(path: Path, text: str, header: _CsvHeader, short_row_lengths: di
         next_line = csv_reader.line_num + header_line + 1
         if next_line > line + 1 and any(_contains_rows(field, delimiter, width) for field in row):
             problem = "a quote opens in this row and swallows the rows below."
-            raise InputError(problem, "Close or remove it.", file=path, line=line)
+            raise InputError(problem, "Close or remove it.", code="unclosed_quote", file=path, line=line)
         if len(row) == width:
             last_column_can_be_empty = last_column_can_be_empty or (not row[-1] and any(map(is_number, row)))
             yield [line, *row]
@@ -195,7 +195,7 @@ def _parse_rows(path: Path, text: str, header: _CsvHeader, short_row_lengths: di
 def _too_many_fields_error(path: Path, header: _CsvHeader, line: int, field_count: int) -> InputError:
     problem = f"this row has {field_count} cells, but the header on line {header.line} has {len(header.names)}."
     remedy = f'Give every column a name, and put quotes around any cell that holds "{header.delimiter}".'
-    return InputError(problem, remedy, file=path, line=line)
+    return InputError(problem, remedy, code="too_many_fields", file=path, line=line)
 
 
 def _contains_rows(field: str, delimiter: str, width: int) -> bool:
@@ -213,13 +213,15 @@ def _drop_repeated_headers(path: Path, header: Sequence[str], data: pl.DataFrame
         return data
     names = [name.lower() for name in header]
     words = [name for name in names if name and not is_number(name)]
-    header_word_count = pl.sum_horizontal(pl.exclude(LINE_COLUMN).str.to_lowercase().is_in(words)).alias("known")
-    counts = pl.concat([part.select(header_word_count) for part in data.iter_slices(CHUNK_SIZE)])["known"]
+    header_word_count = pl.sum_horizontal(pl.exclude(LINE_COLUMN).str.to_lowercase().is_in(words)).alias("header_words")
+    counts = pl.concat([part.select(header_word_count) for part in data.iter_slices(CHUNK_SIZE)])["header_words"]
     header_lines = []
     for line, *row in data.filter(counts >= max(1, min(2, len(words)))).iter_rows():
         if [field.lower() for field in row] == names:
             header_lines.append(line)
         elif len({field.lower() for field in row} & set(words)) > 1 and not any(map(is_number, row)):
             problem = "a second header stands here, with other columns or another order of them."
-            raise InputError(problem, "Bring all rows under one header.", file=path, line=line)
+            raise InputError(
+                problem, "Bring all rows under one header.", code="conflicting_headers", file=path, line=line
+            )
     return data.filter(~pl.col(LINE_COLUMN).is_in(header_lines)) if header_lines else data

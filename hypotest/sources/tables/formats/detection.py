@@ -73,9 +73,9 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
     text = decode_text(content).replace("\ufeff", "")
     del content
     if not text or text.isspace():
-        raise NoRowsError("this file is empty.", _FORMAT_REMEDY, file=path)
+        raise NoRowsError("this file is empty.", _FORMAT_REMEDY, code="no_rows", file=path)
     if "\0" in text:
-        raise InputError("this file is not text.", _FORMAT_REMEDY, file=path)
+        raise InputError("this file is not text.", _FORMAT_REMEDY, code="file_not_text", file=path)
     if re.match(r'\s*(\[\s*)?\{\s*"', text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return [(file, extract_rows(path, parse_json_objects(path, text), options))]
     _reject_options(path, rows=options.rows)
@@ -107,7 +107,12 @@ def _reject_options(path: Path, **options: str | None) -> None:
     for key, value in options.items():
         if value:
             kind = "JSON" if key == "rows" else "a workbook"
-            raise InputError(f'"{key}" is for {kind}, which {path} is not.', "Remove it.", where=(key,))
+            raise InputError(
+                f'"{key}" is for {kind}, which {path} is not.',
+                "Remove it.",
+                code="option_for_other_format",
+                where=(key,),
+            )
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -117,12 +122,19 @@ def _read_bytes(path: Path) -> bytes:
         if content.startswith(_GZIP_MAGIC):
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"this compressed file is damaged: {error}.", "Export it again.", file=path) from None
+        raise InputError(
+            f"this compressed file is damaged: {error}.", "Export it again.", code="damaged_gzip", file=path
+        ) from None
     except OSError as error:
         remedy = 'Paths start at the plan\'s folder, and name a file, or several by a pattern such as "runs/*.csv".'
-        raise InputError(f"the table {path} cannot be read: {error.strerror}.", remedy, where=("path",)) from None
+        code = "file_not_found" if isinstance(error, FileNotFoundError) else "file_unreadable"
+        raise InputError(
+            f"the table {path} cannot be read: {error.strerror}.", remedy, code=code, where=("path",)
+        ) from None
     if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"this file unpacks to over {MAX_FILE_BYTES // 10**6:,} MB.", _SIZE_REMEDY, file=path)
+        raise InputError(
+            f"this file unpacks to over {MAX_FILE_BYTES // 10**6:,} MB.", _SIZE_REMEDY, code="file_too_large", file=path
+        )
     return content
 
 
@@ -140,7 +152,7 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
         columns = [pair for column in _decompress_parquet(content, path) for pair in flatten(column, column.name)]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         problem = f"this Parquet file is damaged: {str(error).splitlines()[0]}."
-        raise InputError(problem, "Export or download it again.", file=path) from None
+        raise InputError(problem, "Export or download it again.", code="damaged_parquet", file=path) from None
     data = pl.DataFrame({str(i): column for i, (_, column) in enumerate(columns)}).with_row_index(LINE_COLUMN, 1)
     return make_sheet(path, [name for name, _ in columns], strip_blanks(data))
 
@@ -157,5 +169,5 @@ def _decompress_parquet(content: bytes, path: Path) -> pl.DataFrame:
     size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
     if footer.num_rows * footer.num_columns > MAX_PARQUET_CELLS or size > MAX_PARQUET_BYTES:
         problem = f"this table unpacks to over {MAX_PARQUET_CELLS:,} cells or {MAX_PARQUET_BYTES // 10**9} GB."
-        raise InputError(problem, _SIZE_REMEDY, file=path)
+        raise InputError(problem, _SIZE_REMEDY, code="file_too_large", file=path)
     return pl.read_parquet(io.BytesIO(content))

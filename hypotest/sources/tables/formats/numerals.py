@@ -1,7 +1,7 @@
 """Parse numbers and seeds from text, in the many ways that programs and spreadsheets write them.
 
-`1,234` depends on whether the decimal mark is a point or a comma. `parse_number` returns both interpretations, and the
-caller decides between them.
+The value of `1,234` depends on whether the decimal mark is a point or a comma. `parse_number` returns both
+interpretations, and the caller decides between them.
 """
 
 import math
@@ -95,9 +95,8 @@ def parse_number(text: str) -> ParsedNumber:
 
     def parse_with(decimal_mark: str, separator: str) -> float | None:
         whole, _, fraction = match["digits"].partition(decimal_mark)
-        if not re.fullmatch(rf"[0-9]*|{_THOUSANDS_TEMPLATE.format(re.escape(separator))}", whole) or re.search(
-            "[.,]", fraction
-        ):
+        whole_pattern = rf"[0-9]*|{_THOUSANDS_TEMPLATE.format(re.escape(separator))}"
+        if not re.fullmatch(whole_pattern, whole) or re.search("[.,]", fraction):
             return None
         return float(f"{match['sign']}{whole.replace(separator, '') or 0}.{fraction}{match['power'] or ''}")
 

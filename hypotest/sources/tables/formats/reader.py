@@ -69,7 +69,7 @@ def read_sheet(
             return sheets[0]
         if batch_reader.no_rows_error:
             raise batch_reader.no_rows_error
-        raise NoRowsError("this table has no rows.", "Export the results again.", file=path)
+        raise NoRowsError("this table has no rows.", "Export the results again.", code="no_rows", file=path)
     file_indices = [index for index in range(start, len(batch_reader.files)) if index not in batch_reader.skipped]
     return _add_path_columns(_concatenate(path, sheets), batch_reader.files, file_indices)
 

@@ -166,7 +166,9 @@ def _get_nested_table(path: Path, line: int, record: JsonPairs, name: str) -> li
     remedy = suggest_choices(
         name, (table_name for table_name, rows in find_nested_tables(record) if rows), "Its lists of rows are"
     )
-    raise InputError(f'this document has no list of rows "{name}".', remedy, file=path, line=line)
+    raise InputError(
+        f'this document has no list of rows "{name}".', remedy, code="unknown_row_list", file=path, line=line
+    )
 
 
 def object_to_rows(record: JsonPairs) -> list[JsonPairs]:
@@ -209,7 +211,7 @@ def flatten_object(
                 entry = value if value is None or type(value) is str else _as_text(value)
                 if row.setdefault(name, entry) != entry:
                     problem = f'this row has two values for "{_replace_surrogates(name)}".'
-                    raise InputError(problem, "Keep one of them.", file=path, line=line)
+                    raise InputError(problem, "Keep one of them.", code="duplicate_json_key", file=path, line=line)
 
     add_fields(record, "", 0)
     return row
@@ -248,9 +250,11 @@ def parse_json_objects(path: Path, text: str) -> NumberedObjects:
             record, position = _DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             problem = f"this is not valid JSON: {getattr(error, 'msg', 'it is nested too deeply')}."
-            raise InputError(problem, "Mend the line, or remove it if it was cut off.", file=path, line=line) from None
+            raise InputError(
+                problem, "Mend the line, or remove it if it was cut off.", code="invalid_json", file=path, line=line
+            ) from None
         if not isinstance(record, JsonPairs):
             remedy = 'Write one object on each line, as in {"seed": 0, "condition": "a", "value": 0.9}.'
-            raise InputError("this is not a JSON object.", remedy, file=path, line=line)
+            raise InputError("this is not a JSON object.", remedy, code="not_a_json_object", file=path, line=line)
         row_number = max(line, row_number + 1)
         yield row_number, record

@@ -90,18 +90,18 @@ class Sheet:
             matches = [i for i, header in enumerate(self.header) if not header and name == f"Unnamed: {i}"]
         if any(not self.data[str(i)].equals(self.data[str(matches[0])]) for i in matches[1:]):
             problem = f'the columns {format_list(i + 1 for i in matches)} are all called "{name}", and they differ.'
-            raise InputError(problem, "Rename all but the one that is meant.", file=self.path)
+            raise InputError(problem, "Rename all but the one that is meant.", code="duplicate_column", file=self.path)
         return str(matches[0]) if matches else None
 
     def join_column(self, rows: pl.DataFrame, column: str) -> pl.DataFrame:
         """Add one of the sheet's columns to `rows`, matching by line. The new column is named "cell"."""
         return rows.join(self.data.select(LINE_COLUMN, cell=column).unique(LINE_COLUMN, keep="first"), on=LINE_COLUMN)
 
-    def error_at_line(self, line: int, problem: str, remedy: str) -> InputError:
+    def error_at_line(self, line: int, problem: str, remedy: str, *, code: str) -> InputError:
         """Return an error that points to a line of the table. For Parquet, the line is the row number."""
         file_index, line = divmod(line, LINES_PER_FILE)
         return InputError(
-            problem, remedy, file=self.files[file_index].path if self.files else self.path, line=line or None
+            problem, remedy, code=code, file=self.files[file_index].path if self.files else self.path, line=line or None
         )
 
     def describe_line(self, line: object) -> str:
@@ -188,5 +188,5 @@ def strip_blanks(data: pl.DataFrame) -> pl.DataFrame:
 def make_sheet(path: Path, header: Sequence[str], data: pl.DataFrame, delimiter: str = "") -> Sheet:
     """Build a sheet, or raise `NoRowsError`. A sheet without a delimiter is assumed to have typed numbers."""
     if data.is_empty():
-        raise NoRowsError("this table has no rows.", "Export the results again.", file=path)
+        raise NoRowsError("this table has no rows.", "Export the results again.", code="no_rows", file=path)
     return Sheet(path, tuple(name.strip(WHITESPACE) for name in header), data, not delimiter, delimiter)

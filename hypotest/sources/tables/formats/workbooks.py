@@ -31,7 +31,7 @@ _CELL_XML = re.compile(rb'<c r="([A-Z]+)\d+"([^>]*?/>|.*?</c>)', re.DOTALL)
 
 
 def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> Iterator[tuple[FileMatch, Sheet]]:
-    """Yield each selected worksheet, with a `Match` that names it as `file#worksheet` if the workbook has several."""
+    """Yield each selected worksheet, with a `FileMatch` that names it `file#worksheet` if there are several."""
     try:
         book = fastexcel.read_excel(content)
         chosen = (
@@ -42,7 +42,9 @@ def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> It
         texts = {name: _worksheet_to_csv(book, name) for name in chosen}
     except fastexcel.FastExcelError as error:
         problem = f"this workbook is damaged or has a password: {str(error).splitlines()[0]}."
-        raise InputError(problem, "Save it again, without a password, or as CSV.", file=file.path) from None
+        raise InputError(
+            problem, "Save it again, without a password, or as CSV.", code="damaged_workbook", file=file.path
+        ) from None
     for name, captures in chosen.items():
         worksheet_file = file
         if len(book.sheet_names) > 1:
@@ -56,7 +58,9 @@ def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> It
                 dataclasses.replace(sheet, has_typed_numbers=True, delimiter=""),
             )
         elif len(chosen) == 1:
-            raise NoRowsError(f'the sheet "{name}" is empty.', "Export the results again.", file=file.path)
+            raise NoRowsError(
+                f'the sheet "{name}" is empty.', "Export the results again.", code="no_rows", file=file.path
+            )
 
 
 def read_first_rows(content: bytes) -> dict[str, tuple[str, ...]]:
@@ -84,7 +88,7 @@ def _select_worksheets(file: FileMatch, names: list[str], options: ReadOptions) 
     if selected:
         return selected
     remedy = suggest_choices(options.sheet, names, "Its sheets are")
-    raise InputError(f'{file.path} has no sheet "{options.sheet}".', remedy, where=("sheet",))
+    raise InputError(f'{file.path} has no sheet "{options.sheet}".', remedy, code="unknown_sheet", where=("sheet",))
 
 
 def _choose_worksheet(file: FileMatch, book: fastexcel.ExcelReader, options: ReadOptions) -> str:
@@ -95,7 +99,9 @@ def _choose_worksheet(file: FileMatch, book: fastexcel.ExcelReader, options: Rea
     candidates = [name for name in filled if any(map(options.matches, words[name]))] or filled
     if len(candidates) != 1:
         remedy = 'Name one under "table", with "sheet". For a sheet a model, write sheet: "{model}".'
-        raise InputError(f"{file.path} has the sheets {format_list(candidates, 12)}.", remedy, where=())
+        raise InputError(
+            f"{file.path} has the sheets {format_list(candidates, 12)}.", remedy, code="ambiguous_sheet", where=()
+        )
     return candidates[0]
 
 
