@@ -60,7 +60,8 @@ def write_all_atomically(contents: Mapping[Path, bytes], *, replace: bool = True
         raise RunError(
             f"{path} could not be written: {error.strerror or error}.\n"
             "Close it in any viewer, check the folder's permissions and free space, then run the command again. "
-            "Finished work is kept."
+            "Finished work is kept.",
+            code="write_failed",
         ) from error
     finally:
         for temporary in temporaries.values():
@@ -81,7 +82,9 @@ def read_limited(path: Path, limit: int, kind: str, remedy: str) -> bytes:
         InputError: If the file is refused. It is not read in that case.
     """
     if path.is_char_device() or path.stat().st_size > limit:
-        raise InputError(f"this file is over {limit // 10**6:,} MB, too large for {kind}.", remedy, file=path)
+        raise InputError(
+            f"this file is over {limit // 10**6:,} MB, too large for {kind}.", remedy, file=path, code="file_too_large"
+        )
     return path.read_bytes()
 
 

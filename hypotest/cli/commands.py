@@ -313,14 +313,14 @@ def _parse_slurm_options(executor: str, **options: Any) -> Slurm | None:
     """Return the Slurm options, or None for the local executor, which accepts none of them."""
     set_options = {name: value for name, value in options.items() if value is not None}
     if executor not in ("local", "slurm"):
-        raise InputError(f'"{executor}" is not an executor.', "Use local or slurm.")
+        raise InputError(f'"{executor}" is not an executor.', "Use local or slurm.", code="unknown_executor")
     if executor == "local":
         if set_options:
             name = next(iter(set_options))
             remedy = "Add --executor slurm, or leave it out."
             if name == "gpus":
                 remedy += " For this machine's GPUs, use --workers."
-            raise InputError(f"--{name} is an option for Slurm.", remedy)
+            raise InputError(f"--{name} is an option for Slurm.", remedy, code="option_needs_slurm")
         return None
     pairs = (text.removeprefix("--").partition("=") for text in set_options.pop("sbatch", ()))
     return Slurm(**set_options, sbatch={key: value for key, _, value in pairs})

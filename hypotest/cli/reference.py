@@ -33,7 +33,9 @@ def show_reference(query: str | None) -> None:
         names = (item.name for items in all_topics.values() for item in items if item.name)
         suggestion = suggest_choices(query, (*all_topics, *names), "").partition(": ")[0]
         raise InputError(
-            f'"{query}" is neither a topic nor a name in one.', f"{suggestion}The topics are: {', '.join(all_topics)}."
+            f'"{query}" is neither a topic nor a name in one.',
+            f"{suggestion}The topics are: {', '.join(all_topics)}.",
+            code="unknown_topic",
         )
     for topic, items in matches.items():
         console.print(topic.upper(), style="bold")

@@ -167,7 +167,7 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     for claim in verdicts.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} ({describe_withdrawal(claim, verdicts.analysis)})")
     hypothesis_notes = list(dict.fromkeys(text for hypothesis in verdicts.hypotheses for text in hypothesis.warnings))
-    # Notes that end in the same sentence are of one type, and only the first of each type is shown.
+    # Notes that end in the same sentence are of one kind, and only the first of each kind is shown.
     shown_notes = [group[0] for group in group_by(hypothesis_notes, last_sentence)][:_MAX_WARNINGS]
     n_omitted = len(hypothesis_notes) - len(shown_notes)
     if n_omitted:

@@ -32,7 +32,11 @@ def render_template(name: str, plan: Path) -> dict[Path, str]:
     files = {file.name: file for file in resources.files(__name__).iterdir()}
     names = sorted(file.removesuffix(".yaml") for file in files if file.endswith(".yaml"))
     if name not in names:
-        raise InputError(f'there is no template "{name}".', suggest_choices(name, names, "The templates are"))
+        raise InputError(
+            f'there is no template "{name}".',
+            suggest_choices(name, names, "The templates are"),
+            code="unknown_template",
+        )
     text = SCHEMA_COMMENT + files[f"{name}.yaml"].read_text(encoding="utf-8")
     extra_files = {}
     for suffix in (".csv", ".jsonl", ".py"):

@@ -30,6 +30,7 @@ class CommandCatalog(TableCatalog):
         super().__init__(version.plan, inventory_from_plan(version.plan))
         self.owner_phrase = "The plan's"
         self._revisions = version.revisions
+        # `named` is the name in the plan, and `written` is the name that the runs used.
         self._corrected_names = {(entry.subject, entry.named): entry.written for entry in name_corrections}
         self._row_keys = {
             model: table_rows_key(replace(table, path=self._corrected_names.get(("file", table.path), table.path)))

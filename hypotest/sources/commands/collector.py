@@ -109,9 +109,8 @@ class PreparedCommands(ExecutablePlan):
         self.space.report_progress("Reading the results")
         measurements = self._build_measurements(design, self._reader.read_tables(tasks))
         present = set(measurements.trials.select(TRIAL_COLUMNS).iter_rows())
-        causes = {
-            gap[:4]: gap[4] for gap in measurements.manifest.gaps
-        }  # A gap is a trial's four keys and then its cause.
+        # A gap is a missing trial's model, condition, measure and seed, followed by the cause.
+        causes = {gap[:4]: gap[4] for gap in measurements.manifest.gaps}
         gaps = []
         for cell, seed in design.trials():
             trial = *cell, seed
@@ -213,7 +212,7 @@ class PreparedCommands(ExecutablePlan):
         flaws = (*manifest.flaws, *self._identical_seed_flaws(design, imported.inventory.marks))
         return dataclasses.replace(imported.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
 
-    def _identical_seed_flaws(self, design: Design, marks: Sequence[TrialDigest]) -> Iterator[Flaw]:
+    def _identical_seed_flaws(self, design: Design, digests: Sequence[TrialDigest]) -> Iterator[Flaw]:
         """Yield a flaw for each hypothesis whose seeds all give one result, if the study had a pilot.
 
         When examples are the sample, identical seeds are normally allowed and count as one run. But a pilot on other
@@ -221,7 +220,7 @@ class PreparedCommands(ExecutablePlan):
         """
         if self.version.kind == "draft" or not (design.resamples_examples and self.space.lock.drafts):
             return
-        distinct_results = {(mark[:3], mark[4]) for mark in marks}  # These are a cell and a hash of its result.
+        distinct_results = {(tuple(cell), result_hash) for *cell, _seed, result_hash in digests}
         n_distinct = Counter(cell for cell, _ in distinct_results)
         for claim in design.hypotheses:
             if claim.max_seeds > 1 and all(n_distinct[cell] == 1 for cell in claim.cells):

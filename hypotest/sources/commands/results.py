@@ -89,7 +89,7 @@ class ResultReader:
                 self.name_corrections["column", column] = columns[0]
                 remedy += f" {_STAYS_CONFIRMATORY}"
             with with_runs_kept_hint():
-                raise InputError(f'{message_start} "{column}" among its results.', remedy).at(
+                raise InputError(f'{message_start} "{column}" among its results.', remedy, code="unknown_column").at(
                     "measures", strip_sweep_label(measure)
                 )
 
@@ -106,7 +106,9 @@ class ResultReader:
             remedy += f" {_STAYS_CONFIRMATORY}"
         problem = f'the first run ({task}) did not write "{expected_path}".'
         with with_runs_kept_hint():
-            raise InputError(problem, remedy).at("models", strip_sweep_label(task.model), "results")
+            raise InputError(problem, remedy, code="result_file_not_written").at(
+                "models", strip_sweep_label(task.model), "results"
+            )
 
     def _read_tables(self, tasks: Sequence[Task]) -> Iterator[LabelledSheet]:
         """Yield one table for each group of runs whose files have the same layout.

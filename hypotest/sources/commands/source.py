@@ -62,6 +62,7 @@ class CommandSource(ExecutableSource):
         seen_runs = lock.runs_with_results
         for earlier_run in lock.runs:
             version = lock.version_of(earlier_run)
+            # `found` lists the trials that already existed when the run began.
             seen_results.append(SeenResults(frozenset(seed for *_, seed in earlier_run.found)))
             if earlier_run in seen_runs:
                 design = design_of(version)
@@ -74,7 +75,12 @@ class CommandSource(ExecutableSource):
         recheck = super().require_not_stale(space, run)
         if space.plan.has_examples and space.lock.version_of(run).plan != space.lock.versions[-1].plan:
             remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
-            raise InputError("the amended plan must pair the examples of its runs anew.", remedy, where=())
+            raise InputError(
+                "the amended plan must pair the examples of its runs anew.",
+                remedy,
+                where=(),
+                code="examples_need_pairing_again",
+            )
         return recheck
 
 

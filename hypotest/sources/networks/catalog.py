@@ -31,6 +31,7 @@ from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.measures.base import Measure, ValueRange
 from hypotest.spec.measures.score import OutputScore
 from hypotest.spec.models import ModelOptions, weights_key
+from hypotest.spec.notes import Note
 from hypotest.spec.options import HashableArguments
 from hypotest.spec.splits import ROOT_SPLITS, parse_canonical_split
 from hypotest.spec.unlearning.base import UnlearningMethod
@@ -51,8 +52,9 @@ class NetworkCatalog(Catalog):
     Args:
         plan: The plan.
         layers: The names of each model's norm layers.
-        contents: The hashes of files that runs have read, keyed by `Data.source` or by a model's weights key. A known
-            hash replaces the path, so a moved file counts as the same and a replaced file does not.
+        contents: The hashes of files that runs have read, keyed by `DataOptions.content_key` or by a model's
+            weights key. A known hash replaces the path, so a moved file counts as the same and a replaced file does
+            not.
         code: The user's Python files.
         revisions: For each model that has a command, a hash that identifies the command and its inputs.
         parts: Each model's modules, which are needed to resolve ablations.
@@ -114,20 +116,19 @@ class NetworkCatalog(Catalog):
         )
 
         # Models with the same architecture share their resolved conditions. Messages name the first of them.
-        anatomies = {
+        structures = {
             model: NetworkStructure(tuple(layers[model]), (parts or {}).get(model, ())) for model in plan.models
         }
-        first_models = {anatomy: model for model, anatomy in reversed(anatomies.items())}
-        by_anatomy = {
-            anatomy: ConditionResolver(steps_by_entry, anatomy, model) for anatomy, model in first_models.items()
+        first_models = {structure: model for model, structure in reversed(structures.items())}
+        resolvers = {
+            structure: ConditionResolver(steps_by_entry, structure, model) for structure, model in first_models.items()
         }
-        self._conditions = {model: by_anatomy[anatomy] for model, anatomy in anatomies.items()}
+        self._conditions = {model: resolvers[structure] for model, structure in structures.items()}
 
         # A condition that fits no network is an error now. If it fits some, it fails only where it is measured.
         for name in steps_by_entry:
             errors = [
-                name in resolved.resolved and resolved.resolved[name].error
-                for resolved in reversed(by_anatomy.values())
+                name in resolved.resolved and resolved.resolved[name].error for resolved in reversed(resolvers.values())
             ]
             if errors and isinstance(errors[0], InputError) and all(errors):
                 raise errors[0]
@@ -194,7 +195,7 @@ class NetworkCatalog(Catalog):
         if seed not in model.seeds and not model.seeds_share_weights:
             problem = f'model "{source}" is the source of images for seed {seed}, but has no network of that seed.'
             remedy = f"Give it the seeds of the models that it serves. It has {format_list(model.seeds, 6)}."
-            raise InputError(problem, remedy).at("models", source)
+            raise InputError(problem, remedy, code="source_lacks_seed").at("models", source)
         return seed if seed in model.seeds else model.seeds[0]
 
     def clean_counterpart(self, cell: Cell) -> Cell | None:
@@ -252,15 +253,18 @@ class NetworkCatalog(Catalog):
             step.reads_label or step.cluster_size or step.changes == "activations" for step in cell_steps
         ):
             problem = f'"{cell.measure}" trains one copy of the network, which "{entry}" does not give.'
-            raise InputError(problem, "Measure it under no class swap, ablation or adaptation.").at("conditions", entry)
+            remedy = "Measure it under no class swap, ablation or adaptation."
+            raise InputError(problem, remedy, code="measure_needs_one_network").at("conditions", entry)
         if measure.norm_statistics_used == "batch" and any(step.changes == "statistics" for step in cell_steps):
             problem = f'"{cell.measure}" takes steps with batch statistics, so the swap of "{entry}" would do nothing.'
-            raise InputError(problem, "Measure it under a condition that has no swap.").at("conditions", entry)
+            remedy = "Measure it under a condition that has no swap."
+            raise InputError(problem, remedy, code="measure_ignores_swap").at("conditions", entry)
         if measure.norm_statistics_used in ("batch", "given") and any(
             step.changes == "activations" for step in cell_steps
         ):
             problem = f'"{cell.measure}" cannot be taken under the ablation of "{entry}".'
-            raise InputError(problem, "Measure it under a condition that has none.").at("conditions", entry)
+            remedy = "Measure it under a condition that has none."
+            raise InputError(problem, remedy, code="measure_under_ablation").at("conditions", entry)
         if measure.ignores_temperature:
             # A temperature then matters only if a white-box attack follows it and sees the scaled outputs.
             last_attack = max((position for position, step in enumerate(cell_steps) if step.is_white_box), default=0)
@@ -304,9 +308,9 @@ class NetworkCatalog(Catalog):
         if options.pretrained:  # A pretrained network brings its own input normalisation.
             key.append("pretrained")
         flags = {name: getattr(options, name) for name in ("replica", "tf32") if getattr(options, name)}
-        style = HashableArguments(options.architecture_tweaks | flags)
-        if style:
-            key.append(style)
+        tweaks = HashableArguments(options.architecture_tweaks | flags)
+        if tweaks:
+            key.append(tweaks)
         return tuple(key)
 
     def procedure_key(self, cell: Cell) -> tuple[object, ...]:
@@ -371,13 +375,14 @@ class NetworkCatalog(Catalog):
     def is_mean_of_scores(self, cell: Cell) -> bool:
         return self.measure(cell).is_mean_of_scores
 
-    def notes(self, cell: Cell) -> Iterator[str]:
+    def notes(self, cell: Cell) -> Iterator[Note]:
         if len(source_models(step for step in self.steps_as_written(cell) if not step.is_no_op)) > len(
             source_models(self.steps(cell))
         ):
-            yield (
+            yield Note(
+                "source_is_target",
                 f'The source of "{cell.condition}" is the very network of model "{cell.model}". There it is a '
-                "white-box attack, and shows no transfer."
+                "white-box attack, and shows no transfer.",
             )
 
     def label_notes(self, cells: Iterable[Cell]) -> list[str]:
@@ -388,8 +393,11 @@ class NetworkCatalog(Catalog):
         chosen_aspects = {step.label_dependence_phrase for _, step in label_steps}
         aspect = "what is done to it" if len(chosen_aspects) > 1 else chosen_aspects.pop()
         return [
-            f"Under {names}, each image's true label chooses {aspect}. "
-            "No deployed system could do that, and the label may leak into the outputs."
+            Note(
+                "label_dependent_condition",
+                f"Under {names}, each image's true label chooses {aspect}. "
+                "No deployed system could do that, and the label may leak into the outputs.",
+            )
         ]
 
     def layer_sweep(self, cell: Cell) -> LayerSweep | None:

@@ -35,7 +35,7 @@ class ConditionResolver:
 
     Args:
         steps_by_entry: The steps of each of the plan's conditions, with split names already resolved.
-        anatomy: The layers and parts of the network.
+        structure: The layers and parts of the network.
         model: The name of a model with this architecture, for error messages.
 
     Attributes:
@@ -43,9 +43,9 @@ class ConditionResolver:
         names: The same names, for lookup in predictions.
     """
 
-    def __init__(self, steps_by_entry: Mapping[str, Sequence[Step]], anatomy: NetworkStructure, model: str) -> None:
+    def __init__(self, steps_by_entry: Mapping[str, Sequence[Step]], structure: NetworkStructure, model: str) -> None:
         self._steps_by_entry = steps_by_entry
-        self._anatomy = anatomy
+        self._structure = structure
         self._model = model
         self._entries = NameIndex(steps_by_entry)
         self._cache: dict[str, dict[str, ResolvedCondition]] = {}
@@ -71,7 +71,9 @@ class ConditionResolver:
         ]
         if source_models(condition.steps):
             remedy = 'Draw on a condition whose attack has no "source".'
-            raise InputError(f'{referrer} draws on "{name}", which needs another model.', remedy).at(*where)
+            raise InputError(
+                f'{referrer} draws on "{name}", which needs another model.', remedy, code="reference_needs_source"
+            ).at(*where)
         return condition
 
     def _resolve_members(self, name: str, ancestors: tuple[str, ...]) -> dict[str, ResolvedCondition]:
@@ -89,7 +91,9 @@ class ConditionResolver:
         """Return the conditions that an entry expands to, or one that holds the error if the entry does not fit."""
         where = "conditions", strip_sweep_label(entry)
         if entry in ancestors:
-            raise InputError(f'condition "{entry}" draws on itself.', "Name another condition.").at(*where)
+            raise InputError(
+                f'condition "{entry}" draws on itself.', "Name another condition.", code="circular_condition"
+            ).at(*where)
         if entry not in self._cache:
             try:
                 self._cache[entry] = self._expand_entry(entry, (*ancestors, entry))
@@ -102,7 +106,7 @@ class ConditionResolver:
         if error.placed:
             return error
         problem = f'in condition "{entry}", {error.problem} in model "{self._model}".'
-        return InputError(problem, error.remedy).at(*where, *(error.where or ()))
+        return InputError(problem, error.remedy, code=error.code).at(*where, *(error.where or ()))
 
     def _expand_entry(self, entry: str, ancestors: tuple[str, ...]) -> dict[str, ResolvedCondition]:
         """Resolve an entry step by step. At most one sweep may occur in it, and each member becomes a condition."""
@@ -110,30 +114,32 @@ class ConditionResolver:
         members: dict[str | None, ResolvedCondition] = {None: ResolvedCondition(entry)}
         for step in self._steps_by_entry[entry]:
             step = ResolvedAblation(**vars(step)) if isinstance(step, Ablate) else step
-            step, uses = self._resolve_step_reference(step, entry, ancestors)
+            step, referenced = self._resolve_step_reference(step, entry, ancestors)
             controls = self._matched_controls(*step.control_target, entry, ancestors) if step.control_target else None
-            member_labels = step.sweep_labels(self._anatomy)
+            member_labels = step.sweep_labels(self._structure)
             step_labels: Sequence[str | None] = (None,) if member_labels is None else member_labels
             if controls:
                 step_labels = list(controls)
             if None not in step_labels:
                 if None not in members or entry != strip_sweep_label(entry):
                     remedy = "Name single members of all but one, such as each[L0H1]."
-                    raise InputError(f'condition "{entry}" has two families.', remedy).at(
-                        "conditions", strip_sweep_label(entry)
-                    )
+                    raise InputError(
+                        f'condition "{entry}" has two families.', remedy, code="two_sweeps_in_condition"
+                    ).at("conditions", strip_sweep_label(entry))
                 members = dict.fromkeys(step_labels, members[None])
-            for label, so_far in members.items():
+            for label, partial in members.items():
                 if controls:
                     added = controls.get(label) or controls[None]
                 else:
-                    resolved_step = step.resolve_layers(self._anatomy, label, so_far.steps)
-                    added = ResolvedCondition(entry, (resolved_step,) if resolved_step else (), step.layer_sweep, uses)
+                    resolved_step = step.resolve_layers(self._structure, label, partial.steps)
+                    added = ResolvedCondition(
+                        entry, (resolved_step,) if resolved_step else (), step.layer_sweep, referenced
+                    )
                 members[label] = ResolvedCondition(
                     entry,
-                    so_far.steps + added.steps,
-                    so_far.sweep or added.sweep,
-                    so_far.referenced_entries | added.referenced_entries,
+                    partial.steps + added.steps,
+                    partial.sweep or added.sweep,
+                    partial.referenced_entries | added.referenced_entries,
                 )
         for condition in members.values():
             if any(
@@ -143,6 +149,7 @@ class ConditionResolver:
                 raise InputError(
                     f'condition "{entry}" has two controls that draw from the same sites, and so would ablate fewer.',
                     "Name those sites in one ablation, and match that. Or match one of them: [first, like_second].",
+                    code="overlapping_matched_controls",
                 ).at("conditions", strip_sweep_label(entry))
         return {
             entry if label is None else member_name(entry, label): condition for label, condition in members.items()
@@ -161,7 +168,8 @@ class ConditionResolver:
         target = self.resolve_reference(name, f'condition "{entry}"', where, ancestors)
         if any(other.cluster_size for other in walk_steps(target.steps)):
             problem = f'condition "{entry}" draws on "{name}", under which the network adapts.'
-            raise InputError(problem, "Take the activations from another condition.").at(*where)
+            remedy = "Take the activations from another condition."
+            raise InputError(problem, remedy, code="reference_adapts_network").at(*where)
         return step.with_referred_steps(target.steps), target.referenced_entries | {target.entry}
 
     def _matched_controls(
@@ -173,15 +181,19 @@ class ConditionResolver:
         chosen = lookup_name(name, members)
         if not chosen:
             remedy = suggest_known_names(name, "condition", list(members) or self._entries, "The plan's")
-            raise InputError(f'condition "{entry}" is like "{name}", which is not a condition.', remedy).at(*where)
+            raise InputError(
+                f'condition "{entry}" is like "{name}", which is not a condition.', remedy, code="unknown_condition"
+            ).at(*where)
         controls = {}
         for label, target_name in chosen.items():
             target = members[target_name]
             # The target must have at least one ablation, and none of its ablations may be a control itself.
             if {step.underlying_ablation == step for step in target.steps if step.underlying_ablation} != {True}:
                 problem = f'condition "{entry}" is like "{name}", which is no ablation of particular sites.'
-                raise InputError(problem, 'Name a condition that has "ablate".').at(*where)
-            control_steps = tuple(step.to_matched_control(self._anatomy, among) for step in target.steps)
+                raise InputError(problem, 'Name a condition that has "ablate".', code="control_without_ablation").at(
+                    *where
+                )
+            control_steps = tuple(step.to_matched_control(self._structure, among) for step in target.steps)
             controls[label] = ResolvedCondition(
                 entry,
                 control_steps,

@@ -41,6 +41,7 @@ def find_identical_seed_flaws(design: Design) -> Iterator[Flaw]:
                     'each seed a network of its own: checkpoint: "runs/{seed}.pt".',
                     hypotheses=(claim.name,),
                     where=("models", comparison.cells[0].model, "seeds"),
+                    code="seeds_repeat_computation",
                 )
 
 
@@ -64,9 +65,9 @@ def find_single_seed_cells(design: Design) -> Iterator[tuple[ResolvedHypothesis,
     """
     for claim in design.hypotheses:
         for comparison in claim.comparisons:
-            for run_set in comparison.run_groups:
-                if len(run_set.seeds) == 1:
-                    yield from ((claim, cell) for cell in run_set.cells)
+            for run_group in comparison.run_groups:
+                if len(run_group.seeds) == 1:
+                    yield from ((claim, cell) for cell in run_group.cells)
 
 
 def make_single_draw_flaw(claim: ResolvedHypothesis, culprit: str) -> Flaw:
@@ -78,6 +79,7 @@ def make_single_draw_flaw(claim: ResolvedHypothesis, culprit: str) -> Flaw:
         hypotheses=(claim.name,),
         where=("hypotheses", claim.name),
         since=3,
+        code="single_random_draw",
     )
 
 

@@ -26,6 +26,7 @@ from hypotest.sources.networks.notes import find_missing_control_notes, find_sco
 from hypotest.spec import trial_diagnostics
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import replace_image_noun, strip_sweep_label
+from hypotest.spec.notes import Note
 from hypotest.stats.differences import FLOAT32_ROUND_OFF
 from hypotest.trials.measurements import BIN_PARTS, LAYER_PART, Measurements
 
@@ -82,8 +83,8 @@ class NetworkInspector(Inspector):
         if other_samples or np.abs(sample.values - comparison.difference.constant).max() > sample.tolerance:
             return
         for cell in comparison.cells:
-            idle_counts = self.lookup.diagnostic_values(cell, trial_diagnostics.NO_OP_STEP_COUNT)
-            if idle_counts is not None and idle_counts.all():
+            no_op_counts = self.lookup.diagnostic_values(cell, trial_diagnostics.NO_OP_STEP_COUNT)
+            if no_op_counts is not None and no_op_counts.all():
                 yield Flaw(
                     f'A function under "{cell.condition}" changed nothing, so both sides of "{comparison.label}" are '
                     "the same computation.",
@@ -96,8 +97,9 @@ class NetworkInspector(Inspector):
         return (self._with_example_noun(claim.cells[0], note) for note in notes)
 
     def _with_example_noun(self, cell: Cell, note: str) -> str:
-        """Replace "image" in a note by the noun for the model's examples, such as "prompt"."""
-        return str(replace_image_noun(self._records[cell.model].example_noun, note))
+        """Replace "image" in a note by the noun for the model's examples, such as "prompt", and keep its code."""
+        text = str(replace_image_noun(self._records[cell.model].example_noun, note))
+        return Note(note.code, text) if isinstance(note, Note) else text
 
     def cell_notes(self, cells: Sequence[Cell]) -> list[str]:
         notes: list[str] = []
@@ -111,7 +113,7 @@ class NetworkInspector(Inspector):
         notes += robustness.find_vanished_gradients(cells, self._catalog, self.lookup, self.measurements.manifest)
         return list(dict.fromkeys(notes))
 
-    def confound_notes(self, claim: ResolvedHypothesis) -> Iterator[str]:
+    def confound_notes(self, claim: ResolvedHypothesis) -> Iterator[Note]:
         return robustness.find_clean_accuracy_gap(claim, self.lookup)
 
     def clean_accuracies(self, claim: ResolvedHypothesis) -> tuple[CleanAccuracyResult, ...]:
@@ -155,6 +157,7 @@ class NetworkInspector(Inspector):
             score = values.mean()
             record = self._records[control.model]
             split = catalog.measure(control).split
+            # `guessing` holds the accuracy of always predicting the largest class of each split.
             chance = record.guessing.get(split, 1 / record.classes)
             if score > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):
                 yield Flaw(
@@ -169,9 +172,9 @@ class NetworkInspector(Inspector):
                 )
 
 
-def _calibration_bins(cell: Cell, seeds: tuple[int, ...], pairing: TrialLookup) -> Iterator[BinResult]:
+def _calibration_bins(cell: Cell, seeds: tuple[int, ...], lookup: TrialLookup) -> Iterator[BinResult]:
     """Yield the non-empty bins of a reliability diagram, pooled over seeds."""
-    counts, confidences, hits = (pairing.detail_values(cell, part, seeds) for part in BIN_PARTS)
+    counts, confidences, hits = (lookup.detail_values(cell, part, seeds) for part in BIN_PARTS)
     for index, count in counts.items():
         n_images = int(count.sum())
         if n_images:

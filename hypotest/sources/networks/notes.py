@@ -10,9 +10,10 @@ from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.notes import Note
 
 
-def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[str]:
+def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
     """Yield notes on attacks that do not see a later user function, or whose source starts from the same weights."""
     cell_steps = catalog.steps(cell)
     model = cell.model
@@ -20,15 +21,20 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[str]:
         if step.gradient_target != "outputs":
             continue
         if any(later.is_custom for later in cell_steps[position:]):
-            yield (
-                f'Under "{strip_sweep_label(cell.condition)}" the attack does not see the function that follows it. '
-                "The verdict is about an attacker who does not know of that."
+            yield Note(
+                "attack_misses_function",
+                f'Under "{strip_sweep_label(cell.condition)}" the attack does not see the function '
+                "that follows it. "
+                "The verdict is about an attacker who does not know of that.",
             )
         source = step.source
         if not source or catalog.lineage(source)[-1] == catalog.lineage(model)[-1]:
             continue
         if catalog.plan.models[model].train and catalog.architecture_key(source) == catalog.architecture_key(model):
-            yield f'Model "{model}" starts from the same weights as its source "{source}", which may ease the transfer.'
+            yield Note(
+                "source_shares_initial_weights",
+                f'Model "{model}" starts from the same weights as its source "{source}", which may ease the transfer.',
+            )
 
 
 def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iterator[str]:
@@ -46,14 +52,15 @@ def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iter
         and catalog.plan.analysis.unit == "seed"
         and not all(map(catalog.is_same_for_all_seeds, claim.cells))
     ):
-        yield (
+        yield Note(
+            "seeds_share_checkpoint",
             f"Every seed of {format_list(shared_models)} loads the same checkpoint. "
             f"The seeds differ only in the {draws} "
-            "random draws, so the verdict is about that one network."
+            "random draws, so the verdict is about that one network.",
         )
 
 
-def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Iterator[str]:
+def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Iterator[Note]:
     """Yield a note if a hypothesis ablates particular sites and no hypothesis compares them with a matched control."""
     catalog = get_network_catalog(design)
 
@@ -80,7 +87,8 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
     )
     if names:
         quoted = format_list((f'"{name}"' for name in names), 4)
-        yield (
+        yield Note(
+            "no_matched_control",
             f"No hypothesis compares {quoted} with a matched control, so ablating as "
-            f"many other sites might do the same. {{like: {next(iter(names))}}} would be one."
+            f"many other sites might do the same. {{like: {next(iter(names))}}} would be one.",
         )

@@ -11,6 +11,7 @@ from hypotest.sources.networks.catalog import NetworkCatalog
 from hypotest.spec import trial_diagnostics
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_noun_list, strip_sweep_label
+from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest
 
 MAX_CLEAN_ACCURACY_GAP = 0.05
@@ -19,7 +20,7 @@ MIN_MASKED_FRACTION = 0.01
 """A sign of gradient masking is reported once it affects this fraction of a network's images."""
 
 
-def collect_clean_accuracies(claim: ResolvedHypothesis, pairing: TrialLookup) -> tuple[CleanAccuracyResult, ...]:
+def collect_clean_accuracies(claim: ResolvedHypothesis, lookup: TrialLookup) -> tuple[CleanAccuracyResult, ...]:
     """Return the clean accuracy of each model in a hypothesis.
 
     A model can have several, from different splits or swaps of statistics. Each is then labelled with a cell that it
@@ -27,7 +28,7 @@ def collect_clean_accuracies(claim: ResolvedHypothesis, pairing: TrialLookup) ->
     """
     accuracies_by_model: dict[str, dict[float, Cell]] = defaultdict(dict)
     for cell in claim.cells:
-        values = pairing.diagnostic_values(cell, trial_diagnostics.CLEAN_ACCURACY)
+        values = lookup.diagnostic_values(cell, trial_diagnostics.CLEAN_ACCURACY)
         if values is not None:
             accuracies_by_model[cell.model].setdefault(float(values.mean()), cell)
     results = []
@@ -38,25 +39,26 @@ def collect_clean_accuracies(claim: ResolvedHypothesis, pairing: TrialLookup) ->
     return tuple(results)
 
 
-def find_clean_accuracy_gap(claim: ResolvedHypothesis, pairing: TrialLookup) -> Iterator[str]:
+def find_clean_accuracy_gap(claim: ResolvedHypothesis, lookup: TrialLookup) -> Iterator[Note]:
     """Yield a note on the largest gap in clean accuracy between two models in one comparison, if it is large."""
     gaps = []
     for comparison in claim.comparisons:
         clean_values = (
-            (cell.model, pairing.diagnostic_values(cell, trial_diagnostics.CLEAN_ACCURACY)) for cell in comparison.cells
+            (cell.model, lookup.diagnostic_values(cell, trial_diagnostics.CLEAN_ACCURACY)) for cell in comparison.cells
         )
         accuracies = [(float(values.mean()), model) for model, values in clean_values if values is not None]
         for low, worse in accuracies:
             gaps += [(high - low, (low, worse), (high, better)) for high, better in accuracies if better != worse]
     if gaps and max(gaps)[0] > MAX_CLEAN_ACCURACY_GAP:
         _, (low, worse), (high, better) = max(gaps)
-        yield (
+        yield Note(
+            "clean_accuracy_gap",
             f'Model "{worse}" is less accurate than "{better}" on clean images too ({low:.3f} against {high:.3f}). '
-            "A difference in robustness may come from that alone."
+            "A difference in robustness may come from that alone.",
         )
 
 
-def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, pairing: TrialLookup) -> Iterator[Flaw]:
+def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLookup) -> Iterator[Flaw]:
     """Yield flaws for signs that an attack failed because gradients were masked, and not because of robustness."""
     parts = (
         trial_diagnostics.ATTACKED_COUNT,
@@ -64,7 +66,7 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, pairing: TrialLoo
         trial_diagnostics.ONE_STEP_SUCCESSES,
         trial_diagnostics.FULL_ATTACK_SUCCESSES,
     )
-    attacked, zero_gradient, one_step, all_steps = (pairing.diagnostic_values(cell, part) for part in parts)
+    attacked, zero_gradient, one_step, all_steps = (lookup.diagnostic_values(cell, part) for part in parts)
     if attacked is None or zero_gradient is None or one_step is None or all_steps is None:
         return
     signs = {
@@ -95,16 +97,18 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, pairing: TrialLoo
 
 
 def find_vanished_gradients(
-    cells: Sequence[Cell], catalog: NetworkCatalog, pairing: TrialLookup, manifest: Manifest
-) -> Iterator[str]:
+    cells: Sequence[Cell], catalog: NetworkCatalog, lookup: TrialLookup, manifest: Manifest
+) -> Iterator[Note]:
     """Yield notes on images whose LIGS (local input gradient similarity) is undefined because a gradient vanishes."""
     for cell in cells:
-        vanished = pairing.diagnostic_values(cell, trial_diagnostics.VANISHED_GRADIENT_COUNT)
+        vanished = lookup.diagnostic_values(cell, trial_diagnostics.VANISHED_GRADIENT_COUNT)
         if vanished is not None and vanished.any():
             n_images = len(vanished) * manifest.models[cell.model].examples[catalog.measure(cell).split]
             scope = " over all seeds" if len(vanished) > 1 else ""
-            yield (
-                f'Under "{cell.condition}" on model "{cell.model}", a gradient vanishes for {int(vanished.sum()):,} of '
+            yield Note(
+                "vanished_gradients",
+                f'Under "{cell.condition}" on model "{cell.model}", '
+                f"a gradient vanishes for {int(vanished.sum()):,} of "
                 f"{format_count(n_images, 'image')}{scope}. "
-                f'The mean of "{strip_sweep_label(cell.measure)}" leaves them out.'
+                f'The mean of "{strip_sweep_label(cell.measure)}" leaves them out.',
             )

@@ -17,13 +17,15 @@ MAX_SPLIT_DEPTH = 100
 class SplitResolver:
     """The splits of one plan. The constructor validates all of them."""
 
-    def __init__(self, named: Mapping[str, SplitSelection]) -> None:
-        self._selections = named
-        for name in named:
+    def __init__(self, selections: Mapping[str, SplitSelection]) -> None:
+        self._selections = selections
+        for name in selections:
             if name in ROOT_SPLITS:
                 problem = f'the split "{name}" always exists, and cannot be defined again.'
-                raise InputError(problem, f"Give this one another name: mine: {{of: {name}, ...}}.").at("splits", name)
-        self.definitions = {name: self.resolve(name) for name in (*ROOT_SPLITS, *named)}
+                raise InputError(
+                    problem, f"Give this one another name: mine: {{of: {name}, ...}}.", code="reserved_split_name"
+                ).at("splits", name)
+        self.definitions = {name: self.resolve(name) for name in (*ROOT_SPLITS, *selections)}
         """The canonical definition of each split, by name."""
 
     def resolve(self, name: str, *where: str) -> str:
@@ -37,11 +39,17 @@ class SplitResolver:
         split_name = lookup_name(name, list(self._selections)).get(None)
         if split_name is None:
             remedy = suggest_known_names(name, "split", [*ROOT_SPLITS, *self._selections], "The plan's")
-            raise InputError(f'"{name}" is not a split.', remedy).at(*where)
+            raise InputError(f'"{name}" is not a split.', remedy, code="unknown_split").at(*where)
         if split_name in ancestors:
-            raise InputError(f'the split "{split_name}" is taken from itself.', "Start from train or test.").at(*where)
+            raise InputError(
+                f'the split "{split_name}" is taken from itself.', "Start from train or test.", code="circular_split"
+            ).at(*where)
         if len(ancestors) > MAX_SPLIT_DEPTH:
-            raise InputError(f"splits are nested over {MAX_SPLIT_DEPTH} deep.", "Start from train or test.").at(*where)
+            raise InputError(
+                f"splits are nested over {MAX_SPLIT_DEPTH} deep.",
+                "Start from train or test.",
+                code="splits_nested_too_deep",
+            ).at(*where)
         selection = self._selections[split_name]
         ancestors = (*ancestors, split_name)
         parent = self._resolve(selection.of, ("splits", split_name, "of"), ancestors)
@@ -50,13 +58,15 @@ class SplitResolver:
             root = parse_canonical_split(parent)[0]
             if parse_canonical_split(left_out)[0] != root:
                 problem = f'the split "{split_name}" holds {root} images, and "{selection.without}" has none of those.'
-                raise InputError(problem, f"Leave out a split of {root}.").at("splits", split_name, "without")
+                raise InputError(problem, f"Leave out a split of {root}.", code="split_roots_differ").at(
+                    "splits", split_name, "without"
+                )
             # Write the removal of whole classes as a selection of classes, so that the same images get the same key.
             left_out_selections = parse_canonical_split(left_out)[1]
             if len(left_out_selections) == 1 and (left_out_selections[0].classes or left_out_selections[0].except_):
-                parent = SplitSelection(
-                    of=parent, classes=left_out_selections[0].except_, except_=left_out_selections[0].classes
-                ).canonical_name(parent)
+                removed = left_out_selections[0]
+                complement = SplitSelection(of=parent, classes=removed.except_, except_=removed.classes)
+                parent = complement.canonical_name(parent)
                 left_out = ""
             selection = replace(selection, without=left_out or None)
         return selection.canonical_name(parent)

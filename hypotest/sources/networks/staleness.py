@@ -17,6 +17,7 @@ from hypotest.sources.networks.status import build_network_design
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 from hypotest.trials.measurements import load_measurements
 
 
@@ -40,31 +41,35 @@ def check_not_stale(space: Workspace, run: RunEntry) -> FileCheckResult:
     not_checked = "Whether its code, data and checkpoints still give these trials was not checked"
     missing = list(find_missing_files(design, space.path.parent))
     if missing:
-        return FileCheckResult([f"{not_checked}, since this is not here: {format_list(missing, 3)}."])
+        return FileCheckResult(
+            [Note("recheck_lacks_files", f"{not_checked}, since this is not here: {format_list(missing, 3)}.")]
+        )
     if importlib.util.find_spec("torch") is None:
-        return FileCheckResult([f"{not_checked}, since that takes torch."])
+        return FileCheckResult([Note("recheck_lacks_torch", f"{not_checked}, since that takes torch.")])
 
     from hypotest.sources.networks.collector.preparation import prepare_networks
 
     try:
         prepared = prepare_networks(space, ())
     except InputError as error:
-        return FileCheckResult([f"{not_checked}: {error.problem}"])
+        return FileCheckResult([Note("recheck_failed", f"{not_checked}: {error.problem}")])
     if not prepared.inputs:
-        return FileCheckResult([f"{not_checked}, since that takes all of them."])
+        return FileCheckResult([Note("recheck_needs_all_inputs", f"{not_checked}, since that takes all of them.")])
     # Compare all inputs, because a user's function may now read a file that it did not read before.
     require_unchanged_inputs(space, prepared.tracker, prepared.tracker.all_changes)
     recorded_hashes = set().union(*map(_all_hashes, run.inputs.values()))
     for name, current in prepared.inputs.hashes.items():
         recorded = run.inputs.get(name)
-        is_swapped = recorded and any(
+        has_other_weights = recorded and any(
             recorded.weights.get(seed, digest) != digest for seed, digest in current.weights.items()
         )
-        if is_swapped or not _all_hashes(current) <= recorded_hashes:
+        if has_other_weights or not _all_hashes(current) <= recorded_hashes:
             problem = f'the data or checkpoints of model "{name}" have changed since the stored trials ran.'
-            raise InputError(problem, 'Run "hypotest run" on the plan, or put the earlier files back.').at(
-                "models", name
-            )
+            raise InputError(
+                problem,
+                'Run "hypotest run" on the plan, or put the earlier files back.',
+                code="inputs_changed_since_run",
+            ).at("models", name)
     cells_with_duplicates = sorted(filter(prepared.inputs.has_duplicates, prepared.inputs.design.cells_with_block_sums))
     return FileCheckResult(flaws=[*prepared.inputs.flaws, *_flag_unclustered_duplicates(space, cells_with_duplicates)])
 
@@ -73,7 +78,12 @@ def _flag_unclustered_duplicates(space: Workspace, cells: list[Cell]) -> Iterato
     """Yield a flaw if the stored block sums count duplicate examples as independent, as they did before format 3."""
     if cells and not load_measurements(space.trials_folder).manifest.clustered:
         problem = "Some test examples are copies of others, and the stored trials count them as independent."
-        yield Flaw(problem, 'Run "hypotest run" on the plan. It reuses all finished work.', cells=tuple(cells))
+        yield Flaw(
+            problem,
+            'Run "hypotest run" on the plan. It reuses all finished work.',
+            cells=tuple(cells),
+            code="unclustered_duplicates",
+        )
 
 
 def _all_hashes(inputs: InputDigests) -> set[str]:

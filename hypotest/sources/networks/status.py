@@ -20,6 +20,7 @@ from hypotest.sources.networks.identity import IdentifyingCatalog, identity_igno
 from hypotest.sources.status import build_definitions, compute_run_statuses
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.models import weights_key
+from hypotest.spec.notes import Note
 
 
 def build_network_design(version: PlanVersion, contents: dict[Hashable, str] | None = None) -> Design:
@@ -53,6 +54,7 @@ def compute_network_statuses(lock: Lock, last: RunEntry | None = None) -> Status
     for run in lock.runs:
         contents = contents | _hashes_read_by(lock, run)
         design = build_network_design(lock.version_of(run), contents)
+        # `run.found` lists the trials that already existed when the run began.
         seen_results.append(
             SeenResults(frozenset(design.catalog.trial_identity(Cell(*cell), seed) for *cell, seed in run.found))
         )
@@ -74,8 +76,12 @@ def compute_network_statuses(lock: Lock, last: RunEntry | None = None) -> Status
     notes = list(_status_notes(lock))
     if any(run.kind == "run" for run in lock.runs) and any(key not in contents for key in _input_file_keys(design)):
         notes.append(
-            "The plan names files that no run has read yet. If they hold what earlier runs read under another path, "
-            "the next run counts those trials as seen, and the statuses may change."
+            Note(
+                "files_not_yet_read",
+                "The plan names files that no run has read yet. "
+                "If they hold what earlier runs read under another path, "
+                "the next run counts those trials as seen, and the statuses may change.",
+            )
         )
     return compute_run_statuses(lock, seen_results, definitions_of, last, notes)
 
@@ -124,18 +130,21 @@ def _coarse_network_keys(plan: Plan) -> set[Hashable]:
     }
 
 
-def _status_notes(lock: Lock) -> Iterator[str]:
+def _status_notes(lock: Lock) -> Iterator[Note]:
     """Yield notes on weights that predate the lock, and on files that changed between runs."""
     runs = [run for run in lock.runs if run.kind == "run"]
     yield from _preexisting_weights_notes(lock)
     contents = [_hashes_read_by(lock, run) for run in runs]
     for earlier, later in combinations(contents, 2):
         if any(later.get(key, digest) != digest for key, digest in earlier.items()):
-            yield "A data set or checkpoint had other contents in another run of this plan."
+            yield Note(
+                "contents_differ_between_runs",
+                "A data set or checkpoint had other contents in another run of this plan.",
+            )
             break
 
 
-def _preexisting_weights_notes(lock: Lock) -> Iterator[str]:
+def _preexisting_weights_notes(lock: Lock) -> Iterator[Note]:
     """Yield notes on weights that existed before the lock, since the author could already have measured them.
 
     Each checkpoint is judged by the first version that names it. Older locks do not record whether it existed.
@@ -155,10 +164,11 @@ def _preexisting_weights_notes(lock: Lock) -> Iterator[str]:
             name for name, model in loaded.items() if existed_at_lock[weights_key(model, model.seeds[0])] is existed
         ]
         if names:
-            yield (
+            yield Note(
+                "weights_predate_lock",
                 f"The weights of {format_noun_list('model', names, 6)} {verb} before the plan was locked. "
                 "The lock cannot show "
-                "that the author had not measured them by other means."
+                "that the author had not measured them by other means.",
             )
 
 

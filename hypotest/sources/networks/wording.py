@@ -61,12 +61,12 @@ class NetworkWording(SourceWording):
             data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
             size = f"{record.examples['test']:,} test {record.example_noun}s"
             size += scored_sizes(model.data)
-            if model.is_trained_by_plan:
+            if model.command:
+                origin = f"trained by the author’s command with {format_count(len(model.seeds), 'seed')}"
+            elif model.train:
                 origin = f"trained with {format_count(len(model.seeds), 'seed')}"
             else:
                 origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
-            if model.command:
-                origin = origin.replace("trained", "trained by the author’s command")
             network_names = networks_by_setup.setdefault((f"{data} ({size})", origin), {})
             network_names[f"{model.architecture}{_describe_width(model)}"] = None
         descriptions = [

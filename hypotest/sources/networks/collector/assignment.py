@@ -77,7 +77,7 @@ class NetworkAssignment(Assignment):
             self.store,
             self.version_hash,
             self.inputs,
-            [start.digest for start in self.initial_weights.values()],
+            [weights.digest for weights in self.initial_weights.values()],
             self.seed_budget,
             *self.command_checkpoints.values(),
         )
@@ -96,10 +96,10 @@ class NetworkAssignment(Assignment):
 
         version = self.version
         design = replace(build_storage_design(version), seed_budget=self.seed_budget)
-        run_records = RunRecorder(self.setup)
-        for record in run_records.records_with_results(file.full_revision for file in version.code):
-            run_records.require_unchanged(record)
-        observer = FunctionObserver(run_records, version.plan, find_function_files(version.plan, self.folder))
+        recorder = RunRecorder(self.setup)
+        for record in recorder.records_with_results(file.full_revision for file in version.code):
+            recorder.require_unchanged(record)
+        observer = FunctionObserver(recorder, version.plan, find_function_files(version.plan, self.folder))
         cache = ResourceCache(
             self.folder, choose_worker_device(self.device, worker_number), gauge.begin, observer, may_download=True
         )

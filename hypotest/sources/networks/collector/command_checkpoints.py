@@ -34,7 +34,10 @@ def find_checkpoint(task: Task, design: Design, commands: CommandRunner) -> Path
         problem = (
             f"the command of {task} wrote several checkpoints: {format_list(file.name for file in (path, *others))}."
         )
-        raise InputError(problem, "Name the one that counts.").at("models", strip_sweep_label(task.model), "checkpoint")
+        remedy = "Name the one that counts."
+        raise InputError(problem, remedy, code="several_checkpoints_written").at(
+            "models", strip_sweep_label(task.model), "checkpoint"
+        )
     _, separator, part = str(design.plan.models[task.model].checkpoint).partition("#")
     return path.with_name(path.name + separator + part)
 
@@ -49,9 +52,9 @@ def collect_checkpoints(design: Design, commands: CommandRunner, inputs: Checked
     for task in list_command_tasks(design):
         if task not in inputs.command_checkpoints and commands.find_finished(task):
             path = find_checkpoint(task, design, commands)
-            earlier = commands.recipes[task].legacy
+            legacy = commands.recipes[task].legacy
             try:
-                inputs.add_command_checkpoint(*task, path, earlier.contents if earlier else None)
+                inputs.add_command_checkpoint(*task, path, legacy.contents if legacy else None)
             except InputError as error:
                 errors[task] = error
     for task, failure in errors.items():

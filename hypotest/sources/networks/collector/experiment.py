@@ -34,6 +34,7 @@ from hypotest.spec.errors import RunError
 from hypotest.spec.execution import ExecutionOptions, count_usable_cores
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list, format_noun_list
+from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressListener, ProgressTracker
 from hypotest.trials.manifest import Manifest, ModelRecord
 from hypotest.trials.measurements import Measurements
@@ -59,7 +60,7 @@ class Experiment:
         self._finished_before = {(job.model, job.seed) for job in self.jobs if job.is_finished}
 
     def count_runs(self) -> RunCounts:
-        """Return how many of the networks that the last run needed were computed, reused, or left without weights."""
+        """Return how many networks the last run computed or reused, and how many commands failed."""
         networks = {(job.model, job.seed) for job in self.jobs}
         reused = len(networks & self._finished_before)
         failed = sum(
@@ -110,18 +111,18 @@ class Experiment:
         jobs = self.jobs
         inputs = self.inputs
         self._find_unfinished()  # Refresh the jobs from the store, so that the cost is current.
-        meter = ProgressTracker(listener, self.remaining_cost())
+        progress = ProgressTracker(listener, self.remaining_cost())
         with (
             compute_settings(execution.threads, inputs.cache.device),
             inputs.cache.running_user_code(self._version.plan),
         ):
             if execution.slurm:
-                self._run_on_slurm(version_hash, meter, execution)
+                self._run_on_slurm(version_hash, progress, execution)
             elif (execution.workers or 1) > 1:
-                self._run_in_workers(version_hash, meter, execution)
+                self._run_in_workers(version_hash, progress, execution)
             else:
                 for job in jobs:
-                    job.run(version_hash, meter)
+                    job.run(version_hash, progress)
             self.provenance.record_all(version_hash)
             cells_with_blocks = inputs.design.cells_storing_blocks(is_pilot=self._version.kind == "draft")
             examples = build_examples_table(jobs, inputs)
@@ -186,22 +187,23 @@ class Experiment:
             threads=threads,
         )
 
-    def _run_in_workers(self, version_hash: str, meter: ProgressTracker, execution: ExecutionOptions) -> None:
+    def _run_in_workers(self, version_hash: str, progress: ProgressTracker, execution: ExecutionOptions) -> None:
         assert execution.workers
         threads = execution.threads or max(1, min(torch.get_num_threads(), count_usable_cores()) // execution.workers)
         assignment = self._build_assignment(version_hash, execution.device, threads)
         for _ in range(2):  # The second round repeats work whose file was damaged in the meantime.
             tasks = self._find_unfinished()
             if tasks:
-                run_locally(assignment, self._schedule(tasks), execution.workers, meter)
+                run_locally(assignment, self._schedule(tasks), execution.workers, progress)
         tasks = self._find_unfinished()
         if tasks:
             task_names = format_list((f"({task})" for task in tasks), 5)
             raise RunError(
-                f"What the workers stored in {self.store.folder} cannot be read for {task_names}. Check that disk."
+                f"What the workers stored in {self.store.folder} cannot be read for {task_names}. Check that disk.",
+                code="worker_results_unreadable",
             )
 
-    def _run_on_slurm(self, version_hash: str, meter: ProgressTracker, execution: ExecutionOptions) -> None:
+    def _run_on_slurm(self, version_hash: str, progress: ProgressTracker, execution: ExecutionOptions) -> None:
         assert execution.slurm
         remaining = self.remaining_cost()
 
@@ -210,15 +212,15 @@ class Experiment:
             tasks = self._find_unfinished()
             previous = remaining
             remaining = self.remaining_cost()
-            meter.advance(max(0, previous - remaining))
+            progress.advance(max(0, previous - remaining))
             return list(tasks)  # Source models are already first.
 
         device = "cuda" if execution.slurm.gpus else "cpu"
         assignment = self._build_assignment(version_hash, device, execution.threads or slurm.DEFAULT_THREADS)
         if remaining or poll_unfinished():
-            slurm.run_on_slurm(assignment, poll_unfinished, execution.slurm, execution.workers, meter)
+            slurm.run_on_slurm(assignment, poll_unfinished, execution.slurm, execution.workers, progress)
 
-    def _divergence_warnings(self, model: str) -> list[str]:
+    def _divergence_warnings(self, model: str) -> list[Note]:
         seeds = [job.seed for job in self.jobs if job.model == model and job.weights.diverged]
         if not seeds:
             return []
@@ -230,20 +232,26 @@ class Experiment:
         else:
             stage = "Training"
         return [
-            (
+            Note(
+                "weights_diverged",
                 f"{stage} diverged for {format_noun_list('seed', seeds)}: the weights are not numbers. "
-                "A lower learning rate may help."
+                "A lower learning rate may help.",
             )
         ]
 
-    def _unchanged_weights_warnings(self, model: str) -> list[str]:
+    def _unchanged_weights_warnings(self, model: str) -> list[Note]:
         """Return a warning if a model that is not a placebo has the same weights as its base."""
         jobs = [job for job in self.jobs if job.model == model]
         seeds = [job.seed for job in jobs if job.weights.equals_base and not job.weights.diverged]
         method = self._version.plan.models[model].unlearn
         if not seeds or (method and method.is_placebo):
             return []
-        return [f"Its method left every weight and statistic as it was, for {format_count(len(seeds), 'seed')}."]
+        return [
+            Note(
+                "weights_unchanged",
+                f"Its method left every weight and statistic as it was, for {format_count(len(seeds), 'seed')}.",
+            )
+        ]
 
     def _unchanged_weights_flaws(self) -> Iterator[Flaw]:
         """Yield a flaw for each model whose `apply` function changed no weight for any seed."""

@@ -44,14 +44,18 @@ class NetworkInputs:
     """
 
     def __init__(
-        self, design: Design, cache: ResourceCache, digests: dict[str, InputDigests], starts: dict[str, InitialWeights]
+        self,
+        design: Design,
+        cache: ResourceCache,
+        digests: dict[str, InputDigests],
+        initial_weights: dict[str, InitialWeights],
     ) -> None:
         self.design = design
         self._catalog = get_network_catalog(design)
         self.cache = cache
         self.hashes = digests
         """The hashes of each model's data and checkpoints when the run began."""
-        self.initial_weights = starts
+        self.initial_weights = initial_weights
         """The fingerprint of each user-defined network that hypotest trains."""
         self.command_checkpoints: dict[tuple[str, int], CommandCheckpoint] = {}
         """The checkpoints that commands have written, keyed by the model that has the command and by seed."""
@@ -81,7 +85,10 @@ class NetworkInputs:
 
     def _require_unchanged(self, options: DataOptions, digest: str) -> None:
         if digest != self.catalog.data_hash(options):
-            raise RunError(f"The data {options.title} changed during the run. Run the command again once it is final.")
+            raise RunError(
+                f"The data {options.title} changed during the run. Run the command again once it is final.",
+                code="data_changed_during_run",
+            )
 
     def load_dataset(self, model: str) -> Dataset:
         """Return a model's dataset."""
@@ -91,7 +98,8 @@ class NetworkInputs:
         if expected and (data.digest, data.table_digest) != (expected.data, expected.columns):
             raise RunError(
                 f'The data of model "{model}" is not what it was when the run began: its files changed, or it comes '
-                "out differently each time that it is read. Run the command again once it is fixed."
+                "out differently each time that it is read. Run the command again once it is fixed.",
+                code="data_changed_during_run",
             )
         return data
 
@@ -123,7 +131,8 @@ class NetworkInputs:
         if len(actual) != len(expected.fingerprint) or any(abs(now - before) > 1e-4 for now, before in pairs):
             raise RunError(
                 f'The initial weights of model "{model}" are not those that the run began with. A file that its '
-                "function reads may have changed. Run the command again once that is final."
+                "function reads may have changed. Run the command again once that is final.",
+                code="initial_weights_changed",
             )
 
     def loaded_weights_hash(self, model: str, seed: int) -> str | None:
@@ -135,7 +144,10 @@ class NetworkInputs:
         """Load a network that the preflight checked. It is read again so that only one is in memory at a time."""
         network, digest, source = self._load(model, seed)
         if digest != self.loaded_weights_hash(model, seed):
-            raise RunError(f"{source} changed during the run. Run the command again once it is final.")
+            raise RunError(
+                f"{source} changed during the run. Run the command again once it is final.",
+                code="weights_changed_during_run",
+            )
         return network
 
     def _load(self, name: str, seed: int) -> tuple[Network, str, Path | str]:

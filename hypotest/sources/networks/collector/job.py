@@ -34,6 +34,7 @@ from hypotest.spec.conditions.statistics import StatisticsRequest
 from hypotest.spec.errors import RunError, errors_under
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.base import CostsByKey
+from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressReporter
 from hypotest.spec.splits import parse_canonical_split
 
@@ -144,7 +145,8 @@ class NetworkJob:
         scores = self._store.get(self._scores_key(cell))
         if not scores:
             raise RunError(
-                f"The stored scores of {cell.describe_trial(self.seed)} were damaged just now. Run the command again."
+                f"The stored scores of {cell.describe_trial(self.seed)} were damaged just now. Run the command again.",
+                code="stored_scores_damaged",
             )
         return scores.tensors
 
@@ -177,23 +179,22 @@ class NetworkJob:
                 costs |= {(self, condition, key): cost for key, cost in passes.items()}
         return costs
 
-    def run(self, version_hash: str, gauge: ProgressReporter) -> None:
+    def run(self, version_hash: str, progress: ProgressReporter) -> None:
         """Compute the missing trials, storing each piece of work as soon as it is finished."""
         self.refresh()
         if not self.is_finished:
             with explain_out_of_memory(self._name):
                 with errors_under("models", self.model):
-                    network = self.weights.get_network(version_hash, gauge)
+                    network = self.weights.get_network(version_hash, progress)
                     self._source_models.refresh()  # Training this network may have trained a source model too.
-                    self._source_models.ensure_weights(version_hash, gauge)
+                    self._source_models.ensure_weights(version_hash, progress)
                 self._refresh_scores()
-                self._measure(IntervenedModel(network, self._data, self.seed), version_hash, gauge)
+                self._measure(IntervenedModel(network, self._data, self.seed), version_hash, progress)
             for reason in network.slow_path_notes:
-                gauge.warn(
-                    f'Model "{strip_sweep_label(self.model)}" is measured more slowly than it could be. {reason}'
-                )
+                text = f'Model "{strip_sweep_label(self.model)}" is measured more slowly than it could be. {reason}'
+                progress.warn(Note(reason.code, text) if isinstance(reason, Note) else text)
 
-    def _measure(self, unmodified: IntervenedModel, version_hash: str, gauge: ProgressReporter) -> None:
+    def _measure(self, unmodified: IntervenedModel, version_hash: str, progress: ProgressReporter) -> None:
         """Apply each condition that has missing trials to the network, and store the result of each measure."""
         missing = self._missing_by_condition()
         code = self._inputs.cache.code
@@ -208,13 +209,13 @@ class NetworkJob:
             """Show progress for conditions that are computed together, and attribute errors to the first."""
             first = missing[conditions[0]][0]
             n_others = len(conditions) - 1
-            gauge.begin(f"{self._name}: {_progress_label(first)}" + (f" and {n_others} more" if n_others else ""))
+            progress.begin(f"{self._name}: {_progress_label(first)}" + (f" and {n_others} more" if n_others else ""))
             with errors_under("conditions", self._catalog.entry_name(first)):
                 yield
 
-        get_statistics = functools.partial(self._get_statistics, version_hash, gauge)
-        services = StoreServices(self._source_models, self._data, self._store, version_hash, gauge, self._name)
-        step_context = StepContext(code, get_statistics, gauge.advance, services)
+        get_statistics = functools.partial(self._get_statistics, version_hash, progress)
+        services = StoreServices(self._source_models, self._data, self._store, version_hash, progress, self._name)
+        step_context = StepContext(code, get_statistics, progress.advance, services)
         measures_by_condition = {
             condition: list(map(self._catalog.measure, cells)) for condition, cells in missing.items()
         }
@@ -222,11 +223,11 @@ class NetworkJob:
             unmodified, required_outputs, step_context, working_on, measures_by_condition
         ):
             for cell in missing[condition]:
-                gauge.begin(f"{self._name}: {_progress_label(cell)}")
+                progress.begin(f"{self._name}: {_progress_label(cell)}")
                 scores = self._store.get(self._scores_key(cell))
                 if not scores or self._lacks_block_sums(cell, scores):
                     with errors_under("measures", cell.measure):
-                        outcome = measures.take_measure(intervened, self._catalog.measure(cell), code, gauge.advance)
+                        outcome = measures.take_measure(intervened, self._catalog.measure(cell), code, progress.advance)
                     if self._source_models.have_diverged(steps(condition)):
                         # Images from a diverged source model are meaningless, however this network scores them.
                         outcome |= {key: outcome[key] * torch.nan for key in outcome.keys() & {"scores", "value"}}
@@ -299,7 +300,7 @@ class NetworkJob:
     def _get_statistics(
         self,
         version_hash: str,
-        gauge: ProgressReporter,
+        progress: ProgressReporter,
         intervened: IntervenedModel,
         estimate: StatisticsRequest,
         earlier_steps: tuple[Step, ...],
@@ -311,11 +312,11 @@ class NetworkJob:
         key = self._statistics_key(estimate, earlier_steps)
         stored = self._store.get(key)
         if stored is None:
-            gauge.begin(f"{self._name}: {'class ' if estimate.per_class else ''}statistics")
+            progress.begin(f"{self._name}: {'class ' if estimate.per_class else ''}statistics")
             sample = estimate.sample
             auxiliary = self._inputs.load_auxiliary_data(sample.data) if sample and sample.data else None
             with explain_out_of_memory(self._name, "a swap"):
                 stored = self.weights.put(
-                    key, estimate_statistics(intervened, estimate, gauge.advance, auxiliary), version_hash
+                    key, estimate_statistics(intervened, estimate, progress.advance, auxiliary), version_hash
                 )
         return {name: values.to(self._data.device) for name, values in stored.tensors.items()}

@@ -42,6 +42,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.execution import ExecutionOptions
 from hypotest.spec.formatting import format_list
 from hypotest.spec.models import ModelOptions
+from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements
 
 if TYPE_CHECKING:
@@ -100,7 +101,10 @@ def prepare_networks(space: Workspace, pilot_seeds: Sequence[int], keep: bool = 
         checkpoints=tuple(name for name, model in plan.models.items() if _has_existing_weights(model, folder)),
         unchecked=bool(missing),
     )
-    missing_warning = f"Not there yet, so not checked: {format_list(missing, 6)}. Paths start at the plan's folder."
+    missing_warning = Note(
+        "missing_files_not_checked",
+        f"Not there yet, so not checked: {format_list(missing, 6)}. Paths start at the plan's folder.",
+    )
     return PreparedNetworks(
         space=space,
         version=version,

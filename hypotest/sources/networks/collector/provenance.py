@@ -50,9 +50,8 @@ class CodeProvenance:
         for file in self.files_in_key(key):
             if file.digest in journal_entries:
                 entry_and_revision = journal_entries[file.digest], file.full_revision
-                if entry_and_revision not in self._accepted and not self._runs.is_valid_for_revision(
-                    *entry_and_revision
-                ):
+                is_accepted = entry_and_revision in self._accepted
+                if not is_accepted and not self._runs.is_valid_for_revision(*entry_and_revision):
                     return False
                 self._accepted[entry_and_revision] = None
             elif file.digest not in earlier_reads:

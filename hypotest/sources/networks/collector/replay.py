@@ -94,12 +94,8 @@ class NetworkReplay:
             compute_settings(self._space.execution.threads, inputs.cache.device),
             inputs.cache.running_user_code(inputs.design.plan),
         ):
-            repeated.run(
-                "",
-                ProgressTracker(
-                    self._space.listener, sum(repeated.remaining_costs(inputs.model_contexts[job.model].sizes).values())
-                ),
-            )
+            costs = repeated.remaining_costs(inputs.model_contexts[job.model].sizes)
+            repeated.run("", ProgressTracker(self._space.listener, sum(costs.values())))
         return [
             (
                 f"{cell.describe_trial(job.seed)} was {job.trials[cell].value:.10g}, "
@@ -153,9 +149,11 @@ class NetworkReplay:
         earlier_runs = [run for run in self._space.lock.runs_with_results if run.kind == "run"]
         for name, current in self._experiment.inputs.hashes.items():
             recorded = earlier_runs[-1].inputs.get(name) if earlier_runs else None
+            # `start` is the hash of the initial weights, or "" if none was recorded.
             if recorded and (recorded.data != current.data or recorded.start not in ("", current.start)):
                 problem = f'model "{name}" now gets other data or other initial weights, so its runs cannot be kept.'
-                raise InputError(problem, "Undo the change, or amend without --keep-runs.").at("models", name)
+                remedy = "Undo the change, or amend without --keep-runs."
+                raise InputError(problem, remedy, code="runs_cannot_be_kept").at("models", name)
 
 
 class _ReplayStore(TensorStore):

@@ -34,7 +34,7 @@ class SourceWeights(Protocol):
 
     def refresh(self) -> None: ...
 
-    def get_network(self, version: str, gauge: ProgressReporter) -> Network: ...
+    def get_network(self, version: str, progress: ProgressReporter) -> Network: ...
 
 
 class SourceModels:
@@ -60,11 +60,11 @@ class SourceModels:
         for weights in self.weights.values():
             weights.refresh()
 
-    def ensure_weights(self, version_hash: str, gauge: ProgressReporter) -> None:
+    def ensure_weights(self, version_hash: str, progress: ProgressReporter) -> None:
         """Train or derive the source models whose weights are not stored."""
         for weights in self.weights.values():
             if not weights.digest:
-                weights.get_network(version_hash, gauge)
+                weights.get_network(version_hash, progress)
 
     def have_diverged(self, step_list: Iterable[Step]) -> bool:
         """Return whether a source model of these steps has NaN weights."""
@@ -91,12 +91,12 @@ class StoreServices:
     data: Dataset
     store: TensorStore
     version_hash: str
-    gauge: ProgressReporter
+    progress: ProgressReporter
     label: str
 
     def load_network(self, source: str) -> Network:
-        network = self.sources.weights[source].get_network(self.version_hash, self.gauge)
-        self.gauge.begin(f"{self.label}: making images on {source}")
+        network = self.sources.weights[source].get_network(self.version_hash, self.progress)
+        self.progress.begin(f"{self.label}: making images on {source}")
         return network
 
     def load_or_compute(
@@ -112,7 +112,9 @@ class StoreServices:
 
         stored = self.store.get(current_key())
         if not stored:
-            on_wait = functools.partial(self.gauge.begin, f"{self.label}: waiting for images that another worker makes")
+            on_wait = functools.partial(
+                self.progress.begin, f"{self.label}: waiting for images that another worker makes"
+            )
             with self.store.exclusive_access(current_key(), on_wait):
                 stored = self.store.get(current_key())
                 if not stored:

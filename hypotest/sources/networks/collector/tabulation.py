@@ -49,11 +49,8 @@ def build_examples_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> p
                 continue
             outcome = job.load_outcome(cell)
             if "scores" in outcome:
-                frames.append(
-                    _with_trial_columns(
-                        _scores_with_labels(outcome, cell, inputs).with_row_index("example"), job, cell, EXAMPLES_SCHEMA
-                    )
-                )
+                scores = _scores_with_labels(outcome, cell, inputs).with_row_index("example")
+                frames.append(_with_trial_columns(scores, job, cell, EXAMPLES_SCHEMA))
     return pl.concat([EXAMPLES_SCHEMA.to_frame(), *frames]) if inputs.design.cells_with_example_scores else None
 
 
@@ -110,10 +107,10 @@ def build_details_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl
     design = inputs.design
 
     def detail_frames(job: NetworkJob, cell: Cell) -> Iterator[pl.DataFrame]:
-        has_parts = inputs.catalog.measure(cell).breakdown
+        has_breakdown = inputs.catalog.measure(cell).breakdown
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
         if not (
-            has_parts or has_custom_step or cell in design.cells_shown_by_class or cell in design.clean_counterparts
+            has_breakdown or has_custom_step or cell in design.cells_shown_by_class or cell in design.clean_counterparts
         ):
             return
         outcome = job.load_outcome(cell)

@@ -126,13 +126,15 @@ class NetworkWeights:
         image_costs = attack_costs(one_time_steps, [options.split], sizes, self._seed, None)
         return image_costs | {(self.key_parts, options, self._training_steps): training_cost}
 
-    def get_network(self, version_hash: str, gauge: ProgressReporter) -> Network:
+    def get_network(self, version_hash: str, progress: ProgressReporter) -> Network:
         """Return the network with these weights. If they are not stored, train or derive them first."""
         if not (self._base or self._options.train):
             return self._inputs.load_network(self._needed_by, self._seed)
         stored = self._store.get(self._weights_key())
         if stored is None:
-            stored = self._derive(self._base, version_hash, gauge) if self._base else self._train(version_hash, gauge)
+            stored = (
+                self._derive(self._base, version_hash, progress) if self._base else self._train(version_hash, progress)
+            )
         if not self._base and self._options.snapshot_epoch is None:
             self._store.discard(str(self._training_key("training")))
         self._record_stored(stored)
@@ -175,23 +177,23 @@ class NetworkWeights:
         self.device_name = stored.device
         self.diverged = any(tensor.isnan().any() for tensor in stored.tensors.values())
 
-    def _lock_if_shared(self, key: str | None, gauge: ProgressReporter) -> AbstractContextManager[None]:
+    def _lock_if_shared(self, key: str | None, progress: ProgressReporter) -> AbstractContextManager[None]:
         """Return a lock on `key` if the weights belong to a source model, which other workers may need too."""
         design = self._inputs.design
         catalog = self._inputs.catalog
         if not (key and any(catalog.lineage(source)[-1] == self._origin for source in design.source_models)):
             return nullcontext()
         return self._store.exclusive_access(
-            key, functools.partial(gauge.begin, f"{self._name}: waiting for another worker")
+            key, functools.partial(progress.begin, f"{self._name}: waiting for another worker")
         )
 
-    def _train(self, version_hash: str, gauge: ProgressReporter) -> Artifact:
-        self._source_models.ensure_weights(version_hash, gauge)
-        with self._lock_if_shared(self._training_key("weights"), gauge):
+    def _train(self, version_hash: str, progress: ProgressReporter) -> Artifact:
+        self._source_models.ensure_weights(version_hash, progress)
+        with self._lock_if_shared(self._training_key("weights"), progress):
             stored = self._store.get(self._weights_key())
             if stored:  # Another worker was faster.
                 return stored
-            weights_by_stop = self._run_training(self._missing_stops(), version_hash, gauge)
+            weights_by_stop = self._run_training(self._missing_stops(), version_hash, progress)
             self._store.discard(str(self._training_key("training")))
         return weights_by_stop[self._options.snapshot_epoch]
 
@@ -205,7 +207,7 @@ class NetworkWeights:
         }
 
     def _run_training(
-        self, missing_stops: set[int | None], version_hash: str, gauge: ProgressReporter
+        self, missing_stops: set[int | None], version_hash: str, progress: ProgressReporter
     ) -> dict[int | None, Artifact]:
         """Train until the weights of all `missing_stops` are stored, resuming from a snapshot if possible."""
         options = self._options.train
@@ -215,10 +217,10 @@ class NetworkWeights:
         name = f"{self._origin}, seed {self._seed}"
 
         def advance_progress(n_images: int) -> None:
-            gauge.advance(cost_per_image * n_images)
+            progress.advance(cost_per_image * n_images)
 
         def warn(warning: str) -> None:
-            gauge.warn(*format_model_warnings({self._origin: [warning]}))
+            progress.warn(*format_model_warnings({self._origin: [warning]}))
 
         def on_epoch_end(epochs: int) -> bool:
             """Store the weights if this epoch is needed, and return whether to go on training."""
@@ -235,45 +237,45 @@ class NetworkWeights:
         )
         resume = snapshot.tensors if snapshot and not is_past_missing_stop else None
         progress_label = f"{name}: training" + (f", from epoch {completed_epochs(resume) + 1}" if resume else "")
-        gauge.begin(progress_label)
+        progress.begin(progress_label)
         network = self._inputs.create_network(self._needed_by, self._seed)
         seed = derive_replica_seed(self._seed, self._options.replica)
         self._inputs.check_initial_weights(self._needed_by)
         key = self._training_key("training")
         device = describe_device(self._data.device)
         assert key
-        services = StoreServices(self._source_models, self._data, self._store, version_hash, gauge, name)
+        services = StoreServices(self._source_models, self._data, self._store, version_hash, progress, name)
         code = self._inputs.cache.code
         with explain_out_of_memory(name, "training"), errors_at("models", self._origin):
             unmodified = IntervenedModel(network, self._data, self._seed)
             images, attack = prepare_training_split(
-                self._training_steps, options.split, unmodified, StepContext(code, None, gauge.advance, services)
+                self._training_steps, options.split, unmodified, StepContext(code, None, progress.advance, services)
             )
             if self._training_steps:  # Making the training images may have changed the progress message.
-                gauge.begin(progress_label)
+                progress.begin(progress_label)
             with self._store.background_writer(key, version_hash, device) as save_snapshot:
                 train(
                     network, images, options, seed, advance_progress, resume, save_snapshot, warn, attack, on_epoch_end
                 )
         return weights_by_stop
 
-    def _derive(self, base: "NetworkWeights", version_hash: str, gauge: ProgressReporter) -> Artifact:
+    def _derive(self, base: "NetworkWeights", version_hash: str, progress: ProgressReporter) -> Artifact:
         """Apply the model's unlearning method or function to its base network, and store the weights."""
-        network = base.get_network(version_hash, gauge)
+        network = base.get_network(version_hash, progress)
         options = self._options
         code = self._inputs.cache.code
         key = self._weights_key()
-        with self._lock_if_shared(key, gauge):
+        with self._lock_if_shared(key, progress):
             # They may have been stored by another worker, or before the base had to be trained again.
             stored = self._store.get(key)
             if stored:
                 return stored
             if options.unlearn:
-                gauge.begin(f"{self._name}: unlearning")
+                progress.begin(f"{self._name}: unlearning")
                 with explain_out_of_memory(self._name, "unlearning"), errors_at("models", self._model, "unlearn"):
-                    unlearn(network, self._data, options.unlearn, self._seed, code, gauge.advance)
+                    unlearn(network, self._data, options.unlearn, self._seed, code, progress.advance)
             elif options.apply:
-                gauge.begin(f"{self._name}: {options.apply.apply}")
+                progress.begin(f"{self._name}: {options.apply.apply}")
                 with explain_out_of_memory(self._name), errors_at("models", strip_sweep_label(self._model), "apply"):
                     apply_weight_function(network, self._data, options.apply, self._seed, code)
             return self.put(key, network.module.state_dict(), version_hash)

@@ -28,6 +28,7 @@ from hypotest.spec.errors import InputError, errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.models import weights_key
+from hypotest.spec.notes import Note
 from hypotest.spec.unlearning.base import UnlearningMethod
 from hypotest.trials.manifest import format_model_warnings
 
@@ -49,7 +50,7 @@ class CheckedInputs(NetworkInputs):
     """
 
     def __init__(self, design: Design, cache: ResourceCache) -> None:
-        super().__init__(design, cache, digests={}, starts={})
+        super().__init__(design, cache, digests={}, initial_weights={})
         self.data: dict[str, Dataset] = {}
         self.normalize: dict[str, Normalize] = {}
         self.model_contexts: dict[str, ModelDataContext] = {}
@@ -91,7 +92,8 @@ class CheckedInputs(NetworkInputs):
             unit = design.sampling_unit(claim)
             if unit != "seed" and min(map(self.count_units, claim.cells)) < 2:
                 problem = f'hypothesis "{claim.name}" is scored on one {unit}, and a test needs two.'
-                raise InputError(problem, "Widen its split, or choose another unit.").at("hypotheses", claim.name)
+                remedy = "Widen its split, or choose another unit."
+                raise InputError(problem, remedy, code="too_few_units").at("hypotheses", claim.name)
             self._check_batches(claim)
         check_boundary_resolution(design, self.count_examples)
 
@@ -142,6 +144,7 @@ class CheckedInputs(NetworkInputs):
                 raise InputError(
                     f'in "{comparison.label}" all examples lie in one batch of {size:,}, and a test needs two or more.',
                     "Choose a smaller batch. Where two sizes are compared, let one divide the other.",
+                    code="too_few_batches",
                 ).at("hypotheses", claim.name)
 
     def _check_network(self, name: str, network: Network) -> None:
@@ -155,9 +158,12 @@ class CheckedInputs(NetworkInputs):
             for method in self._catalog.derivation_methods(name)
         ):
             layers = find_norm_layers(network.module)
-            frozen = [site for site in network.norm_layer_names if not hasattr(layers.get(site), "momentum")]
+            frozen = [layer for layer in network.norm_layer_names if not hasattr(layers.get(layer), "momentum")]
             if frozen:
-                warning = f"norm_mode: train cannot move the statistics of frozen layers: {format_list(frozen, 3)}."
+                warning = Note(
+                    "frozen_norm_layers",
+                    f"norm_mode: train cannot move the statistics of frozen layers: {format_list(frozen, 3)}.",
+                )
                 self.warnings_by_model[name][warning] = None
         self._record_network_flaws(name, (*network.flaws, *data.flaws, *self._ambiguous_scale_flaws(name, network)))
         self._record_network_flaws(name, check_input_gradient(name, network, self))
@@ -184,22 +190,23 @@ class CheckedInputs(NetworkInputs):
         model = self.design.plan.models[name]
         data = self.data[name]
         if data.pixel_scale == "guessed":
-            matters = model.data.normalize == "none" and not model.train
+            changes_inputs = model.data.normalize == "none" and not model.train
         else:
             has_custom_normalization = (
                 model.data.normalize != "none" and network.normalize != data.resolve_normalization(None)
             )
-            matters = (
+            changes_inputs = (
                 data.pixel_scale == "open"
                 and has_custom_normalization
                 and max(*network.normalize.mean, *network.normalize.std) <= 2
             )
-        if matters:
+        if changes_inputs:
             yield Flaw(
                 "The images have values up to 255 but are not stored in 8 bits, and only the author knows which scale "
                 "the network expects.",
                 'Give the data "values: pixels" to divide them by 255, or "values: numbers" to leave them as they are.',
                 where=("data",),
+                code="ambiguous_pixel_scale",
             )
 
     def _guessed_preprocessing_flaws(self, name: str, network: Network) -> Iterator[Flaw]:
@@ -212,10 +219,16 @@ class CheckedInputs(NetworkInputs):
                 'The plan gives no "normalize", and only the author knows which inputs the checkpoint was trained on.',
                 'Give the data "normalize: {mean: [...], std: [...]}" as in its training, or "normalize: none".',
                 where=("data",),
+                code="unspecified_normalization",
             )
         if data.is_size_guessed:
             problem = "The images have several sizes, and only the author knows which the network was trained on."
-            yield Flaw(problem, 'Give the data "size", and "resize" if its training had one.', where=("data",))
+            yield Flaw(
+                problem,
+                'Give the data "size", and "resize" if its training had one.',
+                where=("data",),
+                code="unspecified_image_size",
+            )
         if model.checkpoint and data.split_origin == "drawn":
             yield Flaw(
                 "The data has no test split, so hypotest drew one. The checkpoint may have been trained on it.",
@@ -290,5 +303,6 @@ class CheckedInputs(NetworkInputs):
                     raise InputError(
                         f"the checkpoints of seeds {first_seed[digest]} and {seed} hold the very same weights.",
                         "Each seed must be a network of its own, or one network would count as two observations.",
+                        code="identical_checkpoints",
                     )
         return {seed: digests[weights_key(model, seed)] for seed in model.seeds}

@@ -117,11 +117,14 @@ def _try_step_or_measure(
         options.split
     )
     with errors_under("measures", cell.measure):
-        if "scores" not in take_measure(unmodified, replace(options, split=small_split), code) and _needs_scores(
-            cell.measure, inputs
-        ):
+        outcome = take_measure(unmodified, replace(options, split=small_split), code)
+        if "scores" not in outcome and _needs_scores(cell.measure, inputs):
             problem = f"{options.measure} returns one number, but the plan needs a score for each image."
-            raise InputError(problem, 'Return one for each image. One network, "unit" and "by: class" need that.')
+            raise InputError(
+                problem,
+                'Return one for each image. One network, "unit" and "by: class" need that.',
+                code="measure_lacks_example_scores",
+            )
     return unmodified
 
 

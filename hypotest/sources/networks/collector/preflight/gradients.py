@@ -43,7 +43,8 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
         return
     if not network.input_format.has_gradients:
         problem = "the plan needs a gradient in the inputs, but they are tokens or mappings of tensors."
-        raise InputError(problem, "Attacks and LIGS need examples that are one float tensor.")
+        remedy = "Attacks and LIGS need examples that are one float tensor."
+        raise InputError(problem, remedy, code="inputs_lack_gradients")
     data = inputs.load_dataset(name)
     index = probe_indices(len(data.train), data.device)
     images = data.train.pixels(index)

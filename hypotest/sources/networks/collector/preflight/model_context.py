@@ -19,6 +19,7 @@ from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 from hypotest.spec.splits import parse_canonical_split
 
 
@@ -26,7 +27,7 @@ class ModelDataContext:
     """One model with its data.
 
     It implements the lab's `ModelContext` protocol, through which the torch implementation of each kind validates its
-    options. The `check` methods raise `InputError` for a mistake, and yield warnings (as strings) and flaws.
+    options. The `check` methods raise `InputError` for a mistake, and yield warnings and flaws.
     """
 
     def __init__(self, model: str, data: Dataset, catalog: NetworkCatalog, cache: ResourceCache) -> None:
@@ -78,6 +79,7 @@ class ModelDataContext:
                 raise InputError(
                     ADAPTED_OUTPUTS_ONLY_MESSAGE,
                     f'Take a measure of the outputs under "{entry}", such as accuracy or ece.',
+                    code="adapted_outputs_only",
                 )
         condition_issues = self._check_steps(cell_steps, entry, cell.condition, cell.measure, measure.splits)
         for where, issues in ((("conditions", entry), condition_issues), (("measures", cell.measure), measure_issues)):
@@ -95,7 +97,10 @@ class ModelDataContext:
         if (swaps_statistics or self._catalog.derivation_methods(self.model)) and not all(
             step.is_white_box for step in training_steps
         ):
-            yield f'It is trained under "{train.under}", but swaps and unlearning read the data as it was before that.'
+            yield Note(
+                "training_condition_not_applied",
+                f'It is trained under "{train.under}", but swaps and unlearning read the data as it was before that.',
+            )
 
     def _check_steps(
         self, step_list: tuple[Step, ...], entry: str, name: str, measure: str = "", splits: tuple[str, ...] = ()
@@ -118,10 +123,11 @@ class ModelDataContext:
             return
         with errors_under("models", self.model, "train"):
             if len(self.view(train.split)) < 2:
-                raise InputError(f"{self.describe_split(train.split)} has one image, too few to train on.", "Widen it.")
+                problem = f"{self.describe_split(train.split)} has one image, too few to train on."
+                raise InputError(problem, "Widen it.", code="training_split_too_small")
             require_images(train.augment, self.data.shape)
 
-    def check_unlearning(self) -> Iterator[str]:
+    def check_unlearning(self) -> Iterator[Note]:
         """Check the splits of each unlearning method against the data, and yield warnings."""
         for name in self._catalog.lineage(self.model):
             model = self._catalog.model_options[name]
@@ -133,15 +139,26 @@ class ModelDataContext:
                 forget = self.view(method.forget)
                 retain = self.view(method.retain) if method.reads_retain_set else None
                 if retain and retain.root is not forget.root:
-                    raise InputError("one of forget and retain is of train, the other of test.", "Take both of train.")
+                    raise InputError(
+                        "one of forget and retain is of train, the other of test.",
+                        "Take both of train.",
+                        code="forget_retain_roots_differ",
+                    )
                 n_shared = retain.count_shared(forget) if retain else 0
                 if n_shared:
                     remedy = "Define the retained images as the rest: retain: {of: train, without: forget}."
-                    raise InputError(f"{n_shared:,} images are both to be forgotten and to be retained.", remedy)
+                    raise InputError(
+                        f"{n_shared:,} images are both to be forgotten and to be retained.",
+                        remedy,
+                        code="forget_retain_overlap",
+                    )
             n_trained_on = forget.count_shared(self.view(model.train.split)) if model.train else len(forget)
             if n_trained_on < len(forget):
                 n_untrained = len(forget) - n_trained_on
-                yield f"{n_untrained:,} of the {len(forget):,} images that it forgets were never trained on."
+                yield Note(
+                    "forget_set_not_trained",
+                    f"{n_untrained:,} of the {len(forget):,} images that it forgets were never trained on.",
+                )
 
     def count_classes(self, split: str) -> int:
         return len(self.view(split).labels.cpu().unique())
@@ -157,7 +174,7 @@ class ModelDataContext:
         root, selections = parse_canonical_split(split)
         if root == "train" and self.data.split_origin == "none":
             problem = f'this needs training images, but the data of model "{self.model}" has "test_share: 1".'
-            raise InputError(problem, 'Leave some for it, as with "test_share: 0.8".')
+            raise InputError(problem, 'Leave some for it, as with "test_share: 0.8".', code="no_training_split")
         split_name = self._catalog.splits.name_of(split)
         present_labels = self.data.splits[root].labels.cpu().unique().tolist()
         selected_labels = {label for selection in selections for label in selection.classes or selection.except_ or ()}
@@ -172,15 +189,18 @@ class ModelDataContext:
                 f"{self.describe_split(split)} names example {max_position}, "
                 f"but {root} has {self.sizes[root]:,} images."
             )
-            error = InputError(problem, "Count them from 0, in the order of the data's files.")
+            error = InputError(
+                problem, "Count them from 0, in the order of the data's files.", code="example_out_of_range"
+            )
         elif unknown_labels:
             error = InputError(
                 f"{self.describe_split(split)} names class {unknown_labels[0]}, which its {root} images do not have.",
                 f"They have {format_count(len(present_labels), 'class', 'classes')}: "
                 f"{format_list(present_labels, 12)}.",
+                code="unknown_class",
             )
         elif not len(images):
-            error = InputError(f"{self.describe_split(split)} has no images.", "Widen it.")
+            error = InputError(f"{self.describe_split(split)} has no images.", "Widen it.", code="empty_split")
         else:
             self.sizes[split] = len(images)
             return images

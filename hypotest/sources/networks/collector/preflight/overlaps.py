@@ -13,12 +13,13 @@ from hypotest.sources.networks.catalog import get_network_catalog
 from hypotest.sources.networks.collector.preflight.model_context import ModelDataContext
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, strip_sweep_label
+from hypotest.spec.notes import Note
 
 TOLERATED_FRACTION = 0.01
 """A smaller overlap gives only a warning, because well-known datasets overlap by less than this fraction."""
 
 
-def check_overlaps(cell: Cell, context: ModelDataContext, design: Design) -> Iterator[str | Flaw]:
+def check_overlaps(cell: Cell, context: ModelDataContext, design: Design) -> Iterator[Note | Flaw]:
     """Yield the flaws and warnings about the examples on which a cell is scored."""
     scored = context.view(get_network_catalog(design).measure(cell).split)
     if scored.root.name == "test":
@@ -29,7 +30,7 @@ def check_overlaps(cell: Cell, context: ModelDataContext, design: Design) -> Ite
 
 def _check_train_test_overlap(
     cell: Cell, scored: SplitView, context: ModelDataContext, design: Design
-) -> Iterator[str | Flaw]:
+) -> Iterator[Note | Flaw]:
     """Yield flaws or warnings for test examples that the network or a probe was also trained on."""
 
     def make_flaw(problem: str, remedy: str, key: str) -> Flaw:
@@ -63,10 +64,13 @@ def _check_train_test_overlap(
                 f"the {description}."
             )
             is_tolerated = n_seen < TOLERATED_FRACTION * len(scored)
-            yield problem if is_tolerated else make_flaw(problem, "Remove them from one of the two.", "data")
+            if is_tolerated:
+                yield Note("small_train_test_overlap", problem)
+            else:
+                yield make_flaw(problem, "Remove them from one of the two.", "data")
 
 
-def _check_duplicates(cell: Cell, scored: SplitView, design: Design) -> Iterator[str | Flaw]:
+def _check_duplicates(cell: Cell, scored: SplitView, design: Design) -> Iterator[Note | Flaw]:
     """Yield a warning or a flaw for duplicates among the scored examples.
 
     Duplicates are normally put in the same block, so that they count as one cluster. That is impossible if the unit of
@@ -74,13 +78,12 @@ def _check_duplicates(cell: Cell, scored: SplitView, design: Design) -> Iterator
     """
     problem = f"{scored.num_duplicates:,} of the {len(scored):,} examples that it is scored on repeat another's input."
     is_by_batch = any(batched_cell == cell for batched_cell, _ in design.cells_with_batch_sums)
+    counts_duplicates_separately = is_by_batch or design.plan.analysis.unit == "example"
     if design.resamples_examples and not is_by_batch:
-        yield f"{problem} Copies count as one cluster."
-    elif (is_by_batch or design.plan.analysis.unit == "example") and scored.num_duplicates >= TOLERATED_FRACTION * len(
-        scored
-    ):
+        yield Note("duplicates_clustered", f"{problem} Copies count as one cluster.")
+    elif counts_duplicates_separately and scored.num_duplicates >= TOLERATED_FRACTION * len(scored):
         remedy = "Keep each once." if is_by_batch else 'Keep each once, or remove "unit", which makes them one cluster.'
         where = "models", cell.model, "data"
         yield Flaw(f'Model "{cell.model}": {problem}', remedy, "repeated_examples", (cell,), where=where)
     else:
-        yield problem
+        yield Note("duplicate_examples", problem)
