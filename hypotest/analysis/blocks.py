@@ -142,11 +142,11 @@ def compute_example_variation(
         np.sum([runs.difference.weights[cell] * cell_residuals[cell] for cell in sorted(runs.cells)], axis=0)
         for runs in comparison.run_groups
     )
-    filled = min(cell_blocks.n_blocks for cell_blocks in blocks.values())
-    effective = min(cell_blocks.n_effective_blocks for cell_blocks in blocks.values())
-    examples = min(cell_blocks.n_examples for cell_blocks in blocks.values())
+    n_blocks = min(cell_blocks.n_blocks for cell_blocks in blocks.values())
+    n_effective_blocks = min(cell_blocks.n_effective_blocks for cell_blocks in blocks.values())
+    n_examples = min(cell_blocks.n_examples for cell_blocks in blocks.values())
     return ExampleVariation(
-        residuals, filled, effective, examples, rare_allowance_from_blocks(comparison, blocks, catalog)
+        residuals, n_blocks, n_effective_blocks, n_examples, rare_allowance_from_blocks(comparison, blocks, catalog)
     )
 
 

@@ -3,6 +3,8 @@
 They are checked directly on the measured values, without a statistical test.
 """
 
+from typing import Literal
+
 import numpy as np
 
 from hypotest.analysis.pairing import MissingTrialsError, TrialLookup, evaluate_linear
@@ -10,6 +12,7 @@ from hypotest.analysis.results import CheckResult
 from hypotest.plan.design import Comparison
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import format_list, format_noun_list
+from hypotest.spec.notes import Note
 
 
 def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis: AnalysisOptions) -> CheckResult:
@@ -59,10 +62,13 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
     return result(bool(holds.all()), observed=(float(observed.min()), float(observed.max())), failed_seeds=failed)
 
 
-def describe_failed_check(result: CheckResult, owner: str) -> str:
+def describe_failed_check(result: CheckResult, owner: str, kind: Literal["control", "given"]) -> Note:
     """Return a sentence that explains a failed check. `owner` is its subject, such as `The control "trained"`."""
     if result.problem:
-        return f"{owner} cannot be checked: {result.problem}"
+        return Note(f"{kind}_not_checked", f"{owner} cannot be checked: {result.problem}")
     seeds = result.failed_seeds
     where = f"in {format_noun_list('seed', seeds, 10)}" if seeds else "on the mean"
-    return f'{owner} failed for model {format_list(result.models)}: "{result.label}" does not hold {where}.'
+    return Note(
+        f"{kind}_failed",
+        f'{owner} failed for model {format_list(result.models)}: "{result.label}" does not hold {where}.',
+    )

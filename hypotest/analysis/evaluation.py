@@ -18,6 +18,8 @@ from hypotest.analysis.shown.series import describe_series
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import collect_cells
 from hypotest.registration.status import Statuses
+from hypotest.spec.notes import Note
+from hypotest.trials.stored_notes import as_note
 from hypotest.version import __version__
 
 
@@ -89,7 +91,7 @@ class _Evaluator:
             withdrawn=self._statuses.withdrawn,
             controls=tuple(map(self._control_result, design.controls)),
             show={name: tuple(add_example_statistics(list(self._shown_terms(name)))) for name in design.shows},
-            warnings=(*self._statuses.notes, *self._inspector.measurements.warnings()),
+            warnings=tuple(map(as_note, (*self._statuses.notes, *self._inspector.measurements.warnings()))),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
 
@@ -126,23 +128,26 @@ class _Evaluator:
             result = build_hypothesis_result(history, status, self.pending_looks.get(position), notes, run_mcmc)
             yield dataclasses.replace(result, registered=self._statuses.registered_verdict(claim.name))
 
-    def _later_control_failures(self, last: Judgement) -> Iterator[str]:
+    def _later_control_failures(self, last: Judgement) -> Iterator[Note]:
         """Yield a note for each control that held on the seeds that decided a verdict, but failed on later seeds."""
         claim = last.tested.claim
         if last.verdict != "invalid" and last.look.seeds < self._look_sizes[-1]:
             latest = self._latest_look(collect_cells(self._design.controls_for(claim)))
             if latest.seeds > last.look.seeds:
                 for _, text in latest.tester.control_failures(claim):
-                    yield f"{text} The verdict rests on the first {last.look.seeds:,} seeds, on which it held."
+                    yield Note(
+                        "control_failed_later",
+                        f"{text} The verdict rests on the first {last.look.seeds:,} seeds, on which it held.",
+                    )
 
     def _control_result(self, name: str) -> ControlResult:
         checks = []
-        warnings: list[str] = []
+        warnings: list[Note] = []
         for index, comparison in enumerate(self._design.controls[name]):
             look = self._latest_look(comparison.cells)
             checks.append(look.tester.control_checks[name][index])
-            warnings += (flaw.problem for flaw in look.invalidation.flaws.affecting(comparison.cells))
-            warnings += look.inspector.cell_notes(comparison.cells)
+            warnings += (flaw.to_note(flaw.problem) for flaw in look.invalidation.flaws.affecting(comparison.cells))
+            warnings += map(as_note, look.inspector.cell_notes(comparison.cells))
         passed = all(check.passed for check in checks)
         return ControlResult(name=name, passed=passed, checks=tuple(checks), warnings=tuple(dict.fromkeys(warnings)))
 

@@ -14,6 +14,8 @@ from hypotest.plan.design import Comparison, collect_cells
 from hypotest.registration.status import Status
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
+from hypotest.trials.stored_notes import as_note
 
 MAX_LEAVE_ONE_OUT = 100
 """The most seeds for which a leave-one-out check is run. With more, no single seed has much influence."""
@@ -22,7 +24,7 @@ _MAX_RESIDUAL_ENTRIES = 50_000_000
 
 
 def build_hypothesis_result(
-    history: Sequence[Judgement], status: Status, next_look: int | None, notes: Sequence[str], run_mcmc: bool
+    history: Sequence[Judgement], status: Status, next_look: int | None, notes: Sequence[Note], run_mcmc: bool
 ) -> HypothesisResult:
     """Return everything that is reported about one hypothesis.
 
@@ -44,7 +46,21 @@ def build_hypothesis_result(
     if verdict == "inconclusive":
         reasons = tuple(explain_inconclusive(last, design.plan.analysis))
     if next_look:
-        reasons = (f"It is undecided so far. Its next look needs {next_look:,} seeds, which are not there yet.",)
+        reasons = (
+            Note(
+                "awaiting_next_look",
+                f"It is undecided so far. Its next look needs {next_look:,} seeds, which are not there yet.",
+            ),
+        )
+    warnings = (
+        *last.notes,
+        *dict.fromkeys([*design.notes_for(claim), *inspector.scope_notes(claim), *_duplicate_seed_notes(last)]),
+        *notes,
+        *floor_and_ceiling_notes(claim, tested.data, design.catalog, inspector.measurements.manifest),
+        *wide_margin_notes(claim, tested.data, design.catalog),
+        *inspector.cell_notes(collect_cells(claim.comparisons + claim.given)),
+        *inspector.confound_notes(claim),
+    )
     support, negation = to_evidence_result(evidence.support), to_evidence_result(evidence.negation)
     return HypothesisResult(
         name=claim.name,
@@ -67,15 +83,7 @@ def build_hypothesis_result(
         family_size=decision.family_size,
         deciding=int(evidence.refuting_index if verdict == "refuted" else evidence.weakest_index),
         reasons=reasons,
-        warnings=(
-            *last.notes,
-            *dict.fromkeys([*design.notes_for(claim), *inspector.scope_notes(claim), *_duplicate_seed_notes(last)]),
-            *notes,
-            *floor_and_ceiling_notes(claim, tested.data, design.catalog, inspector.measurements.manifest),
-            *wide_margin_notes(claim, tested.data, design.catalog),
-            *inspector.cell_notes(collect_cells(claim.comparisons + claim.given)),
-            *inspector.confound_notes(claim),
-        ),
+        warnings=tuple(map(as_note, warnings)),
         by_construction=all(comparison.is_constant for comparison in claim.comparisons),
         comparisons=tuple(_comparison_results(last, run_mcmc)),
         given=tested.given,
@@ -106,13 +114,16 @@ def _look_result(judgement: Judgement) -> LookResult:
     )
 
 
-def _duplicate_seed_notes(judgement: Judgement) -> Iterator[str]:
+def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
     for index, data in judgement.tested.data.items():
         comparison = judgement.tested.claim.comparisons[index]
         if data.is_one_network and comparison.max_seeds > 1:
             yield (
-                f'In "{comparison.label}" the {comparison.max_seeds:,} seeds are copies of one result, '
-                "and count as one."
+                Note(
+                    "all_seeds_copies",
+                    f'In "{comparison.label}" the {comparison.max_seeds:,} seeds are copies of one result, '
+                    "and count as one.",
+                )
             )
         elif any(
             differences.n < len(runs.seeds)
@@ -120,8 +131,11 @@ def _duplicate_seed_notes(judgement: Judgement) -> Iterator[str]:
         ):
             distinct_counts = format_list(differences.n for differences in data.run_differences)
             yield (
-                f'In "{comparison.label}" some seeds are copies of others and count once, '
-                f"which leaves {distinct_counts}."
+                Note(
+                    "some_seeds_copies",
+                    f'In "{comparison.label}" some seeds are copies of others and count once, '
+                    f"which leaves {distinct_counts}.",
+                )
             )
 
 

@@ -12,6 +12,7 @@ from hypotest.analysis.results import CheckResult
 from hypotest.plan.design import Comparison, ResolvedHypothesis
 from hypotest.registration.status import GIVEN_CONTROL_NAME
 from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.notes import Note
 from hypotest.stats.evidence import PredictionEvidence, TestedComparison, combine_comparisons, evaluate_comparison
 from hypotest.stats.samples import SampleSummary
 
@@ -33,8 +34,8 @@ class TestedHypothesis:
     data: dict[int, ComparisonData]
     test_results: dict[int, TestedComparison]
     given: tuple[CheckResult, ...]
-    invalid_reasons: tuple[str, ...]
-    late_control_failures: tuple[str, ...]
+    invalid_reasons: tuple[Note, ...]
+    late_control_failures: tuple[Note, ...]
 
     @cached_property
     def evidence(self) -> PredictionEvidence:
@@ -76,11 +77,11 @@ class HypothesisTester:
             try:
                 data_by_index[index] = self._pair(comparison, claim)
             except MissingTrialsError as error:
-                reasons.append(str(error))
+                reasons.append(error.to_note())
         given = tuple(map(self._check, claim.given))
         failures = self.control_failures(claim)
         failures += [
-            (GIVEN_CONTROL_NAME, controls.describe_failed_check(result, 'Its own "given"'))
+            (GIVEN_CONTROL_NAME, controls.describe_failed_check(result, 'Its own "given"', "given"))
             for result in given
             if not result.passed
         ]
@@ -92,10 +93,13 @@ class HypothesisTester:
         }
         return TestedHypothesis(claim, data_by_index, tested, given, tuple(dict.fromkeys(reasons)), late_failures)
 
-    def control_failures(self, claim: ResolvedHypothesis) -> list[tuple[str, str]]:
+    def control_failures(self, claim: ResolvedHypothesis) -> list[tuple[str, Note]]:
         """Return the name and a description of each failed control that the hypothesis depends on."""
         failed = ((name, result) for name, comparison, result in self._failed_checks if claim.depends_on(comparison))
-        return [(name, controls.describe_failed_check(result, f'The control "{name}"')) for name, result in failed]
+        return [
+            (name, controls.describe_failed_check(result, f'The control "{name}"', "control"))
+            for name, result in failed
+        ]
 
     def _check(self, comparison: Comparison) -> CheckResult:
         return controls.check_comparison_holds(comparison, self._inspector.lookup, self._plan.analysis)

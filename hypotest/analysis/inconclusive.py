@@ -10,13 +10,14 @@ from hypotest.analysis.look import Judgement
 from hypotest.plan.reading.sections import MAX_SEEDS
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import format_number
+from hypotest.spec.notes import Note
 from hypotest.stats.decision import HypothesisDecision
 from hypotest.stats.evidence import PredictionEvidence, StatisticalEvidence, passes_thresholds
 from hypotest.stats.sample_size import find_min_sample_size
 from hypotest.stats.samples import SampleSummary
 
 
-def explain_inconclusive(judgement: Judgement, analysis: AnalysisOptions) -> Iterator[str]:
+def explain_inconclusive(judgement: Judgement, analysis: AnalysisOptions) -> Iterator[Note]:
     """Yield the sentences that explain an inconclusive verdict in the report."""
     hypothesis = judgement.tested
     for index, data in hypothesis.data.items():
@@ -24,7 +25,7 @@ def explain_inconclusive(judgement: Judgement, analysis: AnalysisOptions) -> Ite
         if not sample.standard_errors and any(
             sample.sign_relative_to(test.boundary) == 0 for test in comparison.one_sided_tests
         ):
-            yield f'In "{comparison.label}" all differences are equal and lie on the boundary.'
+            yield Note("on_the_boundary", f'In "{comparison.label}" all differences are equal and lie on the boundary.')
     yield describe_unmet_threshold(judgement.evidence, judgement.decision, analysis)
     if _blocked_by_skew(judgement.evidence, judgement.decision, analysis) and not analysis.folds:
         yield _advise_sample_size(judgement)
@@ -32,25 +33,33 @@ def explain_inconclusive(judgement: Judgement, analysis: AnalysisOptions) -> Ite
 
 def describe_unmet_threshold(
     prediction: PredictionEvidence, decision: HypothesisDecision, analysis: AnalysisOptions
-) -> str:
+) -> Note:
     """Return a sentence that says which part of the decision rule the prediction or its negation failed."""
     blocked = _blocked_by_skew(prediction, decision, analysis)
     if blocked:
         name, p, p_skew = blocked
-        return (
+        return Note(
+            "blocked_by_skew",
             f"Only the allowance for skew leaves it undecided: the {name} has a corrected p {_format_p(p)} without "
-            f"it, and of {format_number(p_skew, 3)} with it."
+            f"it, and of {format_number(p_skew, 3)} with it.",
         )
     for name, evidence, p_adjusted, p_skew in _prediction_and_negation(prediction, decision):
         posterior_passes = evidence.posterior >= analysis.posterior
         if p_skew < analysis.alpha:
-            return f"Only the frequentist analysis of the {name} was met: its posterior probability falls short."
+            return Note(
+                "posterior_too_low",
+                f"Only the frequentist analysis of the {name} was met: its posterior probability falls short.",
+            )
         if p_adjusted < analysis.alpha:
-            return f"The {name} met neither analysis: its p is below alpha only without the allowance for skew."
+            return Note(
+                "skew_and_posterior_unmet",
+                f"The {name} met neither analysis: its p is below alpha only without the allowance for skew.",
+            )
         if np.isnan(evidence.posterior) and evidence.p < 1:
-            return (
+            return Note(
+                "too_few_equal_differences",
                 f"All differences are equal and lie on the side of the {name}, so p decides alone, and they are too "
-                f"few: its corrected p is {p_skew:.3g}."
+                f"few: its corrected p is {p_skew:.3g}.",
             )
         if evidence.p < analysis.alpha:
             opening = (
@@ -58,13 +67,14 @@ def describe_unmet_threshold(
                 if posterior_passes
                 else f"The {name} met neither analysis"
             )
-            return (
+            return Note(
+                "blocked_by_correction",
                 f"{opening}: its p is below alpha before the correction for {decision.family_size} hypotheses, "
-                "not after."
+                "not after.",
             )
         if posterior_passes:
-            return f"Only the Bayesian analysis of the {name} was met: its p is not below alpha."
-    return "Neither the prediction nor its negation met either analysis."
+            return Note("p_too_high", f"Only the Bayesian analysis of the {name} was met: its p is not below alpha.")
+    return Note("neither_analysis_met", "Neither the prediction nor its negation met either analysis.")
 
 
 def _blocked_by_skew(
@@ -92,7 +102,7 @@ def _prediction_and_negation(
     yield "negation", prediction.negation, float(decision.p_negation_adjusted), float(decision.p_negation_skew_adjusted)
 
 
-def _advise_sample_size(judgement: Judgement) -> str:
+def _advise_sample_size(judgement: Judgement) -> Note:
     """Return a sentence on how many seeds would give a verdict if the mean, spread and skewness stayed the same."""
     data_by_index = judgement.tested.data
     multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
@@ -107,10 +117,13 @@ def _advise_sample_size(judgement: Judgement) -> str:
     if multi_seed_samples and unit == "seed":
         seeds = find_min_sample_size(is_decided, MAX_SEEDS)
         if seeds:
-            return f"If the differences stay as they are, a study of about {seeds:,} {noun} would decide it."
+            return Note(
+                "more_seeds_needed",
+                f"If the differences stay as they are, a study of about {seeds:,} {noun} would decide it.",
+            )
     if unit == "class" or not any(data.examples or unit == "example" for data in data_by_index.values()):
-        return "More differences are needed to decide it."
-    return "That takes more examples; more seeds would not decide it."
+        return Note("more_differences_needed", "More differences are needed to decide it.")
+    return Note("more_examples_needed", "That takes more examples; more seeds would not decide it.")
 
 
 def _extrapolate(sample: SampleSummary, n: int) -> SampleSummary:

@@ -17,6 +17,7 @@ from hypotest.plan.flaws import FlawIndex, find_comparison_flaws
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 from hypotest.stats.decision import HypothesisDecision
 from hypotest.stats.samples import SampleSummary
 from hypotest.trials.measurements import Measurements
@@ -29,8 +30,8 @@ DecideWithSamples = Callable[[Mapping[int, SampleSummary]], HypothesisDecision]
 class FlawReview:
     """The reasons why a verdict is invalid, and notes about the flaws that do not invalidate it."""
 
-    invalid_reasons: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    invalid_reasons: tuple[Note, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
 class InvalidationChecker:
@@ -43,6 +44,7 @@ class InvalidationChecker:
             *find_comparison_flaws(self._design),
             *inspector.flaws(),
         )
+        # `since` is the first format that checked for a flaw. It is at least 2, so format 1 is treated like format 2.
         self.flaws = FlawIndex(flaw for flaw in all_flaws if flaw.since <= max(2, inspector.format))
 
     def review(self, tested: TestedHypothesis, verdict: Verdict, redecide: DecideWithSamples) -> FlawReview:
@@ -60,16 +62,18 @@ class InvalidationChecker:
             *self._duplicate_seed_flaws(tested, verdict, redecide),
         ):
             if flaw.name in accepted:
-                notes.append(f"{flaw.problem} The plan accepts this as {flaw.name}.")
+                notes.append(flaw.to_note(f"{flaw.problem} The plan accepts this as {flaw.name}."))
             elif invalidates:
-                reasons.append(str(flaw))
+                reasons.append(flaw.to_note(str(flaw)))
             elif verdict != "invalid":
-                notes.append(f"{flaw.problem} The verdict does not rest on that.")
+                notes.append(Note("flaw_not_decisive", f"{flaw.problem} The verdict does not rest on that."))
         if verdict in ("supported", "invalid"):
             reasons += tested.late_control_failures
         else:
             notes += [
-                f"{text} It was added after the trials were seen, and can void only support."
+                Note(
+                    "late_control_failed", f"{text} It was added after the trials were seen, and can void only support."
+                )
                 for text in tested.late_control_failures
             ]
         return FlawReview(tuple(dict.fromkeys(reasons)), tuple(dict.fromkeys(notes)))
@@ -81,13 +85,11 @@ class InvalidationChecker:
         deciding = {"supported": list(tested.data), "refuted": [int(tested.evidence.refuting_index)]}.get(verdict, [])
         estimates = [(comparisons[index], tested.data[index].estimate) for index in deciding]
         for flaw in self.flaws.affecting_hypothesis(tested.claim):
-            yield (
-                flaw,
-                not flaw.flatters
-                or any(
-                    could_favour(flaw, comparison, estimate, verdict, catalog) for comparison, estimate in estimates
-                ),
+            # A flaw that "flatters" can only improve its networks' results. Any other flaw could bias them either way.
+            could_cause_verdict = not flaw.flatters or any(
+                could_favour(flaw, comparison, estimate, verdict, catalog) for comparison, estimate in estimates
             )
+            yield flaw, could_cause_verdict
         for index, data in tested.data.items():
             for flaw in self._inspector.no_op_step_flaws(comparisons[index], data):
                 yield flaw, verdict != "refuted" or index in deciding
@@ -151,4 +153,5 @@ def _edited_table_flaws(design: Design, measurements: Measurements) -> Iterator[
             f"The stored tables are not what the run wrote. Changed, added or removed since: {altered_trials}.",
             'Run "hypotest run" on the plan, which writes them again.',
             cells=design.cells,
+            code="edited_trials",
         )

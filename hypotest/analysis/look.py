@@ -15,6 +15,7 @@ from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.invalidation import InvalidationChecker
 from hypotest.registration.status import Statuses
 from hypotest.spec.analysis import Verdict
+from hypotest.spec.notes import Note
 from hypotest.stats.bounds import DecisionBounds, compute_decision_bounds
 from hypotest.stats.decision import HypothesisDecision, HypothesisFamily, SequentialDesign
 from hypotest.stats.evidence import PredictionEvidence
@@ -38,7 +39,7 @@ class Look:
         claims = self.inspector.design.hypotheses
         late_controls = statuses.late if check_flaws else {}
         tested = {i: self.tester.test(claims[i], late_controls.get(claims[i].name, ())) for i in positions}
-        notes: dict[int, tuple[str, ...]] = dict.fromkeys(positions, ())
+        notes: dict[int, tuple[Note, ...]] = dict.fromkeys(positions, ())
 
         def judge_family() -> tuple[HypothesisFamily, dict[int, Judgement]]:
             evidence = [tested[i].evidence if i in tested else PredictionEvidence() for i in range(len(claims))]
@@ -79,7 +80,7 @@ class Judgement:
     family: HypothesisFamily
     position: int
     tested: TestedHypothesis
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
 
     @property
     def evidence(self) -> PredictionEvidence:

@@ -24,6 +24,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
 from hypotest.plan.linear import LinearCombination
 from hypotest.spec.formatting import format_noun_list
+from hypotest.spec.notes import Note
 from hypotest.stats.differences import Differences, FloatArray, estimate_round_off
 from hypotest.trials.measurements import CELL_COLUMNS, Measurements
 
@@ -33,6 +34,14 @@ _MAX_CAUSES_SHOWN = 3
 class MissingTrialsError(Exception):
     """Raised when required trials are absent or not finite. The message names them."""
 
+    def __init__(self, message: str, *, code: str = "missing_trials") -> None:
+        super().__init__(message)
+        self.code = code
+
+    def to_note(self) -> Note:
+        """Return the message as a reason for an invalid verdict."""
+        return Note(self.code, str(self))
+
 
 class TrialLookup:
     """Gives access to the measured values of a design's cells."""
@@ -40,6 +49,7 @@ class TrialLookup:
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self._design = design
         self._manifest = measurements.manifest
+        # The manifest's "clustered" lists the cells in which some examples are duplicates of others.
         self._cells_with_duplicates = set(self._manifest.clustered)
         # Each gap is (model, condition, measure, seed, cause).
         self._gap_causes = {gap[:4]: gap[4] for gap in self._manifest.gaps}
@@ -107,7 +117,10 @@ class TrialLookup:
         if rows is not None:
             rows = rows.filter(part=part)
         if rows is None or rows.is_empty():
-            raise MissingTrialsError(f'{cell} is not stored in parts. "hypotest run" stores them, and repeats no work.')
+            raise MissingTrialsError(
+                f'{cell} is not stored in parts. "hypotest run" stores them, and repeats no work.',
+                code="details_not_stored",
+            )
         groups = rows.sort("index").partition_by("index", as_dict=True)
         return {index: _require_values(group, cell, "seed", seeds) for (index,), group in groups.items()}
 
@@ -248,7 +261,7 @@ def evaluate_linear(linear: LinearCombination, values: dict[Cell, FloatArray]) -
             total += linear.weights[cell] * values[cell]
         total += linear.constant
     if not (np.abs(total) < 1e300).all():
-        raise MissingTrialsError(f'"{linear.label}" is too large to compute with.')
+        raise MissingTrialsError(f'"{linear.label}" is too large to compute with.', code="value_too_large")
     return total
 
 
@@ -296,12 +309,12 @@ def _require_values(rows: pl.DataFrame | None, cell: Cell, id_column: str, ids: 
             item for item, value in zip(ids, values, strict=True) if item in present and not np.isfinite(value)
         ],
     }
-    problems = [f"{state} for {_format_keys(id_column, items)}" for state, items in gaps.items() if items]
+    problems = [f"{state} for {_format_ids(id_column, items)}" for state, items in gaps.items() if items]
     raise MissingTrialsError(f"{cell} is {' and '.join(problems)}.")
 
 
-def _format_keys(key: str, items: Sequence[int]) -> str:
+def _format_ids(noun: str, items: Sequence[int]) -> str:
     """List seeds or examples for a message. Negative seeds are placeholders for missing runs, and are only counted."""
     return (
-        format_noun_list(key, items, 10) if min(items) >= 0 else f"{len(items):,} of the runs that the plan counts on"
+        format_noun_list(noun, items, 10) if min(items) >= 0 else f"{len(items):,} of the runs that the plan counts on"
     )

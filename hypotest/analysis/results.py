@@ -1,20 +1,43 @@
 """The results of an analysis. These classes map field for field onto verdict.json.
 
 `Verdicts` is the root. docs/outputs.md describes the file for users, so the field names are a public interface.
+
+Reasons and warnings are `Note` objects. The file holds their texts, and their codes in a parallel list. That list is
+filled in on construction, so it needs to be passed only with plain strings, as it is when the file is read.
 """
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import GetPydanticSchema
 
 from hypotest.plan.schema import get_type_adapter
 from hypotest.registration.status import RegisteredVerdict, Status, WithdrawnHypothesis
 from hypotest.spec.analysis import AnalysisOptions, Relation, Verdict
 from hypotest.spec.flaws import AcceptableFlaw
+from hypotest.spec.notes import Note
 from hypotest.stats.bounds import DecisionBounds
 from hypotest.stats.differences import Interval
 from hypotest.stats.sampling import SamplerDiagnostics
+from hypotest.trials.stored_notes import derive_note
+
+NoteText = Annotated[Note, GetPydanticSchema(lambda _, handler: handler(str))]
+"""A `Note` that verdict.json holds as a plain string."""
+
+
+def _attach_codes(result: object, notes_field: str, codes_field: str) -> None:
+    """Make each text in one field of a frozen result a `Note`, and list the notes' codes in another field.
+
+    A plain string takes the code at its position. Files of earlier releases list no codes, so there they are derived.
+    """
+    texts, codes = getattr(result, notes_field), getattr(result, codes_field)
+    if len(codes) != len(texts):
+        codes = [derive_note(text).code for text in texts]
+    notes = tuple(text if isinstance(text, Note) else Note(code, text) for code, text in zip(codes, texts, strict=True))
+    object.__setattr__(result, notes_field, notes)
+    object.__setattr__(result, codes_field, tuple(note.code for note in notes))
 
 
 @dataclass(frozen=True)
@@ -237,7 +260,11 @@ class ControlResult:
     name: str
     passed: bool
     checks: tuple[CheckResult, ...]
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[NoteText, ...] = ()
+    warning_codes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _attach_codes(self, "warnings", "warning_codes")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -285,7 +312,9 @@ class HypothesisResult:
         family_size: The number of hypotheses that the p-values were corrected over.
         deciding: The index of the comparison that refutes the prediction, or else of the weakest comparison.
         reasons: Why the verdict is invalid or inconclusive.
+        reason_codes: The code of each reason.
         warnings: Notes that limit the scope of the verdict.
+        warning_codes: The code of each warning.
         by_construction: Whether the trials cancel out in every comparison, so that no measurement matters.
         given: The checks of the hypothesis's preconditions.
         hierarchical: Random-effects fits over the hypothesis's models.
@@ -315,8 +344,10 @@ class HypothesisResult:
     posterior_negation: float | None
     family_size: int
     deciding: int
-    reasons: tuple[str, ...]
-    warnings: tuple[str, ...]
+    reasons: tuple[NoteText, ...]
+    reason_codes: tuple[str, ...] = ()
+    warnings: tuple[NoteText, ...]
+    warning_codes: tuple[str, ...] = ()
     by_construction: bool
     comparisons: tuple[ComparisonResult, ...]
     given: tuple[CheckResult, ...] = ()
@@ -325,6 +356,10 @@ class HypothesisResult:
     accepted: tuple[AcceptableFlaw, ...] = ()
     looks: tuple[LookResult, ...] = ()
     next_look: int | None = None
+
+    def __post_init__(self) -> None:
+        _attach_codes(self, "reasons", "reason_codes")
+        _attach_codes(self, "warnings", "warning_codes")
 
     @property
     def deciding_p(self) -> float:
@@ -412,11 +447,15 @@ class SeriesResult:
     ci_examples: Interval | None = None
     decided: int | None = None
     problem: str | None = None
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[NoteText, ...] = ()
+    warning_codes: tuple[str, ...] = ()
     classes: tuple[ClassResult, ...] = ()
     bins: tuple[BinResult, ...] = ()
     layers: tuple[LayerResult, ...] = ()
     share: ShareResult | None = None
+
+    def __post_init__(self) -> None:
+        _attach_codes(self, "warnings", "warning_codes")
 
     @property
     def interval(self) -> Interval | None:
@@ -435,8 +474,12 @@ class Verdicts:
     withdrawn: tuple[WithdrawnHypothesis, ...] = ()
     controls: tuple[ControlResult, ...] = ()
     show: dict[str, tuple[SeriesResult, ...]] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[NoteText, ...] = ()
+    warning_codes: tuple[str, ...] = ()
     versions: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _attach_codes(self, "warnings", "warning_codes")
 
     def __getitem__(self, name: str) -> HypothesisResult:
         return {hypothesis.name: hypothesis for hypothesis in self.hypotheses}[name]

@@ -182,9 +182,8 @@ class _DeviceBench:
 
     def run_measure(self, measure: Measure) -> torch.Tensor:
         """Return a measure's per-example scores, or its single value if it has none."""
-        condition = CONDITIONS[
-            "none" if measure.norm_statistics_used == "batch" or measure.trains_network else "swap, same_class"
-        ]
+        needs_unchanged_network = measure.norm_statistics_used == "batch" or measure.trains_network
+        condition = CONDITIONS["none" if needs_unchanged_network else "swap, same_class"]
         outcome = take_measure(self._intervened_models([condition])[condition], measure, self._code)
         return outcome["scores" if "scores" in outcome else "value"]
 

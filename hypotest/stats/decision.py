@@ -79,7 +79,10 @@ class HypothesisFamily:
         p_arrays = np.broadcast_arrays(*(p for evidence in all_evidence for p in _p_values(evidence)))
         shape = p_arrays[0].shape if p_arrays else ()
         self._p = np.moveaxis(np.reshape(p_arrays, (len(all_evidence), 4, *shape)), (0, 1), (-1, 0))
-        """The p-values with shape (4, ..., hypotheses). The first axis is in the order of `_p_values`."""
+        """The p-values with shape (4, ..., hypotheses). The first axis is in the order of `_p_values`.
+
+        `self._p[2:]` therefore holds `p_skew` of the prediction and of its negation, which decide the verdicts.
+        """
 
     @cached_property
     def decisions(self) -> list[HypothesisDecision]:
@@ -113,13 +116,11 @@ class HypothesisFamily:
         size = self._family_size(position)
         if correction != "holm":
             return (alpha, alpha) if correction == "none" else (alpha / size, alpha / size)
-        is_other_member = (self._confirmatory | ~self._confirmatory[position]) & (
-            np.arange(len(self.evidence)) != position
-        )
+        is_member = self._confirmatory | ~self._confirmatory[position]
+        is_other_member = is_member & (np.arange(len(self.evidence)) != position)
         other_p = np.sort(self._p[2:, is_other_member])
-        n_rejected = np.logical_and.accumulate(other_p * (size - np.arange(other_p.shape[1])) < alpha, axis=1).sum(
-            axis=1
-        )
+        passes_holm_step = other_p * (size - np.arange(other_p.shape[1])) < alpha
+        n_rejected = np.logical_and.accumulate(passes_holm_step, axis=1).sum(axis=1)
         return alpha / (size - int(n_rejected[0])), alpha / (size - int(n_rejected[1]))
 
     def _decide_all(self, p: FloatArray) -> list[HypothesisDecision]:

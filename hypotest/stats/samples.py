@@ -79,15 +79,15 @@ class SampleSummary:
     @cached_property
     def standard_errors(self) -> FloatArray:
         """The total standard error: the root sum of squares of the components' standard errors."""
-        return np.asarray(functools.reduce(np.hypot, (part.standard_errors for part in self.components)))
+        return np.asarray(functools.reduce(np.hypot, (component.standard_errors for component in self.components)))
 
     @cached_property
     def df(self) -> FloatArray:
-        return self._harmonic_mean([part.df for part in self.components])
+        return self._harmonic_mean([component.df for component in self.components])
 
     @cached_property
     def effective_n(self) -> FloatArray:
-        return self._harmonic_mean([part.effective_n for part in self.components])
+        return self._harmonic_mean([component.effective_n for component in self.components])
 
     @property
     def first_component_only(self) -> "SampleSummary":

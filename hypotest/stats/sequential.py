@@ -58,7 +58,7 @@ class AlphaSpending:
     def _union_bound_ratio(self) -> interpolate.CubicSpline:
         """The crossing probability divided by its union bound, as a spline over the boundary height."""
         return interpolate.CubicSpline(
-            _HEIGHTS, [self._integrate_crossing(c) for c in _HEIGHTS] / self._union_bound(_HEIGHTS)
+            _HEIGHTS, [self._integrate_crossing(height) for height in _HEIGHTS] / self._union_bound(_HEIGHTS)
         )
 
     def _integrate_crossing(self, height: float) -> float:

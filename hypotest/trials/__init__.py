@@ -2,5 +2,5 @@
 
 Start with `measurements`, which defines the tables and their files. `manifest` describes the metadata stored beside
 them, and `migration` upgrades manifests of earlier formats. `parquet` reads untrusted tables within a memory limit.
-`renaming` reuses stored trials after a plan is amended.
+`renaming` reuses stored trials after a plan is amended. `stored_notes` keeps the codes of notes in stored files.
 """

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_noun_list
+from hypotest.spec.notes import Note
+from hypotest.trials.stored_notes import StoredNote, as_note, as_stored_notes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,7 @@ class ModelRecord:
         guessing: The frequency of the largest class in each split, which is the accuracy of always guessing that class.
         names: The class names in label order, if the dataset has any.
         notes: Descriptions of what was done to the data while it was read.
-        cautions: Warnings about the network or its checkpoint.
+        cautions: Warnings about the network or its checkpoint. Each is a `Note`.
     """
 
     data: str
@@ -43,7 +45,10 @@ class ModelRecord:
     guessing: dict[str, float] = field(default_factory=dict)
     names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    cautions: tuple[str, ...] = ()
+    cautions: tuple[StoredNote, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "cautions", as_stored_notes(self.cautions))
 
     @property
     def example_noun(self) -> str:
@@ -61,7 +66,7 @@ class TableRecord:
         filtered: The number of rows that the plan's `where` excluded.
         unplaced: The number of rows that identify no trial, because they lack a seed or a name.
         merged: The number of rows that were merged into others as repeats of the same trial.
-        warnings: Warnings about the table.
+        warnings: Warnings about the table. Each is a `Note`.
     """
 
     files: int = 1
@@ -69,7 +74,10 @@ class TableRecord:
     filtered: int
     unplaced: int
     merged: int
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[StoredNote, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "warnings", as_stored_notes(self.warnings))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,9 +115,15 @@ class Manifest:
 
 
 def format_model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:
-    """Turn each model's cautions into warnings, merging a caution that several models share into one."""
+    """Turn each model's cautions into warnings, merging a caution that several models share into one.
+
+    Each warning is a `Note` with the code of its caution.
+    """
     models_by_text: dict[str, list[str]] = {}
     for model, texts in cautions.items():
         for text in texts:
             models_by_text.setdefault(text, []).append(f'"{model}"')
-    return [f"{format_noun_list('Model', models, 6)}: {text}" for text, models in models_by_text.items()]
+    return [
+        Note(as_note(text).code, f"{format_noun_list('Model', models, 6)}: {text}")
+        for text, models in models_by_text.items()
+    ]

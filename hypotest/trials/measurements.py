@@ -170,14 +170,20 @@ class Measurements:
         """
         for name in (MANIFEST_FILE, "trials.parquet"):
             if name not in files:
-                raise InputError("there are no stored trials here.", _RUN_AGAIN, file=folder / name)
+                raise InputError(
+                    "there are no stored trials here.", _RUN_AGAIN, code="no_stored_trials", file=folder / name
+                )
         try:
             manifest = get_type_adapter(Manifest).validate_python(migrate_manifest(json.loads(files[MANIFEST_FILE])))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            raise InputError("this manifest is damaged.", _RUN_AGAIN, file=folder / MANIFEST_FILE) from None
+            raise InputError(
+                "this manifest is damaged.", _RUN_AGAIN, code="damaged_manifest", file=folder / MANIFEST_FILE
+            ) from None
         if manifest.format != CURRENT_FORMAT:
             problem = f"these trials have format {manifest.format}."
-            raise InputError(problem, "Install the later release that wrote them.", file=folder / MANIFEST_FILE)
+            raise InputError(
+                problem, "Install the later release that wrote them.", code="newer_format", file=folder / MANIFEST_FILE
+            )
         tables = {
             name: _read_table(files[name], schema, folder / name)
             for name, schema in _SCHEMA_BY_FILE.items()
@@ -211,13 +217,17 @@ def _read_table(content: bytes, schema: pl.Schema, path: Path) -> pl.DataFrame:
     try:
         table = read_parquet(content, schema, path, _RUN_AGAIN)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"this table is damaged: {str(error).splitlines()[0]}.", _RUN_AGAIN, file=path) from None
+        raise InputError(
+            f"this table is damaged: {str(error).splitlines()[0]}.", _RUN_AGAIN, code="damaged_table", file=path
+        ) from None
     keys = table.drop("value", "label", "size", strict=False)
     if any(column.has_nulls() for column in table.drop("value")):
-        raise InputError("a row of this table does not say which trial it is.", _RUN_AGAIN, file=path)
+        raise InputError(
+            "a row of this table does not say which trial it is.", _RUN_AGAIN, code="unidentified_trial", file=path
+        )
     if keys.is_duplicated().any():
         trial = ", ".join(
             f"{key} {value}" for key, value in keys.filter(keys.is_duplicated()).row(0, named=True).items()
         )
-        raise InputError(f"this table holds one trial twice: {trial}.", _RUN_AGAIN, file=path)
+        raise InputError(f"this table holds one trial twice: {trial}.", _RUN_AGAIN, code="duplicate_trial", file=path)
     return table

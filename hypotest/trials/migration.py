@@ -1,7 +1,7 @@
 """Upgrade manifests of earlier formats to the current one.
 
-Format 2 needs only a new format number. Format 1 stored flaws as ordinary warnings, so they are recognised by their
-wording and moved to the list of flaws.
+Formats 1 and 2 stored notes as plain strings, so each gets a code that is derived from its last sentence. Format 1 also
+stored flaws as ordinary warnings, so they are recognised by their wording and moved to the list of flaws.
 """
 
 import re
@@ -10,6 +10,7 @@ from typing import Any
 
 from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.formatting import strip_sweep_label
+from hypotest.trials.stored_notes import derive_note, note_to_json
 
 _FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
     'The plan gives no "normalize"': None,
@@ -35,10 +36,24 @@ _UNUSED_NAMES = re.compile(
 
 def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     """Return a parsed manifest in the current format. A manifest of an unknown format is returned unchanged."""
-    if manifest.get("format") == 2:
-        return manifest | {"format": CURRENT_FORMAT}
-    if manifest.get("format", 1) != 1:
+    stored_format = manifest.get("format", 1)
+    if stored_format not in (1, 2):
         return manifest
+    if stored_format == 1:
+        manifest = _separate_flaws(manifest)
+    for record in manifest.get("models", {}).values():
+        record["cautions"] = _add_codes(record.get("cautions", ()))
+    if table := manifest.get("table"):
+        table["warnings"] = _add_codes(table.get("warnings", ()))
+    return manifest | {"format": CURRENT_FORMAT}
+
+
+def _add_codes(texts: Iterable[str]) -> list[dict[str, str]]:
+    return [note_to_json(derive_note(text)) for text in texts]
+
+
+def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Move the warnings of a format 1 manifest that describe flaws to its list of flaws."""
     cells = [tuple(cell[:3]) for cell in manifest["expected"]]
     flaws = []
 
@@ -59,7 +74,7 @@ def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     table = manifest.get("table")
     if table:
         table["warnings"] = extract_flaws(map(_remove_unused_names, table["warnings"]), "", None)
-    return manifest | {"format": CURRENT_FORMAT, "flaws": flaws}
+    return manifest | {"flaws": flaws}
 
 
 def _remove_unused_names(warning: str) -> str:

@@ -34,7 +34,9 @@ def read_parquet(content: bytes, schema: pl.Schema, path: Path, remedy: str) -> 
         InputError: If the table would need more than `MAX_TABLE_BYTES`.
         OSError: If the file is damaged. Polars may raise its own errors for that too.
     """
-    too_large = InputError(f"this table unpacks to over {MAX_TABLE_BYTES / 10**9:g} GB.", remedy, file=path)
+    too_large = InputError(
+        f"this table unpacks to over {MAX_TABLE_BYTES / 10**9:g} GB.", remedy, code="file_too_large", file=path
+    )
     try:
         page_bytes, n_values = _page_sizes(content)
     except (LookupError, TypeError, ValueError, RecursionError):

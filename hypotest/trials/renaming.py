@@ -47,7 +47,7 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
         origin = cell if same_name else cell_by_identity.get((identity, seed))
         if origin is None:
             problem = f"the amended plan needs trials that have not run, such as {cell.describe_trial(seed)}."
-            raise InputError(problem, remedy, where=())
+            raise InputError(problem, remedy, code="trials_not_run", where=())
         lacks_blocks = cell in amended.cells_with_block_sums and origin not in original.cells_with_block_sums
         lacks_scores = cell in amended.cells_with_example_scores and origin not in original.cells_with_example_scores
         lacks_batches = any(
@@ -56,7 +56,7 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
         )
         if lacks_blocks or lacks_scores or lacks_batches:
             problem = f"the amended plan needs a score for each example of {cell}, and none are stored."
-            raise InputError(problem, remedy, where=())
+            raise InputError(problem, remedy, code="example_scores_not_stored", where=())
         cell_origins[cell] = origin
         model_origins[cell.model] = origin.model
         model_origins |= dict(

@@ -52,12 +52,11 @@ class StudySampler:
         ]
         for first, *others in zip(*noise_streams, strict=True):
             sample = samples.summarize_unpaired([first, *others]) if others else first
+            example_components = (effect.example_component,) if effect.example_component else ()
             yield dataclasses.replace(
                 sample,
                 means=sample.means + mean,
-                components=(*sample.components, effect.example_component)
-                if effect.example_component
-                else sample.components,
+                components=(*sample.components, *example_components),
                 values=None if sample.values is None else sample.values + mean[:, None],
                 rare=effect.rare,
             )

@@ -14,6 +14,7 @@ from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.registration.status import Statuses
 from hypotest.spec.analysis import AnalysisOptions, Verdict
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 from hypotest.stats.decision import HypothesisDecision, SequentialDesign
 from hypotest.stats.differences import FloatArray
 from hypotest.stats.evidence import NO_EVIDENCE, PredictionEvidence, StatisticalEvidence
@@ -37,7 +38,7 @@ def build_sequential_design(
 
 def find_impossible_verdicts(
     design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]
-) -> list[dict[Verdict, str]]:
+) -> list[dict[Verdict, Note]]:
     """Find the verdicts that each hypothesis cannot get, whatever the trials show.
 
     Args:
@@ -58,7 +59,7 @@ def find_impossible_verdicts(
 
 def _too_few_examples(
     claim: ResolvedHypothesis, design: Design, counts: Mapping[Cell, int]
-) -> Iterator[tuple[Verdict, str]]:
+) -> Iterator[tuple[Verdict, Note]]:
     """Yield each verdict that is impossible with so few 0/1 scores, with a warning.
 
     Even before any correction, the mean must clear its boundary by the allowance for rare examples.
@@ -92,14 +93,15 @@ def _too_few_examples(
     possible: dict[Verdict, bool] = {"supported": can_support, "refuted": can_refute or not _count_refutations(claim)}
     for verdict, is_possible in possible.items():
         if not is_possible:
-            warning = (
+            warning = Note(
+                "too_few_examples",
                 f"It cannot be {verdict}: {min_examples:,} examples are too few for its boundary, however they score. "
-                "Score more, or move the boundary."
+                "Score more, or move the boundary.",
             )
             yield verdict, warning
 
 
-def _too_few_seeds(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> list[dict[Verdict, str]]:
+def _too_few_seeds(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> list[dict[Verdict, Note]]:
     """Return each hypothesis's verdicts that are impossible because an exact test's p-value is at least 2^-n."""
     analysis, claims = design.plan.analysis, design.hypotheses
     if not PAIRED_TESTS[analysis.test].is_exact:
@@ -132,10 +134,12 @@ def check_decidable(design: Design, statuses: Statuses, sizes: Mapping[str, int]
         for claim, verdicts in claims
     ):
         problem = f'no hypothesis can be decided, whatever the trials show. Take "{design.hypotheses[0].name}".'
-        raise InputError(problem, impossible[0]["supported"]).at("hypotheses", design.hypotheses[0].name)
+        raise InputError(problem, impossible[0]["supported"], code="no_decidable_hypothesis").at(
+            "hypotheses", design.hypotheses[0].name
+        )
 
 
-def _exact_test_warnings(best: HypothesisDecision, n: int, analysis: AnalysisOptions) -> Iterator[tuple[Verdict, str]]:
+def _exact_test_warnings(best: HypothesisDecision, n: int, analysis: AnalysisOptions) -> Iterator[tuple[Verdict, Note]]:
     """Yield each verdict that needs more than `n` differences, with a warning.
 
     `best` holds the hypothesis's best possible decision with n, n + 1, n + 2, ... differences.
@@ -144,9 +148,10 @@ def _exact_test_warnings(best: HypothesisDecision, n: int, analysis: AnalysisOpt
     for verdict, smallest in smallest_p.items():
         extra = int(np.argmax(smallest < analysis.alpha))
         if extra:
-            warning = (
+            warning = Note(
+                "too_few_differences",
                 f"It cannot be {verdict}: with {n} differences, the {analysis.test} test's corrected p is at least "
-                f"{smallest[0]:.3g}, and alpha is {analysis.alpha:g}. That takes {n + extra} or more."
+                f"{smallest[0]:.3g}, and alpha is {analysis.alpha:g}. That takes {n + extra} or more.",
             )
             yield verdict, warning
 

@@ -93,7 +93,7 @@ def estimate_power(
     step = analysis.folds or 1  # Cross-validation grows by whole repetitions.
 
     def result(index: int, claim: ResolvedHypothesis) -> Power:
-        basis = simulator.bases[claim.name]
+        basis = simulator.effect_sources[claim.name]
         n = sizes.get(claim.name)
         unit = design.sampling_unit(claim)
         outcome = planned_outcomes[index]
@@ -145,7 +145,7 @@ class _Simulator:
         self._statuses = statuses
         self._sizes = sizes
         self._pilot = pilot
-        self.bases: dict[str, EffectSource | None] = {}
+        self.effect_sources: dict[str, EffectSource | None] = {}
         self.effects: dict[str, list[AssumedEffect]] = {}
         for claim in design.hypotheses:
             expectation = override or claim.hypothesis.expect
@@ -164,7 +164,7 @@ class _Simulator:
                     for comparison in claim.comparisons
                 ]
             is_complete = all(effects)
-            self.bases[claim.name] = basis if is_complete else None
+            self.effect_sources[claim.name] = basis if is_complete else None
             self.effects[claim.name] = [effect for effect in effects if effect] if is_complete else []
 
     def outcomes(self, unit: Unit | None = None, n: int | None = None) -> list[HypothesisOutcome]:
@@ -241,7 +241,7 @@ class _Simulator:
         Only a pilot shows how likely a failure is. Each control fails independently of everything else.
         """
         failed = np.zeros(N_SIMULATED_STUDIES, dtype=bool)
-        if self.bases[claim.name] != "pilot":
+        if self.effect_sources[claim.name] != "pilot":
             return failed
         for control in (*self._design.controls_for(claim), *claim.given):
             effect = effect_sizes.effect_from_pilot(control, self._pilot._replace(blocks={}), self._design.catalog)

@@ -12,6 +12,7 @@ from hypotest.plan.linear import LinearCombination
 from hypotest.stats.differences import Differences, FloatArray, Interval
 from hypotest.stats.frequentist import fieller_ratio, mean_confidence_interval
 from hypotest.trials.measurements import CLASS_PART
+from hypotest.trials.stored_notes import as_note
 
 
 def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, flaws: FlawIndex) -> SeriesResult:
@@ -20,7 +21,7 @@ def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, f
     Missing trials do not raise an error. They are described in the result's `problem`.
     """
     cells = list(series.value.weights)
-    notes = *(flaw.problem for flaw in flaws.affecting(cells)), *inspector.cell_notes(cells)
+    notes = *(flaw.to_note(flaw.problem) for flaw in flaws.affecting(cells)), *map(as_note, inspector.cell_notes(cells))
     return dataclasses.replace(_compute_series(series, by_class, inspector), warnings=tuple(dict.fromkeys(notes)))
 
 

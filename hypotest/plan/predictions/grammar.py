@@ -126,7 +126,7 @@ def parse_prediction(text: str) -> ParsedPrediction:
     parser.finish()
     if not relations:
         remedy = 'Compare it with something by <, >, ~ or !=, as in "same < wrong".'
-        raise InputError("makes no comparison.", remedy, quote=SourceExcerpt(text, 0, len(text)))
+        raise InputError("makes no comparison.", remedy, code="no_comparison", quote=SourceExcerpt(text, 0, len(text)))
     return ParsedPrediction(tuple(sides), tuple(relations))
 
 
@@ -204,7 +204,9 @@ class _Parser:
 
     def _factor(self) -> SyntaxNode:
         if self._depth == MAX_NESTING:
-            raise self._error(f"is nested over {MAX_NESTING} levels deep.", "Write it with fewer brackets.")
+            raise self._error(
+                f"is nested over {MAX_NESTING} levels deep.", "Write it with fewer brackets.", code="nested_too_deeply"
+            )
         self._depth += 1
         node = self._atom()
         self._depth -= 1
@@ -219,7 +221,9 @@ class _Parser:
             return ArithmeticNode(token.start, operand.end, sign, (("*", operand),))
         if token.kind == "number":
             if not math.isfinite(float(token.text)):
-                raise self._error("holds a number that is too large.", "Write a finite number.")
+                raise self._error(
+                    "holds a number that is too large.", "Write a finite number.", code="number_too_large"
+                )
             return NumberNode(token.start, self.take().end, float(token.text))
         if token.text == "(":
             inner, end = self._bracketed()
@@ -253,11 +257,15 @@ class _Parser:
     def _unexpected_token(self, expected: str, remedy: str) -> InputError:
         description = "ends" if self.next_token.kind == "end" else f'has "{self.next_token.text}"'
         return self._error(
-            f"{description} where {expected} should follow.", _REMEDIES.get(self.next_token.text, remedy)
+            f"{description} where {expected} should follow.",
+            _REMEDIES.get(self.next_token.text, remedy),
+            code="unexpected_token",
         )
 
-    def _error(self, problem: str, remedy: str) -> InputError:
-        return InputError(problem, remedy, quote=SourceExcerpt(self._text, self.next_token.start, self.next_token.end))
+    def _error(self, problem: str, remedy: str, *, code: str) -> InputError:
+        return InputError(
+            problem, remedy, code=code, quote=SourceExcerpt(self._text, self.next_token.start, self.next_token.end)
+        )
 
 
 @contextmanager

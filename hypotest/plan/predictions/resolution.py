@@ -51,6 +51,7 @@ class DesignSizeCounter:
                 f"takes the plan past {MAX_COMPARISONS:,} comparisons and shown terms, or {MAX_TRIAL_USES:,} uses of a "
                 "trial in them.",
                 "Use fewer seeds or smaller sweeps, or split the plan.",
+                code="design_too_large",
             )
 
 
@@ -96,15 +97,20 @@ def _resolve_hypothesis(
     return ResolvedHypothesis(name, hypothesis, comparisons, preconditions)
 
 
-def _expand_topics(entry: PlanEntry, catalog: Catalog, owner: str) -> list[TermScope]:
+def _expand_scopes(entry: PlanEntry, catalog: Catalog, owner: str) -> list[TermScope]:
     """Return every combination of model and measure to which the entry applies."""
     if entry.model and catalog.models_are_terms:
         remedy = 'Remove "model:" and name the models in the prediction, or say in "table:" where the conditions are.'
-        raise InputError(f"{owner} chooses a model, but the table has no conditions.", remedy, where=("model",))
+        raise InputError(
+            f"{owner} chooses a model, but the table has no conditions.",
+            remedy,
+            code="model_without_conditions",
+            where=("model",),
+        )
     default_model = catalog.models[0] if len(catalog.models) == 1 else None
     models = _select_names(entry.model, "model", catalog.models, catalog, owner) or [default_model]
     measures = _select_names(entry.measure, "measure", catalog.measures, catalog, owner) or [catalog.default_measure]
-    topics = []
+    scopes = []
     for model, measure in itertools.product(models, measures):
         # The label names only what varies within the entry.
         label_parts = []
@@ -112,8 +118,8 @@ def _expand_topics(entry: PlanEntry, catalog: Catalog, owner: str) -> list[TermS
             label_parts.append(str(model))
         if len(measures) > 1:
             label_parts.append(str(measure))
-        topics.append(TermScope(model, measure, ", ".join(label_parts)))
-    return topics
+        scopes.append(TermScope(model, measure, ", ".join(label_parts)))
+    return scopes
 
 
 def _select_names(
@@ -125,7 +131,12 @@ def _select_names(
         matches = lookup_name(name, available)
         if not matches:
             remedy = suggest_known_names(name, noun, available, catalog.owner_phrase)
-            raise InputError(f'{owner} is about "{name}", which is not a {noun}.', remedy, where=(noun, index))
+            raise InputError(
+                f'{owner} is about "{name}", which is not a {noun}.',
+                remedy,
+                code=f"unknown_{noun}",
+                where=(noun, index),
+            )
         chosen += matches.values()
     return list(dict.fromkeys(chosen))
 
@@ -141,14 +152,14 @@ def _resolve_comparisons(
 ) -> tuple[Comparison, ...]:
     """Return the distinct comparisons under an entry's `key`, which is "predict" or "given"."""
     unique: dict[object, Comparison] = {}
-    for topic in _expand_topics(entry, catalog, owner):
+    for scope in _expand_scopes(entry, catalog, owner):
         for index, text in enumerate(getattr(entry, key)):
             with prediction_error_context(owner, key, index):
-                for comparison in _resolve_chain(text, margin, topic, analysis, catalog):
+                for comparison in _resolve_chain(text, margin, scope, analysis, catalog):
                     if comparison.relation == "~" and margin == 0:
                         raise _missing_margin_error(text, key)
                     size.add(len(comparison.cells), comparison.max_seeds)
-                    # A comparison that names its models explicitly is the same for every topic, so keep it only once.
+                    # A comparison that names its models explicitly is the same for every scope, so keep it only once.
                     left, right = (
                         (frozenset(side.weights.items()), side.constant) for side in (comparison.left, comparison.right)
                     )
@@ -157,36 +168,40 @@ def _resolve_comparisons(
 
 
 def _resolve_chain(
-    text: str, margin: float, topic: TermScope, analysis: AnalysisOptions, catalog: Catalog
+    text: str, margin: float, scope: TermScope, analysis: AnalysisOptions, catalog: Catalog
 ) -> Iterator[Comparison]:
     """Yield a comparison for each adjacent pair of sides in a prediction, and for each member of a sweep."""
-    scope = ExpressionEvaluator(text, catalog, topic.model, topic.measure)
+    evaluator = ExpressionEvaluator(text, catalog, scope.model, scope.measure)
     prediction = grammar.parse_prediction(text)
-    values = [scope.evaluate(node) for node in prediction.sides]
+    values = [evaluator.evaluate(node) for node in prediction.sides]
     for index, relation in enumerate(prediction.relations):
         start, end = prediction.sides[index].start, prediction.sides[index + 1].end
         quote = SourceExcerpt(text, start, end)
-        for left, right in scope.pair_by_label(values[index], values[index + 1], start, end).values():
+        for left, right in evaluator.pair_by_label(values[index], values[index + 1], start, end).values():
             difference = left.plus(right, -1, "")
             if not any(difference.weights.values()):
                 problem = "compares a term with itself." if difference.weights else "compares two constants."
-                raise InputError(problem, "Compare a condition with another, or with a number.", quote=quote)
+                code = "compares_with_itself" if difference.weights else "compares_constants"
+                raise InputError(problem, "Compare a condition with another, or with a number.", code=code, quote=quote)
             base_models = frozenset(base for cell in difference.weights for base in catalog.base_models(cell.model))
             by_construction = difference.cancels_out(catalog)
             dependencies = frozenset().union(*map(catalog.dependency_models, difference.weights))
             comparison = Comparison(
-                left, relation, right, margin, (), topic, by_construction, base_models, dependencies
+                left, relation, right, margin, (), scope, by_construction, base_models, dependencies
             )
             yield assign_seeds(comparison, analysis, catalog, quote)
 
 
-def _resolve_denominator(text: str, topic: TermScope, catalog: Catalog, owner: str) -> LinearCombination:
+def _resolve_denominator(text: str, scope: TermScope, catalog: Catalog, owner: str) -> LinearCombination:
     """Resolve the `share_of` expression of a `show` entry, which must be a single measured term."""
     with prediction_error_context(owner, "share_of", 0):
-        values = ExpressionEvaluator(text, catalog, topic.model, topic.measure).evaluate(grammar.parse_expression(text))
+        values = ExpressionEvaluator(text, catalog, scope.model, scope.measure).evaluate(grammar.parse_expression(text))
         if None not in values or not any(values[None].weights.values()):
             problem = "gives shares of " + ("a constant." if None in values else "a whole family.")
-            raise InputError(problem, "Name one term that is measured.", quote=SourceExcerpt(text, 0, len(text)))
+            code = "share_of_constant" if None in values else "share_of_family"
+            raise InputError(
+                problem, "Name one term that is measured.", code=code, quote=SourceExcerpt(text, 0, len(text))
+            )
         values[None].cancels_out(catalog)  # Called only because it raises if a condition does not fit its model.
         return values[None]
 
@@ -195,17 +210,17 @@ def _resolve_show(
     show: ShowEntry, analysis: AnalysisOptions, catalog: Catalog, owner: str, size: DesignSizeCounter
 ) -> Iterator[ShownSeries]:
     """Yield one series for each model, measure, term and sweep member of a `show` entry."""
-    for topic in _expand_topics(show, catalog, owner):
-        denominator = _resolve_denominator(show.share_of, topic, catalog, owner) if show.share_of else None
+    for scope in _expand_scopes(show, catalog, owner):
+        denominator = _resolve_denominator(show.share_of, scope, catalog, owner) if show.share_of else None
         for index, text in enumerate(show.terms):
             with prediction_error_context(owner, "terms", index):
                 quote = SourceExcerpt(text, 0, len(text))
-                values = ExpressionEvaluator(text, catalog, topic.model, topic.measure).evaluate(
+                values = ExpressionEvaluator(text, catalog, scope.model, scope.measure).evaluate(
                     grammar.parse_expression(text)
                 )
                 for label, value in values.items():
                     if not value.weights:
-                        raise InputError("shows a constant.", "Name a condition.", quote=quote)
+                        raise InputError("shows a constant.", "Name a condition.", code="shown_constant", quote=quote)
                     value.cancels_out(catalog)  # Called only because it raises if a condition does not fit its model.
                     if show.by:
                         check_has_example_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
@@ -216,7 +231,7 @@ def _resolve_show(
                     size.add(len(cells), len(seeds))
                     if denominator:
                         check_analysis_unit(cells, len(seeds), analysis, catalog)
-                    yield ShownSeries(value, seeds, topic, text, label, denominator)
+                    yield ShownSeries(value, seeds, scope, text, label, denominator)
 
 
 def _missing_margin_error(text: str, key: str) -> InputError:
@@ -224,4 +239,9 @@ def _missing_margin_error(text: str, key: str) -> InputError:
     if key == "given":
         remedy = '"given" takes no margin. Write the bounds out: -0.01 < a - b < 0.01.'
     position = text.index(" ~ ") + 1
-    return InputError("claims equivalence without a margin.", remedy, quote=SourceExcerpt(text, position, position + 1))
+    return InputError(
+        "claims equivalence without a margin.",
+        remedy,
+        code="equivalence_without_margin",
+        quote=SourceExcerpt(text, position, position + 1),
+    )

@@ -53,7 +53,9 @@ def _check_no_partial_overlap(run_sets: Sequence[Mapping[Cell, float]], catalog:
                 first_position, other = first_use.setdefault((cell.model, weight > 0, seed), (position, cell))
                 if first_position != position:
                     problem = f"adds {other} to {cell}, which share some of their runs, but not all."
-                    raise InputError(problem, "Fill in the runs that one of them lacks.", quote=quote)
+                    raise InputError(
+                        problem, "Fill in the runs that one of them lacks.", code="partly_shared_runs", quote=quote
+                    )
 
 
 def resolve_shared_seeds(
@@ -74,6 +76,7 @@ def resolve_shared_seeds(
             f'compares "{first.model}" (seeds {format_list(seeds, 12)}) '
             f'with "{other.model}" (seeds {format_list(catalog.seeds_of(other), 12)}).',
             remedy,
+            code="different_seeds",
             quote=quote,
         )
     return seeds
@@ -86,7 +89,9 @@ def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: C
         # A set with a single run is treated as a constant, which is right only for one fixed, finished network.
         if len(runs.seeds) < 2 <= comparison.max_seeds and not catalog.is_single_network(model):
             problem = f'has a single run of model "{model}", which cannot show how its runs vary.'
-            raise InputError(problem, "Give it several runs, or write its value into the prediction as a number.")
+            raise InputError(
+                problem, "Give it several runs, or write its value into the prediction as a number.", code="single_run"
+            )
     n_seeds = len(comparison.seeds)
     folds = analysis.folds
     check_analysis_unit(comparison.cells, n_seeds, analysis, catalog)
@@ -94,6 +99,7 @@ def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: C
         raise InputError(
             f"{format_count(n_seeds, 'fold')} are no whole number of runs of {folds}-fold cross-validation.",
             'Give each fold of each repetition a number of its own, and list them all under "seeds".',
+            code="incomplete_folds",
         ).at("analysis", "folds")
 
 
@@ -107,18 +113,24 @@ def check_looks(claims: Sequence[ResolvedHypothesis], analysis: AnalysisOptions,
         return
     if not all(catalog.seeds_are_declared(cell.model) for claim in claims for cell in claim.cells):
         remedy = f'Add "seeds: {analysis.looks[-1]}", or list them.'
-        raise InputError("looks need the seeds that the study may take in all.", remedy).at("analysis", "looks")
+        raise InputError("looks need the seeds that the study may take in all.", remedy, code="looks_without_seeds").at(
+            "analysis", "looks"
+        )
     budget = max(claim.max_seeds for claim in claims)
     if analysis.looks[-1] > budget:
         problem = f"a look at {analysis.looks[-1]} seeds lies beyond the plan's {budget}."
-        raise InputError(problem, '"seeds" is the budget. Raise it, or remove that look.').at("analysis", "looks")
+        raise InputError(
+            problem, '"seeds" is the budget. Raise it, or remove that look.', code="look_beyond_budget"
+        ).at("analysis", "looks")
 
 
 def check_has_example_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: str) -> None:
     """Check that every cell's measure scores individual examples. `need` is the clause that says why it must."""
     for cell in cells:
         if not catalog.is_mean_of_scores(cell):
-            raise InputError(f'{need}, but "{cell.measure}" has no score for each example.', remedy)
+            raise InputError(
+                f'{need}, but "{cell.measure}" has no score for each example.', remedy, code="no_example_scores"
+            )
 
 
 def _can_test_over_blocks(cells: Sequence[Cell], analysis: AnalysisOptions, catalog: Catalog) -> bool:
@@ -133,11 +145,14 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
         raise TooFewSeedsError(
             f'has {"one" if n_seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
             catalog.too_few_seeds_remedy(model),
+            code="too_few_seeds",
         )
     if catalog.cluster_size(cells):
         if unit != "seed":
             problem = f"is judged with unit: {unit}, but under adaptation the examples of a batch depend on each other."
-            raise InputError(problem, 'Remove "unit". One network is then judged over its batches.')
+            raise InputError(
+                problem, 'Remove "unit". One network is then judged over its batches.', code="unit_with_adaptation"
+            )
         if n_seeds < 2:
             check_has_example_scores(
                 cells, catalog, "is judged over batches", 'Give the model several seeds, or move it to "show".'
@@ -148,6 +163,7 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
         raise InputError(
             f'is judged with unit: {unit}, which serves a single network, but model "{model}" has {n_seeds} seeds.',
             'Remove "unit" to judge over seeds, or give the model one seed.',
+            code="unit_with_several_seeds",
         )
     remedy = 'Remove "unit", or move this measure to a control or to "show".'
     check_has_example_scores(cells, catalog, f"is judged with unit: {unit}", remedy)
@@ -155,4 +171,5 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
         raise InputError(
             f"pairs by {unit}, but its terms are scored on different examples.",
             'Remove "unit", or compare terms that have the same data and split.',
+            code="different_examples",
         )

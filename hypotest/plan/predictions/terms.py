@@ -54,7 +54,9 @@ class ExpressionEvaluator:
         values = self._evaluate_node(node, self._measure)
         for value in values.values():
             if not all(abs(number) < MAX_COEFFICIENT for number in (value.constant, *value.weights.values())):
-                raise self._error(node, "holds numbers that are too large.", "Use smaller factors.")
+                raise self._error(
+                    node, "holds numbers that are too large.", "Use smaller factors.", code="number_too_large"
+                )
         return values
 
     def pair_by_label(
@@ -68,6 +70,7 @@ class ExpressionEvaluator:
             raise InputError(
                 f"pairs families whose labels differ: {format_list(left, 8)} against {format_list(right, 8)}.",
                 "Families pair by label. Give both the same labels, name single members, or use sum() or mean().",
+                code="family_labels_differ",
                 quote=SourceExcerpt(self._text, start, end),
             )
         labels = right if None in left else left
@@ -102,11 +105,11 @@ class ExpressionEvaluator:
             return left.plus(right, float(f"{operator}1"), label)
         if right.weights and (left.weights or operator == "/"):
             remedy = 'Predictions are linear. Write "a / b > 2" as "a > 2 * b".'
-            raise self._error(node, "multiplies or divides by a trial.", remedy)
+            raise self._error(node, "multiplies or divides by a trial.", remedy, code="nonlinear_prediction")
         if operator == "*":
             return right.times(left.constant, label) if right.weights else left.times(right.constant, label)
         if right.constant == 0:
-            raise self._error(node, "divides by zero.", "Divide by another number.")
+            raise self._error(node, "divides by zero.", "Divide by another number.", code="division_by_zero")
         return left.times(1 / right.constant, label)
 
     def _reduce(self, node: CallNode, measure: str | None) -> ValuesByLabel:
@@ -114,7 +117,9 @@ class ExpressionEvaluator:
         members = self._evaluate_node(node.argument, measure)
         if None in members:
             remedy = "A sweep makes a family: layer: {swap: same_class, sweep: each_layer}. Add single terms with +."
-            raise self._error(node, f"takes the {node.function.text} of something that is not a family.", remedy)
+            raise self._error(
+                node, f"takes the {node.function.text} of something that is not a family.", remedy, code="not_a_family"
+            )
         total = LinearCombination("")
         for value in members.values():
             total = total.plus(value, 1 / len(members) if node.function.text == "mean" else 1, self._source_text(node))
@@ -132,14 +137,19 @@ class ExpressionEvaluator:
         catalog = self._catalog
         if measure is None:
             remedy = f'Add "measure:" to it. {catalog.owner_phrase} measures are: {format_list(catalog.measures)}.'
-            raise self._error(node, "does not say which measure it is about.", remedy)
+            raise self._error(node, "does not say which measure it is about.", remedy, code="measure_not_given")
         if catalog.models_are_terms:
             return self._evaluate_model_term(node, measure)
         if node.model:
             models = self._select(node.model, "model", catalog.models)
         elif self._model is None:
             remedy = f'Add "model:" to it, or write MODEL.CONDITION. {catalog.owner_phrase} models are: '
-            raise self._error(node, "does not say which model it is about.", f"{remedy}{format_list(catalog.models)}.")
+            raise self._error(
+                node,
+                "does not say which model it is about.",
+                f"{remedy}{format_list(catalog.models)}.",
+                code="model_not_given",
+            )
         else:
             models = {None: self._model}
         values: ValuesByLabel = {}
@@ -157,7 +167,9 @@ class ExpressionEvaluator:
         """Evaluate a term for a table without conditions, in which each term names a model."""
         if node.model:
             remedy = 'Write the model\'s name alone, or say in "table:" which column holds the condition.'
-            raise self._error(node, "names a condition, but the table has none.", remedy)
+            raise self._error(
+                node, "names a condition, but the table has none.", remedy, code="table_without_conditions"
+            )
         models = self._select(node.name, "model", self._catalog.models)
         return {
             label: LinearCombination(quote_name(model), {Cell(model, NO_CONDITION, measure): 1.0})
@@ -174,7 +186,9 @@ class ExpressionEvaluator:
             lookup_name(name.text, self._catalog.conditions(other)) for other in self._catalog.models
         )
         model_clause = f' of model "{model}"' if model and is_condition_of_any_model else ""
-        raise self._error(name, f'compares "{name.text}", which is not a {noun}{model_clause}.', remedy)
+        raise self._error(
+            name, f'compares "{name.text}", which is not a {noun}{model_clause}.', remedy, code=f"unknown_{noun}"
+        )
 
     def _check_unquoted_names(self) -> None:
         """Reject a name such as `a-b` that is written without backticks, because it would parse as a subtraction."""
@@ -194,7 +208,9 @@ class ExpressionEvaluator:
             if match:
                 remedy = f"Write `{name}`. If you mean arithmetic, put one of its terms in round brackets."
                 problem = f'writes the name "{name}" without backticks.'
-                raise InputError(problem, remedy, quote=SourceExcerpt(self._text, *match.span()))
+                raise InputError(
+                    problem, remedy, code="name_needs_backticks", quote=SourceExcerpt(self._text, *match.span())
+                )
 
     def _check_number_is_not_a_name(self, number: NumberNode) -> None:
         """Reject a number such as 0.5 if a condition has that name, because the user may have meant the condition."""
@@ -203,13 +219,15 @@ class ExpressionEvaluator:
         names = catalog.models if catalog.models_are_terms else conditions
         if text not in ("-", "+") and text in names:
             remedy = f"Write `{text}` for the name. For the number, spell it otherwise: 0{text}."
-            raise self._error(number, f'writes "{text}", which is both a name and a number.', remedy)
+            raise self._error(
+                number, f'writes "{text}", which is both a name and a number.', remedy, code="ambiguous_number"
+            )
 
     def _source_text(self, node: SyntaxNode) -> str:
         return self._text[node.start : node.end]
 
-    def _error(self, node: SyntaxNode, problem: str, remedy: str) -> InputError:
-        return InputError(problem, remedy, quote=SourceExcerpt(self._text, node.start, node.end))
+    def _error(self, node: SyntaxNode, problem: str, remedy: str, *, code: str) -> InputError:
+        return InputError(problem, remedy, code=code, quote=SourceExcerpt(self._text, node.start, node.end))
 
 
 def _join_labels(*labels: str | None) -> str | None:
