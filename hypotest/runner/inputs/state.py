@@ -86,14 +86,16 @@ class InputState:
     def find_differences(self, record: InputRecord, *, strict: bool = False) -> list[InputDifference]:
         """Return the inputs whose current hashes differ from those in the record.
 
-        A file that the runs themselves have rewritten does not count as changed, unless `strict` is true.
+        Files that the runs themselves write may have been rewritten or deleted. That counts as a change only if
+        `strict` is true, as it must be before a run is reused after an amendment. A run that read a cache while its
+        writer was still going has not inherited all of the writer's inputs, so only the cache shows what it depends on.
         """
         differences = []
         for key, recorded in record.items():
             current = self.digest(key)
             if current is None or current == recorded:
                 continue
-            if key.kind == "output" and current == MISSING:  # A cache may be deleted at any time.
+            if not strict and key.kind == "output" and current == MISSING:
                 continue
             if (not strict or key.kind == "absence") and self.is_written_by_a_run(key):
                 continue

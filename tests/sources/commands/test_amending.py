@@ -152,6 +152,33 @@ def test_a_cache_carries_the_inputs_of_the_run_that_wrote_it(tmp_path, options):
     assert result.runs.made == 4 and gain(result) == pytest.approx(-0.202)
 
 
+def test_a_run_that_read_a_cache_before_its_writer_ended_is_not_reused_without_it(tmp_path):
+    """The writer of the cache waits until another run has ended, which therefore cannot know its inputs."""
+    signals = tmp_path / "signals"
+    signals.mkdir()
+    overlapping = """
+try:
+    os.mkdir('../signals/writer')
+except FileExistsError:
+    while not os.path.exists('cache.txt'): time.sleep(0.01)
+    open(f"../signals/{os.getpid()}", 'w')
+else:
+    import features
+    open('cache.tmp', 'w').write(str(features.SIGN)); os.replace('cache.tmp', 'cache.txt')
+    while len(os.listdir('../signals')) < 3: time.sleep(0.01)
+"""
+    project = tmp_path / "project"
+    write_files(project, {"features.py": "SIGN = 1"})
+    plan = study(project, overlapping + signed("open('cache.txt').read()"))
+    assert gain(run(plan, workers=2)) > 0
+    write_files(project, {"features.py": "SIGN = -1"})
+    hypotest.amend(plan, "The other sign.")
+    (project / "cache.txt").unlink()
+    (signals / "writer").rmdir()
+    result = run(plan)
+    assert result.runs.made == 4 and gain(result) == pytest.approx(-0.202)
+
+
 def test_a_cache_stays_valid_after_a_replay_without_it_and_may_be_deleted(tmp_path):
     write_files(tmp_path, {"features.py": "SIGN = 1"})
     run(plan := study(tmp_path, CACHE))
