@@ -15,6 +15,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements
 
 
@@ -52,15 +53,15 @@ class Inspector(ABC):
         """Return a flaw if the two sides are identical because a user-defined function had no effect."""
         return ()
 
-    def scope_notes(self, claim: ResolvedHypothesis) -> Iterable[str]:
+    def scope_notes(self, claim: ResolvedHypothesis) -> Iterable[Note]:
         """Return notes on how the design limits the scope of a hypothesis's verdict."""
         return ()
 
-    def cell_notes(self, cells: Sequence[Cell]) -> Iterable[str]:
+    def cell_notes(self, cells: Sequence[Cell]) -> Iterable[Note]:
         """Return notes on what the run revealed about the methods that measured these cells."""
         return ()
 
-    def confound_notes(self, claim: ResolvedHypothesis) -> Iterable[str]:
+    def confound_notes(self, claim: ResolvedHypothesis) -> Iterable[Note]:
         """Return notes on other differences between the models that a hypothesis compares."""
         return ()
 

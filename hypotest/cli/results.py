@@ -10,7 +10,7 @@ from rich.text import Text
 
 from hypotest.analysis.results import Verdicts
 from hypotest.cli.console import make_console, print_warnings
-from hypotest.reporting.grouping import group_by, last_sentence
+from hypotest.reporting.grouping import group_by
 from hypotest.reporting.numbers import format_equation, format_estimate, format_p_value, format_sample_size
 from hypotest.reporting.sections.overview import describe_withdrawal
 from hypotest.reporting.sentences import summarize_controls, summarize_verdicts
@@ -89,7 +89,7 @@ def show_verification(verification: Verification) -> None:
         console.print()
     for step in verification.steps:
         mark, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
-        lines = list(step.problems[:_MAX_PROBLEMS]) or [step.claim]
+        lines: list[str] = list(step.problems[:_MAX_PROBLEMS]) or [step.claim]
         n_omitted = len(step.problems) - _MAX_PROBLEMS
         if n_omitted > 0:
             lines.append(f"... and {n_omitted:,} more.")
@@ -167,8 +167,8 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     for claim in verdicts.withdrawn:
         console.print(f"{claim.fate:<14}{claim.name} ({describe_withdrawal(claim, verdicts.analysis)})")
     hypothesis_notes = list(dict.fromkeys(text for hypothesis in verdicts.hypotheses for text in hypothesis.warnings))
-    # Notes that end in the same sentence are of one kind, and only the first of each kind is shown.
-    shown_notes = [group[0] for group in group_by(hypothesis_notes, last_sentence)][:_MAX_WARNINGS]
+    first_of_each_kind = [group[0] for group in group_by(hypothesis_notes, lambda note: note.code)]
+    shown_notes: list[str] = list(first_of_each_kind[:_MAX_WARNINGS])
     n_omitted = len(hypothesis_notes) - len(shown_notes)
     if n_omitted:
         shown_notes.append(f"The report has {format_count(n_omitted, 'more note')}.")

@@ -13,10 +13,11 @@ from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.models import TrainOptions
+from hypotest.spec.notes import Note
 
 SPLIT_TEST_SET_REMEDY = "Divide the test images: tune: {of: test, part: [0, 0.2]} and held: {of: test, part: [0.2, 1]}"
 
-CheckFindings = Iterable[str | Flaw]
+CheckFindings = Iterable[Note | Flaw]
 """What a check yields: notes about the model, and flaws. Mistakes in the plan are raised instead."""
 
 

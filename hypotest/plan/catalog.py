@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, Self
 from hypotest.plan.names import PLAIN_NAME, NameIndex
 from hypotest.plan.numbers import try_parse_number
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
+from hypotest.spec.notes import Note
 
 NO_CONDITION = ""
 """The condition of a cell whose source has no conditions."""
@@ -141,11 +142,11 @@ class Catalog(ABC):
         """Return a key for the data set and the name of the split that the cell is scored on, or `(None, "")`."""
         return None, ""
 
-    def notes(self, cell: Cell) -> Iterable[str]:
+    def notes(self, cell: Cell) -> Iterable[Note]:
         """Return the notes on a cell that the author should see before the run."""
         return ()
 
-    def label_notes(self, cells: Iterable[Cell]) -> list[str]:
+    def label_notes(self, cells: Iterable[Cell]) -> list[Note]:
         """Return a note if the condition of any of these cells uses the true label, and otherwise an empty list."""
         return []
 

@@ -377,7 +377,7 @@ class Design:
                 positions[model].append(position)
         return positions
 
-    def notes_for(self, claim: ResolvedHypothesis) -> list[str]:
+    def notes_for(self, claim: ResolvedHypothesis) -> list[Note]:
         """Return the notes on a hypothesis that its author should see before the run.
 
         Notes limit what a verdict means, but never invalidate it.

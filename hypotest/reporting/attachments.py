@@ -7,7 +7,7 @@ The PDF of a plan embeds only the plan and the lock.
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -176,33 +176,13 @@ def parse_attached_plan(content: bytes, lock: Lock, version: PlanVersion) -> tup
     return plan, load_byline(file)
 
 
-def parse_verdicts(content: bytes, design: Design, recomputed: Verdicts | None = None) -> Verdicts:
+def parse_verdicts(content: bytes, design: Design) -> Verdicts:
     """Parse a report's `verdict.json`.
 
     The analysis options are taken from `design`, because a file from an earlier release lacks newer options.
-
-    The file holds only the text of each note, but the pages group notes by code. A note therefore gets the code of the
-    note with the same text in `recomputed`, or the code "stored_note" if there is none.
     """
     verdicts = get_type_adapter(Verdicts).validate_json(content)
-    codes = _collect_note_codes(recomputed) if recomputed else {}
-
-    def with_codes(texts: Iterable[str]) -> tuple[Note, ...]:
-        return tuple(Note(codes.get(text, "stored_note"), text) for text in texts)
-
-    hypotheses = tuple(dataclasses.replace(result, warnings=with_codes(result.warnings)) for result in verdicts)
-    show = {
-        name: tuple(dataclasses.replace(series, warnings=with_codes(series.warnings)) for series in entry)
-        for name, entry in verdicts.show.items()
-    }
-    return dataclasses.replace(verdicts, analysis=design.plan.analysis, hypotheses=hypotheses, show=show)
-
-
-def _collect_note_codes(verdicts: Verdicts) -> dict[str, str]:
-    """Return the code of each note on a hypothesis or on a `show` entry, by the text of the note."""
-    notes = [note for result in verdicts for note in result.warnings]
-    notes += [note for entry in verdicts.show.values() for series in entry for note in series.warnings]
-    return {note: note.code for note in notes if isinstance(note, Note)}
+    return dataclasses.replace(verdicts, analysis=design.plan.analysis)
 
 
 def get_report_attachments(pdf: PdfContents, path: Path) -> dict[str, bytes]:

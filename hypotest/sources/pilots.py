@@ -44,10 +44,7 @@ def load_latest_pilot(
                 f"The lock notes {format_count(len(pilots), 'pilot')}, but none is stored in {folder}. Give its --out.",
             )
         ]
-    warnings: list[str] = [
-        Note(warning.code if isinstance(warning, Note) else "stored_warning", f"Pilot: {warning}")
-        for warning in measurements.warnings()
-    ]
+    warnings: list[str] = [Note(warning.code, f"Pilot: {warning}") for warning in measurements.warnings()]
     pilot_design = build_design(space.lock.version_of(run))
     seeds = get_pilot_seeds(pilot_design.plan)
     lookup = TrialLookup(pilot_design, measurements)

@@ -87,15 +87,15 @@ def anonymize_trials(measurements: "Measurements", anonymous: Lock, workspace: W
     def scrub(text: str) -> str:
         return identity_pattern.sub(f"({WITHHELD})", private_pattern.sub(f"({WITHHELD})", text))
 
-    def scrub_notes(notes: Iterable[str]) -> tuple[Note, ...]:
-        return tuple(Note(getattr(note, "code", "stored_note"), scrub(note)) for note in notes)
+    def scrub_notes(notes: Iterable[Note]) -> tuple[Note, ...]:
+        return tuple(Note(note.code, scrub(note)) for note in notes)
 
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
         models={
             name: dataclasses.replace(
-                record, notes=scrub_notes(record.notes), cautions=scrub_notes(record.cautions), revision=""
+                record, notes=tuple(map(scrub, record.notes)), cautions=scrub_notes(record.cautions), revision=""
             )
             for name, record in manifest.models.items()
         },

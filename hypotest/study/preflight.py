@@ -56,9 +56,9 @@ def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep: bool 
     return dataclasses.replace(prepared, warnings=(*workspace.file.warnings, *prepared.warnings, *notes))
 
 
-def prefix_hypothesis_name(name: str, note: str) -> Note:
+def prefix_hypothesis_name(name: str, note: Note) -> Note:
     """Return `note` preceded by the name of the hypothesis that it is about. The note keeps its code."""
-    return Note(getattr(note, "code", "hypothesis_note"), f'Hypothesis "{name}": {note}')
+    return Note(note.code, f'Hypothesis "{name}": {note}')
 
 
 def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPlan:

@@ -373,9 +373,7 @@ class _ReportVerifier:
         )
 
         self._stage = "pages"
-        context = dataclasses.replace(
-            context, verdicts=attachments.parse_verdicts(reported_json, design, self.verdicts)
-        )
+        context = dataclasses.replace(context, verdicts=attachments.parse_verdicts(reported_json, design))
         if lock.format == 1 and not problems:
             self.notes += _compare_with_default_rule(context, statuses)
         if is_older and not problems:

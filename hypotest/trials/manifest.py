@@ -10,7 +10,7 @@ from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.notes import Note
-from hypotest.trials.stored_notes import StoredNote, as_note, as_stored_notes
+from hypotest.trials.stored_notes import StoredNote, as_stored_notes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,16 +114,15 @@ class Manifest:
     fingerprints: tuple[str, ...] = ()
 
 
-def format_model_warnings(cautions: Mapping[str, Iterable[str]]) -> list[str]:
+def format_model_warnings(cautions: Mapping[str, Iterable[Note]]) -> list[Note]:
     """Turn each model's cautions into warnings, merging a caution that several models share into one.
 
     Each warning is a `Note` with the code of its caution.
     """
-    models_by_text: dict[str, list[str]] = {}
+    models_by_text: dict[Note, list[str]] = {}
     for model, texts in cautions.items():
         for text in texts:
             models_by_text.setdefault(text, []).append(f'"{model}"')
     return [
-        Note(as_note(text).code, f"{format_noun_list('Model', models, 6)}: {text}")
-        for text, models in models_by_text.items()
+        Note(text.code, f"{format_noun_list('Model', models, 6)}: {text}") for text, models in models_by_text.items()
     ]

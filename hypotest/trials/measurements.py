@@ -24,6 +24,7 @@ from hypotest.plan.schema import get_type_adapter
 from hypotest.registration.workspace import TRIAL_FILES
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest, format_model_warnings
 from hypotest.trials.migration import migrate_manifest
 from hypotest.trials.parquet import read_parquet
@@ -115,7 +116,7 @@ class Measurements:
             self, manifest=dataclasses.replace(self.manifest, flaws=(*self.manifest.flaws, *new_flaws))
         )
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Note]:
         """Return the manifest's warnings about the source table and the models."""
         warnings = list(self.manifest.table.warnings) if self.manifest.table else []
         warnings += format_model_warnings({name: record.cautions for name, record in self.manifest.models.items()})

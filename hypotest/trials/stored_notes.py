@@ -48,5 +48,5 @@ def _note_from_json(value: object) -> Note:
     raise ValueError("A note needs a code and a text.")
 
 
-StoredNote = Annotated[str, PlainValidator(_note_from_json), PlainSerializer(note_to_json)]
+StoredNote = Annotated[Note, PlainValidator(_note_from_json), PlainSerializer(note_to_json)]
 """A text that is written as `{"code": ..., "text": ...}`, and is read back as a `Note`."""

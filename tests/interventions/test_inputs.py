@@ -76,7 +76,10 @@ def models(tmp_path_factory):
 def read(path, model, **options):
     options = DataOptions(path=str(path), **{"text": ("prompt",), "label": "answer", "test_share": 1} | options)
     return load_dataset(
-        options.for_hub_model(f"hf:{model}", None, has_pretrained_head=True), Path, Code(Path), torch.device("cpu")
+        options.with_hub_model_defaults(f"hf:{model}", None, has_pretrained_head=True),
+        Path,
+        Code(Path),
+        torch.device("cpu"),
     )
 
 
@@ -96,7 +99,7 @@ def test_splits_class_names_pairs_and_glues_quotes(tmp_path, models):
     (tmp_path / "test.tsv").write_text("a\tb\nso\tFay\nmet\tFay\n")
     data = read(tmp_path, models / "bert", text=("a", "b"), label=None, test_share=None, truncate=6)
     assert [split.labels.tolist() for split in data.splits.values()] == [[1, 0], [0, 0]]
-    tokens = data.records.batch(data.splits["test"].images[1:])["input_ids"][0]
+    tokens = data.records.collate(data.splits["test"].images[1:])["input_ids"][0]
     assert [WORDS[token] for token in tokens] == ["[CLS]", "met", "met", "[SEP]", "Dan", "[SEP]"]
 
 
@@ -122,8 +125,8 @@ def test_copies_are_found_and_lost_spaces_are_a_flaw(tmp_path, models):
     pl.concat([TABLE, TABLE]).write_csv(tmp_path / "twice.csv")
     data = read(tmp_path / "twice.csv", models / "gpt2")
     prompts = TABLE["prompt"].to_list() * 2
-    assert data.splits["test"].originals.tolist() == list(map(prompts.index, prompts))
-    assert [flaw.name for flaw in data.records.joined("mood")] == ["joined_answers"]
+    assert data.splits["test"].first_occurrences.tolist() == list(map(prompts.index, prompts))
+    assert [flaw.name for flaw in data.records.find_joined_answers("mood")] == ["joined_answers"]
 
 
 @pytest.mark.parametrize(("architecture", "function"), [("Bag", "tokens"), ("Named", "padded"), ("Whole", "mapped")])

@@ -268,10 +268,10 @@ def test_a_model_needs_its_own_head_names_and_no_code(tmp_path):
     with pytest.raises(InputError, match='the label "fine" does not name one class'):
         prepared(path := write(tmp_path, {}, **on_texts("bert")))
     write_rows(tmp_path)
-    before = prepared(path).inputs.digests["m"].settings
+    before = prepared(path).inputs.hashes["m"].settings
     config = json.loads((file := tmp_path / "bert/config.json").read_text())
     file.write_text(json.dumps(config | {"num_attention_heads": 2}))
-    assert prepared(path).inputs.digests["m"].settings != before
+    assert prepared(path).inputs.hashes["m"].settings != before
     (tmp_path / "bert/code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     file.write_text(json.dumps(config | {"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}}))
     with pytest.raises(InputError, match="code of its own, which hypotest never runs"):
@@ -324,7 +324,7 @@ def test_two_published_models_pair_prompt_by_prompt(tmp_path):
         "hypotheses": {"h": claim("gpt2.intact > llama.intact")},
     }
     design = prepared(path := write(tmp_path, {}, **entries)).design
-    paired = TrialLookup(design, measurements(path)).pair_comparison(design.claims[0].comparisons[0])
+    paired = TrialLookup(design, measurements(path)).pair_comparison(design.hypotheses[0].comparisons[0])
     close(paired.sample.values, [plains["gpt2"].score(row) - plains["llama"].score(row) for row in rows()])
 
 
@@ -354,8 +354,8 @@ def test_another_column_makes_no_seen_trial_unseen_and_an_edited_one_is_measured
     conditions = {"swapped": {"text": "other"}}
     before, seen = (
         scores(tmp_path, conditions, **on_texts("gpt2")),
-        prepared(tmp_path / "study.yaml").inputs.digests["m"],
+        prepared(tmp_path / "study.yaml").inputs.hashes["m"],
     )
     write_rows(tmp_path, [row | {"note": "x", "other": row["short"]} for row in rows()])
     assert (scores(tmp_path, conditions, **on_texts("gpt2"))["swapped"] != before["swapped"]).all()
-    assert prepared(tmp_path / "study.yaml").inputs.digests["m"].data == seen.data
+    assert prepared(tmp_path / "study.yaml").inputs.hashes["m"].data == seen.data

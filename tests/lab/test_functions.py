@@ -68,4 +68,4 @@ def test_mistakes_name_their_line(tmp_path, text, message):
 
 def test_a_missing_file(tmp_path):
     with pytest.raises(InputError, match=r"own.py does not exist.\nPaths start at the plan's folder"):
-        code_of(tmp_path).function("own.py:f")
+        code_of(tmp_path).load_function("own.py:f")

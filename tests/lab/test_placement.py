@@ -88,7 +88,7 @@ def test_swaps_stay_on_the_device(lazy, swap):
     with OneDevice():
         subject = under(swap, network_of(toy_module(), lazy), toy_data(lazy))
         result = compute_scores(subject, ACCURACY)
-    assert {tensor.device for tensor in (result, *subject.substitutions[0].table.values())} == {lazy}
+    assert {tensor.device for tensor in (result, *subject.substitutions[0].statistics.values())} == {lazy}
 
 
 def test_conditions_that_share_a_sweep_stay_on_the_device(lazy, monkeypatch):

@@ -18,11 +18,11 @@ def ranged(hypothesis, span):
 
 def cautions(plan):
     result = design(plan)
-    return " ".join(notes_of(result, result.claims[0]))
+    return " ".join(notes_of(result, result.hypotheses[0]))
 
 
 def design_notes(found):
-    return found.notes_for(found.claims[0])
+    return found.notes_for(found.hypotheses[0])
 
 
 def refusal(plan):
@@ -122,7 +122,7 @@ def test_an_attack_that_cannot_reach_its_radius_is_refused():
 def test_a_sweep_of_radii_may_start_at_zero():
     conditions = {"global": {}, "pgd": {"attack": "pgd", "sweep": {"ball.linf": [0, 0.1]}}}
     plan = lab("pgd < global", conditions=conditions)
-    assert [c.by_construction for c in design(plan).claims[0].comparisons] == [True, False]
+    assert [c.is_constant for c in design(plan).hypotheses[0].comparisons] == [True, False]
     assert not refusal(plan)
 
 

@@ -124,7 +124,7 @@ def settle(plan):
         return
     list(find_comparison_flaws(result))
     flaws_of(result)
-    for each in result.claims:
+    for each in result.hypotheses:
         notes_of(result, each)
     with TemporaryDirectory() as folder:
         ledger = Ledger(Path(folder, "mine.lock")).version(plan, absent=True)
@@ -162,7 +162,7 @@ def mistyped(draw):
 
 def test_the_plans_to_vary_are_sound():
     for plan in (RICH_LAB, RICH_TABLE, LAB, TABLE):
-        assert design(plan).claims
+        assert design(plan).hypotheses
         settle(plan)
 
 
@@ -215,6 +215,6 @@ def test_standard_spacing_is_stable_and_keeps_the_relations(text):
 )
 def test_arithmetic_agrees_with_pythons(text):
     numbers = {"same": 1.0, "wrong": 32.0, "sham": 1024.0}
-    side = design(lab(f"{text} < global")).claims[0].comparisons[0].left
+    side = design(lab(f"{text} < global")).hypotheses[0].comparisons[0].left
     value = side.constant + sum(weight * numbers[cell.condition] for cell, weight in side.weights.items())
     assert value == eval(text, {}, numbers)

@@ -150,7 +150,7 @@ def test_an_entry_from_another_process_is_not_overwritten(ledger):
 
 
 def test_a_supposed_version_is_never_saved(ledger):
-    supposed = ledger.version(LAB).lock.supposing(ledger.lock.versions[0])
+    supposed = ledger.version(LAB).lock.with_unsaved_version(ledger.lock.versions[0])
     assert (len(supposed.versions), len(ledger.lock.versions)) == (2, 1)
     with pytest.raises(RunError):
         supposed.append(ledger.lock.versions[0], ledger.path)

@@ -7,7 +7,7 @@ from tests.stats.known_answers import SLEEP_X, SLEEP_Y, paired, sample_of
 
 @pytest.mark.parametrize("boundary", [0, -0.5, 3])
 def test_t_is_scipys(boundary):
-    assert sample_of(paired(SLEEP_X, SLEEP_Y)).t(boundary) == pytest.approx(
+    assert sample_of(paired(SLEEP_X, SLEEP_Y)).t_statistic(boundary) == pytest.approx(
         stats.ttest_1samp(SLEEP_X - SLEEP_Y, boundary)[0]
     )
 
@@ -16,11 +16,11 @@ def test_t_is_scipys(boundary):
 def test_squares_neither_overflow_nor_underflow(unit):
     sample = paired([unit, 2 * unit])
     assert not sample.all_equal
-    assert sample_of(sample).t(0) == pytest.approx(3)  # a mean of 1.5 over a standard error of 0.5
+    assert sample_of(sample).t_statistic(0) == pytest.approx(3)  # a mean of 1.5 over a standard error of 0.5
 
 
 def test_t_against_a_distant_boundary_can_be_squared():
-    assert 1e50 < sample_of(paired([1e-300, 2e-300])).t(-1e300) ** 2 < np.inf
+    assert 1e50 < sample_of(paired([1e-300, 2e-300])).t_statistic(-1e300) ** 2 < np.inf
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def evidence(sample, relation=">", **analysis):
 
 def critical(n, skew, level=0.05):
     sample = sample_of(with_t(0, n))
-    return float(HalfWidth(sample, 1, skew).at_level(level) / sample.errors)
+    return float(HalfWidth(sample, 1, skew).at_level(level) / sample.standard_errors)
 
 
 @pytest.mark.parametrize("t", [-1, 0.5, 3, 40, 1e4])

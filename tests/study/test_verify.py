@@ -62,7 +62,7 @@ def reprinted(folder, monkeypatch, before, after):
     """The pages of a report on which a text was replaced, with the files of the true one."""
     true = study(folder)
     files, pages = attached(true), attachments.build_pages
-    with monkeypatch.make_context() as patch:
+    with monkeypatch.context() as patch:
         patch.setattr(
             attachments,
             "build_pages",

@@ -25,7 +25,6 @@ from hypotest.spec.conditions.match_features import MatchFeatures
 
 
 @apply_step.register
-@torch.no_grad()
 def _apply_feature_matching(
     step: MatchFeatures, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
@@ -57,6 +56,7 @@ def _validate_feature_matching(step: MatchFeatures, model_context: ModelContext,
     return ()
 
 
+@torch.no_grad()
 def match_image_features(
     network: Network, images: torch.Tensor, starts: torch.Tensor, options: MatchFeatures
 ) -> torch.Tensor:

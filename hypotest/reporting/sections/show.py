@@ -105,7 +105,7 @@ def _build_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]:
     warnings = [
         Note("series_not_drawn", result.problem) for result in show if result.problem and result.mean is not None
     ]
-    warnings += [Note(getattr(note, "code", "series_note"), note) for result in show for note in result.warnings]
+    warnings += [note for result in show for note in result.warnings]
     yield from build_note_boxes(dict.fromkeys(warnings, ""))
 
 

@@ -385,7 +385,7 @@ class NetworkCatalog(Catalog):
                 "white-box attack, and shows no transfer.",
             )
 
-    def label_notes(self, cells: Iterable[Cell]) -> list[str]:
+    def label_notes(self, cells: Iterable[Cell]) -> list[Note]:
         label_steps = [(cell, step) for cell in cells for step in self.steps(cell) if step.label_dependence_phrase]
         if not label_steps:
             return []

@@ -92,17 +92,17 @@ class NetworkInspector(Inspector):
                     "idle_condition",
                 )
 
-    def scope_notes(self, claim: ResolvedHypothesis) -> Iterator[str]:
+    def scope_notes(self, claim: ResolvedHypothesis) -> Iterator[Note]:
         notes = *find_scope_notes(claim, self._catalog), *find_missing_control_notes(claim, self.design)
         return (self._with_example_noun(claim.cells[0], note) for note in notes)
 
-    def _with_example_noun(self, cell: Cell, note: str) -> str:
+    def _with_example_noun(self, cell: Cell, note: Note) -> Note:
         """Replace "image" in a note by the noun for the model's examples, such as "prompt", and keep its code."""
         text = str(replace_image_noun(self._records[cell.model].example_noun, note))
-        return Note(note.code, text) if isinstance(note, Note) else text
+        return Note(note.code, text)
 
-    def cell_notes(self, cells: Sequence[Cell]) -> list[str]:
-        notes: list[str] = []
+    def cell_notes(self, cells: Sequence[Cell]) -> list[Note]:
+        notes: list[Note] = []
         for cell in cells:
             record = self._records[cell.model]
             name = strip_sweep_label(cell.condition)

@@ -37,7 +37,7 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
             )
 
 
-def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iterator[str]:
+def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iterator[Note]:
     """Yield notes on label-dependent conditions, limited attacks, and seeds that share one checkpoint."""
     yield from catalog.label_notes(claim.cells)
     yield from (note for cell in claim.cells for note in _attack_notes(cell, catalog))

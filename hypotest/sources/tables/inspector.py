@@ -62,7 +62,7 @@ class TableInspector(Inspector):
         keys = [position if uninformative[position] else row.tobytes() for position, row in enumerate(sums)]
         return _first_occurrences(keys)
 
-    def scope_notes(self, claim: ResolvedHypothesis) -> Iterator[str]:
+    def scope_notes(self, claim: ResolvedHypothesis) -> Iterator[Note]:
         """Yield a note if the members of a model or condition family come from the table and not from the plan."""
         mentioned = find_mentioned_names([claim.hypothesis])
         plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.unqualified}

@@ -55,7 +55,7 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
     random = np.random.default_rng(n)
     values = {
         id(c): random.normal(0, 1, (studies, 1)) + random.normal(0, 0.15 * math.sqrt(n), (studies, n))
-        for stated in design.claims
+        for stated in design.hypotheses
         for c in stated.comparisons
     }
 
@@ -68,7 +68,10 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
             return evaluate_comparison(sample_of(values[id(c)]), c.relation, c.margin, analysis)
 
         return HypothesisFamily(
-            [combine_comparisons(list(map(tested, s.comparisons))) for s in design.claims], confirmatory, 1, analysis
+            [combine_comparisons(list(map(tested, s.comparisons))) for s in design.hypotheses],
+            confirmatory,
+            1,
+            analysis,
         )
 
     simulated = np.array([decision.verdicts for decision in family(simulated_sample).fast_decisions()])

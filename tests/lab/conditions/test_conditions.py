@@ -79,7 +79,7 @@ def test_a_splits_statistics_go_to_every_image(subject):
 def test_a_sample_has_so_many_images_of_its_split(subject):
     def first_mean(seed):
         swapped = subject(Swap(swap=StatisticsSample(from_="train/classes 1", images=2)), seed=seed)
-        return swapped.substitutions[0].table["1.running_mean"][0]
+        return swapped.substitutions[0].statistics["1.running_mean"][0]
 
     each = toy_module()[0](TRAIN[DATA.train.labels == 1]).mean((2, 3))
     pairs = each[torch.combinations(torch.arange(9))].mean(1)
@@ -169,8 +169,8 @@ def test_a_transform_must_keep_the_shape(subject):
 
 def test_a_modified_network_is_a_copy_and_later_statistics_are_its_own(subject):
     silence = Modify(modify="own.py:silence", options={"layer": "4"})
-    assert not subject(silence, Swap(swap="sham")).substitutions[0].table["5.running_var"].any()
-    assert subject(Swap(swap="sham"), silence).substitutions[0].table["5.running_var"].all()
+    assert not subject(silence, Swap(swap="sham")).substitutions[0].statistics["5.running_var"].any()
+    assert subject(Swap(swap="sham"), silence).substitutions[0].statistics["5.running_var"].all()
     close(subject().outputs("test"), IntervenedModel(network_of(toy_module()), DATA, 0).outputs("test"))
 
 

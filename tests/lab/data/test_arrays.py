@@ -42,7 +42,7 @@ SAME = {
 def test_one_data_set_however_it_is_saved(tmp_path, form):
     data = read(saved(tmp_path, **SAME[form]))
     assert_holds(data, ARRAYS)
-    assert data.train.images.dtype == torch.uint8 and data.values == "unit"
+    assert data.train.images.dtype == torch.uint8 and data.value_kind == "unit"
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ RANGES = {
 def test_ranges_and_ranks(tmp_path, kind):
     save, expect, values = RANGES[kind]
     data, expected = read(saved(tmp_path, save)), expect(X).astype(float)
-    assert (data.values, data.shape, pixels(data).dtype) == (values, expected.shape[1:], np.float32)
+    assert (data.value_kind, data.shape, pixels(data).dtype) == (values, expected.shape[1:], np.float32)
     assert_allclose(pixels(data), expected, rtol=1e-6)
     channels = expected.swapaxes(0, 1).reshape(data.shape[0], -1)
     mean, std = (0, 1) if values == "normalized" else (channels.mean(1), channels.std(1))

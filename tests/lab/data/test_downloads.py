@@ -84,7 +84,7 @@ def publish(server, monkeypatch):
         monkeypatch.setattr(downloads, "PUBLISHED_DATASETS", sets)
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    server.select_entries = []
+    server.asked = []
     publish("sound")
     return publish
 
@@ -94,10 +94,10 @@ def test_a_set_is_downloaded_once(server, capfd, name):
     files, expected = SETS[name]
     options, told = DataOptions(name=name.replace("_", "-")), []
     assert describe_missing_data(options, Path) == f"{name}, which the first run downloads ({2 * len(files)} MB)"
-    assert not server.select_entries
+    assert not server.asked
     for _ in range(2):
         assert_holds(read(name=options.name, tell=told.append), expected)
-    assert sorted(server.select_entries) == sorted(files) and describe_missing_data(options, Path) is None
+    assert sorted(server.asked) == sorted(files) and describe_missing_data(options, Path) is None
     done = [int(match[1]) for text in told if (match := re.fullmatch(rf"Downloading {name}: (\d+) of \d MB", text))]
     assert done[0] == 0 and done == sorted(done) and capfd.readouterr() == ("", "")
 
@@ -118,7 +118,7 @@ def test_files_put_into_the_cache_count_unless_they_are_damaged(server, cache):
     write(cache / "svhn", SVHN | {"test_32x32.mat": b"damaged"})
     assert "2 MB" in describe_missing_data(DataOptions(name="svhn"), Path)
     assert_holds(read(name="svhn"), COLOUR)
-    assert server.select_entries == ["test_32x32.mat"]
+    assert server.asked == ["test_32x32.mat"]
 
 
 def test_a_name_beside_a_path_is_only_a_label(server, tmp_path):
@@ -126,7 +126,7 @@ def test_a_name_beside_a_path_is_only_a_label(server, tmp_path):
         tmp_path / "none"
     )
     assert_holds(read(write(tmp_path, MNIST), name="cifar10"), GREY)
-    assert not server.select_entries
+    assert not server.asked
 
 
 def test_what_else_can_be_absent():

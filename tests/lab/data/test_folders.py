@@ -72,7 +72,7 @@ def test_what_is_skipped_is_noted_without_paths(tmp_path):
 def test_classes_are_sorted_as_text_as_torchvision_does(tmp_path, names):
     files = under("train", class_folders(0, names)) | under("test", class_folders(1, names))
     assert_holds(read(write(tmp_path, files)), SORTED)
-    assert read(tmp_path / "train", test_share=0.5).outputs == 3
+    assert read(tmp_path / "train", test_share=0.5).num_outputs == 3
 
 
 def test_a_test_split_of_some_classes_keeps_the_training_numbers(tmp_path):

@@ -75,7 +75,7 @@ def test_options_reach_the_function(tmp_path):
 )
 def test_tables_sequences_and_volumes(tmp_path, change, options, shape, values):
     data = returning(tmp_path, f"both(lambda x, y: ({change}, y))", **options)
-    assert (data.shape, data.values, len(data.resolve_normalization(None).mean)) == (shape, values, shape[0])
+    assert (data.shape, data.value_kind, len(data.resolve_normalization(None).mean)) == (shape, values, shape[0])
 
 
 def test_a_dataset_that_normalises_reaches_the_network_as_it_is(tmp_path):

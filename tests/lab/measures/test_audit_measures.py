@@ -47,7 +47,7 @@ def test_recalibration_is_idempotent_and_leaves_every_tensor_bit_identical():
     )
     assert_close(network.module.state_dict(), toy_module().state_dict(), rtol=0, atol=0)
     saved = toy_module()
-    saved.load_state_dict({name: rows[0] for name, rows in once.substitutions[0].table.items()}, strict=False)
+    saved.load_state_dict({name: rows[0] for name, rows in once.substitutions[0].statistics.items()}, strict=False)
     assert torch.equal(under(RECAL, network_of(saved), DATA).outputs("test"), once.outputs("test"))
     assert take_measure(under(RECAL, network_of(saved), DATA), Drift(measure="drift"), None)["value"] == 0
 

@@ -96,7 +96,7 @@ def folded(net, x):
 
 
 def aliased():
-    net = Net(lambda net, x: net.top(net.get_ids_in_column(net.conv(x))))
+    net = Net(lambda net, x: net.top(net.other(net.conv(x))))
     net.other = net.bn
     return net
 
@@ -254,7 +254,7 @@ def test_a_hook_sees_the_stand_ins_and_may_end_the_pass(kind):
 
     def stop(site, inputs):
         assert_close(inputs, Net().conv(DATA.train.images))
-        assert network.stored(site, "mean") is mean
+        assert network.get_statistic(site, "mean") is mean
         raise Reached
 
     network, mean = built(AS_BATCH_NORM[kind]()), torch.zeros(4)

@@ -268,7 +268,7 @@ def test_a_pass_that_runs_out_of_memory_halves_its_batch(norm):
     conditions = [UnchangedCondition(), Swap(swap="sham"), Swap(swap="same_class", batch=8)]
     network = short_of_memory(network_of(toy_module(norm)), 20)
     assert_close(together(network, conditions), together(network_of(toy_module(norm)), conditions))
-    assert network.batch == 15
+    assert network.batch_size == 15
 
 
 def test_an_estimators_batch_is_never_made_smaller():

@@ -324,7 +324,7 @@ def test_a_users_method_is_held_to_the_plan(tmp_path, name, words):
 def test_a_loaders_workers_get_examples_on_the_cpu_wherever_the_module_is(monkeypatch):
     data = toy_data()
     examples = NormalizedExamples(network := network_of(toy_module()), select_split(data, "train"))
-    assert torch.equal(examples[3][0], network.inputs(data.train.pixels(slice(3, 4)))[0])
+    assert torch.equal(examples[3][0], network.prepare_inputs(data.train.pixels(slice(3, 4)))[0])
     examples._device = torch.device("meta")
     assert {tensor.device.type for tensor in examples[3]} == {"meta"}
     monkeypatch.setattr(torch.utils.data, "get_worker_info", lambda: "a worker")

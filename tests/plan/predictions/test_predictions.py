@@ -19,7 +19,7 @@ LOADED = {"architecture": "resnet8", "checkpoint": "a.pt"}
 
 
 def comparisons(predict, **sections):
-    return design(lab(predict, conditions=MORE, **sections)).claims[0].comparisons
+    return design(lab(predict, conditions=MORE, **sections)).hypotheses[0].comparisons
 
 
 def texts(predict, **sections):
@@ -55,7 +55,7 @@ def test_left_minus_right(predict, weights, constant):
     [("<", [(-1, -0.1)]), (">", [(1, 0.1)]), ("~", [(1, -0.1), (-1, 0.1)]), ("!=", [(-1, -0.1), (1, 0.1)])],
 )
 def test_links_and_their_boundaries(relation, links):
-    assert list(comparisons(claim(f"same {relation} wrong", margin=0.1))[0].links) == links
+    assert list(comparisons(claim(f"same {relation} wrong", margin=0.1))[0].one_sided_tests) == links
 
 
 def test_a_chain_is_a_list_of_its_neighbours():
@@ -84,13 +84,13 @@ def test_a_list_of_models_repeats_only_the_bare_terms():
 
 def test_in_a_table_without_conditions_models_are_terms():
     models = {name: {"sweep": {"data": ["a", "b"]}} for name in ("ours", "base")}
-    (found,) = design(table("mean(ours - base) > 0", models=models)).claims[0].comparisons
+    (found,) = design(table("mean(ours - base) > 0", models=models)).hypotheses[0].comparisons
     weights = {cell.model: weight for cell, weight in found.difference.weights.items()}
     assert weights == {"ours[a]": 0.5, "base[a]": -0.5, "ours[b]": 0.5, "base[b]": -0.5}
 
 
 def test_given_takes_the_hypothesis_model_but_not_its_margin():
-    found = design(lab(claim("same < wrong", model="gn", margin=0.1, given="global > 0.9"), models=TWO)).claims[0]
+    found = design(lab(claim("same < wrong", model="gn", margin=0.1, given="global > 0.9"), models=TWO)).hypotheses[0]
     assert [(c.cells, c.margin) for c in found.given] == [((Cell("gn", "global", "accuracy"),), 0)]
 
 
@@ -105,7 +105,7 @@ def test_only_the_trials_that_are_named_run():
     [("gn.same < gn.wrong", True), ("bn.blend[1] < bn.global", True), ("bn.same < bn.wrong", False)],
 )
 def test_by_construction_is_read_from_the_structure(predict, expected):
-    assert comparisons(predict, models=TWO)[0].by_construction is expected
+    assert comparisons(predict, models=TWO)[0].is_constant is expected
 
 
 @pytest.mark.parametrize(
@@ -185,6 +185,6 @@ def test_one_network_pairs_only_on_the_same_images(unit):
             claim(predict, measure="accuracy"), seeds=None, models=models, measures=measures, analysis={"unit": unit}
         )
 
-    assert design(plan("a.same < b.same")).claims
+    assert design(plan("a.same < b.same")).hypotheses
     for predict in ("a.same < c.same", "a.same < fit(a.same)"):
         assert "different examples" in refusal(plan(predict)).problem

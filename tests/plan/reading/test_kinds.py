@@ -70,7 +70,7 @@ def test_a_list_with_a_family_is_a_family():
 def test_by_construction_is_read_from_the_steps(predict, measure, fixed):
     hypothesis = claim(predict, measure=measure, model="bn")
     values = lab(hypothesis, splits=SPLITS, conditions=MORE, models={"bn": NET, "gn": NET | {"norm": "group"}})
-    assert design(values).claims[0].comparisons[0].by_construction == fixed
+    assert design(values).hypotheses[0].comparisons[0].is_constant == fixed
 
 
 def test_a_family_of_measures_takes_the_name_of_a_built_in_one():
@@ -220,7 +220,7 @@ def test_the_order_of_classes_and_parts_makes_no_other_split():
         "b": {"of": "a", "classes": [1, 2]},
         "c": {"of": "test", "classes": 1},
     }
-    meanings = design(study(splits=SPLITS | splits | {"d": {"of": "c", "part": [0.2, 1]}})).catalog.splits.meanings
+    meanings = design(study(splits=SPLITS | splits | {"d": {"of": "c", "part": [0.2, 1]}})).catalog.splits.definitions
     assert meanings["b"] == meanings["d"]
 
 

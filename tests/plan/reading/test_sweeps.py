@@ -47,7 +47,7 @@ def test_conditions_measures_controls_hypotheses_and_show():
 
 def test_a_list_of_models_is_one_verdict_and_a_sweep_is_one_each():
     hypotheses = {"all": claim("same < wrong", model="net"), "each": claim("same < wrong", sweep={"model": "net"})}
-    claims = design(lab(models=NORMS, hypotheses=hypotheses)).claims
+    claims = design(lab(models=NORMS, hypotheses=hypotheses)).hypotheses
     assert {each.name: [c.label for c in each.comparisons] for each in claims} == {
         "all": ["net[batch]: same < wrong", "net[group]: same < wrong"],
         "each[batch]": ["same < wrong"],

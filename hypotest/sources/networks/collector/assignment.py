@@ -6,43 +6,13 @@ These objects are pickled. The module imports torch only when a worker starts to
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from hypotest.plan.design import SeedBudget
 from hypotest.registration.entries import InputDigests, PlanVersion
 from hypotest.runner.executors.assignment import Assignment, Task
 from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder
+from hypotest.sources.networks.collector.weight_records import CommandCheckpoint, InitialWeights
 from hypotest.spec.progress import ProgressReporter
-
-
-class InitialWeights(NamedTuple):
-    """A fingerprint of the initial weights of a user-defined network.
-
-    The user's code may load those weights from a file that the lock does not track, so the worker that trains the
-    network checks that it gets the same ones.
-    """
-
-    digest: str
-    fingerprint: tuple[float, ...]
-    """One number per tensor that is insensitive to rounding, since processors can round the same draws differently."""
-
-
-class CommandCheckpoint(NamedTuple):
-    """A checkpoint that a user's command has written.
-
-    Attributes:
-        path: The checkpoint's path.
-        digest: The hash of its weights.
-        earlier_key: The extra values in this network's store keys, if the command was locked in an earlier format.
-    """
-
-    path: Path
-    digest: str
-    earlier_key: dict[str, str] | None = None
-
-    def __repr__(self) -> str:
-        # This text is hashed into the name by which a queued Slurm job is found again, so it must not change.
-        return f"Made(path={self.path!r}, digest={self.digest!r}, earlier_key={self.earlier_key!r})"
 
 
 @dataclass(frozen=True, kw_only=True)

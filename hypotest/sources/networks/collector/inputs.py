@@ -15,8 +15,8 @@ from hypotest.lab.models.weights.checkpoints import Weights, read_checkpoint
 from hypotest.plan.design import Design
 from hypotest.registration.entries import InputDigests
 from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
-from hypotest.sources.networks.collector.assignment import CommandCheckpoint, InitialWeights
 from hypotest.sources.networks.collector.cache import ResourceCache
+from hypotest.sources.networks.collector.weight_records import CommandCheckpoint, InitialWeights
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.data import HUB_PREFIX, DataOptions
 from hypotest.spec.errors import RunError, errors_under

@@ -192,7 +192,7 @@ class NetworkJob:
                 self._measure(IntervenedModel(network, self._data, self.seed), version_hash, progress)
             for reason in network.slow_path_notes:
                 text = f'Model "{strip_sweep_label(self.model)}" is measured more slowly than it could be. {reason}'
-                progress.warn(Note(reason.code, text) if isinstance(reason, Note) else text)
+                progress.warn(Note(reason.code, text))
 
     def _measure(self, unmodified: IntervenedModel, version_hash: str, progress: ProgressReporter) -> None:
         """Apply each condition that has missing trials to the network, and store the result of each measure."""

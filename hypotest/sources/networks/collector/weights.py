@@ -26,6 +26,7 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import errors_at
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.base import CostsByKey
+from hypotest.spec.notes import Note
 from hypotest.spec.options import HashableArguments
 from hypotest.spec.progress import ProgressReporter
 from hypotest.trials.manifest import format_model_warnings
@@ -219,7 +220,7 @@ class NetworkWeights:
         def advance_progress(n_images: int) -> None:
             progress.advance(cost_per_image * n_images)
 
-        def warn(warning: str) -> None:
+        def warn(warning: Note) -> None:
             progress.warn(*format_model_warnings({self._origin: [warning]}))
 
         def on_epoch_end(epochs: int) -> bool:

@@ -67,7 +67,7 @@ class DuplicateExamples(NamedTuple):
     """
 
     originals: dict[str, str]
-    note: str = ""
+    note: Note | None = None
 
 
 @dataclass
@@ -92,7 +92,7 @@ class AggregatedExamples:
     unit_counts: dict[Cell, int] = field(default_factory=dict)
     clustered: list[Cell] = field(default_factory=list)
     gaps: list[tuple[str, str, str, int, str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
@@ -254,7 +254,7 @@ def aggregate_examples(
                 unit_sizes = np.bincount(unit_indices)
                 unit_means = np.bincount(unit_indices, values) / unit_sizes
                 result.examples.append(_trial_frame(EXAMPLES_SCHEMA, trial, unit_means, units, unit_sizes))
-    if result.clustered:
+    if result.clustered and duplicates.note:
         result.notes.append(duplicates.note)
     result.notes += itertools.islice(_unpaired_notes(design, required), _MAX_UNPAIRED_NOTES)
     return result

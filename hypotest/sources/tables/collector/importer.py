@@ -117,7 +117,7 @@ def build_trials(
     design: Design,
     inventory: TableInventory,
     in_blocks: Collection[Cell],
-    notes: Collection[str],
+    notes: Collection[Note],
 ) -> ImportedTable:
     """Build the trials of a design from one or more labelled sheets.
 

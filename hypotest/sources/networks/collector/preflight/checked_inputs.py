@@ -16,12 +16,12 @@ from hypotest.plan.boundaries import check_boundary_resolution
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.registration.entries import InputDigests
-from hypotest.sources.networks.collector.assignment import CommandCheckpoint
 from hypotest.sources.networks.collector.cache import ResourceCache
 from hypotest.sources.networks.collector.inputs import NetworkInputs, fingerprint_weights
 from hypotest.sources.networks.collector.preflight import overlaps
 from hypotest.sources.networks.collector.preflight.gradients import check_input_gradient
 from hypotest.sources.networks.collector.preflight.model_context import ModelDataContext
+from hypotest.sources.networks.collector.weight_records import CommandCheckpoint
 from hypotest.spec.conditions import steps
 from hypotest.spec.data import HUB_PREFIX, Normalize
 from hypotest.spec.errors import InputError, errors_under
@@ -54,7 +54,7 @@ class CheckedInputs(NetworkInputs):
         self.data: dict[str, Dataset] = {}
         self.normalize: dict[str, Normalize] = {}
         self.model_contexts: dict[str, ModelDataContext] = {}
-        self.warnings_by_model: dict[str, dict[str, None]] = {name: {} for name in design.models}
+        self.warnings_by_model: dict[str, dict[Note, None]] = {name: {} for name in design.models}
         self.flaws: dict[Flaw, None] = {}
         self._cells_by_model: dict[str, list[Cell]] = {name: [] for name in design.models}
         for cell in design.cells:
@@ -97,7 +97,7 @@ class CheckedInputs(NetworkInputs):
             self._check_batches(claim)
         check_boundary_resolution(design, self.count_examples)
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Note]:
         return format_model_warnings(self.warnings_by_model)
 
     def count_units(self, cell: Cell) -> int:
@@ -268,7 +268,7 @@ class CheckedInputs(NetworkInputs):
                 digests[key] = hash_other_data(step, self.model_contexts[name])
         return digests
 
-    def _record_issues(self, name: str, issues: Iterable[str | Flaw]) -> None:
+    def _record_issues(self, name: str, issues: Iterable[Note | Flaw]) -> None:
         """Record flaws, and warnings about the model `name`."""
         for issue in issues:
             if isinstance(issue, Flaw):

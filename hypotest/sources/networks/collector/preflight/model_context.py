@@ -63,7 +63,7 @@ class ModelDataContext:
     def open_corrupted_file(self, options: DataOptions) -> CorruptedFile:
         return self._cache.load_corrupted(options.path)
 
-    def check_cell(self, cell: Cell) -> Iterator[str | Flaw]:
+    def check_cell(self, cell: Cell) -> Iterator[Note | Flaw]:
         """Check a cell's measure and condition against the data, and yield warnings and flaws."""
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
@@ -86,7 +86,7 @@ class ModelDataContext:
             for issue in issues:
                 yield issue if isinstance(issue, str) else replace(issue, cells=(cell,), where=where)
 
-    def check_training_condition(self, cells: Sequence[Cell]) -> Iterator[str | Flaw]:
+    def check_training_condition(self, cells: Sequence[Cell]) -> Iterator[Note | Flaw]:
         """Check the condition under which the model is trained against the data. `cells` are the model's cells."""
         train = self._catalog.plan.models[self.model].train
         training_steps = self._catalog.training_steps(self.model)
@@ -104,9 +104,9 @@ class ModelDataContext:
 
     def _check_steps(
         self, step_list: tuple[Step, ...], entry: str, name: str, measure: str = "", splits: tuple[str, ...] = ()
-    ) -> list[str | Flaw]:
+    ) -> list[Note | Flaw]:
         """Return the warnings and flaws of each step, including those of the conditions that the steps refer to."""
-        issues: list[str | Flaw] = []
+        issues: list[Note | Flaw] = []
         with errors_under("conditions", entry):
             for position, step in enumerate(step_list):
                 usage = StepUsage(name, step_list[:position], step_list[position + 1 :], measure, splits)
