@@ -103,7 +103,7 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="time hypotest alone, so that the memory is its own")
     given = parser.parse_args()
     options = DataOptions(path=given.data, text=("prompt",), label="answer", test_share=1)
-    options = options.with_hub_model_defaults(name := f"hf:{given.model}", has_pretrained_head=True)
+    options = options.with_hub_model_defaults(name := f"hf:{given.model}", None, has_pretrained_head=True)
     data = load_dataset(options, Path, NO_USER_CODE, given.device)
     network = build_network(
         ModelOptions(architecture=name, pretrained=True, data=options, seeds=(0,)), data, 0, code=NO_USER_CODE
