@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import hypotest
-from hypotest.plan.formats import FORMAT
+from hypotest.plan.formats import CURRENT_FORMAT
 from tests.sources.networks.studies import write_plan
 from tests.study.results import text_of
 
@@ -56,8 +56,8 @@ def test_every_error_is_raised_with_a_code():
 def test_each_stored_format_has_its_own_version_in_the_changelog():
     changelog = (ROOT / "CHANGELOG.md").read_text("utf-8")
     releases = re.findall(r"(?ms)^## (\S+)$.*?are written in format (\d+)", changelog)
-    assert releases[0] == (hypotest.__version__, str(FORMAT))
-    assert {int(stored_format) for _, stored_format in releases} == set(range(1, FORMAT + 1))
+    assert releases[0] == (hypotest.__version__, str(CURRENT_FORMAT))
+    assert {int(stored_format) for _, stored_format in releases} == set(range(1, CURRENT_FORMAT + 1))
 
 
 @pytest.fixture
