@@ -1,7 +1,7 @@
 """Defaults that depend on the format under which a plan was locked.
 
-A locked plan must keep its meaning when a later release changes a default. This is the only module that knows which
-defaults changed. It writes them into the plan as explicit values, so the rest of the code sees an ordinary plan.
+A locked plan must keep its meaning when a later release changes a default. This module writes the defaults of the
+plan's format into it as explicit values, so the rest of the code sees an ordinary plan.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,13 +16,8 @@ from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.options import original_defaults
 from hypotest.spec.tables import BestRowRule, TableOptions, is_score_column
-from hypotest.spec.unlearning.base import UnlearningMethod
-from hypotest.spec.unlearning.projected_ascent import ProjectedAscent
-from hypotest.spec.unlearning.salun import Salun
-from hypotest.spec.unlearning.scrub import Scrub
-from hypotest.spec.unlearning.ssd import Ssd
-from hypotest.spec.unlearning.weight_noise import WeightNoise
 
 T = TypeVar("T")
 
@@ -33,33 +28,31 @@ CURRENT_FORMAT = 3
 _FORMAT_1_ANALYSIS_DEFAULTS = {"examples": "fixed", "skew": 0, "round_off": 1e-6}
 
 
-_FORMAT_2_METHOD_DEFAULTS: dict[type[UnlearningMethod], dict[str, Any]] = {
-    UnlearningMethod: {"batch": 256},
-    ProjectedAscent: {"images": None, "per_class": 500, "stem": False},
-    Salun: {"saliency": "batches"},
-    Scrub: {"temperature": 1.0},
-    Ssd: {"dampen": 10_000.0, "forget_pass": "first"},
-    WeightNoise: {"vectors": False},
-}
-"""The defaults of the unlearning methods from format 2 on.
-
-The classes themselves keep the defaults of format 1, because old locks and the keys in stores omit those values.
-"""
-
-
-def changed_defaults(kind: type, format: int = CURRENT_FORMAT) -> dict[str, Any]:
-    """Return the defaults that, under `format`, override those declared in the options class `kind`."""
-    defaults: dict[str, Any] = {}
-    if format > 1:
-        for base, overrides in _FORMAT_2_METHOD_DEFAULTS.items():
-            if issubclass(kind, base):
-                defaults.update(overrides)
-    return defaults
-
-
 def fill_analysis_defaults(section: Mapping[str, Any], format: int) -> dict[str, Any]:
     """Return the raw `analysis` section of a plan, with the defaults of format 1 filled in if that is its format."""
     return (_FORMAT_1_ANALYSIS_DEFAULTS if format == 1 else {}) | dict(section)
+
+
+def fill_method_defaults(plan: Plan, written_models: Mapping[str, Mapping[str, Any]], format: int) -> Plan:
+    """Give the unlearning options that a plan file leaves out their original defaults, if its format is 1.
+
+    Args:
+        plan: The plan as it was read, with the current defaults.
+        written_models: The raw entry of each model in the file, with sweeps expanded.
+        format: The format under which the plan is, or will be, locked.
+
+    Returns:
+        The plan with the defaults of that format.
+    """
+    if format > 1:
+        return plan
+    models = dict(plan.models)
+    for name, model in plan.models.items():
+        if model.unlearn:
+            written = written_models[name]["unlearn"]
+            omitted = {key: value for key, value in original_defaults(model.unlearn).items() if key not in written}
+            models[name] = replace(model, unlearn=replace(model.unlearn, **omitted))
+    return replace(plan, models=models)
 
 
 def with_current_defaults(analysis: AnalysisOptions) -> AnalysisOptions:

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal
 
-from hypotest.plan.formats import changed_defaults
 from hypotest.plan.schema import TOP_LEVEL_KEYS, Byline, Control, Hypothesis, ShowEntry
 from hypotest.spec import conditions, data, measures, models, unlearning
 from hypotest.spec.analysis import AnalysisOptions
@@ -107,7 +106,7 @@ def describe_options(kind: type) -> Iterator[OptionDoc]:
         limits = {name: bound for name, bound in field.metadata.items() if name in LIMIT_PHRASES}
         # A model's `data` and `seeds` have no default in the class, but a plan may leave them to its top level.
         hides_default = field.default_factory is not dataclasses.MISSING or field.name in ("data", "seeds")
-        default = None if hides_default else changed_defaults(kind).get(field.name, field.default)
+        default = None if hides_default else field.default
         yield OptionDoc(
             to_yaml_key(field.name), hints[field.name], default, field.metadata.get("description", ""), limits
         )

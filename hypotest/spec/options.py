@@ -45,7 +45,8 @@ class Options:
     """Base class of the dataclasses that a plan is validated against.
 
     A newly added option must default to the behaviour from before it existed. Plans stored in old locks are read
-    through these classes, so they get the default.
+    through these classes, so they get the default. If a default changes later, `option` keeps the first one as
+    `original_default`.
     """
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {
@@ -65,18 +66,30 @@ def to_plan_dict(options: Any) -> dict[str, Any]:
     return asdict(options, dict_factory=lambda pairs: {to_yaml_key(name): value for name, value in pairs})
 
 
+def original_defaults(kind: Any) -> dict[str, Any]:
+    """Return the original default of each option of a class whose default has changed, by YAML key."""
+    return {
+        to_yaml_key(declared.name): declared.metadata["original_default"]
+        for declared in fields(kind)
+        if "original_default" in declared.metadata
+    }
+
+
 def non_default_fields(options: Any) -> dict[str, Any]:
-    """Return the fields of a dataclass whose values differ from their defaults."""
+    """Return the fields of a dataclass whose values differ from their original defaults.
+
+    Store keys are computed from these fields, so a change of a default must not change the result.
+    """
     changed = {}
     for declared in fields(options):
         value = getattr(options, declared.name)
-        if value != declared.default:
+        if value != declared.metadata.get("original_default", declared.default):
             changed[declared.name] = value
     return changed
 
 
 def to_non_default_dict(value: Any) -> Any:
-    """Convert dataclasses to nested dicts and lists, leaving out every option that is at its default."""
+    """Convert dataclasses to nested dicts and lists, leaving out every option that is at its original default."""
     if is_dataclass(value):
         return {to_yaml_key(name): to_non_default_dict(item) for name, item in non_default_fields(value).items()}
     if isinstance(value, dict):
@@ -84,18 +97,23 @@ def to_non_default_dict(value: Any) -> Any:
     return list(map(to_non_default_dict, value)) if isinstance(value, tuple | list) else value
 
 
-def option(description: str, default: Any = MISSING, **limits: float | str) -> Any:
+def option(description: str, default: Any = MISSING, *, original_default: Any = MISSING, **limits: float | str) -> Any:
     """Declare a field that a plan can set.
 
     Args:
         description: What the option means, as shown in the reference and in error messages.
         default: The default value. Without one, the option is required.
+        original_default: The default in format 1, if it has changed since. Store keys omit this value, and it is what
+            an omitted option means in a stored plan.
         **limits: Pydantic constraints, such as `ge=0` or `min_length=1`.
 
     Returns:
         A dataclass field.
     """
-    return field(default=default, metadata={"description": description, **limits})
+    metadata = {"description": description, **limits}
+    if original_default is not MISSING:
+        metadata["original_default"] = original_default
+    return field(default=default, metadata=metadata)
 
 
 def internal_option(default: Any) -> Any:

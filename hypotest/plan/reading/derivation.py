@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hypotest.plan.formats import changed_defaults
 from hypotest.plan.names import lookup_single_name
 from hypotest.plan.reading.file import KEY_MARKER
 from hypotest.plan.reading.validation import describe_value, require_mapping, validate_options
@@ -35,7 +34,7 @@ class _SnapshotOptions(Options):
     epoch: int = option("The number of epochs after which the network is taken", ge=0)
 
 
-def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str, format: int) -> DerivedEntry:
+def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str) -> DerivedEntry:
     """Read the entry of a derived model. `seeds` are the entry's own seeds, or None if it inherits them."""
     operation = next((key for key in ("unlearn", "apply", "epoch") if key in entry), "unlearn")
     operation_keys = ("apply", "options", "split") if operation == "apply" else (operation,)
@@ -71,7 +70,7 @@ def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, own
         snapshot = validate_options(_SnapshotOptions, {"epoch": entry["epoch"]}, owner)
         return DerivedEntry(entry["from"], None, seeds, epoch=snapshot.epoch)
     with errors_under("unlearn"):
-        method = _read_unlearning_method(entry["unlearn"], f'"unlearn" of {owner}', format)
+        method = _read_unlearning_method(entry["unlearn"], f'"unlearn" of {owner}')
     return DerivedEntry(entry["from"], method, seeds)
 
 
@@ -126,11 +125,10 @@ def _snapshot_objection(base: ModelOptions, epoch: int) -> tuple[str, str] | Non
     return None
 
 
-def _read_unlearning_method(entry: Any, owner: str, format: int) -> UnlearningMethod:
+def _read_unlearning_method(entry: Any, owner: str) -> UnlearningMethod:
     name = require_mapping(entry, None, owner).get("method")
     if isinstance(name, str) and (name in METHODS_BY_NAME or ".py" in name):
-        kind = METHODS_BY_NAME.get(name, CustomMethod)
-        return validate_options(kind, changed_defaults(kind, format) | entry, owner)
+        return validate_options(METHODS_BY_NAME.get(name, CustomMethod), entry, owner)
     remedy = suggest_choices(name, METHODS_BY_NAME, "The methods are") + " One of your own is named file.py:function."
     if name is None:
         raise InputError(f'{owner} lacks "method".', remedy, code="missing_key", where=())

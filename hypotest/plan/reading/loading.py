@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from hypotest.plan.formats import CURRENT_FORMAT, apply_format_defaults, fill_analysis_defaults
+from hypotest.plan.formats import CURRENT_FORMAT, apply_format_defaults, fill_analysis_defaults, fill_method_defaults
 from hypotest.plan.predictions import grammar
 from hypotest.plan.predictions.grammar import prediction_error_context
 from hypotest.plan.reading import commands
@@ -65,7 +65,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
                 require_mapping(values.get("analysis"), None, '"analysis"'), format
             )
             analysis = validate_options(AnalysisOptions, analysis_values, '"analysis"')
-        source_sections = _read_source_sections(values, analysis, file.quoted_numbers, format)
+        source_sections = _read_source_sections(values, analysis, file.quoted_numbers)
         models = source_sections.get("models") or source_sections.get("listed", ())
         plan = Plan(
             format=1,
@@ -80,6 +80,9 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
             **source_sections,
         )
         _check_complete(plan)
+        if plan.models:
+            written_models = read_section(values, "models", (), lambda entry, owner: entry)
+            plan = fill_method_defaults(plan, written_models, format)
         return apply_format_defaults(_fill_default_model_and_measure(plan), format)
 
 
@@ -91,11 +94,11 @@ def load_byline(file: PlanFile) -> Byline:
         )
 
 
-def _read_network_sections(values: dict[str, Any], format: int) -> dict[str, Any]:
+def _read_network_sections(values: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of `Plan` for a plan in which hypotest measures the networks itself."""
     shared = read_data_and_seeds(values, "the plan")
     models = resolve_derived_models(
-        read_section(values, "models", (), lambda entry, owner: _read_model(entry, shared, owner, format))
+        read_section(values, "models", (), lambda entry, owner: _read_model(entry, shared, owner))
     )
     conditions = _read_conditions(values, models)
     return {
@@ -124,7 +127,7 @@ def _read_conditions(values: dict[str, Any], models: Collection[str]) -> dict[st
 
 
 def _read_source_sections(
-    values: dict[str, Any], analysis: AnalysisOptions, quoted_numbers: Collection[KeyPath], format: int
+    values: dict[str, Any], analysis: AnalysisOptions, quoted_numbers: Collection[KeyPath]
 ) -> dict[str, Any]:
     """Decide whether the trials come from a table, commands or networks, and return that source's fields of `Plan`."""
     if "table" in values:
@@ -132,7 +135,7 @@ def _read_source_sections(
     models = values.get("models")
     if isinstance(models, dict) and any(map(_command_writes_results, models.values())):
         return read_command_sections(values, analysis, quoted_numbers)
-    return _read_network_sections(values, format)
+    return _read_network_sections(values)
 
 
 def _command_writes_results(entry: Any) -> bool:
@@ -183,13 +186,11 @@ def _read_prose(values: dict[str, Any], key: str) -> str:
     return " ".join(text.split())
 
 
-def _read_model(
-    entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str, format: int
-) -> ModelOptions | DerivedEntry:
+def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str) -> ModelOptions | DerivedEntry:
     """Read one entry of `models`. `plan_defaults` holds the plan-wide `data` and `seeds`."""
     is_snapshot = "epoch" in entry and "architecture" not in entry
     if is_snapshot or entry.keys() & {"from", "unlearn", "apply"}:
-        return read_derived_model(entry, read_data_and_seeds(entry, owner).get("seeds"), owner, format)
+        return read_derived_model(entry, read_data_and_seeds(entry, owner).get("seeds"), owner)
     if "command" in entry:
         entry = _nest_command_keys(entry, owner)
     options = plan_defaults | entry | read_data_and_seeds(entry, owner)

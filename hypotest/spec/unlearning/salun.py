@@ -15,7 +15,9 @@ class Salun(MixedBatchMethod, SgdMethod):
     method: Literal["salun"] = option("The unlearning method")
     fraction: float = option("The share of the weights that may change", 0.5, gt=0, le=1)
     saliency: Literal["whole", "batches"] = option(
-        "The absolute gradient on the whole forget set, or the sum of its batches' absolute gradients", "whole"
+        "The absolute gradient on the whole forget set, or the sum of its batches' absolute gradients",
+        "batches",
+        original_default="whole",
     )
 
     core_reads_retain_set = False

@@ -14,7 +14,9 @@ class WeightNoise(UnlearningMethod):
 
     method: Literal["weight_noise"] = option("The unlearning method")
     scale: float = option("The noise's standard deviation, as a multiple of each weight tensor's own", gt=0)
-    vectors: bool = option("Also on tensors of one dimension: biases, and the norm layers' scales and shifts", True)
+    vectors: bool = option(
+        "Also on tensors of one dimension: biases, and the norm layers' scales and shifts", False, original_default=True
+    )
 
     core_reads_retain_set = False
     description_template = "Gaussian noise on the weights, of {scale} times its tensor’s standard deviation."

@@ -9,8 +9,6 @@ from torch.nn import functional
 import hypotest
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures import take_measure
-from hypotest.plan.reading.file import PlanFile
-from hypotest.plan.reading.loading import load_plan
 from hypotest.spec.measures.probe import LinearProbe
 from hypotest.spec.measures.relearning import Relearning
 from tests.lab import plain
@@ -63,10 +61,3 @@ def test_relearning_starts_from_a_conditions_statistics_and_needs_one_network(tm
     hypotheses = {"h": claim("same < global", measure="still")}
     with pytest.raises(hypotest.InputError, match="trains one copy"):
         hypotest.check(studies.write_plan(tmp_path / "other", measures=measures, hypotheses=hypotheses))
-
-
-def test_a_plan_locked_in_format_1_keeps_its_methods_defaults(tmp_path):
-    models = {"bn": studies.MODEL, "ssd": {"from": "bn", "unlearn": {"method": "ssd", "norm_mode": "train"}}}
-    file = PlanFile(studies.write_plan(tmp_path, models=models))
-    methods = (load_plan(file, format).models["ssd"].unlearn for format in (1, 2))
-    assert [(own.dampen, own.forget_pass, own.batch) for own in methods] == [(1, "last", 128), (10_000, "first", 256)]

@@ -29,7 +29,10 @@ DATA = toy_data()
 X, Y = inputs_of(DATA.train), DATA.train.labels
 FORGET, RETAIN = (X[Y == 0], Y[Y == 0]), (X[Y != 0], Y[Y != 0])
 SPLITS = {"forget": "train/classes 0", "retain": "train/except 0"}
-SOME = {name: {"steps": 2} for name in METHODS_BY_NAME} | {"weight_noise": {"scale": 0.1}, "ssd": {"select": 1}}
+SOME = {name: {"steps": 2} for name in METHODS_BY_NAME} | {
+    "weight_noise": {"scale": 0.1},
+    "ssd": {"select": 1, "dampen": 1},
+}
 PGU_AND_ASCENT = ("projected_ascent", {"stem": False, "per_class": 5, "energy": 0.8}), ("gradient_ascent", {})
 MODES = pytest.mark.parametrize("mode", ["train", "eval"])
 
@@ -132,7 +135,7 @@ def test_scrub_takes_two_steps_towards_the_original_after_each_of_ascent(mode):
         step(expected, -loss_on(expected, FORGET), 0.05)
         for _ in range(2):
             step(expected, distilling(expected, original, RETAIN[0]), 0.05)
-    same_state(unlearned("scrub", mode, steps=2, lr=0.05), expected)
+    same_state(unlearned("scrub", mode, steps=2, lr=0.05, temperature=4), expected)
 
 
 @MODES
@@ -151,7 +154,7 @@ def test_the_bad_teacher_mixes_a_random_network_with_the_original(mode):
 
 def test_salun_changes_the_salient_weights_and_leaves_the_others_alone():
     sizes = gradient(by_hand("eval"), FORGET).abs()
-    changed = weights(unlearned("salun", steps=5, lr=0.05, fraction=0.3)) != weights(toy_module())
+    changed = weights(unlearned("salun", steps=5, lr=0.05, fraction=0.3, saliency="whole")) != weights(toy_module())
     assert torch.equal(changed, sizes >= sizes.topk(round(0.3 * len(sizes))).values[-1])
 
 
@@ -184,7 +187,7 @@ def test_ssd_shrinks_just_the_weights_that_the_forget_set_needs_more():
 
 def test_pgus_update_is_ascent_less_its_part_in_the_retained_subspace():
     module, plain_ascent = by_hand("eval"), unlearned("gradient_ascent", steps=1, lr=0.1)
-    found = unlearned("projected_ascent", steps=1, lr=0.1, energy=0.8)
+    found = unlearned("projected_ascent", steps=1, lr=0.1, energy=0.8, stem=True)
     for layer in (0, 4):
         patches = functional.unfold(module[:layer](RETAIN[0]).detach(), 3).transpose(1, 2).flatten(0, 1)
         _, values, directions = torch.linalg.svd(patches.double(), full_matrices=False)
@@ -206,7 +209,7 @@ def test_pgu_at_full_energy_leaves_retained_outputs_of_any_convolution_alone():
     unlearn(
         network,
         DATA,
-        METHODS_BY_NAME["projected_ascent"](method="projected_ascent", norm_mode="eval", **options),
+        METHODS_BY_NAME["projected_ascent"](method="projected_ascent", norm_mode="eval", stem=True, **options),
         0,
         None,
     )
