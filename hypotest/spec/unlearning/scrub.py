@@ -21,4 +21,6 @@ class Scrub(SgdMethod):
     )
 
     def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
-        return self.steps * (3 * min(self.batch, forget_size) + 8 * min(self.batch, retain_size))
+        # Each distillation step is a training step and a forward pass of the original network.
+        distillation_cost = 4 * self.retain_steps * min(self.batch, retain_size)
+        return self.steps * (3 * min(self.batch, forget_size) + distillation_cost)
