@@ -62,9 +62,6 @@ def draft_plan(results: Path, plan: Path) -> str:
         patterns = [PathPattern(results.parent, results.name)]
     else:
         patterns = [PathPattern.parse(str(results), Path())]
-        if not patterns[0].find_paths():
-            remedy = "Name the results that the plan is to read."
-            raise InputError("there is no such file or folder.", remedy, code="file_not_found", file=results)
     lines = [_INTRODUCTION]
     sheets: list[Sheet] = []
     selection_options: dict[str, str] = {}
@@ -93,6 +90,9 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
     """Yield each table in the matching files, preceded by the `rows` or `sheet` option that selects it."""
     # Where a path can be split in several ways, prefer captures that are numbers.
     files = pattern.find_matches(str.isdigit) or pattern.find_matches()
+    if not files:
+        remedy = "Name the results that the plan is to read."
+        raise InputError("there is no such file or folder.", remedy, code="file_not_found", file=pattern.path)
     sheet_names = list_worksheets(files[0].path)
     row_lists = find_row_lists(files[0].path)
     longest_first = sorted((name for name in row_lists if row_lists[name] > 1), key=lambda name: -row_lists[name])
