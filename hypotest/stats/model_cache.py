@@ -1,8 +1,9 @@
 """Cache the machine code of compiled PyMC models, so that each model is compiled only once per machine.
 
-Numba can save and load object code, but its own cache cannot build keys for nutpie's functions, which are closures.
-This module uses Numba's serialisation with its own keys. If a cache file cannot be used for any reason, the model is
-compiled again.
+Numba's public cache, `cfunc(cache=True)`, does not work for nutpie's functions, which are closures, and Numba has no
+public way to save object code. `_get_cache_path`, `_serialize_model` and `_deserialize_model` therefore use its private
+interfaces. `load_or_compile_model` ignores any exception from them, so if a release of Numba changes those interfaces,
+or a cache file is damaged, the model is simply compiled again.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,14 +32,8 @@ def load_or_compile_model(model_key: str, compile_model: Callable[[], Any]) -> A
 
     `model_key` must change whenever the model does. A cache file is a 32-byte SHA-256 checksum followed by a pickle.
     """
-    from numba.core.registry import cpu_target
-
-    processor = cpu_target.target_context.codegen().magic_tuple()
-    key = hashlib.sha256(
-        repr((model_key, sys.version, processor, [*map(version, COMPILER_LIBRARIES)])).encode()
-    ).hexdigest()
-    path = get_cache_folder() / "compiled" / f"{key[:32]}.bin"
     with suppress(Exception):
+        path = _get_cache_path(model_key)
         # The file is executable code, so ignore it if another user put it into a shared cache.
         if os.name == "nt" or path.stat().st_uid == os.getuid():
             content = path.read_bytes()
@@ -48,8 +44,18 @@ def load_or_compile_model(model_key: str, compile_model: Callable[[], Any]) -> A
     model = dataclasses.replace(model, initial_point_func=_InitialPoint(centre))
     with suppress(Exception):
         content = pickle.dumps(_serialize_model(model))
-        write_atomically(path, hashlib.sha256(content).digest() + content)
+        write_atomically(_get_cache_path(model_key), hashlib.sha256(content).digest() + content)
     return model
+
+
+def _get_cache_path(model_key: str) -> Path:
+    """Return the cache file for a model on this processor, with these versions of Python and the libraries."""
+    from numba.core.registry import cpu_target
+
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    versions = [version(library) for library in COMPILER_LIBRARIES]
+    key = hashlib.sha256(repr((model_key, sys.version, processor, versions)).encode()).hexdigest()
+    return get_cache_folder() / "compiled" / f"{key[:32]}.bin"
 
 
 @dataclasses.dataclass(frozen=True)
