@@ -153,7 +153,8 @@ def decode_text(content: bytes) -> str:
     """Decode text in any encoding that editors and spreadsheets commonly save, and normalise its line endings.
 
     This uses chardet, because charset-normalizer mistakes some valid UTF-8 for Windows-1252, even when it is limited to
-    these encodings.
+    these encodings. chardet names no encoding for bytes that it takes for binary, and no option changes that. They
+    include Windows-1252 text with colour codes or a final Ctrl-Z, so they are decoded as Windows-1252.
     """
     import chardet
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
 from hypotest.lab.data.dataset import CHUNK_BYTES
 from hypotest.lab.data.storage import concatenate_bytes
 from hypotest.spec.errors import InputError
@@ -102,7 +103,7 @@ def open_tree(path: Path, exit_stack: ExitStack) -> FileTree:
             _walk(path, TreePath(), (), files, folders)
             return FileTree(path, sorted(files), folders, lambda name: (path / name).open("rb"))
         with path.open("rb") as file:
-            is_zip = file.read(2) == b"PK"
+            is_zip = detect_format(file.read(SIGNATURE_BYTES)) == "zip"
         return _open_zip(path, exit_stack.enter_context(zipfile.ZipFile(path))) if is_zip else _open_tar(path)
 
 

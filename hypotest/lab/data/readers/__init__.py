@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, open_tree, translate_read_errors
 from hypotest.lab.data.raw import RawDataset
 from hypotest.lab.data.readers import cifar, folders, idx, npz, parquet, svhn, tiny_imagenet
@@ -56,8 +57,8 @@ def read_path(path: Path, options: DataOptions, exit_stack: ExitStack) -> RawDat
         head = b""
         if not path.is_dir():
             with path.open("rb") as file:
-                head = file.read(512)
-    if head.startswith(b"PAR1") or (head and path.suffix.lower() == ".parquet"):
+                head = file.read(SIGNATURE_BYTES)
+    if detect_format(head) == "parquet" or (head and path.suffix.lower() == ".parquet"):
         return parquet.read_parquet([path], path, options)
     if not path.is_dir():
         _require_archive(path, head)
@@ -66,17 +67,18 @@ def read_path(path: Path, options: DataOptions, exit_stack: ExitStack) -> RawDat
 
 def _require_archive(path: Path, head: bytes) -> None:
     """Raise an `InputError` that says what the file is instead, unless its first bytes (`head`) are an archive's."""
-    if not head or head.lstrip().lower().startswith((b"version https://git-lfs", b"<!doctype", b"<html")):
+    file_format = detect_format(head)
+    if not head or file_format in ("lfs_pointer", "html"):
         problem = "a web page or a pointer to the data, not the data" if head else "empty"
         raise InputError(f"{path} is {problem}.", DOWNLOAD_AGAIN_HINT, code="empty_or_placeholder_file")
-    if idx.is_idx_name(path.name) or "_batch" in path.name or head.startswith((b"MATLAB", b"\x93NUMPY")):
+    if idx.is_idx_name(path.name) or "_batch" in path.name or file_format in ("matlab", "npy"):
         raise InputError(
             f"{path} can only be one file of a data set.",
             f"Give the folder that holds them all. {_SUPPORTED_FORMATS_HINT}",
             code="incomplete_dataset",
         )
-    is_archive = head.startswith((b"PK", b"BZh", b"\xfd7zXZ")) or head[257:262] == b"ustar"
-    is_gzipped_tar = head.startswith(b"\x1f\x8b") and not path.name.endswith((".csv.gz", ".pkl.gz", ".json.gz"))
+    is_archive = file_format in ("zip", "tar", "bzip2", "xz")
+    is_gzipped_tar = file_format == "gzip" and not path.name.endswith((".csv.gz", ".pkl.gz", ".json.gz"))
     if not (is_archive or is_gzipped_tar) or path.suffix.lower() in (".pt", ".pth", ".xlsx"):
         raise InputError(
             f"{path} is in no format that hypotest knows.", _SUPPORTED_FORMATS_HINT, code="unknown_data_format"

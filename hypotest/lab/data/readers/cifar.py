@@ -1,6 +1,7 @@
 """Read CIFAR-10 and CIFAR-100, in both the Python (pickle) and the binary version.
 
-Loading a pickle can run arbitrary code, so the Python version is read with a restricted unpickler.
+Loading a pickle can run arbitrary code, so the Python version is read as inert records, from which only numeric
+arrays are rebuilt. NumPy's own classes would let a pickle build objects from raw bytes.
 """
 
 import io
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.file_formats.pickles import InertObject, InertUnpickler
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath
 from hypotest.lab.data.labels import encode_labels
 from hypotest.lab.data.raw import RawDataset, RawSplit
@@ -22,6 +24,8 @@ from hypotest.spec.notes import Note
 _BYTES_PER_IMAGE = 3 * 32 * 32
 _CIFAR10_FILES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
 _CIFAR100_FILES = ("train", "test")
+_ARRAY_GLOBALS = re.compile(r"numpy(\.\w+)*\.(ndarray|dtype|scalar|_reconstruct|_frombuffer)|_codecs\.encode")
+"""Matches the classes and functions that pickled arrays and bytes refer to, in any version of NumPy and of pickle."""
 
 
 def find_cifar_folders(tree: FileTree) -> list[TreePath]:
@@ -106,10 +110,14 @@ def _parse_binary(content: bytes, location: str, label_bytes: int, column: int) 
 def _parse_pickle(content: bytes, location: str, key: str) -> tuple[NDArray[Any], list[Any]]:
     """Return the pixels of a pickled batch, and its labels under `key`."""
     try:
-        loaded = _RestrictedUnpickler(io.BytesIO(content), encoding="latin1").load()
-        batch = {name.decode() if isinstance(name, bytes) else name: value for name, value in loaded.items()}
-        pixels, labels = batch["data"].array(), batch[key]
-        labels = list(labels.array() if isinstance(labels, _PickledArray) else labels)
+        loaded = InertUnpickler(io.BytesIO(content), _require_array_global, encoding="latin1").load()
+        names = map(_rebuild, loaded.keys())
+        batch = {
+            name.decode() if isinstance(name, bytes) else name: value
+            for name, value in zip(names, loaded.values(), strict=True)
+        }
+        pixels = _rebuild(batch["data"])
+        labels = [_rebuild(label) for label in _rebuild(batch[key])]
         if pixels.dtype != np.uint8 or pixels.shape != (len(labels), _BYTES_PER_IMAGE) or not labels:
             raise ValueError(f"{len(labels):,} labels for {pixels.dtype} data of shape {pixels.shape}")
     except MemoryError:
@@ -122,55 +130,32 @@ def _parse_pickle(content: bytes, location: str, key: str) -> tuple[NDArray[Any]
     return pixels, labels
 
 
-class _PickledDtype:
-    """A safe substitute for a pickled `numpy.dtype`, which accepts only numeric types."""
-
-    def __init__(self, code: str, *flags: object) -> None:
-        self.code, self.order = code, "="
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.order = state[1]
-
-    def parse(self, content: Any) -> NDArray[Any]:
-        code = f"{self.order}{self.code}"
-        if not re.fullmatch(r"[<>|=][uif][1248]", code):
-            raise ValueError(f"it has an array of type {code}")
-        return np.frombuffer(content.encode("latin1") if isinstance(content, str) else content, code)
+def _require_array_global(name: str) -> None:
+    if not _ARRAY_GLOBALS.fullmatch(name):
+        raise pickle.UnpicklingError(f"it asks for {name}, which is not run")
 
 
-class _PickledArray:
-    """A safe substitute for a pickled array. NumPy's own class would let a pickle build objects from raw bytes."""
-
-    def __init__(self, *arguments: object) -> None:
-        self.state: tuple[Any, ...] = ()
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.state = state
-
-    def array(self) -> NDArray[Any]:
-        shape, dtype, is_fortran_order, content = self.state[-4:]
-        return _PickledDtype.parse(dtype, content).reshape(shape, order="F" if is_fortran_order else "C")
-
-
-def _from_buffer(content: bytes, dtype: _PickledDtype, shape: tuple[int, ...], order: str) -> _PickledArray:
-    array = _PickledArray()
-    array.state = shape, dtype, order == "F", content
-    return array
+def _rebuild(value: Any) -> Any:
+    """Return the bytes, NumPy scalar or array that an `InertObject` describes. Any other value is returned as it is."""
+    if not isinstance(value, InertObject):
+        return value
+    if value.name == "_codecs.encode":
+        return value.args[0].encode("latin1")
+    if value.name.endswith(".scalar"):
+        dtype, content = value.args
+        return _parse_numbers(dtype, content)[0]
+    if value.name.endswith("._frombuffer"):
+        content, dtype, shape, order = value.args
+        is_fortran_order = order == "F"
+    else:
+        shape, dtype, is_fortran_order, content = value.state[-4:]
+    return _parse_numbers(dtype, content).reshape(shape, order="F" if is_fortran_order else "C")
 
 
-class _RestrictedUnpickler(pickle.Unpickler):
-    """An unpickler that builds only plain values and the substitutes above. It never imports what a file names."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        substitutes = {
-            "numpy.ndarray": _PickledArray,
-            "numpy._reconstruct": _PickledArray,
-            "numpy._frombuffer": _from_buffer,
-            "numpy.dtype": _PickledDtype,
-            "numpy.scalar": lambda dtype, content: _PickledDtype.parse(dtype, content)[0],
-            "_codecs.encode": lambda text, encoding: str.encode(text, "latin1"),
-        }
-        substitute = substitutes.get(f"{module.partition('.')[0]}.{name}")
-        if substitute:
-            return substitute
-        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not run")
+def _parse_numbers(dtype: InertObject, content: Any) -> NDArray[Any]:
+    """Return pickled bytes as a flat array. Only numeric types are accepted."""
+    byte_order = dtype.state[1] if dtype.state else "="
+    code = f"{byte_order}{dtype.args[0]}"
+    if not re.fullmatch(r"[<>|=][uif][1248]", code):
+        raise ValueError(f"it has an array of type {code}")
+    return np.frombuffer(content.encode("latin1") if isinstance(content, str) else _rebuild(content), code)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
 from hypotest.lab.data.dataset import iter_chunks
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, iter_file_chunks
 from hypotest.lab.data.labels import encode_labels
@@ -71,7 +72,8 @@ def _read_identical_files(tree: FileTree, names: list[TreePath]) -> NDArray[Any]
 
 def _read_array(tree: FileTree, name: TreePath) -> NDArray[Any]:
     """Read one IDX file: two zero bytes, the type, the number of axes, their lengths and the values, all big-endian."""
-    compressed = tree.read(name, 2) == b"\x1f\x8b"  # Browsers may decompress a file but keep its .gz suffix.
+    # Browsers may decompress a file but keep its .gz suffix.
+    compressed = detect_format(tree.read(name, SIGNATURE_BYTES)) == "gzip"
     with tree.open(name) as stored, gzip.GzipFile(fileobj=stored) if compressed else stored as file:
         head = file.read(4)
         lengths = file.read(4 * head[3]) if len(head) == 4 else b""

@@ -4,7 +4,6 @@ The format of each file is detected from its contents. Line numbers are kept, so
 """
 
 import csv
-import gzip
 import io
 import json
 import re
@@ -15,7 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from hypotest.files import decode_text, read_limited
+from hypotest.file_formats.signatures import detect_format, read_unpacked
+from hypotest.file_formats.text_tables import (
+    InvalidJsonError,
+    find_csv_header,
+    iter_json_values,
+    starts_with_json_object,
+    unlimited_csv_field_size,
+)
+from hypotest.files import decode_text
 from hypotest.lab.data.file_trees import translate_read_errors
 from hypotest.lab.data.labels import encode_labels, parse_label_cell
 from hypotest.lab.data.raw import RawDataset, RawSplit
@@ -31,6 +38,7 @@ from hypotest.spec.notes import Note
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 MAX_TABLE_BYTES = 10**9
 _TOO_LARGE_HINT = "Keep only the rows and columns that the plan needs."
+_JSON_WHITESPACE = re.compile(r"[\s\ufeff]*")
 
 NumberedRows = list[tuple[int, dict[str, Any]]]
 """Each row with its line number in the file or, if the format has no lines, its position counted from 1."""
@@ -138,49 +146,32 @@ def _choose_label_column(file: str, row: dict[str, Any], options: DataOptions) -
 def _read_rows(file: Path, column: str) -> NumberedRows:
     """Read one file, which may be gzipped. `column` is the text column, which helps to detect a CSV delimiter."""
     with translate_read_errors(file):
-        content = read_limited(file, MAX_TABLE_BYTES, "texts", _TOO_LARGE_HINT)
-        if content.startswith(b"\x1f\x8b"):
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_TABLE_BYTES + 1)
-    if len(content) > MAX_TABLE_BYTES:
-        raise InputError(
-            f"{file} unpacks to over {MAX_TABLE_BYTES // 10**6:,} MB.", _TOO_LARGE_HINT, code="file_too_large"
-        )
-    if content.startswith(b"PAR1"):
+        content = read_unpacked(file, MAX_TABLE_BYTES, "texts", _TOO_LARGE_HINT)
+    file_format = detect_format(content)
+    if file_format == "parquet":
         return list(enumerate(parquet.read_rows(file), 1))
     text = decode_text(content).removeprefix("\ufeff")
-    if "\0" in text or content.startswith(b"PK\x03\x04"):
+    if "\0" in text or file_format == "zip":
         raise InputError(f"{file} is not text.", "Save it as JSON Lines, CSV or Parquet.", code="file_not_text")
-    if re.match(r'\s*(\[\s*)?\{\s*"', text):
+    if starts_with_json_object(text):
         return list(_parse_json(file, text))
-    return list(_parse_delimited(file, text, column))
+    with unlimited_csv_field_size():
+        return list(_parse_delimited(file, text, column))
 
 
 def _parse_json(file: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield the numbered rows of a series of JSON objects, as in JSON Lines, or of a JSON list of objects."""
-    decoder = json.JSONDecoder()
-    whitespace = re.compile(r"[\s\ufeff]*")
-    position = 0
-    line = 1
-    while True:
-        start = whitespace.match(text, position).end()  # type: ignore[union-attr]
-        if start >= len(text):
-            return
-        line += text.count("\n", position, start)
-        try:
-            value, position = decoder.raw_decode(text, start)
-        except (json.JSONDecodeError, RecursionError) as error:
-            problem = f"{file}, row {getattr(error, 'lineno', line)}: this is not valid JSON."
-            raise InputError(problem, "Correct the line, or export the file again.", code="invalid_json") from None
-        numbered_rows = enumerate(value, 1) if isinstance(value, list) else [(line, value)]
-        for number, row in numbered_rows:
-            if not isinstance(row, dict):
-                raise InputError(
-                    f"{file}, row {number}: this is no JSON object.",
-                    'Write {"text": ..., "label": ...}.',
-                    code="row_not_object",
-                )
-            yield number, row
-        line += text.count("\n", start, position)
+    try:
+        for line, value in iter_json_values(text, json.JSONDecoder(), _JSON_WHITESPACE):
+            numbered_rows = enumerate(value, 1) if isinstance(value, list) else [(line, value)]
+            for number, row in numbered_rows:
+                if not isinstance(row, dict):
+                    problem = f"{file}, row {number}: this is no JSON object."
+                    raise InputError(problem, 'Write {"text": ..., "label": ...}.', code="row_not_object")
+                yield number, row
+    except InvalidJsonError as error:
+        problem = f"{file}, row {error.line}: this is not valid JSON."
+        raise InputError(problem, "Correct the line, or export the file again.", code="invalid_json") from None
 
 
 def _parse_delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -190,14 +181,9 @@ def _parse_delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, 
     """
     text = re.sub(r"\Asep=.(?=\n)", "", text)  # Excel may declare the delimiter in a first line.
     header_line = text.lstrip("\n").partition("\n")[0]
-    headers = {
-        delimiter: next(csv.reader([header_line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-        for delimiter in ",\t;|"
-    }
-    delimiter = max(
-        headers, key=lambda delimiter: (column in map(str.strip, headers[delimiter]), len(headers[delimiter]))
-    )
-    names = [name.strip() for name in headers[delimiter]]
+    header = find_csv_header([header_line[:10_000]], lambda fields: (column in map(str.strip, fields), len(fields)))
+    delimiter = header.delimiter
+    names = [name.strip() for name in header.names]
     if column not in names:
         raise InputError(
             f'{file} has no column "{column}".',
@@ -232,7 +218,6 @@ def _parse_csv_rows(file: Path, text: str, num_columns: int, **dialect: Any) -> 
     remedy = 'Put each text that holds a delimiter in quotes, and double the quotes inside it: "a ""b"", c".'
     rows = []
     line = 1
-    previous_limit = csv.field_size_limit(2**31 - 1)
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells):
@@ -247,6 +232,4 @@ def _parse_csv_rows(file: Path, text: str, num_columns: int, **dialect: Any) -> 
         raise InputError(
             f"{file}, row {line}: its quotes do not pair ({error}).", remedy, code="unbalanced_quotes"
         ) from None
-    finally:
-        csv.field_size_limit(previous_limit)
     return rows

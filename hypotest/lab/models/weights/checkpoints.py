@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from hypotest.file_formats.signatures import SIGNATURE_BYTES, FileFormat, detect_format
 from hypotest.lab.models.weights.unpickling import read_without_executing
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list
@@ -28,24 +29,20 @@ _APPLY_AVERAGE_REMEDY = "To use the averaged ones, copy them into the network an
 _DANGEROUS_CALLS = re.compile(
     r"(os|posix|nt|subprocess|runpy|shutil)\.[a-zP]\w*|(builtins|__builtin__)\.(eval|exec|open|__import__)"
 )
-_WRONG_FILE_SIGNATURES: dict[tuple[bytes, ...], tuple[str, str, str]] = {
-    (b"version https://git-lfs",): (
+_COMPRESSED_ERROR = ("checkpoint_is_compressed", "is compressed.", "Unpack it, and name what it holds.")
+_WRONG_FORMAT_ERRORS: dict[FileFormat, tuple[str, str, str]] = {
+    "lfs_pointer": (
         "checkpoint_is_lfs_pointer",
         "is a Git LFS pointer, not the checkpoint itself.",
         "Fetch it with git lfs pull.",
     ),
-    (b"<!doctype", b"<html"): (
-        "checkpoint_is_web_page",
-        "is a web page, not a checkpoint.",
-        "Download the file that the page links to.",
-    ),
-    (b"\x1f\x8b", b"bzh", b"\xfd7zxz", b"\x28\xb5\x2f\xfd"): (
-        "checkpoint_is_compressed",
-        "is compressed.",
-        "Unpack it, and name what it holds.",
-    ),
+    "html": ("checkpoint_is_web_page", "is a web page, not a checkpoint.", "Download the file that the page links to."),
+    "gzip": _COMPRESSED_ERROR,
+    "bzip2": _COMPRESSED_ERROR,
+    "xz": _COMPRESSED_ERROR,
+    "zstd": _COMPRESSED_ERROR,
 }
-"""Maps the first bytes of files that are often mistaken for checkpoints to an error's code, problem and remedy."""
+"""Maps the formats that are often mistaken for checkpoints to an error's code, problem and remedy."""
 
 
 class Checkpoint(Weights):
@@ -131,24 +128,25 @@ def _load(path: Path) -> Any:
 
     try:
         with path.open("rb") as file:
-            header = file.read(64)
+            header = file.read(SIGNATURE_BYTES)
     except OSError as error:
         raise InputError(
             f"{path} cannot be opened: {error.strerror}.", "Check who may read it.", code="file_unreadable"
         ) from None
+    file_format = detect_format(header)
     try:
         # A safetensors file starts with the length of its JSON header in 8 bytes, followed by the header.
         if header[8:].lstrip()[:1] == b"{" and int.from_bytes(header[:8], "little") < path.stat().st_size:
             return load_file(path)
-        if header.startswith(b"PK"):
+        if file_format == "zip":
             _refuse_other_archives(path)
         return _unpickle(path)
     except InputError:
         raise
     except Exception:  # A damaged pickle can raise almost anything, even a MemoryError.
-        for signature, (code, problem, remedy) in _WRONG_FILE_SIGNATURES.items():
-            if header.lstrip().lower().startswith(signature):
-                raise InputError(f"{path} {problem}", remedy, code=code) from None
+        if file_format in _WRONG_FORMAT_ERRORS:
+            code, problem, remedy = _WRONG_FORMAT_ERRORS[file_format]
+            raise InputError(f"{path} {problem}", remedy, code=code) from None
         remedy = f"Download it again if it is incomplete. {_RESAVE_REMEDY}"
         raise InputError(
             f"{path} cannot be read as a PyTorch or safetensors checkpoint.", remedy, code="checkpoint_damaged"

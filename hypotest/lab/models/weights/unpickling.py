@@ -1,7 +1,7 @@
 """Read the tensors in a torch file that also holds other Python objects, without running any code.
 
-No class or function that the file names is imported or called. Each is replaced by an `InertObject`, which only records
-the arguments that it receives. The records that describe tensors are then filled from the file's bytes.
+`torch.load(weights_only=True)` refuses a whole file for one unknown class, and cannot be told to skip it. Here the file
+is read by `InertUnpickler`, and the records that describe tensors are then filled from the file's bytes.
 """
 
 import io
@@ -9,9 +9,12 @@ import pickle
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import IO, Any
 
 import torch
+
+from hypotest.file_formats.pickles import InertObject, InertUnpickler
+from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGE_DTYPES = {
@@ -31,44 +34,6 @@ _STORAGE_DTYPES = {
 }
 
 
-class InertObject:
-    """A placeholder for a pickled object of any class, or for the result of any call.
-
-    Attributes:
-        name: The qualified name of the class or function that the pickle asked for.
-        args: The positional arguments of the call.
-        state: The state that the pickle set on the object.
-        entries: The items that the pickle assigned, if the object is a mapping.
-    """
-
-    name: ClassVar[str] = ""
-    args: tuple[Any, ...]
-    state: Any
-    entries: dict[Any, Any]
-
-    def __new__(cls, *args: Any, **_: Any) -> "InertObject":
-        self = super().__new__(cls)
-        self.args, self.state, self.entries = args, None, {}
-        return self
-
-    def __init__(self, *_: Any, **__: Any) -> None:
-        pass
-
-    def __call__(self, *args: Any) -> "InertObject":
-        return InertObject(*args)
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self.entries[key] = value
-
-    def extend(self, _: Any) -> None:
-        """Discard the items of lists and sets, which are not searched for weights."""
-
-    append = add = extend
-
-
 class _LazyStorage:
     """The bytes of a torch storage, which are read when a tensor first needs them."""
 
@@ -85,19 +50,13 @@ class _LazyStorage:
         return flat.as_strided(size, stride, offset)  # This raises if the tensor reaches outside the storage.
 
 
-class _InertUnpickler(pickle.Unpickler):
-    """An unpickler that replaces every global with an `InertObject` class, and adds its name to `global_names`."""
+class _TorchUnpickler(InertUnpickler):
+    """Adds torch's references to storages, which `read` fetches by key, and collects the globals in `global_names`."""
 
     def __init__(self, file: IO[bytes], global_names: set[str], read: Callable[[str], bytes] | None = None) -> None:
-        super().__init__(file, encoding="utf-8", errors="replace")
+        super().__init__(file, global_names.add, encoding="utf-8")
         self.storages: dict[str, _LazyStorage] = {}
-        self._global_names = global_names
         self._read = read
-
-    def find_class(self, module: str, name: str) -> type:
-        qualified_name = f"{module}.{name}"
-        self._global_names.add(qualified_name)
-        return type("Inert", (InertObject,), {"name": qualified_name})
 
     def persistent_load(self, pid: Any) -> object:
         if pid[0] == "module":  # The legacy format stores a module class together with its source code.
@@ -118,7 +77,7 @@ def read_without_executing(path: Path) -> tuple[Any, set[str]]:
     """
     global_names: set[str] = set()
     with path.open("rb") as file:
-        is_archive = file.read(2) == b"PK"
+        is_archive = detect_format(file.read(SIGNATURE_BYTES)) == "zip"
         file.seek(0)
         if not is_archive:
             return _RecordConverter(global_names)(_read_legacy(file, global_names)), global_names
@@ -134,7 +93,7 @@ def read_without_executing(path: Path) -> tuple[Any, set[str]]:
 
             if f"{root_folder}/byteorder" in archive.namelist() and read("byteorder") != b"little":
                 raise pickle.UnpicklingError("big-endian tensors")
-            content = _InertUnpickler(
+            content = _TorchUnpickler(
                 io.BytesIO(read("data.pkl")), global_names, lambda key: read(f"data/{key}")
             ).load()
             return _RecordConverter(global_names)(content), global_names
@@ -142,14 +101,14 @@ def read_without_executing(path: Path) -> tuple[Any, set[str]]:
 
 def _read_legacy(file: IO[bytes], global_names: set[str]) -> Any:
     """Read torch's format from before version 1.6 (five pickles, then the storages), or a plain pickle."""
-    first = _InertUnpickler(file, global_names).load()
+    first = _TorchUnpickler(file, global_names).load()
     if type(first) is not int or first != _LEGACY_MAGIC:
         return first
-    _version, _system = _InertUnpickler(file, global_names).load(), _InertUnpickler(file, global_names).load()
+    _version, _system = _TorchUnpickler(file, global_names).load(), _TorchUnpickler(file, global_names).load()
     contents: dict[str, bytes] = {}
-    reader = _InertUnpickler(file, global_names, contents.__getitem__)
+    reader = _TorchUnpickler(file, global_names, contents.__getitem__)
     content = reader.load()
-    for key in _InertUnpickler(file, global_names).load():
+    for key in _TorchUnpickler(file, global_names).load():
         dtype = reader.storages[key].dtype
         if dtype is None:
             raise pickle.UnpicklingError("a storage of an unknown type")

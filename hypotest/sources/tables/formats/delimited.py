@@ -1,7 +1,8 @@
 """Read CSV and similar text into a sheet.
 
 The delimiter and the header's line are detected, so a file may begin with titles and notes. Anything that could put a
-value in the wrong column, such as a stray quote or an extra delimiter, is an error.
+value in the wrong column, such as a stray quote or an extra delimiter, is an error. The `csv` module parses the rows,
+because Polars reports neither the line of a row nor how many fields it had.
 """
 
 import csv
@@ -9,12 +10,12 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
+from hypotest.file_formats.text_tables import CsvHeader, find_csv_header, split_csv_line, unlimited_csv_field_size
 from hypotest.sources.tables.formats.numerals import is_number
 from hypotest.sources.tables.formats.sheets import (
     CHUNK_SIZE,
@@ -29,24 +30,15 @@ from hypotest.sources.tables.formats.sheets import (
 from hypotest.sources.tables.formats.stacked_headers import MAX_HEADER_LEVELS, find_stacked_header, unpivot_sheet
 from hypotest.spec.errors import InputError
 
-_DELIMITERS = ",;\t|"
 _MAX_LINES_TO_HEADER = 100
 """How many lines at the top of a file are searched for the header."""
-
-
-class _CsvHeader(NamedTuple):
-    """The header of a delimited file. `line` counts from 1."""
-
-    delimiter: str
-    line: int
-    names: list[str]
 
 
 def read_delimited(path: Path, text: str, expected: Collection[str], possible: Collection[str]) -> Sheet:
     """Parse delimited text. `expected` and `possible` are the names from `ReadOptions`, which locate the header."""
     expected_keys = set(map(header_key, expected))
     possible_keys = set(map(header_key, possible))
-    with _unlimited_field_size():
+    with unlimited_csv_field_size():
         header = _find_header(text, expected_keys, possible_keys)
         lines, rows = zip(*_rows_near_header(text, header), strict=True)
         stacked = find_stacked_header(rows, lines.index(header.line) + 1, expected_keys, possible_keys)
@@ -56,35 +48,25 @@ def read_delimited(path: Path, text: str, expected: Collection[str], possible: C
         first_line = lines[stacked.rows[0] - 1]
         last_line = lines[stacked.rows[-1] - 1]
         _require_no_data_above(path, text, header._replace(line=first_line))
-        sheet = _read_body(path, text, _CsvHeader(header.delimiter, last_line, list(stacked.names)))
+        sheet = _read_body(path, text, CsvHeader(header.delimiter, last_line, list(stacked.names)))
         return unpivot_sheet(sheet, stacked)
 
 
 def starts_with_header(text: str, sheet: Sheet) -> bool:
     """Return whether the first line of the text is the sheet's complete header."""
-    names = tuple(name.strip(WHITESPACE) for name in _split_line(next(_iter_lines(text)), sheet.delimiter))
+    names = tuple(name.strip(WHITESPACE) for name in split_csv_line(next(_iter_lines(text)), sheet.delimiter))
     return names == sheet.header and not sheet.level_columns
 
 
-def _rows_near_header(text: str, header: _CsvHeader) -> Iterator[tuple[int, list[str]]]:
+def _rows_near_header(text: str, header: CsvHeader) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number and fields of each row that a multi-row header may include, except blanks and comments."""
     for number, line in enumerate(itertools.islice(_iter_lines(text), header.line + 2 * MAX_HEADER_LEVELS), 1):
-        fields = [field.strip(WHITESPACE) for field in _split_line(line, header.delimiter)]
+        fields = [field.strip(WHITESPACE) for field in split_csv_line(line, header.delimiter)]
         if number == header.line or (any(fields) and not fields[0].startswith("#")):
             yield number, fields
 
 
-@contextmanager
-def _unlimited_field_size() -> Iterator[None]:
-    """Temporarily lift the `csv` module's global limit on the length of a field."""
-    limit = csv.field_size_limit(2**31 - 1)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(limit)
-
-
-def _read_body(path: Path, text: str, header: _CsvHeader) -> Sheet:
+def _read_body(path: Path, text: str, header: CsvHeader) -> Sheet:
     """Read the rows below the header into a sheet."""
     short_row_lengths: dict[int, int] = {}
     rows = _parse_rows(path, text, header, short_row_lengths)
@@ -106,20 +88,14 @@ def _iter_lines(text: str) -> Iterator[str]:
     return map(re.Match.group, re.finditer(r"[^\n]*\n|[^\n]+", text))
 
 
-def _split_line(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True), [])
-
-
-def _find_header(text: str, expected: set[str], possible: set[str]) -> _CsvHeader:
+def _find_header(text: str, expected: set[str], possible: set[str]) -> CsvHeader:
     """Find the header's line and delimiter, by trying each delimiter on each of the first lines.
 
     The best candidate has several columns and holds the most names from the plan. If no line holds such a name, the
     widest line without numbers is chosen, so that a later error can list its columns. Ties go to the earliest line.
     """
-    lines = itertools.islice(_iter_lines(text), _MAX_LINES_TO_HEADER)
-    candidates = []
-    for (number, line), delimiter in itertools.product(enumerate(lines, 1), _DELIMITERS):
-        fields = _split_line(line.lstrip("#"), delimiter)
+
+    def rank(fields: list[str]) -> tuple[object, ...]:
         keys = {header_key(field) for field in fields if field.strip(WHITESPACE)}
         has_numbers = any(map(is_number, fields))
         seed_headers = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
@@ -139,23 +115,24 @@ def _find_header(text: str, expected: set[str], possible: set[str]) -> _CsvHeade
             elif width > 1 and not fields[0]:
                 width += 1
         fallback_rank = (0, 0) if recognised else (not has_numbers, width)
-        rank = (width > 1, recognised, fallback_rank, -number)
-        candidates.append((rank, _CsvHeader(delimiter, number, fields)))
-    return max(candidates, key=lambda candidate: candidate[0])[1]
+        return width > 1, recognised, fallback_rank
+
+    lines = itertools.islice(_iter_lines(text), _MAX_LINES_TO_HEADER)
+    return find_csv_header((line.lstrip("#") for line in lines), rank)
 
 
-def _require_no_data_above(path: Path, text: str, header: _CsvHeader) -> None:
+def _require_no_data_above(path: Path, text: str, header: CsvHeader) -> None:
     """Raise an error if a row of results is above the header, as happens when a file is sorted. Notes are allowed."""
     width = sum(bool(name.strip(WHITESPACE)) for name in header.names)
     for number, line in enumerate(itertools.islice(_iter_lines(text), header.line - 1), 1):
-        filled = [field for field in _split_line(line, header.delimiter) if field.strip(WHITESPACE)]
+        filled = [field for field in split_csv_line(line, header.delimiter) if field.strip(WHITESPACE)]
         if len(filled) >= max(2, min(3, width)) and any(map(is_number, filled)) and not filled[0].startswith("#"):
             problem = f"this looks like a row of results, but it stands above the header on line {header.line}."
             remedy = 'Keep one header, above all rows. If this line is a note, start it with "#".'
             raise InputError(problem, remedy, code="data_above_header", file=path, line=number)
 
 
-def _parse_rows(path: Path, text: str, header: _CsvHeader, short_row_lengths: dict[int, int]) -> Iterator[list[Any]]:
+def _parse_rows(path: Path, text: str, header: CsvHeader, short_row_lengths: dict[int, int]) -> Iterator[list[Any]]:
     """Yield each row below the header as its line number, followed by exactly as many fields as the header has.
 
     A row with too few fields is padded, and its length is stored under its line number in `short_row_lengths`.
@@ -192,7 +169,7 @@ def _parse_rows(path: Path, text: str, header: _CsvHeader, short_row_lengths: di
         raise shifted_row_error
 
 
-def _too_many_fields_error(path: Path, header: _CsvHeader, line: int, field_count: int) -> InputError:
+def _too_many_fields_error(path: Path, header: CsvHeader, line: int, field_count: int) -> InputError:
     problem = f"this row has {field_count} cells, but the header on line {header.line} has {len(header.names)}."
     remedy = f'Give every column a name, and put quotes around any cell that holds "{header.delimiter}".'
     return InputError(problem, remedy, code="too_many_fields", file=path, line=line)

@@ -3,7 +3,6 @@
 import gzip
 import io
 import itertools
-import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +11,9 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import parquet
 
-from hypotest.files import decode_text, read_limited
+from hypotest.file_formats.signatures import detect_format, read_unpacked
+from hypotest.file_formats.text_tables import starts_with_json_object
+from hypotest.files import decode_text
 from hypotest.plan.patterns import FileMatch
 from hypotest.sources.tables.formats import archives, workbooks
 from hypotest.sources.tables.formats.records import (
@@ -33,11 +34,6 @@ from hypotest.sources.tables.formats.sheets import (
 from hypotest.sources.tables.formats.stacked_headers import unpivot_tuple_headers
 from hypotest.spec.errors import InputError
 
-_ZIP_MAGIC = b"PK\x03\x04"
-_XLS_MAGIC = b"\xd0\xcf\x11\xe0"
-_PARQUET_MAGIC = b"PAR1"
-_GZIP_MAGIC = b"\x1f\x8b"
-
 _FORMAT_REMEDY = "Save it as CSV, TSV, JSON, Parquet or an Excel workbook."
 MAX_FILE_BYTES = 1_000_000_000
 MAX_PARQUET_BYTES = 2_000_000_000
@@ -57,8 +53,9 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
     """
     path = file.path
     content = _read_bytes(path)
-    archive = archives.open_archive(path, content) if content.startswith(_ZIP_MAGIC) else None
-    if content.startswith(_XLS_MAGIC) or (archive and archives.is_workbook(archive)):
+    file_format = detect_format(content)
+    archive = archives.open_archive(path, content) if file_format == "zip" else None
+    if file_format == "xls" or (archive and archives.is_workbook(archive)):
         _reject_options(path, rows=options.rows)
         if archive:
             with archives.handle_archive_errors(path):
@@ -67,7 +64,7 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
     _reject_options(path, sheet=options.sheet)
     if archive:
         return [(file, archives.read_archive_rows(path, archive, options))]
-    if content.startswith(_PARQUET_MAGIC):
+    if file_format == "parquet":
         _reject_options(path, rows=options.rows)
         return [(file, unpivot_tuple_headers(_read_parquet(path, content)))]
     text = decode_text(content).replace("\ufeff", "")
@@ -76,7 +73,7 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
         raise NoRowsError("this file is empty.", _FORMAT_REMEDY, code="no_rows", file=path)
     if "\0" in text:
         raise InputError("this file is not text.", _FORMAT_REMEDY, code="file_not_text", file=path)
-    if re.match(r'\s*(\[\s*)?\{\s*"', text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
+    if starts_with_json_object(text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return [(file, extract_rows(path, parse_json_objects(path, text), options))]
     _reject_options(path, rows=options.rows)
     return [(file, text)]
@@ -91,7 +88,7 @@ def list_worksheets(path: Path) -> dict[str, tuple[str, ...]]:
 def find_row_lists(path: Path) -> dict[str, int]:
     """Return each value that the `rows` option could take for a file, with the number of rows that it selects."""
     content = _read_bytes(path)
-    if content.startswith(_ZIP_MAGIC):
+    if detect_format(content) == "zip":
         archive = archives.open_archive(path, content)
         return {} if archives.is_workbook(archive) else archives.count_files_by_folder(archive)
     if path.suffix.lower() != ".json":
@@ -118,9 +115,7 @@ def _reject_options(path: Path, **options: str | None) -> None:
 def _read_bytes(path: Path) -> bytes:
     """Return a file's content, decompressed if it is gzipped."""
     try:
-        content = read_limited(path, MAX_FILE_BYTES, "a table", _SIZE_REMEDY)
-        if content.startswith(_GZIP_MAGIC):
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
+        return read_unpacked(path, MAX_FILE_BYTES, "a table", _SIZE_REMEDY)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(
             f"this compressed file is damaged: {error}.", "Export it again.", code="damaged_gzip", file=path
@@ -131,11 +126,6 @@ def _read_bytes(path: Path) -> bytes:
         raise InputError(
             f"the table {path} cannot be read: {error.strerror}.", remedy, code=code, where=("path",)
         ) from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(
-            f"this file unpacks to over {MAX_FILE_BYTES // 10**6:,} MB.", _SIZE_REMEDY, code="file_too_large", file=path
-        )
-    return content
 
 
 def _read_parquet(path: Path, content: bytes) -> Sheet:

@@ -13,6 +13,7 @@ from typing import Any
 
 import polars as pl
 
+from hypotest.file_formats.text_tables import InvalidJsonError, iter_json_values
 from hypotest.sources.tables.formats.sheets import (
     BEST_CHECKPOINT_FIELD,
     CHUNK_SIZE,
@@ -236,25 +237,15 @@ def parse_json_objects(path: Path, text: str) -> NumberedObjects:
     Objects may be one per line, span several lines, or sit in an array, and may have comments between them. Line
     numbers identify rows, so an object that shares a line with the previous object gets the next number.
     """
-    position = 0
-    line = 1
-    counted_until = 0
     row_number = 0
-    while separator := _SEPARATOR.match(text, position):
-        start = separator.end()
-        if start >= len(text):
-            break
-        line += text.count("\n", counted_until, start)
-        counted_until = start
-        try:
-            record, position = _DECODER.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            problem = f"this is not valid JSON: {getattr(error, 'msg', 'it is nested too deeply')}."
-            raise InputError(
-                problem, "Mend the line, or remove it if it was cut off.", code="invalid_json", file=path, line=line
-            ) from None
-        if not isinstance(record, JsonPairs):
-            remedy = 'Write one object on each line, as in {"seed": 0, "condition": "a", "value": 0.9}.'
-            raise InputError("this is not a JSON object.", remedy, code="not_a_json_object", file=path, line=line)
-        row_number = max(line, row_number + 1)
-        yield row_number, record
+    try:
+        for line, record in iter_json_values(text, _DECODER, _SEPARATOR):
+            if not isinstance(record, JsonPairs):
+                remedy = 'Write one object on each line, as in {"seed": 0, "condition": "a", "value": 0.9}.'
+                raise InputError("this is not a JSON object.", remedy, code="not_a_json_object", file=path, line=line)
+            row_number = line if line > row_number else row_number + 1
+            yield row_number, record
+    except InvalidJsonError as error:
+        problem = f"this is not valid JSON: {error.reason}."
+        remedy = "Mend the line, or remove it if it was cut off."
+        raise InputError(problem, remedy, code="invalid_json", file=path, line=error.start_line) from None

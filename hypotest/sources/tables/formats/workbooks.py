@@ -132,6 +132,9 @@ def patch_xlsx(archive: Archive, content: bytes) -> bytes:
 
     A label that is merged over several rows is copied into each of them. Libraries that write workbooks cannot
     calculate formulas and store 0 as the result, so those zeros are replaced by an explanatory text.
+
+    fastexcel reports neither merged cells nor formulas, so this has to read the XML itself. It uses regular
+    expressions, because editing a large worksheet with `xml.etree` takes longer than all the rest of reading it.
     """
     names = archive.namelist()
     is_uncalculated = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
