@@ -3,6 +3,8 @@
 The rest of hypotest handles every plan in the same way, through the `Source` and `PreparedPlan` interfaces in `base`.
 Start there. `get_source` picks the implementation, which is in `networks`, `commands` or `tables`.
 
+`definitions` says what the status of a hypothesis rests on, whatever its source.
+
 The other modules serve the two sources that execute runs themselves (networks and commands):
 
 - `execution` has their common base classes.

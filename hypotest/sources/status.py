@@ -1,26 +1,22 @@
 """Decide which hypotheses are confirmatory, for the sources that execute runs themselves.
 
-A hypothesis is confirmatory only if it was locked, as it now stands, before its results could be seen. To compare
-hypotheses across plan versions, `build_definitions` reduces each to a `HypothesisDefinition` that does not depend on
-names or prose. `compute_run_statuses` applies the general rule from `hypotest.registration.status`, and also makes a
-hypothesis exploratory if:
+A hypothesis is confirmatory only if it was locked, as it now stands, before its results could be seen. Hypotheses are
+compared across plan versions by their `definitions`. `compute_run_statuses` applies the general rule from
+`hypotest.registration.status`, and also makes a hypothesis exploratory if:
 
 - another plan in the same folder had already run its trials,
 - its runs come from both before and after an input change that no replay checked, or
 - a rerun changed its verdict.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, Design
 from hypotest.registration.entries import PlanVersion, RunEntry, VerdictsEntry
 from hypotest.registration.lock import Lock
 from hypotest.registration.recorded_verdicts import PastVerdict, Rerun, find_rerun
 from hypotest.registration.status import (
-    GIVEN_CONTROL_NAME,
     HypothesisDefinition,
     SeenResults,
     Statuses,
@@ -28,12 +24,9 @@ from hypotest.registration.status import (
     find_late_controls,
 )
 from hypotest.runner.commands.retries import describe_retries
-from hypotest.spec.analysis import canonical_comparison
 from hypotest.spec.formatting import format_count, format_list, format_timestamp
 from hypotest.spec.notes import Note
 
-SeenTrialKeysFn = Callable[[Design, Sequence[Cell]], frozenset[Hashable]]
-"""A function that returns a key for every way in which the trials of some cells could have been seen."""
 DefinitionsFn = Callable[[PlanVersion, RunEntry | None], Sequence[HypothesisDefinition]]
 """A function that returns the definitions of a plan version's hypotheses.
 
@@ -200,31 +193,3 @@ def _history_notes(
             f"The runs of {format_list(names, 4)} come from both sides of such a change, so it is exploratory.",
         )
     yield from describe_retries(lock)
-
-
-def build_definitions(design: Design, seen_trial_keys: SeenTrialKeysFn) -> list[HypothesisDefinition]:
-    """Reduce each hypothesis of a design to a form that is independent of the names in the plan."""
-    catalog = design.catalog
-    controls = [
-        (comparison, _comparison_key(comparison, catalog), name)
-        for name, control in design.controls.items()
-        for comparison in control
-    ]
-    result = []
-    for claim in design.hypotheses:
-        comparisons = frozenset(
-            Counter(_comparison_key(comparison, catalog) for comparison in claim.comparisons).items()
-        )
-        preconditions = {_comparison_key(comparison, catalog): GIVEN_CONTROL_NAME for comparison in claim.given}
-        preconditions |= {key: name for comparison, key, name in controls if claim.depends_on(comparison)}
-        prediction = (comparisons, design.plan.analysis, design.plan.accepted_flaws(claim.hypothesis))
-        trials = seen_trial_keys(design, claim.cells)
-        result.append(HypothesisDefinition(claim.name, claim.hypothesis, prediction, preconditions, trials))
-    return result
-
-
-def _comparison_key(comparison: Comparison, catalog: Catalog) -> Hashable:
-    """Return a key that is equal for comparisons that test the same thing, however they are named or written."""
-    left = frozenset(comparison.left.weights_by_identity(catalog).items()), comparison.left.constant
-    right = frozenset(comparison.right.weights_by_identity(catalog).items()), comparison.right.constant
-    return canonical_comparison(left, comparison.relation, right), comparison.margin, comparison.seeds

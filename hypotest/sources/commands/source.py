@@ -12,8 +12,9 @@ from hypotest.registration.status import HypothesisDefinition, SeenResults, Stat
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.base import FileCheckResult, PreparedPlan
 from hypotest.sources.commands.catalog import build_command_design
+from hypotest.sources.definitions import build_definitions
 from hypotest.sources.execution import ExecutableSource
-from hypotest.sources.status import build_definitions, compute_run_statuses
+from hypotest.sources.status import compute_run_statuses
 from hypotest.spec.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,7 +57,8 @@ class CommandSource(ExecutableSource):
             return design_at([other.hash for other in lock.entries_of_type(PlanVersion)].index(version.hash))
 
         def definitions_of(version: PlanVersion, run: RunEntry | None) -> list[HypothesisDefinition]:
-            return build_definitions(design_of(version), _seen_seeds)
+            design = design_of(version)
+            return build_definitions(design, lambda cells: _seen_seeds(design, cells))
 
         seen_results = []
         seen_runs = lock.runs_with_results

@@ -15,9 +15,10 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.entries import InputDigests, PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import HypothesisDefinition, SeenResults, Statuses
+from hypotest.sources.definitions import build_definitions
 from hypotest.sources.networks.catalog import find_auxiliary_data, get_network_catalog
 from hypotest.sources.networks.identity import IdentifyingCatalog, identity_ignoring_classes, identity_ignoring_examples
-from hypotest.sources.status import build_definitions, compute_run_statuses
+from hypotest.sources.status import compute_run_statuses
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.models import weights_key
 from hypotest.spec.notes import Note
@@ -188,7 +189,7 @@ def _input_file_keys(design: Design) -> Iterator[Hashable]:
 
 
 def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
-    return build_definitions(design, lambda design, cells: _seen_trial_keys(design, cells, cells, cells))
+    return build_definitions(design, lambda cells: _seen_trial_keys(design, cells, cells, cells))
 
 
 def _trial_identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from hypotest.plan.names import lookup_name
 from hypotest.plan.predictions import grammar
 from hypotest.plan.schema import Control, Plan
-from hypotest.registration.status import GIVEN_CONTROL_NAME, HypothesisDefinition
+from hypotest.registration.status import HypothesisDefinition
+from hypotest.sources.definitions import define_hypothesis
 from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.spec.analysis import canonical_comparison
 from hypotest.spec.formatting import strip_sweep_label
@@ -45,18 +46,23 @@ def definitions_from_plan(plan: Plan) -> Iterator[HypothesisDefinition]:
         for name, control in plan.controls.items()
         for comparison in _parse_comparisons(control, control.predict, control.margin, plan)
     ]
+    rows_key = plan_rows_key(plan)
     for name, hypothesis in plan.hypotheses.items():
         comparisons = list(_parse_comparisons(hypothesis, hypothesis.predict, hypothesis.margin, plan))
-        preconditions = {
-            precondition.key: GIVEN_CONTROL_NAME
-            for precondition in _parse_comparisons(hypothesis, hypothesis.given, 0.0, plan)
-        }
-        for control_comparison, control_name in controls:
-            if any(control_comparison.may_share_a_model(comparison) for comparison in comparisons):
-                preconditions[control_comparison.key] = control_name
-        keys = frozenset(comparison.key for comparison in comparisons)
-        prediction = keys, plan.analysis, plan_rows_key(plan), plan.accepted_flaws(hypothesis)
-        yield HypothesisDefinition(name, hypothesis, prediction, preconditions, WHOLE_TABLE)
+        yield define_hypothesis(
+            plan,
+            name,
+            hypothesis,
+            # This is a set, because writing a comparison twice does not change what is tested.
+            comparisons={(rows_key, comparison.key) for comparison in comparisons},
+            given=[comparison.key for comparison in _parse_comparisons(hypothesis, hypothesis.given, 0.0, plan)],
+            controls=[
+                (control.key, control_name)
+                for control, control_name in controls
+                if any(control.may_share_a_model(comparison) for comparison in comparisons)
+            ],
+            trials=WHOLE_TABLE,
+        )
 
 
 def plan_rows_key(plan: Plan) -> Hashable:

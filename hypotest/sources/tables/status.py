@@ -34,9 +34,9 @@ from hypotest.registration.status import (
     find_late_controls,
 )
 from hypotest.registration.table_inventory import SeedsByModelAndCondition
+from hypotest.sources.definitions import build_definitions
 from hypotest.sources.tables.catalog import TableCatalog
 from hypotest.sources.tables.definitions import WHOLE_TABLE, definitions_from_plan, measure_column_key, plan_rows_key
-from hypotest.spec.analysis import canonical_comparison
 from hypotest.spec.formatting import format_count, format_list
 from hypotest.spec.notes import Note
 
@@ -289,11 +289,10 @@ def _find_renamings(
             for written, claim in snapshot.claims
         ]
         cells_with_values = {cell for cell, _ in snapshot.value_hashes}
-        for definition, claim in claims:
+        for (definition, claim), by_values in zip(claims, _define_by_values(snapshot), strict=True):
             if not first_seen.is_unchanged(claim, snapshot) or not cells_with_values.issuperset(claim.cells):
                 continue
             original = _undo_renaming(definition, registered, renamings)
-            by_values = _define_by_values(definition, claim, snapshot)
             if any(map(original.preserves, registered)):
                 confirmatory.append((original, by_values))
                 continue
@@ -318,32 +317,18 @@ def _undo_renaming(
     return definition
 
 
-def _define_by_values(
-    definition: HypothesisDefinition, claim: ResolvedHypothesis, snapshot: TableSnapshot
-) -> HypothesisDefinition:
-    """Return a definition that identifies each cell by the hashes of its values instead of by its names."""
+def _define_by_values(snapshot: TableSnapshot) -> list[HypothesisDefinition]:
+    """Return definitions that identify each cell by the hashes of its values instead of by its names."""
 
-    def comparison_key(comparison: Comparison) -> Hashable:
+    def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
         seeds = {cell: runs.seeds for runs in comparison.run_groups for cell in runs.cells}
+        terms = (
+            (tuple(snapshot.value_hashes.get((cell, seed)) for seed in seeds[cell]), weight)
+            for cell, weight in side.weights.items()
+        )
+        return frozenset(Counter(terms).items())
 
-        def side_key(side: LinearCombination) -> Hashable:
-            terms = (
-                (tuple(snapshot.value_hashes.get((cell, seed)) for seed in seeds[cell]), weight)
-                for cell, weight in side.weights.items()
-            )
-            return frozenset(Counter(terms).items()), side.constant
-
-        relation = canonical_comparison(side_key(comparison.left), comparison.relation, side_key(comparison.right))
-        return relation, comparison.margin, comparison.seeds
-
-    plan = snapshot.design.plan
-    prediction = (
-        frozenset(Counter(map(comparison_key, claim.comparisons)).items()),
-        plan.analysis,
-        plan.accepted_flaws(claim.hypothesis),
-    )
-    controls = dict.fromkeys(map(comparison_key, (*claim.given, *snapshot.design.controls_for(claim))), "")
-    return dataclasses.replace(definition, prediction=prediction, controls=controls)
+    return build_definitions(snapshot.design, lambda cells: WHOLE_TABLE, terms_key)
 
 
 def _is_blind(entry: LockEntry) -> bool:

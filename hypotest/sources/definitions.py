@@ -1,0 +1,84 @@
+"""Define what the status of a hypothesis rests on, for every source.
+
+A hypothesis keeps its status through an amendment only if its definition stays the same. `define_hypothesis` says what
+that definition consists of. The sources differ only in the keys by which they recognise a comparison, which is either
+taken from a resolved design (see `build_definitions`) or, for a table that does not exist yet, from the plan's text.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Comparison, Design
+from hypotest.plan.linear import LinearCombination
+from hypotest.plan.schema import Hypothesis, Plan
+from hypotest.registration.status import GIVEN_CONTROL_NAME, HypothesisDefinition
+from hypotest.spec.analysis import canonical_comparison
+
+
+def define_hypothesis(
+    plan: Plan,
+    name: str,
+    hypothesis: Hypothesis,
+    *,
+    comparisons: Iterable[Hashable],
+    given: Iterable[Hashable],
+    controls: Iterable[tuple[Hashable, str]],
+    trials: frozenset[Hashable],
+) -> HypothesisDefinition:
+    """Return a hypothesis's definition: its comparisons, analysis options, accepted flaws and preconditions.
+
+    Args:
+        plan: The plan that states the hypothesis.
+        name: The hypothesis's name.
+        hypothesis: The hypothesis as the plan states it.
+        comparisons: The key of each comparison in its prediction. Their order does not matter, but repeats do.
+        given: The key of each comparison in its `given`.
+        controls: The key of each comparison in the controls that apply to it, with the name of the control.
+        trials: The keys under which its trials count as seen.
+    """
+    prediction = frozenset(Counter(comparisons).items()), plan.analysis, plan.accepted_flaws(hypothesis)
+    preconditions = dict.fromkeys(given, GIVEN_CONTROL_NAME) | dict(controls)
+    return HypothesisDefinition(name, hypothesis, prediction, preconditions, trials)
+
+
+def build_definitions(
+    design: Design,
+    seen_trial_keys: Callable[[Sequence[Cell]], frozenset[Hashable]],
+    terms_key: Callable[[Comparison, LinearCombination], Hashable] | None = None,
+) -> list[HypothesisDefinition]:
+    """Return the definition of each hypothesis of a design, in a form that is independent of the names in the plan.
+
+    Args:
+        design: The design.
+        seen_trial_keys: A function that returns a key for every way in which some cells' trials could have been seen.
+        terms_key: A function that returns a key for the weighted cells on one side of a comparison. By default, cells
+            are recognised by the identity that the catalog gives their trials.
+    """
+
+    def side_key(comparison: Comparison, side: LinearCombination) -> Hashable:
+        if terms_key:
+            return terms_key(comparison, side), side.constant
+        return frozenset(side.weights_by_identity(design.catalog).items()), side.constant
+
+    def comparison_key(comparison: Comparison) -> Hashable:
+        left, right = side_key(comparison, comparison.left), side_key(comparison, comparison.right)
+        return canonical_comparison(left, comparison.relation, right), comparison.margin, comparison.seeds
+
+    controls = [
+        (comparison, comparison_key(comparison), name)
+        for name, control in design.controls.items()
+        for comparison in control
+    ]
+    return [
+        define_hypothesis(
+            design.plan,
+            claim.name,
+            claim.hypothesis,
+            comparisons=map(comparison_key, claim.comparisons),
+            given=map(comparison_key, claim.given),
+            controls=[(key, name) for comparison, key, name in controls if claim.depends_on(comparison)],
+            trials=seen_trial_keys(claim.cells),
+        )
+        for claim in design.hypotheses
+    ]
