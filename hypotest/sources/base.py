@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, SeedBudget
-from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.registration.entries import PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
@@ -23,7 +22,6 @@ from hypotest.spec.flaws import Flaw
 
 if TYPE_CHECKING:
     from hypotest.analysis.inspector import Inspector
-    from hypotest.analysis.power.effect_sizes import PilotData
     from hypotest.reporting.context import SourceWording
     from hypotest.trials.measurements import Measurements
 
@@ -80,6 +78,7 @@ class PreparedPlan(ABC):
     """A plan that has been validated against its files and is ready to run.
 
     Attributes:
+        source: The source that prepared the plan.
         space: The study's workspace, which holds the plan, the lock and the output folders.
         version: The plan as the lock would record it.
         design: The plan resolved into cells. May be None if the plan's table does not exist yet.
@@ -89,6 +88,7 @@ class PreparedPlan(ABC):
             plan is locked, they count only if the trials show them.
     """
 
+    source: "Source"
     space: Workspace
     version: PlanVersion
     design: Design | None
@@ -115,11 +115,10 @@ class PreparedPlan(ABC):
         return {}
 
     @abstractmethod
-    def make_run_entry(self, lock: Lock, version: str, lost: Sequence[TrialKey]) -> RunEntry:
+    def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
         """Build the lock entry that announces a new run.
 
         Args:
-            lock: The study's lock.
             version: The hash of the plan version that will run.
             lost: Trials that are already in the output folder, from a run that the lock does not record.
         """
@@ -149,25 +148,20 @@ class PreparedPlan(ABC):
         """Return warnings about the trials that would be missing if the plan ran now."""
         return ()
 
-    def load_pilot(self) -> tuple["PilotData | None", list[str]]:
-        """Return the latest pilot's values for this plan's cells (None if there are none), and any warnings."""
-        return None, []
 
-    def sample_sizes_from(self, unit_counts: Mapping[Cell, int]) -> dict[str, int]:
-        """Return each hypothesis's sample size, given the number of examples or clusters in each cell.
+def count_sample_sizes(design: Design, unit_counts: Mapping[Cell, int]) -> dict[str, int]:
+    """Return each hypothesis's sample size, given the number of examples or clusters in each cell.
 
-        If a hypothesis is tested across seeds, its sample size is its number of seeds. Otherwise it is the smallest
-        count among its cells, and the hypothesis is omitted if `unit_counts` lacks one of those cells.
-        """
-        if not self.design:
-            return {}
-        sizes = {}
-        for claim in self.design.hypotheses:
-            if self.design.sampling_unit(claim) == "seed":
-                sizes[claim.name] = min(len(comparison.seeds) for comparison in claim.comparisons)
-            elif all(cell in unit_counts for cell in claim.cells):
-                sizes[claim.name] = min(unit_counts[cell] for cell in claim.cells)
-        return sizes
+    If a hypothesis is tested across seeds, its sample size is its number of seeds. Otherwise it is the smallest count
+    among its cells, and the hypothesis is omitted if `unit_counts` lacks one of those cells.
+    """
+    sizes = {}
+    for claim in design.hypotheses:
+        if design.sampling_unit(claim) == "seed":
+            sizes[claim.name] = min(len(comparison.seeds) for comparison in claim.comparisons)
+        elif all(cell in unit_counts for cell in claim.cells):
+            sizes[claim.name] = min(unit_counts[cell] for cell in claim.cells)
+    return sizes
 
 
 class FileCheckResult(NamedTuple):
@@ -176,10 +170,12 @@ class FileCheckResult(NamedTuple):
     Attributes:
         notes: Notes on what could not be checked, for example because a file is not on this machine.
         flaws: The flaws that were found. They may include some that the release which ran the trials did not detect.
+        should_recollect: Whether a report should collect the trials again instead of using the stored trials.
     """
 
     notes: Sequence[str] = ()
     flaws: Sequence[Flaw] = ()
+    should_recollect: bool = False
 
 
 class Source(ABC):
@@ -209,10 +205,6 @@ class Source(ABC):
         """Return the design against which a run's trials are judged."""
 
     @abstractmethod
-    def planned_design(self, version: PlanVersion) -> Design | None:
-        """Return the design of a plan version, or None if the design depends on more than the plan."""
-
-    @abstractmethod
     def make_inspector(self, design: Design, measurements: "Measurements") -> "Inspector":
         """Return the object that checks this source's trials for flaws, such as identical seeds."""
 
@@ -221,36 +213,34 @@ class Source(ABC):
         """Return the object that writes the source-specific parts of a report."""
 
     @abstractmethod
-    def compute_statuses(self, lock: Lock, run: RunEntry | None = None, format: int = CURRENT_FORMAT) -> Statuses:
+    def compute_statuses(self, lock: Lock, run: RunEntry | None = None) -> Statuses:
         """Decide whether each current hypothesis is confirmatory, exploratory or retrospective.
 
         Args:
             lock: The study's lock.
             run: The run whose trials are being judged. If None, return the statuses as they stand before any further
                 trials are run.
-            format: The format whose rules apply. An earlier format reproduces the statuses in a report of that format.
 
         Returns:
             The statuses, along with the withdrawn hypotheses and notes for the report.
         """
 
     @abstractmethod
-    def require_not_stale(self, space: Workspace, run: RunEntry) -> "FileCheckResult":
+    def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         """Check that the study's files have not changed in a way that affects a run's trials.
 
         Returns:
-            Notes on what could not be checked, and any flaws that were found.
+            Notes on what could not be checked, any flaws that were found, and whether to collect the trials again.
 
         Raises:
             InputError: If the trials are stale.
         """
 
-    def should_recollect(self, space: Workspace, run: RunEntry) -> bool:
-        """Return whether a report should collect the trials again instead of using the trials that `run` stored."""
-        return False
-
     def is_outdated(self, space: Workspace, run: RunEntry) -> bool:
-        """Return whether collecting the trials again would give different results than `run` did."""
+        """Return whether collecting the trials again would give different results than `run` did.
+
+        Unlike `require_not_stale`, this may have to collect them.
+        """
         return False
 
     def find_altered_trials(self, measurements: "Measurements", lock: Lock, run: RunEntry) -> list[str]:

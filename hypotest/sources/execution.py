@@ -11,7 +11,6 @@ from pathlib import Path
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.plan.pilots import choose_pilot_seeds
 from hypotest.plan.predictions.seeds import TooFewSeedsError
 from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
@@ -39,17 +38,19 @@ class ExecutablePlan(PreparedPlan):
     """A prepared plan whose trials hypotest produces itself, from networks or from commands.
 
     Attributes:
+        source: The source that prepared the plan.
         design: The plan resolved into cells, which is always known for these sources.
         tracker: Records the inputs that the runs use, and detects changes to them.
         commands: Executes the plan's commands, if it has any.
     """
 
+    source: "ExecutableSource"
     design: Design
     tracker: InputTracker
     commands: CommandRunner
 
     @abstractmethod
-    def pending_lock_entries(self, lock: Lock, run: RunEntry) -> Iterable[LockEntry]:
+    def pending_lock_entries(self, run: RunEntry) -> Iterable[LockEntry]:
         """Return the entries that describe what the commands have done and that are not in the lock yet."""
 
     @abstractmethod
@@ -110,7 +111,7 @@ class ExecutableSource(Source):
     def design_for_run(self, lock: Lock, run: RunEntry) -> Design:
         return self.planned_design(lock.version_for_judging(run))
 
-    def compute_statuses(self, lock: Lock, run: RunEntry | None = None, format: int = CURRENT_FORMAT) -> Statuses:
+    def compute_statuses(self, lock: Lock, run: RunEntry | None = None) -> Statuses:
         if run and run.kind == "pilot":
             return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT_NOTE,))
         return with_registered_verdicts(self._statuses(lock, run), lock)

@@ -4,33 +4,28 @@ The plan may have been edited since the pilot ran, so cells are matched by what 
 """
 
 import dataclasses
-from collections.abc import Callable
 
 from hypotest.analysis.pairing import MissingTrialsError, TrialLookup
 from hypotest.analysis.power.effect_sizes import PilotData
-from hypotest.plan.design import Design
 from hypotest.plan.pilots import get_pilot_seeds, to_pilot_plan
-from hypotest.registration.entries import PlanVersion
-from hypotest.registration.workspace import PILOT_FOLDER, Workspace
+from hypotest.registration.workspace import PILOT_FOLDER
+from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.formatting import format_count
 from hypotest.spec.notes import Note
 from hypotest.trials.measurements import MANIFEST_FILE, load_measurements
 
 
-def load_latest_pilot(
-    space: Workspace, version: PlanVersion, build_design: Callable[[PlanVersion], Design]
-) -> tuple[PilotData | None, list[str]]:
+def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[str]]:
     """Load the latest pilot's values for the cells of the current plan.
 
     Args:
-        space: The study's workspace.
-        version: The current version of the plan.
-        build_design: A function that returns the design of a plan version.
+        prepared: The current plan.
 
     Returns:
         The pilot's values and warnings about them. The values are None if no pilot is stored, if the pilot had a single
             seed, or if the plan is not analysed across seeds.
     """
+    space, version, source = prepared.space, prepared.version, prepared.source
     pilots = [run for run in space.lock.runs if run.kind == "pilot"]
     if space.plan.analysis.unit != "seed" or not pilots:
         return None, []
@@ -45,7 +40,7 @@ def load_latest_pilot(
             )
         ]
     warnings: list[str] = [Note(warning.code, f"Pilot: {warning}") for warning in measurements.warnings()]
-    pilot_design = build_design(space.lock.version_of(run))
+    pilot_design = source.planned_design(space.lock.version_of(run))
     seeds = get_pilot_seeds(pilot_design.plan)
     lookup = TrialLookup(pilot_design, measurements)
     if len(seeds) == 1:
@@ -56,7 +51,7 @@ def load_latest_pilot(
                 "The latest pilot has one seed, so it shows no spread from which to work out power.",
             ),
         ]
-    current_design = build_design(dataclasses.replace(version, plan=to_pilot_plan(version.plan, seeds)))
+    current_design = source.planned_design(dataclasses.replace(version, plan=to_pilot_plan(version.plan, seeds)))
     pilot_cells = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
     values = {}
     blocks = {}

@@ -14,6 +14,7 @@ Modules with public functions:
 Supporting modules:
 
 - `preflight` validates a plan before anything is locked or run.
+- `judged_run` holds a run's trials with their lock and design, and computes their verdicts.
 - `looks` drives interim analyses, and `compute_nodes` supports machines that can only run trials.
 - `input_changes`, `verdict_history` and `timestamps` add entries to the lock.
 - `output_folders` prevents one study from overwriting another's results.

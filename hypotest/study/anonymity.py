@@ -12,16 +12,20 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING
 
+from hypotest.plan.design import Design
 from hypotest.plan.paths import resolve_path
 from hypotest.plan.schema import WITHHELD
 from hypotest.registration.entries import MisnamingEntry, ObservedInputsEntry, PlanVersion
 from hypotest.registration.lock import Lock
 from hypotest.registration.privacy import ADDRESS_PATTERN, build_identity_pattern, is_file_name, whole_word_patterns
+from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
-from hypotest.sources import get_source
+from hypotest.sources.base import Source
+from hypotest.sources.execution import ExecutableSource
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
+from hypotest.study.judged_run import JudgedRun
 
 if TYPE_CHECKING:
     from hypotest.trials.measurements import Measurements
@@ -30,56 +34,70 @@ _COMMON_LIBRARIES = ("hypotest", "python", "torch", "numpy", "transformers", "ti
 """The libraries whose versions an anonymous report lists. Any other package might be the author's own."""
 
 
-def anonymize_lock(workspace: Workspace, run: str | None = None) -> Lock:
-    """Return the study's lock with its private texts withheld.
-
-    Args:
-        workspace: The study.
-        run: The hash of the run that is being reported, or None for the plan before any further run.
+def anonymize_lock(workspace: Workspace, source: Source) -> Lock:
+    """Return the study's lock with its private texts withheld, for the PDF of the plan.
 
     Raises:
         InputError: If withholding the texts would change the number of cells or any status, or if the lock has an
             unsalted hash of an environment variable, whose value could be guessed.
     """
-    source = get_source(workspace.plan)
+
+    def summarize(lock: Lock) -> object:
+        design = source.planned_design(lock.versions[-1]) if isinstance(source, ExecutableSource) else None
+        return _summarize(design, source.compute_statuses(lock))
+
+    anonymous = _withhold_private_texts(workspace)
+    if summarize(anonymous) != summarize(workspace.lock):
+        raise _changed_results_error(workspace)
+    return anonymous
+
+
+def anonymize_run(workspace: Workspace, original: JudgedRun) -> JudgedRun:
+    """Return a run with the private texts withheld from its lock, its design and its trials.
+
+    Raises:
+        InputError: For the same reasons as `anonymize_lock`.
+    """
+    from hypotest.trials.renaming import rename_measurements
+
+    measurements = original.measurements
+    anonymous = JudgedRun.from_lock(original.source, _withhold_private_texts(workspace), measurements)
+    if _summarize(anonymous.design, anonymous.statuses) != _summarize(original.design, original.statuses):
+        raise _changed_results_error(workspace)
+    if original.design.cells != anonymous.design.cells or original.design.models != anonymous.design.models:
+        cells = zip(anonymous.design.cells, original.design.cells, strict=True)
+        models = zip(anonymous.design.models, original.design.models, strict=True)
+        measurements = rename_measurements(measurements, anonymous.design, dict(cells), dict(models))
+    return dataclasses.replace(anonymous, measurements=_scrub_manifest(measurements, workspace))
+
+
+def _withhold_private_texts(workspace: Workspace) -> Lock:
+    """Return the anonymous copy of the lock, or raise `InputError` if a private value could be guessed from it."""
     if variables := dict.fromkeys(workspace.lock.migration.unsalted_variables):
         problem = (
             f"an earlier release locked the value of {format_list(variables)} as a hash that guesses can be tested on."
         )
         remedy = "No PDF of this lock is anonymous. Leave --anonymous out, or lock the plan under a new name."
         raise InputError(problem, remedy, code="unsalted_variable_hash", file=workspace.lock_path)
-
-    def summarize(lock: Lock) -> object:
-        entry = lock.find_run(run) if run else None
-        statuses = source.compute_statuses(lock, entry)
-        design = source.design_for_run(lock, entry) if entry else source.planned_design(lock.versions[-1])
-        return design and len(design.cells), list(statuses.status.values()), len(statuses.withdrawn)
-
-    anonymous = workspace.lock.anonymize()
-    if summarize(anonymous) != summarize(workspace.lock):
-        problem = "without the texts that it seals, this lock would give other trials or statuses."
-        raise InputError(
-            problem,
-            "Its PDF cannot be anonymous. Leave --anonymous out.",
-            code="anonymity_changes_results",
-            file=workspace.lock_path,
-        )
-    return anonymous
+    return workspace.lock.anonymize()
 
 
-def anonymize_trials(measurements: "Measurements", anonymous: Lock, workspace: Workspace) -> "Measurements":
-    """Rename the trials to match the `anonymous` lock, and scrub paths and names from the manifest's messages."""
-    from hypotest.trials.renaming import rename_measurements
+def _summarize(design: Design | None, statuses: Statuses) -> object:
+    """Return the properties of a study that must be the same in its anonymous copy."""
+    return design and len(design.cells), list(statuses.status.values()), len(statuses.withdrawn)
 
-    run = measurements.manifest.run
-    original_design, anonymous_design = (
-        get_source(workspace.plan).design_for_run(lock, lock.find_run(run) or lock.runs[-1])
-        for lock in (workspace.lock, anonymous)
+
+def _changed_results_error(workspace: Workspace) -> InputError:
+    return InputError(
+        "without the texts that it seals, this lock would give other trials or statuses.",
+        "Its PDF cannot be anonymous. Leave --anonymous out.",
+        code="anonymity_changes_results",
+        file=workspace.lock_path,
     )
-    if original_design.cells != anonymous_design.cells or original_design.models != anonymous_design.models:
-        cells = zip(anonymous_design.cells, original_design.cells, strict=True)
-        models = zip(anonymous_design.models, original_design.models, strict=True)
-        measurements = rename_measurements(measurements, anonymous_design, dict(cells), dict(models))
+
+
+def _scrub_manifest(measurements: "Measurements", workspace: Workspace) -> "Measurements":
+    """Return the trials with paths and names removed from the messages in their manifest."""
     # Longer patterns take precedence. The fallback "(?!)" matches nothing.
     private_pattern = re.compile("|".join(sorted(_private_text_patterns(workspace), key=len, reverse=True)) or "(?!)")
     identity_pattern = re.compile(build_identity_pattern(workspace.byline.authors))

@@ -63,7 +63,7 @@ def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry)
     version = workspace.lock.version_for_judging(run)
     if not version.all_revisions:
         return
-    for entry in list(prepared.pending_lock_entries(workspace.lock, run)):
+    for entry in list(prepared.pending_lock_entries(run)):
         workspace.append(entry)
     observation, edited = prepared.tracker.collect_observed_inputs(version)
     if observation:

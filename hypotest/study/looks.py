@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, SeedBudget, collect_cells
 from hypotest.registration.entries import RunEntry
-from hypotest.sources import get_source
 from hypotest.sources.base import PreparedPlan
 from hypotest.study.compute_nodes import find_missing_libraries, read_reported_looks
 from hypotest.trials.measurements import Measurements
@@ -18,10 +17,9 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     A plan without looks gets all its trials at once. Otherwise every call starts at the first look and reuses stored
     trials, so a study that was interrupted makes the same stopping decisions when it resumes.
     """
-    design, workspace = prepared.design, prepared.space
+    source, design, workspace = prepared.source, prepared.design, prepared.space
     if not design or not design.plan.analysis.looks:
         return prepared.collect_trials(run, None)
-    source = get_source(workspace.plan)
     budget = dict.fromkeys(design.cells, design.plan.analysis.looks[0])
     if find_missing_libraries():  # Nothing can be judged here, so go as far as the last report asks.
         awaited_by_report = read_reported_looks(workspace, design) if run.kind == "run" else {}

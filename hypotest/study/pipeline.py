@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 from hypotest.files import write_all_atomically
 from hypotest.registration.changes import diff_versions
 from hypotest.registration.entries import FailureEntry, PlanVersion, RunEntry
-from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import PILOT_FOLDER, REPORT_FILE, VERDICTS_FILE, PathLike, Workspace
 from hypotest.sources import get_source
 from hypotest.sources.base import PreparedPlan, RunCounts
-from hypotest.sources.execution import ExecutablePlan
+from hypotest.sources.execution import ExecutablePlan, ExecutableSource
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.execution import ExecutionOptions, Slurm
 from hypotest.spec.formatting import format_list
 from hypotest.spec.progress import ProgressListener
 from hypotest.study import input_changes, output_folders, verdict_history
-from hypotest.study.anonymity import anonymize_lock, anonymize_trials, check_anonymity
+from hypotest.study.anonymity import anonymize_run, check_anonymity
 from hypotest.study.attached_code import AttachedCode, collect_source_files
 from hypotest.study.compute_nodes import build_trials_only_error, find_missing_libraries
+from hypotest.study.judged_run import JudgedRun
 from hypotest.study.preflight import prepare_study, validate_design
 from hypotest.study.redaction import redact_credentials
 from hypotest.study.timestamps import require_known_seeds
@@ -177,18 +177,17 @@ def report(
             problem = f"these trials come from no run of the locked plan that {workspace.lock_path} records."
             remedy = 'Restore the lock that they ran under, or run "hypotest run" on the plan.'
             raise InputError(problem, remedy, code="unrecorded_trials", file=workspace.trials_folder)
-        if source.should_recollect(workspace, entry):
-            return _run_study(Workspace(plan, out, progress, ExecutionOptions()), None, anonymous)
         recheck = source.require_not_stale(workspace, entry)
+        if recheck.should_recollect:
+            return _run_study(Workspace(plan, out, progress, ExecutionOptions()), None, anonymous)
+        design = source.design_for_run(workspace.lock, entry)
         run_version = workspace.lock.version_of(entry)
-        if run_version != workspace.lock.versions[-1]:  # An amendment since the run may have renamed cells.
-            run_design = source.planned_design(run_version)
-            if run_design:
-                measurements = reuse_for_amended_plan(
-                    measurements, run_design, source.design_for_run(workspace.lock, entry)
-                )
+        # An amendment since the run may have renamed cells.
+        if isinstance(source, ExecutableSource) and run_version != workspace.lock.versions[-1]:
+            measurements = reuse_for_amended_plan(measurements, source.planned_design(run_version), design)
+        judged = JudgedRun(source, workspace.lock, entry, design, measurements.with_flaws(recheck.flaws))
         with workspace.exclusive_trials_access():
-            result = _write_report(workspace, measurements.with_flaws(recheck.flaws), anonymous)
+            result = _write_report(workspace, judged, anonymous)
         return dataclasses.replace(result, warnings=(*recheck.notes, *result.warnings))
 
 
@@ -219,7 +218,8 @@ def _run_study(workspace: Workspace, pilot: int | None, anonymous: bool) -> Resu
         )
         if missing := find_missing_libraries():
             raise build_trials_only_error(workspace, missing, is_pilot=pilot is not None, runs=prepared.run_counts())
-        return dataclasses.replace(_write_report(workspace, measurements, anonymous), runs=prepared.run_counts())
+        judged = JudgedRun.from_lock(prepared.source, workspace.lock, measurements)
+        return dataclasses.replace(_write_report(workspace, judged, anonymous), runs=prepared.run_counts())
 
 
 def _collect_trials(
@@ -263,7 +263,7 @@ def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
             workspace.append(version)
         unrecorded_trials = output_folders.find_unrecorded_trials(workspace)
         version_hash = locked_versions[-1].hash if locked_versions else lock.entries[-1].hash
-        entry = prepared.make_run_entry(lock, version_hash, unrecorded_trials)
+        entry = prepared.make_run_entry(version_hash, unrecorded_trials)
         entry = dataclasses.replace(entry, follows_another=bool(unrecorded_trials))
         if isinstance(prepared, ExecutablePlan):
             starts_with_empty_store = (
@@ -283,56 +283,48 @@ def _is_same_draft(draft: PlanVersion, version: PlanVersion) -> bool:
     return not diff_versions(draft, version) and (draft.code, draft.revisions) == (version.code, version.revisions)
 
 
-def _judge(workspace: Workspace, lock: Lock, measurements: "Measurements", *, sample: bool = True) -> "Verdicts":
-    """Judge the trials under `lock`. With `sample=False`, skip the supplementary models that need MCMC sampling."""
-    from hypotest.analysis.evaluation import compute_verdicts
+def _judge(workspace: Workspace, judged: JudgedRun, *, sample: bool) -> "Verdicts":
+    """Judge the trials. The fits of the supplementary models, which `sample` enables, are cached in the store."""
     from hypotest.stats.fit_cache import use_fit_cache
 
-    source = get_source(workspace.plan)
-    entry = lock.find_run(measurements.manifest.run)
-    assert entry
-    inspector = source.make_inspector(source.design_for_run(lock, entry), measurements)
-    with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if entry.kind == "pilot" else "fits")):
-        return compute_verdicts(inspector, source.compute_statuses(lock, entry), sample=sample)
+    with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if judged.entry.kind == "pilot" else "fits")):
+        return judged.compute_verdicts(sample=sample)
 
 
-def _judge_and_record(
-    workspace: Workspace, measurements: "Measurements", entry: RunEntry, *, sample: bool
-) -> "Verdicts":
-    """Judge the trials, and record the verdicts in the lock.
+def _judge_and_record(workspace: Workspace, judged: JudgedRun, *, sample: bool) -> tuple[JudgedRun, "Verdicts"]:
+    """Judge the trials and record the verdicts. Return the run under the updated lock, and the verdicts.
 
     Recording them can reveal that this run repeats an earlier one, which changes statuses. The trials are then judged
     again with the new statuses.
     """
-    source = get_source(workspace.plan)
-    statuses = source.compute_statuses(workspace.lock, entry)
-    verdicts = _judge(workspace, workspace.lock, measurements, sample=sample)
-    is_recorded = measurements.is_intact and verdict_history.record_verdicts(workspace, entry, verdicts)
-    if is_recorded and source.compute_statuses(workspace.lock, entry) != statuses:
-        verdicts = _judge(workspace, workspace.lock, measurements, sample=sample)
-        verdict_history.record_verdicts(workspace, entry, verdicts)
-    return verdicts
+    verdicts = _judge(workspace, judged, sample=sample)
+    is_recorded = judged.measurements.is_intact and verdict_history.record_verdicts(workspace, judged.entry, verdicts)
+    updated = judged.with_later_lock(workspace.lock)
+    if is_recorded and updated.statuses != judged.statuses:
+        verdicts = _judge(workspace, updated, sample=sample)
+        verdict_history.record_verdicts(workspace, updated.entry, verdicts)
+        updated = updated.with_later_lock(workspace.lock)
+    return updated, verdicts
 
 
-def _write_report(workspace: Workspace, measurements: "Measurements", anonymous: bool) -> Result:
+def _write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Result:
     """Judge the trials, and write `verdict.pdf` and `verdict.json`."""
     from hypotest.reporting.attachments import render_verdict_pdf
     from hypotest.reporting.context import ReportContext
 
     workspace.report_progress("Analysing")
-    entry = workspace.lock.find_run(measurements.manifest.run)
-    assert entry
-    verdicts = _judge_and_record(workspace, measurements, entry, sample=not anonymous)
-    lock, plan, credential_warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
+    judged, verdicts = _judge_and_record(workspace, judged, sample=not anonymous)
+    redacted_lock, plan, credential_warnings = redact_credentials(
+        judged.lock, workspace.file.content, workspace.lock_path
+    )
     byline = workspace.byline
-    source = get_source(workspace.plan)
     if anonymous:
-        lock = anonymize_lock(workspace, entry.hash)
+        judged = anonymize_run(workspace, judged)
         byline = byline.anonymized()
-        measurements = anonymize_trials(measurements, lock, workspace)
-        verdicts = _judge(workspace, lock, measurements)
-    entry = lock.find_run(entry.hash)
-    assert entry
+        verdicts = _judge(workspace, judged, sample=True)
+    elif credential_warnings:  # The pages are built from the design, which must not hold the credential either.
+        judged = JudgedRun.from_lock(judged.source, redacted_lock, judged.measurements)
+    lock, entry = judged.lock, judged.entry
     workspace.report_progress("Writing the report")
     code = (
         collect_source_files(lock, lock.version_for_judging(entry), workspace.path.parent)
@@ -341,7 +333,7 @@ def _write_report(workspace: Workspace, measurements: "Measurements", anonymous:
     )
     attached_paths = tuple(dict.fromkeys(file.path for file in code.listed if file.attachment))
     context = ReportContext(
-        lock, source.design_for_run(lock, entry), measurements, verdicts, source.report_wording(), byline, code.listed
+        lock, judged.design, judged.measurements, verdicts, judged.source.report_wording(), byline, code.listed
     )
     rendered = render_verdict_pdf(context, plan, code.files)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []

@@ -9,6 +9,7 @@ from hypotest.plan.schema import Expectation
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import PathLike, Workspace
 from hypotest.sources.base import WorkEstimate
+from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
@@ -100,6 +101,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
 
         from hypotest.analysis.power.feasibility import find_impossible_verdicts
         from hypotest.analysis.power.simulation import estimate_power
+        from hypotest.sources.pilots import load_latest_pilot
 
         work = prepared.estimate_work()
         sizes = prepared.sample_sizes()
@@ -108,7 +110,9 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
             design.hypotheses, find_impossible_verdicts(design, statuses, sizes, example_counts), strict=True
         ):
             warnings += [prefix_hypothesis_name(claim.name, note) for note in impossible.values()]
-        pilot_results, pilot_warnings = prepared.load_pilot()
+        pilot_results, pilot_warnings = (
+            load_latest_pilot(prepared) if isinstance(prepared, ExecutablePlan) else (None, [])
+        )
         warnings += [*prepared.missing_trial_warnings(), *pilot_warnings]
         power_estimates = estimate_power(design, statuses, sizes, expectation, pilot_results, example_counts)
         return dataclasses.replace(result, work=work, power=power_estimates, warnings=tuple(warnings))

@@ -109,7 +109,7 @@ def statuses_if_locked(workspace: Workspace, prepared: PreparedPlan) -> Statuses
     """Return the statuses that the hypotheses would have if the plan were locked now, and its table read."""
     is_locked = workspace.lock.versions and not workspace.changes_since_lock(prepared.version)
     lock = workspace.lock if is_locked else workspace.lock.with_unsaved_version(prepared.version)
-    return get_source(workspace.plan).compute_statuses(lock, prepared.preview_run_entry(lock.versions[-1].hash))
+    return prepared.source.compute_statuses(lock, prepared.preview_run_entry(lock.versions[-1].hash))
 
 
 def mark_seen_hypotheses(workspace: Workspace, prepared: ExecutablePlan) -> ExecutablePlan:
@@ -125,7 +125,7 @@ def mark_seen_hypotheses(workspace: Workspace, prepared: ExecutablePlan) -> Exec
                 if not other_lock.runs:
                     continue
                 other_plan = other_lock.version_of(other_lock.runs[-1]).plan
-                if get_source(other_plan).key == get_source(workspace.plan).key:
+                if get_source(other_plan).key == prepared.source.key:
                     seen_trials |= prepared.trials_seen_in(other_lock)
     design = prepared.design
     names = tuple(

@@ -14,8 +14,7 @@ from hypotest.registration.inputs import KeptRuns
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import PathLike, Workspace
 from hypotest.runner.inputs.journal import InputRecord
-from hypotest.sources import get_source
-from hypotest.sources.base import PreparedPlan
+from hypotest.sources.base import PreparedPlan, Source
 from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.execution import ExecutionOptions, Slurm
@@ -165,7 +164,7 @@ def register(
             elif timestamper:
                 workspace.append(timestamper(workspace.lock))
         registration = _build_registration(workspace, prepared, is_new=is_new, is_stamped=bool(timestamper))
-    return _write_plan_pdf(registration, workspace, anonymous) if pdf else registration
+    return _write_plan_pdf(registration, workspace, prepared.source, anonymous) if pdf else registration
 
 
 def amend(
@@ -298,7 +297,7 @@ def _build_registration(
     )
 
 
-def _write_plan_pdf(registration: Registration, workspace: Workspace, anonymous: bool) -> Registration:
+def _write_plan_pdf(registration: Registration, workspace: Workspace, source: Source, anonymous: bool) -> Registration:
     """Write the locked plan as a PDF, and return `registration` with the PDF's path and warnings."""
     from hypotest.reporting import attachments
 
@@ -314,9 +313,9 @@ def _write_plan_pdf(registration: Registration, workspace: Workspace, anonymous:
     lock, plan, credential_warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
     byline = workspace.byline
     if anonymous:
-        lock = anonymize_lock(workspace)
+        lock = anonymize_lock(workspace, source)
         byline = byline.anonymized()
-    rendered = attachments.render_registration_pdf(lock, byline, get_source(workspace.plan).report_wording(), plan)
+    rendered = attachments.render_registration_pdf(lock, byline, source.report_wording(), plan)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
     warnings = (*registration.warnings, *credential_warnings, *rendered.warnings, *anonymity_warnings)
     write_atomically(target, rendered.content)

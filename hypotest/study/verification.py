@@ -20,7 +20,7 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import VERDICTS_FILE, PathLike
 from hypotest.sources import get_source
-from hypotest.spec.analysis import AnalysisOptions
+from hypotest.sources.tables.status import compute_statuses_from_lock_order
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, format_list, format_noun_list
 from hypotest.spec.notes import Note
@@ -30,6 +30,7 @@ from hypotest.study.attached_code import (
     find_code_mismatches,
     read_attached_code,
 )
+from hypotest.study.judged_run import JudgedRun
 from hypotest.study.redaction import redact_credentials
 
 if TYPE_CHECKING:
@@ -198,11 +199,9 @@ def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
 
     The trials are judged again under the decision rule of the report's plan.
     """
-    statuses = get_source(context.design.plan).compute_statuses(context.lock, context.run)
+    judged = JudgedRun(get_source(context.design.plan), context.lock, context.run, context.design, context.measurements)
     differences = []
-    for reported, current in zip(
-        context.verdicts, _judge_with(context, context.design.plan.analysis, statuses), strict=True
-    ):
+    for reported, current in zip(context.verdicts, judged.compute_verdicts(sample=False), strict=True):
         if current.verdict != reported.verdict:
             reason = f" {current.reasons[0]}" if current.verdict == "invalid" else ""
             differences.append(
@@ -215,41 +214,40 @@ def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
             differences.append(
                 Note(
                     "outdated_status",
-                    f'This release finds "{current.name}" {current.status}, not {reported.status}. {statuses.notes[0]}',
+                    f'This release finds "{current.name}" {current.status}, not {reported.status}. '
+                    f"{judged.statuses.notes[0]}",
                 )
             )
     return differences
 
 
-def _compare_with_default_rule(context: "ReportContext", statuses: Statuses) -> Iterator[Note]:
+def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_verdicts: "Verdicts") -> Iterator[Note]:
     """Yield a note for each verdict that would differ under the current default decision rule.
 
     A plan keeps the rule that it was locked with, so these notes only inform the reader.
     """
-    analysis = context.design.plan.analysis
-    for reported, current in zip(
-        context.verdicts, _judge_with(context, with_current_defaults(analysis), statuses), strict=True
-    ):
+    analysis = judged.design.plan.analysis
+    plan = dataclasses.replace(judged.design.plan, analysis=with_current_defaults(analysis))
+    under_defaults = dataclasses.replace(judged, design=dataclasses.replace(judged.design, plan=plan))
+    current_verdicts = under_defaults.compute_verdicts(sample=False, statuses=statuses)
+    for reported, current in zip(reported_verdicts, current_verdicts, strict=True):
         if current.verdict not in (reported.verdict, "invalid"):
             yield Note(
                 "default_rule_differs",
                 f'Under today\'s default rule, "{current.name}" would be {current.verdict}, not {reported.verdict}.',
             )
-    if analysis.examples == "fixed" and analysis.unit == "seed" and context.design.catalog.has_examples:
+    if analysis.examples == "fixed" and analysis.unit == "seed" and judged.design.catalog.has_examples:
         yield Note(
             "default_rule_samples_examples",
             "Today's default rule also takes in the choice of test examples, whose scores this report does not hold.",
         )
 
 
-def _judge_with(context: "ReportContext", analysis: AnalysisOptions, statuses: Statuses) -> "Verdicts":
-    """Judge the report's trials with the given analysis options, skipping the models that need MCMC sampling."""
-    from hypotest.analysis.evaluation import compute_verdicts
-
-    source = get_source(context.design.plan)
-    plan = dataclasses.replace(context.design.plan, analysis=analysis)
-    inspector = source.make_inspector(dataclasses.replace(context.design, plan=plan), context.measurements)
-    return compute_verdicts(inspector, statuses, sample=False)
+def _statuses_in_format(judged: JudgedRun, format: int) -> Statuses:
+    """Return the statuses as a report of the given format states them. Only those of tables in format 1 differ."""
+    if format == 1 and judged.design.plan.table:
+        return compute_statuses_from_lock_order(judged.lock, judged.entry)
+    return judged.statuses
 
 
 class _ReportVerifier:
@@ -277,7 +275,6 @@ class _ReportVerifier:
 
     def run(self) -> None:
         """Run all stages, stopping early if a failure makes the later stages impossible."""
-        from hypotest.analysis.evaluation import compute_verdicts
         from hypotest.analysis.verdict_diff import diff_verdicts
         from hypotest.reporting import attachments
         from hypotest.reporting.context import ReportContext
@@ -348,17 +345,17 @@ class _ReportVerifier:
                 )
 
         self._stage = "verdicts"
-        design = source.design_for_run(lock, run)
+        judged = JudgedRun.from_lock(source, lock, measurements)
+        design = judged.design
         reported_json = self._files[VERDICTS_FILE]
         is_older = record.format < CURRENT_FORMAT and not same_release
-        inspector = source.make_inspector(design, measurements)
-        inspector.format = record.format if is_older else CURRENT_FORMAT
-        statuses = source.compute_statuses(lock, run, inspector.format)
-        self.verdicts = compute_verdicts(inspector, statuses, sample=False)
+        report_format = record.format if is_older else CURRENT_FORMAT
+        statuses = _statuses_in_format(judged, report_format)
+        self.verdicts = judged.compute_verdicts(sample=False, format=report_format, statuses=statuses)
         context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
             self.clean_copy = functools.partial(
-                _render_clean_copy, context, self._files[attachments.PLAN_ATTACHMENT], code
+                _render_clean_copy, judged, context, self._files[attachments.PLAN_ATTACHMENT], code
             )
         differences = diff_verdicts(
             json.loads(reported_json), json.loads(self.verdicts.to_json()), same_release=same_release
@@ -375,7 +372,7 @@ class _ReportVerifier:
         self._stage = "pages"
         context = dataclasses.replace(context, verdicts=attachments.parse_verdicts(reported_json, design))
         if lock.format == 1 and not problems:
-            self.notes += _compare_with_default_rule(context, statuses)
+            self.notes += _compare_with_default_rule(judged, statuses, context.verdicts)
         if is_older and not problems:
             self.outdated = find_outdated_verdicts(context)
         return self._check_pages(context, record.pages, None if same_release else record.hypotest)
@@ -502,15 +499,14 @@ class _ReportVerifier:
         self.steps.append(VerificationStep(self._stage, claim, tuple(problems)))
 
 
-def _render_clean_copy(context: "ReportContext", plan: bytes, code: AttachedCode) -> bytes:
+def _render_clean_copy(judged: JudgedRun, context: "ReportContext", plan: bytes, code: AttachedCode) -> bytes:
     """Render the report as this release judges its trials, using neither the author's pages nor `verdict.json`."""
     from hypotest.reporting.attachments import render_verdict_pdf
 
-    statuses = get_source(context.design.plan).compute_statuses(context.lock, context.run)
-    verdicts = _judge_with(context, context.design.plan.analysis, statuses)
+    verdicts = judged.compute_verdicts(sample=False)
     lock, plan, _ = redact_credentials(context.lock, plan, "plan.lock")
     code = drop_files_with_credentials(code)
-    design = get_source(context.design.plan).design_for_run(lock, context.run)
+    design = judged.source.design_for_run(lock, judged.entry)
     context = dataclasses.replace(context, lock=lock, design=design, verdicts=verdicts, code=code.listed)
     return render_verdict_pdf(context, plan, code.files).content
 

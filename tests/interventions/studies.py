@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hypotest.registration.workspace import Workspace
-from hypotest.sources.networks.collector.preparation import prepare_networks
+from hypotest.sources.networks.source import NetworkSource
 from hypotest.spec.execution import ExecutionOptions
 from tests.study.results import claim
 
@@ -32,7 +32,7 @@ def write(folder, conditions, measures=None, **entries):
 
 def prepared(path):
     with (space := Workspace(path, path.parent, None, ExecutionOptions(device="cpu"))).file.locate_errors():
-        return prepare_networks(space, ())
+        return NetworkSource().prepare(space)
 
 
 def measurements(path):

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, SeedBudget
@@ -21,10 +20,10 @@ from hypotest.runner.commands.validation import check_commands
 from hypotest.runner.executors.assignment import Task
 from hypotest.runner.inputs.run_recorder import hash_command
 from hypotest.runner.inputs.tracker import InputTracker
-from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate
+from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate, count_sample_sizes
 from hypotest.sources.commands.catalog import build_command_design, get_command_catalog
 from hypotest.sources.commands.results import ResultReader, with_runs_kept_hint
-from hypotest.sources.execution import ExecutablePlan
+from hypotest.sources.execution import ExecutablePlan, ExecutableSource
 from hypotest.sources.replay import ReplayResult, replay_commands
 from hypotest.sources.tables.collector.cells import LabelledSheet
 from hypotest.sources.tables.collector.importer import build_trials
@@ -34,14 +33,14 @@ from hypotest.trials.manifest import Manifest
 from hypotest.trials.measurements import TRIAL_COLUMNS, TRIALS_SCHEMA, Measurements
 from hypotest.version import __version__
 
-if TYPE_CHECKING:
-    from hypotest.analysis.power.effect_sizes import PilotData
 
-
-def prepare_commands(space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> "PreparedCommands":
+def prepare_commands(
+    source: ExecutableSource, space: Workspace, pilot_seeds: Sequence[int], keep: bool
+) -> "PreparedCommands":
     """Check a plan of commands without running any of them.
 
     Args:
+        source: The source of the trials.
         space: The study's workspace.
         pilot_seeds: The seeds of a pilot, which replace the plan's. It is empty for the study itself.
         keep: Whether finished runs still count after a change to their inputs.
@@ -62,6 +61,7 @@ def prepare_commands(space: Workspace, pilot_seeds: Sequence[int], keep: bool) -
         PlanVersion(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), {}
     )
     return PreparedCommands(
+        source=source,
         space=space,
         version=version,
         design=build_command_design(version),
@@ -88,13 +88,14 @@ class PreparedCommands(ExecutablePlan):
         )
 
     def sample_sizes(self) -> dict[str, int]:
-        return self.sample_sizes_from(self.example_counts())
+        return count_sample_sizes(self.design, self.example_counts())
 
     def example_counts(self) -> dict[Cell, int]:
         return get_command_catalog(self.design).planned_example_counts(self.design, None)
 
-    def make_run_entry(self, lock: Lock, version: str, lost: Sequence[TrialKey]) -> RunEntry:
+    def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
         """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock."""
+        lock = self.space.lock
         unrecorded_tasks = self.commands.find_foreign_runs(lock) - _tasks_recorded_as_seen(lock)
         seen_tasks = unrecorded_tasks | {Task(model, seed) for model, _, _, seed in lost}
         seen_trials = tuple((*cell, seed) for cell, seed in self.design.trials() if (cell.model, seed) in seen_tasks)
@@ -144,8 +145,9 @@ class PreparedCommands(ExecutablePlan):
         n_new = len(finished & self.commands.started)
         return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed) - len(finished))
 
-    def pending_lock_entries(self, lock: Lock, run: RunEntry) -> Iterator[LockEntry]:
+    def pending_lock_entries(self, run: RunEntry) -> Iterator[LockEntry]:
         """Yield the entries that the lock lacks: what the commands did, and which results the plan misnamed."""
+        lock = self.space.lock
         yield from self.commands.find_unrecorded_attempts(lock, run.version)
         recorded = {(entry.subject, entry.named) for entry in lock.entries_of_type(MisnamingEntry)}
         for (subject, plan_name), actual_name in self._reader.name_corrections.items():
@@ -193,11 +195,6 @@ class PreparedCommands(ExecutablePlan):
                     seen_commands |= {(hash_command(command), seed) for seed in seeds}
         digests = {model: hash_command(command) for model, command in self.version.plan.commands.items()}
         return {(cell, seed) for cell, seed in self.design.trials() if (digests[cell.model], seed) in seen_commands}
-
-    def load_pilot(self) -> tuple["PilotData | None", list[str]]:
-        from hypotest.sources.pilots import load_latest_pilot
-
-        return load_latest_pilot(self.space, self.version, build_command_design)
 
     def _build_measurements(self, design: Design, tables: Sequence[LabelledSheet]) -> Measurements:
         if not tables:

@@ -31,7 +31,7 @@ class CommandSource(ExecutableSource):
     def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> PreparedPlan:
         from hypotest.sources.commands.collector import prepare_commands
 
-        return prepare_commands(space, pilot_seeds, keep)
+        return prepare_commands(self, space, pilot_seeds, keep)
 
     def planned_design(self, version: PlanVersion) -> Design:
         return build_command_design(version)

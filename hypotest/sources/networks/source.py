@@ -27,7 +27,7 @@ class NetworkSource(ExecutableSource):
     def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> PreparedPlan:
         from hypotest.sources.networks.collector.preparation import prepare_networks
 
-        return prepare_networks(space, pilot_seeds, keep)
+        return prepare_networks(self, space, pilot_seeds, keep)
 
     def planned_design(self, version: PlanVersion) -> Design:
         return build_network_design(version)
@@ -47,5 +47,5 @@ class NetworkSource(ExecutableSource):
 
     def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         tracked_inputs = super().require_not_stale(space, run)
-        data_and_weights = check_not_stale(space, run)
+        data_and_weights = check_not_stale(self, space, run)
         return data_and_weights._replace(notes=[*tracked_inputs.notes, *data_and_weights.notes])

@@ -11,7 +11,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.registration.entries import InputDigests, RunEntry
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.base import FileCheckResult
-from hypotest.sources.execution import require_unchanged_inputs
+from hypotest.sources.execution import ExecutableSource, require_unchanged_inputs
 from hypotest.sources.networks.files import find_missing_files, list_input_paths
 from hypotest.sources.networks.status import build_network_design
 from hypotest.spec.errors import InputError
@@ -21,10 +21,11 @@ from hypotest.spec.notes import Note
 from hypotest.trials.measurements import load_measurements
 
 
-def check_not_stale(space: Workspace, run: RunEntry) -> FileCheckResult:
+def check_not_stale(source: ExecutableSource, space: Workspace, run: RunEntry) -> FileCheckResult:
     """Check that the code, data and checkpoints are still those from which `run` produced its trials.
 
     Args:
+        source: The source of the trials.
         space: The study's workspace.
         run: The lock's entry for the run.
 
@@ -50,7 +51,7 @@ def check_not_stale(space: Workspace, run: RunEntry) -> FileCheckResult:
     from hypotest.sources.networks.collector.preparation import prepare_networks
 
     try:
-        prepared = prepare_networks(space, ())
+        prepared = prepare_networks(source, space, ())
     except InputError as error:
         return FileCheckResult([Note("recheck_failed", f"{not_checked}: {error.problem}")])
     if not prepared.inputs:

@@ -1,19 +1,16 @@
 """The `Source` implementation for tables."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hypotest.plan.design import Design
-from hypotest.plan.formats import CURRENT_FORMAT
-from hypotest.registration.entries import PlanVersion, RunEntry
+from hypotest.registration.entries import RunEntry
 from hypotest.registration.lock import Lock
-from hypotest.registration.recorded_verdicts import with_registered_verdicts
-from hypotest.registration.status import Status, Statuses
+from hypotest.registration.status import Statuses
 from hypotest.registration.table_inventory import hash_trials
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.base import FileCheckResult, Source
 from hypotest.sources.tables.files import find_files_for_version
-from hypotest.sources.tables.status import compute_table_statuses, explain_not_confirmatory, table_design
+from hypotest.sources.tables.status import compute_table_statuses, table_design
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
 
@@ -38,13 +35,10 @@ class TableSource(Source):
 
         from hypotest.sources.tables.collector.preparation import prepare_table
 
-        return prepare_table(space)
+        return prepare_table(self, space)
 
     def design_for_run(self, lock: Lock, run: RunEntry) -> Design:
         return table_design(lock, run)
-
-    def planned_design(self, version: PlanVersion) -> None:
-        return None
 
     def make_inspector(self, design: Design, measurements: "Measurements") -> "Inspector":
         from hypotest.sources.tables.inspector import TableInspector
@@ -56,28 +50,14 @@ class TableSource(Source):
 
         return TableWording()
 
-    def compute_statuses(self, lock: Lock, run: RunEntry | None = None, format: int = CURRENT_FORMAT) -> Statuses:
-        result = with_registered_verdicts(compute_table_statuses(lock, run), lock)
-        if format == 1:
-            return result
-        reason = explain_not_confirmatory(lock, run)
-        if not reason:
-            return result
-        downgraded: dict[str, Status] = {
-            name: "exploratory" if status == "confirmatory" else status for name, status in result.status.items()
-        }
-        return replace(result, status=downgraded, notes=(reason, *result.notes))
+    def compute_statuses(self, lock: Lock, run: RunEntry | None = None) -> Statuses:
+        return compute_table_statuses(lock, run)
 
     def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
-        existing_files = find_files_for_version(space, space.plan)
-        return FileCheckResult(
-            []
-            if existing_files
-            else [Note("table_not_here", "The table is not here, so its stored trials were judged.")]
-        )
-
-    def should_recollect(self, space: Workspace, run: RunEntry) -> bool:
-        return space.lock.version_of(run) != space.lock.versions[-1] or bool(find_files_for_version(space, space.plan))
+        """Ask for the table to be read again if it is here or the plan was amended. That replaces any stale trials."""
+        if space.lock.version_of(run) != space.lock.versions[-1] or find_files_for_version(space, space.plan):
+            return FileCheckResult(should_recollect=True)
+        return FileCheckResult([Note("table_not_here", "The table is not here, so its stored trials were judged.")])
 
     def is_outdated(self, space: Workspace, run: RunEntry) -> bool:
         if not (run.table and find_files_for_version(space, space.plan)):

@@ -25,9 +25,11 @@ from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
+from hypotest.registration.recorded_verdicts import with_registered_verdicts
 from hypotest.registration.status import (
     HypothesisDefinition,
     SeenResults,
+    Status,
     Statuses,
     compute_statuses,
     describe_dropped_hypotheses,
@@ -200,6 +202,18 @@ def compute_table_statuses(lock: Lock, last: RunEntry | None = None) -> Statuses
     Returns:
         The statuses, along with the withdrawn hypotheses and notes for the report.
     """
+    statuses = compute_statuses_from_lock_order(lock, last)
+    reason = _explain_not_confirmatory(lock, last)
+    if not reason:
+        return statuses
+    downgraded: dict[str, Status] = {
+        name: "exploratory" if status == "confirmatory" else status for name, status in statuses.status.items()
+    }
+    return dataclasses.replace(statuses, status=downgraded, notes=(reason, *statuses.notes))
+
+
+def compute_statuses_from_lock_order(lock: Lock, last: RunEntry | None) -> Statuses:
+    """Compute the statuses from the order of the lock's entries alone, as the reports of format 1 state them."""
     runs = [run for run in lock.runs if run.table]
     if last:
         runs.append(last)
@@ -236,10 +250,11 @@ def compute_table_statuses(lock: Lock, last: RunEntry | None = None) -> Statuses
     renamings = _find_renamings(registered, snapshots, first_seen)
     current = [_undo_renaming(definition, registered, renamings) for definition in current]
     exposures = [SeenResults(WHOLE_TABLE, registered)] if len(blind_versions) < len(entries) else []
-    return dataclasses.replace(compute_statuses(current, exposures, notes), late=late_controls)
+    statuses = dataclasses.replace(compute_statuses(current, exposures, notes), late=late_controls)
+    return with_registered_verdicts(statuses, lock)
 
 
-def explain_not_confirmatory(lock: Lock, last: RunEntry | None) -> Note | None:
+def _explain_not_confirmatory(lock: Lock, last: RunEntry | None) -> Note | None:
     """Return the reason why no hypothesis is confirmatory even if the plan was locked before its table, or None.
 
     Either an unrecorded run has already read the table, or the plan does not fix its sample size.

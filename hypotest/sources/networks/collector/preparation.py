@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from hypotest.lab.device import choose_device, deterministic_mode
 from hypotest.plan.catalog import Cell
@@ -20,8 +20,8 @@ from hypotest.runner.commands.validation import check_commands
 from hypotest.runner.executors.assignment import Task
 from hypotest.runner.inputs.function_observer import FunctionObserver
 from hypotest.runner.inputs.tracker import InputTracker
-from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate
-from hypotest.sources.execution import ExecutablePlan
+from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate, count_sample_sizes
+from hypotest.sources.execution import ExecutablePlan, ExecutableSource
 from hypotest.sources.networks.collector.cache import ResourceCache
 from hypotest.sources.networks.collector.command_checkpoints import list_command_tasks
 from hypotest.sources.networks.collector.experiment import Experiment
@@ -32,7 +32,6 @@ from hypotest.sources.networks.collector.replay import NetworkReplay
 from hypotest.sources.networks.files import file_exists, find_missing_files, list_datasets
 from hypotest.sources.networks.flaws import find_design_flaws, find_identical_seed_flaws, find_single_draw_flaws
 from hypotest.sources.networks.status import (
-    build_network_design,
     build_storage_design,
     find_trials_seen_in,
     find_unrecorded_trials,
@@ -45,17 +44,17 @@ from hypotest.spec.models import ModelOptions
 from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements
 
-if TYPE_CHECKING:
-    from hypotest.analysis.power.effect_sizes import PilotData
 
-
-def prepare_networks(space: Workspace, pilot_seeds: Sequence[int], keep: bool = False) -> "PreparedNetworks":
+def prepare_networks(
+    source: ExecutableSource, space: Workspace, pilot_seeds: Sequence[int], keep: bool = False
+) -> "PreparedNetworks":
     """Read and check everything that a plan needs, without locking or training anything.
 
     If the workspace is not about to run, missing files are not an error: the checks that need them are skipped, and a
     warning says so.
 
     Args:
+        source: The source of the trials.
         space: The study's workspace.
         pilot_seeds: The seeds of a pilot, which replace the plan's. It is empty for the study itself.
         keep: Whether finished runs still count after a change to their inputs.
@@ -106,6 +105,7 @@ def prepare_networks(space: Workspace, pilot_seeds: Sequence[int], keep: bool = 
         f"Not there yet, so not checked: {format_list(missing, 6)}. Paths start at the plan's folder.",
     )
     return PreparedNetworks(
+        source=source,
         space=space,
         version=version,
         design=design,
@@ -180,14 +180,15 @@ class PreparedNetworks(ExecutablePlan):
         design = self.design
         inputs = self.inputs
         cells = (cell for claim in design.hypotheses if design.sampling_unit(claim) != "seed" for cell in claim.cells)
-        return self.sample_sizes_from({cell: inputs.count_units(cell) for cell in cells} if inputs else {})
+        return count_sample_sizes(design, {cell: inputs.count_units(cell) for cell in cells} if inputs else {})
 
     def example_counts(self) -> dict[Cell, int]:
         cells = self.design.cells_with_block_sums | self.design.cells_with_example_scores
         return {cell: self.inputs.count_examples(cell) for cell in cells} if self.inputs else {}
 
-    def make_run_entry(self, lock: Lock, version: str, lost: Sequence[TrialKey]) -> RunEntry:
+    def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
         """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock."""
+        lock = self.space.lock
         run = RunEntry(
             kind="pilot" if self.version.kind == "draft" else "run",
             version=version,
@@ -217,8 +218,8 @@ class PreparedNetworks(ExecutablePlan):
     def run_counts(self) -> RunCounts:
         return self.experiment.count_runs()
 
-    def pending_lock_entries(self, lock: Lock, run: RunEntry) -> Iterator[LockEntry]:
-        return self.commands.find_unrecorded_attempts(lock, run.version)
+    def pending_lock_entries(self, run: RunEntry) -> Iterator[LockEntry]:
+        return self.commands.find_unrecorded_attempts(self.space.lock, run.version)
 
     def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
         for job in self.experiment.jobs:
@@ -244,8 +245,3 @@ class PreparedNetworks(ExecutablePlan):
 
     def trials_seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
         return find_trials_seen_in(other, self.version, self.inputs.hashes if self.inputs else {})
-
-    def load_pilot(self) -> tuple["PilotData | None", list[str]]:
-        from hypotest.sources.pilots import load_latest_pilot
-
-        return load_latest_pilot(self.space, self.version, build_network_design)

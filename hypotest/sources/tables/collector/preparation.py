@@ -9,10 +9,9 @@ from hypotest.plan.design import SeedBudget
 from hypotest.plan.patterns import FileMatch
 from hypotest.plan.predictions.resolution import DesignTooLargeError, resolve_design
 from hypotest.registration.entries import PlanVersion, RunEntry
-from hypotest.registration.lock import Lock
 from hypotest.registration.user_code import hash_file
 from hypotest.registration.workspace import Workspace
-from hypotest.sources.base import PreparedPlan, TrialKey, WorkEstimate
+from hypotest.sources.base import PreparedPlan, Source, TrialKey, WorkEstimate, count_sample_sizes
 from hypotest.sources.tables import files
 from hypotest.sources.tables.catalog import TableCatalog, get_table_catalog, inventory_from_plan
 from hypotest.sources.tables.collector.importer import ImportedTable, import_table
@@ -22,7 +21,7 @@ from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements
 
 
-def prepare_table(space: Workspace) -> "PreparedTable":
+def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
     """Validate a table plan, and import its table if the table exists or is about to be needed.
 
     Without a table, the plan is checked against the names that it mentions, and most errors become warnings.
@@ -47,6 +46,7 @@ def prepare_table(space: Workspace) -> "PreparedTable":
     if matches or space.will_run:
         table = _import_with_advice(space, matches)
         return PreparedTable(
+            source=source,
             space=space,
             version=version,
             design=table.design,
@@ -73,7 +73,7 @@ def prepare_table(space: Workspace) -> "PreparedTable":
         warnings.append(
             Note("possible_plan_mistake", f"Unless the table holds what settles it, this is a mistake:\n{error}")
         )
-    return PreparedTable(space=space, version=version, design=design, warnings=tuple(warnings))
+    return PreparedTable(source=source, space=space, version=version, design=design, warnings=tuple(warnings))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,8 +97,8 @@ class PreparedTable(PreparedPlan):
         if not self.design:
             return {}
         if self.table:
-            return self.sample_sizes_from(self.table.unit_counts)
-        return self.sample_sizes_from(self.example_counts()) if self.design.plan.fixes_sample_size else {}
+            return count_sample_sizes(self.design, self.table.unit_counts)
+        return count_sample_sizes(self.design, self.example_counts()) if self.design.plan.fixes_sample_size else {}
 
     def example_counts(self) -> dict[Cell, int]:
         if not self.design:
@@ -106,7 +106,7 @@ class PreparedTable(PreparedPlan):
         observed_counts = self.table.unit_counts if self.table else None
         return get_table_catalog(self.design).planned_example_counts(self.design, observed_counts)
 
-    def make_run_entry(self, lock: Lock, version: str, lost: Sequence[TrialKey]) -> RunEntry:
+    def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
         assert self.table
         return RunEntry(
             kind="run",
@@ -122,7 +122,7 @@ class PreparedTable(PreparedPlan):
         return dataclasses.replace(measurements, manifest=dataclasses.replace(measurements.manifest, run=run.hash))
 
     def preview_run_entry(self, version: str) -> RunEntry | None:
-        return self.make_run_entry(self.space.lock, version, ()) if self.table else None
+        return self.make_run_entry(version, ()) if self.table else None
 
     def missing_trial_warnings(self) -> Iterator[Note]:
         if not self.table:
