@@ -7,9 +7,11 @@ that `hypotest verify` needs. Start reading at `pages`.
 
 - `sections` has a module for each part of the report, and `figures` draws the plots.
 - `numbers`, `sentences`, `decision_rule` and `notes` format numbers and compose text.
-- `comparison_plots` selects the data for the plots of a comparison.
 - `exports` produces the formats other than PDF.
 - `grouping` has helpers that split results over rows and figures.
+
+This package only presents results. Whatever needs the trials, a statistic or a comparison with a threshold comes from
+`hypotest.analysis`, whose modules `interpretation` and `plot_data` supply what verdict.json does not hold.
 
 The output must be deterministic, because `verify` typesets a report again and compares the pages. This package never
 imports torch.

@@ -5,7 +5,8 @@ The scope of a verdict is the population that it generalizes to, such as new see
 
 from collections.abc import Iterator
 
-from hypotest.analysis.results import ComparisonResult, HypothesisResult, Verdicts
+from hypotest.analysis.interpretation import Population, get_population
+from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.spec.analysis import MAX_LOOKS, AnalysisOptions
 from hypotest.spec.formatting import format_list, format_number
 from hypotest.stats.paired_tests import PAIRED_TESTS
@@ -98,17 +99,11 @@ def describe_scopes_briefly(verdicts: Verdicts) -> dict[str, str]:
     return scope_by_name if len(distinct_scopes) > 1 else dict.fromkeys(scope_by_name, "")
 
 
-def _scope_keys(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> Iterator[str]:
-    """Return the key into `_SCOPES` for each measured comparison of the hypothesis."""
-
-    def scope(comparison: ComparisonResult) -> str:
-        if analysis.unit != "seed":
-            return "examples" if analysis.unit == "example" else "classes"
-        if comparison.uncertainty:
-            return "examples" if comparison.uncertainty.seeds is None else "both"
-        return "folds" if analysis.folds else "seeds"
-
-    return (scope(comparison) for comparison in hypothesis.comparisons if comparison.estimate is not None)
+def _scope_keys(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> Iterator[Population]:
+    """Yield the key into `_SCOPES` for each measured comparison of the hypothesis."""
+    for comparison in hypothesis.comparisons:
+        if comparison.estimate is not None:
+            yield get_population(comparison, analysis)
 
 
 def describe_analysis(analysis: AnalysisOptions) -> str:

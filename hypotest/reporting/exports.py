@@ -7,11 +7,12 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from hypotest.analysis.plot_data import ExampleDifferenceLookup
 from hypotest.analysis.results import Verdicts
 from hypotest.reporting.blocks import ReportBlock
-from hypotest.reporting.comparison_plots import ComparisonPlotter
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.decision_rule import describe_decision_rule, describe_scopes
+from hypotest.reporting.figures.comparison import build_comparison_figure
 from hypotest.reporting.numbers import get_interval_label
 from hypotest.reporting.pages import build_pages
 from hypotest.reporting.sections.overview import build_overview_rows
@@ -62,13 +63,15 @@ def collect_figures(context: ReportContext) -> list[ExportedFigure]:
 
 def _figure_blocks(context: ReportContext) -> Iterator[tuple[str, ReportBlock]]:
     """Yield each figure to export, with the name of its section."""
-    plots = ComparisonPlotter(context)
+    example_differences = ExampleDifferenceLookup(context.design, context.measurements)
     for hypothesis, claim in zip(context.verdicts, context.design.hypotheses, strict=True):
         count = len(hypothesis.comparisons)
         indices = range(count) if count <= MAX_FIGURES_PER_HYPOTHESIS else [hypothesis.deciding]
         for index in indices:
-            if hypothesis.comparisons[index].ci:
-                yield hypothesis.name, plots.build_figure(hypothesis.comparisons[index], claim.comparisons[index])
+            result = hypothesis.comparisons[index]
+            if result.ci:
+                differences = example_differences.find(result, claim.comparisons[index])
+                yield hypothesis.name, build_comparison_figure(result, context.verdicts.analysis, differences)
     section = ""
     for block in _flatten(build_pages(context)):
         if block["kind"] == "heading" and block["level"] == 2:

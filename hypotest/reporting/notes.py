@@ -6,6 +6,7 @@ Notes with the same code are of the same kind, and share one box in the report.
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from hypotest.analysis.interpretation import find_failing_prior_posterior
 from hypotest.analysis.results import HypothesisResult
 from hypotest.reporting.blocks import ReportBlock, multiline, strong, warning_box
 from hypotest.reporting.grouping import group_by
@@ -62,16 +63,15 @@ def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> I
                 "leave_one_out_differs",
                 f"Without {omitted}, it would be {verdict_without[units[0]]}. The verdict hangs on a single {noun}.",
             )
-    if curve := result.comparisons[result.deciding].prior_curve:
-        min_posterior = {"supported": min(curve.posterior_probability), "refuted": 1 - max(curve.posterior_probability)}
-        if min_posterior.get(result.verdict, 1) < analysis.posterior:
-            lowest = format_probability(min_posterior[result.verdict], analysis.posterior)
-            yield Note(
-                "prior_sensitive",
-                f"For prior widths from {format_number(curve.scales[0], 3)} to "
-                f"{format_number(curve.scales[-1], 3)}, its posterior "
-                f"probability falls to {lowest}. The verdict depends on the prior.",
-            )
+    curve = result.comparisons[result.deciding].prior_curve
+    lowest_posterior = find_failing_prior_posterior(result, analysis)
+    if curve and lowest_posterior is not None:
+        yield Note(
+            "prior_sensitive",
+            f"For prior widths from {format_number(curve.scales[0], 3)} to {format_number(curve.scales[-1], 3)}, "
+            f"its posterior probability falls to {format_probability(lowest_posterior, analysis.posterior)}. "
+            "The verdict depends on the prior.",
+        )
     if labels := [
         comparison.label for comparison in result.comparisons if comparison.robust and comparison.robust.disagrees
     ]:

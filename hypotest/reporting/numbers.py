@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from hypotest.analysis.interpretation import get_mean_and_bounds, has_equal_differences
 from hypotest.analysis.results import ComparisonResult
 from hypotest.spec.formatting import format_noun_list, format_number
 from hypotest.stats.differences import Interval
@@ -38,25 +39,6 @@ def choose_decimals(mean: float, ci: Interval | None) -> int:
         return 0
     decimals = 1 - math.floor(math.log10(half_width)) if half_width else 3 - math.floor(math.log10(abs(mean)))
     return decimals if decimals < -4 else max(0, decimals)
-
-
-def get_mean_and_bounds(comparison: ComparisonResult) -> tuple[float, Interval]:
-    """Return a measured comparison's mean and the bounds that decide it, with floating-point noise replaced by 0.
-
-    Reports of format 1 have no such bounds, so their 95% confidence interval is used.
-    """
-    assert comparison.estimate is not None and comparison.ci and comparison.against_zero
-    low, high = comparison.bounds or comparison.ci
-    ends = -math.inf if low is None else low, math.inf if high is None else high
-    if has_equal_differences(comparison) and comparison.against_zero.p == 1:
-        low, high = (0.0 if end == comparison.estimate else end for end in ends)
-        return 0.0, (low, high)
-    return comparison.estimate, ends
-
-
-def has_equal_differences(comparison: ComparisonResult) -> bool:
-    """Return whether all differences of the comparison are equal, in which case there is no t statistic."""
-    return all(test.t is None for test in comparison.links)
 
 
 def choose_comparison_decimals(comparison: ComparisonResult) -> int:

@@ -3,6 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from hypotest.analysis.interpretation import (
+    check_thresholds,
+    get_deciding_posterior,
+    get_mean_and_bounds,
+    has_equal_differences,
+    locate_estimate,
+    rests_on_upper_bound,
+)
 from hypotest.analysis.results import (
     CheckResult,
     ComparisonResult,
@@ -20,8 +28,6 @@ from hypotest.reporting.numbers import (
     format_p_value,
     format_probability,
     get_interval_label,
-    get_mean_and_bounds,
-    has_equal_differences,
 )
 from hypotest.spec.analysis import VERDICTS, AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
@@ -214,17 +220,15 @@ def describe_test_results(hypothesis: HypothesisResult, analysis: AnalysisOption
             f", corrected over {hypothesis.family_size} hypotheses "
             f"{format_p_value(hypothesis.deciding_p, analysis.alpha)}"
         )
-    text += (
-        f", which is {'below' if hypothesis.deciding_p < analysis.alpha else 'not below'} α = "
-        f"{format_number(analysis.alpha)}"
-    )
+    checks = check_thresholds(hypothesis, analysis)
+    text += f", which is {'below' if checks.p_is_below_alpha else 'not below'} α = {format_number(analysis.alpha)}"
     if remarks := list(list_p_value_remarks(hypothesis)):
         text += f" ({'; '.join(remarks)})"
     posterior = get_deciding_posterior(hypothesis)
     if posterior is None:
         return f"{text}. Equal differences have no posterior, so p decides alone."
     posterior_text = format_probability(posterior, analysis.posterior).replace(">", "over").replace("<", "under")
-    verb = "reaches" if posterior >= analysis.posterior else "falls short of"
+    verb = "reaches" if checks.posterior_reaches_threshold else "falls short of"
     return f"{text}. The posterior probability is {posterior_text}, which {verb} {format_number(analysis.posterior)}."
 
 
@@ -238,11 +242,6 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
         yield "doubled where != allows either side"
     if not all(test.exact for comparison in hypothesis.comparisons for test in comparison.links):
         yield "from random arrangements of signs"
-
-
-def get_deciding_posterior(hypothesis: HypothesisResult) -> float | None:
-    """Return the posterior probability of the prediction, or of its negation if it was refuted."""
-    return hypothesis.posterior_negation if hypothesis.verdict == "refuted" else hypothesis.posterior_probability
 
 
 def describe_required_range(result: ComparisonResult) -> str:
@@ -260,11 +259,8 @@ def format_highlighted_estimate(hypothesis: HypothesisResult, result: Comparison
     mean, bracket, rest = format_estimate(result).partition(" [")
     if not bracket or hypothesis.verdict == "invalid" or result is not hypothesis.comparisons[hypothesis.deciding]:
         return format_estimate(result)
-    is_positive = get_mean_and_bounds(result)[0] > 0
-    upper_supports = {"<": True, ">": False, "~": is_positive, "!=": not is_positive}[result.relation]
     low, high = rest.removesuffix("]").split(", ")
-    is_refuted = hypothesis.verdict == "refuted"
-    if upper_supports != is_refuted:  # A refutation rests on the opposite bound.
+    if rests_on_upper_bound(hypothesis):
         return [f"{mean} [", low, ", ", strong(high), "]"]
     return [f"{mean} [", strong(low), ", ", high, "]"]
 
@@ -284,14 +280,12 @@ def format_side_means(result: ComparisonResult) -> str:
 
 def _margin_clause(result: ComparisonResult) -> str:
     """Return the closing clause of a finding, which compares the estimate with the margin."""
-    assert result.estimate is not None
-    margin = f"the margin of {format_number(result.margin)}"
-    if result.relation == "~":
-        return f", {'within' if abs(result.estimate) < result.margin else 'not within'} {margin}"
-    predicted_difference = {"<": -result.estimate, ">": result.estimate, "!=": abs(result.estimate)}[result.relation]
-    if predicted_difference < 0 and not has_equal_differences(result):
+    position = locate_estimate(result)
+    if position == "opposite":
         return ", against the predicted direction"
-    return f", {'beyond' if predicted_difference > result.margin else 'not beyond'} {margin}" if result.margin else ""
+    if result.margin or result.relation == "~":
+        return f", {position} the margin of {format_number(result.margin)}"
+    return ""
 
 
 def format_clean_accuracy(result: HypothesisResult, max_listed: int = 1000) -> str:

@@ -10,15 +10,15 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from hypotest.analysis.interpretation import get_mean_and_bounds, get_predicted_ranges
+from hypotest.analysis.plot_data import compute_paired_differences
 from hypotest.analysis.results import ComparisonResult
-from hypotest.reporting.figures.forest import (
-    AxisScale,
-    compute_paired_differences,
-    get_predicted_ranges,
-    get_required_axis_values,
-)
+from hypotest.reporting import blocks
+from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
 from hypotest.reporting.figures.style import ACCENT, INK, MUTED, SHADE, configure_y_axis, report_style, to_svg
-from hypotest.reporting.numbers import get_interval_label, get_mean_and_bounds
+from hypotest.reporting.numbers import get_interval_label
+from hypotest.reporting.sentences import get_unit_name
+from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import format_number
 from hypotest.stats.differences import FloatArray
 
@@ -28,6 +28,20 @@ _PANELS = (0.15, 0.38), (0.71, 0.28)
 _BOTTOM, _HEIGHT = 0.22, 0.66
 _DIGIT_WIDTH = 0.022
 _HISTOGRAM_BINS = 21
+
+
+def build_comparison_figure(
+    comparison: ComparisonResult, analysis: AnalysisOptions, example_differences: FloatArray | None
+) -> blocks.ReportBlock:
+    """Return the figure of a comparison with its alternative text. See `draw_comparison` for `example_differences`."""
+    if example_differences is None:
+        noun = get_unit_name(analysis)
+        description = f"Both sides of {comparison.label} for each {noun}, and their differences."
+    else:
+        has_each_example = not comparison.uncertainty or len(example_differences) == comparison.uncertainty.n_examples
+        noun = "example" if has_each_example else "block"
+        description = f"A histogram of the {noun}s’ differences in {comparison.label}, and their mean."
+    return blocks.figure(draw_comparison(comparison, noun, example_differences), description)
 
 
 def draw_comparison(comparison: ComparisonResult, unit_name: str, example_differences: FloatArray | None = None) -> str:

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 
 from matplotlib.ticker import MaxNLocator
 
+from hypotest.analysis.interpretation import get_mean_and_bounds, get_predicted_ranges
 from hypotest.analysis.results import ComparisonResult
 from hypotest.reporting.blocks import ReportBlock
-from hypotest.reporting.numbers import get_mean_and_bounds
 from hypotest.spec.analysis import one_sided_tests_for
 from hypotest.spec.formatting import format_number
 from hypotest.stats.differences import Interval
@@ -82,13 +82,6 @@ class AxisScale:
         return {"kind": "axis", "ticks": ticks}
 
 
-def get_predicted_ranges(comparison: ComparisonResult, low: float, high: float) -> list[Interval]:
-    """Return the ranges of the difference, between `low` and `high`, in which the comparison holds."""
-    margin = comparison.margin
-    below, above = (low, -margin), (margin, high)
-    return {"<": [below], ">": [above], "~": [(-margin, margin)], "!=": [below, above]}[comparison.relation]
-
-
 def get_required_axis_values(comparison: ComparisonResult) -> list[float]:
     """Return the values that an axis of differences must include: zero, the boundaries, the mean and its bounds."""
     values = [0.0, *(test.boundary for test in one_sided_tests_for(comparison.relation, comparison.margin))]
@@ -96,10 +89,3 @@ def get_required_axis_values(comparison: ComparisonResult) -> list[float]:
         mean, bounds = get_mean_and_bounds(comparison)
         values += [value for value in (mean, *bounds) if math.isfinite(value)]
     return values
-
-
-def compute_paired_differences(comparison: ComparisonResult) -> list[float]:
-    """Return left minus right for each seed, fold or class. Unpaired runs have no such differences."""
-    if comparison.runs:
-        return []
-    return [left - right for left, right in zip(comparison.left.values, comparison.right.values, strict=True)]

@@ -7,27 +7,28 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from hypotest.analysis.interpretation import get_predicted_ranges
+from hypotest.analysis.plot_data import StoppingBoundaries
 from hypotest.analysis.results import HypothesisResult
 from hypotest.reporting.figures.charts import LINE_STYLES
-from hypotest.reporting.figures.forest import AxisScale, get_predicted_ranges, get_required_axis_values
+from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
 from hypotest.reporting.figures.style import INK, MUTED, SHADE, TEXT_WIDTH, configure_y_axis, report_style, to_svg
 from hypotest.reporting.numbers import format_from_log10
-from hypotest.stats.sequential import AlphaSpending
 
 _MAX_TICKS = 10
 
 
-def draw_looks(result: HypothesisResult, spending: AlphaSpending) -> str:
+def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
     """Return an SVG figure with the estimate at each look on the left, and the p-values on the right."""
     with report_style():
         figure = Figure(figsize=(TEXT_WIDTH, 1.55))
         estimate_axes, p_value_axes = (figure.add_axes((left, 0.23, 0.33, 0.64)) for left in (0.085, 0.5))
         _draw_estimates(estimate_axes, result)
-        _draw_p_values(p_value_axes, result, spending)
-        padding = 0.08 * (spending.looks[-1] - spending.looks[0])
+        _draw_p_values(p_value_axes, result, boundaries)
+        padding = 0.08 * (boundaries.seeds[-1] - boundaries.seeds[0])
         for axes in figure.axes:
-            axes.set(xlim=(spending.looks[0] - padding, spending.looks[-1] + padding), xlabel="seeds")
-            axes.set_xticks(spending.looks[:: 1 + len(spending.looks) // _MAX_TICKS])
+            axes.set(xlim=(boundaries.seeds[0] - padding, boundaries.seeds[-1] + padding), xlabel="seeds")
+            axes.set_xticks(boundaries.seeds[:: 1 + len(boundaries.seeds) // _MAX_TICKS])
         return to_svg(figure)
 
 
@@ -56,25 +57,17 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     configure_y_axis(axes, scale)
 
 
-def _draw_p_values(axes: Axes, result: HypothesisResult, spending: AlphaSpending) -> None:
-    """Draw the p-values of the prediction and its negation, and their stopping boundaries, on a log scale.
-
-    For looks that were not taken, the boundary assumes the multiple-comparison correction of the last look taken.
-    """
-    last = result.looks[-1]
+def _draw_p_values(axes: Axes, result: HypothesisResult, boundaries: StoppingBoundaries) -> None:
+    """Draw the p-values of the prediction and its negation, and their stopping boundaries, on a log scale."""
     seed_counts = [look.n for look in result.looks]
-    sides = {
-        "prediction": [(look.p_skew, look.level) for look in result.looks],
-        "negation": [(look.p_negation_skew, look.level_negation) for look in result.looks],
-    }
+    sides = [
+        ("prediction", _log10([look.p_skew for look in result.looks]), _log10(boundaries.prediction)),
+        ("negation", _log10([look.p_negation_skew for look in result.looks]), _log10(boundaries.negation)),
+    ]
     plotted_values = [0.0]
-    for (name, pairs), (colour, marker, _), dashes in zip(sides.items(), LINE_STYLES, ("--", ":"), strict=False):
-        alpha = float(spending.sequential_p(last.n, np.array(pairs[-1][1])))
-        future_levels = [spending.nominal_level(seeds, alpha) for seeds in spending.looks if seeds > last.n]
-        p_values = _log10([p for p, _ in pairs])
-        levels = _log10([*(level for _, level in pairs), *future_levels])
+    for (name, p_values, levels), (colour, marker, _), dashes in zip(sides, LINE_STYLES, ("--", ":"), strict=False):
         axes.plot(seed_counts, p_values, marker=marker, color=colour, linewidth=1, markersize=3.5, label=name)
-        axes.plot(spending.looks, levels, dashes, color=colour, linewidth=0.8, label="its boundary")
+        axes.plot(boundaries.seeds, levels, dashes, color=colour, linewidth=0.8, label="its boundary")
         plotted_values += [*p_values, *levels]
     scale = AxisScale(plotted_values)
     axes.set_ylim(scale.low, scale.high)

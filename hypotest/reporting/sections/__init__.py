@@ -4,7 +4,7 @@
 
 - `summary` is the first page. It uses `overview` for compact tables, and `date_evidence`.
 - `hypotheses` and `controls` give the detailed results.
-- `show` presents descriptive results, with the help of `show_terms`, `across_models` and `shares`.
+- `show` presents descriptive results, with the help of `show_terms` and `across_models`.
 - `inputs` lists the commands, inputs and source files of the author's code, under Methods.
 - `history` has the registration history, the limitations and the provenance.
 - `appendix` has supplementary statistics.

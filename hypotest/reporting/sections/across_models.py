@@ -4,10 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
+from hypotest.analysis.plot_data import sum_parts_by_model
 from hypotest.analysis.results import SeriesResult
-from hypotest.analysis.shown.series import mean_and_interval
 from hypotest.plan.schema import Plan
 from hypotest.reporting.blocks import ReportBlock, caption, figure, keep_together
 from hypotest.reporting.figures import charts, model_charts
@@ -167,19 +165,11 @@ def _build_line(results: Sequence[SeriesResult], models: list[str]) -> ChartLine
 
 
 def _build_stacked_figure(parts: Sequence[Sequence[SeriesResult]], y_axis: YAxisSettings) -> Iterator[ReportBlock]:
-    """Yield a stacked bar chart of the parts and their sum.
-
-    A model is left out if it lacks a part or its parts have different seeds, because its sum would be misleading.
-    """
-    by_model = group_by((result for part in parts for result in part), lambda result: result.model)
-    complete = [
-        results for results in by_model if len(results) == len(parts) and len({result.seeds for result in results}) == 1
-    ]
-    models = [results[0].model or "" for results in complete]
-    points = []
-    for x, results in enumerate(complete):
-        points.append(ChartPoint(x, *mean_and_interval(np.sum([result.values for result in results], axis=0))))
-    if complete:
+    """Yield a stacked bar chart of the parts and their sum, for the models whose parts can be added up."""
+    sums = sum_parts_by_model(parts)
+    if sums:
+        models = list(sums)
+        points = [ChartPoint(x, mean, ci) for x, (mean, ci) in enumerate(sums.values())]
         lines = [_build_line(part, models) for part in parts]
         chart = charts.draw_stacked_chart(lines, ChartLine("their sum", points), models, y_axis)
         legend = (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from hypotest.analysis.plot_data import compute_paired_differences, compute_stopping_boundaries
 from hypotest.analysis.results import ComparisonResult, HierarchicalFit, HypothesisResult, PriorCurve, RobustFit
 from hypotest.plan.design import ResolvedHypothesis
 from hypotest.reporting import sentences
@@ -22,7 +23,7 @@ from hypotest.reporting.blocks import (
 )
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.decision_rule import describe_analysis
-from hypotest.reporting.figures.forest import AxisScale, compute_paired_differences, get_required_axis_values
+from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
 from hypotest.reporting.figures.looks import draw_looks
 from hypotest.reporting.numbers import (
     format_equation,
@@ -35,7 +36,6 @@ from hypotest.reporting.numbers import (
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_number
 from hypotest.stats.sampling import SamplerDiagnostics
-from hypotest.stats.sequential import get_alpha_spending
 
 MAX_LISTED_COMPARISONS = 4
 """If a hypothesis has more comparisons than this, only the deciding one is listed. `verdict.json` has them all."""
@@ -243,7 +243,7 @@ def _build_hierarchical_table(
 
 def _build_looks_figure(result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions) -> ReportBlock:
     """Return the figure of a hypothesis's looks, with its caption."""
-    svg = draw_looks(result, get_alpha_spending(analysis.look_schedule(claim.max_seeds), analysis.spending))
+    svg = draw_looks(result, compute_stopping_boundaries(result, claim.max_seeds, analysis))
     deciding: InlineText = ["The left panel follows ", code_span(result.comparisons[result.deciding].label), ". "]
     stopping_text = sentences.describe_stopping(result, claim.max_seeds) or "It took all its looks."
     return keep_together(

@@ -11,6 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from hypotest.analysis.interpretation import get_deciding_posterior, holds_by_bounds
+from hypotest.analysis.plot_data import ExampleDifferenceLookup, compute_paired_differences, is_tested_over_examples
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
 from hypotest.plan.design import ResolvedHypothesis
 from hypotest.reporting import notes, sentences
@@ -30,8 +32,8 @@ from hypotest.reporting.blocks import (
     text_beside_figure,
     verdict_badge,
 )
-from hypotest.reporting.comparison_plots import ComparisonPlotter
 from hypotest.reporting.context import ReportContext
+from hypotest.reporting.figures.comparison import build_comparison_figure
 from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
 from hypotest.reporting.figures.heads import HeadIndex, HeadTile, draw_head_heatmap, parse_head
 from hypotest.reporting.numbers import (
@@ -39,7 +41,6 @@ from hypotest.reporting.numbers import (
     format_p_value,
     format_probability,
     format_sample_size,
-    get_mean_and_bounds,
 )
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number, strip_sweep_label
@@ -59,7 +60,7 @@ def build_hypotheses_section(context: ReportContext) -> Iterator[ReportBlock]:
     """Yield a subsection for each hypothesis or sweep, followed by its notes."""
     analysis = context.verdicts.analysis
     catalog = context.design.catalog
-    plotter = ComparisonPlotter(context)
+    example_differences = ExampleDifferenceLookup(context.design, context.measurements)
     all_members = [
         JudgedHypothesis(result, claim)
         for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True)
@@ -69,9 +70,9 @@ def build_hypotheses_section(context: ReportContext) -> Iterator[ReportBlock]:
         members = list(group)
         is_sweep = len(members) > 1
         if is_sweep:
-            yield from _build_sweep_section(name, members, analysis, plotter)
+            yield from _build_sweep_section(name, members, analysis)
         else:
-            yield from _build_single_section(members[0], analysis, plotter)
+            yield from _build_single_section(members[0], analysis, example_differences)
         # The first page already has the notes about labels.
         label_notes = {text for member in members for text in catalog.label_notes(member.claim.cells)}
         remaining_notes = notes.collect_notes((member.result for member in members), analysis, label_notes)
@@ -116,7 +117,7 @@ def _build_statements(members: Sequence[JudgedHypothesis]) -> ReportBlock:
 
 
 def _build_single_section(
-    member: JudgedHypothesis, analysis: AnalysisOptions, plotter: ComparisonPlotter
+    member: JudgedHypothesis, analysis: AnalysisOptions, example_differences: ExampleDifferenceLookup
 ) -> Iterator[ReportBlock]:
     """Yield the subsection of a hypothesis that is not part of a sweep."""
     result, claim = member
@@ -144,21 +145,20 @@ def _build_single_section(
     if deciding.estimate is None or len(result.reasons) > MAX_REASONS_BESIDE_FIGURE:
         yield from (title, _build_statements([member]), *text)
     else:
-        yield keep_together(
-            title, _build_statements([member]), text_beside_figure(text, plotter.build_figure(deciding, comparison))
-        )
+        picture = build_comparison_figure(deciding, analysis, example_differences.find(deciding, comparison))
+        yield keep_together(title, _build_statements([member]), text_beside_figure(text, picture))
     if result.verdict != "invalid" and len(result.comparisons) > 1:
         yield from _build_head_heatmaps(result, claim)
-        yield _build_comparisons_table(member, analysis, plotter)
+        yield _build_comparisons_table(member, analysis)
 
 
 def _build_sweep_section(
-    name: str, members: Sequence[JudgedHypothesis], analysis: AnalysisOptions, plotter: ComparisonPlotter
+    name: str, members: Sequence[JudgedHypothesis], analysis: AnalysisOptions
 ) -> Iterator[ReportBlock]:
     """Yield the shared subsection of a sweep's members."""
     title = heading(name, 2, aside=faint(f"a sweep, with {format_count(len(members), 'verdict')}"))
     yield keep_together(title, _build_statements(members)) | {"sticky": True}
-    yield _build_sweep_table(members, analysis, plotter)
+    yield _build_sweep_table(members, analysis)
 
     legend = ""
     if any(member.result.verdict == "refuted" for member in members):
@@ -182,16 +182,14 @@ def _build_sweep_section(
             yield from _build_head_heatmaps(result, claim)
 
 
-def _build_sweep_table(
-    members: Sequence[JudgedHypothesis], analysis: AnalysisOptions, plotter: ComparisonPlotter
-) -> ReportBlock:
+def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOptions) -> ReportBlock:
     """Return a forest plot as a table, with a row for each comparison of each member."""
-    strips, axis = _build_strips(members, plotter)
+    strips, axis = _build_strips(members, analysis)
     predictions = {member.result.predict for member in members}
     needs_labels = len(predictions) != 1 or any(len(member.result.comparisons) > 1 for member in members)
     rows: list[list[InlineText]] = []
     for result, _ in members:
-        posterior = sentences.get_deciding_posterior(result)
+        posterior = get_deciding_posterior(result)
         verdict: InlineText = multiline(faint(result.status), verdict_badge(result.verdict) | {"small": True})
         statistics = [
             format_p_value(result.deciding_p, analysis.alpha),
@@ -223,18 +221,22 @@ def _build_sweep_table(
 
 
 def _build_strips(
-    members: Sequence[JudgedHypothesis], plotter: ComparisonPlotter
+    members: Sequence[JudgedHypothesis], analysis: AnalysisOptions
 ) -> tuple[Iterator[InlineText], ReportBlock | None]:
     """Return an interval plot for each comparison, and their shared axis.
 
     If the comparisons use different measures, each plot has its own scale and the axis is None.
     """
 
+    def get_dots(result: ComparisonResult) -> list[float]:
+        # Examples are too many to draw in a row.
+        return [] if is_tested_over_examples(result, analysis) else compute_paired_differences(result)
+
     def fit_scale(results: Iterable[ComparisonResult]) -> AxisScale:
         values: list[float] = []
         for result in results:
             if result.estimate is not None:
-                values += [*get_required_axis_values(result), *plotter.get_dot_values(result)]
+                values += [*get_required_axis_values(result), *get_dots(result)]
         return AxisScale(values)
 
     results = [result for member in members for result in member.result.comparisons]
@@ -247,15 +249,13 @@ def _build_strips(
             strips.append("")
         else:
             scale = shared_scale or fit_scale([result])
-            strips.append(scale.build_comparison_strip(result, plotter.get_dot_values(result)))
+            strips.append(scale.build_comparison_strip(result, get_dots(result)))
     return iter(strips), shared_scale.build_axis() if shared_scale else None
 
 
-def _build_comparisons_table(
-    member: JudgedHypothesis, analysis: AnalysisOptions, plotter: ComparisonPlotter
-) -> ReportBlock:
+def _build_comparisons_table(member: JudgedHypothesis, analysis: AnalysisOptions) -> ReportBlock:
     """Return a table with all comparisons of one hypothesis, so that the reader can see which of them failed."""
-    strips, axis = _build_strips([member], plotter)
+    strips, axis = _build_strips([member], analysis)
     rows: list[list[InlineText]] = []
     for comparison, strip in zip(member.result.comparisons, strips, strict=True):
         posterior = comparison.posterior_probability
@@ -283,28 +283,10 @@ def _build_comparisons_table(
 
 
 def _describe_outcome(result: ComparisonResult) -> InlineText:
-    holds = _holds_by_bounds(result)
+    holds = holds_by_bounds(result)
     if holds is None:
         return strong("unclear")
     return "holds" if holds else strong("fails")
-
-
-def _holds_by_bounds(result: ComparisonResult) -> bool | None:
-    """Return True if the bounds show that the comparison holds, False if they show that it fails, and else None."""
-    holds, fails = [], []
-    for test in result.links:
-        low, high = get_mean_and_bounds(result)[1]
-        # A test with side 1 predicts a difference above its boundary, and one with side -1 a difference below it.
-        worst_case, best_case = (low, high) if test.side == 1 else (high, low)
-        holds.append(test.side * (worst_case - test.boundary) > 0)
-        fails.append(test.side * (best_case - test.boundary) < 0)
-    if result.relation == "!=":  # Either of the two one-sided tests is enough.
-        is_shown, is_refuted = any(holds), all(fails)
-    else:
-        is_shown, is_refuted = all(holds), any(fails)
-    if is_shown:
-        return True
-    return False if is_refuted else None
 
 
 def _build_head_heatmaps(result: HypothesisResult, claim: ResolvedHypothesis) -> Iterator[ReportBlock]:
@@ -315,7 +297,7 @@ def _build_head_heatmaps(result: HypothesisResult, claim: ResolvedHypothesis) ->
         if len(heads) == 1 and comparison_result.estimate is not None:
             key = re.sub(r"\[L\d+H\d+\]", "", comparison_result.label), comparison.cells[0].measure
             tiles_by_key[key][heads.pop()] = HeadTile(
-                comparison_result.estimate, _holds_by_bounds(comparison_result) is not None
+                comparison_result.estimate, holds_by_bounds(comparison_result) is not None
             )
     for (label, measure), tiles in tiles_by_key.items():
         if len(tiles) <= 3:

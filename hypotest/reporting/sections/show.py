@@ -9,10 +9,22 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from hypotest.analysis.interpretation import depends_on_failed_control
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.catalog import Catalog
 from hypotest.plan.numbers import try_parse_number
-from hypotest.reporting.blocks import ReportBlock, caption, faint, figure, heading, keep_together, table
+from hypotest.reporting.blocks import (
+    ReportBlock,
+    caption,
+    faint,
+    figure,
+    heading,
+    keep_together,
+    multiline,
+    paragraph,
+    strong,
+    table,
+)
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.figures import charts
 from hypotest.reporting.figures.charts import ChartLine, ChartPoint, YAxisSettings
@@ -20,7 +32,7 @@ from hypotest.reporting.figures.forest import AxisScale
 from hypotest.reporting.figures.heads import HeadTile, draw_head_heatmap, parse_head
 from hypotest.reporting.grouping import group_by, split_into_chunks
 from hypotest.reporting.notes import build_note_boxes
-from hypotest.reporting.numbers import format_with_interval
+from hypotest.reporting.numbers import format_fixed, format_with_interval
 from hypotest.reporting.sections.across_models import (
     build_epoch_figures,
     build_matrix_figures,
@@ -28,7 +40,6 @@ from hypotest.reporting.sections.across_models import (
     build_scatter_figures,
     relabel_terms_as_models,
 )
-from hypotest.reporting.sections.shares import describe_shares
 from hypotest.reporting.sections.show_terms import TermDisplay, group_into_terms
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
@@ -310,3 +321,38 @@ def _build_table(group: Sequence[SeriesResult], measure: str) -> ReportBlock:
         ],
         [*rows, ["", scale.build_axis(), "", ""]],
     )
+
+
+def describe_shares(name: str, context: ReportContext, max_shares: int | None = None) -> Iterator[ReportBlock]:
+    """Yield a paragraph with the shares of the `show` entry `name`, unless it has none or more than `max_shares`.
+
+    A share is a term as a percentage of the term that `share_of` names. It is withheld if a control failed for one of
+    its models.
+    """
+    design = context.design
+    results = context.verdicts.show[name]
+    has_several_models = len({result.model for result in results}) > 1
+    rows: list[InlineText] = []
+    for result, series in zip(results, design.shows[name], strict=True):
+        if result.share:
+            is_withheld = depends_on_failed_control(series, context.verdicts, design)
+            prefix = f"{result.model}: " if has_several_models else ""
+            text = "not given, as a control failed." if is_withheld else _describe_share(result)
+            rows.append([prefix, text])
+    if not rows or (max_shares and len(rows) > max_shares):
+        return
+    body = rows[0] if len(rows) == 1 else multiline("", *rows)
+    yield paragraph(strong(name), " ", faint("(described, not judged)"), ": ", body)
+
+
+def _describe_share(result: SeriesResult) -> InlineText:
+    share = result.share
+    assert share
+    part: InlineText = code_span(result.label)
+    whole: InlineText = [code_span(share.of), f" ({format_number(share.whole, 3)})"]
+    if share.share is None:
+        return [part, " is no clear share of ", whole, ", which cannot be told from zero."]
+    decimals = 1 if share.ci and share.ci[1] - share.ci[0] < 0.04 else 0
+    low, high = (format_fixed(100 * end, decimals) for end in share.ci or (0, 0))
+    interval = f" (95% CI {low}% to {high}%)" if low != high else ""
+    return [part, " is ", strong(f"{format_fixed(100 * share.share, decimals)}%"), interval, " of ", whole, "."]

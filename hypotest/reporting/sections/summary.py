@@ -33,7 +33,7 @@ from hypotest.reporting.figures.forest import AxisScale, get_required_axis_value
 from hypotest.reporting.numbers import format_sample_size
 from hypotest.reporting.sections.date_evidence import describe_date_evidence
 from hypotest.reporting.sections.overview import build_overview_tables, format_corrected_p, list_names_by_verdict
-from hypotest.reporting.sections.shares import describe_shares
+from hypotest.reporting.sections.show import describe_shares
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.flaws import FLAW_DESCRIPTIONS

@@ -1,0 +1,102 @@
+"""Compute the numbers that a report's figures show and that verdict.json does not hold."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hypotest.analysis.pairing import MissingTrialsError, TrialLookup
+from hypotest.analysis.results import ComparisonResult, HypothesisResult, SeriesResult
+from hypotest.analysis.shown.series import mean_and_interval
+from hypotest.plan.design import Comparison, Design
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.stats.differences import FloatArray, Interval
+from hypotest.stats.sequential import get_alpha_spending
+from hypotest.trials.measurements import Measurements
+
+
+def compute_paired_differences(comparison: ComparisonResult) -> list[float]:
+    """Return left minus right for each seed, fold or class. Unpaired runs have no such differences."""
+    if comparison.runs:
+        return []
+    return [left - right for left, right in zip(comparison.left.values, comparison.right.values, strict=True)]
+
+
+def is_tested_over_examples(comparison: ComparisonResult, analysis: AnalysisOptions) -> bool:
+    """Return whether the test's observations are one network's examples or blocks, rather than seeds or classes."""
+    return analysis.unit == "example" or bool(comparison.uncertainty and comparison.uncertainty.seeds is None)
+
+
+class ExampleDifferenceLookup:
+    """Recovers from the trials the differences per example or block, which are too many to store in a result."""
+
+    def __init__(self, design: Design, measurements: Measurements) -> None:
+        self._design = design
+        self._measurements = measurements
+
+    @cached_property
+    def _trials(self) -> TrialLookup:
+        return TrialLookup(self._design, self._measurements)
+
+    def find(self, result: ComparisonResult, comparison: Comparison) -> FloatArray | None:
+        """Return the differences that were tested, or None if the test was not over examples or trials are missing."""
+        if not is_tested_over_examples(result, self._design.plan.analysis):
+            return None
+        try:
+            paired = self._trials.pair_comparison(comparison)
+        except MissingTrialsError:
+            return None
+        return (paired.first_seed_only() if paired.examples else paired).sample.values
+
+
+class StoppingBoundaries(NamedTuple):
+    """The levels that the p-values of a hypothesis must fall below, at each planned look.
+
+    Attributes:
+        seeds: The number of seeds at each look.
+        prediction: The level for the prediction at each look.
+        negation: The level for its negation at each look.
+    """
+
+    seeds: Sequence[int]
+    prediction: list[float]
+    negation: list[float]
+
+
+def compute_stopping_boundaries(
+    hypothesis: HypothesisResult, max_seeds: int, analysis: AnalysisOptions
+) -> StoppingBoundaries:
+    """Return the boundaries of a hypothesis that has taken at least one look.
+
+    For looks that were not taken, they assume the multiple-comparison correction of the last look taken.
+    """
+    spending = get_alpha_spending(analysis.look_schedule(max_seeds), analysis.spending)
+    seeds_so_far = hypothesis.looks[-1].n
+
+    def with_future_levels(levels: list[float]) -> list[float]:
+        alpha = float(spending.sequential_p(seeds_so_far, np.array(levels[-1])))
+        return levels + [spending.nominal_level(seeds, alpha) for seeds in spending.looks if seeds > seeds_so_far]
+
+    return StoppingBoundaries(
+        seeds=spending.looks,
+        prediction=with_future_levels([look.level for look in hypothesis.looks]),
+        negation=with_future_levels([look.level_negation for look in hypothesis.looks]),
+    )
+
+
+def sum_parts_by_model(parts: Sequence[Sequence[SeriesResult]]) -> dict[str, tuple[float, Interval | None]]:
+    """Add up shown terms seed by seed, and return the mean and 95% confidence interval of each model's sum.
+
+    Each item of `parts` holds one term's results. A model is left out if it lacks a part or its parts have different
+    seeds, because its sum would be misleading.
+    """
+    results_by_model: dict[str, list[SeriesResult]] = {}
+    for part in parts:
+        for result in part:
+            results_by_model.setdefault(result.model or "", []).append(result)
+    return {
+        model: mean_and_interval(np.sum([result.values for result in results], axis=0))
+        for model, results in results_by_model.items()
+        if len(results) == len(parts) and len({result.seeds for result in results}) == 1
+    }
