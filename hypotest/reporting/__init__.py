@@ -7,7 +7,7 @@ that `hypotest verify` needs. Start reading at `pages`.
 
 - `sections` has a module for each part of the report, and `figures` draws the plots.
 - `numbers`, `sentences`, `decision_rule` and `notes` format numbers and compose text.
-- `exports` produces the formats other than PDF.
+- `exports` builds a summary from the same kinds of blocks, which `markup` renders as LaTeX, Markdown and HTML.
 - `grouping` has helpers that split results over rows and figures.
 
 This package only presents results. Whatever needs the trials, a statistic or a comparison with a threshold comes from

@@ -2,7 +2,7 @@
 
 A report block is a dictionary whose "kind" selects a function in the Typst template `verdict.typ`. It has nothing to do
 with the blocks of examples that the statistics resample. Report blocks reach the template as JSON data, so a user's
-text is never interpreted as markup.
+text is never interpreted as markup. The `markup` package renders some kinds of blocks in other formats.
 """
 
 from collections.abc import Iterable, Sequence

@@ -67,6 +67,8 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
         ('paper/verdicts.tex', 'paper/summary.md')
     """
     from hypotest.reporting import attachments, exports
+    from hypotest.reporting.markup.latex import render_latex
+    from hypotest.reporting.markup.markdown import render_markdown
     from hypotest.reporting.pdf import fonts, typesetting
     from hypotest.reporting.pdf.reader import open_pdf
 
@@ -91,10 +93,8 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
     figures |= {file.with_suffix(".pdf"): typesetting.svg_to_pdf(svg) for file, svg in figures.items()}
     warnings = *outdated, *fonts.check_fonts(pictures)
     result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
-    texts = {
-        result.latex: exports.render_latex_table(context),
-        result.markdown: exports.render_markdown_summary(context, pictures),
-    }
+    summary = exports.build_summary(context, pictures)
+    texts = {result.latex: render_latex(summary), result.markdown: render_markdown(summary)}
     _write_export(figures | {file: text.encode() for file, text in texts.items()}, folder, context.lock.entries[0].hash)
     return result
 

@@ -11,6 +11,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import hypotest
+from hypotest.reporting.blocks import paragraph, strong
+from hypotest.reporting.markup.markdown import render_markdown
 from tests.study.results import SLEEP, claim, rows_of, text_of, write_plan, write_table
 
 TITLE = r"50% of $x_1$ & <b>#2</b> {a}^b \input{c} ~ *d* | [e](f) `g` --h 'i' @j"
@@ -59,6 +61,11 @@ def test_markdown_has_the_numbers_and_keeps_text_as_text(result, tmp_path):
     ]
 
 
+def test_whitespace_in_a_users_text_starts_no_markdown_block():
+    blocks = [paragraph("\n    - a\n\n# b "), paragraph(strong("Null:"), " ", "c\n> d\n")]
+    assert render_markdown(blocks) == "\\- a \\# b\n\n**Null:** c \\> d\n"
+
+
 def test_each_figure_is_a_vector_file_twice(result):
     done = hypotest.export(result.pdf.parents[2] / "study.yaml", result.pdf.parents[2])
     assert [file.name for file in done.figures][2:] == ["02-reverse.pdf", "02-reverse.svg"]
@@ -79,7 +86,7 @@ def test_latex_has_no_command_of_the_users(result, tmp_path):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 @pytest.mark.parametrize("most_floating", [14, 1])
 def test_latex_compiles_to_the_same_text(result, tmp_path, monkeypatch, most_floating):
-    monkeypatch.setattr("hypotest.reporting.exports.MAX_FLOATING_TABLE_ROWS", most_floating)
+    monkeypatch.setattr("hypotest.reporting.markup.latex.MAX_FLOATING_TABLE_ROWS", most_floating)
     first = hypotest.export(result.pdf, to=tmp_path).latex.read_text("utf-8").partition("\n")[0]
     packages = "".join(re.findall(r"\\usepackage\S*\}", first))
     body = r"\usepackage{lmodern}\begin{document}\input{verdicts}\end{document}"
@@ -92,6 +99,7 @@ def test_latex_compiles_to_the_same_text(result, tmp_path, monkeypatch, most_flo
 def test_a_notebook_shows_a_table_and_the_figures(result):
     page = Page(result._repr_html_())
     assert (page.texts("h3"), page.texts("td")[:6]) == ([TITLE], ROW)
+    assert page.texts("h4") == [NAME, "reverse"] and not page.texts("i")
     assert [source[:26] for source in page.texts("img")] == ["data:image/svg+xml;base64,"] * 2
 
 

@@ -166,11 +166,6 @@ def _build_footer_rows(context: ReportContext, rule: str) -> Iterator[tuple[Inli
     )
 
 
-def summarize_outcome(context: ReportContext) -> str:
-    """Summarize the verdicts and the controls in two sentences."""
-    return f"{sentences.summarize_verdicts(context.verdicts)} {sentences.summarize_controls(context.verdicts)}"
-
-
 def _describe_comparison(result: ComparisonResult, comparison: Comparison) -> InlineText:
     """Describe a comparison: its label, its measure, the means of both sides, and its margin."""
     measures = format_list(dict.fromkeys(cell.measure for cell in comparison.cells), 3)

@@ -1,0 +1,29 @@
+"""Render the text inside a block, given a format's escaping and styles."""
+
+import re
+from collections.abc import Callable, Mapping
+
+from hypotest.spec.formatting import InlineText
+
+
+def render_inline(text: InlineText, escape: Callable[[str], str], styles: Mapping[str, tuple[str, str]]) -> str:
+    """Return the text as one line of markup.
+
+    Args:
+        text: A string, a styled span, or a sequence of these.
+        escape: The format's escaping. It is given each string on one line, and without whitespace at its ends.
+        styles: The markup to put before and after a span, by the span's kind. Other spans are plain text.
+    """
+
+    def render(part: InlineText) -> str:
+        if isinstance(part, str):
+            one_line = re.sub(r"\s+", " ", part)
+            words = one_line.strip()
+            return one_line.replace(words, escape(words), 1)
+        if isinstance(part, dict):
+            before, after = styles.get(part["kind"], ("", ""))
+            body = render(part["body"])
+            return f"{before}{body}{after}" if body else ""
+        return "".join(map(render, part))
+
+    return render(text).strip()

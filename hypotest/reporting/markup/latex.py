@@ -1,0 +1,91 @@
+"""Render the table among some report blocks as LaTeX, to be included in a paper."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from hypotest.reporting.blocks import ReportBlock
+from hypotest.reporting.markup.inline import render_inline
+from hypotest.spec.formatting import InlineText
+
+MAX_FLOATING_TABLE_ROWS = 14
+"""A table with more rows than this becomes a `longtable`, which can break across pages."""
+
+_STYLES = {"code": (r"\texttt{", "}"), "badge": (r"\textbf{", "}")}
+_LATEX_ESCAPES = {
+    **{character: f"\\{character}" for character in "#$%&_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "`": r"\textasciigrave{}", '"': r"\textquotedbl{}"},
+    **{"[": "{[}", "]": "{]}", "*": "{*}", "-": "{-}", "'": r"\textquotesingle{}", "−": "$-$", "×": r"$\times$"},
+}
+_SMALL_TABLE_STYLE = r"\footnotesize\setlength{\tabcolsep}{3pt}"
+_SUPERSCRIPTS = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
+
+
+def render_latex(blocks: Sequence[ReportBlock]) -> str:
+    """Return the first table of the blocks, preceded by a comment that lists the packages it needs.
+
+    The title, the first paragraph and the first caption together become the table's caption. Other blocks are left out.
+    """
+    table = _find_first(blocks, "table")
+    is_long = len(table["body"]) > MAX_FLOATING_TABLE_ROWS
+    columns = "".join(
+        rf">{{\raggedright\arraybackslash}}p{{\dimexpr{width / sum(table['widths'])}\linewidth-2\tabcolsep}}"
+        for width in table["widths"]
+    )
+    caption = _render_caption(blocks)
+    head = [r"\toprule", _render_row(table["headings"]), r"\midrule"]
+    rows = [*map(_render_row, table["body"]), r"\bottomrule"]
+    if is_long:
+        start = ["{" + _SMALL_TABLE_STYLE, rf"\begin{{longtable}}{{{columns}}}", caption + r" \\"]
+        lines = [*start, *head, r"\endfirsthead", *head, r"\endhead", *rows, r"\end{longtable}}"]
+    else:
+        start = [r"\begin{table*}", caption, r"\centering" + _SMALL_TABLE_STYLE, rf"\begin{{tabular}}{{{columns}}}"]
+        lines = [*start, *head, *rows, r"\end{tabular}", r"\end{table*}"]
+    body = "\n".join(lines)
+    return f"{_describe_requirements(body, is_long=is_long)}\n{body}\n"
+
+
+def _find_first(blocks: Sequence[ReportBlock], kind: str) -> ReportBlock:
+    return next(block for block in blocks if block["kind"] == kind)
+
+
+def _render_caption(blocks: Sequence[ReportBlock]) -> str:
+    title, paragraph, caption = (_find_first(blocks, kind)["body"] for kind in ("title", "paragraph", "caption"))
+    if title[-1] not in ".?!":
+        title += "."
+    return rf"\caption{{{_render_text([title, ' ', paragraph, ' ', caption])}}}\label{{tab:verdicts}}"
+
+
+def _describe_requirements(body: str, *, is_long: bool) -> str:
+    """Return a LaTeX comment that says which packages and which engine the table needs."""
+    packages = "array,booktabs,longtable" if is_long else "array,booktabs"
+    # pdfLaTeX covers Latin scripts (up to U+017F) and common punctuation. Anything else needs a Unicode engine.
+    if any(ord(character) > 0x17F and character not in "–—‘’“”…" for character in body):
+        comment = rf"% Needs \usepackage{{{packages}}}, and XeLaTeX or LuaLaTeX with a font for the scripts below."
+    else:
+        comment = rf"% Needs \usepackage{{{packages}}} and \usepackage[T1]{{fontenc}}."
+    if is_long:
+        comment += "\n" + r"% In a paper of two columns, put it after \onecolumn."
+    return comment
+
+
+def _render_row(cells: Iterable[InlineText]) -> str:
+    return " & ".join(map(_render_text, cells)) + r" \\"
+
+
+def _render_text(text: InlineText) -> str:
+    return render_inline(text, _escape, _STYLES)
+
+
+def _escape(text: str) -> str:
+    """Escape text for LaTeX, adding break points so that long names can wrap."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match["raised"]:
+            return "$^{" + match[0].translate(str.maketrans(_SUPERSCRIPTS, "-0123456789")) + "}$"
+        if match["long"]:
+            pieces = re.findall(r"[^_./\[,-]{1,12}[_./,-]?|.", match[0])
+            return r"\allowbreak{}".join("".join(_LATEX_ESCAPES.get(c, c) for c in piece) for piece in pieces)
+        return _LATEX_ESCAPES.get(match[0], match[0])
+
+    return re.sub(rf"(?P<raised>[{_SUPERSCRIPTS}]+)|(?P<long>[!-~]{{14,}})|.", replace, text)
