@@ -21,7 +21,8 @@ from scipy import optimize, stats
 
 from hypotest.spec.analysis import AnalysisOptions, Relation
 from hypotest.stats.decision import HypothesisOutcome, SequentialDesign
-from hypotest.stats.evidence import TestedComparison, combine_comparisons, evaluate_comparison
+from hypotest.stats.evidence import TestedComparison, combine_comparisons
+from hypotest.stats.rule import DecisionRule
 from hypotest.stats.samples import SampleSummary
 
 SEEDS = (3, 5, 10, 30)
@@ -65,21 +66,20 @@ class Simulation:
         self, family: Family, population: Population, n: int, analysis: AnalysisOptions
     ) -> list[HypothesisOutcome]:
         """The studies go through the code that gives real verdicts. Each call starts the stream anew."""
-        random, course = (
-            np.random.default_rng([self.seed, n]),
-            SequentialDesign([n] * len(family), [True] * len(family), 0, analysis),
-        )
-        drawn = [[(truth, population(random, self.studies, course.looks)) for truth in own] for own in family]
+        random = np.random.default_rng([self.seed, n])
+        rule = DecisionRule(analysis)
+        sequential = SequentialDesign([n] * len(family), [True] * len(family), 0, rule)
+        drawn = [[(truth, population(random, self.studies, sequential.looks)) for truth in own] for own in family]
 
         def tested(truth: Truth, samples: Iterator[SampleSummary]) -> TestedComparison:
             sample = next(samples)
             values = None if sample.values is None else sample.values + truth.mean
             sample = dataclasses.replace(sample, means=sample.means + truth.mean, values=values, is_simulated=True)
-            return evaluate_comparison(sample, truth.relation, truth.margin, analysis)
+            return rule.test(sample, truth.relation, truth.margin)
 
         sound = np.zeros(self.studies, dtype=bool)
-        return course.simulate_looks(
-            [(combine_comparisons([tested(*link) for link in own]), sound) for own in drawn] for _ in course.looks
+        return sequential.simulate_looks(
+            [(combine_comparisons([tested(*link) for link in own]), sound) for own in drawn] for _ in sequential.looks
         )
 
     def rates(self, family: Family, population: Population, n: int, **analysis: object) -> tuple[float, float]:

@@ -97,7 +97,7 @@ class ComparisonData:
                 [samples.summarize_paired(differences, tolerance) for differences in values]
             )
         if self.analysis.unit == "example":
-            sample = samples.with_block_skewness(sample)
+            sample = samples.treat_as_block_means(sample)
         if self.examples:
             residuals = [matrix[indices] for matrix, indices in zip(self.examples.residuals, positions, strict=True)]
             sample = samples.add_example_variance(sample, residuals, self.examples.n_effective_blocks)

@@ -15,11 +15,11 @@ from hypotest.analysis.results import (
 )
 from hypotest.plan.design import Comparison
 from hypotest.stats.bayes import BayesFactors, jzs_bayes_factors
-from hypotest.stats.bounds import DecisionBounds
 from hypotest.stats.differences import FloatArray
 from hypotest.stats.evidence import StatisticalEvidence, TestedComparison, TestedDirection
 from hypotest.stats.frequentist import cohens_dz_interval, t_test
 from hypotest.stats.half_width import HalfWidth
+from hypotest.stats.rule import DecisionBounds
 from hypotest.stats.samples import SampleSummary
 
 PRIOR_SCALES = (0.1, 0.14, 0.2, 0.28, 0.4, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8)
@@ -79,8 +79,8 @@ def build_comparison_result(
 
 def to_evidence_result(evidence: StatisticalEvidence) -> EvidenceResult:
     """Convert the evidence of a single study to plain floats."""
-    p, log10_p, posterior, p_skew = map(float, evidence)
-    return EvidenceResult(p, log10_p, None if math.isnan(posterior) else posterior, p_skew)
+    p, log10_p, posterior, deciding_p = map(float, evidence)
+    return EvidenceResult(p, log10_p, None if math.isnan(posterior) else posterior, p_skew=deciding_p)
 
 
 def run_two_sided_test(sample: SampleSummary, prior_scale: float) -> TwoSidedTestResult:

@@ -38,13 +38,13 @@ def build_hypothesis_result(
     last = history[-1]
     inspector = last.look.inspector
     tested, evidence = last.tested, last.evidence
-    decision, verdict = last.decision, last.verdict
+    verdict = last.verdict
     design = inspector.design
     claim = tested.claim
     hypothesis = claim.hypothesis
     reasons = tested.invalid_reasons
     if verdict == "inconclusive":
-        reasons = tuple(explain_inconclusive(last, design.plan.analysis))
+        reasons = tuple(explain_inconclusive(last))
     if next_look:
         reasons = (
             Note(
@@ -62,6 +62,7 @@ def build_hypothesis_result(
         *inspector.confound_notes(claim),
     )
     support, negation = to_evidence_result(evidence.support), to_evidence_result(evidence.negation)
+    corrected_support, corrected_negation = last.family.corrected_p_values(last.position)
     return HypothesisResult(
         name=claim.name,
         verdict=verdict,
@@ -71,16 +72,16 @@ def build_hypothesis_result(
         predict=hypothesis.predict,
         margin=hypothesis.margin,
         p=support.p,
-        p_adjusted=float(decision.p_adjusted),
+        p_adjusted=float(corrected_support.p),
         p_negation=negation.p,
-        p_negation_adjusted=float(decision.p_negation_adjusted),
+        p_negation_adjusted=float(corrected_negation.p),
         p_skew=support.p_skew,
-        p_skew_adjusted=float(decision.p_skew_adjusted),
+        p_skew_adjusted=float(corrected_support.deciding_p),
         p_negation_skew=negation.p_skew,
-        p_negation_skew_adjusted=float(decision.p_negation_skew_adjusted),
+        p_negation_skew_adjusted=float(corrected_negation.deciding_p),
         posterior_probability=support.posterior,
         posterior_negation=negation.posterior,
-        family_size=decision.family_size,
+        family_size=last.family.size(last.position),
         deciding=int(evidence.refuting_index if verdict == "refuted" else evidence.weakest_index),
         reasons=reasons,
         warnings=tuple(map(as_note, warnings)),
@@ -106,10 +107,10 @@ def _look_result(judgement: Judgement) -> LookResult:
         estimates=tuple(tested.data[i].estimate if i in tested.data else None for i in indices),
         bounds=tuple(map(judgement.bounds.get, indices)),
         p=float(support.p),
-        p_skew=float(support.p_skew),
+        p_skew=float(support.deciding_p),
         level=level,
         p_negation=float(negation.p),
-        p_negation_skew=float(negation.p_skew),
+        p_negation_skew=float(negation.deciding_p),
         level_negation=level_negation,
     )
 

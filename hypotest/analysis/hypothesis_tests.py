@@ -11,9 +11,9 @@ from hypotest.analysis.pairing import MissingTrialsError
 from hypotest.analysis.results import CheckResult
 from hypotest.plan.design import Comparison, ResolvedHypothesis
 from hypotest.registration.status import GIVEN_CONTROL_NAME
-from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.notes import Note
-from hypotest.stats.evidence import PredictionEvidence, TestedComparison, combine_comparisons, evaluate_comparison
+from hypotest.stats.evidence import PredictionEvidence, TestedComparison, combine_comparisons
+from hypotest.stats.rule import DecisionRule
 from hypotest.stats.samples import SampleSummary
 
 
@@ -42,13 +42,13 @@ class TestedHypothesis:
         """The combined evidence for the prediction. An invalid hypothesis has no evidence (p = 1)."""
         return PredictionEvidence() if self.invalid_reasons else combine_comparisons(list(self.test_results.values()))
 
-    def evidence_with(self, samples: Mapping[int, SampleSummary], analysis: AnalysisOptions) -> PredictionEvidence:
+    def evidence_with(self, samples: Mapping[int, SampleSummary], rule: DecisionRule) -> PredictionEvidence:
         """Return the evidence that would result if the comparisons at the given indices had other samples."""
-        retested = {
-            index: _test_comparison(self.claim.comparisons[index], sample, analysis)
-            for index, sample in samples.items()
-        }
-        return combine_comparisons(list((self.test_results | retested).values()))
+        results = dict(self.test_results)
+        for index, sample in samples.items():
+            comparison = self.claim.comparisons[index]
+            results[index] = rule.test(sample, comparison.relation, comparison.margin)
+        return combine_comparisons(list(results.values()))
 
 
 class HypothesisTester:
@@ -57,6 +57,7 @@ class HypothesisTester:
     def __init__(self, inspector: Inspector) -> None:
         self._inspector = inspector
         self._plan = inspector.design.plan
+        self._rule = DecisionRule(self._plan.analysis)
         self.control_checks: dict[str, tuple[CheckResult, ...]] = {}
         """The result of each comparison of each control, by the control's name."""
         self._failed_checks: list[tuple[str, Comparison, CheckResult]] = []
@@ -88,7 +89,7 @@ class HypothesisTester:
         reasons += [text for name, text in failures if name not in late_controls]
         late_failures = tuple(dict.fromkeys(text for name, text in failures if name in late_controls))
         tested = {
-            i: _test_comparison(claim.comparisons[i], data.sample, self._plan.analysis)
+            i: self._rule.test(data.sample, claim.comparisons[i].relation, claim.comparisons[i].margin)
             for i, data in data_by_index.items()
         }
         return TestedHypothesis(claim, data_by_index, tested, given, tuple(dict.fromkeys(reasons)), late_failures)
@@ -131,7 +132,3 @@ class HypothesisTester:
         if not comparison.unpaired:
             return run_sets[0]
         return replace(comparison, seeds=min((runs.seeds for runs in run_sets), key=len), unpaired=tuple(run_sets))
-
-
-def _test_comparison(comparison: Comparison, sample: SampleSummary, analysis: AnalysisOptions) -> TestedComparison:
-    return evaluate_comparison(sample, comparison.relation, comparison.margin, analysis)

@@ -8,16 +8,14 @@ import numpy as np
 
 from hypotest.analysis.look import Judgement
 from hypotest.plan.reading.sections import MAX_SEEDS
-from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import format_number
 from hypotest.spec.notes import Note
-from hypotest.stats.decision import HypothesisDecision
-from hypotest.stats.evidence import PredictionEvidence, StatisticalEvidence, passes_thresholds
+from hypotest.stats.decision import HypothesisFamily
 from hypotest.stats.sample_size import find_min_sample_size
 from hypotest.stats.samples import SampleSummary
 
 
-def explain_inconclusive(judgement: Judgement, analysis: AnalysisOptions) -> Iterator[Note]:
+def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
     """Yield the sentences that explain an inconclusive verdict in the report."""
     hypothesis = judgement.tested
     for index, data in hypothesis.data.items():
@@ -26,31 +24,34 @@ def explain_inconclusive(judgement: Judgement, analysis: AnalysisOptions) -> Ite
             sample.sign_relative_to(test.boundary) == 0 for test in comparison.one_sided_tests
         ):
             yield Note("on_the_boundary", f'In "{comparison.label}" all differences are equal and lie on the boundary.')
-    yield describe_unmet_threshold(judgement.evidence, judgement.decision, analysis)
-    if _blocked_by_skew(judgement.evidence, judgement.decision, analysis) and not analysis.folds:
+    unmet = describe_unmet_threshold(judgement.family, judgement.position)
+    yield unmet
+    if unmet.code == "blocked_by_skew" and not judgement.rule.options.folds:
         yield _advise_sample_size(judgement)
 
 
-def describe_unmet_threshold(
-    prediction: PredictionEvidence, decision: HypothesisDecision, analysis: AnalysisOptions
-) -> Note:
-    """Return a sentence that says which part of the decision rule the prediction or its negation failed."""
-    blocked = _blocked_by_skew(prediction, decision, analysis)
-    if blocked:
-        name, p, p_skew = blocked
-        return Note(
-            "blocked_by_skew",
-            f"Only the allowance for skew leaves it undecided: the {name} has a corrected p {_format_p(p)} without "
-            f"it, and of {format_number(p_skew, 3)} with it.",
-        )
-    for name, evidence, p_adjusted, p_skew in _prediction_and_negation(prediction, decision):
+def describe_unmet_threshold(family: HypothesisFamily, position: int) -> Note:
+    """Return a sentence that says which part of the decision rule a prediction or its negation failed."""
+    analysis = family.rule.options
+    prediction = family.evidence[position]
+    support, negation = family.corrected_p_values(position)
+    sides = (("prediction", prediction.support, support), ("negation", prediction.negation, negation))
+    for name, evidence, corrected in sides:
+        if family.rule.passes(corrected.p, evidence.posterior):
+            return Note(
+                "blocked_by_skew",
+                f"Only the allowance for skew leaves it undecided: the {name} has a corrected p "
+                f"{_format_p(float(corrected.p))} without it, and of {format_number(float(corrected.deciding_p), 3)} "
+                "with it.",
+            )
+    for name, evidence, corrected in sides:
         posterior_passes = evidence.posterior >= analysis.posterior
-        if p_skew < analysis.alpha:
+        if corrected.deciding_p < analysis.alpha:
             return Note(
                 "posterior_too_low",
                 f"Only the frequentist analysis of the {name} was met: its posterior probability falls short.",
             )
-        if p_adjusted < analysis.alpha:
+        if corrected.p < analysis.alpha:
             return Note(
                 "skew_and_posterior_unmet",
                 f"The {name} met neither analysis: its p is below alpha only without the allowance for skew.",
@@ -59,7 +60,7 @@ def describe_unmet_threshold(
             return Note(
                 "too_few_equal_differences",
                 f"All differences are equal and lie on the side of the {name}, so p decides alone, and they are too "
-                f"few: its corrected p is {p_skew:.3g}.",
+                f"few: its corrected p is {float(corrected.deciding_p):.3g}.",
             )
         if evidence.p < analysis.alpha:
             opening = (
@@ -69,7 +70,7 @@ def describe_unmet_threshold(
             )
             return Note(
                 "blocked_by_correction",
-                f"{opening}: its p is below alpha before the correction for {decision.family_size} hypotheses, "
+                f"{opening}: its p is below alpha before the correction for {family.size(position)} hypotheses, "
                 "not after.",
             )
         if posterior_passes:
@@ -77,36 +78,15 @@ def describe_unmet_threshold(
     return Note("neither_analysis_met", "Neither the prediction nor its negation met either analysis.")
 
 
-def _blocked_by_skew(
-    prediction: PredictionEvidence, decision: HypothesisDecision, analysis: AnalysisOptions
-) -> tuple[str, float, float] | None:
-    """Find whether the prediction or its negation would pass without the skew allowance.
-
-    Return its name with its corrected p-values without and with the allowance, or None if neither would pass.
-    """
-    for name, evidence, p, p_skew in _prediction_and_negation(prediction, decision):
-        if passes_thresholds(p, evidence.posterior, analysis):
-            return name, p, p_skew
-    return None
-
-
 def _format_p(p: float) -> str:
     return "below 0.001" if p < 0.001 else f"of {format_number(p, 2)}"
-
-
-def _prediction_and_negation(
-    prediction: PredictionEvidence, decision: HypothesisDecision
-) -> Iterator[tuple[str, StatisticalEvidence, float, float]]:
-    """Yield the name, the evidence, and the corrected `p` and `p_skew` of the prediction and of its negation."""
-    yield "prediction", prediction.support, float(decision.p_adjusted), float(decision.p_skew_adjusted)
-    yield "negation", prediction.negation, float(decision.p_negation_adjusted), float(decision.p_negation_skew_adjusted)
 
 
 def _advise_sample_size(judgement: Judgement) -> Note:
     """Return a sentence on how many seeds would give a verdict if the mean, spread and skewness stayed the same."""
     data_by_index = judgement.tested.data
     multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
-    analysis = next(iter(data_by_index.values())).analysis
+    analysis = judgement.rule.options
     unit = analysis.unit
     noun = "seeds" if analysis.paired else "runs in the smallest set"
 

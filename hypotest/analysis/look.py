@@ -16,9 +16,9 @@ from hypotest.analysis.invalidation import InvalidationChecker
 from hypotest.registration.status import Statuses
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.notes import Note
-from hypotest.stats.bounds import DecisionBounds, compute_decision_bounds
 from hypotest.stats.decision import HypothesisDecision, HypothesisFamily, SequentialDesign
 from hypotest.stats.evidence import PredictionEvidence
+from hypotest.stats.rule import DecisionBounds, DecisionRule
 from hypotest.stats.samples import SampleSummary
 
 
@@ -88,23 +88,23 @@ class Judgement:
         return self.family.evidence[self.position]
 
     @property
-    def decision(self) -> HypothesisDecision:
-        return self.family.decisions[self.position]
+    def rule(self) -> DecisionRule:
+        return self.sequential_design.rule
 
     @property
     def verdict(self) -> Verdict:
-        return "invalid" if self.tested.invalid_reasons else self.decision.verdict
+        return "invalid" if self.tested.invalid_reasons else self.family.decisions[self.position].verdict
 
     def decide_with(self, samples: Mapping[int, SampleSummary]) -> HypothesisDecision:
         """Return the decision if some comparisons had other samples, with the other hypotheses unchanged."""
-        evidence = self.tested.evidence_with(samples, self.look.inspector.design.plan.analysis)
+        evidence = self.tested.evidence_with(samples, self.rule)
         return self.family.decide_with(
             self.position, self.sequential_design.adjust_for_looks(self.position, self.look.seeds, evidence)
         )
 
     @cached_property
     def significance_levels(self) -> tuple[float, float]:
-        """The thresholds that this look's nominal `p_skew` must be below to support and to refute the prediction."""
+        """The thresholds that this look's nominal `deciding_p` must be below to support and to refute the prediction."""
         spending = self.sequential_design.alpha_spending(self.position)
         support, negation = (
             spending.nominal_level(self.look.seeds, level) for level in self.family.significance_levels(self.position)
@@ -114,14 +114,6 @@ class Judgement:
     @cached_property
     def bounds(self) -> dict[int, DecisionBounds]:
         """The confidence bounds that agree with the verdict, for each measured comparison by index."""
-        support_level, refutation_level = self.significance_levels
-        # Wherever any one of several tests is enough, the level is divided among them (Bonferroni).
-        refutation_level /= max(1, sum(len(result.refutations) for result in self.tested.test_results.values()))
-        bounds = {}
-        for index, data in self.tested.data.items():
-            comparison = self.tested.claim.comparisons[index]
-            levels = support_level / (2 if comparison.relation == "!=" else 1), refutation_level
-            bounds[index] = compute_decision_bounds(
-                data.sample, comparison.relation, comparison.margin, levels, data.analysis
-            )
-        return bounds
+        results = self.tested.test_results
+        bounds = self.rule.bounds(list(results.values()), *self.significance_levels)
+        return dict(zip(results, bounds, strict=True))

@@ -18,8 +18,8 @@ from hypotest.registration.status import RegisteredVerdict, Status, WithdrawnHyp
 from hypotest.spec.analysis import AnalysisOptions, Relation, Verdict
 from hypotest.spec.flaws import AcceptableFlaw
 from hypotest.spec.notes import Note
-from hypotest.stats.bounds import DecisionBounds
 from hypotest.stats.differences import Interval
+from hypotest.stats.rule import DecisionBounds
 from hypotest.stats.sampling import SamplerDiagnostics
 from hypotest.trials.stored_notes import derive_note
 

@@ -4,7 +4,6 @@ A Student-t model checks sensitivity to outliers, and a random-effects model che
 models. The report shows both and flags any disagreement, but neither changes a verdict.
 """
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +16,7 @@ from hypotest.plan.design import Comparison
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import sampling
 from hypotest.stats.differences import Differences, FloatArray
-from hypotest.stats.evidence import evaluate_comparison
+from hypotest.stats.rule import DecisionRule
 
 _SAMPLER_NOISE = 0.01
 """A sampled probability must miss the threshold by more than this to count as a disagreement."""
@@ -43,10 +42,8 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     reason = _reason_to_skip_robust_fit(differences, analysis)
     if reason:
         return RobustFit(skipped=reason)
-    t_test_analysis = dataclasses.replace(analysis, skew=0, test="t")
-    normal_result = evaluate_comparison(
-        data.sample.first_component_only, comparison.relation, comparison.margin, t_test_analysis
-    )
+    normal_rule = DecisionRule(analysis).assuming_normality()
+    normal_result = normal_rule.test(data.sample.first_component_only, comparison.relation, comparison.margin)
     centre = float(np.median(differences.values))
     # The priors are relative to this scale. It uses the MAD, because an outlier would inflate the standard deviation
     # and then look typical.

@@ -6,10 +6,10 @@ their arrays: a real verdict has one study, and a power simulation has thousands
 Read the modules in the order in which data flows through them:
 
     samples: Summarises differences as an estimate and its variance components.
-    evidence: Computes p-values and posterior probabilities, with the help of `paired_tests`, `half_width`, `skew` and
-        `bayes`.
+    rule: `DecisionRule` turns a sample into p-values, posterior probabilities and confidence bounds, with the help of
+        `paired_tests`, `half_width`, `skew` and `bayes`.
+    evidence: Holds those results, and combines them over the comparisons of a prediction.
     decision: Corrects for multiple hypotheses and for looks (see `sequential`), and gives the verdicts.
-    bounds: Inverts the decision rule into confidence bounds.
 
 `sampling` fits two PyMC models, which are reported as robustness checks and never affect a verdict.
 """

@@ -10,26 +10,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hypotest.spec.analysis import AnalysisOptions, Verdict
+from hypotest.spec.analysis import Verdict
 from hypotest.stats.differences import BoolArray, FloatArray
-from hypotest.stats.evidence import PredictionEvidence, passes_thresholds
+from hypotest.stats.evidence import PredictionEvidence
 from hypotest.stats.frequentist import adjust_pvalues
+from hypotest.stats.rule import DecisionRule
 from hypotest.stats.sequential import AlphaSpending, get_alpha_spending
 
 
-class HypothesisDecision(NamedTuple):
-    """Whether a hypothesis is supported or refuted, with its p-values after correction over `family_size` hypotheses.
+class CorrectedPValues(NamedTuple):
+    """The two p-values of a `StatisticalEvidence`, after the correction for multiple hypotheses."""
 
-    The `negation` p-values test the opposite of the prediction, and the `skew` ones include the skew allowance.
-    """
+    p: FloatArray
+    deciding_p: FloatArray
+
+
+class HypothesisDecision(NamedTuple):
+    """Whether a hypothesis is supported or refuted in each study."""
 
     supported: BoolArray
     refuted: BoolArray
-    p_adjusted: FloatArray
-    p_negation_adjusted: FloatArray
-    p_skew_adjusted: FloatArray
-    p_negation_skew_adjusted: FloatArray
-    family_size: int
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -61,7 +61,7 @@ class HypothesisFamily:
         all_evidence: The evidence for each hypothesis.
         confirmatory: Whether each hypothesis is confirmatory.
         withdrawn: The number of hypotheses that were locked and later removed.
-        analysis: The plan's analysis options.
+        rule: The plan's decision rule.
     """
 
     def __init__(
@@ -69,59 +69,66 @@ class HypothesisFamily:
         all_evidence: Sequence[PredictionEvidence],
         confirmatory: Sequence[bool],
         withdrawn: int,
-        analysis: AnalysisOptions,
+        rule: DecisionRule,
     ) -> None:
         self.evidence = all_evidence
         self._n_withdrawn = withdrawn
-        self._analysis = analysis
+        self.rule = rule
         self._confirmatory = np.array(confirmatory, dtype=bool)
         self._n_registered = int(self._confirmatory.sum()) + withdrawn
-        p_arrays = np.broadcast_arrays(*(p for evidence in all_evidence for p in _p_values(evidence)))
-        shape = p_arrays[0].shape if p_arrays else ()
-        self._p = np.moveaxis(np.reshape(p_arrays, (len(all_evidence), 4, *shape)), (0, 1), (-1, 0))
-        """The p-values with shape (4, ..., hypotheses). The first axis is in the order of `_p_values`.
-
-        `self._p[2:]` therefore holds `p_skew` of the prediction and of its negation, which decide the verdicts.
-        """
+        self._deciding_p = _stack_p_values(
+            [(evidence.support.deciding_p, evidence.negation.deciding_p) for evidence in all_evidence]
+        )
 
     @cached_property
     def decisions(self) -> list[HypothesisDecision]:
-        return self._decide_all(self._p)
+        return self._decide_all(self._deciding_p)
 
     def fast_decisions(self) -> list[HypothesisDecision]:
-        """Return the same verdicts as `decisions`, but much faster when there are many studies.
-
-        The adjusted p-values are approximate: each is only guaranteed to be on the same side of alpha as the adjusted
-        `p_skew`.
-        """
-        return self._decide_all(self._quantize(self._p[2:]))
+        """Return the same as `decisions`, but much faster when there are many studies."""
+        return self._decide_all(self._quantize(self._deciding_p))
 
     def decide_with(self, position: int, evidence: PredictionEvidence) -> HypothesisDecision:
         """Decide one hypothesis as if it had different evidence, with the other hypotheses unchanged.
 
-        The family must have one study, while `evidence` may have many. P-values are approximate, as in
-        `fast_decisions`.
+        The family must have one study, while `evidence` may have many.
         """
-        new_p = np.array(np.broadcast_arrays(*_p_values(evidence)[2:]))
-        p = np.zeros((*new_p.shape, 1)) + np.expand_dims(self._p[2:], tuple(range(1, new_p.ndim)))
-        p[..., position] = new_p
+        all_evidence = list(self.evidence)
+        all_evidence[position] = evidence
+        p = _stack_p_values([(each.support.deciding_p, each.negation.deciding_p) for each in all_evidence])
         return self._decide_one(position, evidence, self._adjust(self._quantize(p)))
 
+    def corrected_p_values(self, position: int) -> tuple[CorrectedPValues, CorrectedPValues]:
+        """Return the corrected p-values of one hypothesis's prediction and of its negation."""
+        p, deciding_p = (values[..., position] for values in self._corrected_p)
+        return CorrectedPValues(p[0], deciding_p[0]), CorrectedPValues(p[1], deciding_p[1])
+
+    def size(self, position: int) -> int:
+        """Return the number of hypotheses over which one hypothesis's p-values are corrected."""
+        return self._n_registered if self._confirmatory[position] else len(self.evidence)
+
     def significance_levels(self, position: int) -> tuple[float, float]:
-        """Return the thresholds that `p_skew` must be below to support and to refute one hypothesis.
+        """Return the thresholds that `deciding_p` must be below to support and to refute one hypothesis.
 
         Under Holm's correction these depend on the other hypotheses' p-values. The family must have one study.
         """
-        alpha, correction = self._analysis.alpha, self._analysis.correction
-        size = self._family_size(position)
+        alpha, correction = self.rule.options.alpha, self.rule.options.correction
+        size = self.size(position)
         if correction != "holm":
             return (alpha, alpha) if correction == "none" else (alpha / size, alpha / size)
+        # A hypothesis that is not confirmatory is corrected over the whole plan.
         is_member = self._confirmatory | ~self._confirmatory[position]
         is_other_member = is_member & (np.arange(len(self.evidence)) != position)
-        other_p = np.sort(self._p[2:, is_other_member])
+        other_p = np.sort(self._deciding_p[:, is_other_member])
         passes_holm_step = other_p * (size - np.arange(other_p.shape[1])) < alpha
         n_rejected = np.logical_and.accumulate(passes_holm_step, axis=1).sum(axis=1)
         return alpha / (size - int(n_rejected[0])), alpha / (size - int(n_rejected[1]))
+
+    @cached_property
+    def _corrected_p(self) -> CorrectedPValues:
+        """The corrected p-values of the whole family, each with shape (2, ..., hypotheses)."""
+        p = _stack_p_values([(evidence.support.p, evidence.negation.p) for evidence in self.evidence])
+        return CorrectedPValues(self._adjust(p), self._adjust(self._deciding_p))
 
     def _decide_all(self, p: FloatArray) -> list[HypothesisDecision]:
         adjusted = self._adjust(p)
@@ -129,7 +136,8 @@ class HypothesisFamily:
 
     def _adjust(self, p: FloatArray) -> FloatArray:
         """Apply the plan's multiple-comparison correction along the last axis."""
-        is_confirmatory, correction = self._confirmatory, self._analysis.correction
+        is_confirmatory, correction = self._confirmatory, self.rule.options.correction
+        # First correct over the whole plan, and then overwrite the entries of the confirmatory hypotheses.
         adjusted = (p if is_confirmatory.all() else adjust_pvalues(p, correction)).copy()
         registered_p = np.concatenate([p[..., is_confirmatory], np.ones((*p.shape[:-1], self._n_withdrawn))], axis=-1)
         adjusted[..., is_confirmatory] = adjust_pvalues(registered_p, correction)[..., : is_confirmatory.sum()]
@@ -140,21 +148,18 @@ class HypothesisFamily:
 
         This changes no verdict. Most studies then have identical p-values, which `adjust_pvalues` corrects only once.
         """
-        alpha, size = self._analysis.alpha, len(self.evidence) + self._n_withdrawn
+        alpha, size = self.rule.options.alpha, len(self.evidence) + self._n_withdrawn
         nearest = np.rint(alpha / np.maximum(p, alpha / (size + 1)))
         # The largest integer k with k * p < alpha, computed with the same multiplication as the correction uses.
         factor = nearest - (p * nearest >= alpha)
         return np.where(factor > 0, alpha / (factor + 0.5), 1.0)
 
     def _decide_one(self, position: int, evidence: PredictionEvidence, adjusted: FloatArray) -> HypothesisDecision:
-        """Decide one hypothesis. The last two rows of `adjusted` are `p_skew` of the prediction and of its negation."""
-        p = adjusted[..., position]
-        supported = passes_thresholds(p[-2], evidence.support.posterior, self._analysis)
-        refuted = passes_thresholds(p[-1], evidence.negation.posterior, self._analysis) & ~supported
-        return HypothesisDecision(supported, refuted, p[0], p[1], p[-2], p[-1], self._family_size(position))
-
-    def _family_size(self, position: int) -> int:
-        return self._n_registered if self._confirmatory[position] else len(self.evidence)
+        """Decide one hypothesis, given the corrected `deciding_p` of the whole family."""
+        p_support, p_negation = adjusted[..., position]
+        supported = self.rule.passes(p_support, evidence.support.posterior)
+        refuted = self.rule.passes(p_negation, evidence.negation.posterior) & ~supported
+        return HypothesisDecision(supported, refuted)
 
 
 class HypothesisOutcome(NamedTuple):
@@ -179,23 +184,25 @@ class SequentialDesign:
         budgets: The maximum number of seeds of each hypothesis.
         confirmatory: Whether each hypothesis is confirmatory.
         withdrawn: The number of hypotheses that were locked and later removed.
-        analysis: The plan's analysis options.
+        rule: The plan's decision rule.
     """
 
     def __init__(
-        self, budgets: Sequence[int], confirmatory: Sequence[bool], withdrawn: int, analysis: AnalysisOptions
+        self, budgets: Sequence[int], confirmatory: Sequence[bool], withdrawn: int, rule: DecisionRule
     ) -> None:
         self._confirmatory = confirmatory
         self._n_withdrawn = withdrawn
-        self._analysis = analysis
-        self.looks = analysis.look_schedule(max(budgets))
+        self.rule = rule
+        self.looks = rule.options.look_schedule(max(budgets))
         self._budgets = budgets
         self._recorded_evidence = [PredictionEvidence() for _ in budgets]
         false = np.array(False)
         self.outcomes = [HypothesisOutcome(false, false, false, np.array(0.0)) for _ in budgets]
 
     def alpha_spending(self, position: int) -> AlphaSpending:
-        return get_alpha_spending(self._analysis.look_schedule(self._budgets[position]), self._analysis.spending)
+        """Return the boundary over the looks that fit into one hypothesis's budget of seeds."""
+        options = self.rule.options
+        return get_alpha_spending(options.look_schedule(self._budgets[position]), options.spending)
 
     def adjust_for_looks(self, position: int, seeds: int, evidence: PredictionEvidence) -> PredictionEvidence:
         """Return a hypothesis's evidence at the look with `seeds` seeds, with sequential p-values."""
@@ -216,7 +223,7 @@ class SequentialDesign:
                 zip(self._recorded_evidence, self.outcomes, evidence, strict=True)
             )
         ]
-        return HypothesisFamily(merged, self._confirmatory, self._n_withdrawn, self._analysis)
+        return HypothesisFamily(merged, self._confirmatory, self._n_withdrawn, self.rule)
 
     def record_look(
         self,
@@ -248,5 +255,8 @@ class SequentialDesign:
         return self.outcomes
 
 
-def _p_values(evidence: PredictionEvidence) -> tuple[FloatArray, ...]:
-    return evidence.support.p, evidence.negation.p, evidence.support.p_skew, evidence.negation.p_skew
+def _stack_p_values(pairs: Sequence[tuple[FloatArray, FloatArray]]) -> FloatArray:
+    """Stack each hypothesis's p-values for its prediction and its negation into an array (2, ..., hypotheses)."""
+    arrays = np.broadcast_arrays(*(p for pair in pairs for p in pair))
+    studies_shape = arrays[0].shape if arrays else ()
+    return np.moveaxis(np.reshape(arrays, (len(pairs), 2, *studies_shape)), 0, -1)

@@ -143,8 +143,11 @@ def make_component(n: int, stds: FloatArray, skewness: FloatArray, folds: int | 
     )
 
 
-def with_block_skewness(sample: SampleSummary) -> SampleSummary:
-    """Return a summary of per-example differences with the skew allowance that block means of them would get."""
+def treat_as_block_means(sample: SampleSummary) -> SampleSummary:
+    """Return a summary of per-example differences with the count and the skewness that their block means would have.
+
+    Per-example scores can be far more skewed than the table in `skew` covers. The mean and standard error do not change.
+    """
     (component,) = sample.components
     n_blocks = min(component.n_units, DEFAULT_BLOCK_COUNT)
     skewness = component.skewness * math.sqrt(n_blocks / component.n_units)
@@ -198,8 +201,7 @@ def add_example_variance(sample: SampleSummary, residuals: Sequence[FloatArray],
             noise = _divide_or_zero(matrix - matrix.mean(axis=-2, keepdims=True), stds[..., None, None])
             variance_share = variance_share - (noise**2).sum(axis=(-2, -1)) / ((n - 1) * (n_columns - 1) * n)
     errors = stds * np.sqrt(np.where(variance_share > 1e-9, variance_share, 0.0) / n_columns)
-    # Per-example scores can be far more skewed than the skew table covers, so use the skewness that their means in 100
-    # blocks would have.
+    # As in `treat_as_block_means`, use the skewness that the means of `DEFAULT_BLOCK_COUNT` blocks would have.
     units = min(n_blocks, DEFAULT_BLOCK_COUNT)
     example_component = VarianceComponent(
         errors, n_blocks - 1, units, n_blocks, skewness * math.sqrt(units / n_columns)

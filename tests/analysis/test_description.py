@@ -6,7 +6,7 @@ import pytest
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.comparison_result import build_comparison_result, build_unmeasured_result, run_two_sided_test
 from hypotest.spec.analysis import AnalysisOptions
-from hypotest.stats.evidence import evaluate_comparison
+from hypotest.stats.rule import DecisionRule
 from tests.stats.known_answers import (
     MEDIUM,
     SLEEP_X,
@@ -25,7 +25,7 @@ def described(left, right, relation="<", margin=0.0, **options):
     levels = dict(zip(compared.cells, (np.mean(left), np.mean(right)), strict=True))
     pairs = ComparisonData(analysis, (sample,), tuple(range(sample.n)), np.array(left), np.array(right), levels)
     return build_comparison_result(
-        compared, pairs, evaluate_comparison(pairs.sample, relation, margin, analysis), (None, None)
+        compared, pairs, DecisionRule(analysis).test(pairs.sample, relation, margin), (None, None)
     )
 
 

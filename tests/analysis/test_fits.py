@@ -7,7 +7,7 @@ from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.robustness import fit_hierarchical_model, fit_robust_model
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import sampling
-from hypotest.stats.evidence import evaluate_comparison
+from hypotest.stats.rule import DecisionRule
 from tests.stats.known_answers import comparison, hierarchy_on_a_grid, paired, sample_of, with_t
 
 DEFAULT = AnalysisOptions()
@@ -65,7 +65,7 @@ def test_probabilities_that_only_straddle_the_threshold_are_no_disagreement():
     sample = with_t(2.45, 5)
     fit = robust(sample)
     assert (
-        evaluate_comparison(sample_of(sample), ">", 0.0, DEFAULT).support.posterior
+        DecisionRule(DEFAULT).test(sample_of(sample), ">", 0.0).support.posterior
         < 0.95
         < 0.96
         < fit.location.probability

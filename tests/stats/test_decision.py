@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections import namedtuple
 
 import numpy as np
 import pingouin
@@ -17,21 +18,33 @@ from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
 from hypotest.stats.decision import HypothesisFamily
 from hypotest.stats.differences import Differences
-from hypotest.stats.evidence import PredictionEvidence, StatisticalEvidence, combine_comparisons, evaluate_comparison
+from hypotest.stats.evidence import PredictionEvidence, StatisticalEvidence, combine_comparisons
+from hypotest.stats.rule import DecisionRule
 from tests.stats.known_answers import SLEEP_X, SLEEP_Y, paired, posterior_above, sample_of, with_t
 
 symmetric = functools.partial(AnalysisOptions, skew=0)
 DEFAULT = symmetric()
 SLEEP = paired(SLEEP_X, SLEEP_Y)  # its 90% interval is -2.29 to -0.87
+Decided = namedtuple("Decided", "verdict p_adjusted p_negation_adjusted family_size")
 
 
 def weigh(*comparisons, analysis=DEFAULT):
     """The case for a prediction, from (differences, relation, margin) of each comparison."""
-    return combine_comparisons([evaluate_comparison(sample_of(own), *rest, analysis) for own, *rest in comparisons])
+    return combine_comparisons([DecisionRule(analysis).test(sample_of(own), *rest) for own, *rest in comparisons])
+
+
+def family_of(cases, confirmatory, withdrawn, analysis):
+    return HypothesisFamily(cases, confirmatory, withdrawn, DecisionRule(analysis))
 
 
 def decide(cases, confirmatory, withdrawn, analysis):
-    return HypothesisFamily(cases, confirmatory, withdrawn, analysis).decisions
+    """Each hypothesis's verdict, with its corrected p-values and the size of its family."""
+    family = family_of(cases, confirmatory, withdrawn, analysis)
+    results = []
+    for position, decision in enumerate(family.decisions):
+        support, negation = family.corrected_p_values(position)
+        results.append(Decided(decision.verdict, support.p, negation.p, family.size(position)))
+    return results
 
 
 def verdict(*comparisons, analysis=DEFAULT):
@@ -92,9 +105,7 @@ def test_other_tests_change_p_but_not_the_posterior(test, p):
 
 def test_a_link_says_when_its_p_was_sampled():
     analysis = symmetric(test="permutation")
-    assert [
-        evaluate_comparison(sample_of(with_t(1, n)), ">", 0.01, analysis).directions[0].exact for n in (10, 60)
-    ] == [
+    assert [DecisionRule(analysis).test(sample_of(with_t(1, n)), ">", 0.01).directions[0].exact for n in (10, 60)] == [
         True,
         False,
     ]
@@ -255,9 +266,9 @@ def test_the_confirmatory_family_and_the_whole_plan(cases, confirmatory, withdra
     ],
 )
 def test_an_inconclusive_verdict_says_why(found, withdrawn, words):
-    (decision,) = decide([found], [True], withdrawn, DEFAULT)
-    assert decision.verdict == "inconclusive"
-    assert re.search(words, describe_unmet_threshold(found, decision, DEFAULT))
+    family = family_of([found], [True], withdrawn, DEFAULT)
+    assert family.decisions[0].verdict == "inconclusive"
+    assert re.search(words, describe_unmet_threshold(family, 0))
 
 
 @given(
@@ -352,7 +363,7 @@ def test_other_evidence_for_one_hypothesis_is_judged_as_the_whole_family_would_b
     for size in range(1, 30):
         random = np.random.default_rng(size)
         cases, flags = [case(p) for p in random.uniform(0.01, 0.3, size).round(2) ** 2], random.random(size) < 0.7
-        family = HypothesisFamily(cases, flags, size % 3, analysis)
+        family = family_of(cases, flags, size % 3, analysis)
         assert [d.verdict for d in family.fast_decisions()] == [d.verdict for d in family.decisions]
         for other in (case(0.05 / size), case(0.004), case(1, 0.004), case(0.04)):
             seen.add(expected := decide([*cases[:-1], other], flags, size % 3, analysis)[-1].verdict)
@@ -365,7 +376,7 @@ def test_many_studies_at_once_get_what_each_gets_alone(test):
     analysis, values = symmetric(test=test), np.random.default_rng(0).integers(-1, 4, (40, 6)).astype(float)
     values[:3] = [[2], [0], [-2]]  # equal differences among the others
     studies = [Differences(own, 4.0) for own in values]
-    together = combine_comparisons([evaluate_comparison(samples.summarize_paired(values, 4e-6), "!=", 0.5, analysis)])
+    together = combine_comparisons([DecisionRule(analysis).test(samples.summarize_paired(values, 4e-6), "!=", 0.5)])
     alone = [weigh((study, "!=", 0.5), analysis=analysis) for study in studies]
     for side in (0, 1):
         np.testing.assert_array_equal(np.array(together[side]).T, [np.array(each[side]) for each in alone])

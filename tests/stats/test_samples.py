@@ -11,13 +11,13 @@ from scipy import optimize, stats
 from hypotest.analysis.comparison_result import run_two_sided_test
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
-from hypotest.stats.evidence import evaluate_comparison
+from hypotest.stats.rule import DecisionRule
 from hypotest.stats.samples import RareExampleAllowance
 from tests.stats.known_answers import MEDIUM, posterior_above
 
 
 def support(sample, margin=0.0, **analysis):
-    found = evaluate_comparison(sample, ">", margin, AnalysisOptions(**analysis)).support
+    found = DecisionRule(AnalysisOptions(**analysis)).test(sample, ">", margin).support
     return type(found)(*map(float, found))
 
 
@@ -82,8 +82,8 @@ def test_an_exact_test_has_the_larger_of_its_own_p_and_the_combined_t(by_block):
 def test_no_error_in_so_many_examples_is_worth_what_the_binomial_says(examples):
     sample = dataclasses.replace(of_matrix(np.ones((1, 100))), rare=RareExampleAllowance(1, examples))
     found = support(sample, 0.99)
-    assert (found.p, found.p_skew) == pytest.approx((2.0**-100, 0.99**examples))
-    assert support(sample, 0.99, skew=0).p_skew == 2.0**-100
+    assert (found.p, found.deciding_p) == pytest.approx((2.0**-100, 0.99**examples))
+    assert support(sample, 0.99, skew=0).deciding_p == 2.0**-100
 
 
 def test_welchs_test_is_scipys():

@@ -6,14 +6,14 @@ from scipy import integrate, special, stats
 
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
-from hypotest.stats.evidence import evaluate_comparison
 from hypotest.stats.half_width import HalfWidth
+from hypotest.stats.rule import DecisionRule
 from hypotest.stats.skew import assumed_skewness
 from tests.stats.known_answers import sample_of, with_t
 
 
 def evidence(sample, relation=">", **analysis):
-    return evaluate_comparison(sample, relation, 0.0, AnalysisOptions(**analysis)).support
+    return DecisionRule(AnalysisOptions(**analysis)).test(sample, relation, 0.0).support
 
 
 def critical(n, skew, level=0.05):
@@ -25,7 +25,7 @@ def critical(n, skew, level=0.05):
 def test_two_exponential_differences_have_a_closed_form(t):
     """Their sum is Gamma(2), and their distance over their sum is uniform, whatever the sum."""
     tail = integrate.quad(lambda share: special.gammainc(2, 2 / (1 + t * share)), 0, 1, points=[min(0.5, 1 / abs(t))])
-    assert evidence(sample_of(with_t(t, 2))).p_skew == pytest.approx(tail[0], rel=0.01 if t < 100 else 0.05)
+    assert evidence(sample_of(with_t(t, 2))).deciding_p == pytest.approx(tail[0], rel=0.01 if t < 100 else 0.05)
 
 
 @pytest.mark.parametrize(("n", "skew"), [(3, 2), (5, 2), (7, 2.9), (10, 1), (13, 1.6), (35, 3), (100, 1), (200, 2)])
@@ -55,17 +55,19 @@ def test_only_a_long_tail_against_the_claim_raises_the_allowance():
     values = np.array([5.0, 5.2, 4.8, 5.1, 4.9, 5.3, 5.0, 4.7, 5.1, 3.9, 5.6, 4.4])
     adverse, sample = -stats.skew(values), samples.summarize_paired(values - 4.5)
     assert adverse > 0.5
-    assert evidence(sample).p_skew == pytest.approx(evidence(sample, skew=1 + 1.5 * adverse).p_skew)
-    assert evidence(samples.summarize_paired(4.5 - values), "<").p_skew == pytest.approx(evidence(sample).p_skew)
+    assert evidence(sample).deciding_p == pytest.approx(evidence(sample, skew=1 + 1.5 * adverse).deciding_p)
+    assert evidence(samples.summarize_paired(4.5 - values), "<").deciding_p == pytest.approx(
+        evidence(sample).deciding_p
+    )
     below = samples.summarize_paired(values - 5.5)
-    assert evidence(below, "<").p_skew == evidence(below, "<", skew=1).p_skew
+    assert evidence(below, "<").deciding_p == evidence(below, "<", skew=1).deciding_p
 
 
 @pytest.mark.parametrize("test", ["t", "wilcoxon", "permutation"])
 @pytest.mark.parametrize("n", [2, 5, 8, 20])
-def test_p_skew_is_never_below_p_and_falls_as_t_rises(test, n):
+def test_the_deciding_p_is_never_below_p_and_falls_as_t_rises(test, n):
     found = [evidence(sample_of(with_t(t, n)), test=test) for t in (-30, -2, 0, 1, 3, 10, 1e3, 1e5)]
-    assert all(own.p <= own.p_skew <= 1 for own in found)
-    assert np.all(np.diff([own.p_skew for own in found]) <= 0)
+    assert all(own.p <= own.deciding_p <= 1 for own in found)
+    assert np.all(np.diff([own.deciding_p for own in found]) <= 0)
     symmetric = evidence(sample_of(with_t(3, n)), test=test, skew=0)
-    assert symmetric.p_skew == symmetric.p == found[4].p < found[4].p_skew or found[4].p == 2.0**-n
+    assert symmetric.deciding_p == symmetric.p == found[4].p < found[4].deciding_p or found[4].p == 2.0**-n

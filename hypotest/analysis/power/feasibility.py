@@ -15,10 +15,11 @@ from hypotest.registration.status import Statuses
 from hypotest.spec.analysis import AnalysisOptions, Verdict
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
-from hypotest.stats.decision import HypothesisDecision, SequentialDesign
+from hypotest.stats.decision import CorrectedPValues, SequentialDesign
 from hypotest.stats.differences import FloatArray
 from hypotest.stats.evidence import NO_EVIDENCE, PredictionEvidence, StatisticalEvidence
 from hypotest.stats.paired_tests import PAIRED_TESTS
+from hypotest.stats.rule import DecisionRule
 
 MAX_EXTRA_DIFFERENCES = 64
 """How many sample sizes, from the planned one upwards, are tried in order to recommend a sufficient one."""
@@ -33,7 +34,9 @@ def build_sequential_design(
     """
     confirmatory = [statuses.status[claim.name] == "confirmatory" for claim in design.hypotheses]
     budgets = budgets or [claim.max_seeds for claim in design.hypotheses]
-    return SequentialDesign(budgets, confirmatory, len(statuses.withdrawn), analysis or design.plan.analysis)
+    return SequentialDesign(
+        budgets, confirmatory, len(statuses.withdrawn), DecisionRule(analysis or design.plan.analysis)
+    )
 
 
 def find_impossible_verdicts(
@@ -64,12 +67,13 @@ def _too_few_examples(
 
     Even before any correction, the mean must clear its boundary by the allowance for rare examples.
     """
-    analysis = design.plan.analysis
+    rule = DecisionRule(design.plan.analysis)
     can_support, can_refute = True, False
     min_examples = math.inf
     for comparison in claim.comparisons:
         rare = predict_rare_allowance(comparison, counts, design.catalog)
-        if not (analysis.skew and rare and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells)):
+        is_binary = all(design.catalog.is_binary(cell.measure) for cell in comparison.cells)
+        if not rare or not is_binary or (required := rule.min_decisive_distance(rare)) is None:
             can_refute = True
             continue
         weights = np.array(list(comparison.difference.weights.values()))
@@ -84,8 +88,7 @@ def _too_few_examples(
             "~": (margin, outside_margin),
             "!=": (outside_margin, margin),
         }[comparison.relation]
-        required = rare.max_change * (1 - analysis.alpha ** (1 / rare.n_examples))
-        if design.sampling_unit(claim) != "seed" and 2.0**-rare.n_examples >= analysis.alpha:
+        if design.sampling_unit(claim) != "seed" and 2.0**-rare.n_examples >= rule.options.alpha:
             required = math.inf
         can_support = can_support and distance_for > required
         can_refute = can_refute or distance_against > required
@@ -111,11 +114,12 @@ def _too_few_seeds(design: Design, statuses: Statuses, sizes: Mapping[str, int])
         for claim in claims
     ]
     sequential = build_sequential_design(design, statuses)
+    family = sequential.family_at_look(sequential.looks[-1], best_evidence)
     return [
-        dict(_exact_test_warnings(decision, sizes[claim.name], analysis)) if claim.name in sizes else {}
-        for claim, decision in zip(
-            claims, sequential.family_at_look(sequential.looks[-1], best_evidence).decisions, strict=True
-        )
+        dict(_exact_test_warnings(family.corrected_p_values(position), sizes[claim.name], analysis))
+        if claim.name in sizes
+        else {}
+        for position, claim in enumerate(claims)
     ]
 
 
@@ -139,12 +143,15 @@ def check_decidable(design: Design, statuses: Statuses, sizes: Mapping[str, int]
         )
 
 
-def _exact_test_warnings(best: HypothesisDecision, n: int, analysis: AnalysisOptions) -> Iterator[tuple[Verdict, Note]]:
+def _exact_test_warnings(
+    best: tuple[CorrectedPValues, CorrectedPValues], n: int, analysis: AnalysisOptions
+) -> Iterator[tuple[Verdict, Note]]:
     """Yield each verdict that needs more than `n` differences, with a warning.
 
-    `best` holds the hypothesis's best possible decision with n, n + 1, n + 2, ... differences.
+    `best` holds the smallest possible p-values of the prediction and its negation with n, n + 1, ... differences.
     """
-    smallest_p: dict[Verdict, FloatArray] = {"supported": best.p_adjusted, "refuted": best.p_negation_adjusted}
+    support, negation = best
+    smallest_p: dict[Verdict, FloatArray] = {"supported": support.deciding_p, "refuted": negation.deciding_p}
     for verdict, smallest in smallest_p.items():
         extra = int(np.argmax(smallest < analysis.alpha))
         if extra:
@@ -161,7 +168,7 @@ def _best_possible_evidence(claim: ResolvedHypothesis, n: FloatArray) -> Predict
 
     def evidence(n_tests: int) -> StatisticalEvidence:
         p = np.minimum(1.0, n_tests * 2.0**-n)
-        return NO_EVIDENCE._replace(p=p, p_skew=p) if n_tests else NO_EVIDENCE
+        return NO_EVIDENCE._replace(p=p, deciding_p=p) if n_tests else NO_EVIDENCE
 
     is_two_sided = any(comparison.relation == "!=" for comparison in claim.comparisons)
     return PredictionEvidence(evidence(2 if is_two_sided else 1), evidence(_count_refutations(claim)))

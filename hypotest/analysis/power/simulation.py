@@ -20,13 +20,14 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.plan.schema import Expectation
 from hypotest.registration.status import Statuses
-from hypotest.spec.analysis import AnalysisOptions, Unit, Verdict
+from hypotest.spec.analysis import Unit, Verdict
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.stats.decision import HypothesisOutcome
 from hypotest.stats.differences import BoolArray
-from hypotest.stats.evidence import PredictionEvidence, combine_comparisons, evaluate_comparison
+from hypotest.stats.evidence import PredictionEvidence, combine_comparisons
+from hypotest.stats.rule import DecisionRule
 from hypotest.stats.sample_size import find_min_sample_size
-from hypotest.stats.samples import SampleSummary, with_block_skewness
+from hypotest.stats.samples import SampleSummary, treat_as_block_means
 
 TARGET_POWER = 0.8
 MAX_SAMPLE_SIZE = {"seed": 1000, "class": 1000, "example": 1_000_000}
@@ -186,7 +187,7 @@ class _Simulator:
         pilot_seeds = len(next(iter(self._pilot.values.values()), ()))
         draws = StudySampler(pilot_seeds, analysis)
         per_hypothesis = (
-            self._simulate_hypothesis(claim, size, sequential.looks, analysis, draws)
+            self._simulate_hypothesis(claim, size, sequential.looks, sequential.rule, draws)
             for claim, size in zip(design.hypotheses, size_overrides, strict=True)
         )
         return sequential.simulate_looks(zip(*per_hypothesis, strict=True))
@@ -196,7 +197,7 @@ class _Simulator:
         claim: ResolvedHypothesis,
         n: int | None,
         looks: Sequence[int],
-        analysis: AnalysisOptions,
+        rule: DecisionRule,
         draws: StudySampler,
     ) -> Iterator[tuple[PredictionEvidence, BoolArray]]:
         """Yield the hypothesis's evidence at each look, with a mask of the studies in which a control has failed."""
@@ -206,7 +207,7 @@ class _Simulator:
         ]
         for look in looks:
             tested = [
-                evaluate_comparison(next(samples), comparison.relation, comparison.margin, analysis)
+                rule.test(next(samples), comparison.relation, comparison.margin)
                 for comparison, samples in sample_streams
             ]
             is_invalid = self._simulate_control_failures(claim, min(look, n or claim.max_seeds), draws)
@@ -233,7 +234,7 @@ class _Simulator:
         samples = draws.samples_at_looks(
             dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare=rare), [[size] * len(looks)]
         )
-        return samples if unit == "class" else map(with_block_skewness, samples)
+        return samples if unit == "class" else map(treat_as_block_means, samples)
 
     def _simulate_control_failures(self, claim: ResolvedHypothesis, seeds: int, draws: StudySampler) -> BoolArray:
         """Return a mask of the studies in which a control or a precondition of the hypothesis fails.

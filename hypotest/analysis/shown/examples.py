@@ -18,9 +18,9 @@ from hypotest.plan.design import Comparison, ShownSeries
 from hypotest.plan.flaws import FlawIndex
 from hypotest.plan.linear import LinearCombination
 from hypotest.spec.analysis import AnalysisOptions
-from hypotest.stats.evidence import evaluate_comparison, passes_thresholds
 from hypotest.stats.frequentist import adjust_pvalues
 from hypotest.stats.half_width import HalfWidth
+from hypotest.stats.rule import DecisionRule
 from hypotest.stats.samples import SampleSummary
 
 
@@ -93,9 +93,10 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
 
 def _significant_signs(samples: Sequence[SampleSummary | None], analysis: AnalysisOptions) -> list[int]:
     """Return the sign of each mean that differs significantly from zero after Holm's correction, and 0 for the rest."""
-    all_evidence = [evaluate_comparison(sample, "!=", 0.0, analysis).support if sample else None for sample in samples]
-    adjusted = adjust_pvalues([float(evidence.p_skew) if evidence else 1.0 for evidence in all_evidence], "holm")
+    rule = DecisionRule(analysis)
+    all_evidence = [rule.test(sample, "!=", 0.0).support if sample else None for sample in samples]
+    adjusted = adjust_pvalues([float(evidence.deciding_p) if evidence else 1.0 for evidence in all_evidence], "holm")
     return [
-        int(np.sign(sample.means)) if sample and evidence and passes_thresholds(p, evidence.posterior, analysis) else 0
+        int(np.sign(sample.means)) if sample and evidence and rule.passes(p, evidence.posterior) else 0
         for sample, evidence, p in zip(samples, all_evidence, adjusted, strict=True)
     ]

@@ -19,8 +19,9 @@ from hypotest.registration.status import Statuses
 from hypotest.sources.tables.catalog import TableCatalog, inventory_from_plan
 from hypotest.stats import samples
 from hypotest.stats.decision import HypothesisFamily
-from hypotest.stats.evidence import combine_comparisons, evaluate_comparison
+from hypotest.stats.evidence import combine_comparisons
 from hypotest.stats.paired_tests import PAIRED_TESTS
+from hypotest.stats.rule import DecisionRule
 from tests.study.results import claim
 
 
@@ -65,13 +66,13 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
 
     def family(sample_of):
         def tested(c):
-            return evaluate_comparison(sample_of(values[id(c)]), c.relation, c.margin, analysis)
+            return DecisionRule(analysis).test(sample_of(values[id(c)]), c.relation, c.margin)
 
         return HypothesisFamily(
             [combine_comparisons(list(map(tested, s.comparisons))) for s in design.hypotheses],
             confirmatory,
             1,
-            analysis,
+            DecisionRule(analysis),
         )
 
     simulated = np.array([decision.verdicts for decision in family(simulated_sample).fast_decisions()])

@@ -1,0 +1,205 @@
+"""The decision rule: a sample of differences goes in, and p-values, posterior probabilities and bounds come out.
+
+Real verdicts, leave-one-out checks, power simulations and the error-rate benchmark all use `DecisionRule`. It is the
+only code that applies the plan's choice of test, prior and skew allowance. Its callers see the allowance only as the
+gap between an evidence's `p` and its `deciding_p`.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hypotest.spec.analysis import AnalysisOptions, OneSidedTest, Relation, one_sided_tests_for
+from hypotest.stats.bayes import min_credible_t, posterior_probabilities
+from hypotest.stats.differences import BoolArray, FloatArray
+from hypotest.stats.evidence import NO_EVIDENCE, StatisticalEvidence, TestedComparison, TestedDirection
+from hypotest.stats.half_width import HalfWidth
+from hypotest.stats.paired_tests import PAIRED_TESTS, PairedTest
+from hypotest.stats.samples import RareExampleAllowance, SampleSummary
+
+DecisionBounds = tuple[float | None, float | None]
+"""A lower and an upper bound. None stands for an infinite bound: no boundary on that side would pass."""
+
+_MAX_N_TO_INVERT = 25
+"""The largest sample for which an exact test is inverted. Beyond it, each p-value takes too long."""
+_BISECTION_STEPS = 14
+
+
+@dataclass(frozen=True)
+class DecisionRule:
+    """The frequentist and the Bayesian criterion that a plan's analysis options define."""
+
+    options: AnalysisOptions
+
+    @property
+    def paired_test(self) -> PairedTest:
+        return PAIRED_TESTS[self.options.test]
+
+    def assuming_normality(self) -> "DecisionRule":
+        """Return the rule for normally distributed differences: a plain t test, with the same prior and thresholds."""
+        return DecisionRule(dataclasses.replace(self.options, skew=0, test="t"))
+
+    def test(self, sample: SampleSummary, relation: Relation, margin: float) -> TestedComparison:
+        """Run the one-sided tests that make up a comparison.
+
+        Args:
+            sample: The summary of the differences `left - right`, in one or many studies.
+            relation: One of `<`, `>`, `~` and `!=`.
+            margin: The comparison's margin.
+
+        Returns:
+            The evidence for each one-sided test and for its opposite, not corrected for other hypotheses or for looks.
+        """
+        directions = tuple(self._test_direction(sample, test) for test in one_sided_tests_for(relation, margin))
+        return TestedComparison(sample, relation, margin, directions)
+
+    def passes(self, p: ArrayLike, posterior: ArrayLike) -> BoolArray:
+        """Return whether p is below alpha and the posterior probability reaches the plan's threshold.
+
+        If the posterior is NaN, the p-value decides alone.
+        """
+        falls_short = np.less(posterior, self.options.posterior)
+        return np.logical_and(np.less(p, self.options.alpha), ~falls_short)
+
+    def bounds(
+        self, comparisons: Sequence[TestedComparison], support_level: float, refutation_level: float
+    ) -> list[DecisionBounds]:
+        """Return confidence bounds that agree with the verdict, by inverting the rule for one study.
+
+        A bound is the boundary at which a one-sided test would only just pass both criteria. Each bound uses the level
+        of the verdict that it could produce.
+
+        Args:
+            comparisons: The tested comparisons of one prediction.
+            support_level: The significance level for supporting the prediction.
+            refutation_level: The significance level for refuting it.
+
+        Returns:
+            The lower and upper bound of each comparison's mean difference.
+        """
+        # Wherever any one of several tests is enough, the level is divided among them (Bonferroni).
+        refuting = refutation_level / max(1, sum(len(comparison.refutations) for comparison in comparisons))
+        bounds = []
+        for comparison in comparisons:
+            supporting = support_level / (2 if comparison.relation == "!=" else 1)
+            is_within = abs(float(comparison.sample.means)) < comparison.margin
+            lower_level, upper_level = {
+                ">": (supporting, refuting),
+                "<": (refuting, supporting),
+                "~": (supporting, supporting) if is_within else (refuting, refuting),
+                "!=": (refuting, refuting) if is_within else (supporting, supporting),
+            }[comparison.relation]
+            bounds.append((self._bound(comparison, 1, lower_level), self._bound(comparison, -1, upper_level)))
+        return bounds
+
+    def min_decisive_distance(self, rare: RareExampleAllowance) -> float | None:
+        """Return the distance by which a mean must clear its boundary even if all examples score the same.
+
+        The result is None if the rule makes no allowance for rare examples.
+        """
+        if not self.options.skew:
+            return None
+        return float(rare.max_change * (1 - self.options.alpha ** (1 / rare.n_examples)))
+
+    def _test_direction(self, sample: SampleSummary, test: OneSidedTest) -> TestedDirection:
+        """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
+        varies = sample.standard_errors > 0
+        exact = True
+        # If all differences are equal, only a sign test applies: n differences on the same side have p = 2^-n.
+        sign_test_p = np.array(2.0**-sample.n)
+        unanimous = StatisticalEvidence(
+            sign_test_p, np.array(-sample.n * math.log10(2)), NO_EVIDENCE.posterior, sign_test_p
+        )
+        signs = sample.sign_relative_to(test.boundary)
+        above = unanimous.where(signs == 1, NO_EVIDENCE)
+        below = unanimous.where(signs == -1, NO_EVIDENCE)
+        if varies.any():
+            upper_tail, lower_tail, exact = self.paired_test.p_values(sample, test.boundary)
+            posterior_above, posterior_below = self._posteriors(sample, test.boundary)
+            above = StatisticalEvidence(*upper_tail, posterior_above, upper_tail.p).where(varies, above)
+            below = StatisticalEvidence(*lower_tail, posterior_below, lower_tail.p).where(varies, below)
+        if self.options.skew:
+            above = self._allow_for_skew(above, sample, 1, test.boundary)
+            below = self._allow_for_skew(below, sample, -1, test.boundary)
+        forward, reverse = (above, below) if test.side == 1 else (below, above)
+        return TestedDirection(test, forward, reverse, exact)
+
+    def _posteriors(self, sample: SampleSummary, boundary: float) -> tuple[FloatArray, FloatArray]:
+        """Return the posterior probabilities that the mean is above and below the boundary.
+
+        For speed, a simulation gets 1 where the probability reaches the plan's threshold and 0 elsewhere.
+        """
+        if not sample.is_simulated:
+            return posterior_probabilities(sample, boundary, self.options.prior_scale)
+        t = sample.t_statistic(boundary)
+        min_t = min_credible_t(sample, self.options.prior_scale, self.options.posterior)
+        return np.where(t >= min_t, 1.0, 0.0), np.where(-t >= min_t, 1.0, 0.0)
+
+    def _allow_for_skew(
+        self, evidence: StatisticalEvidence, sample: SampleSummary, side: int, boundary: float
+    ) -> StatisticalEvidence:
+        """Raise `deciding_p` by the skew allowance, for a mean above (`side` 1) or below (-1) the boundary."""
+        # A simulation needs only verdicts, so it skips the studies whose p-value already fails.
+        p_limit = self.options.alpha if sample.is_simulated else 1
+        is_needed = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare))
+        if not is_needed.any():
+            return evidence
+        skewed = HalfWidth(sample, side, self.options.skew).p_value_at(side * (sample.means - boundary), is_needed)
+        return evidence._replace(deciding_p=np.where(is_needed, np.maximum(skewed.p, evidence.p), evidence.p))
+
+    def _bound(self, comparison: TestedComparison, side: int, level: float) -> float | None:
+        """Return the lower (`side` 1) or upper (-1) bound, using the widest half-width of all the criteria."""
+        sample = comparison.sample
+        mean, error = float(sample.means), float(sample.standard_errors)
+        width = float(HalfWidth(sample, side, self.options.skew).at_level(level))
+        if not error:
+            on_boundary = [boundary for boundary in comparison.boundaries if not sample.sign_relative_to(boundary)]
+            centre = on_boundary[0] if on_boundary else mean
+            return centre - side * width if 2.0**-sample.n < level else None
+        bayesian_width = error * float(min_credible_t(sample, self.options.prior_scale, self.options.posterior))
+        unskewed_width = float(HalfWidth(sample).at_level(level))
+        if self.paired_test.is_exact:
+            unskewed_width = self._exact_width(comparison, side, level, unskewed_width)
+            width = width if self.options.skew else unskewed_width
+        width = max(width, unskewed_width, bayesian_width)
+        return mean - side * width if math.isfinite(width) else None
+
+    def _exact_width(self, comparison: TestedComparison, side: int, level: float, t_width: float) -> float:
+        """Return the half-width of an exact test, found by bisection.
+
+        For large samples, the t test's half-width `t_width` is used instead. It is clamped so that the bound agrees
+        with the exact test at each of the comparison's boundaries.
+        """
+        sample = comparison.sample
+        assert sample.values is not None
+        mean, n = float(sample.means), sample.values.size
+
+        def is_significant(width: float) -> bool:
+            above, below, _ = self.paired_test.p_values(sample, mean - side * width)
+            return bool((above if side > 0 else below).p < level)
+
+        if 2.0**-n >= level:
+            return math.inf
+        too_narrow = 0.0
+        # At this width all differences lie on one side of the boundary, which gives the smallest possible p-value.
+        wide_enough = max(t_width, float(np.abs(sample.values - mean).max())) * 1.001 + 2 * sample.tolerance
+        for boundary in comparison.boundaries:
+            width = side * (mean - boundary)
+            if too_narrow < width < wide_enough:
+                if is_significant(width):
+                    wide_enough = width * (1 - 1e-9)
+                else:
+                    too_narrow = width
+        if n > _MAX_N_TO_INVERT:
+            return min(max(t_width, too_narrow), wide_enough)
+        for _ in range(_BISECTION_STEPS):
+            middle = (too_narrow + wide_enough) / 2
+            if is_significant(middle):
+                wide_enough = middle
+            else:
+                too_narrow = middle
+        return wide_enough
