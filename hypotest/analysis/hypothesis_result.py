@@ -52,14 +52,15 @@ def build_hypothesis_result(
                 f"It is undecided so far. Its next look needs {next_look:,} seeds, which are not there yet.",
             ),
         )
+    remarks = inspector.remarks_on(claim)
     warnings = (
         *last.notes,
-        *dict.fromkeys([*design.notes_for(claim), *inspector.scope_notes(claim), *_duplicate_seed_notes(last)]),
+        *dict.fromkeys([*design.notes_for(claim), *remarks.scope_notes, *_duplicate_seed_notes(last)]),
         *notes,
         *floor_and_ceiling_notes(claim, tested.data, design.catalog, inspector.measurements.manifest),
         *wide_margin_notes(claim, tested.data, design.catalog),
         *inspector.cell_notes(collect_cells(claim.comparisons + claim.given)),
-        *inspector.confound_notes(claim),
+        *remarks.confound_notes,
     )
     support, negation = to_evidence_result(evidence.support), to_evidence_result(evidence.negation)
     corrected_support, corrected_negation = last.family.corrected_p_values(last.position)
@@ -89,7 +90,7 @@ def build_hypothesis_result(
         comparisons=tuple(_comparison_results(last, run_mcmc)),
         given=tested.given,
         hierarchical=tuple(_hierarchical_fits(last)) if run_mcmc else (),
-        clean=inspector.clean_accuracies(claim),
+        clean=remarks.clean_accuracies,
         accepted=tuple(sorted(design.plan.accepted_flaws(hypothesis))),
         looks=tuple(map(_look_result, history)) if design.plan.analysis.looks else (),
         next_look=next_look,

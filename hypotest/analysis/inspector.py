@@ -6,7 +6,7 @@ source therefore subclasses `Inspector`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.pairing import TrialLookup
@@ -17,6 +17,20 @@ from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements
+
+
+class HypothesisRemarks(NamedTuple):
+    """What a source reports about one hypothesis, without affecting its verdict.
+
+    Attributes:
+        scope_notes: How the design limits the scope of the verdict. They precede the notes on the measured values.
+        confound_notes: Other differences between the models that are compared. They follow all other notes.
+        clean_accuracies: Each model's accuracy without attack or corruption, if the hypothesis is about robustness.
+    """
+
+    scope_notes: tuple[Note, ...] = ()
+    confound_notes: tuple[Note, ...] = ()
+    clean_accuracies: tuple[CleanAccuracyResult, ...] = ()
 
 
 class Inspector(ABC):
@@ -53,20 +67,12 @@ class Inspector(ABC):
         """Return a flaw if the two sides are identical because a user-defined function had no effect."""
         return ()
 
-    def scope_notes(self, claim: ResolvedHypothesis) -> Iterable[Note]:
-        """Return notes on how the design limits the scope of a hypothesis's verdict."""
-        return ()
+    def remarks_on(self, claim: ResolvedHypothesis) -> HypothesisRemarks:
+        """Return what the source adds to the reported result of a hypothesis."""
+        return HypothesisRemarks()
 
     def cell_notes(self, cells: Sequence[Cell]) -> Iterable[Note]:
         """Return notes on what the run revealed about the methods that measured these cells."""
-        return ()
-
-    def confound_notes(self, claim: ResolvedHypothesis) -> Iterable[Note]:
-        """Return notes on other differences between the models that a hypothesis compares."""
-        return ()
-
-    def clean_accuracies(self, claim: ResolvedHypothesis) -> tuple[CleanAccuracyResult, ...]:
-        """Return the accuracy without attack or corruption of each model in a hypothesis about robustness."""
         return ()
 
     def with_details(self, result: SeriesResult, cell: Cell) -> SeriesResult:

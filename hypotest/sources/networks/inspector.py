@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from hypotest.analysis.comparison_data import ComparisonData
-from hypotest.analysis.inspector import Inspector
+from hypotest.analysis.inspector import HypothesisRemarks, Inspector
 from hypotest.analysis.pairing import MissingTrialsError, TrialLookup
 from hypotest.analysis.results import BinResult, CleanAccuracyResult, LayerResult, SeriesResult
 from hypotest.analysis.shown.series import mean_and_interval
@@ -92,9 +92,13 @@ class NetworkInspector(Inspector):
                     "idle_condition",
                 )
 
-    def scope_notes(self, claim: ResolvedHypothesis) -> Iterator[Note]:
-        notes = *find_scope_notes(claim, self._catalog), *find_missing_control_notes(claim, self.design)
-        return (self._with_example_noun(claim.cells[0], note) for note in notes)
+    def remarks_on(self, claim: ResolvedHypothesis) -> HypothesisRemarks:
+        scope_notes = *find_scope_notes(claim, self._catalog), *find_missing_control_notes(claim, self.design)
+        return HypothesisRemarks(
+            scope_notes=tuple(self._with_example_noun(claim.cells[0], note) for note in scope_notes),
+            confound_notes=tuple(robustness.find_clean_accuracy_gap(claim, self.lookup)),
+            clean_accuracies=robustness.collect_clean_accuracies(claim, self.lookup),
+        )
 
     def _with_example_noun(self, cell: Cell, note: Note) -> Note:
         """Replace "image" in a note by the noun for the model's examples, such as "prompt", and keep its code."""
@@ -112,12 +116,6 @@ class NetworkInspector(Inspector):
                 notes += (self._with_example_noun(cell, note) for note in step_notes)
         notes += robustness.find_vanished_gradients(cells, self._catalog, self.lookup, self.measurements.manifest)
         return list(dict.fromkeys(notes))
-
-    def confound_notes(self, claim: ResolvedHypothesis) -> Iterator[Note]:
-        return robustness.find_clean_accuracy_gap(claim, self.lookup)
-
-    def clean_accuracies(self, claim: ResolvedHypothesis) -> tuple[CleanAccuracyResult, ...]:
-        return robustness.collect_clean_accuracies(claim, self.lookup)
 
     def with_details(self, result: SeriesResult, cell: Cell) -> SeriesResult:
         """Add the calibration bins or the per-layer values to a shown result, if its measure has them."""

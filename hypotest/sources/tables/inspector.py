@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from hypotest.analysis.inspector import Inspector
+from hypotest.analysis.inspector import HypothesisRemarks, Inspector
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.plan.predictions.mentions import find_mentioned_names
@@ -62,8 +62,8 @@ class TableInspector(Inspector):
         keys = [position if uninformative[position] else row.tobytes() for position, row in enumerate(sums)]
         return _first_occurrences(keys)
 
-    def scope_notes(self, claim: ResolvedHypothesis) -> Iterator[Note]:
-        """Yield a note if the members of a model or condition family come from the table and not from the plan."""
+    def remarks_on(self, claim: ResolvedHypothesis) -> HypothesisRemarks:
+        """Add a note if the members of a model or condition family come from the table and not from the plan."""
         mentioned = find_mentioned_names([claim.hypothesis])
         plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.unqualified}
         families: dict[str, None] = {}
@@ -72,14 +72,14 @@ class TableInspector(Inspector):
                 is_listed = name in plan_names or name in self.design.plan.listed
                 if not is_listed and strip_sweep_label(name) in plan_names:
                     families[f'"{strip_sweep_label(name)}"'] = None
-        if families:
-            yield (
-                Note(
-                    "members_from_table",
-                    f"The verdict is about those members of {format_list(families)} that the table holds, "
-                    "as the plan lists none.",
-                )
-            )
+        if not families:
+            return HypothesisRemarks()
+        note = Note(
+            "members_from_table",
+            f"The verdict is about those members of {format_list(families)} that the table holds, "
+            "as the plan lists none.",
+        )
+        return HypothesisRemarks(scope_notes=(note,))
 
     def _run_group(self, cell: Cell) -> Hashable:
         """Return a key that is shared by the cells that are measured on the same runs."""
