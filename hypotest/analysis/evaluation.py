@@ -8,6 +8,7 @@ import functools
 from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 
+from hypotest.analysis.applicable_checks import ALL_CHECKS, ApplicableChecks
 from hypotest.analysis.hypothesis_result import build_hypothesis_result
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.look import Judgement, Look
@@ -23,18 +24,21 @@ from hypotest.trials.stored_notes import as_note
 from hypotest.version import __version__
 
 
-def compute_verdicts(inspector: Inspector, statuses: Statuses, *, sample: bool = True) -> Verdicts:
+def compute_verdicts(
+    inspector: Inspector, statuses: Statuses, *, sample: bool = True, checks: ApplicableChecks = ALL_CHECKS
+) -> Verdicts:
     """Judge every hypothesis, check every control and summarise every `show` entry.
 
     Args:
         inspector: The source's inspector, which holds the design and its measurements.
         statuses: Each hypothesis's status and history, according to the lock.
         sample: Whether to fit the PyMC models, which are slow and never affect a verdict.
+        checks: The checks to apply. Only `verify` leaves some out, to recompute a report of an earlier release.
 
     Returns:
         The contents of verdict.json. Missing trials and flaws give invalid verdicts rather than errors.
     """
-    return _Evaluator(inspector, statuses).verdicts(sample)
+    return _Evaluator(inspector, statuses, checks).verdicts(sample)
 
 
 def find_pending_looks(inspector: Inspector, statuses: Statuses) -> dict[int, int]:
@@ -47,17 +51,17 @@ def find_pending_looks(inspector: Inspector, statuses: Statuses) -> dict[int, in
     Returns:
         The number of seeds that each such look needs, by the hypothesis's position in the design.
     """
-    return _Evaluator(inspector, statuses).pending_looks
+    return _Evaluator(inspector, statuses, ALL_CHECKS).pending_looks
 
 
 class _Evaluator:
     """Judges all available looks on construction, and then assembles the results."""
 
-    def __init__(self, inspector: Inspector, statuses: Statuses) -> None:
+    def __init__(self, inspector: Inspector, statuses: Statuses, checks: ApplicableChecks) -> None:
         self._inspector = inspector
         self._design = inspector.design
         self._statuses = statuses
-        self._get_look = functools.cache(functools.partial(Look, inspector))
+        self._get_look = functools.cache(functools.partial(Look, inspector, checks))
         claims = self._design.hypotheses
         sequential = build_sequential_design(self._design, statuses)
         self._look_sizes = sequential.looks

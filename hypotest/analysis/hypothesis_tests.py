@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hypotest.analysis import controls
+from hypotest.analysis.applicable_checks import ApplicableChecks
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.pairing import MissingTrialsError
@@ -54,7 +55,8 @@ class TestedHypothesis:
 class HypothesisTester:
     """Tests the hypotheses of a design. All controls are checked once, on construction."""
 
-    def __init__(self, inspector: Inspector) -> None:
+    def __init__(self, inspector: Inspector, checks: ApplicableChecks) -> None:
+        self._checks = checks
         self._inspector = inspector
         self._plan = inspector.design.plan
         self._rule = DecisionRule(self._plan.analysis)
@@ -86,6 +88,8 @@ class HypothesisTester:
             for result in given
             if not result.passed
         ]
+        if not self._checks.late_controls_void_only_support:
+            late_controls = ()
         reasons += [text for name, text in failures if name not in late_controls]
         late_failures = tuple(dict.fromkeys(text for name, text in failures if name in late_controls))
         tested = {
@@ -113,7 +117,7 @@ class HypothesisTester:
         """
         data = self._inspector.lookup.pair_comparison(comparison)
         if "identical_seeds" in self._plan.accepted_flaws(claim.hypothesis) and self._plan.analysis.unit == "seed":
-            if self._inspector.format < 3:  # Earlier formats counted every copy as a seed.
+            if not self._checks.accepted_copies_count_once:
                 return data
             return self._inspector.lookup.pair_comparison(self._drop_duplicate_seeds(comparison))
         if not data.examples:

@@ -13,7 +13,6 @@ from hypotest.analysis.pairing import TrialLookup
 from hypotest.analysis.results import CleanAccuracyResult, SeriesResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
-from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements
@@ -39,9 +38,6 @@ class Inspector(ABC):
     duplicate_seeds_remedy: ClassVar[str]
     """The advice to give the user when seeds are copies of each other."""
 
-    format = CURRENT_FORMAT
-    """The format whose checks apply. Only `verify` lowers it, to recompute a report from an older release."""
-
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self.design = design
         self.measurements = measurements
@@ -51,9 +47,7 @@ class Inspector(ABC):
         """Return an inspector that is restricted to the look with `seeds` seeds."""
         if not self.design.plan.analysis.looks:
             return self
-        inspector = type(self)(self.design.at_look(seeds), self.measurements)
-        inspector.format = self.format
-        return inspector
+        return type(self)(self.design.at_look(seeds), self.measurements)
 
     @abstractmethod
     def distinct_seed_positions(self, comparison: Comparison) -> list[int]:

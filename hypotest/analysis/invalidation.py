@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from hypotest.analysis.applicable_checks import ApplicableChecks
 from hypotest.analysis.hypothesis_tests import TestedHypothesis
 from hypotest.analysis.inspector import Inspector
 from hypotest.plan.catalog import Catalog
@@ -37,15 +38,16 @@ class FlawReview:
 class InvalidationChecker:
     """Collects the flaws of a study, and checks verdicts against them."""
 
-    def __init__(self, inspector: Inspector) -> None:
-        self._design, self._inspector = inspector.design, inspector
+    def __init__(self, inspector: Inspector, checks: ApplicableChecks) -> None:
+        self._design = inspector.design
+        self._inspector = inspector
+        self._checks = checks
         all_flaws = (
             *_edited_table_flaws(self._design, inspector.measurements),
             *find_comparison_flaws(self._design),
             *inspector.flaws(),
         )
-        # `since` is the first format that checked for a flaw. It is at least 2, so format 1 is treated like format 2.
-        self.flaws = FlawIndex(flaw for flaw in all_flaws if flaw.since <= max(2, inspector.format))
+        self.flaws = FlawIndex(flaw for flaw in all_flaws if checks.looks_for(flaw))
 
     def review(self, tested: TestedHypothesis, verdict: Verdict, redecide: DecideWithSamples) -> FlawReview:
         """Sort the flaws that affect a hypothesis into reasons for invalidity and notes.
@@ -55,6 +57,8 @@ class InvalidationChecker:
             verdict: The verdict that the hypothesis would get if there were no flaws.
             redecide: Decides the hypothesis on other samples, to show whether duplicate seeds matter.
         """
+        if not self._checks.flaws_invalidate:
+            return FlawReview()
         accepted = self._design.plan.accepted_flaws(tested.claim.hypothesis)
         reasons, notes = [], []
         for flaw, invalidates in (

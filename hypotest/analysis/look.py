@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hypotest.analysis.applicable_checks import ApplicableChecks
 from hypotest.analysis.hypothesis_tests import HypothesisTester, TestedHypothesis
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.invalidation import InvalidationChecker
@@ -25,20 +26,18 @@ from hypotest.stats.samples import SampleSummary
 class Look:
     """A design and its trials, restricted to the first `seeds` seeds."""
 
-    def __init__(self, inspector: Inspector, seeds: int) -> None:
+    def __init__(self, inspector: Inspector, checks: ApplicableChecks, seeds: int) -> None:
         self.seeds = seeds
         self.inspector = inspector.at_look(seeds)
-        self.tester = HypothesisTester(self.inspector)
-        self.invalidation = InvalidationChecker(self.inspector)
+        self.tester = HypothesisTester(self.inspector, checks)
+        self.invalidation = InvalidationChecker(self.inspector, checks)
 
     def judge(
         self, positions: Collection[int], sequential: SequentialDesign, statuses: Statuses
     ) -> dict[int, "Judgement"]:
         """Judge the hypotheses at `positions` in the design, and record the verdicts in `sequential`."""
-        check_flaws = self.inspector.format > 1  # In format 1, flaws did not invalidate verdicts.
         claims = self.inspector.design.hypotheses
-        late_controls = statuses.late if check_flaws else {}
-        tested = {i: self.tester.test(claims[i], late_controls.get(claims[i].name, ())) for i in positions}
+        tested = {i: self.tester.test(claims[i], statuses.late.get(claims[i].name, ())) for i in positions}
         notes: dict[int, tuple[Note, ...]] = dict.fromkeys(positions, ())
 
         def judge_family() -> tuple[HypothesisFamily, dict[int, Judgement]]:
@@ -46,16 +45,15 @@ class Look:
             family = sequential.family_at_look(self.seeds, evidence)
             return family, {i: Judgement(self, sequential, family, i, tested[i], notes[i]) for i in positions}
 
-        if check_flaws:
-            # Whether a flaw matters depends on the verdict, so first judge without flaws. Invalidating a hypothesis can
-            # only raise the others' corrected p-values, so one pass is enough.
-            _, provisional = judge_family()
-            for i, judgement in provisional.items():
-                review = self.invalidation.review(judgement.tested, judgement.verdict, judgement.decide_with)
-                tested[i] = dataclasses.replace(
-                    judgement.tested, invalid_reasons=(*judgement.tested.invalid_reasons, *review.invalid_reasons)
-                )
-                notes[i] = review.notes
+        # Whether a flaw matters depends on the verdict, so first judge without flaws. Invalidating a hypothesis can only
+        # raise the others' corrected p-values, so one pass is enough.
+        _, provisional = judge_family()
+        for i, judgement in provisional.items():
+            review = self.invalidation.review(judgement.tested, judgement.verdict, judgement.decide_with)
+            tested[i] = dataclasses.replace(
+                judgement.tested, invalid_reasons=(*judgement.tested.invalid_reasons, *review.invalid_reasons)
+            )
+            notes[i] = review.notes
         family, judgements = judge_family()
         invalid = [np.array(i in tested and bool(tested[i].invalid_reasons)) for i in range(len(claims))]
         sequential.record_look(self.seeds, family, family.decisions, invalid)
