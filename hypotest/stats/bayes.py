@@ -55,15 +55,20 @@ def jzs_bayes_factors(t: float, n: float, scale: float, df: float | None = None)
         The log Bayes factors of a positive and of a negative mean, each against a mean of zero.
     """
     df = n - 1 if df is None else df
+    # The grid reaches well past the integrand's peak, which moves to larger g as t grows.
     log_g = np.arange(-8, max(0.0, math.log((1 + t * t) / (n * scale**2))) + 36, _LOG_G_STEP)
     # The precision of the data, relative to that of the prior.
     precision = n * scale**2 * np.exp(log_g)
     residual = t * t / (1 + precision)
     log_prior = -0.5 * (math.log(2 * math.pi) + log_g + np.exp(-log_g))
     log_factor = -0.5 * np.log1p(precision) + (df + 1) / 2 * (math.log1p(t * t / df) - np.log1p(residual / df))
+    # The factor 2 is there because each one-sided prior has twice the density of the two-sided one.
     log_weight = log_prior + log_factor + math.log(2 * _LOG_G_STEP)
     posterior_t = t * np.sqrt(precision / (1 + precision) * (df + 1) / (df + residual))
-    return BayesFactors(*(_logsumexp(log_weight + log_t_tail(sign * posterior_t, df + 1)) for sign in (-1, 1)))
+    return BayesFactors(
+        log_greater=_logsumexp(log_weight + log_t_tail(-posterior_t, df + 1)),
+        log_less=_logsumexp(log_weight + log_t_tail(posterior_t, df + 1)),
+    )
 
 
 def _logsumexp(logs: NDArray[np.float64]) -> float:
@@ -75,7 +80,8 @@ def posterior_probabilities(sample: SampleSummary, boundary: float, scale: float
     """Return each study's posterior probabilities that the mean is above and below `boundary`."""
     studies = np.broadcast(sample.t_statistic(boundary), sample.effective_n, sample.df)
     factors = [jzs_bayes_factors(float(t), float(n), scale, float(df)) for t, n, df in studies]
-    above, below = [f.posterior_greater for f in factors], [f.posterior_less for f in factors]
+    above = [study.posterior_greater for study in factors]
+    below = [study.posterior_less for study in factors]
     return np.reshape(above, studies.shape), np.reshape(below, studies.shape)
 
 
@@ -86,7 +92,7 @@ def min_credible_t(sample: SampleSummary, scale: float, threshold: float) -> Flo
     so that results can be cached) and interpolated in 1 / df for the rest.
     """
     df, sizes = np.ravel(sample.df), np.ravel(sample.effective_n)
-    if np.ptp(df):
+    if np.ptp(df) > 0:
         df, sizes = (np.exp(np.log(values).round(1)) for values in (df, sizes))
     anchors = np.argsort(-df)[[0, len(df) // 2, -1]]
     anchor_t = [_solve_credible_t(float(sizes[study]), float(df[study]), scale, threshold) for study in anchors]
@@ -95,6 +101,8 @@ def min_credible_t(sample: SampleSummary, scale: float, threshold: float) -> Flo
 
 @functools.lru_cache(1024)
 def _solve_credible_t(n: float, df: float, scale: float, threshold: float) -> float:
+    """Solve for the t statistic whose posterior probability equals `threshold`, searching over log t."""
+
     def excess(log_t: float) -> float:
         return jzs_bayes_factors(math.exp(log_t), n, scale, df).posterior_greater - threshold
 

@@ -235,7 +235,8 @@ class SequentialDesign:
         """Record the verdicts of a look. `invalid` marks, for each hypothesis, the studies in which it is invalid."""
         self._recorded_evidence = list(family.evidence)
         for position, (before, decision, is_invalid) in enumerate(zip(self.outcomes, decisions, invalid, strict=True)):
-            current = decision.supported, decision.refuted, is_invalid, np.array(min(seeds, self._budgets[position]))
+            seeds_used = np.array(min(seeds, self._budgets[position]))
+            current = HypothesisOutcome(decision.supported, decision.refuted, is_invalid, seeds_used)
             pairs = zip(before, current, strict=True)
             self.outcomes[position] = HypothesisOutcome(*(np.where(before.is_final, old, new) for old, new in pairs))
 

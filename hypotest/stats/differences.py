@@ -71,6 +71,7 @@ def estimate_round_off(values: FloatArray, differences: FloatArray, magnitude: f
         return FLOAT32_ROUND_OFF
     with np.errstate(over="ignore"):
         as_float32 = values.astype(np.float32)
+    # A float32 that was written to a text file is read back as the float64 nearest to its shortest decimal form.
     as_printed_float32 = as_float32.astype(str).astype(np.float64)
     could_be_float32 = ((as_float32 == values) | (as_printed_float32 == values)).all()
     return max(max_round_off, 2.0**-22 if could_be_float32 else 1e-12)

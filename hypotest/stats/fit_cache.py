@@ -19,7 +19,7 @@ from hypotest.stats.differences import FloatArray
 SampledFit = tuple[dict[str, FloatArray], dict[str, Any]]
 """The posterior draws by variable name, and JSON-serialisable metadata about them."""
 
-_active_cache: ContextVar[tuple[Path, set[Path]] | None] = ContextVar("keeping", default=None)
+_active_cache: ContextVar[tuple[Path, set[Path]] | None] = ContextVar("active_fit_cache", default=None)
 """The cache folder and the files used so far, or None outside `use_fit_cache`."""
 
 
@@ -49,6 +49,7 @@ def load_or_sample_fit(model_key: str, data: list[FloatArray], sample: Callable[
     digest = hashlib.sha256(repr((model_key, [values.tobytes() for values in data])).encode()).hexdigest()
     path = folder / f"{digest[:32]}.npz"
     used_paths.add(path)
+    # A missing or damaged file is a cache miss. The entry "about" holds the metadata as JSON.
     with (
         suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
         np.load(io.BytesIO(path.read_bytes())) as file,

@@ -102,6 +102,7 @@ def adjust_pvalues(p: ArrayLike, correction: str) -> FloatArray:
     # Imported late, because pingouin loads seaborn and takes over a second.
     import pingouin
 
+    # Arrays are not hashable, so the cache takes a family as bytes.
     adjust_family = functools.cache(lambda family: pingouin.multicomp(np.frombuffer(family), method=correction)[1])
     return np.reshape([adjust_family(family.tobytes()) for family in p.reshape(-1, p.shape[-1])], p.shape)
 

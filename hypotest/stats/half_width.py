@@ -22,9 +22,18 @@ from hypotest.stats.frequentist import TailProbability, critical_t, t_test
 from hypotest.stats.samples import SampleSummary
 from hypotest.stats.skew import SkewCriticalValues, assumed_skewness
 
-_PRECISE_SEARCH = (-8.0, 37.0), 1e-9
-"""The range of z-scores to search for a p-value (from about 1 to 1e-299), and the tolerance of the search."""
-_FAST_SEARCH = (0.0, 10.0), 5e-3
+
+class _Search(NamedTuple):
+    """The range of z-scores in which a p-value is searched for, and the tolerance of the search."""
+
+    lowest: float
+    highest: float
+    tolerance: float
+
+
+_PRECISE_SEARCH = _Search(-8.0, 37.0, 1e-9)
+"""The search for real verdicts, which covers p-values from about 1 to 1e-299."""
+_FAST_SEARCH = _Search(0.0, 10.0, 5e-3)
 """A coarser search for simulations, which do not need to distinguish p-values above one half."""
 
 
@@ -53,7 +62,7 @@ def _approximate_critical_t(levels: FloatArray, df: FloatArray | float) -> Float
 @functools.lru_cache(256)
 def _critical_t_table(df: float) -> tuple[FloatArray, FloatArray]:
     """Return a grid of z-scores, and the arcsinh of Student's critical value at each."""
-    scores = np.linspace(*_FAST_SEARCH[0], 201)
+    scores = np.linspace(_FAST_SEARCH.lowest, _FAST_SEARCH.highest, 201)
     return scores, np.arcsinh(critical_t(special.ndtr(-scores), df))
 
 
@@ -105,8 +114,7 @@ class HalfWidth:
             (component,) = self._components
             p, log10_p = t_test(component.skew.to_student(scaled) if component.skew else scaled, component.df)
         else:
-            (lowest_score, _), _ = self._search
-            scores = np.full(len(scaled), lowest_score)
+            scores = np.full(len(scaled), self._search.lowest)
             studies = np.flatnonzero(is_needed)
             if len(studies):
                 scores[studies] = self._solve_z_scores(np.arcsinh(scaled[studies]), studies)
@@ -119,7 +127,7 @@ class HalfWidth:
         def excess(scores: FloatArray, targets: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
             return np.arcsinh(self._scaled_width(special.ndtr(-scores), studies.astype(np.intp))) - targets
 
-        (low, high), tolerance = self._search
+        low, high, tolerance = self._search
         root = elementwise.find_root(excess, (low, high), args=(targets, studies), tolerances={"xatol": tolerance})
         return np.where(root.success, root.x, np.where(root.f_bracket[1] < 0, high, low))
 

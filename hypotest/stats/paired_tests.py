@@ -50,7 +50,8 @@ class SignFlipTest(PairedTest):
 
     Attributes:
         test_one_study: Tests one study's distances from the boundary, given the tolerance for ties.
-        test_batched: Tests many studies at once, provided that there are no ties.
+        test_batched: Tests many studies at once, provided that there are no ties. It returns the p-values for a mean
+            above and below the boundary.
         efficiency: The asymptotic efficiency relative to the t test. Above `max_simulated_n`, a simulation approximates
             this test by a t test on `efficiency` times as many normal differences.
     """
@@ -66,9 +67,10 @@ class SignFlipTest(PairedTest):
     def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
         is_enumerated = True
         if sample.values is None:
+            # Without the individual differences, approximate the test by a t test.
             n = sample.n
             t = sample.first_component_only.t_statistic(boundary) * math.sqrt(self.efficiency)
-            above, below = (np.maximum(t_test(side * t, n - 1)[0], 2.0**-n) for side in (1, -1))
+            above, below = (np.maximum(t_test(side * t, n - 1).p, 2.0**-n) for side in (1, -1))
         elif sample.is_continuous:
             above, below = self.test_batched(sample.values - boundary)
         else:
@@ -89,7 +91,8 @@ def _t_test_p_values(sample: SampleSummary, boundary: float) -> tuple[TailProbab
     distances = sample.means - boundary
     observed_side = HalfWidth(sample).p_value_at(np.abs(distances), sample.standard_errors > 0)
     opposite_side = TailProbability(1 - observed_side.p, np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10))
-    above, below = (TailProbability(*np.where(side * distances > 0, observed_side, opposite_side)) for side in (1, -1))
+    above = TailProbability(*np.where(distances > 0, observed_side, opposite_side))
+    below = TailProbability(*np.where(distances < 0, observed_side, opposite_side))
     return above, below
 
 
@@ -100,9 +103,17 @@ def _with_log10(p: FloatArray) -> TailProbability:
 PAIRED_TESTS: dict[TestName, PairedTest] = {
     "t": TTest(),
     "wilcoxon": SignFlipTest(
-        "Wilcoxon signed-rank test", signflip.wilcoxon_test, signflip.wilcoxon_test_batched, 100, 3 / math.pi
+        title="Wilcoxon signed-rank test",
+        test_one_study=signflip.wilcoxon_test,
+        test_batched=signflip.wilcoxon_test_batched,
+        max_simulated_n=100,
+        efficiency=3 / math.pi,
     ),
     "permutation": SignFlipTest(
-        "sign-flip permutation test", signflip.permutation_test, signflip.permutation_test_batched, 12, 1.0
+        title="sign-flip permutation test",
+        test_one_study=signflip.permutation_test,
+        test_batched=signflip.permutation_test_batched,
+        max_simulated_n=12,
+        efficiency=1.0,
     ),
 }

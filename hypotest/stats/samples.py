@@ -139,7 +139,11 @@ def make_component(n: int, stds: FloatArray, skewness: FloatArray, folds: int | 
     """
     effective_size = 1 / (1 / n + 1 / (folds - 1)) if folds else n
     return VarianceComponent(
-        stds / math.sqrt(effective_size), max(1, n - 1), folds or max(2, n), effective_size, skewness
+        standard_errors=stds / math.sqrt(effective_size),
+        df=max(1, n - 1),
+        n_units=folds or max(2, n),
+        effective_n=effective_size,
+        skewness=skewness,
     )
 
 
@@ -164,13 +168,15 @@ def summarize_unpaired(groups: Sequence[SampleSummary]) -> SampleSummary:
     components = [group.components[0] for group in varying]
     n = min(group.n for group in varying)
     errors = np.asarray(functools.reduce(np.hypot, (component.standard_errors for component in components)))
+    # Each group's standard error as a fraction of the total. The squares of these shares sum to 1.
     shares = [(_divide_or_zero(component.standard_errors, errors), component) for component in components]
     inverse_df = np.asarray(sum(share**4 / component.df for share, component in shares))
     df = np.where(errors > 0, _divide_or_zero(np.array(1.0), inverse_df), n - 1)
     skewness = np.asarray(
         sum(share**3 * component.skewness * math.sqrt(n / component.n_units) for share, component in shares)
     )
-    welch = VarianceComponent(errors, df, n, 1 / sum(1 / component.effective_n for component in components), skewness)
+    effective_n = 1 / sum(1 / component.effective_n for component in components)
+    welch = VarianceComponent(errors, df, n, effective_n, skewness)
     return SampleSummary(n, np.asarray(means), (welch,), None, groups[0].tolerance, is_simulated=groups[0].is_simulated)
 
 
@@ -204,7 +210,11 @@ def add_example_variance(sample: SampleSummary, residuals: Sequence[FloatArray],
     # As in `treat_as_block_means`, use the skewness that the means of `DEFAULT_BLOCK_COUNT` blocks would have.
     units = min(n_blocks, DEFAULT_BLOCK_COUNT)
     example_component = VarianceComponent(
-        errors, n_blocks - 1, units, n_blocks, skewness * math.sqrt(units / n_columns)
+        standard_errors=errors,
+        df=n_blocks - 1,
+        n_units=units,
+        effective_n=n_blocks,
+        skewness=skewness * math.sqrt(units / n_columns),
     )
     if sample.n > 1:
         return dataclasses.replace(sample, components=(*sample.components, example_component))
@@ -222,6 +232,7 @@ def _moments(values: FloatArray, tolerance: float) -> tuple[FloatArray, FloatArr
     means = values.mean(axis=-1)
     ranges = np.ptp(values, axis=-1)
     ranges = np.where(ranges > tolerance, ranges, 0.0)
+    # Dividing by the range keeps the squares and cubes from overflowing or underflowing.
     deviations = _divide_or_zero(values - means[..., None], ranges[..., None])
     squares = deviations**2
     variance = squares.mean(axis=-1)

@@ -21,8 +21,11 @@ _HEIGHTS = np.arange(-4, 10.1, 0.25)
 class AlphaSpending:
     """A group-sequential boundary, which converts between nominal and sequential p-values.
 
-    `looks` holds the number of seeds at each look. The methods treat any number of seeds beyond the last look as the
-    last look.
+    The methods treat any number of seeds beyond the last look as the last look.
+
+    Args:
+        looks: The number of seeds at each look.
+        method: The shape of the boundary, "pocock" or "obrien_fleming".
     """
 
     def __init__(self, looks: tuple[int, ...], method: str) -> None:
@@ -46,6 +49,7 @@ class AlphaSpending:
         return float(self._shape[self.looks.index(min(seeds, self.looks[-1]))])
 
     def _crossing_probability(self, heights: FloatArray) -> FloatArray:
+        """Return the probability that any look crosses a boundary of each height, under the null hypothesis."""
         return np.asarray(
             self._union_bound(heights) * self._union_bound_ratio(np.clip(heights, _HEIGHTS[0], _HEIGHTS[-1]))
         )
@@ -69,15 +73,14 @@ class AlphaSpending:
             std = math.sqrt(time)
             bound = height * shape * std
             crossed += float(probabilities @ special.ndtr((positions - bound) / step))
-            if next_step:
+            if next_step is not None:
+                # Carry forward the density of the paths that have not crossed, on quadrature nodes below the bound.
                 low, high = min(bound, 0) - 6 * std, min(bound, 12 * std)
                 nodes, weights = _gauss_legendre(32 * math.ceil(std / min(step, next_step)))
                 next_positions = low + (high - low) * (nodes + 1) / 2
                 density = np.exp(-((np.subtract.outer(next_positions, positions) / step) ** 2) / 2) @ probabilities
-                positions, probabilities = (
-                    next_positions,
-                    density * weights * (high - low) / 2 / (step * math.sqrt(2 * math.pi)),
-                )
+                positions = next_positions
+                probabilities = density * weights * (high - low) / 2 / (step * math.sqrt(2 * math.pi))
         return crossed
 
 

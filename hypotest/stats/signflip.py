@@ -16,6 +16,7 @@ from hypotest.stats.differences import FloatArray
 MAX_ENUMERATED_SUMS = 2**20
 """The most sums to enumerate for each half of a sample. This covers 40 differences, or far more with ties."""
 MAX_RANKS_FOR_CONVOLUTION = 300
+"""The largest sample for which Wilcoxon's test builds the whole distribution of the rank sum."""
 MONTE_CARLO_DRAWS = 99_999
 
 
@@ -82,6 +83,7 @@ def _enumerate_signs(values: FloatArray, tolerance: float) -> SignFlipPValues:
     magnitudes, counts = np.unique(np.abs(values), return_counts=True)
     halves = [(np.zeros(1), np.ones(1)), (np.zeros(1), np.ones(1))]
     for index in np.argsort(-counts, kind="stable"):
+        # Add all values of this magnitude to the half that has fewer sums so far.
         halves.sort(key=lambda half: len(half[0]))
         sums, probabilities = halves[0]
         count = int(counts[index])
@@ -149,6 +151,7 @@ def permutation_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatAr
     Flipping the signs of a subset increases the total exactly when that subset has a negative sum.
     """
     n = distances.shape[1]
+    # A 0/1 matrix with one column for each non-empty subset of the differences.
     subsets = (np.arange(1, 2**n) >> np.arange(n)[:, None]) & 1
     chunks = np.array_split(distances, 1 + len(distances) // 256)
     n_larger_sums = np.concatenate([((chunk @ subsets) < 0).sum(axis=1) for chunk in chunks])

@@ -46,6 +46,7 @@ class SkewCriticalValues(NamedTuple):
         The interpolation between sample sizes is linear in 1 / sqrt(n), which is how the skewness of a mean scales.
         """
         sample_sizes, tables = _load_tables()
+        # Interpolating each row of the identity matrix gives the weight of each tabulated sample size.
         weights = [np.interp(n**-0.5, sample_sizes**-0.5, indicator) for indicator in np.eye(len(sample_sizes))]
         table = np.tensordot(weights, tables, 1)
         position = skewness / _SKEWNESS_STEP
@@ -65,9 +66,12 @@ class SkewCriticalValues(NamedTuple):
 
 def _interpolate(t: FloatArray, x_grid: FloatArray, y_grid: FloatArray) -> FloatArray:
     """Map each study's `t` from `x_grid` to `y_grid` linearly on the arcsinh scale, extrapolating at both ends."""
-    x, studies = np.arcsinh(t), np.arange(len(t))
+    x = np.arcsinh(t)
+    studies = np.arange(len(t))
+    # The index of the grid point to the left of x. The outermost segments also serve for values beyond the grid.
     left = (x_grid[:, 1:-1] <= x[:, None]).sum(axis=1)
-    (x0, x1), (y0, y1) = ((values[studies, left], values[studies, left + 1]) for values in (x_grid, y_grid))
+    x0, x1 = x_grid[studies, left], x_grid[studies, left + 1]
+    y0, y1 = y_grid[studies, left], y_grid[studies, left + 1]
     result: FloatArray = np.sinh(np.clip(y0 + (x - x0) * (y1 - y0) / (x1 - x0), *np.arcsinh([-MAX_T, MAX_T])))
     return result
 
