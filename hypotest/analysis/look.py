@@ -45,8 +45,8 @@ class Look:
             family = sequential.family_at_look(self.seeds, evidence)
             return family, {i: Judgement(self, sequential, family, i, tested[i], notes[i]) for i in positions}
 
-        # Whether a flaw matters depends on the verdict, so first judge without flaws. Invalidating a hypothesis can only
-        # raise the others' corrected p-values, so one pass is enough.
+        # Whether a flaw matters depends on the verdict, so first judge without flaws. Invalidating a hypothesis can
+        # only raise the others' corrected p-values, so one pass is enough.
         _, provisional = judge_family()
         for i, judgement in provisional.items():
             review = self.invalidation.review(judgement.tested, judgement.verdict, judgement.decide_with)
@@ -102,7 +102,7 @@ class Judgement:
 
     @cached_property
     def significance_levels(self) -> tuple[float, float]:
-        """The thresholds that this look's nominal `deciding_p` must be below to support and to refute the prediction."""
+        """The levels that this look's nominal `deciding_p` must be below to support and to refute the prediction."""
         spending = self.sequential_design.alpha_spending(self.position)
         support, negation = (
             spending.nominal_level(self.look.seeds, level) for level in self.family.significance_levels(self.position)

@@ -150,7 +150,7 @@ def make_component(n: int, stds: FloatArray, skewness: FloatArray, folds: int | 
 def treat_as_block_means(sample: SampleSummary) -> SampleSummary:
     """Return a summary of per-example differences with the count and the skewness that their block means would have.
 
-    Per-example scores can be far more skewed than the table in `skew` covers. The mean and standard error do not change.
+    Per-example scores can be far more skewed than the table in `skew` covers. The mean and standard error stay.
     """
     (component,) = sample.components
     n_blocks = min(component.n_units, DEFAULT_BLOCK_COUNT)
