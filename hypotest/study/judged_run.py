@@ -62,8 +62,8 @@ class JudgedRun:
             format: The format whose checks for flaws apply. It is lowered only to recompute an older report.
             statuses: Statuses to use instead of those under this release's rules.
         """
+        from hypotest.analysis.applicable_checks import checks_for_format
         from hypotest.analysis.evaluation import compute_verdicts
 
         inspector = self.source.make_inspector(self.design, self.measurements)
-        inspector.format = format
-        return compute_verdicts(inspector, statuses or self.statuses, sample=sample)
+        return compute_verdicts(inspector, statuses or self.statuses, sample=sample, checks=checks_for_format(format))
