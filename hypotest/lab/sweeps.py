@@ -21,6 +21,7 @@ from hypotest.lab.substitutions import NormStatistics
 from hypotest.spec.conditions import Condition, condition_from_steps, steps
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.statistics import StatisticsRequest
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.measures.base import Measure
 
 MAX_CONDITIONS_PER_SWEEP = 64
@@ -132,7 +133,7 @@ def _split_into_sweeps(
     sweep: list[Condition] = []
     sweep_bytes: dict[object, int] = {}
     for condition in conditions:
-        estimates = [step.statistics_request for step in steps(condition) if step.statistics_request]
+        estimates = [step.statistics_request for step in steps(condition) if isinstance(step, Swap)]
         condition_bytes: dict[object, int] = {}
         for estimate in estimates:
             n_rows = len(base.data.classes) if estimate.per_class else 1

@@ -16,6 +16,7 @@ from hypotest.plan.paths import resolve_path
 from hypotest.plan.schema import Plan
 from hypotest.spec import conditions, measures, unlearning
 from hypotest.spec.conditions import steps
+from hypotest.spec.conditions.base import ExtraDataStep
 from hypotest.spec.errors import InputError, KeyPath, errors_under
 from hypotest.spec.functions import is_function_reference, parse_function_reference
 from hypotest.spec.kinds import Kind
@@ -57,11 +58,11 @@ def iter_plan_functions(plan: Plan) -> Iterator[tuple[KeyPath, str, Any]]:
     for name, model in plan.models.items():
         entries += [(("models", name), model), (("models", name, "data"), model.data)]
         entries += [(("models", name, "unlearn"), model.unlearn), (("models", name), model.apply)]
-    all_steps = [
-        (("conditions", name), step) for name, condition in plan.conditions.items() for step in steps(condition)
-    ]
-    entries += all_steps
-    entries += [((*where, *step.extra_data_keys), step.extra_data) for where, step in all_steps]
+    all_steps = [(name, step) for name, condition in plan.conditions.items() for step in steps(condition)]
+    entries += [(("conditions", name), step) for name, step in all_steps]
+    for name, step in all_steps:
+        if isinstance(step, ExtraDataStep):
+            entries.append((("conditions", name, *step.extra_data_keys), step.extra_data))
     for where, options in entries:
         for key, function in get_function_options(options).items():
             yield (*where, key), function, options

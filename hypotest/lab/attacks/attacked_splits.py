@@ -21,7 +21,8 @@ from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import ModelContext, describe_inputs
 from hypotest.lab.runner_services import AttackResult, RunnerServices
 from hypotest.lab.substitutions import NormStatistics
-from hypotest.spec.conditions.base import Step, steps_affecting_inputs
+from hypotest.spec.conditions.attack import Attack
+from hypotest.spec.conditions.base import GradientStep, Step, steps_affecting_inputs
 from hypotest.spec.errors import InputError
 
 PART_BYTES = 2**25
@@ -42,7 +43,7 @@ example, under names from `hypotest.spec.trial_diagnostics`, which are counted.
 
 def with_attack(
     intervened: IntervenedModel,
-    step: Step,
+    step: GradientStep,
     attack_batch: BatchAttack,
     earlier_steps: tuple[Step, ...],
     tick: ProgressCallback,
@@ -106,7 +107,7 @@ def _attack_part(
     split_view: SplitView,
     part: range,
     attack_batch: BatchAttack,
-    step: Step,
+    step: GradientStep,
     tick: ProgressCallback,
 ) -> AttackResult:
     """Attack the examples at the indices `part`, and return the images with the count of each flag."""
@@ -125,7 +126,7 @@ def _attack_part(
     return result
 
 
-def require_compatible_source(step: Step, context: ModelContext) -> None:
+def require_compatible_source(step: GradientStep, context: ModelContext) -> None:
     """Raise an `InputError` if the step's source model has different inputs or, where it matters, different classes."""
     if not step.source:
         return
@@ -141,7 +142,7 @@ def require_compatible_source(step: Step, context: ModelContext) -> None:
             problem, 'Give their data the same "size" and "channels".', code="source_inputs_differ", where=("source",)
         )
     class_names_differ = source_data.class_names and data.class_names and source_data.class_names != data.class_names
-    if step.gradient_target == "outputs" and (source_data.num_outputs != data.num_outputs or class_names_differ):
+    if isinstance(step, Attack) and (source_data.num_outputs != data.num_outputs or class_names_differ):
         problem = f'the source "{step.source}" and model "{name}" have data with different classes.'
         raise InputError(
             problem,

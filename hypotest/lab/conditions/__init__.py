@@ -15,9 +15,11 @@ from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.spec.conditions import STEP_KINDS, Condition, condition_from_steps, steps
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.like import MatchedControl
 from hypotest.spec.kinds import require_implementations
 
-require_implementations(__name__, [kind for kind in STEP_KINDS if kind.has_implementation], apply_step.registry)
+# A matched control needs no implementation, because it is replaced by an ablation before it runs.
+require_implementations(__name__, [kind for kind in STEP_KINDS if kind is not MatchedControl], apply_step.registry)
 
 
 def apply_condition(

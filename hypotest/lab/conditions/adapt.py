@@ -190,7 +190,7 @@ def _validate_adaptation(step: AdaptationStep, model_context: ModelContext, usag
             code="step_after_adaptation",
         )
     if any(
-        earlier_step.changes in ("statistics", "outputs") or earlier_step.cluster_size
+        earlier_step.changes in ("statistics", "outputs") or isinstance(earlier_step, AdaptationStep)
         for earlier_step in usage.earlier_steps
     ):
         remedy = "Adapt after steps that change the inputs, or after an ablation."

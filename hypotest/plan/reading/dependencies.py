@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from hypotest.plan.names import lookup_single_name
 from hypotest.spec.conditions import Condition, steps
-from hypotest.spec.conditions.base import Step, source_models
+from hypotest.spec.conditions.base import GradientStep, source_models
+from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.models import ModelOptions
@@ -22,7 +23,7 @@ def resolve_source_models(conditions: Mapping[str, Condition], models: Sequence[
     """
     resolved = dict(conditions)
     for name, step in conditions.items():
-        if isinstance(step, Step) and step.source is not None:
+        if isinstance(step, GradientStep) and step.source is not None:
             where = "conditions", strip_sweep_label(name), "source"
             source = lookup_single_name(step.source, "model", models, f'condition "{name}" has the source', where)
             resolved[name] = step.with_source(source)
@@ -63,8 +64,10 @@ def _training_objection(condition: Condition) -> tuple[str, str] | None:
     """Return the reason and the remedy if no network can be trained under the condition, and otherwise None."""
     step_list = steps(condition)
     for step in step_list:
-        if step.training_objection:
-            return step.training_objection
+        if step.acts_on_network:
+            return "it changes a finished network.", "Train under what changes only the images or their labels."
+        if isinstance(step, Corruption) and step.path:
+            return "those files hold test images.", 'Remove "path", so that the training images are corrupted here.'
     if any(step.is_white_box for step in step_list[:-1]):
         return "an attack without a source is made anew for each batch.", "Put it last."
     return None

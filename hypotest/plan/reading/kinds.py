@@ -8,7 +8,9 @@ from hypotest.plan.reading.file import KEY_MARKER
 from hypotest.plan.reading.validation import validate_options
 from hypotest.spec import measures
 from hypotest.spec.conditions import STEP_KINDS, ComposedCondition, Condition, UnchangedCondition, steps
+from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.measures.base import Measure
 from hypotest.spec.measures.custom import CustomMeasure
@@ -114,7 +116,7 @@ def resolve_condition_lists(
                 build(part_name, (*ancestors, name))
             steps_by_member = _append_part(steps_by_member, name, part, resolved, index)
         for full_name, step_list in steps_by_member.items():
-            sweep_count = sum(step.layer_sweep is not None for step in step_list)
+            sweep_count = sum(isinstance(step, Swap | Ablate) and step.sweep is not None for step in step_list)
             if full_name != name:
                 sweep_count += 1
             if sweep_count > 1:

@@ -19,9 +19,14 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.user_code import CodeFile, replace_paths_with_digests
 from hypotest.sources.networks.conditions import ConditionResolver, ResolvedCondition
 from hypotest.sources.networks.splits import SplitResolver
-from hypotest.spec.conditions import STEP_KINDS, Condition, condition_from_steps, steps
-from hypotest.spec.conditions.base import Step, source_models, walk_steps
+from hypotest.spec.conditions import Condition, condition_from_steps, steps
+from hypotest.spec.conditions.ablation import ResolvedAblation, walk_steps
+from hypotest.spec.conditions.adapt import AdaptationStep
+from hypotest.spec.conditions.attack import Attack
+from hypotest.spec.conditions.base import ExtraDataStep, GradientStep, Step, source_models
+from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.network_structure import ModuleInfo, NetworkStructure
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.custom_derivation import CustomDerivation
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, errors_at
@@ -112,7 +117,7 @@ class NetworkCatalog(Catalog):
         }
         self._steps_by_entry = steps_by_entry
         self._has_test_time_adaptation = any(
-            step.cluster_size for step_list in steps_by_entry.values() for step in step_list
+            isinstance(step, AdaptationStep) for step_list in steps_by_entry.values() for step in step_list
         )
 
         # Models with the same architecture share their resolved conditions. Messages name the first of them.
@@ -185,8 +190,8 @@ class NetworkCatalog(Catalog):
     def source_feature_layers(self, step_list: Iterable[Step]) -> Iterator[tuple[str, str | None]]:
         """Yield each step's source model, with its feature layer if the step uses the features and otherwise None."""
         for step in step_list:
-            if step.source:
-                uses_features = step.gradient_target == "features"
+            if isinstance(step, GradientStep) and step.source:
+                uses_features = isinstance(step, MatchFeatures)
                 yield step.source, self.model_options[step.source].features if uses_features else None
 
     def seed_of_source(self, source: str, seed: int) -> int:
@@ -244,13 +249,15 @@ class NetworkCatalog(Catalog):
         _check_layers(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
         measure = self.measure_options[cell.measure]
         cell_steps = [
-            step.with_source(None) if self._is_own_source(cell.model, step, resolved_steps[:position]) else step
+            step.with_source(None)
+            if isinstance(step, Attack) and self._is_own_source(cell.model, step, resolved_steps[:position])
+            else step
             for position, step in enumerate(resolved_steps)
         ]
         if cell.condition.startswith(CLEAN_PREFIX):  # Clean accuracy is measured without attacks and corruptions.
             cell_steps = [step for step in cell_steps if not step.tests_robustness and step.changes != "labels"]
         if measure.trains_network and any(
-            step.reads_label or step.cluster_size or step.changes == "activations" for step in cell_steps
+            step.reads_label or isinstance(step, AdaptationStep) or step.changes == "activations" for step in cell_steps
         ):
             problem = f'"{cell.measure}" trains one copy of the network, which "{entry}" does not give.'
             remedy = "Measure it under no class swap, ablation or adaptation."
@@ -286,7 +293,7 @@ class NetworkCatalog(Catalog):
     def cluster_size(self, cells: Iterable[Cell]) -> int:
         if not self._has_test_time_adaptation:
             return 0
-        sizes = {step.cluster_size for cell in cells for step in self.all_steps(cell)} - {0}
+        sizes = {step.batch for cell in cells for step in self.all_steps(cell) if isinstance(step, AdaptationStep)}
         return math.lcm(*sizes) if sizes else 0
 
     def scored_data(self, cell: Cell) -> tuple[Hashable, str]:
@@ -350,7 +357,7 @@ class NetworkCatalog(Catalog):
         revision = self._revisions.get(self.lineage(model)[-1])
         return ("command", seed, revision, options.checkpoint) if revision else ("command", seed)
 
-    def auxiliary_data_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, Step, DataOptions]]:
+    def auxiliary_data_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, ExtraDataStep, DataOptions]]:
         """Yield the key, the step and the options of each auxiliary dataset that these cells' conditions read."""
         if not self.auxiliary_data:
             return
@@ -358,7 +365,9 @@ class NetworkCatalog(Catalog):
         for key, data in self.auxiliary_data.items():
             entry, _, position = key.rpartition("/")
             if entry in entries:
-                yield key, steps(self.plan.conditions[entry])[int(position)], data
+                step = steps(self.plan.conditions[entry])[int(position)]
+                assert isinstance(step, ExtraDataStep)
+                yield key, step, data
 
     def with_content_hashes(self, contents: Mapping[Hashable, str]) -> "NetworkCatalog":
         """Return a copy of the catalog that also knows these hashes of files."""
@@ -405,7 +414,7 @@ class NetworkCatalog(Catalog):
         return LayerSweep(resolved.entry, *resolved.sweep) if resolved.sweep else None
 
     def axis_label(self, key: str) -> str:
-        return next((f"{key}: {kind.axis_labels[key]}" for kind in STEP_KINDS if key in kind.axis_labels), key)
+        return "blend: the weight on the stored statistics" if key == "blend" else key
 
     def ignoring_code_changes(self) -> "NetworkCatalog":
         """Return a copy of the catalog that identifies Python files by their paths instead of their contents."""
@@ -441,9 +450,9 @@ class NetworkCatalog(Catalog):
         where = "measures", strip_sweep_label(cell.measure), "from"
         return self._conditions[cell.model].resolve_reference(name, f'measure "{cell.measure}"', where)
 
-    def _is_own_source(self, model: str, step: Step, earlier: Sequence[Step]) -> bool:
+    def _is_own_source(self, model: str, step: Attack, earlier: Sequence[Step]) -> bool:
         """Return whether the step is a transfer attack whose source is the very network that it attacks."""
-        if not (step.gradient_target == "outputs" and step.source) or any(other.acts_on_network for other in earlier):
+        if not step.source or any(other.acts_on_network for other in earlier):
             return False
 
         def weights_recipe(name: str) -> tuple[object, ...]:
@@ -457,9 +466,13 @@ class NetworkCatalog(Catalog):
         return lambda split, *keys: self.splits.resolve(split, *entry, *keys)
 
     def _step_key(self, step: Step) -> Step:
-        step = replace_paths_with_digests(step.with_data_hash(self.data_hash), self._code)
-        step = step.with_referred_steps(steps(self.condition_key(step.referred))) if step.referred else step
-        return step.with_source("source") if step.source else step
+        if isinstance(step, ExtraDataStep):
+            step = step.with_data_hash(self.data_hash)
+        if isinstance(step, ResolvedAblation) and step.referred:
+            step = step.with_referred_steps(steps(self.condition_key(step.referred)))
+        if isinstance(step, GradientStep) and step.source:
+            step = step.with_source("source")
+        return replace_paths_with_digests(step, self._code)
 
     def _resolve_model(self, name: str, model: ModelOptions) -> ModelOptions:
         """Return the model's options with split names resolved, and without the name of its training condition."""
@@ -482,7 +495,8 @@ def get_network_catalog(design: Design) -> NetworkCatalog:
 
 def _check_layers(name: str, condition: Condition, layers: Sequence[str], model_label: str) -> None:
     for step in steps(condition):
-        step.check_layer_names(name, layers, model_label)
+        if isinstance(step, Swap):
+            step.check_layer_names(name, layers, model_label)
 
 
 def find_auxiliary_data(plan: Plan) -> dict[str, DataOptions]:
@@ -490,6 +504,6 @@ def find_auxiliary_data(plan: Plan) -> dict[str, DataOptions]:
     datasets = {}
     for name, condition in plan.conditions.items():
         for position, step in enumerate(steps(condition)):
-            if step.extra_data:
+            if isinstance(step, ExtraDataStep) and step.extra_data:
                 datasets[f"{name}/{position}"] = step.extra_data
     return datasets

@@ -10,9 +10,12 @@ from typing import NamedTuple
 
 from hypotest.plan.names import NameIndex, lookup_name, lookup_single_name, member_name, suggest_known_names
 from hypotest.spec.conditions.ablate import Ablate
-from hypotest.spec.conditions.ablation import ResolvedAblation
-from hypotest.spec.conditions.base import Step, SweepDescription, source_models, walk_steps
-from hypotest.spec.conditions.network_structure import NetworkStructure
+from hypotest.spec.conditions.ablation import ResolvedAblation, walk_steps
+from hypotest.spec.conditions.adapt import AdaptationStep
+from hypotest.spec.conditions.base import Step, source_models
+from hypotest.spec.conditions.like import MatchedControl
+from hypotest.spec.conditions.network_structure import NetworkStructure, SweepDescription
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import InputError, KeyPath
 from hypotest.spec.formatting import strip_sweep_label
 
@@ -113,13 +116,16 @@ class ConditionResolver:
         # The keys are the labels of the sweep's members. Until a step introduces a sweep, the only key is None.
         members: dict[str | None, ResolvedCondition] = {None: ResolvedCondition(entry)}
         for step in self._steps_by_entry[entry]:
-            step = ResolvedAblation(**vars(step)) if isinstance(step, Ablate) else step
-            step, referenced = self._resolve_step_reference(step, entry, ancestors)
-            controls = self._matched_controls(*step.control_target, entry, ancestors) if step.control_target else None
-            member_labels = step.sweep_labels(self._structure)
-            step_labels: Sequence[str | None] = (None,) if member_labels is None else member_labels
-            if controls:
+            referenced: frozenset[str] = frozenset()
+            if isinstance(step, Ablate):
+                step, referenced = self._resolve_patch_source(ResolvedAblation(**vars(step)), entry, ancestors)
+            controls: dict[str | None, ResolvedCondition] = {}
+            step_labels: Sequence[str | None] = (None,)
+            if isinstance(step, MatchedControl):
+                controls = self._matched_controls(step.like, step.among, entry, ancestors)
                 step_labels = list(controls)
+            elif isinstance(step, Swap | ResolvedAblation) and step.sweep:
+                step_labels = step.sweep_labels(self._structure)
             if None not in step_labels:
                 if None not in members or entry != strip_sweep_label(entry):
                     remedy = "Name single members of all but one, such as each[L0H1]."
@@ -130,11 +136,14 @@ class ConditionResolver:
             for label, partial in members.items():
                 if controls:
                     added = controls.get(label) or controls[None]
+                elif isinstance(step, ResolvedAblation):
+                    ablation = step.resolve_layers(self._structure, label)
+                    added = ResolvedCondition(entry, (ablation,), step.layer_sweep, referenced)
+                elif isinstance(step, Swap):
+                    swap = step.resolve_layers(self._structure, label, partial.steps)
+                    added = ResolvedCondition(entry, (swap,) if swap else (), step.layer_sweep)
                 else:
-                    resolved_step = step.resolve_layers(self._structure, label, partial.steps)
-                    added = ResolvedCondition(
-                        entry, (resolved_step,) if resolved_step else (), step.layer_sweep, referenced
-                    )
+                    added = ResolvedCondition(entry, (step,))
                 members[label] = ResolvedCondition(
                     entry,
                     partial.steps + added.steps,
@@ -142,10 +151,8 @@ class ConditionResolver:
                     partial.referenced_entries | added.referenced_entries,
                 )
         for condition in members.values():
-            if any(
-                first.control_pool_layers & second.control_pool_layers
-                for first, second in itertools.combinations(condition.steps, 2)
-            ):
+            pools = [step.control_pool_layers for step in condition.steps if isinstance(step, ResolvedAblation)]
+            if any(first & second for first, second in itertools.combinations(pools, 2)):
                 raise InputError(
                     f'condition "{entry}" has two controls that draw from the same sites, and so would ablate fewer.',
                     "Name those sites in one ablation, and match that. Or match one of them: [first, like_second].",
@@ -155,18 +162,18 @@ class ConditionResolver:
             entry if label is None else member_name(entry, label): condition for label, condition in members.items()
         }
 
-    def _resolve_step_reference(
-        self, step: Step, entry: str, ancestors: tuple[str, ...]
-    ) -> tuple[Step, frozenset[str]]:
-        """Return the step with its `from` reference resolved, and the entries that it thereby depends on."""
-        name = step.referred_name
+    def _resolve_patch_source(
+        self, step: ResolvedAblation, entry: str, ancestors: tuple[str, ...]
+    ) -> tuple[ResolvedAblation, frozenset[str]]:
+        """Return the ablation with the `from` of a patch resolved, and the entries that it thereby depends on."""
+        name = step.from_ if step.ablate == "patch" else None
         if name is None:
             return step, frozenset()
         if not lookup_name(strip_sweep_label(name), self._entries):
             return step.with_referred_steps(None), frozenset()
         where = "conditions", strip_sweep_label(entry), "from"
         target = self.resolve_reference(name, f'condition "{entry}"', where, ancestors)
-        if any(other.cluster_size for other in walk_steps(target.steps)):
+        if any(isinstance(other, AdaptationStep) for other in walk_steps(target.steps)):
             problem = f'condition "{entry}" draws on "{name}", under which the network adapts.'
             remedy = "Take the activations from another condition."
             raise InputError(problem, remedy, code="reference_adapts_network").at(*where)
@@ -187,13 +194,17 @@ class ConditionResolver:
         controls = {}
         for label, target_name in chosen.items():
             target = members[target_name]
+            ablations = [step for step in target.steps if isinstance(step, ResolvedAblation)]
             # The target must have at least one ablation, and none of its ablations may be a control itself.
-            if {step.underlying_ablation == step for step in target.steps if step.underlying_ablation} != {True}:
+            if not ablations or any(ablation.pools for ablation in ablations):
                 problem = f'condition "{entry}" is like "{name}", which is no ablation of particular sites.'
                 raise InputError(problem, 'Name a condition that has "ablate".', code="control_without_ablation").at(
                     *where
                 )
-            control_steps = tuple(step.to_matched_control(self._structure, among) for step in target.steps)
+            control_steps = tuple(
+                step.to_matched_control(self._structure, among) if isinstance(step, ResolvedAblation) else step
+                for step in target.steps
+            )
             controls[label] = ResolvedCondition(
                 entry,
                 control_steps,

@@ -6,6 +6,7 @@ from pathlib import Path
 from hypotest.plan.design import Design
 from hypotest.plan.paths import resolve_path
 from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 
@@ -32,9 +33,10 @@ def list_input_paths(design: Design) -> list[str]:
 
 def list_datasets(design: Design) -> list[DataOptions]:
     """Return the models' datasets and those that conditions read. Corrupted images are identified by their folder."""
-    auxiliary = get_network_catalog(design).auxiliary_data_for(design.cells)
-    model_data = [design.plan.models[name].data for name in design.models]
-    return [*model_data, *(step.declared_extra_data or data for _, step, data in auxiliary)]
+    datasets = [design.plan.models[name].data for name in design.models]
+    for _, step, data in get_network_catalog(design).auxiliary_data_for(design.cells):
+        datasets.append(DataOptions(path=step.path) if isinstance(step, Corruption) else data)
+    return datasets
 
 
 def file_exists(plan_path: str, folder: Path) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.catalog import NetworkCatalog
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.custom_derivation import CustomDerivation
 from hypotest.spec.splits import drop_class_filters, parse_canonical_split
 from hypotest.spec.unlearning.base import UnlearningMethod
@@ -82,7 +83,8 @@ def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDer
         return False
     cell_steps = catalog.steps(cell)
     layers = catalog.layers[cell.model]
-    is_replaced = bool(cell_steps) and cell_steps[0].replaces_all_statistics(layers)
+    first_step = cell_steps[0] if cell_steps else None
+    is_replaced = isinstance(first_step, Swap) and first_step.replaces_all_statistics(layers)
     is_replaced &= not any(step.changes in ("network", "activations", "statistics") for step in cell_steps[1:])
     measure = catalog.measure(cell)
     reads_stored = measure.norm_statistics_used == "stored" or measure.compares_conditions

@@ -11,6 +11,8 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.sources.networks.catalog import get_network_catalog
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.shuffle import Shuffle
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 
@@ -35,7 +37,8 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
                 yield cell, (cell.model, probe_options), label_steps
 
     def covers(control_steps: list[Step], label_steps: list[Step]) -> bool:
-        return all(any(other.subsumes(step) for other in control_steps) for step in label_steps)
+        swaps = [step for step in control_steps if isinstance(step, Swap)]
+        return all(step in control_steps or any(swap.subsumes(step) for swap in swaps) for step in label_steps)
 
     at_risk = list(find_probes(shuffled=False))
     candidates = list(find_probes(shuffled=True)) if at_risk else []
@@ -70,7 +73,7 @@ def _shuffles_away_labels(cell_steps: tuple[Step, ...]) -> bool:
     """Return whether the steps shuffle the images before any step has written their labels into them."""
     carries_label = False
     for step in cell_steps:
-        if step.shuffles_images:
+        if isinstance(step, Shuffle):
             return not carries_label
         carries_label |= step.reads_label and step.changes != "statistics"
     return False

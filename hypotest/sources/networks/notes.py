@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
-from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.ablation import ResolvedAblation
+from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.notes import Note
 
@@ -18,7 +19,7 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
     cell_steps = catalog.steps(cell)
     model = cell.model
     for position, step in enumerate(cell_steps):
-        if step.gradient_target != "outputs":
+        if not isinstance(step, Attack):
             continue
         if any(later.is_custom for later in cell_steps[position:]):
             yield Note(
@@ -64,19 +65,18 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
     """Yield a note if a hypothesis ablates particular sites and no hypothesis compares them with a matched control."""
     catalog = get_network_catalog(design)
 
-    def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, Step]]:
+    def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, ResolvedAblation]]:
         """Return the sites that the cell ablates or, with `as_control`, those for which it is a matched control."""
         model_sites = set()
         for step in catalog.steps(cell):
-            sites = step.underlying_ablation
-            if sites and (sites != step) == as_control:
-                model_sites.add((cell.model, sites))
+            if isinstance(step, ResolvedAblation) and bool(step.pools) == as_control:
+                model_sites.add((cell.model, step.underlying_ablation))
         return model_sites
 
     sites_by_cell = {cell: ablated_sites(cell, as_control=False) for cell in claim.cells}
     if not any(sites_by_cell.values()):
         return
-    controlled: set[tuple[str, Step]] = set()
+    controlled: set[tuple[str, ResolvedAblation]] = set()
     for other_claim in design.hypotheses:
         for comparison in (*other_claim.comparisons, *other_claim.given):
             targets = [ablated_sites(cell, as_control=False) for cell in comparison.cells]

@@ -9,6 +9,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import ResolvedHypothesis
 from hypotest.sources.networks.catalog import NetworkCatalog
 from hypotest.spec import trial_diagnostics
+from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_noun_list, strip_sweep_label
 from hypotest.spec.notes import Note
@@ -75,7 +76,7 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLook
             (one_step - all_steps) / attacked
         ),
     }
-    source = [step.source for step in catalog.steps(cell) if step.gradient_target == "outputs"][-1]
+    source = [step.source for step in catalog.steps(cell) if isinstance(step, Attack)][-1]
     if source:
         attacked_model = f'its source "{source}"'
         consequence = "the transfer weaker for that"

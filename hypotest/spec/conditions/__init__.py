@@ -1,9 +1,9 @@
 """Options of conditions. A condition is a sequence of steps that act on a trained network or on its inputs.
 
-Start with `base.py`, which defines `Step`. Most other modules define one kind of step and are discovered automatically.
-Their torch implementations are under `lab/conditions`, in files of the same names. Three modules support them:
-`network_structure.py` describes a network's layers, `ablation.py` resolves an ablation against those layers, and
-`statistics.py` describes where replacement normalisation statistics come from.
+Start with `base.py`, which defines `Step` and the base classes that several kinds share. Most other modules define one
+kind of step and are discovered automatically. Their torch implementations are under `lab/conditions`, in files of the
+same names. Three modules support them: `network_structure.py` describes a network's layers, `ablation.py` resolves an
+ablation against those layers, and `statistics.py` describes where replacement normalisation statistics come from.
 """
 
 from dataclasses import dataclass

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from hypotest.spec.conditions.base import Step, SweepDescription
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.network_structure import SweepDescription
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import InlineText, code_span, describe_split_images, format_list, format_noun_list
 from hypotest.spec.kinds import SplitLookup
@@ -118,19 +119,13 @@ class Ablate(Step):
         return (self.from_ or "train",) if self.ablate in ("mean", "resample") else ()
 
     @property
-    def referred_name(self) -> str | None:
-        return self.from_ if self.ablate == "patch" else None
-
-    @property
     def layer_sweep(self) -> SweepDescription | None:
+        """The description of the sweep over layers, heads or channels, or None if there is no such sweep."""
         return _SWEEP_DESCRIPTIONS[self.sweep] if self.sweep else None
 
     @property
-    def mean_activation_split(self) -> str | None:
-        return self.splits[0] if self.ablate == "mean" else None
-
-    @property
     def layers_needing_channel_count(self) -> tuple[str, ...]:
+        """The names or globs of the layers whose channels must be counted before the ablation can be resolved."""
         if self.sweep == "each_channel" and not self.channels:
             return self.layers or ()
         return ()

@@ -8,7 +8,7 @@ or heads) drawn at random.
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -29,6 +29,7 @@ class ResolvedAblation(Ablate):
     column: str | None = None
     """The text column whose activations are patched in. None if they come from the steps in `referred`."""
     referred: tuple[Step, ...] = ()
+    """The steps of the condition from which a patch takes activations."""
     pools: tuple[tuple[int, tuple[str, ...]], ...] = ()
     """For a matched control, pairs of the number of sites to draw and the layers to draw them from.
 
@@ -47,21 +48,33 @@ class ResolvedAblation(Ablate):
 
     @property
     def underlying_ablation(self) -> Self:
+        """For a matched control, the ablation that it matches. Otherwise this ablation itself."""
         return replace(self, pools=())
 
     @property
     def control_pool_layers(self) -> frozenset[str]:
+        """The layers from which a matched control draws its random sites."""
         return frozenset(layer for _, pool in self.pools for layer in pool)
 
     def with_referred_steps(self, referred_steps: tuple[Step, ...] | None) -> Self:
+        """Return the patch with the steps of the condition named by `from` attached.
+
+        `referred_steps` is None if no condition has that name, which is then taken to be a data column.
+        """
         if referred_steps is None:
             return replace(self, column=self.from_)
         return replace(self, from_="condition", referred=referred_steps)
 
-    def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...] | None:
-        return tuple(_sweep_members(self, structure)) if self.sweep else None
+    def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...]:
+        """Return the label of each member of the sweep on this network."""
+        return tuple(_sweep_members(self, structure))
 
-    def resolve_layers(self, structure: NetworkStructure, label: str | None, earlier: Sequence[Step]) -> Self:
+    def resolve_layers(self, structure: NetworkStructure, label: str | None) -> Self:
+        """Return the ablation, or its sweep member `label`, with the exact module names of one network.
+
+        Raises:
+            InputError: If the ablation names a part that the network does not have.
+        """
         if self.sweep and label:
             layer, head_or_channel = _sweep_members(self, structure)[label]
             if self.sweep == "each_head":
@@ -75,6 +88,7 @@ class ResolvedAblation(Ablate):
         return replace(self, layers=structure.match_layers(self.layers or (), "layers"))
 
     def to_matched_control(self, structure: NetworkStructure, among: Sequence[str] | None) -> Self:
+        """Return the matched control of this ablation, drawing from the layers `among` if they are given."""
         allowed = structure.match_layers(among, "among") if among else None
         if self.channels:
             if allowed:
@@ -173,6 +187,14 @@ class ResolvedAblation(Ablate):
                 )
             heads_by_layer.setdefault(layer, set()).update(heads)
         return {layer: tuple(sorted(heads_by_layer[layer])) for layer in attention if layer in heads_by_layer}
+
+
+def walk_steps(step_list: Iterable[Step]) -> Iterator[Step]:
+    """Yield each step. A patch is followed recursively by the steps of the condition that it takes activations from."""
+    for step in step_list:
+        yield step
+        if isinstance(step, ResolvedAblation):
+            yield from walk_steps(step.referred)
 
 
 @functools.lru_cache(4)

@@ -29,10 +29,6 @@ class AdaptationStep(Step):
         "the order of the batches. The images of a batch depend on each other, so tests count batches, not images."
     )
 
-    @property
-    def cluster_size(self) -> int:
-        return self.batch
-
     def find_notes(
         self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
     ) -> Iterator[Note]:

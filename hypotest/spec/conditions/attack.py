@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.base import GradientStep, Step
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_number
@@ -43,7 +43,7 @@ class NormBall(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack(Step):
+class Attack(GradientStep):
     """Perturbs each image, within a norm ball and within [0, 1], to increase a loss. Every attack is a form of PGD."""
 
     attack: Literal["pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm"] = option("The kind of attack")
@@ -69,10 +69,6 @@ class Attack(Step):
     towards: Literal["label"] | None = option("Lower the loss instead: a targeted attack, after a relabel", None)
     source: str | None = option("The model on whose network the images are made; by default the attacked", None)
 
-    yaml_key = "attack"
-    changes = "images"
-    tests_robustness = True
-    gradient_target = "outputs"
     reads_label = True
 
     def __post_init__(self) -> None:

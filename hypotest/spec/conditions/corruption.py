@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.base import ExtraDataStep
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import InlineText, code_span
@@ -14,7 +14,7 @@ CORRUPTIONS = ("gaussian_noise", "shot_noise", "impulse_noise", "gaussian_blur",
 
 
 @dataclass(frozen=True, kw_only=True)
-class Corruption(Step):
+class Corruption(ExtraDataStep):
     """Applies one of the common corruptions of Hendrycks and Dietterich (2019), at the severities of CIFAR-10-C."""
 
     corruption: str = option(f"One of {', '.join(CORRUPTIONS)}; with a path, any that has a file", min_length=1)
@@ -43,18 +43,8 @@ class Corruption(Step):
         return DataOptions(path=f"{self.path}/{self.corruption}.npy") if self.path else None
 
     @property
-    def declared_extra_data(self) -> DataOptions | None:
-        return DataOptions(path=self.path) if self.path else None
-
-    @property
     def is_random(self) -> bool:
         return not self.path and self.corruption not in ("gaussian_blur", "contrast", "brightness")
-
-    @property
-    def training_objection(self) -> tuple[str, str] | None:
-        if self.path:
-            return "those files hold test images.", 'Remove "path", so that the training images are corrupted here.'
-        return None
 
     def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
         return replace(self, path=get_data_hash(self.extra_data) or self.path) if self.extra_data else self

@@ -27,15 +27,10 @@ class MatchedControl(Step):
 
     yaml_key = "like"
     changes = "activations"
-    has_implementation = False
     methods_paragraph = (
         "Unless it names layers, a matched control draws heads from all attention layers, channels from the same "
         "layer, and layers from those of the same class and place in other blocks."
     )
-
-    @property
-    def control_target(self) -> tuple[str, tuple[str, ...] | None]:
-        return self.like, self.among
 
     def describe(self) -> InlineText:
         pool_clause: InlineText = [" from ", code_span(format_list(self.among, 200))] if self.among else ""

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.base import GradientStep
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_number
 from hypotest.spec.options import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class MatchFeatures(Step):
+class MatchFeatures(GradientStep):
     """Replaces each image with another that is optimised to have the same features (Ilyas et al., 2019)."""
 
     attack: Literal["match_features"] = option("The kind of attack")
@@ -19,11 +19,6 @@ class MatchFeatures(Step):
     start: Literal["other_image", "noise"] = option(
         "What is moved: another image of the split, or noise", "other_image"
     )
-
-    yaml_key = "attack"
-    changes = "images"
-    tests_robustness = True
-    gradient_target = "features"
 
     @property
     def cost_per_image(self) -> int:

@@ -7,8 +7,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import NamedTuple
 
 from hypotest.spec.errors import InputError, suggest_choices
+
+
+class SweepDescription(NamedTuple):
+    """How to plot a sweep that has one member per layer, head or channel of a network.
+
+    Attributes:
+        caption: The figure's explanation of what each member does.
+        is_one_at_a_time: Whether each member acts on a single part, as opposed to a growing range of parts.
+        axis: The name of the parts, such as "layer" or "head".
+    """
+
+    caption: str
+    is_one_at_a_time: bool
+    axis: str
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ class Shuffle(Step):
 
     yaml_key = "shuffle"
     changes = "images"
-    shuffles_images = True
 
     def describe(self) -> str:
         return "The labels stay in place, and the images are dealt out among them at random."

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import ClassVar, Literal, Self
+from typing import Literal, Self
 
-from hypotest.spec.conditions.base import Step, SweepDescription
-from hypotest.spec.conditions.network_structure import NetworkStructure
+from hypotest.spec.conditions.base import ExtraDataStep, Step
+from hypotest.spec.conditions.network_structure import NetworkStructure, SweepDescription
 from hypotest.spec.conditions.statistics import EMA_MOMENTUM, StatisticsRequest, StatisticsSample
 from hypotest.spec.data import AUGMENTATIONS, DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
@@ -42,7 +42,7 @@ _ESTIMATOR_DESCRIPTIONS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Swap(Step):
+class Swap(ExtraDataStep):
     """Replaces the running means and variances of the normalisation layers with other statistics."""
 
     swap: Literal["same_class", "wrong_class", "random_class", "sham"] | StatisticsSample = option(
@@ -60,7 +60,6 @@ class Swap(Step):
     yaml_key = "swap"
     changes = "statistics"
     extra_data_keys = ("swap", "data")
-    axis_labels: ClassVar = {"blend": "the weight on the stored statistics"}
     methods_paragraph = (
         "Class and sham statistics come from the untouched training split, in a seeded, shuffled order. They are "
         "estimated for all layers at once, in a pass in which only the norm layers use batch statistics. No "
@@ -73,6 +72,7 @@ class Swap(Step):
 
     @property
     def statistics_request(self) -> StatisticsRequest:
+        """The normalisation statistics that must be estimated for this swap."""
         batch = self.batch or (256 if self.estimator == "pooled" else 128)
         return StatisticsRequest(self.reads_label, self.estimator, batch, self.sample)
 
@@ -105,6 +105,7 @@ class Swap(Step):
 
     @property
     def layer_sweep(self) -> SweepDescription | None:
+        """The description of the sweep over layers, or None if there is no such sweep."""
         if not self.sweep:
             return None
         return SweepDescription(_SWEEP_CAPTIONS[self.sweep], self.sweep == "each_layer", "norm layer")
@@ -117,10 +118,21 @@ class Swap(Step):
     def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
         return replace(self, swap=self.sample.with_data_hash(get_data_hash)) if self.sample else self
 
-    def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...] | None:
-        return self._select_layers(structure.norms) if self.sweep else None
+    def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...]:
+        """Return the label of each member of the sweep on this network."""
+        return self._select_layers(structure.norms)
 
     def resolve_layers(self, structure: NetworkStructure, label: str | None, earlier: Sequence[Step]) -> Self | None:
+        """Return the swap with its layer patterns expanded to the exact layer names of one network.
+
+        Args:
+            structure: The layers of the network.
+            label: The label of the sweep member to return, if the swap has a sweep.
+            earlier: The resolved steps that precede this one in the condition.
+
+        Returns:
+            The resolved swap, or None if it would have no effect on this network.
+        """
         layers = self._select_layers(structure.norms)
         if self.sweep and label:
             index = layers.index(label)
@@ -139,6 +151,10 @@ class Swap(Step):
         return replace(self, layers=layers, sweep=None) if has_effect else None
 
     def check_layer_names(self, name: str, layers: Sequence[str], owner: str) -> None:
+        """Raise `InputError` if the swap names a normalisation layer that is not among `layers`.
+
+        `name` is the name of the condition and `owner` describes the model. Both are used in the message.
+        """
         for index, pattern in enumerate(self.layers or ()):
             if layers and not any(_layer_matches(layer, pattern) for layer in layers):
                 raise InputError(
@@ -148,9 +164,11 @@ class Swap(Step):
                 ).at("conditions", name, "layers", index)
 
     def replaces_all_statistics(self, layers: Sequence[str]) -> bool:
+        """Return whether the swap completely replaces the running statistics of all these layers."""
         return (self.layers, self.only, self.blend) == (tuple(layers), None, 0)
 
     def subsumes(self, other: Step) -> bool:
+        """Return whether this swap does at least everything that `other` does."""
         if not isinstance(other, Swap) or self.swap != other.swap:
             return False
         covers_layers = set(self.layers or ()) >= set(other.layers or ())

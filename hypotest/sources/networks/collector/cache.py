@@ -20,6 +20,7 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.user_code import iter_plan_functions
 from hypotest.runner.inputs.function_observer import FunctionObserver
 from hypotest.spec.conditions import steps
+from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.network_structure import ModuleInfo
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, errors_under
@@ -108,11 +109,10 @@ class ResourceCache:
 
     def find_network_parts(self, plan: Plan) -> dict[str, tuple[ModuleInfo, ...]]:
         """Return the modules of each model that ablations can refer to, or an empty dict if the plan has none."""
-        ablations = [
-            step for condition in plan.conditions.values() for step in steps(condition) if step.changes == "activations"
-        ]
-        if not ablations:
+        plan_steps = [step for condition in plan.conditions.values() for step in steps(condition)]
+        if not any(step.changes == "activations" for step in plan_steps):
             return {}
+        ablations = [step for step in plan_steps if isinstance(step, Ablate)]
         channel_patterns = [pattern for step in ablations for pattern in step.layers_needing_channel_count]
         parts: dict[Hashable, tuple[ModuleInfo, ...]] = {}
         with deterministic_mode():

@@ -6,7 +6,7 @@ key, so merging the dicts counts it once.
 
 from collections.abc import Hashable, Iterable, Mapping
 
-from hypotest.spec.conditions.base import Step, steps_affecting_inputs
+from hypotest.spec.conditions.base import GradientStep, Step, steps_affecting_inputs
 from hypotest.spec.measures.base import TRAINING_STEP_COST, CostsByKey, Measure
 from hypotest.spec.models import TrainOptions
 
@@ -16,7 +16,9 @@ REGULARISER_COST = 14
 
 def training_cost_per_image(train: TrainOptions, training_steps: tuple[Step, ...]) -> int:
     """Return the cost of training on one image for one epoch."""
-    attack_cost = sum(step.cost_per_image for step in training_steps if step.is_white_box)
+    attack_cost = sum(
+        step.cost_per_image for step in training_steps if isinstance(step, GradientStep) and step.is_white_box
+    )
     return TRAINING_STEP_COST + attack_cost + (REGULARISER_COST if train.ligs else 0)
 
 
@@ -29,7 +31,7 @@ def attack_costs(
     """
     work: CostsByKey = {}
     for position, step in enumerate(step_list, 1):
-        if step.cost_per_image:
+        if isinstance(step, GradientStep):
             image_steps = steps_affecting_inputs(step_list[:position])
             owner = network_key if any(earlier.is_white_box for earlier in image_steps) else None
             work |= {(image_steps, split, seed, owner): step.cost_per_image * sizes[split] for split in splits}

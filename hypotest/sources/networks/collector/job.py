@@ -29,8 +29,10 @@ from hypotest.sources.networks.collector.inputs import NetworkInputs
 from hypotest.sources.networks.collector.source_images import StoreServices
 from hypotest.sources.networks.collector.weights import NetworkWeights
 from hypotest.spec.conditions import Condition, steps
+from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.base import Step, steps_affecting_statistics
 from hypotest.spec.conditions.statistics import StatisticsRequest
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import RunError, errors_under
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.base import CostsByKey
@@ -162,12 +164,12 @@ class NetworkJob:
         for condition, cells in self._missing_by_condition().items():
             step_list = steps(condition)
             for position, step in enumerate(step_list):
-                split = step.mean_activation_split
-                if split:
+                if isinstance(step, Ablate) and step.ablate == "mean":
+                    split = step.splits[0]
                     costs[self, "mean", split, step_list[:position]] = sizes[split]
-                estimate = step.statistics_request
-                if not estimate:
+                if not isinstance(step, Swap):
                     continue
+                estimate = step.statistics_request
                 earlier = steps_affecting_statistics(estimate, step_list[:position])
                 if (self, estimate, earlier) not in costs:
                     n_images = estimate.images_per_estimate(sizes, n_classes) * (n_classes if estimate.per_class else 1)

@@ -23,6 +23,9 @@ from hypotest.sources.networks.collector.preflight.gradients import check_input_
 from hypotest.sources.networks.collector.preflight.model_context import ModelDataContext
 from hypotest.sources.networks.collector.weight_records import CommandCheckpoint
 from hypotest.spec.conditions import steps
+from hypotest.spec.conditions.attack import Attack
+from hypotest.spec.conditions.match_features import MatchFeatures
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import HUB_PREFIX, Normalize
 from hypotest.spec.errors import InputError, errors_under
 from hypotest.spec.flaws import Flaw
@@ -170,14 +173,14 @@ class CheckedInputs(NetworkInputs):
         if not model.train:
             self._record_network_flaws(name, self._guessed_preprocessing_flaws(name, network))
         plan_steps = (step for condition in self.design.plan.conditions.values() for step in steps(condition))
-        if any(step.gradient_target == "features" and step.source == name for step in plan_steps):
+        if any(isinstance(step, MatchFeatures) and step.source == name for step in plan_steps):
             network.require_features()
         for cell in self._cells_by_model[name]:
             measure = self._catalog.measure(cell)
             # Include the steps as written. If the network's statistics are inaccessible, the resolved condition
             # has no swap, and the swap would wrongly appear to have no effect.
             swaps_statistics = any(
-                step.statistics_request
+                isinstance(step, Swap)
                 for step in (*self._catalog.steps_as_written(cell), *self._catalog.all_steps(cell))
             )
             if measure.norm_statistics_used in ("given", "stored") or swaps_statistics:
@@ -253,7 +256,7 @@ class CheckedInputs(NetworkInputs):
         """Return whether a flaw of model `name` affects a cell that measures it or uses it as a source model."""
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
-        is_attacked = cell.model != name or any(step.gradient_target == "outputs" for step in cell_steps)
+        is_attacked = cell.model != name or any(isinstance(step, Attack) for step in cell_steps)
         if flaw.name == "spare_outputs":
             return is_attacked or measure.uses_class_outputs
         if flaw.name == "sigmoid_outputs":

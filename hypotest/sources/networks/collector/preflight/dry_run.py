@@ -16,6 +16,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.flaws import find_single_seed_cells, make_single_draw_flaw, make_unused_hook_flaw
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.modify import Modify
 from hypotest.spec.errors import InputError, errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
@@ -43,7 +44,7 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
         measure = catalog.measure(cell)
         cell_steps = catalog.all_steps(cell)
         entry = catalog.entry_name(cell)
-        if any(step.changes == "network" and step.is_custom and not step.cluster_size for step in cell_steps):
+        if any(isinstance(step, Modify) for step in cell_steps):
             # A user's function changes the network, so ablations cannot be tried on the unmodified one.
             cell_steps = tuple(step for step in cell_steps if not step.needs_dry_run)
         step_uses = [(cell.model, step, entry) for step in cell_steps]

@@ -11,7 +11,8 @@ from hypotest.lab.randomness import make_generator
 from hypotest.lab.user_errors import report_user_errors
 from hypotest.sources.networks.catalog import get_network_catalog
 from hypotest.sources.networks.collector.inputs import NetworkInputs
-from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.base import GradientStep, Step
+from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 
@@ -32,10 +33,10 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
     train = design.plan.models[name].train
     measured_steps = [(cell.model, step) for cell in design.cells for step in catalog.steps(cell)]
     unmonitored_steps = [(model, step) for model in design.models for step in catalog.training_steps(model)]
-    unmonitored_steps += [(model, step) for model, step in measured_steps if step.gradient_target == "features"]
+    unmonitored_steps += [(model, step) for model, step in measured_steps if isinstance(step, MatchFeatures)]
 
     def is_needed(model_steps: list[tuple[str, Step]]) -> bool:
-        return any(step.gradient_target and (step.source or model) == name for model, step in model_steps)
+        return any(isinstance(step, GradientStep) and (step.source or model) == name for model, step in model_steps)
 
     is_regularised = bool(train and train.ligs)
     is_measured = any(cell.model == name and catalog.measure(cell).uses_input_gradient for cell in design.cells)

@@ -14,7 +14,10 @@ from hypotest.lab.training.augmentation import require_images
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.catalog import NetworkCatalog
 from hypotest.sources.networks.collector.cache import ResourceCache
+from hypotest.spec.conditions.ablation import ResolvedAblation
+from hypotest.spec.conditions.adapt import AdaptationStep
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, errors_under
 from hypotest.spec.flaws import Flaw
@@ -73,7 +76,7 @@ class ModelDataContext:
                 self.view(split)
             measure_issues = list(validate_measure(measure, self, cell.measure))
             measure_issues += self._check_steps(measure.referred, entry, cell.condition, cell.measure, measure.splits)
-            if any(step.cluster_size for step in cell_steps) and not (
+            if any(isinstance(step, AdaptationStep) for step in cell_steps) and not (
                 measure.is_custom or (measure.reads_outputs and not measure.reads_features)
             ):
                 raise InputError(
@@ -93,7 +96,7 @@ class ModelDataContext:
         if not (train and train.under):
             return
         yield from self._check_steps(training_steps, train.under, train.under)
-        swaps_statistics = any(step.statistics_request for cell in cells for step in self._catalog.steps(cell))
+        swaps_statistics = any(isinstance(step, Swap) for cell in cells for step in self._catalog.steps(cell))
         if (swaps_statistics or self._catalog.derivation_methods(self.model)) and not all(
             step.is_white_box for step in training_steps
         ):
@@ -112,7 +115,7 @@ class ModelDataContext:
                 usage = StepUsage(name, step_list[:position], step_list[position + 1 :], measure, splits)
                 issues += validate_step(step, self, usage)
         for step in step_list:
-            if step.referred:
+            if isinstance(step, ResolvedAblation):
                 issues += self._check_steps(step.referred, entry, name, measure, splits)
         return issues
 
