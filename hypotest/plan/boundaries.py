@@ -4,14 +4,12 @@ A boundary is the value that a one-sided test compares the mean difference with.
 percentage points when the measure is a fraction, or the other way round.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, Design
-from hypotest.spec.errors import InputError
+from hypotest.plan.catalog import Catalog
+from hypotest.plan.design import Comparison
 from hypotest.spec.flaws import Flaw
 
-MIN_DECIDING_EXAMPLES = 10
 WIDE_MARGIN = 0.2
 """On a measure in [0, 1], a margin at least this large was probably meant in percentage points."""
 
@@ -99,40 +97,3 @@ def _is_out_of_range(comparison: Comparison, low: float, high: float) -> bool:
         if not (is_inside or is_zero_in_range):
             return True
     return False
-
-
-def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], int]) -> None:
-    """Reject a boundary so fine that fewer than ten examples would decide the comparison.
-
-    This applies only under `unit: example` or `unit: class`. Scores of 0 and 1 can all be equal by chance, and would
-    then appear to prove any margin, however small. A constant acts like a margin, as in `a > b - 0.0001` or
-    `a > 0.9999`.
-
-    Args:
-        design: The design to check.
-        count_examples: Returns the number of examples on which a cell is scored.
-
-    Raises:
-        InputError: If a boundary is too fine.
-    """
-    unit = design.plan.analysis.unit
-    if unit == "seed":
-        return
-    for claim in design.hypotheses:
-        for comparison in claim.comparisons:
-            if all(design.catalog.is_continuous(cell.measure) for cell in comparison.cells):
-                continue
-            example_count = count_examples(comparison.cells[0])
-            for test in comparison.one_sided_tests:
-                # The distance from the boundary to the nearest whole number, expressed as a number of examples.
-                offset = test.boundary - comparison.difference.constant
-                distance = abs(offset - round(offset)) * example_count
-                if 1e-9 < distance < MIN_DECIDING_EXAMPLES - 1e-9:
-                    # The factor allows for rounding to 3 digits.
-                    min_margin = MIN_DECIDING_EXAMPLES / example_count * 1.005
-                    raise InputError(
-                        f'in hypothesis "{claim.name}", "{comparison.label}" turns on {distance:.3g} of '
-                        f"{example_count:,} examples, too few to judge with unit: {unit}.",
-                        f"Use a margin of 0 or at least {min_margin:.3g}, and keep constants as far from 0 and 1.",
-                        code="boundary_too_fine",
-                    ).at("hypotheses", claim.name, "margin" if comparison.margin else "predict")

@@ -5,15 +5,12 @@ cells, and therefore work in the same way for every source.
 """
 
 import copy
-import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
-from hypotest.plan.names import PLAIN_NAME, NameIndex
-from hypotest.plan.numbers import try_parse_number
+from hypotest.plan.names import NameIndex
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.notes import Note
 
@@ -158,13 +155,9 @@ class Catalog(ABC):
         """Return the axis label for a figure that sweeps the option `key`."""
         return key
 
-    def base_models(self, model: str) -> tuple[str, ...]:
-        """Return the models that `model` is derived from, starting with its direct base."""
-        return ()
-
     def lineage(self, model: str) -> tuple[str, ...]:
-        """Return the model followed by the models that it is derived from."""
-        return model, *self.base_models(model)
+        """Return the model followed by the models that it is derived from, starting with its direct base."""
+        return (model,)
 
     def source_models(self, cell: Cell) -> tuple[str, ...]:
         """Return the models on which images are generated, for the cell itself or to train a network that it needs."""
@@ -199,21 +192,8 @@ class Catalog(ABC):
 
     @cached_property
     def all_conditions(self) -> NameIndex:
+        """The names of the conditions that are available for any model."""
         return NameIndex(dict.fromkeys(name for model in self.models for name in self.conditions(model)))
-
-    @cached_property
-    def names_needing_backticks(self) -> dict[str, list[tuple[str, list[str]]]]:
-        """The non-numeric names of models and conditions that a prediction must write in backticks.
-
-        Each name comes with its tokens (words and symbols), and is indexed by its longest token. This lets the parser
-        recognise such a name when the backticks were forgotten.
-        """
-        by_longest_token = defaultdict(list)
-        for name in {**self.models.sweeps, **self.all_conditions.sweeps}:
-            if name.strip() and not PLAIN_NAME.fullmatch(name) and isinstance(try_parse_number(name), str):
-                tokens = re.findall(r"\w+|\S", name)
-                by_longest_token[max(tokens, key=len)].append((name, tokens))
-        return dict(by_longest_token)
 
     @abstractmethod
     def trial_identity(self, cell: Cell, seed: int) -> Hashable:
@@ -242,10 +222,6 @@ class Catalog(ABC):
 
     def is_binary(self, measure: str) -> bool:
         """Return whether every example is known to score either 0 or 1."""
-        return False
-
-    def is_continuous(self, measure: str) -> bool:
-        """Return whether the scores of examples are known to be unbounded real numbers, so that ties do not occur."""
         return False
 
     def is_accuracy_like(self, measure: str) -> bool:

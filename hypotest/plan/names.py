@@ -5,6 +5,7 @@ member of the sweep `blend` that has the label `0.5`.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
@@ -36,6 +37,20 @@ class NameIndex(tuple[str, ...]):
             if name != sweep_name:
                 members_by_label[_label_of(name, sweep_name)] = name
         return members_by_sweep
+
+    @cached_property
+    def needing_backticks(self) -> dict[str, list[tuple[str, list[str]]]]:
+        """The non-numeric names that a prediction must write in backticks.
+
+        Each name comes with its tokens (words and symbols), and is indexed by its longest token. This lets the parser
+        recognise such a name when the backticks were forgotten.
+        """
+        by_longest_token = defaultdict(list)
+        for name in self.sweeps:
+            if name.strip() and not PLAIN_NAME.fullmatch(name) and isinstance(try_parse_number(name), str):
+                tokens = re.findall(r"\w+|\S", name)
+                by_longest_token[max(tokens, key=len)].append((name, tokens))
+        return dict(by_longest_token)
 
 
 def member_name(sweep_name: str, label: str) -> str:

@@ -4,8 +4,8 @@ from itertools import chain
 
 import pytest
 
-from hypotest.plan.boundaries import check_boundary_resolution
 from hypotest.plan.flaws import reject_unaccepted_flaws
+from hypotest.sources.networks.flaws import check_boundary_resolution
 from hypotest.spec.errors import InputError
 from tests.plan.plans import NET, claim, design, flaws_of, lab, notes_of, table
 

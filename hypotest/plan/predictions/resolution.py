@@ -183,7 +183,7 @@ def _resolve_chain(
                 problem = "compares a term with itself." if difference.weights else "compares two constants."
                 code = "compares_with_itself" if difference.weights else "compares_constants"
                 raise InputError(problem, "Compare a condition with another, or with a number.", code=code, quote=quote)
-            base_models = frozenset(base for cell in difference.weights for base in catalog.base_models(cell.model))
+            base_models = frozenset(base for cell in difference.weights for base in catalog.lineage(cell.model)[1:])
             by_construction = difference.cancels_out(catalog)
             dependencies = frozenset().union(*map(catalog.dependency_models, difference.weights))
             comparison = Comparison(

@@ -197,9 +197,10 @@ class ExpressionEvaluator:
         # Blank out quoted names and labels, keeping the positions of all other characters.
         unquoted_text = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
         words = set(re.findall(r"\w+|\S", unquoted_text))
-        candidates = [
-            candidate for word in sorted(words) for candidate in catalog.names_needing_backticks.get(word, ())
-        ]
+        candidates = []
+        for word in sorted(words):
+            candidates += catalog.models.needing_backticks.get(word, [])
+            candidates += catalog.all_conditions.needing_backticks.get(word, [])
         for name, parts in candidates:
             if not (words.issuperset(parts) and (name in catalog.models.sweeps or name in conditions.sweeps)):
                 continue

@@ -158,9 +158,9 @@ class NetworkCatalog(Catalog):
     def is_single_network(self, model: str) -> bool:
         return self.plan.models[model].seeds_share_weights
 
-    def base_models(self, model: str) -> tuple[str, ...]:
+    def lineage(self, model: str) -> tuple[str, ...]:
         base = self.plan.models[model].from_
-        return self.lineage(base) if base else ()
+        return (model, *self.lineage(base)) if base else (model,)
 
     def is_snapshot(self, model: str) -> bool:
         options = self.plan.models[model]
@@ -431,10 +431,6 @@ class NetworkCatalog(Catalog):
 
     def is_binary(self, measure: str) -> bool:
         return self.measure_options[measure].is_binary
-
-    def is_continuous(self, measure: str) -> bool:
-        options = self.measure_options[measure]
-        return options.scores_each_output and options.value_range is None
 
     def is_accuracy_like(self, measure: str) -> bool:
         return self.measure_options[measure].has_chance_level

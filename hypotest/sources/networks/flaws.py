@@ -1,14 +1,18 @@
-"""Find the flaws that are visible in a network design before any trial has run."""
+"""Find the flaws and mistakes that are visible in a network design before any trial has run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.sources.networks.catalog import get_network_catalog
 from hypotest.sources.networks.leaks import find_uncontrolled_leaks
+from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
+
+MIN_DECIDING_EXAMPLES = 10
+"""A boundary that fewer examples than this would decide is rejected."""
 
 
 def find_design_flaws(design: Design) -> Iterator[Flaw]:
@@ -68,6 +72,45 @@ def find_single_seed_cells(design: Design) -> Iterator[tuple[ResolvedHypothesis,
             for run_group in comparison.run_groups:
                 if len(run_group.seeds) == 1:
                     yield from ((claim, cell) for cell in run_group.cells)
+
+
+def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], int]) -> None:
+    """Reject a boundary so fine that fewer than ten examples would decide the comparison.
+
+    This applies only under `unit: example` or `unit: class`. Scores of 0 and 1 can all be equal by chance, and would
+    then appear to prove any margin, however small. A constant acts like a margin, as in `a > b - 0.0001` or
+    `a > 0.9999`.
+
+    Args:
+        design: The design to check.
+        count_examples: Returns the number of examples on which a cell is scored.
+
+    Raises:
+        InputError: If a boundary is too fine.
+    """
+    unit = design.plan.analysis.unit
+    if unit == "seed":
+        return
+    catalog = get_network_catalog(design)
+    for claim in design.hypotheses:
+        for comparison in claim.comparisons:
+            measures = [catalog.measure_options[cell.measure] for cell in comparison.cells]
+            if all(measure.scores_each_output and measure.value_range is None for measure in measures):
+                continue  # The scores are unbounded real numbers, so ties do not occur.
+            example_count = count_examples(comparison.cells[0])
+            for test in comparison.one_sided_tests:
+                # The distance from the boundary to the nearest whole number, expressed as a number of examples.
+                offset = test.boundary - comparison.difference.constant
+                distance = abs(offset - round(offset)) * example_count
+                if 1e-9 < distance < MIN_DECIDING_EXAMPLES - 1e-9:
+                    # The factor allows for rounding to 3 digits.
+                    min_margin = MIN_DECIDING_EXAMPLES / example_count * 1.005
+                    raise InputError(
+                        f'in hypothesis "{claim.name}", "{comparison.label}" turns on {distance:.3g} of '
+                        f"{example_count:,} examples, too few to judge with unit: {unit}.",
+                        f"Use a margin of 0 or at least {min_margin:.3g}, and keep constants as far from 0 and 1.",
+                        code="boundary_too_fine",
+                    ).at("hypotheses", claim.name, "margin" if comparison.margin else "predict")
 
 
 def make_single_draw_flaw(claim: ResolvedHypothesis, culprit: str) -> Flaw:

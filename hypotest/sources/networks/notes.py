@@ -47,7 +47,8 @@ def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iter
         for cell in claim.cells
         if catalog.is_single_network(cell.model) and len(catalog.seeds(cell.model)) > 1
     )
-    draws = "unlearning's and conditions'" if any(map(catalog.base_models, shared_models)) else "conditions'"
+    has_derived_model = any(catalog.plan.models[model].from_ for model in shared_models)
+    draws = "unlearning's and conditions'" if has_derived_model else "conditions'"
     if (
         shared_models
         and catalog.plan.analysis.unit == "seed"

@@ -90,8 +90,8 @@ def worker_task_for(design: Design, model: str, seed: int) -> Task:
     A network that hypotest trains shares a task with those derived from it. Otherwise each of their workers would train
     it.
     """
-    bases = design.catalog.base_models(model) if design.plan.models[model].train else ()
-    return Task((model, *bases)[-1], seed)
+    origin = design.catalog.lineage(model)[-1]
+    return Task(origin if design.plan.models[model].train else model, seed)
 
 
 def _progress_label(cell: Cell) -> str:

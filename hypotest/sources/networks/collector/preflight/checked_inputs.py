@@ -12,7 +12,6 @@ from hypotest.lab.models.building import check_seeds_vary_weights
 from hypotest.lab.models.inspection.tracing import find_norm_layers
 from hypotest.lab.models.network import Network
 from hypotest.lab.models.transformers import hash_model_config
-from hypotest.plan.boundaries import check_boundary_resolution
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.registration.entries import InputDigests
@@ -22,6 +21,7 @@ from hypotest.sources.networks.collector.preflight import overlaps
 from hypotest.sources.networks.collector.preflight.gradients import check_input_gradient
 from hypotest.sources.networks.collector.preflight.model_context import ModelDataContext
 from hypotest.sources.networks.collector.weight_records import CommandCheckpoint
+from hypotest.sources.networks.flaws import check_boundary_resolution
 from hypotest.spec.conditions import steps
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.match_features import MatchFeatures
