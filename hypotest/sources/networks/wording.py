@@ -308,7 +308,7 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     notes = "".join(f" {note}" for note in record.notes)
     n_test = record.examples["test"]
     if not record.shape:  # Text has no fixed shape.
-        has_train_split = "All examples are tested on." not in record.notes
+        has_train_split = data.test_share != 1
         sizes = f"{record.examples['train']:,} training and {n_test:,} test" if has_train_split else f"{n_test:,}"
         classes = "answers of one token" if record.example_noun == "prompt" else f"{record.classes} classes"
         tokens: InlineText = [" They are tokenised by ", code_span(data.tokenizer), "."] if data.tokenizer else ""
