@@ -171,17 +171,6 @@ class Catalog(ABC):
         """Return whether the model's networks are saved during its base's training, and so cost nothing extra."""
         return False
 
-    def seed_of_source(self, source: str, seed: int) -> int:
-        """Return the seed of the `source` model's network on which the images for `seed` are generated."""
-        return seed
-
-    def clean_counterpart(self, cell: Cell) -> Cell | None:
-        """For a cell that tests robustness, return the cell for the accuracy without attack or corruption.
-
-        That accuracy is measured and recorded, but does not count as a trial. Other cells give None.
-        """
-        return None
-
     def seeds_are_declared(self, model: str) -> bool:
         """Return whether the plan lists the model's seeds. If not, they are whichever seeds the table contains."""
         return True

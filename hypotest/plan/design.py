@@ -328,25 +328,6 @@ class Design:
         return tuple(dict.fromkeys(source for cell in self.cells for source in self.catalog.source_models(cell)))
 
     @cached_property
-    def networks(self) -> tuple[tuple[str, int], ...]:
-        """The (model, seed) of every network that is needed. Networks on which images are generated come first."""
-        seeds_by_source = {source: set[int]() for source in self.source_models}
-        for cell in self.cells:
-            for source in self.catalog.source_models(cell):
-                seeds_by_source[source].update(
-                    self.catalog.seed_of_source(source, seed) for seed in self.seeds_of(cell)
-                )
-        source_networks = [(source, seed) for source, seeds in seeds_by_source.items() for seed in sorted(seeds)]
-        measured_networks = [(cell.model, seed) for cell, seed in self.trials()]
-        return tuple(dict.fromkeys(source_networks + measured_networks))
-
-    @cached_property
-    def clean_counterparts(self) -> dict[Cell, Cell]:
-        """For each cell that tests robustness, the cell that gives the accuracy without attack or corruption."""
-        counterparts = {cell: self.catalog.clean_counterpart(cell) for cell in self.cells}
-        return {cell: counterpart for cell, counterpart in counterparts.items() if counterpart}
-
-    @cached_property
     def cells_shown_by_class(self) -> frozenset[Cell]:
         """The cells of the `show` entries that have `by: class`."""
         cells: list[Cell] = []

@@ -204,12 +204,20 @@ class NetworkCatalog(Catalog):
         return seed if seed in model.seeds else model.seeds[0]
 
     def clean_counterpart(self, cell: Cell) -> Cell | None:
+        """For a cell that tests robustness, return the cell for the accuracy without attack or corruption.
+
+        That accuracy is measured and recorded, but does not count as a trial. Other cells give None.
+        """
         if (
             any(step.tests_robustness for step in self.steps(cell))
             or self.measure_options[cell.measure].uses_input_gradient
         ):
             return Cell(cell.model, CLEAN_PREFIX + cell.condition, CLEAN_PREFIX + cell.measure)
         return None
+
+    def with_clean_counterparts(self, cells: Sequence[Cell]) -> list[Cell]:
+        """Return the cells, followed by the cells that give their clean accuracies."""
+        return [*cells, *filter(None, map(self.clean_counterpart, cells))]
 
     def conditions(self, model: str) -> NameIndex:
         return self._conditions[model].names
@@ -487,6 +495,18 @@ def get_network_catalog(design: Design) -> NetworkCatalog:
     """Return the design's catalog, which must be a `NetworkCatalog`."""
     assert isinstance(design.catalog, NetworkCatalog)
     return design.catalog
+
+
+def list_networks(design: Design) -> list[tuple[str, int]]:
+    """Return the (model, seed) of every network that is needed. Networks on which images are generated come first."""
+    catalog = get_network_catalog(design)
+    seeds_by_source = {source: set[int]() for source in design.source_models}
+    for cell in design.cells:
+        for source in catalog.source_models(cell):
+            seeds_by_source[source].update(catalog.seed_of_source(source, seed) for seed in design.seeds_of(cell))
+    source_networks = [(source, seed) for source, seeds in seeds_by_source.items() for seed in sorted(seeds)]
+    measured_networks = [(cell.model, seed) for cell, seed in design.trials()]
+    return list(dict.fromkeys(source_networks + measured_networks))
 
 
 def _check_layers(name: str, condition: Condition, layers: Sequence[str], model_label: str) -> None:

@@ -69,7 +69,7 @@ class NetworkInspector(Inspector):
         yield from find_design_flaws(self.design)
         yield from find_single_draw_flaws(self.design)
         yield from super().flaws()
-        for cell in self.design.clean_counterparts:
+        for cell in filter(self._catalog.clean_counterpart, self.design.cells):
             yield from robustness.find_masked_gradients(cell, self._catalog, self.lookup)
         for cell in self.design.cells:
             unused_hooks = self.lookup.diagnostic_values(cell, trial_diagnostics.UNUSED_HOOK_COUNT)

@@ -92,7 +92,7 @@ def find_unrecorded_trials(lock: Lock, run: RunEntry, stored: Sequence[tuple[Cel
     accounted_for: set[Hashable] = set()
     for earlier in lock.runs:
         design = build_network_design(lock.version_of(earlier), _hashes_read_by(lock, earlier))
-        accounted_for |= _trial_identities(design, (*design.cells, *design.clean_counterparts.values()))
+        accounted_for |= _trial_identities(design, get_network_catalog(design).with_clean_counterparts(design.cells))
     catalog = build_network_design(lock.version_of(run), _hashes_read_by(lock, run)).catalog
     return [trial for trial in stored if catalog.trial_identity(*trial) not in accounted_for]
 
@@ -201,7 +201,7 @@ def _keys_revealed_by_run(design: Design) -> frozenset[Hashable]:
 
     Scores by class or by example also reveal the result on any subset of those classes or examples.
     """
-    cells = *design.cells, *design.clean_counterparts.values()
+    cells = get_network_catalog(design).with_clean_counterparts(design.cells)
     return _seen_trial_keys(
         design, cells, design.cells_shown_by_class | design.cells_with_example_scores, design.cells_with_example_scores
     )

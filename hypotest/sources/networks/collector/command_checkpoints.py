@@ -11,6 +11,7 @@ from pathlib import Path
 from hypotest.plan.design import Design
 from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors.assignment import Task
+from hypotest.sources.networks.catalog import list_networks
 from hypotest.sources.networks.collector.job import required_command_tasks
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.spec.errors import InputError
@@ -21,7 +22,9 @@ from hypotest.spec.formatting import format_list, strip_sweep_label
 def list_command_tasks(design: Design) -> list[Task]:
     """Return the runs of commands that the design's networks need, without duplicates."""
     return list(
-        dict.fromkeys(task for model, seed in design.networks for task in required_command_tasks(design, [model], seed))
+        dict.fromkeys(
+            task for model, seed in list_networks(design) for task in required_command_tasks(design, [model], seed)
+        )
     )
 
 

@@ -22,7 +22,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.runner.executors.assignment import Task
 from hypotest.runner.store import compute_store_key
-from hypotest.sources.networks.catalog import CLEAN_PREFIX, get_network_catalog
+from hypotest.sources.networks.catalog import CLEAN_PREFIX, get_network_catalog, list_networks
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
 from hypotest.sources.networks.collector.costs import attack_costs, measurement_costs
 from hypotest.sources.networks.collector.inputs import NetworkInputs
@@ -70,7 +70,7 @@ def group_cells_by_network(
         )
 
     cells: dict[tuple[str, int], list[Cell]] = {
-        (model, seed): [] for model, seed in design.networks if can_run([model], seed)
+        (model, seed): [] for model, seed in list_networks(design) if can_run([model], seed)
     }
     for cell, seed in design.trials():
         if can_run(catalog.dependency_models(cell), seed):
@@ -115,7 +115,7 @@ class NetworkJob:
         self._inputs = inputs
         self._store = store
         self.weights = NetworkWeights(model, seed, inputs, store)
-        self._required_cells = [*cells, *filter(None, map(inputs.design.clean_counterparts.get, cells))]
+        self._required_cells = self._catalog.with_clean_counterparts(cells)
         """The cells, and the cells that give their clean accuracies."""
         all_steps = (step for cell in cells for step in self._catalog.steps(cell))
         self._source_models = self.weights.source_models_for(all_steps)

@@ -22,6 +22,7 @@ from hypotest.runner.inputs.function_observer import FunctionObserver
 from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate, count_sample_sizes
 from hypotest.sources.execution import ExecutablePlan, ExecutableSource
+from hypotest.sources.networks.catalog import list_networks
 from hypotest.sources.networks.collector.cache import ResourceCache
 from hypotest.sources.networks.collector.command_checkpoints import list_command_tasks
 from hypotest.sources.networks.collector.experiment import Experiment
@@ -154,7 +155,9 @@ class PreparedNetworks(ExecutablePlan):
     def estimate_work(self) -> WorkEstimate:
         design = self.design
         models = design.plan.models
-        networks = {(name, seed) for used_model, seed in design.networks for name in design.catalog.lineage(used_model)}
+        networks = {
+            (name, seed) for used_model, seed in list_networks(design) for name in design.catalog.lineage(used_model)
+        }
         origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
         checkpoints = {
             (name, None if model.seeds_share_weights else seed)

@@ -109,13 +109,11 @@ def build_details_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl
     def detail_frames(job: NetworkJob, cell: Cell) -> Iterator[pl.DataFrame]:
         has_breakdown = inputs.catalog.measure(cell).breakdown
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
-        if not (
-            has_breakdown or has_custom_step or cell in design.cells_shown_by_class or cell in design.clean_counterparts
-        ):
+        clean = inputs.catalog.clean_counterpart(cell)
+        if not (has_breakdown or has_custom_step or cell in design.cells_shown_by_class or clean):
             return
         outcome = job.load_outcome(cell)
         diagnostics = {name: float(outcome[name]) for name in TRIAL_DIAGNOSTICS if name in outcome}
-        clean = design.clean_counterparts.get(cell)
         if clean:
             diagnostics[CLEAN_ACCURACY] = job.trials[clean].value
         if diagnostics:
