@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from hypotest.reporting.numbers import format_estimate
+from tests.checks import codes
 from tests.study.results import SLEEP, claim, judged, rows_of
 
 
@@ -82,5 +83,5 @@ def test_where_skew_alone_leaves_it_undecided_the_seeds_that_would_decide_are_to
 
     result = verdict(5)
     assert result.p == pytest.approx(stats.t.sf(1.45 * math.sqrt(5), 4)) and result.p < 0.05 < result.p_skew
-    assert "Only the allowance for skew" in result.reasons[0] and "about 7 seeds" in result.reasons[1]
+    assert codes(result.reasons[:2]) == ["blocked_by_skew", "more_seeds_needed"] and "7 seeds" in result.reasons[1]
     assert [verdict(n).verdict for n in (6, 7)] == ["inconclusive", "supported"]

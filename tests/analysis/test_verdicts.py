@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from tests.checks import codes, find_note, states
 from tests.study.results import SLEEP, claim, judged, rows_of
 
 LESS = {"h": claim("x < y")}
@@ -34,7 +35,7 @@ def test_a_gap_voids_only_the_verdict_that_needs_it_and_is_named(tmp_path, value
     rows = [row for row in rows_of(SLEEP) if row[1:3] != (7, "y")] + [("m", 7, "y", value)] * (value is not None)
     verdicts = judged(tmp_path, rows, LESS | {"other": claim("x < 5")})
     assert verdicts["h"].verdict == "invalid"
-    assert f'under "y" is {words} for seed 7' in verdicts["h"].reasons[0]
+    find_note(verdicts["h"].reasons[:1], "missing_trials", '"y"', words, "seed 7")
     assert (verdicts["h"].p, verdicts["h"].comparisons[0].n, verdicts["h"].comparisons[0].estimate) == (1, 10, None)
     alone = stats.ttest_1samp(SLEEP["x"], 5, alternative="less").pvalue
     assert (verdicts["other"].verdict, verdicts["other"].p_adjusted) == ("supported", pytest.approx(2 * alone))
@@ -43,7 +44,7 @@ def test_a_gap_voids_only_the_verdict_that_needs_it_and_is_named(tmp_path, value
 def test_a_listed_seed_with_no_row_at_all_is_missing(tmp_path):
     result = judged(tmp_path, rows_of(SLEEP), LESS, seeds=11)["h"]
     assert result.verdict == "invalid"
-    assert "seed 10" in result.reasons[0]
+    find_note(result.reasons[:1], "missing_trials", "seed 10")
 
 
 @pytest.mark.parametrize(
@@ -80,12 +81,13 @@ def test_equivalence_has_the_larger_p_with_bounds_in_raw_units(tmp_path):
 def test_a_margin_in_points_on_fractions_voids_the_verdict(tmp_path):
     rows = rows_of({"x": [0.81, 0.83, 0.80], "y": [0.85, 0.88, 0.86]})
     result = judged(tmp_path, rows, {"h": claim("x < y", margin=1.0)})["h"]
-    assert result.verdict == "invalid" and "One percentage point is 0.01" in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "boundary_out_of_range", "0.01")
 
 
 def test_both_sides_at_the_ceiling_are_warned_of(tmp_path):
     (warning,) = judged(tmp_path, rows_of({"x": [0.995, 0.991, 1], "y": [0.999, 0.997, 0.998]}), LESS)["h"].warnings
-    assert "ceiling" in warning
+    assert warning.code == "both_at_ceiling"
 
 
 def two_models():
@@ -98,7 +100,8 @@ def test_a_control_against_a_constant_must_hold_in_every_seed_and_voids_only_its
         tmp_path, two_models(), hypotheses, controls={"c": {"predict": "x > -2", "model": ["good", "bad"]}}
     )
     assert [h.verdict for h in verdicts.hypotheses] == ["supported", "invalid", "invalid"]
-    assert verdicts["both"].reasons == ('The control "c" failed for model bad: "bad: x > -2" does not hold in seed 0.',)
+    assert codes(verdicts["both"].reasons) == ["control_failed"]
+    assert states(verdicts["both"].reasons[0], '"c"', "model bad", '"bad: x > -2"', "seed 0")
 
 
 @pytest.mark.parametrize(("margin", "verdict"), [(1.6, "supported"), (1.5, "invalid")])

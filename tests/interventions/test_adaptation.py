@@ -8,7 +8,7 @@ from torch import nn
 
 from hypotest.analysis.pairing import TrialLookup
 from hypotest.lab.randomness import shuffled_order
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.interventions import nets
 from tests.interventions.studies import measurements, prepared, write
 from tests.interventions.test_layers import IMAGES, LABELS, own
@@ -87,22 +87,22 @@ def test_a_batch_is_one_observation(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("conditions", "entries", "message"),
+    ("conditions", "entries", "code", "facts"),
     [
-        ({"c": {"adapt": "batch"}}, {"analysis": {"unit": "example"}}, "examples of a batch depend on each other"),
-        ({"c": {"adapt": "batch", "batch": 600}}, {}, "all examples lie in one batch"),
-        ({"c": {"adapt": "batch", "lr": 0.1}}, {}, '"lr" is for tent'),
-        ({"c": {"adapt": "tnet"}}, {}, 'Did you mean "tent"'),
-        ({"a": {"adapt": "tent"}, "b": {"shuffle": "images"}, "c": ["a", "b"]}, {}, "Put it last"),
-        ({"a": {"adapt": "tent"}, "b": {"swap": "sham"}, "c": ["b", "a"]}, {}, "would undo an earlier swap"),
-        ({"c": {"adapt": "tent"}}, {"show": {"d": {"measure": "drift", "terms": "c"}}}, "gives its outputs alone"),
+        ({"c": {"adapt": "batch"}}, {"analysis": {"unit": "example"}}, "unit_with_adaptation", []),
+        ({"c": {"adapt": "batch", "batch": 600}}, {}, "too_few_batches", []),
+        ({"c": {"adapt": "batch", "lr": 0.1}}, {}, "option_has_no_effect", ['"lr"', "tent"]),
+        ({"c": {"adapt": "tnet"}}, {}, "invalid_choice", ['"tent"']),
+        ({"a": {"adapt": "tent"}, "b": {"shuffle": "images"}, "c": ["a", "b"]}, {}, "step_after_adaptation", []),
+        ({"a": {"adapt": "tent"}, "b": {"swap": "sham"}, "c": ["b", "a"]}, {}, "adaptation_undoes_step", []),
+        ({"c": {"adapt": "tent"}}, {"show": {"d": {"measure": "drift", "terms": "c"}}}, "adapted_outputs_only", []),
     ],
 )
-def test_what_adaptation_cannot_serve_is_refused(tmp_path, conditions, entries, message):
-    with pytest.raises(InputError, match=message):
+def test_what_adaptation_cannot_serve_is_refused(tmp_path, conditions, entries, code, facts):
+    with raises(code, *facts):
         prepared(study(tmp_path, conditions, **entries))
 
 
 def test_batch_statistics_need_batch_norm(tmp_path):
-    with pytest.raises(InputError, match="no norm layers that can use the statistics of a batch"):
+    with raises("no_batch_norm_layers"):
         prepared(study(tmp_path, {"c": {"adapt": "batch"}}, **own(tmp_path, "Hiding")))

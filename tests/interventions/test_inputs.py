@@ -11,7 +11,7 @@ import torch
 from hypotest.lab.data.loading import load_dataset
 from hypotest.lab.functions import Code
 from hypotest.spec.data import DataOptions
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.interventions.studies import WORDS, close, prepared, rows, scores, tiny, write
 
 TABLE = pl.DataFrame(rows(6)).with_columns(pl.col("prompt") + pl.Series(["", ' , "so"', "\nso", "", "", ""]))
@@ -104,20 +104,20 @@ def test_splits_class_names_pairs_and_glues_quotes(tmp_path, models):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "code", "facts"),
     [
-        ("prompt,answer\nso, Anna\nso, so, Ben\n", "row 3: it has 3 cells"),
-        ("sep=;\nprompt;answer\nso; Anna\nso; so; Ben\n", "row 4: it has 3 cells"),
-        ('prompt,answer\nso, Anna\n"so, Ben\n', "row 3: its quotes do not pair"),
-        ("promt,answer\nso, Anna\n", 'no column "prompt".\nDid you mean "promt"'),
-        ('{"prompt": "so", "answer": " Ben"}\n\n{"prompt": "so", "ans\n', "row 3: this is not valid JSON"),
-        ('{"prompt": "so", "answer": " Ben"}\n\n{"prompt": "met"}\n', 'row 3: there is no text in "answer"'),
-        ("prompt,answer\n", "has no rows"),
+        ("prompt,answer\nso, Anna\nso, so, Ben\n", "too_many_cells", ["row 3", "3 cells"]),
+        ("sep=;\nprompt;answer\nso; Anna\nso; so; Ben\n", "too_many_cells", ["row 4", "3 cells"]),
+        ('prompt,answer\nso, Anna\n"so, Ben\n', "unbalanced_quotes", ["row 3"]),
+        ("promt,answer\nso, Anna\n", "unknown_column", ['"prompt"', '"promt"']),
+        ('{"prompt": "so", "answer": " Ben"}\n\n{"prompt": "so", "ans\n', "invalid_json", ["row 3"]),
+        ('{"prompt": "so", "answer": " Ben"}\n\n{"prompt": "met"}\n', "empty_text", ["row 3", '"answer"']),
+        ("prompt,answer\n", "empty_data", []),
     ],
 )
-def test_a_mistake_names_the_file_and_the_row(tmp_path, models, content, message):
+def test_a_mistake_names_the_file_and_the_row(tmp_path, models, content, code, facts):
     (tmp_path / "rows.txt").write_text(content)
-    with pytest.raises(InputError, match=f"rows.txt.*{message}"):
+    with raises(code, "rows.txt", *facts):
         read(tmp_path / "rows.txt", models / "gpt2")
 
 

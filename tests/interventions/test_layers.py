@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from hypotest.lab.data.readers.digits import read_digits
-from hypotest.spec.errors import InputError
 from hypotest.spec.progress import ProgressTracker
+from tests.checks import codes, raises
 from tests.interventions import nets
 from tests.interventions.studies import close, measurements, prepared, scores, write
 
@@ -145,7 +145,7 @@ def test_a_network_that_cannot_be_replayed_takes_the_plain_way_and_says_so(tmp_p
     )
     with replacing(module.two, 0, 4):
         close(found["each[4]"], score(module))
-    assert len(told) == 1 and "do not share their early layers" in told[0]
+    assert codes(told) == ["early_layers_not_shared"]
 
 
 @pytest.mark.parametrize("batch_first", [True, False])
@@ -169,30 +169,30 @@ def test_heads_are_located_by_what_a_pass_computes(tmp_path):
     with torch.no_grad():
         module.attn.proj.weight[:, 4:] = 0
     close(scores(tmp_path, conditions, **own(tmp_path, "Attending", interleaved=False))["head"], score(module))
-    with pytest.raises(InputError, match='the heads of "attn" cannot be located'):
+    with raises("heads_not_located", '"attn"'):
         prepared(write(tmp_path, conditions, **own(tmp_path, "Attending", interleaved=True)))
 
 
 @pytest.mark.parametrize(
-    ("condition", "message"),
+    ("condition", "code", "facts"),
     [
-        ({"ablate": "zero", "layers": "idle"}, 'never reaches the layer "idle"'),
-        ({"ablate": "zero", "layers": "unused"}, 'do not depend on the layer "unused"'),
-        ({"ablate": "zero", "layers": "stme"}, '(?s)matches no layer in model "m".*Did you mean "stem"'),
-        ({"ablate": "zero", "layers": "stem", "channels": 8}, "8 channels, so none is number 8"),
-        ({"ablate": "zero", "layers": "stem", "position": 0}, "no axis with one row for each token"),
-        ({"ablate": "zero", "sweep": "each_head"}, "no attention heads can be located"),
-        ({"ablate": "zero"}, "does not say where it acts"),
-        ({"ablate": "patch", "layers": "stem", "from": "intakt"}, "no column of texts"),
-        ({"ablate": "patch", "layers": "stem", "from": "c"}, "draws on itself"),
-        ({"like": "intact"}, "no ablation of particular sites"),
-        ({"like": "firts"}, 'Did you mean "first"'),
-        ({"like": "first"}, "needs 1 other layer of the same kind, but finds 0"),
+        ({"ablate": "zero", "layers": "idle"}, "layer_never_reached", ['"idle"']),
+        ({"ablate": "zero", "layers": "unused"}, "ablation_without_effect", ['"unused"']),
+        ({"ablate": "zero", "layers": "stme"}, "unknown_layer", ['"m"', '"stem"']),
+        ({"ablate": "zero", "layers": "stem", "channels": 8}, "channel_out_of_range", ["8 channels", "number 8"]),
+        ({"ablate": "zero", "layers": "stem", "position": 0}, "no_token_axis", []),
+        ({"ablate": "zero", "sweep": "each_head"}, "no_attention_heads", []),
+        ({"ablate": "zero"}, "ablation_without_sites", []),
+        ({"ablate": "patch", "layers": "stem", "from": "intakt"}, "data_not_text", []),
+        ({"ablate": "patch", "layers": "stem", "from": "c"}, "circular_condition", []),
+        ({"like": "intact"}, "control_without_ablation", []),
+        ({"like": "firts"}, "unknown_condition", ['"first"']),
+        ({"like": "first"}, "too_few_control_sites", ["1 other", "finds 0"]),
     ],
 )
-def test_a_site_that_cannot_be_ablated_is_an_error_with_its_line(tmp_path, condition, message):
+def test_a_site_that_cannot_be_ablated_is_an_error_with_its_line(tmp_path, condition, code, facts):
     conditions = {"first": {"ablate": "zero", "layers": "stem"}, "c": condition}
-    with pytest.raises(InputError, match=message) as raised:
+    with raises(code, *facts) as raised:
         prepared(write(tmp_path, conditions, **own(tmp_path, "Convolutional")))
     assert raised.value.line > 5
 

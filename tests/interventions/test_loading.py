@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-import hypotest
+from tests.checks import raises
 from tests.interventions.studies import SIZES, WORDS, close, measurements, on_texts, rows, scores, tiny, write_rows
 
 CASE = Path(__file__).parents[1] / "cases/networks/double_start_token"
@@ -47,7 +47,7 @@ def test_a_revision_gives_its_own_weights_and_is_named_in_the_report(tmp_path, t
 
 
 def test_a_folder_has_no_revisions(tmp_path, two_models):
-    with pytest.raises(hypotest.InputError, match="has no revisions"):
+    with raises("revision_of_folder"):
         scores(tmp_path, {}, **with_options("hf:./gpt2", revision="step0"))
 
 
@@ -89,5 +89,5 @@ def test_an_encoder_decoder_is_not_taken_for_a_classifier(tmp_path):
 
     config = transformers.T5Config(vocab_size=len(WORDS), d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
     saved(tmp_path, transformers.T5ForConditionalGeneration(config))
-    with pytest.raises(hypotest.InputError, match="neither a classifier nor a causal language model"):
+    with raises("unsupported_model_type"):
         scores(tmp_path, {}, **on_texts("other"))

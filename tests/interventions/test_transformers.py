@@ -10,7 +10,7 @@ import hypotest
 from hypotest.analysis.pairing import TrialLookup
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.models import onednn
-from hypotest.spec.errors import InputError
+from tests.checks import codes, find_note, raises
 from tests.interventions.studies import (
     SIZES,
     WORDS,
@@ -118,11 +118,11 @@ def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind, monkeypatch):
 def test_the_mean_is_by_position_where_texts_have_one_length_and_the_report_says_which(tmp_path):
     plain, conditions = ByHand(tmp_path, "gpt2"), {"mean": {"ablate": "mean", "from": "test", "heads": {"1": 2}}}
     plan = write(tmp_path, conditions, **on_texts("gpt2"))
-    assert "one mean for the first token and one for all others" in " ".join(measurements(plan).warnings())
+    find_note(measurements(plan).warnings(), "first_token_mean_separate")
     write_rows(tmp_path, alike := rows()[::3])
     mean = torch.stack([plain.heads(row["prompt"], 1) for row in alike]).mean(0)
     close(scores(tmp_path, conditions, **on_texts("gpt2"))["mean"], [plain.ablated(row, 1, [2], mean) for row in alike])
-    assert "the mean of each position" in " ".join(measurements(plan).warnings())
+    find_note(measurements(plan).warnings(), "mean_per_position")
 
 
 def test_a_control_and_a_resample_draw_among_the_others(tmp_path):
@@ -213,50 +213,59 @@ def test_a_sweep_runs_the_earlier_layers_once_and_gives_the_bits_of_single_runs(
 
 
 @pytest.mark.parametrize(
-    ("edit", "conditions", "message"),
+    ("edit", "conditions", "code", "facts"),
     [
-        ({"answer": " Anna Ben"}, {}, r'row 5: the answer " Anna Ben" in the column "answer" is 2 tokens'),
-        ({"answer": "Anna"}, {}, "row 5: the answer .* run into one token"),
-        ({"prompt": "so " * 17}, {}, 'row 5: the text in "prompt" has 17 tokens, but hf:./gpt2 takes 1 to 16'),
-        ({"prompt": None}, {}, 'row 5: there is no text in "prompt"'),
+        ({"answer": " Anna Ben"}, {}, "answer_not_one_token", ["row 5", '" Anna Ben"', '"answer"', "2 tokens"]),
+        ({"answer": "Anna"}, {}, "answer_merges_with_prompt", ["row 5"]),
+        ({"prompt": "so " * 17}, {}, "invalid_text_length", ["row 5", '"prompt"', "17 tokens", "hf:./gpt2", "1 to 16"]),
+        ({"prompt": None}, {}, "empty_text", ["row 5", '"prompt"']),
         (
             {"other": "so"},
             {"c": {"ablate": "patch", "from": "other", "heads": {"0": 0}}},
-            "row 5: the text has 8 tokens, and the one that it is patched from has 1",
+            "token_counts_differ",
+            ["row 5", "8 tokens", "has 1"],
         ),
         (
             {"prompt": "so"},
             {"c": {"ablate": "resample", "from": "test", "heads": {"0": 0}}},
-            "row 5: no other example to draw on has 1 token",
+            "no_donor_example",
+            ["row 5", "1 token"],
         ),
-        ({"prompt": "so"}, {"c": {"ablate": "zero", "heads": {"0": 0}, "position": 2}}, "row 5: .* too few"),
-        ({}, {"c": {"ablate": "patch", "from": "others", "heads": {"0": 0}}}, 'Did you mean "other"'),
-        ({}, {"c": {"ablate": "zero", "heads": {"3": 0}}}, '"3" is not one of the attention layers'),
-        ({}, {"c": {"ablate": "zero", "heads": {"0": 4}}}, "no head 4"),
-        ({}, {"c": {"ablate": "zero", "layers": "transformer.h"}}, r'Write "transformer.h.\*"'),
-        ({}, {"c": {"ablate": "mean", "heads": {"0": 0}}}, 'Add "from: test"'),
-        ({}, {"c": {"ablate": "zero", "layers": "transformer.h.0.attn.attn_dropout"}}, "never reaches"),
-        ({}, {"c": {"ablate": "zero", "layers": "lm_head", "position": 0}}, "no axis with one row for each token"),
-        ({"answer": " Zed"}, {}, "row 5: .* not in the vocabulary"),
-        ({}, {"c": {"ablate": "zero", "heads": {"2": 0}, "position": 1}}, "do not depend on .* at that position"),
+        (
+            {"prompt": "so"},
+            {"c": {"ablate": "zero", "heads": {"0": 0}, "position": 2}},
+            "position_out_of_range",
+            ["row 5"],
+        ),
+        ({}, {"c": {"ablate": "patch", "from": "others", "heads": {"0": 0}}}, "unknown_column", ['"other"']),
+        ({}, {"c": {"ablate": "zero", "heads": {"3": 0}}}, "unknown_attention_layer", ['"3"']),
+        ({}, {"c": {"ablate": "zero", "heads": {"0": 4}}}, "unknown_head", ["head 4"]),
+        ({}, {"c": {"ablate": "zero", "layers": "transformer.h"}}, "unknown_layer", ['"transformer.h.*"']),
+        ({}, {"c": {"ablate": "mean", "heads": {"0": 0}}}, "no_training_split", ["from: test"]),
+        ({}, {"c": {"ablate": "zero", "layers": "transformer.h.0.attn.attn_dropout"}}, "layer_never_reached", []),
+        ({}, {"c": {"ablate": "zero", "layers": "lm_head", "position": 0}}, "no_token_axis", []),
+        ({"answer": " Zed"}, {}, "answer_not_in_vocabulary", ["row 5"]),
+        ({}, {"c": {"ablate": "zero", "heads": {"2": 0}, "position": 1}}, "ablation_without_effect", ["position"]),
         (
             {},
             {"a": {"ablate": "zero", "layers": "*.h.[01].mlp", "position": 1}, "b": {"like": "a"}},
-            "needs 2 other layers",
+            "too_few_control_sites",
+            ["2 other"],
         ),
         (
             {},
             {"a": {"ablate": "zero", "heads": {"0": 0}}, "b": {"ablate": "zero", "heads": {"1": 0}}}
             | {"both": ["a", "b"], "c": {"like": "both"}},
-            "two controls that draw from the same sites",
+            "overlapping_matched_controls",
+            [],
         ),
-        ({}, {"c": {"attack": "fgsm", "ball": {"linf": 0.1}}}, "tokens or mappings"),
+        ({}, {"c": {"attack": "fgsm", "ball": {"linf": 0.1}}}, "inputs_lack_gradients", []),
     ],
 )
-def test_what_cannot_be_right_is_refused_before_the_lock(tmp_path, edit, conditions, message):
+def test_what_cannot_be_right_is_refused_before_the_lock(tmp_path, edit, conditions, code, facts):
     tiny(tmp_path, "gpt2")
     write_rows(tmp_path, [row | edit if index == 4 else row for index, row in enumerate(rows())])
-    with pytest.raises(InputError, match=message):
+    with raises(code, *facts):
         prepared(write(tmp_path, conditions, **on_texts("gpt2")))
 
 
@@ -265,7 +274,7 @@ def test_a_model_needs_its_own_head_names_and_no_code(tmp_path):
 
     model, _ = tiny(tmp_path, "bert")
     write_rows(tmp_path, [row | {"mood": row["mood"].replace("good", "fine")} for row in rows()])
-    with pytest.raises(InputError, match='the label "fine" does not name one class'):
+    with raises("label_output_mismatch", '"fine"'):
         prepared(path := write(tmp_path, {}, **on_texts("bert")))
     write_rows(tmp_path)
     before = prepared(path).inputs.hashes["m"].settings
@@ -274,11 +283,11 @@ def test_a_model_needs_its_own_head_names_and_no_code(tmp_path):
     assert prepared(path).inputs.hashes["m"].settings != before
     (tmp_path / "bert/code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     file.write_text(json.dumps(config | {"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}}))
-    with pytest.raises(InputError, match="code of its own, which hypotest never runs"):
+    with raises("remote_code_refused"):
         prepared(path)
     assert not (tmp_path / "ran").exists()
     transformers.BertModel(model.config).save_pretrained(tmp_path / "bert")
-    with pytest.raises(InputError, match="no weights for classifier"):
+    with raises("missing_pretrained_weights", "classifier"):
         prepared(path)
 
 
@@ -307,8 +316,8 @@ def test_the_report_has_prompts_a_map_and_a_note_on_the_missing_control(tmp_path
         "analysis": {},
     }
     result = hypotest.run(write(tmp_path, conditions, **entries), tmp_path, anonymous=True)
-    text, notes = text_of(result.pdf), {own.name: " ".join(own.warnings) for own in result.verdicts}
-    assert "matched control" in notes["bare"] and "matched control" not in notes["held"]
+    text, notes = text_of(result.pdf), {own.name: codes(own.warnings) for own in result.verdicts}
+    assert "no_matched_control" in notes["bare"] and "no_matched_control" not in notes["held"]
     assert "60 test prompts" in text and "of 12 heads whose difference" in text and "image" not in text
     assert all(low < own.mean < high for own in result.verdicts.show["heads"] for low, high in [own.ci_examples])
     assert b"jane-doe" not in result.pdf.read_bytes() and "jane-doe" not in text

@@ -24,6 +24,7 @@ from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import RunError
 from hypotest.spec.models import ModelOptions, TrainOptions
+from tests.checks import raises
 from tests.lab.strict import lazy_device
 from tests.lab.toys import CPU, network_of, toy_data, toy_module, under
 
@@ -154,5 +155,5 @@ def test_snapshots_are_written_behind_the_training_and_their_errors_come_back(tm
         keep({"epochs": torch.tensor(2)})
     assert store.get("training/a").tensors == {"epochs": 2}
     (tmp_path / "file").touch()
-    with pytest.raises(RunError, match="could not be written"), store.background_writer("file/a", "v", "cpu") as keep:
+    with raises("write_failed", kind=RunError), store.background_writer("file/a", "v", "cpu") as keep:
         keep({"epochs": torch.tensor(1)})

@@ -16,8 +16,8 @@ from hypotest.lab.models.building import build_network
 from hypotest.lab.training.loop import train
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import DataOptions
-from hypotest.spec.errors import InputError
 from hypotest.spec.models import ModelOptions, TrainOptions
+from tests.checks import raises
 from tests.lab.toys import CPU, toy_data, under
 
 MODEL = ModelOptions(
@@ -63,14 +63,14 @@ def test_choices(monkeypatch, name, machine, expected):
 )
 def test_a_missing_device_is_never_replaced_by_another(monkeypatch, name, machine):
     pretend(monkeypatch, **machine)
-    with pytest.raises(InputError, match=f'no device "{name}".*\nUse --device cpu'):
+    with raises("device_not_available", f'"{name}"', "--device cpu"):
         choose_device(name)
 
 
 @pytest.mark.parametrize("name", ["gpu", "", "meta", "cuda:", "cuda:-1", "cuda:01"])
 def test_unknown_names(monkeypatch, name):
     pretend(monkeypatch, gpus=2)
-    with pytest.raises(InputError, match=r"is not a device.\nUse auto, cpu, cuda"):
+    with raises("unknown_device", "auto, cpu, cuda"):
         choose_device(name)
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hypotest.lab.functions import Code
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 
 
 def code_of(folder, **files):
@@ -51,21 +51,22 @@ def test_files_as_people_write_them(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "code", "facts"),
     [
-        ("def g(): pass\ndef ff(): pass", 'own.py has no function "f".\nDid you mean "ff"'),
-        ("f = 3", '"f" in .*own.py is not a function'),
-        ("\ndef f(:", "failed at .*own.py:2: SyntaxError"),
-        ("import json\ndef f():\n  json.loads('')", "own.py:f failed at .*own.py:3: JSONDecodeError"),
-        ("import not_a_package", "own.py:1: ModuleNotFoundError.*\nInstall that package"),
-        ("import sys\nsys.exit(1)", "own.py:2: SystemExit.*\nPut what the file does as a script under"),
+        ("def g(): pass\ndef ff(): pass", "function_not_found", ["own.py", '"f"', '"ff"']),
+        ("f = 3", "not_a_function", ['"f"', "own.py"]),
+        ("\ndef f(:", "user_code_failed", ["own.py:2", "SyntaxError"]),
+        ("import json\ndef f():\n  json.loads('')", "user_code_failed", ["own.py:f", "own.py:3", "JSONDecodeError"]),
+        ("import not_a_package", "user_code_failed", ["own.py:1", "ModuleNotFoundError", "Install"]),
+        ("import sys\nsys.exit(1)", "user_code_failed", ["own.py:2", "SystemExit", "__main__"]),
     ],
 )
-def test_mistakes_name_their_line(tmp_path, text, message):
-    with pytest.raises(InputError, match=message):
+def test_mistakes_name_their_line(tmp_path, text, code, facts):
+    with raises(code, *facts):
         code_of(tmp_path, own=text).call("own.py:f")
 
 
 def test_a_missing_file(tmp_path):
-    with pytest.raises(InputError, match=r"own.py does not exist.\nPaths start at the plan's folder"):
+    with raises("file_not_found", "own.py") as caught:
         code_of(tmp_path).load_function("own.py:f")
+    assert caught.value.remedy

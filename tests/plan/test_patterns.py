@@ -1,7 +1,7 @@
 import pytest
 
 from hypotest.plan.patterns import PathPattern, match_captures
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_captures(pattern, text, captures):
 
 
 def test_a_name_that_parts_in_two_ways_is_refused():
-    with pytest.raises(InputError, match='"a_b_c" may have'):
+    with raises("ambiguous_pattern", '"a_b_c"'):
         match_captures("{task}_{split}", ["a_b_c"], lambda name: False)
 
 

@@ -28,8 +28,8 @@ from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.statistics import StatisticsSample
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
-from hypotest.spec.errors import InputError
 from hypotest.spec.measures import BUILT_IN_MEASURES
+from tests.checks import raises
 from tests.lab import plain
 from tests.lab.toys import MEAN, STD, inputs_of, network_of, toy_data, toy_module, under
 
@@ -273,7 +273,7 @@ def test_a_backward_pass_that_needs_the_usual_layout_gets_it_and_a_broken_one_is
     fgsm = functools.partial(attacked, attack="fgsm", ball=BALLS[1])
     assert own.channels_last
     assert_close(fgsm(own).images, fgsm().images)
-    with pytest.raises(InputError, match="backward pass failed"):
+    with raises("user_code_failed", "backward"):
         fgsm(network_of(nn.Sequential(_Own(lambda x: x.sigmoid().mul_(2)), toy_module())))
 
 

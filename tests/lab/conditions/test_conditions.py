@@ -15,7 +15,7 @@ from hypotest.spec.conditions.statistics import StatisticsSample
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
 from hypotest.spec.conditions.transform import Transform
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.lab import plain
 from tests.lab.toys import CLASS_SIZES, MEAN, STD, inputs_of, network_of, toy_data, toy_module, under
 
@@ -158,12 +158,12 @@ def test_random_numbers_belong_to_the_image_the_seed_and_the_step(subject):
 
 def test_a_transform_is_told_the_label_only_if_the_plan_says_so(subject):
     close(seen(subject(Transform(transform="own.py:stamp", label=True)))[:, 0, 0, 0], LABELS / 10)
-    with pytest.raises(InputError, match="label"):
+    with raises("user_code_failed", "label"):
         seen(subject(Transform(transform="own.py:stamp")))
 
 
 def test_a_transform_must_keep_the_shape(subject):
-    with pytest.raises(InputError, match=r"\(3, 5, 6\)"):
+    with raises("invalid_transform_result", "(3, 5, 6)"):
         seen(subject(Transform(transform="own.py:crop")))
 
 
@@ -175,7 +175,7 @@ def test_a_modified_network_is_a_copy_and_later_statistics_are_its_own(subject):
 
 
 def test_a_change_that_an_earlier_swap_would_hide_is_refused(subject):
-    with pytest.raises(InputError, match="earlier swap"):
+    with raises("modifies_swapped_statistic"):
         subject(Swap(swap="sham"), Modify(modify="own.py:forget_means"))
 
 

@@ -13,7 +13,7 @@ from hypotest.lab.data.readers.corrupted import read_corrupted_file
 from hypotest.lab.randomness import make_generator
 from hypotest.spec.conditions import ComposedCondition
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.lab.toys import network_of, toy_data, toy_module, under
 
 DATA = toy_data()
@@ -105,19 +105,19 @@ def test_files_in_another_order_are_matched_by_class(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("damage", "told"),
+    ("damage", "code", "facts"),
     [
-        (lambda file: file.rename(file.with_name("show.npy")), 'has no snow.npy.\nDid you mean "show"'),
-        (lambda file: file.with_name("labels.npy").unlink(), "labels.npy: this file is missing"),
-        (lambda file: file.write_bytes(file.read_bytes()[:999]), "snow.npy: this is no whole .npy file"),
-        (lambda file: file.write_bytes(b""), "snow.npy: this is no whole .npy file"),
-        (lambda file: np.save(file, np.load(file) / 255), "not 8-bit images at five severities"),
-        (lambda file: np.save(file.with_name("labels.npy"), np.arange(305)), "the same 61 labels"),
-        (lambda file: np.save(file.with_name("labels.npy"), np.zeros(305)), "other classes"),
-        (lambda file: write_files(file.parent, slice(20)), "each severity has 20 images"),
+        (lambda file: file.rename(file.with_name("show.npy")), "file_not_found", ["snow.npy", '"show"']),
+        (lambda file: file.with_name("labels.npy").unlink(), "file_not_found", ["labels.npy"]),
+        (lambda file: file.write_bytes(file.read_bytes()[:999]), "invalid_numpy_file", ["snow.npy"]),
+        (lambda file: file.write_bytes(b""), "invalid_numpy_file", ["snow.npy"]),
+        (lambda file: np.save(file, np.load(file) / 255), "invalid_corrupted_images", ["8-bit"]),
+        (lambda file: np.save(file.with_name("labels.npy"), np.arange(305)), "invalid_corrupted_labels", ["61"]),
+        (lambda file: np.save(file.with_name("labels.npy"), np.zeros(305)), "corrupted_class_mismatch", []),
+        (lambda file: write_files(file.parent, slice(20)), "corrupted_shape_mismatch", ["20 images"]),
     ],
 )
-def test_files_that_do_not_fit_are_refused(tmp_path, damage, told):
+def test_files_that_do_not_fit_are_refused(tmp_path, damage, code, facts):
     damage(file := write_files(tmp_path))
-    with pytest.raises(InputError, match=told):
+    with raises(code, *facts):
         read_corrupted_file(file).get_split(1, DATA)

@@ -30,10 +30,6 @@ def assert_holds(data, expected):
     assert_equal(held(data), [tuple(split) for split in expected])
 
 
-def noted(data):
-    return " ".join(data.notes)
-
-
 def drawn(shape, counts=(10, 4), classes=3):
     """A training and a test split of 8-bit noise, in which every class occurs."""
     rng = np.random.default_rng(0)

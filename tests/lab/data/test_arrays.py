@@ -6,8 +6,8 @@ import torch
 from numpy.testing import assert_allclose
 
 from hypotest.spec.data import Normalize
-from hypotest.spec.errors import InputError
-from tests.lab.data.files import FOLDERS, SORTED, assert_holds, drawn, held, noted, read, write
+from tests.checks import find_note, raises
+from tests.lab.data.files import FOLDERS, SORTED, assert_holds, drawn, held, read, write
 
 ARRAYS = (X, Y), (TEST_X, TEST_Y) = drawn((3, 5, 6))
 
@@ -68,7 +68,7 @@ def test_names_of_arrays_and_of_files(tmp_path, names):
 def test_a_file_for_each_split(tmp_path):
     np.savez(tmp_path / "train.npz", X, Y)
     np.savez(tmp_path / "test.npz", TEST_X, TEST_Y)
-    with pytest.raises(InputError, match=r"cannot tell which array.*train.npz/arr_0.*\n.*image: NAME"):
+    with raises("ambiguous_array", "train.npz/arr_0", "image: NAME"):
         read(tmp_path)
     assert_holds(read(tmp_path, image="arr_0", label="arr_1"), ARRAYS)
 
@@ -126,20 +126,21 @@ def test_a_small_spread_around_a_large_mean(tmp_path):
 
 def test_nothing_is_normalised_twice(tmp_path):
     data = read(saved(tmp_path, lambda x: x / 127.5 - 1))
-    assert "already normalised" in noted(data)
+    find_note(data.notes, "already_normalized")
     assert (
         data.resolve_normalization("none")
         == data.resolve_normalization(Normalize(mean=(0,), std=(1,)))
         == data.resolve_normalization(None)
     )
-    with pytest.raises(InputError, match=r"normalise them twice.\nRemove normalize"):
+    with raises("already_normalized", "normalize") as caught:
         data.resolve_normalization(Normalize(mean=(0.5,), std=(0.5,)))
+    assert caught.value.remedy
 
 
 def test_large_moments_suit_a_table_but_not_pixels(tmp_path):
     given = Normalize(mean=(125.0,), std=(60.0,))
     assert read(saved(tmp_path, lambda x: x[:, 0, 0] * 1.0)).resolve_normalization(given).mean == (125,) * 6
-    with pytest.raises(InputError, match="look like 8-bit pixel levels"):
+    with raises("normalize_in_pixel_levels"):
         read(saved(tmp_path)).resolve_normalization(given)
 
 
@@ -152,40 +153,43 @@ def test_channels(tmp_path, scale):
 
 def test_doubtful_data_is_noted(tmp_path):
     assert read(saved(tmp_path)).notes == ()
-    assert "The labels start at 1" in noted(read(saved(tmp_path, labels=lambda y: y + 1)))
-    assert "the training split itself" in noted(read(saved(tmp_path, x_test=X, y_test=Y)))
+    find_note(read(saved(tmp_path, labels=lambda y: y + 1)).notes, "labels_above_zero", 1)
+    find_note(read(saved(tmp_path, x_test=X, y_test=Y)).notes, "test_equals_train")
 
 
 BROKEN = [
-    ({"x_test": TEST_X.astype(object)}, r"x_test.npy holds pickled Python objects.*\nSave plain arrays"),
+    ({"x_test": TEST_X.astype(object)}, "pickled_array", ["x_test.npy"]),
     (
         {"x_test": np.where(np.arange(4)[:, None, None, None] == 2, np.nan, TEST_X)},
-        r"x_test.npy, row 3: .*missing.*\nFill",
+        "non_finite_input",
+        ["x_test.npy", "row 3"],
     ),
-    ({"x_test": TEST_X[..., :5]}, r"x_test.npy: the test images have the shape \(3, 5, 5\).*\nGive both"),
-    ({"x_test": TEST_X / 99 - 1}, r"x_test.npy: the training images range from 0 to 255, but .* from -.*\nScale"),
-    ({"x_test": np.array(["a.png"] * 4)}, r"x_test.npy: the images are an array of <U5.*\nGive real numbers"),
-    ({"y_test": TEST_Y[:3]}, r"x_test.npy: 3 labels for images of the shape \(4, 3, 5, 6\).\nGive each"),
-    ({"y_test": np.array([1, -1, 1, 1])}, r"y_test.npy, row 2: the label is -1.*\nEvery example"),
-    ({"y_test": np.array([[0, 1, 0], [1, 1, 0]] * 2)}, r"y_test.npy, row 2: the label is 1, 1, 0.*\n.*one-hot"),
-    ({"y_test": np.full((4, 2), 0.5)}, r"y_test.npy, row 1: the label is 0.5, 0.5.*\n.*one-hot"),
-    ({"train_images": X}, r"which array of .*data.npz holds the train images; it has train_images, x_train.\nGive"),
+    ({"x_test": TEST_X[..., :5]}, "split_shape_mismatch", ["x_test.npy", "(3, 5, 5)"]),
+    ({"x_test": TEST_X / 99 - 1}, "split_scale_mismatch", ["x_test.npy", "0 to 255", "-1"]),
+    ({"x_test": np.array(["a.png"] * 4)}, "unsupported_array", ["x_test.npy", "<U5"]),
+    ({"y_test": TEST_Y[:3]}, "label_count_mismatch", ["x_test.npy", "3 labels", "(4, 3, 5, 6)"]),
+    ({"y_test": np.array([1, -1, 1, 1])}, "invalid_label", ["y_test.npy", "row 2", "-1"]),
+    ({"y_test": np.array([[0, 1, 0], [1, 1, 0]] * 2)}, "invalid_label", ["y_test.npy", "row 2", "1, 1, 0", "one-hot"]),
+    ({"y_test": np.full((4, 2), 0.5)}, "invalid_label", ["y_test.npy", "row 1", "0.5, 0.5", "one-hot"]),
+    ({"train_images": X}, "ambiguous_array", ["data.npz", "train_images, x_train"]),
 ]
 
 
-@pytest.mark.parametrize(("changes", "message"), BROKEN, ids=range(len(BROKEN)))
-def test_broken_arrays(tmp_path, changes, message):
-    with pytest.raises(InputError, match=message):
+@pytest.mark.parametrize(("changes", "code", "facts"), BROKEN, ids=range(len(BROKEN)))
+def test_broken_arrays(tmp_path, changes, code, facts):
+    with raises(code, *facts) as caught:
         read(saved(tmp_path, **changes))
+    assert caught.value.remedy
 
 
 def test_a_damaged_file(tmp_path):
     file = saved(tmp_path)
     file.write_bytes(file.read_bytes().replace(X.tobytes()[:9], bytes(9)))
-    with pytest.raises(InputError, match=r"x_train.npy cannot be read: Bad CRC.*\nDownload"):
+    with raises("file_unreadable", "x_train.npy", "Bad CRC") as caught:
         read(file)
+    assert caught.value.remedy
 
 
 def test_a_table_has_no_size(tmp_path):
-    with pytest.raises(InputError, match=r"size and channels apply to images.*\(6,\).\n.*reshape"):
+    with raises("data_not_images", "size", "channels", "(6,)", "reshape"):
         read(saved(tmp_path, lambda x: x[:, 0, 0]), size=(28,))

@@ -12,6 +12,7 @@ from hypotest.lab.data import downloads
 from hypotest.lab.data.loading import describe_missing_data
 from hypotest.spec.data import BUILT_IN_DATASETS, DataOptions
 from hypotest.spec.errors import RunError
+from tests.checks import raises
 from tests.lab.data.files import (
     COLOUR,
     GREY,
@@ -102,12 +103,10 @@ def test_a_set_is_downloaded_once(server, capfd, name):
     assert done[0] == 0 and done == sorted(done) and capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize(
-    ("mirror", "reason"), [("altered", "another checksum"), ("gone", "answered 404"), ("cut", "connection failed")]
-)
+@pytest.mark.parametrize(("mirror", "reason"), [("altered", "checksum"), ("gone", "404"), ("cut", "connection")])
 def test_a_failed_download_keeps_nothing_and_the_next_mirror_is_tried(publish, cache, mirror, reason):
     publish(mirror)
-    with pytest.raises(RunError, match=rf"cannot download svhn.*train_32x32.mat: .*{reason}.*\nRun the command again"):
+    with raises("download_failed", "svhn", "train_32x32.mat", reason, kind=RunError):
         read(name="svhn")
     assert not list(cache.glob("*/*"))
     publish(mirror, "sound")
@@ -136,7 +135,7 @@ def test_what_else_can_be_absent():
 
 def test_a_cache_that_cannot_be_written(cache):
     write(cache, {"svhn": b"a file where the folder should be"})
-    with pytest.raises(RunError, match=r"cannot write to the data cache.*\n.*HYPOTEST_CACHE"):
+    with raises("write_failed", "HYPOTEST_CACHE", kind=RunError):
         read(name="svhn")
 
 

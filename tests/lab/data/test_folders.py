@@ -5,14 +5,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 from PIL import Image
 
-from hypotest.spec.errors import InputError
+from tests.checks import codes, find_note, raises, states
 from tests.lab.data.files import (
     FOLDERS,
     SORTED,
     assert_holds,
     class_folders,
     held,
-    noted,
     png,
     read,
     tarred,
@@ -60,10 +59,11 @@ def test_layouts_give_back_the_images_and_labels_in_order(tmp_path, layout):
 
 
 def test_what_is_skipped_is_noted_without_paths(tmp_path):
-    assert read(write(tmp_path, FOLDERS | STRAY)).notes == (
-        'The classes are numbered in the sorted order of their names: "ant" is 0, "bee" is 1, "cow" is 2.',
-        "Skipped 7 files other than images in class folders (.db, .png, .txt, .xml, .zip and 1 more).",
-    )
+    notes = read(write(tmp_path, FOLDERS | STRAY)).notes
+    assert codes(notes) == ["classes_numbered_by_name", "files_skipped"]
+    assert states(notes[0], '"ant" is 0, "bee" is 1, "cow" is 2')
+    assert states(notes[1], "7 files", ".db, .png, .txt, .xml, .zip and 1 more")
+    assert not any("/" in note or tmp_path.name in note for note in notes)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_classes_are_sorted_as_text_as_torchvision_does(tmp_path, names):
 def test_a_test_split_of_some_classes_keeps_the_training_numbers(tmp_path):
     data = read(write(tmp_path, without(FOLDERS, "test/ant") | {"train/bat": None}))
     assert (data.classes.tolist(), data.splits["test"].labels.tolist()) == ([0, 2, 3], [2, 3])
-    assert "Empty folders were numbered as classes: bat." in data.notes
+    find_note(data.notes, "empty_class_folders", "bat")
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):
@@ -100,7 +100,7 @@ def test_undivided_folders_are_divided_class_by_class_and_always_alike(tmp_path)
     # RandomState(0) permutes ten as 2 8 4 ..., and then five as 1 ...
     assert test.tolist() == [2, 8, 11] and sorted([*train, *test]) == [*range(15), 20]
     assert_equal((train // 10, test // 10), (train_labels, labels))
-    assert "set 3 of 16 examples aside" in noted(data)
+    find_note(data.notes, "test_split_drawn", "3 of 16")
     assert np.bincount(read(tmp_path, test_share=0.8).splits["test"].labels).tolist() == [8, 4]
 
 
@@ -111,7 +111,7 @@ def first_two(tmp_path, first, second=None, **options):
         for name, it in (("a", first), ("b", second or first))
     }
     data = read(write(tmp_path, files), **options)
-    return held(data)[0][0], noted(data)
+    return held(data)[0][0], data.notes
 
 
 def turned(pixels):
@@ -128,13 +128,13 @@ LUMA = (RGB @ [0.299, 0.587, 0.114])[None]
 @pytest.mark.parametrize(
     ("files", "options", "expected", "note"),
     [
-        ([encoded(GREY), encoded(GREY, "LA")], {}, [GREY[None]] * 2, "transparency channel was dropped in 2 images"),
-        ([encoded(RGB, "RGBA"), encoded(RGB, kind="BMP")], {}, [PLANES] * 2, "transparency"),
-        ([encoded(GREY), encoded(RGB, "CMYK", "TIFF")], {}, [[GREY] * 3, PLANES], "three channels in 2 images"),
-        ([encoded(RGB, kind="WEBP", lossless=True), encoded(GREY, "P", "GIF")], {}, [PLANES, [GREY] * 3], ""),
-        ([encoded(GREY)], {"channels": 3}, [[GREY] * 3] * 2, "three channels in 4 images"),
-        ([encoded(RGB), encoded(GREY)], {"channels": 1}, [LUMA, GREY[None]], "greyscale in 2 images"),
-        ([encoded(RGB), turned(RGB)], {}, [PLANES] * 2, "EXIF orientation was applied in 2 images"),
+        ([encoded(GREY), encoded(GREY, "LA")], {}, [GREY[None]] * 2, ("transparency_dropped", "2 images")),
+        ([encoded(RGB, "RGBA"), encoded(RGB, kind="BMP")], {}, [PLANES] * 2, ("transparency_dropped",)),
+        ([encoded(GREY), encoded(RGB, "CMYK", "TIFF")], {}, [[GREY] * 3, PLANES], ("decoded_as_colour", "2 images")),
+        ([encoded(RGB, kind="WEBP", lossless=True), encoded(GREY, "P", "GIF")], {}, [PLANES, [GREY] * 3], None),
+        ([encoded(GREY)], {"channels": 3}, [[GREY] * 3] * 2, ("decoded_as_colour", "4 images")),
+        ([encoded(RGB), encoded(GREY)], {"channels": 1}, [LUMA, GREY[None]], ("decoded_as_greyscale", "2 images")),
+        ([encoded(RGB), turned(RGB)], {}, [PLANES] * 2, ("exif_orientation_applied", "2 images")),
         ([encoded(GREY * np.uint16(257)), encoded(GREY)], {}, [GREY[None] / 255] * 2, ""),
         ([encoded(GREY * np.uint16(257), kind="PPM")], {}, [GREY[None] / 255] * 2, ""),
     ],
@@ -142,7 +142,9 @@ LUMA = (RGB @ [0.299, 0.587, 0.114])[None]
 )
 def test_kinds_of_image(tmp_path, files, options, expected, note):
     images, notes = first_two(tmp_path, *files, **options)
-    assert images.shape == np.shape(expected) and note in notes
+    assert images.shape == np.shape(expected)
+    if note:
+        find_note(notes, *note)
     assert_allclose(images, expected, atol=0.51 if images.dtype == np.uint8 else 1e-6)
 
 
@@ -163,7 +165,7 @@ def test_resizing(tmp_path, options, resized, box):
     expected = np.asarray(Image.fromarray(RGB).resize(resized, kind).crop(box)).transpose(2, 0, 1)
     images, notes = first_two(tmp_path / "folder", encoded(RGB), **options)
     assert_equal(images[0], expected)
-    assert "The images were" in notes
+    find_note(notes, "images_resized")
     np.savez(tmp_path / "a.npz", x_train=[RGB] * 2, y_train=[0, 1], x_test=[RGB] * 2, y_test=[0, 1])
     assert_equal(held(read(tmp_path / "a.npz", **options))[0][0], images)
 
@@ -181,7 +183,8 @@ def test_mixed_sizes_get_one_that_the_notes_name(tmp_path, sizes, expected):
     data = read(
         write(tmp_path, {name: encoded(np.zeros(size, np.uint8)) for name, size in zip(names, sizes, strict=True)})
     )
-    assert data.shape == (1, *expected) and "cropped to {}×{}.".format(*expected) in noted(data)
+    assert data.shape == (1, *expected)
+    find_note(data.notes, "image_size_guessed", "{}×{}".format(*expected))
 
 
 def postscript():
@@ -190,29 +193,31 @@ def postscript():
 
 
 BROKEN = [
-    (FOLDERS | {"train/ant/x.jpg": b"", "test/bee/y.heic": b"?"}, r"x.jpg cannot be read.*Nor can: .*y.heic.\nRemove"),
-    (FOLDERS | {"test/bee/x.png": png(SORTED[0][0][0])[:70]}, r"x.png cannot be read.*truncated.*\nRemove"),
-    (FOLDERS | {"test/bee/x.png": postscript()}, r"x.png cannot be read as an image.\nRemove"),
-    (FOLDERS | {"test/bee/x.tif": encoded(GREY * np.float32(9), kind="TIFF")}, r"x.tif .*no known range.\nRemove"),
-    (FOLDERS | {"test/Bee/x.png": encoded(RGB)}, r'test has the class "Bee".*\nDid you mean "bee"'),
-    (under("train", TRAIN), r"no labelled test split.\n.*test_share: 0.2"),
-    (under("test", TEST), r"no labelled training split.\n.*test_share: 0.8"),
-    ({"train/cat.1.png": encoded(RGB), "test/1.png": encoded(RGB)}, r"not sorted into class folders.\nLay"),
-    ({"1.png": encoded(RGB), "2.png": encoded(RGB)}, r"not sorted into class folders.\nLay"),
-    (under("a", FOLDERS) | under("b", FOLDERS), r"several data sets: a, b.\nPoint"),
-    (under("train", TRAIN) | under("test1", TEST) | under("test2", TEST), r"several folders.*test1, test2.\nCall"),
+    (FOLDERS | {"train/ant/x.jpg": b"", "test/bee/y.heic": b"?"}, "image_unreadable", ["x.jpg", "y.heic"]),
+    (FOLDERS | {"test/bee/x.png": png(SORTED[0][0][0])[:70]}, "image_unreadable", ["x.png", "truncated"]),
+    (FOLDERS | {"test/bee/x.png": postscript()}, "image_unreadable", ["x.png"]),
+    (FOLDERS | {"test/bee/x.tif": encoded(GREY * np.float32(9), kind="TIFF")}, "image_unreadable", ["x.tif", "range"]),
+    (FOLDERS | {"test/Bee/x.png": encoded(RGB)}, "class_not_in_training", ['"Bee"', '"bee"']),
+    (under("train", TRAIN), "missing_split", ["test_share: 0.2"]),
+    (under("test", TEST), "missing_split", ["test_share: 0.8"]),
+    ({"train/cat.1.png": encoded(RGB), "test/1.png": encoded(RGB)}, "no_class_folders", []),
+    ({"1.png": encoded(RGB), "2.png": encoded(RGB)}, "no_class_folders", []),
+    (under("a", FOLDERS) | under("b", FOLDERS), "several_datasets", ["a, b"]),
+    (under("train", TRAIN) | under("test1", TEST) | under("test2", TEST), "ambiguous_split_folders", ["test1, test2"]),
 ]
 
 
-@pytest.mark.parametrize(("files", "message"), BROKEN, ids=range(len(BROKEN)))
-def test_broken_folders(tmp_path, files, message):
-    with pytest.raises(InputError, match=message):
+@pytest.mark.parametrize(("files", "code", "facts"), BROKEN, ids=range(len(BROKEN)))
+def test_broken_folders(tmp_path, files, code, facts):
+    with raises(code, *facts) as caught:
         read(write(tmp_path, files))
+    assert caught.value.remedy
 
 
 @pytest.mark.parametrize(
-    ("option", "message"), [({"test_share": 0.5}, "Remove test_share"), ({"label": "a"}, "no columns")]
+    ("option", "code", "facts"),
+    [({"test_share": 0.5}, "test_share_not_applicable", ["test_share"]), ({"label": "a"}, "no_columns_to_choose", [])],
 )
-def test_options_that_would_do_nothing(tmp_path, option, message):
-    with pytest.raises(InputError, match=message):
+def test_options_that_would_do_nothing(tmp_path, option, code, facts):
+    with raises(code, *facts):
         read(write(tmp_path, FOLDERS), **option)

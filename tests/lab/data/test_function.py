@@ -1,12 +1,13 @@
 import random
+import re
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from hypotest.spec.errors import InputError
-from tests.lab.data.files import assert_holds, drawn, held, noted, read
+from tests.checks import find_note, raises
+from tests.lab.data.files import assert_holds, drawn, held, read
 
 ARRAYS = drawn((3, 5, 6))
 PRELUDE = """
@@ -86,7 +87,7 @@ def test_a_dataset_that_normalises_reaches_the_network_as_it_is(tmp_path):
 
 @pytest.mark.parametrize("expression", ["train", "ARRAYS[0]", "Mapped(train, pil)"])
 def test_one_dataset_is_divided(tmp_path, expression):
-    assert "set 3 of 10 examples aside" in noted(returning(tmp_path, expression))
+    find_note(returning(tmp_path, expression).notes, "test_split_drawn", "3 of 10")
 
 
 def test_a_random_split_is_the_same_in_every_run_and_leaves_the_generators_alone(tmp_path):
@@ -104,25 +105,35 @@ def test_a_random_split_is_the_same_in_every_run_and_leaves_the_generators_alone
 
 
 BROKEN = [
-    ("None", r"mine.py:load is of type NoneType, not a Dataset.\nReturn"),
-    ("train, test, test", r"returns 3 things.*\n.*name them"),
-    ("{'a': train}", r"the keys a.\nGive it the keys"),
-    ("train, []", r"test split of .* is empty.\nCheck"),
-    ("train, DataLoader(train, sampler=SubsetRandomSampler([1, 2]))", r"test split .* sampler.*\n.*Subset"),
-    ("both(lambda x, y: x)", r"train split of .*, row 1: this item is not a pair.*\nReturn"),
-    ("both(lambda x, y: ('a.png', y))", r"row 1: the image is neither.*\nReturn"),
-    ("both(lambda x, y: {'picture': x, 'label': y})", r"which key .* the image; its items have picture, label.\nName"),
+    ("None", "not_a_dataset", ["mine.py:load", "NoneType"]),
+    ("train, test, test", "ambiguous_test_split", ["3 things"]),
+    ("{'a': train}", "ambiguous_split_keys", ["keys a"]),
+    ("train, []", "empty_data", ["test split"]),
+    (
+        "train, DataLoader(train, sampler=SubsetRandomSampler([1, 2]))",
+        "loader_changes_data",
+        ["test split", "sampler", "Subset"],
+    ),
+    ("both(lambda x, y: x)", "invalid_dataset_item", ["train split", "row 1"]),
+    ("both(lambda x, y: ('a.png', y))", "invalid_image_type", ["row 1"]),
+    ("both(lambda x, y: {'picture': x, 'label': y})", "ambiguous_column", ["picture, label"]),
     (
         "both(lambda x, y: (x.flip(2) if torch.rand(1) < 0.5 else x, y))",
-        r"another image each time.*\nRemove the random",
+        "random_dataset",
+        [],
     ),
-    ("both(lambda x, y: (x[:, : 2 + y], y))", r"row \d: the image is uint8 \(3, \d, 6\), but.*\nGive them one shape"),
-    ("both(lambda x, y: 1 / 0)", r"train split of .* failed at .*mine.py:\d+: ZeroDivisionError"),
-    ("train, Mapped(test, pil)", r"one split gives PIL images.*\nTransform both"),
+    (
+        "both(lambda x, y: (x[:, : 2 + y], y))",
+        "inconsistent_images",
+        [re.compile(r"row \d"), re.compile(r"uint8 \(3, \d, 6\)")],
+    ),
+    ("both(lambda x, y: 1 / 0)", "user_code_failed", ["train split", re.compile(r"mine.py:\d+"), "ZeroDivisionError"]),
+    ("train, Mapped(test, pil)", "split_format_mismatch", ["PIL"]),
 ]
 
 
-@pytest.mark.parametrize(("expression", "message"), BROKEN, ids=range(len(BROKEN)))
-def test_broken_functions(tmp_path, expression, message):
-    with pytest.raises(InputError, match=message):
+@pytest.mark.parametrize(("expression", "code", "facts"), BROKEN, ids=range(len(BROKEN)))
+def test_broken_functions(tmp_path, expression, code, facts):
+    with raises(code, *facts) as caught:
         returning(tmp_path, expression)
+    assert caught.value.remedy

@@ -1,7 +1,7 @@
 import pytest
 
 from hypotest.spec.data import DataOptions, Normalize
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.lab.data.files import read
 
 
@@ -20,21 +20,21 @@ def test_the_source_is_what_decides_the_images_and_labels(first, second, same):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "code", "facts"),
     [
-        ({"name": "cifra10"}, 'Did you mean "cifar10"'),
-        ({"name": "a.py:load"}, 'function: "a.py:load"'),
-        ({"path": "a", "function": "a.py:f"}, "both a path and a function"),
-        ({"path": "a", "options": {"n": 1}}, "are for a function"),
-        ({"path": "a", "resize": 256}, 'need a "size"'),
-        ({"path": "a", "size": (3, 32, 32)}, "not a size"),
-        ({"path": "a", "size": (224,), "resize": 64}, "cannot be cropped"),
-        ({"path": "a", "channels": 2}, "Write 1 or 3"),
-        ({"name": "mnist", "normalize": Normalize(mean=(33,), std=(78,))}, "8-bit pixel levels"),
+        ({"name": "cifra10"}, "unknown_dataset", ['"cifar10"']),
+        ({"name": "a.py:load"}, "unknown_dataset", ['function: "a.py:load"']),
+        ({"path": "a", "function": "a.py:f"}, "data_path_and_function", []),
+        ({"path": "a", "options": {"n": 1}}, "option_has_no_effect", ['"options"']),
+        ({"path": "a", "resize": 256}, "resize_without_size", ['"size"']),
+        ({"path": "a", "size": (3, 32, 32)}, "invalid_image_size", []),
+        ({"path": "a", "size": (224,), "resize": 64}, "resize_out_of_range", []),
+        ({"path": "a", "channels": 2}, "invalid_channel_count", ["1 or 3"]),
+        ({"name": "mnist", "normalize": Normalize(mean=(33,), std=(78,))}, "normalize_in_pixel_levels", []),
     ],
 )
-def test_options_that_cannot_be_met(options, message):
-    with pytest.raises(InputError, match=message):
+def test_options_that_cannot_be_met(options, code, facts):
+    with raises(code, *facts):
         DataOptions(**options)
 
 

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_equal
 
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.lab.data.files import held, read
 from tests.lab.toys import encoded, table_of, toy_arrays, write_tables
 
@@ -105,41 +105,48 @@ def test_image_formats(tmp_path, table, expected):
 
 # The files, and a pattern for the message: the place, the fault, and on the next line the remedy.
 BROKEN = [
-    ({"train.parquet": TRAIN}, r"no labelled test split.\n.*test_share"),
-    (both(TRAIN) | {"train_test.parquet": TRAIN}, r"train_test.parquet is named for two splits.\nRename"),
-    ({"train-0-of-2.parquet": TRAIN, "test.parquet": TEST}, r"should have 2 files.*train-0-of-2.parquet.\nDownload"),
-    (both(TRAIN, TEST) | {"other/train.parquet": TRAIN}, r"several folders: .*other.\nPoint the path"),
-    (both(TRAIN, TEST) | {"test (1).parquet": TEST}, r"test \(1\).parquet and .* count twice.\nRemove the copy"),
-    (both(TRAIN, TEST.drop("label")), r'test.parquet lacks the column "label".\nGive all files'),
-    (both(TRAIN.select("img", a=1, b=2)), r"which column of .*train.parquet holds the labels; .* a, b.\nName it"),
-    (both(TRAIN.select("label")), r"which column of .*train.parquet holds the images.*\nImages are"),
+    ({"train.parquet": TRAIN}, "missing_split", ["test_share"]),
+    (both(TRAIN) | {"train_test.parquet": TRAIN}, "ambiguous_split_name", ["train_test.parquet"]),
+    (
+        {"train-0-of-2.parquet": TRAIN, "test.parquet": TEST},
+        "shard_count_mismatch",
+        ["2 files", "train-0-of-2.parquet"],
+    ),
+    (both(TRAIN, TEST) | {"other/train.parquet": TRAIN}, "split_in_several_folders", ["other"]),
+    (both(TRAIN, TEST) | {"test (1).parquet": TEST}, "duplicate_data_file", ["test (1).parquet"]),
+    (both(TRAIN, TEST.drop("label")), "unknown_column", ["test.parquet", '"label"']),
+    (both(TRAIN.select("img", a=1, b=2)), "ambiguous_column", ["train.parquet", "labels", "a, b"]),
+    (both(TRAIN.select("label")), "ambiguous_column", ["train.parquet", "images"]),
     (
         both(labelled(0, 1), labelled(0, -1)),
-        r'test.parquet, column "label", row 2: the label is -1.*\nEvery example needs',
+        "invalid_label",
+        ["test.parquet", '"label"', "row 2", "-1"],
     ),
-    (both(labelled(None, 1)), r'train.parquet, column "label", row 1: the label is empty.*\nEvery example needs'),
-    (both(labelled(0.0, 0.5)), r'train.parquet, column "label", row 2: the label is 0.5.*\nEvery example needs'),
-    (both(labelled(0.0, np.nan)), r'train.parquet, column "label", row 2: the label is nan.*\nEvery example needs'),
+    (both(labelled(None, 1)), "invalid_label", ["train.parquet", '"label"', "row 1", "empty"]),
+    (both(labelled(0.0, 0.5)), "invalid_label", ["train.parquet", '"label"', "row 2", "0.5"]),
+    (both(labelled(0.0, np.nan)), "invalid_label", ["train.parquet", '"label"', "row 2", "nan"]),
     (
         both(labelled("a", "b"), labelled(0, 1)),
-        r'test.parquet, column "label", row 1: the label is 0.*\n.*in all splits a name',
+        "invalid_label",
+        ["test.parquet", '"label"', "row 1", "is 0"],
     ),
-    (both(labelled(3, 3)), r"train.parquet: .* only one class.\n.*label: NAME"),
-    (both(TRAIN, TEST[:0]), r"test.parquet: .* fewer than two examples.\nCheck"),
-    (both(pair(encoded(RGB), b"<html>")), r'train.parquet, column "image", row 2 cannot be.*\nRemove'),
-    (both(pair(encoded(RGB), encoded(RGB)[:70])), r'train.parquet, column "image", row 2 cannot be.*\nRemove'),
-    (both(TRAIN, TEST.with_columns(img=None)), r'test.parquet, column "img", row 1 cannot be.*\nRemove'),
+    (both(labelled(3, 3)), "only_one_class", ["train.parquet", "label: NAME"]),
+    (both(TRAIN, TEST[:0]), "too_few_examples", ["test.parquet"]),
+    (both(pair(encoded(RGB), b"<html>")), "image_unreadable", ["train.parquet", '"image"', "row 2"]),
+    (both(pair(encoded(RGB), encoded(RGB)[:70])), "image_unreadable", ["train.parquet", '"image"', "row 2"]),
+    (both(TRAIN, TEST.with_columns(img=None)), "image_unreadable", ["test.parquet", '"img"', "row 1"]),
 ]
 
 
-@pytest.mark.parametrize(("tables", "message"), BROKEN, ids=range(len(BROKEN)))
-def test_broken_folders(tmp_path, tables, message):
-    with pytest.raises(InputError, match=message):
+@pytest.mark.parametrize(("tables", "code", "facts"), BROKEN, ids=range(len(BROKEN)))
+def test_broken_folders(tmp_path, tables, code, facts):
+    with raises(code, *facts) as caught:
         read_parquet(write_tables(tmp_path, tables))
+    assert caught.value.remedy
 
 
 @pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n", b"PAR1" + bytes(50)])
 def test_files_that_are_not_parquet(tmp_path, content):
     (write_tables(tmp_path, both(TRAIN)) / "test.parquet").write_bytes(content)
-    with pytest.raises(InputError, match=r"test.parquet cannot be read as Parquet.*\n.*git lfs pull"):
+    with raises("invalid_parquet_file", "test.parquet", "git lfs pull"):
         read_parquet(tmp_path)

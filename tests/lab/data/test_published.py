@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from hypotest.spec.errors import InputError
+from tests.checks import find_note, raises
 from tests.lab.data.files import (
     ANNOTATIONS,
     COLOUR,
@@ -20,7 +21,6 @@ from tests.lab.data.files import (
     assert_holds,
     cifar10,
     idx,
-    noted,
     read,
     records,
     tarred,
@@ -116,8 +116,8 @@ def test_a_pickle_runs_nothing(tmp_path):
 
 
 def test_what_stands_in_is_noted(tmp_path):
-    assert "validation split serves as the test split" in noted(read(write(tmp_path / "tiny", TINY)))
-    assert "label 10 was read as the digit 0" in noted(read(write(tmp_path / "svhn", SVHN)))
+    find_note(read(write(tmp_path / "tiny", TINY)).notes, "test_images_unlabelled", "validation")
+    find_note(read(write(tmp_path / "svhn", SVHN)).notes, "svhn_label_remapped", "label 10", "digit 0")
 
 
 def annotated(text):
@@ -127,47 +127,49 @@ def annotated(text):
 OBJECTS = pickle.dumps({"data": np.array([None]), "labels": [0]})
 # The files, and a pattern for the message: the place, the fault, and on the next line the remedy.
 BROKEN = [
-    (without(PICKLES, "batch_3"), r"lacks CIFAR-10's file data_batch_3.\nUnpack"),
-    (PICKLES | {"data_batch_2": PICKLES["data_batch_2"][:999]}, r"data_batch_2 is not a batch.*\nDownload"),
-    (PICKLES | {"test_batch": OBJECTS}, r"test_batch is not a batch.*type \|O8.\nDownload"),
-    (BINARY | {"test_batch.bin": bytes(5000)}, r"test_batch.bin has 5,000 bytes.*\nDownload"),
-    (BINARY | {"data_batch_4.bin": bytes(3073)}, r"data_batch_4.bin has fewer images.*\nDownload"),
-    (BINARY | {"test_batch.bin": b"\x0b" * 3073}, r"test_batch.bin has the label 11.*\nDownload"),
-    ({"c.tar.gz": tarred(BINARY)[:-9000]}, r"c.tar.gz cannot be read.*\nDownload"),
-    ({"c.tar.gz": tarred(BINARY)[:-8] + bytes(8)}, r"c.tar.gz cannot be read: CRC.*\nDownload"),
-    ({"c.tar": tarred(BINARY, "w")[: 512 * 14]}, r"c.tar cannot be read: it is cut short.*\nDownload"),
-    ({"c.zip": zipped(BINARY)[:-99]}, r"c.zip cannot be read.*\nDownload"),
-    ({"c.tar.gz": b"<!DOCTYPE html>"}, r"c.tar.gz is a web page.*\nDownload"),
-    (under("a", BINARY) | under("b", MNIST), r"several data sets: a, b.\nPoint the path"),
-    (without(MNIST, "t10k-labels"), r"t10k-images-idx3-ubyte.gz has no IDX file of labels.*\nAdd it"),
-    (without(MNIST, "t10k"), r"no labelled test split.\n.*test_share: 0.2"),
-    (MNIST | {"t10k-labels-idx1-ubyte.gz": idx(GREY[0][1])}, r"10 labels for images of the shape \(4, 5, 7\).\nGive"),
-    (MNIST | {"t10k-labels-idx1-ubyte": idx(GREY[1][1][::-1])}, r"idx1-ubyte and .* differ.*\nKeep"),
-    (MNIST | {"t10k-labels-idx1-ubyte.gz": b"version https://git-lfs"}, r"ubyte.gz is not an IDX file.\n.*git lfs"),
-    (UNPACKED | {"t10k-images-idx3-ubyte": idx(GREY[1][0])[:-1]}, r"139 bytes of values.*promises 140.\nDownload"),
-    ({name: content[:-9] for name, content in MNIST.items()}, r"ubyte.gz cannot be read.*\nDownload"),
-    (SVHN | {"test_32x32.mat": SVHN["test_32x32.mat"][:-50]}, r"test_32x32.mat is cut short.*\nDownload"),
-    (annotated(ANNOTATIONS + "val_9.JPEG\tn0"), r"val_annotations.txt:5: there is no image val_9.JPEG.\nUnpack"),
-    (annotated("val_0.JPEG\tn5"), r'val_annotations.txt:1: "n5" is not a class.*\nUnpack'),
-    (annotated(ANNOTATIONS.partition("\n")[2]), r"val_annotations.txt gives no class for val_0.JPEG.\nUnpack"),
-    ({"notes.txt": b"", "test": b""}, r"has no data in a format.*notes.txt, test.\n.*function"),
+    (without(PICKLES, "batch_3"), "incomplete_dataset", ["CIFAR-10", "data_batch_3"]),
+    (PICKLES | {"data_batch_2": PICKLES["data_batch_2"][:999]}, "invalid_cifar_batch", ["data_batch_2"]),
+    (PICKLES | {"test_batch": OBJECTS}, "invalid_cifar_batch", ["test_batch", "|O8"]),
+    (BINARY | {"test_batch.bin": bytes(5000)}, "file_truncated", ["test_batch.bin", "5,000"]),
+    (BINARY | {"data_batch_4.bin": bytes(3073)}, "file_truncated", ["data_batch_4.bin", "fewer"]),
+    (BINARY | {"test_batch.bin": b"\x0b" * 3073}, "label_out_of_range", ["test_batch.bin", "label 11"]),
+    ({"c.tar.gz": tarred(BINARY)[:-9000]}, "file_unreadable", ["c.tar.gz"]),
+    ({"c.tar.gz": tarred(BINARY)[:-8] + bytes(8)}, "file_unreadable", ["c.tar.gz", "CRC"]),
+    ({"c.tar": tarred(BINARY, "w")[: 512 * 14]}, "file_unreadable", ["c.tar", "cut short"]),
+    ({"c.zip": zipped(BINARY)[:-99]}, "file_unreadable", ["c.zip"]),
+    ({"c.tar.gz": b"<!DOCTYPE html>"}, "empty_or_placeholder_file", ["c.tar.gz", "web page"]),
+    (under("a", BINARY) | under("b", MNIST), "several_datasets", ["a, b"]),
+    (without(MNIST, "t10k-labels"), "incomplete_dataset", ["t10k-images-idx3-ubyte.gz", "labels"]),
+    (without(MNIST, "t10k"), "missing_split", ["test_share: 0.2"]),
+    (MNIST | {"t10k-labels-idx1-ubyte.gz": idx(GREY[0][1])}, "label_count_mismatch", ["10 labels", "(4, 5, 7)"]),
+    (MNIST | {"t10k-labels-idx1-ubyte": idx(GREY[1][1][::-1])}, "conflicting_data_files", ["t10k-labels-idx1-ubyte"]),
+    (MNIST | {"t10k-labels-idx1-ubyte.gz": b"version https://git-lfs"}, "invalid_idx_file", ["ubyte.gz", "git lfs"]),
+    (UNPACKED | {"t10k-images-idx3-ubyte": idx(GREY[1][0])[:-1]}, "file_truncated", ["139", "140"]),
+    ({name: content[:-9] for name, content in MNIST.items()}, "file_unreadable", ["ubyte.gz"]),
+    (SVHN | {"test_32x32.mat": SVHN["test_32x32.mat"][:-50]}, "invalid_matlab_file", ["test_32x32.mat"]),
+    (annotated(ANNOTATIONS + "val_9.JPEG\tn0"), "annotated_image_missing", ["val_annotations.txt:5", "val_9.JPEG"]),
+    (annotated("val_0.JPEG\tn5"), "class_not_in_training", ["val_annotations.txt:1", '"n5"']),
+    (annotated(ANNOTATIONS.partition("\n")[2]), "image_without_label", ["val_annotations.txt", "val_0.JPEG"]),
+    ({"notes.txt": b"", "test": b""}, "unknown_data_format", ["notes.txt, test", "function"]),
 ]
 
 
-@pytest.mark.parametrize(("files", "message"), BROKEN, ids=range(len(BROKEN)))
-def test_broken_files(tmp_path, files, message):
-    with pytest.raises(InputError, match=message):
+@pytest.mark.parametrize(("files", "code", "facts"), BROKEN, ids=range(len(BROKEN)))
+def test_broken_files(tmp_path, files, code, facts):
+    with raises(code, *facts) as caught:
         read(write(tmp_path, files))
+    assert caught.value.remedy
 
 
 @pytest.mark.parametrize(
-    ("name", "message"),
+    ("name", "code", "facts"),
     [
-        ("missing", "missing does not exist.\nPaths start at the plan's folder"),
-        ("train-images-idx3-ubyte.gz", "one file of a data set.\nGive the folder"),
-        ("table.csv", "table.csv is in no format.*\n.*function"),
+        ("missing", "file_not_found", ["missing"]),
+        ("train-images-idx3-ubyte.gz", "incomplete_dataset", ["folder"]),
+        ("table.csv", "unknown_data_format", ["table.csv", "function"]),
     ],
 )
-def test_a_path_that_is_no_data_set(tmp_path, name, message):
-    with pytest.raises(InputError, match=message):
+def test_a_path_that_is_no_data_set(tmp_path, name, code, facts):
+    with raises(code, *facts) as caught:
         read(write(tmp_path, MNIST | {"table.csv": b"a,b"}) / name)
+    assert caught.value.remedy

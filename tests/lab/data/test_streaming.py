@@ -12,7 +12,8 @@ import torch
 
 from hypotest.lab.data import dataset as data_module
 from hypotest.lab.data import decoding, storage
-from hypotest.spec.errors import InputError, RunError
+from hypotest.spec.errors import RunError
+from tests.checks import raises
 from tests.lab.data.files import FOLDERS, SORTED, assert_holds, png, read, tarred, write
 from tests.lab.strict import OneDevice, lazy_device
 from tests.lab.toys import table_of, write_tables
@@ -109,7 +110,7 @@ def test_two_runs_that_meet(cache):
 def test_a_failure_leaves_no_file_and_old_remains_are_cleared(tmp_path, little_memory, cache):
     write(cache, {"decoded/.killed.tmp": b"", "decoded/.busy.tmp": b""})
     os.utime(cache / "decoded/.killed.tmp", (0, 0))
-    with pytest.raises(InputError, match="truncated"):
+    with raises("image_unreadable", "truncated"):
         read(write(tmp_path, FOLDERS | {"test/cow/9.png": png(X[0])[:70]}))
     assert [file.name for file in cache.glob("*/*")] == [".busy.tmp"]
 
@@ -121,7 +122,7 @@ def test_a_full_disk(tmp_path, little_memory, cache, monkeypatch, when):
 
     usage = shutil.disk_usage(cache)._replace(free=9)
     monkeypatch.setattr(*((os, "fsync", full) if when == "on the way" else (shutil, "disk_usage", lambda _: usage)))
-    with pytest.raises(RunError, match=r"cannot write to the data cache.*\n.*HYPOTEST_CACHE"):
+    with raises("write_failed", "HYPOTEST_CACHE", kind=RunError):
         read(write(tmp_path, FOLDERS))
     assert not list(cache.glob("*/*"))
 

@@ -15,12 +15,12 @@ from hypotest.lab.measures.score import compute_scores
 from hypotest.spec.conditions import ComposedCondition
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.errors import InputError
 from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.measures.class_offset import ClassOffset
 from hypotest.spec.measures.custom import CustomMeasure
 from hypotest.spec.measures.probe import LinearProbe
 from hypotest.spec.measures.score import OutputScore
+from tests.checks import raises
 from tests.lab.toys import inputs_of, network_of, toy_data, toy_module, under
 
 
@@ -168,15 +168,15 @@ def test_an_own_measure_gets_what_it_names_and_copies_of_it(own):
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "told"),
+    ("name", "options", "code", "facts"),
     [
-        ("by_class", {}, r"shape \(6,\)"),
-        ("silent", {}, "NoneType"),
-        ("positional", {}, "outputs, labels, features, images"),
-        ("top", {"options": {"k": 99}}, r"own.py:3"),
-        ("sizes", {"range": (0, 1)}, "outside its range"),
+        ("by_class", {}, "invalid_measure_result", ["(6,)"]),
+        ("silent", {}, "invalid_measure_result", ["NoneType"]),
+        ("positional", {}, "function_signature_mismatch", ["outputs, labels, features, images"]),
+        ("top", {"options": {"k": 99}}, "user_code_failed", ["own.py:3"]),
+        ("sizes", {"range": (0, 1)}, "measure_out_of_range", []),
     ],
 )
-def test_an_own_measure_that_goes_wrong_is_told_how(own, name, options, told):
-    with pytest.raises(InputError, match=told):
+def test_an_own_measure_that_goes_wrong_is_told_how(own, name, options, code, facts):
+    with raises(code, *facts):
         own[1](name, **options)

@@ -6,8 +6,8 @@ from hypotest.lab.models.architectures.cifar_resnet import Block
 from hypotest.lab.models.architectures.layers import LayerFactory, make_norm_layer
 from hypotest.lab.models.building import list_norm_layers
 from hypotest.spec.data import DataOptions
-from hypotest.spec.errors import InputError
 from hypotest.spec.models import ARCHITECTURES, ModelOptions
+from tests.checks import raises
 from tests.lab.toys import architecture
 
 
@@ -103,7 +103,7 @@ def test_every_parameter_gets_a_gradient_at_any_width_and_size(name, norm, width
 
 @pytest.mark.parametrize("name", ["vgg11", "small_resnet"])
 def test_instance_norm_is_refused_where_it_would_see_one_pixel(name):
-    with pytest.raises(InputError, match="one pixel"):
+    with raises("images_too_small"):
         architecture(name, norm="instance", width=0.1)(torch.randn(2, 3, 8, 8))
 
 

@@ -1,6 +1,7 @@
 """From a user's file to a network, and from that to a modified one."""
 
 import copy
+import re
 import sys
 import threading
 import warnings
@@ -14,8 +15,8 @@ from torch.testing import assert_close
 from hypotest.lab.functions import Code
 from hypotest.lab.models.building import build_network, check_seeds_vary_weights, list_norm_layers
 from hypotest.lab.training.loop import train
-from hypotest.spec.errors import InputError
 from hypotest.spec.models import TrainOptions
+from tests.checks import raises
 from tests.lab.own import (
     DATA,
     Net,
@@ -75,7 +76,7 @@ def network(code, name="build", seed=0, weights=None, **options):
 
 def test_options_reach_the_function(code):
     assert network(code, options={"width": 7}).module[0].out_channels == 7
-    with pytest.raises(InputError, match=r"nets.py:build failed.*unexpected keyword argument 'depth'.*\n.*options"):
+    with raises("user_code_failed", "nets.py:build", "unexpected keyword argument 'depth'", "options"):
         network(code, options={"depth": 7})
 
 
@@ -118,16 +119,20 @@ def test_layer_names(code):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"),
-    [("nothing", "returned None"), ("uncalled", "returned the class Backwards"), ("frozen", "nothing to train")],
+    ("name", "error_code", "facts"),
+    [
+        ("nothing", "not_a_module", ["None"]),
+        ("uncalled", "not_a_module", ["Backwards"]),
+        ("frozen", "no_trainable_weights", []),
+    ],
 )
-def test_functions_that_give_no_network(code, name, message):
-    with pytest.raises(InputError, match=message):
+def test_functions_that_give_no_network(code, name, error_code, facts):
+    with raises(error_code, *facts):
         network(code, name, train=TRAIN)
 
 
 def test_a_built_in_architecture_needs_images():
-    with pytest.raises(InputError, match=r"resnet8 takes images .* the shape \(5,\)"):
+    with raises("data_not_images", "resnet8", "(5,)"):
         build_network(model_of("resnet8", train=TRAIN), data_of((5,)), 0)
 
 
@@ -135,14 +140,12 @@ def test_a_built_in_architecture_needs_images():
 def test_a_library_that_is_missing_or_broken(monkeypatch, tmp_path, library):
     model = model_of(f"{library}:resnet18")
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(InputError, match=f"{library} is not installed.\n.*pip install {library}"):
+    with raises("missing_library", f"pip install {library}"):
         list_norm_layers(model)
     monkeypatch.delitem(sys.modules, library)
     (tmp_path / f"{library}.py").write_text("raise RuntimeError('operator torchvision::nms does not exist')")
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(
-        InputError, match=r"cannot be imported: RuntimeError: operator .*\nInstall the torchvision that"
-    ):
+    with raises("library_import_failed", "RuntimeError: operator", re.compile(r"\n.*torchvision")):
         list_norm_layers(model)
 
 
@@ -202,8 +205,9 @@ def test_reparametrised_layers(saved, used):
 def test_a_module_that_cannot_be_copied():
     net = Net()
     net.lock = threading.Lock()
-    with pytest.raises(InputError, match=r"cannot be copied: TypeError.*\nKeep open files"):
+    with raises("network_not_copyable", "TypeError") as caught:
         built(net)
+    assert caught.value.remedy
 
 
 class Halved(nn.Module):
@@ -229,23 +233,28 @@ def exchange(net):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("change", "code", "facts"),
     [
-        (lambda net: net.head.bias.data.add_(1e-6), "changed the network's weights, at head.bias"),
-        (exchange, "changed the network's weights, at bn.weight, bn.bias"),
-        (lambda net: prune.l1_unstructured(net.conv, "weight", 0.5) and None, "weights, at conv.weight"),
-        (lambda net: setattr(net, "bn", nn.Identity()), "weights, at bn.weight"),
-        (lambda net: nn.Sequential(net, nn.Linear(3, 3)), "weights, at 1.weight"),
-        (lambda net: net.bn.eval(), "returned a part of the network, a BatchNorm2d.\nReturn nothing"),
-        (lambda net: net.half(), "changed the network's weights"),
-        (lambda net: net.train(), "the modified network normalises by the statistics of its batch"),
-        (lambda net: copy.deepcopy(net).train(), "the modified network normalises by the statistics of its batch"),
-        (lambda net: nn.Sequential(nn.Dropout(), net), "the modified network gives other outputs each time"),
+        (lambda net: net.head.bias.data.add_(1e-6), "condition_changes_weights", ["head.bias"]),
+        (exchange, "condition_changes_weights", ["bn.weight, bn.bias"]),
+        (
+            lambda net: prune.l1_unstructured(net.conv, "weight", 0.5) and None,
+            "condition_changes_weights",
+            ["conv.weight"],
+        ),
+        (lambda net: setattr(net, "bn", nn.Identity()), "condition_changes_weights", ["bn.weight"]),
+        (lambda net: nn.Sequential(net, nn.Linear(3, 3)), "condition_changes_weights", ["1.weight"]),
+        (lambda net: net.bn.eval(), "returned_part_of_network", ["BatchNorm2d"]),
+        (lambda net: net.half(), "condition_changes_weights", []),
+        (lambda net: net.train(), "batch_statistics_in_eval", ["modified"]),
+        (lambda net: copy.deepcopy(net).train(), "batch_statistics_in_eval", ["modified"]),
+        (lambda net: nn.Sequential(nn.Dropout(), net), "outputs_not_repeatable", ["modified"]),
     ],
 )
-def test_modifications_that_are_refused(change, message):
-    with pytest.raises(InputError, match=message):
+def test_modifications_that_are_refused(change, code, facts):
+    with raises(code, *facts) as caught:
         built(Net()).modified_copy(change)
+    assert caught.value.remedy
 
 
 def test_a_flop_counters_buffers_in_a_checkpoint_are_passed_over(code):

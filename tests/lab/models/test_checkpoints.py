@@ -4,6 +4,7 @@ import enum
 import gzip
 import os
 import pickle
+import re
 import sys
 import types
 import warnings
@@ -19,7 +20,7 @@ from torch.testing import assert_close
 
 from hypotest.lab.models.weights.checkpoints import read_checkpoint
 from hypotest.lab.models.weights.state_dict import load_weights
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.lab.toys import FrozenNorm, toy_module
 
 WEIGHTS = dict(toy_module().state_dict())
@@ -95,28 +96,41 @@ def test_tensors_saved_on_a_gpu_in_either_file_format(tmp_path, monkeypatch, zip
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "code", "facts"),
     [
-        ({k: v for k, v in WEIGHTS.items() if k != "5.running_var"}, "it lacks 5.running_var.\nCheck that"),
-        (WEIGHTS | {"extra.bias": torch.ones(1)}, "the architecture has no extra.bias.\nCheck that"),
-        (WEIGHTS | {"1.bias": torch.ones(1)}, r"1.bias \(\(1,\) in the file, \(4,\) wanted\).\nCheck that"),
-        ({f"layer{k}": v for k, v in WEIGHTS.items()}, "it lacks 0.weight.* has no layer0.weight.*\nCheck that"),
-        ({"epoch": 3}, "holds no weights.*\nSave the weights alone"),
-        ({}, "holds no weights.*\nSave the weights alone"),
-        (torch.ones(3), "holds no weights.*\nSave the weights alone"),
-        (WEIGHTS | {"0.weight": WEIGHTS["0.weight"].char()}, r"differ at 0.weight \(torch.int8 in the file"),
-        (prefixed("model.") | {"model.12.bias": torch.ones(1), "loss.w": torch.ones(1)}, "has no model.12.bias"),
-        (prefixed("model.") | {"head.weight": torch.eye(6)}, "beside it: head.weight.\n.* write net.pt#model\\."),
-        (prefixed("model.") | averaged("ema.module."), "holds this network 2 times, under .*\n.*net.pt#"),
-        (WEIGHTS | averaged("ema."), "holds this network 2 times, under .*no prefix.*\n.*net.pt#ema"),
-        ({"student": WEIGHTS, "teacher": averaged()}, "2 sets of weights, under student, teacher.\n.*net.pt#student"),
+        ({k: v for k, v in WEIGHTS.items() if k != "5.running_var"}, "checkpoint_mismatch", ["lacks 5.running_var"]),
+        (WEIGHTS | {"extra.bias": torch.ones(1)}, "checkpoint_mismatch", ["no extra.bias"]),
+        (WEIGHTS | {"1.bias": torch.ones(1)}, "checkpoint_mismatch", ["1.bias", "(1,)", "(4,)"]),
+        ({f"layer{k}": v for k, v in WEIGHTS.items()}, "checkpoint_mismatch", ["lacks 0.weight", "no layer0.weight"]),
+        ({"epoch": 3}, "checkpoint_without_weights", []),
+        ({}, "checkpoint_without_weights", []),
+        (torch.ones(3), "checkpoint_without_weights", []),
+        (WEIGHTS | {"0.weight": WEIGHTS["0.weight"].char()}, "checkpoint_mismatch", ["0.weight", "torch.int8"]),
+        (
+            prefixed("model.") | {"model.12.bias": torch.ones(1), "loss.w": torch.ones(1)},
+            "checkpoint_mismatch",
+            ["no model.12.bias"],
+        ),
+        (
+            prefixed("model.") | {"head.weight": torch.eye(6)},
+            "checkpoint_has_other_layers",
+            ["head.weight", "net.pt#model"],
+        ),
+        (prefixed("model.") | averaged("ema.module."), "checkpoint_ambiguous", ["2 times", "net.pt#"]),
+        (WEIGHTS | averaged("ema."), "checkpoint_ambiguous", ["2 times", "no prefix", "net.pt#ema"]),
+        (
+            {"student": WEIGHTS, "teacher": averaged()},
+            "checkpoint_ambiguous",
+            ["2 sets", "student, teacher", "net.pt#student"],
+        ),
     ],
     ids=lambda value: value[:25] if isinstance(value, str) else "",
 )
-def test_weights_that_do_not_fit_are_refused(tmp_path, content, message):
+def test_weights_that_do_not_fit_are_refused(tmp_path, content, code, facts):
     torch.save(content, tmp_path / "net.pt")
-    with pytest.raises(InputError, match=f"net.pt .*{message}"):
+    with raises(code, "net.pt", *facts) as caught:
         loaded(tmp_path / "net.pt")
+    assert caught.value.remedy
 
 
 @pytest.mark.parametrize("name", ["net.pt", "net.safetensors"])
@@ -124,14 +138,18 @@ def test_weights_that_do_not_fit_are_refused(tmp_path, content, message):
 def test_an_incomplete_download(tmp_path, name, kept):
     (torch.save if name == "net.pt" else save_file)(WEIGHTS, path := tmp_path / name)
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
-    with pytest.raises(InputError, match=f"{name} cannot be read.*\nDownload it again"):
+    with raises("checkpoint_damaged", name) as caught:
         read_checkpoint(path)
+    assert caught.value.remedy
 
 
-@pytest.mark.parametrize(("name", "problem"), [("net.pt", "net.pt does not exist"), (".", "is a folder")])
-def test_a_path_that_is_no_file(tmp_path, name, problem):
-    with pytest.raises(InputError, match=f"{problem}.*\nPaths start at the plan's folder"):
+@pytest.mark.parametrize(
+    ("name", "code", "facts"), [("net.pt", "file_not_found", ["net.pt"]), (".", "checkpoint_is_folder", [])]
+)
+def test_a_path_that_is_no_file(tmp_path, name, code, facts):
+    with raises(code, *facts) as caught:
         read_checkpoint(tmp_path / name)
+    assert caught.value.remedy
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -143,7 +161,7 @@ def test_no_code_in_a_checkpoint_is_run(tmp_path, monkeypatch, zipped):
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "1")  # as many people set it for older scripts
     path = tmp_path / "net.pt"
     torch.save({"state_dict": WEIGHTS, "note": MakesAFolder()}, path, _use_new_zipfile_serialization=zipped)
-    with pytest.raises(InputError, match=r"holds Python objects, and loading those could run code"):
+    with raises("checkpoint_runs_code"):
         read_checkpoint(path)
     assert not (tmp_path / "made").exists()
 
@@ -216,7 +234,7 @@ def test_a_plain_pickle(tmp_path, protocol):
 def test_a_damaged_file_with_foreign_objects(tmp_path, foreign, zipped):
     torch.save({"model": WEIGHTS, "args": foreign}, path := tmp_path / "net.pt", _use_new_zipfile_serialization=zipped)
     path.write_bytes(path.read_bytes()[:-30])
-    with pytest.raises(InputError, match=r"cannot be read"):
+    with raises("checkpoint_damaged"):
         read_checkpoint(path)
 
 
@@ -240,19 +258,24 @@ def script(path):
 
 
 @pytest.mark.parametrize(
-    ("write", "message"),
+    ("write", "code", "facts"),
     [
-        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "a Git LFS pointer.*\n.*lfs pull"),
-        (lambda path: path.write_text("\n<!DOCTYPE html>"), "a web page"),
-        (lambda path: path.write_bytes(gzip.compress(b"weights")), "compressed.\nUnpack it"),
-        (archive, "an archive of best.pt.*\nUnpack it"),
-        (script, "a TorchScript program.*\n.*torch.jit.load"),
+        (
+            lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"),
+            "checkpoint_is_lfs_pointer",
+            ["lfs pull"],
+        ),
+        (lambda path: path.write_text("\n<!DOCTYPE html>"), "checkpoint_is_web_page", []),
+        (lambda path: path.write_bytes(gzip.compress(b"weights")), "checkpoint_is_compressed", []),
+        (archive, "checkpoint_is_other_archive", ["best.pt"]),
+        (script, "checkpoint_is_torchscript", ["torch.jit.load"]),
     ],
 )
-def test_files_that_are_something_else(tmp_path, write, message):
+def test_files_that_are_something_else(tmp_path, write, code, facts):
     write(tmp_path / "net.pt")
-    with pytest.raises(InputError, match=f"net.pt is {message}"):
+    with raises(code, "net.pt", *facts) as caught:
         read_checkpoint(tmp_path / "net.pt")
+    assert caught.value.remedy
 
 
 @pytest.mark.parametrize(
@@ -270,8 +293,9 @@ def test_files_that_are_something_else(tmp_path, write, message):
 def test_a_part_is_named_after_the_file(tmp_path, content, part):
     torch.save(content, tmp_path / "net.pt")
     assert_close(loaded(tmp_path / f"net.pt#{part}"), WEIGHTS, rtol=0, atol=0)
-    with pytest.raises(InputError, match=r'net.pt holds no weights under "other".\nIt has: .'):
+    with raises("unknown_checkpoint_part", "net.pt", '"other"') as caught:
         read_checkpoint(tmp_path / "net.pt#other")
+    assert caught.value.remedy
 
 
 @pytest.mark.parametrize(
@@ -325,9 +349,9 @@ def test_tied_weights(tmp_path):
     load(path, module := tied())
     assert_close(module.state_dict(), saved.state_dict(), rtol=0, atol=0)
     untied = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
-    with pytest.raises(InputError, match=r"it lacks ..weight"):
+    with raises("checkpoint_mismatch", re.compile(r"lacks ..weight")):
         load(path, untied)
-    with pytest.raises(InputError, match=r"one tensor where the file has different ones, at 0.weight and 1.weight"):
+    with raises("checkpoint_mismatch", "one tensor", "0.weight", "1.weight"):
         load_weights(tied(), nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)).state_dict(), "net.pt")
 
 

@@ -1,6 +1,7 @@
 """timm and torchvision by name. Each test skips without its library; the pretrained network comes from the hub."""
 
 import dataclasses
+import re
 
 import pytest
 import torch
@@ -12,8 +13,8 @@ from hypotest.lab.models.inspection.activation_sites import list_module_parts
 from hypotest.lab.training.loop import train
 from hypotest.spec.conditions import UnchangedCondition
 from hypotest.spec.conditions.ablation import ResolvedAblation
-from hypotest.spec.errors import InputError
 from hypotest.spec.models import TrainOptions
+from tests.checks import raises, states
 from tests.lab.own import built, data_of, logits, model_of, plain_logits, plain_swap_outputs, swap_outputs
 from tests.lab.toys import under
 
@@ -42,7 +43,8 @@ def test_a_pretrained_timm_network_is_swapped_as_by_a_plain_overwrite(timm, chan
     network = build_network(model_of(f"timm:{PRETRAINED}", normalize=None), data, 0)
     assert (network.normalize.mean, network.normalize.std) == (MEAN, STD)
     assert len(network.norm_layer_names) == 20
-    assert "has 1,000 outputs, but the data's labels end at 2" in network.flaws[0].problem
+    assert network.flaws[0].name == "spare_outputs"
+    assert states(network.flaws[0].problem, "1,000 outputs", re.compile(r"\b2\b"))
     with torch.no_grad():
         inputs = as_imagenet(data.train.images)
         assert_close(logits(network, data), reference.eval()(inputs), rtol=0, atol=1e-4)
@@ -57,7 +59,7 @@ def test_a_pretrained_timm_network_is_swapped_as_by_a_plain_overwrite(timm, chan
 def test_the_plans_normalisation_wins_and_an_untrained_head_is_refused(timm):
     data = data_of((3, 32, 32))
     assert build_network(model_of(f"timm:{PRETRAINED}"), data, 0).normalize.mean == (0, 0, 0)
-    with pytest.raises(InputError, match=r"an untrained head"):
+    with raises("untrained_head"):
         build_network(model_of(f"timm:{PRETRAINED}", options={"num_classes": 3}), data, 0)
     tuned = build_network(model_of(f"timm:{PRETRAINED}", None, train=TRAIN, options={"pretrained": True}), data, 0)
     assert (tuned.n_outputs, tuned.normalize.mean) == (3, MEAN)
@@ -99,7 +101,7 @@ def test_a_checkpoint_decides_the_classes_and_channels(timm, models, channels):
         network = build_network(model_of(architecture, checkpoint="net.pt"), data, 0, weights)
         assert_close(logits(network, data), reference.eval()(data.train.images.expand(-1, 3, -1, -1)))
         assert network.features(data.train.images).shape == (18, 512)
-        with pytest.raises(InputError, match=r"the shapes differ"):
+        with raises("checkpoint_mismatch", "shapes"):
             build_network(model_of(architecture, checkpoint="net.pt", options={"num_classes": 5}), data, 0, weights)
 
 
@@ -119,7 +121,7 @@ def test_frozen_layers_of_both_libraries(timm, models):
 @pytest.mark.parametrize("library", ["timm", "torchvision"])
 def test_an_unknown_name(library):
     pytest.importorskip(library)
-    with pytest.raises(InputError, match=f'no architecture "resent18".\nDid you mean "{library}:resnet18"'):
+    with raises("unknown_architecture", '"resent18"', f'"{library}:resnet18"'):
         list_norm_layers(model_of(f"{library}:resent18"))
 
 
@@ -128,7 +130,7 @@ def test_torchvisions_published_weights_and_their_normalisation(models, monkeypa
     monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: reference.state_dict())  # no download
     network = build_network(model_of("torchvision:resnet18", normalize=None), data, 0)
     assert_close(logits(network, data), reference.eval()(as_imagenet(data.train.images)))
-    with pytest.raises(InputError, match=r'no weights "V9" for resnet18.\nIt has: IMAGENET1K_V1'):
+    with raises("unknown_pretrained_weights", '"V9"', "resnet18", "IMAGENET1K_V1"):
         build_network(model_of("torchvision:resnet18", options={"weights": "V9"}), data, 0)
 
 

@@ -1,5 +1,6 @@
 """Whatever a network returns, the measures get its logits, and a probe its head's input."""
 
+import re
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hypotest.spec.errors import InputError
+from tests.checks import raises, states
 from tests.lab.own import DATA, Net, built, data_of, filled, logits, plain_logits
 
 IMAGES = DATA.train.images
@@ -80,24 +81,25 @@ def test_one_output_for_two_classes(last, training):
 
 
 @pytest.mark.parametrize(
-    ("net", "classes", "message"),
+    ("net", "classes", "code", "facts"),
     [
-        (returning(lambda z, _: (z, -z)), 3, r"\(4, 3\), \(4, 3\) for 4 images, and it is not clear which"),
-        (returning(lambda z, _: z.argmax(1)), 3, "returns no float tensor"),
-        (returning(lambda z, _: None), 3, "returns no float tensor"),
-        (Net(lambda net, x: net.conv(x)), 3, r"returns a tensor of the shape \(4, 4, 4, 4\)"),
-        (Net(outputs=2), 3, "has 2 outputs, but the data's labels run from 0 to 2.\nGive its last layer 3"),
-        (returning(lambda z, _: z.tanh(), 1), 2, "has 1 output, but"),
+        (returning(lambda z, _: (z, -z)), 3, "logits_ambiguous", ["(4, 3), (4, 3)", "4 images"]),
+        (returning(lambda z, _: z.argmax(1)), 3, "logits_not_found", ["float"]),
+        (returning(lambda z, _: None), 3, "logits_not_found", ["float"]),
+        (Net(lambda net, x: net.conv(x)), 3, "logits_not_found", ["(4, 4, 4, 4)"]),
+        (Net(outputs=2), 3, "too_few_outputs", ["2 outputs", "0 to 2", "3 outputs"]),
+        (returning(lambda z, _: z.tanh(), 1), 2, "too_few_outputs", ["1 output"]),
     ],
 )
-def test_outputs_that_cannot_be_read(net, classes, message):
-    with pytest.raises(InputError, match=message):
+def test_outputs_that_cannot_be_read(net, classes, code, facts):
+    with raises(code, *facts):
         built(net, data_of(classes=classes))
 
 
 def test_flaws():
-    assert "has 10 outputs, but the data's labels end at 2" in built(Net(outputs=10)).flaws[0].problem
-    assert "come from a sigmoid" in built(returning(lambda z, _: z.sigmoid())).flaws[0].problem
+    flaw = built(Net(outputs=10)).flaws[0]
+    assert flaw.name == "spare_outputs" and states(flaw.problem, "10 outputs", re.compile(r"\b2\b"))
+    assert built(returning(lambda z, _: z.sigmoid())).flaws[0].name == "sigmoid_outputs"
 
 
 def pooled(net):
@@ -132,10 +134,10 @@ def test_features_of_one_image_that_must_be_doubled():
 
 
 def test_features_that_cannot_be_had():
-    with pytest.raises(InputError, match=r'no layer "haed".\nDid you mean "head"'):
+    with raises("unknown_layer", '"haed"', '"head"'):
         built(Net(), features="haed")
     headless = built(Net(lambda net, x: net.conv(x).mean((2, 3))[:, :3]))
     twice = built(Net(lambda net, x: net.usual(x) + net.usual(-x)), features="conv")
-    for network, message in ((headless, "no default features"), (twice, "runs 2 times")):
-        with pytest.raises(InputError, match=f'{message}.*\nName a layer that runs once under "features:"'):
+    for network, fact in ((headless, "default"), (twice, "2 times")):
+        with raises("no_feature_layer", fact, '"features:"'):
             network.features(IMAGES)

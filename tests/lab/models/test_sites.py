@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.lab.own import DATA, Net, built, data_of, filled, logits, plain_logits, plain_swap_outputs, swap_outputs
 
 
@@ -178,35 +178,46 @@ def test_inputs_of_other_shapes(shape):
 
 
 REFUSED = {
-    "twice": (lambda: Net(lambda net, x: net.top(net.bn(net.bn(net.conv(x))))), '"bn" runs 2 times'),
-    "twice, frozen": (lambda: Net(lambda net, x: net.top(net.bn(net.bn(net.conv(x)))), Frozen()), "runs 2 times"),
+    "twice": (lambda: Net(lambda net, x: net.top(net.bn(net.bn(net.conv(x))))), "norm_layer_reused", '"bn"', "2 times"),
+    "twice, frozen": (
+        lambda: Net(lambda net, x: net.top(net.bn(net.bn(net.conv(x)))), Frozen()),
+        "norm_layer_reused",
+        "2 times",
+    ),
     "twice, once functionally": (
         lambda: Net(lambda net, x: net.top(functional(net.bn, net.bn(net.conv(x))))),
-        '"bn" runs 2 times',
+        "norm_layer_reused",
+        '"bn"',
+        "2 times",
     ),
-    "shared buffers": (sharing, '"bn" shares its statistics with "second"'),
-    "cached scale": (lambda: Net(norm=Caching()), '"bn" does not normalise its input by'),
-    "other input": (lambda: Net(norm=ScalesFirst()), '"bn" does not normalise its input by'),
-    "folded in each pass": (lambda: Net(folded), '"bn" never runs, though its statistics are read'),
+    "shared buffers": (sharing, "norm_statistics_shared", '"bn"', '"second"'),
+    "cached scale": (lambda: Net(norm=Caching()), "norm_layer_ignores_statistics", '"bn"'),
+    "other input": (lambda: Net(norm=ScalesFirst()), "norm_layer_ignores_statistics", '"bn"'),
+    "folded in each pass": (lambda: Net(folded), "norm_layer_never_runs", '"bn"'),
     "read early": (
         lambda: Net(lambda net, x: net.top(net.bn(net.conv(x) * net.bn.running_var.view(-1, 1, 1)))),
-        "reads running statistics before their layer runs",
+        "statistics_read_early",
     ),
-    "kept elsewhere": (kept_elsewhere, "normalises by statistics that a swap cannot reach"),
-    "other names": (lambda: Net(norm=OtherNames()), '"bn" normalises by statistics that a swap cannot reach'),
-    "instance": (lambda: Net(norm=nn.InstanceNorm2d(4, track_running_stats=True)), '"bn" is an InstanceNorm'),
-    **{how: (lambda how=how: scripted(how), '"1" is TorchScript') for how in ("script", "trace", "part")},
+    "kept elsewhere": (kept_elsewhere, "hidden_statistics"),
+    "other names": (lambda: Net(norm=OtherNames()), "hidden_statistics", '"bn"'),
+    "instance": (
+        lambda: Net(norm=nn.InstanceNorm2d(4, track_running_stats=True)),
+        "instance_norm_not_swappable",
+        '"bn"',
+    ),
+    **{how: (lambda how=how: scripted(how), "norm_layer_is_torchscript", '"1"') for how in ("script", "trace", "part")},
 }
 
 
 @pytest.mark.parametrize("kind", REFUSED)
 def test_what_cannot_be_swapped_is_still_measured(kind):
-    make, message = REFUSED[kind]
+    make, code, *facts = REFUSED[kind]
     network = built(make())
     assert_close(logits(network), plain_logits(make()))
     for needs_statistics in (network.require_swappable, lambda: swap_outputs(network)):
-        with pytest.raises(InputError, match=f"{message}.*\n."):
+        with raises(code, *facts) as caught:
             needs_statistics()
+        assert caught.value.remedy
 
 
 @pytest.mark.parametrize("norm", [nn.GroupNorm(2, 4), nn.InstanceNorm2d(4), nn.LayerNorm(4)])
@@ -235,7 +246,7 @@ def test_a_path_that_the_first_pass_did_not_take(later):
     def run(net, x):
         return net.top(later(net, net.conv(x))) if len(x) == 6 else net.usual(x)
 
-    with pytest.raises(InputError, match=r"how often the norm layer .* runs depends on the input"):
+    with raises("layer_calls_vary"):
         swap_outputs(built(Net(run, rare=nn.BatchNorm2d(4))))
 
 

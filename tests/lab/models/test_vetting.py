@@ -1,12 +1,14 @@
 """Swaps sort images by class, so a network whose outputs depend on anything but the image is refused."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.lab.own import Net, built, logits, plain_logits, plain_swap_outputs, swap_outputs
 
 OUTSIDE = nn.Linear(3, 3)
@@ -35,33 +37,34 @@ def hidden():
     return net
 
 
-BATCH = 'the layer "bn" of nets.py:build normalises by the statistics of its batch.*\nIn eval mode'
+BATCH = ("batch_statistics_in_eval", '"bn"', "nets.py:build", "track_running_stats=True")
 REFUSED = {
-    "no running statistics": (lambda: Net(norm=nn.BatchNorm2d(4, track_running_stats=False)), BATCH),
-    "no effect yet": (hidden, BATCH),
-    "overridden train": (AlwaysTraining, BATCH),
+    "no running statistics": (lambda: Net(norm=nn.BatchNorm2d(4, track_running_stats=False)), *BATCH),
+    "no effect yet": (hidden, *BATCH),
+    "overridden train": (AlwaysTraining, *BATCH),
     "training=True": (
         lambda: Net(lambda net, x: net.top(F.batch_norm(net.conv(x), None, None, training=True))),
-        "nets.py:build normalises by the statistics of its batch",
+        "batch_statistics_in_eval",
+        "nets.py:build",
     ),
-    "batch mean": (lambda: Net(lambda net, x: net.usual(x - 0.1 * x.mean(0))), "depend on the other images"),
-    "batch range": (lambda: Net(lambda net, x: net.usual(x / x.max())), "depend on the other images"),
-    "softmax along the batch": (lambda: Net(lambda net, x: net.usual(x).softmax(0)), "depend on the other images"),
+    "batch mean": (lambda: Net(lambda net, x: net.usual(x - 0.1 * x.mean(0))), "outputs_depend_on_batch"),
+    "batch range": (lambda: Net(lambda net, x: net.usual(x / x.max())), "outputs_depend_on_batch"),
+    "softmax along the batch": (lambda: Net(lambda net, x: net.usual(x).softmax(0)), "outputs_depend_on_batch"),
     "recurrent along the batch": (
         lambda: Net(lambda net, x: net.rnn(net.usual(x))[0], rnn=nn.GRU(3, 3)),
-        "depend on the other images",
+        "outputs_depend_on_batch",
     ),
-    "batch size": (lambda: Net(lambda net, x: net.usual(x) / len(x)), "depend on the size of its batch"),
-    "dropout": (lambda: Net(lambda net, x: net.usual(F.dropout(x))), "other outputs each time.*\n.*self.training"),
-    "memory": (lambda: Net(norm=Remembering()), 'changes its buffer "bn.level" even in eval mode'),
-    "global layer": (lambda: Net(lambda net, x: OUTSIDE(net.usual(x))), r"\(3, 3\) that is not among its own"),
+    "batch size": (lambda: Net(lambda net, x: net.usual(x) / len(x)), "batch_size_dependence"),
+    "dropout": (lambda: Net(lambda net, x: net.usual(F.dropout(x))), "outputs_not_repeatable", "self.training"),
+    "memory": (lambda: Net(norm=Remembering()), "buffers_change_in_eval", '"bn.level"'),
+    "global layer": (lambda: Net(lambda net, x: OUTSIDE(net.usual(x))), "unregistered_parameter", "(3, 3)"),
 }
 
 
 @pytest.mark.parametrize("kind", REFUSED)
 def test_refused(kind):
-    make, message = REFUSED[kind]
-    with pytest.raises(InputError, match=message):
+    make, code, *facts = REFUSED[kind]
+    with raises(code, *facts):
         built(make())
 
 
@@ -98,8 +101,8 @@ def test_an_exception_names_the_line_and_the_shape():
         return net.head(x) if len(x) == 18 else net.head(x.flatten(1))
 
     line = run.__code__.co_firstlineno + 1
-    with pytest.raises(InputError, match=rf"shape \(4, 3, 4, 4\), failed at .*test_vetting.py:{line}: RuntimeError"):
+    with raises("user_code_failed", "(4, 3, 4, 4)", f"test_vetting.py:{line}", "RuntimeError"):
         built(Net(run))
     network = built(Net(lambda net, x: 1 / 0 if len(x) == 18 else net.usual(x)))
-    with pytest.raises(InputError, match=r"shape \(18, 3, 4, 4\), failed at .*test_vetting.py:\d+: ZeroDivisionError"):
+    with raises("user_code_failed", "(18, 3, 4, 4)", re.compile(r"test_vetting.py:\d+"), "ZeroDivisionError"):
         logits(network)

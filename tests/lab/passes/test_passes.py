@@ -17,7 +17,7 @@ from hypotest.spec.conditions import ComposedCondition, UnchangedCondition
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
-from hypotest.spec.errors import InputError
+from tests.checks import codes, raises
 from tests.lab import plain
 from tests.lab.toys import FrozenNorm, architecture, inputs_of, network_of, toy_data, toy_module, under
 
@@ -223,7 +223,7 @@ def test_a_layer_with_arithmetic_of_its_own_takes_the_plain_way():
     sizes = []
     under(SAME, network := network_of(toy_module(FrozenNorm)), DATA).outputs("test", sizes.append)
     assert sizes == [13, 9, 16, 11, 12]
-    assert ["arithmetic of its own" in told for told in network.slow_path_notes] == [True]
+    assert codes(network.slow_path_notes) == ["mixed_batches_unsupported"]
 
 
 def test_a_fast_way_that_is_wrong_is_not_taken(monkeypatch):
@@ -240,7 +240,7 @@ def test_channels_go_last_only_where_that_changes_nothing(wiring, expected):
 
 def test_a_layer_that_some_batches_skip_is_still_refused():
     network = network_of(Tricky(lambda net, x: net.c(net.b(net.a(x)) if len(x) <= 20 else net.a(x))))
-    with pytest.raises(InputError, match="depends on the input"):
+    with raises("layer_calls_vary"):
         under(Swap(swap="sham", batch=64), network, toy_data(sizes={0: 60, 1: 60})).outputs("test")
 
 

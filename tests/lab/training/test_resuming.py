@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from hypotest.lab.training.loop import train
 from hypotest.spec.models import TrainOptions
+from tests.checks import codes
 from tests.lab.toys import architecture, network_of, toy_data, toy_module
 
 DATA = toy_data()
@@ -108,7 +109,7 @@ def test_a_network_that_no_snapshot_would_restore_gets_none_and_a_warning(layer,
         warn=warnings.append,
     )
     assert kept == []
-    assert [f'it changes "{name}"' in warning for warning in warnings] == [True]
+    assert codes(warnings) == ["training_not_resumable"] and f'"{name}"' in warnings[0]
 
 
 def test_an_epoch_that_is_taken_again_leaves_no_trace_of_the_first_attempt():

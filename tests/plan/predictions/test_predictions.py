@@ -1,8 +1,11 @@
 """What a prediction comes down to: weights on trials, and one-sided links."""
 
+import re
+
 import pytest
 
 from hypotest.plan.catalog import Cell
+from tests.checks import states
 from tests.plan.plans import CONDITIONS, LAYERS, NET, claim, design, lab, refusal, table
 
 MORE = CONDITIONS | {
@@ -109,71 +112,76 @@ def test_by_construction_is_read_from_the_structure(predict, expected):
 
 
 @pytest.mark.parametrize(
-    ("predict", "marked", "words"),
+    ("predict", "marked", "code", "facts"),
     [
-        ("same", "same", "makes no comparison"),
-        ("same <", "", "ends where a name or a number"),
-        ("same <= wrong", "<=", "Write < or >"),
-        ("same == wrong", "==", "a ~ b"),
-        ("same < wrong and sham < global", "and", "YAML list"),
-        ("same > 0,5", ",", "with a point"),
-        ("same > 50%", "%", "fractions"),
-        ("“same < wrong”", "“", "curly quotes"),
-        ("2 same < wrong", "same", "multiply with *"),
-        ("(same < wrong)", "<", "Close each bracket"),
-        ("same < `wrong", "`", "Close the backtick"),
-        ("same < 1e999", "1e999", "too large"),
-        ("same < 1e99 * 1e99", "1e99 * 1e99", "too large"),
-        ("(" * 31 + "same" + ")" * 31 + " < 1", "(", "nested"),
-        ("__import__('os') < 1", "'", "a name or a number"),
-        ("same / wrong > 2", "same / wrong", "linear"),
-        ("same * wrong > 2", "same * wrong", "linear"),
-        ("same / 0 > 2", "same / 0", "divides by zero"),
-        ("sum(same) > 2", "sum(same)", "not a family"),
-        ("max(blend) > 2", "max", "not a measure"),
-        ("gn.same < same", "gn", "not a model"),
-        ("blend[0.7] < same", "blend[0.7]", "The members of that family are: blend[0.5], blend[1]"),
-        ("blend < layer", "blend < layer", "labels differ"),
-        ("same-wrong > 0", "same - wrong", "without backticks"),
-        ("same < 7", "7", "both a name and a number"),
-        ("1 < 2", "1 < 2", "two constants"),
-        ("same < same + 1", "same < same + 1", "with itself"),
-        ("same ~ wrong", "~", 'Add "margin:"'),
+        ("same", "same", "no_comparison", []),
+        ("same <", "", "unexpected_token", ["ends"]),
+        ("same <= wrong", "<=", "unexpected_token", ["< or >"]),
+        ("same == wrong", "==", "unexpected_token", ["a ~ b"]),
+        ("same < wrong and sham < global", "and", "unexpected_token", ["YAML list"]),
+        ("same > 0,5", ",", "unexpected_token", ["point"]),
+        ("same > 50%", "%", "unexpected_token", ["fractions"]),
+        ("“same < wrong”", "“", "unexpected_token", ["curly"]),
+        ("2 same < wrong", "same", "unexpected_token", ["*"]),
+        ("(same < wrong)", "<", "unexpected_token", ["bracket"]),
+        ("same < `wrong", "`", "unexpected_token", ["backtick"]),
+        ("same < 1e999", "1e999", "number_too_large", []),
+        ("same < 1e99 * 1e99", "1e99 * 1e99", "number_too_large", []),
+        ("(" * 31 + "same" + ")" * 31 + " < 1", "(", "nested_too_deeply", []),
+        ("__import__('os') < 1", "'", "unexpected_token", ["a name or a number"]),
+        ("same / wrong > 2", "same / wrong", "nonlinear_prediction", []),
+        ("same * wrong > 2", "same * wrong", "nonlinear_prediction", []),
+        ("same / 0 > 2", "same / 0", "division_by_zero", []),
+        ("sum(same) > 2", "sum(same)", "not_a_family", []),
+        ("max(blend) > 2", "max", "unknown_measure", []),
+        ("gn.same < same", "gn", "unknown_model", []),
+        ("blend[0.7] < same", "blend[0.7]", "unknown_condition", ["blend[0.5], blend[1]"]),
+        ("blend < layer", "blend < layer", "family_labels_differ", []),
+        ("same-wrong > 0", "same - wrong", "name_needs_backticks", []),
+        ("same < 7", "7", "ambiguous_number", []),
+        ("1 < 2", "1 < 2", "compares_constants", []),
+        ("same < same + 1", "same < same + 1", "compares_with_itself", []),
+        ("same ~ wrong", "~", "equivalence_without_margin", ['"margin:"']),
     ],
 )
-def test_a_faulty_prediction_has_its_fault_marked(predict, marked, words):
+def test_a_faulty_prediction_has_its_fault_marked(predict, marked, code, facts):
     error = refusal(lab(predict, conditions=MORE))
-    assert words in str(error)
+    assert error.code == code and states(str(error), *facts), str(error)
     assert error.quote.text[error.quote.start : error.quote.end] == marked
 
 
 @pytest.mark.parametrize(
-    ("plan", "words"),
+    ("plan", "code", "facts"),
     [
-        (lab(models=TWO), "does not say which model"),
-        (lab(measures={name: {"measure": "accuracy"} for name in "ab"}), "does not say which measure"),
-        (lab("bn.same < gn.same", models=TWO | {"gn": NET | {"seeds": [0, 1, 3]}}), "same seeds"),
-        (lab("gn.layer > 0", models=TWO, conditions=MORE), 'not a condition of model "gn"'),
-        (lab(claim("same < wrong", margin=0.1, given="sham ~ global")), '"given" takes no margin'),
-        (lab(show={"s": {"terms": "1"}}), "shows a constant"),
-        (lab(seeds=1, analysis={"examples": "fixed"}), "two differences or more"),
-        (lab(seeds=None, models={"bn": LOADED}, analysis={"examples": "fixed"}), "examples: sampled"),
-        (lab(analysis={"looks": [2, 4]}), "a look at 4 seeds lies beyond the plan's 3"),
-        (lab(analysis={"looks": [3, 2]}), "rising numbers of seeds"),
-        (lab(analysis={"looks": [1, 2]}), "from 2 up"),
-        (lab(analysis={"spending": "obrien_fleming"}), 'does nothing without "looks"'),
-        (lab(analysis={"skew": -1}), "a number from 0 to 3"),
-        (lab(analysis={"folds": 3}), "is for a table"),
-        (lab(analysis={"paired": False, "test": "wilcoxon"}), "Welch"),
-        (table(seeds=None, analysis={"looks": [2]}), "looks need the seeds"),
-        (table(seeds=7, analysis={"folds": 5}), "no whole number of runs of 5-fold"),
-        (table(seeds=10, analysis={"folds": 5, "looks": [5]}), "do not go together"),
-        (lab(analysis={"unit": "example"}), "serves a single network"),
-        (lab(analysis={"unit": "class"}), "serves a single network"),
+        (lab(models=TWO), "model_not_given", []),
+        (lab(measures={name: {"measure": "accuracy"} for name in "ab"}), "measure_not_given", []),
+        (lab("bn.same < gn.same", models=TWO | {"gn": NET | {"seeds": [0, 1, 3]}}), "different_seeds", []),
+        (lab("gn.layer > 0", models=TWO, conditions=MORE), "unknown_condition", ['"gn"']),
+        (lab(claim("same < wrong", margin=0.1, given="sham ~ global")), "equivalence_without_margin", ['"given"']),
+        (lab(show={"s": {"terms": "1"}}), "shown_constant", []),
+        (lab(seeds=1, analysis={"examples": "fixed"}), "too_few_seeds", []),
+        (
+            lab(seeds=None, models={"bn": LOADED}, analysis={"examples": "fixed"}),
+            "too_few_seeds",
+            ["examples: sampled"],
+        ),
+        (lab(analysis={"looks": [2, 4]}), "look_beyond_budget", ["4 seeds", re.compile(r"\b3\b")]),
+        (lab(analysis={"looks": [3, 2]}), "invalid_looks", ["rising"]),
+        (lab(analysis={"looks": [1, 2]}), "invalid_looks", ["from 2"]),
+        (lab(analysis={"spending": "obrien_fleming"}), "option_has_no_effect", ['"spending"', '"looks"']),
+        (lab(analysis={"skew": -1}), "skew_out_of_range", ["0 to 3"]),
+        (lab(analysis={"folds": 3}), "folds_without_table", []),
+        (lab(analysis={"paired": False, "test": "wilcoxon"}), "incompatible_analysis_options", ["Welch"]),
+        (table(seeds=None, analysis={"looks": [2]}), "looks_without_seeds", []),
+        (table(seeds=7, analysis={"folds": 5}), "incomplete_folds", ["5-fold"]),
+        (table(seeds=10, analysis={"folds": 5, "looks": [5]}), "incompatible_analysis_options", []),
+        (lab(analysis={"unit": "example"}), "unit_with_several_seeds", []),
+        (lab(analysis={"unit": "class"}), "unit_with_several_seeds", []),
     ],
 )
-def test_a_prediction_that_cannot_be_judged(plan, words):
-    assert words in str(refusal(plan))
+def test_a_prediction_that_cannot_be_judged(plan, code, facts):
+    error = refusal(plan)
+    assert error.code == code and states(str(error), *facts), str(error)
 
 
 @pytest.mark.parametrize("unit", ["example", "class"])
@@ -187,4 +195,4 @@ def test_one_network_pairs_only_on_the_same_images(unit):
 
     assert design(plan("a.same < b.same")).hypotheses
     for predict in ("a.same < c.same", "a.same < fit(a.same)"):
-        assert "different examples" in refusal(plan(predict)).problem
+        assert refusal(plan(predict)).code == "different_examples"

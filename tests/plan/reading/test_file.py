@@ -4,7 +4,7 @@ import pytest
 
 from hypotest.plan.paths import resolve_path
 from hypotest.plan.reading.file import PlanFile
-from hypotest.spec.errors import InputError
+from tests.checks import raises, states
 from tests.plan.plans import LAB, edited, load, refusal, source
 
 
@@ -62,46 +62,52 @@ def test_document_marks_and_no_break_spaces(text):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "words"),
+    ("old", "new", "line", "code", "facts"),
     [
-        ("  wrong:", "  same:", 10, "the first is on line 9"),
-        ("seeds: 3", "seeds: 3\nseeds: 5", 5, "stands twice"),
-        ("    margin", "\tmargin", 18, "Replace the tab"),
-        ("More harm.", "More harm: much.", 16, "needs quotes"),
-        ("{swap: same_class}", "{swap: same_class", 9, "Close every {"),
-        ("global > 0.9", "blend[0.5] > 0.9", 12, "square brackets needs quotes"),
-        ("More harm.", '"More harm.', 16, "Close the quote"),
-        ("same < wrong", "`same` < wrong", 17, "starts with a backtick"),
-        ("digits", '{path: "C:\\Users"}', 3, "backslash"),
-        ("digits", '{path: "\\ud800"}', 3, "no character"),
-        ("digits", "{method}[{data}]", 3, "A pattern that starts with {"),
-        ("digits", "*data", 3, "Define the anchor"),
-        ("digits", "!!python/name:os.getcwd ''", 3, "YAML tag"),
-        ("digits", "{[a]: 1}", 3, "a key must be a plain name"),
-        ("digits", "{<<: 1}", 3, "cannot be merged"),
-        ("digits", "dig\x00its", 3, "plain text"),
-        ("digits", "&self [*self]", 3, "nested"),
-        ("format: 1", "```yaml\nformat: 1", 1, "Markdown"),
-        ("seeds: 3", "---\nseeds: 3", 5, "second YAML document"),
-        ("seeds: 3", "seeds:\n%YAML 1.3\n---", 5, "not valid YAML"),
-        (LAB, "# nothing yet\n", 1, "empty"),
+        ("  wrong:", "  same:", 10, "duplicate_key", ["line 9"]),
+        ("seeds: 3", "seeds: 3\nseeds: 5", 5, "duplicate_key", []),
+        ("    margin", "\tmargin", 18, "invalid_yaml", ["tab"]),
+        ("More harm.", "More harm: much.", 16, "invalid_yaml", ["quotes"]),
+        ("{swap: same_class}", "{swap: same_class", 9, "invalid_yaml", ["Close", "{"]),
+        ("global > 0.9", "blend[0.5] > 0.9", 12, "invalid_yaml", ["square brackets", "quotes"]),
+        ("More harm.", '"More harm.', 16, "invalid_yaml", ["quote"]),
+        ("same < wrong", "`same` < wrong", 17, "invalid_yaml", ["backtick"]),
+        ("digits", '{path: "C:\\Users"}', 3, "invalid_yaml", ["backslash"]),
+        ("digits", '{path: "\\ud800"}', 3, "invalid_unicode_escape", []),
+        ("digits", "{method}[{data}]", 3, "invalid_yaml", ["pattern"]),
+        ("digits", "*data", 3, "invalid_yaml", ["anchor"]),
+        ("digits", "!!python/name:os.getcwd ''", 3, "unsupported_yaml_tag", []),
+        ("digits", "{[a]: 1}", 3, "key_not_a_name", []),
+        ("digits", "{<<: 1}", 3, "invalid_yaml_merge", []),
+        ("digits", "dig\x00its", 3, "invalid_yaml", ["plain text"]),
+        ("digits", "&self [*self]", 3, "plan_too_large", ["nested"]),
+        ("format: 1", "```yaml\nformat: 1", 1, "invalid_yaml", ["Markdown"]),
+        ("seeds: 3", "---\nseeds: 3", 5, "several_yaml_documents", []),
+        ("seeds: 3", "seeds:\n%YAML 1.3\n---", 5, "invalid_yaml", []),
+        (LAB, "# nothing yet\n", 1, "empty_plan", []),
     ],
 )
-def test_faulty_yaml_is_named_with_its_line(old, new, line, words):
+def test_faulty_yaml_is_named_with_its_line(old, new, line, code, facts):
     error = refusal(edited(old, new))
-    assert (error.line, words in str(error)) == (line, True), str(error)
+    assert (error.line, error.code) == (line, code) and states(str(error), *facts), str(error)
 
 
 def test_aliases_that_multiply_and_deep_brackets_are_refused():
     levels = "".join(f"a{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 10)}]\n" for i in range(9))
-    assert "200,000 values" in refusal(f"a0: &a0 x\n{levels}").problem
-    assert "nested" in refusal("- " * 2000 + "a").problem
+    error = refusal(f"a0: &a0 x\n{levels}")
+    assert error.code == "plan_too_large" and states(error.problem, "200,000")
+    error = refusal("- " * 2000 + "a")
+    assert error.code == "plan_too_large" and states(error.problem, "nested")
 
 
 def test_files_that_are_no_plan(tmp_path):
     (tmp_path / "large").write_bytes(b"#" * 1_000_001)
-    for path, words in ((tmp_path / "large", "over 1 MB"), (tmp_path / "absent", "cannot be read"), (tmp_path, "read")):
-        with pytest.raises(InputError, match=words):
+    for path, code, *facts in (
+        (tmp_path / "large", "file_too_large", "1 MB"),
+        (tmp_path / "absent", "file_not_found"),
+        (tmp_path, "file_unreadable"),
+    ):
+        with raises(code, *facts):
             PlanFile(path)
 
 
@@ -112,5 +118,5 @@ def test_paths_start_at_the_plan_and_expand(tmp_path, monkeypatch):
     assert resolve_path("data\\a", tmp_path) == tmp_path / "data" / "a"
     assert resolve_path("~/a", tmp_path / "plans") == tmp_path / "home" / "a"
     assert resolve_path("${IMAGES}/a", tmp_path / "plans") == tmp_path / "images" / "a"
-    with pytest.raises(InputError, match="UNSET, which is not set"):
+    with raises("unset_environment_variable", "UNSET"):
         resolve_path("${UNSET}/a", tmp_path)

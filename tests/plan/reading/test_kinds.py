@@ -1,5 +1,6 @@
 """Splits, lists of conditions, the kinds of measure, and what is said of them before a run."""
 
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -12,7 +13,7 @@ from hypotest.sources.networks.flaws import find_design_flaws
 from hypotest.spec.conditions import ComposedCondition, steps
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.errors import InputError
+from tests.checks import raises, states
 from tests.plan.plans import CONDITIONS, LAYERS, NET, claim, design, edited, lab, load, refusal, table
 from tests.registration.ledger import Ledger
 
@@ -80,50 +81,63 @@ def test_a_family_of_measures_takes_the_name_of_a_built_in_one():
 
 
 @pytest.mark.parametrize(
-    ("sections", "words"),
+    ("sections", "code", "facts"),
     [
-        ({"splits": SPLITS | {"a": {"of": "hedl"}}}, 'Did you mean "held"'),
-        ({"splits": SPLITS | {"a": {"of": "b"}, "b": {"of": "a"}}}, "taken from itself"),
-        ({"splits": SPLITS | {"test": {"of": "train"}}}, "always exists"),
-        ({"splits": {"tune": {"of": "test", "part": [0, 20]}}}, "two numbers from 0 to 1"),
-        ({"splits": {"tune": {"of": "test", "part": 0.2}}}, "part: [0, 0.2]"),
-        ({"splits": {"tune": {"of": "test", "classes": [0], "except": [1]}}}, "not both"),
-        ({"splits": {"tune": {"of": "test", "classes": ["cat"]}}}, "whole number"),
-        ({"splits": None}, '"tune" is not a split'),
-        ({"conditions": {"a": ["same", "a"]}}, "includes itself"),
-        ({"conditions": {"a": ["b"], "b": ["a"]}}, "includes itself"),
-        ({"conditions": {"a": ["shufled"]}}, 'Did you mean "shuffled"'),
-        ({"conditions": {"a": [{"swap": "sham"}]}}, "names of other conditions"),
-        ({"conditions": {"x": {"swap": "sham", "sweep": "each_layer"}, "a": ["x", "x"]}}, "more than one family"),
-        ({"conditions": {"a": {"swap": "sham", "shuffle": "images"}}}, "both: [first, second]"),
-        ({"conditions": {"a": {"temprature": {"from": "tune"}}}}, 'Did you mean "temperature"'),
-        ({"conditions": {"a": {"temperature": 2}}}, "Its keys are: from"),
-        ({"conditions": {"a": {"swap": {"form": "tune"}}}}, 'Did you mean "from"'),
-        ({"conditions": {"a": {"swap": "own_class"}}}, "same_class"),
-        ({"conditions": {"a": {"transform": "blur"}}}, "my_code.py:build"),
-        ({"measures": {"m": {"measure": "acuracy"}}}, 'Did you mean "accuracy"'),
-        ({"measures": {"m": {"measure": "accuracy", "bins": 5}}}, 'unknown key "bins"'),
-        ({"measures": {"m": {"measure": "own.py"}}}, "my_code.py:build"),
-        ({"measures": {"m": {"measure": "probe", "fit": "val"}}}, '"val" is not a split'),
-        ({"measure": "m", "measures": {"m": {"measure": "class_offset", "layer": "bn"}}}, 'Did you mean "bn1"'),
-        ({"measure": "class_offset", "models": {"gn": NET | {"norm": "group"}}}, "running statistics"),
-        ({"measure": "ece", "seeds": 1, "analysis": {"unit": "example"}}, "no score for each example"),
-        ({"show": {"s": {"measure": "ece", "terms": "same", "by": "class"}}}, "no score for each example"),
-        ({"models": {"bn": NET | {"train": {"epochs": 1, "split": "retain"}}}}, '"retain" is not a split'),
-        ({"models": {"bn": NET | {"options": {"depth": 3}}}}, "does not apply"),
-        ({"models": {"bn": NET | {"architecture": "timm:resnet18", "norm": "group"}}}, "does not apply"),
+        ({"splits": SPLITS | {"a": {"of": "hedl"}}}, "unknown_split", ['"held"']),
+        ({"splits": SPLITS | {"a": {"of": "b"}, "b": {"of": "a"}}}, "circular_split", []),
+        ({"splits": SPLITS | {"test": {"of": "train"}}}, "reserved_split_name", []),
+        ({"splits": {"tune": {"of": "test", "part": [0, 20]}}}, "invalid_split_part", ["0 to 1"]),
+        ({"splits": {"tune": {"of": "test", "part": 0.2}}}, "invalid_split_part", ["part: [0, 0.2]"]),
+        ({"splits": {"tune": {"of": "test", "classes": [0], "except": [1]}}}, "classes_and_except", []),
+        ({"splits": {"tune": {"of": "test", "classes": ["cat"]}}}, "invalid_value", ["whole number"]),
+        ({"splits": None}, "unknown_split", ['"tune"']),
+        ({"conditions": {"a": ["same", "a"]}}, "circular_condition", []),
+        ({"conditions": {"a": ["b"], "b": ["a"]}}, "circular_condition", []),
+        ({"conditions": {"a": ["shufled"]}}, "unknown_condition", ['"shuffled"']),
+        ({"conditions": {"a": [{"swap": "sham"}]}}, "invalid_condition_list", []),
+        (
+            {"conditions": {"x": {"swap": "sham", "sweep": "each_layer"}, "a": ["x", "x"]}},
+            "several_families_in_list",
+            [],
+        ),
+        (
+            {"conditions": {"a": {"swap": "sham", "shuffle": "images"}}},
+            "several_steps_in_entry",
+            ["both: [first, second]"],
+        ),
+        ({"conditions": {"a": {"temprature": {"from": "tune"}}}}, "unknown_key", ['"temperature"']),
+        ({"conditions": {"a": {"temperature": 2}}}, "not_a_mapping", [re.compile(r"\bfrom\b")]),
+        ({"conditions": {"a": {"swap": {"form": "tune"}}}}, "unknown_key", ['"from"']),
+        ({"conditions": {"a": {"swap": "own_class"}}}, "invalid_choice", ["same_class"]),
+        ({"conditions": {"a": {"transform": "blur"}}}, "invalid_function_reference", ["my_code.py:build"]),
+        ({"measures": {"m": {"measure": "acuracy"}}}, "invalid_choice", ['"accuracy"']),
+        ({"measures": {"m": {"measure": "accuracy", "bins": 5}}}, "unknown_key", ['"bins"']),
+        ({"measures": {"m": {"measure": "own.py"}}}, "invalid_function_reference", ["my_code.py:build"]),
+        ({"measures": {"m": {"measure": "probe", "fit": "val"}}}, "unknown_split", ['"val"']),
+        ({"measure": "m", "measures": {"m": {"measure": "class_offset", "layer": "bn"}}}, "unknown_layer", ['"bn1"']),
+        ({"measure": "class_offset", "models": {"gn": NET | {"norm": "group"}}}, "no_norm_layers", []),
+        ({"measure": "ece", "seeds": 1, "analysis": {"unit": "example"}}, "no_example_scores", []),
+        ({"show": {"s": {"measure": "ece", "terms": "same", "by": "class"}}}, "no_example_scores", []),
+        ({"models": {"bn": NET | {"train": {"epochs": 1, "split": "retain"}}}}, "unknown_split", ['"retain"']),
+        ({"models": {"bn": NET | {"options": {"depth": 3}}}}, "option_not_for_architecture", []),
+        (
+            {"models": {"bn": NET | {"architecture": "timm:resnet18", "norm": "group"}}},
+            "option_not_for_architecture",
+            [],
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_mistake_has_a_line_and_a_remedy(sections, words):
+def test_a_mistake_has_a_line_and_a_remedy(sections, code, facts):
     error = refusal(study(**sections))
-    assert words in str(error)
+    assert error.code == code and states(str(error), *facts), str(error)
     assert error.line > 1
 
 
 def test_a_table_has_no_splits_and_no_classes():
-    assert 'no "splits"' in str(refusal(table(splits=SPLITS)))
-    assert "no score for each example" in str(refusal(table(show={"s": {"terms": "ours", "by": "class"}})))
+    error = refusal(table(splits=SPLITS))
+    assert error.code == "section_needs_networks" and states(error.problem, '"splits"')
+    assert refusal(table(show={"s": {"terms": "ours", "by": "class"}})).code == "no_example_scores"
 
 
 def test_options_reach_a_function_with_their_types():
@@ -148,7 +162,7 @@ def test_options_reach_a_function_with_their_types():
 )
 def test_a_probe_of_a_label_chosen_swap_needs_its_leak_control(predict, measure, shown, warned):
     found = design(study(predict, measure, show={"s": {"measure": "probe", "terms": shown}}))
-    with pytest.raises(InputError, match="label-leak control") if warned else nullcontext():
+    with raises("label_leak") if warned else nullcontext():
         reject_unaccepted_flaws(found, find_design_flaws(found))
 
 

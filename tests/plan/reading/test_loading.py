@@ -9,7 +9,7 @@ import hypotest
 from hypotest.plan.pilots import choose_pilot_seeds
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
-from hypotest.spec.errors import InputError
+from tests.checks import raises, states
 from tests.plan.plans import LAB, NET, claim, edited, lab, load, refusal, source, table
 
 LOADED = {"architecture": "resnet8", "checkpoint": "a.pt"}
@@ -71,77 +71,79 @@ def test_a_message_in_full():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "words"),
+    ("old", "new", "line", "code", "facts"),
     [
-        ("format: 1\n", "", 1, '"format: 1"'),
-        ("format: 1", "format: 2", 1, "not 2"),
-        ("A small study", "[a]", 2, "must be text"),
-        ("hypotheses:", "hypothesis:", 13, 'Did you mean "hypotheses"?'),
-        ("margin:", "margins:", 18, 'Did you mean "margin"?'),
-        ("epochs: 2", "epoch: 2", 6, 'Did you mean "epochs"?'),
-        ("epochs: 2", "epochs:2", 6, "space after the colon"),
-        ("epochs: 2", "epochs: 2.5", 6, "whole number"),
-        ("epochs: 2", "epochs: 0", 6, "greater than or equal to 1"),
-        ("{epochs: 2}", "2", 6, "must be a mapping"),
-        (", train: {epochs: 2}", "", 6, "either train or checkpoint"),
-        ("resnet8,", "resnet8, checkpoint: a.pt,", 6, "not both"),
-        ("resnet8", "ResNet8", 6, 'Did you mean "resnet8"?'),
-        ("data: digits\n", "", 5, "has no data"),
-        ("digits", "cifar", 3, "not a built-in data set"),
-        ("digits", "{name: digits, normalize: {mean: 125, std: 60}}", 3, "Divide mean and std by 255"),
-        ("seeds: 3\n", "", 5, "has no seeds"),
-        ("seeds: 3", "seeds: 0", 4, "a count from 1"),
-        ("seeds: 3", "seeds: 0-4", 4, "a count from 1"),
-        ("seeds: 3", "seeds: [1, -1]", 4, "from 0 up"),
-        ("seeds: 3", "seeds: [1, 2, 1]", 4, "seed 1 is listed 2 times"),
-        ("same_class", "same-class", 9, 'Did you mean "same_class"?'),
-        ("swap: same_class", "only: mean", 9, 'lacks "swap"'),
-        ("same_class", "same_class, blend: 2", 9, "less than or equal to 1"),
-        ("same_class", "same_class, layers: []", 9, "filled in"),
-        ("same_class", "same_class, layers: [bn1, bn9]", 9, "matches no norm layer"),
-        ("  same:", "  same[1]:", 9, "cannot be the name"),
-        ("controls:", "measures: {mean: {measure: accuracy}}\ncontrols:", 11, "already has a meaning"),
-        ("    null: No special harm.\n", "", 14, 'lacks "null"'),
-        ("No special harm.", "", 15, "must be text"),
-        ("No special harm.", '" "', 15, "filled in"),
-        ("margin: 0.05", "margin: 5%", 18, "0.05 for 5%"),
-        ("margin: 0.05", "margin: 0,05", 18, "decimal point"),
-        ("margin: 0.05", "margin: -0.05", 18, "greater than or equal to 0"),
-        ("margin: 0.05", "margin: .nan", 18, "a number"),
-        ("margin: 0.05", "margin: inf", 18, "finite"),
-        ("margin: 0.05", "margin:", 18, "is empty"),
-        ("margin: 0.05", "model: gn", 18, "not a model"),
-        ("margin: 0.05", "given:\n      - global > 0.5\n      - globl > 0.5", 20, "not a condition"),
-        ("alpha: 0.05", "alpha: 0,05", 19, "a point in decimals"),
-        ("alpha: 0.05", "alpha: 0.95", 19, "less than 0.5"),
-        ("alpha: 0.05", "unit: image", 19, "seed, example, class"),
-        ("seeds: 3", "table: r.csv", 3, 'it has no "data"'),
+        ("format: 1\n", "", 1, "missing_format", ['"format: 1"']),
+        ("format: 1", "format: 2", 1, "unsupported_plan_format", ["not 2"]),
+        ("A small study", "[a]", 2, "invalid_value", ["text"]),
+        ("hypotheses:", "hypothesis:", 13, "unknown_key", ['"hypotheses"']),
+        ("margin:", "margins:", 18, "unknown_key", ['"margin"']),
+        ("epochs: 2", "epoch: 2", 6, "unknown_key", ['"epochs"']),
+        ("epochs: 2", "epochs:2", 6, "unknown_key", ["space"]),
+        ("epochs: 2", "epochs: 2.5", 6, "invalid_value", ["whole number"]),
+        ("epochs: 2", "epochs: 0", 6, "invalid_value", ["greater than or equal to 1"]),
+        ("{epochs: 2}", "2", 6, "not_a_mapping", []),
+        (", train: {epochs: 2}", "", 6, "no_weight_source", ["train", "checkpoint"]),
+        ("resnet8,", "resnet8, checkpoint: a.pt,", 6, "several_weight_sources", []),
+        ("resnet8", "ResNet8", 6, "unknown_architecture", ['"resnet8"']),
+        ("data: digits\n", "", 5, "model_without_data", []),
+        ("digits", "cifar", 3, "unknown_dataset", []),
+        ("digits", "{name: digits, normalize: {mean: 125, std: 60}}", 3, "normalize_in_pixel_levels", ["255"]),
+        ("seeds: 3\n", "", 5, "model_without_seeds", []),
+        ("seeds: 3", "seeds: 0", 4, "invalid_seeds", ["from 1"]),
+        ("seeds: 3", "seeds: 0-4", 4, "invalid_seeds", ["from 1"]),
+        ("seeds: 3", "seeds: [1, -1]", 4, "invalid_seeds", ["from 0"]),
+        ("seeds: 3", "seeds: [1, 2, 1]", 4, "duplicate_seed", ["seed 1", "2 times"]),
+        ("same_class", "same-class", 9, "invalid_choice", ['"same_class"']),
+        ("swap: same_class", "only: mean", 9, "missing_key", ['"swap"']),
+        ("same_class", "same_class, blend: 2", 9, "invalid_value", ["less than or equal to 1"]),
+        ("same_class", "same_class, layers: []", 9, "invalid_value", ["filled in"]),
+        ("same_class", "same_class, layers: [bn1, bn9]", 9, "unknown_layer", []),
+        ("  same:", "  same[1]:", 9, "invalid_entry_name", []),
+        ("controls:", "measures: {mean: {measure: accuracy}}\ncontrols:", 11, "reserved_measure_name", []),
+        ("    null: No special harm.\n", "", 14, "missing_key", ['"null"']),
+        ("No special harm.", "", 15, "invalid_value", ["text"]),
+        ("No special harm.", '" "', 15, "invalid_value", ["filled in"]),
+        ("margin: 0.05", "margin: 5%", 18, "invalid_value", ["0.05 for 5%"]),
+        ("margin: 0.05", "margin: 0,05", 18, "invalid_value", ["decimal point"]),
+        ("margin: 0.05", "margin: -0.05", 18, "invalid_value", ["greater than or equal to 0"]),
+        ("margin: 0.05", "margin: .nan", 18, "invalid_value", ["number"]),
+        ("margin: 0.05", "margin: inf", 18, "invalid_value", ["finite"]),
+        ("margin: 0.05", "margin:", 18, "invalid_value", ["empty"]),
+        ("margin: 0.05", "model: gn", 18, "unknown_model", []),
+        ("margin: 0.05", "given:\n      - global > 0.5\n      - globl > 0.5", 20, "unknown_condition", []),
+        ("alpha: 0.05", "alpha: 0,05", 19, "unknown_key", ["decimals"]),
+        ("alpha: 0.05", "alpha: 0.95", 19, "invalid_value", ["less than 0.5"]),
+        ("alpha: 0.05", "unit: image", 19, "invalid_choice", ["seed, example, class"]),
+        ("seeds: 3", "table: r.csv", 3, "section_needs_networks", ['"data"']),
     ],
 )
-def test_a_mistake_is_named_with_its_line_and_remedy(old, new, line, words):
+def test_a_mistake_is_named_with_its_line_and_remedy(old, new, line, code, facts):
     error = refusal(edited(old, new))
-    assert (error.line, words in str(error)) == (line, True), str(error)
+    assert (error.line, error.code) == (line, code) and states(str(error), *facts), str(error)
 
 
 @pytest.mark.parametrize("section", ["models", "conditions", "hypotheses"])
 def test_a_section_that_must_be_there(section):
-    assert refusal(lab(**{section: None})).problem == f"the plan has no {section}."
+    error = refusal(lab(**{section: None}))
+    assert error.code == "missing_section" and section in error.problem
 
 
 @pytest.mark.parametrize(
-    ("plan", "words"),
+    ("plan", "code", "facts"),
     [
-        ("just some words", "must be a mapping"),
-        (table(analysis={"unit": "example"}), "name their column as"),
-        (table(models={"ours": NET}), 'unknown key "architecture"'),
-        (table(table={"where": {"a": "b"}}), 'lacks "path"'),
-        (table(measures={"a": {"scale": 0}}), "scale of 0"),
-        (table(measures={"a": {"range": [1, 0]}}), "lesser first"),
-        (lab(claim("same < wrong", expect={"effect": 0.1})), 'lacks "spread"'),
+        ("just some words", "not_a_mapping", []),
+        (table(analysis={"unit": "example"}), "unit_needs_networks", ["column"]),
+        (table(models={"ours": NET}), "unknown_key", ['"architecture"']),
+        (table(table={"where": {"a": "b"}}), "missing_key", ['"path"']),
+        (table(measures={"a": {"scale": 0}}), "zero_scale", []),
+        (table(measures={"a": {"range": [1, 0]}}), "invalid_range", []),
+        (lab(claim("same < wrong", expect={"effect": 0.1})), "missing_key", ['"spread"']),
     ],
 )
-def test_other_mistakes(plan, words):
-    assert words in str(refusal(plan))
+def test_other_mistakes(plan, code, facts):
+    error = refusal(plan)
+    assert error.code == code and states(str(error), *facts), str(error)
 
 
 def test_a_pilots_seeds_are_none_of_the_plans():
@@ -149,12 +151,16 @@ def test_a_pilots_seeds_are_none_of_the_plans():
 
 
 @pytest.mark.parametrize(
-    ("plan", "count", "words"),
-    [(LAB, 0, "from 1"), (table(), 2, "from a table"), (lab(models={"bn": LOADED}), 2, "from a checkpoint")],
+    ("plan", "count", "code", "facts"),
+    [
+        (LAB, 0, "invalid_pilot_size", ["from 1"]),
+        (table(), 2, "pilot_needs_runs", []),
+        (lab(models={"bn": LOADED}), 2, "pilot_needs_training", []),
+    ],
 )
-def test_pilots_that_cannot_be_run(plan, count, words, tmp_path):
+def test_pilots_that_cannot_be_run(plan, count, code, facts, tmp_path):
     (file := tmp_path / "mine.yaml").write_bytes(source(plan).content)
-    with pytest.raises(InputError, match=words):
+    with raises(code, *facts):
         hypotest.run(file, tmp_path, pilot=count)
 
 

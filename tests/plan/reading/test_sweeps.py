@@ -1,8 +1,11 @@
 """Sweeps on every kind of entry, and the families that they make."""
 
+import re
+
 import pytest
 
 from hypotest.plan.catalog import Cell
+from tests.checks import states
 from tests.plan.plans import CONDITIONS, LAYERS, NET, claim, design, lab, load, refusal, table
 
 NORMS = {"net": NET | {"sweep": {"norm": ["batch", "group"]}}}
@@ -78,26 +81,28 @@ def test_layer_sweeps(sweep, layers, expected):
 
 
 @pytest.mark.parametrize(
-    ("sweep", "words"),
+    ("sweep", "code", "facts"),
     [
-        ({}, "has 0 members"),
-        ({"blend": []}, "an empty list"),
-        ({"blend": 0.5}, "needs a list"),
-        ({"layers": [["bn1"]]}, "label each value"),
-        ({"blend": [0.5, 0.5]}, "repeats a value"),
-        ({"blend": [0, 2]}, 'condition "blend[2]"'),
-        ({"swap": ["sham"]}, "both set and swept"),
-        ({"blnd": [0]}, 'Did you mean "blend"?'),
-        ({"batch": list(range(2, 103)), "blend": [i / 10 for i in range(10)]}, "1,010 members"),
-        ({"layers": {"a, b": "bn1", "a": "bn1"}, "only": {"c": "mean", "b, c": "mean"}}, "same name"),
-        ({"a." * 400: [0]}, 'unknown key "a"'),
-        ("each", "each_layer"),
+        ({}, "invalid_sweep_size", ["0 members"]),
+        ({"blend": []}, "invalid_sweep_values", ["empty"]),
+        ({"blend": 0.5}, "invalid_sweep_values", ["0.5"]),
+        ({"layers": [["bn1"]]}, "invalid_sweep_values", ["label"]),
+        ({"blend": [0.5, 0.5]}, "duplicate_sweep_value", []),
+        ({"blend": [0, 2]}, "invalid_value", ['"blend[2]"']),
+        ({"swap": ["sham"]}, "key_set_and_swept", []),
+        ({"blnd": [0]}, "unknown_key", ['"blnd"', re.compile(r'\n.*"blend"')]),
+        ({"batch": list(range(2, 103)), "blend": [i / 10 for i in range(10)]}, "invalid_sweep_size", ["1,010"]),
+        ({"layers": {"a, b": "bn1", "a": "bn1"}, "only": {"c": "mean", "b, c": "mean"}}, "duplicate_member_name", []),
+        ({"a." * 400: [0]}, "unknown_key", ['"a"']),
+        ("each", "invalid_choice", ["each_layer"]),
     ],
 )
-def test_faulty_sweeps(sweep, words):
-    assert words in str(refusal(lab(conditions=blends(sweep))))
+def test_faulty_sweeps(sweep, code, facts):
+    error = refusal(lab(conditions=blends(sweep)))
+    assert error.code == code and states(str(error), *facts), str(error)
 
 
 def test_many_sweeps_together_are_limited():
     models = {name: {"sweep": {"a": list(range(40)), "b": list(range(25))}} for name in "abcdef"}
-    assert "over 5,000 entries" in refusal(table(models=models)).problem
+    error = refusal(table(models=models))
+    assert error.code == "too_many_entries" and states(error.problem, "5,000")

@@ -7,7 +7,7 @@ import pytest
 import hypotest
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
-from hypotest.spec.errors import InputError
+from tests.checks import codes, find_note, raises, states
 
 PLAN = """format: 1
 table: r.csv
@@ -48,30 +48,30 @@ def test_these_are_the_same_plan(usual, typed):
 
 
 @pytest.mark.parametrize(
-    ("usual", "typed", "line", "remedy"),
+    ("usual", "typed", "line", "code", "facts"),
     [
-        ("    margin", "\tmargin", 8, "Replace the tab with spaces."),
-        ("r.csv", "“r.csv”", 2, "Make them straight"),
-        ("a > b - 0.5", "‘a > b’", 7, "Make them straight"),
-        ("A gain.", "“Our claim: a gain.”", 6, "Make them straight"),
-        ("0.005", "5%", 8, "0.05 for 5%"),
-        ("- 0.5", "- 5%", 7, "0.05 for 5%"),
-        ("A gain.", "Our claim: a gain.", 6, 'Write alternative: "Our claim: a gain."'),
-        ("A gain.", "[H1] A gain.", 6, 'Write alternative: "[H1] A gain."'),
-        ("A gain.", "> 5% better", 6, 'Write alternative: "> 5% better"'),
-        ("A gain.", '"A" gains.', 6, r'Write alternative: "\"A\" gains."'),
-        ("[a, b]", "[a, b[1] - b[2]]", 10, 'needs quotes: "b[1] - b[2]".'),
-        ("[a, b]", "mean(b[0.5]), by: class", 10, 'needs quotes: "mean(b[0.5])".'),
-        ("margin: ", "margin\uff1a", 8, "full-width"),
-        ("[a, b]", "[" * 5000, 1, "Check its brackets"),
-        ("[a, b]", "[" + "1," * 300_000 + "]", 1, "split the plan"),
+        ("    margin", "\tmargin", 8, "invalid_yaml", ["tab", "spaces"]),
+        ("r.csv", "“r.csv”", 2, "curly_quotes", ["straight"]),
+        ("a > b - 0.5", "‘a > b’", 7, "curly_quotes", ["straight"]),
+        ("A gain.", "“Our claim: a gain.”", 6, "invalid_yaml", ["straight"]),
+        ("0.005", "5%", 8, "invalid_value", ["0.05 for 5%"]),
+        ("- 0.5", "- 5%", 7, "unexpected_token", ["0.05 for 5%"]),
+        ("A gain.", "Our claim: a gain.", 6, "invalid_yaml", ['alternative: "Our claim: a gain."']),
+        ("A gain.", "[H1] A gain.", 6, "invalid_yaml", ['alternative: "[H1] A gain."']),
+        ("A gain.", "> 5% better", 6, "invalid_yaml", ['alternative: "> 5% better"']),
+        ("A gain.", '"A" gains.', 6, "invalid_yaml", ['alternative: "\\"A\\" gains."']),
+        ("[a, b]", "[a, b[1] - b[2]]", 10, "invalid_yaml", ['"b[1] - b[2]"']),
+        ("[a, b]", "mean(b[0.5]), by: class", 10, "invalid_yaml", ['"mean(b[0.5])"']),
+        ("margin: ", "margin\uff1a", 8, "invalid_yaml", ["full-width"]),
+        ("[a, b]", "[" * 5000, 1, "plan_too_large", ["brackets"]),
+        ("[a, b]", "[" + "1," * 300_000 + "]", 1, "plan_too_large", ["split"]),
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_these_get_their_remedy(usual, typed, line, remedy):
-    with pytest.raises(InputError) as caught:
+def test_these_get_their_remedy(usual, typed, line, code, facts):
+    with raises(code) as caught:
         read(PLAN.replace(usual, typed))
-    assert (caught.value.line, remedy in caught.value.remedy) == (line, True), str(caught.value)
+    assert caught.value.line == line and states(caught.value.remedy, *facts), str(caught.value)
 
 
 def test_a_tab_or_curly_quotes_inside_text_are_kept():
@@ -84,4 +84,8 @@ def test_a_tab_or_curly_quotes_inside_text_are_kept():
 )
 def test_prose_that_a_comment_seems_to_cut_gets_a_warning(tmp_path, typed, is_cut):
     (tmp_path / "p.yaml").write_text(PLAN.replace("A gain.", typed))
-    assert (f'Write alternative: "{typed}"' in " ".join(hypotest.check(tmp_path / "p.yaml").warnings)) == is_cut
+    warnings = hypotest.check(tmp_path / "p.yaml").warnings
+    if is_cut:
+        find_note(warnings, "text_cut_by_comment", f'alternative: "{typed}"')
+    else:
+        assert "text_cut_by_comment" not in codes(warnings)

@@ -11,6 +11,7 @@ from pypdf import PdfReader
 
 import hypotest
 from hypotest.lab.data.readers.digits import read_digits
+from tests.checks import codes, find_note, raises, states
 from tests.lab import plain
 from tests.lab.toys import architecture
 from tests.sources.networks.studies import MODEL, count_work, run, values, write_plan
@@ -75,8 +76,8 @@ def test_a_failed_base_voids_its_derived_models_and_a_wrecked_one_only_itself(tm
     controls["intact"] = {"model": "wreck", "measure": "accuracy", "predict": "recal > 0.5 * base.stored"}
     verdicts = hypotest.run(write_plan(tmp_path, **STUDY | entries, controls=controls), tmp_path, device="cpu").verdicts
     assert [h.verdict == "invalid" for h in verdicts.hypotheses] == [False, True, True]
-    assert '"impossible" failed for model other' in verdicts["of_other"].reasons[0]
-    assert any('"wreck": Unlearning, or its base, diverged for seeds 0, 1' in text for text in verdicts.warnings)
+    find_note(verdicts["of_other"].reasons[:1], "control_failed", '"impossible"', "model other")
+    find_note(verdicts.warnings, "weights_diverged", '"wreck"', "Unlearning", "seeds 0, 1")
 
 
 def test_the_parts_of_a_probes_gap_add_up_and_drift_is_drawn_by_layer(tmp_path):
@@ -192,7 +193,7 @@ def test_what_a_placebo_or_an_idle_method_cannot_change_is_said(tmp_path):
         (False,) * 2,
         (True,) * 2,
     ]
-    assert verdicts.warnings == ('Model "twice": Its method left every weight and statistic as it was, for 2 seeds.',)
+    assert codes(verdicts.warnings) == ["weights_unchanged"] and states(verdicts.warnings[0], '"twice"', "2 seeds")
 
 
 def test_the_unlearning_template_is_valid_and_has_every_method(tmp_path):
@@ -202,25 +203,34 @@ def test_the_unlearning_template_is_valid_and_has_every_method(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("entries", "words"),
+    ("entries", "code", "facts"),
     [
-        ({"models": MODELS | {"un": {"from": "bsae", "unlearn": ASCENT}}}, 'Did you mean "base"'),
-        ({"models": MODELS | {"un": {"from": "twice", "unlearn": ASCENT}}}, "derived from itself"),
-        ({"models": MODELS | {"un": {"from": "base"}}}, 'lacks "unlearn"'),
-        ({"models": MODELS | {"un": MODELS["un"] | {"norm": "group"}}}, 'has no "norm"'),
-        ({"models": MODELS | {"un": MODELS["un"] | {"seeds": 3}}}, "seeds 2, for which its base has no network"),
-        ({"models": MODELS | {"un": {"from": "base", "unlearn": {"method": "ssd"}}}}, 'lacks "norm_mode"'),
-        (with_un(method="slaun"), 'Did you mean "salun"'),
-        (with_un(method="ssd"), 'unknown key "steps"'),
-        (with_un(forget="gone"), '"gone" is not a split'),
-        (with_un(repair_steps=1, retain="train"), "both to be forgotten and to be retained"),
+        ({"models": MODELS | {"un": {"from": "bsae", "unlearn": ASCENT}}}, "unknown_model", ['"base"']),
+        ({"models": MODELS | {"un": {"from": "twice", "unlearn": ASCENT}}}, "circular_derivation", []),
+        ({"models": MODELS | {"un": {"from": "base"}}}, "missing_key", ['"unlearn"']),
+        ({"models": MODELS | {"un": MODELS["un"] | {"norm": "group"}}}, "key_not_for_derived", ['"norm"']),
+        ({"models": MODELS | {"un": MODELS["un"] | {"seeds": 3}}}, "seeds_missing_from_base", ["seeds 2"]),
+        ({"models": MODELS | {"un": {"from": "base", "unlearn": {"method": "ssd"}}}}, "missing_key", ['"norm_mode"']),
+        (with_un(method="slaun"), "invalid_choice", ['"salun"']),
+        (with_un(method="ssd"), "unknown_key", ['"steps"']),
+        (with_un(forget="gone"), "unknown_split", ['"gone"']),
+        (with_un(repair_steps=1, retain="train"), "forget_retain_overlap", []),
         (
             {"models": MODELS | {"un": {"from": "base", "unlearn": {"method": "own.py:f", "norm_mode": "eval"}}}},
-            "cannot be called",
+            "function_signature_mismatch",
+            [],
         ),
-        ({"splits": STUDY["splits"] | {"forget": {"of": "train", "examples": [5, 1200]}}}, "names example 1200"),
-        ({"splits": STUDY["splits"] | {"retain": {"of": "train", "without": "test"}}}, "has none of those"),
-        ({"conditions": {"stored": {}, "recal": {"swap": {"from": "test", "data": "digits"}}}}, 'needs "images"'),
+        (
+            {"splits": STUDY["splits"] | {"forget": {"of": "train", "examples": [5, 1200]}}},
+            "example_out_of_range",
+            ["1200"],
+        ),
+        ({"splits": STUDY["splits"] | {"retain": {"of": "train", "without": "test"}}}, "split_roots_differ", []),
+        (
+            {"conditions": {"stored": {}, "recal": {"swap": {"from": "test", "data": "digits"}}}},
+            "sample_size_missing",
+            ['"images"'],
+        ),
         (
             {
                 "conditions": {
@@ -228,17 +238,19 @@ def test_the_unlearning_template_is_valid_and_has_every_method(tmp_path):
                     "recal": {"swap": {"from": "test", "images": 9, "data": {"name": "digits", "size": 4}}},
                 }
             },
-            "takes pixels in",
+            "swap_input_mismatch",
+            [],
         ),
-        ({"measures": {"nll": {"measure": "membership_auc", "others": "forget"}}}, "both as members and as others"),
+        ({"measures": {"nll": {"measure": "membership_auc", "others": "forget"}}}, "membership_split_overlap", []),
         (
             {"show": {"s": {"model": "un", "measure": "nll", "terms": ["recal"], "share_of": "stored - stored"}}},
-            "shares of a constant",
+            "share_of_constant",
+            [],
         ),
     ],
 )
-def test_mistakes_are_named_with_their_line_before_anything_is_locked(tmp_path, entries, words):
+def test_mistakes_are_named_with_their_line_before_anything_is_locked(tmp_path, entries, code, facts):
     (tmp_path / "own.py").write_text("def f(model): pass")
-    with pytest.raises(hypotest.InputError, match=words) as raised:
+    with raises(code, *facts) as raised:
         run(tmp_path, **STUDY | entries)
     assert raised.value.line and not (tmp_path / "study.lock").exists()

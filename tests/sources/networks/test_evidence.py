@@ -7,6 +7,7 @@ import torch
 from scipy import stats
 
 import hypotest
+from tests.checks import find_note, raises
 from tests.sources.networks.studies import write_plan
 from tests.study.results import claim
 
@@ -77,7 +78,7 @@ def plan(tmp_path, network):
     ids=str,
 )
 def test_a_draw_for_the_whole_test_set_needs_seeds(plan, condition):
-    with pytest.raises(hypotest.InputError, match="draws at random once"):
+    with raises("single_random_draw"):
         hypotest.register(plan(condition))
     assert hypotest.register(plan(condition, seeds=5)).is_new
 
@@ -115,21 +116,22 @@ def test_copies_of_an_example_are_one_cluster(plan, network, tmp_path):
         outputs = network(torch.tensor(X[300:310]) / 255)
     losses = torch.nn.functional.cross_entropy(outputs, torch.tensor(Y[300:310]), reduction="none")
     assert result.verdicts["h"].p == pytest.approx(stats.ttest_1samp(losses, 2, alternative="greater").pvalue, rel=1e-3)
-    assert "80 of the 90 examples" in " ".join(result.verdicts.warnings) and hypotest.verify(result.pdf).complete
+    find_note(result.verdicts.warnings, "duplicates_clustered", "80 of the 90")
+    assert hypotest.verify(result.pdf).complete
 
 
 @pytest.mark.parametrize("entries", [{"analysis": {"unit": "example"}}, {"condition": {"adapt": "batch", "batch": 20}}])
 def test_copies_are_a_flaw_where_they_cannot_be_clustered(plan, entries):
-    with pytest.raises(hypotest.InputError, match="repeated_examples"):
+    with raises("repeated_examples", "accept: [repeated_examples]"):
         hypotest.register(plan(test=[*range(300, 400), 300, 301], **entries))
 
 
 @pytest.mark.parametrize("model", [SAVED, TRAINED], ids=["checkpoint", "trained here"])
 def test_test_rows_that_are_also_training_rows(plan, tmp_path, model):
-    with pytest.raises(hypotest.InputError, match=r"(?s)2 of the 200 test images are also in the train.*seen_images"):
+    with raises("seen_images", "2 of the 200", "accept: [seen_images]"):
         hypotest.check(plan(test=[7, 8, *range(302, 500)], model=model), tmp_path)
     warnings = hypotest.check(plan(test=[7, *range(301, 500)], model=model), tmp_path).warnings
-    assert "1 of the 200 test images" in " ".join(warnings)
+    find_note(warnings, "small_train_test_overlap", "1 of the 200")
 
 
 @pytest.mark.parametrize(("data", "divisor"), [({}, 1), ({"values": "numbers"}, 1), ({"values": "pixels"}, 255)])
@@ -149,12 +151,12 @@ def test_float_images_are_rescaled_only_if_the_plan_says_so(plan, network, tmp_p
 def test_the_scale_is_asked_for_where_the_normalisation_leaves_it_open(plan, tmp_path, mean, std, is_asked):
     path = plan({"swap": "same_class"}, images=X.astype(np.float32), data={"normalize": {"mean": mean, "std": std}})
     if is_asked:
-        with pytest.raises(hypotest.InputError, match='"values: pixels"'):
+        with raises("ambiguous_pixel_scale", "values: pixels"):
             hypotest.register(path)
     else:
         assert hypotest.register(path).is_new
 
 
 def test_a_pretrained_network_of_ones_own_must_say_how_it_is_normalised(plan):
-    with pytest.raises(hypotest.InputError, match='gives no "normalize"'):
+    with raises("unspecified_normalization", '"normalize"'):
         hypotest.register(plan(model={"architecture": "own.py:build", "pretrained": True}, data={"normalize": None}))

@@ -8,6 +8,7 @@ from scipy import stats
 
 import hypotest
 from hypotest.spec.measures import BUILT_IN_MEASURES
+from tests.checks import find_note, raises
 from tests.sources.networks.studies import MODEL, write_plan
 from tests.study.results import claim, page_texts, text_of
 
@@ -108,9 +109,10 @@ def test_every_measure_takes_in_its_examples_and_only_block_sums_are_attached(st
 
 def test_a_measure_of_one_number_is_about_this_test_set_and_cannot_judge_one_network(study):
     options = {"measure": "level", "measures": {"level": {"measure": "own.py:level"}}}
-    with pytest.raises(hypotest.InputError, match="returns one number"):
+    with raises("measure_lacks_example_scores"):
         study("same > global", **options)
-    assert "identical_seeds" in study("same > global", name="copies", seeds=3, **options).verdicts["h"].reasons[0]
+    copies = study("same > global", name="copies", seeds=3, **options)
+    find_note(copies.verdicts["h"].reasons[:1], "identical_seeds", "accept: [identical_seeds]")
     trained = study("same > global", name="trained", seeds=2, models={"net": MODEL}, **options)
     assert trained.verdicts["h"].comparisons[0].uncertainty is None
     assert "on this test set only" in page_texts(trained.pdf)[0]
@@ -132,7 +134,8 @@ def test_edited_block_sums_are_noticed(study, tmp_path):
     path = study("same > global").trials.with_name("blocks.parquet")
     pl.read_parquet(path).with_columns(value=pl.col("value").mean().over("condition")).write_parquet(path)
     result = hypotest.report(tmp_path / "study.yaml", tmp_path).verdicts["h"]
-    assert result.verdict == "invalid" and 'under "same" for seed 0' in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "edited_trials", '"same" for seed 0')
 
 
 def test_a_fixed_checkpoint_stands_beside_trained_seeds_without_pairing(study):
@@ -150,7 +153,7 @@ def test_no_error_among_80_examples_does_not_show_99_percent_in_any_unit_or_mean
 
 
 def test_ranks_of_right_and_wrong_against_a_margin_are_refused(study):
-    with pytest.raises(hypotest.InputError, match="say nothing of their mean"):
+    with raises("ranks_of_binary_scores"):
         study("global > 0.3", measure="accuracy", analysis={"test": "wilcoxon"})
 
 

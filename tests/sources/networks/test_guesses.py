@@ -8,6 +8,7 @@ import hypotest
 from hypotest.lab.models.architectures import build_architecture
 from hypotest.spec.data import DataOptions
 from hypotest.spec.models import ModelOptions
+from tests.checks import find_note, raises
 from tests.sources.networks.studies import write_plan
 from tests.study.results import page_texts
 
@@ -56,7 +57,7 @@ def plan(tmp_path):
     ],
 )
 def test_it_is_refused_unless_accepted(plan, options, name):
-    with pytest.raises(hypotest.InputError, match=rf"accept: \[{name}\]"):
+    with raises(name, f"accept: [{name}]"):
         hypotest.register(plan(**options))
     assert hypotest.register(plan(**options, accept=[name])).is_new
 
@@ -67,7 +68,7 @@ def test_a_named_split_may_be_divided_and_a_probe_needs_no_fitting_head(plan):
 
 
 def test_a_test_share_of_one_divides_nothing_and_leaves_no_training_images(plan, tmp_path):
-    with pytest.raises(hypotest.InputError, match="needs training images"):
+    with raises("no_training_split"):
         hypotest.check(plan("whole.npz", test_share=1, conditions={"plain": {}, "changed": {"swap": "sham"}}))
     result = hypotest.run(plan("whole.npz", test_share=1), tmp_path)
     assert result.verdicts["h"].comparisons[0].n == 60
@@ -77,7 +78,7 @@ def test_a_test_share_of_one_divides_nothing_and_leaves_no_training_images(plan,
 def test_checkpoints_that_arrive_after_the_lock_are_checked_by_the_first_run_while_amending_is_free(plan, tmp_path):
     hypotest.register(path := plan(checkpoint="later.pt"))
     save(tmp_path / "later.pt", 1000)
-    with pytest.raises(hypotest.InputError, match="spare_outputs"):
+    with raises("spare_outputs", "accept: [spare_outputs]"):
         hypotest.run(path, tmp_path)
     standing = hypotest.amend(plan(checkpoint="later.pt", accept=["spare_outputs"]), "It has 1,000 outputs.").standing
     assert (standing.status, standing.notes) == ({"h": "confirmatory"}, ())
@@ -90,7 +91,8 @@ def test_one_checkpoint_under_several_seeds_is_one_observation(plan, tmp_path):
         "conditions": {"plain": {}, "changed": {"swap": "same_class"}},
     }
     (result,) = hypotest.run(plan(**entries), tmp_path).verdicts  # each class fits one batch, whose order is no draw
-    assert result.verdict == "invalid" and "6 seeds are copies of one result" in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "identical_seeds", "6 seeds")
 
 
 TOKENS = """
@@ -117,7 +119,7 @@ def test_token_ids_in_eight_bits_give_the_trials_of_any_other_type(tmp_path, hig
 
 @pytest.mark.parametrize(("kind", "data"), [("uint8", {"normalize": "none"}), ("int64", {})])
 def test_token_ids_that_would_be_scaled_are_refused(tmp_path, kind, data):
-    with pytest.raises(hypotest.InputError, match="takes token ids"):
+    with raises("scaled_token_ids"):
         hypotest.check(tokens(tmp_path, np.random.default_rng(0).integers(0, 256, (60, 16)).astype(kind), data))
 
 

@@ -5,6 +5,7 @@ import torch
 
 import hypotest
 from hypotest.lab.data.readers.digits import read_digits
+from tests.checks import find_note, raises
 from tests.sources.networks.studies import digits_file, write_plan
 from tests.study.results import claim, text_of
 
@@ -68,34 +69,35 @@ def test_hypotest_measures_what_a_command_trains_and_a_function_prunes(tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("script", "words"),
+    ("script", "code", "facts"),
     [
-        ('test $1 = 0 && cp ready/0.bin "$2/last.pt"', "exited with status 1 for seed 1"),
-        ('cp ready/0.bin "$2/last.pt"; test $1 = 0 || echo x > "$2/last.pt"', "damaged checkpoint for seed 1"),
-        ("false", "exited with status 1 for seed 0"),
-        ('cp ready/0.bin "$2/last.pt"', "copies of one network for the seeds 0, 1"),
+        ('test $1 = 0 && cp ready/0.bin "$2/last.pt"', "missing_trials", ["status 1", "seed 1"]),
+        ('cp ready/0.bin "$2/last.pt"; test $1 = 0 || echo x > "$2/last.pt"', "missing_trials", ["damaged", "seed 1"]),
+        ("false", "missing_trials", ["status 1", "seed 0"]),
+        ('cp ready/0.bin "$2/last.pt"', "identical_seeds", ["seeds 0, 1"]),
     ],
 )
-def test_a_command_that_fails_or_ignores_its_seed_voids_the_verdict(tmp_path, script, words):
+def test_a_command_that_fails_or_ignores_its_seed_voids_the_verdict(tmp_path, script, code, facts):
     result = hypotest.run(study(tmp_path, {"apply": "mine.py:tune"}, script), tmp_path)
-    assert result.verdicts["h"].verdict == "invalid" and words in " ".join(result.verdicts["h"].reasons)
+    assert result.verdicts["h"].verdict == "invalid"
+    find_note(result.verdicts["h"].reasons, code, *facts)
 
 
 def test_a_function_that_changes_no_weight_voids_the_verdict(tmp_path):
     result = hypotest.run(study(tmp_path, {"apply": "mine.py:prune", "options": {"amount": 0}}), tmp_path)
-    assert "left every weight as it was" in result.verdicts["h"].reasons[0]
+    assert result.verdicts["h"].reasons[0].code == "idle_condition"
 
 
 @pytest.mark.parametrize(
-    ("derived", "words"),
+    ("derived", "code", "facts"),
     [
-        ({"apply": "mine.py:hook"}, "changes more of the network than its weights"),
-        ({"apply": "mine.py:prune"}, "cannot be called: missing a required argument: 'amount'"),
-        ({"apply": "mine.py:tune", "split": "test"}, "would get test images"),
+        ({"apply": "mine.py:hook"}, "changes_more_than_weights", []),
+        ({"apply": "mine.py:prune"}, "function_signature_mismatch", ["'amount'"]),
+        ({"apply": "mine.py:tune", "split": "test"}, "derivation_gets_test_data", []),
     ],
 )
-def test_a_function_that_would_mislead_is_refused(tmp_path, derived, words):
-    with pytest.raises(hypotest.InputError, match=words):
+def test_a_function_that_would_mislead_is_refused(tmp_path, derived, code, facts):
+    with raises(code, *facts):
         hypotest.run(study(tmp_path, derived), tmp_path)
 
 
@@ -103,7 +105,7 @@ def test_the_runs_of_an_edited_command_are_kept_only_if_it_writes_the_same_weigh
     plan = study(tmp_path, {"apply": "mine.py:prune", "options": {"amount": 0.75}})
     hypotest.run(plan, tmp_path)
     (tmp_path / "train.sh").write_text('cp ready/1000000.bin "$2/last.pt"')
-    with pytest.raises(hypotest.InputError, match="now writes other weights"):
+    with raises("replay_differs", "other weights"):
         hypotest.amend(plan, "Tidied.", keep_runs=True)
     (tmp_path / "train.sh").write_text('echo Copying; cp "ready/$1.bin" "$2/last.pt"')
     assert hypotest.amend(plan, "A message.", keep_runs=True).standing.status == {"h": "confirmatory"}

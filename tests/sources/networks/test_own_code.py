@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import hypotest
-from hypotest import InputError
+from tests.checks import find_note, raises
 from tests.sources.networks.studies import count_work, run, values, write_plan
 
 NETS = """
@@ -70,7 +70,7 @@ def test_a_study_runs_verifies_without_the_code_and_reruns_only_what_an_edit_tou
     assert not hypotest.register(folder / "study.yaml").is_new
     (folder / "scores.py").write_text(SCORES.replace("==", "!="))
     for verb in (hypotest.register, lambda plan: hypotest.run(plan, folder)):
-        with pytest.raises(InputError, match=r"these inputs have changed:\s+scores.py: "):
+        with raises("inputs_changed_since_lock", "scores.py:"):
             verb(folder / "study.yaml")
     amended = hypotest.amend(folder / "study.yaml", "Count the errors.")
     assert [(claim.name, claim.fate) for claim in amended.standing.withdrawn] == [("h", "altered")]
@@ -94,17 +94,22 @@ def test_moving_a_file_leaves_its_trials_seen(folder):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "code", "facts"),
     [
-        ("image * 0", "image * zero", "scores.py:9: NameError"),
-        ("argmax(1) ==", "argmax(2) ==", "scores.py:3: IndexError"),
-        ("return outputs.argmax(1) == labels", "return 100 * (outputs.argmax(1) == labels)", "outside its range"),
-        ("def blank", "def blanked", 'Did you mean "blanked"'),
+        ("image * 0", "image * zero", "user_code_failed", ["scores.py:9", "NameError"]),
+        ("argmax(1) ==", "argmax(2) ==", "user_code_failed", ["scores.py:3", "IndexError"]),
+        (
+            "return outputs.argmax(1) == labels",
+            "return 100 * (outputs.argmax(1) == labels)",
+            "measure_out_of_range",
+            [],
+        ),
+        ("def blank", "def blanked", "function_not_found", ['"blanked"']),
     ],
 )
-def test_a_mistake_in_the_code_is_found_before_the_plan_is_locked(folder, old, new, words):
+def test_a_mistake_in_the_code_is_found_before_the_plan_is_locked(folder, old, new, code, facts):
     (folder / "scores.py").write_text(SCORES.replace(old, new))
-    with pytest.raises(InputError, match=words) as caught:
+    with raises(code, *facts) as caught:
         run(folder, **ENTRIES)
     assert caught.value.line > 1
     assert not (folder / "study.lock").exists()
@@ -113,14 +118,14 @@ def test_a_mistake_in_the_code_is_found_before_the_plan_is_locked(folder, old, n
 def test_one_number_cannot_be_shown_by_class(folder):
     measures = {"own": {"measure": "scores.py:mean_right"}}
     plan = write_plan(folder, **ENTRIES | {"measures": measures, "show": {"s": {"terms": "global", "by": "class"}}})
-    with pytest.raises(InputError, match="needs a score for each image"):
+    with raises("measure_lacks_example_scores"):
         hypotest.check(plan, folder)
 
 
 def test_a_layer_that_runs_twice_can_be_measured_but_not_swapped(folder):
     (folder / "nets.py").write_text(NETS.replace("self.early(x)", "self.early(self.early(x))"))
     assert hypotest.check(write_plan(folder, **ENTRIES | {"show": {}}), folder).work.trials == 4
-    with pytest.raises(InputError, match="early"):
+    with raises("norm_layer_reused", "early"):
         run(folder, **ENTRIES)
     assert not (folder / "study.lock").exists()
 
@@ -129,14 +134,14 @@ def test_weights_that_the_function_loads_are_part_of_the_recipe_and_must_be_acce
     entries = ENTRIES | {"show": {}, "models": {"mine": ENTRIES["models"]["mine"] | {"architecture": "nets.py:start"}}}
     work = count_work(monkeypatch)
     (folder / "start").write_text("1")
-    with pytest.raises(hypotest.InputError, match=r"accept: \[same_start\]"):
+    with raises("same_start", "accept: [same_start]"):
         hypotest.run(write_plan(folder, **entries), folder)
     hypotest.run(plan := write_plan(folder, **entries, accept=["same_start"]), folder)
     (folder / "start").write_text("2")
     hypotest.amend(plan, "Another start.")
     (result,) = hypotest.run(plan, folder).verdicts
     assert work["train"] == 4
-    assert 'Model "mine": Every seed of nets.py:start starts from the same weights' in result.warnings[0]
+    find_note(result.warnings[:1], "same_start", '"mine"', "nets.py:start")
     assert result.accepted == ("same_start",) and result.verdict != "invalid"
 
 
@@ -148,7 +153,7 @@ def test_a_file_may_import_the_package_that_it_lies_in(folder):
     plan = write_plan(folder, **ENTRIES | {"models": {"mine": model}})
     hypotest.register(plan)
     (folder / "my_package/parts.py").write_text(NETS.replace("relu", "tanh"))
-    assert any("The plan differs from" in text for text in hypotest.check(plan, folder).warnings)
+    find_note(hypotest.check(plan, folder).warnings, "plan_differs_from_lock")
 
 
 def test_a_transform_on_data_that_is_not_pixels_gets_a_note(folder):
@@ -158,4 +163,4 @@ def test_a_transform_on_data_that_is_not_pixels_gets_a_note(folder):
     plan = write_plan(
         folder, **ENTRIES | {"models": {"mine": model}, "data": {"path": "d.npz"}, "splits": {"few": {"of": "test"}}}
     )
-    assert "scores.py:blank gets it as it is" in " ".join(hypotest.check(plan, folder).warnings)
+    find_note(hypotest.check(plan, folder).warnings, "transform_on_non_pixels", "scores.py:blank")

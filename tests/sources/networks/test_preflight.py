@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import hypotest
+from tests.checks import raises, states
 from tests.lab.toys import architecture, table_of, toy_arrays, write_tables
 from tests.sources.networks.studies import count_work, run, values, write_plan
 
@@ -34,25 +35,35 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("entries", "key", "message"),
+    ("entries", "key", "code", "facts"),
     [
-        ({"data": {"path": "missing"}}, "data", "missing does not exist.\nPaths start"),
-        ({"data": {"path": "toy", "label": "lable"}}, "label", 'no column "lable".*\nDid you mean "label"'),
-        ({"data": {"path": "unseen"}}, "data", "class 3 is in the test split, but has no training image.*\nGive"),
-        ({"data": {"path": "toy", "normalize": {"mean": [0, 0], "std": [1]}}}, "normalize", "3 channels.\nGive"),
-        (loading("lone{seed}.pt"), "checkpoint", "lone1.pt does not exist.\nPaths start"),
-        (loading("copy{seed}.pt"), "checkpoint", "seeds 0 and 1 hold the very same weights.\nEach seed"),
-        (loading("net0.pt", architecture="resnet20"), "checkpoint", "net0.pt does not fit.* lacks layer1.1.*\nCheck"),
-        (loading("net0.pt", norm="group"), "checkpoint", "net0.pt does not fit.* has no bn1.running_mean.*\nCheck"),
-        (loading("narrow.pt"), "checkpoint", "narrow.pt does not fit.* differ at linear.weight.*\nCheck"),
+        ({"data": {"path": "missing"}}, "data", "file_not_found", ["missing"]),
+        ({"data": {"path": "toy", "label": "lable"}}, "label", "unknown_column", ['"lable"', '"label"']),
+        ({"data": {"path": "unseen"}}, "data", "class_not_in_training", ["class 3"]),
+        (
+            {"data": {"path": "toy", "normalize": {"mean": [0, 0], "std": [1]}}},
+            "normalize",
+            "normalize_channel_mismatch",
+            ["3 channels"],
+        ),
+        (loading("lone{seed}.pt"), "checkpoint", "file_not_found", ["lone1.pt"]),
+        (loading("copy{seed}.pt"), "checkpoint", "identical_checkpoints", ["seeds 0 and 1"]),
+        (
+            loading("net0.pt", architecture="resnet20"),
+            "checkpoint",
+            "checkpoint_mismatch",
+            ["net0.pt", "lacks layer1.1"],
+        ),
+        (loading("net0.pt", norm="group"), "checkpoint", "checkpoint_mismatch", ["net0.pt", "no bn1.running_mean"]),
+        (loading("narrow.pt"), "checkpoint", "checkpoint_mismatch", ["narrow.pt", "linear.weight"]),
     ],
     ids=["path", "column", "class", "channels", "one seed", "copies", "depth", "norm", "too few outputs"],
 )
-def test_a_mistake_names_its_line_and_leaves_nothing_behind(folder, entries, key, message):
+def test_a_mistake_names_its_line_and_leaves_nothing_behind(folder, entries, key, code, facts):
     plan = write_plan(folder, **entries)
-    with pytest.raises(hypotest.InputError) as caught:
+    with raises(code) as caught:
         hypotest.run(plan, folder / "out")
-    assert re.search(message, f"{caught.value.problem}\n{caught.value.remedy}")
+    assert caught.value.remedy and states(f"{caught.value.problem}\n{caught.value.remedy}", *facts)
     assert caught.value.file == str(plan)
     assert f'"{key}":' in plan.read_text().splitlines()[caught.value.line - 1]
     assert not plan.with_suffix(".lock").exists()
@@ -62,7 +73,7 @@ def test_a_mistake_names_its_line_and_leaves_nothing_behind(folder, entries, key
 def test_a_replaced_checkpoint_is_measured_anew(folder, monkeypatch):
     before = values(run(folder, **loading("net{seed}.pt")))
     save_network(folder / "net1.pt", 2)
-    with pytest.raises(hypotest.InputError, match="have changed since the stored trials ran"):
+    with raises("inputs_changed_since_run"):
         hypotest.report(folder / "study.yaml", folder)
     work = count_work(monkeypatch)
     after = values(run(folder, **loading("net{seed}.pt")))
@@ -75,13 +86,13 @@ def test_a_checkpoint_that_changes_during_the_run_stops_it(folder):
         if "seed 0" in progress.task:
             save_network(folder / "net1.pt", 2)
 
-    with pytest.raises(hypotest.RunError, match=r"net1.pt changed during the run"):
+    with raises("weights_changed_during_run", "net1.pt", kind=hypotest.RunError):
         run(folder, progress=overwrite, **loading("net{seed}.pt"))
 
 
 def test_a_checkpoint_without_its_normalisation_is_refused_before_the_lock(folder):
     plan = write_plan(folder, **loading("net{seed}.pt", data={"path": "toy"}))
     for verb in (hypotest.check, hypotest.register, hypotest.run):
-        with pytest.raises(hypotest.InputError, match=r'(?s)study.yaml:\d+: .* gives no "normalize".*normalize: none'):
+        with raises("unspecified_normalization", re.compile(r"study.yaml:\d+: "), '"normalize"', "normalize: none"):
             verb(plan)
     assert not plan.with_suffix(".lock").exists()

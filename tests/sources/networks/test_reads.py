@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from safetensors.torch import save
 
 import hypotest
+from tests.checks import raises
 from tests.sources.networks.studies import count_work, write_plan
 from tests.study.results import text_of
 
@@ -76,10 +78,10 @@ def test_an_edit_needs_an_amendment_and_gives_new_trials(tmp_path, way):
     assert study.run() == (1, "confirmatory")
     study.edit(2)
     for verb in (hypotest.run, hypotest.report, hypotest.export):
-        with pytest.raises(hypotest.InputError, match="differs from its locked version"):
+        with raises("inputs_changed_since_lock"):
             verb(study.plan, study.folder)
     hypotest.amend(study.plan, "Another level.")
-    with pytest.raises(hypotest.InputError, match="trials that have not run"):
+    with raises("trials_not_run"):
         hypotest.report(study.plan, study.folder)
     assert study.run() == (2, "exploratory")
     study.edit(1)
@@ -125,7 +127,7 @@ def test_a_settings_file_that_appears_later_is_an_edit(tmp_path):
     (study.folder / "score.py").write_text(HEAD + SCORE.format(level))
     study.run()
     (study.folder / "local.txt").write_text("5")
-    with pytest.raises(hypotest.InputError, match=r"local.txt: added"):
+    with raises("inputs_changed_since_lock", "local.txt: added"):
         study.run()
 
 
@@ -152,7 +154,7 @@ def test_a_file_that_only_a_trial_reads_counts_too(tmp_path, workers):
     )
     hypotest.run(plan, tmp_path, workers=workers)
     (tmp_path / "by.txt").write_text("0.0")
-    with pytest.raises(hypotest.InputError, match=r"by.txt: \w+ -> "):
+    with raises("inputs_changed_since_lock", re.compile(r"by.txt: \w+ -> ")):
         hypotest.report(plan, tmp_path)
     hypotest.amend(plan, "Another factor.")
     result = hypotest.run(plan, tmp_path)
@@ -166,7 +168,7 @@ def test_a_settings_file_that_appears_later_is_an_edit_for_every_command(tmp_pat
     assert study.run() == (1, "confirmatory")
     (study.folder / "more").write_text("-1")
     for verb in (hypotest.run, hypotest.report, hypotest.export):
-        with pytest.raises(hypotest.InputError, match=r"more: added"):
+        with raises("inputs_changed_since_lock", "more: added"):
             verb(study.plan, study.folder)
 
 
@@ -213,7 +215,7 @@ def test_a_file_that_python_does_not_open_itself_counts_too(tmp_path, file, leve
     study.edit(5)  # No run reads that file.
     assert hypotest.check(study.plan, study.folder).locked
     write(2)
-    with pytest.raises(hypotest.InputError, match=Path(file).name):
+    with raises("inputs_changed_since_lock", Path(file).name):
         hypotest.report(study.plan, study.folder)
 
 
@@ -223,7 +225,7 @@ def test_a_variable_that_a_function_reads_counts_but_not_one_that_it_sets_for_it
     (study.folder / "score.py").write_text(code + SCORE.format("int(os.getenv('LEVEL', 1)) * int(os.environ['SCALE'])"))
     assert study.run() == study.run() == (1, "confirmatory") and "SCALE" not in os.environ
     monkeypatch.setenv("LEVEL", "2")
-    with pytest.raises(hypotest.InputError, match="the environment variable LEVEL"):
+    with raises("inputs_changed_since_lock", "LEVEL"):
         study.run()
     hypotest.amend(study.plan, "Another level.")
     assert study.run() == (2, "exploratory")
@@ -235,7 +237,7 @@ def test_a_harmless_edit_keeps_the_runs_after_a_replay_and_a_harmful_one_does_no
     lock, work = study.plan.with_suffix(".lock"), count_work(monkeypatch)
     before = lock.read_text()
     study.edit(2)
-    with pytest.raises(hypotest.InputError, match="was 1, and is now 2"):
+    with raises("replay_differs", "was 1", "now 2"):
         hypotest.amend(study.plan, "Tidied.", keep_runs=True)
     assert lock.read_text() == before
     study.edit(1)
@@ -260,7 +262,7 @@ def test_other_initial_weights_cannot_be_kept(tmp_path):
     plan = write_plan(tmp_path, models=models, conditions={"plain": {}, "same": {}}, show={})
     hypotest.run(plan, tmp_path)
     (tmp_path / "net.py").write_text(code.replace("10))", "10, bias=False))"))
-    with pytest.raises(hypotest.InputError, match="other initial weights"):
+    with raises("runs_cannot_be_kept", "initial weights"):
         hypotest.amend(plan, "Tidied.", keep_runs=True, replay=False)
 
 
@@ -270,10 +272,10 @@ def test_a_cache_that_the_earlier_code_wrote_is_refused_after_an_edit(tmp_path):
     (study.folder / "score.py").write_text(HEAD + cached + SCORE.format("(HERE / 'cache').read_text()"))
     assert study.run() == (1, "confirmatory")
     study.edit(2)
-    with pytest.raises(hypotest.InputError, match="proves nothing"):
+    with raises("stale_files_read", "replay"):
         hypotest.amend(study.plan, "Tidied.", keep_runs=True)
     hypotest.amend(study.plan, "Another level.")
-    with pytest.raises(hypotest.InputError, match=r"cache, written before a change to level.py"):
+    with raises("stale_files_read", "cache", "level.py"):
         study.run()
     (study.folder / "cache").unlink()
     assert study.run() == (2, "exploratory")
@@ -286,7 +288,7 @@ def test_mending_a_function_that_failed_before_any_result_costs_nothing(tmp_path
     splits = {"forget": {"of": "train", "classes": [0]}, "retain": {"of": "train", "except": [0]}}
     entries = {"models": models, "measures": None, "hypotheses": {"h": CLAIM | {"model": "cut", "measure": "nll"}}}
     plan = write_plan(tmp_path, **ENTRIES | entries, splits=splits)
-    with pytest.raises(hypotest.InputError, match="NameError"):
+    with raises("user_code_failed", "NameError"):
         hypotest.run(plan, tmp_path)
     (tmp_path / "mine.py").write_text(method.replace("FACTOR", "0.5"))
     assert hypotest.run(plan, tmp_path).verdicts["h"].status == "confirmatory"

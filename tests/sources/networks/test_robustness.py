@@ -1,5 +1,6 @@
 """Studies with attacks, sources, snapshots and derived data, from the plan to the PDF."""
 
+import re
 import shutil
 
 import numpy as np
@@ -14,6 +15,7 @@ from hypotest.lab.attacks import attacked_splits
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.hashing import hash_tensors
 from hypotest.trials import measurements as stored
+from tests.checks import find_note, raises, states
 from tests.lab.toys import architecture
 from tests.sources.networks.studies import count_work, run, values, write_plan
 from tests.sources.networks.test_derived import text_of
@@ -154,7 +156,8 @@ def test_a_failed_or_diverged_source_voids_what_is_made_on_it(tmp_path):
     controls = {"perfect": {"model": "weak", "measure": "accuracy", "predict": "clean > 0.999"}}
     verdicts = hypotest.run(write_plan(tmp_path, **entries, controls=controls), tmp_path).verdicts
     assert [h.verdict == "invalid" for h in verdicts.hypotheses] == [False, True, True, False, True]
-    assert "not finite" in verdicts["wreck_at"].reasons[0] and verdicts["same"].by_construction
+    find_note(verdicts["wreck_at"].reasons[:1], "missing_trials", "not finite")
+    assert verdicts["same"].by_construction
 
 
 MASKED = """
@@ -193,16 +196,15 @@ def test_masked_gradients_vanishing_ones_and_a_gap_in_clean_accuracy_are_told(tm
     plan = write_plan(
         tmp_path, models={"own": own}, conditions=conditions, measures=measures, hypotheses=claims, show={}
     )
-    told = {h.name: " ".join(h.reasons + h.warnings) for h in hypotest.run(plan, tmp_path).verdicts.hypotheses}
-    assert 'Under "pgd" on model "own[Rounding]", the attack met a gradient of zero' in told["masked"]
-    assert 'Under "moved" on its source "own[Rounding]", the attack met a gradient of zero' in told["moved"]
-    assert 'Model "own[Gated]" is less accurate than "own[Rounding]" on clean images too' in told["masked"]
-    assert (
-        'Under "timid" on model "own[Gated]", one step' in told["timid"]
-        and '"pgd" on model "own[Gated]", one' not in told["timid"]
-    )
+    told = {h.name: h.reasons + h.warnings for h in hypotest.run(plan, tmp_path).verdicts.hypotheses}
+    find_note(told["masked"], "masked_gradients", '"pgd" on model "own[Rounding]"')
+    find_note(told["moved"], "flaw_not_decisive", "gradient", '"moved"', 'source "own[Rounding]"')
+    find_note(told["masked"], "clean_accuracy_gap", re.compile(r'"own\[Gated\]".*less.*"own\[Rounding\]"'))
+    find_note(told["timid"], "weak_attack", '"timid" on model "own[Gated]"', "one step")
+    assert not any(states(note, '"pgd" on model "own[Gated]"', "one step") for note in told["timid"])
     (train, _), (test, _) = read_digits()
-    assert f"vanishes for {2 * (test.reshape(-1, 64)[:, 20] <= train.mean()).sum()} of 1,194 images" in told["ligs"]
+    vanished = 2 * (test.reshape(-1, 64)[:, 20] <= train.mean()).sum()
+    find_note(told["ligs"], "vanished_gradients", f" {vanished} of 1,194")
 
 
 def test_training_that_needs_a_gradient_is_tried_before_the_lock(tmp_path):
@@ -213,7 +215,7 @@ def test_training_that_needs_a_gradient_is_tried_before_the_lock(tmp_path):
         plan = write_plan(tmp_path, models={"own": own}, conditions={"clean": {}, "fgsm": FGSM})
         return " ".join(hypotest.check(plan, tmp_path).warnings)
 
-    with pytest.raises(hypotest.InputError, match="No gradient reaches its pixels"):
+    with raises("masked_gradients"):
         warnings("Rounding", under="fgsm")
     assert warnings("Rounding") == warnings("Attending", ligs={"weight": 1}) == ""
 
@@ -242,7 +244,7 @@ def test_published_corruptions_stand_for_the_test_images_and_count_by_their_cont
     np.save(tmp_path / "snow.npy", np.concatenate([levels] * 5))
     assert values(run(tmp_path, **entries))["bn", 0, "snow[2]"] == found["bn", 0, "snow[1]"]
     on_train = {"measures": {"accuracy": {"measure": "accuracy", "split": "train"}}}
-    with pytest.raises(hypotest.InputError, match="only test images"):
+    with raises("corrupted_files_test_only"):
         hypotest.check(write_plan(tmp_path, **entries, **on_train), tmp_path)
 
 
@@ -251,40 +253,50 @@ def under(name):
 
 
 @pytest.mark.parametrize(
-    ("models", "condition", "told"),
+    ("models", "condition", "code", "facts"),
     [
-        ({}, {"attack": "pgd"}, 'lacks "ball"'),
-        ({}, {"attack": "pgd", "ball": {"linf": 8}}, "write 8/255"),
-        ({}, {"attack": "pgd", "ball": {"linf": 0.1, "l2": 1}}, "one radius"),
-        ({}, {"attack": "pdg", "ball": {"l2": 1}}, 'Did you mean "pgd"'),
-        ({}, FGSM | {"steps": 3}, "i_fgsm"),
-        ({}, FGSM | {"step": 2}, "write 2/255"),
-        ({}, {"attack": "match_feature", "source": "bn"}, 'Did you mean "match_features"'),
-        ({"bn": NET | {"train": TRAIN | {"warmup": 500}}}, FGSM, "in epochs, not in steps"),
-        ({}, FGSM | {"source": "nb"}, "which is not a model"),
-        ({"at": {"from": "bn", "sweep": {"epoch": [1, 2]}}}, FGSM | {"source": "at"}, "which is a family"),
-        ({"one": NET | {"seeds": [1]}}, FGSM | {"source": "one"}, "seed 0, but has no network"),
-        ({"big": NET | {"data": {"name": "digits", "size": 12}}}, FGSM | {"source": "big"}, r"\(1, 12, 12\)"),
-        ({}, {"corruption": "snow", "severity": 1}, "add .path"),
-        ({}, {"corruption": "blur", "severity": 6}, "less than or equal to 5"),
-        ({"bn": under("odd")}, FGSM | {"source": "bn"}, "bn needs bn"),
-        ({"bn": under("odd")}, {"swap": "sham"}, "changes a finished network"),
-        ({"bn": under("od")}, FGSM, 'Did you mean "odd"'),
-        ({"at": {"from": "bn", "epoch": 3}}, FGSM, "Choose from 0 to 2"),
-        ({"at": {"from": "bn", "epoch": 1}, "on": {"from": "at", "epoch": 1}}, FGSM, "not itself trained here"),
-        ({"bn": NET | {"epoch": 1}}, FGSM, "A snapshot is a model of its own"),
-        ({"bn": NET | {"init": "fixup"}}, FGSM, "norm: none"),
-        ({"bn": NET | {"depth": 20}}, FGSM, "resnet8 at depth 3 is resnet20"),
-        ({"bn": NET | {"train": TRAIN | {"optimizer": "adam"}}}, FGSM, "lr: 0.001"),
-        ({"bn": NET | {"data": {"path": "table.npz"}, "architecture": "nets.py:build", "width": 1}}, FGSM, "any range"),
+        ({}, {"attack": "pgd"}, "missing_key", ['"ball"']),
+        ({}, {"attack": "pgd", "ball": {"linf": 8}}, "radius_in_pixel_levels", ["8/255"]),
+        ({}, {"attack": "pgd", "ball": {"linf": 0.1, "l2": 1}}, "ball_needs_one_radius", []),
+        ({}, {"attack": "pdg", "ball": {"l2": 1}}, "invalid_choice", ['"pgd"']),
+        ({}, FGSM | {"steps": 3}, "fgsm_with_several_steps", ["i_fgsm"]),
+        ({}, FGSM | {"step": 2}, "step_in_pixel_levels", ["2/255"]),
+        ({}, {"attack": "match_feature", "source": "bn"}, "invalid_choice", ['"match_features"']),
+        ({"bn": NET | {"train": TRAIN | {"warmup": 500}}}, FGSM, "warmup_too_long", ["epochs"]),
+        ({}, FGSM | {"source": "nb"}, "unknown_model", []),
+        ({"at": {"from": "bn", "sweep": {"epoch": [1, 2]}}}, FGSM | {"source": "at"}, "family_not_allowed", ["family"]),
+        ({"one": NET | {"seeds": [1]}}, FGSM | {"source": "one"}, "source_lacks_seed", ["seed 0"]),
+        (
+            {"big": NET | {"data": {"name": "digits", "size": 12}}},
+            FGSM | {"source": "big"},
+            "source_inputs_differ",
+            ["(1, 12, 12)"],
+        ),
+        ({}, {"corruption": "snow", "severity": 1}, "unknown_corruption", ["path"]),
+        ({}, {"corruption": "blur", "severity": 6}, "invalid_value", ["less than or equal to 5"]),
+        ({"bn": under("odd")}, FGSM | {"source": "bn"}, "circular_training", ["bn needs bn"]),
+        ({"bn": under("odd")}, {"swap": "sham"}, "invalid_training_condition", []),
+        ({"bn": under("od")}, FGSM, "unknown_condition", ['"odd"']),
+        ({"at": {"from": "bn", "epoch": 3}}, FGSM, "invalid_snapshot", ["0 to 2"]),
+        ({"at": {"from": "bn", "epoch": 1}, "on": {"from": "at", "epoch": 1}}, FGSM, "invalid_snapshot", []),
+        ({"bn": NET | {"epoch": 1}}, FGSM, "epoch_without_base", ["snapshot"]),
+        ({"bn": NET | {"init": "fixup"}}, FGSM, "fixup_with_normalization", ["norm: none"]),
+        ({"bn": NET | {"depth": 20}}, FGSM, "invalid_value", ["resnet8", "depth 3", "resnet20"]),
+        ({"bn": NET | {"train": TRAIN | {"optimizer": "adam"}}}, FGSM, "missing_learning_rate", ["lr: 0.001"]),
+        (
+            {"bn": NET | {"data": {"path": "table.npz"}, "architecture": "nets.py:build", "width": 1}},
+            FGSM,
+            "data_not_pixels",
+            [],
+        ),
     ],
 )
-def test_mistakes_are_refused_with_a_line_and_a_remedy(tmp_path, models, condition, told):
+def test_mistakes_are_refused_with_a_line_and_a_remedy(tmp_path, models, condition, code, facts):
     rows, labels = np.random.default_rng(0).normal(5, 9, (40, 7)), np.arange(40) % 2
     np.savez(tmp_path / "table.npz", x_train=rows, y_train=labels, x_test=rows + 1, y_test=labels)
     (tmp_path / "nets.py").write_text("import torch\ndef build():\n    return torch.nn.Linear(7, 2)\n")
     entries = {"splits": SPLITS, "models": {"bn": NET} | models, "conditions": {"clean": {}, "odd": condition}}
-    with pytest.raises(hypotest.InputError, match=told) as caught:
+    with raises(code, *facts) as caught:
         hypotest.check(write_plan(tmp_path, **entries, show={}), tmp_path)
     assert caught.value.line
 

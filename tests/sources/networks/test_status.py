@@ -206,7 +206,7 @@ def test_moved_files_are_the_same_files(ledger, hypothesis, outcome):
     ledger.run(loaded("a{seed}.pt", data={"path": "here"}))
     ledger.files = {"there": "here"} | {f"b{seed}.pt": f"a{seed}.pt" for seed in range(3)}
     ledger.version(loaded("b{seed}.pt", hypothesis, data={"path": "there"}))
-    assert "no run has read yet" in ledger.standing.notes[-1]
+    assert ledger.standing.notes[-1].code == "files_not_yet_read"
     assert ledger.run().outcome == outcome
     assert ledger.standing.notes == ()
 
@@ -216,7 +216,7 @@ def test_replaced_checkpoints_are_other_trials(ledger, seeds, outcome):
     ledger.run(loaded("a{seed}.pt"))
     ledger.files = {f"a{seed}.pt": f"retrained {seed}" for seed in seeds}
     assert ledger.run().outcome == outcome
-    assert "other contents" in ledger.standing.notes[-1]
+    assert ledger.standing.notes[-1].code == "contents_differ_between_runs"
 
 
 def test_other_seeds_do_not_make_one_checkpoint_fresh(ledger):
@@ -232,7 +232,7 @@ def test_trials_left_by_a_deleted_lock_have_been_seen(ledger):
     plan = study(hypotheses={"h": H, "new": claim("sham > 0.5")})
     ledger.run(plan, stored=[(Cell("bn", "same", "accuracy"), 1)])
     assert ledger.run().outcome == ({"h": "exploratory", "new": "confirmatory"}, [])
-    assert "already stored" in ledger.standing.notes[0]
+    assert ledger.standing.notes[0].code == "unrecorded_run"
 
 
 def test_trials_of_an_earlier_version_are_accounted_for(ledger):

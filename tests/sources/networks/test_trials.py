@@ -1,6 +1,7 @@
 """The trials of whole runs, against swaps done by hand."""
 
 import dataclasses
+import re
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ import hypotest
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.training import loop as training
 from hypotest.sources.networks.collector import weights
+from tests.checks import find_note, states
 from tests.lab import plain
 from tests.lab.toys import architecture
 from tests.sources.networks.studies import MODEL, run, values, write_plan
@@ -95,8 +97,9 @@ def test_one_diverged_seed_voids_only_what_needs_it(tmp_path, monkeypatch):
     lost = pl.read_parquet(result.trials).filter(pl.col("value").is_nan())
     assert lost.select("model", "seed").rows() == [("shaky", 1)] * 4
     assert result.verdicts["shaky"].verdict == "invalid" != result.verdicts["bn"].verdict
-    assert "not finite for seed 1." in result.verdicts["shaky"].reasons[0]
-    assert sum('"shaky": Training diverged for seed 1:' in warning for warning in result.verdicts.warnings) == 1
+    find_note(result.verdicts["shaky"].reasons[:1], "missing_trials", "not finite", re.compile(r"seed 1\b"))
+    (warning,) = (warning for warning in result.verdicts.warnings if warning.code == "weights_diverged")
+    assert states(warning, '"shaky"', "Training", re.compile(r"seed 1\b"))
 
 
 def test_measures_on_two_splits_and_their_progress(tmp_path):
