@@ -43,6 +43,10 @@ class WriterRun:
     """A hash of each written file as the run left it. It is None if the run is still going, or was killed."""
     edited: list[str] = field(default_factory=list)
     """The user's small files that the run read and then rewrote, such as configuration. These are not caches."""
+    event_log: str = ""
+    """The path of a command's event log. While the run is unfinished, only that shows what it has read."""
+    exclusions: Sequence[str] = ()
+    """The plan's entries that exclude inputs of the run, each starting with "!"."""
 
 
 class OutputHistory:
@@ -72,7 +76,9 @@ class OutputHistory:
                     by_file[name].append(writer)
         self._by_file = {name: sorted(writers, key=lambda run: -run.time) for name, writers in by_file.items()}
 
-    def begin(self, command: str, record: InputRecord) -> WriterRun:
+    def begin(
+        self, command: str, record: InputRecord, event_log: str = "", exclusions: Sequence[str] = ()
+    ) -> WriterRun:
         """Register a run that is about to start. The run logs its writes to `write_log_path`."""
         write_gitignore(self._project.history_folder)
         writer = WriterRun(
@@ -81,6 +87,8 @@ class OutputHistory:
             command=command,
             record=self.records.put(record),
             time=time.time(),
+            event_log=event_log,
+            exclusions=exclusions,
         )
         self._save(writer)
         self.write_log_path(writer).touch()
@@ -102,6 +110,11 @@ class OutputHistory:
             (self._folder / f"{writer.name}.json").unlink(missing_ok=True)
         self.write_log_path(writer).unlink(missing_ok=True)
         self.refresh()
+
+    def reload(self, writer: WriterRun) -> WriterRun:
+        """Return the current state of a run that may have ended since it was loaded."""
+        self.refresh()
+        return self._writers.get(writer.name, writer)
 
     @property
     def is_empty(self) -> bool:

@@ -11,6 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from hypotest.registration.inputs import MISSING, SOURCE_SUFFIXES, InputKey
 from hypotest.runner.commands.environment import is_python
@@ -65,6 +66,8 @@ class RunContext:
     """This run's own entry in the output history."""
     in_process: bool = False
     """Whether the run is a user-defined function in hypotest's process, as opposed to a command."""
+    readers: frozenset[str] = frozenset()
+    """The runs whose analysis led to this one, because they read its files. This ends cycles between runs."""
 
 
 @dataclass
@@ -79,6 +82,8 @@ class RunObservation:
     """The files that the run read although another run wrote them from different inputs, each with what differs."""
     stale_writer: WriterRun | None = None
     """One of the runs that wrote those stale files. Whatever this run wrote is stale for the same reason."""
+    stale_inputs: InputRecord = field(default_factory=dict)
+    """The inputs of `stale_writer`."""
 
     def record_outputs(self, writer: WriterRun, outputs: OutputHistory) -> None:
         """Add the files that the run has left to the output history, with the inputs that they derive from."""
@@ -86,7 +91,7 @@ class RunObservation:
         source = self.stale_writer
         if source:
             writer = dataclasses.replace(writer, plan=source.plan, command=source.command)
-            record = record | (outputs.records.get(source.record) or {})
+            record = record | self.stale_inputs
         outputs.finish(writer, record, self.written, self.edited)
 
 
@@ -138,11 +143,37 @@ def stale_files_error(stale_files: dict[str, str]) -> InputError:
     )
 
 
-def find_staleness_cause(writer: WriterRun, commands: Collection[str], state: InputState) -> str | None:
+def find_writer_inputs(writer: WriterRun, context: RunContext, state: InputState) -> InputRecord:
+    """Return the inputs of a run that wrote a file.
+
+    A command that is still going, or was killed, has recorded only the inputs that were known at its start. The rest
+    are read from its event log, which by now holds everything that the file can depend on.
+    """
+    record = state.outputs.records.get(writer.record) or {}
+    if writer.marks is not None or not writer.event_log or writer.name in context.readers:
+        return record
+    try:
+        log = events.read_event_log(Path(writer.event_log))
+    except OSError:  # The run has just ended and removed its log.
+        return state.outputs.records.get(state.outputs.reload(writer).record) or {}
+    writer_context = RunContext(
+        declared=DeclaredInputs(listed=tuple(writer.exclusions)),
+        started=int(writer.time * 1e9),
+        commands=context.commands,
+        small_files=context.small_files,
+        writer=writer,
+        readers=context.readers | {writer.name},
+    )
+    return _RecordBuilder(log, writer_context, state).build().record | record
+
+
+def find_staleness_cause(
+    writer: WriterRun, writer_inputs: InputRecord, commands: Collection[str], state: InputState
+) -> str | None:
     """Describe what has changed since a run wrote its files, or return None if nothing has."""
     if writer.command and writer.plan == state.project.plan_name and writer.command not in commands:
         return "its command"
-    differences = state.find_differences(state.outputs.records.get(writer.record) or {})
+    differences = state.find_differences(writer_inputs)
     return next((difference.key.label for difference in differences), None)
 
 
@@ -394,11 +425,12 @@ class _RecordBuilder:
     def _inherit_inputs(self, path: str, writer: WriterRun) -> None:
         """Add the inputs of the run that wrote a file, or mark the file as stale if those inputs have changed."""
         if writer.name not in self._staleness_causes:
-            cause = find_staleness_cause(writer, self._context.commands, self._state)
+            record = find_writer_inputs(writer, self._context, self._state)
+            cause = find_staleness_cause(writer, record, self._context.commands, self._state)
             self._staleness_causes[writer.name] = cause
-            record = self._state.outputs.records.get(writer.record) or {}
             if cause:
                 self._observation.stale_writer = writer
+                self._observation.stale_inputs = record
             else:
                 self._observation.record = record | self._observation.record
         cause = self._staleness_causes[writer.name]

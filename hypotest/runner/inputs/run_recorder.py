@@ -18,7 +18,7 @@ from hypotest.runner.inputs.events import read_event_log
 from hypotest.runner.inputs.fingerprints import Fingerprint
 from hypotest.runner.inputs.journal import InputRecord, Journal, JournalEntry
 from hypotest.runner.inputs.project import Project
-from hypotest.runner.inputs.record_builder import RunContext, analyze_events, find_staleness_cause
+from hypotest.runner.inputs.record_builder import RunContext, analyze_events, find_staleness_cause, find_writer_inputs
 from hypotest.runner.inputs.state import InputState, hash_text
 from hypotest.spec.commands import CommandOptions
 from hypotest.spec.errors import RunError
@@ -133,7 +133,8 @@ class RunRecorder:
             if not writer or outputs.is_edited_in_place(path):
                 continue
             if writer.name not in causes:
-                causes[writer.name] = find_staleness_cause(writer, self.setup.commands, self.state)
+                writer_inputs = find_writer_inputs(writer, self.make_context(DeclaredInputs(), started=0), self.state)
+                causes[writer.name] = find_staleness_cause(writer, writer_inputs, self.setup.commands, self.state)
             cause = causes[writer.name]
             if cause:
                 stale[path] = cause

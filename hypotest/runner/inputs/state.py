@@ -87,8 +87,7 @@ class InputState:
         """Return the inputs whose current hashes differ from those in the record.
 
         Files that the runs themselves write may have been rewritten or deleted. That counts as a change only if
-        `strict` is true, as it must be before a run is reused after an amendment. A run that read a cache while its
-        writer was still going has not inherited all of the writer's inputs, so only the cache shows what it depends on.
+        `strict` is true, as it is before a run is reused under another revision.
         """
         differences = []
         for key, recorded in record.items():
