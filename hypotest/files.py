@@ -10,6 +10,8 @@ from pathlib import Path
 from hypotest.spec.errors import InputError, RunError
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_CTRL_Z = "\x1a"
+"""The end-of-file mark that some Windows programs write."""
 CACHE_VARIABLE = "HYPOTEST_CACHE"
 ABANDONED_AFTER_SECONDS = 3600
 """The age at which a temporary file is assumed to belong to a process that has died."""
@@ -54,6 +56,7 @@ def write_all_atomically(contents: Mapping[Path, bytes], *, replace: bool = True
                 file.flush()
                 os.fsync(file.fileno())
         for path, temporary in temporaries.items():
+            # Unlike a rename, a hard link never overwrites. Fall back to renaming where links are not supported.
             if replace or not _try_hard_link(temporary, path):
                 temporary.replace(path)
     except OSError as error:
@@ -158,6 +161,7 @@ def decode_text(content: bytes) -> str:
     """
     import chardet
 
+    # `max_bytes` makes chardet examine all of the content, and not only its start.
     encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
     text = content.decode(encoding or "cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip(_CTRL_Z)

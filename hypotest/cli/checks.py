@@ -28,11 +28,13 @@ def show_check(check: Check) -> None:
         console.print(f"Work: {'; '.join(_describe_work(check.work))}.")
     if check.work and check.work.files_to_lock:
         console.print(f"Inputs known so far: {format_list(check.work.files_to_lock, 12)}. Runs add what they read.")
-    for status in dict.fromkeys(check.standing.status.values()):
-        names = [name for name, other in check.standing.status.items() if other == status]
+    status_by_hypothesis = check.standing.status
+    for status in dict.fromkeys(status_by_hypothesis.values()):
+        names = [name for name, other in status_by_hypothesis.items() if other == status]
         console.print(f"{status.capitalize()}: {', '.join(names)}.")
-    for claim in check.standing.withdrawn:
-        console.print(f"{claim.fate.capitalize()}, and counted as p = 1: {claim.name}.")
+    for withdrawn in check.standing.withdrawn:  # Its `fate` is "dropped" or "altered".
+        console.print(f"{withdrawn.fate.capitalize()}, and counted as p = 1: {withdrawn.name}.")
+    # `basis` says where the assumed effect size comes from. It is None if there is none, and so no power estimate.
     if any(power.basis for power in check.power):
         _show_power(console, check)
     if not all(power.basis for power in check.power):
@@ -64,7 +66,7 @@ def _describe_work(work: WorkEstimate) -> Iterator[str]:
     yield format_count(work.trials, "trial") + (
         f", {work.trials_stored:,} of them finished" if work.trials_stored else ""
     )
-    if work.images:
+    if work.images:  # The remaining work, in forward passes of one example.
         rounded = float(f"{work.images:.2g}")  # Two significant digits.
         yield f"what is left takes about as long as scoring {rounded:,.0f} examples"
 
@@ -76,6 +78,7 @@ def _show_power(console: Console, check: Check) -> None:
     from hypotest.analysis.power.simulation import TARGET_POWER
 
     estimates = [(power, _POWER_BASIS_LABELS[power.basis]) for power in check.power if power.basis]
+    # `expected` is the mean number of seeds at which the study stops. It is set only if the plan has looks.
     has_looks = any(power.expected for power, _ in estimates)
     header = ["hypothesis", "from", "n", *VERDICTS, f"n for {TARGET_POWER:.0%}"]
     if has_looks:
@@ -87,8 +90,8 @@ def _show_power(console: Console, check: Check) -> None:
     units = " or ".join(dict.fromkeys(UNIT_PLURALS[power.unit] for power, _ in estimates))
     name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     console.print(f"\nThe chance of each verdict in {N_SIMULATED_STUDIES:,} simulated studies; n counts {units}.")
-    for name, *cells in rows:
-        console.print("  ".join([name.ljust(name_width), *map(str.rjust, cells, widths)]))
+    for name, *fields in rows:
+        console.print("  ".join([name.ljust(name_width), *map(str.rjust, fields, widths)]))
     if has_looks:
         console.print(
             "n is the budget, and the work above is the most. Other budgets keep the looks at the same shares."
@@ -105,6 +108,7 @@ def _show_power(console: Console, check: Check) -> None:
 
 
 def _format_power_row(power: "Power") -> list[str]:
+    """Return the planned n, the chance of each verdict, the n needed for the target power, and the expected n."""
     from hypotest.analysis.power.simulation import MAX_SAMPLE_SIZE
 
     chances = [f"{chance:.0%}" for chance in power.chances.values()] if power.chances else ["?"] * len(VERDICTS)

@@ -338,11 +338,11 @@ def _handle_errors() -> Iterator[None]:
         remedy = "Install hypotest with all its dependencies, as its README says."
         typer.echo(f"This command needs {error.name}, which is not installed here.\n{remedy}", err=True)
         raise typer.Exit(1) from None
-    except TrialsOnly as stop:
+    except TrialsOnly as stop:  # The trials ran, but this installation cannot analyse them. That is no failure.
         typer.echo(str(stop))
     except KeyboardInterrupt:
         typer.echo("Interrupted. Finished work is kept; the same command goes on from there.", err=True)
-        raise typer.Exit(130) from None
+        raise typer.Exit(130) from None  # The shell's convention for Ctrl-C: 128 + SIGINT.
 
 
 def main() -> None:

@@ -11,6 +11,8 @@ from hypotest.cli.console import make_console, print_warnings
 from hypotest.spec.progress import Progress, ProgressListener
 
 _LOG_INTERVAL_SECONDS = 10
+_MAX_BAR_FRACTION = 0.999
+"""The bar is never full, because rich would then treat the work as finished and stop the spinner."""
 
 
 def format_duration(seconds: float) -> str:
@@ -52,7 +54,9 @@ def show_progress() -> Iterator[ProgressListener]:
             text = f"Trials {update.fraction:.0%}{time_left}: {update.task}"
             step = "Trials"
         if console.is_interactive:
-            display.update(task, description=text, completed=min(update.fraction or display.tasks[0].completed, 0.999))
+            # An update without a fraction leaves the bar where it is.
+            fraction = update.fraction or display.tasks[0].completed
+            display.update(task, description=text, completed=min(fraction, _MAX_BAR_FRACTION))
         elif step != logged_step or time.monotonic() - logged_at > _LOG_INTERVAL_SECONDS:
             console.print(text)
             logged_step = step

@@ -11,6 +11,9 @@ from hypotest.plan.reference import ReferenceItem, build_reference_topics
 from hypotest.spec.errors import InputError, suggest_choices
 
 DEFAULT_TOPICS = ("architectures", "conditions", "measures", "methods")
+_MAX_LINE_WIDTH = 120
+_LABEL_COLUMN_WIDTH = 26
+_MIN_TEXT_WIDTH = 40
 
 
 def show_reference(query: str | None) -> None:
@@ -23,7 +26,7 @@ def show_reference(query: str | None) -> None:
     """
     all_topics = build_reference_topics()
     console = make_console()
-    query = "methods" if query == "unlearning" else query
+    query = "methods" if query == "unlearning" else query  # The topic "methods" lists the unlearning methods.
     matches = {topic: all_topics[topic] for topic in ([query] if query in all_topics else DEFAULT_TOPICS)}
     if query is not None and query not in all_topics:
         matches = _filter_topics(all_topics, lambda item: item.name == query)
@@ -31,7 +34,8 @@ def show_reference(query: str | None) -> None:
             matches = _filter_topics(all_topics, lambda item: _mentions(item, query))
     if not matches:
         names = (item.name for items in all_topics.values() for item in items if item.name)
-        suggestion = suggest_choices(query, (*all_topics, *names), "").partition(": ")[0]
+        # Keep only the 'Did you mean "..."?', if there is one, and drop the long list of choices after the colon.
+        suggestion, _, _ = suggest_choices(query, (*all_topics, *names), introduction="").partition(": ")
         raise InputError(
             f'"{query}" is neither a topic nor a name in one.',
             f"{suggestion}The topics are: {', '.join(all_topics)}.",
@@ -39,7 +43,7 @@ def show_reference(query: str | None) -> None:
         )
     for topic, items in matches.items():
         console.print(topic.upper(), style="bold")
-        for line in _format_items(items, min(console.width, 120)):
+        for line in _format_items(items, min(console.width, _MAX_LINE_WIDTH)):
             console.print(line)
         console.print()
     if query is None:
@@ -64,8 +68,9 @@ def _mentions(item: ReferenceItem, word: str) -> bool:
 
 def _format_items(items: Sequence[ReferenceItem], width: int) -> Iterator[Text]:
     def format_row(label: str, text: str, style: str) -> Text:
-        body = f"\n{'':26}".join(textwrap.wrap(text, max(40, width - 26)))
-        return Text.assemble((f"{label:<25} ", style), body)
+        lines = textwrap.wrap(text, max(_MIN_TEXT_WIDTH, width - _LABEL_COLUMN_WIDTH))
+        body = ("\n" + " " * _LABEL_COLUMN_WIDTH).join(lines)
+        return Text.assemble((f"{label} ".ljust(_LABEL_COLUMN_WIDTH), style), body)
 
     for item in items:
         if item.name:

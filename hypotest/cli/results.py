@@ -22,6 +22,8 @@ _COLOURS = {"supported": "bold green", "refuted": "bold red", "inconclusive": "b
 _MAX_COMPARISONS = 4
 _MAX_PROBLEMS = 8
 _MAX_WARNINGS = 5
+_MARK_WIDTH = 9
+_STEP_NAME_WIDTH = 13
 
 
 def show_new_plan(path: Path, *, is_drafted: bool) -> None:
@@ -41,7 +43,7 @@ def show_registration(registration: Registration) -> None:
     console = make_console()
     state = "Locked" if registration.is_new else "Already locked"
     console.print(f"{state} as version {registration.version} in {registration.lock} (hash {registration.hash[:16]}).")
-    if registration.stamp:
+    if registration.stamp:  # A description of the timestamp, if one was requested.
         console.print(registration.stamp)
     for change in registration.changes:
         console.print(f"  {change}")
@@ -49,8 +51,8 @@ def show_registration(registration: Registration) -> None:
         console.print(str(registration.kept_runs))
     for name, status in registration.standing.status.items():
         console.print(f"{status:<14}{name}")
-    for claim in registration.standing.withdrawn:
-        console.print(f"{claim.fate:<14}{claim.name} (as first locked, it stays listed and counts as p = 1)")
+    for withdrawn in registration.standing.withdrawn:  # Its `fate` is "dropped" or "altered".
+        console.print(f"{withdrawn.fate:<14}{withdrawn.name} (as first locked, it stays listed and counts as p = 1)")
     print_warnings(console, (*registration.standing.notes, *registration.warnings))
     if registration.pdf:
         console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
@@ -89,11 +91,18 @@ def show_verification(verification: Verification) -> None:
         console.print()
     for step in verification.steps:
         mark, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
-        lines: list[str] = list(step.problems[:_MAX_PROBLEMS]) or [step.claim]
+        success_message = step.claim
+        lines: list[str] = list(step.problems[:_MAX_PROBLEMS]) or [success_message]
         n_omitted = len(step.problems) - _MAX_PROBLEMS
         if n_omitted > 0:
             lines.append(f"... and {n_omitted:,} more.")
-        console.print(Text.assemble((f"{mark:<9}", style), f"{step.name:<13}", f"\n{'':22}".join(lines)))
+        console.print(
+            Text.assemble(
+                (f"{mark:<{_MARK_WIDTH}}", style),
+                f"{step.name:<{_STEP_NAME_WIDTH}}",
+                f"\n{'':{_MARK_WIDTH + _STEP_NAME_WIDTH}}".join(lines),
+            )
+        )
     for note in verification.notes:
         console.print(f"Note: {note}")
     for stamp in verification.timestamps:
@@ -112,6 +121,7 @@ def show_verification(verification: Verification) -> None:
     elif not verification.outdated:
         console.print("\nVerified: the report follows from its plan and trials.", style="bold green")
     judged_stamps = [stamp for stamp in verification.timestamps if stamp.is_of_judged_version]
+    # If the plan derives its seeds from a timestamp's signature (`gives_seeds`), only that timestamp dates the plan.
     relevant_stamps = [stamp for stamp in judged_stamps if stamp.gives_seeds] or judged_stamps
     is_dated = any(stamp.is_trusted and stamp.precedes_runs for stamp in relevant_stamps)
     unproven = "that this plan was the only one tried" if is_dated else "when the plan was written"
@@ -137,18 +147,21 @@ def _describe_timestamp(stamp: VerifiedTimestamp) -> str:
 def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     console.print(f"\n{verdicts.title}\n", style="bold")
     for hypothesis in verdicts.hypotheses:
-        notes: list[str] = [hypothesis.status, "by construction"] if hypothesis.by_construction else [hypothesis.status]
-        notes += [f"accepts {name}" for name in hypothesis.accepted]
+        # "By construction" means that the trials cancel out, so that no measurement could change the verdict.
+        qualifiers: list[str] = (
+            [hypothesis.status, "by construction"] if hypothesis.by_construction else [hypothesis.status]
+        )
+        qualifiers += [f"accepts {name}" for name in hypothesis.accepted]
         if hypothesis.verdict != "invalid":
             p_label = "p" if verdicts.analysis.correction == "none" else "corrected p"
             if hypothesis.verdict == "refuted":
                 p_label += " of the negation"
-            notes.append(format_equation(p_label, format_p_value(hypothesis.deciding_p, verdicts.analysis.alpha)))
+            qualifiers.append(format_equation(p_label, format_p_value(hypothesis.deciding_p, verdicts.analysis.alpha)))
         console.print(
             Text.assemble(
                 (f"{hypothesis.verdict:<14}", _COLOURS[hypothesis.verdict]),
                 (hypothesis.name, "bold"),
-                f" ({', '.join(notes)})",
+                f" ({', '.join(qualifiers)})",
             )
         )
         shown = (
@@ -164,9 +177,9 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
             )
         for reason in hypothesis.reasons[:_MAX_COMPARISONS]:
             console.print(f"{'':14}{reason}")
-    for claim in verdicts.withdrawn:
-        console.print(f"{claim.fate:<14}{claim.name} ({describe_withdrawal(claim, verdicts.analysis)})")
-    hypothesis_notes = list(dict.fromkeys(text for hypothesis in verdicts.hypotheses for text in hypothesis.warnings))
+    for withdrawn in verdicts.withdrawn:
+        console.print(f"{withdrawn.fate:<14}{withdrawn.name} ({describe_withdrawal(withdrawn, verdicts.analysis)})")
+    hypothesis_notes = list(dict.fromkeys(note for hypothesis in verdicts.hypotheses for note in hypothesis.warnings))
     first_of_each_kind = [group[0] for group in group_by(hypothesis_notes, lambda note: note.code)]
     shown_notes: list[str] = list(first_of_each_kind[:_MAX_WARNINGS])
     n_omitted = len(hypothesis_notes) - len(shown_notes)

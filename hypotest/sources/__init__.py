@@ -3,7 +3,7 @@
 The rest of hypotest handles every plan in the same way, through the `Source` and `PreparedPlan` interfaces in `base`.
 Start there. `get_source` picks the implementation, which is in `networks`, `commands` or `tables`.
 
-`definitions` says what the status of a hypothesis rests on, whatever its source.
+`definitions` reduces a hypothesis of any source to the parts that must stay unchanged for it to remain confirmatory.
 
 The other modules serve the two sources that execute runs themselves (networks and commands):
 

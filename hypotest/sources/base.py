@@ -42,8 +42,8 @@ class WorkEstimate:
         commands_to_run: The number of times that a user's command is started.
         files_to_lock: The files that the plan's commands and functions are so far known to use.
         trials_stored: The number of finished trials in the output folder. None while an input file is missing.
-        images: The remaining work, in forward passes of one image. Training and adversarial attacks count as several
-            passes per image. None while an input file is missing.
+        images: The remaining work, in forward passes of one example. Training and adversarial attacks count as several
+            passes per example. None while an input file is missing.
     """
 
     trials: int
@@ -120,7 +120,8 @@ class PreparedPlan(ABC):
 
         Args:
             version: The hash of the plan version that will run.
-            lost: Trials that are already in the output folder, from a run that the lock does not record.
+            lost: Trials that are already in the output folder, although the lock has lost or never had the entry of
+                the run that made them.
         """
 
     @abstractmethod
@@ -129,7 +130,7 @@ class PreparedPlan(ABC):
 
         Args:
             run: The run's entry, which must already be in the lock.
-            reach: For a plan with looks, the seed budget of the next look. Trials beyond it may be skipped. None
+            reach: For a plan with looks, how many seeds the next look uses. Trials of later seeds may be skipped. None
                 requests all trials.
 
         Returns:
@@ -137,7 +138,10 @@ class PreparedPlan(ABC):
         """
 
     def preview_run_entry(self, version: str) -> RunEntry | None:
-        """Return the lock entry that a run would get, or None if its results cannot be known without running."""
+        """Return the lock entry that a run of the plan version with this hash would get.
+
+        Return None if the run's results cannot be known without running.
+        """
         return None
 
     def run_counts(self) -> RunCounts | None:
@@ -191,7 +195,7 @@ class Source(ABC):
         Args:
             space: The study's workspace.
             pilot: The number of pilot seeds, or None to prepare the study itself.
-            keep: Whether finished runs still count although their inputs have changed.
+            keep: Whether to keep finished runs although their inputs have changed, as `amend --keep-runs` asks.
 
         Returns:
             The plan, ready to run.
@@ -233,13 +237,13 @@ class Source(ABC):
             Notes on what could not be checked, any flaws that were found, and whether to collect the trials again.
 
         Raises:
-            InputError: If the trials are stale.
+            InputError: If a change affects the trials, and this source cannot simply collect them again.
         """
 
     def is_outdated(self, space: Workspace, run: RunEntry) -> bool:
         """Return whether collecting the trials again would give different results than `run` did.
 
-        Unlike `require_not_stale`, this may have to collect them.
+        To find out, this may have to collect them.
         """
         return False
 

@@ -1,4 +1,4 @@
-"""Define what the status of a hypothesis rests on, for every source.
+"""Reduce a hypothesis to its definition: the parts that an amendment must not change. This serves every source.
 
 A hypothesis keeps its status through an amendment only if its definition stays the same. `define_hypothesis` says what
 that definition consists of. The sources differ only in the keys by which they recognise a comparison, which is either
@@ -35,11 +35,14 @@ def define_hypothesis(
         comparisons: The key of each comparison in its prediction. Their order does not matter, but repeats do.
         given: The key of each comparison in its `given`.
         controls: The key of each comparison in the controls that apply to it, with the name of the control.
-        trials: The keys under which its trials count as seen.
+        trials: Keys for its trials. If an earlier run revealed a trial with one of these keys, the hypothesis's
+            results count as seen.
     """
-    prediction = frozenset(Counter(comparisons).items()), plan.analysis, plan.accepted_flaws(hypothesis)
+    comparison_counts = frozenset(Counter(comparisons).items())
+    prediction_key = comparison_counts, plan.analysis, plan.accepted_flaws(hypothesis)
+    # This maps each comparison to the name of its control. Those under `given` share one placeholder name.
     preconditions = dict.fromkeys(given, GIVEN_CONTROL_NAME) | dict(controls)
-    return HypothesisDefinition(name, hypothesis, prediction, preconditions, trials)
+    return HypothesisDefinition(name, hypothesis, prediction_key, preconditions, trials)
 
 
 def build_definitions(
@@ -51,7 +54,7 @@ def build_definitions(
 
     Args:
         design: The design.
-        seen_trial_keys: A function that returns a key for every way in which some cells' trials could have been seen.
+        seen_trial_keys: A function that takes a hypothesis's cells, and returns the `trials` for `define_hypothesis`.
         terms_key: A function that returns a key for the weighted cells on one side of a comparison. By default, cells
             are recognised by the identity that the catalog gives their trials.
     """

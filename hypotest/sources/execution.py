@@ -68,7 +68,7 @@ class ExecutablePlan(PreparedPlan):
 
     @abstractmethod
     def finished_runs(self) -> dict[Task, set[InputKey]]:
-        """Return the inputs of each finished run. Inputs that have not changed may be omitted."""
+        """Return the inputs of each finished run, by its model and seed. Unchanged inputs may be omitted."""
 
     @abstractmethod
     def replay(self, tasks: Sequence[Task], folder: Path) -> ReplayResult:
@@ -85,6 +85,7 @@ def require_unchanged_inputs(space: Workspace, tracker: InputTracker, changes: C
     A report may be written on another machine than the one that ran the trials. Package versions are therefore ignored,
     as are missing files and unset environment variables.
     """
+    # `has_results` means that a finished run used the input, and `after` is the input's present state.
     relevant = {
         key: change
         for key, change in changes.items()
@@ -98,13 +99,14 @@ class ExecutableSource(Source):
     """A source that executes runs itself. Subclasses implement `planned_design`, `_prepare` and `_statuses`."""
 
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> PreparedPlan:
-        seeds = () if pilot is None else choose_pilot_seeds(space.plan, pilot)
+        """Validate the plan. `pilot` is a number of pilot seeds, and runs whose inputs changed may be kept."""
+        pilot_seeds = () if pilot is None else choose_pilot_seeds(space.plan, pilot)
         if space.execution and space.execution.slurm:
             require_slurm()
         try:
-            return self._prepare(space, seeds, keep)
+            return self._prepare(space, pilot_seeds, keep)
         except TooFewSeedsError as error:
-            if seeds:
+            if pilot_seeds:
                 error.remedy = "Give --pilot 2 or more."
             raise
 
@@ -118,7 +120,8 @@ class ExecutableSource(Source):
 
     def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         locked = space.lock.versions[-1]
-        if not locked.all_revisions:
+        tracks_inputs = bool(locked.all_revisions)  # Only the user's commands and functions have revisions.
+        if not tracks_inputs:
             return FileCheckResult()
         tracker = InputTracker(space, locked.plan)
         changes = tracker.find_changes_affecting_results(locked, with_packages=False)
@@ -128,16 +131,16 @@ class ExecutableSource(Source):
             "inputs_not_checked",
             f"Whether the runs' inputs are unchanged was not checked for what is not here: {format_list(absent, 3)}.",
         )
-        return FileCheckResult([note] if absent else [])
+        return FileCheckResult(notes=[note] if absent else [])
 
     @abstractmethod
     def planned_design(self, version: PlanVersion) -> Design:
         """Return the design of a plan version."""
 
     @abstractmethod
-    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> PreparedPlan:
+    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep_runs: bool) -> PreparedPlan:
         """Do the source-specific part of `prepare`. `pilot_seeds` is empty unless this is a pilot."""
 
     @abstractmethod
     def _statuses(self, lock: Lock, run: RunEntry | None) -> Statuses:
-        """Return the statuses for a run that is not a pilot, before earlier verdicts are attached to them."""
+        """Return the statuses for a run that is not a pilot, without the recorded verdicts of withdrawn hypotheses."""

@@ -31,6 +31,7 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
         return None, []
     folder = space.trials_folder / PILOT_FOLDER
     measurements = load_measurements(folder) if (folder / MANIFEST_FILE).exists() else None
+    # Find the pilot that wrote the stored trials. Their manifest holds the hash of its lock entry.
     run = next((run for run in pilots if measurements and run.hash == measurements.manifest.run), None)
     if measurements is None or run is None:
         return None, [
@@ -52,11 +53,12 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             ),
         ]
     current_design = source.planned_design(dataclasses.replace(version, plan=to_pilot_plan(version.plan, seeds)))
-    pilot_cells = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
+    # A trial's identity does not depend on the plan's names. Any one seed suffices to match the cells.
+    pilot_cell_by_identity = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
     values = {}
     blocks = {}
     for cell in current_design.cells:
-        pilot_cell = pilot_cells.get(current_design.catalog.trial_identity(cell, seeds[0]))
+        pilot_cell = pilot_cell_by_identity.get(current_design.catalog.trial_identity(cell, seeds[0]))
         if not pilot_cell:
             continue
         try:

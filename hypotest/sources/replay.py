@@ -18,7 +18,7 @@ class ReplayResult:
     """The outcome of repeating finished runs.
 
     Attributes:
-        tasks: The runs that were repeated.
+        tasks: The model and seed of each run that was repeated.
         differences: A sentence fragment for each way in which the repeated runs differed from the stored runs.
         records: The inputs that the repeated runs used, keyed by revision (the identifier of a command and its inputs).
     """
@@ -40,10 +40,12 @@ def replay_commands(
     replay_runner = commands.with_store(folder)
     result = ReplayResult(set(tasks))
     if tasks:
-        replay_runner.run(tasks, space.lock.versions[-1].hash)
+        latest_version = space.lock.versions[-1]
+        replay_runner.run(tasks, latest_version.hash)
     for task in tasks:
         if replay_runner.find_finished(task):
-            result.records.setdefault(commands.recipes[task].revision, {}).update(replay_runner.inputs_of(task))
+            revision = commands.recipes[task].revision
+            result.records.setdefault(revision, {}).update(replay_runner.inputs_of(task))
         else:
             attempt = replay_runner.last_attempt(task)
             result.differences.append(f"the command of {task} {attempt.record.failure if attempt else 'did not run'}")

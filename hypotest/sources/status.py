@@ -35,74 +35,97 @@ Paths in the plan refer to the files as the given run read them, or as the lates
 
 
 def compute_run_statuses(
-    lock: Lock, exposures: Sequence[SeenResults], define: DefinitionsFn, last: RunEntry | None, notes: Sequence[str]
+    lock: Lock,
+    seen_results: Sequence[SeenResults],
+    define: DefinitionsFn,
+    judged_run: RunEntry | None,
+    notes: Sequence[str],
 ) -> Statuses:
     """Compute the status of each hypothesis in the latest version of the plan.
 
     Args:
         lock: The study's lock.
-        exposures: Each occasion on which results could be seen, with the hypotheses that were locked at that time.
+        seen_results: Each occasion on which results could be seen, with the hypotheses that were locked at that time.
         define: A function that returns the definitions of a plan version's hypotheses.
-        last: The run whose input files the plan's paths refer to. None means the latest run.
+        judged_run: The run being judged, or None for the latest. The plan's paths refer to the files that it read.
         notes: Source-specific notes to add to the result.
 
     Returns:
         The statuses, along with the withdrawn hypotheses and notes for the report.
     """
-    current = define(lock.versions[-1], last)
-    late_controls = find_late_controls(current, (claim for exposure in exposures for claim in exposure.definitions))
-    seen_elsewhere = _predictions_seen_by_other_plans(lock, define, last)
-    mixed_inputs = _predictions_with_mixed_inputs(lock, define, last)
+    current = define(lock.versions[-1], judged_run)
+    # Controls are late if they were added after the hypothesis's results could be seen.
+    late_controls = find_late_controls(
+        current, (definition for seen in seen_results for definition in seen.definitions)
+    )
+    seen_elsewhere = _predictions_seen_by_other_plans(lock, define, judged_run)
+    mixed_inputs = _predictions_with_mixed_inputs(lock, define, judged_run)
     reruns = _find_reruns(lock, define, current)
-    changed = {claim.prediction for claim in current if claim.name in reruns and reruns[claim.name].changes_verdict}
+    with_changed_verdict = {
+        definition.prediction
+        for definition in current
+        if definition.name in reruns and reruns[definition.name].changes_verdict
+    }
     notes = [*_rerun_notes(lock, reruns), *_history_notes(lock, current, seen_elsewhere, mixed_inputs), *notes]
-    # If the runs no longer test a hypothesis as it was registered, treat its prediction as altered, which withdraws it.
-    altered = mixed_inputs | changed
+    # If the runs no longer test a hypothesis as it was registered, tag its prediction. It then equals no registered
+    # prediction, so the hypothesis becomes exploratory and its registered form is withdrawn.
+    altered = mixed_inputs | with_changed_verdict
     current = [
-        replace(claim, prediction=(claim.prediction, "altered")) if claim.prediction in altered else claim
-        for claim in current
+        replace(definition, prediction=(definition.prediction, "altered"))
+        if definition.prediction in altered
+        else definition
+        for definition in current
     ]
+    # A prediction whose results another plan saw stays known, with or without the tag.
     known_before = seen_elsewhere | {(prediction, "altered") for prediction in seen_elsewhere}
-    return replace(compute_statuses(current, exposures, notes, known_before), late=late_controls)
+    return replace(compute_statuses(current, seen_results, notes, known_before), late=late_controls)
 
 
-def _predictions_seen_by_other_plans(lock: Lock, define: DefinitionsFn, last: RunEntry | None) -> set[Hashable]:
+def _predictions_seen_by_other_plans(lock: Lock, define: DefinitionsFn, judged_run: RunEntry | None) -> set[Hashable]:
     """Return the predictions whose trials another plan had already run when the prediction was first locked."""
     seen_when_locked: dict[Hashable, bool] = {}
     # `seen_beside` names the hypotheses whose trials another plan in the same folder had already run.
     if any(version.seen_beside for version in lock.versions):
         for version in lock.versions:
-            for claim in define(version, last):
-                seen_when_locked.setdefault(claim.prediction, claim.name in version.seen_beside)
+            for definition in define(version, judged_run):
+                seen_when_locked.setdefault(definition.prediction, definition.name in version.seen_beside)
     return {prediction for prediction, was_seen in seen_when_locked.items() if was_seen}
 
 
-def _predictions_with_mixed_inputs(lock: Lock, define: DefinitionsFn, last: RunEntry | None) -> set[Hashable]:
+def _predictions_with_mixed_inputs(lock: Lock, define: DefinitionsFn, judged_run: RunEntry | None) -> set[Hashable]:
     """Return the predictions whose runs come from both before and after an input change that no replay checked."""
     mixed = set[Hashable]()
     for version in lock.versions:
+        # `kept_runs.mixed` names the hypotheses that combine new runs with runs kept without a replay.
         if version.kept_runs and version.kept_runs.mixed:
-            mixed |= {claim.prediction for claim in define(version, last) if claim.name in version.kept_runs.mixed}
+            mixed |= {
+                definition.prediction
+                for definition in define(version, judged_run)
+                if definition.name in version.kept_runs.mixed
+            }
     return mixed
 
 
 def _find_reruns(lock: Lock, define: DefinitionsFn, current: Sequence[HypothesisDefinition]) -> dict[str, Rerun]:
     """Return the rerun of each hypothesis whose trials were run again and gave different values."""
     outcomes = lock.entries_of_type(VerdictsEntry)
+    # `verdict.values` is a hash of the values on which the verdict was based.
     distinct_values = {frozenset(verdict.values for verdict in outcome.verdicts) for outcome in outcomes}
     if len(distinct_values) < 2:
         return {}
     history: dict[Hashable, list[PastVerdict]] = defaultdict(list)
     for outcome in outcomes:
-        claims = {claim.name: claim for claim in define(lock.version_of(outcome), lock.find_run(outcome.run))}
+        definitions_by_name = {
+            definition.name: definition for definition in define(lock.version_of(outcome), lock.find_run(outcome.run))
+        }
         for verdict in outcome.verdicts:
-            if verdict.name in claims:
-                history[claims[verdict.name].prediction].append(PastVerdict(outcome, verdict))
+            if verdict.name in definitions_by_name:
+                history[definitions_by_name[verdict.name].prediction].append(PastVerdict(outcome, verdict))
     reruns = {}
-    for claim in current:
-        rerun = find_rerun(history[claim.prediction])
+    for definition in current:
+        rerun = find_rerun(history[definition.prediction])
         if rerun:
-            reruns[claim.name] = rerun
+            reruns[definition.name] = rerun
     return reruns
 
 
@@ -114,7 +137,7 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
         first_run = lock.find_run(rerun.first.entry.run)
         first_time = format_timestamp((first_run or rerun.first.entry).time)
         later_time = format_timestamp(rerun.later.entry.time)
-        if not rerun.is_current:
+        if not rerun.is_current:  # The trials being judged are not those of the rerun.
             names = format_list(reruns, 4)
             yield Note(
                 "later_rerun_differs",
@@ -136,7 +159,8 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
         earlier_outcomes = (
             entry for entry in lock.entries[: lock.entries.index(rerun_entry)] if isinstance(entry, VerdictsEntry)
         )
-        if not any(verdict.is_complete for outcome in earlier_outcomes for verdict in outcome.verdicts):
+        has_recorded_values = any(verdict.is_complete for outcome in earlier_outcomes for verdict in outcome.verdicts)
+        if not has_recorded_values:
             yield (
                 Note(
                     "rerun_not_comparable",
@@ -165,7 +189,7 @@ def _history_notes(
                 "Hypotheses that use them are exploratory.",
             )
         )
-    names = [claim.name for claim in current if claim.prediction in seen_elsewhere]
+    names = [definition.name for definition in current if definition.prediction in seen_elsewhere]
     if names:
         yield (
             Note(
@@ -176,6 +200,7 @@ def _history_notes(
             )
         )
     for number, version in enumerate(lock.versions, 1):
+        # `kept` and `replayed` are numbers of runs.
         if version.kept_runs and version.kept_runs.kept and not version.kept_runs.replayed:
             changed = format_list((change.label for change in version.input_changes), 4)
             yield (
@@ -186,7 +211,7 @@ def _history_notes(
                     "without a replay. That the change does not affect them is the author’s word.",
                 )
             )
-    names = [claim.name for claim in current if claim.prediction in mixed_inputs]
+    names = [definition.name for definition in current if definition.prediction in mixed_inputs]
     if names:
         yield Note(
             "mixed_inputs",

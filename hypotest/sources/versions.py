@@ -22,8 +22,9 @@ def load_stored_versions(trials: Path) -> dict[str, str]:
 
     For runs that were stored in an earlier format, the manifest is the only record of these versions.
     """
+    manifest_name, *_ = TRIAL_FILES
     with suppress(OSError, ValueError, LookupError, TypeError):
-        return dict(json.loads((trials / TRIAL_FILES[0]).read_bytes())["versions"])
+        return dict(json.loads((trials / manifest_name).read_bytes())["versions"])
     return {}
 
 

@@ -42,6 +42,7 @@ def render_template(name: str, plan: Path) -> dict[Path, str]:
     for suffix in (".csv", ".jsonl", ".py"):
         if name + suffix in files:
             target = plan.with_suffix(suffix)
+            # Make the plan refer to the copy by its new name. A JSON string is also a valid quoted YAML string.
             text = text.replace(f'"{name}{suffix}"', json.dumps(target.name, ensure_ascii=False))
             extra_files[target] = files[name + suffix].read_text(encoding="utf-8")
     return {plan: text, **extra_files}

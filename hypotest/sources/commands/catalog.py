@@ -22,15 +22,16 @@ class CommandCatalog(TableCatalog):
 
     Args:
         version: A version of the plan.
-        name_corrections: Records of a column or file that the plan misnamed while the runs wrote only one. The wrong
-            name and the right one count as the same, so correcting the plan keeps its hypotheses confirmatory.
+        name_corrections: Records that the plan named a column or file wrongly, where the runs wrote only one column or
+            file. The author had nothing to choose from, so the wrong name and the right one count as the same, and
+            correcting the plan keeps its hypotheses confirmatory.
     """
 
     def __init__(self, version: PlanVersion, name_corrections: Iterable[MisnamingEntry] = ()) -> None:
         super().__init__(version.plan, inventory_from_plan(version.plan))
-        self.owner_phrase = "The plan's"
+        self.owner_phrase = "The plan's"  # This starts an error message's list of valid names.
         self._revisions = version.revisions
-        # `named` is the name in the plan, and `written` is the name that the runs used.
+        # `subject` is "file" or "column". `named` is its name in the plan, and `written` the name that the runs used.
         self._corrected_names = {(entry.subject, entry.named): entry.written for entry in name_corrections}
         self._row_keys = {
             model: table_rows_key(replace(table, path=self._corrected_names.get(("file", table.path), table.path)))
@@ -38,12 +39,16 @@ class CommandCatalog(TableCatalog):
         }
 
     def trial_identity(self, cell: Cell, seed: int) -> Hashable:
-        """Return a trial's identity. A revision belongs to one command, so it also identifies the command."""
+        """Return a key for a trial that does not depend on what the plan calls its model or measure.
+
+        The revision stands in for the model, because it belongs to exactly one command.
+        """
         column, *conversion = measure_column_key(cell.measure, self.plan)
         measure = self._corrected_names.get(("column", column), column), *conversion
         return self._revisions[cell.model], seed, self._row_keys[cell.model], cell.condition, measure
 
     def seeding(self, cell: Cell) -> Seeding:
+        """Return "run" if the command is given the seed, or "none" if the seed cannot affect its result."""
         return "run" if self.plan.commands[cell.model].takes_seed else "none"
 
     def with_inventory(self, inventory: TableInventory) -> Self:
@@ -53,6 +58,7 @@ class CommandCatalog(TableCatalog):
         return updated
 
     def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
+        """Return a key that is equal for cells from the same runs. One run gives all of a model's cells."""
         return {cell: cell.model for cell in weights}
 
     def too_few_seeds_remedy(self, model: str) -> str:

@@ -1,4 +1,7 @@
-"""Run the commands of a plan, and turn the files that they write into trials."""
+"""Run the commands of a plan, and turn the files that they write into trials.
+
+A `Task` is the model and seed of one run of a command.
+"""
 
 import dataclasses
 import functools
@@ -35,7 +38,7 @@ from hypotest.version import __version__
 
 
 def prepare_commands(
-    source: ExecutableSource, space: Workspace, pilot_seeds: Sequence[int], keep: bool
+    source: ExecutableSource, space: Workspace, pilot_seeds: Sequence[int], keep_runs: bool
 ) -> "PreparedCommands":
     """Check a plan of commands without running any of them.
 
@@ -43,7 +46,7 @@ def prepare_commands(
         source: The source of the trials.
         space: The study's workspace.
         pilot_seeds: The seeds of a pilot, which replace the plan's. It is empty for the study itself.
-        keep: Whether finished runs still count after a change to their inputs.
+        keep_runs: Whether finished runs still count after a change to their inputs.
 
     Returns:
         The prepared plan, with its design and warnings.
@@ -53,12 +56,12 @@ def prepare_commands(
     """
     plan = to_pilot_plan(space.plan, pilot_seeds) if pilot_seeds else space.plan
     execution = space.execution
-    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep_runs=keep)
+    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
     command_warnings = dict.fromkeys(
         check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
     )
     version = tracker.add_inputs_to_version(
-        PlanVersion(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), {}
+        PlanVersion(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), dry_run_inputs={}
     )
     return PreparedCommands(
         source=source,
@@ -75,15 +78,15 @@ def prepare_commands(
 class PreparedCommands(ExecutablePlan):
     """A plan of commands that has been validated and is ready to run."""
 
-    _needed: dict[Task, None] = dataclasses.field(default_factory=dict)
-    """An ordered set of the runs that `collect` has needed so far."""
+    _needed_tasks: dict[Task, None] = dataclasses.field(default_factory=dict)
+    """An ordered set of the runs that `collect_trials` has needed so far."""
 
     def estimate_work(self) -> WorkEstimate:
-        trials = [Task(cell.model, seed) for cell, seed in self.design.trials()]
+        task_per_trial = [Task(cell.model, seed) for cell, seed in self.design.trials()]
         return WorkEstimate(
-            trials=len(trials),
-            trials_stored=sum(1 for task in trials if self.commands.find_finished(task)),
-            commands_to_run=len(set(trials)),
+            trials=len(task_per_trial),
+            trials_stored=sum(1 for task in task_per_trial if self.commands.find_finished(task)),
+            commands_to_run=len(set(task_per_trial)),
             files_to_lock=self.tracker.known_input_files(self.version),
         )
 
@@ -91,10 +94,14 @@ class PreparedCommands(ExecutablePlan):
         return count_sample_sizes(self.design, self.example_counts())
 
     def example_counts(self) -> dict[Cell, int]:
-        return get_command_catalog(self.design).planned_example_counts(self.design, None)
+        return get_command_catalog(self.design).planned_example_counts(self.design, observed_counts=None)
 
     def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
-        """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock."""
+        """Return the lock's entry for a run. Its `found` lists the trials that exist without a run in the lock.
+
+        Those are the trials in `lost`, which are in the output folder, and the trials of any stored run that was made
+        for a plan version outside this lock (a foreign run).
+        """
         lock = self.space.lock
         unrecorded_tasks = self.commands.find_foreign_runs(lock) - _tasks_recorded_as_seen(lock)
         seen_tasks = unrecorded_tasks | {Task(model, seed) for model, _, _, seed in lost}
@@ -102,16 +109,22 @@ class PreparedCommands(ExecutablePlan):
         return RunEntry(kind="pilot" if self.version.kind == "draft" else "run", version=version, found=seen_trials)
 
     def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> Measurements:
-        """Run the commands that have not finished, and read the results. Missing trials are listed with their cause."""
+        """Run the commands that have not finished, and read the results. Missing trials are listed with their cause.
+
+        `reach` limits the seeds to those of the next look. If it is None, all seeds run.
+        """
         design = dataclasses.replace(self.design, seed_budget=reach)
         tasks = list(dict.fromkeys(Task(cell.model, seed) for cell, seed in design.trials()))
-        self._needed.update(dict.fromkeys(tasks))
+        self._needed_tasks.update(dict.fromkeys(tasks))
         self.commands.run(tasks, run.version, self._reader.check_first_run)
         self.space.report_progress("Reading the results")
         measurements = self._build_measurements(design, self._reader.read_tables(tasks))
         present = set(measurements.trials.select(TRIAL_COLUMNS).iter_rows())
         # A gap is a missing trial's model, condition, measure and seed, followed by the cause.
-        causes = {gap[:4]: gap[4] for gap in measurements.manifest.gaps}
+        causes = {
+            (model, condition, measure, seed): cause
+            for model, condition, measure, seed, cause in measurements.manifest.gaps
+        }
         gaps = []
         for cell, seed in design.trials():
             trial = *cell, seed
@@ -133,6 +146,7 @@ class PreparedCommands(ExecutablePlan):
         attempts = (attempt for attempt in map(self.commands.find_finished, tasks) if attempt)
         has_unrecorded = any(not attempt.record.inputs for attempt in attempts)
         fallback = load_stored_versions(self.space.trials_folder) if has_unrecorded else {}
+        # `original` asks for the inputs as they were when the run was made, even if it was kept after they changed.
         recorded = (package_versions(self.commands.inputs_of(task, original=True)) for task in tasks)
         return merge_versions([{"hypotest": __version__}, fallback, *recorded]) | {"hypotest": __version__}
 
@@ -141,9 +155,9 @@ class PreparedCommands(ExecutablePlan):
         return ResultReader(self.space, self.design, self.commands)
 
     def run_counts(self) -> RunCounts:
-        finished = set(filter(self.commands.find_finished, self._needed))
+        finished = set(filter(self.commands.find_finished, self._needed_tasks))
         n_new = len(finished & self.commands.started)
-        return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed) - len(finished))
+        return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed_tasks) - len(finished))
 
     def pending_lock_entries(self, run: RunEntry) -> Iterator[LockEntry]:
         """Yield the entries that the lock lacks: what the commands did, and which results the plan misnamed."""
@@ -170,9 +184,9 @@ class PreparedCommands(ExecutablePlan):
         }
 
     def replay(self, tasks: Sequence[Task], folder: Path) -> ReplayResult:
-        replayed, result = replay_commands(self.commands, tasks, self.space, folder)
-        reader = ResultReader(self.space, self.design, replayed)
-        for task in filter(replayed.find_finished, tasks):
+        replay_runner, result = replay_commands(self.commands, tasks, self.space, folder)
+        reader = ResultReader(self.space, self.design, replay_runner)
+        for task in filter(replay_runner.find_finished, tasks):
             before = self._reader.read_values(task)
             after = reader.read_values(task)
             differing = sorted(name for name in before | after if before.get(name) != after.get(name))
@@ -190,7 +204,7 @@ class PreparedCommands(ExecutablePlan):
         """
         seen_commands = set()
         for version in map(other.version_of, other.runs_with_results):
-            for model, (command, _, seeds) in version.plan.all_commands.items():
+            for model, (command, _output_path, seeds) in version.plan.all_commands.items():
                 if not self.tracker.has_different_variables(other, version.revisions[model]):
                     seen_commands |= {(hash_command(command), seed) for seed in seeds}
         digests = {model: hash_command(command) for model, command in self.version.plan.commands.items()}
@@ -199,14 +213,17 @@ class PreparedCommands(ExecutablePlan):
     def _build_measurements(self, design: Design, tables: Sequence[LabelledSheet]) -> Measurements:
         if not tables:
             return Measurements(
-                TRIALS_SCHEMA.to_frame(), None, Manifest(run="", expected=design.expected_trials)
+                trials=TRIALS_SCHEMA.to_frame(),
+                examples=None,
+                manifest=Manifest(run="", expected=design.expected_trials),
             ).with_hashes()
         self._reader.require_columns(design, tables)
         cells_with_blocks = design.cells_storing_blocks(is_pilot=self.version.kind == "draft")
         with with_runs_kept_hint():
-            imported = build_trials(tables, design, get_command_catalog(design).inventory, cells_with_blocks, ())
+            imported = build_trials(tables, design, get_command_catalog(design).inventory, cells_with_blocks, notes=())
         manifest = imported.measurements.manifest
-        flaws = (*manifest.flaws, *self._identical_seed_flaws(design, imported.inventory.marks))
+        trial_digests = imported.inventory.marks
+        flaws = (*manifest.flaws, *self._identical_seed_flaws(design, trial_digests))
         return dataclasses.replace(imported.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
 
     def _identical_seed_flaws(self, design: Design, digests: Sequence[TrialDigest]) -> Iterator[Flaw]:
@@ -215,7 +232,9 @@ class PreparedCommands(ExecutablePlan):
         When examples are the sample, identical seeds are normally allowed and count as one run. But a pilot on other
         seeds has then already shown that very result.
         """
-        if self.version.kind == "draft" or not (design.resamples_examples and self.space.lock.drafts):
+        is_pilot = self.version.kind == "draft"
+        had_pilot = bool(self.space.lock.drafts)
+        if is_pilot or not (design.resamples_examples and had_pilot):
             return
         distinct_results = {(tuple(cell), result_hash) for *cell, _seed, result_hash in digests}
         n_distinct = Counter(cell for cell, _ in distinct_results)
@@ -230,5 +249,5 @@ class PreparedCommands(ExecutablePlan):
 
 
 def _tasks_recorded_as_seen(lock: Lock) -> set[Task]:
-    """Return the runs of commands that the lock already records as having been found finished."""
+    """Return the runs of commands that an earlier lock entry already lists as made outside this lock."""
     return {Task(model, seed) for run in lock.runs for model, _, _, seed in run.found}

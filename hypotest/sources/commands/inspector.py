@@ -29,12 +29,15 @@ class CommandInspector(TableInspector):
         """
         yield from super().flaws()
         for claim in self.design.hypotheses:
-            cells: dict[str, list[Cell]] = {}
+            cells_by_model: dict[str, list[Cell]] = {}
             for cell in claim.cells:
-                cells.setdefault(cell.model, []).append(cell)
-            seeds = {model: self.design.seeds_of(model_cells[0]) for model, model_cells in cells.items()}
-            constant_models = [model for model in cells if len(self.distinct_among(cells[model], seeds[model])) == 1]
-            if len(constant_models) == len(cells):
+                cells_by_model.setdefault(cell.model, []).append(cell)
+            seeds = {model: self.design.seeds_of(model_cells[0]) for model, model_cells in cells_by_model.items()}
+            constant_models = [
+                model for model in cells_by_model if len(self.distinct_among(cells_by_model[model], seeds[model])) == 1
+            ]
+            # No model varies, which the general check of copied seeds covers.
+            if len(constant_models) == len(cells_by_model):
                 continue
             for model in constant_models:
                 if len(seeds[model]) >= MIN_IDENTICAL_RUNS and "{seed}" in self.design.plan.commands[model].command:

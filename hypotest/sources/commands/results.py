@@ -1,4 +1,7 @@
-"""Read the result files that commands have written, with the same code that reads tables."""
+"""Read the result files that commands have written, with the same code that reads tables.
+
+A `Task` is the model and seed of one run. Files have the same layout if the plan gives the same options to read them.
+"""
 
 import dataclasses
 from collections import defaultdict
@@ -43,7 +46,7 @@ class ResultReader:
         self._design = design
         self._commands = commands
         self.name_corrections: dict[tuple[Literal["column", "file"], str], str] = {}
-        """For each name in the plan that no run has, the only column or file that the runs did write."""
+        """Maps a column or file name that the plan got wrong to the right one, if the runs wrote no other."""
 
     def read_tables(self, tasks: Sequence[Task]) -> list[LabelledSheet]:
         """Return the results of the finished runs among `tasks`, as one table for each layout."""
@@ -58,7 +61,8 @@ class ResultReader:
         try:
             tables = list(self._read_tables([task]))
         except InputError as error:
-            if error.file is not None and error.where is None:  # A damaged file fails only its own run.
+            blames_result_file = error.file is not None and error.where is None  # `where` is a place in the plan.
+            if blames_result_file:  # A damaged file fails only its own run.
                 return
             with with_runs_kept_hint():
                 raise
@@ -73,14 +77,15 @@ class ResultReader:
 
     def read_values(self, task: Task) -> dict[str, str]:
         """Return every value that the plan takes from a finished run, including per-example scores, by name."""
-        requested = [table.select_entries(self._design)[0] for table in self._read_tables([task])]
-        scores = parse_scores(requested, self._design.plan).rows
+        selections = (table.select_entries(self._design) for table in self._read_tables([task]))
+        planned_values = [planned for planned, _of_other_seeds in selections]
+        scores = parse_scores(planned_values, self._design.plan).rows
         return {format_trial_name(row): repr(row["value"]) for row in scores.iter_rows(named=True)}
 
     def _require_columns(self, measures: Sequence[str], tables: Sequence[LabelledSheet], message_start: str) -> None:
         columns = sorted({name for table in tables for name in table.table_measures})
         for measure in dict.fromkeys(measures):
-            column = measure_column_key(measure, self._design.plan)[0]
+            column, *_conversion = measure_column_key(measure, self._design.plan)
             if column in columns:
                 continue
             remedy = suggest_choices(column, columns, "They have")
@@ -115,42 +120,50 @@ class ResultReader:
 
         A run whose file is damaged is marked as failed. If all runs of a group are damaged, the first error is raised.
         """
-        known_files: list[FileMatch] = []
+        # `read_sheet` appends each file that it reads. A shared list keeps file indices distinct across tables.
+        files_read: list[FileMatch] = []
         for files in self._group_files(tasks):
-            yield self._read_group(files, known_files)
+            yield self._read_group(files, files_read)
 
     def _group_files(self, tasks: Sequence[Task]) -> list[list[tuple[Task, FileMatch]]]:
         """Return the result files of the finished runs, each with its run, grouped by layout."""
         plan = self._design.plan
-        is_named = make_name_matcher(plan)
+        is_name_in_plan = make_name_matcher(plan)
         files_by_layout: dict[Hashable, list[tuple[Task, FileMatch]]] = defaultdict(list)
         for task in tasks:
             attempt = self._commands.find_finished(task)
             if not attempt:
                 continue
             table = plan.results[task.model]
-            for file in self._commands.recipes[task].output_pattern(attempt.out).find_matches(is_named):
+            for file in self._commands.recipes[task].output_pattern(attempt.out).find_matches(is_name_in_plan):
+                # Captures are the values that a path's placeholders matched. The run supplies the model and the seed.
                 captures = file.captures | {"model": task.model, "seed": str(task.seed)}
                 labelled_file = FileMatch(file.path, f"{file.name} ({task})", captures)
                 files_by_layout[table_rows_key(table), table.decimal].append((task, labelled_file))
         return list(files_by_layout.values())
 
-    def _read_group(self, files: list[tuple[Task, FileMatch]], known_files: list[FileMatch]) -> LabelledSheet:
-        """Read files of one layout as one table, leaving out the runs that have a damaged file."""
+    def _read_group(self, files: list[tuple[Task, FileMatch]], files_read: list[FileMatch]) -> LabelledSheet:
+        """Read files of one layout as one table, leaving out the runs that have a damaged file.
+
+        The files that are read are appended to `files_read`.
+        """
         plan = self._design.plan
         first_task, _ = files[0]
         model = first_task.model
         table_plan = dataclasses.replace(plan, table=plan.results[model])
         errors: dict[Task, InputError] = {}
 
-        def record_error(file: FileMatch, error: InputError) -> bool:
+        def record_and_skip(file: FileMatch, error: InputError) -> bool:
+            """Record the error of a damaged file, and return True so that `read_sheet` leaves the file out."""
             errors[Task(file.captures["model"], int(file.captures["seed"]))] = error
             return True
 
         with errors_at("models", strip_sweep_label(model), "results"):
-            request = read_options_for(table_plan, find_mentioned_names(all_entries(plan)))
+            read_options = read_options_for(table_plan, find_mentioned_names(all_entries(plan)))
             label = Path(plan.results[model].path)
-            sheet = read_sheet(label, [file for _, file in files], request, record_error, known_files)
+            sheet = read_sheet(
+                label, [file for _, file in files], read_options, should_skip=record_and_skip, all_files=files_read
+            )
             if errors:
                 intact_files = [file for task, file in files if task not in errors]
                 if not intact_files:
@@ -158,5 +171,5 @@ class ResultReader:
                 for task, error in errors.items():
                     self._commands.reject(task, "wrote a damaged result")
                     self._space.report_progress("Reading the results", str(error))
-                sheet = read_sheet(label, intact_files, request, all_files=known_files)
+                sheet = read_sheet(label, intact_files, read_options, all_files=files_read)
             return label_rows(sheet, table_plan)

@@ -28,10 +28,10 @@ class CommandSource(ExecutableSource):
 
     key = "commands"
 
-    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> PreparedPlan:
+    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep_runs: bool) -> PreparedPlan:
         from hypotest.sources.commands.collector import prepare_commands
 
-        return prepare_commands(self, space, pilot_seeds, keep)
+        return prepare_commands(self, space, pilot_seeds, keep_runs)
 
     def planned_design(self, version: PlanVersion) -> Design:
         return build_command_design(version)
@@ -47,10 +47,11 @@ class CommandSource(ExecutableSource):
         return CommandWording()
 
     def _statuses(self, lock: Lock, run: RunEntry | None) -> Statuses:
+        # Designs are cached by the version's position among the lock's plan versions, which include pilots' drafts.
         @functools.cache
         def design_at(position: int) -> Design:
             return build_command_design(
-                lock.entries_of_type(PlanVersion)[position], lock.entries_of_type(MisnamingEntry)
+                lock.entries_of_type(PlanVersion)[position], name_corrections=lock.entries_of_type(MisnamingEntry)
             )
 
         def design_of(version: PlanVersion) -> Design:
@@ -69,18 +70,19 @@ class CommandSource(ExecutableSource):
             if earlier_run in seen_runs:
                 design = design_of(version)
                 # A pilot commits the author to no hypothesis, but its results have still been seen.
-                claims = definitions_of(version, earlier_run) if earlier_run.kind == "run" else ()
-                seen_results.append(SeenResults(_seen_seeds(design, design.cells), claims))
-        return compute_run_statuses(lock, seen_results, definitions_of, run, ())
+                locked_hypotheses = definitions_of(version, earlier_run) if earlier_run.kind == "run" else ()
+                seen_results.append(SeenResults(_seen_seeds(design, design.cells), locked_hypotheses))
+        return compute_run_statuses(lock, seen_results, definitions_of, run, notes=())
 
     def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         recheck = super().require_not_stale(space, run)
+        # The stored trials match up the examples of different runs for the comparisons of the plan that ran.
         if space.plan.has_examples and space.lock.version_of(run).plan != space.lock.versions[-1].plan:
             remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
             raise InputError(
                 "the amended plan must pair the examples of its runs anew.",
                 remedy,
-                where=(),
+                where=(),  # The error concerns the plan as a whole.
                 code="examples_need_pairing_again",
             )
         return recheck

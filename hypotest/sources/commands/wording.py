@@ -26,8 +26,10 @@ class CommandWording(SourceWording):
         trials = context.measurements.trials
         runs = format_count(trials.n_unique(["model", "seed"]), "run")
         models = format_count(len(context.design.models), "model")
-        sample = "".join(dict.fromkeys(map(describe_examples, context.design.plan.results.values())))
-        return f"{models}, each a command of the author’s; {runs} gave results. {summarize_inputs(context)}{sample}"
+        examples_text = "".join(dict.fromkeys(map(describe_examples, context.design.plan.results.values())))
+        return (
+            f"{models}, each a command of the author’s; {runs} gave results. {summarize_inputs(context)}{examples_text}"
+        )
 
     def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
         return self.build_planned_methods(context.version)
@@ -35,17 +37,19 @@ class CommandWording(SourceWording):
     def build_planned_methods(self, version: PlanVersion) -> Iterator[ReportBlock]:
         plan = version.plan
         yield from build_commands_section(version)
+        # `plan.results` says how to read each model's result files. Models with equal options share a section.
         result_groups = list(group_by(plan.results, lambda name: repr(plan.results[name])))
-        for names in result_groups:
+        for models in result_groups:
             if len(result_groups) > 1:
-                yield heading(f"Results of {format_list(dict.fromkeys(map(strip_sweep_label, names)), 4)}", 2)
+                yield heading(f"Results of {format_list(dict.fromkeys(map(strip_sweep_label, models)), 4)}", 2)
             else:
                 yield heading("Results", 2)
-            yield definition_list(describe_table_options(plan.results[names[0]], None))
-        if plan.columns:
+            yield definition_list(describe_table_options(plan.results[models[0]], record=None))
+        declared_measures = plan.columns
+        if declared_measures:
             yield heading("Measures", 2)
             yield definition_list(
-                (code_span(name), describe_measure(name, column)) for name, column in plan.columns.items()
+                (code_span(name), describe_measure(name, column)) for name, column in declared_measures.items()
             )
 
     def list_limitations(self, context: ReportContext) -> Iterator[str]:

@@ -14,9 +14,14 @@ from hypotest.spec.tables import UNBOUNDED_MEASURE_WORDS, TableMeasure
 
 
 class TableCatalog(Catalog):
-    """A catalog backed by a `TableInventory` of the names in a table."""
+    """A catalog backed by a `TableInventory` of the names in a table.
+
+    The plan may describe part of the table. `plan.listed` holds the models that it lists, and `plan.columns` holds the
+    options of the measures that it declares.
+    """
 
     owner_phrase = "The table's"
+    """The start of an error message's list of valid names, as in "The table's models are"."""
 
     def __init__(self, plan: Plan, inventory: TableInventory) -> None:
         self.plan = plan
@@ -25,6 +30,7 @@ class TableCatalog(Catalog):
         self.models = NameIndex(inventory.seeds)
         self.measures = NameIndex(inventory.spans)  # `spans` maps each measure to its range.
         self._conditions = {model: NameIndex(names) for model, names in inventory.conditions.items()}
+        # Where rows have no condition, a prediction compares the models themselves, as in `resnet > vit`.
         self.models_are_terms = any(NO_CONDITION in names for names in inventory.conditions.values())
         if plan.listed and self.models_are_terms:
             self.owner_phrase = "The plan's"
@@ -33,13 +39,16 @@ class TableCatalog(Catalog):
         return self.inventory.seeds[model][: self.seed_limit]
 
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
-        return self.inventory.runs.get(cell.model, {}).get(cell.condition, self.seeds(cell.model))[: self.seed_limit]
+        # If runs are unpaired, each condition has its own seeds. Otherwise `inventory.runs` is empty.
+        seeds_by_condition = self.inventory.runs.get(cell.model, {})
+        return seeds_by_condition.get(cell.condition, self.seeds(cell.model))[: self.seed_limit]
 
     def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
         """Return a key for each cell of an unpaired comparison. Cells with equal keys come from the same runs.
 
         Conditions of one model that have the same seeds count as the same runs. The exception is a comparison between
-        conditions of a single model, whose two sides count as separate runs.
+        conditions of a single model, whose two sides count as separate runs. The sign of a cell's weight tells which
+        side it is on.
         """
         is_within_one_model = (
             len({cell.model for cell in weights}) == 1 and len({cell.condition for cell in weights}) > 1
@@ -61,7 +70,9 @@ class TableCatalog(Catalog):
 
     @property
     def block_count(self) -> int:
-        return (self.plan.table or next(iter(self.plan.results.values()))).blocks
+        # A plan of commands has no `table`, but the same options for each model's result files.
+        table = self.plan.table or next(iter(self.plan.results.values()))
+        return table.blocks
 
     def is_clustered(self, cell: Cell) -> bool:
         return self._has_role(cell, "cluster")
@@ -78,9 +89,11 @@ class TableCatalog(Catalog):
         for cell in design.cells_with_block_sums:
             if not self.has_blocks(cell) or self.is_clustered(cell):
                 continue
-            if (self.value_range(cell.measure) or (0, 1)) == (0, 1):
+            may_be_proportion = self.value_range(cell.measure) in (None, (0, 1))
+            if may_be_proportion:
                 observed = observed_counts.get(cell, 0) if observed_counts else 0
-                counts[cell] = min(self.plan.table_of(cell.model).examples, default=observed)
+                declared_counts = self.plan.table_of(cell.model).examples
+                counts[cell] = min(declared_counts, default=observed)
         return {cell: count for cell, count in counts.items() if count}
 
     def _has_role(self, cell: Cell, role: str) -> bool:
@@ -120,6 +133,7 @@ class TableCatalog(Catalog):
             return next(iter(self.measures))
         plan_measures = {*self.plan.columns, *(name for entry in all_entries(self.plan) for name in entry.measure)}
         preferred = {name.casefold() for name in plan_measures} or {"accuracy"}
+        # The sets are equal only if there is a single preferred name.
         candidates = [name for name in self.measures if {name.casefold()} == preferred]
         return candidates[0] if len(candidates) == 1 else None
 
@@ -136,6 +150,7 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
     Models without declared seeds get two placeholder seeds, or one if the plan has examples.
     """
     mentioned = find_mentioned_names(all_entries(plan))
+    # An unqualified name has no `model.` before it, so it may be either a model or a condition.
     terms = sorted(mentioned.unqualified | mentioned.conditions)
     term_is_model = [strip_sweep_label(term) in map(strip_sweep_label, plan.listed) for term in terms]
     terms_match_models = any(term_is_model) if plan.commands else all(term_is_model)

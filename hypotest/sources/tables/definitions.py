@@ -3,6 +3,9 @@
 A plan is usually locked before its table exists, when no name can be looked up yet. Hypotheses are therefore compared
 by how they are written. Model and condition names select the table's rows, so they are part of the definition. A
 measure is identified by its column and its conversion to numbers, whatever the plan calls it.
+
+`plan.listed` holds the models that the plan lists, and `plan.columns` the measures that it declares. The table may have
+others.
 """
 
 import itertools
@@ -55,7 +58,9 @@ def definitions_from_plan(plan: Plan) -> Iterator[HypothesisDefinition]:
             hypothesis,
             # This is a set, because writing a comparison twice does not change what is tested.
             comparisons={(rows_key, comparison.key) for comparison in comparisons},
-            given=[comparison.key for comparison in _parse_comparisons(hypothesis, hypothesis.given, 0.0, plan)],
+            given=[
+                comparison.key for comparison in _parse_comparisons(hypothesis, hypothesis.given, margin=0.0, plan=plan)
+            ],
             controls=[
                 (control.key, control_name)
                 for control, control_name in controls
@@ -73,6 +78,7 @@ def plan_rows_key(plan: Plan) -> Hashable:
 
 def table_rows_key(table: TableOptions) -> Hashable:
     """Return a key that is equal for tables that select the same rows of the same file, with the same column roles."""
+    # Each filter is its column, whether the values are required (rather than excluded), and the values.
     filters = frozenset(
         (
             column,
@@ -81,6 +87,7 @@ def table_rows_key(table: TableOptions) -> Hashable:
         )
         for column, values in table.where.items()
     )
+    # `where` is covered by the filters. `decimal` and `text` only say how the file writes its numbers.
     other_options = (field.name for field in writable_fields(table) if field.name not in ("where", "decimal", "text"))
     return tuple(getattr(table, name) for name in other_options), filters
 
@@ -93,15 +100,15 @@ def measure_column_key(measure: str, plan: Plan) -> tuple[str, Hashable, Hashabl
 
 def _parse_comparisons(entry: Control, texts: Sequence[str], margin: float, plan: Plan) -> Iterator[_WrittenComparison]:
     """Yield the comparisons in the predictions `texts`, for each model and measure of a hypothesis or control."""
+    # Below, a model or measure of None means that the entry names none, which leaves the choice to the table.
     models: list[str | None] = [model for name in entry.model for model in _expand_model_name(name, plan)]
     for text, model, measure in itertools.product(texts, models or [None], entry.measure or [None]):
         prediction = grammar.parse_prediction(text)
         for relation, sides in zip(prediction.relations, itertools.pairwise(prediction.sides), strict=True):
             builder = _ExpressionKeyBuilder(plan, model)
             left, right = (builder.build(side, measure) for side in sides)
-            families = (
-                None if None in builder.models else frozenset(strip_sweep_label(str(name)) for name in builder.models)
-            )
+            depends_on_table = None in builder.models
+            families = None if depends_on_table else frozenset(strip_sweep_label(str(name)) for name in builder.models)
             yield _WrittenComparison((canonical_comparison(left, relation, right), margin), families)
 
 
@@ -117,6 +124,7 @@ class _ExpressionKeyBuilder:
         self._plan = plan
         self._model = model
         self.models: set[str | None] = set()
+        """The model of each term so far. None stands for a term whose model the plan does not name."""
 
     def build(self, node: grammar.SyntaxNode, measure: str | None) -> Hashable:
         """Return the key of an expression whose terms refer to `measure` unless they name another."""
@@ -124,11 +132,11 @@ class _ExpressionKeyBuilder:
             case grammar.NumberNode():
                 return node.value
             case grammar.TermNode():
-                return self._term_key(node), measure and self._measure_key(measure)
+                return self._term_key(node), self._measure_key(measure) if measure else measure
             case grammar.CallNode() if node.function.text in grammar.REDUCTIONS:
                 return node.function.text, self.build(node.argument, measure)
-            case grammar.CallNode():
-                return self.build(node.argument, node.function.text)
+            case grammar.CallNode():  # Any other function is the name of a measure, as in `accuracy(x)`.
+                return self.build(node.argument, measure=node.function.text)
         assert isinstance(node, grammar.ArithmeticNode)
         rest = tuple((operator, self.build(operand, measure)) for operator, operand in node.rest)
         first = self.build(node.first, measure)
@@ -157,7 +165,8 @@ class _ExpressionKeyBuilder:
             for entry in plan.columns.values()
             if entry.column and entry.column != name and strip_sweep_label(entry.column) == name
         }
-        sources = frozenset(
-            (label, measure_column_key(measure, plan)) for label, measure in (declared or {None: name}).items()
+        measures_by_label = declared or {None: name}  # An undeclared measure has no sweep label.
+        column_keys = frozenset(
+            (label, measure_column_key(measure, plan)) for label, measure in measures_by_label.items()
         )
-        return sources, frozenset(() if declared else renamed)
+        return column_keys, frozenset(() if declared else renamed)

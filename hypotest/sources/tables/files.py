@@ -35,10 +35,14 @@ TABLE_FILE_SUFFIXES = (
 _CLOCK_SKEW_SECONDS = 300
 """How far a file server's clock may lag behind this machine's clock."""
 _MAX_SIMILAR_FILES = 200
+_MAX_SCANNED_FILES = 10_000
 
 
 def table_pattern(plan: Plan, folder: Path) -> PathPattern:
-    """Return the pattern of the table's path. A relative path starts at `folder`."""
+    """Return the pattern of the table's path. A relative path starts at `folder`.
+
+    The pattern's `root` is the folder before its first wildcard, and its `tail` is the rest.
+    """
     assert plan.table
     with errors_under("table", "path"):
         return PathPattern.parse(plan.table.path, folder)
@@ -69,7 +73,7 @@ def find_files_for_version(space: Workspace, plan: Plan) -> list[FileMatch]:
     try:
         return find_table_files(plan, space.path.parent, space)
     except InputError:  # The pattern is ambiguous, but files do match it, so the table exists.
-        return [FileMatch(pattern.path, pattern.tail, {})]
+        return [FileMatch(pattern.path, name=pattern.tail, captures={})]
 
 
 def find_similar_tables(pattern: PathPattern) -> list[Path]:
@@ -86,7 +90,7 @@ def find_similar_tables(pattern: PathPattern) -> list[Path]:
     candidates = (
         root / name
         for root in roots
-        for name in itertools.islice(PathPattern(root, any_name_pattern).glob_names(), 10_000)
+        for name in itertools.islice(PathPattern(root, any_name_pattern).glob_names(), _MAX_SCANNED_FILES)
     )
     tables = [
         path
@@ -117,6 +121,7 @@ def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: 
     if not versions_before_table or (lock.runs and not pattern.has_wildcards):
         return False
     locked_at = datetime.fromisoformat(versions_before_table[-1].time).timestamp() - _CLOCK_SKEW_SECONDS
+    # `other_tables` has the hashes of the similarly named files that existed when the version was locked.
     recorded_hashes = set(versions_before_table[-1].other_tables)
     return any(
         file.path.stat().st_mtime < locked_at or (recorded_hashes and hash_file(file.path) in recorded_hashes)
@@ -126,7 +131,8 @@ def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: 
 
 def require_not_an_output(space: Workspace, table: Path) -> None:
     """Raise an error if the table is one of the files that the study itself writes."""
-    if table.resolve() in {file.resolve() for folder in ("", PILOT_FOLDER) for file in space.output_files(folder)}:
+    subfolders = ("", PILOT_FOLDER)  # The study's own outputs are in no subfolder.
+    if table.resolve() in {file.resolve() for subfolder in subfolders for file in space.output_files(subfolder)}:
         problem = f"the run writes {table} itself, and would replace this table."
         raise InputError(problem, "Keep the table elsewhere, or give another --out.", code="table_is_an_output").at(
             "table", "path"
@@ -137,7 +143,7 @@ def _find_similar_names(path: Path, is_candidate: Callable[[Path], bool]) -> lis
     """Return up to five entries of the same folder whose names resemble the name of `path`."""
     with suppress(OSError):
         siblings = {sibling.name.casefold(): sibling for sibling in path.parent.iterdir() if is_candidate(sibling)}
-        return [siblings[name] for name in difflib.get_close_matches(path.name.casefold(), siblings, 5, cutoff=0.8)]
+        return [siblings[name] for name in difflib.get_close_matches(path.name.casefold(), siblings, n=5, cutoff=0.8)]
     return []
 
 

@@ -2,6 +2,9 @@
 
 Seeds with identical values are probably the same run, for example because the training script ignored its seed. They
 must count as one observation.
+
+A run group is a set of cells that are measured on the same runs: those of one model, or of one model and condition if
+the runs are unpaired.
 """
 
 import functools
@@ -24,6 +27,13 @@ from hypotest.stats.differences import FloatArray
 from hypotest.trials.measurements import Measurements
 
 _TIMING_WORDS = r"time|runtime|walltime|seconds?|secs?|ms|minutes|hours|latency|duration|elapsed|throughput"
+_TWO_FLOAT32_STEPS = 2.0**-22
+"""Twice the relative spacing of float32 numbers."""
+_TIE_SIGNIFICANCE_LEVEL = 0.05
+_MAX_STEPS_IN_SMALLEST_GAP = 30
+_GRID_TOLERANCE = 0.15
+"""How far a gap may be from a whole number of grid steps, in steps."""
+_MIN_SHARE_ON_GRID = 0.8
 
 
 class TableInspector(Inspector):
@@ -53,7 +63,9 @@ class TableInspector(Inspector):
         blocks = [self.lookup.block_sums(cell, seeds) for cell in cells]
         if not all(blocks):
             run_groups = frozenset(map(self._run_group, cells))
-            return self._cached_distinct_seeds(run_groups, seeds, any(map(self._is_timing, cells)))
+            include_timings = any(map(self._is_timing, cells))
+            return self._cached_distinct_seeds(run_groups, seeds, include_timings)
+        # There is one row for each seed. Rounding to float32 hides differences in the last digits.
         sums = np.hstack([cell_blocks.sums for cell_blocks in blocks if cell_blocks]).astype(np.float32)
         uninformative = np.logical_and.reduce(
             [self._is_uninformative(cell, self.lookup.values_or_nan(cell, seeds)) for cell in cells]
@@ -66,10 +78,11 @@ class TableInspector(Inspector):
         """Add a note if the members of a model or condition family come from the table and not from the plan."""
         mentioned = find_mentioned_names([claim.hypothesis])
         plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.unqualified}
-        families: dict[str, None] = {}
+        listed_models = self.design.plan.listed
+        families: dict[str, None] = {}  # An ordered set.
         for cell in claim.cells:
             for name in (cell.model, cell.condition):
-                is_listed = name in plan_names or name in self.design.plan.listed
+                is_listed = name in plan_names or name in listed_models
                 if not is_listed and strip_sweep_label(name) in plan_names:
                     families[f'"{strip_sweep_label(name)}"'] = None
         if not families:
@@ -83,7 +96,7 @@ class TableInspector(Inspector):
 
     def _run_group(self, cell: Cell) -> Hashable:
         """Return a key that is shared by the cells that are measured on the same runs."""
-        return cell.model if self.design.plan.analysis.paired else cell[:2]
+        return cell.model if self.design.plan.analysis.paired else (cell.model, cell.condition)
 
     def _find_distinct_seeds(
         self, run_groups: frozenset[Hashable], seeds: Sequence[int], include_timings: bool
@@ -103,13 +116,15 @@ class TableInspector(Inspector):
             position if uninformative[position] else values[:, position].tobytes() for position in range(len(seeds))
         ]
         distinct = _first_occurrences(keys)
-        ties = sum(math.comb(count, 2) for count in Counter(keys).values())
-        if ties and len(distinct) > 2 and _may_tie_by_chance(values, ties):
+        tied_pairs = sum(math.comb(count, 2) for count in Counter(keys).values())
+        can_estimate_chance = len(distinct) > 2  # Fewer distinct values say too little about their spacing.
+        if tied_pairs and can_estimate_chance and _may_tie_by_chance(values, tied_pairs):
             return list(range(len(seeds)))
         return distinct
 
     def _is_timing(self, cell: Cell) -> bool:
-        return self.design.plan.columns.get(cell.measure, TableMeasure()).name_has_word(cell.measure, _TIMING_WORDS)
+        measure_options = self.design.plan.columns.get(cell.measure, TableMeasure())
+        return measure_options.name_has_word(cell.measure, _TIMING_WORDS)
 
     def _is_uninformative(self, cell: Cell, values: FloatArray) -> NDArray[np.bool_]:
         """Mark the values whose equality is no sign of copying: NaN, zero, and the limits of the measure's range."""
@@ -127,8 +142,8 @@ def _first_occurrences(keys: Sequence[Hashable]) -> list[int]:
 def _merge_rounding_noise(values: FloatArray) -> FloatArray:
     """Make values equal if they are within two float32 rounding steps of each other."""
     levels = np.unique(values[np.isfinite(values)])
-    group_starts = levels[np.diff(levels, prepend=-np.inf) > 2.0**-22 * np.abs(levels)]
-    # Replace each value by the start of its group. The leading NaN makes up for the offset of the search.
+    group_starts = levels[np.diff(levels, prepend=-np.inf) > _TWO_FLOAT32_STEPS * np.abs(levels)]
+    # Replace each value by the start of its group. The search gives the group's index plus one, so pad the front.
     snapped = np.append(np.nan, group_starts)[np.searchsorted(group_starts, values, "right")]
     return np.where(np.isfinite(values), snapped, values)
 
@@ -150,13 +165,15 @@ def _may_tie_by_chance(values: FloatArray, ties: int) -> bool:
             step = _estimate_grid_step(np.diff(levels))
             chances.append(min(1.0, step / (2 * math.sqrt(math.pi) * float(finite.std()))))
     chances.sort()
-    expected = math.comb(values.shape[1], 2) * math.prod(chances[:2])
-    return ties <= 2 * expected or bool(special.pdtrc(ties - 1, expected) > 0.05)
+    _, n_seeds = values.shape
+    expected_ties = math.comb(n_seeds, 2) * math.prod(chances[:2])
+    # `pdtrc(k - 1, mean)` is the Poisson probability of k or more.
+    return ties <= 2 * expected_ties or bool(special.pdtrc(ties - 1, expected_ties) > _TIE_SIGNIFICANCE_LEVEL)
 
 
 def _estimate_grid_step(gaps: FloatArray) -> float:
     """Return the largest step such that most gaps between neighbouring values are roughly whole multiples of it."""
-    steps = gaps.min() / np.arange(1, 31)
+    steps = gaps.min() / np.arange(1, _MAX_STEPS_IN_SMALLEST_GAP + 1)  # The candidates, largest first.
     multiples = gaps / steps[:, None]
-    fits = (np.abs(multiples - multiples.round()) < 0.15).mean(axis=1) >= 0.8
-    return float(steps[fits.argmax() if fits.any() else -1])
+    fits = (np.abs(multiples - multiples.round()) < _GRID_TOLERANCE).mean(axis=1) >= _MIN_SHARE_ON_GRID
+    return float(steps[fits].max() if fits.any() else steps.min())

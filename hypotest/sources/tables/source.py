@@ -6,7 +6,7 @@ from hypotest.plan.design import Design
 from hypotest.registration.entries import RunEntry
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
-from hypotest.registration.table_inventory import hash_trials
+from hypotest.registration.table_inventory import TableInventory, hash_trials
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.base import FileCheckResult, Source
 from hypotest.sources.tables.files import find_files_for_version
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from hypotest.sources.tables.collector.preparation import PreparedTable
     from hypotest.trials.measurements import Measurements
 
+_VALUE_HASH_LENGTH = 8
+"""The number of leading digits of a trial's hash that cover its value. The rest cover its per-example scores."""
+
 
 class TableSource(Source):
     """Reads trials from a table that another program wrote. The design depends on the names that the table holds."""
@@ -27,6 +30,7 @@ class TableSource(Source):
     key = "table"
 
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> "PreparedTable":
+        """Validate the plan against its table. A table has no runs, so there are none to keep."""
         if pilot is not None:
             remedy = 'Give "hypotest check" the --effect and --spread that your own pilot showed.'
             raise InputError(
@@ -54,12 +58,19 @@ class TableSource(Source):
         return compute_table_statuses(lock, run)
 
     def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
-        """Ask for the table to be read again if it is here or the plan was amended. That replaces any stale trials."""
-        if space.lock.version_of(run) != space.lock.versions[-1] or find_files_for_version(space, space.plan):
+        """Ask for the table to be read again if the plan was amended or the table's files exist on this machine.
+
+        Reading it again replaces any stale trials, so they are never an error.
+        """
+        was_amended = space.lock.version_of(run) != space.lock.versions[-1]
+        if was_amended or find_files_for_version(space, space.plan):
             return FileCheckResult(should_recollect=True)
-        return FileCheckResult([Note("table_not_here", "The table is not here, so its stored trials were judged.")])
+        return FileCheckResult(
+            notes=[Note("table_not_here", "The table is not here, so its stored trials were judged.")]
+        )
 
     def is_outdated(self, space: Workspace, run: RunEntry) -> bool:
+        # `run.table` is the inventory of the trials that the run read. Its `digest` is the hash of all of them.
         if not (run.table and find_files_for_version(space, space.plan)):
             return False
         table = self.prepare(space).table
@@ -68,12 +79,20 @@ class TableSource(Source):
     def find_altered_trials(self, measurements: "Measurements", lock: Lock, run: RunEntry) -> list[str]:
         assert run.table
         # An anonymous report may withhold names that the table's hash covers. In that case, compare the
-        # hashes of the individual trials' values, which the lock stores as `marks`.
+        # hashes of the individual trials' values.
         is_same = run.table.digest == measurements.digest or (
             lock.is_anonymous
-            and set(hash_trials(measurements.trials.iter_rows(named=True)))
-            == {(*mark[:4], mark[4][:8]) for mark in run.table.marks}
+            and set(hash_trials(measurements.trials.iter_rows(named=True))) == _recorded_value_hashes(run.table)
         )
         if not is_same or lock.version_of(run) != lock.version_for_judging(run):
             return ["These are not the trials that the lock says were read from the table under its latest version."]
         return []
+
+
+def _recorded_value_hashes(inventory: TableInventory) -> set[tuple[str, str, str, int, str]]:
+    """Return each trial of the inventory with the hash of its value alone."""
+    hashed_trials = inventory.marks
+    return {
+        (model, condition, measure, seed, trial_hash[:_VALUE_HASH_LENGTH])
+        for model, condition, measure, seed, trial_hash in hashed_trials
+    }

@@ -8,6 +8,8 @@ version is called blind if it was locked before the table existed.
   values that were first read for it.
 - Any other hypothesis is exploratory.
 
+A hypothesis's scope is the models, conditions and seeds that its names resolve to in the table.
+
 Each run records a hash of every value that it read. `TableSnapshot` loads that record, and `FirstSeenResults` compares
 the latest snapshot with the earlier ones. `compute_table_statuses` is the entry point.
 """
@@ -146,13 +148,14 @@ def table_design(lock: Lock, run: RunEntry) -> Design:
 def load_snapshot(lock: Lock, run: RunEntry) -> TableSnapshot:
     """Return what a run read from the table, according to its lock entry."""
     assert run.table
+    hashed_trials = run.table.marks
     value_hashes = {
         (Cell(model, condition, measure), seed): value_hash
-        for model, condition, measure, seed, value_hash in run.table.marks
+        for model, condition, measure, seed, value_hash in hashed_trials
     }
     design = table_design(lock, run)
     claims = tuple(zip(definitions_from_plan(design.plan), design.hypotheses, strict=True))
-    return TableSnapshot(design, plan_rows_key(design.plan), claims, value_hashes, run.table.runs)
+    return TableSnapshot(design, plan_rows_key(design.plan), claims, value_hashes, unpaired_seeds=run.table.runs)
 
 
 def describe_table_changes(latest: TableSnapshot, earlier: Sequence[TableSnapshot]) -> Iterator[Note]:
@@ -192,18 +195,18 @@ class _Renaming(NamedTuple):
     origin: HypothesisDefinition
 
 
-def compute_table_statuses(lock: Lock, last: RunEntry | None = None) -> Statuses:
+def compute_table_statuses(lock: Lock, judged_run: RunEntry | None = None) -> Statuses:
     """Compute the status of each hypothesis in the latest version of a table plan.
 
     Args:
         lock: The study's lock.
-        last: The run whose view of the table is judged. By default, this is the latest run in the lock.
+        judged_run: The run whose view of the table is judged. By default, this is the latest run in the lock.
 
     Returns:
         The statuses, along with the withdrawn hypotheses and notes for the report.
     """
-    statuses = compute_statuses_from_lock_order(lock, last)
-    reason = _explain_not_confirmatory(lock, last)
+    statuses = compute_statuses_from_lock_order(lock, judged_run)
+    reason = _explain_not_confirmatory(lock, judged_run)
     if not reason:
         return statuses
     downgraded: dict[str, Status] = {
@@ -212,13 +215,14 @@ def compute_table_statuses(lock: Lock, last: RunEntry | None = None) -> Statuses
     return dataclasses.replace(statuses, status=downgraded, notes=(reason, *statuses.notes))
 
 
-def compute_statuses_from_lock_order(lock: Lock, last: RunEntry | None) -> Statuses:
-    """Compute the statuses from the order of the lock's entries alone, as the reports of format 1 state them."""
+def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) -> Statuses:
+    """Compute the statuses from the order of the lock's entries alone. Reports in format 1 used no other rule."""
     runs = [run for run in lock.runs if run.table]
-    if last:
-        runs.append(last)
+    if judged_run:
+        runs.append(judged_run)
     snapshots = [load_snapshot(lock, run) for run in runs]
     entries = [entry for entry in lock.entries if entry.kind in ("register", "amend", "run")]
+    # Only the versions before the first run, and before any version that saw the table, count as blind.
     blind_count = len(list(itertools.takewhile(_is_blind, entries)))
     blind_versions = lock.versions[:blind_count]
     plan = lock.versions[-1].plan
@@ -227,6 +231,7 @@ def compute_statuses_from_lock_order(lock: Lock, last: RunEntry | None) -> Statu
     earlier_definitions = (
         definition for version in since_last_blind for definition in definitions_from_plan(version.plan)
     )
+    # Controls are late if they were added after the table existed.
     late_controls = find_late_controls(definitions_from_plan(plan), earlier_definitions)
     if blind_versions and any(run.table_predates for run in runs):
         blind_versions = []
@@ -249,17 +254,18 @@ def compute_statuses_from_lock_order(lock: Lock, last: RunEntry | None) -> Statu
     current = [_with_scope(definition, latest_scopes) for definition in definitions_from_plan(plan)]
     renamings = _find_renamings(registered, snapshots, first_seen)
     current = [_undo_renaming(definition, registered, renamings) for definition in current]
-    exposures = [SeenResults(WHOLE_TABLE, registered)] if len(blind_versions) < len(entries) else []
-    statuses = dataclasses.replace(compute_statuses(current, exposures, notes), late=late_controls)
+    table_has_existed = len(blind_versions) < len(entries)
+    seen_results = [SeenResults(WHOLE_TABLE, registered)] if table_has_existed else []
+    statuses = dataclasses.replace(compute_statuses(current, seen_results, notes), late=late_controls)
     return with_registered_verdicts(statuses, lock)
 
 
-def _explain_not_confirmatory(lock: Lock, last: RunEntry | None) -> Note | None:
+def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note | None:
     """Return the reason why no hypothesis is confirmatory even if the plan was locked before its table, or None.
 
     Either an unrecorded run has already read the table, or the plan does not fix its sample size.
     """
-    runs = [*lock.runs, last] if last else lock.runs
+    runs = [*lock.runs, judged_run] if judged_run else lock.runs
     # `found` lists the trials that were in the output folder before the run started.
     if any(run.found for run in runs):
         return Note(
@@ -294,17 +300,19 @@ def _find_renamings(
 
     Names select the table's rows, so changing a name normally creates a new hypothesis. The exception is a hypothesis
     that replaces a confirmatory one and compares exactly the same values.
+
+    One definition `preserves` another if it has the same prediction and at least the same controls.
     """
     renamings: list[_Renaming] = []
     # Each confirmatory hypothesis, defined once by its original names and once by its values.
     confirmatory: list[tuple[HypothesisDefinition, HypothesisDefinition]] = []
     for snapshot in snapshots:
-        claims = [
+        scoped_claims = [
             (_with_scope(written, {written.prediction: _resolved_scope(claim, snapshot)}), claim)
             for written, claim in snapshot.claims
         ]
         cells_with_values = {cell for cell, _ in snapshot.value_hashes}
-        for (definition, claim), by_values in zip(claims, _define_by_values(snapshot), strict=True):
+        for (definition, claim), by_values in zip(scoped_claims, _define_by_values(snapshot), strict=True):
             if not first_seen.is_unchanged(claim, snapshot) or not cells_with_values.issuperset(claim.cells):
                 continue
             original = _undo_renaming(definition, registered, renamings)
@@ -313,7 +321,7 @@ def _find_renamings(
                 continue
             matches = [origin for origin, origin_by_values in confirmatory if by_values.preserves(origin_by_values)]
             if matches:
-                still_in_plan = {_undo_renaming(other, registered, renamings).prediction for other, _ in claims}
+                still_in_plan = {_undo_renaming(other, registered, renamings).prediction for other, _ in scoped_claims}
                 replaced = [origin for origin in matches if origin.prediction not in still_in_plan]
                 if replaced:
                     renamings.append(_Renaming(definition, replaced[0]))
@@ -336,14 +344,15 @@ def _define_by_values(snapshot: TableSnapshot) -> list[HypothesisDefinition]:
     """Return definitions that identify each cell by the hashes of its values instead of by its names."""
 
     def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
-        seeds = {cell: runs.seeds for runs in comparison.run_groups for cell in runs.cells}
+        # A run group holds cells that were measured on the same runs, and so share their seeds.
+        seeds = {cell: group.seeds for group in comparison.run_groups for cell in group.cells}
         terms = (
             (tuple(snapshot.value_hashes.get((cell, seed)) for seed in seeds[cell]), weight)
             for cell, weight in side.weights.items()
         )
         return frozenset(Counter(terms).items())
 
-    return build_definitions(snapshot.design, lambda cells: WHOLE_TABLE, terms_key)
+    return build_definitions(snapshot.design, seen_trial_keys=lambda cells: WHOLE_TABLE, terms_key=terms_key)
 
 
 def _is_blind(entry: LockEntry) -> bool:

@@ -44,6 +44,7 @@ class TableWording(SourceWording):
         yield heading("Table", 2)
         yield definition_list(describe_table_options(*_table_and_record(context)))
         yield heading("Models", 2)
+        # This maps a description of seeds, and whether the plan declares them, to an ordered set of names.
         models_by_seeds = defaultdict[tuple[str, bool], dict[str, None]](dict)
         for cell in design.cells:
             seeds = design.seeds_of(cell)
@@ -52,14 +53,17 @@ class TableWording(SourceWording):
             name = cell.model if is_paired or not cell.condition else f"{cell.model}.{cell.condition}"
             models_by_seeds[seeds_text, design.catalog.seeds_are_declared(cell.model)][name] = None
         yield definition_list(
-            ("As planned" if declared else "As found", [code_span(format_list(models, 200)), f": {seeds_text}."])
+            (
+                "As planned" if declared else "As found",
+                [code_span(format_list(models, max_items=200)), f": {seeds_text}."],
+            )
             for (seeds_text, declared), models in models_by_seeds.items()
         )
         yield heading("Measures", 2)
         measures = dict.fromkeys(cell.measure for cell in design.cells)
+        declared_measures = design.plan.columns
         yield definition_list(
-            (code_span(name), describe_measure(name, design.plan.columns.get(name, TableMeasure())))
-            for name in measures
+            (code_span(name), describe_measure(name, declared_measures.get(name, TableMeasure()))) for name in measures
         )
 
     def build_planned_methods(self, version: PlanVersion) -> Iterator[ReportBlock]:
@@ -70,17 +74,19 @@ class TableWording(SourceWording):
             f"The table must have {_describe_seeds(plan.seeds, plan)}." if plan.seeds else "Those that the table has."
         )
         yield heading("Table", 2)
-        yield definition_list([*describe_table_options(plan.table, None), ("Seeds", seeds)])
-        if plan.listed:
+        yield definition_list([*describe_table_options(plan.table, record=None), ("Seeds", seeds)])
+        listed_models = plan.listed
+        if listed_models:
             yield heading("Models", 2)
             yield definition_list(
                 (code_span(name), _describe_seeds(model.seeds, plan) if model.seeds else "The plan’s seeds.")
-                for name, model in plan.listed.items()
+                for name, model in listed_models.items()
             )
-        if plan.columns:
+        declared_measures = plan.columns
+        if declared_measures:
             yield heading("Measures", 2)
             yield definition_list(
-                (code_span(name), describe_measure(name, column)) for name, column in plan.columns.items()
+                (code_span(name), describe_measure(name, column)) for name, column in declared_measures.items()
             )
 
     def list_limitations(self, context: ReportContext) -> Iterator[str]:
@@ -94,7 +100,10 @@ class TableWording(SourceWording):
             table, _ = _table_and_record(context)
             if not table.examples:
                 yield "The plan does not count its examples, so one with no row at all in the table goes unnoticed."
-        if not plan.fixes_sample_size and not (plan.has_examples and context.design.hypotheses[0].max_seeds == 1):
+        if plan.fixes_sample_size:
+            return
+        is_single_run_of_examples = plan.has_examples and context.design.hypotheses[0].max_seeds == 1
+        if not is_single_run_of_examples:
             yield "The plan does not list every model’s seeds, so a run with no row at all in the table goes unnoticed."
 
     def describe_amendment_timing(self, lock: Lock, version: PlanVersion) -> str:
@@ -119,6 +128,7 @@ def _describe_seeds(seeds: tuple[int, ...], plan: Plan) -> str:
     is_count = not plan.analysis.paired and seeds == tuple(range(len(seeds)))
     if is_count:
         return f"{format_count(len(seeds), 'run')} of each model and condition"
+    # If the plan gives only the number of seeds (`seeds_are_counted`), the table may number them from 0 or from 1.
     from_one = f", or 1 to {len(seeds):,}" if plan.table and plan.table.seeds_are_counted else ""
     return format_seeds(seeds) + from_one
 
@@ -144,7 +154,7 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
         filter_text = "; ".join(f"{column}: {_describe_filter(values)}" for column, values in table.where.items())
         left_out = f", which left out {format_count(record.filtered, 'row')}" if record else ""
         yield "Rows kept", ["Those with ", code_span(filter_text), f"{left_out}."]
-    if record and record.unplaced:
+    if record and record.unplaced:  # The number of rows that belong to no trial.
         yield (
             "Passed over",
             f"{format_count(record.unplaced, 'row')} that named no trial, for want of a seed or a name.",
