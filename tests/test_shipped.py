@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import hypotest
 from hypotest.cli.commands import app
 from hypotest.registration.lock import Lock
+from tests.checks import codes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,7 +45,7 @@ def examples(language):
 def test_the_committed_reports_verify(study):
     verification = hypotest.verify(ROOT / "analysis" / study / "verdict.pdf")
     assert verification.problems == verification.outdated == ()
-    assert any("Under today's default rule" in note for note in verification.notes) == study.endswith("-cpu")
+    assert ("default_rule_differs" in codes(verification.notes)) == study.endswith("-cpu")
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_the_committed_reports_verify(study):
 def test_the_paper_scale_plans_pass_their_check_without_any_data(tmp_path, name, trained, derived):
     check = hypotest.check(ROOT / f"preregistrations/{name}.yaml", tmp_path)
     assert (check.work.networks_to_train, check.work.networks_to_derive) == (trained, derived)
-    assert [warning.partition(",")[0] for warning in check.warnings] == ["Not there yet"]
+    assert codes(check.warnings) == ["missing_files_not_checked"]
 
 
 def test_the_demo_works_on_a_copy_whose_lock_notes_a_rerun(tmp_path):

@@ -1,6 +1,7 @@
 """Studies that a release wrote must open, whole, in every later one. Never write the files in stored/ again."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from polars.testing import assert_frame_equal
 
 import hypotest
 from hypotest.cli.results import show_verification
+from tests.checks import find_note, raises
 from tests.sources.networks.studies import count_work
 from tests.study.results import page_texts, text_of
 from tests.study.test_verify import attached
@@ -23,12 +25,12 @@ SOUND = pytest.mark.parametrize(
 WITH_OWN_CODE = ("networks", "own-code", "by-class")
 """Their stores do not say what the code read, so its trials are made again."""
 FLAWED = {
-    "copies": "identical_seeds",
-    "one-checkpoint": "identical_seeds",
-    "guessed-normalize": 'gives no "normalize"',
-    "own-split": "own_split",
-    "spare-outputs": "spare_outputs",
-    "margin-in-points": "cannot cross",
+    "copies": ("identical_seeds", "[identical_seeds]"),
+    "one-checkpoint": ("identical_seeds", "[identical_seeds]"),
+    "guessed-normalize": ("flaw", '"normalize"'),
+    "own-split": ("own_split", "[own_split]"),
+    "spare-outputs": ("spare_outputs", "[spare_outputs]"),
+    "margin-in-points": ("boundary_out_of_range", "boundary"),
 }
 
 
@@ -95,26 +97,29 @@ def test_a_locked_plan_can_take_up_todays_rule_without_training_again(tmp_path, 
     text = plan.read_text().replace("measure: loss, predict: same > stored", "measure: ece, predict: stored > 0.01")
     plan.write_text(f"{text}analysis: {{examples: sampled, skew: auto}}\n")
     assert set(hypotest.amend(plan, "The new rule.").standing.status.values()) == {"exploratory"}
-    with pytest.raises(hypotest.InputError, match="needs a score for each example"):
+    with raises("example_scores_not_stored"):
         hypotest.report(plan, folder)
     result = hypotest.run(plan, folder, anonymous=True)
     assert all(h.comparisons[0].uncertainty.n_blocks > 1 and h.p_skew > h.p for h in result.verdicts)
     assert not work["train"] and hypotest.verify(result.pdf).complete
 
 
-@pytest.mark.parametrize(("name", "words"), FLAWED.items())
-def test_a_flawed_report_verifies_as_it_was_written_and_is_invalid_today(name, words, tmp_path, capsys):
+@pytest.mark.parametrize("name", FLAWED)
+def test_a_flawed_report_verifies_as_it_was_written_and_is_invalid_today(name, tmp_path, capsys):
+    code, fact = FLAWED[name]
     folder = shutil.copytree(STORED / "format-1-flawed", tmp_path / "copy")
     verification = hypotest.verify(folder / "analysis" / name / "verdict.pdf")
     (outdated,) = verification.outdated
-    assert verification.passed and 'finds "claim" invalid' in outdated and words in outdated
+    assert verification.passed
+    find_note([outdated], "outdated_verdict", re.compile(r'"claim"[^.,]* invalid'), fact)
     show_verification(verification)
     assert "Outdated: " in (printed := capsys.readouterr().out) and "Verified" not in printed
-    with pytest.raises(hypotest.InputError, match="outdated"):
+    with raises("outdated_report"):
         hypotest.export(folder / f"{name}.yaml", folder)
     for verb in (hypotest.report, hypotest.run):
         result = verb(folder / f"{name}.yaml", folder).verdicts["claim"]
-        assert result.verdict == "invalid" and words in result.reasons[0]
+        assert result.verdict == "invalid"
+        find_note(result.reasons[:1], code, fact)
 
 
 def test_a_table_plan_without_seeds_verifies_as_confirmatory_and_is_exploratory_today(tmp_path):
@@ -137,7 +142,8 @@ def test_an_unfinished_study_resumes_with_only_its_missing_run(second):
     assert hypotest.report(second / "unfinished.yaml", second).verdicts["gains"].verdict == "invalid"
     (second / "mended").touch()
     result = hypotest.run(second / "unfinished.yaml", second)
-    assert (result.runs.made, result.runs.reused) == (1, 3) and "1 retry" in result.verdicts.warnings[0]
+    assert (result.runs.made, result.runs.reused) == (1, 3)
+    find_note(result.verdicts.warnings[:1], "commands_retried", "1 retry")
     assert (result.verdicts["gains"].verdict, result.verdicts["gains"].status) == ("supported", "confirmatory")
 
 
@@ -149,10 +155,10 @@ def test_its_code_is_still_watched_and_its_runs_can_be_kept(second, name, file, 
     plan, original = second / f"{name}.yaml", (second / file).read_text()
     edit(second / file, old, harmful)
     for verb in (hypotest.run, hypotest.report):
-        with pytest.raises(hypotest.InputError, match=file):
+        with raises("inputs_changed_since_lock", file):
             verb(plan, second)
     if name == "commands":
-        with pytest.raises(hypotest.InputError, match="the change affects the results"):
+        with raises("replay_differs"):
             hypotest.amend(plan, "Tidied.", keep_runs=True, out=second)
         (second / file).write_text(f"{original}print('Loaded.')\n")
         hypotest.amend(plan, "A print.", keep_runs=True, out=second)
@@ -183,7 +189,7 @@ def test_a_run_without_the_store_can_only_be_called_a_rerun(second, tmp_path):
 
 
 def test_a_lock_with_the_unsalted_hash_of_a_variable_gives_no_anonymous_report(second):
-    with pytest.raises(hypotest.InputError, match="STORED_VARIANT"):
+    with raises("unsalted_variable_hash", "STORED_VARIANT"):
         hypotest.report(second / "commands.yaml", second, anonymous=True)
 
 
@@ -238,19 +244,19 @@ def test_a_locked_plan_keeps_its_order_its_blocks_and_its_scale(changed, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict", "reason", "shows_in_the_pdf"),
+    ("name", "verdict", "code", "shows_in_the_pdf"),
     [
-        ("accepted-copies", "inconclusive", "too few", True),
-        ("one-draw", "invalid", "draws at random once", True),
-        ("worst-loss", "invalid", "the worst of its run", False),
-        ("guessed-scale", "invalid", "which scale", False),
+        ("accepted-copies", "inconclusive", "too_few_equal_differences", True),
+        ("one-draw", "invalid", "single_random_draw", True),
+        ("worst-loss", "invalid", "not_the_best", False),
+        ("guessed-scale", "invalid", "ambiguous_pixel_scale", False),
     ],
 )
 def test_a_wrong_verdict_of_format_2_verifies_as_written_and_is_not_given_again(
-    changed, name, verdict, reason, shows_in_the_pdf
+    changed, name, verdict, code, shows_in_the_pdf
 ):
     verification = hypotest.verify(changed / "analysis" / name / "verdict.pdf")
     assert verification.passed and bool(verification.outdated) == shows_in_the_pdf
     for verb in (hypotest.report, hypotest.run):
         result = verb(changed / f"{name}.yaml", changed).verdicts["claim"]
-        assert result.verdict == verdict and reason in result.reasons[0]
+        assert result.verdict == verdict and result.reasons[0].code == code

@@ -4,6 +4,7 @@ import pytest
 
 import hypotest
 from hypotest.registration.credentials import find_credentials, mask_credentials
+from tests.checks import find_note, raises
 from tests.sources.commands.studies import MODEL, run, study
 from tests.sources.tables.studies import write_files
 from tests.study.test_verify import attached
@@ -67,7 +68,7 @@ def test_a_credential_is_refused_before_anything_is_written(tmp_path, place, pil
     model = {"command": f"env WANDB_API_KEY={HEX} {MODEL['command']}"} if place == "command" else {}
     plan = study(tmp_path, f"login = '{HUB_TOKEN}'" * (place == "script"), model, attach_code=True)
     plan.write_text(plan.read_text() + f"\n# https://ada:{HEX}@example.org" * (place == "comment"))
-    with pytest.raises(hypotest.InputError, match="looks like a credential") as caught:
+    with raises("credential_in_text") as caught:
         run(plan, pilot=pilot)
     assert caught.value.line > 1 and caught.value.file.endswith("train.py" if place == "script" else "study.yaml")
     assert HEX not in str(caught.value) and HUB_TOKEN not in str(caught.value)
@@ -84,6 +85,7 @@ def test_what_only_shows_after_the_lock_is_left_out_of_the_report(tmp_path, monk
     result = run(plan)
     everything = b"".join(attached(result.pdf).values()).decode(errors="replace")
     assert HEX not in everything and HUB_TOKEN not in everything and result.attached_code == ("train.py",)
-    assert "hub.py" in " ".join(result.warnings) and hypotest.verify(result.pdf).complete
-    with pytest.raises(hypotest.InputError, match="looks like a credential"):
+    find_note(result.warnings, "source_files_with_credentials", "hub.py")
+    assert hypotest.verify(result.pdf).complete
+    with raises("credential_in_text"):
         hypotest.amend(plan, f"Removed {HUB_TOKEN}.")

@@ -10,6 +10,7 @@ from hypotest.registration.entries import RunEntry
 from hypotest.registration.lock import Lock
 from hypotest.sources.networks.status import compute_network_statuses
 from hypotest.spec.errors import InputError, RunError
+from tests.checks import raises
 from tests.plan.plans import LAB, NET, claim, edited, lab, load, table
 
 PRIVATE = lab(
@@ -76,18 +77,18 @@ def test_appending_leaves_earlier_bytes_alone(ledger):
 
 def test_a_changed_entry_is_named(lines):
     error = broken([*lines[:2], lines[2].replace('"alpha":0.05', '"alpha":0.1'), lines[3]])
-    assert (error.line, "does not match its hash" in error.problem) == (3, True)
+    assert (error.line, error.code) == (3, "lock_entry_edited")
 
 
 def test_a_changed_entry_with_a_new_hash_breaks_the_next(lines):
     error = broken([rewritten(lines[0], lambda entry: entry.update(time="2001-01-01T00:00:00Z")), *lines[1:]])
-    assert (error.line, "chain breaks" in error.problem) == (2, True)
+    assert (error.line, error.code) == (2, "lock_chain_broken")
 
 
 @pytest.mark.parametrize(("order", "line"), [("123", 1), ("023", 2), ("013", 3), ("0213", 2), ("01123", 3)])
 def test_an_entry_removed_moved_or_repeated_breaks_the_chain(lines, order, line):
     error = broken([lines[int(index)] for index in order])
-    assert (error.line, "chain breaks" in error.problem) == (line, True)
+    assert (error.line, error.code) == (line, "lock_chain_broken")
 
 
 @pytest.mark.parametrize("junk", ["<<<<<<< HEAD", "{}", "[]", "null", '{"hash": "a", "entry": {"ki', "[" * 100_000])
@@ -99,9 +100,15 @@ def test_a_run_must_belong_to_a_version(lines):
     assert broken([lines[0], rewritten(lines[1], lambda entry: entry.update(version="0" * 64))]).line == 2
 
 
-@pytest.mark.parametrize("change", [lambda e: e.update(format=99), lambda e: e["plan"]["analysis"].update(tails=2)])
-def test_a_lock_from_a_later_release_asks_for_that_release(lines, change):
-    assert "Install" in broken([rewritten(lines[0], change)]).remedy
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (lambda e: e.update(format=99), "lock_format_too_new"),
+        (lambda e: e["plan"]["analysis"].update(tails=2), "lock_unknown_options"),
+    ],
+)
+def test_a_lock_from_a_later_release_asks_for_that_release(lines, change, code):
+    assert broken([rewritten(lines[0], change)]).code == code
 
 
 def test_a_lock_from_before_an_option_existed_takes_its_default(lines):
@@ -133,7 +140,7 @@ def test_a_tables_path_and_row_filter_are_sealed(ledger):
 
 
 def test_a_sealed_value_cannot_be_exchanged(lines):
-    assert "is not what" in broken([lines[0].replace("/home/ada/", "/home/bob/")]).problem
+    assert broken([lines[0].replace("/home/ada/", "/home/bob/")]).code == "lock_private_text_edited"
 
 
 def test_two_locks_seal_one_path_differently(ledger, lines, tmp_path):
@@ -145,7 +152,7 @@ def test_two_locks_seal_one_path_differently(ledger, lines, tmp_path):
 def test_an_entry_from_another_process_is_not_overwritten(ledger):
     stale = Lock.read(ledger.version(LAB).path)
     ledger.run()
-    with pytest.raises(RunError, match="another process"):
+    with raises("lock_changed_concurrently", kind=RunError):
         stale.append(ledger.lock.versions[0], ledger.path)
 
 

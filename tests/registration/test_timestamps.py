@@ -16,11 +16,12 @@ from hypotest.cli.commands import app
 from hypotest.cli.results import show_verification
 from hypotest.registration import timestamps
 from hypotest.registration.lock import Lock
+from tests.checks import find_note, raises
 from tests.registration.authority import Authority
 from tests.sources.commands import studies as commands
 from tests.sources.networks import studies as networks
 from tests.study.results import SLEEP, claim, page_texts, rows_of, write_plan, write_table
-from tests.study.test_verify import attached, differing, with_files
+from tests.study.test_verify import attached, problems_by_step, with_files
 
 STAMPED = {"count": 2, "from": "timestamp"}
 P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
@@ -87,8 +88,8 @@ def test_verify_tells_a_trusted_authority_from_another(stamped, tmp_path):
         assert found.complete and [(s.gives_seeds, s.is_trusted) for s in found.timestamps] == [(True, is_trusted)]
     printed = CliRunner().invoke(app, ["verify", str(result.pdf)]).output
     assert "Untrusted authority" in printed and "or when the plan was written" in printed
-    assert "--trust" in registration.warnings[-1]
-    with pytest.raises(hypotest.InputError, match="holds no certificate"):
+    find_note(registration.warnings[-1:], "untrusted_authority", "--trust")
+    with raises("no_certificate_in_file"):
         hypotest.verify(result.pdf, trust=result.json)
 
 
@@ -106,19 +107,19 @@ def backdated(entry):
 
 
 @pytest.mark.parametrize(
-    ("change", "words"),
+    ("change", "fact"),
     [
-        (lambda entry: entry.update(first_seed=42), "not those from 42"),
-        (lambda entry: entry.update(reply=entry["reply"][:-8] + "00" * 4), "signature is wrong"),
+        (lambda entry: entry.update(first_seed=42), "from 42"),
+        (lambda entry: entry.update(reply=entry["reply"][:-8] + "00" * 4), "wrong"),
         (lambda entry: entry.update(reply=entry["reply"].replace(entry["version"], "00" * 32)), "another hash"),
-        (lambda entry: entry.update(reply="00"), "no RFC 3161 timestamp"),
-        (backdated, "signature is wrong"),
+        (lambda entry: entry.update(reply="00"), "RFC 3161"),
+        (backdated, "wrong"),
     ],
 )
-def test_a_forged_stamp_fails(stamped, tmp_path, change, words):
+def test_a_forged_stamp_fails(stamped, tmp_path, change, fact):
     pdf = stamped[2].pdf
     forged = with_files(pdf, tmp_path, plan_lock=rechained(attached(pdf)["plan.lock"], change))
-    assert words in differing(forged)["timestamp"]
+    find_note(problems_by_step(forged)["timestamp"], "invalid_timestamp", fact)
 
 
 def test_the_other_valid_form_of_an_ecdsa_signature_gives_the_same_seeds(tmp_path):
@@ -159,26 +160,31 @@ def replayed(authority):
 
 
 @pytest.mark.parametrize(
-    ("answer", "status", "words"),
+    ("answer", "status", "code", "fact"),
     [
-        (lambda a: lambda _: a.reply(a.openssl("-query", "-sha512", "-digest", "ab" * 64)), 200, "a refusal"),
-        (for_another_hash, 200, "for another hash"),
-        (replayed, 200, "answers another request"),
-        (lambda a: lambda _: b"<html>Sign in</html>", 200, "no RFC 3161 timestamp"),
-        (lambda a: lambda _: b"", 302, "HTTP status 302"),
-        (lambda a: lambda _: None, 200, "no whole reply"),
-        (lambda a: lambda _: time.sleep(0.6), 200, "did not answer"),
+        (
+            lambda a: lambda _: a.reply(a.openssl("-query", "-sha512", "-digest", "ab" * 64)),
+            200,
+            "invalid_timestamp_reply",
+            "refusal",
+        ),
+        (for_another_hash, 200, "invalid_timestamp_reply", "another hash"),
+        (replayed, 200, "invalid_timestamp_reply", "another request"),
+        (lambda a: lambda _: b"<html>Sign in</html>", 200, "invalid_timestamp_reply", "RFC 3161"),
+        (lambda a: lambda _: b"", 302, "invalid_timestamp_reply", "status 302"),
+        (lambda a: lambda _: None, 200, "authority_unreachable", "ConnectionError"),
+        (lambda a: lambda _: time.sleep(0.6), 200, "authority_unreachable", "ReadTimeout"),
     ],
 )
-def test_a_failed_stamp_leaves_the_lock_as_it_was(tmp_path, authority, monkeypatch, answer, status, words):
-    monkeypatch.setattr(timestamps, "TIMEOUT", 0.2 if words == "did not answer" else 30)
+def test_a_failed_stamp_leaves_the_lock_as_it_was(tmp_path, authority, monkeypatch, answer, status, code, fact):
+    monkeypatch.setattr(timestamps, "TIMEOUT", 0.2 if fact == "ReadTimeout" else 30)
     authority.answer, authority.status = answer(authority), status
     plan = table_plan(tmp_path)
-    with pytest.raises(hypotest.RunError, match=words):
+    with raises(code, fact, kind=hypotest.RunError):
         hypotest.register(plan, timestamp=authority.url)
     assert not plan.with_suffix(".lock").exists()
     before = hypotest.register(plan).lock.read_bytes()
-    with pytest.raises(hypotest.RunError, match=words):
+    with raises(code, fact, kind=hypotest.RunError):
         hypotest.amend(table_plan(tmp_path, seeds=3), "More.", timestamp=authority.url)
     assert plan.with_suffix(".lock").read_bytes() == before
 
@@ -186,9 +192,9 @@ def test_a_failed_stamp_leaves_the_lock_as_it_was(tmp_path, authority, monkeypat
 def test_seeds_from_a_stamp_need_one_but_a_pilot_does_not(tmp_path):
     plan = commands.study(tmp_path, seeds=STAMPED)
     for verb in (hypotest.register, commands.run):
-        with pytest.raises(hypotest.InputError, match="--timestamp URL"):
+        with raises("timestamp_required", "--timestamp URL"):
             verb(plan)
-    with pytest.raises(hypotest.InputError, match="no address"):
+    with raises("invalid_authority_url"):
         hypotest.register(plan, timestamp="timestamp.example")
     assert not plan.with_suffix(".lock").exists() and hypotest.check(plan, tmp_path).work.commands_to_run == 4
     assert hypotest.verify(commands.run(plan, pilot=2).pdf).complete
@@ -196,7 +202,7 @@ def test_seeds_from_a_stamp_need_one_but_a_pilot_does_not(tmp_path):
 
 def test_amendments_keep_the_seeds_and_the_first_page_says_that_the_stamp_does_not_cover_them(tmp_path, authority):
     hypotest.register(table_plan(tmp_path))
-    with pytest.raises(hypotest.InputError, match="--timestamp URL"):
+    with raises("timestamp_required", "--timestamp URL"):
         hypotest.amend(table_plan(tmp_path, seeds=STAMPED | {"count": 3}), "Stamp it.")
     lock = hypotest.amend(tmp_path / "study.yaml", "Stamp it.", timestamp=authority.url).lock
     first = Lock.read(lock).first_seed
@@ -232,15 +238,15 @@ def test_networks_are_trained_with_the_stamped_seeds(tmp_path, authority):
 
 def test_seeds_that_no_trial_depends_on_are_an_error(tmp_path, authority):
     def refused(plan):
-        with pytest.raises(hypotest.InputError, match="would show nothing here") as caught:
+        with raises("useless_timestamp_seeds") as caught:
             hypotest.register(plan, timestamp=authority.url)
         return caught.value.problem
 
     unseeded = {"command": "python -S train.py 1 {gain} {out}"}
     assert "no trial" in refused(commands.study(tmp_path, model=unseeded, seeds=STAMPED, accept="identical_seeds"))
-    assert "only count" in refused(table_plan(tmp_path, seeds=STAMPED, analysis={"paired": False}))
+    assert "count" in refused(table_plan(tmp_path, seeds=STAMPED, analysis={"paired": False}))
     two_rows(tmp_path)
-    assert "exists already" in refused(table_plan(tmp_path, seeds=STAMPED))
+    assert "exists" in refused(table_plan(tmp_path, seeds=STAMPED))
     assert not authority.requests
 
 
@@ -288,7 +294,7 @@ def test_code_that_is_mended_before_any_result_can_be_stamped_again(tmp_path, au
     hypotest.register(plan := commands.study(tmp_path, "import nonesuch"), timestamp=authority.url)
     assert commands.run(plan).runs.failed == 4
     commands.write_script(tmp_path)
-    with pytest.raises(hypotest.InputError, match="costs nothing"):
+    with raises("inputs_changed_since_lock", "costs nothing"):
         commands.run(plan)
     hypotest.amend(plan, "An import.", timestamp=authority.url)
     result = commands.run(plan)

@@ -16,6 +16,7 @@ from hypotest.reporting.pdf.proofreading import find_missing_results
 from hypotest.reporting.sections import overview
 from hypotest.reporting.sentences import format_highlighted_estimate
 from hypotest.stats import sampling
+from tests.checks import find_note
 from tests.sources.networks import studies as networks
 from tests.study.results import SLEEP, claim, judged, page_texts, rows_of, text_of, write_plan, write_table
 
@@ -95,7 +96,7 @@ def test_greek_is_drawn_and_a_font_that_is_missing_is_named(tmp_path, monkeypatc
     write_table(tmp_path, rows_of({name: values[:2] for name, values in SLEEP.items()}))
     result = hypotest.run(write_plan(tmp_path, {"ύπνος": claim("x < y")}, title="Ἡ ὑπόθεση: 睡眠, 수면"), tmp_path)
     (warning,) = result.warnings
-    assert "睡眠수면" in warning and "Noto Sans CJK" in warning
+    find_note([warning], "missing_font", "睡眠수면", "Noto Sans CJK")
     assert "Ἡ ὑπόθεση" in text_of(result.pdf) and "ύπνος" in text_of(result.pdf)
 
 

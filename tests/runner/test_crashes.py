@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import sys
 
@@ -12,6 +13,7 @@ import pytest
 import hypotest
 from hypotest.registration.lock import Lock
 from hypotest.runner.executors import local
+from tests.checks import raises
 from tests.runner.mishaps import DIE, HANG, STEPS, command, is_gone, run, steps_taken, stricken, study, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals and /proc")
@@ -41,14 +43,14 @@ def test_a_dead_worker_is_replaced_and_its_network_goes_on(tmp_path, undisturbed
 def test_a_network_that_keeps_killing_its_worker_is_named_and_the_rest_go_on(tmp_path, undisturbed, monkeypatch):
     monkeypatch.setattr(local, "ATTEMPTS", 1)
     plan = study(tmp_path, "os._exit(9)")
-    with pytest.raises(hypotest.RunError, match=r"on net, seed \d \(the last exited with status 9\)\.\n"):
+    with raises("workers_kept_dying", re.compile(r"net, seed \d"), "status 9", kind=hypotest.RunError):
         run(plan, workers=2)
     assert hypotest.check(plan, tmp_path).work.trials_stored == 8
     assert run(plan).equals(undisturbed)
 
 
 def test_a_mistake_in_a_worker_names_its_place(tmp_path):
-    with pytest.raises(hypotest.InputError, match=r"study.yaml:\d+: .* failed at .*net.py:\d+: AssertionError"):
+    with raises("user_code_failed", re.compile(r"study.yaml:\d+: "), re.compile(r"net.py:\d+: AssertionError")):
         run(study(tmp_path, "(HERE / 'broken').touch()"), workers=2)
 
 
@@ -57,7 +59,7 @@ def test_a_worker_refuses_code_that_was_edited_after_the_start(tmp_path):
         if progress.task == "starting the workers":
             (tmp_path / "net.py").write_text((tmp_path / "net.py").read_text().replace("ReLU", "Tanh"))
 
-    with pytest.raises(hypotest.RunError, match=r"net.py changed during the run"):
+    with raises("inputs_changed_during_run", "net.py", kind=hypotest.RunError):
         run(study(tmp_path), workers=2, progress=edit)
     assert not (tmp_path / "steps").exists()
 
@@ -67,7 +69,7 @@ def test_training_refuses_initial_weights_that_changed_after_the_start(tmp_path)
         if progress.fraction is not None:
             (tmp_path / "other start").touch()
 
-    with pytest.raises(hypotest.RunError, match='initial weights of model "net" are not those'):
+    with raises("initial_weights_changed", '"net"', kind=hypotest.RunError):
         run(study(tmp_path), progress=edit)
     assert not (tmp_path / "steps").exists()
 
@@ -144,5 +146,5 @@ def test_training_goes_on_from_its_last_epoch_unless_that_is_damaged(tmp_path, u
 
 
 def test_training_that_runs_out_of_memory_says_why_its_batch_stays(tmp_path):
-    with pytest.raises(hypotest.RunError, match=r'out of memory on net, seed 0. The "batch" of training'):
+    with raises("out_of_memory", "net, seed 0", '"batch"', kind=hypotest.RunError):
         run(study(tmp_path, "torch.empty(2**50)"))

@@ -8,6 +8,7 @@ import hypotest
 from hypotest.runner import supervisor
 from hypotest.runner.executors import slurm
 from hypotest.spec.execution import count_usable_cores
+from tests.checks import raises
 from tests.sources.networks.studies import write_plan
 
 
@@ -20,34 +21,34 @@ def test_times_mean_what_they_mean_to_sbatch(time, minutes):
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "code", "facts"),
     [
-        ({"time": "2h"}, "Give minutes"),
-        ({"time": 0}, "Give minutes"),
-        ({"gpus": -1}, "0 or more"),
-        ({"sbatch": {"A": "lab"}}, "long name"),
-        ({"sbatch": {"job-name": "x"}}, "Leave it out"),
-        ({"sbatch": {"cpus_per_task": "4"}}, "Use --threads"),
+        ({"time": "2h"}, "invalid_time_limit", ["minutes"]),
+        ({"time": 0}, "invalid_time_limit", ["minutes"]),
+        ({"gpus": -1}, "invalid_resource_count", ["--gpus", "0"]),
+        ({"sbatch": {"A": "lab"}}, "invalid_sbatch_option", ["account=lab"]),
+        ({"sbatch": {"job-name": "x"}}, "reserved_sbatch_option", ["job-name"]),
+        ({"sbatch": {"cpus_per_task": "4"}}, "reserved_sbatch_option", ["--threads"]),
     ],
 )
-def test_bad_options_for_slurm(options, words):
-    with pytest.raises(hypotest.InputError, match=words):
+def test_bad_options_for_slurm(options, code, facts):
+    with raises(code, *facts):
         hypotest.Slurm(**options)
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "code", "facts"),
     [
-        ({"workers": 0}, "--workers is 0"),
-        ({"threads": 1.5}, "--threads is 1.5"),
-        ({"executor": "slurm"}, r"hypotest.Slurm"),
-        ({"executor": hypotest.Slurm(), "device": "cuda"}, "--gpus 0"),
-        ({"executor": hypotest.Slurm()}, "needs sbatch"),
+        ({"workers": 0}, "invalid_resource_count", ["--workers", "0"]),
+        ({"threads": 1.5}, "invalid_resource_count", ["--threads", "1.5"]),
+        ({"executor": "slurm"}, "invalid_executor", ["hypotest.Slurm"]),
+        ({"executor": hypotest.Slurm(), "device": "cuda"}, "device_conflicts_with_gpus", ["--gpus 0"]),
+        ({"executor": hypotest.Slurm()}, "slurm_not_found", ["sbatch"]),
     ],
 )
-def test_a_run_that_cannot_start_locks_nothing(tmp_path, monkeypatch, options, words):
+def test_a_run_that_cannot_start_locks_nothing(tmp_path, monkeypatch, options, code, facts):
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(hypotest.InputError, match=words):
+    with raises(code, *facts):
         hypotest.run(write_plan(tmp_path), tmp_path, **options)
     assert [file.name for file in tmp_path.iterdir()] == ["study.yaml"]
 

@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 import hypotest
+from tests.checks import raises
 from tests.runner.mishaps import HANG, STEPS, command, run, steps_taken, stricken, study, wait_for
 from tests.sources.networks.studies import seeds_run, staged
 
@@ -76,7 +77,9 @@ def test_a_cancelled_task_is_named_and_the_next_command_submits_only_that(tmp_pa
         if (tmp_path / "pid").exists() and not cancelled:
             cancelled.append(slurm("scancel", task_of(stricken(tmp_path))))
 
-    with pytest.raises(hypotest.RunError, match=r"(?s)left 1 network unfinished: \(net, seed \d\).*_log.out"):
+    with raises(
+        "slurm_tasks_unfinished", "1 network", re.compile(r"\(net, seed \d\)"), "_log.out", kind=hypotest.RunError
+    ):
         run(plan, executor=hypotest.Slurm(memory="2G"), progress=cancel)
     assert run(plan, executor=hypotest.Slurm()).equals(undisturbed)
     assert steps_taken(tmp_path) == STEPS + 1
@@ -85,9 +88,7 @@ def test_a_cancelled_task_is_named_and_the_next_command_submits_only_that(tmp_pa
 
 @pytest.mark.parametrize(("options", "words"), [({"partition": "none"}, "partition"), ({"gpus": 1}, "gres")])
 def test_what_slurm_refuses_is_passed_on(tmp_path, options, words):
-    with pytest.raises(
-        hypotest.RunError, match=f"(?is)could not be submitted: .*invalid.*{words}.*\nCheck --partition"
-    ):
+    with raises("slurm_submission_failed", re.compile(f"(?i)invalid.*{words}"), "--partition", kind=hypotest.RunError):
         run(study(tmp_path), executor=hypotest.Slurm(**options), device="auto")
 
 
@@ -103,6 +104,6 @@ def test_each_look_gets_arrays_that_fit_the_clusters_largest_and_name_no_wckey(t
 
 def test_the_partition_in_sbatchs_own_variable_is_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("SBATCH_PARTITION", "no-such-partition")
-    with pytest.raises(hypotest.RunError, match="partition"):
+    with raises("slurm_submission_failed", "partition", kind=hypotest.RunError):
         run(study(tmp_path), executor=hypotest.Slurm())
     assert not (tmp_path / "steps").exists()

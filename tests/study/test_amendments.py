@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import hypotest
+from tests.checks import codes, find_note, raises
 from tests.sources.networks.studies import count_work, write_plan
 from tests.study.results import claim, page_texts, text_of
 
@@ -47,7 +48,7 @@ def standing(result):
 
 def test_a_changed_plan_is_refused_with_the_change(folder):
     for verb in (hypotest.run, hypotest.report):
-        with pytest.raises(hypotest.InputError, match=r"hypotheses\.harm\.margin: 0\.05 -> 0\.01"):
+        with raises("plan_changed_since_lock", "hypotheses.harm.margin: 0.05 -> 0.01"):
             verb(plan_in(folder, hypotheses={"harm": HARM | {"margin": 0.01}, "gain": GAIN}), folder)
 
 
@@ -63,7 +64,7 @@ def test_adding_seeds_makes_every_hypothesis_exploratory_and_trains_only_the_new
 
 
 def test_report_cannot_stand_in_for_trials_that_have_not_run(folder):
-    with pytest.raises(hypotest.InputError, match="have not run"):
+    with raises("trials_not_run"):
         amended(folder, seeds=3)
 
 
@@ -106,7 +107,7 @@ def test_an_edited_trial_is_named_on_the_first_page_and_fails_verification(folde
     assert (
         'not what the run wrote. Changed, added or removed since: "accuracy" of model "bn"' in page_texts(result.pdf)[0]
     )
-    assert "for seed 0 was changed" in hypotest.verify(result.pdf).problems[0]
+    find_note(hypotest.verify(result.pdf).problems[:1], "altered_trials", "seed 0")
 
 
 def test_running_again_leaves_the_lock_and_the_report_as_they_are(folder):
@@ -120,7 +121,7 @@ def test_a_pilot_of_one_seed_is_disclosed_and_gives_no_power(tmp_path):
     pilot = hypotest.run(plan := plan_in(tmp_path), tmp_path, pilot=1)
     assert set(pl.read_parquet(pilot.trials)["seed"]) == {1_000_000} and hypotest.verify(pilot.pdf).problems == ()
     checked = hypotest.check(plan, tmp_path)
-    assert {power.basis for power in checked.power} == {None} and "has one seed" in " ".join(checked.warnings)
+    assert {power.basis for power in checked.power} == {None} and "pilot_has_one_seed" in codes(checked.warnings)
     assert "The author ran 1 pilot" in page_texts(hypotest.run(plan, tmp_path).pdf)[0]
 
 

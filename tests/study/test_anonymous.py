@@ -13,9 +13,10 @@ import torch
 
 import hypotest
 from hypotest.registration.privacy import build_identity_pattern
+from tests.checks import find_note, raises
 from tests.lab.toys import architecture
 from tests.study.results import SLEEP, claim, rows_of, text_of, write_plan, write_table
-from tests.study.test_verify import attached, differing, with_files
+from tests.study.test_verify import attached, problems_by_step, with_files
 
 SECRETS = ("lovelace", "alovel", "engine7", "babbage", "osf.io", "github", "analytical", "secret")
 BYLINE = {"authors": ["Ada Lovelace"], "registration": "https://osf.io/abc12"}
@@ -97,13 +98,13 @@ def test_a_table_is_withheld_with_its_filter_and_a_changed_plan_is_caught(home):
     assert [word for word in SECRETS if word in everything_in(pdf)] == []
     assert hypotest.verify(pdf).word_for_word
     changed = attached(pdf)["plan.yaml"].replace(b"x < y", b"x > y")
-    assert "predict" in differing(with_files(pdf, home, plan_yaml=changed))["plan"]
+    find_note(problems_by_step(with_files(pdf, home, plan_yaml=changed))["plan"], "plan_differs_from_lock", "predict")
 
 
 def test_a_name_that_the_lock_holds_in_the_open_is_told(home):
     write_table(home, rows_of({name: values[:2] for name, values in SLEEP.items()}))
     result = hypotest.run(write_plan(home, {"alovel_best": claim("x < y")}), home, anonymous=True)
-    assert 'those hold "alovel"' in result.warnings[0]
+    find_note(result.warnings[:1], "identifying_names", '"alovel"')
 
 
 def test_the_plans_pdf_has_its_hash_and_the_link_to_it_is_no_amendment(home):
@@ -114,7 +115,7 @@ def test_the_plans_pdf_has_its_hash_and_the_link_to_it_is_no_amendment(home):
     assert registered.hash in text.replace(" ", "") and registered.pdf == home / "study.pdf"
     assert all(words in text for words in ("Ada Lovelace", "No *more* sleep.", "with margin 0.5", "y > -5", "no run"))
     assert json.loads(attached(registered.pdf)["plan.lock"])["hash"] == registered.hash
-    with pytest.raises(hypotest.InputError, match="has no results"):
+    with raises("pdf_without_results"):
         hypotest.verify(registered.pdf)
 
     write_table(home, rows_of(SLEEP))
@@ -126,7 +127,7 @@ def test_the_plans_pdf_has_its_hash_and_the_link_to_it_is_no_amendment(home):
 
 def test_another_pdf_of_that_name_is_never_overwritten(home):
     (home / "study.pdf").write_bytes(b"my paper")
-    with pytest.raises(hypotest.InputError, match="left as it is"):
+    with raises("unrelated_pdf_exists"):
         hypotest.register(write_plan(home, {"h": claim("x < y")}), pdf=True)
     assert (home / "study.pdf").read_bytes() == b"my paper"
 
@@ -180,7 +181,7 @@ def test_a_users_name_is_not_taken_for_a_key_and_the_salt_may_not_change(home):
     first, second = map(json.loads, lock.read_text().splitlines())
     assert first["entry"]["layers"]["checkpoint"][0] == "bn1"
     lock.write_text(f"{json.dumps(first)}\n{json.dumps(second | {'private': {'salt': 'other', 'values': {}}})}")
-    with pytest.raises(hypotest.InputError, match="another salt"):
+    with raises("lock_salt_mismatch"):
         hypotest.check(plan)
 
 
@@ -217,6 +218,6 @@ def test_a_tables_swept_paths_and_the_rows_that_the_plan_does_not_use_are_withhe
 
 def test_a_path_that_the_lock_holds_in_the_open_leaves_no_pdf(home):
     write_table(home, rows_of({"x": [1, 2], "/home/alovel/y": [3, 5]}))
-    with pytest.raises(hypotest.InputError, match="in the open, so no PDF of it is anonymous"):
+    with raises("private_text_exposed"):
         hypotest.run(write_plan(home, {"h": claim("x < `/home/alovel/y`")}), home, anonymous=True)
     assert not list(home.rglob("*.pdf"))

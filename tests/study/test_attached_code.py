@@ -8,10 +8,11 @@ import pytest
 
 import hypotest
 from hypotest.cli.results import show_result
+from tests.checks import find_note
 from tests.sources.commands import studies as commands
 from tests.sources.networks import studies as networks
 from tests.study.results import text_of
-from tests.study.test_verify import attached, differing, with_files
+from tests.study.test_verify import attached, problems_by_step, with_files
 
 MINE = "import certifi\nfrom helpers import dim\nimport settings\n\ndef faint(image):\n    return dim(image)\n"
 
@@ -36,19 +37,20 @@ def test_functions_are_attached_and_listed_but_no_settings(study, capsys):
     show_result(study)
     assert "Attached to the report: helpers.py" in capsys.readouterr().out
     text = text_of(study.pdf)
-    assert (
-        "2 of 3 source files" in text and "settings.py" in study.warnings[0] and f"certifi {version('certifi')}" in text
-    )
+    assert "2 of 3 source files" in text and f"certifi {version('certifi')}" in text
+    find_note(study.warnings[:1], "source_files_withheld", "settings.py")
     found = hypotest.verify(study.pdf)
     assert found.complete and "code" in [step.name for step in found.steps]
 
 
 def test_other_code_than_was_locked_fails(study, tmp_path):
-    assert "is not mine.py" in differing(with_files(study.pdf, tmp_path, **{"code-2-mine_py": b"x = 1"}))["code"]
-    assert "none of the listed" in differing(with_files(study.pdf, tmp_path, **{"code-9-a_py": b"x = 1"}))["code"]
+    altered = with_files(study.pdf, tmp_path, **{"code-2-mine_py": b"x = 1"})
+    find_note(problems_by_step(altered)["code"], "source_file_altered", "mine.py")
+    added = with_files(study.pdf, tmp_path, **{"code-9-a_py": b"x = 1"})
+    find_note(problems_by_step(added)["code"], "unlisted_source_file")
     fewer = json.dumps(json.loads(attached(study.pdf)["code.json"])[1:]).encode()
     hidden = with_files(study.pdf, tmp_path, code_json=fewer, **{"code-1-helpers_py": None})
-    assert "holds helpers.py, which the list" in differing(hidden)["code"]
+    find_note(problems_by_step(hidden)["code"], "source_file_omitted", "helpers.py")
 
 
 def test_it_is_no_part_of_the_lock_and_never_in_an_anonymous_report(tmp_path):
@@ -65,7 +67,8 @@ def test_it_is_no_part_of_the_lock_and_never_in_an_anonymous_report(tmp_path):
     assert plan.with_suffix(".lock").read_bytes() == lock
     (tmp_path / "train.py").unlink()
     result = hypotest.report(plan, tmp_path)
-    assert not code_in(result.pdf) and "not attached: train.py" in " ".join(result.warnings)
+    assert not code_in(result.pdf)
+    find_note(result.warnings, "locked_files_unavailable", "train.py")
 
 
 def test_settings_in_any_folder_and_what_git_ignores_stay_out(tmp_path):
@@ -77,6 +80,7 @@ def test_settings_in_any_folder_and_what_git_ignores_stay_out(tmp_path):
     subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
     result = commands.run(commands.study(tmp_path, model={"code": [*private, "lib/nets.py"]}, attach_code=True))
     assert result.attached_code == ("lib/nets.py", "train.py") and len(code_in(result.pdf)) == 2
-    assert all(name in " ".join(hypotest.verify(result.pdf).notes) for name in private)
+    find_note(hypotest.verify(result.pdf).notes, "source_files_unattached", *private)
     unlisted = [file for file in json.loads(attached(result.pdf)["code.json"]) if file["path"] != "mine.py"]
-    assert "leaves out" in differing(with_files(result.pdf, tmp_path, code_json=json.dumps(unlisted).encode()))["code"]
+    found = problems_by_step(with_files(result.pdf, tmp_path, code_json=json.dumps(unlisted).encode()))
+    find_note(found["code"], "source_file_omitted")

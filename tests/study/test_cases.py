@@ -9,6 +9,7 @@ import pytest
 from scipy import stats
 
 import hypotest
+from tests.checks import find_note, raises
 from tests.study.results import claim, page_texts, write_plan
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -19,20 +20,20 @@ def case(tmp_path):
     return lambda name: shutil.copytree(CASES / name, tmp_path / "case") / "plan.yaml"
 
 
-def refused_before_the_lock(plan, words):
+def refused_before_the_lock(plan, code, *facts):
     for verb in (hypotest.check, hypotest.register, lambda plan: hypotest.run(plan, plan.parent)):
-        with pytest.raises(hypotest.InputError, match=words) as caught:
+        with raises(code, *facts) as caught:
             verb(plan)
         assert caught.value.file == str(plan) and caught.value.line > 1
     assert not plan.with_suffix(".lock").exists()
 
 
 def test_a_function_that_seeds_itself(case):
-    refused_before_the_lock(case("networks/self_seeding"), r"(?s)starts from the same weights.*\[same_start\]")
+    refused_before_the_lock(case("networks/self_seeding"), "same_start", "[same_start]")
 
 
 def test_a_hook_that_never_runs(case):
-    refused_before_the_lock(case("networks/idle_hook"), "adds a hook that never runs")
+    refused_before_the_lock(case("networks/idle_hook"), "idle_condition", "hook")
 
 
 def test_a_function_that_changes_nothing_voids_the_equivalence(case):
@@ -41,7 +42,8 @@ def test_a_function_that_changes_nothing_voids_the_equivalence(case):
     plan.write_text(text.replace("vit.py:silence", "idle.py:silence"))
     (plan.parent / "idle.py").write_text("def silence(network, layer):\n    network.is_silent = True\n")
     (result,) = hypotest.run(plan, plan.parent).verdicts
-    assert result.verdict == "invalid" and 'under "cut" changed nothing' in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "idle_condition", '"cut"', "nothing")
 
 
 def test_masked_gradients_void_the_defence_but_not_its_refutation(case):
@@ -55,7 +57,7 @@ def test_masked_gradients_void_the_defence_but_not_its_refutation(case):
     found = {h.name: h.verdict for h in result.verdicts}
     assert found.pop("transfer") != "supported"
     assert found == {"defence_works": "invalid", "weak": "refuted", "meant": "supported"}
-    assert "accept: [masked_gradients]" in result.verdicts["defence_works"].reasons[0]
+    find_note(result.verdicts["defence_works"].reasons[:1], "masked_gradients", "accept: [masked_gradients]")
     assert "Accepted masked_gradients, for meant" in page_texts(result.pdf)[0]
     assert hypotest.verify(result.pdf).complete
 
@@ -78,7 +80,7 @@ def test_data_sets_are_not_averaged_as_repeats(case):
     folder = case("tables/data_sets_and_seeds").parent
     table = {"path": "scores.csv", "model": "classifier", "seed": "repeat", "repeats": "mean"}
     plan = write_plan(folder, {"claim": claim("wide > slim")}, table=table, seeds=5)
-    refused_before_the_lock(plan, 'differ in "dataset", as on line 2')
+    refused_before_the_lock(plan, "mixed_repeats", '"dataset"', "line 2")
 
 
 @pytest.mark.slow

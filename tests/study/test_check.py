@@ -1,9 +1,11 @@
 import math
+import re
 
 import pytest
 from scipy import stats
 
 import hypotest
+from tests.checks import codes, find_note, raises
 from tests.sources.networks import studies
 from tests.study.results import claim, write_plan
 
@@ -63,7 +65,7 @@ def test_too_few_seeds_for_an_exact_test_are_warned_of(tmp_path, test, predictio
     found = [w for w in checked(tmp_path, hypotheses, seeds=seeds, analysis={"test": test}).warnings if '"h0"' in w]
     assert len(found) == len(needs)
     for warning, (verdict, n) in zip(found, needs.items(), strict=True):
-        assert f"cannot be {verdict}" in warning and f"takes {n} or more" in warning
+        find_note([warning], "too_few_differences", verdict, f"{n} or more")
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def test_a_design_that_can_decide_nothing_is_refused_before_the_lock(tmp_path, p
     hypotheses = {f"h{index}": claim(text) for index, text in enumerate(predictions)}
     plan = write_plan(tmp_path, hypotheses, seeds=seeds, analysis={"test": "wilcoxon", "looks": looks})
     for verb in (hypotest.check, hypotest.register):
-        with pytest.raises(hypotest.InputError, match=f"(?s)no hypothesis can be decided.*takes {needed} or more"):
+        with raises("no_decidable_hypothesis", f"{needed} or more"):
             verb(plan)
     assert not plan.with_suffix(".lock").exists()
 
@@ -124,7 +126,7 @@ def test_the_work_ahead_and_a_design_that_cannot_fail(tmp_path):
         0,
     )
     assert found.work.images == 3 * (3 * 1200 + 1200 + 2 * 597)  # an epoch, the class statistics, two conditions
-    assert "never refuted" in found.warnings[0]
+    assert found.warnings[0].code == "not_refutable"
     assert [path.name for path in tmp_path.iterdir()] == ["study.yaml"]
 
 
@@ -133,21 +135,20 @@ def test_files_that_are_not_there_yet_are_only_a_warning(tmp_path, monkeypatch):
     models = {"bn": {"architecture": "resnet20", "checkpoint": "run{seed}.pt"}}
     found = hypotest.check(studies.write_plan(tmp_path, data={"path": "${ELSEWHERE}/images"}, models=models))
     assert (found.work.networks_to_load, found.work.images) == (2, None)
-    assert all(name in found.warnings[0] for name in ("${ELSEWHERE}/images", "run0.pt", "run1.pt"))
+    find_note(found.warnings[:1], "missing_files_not_checked", "${ELSEWHERE}/images", "run0.pt", "run1.pt")
 
 
 def test_a_mistake_that_shows_without_the_table_is_pointed_out(tmp_path):
     found = checked(tmp_path, {"h": claim("a ~ b")}, seeds=5)
-    assert "does not exist yet" in found.warnings[0] and "without a margin" in found.warnings[1]
+    assert codes(found.warnings[:2]) == ["table_not_yet_written", "possible_plan_mistake"]
+    assert "margin" in found.warnings[1].partition("study.yaml:")[2]
 
 
 def test_a_table_that_lacks_a_listed_model_is_pointed_out(tmp_path):
     (tmp_path / "results.csv").write_text("model,seed,value\nbase,0,1\nbase,1,2\nours,0,3\nours,1,5\n")
     _, absent, invalid = checked(tmp_path, {"h": claim("base < our")}, seeds=2, models={"base": {}, "our": {}}).warnings
-    assert 'no row of the model "our". Did you mean "ours"?' in absent
-    assert invalid.startswith(
-        'Hypothesis "h" is invalid until the table has a value of "value" of model "our" for seed 0'
-    )
+    find_note([absent], "model_not_in_table", '"our"', '"ours"')
+    find_note([invalid], "missing_trials", '"h"', '"value"', '"our"', "seed 0")
 
 
 def test_check_tells_what_an_amendment_would_cost(tmp_path):
@@ -161,7 +162,7 @@ def test_check_tells_what_an_amendment_would_cost(tmp_path):
 
 @pytest.mark.parametrize(("effect", "spread"), [(1, None), (None, 1), (1, 0), (math.nan, 1), (1, math.inf)])
 def test_half_an_expectation_is_refused(tmp_path, effect, spread):
-    with pytest.raises(hypotest.InputError, match=r"--effect 0\.02 --spread 0\.01"):
+    with raises("invalid_expectation", "--effect 0.02 --spread 0.01"):
         hypotest.check(write_plan(tmp_path, {"h": claim("a < b")}), effect=effect, spread=spread)
 
 
@@ -169,16 +170,22 @@ def test_a_margin_that_too_few_examples_cannot_show_is_warned_of_and_refused_if_
     """0.05 ** (1 / 597) is 0.995, so no score of digits' 597 test images shows more."""
     hypotheses = {"high": claim("global > 0.996"), "low": claim("global > 0.994")}
     (warning,) = hypotest.check(studies.write_plan(tmp_path, hypotheses=hypotheses, show={})).warnings
-    assert '"high": It cannot be supported: 597 examples' in warning
+    find_note([warning], "too_few_examples", '"high"', "supported", "597 examples")
     splits, measures = {"few": {"of": "test", "examples": [1, 2, 3]}}, {"few": {"measure": "accuracy", "split": "few"}}
     plan = studies.write_plan(
         tmp_path, seeds=1, hypotheses={"h": claim("same < global")}, show={}, splits=splits, measures=measures
     )
-    with pytest.raises(hypotest.InputError, match="no hypothesis can be decided"):
+    with raises("no_decidable_hypothesis"):
         hypotest.register(plan)
 
 
-@pytest.mark.parametrize("analysis", [{"folds": 10}, {"looks": [3, 8]}])
-def test_seeds_that_do_not_suit_the_analysis_are_refused_before_the_table_exists(tmp_path, analysis):
-    with pytest.raises(hypotest.InputError, match=r"5 folds|beyond the plan's 5"):
+@pytest.mark.parametrize(
+    ("analysis", "code", "fact"),
+    [
+        ({"folds": 10}, "incomplete_folds", "5 folds"),
+        ({"looks": [3, 8]}, "look_beyond_budget", re.compile(r"8 seeds\D+5\b")),
+    ],
+)
+def test_seeds_that_do_not_suit_the_analysis_are_refused_before_the_table_exists(tmp_path, analysis, code, fact):
+    with raises(code, fact):
         hypotest.register(write_plan(tmp_path, {"h": claim("a > b")}, seeds=5, analysis=analysis))

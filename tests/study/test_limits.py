@@ -14,6 +14,7 @@ import pytest
 import hypotest
 from hypotest.reporting.pdf import reader
 from hypotest.trials import parquet
+from tests.checks import raises
 from tests.sources.networks import studies
 from tests.study.results import SLEEP, claim, rows_of, write_plan, write_table
 from tests.study.test_verify import with_files
@@ -29,12 +30,12 @@ def sparse(path, size):
 
 def test_a_table_a_report_or_a_lock_that_is_too_large_is_not_read(tmp_path):
     sparse(tmp_path / "results.csv", 10**9 + 1)
-    with pytest.raises(hypotest.InputError, match="over 1,000 MB, too large for a table"):
+    with raises("file_too_large", "1,000 MB", "table"):
         hypotest.check(plan := write_plan(tmp_path, {"h": claim("x < y")}))
-    with pytest.raises(hypotest.InputError, match="too large for a report"):
+    with raises("file_too_large", "verdict.pdf: ", "a report"):
         hypotest.verify(sparse(tmp_path / "verdict.pdf", 10**9))
     sparse(plan.with_suffix(".lock"), 10**9)
-    with pytest.raises(hypotest.InputError, match="too large for a lock"):
+    with raises("file_too_large", "study.lock: ", "a lock"):
         hypotest.check(plan)
 
 
@@ -42,14 +43,14 @@ def test_a_small_parquet_file_of_very_many_cells_is_not_unpacked(tmp_path, monke
     monkeypatch.setattr("hypotest.sources.tables.formats.detection.MAX_PARQUET_CELLS", 10**5)
     pl.DataFrame({"seed": [0] * 10**5, "x": 1}).write_parquet(content := io.BytesIO())
     (tmp_path / "results.csv").write_bytes(content.getvalue())
-    with pytest.raises(hypotest.InputError, match="unpacks to over 100,000 cells"):
+    with raises("file_too_large", "100,000 cells"):
         hypotest.check(write_plan(tmp_path, {"h": claim("x > 0")}))
 
 
 def test_a_small_pdf_that_unpacks_to_very_much_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "MAX_DECOMPRESSED_BYTES", 10**7)
     (tmp_path / "verdict.pdf").write_bytes(b"%PDF-1.7\n1 0 obj<<>>stream\n" + zlib.compress(bytes(10**7 + 1)))
-    with pytest.raises(hypotest.InputError, match="unpacks to over"):
+    with raises("pdf_unpacks_too_large"):
         hypotest.verify(tmp_path / "verdict.pdf")
 
 

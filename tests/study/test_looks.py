@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import hypotest
+from tests.checks import find_note
 from tests.sources.networks import studies
 from tests.sources.networks.studies import seeds_run, staged
 from tests.study.results import claim, judged, rows_of, text_of, write_plan, write_table
@@ -51,7 +52,7 @@ def test_controls_are_judged_on_the_seeds_that_decided(tmp_path):
     values = {"clear": CLEAR, "none": NONE, "health": np.where(np.arange(20) == 7, 0.1, 0.9)}
     found = verdicts(tmp_path, values, controls={"healthy": {"predict": "health > 0.5"}})
     assert [(h.verdict, h.looks[-1].n) for h in found] == [("supported", 5), ("invalid", 10)]
-    assert "The verdict rests on the first 5 seeds" in found["clear"].warnings[0]
+    find_note(found["clear"].warnings[:1], "control_failed_later", "first 5 seeds")
 
 
 @pytest.mark.parametrize(

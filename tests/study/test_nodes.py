@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 import polars as pl
-import pytest
 
 import hypotest
 from hypotest.study import compute_nodes
+from tests.checks import raises
 from tests.sources.networks.studies import digits_file, seeds_run, staged, write_plan
 
 BARE = """
@@ -30,7 +30,7 @@ def test_the_report_finishes_elsewhere(tmp_path):
 def test_under_looks_each_run_goes_to_the_next_look_and_ends_with_the_same_trials(tmp_path, monkeypatch):
     whole, plan, reached = hypotest.run(staged(tmp_path / "whole"), tmp_path / "whole"), staged(tmp_path / "node"), []
     for _ in range(3):
-        with monkeypatch.context() as patch, pytest.raises(hypotest.TrialsOnly, match="stopped at the next look"):
+        with monkeypatch.context() as patch, raises("missing_library", "next look", kind=hypotest.TrialsOnly):
             patch.setattr(compute_nodes, "_JUDGING", ("a_library_that_is_absent",))
             hypotest.run(plan, plan.parent)
         reached.append(seeds_run(result := hypotest.report(plan, plan.parent)))

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import hypotest
+from tests.checks import raises
 from tests.study.results import claim, rows_of, text_of, write_plan, write_table
 
 VALUES = {"x": [1.0, 2.0], "y": [3.0, 4.5]}
@@ -26,8 +27,12 @@ def test_two_plans_of_one_name_do_not_share_their_outputs(tmp_path, has_record):
     if not has_record:  # as in a fresh clone
         (tmp_path / "trials/study/store/study.json").unlink()
     before = contents(tmp_path)
-    for verb in (hypotest.run, hypotest.report, hypotest.export):
-        with pytest.raises(hypotest.InputError, match="Give another --out"):
+    for verb, code in (
+        (hypotest.run, "folder_of_other_study"),
+        (hypotest.report, "folder_of_other_study"),
+        (hypotest.export, "unrecorded_output_file"),
+    ):
+        with raises(code, "--out"):
             verb(second, tmp_path)
     assert contents(tmp_path) == before
     assert hypotest.run(first, tmp_path).verdicts.title == "One"
@@ -41,12 +46,12 @@ def test_a_plan_that_moves_with_its_lock_keeps_its_outputs(tmp_path):
 def test_a_table_among_the_outputs_is_not_overwritten(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     plan = study(tmp_path, table="trials/study/trials.parquet")
-    with pytest.raises(hypotest.InputError, match="would replace this table"):
+    with raises("table_is_an_output"):
         hypotest.register(plan)
     (tmp_path / "trials/study").mkdir(parents=True)
     pl.read_csv(tmp_path / "results.csv").write_parquet(tmp_path / "trials/study/trials.parquet")
     before = contents(tmp_path)
-    with pytest.raises(hypotest.InputError, match="left as it is"):
+    with raises("unrecorded_output_file"):
         hypotest.run(plan, tmp_path)
     assert contents(tmp_path) == before
 
@@ -56,7 +61,7 @@ def test_an_export_replaces_only_its_own_unedited_files(tmp_path):
     hypotest.run(plan, tmp_path)
     paper.mkdir()
     (paper / "summary.md").write_text("My own.")
-    with pytest.raises(hypotest.InputError, match="no export of this study"):
+    with raises("export_would_overwrite"):
         hypotest.export(plan, tmp_path, to=paper)
     assert contents(paper) == {paper / "summary.md": b"My own."}
 
@@ -72,10 +77,10 @@ def test_an_export_replaces_only_its_own_unedited_files(tmp_path):
     )
 
     other = hypotest.run(study(tmp_path / "b", "Other"), tmp_path / "b").pdf
-    with pytest.raises(hypotest.InputError, match="no export of this study"):
+    with raises("export_would_overwrite"):
         hypotest.export(other, to=paper)
     later.markdown.write_text("Edited.")
-    with pytest.raises(hypotest.InputError, match="edited since"):
+    with raises("export_would_overwrite"):
         hypotest.export(plan, tmp_path, to=paper)
 
 
@@ -86,7 +91,7 @@ def test_an_outdated_report_is_not_exported_for_its_plan(tmp_path, change):
         write_table(tmp_path, rows_of(VALUES | {"x": [9.0, 8.0]}))
     else:
         hypotest.amend(study(tmp_path, "Reworded"), "A title.")
-    with pytest.raises(hypotest.InputError, match="outdated"):
+    with raises("outdated_report"):
         hypotest.export(plan, tmp_path)
     assert hypotest.export(pdf).markdown.exists()
 

@@ -33,7 +33,8 @@ def test_a_control_that_is_added_after_the_run_voids_only_support(plan, values, 
     hypotest.amend(write_plan(plan.parent, **{"hypotheses": BETTER, "seeds": 2} | added), "A control.")
     (result,) = run(plan)
     assert (result.verdict, result.status) == (verdict, "confirmatory")
-    assert "does not hold" in (result.reasons + result.warnings)[0]
+    failed = "control_failed" if "controls" in added else "given_failed"
+    assert (result.reasons + result.warnings)[0].code == (failed if verdict == "invalid" else "late_control_failed")
 
 
 def test_a_control_that_is_added_before_the_table_exists_voids_a_refutation_too(plan):
@@ -72,7 +73,7 @@ def test_a_lock_that_is_made_anew_confirms_nothing_and_the_earlier_report_is_kep
     hypotest.register(plan)
     for _ in range(2):
         verdicts = run(plan, FOR)
-        assert verdicts["h"].status == "exploratory" and "does not record" in verdicts.warnings[0]
+        assert verdicts["h"].status == "exploratory" and verdicts.warnings[0].code == "unrecorded_table_read"
     (kept,) = (plan.parent / "analysis/study").glob("verdict-*.pdf")
     assert kept.read_bytes() == refutation
 
@@ -86,6 +87,6 @@ def test_a_table_that_lay_under_a_similar_name_is_retrospective(tmp_path):
 
 def test_a_plan_without_seeds_is_not_confirmatory_and_check_says_so(tmp_path):
     standing = hypotest.check(plan := write_plan(tmp_path, BETTER), tmp_path).standing
-    assert standing.status == {"h": "exploratory"} and 'does not list its "seeds"' in standing.notes[0]
+    assert standing.status == {"h": "exploratory"} and standing.notes[0].code == "seeds_not_listed"
     hypotest.register(plan)
     assert run(plan, FOR)["h"].status == "exploratory"

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import hypotest
+from tests.checks import find_note
 
 
 @pytest.fixture
@@ -73,8 +74,9 @@ def test_an_export_is_judged_by_a_plan_that_was_locked_before_it(plans):
     write_export(plan.parent, crashed=[("mixup", "svhn", 3)])
     verdicts = hypotest.run(plan, plans).verdicts
     assert {h.verdict for h in verdicts.hypotheses} == {"invalid"}
-    assert '"mixup[svhn]" is missing for seed 3' in verdicts["better_everywhere"].reasons[0]
-    assert '2 values were removed: "accuracy" of model "mixup[svhn]" for seed 3' in verdicts.warnings[0]
+    find_note(verdicts["better_everywhere"].reasons[:1], "missing_trials", '"mixup[svhn]"', "missing", "seed 3")
+    facts = ["2 values", "removed", '"accuracy"', '"mixup[svhn]"', "seed 3"]
+    find_note(verdicts.warnings[:1], "table_values_changed", *facts)
 
 
 @pytest.mark.parametrize(("name", "trials"), [("digits", 10 * (7 + 7)), ("checkpoint", None)])

@@ -58,7 +58,7 @@ def test_renaming_the_hypothesis_does_not_hide_a_rerun(tmp_path):
     assert verdicts["fresh"].status == "exploratory" and verdicts.withdrawn[0].registered.verdict == "refuted"
     first = hypotest.report(plan, tmp_path).verdicts
     assert (first["fresh"].verdict, first["fresh"].status) == ("refuted", "confirmatory")
-    assert "A rerun on" in first.warnings[0]
+    assert first.warnings[0].code == "later_rerun_differs"
 
 
 def test_a_rerun_with_the_same_values_needs_no_note(tmp_path):

@@ -1,6 +1,7 @@
 import dataclasses
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from hypotest.cli.results import show_verification
 from hypotest.reporting import attachments
 from hypotest.sources.tables.wording import TableWording
 from hypotest.trials.measurements import Measurements
+from tests.checks import find_note, raises
 from tests.study.results import SLEEP, claim, page_texts, rows_of, write_plan, write_table
 
 HYPOTHESES = {"more_sleep": claim("x < y"), "much_more": claim("x < y", margin=1.5)}
@@ -54,8 +56,12 @@ def with_files(report, folder, **changed):
     return saved(pypdf.PdfReader(report).pages, [pair for pair in files.items() if pair[1] is not None], folder)
 
 
+def problems_by_step(path):
+    return {step.name: step.problems for step in hypotest.verify(path).steps if step.problems}
+
+
 def differing(path):
-    return {step.name: " ".join(step.problems) for step in hypotest.verify(path).steps if step.problems}
+    return {step: " ".join(problems) for step, problems in problems_by_step(path).items()}
 
 
 def reprinted(folder, monkeypatch, before, after):
@@ -86,7 +92,7 @@ def test_a_copy_that_another_program_saved_still_verifies(report, tmp_path):
 
 def test_a_changed_plot_fails(tmp_path, monkeypatch):
     pages, files, _ = reprinted(tmp_path, monkeypatch, '"regions": [[0.0,', '"regions": [[0.5,')
-    assert "Page 1 has the right text, but" in differing(saved(pages, files.items(), tmp_path))["pages"]
+    find_note(problems_by_step(saved(pages, files.items(), tmp_path))["pages"], "page_redrawn", "Page 1")
 
 
 def changed_trials(report):
@@ -97,11 +103,9 @@ def changed_trials(report):
 
 def test_a_changed_trial_is_named_with_the_verdict_that_it_changes(report, tmp_path):
     changed_trials(report).write_parquet(content := io.BytesIO())
-    found = differing(with_files(report, tmp_path, trials_parquet=content.getvalue()))
-    assert 'under "x" for seed 3 was changed' in found["trials"]
-    assert found["verdicts"].startswith(
-        'hypothesis "more_sleep", verdict: the report has "supported", but it recomputes as "invalid".'
-    )
+    found = problems_by_step(with_files(report, tmp_path, trials_parquet=content.getvalue()))
+    find_note(found["trials"], "altered_trials", '"x"', "seed 3")
+    find_note(found["verdicts"][:1], "verdicts_differ", '"more_sleep"', "verdict", re.compile('"supported".*"invalid"'))
 
 
 def test_a_changed_trial_with_a_manifest_to_match_still_differs_from_the_lock_and_the_pages(report, tmp_path):
@@ -114,21 +118,22 @@ def test_a_changed_trial_with_a_manifest_to_match_still_differs_from_the_lock_an
 
 def test_a_changed_plan_is_named(report, tmp_path):
     plan = attached(report)["plan.yaml"].replace(b"1.5", b"0.5")
-    assert differing(with_files(report, tmp_path, plan_yaml=plan)) == {
-        "plan": "The attached plan differs from the locked one in hypotheses.much_more.margin: 1.5 -> 0.5"
-    }
+    found = problems_by_step(with_files(report, tmp_path, plan_yaml=plan))
+    assert list(found) == ["plan"] and len(found["plan"]) == 1
+    find_note(found["plan"], "plan_differs_from_lock", "hypotheses.much_more.margin: 1.5 -> 0.5")
 
 
 @pytest.mark.parametrize(
-    ("change", "step", "words"),
+    ("change", "step", "code", "facts"),
     [
-        (lambda lock: lock.replace(b'"margin":1.5', b'"margin":0.5'), "lock", "plan.lock:1: this entry"),
-        (lambda lock: lock.split(b"\n", 1)[1], "lock", "chain breaks"),
-        (lambda lock: lock.split(b"\n", 1)[0], "trials", "lock does not record"),
+        (lambda lock: lock.replace(b'"margin":1.5', b'"margin":0.5'), "lock", "lock_entry_edited", ["plan.lock:1: "]),
+        (lambda lock: lock.split(b"\n", 1)[1], "lock", "lock_chain_broken", []),
+        (lambda lock: lock.split(b"\n", 1)[0], "trials", "unrecorded_trials", []),
     ],
 )
-def test_a_changed_lock_is_named(report, tmp_path, change, step, words):
-    assert words in differing(with_files(report, tmp_path, plan_lock=change(attached(report)["plan.lock"])))[step]
+def test_a_changed_lock_is_named(report, tmp_path, change, step, code, facts):
+    found = problems_by_step(with_files(report, tmp_path, plan_lock=change(attached(report)["plan.lock"])))
+    find_note(found[step], code, *facts)
 
 
 @pytest.mark.parametrize(
@@ -138,27 +143,28 @@ def test_a_changed_lock_is_named(report, tmp_path, change, step, words):
 def test_a_changed_result_is_named(report, tmp_path, key, value):
     stated = json.loads(attached(report)["verdict.json"])
     stated["hypotheses"][0][key] = value
-    found = differing(with_files(report, tmp_path, verdict_json=json.dumps(stated).encode()))
-    assert found["verdicts"].startswith(f'hypothesis "more_sleep", {key}: the report has')
+    found = problems_by_step(with_files(report, tmp_path, verdict_json=json.dumps(stated).encode()))
+    find_note(found["verdicts"][:1], "verdicts_differ", '"more_sleep"', f" {key}:")
 
 
 def test_a_changed_number_on_a_page_is_named_even_if_the_copy_of_the_text_was_changed_too(tmp_path, monkeypatch):
     pages, _, files = reprinted(tmp_path, monkeypatch, "= −4.06", "= −4.60")
-    found = differing(saved(pages, files.items(), tmp_path))
+    found = problems_by_step(saved(pages, files.items(), tmp_path))
     assert list(found) == ["pages"]
-    assert found["pages"].startswith("Page 3, after ")
-    assert 'prints "−4.60," in the place of "−4.06,"' in found["pages"]
+    assert found["pages"][0].startswith("Page 3")
+    find_note(found["pages"], "page_text_differs", re.compile('"−4.60,".*"−4.06,"'))
 
 
 def test_a_removed_page_is_noticed(report, tmp_path):
     pages = pypdf.PdfReader(report).pages
-    assert f"should have {len(pages)}" in differing(saved(pages[:-1], attached(report).items(), tmp_path))["pages"]
+    found = problems_by_step(saved(pages[:-1], attached(report).items(), tmp_path))
+    find_note(found["pages"], "page_count_differs", len(pages))
 
 
 def test_a_comment_over_the_text_is_pointed_out(report, tmp_path):
     note = FreeText(text="supported", rect=(450, 650, 540, 670))
     found = hypotest.verify(saved(pypdf.PdfReader(report).pages, attached(report).items(), tmp_path, note))
-    assert "Comments or stamps were added, and may cover the text: page 1." in found.notes
+    find_note(found.notes, "pages_annotated", "page 1.")
 
 
 def test_another_release_checks_the_pages_in_part_and_says_so(report, monkeypatch):
@@ -172,23 +178,25 @@ def test_another_release_checks_the_pages_in_part_and_says_so(report, monkeypatc
 def test_another_release_still_finds_changed_pages(tmp_path, monkeypatch):
     pages, true, forged = reprinted(tmp_path, monkeypatch, '"inconclusive"', '"supported"')
     monkeypatch.setattr(attachments, "compute_build_hash", lambda: "later")
-    assert 'in the place of "? inconclusive' in differing(saved(pages, true.items(), tmp_path))["pages"]
-    told = ' does not say that hypothesis "much_more" is retrospective and inconclusive.'
-    assert differing(saved(pages, forged.items(), tmp_path)) == {"pages": f"The summary{told} Its section{told}"}
+    find_note(problems_by_step(saved(pages, true.items(), tmp_path))["pages"], "page_text_differs", '"? inconclusive')
+    found = problems_by_step(saved(pages, forged.items(), tmp_path))
+    assert list(found) == ["pages"]
+    for problem, place in zip(found["pages"], ("summary", "section"), strict=True):
+        find_note([problem], "verdict_not_printed", place, '"much_more"', "retrospective", "inconclusive")
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "words"),
+    ("before", "after", "code", "facts"),
     [
-        ('"inconclusive"}, {"kind": "faint"', '"supported"}, {"kind": "faint"', "The summary does not say"),
-        ('"−1.58 [', '"1.58 [', "The summary does not print −1.58"),
-        ("1 supported, 1 inconclusive", "2 supported", "The first page does not say"),
+        ('"inconclusive"}, {"kind": "faint"', '"supported"}, {"kind": "faint"', "verdict_not_printed", ["summary"]),
+        ('"−1.58 [', '"1.58 [', "result_not_printed", ["summary", "−1.58"]),
+        ("1 supported, 1 inconclusive", "2 supported", "verdict_count_not_printed", []),
     ],
 )
-def test_claiming_another_release_does_not_hide_a_changed_first_page(tmp_path, monkeypatch, before, after, words):
+def test_claiming_another_release_does_not_hide_a_changed_first_page(tmp_path, monkeypatch, before, after, code, facts):
     pages, _, forged = reprinted(tmp_path, monkeypatch, before, after)
     monkeypatch.setattr(attachments, "compute_build_hash", lambda: "later")
-    assert differing(saved(pages, forged.items(), tmp_path))["pages"].startswith(words)
+    find_note(problems_by_step(saved(pages, forged.items(), tmp_path))["pages"][:1], code, *facts)
 
 
 @pytest.mark.parametrize(
@@ -201,18 +209,20 @@ def test_a_missing_or_damaged_attachment_fails(report, tmp_path, name, content):
 
 def test_two_attachments_of_one_name_fail(report, tmp_path):
     files = [*attached(report).items(), ("plan.yaml", b"format: 1")]
-    assert "Several files" in differing(saved(pypdf.PdfReader(report).pages, files, tmp_path))["attachments"]
+    find_note(
+        problems_by_step(saved(pypdf.PdfReader(report).pages, files, tmp_path))["attachments"], "duplicate_attachment"
+    )
 
 
 def test_a_file_that_is_no_report_is_bad_input(report, tmp_path):
     (tmp_path / "cut.pdf").write_bytes(report.read_bytes()[:2000])
     printed = saved(pypdf.PdfReader(report).pages, [], tmp_path)
-    for path, words in (
-        (tmp_path / "cut.pdf", "not a PDF"),
-        (printed, "no plan"),
-        (tmp_path / "none.pdf", "cannot be read"),
+    for path, code in (
+        (tmp_path / "cut.pdf", "invalid_pdf"),
+        (printed, "pdf_without_attachments"),
+        (tmp_path / "none.pdf", "file_not_found"),
     ):
-        with pytest.raises(hypotest.InputError, match=words) as caught:
+        with raises(code) as caught:
             hypotest.verify(path)
         assert caught.value.file == str(path)
 
@@ -228,7 +238,7 @@ def test_a_box_over_a_verdict_fails(report, tmp_path):
     content.set_data(b"q\n" + content.get_data() + b"\nQ 1 1 1 rg 450 500 120 250 re f")
     writer.pages[0].replace_contents(content)
     writer.write(tmp_path / "covered.pdf")
-    assert "Page 1 has the right text, but" in differing(tmp_path / "covered.pdf")["pages"]
+    find_note(problems_by_step(tmp_path / "covered.pdf")["pages"], "page_redrawn", "Page 1")
 
 
 def test_the_headline_says_when_a_report_was_checked_only_in_part(report, monkeypatch, capsys):
@@ -246,7 +256,7 @@ def test_a_clean_copy_takes_nothing_from_the_authors_pages_or_verdicts(tmp_path,
     found = hypotest.verify(saved(pages, files.items(), tmp_path), copy=tmp_path / "clean.pdf")
     assert not found.passed and "1 supported, 1 inconclusive" in page_texts(found.copy)[0]
     assert hypotest.verify(found.copy).complete
-    with pytest.raises(hypotest.InputError, match="exists already"):
+    with raises("file_exists"):
         hypotest.verify(found.copy, copy=found.copy)
 
 

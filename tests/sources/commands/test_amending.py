@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import hypotest
 from hypotest.cli.commands import app
+from tests.checks import raises
 from tests.runner.mishaps import wait_for
 from tests.sources.commands.studies import right_values, run, started, study, survivors, values, write_script
 from tests.sources.commands.test_inputs import SLURM, assert_refused, gain, signed
@@ -35,14 +36,12 @@ def test_an_added_print_keeps_all_runs_after_one_replay_for_each_model(tmp_path,
     assert (result.runs.made, result.verdicts["h"].status, result.verdicts.withdrawn) == (0, "confirmatory", ())
     assert "a replay of 2 gave equal values" in text_of(result.pdf) and hypotest.verify(result.pdf).complete
     write_files(plan.parent, {"logs.py": "raise SystemExit"})  # Only the replays have read it.
-    with pytest.raises(hypotest.InputError, match=r"logs\.py"):
+    with raises("inputs_changed_since_lock", "logs.py"):
         hypotest.report(plan, tmp_path / "out")
 
 
-@pytest.mark.parametrize(
-    ("edit", "words"), [("result['accuracy'] += 1e-9", "and is now"), ("sys.exit(3)", "exited with status 3")]
-)
-def test_a_replay_that_differs_changes_nothing(tmp_path, edit, words):
+@pytest.mark.parametrize(("edit", "fact"), [("result['accuracy'] += 1e-9", "0.700000000"), ("sys.exit(3)", "status 3")])
+def test_a_replay_that_differs_changes_nothing(tmp_path, edit, fact):
     def contents():
         files = (plan.with_suffix(".lock"), *(tmp_path / "trials").rglob("*"), *(tmp_path / "analysis").rglob("*"))
         return {file: file.read_bytes() for file in files if file.is_file()}
@@ -50,7 +49,7 @@ def test_a_replay_that_differs_changes_nothing(tmp_path, edit, words):
     run(plan := study(tmp_path))
     before = contents()
     write_script(tmp_path, edit)
-    with pytest.raises(hypotest.InputError, match=words):
+    with raises("replay_differs", fact):
         hypotest.amend(plan, "Tidied.", keep_runs=True)
     assert contents() == before
 
@@ -59,7 +58,7 @@ def test_a_replay_takes_a_run_that_read_the_changed_file(tmp_path):
     write_files(tmp_path, {f"{seed}.txt": "1" for seed in range(2)})
     run(plan := study(tmp_path, signed("open(f'{seed}.txt').read()")))
     write_files(tmp_path, {"0.txt": "1.0", "1.txt": "2"})
-    with pytest.raises(hypotest.InputError, match="for seed 1 was"):
+    with raises("replay_differs", "seed 1", '"accuracy"'):
         hypotest.amend(plan, "Reformatted.", keep_runs=True)
 
 
@@ -114,7 +113,7 @@ def test_a_run_that_timed_out_counts_as_seen(tmp_path):
     run(plan := study(tmp_path, "time.sleep(100)", {"timeout": 0.3}))
     write_script(tmp_path)
     assert_refused(plan, "train.py")
-    with pytest.raises(hypotest.InputError, match="no finished run"):
+    with raises("input_never_used"):
         hypotest.amend(plan, "Faster.", keep_runs=True)
     assert hypotest.amend(plan, "Faster.").standing.status == {"h": "exploratory"}
 
@@ -129,7 +128,7 @@ def test_a_run_that_was_interrupted_counts_as_seen(tmp_path, sent):
         os.killpg(process.pid, sent)
     wait_for(lambda: not survivors(tmp_path))
     write_files(tmp_path, {"prompt.txt": "b"})
-    with pytest.raises(hypotest.InputError, match=r"prompt\.txt"):
+    with raises("inputs_changed_since_lock", "prompt.txt"):
         run(plan)
     assert hypotest.amend(plan, "Another prompt.").standing.status == {"h": "exploratory"}
 
@@ -142,10 +141,10 @@ def test_a_cache_carries_the_inputs_of_the_run_that_wrote_it(tmp_path, options):
     plan = study(tmp_path, CACHE)
     assert gain(run(plan, **options)) > 0
     write_files(tmp_path, {"features.py": "SIGN = -1"})
-    with pytest.raises(hypotest.InputError, match=r"(?s)proves nothing.*cache.txt"):
+    with raises("stale_files_read", "replay", "cache.txt"):
         hypotest.amend(plan, "Tidied.", keep_runs=True)
     hypotest.amend(plan, "The other sign.")
-    with pytest.raises(hypotest.InputError, match=r"cache.txt, written before a change to features.py"):
+    with raises("stale_files_read", "cache.txt", "features.py"):
         run(plan)
     (tmp_path / "cache.txt").unlink()
     result = run(plan)
@@ -203,7 +202,7 @@ path.write_text(json.dumps(result) + ' ' * time.time_ns().bit_count())
         plan.write_text(plan.read_text().replace("0.2", "0.4"))
     hypotest.amend(plan, "A larger gain.")
     for _ in range(2):  # The first try rewrites the checkpoint, which leaves it as outdated as it was.
-        with pytest.raises(hypotest.InputError, match=r"0-True.ckpt, written before a change"):
+        with raises("stale_files_read", "0-True.ckpt"):
             run(plan)
     for checkpoint in tmp_path.glob("*.ckpt"):
         checkpoint.unlink()

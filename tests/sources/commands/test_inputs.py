@@ -10,6 +10,7 @@ import pytest
 import hypotest
 from hypotest.registration.lock import Lock
 from hypotest.runner.inputs.syscalls import can_trace
+from tests.checks import raises
 from tests.sources.commands.studies import MODEL, WITH_PACKAGES, run, started, study, values, write_script
 from tests.sources.tables.studies import write_files
 from tests.study.results import text_of
@@ -35,7 +36,7 @@ def gain(result):
 
 def assert_refused(plan, name):
     for verb in (hypotest.run, hypotest.report):
-        with pytest.raises(hypotest.InputError, match=r"(?s)--keep-runs.*--no-replay") as caught:
+        with raises("inputs_changed_since_lock", "--keep-runs", "--no-replay") as caught:
             verb(plan, plan.parent)
         assert name in caught.value.problem
 
@@ -156,7 +157,7 @@ def test_a_changed_input_is_refused_without_the_store_too(tmp_path, way):
     write_files(tmp_path, {"prompt.txt": "1"})
     out = tmp_path if way == "deleted trials" else tmp_path / "again"
     shutil.rmtree(out / "trials", ignore_errors=True)
-    with pytest.raises(hypotest.InputError, match=r"prompt\.txt"):
+    with raises("inputs_changed_since_lock", "prompt.txt"):
         hypotest.run(plan, out)
     hypotest.amend(plan, "A better prompt.")
     (result,) = hypotest.run(plan, out).verdicts
@@ -195,7 +196,7 @@ def test_an_upgrade_between_two_arms_stops_run_but_not_report(tmp_path, monkeypa
     assert "vendor/scoring" not in plan.with_suffix(".lock").read_text()
     (tmp_path / "mended").touch()
     install(tmp_path / "vendor", "2.0", 1)
-    with pytest.raises(hypotest.InputError, match=r"the package scoring: 1.0 -> 2.0"):
+    with raises("inputs_changed_since_lock", "package scoring", "1.0 -> 2.0"):
         run(plan)
     assert "scoring 1.0" in text_of(hypotest.report(plan, tmp_path).pdf)
     hypotest.amend(plan, "An upgrade.", keep_runs=True, executor=executor, threads=1)
@@ -208,7 +209,7 @@ def test_an_edit_inside_an_installed_package_counts_as_another_version(tmp_path,
     install(tmp_path / "vendor", "1.0", 1)
     run(plan := study(tmp_path, "import scoring", WITH_PACKAGES))
     write_files(tmp_path, {"vendor/scoring/__init__.py": "SIGN = -1"})
-    with pytest.raises(hypotest.InputError, match=r"scoring: 1.0 -> 1.0 edited"):
+    with raises("inputs_changed_since_lock", "scoring", "1.0 -> 1.0 edited"):
         run(plan)
 
 
@@ -304,7 +305,7 @@ def test_an_edit_during_the_study_stops_it_and_undoing_it_loses_nothing(tmp_path
         if progress.fraction and progress.fraction < 1:
             write_script(tmp_path, "result['accuracy'] += 1")
 
-    with pytest.raises(hypotest.RunError, match=r"train.py changed during the run"):
+    with raises("inputs_changed_during_run", "train.py", kind=hypotest.RunError):
         run(plan := study(tmp_path, seeds=4), progress=edit_after_the_first_run, workers=workers)
     write_script(tmp_path)
     assert hypotest.check(plan, tmp_path).locked and hypotest.check(plan, tmp_path).work.trials_stored
@@ -315,7 +316,10 @@ def test_a_run_is_known_by_what_it_read_even_if_the_file_is_edited_before_it_end
     extra = signed("open('prompt.txt').read()") + "\nprint(flush=True); open('read', 'w').close()\n"
     plan = study(tmp_path, extra + "while not os.path.exists('edited'): time.sleep(0.01)")
     editor = "while [ ! -e read ]; do sleep 0.01; done; echo -1 > prompt.txt; touch edited"
-    with subprocess.Popen(editor, shell=True, cwd=tmp_path), pytest.raises(hypotest.RunError, match=r"prompt\.txt"):
+    with (
+        subprocess.Popen(editor, shell=True, cwd=tmp_path),
+        raises("inputs_changed_during_run", "prompt.txt", kind=hypotest.RunError),
+    ):
         run(plan)
     write_files(tmp_path, {"prompt.txt": "1"})
     result = run(plan)

@@ -4,6 +4,7 @@ import pytest
 
 import hypotest
 from hypotest.registration.lock import Lock
+from tests.checks import find_note, raises
 from tests.sources.commands.studies import MODEL, run, started, study, write_script
 from tests.sources.tables.studies import write_files
 from tests.study.results import text_of
@@ -30,7 +31,7 @@ def test_a_folder_of_weights_may_be_listed_as_code(tmp_path):
 
 def test_a_listed_input_that_does_not_exist_yet_is_only_a_warning(tmp_path):
     (warning,) = (text for text in hypotest.check(study(tmp_path, inputs="data")).warnings if "inputs" in text)
-    assert '"data", which holds no file yet' in warning
+    find_note([warning], "listed_input_missing", '"data"')
 
 
 def test_an_edit_between_the_lock_and_the_first_run_needs_an_amendment_and_costs_nothing(tmp_path):
@@ -73,40 +74,46 @@ def test_what_runs_leave_behind_is_not_locked_with_a_listed_folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("model", "words"),
+    ("model", "code", "facts"),
     [
-        ({"command": f"python trian.py {TAIL}"}, 'Did you mean "train.py"'),
-        ({"command": f"python train.py {TAIL} > log"}, "without a shell"),
-        ({"command": f"A=1 python train.py {TAIL}"}, "env A=1"),
-        ({"command": f"bash -c 'python train.py {TAIL}'"}, "a shell would run"),
-        ({"command": f"python train.py '{TAIL}"}, "never closed"),
-        ({"command": f"python train.py {TAIL} {{gian}}"}, 'Did you mean "gain"'),
-        ({"command": "python train.py {seed} {out}"}, "would do nothing"),
-        ({"command": "python train.py {seed} {gain}"}, "does not get {out}"),
-        ({"command": f"python train.py {TAIL} ${{NEVER_SET}}"}, "NEVER_SET, which is not set"),
-        ({"command": f"python train.py {TAIL} --wd {{wd}}", "options": {"gain": 0, "wd": None}}, "write --wd={wd}"),
-        ({"results": None}, 'lacks "results"'),
-        ({"results": {"path": MODEL["results"], "seed": "run"}}, "knows the seed"),
-        ({"code": "nothing"}, "holds no file"),
+        ({"command": f"python trian.py {TAIL}"}, "file_not_found", ['"train.py"']),
+        ({"command": f"python train.py {TAIL} > log"}, "shell_operator_in_command", []),
+        ({"command": f"A=1 python train.py {TAIL}"}, "command_starts_with_variable", ["env A=1"]),
+        ({"command": f"bash -c 'python train.py {TAIL}'"}, "placeholder_in_shell_script", []),
+        ({"command": f"python train.py '{TAIL}"}, "unclosed_quote", []),
+        ({"command": f"python train.py {TAIL} {{gian}}"}, "undefined_placeholder", ['"gain"']),
+        ({"command": "python train.py {seed} {out}"}, "unused_command_option", []),
+        ({"command": "python train.py {seed} {gain}"}, "output_folder_not_passed", ["{out}"]),
+        ({"command": f"python train.py {TAIL} ${{NEVER_SET}}"}, "unset_environment_variable", ["NEVER_SET"]),
+        (
+            {"command": f"python train.py {TAIL} --wd {{wd}}", "options": {"gain": 0, "wd": None}},
+            "flag_without_value",
+            ["--wd={wd}"],
+        ),
+        ({"results": None}, "missing_key", ['"results"']),
+        ({"results": {"path": MODEL["results"], "seed": "run"}}, "role_set_by_run", ['"seed"']),
+        ({"code": "nothing"}, "file_not_found", ['"nothing"']),
     ],
 )
-def test_a_mistake_is_refused_before_the_lock(tmp_path, model, words):
-    with pytest.raises(hypotest.InputError, match=words) as caught:
+def test_a_mistake_is_refused_before_the_lock(tmp_path, model, code, facts):
+    with raises(code, *facts) as caught:
         hypotest.register(plan := study(tmp_path, model=model))
     assert caught.value.line > 1 and not plan.with_suffix(".lock").exists()
 
 
 def test_check_reads_the_script_and_warns_of_what_is_likely_wrong(tmp_path):
-    with pytest.raises(hypotest.InputError, match=r"train.py:7: this is not valid Python"):
+    with raises("invalid_python", "train.py:7: "):
         hypotest.check(study(tmp_path, "def"))
     plan = study(tmp_path, "parser.add_argument('--gain')", {"command": "pyhton train.py --gian {gain} {out}"})
-    told = " ".join(hypotest.check(plan).warnings)
-    assert '"pyhton" of model "new" is not found' in told and "does not get {seed}" in told and "take --gian" in told
-    with pytest.raises(hypotest.InputError, match="is not found"):
+    told = hypotest.check(plan).warnings
+    find_note(told, "program_not_found", '"pyhton"', '"new"')
+    find_note(told, "command_without_seed", "{seed}")
+    find_note(told, "unknown_script_flags", "--gian")
+    with raises("program_not_found"):
         hypotest.run(plan, tmp_path)
 
 
 def test_a_command_on_one_line_with_its_model_is_told_that_it_needs_quotes(tmp_path):
     write_files(tmp_path, {"plan.yaml": "format: 1\nmodels:\n  a: {command: python train.py {seed}, results: r.csv}\n"})
-    with pytest.raises(hypotest.InputError, match="a command needs quotes"):
+    with raises("invalid_yaml", 'command: "'):
         hypotest.check(tmp_path / "plan.yaml")

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 import hypotest
 from hypotest.cli.commands import app
 from hypotest.runner.commands import assignment
+from tests.checks import find_note, raises, states
 from tests.runner.mishaps import wait_for
 from tests.sources.commands.studies import (
     LINGER,
@@ -49,23 +51,24 @@ def test_a_pilot_gives_power_and_looks_run_only_the_seeds_that_decide(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("mishap", "words"),
+    ("mishap", "fact"),
     [
-        ("sys.exit(3)", "exited with status 3"),
-        ("os.kill(os.getpid(), 9)", "was ended by SIGKILL"),
-        ("sys.exit()", "wrote no result"),
-        ("(out / 'metrics.json').write_text('{\"acc'); sys.exit()", "wrote a damaged result"),
+        ("sys.exit(3)", "status 3"),
+        ("os.kill(os.getpid(), 9)", "SIGKILL"),
+        ("sys.exit()", "no result"),
+        ("(out / 'metrics.json').write_text('{\"acc'); sys.exit()", "damaged"),
     ],
 )
-def test_a_failure_names_its_seed_and_log_and_the_next_run_counts_its_retry(tmp_path, mishap, words):
+def test_a_failure_names_its_seed_and_log_and_the_next_run_counts_its_retry(tmp_path, mishap, fact):
     plan = study(tmp_path, f"if gain and seed and not os.path.exists('mended'): print('Oh!', flush=True); {mishap}")
     (result,) = run(plan).verdicts
-    assert result.verdict == "invalid" and f'"new" {words} for seed 1' in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "missing_trials", '"new"', fact, "seed 1")
     assert log_in(result.reasons[0], tmp_path) == "Oh!\n" and len(started(tmp_path)) == 4
     (tmp_path / "mended").touch()
     again = run(plan)
     assert values(again) == right_values() and len(started(tmp_path)) == 5
-    assert f'1 retry in all: "new" for seed 1 {words}' in page_texts(again.pdf)[0]
+    assert states(page_texts(again.pdf)[0], re.compile(f'1 retry[^.]*"new"[^.]*seed 1[^.]*{fact}'))
 
 
 def test_runs_that_are_deleted_or_altered_are_made_again_and_counted(tmp_path):
@@ -73,13 +76,15 @@ def test_runs_that_are_deleted_or_altered_are_made_again_and_counted(tmp_path):
     first, second, *_ = sorted(tmp_path.glob("trials/study/store/runs/*"))
     shutil.rmtree(first)
     (second / "1/out/metrics.json").write_text('{"accuracy": 0.99}')
-    assert values(again := run(plan)) == right_values() and "2 retries in all" in again.verdicts.warnings[0]
+    again = run(plan)
+    assert values(again) == right_values()
+    find_note(again.verdicts.warnings[:1], "commands_retried", "2 retries")
 
 
 def test_a_time_limit_ends_all_of_a_runs_processes(tmp_path):
     plan = study(tmp_path, f"if gain and seed: exec({LINGER!r})")
     plan.write_text(plan.read_text().replace('"gain": 0.2\n   }', '"gain": 0.2\n   }, "timeout": 2'))
-    assert "ran out of its 2 seconds for seed 1" in run(plan).verdicts["h"].reasons[0]
+    find_note(run(plan).verdicts["h"].reasons[:1], "missing_trials", "2 seconds", "seed 1")
     assert not survivors(tmp_path)
 
 
@@ -109,7 +114,8 @@ def test_slurm_gives_the_same_trials_and_tries_a_failure_once(tmp_path):
     plan = study(tmp_path, "assert os.environ['SLURM_JOB_ID'] and not (gain and seed)")
     result = run(plan, executor=hypotest.Slurm(memory="1G"), threads=1)
     assert values(result) == {run: value for run, value in right_values().items() if run != ("new", 1)}
-    assert "exited with status 1 for seed 1" in result.verdicts["h"].reasons[0] and len(started(tmp_path)) == 4
+    find_note(result.verdicts["h"].reasons[:1], "missing_trials", "status 1", "seed 1")
+    assert len(started(tmp_path)) == 4
 
 
 def test_a_value_stays_one_argument(tmp_path):
@@ -132,21 +138,22 @@ def test_a_script_that_writes_where_it_likes_is_never_credited_with_an_old_file(
     model = {"command": "python -S train.py {seed} {gain} .", "results": "metrics.json"}
     plan = study(tmp_path, "if seed and not gain: sys.exit()", model)
     (tmp_path / "metrics.json").write_text('{"accuracy": 0.1}')
-    with pytest.raises(hypotest.InputError, match="cannot go on side by side"):
+    with raises("runs_share_output_file"):
         run(plan, workers=2)
     assert values(run(plan)) == {run: value for run, value in right_values().items() if run != ("old", 1)}
 
 
 @pytest.mark.parametrize(
-    ("extra", "seeds", "words"),
+    ("extra", "seeds", "fact"),
     [
-        ("result = {'accuracy': 0.5 + gain}", 2, "2 seeds are copies"),
-        ("if not gain: result = {'accuracy': 0.5}", 3, 'model "old" are copies'),
+        ("result = {'accuracy': 0.5 + gain}", 2, "2 seeds"),
+        ("if not gain: result = {'accuracy': 0.5}", 3, 'model "old"'),
     ],
 )
-def test_a_script_that_ignores_its_seed_is_caught(tmp_path, extra, seeds, words):
+def test_a_script_that_ignores_its_seed_is_caught(tmp_path, extra, seeds, fact):
     (result,) = run(study(tmp_path, extra, seeds=seeds)).verdicts
-    assert result.verdict == "invalid" and words in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "identical_seeds", fact)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +161,7 @@ def test_a_script_that_ignores_its_seed_is_caught(tmp_path, extra, seeds, words)
 )
 def test_a_wrong_column_shows_after_one_run_and_is_free_to_correct_if_there_is_no_other(tmp_path, extra, status):
     plan = study(tmp_path, extra, measures={"score": {"column": "acuracy"}})
-    with pytest.raises(hypotest.InputError, match='Did you mean "accuracy"'):
+    with raises("unknown_column", '"accuracy"'):
         run(plan)
     assert len(started(tmp_path)) == 1
     plan.write_text(plan.read_text().replace("acuracy", "accuracy"))
@@ -175,7 +182,7 @@ def test_correcting_a_column_does_not_free_a_reversal_of_the_prediction(tmp_path
 
 def test_a_wrong_file_name_shows_early_and_lets_the_runs_under_way_finish(tmp_path):
     plan = study(tmp_path, model={"results": "{out}/result.json"}, seeds=4)
-    with pytest.raises(hypotest.InputError, match=r"It wrote \{out\}/metrics.json"):
+    with raises("result_file_not_written", "{out}/metrics.json"):
         run(plan, workers=2)
     assert len(started(tmp_path)) == 2
     plan.write_text(plan.read_text().replace("result.json", "metrics.json"))
@@ -185,9 +192,10 @@ def test_a_wrong_file_name_shows_early_and_lets_the_runs_under_way_finish(tmp_pa
 
 def test_a_first_run_that_only_lacks_its_value_does_not_block_the_study(tmp_path):
     plan = study(tmp_path, "if gain and not seed: result = {'diverged': 1}")
-    with pytest.raises(hypotest.InputError, match="the first run"):
+    with raises("unknown_column", "seed 0"):
         run(plan)
-    assert "for seed 0" in run(plan).verdicts["h"].reasons[0] and len(started(tmp_path)) == 4
+    find_note(run(plan).verdicts["h"].reasons[:1], "missing_trials", "seed 0")
+    assert len(started(tmp_path)) == 4
 
 
 def test_the_command_counts_its_runs_and_shows_one_traceback_for_failures_that_are_alike(tmp_path, monkeypatch):
@@ -234,7 +242,7 @@ def test_a_script_under_another_name_gives_no_new_trials(tmp_path):
 
 
 def test_a_pilot_of_one_seed_is_refused_before_it_runs_if_there_are_no_examples(tmp_path):
-    with pytest.raises(hypotest.InputError, match="Give --pilot 2 or more"):
+    with raises("too_few_seeds", "--pilot 2"):
         run(plan := study(tmp_path), pilot=1)
     assert not plan.with_suffix(".lock").exists()
 
@@ -242,10 +250,10 @@ def test_a_pilot_of_one_seed_is_refused_before_it_runs_if_there_are_no_examples(
 def test_a_pilot_may_not_show_the_one_run_that_a_study_rests_on(tmp_path):
     extra = "result = [{'item': i, 'accuracy': gain + i * i % 7 * gain} for i in range(20)]"
     model = {"results": {"path": MODEL["results"], "example": "item"}}
-    with pytest.raises(hypotest.InputError, match="has a single run"):
+    with raises("pilot_of_single_run"):
         run(study(tmp_path, extra, model, seeds=1), pilot=2)
     run(plan := study(tmp_path, extra, model), pilot=2)
-    assert "the pilot has therefore shown" in run(plan).verdicts["h"].reasons[0]
+    find_note(run(plan).verdicts["h"].reasons[:1], "identical_seeds", "pilot")
 
 
 def test_a_failure_at_a_looks_last_seed_is_not_waited_for(tmp_path):
@@ -256,4 +264,5 @@ def test_a_failure_at_a_looks_last_seed_is_not_waited_for(tmp_path):
         analysis={"looks": [2, 3]},
     )
     (result,) = run(plan).verdicts
-    assert result.verdict == "invalid" and "for seed 2" in result.reasons[0] and len(started(tmp_path)) == 6
+    assert result.verdict == "invalid" and len(started(tmp_path)) == 6
+    find_note(result.reasons[:1], "missing_trials", "seed 2")

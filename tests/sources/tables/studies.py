@@ -13,6 +13,8 @@ from hypotest.registration.status import Statuses
 from hypotest.sources.tables.collector.importer import import_table
 from hypotest.sources.tables.inspector import TableInspector
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
+from tests.checks import find_note
 from tests.study.results import claim, write_plan
 
 HEADER = ["model", "seed", "condition", "measure", "value"]
@@ -66,21 +68,33 @@ class Study:
         """By model, then seed, condition and measure."""
         return [trial[-1] for trial in self.trials(*given, **options)]
 
+    def notes(self, *given, **options):
+        return self.read(*given, **options).measurements.warnings()
+
     def warnings(self, *given, **options):
-        return " ".join(self.read(*given, **options).measurements.warnings())
+        return " ".join(self.notes(*given, **options))
+
+    def flaw_notes(self, *given, **options):
+        return [flaw.to_note(str(flaw)) for flaw in self.read(*given, **options).measurements.manifest.flaws]
 
     def flaws(self, *given, **options):
-        return " ".join(map(str, self.read(*given, **options).measurements.manifest.flaws))
+        return " ".join(self.flaw_notes(*given, **options))
 
     def verdict(self, *given, **options):
         return verdicts(self.read(*given, **options))["claim"]
 
     def refusal(self, *given, **options):
-        """The message, with the file named from the study's folder."""
+        """The error's code and message, with the file named from the study's folder."""
         with pytest.raises(InputError) as caught:
             self.read(*given, **options)
         assert caught.value.remedy
-        return str(caught.value).replace(f"{self.folder}/", "")
+        return Note(caught.value.code, str(caught.value).replace(f"{self.folder}/", ""))
+
+
+def assert_refusal(refusal, code, *facts, at=None):
+    """Require that a result of `Study.refusal` has this code and these facts, and starts with the place `at`."""
+    find_note([refusal], code, *facts)
+    assert at is None or refusal.startswith(f"{at}: "), refusal
 
 
 def imported(plan):

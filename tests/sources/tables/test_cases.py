@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import hypotest
+from tests.checks import find_note
 from tests.sources.tables.studies import imported, verdicts
 from tests.study.results import page_texts, text_of
 
@@ -51,23 +52,31 @@ def test_results_as_tools_write_them(tmp_path, case, old, new, verdict, estimate
 
 
 @pytest.mark.parametrize(
-    ("case", "old", "new", "reason"),
+    ("case", "old", "new", "code", "facts"),
     [
-        ("inspect_errored_epochs", ", missing: 0", "", '"missing: 0"'),
-        ("absent_label", ", where: {metrics.1.n_ref: {not: 0}}", "", '"where" with "not"'),
-        ("folds_in_columns", "analysis: {folds: 10}", "", "dependent_seeds"),
-        ("log_likelihoods", "ppl: {measure: perplexity, log_likelihood: perplexity}", "perplexity: {}", "be negative"),
+        ("inspect_errored_epochs", ", missing: 0", "", "missing_trials", ['"missing: 0"']),
+        ("absent_label", ", where: {metrics.1.n_ref: {not: 0}}", "", "missing_trials", ['"where"', '"not"']),
+        ("folds_in_columns", "analysis: {folds: 10}", "", "dependent_seeds", ["[dependent_seeds]"]),
+        (
+            "log_likelihoods",
+            "ppl: {measure: perplexity, log_likelihood: perplexity}",
+            "perplexity: {}",
+            "impossible_negative_value",
+            [],
+        ),
         (
             "trainer_best_model",
             'state.json"}\nseeds: 6\nmeasures: {accuracy: {column: best_metric',
             'state.json", rows: log_history, repeats: last}\nseeds: 6\nmeasures: {accuracy: {column: eval_accuracy',
             "not_the_best",
+            ["[not_the_best]"],
         ),
     ],
 )
-def test_a_plan_that_would_misread_them_gives_no_verdict(tmp_path, case, old, new, reason):
+def test_a_plan_that_would_misread_them_gives_no_verdict(tmp_path, case, old, new, code, facts):
     (result,) = verdicts(imported(changed(case, tmp_path, old, new)))
-    assert result.verdict == "invalid" and reason in " ".join(result.reasons)
+    assert result.verdict == "invalid"
+    find_note(result.reasons, code, *facts)
 
 
 def test_the_first_page_counts_the_failures_of_each_side(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import hypotest
+from tests.checks import find_note
 from tests.study.results import claim, judged, rows_of, write_plan
 
 BETTER = {"h": claim("new > old")}
@@ -17,7 +18,8 @@ def verdict(folder, conditions, hypotheses=BETTER, **entries):
 
 def test_one_result_under_ten_seeds_is_one_observation(tmp_path):
     result = verdict(tmp_path, {"new": [0.6] * 10, "old": [0.3] * 10})
-    assert result.verdict == "invalid" and "10 seeds are copies of one result" in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "identical_seeds", "10 seeds", "one result")
 
 
 def test_accepted_copies_count_once(tmp_path):
@@ -32,19 +34,21 @@ def test_accepting_some_copies_gives_the_test_of_the_distinct_runs(tmp_path, pai
     expected = stats.ttest_rel(NEW, OLD, alternative="greater")
     expected = expected if paired else stats.ttest_ind(NEW, OLD, equal_var=False, alternative="greater")
     assert result.p == pytest.approx(expected.pvalue) and result.comparisons[0].n == 5
-    assert "count once" in " ".join(result.warnings)
+    find_note(result.warnings, "some_seeds_copies")
 
 
 def test_a_few_results_repeated_void_a_verdict_that_they_alone_would_not_give(tmp_path):
     few = {"new": [0.8312, 0.8075, 0.8191], "old": [0.8031, 0.8082, 0.8077]}
     assert verdict(tmp_path, few).verdict == "inconclusive"
     repeated = verdict(tmp_path, {name: values * 4 for name, values in few.items()})
-    assert repeated.verdict == "invalid" and "12 seeds hold only 3 different results" in repeated.reasons[0]
+    assert repeated.verdict == "invalid"
+    find_note(repeated.reasons[:1], "identical_seeds", "12 seeds", "3 different")
 
 
 def test_a_copy_that_the_verdict_does_not_rest_on_is_a_note(tmp_path):
     result = verdict(tmp_path, {"new": NEW + NEW[:2], "old": OLD + OLD[:2]})
-    assert result.verdict == "supported" and "hold only 5 different results" in result.warnings[0]
+    assert result.verdict == "supported"
+    find_note(result.warnings[:1], "flaw_not_decisive", "5 different")
 
 
 def test_one_fixed_baseline_against_real_seeds_is_fine(tmp_path):

@@ -3,6 +3,8 @@
 import pytest
 
 import hypotest
+from tests.checks import find_note
+from tests.sources.tables.studies import assert_refusal
 from tests.study.results import claim, rows_of, write_plan, write_table
 
 CLOSE = "seed,a,b\n0,0.93,0.91\n1,0.935,0.912\n2,0.931,0.914\n"
@@ -11,7 +13,8 @@ CLOSE = "seed,a,b\n0,0.93,0.91\n1,0.935,0.912\n2,0.931,0.914\n"
 @pytest.mark.parametrize(("predict", "verdict"), [("a ~ b", "invalid"), ("a > b", "refuted")])
 def test_a_wide_margin_voids_an_equivalence_and_is_noted_beside_a_refutation(study, predict, verdict):
     result = study.verdict(CLOSE, f"predict: {predict}, margin: 0.5")
-    assert result.verdict == verdict and "50 percentage points" in (result.reasons + result.warnings)[0]
+    assert result.verdict == verdict
+    find_note((result.reasons + result.warnings)[:1], "wide_margin", "50 percentage points")
     assert study.verdict(CLOSE, f"predict: {predict}, margin: 0.005").warnings == ()
 
 
@@ -23,7 +26,8 @@ def test_a_margin_of_two_is_a_flaw_unless_the_measure_has_no_bound(study, measur
 @pytest.mark.parametrize("claimed", ["predict: a > 0.9", "predict: a ~ b, margin: 0.01"])
 def test_fractions_against_a_table_in_percent_are_a_flaw(study, claimed):
     result = study.verdict("seed,a,b\n0,93,91\n1,93.5,91.2\n2,93.1,91.4\n", f"{claimed}, measure: accuracy")
-    assert result.verdict == "invalid" and "scale: 0.01" in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "fractions_against_percent", "scale: 0.01")
 
 
 def test_a_wide_margin_on_a_large_effect_is_no_slip(study):
@@ -32,7 +36,7 @@ def test_a_wide_margin_on_a_large_effect_is_no_slip(study):
 
 def test_a_negative_accuracy_may_mark_a_failed_run(study):
     content, about = CLOSE.replace("0.912", "-1"), "predict: a > b, measure: {}"
-    assert 'under "b" for seed 1 is -1, which may mark' in study.flaws(content, about.format("accuracy"))
+    find_note(study.flaw_notes(content, about.format("accuracy")), "negative_failure_marker", '"b"', "seed 1", "-1")
     assert study.flaws(content, about.format("reward")) == ""
 
 
@@ -41,7 +45,7 @@ def test_check_tells_of_models_that_share_no_seed(tmp_path):
         tmp_path, [(model, seed, "x", 0.5) for model, seeds in {"a": (0, 1), "b": (2, 3)}.items() for seed in seeds]
     )
     (told,) = hypotest.check(write_plan(tmp_path, {"h": claim("a.x < b.x")}), tmp_path).warnings
-    assert "is invalid until the table has a value of" in told and 'model "a" under "x" for seed 2' in told
+    find_note([told], "missing_trials", 'model "a"', '"x"', "seed 2")
 
 
 def test_a_report_from_a_table_that_has_changed_since(tmp_path):
@@ -56,10 +60,10 @@ def test_a_report_from_a_table_that_has_changed_since(tmp_path):
 
 def test_a_misspelled_column_is_suggested(study):
     content = "seed,Method,value\n0,a,1\n0,b,2\n1,a,3\n1,b,5\n"
-    assert 'names no column. Did you mean "Method"?' in study.refusal(content, table="model: Methd")
+    assert_refusal(study.refusal(content, table="model: Methd"), "unknown_model", "model: Methd", '"Method"')
 
 
 def test_a_family_that_the_plan_does_not_list_gets_a_note(study):
     content = "model,seed,value\nm[a],0,3\nm[a],1,4\nm[b],0,5\nm[b],1,7\n"
-    assert 'those members of "m" that the table holds' in study.verdict(content, "predict: m > 2").warnings[0]
+    find_note(study.verdict(content, "predict: m > 2").warnings[:1], "members_from_table", '"m"')
     assert study.verdict(content, "predict: m > 2", top="models: {m: {sweep: {k: [a, b]}}}").warnings == ()

@@ -8,6 +8,7 @@ import pytest
 import hypotest
 from hypotest.plan.patterns import PathPattern
 from hypotest.plan.reading.file import PlanFile
+from tests.checks import raises
 from tests.sources.tables.studies import imported, verdicts, write_files
 
 CASES = Path(__file__).parents[2] / "cases"
@@ -32,7 +33,7 @@ def test_a_draft_matches_every_file_and_is_refused_until_it_is_filled_in(case, t
     plan = hypotest.new(tmp_path / "mine.yaml", results=results)
     matched = PathPattern.parse(table_of(plan)["path"], tmp_path).find_matches(str.isdigit)
     assert {match.path for match in matched} == {path for path in results.rglob("*") if path.is_file()}
-    with pytest.raises(hypotest.InputError, match="is still blank") as caught:
+    with raises("unfilled_placeholder") as caught:
         hypotest.check(plan, tmp_path)
     assert "???" in plan.read_text().splitlines()[caught.value.line - 1]
 
@@ -80,6 +81,6 @@ def test_cells_stay_inside_their_comments_and_credentials_stay_out(tmp_path):
 
 
 def test_a_folder_without_results_drafts_nothing(tmp_path):
-    with pytest.raises(hypotest.InputError, match="holds no table"):
+    with raises("no_table_in_folder"):
         drafted(tmp_path, {"notes.md": "Nothing."})
     assert not (tmp_path / "mine.yaml").exists()

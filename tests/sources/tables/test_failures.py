@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-import hypotest
+from tests.checks import codes, find_note, raises, states
 from tests.sources.tables.studies import by_run, read, verdicts
 
 CLAIM = "predict: a > 0"
@@ -15,7 +15,7 @@ MISSING = "measures: {value: {missing: -1}}"
 def test_a_repeat_without_a_score_is_a_failure(study, repeats):
     content, table = "seed,a\n0,5\n1,7\n0,\n", f"repeats: {repeats}"
     assert math.isnan(study.values(content, CLAIM, table=table)[0])
-    assert "no score on line 4" in study.verdict(content, CLAIM, table=table).reasons[0]
+    find_note(study.verdict(content, CLAIM, table=table).reasons[:1], "missing_trials", "line 4")
     assert study.values(content, CLAIM, table=table, top=MISSING) == [-1 if repeats == "last" else 2, 7]
     assert study.values(content, CLAIM, table=f"{table}, where: {{a: {{not: null}}}}") == [5, 7]
 
@@ -28,7 +28,7 @@ def test_a_last_record_about_something_else_is_no_failure(study):
 def test_missing_scores_an_empty_cell_and_a_nan_after_scaling(study):
     content, top = "seed,a\n0,50\n1,\n2,nan\n3,70\n", "measures: {value: {scale: 0.01, missing: 0.1}}"
     assert study.values(content, CLAIM, top=top) == [0.5, 0.1, 0.1, 0.7]
-    assert "2 of 4 for model.a" in study.warnings(content, CLAIM, top=top)
+    find_note(study.notes(content, CLAIM, top=top), "failures_scored", "2 of 4", "model.a")
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,8 @@ def test_missing_never_scores_a_model_whose_column_has_another_name(tmp_path):
 )
 def test_the_value_of_a_run_that_did_not_finish_is_a_flaw(study, state, is_flawed):
     content = f"seed,State,a\n0,finished,5\n1,{state},7\n2,finished,6\n"
-    assert (f'State is "{state}"' in study.flaws(content, CLAIM)) is is_flawed
+    flaws = study.flaw_notes(content, CLAIM)
+    assert any(flaw.code == "unequal_progress" and states(flaw, "State", f'"{state}"') for flaw in flaws) is is_flawed
     assert study.flaws(content, CLAIM, table=f"where: {{State: {{not: {state}}}}}") == ""
 
 
@@ -63,7 +64,8 @@ def test_a_cancelled_log_is_not_averaged_in(tmp_path):
     files = {"1.json": log("a", "success", 8), "2.json": log("b", "success", 8), "3.json": log("b", "cancelled", 3)}
     table = {"path": "*.json", "rows": "samples", "example": "id", "repeats": "mean"}
     (result,) = verdicts(read(tmp_path, files, table, measures={"acc": {}}))
-    assert result.verdict == "invalid" and '"cancelled"' in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "unequal_progress", '"cancelled"')
 
 
 def test_an_example_may_have_failed_as_its_outcome(study):
@@ -77,10 +79,10 @@ def test_an_example_may_have_failed_as_its_outcome(study):
     + [(f"{name}: {{column: a}}", False) for name in ("neg_mse", "log_ppl", "reward", "delta_accuracy")],
 )
 def test_a_measure_that_cannot_be_negative(study, measure, is_flawed):
-    flaws = study.flaws("model,seed,a\nm,0,-0.5\nm,1,-0.7\n", "predict: m < 1", top=f"measures: {{{measure}}}")
-    assert ("cannot be negative" in flaws) is is_flawed
+    flaws = study.flaw_notes("model,seed,a\nm,0,-0.5\nm,1,-0.7\n", "predict: m < 1", top=f"measures: {{{measure}}}")
+    assert ("impossible_negative_value" in codes(flaws)) is is_flawed
 
 
 def test_a_score_for_failures_outside_the_range_is_refused(study):
-    with pytest.raises(hypotest.InputError, match="outside the measure's range"):
+    with raises("missing_score_outside_range"):
         study.read("seed,a\n0,1\n", CLAIM, top="measures: {value: {range: [0, 1], missing: 100}}")

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import hypotest
+from tests.checks import find_note
 from tests.sources.tables.studies import delimited, read, verdicts
 from tests.study.results import claim, write_plan
 
@@ -28,7 +29,7 @@ def test_items_with_one_text_are_one_cluster(study, header):
     content = items(header, lambda i, copy, model: f"What is {i} plus one, please?")
     result = study.verdict(content, table="example: id")
     assert result.p == pytest.approx(stats.ttest_rel(A, B, alternative="greater").pvalue)
-    assert "48 examples repeat" in study.warnings(content, table="example: id")
+    find_note(study.notes(content, table="example: id"), "duplicate_examples", "48 examples")
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """Items, tasks and data sets as a table's examples."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import hypotest
+from tests.checks import find_note, raises
 from tests.sources.tables.studies import by_run, delimited, read, verdicts, write_files
 from tests.study.results import claim, page_texts, write_plan
 
@@ -37,22 +39,23 @@ def test_many_items_give_about_the_paired_test(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rows", "more", "words"),
+    ("rows", "more", "facts"),
     [
-        (rows_of(a=A, b=B[:-1]), {}, "lacks 1 of the 12 examples: q11."),
-        (rows_of(a=A, b=[*B[:-1], ""]), {}, "lacks 1 of the 12"),
-        (rows_of(a=[*A[:-1], ""], b=[*B[:-1], "null"]), {}, "lacks 1 of the 12"),
-        (rows_of(a=A, b=B), {"where": {"item": ["q1", "q2", "q20"]}}, "2 examples where the plan has 3"),
-        (rows_of(a=A, b=[*B[:-1], "nan"]), {}, "not finite"),
-        ([*rows_of(a=A), *(("b", i, value) for i, value in enumerate(B))], {}, "lacks 12 of the 24"),
-        (rows_of(a=A, b=B), {"examples": 13}, "scored on 12 examples where the plan has 13"),
-        (rows_of(a=A, b=B), {"examples": 11}, "scored on 12 examples where the plan has 11"),
-        (rows_of(a=A[:1], b=B[:1]), {}, "a single example"),
+        (rows_of(a=A, b=B[:-1]), {}, ["1 of the 12", "q11"]),
+        (rows_of(a=A, b=[*B[:-1], ""]), {}, ["1 of the 12"]),
+        (rows_of(a=[*A[:-1], ""], b=[*B[:-1], "null"]), {}, ["1 of the 12"]),
+        (rows_of(a=A, b=B), {"where": {"item": ["q1", "q2", "q20"]}}, ["2 examples", re.compile(r"\b3\b")]),
+        (rows_of(a=A, b=[*B[:-1], "nan"]), {}, ["not finite"]),
+        ([*rows_of(a=A), *(("b", i, value) for i, value in enumerate(B))], {}, ["12 of the 24"]),
+        (rows_of(a=A, b=B), {"examples": 13}, ["12 examples", 13]),
+        (rows_of(a=A, b=B), {"examples": 11}, ["12 examples", 11]),
+        (rows_of(a=A[:1], b=B[:1]), {}, ["single"]),
     ],
 )
-def test_a_gap_never_shrinks_the_examples(tmp_path, rows, more, words):
+def test_a_gap_never_shrinks_the_examples(tmp_path, rows, more, facts):
     (result,) = verdicts(read(tmp_path, table(rows), TABLE | more))
-    assert result.verdict == "invalid" and words in result.reasons[0]
+    assert result.verdict == "invalid"
+    find_note(result.reasons[:1], "missing_trials", *facts)
 
 
 def test_two_test_sets_do_not_pair(tmp_path):
@@ -60,7 +63,7 @@ def test_two_test_sets_do_not_pair(tmp_path):
     found = read(tmp_path, table(rows, ("condition", "item", "accuracy")), TABLE | {"examples": [9, 12]})
     low, high = verdicts(found)["claim"].comparisons[0].ci
     assert (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, 8) * np.hypot(stats.sem(A), stats.sem(B[:9])))
-    assert "do not pair" in found.measurements.warnings()[0]
+    assert found.measurements.warnings()[0].code == "unpaired_examples"
 
 
 def test_an_exact_test_flips_whole_clusters_by_their_sums(tmp_path):
@@ -85,7 +88,8 @@ def test_a_few_perfect_clusters_prove_no_high_accuracy(tmp_path):
 
 def test_an_average_among_tasks_is_no_task_but_among_words_it_is_one(tmp_path):
     found = read(tmp_path, table([("a", "GLUE avg", A.mean()), ("b", "GLUE avg", B.mean()), *rows_of(a=A, b=B)]), TABLE)
-    assert by_run(found)["a", 0] == pytest.approx(A.mean()) and '"GLUE avg"' in found.measurements.warnings()[0]
+    assert by_run(found)["a", 0] == pytest.approx(A.mean())
+    find_note(found.measurements.warnings()[:1], "summary_examples_dropped", '"GLUE avg"')
     found = read(tmp_path, table([("a", "mean teacher", 0.1), ("b", "mean teacher", 0.1), *rows_of(a=A, b=B)]), TABLE)
     assert by_run(found)["a", 0] == pytest.approx((A.sum() + 0.1) / 13)
     rows = [("a", "average", 0), ("b", "average", 0), *rows_of(a=[1] * 199, b=[0, 1] * 99 + [0])]
@@ -119,7 +123,7 @@ def test_words_and_truth_values_become_numbers(tmp_path):
 def test_ranks_of_right_and_wrong_say_nothing_of_a_margin(tmp_path):
     write_files(tmp_path, table(rows_of(a=[1, 0, 1] * 20, b=[0, 1, 0] * 20)))
     plan = write_plan(tmp_path, {"h": claim("a > b", margin=0.1)}, table=TABLE, analysis={"test": "wilcoxon"})
-    with pytest.raises(hypotest.InputError, match="scores 0 or 1"):
+    with raises("ranks_of_binary_scores"):
         hypotest.check(plan)
 
 
@@ -144,10 +148,8 @@ def test_the_report_verifies_and_scores_that_change_places_are_noticed(tmp_path)
 
 def test_a_number_beyond_the_grades_may_mark_a_failure(tmp_path):
     rows, measures = rows_of(a=["yes", "no", -1], b=["no", "no", "yes"]), {"accuracy": {"values": {"yes": 1, "no": 0}}}
-    assert (
-        "is -1, beyond its grades"
-        in verdicts(read(tmp_path, table(rows), TABLE, measures=measures))["claim"].reasons[0]
-    )
+    result = verdicts(read(tmp_path, table(rows), TABLE, measures=measures))["claim"]
+    find_note(result.reasons[:1], "value_beyond_grades", "-1")
 
 
 def test_clusters_of_unequal_size_take_the_jackknifes_error_and_kishs_count(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sources.tables.studies import CLEAN, EVERYTHING, TRIALS, VALUES, delimited
+from tests.sources.tables.studies import CLEAN, EVERYTHING, TRIALS, VALUES, assert_refusal, delimited
 
 MODELS, CONDITIONS, MEASURES, SEEDS = ("net", "big"), ("plain", "noisy"), ("accuracy", "loss"), range(3)
 
@@ -33,7 +33,7 @@ def test_a_bare_number_beside_named_seeds_is_no_seed(study):
 
 def test_bare_numbers_are_seeds_only_if_the_plan_lists_seeds(study):
     assert study.trials(seeds_across("{}"), EVERYTHING, top="seeds: 3") == TRIALS
-    assert "the columns 0, 1, 2 may be anything" in study.refusal(seeds_across("{}"), EVERYTHING)
+    assert_refusal(study.refusal(seeds_across("{}"), EVERYTHING), "ambiguous_seed_columns", "0, 1, 2")
 
 
 def test_other_column_names(study):
@@ -105,19 +105,17 @@ def test_where(study, where, values):
 
 
 @pytest.mark.parametrize(
-    ("content", "table", "told"),
+    ("content", "table", "code", "facts"),
     [
-        ("run,a,b\n0,1,2\n", "", ['no column "seed"', "Its columns are: run, a, b"]),
-        ("seed,method,value\n0,a,2\n", "", ['no column "condition" or "model"']),
-        ("seed,condition,measure,score\n0,a,x,2\n", "", ['no column "value"']),
-        ("seed,method,value\n0,a,2\n", 'model: "{methd}"', ['no column "methd"', 'Did you mean "method"?']),
-        ("seed,a,b,state\n0,1,2,done\n", "where: {state: finished}", ["no row of results.csv is left", "done"]),
+        ("run,a,b\n0,1,2\n", "", "missing_role_column", ['"seed"', "run, a, b"]),
+        ("seed,method,value\n0,a,2\n", "", "missing_role_column", ['"condition"', '"model"']),
+        ("seed,condition,measure,score\n0,a,x,2\n", "", "missing_role_column", ['"value"']),
+        ("seed,method,value\n0,a,2\n", 'model: "{methd}"', "unknown_column", ['"methd"', '"method"']),
+        ("seed,a,b,state\n0,1,2,done\n", "where: {state: finished}", "filter_leaves_no_rows", ["results.csv", "done"]),
     ],
 )
-def test_a_mapping_that_does_not_fit_is_blamed_on_the_plan(study, content, table, told):
-    message = study.refusal(content, table=table)
-    assert message.startswith("plan.yaml:2: ")
-    assert all(part in message for part in told)
+def test_a_mapping_that_does_not_fit_is_blamed_on_the_plan(study, content, table, code, facts):
+    assert_refusal(study.refusal(content, table=table), code, *facts, at="plan.yaml:2")
 
 
 def test_an_empty_condition_column_means_no_conditions(study):

@@ -6,6 +6,7 @@ import os
 import pytest
 
 import hypotest
+from tests.checks import find_note, raises
 from tests.sources.tables.studies import by_run, read, verdicts, write_files
 from tests.study.results import claim, write_plan
 
@@ -33,25 +34,26 @@ def test_each_file_may_be_saved_in_its_own_way(tmp_path, odd):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "code", "facts"),
     [
-        ("step,accuracy\n\n5,high\n", r"b/0.csv:3: .* is .high."),
-        ("step,accuracy\n5,0.8,7\n", r"b/0.csv:2: this row has 3 cells"),
-        ("step,accuracy\n5,0.8\n6,0.7\n", r"b/0.csv:3: .* on line 2 of b/0.csv, line 3 of b/0.csv"),
-        ("step,accuracy\n5,85\n", r"seems to mix percent .* on line 2 of b/0.csv"),
-        ('{"accuracy": 0.', r"b/0.csv:1: this is not valid JSON"),
+        ("step,accuracy\n\n5,high\n", "not_a_number", ["b/0.csv:3: ", '"high"']),
+        ("step,accuracy\n5,0.8,7\n", "too_many_fields", ["b/0.csv:2: ", "3 cells"]),
+        ("step,accuracy\n5,0.8\n6,0.7\n", "repeated_rows", ["b/0.csv:3: ", "line 2 of b/0.csv", "line 3 of b/0.csv"]),
+        ("step,accuracy\n5,85\n", "mixed_units", ["line 2 of b/0.csv"]),
+        ('{"accuracy": 0.', "invalid_json", ["b/0.csv:1: "]),
     ],
 )
-def test_a_mistake_names_its_file_and_line(tmp_path, text, words):
-    with pytest.raises(hypotest.InputError, match=words):
+def test_a_mistake_names_its_file_and_line(tmp_path, text, code, facts):
+    with raises(code, *facts):
         read(tmp_path, files() | {"b/0.csv": text}, PATTERN)
 
 
 @pytest.mark.parametrize("text", ["", "step,accuracy\n"])
 def test_a_run_that_has_only_begun_is_missing_even_if_the_plan_lists_no_seeds(tmp_path, text):
     found = read(tmp_path, files() | {"a/2.csv": text, "b/2.csv": text}, PATTERN)
-    assert "missing for seed 2" in verdicts(found)["claim"].reasons[0]
-    assert found.measurements.warnings() == ["2 files have no rows: a/2.csv, b/2.csv."]
+    find_note(verdicts(found)["claim"].reasons[:1], "missing_trials", "missing", "seed 2")
+    (warning,) = found.measurements.warnings()
+    find_note([warning], "empty_files", "2 files", "a/2.csv, b/2.csv")
 
 
 def test_a_faulty_file_of_no_model_of_the_plan_is_passed_over(tmp_path):
@@ -90,7 +92,8 @@ def test_files_may_arrive_after_the_lock_but_not_change(tmp_path):
     os.utime(tmp_path / "b/1.json", (0, 0))
     assert standing().status == {"h": "retrospective"}
     write_files(tmp_path, written | {"a/0.json": {"accuracy": 0.99}})
-    assert standing().status == {"h": "exploratory"} and "1 value was replaced" in standing().notes[0]
+    assert standing().status == {"h": "exploratory"}
+    find_note(standing().notes[:1], "table_values_changed", "1 value", "replaced")
 
 
 def test_one_file_that_matches_makes_a_plan_retrospective_and_so_do_files_beside_a_misspelled_pattern(tmp_path):
@@ -98,14 +101,14 @@ def test_one_file_that_matches_makes_a_plan_retrospective_and_so_do_files_beside
     plan = write_plan(tmp_path, {"h": claim("a > b")}, table=f"runs/{PATTERN}", seeds=2)
     assert hypotest.check(plan).standing.status == {"h": "retrospective"}
     plan = write_plan(tmp_path, {"h": claim("a > b")}, table=f"run/{PATTERN}", seeds=2)
-    assert "its results exist" in hypotest.register(plan).warnings[0]
+    assert hypotest.register(plan).warnings[0].code == "similar_table_exists"
     write_files(tmp_path, {f"run/{name}": text for name, text in files().items()})
     assert hypotest.check(plan).standing.status == {"h": "retrospective"}
 
 
 def test_a_faulty_file_of_a_familys_member_is_refused(tmp_path):
     members = {name.replace("a/", f"a[{label}]/"): text for label in (1, 2) for name, text in files().items()}
-    with pytest.raises(hypotest.InputError, match=r"a\[2\]/0.csv"):
+    with raises("invalid_json", "a[2]/0.csv"):
         read(tmp_path, members | {"a[2]/0.csv": '{"acc'}, PATTERN)
 
 
@@ -129,13 +132,14 @@ def test_a_reader_is_told_what_the_best_row_was_chosen_from(tmp_path):
     table = {"path": PATTERN, "best": {"max": "val_acc"}}
     found = read(tmp_path, logs, table, "accuracy(a) > val_acc(b)")
     (result,) = verdicts(found)
-    told = " ".join((*result.reasons, *found.measurements.warnings()))
     assert result.verdict == "invalid" and {flaw.name for flaw in found.measurements.manifest.flaws} == {
         "unequal_progress",
         "mixed_repeats",
     }
-    told += " ".join(result.warnings)
-    assert "from 1 to 2 rows" in told and 'whatever their "kind"' in told and "also measured" in told
+    told = [*result.reasons, *found.measurements.warnings(), *result.warnings]
+    find_note(told, "unequal_progress", "1 to 2")
+    find_note(told, "best_across_hyperparameters", '"kind"')
+    find_note(told, "mixed_repeats", "measured")
 
 
 def test_numbers_as_keys_can_be_captured(tmp_path):

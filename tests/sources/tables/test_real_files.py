@@ -5,6 +5,7 @@ import os
 import pytest
 
 import hypotest
+from tests.checks import find_note, raises
 from tests.study.results import claim, rows_of, text_of, write_plan, write_table
 
 VALUES = {"a": [1.0, 2.0], "b": [3.0, 4.5], "c": [5.0, 7.0]}
@@ -98,7 +99,7 @@ def test_an_interrupted_report_leaves_the_earlier_one_with_its_verdicts(plan):
 
 def test_a_misnamed_column_comes_with_the_remedy_that_keeps_the_status(plan):
     (plan.parent / "results.csv").write_text("run,a,b,c\n0,1,2,3\n1,2,4,7\n")
-    with pytest.raises(hypotest.InputError, match="rename the file or its column"):
+    with raises("missing_role_column", "rename"):
         hypotest.run(plan, plan.parent)
 
 
@@ -106,22 +107,22 @@ def test_dropping_a_retrospective_hypothesis_is_disclosed(tmp_path):
     run(plan := write_plan(tmp_path, HYPOTHESES, seeds=2), VALUES)
     amend(plan, {"renamed": HYPOTHESES["h"]})
     (warning,) = hypotest.report(plan, tmp_path).verdicts.warnings
-    assert warning.startswith("Judged in an earlier run, then removed from the plan: failed.")
+    find_note([warning], "judged_hypotheses_removed", ": failed.")
 
 
 def test_a_misspelled_path_is_told_of_the_table_beside_it(tmp_path):
     write_table(tmp_path, rows_of(VALUES))
     (slip,) = hypotest.register(write_plan(tmp_path, HYPOTHESES, table="resutls.csv")).warnings
-    assert 'If "results.csv" is meant' in slip
+    find_note([slip], "similar_table_exists", '"results.csv"')
     (other,) = hypotest.amend(write_plan(tmp_path, HYPOTHESES, table="second.csv"), "Another name.").warnings
-    assert "does not exist yet" in other and "is meant" not in other
+    assert other.code == "table_not_yet_written" and "results.csv" not in other
 
 
 def test_a_table_that_is_older_than_its_lock_is_retrospective(plan):
     write_table(plan.parent, rows_of(VALUES))
     os.utime(plan.parent / "results.csv", (0, 0))
     verdicts = hypotest.run(plan, plan.parent).verdicts
-    assert {h.status for h in verdicts} == {"retrospective"} and "written before the plan" in verdicts.warnings[0]
+    assert {h.status for h in verdicts} == {"retrospective"} and verdicts.warnings[0].code == "table_predates_lock"
 
 
 @pytest.mark.parametrize("change", [{"measures": {"value": {"scale": 2}}}, {"seeds": [0, 1, 2]}])
@@ -146,5 +147,5 @@ def test_amendments_are_free_until_a_table_exists_wherever_the_plan_then_points(
 
 def test_a_locked_plan_cannot_trade_its_table_for_networks(plan):
     plan.write_text(hypotest.new(plan.with_name("other.yaml")).read_text())
-    with pytest.raises(hypotest.InputError, match="new name"):
+    with raises("source_changed"):
         hypotest.amend(plan, "Second thoughts.")

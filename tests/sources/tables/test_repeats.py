@@ -1,6 +1,11 @@
 """Two rows for one trial."""
 
+import re
+
 import pytest
+
+from tests.checks import find_note
+from tests.sources.tables.studies import assert_refusal
 
 CLAIM = "predict: a > 0"
 
@@ -11,12 +16,12 @@ def table(first, second, third=None):
 
 def test_a_repeat_is_refused_by_default(study):
     message = study.refusal(table(1, 2), CLAIM)
-    assert message.startswith('results.csv:4: "value" of model "model" under "a" for seed 0 stands 2 times')
-    assert "on lines 2, 4.\nThey differ in: when, a." in message
+    trial = ['"value"', '"model"', '"a"', "seed 0"]
+    assert_refusal(message, "repeated_rows", *trial, "2 times", "lines 2, 4", "when, a", at="results.csv:4")
 
 
 def test_even_an_identical_row(study):
-    assert "stands 2 times" in study.refusal("seed,a\n0,5\n1,7\n0,5\n", CLAIM)
+    assert_refusal(study.refusal("seed,a\n0,5\n1,7\n0,5\n", CLAIM), "repeated_rows", "2 times")
 
 
 @pytest.mark.parametrize(("repeats", "value"), [("first", 5), ("last", 11), ("mean", 6)])
@@ -47,21 +52,24 @@ def test_order(study, later, earlier):
 )
 def test_an_order_that_cannot_be_told(study, first, second):
     message = study.refusal(table(first, second), CLAIM, table="repeats: last, order: when")
-    assert message.startswith(f'results.csv:4: "{second}" under "when" cannot tell first from last.')
+    assert_refusal(message, "unsortable_order_value", f'"{second}"', '"when"', at="results.csv:4")
 
 
 def test_a_tie_matters_only_where_it_decides(study):
     assert study.values(table(1, 1, 2), CLAIM, table="repeats: last, order: when") == [11, 7]
-    assert 'with the same "when"' in study.refusal(table(1, 1, 2), CLAIM, table="repeats: first, order: when")
+    message = study.refusal(table(1, 1, 2), CLAIM, table="repeats: first, order: when")
+    assert_refusal(message, "tied_order_values", '"when"')
 
 
 def test_an_order_that_would_be_ignored(study):
-    assert study.refusal(table(1, 2), CLAIM, table="order: when").startswith('plan.yaml:2: "order" does nothing')
+    message = study.refusal(table(1, 2), CLAIM, table="order: when")
+    assert_refusal(message, "option_has_no_effect", '"order"', at="plan.yaml:2")
 
 
 def test_rows_that_differ_only_in_case_are_never_merged(study):
     content = "seed,condition,value\n0,a,1\n1,a,2\n0,A,3\n"
-    assert 'spelled "model a value", "model A value"' in study.refusal(content, CLAIM, table="repeats: mean")
+    message = study.refusal(content, CLAIM, table="repeats: mean")
+    assert_refusal(message, "repeats_spelled_differently", '"model a value"', '"model A value"')
 
 
 @pytest.mark.parametrize("repeats", ["mean", "last"])
@@ -74,7 +82,8 @@ def test_merging_does_not_hide_a_nan(study, repeats):
 def test_an_empty_cell_is_no_repeat_where_another_row_counts(study, repeats):
     content, table = "seed,a\n0,5\n1,7\n0,\n", f"repeats: {repeats}"
     assert study.values(content, CLAIM, table=table) == [5, 7]
-    assert (repeats == "first") != ("passed over for 1 trial" in study.warnings(content, CLAIM, table=table))
+    notes = study.notes(content, CLAIM, table=table)
+    assert (repeats == "first") != any(note.code == "empty_rows_skipped" and "1 trial" in note for note in notes)
 
 
 def log(epochs):
@@ -84,8 +93,8 @@ def log(epochs):
 
 @pytest.mark.parametrize("order", ["", ", order: trainer/epoch"])
 def test_runs_that_end_at_different_epochs_are_a_flaw(study, order):
-    told = study.flaws(log({"a": [1, 2, 3], "b": [1]}), table=f"repeats: last{order}")
-    assert 'under "b" for seed 0 is from 1, but' in told and 'under "a" for seed 1 from 3' in told
+    told = study.flaw_notes(log({"a": [1, 2, 3], "b": [1]}), table=f"repeats: last{order}")
+    find_note(told, "unequal_progress", re.compile(r'"b"\D+seed 0\D+1\b'), re.compile(r'"a"\D+seed 1\D+3\b'))
     assert study.flaws(log({"a": [1, 2, 3], "b": [1, 3]}), table=f"repeats: last{order}") == ""
 
 
@@ -106,8 +115,9 @@ def test_runs_that_end_at_different_epochs_are_a_flaw(study, order):
 )
 def test_repeats_may_differ_in_a_counter_or_a_runs_name_but_not_in_a_setting(study, repeats, header, kinds, is_setting):
     rows = [f"run {seed}{kind},{seed},{kind},{seed + 5}" for seed in (0, 1, 2) for kind in kinds]
-    told = study.flaws("\n".join([f"name,seed,{header},a", *rows]), CLAIM, table=f"repeats: {repeats}")
-    assert (f'differ in "{header}"' in told) is is_setting and '"name"' not in told
+    told = study.flaw_notes("\n".join([f"name,seed,{header},a", *rows]), CLAIM, table=f"repeats: {repeats}")
+    assert any(flaw.code == "mixed_repeats" and f'"{header}"' in flaw for flaw in told) is is_setting
+    assert not any('"name"' in flaw for flaw in told)
 
 
 @pytest.mark.parametrize(("header", "places"), [("epoch", (9, 3)), ("Created", ("2026-02-01", "2026-01-31"))])
@@ -115,13 +125,13 @@ def test_a_table_that_lists_its_newest_rows_first_needs_an_order(study, header, 
     content = "\n".join(
         [f"seed,{header},a", *(f"{seed},{at},{seed + n}" for seed in (0, 1) for n, at in enumerate(places))]
     )
-    assert f'Add order: "{header}"' in study.flaws(content, CLAIM, table="repeats: last")
+    find_note(study.flaw_notes(content, CLAIM, table="repeats: last"), "newest_rows_first", f'order: "{header}"')
     assert study.flaws(content, CLAIM, table=f"repeats: last, order: {header}") == ""
 
 
 def test_a_mean_over_other_epochs_for_each_condition_is_a_flaw(study):
-    assert "from 1, but" in study.flaws(log({"a": [1, 2, 3], "b": [1]}), table="repeats: mean")
-    assert "from 1, but" in study.flaws(log({"a": [1, 2, 3], "b": [2, 3]}), table="repeats: mean")
+    find_note(study.flaw_notes(log({"a": [1, 2, 3], "b": [1]}), table="repeats: mean"), "unequal_progress", "from 1")
+    find_note(study.flaw_notes(log({"a": [1, 2, 3], "b": [2, 3]}), table="repeats: mean"), "unequal_progress", "from 1")
     assert study.flaws(log({"a": [2, 3], "b": [2, 3]}), table="repeats: mean") == ""
 
 
@@ -153,22 +163,22 @@ def test_best_takes_the_row_with_the_best_score(study, best):
 
 
 @pytest.mark.parametrize(
-    ("table", "problem"),
+    ("table", "code", "facts"),
     [
-        ("repeats: last, order: val_loss", "is a score"),
-        ("best: val_loss", "whether lower or higher"),
-        ("best: {min: val_loss, max: kappa}", 'either "min" or "max"'),
-        ("best: {min: val_loss}, repeats: last", "both say"),
-        ("blocks: 5", "unknown key"),
+        ("repeats: last, order: val_loss", "order_by_score", []),
+        ("best: val_loss", "best_needs_direction", ["{min: val_loss}", "{max: val_loss}"]),
+        ("best: {min: val_loss, max: kappa}", "best_needs_direction", ['"min"', '"max"']),
+        ("best: {min: val_loss}, repeats: last", "best_and_repeats", []),
+        ("blocks: 5", "unknown_key", []),
     ],
 )
-def test_a_choice_of_rows_that_is_unclear_is_refused(study, table, problem):
-    assert problem in study.refusal(EPOCHS, CLAIM, table=table)
+def test_a_choice_of_rows_that_is_unclear_is_refused(study, table, code, facts):
+    assert_refusal(study.refusal(EPOCHS, CLAIM, table=table), code, *facts)
 
 
 def test_a_score_of_an_unknown_name_is_no_order_either(study):
-    assert "rises and falls" in study.flaws(EPOCHS, CLAIM, table="repeats: last, order: kappa")
+    find_note(study.flaw_notes(EPOCHS, CLAIM, table="repeats: last, order: kappa"), "order_is_a_score")
 
 
 def test_the_highest_loss_is_not_the_best(study):
-    assert "not_the_best" in study.flaws(EPOCHS, CLAIM, table="best: {max: val_loss}")
+    find_note(study.flaw_notes(EPOCHS, CLAIM, table="best: {max: val_loss}"), "not_the_best", "[not_the_best]")

@@ -98,7 +98,7 @@ def test_putting_the_table_away_does_not_undo_a_run(blind):
 
 def test_turning_to_another_absent_table_is_disclosed(blind):
     ledger = blind(study()).version(CHANGES["other file"], absent=True).read()
-    assert "named another table" in ledger.standing.notes[0]
+    assert ledger.standing.notes[0].code == "table_path_changed"
 
 
 def test_hypotheses_renamed_added_and_dropped(blind):
@@ -121,7 +121,7 @@ def test_another_name_picks_other_rows(blind):
 @pytest.mark.parametrize("seeds", [range(5), [0, 2], [0, 1, 7]])
 def test_a_plan_that_leaves_its_seeds_open_is_never_confirmatory(blind, seeds):
     ledger, open_ended = blind(study(seeds=None)), ({"h": "exploratory"}, [])
-    assert ledger.outcome == open_ended and 'does not list its "seeds"' in ledger.standing.notes[0]
+    assert ledger.outcome == open_ended and ledger.standing.notes[0].code == "seeds_not_listed"
     assert ledger.read().outcome == open_ended
     assert ledger.read(seeds=seeds).outcome == ALTERED
     assert ledger.version(study(seeds=None, title="Reworded")).outcome == ALTERED
@@ -137,7 +137,7 @@ def test_seeds_cannot_grow_while_a_hypothesis_is_set_aside(blind):
 def test_declared_seeds_may_arrive_late(blind):
     ledger = blind(study()).read(seeds=[0, 1], values={("ours", 1): math.nan})
     assert ledger.read().outcome == KEPT
-    assert ledger.standing.notes[0].startswith("Since an earlier run read the table, ")
+    assert ledger.standing.notes[0].code == "table_values_changed"
 
 
 def test_a_value_that_was_seen_cannot_be_replaced(blind):

@@ -9,6 +9,7 @@ from scipy import stats
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.sources.tables.collector.importer import import_table
+from tests.checks import find_note
 from tests.sources.tables.studies import delimited, verdicts
 
 PLAN = """
@@ -70,7 +71,8 @@ def test_verdicts(judged):
 def test_a_crashed_run_voids_only_the_verdicts_that_need_it(judged):
     found = judged([*RUNS[:-1], crashed(RUNS[-1])])
     assert [result.verdict for result in found.hypotheses] == ["invalid", "supported", "invalid"]
-    assert found["on_average"].reasons == ('"accuracy" of model "lion[cars]" is missing for seed 3.',)
+    (reason,) = found["on_average"].reasons
+    find_note([reason], "missing_trials", '"accuracy"', '"lion[cars]"', "missing", "seed 3")
 
 
 def test_a_task_outside_the_plan_joins_no_family(judged):

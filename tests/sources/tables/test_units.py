@@ -1,6 +1,11 @@
 """Percent and fractions, `scale` and `range`."""
 
+import re
+
 import pytest
+
+from tests.checks import find_note
+from tests.sources.tables.studies import assert_refusal
 
 PERCENT = "measures: {accuracy: {scale: 0.01}}"
 
@@ -37,15 +42,13 @@ def test_any_other_scale(study):
 def test_percent_mixed_with_fractions(study, values, measure, top):
     message = study.refusal(table(*values), about(measure), top=top)
     assert message.startswith(("results.csv:2: ", "results.csv:3: "))
-    assert "mix" in message
-    assert "percent" in message
+    assert message.code == ("mixed_percent_signs" if "91%" in values else "mixed_units")
 
 
 def test_the_message_quotes_both_values(study):
-    assert study.refusal(table(0.91, 0.88, 92, 0.87), about("accuracy")).startswith(
-        'results.csv:2: "accuracy" seems to mix percent and fractions: "accuracy" of model "model" under "a" for '
-        'seed 0 is 0.91, but "accuracy" of model "model" under "a" for seed 1 is 92 on line 3.'
-    )
+    message = study.refusal(table(0.91, 0.88, 92, 0.87), about("accuracy"))
+    values = re.compile(r"seed 0\D+0\.91\b.*seed 1\D+92\b")
+    assert_refusal(message, "mixed_units", '"accuracy"', '"model"', '"a"', values, "line 3", at="results.csv:2")
 
 
 @pytest.mark.parametrize("measure", ["loss", "probe_loss", "value"])
@@ -54,23 +57,22 @@ def test_other_measures_may_lie_on_both_sides_of_one(study, measure):
 
 
 def test_a_hundredfold_loss_is_only_a_warning(study):
-    assert "seems to mix" in study.warnings(table(0.3, 0.4, 31, 0.5), about("loss"))
+    find_note(study.notes(table(0.3, 0.4, 31, 0.5), about("loss")), "possibly_mixed_units")
 
 
 def test_a_range_turns_the_refusal_into_a_warning(study):
     top = "measures: {accuracy: {scale: 0.01, range: [0, 1]}}"
     assert study.values(table(70, 60, 1, 62), about("accuracy"), top=top) == [0.7, 0.6, 0.01, 0.62]
-    assert "seems to mix" in study.warnings(table(70, 60, 1, 62), about("accuracy"), top=top)
+    find_note(study.notes(table(70, 60, 1, 62), about("accuracy"), top=top), "possibly_mixed_units")
 
 
 def test_fractions_under_a_scale_for_percent(study):
-    assert "none of its values" in study.flaws(table(0.9, 0.8, 0.91, 0.82), about("accuracy"), top=PERCENT)
+    find_note(study.flaw_notes(table(0.9, 0.8, 0.91, 0.82), about("accuracy"), top=PERCENT), "scaled_twice")
 
 
 def test_a_value_outside_the_range(study):
     message = study.refusal(table(0.9, 0.8, -1, 0.8), about("accuracy"), top="measures: {accuracy: {range: [0, 1]}}")
-    assert message.startswith("results.csv:3: ")
-    assert 'comes to -1, outside the range of "accuracy", 0 to 1' in message
+    assert_refusal(message, "value_out_of_range", "-1", '"accuracy"', "0 to 1", at="results.csv:3")
 
 
 @pytest.mark.parametrize(
@@ -81,9 +83,9 @@ def test_the_span_that_margins_are_checked_against(study, values, measure, span)
     assert study.read(table(*values), about(measure)).inventory.spans == {measure: span}
 
 
-@pytest.mark.parametrize(("options", "told"), [("scale: 0", "erase"), ("range: [1, 0]", "the lesser first")])
-def test_senseless_options(study, options, told):
-    assert told in study.refusal(table(1, 2, 3, 4), top=f"measures: {{loss: {{{options}}}}}")
+@pytest.mark.parametrize(("options", "code"), [("scale: 0", "zero_scale"), ("range: [1, 0]", "invalid_range")])
+def test_senseless_options(study, options, code):
+    assert study.refusal(table(1, 2, 3, 4), top=f"measures: {{loss: {{{options}}}}}").code == code
 
 
 def test_values_of_both_signs_are_neither_fractions_nor_percent(study):

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import hypotest
+from tests.checks import codes, find_note
 from tests.sources.tables.studies import delimited
 from tests.study.results import claim, text_of, write_plan, write_table
 
@@ -55,8 +56,9 @@ def test_a_count_of_seeds_is_a_count_of_runs(study):
     counted = study.verdict(delimited(rows), top=f"{UNPAIRED}\nmodels: {{a: {{seeds: 5}}, b: {{seeds: 6}}}}")
     assert counted.p == pytest.approx(WELCH)
     short = study.verdict(delimited(rows), top=f"{UNPAIRED}\nseeds: 6")
-    assert short.verdict == "invalid" and '"a" is missing for 1 of the runs' in short.reasons[0]
-    assert "results of 1 run beyond" in study.warnings(delimited(rows), top=f"{UNPAIRED}\nseeds: 5")
+    assert short.verdict == "invalid"
+    find_note(short.reasons[:1], "missing_trials", '"a"', "missing", "1 of the runs")
+    find_note(study.notes(delimited(rows), top=f"{UNPAIRED}\nseeds: 5"), "unused_seeds", "1 run")
 
 
 def test_a_run_without_a_value_voids_and_never_shrinks_n(study):
@@ -64,29 +66,29 @@ def test_a_run_without_a_value_voids_and_never_shrinks_n(study):
 
 
 def test_a_single_run_is_no_constant(study):
-    assert "a single run" in study.refusal(delimited([("model", "value"), *RUNS[:6]]), top=UNPAIRED)
+    assert study.refusal(delimited([("model", "value"), *RUNS[:6]]), top=UNPAIRED).code == "single_run"
 
 
 def test_copies_are_no_runs(study):
     rows = [("model", "value"), *[("a", 0.81)] * 9, *[("b", 0.8)] * 7]
-    assert "identical_seeds" in study.verdict(delimited(rows), top=UNPAIRED).reasons[0]
+    find_note(study.verdict(delimited(rows), top=UNPAIRED).reasons[:1], "identical_seeds", "[identical_seeds]")
 
 
 @pytest.mark.parametrize(
-    ("header", "cells", "words"),
+    ("header", "cells", "fact"),
     [
-        ("epoch", [*range(5), *range(6)], 'differ in "epoch"'),
-        ("dataset", list("xxyyyxxxyyy"), 'differ in "dataset"'),
-        ("Run", [1, 2, 3, 4, "Mean", 1, 2, 3, 4, 5, "Mean"], "seems to summarise"),
+        ("epoch", [*range(5), *range(6)], '"epoch"'),
+        ("dataset", list("xxyyyxxxyyy"), '"dataset"'),
+        ("Run", [1, 2, 3, 4, "Mean", 1, 2, 3, 4, 5, "Mean"], "summar"),
     ],
 )
-def test_without_seeds_rows_that_are_no_runs_are_a_flaw(study, header, cells, words):
+def test_without_seeds_rows_that_are_no_runs_are_a_flaw(study, header, cells, fact):
     rows = [("model", "value", header), *((*run, cell) for run, cell in zip(RUNS, cells, strict=True))]
-    assert words in study.flaws(delimited(rows), top=UNPAIRED)
+    find_note(study.flaw_notes(delimited(rows), top=UNPAIRED), "mixed_repeats", fact)
 
 
 def test_without_seeds_a_run_under_a_misspelled_name_is_not_lost(study):
-    assert "but for punctuation" in study.flaws(delimited([("model", "value"), *RUNS, ("a.", 0.5)]), top=UNPAIRED)
+    find_note(study.flaw_notes(delimited([("model", "value"), *RUNS, ("a.", 0.5)]), top=UNPAIRED), "misspelled_name")
 
 
 def test_the_conditions_of_one_run_are_no_further_runs(study):
@@ -97,7 +99,7 @@ def test_the_conditions_of_one_run_are_no_further_runs(study):
     ]
     header, mean = ("model", "seed", "condition", "value"), "predict: mean(a.task) > mean(b.task)"
     assert study.verdict(delimited([header, *rows]), mean, top=UNPAIRED).p == pytest.approx(WELCH)
-    assert "share some of their runs" in study.refusal(delimited([header, *rows[1:]]), mean, top=UNPAIRED)
+    assert study.refusal(delimited([header, *rows[1:]]), mean, top=UNPAIRED).code == "partly_shared_runs"
 
 
 def test_looks_never_take_the_best_runs_of_a_sorted_table(study):
@@ -109,13 +111,14 @@ def test_looks_never_take_the_best_runs_of_a_sorted_table(study):
         range(12)
     )
     unnamed = delimited([("model", "value"), *((name, value) for name, _, value in rows)])
-    assert "no fair sample" in study.flaws(unnamed, top=top) and not study.flaws(unnamed, top=UNPAIRED)
-    assert "no fair sample" in study.flaws(unnamed, top=f"seeds: 7\n{UNPAIRED}")
+    assert "sorted_runs" in codes(study.flaw_notes(unnamed, top=top)) and not study.flaws(unnamed, top=UNPAIRED)
+    assert "sorted_runs" in codes(study.flaw_notes(unnamed, top=f"seeds: 7\n{UNPAIRED}"))
 
 
 def test_an_empty_cell_among_runs_side_by_side_is_a_run_that_failed(study):
     rows = [("seed", "a", "b"), *zip(range(6), [*OURS[:2], "", *OURS[2:]], THEIRS, strict=True)]
-    assert "missing for seed 2" in study.verdict(delimited(rows), top=f"seeds: 5\n{UNPAIRED}").reasons[0]
+    result = study.verdict(delimited(rows), top=f"seeds: 5\n{UNPAIRED}")
+    find_note(result.reasons[:1], "missing_trials", "missing", "seed 2")
 
 
 def test_a_control_between_sets_of_runs_is_on_their_means(study):

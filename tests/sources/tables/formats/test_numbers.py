@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.sources.tables.studies import delimited
+from tests.sources.tables.studies import assert_refusal, delimited
 
 
 def column(texts, delimiter=","):
@@ -42,9 +42,8 @@ def test_spellings(study, text, number):
 
 @pytest.mark.parametrize("text", ["0.91 ± 0.02", "<0.001", "10²", "1.2.3", "12 ms", "03-Jan", "yes", "1_000", "(3)"])
 def test_what_is_not_a_number(study, text):
-    assert study.refusal(column(["1", text]), CLAIM).startswith(
-        f'results.csv:3: "latency" of model "model" under "a" for seed 1 is "{text}", which is not a number.'
-    )
+    facts = ['"latency"', '"model"', '"a"', "seed 1", f'"{text}"']
+    assert_refusal(study.refusal(column(["1", text]), CLAIM), "not_a_number", *facts, at="results.csv:3")
 
 
 @pytest.mark.parametrize("text", ["nan", "NaN", "-inf", "Infinity", "#DIV/0!", "1e999", "tensor(nan)"])
@@ -82,20 +81,18 @@ def test_a_mark_before_three_digits_is_settled(study, texts, delimiter, table, v
 )
 def test_a_mark_before_three_digits_is_not_guessed(study, texts, delimiter):
     message = study.refusal(column(texts, delimiter), CLAIM)
-    assert message.startswith("results.csv:3: ")
-    assert f'"{texts[1]}", which may be' in message
-    assert "decimal: comma" in message
+    assert_refusal(message, "ambiguous_decimal_mark", f'"{texts[1]}"', "decimal: comma", at="results.csv:3")
 
 
 def test_other_columns_show_the_mark(study):
     assert study.values("seed;a;other\n0;1,234;0,5\n1;2,345;0,6\n", CLAIM) == [1.234, 2.345]
-    assert "may be 1.234 or 1234" in study.refusal("seed\ta\tother\n0\t1.234\t0,5\n1\t987\t0,6\n", CLAIM)
+    message = study.refusal("seed\ta\tother\n0\t1.234\t0,5\n1\t987\t0,6\n", CLAIM)
+    assert_refusal(message, "ambiguous_decimal_mark", "1.234", "1234")
 
 
 def test_a_number_against_the_declared_mark(study):
     message = study.refusal(column(["1.234", "0.9"]), CLAIM, table="decimal: comma")
-    assert message.startswith("results.csv:3: ")
-    assert 'is "0.9", but the plan says "decimal: comma"' in message
+    assert_refusal(message, "decimal_mark_mismatch", '"0.9"', '"decimal: comma"', at="results.csv:3")
 
 
 def test_json_numbers_always_have_a_point(study):
@@ -121,8 +118,8 @@ def test_seeds(study, texts, seeds):
 @pytest.mark.parametrize("text", ["1.5", "1.23457E+09", "abc", "9" * 20])
 def test_what_is_not_a_seed(study, text):
     message = study.refusal(f"seed,a,b\n0,1,2\n1,1,2\n{text},1,2\n")
-    assert message.startswith(f'results.csv:4: the seed "{text}" is not a whole number.')
+    assert_refusal(message, "seed_not_integer", f'"{text}"', at="results.csv:4")
 
 
 def test_a_table_without_one_whole_seed(study):
-    assert study.refusal("seed,condition,value\nx,a,1\ny,b,2\n").startswith('results.csv:2: the seed "x"')
+    assert_refusal(study.refusal("seed,condition,value\nx,a,1\ny,b,2\n"), "seed_not_integer", '"x"', at="results.csv:2")

@@ -5,6 +5,8 @@ import json
 import pandas as pd
 import pytest
 
+from tests.sources.tables.studies import assert_refusal
+
 WIDE = pd.DataFrame({"a": [0.91, 0.93], "b": [0.5, 0.25]}, index=[7, 42])
 TRIALS = [(7, "a", 0.91), (7, "b", 0.5), (42, "a", 0.93), (42, "b", 0.25)]
 LONG = pd.DataFrame(TRIALS, columns=["seed", "condition", "value"])
@@ -24,13 +26,13 @@ def test_a_whole_table_in_one_json_object(study, content):
 @pytest.mark.parametrize("content", [WIDE.to_csv(), WIDE.to_json()])
 def test_an_index_holds_the_seeds_only_if_the_plan_says_so(study, content):
     message = study.refusal(content)
-    assert "Its columns are: a, b." in message and 'write seed: "Unnamed: 0"' in message
+    assert_refusal(message, "missing_role_column", ": a, b.", 'seed: "Unnamed: 0"')
     assert read(study, content, table='seed: "Unnamed: 0"') == TRIALS
 
 
 def test_an_index_is_not_among_the_columns_in_which_repeats_differ(study):
     twice = pd.concat([LONG.assign(data="cars"), LONG.assign(data="birds")], ignore_index=True)
-    assert "They differ in: data." in study.refusal(twice.to_csv())
+    assert_refusal(study.refusal(twice.to_csv()), "repeated_rows", ": data.")
 
 
 def test_a_column_that_is_really_called_unnamed_comes_before_the_index(study):

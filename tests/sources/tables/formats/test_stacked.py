@@ -5,7 +5,7 @@ import itertools
 import pandas as pd
 import pytest
 
-from tests.sources.tables.studies import EVERYTHING, HEADER, TRIALS
+from tests.sources.tables.studies import EVERYTHING, HEADER, TRIALS, assert_refusal
 
 LONG = pd.DataFrame(TRIALS, columns=HEADER)
 ROLES = HEADER[:-1]
@@ -70,12 +70,12 @@ def test_merged_cells(study, content, top):
 
 def test_the_lower_row_is_not_passed_over_where_the_plan_lists_seeds(study):
     content = MERGED.replace("accuracy", "recall")
-    assert "The table's measures are: loss, recall." in study.refusal(content, top="seeds: [7, 9]")
+    assert_refusal(study.refusal(content, top="seeds: [7, 9]"), "measure_not_given", "loss, recall")
 
 
 def test_whole_numbers_may_be_labels(study):
     epochs = MERGED.replace("loss,accuracy", "10,20")
-    assert "The table's measures are: 10, 20." in study.refusal(epochs, top="seeds: [7, 9]")
+    assert_refusal(study.refusal(epochs, top="seeds: [7, 9]"), "measure_not_given", "10, 20")
     assert study.values(epochs, table="where: {header 2: 20}") == [0.9, 0.7, 0.8, 0.6]
 
 
@@ -83,20 +83,20 @@ def test_a_single_measure_keeps_its_name(study):
     content = LONG.query("model == 'net' and measure == 'loss'").rename(columns={"value": "loss"})
     content = content.pivot(index="seed", columns="condition", values=["loss"]).to_csv()
     assert study.values(content, "predict: noisy > plain") == [1.25, 0.31, 0.98, 0.35, 1.5, 0.29]
-    assert '"accuracy"' in study.refusal(content, "measure: accuracy, predict: noisy > plain")
+    assert_refusal(study.refusal(content, "measure: accuracy, predict: noisy > plain"), "unknown_measure", '"accuracy"')
 
 
 def test_a_row_that_the_plan_does_not_place_is_never_taken_for_repeats(study):
     content = ",,accuracy,accuracy\n,,max,last\nseed,condition,,\n7,a,0.9,0.8\n7,b,0.7,0.6\n9,a,1,0.5\n9,b,1,0.4\n"
     message = study.refusal(content, table="repeats: mean")
-    assert "holds max, last" in message and 'where: {"header 2": "max"}' in message
+    assert_refusal(message, "header_level_unassigned", "max, last", 'where: {"header 2": "max"}')
     imported = study.read(content, table="where: {header 2: last}")
     assert imported.measurements.trials["value"].to_list() == [0.8, 0.5, 0.6, 0.4]
     assert (imported.measurements.manifest.table.rows, imported.measurements.manifest.table.filtered) == (4, 0)
 
 
 def test_a_mistake_names_its_line_in_the_file(study):
-    assert study.refusal(MERGED.replace("0.6", "six"), BOTH).startswith("results.csv:4:")
+    assert_refusal(study.refusal(MERGED.replace("0.6", "six"), BOTH), "not_a_number", at="results.csv:4")
 
 
 @pytest.mark.parametrize(
