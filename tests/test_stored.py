@@ -27,7 +27,7 @@ WITH_OWN_CODE = ("networks", "own-code", "by-class")
 FLAWED = {
     "copies": ("identical_seeds", "[identical_seeds]"),
     "one-checkpoint": ("identical_seeds", "[identical_seeds]"),
-    "guessed-normalize": ("flaw", '"normalize"'),
+    "guessed-normalize": ("unspecified_normalization", '"normalize"'),
     "own-split": ("own_split", "[own_split]"),
     "spare-outputs": ("spare_outputs", "[spare_outputs]"),
     "margin-in-points": ("boundary_out_of_range", "boundary"),
@@ -119,7 +119,9 @@ def test_a_flawed_report_verifies_as_it_was_written_and_is_invalid_today(name, t
     for verb in (hypotest.report, hypotest.run):
         result = verb(folder / f"{name}.yaml", folder).verdicts["claim"]
         assert result.verdict == "invalid"
-        find_note(result.reasons[:1], code, fact)
+        # Format 1 stored no code with a flaw that cannot be accepted.
+        is_uncoded = name == "guessed-normalize" and verb is hypotest.report
+        find_note(result.reasons[:1], "flaw" if is_uncoded else code, fact)
 
 
 def test_a_table_plan_without_seeds_verifies_as_confirmatory_and_is_exploratory_today(tmp_path):

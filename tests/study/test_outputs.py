@@ -20,18 +20,14 @@ def contents(*folders):
     return {path: path.read_bytes() for folder in folders for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("has_record", [True, False])
-def test_two_plans_of_one_name_do_not_share_their_outputs(tmp_path, has_record):
+@pytest.mark.parametrize(("has_record", "code"), [(True, "folder_of_other_study"), (False, "unrecorded_output_file")])
+def test_two_plans_of_one_name_do_not_share_their_outputs(tmp_path, has_record, code):
     first, second = study(tmp_path / "a"), study(tmp_path / "b", "Other")
     hypotest.run(first, tmp_path)
     if not has_record:  # as in a fresh clone
         (tmp_path / "trials/study/store/study.json").unlink()
     before = contents(tmp_path)
-    for verb, code in (
-        (hypotest.run, "folder_of_other_study"),
-        (hypotest.report, "folder_of_other_study"),
-        (hypotest.export, "unrecorded_output_file"),
-    ):
+    for verb in (hypotest.run, hypotest.report, hypotest.export):
         with raises(code, "--out"):
             verb(second, tmp_path)
     assert contents(tmp_path) == before

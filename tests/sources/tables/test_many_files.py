@@ -139,7 +139,7 @@ def test_a_reader_is_told_what_the_best_row_was_chosen_from(tmp_path):
     told = [*result.reasons, *found.measurements.warnings(), *result.warnings]
     find_note(told, "unequal_progress", "1 to 2")
     find_note(told, "best_across_hyperparameters", '"kind"')
-    find_note(told, "mixed_repeats", "measured")
+    find_note(told, "flaw_not_decisive", "measured")
 
 
 def test_numbers_as_keys_can_be_captured(tmp_path):
