@@ -152,7 +152,7 @@ def test_a_cache_carries_the_inputs_of_the_run_that_wrote_it(tmp_path, options):
 
 
 def test_a_run_that_read_a_cache_before_its_writer_ended_is_not_reused_without_it(tmp_path):
-    """The writer of the cache waits until another run has ended, which therefore cannot know its inputs."""
+    """The writer of the cache waits until other runs have ended, so they cannot use its final input record."""
     signals = tmp_path / "signals"
     signals.mkdir()
     overlapping = """
@@ -176,6 +176,23 @@ else:
     (signals / "writer").rmdir()
     result = run(plan)
     assert result.runs.made == 4 and gain(result) == pytest.approx(-0.202)
+
+
+def test_a_checkpoint_of_a_killed_run_carries_the_inputs_that_it_had_read(tmp_path):
+    write_files(tmp_path, {"features.py": "SIGN = 1"})
+    plan = study(tmp_path, f"{CACHE}\nif not os.path.exists('go'): open('waiting', 'w'); time.sleep(100)")
+    command = [sys.executable, "-m", "hypotest", "run", plan]
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, stderr=subprocess.DEVNULL) as process:
+        wait_for(lambda: (tmp_path / "waiting").exists() or process.poll() is not None)
+        os.killpg(process.pid, signal.SIGKILL)
+    wait_for(lambda: not survivors(tmp_path))
+    write_files(tmp_path, {"features.py": "SIGN = -1", "go": ""})
+    hypotest.amend(plan, "The other sign.")
+    with pytest.raises(hypotest.InputError, match=r"(?s)cache\.txt.*features\.py") as caught:
+        run(plan)
+    assert caught.value.code == "stale_files_read"
+    (tmp_path / "cache.txt").unlink()
+    assert gain(run(plan)) == pytest.approx(-0.202)
 
 
 def test_a_cache_stays_valid_after_a_replay_without_it_and_may_be_deleted(tmp_path):
