@@ -16,7 +16,7 @@ import pytest
 from hypotest.file_formats.pickles import InertUnpickler
 from hypotest.file_formats.signatures import detect_format, read_unpacked
 from hypotest.file_formats.text_tables import InvalidJsonError, find_csv_header, iter_json_values
-from hypotest.spec.errors import InputError
+from tests.checks import raises
 
 
 def test_formats_are_detected_as_the_standard_library_writes_them(tmp_path):
@@ -34,7 +34,7 @@ def test_formats_are_detected_as_the_standard_library_writes_them(tmp_path):
 def test_the_size_limit_also_holds_after_decompression(tmp_path):
     (tmp_path / "a").write_bytes(gzip.compress(bytes(1000)))
     assert read_unpacked(tmp_path / "a", 1000, "a table", "") == bytes(1000)
-    with pytest.raises(InputError, match="unpacks to over"):
+    with raises("file_too_large"):
         read_unpacked(tmp_path / "a", 999, "a table", "")
 
 

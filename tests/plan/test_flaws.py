@@ -7,6 +7,7 @@ import pytest
 from hypotest.plan.flaws import reject_unaccepted_flaws
 from hypotest.sources.networks.flaws import check_boundary_resolution
 from hypotest.spec.errors import InputError
+from tests.checks import raises
 from tests.plan.plans import NET, claim, design, flaws_of, lab, notes_of, table
 
 LOADED = {"bn": {"architecture": "resnet8", "checkpoint": "a.pt"}}
@@ -93,7 +94,7 @@ def test_a_flaw_passes_where_the_plan_or_every_hypothesis_that_rests_on_it_accep
 
 
 def test_a_misspelled_name_of_a_flaw_is_refused():
-    with pytest.raises(InputError, match='Did you mean "same_start"'):
+    with raises("invalid_choice", '"same_start"'):
         design(lab(accept=["same_starts"]))
 
 
@@ -150,7 +151,7 @@ def test_seeds_that_share_a_checkpoint_are_one_network():
 def test_one_network_needs_a_boundary_of_zero_or_ten_examples(predict, margin, refused):
     result = design(lab(claim(predict, margin=margin), models=LOADED, seeds=None, analysis={"unit": "example"}))
     if refused:
-        with pytest.raises(InputError, match="of 1,000 examples"):
+        with raises("boundary_too_fine", "1,000"):
             check_boundary_resolution(result, lambda cell: 1000)
     else:
         check_boundary_resolution(result, lambda cell: 1000)

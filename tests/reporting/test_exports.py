@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 import hypotest
 from hypotest.reporting.blocks import paragraph, strong
 from hypotest.reporting.markup.markdown import render_markdown
+from tests.checks import raises
 from tests.study.results import SLEEP, claim, rows_of, text_of, write_plan, write_table
 
 TITLE = r"50% of $x_1$ & <b>#2</b> {a}^b \input{c} ~ *d* | [e](f) `g` --h 'i' @j"
@@ -104,9 +105,9 @@ def test_a_notebook_shows_a_table_and_the_figures(result):
 
 
 def test_what_is_no_report_is_refused(tmp_path):
-    with pytest.raises(hypotest.InputError, match="no report here"):
+    with raises("report_not_found"):
         hypotest.export(write_plan(tmp_path, {"h": claim("x < y")}), tmp_path)
-    with pytest.raises(hypotest.InputError, match="cannot be read"):
+    with raises("file_not_found"):
         hypotest.export(tmp_path / "verdict.pdf")
 
 

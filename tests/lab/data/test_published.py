@@ -8,7 +8,6 @@ import struct
 import numpy as np
 import pytest
 
-from hypotest.spec.errors import InputError
 from tests.checks import find_note, raises
 from tests.lab.data.files import (
     ANNOTATIONS,
@@ -108,9 +107,7 @@ def test_a_pickle_runs_nothing(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    with pytest.raises(
-        InputError, match=r"test_batch is not a batch of CIFAR: it asks for \w+.mkdir, which is not run"
-    ):
+    with raises("invalid_cifar_batch", "test_batch", ".mkdir"):
         read(write(tmp_path, PICKLES | {"test_batch": pickle.dumps({"data": Mischief()})}))
     assert not (tmp_path / "made").exists()
 

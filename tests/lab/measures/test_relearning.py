@@ -11,6 +11,7 @@ from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures import take_measure
 from hypotest.spec.measures.probe import LinearProbe
 from hypotest.spec.measures.relearning import Relearning
+from tests.checks import raises
 from tests.lab import plain
 from tests.lab.toys import inputs_of, network_of, toy_data, toy_module
 from tests.sources.networks import studies
@@ -59,5 +60,5 @@ def test_relearning_starts_from_a_conditions_statistics_and_needs_one_network(tm
     values = trials.pivot("measure", index=["seed", "condition"], values="value")
     assert values["still"].to_list() == pytest.approx(values["accuracy"].to_list()) and values["still"].n_unique() > 2
     hypotheses = {"h": claim("same < global", measure="still")}
-    with pytest.raises(hypotest.InputError, match="trains one copy"):
+    with raises("measure_needs_one_network", '"still"', '"same"'):
         hypotest.check(studies.write_plan(tmp_path / "other", measures=measures, hypotheses=hypotheses))

@@ -18,9 +18,9 @@ from hypotest.lab.unlearning.bad_teacher import build_random_teacher
 from hypotest.lab.unlearning.custom import NormalizedExamples
 from hypotest.lab.unlearning.random_labels import iter_mislabelled_batches
 from hypotest.lab.unlearning.student import Student
-from hypotest.spec.errors import InputError
 from hypotest.spec.unlearning import METHODS_BY_NAME
 from hypotest.spec.unlearning.custom import CustomMethod
+from tests.checks import raises
 from tests.lab import plain
 from tests.lab.strict import OneDevice, lazy_device
 from tests.lab.toys import CPU, inputs_of, network_of, toy_data, toy_module
@@ -318,9 +318,12 @@ def test_a_users_method_gets_normalised_inputs_and_the_norm_mode(tmp_path, mode,
     same_state(own(tmp_path, "ascend", mode, lr=0.1, anew=anew), unlearned("gradient_ascent", mode, steps=1, lr=0.1))
 
 
-@pytest.mark.parametrize(("name", "words"), [("cheat", "says norm_mode: eval"), ("behead", "reshaped 10.bias")])
-def test_a_users_method_is_held_to_the_plan(tmp_path, name, words):
-    with pytest.raises(InputError, match=words):
+@pytest.mark.parametrize(
+    ("name", "code", "fact"),
+    [("cheat", "running_statistics_changed", "norm_mode: eval"), ("behead", "state_dict_mismatch", "10.bias")],
+)
+def test_a_users_method_is_held_to_the_plan(tmp_path, name, code, fact):
+    with raises(code, fact):
         own(tmp_path, name)
 
 

@@ -188,9 +188,8 @@ def test_a_checkpoint_of_a_killed_run_carries_the_inputs_that_it_had_read(tmp_pa
     wait_for(lambda: not survivors(tmp_path))
     write_files(tmp_path, {"features.py": "SIGN = -1", "go": ""})
     hypotest.amend(plan, "The other sign.")
-    with pytest.raises(hypotest.InputError, match=r"(?s)cache\.txt.*features\.py") as caught:
+    with raises("stale_files_read", "cache.txt", "features.py"):
         run(plan)
-    assert caught.value.code == "stale_files_read"
     (tmp_path / "cache.txt").unlink()
     assert gain(run(plan)) == pytest.approx(-0.202)
 

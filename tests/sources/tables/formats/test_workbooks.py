@@ -1,10 +1,9 @@
 import io
 
 import pandas as pd
-import pytest
 import xlsxwriter
 
-import hypotest
+from tests.checks import raises
 from tests.sources.tables.studies import by_run, read
 
 RUNS = [["model", "seed", "accuracy"], ["a", 0, 0.5], ["a", 1, 0.25], ["b", 0, 1 / 3], ["b", 1, 2e-11]]
@@ -26,13 +25,13 @@ def test_numbers_keep_their_digits_among_titles_summaries_and_other_sheets(tmp_p
 
 
 def test_a_mistake_names_the_sheet_and_its_row(tmp_path):
-    with pytest.raises(hypotest.InputError, match=r"r.xlsx#Runs:7: .*crashed"):
+    with raises("not_a_number", "r.xlsx#Runs:7:", "crashed"):
         read(tmp_path, workbook(Notes=[["Hello"]], Runs=[[], *RUNS, ["b", 2, "crashed"]]), "r.xlsx")
 
 
 def test_of_several_sheets_of_results_the_plan_names_one_or_all(tmp_path):
     files = workbook(old=RUNS[:2], new=RUNS)
-    with pytest.raises(hypotest.InputError, match="has the sheets old, new"):
+    with raises("ambiguous_sheet", "old, new"):
         read(tmp_path, files, "r.xlsx")
     assert by_run(read(tmp_path, files, {"path": "r.xlsx", "sheet": "New"})) == VALUES
     sheets = {name: [row[1:] for row in RUNS if row[0] in (name, "model")] for name in "ab"}
@@ -46,7 +45,7 @@ def test_labels_that_pandas_merges_stand_in_each_of_their_rows(tmp_path):
 
 def test_a_formula_that_was_never_calculated_is_no_zero(tmp_path):
     assert by_run(read(tmp_path, workbook(Runs=[*RUNS, ["a", "Mean", "=AVERAGE(D2:D3)"]]), "r.xlsx")) == VALUES
-    with pytest.raises(hypotest.InputError, match=r"r.xlsx:6: .*never calculated"):
+    with raises("not_a_number", "r.xlsx:6:", "calculated"):
         read(tmp_path, workbook(Runs=[*RUNS, ["a", 2, "=4/5"]]), "r.xlsx")
 
 
