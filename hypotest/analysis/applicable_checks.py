@@ -20,7 +20,7 @@ class ApplicableChecks:
             invalidates only a supported verdict. Otherwise it invalidates any verdict, as other controls do.
         accepted_copies_count_once: Whether seeds that are copies of each other count as one if the plan accepts
             `identical_seeds`. Otherwise each copy counts as a seed.
-        newest_flaws: The largest `Flaw.since` among the flaws that are looked for.
+        newest_flaws: A format number. Flaws that a later format introduced are not looked for.
     """
 
     flaws_invalidate: bool
@@ -29,6 +29,7 @@ class ApplicableChecks:
     newest_flaws: int
 
     def looks_for(self, flaw: Flaw) -> bool:
+        # `since` is the format that introduced the flaw.
         return flaw.since <= self.newest_flaws
 
 

@@ -72,13 +72,13 @@ class CellBlocks(NamedTuple):
         """The smallest number of examples in any seed."""
         return int(self.sizes.sum(axis=1).min())
 
-    def score_range(self, span: ValueRange | None) -> float | None:
+    def score_range(self, value_range: ValueRange | None) -> float | None:
         """Return how far an unseen type of example could score from the observed ones.
 
         This applies only if the scores could be binary or are all equal. Otherwise the result is None, because the
-        observed skewness already reflects unusual examples. `span` is the measure's range, if it is known.
+        observed skewness already reflects unusual examples. `value_range` is the measure's range, if it is known.
         """
-        candidate_ranges = [span] if span else [(0, 1), (0, 100)]
+        candidate_ranges = [value_range] if value_range else [(0, 1), (0, 100)]
         for low, high in candidate_ranges:
             # If every score is `low` or `high`, each block has a whole number of high scores.
             counts = (self.sums - low * self.sizes) / (high - low)
@@ -86,7 +86,10 @@ class CellBlocks(NamedTuple):
                 return high - low
         if not self.is_constant:
             return None
-        return span[1] - span[0] if span else self._magnitude
+        if not value_range:
+            return self._magnitude
+        low, high = value_range
+        return high - low
 
     @property
     def is_constant(self) -> bool:
@@ -118,8 +121,8 @@ class ExampleVariation(NamedTuple):
     """How a comparison's difference varies across blocks of examples.
 
     Attributes:
-        residuals: One array (seeds, blocks) for each set of runs. An entry is the block's pseudo-value minus that
-            seed's difference.
+        residuals: One array (seeds, blocks) for each group of runs that are paired by seed. There is one group unless
+            the plan says `paired: false`. An entry is the block's pseudo-value minus that seed's difference.
         n_blocks: The smallest number of blocks in any term.
         n_effective_blocks: The smallest effective number of blocks in any term.
         n_examples: The smallest number of examples in any term.
@@ -157,6 +160,7 @@ def compute_pseudo_values(
 
     The pseudo-values have the same mean and standard error as the trial, so they can be treated as a sample.
     """
+    # The residuals have one row, that of the only seed.
     return {cell: values[cell] + residuals[0] for cell, residuals in _residuals(blocks).items()}
 
 
@@ -191,9 +195,8 @@ def combine_rare_allowances(
         [comparison.difference.weights[cell] * rare.max_change / rare.n_examples for cell, rare in allowances.items()]
     )
     min_examples = min(rare.n_examples for rare in allowances.values())
-    return RareExampleAllowance(
-        float(max(changes[changes > 0].sum(), -changes[changes < 0].sum())) * min_examples, min_examples
-    )
+    largest_change = float(max(changes[changes > 0].sum(), -changes[changes < 0].sum()))
+    return RareExampleAllowance(max_change=largest_change * min_examples, n_examples=min_examples)
 
 
 def _residuals(blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, FloatArray]:

@@ -24,8 +24,8 @@ class ComparisonData:
 
     Attributes:
         analysis: The plan's analysis options.
-        run_differences: The differences within each independent set of runs. There is one set unless the plan says
-            `paired: false`.
+        run_differences: The differences within each set of runs that are paired by seed. There is one such set unless
+            the plan says `paired: false`.
         points: The seeds, or the class labels if the plan's unit is not the seed. It is empty if there are several sets
             of runs.
         left: The left side's value at each point. With several sets of runs, it has a value for each of the side's own
@@ -33,7 +33,7 @@ class ComparisonData:
         right: The same for the right side.
         cell_means: Each cell's mean over the seeds, classes or examples.
         examples: The data for the variance that comes from sampling examples, if the analysis includes it.
-        rare: The allowance for rare examples, if one applies.
+        rare: The extra uncertainty for types of example that are too rare to be in the test set, if it applies.
         example_differences: A single network's difference on each example, if an exact test needs them.
     """
 
@@ -54,6 +54,7 @@ class ComparisonData:
 
     @property
     def is_one_network(self) -> bool:
+        """Whether each set of runs has a single difference, so that nothing shows how seeds vary."""
         return all(runs.n == 1 for runs in self.run_differences)
 
     @cached_property
@@ -71,7 +72,8 @@ class ComparisonData:
 
     def summarize_leave_one_out(self) -> SampleSummary:
         """Summarise n studies at once, where study i leaves out difference i."""
-        (n,) = (runs.n for runs in self.run_differences)
+        (differences,) = self.run_differences  # This applies only to paired runs.
+        n = differences.n
         return self._summarize([np.array([np.delete(np.arange(n), omitted) for omitted in range(n)])])
 
     def first_seed_only(self) -> "ComparisonData":

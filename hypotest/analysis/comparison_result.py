@@ -34,6 +34,7 @@ def build_unmeasured_result(comparison: Comparison, n: int) -> ComparisonResult:
         margin=comparison.margin,
         by_construction=comparison.is_constant,
         n=n,
+        # The size of each independent group of runs. It is empty if the runs are paired by seed.
         runs=tuple(len(runs.seeds) for runs in comparison.unpaired),
         left=SideResult(label=comparison.left.label, constant=not comparison.left.weights),
         right=SideResult(label=comparison.right.label, constant=not comparison.right.weights),
@@ -41,36 +42,38 @@ def build_unmeasured_result(comparison: Comparison, n: int) -> ComparisonResult:
 
 
 def build_comparison_result(
-    comparison: Comparison, paired: ComparisonData, tested: TestedComparison, bounds: DecisionBounds
+    comparison: Comparison, data: ComparisonData, tested: TestedComparison, bounds: DecisionBounds
 ) -> ComparisonResult:
     """Return the full result of a comparison that was measured and tested."""
-    analysis, sample = paired.analysis, paired.sample
+    analysis, sample = data.analysis, data.sample
     support = to_evidence_result(tested.support)
     left, right = (
         SideResult(
-            label=side.label, constant=not side.weights, mean=paired.side_mean(side), values=tuple(values.tolist())
+            label=side.label, constant=not side.weights, mean=data.side_mean(side), values=tuple(values.tolist())
         )
-        for side, values in ((comparison.left, paired.left), (comparison.right, paired.right))
+        for side, values in ((comparison.left, data.left), (comparison.right, data.right))
     )
-    half_width = float(HalfWidth(sample).at_level(0.025))
-    # Effect sizes and the test against zero are the conventional ones, which use only the first variance component.
+    half_width = float(HalfWidth(sample).at_level(0.025))  # 2.5% in each tail gives a 95% interval.
+    # Effect sizes and the test against zero are the conventional ones, which use only the variance between
+    # the differences themselves, and none that is added for the choice of examples.
     conventional = sample.first_component_only
-    t = _t_statistic(conventional, 0)
+    t = _t_statistic(conventional, boundary=0)
     effective_size = float(conventional.effective_n)
     return dataclasses.replace(
-        build_unmeasured_result(comparison, 1 if paired.is_one_network else sample.n),
+        build_unmeasured_result(comparison, 1 if data.is_one_network else sample.n),
         left=left,
         right=right,
-        points=paired.points,
-        estimate=paired.estimate,
-        ci=(paired.estimate - half_width, paired.estimate + half_width),
+        points=data.points,
+        estimate=data.estimate,
+        ci=(data.estimate - half_width, data.estimate + half_width),
         bounds=bounds,
-        uncertainty=_uncertainty(paired),
+        uncertainty=_uncertainty(data),
         dz=None if t is None else t / math.sqrt(effective_size),
         dz_ci=None if t is None else cohens_dz_interval(t, float(conventional.df), effective_size),
         p=support.p,
         p_skew=support.p_skew,
         posterior_probability=support.posterior,
+        # "links" is the stored name of a comparison's one-sided tests.
         links=tuple(_one_sided_result(direction, sample) for direction in tested.directions),
         against_zero=run_two_sided_test(conventional, analysis.prior_scale),
         prior_curve=None if t is None else _prior_curve(comparison, sample, analysis.prior_scale),
@@ -86,10 +89,11 @@ def to_evidence_result(evidence: StatisticalEvidence) -> EvidenceResult:
 def run_two_sided_test(sample: SampleSummary, prior_scale: float) -> TwoSidedTestResult:
     """Return the two-sided t test and the JZS Bayes factors against a mean difference of zero."""
     df: float = int(sample.df) if sample.df % 1 == 0 else float(sample.df)
-    t = _t_statistic(sample, 0)
+    t = _t_statistic(sample, boundary=0)
     if t is None:
         # All differences are equal, so use the two-sided sign test: p = 2^-(n - 1), or 1 if they are all zero.
         exponent = sample.n - 1 if sample.sign_relative_to(0) else 0
+        # Subtracting from 0.0 keeps `log10_p` from being -0.0.
         return TwoSidedTestResult(t=None, df=df, p=2.0**-exponent, log10_p=0.0 - exponent * math.log10(2))
     p, log10_p = map(float, t_test(abs(t), df))
     factors = _bayes_factors(sample, t, prior_scale)
@@ -119,18 +123,19 @@ def _one_sided_result(tested: TestedDirection, sample: SampleSummary) -> OneSide
     return OneSidedTestResult(side=side, boundary=boundary, t=t, forward=forward, reverse=reverse, exact=tested.exact)
 
 
-def _uncertainty(paired: ComparisonData) -> UncertaintyBreakdown | None:
+def _uncertainty(data: ComparisonData) -> UncertaintyBreakdown | None:
     """Split the standard error into the seeds' and the examples' components, if the examples contribute."""
-    if not paired.examples:
+    if not data.examples:
         return None
-    *seed_errors, example_error = (float(component.standard_errors) for component in paired.sample.components)
-    total_error = float(paired.sample.standard_errors)
+    # The examples' component comes last. A seeds' component precedes it unless there is only one seed.
+    *seed_errors, example_error = (float(component.standard_errors) for component in data.sample.components)
+    total_error = float(data.sample.standard_errors)
     return UncertaintyBreakdown(
         seeds=seed_errors[0] if seed_errors else None,
         examples=example_error,
         seeds_share=(seed_errors[0] / total_error) ** 2 if seed_errors and total_error else None,
-        n_examples=paired.examples.n_examples,
-        n_blocks=paired.examples.n_blocks,
+        n_examples=data.examples.n_examples,
+        n_blocks=data.examples.n_blocks,
     )
 
 
@@ -138,6 +143,7 @@ def _prior_curve(comparison: Comparison, sample: SampleSummary, prior_scale: flo
     """Return the Bayes factor against zero and the comparison's posterior probability at each prior scale."""
     scales = tuple(sorted({*PRIOR_SCALES, prior_scale}))
     conventional = sample.first_component_only
+    # "!=" holds if either of its one-sided tests does. The other relations need all of theirs.
     combine = max if comparison.relation == "!=" else min
     t_statistics = [test.side * sample.t_statistic(test.boundary) for test in comparison.one_sided_tests]
     return PriorCurve(

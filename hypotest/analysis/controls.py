@@ -37,15 +37,17 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
 
     try:
         values = {}
+        # There is one group of runs, or with `paired: false` one for each independent sample.
         for runs in comparison.run_groups:
             values.update(lookup.values_by_seed(runs.cells, runs.seeds))
         if comparison.unpaired:
             values = {cell: cell_values.mean(keepdims=True) for cell, cell_values in values.items()}
         differences = lookup.differences(comparison, values)
+        # A side without weights is a plain number.
         measured = comparison.left if comparison.left.weights else comparison.right
         observed = evaluate_linear(measured, values) if comparison.is_against_constant else differences.values
     except MissingTrialsError as error:
-        return result(False, problem=str(error))
+        return result(passed=False, problem=str(error))
     if every_seed:
         checked = differences.values
     else:
@@ -54,12 +56,15 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
     # A value that equals its bound must not pass through round-off. The slack is capped at half the margin, so that a
     # control with a tiny margin can still pass.
     slack = min(differences.tolerance, comparison.margin / 2) if comparison.margin else differences.tolerance
+    # `side` is 1 if the difference must lie above the boundary, and -1 if below. "!=" needs only one of its two tests.
     inequalities = np.array([test.side * (checked - test.boundary) > slack for test in comparison.one_sided_tests])
     holds = inequalities.any(axis=0) if comparison.relation == "!=" else inequalities.all(axis=0)
     failed: tuple[int, ...] = ()
     if every_seed:
         failed = tuple(seed for seed, passed in zip(comparison.seeds, np.ravel(holds), strict=True) if not passed)
-    return result(bool(holds.all()), observed=(float(observed.min()), float(observed.max())), failed_seeds=failed)
+    return result(
+        passed=bool(holds.all()), observed=(float(observed.min()), float(observed.max())), failed_seeds=failed
+    )
 
 
 def describe_failed_check(result: CheckResult, owner: str, kind: Literal["control", "given"]) -> Note:

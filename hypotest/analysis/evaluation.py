@@ -124,12 +124,13 @@ class _Evaluator:
             for claim in design.hypotheses
             if design.sampling_unit(claim) == design.plan.analysis.unit
         }
-        unreachable = find_impossible_verdicts(design, self._statuses, sizes, {})
+        unreachable = find_impossible_verdicts(design, self._statuses, sizes, counts={})
         for position, claim in enumerate(design.hypotheses):
             history = list(self._histories[position].values())
             notes = [*unreachable[position].values(), *self._later_control_failures(history[-1])]
             status = self._statuses.status[claim.name]
             result = build_hypothesis_result(history, status, self.pending_looks.get(position), notes, run_mcmc)
+            # `registered` is the original verdict of a hypothesis that was later altered or whose runs were repeated.
             yield dataclasses.replace(result, registered=self._statuses.registered_verdict(claim.name))
 
     def _later_control_failures(self, last: Judgement) -> Iterator[Note]:
@@ -138,10 +139,10 @@ class _Evaluator:
         if last.verdict != "invalid" and last.look.seeds < self._look_sizes[-1]:
             latest = self._latest_look(collect_cells(self._design.controls_for(claim)))
             if latest.seeds > last.look.seeds:
-                for _, text in latest.tester.control_failures(claim):
+                for _control_name, failure in latest.tester.control_failures(claim):
                     yield Note(
                         "control_failed_later",
-                        f"{text} The verdict rests on the first {last.look.seeds:,} seeds, on which it held.",
+                        f"{failure} The verdict rests on the first {last.look.seeds:,} seeds, on which it held.",
                     )
 
     def _control_result(self, name: str) -> ControlResult:

@@ -90,6 +90,7 @@ def build_hypothesis_result(
         comparisons=tuple(_comparison_results(last, run_mcmc)),
         given=tested.given,
         hierarchical=tuple(_hierarchical_fits(last)) if run_mcmc else (),
+        # The accuracies without attack or corruption, for a hypothesis about robustness.
         clean=remarks.clean_accuracies,
         accepted=tuple(sorted(design.plan.accepted_flaws(hypothesis))),
         looks=tuple(map(_look_result, history)) if design.plan.analysis.looks else (),
@@ -119,6 +120,8 @@ def _look_result(judgement: Judgement) -> LookResult:
 def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
     for index, data in judgement.tested.data.items():
         comparison = judgement.tested.claim.comparisons[index]
+        # The data holds fewer differences than the comparison has seeds if copies were dropped. Paired runs form one
+        # group, and unpaired runs several.
         if data.is_one_network and comparison.max_seeds > 1:
             yield (
                 Note(
@@ -143,6 +146,7 @@ def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
 
 def _comparison_results(judgement: Judgement, run_mcmc: bool) -> Iterator[ComparisonResult]:
     tested = judgement.tested
+    # The results of `_leave_one_out`, by the indices of the comparisons.
     leave_one_out_cache: dict[frozenset[int], dict[int, Verdict] | None] = {}
     for index, comparison in enumerate(tested.claim.comparisons):
         if index not in tested.data:
@@ -170,6 +174,7 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     all_data = [judgement.tested.data[index] for index in indices]
     first, *others = all_data
     # A single remaining seed would be tested over its examples, which answers a different question.
+    # `points` are the seeds or classes that the differences belong to.
     min_points = 3 if any(data.examples for data in all_data) else 2
     if first.analysis.unit == "example" or not min_points <= len(first.points) <= MAX_LEAVE_ONE_OUT:
         return None
@@ -197,5 +202,8 @@ def _hierarchical_fits(judgement: Judgement) -> Iterator[HierarchicalFit]:
         groups[comparison.text, comparison.scope.measure][index] = comparison
     for group in groups.values():
         if len(group) > 1 and all(robustness.has_independent_differences(tested.data[index]) for index in group):
+            # These comparisons are paired by seed, so each has a single array of differences.
             samples = [tested.data[index].run_differences[0] for index in group]
-            yield robustness.fit_hierarchical_model(group, samples, judgement.verdict == "supported", analysis)
+            yield robustness.fit_hierarchical_model(
+                group, samples, supported=judgement.verdict == "supported", analysis=analysis
+            )

@@ -78,7 +78,7 @@ class HypothesisTester:
         data_by_index, reasons = {}, []
         for index, comparison in enumerate(claim.comparisons):
             try:
-                data_by_index[index] = self._pair(comparison, claim)
+                data_by_index[index] = self._look_up_data(comparison, claim)
             except MissingTrialsError as error:
                 reasons.append(error.to_note())
         given = tuple(map(self._check, claim.given))
@@ -90,8 +90,8 @@ class HypothesisTester:
         ]
         if not self._checks.late_controls_void_only_support:
             late_controls = ()
-        reasons += [text for name, text in failures if name not in late_controls]
-        late_failures = tuple(dict.fromkeys(text for name, text in failures if name in late_controls))
+        reasons += [note for name, note in failures if name not in late_controls]
+        late_failures = tuple(dict.fromkeys(note for name, note in failures if name in late_controls))
         tested = {
             i: self._rule.test(data.sample, claim.comparisons[i].relation, claim.comparisons[i].margin)
             for i, data in data_by_index.items()
@@ -109,7 +109,7 @@ class HypothesisTester:
     def _check(self, comparison: Comparison) -> CheckResult:
         return controls.check_comparison_holds(comparison, self._inspector.lookup, self._plan.analysis)
 
-    def _pair(self, comparison: Comparison, claim: ResolvedHypothesis) -> ComparisonData:
+    def _look_up_data(self, comparison: Comparison, claim: ResolvedHypothesis) -> ComparisonData:
         """Look up a comparison's data, collapsing seeds that are copies of each other where that is allowed.
 
         Copies count as one seed if the plan accepts the flaw `identical_seeds`, or if all seeds are copies and the
@@ -120,7 +120,7 @@ class HypothesisTester:
             if not self._checks.accepted_copies_count_once:
                 return data
             return self._inspector.lookup.pair_comparison(self._drop_duplicate_seeds(comparison))
-        if not data.examples:
+        if not data.examples:  # Without the variance over examples, a single seed could not be tested.
             return data
         all_seeds_identical = all(
             len(self._inspector.distinct_seed_positions(runs)) == 1 for runs in comparison.run_groups
@@ -129,10 +129,12 @@ class HypothesisTester:
 
     def _drop_duplicate_seeds(self, comparison: Comparison) -> Comparison:
         """Return the comparison with only the first seed of each group of copies."""
-        run_sets = []
+        # A comparison has one group of runs, or with `paired: false` one for each independent sample.
+        run_groups = []
         for runs in comparison.run_groups:
             seeds = tuple(runs.seeds[position] for position in self._inspector.distinct_seed_positions(runs))
-            run_sets.append(replace(runs, seeds=seeds))
+            run_groups.append(replace(runs, seeds=seeds))
         if not comparison.unpaired:
-            return run_sets[0]
-        return replace(comparison, seeds=min((runs.seeds for runs in run_sets), key=len), unpaired=tuple(run_sets))
+            return run_groups[0]
+        smallest_group_seeds = min((runs.seeds for runs in run_groups), key=len)
+        return replace(comparison, seeds=smallest_group_seeds, unpaired=tuple(run_groups))

@@ -36,6 +36,7 @@ def describe_unmet_threshold(family: HypothesisFamily, position: int) -> Note:
     prediction = family.evidence[position]
     support, negation = family.corrected_p_values(position)
     sides = (("prediction", prediction.support, support), ("negation", prediction.negation, negation))
+    # `p` is the p-value without the skew allowance, and `deciding_p` the one with it, on which verdicts rest.
     for name, evidence, corrected in sides:
         if family.rule.passes(corrected.p, evidence.posterior):
             return Note(
@@ -56,7 +57,8 @@ def describe_unmet_threshold(family: HypothesisFamily, position: int) -> Note:
                 "skew_and_posterior_unmet",
                 f"The {name} met neither analysis: its p is below alpha only without the allowance for skew.",
             )
-        if np.isnan(evidence.posterior) and evidence.p < 1:
+        all_differences_equal = np.isnan(evidence.posterior)
+        if all_differences_equal and evidence.p < 1:
             return Note(
                 "too_few_equal_differences",
                 f"All differences are equal and lie on the side of the {name}, so p decides alone, and they are too "
@@ -88,6 +90,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
     multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
     analysis = judgement.rule.options
     unit = analysis.unit
+    # Unpaired runs form several independent sets, which may differ in size.
     noun = "seeds" if analysis.paired else "runs in the smallest set"
 
     def is_decided(n: int) -> bool:
@@ -101,7 +104,8 @@ def _advise_sample_size(judgement: Judgement) -> Note:
                 "more_seeds_needed",
                 f"If the differences stay as they are, a study of about {seeds:,} {noun} would decide it.",
             )
-    if unit == "class" or not any(data.examples or unit == "example" for data in data_by_index.values()):
+    examples_add_uncertainty = any(data.examples or unit == "example" for data in data_by_index.values())
+    if unit == "class" or not examples_add_uncertainty:
         return Note("more_differences_needed", "More differences are needed to decide it.")
     return Note("more_examples_needed", "That takes more examples; more seeds would not decide it.")
 

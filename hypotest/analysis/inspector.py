@@ -51,7 +51,10 @@ class Inspector(ABC):
 
     @abstractmethod
     def distinct_seed_positions(self, comparison: Comparison) -> list[int]:
-        """Return the positions of the seeds that are not copies of earlier ones, within one set of runs."""
+        """Return the positions of the seeds that are not copies of earlier ones.
+
+        The comparison must be paired by seed. For unpaired runs, pass each independent group in turn.
+        """
 
     def flaws(self) -> Iterable[Flaw]:
         """Return the flaws that the run recorded. A subclass adds those that it finds in the design or trials."""

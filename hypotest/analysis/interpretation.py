@@ -54,6 +54,7 @@ def find_failing_prior_posterior(hypothesis: HypothesisResult, analysis: Analysi
 
 def has_equal_differences(comparison: ComparisonResult) -> bool:
     """Return whether all differences of the comparison are equal, in which case there is no t statistic."""
+    # `links` are the comparison's one-sided tests.
     return all(test.t is None for test in comparison.links)
 
 
@@ -65,7 +66,8 @@ def get_mean_and_bounds(comparison: ComparisonResult) -> tuple[float, Interval]:
     assert comparison.estimate is not None and comparison.ci and comparison.against_zero
     low, high = comparison.bounds or comparison.ci
     ends = -math.inf if low is None else low, math.inf if high is None else high
-    if has_equal_differences(comparison) and comparison.against_zero.p == 1:
+    all_differences_are_zero = has_equal_differences(comparison) and comparison.against_zero.p == 1
+    if all_differences_are_zero:
         low, high = (0.0 if end == comparison.estimate else end for end in ends)
         return 0.0, (low, high)
     return comparison.estimate, ends
@@ -75,7 +77,7 @@ def holds_by_bounds(comparison: ComparisonResult) -> bool | None:
     """Return True if the bounds show that the comparison holds, False if they show that it fails, and else None."""
     holds, fails = [], []
     for test in comparison.links:
-        low, high = get_mean_and_bounds(comparison)[1]
+        _mean, (low, high) = get_mean_and_bounds(comparison)
         # A test with side 1 predicts a difference above its boundary, and one with side -1 a difference below it.
         worst_case, best_case = (low, high) if test.side == 1 else (high, low)
         holds.append(test.side * (worst_case - test.boundary) > 0)
@@ -92,7 +94,8 @@ def holds_by_bounds(comparison: ComparisonResult) -> bool | None:
 def rests_on_upper_bound(hypothesis: HypothesisResult) -> bool:
     """Return whether the verdict depends on the upper bound of the deciding comparison, rather than on the lower."""
     deciding = hypothesis.comparisons[hypothesis.deciding]
-    is_positive = get_mean_and_bounds(deciding)[0] > 0
+    mean, _bounds = get_mean_and_bounds(deciding)
+    is_positive = mean > 0
     upper_supports = {"<": True, ">": False, "~": is_positive, "!=": not is_positive}[deciding.relation]
     # A refutation rests on the opposite bound.
     return not upper_supports if hypothesis.verdict == "refuted" else upper_supports
@@ -121,7 +124,7 @@ def get_population(comparison: ComparisonResult, analysis: AnalysisOptions) -> P
     """Return what a measured comparison generalizes to, which is the variation that its bounds include."""
     if analysis.unit != "seed":
         return "examples" if analysis.unit == "example" else "classes"
-    if comparison.uncertainty:
+    if comparison.uncertainty:  # It is set only if the examples contribute, and its `seeds` is None for a single seed.
         return "examples" if comparison.uncertainty.seeds is None else "both"
     return "folds" if analysis.folds else "seeds"
 

@@ -71,6 +71,7 @@ class InvalidationChecker:
                 reasons.append(flaw.to_note(str(flaw)))
             elif verdict != "invalid":
                 notes.append(Note("flaw_not_decisive", f"{flaw.problem} The verdict does not rest on that."))
+        # A late control is one that was added after the trials could have been seen.
         if verdict in ("supported", "invalid"):
             reasons += tested.late_control_failures
         else:
@@ -86,7 +87,8 @@ class InvalidationChecker:
         """Yield each flaw in the hypothesis's trials, and whether it could have produced the verdict."""
         comparisons, catalog = tested.claim.comparisons, self._design.catalog
         # Support rests on every comparison, and a refutation only on the refuting one.
-        deciding = {"supported": list(tested.data), "refuted": [int(tested.evidence.refuting_index)]}.get(verdict, [])
+        indices_by_verdict = {"supported": list(tested.data), "refuted": [int(tested.evidence.refuting_index)]}
+        deciding = indices_by_verdict.get(verdict, [])
         estimates = [(comparisons[index], tested.data[index].estimate) for index in deciding]
         for flaw in self.flaws.affecting_hypothesis(tested.claim):
             # A flaw that "flatters" can only improve its networks' results. Any other flaw could bias them either way.
@@ -95,6 +97,7 @@ class InvalidationChecker:
             )
             yield flaw, could_cause_verdict
         for index, data in tested.data.items():
+            # A step that had no effect makes both sides equal. A refutation by another comparison still stands.
             for flaw in self._inspector.no_op_step_flaws(comparisons[index], data):
                 yield flaw, verdict != "refuted" or index in deciding
 
@@ -116,6 +119,7 @@ class InvalidationChecker:
         for index, data in tested.data.items():
             if data.is_one_network:
                 continue
+            # There is one set of runs, or with `paired: false` one for each independent sample.
             run_sets = comparisons[index].run_groups
             distinct_positions[index] = [self._inspector.distinct_seed_positions(runs) for runs in run_sets]
             for positions, runs in zip(distinct_positions[index], run_sets, strict=True):
@@ -131,20 +135,25 @@ class InvalidationChecker:
         n_distinct, n_seeds, worst_index = min(duplicated, key=lambda entry: entry[0])
         count = "are copies of one result" if n_distinct == 1 else f"hold only {n_distinct:,} different results"
         problem = f'In "{comparisons[worst_index].label}" the {n_seeds:,} seeds {count}.'
-        yield Flaw(problem, self._inspector.duplicate_seeds_remedy, "identical_seeds"), invalidates
+        yield Flaw(problem, self._inspector.duplicate_seeds_remedy, name="identical_seeds"), invalidates
 
 
 def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: Verdict, catalog: Catalog) -> bool:
     """Return whether a flaw that makes its trials look better could bias the comparison towards `verdict`."""
     if not any(cell in flaw.cells for cell in comparison.cells):
         return False
+    # `baseline` cells measure the effect of the flaw itself, so subtracting them cancels the bias.
     affected_cells = flaw.cells + flaw.baseline
     weights = {cell: weight for cell, weight in comparison.difference.weights.items() if cell in affected_cells}
     if not all(catalog.better_direction(cell.measure) for cell in weights):
         return True  # The direction of the bias is unknown if a measure has no better and worse direction.
+    # `better_direction` is 1 or -1, so this has the sign in which the flaw moves the difference.
     bias = round(math.fsum(weight * catalog.better_direction(cell.measure) for cell, weight in weights.items()), 12)
     if comparison.relation in "<>":
-        return bias * comparison.one_sided_tests[0].side * (1 if verdict == "supported" else -1) > 0
+        predicted_sign = comparison.one_sided_tests[0].side
+        concluded_sign = predicted_sign if verdict == "supported" else -predicted_sign
+        return bias * concluded_sign > 0
+    # Any bias could hide a real difference, but only one with the estimate's sign could have created a difference.
     concluded_equivalent = (comparison.relation == "~") == (verdict == "supported")
     return bool(bias) if concluded_equivalent else bias * estimate > 0
 

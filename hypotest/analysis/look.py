@@ -37,10 +37,13 @@ class Look:
     ) -> dict[int, "Judgement"]:
         """Judge the hypotheses at `positions` in the design, and record the verdicts in `sequential`."""
         claims = self.inspector.design.hypotheses
+        # `statuses.late` names, for each hypothesis, the controls that were added after its trials could have been
+        # seen.
         tested = {i: self.tester.test(claims[i], statuses.late.get(claims[i].name, ())) for i in positions}
         notes: dict[int, tuple[Note, ...]] = dict.fromkeys(positions, ())
 
         def judge_family() -> tuple[HypothesisFamily, dict[int, Judgement]]:
+            # A hypothesis that is not judged at this look gets an empty `PredictionEvidence`, with p = 1.
             evidence = [tested[i].evidence if i in tested else PredictionEvidence() for i in range(len(claims))]
             family = sequential.family_at_look(self.seeds, evidence)
             return family, {i: Judgement(self, sequential, family, i, tested[i], notes[i]) for i in positions}
@@ -102,7 +105,7 @@ class Judgement:
 
     @cached_property
     def significance_levels(self) -> tuple[float, float]:
-        """The levels that this look's nominal `deciding_p` must be below to support and to refute the prediction."""
+        """The levels that this look's uncorrected p-value must be below to support and to refute the prediction."""
         spending = self.sequential_design.alpha_spending(self.position)
         support, negation = (
             spending.nominal_level(self.look.seeds, level) for level in self.family.significance_levels(self.position)

@@ -51,8 +51,10 @@ class TrialLookup:
         self._manifest = measurements.manifest
         # The manifest's "clustered" lists the cells in which some examples are duplicates of others.
         self._cells_with_duplicates = set(self._manifest.clustered)
-        # Each gap is (model, condition, measure, seed, cause).
-        self._gap_causes = {gap[:4]: gap[4] for gap in self._manifest.gaps}
+        # A gap is a missing trial whose cause the run recorded.
+        self._gap_causes = {
+            (model, condition, measure, seed): cause for model, condition, measure, seed, cause in self._manifest.gaps
+        }
         design_cells = pl.DataFrame(list(design.cells), schema=dict.fromkeys(CELL_COLUMNS, pl.String), orient="row")
         self._trials = _group_by_cell(measurements.trials.join(design_cells, on=CELL_COLUMNS, how="semi"))
         self._examples = {} if measurements.examples is None else _group_by_cell(measurements.examples)
@@ -81,13 +83,15 @@ class TrialLookup:
         `name` is one of the constants in `spec.trial_diagnostics`.
         """
         try:
+            # A diagnostic has one value per seed, which is stored under index 0.
             return self.detail_values(cell, name, self._design.catalog.seeds(cell.model))[0]
         except MissingTrialsError:
             return None
 
     def values_or_nan(self, cell: Cell, seeds: Sequence[int]) -> FloatArray:
         """Return the cell's values in the order of `seeds`, with NaN for a missing trial."""
-        return _look_up(self._trials.get(cell), "seed", seeds)[1]
+        _present, values = _look_up(self._trials.get(cell), "seed", seeds)
+        return values
 
     def has_any_trial(self, cell: Cell, seeds: Sequence[int]) -> bool:
         """Return whether any of the seeds has a trial or a recorded failure."""
@@ -105,8 +109,9 @@ class TrialLookup:
         if not self._design.resamples_examples or rows is None:
             return None
         max_blocks = self._design.catalog.block_count
+        # A block is stored under the number batch * max_blocks + its index.
         rows = rows.filter(pl.col("block") // max_blocks == batch).with_columns(pl.col("block") % max_blocks)
-        return CellBlocks.from_rows(rows, seeds, max_blocks, bool(batch) or self._is_clustered(cell))
+        return CellBlocks.from_rows(rows, seeds, max_blocks, is_clustered=bool(batch) or self._is_clustered(cell))
 
     def _is_clustered(self, cell: Cell) -> bool:
         return self._design.catalog.is_clustered(cell) or cell in self._cells_with_duplicates
@@ -137,7 +142,8 @@ class TrialLookup:
             MissingTrialsError: If a required trial is absent or not finite.
         """
         analysis, catalog = self._design.plan.analysis, self._design.catalog
-        # Both lists have one entry for each independent set of runs.
+        # Both lists have one entry for each set of runs that are paired by seed. There is one such set unless the plan
+        # says `paired: false`.
         tested_values = [self.values_by_seed(runs.cells, runs.seeds) for runs in comparison.run_groups]
         reported_values = tested_values
         points = () if comparison.unpaired else comparison.seeds
@@ -148,7 +154,7 @@ class TrialLookup:
             reported_values = [_class_means(scores, labels)]
             tested_values = reported_values if analysis.unit == "class" else [scores]
             examples_as_blocks = {
-                cell: CellBlocks(cell_scores[None], np.ones((1, len(cell_scores))))
+                cell: CellBlocks(sums=cell_scores[None], sizes=np.ones((1, len(cell_scores))))
                 for cell, cell_scores in scores.items()
             }
         left = _side_values(comparison.left, reported_values)
@@ -158,17 +164,27 @@ class TrialLookup:
         }
         run_differences = tuple(map(self.differences, comparison.run_groups, tested_values))
 
+        # The size of the batches within which examples depend on each other, or 0 if they do not.
         batch = catalog.cluster_size(comparison.cells)
         blocks = {}
         for runs in comparison.run_groups:
             blocks.update(self._available_blocks(runs.cells, runs.seeds, batch))
         if len(blocks) < len(comparison.cells):
+            # `rare` allows for types of example that are too rare to be in the test set.
             rare = rare_allowance_from_blocks(comparison, examples_as_blocks, catalog)
             return ComparisonData(analysis, run_differences, points, left, right, cell_means, rare=rare)
         examples = compute_example_variation(comparison, blocks, catalog)
         per_example = None if batch else self._example_differences(comparison)
         return ComparisonData(
-            analysis, run_differences, points, left, right, cell_means, examples, examples.rare, per_example
+            analysis,
+            run_differences,
+            points,
+            left,
+            right,
+            cell_means,
+            examples,
+            rare=examples.rare,
+            example_differences=per_example,
         )
 
     def _available_blocks(self, cells: Sequence[Cell], seeds: Sequence[int], batch: int) -> dict[Cell, CellBlocks]:
@@ -188,7 +204,8 @@ class TrialLookup:
             or len(set(map(self._design.catalog.scored_data, cells))) > 1
         ):
             return None
-        if cells[0].model in self._manifest.models and not self._cells_with_duplicates.isdisjoint(cells):
+        is_network = cells[0].model in self._manifest.models
+        if is_network and not self._cells_with_duplicates.isdisjoint(cells):
             # A network's per-example scores do not identify duplicate examples, so an exact test must flip blocks.
             return None
         with suppress(MissingTrialsError):
@@ -230,7 +247,8 @@ class TrialLookup:
         return self._manifest.models[cell.model].classes if scored is None else scored["label"].n_unique()
 
     def _example_count(self, cell: Cell) -> int:
-        return self._manifest.models[cell.model].examples[self._design.catalog.scored_data(cell)[1]]
+        _dataset, split = self._design.catalog.scored_data(cell)
+        return self._manifest.models[cell.model].examples[split]
 
     def _scores_by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, FloatArray], NDArray[np.int64]]:
         """Return each cell's per-example scores, and the examples' class labels.
@@ -284,8 +302,8 @@ def _side_values(side: LinearCombination, values_by_run_set: Sequence[dict[Cell,
 
 
 def _class_means(values: dict[Cell, FloatArray], labels: NDArray[np.int64]) -> dict[Cell, FloatArray]:
-    _, rows, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    return {cell: np.bincount(rows, scores) / sizes for cell, scores in values.items()}
+    _, class_of_example, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    return {cell: np.bincount(class_of_example, weights=scores) / sizes for cell, scores in values.items()}
 
 
 def _group_by_cell(table: pl.DataFrame) -> dict[Cell, pl.DataFrame]:

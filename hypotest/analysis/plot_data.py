@@ -18,14 +18,16 @@ from hypotest.trials.measurements import Measurements
 
 def compute_paired_differences(comparison: ComparisonResult) -> list[float]:
     """Return left minus right for each seed, fold or class. Unpaired runs have no such differences."""
-    if comparison.runs:
+    is_unpaired = bool(comparison.runs)
+    if is_unpaired:
         return []
     return [left - right for left, right in zip(comparison.left.values, comparison.right.values, strict=True)]
 
 
 def is_tested_over_examples(comparison: ComparisonResult, analysis: AnalysisOptions) -> bool:
     """Return whether the test's observations are one network's examples or blocks, rather than seeds or classes."""
-    return analysis.unit == "example" or bool(comparison.uncertainty and comparison.uncertainty.seeds is None)
+    only_examples_vary = comparison.uncertainty is not None and comparison.uncertainty.seeds is None
+    return analysis.unit == "example" or only_examples_vary
 
 
 class ExampleDifferenceLookup:
@@ -47,6 +49,7 @@ class ExampleDifferenceLookup:
             paired = self._trials.pair_comparison(comparison)
         except MissingTrialsError:
             return None
+        # If the data includes blocks of examples, any further seeds are copies of the first.
         return (paired.first_seed_only() if paired.examples else paired).sample.values
 
 
@@ -75,6 +78,7 @@ def compute_stopping_boundaries(
     seeds_so_far = hypothesis.looks[-1].n
 
     def with_future_levels(levels: list[float]) -> list[float]:
+        # Recover the corrected alpha from the level of the last look taken.
         alpha = float(spending.sequential_p(seeds_so_far, np.array(levels[-1])))
         return levels + [spending.nominal_level(seeds, alpha) for seeds in spending.looks if seeds > seeds_so_far]
 

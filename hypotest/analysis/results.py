@@ -1,6 +1,6 @@
 """The results of an analysis. These classes map field for field onto verdict.json.
 
-`Verdicts` is the root. docs/outputs.md describes the file for users, so the field names are a public interface.
+`Verdicts` holds the rest. docs/outputs.md describes the file for users, so the field names are a public interface.
 
 Reasons and warnings are `Note` objects. The file holds their texts, and their codes in a parallel list. That list is
 filled in on construction, so it needs to be passed only with plain strings, as it is when the file is read.
@@ -193,7 +193,7 @@ class ComparisonResult:
         bounds: The confidence bounds that agree with the verdict, at the hypothesis's corrected significance levels. An
             infinite bound is None.
         uncertainty: The breakdown of the standard error, or None if sampling examples does not contribute to it.
-        runs: The number of runs in each set, if the runs are unpaired.
+        runs: If the runs are not paired by seed, the number of runs in each independent set.
         dz: Cohen's d_z, the standardised mean difference.
         dz_ci: The 95% confidence interval of `dz`.
         p: The uncorrected p-value.

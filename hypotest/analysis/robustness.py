@@ -54,12 +54,14 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
         return RobustFit(skipped=_describe_failure(error))
     draws = centre + scale * draws
     location = _summarize_posterior(draws, comparison)
+    # `side` is 1 if a test predicts a difference above its boundary, and -1 if below.
     reverse_probabilities = [
         float((test.side * (draws - test.boundary) < 0).mean()) for test in comparison.one_sided_tests
     ]
     # Each pair has a statement's probability under the Student-t model and under the normal model.
     pairs = [(location.probability, to_evidence_result(normal_result.support).posterior)]
     if normal_result.refutations:
+        # "!=" is refuted only if both of its one-sided tests are, and the other relations if any one is.
         sampled = min(reverse_probabilities) if comparison.relation == "!=" else max(reverse_probabilities)
         pairs.append(
             (sampled, max(to_evidence_result(evidence).posterior or 0 for evidence in normal_result.refutations))
@@ -99,9 +101,10 @@ def fit_hierarchical_model(
         return HierarchicalFit(label=label, comparisons=indices, skipped=_describe_failure(error))
     mean, spread, errors = draws["mean"][:, None], draws["spread"][:, None], draws["error"]
     noise = np.random.RandomState(0).standard_normal((len(mean), len(means) + 1))
+    new_model_noise, model_noise = noise[:, :1], noise[:, 1:]
     # Given the other parameters, a model's effect is normal around a weighted average of its own and the overall mean.
     data_weight = spread**2 / (spread**2 + errors**2)
-    effects = data_weight * standardized_means + (1 - data_weight) * mean + np.sqrt(data_weight) * errors * noise[:, 1:]
+    effects = data_weight * standardized_means + (1 - data_weight) * mean + np.sqrt(data_weight) * errors * model_noise
 
     def summary(values: FloatArray) -> PosteriorSummary:
         return _summarize_posterior(centre + scale * values.ravel(), first)
@@ -115,7 +118,7 @@ def fit_hierarchical_model(
         },
         mean=average,
         spread=scale * float(np.median(spread)),
-        new_model=summary(mean + spread * noise[:, :1]),
+        new_model=summary(mean + spread * new_model_noise),
         diagnostics=diagnostics,
         disagrees=supported and not diagnostics.problems and average.probability < analysis.posterior - _SAMPLER_NOISE,
     )
@@ -133,6 +136,7 @@ def _reason_to_skip_robust_fit(differences: Differences, analysis: AnalysisOptio
     if differences.n < 3:
         return "two differences cannot show an outlier"
     half = differences.n // 2
+    # The values are sorted, so if two that are half the sample apart are equal, so are all between them.
     if (values[half:] - values[: differences.n - half] <= differences.tolerance).any():
         return "most differences are equal, and a Student-t fit would collapse onto them"
     if analysis.unit == "example" and len(np.unique(values)) < differences.n / 10:

@@ -31,8 +31,15 @@ def diff_verdicts(stated: Any, recomputed: Any, *, same_release: bool) -> list[s
     Returns:
         One sentence per difference. Differences in a verdict or a status come first.
     """
-    differences = _JsonDiffer(same_release).differences(stated, recomputed, (), "")
-    return [text for _, text in sorted(differences, key=lambda difference: difference[0] not in ("verdict", "status"))]
+    differences = _JsonDiffer(same_release).differences(stated, recomputed, path=(), key="")
+    important: list[str] = []
+    others: list[str] = []
+    for key, text in differences:
+        if key in ("verdict", "status"):
+            important.append(text)
+        else:
+            others.append(text)
+    return important + others
 
 
 class _JsonDiffer:
@@ -41,7 +48,11 @@ class _JsonDiffer:
         self._skipped_keys = _KEYS_NOT_RECOMPUTED if same_release else _KEYS_NOT_RECOMPUTED | _PROSE_KEYS
 
     def differences(self, stated: Any, recomputed: Any, path: tuple[str, ...], key: str) -> Iterator[tuple[str, str]]:
-        """Compare two JSON values recursively, and yield the key and a description of each difference."""
+        """Compare two JSON values recursively, and yield the key and a description of each difference.
+
+        `path` holds the words that locate the values in a message. `key` is the name of the field that holds them, or
+        empty if they stand under no field name.
+        """
         if isinstance(stated, dict) and isinstance(recomputed, dict):
             # The keys of these two mappings are user-chosen names and seeds, so they must not be read as field names.
             keys_are_data = key in (_SHOW_KEY, "leave_one_out")

@@ -45,6 +45,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
             code="boundary_out_of_range",
         )
     elif value_ranges == {(0, 100)} and is_guessed:
+        # In percent, a threshold below 1 or a difference below 0.1 was more likely meant as a fraction.
         suspicious_below = 1 if comparison.is_against_constant else 0.1
         if any(0 < abs(test.boundary - difference.constant) < suspicious_below for test in comparison.one_sided_tests):
             remedy = f'Give the measure "scale: 0.01".{range_hint}'
@@ -57,7 +58,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         yield Flaw(
             f"{subject} takes a difference of {100 * margin:g} percentage points for none.",
             f"If {margin:g} points are meant, write margin: {margin / 100:g}.",
-            "wide_margin",
+            name="wide_margin",
         )
     elif value_ranges == {(0, 1)}:
         shortfall = _tolerated_shortfall(comparison)
@@ -65,7 +66,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
             yield Flaw(
                 f"{subject} holds even if it is wrong by {100 * shortfall:g} percentage points.",
                 f"If {shortfall:g} points are meant, write {shortfall / 100:g}.",
-                "wide_margin",
+                name="wide_margin",
             )
 
 
@@ -79,6 +80,7 @@ def _tolerated_shortfall(comparison: Comparison) -> float:
     if other_tests or comparison.is_against_constant or abs(sum(weights)) > 1e-9:
         return 0.0
     positive_weight = sum(weight for weight in weights if weight > 0)
+    # `side` is 1 for ">" and -1 for "<".
     return test.side * (comparison.difference.constant - test.boundary) / positive_weight
 
 

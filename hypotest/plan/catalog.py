@@ -96,6 +96,7 @@ class Catalog(ABC):
 
         Cells with the same key come from the same runs, so they are still paired by seed.
         """
+        # A derived model shares the runs of its earliest ancestor.
         return {cell: self.lineage(cell.model)[-1] for cell in weights}
 
     def is_same_for_all_seeds(self, cell: Cell) -> bool:
@@ -193,7 +194,7 @@ class Catalog(ABC):
         """Return the smallest and largest possible value of a measure, or None if they are unknown."""
 
     def reliable_range(self, measure: str) -> tuple[float, float] | None:
-        """Return `value_range`, or None if that is a guess from values that could well have been larger."""
+        """Return `value_range`, or None if it was guessed from observed values that do not rule out a wider range."""
         return self.value_range(measure)
 
     def is_range_guessed(self, measure: str) -> bool:

@@ -91,7 +91,7 @@ class Comparison:
     @cached_property
     def difference(self) -> LinearCombination:
         """The left side minus the right side."""
-        return self.left.plus(self.right, -1, self.label)
+        return self.left.plus(self.right, factor=-1, label=self.label)
 
     @property
     def cells(self) -> tuple[Cell, ...]:

@@ -87,11 +87,11 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
     for flaw in flaws.all:
         # Each affected hypothesis must accept the flaw. If none is affected, a flaw that can only inflate scores is
         # tolerated and gets a note. An example is the shortest attack in a `show` sweep over attack lengths.
+        # `flatters` says that a flaw can only inflate scores.
         is_tolerated = all(acceptances[flaw]) if acceptances[flaw] else flaw.flatters
         if flaw.name not in design.plan.accept and not is_tolerated:
-            raise InputError(flaw.problem[:1].lower() + flaw.problem[1:], flaw.advice, code=flaw.name or flaw.code).at(
-                *flaw.where
-            )
+            problem = flaw.problem[:1].lower() + flaw.problem[1:]
+            raise InputError(problem, flaw.advice, code=flaw.name or flaw.code).at(*flaw.where)
 
 
 def _reject_unused_options(design: Design) -> None:

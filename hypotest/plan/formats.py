@@ -94,10 +94,13 @@ def _with_defaults_of_format_2(options: Any) -> Any:
 
 def _with_defaults_of_format_3(options: Any) -> Any:
     if isinstance(options, TableOptions):
+        # `order_is_checked` rejects an `order` column whose values look like scores.
         return replace(options, blocks=TABLE_BLOCK_COUNT, order_is_checked=True)
     if isinstance(options, DataOptions) and (options.path or options.function) and not (options.text or options.values):
+        # The user's own float images are not divided by 255, even if their values reach that far.
         return replace(options, guesses_scale=False)
     if isinstance(options, Ablate) and options.ablate == "mean":
+        # A mean over texts is taken separately at each token position.
         return replace(options, by_position=True)
     return options
 
@@ -111,6 +114,7 @@ def _upgrade_from_format_2(options: Any) -> Any:
     if isinstance(options, DataOptions):
         return replace(options, hub_options=None)
     if isinstance(options, TableOptions):
+        # `seeds: N` then means 0 to N - 1, and the table may not number them from 1.
         options = replace(options, seeds_are_counted=False)
         if options.order and is_score_column(options.order):
             best = BestRowRule(max=options.order) if options.repeats == "last" else BestRowRule(min=options.order)

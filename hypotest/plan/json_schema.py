@@ -69,7 +69,7 @@ def build_plan_schema() -> JsonSchema:
         "hypotheses": [_entry_schema(Hypothesis)],
         "show": [_entry_schema(ShowEntry)],
     }
-    properties = {key.name: _key_schema(key, None) for key in describe_top_level_keys()}
+    properties = {key.name: _key_schema(key, owner=None) for key in describe_top_level_keys()}
     for name, alternatives in sections.items():
         properties[name] |= {
             "type": ["object", "null"],
@@ -99,6 +99,7 @@ def _model_schema() -> JsonSchema:
         for kind in (CustomDerivation, CommandOptions)
         for key in (*describe_options(kind), RESULTS_OPTION)
     }
+    # All three classes have an `options` key. The model's own description of it is kept.
     schema["properties"] |= inlined_keys | {"options": schema["properties"]["options"]}
     return schema
 
@@ -106,6 +107,7 @@ def _model_schema() -> JsonSchema:
 def _entry_schema(kind: type) -> JsonSchema:
     """Return the schema of a named entry, which has the keys of its class and may also have a `sweep`."""
     schema = _object_schema(kind)
+    # Some steps have a `sweep` option of their own, which takes a keyword such as `each_layer`.
     layer_sweep = schema["properties"].get("sweep")
     if layer_sweep:
         schema["properties"]["sweep"] = _any_of([layer_sweep, _SWEEP]) | {"description": _SWEEP["description"]}
@@ -132,8 +134,12 @@ def _key_schema(key: OptionDoc, owner: type | None) -> JsonSchema:
     library = {"type": "string", "pattern": f"^({'|'.join(models.LIBRARIES)}):"}
     overrides: dict[tuple[type | None, str], list[JsonSchema]] = {
         (models.ModelOptions, "architecture"): [*_described_constants(models.ARCHITECTURES), library, _FUNCTION],
-        (models.ModelOptions, "seeds"): [_type_schema(int, {}), _type_schema(tuple[int, ...], {}), _TIMESTAMP_SEEDS],
-        (None, "seeds"): [_type_schema(int, {}), _type_schema(tuple[int, ...], {}), _TIMESTAMP_SEEDS],
+        (models.ModelOptions, "seeds"): [
+            _type_schema(int, limits={}),
+            _type_schema(tuple[int, ...], limits={}),
+            _TIMESTAMP_SEEDS,
+        ],
+        (None, "seeds"): [_type_schema(int, limits={}), _type_schema(tuple[int, ...], limits={}), _TIMESTAMP_SEEDS],
         (Corruption, "corruption"): [{"enum": list(CORRUPTIONS)}, _TEXT],
         (CustomAdapt, "adapt"): [_FUNCTION],
         (CustomMeasure, "measure"): [_FUNCTION],
@@ -154,7 +160,7 @@ def _type_schema(hint: Any, limits: Mapping[str, float]) -> JsonSchema:
     if typing.get_origin(hint) is typing.Union:
         return _any_of([_type_schema(member, limits) for member in typing.get_args(hint)])
     if typing.get_origin(hint) is tuple:
-        item = _type_schema(typing.get_args(hint)[0], {})
+        item = _type_schema(typing.get_args(hint)[0], limits={})
         return _any_of([item, {"type": "array", "items": item}])
     if hint in (int, float):
         bounds = {_BOUNDS[kind]: bound for kind, bound in limits.items()}

@@ -31,10 +31,14 @@ class LinearCombination:
         """Return `factor * self`, with the given label."""
         return LinearCombination(label).plus(self, factor, label)
 
+    def with_label(self, label: str) -> "LinearCombination":
+        """Return the same combination under another label."""
+        return self.times(1, label)
+
     def cancels_out(self, catalog: Catalog) -> bool:
         """Return whether all trials cancel out, which leaves only the constant."""
         # Checking the first seed alone is cheap, and usually shows already that some trial remains.
-        return not (self.weights_by_identity(catalog, 1) or self.weights_by_identity(catalog))
+        return not (self.weights_by_identity(catalog, seeds=1) or self.weights_by_identity(catalog))
 
     def weights_by_identity(self, catalog: Catalog, seeds: int | None = None) -> dict[Hashable, float]:
         """Return the weights keyed by the identity of the trials, instead of by the plan's names for them.

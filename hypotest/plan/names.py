@@ -47,7 +47,8 @@ class NameIndex(tuple[str, ...]):
         """
         by_longest_token = defaultdict(list)
         for name in self.sweeps:
-            if name.strip() and not PLAIN_NAME.fullmatch(name) and isinstance(try_parse_number(name), str):
+            is_number = not isinstance(try_parse_number(name), str)
+            if name.strip() and not PLAIN_NAME.fullmatch(name) and not is_number:
                 tokens = re.findall(r"\w+|\S", name)
                 by_longest_token[max(tokens, key=len)].append((name, tokens))
         return dict(by_longest_token)
@@ -138,7 +139,8 @@ def lookup_single_name(name: str, noun: str, names: Sequence[str], opening: str,
         InputError: If the name is unknown or refers to a whole sweep.
     """
     matches = lookup_name(name, names)
-    if None in matches:
+    is_single_entry = None in matches
+    if is_single_entry:
         return matches[None]
     if matches:
         code = "family_not_allowed"

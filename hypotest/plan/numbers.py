@@ -19,14 +19,15 @@ def try_parse_number(text: str) -> int | float | str:
         return text if isinstance(parsed, str) else parsed
     if re.fullmatch(r"[-+]?[0-9]{1,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}", text):
         has_base_prefix = text[1:2] in ("x", "o")
-        return int(text, 0 if has_base_prefix else 10)
+        return int(text, base=0 if has_base_prefix else 10)  # Base 0 reads the base from the prefix.
     match = _NUMBER.fullmatch(text.replace("−", "-").replace("–", "-"))
     if not match:
         return text
-    denominator = float(match[2] or 1)
+    numerator_text, denominator_text = match.groups()
+    denominator = float(denominator_text or 1)
     if denominator == 0:
         return text
-    number = float(match[1]) / denominator
+    number = float(numerator_text) / denominator
     if not math.isfinite(number):
         return text
     return int(number) if number.is_integer() and abs(number) < 2**53 else number

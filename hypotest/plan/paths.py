@@ -19,12 +19,13 @@ def expand_variables(raw_path: str) -> str:
     """Replace each `${VAR}` with the environment variable's value. Raise `InputError` if it is unset or empty."""
 
     def substitute(match: re.Match[str]) -> str:
-        if not os.environ.get(match[1]):
-            problem = f'"{raw_path}" uses the environment variable {match[1]}, which is not set.'
+        variable = match[1]
+        if not os.environ.get(variable):
+            problem = f'"{raw_path}" uses the environment variable {variable}, which is not set.'
             raise InputError(
-                problem, f"Set it (export {match[1]}=...), or write the path out.", code="unset_environment_variable"
+                problem, f"Set it (export {variable}=...), or write the path out.", code="unset_environment_variable"
             )
-        return os.environ[match[1]]
+        return os.environ[variable]
 
     if "\0" in raw_path:
         raise InputError(

@@ -18,6 +18,7 @@ from hypotest.plan.paths import expand_variables, resolve_path
 from hypotest.spec.errors import InputError
 
 MAX_MATCHING_FILES = 200_000
+# Matches `**/` at the start of a path component, a run of `*`, or a `{name}` that is not part of `${VAR}`.
 _WILDCARD = re.compile(r"((?<![^/])\*\*/|\*+|(?<!\$)\{[^{}/]+\})")
 
 Captures = dict[str, str]
@@ -75,7 +76,7 @@ class PathPattern(NamedTuple):
             if is_literal:
                 pieces.append(glob.escape(part))
             else:
-                pieces.append(part if part == "**/" else "\0")
+                pieces.append(part if part == "**/" else "\0")  # The null character stands in for "*".
         # Adjacent wildcards must become a single "*", because "**" would be recursive.
         query = re.sub("\0+", "*", "".join(pieces))
         for name in glob.iglob(query, root_dir=self.root, recursive=True):  # noqa: PTH207 (Path.glob finds hidden files)
@@ -106,6 +107,7 @@ class PathPattern(NamedTuple):
         for name, captures in match_captures(self.tail, sorted(names, key=natural_sort_key), is_named, "/").items():
             path = self.root / name
             status = path.stat()
+            # Some file systems report every inode number as 0.
             identity = (status.st_dev, status.st_ino or name, *captures.values())
             unique_matches.setdefault(identity, FileMatch(path, name, captures))
         return list(unique_matches.values())
@@ -128,7 +130,7 @@ def match_captures(
         pattern: A pattern with `*`, `**/` and `{name}` wildcards.
         texts: The paths or headers to match.
         is_named: Returns whether the plan mentions a name.
-        separator: A character that neither `*` nor a capture can match.
+        separator: A character that neither `*` nor a capture can match. The default occurs in no text.
 
     Returns:
         The captures of each text that matches.

@@ -46,6 +46,7 @@ def choose_pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
             raise InputError(problem, remedy, code="pilot_needs_training").at(
                 "models", name, "checkpoint" if model.checkpoint else "pretrained"
             )
+    # `plan.listed` holds the models whose results are read from files.
     for name, listed_model in plan.listed.items():
         if len(listed_model.seeds or ()) < 2:
             problem = f'a pilot runs other seeds, but model "{name}" has a single run, whose results it would show.'
@@ -61,6 +62,7 @@ def to_pilot_plan(plan: Plan, seeds: Sequence[int]) -> Plan:
     """Return the plan with `seeds` for every model and without looks, because a pilot always runs all its seeds."""
     models = {name: dataclasses.replace(model, seeds=tuple(seeds)) for name, model in plan.models.items()}
     listed = dict.fromkeys(plan.listed, ListedModel(seeds=tuple(seeds)))
+    # `spending` applies only to looks, so it returns to its default.
     analysis = dataclasses.replace(plan.analysis, looks=(), spending="pocock")
     return dataclasses.replace(plan, models=models, listed=listed, analysis=analysis)
 

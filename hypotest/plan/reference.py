@@ -91,10 +91,12 @@ class ReferenceItem:
 
 
 RESULTS_OPTION = OptionDoc(
-    "results",
-    str | TableOptions,
-    None,
-    'The file that a run writes, or a mapping with the keys of "table". Or give "architecture" and "checkpoint"',
+    name="results",
+    hint=str | TableOptions,
+    default=None,
+    description=(
+        'The file that a run writes, or a mapping with the keys of "table". Or give "architecture" and "checkpoint"'
+    ),
 )
 """The `results` key of a command. It is documented by hand because no options class has it as a field."""
 
@@ -151,18 +153,18 @@ def describe_top_level_keys() -> tuple[OptionDoc, ...]:
 
 def build_reference_topics() -> dict[str, tuple[ReferenceItem, ...]]:
     """Return the whole reference, as the items of each topic that `hypotest list` can show."""
-    shared_measure_keys = ReferenceItem("", "", _flatten_options(Measure, ["measure"]))
-    shared_method_keys = ReferenceItem("", "", _flatten_options(CustomMethod, ["method", "options"]))
+    shared_measure_keys = ReferenceItem(name="", keys=_flatten_options(Measure, exclude=["measure"]))
+    shared_method_keys = ReferenceItem(name="", keys=_flatten_options(CustomMethod, exclude=["method", "options"]))
     custom_name = "file.py:function"
     return {
-        "plan": (ReferenceItem("", "", describe_top_level_keys()),),
+        "plan": (ReferenceItem(name="", keys=describe_top_level_keys()),),
         "data": (
-            ReferenceItem("", "", _flatten_options(data.DataOptions)),
+            ReferenceItem(name="", keys=_flatten_options(data.DataOptions)),
             *(ReferenceItem(*pair) for pair in data.BUILT_IN_DATASETS.items()),
         ),
-        "splits": (ReferenceItem("", "", _flatten_options(SplitSelection)),),
+        "splits": (ReferenceItem(name="", keys=_flatten_options(SplitSelection)),),
         "models": (
-            ReferenceItem("", "", _flatten_options(models.ModelOptions, ["command", "apply"])),
+            ReferenceItem(name="", keys=_flatten_options(models.ModelOptions, exclude=["command", "apply"])),
             ReferenceItem("apply", docstring_summary(CustomDerivation), _flatten_options(CustomDerivation)),
             ReferenceItem(
                 "command", docstring_summary(CommandOptions), (*_flatten_options(CommandOptions), RESULTS_OPTION)
@@ -191,12 +193,12 @@ def build_reference_topics() -> dict[str, tuple[ReferenceItem, ...]]:
             ),
             _describe_kind(custom_name, CustomMeasure, "measure", shared_measure_keys),
         ),
-        "hypotheses": (ReferenceItem("", "", _flatten_options(Hypothesis)),),
-        "controls": (ReferenceItem("", "", _flatten_options(Control)),),
-        "show": (ReferenceItem("", "", _flatten_options(ShowEntry)),),
-        "analysis": (ReferenceItem("", "", _flatten_options(AnalysisOptions)),),
+        "hypotheses": (ReferenceItem(name="", keys=_flatten_options(Hypothesis)),),
+        "controls": (ReferenceItem(name="", keys=_flatten_options(Control)),),
+        "show": (ReferenceItem(name="", keys=_flatten_options(ShowEntry)),),
+        "analysis": (ReferenceItem(name="", keys=_flatten_options(AnalysisOptions)),),
         "table": (
-            ReferenceItem("", "", _flatten_options(TableOptions)),
+            ReferenceItem(name="", keys=_flatten_options(TableOptions)),
             ReferenceItem("models", docstring_summary(ListedModel), _flatten_options(ListedModel)),
             ReferenceItem("measures", docstring_summary(TableMeasure), _flatten_options(TableMeasure)),
         ),
@@ -207,7 +209,7 @@ def _describe_kind(
     name: str, kind: type, naming_key: str, shared: ReferenceItem, description: str | None = None
 ) -> ReferenceItem:
     """Return the item for one kind, without the key that selects the kind and the keys listed in `shared`."""
-    keys = tuple(key for key in _flatten_options(kind, [naming_key]) if key not in shared.keys)
+    keys = tuple(key for key in _flatten_options(kind, exclude=[naming_key]) if key not in shared.keys)
     return ReferenceItem(name, description or docstring_summary(kind), keys)
 
 

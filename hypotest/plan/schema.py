@@ -167,6 +167,7 @@ class Plan(Options):
             by_model[name] = (command, self.results[name].path, self.listed[name].seeds or ())
         for name, model in self.models.items():
             if model.command and not model.from_:
+                # Text after "#" selects an entry inside the file.
                 checkpoint_file = str(model.checkpoint).partition("#")[0]
                 by_model[name] = (model.command, checkpoint_file, model.seeds)
         return by_model
@@ -210,7 +211,7 @@ class Byline(Options):
 
     def anonymized(self) -> "Byline":
         """Return the byline for an anonymous report, with no authors, no attached code and no registration link."""
-        return Byline(registration=self.registration and WITHHELD)
+        return Byline(registration=WITHHELD if self.registration else self.registration)
 
 
 TOP_LEVEL_KEYS = {

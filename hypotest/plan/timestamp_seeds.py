@@ -12,6 +12,7 @@ from typing import Any
 from hypotest.plan.schema import Plan
 
 PLACEHOLDER_FIRST_SEED = 2_071_828_182
+"""An arbitrary number above `_FIRST_SEEDS`, so that no timestamp can give it."""
 _FIRST_SEEDS = range(10**7, 2 * 10**9)
 """The possible first seeds. They lie above the seeds of pilots, and fit the 32-bit seeds that many programs use."""
 
@@ -31,7 +32,7 @@ def iter_seed_lists(plan: Plan) -> Iterator[tuple[int, ...] | None]:
     """Yield the plan-wide seeds, and then the seeds of each model."""
     yield plan.seeds
     yield from (model.seeds for model in plan.models.values())
-    yield from (model.seeds for model in plan.listed.values())
+    yield from (model.seeds for model in plan.listed.values())  # The models whose results are read from files.
 
 
 def has_placeholder_seeds(plan: Plan) -> bool:

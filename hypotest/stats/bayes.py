@@ -21,6 +21,9 @@ from hypotest.stats.samples import SampleSummary
 
 _LOG_G_STEP = 0.25
 
+_MIN_LOG_T, _MAX_LOG_T = -20, 60
+"""The range of log t that is searched. Outside it, t counts as 0 or as infinite."""
+
 
 class BayesFactors(NamedTuple):
     """Natural logarithms of the Bayes factors of "mean above 0" and "mean below 0", each against "mean is 0"."""
@@ -106,8 +109,8 @@ def _solve_credible_t(n: float, df: float, scale: float, threshold: float) -> fl
     def excess(log_t: float) -> float:
         return jzs_bayes_factors(math.exp(log_t), n, scale, df).posterior_greater - threshold
 
-    if excess(-20) >= 0:
+    if excess(_MIN_LOG_T) >= 0:
         return 0.0
-    if excess(60) < 0:
+    if excess(_MAX_LOG_T) < 0:
         return math.inf
-    return math.exp(optimize.brentq(excess, -20, 60))
+    return math.exp(optimize.brentq(excess, _MIN_LOG_T, _MAX_LOG_T))

@@ -19,7 +19,10 @@ from hypotest.stats.sequential import AlphaSpending, get_alpha_spending
 
 
 class CorrectedPValues(NamedTuple):
-    """The two p-values of a `StatisticalEvidence`, after the correction for multiple hypotheses."""
+    """A p-value after the correction for multiple hypotheses, without and with the skew allowance.
+
+    Verdicts rest on `deciding_p`, which includes the allowance.
+    """
 
     p: FloatArray
     deciding_p: FloatArray
@@ -100,8 +103,9 @@ class HypothesisFamily:
 
     def corrected_p_values(self, position: int) -> tuple[CorrectedPValues, CorrectedPValues]:
         """Return the corrected p-values of one hypothesis's prediction and of its negation."""
-        p, deciding_p = (values[..., position] for values in self._corrected_p)
-        return CorrectedPValues(p[0], deciding_p[0]), CorrectedPValues(p[1], deciding_p[1])
+        support_p, negation_p = self._corrected_p.p[..., position]
+        support_deciding_p, negation_deciding_p = self._corrected_p.deciding_p[..., position]
+        return CorrectedPValues(support_p, support_deciding_p), CorrectedPValues(negation_p, negation_deciding_p)
 
     def size(self, position: int) -> int:
         """Return the number of hypotheses over which one hypothesis's p-values are corrected."""
@@ -121,8 +125,9 @@ class HypothesisFamily:
         is_other_member = is_member & (np.arange(len(self.evidence)) != position)
         other_p = np.sort(self._deciding_p[:, is_other_member])
         passes_holm_step = other_p * (size - np.arange(other_p.shape[1])) < alpha
-        n_rejected = np.logical_and.accumulate(passes_holm_step, axis=1).sum(axis=1)
-        return alpha / (size - int(n_rejected[0])), alpha / (size - int(n_rejected[1]))
+        # Holm's method stops at the first step that fails.
+        n_supported, n_refuted = np.logical_and.accumulate(passes_holm_step, axis=1).sum(axis=1)
+        return alpha / (size - int(n_supported)), alpha / (size - int(n_refuted))
 
     @cached_property
     def _corrected_p(self) -> CorrectedPValues:
@@ -197,10 +202,12 @@ class SequentialDesign:
         self._budgets = budgets
         self._recorded_evidence = [PredictionEvidence() for _ in budgets]
         false = np.array(False)
-        self.outcomes = [HypothesisOutcome(false, false, false, np.array(0.0)) for _ in budgets]
+        self.outcomes = [
+            HypothesisOutcome(supported=false, refuted=false, invalid=false, seeds=np.array(0.0)) for _ in budgets
+        ]
 
     def alpha_spending(self, position: int) -> AlphaSpending:
-        """Return the boundary over the looks that fit into one hypothesis's budget of seeds."""
+        """Return how alpha is spent over the looks that fit into one hypothesis's budget of seeds."""
         options = self.rule.options
         return get_alpha_spending(options.look_schedule(self._budgets[position]), options.spending)
 

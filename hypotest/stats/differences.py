@@ -13,6 +13,8 @@ Interval = tuple[float, float]
 
 FLOAT32_ROUND_OFF = 1e-6
 """The relative round-off error that a float32 computation is assumed to have."""
+_TWO_FLOAT32_STEPS = 2.0**-22
+
 MAX_T = 1e100
 """The magnitude at which t statistics are clipped, so that squaring them cannot overflow."""
 
@@ -74,4 +76,4 @@ def estimate_round_off(values: FloatArray, differences: FloatArray, magnitude: f
     # A float32 that was written to a text file is read back as the float64 nearest to its shortest decimal form.
     as_printed_float32 = as_float32.astype(str).astype(np.float64)
     could_be_float32 = ((as_float32 == values) | (as_printed_float32 == values)).all()
-    return max(max_round_off, 2.0**-22 if could_be_float32 else 1e-12)
+    return max(max_round_off, _TWO_FLOAT32_STEPS if could_be_float32 else 1e-12)

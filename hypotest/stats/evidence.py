@@ -27,7 +27,7 @@ class StatisticalEvidence(NamedTuple):
         log10_p: Its base-10 logarithm, which stays finite when `p` underflows.
         posterior: The posterior probability of the statement. It is NaN if all differences are equal, in which case the
             p-value decides alone.
-        deciding_p: The p-value on which verdicts rest. It includes the allowances that `DecisionRule` makes, so it is
+        deciding_p: The p-value on which verdicts rest. It includes the skew allowance, so it is
             never smaller than `p`.
     """
 
@@ -50,7 +50,9 @@ class StatisticalEvidence(NamedTuple):
         return StatisticalEvidence(p, self.log10_p + np.log10(factor), self.posterior, adjust(self.deciding_p))
 
 
-NO_EVIDENCE = StatisticalEvidence(np.array(1.0), np.array(0.0), np.array(np.nan), np.array(1.0))
+NO_EVIDENCE = StatisticalEvidence(
+    p=np.array(1.0), log10_p=np.array(0.0), posterior=np.array(np.nan), deciding_p=np.array(1.0)
+)
 _FIRST_INDEX = np.array(0)
 
 
@@ -151,10 +153,11 @@ def _all_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, 
     The result has the largest p-value and the smallest posterior. The index of the weakest statement is returned too.
     """
     stacked = _stack(parts)
-    combined = StatisticalEvidence(*np.max(stacked, axis=1))._replace(posterior=np.fmin.reduce(stacked.posterior))
+    largest = StatisticalEvidence(*np.max(stacked, axis=1))
+    combined = largest._replace(posterior=np.fmin.reduce(stacked.posterior))  # `fmin` ignores NaN.
     # If all differences of one statement are equal and fail to support it, the other posteriors are irrelevant.
     is_against = ((stacked.p == 1) & np.isnan(stacked.posterior)).any(axis=0)
-    return NO_EVIDENCE.where(is_against, combined), _extreme_index(stacked, -1)
+    return NO_EVIDENCE.where(is_against, combined), _extreme_index(stacked, sign=-1)
 
 
 def _any_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, IndexArray]:
@@ -164,7 +167,7 @@ def _any_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, 
     the strongest statement.
     """
     stacked = _stack(parts)
-    strongest = _extreme_index(stacked, 1)
+    strongest = _extreme_index(stacked, sign=1)
     combined = StatisticalEvidence(
         p=np.minimum(1.0, stacked.p.min(axis=0) * len(parts)),
         log10_p=np.minimum(0.0, stacked.log10_p.min(axis=0) + math.log10(len(parts))),
@@ -177,7 +180,8 @@ def _any_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, 
 def _stack(parts: Sequence[StatisticalEvidence]) -> StatisticalEvidence:
     """Stack the evidence for several statements along a new first axis of each field."""
     fields = np.broadcast_arrays(*(field for part in parts for field in part))
-    return StatisticalEvidence(*np.swapaxes(np.reshape(fields, (len(parts), -1, *fields[0].shape)), 0, 1))
+    by_statement = np.reshape(fields, (len(parts), -1, *fields[0].shape))  # (statements, fields, ...)
+    return StatisticalEvidence(*np.swapaxes(by_statement, 0, 1))
 
 
 def _extreme_index(stacked: StatisticalEvidence, sign: int) -> IndexArray:

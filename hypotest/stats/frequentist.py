@@ -70,12 +70,14 @@ def cohens_dz_interval(t: float, df: float, n: float) -> Interval:
     whichever of Z and t * S has the narrower distribution.
     """
     abs_t = abs(t)
+    # Averaging over evenly spaced quantiles of Z or S integrates over its distribution.
     grid = (np.arange(4000) + 0.5) / 4000
     z = special.ndtri(grid)
     s = np.sqrt(special.chdtri(df, grid) / df)
 
     def cdf(noncentrality: float) -> float:
         if abs_t < 30:
+            # SciPy returns NaN far in the tails, where the CDF is 0 or 1.
             return float(np.nan_to_num(special.nctdtr(df, noncentrality, abs_t), nan=float(noncentrality < abs_t)))
         if abs_t**2 < 2 * df:
             return float(special.ndtr(abs_t * s - noncentrality).mean())
@@ -102,8 +104,12 @@ def adjust_pvalues(p: ArrayLike, correction: str) -> FloatArray:
     # Imported late, because pingouin loads seaborn and takes over a second.
     import pingouin
 
-    # Arrays are not hashable, so the cache takes a family as bytes.
-    adjust_family = functools.cache(lambda family: pingouin.multicomp(np.frombuffer(family), method=correction)[1])
+    @functools.cache
+    def adjust_family(family: bytes) -> FloatArray:
+        """Adjust one family, which is passed as bytes because arrays are not hashable."""
+        _rejected, adjusted = pingouin.multicomp(np.frombuffer(family), method=correction)
+        return np.asarray(adjusted)
+
     return np.reshape([adjust_family(family.tobytes()) for family in p.reshape(-1, p.shape[-1])], p.shape)
 
 

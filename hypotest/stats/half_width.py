@@ -31,9 +31,9 @@ class _Search(NamedTuple):
     tolerance: float
 
 
-_PRECISE_SEARCH = _Search(-8.0, 37.0, 1e-9)
+_PRECISE_SEARCH = _Search(lowest=-8.0, highest=37.0, tolerance=1e-9)
 """The search for real verdicts, which covers p-values from about 1 to 1e-299."""
-_FAST_SEARCH = _Search(0.0, 10.0, 5e-3)
+_FAST_SEARCH = _Search(lowest=0.0, highest=10.0, tolerance=5e-3)
 """A coarser search for simulations, which do not need to distinguish p-values above one half."""
 
 
@@ -56,7 +56,9 @@ class _ScaledComponent(NamedTuple):
 
 def _approximate_critical_t(levels: FloatArray, df: FloatArray | float) -> FloatArray:
     """Interpolate Student's critical values to about four digits. All studies must have the same `df`."""
-    return np.asarray(np.sinh(np.interp(-special.ndtri(levels), *_critical_t_table(float(np.ravel(df)[0])))))
+    shared_df = float(np.ravel(df)[0])
+    z_scores, arcsinh_t = _critical_t_table(shared_df)
+    return np.asarray(np.sinh(np.interp(-special.ndtri(levels), z_scores, arcsinh_t)))
 
 
 @functools.lru_cache(256)
@@ -72,8 +74,8 @@ class HalfWidth:
     Args:
         sample: The estimate and its variance components.
         side: 1 to test that the mean is above a boundary, or -1 to test that it is below.
-        skew: The plan's skew allowance. Unless it is 0, each component's critical values are widened for skew, and the
-            allowance for rare examples is added as a further component.
+        skew: The plan's skew allowance. Unless it is 0, each component's critical values are widened for skew, and a
+            further component allows for types of example that are too rare to be in the test set.
     """
 
     def __init__(self, sample: SampleSummary, side: int = 1, skew: Literal["auto"] | float = 0) -> None:
@@ -129,7 +131,9 @@ class HalfWidth:
 
         low, high, tolerance = self._search
         root = elementwise.find_root(excess, (low, high), args=(targets, studies), tolerances={"xatol": tolerance})
-        return np.where(root.success, root.x, np.where(root.f_bracket[1] < 0, high, low))
+        _, excess_at_high = root.f_bracket
+        nearest_end = np.where(excess_at_high < 0, high, low)
+        return np.where(root.success, root.x, nearest_end)
 
     def _scaled_width(self, levels: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
         """Return the half-width divided by the scale.

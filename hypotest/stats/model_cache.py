@@ -24,6 +24,7 @@ from hypotest.stats.differences import FloatArray
 
 COMPILER_LIBRARIES = ("pymc", "pytensor", "nutpie", "numba", "llvmlite", "numpy", "scipy")
 """The libraries whose versions are part of the cache key."""
+_CHECKSUM_BYTES = 32
 _COMPILED_FUNCTIONS = ("compiled_logp_func", "compiled_expand_func")
 
 
@@ -37,9 +38,11 @@ def load_or_compile_model(model_key: str, compile_model: Callable[[], Any]) -> A
         # The file is executable code, so ignore it if another user put it into a shared cache.
         if os.name == "nt" or path.stat().st_uid == os.getuid():
             content = path.read_bytes()
-            if hashlib.sha256(content[32:]).digest() == content[:32]:
-                return _deserialize_model(*pickle.loads(content[32:]))
+            checksum, pickled = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            if hashlib.sha256(pickled).digest() == checksum:
+                return _deserialize_model(*pickle.loads(pickled))
     model = compile_model()
+    # PyMC jitters each starting point, so the mean of several estimates their centre.
     centre = np.mean([model.initial_point_func(seed) for seed in range(16)], axis=0)
     model = dataclasses.replace(model, initial_point_func=_InitialPoint(centre))
     with suppress(Exception):

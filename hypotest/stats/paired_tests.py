@@ -41,7 +41,9 @@ class TTest(PairedTest):
     max_simulated_n = 0
 
     def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
-        return *_t_test_p_values(sample, boundary), True
+        above, below = _t_test_p_values(sample, boundary)
+        avoided_sampling = True
+        return above, below, avoided_sampling
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class SignFlipTest(PairedTest):
             n = sample.n
             t = sample.first_component_only.t_statistic(boundary) * math.sqrt(self.efficiency)
             above, below = (np.maximum(t_test(side * t, n - 1).p, 2.0**-n) for side in (1, -1))
-        elif sample.is_continuous:
+        elif sample.is_continuous:  # Simulated differences have no ties.
             above, below = self.test_batched(sample.values - boundary)
         else:
             studies = sample.values.reshape(-1, sample.values.shape[-1])
@@ -89,7 +91,7 @@ class SignFlipTest(PairedTest):
 def _t_test_p_values(sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability]:
     """Return the t test's p-values for a mean above and below `boundary`, using all variance components."""
     distances = sample.means - boundary
-    observed_side = HalfWidth(sample).p_value_at(np.abs(distances), sample.standard_errors > 0)
+    observed_side = HalfWidth(sample).p_value_at(np.abs(distances), is_needed=sample.standard_errors > 0)
     opposite_side = TailProbability(1 - observed_side.p, np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10))
     above = TailProbability(*np.where(distances > 0, observed_side, opposite_side))
     below = TailProbability(*np.where(distances < 0, observed_side, opposite_side))

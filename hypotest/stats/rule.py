@@ -93,13 +93,19 @@ class DecisionRule:
                 "~": (supporting, supporting) if is_within else (refuting, refuting),
                 "!=": (refuting, refuting) if is_within else (supporting, supporting),
             }[comparison.relation]
-            bounds.append((self._bound(comparison, 1, lower_level), self._bound(comparison, -1, upper_level)))
+            bounds.append(
+                (
+                    self._bound(comparison, side=1, level=lower_level),
+                    self._bound(comparison, side=-1, level=upper_level),
+                )
+            )
         return bounds
 
     def min_decisive_distance(self, rare: RareExampleAllowance) -> float | None:
         """Return the distance by which a mean must clear its boundary even if all examples score the same.
 
-        The result is None if the rule makes no allowance for rare examples.
+        `rare` describes the types of example that may be too rare to be in the test set. The result is None if the rule
+        makes no allowance for them.
         """
         if not self.options.skew:
             return None
@@ -112,7 +118,10 @@ class DecisionRule:
         # If all differences are equal, only a sign test applies: n differences on the same side have p = 2^-n.
         sign_test_p = np.array(2.0**-sample.n)
         unanimous = StatisticalEvidence(
-            sign_test_p, np.array(-sample.n * math.log10(2)), NO_EVIDENCE.posterior, sign_test_p
+            p=sign_test_p,
+            log10_p=np.array(-sample.n * math.log10(2)),
+            posterior=NO_EVIDENCE.posterior,
+            deciding_p=sign_test_p,
         )
         signs = sample.sign_relative_to(test.boundary)
         above = unanimous.where(signs == 1, NO_EVIDENCE)
@@ -120,11 +129,11 @@ class DecisionRule:
         if varies.any():
             upper_tail, lower_tail, exact = self.paired_test.p_values(sample, test.boundary)
             posterior_above, posterior_below = self._posteriors(sample, test.boundary)
-            above = StatisticalEvidence(*upper_tail, posterior_above, upper_tail.p).where(varies, above)
-            below = StatisticalEvidence(*lower_tail, posterior_below, lower_tail.p).where(varies, below)
+            above = StatisticalEvidence(*upper_tail, posterior_above, deciding_p=upper_tail.p).where(varies, above)
+            below = StatisticalEvidence(*lower_tail, posterior_below, deciding_p=lower_tail.p).where(varies, below)
         if self.options.skew:
-            above = self._allow_for_skew(above, sample, 1, test.boundary)
-            below = self._allow_for_skew(below, sample, -1, test.boundary)
+            above = self._allow_for_skew(above, sample, side=1, boundary=test.boundary)
+            below = self._allow_for_skew(below, sample, side=-1, boundary=test.boundary)
         forward, reverse = (above, below) if test.side == 1 else (below, above)
         return TestedDirection(test, forward, reverse, exact)
 
@@ -156,7 +165,7 @@ class DecisionRule:
         sample = comparison.sample
         mean, error = float(sample.means), float(sample.standard_errors)
         width = float(HalfWidth(sample, side, self.options.skew).at_level(level))
-        if not error:
+        if not error:  # All differences are equal, so only the sign test applies.
             on_boundary = [boundary for boundary in comparison.boundaries if not sample.sign_relative_to(boundary)]
             centre = on_boundary[0] if on_boundary else mean
             return centre - side * width if 2.0**-sample.n < level else None

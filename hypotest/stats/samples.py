@@ -1,6 +1,6 @@
 """Summarise a comparison's differences as an estimate and its variance components.
 
-The uncertainty can come from paired seeds, independent sets of runs, cross-validation folds and the sampling of test
+The uncertainty can come from paired seeds, unpaired runs, cross-validation folds and the sampling of test
 examples. The leading axes of all arrays index studies. A real verdict has one study, so its summaries have shape ().
 Leave-one-out checks, power simulations and the error-rate benchmark have many.
 """
@@ -176,8 +176,10 @@ def summarize_unpaired(groups: Sequence[SampleSummary]) -> SampleSummary:
         sum(share**3 * component.skewness * math.sqrt(n / component.n_units) for share, component in shares)
     )
     effective_n = 1 / sum(1 / component.effective_n for component in components)
-    welch = VarianceComponent(errors, df, n, effective_n, skewness)
-    return SampleSummary(n, np.asarray(means), (welch,), None, groups[0].tolerance, is_simulated=groups[0].is_simulated)
+    welch = VarianceComponent(errors, df, n_units=n, effective_n=effective_n, skewness=skewness)
+    return SampleSummary(
+        n, np.asarray(means), (welch,), values=None, tolerance=groups[0].tolerance, is_simulated=groups[0].is_simulated
+    )
 
 
 def add_example_variance(sample: SampleSummary, residuals: Sequence[FloatArray], n_blocks: int) -> SampleSummary:
@@ -188,8 +190,8 @@ def add_example_variance(sample: SampleSummary, residuals: Sequence[FloatArray],
 
     Args:
         sample: The summary over seeds.
-        residuals: One array (..., seeds, blocks) for each independent set of runs. An entry is the block's jackknife
-            pseudo-value minus that seed's difference.
+        residuals: One array (..., seeds, blocks) for paired runs, or one for each group of unpaired runs. An entry is
+            the block's jackknife pseudo-value minus that seed's difference.
         n_blocks: The number of blocks that contain an example.
 
     Returns:

@@ -2,7 +2,7 @@
 
 The sequential p-value at a look is the probability, under the null hypothesis, that any look crosses the boundary of
 the chosen shape that passes through the observed p-value. It is computed by the recursive numerical integration of
-Armitage, McPherson and Rowe (1969).
+Armitage, McPherson and Rowe (1969). In this module, a boundary is the z-score that stops the study at each look.
 """
 
 import functools
@@ -67,6 +67,7 @@ class AlphaSpending:
 
     def _integrate_crossing(self, height: float) -> float:
         """Return the probability that Brownian motion is above the boundary at one or more looks."""
+        # The standard deviation of the motion between consecutive looks.
         steps = np.sqrt(np.diff(self._times, prepend=0))
         positions, probabilities, crossed = np.zeros(1), np.ones(1), 0.0
         for time, shape, step, next_step in itertools.zip_longest(self._times, self._shape, steps, steps[1:]):

@@ -44,7 +44,7 @@ def wilcoxon_test(distances: FloatArray, tolerance: float) -> SignFlipPValues:
     distances = _merge_ties(distances, tolerance)
     doubled_ranks = 2 * stats.rankdata(np.abs(distances))
     if len(distances) > MAX_RANKS_FOR_CONVOLUTION:
-        return _enumerate_signs(np.copysign(doubled_ranks, distances), 0.5)
+        return _enumerate_signs(np.copysign(doubled_ranks, distances), tolerance=0.5)
     probabilities = rank_sum_distribution(doubled_ranks.astype(int))
     observed = int(doubled_ranks[distances > 0].sum())
     return SignFlipPValues(
@@ -81,6 +81,7 @@ def _enumerate_signs(values: FloatArray, tolerance: float) -> SignFlipPValues:
     """
     observed = math.fsum(values)
     magnitudes, counts = np.unique(np.abs(values), return_counts=True)
+    # Each half is a pair of its possible sums and their probabilities.
     halves = [(np.zeros(1), np.ones(1)), (np.zeros(1), np.ones(1))]
     for index in np.argsort(-counts, kind="stable"):
         # Add all values of this magnitude to the half that has fewer sums so far.
@@ -95,13 +96,18 @@ def _enumerate_signs(values: FloatArray, tolerance: float) -> SignFlipPValues:
             np.multiply.outer(probabilities, _binomial_pmf(count)).ravel(),
         )
     (first, first_probabilities), (second, second_probabilities) = (_sort_by_sum(*half) for half in halves)
-    at_least = np.append(np.cumsum(second_probabilities[::-1])[::-1], 0)
+    at_least = np.append(_upper_tails(second_probabilities), 0)
 
     def tail(threshold: float) -> float:
         probabilities = first_probabilities * at_least[np.searchsorted(second, threshold - tolerance - first)]
         return min(1.0, float(probabilities.sum()))
 
     return SignFlipPValues(tail(observed), tail(-observed))
+
+
+def _upper_tails(probabilities: FloatArray) -> FloatArray:
+    """Return, at each position, the sum of the probabilities from that position on."""
+    return np.cumsum(probabilities[::-1])[::-1]
 
 
 def _sort_by_sum(sums: FloatArray, probabilities: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -114,7 +120,7 @@ def _binomial_pmf(count: int) -> FloatArray:
 
     They are exact whenever a float can represent them, so that round-off cannot push a p-value equal to alpha below it.
     """
-    if count > 52:
+    if count > 52:  # A float64 has 52 bits of fraction.
         return np.asarray(stats.binom.pmf(np.arange(count + 1), count, 0.5))
     return np.array([math.comb(count, heads) / 2**count for heads in range(count + 1)])
 
@@ -126,10 +132,13 @@ def _sample_signs(magnitudes: FloatArray, observed: float, tolerance: float) -> 
     """
     random = np.random.RandomState(0)
     sums = np.zeros(MONTE_CARLO_DRAWS)
+    # Row b holds the eight bits of the byte b, as signs -1 and 1.
     signs = 2.0 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) - 1
     # One random byte gives the signs of a group of eight values.
     for group in np.pad(magnitudes, (0, -len(magnitudes) % 8)).reshape(-1, 8):
-        sums += (signs * group).sum(axis=1).take(np.frombuffer(random.bytes(MONTE_CARLO_DRAWS), dtype=np.uint8))
+        sum_by_byte = (signs * group).sum(axis=1)
+        random_bytes = np.frombuffer(random.bytes(MONTE_CARLO_DRAWS), dtype=np.uint8)
+        sums += sum_by_byte.take(random_bytes)
     above, below = (
         (int((sums >= threshold - tolerance).sum()) + 1) / (MONTE_CARLO_DRAWS + 1)
         for threshold in (observed, -observed)
@@ -139,10 +148,11 @@ def _sample_signs(magnitudes: FloatArray, observed: float, tolerance: float) -> 
 
 def wilcoxon_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return the upper and lower p-values of the signed-rank test for an array (studies, n) without ties."""
+    # Sorting the sort order gives each value's rank, counted from 0.
     ranks = np.abs(distances).argsort(axis=1).argsort(axis=1) + 1
     probabilities = rank_sum_distribution(range(1, distances.shape[1] + 1))
     observed = (ranks * (distances > 0)).sum(axis=1)
-    return np.cumsum(probabilities[::-1])[::-1][observed], np.cumsum(probabilities)[observed]
+    return _upper_tails(probabilities)[observed], np.cumsum(probabilities)[observed]
 
 
 def permutation_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -53,7 +53,7 @@ class SkewCriticalValues(NamedTuple):
         row = np.minimum(position.astype(int), len(table) - 2)
         fraction = (position - row)[:, None]
         skewed = (1 - fraction) * table[row] + fraction * table[row + 1]
-        return cls(np.broadcast_to(table[0], skewed.shape), skewed)
+        return cls(student=np.broadcast_to(table[0], skewed.shape), skewed=skewed)  # Row 0 is for zero skewness.
 
     def to_skewed(self, t: FloatArray) -> FloatArray:
         """Convert Student's `t` to the skewed t with the same tail probability."""
@@ -83,9 +83,11 @@ def _load_tables() -> tuple[FloatArray, FloatArray]:
     Entries are added for an infinite sample size and for zero skewness, where the critical values are Student's.
     """
     header, *lines = Path(__file__).with_suffix(".csv").read_text("utf-8").splitlines()
+    # A row holds a sample size, a skewness and then the value at each level. The header holds Student's values there.
     student = np.array(header.split(",")[2:], dtype=np.float64)
     rows = np.loadtxt(lines, delimiter=",")
     sample_sizes = np.unique([*rows[:, 0], np.inf])[::-1]
     tables = np.zeros((len(sample_sizes), round(MAX_SKEW / _SKEWNESS_STEP) + 1, 1)) + student
+    # Index 0 keeps Student's values, for the infinite sample size and for zero skewness. The file's sizes ascend.
     tables[1:, 1:] = rows[:, 2:].reshape(len(sample_sizes) - 1, -1, len(student))[::-1]
     return sample_sizes, tables

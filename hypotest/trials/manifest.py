@@ -115,14 +115,14 @@ class Manifest:
 
 
 def format_model_warnings(cautions: Mapping[str, Iterable[Note]]) -> list[Note]:
-    """Turn each model's cautions into warnings, merging a caution that several models share into one.
+    """Prefix the warnings about each model with its name, merging a warning that several models share into one.
 
-    Each warning is a `Note` with the code of its caution.
+    `cautions` holds the `ModelRecord.cautions` of each model. Each warning keeps its code.
     """
-    models_by_text: dict[Note, list[str]] = {}
-    for model, texts in cautions.items():
-        for text in texts:
-            models_by_text.setdefault(text, []).append(f'"{model}"')
+    models_by_note: dict[Note, list[str]] = {}
+    for model, notes in cautions.items():
+        for note in notes:
+            models_by_note.setdefault(note, []).append(f'"{model}"')
     return [
-        Note(text.code, f"{format_noun_list('Model', models, 6)}: {text}") for text, models in models_by_text.items()
+        Note(note.code, f"{format_noun_list('Model', models, 6)}: {note}") for note, models in models_by_note.items()
     ]

@@ -42,9 +42,9 @@ BLOCK_SUMS_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "block": pl.Int64(), "size": pl.
 CLASS_PART = "class"
 BIN_PARTS = ("bin_images", "bin_confidence", "bin_correct")
 LAYER_PART = "layer"
-MANIFEST_FILE = TRIAL_FILES[0]
+MANIFEST_FILE, *_TABLE_FILES = TRIAL_FILES
 _SCHEMA_BY_FILE = dict(
-    zip(TRIAL_FILES[1:], (TRIALS_SCHEMA, EXAMPLES_SCHEMA, DETAILS_SCHEMA, BLOCK_SUMS_SCHEMA), strict=True)
+    zip(_TABLE_FILES, (TRIALS_SCHEMA, EXAMPLES_SCHEMA, DETAILS_SCHEMA, BLOCK_SUMS_SCHEMA), strict=True)
 )
 _HASH_CHUNK_ROWS = 500_000
 _RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
@@ -95,6 +95,7 @@ class Measurements:
             for start in range(0, max(1, len(table)), _HASH_CHUNK_ROWS):
                 keys = table.slice(start, _HASH_CHUNK_ROWS).drop("value")
                 digest.update(keys.write_csv(include_header=start == 0).encode())
+            # Every NaN and null becomes the same NaN, so that their bit patterns do not affect the hash.
             digest.update(table["value"].fill_nan(None).fill_null(float("nan")).to_numpy().astype("<f8").tobytes())
         return digest.hexdigest()
 
@@ -119,6 +120,7 @@ class Measurements:
     def warnings(self) -> list[Note]:
         """Return the manifest's warnings about the source table and the models."""
         warnings = list(self.manifest.table.warnings) if self.manifest.table else []
+        # `cautions` are the warnings about a model's network or checkpoint.
         warnings += format_model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
         return warnings
 
@@ -139,14 +141,14 @@ class Measurements:
 
     def _compute_fingerprints(self) -> tuple[str, ...]:
         """Return a CRC-32 of each planned trial's value, scores and block sums, as in `Manifest.fingerprints`."""
-        values = {row[:4]: [row[4]] for row in self.trials.select(*CELL_COLUMNS, "seed", "value").iter_rows()}
+        values = {tuple(trial): [value] for *trial, value in self.trials.select(*TRIAL_COLUMNS, "value").iter_rows()}
         if self.examples is not None:
             for key, rows in self.examples.sort("example").partition_by(*CELL_COLUMNS, "seed", as_dict=True).items():
                 values.setdefault(key, []).append(rows["value"].to_list())
         if self.blocks is not None:
             sums = self.blocks.sort("block").group_by(TRIAL_COLUMNS).agg("value", "size")
-            for row in sums.iter_rows():
-                values.setdefault(row[:4], []).append(row[4:])
+            for *trial, block_sums, block_sizes in sums.iter_rows():
+                values.setdefault(tuple(trial), []).append((block_sums, block_sizes))
         return tuple(
             " ".join(f"{zlib.crc32(repr(values.get((*cell, seed))).encode()):08x}" for seed in seeds)
             for *cell, seeds in self.manifest.expected

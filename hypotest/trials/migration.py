@@ -42,6 +42,7 @@ def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     if stored_format == 1:
         manifest = _separate_flaws(manifest)
     for record in manifest.get("models", {}).values():
+        # "cautions" are the warnings about a model's network or checkpoint.
         record["cautions"] = _add_codes(record.get("cautions", ()))
     if table := manifest.get("table"):
         table["warnings"] = _add_codes(table.get("warnings", ()))
@@ -54,7 +55,7 @@ def _add_codes(texts: Iterable[str]) -> list[dict[str, str]]:
 
 def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
     """Move the warnings of a format 1 manifest that describe flaws to its list of flaws."""
-    cells = [tuple(cell[:3]) for cell in manifest["expected"]]
+    cells = [tuple(cell[:3]) for cell in manifest["expected"]]  # Each entry is (model, condition, measure, seeds).
     flaws = []
 
     def extract_flaws(warnings: Iterable[str], prefix: str, model: str | None) -> list[str]:
@@ -65,7 +66,11 @@ def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
             if not names:
                 remaining.append(text)
                 continue
-            affected = [cell for cell in cells if model in (None, cell[0]) and _affects_measure(text, cell[2])]
+            affected = [
+                (cell_model, condition, measure)
+                for cell_model, condition, measure in cells
+                if model in (None, cell_model) and _affects_measure(text, measure)
+            ]
             flaws.append({"problem": prefix + text, "remedy": "Amend the plan.", "name": names[0], "cells": affected})
         return remaining
 
@@ -73,7 +78,7 @@ def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
         record["cautions"] = extract_flaws(record.get("cautions", ()), f'Model "{name}": ', name)
     table = manifest.get("table")
     if table:
-        table["warnings"] = extract_flaws(map(_remove_unused_names, table["warnings"]), "", None)
+        table["warnings"] = extract_flaws(map(_remove_unused_names, table["warnings"]), prefix="", model=None)
     return manifest | {"flaws": flaws}
 
 
@@ -84,7 +89,7 @@ def _remove_unused_names(warning: str) -> str:
 
 def _affects_measure(warning: str, measure: str) -> bool:
     """Return whether the flaw that a format 1 warning describes affects the trials of `measure`."""
-    if "output k" in warning:
+    if "output k" in warning:  # The network has spare outputs, which does not affect these three measures.
         return strip_sweep_label(measure) not in ("probe", "class_offset", "drift")
     is_about_one_measure = any(
         phrase in warning for phrase in ("is scored on.", "have different classes", "failed run", "a scale")

@@ -25,6 +25,18 @@ _PREFIX_ENCODING = 7
 """DELTA_BYTE_ARRAY, whose strings can be far longer than their page. No common library uses it by default."""
 
 
+# The field numbers of parquet.thrift, for FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
+_SCHEMA, _NUM_ROWS, _ROW_GROUPS = 2, 3, 4
+_COLUMNS = 1
+_META_DATA = 3
+_TOTAL_COMPRESSED_SIZE, _DATA_PAGE_OFFSET, _DICTIONARY_PAGE_OFFSET = 7, 9, 11
+
+# The field numbers for PageHeader, and for the three types of header that it can contain.
+_UNCOMPRESSED_PAGE_SIZE, _COMPRESSED_PAGE_SIZE = 2, 3
+_DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 5, 7, 8
+_NUM_VALUES, _ENCODING, _ENCODING_V2 = 1, 2, 4
+
+
 def read_parquet(content: bytes, schema: pl.Schema, path: Path, remedy: str) -> pl.DataFrame:
     """Read the columns of `schema` from the bytes of a Parquet file.
 
@@ -53,28 +65,33 @@ def read_parquet(content: bytes, schema: pl.Schema, path: Path, remedy: str) -> 
 
 def _page_sizes(content: bytes) -> tuple[int, int]:
     """Return the total uncompressed size of all pages in bytes, and the number of values in the table."""
-    # The file ends with the footer, its 4-byte length and 4 magic bytes. The comments below name the Thrift fields.
+    # The file ends with the footer, its 4-byte length and 4 magic bytes.
     footer_length = int.from_bytes(content[-8:-4], "little")
     footer = _ThriftReader(content, len(content) - 8 - footer_length).struct()
     page_bytes = n_values = packed_bytes = 0
-    for chunk in (chunk[3] for group in footer[4] for chunk in group[1]):  # row_groups, columns, meta_data
-        position = chunk.get(11) or chunk[9]  # dictionary_page_offset, data_page_offset
-        end = position + chunk[7]  # total_compressed_size
-        packed_bytes += chunk[7]
-        if packed_bytes > len(content) or min(position, chunk[7]) < 0:
+    for chunk in (column[_META_DATA] for group in footer[_ROW_GROUPS] for column in group[_COLUMNS]):
+        position = chunk.get(_DICTIONARY_PAGE_OFFSET) or chunk[_DATA_PAGE_OFFSET]
+        end = position + chunk[_TOTAL_COMPRESSED_SIZE]
+        packed_bytes += chunk[_TOTAL_COMPRESSED_SIZE]
+        if packed_bytes > len(content) or min(position, chunk[_TOTAL_COMPRESSED_SIZE]) < 0:
             raise ValueError("Its chunks overlap.")
         while position < end:
             reader = _ThriftReader(content, position)
             header = reader.struct()
-            # data_page_header, data_page_header_v2 or dictionary_page_header, each of which starts with num_values
-            page = header.get(5) or header.get(8) or header.get(7) or {1: 0}
-            encoding = page.get(4) if 8 in header else page.get(2)
-            if min(header[2], header[3], page[1]) < 0 or encoding == _PREFIX_ENCODING:
+            page = (
+                header.get(_DATA_PAGE) or header.get(_DATA_PAGE_V2) or header.get(_DICTIONARY_PAGE) or {_NUM_VALUES: 0}
+            )
+            encoding = page.get(_ENCODING_V2) if _DATA_PAGE_V2 in header else page.get(_ENCODING)
+            if (
+                min(header[_UNCOMPRESSED_PAGE_SIZE], header[_COMPRESSED_PAGE_SIZE], page[_NUM_VALUES]) < 0
+                or encoding == _PREFIX_ENCODING
+            ):
                 raise ValueError("A page's size cannot be told.")
-            page_bytes += header[2]  # uncompressed_page_size
-            n_values += 0 if 7 in header else page[1]
-            position = reader.position + header[3]  # compressed_page_size
-    return page_bytes, max(n_values, footer[3] * (len(footer[2]) - 1))  # num_rows, schema
+            page_bytes += header[_UNCOMPRESSED_PAGE_SIZE]
+            n_values += 0 if _DICTIONARY_PAGE in header else page[_NUM_VALUES]
+            position = reader.position + header[_COMPRESSED_PAGE_SIZE]
+    n_columns = len(footer[_SCHEMA]) - 1  # The first element of the schema stands for the table itself.
+    return page_bytes, max(n_values, footer[_NUM_ROWS] * n_columns)
 
 
 class _ThriftReader:
@@ -86,6 +103,7 @@ class _ThriftReader:
     def struct(self) -> dict[int, Any]:
         fields, number = {}, 0
         while header := self._byte():
+            # The high four bits are the step from the previous field number, or 0 if the number follows in full.
             number_delta, type_code = divmod(header, 16)
             number = number + number_delta if number_delta else self._integer()
             fields[number] = type_code == _TRUE if type_code in (_TRUE, _FALSE) else self._value(type_code)
@@ -99,6 +117,7 @@ class _ThriftReader:
             return self.struct()
         if type_code in (_LIST, _SET):
             length, element_type = divmod(self._byte(), 16)
+            # A length of 15 means that the real length follows.
             return [self._value(element_type) for _ in range(self._unsigned() if length == 15 else length)]
         size = self._unsigned() if type_code == _BINARY else {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}[type_code]
         self.position += size

@@ -78,6 +78,7 @@ def rename_measurements(
         **{column: TRIALS_SCHEMA[column] for column in (*CELL_COLUMNS, "seed")},
         **dict.fromkeys(new_columns, pl.String()),
     }
+    # Each row holds a trial's stored cell, its seed and its new cell.
     names = pl.DataFrame([(*cells[cell], seed, *cell) for cell, seed in design.trials()], schema=schema, orient="row")
 
     def rename(table: pl.DataFrame) -> pl.DataFrame:
@@ -92,7 +93,12 @@ def rename_measurements(
         manifest,
         expected=design.expected_trials,
         fingerprints=(),
-        gaps=tuple((*new_cell, *gap[3:]) for gap in manifest.gaps for new_cell in new_cells_by_origin[Cell(*gap[:3])]),
+        # `gaps` are the missing trials with their causes, and `clustered` the cells that have duplicate examples.
+        gaps=tuple(
+            (*new_cell, seed, cause)
+            for model, condition, measure, seed, cause in manifest.gaps
+            for new_cell in new_cells_by_origin[Cell(model, condition, measure)]
+        ),
         clustered=tuple(new_cell for cell in manifest.clustered for new_cell in new_cells_by_origin[Cell(*cell)]),
         models={name: manifest.models[origin] for name, origin in models.items() if origin in manifest.models},
         flaws=tuple(

@@ -33,6 +33,7 @@ class StudySampler:
         self._random = np.random.default_rng(0)
         self._pilot_seeds = pilot_seeds
         self._analysis = analysis
+        # The shared noise for the seeds from `start` to `end`, as `_draw_normals` returns it, by (start, end).
         self._pilot_noise: dict[tuple[int, int], tuple[FloatArray, FloatArray]] = {}
         self._uniform: dict[int, FloatArray] = {}
 
@@ -43,7 +44,10 @@ class StudySampler:
         return self._uniform[key]
 
     def samples_at_looks(self, effect: AssumedEffect, sizes: Sequence[Sequence[int]]) -> Iterator[SampleSummary]:
-        """Yield a comparison's sample at each look. `sizes[i][j]` is the size of set of runs i at look j."""
+        """Yield a comparison's sample at each look.
+
+        `sizes[i][j]` is the size of group i at look j. Paired runs form one group, and unpaired runs several.
+        """
         mean = np.full(N_SIMULATED_STUDIES, effect.mean)
         if effect.example_component and not effect.is_test_set_known:
             mean += effect.example_component.standard_errors * self._random.standard_normal(N_SIMULATED_STUDIES)
@@ -67,6 +71,7 @@ class StudySampler:
         means = np.zeros(N_SIMULATED_STUDIES)
         sum_of_squares = np.zeros(N_SIMULATED_STUDIES)
         increments = []
+        # The skewness draws are cached, so each stream of noise shuffles them in an order of its own.
         order = self._random.permutation(N_SIMULATED_STUDIES)
         folds = self._analysis.folds
         # Folds share training data. A common offset gives their mean the variance that the corrected test assumes.
@@ -95,8 +100,10 @@ class StudySampler:
 
     def _draw_increment(self, noise: NoiseModel, start: int, end: int) -> tuple[FloatArray, FloatArray]:
         """Draw the differences from position `start` to `end`. Return their mean and their deviations from it."""
+        # `loadings` weight the shared noise factors, which reproduces the pilot's correlations between comparisons.
+        # Without them, the noise is a single factor of its own.
         if noise.loadings is None:
-            means, deviations = self._draw_normals(end - start, 1, self._needs_values(end))
+            means, deviations = self._draw_normals(end - start, factors=1, with_values=self._needs_values(end))
             return means[..., 0], deviations[..., 0]
         if (start, end) not in self._pilot_noise:
             self._pilot_noise[start, end] = self._draw_normals(end - start, self._pilot_seeds, self._needs_values(end))

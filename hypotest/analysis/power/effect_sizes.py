@@ -52,11 +52,11 @@ class AssumedEffect:
 
     Attributes:
         mean: The true mean of `left - right`.
-        run_noise: The noise in each of the comparison's sets of runs.
+        run_noise: The noise in each independent set of runs. There is one set unless the plan says `paired: false`.
         example_component: The variance component from sampling examples, which is the same in every study.
         is_test_set_known: True if `mean` holds on the study's own test set, as for a pilot. False if it holds on the
             whole population of examples.
-        rare: The allowance for rare examples, if one applies.
+        rare: The extra uncertainty for types of example that are too rare to be in the test set, if it applies.
     """
 
     mean: float
@@ -82,9 +82,17 @@ def effect_from_expectation(
         n_examples = min(example_counts[cell] for cell in comparison.cells)
         n_blocks = min(n_examples, DEFAULT_BLOCK_COUNT)
         component = make_component(
-            n_blocks, np.array(expectation.example_spread * math.sqrt(n_blocks / n_examples)), np.array(0.0)
+            n_blocks,
+            stds=np.array(expectation.example_spread * math.sqrt(n_blocks / n_examples)),
+            skewness=np.array(0.0),
         )
-    return AssumedEffect(mean, noise, component, False, predict_rare_allowance(comparison, example_counts, catalog))
+    return AssumedEffect(
+        mean,
+        noise,
+        component,
+        is_test_set_known=False,
+        rare=predict_rare_allowance(comparison, example_counts, catalog),
+    )
 
 
 def predict_rare_allowance(
@@ -93,7 +101,7 @@ def predict_rare_allowance(
     """Predict the allowance for rare examples before a run, from the measures that are known to score 0 or 1."""
     binary_cells = (cell for cell in comparison.cells if cell in example_counts and catalog.is_binary(cell.measure))
     return combine_rare_allowances(
-        comparison, {cell: RareExampleAllowance(1, example_counts[cell]) for cell in binary_cells}
+        comparison, {cell: RareExampleAllowance(max_change=1, n_examples=example_counts[cell]) for cell in binary_cells}
     )
 
 
@@ -124,7 +132,7 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
 def _fit_noise(sample: Differences) -> NoiseModel:
     if sample.all_equal:
         return NoiseModel(0.0)
-    return NoiseModel(sample.std, (sample.values - sample.mean) / (sample.std * math.sqrt(sample.n - 1)))
+    return NoiseModel(sample.std, loadings=(sample.values - sample.mean) / (sample.std * math.sqrt(sample.n - 1)))
 
 
 def control_pass_probability(control: Comparison, effect: AssumedEffect, n: int) -> float:
@@ -137,5 +145,5 @@ def control_pass_probability(control: Comparison, effect: AssumedEffect, n: int)
     distances = np.array([test.side * (effect.mean - test.boundary) for test in control.one_sided_tests])
     probabilities = special.ndtr(distances / std) if std else distances > 0
     # For "~" both inequalities must hold, which has probability P(first) + P(second) - 1.
-    pass_probability = float(probabilities.sum()) - (control.relation == "~")
+    pass_probability = float(probabilities.sum()) - (1 if control.relation == "~" else 0)
     return min(1.0, max(0.0, pass_probability)) ** (n if every_seed else 1)

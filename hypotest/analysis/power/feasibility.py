@@ -65,7 +65,8 @@ def _too_few_examples(
 ) -> Iterator[tuple[Verdict, Note]]:
     """Yield each verdict that is impossible with so few 0/1 scores, with a warning.
 
-    Even before any correction, the mean must clear its boundary by the allowance for rare examples.
+    Even before any correction, the mean must clear its boundary by an allowance for types of example that are too
+    rare to be in the test set.
     """
     rule = DecisionRule(design.plan.analysis)
     can_support, can_refute = True, False
@@ -79,7 +80,8 @@ def _too_few_examples(
         weights = np.array(list(comparison.difference.weights.values()))
         margin = comparison.margin
         # The range of the difference when every score is between 0 and 1.
-        low, high = (comparison.difference.constant + weights[side * weights > 0].sum() for side in (-1, 1))
+        low = comparison.difference.constant + weights[weights < 0].sum()
+        high = comparison.difference.constant + weights[weights > 0].sum()
         outside_margin = max(high, -low) - margin
         # The farthest that the difference could be from its boundary, in favour of the comparison and against it.
         distance_for, distance_against = {
@@ -88,11 +90,13 @@ def _too_few_examples(
             "~": (margin, outside_margin),
             "!=": (outside_margin, margin),
         }[comparison.relation]
+        # Even if all n examples agree, the sign test's p-value is 2^-n.
         if design.sampling_unit(claim) != "seed" and 2.0**-rare.n_examples >= rule.options.alpha:
             required = math.inf
         can_support = can_support and distance_for > required
         can_refute = can_refute or distance_against > required
         min_examples = min(min_examples, rare.n_examples)
+    # A prediction that no data could refute needs no warning about the number of examples.
     possible: dict[Verdict, bool] = {"supported": can_support, "refuted": can_refute or not _count_refutations(claim)}
     for verdict, is_possible in possible.items():
         if not is_possible:
@@ -153,6 +157,7 @@ def _exact_test_warnings(
     support, negation = best
     smallest_p: dict[Verdict, FloatArray] = {"supported": support.deciding_p, "refuted": negation.deciding_p}
     for verdict, smallest in smallest_p.items():
+        # The first position that passes is the number of further differences that are needed.
         extra = int(np.argmax(smallest < analysis.alpha))
         if extra:
             warning = Note(

@@ -88,7 +88,7 @@ def estimate_power(
         One result per hypothesis, in the order of the design.
     """
     analysis = design.plan.analysis
-    simulator = _Simulator(design, statuses, sizes, override, pilot or PilotData({}, {}), counts or {})
+    simulator = _Simulator(design, statuses, sizes, override, pilot or PilotData(values={}, blocks={}), counts or {})
     planned_outcomes = simulator.outcomes()
     outcomes_at = functools.cache(simulator.outcomes)
     step = analysis.folds or 1  # Cross-validation grows by whole repetitions.
@@ -104,7 +104,7 @@ def estimate_power(
         def is_enough(steps: int) -> bool:
             return bool(outcomes_at(unit, steps * step)[index].supported.mean() >= TARGET_POWER)
 
-        needed = find_min_sample_size(is_enough, MAX_SAMPLE_SIZE[unit] // step, 1 if analysis.folds else 2)
+        needed = find_min_sample_size(is_enough, MAX_SAMPLE_SIZE[unit] // step, min_size=1 if analysis.folds else 2)
         needs_example_spread = basis != "pilot" and unit == "seed" and design.resamples_examples
         return Power(
             name=claim.name,
@@ -112,7 +112,7 @@ def estimate_power(
             unit=unit,
             n=n,
             chances=_verdict_probabilities(outcome) if n else None,
-            needed=needed and needed * step,
+            needed=None if needed is None else needed * step,
             expected=float(outcome.seeds.mean()) if analysis.looks and unit == "seed" else None,
             lacks_examples=needs_example_spread
             and not all(effect.example_component for effect in simulator.effects[claim.name]),
@@ -201,6 +201,7 @@ class _Simulator:
         draws: StudySampler,
     ) -> Iterator[tuple[PredictionEvidence, BoolArray]]:
         """Yield the hypothesis's evidence at each look, with a mask of the studies in which a control has failed."""
+        # A hypothesis without an assumed effect has an empty list of effects, and so gets no streams.
         sample_streams = [
             (comparison, self._simulate_comparison(claim, comparison, effect, n, looks, draws))
             for comparison, effect in zip(claim.comparisons, self.effects[claim.name], strict=False)
@@ -229,7 +230,9 @@ class _Simulator:
             # A single network that is compared with a set of runs stays a single network, whatever `n` is.
             budgets = (n if n and runs.max_seeds > 1 else runs.max_seeds for runs in comparison.run_groups)
             return draws.samples_at_looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
+        # One network is tested over its blocks, examples or classes, whose number is the same at every look.
         size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._sizes.get(claim.name, 2)
+        # `rare` allows for types of example that are too rare to be in the test set.
         rare = effect.rare._replace(n_examples=size) if effect.rare and unit == "example" else None
         samples = draws.samples_at_looks(
             dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare=rare), [[size] * len(looks)]
@@ -247,5 +250,6 @@ class _Simulator:
         for control in (*self._design.controls_for(claim), *claim.given):
             effect = effect_sizes.effect_from_pilot(control, self._pilot._replace(blocks={}), self._design.catalog)
             if effect:
+                # Keyed by the control's identity, the draws are the same for every hypothesis and look.
                 failed |= draws.uniform(id(control)) >= effect_sizes.control_pass_probability(control, effect, seeds)
         return failed

@@ -1,7 +1,7 @@
 """Add statistics that depend on per-example scores to shown terms.
 
 These are a confidence interval that includes the variance from sampling examples, and, in a sweep over attention heads,
-a mark on each head whose effect is significant.
+the sign of each head's effect if it is significant.
 """
 
 import dataclasses
@@ -34,18 +34,19 @@ class ShownTerm(NamedTuple):
 
 
 def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
-    """Return the results of one `show` entry with `ci_examples` and `decided` filled in where they apply.
+    """Return the results of one `show` entry with the interval (`ci_examples`) and the sign (`decided`) added.
 
     The heads of each term are always corrected by Holm's method, whichever correction the plan uses for hypotheses.
     """
     results = []
+    # For each sweep, the sample of each head by its position in `terms`. It is None if the head cannot be tested.
     head_sweeps: dict[object, dict[int, SampleSummary | None]] = defaultdict(dict)
     for position, (result, series, inspector, flaws) in enumerate(terms):
         sample = None
         if result.mean is not None:
             sample, includes_examples = _summarize(series, inspector)
             if sample and includes_examples:
-                half_width = float(HalfWidth(sample).at_level(0.025))
+                half_width = float(HalfWidth(sample).at_level(0.025))  # 2.5% in each tail gives a 95% interval.
                 result = dataclasses.replace(result, ci_examples=(result.mean - half_width, result.mean + half_width))
         if _is_difference_in_head_sweep(series, inspector):
             is_flawed = bool(list(flaws.affecting(list(series.value.weights))))
@@ -77,7 +78,13 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
     if not design.has_example_interval(series) or not (unit == "seed" or (unit == "example" and pairs_by_example)):
         return None, False
     comparison = Comparison(
-        series.value, "!=", LinearCombination("0"), 0.0, series.seeds, series.scope, is_constant=False
+        left=series.value,
+        relation="!=",
+        right=LinearCombination("0"),
+        margin=0.0,
+        seeds=series.seeds,
+        scope=series.scope,
+        is_constant=False,
     )
     try:
         data = inspector.lookup.pair_comparison(comparison)
@@ -94,7 +101,7 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
 def _significant_signs(samples: Sequence[SampleSummary | None], analysis: AnalysisOptions) -> list[int]:
     """Return the sign of each mean that differs significantly from zero after Holm's correction, and 0 for the rest."""
     rule = DecisionRule(analysis)
-    all_evidence = [rule.test(sample, "!=", 0.0).support if sample else None for sample in samples]
+    all_evidence = [rule.test(sample, "!=", margin=0.0).support if sample else None for sample in samples]
     adjusted = adjust_pvalues([float(evidence.deciding_p) if evidence else 1.0 for evidence in all_evidence], "holm")
     return [
         int(np.sign(sample.means)) if sample and evidence and rule.passes(p, evidence.posterior) else 0

@@ -21,7 +21,8 @@ def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, f
     Missing trials do not raise an error. They are described in the result's `problem`.
     """
     cells = list(series.value.weights)
-    notes = *(flaw.to_note(flaw.problem) for flaw in flaws.affecting(cells)), *map(as_note, inspector.cell_notes(cells))
+    notes = [flaw.to_note(flaw.problem) for flaw in flaws.affecting(cells)]
+    notes += map(as_note, inspector.cell_notes(cells))
     return dataclasses.replace(_compute_series(series, by_class, inspector), warnings=tuple(dict.fromkeys(notes)))
 
 
@@ -54,7 +55,7 @@ def _compute_series(series: ShownSeries, by_class: bool, inspector: Inspector) -
 
 def mean_and_interval(values: FloatArray) -> tuple[float, Interval | None]:
     """Return the mean and its 95% t confidence interval, which is None for a single value."""
-    sample = Differences(values, float(abs(values).max()), round_off=1e-12)
+    sample = Differences(values, max_magnitude=float(abs(values).max()), round_off=1e-12)
     return sample.mean, mean_confidence_interval(sample) if sample.n > 1 else None
 
 
@@ -69,7 +70,8 @@ def _compute_share(series: ShownSeries, whole: LinearCombination, lookup: TrialL
 def _class_results(series: ShownSeries, lookup: TrialLookup) -> Iterator[ClassResult]:
     """Yield the term's result for each class that all its cells have."""
     class_values = {cell: lookup.detail_values(cell, CLASS_PART, series.seeds) for cell in series.value.weights}
-    for label in sorted(set.intersection(*map(set, class_values.values()))):
+    shared_labels = set.intersection(*(set(values_by_class) for values_by_class in class_values.values()))
+    for label in sorted(shared_labels):
         mean, ci = mean_and_interval(
             evaluate_linear(series.value, {cell: classes[label] for cell, classes in class_values.items()})
         )

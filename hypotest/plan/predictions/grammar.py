@@ -145,7 +145,7 @@ def parse_expression(text: str) -> SyntaxNode:
 def normalize_spacing(text: str) -> str:
     """Return `text` with standard spacing and symbols, so that reformatting a prediction does not change the plan."""
     result, previous = "", None
-    for token in _tokens(text)[:-1]:
+    for token in _tokens(text)[:-1]:  # The last token only marks the end.
         after_value = previous is not None and (previous.kind != "symbol" or previous.text == ")")
         if token.text in (*RELATIONS, "+", "-", "*", "/") and after_value:
             result += f" {token.text} "
@@ -161,6 +161,7 @@ def _tokens(text: str) -> list[_Token]:
     for match in _TOKEN.finditer(text):
         word = _TYPOGRAPHY.get(match[0], match[0])
         if match.lastgroup == "name" and word.endswith("]"):
+            # A name in backticks may itself contain "[", so the search starts at the closing backtick.
             bracket = word.index("[", word.index("`", 1) if word[0] == "`" else 0)
             word = f"{word[:bracket].rstrip()}[{word[bracket + 1 : -1].strip()}]"
         tokens.append(_Token(str(match.lastgroup), word, *match.span()))
@@ -200,7 +201,10 @@ class _Parser:
         first, rest = operand(), []
         while self.next_token.text in operators:
             rest.append((self.take().text, operand()))
-        return ArithmeticNode(first.start, rest[-1][1].end, first, tuple(rest)) if rest else first
+        if not rest:
+            return first
+        _, last_operand = rest[-1]
+        return ArithmeticNode(first.start, last_operand.end, first, tuple(rest))
 
     def _factor(self) -> SyntaxNode:
         if self._depth == MAX_NESTING:
@@ -217,7 +221,7 @@ class _Parser:
         if token.text in ("-", "+"):
             self.take()
             operand = self._factor()
-            sign = NumberNode(token.start, token.end, float(f"{token.text}1"))
+            sign = NumberNode(token.start, token.end, -1.0 if token.text == "-" else 1.0)
             return ArithmeticNode(token.start, operand.end, sign, (("*", operand),))
         if token.kind == "number":
             if not math.isfinite(float(token.text)):
@@ -227,7 +231,7 @@ class _Parser:
             return NumberNode(token.start, self.take().end, float(token.text))
         if token.text == "(":
             inner, end = self._bracketed()
-            return ArithmeticNode(token.start, end, inner, ())
+            return ArithmeticNode(token.start, end, inner, rest=())
         name = self._name()
         if self.next_token.text == "(":
             argument, end = self._bracketed()
@@ -235,8 +239,8 @@ class _Parser:
         if self.next_token.text == ".":
             self.take()
             condition = self._name()
-            return TermNode(name.start, condition.end, name, condition)
-        return TermNode(name.start, name.end, None, name)
+            return TermNode(name.start, condition.end, model=name, name=condition)
+        return TermNode(name.start, name.end, model=None, name=name)
 
     def _bracketed(self) -> tuple[SyntaxNode, int]:
         """Parse `( sum )`. Return the inner node and the position after the closing bracket."""
@@ -278,11 +282,11 @@ def prediction_error_context(owner: str, key: str, index: int) -> Iterator[None]
     try:
         yield
     except InputError as error:
-        if error.where is None:
+        if error.where is None:  # Otherwise the error has been completed already.
             error.problem = f"{owner} {error.problem}"
             error.where = (key, index)
             if error.quote:
                 text, start, end = error.quote
-                shift = len(key) + 2
+                shift = len(f"{key}: ")
                 error.quote = SourceExcerpt(f"{key}: {text}", start + shift, end + shift)
         raise

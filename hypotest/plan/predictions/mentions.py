@@ -54,7 +54,9 @@ def make_name_matcher(plan: Plan) -> Callable[[str], bool]:
     if plan.table:
         for values in plan.table.required_values.values():
             filter_values += values
+    # `plan.listed` holds the models whose results are read from files.
     names = (*plan.listed, *mentioned.models, *mentioned.conditions, *mentioned.unqualified, *filter_values)
+    # A member such as `blend[a, b]` also matches as `blend`, `a` and `b`.
     parts = {part.strip().casefold() for name in names for part in (name, *re.split(r"[\[\],]", name))}
     return lambda name: name.casefold() in parts
 

@@ -90,10 +90,12 @@ def _resolve_hypothesis(
 ) -> ResolvedHypothesis:
     owner = f'hypothesis "{name}"'
     comparisons = _resolve_comparisons(hypothesis, "predict", hypothesis.margin, analysis, catalog, owner, size)
-    with prediction_error_context(owner, "predict", 0):
+    with prediction_error_context(owner, "predict", index=0):
         for comparison in comparisons:
             check_testable(comparison, analysis, catalog)
-    preconditions = _resolve_comparisons(hypothesis, "given", 0.0, analysis, catalog, owner, size)
+    preconditions = _resolve_comparisons(
+        hypothesis, "given", margin=0.0, analysis=analysis, catalog=catalog, owner=owner, size=size
+    )
     return ResolvedHypothesis(name, hypothesis, comparisons, preconditions)
 
 
@@ -178,27 +180,37 @@ def _resolve_chain(
         start, end = prediction.sides[index].start, prediction.sides[index + 1].end
         quote = SourceExcerpt(text, start, end)
         for left, right in evaluator.pair_by_label(values[index], values[index + 1], start, end).values():
-            difference = left.plus(right, -1, "")
+            difference = left.plus(right, factor=-1, label="")
             if not any(difference.weights.values()):
                 problem = "compares a term with itself." if difference.weights else "compares two constants."
                 code = "compares_with_itself" if difference.weights else "compares_constants"
                 raise InputError(problem, "Compare a condition with another, or with a number.", code=code, quote=quote)
+            # A lineage is the model itself, followed by its bases.
             base_models = frozenset(base for cell in difference.weights for base in catalog.lineage(cell.model)[1:])
             by_construction = difference.cancels_out(catalog)
             dependencies = frozenset().union(*map(catalog.dependency_models, difference.weights))
             comparison = Comparison(
-                left, relation, right, margin, (), scope, by_construction, base_models, dependencies
+                left,
+                relation,
+                right,
+                margin,
+                seeds=(),
+                scope=scope,
+                is_constant=by_construction,
+                base_models=base_models,
+                dependency_models=dependencies,
             )
             yield assign_seeds(comparison, analysis, catalog, quote)
 
 
 def _resolve_denominator(text: str, scope: TermScope, catalog: Catalog, owner: str) -> LinearCombination:
     """Resolve the `share_of` expression of a `show` entry, which must be a single measured term."""
-    with prediction_error_context(owner, "share_of", 0):
+    with prediction_error_context(owner, "share_of", index=0):
         values = ExpressionEvaluator(text, catalog, scope.model, scope.measure).evaluate(grammar.parse_expression(text))
-        if None not in values or not any(values[None].weights.values()):
-            problem = "gives shares of " + ("a constant." if None in values else "a whole family.")
-            code = "share_of_constant" if None in values else "share_of_family"
+        is_single_term = None in values  # The keys are the labels of a family's members, or None for a single term.
+        if not is_single_term or not any(values[None].weights.values()):
+            problem = "gives shares of " + ("a constant." if is_single_term else "a whole family.")
+            code = "share_of_constant" if is_single_term else "share_of_family"
             raise InputError(
                 problem, "Name one term that is measured.", code=code, quote=SourceExcerpt(text, 0, len(text))
             )

@@ -33,6 +33,7 @@ def assign_seeds(
     _check_no_partial_overlap(list(run_sets.values()), catalog, quote)
     unpaired = []
     for position, set_weights in enumerate(run_sets.values()):
+        # The first set carries the constant, so that it is counted once.
         constant = comparison.difference.constant if position == 0 else 0.0
         left = LinearCombination(comparison.left.label, set_weights, constant)
         seeds = resolve_shared_seeds(list(set_weights), analysis, catalog, quote)
@@ -44,13 +45,15 @@ def assign_seeds(
 
 def _check_no_partial_overlap(run_sets: Sequence[Mapping[Cell, float]], catalog: Catalog, quote: SourceExcerpt) -> None:
     """Reject a sum of terms that share only some of their runs, as they are neither paired nor independent."""
+    # The position of the set and the cell that first use each run with each sign.
     first_use: dict[Hashable, tuple[int, Cell]] = {}
     for position, weights in enumerate(run_sets):
         for cell, weight in weights.items():
             for seed in catalog.seeds_of(cell):
                 if seed < 0:  # a placeholder for a missing run
                     continue
-                first_position, other = first_use.setdefault((cell.model, weight > 0, seed), (position, cell))
+                run_and_sign = (cell.model, weight > 0, seed)
+                first_position, other = first_use.setdefault(run_and_sign, (position, cell))
                 if first_position != position:
                     problem = f"adds {other} to {cell}, which share some of their runs, but not all."
                     raise InputError(
@@ -147,6 +150,7 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
             catalog.too_few_seeds_remedy(model),
             code="too_few_seeds",
         )
+    # The size is nonzero under test-time adaptation, which makes the examples of a batch depend on each other.
     if catalog.cluster_size(cells):
         if unit != "seed":
             problem = f"is judged with unit: {unit}, but under adaptation the examples of a batch depend on each other."

@@ -66,7 +66,8 @@ class ExpressionEvaluator:
 
         `start` and `end` give the span of text to underline if the labels differ.
         """
-        if None not in left and None not in right and left.keys() != right.keys():
+        both_are_families = None not in left and None not in right
+        if both_are_families and left.keys() != right.keys():
             raise InputError(
                 f"pairs families whose labels differ: {format_list(left, 8)} against {format_list(right, 8)}.",
                 "Families pair by label. Give both the same labels, name single members, or use sum() or mean().",
@@ -89,8 +90,8 @@ class ExpressionEvaluator:
                 return self._evaluate_measure_call(node)
         assert isinstance(node, ArithmeticNode)
         result = self._evaluate_node(node.first, measure)
-        if not node.rest:
-            return {label: value.times(1, f"({value.label})") for label, value in result.items()}
+        if not node.rest:  # A node without operators is an expression in round brackets.
+            return {label: value.with_label(f"({value.label})") for label, value in result.items()}
         for operator, operand in node.rest:
             pairs = self.pair_by_label(result, self._evaluate_node(operand, measure), node.start, operand.end)
             result = {label: self._apply_operator(operator, *pair, node) for label, pair in pairs.items()}
@@ -99,10 +100,12 @@ class ExpressionEvaluator:
     def _apply_operator(
         self, operator: str, left: LinearCombination, right: LinearCombination, node: SyntaxNode
     ) -> LinearCombination:
+        # The parser reads `-a` as a product whose left factor is the number -1 with the text "-".
         is_unary_sign = left.label in ("-", "+")
         label = left.label + right.label if is_unary_sign else f"{left.label} {operator} {right.label}"
         if operator in ("+", "-"):
-            return left.plus(right, float(f"{operator}1"), label)
+            return left.plus(right, -1.0 if operator == "-" else 1.0, label)
+        # A value without weights is a plain number.
         if right.weights and (left.weights or operator == "/"):
             remedy = 'Predictions are linear. Write "a / b > 2" as "a > 2 * b".'
             raise self._error(node, "multiplies or divides by a trial.", remedy, code="nonlinear_prediction")
@@ -115,7 +118,8 @@ class ExpressionEvaluator:
     def _reduce(self, node: CallNode, measure: str | None) -> ValuesByLabel:
         """Evaluate `sum(...)` or `mean(...)` over the members of a sweep."""
         members = self._evaluate_node(node.argument, measure)
-        if None in members:
+        is_single_term = None in members
+        if is_single_term:
             remedy = "A sweep makes a family: layer: {swap: same_class, sweep: each_layer}. Add single terms with +."
             raise self._error(
                 node, f"takes the {node.function.text} of something that is not a family.", remedy, code="not_a_family"
@@ -128,7 +132,7 @@ class ExpressionEvaluator:
     def _evaluate_measure_call(self, node: CallNode) -> ValuesByLabel:
         """Evaluate `measure(expression)`, which sets the measure of the terms inside the brackets."""
         return {
-            _join_labels(measure_label, argument_label): value.times(1, f"{quote_name(measure)}({value.label})")
+            _join_labels(measure_label, argument_label): value.with_label(f"{quote_name(measure)}({value.label})")
             for measure_label, measure in self._select(node.function, "measure", self._catalog.measures).items()
             for argument_label, value in self._evaluate_node(node.argument, measure).items()
         }
@@ -198,10 +202,12 @@ class ExpressionEvaluator:
         unquoted_text = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
         words = set(re.findall(r"\w+|\S", unquoted_text))
         candidates = []
+        # `needing_backticks` lists such names with their tokens, under the longest of those tokens.
         for word in sorted(words):
             candidates += catalog.models.needing_backticks.get(word, [])
             candidates += catalog.all_conditions.needing_backticks.get(word, [])
         for name, parts in candidates:
+            # Skip a name unless the text has all its tokens, and it is a model or a condition that applies here.
             if not (words.issuperset(parts) and (name in catalog.models.sweeps or name in conditions.sweeps)):
                 continue
             pattern = r"\s*".join(map(re.escape, parts))
@@ -218,7 +224,8 @@ class ExpressionEvaluator:
         catalog, text = self._catalog, self._source_text(number)
         conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
         names = catalog.models if catalog.models_are_terms else conditions
-        if text not in ("-", "+") and text in names:
+        is_unary_sign = text in ("-", "+")  # The parser turns a sign into the factor -1 or 1.
+        if not is_unary_sign and text in names:
             remedy = f"Write `{text}` for the name. For the number, spell it otherwise: 0{text}."
             raise self._error(
                 number, f'writes "{text}", which is both a name and a number.', remedy, code="ambiguous_number"

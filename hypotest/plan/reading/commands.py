@@ -37,7 +37,7 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
     with errors_under("command"):
         words = _split_command(entry["command"], owner)
     with errors_under("options"):
-        options = require_mapping(entry.get("options"), None, f'"options" of {owner}')
+        options = require_mapping(entry.get("options"), keys=None, owner=f'"options" of {owner}')
     reserved_names = options.keys() & {"seed", "out"}
     if reserved_names:
         name = next(iter(reserved_names))
@@ -60,7 +60,8 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
             where=("command",),
         )
     for flag, word in itertools.pairwise(words):
-        if re.fullmatch(r"--?[\w-]+", flag) and any(options.get(name, "") is None for name in find_placeholders(word)):
+        is_left_out = any(name in options and options[name] is None for name in find_placeholders(word))
+        if re.fullmatch(r"--?[\w-]+", flag) and is_left_out:
             problem = f'in the command of {owner}, null leaves "{word}" out, but not the "{flag}" before it.'
             remedy = f'If they belong together, write {flag}={word}. Otherwise put "{word}" elsewhere.'
             raise InputError(problem, remedy, code="flag_without_value", where=("command",))
@@ -76,7 +77,7 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
 
 
 def reject_unused_options(options: Iterable[str], owner: str) -> None:
-    """Raise `InputError` for the first of `options`, which are those that the command does not use, if there is one."""
+    """Raise `InputError` unless `options`, the names of the options that the command does not use, is empty."""
     name = next(iter(options), None)
     if name is not None:
         problem = f"the command of {owner} does not hold {{{name}}}, so that option would do nothing."
@@ -100,6 +101,7 @@ def _split_command(command: Any, owner: str) -> list[str]:
     if isinstance(command, list):
         words = [_list_item_to_argument(item) for item in command]
     elif isinstance(command, str):
+        # Remove the backslashes that continue a line, including those whose line break YAML has folded into a space.
         without_continuations = re.sub(r"\\\s*\n|(?<=\s)\\(?=\s)", " ", command)
         lexer = shlex.shlex(without_continuations, posix=True)
         lexer.whitespace_split = True
@@ -130,6 +132,7 @@ def _split_command(command: Any, owner: str) -> list[str]:
     if re.match(r"\w+=", words[0]):
         problem = f"the command of {owner} starts with a variable, but it runs without a shell."
         raise InputError(problem, f'Put "env" in front: env {words[0]} ...', code="command_starts_with_variable")
+    # Look for `sh -c SCRIPT` with a placeholder in the script.
     for shell, flag, script in zip(words, words[1:], words[2:], strict=False):
         if PurePath(shell).name in _SHELLS and re.fullmatch(r"-[a-z]*c", flag) and find_placeholders(script):
             remedy = f"""Pass them as arguments: {shell} -c 'train "$1"' - {{seed}}. Or put the steps into a script."""

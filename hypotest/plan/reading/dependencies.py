@@ -68,6 +68,7 @@ def _training_objection(condition: Condition) -> tuple[str, str] | None:
             return "it changes a finished network.", "Train under what changes only the images or their labels."
         if isinstance(step, Corruption) and step.path:
             return "those files hold test images.", 'Remove "path", so that the training images are corrupted here.'
+    # A white-box step is an attack on the very network that is being trained.
     if any(step.is_white_box for step in step_list[:-1]):
         return "an attack without a source is made anew for each batch.", "Put it last."
     return None
@@ -76,7 +77,10 @@ def _training_objection(condition: Condition) -> tuple[str, str] | None:
 def _reject_cycles(
     path: tuple[str, ...], models: Mapping[str, ModelOptions], conditions: Mapping[str, Condition], checked: set[str]
 ) -> None:
-    """Search depth first from the last model in `path`, and raise `InputError` if a model's training needs itself."""
+    """Search depth first from the last model in `path`, and raise `InputError` if a model's training needs itself.
+
+    Each model that is found to be free of cycles is added to `checked`, and is not searched again.
+    """
     name = path[-1]
     if name in path[:-1]:
         remedy = 'Take another source. For adversarial training, remove "source" from the attack.'

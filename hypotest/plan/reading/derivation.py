@@ -65,13 +65,13 @@ def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, own
         )
     if operation == "apply":
         applied = validate_options(CustomDerivation, {key: entry[key] for key in operation_keys if key in entry}, owner)
-        return DerivedEntry(entry["from"], None, seeds, apply=applied)
+        return DerivedEntry(base=entry["from"], unlearn=None, seeds=seeds, apply=applied)
     if operation == "epoch":
         snapshot = validate_options(_SnapshotOptions, {"epoch": entry["epoch"]}, owner)
-        return DerivedEntry(entry["from"], None, seeds, epoch=snapshot.epoch)
+        return DerivedEntry(base=entry["from"], unlearn=None, seeds=seeds, epoch=snapshot.epoch)
     with errors_under("unlearn"):
         method = _read_unlearning_method(entry["unlearn"], f'"unlearn" of {owner}')
-    return DerivedEntry(entry["from"], method, seeds)
+    return DerivedEntry(base=entry["from"], unlearn=method, seeds=seeds)
 
 
 def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -> dict[str, ModelOptions]:
@@ -96,6 +96,7 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
         base = resolve_entry(base_name, (*descendants, name))
         seeds = entry.seeds or base.seeds
         missing_seeds = sorted(set(seeds) - set(base.seeds))
+        # A base with one set of weights for all seeds, such as a single checkpoint, serves any seed.
         if missing_seeds and not base.seeds_share_weights:
             problem = (
                 f'model "{name}" has the seeds {format_list(missing_seeds, 6)}, for which its base has no network.'
@@ -113,7 +114,7 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
             base, from_=base_name, unlearn=entry.unlearn, apply=entry.apply, epoch=epoch, seeds=seeds
         )
 
-    return {name: resolve_entry(name, ()) for name in entries}
+    return {name: resolve_entry(name, descendants=()) for name in entries}
 
 
 def _snapshot_objection(base: ModelOptions, epoch: int) -> tuple[str, str] | None:
@@ -126,7 +127,7 @@ def _snapshot_objection(base: ModelOptions, epoch: int) -> tuple[str, str] | Non
 
 
 def _read_unlearning_method(entry: Any, owner: str) -> UnlearningMethod:
-    name = require_mapping(entry, None, owner).get("method")
+    name = require_mapping(entry, keys=None, owner=owner).get("method")
     if isinstance(name, str) and (name in METHODS_BY_NAME or ".py" in name):
         return validate_options(METHODS_BY_NAME.get(name, CustomMethod), entry, owner)
     remedy = suggest_choices(name, METHODS_BY_NAME, "The methods are") + " One of your own is named file.py:function."

@@ -75,14 +75,18 @@ class PlanFile:
         try:
             yield
         except InputError as error:
-            if error.file is None and error.where is not None:
+            lacks_file = error.file is None
+            if lacks_file and error.where is not None:  # `where` is the key path.
                 self._locate(error, error.where)
             raise
 
     def line_of(self, where: KeyPath) -> int:
         """Return the line number of a key path, or of its deepest ancestor that the file contains."""
         existing_path = self._nearest_existing_path(where)
-        return int(self._nodes[existing_path][0].start_mark.line) + 1 if existing_path else 1
+        if not existing_path:
+            return 1
+        key_node, _ = self._nodes[existing_path]
+        return int(key_node.start_mark.line) + 1
 
     def _locate(self, error: InputError, where: KeyPath) -> None:
         """Fill in the error's file, line and excerpt."""
@@ -106,7 +110,8 @@ class PlanFile:
         path: KeyPath = ()
         for key in where:
             candidates: list[KeyPath] = [(*path, key), (*path, strip_sweep_label(str(key))), (*path, "sweep", key)]
-            if len(path) == 2 and key in ("data", "seeds"):
+            is_at_entry = len(path) == 2  # The path is a section and the name of an entry.
+            if is_at_entry and key in ("data", "seeds"):
                 candidates.append((key,))
             existing = [candidate for candidate in candidates if candidate in self._nodes]
             if not existing:
@@ -178,7 +183,8 @@ class PlanFile:
 
     def _syntax_error(self, error: MarkedYAMLError) -> InputError:
         # The parser notices an unclosed bracket or quote only lines later. Its context mark shows where it was opened.
-        opening_mark = re.search("flow|quoted|simple key", error.context or "") and error.context_mark
+        is_unclosed = re.search("flow|quoted|simple key", error.context or "")
+        opening_mark = error.context_mark if is_unclosed else None
         mark = opening_mark or error.problem_mark or error.context_mark
         line_index = min(mark.line, len(self._lines) - 1)
         remedy = yaml_errors.suggest_syntax_fix(self._lines[line_index], f"{error.context} {error.problem}")
@@ -222,7 +228,8 @@ class PlanFile:
     def _convert_scalar(self, node: ScalarNode, where: KeyPath) -> Any:
         """Convert a scalar to text, a number, a boolean or None, depending on its quoting and on its key."""
         if node.style:  # The scalar is quoted, or is a block of text.
-            if not isinstance(try_parse_number(node.value.replace(",", ".")), str):
+            is_number = not isinstance(try_parse_number(node.value.replace(",", ".")), str)
+            if is_number:
                 self.quoted_numbers.add(where)
             return self._scalar_text(node)
         if node.value in ("", "~", "null", "Null", "NULL"):
@@ -230,6 +237,7 @@ class PlanFile:
         key = next((part for part in reversed(where) if isinstance(part, str)), "")
         self._check_unquoted(node, key, where)
         # The values of a row filter stay text until they are compared with the table.
+        # Such a filter stands under table.where or under models.NAME.results.where.
         if where[:2] == ("table", "where") or where[2:4] == ("results", "where"):
             return str(node.value)
         # Skip the section and the entry's name, so that an entry called "options" is not mistaken for arguments.
@@ -290,11 +298,12 @@ class PlanFile:
                 )
             name = self._scalar_text(key)
             if name in entries:
-                problem = f'"{name}" stands twice here; the first is on line {entries[name][0].start_mark.line + 1}.'
+                first_key, _ = entries[name]
+                problem = f'"{name}" stands twice here; the first is on line {first_key.start_mark.line + 1}.'
                 raise self._error_at(key, problem, "Remove or rename one of them.", code="duplicate_key")
             entries[name] = (key, value)
         if "<<" in entries:
-            merged = entries.pop("<<")[1]
+            _, merged = entries.pop("<<")
             parents = merged.value if isinstance(merged, SequenceNode) else [merged]
             for parent in parents:
                 entries = self._mapping_entries(parent, depth + 1) | entries

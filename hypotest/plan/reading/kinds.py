@@ -103,7 +103,7 @@ def resolve_condition_lists(
         """Add the list `name` to `resolved`. `ancestors` are the lists that are waiting for it, to detect cycles."""
         steps_by_member: dict[str, tuple[Step, ...]] = {name: ()}
         for index, part in enumerate(lists[name]):
-            if not isinstance(part, str) or part.partition("[")[0] in (*ancestors, name):
+            if not isinstance(part, str) or _without_label(part) in (*ancestors, name):
                 problem = "includes itself" if isinstance(part, str) else "must list the names of other conditions"
                 remedy = "Define each step under a name of its own, then list those: both: [shuffled, same]."
                 raise InputError(
@@ -111,13 +111,14 @@ def resolve_condition_lists(
                     remedy,
                     code="circular_condition" if isinstance(part, str) else "invalid_condition_list",
                 ).at("conditions", name, index)
-            part_name = part.partition("[")[0]
+            part_name = _without_label(part)
             if part_name in lists and not lookup_name(part_name, list(resolved)):
                 build(part_name, (*ancestors, name))
             steps_by_member = _append_part(steps_by_member, name, part, resolved, index)
         for full_name, step_list in steps_by_member.items():
             sweep_count = sum(isinstance(step, Swap | Ablate) and step.sweep is not None for step in step_list)
-            if full_name != name:
+            is_family_member = full_name != name  # A member is called `name[label]`.
+            if is_family_member:
                 sweep_count += 1
             if sweep_count > 1:
                 raise _multiple_sweeps_error(name)
@@ -125,7 +126,7 @@ def resolve_condition_lists(
 
     for name in lists:
         if not lookup_name(name, list(resolved)):
-            build(name, ())
+            build(name, ancestors=())
     return resolved
 
 
@@ -139,15 +140,23 @@ def _append_part(
         raise InputError(
             problem, suggest_known_names(part, "condition", list(resolved), "The plan's"), code="unknown_condition"
         ).at("conditions", name, index)
-    if None in matches:
+    # The matches are keyed by the labels of a family's members, or by None for a single condition.
+    is_single_condition = None in matches
+    if is_single_condition:
         return {
             full_name: step_list + steps(resolved[matches[None]]) for full_name, step_list in steps_by_member.items()
         }
-    if name not in steps_by_member:
+    is_already_a_family = name not in steps_by_member
+    if is_already_a_family:
         raise _multiple_sweeps_error(name)
     return {
         f"{name}[{label}]": steps_by_member[name] + steps(resolved[full_name]) for label, full_name in matches.items()
     }
+
+
+def _without_label(name: str) -> str:
+    """Return `blend` for `blend[0.5]`."""
+    return name.partition("[")[0]
 
 
 def _multiple_sweeps_error(name: str) -> InputError:

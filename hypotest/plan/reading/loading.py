@@ -56,19 +56,20 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
     """
     # `errors_under` with no keys gives every error a key path, so that each one gets this file's name.
     with file.locate_errors(), errors_under():
-        values = require_mapping(file.values, None, "the plan")
+        values = require_mapping(file.values, keys=None, owner="the plan")
         _check_format(values)
-        _reject_draft_placeholders(values, ())
+        _reject_draft_placeholders(values, where=())
         require_mapping(values, (*TOP_LEVEL_KEYS, *_BYLINE_KEYS), "the plan")
         with errors_under("analysis"):
             analysis_values = fill_analysis_defaults(
-                require_mapping(values.get("analysis"), None, '"analysis"'), format
+                require_mapping(values.get("analysis"), keys=None, owner='"analysis"'), format
             )
             analysis = validate_options(AnalysisOptions, analysis_values, '"analysis"')
         source_sections = _read_source_sections(values, analysis, file.quoted_numbers)
+        # A plan that reads its results from files has its models under "listed", and its measures under "columns".
         models = source_sections.get("models") or source_sections.get("listed", ())
         plan = Plan(
-            format=1,
+            format=1,  # The version of the plan's syntax, which is separate from the format of its lock.
             title=_read_prose(values, "title") or " ".join(file.path.stem.split()),
             known=_read_prose(values, "known") or None,
             controls=_read_entries(values, "controls", models, Control),
@@ -81,7 +82,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         )
         _check_complete(plan)
         if plan.models:
-            written_models = read_section(values, "models", (), lambda entry, owner: entry)
+            written_models = read_section(values, "models", models=(), build=lambda entry, owner: entry)
             plan = fill_method_defaults(plan, written_models, format)
         return apply_format_defaults(_fill_default_model_and_measure(plan), format)
 
@@ -98,12 +99,12 @@ def _read_network_sections(values: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of `Plan` for a plan in which hypotest measures the networks itself."""
     shared = read_data_and_seeds(values, "the plan")
     models = resolve_derived_models(
-        read_section(values, "models", (), lambda entry, owner: _read_model(entry, shared, owner))
+        read_section(values, "models", models=(), build=lambda entry, owner: _read_model(entry, shared, owner))
     )
     conditions = _read_conditions(values, models)
     return {
         "splits": read_section(
-            values, "splits", (), lambda entry, owner: validate_options(SplitSelection, entry, owner)
+            values, "splits", models=(), build=lambda entry, owner: validate_options(SplitSelection, entry, owner)
         ),
         "models": resolve_training_conditions(models, conditions),
         "conditions": conditions,
@@ -114,7 +115,7 @@ def _read_network_sections(values: dict[str, Any]) -> dict[str, Any]:
 def _read_conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Condition]:
     """Read the `conditions` section, first the single steps and then the lists, and keep the plan's order."""
     with errors_under("conditions"):
-        entries = require_mapping(values.get("conditions"), None, '"conditions"')
+        entries = require_mapping(values.get("conditions"), keys=None, owner='"conditions"')
     lists = {name: entry for name, entry in entries.items() if isinstance(entry, list)}
     for name in lists:
         with errors_under("conditions", name):
@@ -215,6 +216,7 @@ def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str
             'Add "data: digits" or "data: {path: FOLDER}" to the plan.',
             code="model_without_data",
         )
+    # A model with one set of weights for all seeds, such as a single checkpoint, needs no seeds.
     if "seeds" not in options and not model.seeds_share_weights:
         raise InputError(
             f"{owner} has no seeds.",
@@ -298,7 +300,8 @@ def _check_complete(plan: Plan) -> None:
         "hypotheses": "a name, and under it null, alternative and predict",
     }
     for section, example in examples.items():
-        if not getattr(plan, section) and (section == "hypotheses" or not (plan.table or plan.commands)):
+        is_required = section == "hypotheses" or not (plan.table or plan.commands)
+        if is_required and not getattr(plan, section):
             raise InputError(
                 f"the plan has no {section}.",
                 f'Under "{section}:", add {example}.',
@@ -315,6 +318,7 @@ def _fill_default_model_and_measure(plan: Plan) -> Plan:
         for entry in entries.values():
             mentioned_measures.update(entry.measure)
 
+    # `plan.columns` is the `measures` section of a plan that reads its results from files.
     if plan.table:  # The table has not been read yet, so it may hold further models and measures.
         candidates = {"measure": set(plan.columns) | mentioned_measures} if plan.columns else {}
     elif plan.commands:

@@ -28,7 +28,10 @@ def _reject_network_sections(values: dict[str, Any], source_key: str) -> None:
 
 
 def _read_shared_sections(values: dict[str, Any], listed: dict[str, ListedModel]) -> dict[str, Any]:
-    """Return the fields of `Plan` that are read in the same way for a table and for commands."""
+    """Return the fields of `Plan` that are read in the same way for a table and for commands.
+
+    Such a plan keeps its `models` section in the field "listed", and its `measures` section in "columns".
+    """
     return {
         "seeds": read_data_and_seeds(values, "the plan").get("seeds"),
         "listed": listed,
@@ -46,11 +49,15 @@ def read_table_sections(
     if "inputs" in values:
         problem = 'a plan with "table" runs nothing, so it has no "inputs".'
         raise InputError(problem, "Remove that key.", code="inputs_with_table", where=("inputs", KEY_MARKER))
-    sections = _read_shared_sections(values, read_section(values, "models", (), _read_listed_model, keys=("seeds",)))
+    sections = _read_shared_sections(
+        values, read_section(values, "models", models=(), build=_read_listed_model, keys=("seeds",))
+    )
     with errors_under("table"):
+        # `quoted_numbers` holds the key paths of numbers in quotes. Make them relative to the table's entry.
         quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
         table = read_table(values["table"], quoted_in_table, '"table"')
         check_table_options(table, sections["columns"], analysis)
+    # `seeds_are_counted` lets the table number its seeds from either 0 or 1.
     return sections | {"table": dataclasses.replace(table, seeds_are_counted=_gives_seeds_as_count(values))}
 
 
@@ -65,7 +72,7 @@ def read_command_sections(
     values: dict[str, Any], analysis: AnalysisOptions, quoted_numbers: Collection[KeyPath]
 ) -> dict[str, Any]:
     """Return the fields of `Plan` for a plan whose commands write the results."""
-    # These key paths have the form ("models", NAME, "results", ...).
+    # Of the key paths of numbers in quotes, take those that start with ("models", NAME, "results"), without that start.
     quoted_in_results = [where[3:] for where in quoted_numbers if where[2:3] == ("results",)]
 
     def read_model(entry: dict[str, Any], owner: str) -> tuple[CommandOptions, TableOptions, ListedModel]:
@@ -101,7 +108,7 @@ def read_command_sections(
         seeds = (read_data_and_seeds(values, "the plan") | read_data_and_seeds(entry, owner)).get("seeds", (0,))
         return command, results, ListedModel(seeds=seeds)
 
-    models = read_section(values, "models", (), read_model)
+    models = read_section(values, "models", models=(), build=read_model)
     commands_by_model = {name: command for name, (command, _, _) in models.items()}
     results_by_model = {name: results for name, (_, results, _) in models.items()}
     listed_models = {name: listed for name, (_, _, listed) in models.items()}
@@ -111,6 +118,7 @@ def read_command_sections(
         with errors_under("models", strip_sweep_label(name), "results"):
             check_table_options(results, sections["columns"], analysis)
     for name, column in sections["columns"].items():
+        # `captured_roles` are the roles that a measure's header pattern captures, as in "{model}_accuracy".
         if "model" in column.captured_roles or "seed" in column.captured_roles:
             remedy = 'Remove it from "column".'
             raise InputError("hypotest knows the model and seed of each run.", remedy, code="role_set_by_run").at(

@@ -44,14 +44,14 @@ def read_section(
     """
     entries = {}
     with errors_under(section):
-        for name, entry in require_mapping(values.get(section), None, f'"{section}"').items():
+        for name, entry in require_mapping(values.get(section), keys=None, owner=f'"{section}"').items():
             with errors_under(name):
                 check_entry_name(name, section)
                 allowed_keys = (*keys, "sweep") if keys else keys
                 entry = require_mapping(entry, allowed_keys, f'{ENTRY_NOUNS[section]} "{name}"')
                 if keys:
                     with errors_under("sweep"):
-                        require_mapping(entry.get("sweep"), None, '"sweep"')
+                        require_mapping(entry.get("sweep"), keys=None, owner='"sweep"')
                 for full_name, options in sweeps.expand_sweep(name, entry, models).items():
                     options = {key: value for key, value in options.items() if keys is None or key in keys}
                     entries[full_name] = build(options, f'{ENTRY_NOUNS[section]} "{full_name}"')
@@ -111,6 +111,7 @@ def _read_seeds(value: Any) -> tuple[int, ...]:
             raise InputError(
                 problem, "Take two or more from the timestamp.", code="too_few_timestamp_seeds", where=("count",)
             )
+        # These placeholders are replaced once the plan has its timestamp.
         return tuple(PLACEHOLDER_FIRST_SEED + seed for seed in _read_seeds(count))
     value = _digits_to_int(value)
     if isinstance(value, int) and 1 <= value <= MAX_SEEDS:

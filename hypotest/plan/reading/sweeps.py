@@ -48,7 +48,7 @@ def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> d
             values = {key: value for key, value in entry.items() if key != "sweep"}
             for (key, axis), label in zip(axes.items(), labels, strict=True):
                 with errors_under(key):
-                    values = _set_nested(values, key.split(".", MAX_PLAN_DEPTH), axis[label])
+                    values = _set_nested(values, key.split(".", maxsplit=MAX_PLAN_DEPTH), axis[label])
             entries[member_name(name, ", ".join(labels))] = values
         if len(entries) < size:
             raise InputError(

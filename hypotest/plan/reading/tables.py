@@ -29,9 +29,9 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], owner: str) -> T
     if isinstance(path, list):
         remedy = 'Name several files by a pattern, such as "runs/*.csv".'
         raise InputError("a table has one path, not a list of them.", remedy, code="several_table_paths", where=())
-    options = dict(require_mapping({"path": entry} if isinstance(entry, str) else entry, None, owner))
+    options = dict(require_mapping({"path": entry} if isinstance(entry, str) else entry, keys=None, owner=owner))
     with errors_under("where"):
-        filters = require_mapping(options.get("where"), None, '"where"')
+        filters = require_mapping(options.get("where"), keys=None, owner='"where"')
         options["where"] = {column: _read_row_filter(column, value) for column, value in filters.items()}
     if isinstance(options.get("best"), str):
         remedy = f"Write best: {{min: {options['best']}}} or best: {{max: {options['best']}}}."
@@ -41,12 +41,13 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], owner: str) -> T
             code="best_needs_direction",
             where=("best",),
         )
-    # A filter on a quoted number, such as "1.10", compares its column as text.
+    # A filter on a quoted number, such as "1.10", compares its column as text. Its key path is ("where", COLUMN, ...).
     text_columns = {str(key_path[1]) for key_path in quoted_numbers if len(key_path) > 1 and key_path[0] == "where"}
     options.setdefault("text", sorted(text_columns))
     for key, value in options.items():
         if key not in ("where", "best") and isinstance(value, dict) and list(value.values()) == [None]:
             options[key] = f"{{{next(iter(value))}}}"  # YAML reads an unquoted {seed} as a mapping.
+    # A path or sheet name that captures {example} or {cluster} supplies that role by default.
     captures = capture_names(f"{options.get('path')}/{options.get('sheet')}")
     defaults = {role: role for role in ("example", "cluster") if role in captures}
     return validate_options(TableOptions, defaults | options, owner)
@@ -69,8 +70,8 @@ def check_table_options(table: TableOptions, columns: Mapping[str, TableMeasure]
     """Check that a table's options agree with the plan's measures and analysis.
 
     Each role (model, condition, seed, example and so on) must come either from a column or from the headers, and in the
-    same way for all measures. The key paths of errors are relative to the table's entry, unless they are marked as
-    final.
+    same way for all measures. The key paths of errors are relative to the table's entry, except those given with `at`,
+    which start at the top of the plan. `columns` holds the plan's measures.
     """
     if analysis.unit != "seed":
         problem = f"unit: {analysis.unit} is for networks that hypotest scores itself."

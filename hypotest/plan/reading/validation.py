@@ -52,7 +52,8 @@ def validate_options(kind: type[T], values: Any, owner: str) -> T:
         return get_type_adapter(kind).validate_python(prepared)
     except ValidationError as error:
         detail = error.errors()[0]
-        raise _to_input_error(detail, fields[str(detail["loc"][0])].metadata, owner) from None
+        invalid_key = str(detail["loc"][0])
+        raise _to_input_error(detail, fields[invalid_key].metadata, owner) from None
 
 
 def require_mapping(values: Any, keys: Collection[str] | None, owner: str) -> dict[str, Any]:

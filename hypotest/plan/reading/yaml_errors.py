@@ -14,6 +14,7 @@ CURLY_QUOTES_REMEDY = (
 
 _CURLY_QUOTE = "[“”„‘’«»]"
 _TEXT_WITH_BRACKETS = r"""[^{}\[\],:"'\s][^{}\[\],:"']*(?:\[[^\[\]]*\][^{}\[\],"']*)+"""
+"""Matches unquoted text that contains square brackets, such as `a < blend[0.5]`."""
 
 
 def normalize_whitespace(text: str) -> str:
@@ -29,6 +30,7 @@ def normalize_whitespace(text: str) -> str:
     if not indents_with_spaces:
         text = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
     indent_or_quoted = r"""^[ \t]++(?=[^\s#])|(?<!\w)(?:"[^"\n]*"|'[^'\n]*')"""
+    # Indentation and quoted text are matched first and put back unchanged, so only the other tabs are replaced.
     return re.sub(rf"({indent_or_quoted})|\t", lambda match: match[1] or " ", text, flags=re.MULTILINE)
 
 
@@ -57,6 +59,7 @@ def suggest_syntax_fix(line: str, parser_message: str) -> str:
         return "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths."
     if line.lstrip().startswith("```"):
         return "Remove the lines of backticks: they belong to the Markdown that the plan was copied from."
+    # "flow" is YAML's word for the inline {...} and [...] syntax.
     if "flow" in parser_message and re.search(r"""command: [^"'\[]*\{\w+\}""", line):
         return 'Inside {...}, a command needs quotes around it all: command: "python train.py --seed {seed}".'
     if re.search(r":\s+\{\w+\}\S", line):
@@ -65,7 +68,9 @@ def suggest_syntax_fix(line: str, parser_message: str) -> str:
         return 'The colon here is the full-width one. Write ": ", with a space after it.'
     prose = re.fullmatch(rf"\s*({'|'.join(PROSE_KEYS)}): +([^\w\s].*)", line)
     if prose and "quoted" not in parser_message:
-        return f"Text that starts with a sign needs quotes around it all. {suggest_quoting(prose[1], prose[2])}"
+        return (
+            f"Text that starts with a sign needs quotes around it all. {suggest_quoting(key=prose[1], text=prose[2])}"
+        )
     if "'`'" in parser_message:
         return 'A value that starts with a backtick needs quotes around it all: predict: "`my name` < other".'
     if "alias" in parser_message:
@@ -80,6 +85,6 @@ def suggest_syntax_fix(line: str, parser_message: str) -> str:
     if "mapping values" in parser_message:
         pair = re.fullmatch(r"\s*(\w+): +([^{\[\"'].*:(?: .*)?)", line)
         if pair:
-            return f'Text that holds ": " needs quotes. {suggest_quoting(pair[1], pair[2])}'
+            return f'Text that holds ": " needs quotes. {suggest_quoting(key=pair[1], text=pair[2])}'
         return 'Text that holds ": " needs quotes. Otherwise, indent this line like the other keys of its level.'
     return 'Write "key: value" with a space after the colon, and indent the keys of one level alike.'
