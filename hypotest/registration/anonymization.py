@@ -23,6 +23,7 @@ _PRIVATE_KEYS_BY_SECTION = {
     "out": ("out",),
 }
 """The keys with private values in the sections of an entry other than the plan and its code."""
+# The options that may name a repository on the Hugging Face Hub.
 _HUB_KEYS = ("architecture", "tokenizer", "labels_of")
 _FREE_TEXT_KEYS = ("title", "known", "null", "alternative", "reason")
 _TOKEN = re.compile(r"sealed:([0-9a-f]{64})")
@@ -62,6 +63,7 @@ class PrivateTexts:
             return [self.restore(value) for value in values]
         if not isinstance(values, str):
             return values
+        # In `file.py:function`, only the file is replaced by a token.
         file, _, name = values.rpartition(":")
         if file in self.texts:
             return f"{self.texts[file]}:{name}"
@@ -97,25 +99,29 @@ class PrivateTexts:
             return [self._hide_whole_values(value, keys) for value in values]
         if not isinstance(values, str):
             return values
-        if values and keys[-1] in _PRIVATE_KEYS_BY_SECTION.get(str(keys[0]), ()):
+        section, key = keys[0], keys[-1]
+        if values and key in _PRIVATE_KEYS_BY_SECTION.get(str(section), ()):
             return self._remember(self._token_with_suffix(values), values)
-        # A file name in a `MisnamingEntry` is private, but a column name is not.
+        # The entry that records a misnamed result has the fields `named` and `written`. A file there, which starts with
+        # {out}, is private, but a column name is not.
         if keys in (("named",), ("written",)) and values.startswith("{out}"):
             return self._remember(self._token_with_suffix(values), values)
         # In other sections, the keys are names that the user chose, not options.
-        if keys[0] not in ("plan", "code", "commit"):
+        if section not in ("plan", "code", "commit"):
             return values
-        if keys[-1] in FUNCTION_KEYS and is_function_reference(values):
+        if key in FUNCTION_KEYS and is_function_reference(values):
             file, name = parse_function_reference(values)
             return f"{self._remember(self._token_with_suffix(file), file)}:{name}"
-        if keys[-1] in _HUB_KEYS and values.startswith(HUB_PREFIX) and "options" not in keys:
+        if key in _HUB_KEYS and values.startswith(HUB_PREFIX) and "options" not in keys:
             owner, slash, name = values.removeprefix(HUB_PREFIX).rpartition("/")  # The owner is an account or a folder.
             if not owner.strip("."):
                 return values
             return f"{HUB_PREFIX}{self._remember(self._plain_token(owner), owner)}{slash}{name}"
         is_results_filter = len(keys) > 3 and keys[1] == "results" and keys[3] == "where"  # plan.results.MODEL.where
-        is_custom_option = "options" in keys[3:] or "hub_options" in keys[3:]
-        if keys[-1] in _PRIVATE_KEYS or keys[:3] == _ROW_FILTER or is_results_filter or is_custom_option:
+        is_table_filter = keys[: len(_ROW_FILTER)] == _ROW_FILTER
+        option_keys = keys[3:]  # What follows plan.SECTION.NAME, where NAME is the user's choice and no option.
+        is_custom_option = "options" in option_keys or "hub_options" in option_keys
+        if key in _PRIVATE_KEYS or is_table_filter or is_results_filter or is_custom_option:
             return self._remember(self._token_with_suffix(values), values)
         return values
 
@@ -150,6 +156,7 @@ class PrivateTexts:
         if not isinstance(values, dict):
             return values
         text_keys = list(_FREE_TEXT_KEYS)
+        # Something that is loaded from a file or by a function may be named after it.
         if values.get("path") or values.get("function"):
             text_keys.append("name")
         if str(values.get("architecture")).startswith("timm:"):  # A timm architecture may name the author's repository.

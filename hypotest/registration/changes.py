@@ -42,12 +42,12 @@ def diff_plans(before: Plan, after: Plan) -> list[PlanChange]:
     # Locks of format 1 did not store the `text` of a table, so it cannot be compared.
     if before.table and after.table and before.table.text is None:
         after = replace(after, table=replace(after.table, text=None))
-    return list(_diff_values(_plan_as_written(before), _plan_as_written(after), ()))
+    return list(_diff_values(_plan_as_written(before), _plan_as_written(after), where=()))
 
 
 def diff_options(before: Any, after: Any) -> list[PlanChange]:
     """Return the differences between two options objects, such as two models or two conditions."""
-    return list(_diff_values(to_plan_dict(before), to_plan_dict(after), ()))
+    return list(_diff_values(to_plan_dict(before), to_plan_dict(after), where=()))
 
 
 def diff_versions(before: PlanVersion, after: PlanVersion) -> list[PlanChange]:
@@ -57,14 +57,17 @@ def diff_versions(before: PlanVersion, after: PlanVersion) -> list[PlanChange]:
     """
     input_changes = list(map(describe_input_change, after.input_changes))
     layer_changes = [
-        *_diff_values(before.layers, after.layers, ("norm layers",)),
-        *_diff_values(_modules_by_name(before), _modules_by_name(after), ("layers",)),
+        *_diff_values(before.layers, after.layers, where=("norm layers",)),
+        *_diff_values(_modules_by_name(before), _modules_by_name(after), where=("layers",)),
     ]
     return [*diff_plans(before.plan, after.plan), *input_changes] or layer_changes
 
 
 def _modules_by_name(version: PlanVersion) -> dict[str, dict[str, Any]]:
-    return {model: {part.name: to_plan_dict(part) for part in parts} for model, parts in version.parts.items()}
+    modules_by_model = version.parts
+    return {
+        model: {module.name: to_plan_dict(module) for module in modules} for model, modules in modules_by_model.items()
+    }
 
 
 def describe_input_change(change: InputChange) -> PlanChange:
@@ -90,11 +93,11 @@ def format_flow_style(value: Any) -> str:
 def _plan_as_written(plan: Plan) -> dict[str, Any]:
     """Return the plan as nested dicts in the layout of its YAML file, so that changes have the paths users know."""
     values = to_plan_dict(plan)
-    values["models"] |= values.pop("listed")
+    values["models"] |= values.pop("listed")  # The models whose results come from a table or a command.
     for name, command in values.pop("commands").items():
         values["models"][name] |= command | {"results": values["results"][name]}
     del values["results"]
-    values["measures"] |= values.pop("columns")
+    values["measures"] |= values.pop("columns")  # The measures that are read from a table's columns.
     return values
 
 

@@ -13,6 +13,7 @@ from hypotest.spec.errors import InputError
 
 PLACEHOLDER = "withheld-credential"
 _SAMPLE_SECRET = "a1b2c3d4e5f6"
+"""A random-looking value. It is put in a variable's place to test whether a credential belongs there."""
 
 _ISSUED_KEY = re.compile(
     r"""(?<![\w-])(?:
@@ -66,7 +67,7 @@ def find_credentials(text: str, *, is_code: bool = False) -> list[Credential]:
         Credential(match[0], match.start()) for match in _ISSUED_KEY.finditer(text) if _looks_random(match[0])
     }
     for match in _IN_URL.finditer(text):
-        group = match.lastindex or 0
+        group = match.lastindex or 0  # Each alternative of the pattern has one group, which holds the secret.
         if not _is_placeholder(match[group]):
             credentials.add(Credential(match[group], match.start(group)))
     for match in _IN_HEADER.finditer(text):
@@ -120,14 +121,17 @@ def _find_assigned_credentials(text: str, is_code: bool) -> Iterator[Credential]
         normalised = _to_snake_case(name)
         if not (_CREDENTIAL_NAME.search(normalised) or _AMBIGUOUS_NAME.search(normalised)) or _is_placeholder(value):
             continue
-        if is_code and not match["quote"] and re.fullmatch(r"[A-Za-z_][\w.]{0,29}|.*[(\[].*", value):
+        is_variable_or_expression = (
+            is_code and not match["quote"] and re.fullmatch(r"[A-Za-z_][\w.]{0,29}|.*[(\[].*", value)
+        )
+        if is_variable_or_expression:
             continue
         if is_credential_name(name):
             # A short word after such a name is mostly prose, as in "The secret: nothing", or the name of a column.
             is_literal = bool(match["quote"]) or name.isupper() or name.startswith("-")
             is_secret = _looks_random(value) or (is_literal and "passw" in normalised and len(value) >= 4)
             is_secret |= is_literal and len(value) >= 16 and not re.fullmatch(r"[A-Z_]+|[a-z_]+", value)
-        else:
+        else:  # A name such as `key` has harmless uses too, so the value must be clearly a generated one.
             is_secret = len(value) >= 20 and _looks_random(value) and bool(re.search(r"[A-Za-z0-9]{16}", value))
         if is_secret:
             yield Credential(value, match.start("value"))
@@ -139,9 +143,10 @@ def _to_snake_case(name: str) -> str:
 
 def _looks_random(value: str) -> bool:
     """Return whether the value looks generated, and not like a word, a number or a row of x."""
-    has_mixed_case = len(re.findall(r"[a-z][A-Z]", value)) >= 2 or (len(value) >= 23 and "_" not in value[4:])
+    has_mixed_case = len(re.findall(r"[a-z][A-Z]", value)) >= 2
+    is_long_single_word = len(value) >= 23 and "_" not in value[4:]  # A short prefix such as "hf_" is allowed.
     has_digit_and_letter = bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value))
-    return len(value) >= 8 and len(set(value)) >= 6 and (has_digit_and_letter or has_mixed_case)
+    return len(value) >= 8 and len(set(value)) >= 6 and (has_digit_and_letter or has_mixed_case or is_long_single_word)
 
 
 def _is_placeholder(value: str) -> bool:

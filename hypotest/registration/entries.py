@@ -22,7 +22,7 @@ class PlanVersion:
     """The plan as it stood when it was registered, amended or run as a pilot.
 
     A version of kind "draft" is the plan as a pilot ran it, with the pilot's seeds. A draft commits the author to
-    nothing. `inputs.LockedInput` explains what a revision is.
+    nothing.
     """
 
     kind: Literal["register", "amend", "draft"]
@@ -44,11 +44,11 @@ class PlanVersion:
     snapshot: tuple[str, ...] | None = None
     """Salted hashes of the project's small files. They fix the code before any run has shown which files it reads."""
     seen_beside: tuple[str, ...] = ()
-    """The hypotheses whose trials had all been run already under another lock in the same folder."""
+    """The hypotheses whose trials had all been run already by another plan in the same folder."""
     table_absent: bool = False
     """Whether the plan names a table of results, and neither that file nor an earlier version's table existed yet."""
     other_tables: tuple[str, ...] = ()
-    """Hashes of the similarly named files in the folder where that table was expected."""
+    """Hashes of the similarly named files in the folder where the absent table was expected."""
     checkpoints: tuple[str, ...] | None = None
     """The models whose weights existed already. It is None in format 1, which did not record this."""
     unchecked: bool = False
@@ -61,7 +61,10 @@ class PlanVersion:
 
     @property
     def all_revisions(self) -> list[str]:
-        """The revisions of the plan's commands and Python files, without duplicates."""
+        """The revisions of the plan's commands and Python files, without duplicates.
+
+        A Python file's `full_revision` is its hash, followed by a suffix for the state of its other inputs.
+        """
         return list(dict.fromkeys([*self.revisions.values(), *(file.full_revision for file in self.code)]))
 
 
@@ -109,7 +112,7 @@ class InputDigests:
     weights: dict[int, str] = field(default_factory=dict)
     """The hash of the checkpoint of each seed."""
     others: dict[str, str] = field(default_factory=dict)
-    """The hashes of the other data sets that the model's conditions use, under the keys of `other_data`."""
+    """The hashes of the other data sets that the model's conditions use."""
     settings: str = ""
     """The hash of a transformers model's configuration."""
     columns: str = ""
@@ -127,6 +130,7 @@ class RunEntry:
     inputs: dict[str, InputDigests] = field(default_factory=dict)
     """For each model, the hashes of the files that it read."""
     table: TableInventory | None = None
+    """What the table held, if the trials were read from one."""
     found: tuple[tuple[str, str, str, int], ...] = ()
     """Trials (model, condition, measure, seed) that were already in the store, though no run in this lock made them."""
     table_predates: bool = False
@@ -195,6 +199,7 @@ class RecordedVerdict:
     verdict: Verdict
     status: str
     n: int
+    """The number of observations in the deciding comparison."""
     p_value: float | None
     """The corrected p-value that the report printed. An invalid verdict has none."""
     values: str

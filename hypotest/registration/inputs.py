@@ -105,9 +105,9 @@ class KeptRuns:
     kept: int
     """The number of finished runs that were kept."""
     replayed: int
-    """The number of runs that were repeated and gave equal values. It is 0 under --no-replay."""
+    """The number of runs that were repeated as a check and gave equal values. It is 0 if --no-replay skipped that."""
     mixed: tuple[str, ...] = ()
-    """The hypotheses that combine new runs with runs kept under --no-replay, which makes them exploratory."""
+    """The hypotheses that combine new runs with runs that were kept without being repeated. They are exploratory."""
 
     def __str__(self) -> str:
         summary = f"Kept {format_count(self.kept, 'finished run')} from before the change"

@@ -183,9 +183,9 @@ class Lock:
         """Return the run whose entry has this hash, if there is one."""
         return next((run for run in self.runs if run.hash == hash), None)
 
-    def version_of(self, run: EventEntry) -> PlanVersion:
+    def version_of(self, event: EventEntry) -> PlanVersion:
         """Return the version of the plan under which an event happened."""
-        return next(entry for entry in self.entries if isinstance(entry, PlanVersion) and entry.hash == run.version)
+        return next(entry for entry in self.entries if isinstance(entry, PlanVersion) and entry.hash == event.version)
 
     def version_number_of(self, entry: EventEntry) -> int:
         """Return the number of an event's version, counting from 1. A pilot's draft has no number."""
@@ -257,12 +257,14 @@ class Lock:
                 f"{path} was changed by another process just now. Run the command again.",
                 code="lock_changed_concurrently",
             )
-        lines = [self._serialize_entry(entry, private_pattern)]
+        entry_line = self._serialize_entry(entry, private_pattern)
+        lines = [entry_line]
         # Parsing it first ensures that an unreadable lock is never saved.
-        extended = Lock(f"{self.text}{lines[0]}", path)
+        extended = Lock(f"{self.text}{entry_line}", path)
         if request_timestamp:
-            lines.append(extended._serialize_entry(request_timestamp(extended), private_pattern))
-            extended._load_line(lines[1], len(extended.entries) + 1)
+            timestamp_line = extended._serialize_entry(request_timestamp(extended), private_pattern)
+            lines.append(timestamp_line)
+            extended._load_line(timestamp_line, len(extended.entries) + 1)
         write_atomically(path, extended.text.encode())
         for line in lines:
             self._load_line(line, len(self.entries) + 1)
@@ -314,6 +316,7 @@ class Lock:
                 raise line_error("this entry has another salt than those before it.", code="lock_salt_mismatch")
             self._has_salt |= "salt" in private
             self._private_texts.salt = private.get("salt", self._private_texts.salt)
+            # A token is the salted hash that stands for a private text within the chain.
             for token, text in private.get("values", {}).items():
                 if not self._private_texts.token_matches(token, text):
                     raise line_error(
@@ -355,10 +358,11 @@ class Lock:
     def _apply_timestamp(self, stamp: TimestampEntry) -> bool:
         """Put the seeds that a timestamp gives into its version, and return whether the timestamp is allowed here.
 
-        Only the latest version may be timestamped, and the seeds may be drawn only once.
+        A plan may ask for its seeds to be derived from a timestamp, and has placeholder seeds until then. Only the
+        latest version may be timestamped, and the seeds may be drawn only once.
         """
         version = self.version_of(stamp)
-        is_latest = [version] == self.versions[-1:]
+        is_latest = bool(self.versions) and version == self.versions[-1]
         needs_seeds = self.first_seed is None and has_placeholder_seeds(version.plan)
         gives_seeds = stamp.first_seed is not None
         if not is_latest or needs_seeds != gives_seeds:

@@ -47,6 +47,7 @@ class LockMigration:
         self._previous_inputs: dict[str, dict[InputKey, str]] = {}
         """The inputs of each model and Python file in the latest version."""
         self._keys_by_revision: dict[str, set[InputKey]] = defaultdict(set)
+        """The inputs that the entries so far have given each revision."""
         self._later_reads: dict[str, dict[InputKey, str]] = defaultdict(dict)
         """For each Python file, the files that it was seen to read after the latest version was locked."""
 
@@ -54,12 +55,13 @@ class LockMigration:
         """Return an entry's values in the current format."""
         if entry["format"] >= 3:
             return entry
-        if entry["kind"] == "reads":
+        if entry["kind"] == "reads":  # This older kind of entry lists the files that the plan's Python files read.
             inputs = []
+            # A Python file's revision is its hash, followed by the suffix that is stored as "revision".
             for file in entry["code"]:
                 reads = _file_inputs(file["reads"])
                 self._later_reads[file["path"]] |= reads
-                inputs += self._to_lock_inputs(reads, file["digest"] + file["revision"])
+                inputs += self._to_lock_inputs(reads, revision=file["digest"] + file["revision"])
             return entry | {"kind": "inputs", "inputs": inputs}
         return self._upgrade_version(entry) if "plan" in entry else entry
 
@@ -71,6 +73,7 @@ class LockMigration:
             record = {InputKey("imports", file["path"]): file["digest"]} | _file_inputs(file.get("reads", ()))
             inputs += self._to_lock_inputs(record, file["digest"] + file.get("revision", ""), is_complete=True)
             current[file["path"]] = record
+        # Each item of "scripts" holds the files and the ${VARIABLES} of one command, and the models that use it.
         for scripts in entry.get("scripts", ()):
             variables = {
                 InputKey("variable", item["path"].strip("${}")): item["digest"] for item in scripts["variables"]
@@ -165,12 +168,16 @@ def read_with_imports(path: Path) -> dict[Path, bytes]:
 
 
 def _find_imported_files(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:
-    """Yield the files under `root`, or in a package that contains `root`, that the imports in `tree` could load."""
+    """Yield the files that the imports in `tree`, the syntax tree of `file`, could load.
+
+    They are looked for under `root`, the folder of the Python file that the plan names, and in the packages above it.
+    """
     modules = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             modules += [(root, alias.name) for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level <= len(file.parents):
+            # `level` is the number of dots in a relative import.
             start = file.parents[node.level - 1] if node.level else root
             modules += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
     # Inside src/, "from src.nets import blocks" is resolved from the folder above that package.

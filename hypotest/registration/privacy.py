@@ -46,10 +46,12 @@ def build_identity_pattern(authors: Iterable[str]) -> str:
     with suppress(OSError, KeyError, ImportError):
         machine_names |= {socket.gethostname(), socket.gethostname().partition(".")[0]}
         machine_names.add(getpass.getuser())
+    # Very short words would match everywhere. Lengths are in bytes, so that a short Chinese name still counts.
     case_insensitive = {
         word for word in names | machine_names if len(word.encode()) > 2 and word.lower() not in _GENERIC_NAMES
     }
-    surnames = {name.split()[-1] for name in names if len(name.split()[-1].rstrip(".").encode()) > 1}
+    last_words = {name.split()[-1] for name in names}
+    surnames = {word for word in last_words if len(word.rstrip(".").encode()) > 1}  # An initial is no surname.
     surnames |= {surname.upper() for surname in surnames if len(surname) > 2}
     return "|".join(
         [

@@ -1,6 +1,8 @@
 """Look up earlier verdicts in a lock, so that a report can show them beside the current verdicts.
 
 An author who alters a hypothesis or repeats its runs cannot hide the verdict that it got the first time.
+
+A recorded verdict's `values` is a hash of the values that it compared, so equal hashes mean the same results.
 """
 
 from collections.abc import Iterator, Sequence
@@ -34,9 +36,8 @@ def with_registered_verdicts(statuses: Statuses, lock: Lock) -> Statuses:
             # The same values may have been judged again, for example after another hypothesis joined the family.
             last = [verdict for verdict in candidates if verdict.values == first.values][-1]
             used_verdicts.add((hypothesis.name, last.values))
-            hypothesis = replace(
-                hypothesis, registered=RegisteredVerdict(verdict=last.verdict, n=last.n, p_value=last.p_value)
-            )
+            confirmatory_verdict = RegisteredVerdict(verdict=last.verdict, n=last.n, p_value=last.p_value)
+            hypothesis = replace(hypothesis, registered=confirmatory_verdict)
         withdrawn.append(hypothesis)
     return replace(statuses, withdrawn=tuple(withdrawn))
 
@@ -71,8 +72,13 @@ def find_rerun(history: Sequence[PastVerdict]) -> Rerun | None:
         history: The recorded verdicts of one prediction about the same trials, oldest first.
     """
     complete = [past for past in history if past.verdict.is_complete]
-    differing = [past for past in complete if past.verdict.values != complete[0].verdict.values]
+    if not complete:
+        return None
+    first, current = complete[0], complete[-1]
+    differing = [past for past in complete if past.verdict.values != first.verdict.values]
     if not differing:
         return None
-    later = next(past for past in differing if past.verdict.values == differing[-1].verdict.values)
-    return Rerun(complete[0], later, is_current=later.verdict.values == complete[-1].verdict.values)
+    # The rerun's values may have been judged several times. The earliest of those verdicts stands for it.
+    rerun_values = differing[-1].verdict.values
+    later = next(past for past in differing if past.verdict.values == rerun_values)
+    return Rerun(first, later, is_current=rerun_values == current.verdict.values)

@@ -136,8 +136,8 @@ def compute_statuses(
         first_seen = next((seen for seen in seen_results if not seen.trials.isdisjoint(definition.trials)), None)
         return first_seen is None or first_seen.was_registered(definition)
 
-    # A hypothesis that stays in the plan through several runs is one member of the family. A hypothesis that is stated
-    # twice in one version is two members.
+    # A hypothesis that stays in the plan through several runs counts once in the family of hypotheses. One that is
+    # stated twice in one version counts twice.
     family: list[HypothesisDefinition] = []
     for seen in seen_results:
         new_members, _ = _find_unmatched(list(filter(is_confirmatory, seen.definitions)), family)
@@ -173,13 +173,16 @@ def find_late_controls(
         current: The hypotheses of the current plan.
         judged: The hypotheses that have been judged, oldest first.
     """
-    first: dict[Hashable, HypothesisDefinition] = {}
+    # A definition with the same prediction and name is preferred. After a renaming, the prediction alone decides.
+    first_by_prediction_and_name: dict[Hashable, HypothesisDefinition] = {}
+    first_by_prediction: dict[Hashable, HypothesisDefinition] = {}
     for definition in judged:
-        first.setdefault((definition.prediction, definition.name), definition)
-        first.setdefault(definition.prediction, definition)
+        first_by_prediction_and_name.setdefault((definition.prediction, definition.name), definition)
+        first_by_prediction.setdefault(definition.prediction, definition)
     late = {}
     for definition in current:
-        original = first.get((definition.prediction, definition.name)) or first.get(definition.prediction, definition)
+        namesake = first_by_prediction_and_name.get((definition.prediction, definition.name))
+        original = namesake or first_by_prediction.get(definition.prediction, definition)
         added = frozenset(
             name for comparison, name in definition.controls.items() if comparison not in original.controls
         )

@@ -26,8 +26,8 @@ class TableInventory:
         runs: The seeds of each model and condition, if the runs are not paired by seed. A negative seed stands for a
             run that has not been made yet.
         digest: The hash of all trials that were taken from the table.
-        marks: A hash for each of those trials that has a value. With these, a later run can tell a replaced value from
-            a newly filled gap.
+        marks: The `TrialDigest` of each trial that has a value. With these, a later run can tell a value that was
+            replaced from one that was missing before.
     """
 
     seeds: dict[str, tuple[int, ...]]
@@ -50,7 +50,8 @@ def hash_trials(
     """
     values = {(row["model"], row["condition"], row["measure"], row["seed"]): row["value"] for row in trials}
     finite = (trial for trial, value in values.items() if value is not None and math.isfinite(value))
-    return tuple(sorted((*trial, _short_digest(values[trial]) + (examples or {}).get(trial, "")) for trial in finite))
+    score_digests = examples or {}
+    return tuple(sorted((*trial, _short_digest(values[trial]) + score_digests.get(trial, "")) for trial in finite))
 
 
 def _short_digest(value: float) -> str:

@@ -53,7 +53,7 @@ class TimestampReply:
     def __init__(self, content: bytes) -> None:
         try:
             self._response = client.decode_timestamp_response(_with_sorted_certificates(content))
-            if self._response.status:
+            if self._response.status:  # The status 0 means that the request was granted.
                 reason = " ".join(self._response.status_string)[:200] or "no reason given"
                 raise TimestampReplyError(f"it is a refusal ({''.join(filter(str.isprintable, reason))})")
             self._signed_data = tsp.TimeStampResp.load(content)["time_stamp_token"]["content"]
@@ -88,7 +88,8 @@ class TimestampReply:
         """
         signature = self._signer["signature"].native
         if isinstance(self._key, ec.EllipticCurvePublicKey):
-            return derive_first_seed(utils.decode_dss_signature(signature)[0])
+            r, _ = utils.decode_dss_signature(signature)
+            return derive_first_seed(r)
         return derive_first_seed(int.from_bytes(signature))
 
     def verify(self, message: bytes, roots: Sequence[x509.Certificate]) -> bool:
@@ -108,6 +109,7 @@ class TimestampReply:
             raise TimestampReplyError("it is for another hash")
         with suppress(client.VerificationError):
             return client.VerifierBuilder(roots=list(roots)).build().verify_message(self._response, message)
+        # The library's check failed. If the signature alone is valid, the authority is merely not a trusted one.
         try:
             self._check_signature()
         except (InvalidSignature, *_PARSE_ERRORS):
@@ -234,6 +236,7 @@ def fetch_timestamp(url: str, lock: Lock) -> TimestampEntry:
         raise _authority_error(
             url, f"gave a reply that cannot be used: {error}", code="invalid_timestamp_reply"
         ) from None
+    # A plan that takes its seeds from a timestamp has placeholder seeds until it gets one.
     seed = reply.first_seed if has_placeholder_seeds(version.plan) else None
     return TimestampEntry(version=version.hash, reply=content.hex(), first_seed=seed)
 
@@ -259,8 +262,9 @@ def verify_timestamp(stamp: TimestampEntry, lock: Lock, roots: Sequence[x509.Cer
     """
     reply = TimestampReply.from_entry(stamp)
     is_trusted = reply.verify(lock.entry_bytes(lock.version_of(stamp)), roots)
-    if stamp.first_seed not in (None, reply.first_seed):
+    expected_seed = reply.first_seed
+    if stamp.first_seed is not None and stamp.first_seed != expected_seed:
         raise TimestampReplyError(
-            f"its signature gives the seeds from {reply.first_seed}, not those from {stamp.first_seed}"
+            f"its signature gives the seeds from {expected_seed}, not those from {stamp.first_seed}"
         )
     return is_trusted

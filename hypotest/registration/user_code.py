@@ -43,6 +43,7 @@ class CodeFile:
 
     @property
     def full_revision(self) -> str:
+        """The file's revision as the lock and the journal name it: the hash, followed by the suffix."""
         return self.digest + self.revision
 
 
@@ -61,7 +62,7 @@ def iter_plan_functions(plan: Plan) -> Iterator[tuple[KeyPath, str, Any]]:
     all_steps = [(name, step) for name, condition in plan.conditions.items() for step in steps(condition)]
     entries += [(("conditions", name), step) for name, step in all_steps]
     for name, step in all_steps:
-        if isinstance(step, ExtraDataStep):
+        if isinstance(step, ExtraDataStep):  # The step has a data set of its own, which a function may load.
             entries.append((("conditions", name, *step.extra_data_keys), step.extra_data))
     for where, options in entries:
         for key, function in get_function_options(options).items():
@@ -124,7 +125,8 @@ def hash_file(path: Path) -> str | None:
 
 def hash_content(content: bytes, name: str) -> str:
     """Return the hash of a file's content, ignoring line endings in text and comments in Python files."""
-    if b"\0" not in content:
+    is_text = b"\0" not in content
+    if is_text:
         content = content.replace(b"\r\n", b"\n")
     with suppress(SyntaxError, ValueError, tokenize.TokenError):
         content = _strip_comments(content) if name.endswith(".py") else content
@@ -136,7 +138,8 @@ def _strip_comments(content: bytes) -> bytes:
 
     Hashing the syntax tree would ignore more formatting, but the tree differs between versions of Python.
     """
-    encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
+    # A line that is blank without its comment becomes None. Blank lines inside strings have no token, and so are kept.
     lines: list[str | None] = list(content.decode(encoding).split("\n"))
     for token in tokenize.generate_tokens(io.StringIO(content.decode(encoding)).readline):
         row, column = token.start

@@ -24,8 +24,11 @@ from hypotest.spec.progress import Progress, ProgressListener
 
 PathLike = str | os.PathLike[str]
 
+_MAX_SHOWN_CHANGES = 10
+
 REPORT_FILE, VERDICTS_FILE = "verdict.pdf", "verdict.json"
-TRIAL_FILES = ("manifest.json", "trials.parquet", "examples.parquet", "details.parquet", "blocks.parquet")
+MANIFEST_FILE = "manifest.json"
+TRIAL_FILES = (MANIFEST_FILE, "trials.parquet", "examples.parquet", "details.parquet", "blocks.parquet")
 PILOT_FOLDER = "pilot"
 """The subfolder of a study's trials and analysis folders that holds the outputs of the latest pilot."""
 
@@ -58,6 +61,7 @@ class Workspace:
         self.lock = Lock.read(self.lock_path)
         self.plan = self.read_plan()
         self.byline = load_byline(self.file)
+        """The authors, and the other settings of the plan file that affect only how it is published."""
         self.listener = listener or (lambda progress: None)
         if out is None:
             earlier_folders = (self.path.parent / run.out for run in reversed(self.lock.runs) if run.out)
@@ -80,7 +84,7 @@ class Workspace:
     @property
     def relative_out_folder(self) -> str:
         """The folder that holds `trials/`, relative to the plan's folder unless it is on another drive."""
-        out = self.trials_folder.parents[1].resolve()
+        out = self.trials_folder.parent.parent.resolve()  # The trials are in OUT/trials/NAME.
         if out.drive != self.path.resolve().drive:
             return str(out)
         return Path(os.path.relpath(out, self.path.parent.resolve())).as_posix()
@@ -123,7 +127,7 @@ class Workspace:
 
     def require_unchanged(self, version: PlanVersion | None = None) -> None:
         """Raise an `InputError` if the plan, or the inputs in `version`, differ from the locked version."""
-        if version and version.input_changes and not self.changes_since_lock():
+        if version and version.input_changes and not self.changes_since_lock():  # Only the inputs have changed.
             raise self.changed_inputs_error(version.input_changes)
         plan_changes = self.changes_since_lock(version)
         if plan_changes:
@@ -186,8 +190,9 @@ def _find_first_commit(lock_path: Path, version_hash: str) -> str | None:
     except (OSError, subprocess.SubprocessError):
         return None
     commits = result.stdout.split()
-    return commits[-1] if commits else None
+    return commits[-1] if commits else None  # git lists the newest first.
 
 
 def _format_changes(changes: Sequence[PlanChange]) -> str:
-    return "".join(f"\n  {change}" for change in changes[:10]) + ("\n  ..." if changes[10:] else "")
+    lines = "".join(f"\n  {change}" for change in changes[:_MAX_SHOWN_CHANGES])
+    return lines + ("\n  ..." if len(changes) > _MAX_SHOWN_CHANGES else "")

@@ -40,6 +40,7 @@ def compute_store_key(kind: str, *ingredients: object) -> StoreKey:
     """
     text = json.dumps([ENGINE_VERSION, *ingredients], default=non_default_fields, sort_keys=True)
     key = StoreKey(f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}")
+    # In the ingredients, each `file.py:function` has the file's hash in place of its path.
     key.code = frozenset(re.findall(r'"([0-9a-f]{64})\.py:', text))
     return key
 
@@ -48,6 +49,7 @@ class Store:
     """A folder of results, each in a file that is named by its key. Each source subclasses it to read its results."""
 
     suffix: ClassVar[str]
+    """The file name extension of a result."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -29,6 +29,7 @@ from hypotest.runner.inputs import events, syscalls
 GRACE_SECONDS = 3
 """The seconds between SIGTERM and SIGKILL."""
 _PR_SET_CHILD_SUBREAPER = 36  # This prctl option makes orphaned descendants children of this process.
+_STDIN, _STDOUT = 0, 1
 INTERRUPTED = "was interrupted"
 
 
@@ -73,7 +74,7 @@ def terminate_processes(list_processes: Callable[[], Iterable[psutil.Process]]) 
 
 def describe_exit_status(status: int) -> str:
     """Describe a process's return code, as in "exited with status 1" or "was ended by SIGKILL"."""
-    names = {-number: number.name for number in signal.Signals}
+    names = {-number: number.name for number in signal.Signals}  # A negative status is the signal that ended it.
     return f"was ended by {names[status]}" if status in names else f"exited with status {status}"
 
 
@@ -102,6 +103,7 @@ def _copy_output(output: IO[bytes], path: str, limit: int) -> None:
 def _start(settings: SupervisorSettings, arguments: list[str]) -> "subprocess.Popen[bytes]":
     """Start the command with the Python hooks installed and, where possible, with its system calls traced."""
     is_traced = settings.may_trace and syscalls.can_trace()
+    # This folder holds a `sitecustomize` module, which installs the hooks in each Python process of the command.
     startup_folder = os.path.join(os.path.dirname(events.__file__), "startup")
     observer_variables = {
         "PYTHONPATH": os.pathsep.join(filter(None, [startup_folder, os.environ.get("PYTHONPATH")])),
@@ -141,13 +143,13 @@ def _run(settings: SupervisorSettings, arguments: list[str]) -> str:
     copier = threading.Thread(target=_copy_output, args=(process.stdout, settings.log, settings.log_limit), daemon=True)
     copier.start()
     # Stop waiting when the command exits, or when standard input closes because hypotest has exited.
-    for blocking_call in (process.wait, lambda: os.read(0, 1)):
+    for blocking_call in (process.wait, lambda: os.read(_STDIN, 1)):
         threading.Thread(target=set_done_after, args=(blocking_call,), daemon=True).start()
     is_in_time = done.wait(min(settings.timeout, threading.TIMEOUT_MAX) or None)
     status = process.returncode
     terminate_processes(lambda: psutil.Process().children(recursive=True))
     copier.join(GRACE_SECONDS)
-    if status is None:
+    if status is None:  # The command was still running when the wait ended.
         return INTERRUPTED if is_in_time else f"ran out of its {settings.timeout:g} seconds"
     return describe_exit_status(status) if status else ""
 
@@ -155,4 +157,4 @@ def _run(settings: SupervisorSettings, arguments: list[str]) -> str:
 if __name__ == "__main__":
     failure = _run(SupervisorSettings(*json.loads(sys.argv[1])), sys.argv[2:])
     with suppress(OSError):
-        os.write(1, f"{failure}\n".encode())
+        os.write(_STDOUT, f"{failure}\n".encode())

@@ -42,12 +42,12 @@ def anonymize_lock(workspace: Workspace, source: Source) -> Lock:
             unsalted hash of an environment variable, whose value could be guessed.
     """
 
-    def summarize(lock: Lock) -> object:
+    def properties_under(lock: Lock) -> object:
         design = source.planned_design(lock.versions[-1]) if isinstance(source, ExecutableSource) else None
-        return _summarize(design, source.compute_statuses(lock))
+        return _essential_properties(design, source.compute_statuses(lock))
 
     anonymous = _withhold_private_texts(workspace)
-    if summarize(anonymous) != summarize(workspace.lock):
+    if properties_under(anonymous) != properties_under(workspace.lock):
         raise _changed_results_error(workspace)
     return anonymous
 
@@ -62,7 +62,9 @@ def anonymize_run(workspace: Workspace, original: JudgedRun) -> JudgedRun:
 
     measurements = original.measurements
     anonymous = JudgedRun.from_lock(original.source, _withhold_private_texts(workspace), measurements)
-    if _summarize(anonymous.design, anonymous.statuses) != _summarize(original.design, original.statuses):
+    if _essential_properties(anonymous.design, anonymous.statuses) != _essential_properties(
+        original.design, original.statuses
+    ):
         raise _changed_results_error(workspace)
     if original.design.cells != anonymous.design.cells or original.design.models != anonymous.design.models:
         cells = zip(anonymous.design.cells, original.design.cells, strict=True)
@@ -82,9 +84,10 @@ def _withhold_private_texts(workspace: Workspace) -> Lock:
     return workspace.lock.anonymize()
 
 
-def _summarize(design: Design | None, statuses: Statuses) -> object:
+def _essential_properties(design: Design | None, statuses: Statuses) -> object:
     """Return the properties of a study that must be the same in its anonymous copy."""
-    return design and len(design.cells), list(statuses.status.values()), len(statuses.withdrawn)
+    cell_count = len(design.cells) if design else None
+    return cell_count, list(statuses.status.values()), len(statuses.withdrawn)
 
 
 def _changed_results_error(workspace: Workspace) -> InputError:
@@ -109,6 +112,10 @@ def _scrub_manifest(measurements: "Measurements", workspace: Workspace) -> "Meas
         return tuple(Note(note.code, scrub(note)) for note in notes)
 
     manifest = measurements.manifest
+    table = (
+        dataclasses.replace(manifest.table, warnings=scrub_notes(manifest.table.warnings)) if manifest.table else None
+    )
+    # A model's `cautions` are warnings about it, and `gaps` are the trials without a value, each with the reason.
     manifest = dataclasses.replace(
         manifest,
         models={
@@ -118,7 +125,7 @@ def _scrub_manifest(measurements: "Measurements", workspace: Workspace) -> "Meas
             for name, record in manifest.models.items()
         },
         versions={name: number for name, number in manifest.versions.items() if name in _COMMON_LIBRARIES},
-        table=manifest.table and dataclasses.replace(manifest.table, warnings=scrub_notes(manifest.table.warnings)),
+        table=table,
         gaps=tuple(
             (model, condition, measure, seed, scrub(reason))
             for model, condition, measure, seed, reason in manifest.gaps
@@ -144,7 +151,7 @@ def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[No
     paths = [text for text in _private_plan_texts(workspace) if is_file_name(text)]
     if leaks := dict.fromkeys(re.findall("|".join([ADDRESS_PATTERN, *whole_word_patterns(paths)]), combined_text)):
         problem = (
-            f"this lock has {format_list((f'{text!r}' for text in leaks), 5)} in the open, "
+            f"this lock has {format_list((f'{text!r}' for text in leaks), max_items=5)} in the open, "
             "so no PDF of it is anonymous."
         )
         remedy = "Nothing was written. Save the plan under a new name, with a plain name in that place, and run that."
@@ -153,7 +160,7 @@ def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[No
         dict.fromkeys(
             f'"{name}"' for name in re.findall(build_identity_pattern(workspace.byline.authors), combined_text)
         ),
-        5,
+        max_items=5,
     )
     warning = Note(
         "identifying_names",
@@ -173,6 +180,7 @@ def _private_plan_texts(workspace: Workspace) -> list[str]:
         *workspace.lock.entries_of_type(ObservedInputsEntry),
     ]
     observed = {text for entry in entries for item in entry.inputs for text in (item.name, item.origin)}
+    # A `MisnamingEntry` holds the name that the plan expected for a result, and the name that the runs wrote instead.
     observed |= {
         text for entry in workspace.lock.entries_of_type(MisnamingEntry) for text in (entry.named, entry.written)
     }
@@ -190,7 +198,7 @@ def _private_text_patterns(workspace: Workspace) -> Iterator[str]:
             with suppress(InputError, OSError):
                 forms.add(str(Path(resolve_path(text, folder))))
         for form in forms:
-            if len(form.strip("./\\")) <= 2:
+            if len(form.strip("./\\")) <= 2:  # So short a text would match all over a message.
                 continue
             escaped = re.escape(form).replace(re.escape("{seed}"), r"\d+")
             yield rf"""(?:[^\s"'(]*[/\\])?(?<!\w){escaped}(?!\w)(?:[/\\][^\s"',:)]*)?"""

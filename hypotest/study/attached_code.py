@@ -27,6 +27,7 @@ from hypotest.spec.notes import Note
 
 CODE_INDEX_FILE, CODE_ATTACHMENT_PREFIX = "code.json", "code-"
 MAX_SOURCE_BYTES = 1_000_000
+_MAX_NAME_LENGTH = 80
 _SETTINGS_NAME = re.compile(
     r"(?<![a-z])(settings?|conf|config[a-z]*|cfgs?|secrets?|credentials?|creds|(api)?keys?|tokens?|passwords?|auth|"
     r"private|(dot)?env|environ)(?![a-z])|(^|/)\.\w"
@@ -71,7 +72,7 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
     )
     for file, local in local_files.items():
         if local and _may_attach(file.path, local.path, local.content, ignored) and file.path not in with_credentials:
-            name = re.sub(r"[^\w.-]", "_", PurePosixPath(file.path).name, flags=re.ASCII)[-80:]
+            name = re.sub(r"[^\w.-]", "_", PurePosixPath(file.path).name, flags=re.ASCII)[-_MAX_NAME_LENGTH:]
             attachment = attachment_names.setdefault(
                 local.path, f"{CODE_ATTACHMENT_PREFIX}{len(attachment_names) + 1}-{name}"
             )
@@ -114,7 +115,7 @@ def reject_credentials_in_code(names: Iterable[str], folder: Path) -> None:
         with suppress(OSError):
             content = path.read_bytes()
             if _may_attach(name, path, content, ignored):
-                require_no_credentials(decode_text(content), path, remedy, is_code=_is_code(name))
+                require_no_credentials(decode_text(content), path, remedy, is_code=_requires_quoted_strings(name))
 
 
 def drop_files_with_credentials(code: AttachedCode) -> AttachedCode:
@@ -135,10 +136,12 @@ def _may_attach(name: str, path: Path, content: bytes, ignored: Container[Path])
 
 
 def _has_credential(content: bytes, name: str) -> bool:
-    return len(content) <= MAX_SOURCE_BYTES and bool(find_credentials(decode_text(content), is_code=_is_code(name)))
+    return len(content) <= MAX_SOURCE_BYTES and bool(
+        find_credentials(decode_text(content), is_code=_requires_quoted_strings(name))
+    )
 
 
-def _is_code(name: str) -> bool:
+def _requires_quoted_strings(name: str) -> bool:
     """Return whether string values in this file need quotes. In shell scripts, a bare word can be a credential."""
     return not name.lower().endswith((".sh", ".bash", ".bat"))
 
@@ -147,6 +150,7 @@ def _find_locked_files(
     lock: Lock, version: PlanVersion, folder: Path
 ) -> Iterator[tuple[SourceFile, _LocalFile | None]]:
     """Yield each locked source file with its local copy, or with None if the file is missing or has changed."""
+    # Older locks have one hash for a main file and all that it imports. Each of those files is `part_of` the main file.
     for name, locked_hash in _combined_hashes(lock, version).items():
         contents: dict[Path, bytes] = {}
         with suppress(InputError, OSError):
@@ -181,11 +185,12 @@ def _find_git_ignored(paths: Sequence[Path], folder: Path) -> set[Path]:
     """
     with suppress(OSError, subprocess.SubprocessError):
         repository = Path(os.fsdecode(_run_git(folder, b"", "rev-parse", "--show-toplevel").rstrip(b"\r\n")))
-        candidates = [folder.resolve() / "any file", *paths]
+        made_up_file = folder.resolve() / "any file"  # git ignores it only if it ignores the whole folder.
+        candidates = [made_up_file, *paths]
         stdin = b"\0".join(os.fsencode(path) for path in candidates if path.is_relative_to(repository.resolve()))
         output = _run_git(folder, stdin, "check-ignore", "-z", "--stdin")
         ignored = {Path(os.fsdecode(path)) for path in output.split(b"\0") if path}
-        return set() if candidates[0] in ignored else ignored
+        return set() if made_up_file in ignored else ignored
     return set()
 
 

@@ -32,6 +32,7 @@ def read_reported_looks(workspace: Workspace, design: Design) -> dict[int, int]:
     """
     with suppress(OSError, ValueError, LookupError, TypeError):
         hypotheses = json.loads((workspace.analysis_folder / VERDICTS_FILE).read_bytes())["hypotheses"]
+        # "next_look" is a number of seeds, or null for a finished hypothesis. "n" is the seeds at a past look.
         seeds = {
             hypothesis["name"]: hypothesis["next_look"] or hypothesis["looks"][-1]["n"] for hypothesis in hypotheses
         }
@@ -46,14 +47,16 @@ def build_trials_only_error(
 ) -> TrialsOnly | RunError:
     """Build the exception that tells the user that the trials are stored but could not be judged here.
 
-    The exception is a `RunError` if any run failed, and otherwise `TrialsOnly`.
+    The exception is a `RunError` if any run failed, and otherwise `TrialsOnly`. `missing` names the missing libraries.
     """
     stored = (
         f"The trials are stored in {workspace.trials_folder}. They are not judged, "
         f"as this machine lacks {format_list(missing)}."
     )
-    verb = "check" if is_pilot else "report"
-    instructions = f'Take that folder, the plan and its lock to a full install, and run "hypotest {verb}" on the plan.'
+    subcommand = "check" if is_pilot else "report"
+    instructions = (
+        f'Take that folder, the plan and its lock to a full install, and run "hypotest {subcommand}" on the plan.'
+    )
     if workspace.plan.analysis.looks and not is_pilot:
         instructions += (
             f" The run stopped at the next look. For a further one, bring {workspace.analysis_folder} back, "

@@ -2,7 +2,8 @@
 
 Inputs are the files, programs and environment variables that the user's code reads. A change that cannot have been
 influenced by results is recorded as an automatic amendment. Any other change needs `amend`, which either discards the
-affected runs or, with `keep_runs`, keeps them after replaying a sample.
+affected runs or, with `keep_runs`, keeps them after *replaying* a sample, which means running it again to see that
+the values are the same.
 """
 
 import dataclasses
@@ -32,23 +33,22 @@ _RERUN_REMEDY = "Amend without --keep-runs, which makes the affected runs again.
 def amend_if_harmless(workspace: Workspace, prepared: ExecutablePlan) -> bool:
     """Amend the plan automatically if the changed inputs were only used by runs that failed without a result.
 
-    This lets the user fix a crashing script without losing a hypothesis's status. The author still has to amend a plan
-    that has not been run, or whose timestamp could still be renewed.
+    This lets the user fix a crashing script without losing a hypothesis's status. Two cases are left to the author's
+    own `amend`: a plan that has never been run, and a timestamped plan without results. An automatic amendment has no
+    timestamp, whereas the author can have the new version timestamped before any result exists.
 
     Returns:
         Whether an amendment was recorded.
     """
     lock = workspace.lock
     changed = prepared.tracker.all_changes
-    if (
-        not changed
-        or not any(run.kind == "run" for run in lock.runs)
-        or diff_plans(lock.versions[-1].plan, workspace.plan)
-    ):
+    has_been_run = any(run.kind == "run" for run in lock.runs)  # The other kind of run is a pilot.
+    if not changed or not has_been_run or diff_plans(lock.versions[-1].plan, workspace.plan):
         return False
     if lock.has_results and any(change.has_results for change in changed.values()):
         return False
-    if not lock.has_results and any(stamp.version == lock.versions[-1].hash for stamp in lock.timestamps):
+    is_timestamped = any(stamp.version == lock.versions[-1].hash for stamp in lock.timestamps)
+    if is_timestamped and not lock.has_results:
         return False
     with workspace.exclusive_lock_access():
         _amend_automatically(workspace, prepared, prepared.version)
@@ -61,7 +61,7 @@ def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry)
     The caller must have exclusive access to the lock file.
     """
     version = workspace.lock.version_for_judging(run)
-    if not version.all_revisions:
+    if not version.all_revisions:  # The plan has neither commands nor Python files.
         return
     for entry in list(prepared.pending_lock_entries(run)):
         workspace.append(entry)
@@ -81,7 +81,9 @@ def finish_amendment(workspace: Workspace, prepared: ExecutablePlan, replays: di
     """Update the store for the amendment that was just locked, and record the inputs that its replays read."""
     version = workspace.lock.versions[-1]
     prepared.tracker.carry_runs_over(version, replays)
-    observation = prepared.tracker.collect_observed_inputs(version)[0] if replays else None
+    if not replays:
+        return
+    observation, _ = prepared.tracker.collect_observed_inputs(version)
     if observation:
         workspace.append(observation)
 
@@ -89,8 +91,8 @@ def finish_amendment(workspace: Workspace, prepared: ExecutablePlan, replays: di
 def _amend_automatically(workspace: Workspace, prepared: ExecutablePlan, version: PlanVersion) -> None:
     """Lock `version` as an amendment with a standard reason, and tell the user."""
     workspace.append(dataclasses.replace(version, kind="amend", reason=_AUTOMATIC_REASON, kept_runs=None))
-    finish_amendment(workspace, prepared, {})
-    changed = format_list((change.label for change in version.input_changes), 5)
+    finish_amendment(workspace, prepared, replays={})
+    changed = format_list((change.label for change in version.input_changes), max_items=5)
     workspace.report_progress(
         "Amending the lock",
         Note(
@@ -117,7 +119,7 @@ def validate_kept_runs(
     If `replay` is True, a sample of the affected runs is run again in a temporary folder and must give the same values.
 
     Returns:
-        The counts to record in the lock, and the inputs that the replays read, keyed by code revision.
+        The counts to record in the lock, and the inputs that the replays read, keyed by revision.
 
     Raises:
         InputError: If a replay gives different values, or if a changed input was not used by any finished run, so that
@@ -128,7 +130,7 @@ def validate_kept_runs(
         return KeptRuns(kept=0, replayed=0), {}
     affected = {task: inputs & changed for task, inputs in prepared.finished_runs().items() if inputs & changed}
     if unused_inputs := changed.difference(*affected.values()):
-        labels = format_list((key.label for key in sorted(unused_inputs)), 5)
+        labels = format_list((key.label for key in sorted(unused_inputs)), max_items=5)
         problem = f"no finished run in {workspace.trials_folder} has used {labels}."
         remedy = f"{_RERUN_REMEDY} If the finished runs are elsewhere, give --out."
         raise InputError(
@@ -190,7 +192,9 @@ def _mixes_old_and_new_runs(
         Task(model, seed) in kept_tasks for cell, seed in trials for model in design.catalog.dependency_models(cell)
     ):
         return False
-    recorded = workspace.lock.entries_of_type(VerdictsEntry) if design.plan.analysis.looks else None
-    if recorded and any(verdict.name == claim.name and verdict.is_complete for verdict in recorded[-1].verdicts):
+    verdict_entries = workspace.lock.entries_of_type(VerdictsEntry) if design.plan.analysis.looks else None
+    if verdict_entries and any(
+        verdict.name == claim.name and verdict.is_complete for verdict in verdict_entries[-1].verdicts
+    ):
         return False  # The hypothesis stopped at an early look, so its later seeds will never be needed.
     return not prepared.finished_trials().issuperset(trials)

@@ -19,7 +19,8 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     """
     source, design, workspace = prepared.source, prepared.design, prepared.space
     if not design or not design.plan.analysis.looks:
-        return prepared.collect_trials(run, None)
+        return prepared.collect_trials(run, reach=None)  # None requests all trials.
+    # The budget is the number of seeds to collect for each cell. `looks` holds the number of seeds at each look.
     budget = dict.fromkeys(design.cells, design.plan.analysis.looks[0])
     if find_missing_libraries():  # Nothing can be judged here, so go as far as the last report asks.
         awaited_by_report = read_reported_looks(workspace, design) if run.kind == "run" else {}
@@ -61,8 +62,10 @@ def _extend_budget(design: Design, budget: SeedBudget, awaited_seeds: Mapping[in
     for cell, seeds in next_budget.items():
         for model in design.catalog.dependency_models(cell):
             seeds_per_model[model] = max(seeds_per_model[model], seeds)
+    # A series is one group of cells that a `show` describes together.
     for series in (series for show in design.shows.values() for series in show):
         models = (model for cell in series.cells for model in design.catalog.dependency_models(cell))
+        # A snapshot is saved while its base model trains, so it costs nothing and does not limit the seeds.
         seeds = min(seeds_per_model[model] for model in models if not design.catalog.is_snapshot(model))
         next_budget |= {cell: max(next_budget[cell], seeds) for cell in series.cells}
     return next_budget

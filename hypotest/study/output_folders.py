@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from hypotest.files import decode_text, write_atomically, write_gitignore
 from hypotest.registration.lock import Lock
-from hypotest.registration.workspace import PILOT_FOLDER, REPORT_FILE, TRIAL_FILES, Workspace
+from hypotest.registration.workspace import MANIFEST_FILE, PILOT_FOLDER, REPORT_FILE, Workspace
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
 
@@ -118,7 +118,7 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
             code="folder_of_other_study",
         )
     attached_lock = None
-    for folder in (PILOT_FOLDER, ""):
+    for folder in (PILOT_FOLDER, ""):  # The pilot's subfolder, and then the study's own folder.
         existing_files = [file for file in workspace.output_files(folder) if file.exists()]
         stored = _read_stored_run(workspace.trials_folder / folder)
         if existing_files and not (stored and workspace.lock.find_run(stored.run)):
@@ -153,8 +153,9 @@ def _read_owner(workspace: Workspace) -> tuple[Path, Lock] | None:
 def _read_stored_run(folder: Path) -> _StoredRun | None:
     """Read the manifest in a trials folder. Return None if it is missing or damaged."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        manifest = json.loads((folder / TRIAL_FILES[0]).read_bytes())
-        gaps = {tuple(gap[:4]) for gap in manifest.get("gaps", ())}
+        manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
+        # "expected" lists the trials that the plan asked for, and "gaps" lists those of them that got no value.
+        gaps = {(model, condition, measure, seed) for model, condition, measure, seed, *_ in manifest.get("gaps", ())}
         expected = (
             (model, condition, measure, seed)
             for model, condition, measure, seeds in manifest["expected"]
@@ -169,5 +170,6 @@ def _read_attached_lock(report: Path) -> Lock | None:
     from hypotest.reporting.pdf.reader import open_pdf
 
     with suppress(InputError, LookupError):
-        return Lock(decode_text(open_pdf(report, hash_images=False).attachments[LOCK_ATTACHMENT][0]), report)
+        copies = open_pdf(report, hash_images=False).attachments[LOCK_ATTACHMENT]  # A PDF may repeat a file name.
+        return Lock(decode_text(copies[0]), report)
     return None

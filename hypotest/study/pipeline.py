@@ -177,9 +177,10 @@ def report(
             problem = f"these trials come from no run of the locked plan that {workspace.lock_path} records."
             remedy = 'Restore the lock that they ran under, or run "hypotest run" on the plan.'
             raise InputError(problem, remedy, code="unrecorded_trials", file=workspace.trials_folder)
+        # This raises if the study's files have changed since the run, unless the trials can simply be read again.
         recheck = source.require_not_stale(workspace, entry)
         if recheck.should_recollect:
-            return _run_study(Workspace(plan, out, progress, ExecutionOptions()), None, anonymous)
+            return _run_study(Workspace(plan, out, progress, ExecutionOptions()), pilot=None, anonymous=anonymous)
         design = source.design_for_run(workspace.lock, entry)
         run_version = workspace.lock.version_of(entry)
         # An amendment since the run may have renamed cells.
@@ -210,9 +211,8 @@ def _run_study(workspace: Workspace, pilot: int | None, anonymous: bool) -> Resu
     from hypotest.trials.measurements import save_measurements
 
     with workspace.exclusive_trials_access():
-        measurements = _collect_trials(
-            workspace, prepared, entry, is_first_try=entry not in workspace.lock.runs[:runs_before]
-        )
+        is_resumed = entry in workspace.lock.runs[:runs_before]  # A resumed run reuses its earlier entry.
+        measurements = _collect_trials(workspace, prepared, entry, is_first_try=not is_resumed)
         save_measurements(
             measurements, workspace.trials_folder if pilot is None else workspace.trials_folder / PILOT_FOLDER
         )
@@ -238,13 +238,14 @@ def _collect_trials(
                 workspace.append(FailureEntry(version=entry.version, run=entry.hash))
                 output_folders.write_owner_file(workspace)
 
-    record_progress(None, has_ended=False)
+    record_progress(error=None, has_ended=False)
     try:
         measurements = collect_by_looks(prepared, entry)
     except BaseException as error:
+        # A failure of the user's code is an InputError. After any other error, such as Ctrl-C, the run may be resumed.
         record_progress(error, has_ended=isinstance(error, InputError))
         raise
-    record_progress(None, has_ended=True)
+    record_progress(error=None, has_ended=True)
     input_changes.require_unchanged_since_start(workspace, prepared, entry)
     return measurements
 
@@ -264,12 +265,14 @@ def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
         unrecorded_trials = output_folders.find_unrecorded_trials(workspace)
         version_hash = locked_versions[-1].hash if locked_versions else lock.entries[-1].hash
         entry = prepared.make_run_entry(version_hash, unrecorded_trials)
+        # `follows_another` says that the output folder held the trials of a run which this lock does not record.
         entry = dataclasses.replace(entry, follows_another=bool(unrecorded_trials))
         if isinstance(prepared, ExecutablePlan):
             starts_with_empty_store = (
                 entry.kind == "run" and not output_folders.has_store(workspace) and not prepared.finished_trials()
             )
-            out = workspace.relative_out_folder if version.all_revisions else None
+            runs_user_code = bool(version.all_revisions)
+            out = workspace.relative_out_folder if runs_user_code else None
             entry = dataclasses.replace(
                 entry, out=out, is_rerun=starts_with_empty_store and bool(prepared.trials_seen_in(lock))
             )
@@ -298,6 +301,7 @@ def _judge_and_record(workspace: Workspace, judged: JudgedRun, *, sample: bool) 
     again with the new statuses.
     """
     verdicts = _judge(workspace, judged, sample=sample)
+    # Trials that no longer match the hashes in their manifest are judged, but their verdicts are not recorded.
     is_recorded = judged.measurements.is_intact and verdict_history.record_verdicts(workspace, judged.entry, verdicts)
     updated = judged.with_later_lock(workspace.lock)
     if is_recorded and updated.statuses != judged.statuses:
@@ -313,11 +317,12 @@ def _write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> R
     from hypotest.reporting.context import ReportContext
 
     workspace.report_progress("Analysing")
+    # An anonymous run is judged again below, so the slow MCMC sampling is left until then.
     judged, verdicts = _judge_and_record(workspace, judged, sample=not anonymous)
     redacted_lock, plan, credential_warnings = redact_credentials(
         judged.lock, workspace.file.content, workspace.lock_path
     )
-    byline = workspace.byline
+    byline = workspace.byline  # The authors, and the plan's other settings for publishing.
     if anonymous:
         judged = anonymize_run(workspace, judged)
         byline = byline.anonymized()

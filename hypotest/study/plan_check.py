@@ -83,7 +83,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         changes = workspace.changes_since_lock(prepared.version)
         warnings += prepared.warnings
         if changes:
-            places = format_list((change.dotted_path for change in changes), 5)
+            places = format_list((change.dotted_path for change in changes), max_items=5)
             warnings.append(
                 Note(
                     "plan_differs_from_lock",
@@ -96,7 +96,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         result = Check(
             title=workspace.plan.title, unit=unit, locked=locked, work=None, standing=statuses, power=(), warnings=()
         )
-        if design is None:
+        if design is None:  # The plan's table of results does not exist yet.
             return dataclasses.replace(result, warnings=tuple(warnings))
 
         from hypotest.analysis.power.feasibility import find_impossible_verdicts
@@ -106,10 +106,9 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         work = prepared.estimate_work()
         sizes = prepared.sample_sizes()
         example_counts = prepared.example_counts()
-        for claim, impossible in zip(
-            design.hypotheses, find_impossible_verdicts(design, statuses, sizes, example_counts), strict=True
-        ):
-            warnings += [prefix_hypothesis_name(claim.name, note) for note in impossible.values()]
+        impossible_verdicts = find_impossible_verdicts(design, statuses, sizes, example_counts)
+        for claim, notes_by_verdict in zip(design.hypotheses, impossible_verdicts, strict=True):
+            warnings += [prefix_hypothesis_name(claim.name, note) for note in notes_by_verdict.values()]
         pilot_results, pilot_warnings = (
             load_latest_pilot(prepared) if isinstance(prepared, ExecutablePlan) else (None, [])
         )

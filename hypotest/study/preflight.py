@@ -20,13 +20,13 @@ from hypotest.study.redaction import reject_credentials_in_plan
 from hypotest.study.timestamps import reject_useless_timestamp_seeds
 
 
-def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep: bool = False) -> PreparedPlan:
+def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> PreparedPlan:
     """Validate the plan and its files, and resolve the plan into a design. Nothing is written.
 
     Args:
         workspace: The study.
         pilot: The number of pilot seeds, or None to prepare the study itself.
-        keep: Whether finished runs still count after their inputs have changed.
+        keep_runs: Whether finished runs still count after their inputs have changed.
 
     Raises:
         InputError: At the first mistake that is found.
@@ -35,10 +35,10 @@ def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep: bool 
     if workspace.lock.versions and get_source(workspace.lock.versions[-1].plan).key != source.key:
         problem = "a locked plan cannot change between measuring networks, running commands and reading a table."
         raise InputError(problem, "Save this one under a new name.", code="source_changed").at(source.key)
-    # Credentials and copied plans are looked for only when something new is about to enter the lock.
+    # Credentials, and trials that other plans have run, are looked for only when something new will enter the lock.
     if pilot is not None or not workspace.lock.versions or workspace.changes_since_lock():
         reject_credentials_in_plan(workspace)
-    prepared = source.prepare(workspace, pilot, keep=keep)
+    prepared = source.prepare(workspace, pilot, keep=keep_runs)
     if isinstance(prepared, ExecutablePlan) and (
         pilot is not None or not workspace.lock.versions or workspace.changes_since_lock(prepared.version)
     ):
@@ -68,7 +68,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
     invalidates verdicts instead, and this returns `prepared` with a warning for each such flaw.
     """
     design = prepared.design
-    if design is None:
+    if design is None:  # The plan's table of results does not exist yet.
         return prepared
     is_pilot = prepared.version.kind == "draft"
     is_locked = not is_pilot and not workspace.changes_since_lock(prepared.version) and bool(workspace.lock.versions)
@@ -89,6 +89,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
         return dataclasses.replace(prepared, warnings=(*prepared.warnings, *invalidation_warnings))
 
     reject_unaccepted_flaws(design, (*prepared.predicted_flaws, *prepared.flaws))
+    # A verdict can be out of reach only with a test other than the t test, or if the examples count as a sample.
     if not is_pilot and (design.plan.analysis.test != "t" or prepared.example_counts()):
         if find_missing_libraries():
             warning = Note(
@@ -131,6 +132,7 @@ def mark_seen_hypotheses(workspace: Workspace, prepared: ExecutablePlan) -> Exec
     names = tuple(
         claim.name for claim in design.hypotheses if seen_trials and seen_trials.issuperset(design.trials(claim.cells))
     )
+    # `seen_beside` is the lock's field for the hypotheses that another plan has already run.
     return dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, seen_beside=names))
 
 

@@ -109,6 +109,7 @@ def new(name: PathLike, template: str = templates.DEFAULT_TEMPLATE, *, results: 
     for target, text in files.items():
         write_atomically(target, text.encode(), replace=False)
     schema = path.with_name(json_schema.SCHEMA_FILE_NAME)
+    # A schema that hypotest wrote earlier is updated. Any other file of that name is left alone.
     if not schema.exists() or json_schema.SCHEMA_TITLE.encode() in schema.read_bytes():
         write_atomically(schema, json_schema.render_plan_schema().encode())
     return path
@@ -147,7 +148,7 @@ def register(
     """
     if anonymous and not pdf:
         raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.", code="anonymous_needs_pdf")
-    workspace = Workspace(plan, None)
+    workspace = Workspace(plan, out=None)
     timestamper = make_timestamper(timestamp)
     with workspace.file.locate_errors():
         workspace.require_unchanged()
@@ -246,9 +247,10 @@ def amend(
         )
     with workspace.file.locate_errors():
         locked = workspace.lock.versions[-1]
-        prepared = validate_design(workspace, prepare_study(workspace, keep=keep_runs))
+        prepared = validate_design(workspace, prepare_study(workspace, keep_runs=keep_runs))
         version = dataclasses.replace(prepared.version, kind="amend", reason=" ".join(reason.split()))
         # Until there are results, it is unknown which files the runs read, so an edit to any file counts as a change.
+        # The snapshot, which locks have had since format 3, holds a hash of each small file in the project.
         has_edited_files = locked.snapshot != version.snapshot and locked.format >= 3 and not workspace.lock.has_results
         if not (workspace.changes_since_lock(version) or has_edited_files):
             remedy = "Edit and save the plan first. Comments, layout and files that no run has read are no change."
@@ -269,8 +271,10 @@ def amend(
             workspace.append(version, timestamper)
             if isinstance(prepared, ExecutablePlan):
                 input_changes.finish_amendment(workspace, prepared, replays)
-        redacted_lock = redact_credentials(workspace.lock, b"", workspace.lock_path).lock
-        changed = tuple(diff_versions(*redacted_lock.versions[-2:]))
+        redacted_lock = redact_credentials(workspace.lock, plan=b"", name=workspace.lock_path).lock
+        previous_version, new_version = redacted_lock.versions[-2:]
+        changed = tuple(diff_versions(previous_version, new_version))
+        # The changed inputs are locked now, so they are no longer differences from the lock.
         prepared = dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, input_changes=()))
         registration = _build_registration(workspace, prepared, is_new=True, is_stamped=bool(timestamper))
         return dataclasses.replace(registration, changes=changed, kept_runs=version.kept_runs)
@@ -287,12 +291,12 @@ def _build_registration(
     statuses = statuses_if_locked(workspace, prepared)
     stamp, warnings = describe_latest_timestamp(workspace.lock) if is_stamped else (None, [])
     return Registration(
-        workspace.lock_path,
-        versions[-1].hash,
-        len(versions),
-        is_new,
-        statuses,
-        (*prepared.warnings, *warnings),
+        lock=workspace.lock_path,
+        hash=versions[-1].hash,
+        version=len(versions),
+        is_new=is_new,
+        standing=statuses,
+        warnings=(*prepared.warnings, *warnings),
         stamp=stamp,
     )
 
@@ -311,7 +315,7 @@ def _write_plan_pdf(registration: Registration, workspace: Workspace, source: So
             "this file is not this plan's PDF, and was left as it is.", remedy, code="unrelated_pdf_exists", file=target
         )
     lock, plan, credential_warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
-    byline = workspace.byline
+    byline = workspace.byline  # The authors, and the plan's other settings for publishing.
     if anonymous:
         lock = anonymize_lock(workspace, source)
         byline = byline.anonymized()

@@ -82,7 +82,8 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
             raise InputError("there is no report here.", remedy, code="report_not_found", file=path)
     attached_files = attachments.get_report_attachments(open_pdf(path, hash_images=False), path)
     context = _read_context(attached_files, path)
-    is_older = attachments.parse_print_record(attached_files).format < CURRENT_FORMAT
+    report_format = attachments.parse_print_record(attached_files).format
+    is_older = report_format < CURRENT_FORMAT
     outdated = find_outdated_verdicts(context) if is_older else []
     if workspace:
         with workspace.file.locate_errors():
@@ -95,7 +96,8 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
     result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
     summary = exports.build_summary(context, pictures)
     texts = {result.latex: render_latex(summary), result.markdown: render_markdown(summary)}
-    _write_export(figures | {file: text.encode() for file, text in texts.items()}, folder, context.lock.entries[0].hash)
+    study_hash = context.lock.entries[0].hash  # The lock's first entry never changes, so it identifies the study.
+    _write_export(figures | {file: text.encode() for file, text in texts.items()}, folder, study_hash)
     return result
 
 
@@ -127,7 +129,7 @@ def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, 
     """Raise `InputError` if the report differs from the one that `report` would write now."""
     workspace.require_unchanged()
     run = workspace.lock.find_run(context.run.hash)
-    runs = [entry for entry in workspace.lock.runs if entry.kind == "run"]
+    runs = [entry for entry in workspace.lock.runs if entry.kind == "run"]  # Pilots are left out.
     is_latest = bool(
         run and context.version.hash == workspace.lock.versions[-1].hash and context.lock.find_run(runs[-1].hash)
     )
@@ -140,7 +142,7 @@ def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, 
             code="outdated_report",
             file=path,
         )
-    source.require_not_stale(workspace, run)
+    source.require_not_stale(workspace, run)  # This raises if the study's files have changed since the run.
 
 
 def _write_export(contents: Mapping[Path, bytes], folder: Path, study_hash: str) -> None:

@@ -1,7 +1,8 @@
 """Request RFC 3161 timestamps for a lock, and validate plans that derive their seeds from a timestamp.
 
 A timestamp is a third party's signature on the plan's hash, which proves that the plan existed at that time. Seeds that
-are derived from the signature also prove that the trials ran later, because nobody could know them before.
+are derived from the signature also prove that the trials ran later, because nobody could know them before. Until it has
+a timestamp, such a plan has *placeholder* seeds, which count up from `PLACEHOLDER_FIRST_SEED`.
 """
 
 import functools
@@ -69,7 +70,8 @@ def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
         cells_with_derived_seeds = (
             cell for cell in cells if are_consecutive_from(PLACEHOLDER_FIRST_SEED, design.seeds_of(cell))
         )
-        if all(design.catalog.seeding(cell) == "none" for cell in cells_with_derived_seeds):
+        seeds_have_no_effect = all(design.catalog.seeding(cell) == "none" for cell in cells_with_derived_seeds)
+        if seeds_have_no_effect:
             problem = "no trial of a hypothesis depends on such a seed"
     if problem:
         remedy = 'Write "seeds" as a count or a list, or leave it out. --timestamp still dates the plan.'
@@ -94,7 +96,8 @@ def describe_latest_timestamp(lock: Lock) -> tuple[str, list[Note]]:
         derived_seeds = (
             seeds for seeds in iter_seed_lists(lock.versions[-1].plan) if are_consecutive_from(stamp.first_seed, seeds)
         )
-        description += f" Its signature gives the {format_seeds(max(filter(None, derived_seeds), key=len))}."
+        longest_seed_list = max(filter(None, derived_seeds), key=len)
+        description += f" Its signature gives the {format_seeds(longest_seed_list)}."
     untrusted_warning = Note(
         "untrusted_authority",
         "None of certifi's roots vouches for this authority. A reviewer needs its root certificate, from the "

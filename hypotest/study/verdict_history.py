@@ -12,7 +12,7 @@ from hypotest.files import decode_text, write_atomically
 from hypotest.plan.schema import get_type_adapter
 from hypotest.registration.entries import RecordedVerdict, RunEntry, VerdictsEntry
 from hypotest.registration.lock import Lock
-from hypotest.registration.workspace import REPORT_FILE, TRIAL_FILES, VERDICTS_FILE, Workspace
+from hypotest.registration.workspace import MANIFEST_FILE, REPORT_FILE, VERDICTS_FILE, Workspace
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
 from hypotest.study import output_folders
@@ -48,9 +48,10 @@ def record_legacy_verdicts(workspace: Workspace) -> None:
     from hypotest.reporting.pdf.reader import open_pdf
 
     with suppress(InputError, LookupError, ValueError):
-        files = {name: contents[0] for name, contents in open_pdf(report, hash_images=False).attachments.items()}
+        # A PDF may hold several attachments under one name. The first is used.
+        files = {name: copies[0] for name, copies in open_pdf(report, hash_images=False).attachments.items()}
         version = Lock(decode_text(files[LOCK_ATTACHMENT]), report).versions[-1].hash
-        run = workspace.lock.find_run(json.loads(files[TRIAL_FILES[0]])["run"])
+        run = workspace.lock.find_run(json.loads(files[MANIFEST_FILE])["run"])
         if run and any(other.hash == version for other in workspace.lock.versions):
             _append_if_new(
                 workspace,
@@ -67,6 +68,7 @@ def back_up_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
         report = (workspace.analysis_folder / REPORT_FILE).read_bytes()
     except (OSError, ValueError):
         return
+    # A recorded verdict's `values` is the hash of the values that it compared.
     new_hashes = {verdict.values for verdict in _to_recorded_verdicts(verdicts)}
     would_lose_result = any(
         old.is_complete and old.status != "retrospective" and old.values not in new_hashes for old in old_verdicts
@@ -114,7 +116,7 @@ def _to_recorded_verdicts(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
             name=result.name,
             verdict=result.verdict,
             status=result.status,
-            n=result.comparisons[result.deciding].n,
+            n=result.comparisons[result.deciding].n,  # `deciding` is the index of the deciding comparison.
             p_value=None if result.verdict == "invalid" else result.deciding_p,
             values=_hash_compared_values(result),
             is_complete=not result.next_look

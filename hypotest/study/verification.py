@@ -282,8 +282,10 @@ class _ReportVerifier:
 
         if problems := attachments.find_attachment_problems(self._pdf):
             return self._finish_step("", problems)
+        # This attachment says which format and build of hypotest wrote the PDF, and holds the text of its pages.
         record = attachments.parse_print_record(self._files)
-        same_release = record.edition == attachments.compute_build_hash()
+        build_hash = record.edition
+        same_release = build_hash == attachments.compute_build_hash()
 
         self._stage = "lock"
         lock = Lock(decode_text(self._files[attachments.LOCK_ATTACHMENT]), attachments.LOCK_ATTACHMENT)
@@ -371,11 +373,13 @@ class _ReportVerifier:
 
         self._stage = "pages"
         context = dataclasses.replace(context, verdicts=attachments.parse_verdicts(reported_json, design))
-        if lock.format == 1 and not problems:
+        if lock.format == 1 and not problems:  # Plans of format 1 were locked under an earlier default decision rule.
             self.notes += _compare_with_default_rule(judged, statuses, context.verdicts)
         if is_older and not problems:
             self.outdated = find_outdated_verdicts(context)
-        return self._check_pages(context, record.pages, None if same_release else record.hypotest)
+        return self._check_pages(
+            context, recorded_text=record.pages, other_release=None if same_release else record.hypotest
+        )
 
     def _check_timestamps(self, lock: Lock) -> bool:
         """Check the signature of each timestamp, and return whether all are valid."""
@@ -383,7 +387,7 @@ class _ReportVerifier:
 
         self._stage = "timestamp"
         problems = []
-        judged_version = len(lock.versions)
+        judged_version = len(lock.versions)  # Versions count from 1, and the latest is the one that is judged.
         for stamp in lock.timestamps:
             version = lock.version_number_of(stamp)
             try:
@@ -405,13 +409,13 @@ class _ReportVerifier:
             )
         seeds_clause = ", and the seeds follow from it" if lock.first_seed else ""
         signed_versions = sorted({lock.version_number_of(stamp) for stamp in lock.timestamps})
-        claim = f"{'Each' if len(lock.timestamps) > 1 else 'Its'} signature fits the plan{seeds_clause}."
+        conclusion = f"{'Each' if len(lock.timestamps) > 1 else 'Its'} signature fits the plan{seeds_clause}."
         if judged_version not in signed_versions:
-            claim = (
+            conclusion = (
                 f"Only {format_noun_list('version', signed_versions)} was signed{seeds_clause}. "
                 f"Version {judged_version}, which was judged, was not."
             )
-        self._finish_step(claim, problems)
+        self._finish_step(conclusion, problems)
         return not problems
 
     def _check_pages(self, context: "ReportContext", recorded_text: tuple[str, ...], other_release: str | None) -> None:
@@ -433,7 +437,8 @@ class _ReportVerifier:
 
         blocks = build_pages(context)
         actual_pages = self._pdf.pages
-        expected_pages = read_pdf(render_pdf(context.verdicts.title, blocks, {}), "the proof").pages
+        expected_pdf = render_pdf(context.verdicts.title, blocks, {})  # It needs no attachments.
+        expected_pages = read_pdf(expected_pdf, "the proof").pages  # The name appears only in error messages.
         text = [page.text for page in actual_pages]
         problems = list(proofreading.find_text_differences(text, [page.text for page in expected_pages]))
         if annotated := [number for number, page in enumerate(actual_pages, 1) if page.annotations]:
@@ -495,8 +500,9 @@ class _ReportVerifier:
             f"All {len(actual_pages)} say, word for word, what follows from the attachments.", problems
         )
 
-    def _finish_step(self, claim: str, problems: list[Note]) -> None:
-        self.steps.append(VerificationStep(self._stage, claim, tuple(problems)))
+    def _finish_step(self, conclusion: str, problems: list[Note]) -> None:
+        """Record the current stage. `conclusion` is what it has established if there are no problems."""
+        self.steps.append(VerificationStep(self._stage, conclusion, tuple(problems)))
 
 
 def _render_clean_copy(judged: JudgedRun, context: "ReportContext", plan: bytes, code: AttachedCode) -> bytes:

@@ -33,7 +33,10 @@ from hypotest.spec.progress import ProgressReporter
 
 LOG_BYTES = 10_000_000
 TRACE_VARIABLE = "HYPOTEST_TRACE"
-"""Setting this variable to 0 turns off tracing. A traced program cannot gain privileges, as sudo needs to."""
+"""Setting this variable to 0 turns off the tracing of system calls.
+
+A traced program cannot gain privileges, as sudo needs to.
+"""
 _MAX_INPUTS_CHECKED_BEFORE_RUN = 2_000
 """How many of an earlier run's inputs are checked before a run starts. The rest are compared afterwards."""
 _SPONTANEOUS_FAILURE = re.compile(
@@ -85,7 +88,9 @@ class CommandAssignment(Assignment):
 
 def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
     """Return the inputs that this run is known to have, with the hashes that they had when the study started."""
-    expected = build_declared_record(dataclasses.replace(recipe.declared, listed=_exclusions(recipe)), recorder.state)
+    # `listed` holds the entries of the plan's `code` and `inputs`. Only the exclusions among them are applied here.
+    declared = dataclasses.replace(recipe.declared, listed=_exclusions(recipe))
+    expected = build_declared_record(declared, recorder.state)
     for path in recorder.setup.small_files.keys() & set(recipe.declared.argument_paths):
         key = InputKey("file", recorder.state.project.name_of(path))
         if key in expected:
@@ -98,21 +103,27 @@ def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
 
 
 def _exclusions(recipe: RunRecipe) -> tuple[str, ...]:
+    """Return the entries such as "!log.txt", with which the plan says that a file is no input."""
     return tuple(entry for entry in recipe.declared.listed if entry.startswith("!"))
 
 
 def _run_attempt(
     recipe: RunRecipe, attempt: CommandAttempt, variables: dict[str, str], recorder: RunRecorder, expected: InputRecord
 ) -> None:
-    """Run the command and record its outcome. Raise if its inputs changed meanwhile, or it read a stale file."""
+    """Run the command and record its outcome. Raise if its inputs changed meanwhile, or it read a stale file.
+
+    A file is stale if an earlier run wrote it, and that run's inputs have changed since.
+    """
+    # A file's signature is its size and times. It shows later whether this run has written the file.
     signatures_before: dict[Path, str] = {}
-    if recipe.external_output:
+    if recipe.external_output:  # The command writes its result outside the attempt's own folder.
         signatures_before = {path: file_signature(str(path)) for path in recipe.external_output.find_paths()}
     version = attempt.record.version
     outputs = recorder.state.outputs
     event_log = recorder.begin_event_log(attempt.record.name, version, recipe.revision)
-    writer = outputs.begin(hash_command(recipe.command), expected)
-    context = dataclasses.replace(recorder.make_context(recipe.declared, event_log.stat().st_ctime_ns), writer=writer)
+    writer = outputs.begin(hash_command(recipe.command), expected)  # This run, in the history of who wrote which file.
+    start_time = event_log.stat().st_ctime_ns  # By the file system's clock, as the times of the inputs are.
+    context = dataclasses.replace(recorder.make_context(recipe.declared, start_time), writer=writer)
     failure = INTERRUPTED
     try:
         failure = _run_supervised(recipe, attempt, variables, event_log, outputs.write_log_path(writer))
@@ -140,7 +151,12 @@ def _run_supervised(
     uses_untraceable_launcher = not UNTRACEABLE_LAUNCHERS.isdisjoint(map(os.path.basename, arguments))
     may_trace = os.environ.get(TRACE_VARIABLE) != "0" and not uses_untraceable_launcher
     settings = supervisor.SupervisorSettings(
-        recipe.command.timeout or 0, str(attempt.log), LOG_BYTES, str(event_log), str(write_log), may_trace
+        timeout=recipe.command.timeout or 0,
+        log=str(attempt.log),
+        log_limit=LOG_BYTES,
+        event_log=str(event_log),
+        write_log=str(write_log),
+        may_trace=may_trace,
     )
     with (
         attempt.log.open("ab") as log,
@@ -160,8 +176,9 @@ def _run_supervised(
             while process.poll() is None:
                 time.sleep(0.01)
         finally:
-            process.stdin.close()
+            process.stdin.close()  # This tells the supervisor to end the command, if that is still running.
             process.wait()
+        # The supervisor prints an empty line after a success. No output at all means that it was killed.
         failure = process.stdout.read().decode()
     return failure.strip() if failure else "was ended from outside"
 
@@ -187,6 +204,7 @@ def _save_results(
         digests = {path.relative_to(attempt.out).as_posix(): str(hash_file(path)) for path in results}
         failure = "" if digests else NO_RESULT
     wrote_nothing = failure == NO_RESULT and not observed.written and not attempt.output_files()
+    # A run that someone stopped counts as having results, since they may have seen its output first.
     has_results = not (wrote_nothing or _SPONTANEOUS_FAILURE.fullmatch(failure))
     journal_id = recorder.add_run(attempt.record.version, recipe.revision, observed.record, has_results=has_results)
     attempt.save_outcome(failure, digests=digests, inputs=journal_id, has_results=has_results)

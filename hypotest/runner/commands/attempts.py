@@ -29,6 +29,8 @@ from hypotest.spec.errors import RunError
 NO_RESULT = "wrote no result"
 """The failure of a command that exited with status 0, but did not write the expected file."""
 _LOG_TAIL_LINES = 12
+_LOG_TAIL_BYTES = 4000
+_MAX_LOG_LINE_LENGTH = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,7 @@ class RunRecipe:
         seed: The seed.
         output: The path or pattern of the result that the command should write.
         folder: The plan's folder, in which the command runs.
-        revision: The name of one state of the command's inputs (see `LockedInput`).
+        revision: The name of one state of the command's inputs.
         declared: The inputs that the plan declares for this run.
         legacy: What the store key is computed from instead, if the revision was locked before format 3.
     """
@@ -73,13 +75,15 @@ class RunRecipe:
     def output_pattern(self, out: Path) -> PathPattern:
         """Return the pattern that matches the results in an attempt's output folder."""
         if self.external_output:
-            return PathPattern(out, self.external_output.tail)
+            return PathPattern(
+                root=out, tail=self.external_output.tail
+            )  # The same pattern, moved to the output folder.
         return PathPattern.parse(self._output_path[1:], out)  # Skip the slash that follows {out}.
 
     @property
     def _output_path(self) -> str:
         """`output` with its placeholders filled in, and with an empty string for {out}."""
-        return fill_placeholders(self.output, self.command.placeholder_values(self.seed, ""))
+        return fill_placeholders(self.output, self.command.placeholder_values(self.seed, out=""))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,14 +134,15 @@ class CommandAttempt:
 
     @property
     def exited_normally(self) -> bool:
+        """Whether the command exited with status 0, with or without a result."""
         return self.record.failure in ("", NO_RESULT)
 
     def read_log_tail(self) -> list[str]:
         """Return the last lines of the log, without control characters."""
         with suppress(OSError), self.log.open("rb") as file:
-            file.seek(max(0, self.log.stat().st_size - 4000))
+            file.seek(max(0, self.log.stat().st_size - _LOG_TAIL_BYTES))
             lines = [line for line in file.read().decode(errors="replace").splitlines() if line.strip()]
-            return ["".join(filter(str.isprintable, line))[:200] for line in lines[-_LOG_TAIL_LINES:]]
+            return ["".join(filter(str.isprintable, line))[:_MAX_LOG_LINE_LENGTH] for line in lines[-_LOG_TAIL_LINES:]]
         return []
 
     def save_outcome(self, failure: str, **details: Any) -> "CommandAttempt":
@@ -159,7 +164,7 @@ class RunStore(Store):
             with suppress(OSError, ValueError, TypeError):
                 yield CommandAttempt(folder, AttemptRecord(**json.loads((folder / "record.json").read_bytes())))
 
-    def find_finished(self, recipe: RunRecipe, runs: RunRecorder) -> CommandAttempt | None:
+    def find_finished(self, recipe: RunRecipe, recorder: RunRecorder) -> CommandAttempt | None:
         """Return the first successful attempt that is valid for the recipe's revision and has unmodified results.
 
         Attempts that ended with `NO_RESULT` are considered too, because an amendment may have corrected the name of the
@@ -169,7 +174,7 @@ class RunStore(Store):
             if not attempt.exited_normally:
                 continue
             journal_id = attempt.record.inputs
-            if journal_id and not runs.is_valid_for_revision(journal_id, recipe.revision):
+            if journal_id and not recorder.is_valid_for_revision(journal_id, recipe.revision):
                 continue
             digests = attempt.record.digests.items()
             is_unmodified = all(hash_file(attempt.out / name) == digest for name, digest in digests)

@@ -57,7 +57,7 @@ class CommandRunner:
                 folder=Path(tracker.project.folder),
                 revision=version.revisions[model],
                 declared=tracker.declared_inputs(model, seed),
-                legacy=workspace.lock.migration.recipes.get(version.revisions[model]),
+                legacy=workspace.lock.migration.recipes.get(version.revisions[model]),  # Only before format 3.
             )
             for model, (command, output, seeds) in version.plan.all_commands.items()
             for seed in seeds
@@ -83,10 +83,10 @@ class CommandRunner:
         return self.find_finished(task) or next(reversed(list(self._store.attempts(self.recipes[task]))), None)
 
     def inputs_of(self, task: Task, *, original: bool = False) -> InputRecord:
-        """Return the inputs of a finished run. `RunRecorder.get_record` explains `original`."""
+        """Return a finished run's inputs as amendments updated them or, if `original`, as they were when it ran."""
         attempt = self.find_finished(task)
-        legacy = self.recipes[task].legacy
-        if attempt and attempt.record.inputs:
+        legacy = self.recipes[task].legacy  # Locks before format 3 hold the inputs themselves, and have no journal.
+        if attempt and attempt.record.inputs:  # This field identifies the attempt's entry in the journal.
             return self._recorder.get_record(attempt.record.inputs, original=original)
         return legacy.inputs if attempt and legacy else {}
 
@@ -108,8 +108,10 @@ class CommandRunner:
         assert execution
         earlier_failures = self._failed_earlier
         # Models with the same command share their runs, so only the first task with each key is kept.
+        # The order is reversed because, in a dict, the last value for a key wins.
         unique_tasks = {recipe.key: task for task, recipe in sorted(recipes.items(), reverse=True)}.values()
         checked_models = {task.model for task in self.recipes if self.find_finished(task)}
+        # A finished run may come from an earlier revision. Add it to this one, so that its inputs keep being checked.
         for task in unique_tasks:
             attempt = self.find_finished(task)
             if attempt and attempt.record.inputs:
@@ -148,7 +150,7 @@ class CommandRunner:
         elif workers > 1:
             run_locally(assignment, list(pending), workers, meter, on_end)
         else:
-            for task in assignment.run_tasks(0, list(pending), meter):
+            for task in assignment.run_tasks(worker_number=0, tasks=list(pending), gauge=meter):
                 on_end(task)
 
     def with_store(self, folder: Path) -> "CommandRunner":
@@ -186,8 +188,8 @@ class CommandRunner:
     def all_failed_without_results(self, version: str) -> bool:
         """Return whether commands were started under this version, and all of them failed without any result."""
         attempts = (attempt for recipe in self.recipes.values() for attempt in self._store.attempts(recipe))
-        outcomes = [attempt.record.has_results for attempt in attempts if attempt.record.version == version]
-        return bool(outcomes) and not any(outcomes) and not any(map(self.find_finished, self.recipes))
+        gave_results = [attempt.record.has_results for attempt in attempts if attempt.record.version == version]
+        return bool(gave_results) and not any(gave_results) and not any(map(self.find_finished, self.recipes))
 
     def find_foreign_runs(self, lock: Lock) -> set[Task]:
         """Return the runs that have stored results from a plan version which is not in this lock."""
@@ -233,7 +235,10 @@ class CommandRunner:
         return (record.name for record in records if record.failure != INTERRUPTED)
 
     def _require_no_stale_files(self) -> None:
-        """Raise if earlier runs read a cache file that is now stale, before new runs waste time on it."""
+        """Raise if earlier runs read a cache file that is now stale, before new runs waste time on it.
+
+        A file is stale if a run wrote it, and that run's inputs have changed since.
+        """
         stale = self._recorder.find_stale_files()
         if not stale:
             return
@@ -261,8 +266,9 @@ class CommandRunner:
     def _validate_execution(self, execution: ExecutionOptions) -> None:
         """Raise if the device does not exist, or if parallel runs would write to the same file."""
         if not execution.slurm:
-            assign_gpu(os.environ, execution.device, None)  # Raises for an invalid device.
+            assign_gpu(os.environ, execution.device, worker=None)  # Raises for an invalid device.
         if execution.slurm or (execution.workers or 1) > 1:
+            # These runs write their results to a path of the plan's choosing, and not to a folder of their own.
             external_tasks = {
                 recipe.key: task for task, recipe in self.recipes.items() if recipe.external_output
             }.values()

@@ -63,15 +63,18 @@ def assign_gpu(variables: Mapping[str, str], device: str, worker: int | None) ->
         )
     if device == "cpu":
         return {**variables, _GPU_VARIABLE: ""}
+    requested_gpu = match[1]  # The number in "cuda:1", or None.
     gpus = _list_gpus(variables) if worker is not None or "cuda" in device else []
-    if "cuda" in device and int(match[1] or 0) >= len(gpus):
+    if "cuda" in device and int(requested_gpu or 0) >= len(gpus):
         raise InputError(
             f'there is no device "{device}" on this machine.',
             "Leave --device out, or use cpu.",
             code="device_not_available",
         )
-    number = int(match[1]) if match[1] else worker
-    return {**variables, _GPU_VARIABLE: gpus[number % len(gpus)]} if gpus and number is not None else dict(variables)
+    number = int(requested_gpu) if requested_gpu else worker
+    if not gpus or number is None:
+        return dict(variables)
+    return {**variables, _GPU_VARIABLE: gpus[number % len(gpus)]}
 
 
 def _list_gpus(variables: Mapping[str, str]) -> list[str]:

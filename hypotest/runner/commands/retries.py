@@ -17,6 +17,7 @@ def describe_retries(lock: Lock) -> Iterator[Note]:
     by_recipe: dict[str, list[RecordedAttempt]] = defaultdict(list)
     for attempt in lock.attempts:
         by_recipe[attempt.recipe].append(attempt)
+    # Attempts with the same recipe are tries at the same run, so all but the last were followed by a retry.
     retried = [attempt for attempts in by_recipe.values() for attempt in attempts[:-1]]
     if retried:
         causes = (
@@ -26,5 +27,5 @@ def describe_retries(lock: Lock) -> Iterator[Note]:
         yield Note(
             "commands_retried",
             f"Commands were started again, {format_count(len(retried), 'retry', 'retries')} in all: "
-            f"{format_list(causes, 4)}.",
+            f"{format_list(causes, max_items=4)}.",
         )

@@ -19,6 +19,9 @@ from hypotest.spec.errors import InputError, errors_under, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.notes import Note
 
+_OUT_PLACEHOLDER = "\0"
+"""Substituted for {out}, the run's output folder, which does not exist yet. No real argument has this character."""
+
 
 def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator[Note]:
     """Raise an error for a command that is certain to fail, and yield warnings for likely mistakes.
@@ -39,12 +42,12 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
             yield from check_listed_entries("code", command.code, project)
             yield from check_listed_entries("inputs", command.inputs, project)
             with errors_under("command"):
-                # The NUL character stands for {out}, which does not exist yet.
-                words = [expand_argument(word) for word in command.build_argv(seeds[0], "\0")]
+                words = [expand_argument(word) for word in command.build_argv(seeds[0], _OUT_PLACEHOLDER)]
                 scripts = list(_find_scripts(words, command, folder))
-        executable = find_program(words[0], folder)
+        program = words[0]
+        executable = find_program(program, folder)
         if not executable:
-            problem = f'the program "{words[0]}" of model "{model}" is not found, or may not be run.'
+            problem = f'the program "{program}" of model "{model}" is not found, or may not be run.'
             remedy = "Install it, activate its environment, or name a script's interpreter in front of it."
             if runs_here:
                 raise InputError(problem, remedy, code="program_not_found").at("models", model, "command")
@@ -71,9 +74,10 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
 def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> Iterator[Path]:
     """Yield the scripts among a command's arguments, and raise for one that does not exist."""
     declared = DeclaredInputs(listed=(*command.code, *command.inputs))
-    values = (value for word in words if "\0" not in word for value in extract_paths(word))
+    values = (value for word in words if _OUT_PLACEHOLDER not in word for value in extract_paths(word))
     for value in values:
-        if not value.lower().endswith(SOURCE_SUFFIXES) or not re.fullmatch(r"[^\s:*]+", value):
+        is_plain_path = re.fullmatch(r"[^\s:*]+", value)  # It is not inline code, a URL or a pattern.
+        if not value.lower().endswith(SOURCE_SUFFIXES) or not is_plain_path:
             continue
         path = folder / value
         if path.is_file():
@@ -90,6 +94,7 @@ def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> It
 def _find_unknown_flags(command: CommandOptions, scripts: list[Path], project: Project) -> list[str]:
     """Return the flags that are passed to an argparse script, but appear in none of the project's Python files."""
     source = "\n".join(decode_text(script.read_bytes()) for script in scripts)
+    # Nothing can be said of a script that does not use argparse, accepts any flag, or computes the names of its flags.
     if "add_argument(" not in source or re.search(r"parse_known_args|add_argument\((?!\s*[\"'])", source):
         return []
     words = shlex.split(command.command)

@@ -85,9 +85,9 @@ def run_locally(
                 worker, message = inbox.get(timeout=1)  # On Windows, Ctrl-C cannot interrupt a wait without a timeout.
             except queue.Empty:
                 continue
-            if worker not in busy:
+            if worker not in busy:  # It was stopped, or its death has been handled already.
                 continue
-            if message is None:
+            if message is None:  # The worker has died.
                 task = busy.pop(worker)
                 exit_description = worker.describe_exit()
                 deaths[task] += 1
@@ -116,7 +116,7 @@ def run_locally(
         raise errors[0]
     if abandoned:
         task_list = format_list(
-            (f"{task} (the last {exit_description})" for task, exit_description in abandoned.items()), 5
+            (f"{task} (the last {exit_description})" for task, exit_description in abandoned.items()), max_items=5
         )
         raise RunError(
             f"Workers died {ATTEMPTS} times on {task_list}.\n"
@@ -160,7 +160,7 @@ class _Worker:
 
     def describe_exit(self) -> str:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
+            self._process.wait(timeout=5)
         self.stop()
         return supervisor.describe_exit_status(self._process.returncode)
 
@@ -176,12 +176,12 @@ class _Worker:
         supervisor.terminate_processes(lambda: children)
         with suppress(OSError):
             self._process.stdin.close()
-        self._reader.join(1)
+        self._reader.join(timeout=1)
 
     def _wait_for_exit(self, inbox: _Inbox) -> None:
         """Report the worker's death. The reader can miss it, since a forked child keeps the pipe open."""
         self._process.wait()
-        self._reader.join(2)
+        self._reader.join(timeout=2)
         inbox.put((self, None))
 
     def _read_messages(self, inbox: _Inbox) -> None:

@@ -120,6 +120,7 @@ class _ArrayJob:
                 print(line, flush=True)
 
         try:
+            # Only the messages are logged, so the total amount of work is a dummy value.
             run_locally(self.assignment, self.tasks, self.workers, ProgressTracker(log, 1))
         except HypotestError as error:
             print(error, flush=True)
@@ -184,8 +185,9 @@ def _sbatch_options(options: Slurm) -> dict[str, object]:
         for name in _OPTIONS_FROM_ENVIRONMENT
         if os.environ.get(f"SBATCH_{name.upper()}")
     }
+    # To submitit, True means a flag without a value.
     extra_options |= {key.replace("-", "_"): value or True for key, value in options.sbatch.items()}
-    if options.gpus and not options.reserved_gpus:
+    if options.gpus and not options.reserved_gpus:  # The user's own sbatch options do not request the GPUs already.
         extra_options["gres"] = ",".join(filter(None, [f"gpu:{options.gpus}", options.sbatch.get("gres")]))
     return extra_options
 
@@ -228,7 +230,7 @@ def _count_queued_jobs(name: str) -> Counter[str]:
         getpass.getuser(),
         "--name",
         name,
-        "--format=%T %r",
+        "--format=%T %r",  # Each job's state, and the reason for it.
     ]
     # SQUEUE_ variables would filter the output.
     variables = {key: value for key, value in os.environ.items() if not key.startswith("SQUEUE_")}
@@ -257,12 +259,13 @@ def _unfinished_tasks_error(
         error = _load_job_result(job.paths.result_pickle)
         if isinstance(error, HypotestError):
             return error
-    log: Path = (failed[0] if failed else jobs[0][0]).paths.stdout
+    quoted_job = failed[0] if failed else next(job for job, _ in jobs)
+    log: Path = quoted_job.paths.stdout
     lines = log.read_text(errors="replace").splitlines()[-5:] if log.exists() else []
     hint = f"The end of {log}:" + "".join(f"\n  {line}" for line in lines)
     if not lines:
         hint = f"There is no log at {log}. The task was cancelled, or the nodes do not see that folder."
-    task_list = format_list((f"({task})" for task in remaining), 5)
+    task_list = format_list((f"({task})" for task in remaining), max_items=5)
     return RunError(
         f"Slurm left {format_count(len(remaining), noun)} unfinished: {task_list}.\n{hint}\n"
         "Finished work is kept. The same command submits the rest.",
@@ -273,6 +276,6 @@ def _unfinished_tasks_error(
 def _load_job_result(path: Path) -> object:
     """Return the value that one of this process's jobs returned, or None if the job wrote no result."""
     try:
-        return pickle.loads(path.read_bytes())[1]
+        return pickle.loads(path.read_bytes())[1]  # submitit stores the pair (outcome, returned value).
     except (OSError, EOFError, pickle.UnpicklingError):
         return None

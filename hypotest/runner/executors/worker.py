@@ -1,4 +1,4 @@
-"""The main loop of a worker process that `local` has started.
+"""The main loop of a worker process that the `local` executor has started.
 
 The worker reads pickled objects from standard input: first the assignment with the worker's number, and then one task
 at a time. It writes pickled `WorkerMessage` objects to standard output.
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hypotest.runner.executors.assignment import Task
 
 _SECONDS_BETWEEN_MESSAGES = 0.2
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
 class WorkerMessage(NamedTuple):
@@ -65,10 +66,10 @@ def main() -> None:
     """Run tasks until the parent process ends this worker, or a task raises an error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent process handles Ctrl-C.
     # Move the pipes off standard input and output, so that the user's code cannot read or corrupt the messages.
-    requests = os.fdopen(os.dup(0), "rb")
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    requests = os.fdopen(os.dup(_STDIN), "rb")
+    replies = os.fdopen(os.dup(_STDOUT), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
+    os.dup2(_STDERR, _STDOUT)
     # Unpickling imports modules, so it is done before the second thread starts.
     assignment, number = _read_request(requests)
     tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
@@ -79,7 +80,8 @@ def main() -> None:
 
     reporter = _ForwardingReporter(send)
     try:
-        for _ in assignment.run_tasks(number, iter(tasks.get, None), reporter):
+        incoming_tasks = iter(tasks.get, None)  # It never ends, and blocks until the parent sends the next task.
+        for _ in assignment.run_tasks(number, incoming_tasks, reporter):
             reporter.report(finished=True)
     except HypotestError as error:
         send(WorkerMessage(error=error))

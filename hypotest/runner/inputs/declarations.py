@@ -50,6 +50,7 @@ class DeclaredInputs:
 
     @classmethod
     def from_function(cls, plan_path: str, path: Path, plan: Plan) -> "DeclaredInputs":
+        """Return the inputs of a Python file that the plan writes as `plan_path`, and that is located at `path`."""
         return cls(
             argument_paths=(str(path.resolve()),),
             listed=plan.inputs,
@@ -60,7 +61,7 @@ class DeclaredInputs:
         """Return whether an exclusion such as "!log.txt" matches the input with this name."""
         for entry in self.listed:
             if entry.startswith("!"):
-                pattern = entry[1:].rstrip("/")
+                pattern = entry.removeprefix("!").rstrip("/")
                 if any(fnmatch.fnmatchcase(name, variant) for variant in (pattern, f"{pattern}/*", f"*/{pattern}")):
                     return True
         return False
@@ -74,6 +75,7 @@ class DeclaredInputs:
         An argument such as "." says where to work. It does not mean that every file there is read.
         """
         folders = (path for path in self.argument_paths if os.path.isdir(path) and not is_within(project.folder, path))
+        # `may_be_input` judges files, so it is asked about a made-up file in each folder.
         return [folder for folder in folders if project.may_be_input(os.path.join(folder, "file"))]
 
     def listed_files(self, project: Project) -> dict[str, bool]:
@@ -82,8 +84,8 @@ class DeclaredInputs:
         for entry in self.listed:
             if entry.startswith("!"):
                 continue
-            is_single = os.path.isfile(PathPattern.parse(entry, Path(project.folder)).path)
-            files |= dict.fromkeys(_expand_entry(entry, project), not is_single)
+            is_folder_or_pattern = not os.path.isfile(PathPattern.parse(entry, Path(project.folder)).path)
+            files |= dict.fromkeys(_expand_entry(entry, project), is_folder_or_pattern)
         return files
 
 
@@ -124,4 +126,5 @@ def _expand_entry(entry: str, project: Project) -> Iterator[str]:
 
 
 def _find_variable_names(texts: Sequence[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(match[2:-1] for text in texts for match in VARIABLE_PATTERN.findall(text)))
+    references = (reference for text in texts for reference in VARIABLE_PATTERN.findall(text))
+    return tuple(dict.fromkeys(reference.removeprefix("${").removesuffix("}") for reference in references))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     Event = tuple[str, str, str]
 
-READ = "read"  # A file was opened for reading. The detail is its signature at that time.
+READ = "read"  # A file was opened for reading. The detail is its `file_signature` at that time.
 WRITE = "write"  # The file was written, renamed to this path, or removed.
 MISS = "miss"  # The process looked for a file that did not exist.
 LIST = "list"  # A folder was listed. The detail is the Python file that listed it, if known.
@@ -121,15 +121,18 @@ class EventLog:
     """
 
     def __init__(self, path: str, write_log: str) -> None:
-        self._paths = (path, write_log)
+        self._log = path
+        self._write_log = write_log
         self._seen: set[Event] = set()
 
     def __call__(self, event: Event) -> None:
-        if event in self._seen or event[1] in self._paths:
+        kind, subject, _ = event
+        is_about_own_log = subject in (self._log, self._write_log)
+        if event in self._seen or is_about_own_log:
             return
         self._seen.add(event)
         line = "\0".join(event).encode("utf-8", "surrogateescape") + b"\0"
-        destinations = self._paths if event[0] == WRITE else self._paths[:1]
+        destinations = (self._log, self._write_log) if kind == WRITE else (self._log,)
         for path in destinations:
             # The file is opened for each event, because the user's code may close descriptors that it does not know.
             try:
@@ -146,6 +149,7 @@ def read_event_log(path: os.PathLike[str]) -> list[Event]:
     """Return the events that an `EventLog` has written."""
     with open(path, "rb") as file:
         fields = file.read().decode("utf-8", "surrogateescape").split("\0")
+    # Each event is three fields that end in NUL. The last item of `fields` is therefore empty, or was cut off.
     return [(fields[start], fields[start + 1], fields[start + 2]) for start in range(0, len(fields) - 3, 3)]
 
 
@@ -156,6 +160,8 @@ def handle_audit_event(
 
     If `record_files` is false, only folder listings are recorded, because the system call tracer sees everything else.
     """
+    # The events' arguments are (path) for a listing, (path, mode, flags) for "open", (source, destination, ...) for
+    # "os.rename", and (path, folder descriptor) for "os.remove". A path that is an int is a file descriptor.
     if name in ("os.listdir", "os.scandir"):
         caller_file = find_calling_file(caller)
         if caller_file and not isinstance(arguments[0], int):
@@ -167,7 +173,7 @@ def handle_audit_event(
     elif name == "os.rename":
         recorder.on_write(absolute_path(arguments[0]))
         recorder.on_write(absolute_path(arguments[1]))
-    elif name == "os.remove" and arguments[1] in (-1, None):
+    elif name == "os.remove" and arguments[1] in (-1, None):  # The path is not relative to a folder descriptor.
         recorder.on_write(absolute_path(arguments[0]))
     elif name in _PROGRAM_START_EVENTS:
         recorder.emit((UNTRACED, "", ""))
@@ -188,7 +194,8 @@ def find_calling_file(frame: FrameType | None) -> str:
         file = frame.f_code.co_filename
         if "importlib" in file:
             return ""
-        if not (file.startswith(("<frozen", _STANDARD_LIBRARY)) and _SITE_PACKAGES not in file):
+        is_standard_library = file.startswith(("<frozen", _STANDARD_LIBRARY)) and _SITE_PACKAGES not in file
+        if not is_standard_library:
             return file
         frame = frame.f_back
     return ""
@@ -197,11 +204,11 @@ def find_calling_file(frame: FrameType | None) -> str:
 def observe_environment(emit: Callable[[Event], None]) -> Callable[[], None]:
     """Emit an event for each variable that is looked up in `os.environ`. Return a function that stops this."""
     original_class: Any = type(os.environ)
-    iterating_call_site: list[object] = [None]
+    iterating_call_site: object = None
 
     def call_site() -> tuple[str, int, int]:
         """Identify the nearest call outside the standard library by its file, frame and instruction."""
-        frame: Any = sys._getframe(2)
+        frame: Any = sys._getframe(2)  # Skip this function, and the method of ObservedEnvironment that calls it.
         while frame.f_back and frame.f_code.co_filename.startswith(("<frozen", _STANDARD_LIBRARY)):
             if _SITE_PACKAGES in frame.f_code.co_filename:
                 break
@@ -212,14 +219,16 @@ def observe_environment(emit: Callable[[Event], None]) -> Callable[[], None]:
         def __iter__(self) -> Iterator[str]:
             # Copying the environment iterates over it and then looks up every name from the same call site. Those
             # lookups do not count as uses.
-            iterating_call_site[0] = call_site()
+            nonlocal iterating_call_site
+            iterating_call_site = call_site()
             names: Iterator[str] = super().__iter__()
             return names
 
         def __getitem__(self, name: str) -> Any:
             site = call_site()
-            if site != iterating_call_site[0] and isinstance(name, str):
-                emit((VARIABLE, name, site[0]))
+            if site != iterating_call_site and isinstance(name, str):
+                calling_file, _, _ = site
+                emit((VARIABLE, name, calling_file))
             return super().__getitem__(name)
 
     def stop() -> None:

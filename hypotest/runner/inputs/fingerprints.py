@@ -18,7 +18,7 @@ _MIN_AGE_NANOSECONDS = 2 * 10**9
 _MAX_SAVED_FILES = 5_000_000
 
 Fingerprint = tuple[str, str]
-"""A file's signature (see `events.file_signature`), and the hash of its content."""
+"""A file's signature, which is the string "size:mtime:ctime", and the hash of its content."""
 
 
 class FingerprintCache:
@@ -33,6 +33,7 @@ class FingerprintCache:
         self._project = project
         self._earlier = dict(earlier or {})
         self._fresh: dict[str, Fingerprint] = {}
+        """The fingerprints that this process has taken."""
         self._is_saved = True
 
     def digest(self, path: str) -> str | None:
@@ -46,12 +47,14 @@ class FingerprintCache:
 
     def digest_for_signature(self, path: str, expected_signature: str) -> str | None:
         """Return the hash that the file had when it had this signature, or None if that is no longer known."""
-        if expected_signature in ("", FOLDER, SPECIAL):
+        if expected_signature in ("", FOLDER, SPECIAL):  # The path is missing, or is not a regular file.
             return None
         for table in (self._fresh, self._earlier, self._saved):
             cached = table.get(path)
-            if cached and cached[0] == expected_signature:
-                return cached[1]
+            if cached:
+                cached_signature, cached_digest = cached
+                if cached_signature == expected_signature:
+                    return cached_digest
         digest = hash_file(Path(path))
         if digest is None or file_signature(path) != expected_signature:
             return None

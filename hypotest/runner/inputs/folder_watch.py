@@ -27,6 +27,7 @@ class FolderWatcher:
         self._project = project
         self._inotify: Any = None
         self._folders: dict[int, str] = {}
+        """The watched folders, by inotify's watch descriptor."""
         self._considered: set[str] = set()
         self._noisy_folders = {os.path.realpath(tempfile.gettempdir()), os.path.expanduser("~")}
 
@@ -41,7 +42,8 @@ class FolderWatcher:
             self.is_complete = True
             folders = self._project.folders_under(self._project.root)
             self._watch(itertools.islice(folders, MAX_PROJECT_FOLDERS))
-            self.is_complete &= next(folders, None) is None
+            has_unwatched_folders = next(folders, None) is not None
+            self.is_complete &= not has_unwatched_folders
         return self
 
     def __exit__(self, *details: object) -> None:
@@ -56,19 +58,22 @@ class FolderWatcher:
         self._considered.add(text)
         text = os.path.expanduser(text)
         signature = events.file_signature(text)
-        if signature in ("", events.SPECIAL):
+        if signature in ("", events.SPECIAL):  # The path is missing, or is a device or a pipe.
             return
         path = os.path.realpath(text)
         folder = path if signature == events.FOLDER else os.path.dirname(path)
+        # `may_be_input` judges files, so it is asked about a made-up file in the folder.
         if folder in self._noisy_folders or not self._project.may_be_input(os.path.join(folder, "file")):
             return
         if signature != events.FOLDER:
             self._watch([folder])
-        elif not is_within(self._project.folder, folder):
+        elif not is_within(self._project.folder, folder):  # A folder above the plan says nothing about what is read.
             self._watch(itertools.islice(self._project.folders_under(folder), MAX_OTHER_FOLDERS))
 
     def take_events(self, *, may_overflow: bool = True) -> list[tuple[str, str, str]]:
-        """Return the events since the last call, except for Python sources, which the audit hook reports.
+        """Return the events since the last call, except for Python sources, which Python's audit hook reports.
+
+        An event is (kind, path, detail). The detail of a read is the file's signature: its size and times.
 
         If the kernel's queue has overflowed, `is_complete` becomes false unless `may_overflow` is true.
         """
@@ -100,4 +105,4 @@ class FolderWatcher:
             try:
                 self._folders[self._inotify.add_watch(folder, flags.OPEN | flags.CLOSE_WRITE | flags.MOVED_TO)] = folder
             except OSError as error:
-                self.is_complete &= error.errno != errno.ENOSPC
+                self.is_complete &= error.errno != errno.ENOSPC  # ENOSPC means that the limit on watches is reached.

@@ -29,6 +29,9 @@ from hypotest.runner.inputs.run_recorder import RunRecorder
 MAX_DATA_FILES = 100
 """If a data function opens more files than this, they are not recorded. The hash of the loaded data covers them."""
 
+_MAX_ITEMS_SEARCHED = 100
+"""How many items of a list or tuple are searched for paths."""
+
 _active_observers: list["FunctionObserver"] = []
 
 
@@ -36,13 +39,13 @@ class FunctionObserver:
     """Collects the events of a plan's functions, and attributes each event to the plan's Python files.
 
     Args:
-        runs: The recorder of the study's runs.
+        recorder: The recorder of the study's runs.
         plan: The plan.
         files: The location of each Python file, by its path as written in the plan.
     """
 
-    def __init__(self, runs: RunRecorder, plan: Plan, files: dict[str, Path]) -> None:
-        self.runs = runs
+    def __init__(self, recorder: RunRecorder, plan: Plan, files: dict[str, Path]) -> None:
+        self.runs = recorder
         self._declared = {
             plan_path: DeclaredInputs.from_function(plan_path, path, plan) for plan_path, path in files.items()
         }
@@ -52,14 +55,17 @@ class FunctionObserver:
         self._events: dict[Event, set[str]] = defaultdict(set)
         """Each event in order, with the user's source files that were on the call stack when it happened."""
         self._signatures: dict[str, str] = {}
+        """The signature (size and times) that each of the user's source files had when it was first read."""
         self._observations: dict[str, RunObservation] = {}
-        self._recorder = events.EventRecorder(self._emit)
+        self._event_recorder = events.EventRecorder(self._emit)
         self._started = time.time_ns()
         self._running_file: str | None = None
         self._called_functions: set[tuple[str, str]] = set()
         self._data_events: list[tuple[Event, set[str]]] | None = None
+        """The events that `reading_data` holds back. It is None unless a data function is running."""
         self._watcher: FolderWatcher | None = None
         self._is_traced = True
+        """Whether every file that was opened so far is certain to have caused an event."""
         self._thread = threading.local()
         self._assigned_variables: dict[str, str | None] = {}
 
@@ -121,7 +127,8 @@ class FunctionObserver:
         finally:
             if is_first_call:
                 sys.setprofile(None)
-            for event in self._watcher.take_events(may_overflow=self._data_events is not None):
+            is_reading_data = self._data_events is not None
+            for event in self._watcher.take_events(may_overflow=is_reading_data):
                 self._emit(event)
             self._running_file = None
 
@@ -146,8 +153,11 @@ class FunctionObserver:
                 state.outputs.refresh()
                 is_traced = self._is_traced and bool(self._watcher and self._watcher.is_complete)
                 log = [(events.TRACED, "", "")] if is_traced else []
+                # If the watcher saw everything, the hook's warnings that it may have missed files do not apply.
                 log += [
-                    event for event in self._events_of(plan_path) if not (is_traced and event[0] == events.UNTRACED)
+                    (kind, path, detail)
+                    for kind, path, detail in self._events_of(plan_path)
+                    if not (is_traced and kind == events.UNTRACED)
                 ]
                 context = dataclasses.replace(
                     self.runs.make_context(self._declared[plan_path], self._started), in_process=True
@@ -155,7 +165,8 @@ class FunctionObserver:
                 observed = analyze_events(log, context, state)
                 self._observations[plan_path] = observed
                 if observed.written:
-                    observed.record_outputs(state.outputs.begin("", {}), state.outputs)
+                    writer = state.outputs.begin(command="", record={})  # A function is not run by a command.
+                    observed.record_outputs(writer, state.outputs)
         return self._observations[plan_path]
 
     def _events_of(self, plan_path: str) -> list[Event]:
@@ -173,6 +184,8 @@ class FunctionObserver:
 
     def _emit(self, event: Event) -> None:
         """Record an event if the user's code caused it, and watch any new folder that the event points to."""
+        # For a read, `detail` is the file's signature. For a listing or a variable, it is the Python file that asked.
+        # For a variable, `path` is its name.
         kind, path, detail = event
         user_files = self._find_user_files_on_stack()
         if not user_files:
@@ -181,7 +194,7 @@ class FunctionObserver:
         with self._unobserved():
             is_source = kind == events.READ and path.endswith(".py")
             if kind in (events.READ, events.LIST) and detail and state.project.may_be_input(path):
-                if is_source and state.packages.find_owners(path) is None:
+                if is_source and state.packages.find_owners(path) is None:  # It belongs to no installed package.
                     self._modules.add(path)
                     self._signatures.setdefault(path, detail)
                 elif self._watcher and self._data_events is None:
@@ -249,7 +262,7 @@ class FunctionObserver:
         values: list[Any] = []
         if frame.f_code.co_filename in self._modules:
             values = list(frame.f_code.co_consts)
-            if frame.f_locals is not frame.f_globals:
+            if frame.f_locals is not frame.f_globals:  # This is a function, and not the top level of a module.
                 values += frame.f_locals.values()
         elif frame.f_back and frame.f_back.f_code.co_filename in self._modules:
             values = list(frame.f_locals.values())
@@ -259,14 +272,15 @@ class FunctionObserver:
             return
         with self._unobserved():
             for value in values:
-                items = value[:100] if type(value) in (list, tuple) else [value]
+                items = value[:_MAX_ITEMS_SEARCHED] if type(value) in (list, tuple) else [value]
                 for item in items:
                     if type(item) is str or issubclass(type(item), PurePath):
                         self._watcher.watch_path(str(item))
 
     def handle_audit_event(self, name: str, arguments: tuple[Any, ...]) -> None:
         if self._find_user_files_on_stack():
-            events.handle_audit_event(self._recorder, name, arguments, sys._getframe(2))
+            caller = sys._getframe(2)  # Skip this method and the audit hook.
+            events.handle_audit_event(self._event_recorder, name, arguments, caller)
 
 
 def _set_variables(values: dict[str, str | None]) -> None:

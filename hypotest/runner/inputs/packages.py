@@ -1,7 +1,7 @@
 """Find which installed package a file belongs to, and which version of that package is installed.
 
-A *site* is any folder that contains `.dist-info` folders, so this covers `pip install --target` as well as
-environments.
+In this module, a *site* is a place where packages are installed, as in `site-packages`. It is any folder that contains
+`.dist-info` folders, so this covers `pip install --target` as well as environments.
 """
 
 import base64
@@ -25,6 +25,7 @@ class Distribution:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        # The folder is called NAME-VERSION.dist-info. The name is normalised as PyPI does it.
         self.name = re.sub(r"[-_.]+", "-", folder.name.removesuffix(".dist-info").partition("-")[0]).lower()
 
     @cached_property
@@ -45,7 +46,8 @@ class Distribution:
     def version(self) -> str:
         """The version, plus the commit if it was installed from a repository, and a hash of any edits made since."""
         match = re.search(r"(?m)^Version: *(\S+)", self._read_metadata("METADATA"))
-        parts = [match[1] if match else self._folder.stem.partition("-")[2]]
+        _, _, version_in_folder_name = self._folder.stem.partition("-")
+        parts = [match[1] if match else version_in_folder_name]
         with suppress(ValueError, LookupError, TypeError):
             parts.append(f"commit {json.loads(self._read_metadata('direct_url.json'))['vcs_info']['commit_id'][:12]}")
         edits = "".join(self._hash_edited_sources())
@@ -98,7 +100,9 @@ class InstalledPackages:
         first_part, *inner_parts = path[len(site) + 1 :].split(os.sep)
         if first_part.endswith((".dist-info", ".egg-info", ".pth")) or first_part.startswith(_LOADED_AT_EVERY_START):
             return []
-        top_level = (inner_parts[0] if first_part == "__pycache__" and inner_parts else first_part).partition(".")[0]
+        # The bytecode of a package that is a single module lies in the site's own __pycache__.
+        file_or_folder = inner_parts[0] if first_part == "__pycache__" and inner_parts else first_part
+        top_level, _, _ = file_or_folder.partition(".")
         owners = self._top_levels(site).get(top_level)
         # Several packages may share a namespace, such as google/ or nvidia/.
         if owners and len(owners) > 1 and inner_parts:
@@ -117,7 +121,7 @@ class InstalledPackages:
             parent = os.path.dirname(folder)
             before, marker, _ = (folder + os.sep).rpartition(f"{os.sep}site-packages{os.sep}")
             if marker:  # Packages such as setuptools vendor others, which do not count as installed.
-                self._site_above[folder] = before + marker[:-1]
+                self._site_above[folder] = before + marker.removesuffix(os.sep)
             elif self._distributions(folder):
                 self._site_above[folder] = folder
             else:

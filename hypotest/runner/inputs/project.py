@@ -34,7 +34,7 @@ _SYSTEM_PATH = re.compile(
 )
 _TOOL_FOLDER = re.compile(
     r"__pycache__|\.git|\.hg|\.hypotest|\.nv|\.triton|torchinductor_.*|torch_extensions|\.pytensor|\.matplotlib"
-    r"|\.ssh|\.aws|\.gnupg|\.kaggle|\.docker|\.pyenv|\.(?:mypy|pytest|ruff)_cache"
+    r"|\.ssh|\.aws|\.gnupg|\.kaggle|\.docker|\.pyenv|\.(?:mypy|pytest|ruff)_cache_folder"
 )
 _TOOL_CACHE = re.compile(
     r"[\\/]\.(?:cache|config)[\\/](?:matplotlib|fontconfig|pip|uv|wandb|gcloud|git|torch.kernels)$"
@@ -62,8 +62,11 @@ class Project:
         self._excluded_folders = {_HYPOTEST_FOLDER, *(str(folder.resolve()) for folder in output_folders)}
         self._home = os.path.realpath(os.path.expanduser("~"))
         self._ignored: dict[str, bool] = {}
+        """For each folder, whether it belongs to the system, a tool or hypotest, so that no file in it is an input."""
         self._skipped = {self.root: False}
+        """For each folder, whether searches of the project leave it out, as they do with other studies' outputs too."""
         self._names: dict[str, str] = {}
+        """For each folder, the prefix of its files' portable names."""
 
     @property
     def history_folder(self) -> Path:
@@ -99,7 +102,9 @@ class Project:
         folder, name = os.path.split(path)
         if folder not in self._names:
             parent = os.path.dirname(self.folder)
-            if self.contains(folder) or (is_within(folder, parent) and not is_within(self._home, parent)):
+            # If the plan's folder lies directly in the home folder or above it, its neighbours are unrelated to it.
+            is_next_to_project = is_within(folder, parent) and not is_within(self._home, parent)
+            if self.contains(folder) or is_next_to_project:
                 prefix = os.path.relpath(folder, self.folder)
             elif is_within(folder, self._home):
                 prefix = "~" + folder[len(self._home) :]
@@ -111,10 +116,10 @@ class Project:
     def path_of(self, name: str, environment: Mapping[str, str]) -> str | None:
         """Return the path for a portable name, or None if the name starts with a variable that is not set."""
         if name.startswith("${"):
-            variable, _, rest = name[2:].partition("}")
+            variable, _, rest = name.removeprefix("${").partition("}")
             name = environment[variable] + rest if environment.get(variable) else ""
         elif name.startswith("~/"):
-            name = self._home + name[1:]
+            name = self._home + name.removeprefix("~")
         return os.path.normpath(os.path.join(self.folder, name)) if name else None
 
     def files_under(self, top: str) -> Iterator[str]:
@@ -127,7 +132,7 @@ class Project:
     def folders_under(self, top: str) -> Iterator[str]:
         """Yield the folders that may hold inputs, the shallowest first."""
         folders = [top]
-        for folder in folders:
+        for folder in folders:  # The list grows during the loop.
             if folder != top and self._holds_no_inputs(folder):
                 continue
             yield folder
@@ -188,18 +193,21 @@ class Project:
 
     def _compute_is_ignored(self, folder: str) -> bool:
         parent, name = os.path.split(folder)
-        if is_within(self.folder, folder) and self.contains(folder):
+        if is_within(self.folder, folder) and self.contains(
+            folder
+        ):  # The plan's folder, or one above it in the project.
             return False
-        if folder in self._excluded_folders or folder == self._cache or _TOOL_FOLDER.fullmatch(name):
+        if folder in self._excluded_folders or folder == self._cache_folder or _TOOL_FOLDER.fullmatch(name):
             return True
         if _TOOL_CACHE.search(folder) or (name in _ENVIRONMENT_SUBFOLDERS and _is_environment(parent)):
             return True
         if not self.contains(folder) and _SYSTEM_PATH.match(folder + os.sep):
             return True
+        # A folder is ignored if its parent is, except that a system folder may hold a user's folder, such as /dev/shm.
         return parent != folder and not _SYSTEM_PATH.match(parent + os.sep) and self._is_ignored(parent)
 
     @cached_property
-    def _cache(self) -> str:
+    def _cache_folder(self) -> str:
         return str(get_cache_folder())
 
 

@@ -55,8 +55,16 @@ _SYSCALLS = (
     _Syscall(269, 48, "probe", 0, 1),  # faccessat
     _Syscall(439, 439, "probe", 0, 1),  # faccessat2
 )
-_ARCHITECTURES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}
-"""Each architecture's AUDIT_ARCH constant, and the number of its seccomp system call."""
+
+
+class _Architecture(NamedTuple):
+    """The kernel's AUDIT_ARCH constant for an architecture, and the number of its seccomp system call."""
+
+    audit_arch: int
+    seccomp_syscall: int
+
+
+_ARCHITECTURES = {"x86_64": _Architecture(0xC000003E, 317), "aarch64": _Architecture(0xC00000B7, 277)}
 
 _BPF_LOAD, _BPF_JUMP_IF_EQUAL, _BPF_JUMP_IF_SET, _BPF_RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
@@ -66,7 +74,10 @@ _IOCTL_RECEIVE, _IOCTL_SEND, _IOCTL_SET_FLAGS = 0xC0502100, 0xC0182101, 0x400821
 _CONTINUE, _SYNC_WAKE_UP = 1, 1
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_SYMLINK_NOFOLLOW = -100, 0x1000, 0x100
 _O_PATH, _O_TMPFILE = 0o10000000, 0o20000000
-_NOTIFICATION, _RESPONSE = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+_NOTIFICATION = struct.Struct("QIIiIQ6Q")
+"""struct seccomp_notif: identifier, thread, flags, call number, architecture, instruction pointer and six arguments."""
+_RESPONSE = struct.Struct("QqiI")
+"""struct seccomp_notif_resp: identifier, return value, error and flags."""
 _PAGE = 4096
 
 
@@ -77,9 +88,10 @@ def _syscalls_by_number() -> dict[int, _Syscall]:
 
 def _build_filter_program() -> bytes:
     """Return the BPF program that notifies on the traced calls and allows all others."""
+    # An instruction is (operation, instructions to skip if true, instructions to skip if false, operand).
     program = [
         (_BPF_LOAD, 0, 0, 4),  # The offset of seccomp_data.arch.
-        (_BPF_JUMP_IF_EQUAL, 1, 0, _ARCHITECTURES[platform.machine()][0]),
+        (_BPF_JUMP_IF_EQUAL, 1, 0, _ARCHITECTURES[platform.machine()].audit_arch),
         (_BPF_RETURN, 0, 0, _ALLOW),
         (_BPF_LOAD, 0, 0, 0),  # The offset of seccomp_data.nr.
     ]
@@ -87,7 +99,7 @@ def _build_filter_program() -> bytes:
         decision = [(_BPF_RETURN, 0, 0, _NOTIFY)]
         if call.action == "probe" and call.flags is not None:  # With these flags, it is fstat or lstat.
             decision = [
-                (_BPF_LOAD, 0, 0, 16 + 8 * call.flags),
+                (_BPF_LOAD, 0, 0, 16 + 8 * call.flags),  # The offset of seccomp_data.args[call.flags].
                 (_BPF_JUMP_IF_SET, 0, 1, _AT_EMPTY_PATH | _AT_SYMLINK_NOFOLLOW),
                 (_BPF_RETURN, 0, 0, _ALLOW),
                 *decision,
@@ -106,7 +118,9 @@ def _install_filter() -> int:
     required = _FLAG_NEW_LISTENER | _FLAG_SPEC_ALLOW  # Without SPEC_ALLOW, some kernels slow the process down.
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     for flags in (required | _FLAG_WAIT_KILLABLE_RECV, required):  # WAIT_KILLABLE_RECV needs Linux 5.19.
-        listener: int = libc.syscall(_ARCHITECTURES[platform.machine()][1], _SET_MODE_FILTER, flags, header)
+        listener: int = libc.syscall(
+            _ARCHITECTURES[platform.machine()].seccomp_syscall, _SET_MODE_FILTER, flags, header
+        )
         if listener >= 0:
             break
     return listener
@@ -120,8 +134,9 @@ def can_trace() -> bool:
         return False
     child = os.fork()  # A filter cannot be removed, so it is tested in a throwaway process.
     if not child:
-        os._exit(_install_filter() < 0)
-    return os.waitpid(child, 0)[1] == 0
+        os._exit(1 if _install_filter() < 0 else 0)
+    _, exit_status = os.waitpid(child, 0)
+    return exit_status == 0
 
 
 def trace_next_child(recorder: events.EventRecorder) -> Callable[[], None]:
@@ -133,7 +148,7 @@ def trace_next_child(recorder: events.EventRecorder) -> Callable[[], None]:
 
     def serve() -> None:
         with parent_socket:
-            (listener,) = socket.recv_fds(parent_socket, 1, 1)[1]
+            _, (listener,), _, _ = socket.recv_fds(parent_socket, bufsize=1, maxfds=1)
         child_socket.close()
         _NotificationHandler(listener, recorder).serve()
 
@@ -198,13 +213,15 @@ class _NotificationHandler:
             self._probed.add(raw_path)
         elif raw_path.startswith(b"/") and call.action == "open" and b"/site-packages/" in raw_path:
             site, _, inner = raw_path.partition(b"/site-packages/")
-            package = site, *inner.split(b"/", 2)[:2]  # One of a package's files shows that it was used.
+            # One of a package's files shows that it was used. Two levels tell apart packages that share a namespace.
+            package = site, *inner.split(b"/", 2)[:2]
             if package in self._seen_packages:
                 return
             self._seen_packages.add(package)
         path = self._resolve_path(thread, None if call.folder is None else arguments[call.folder], raw_path)
         if call.action == "execute":
             self._is_git.pop(thread, None)
+        # The answer is not remembered during an execute call, since the thread is about to become another program.
         if not path or self._is_git_process(thread, remember=call.action != "execute"):
             return
         if call.action == "probe":
@@ -214,11 +231,12 @@ class _NotificationHandler:
         elif call.action in ("write", "rename"):
             self._recorder.on_write(path)
             if call.action == "rename":
+                # The arguments are rename(old, new), or renameat(old_folder, old, new_folder, new).
                 folder, target = (None, arguments[1]) if call.folder is None else arguments[2:4]
                 self._recorder.on_write(self._resolve_path(thread, folder, self._read_string(thread, target)))
         else:
             flags = arguments[call.flags or 0]
-            if call.action == "open_how":
+            if call.action == "open_how":  # The argument points to a struct whose first eight bytes are the flags.
                 flags = int.from_bytes(self._read_memory(thread, flags, 8), "little")
             if not flags & (_O_PATH | _O_TMPFILE):
                 self._recorder.on_open(path, flags)
@@ -247,10 +265,11 @@ class _NotificationHandler:
             descriptor = _AT_FDCWD if folder is None else ctypes.c_int(folder).value
             start = "cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}"
             path = f"{os.readlink(f'/proc/{thread}/{start}')}/{path}"
-        return events.absolute_path(path) if "/." in path or "//" in path or path.endswith("/") else path
+        needs_normalising = "/." in path or "//" in path or path.endswith("/")
+        return events.absolute_path(path) if needs_normalising else path
 
     def _read_memory(self, thread: int, address: int, size: int) -> bytes:
-        self._remote_iovec[0], self._remote_iovec[1] = address, size
+        self._remote_iovec[0], self._remote_iovec[1] = address, size  # An iovec is a buffer's address and size.
         count = self._libc.process_vm_readv(thread, self._local_iovec, 1, self._remote_iovec, 1, 0)
         if count < 0:
             error = ctypes.get_errno()

@@ -2,7 +2,8 @@
 
 Each command and each Python file has a *revision*, which names one state of its inputs: "1", "2" and so on for
 commands, and the file's hash with an optional "+1", "+2" and so on for Python files. Stored results belong to a
-revision, so a new revision means that the runs are made again.
+revision, so a new revision means that the runs are made again. A `CodeFile` holds a Python file's revision as
+`full_revision`, and the suffix alone as `revision`.
 
 A study uses the tracker in this order:
 
@@ -43,7 +44,9 @@ from hypotest.spec.formatting import strip_sweep_label
 MAX_LISTED_FILES = 300
 MAX_LISTED_IN_FOLDER = 30
 MAX_LISTED_CHANGES = 30
+_MAX_FOLDER_GROUPS = 10
 _ONLY_IN_JOURNAL = ("absence", "listing", "output")
+"""The kinds of input that the lock leaves out: files that were not found, folder listings, and other runs' outputs."""
 
 _RevisionsByInput = dict[tuple[InputKey, str, bool], list[str]]
 """Maps an input's (key, hash, has_results) to the revisions for which the lock should record it."""
@@ -134,6 +137,7 @@ class InputTracker:
     def known_input_files(self, version: PlanVersion) -> tuple[str, ...]:
         """Return the names of the files known so far to be inputs of a version from `add_inputs_to_version`."""
         inputs = (*self._lock.inputs_of(version.all_revisions).values(), *version.inputs)
+        # The kind "files" stands for many files under one folder. DROPPED marks what has ceased to be an input.
         files = (item for item in inputs if item.kind in ("file", "dotenv", "files") and item.digest != DROPPED)
         return tuple(sorted({item.name for item in files}))
 
@@ -232,6 +236,7 @@ class InputTracker:
 
         def adjust_changes(revision: str, changed: ChangedInputs) -> ChangedInputs:
             """Remove the files that have only moved, and add the files that are newly read."""
+            # Older locks hash a Python file together with its imports, as an input of the kind "imports".
             current_digests = {*record.values(), self.state.digest(InputKey("imports", str(path.resolve())))}
             moved = {
                 key: change
@@ -321,6 +326,7 @@ class InputTracker:
         """Return the project's files that a function reads now, but did not read when the same plan was locked."""
         locked = self._locked_version
         # An `unchecked` version was locked without its data, so its functions may not all have been tried.
+        # Format 1 did not record what functions read.
         if not locked or locked.format == 1 or locked.unchecked or diff_plans(locked.plan, self._plan):
             return {}
         known_names = {key.name for record in self._known_records(revision) for key in record}
@@ -388,11 +394,11 @@ class InputTracker:
 
     def _journal_entries(self, revision: str) -> list[JournalEntry]:
         """Return a revision's current journal entries. Those of failed runs count only until the next version."""
-        latest = self.runs.journal.versions[-1:]
+        latest_version = self.runs.journal.versions[-1:]  # This list is empty if nothing is locked.
         return [
             entry
             for entry in self.runs.journal.current_entries(revision)
-            if entry.has_results or entry.version in latest
+            if entry.has_results or entry.version in latest_version
         ]
 
     @cached_property
@@ -486,7 +492,8 @@ class InputTracker:
             locked_inputs = self._lock.inputs_of([revision])
             for key in locked_inputs:
                 if self.state.is_written_by_a_run(key):  # It has turned out to be an output.
-                    revisions_by_input[key, DROPPED, False].append(revision)
+                    has_results = False
+                    revisions_by_input[key, DROPPED, has_results].append(revision)
             journal_state = revision, frozenset(self._journal_entries(revision))
             if journal_state in self._already_collected:
                 continue
@@ -586,8 +593,11 @@ class InputTracker:
                 if not entry.has_results:
                     continue
                 record = journal.records.get(entry.record) or {}
-                if updates.keys() & record.keys() or listed.keys() - record.keys():
-                    record = record | {key: updates[key].after for key in updates.keys() & record.keys()}
+                changed_keys = updates.keys() & record.keys()
+                newly_listed_keys = listed.keys() - record.keys()
+                if changed_keys or newly_listed_keys:
+                    record = record | {key: updates[key].after for key in changed_keys}
+                    # An input that is gone is dropped, unless the run depended on the very absence of that file.
                     updated = {
                         key: digest for key, digest in record.items() if digest != MISSING or key.kind == "absence"
                     }
@@ -636,19 +646,22 @@ def _summarize_record(record: InputRecord) -> InputRecord:
     record = {key: digest for key, digest in record.items() if key.kind not in _ONLY_IN_JOURNAL}
     data_files = [key for key in record if key.kind == "file" and not key.is_source]
     data_files.sort(key=lambda key: (len(key.name), key))
-    files_per_folder = Counter(key.name.rpartition("/")[0] for key in data_files)
-    in_small_folders = (
-        key for key in data_files if files_per_folder[key.name.rpartition("/")[0]] <= MAX_LISTED_IN_FOLDER
-    )
+    files_per_folder = Counter(map(_folder_of, data_files))
+    in_small_folders = (key for key in data_files if files_per_folder[_folder_of(key)] <= MAX_LISTED_IN_FOLDER)
     grouped = set(data_files) - set(itertools.islice(in_small_folders, MAX_LISTED_FILES))
     listed = {key: digest for key, digest in record.items() if key not in grouped}
     return listed | _group_by_folder({key: record[key] for key in grouped})
 
 
+def _folder_of(key: InputKey) -> str:
+    folder, _, _ = key.name.rpartition("/")
+    return folder
+
+
 def _group_by_folder(record: InputRecord) -> InputRecord:
     """Combine the hashes of files into one for each folder, merging the deepest folders until few are left."""
-    folders = {key: key.name.rpartition("/")[0] for key in record}
-    while len(set(folders.values())) > 10:
+    folders = {key: _folder_of(key) for key in record}
+    while len(set(folders.values())) > _MAX_FOLDER_GROUPS:
         depth = max(folder.count("/") for folder in folders.values())
         if not depth:
             break

@@ -24,6 +24,7 @@ _SCANNED_SUFFIXES = (*SOURCE_SUFFIXES, ".yaml", ".yml", ".toml", ".gin", ".conf"
 _VARIABLE_REFERENCE = re.compile(
     r"""\$[{(]?!?([A-Z_][A-Z0-9_]*)|(?i:env\w*(?:\.get|\.var|::var)?)[(\[{.:]+["']?([A-Z_]\w*)"""
 )
+"""Matches `$NAME` or `${NAME}` with its first group, and a lookup such as `getenv("NAME")` with its second."""
 _QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
 _MAX_SCANNED_BYTES = 1_000_000
 
@@ -51,9 +52,9 @@ def find_mentioned_variables(
             ):
                 text = re.sub(r"(?m)^\s*#.*", "", Path(path).read_text("utf-8", errors="replace"))
         if not (python_is_observed and path.endswith(".py")):
-            names.update(dollar or call for dollar, call in _VARIABLE_REFERENCE.findall(text))
+            names.update(after_dollar or looked_up for after_dollar, looked_up in _VARIABLE_REFERENCE.findall(text))
         for quoted in set(_QUOTED_NAME.findall(text)):
-            is_prefix = quoted.endswith("_")
+            is_prefix = quoted.endswith("_")  # Such as "MYAPP_", to which the code appends the rest of the name.
             names.update(name for name in environment if name == quoted or (is_prefix and name.startswith(quoted)))
     return names
 

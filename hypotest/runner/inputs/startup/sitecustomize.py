@@ -15,7 +15,7 @@ if __name__ == "sitecustomize":
         from importlib.machinery import SourceFileLoader
 
         _loader = SourceFileLoader("_hypotest_events", os.path.join(os.path.dirname(_HERE), "events.py"))
-        _events = type(sys)(_loader.name)
+        _events = type(sys)(_loader.name)  # An empty module, made without importing `types`.
         _events.__file__ = _loader.path
         _loader.exec_module(_events)
         _events.observe_this_process()
@@ -25,5 +25,5 @@ if __name__ == "sitecustomize":
         __import__(__name__)
     except ImportError as error:
         sys.modules[__name__] = _this_module
-        if getattr(error, "name", __name__) != __name__:
+        if getattr(error, "name", __name__) != __name__:  # A shadowed module exists, and one of its imports failed.
             raise
