@@ -166,5 +166,5 @@ def _edited_table_flaws(design: Design, measurements: Measurements) -> Iterator[
             f"The stored tables are not what the run wrote. Changed, added or removed since: {altered_trials}.",
             'Run "hypotest run" on the plan, which writes them again.',
             cells=design.cells,
-            code="edited_trials",
+            code="altered_trials",
         )

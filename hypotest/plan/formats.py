@@ -130,7 +130,7 @@ def _reject_order_by_score(plan: Plan) -> None:
         if table and table.order and is_score_column(table.order):
             problem = f'"order" is for steps and times, but "{table.order}" is a score.'
             remedy = f'Replace "repeats" and "order" by best: {{min: {table.order}}} or best: {{max: {table.order}}}.'
-            raise InputError(problem, remedy, code="order_by_score").at(*where, "order")
+            raise InputError(problem, remedy, code="order_is_a_score").at(*where, "order")
 
 
 def _map_options(options: T, change: Callable[[Any], Any]) -> T:

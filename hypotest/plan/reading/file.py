@@ -154,7 +154,7 @@ class PlanFile:
             raise self._syntax_error(error) from None
         except RecursionError:
             raise InputError(
-                "the plan is nested too deeply.", "Check its brackets.", code="plan_too_deep", file=self.path, line=1
+                "the plan is nested too deeply.", "Check its brackets.", code="plan_too_large", file=self.path, line=1
             ) from None
         except (YAMLError, ValueError, OverflowError, AssertionError, KeyError) as error:
             # ruamel.yaml raises the last two for an unsupported directive such as "%YAML 1.3".

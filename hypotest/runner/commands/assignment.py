@@ -121,7 +121,10 @@ def _run_attempt(
     version = attempt.record.version
     outputs = recorder.state.outputs
     event_log = recorder.begin_event_log(attempt.record.name, version, recipe.revision)
-    writer = outputs.begin(hash_command(recipe.command), expected)  # This run, in the history of who wrote which file.
+    # This run's entry in the history of who wrote which file.
+    writer = outputs.begin(
+        hash_command(recipe.command), expected, event_log=str(event_log.absolute()), exclusions=_exclusions(recipe)
+    )
     start_time = event_log.stat().st_ctime_ns  # By the file system's clock, as the times of the inputs are.
     context = dataclasses.replace(recorder.make_context(recipe.declared, start_time), writer=writer)
     failure = INTERRUPTED

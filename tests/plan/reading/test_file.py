@@ -98,7 +98,7 @@ def test_aliases_that_multiply_and_deep_brackets_are_refused():
     assert error.code == "plan_too_large" and states(error.problem, "200,000")
     error = refusal("- " * 2000 + "a")
     # Which check meets it first depends on the recursion limit.
-    assert error.code in ("plan_too_large", "plan_too_deep") and states(error.problem, "nested")
+    assert error.code == "plan_too_large" and states(error.problem, "nested")
 
 
 def test_files_that_are_no_plan(tmp_path):

@@ -135,7 +135,7 @@ def test_edited_block_sums_are_noticed(study, tmp_path):
     pl.read_parquet(path).with_columns(value=pl.col("value").mean().over("condition")).write_parquet(path)
     result = hypotest.report(tmp_path / "study.yaml", tmp_path).verdicts["h"]
     assert result.verdict == "invalid"
-    find_note(result.reasons[:1], "edited_trials", '"same" for seed 0')
+    find_note(result.reasons[:1], "altered_trials", '"same" for seed 0')
 
 
 def test_a_fixed_checkpoint_stands_beside_trained_seeds_without_pairing(study):

@@ -165,7 +165,7 @@ def test_best_takes_the_row_with_the_best_score(study, best):
 @pytest.mark.parametrize(
     ("table", "code", "facts"),
     [
-        ("repeats: last, order: val_loss", "order_by_score", []),
+        ("repeats: last, order: val_loss", "order_is_a_score", []),
         ("best: val_loss", "best_needs_direction", ["{min: val_loss}", "{max: val_loss}"]),
         ("best: {min: val_loss, max: kappa}", "best_needs_direction", ['"min"', '"max"']),
         ("best: {min: val_loss}, repeats: last", "best_and_repeats", []),
