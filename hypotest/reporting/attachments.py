@@ -104,7 +104,8 @@ def render_verdict_pdf(context: ReportContext, plan: bytes, code: Mapping[str, b
     """
     title = context.verdicts.title
     blocks = build_pages(context)
-    text = tuple(page.text for page in read_pdf(render_pdf(title, blocks, {}), "the report", hash_images=False).pages)
+    first_pass = read_pdf(render_pdf(title, blocks, attachments={}), name="the report", hash_images=False)
+    text = tuple(page.text for page in first_pass.pages)
     record = PrintRecord(format=CURRENT_FORMAT, hypotest=__version__, edition=compute_build_hash(), pages=text)
     attachments = {
         **_plan_and_lock_files(context.lock, context.version, context.byline, plan),
@@ -141,7 +142,8 @@ def read_registered_version(path: Path) -> str | None:
     with suppress(InputError, IndexError):
         files = open_pdf(path, hash_images=False).attachments
         if files.keys() == {PLAN_ATTACHMENT, LOCK_ATTACHMENT}:
-            return Lock(decode_text(files[LOCK_ATTACHMENT][0]), path).versions[-1].hash
+            lock_content = files[LOCK_ATTACHMENT][0]  # A PDF may hold several files under one name.
+            return Lock(decode_text(lock_content), path).versions[-1].hash
     return None
 
 
@@ -161,7 +163,7 @@ def _plan_and_lock_files(lock: Lock, version: PlanVersion, byline: Byline, plan:
 
 def parse_attached_plan(content: bytes, lock: Lock, version: PlanVersion) -> tuple[Plan, Byline]:
     """Parse the plan that is attached to a PDF into a form that can be compared with the locked `version`."""
-    format = min(lock.format, version.format)  # A pilot may precede any registration.
+    format = min(lock.format, version.format)  # A pilot's draft may be older than the first registration.
     if lock.is_anonymous:
         values = json.loads(content)
         values["plan"]["analysis"] = fill_analysis_defaults(values["plan"].get("analysis", {}), format)

@@ -53,7 +53,7 @@ class ReportContext:
 
         Evidence of the plan's date only counts if it is older than this run.
         """
-        if self.run.kind != "run":
+        if self.run.kind == "pilot":
             return self.run
         return next((run for run in self.lock.runs_with_results if run.kind == "run"), self.run)
 

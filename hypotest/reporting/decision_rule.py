@@ -1,6 +1,7 @@
 """Describe in words the decision rule, the statistical analysis, and the scope of the verdicts.
 
-The scope of a verdict is the population that it generalizes to, such as new seeds, new examples, or both.
+The scope of a verdict is the population that it generalizes to, such as new seeds, new examples, or both. The
+report's text calls each one-sided test of a comparison a "link".
 """
 
 from collections.abc import Iterator
@@ -39,29 +40,29 @@ def describe_test(analysis: AnalysisOptions) -> str:
 def describe_decision_rule(analysis: AnalysisOptions) -> str:
     """Return a paragraph that says what n counts and when each of the four verdicts is given."""
     if analysis.folds:
-        seed_unit = "n counts folds."
+        seed_sentence = "n counts folds."
     elif analysis.paired:
-        seed_unit = "n counts seeds."
+        seed_sentence = "n counts seeds."
     else:
-        seed_unit = "n counts runs."
-    unit = {
-        "seed": seed_unit,
+        seed_sentence = "n counts runs."
+    unit_sentences = {
+        "seed": seed_sentence,
         "example": "Each example gives one difference; n counts examples.",
         "class": "Each class gives one difference; n counts classes.",
     }
     skew = "an allowance for skew" if analysis.skew == "auto" else f"an allowance for a skewness of {analysis.skew:g}"
     adjustments = [skew] if analysis.skew else []
     adjustments.append(CORRECTION_NAMES[analysis.correction])
-    looks = (
+    looks_sentence = (
         f" The plan has looks at {format_list(analysis.looks, MAX_LOOKS)} seeds, and ends with all. α is spread by "
         f"{_SPENDING_NAMES[analysis.spending]}."
     )
     return (
-        f"{unit[analysis.unit]} Supported: "
+        f"{unit_sentences[analysis.unit]} Supported: "
         f"a one-sided {describe_test(analysis)} gives p below {format_number(analysis.alpha)} "
         f"with {' and '.join(adjustments)}, and the posterior probability reaches {format_number(analysis.posterior)}. "
         "Refuted: the same holds for the negation. Inconclusive: neither. Invalid: a control failed, a trial is "
-        f"missing, or a flaw could have produced the verdict.{looks if analysis.looks else ''}"
+        f"missing, or a flaw could have produced the verdict.{looks_sentence if analysis.looks else ''}"
     )
 
 

@@ -72,12 +72,12 @@ def _figure_blocks(context: ReportContext) -> Iterator[tuple[str, ReportBlock]]:
         indices = range(count) if count <= MAX_FIGURES_PER_HYPOTHESIS else [hypothesis.deciding]
         for index in indices:
             result = hypothesis.comparisons[index]
-            if result.ci:
+            if result.ci:  # A comparison without an interval has nothing to draw.
                 differences = example_differences.find(result, claim.comparisons[index])
                 yield hypothesis.name, build_comparison_figure(result, context.verdicts.analysis, differences)
     section = ""
     for block in _flatten(build_pages(context)):
-        if block["kind"] == "heading" and block["level"] == 2:
+        if block["kind"] == "heading" and block["level"] == 2:  # A subsection, such as a `show` entry.
             section = str(block["body"])
         elif block["kind"] == "figure":
             yield section, block

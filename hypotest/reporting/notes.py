@@ -54,6 +54,7 @@ def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> I
     """
     noun = get_unit_name(analysis)
     for comparison in result.comparisons:
+        # For each seed (or other unit) whose removal changes the verdict, the verdict without it.
         verdict_without = comparison.leave_one_out or {}
         for units in group_by(verdict_without, verdict_without.get):
             omitted = (
@@ -130,7 +131,7 @@ def build_brief_note(group: list[HypothesisNote], number: int) -> ReportBlock:
 
     One note is quoted in full, preferably from a supported or refuted hypothesis. The other hypotheses are only named.
     """
-    quoted = min(group, key=lambda note: note.hypothesis.verdict not in ("supported", "refuted"))
+    quoted = next((note for note in group if note.hypothesis.verdict in ("supported", "refuted")), group[0])
     same_text = [note for note in group if note.text == quoted.text]
     others = [note for note in group if all(note.hypothesis is not same.hypothesis for same in same_text)]
     also_on = f" A note of this kind is also on {_list_hypotheses(others)}." if others else ""

@@ -26,6 +26,7 @@ def format_fixed(value: float, decimals: int) -> str:
     if not 0 <= decimals <= 8:
         digits = math.floor(math.log10(abs(value))) + 1 + decimals if value else 0
         return format_number(value, min(digits, 15)) if digits > 0 else "0"
+    # Adding 0.0 turns -0.0 into 0.0.
     return f"{round(value, decimals) + 0.0:.{decimals}f}".replace("-", "−")
 
 
@@ -34,10 +35,12 @@ def choose_decimals(mean: float, ci: Interval | None) -> int:
 
     If the interval is missing or has no width, show four significant digits of the mean instead.
     """
-    half_width = (ci[1] - ci[0]) / 2 if ci else 0.0
+    low, high = ci or (0.0, 0.0)
+    half_width = (high - low) / 2
     if not half_width and not mean:
         return 0
     decimals = 1 - math.floor(math.log10(half_width)) if half_width else 3 - math.floor(math.log10(abs(mean)))
+    # Negative decimals round to tens, hundreds and so on, which is done only for very large numbers.
     return decimals if decimals < -4 else max(0, decimals)
 
 
@@ -50,6 +53,7 @@ def choose_comparison_decimals(comparison: ComparisonResult) -> int:
     )
     if not comparison.bounds:
         return min_decimals
+    # `links` are the comparison's one-sided tests.
     pairs = [(end, test.boundary) for end in finite_ends for test in comparison.links]
     for decimals in range(min_decimals, min_decimals + 6):
         if all(np.sign(round(end, decimals) - boundary) == np.sign(end - boundary) for end, boundary in pairs):
@@ -74,7 +78,7 @@ def format_estimate(comparison: ComparisonResult) -> str:
 
 
 def format_sample_size(comparison: ComparisonResult) -> str:
-    """Format a comparison's sample size: `10`, or `5, 6` for unpaired sets of runs."""
+    """Format a comparison's sample size: `10`, or `5, 6` for the numbers of runs that are compared unpaired."""
     return ", ".join(f"{n:,}" for n in dict.fromkeys(comparison.runs or (comparison.n,)))
 
 
@@ -97,20 +101,20 @@ def format_from_log10(log10: float) -> str:
 def format_p_value(p: float, alpha: float = 0.05, log10_p: float | None = None) -> str:
     """Format a p-value, with enough digits to show on which side of `alpha` it lies.
 
-    `log10_p` is used if `p` has underflowed to 0.
+    `log10_p` is used if `p` has underflowed to 0. A value of -300 means that it is only known to be that small.
     """
     if p == 0:
         return "< 10⁻³⁰⁰" if log10_p is None or log10_p == -300 else format_from_log10(log10_p)
     if p < 0.001 and abs(p - alpha) > 0.1 * alpha:
         return format_from_log10(math.log10(p))
-    return "> 0.99" if 0.99 < p < 1 else _format_near_threshold(p, alpha, 2)
+    return "> 0.99" if 0.99 < p < 1 else _format_near_threshold(p, alpha, digits=2)
 
 
 def format_probability(value: float, threshold: float = 0.95) -> str:
     """Format a posterior probability, with enough digits to show on which side of `threshold` it lies."""
     if value > 0.999 >= threshold:
         return "> 0.999"
-    return "< 0.001" if value < 0.001 else _format_near_threshold(value, threshold, 3)
+    return "< 0.001" if value < 0.001 else _format_near_threshold(value, threshold, digits=3)
 
 
 def format_equation(symbol: str, value: str) -> str:

@@ -20,6 +20,7 @@ def build_pages(context: ReportContext) -> list[ReportBlock]:
     Returns:
         The report blocks in reading order, ready for `render_pdf`.
     """
+    locked_version = context.version if context.run.kind == "run" else None  # A pilot has only a draft.
     return [
         *build_first_page(context),
         *build_hypotheses_section(context),
@@ -28,7 +29,7 @@ def build_pages(context: ReportContext) -> list[ReportBlock]:
         heading("Methods"),
         *context.wording.build_methods(context),
         *build_code_section(context),
-        *build_history_section(context.lock, context.version if context.run.kind == "run" else None, context.wording),
+        *build_history_section(context.lock, locked_version, context.wording),
         *build_limits_section(context),
         *build_provenance_section(context),
         *build_appendix(context),

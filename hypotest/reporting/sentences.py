@@ -58,7 +58,7 @@ def summarize_registered_verdicts(verdicts: Verdicts) -> str:
     The result is empty if there are none, and otherwise a sentence with a leading space, such as ` As registered,
     before later changes: 1 refuted.`.
     """
-    counts = Counter(claim.registered.verdict for claim in verdicts.withdrawn if claim.registered)
+    counts = Counter(withdrawn.registered.verdict for withdrawn in verdicts.withdrawn if withdrawn.registered)
     parts = [f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts]
     return f" As registered, before later changes: {', '.join(parts)}." if parts else ""
 
@@ -85,7 +85,7 @@ def format_both_or_all(count: int) -> str:
 
 def get_unit_name(analysis: AnalysisOptions) -> str:
     """Return the noun for what one dot in a figure represents."""
-    if analysis.unit != "seed":
+    if analysis.unit != "seed":  # Examples are too many to draw, so they are shown by class.
         return "class"
     if analysis.folds:
         return "fold"
@@ -94,7 +94,7 @@ def get_unit_name(analysis: AnalysisOptions) -> str:
 
 def describe_sample(result: ComparisonResult, analysis: AnalysisOptions) -> str:
     """Describe the sample of a comparison, as in `10 seeds, 360 examples`."""
-    if result.runs:
+    if result.runs:  # The numbers of runs that are compared without pairing.
         sample = f"{' and '.join(f'{n:,}' for n in result.runs)} runs"
     elif analysis.unit == "seed":
         sample = format_count(result.n, get_unit_name(analysis))
@@ -128,18 +128,20 @@ def describe_finding(result: ComparisonResult, comparison: Comparison, analysis:
     measures = {cell.measure for cell in comparison.cells}
     measure = measures.pop() if len(measures) == 1 else None
     sides = (comparison.left, comparison.right)
-    is_single_term = [
+    # A plain name is a single cell without a factor, a constant, or a measure of its own as in `ece(intact)`.
+    left_is_plain_name, right_is_plain_name = (
         list(side.weights.values()) == [1] and not side.constant and "(" not in side.label for side in sides
-    ]
+    )
     preposition = "under " if comparison.cells[0].condition else "of "
     opening = f"For {comparison.scope.model}, " if comparison.scope.label and comparison.scope.model else ""
-    if measure and is_single_term[0]:
+    if measure and left_is_plain_name:
         opening += f"{measure} {preposition}"
     elif measure:
         opening += f"in {measure}, "
-    # Other measures are named by identifiers, which keep their case at the start of a sentence.
+    # Capitalise the sentence, unless it starts with a measure whose name is an identifier and not a plain word.
     if measure in ("accuracy", "confidence") or not opening.startswith(str(measure)):
         opening = opening[:1].upper() + opening[1:]
+    compares_conditions = bool(measure) and left_is_plain_name and right_is_plain_name and preposition == "under "
     amount = (
         f"{magnitude} {'lower' if sign < 0 else 'higher'} than "
         if float(magnitude.replace("−", "-"))
@@ -148,7 +150,7 @@ def describe_finding(result: ComparisonResult, comparison: Comparison, analysis:
     return [
         opening,
         code_span(result.left.label),
-        f" was {amount}{'under ' if measure and all(is_single_term) and preposition == 'under ' else ''}",
+        f" was {amount}{'under ' if compares_conditions else ''}",
         code_span(result.right.label),
         f" ({details}){_margin_clause(result)}.",
     ]
@@ -190,6 +192,7 @@ def describe_uncertainty(result: ComparisonResult) -> str:
     components = result.uncertainty
     assert components
     examples = f"{format_count(components.n_examples, 'example')} (in {format_count(components.n_blocks, 'block')})"
+    # `seeds` and `examples` are the standard errors from each. With one run, `seeds` is None.
     if components.seeds is None:
         return (
             f"The standard error is {format_number(components.examples, 2)}, all from the {examples}. "
@@ -236,6 +239,7 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
     """Yield a remark for each way in which the p-value differs from a plain result of the plan's test."""
     if hypothesis.looks:
         yield "sequential"
+    # `links` are a comparison's one-sided tests.
     if any(comparison.links and has_equal_differences(comparison) for comparison in hypothesis.comparisons):
         yield "p is 2⁻ⁿ where all differences are equal"
     if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):
@@ -299,5 +303,5 @@ def format_clean_accuracy(result: HypothesisResult, max_listed: int = 1000) -> s
 
 def list_qualifiers(result: CheckResult | ComparisonResult) -> list[str]:
     """Return the remarks to print next to a comparison: its margin, and whether it is decided by construction."""
-    notes = [f"margin {format_number(result.margin)}"] if result.margin else []
-    return [*notes, "by construction"] if result.by_construction else notes
+    qualifiers = [f"margin {format_number(result.margin)}"] if result.margin else []
+    return [*qualifiers, "by construction"] if result.by_construction else qualifiers

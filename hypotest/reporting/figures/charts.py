@@ -73,9 +73,11 @@ class YAxisSettings(NamedTuple):
 def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, y_axis: YAxisSettings) -> str:
     """Plot terms against the numeric values of a sweep. Values that grow by factors get a logarithmic axis."""
     with report_style():
-        axes = _create_axes(2.3)
+        axes = _create_axes(height=2.3)
         xs = sorted({point.x for line in lines for point in line.points})
-        if xs[0] > 0 and xs[-1] / xs[0] > 20 and xs[len(xs) // 2] < xs[-1] / 4:
+        smallest, median, largest = xs[0], xs[len(xs) // 2], xs[-1]
+        grows_by_factors = smallest > 0 and largest / smallest > 20 and median < largest / 4
+        if grows_by_factors:
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
             x_label += ", on a logarithmic axis"
@@ -128,14 +130,14 @@ def draw_stacked_chart(
             means = np.array([point.mean for point in line.points])
             start = np.where(means < 0, below, above)
             bar_style = {"facecolor": (colour, 0.35), "edgecolor": colour, "hatch": hatch, "linewidth": 0.4}
-            container = axes.bar(range(len(models)), means, 0.6, start, **bar_style)  # type: ignore[arg-type]
+            container = axes.bar(range(len(models)), means, width=0.6, bottom=start, **bar_style)  # type: ignore[arg-type]
             bars.append((container, line.name))
-            above, below = above + means.clip(0, None), below + means.clip(None, 0)
+            above, below = above + means.clip(min=0), below + means.clip(max=0)
         xs, means = np.array([(point.x, point.mean) for point in total.points]).T
         low, high = np.array([point.ci or (point.mean, point.mean) for point in total.points]).T
         axes.vlines(xs, low, high, color=INK, linewidth=0.8)
         axes.plot(xs, means, color=INK, marker="D", linestyle="none", markersize=3)
-        return _finish_chart(axes, [total], "model", y_axis, bars, [*above, *below])
+        return _finish_chart(axes, [total], "model", y_axis, bars=bars, extra_values=[*above, *below])
 
 
 def draw_reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
@@ -160,7 +162,7 @@ def draw_reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) ->
             xs = [bin_result.confidence for bin_result in bins]
             ys = [bin_result.accuracy for bin_result in bins]
             axes.scatter(
-                xs, ys, [3 + 40 * share**0.5 for share in shares], ACCENT, linewidths=0, clip_on=False, zorder=3
+                xs, ys, s=[3 + 40 * share**0.5 for share in shares], c=ACCENT, linewidths=0, clip_on=False, zorder=3
             )
             axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="top probability", ylabel="" if position else "accuracy")
             axes.set_title(textwrap.fill(title, 30, max_lines=2, placeholder="…"), y=1)
@@ -176,7 +178,8 @@ def _draw_lines(axes: Axes, lines: Sequence[ChartLine], *, joined: bool, bars: b
     slot_width = 0.75 / len(lines)
     for position, (line, (colour, marker, dashes)) in enumerate(zip(lines, LINE_STYLES, strict=False)):
         points = sorted(line.points)
-        xs = np.array([point.x for point in points]) + (0 if joined else (position - (len(lines) - 1) / 2) * slot_width)
+        offset = 0 if joined else (position - (len(lines) - 1) / 2) * slot_width
+        xs = np.array([point.x for point in points]) + offset
         means = [point.mean for point in points]
         low, high = np.array([point.ci or (point.mean, point.mean) for point in points]).T
         crowded = len(points) * len(lines) > 120
@@ -223,6 +226,7 @@ def _finish_chart(
     scale = AxisScale([*ends, *extra_values, *(level for _, level in y_axis.references)], padding=0.06)
     for (_, level), dashes in zip(y_axis.references, _REFERENCE_DASHES, strict=False):
         axes.axhline(level, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
+    # Reference lines for which no dash pattern was left were not drawn, and get no name in the legend.
     full_names = [*(line.name for line in lines), *(name for name, _ in y_axis.references)][: len(axes.lines)]
     handles = [*(bar for bar, _ in bars), *axes.lines]
     full_names = [*(name for _, name in bars), *full_names]
@@ -231,7 +235,7 @@ def _finish_chart(
     axes.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False)
     if scale.low < 0 < scale.high:
         axes.axhline(0, color=MUTED, linewidth=0.5, zorder=0)
-    configure_y_axis(axes, scale, 7)
+    configure_y_axis(axes, scale, max_intervals=7)
     axes.set(xlabel=x_label[:100], ylabel=textwrap.fill(y_axis.measure, 26, max_lines=2, placeholder="…"))
     figure = axes.get_figure(root=True)
     assert figure

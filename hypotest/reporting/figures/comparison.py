@@ -27,6 +27,7 @@ _PANELS = (0.15, 0.38), (0.71, 0.28)
 """The left edge and the width of each panel, as fractions of the figure's width."""
 _BOTTOM, _HEIGHT = 0.22, 0.66
 _DIGIT_WIDTH = 0.022
+"""The width of one character of a tick label, as a fraction of the figure's width."""
 _HISTOGRAM_BINS = 21
 
 
@@ -112,7 +113,8 @@ def _draw_sides(axes: Axes, comparison: ComparisonResult, unit_name: str) -> Non
     sides = [side for side in (comparison.left, comparison.right) if not side.constant]
     values = [side.values for side in sides]
     opacity = _opacity(max(1, *map(len, values)))
-    if len(sides) == 2 and comparison.runs:
+    is_unpaired = bool(comparison.runs)  # Only unpaired comparisons count the runs of each side.
+    if len(sides) == 2 and is_unpaired:
         for x, side_values in enumerate(values):
             positions = np.add(x, _jitter(len(side_values)))
             axes.plot(positions, side_values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
@@ -151,11 +153,12 @@ def _draw_differences(axes: Axes, comparison: ComparisonResult, values: list[flo
     for low, high in get_predicted_ranges(comparison, scale.low, scale.high):
         axes.axhspan(low, high, color=SHADE, linewidth=0)
     axes.axhline(0, color=MUTED, linewidth=0.5)
-    for test in comparison.links:
+    for test in comparison.links:  # Its one-sided tests.
         axes.axhline(test.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
     opacity = _opacity(max(1, len(values)))
     # An infinite bound is drawn as a line that runs off the panel.
-    bounds = np.clip(get_mean_and_bounds(comparison)[1], 2 * scale.low - scale.high, 2 * scale.high - scale.low)
+    _, exact_bounds = get_mean_and_bounds(comparison)
+    bounds = np.clip(exact_bounds, 2 * scale.low - scale.high, 2 * scale.high - scale.low)
     axes.plot(_jitter(len(values)), values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
     axes.plot([0.6, 0.6], bounds, "_-", color=INK, linewidth=1.1, markersize=7)
     axes.plot([0.6], [comparison.estimate], "D", color=INK, markersize=3)

@@ -66,12 +66,13 @@ class AxisScale:
 
     def build_comparison_strip(self, result: ComparisonResult, dots: Sequence[float] = ()) -> ReportBlock:
         """Return a strip that shows a measured comparison's mean and deciding bounds."""
-        return self.build_strip(*get_mean_and_bounds(result), dots, result)
+        mean, bounds = get_mean_and_bounds(result)
+        return self.build_strip(mean, bounds, dots, against=result)
 
     def build_axis(self) -> ReportBlock:
         """Return an axis for the strips, with as many ticks as fit in the narrowest column."""
-        for steps in (6, 4, 3, 2):
-            values = map(float, MaxNLocator(steps, steps=[1, 2, 5, 10]).tick_values(self.low, self.high))
+        for max_intervals in (6, 4, 3, 2):
+            values = map(float, MaxNLocator(max_intervals, steps=[1, 2, 5, 10]).tick_values(self.low, self.high))
             ticks = [(self(value), format_number(value)) for value in values if 0.03 < self(value) < 0.97]
             labels_fit = all(
                 _MIN_AXIS_CHARACTERS * (next_position - position) > (len(label) + len(next_label)) / 2

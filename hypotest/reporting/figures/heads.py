@@ -45,12 +45,13 @@ def draw_head_heatmap(tiles: Mapping[HeadIndex, HeadTile], measure: str, *, arou
     values = np.array([tile.value for tile in tiles.values()])
     largest = float(np.abs(values).max()) or 1.0
     scale = Normalize(-largest, largest) if around_zero else Normalize(values.min(), values.max())
-    colours = [LINE_STYLES[1][0], "#ffffff", ACCENT] if around_zero else ["#ffffff", ACCENT]
+    orange, _marker, _dashes = LINE_STYLES[1]
+    colours = [orange, "#ffffff", ACCENT] if around_zero else ["#ffffff", ACCENT]
     colormap = LinearSegmentedColormap.from_list("", colours, N=41)
     with report_style():
         figure = Figure(figsize=(TEXT_WIDTH, min(7.5, max(1.5, 0.6 + 0.22 * len(layers)))), layout="constrained")
         axes = figure.add_subplot()
-        decimals = int(np.clip(2 - np.floor(np.log10(largest)), 0, 4))
+        decimals = int(np.clip(2 - np.floor(np.log10(largest)), 0, 4))  # About three significant digits.
         for (layer, head), (value, is_significant) in tiles.items():
             x, y = heads.index(head), layers.index(layer)
             colour = colormap(scale(value))
@@ -58,11 +59,13 @@ def draw_head_heatmap(tiles: Mapping[HeadIndex, HeadTile], measure: str, *, arou
             if is_significant:
                 axes.add_patch(Rectangle((x - 0.46, y - 0.42), 0.92, 0.84, fill=False, edgecolor=INK, linewidth=1))
             if len(heads) <= MAX_LABELLED_HEADS and len(layers) <= 2 * MAX_LABELLED_HEADS and largest < 1e5:
-                text_colour = "white" if sum(colour[:3]) < 1.6 else INK
+                red, green, blue, _ = colour
+                is_dark = red + green + blue < 1.6
+                text_colour = "white" if is_dark else INK
                 axes.text(x, y, format_fixed(value, decimals), ha="center", va="center", color=text_colour, fontsize=6)
         axes.set(xlim=(-0.5, len(heads) - 0.5), ylim=(len(layers) - 0.5, -0.5), xlabel="head", ylabel="attention layer")
         for set_ticks, numbers in ((axes.set_xticks, heads), (axes.set_yticks, layers)):
-            step = 1 + len(numbers) // 41
+            step = 1 + len(numbers) // 41  # At most about 40 ticks.
             set_ticks(range(0, len(numbers), step), map(str, numbers[::step]))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)

@@ -35,24 +35,26 @@ def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
 def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     """Draw the deciding comparison's mean and bounds at each look, against its margin."""
     comparison = result.comparisons[result.deciding]
-    path = []
+    estimates = []
     for look in result.looks:
         look_bounds = look.bounds[result.deciding]
         look_mean = look.estimates[result.deciding]
         if look_bounds and look_mean is not None:
-            path.append((look.n, look_mean, look_bounds))
-    values = (value for _, mean, bounds in path for value in (mean, *bounds) if value is not None)
+            estimates.append((look.n, look_mean, look_bounds))
+    values = (value for _, mean, bounds in estimates for value in (mean, *bounds) if value is not None)
     scale = AxisScale([*get_required_axis_values(comparison), *values])
     for low, high in get_predicted_ranges(comparison, scale.low, scale.high):
         axes.axhspan(low, high, color=SHADE, linewidth=0)
     axes.axhline(0, color=MUTED, linewidth=0.5)
-    for test in comparison.links:
+    for test in comparison.links:  # Its one-sided tests.
         axes.axhline(test.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
-    for n, _, (lower, upper) in path:
+    for n, _, (lower, upper) in estimates:
         axes.vlines(
             n, scale.low if lower is None else lower, scale.high if upper is None else upper, INK, linewidth=1.1
         )
-    axes.plot([n for n, *_ in path], [mean for _, mean, _ in path], "D-", color=INK, linewidth=0.5, markersize=3)
+    axes.plot(
+        [n for n, _, _ in estimates], [mean for _, mean, _ in estimates], "D-", color=INK, linewidth=0.5, markersize=3
+    )
     axes.set_title("Left minus right, and its bounds", y=1)
     configure_y_axis(axes, scale)
 
@@ -60,6 +62,7 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
 def _draw_p_values(axes: Axes, result: HypothesisResult, boundaries: StoppingBoundaries) -> None:
     """Draw the p-values of the prediction and its negation, and their stopping boundaries, on a log scale."""
     seed_counts = [look.n for look in result.looks]
+    # The p-values include the skew allowance.
     sides = [
         ("prediction", _log10([look.p_skew for look in result.looks]), _log10(boundaries.prediction)),
         ("negation", _log10([look.p_negation_skew for look in result.looks]), _log10(boundaries.negation)),

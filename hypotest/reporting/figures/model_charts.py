@@ -49,11 +49,11 @@ def draw_scatter_chart(series_list: Sequence[ScatterSeries], x_label: str, y_lab
         for series, (fill, (colour, marker, dashes)) in zip(series_list, styles, strict=False):
             points = sorted(series.points, key=lambda point: point.epoch or 0)
             for point in points:
-                axes.hlines(point.y, *(point.x_ci or (point.x,) * 2), color=colour, linewidth=0.5, alpha=0.5)
-                axes.vlines(point.x, *(point.y_ci or (point.y,) * 2), color=colour, linewidth=0.5, alpha=0.5)
+                axes.hlines(point.y, *(point.x_ci or (point.x, point.x)), color=colour, linewidth=0.5, alpha=0.5)
+                axes.vlines(point.x, *(point.y_ci or (point.y, point.y)), color=colour, linewidth=0.5, alpha=0.5)
                 if point.epoch is not None:
                     axes.annotate(
-                        str(point.epoch), (point.x, point.y), (3, 3), textcoords="offset points", color=colour
+                        str(point.epoch), (point.x, point.y), xytext=(3, 3), textcoords="offset points", color=colour
                     )
             xs = [point.x for point in points]
             ys = [point.y for point in points]
@@ -72,20 +72,20 @@ def draw_scatter_chart(series_list: Sequence[ScatterSeries], x_label: str, y_lab
         return to_svg(figure)
 
 
-def draw_matrix_chart(cells: Mapping[str, Mapping[str, float]], columns: Sequence[str], measure: str) -> str:
+def draw_matrix_chart(values_by_row: Mapping[str, Mapping[str, float]], columns: Sequence[str], measure: str) -> str:
     """Draw a heatmap in which larger values are darker, and return it as SVG.
 
-    `cells` maps each row's label to its values by column name. A row may lack some columns.
+    `values_by_row` maps each row's label to its values by column name. A row may lack some columns.
     """
     with report_style():
         names = [_abbreviate(name) for name in columns]
         rotate_labels = (max(map(len, names)) + 1) * len(names) > 75
-        height = 0.6 + 0.24 * len(cells) + (0.055 * max(map(len, names)) if rotate_labels else 0)
+        height = 0.6 + 0.24 * len(values_by_row) + (0.055 * max(map(len, names)) if rotate_labels else 0)
         figure = Figure(figsize=(TEXT_WIDTH, height), layout="constrained")
         axes = figure.add_subplot()
         colormap = LinearSegmentedColormap.from_list("", ["#ffffff", ACCENT])
-        values = np.array([value for row in cells.values() for value in row.values()])
-        for y, row in enumerate(cells.values()):
+        values = np.array([value for row in values_by_row.values() for value in row.values()])
+        for y, row in enumerate(values_by_row.values()):
             for name, value in row.items():
                 x = columns.index(name)
                 level = float((value - values.min()) / (np.ptp(values) or 1))
@@ -94,9 +94,11 @@ def draw_matrix_chart(cells: Mapping[str, Mapping[str, float]], columns: Sequenc
                 )
                 text = format_fixed(value, 3) if 0.01 < abs(values).max() < 10 else format_number(value, 3)
                 axes.text(x, y, text, ha="center", va="center", color=INK)
-        axes.set(xlim=(-0.5, len(columns) - 0.5), ylim=(len(cells) - 0.5, -0.5), xlabel=f"{measure[:80]}, by model")
+        axes.set(
+            xlim=(-0.5, len(columns) - 0.5), ylim=(len(values_by_row) - 0.5, -0.5), xlabel=f"{measure[:80]}, by model"
+        )
         axes.set_xticks(range(len(names)), names, rotation=90 if rotate_labels else 0)
-        axes.set_yticks(range(len(cells)), map(_abbreviate, cells))
+        axes.set_yticks(range(len(values_by_row)), map(_abbreviate, values_by_row))
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
         return to_svg(figure)

@@ -23,7 +23,7 @@ _STYLE = {
     "font.size": 7.0,
     "text.parse_math": False,  # Dollar signs in a user's names must not start a formula.
     "svg.fonttype": "none",  # Leave text as text, so that Typst can draw it with any installed font.
-    "svg.hashsalt": "hypotest",
+    "svg.hashsalt": "hypotest",  # A fixed salt makes the IDs in the SVG the same in every run.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.linewidth": 0.5,

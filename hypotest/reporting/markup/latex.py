@@ -84,8 +84,10 @@ def _escape(text: str) -> str:
         if match["raised"]:
             return "$^{" + match[0].translate(str.maketrans(_SUPERSCRIPTS, "-0123456789")) + "}$"
         if match["long"]:
+            # Break after each separator, and after at most 12 other characters.
             pieces = re.findall(r"[^_./\[,-]{1,12}[_./,-]?|.", match[0])
             return r"\allowbreak{}".join("".join(_LATEX_ESCAPES.get(c, c) for c in piece) for piece in pieces)
         return _LATEX_ESCAPES.get(match[0], match[0])
 
+    # Match a run of superscripts, a word of 14 or more ASCII characters, or any single character.
     return re.sub(rf"(?P<raised>[{_SUPERSCRIPTS}]+)|(?P<long>[!-~]{{14,}})|.", replace, text)

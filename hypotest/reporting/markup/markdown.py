@@ -31,4 +31,5 @@ def _render_text(text: InlineText) -> str:
 
 def _escape(text: str) -> str:
     """Escape text for Markdown, including GitHub's and Jupyter's tables, formulas, emoji, mentions and links."""
+    # Match a markup character, a colon before text (emoji, URL), a leading list marker, or the dot after www.
     return re.sub(r"[\\`*_\[\]<>#|$~&@{}^]|:(?=\S)|^[-+]|(?<=www)\.", r"\\\g<0>", text)

@@ -55,15 +55,16 @@ def check_fonts(blocks: object) -> list[Note]:
 
 def _suggest_font(character: str) -> str:
     script = unicodedata.name(character, "unnamed").split()[0]
-    if script.startswith(_EAST_ASIAN) or "\u3000" <= character <= "\u33ff":
+    if script.startswith(_EAST_ASIAN) or "\u3000" <= character <= "\u33ff":  # CJK punctuation and symbols.
         return _CJK_FONT
-    if unicodedata.category(character)[0] in "LM":
+    if unicodedata.category(character)[0] in "LM":  # Letters and combining marks.
         return f"a font for {script.capitalize()}, such as Noto Sans {script.capitalize()}"
     return "Noto Sans Symbols or Noto Color Emoji"
 
 
 def _find_undrawable(characters: list[str]) -> list[str]:
     """Return the characters that no font available to Typst can draw. Typst silently prints boxes for them."""
+    # A Last Resort font has only a placeholder for every character.
     files = {
         font.path
         for font in typst.Fonts().fonts()

@@ -13,7 +13,6 @@ from hypotest.reporting.sentences import summarize_verdicts
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.notes import Note
 
-_LABEL_TYPES = {"verdict": Verdict, "status": Status}
 _CONTEXT_WORDS = 5
 """The number of words that are quoted before a difference, so that the reader can find it on the page."""
 
@@ -51,15 +50,17 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
     """
     text = _remove_whitespace("".join(actual_pages))
     hypotheses = verdicts.hypotheses
-    badge, status = (f"(?P<{kind}>{'|'.join(typing.get_args(words))})" for kind, words in _LABEL_TYPES.items())
+    any_verdict, any_status = "|".join(typing.get_args(Verdict)), "|".join(typing.get_args(Status))
+    badge = f"[✓✗?–](?P<verdict>{any_verdict})"  # A badge is a symbol followed by the verdict.
+    status = f"(?P<status>{any_status})"
     # A section heading prints the status before the verdict's badge, and a row of the full summary prints it after.
     # The compact overview prints the badge alone.
-    headings = list(re.finditer(rf"{status}[✓✗?–]{badge}", text))
+    headings = list(re.finditer(rf"{status}{badge}", text))
     summary = text[: headings[0].start() if headings else None]
-    rows = list(re.finditer(rf"[✓✗?–]{badge}{status}", summary))
+    rows = list(re.finditer(rf"{badge}{status}", summary))
     if _remove_whitespace(summarize_verdicts(verdicts)) not in summary:
         yield Note("verdict_count_not_printed", f'The first page does not say "{summarize_verdicts(verdicts)}"')
-    overview = re.findall(rf"[✓✗?–]{badge}(?!{'|'.join(typing.get_args(Status))})", summary)
+    overview = re.findall(rf"{badge}(?!{any_status})", summary)
     if overview and overview != [hypothesis.verdict for hypothesis in hypotheses]:
         yield Note("overview_verdicts_differ", "The first page's overview does not give each hypothesis its verdict.")
     if len(headings) != len(hypotheses) or len(rows or overview) != len(hypotheses):
@@ -79,6 +80,7 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
                     f"{hypothesis.verdict}.",
                 )
             for number in _main_numbers(hypothesis, verdicts, in_full=match is heading):
+                # The same digits after a minus sign are another number.
                 if not re.search(rf"(?<!−){re.escape(_remove_whitespace(number))}", words):
                     yield Note(
                         "result_not_printed",

@@ -71,6 +71,7 @@ def open_pdf(path: Path, *, hash_images: bool = True) -> PdfContents:
         code = "file_not_found" if isinstance(error, FileNotFoundError) else "file_unreadable"
         raise InputError(f"this file cannot be read: {error.strerror}.", _REMEDY, code=code, file=path) from None
     bytes_left = MAX_DECOMPRESSED_BYTES
+    # The keyword "stream" starts each piece of data that may be compressed, and "endstream" ends it.
     for stream in re.finditer(rb"(?<!end)stream\r?\n", content):
         bytes_left -= _decompressed_size(memoryview(content)[stream.end() :], bytes_left)
         if bytes_left < 0:

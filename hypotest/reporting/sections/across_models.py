@@ -1,4 +1,7 @@
-"""Figures that compare the models of a `show` entry: dot plots, stacked bars, curves, scatter plots and heatmaps."""
+"""Figures that compare the models of a `show` entry: dot plots, stacked bars, curves, scatter plots and heatmaps.
+
+A term `is_level` if it is a value of its measure, and not a difference. The two never share a chart.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -91,6 +94,7 @@ def build_scatter_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[
     results_by_label: dict[str, list[SeriesResult]] = {}
     for term in terms:
         for result in term.results:
+            # A label such as `ece(intact)` names its measure.
             names_measure = "(" in result.label or result.label == term.measure
             label = result.label if names_measure else f"{term.measure} under {result.label}"
             results_by_label.setdefault(label, []).append(result)
@@ -122,7 +126,8 @@ def _build_scatter_series(
         name, epoch = _get_run_and_epoch(y, plan) or (y.model or "", None)
         point = ScatterPoint(x.mean or 0.0, x.ci, y.mean or 0.0, y.ci, epoch)
         # A finished model is kept apart from its own snapshots, although they share a name.
-        points_by_series.setdefault((name, epoch is None), []).append(point)
+        is_finished_model = epoch is None
+        points_by_series.setdefault((name, is_finished_model), []).append(point)
     return [ScatterSeries(name, points) for (name, _), points in points_by_series.items()]
 
 

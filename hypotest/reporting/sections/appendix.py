@@ -78,20 +78,20 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
 def _build_negation_table(hypotheses: list[HypothesisResult], analysis: AnalysisOptions) -> Iterator[ReportBlock]:
     """Yield a table of the p-values and posterior probabilities of each prediction and of its negation."""
 
-    def cells(p: float, p_skew: float | None, adjusted: float, posterior: float | None) -> Iterator[str]:
+    def format_results(p: float, p_skew: float | None, adjusted: float, posterior: float | None) -> Iterator[str]:
         yield from (format_p_value(value, analysis.alpha) for value in (p, p_skew or p, adjusted))
         yield "none" if posterior is None else format_probability(posterior, analysis.posterior)
 
     rows = (
         [
             hypothesis.name,
-            *cells(
+            *format_results(
                 hypothesis.p,
                 hypothesis.p_skew,
                 hypothesis.p_skew_adjusted or hypothesis.p_adjusted,
                 hypothesis.posterior_probability,
             ),
-            *cells(
+            *format_results(
                 hypothesis.p_negation,
                 hypothesis.p_negation_skew,
                 hypothesis.p_negation_skew_adjusted or hypothesis.p_negation_adjusted,
@@ -132,13 +132,13 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
         ("By the prior’s width", 19),
         ("Student-t model", 22),
     ]
-    has_robust = any(row[-1] for row in rows)
+    has_robust = any(robust_cell for *_, robust_cell in rows)
     column_count = len(columns)
     robust_remark = ""
     if has_robust:
         robust_remark = " The Student-t model takes the same, and gives a median and a 95% credible interval."
     else:
-        column_count -= 1
+        column_count -= 1  # Drop the empty Student-t column.
     yield heading("Further statistics", 2)
     yield table(columns[:column_count], (row[:column_count] for row in rows)) | {"tight": True}
     yield caption(
@@ -151,15 +151,18 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
 
 def _format_test_against_zero(result: ComparisonResult) -> tuple[InlineText, InlineText]:
     """Return two table cells: the t test against zero with its effect size, and the Bayes factors."""
-    zero = result.against_zero
-    assert zero
-    p = format_equation("p", format_p_value(zero.p, log10_p=zero.log10_p))
-    if zero.t is None or result.dz is None or result.dz_ci is None:
+    against_zero = result.against_zero
+    assert against_zero
+    p = format_equation("p", format_p_value(against_zero.p, log10_p=against_zero.log10_p))
+    if against_zero.t is None or result.dz is None or result.dz_ci is None:
         return multiline("all equal", p), ""
     two_sided, less, greater = (
-        format_from_log10(log10_bf or 0) for log10_bf in (zero.log10_bf10, zero.log10_bf_less, zero.log10_bf_greater)
+        format_from_log10(log10_bf or 0)
+        for log10_bf in (against_zero.log10_bf10, against_zero.log10_bf_less, against_zero.log10_bf_greater)
     )
-    test = f"t({format_number(zero.df, 3) if zero.df % 1 else zero.df}) = {format_fixed(zero.t, 2)}, {p}"
+    df = format_number(against_zero.df, 3) if against_zero.df % 1 else against_zero.df
+    test = f"t({df}) = {format_fixed(against_zero.t, 2)}, {p}"
+    # `dz` is Cohen's d_z, the standardised mean difference.
     effect_size: InlineText = [
         math_symbol("d", "z"),
         f" = {format_with_interval(result.dz, result.dz_ci, 2 if abs(result.dz) < 10 else 0)}",
@@ -220,7 +223,7 @@ def _build_hierarchical_table(
         return
     comparisons = [result.comparisons[index] for index in fit.comparisons]
     posteriors = [*fit.models.values(), fit.mean, fit.new_model]
-    dots = [*map(compute_paired_differences, comparisons), [], []]
+    dots = [*map(compute_paired_differences, comparisons), [], []]  # The average and the new model have no seeds.
     names: list[InlineText] = [*map(code_span, fit.models), strong("The average model"), strong("A new model")]
     values = (*(x for posterior in posteriors for x in posterior.interval), *(x for row in dots for x in row))
     scale = AxisScale([*get_required_axis_values(comparisons[0]), *values])

@@ -27,9 +27,9 @@ def build_controls_section(verdicts: Verdicts) -> Iterator[ReportBlock]:
 def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
     rows: list[list[InlineText]] = []
     for name, check in checks:
-        observed = " to ".join(dict.fromkeys(format_number(value, 4) for value in check.observed or ())) or str(
-            check.problem
-        )
+        # `observed` holds the lowest and the highest value. If they print alike, one is enough.
+        extremes = dict.fromkeys(format_number(value, 4) for value in check.observed or ())
+        observed = " to ".join(extremes) if extremes else str(check.problem)
         seeds = f" ({format_noun_list('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
         rows.append(
             [

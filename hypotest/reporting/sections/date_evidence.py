@@ -20,7 +20,8 @@ from hypotest.spec.formatting import InlineText, format_count, format_list, form
 def describe_date_evidence(context: ReportContext) -> InlineText:
     """Return the text of the first page's "Evidence of date" row."""
     unrecorded_remark = " Its folder held results of an earlier run, which this lock does not record."
-    return [*_describe_strongest_evidence(context), unrecorded_remark if context.first_run.follows_another else ""]
+    follows_unrecorded_run = context.first_run.follows_another
+    return [*_describe_strongest_evidence(context), unrecorded_remark if follows_unrecorded_run else ""]
 
 
 def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
@@ -34,8 +35,10 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
     early_stamps = [stamp for stamp in lock.timestamps if lock.precedes_results(stamp)]
     pairs = zip(context.verdicts, context.design.hypotheses, strict=True)
     seedings = {result.name: _classify_seeding(result, claim, context) for result, claim in pairs}
+    # This is the timestamp from which the seeds were derived, if there is one.
     seed_stamp = next((stamp for stamp in lock.timestamps if stamp.first_seed), None)
-    if seed_stamp and seed_stamp.version == judged_hash and set(seedings.values()) != {"none"}:
+    seeds_prove_nothing = set(seedings.values()) == {"none"}
+    if seed_stamp and seed_stamp.version == judged_hash and not seeds_prove_nothing:
         text = f"{_describe_signature(seed_stamp, lock)}, and the seeds follow from that signature. "
         if "reported" in seedings.values():
             text += "The author reports the seeds: nothing here shows that the runs used them."

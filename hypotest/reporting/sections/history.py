@@ -47,6 +47,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
 
     def describe_event(entry: LockEntry) -> str:
         if isinstance(entry, ObservedInputsEntry):
+            # DROPPED replaces the hash of a file that turned out to be an output.
             inputs = {item.key for item in entry.inputs if item.digest != DROPPED}
             return (
                 f"The runs were seen to use {format_count(len(inputs), 'input')}."
@@ -120,13 +121,15 @@ def merge_identical_changes(changes: Sequence[PlanChange]) -> Iterator[PlanChang
         # `where` is the path (section, entry, option, ...). A change to a whole entry or section is never merged.
         if len(change.where) <= 2:
             return id(change)
-        return change.where[0], change.where[2:], change.before, change.after
+        section, _entry, *option_path = change.where
+        return section, tuple(option_path), change.before, change.after
 
     for group in group_by(changes, key_ignoring_entry):
         first = group[0]
         if len(group) > 1:
-            names = ", ".join(str(change.where[1]) for change in group)
-            first = replace(first, where=(first.where[0], f"{{{names}}}", *first.where[2:]))
+            names = ", ".join(str(entry) for _section, entry, *_ in (change.where for change in group))
+            section, _entry, *option_path = first.where
+            first = replace(first, where=(section, "{" + names + "}", *option_path))
         yield first
 
 
@@ -180,6 +183,7 @@ def build_provenance_section(context: ReportContext) -> Iterator[ReportBlock]:
         rows.append(("Data", [code_span(manifest.models[names[0]].data[:12]), f" for {model_names}"]))
     for name, record in manifest.models.items():
         model = context.design.plan.models[name]
+        # `record.revision` is the revision of the model's Hugging Face repository.
         origin: InlineText = [
             code_span(model.architecture),
             [" at revision ", code_span(record.revision)] if record.revision else "",

@@ -73,7 +73,7 @@ def build_hypotheses_section(context: ReportContext) -> Iterator[ReportBlock]:
             yield from _build_sweep_section(name, members, analysis)
         else:
             yield from _build_single_section(members[0], analysis, example_differences)
-        # The first page already has the notes about labels.
+        # The first page already has the notes on conditions that depend on an example's true label.
         label_notes = {text for member in members for text in catalog.label_notes(member.claim.cells)}
         remaining_notes = notes.collect_notes((member.result for member in members), analysis, label_notes)
         yield from notes.build_full_notes(remaining_notes, with_names=is_sweep)
@@ -105,6 +105,7 @@ def _build_statements(members: Sequence[JudgedHypothesis]) -> ReportBlock:
         ("Alternative", merge(result.alternative for result in results)),
         ("Prediction", [prediction, f"{margin}. Measure: {measures}. Model: {models}."]),
     ]
+    # `clean` holds each model's accuracy without attack or corruption.
     clean_accuracies = tuple(dict.fromkeys(accuracy for result in results for accuracy in result.clean))
     if clean_accuracies:
         rows.append(
@@ -157,7 +158,7 @@ def _build_sweep_section(
 ) -> Iterator[ReportBlock]:
     """Yield the shared subsection of a sweep's members."""
     title = heading(name, 2, aside=faint(f"a sweep, with {format_count(len(members), 'verdict')}"))
-    yield keep_together(title, _build_statements(members)) | {"sticky": True}
+    yield keep_together(title, _build_statements(members)) | {"sticky": True}  # No page break before the table.
     yield _build_sweep_table(members, analysis)
 
     legend = ""
@@ -295,10 +296,10 @@ def _build_head_heatmaps(result: HypothesisResult, claim: ResolvedHypothesis) ->
     for comparison_result, comparison in zip(result.comparisons, claim.comparisons, strict=True):
         heads = set(filter(None, (parse_head(cell.condition) for cell in comparison.cells)))
         if len(heads) == 1 and comparison_result.estimate is not None:
-            key = re.sub(r"\[L\d+H\d+\]", "", comparison_result.label), comparison.cells[0].measure
-            tiles_by_key[key][heads.pop()] = HeadTile(
-                comparison_result.estimate, holds_by_bounds(comparison_result) is not None
-            )
+            label_without_head = re.sub(r"\[L\d+H\d+\]", "", comparison_result.label)
+            key = label_without_head, comparison.cells[0].measure
+            is_decided = holds_by_bounds(comparison_result) is not None
+            tiles_by_key[key][heads.pop()] = HeadTile(comparison_result.estimate, is_significant=is_decided)
     for (label, measure), tiles in tiles_by_key.items():
         if len(tiles) <= 3:
             continue

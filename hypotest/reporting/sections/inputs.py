@@ -30,6 +30,7 @@ def build_inputs_section(lock: Lock, version: PlanVersion) -> Iterator[ReportBlo
     inputs = _get_displayed_inputs(lock, version)
     if not inputs:
         return
+    # Each revision belongs to a model's command or to a Python file, whose `full_revision` includes its hash.
     owners = {revision: strip_sweep_label(model) for model, revision in version.revisions.items()}
     owners |= {file.full_revision: file.path for file in version.code}
     keys = {revision: lock.inputs_of([revision]).keys() for revision in owners}
@@ -77,7 +78,10 @@ def list_input_limitations(context: ReportContext) -> Iterator[str]:
 
 
 def find_changed_inputs(lock: Lock, before: PlanVersion, after: PlanVersion) -> tuple[InputChange, ...]:
-    """Return the inputs that both versions have, but with different hashes."""
+    """Return the inputs that both versions have, but with different hashes.
+
+    Inputs of the kind "files", which stand for many files at once, are left out.
+    """
     old_inputs = lock.inputs_of(revision for revision in before.all_revisions if revision not in after.all_revisions)
     new_inputs = lock.inputs_of(after.all_revisions)
     return tuple(
@@ -91,13 +95,14 @@ def _get_displayed_inputs(lock: Lock, version: PlanVersion) -> list[LockedInput]
     """Return the inputs to list, leaving out absent ones and packages, which appear under Provenance."""
     inputs = lock.inputs_of(version.all_revisions).values()
     displayed = (item for item in inputs if item.kind != "package" and item.digest not in (UNSET, MISSING))
+    # Single files come last: first data, then source code.
     return sorted(displayed, key=lambda item: (item.kind not in _KIND_LABELS, item.key.is_source, item.name))
 
 
 def build_commands_section(version: PlanVersion) -> Iterator[ReportBlock]:
     """Yield a list of the plan's commands with their seeds and time limits, if the plan has any commands."""
     rows: list[tuple[InlineText, InlineText]] = []
-    for name, (command, _, seeds) in version.plan.all_commands.items():
+    for name, (command, _output_path, seeds) in version.plan.all_commands.items():
         limit = f"; stopped after {format_number(command.timeout)} seconds" if command.timeout else ""
         rows.append(
             (code_span(name), [describe_function(command.command, command.options), f"; {format_seeds(seeds)}{limit}."])

@@ -76,23 +76,23 @@ def build_overview_rows(verdicts: Verdicts) -> Iterator[OverviewRow]:
             hypothesis.verdict,
             hypothesis.status,
         )
-    for claim in verdicts.withdrawn:
+    for withdrawn in verdicts.withdrawn:
         yield OverviewRow(
-            claim.name,
-            "; ".join(claim.predict),
-            describe_withdrawal(claim, verdicts.analysis),
-            "",
-            "",
-            "",
-            claim.fate,
-            "",
+            name=withdrawn.name,
+            comparison="; ".join(withdrawn.predict),
+            remark=describe_withdrawal(withdrawn, verdicts.analysis),
+            estimate="",
+            n="",
+            p="",
+            verdict=withdrawn.fate,
+            status="",
         )
 
 
-def describe_withdrawal(claim: WithdrawnHypothesis, analysis: AnalysisOptions) -> str:
+def describe_withdrawal(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> str:
     """Say that a withdrawn hypothesis counts as p = 1 in the correction, and give its original verdict if any."""
-    if claim.registered:
-        return f"{sentences.describe_registered_verdict(claim.registered, analysis)}; now counts as p = 1"
+    if withdrawn.registered:  # The verdict that it got while it was confirmatory.
+        return f"{sentences.describe_registered_verdict(withdrawn.registered, analysis)}; now counts as p = 1"
     return "counts as p = 1"
 
 
@@ -102,7 +102,8 @@ def format_corrected_p(result: HypothesisResult, analysis: AnalysisOptions) -> s
 
 
 def _describe_clean_accuracy(result: HypothesisResult) -> str:
-    return f"clean accuracy {sentences.format_clean_accuracy(result, 3)}" if result.clean else ""
+    """Describe the models' accuracy without attack or corruption (`clean`), if the hypothesis is about robustness."""
+    return f"clean accuracy {sentences.format_clean_accuracy(result, max_listed=3)}" if result.clean else ""
 
 
 def build_overview_tables(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]]) -> Iterator[ReportBlock]:
@@ -144,15 +145,16 @@ def _build_table(
         if has_heading_row:
             rows.append([spanning_cell([strong(sweep_name), "  ", alternative], columns=6)])
         for hypothesis in members:
-            claim: InlineText = [
+            name_cell: InlineText = [
                 f"\u2003{hypothesis.name}" if has_heading_row else strong(hypothesis.name),
                 f"  {alternative}" if with_alternative and not has_heading_row else "",
                 ["  ", code_span(hypothesis.comparisons[hypothesis.deciding].label)] if with_comparison else "",
                 faint(f"  {_describe_clean_accuracy(hypothesis)}") if with_clean_accuracy and hypothesis.clean else "",
                 _format_caveats(caveats[hypothesis.name]),
             ]
-            rows.append([claim, *_build_result_cells(hypothesis, verdicts.analysis)])
-    return table([("Claim", 50), *_RESULT_COLUMNS], [*rows, *_build_withdrawn_rows(verdicts, 1)]) | {"tight": True}
+            rows.append([name_cell, *_build_result_cells(hypothesis, verdicts.analysis)])
+    rows += _build_withdrawn_rows(verdicts, name_columns=1)
+    return table([("Claim", 50), *_RESULT_COLUMNS], rows) | {"tight": True}
 
 
 def _build_side_by_side_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]]) -> ReportBlock:
@@ -167,18 +169,17 @@ def _build_side_by_side_table(verdicts: Verdicts, caveats: Mapping[str, Sequence
                     else []
                 )
                 member_label = hypothesis.name.removeprefix(sweep_name)[1:-1]  # The "value" in "name[value]".
-                claim: list[InlineText] = [*shared, [member_label, _format_caveats(caveats[hypothesis.name])]]
+                name_cells: list[InlineText] = [*shared, [member_label, _format_caveats(caveats[hypothesis.name])]]
             else:
-                claim = [
+                name_cells = [
                     spanning_cell(
                         [strong(hypothesis.name), "  ", alternative, _format_caveats(caveats[hypothesis.name])],
                         columns=2,
                     )
                 ]
-            rows.append([*claim, *_build_result_cells(hypothesis, verdicts.analysis)])
-    return table([("Claim", 33), ("For", 17), *_RESULT_COLUMNS], [*rows, *_build_withdrawn_rows(verdicts, 2)]) | {
-        "tight": True
-    }
+            rows.append([*name_cells, *_build_result_cells(hypothesis, verdicts.analysis)])
+    rows += _build_withdrawn_rows(verdicts, name_columns=2)
+    return table([("Claim", 33), ("For", 17), *_RESULT_COLUMNS], rows) | {"tight": True}
 
 
 def _group_sweeps(verdicts: Verdicts) -> Iterator[tuple[str, str, list[HypothesisResult]]]:
@@ -203,9 +204,9 @@ def _build_result_cells(result: HypothesisResult, analysis: AnalysisOptions) -> 
     return [*numbers, format_corrected_p(result, analysis), verdict_badge(result.verdict) | {"small": True}]
 
 
-def _build_withdrawn_rows(verdicts: Verdicts, columns: int) -> Iterator[list[InlineText]]:
+def _build_withdrawn_rows(verdicts: Verdicts, name_columns: int) -> Iterator[list[InlineText]]:
     for withdrawn in verdicts.withdrawn:
-        claim = spanning_cell(
-            [strong(withdrawn.name), f"  {describe_withdrawal(withdrawn, verdicts.analysis)}"], columns=columns
+        name_cell = spanning_cell(
+            [strong(withdrawn.name), f"  {describe_withdrawal(withdrawn, verdicts.analysis)}"], columns=name_columns
         )
-        yield [claim, "", "", "", "", verdict_badge(withdrawn.fate) | {"small": True}]
+        yield [name_cell, "", "", "", "", verdict_badge(withdrawn.fate) | {"small": True}]

@@ -78,6 +78,7 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
 
 
 def _describe_prediction(entry: Control) -> InlineText:
+    """Describe the prediction of a control or of a hypothesis, whose class extends `Control`."""
     margin = f", with margin {format_number(entry.margin)}" if entry.margin else ""
     return [code_span("; ".join(entry.predict)), f"{margin}.", *_describe_measures_and_models(entry)]
 

@@ -1,7 +1,7 @@
 """The report's section on `show` entries, which are descriptive results that decide no verdict.
 
 Each entry gets a figure for every axis that its terms can be plotted along (such as layers, a numeric sweep, classes or
-models), and a table of values.
+models), and a table of values. A term `is_level` if it is a value of its measure, and not a difference.
 """
 
 import math
@@ -69,6 +69,7 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
         yield from _build_entry(name, context)
     results = [result for show in shows.values() for result in show]
     has_several_seeds = any(len(result.seeds) > 1 for result in results)
+    # `ci_examples` is an interval that includes the uncertainty from the choice of examples.
     if any(result.ci_examples for result in results):
         legend = ["Marks are means over the seeds. In the tables, dots are seeds."] if has_several_seeds else []
         has_seed_intervals = any(result.ci and not result.ci_examples for result in results)
@@ -153,6 +154,7 @@ def _build_head_heatmap(term: TermDisplay, analysis: AnalysisOptions) -> Iterato
     for label, result in zip(term.labels, term.results, strict=True):
         head = parse_head(label)
         if head:
+            # `decided` is the sign of a significant difference, 0 for any other difference, and None for a plain value.
             tiles[head] = HeadTile(result.mean or 0.0, bool(result.decided))
     if len(tiles) < len(term.results):
         return
@@ -223,22 +225,28 @@ def _build_class_figures(terms: Sequence[TermDisplay], manifest: Manifest) -> It
             points = [ChartPoint(x, item.mean, item.ci) for x, item in enumerate(series.result.classes)]
             lines.append(ChartLine(series.name, points))
         first = group[0].result
-        names = manifest.models[first.model].names if first.model in manifest.models else ()
-        classes = [f"{item.label} {names[item.label]}" if names else str(item.label) for item in first.classes]
+        class_names = manifest.models[first.model].names if first.model in manifest.models else ()
+        classes = [
+            f"{item.label} {class_names[item.label]}" if class_names else str(item.label) for item in first.classes
+        ]
         chart = charts.draw_class_chart(lines, classes, _build_y_axis([series.term for series in group]))
         yield figure(chart, f"{format_list(line.name for line in lines)} for each class.")
 
 
 def _build_drift_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
     """Yield charts of the drift in normalization statistics at each norm layer."""
-    drifts = [(name, result.layers) for name, _, result in _iter_named_series(terms) if result.layers]
-    for group in group_by(drifts, lambda drift: tuple(layer.name for layer in drift[1]), charts.MAX_LINES):
+
+    def layer_names(series: _NamedSeries) -> tuple[str, ...]:
+        return tuple(layer.name for layer in series.result.layers)
+
+    drifts = [series for series in _iter_named_series(terms) if series.result.layers]
+    for group in group_by(drifts, layer_names, charts.MAX_LINES):
         lines = [
-            ChartLine(name, [ChartPoint(x, layer.mean, layer.ci) for x, layer in enumerate(layers)])
-            for name, layers in group
+            ChartLine(name, [ChartPoint(x, layer.mean, layer.ci) for x, layer in enumerate(result.layers)])
+            for name, _, result in group
         ]
         y_axis = YAxisSettings("drift, in standard deviations", (0, math.inf))
-        chart = charts.draw_layer_chart(lines, [layer.name for layer in group[0][1]], y_axis, "norm layer", bars=False)
+        chart = charts.draw_layer_chart(lines, layer_names(group[0]), y_axis, "norm layer", bars=False)
         yield figure(chart, f"The drift of {format_list(line.name for line in lines)} at each norm layer.")
 
 
@@ -263,6 +271,7 @@ def _build_reliability_diagrams(terms: Sequence[TermDisplay]) -> Iterator[Report
 def _build_tables(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
     """Yield a table for each measure, or compact grids if there are many values from several models."""
     measures = dict.fromkeys(term.measure for term in terms)
+    # A label such as `ece(intact)` already names its measure.
     values = [
         replace(result, label=f"{term.measure}: {result.label}")
         if len(measures) > 1 and "(" not in result.label
@@ -352,7 +361,8 @@ def _describe_share(result: SeriesResult) -> InlineText:
     whole: InlineText = [code_span(share.of), f" ({format_number(share.whole, 3)})"]
     if share.share is None:
         return [part, " is no clear share of ", whole, ", which cannot be told from zero."]
-    decimals = 1 if share.ci and share.ci[1] - share.ci[0] < 0.04 else 0
+    is_precise = share.ci is not None and share.ci[1] - share.ci[0] < 0.04
+    decimals = 1 if is_precise else 0
     low, high = (format_fixed(100 * end, decimals) for end in share.ci or (0, 0))
     interval = f" (95% CI {low}% to {high}%)" if low != high else ""
     return [part, " is ", strong(f"{format_fixed(100 * share.share, decimals)}%"), interval, " of ", whole, "."]

@@ -53,7 +53,9 @@ class TermDisplay:
     def is_numeric(self) -> bool:
         """Whether the term sweeps over at least three numbers, so that it can be drawn as a curve."""
         has_numeric_labels = not self.layer_sweeps and not any(
-            isinstance(try_parse_number(label), str) for label in self.labels
+            # `try_parse_number` returns the text itself if it is no number.
+            isinstance(try_parse_number(label), str)
+            for label in self.labels
         )
         return has_numeric_labels and len(self.results) > 2
 
@@ -63,8 +65,14 @@ def group_into_terms(
 ) -> Iterator[TermDisplay]:
     """Group a `show` entry's results into terms. `planned` holds the design's series for each result in `show`."""
     catalog = design.catalog
-    for pairs in group_by(zip(show, planned, strict=True), lambda pair: (pair[1].scope, pair[1].term)):
-        first, last = pairs[0][1], pairs[-1][1]
+
+    def term_key(pair: tuple[SeriesResult, ShownSeries]) -> Hashable:
+        _, series = pair
+        return series.scope, series.term  # The scope is the model and measure for which the term is shown.
+
+    for pairs in group_by(zip(show, planned, strict=True), term_key):
+        (_, first), (_, last) = pairs[0], pairs[-1]
+        # A series' value is a weighted sum of cells, plus a constant.
         cells = list(first.value.weights)
         measure = format_list(dict.fromkeys(cell.measure for cell in cells))
         is_level = abs(sum(first.value.weights.values()) - 1) < 1e-9
@@ -77,6 +85,7 @@ def group_into_terms(
             measure=measure,
             is_level=is_level,
             span=catalog.value_range(cells[0].measure) if is_single_cell else None,
+            # All accuracy-like measures are shares of the examples, and can use one axis.
             scale_key=(is_level, "share" if all(catalog.is_accuracy_like(cell.measure) for cell in cells) else measure),
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
             swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),

@@ -69,6 +69,7 @@ def build_first_page(context: ReportContext) -> list[ReportBlock]:
     verdicts = context.verdicts
     design = context.design
     analysis = verdicts.analysis
+    # The notes on conditions that depend on an example's true label get their own boxes, under `remarks`.
     label_notes = {text for claim in design.hypotheses for text in design.catalog.label_notes(claim.cells)}
     note_groups = notes.group_by_code(notes.collect_notes(verdicts, analysis, label_notes))
     caveats = _collect_caveats(context, note_groups)
@@ -96,7 +97,7 @@ def build_first_page(context: ReportContext) -> list[ReportBlock]:
         _build_hypothesis_entry(hypothesis, claim, analysis, caveats[hypothesis.name])
         for hypothesis, claim in zip(verdicts, design.hypotheses, strict=True)
     ]
-    rows += [_build_withdrawn_entry(claim, analysis) for claim in verdicts.withdrawn]
+    rows += [_build_withdrawn_entry(withdrawn, analysis) for withdrawn in verdicts.withdrawn]
     headings = ["Claim, as it was tested", "Against the margin", "Left − right [bounds]", "n", "Corrected p", "Verdict"]
     full_table = {"kind": "claims", "headings": headings, "body": rows}
     legend = "The bound in bold decides."
@@ -171,7 +172,7 @@ def _describe_comparison(result: ComparisonResult, comparison: Comparison) -> In
     measures = format_list(dict.fromkeys(cell.measure for cell in comparison.cells), 3)
     details = [f"{measures} {sentences.format_side_means(result)}".rstrip()]
     uncertainty = result.uncertainty
-    if uncertainty and uncertainty.seeds is None:
+    if uncertainty and uncertainty.seeds is None:  # With one run, all uncertainty comes from the examples.
         blocks = (
             f" in {uncertainty.n_blocks} blocks"
             if uncertainty.n_blocks < min(uncertainty.n_examples, DEFAULT_BLOCK_COUNT)
@@ -212,10 +213,11 @@ def _build_hypothesis_entry(
     pairs = list(zip(result.comparisons, claim.comparisons, strict=True))
     remarks: list[InlineText] = []
     if len(pairs) > MAX_COMPARISON_ROWS:
-        role = {"refuted": "the one that fails most clearly", "invalid": "the first"}.get(result.verdict, "the weakest")
-        remarks.append([code_span("; ".join(result.predict)), f" makes {len(pairs)} comparisons. Shown is {role}."])
+        descriptions = {"refuted": "the one that fails most clearly", "invalid": "the first"}
+        shown = descriptions.get(result.verdict, "the weakest")
+        remarks.append([code_span("; ".join(result.predict)), f" makes {len(pairs)} comparisons. Shown is {shown}."])
         pairs = [pairs[result.deciding]]
-    if result.clean:
+    if result.clean:  # The models' accuracies without attack or corruption.
         remarks.append(f"Clean accuracy: {sentences.format_clean_accuracy(result, MAX_CLEAN_ACCURACIES)}.")
     if stopping_text := sentences.describe_stopping(result, claim.max_seeds):
         remarks.append(stopping_text)
@@ -246,20 +248,20 @@ def _build_strip(result: ComparisonResult) -> InlineText:
     return AxisScale(get_required_axis_values(result), padding=0.15).build_comparison_strip(result)
 
 
-def _build_withdrawn_entry(claim: WithdrawnHypothesis, analysis: AnalysisOptions) -> ReportBlock:
+def _build_withdrawn_entry(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> ReportBlock:
     """Return the full table's entry for a hypothesis that was altered or dropped after results could be seen."""
-    margin = f" with margin {format_number(claim.margin)}" if claim.margin else ""
-    fate = "altered, in the plan or in its inputs" if claim.fate == "altered" else claim.fate
+    margin = f" with margin {format_number(withdrawn.margin)}" if withdrawn.margin else ""
+    fate = "altered, in the plan or in its inputs" if withdrawn.fate == "altered" else withdrawn.fate
     explanation = f"{margin} was confirmatory. After its trials could be seen, it was {fate}. It counts as p = 1."
     remarks = []
-    if claim.registered:
-        remarks.append(strong(f"{sentences.describe_registered_verdict(claim.registered, analysis).capitalize()}."))
+    if withdrawn.registered:  # The verdict that it got while it was confirmatory.
+        remarks.append(strong(f"{sentences.describe_registered_verdict(withdrawn.registered, analysis).capitalize()}."))
     return {
-        "head": [strong(claim.name), "  ", code_span("; ".join(claim.predict)), explanation],
+        "head": [strong(withdrawn.name), "  ", code_span("; ".join(withdrawn.predict)), explanation],
         "rows": [],
         "notes": remarks,
         "p": "",
-        "verdict": multiline(verdict_badge(claim.fate)),
+        "verdict": multiline(verdict_badge(withdrawn.fate)),
     }
 
 

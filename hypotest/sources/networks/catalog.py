@@ -5,6 +5,8 @@ architecture. `NetworkCatalog` answers such questions for one cell at a time, wi
 
 A "source" in this module is a source model: another model on whose network adversarial images are made, as in a
 transfer attack. A model's "origin" is the trained or loaded model from which it is derived, or else the model itself.
+It is the last item of the model's `lineage`. An "entry" is a key under `conditions` in the plan. A cell's "clean
+counterpart" is a hidden cell that measures the same model's accuracy without attack or corruption.
 """
 
 import copy
@@ -82,11 +84,12 @@ class NetworkCatalog(Catalog):
         self.layers = layers
         self.splits = SplitResolver(plan.splits)
         self._contents = contents or {}
-        self._code = {file.path: file.full_revision for file in code}
+        # `full_revision` is the hash of the file followed by the revision of its inputs.
+        self._code_hashes = {file.path: file.full_revision for file in code}
         self._revisions = revisions or {}
         # The plan's measures and sweeps shadow built-in measures of the same name. The exception is a sweep of plain
         # accuracy over train and test: existing locks use the bare name for the built-in measure there.
-        plain_accuracies = [OutputScore(measure="accuracy", split=root) for root in ROOT_SPLITS]
+        plain_accuracies = [OutputScore(measure="accuracy", split=split) for split in ROOT_SPLITS]
         shadowed = {
             strip_sweep_label(name)
             for name, options in plan.measures.items()
@@ -132,10 +135,9 @@ class NetworkCatalog(Catalog):
 
         # A condition that fits no network is an error now. If it fits some, it fails only where it is measured.
         for name in steps_by_entry:
-            errors = [
-                name in resolved.resolved and resolved.resolved[name].error for resolved in reversed(resolvers.values())
-            ]
-            if errors and isinstance(errors[0], InputError) and all(errors):
+            conditions = [resolver.resolved.get(name) for resolver in reversed(resolvers.values())]
+            errors = [condition.error for condition in conditions if condition and condition.error]
+            if errors and len(errors) == len(conditions):
                 raise errors[0]
         all_layers = list(dict.fromkeys(layer for model in plan.models for layer in layers[model]))
         for name, condition in plan.conditions.items():
@@ -153,6 +155,7 @@ class NetworkCatalog(Catalog):
         model = self.plan.models[cell.model]
         if self.is_same_for_all_seeds(cell) or (model.command and not model.command.takes_seed):
             return "none"
+        # "run": hypotest applies the seed itself. "reported": only the author's word links a network to its seed.
         return "run" if model.is_trained_by_plan or model.seeds_share_weights else "reported"
 
     def is_single_network(self, model: str) -> bool:
@@ -169,7 +172,7 @@ class NetworkCatalog(Catalog):
     def derivation_methods(self, model: str) -> list[UnlearningMethod | CustomDerivation]:
         """Return the methods that derive the model from its origin, in order, with user code identified by hash."""
         derivations = (self.model_options[name].derivation for name in reversed(self.lineage(model)))
-        return [replace_paths_with_digests(method, self._code) for method in derivations if method]
+        return [replace_paths_with_digests(method, self._code_hashes) for method in derivations if method]
 
     def training_steps(self, model: str) -> tuple[Step, ...]:
         """Return the steps that are applied to the images and labels on which the model's origin is trained."""
@@ -274,6 +277,7 @@ class NetworkCatalog(Catalog):
             problem = f'"{cell.measure}" takes steps with batch statistics, so the swap of "{entry}" would do nothing.'
             remedy = "Measure it under a condition that has no swap."
             raise InputError(problem, remedy, code="measure_ignores_swap").at("conditions", entry)
+        # "given" stands for the statistics that the condition gives the network.
         if measure.norm_statistics_used in ("batch", "given") and any(
             step.changes == "activations" for step in cell_steps
         ):
@@ -308,14 +312,15 @@ class NetworkCatalog(Catalog):
         """Return a key for the data that a cell is scored on, and the name of the split."""
         data = self.plan.models[cell.model].data
         split = self.measure_options[cell.measure].split
-        if (data.tokenizer or data.labels_of) and all(part.examples for part in parse_canonical_split(split)[1]):
+        _, selections = parse_canonical_split(split)
+        if (data.tokenizer or data.labels_of) and all(selection.examples for selection in selections):
             # Models with different tokenizers still score the same rows, unless the split is selected by label.
             return replace(data, tokenizer=None, labels_of=None, truncate=None).content_key, split
         return self.hash_or_key(data.content_key), split
 
     def architecture_key(self, model: str) -> tuple[object, ...]:
         """Return the options that determine a model's module, apart from its weights."""
-        options = replace_paths_with_digests(self.model_options[model], self._code)
+        options = replace_paths_with_digests(self.model_options[model], self._code_hashes)
         # Options at their defaults are left out, so that stored work keeps its keys when an option is added.
         key: list[object] = [options.architecture, options.norm]
         if options.width != 1 or options.options:
@@ -338,7 +343,7 @@ class NetworkCatalog(Catalog):
         feature_layer = self.model_options[cell.model].features if measure.reads_features or measure.is_custom else None
         return (
             self.condition_key(self.steps(cell)),
-            replace_paths_with_digests(measure, self._code),
+            replace_paths_with_digests(measure, self._code_hashes),
             *([feature_layer] if feature_layer else []),
         )
 
@@ -393,9 +398,10 @@ class NetworkCatalog(Catalog):
         return self.measure(cell).is_mean_of_scores
 
     def notes(self, cell: Cell) -> Iterator[Note]:
-        if len(source_models(step for step in self.steps_as_written(cell) if not step.is_no_op)) > len(
-            source_models(self.steps(cell))
-        ):
+        written_sources = source_models(step for step in self.steps_as_written(cell) if not step.is_no_op)
+        # `steps` removes the source of an attack if it is the very network that is attacked.
+        remaining_sources = source_models(self.steps(cell))
+        if len(written_sources) > len(remaining_sources):
             yield Note(
                 "source_is_target",
                 f'The source of "{cell.condition}" is the very network of model "{cell.model}". There it is a '
@@ -427,7 +433,7 @@ class NetworkCatalog(Catalog):
     def ignoring_code_changes(self) -> "NetworkCatalog":
         """Return a copy of the catalog that identifies Python files by their paths instead of their contents."""
         by_path = copy.copy(self)
-        by_path._code = {}
+        by_path._code_hashes = {}
         by_path._revisions = {}
         return by_path
 
@@ -475,8 +481,9 @@ class NetworkCatalog(Catalog):
         if isinstance(step, ResolvedAblation) and step.referred:
             step = step.with_referred_steps(steps(self.condition_key(step.referred)))
         if isinstance(step, GradientStep) and step.source:
+            # A fixed placeholder keeps the source model's name out of the key.
             step = step.with_source("source")
-        return replace_paths_with_digests(step, self._code)
+        return replace_paths_with_digests(step, self._code_hashes)
 
     def _resolve_model(self, name: str, model: ModelOptions) -> ModelOptions:
         """Return the model's options with split names resolved, and without the name of its training condition."""

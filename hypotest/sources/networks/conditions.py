@@ -54,7 +54,7 @@ class ConditionResolver:
         self._cache: dict[str, dict[str, ResolvedCondition]] = {}
         self.resolved: dict[str, ResolvedCondition] = {}
         for entry in steps_by_entry:
-            self.resolved.update(self._resolve_entry(entry, ()))
+            self.resolved.update(self._resolve_entry(entry, ancestors=()))
         self.names = NameIndex(self.resolved)
 
     def resolve_reference(
@@ -106,7 +106,7 @@ class ConditionResolver:
 
     def _locate_error(self, error: InputError, entry: str, where: KeyPath) -> InputError:
         """Add the condition, the model and the location to an error from a step, which knows none of them."""
-        if error.placed:
+        if error.placed:  # It already has its full location in the plan.
             return error
         problem = f'in condition "{entry}", {error.problem} in model "{self._model}".'
         return InputError(problem, error.remedy, code=error.code).at(*where, *(error.where or ()))
@@ -126,8 +126,11 @@ class ConditionResolver:
                 step_labels = list(controls)
             elif isinstance(step, Swap | ResolvedAblation) and step.sweep:
                 step_labels = step.sweep_labels(self._structure)
-            if None not in step_labels:
-                if None not in members or entry != strip_sweep_label(entry):
+            step_is_sweep = None not in step_labels
+            if step_is_sweep:
+                follows_sweep = None not in members
+                is_member_of_plan_sweep = entry != strip_sweep_label(entry)
+                if follows_sweep or is_member_of_plan_sweep:
                     remedy = "Name single members of all but one, such as each[L0H1]."
                     raise InputError(
                         f'condition "{entry}" has two families.', remedy, code="two_sweeps_in_condition"
@@ -135,7 +138,7 @@ class ConditionResolver:
                 members = dict.fromkeys(step_labels, members[None])
             for label, partial in members.items():
                 if controls:
-                    added = controls.get(label) or controls[None]
+                    added = controls.get(label) or controls[None]  # A single control serves every member.
                 elif isinstance(step, ResolvedAblation):
                     ablation = step.resolve_layers(self._structure, label)
                     added = ResolvedCondition(entry, (ablation,), step.layer_sweep, referenced)
@@ -151,8 +154,10 @@ class ConditionResolver:
                     partial.referenced_entries | added.referenced_entries,
                 )
         for condition in members.values():
-            pools = [step.control_pool_layers for step in condition.steps if isinstance(step, ResolvedAblation)]
-            if any(first & second for first, second in itertools.combinations(pools, 2)):
+            layers_drawn_from = [
+                step.control_pool_layers for step in condition.steps if isinstance(step, ResolvedAblation)
+            ]
+            if any(first & second for first, second in itertools.combinations(layers_drawn_from, 2)):
                 raise InputError(
                     f'condition "{entry}" has two controls that draw from the same sites, and so would ablate fewer.',
                     "Name those sites in one ablation, and match that. Or match one of them: [first, like_second].",
@@ -165,11 +170,15 @@ class ConditionResolver:
     def _resolve_patch_source(
         self, step: ResolvedAblation, entry: str, ancestors: tuple[str, ...]
     ) -> tuple[ResolvedAblation, frozenset[str]]:
-        """Return the ablation with the `from` of a patch resolved, and the entries that it thereby depends on."""
+        """Return the ablation with the `from` of a patch resolved, and the entries that it thereby depends on.
+
+        A patch replaces activations by those that the network has under another condition.
+        """
         name = step.from_ if step.ablate == "patch" else None
         if name is None:
             return step, frozenset()
         if not lookup_name(strip_sweep_label(name), self._entries):
+            # No condition has that name. Given None, the patch takes it as the name of a data column.
             return step.with_referred_steps(None), frozenset()
         where = "conditions", strip_sweep_label(entry), "from"
         target = self.resolve_reference(name, f'condition "{entry}"', where, ancestors)
@@ -195,8 +204,9 @@ class ConditionResolver:
         for label, target_name in chosen.items():
             target = members[target_name]
             ablations = [step for step in target.steps if isinstance(step, ResolvedAblation)]
-            # The target must have at least one ablation, and none of its ablations may be a control itself.
-            if not ablations or any(ablation.pools for ablation in ablations):
+            # Only a matched control has `pools`, the layers from which it draws its sites.
+            is_control_itself = any(ablation.pools for ablation in ablations)
+            if not ablations or is_control_itself:
                 problem = f'condition "{entry}" is like "{name}", which is no ablation of particular sites.'
                 raise InputError(problem, 'Name a condition that has "ablate".', code="control_without_ablation").at(
                     *where

@@ -40,8 +40,9 @@ def list_datasets(design: Design) -> list[DataOptions]:
 
 
 def file_exists(plan_path: str, folder: Path) -> bool:
-    """Return whether a path from the plan exists. A checkpoint's path may have the form FILE#PART."""
+    """Return whether a path from the plan exists. A checkpoint's path may be FILE#PART, for a part of a file."""
+    without_part, _, _ = plan_path.rpartition("#")
     try:
-        return any(resolve_path(path, folder).exists() for path in (plan_path, plan_path.rpartition("#")[0]) if path)
+        return any(resolve_path(path, folder).exists() for path in (plan_path, without_part) if path)
     except InputError:
         return False

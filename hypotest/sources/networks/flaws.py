@@ -16,7 +16,10 @@ MIN_DECIDING_EXAMPLES = 10
 
 
 def find_design_flaws(design: Design) -> Iterator[Flaw]:
-    """Yield the flaws of the design's steps, and a flaw for each probe that lacks a label-leak control."""
+    """Yield the flaws of the design's steps, and a flaw for each probe that lacks a label-leak control.
+
+    A probe is a classifier that is fitted on a network's features. See `leaks` for its control.
+    """
     catalog = get_network_catalog(design)
     yield from find_uncontrolled_leaks(design)
     for cell in design.cells:
@@ -69,6 +72,7 @@ def find_single_seed_cells(design: Design) -> Iterator[tuple[ResolvedHypothesis,
     """
     for claim in design.hypotheses:
         for comparison in claim.comparisons:
+            # A run group holds the cells that are paired by seed. Only unpaired comparisons have several.
             for run_group in comparison.run_groups:
                 if len(run_group.seeds) == 1:
                     yield from ((claim, cell) for cell in run_group.cells)
@@ -99,6 +103,7 @@ def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], i
                 continue  # The scores are unbounded real numbers, so ties do not occur.
             example_count = count_examples(comparison.cells[0])
             for test in comparison.one_sided_tests:
+                # Equal scores of 0 or 1 give a whole-numbered difference.
                 # The distance from the boundary to the nearest whole number, expressed as a number of examples.
                 offset = test.boundary - comparison.difference.constant
                 distance = abs(offset - round(offset)) * example_count
@@ -121,7 +126,7 @@ def make_single_draw_flaw(claim: ResolvedHypothesis, culprit: str) -> Flaw:
         'Add "seeds: 10", which draws anew for each seed, also on one checkpoint. Remove "unit" if the plan has it.',
         hypotheses=(claim.name,),
         where=("hypotheses", claim.name),
-        since=3,
+        since=3,  # The first format in which this is checked.
         code="single_random_draw",
     )
 

@@ -2,6 +2,8 @@
 
 Equal keys mean the same measurement. They decide whether a hypothesis's results had been seen before it was locked, and
 whether a comparison holds by construction because both of its sides are the same trials.
+
+A model's "origin" is the trained or loaded model from which it is derived, or else the model itself.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -30,12 +32,13 @@ def identity_ignoring_classes(catalog: NetworkCatalog, cell: Cell, seed: int) ->
 
 def identity_ignoring_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
     """Return a key that is equal for trials that differ only in which training, or which test, examples they score."""
-    return "by example", _trial_key(catalog, parse_canonical_split(catalog.measure(cell).split)[0], cell, seed)
+    train_or_test, _ = parse_canonical_split(catalog.measure(cell).split)
+    return "by example", _trial_key(catalog, train_or_test, cell, seed)
 
 
 def _trial_key(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hashable:
     """Return the identity that a trial would have if it were scored on `split`."""
-    condition, measure, *feature_layer = catalog.procedure_key(cell)
+    condition, measure, *feature_layer = catalog.procedure_key(cell)  # The layer is there only if it is used.
     measure = replace(measure, split=split)  # type: ignore[type-var]
     methods = catalog.derivation_methods(cell.model)
     source_keys = _source_model_keys(catalog, catalog.steps(cell), seed)
@@ -79,13 +82,15 @@ def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDer
     That holds for a placebo, which changes no weights, if it also leaves the running statistics alone or if the cell's
     condition replaces all of them.
     """
-    if not (isinstance(method, UnlearningMethod) and method.is_placebo) or method.repair_steps:
+    if not (isinstance(method, UnlearningMethod) and method.is_placebo) or method.repair_steps:  # Repair trains it.
         return False
     cell_steps = catalog.steps(cell)
     layers = catalog.layers[cell.model]
     first_step = cell_steps[0] if cell_steps else None
-    is_replaced = isinstance(first_step, Swap) and first_step.replaces_all_statistics(layers)
-    is_replaced &= not any(step.changes in ("network", "activations", "statistics") for step in cell_steps[1:])
+    statistics_are_replaced = isinstance(first_step, Swap) and first_step.replaces_all_statistics(layers)
+    statistics_are_replaced &= not any(
+        step.changes in ("network", "activations", "statistics") for step in cell_steps[1:]
+    )
     measure = catalog.measure(cell)
-    reads_stored = measure.norm_statistics_used == "stored" or measure.compares_conditions
-    return method.norm_mode == "eval" or not layers or (is_replaced and not reads_stored)
+    reads_own_statistics = measure.norm_statistics_used == "stored" or measure.compares_conditions
+    return method.norm_mode == "eval" or not layers or (statistics_are_replaced and not reads_own_statistics)

@@ -55,6 +55,7 @@ class NetworkInspector(Inspector):
         models = sorted({name for cell in comparison.cells for name in (cell.model, *catalog.source_models(cell))})
         blocks = filter(None, (self.lookup.block_sums(cell, seeds) for cell in comparison.cells))
         trials = (self.lookup.values_or_nan(cell, seeds) for cell in comparison.cells)
+        # Each seed has a row, with its trials and each block's contribution to their errors.
         values = np.column_stack([*trials, *(cell_blocks.influences() for cell_blocks in blocks)])
         tolerance = FLOAT32_ROUND_OFF * np.abs(values).max()
         distinct_by_weights: dict[Hashable, list[int]] = defaultdict(list)
@@ -69,6 +70,7 @@ class NetworkInspector(Inspector):
         yield from find_design_flaws(self.design)
         yield from find_single_draw_flaws(self.design)
         yield from super().flaws()
+        # Only the cells that test robustness have a counterpart without attack or corruption.
         for cell in filter(self._catalog.clean_counterpart, self.design.cells):
             yield from robustness.find_masked_gradients(cell, self._catalog, self.lookup)
         for cell in self.design.cells:
@@ -79,8 +81,8 @@ class NetworkInspector(Inspector):
 
     def no_op_step_flaws(self, comparison: Comparison, paired: ComparisonData) -> Iterator[Flaw]:
         """Yield a flaw if both sides of a comparison are equal because a user's function changed nothing."""
-        sample, *other_samples = paired.run_differences
-        if other_samples or np.abs(sample.values - comparison.difference.constant).max() > sample.tolerance:
+        sample, *unpaired_samples = paired.run_differences  # There is one sample, unless the runs are unpaired.
+        if unpaired_samples or np.abs(sample.values - comparison.difference.constant).max() > sample.tolerance:
             return
         for cell in comparison.cells:
             no_op_counts = self.lookup.diagnostic_values(cell, trial_diagnostics.NO_OP_STEP_COUNT)
@@ -110,20 +112,20 @@ class NetworkInspector(Inspector):
         for cell in cells:
             record = self._records[cell.model]
             name = strip_sweep_label(cell.condition)
-            has_gaps = not np.isfinite(self.lookup.values_or_nan(cell, self._catalog.seeds(cell.model))).all()
+            has_missing_values = not np.isfinite(self.lookup.values_or_nan(cell, self._catalog.seeds(cell.model))).all()
             for step in self._catalog.steps(cell):
-                step_notes = step.find_notes(name, cell.model, record.examples, record.classes, has_gaps)
+                step_notes = step.find_notes(name, cell.model, record.examples, record.classes, has_missing_values)
                 notes += (self._with_example_noun(cell, note) for note in step_notes)
         notes += robustness.find_vanished_gradients(cells, self._catalog, self.lookup, self.measurements.manifest)
         return list(dict.fromkeys(notes))
 
     def with_details(self, result: SeriesResult, cell: Cell) -> SeriesResult:
         """Add the calibration bins or the per-layer values to a shown result, if its measure has them."""
-        parts = self._catalog.measure(cell).breakdown
+        breakdown = self._catalog.measure(cell).breakdown
         layer_names = self._catalog.layers[cell.model]
-        if parts == "bins":
+        if breakdown == "bins":
             return replace(result, bins=tuple(_calibration_bins(cell, result.seeds, self.lookup)))
-        if parts != "layers" or not layer_names:
+        if breakdown != "layers" or not layer_names:
             return result
         try:
             layers = self.lookup.detail_values(cell, LAYER_PART, result.seeds)
@@ -140,7 +142,8 @@ class NetworkInspector(Inspector):
     def _find_label_leaks(self) -> Iterator[Flaw]:
         """Yield a flaw for each label-leak control that scores more than three standard errors above chance.
 
-        The flaw applies to every probe that the control belongs to.
+        A probe is a classifier that is fitted on the network's features. Its control repeats it with the images
+        shuffled against their labels. The flaw applies to every probe that the control belongs to.
         """
         catalog = self._catalog
         probes_by_control: dict[Cell, list[Cell]] = defaultdict(list)
@@ -165,7 +168,7 @@ class NetworkInspector(Inspector):
                     "Compare the probe with that control, not with a condition that cannot leak.",
                     "label_leak",
                     tuple(cells),
-                    flatters=True,
+                    flatters=True,  # A leak can only raise the score.
                     baseline=(control,),
                 )
 

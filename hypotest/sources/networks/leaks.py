@@ -26,7 +26,7 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
     catalog = get_network_catalog(design)
 
     def find_probes(shuffled: bool) -> Iterator[tuple[Cell, object, list[Step]]]:
-        """Yield each such cell, with a key for its probe and its label-dependent steps."""
+        """Yield the controls (`shuffled`) or the cells at risk, each with its probe's key and label-dependent steps."""
         for cell in design.cells:
             probe_options = catalog.measure(cell).probe_key
             if probe_options is None:
@@ -64,7 +64,7 @@ def find_uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
                 "Without a leak it falls to chance.",
                 "label_leak",
                 (cell,),
-                flatters=True,
+                flatters=True,  # A leak can only raise the score.
                 where=("conditions", name),
             )
 
@@ -75,5 +75,6 @@ def _shuffles_away_labels(cell_steps: tuple[Step, ...]) -> bool:
     for step in cell_steps:
         if isinstance(step, Shuffle):
             return not carries_label
+        # A swap of statistics leaves the images as they are.
         carries_label |= step.reads_label and step.changes != "statistics"
     return False

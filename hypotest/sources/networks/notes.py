@@ -29,6 +29,7 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
                 "The verdict is about an attacker who does not know of that.",
             )
         source = step.source
+        # The last model of a lineage is the one from which the others are derived.
         if not source or catalog.lineage(source)[-1] == catalog.lineage(model)[-1]:
             continue
         if catalog.plan.models[model].train and catalog.architecture_key(source) == catalog.architecture_key(model):
@@ -70,7 +71,10 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
         """Return the sites that the cell ablates or, with `as_control`, those for which it is a matched control."""
         model_sites = set()
         for step in catalog.steps(cell):
-            if isinstance(step, ResolvedAblation) and bool(step.pools) == as_control:
+            if not isinstance(step, ResolvedAblation):
+                continue
+            is_matched_control = bool(step.pools)  # These are the layers from which a control draws its sites.
+            if is_matched_control == as_control:
                 model_sites.add((cell.model, step.underlying_ablation))
         return model_sites
 

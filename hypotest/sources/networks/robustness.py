@@ -1,4 +1,7 @@
-"""Provide context for hypotheses about robustness: clean accuracy, and signs of masked or vanishing gradients."""
+"""Provide context for hypotheses about robustness: clean accuracy, and signs of masked or vanishing gradients.
+
+A model's clean accuracy is its accuracy without attack or corruption.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -50,8 +53,10 @@ def find_clean_accuracy_gap(claim: ResolvedHypothesis, lookup: TrialLookup) -> I
         accuracies = [(float(values.mean()), model) for model, values in clean_values if values is not None]
         for low, worse in accuracies:
             gaps += [(high - low, (low, worse), (high, better)) for high, better in accuracies if better != worse]
-    if gaps and max(gaps)[0] > MAX_CLEAN_ACCURACY_GAP:
-        _, (low, worse), (high, better) = max(gaps)
+    if not gaps:
+        return
+    largest_gap, (low, worse), (high, better) = max(gaps)
+    if largest_gap > MAX_CLEAN_ACCURACY_GAP:
         yield Note(
             "clean_accuracy_gap",
             f'Model "{worse}" is less accurate than "{better}" on clean images too ({low:.3f} against {high:.3f}). '
@@ -76,7 +81,8 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLook
             (one_step - all_steps) / attacked
         ),
     }
-    source = [step.source for step in catalog.steps(cell) if isinstance(step, Attack)][-1]
+    attacks = [step for step in catalog.steps(cell) if isinstance(step, Attack)]
+    source = attacks[-1].source
     if source:
         attacked_model = f'its source "{source}"'
         consequence = "the transfer weaker for that"
@@ -93,7 +99,7 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLook
                 'Attack it with images made on a "source" whose gradients are sound.',
                 "masked_gradients",
                 (cell,),
-                flatters=True,
+                flatters=True,  # Masking can only make a network look more robust.
             )
 
 

@@ -23,11 +23,12 @@ class NetworkSource(ExecutableSource):
     """The source for PyTorch networks. Its methods import torch and the reporting code only when they need them."""
 
     key = "models"
+    """The section of a plan that selects this source."""
 
     def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> PreparedPlan:
         from hypotest.sources.networks.collector.preparation import prepare_networks
 
-        return prepare_networks(self, space, pilot_seeds, keep)
+        return prepare_networks(self, space, pilot_seeds, keep_runs=keep)
 
     def planned_design(self, version: PlanVersion) -> Design:
         return build_network_design(version)
@@ -46,6 +47,7 @@ class NetworkSource(ExecutableSource):
         return compute_network_statuses(lock, run)
 
     def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+        """Raise `InputError` if the inputs, data or checkpoints have changed since `run`. Return notes and flaws."""
         tracked_inputs = super().require_not_stale(space, run)
         data_and_weights = check_not_stale(self, space, run)
         return data_and_weights._replace(notes=[*tracked_inputs.notes, *data_and_weights.notes])

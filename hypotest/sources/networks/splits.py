@@ -1,7 +1,7 @@
 """Resolve the split names in a plan to canonical definitions.
 
-A canonical definition is a string that starts at `train` or `test` and lists the selections applied to it. It contains
-no names from the plan, so it can be used in store keys.
+A canonical definition is a string that starts at `train` or `test`, its "root", and lists the selections applied to it.
+It contains no names from the plan, so it can be used in store keys.
 """
 
 from collections.abc import Mapping
@@ -30,12 +30,13 @@ class SplitResolver:
 
     def resolve(self, name: str, *where: str) -> str:
         """Return a split's canonical definition. `where` is the location in the plan that names the split."""
-        return self._resolve(name, where, ())
+        return self._resolve(name, where, ancestors=())
 
     def _resolve(self, name: str, where: tuple[str, ...], ancestors: tuple[str, ...]) -> str:
         """Resolve a split recursively. `ancestors` are the splits that are being resolved, to detect cycles."""
         if name in ROOT_SPLITS:
             return name
+        # The result holds a single entry under None, and the members of a sweep under their labels.
         split_name = lookup_name(name, list(self._selections)).get(None)
         if split_name is None:
             remedy = suggest_known_names(name, "split", [*ROOT_SPLITS, *self._selections], "The plan's")
@@ -55,14 +56,14 @@ class SplitResolver:
         parent = self._resolve(selection.of, ("splits", split_name, "of"), ancestors)
         if selection.without:
             left_out = self._resolve(selection.without, ("splits", split_name, "without"), ancestors)
-            root = parse_canonical_split(parent)[0]
-            if parse_canonical_split(left_out)[0] != root:
+            root, _ = parse_canonical_split(parent)
+            left_out_root, left_out_selections = parse_canonical_split(left_out)
+            if left_out_root != root:
                 problem = f'the split "{split_name}" holds {root} images, and "{selection.without}" has none of those.'
                 raise InputError(problem, f"Leave out a split of {root}.", code="split_roots_differ").at(
                     "splits", split_name, "without"
                 )
             # Write the removal of whole classes as a selection of classes, so that the same images get the same key.
-            left_out_selections = parse_canonical_split(left_out)[1]
             if len(left_out_selections) == 1 and (left_out_selections[0].classes or left_out_selections[0].except_):
                 removed = left_out_selections[0]
                 complement = SplitSelection(of=parent, classes=removed.except_, except_=removed.classes)

@@ -51,7 +51,7 @@ def check_not_stale(source: ExecutableSource, space: Workspace, run: RunEntry) -
     from hypotest.sources.networks.collector.preparation import prepare_networks
 
     try:
-        prepared = prepare_networks(source, space, ())
+        prepared = prepare_networks(source, space, pilot_seeds=())
     except InputError as error:
         return FileCheckResult([Note("recheck_failed", f"{not_checked}: {error.problem}")])
     if not prepared.inputs:
@@ -61,7 +61,7 @@ def check_not_stale(source: ExecutableSource, space: Workspace, run: RunEntry) -
     recorded_hashes = set().union(*map(_all_hashes, run.inputs.values()))
     for name, current in prepared.inputs.hashes.items():
         recorded = run.inputs.get(name)
-        has_other_weights = recorded and any(
+        has_other_weights = recorded is not None and any(
             recorded.weights.get(seed, digest) != digest for seed, digest in current.weights.items()
         )
         if has_other_weights or not _all_hashes(current) <= recorded_hashes:
@@ -77,6 +77,7 @@ def check_not_stale(source: ExecutableSource, space: Workspace, run: RunEntry) -
 
 def _flag_unclustered_duplicates(space: Workspace, cells: list[Cell]) -> Iterator[Flaw]:
     """Yield a flaw if the stored block sums count duplicate examples as independent, as they did before format 3."""
+    # `clustered` lists the cells in which duplicates count as one cluster.
     if cells and not load_measurements(space.trials_folder).manifest.clustered:
         problem = "Some test examples are copies of others, and the stored trials count them as independent."
         yield Flaw(
@@ -88,4 +89,5 @@ def _flag_unclustered_duplicates(space: Workspace, cells: list[Cell]) -> Iterato
 
 
 def _all_hashes(inputs: InputDigests) -> set[str]:
+    """Return the hashes of a model's data, weights, auxiliary data, configuration and table of texts."""
     return {inputs.data, *inputs.weights.values(), *inputs.others.values(), inputs.settings, inputs.columns}

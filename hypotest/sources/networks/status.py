@@ -2,6 +2,8 @@
 
 A hypothesis is confirmatory only if it was locked before any of its trials could be seen. Trials are compared by the
 keys from `identity`, so renaming a condition or moving a file does not make a trial count as unseen.
+
+A run also reveals each cell's "clean counterpart": the model's accuracy without attack or corruption.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -69,9 +71,9 @@ def compute_network_statuses(lock: Lock, last: RunEntry | None = None) -> Status
     design = build_network_design(lock.versions[-1], contents)
 
     def definitions_of(version: PlanVersion, run: RunEntry | None) -> list[HypothesisDefinition]:
-        as_read = contents | _hashes_read_by(lock, run) if run else contents
-        is_current = version is lock.versions[-1] and as_read == contents
-        return current if is_current else _hypothesis_definitions(build_network_design(version, as_read))
+        contents_at_run = (contents | _hashes_read_by(lock, run)) if run else contents
+        is_current = version is lock.versions[-1] and contents_at_run == contents
+        return current if is_current else _hypothesis_definitions(build_network_design(version, contents_at_run))
 
     current = _hypothesis_definitions(design)
     notes = list(_status_notes(lock))
@@ -105,9 +107,9 @@ def find_trials_seen_in(
     `inputs` holds the hashes of the version's files for each model. It is empty if the files are not available.
     """
     seen_keys: set[Hashable] = set()
-    origins = _coarse_network_keys(version.plan)
+    network_keys = _coarse_network_keys(version.plan)
     for run in other_lock.runs_with_results:
-        if origins.isdisjoint(_coarse_network_keys(other_lock.version_of(run).plan)):
+        if network_keys.isdisjoint(_coarse_network_keys(other_lock.version_of(run).plan)):
             continue
         # If this plan's files are not available, both plans have to be compared by path.
         seen_keys |= _keys_revealed_by_run(
@@ -125,7 +127,7 @@ def find_trials_seen_in(
 def _coarse_network_keys(plan: Plan) -> set[Hashable]:
     """Return a coarse key for each network, as a quick test: plans that share no key share no trial."""
     return {
-        (model.architecture if model.is_built_in else "", model.train and (model.train.epochs, seed))
+        (model.architecture if model.is_built_in else "", (model.train.epochs, seed) if model.train else None)
         for model in plan.models.values()
         for seed in model.seeds
     }
@@ -153,6 +155,7 @@ def _preexisting_weights_notes(lock: Lock) -> Iterator[Note]:
     existed_at_lock: dict[Hashable, bool | None] = {}
     for version in lock.versions:
         for name, model in version.plan.models.items():
+            # `checkpoints` names the models whose weights existed when the version was locked.
             existed = None if version.checkpoints is None else name in version.checkpoints
             existed_at_lock.setdefault(weights_key(model, model.seeds[0]), existed)
     loaded = {
@@ -189,7 +192,7 @@ def _input_file_keys(design: Design) -> Iterator[Hashable]:
 
 
 def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
-    return build_definitions(design, lambda cells: _seen_trial_keys(design, cells, cells, cells))
+    return build_definitions(design, lambda cells: _seen_trial_keys(design, cells, by_class=cells, by_example=cells))
 
 
 def _trial_identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:
@@ -203,7 +206,10 @@ def _keys_revealed_by_run(design: Design) -> frozenset[Hashable]:
     """
     cells = get_network_catalog(design).with_clean_counterparts(design.cells)
     return _seen_trial_keys(
-        design, cells, design.cells_shown_by_class | design.cells_with_example_scores, design.cells_with_example_scores
+        design,
+        cells,
+        by_class=design.cells_shown_by_class | design.cells_with_example_scores,
+        by_example=design.cells_with_example_scores,
     )
 
 
@@ -238,6 +244,7 @@ def _content_hashes(plan: Plan, by_model: Mapping[str, InputDigests]) -> dict[Ha
     contents = {}
     for name, inputs in by_model.items():
         contents[models[name].data.content_key] = inputs.data
+        # `others` holds the hashes of the datasets that conditions read besides the model's own.
         contents.update({auxiliary[key].content_key: digest for key, digest in inputs.others.items()})
         contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
     return contents

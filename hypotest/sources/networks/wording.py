@@ -181,8 +181,9 @@ def _entries_table(options: Mapping[str, object], describe: Callable[[str], Inli
                 return ["From ", code_span(entry.from_), f"; {seeds}. By the same method as ", code_span(first), "."]
         if not (isinstance(entry, ModelOptions) and entry.train and not entry.from_):
             return describe(name)
-        candidates = ((other, diff_options(options[other], entry)) for other in fully_described[-MAX_MODELS_COMPARED:])
-        closest, changes = min(candidates, key=lambda pair: len(pair[1]), default=("", []))
+        changes_from = {other: diff_options(options[other], entry) for other in fully_described[-MAX_MODELS_COMPARED:]}
+        closest = min(changes_from, key=lambda other: len(changes_from[other]), default="")
+        changes = changes_from.get(closest, [])
         if not 0 < len(changes) <= 3:
             fully_described.append(name)
             return describe(name)
@@ -322,7 +323,8 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     channels, *extent = record.shape
     size = f"examples of the shape ({format_list(record.shape)})"
     if len(extent) == 2:
-        size = f"images of {extent[1]} × {extent[0]} pixels, {format_count(channels, 'channel')}"
+        height, width = extent
+        size = f"images of {width} × {height} pixels, {format_count(channels, 'channel')}"
     mean, std = (format_list((format_number(value, 4) for value in values), 6) for values in (record.mean, record.std))
     is_unnormalized = set(record.mean) == {0} and set(record.std) == {1}
     scaling = "not normalised" if is_unnormalized else f"normalised by mean {mean} and spread {std}"
@@ -339,7 +341,7 @@ def describe_split(selection: SplitSelection) -> str:
     text = f"The images of {selection.of}"
     labels = selection.classes or selection.except_
     if labels:
-        classes = format_noun_list("class", labels, 200, "classes")
+        classes = format_noun_list("class", labels, 200, plural="classes")
         text += f" in {classes}" if selection.classes else f", without {classes}"
     if selection.examples:
         text += f", at the {format_count(len(selection.examples), 'position')} {format_list(selection.examples, 20)}"

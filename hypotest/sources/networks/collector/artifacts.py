@@ -41,17 +41,17 @@ class TensorStore(Store):
 
     Args:
         folder: The folder of the study's store.
-        code: The tracker of the user's code, if the plan has any.
+        provenance: The tracker of the user's code, if the plan has any.
         libraries: The versions of the libraries with which new artifacts are computed.
     """
 
     suffix = ".safetensors"
 
     def __init__(
-        self, folder: Path, code: CodeProvenance | None = None, libraries: Mapping[str, str] | None = None
+        self, folder: Path, provenance: CodeProvenance | None = None, libraries: Mapping[str, str] | None = None
     ) -> None:
         super().__init__(folder)
-        self._code = code
+        self._provenance = provenance
         self._libraries = json.dumps(libraries or {})
         self.libraries_used: set[str] = set()
         """The library versions behind each artifact that was read, as JSON. Files of earlier formats give "null"."""
@@ -67,6 +67,7 @@ class TensorStore(Store):
             checksum = metadata.pop("seal", None)
             libraries = metadata.pop("libraries", "null")
             journal_entries = json.loads(metadata.pop("inputs", "{}"))
+            # Format 2 stored the hashes of the files that the code had read, instead of journal entries.
             earlier_reads = json.loads(metadata.pop("reads", "{}"))
             artifact = Artifact(tensors, **metadata)
         except (OSError, SafetensorError, TypeError, RuntimeError, ValueError):
@@ -75,7 +76,7 @@ class TensorStore(Store):
         is_intact = checksum == _metadata_checksum(artifact) or (checksum is None and not artifact.device)
         if not is_intact or artifact.digest != hash_tensors(tensors):
             return None
-        if self._code and not self._code.is_reusable(key, artifact.version, journal_entries, earlier_reads):
+        if self._provenance and not self._provenance.is_reusable(key, artifact.version, journal_entries, earlier_reads):
             return None
         self.libraries_used.add(libraries)
         return artifact
@@ -87,7 +88,7 @@ class TensorStore(Store):
 
         Unless `replace` is set, a valid artifact that another process stored first is kept and returned instead.
         """
-        return self._put(key, tensors, version, device, self._provenance(key, version), replace=replace)
+        return self._put(key, tensors, version, device, self._provenance_metadata(key, version), replace=replace)
 
     @contextmanager
     def background_writer(
@@ -104,7 +105,9 @@ class TensorStore(Store):
             if pending:
                 pending.pop().result()
             pending.append(
-                executor.submit(self._put, key, tensors, version, device, self._provenance(key, version), replace=True)
+                executor.submit(
+                    self._put, key, tensors, version, device, self._provenance_metadata(key, version), replace=True
+                )
             )
 
         with ThreadPoolExecutor(1) as executor:
@@ -112,9 +115,9 @@ class TensorStore(Store):
         for future in pending:
             future.result()
 
-    def _provenance(self, key: str, version: str) -> dict[str, str]:
+    def _provenance_metadata(self, key: str, version: str) -> dict[str, str]:
         """Return the metadata that records the libraries and the user-code inputs behind a new artifact."""
-        journal_entries = self._code.record_artifact(key, version) if self._code else {}
+        journal_entries = self._provenance.record_artifact(key, version) if self._provenance else {}
         return {"libraries": self._libraries, "inputs": json.dumps(journal_entries)}
 
     def _put(
@@ -123,7 +126,7 @@ class TensorStore(Store):
         tensors: Mapping[str, torch.Tensor],
         version: str,
         device: str,
-        provenance: dict[str, str],
+        provenance_metadata: dict[str, str],
         *,
         replace: bool,
     ) -> Artifact:
@@ -137,7 +140,7 @@ class TensorStore(Store):
             "device": device,
             "seal": _metadata_checksum(artifact),
         }
-        content = save(cpu_tensors, metadata | provenance)
+        content = save(cpu_tensors, metadata | provenance_metadata)
         if not replace:
             self.write(key, content, replace=False)
             stored = self.get(key)

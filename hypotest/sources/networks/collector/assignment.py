@@ -43,6 +43,7 @@ class NetworkAssignment(Assignment):
 
     @property
     def identity(self) -> object:
+        """The values that distinguish this work from any other, so that a queued Slurm job can be found again."""
         return (
             self.store,
             self.version_hash,
@@ -52,7 +53,7 @@ class NetworkAssignment(Assignment):
             *self.command_checkpoints.values(),
         )
 
-    def run_tasks(self, worker_number: int, tasks: Iterable[Task], gauge: ProgressReporter) -> Iterator[Task]:
+    def run_tasks(self, worker_number: int, tasks: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
         from hypotest.lab.device import choose_worker_device, compute_settings
         from hypotest.registration.user_code import find_function_files
         from hypotest.runner.inputs.function_observer import FunctionObserver
@@ -67,11 +68,12 @@ class NetworkAssignment(Assignment):
         version = self.version
         design = replace(build_storage_design(version), seed_budget=self.seed_budget)
         recorder = RunRecorder(self.setup)
+        # `full_revision` is the hash of a Python file followed by the revision of its inputs.
         for record in recorder.records_with_results(file.full_revision for file in version.code):
             recorder.require_unchanged(record)
         observer = FunctionObserver(recorder, version.plan, find_function_files(version.plan, self.folder))
         cache = ResourceCache(
-            self.folder, choose_worker_device(self.device, worker_number), gauge.begin, observer, may_download=True
+            self.folder, choose_worker_device(self.device, worker_number), progress.begin, observer, may_download=True
         )
         inputs = NetworkInputs(design, cache, self.inputs, self.initial_weights)
         inputs.command_checkpoints = self.command_checkpoints
@@ -82,5 +84,5 @@ class NetworkAssignment(Assignment):
                 with compute_settings(self.threads, cache.device):
                     for (model, seed), cells in networks.items():
                         if worker_task_for(design, model, seed) == task:
-                            NetworkJob(model, seed, cells, inputs, store).run(self.version_hash, gauge)
+                            NetworkJob(model, seed, cells, inputs, store).run(self.version_hash, progress)
                 yield task

@@ -87,7 +87,7 @@ class ResourceCache:
             if functions:
                 stack.enter_context(self._imports.activate())
                 stack.enter_context(self.observer.watching())
-            for where, function, _ in functions:
+            for where, function, _options in functions:
                 with errors_under(*where):
                     self.code.load_function(function)
             yield
@@ -100,12 +100,12 @@ class ResourceCache:
         layers: dict[Hashable, tuple[str, ...]] = {}
         with deterministic_mode():
             for name, model in plan.models.items():
-                if _shared_options(model) in layers:
+                if _structure_key(model) in layers:
                     continue
                 data = None if model.is_built_in else self._load_if_available(name, model)
                 with errors_under("models", name, "architecture"):
-                    layers[_shared_options(model)] = list_norm_layers(model, self.code, data)
-        return {name: layers[_shared_options(model)] for name, model in plan.models.items()}
+                    layers[_structure_key(model)] = list_norm_layers(model, self.code, data)
+        return {name: layers[_structure_key(model)] for name, model in plan.models.items()}
 
     def find_network_parts(self, plan: Plan) -> dict[str, tuple[ModuleInfo, ...]]:
         """Return the modules of each model that ablations can refer to, or an empty dict if the plan has none."""
@@ -117,11 +117,11 @@ class ResourceCache:
         parts: dict[Hashable, tuple[ModuleInfo, ...]] = {}
         with deterministic_mode():
             for name, model in plan.models.items():
-                if _shared_options(model) not in parts:
+                if _structure_key(model) not in parts:
                     data = self._load_if_available(name, model)
                     with errors_under("models", name, "architecture"):
-                        parts[_shared_options(model)] = list_model_parts(model, self.code, data, channel_patterns)
-        return {name: parts[_shared_options(model)] for name, model in plan.models.items()}
+                        parts[_structure_key(model)] = list_model_parts(model, self.code, data, channel_patterns)
+        return {name: parts[_structure_key(model)] for name, model in plan.models.items()}
 
     def _load_if_available(self, name: str, model: ModelOptions) -> Dataset | None:
         with errors_under("models", name, "data"):
@@ -129,6 +129,6 @@ class ResourceCache:
             return self.load_dataset(model.data) if is_available else None
 
 
-def _shared_options(model: ModelOptions) -> ModelOptions:
-    """Return the options that a model shares with the models derived from it."""
+def _structure_key(model: ModelOptions) -> ModelOptions:
+    """Return a cache key that is equal for a model and the models derived from it, which have the same modules."""
     return replace(model, from_=None, unlearn=None, apply=None, epoch=None, seeds=(0,))

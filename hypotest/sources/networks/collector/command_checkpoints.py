@@ -29,7 +29,10 @@ def list_command_tasks(design: Design) -> list[Task]:
 
 
 def find_checkpoint(task: Task, design: Design, commands: CommandRunner) -> Path:
-    """Return the checkpoint that a finished run wrote, with the `#PART` suffix that the plan gives."""
+    """Return the checkpoint that a finished run wrote, with the plan's `#PART` suffix, if any.
+
+    That suffix names the part of the file that holds the weights.
+    """
     attempt = commands.find_finished(task)
     assert attempt
     path, *others = attempt.result_files(commands.recipes[task])
@@ -55,9 +58,10 @@ def collect_checkpoints(design: Design, commands: CommandRunner, inputs: Checked
     for task in list_command_tasks(design):
         if task not in inputs.command_checkpoints and commands.find_finished(task):
             path = find_checkpoint(task, design, commands)
+            # A command that was locked before format 3 has extra values in its networks' store keys.
             legacy = commands.recipes[task].legacy
             try:
-                inputs.add_command_checkpoint(*task, path, legacy.contents if legacy else None)
+                inputs.add_command_checkpoint(task.model, task.seed, path, legacy.contents if legacy else None)
             except InputError as error:
                 errors[task] = error
     for task, failure in errors.items():

@@ -33,8 +33,8 @@ def attack_costs(
     for position, step in enumerate(step_list, 1):
         if isinstance(step, GradientStep):
             image_steps = steps_affecting_inputs(step_list[:position])
-            owner = network_key if any(earlier.is_white_box for earlier in image_steps) else None
-            work |= {(image_steps, split, seed, owner): step.cost_per_image * sizes[split] for split in splits}
+            needed_only_by = network_key if any(earlier.is_white_box for earlier in image_steps) else None
+            work |= {(image_steps, split, seed, needed_only_by): step.cost_per_image * sizes[split] for split in splits}
     return work
 
 
@@ -44,6 +44,6 @@ def measurement_costs(
     """Return the costs of one measure under one condition, excluding attacks and estimates of statistics."""
     work: CostsByKey = {}
     for position, step in enumerate(step_list):
-        if step.changes == "outputs":
+        if step.changes == "outputs":  # Such a step, like temperature scaling, is fitted in one pass over its splits.
             work[position] = sum(sizes[split] for split in step.splits)
     return work | measure.estimate_costs(sizes, classes)

@@ -105,6 +105,7 @@ class Experiment:
         if seed_budget or self._commands.recipes:
             self._design = dataclasses.replace(self.inputs.design, seed_budget=seed_budget)
             tasks = command_checkpoints.list_command_tasks(self._design)
+            # The first checkpoint is validated early, so that a mistake in the plan does not waste all runs.
             self._commands.run(tasks, version_hash, check_first=lambda task: self._collect_checkpoints(reject=False))
             self._collect_checkpoints(reject=True)
             self.jobs = self._build_jobs(self._design)
@@ -139,8 +140,8 @@ class Experiment:
 
     def _build_jobs(self, design: Design) -> list[NetworkJob]:
         return [
-            NetworkJob(*key, cells, self.inputs, self.store)
-            for key, cells in group_cells_by_network(design, self.inputs.command_checkpoints).items()
+            NetworkJob(model, seed, cells, self.inputs, self.store)
+            for (model, seed), cells in group_cells_by_network(design, self.inputs.command_checkpoints).items()
         ]
 
     def _cost_of(self, jobs: Sequence[NetworkJob]) -> int:
@@ -162,7 +163,7 @@ class Experiment:
     def _schedule(self, tasks: dict[Task, list[NetworkJob]]) -> list[Task]:
         """Sort the tasks: source models first, so that few workers wait for them, and then the longest first."""
         design = self.inputs.design
-        source_names = [worker_task_for(design, source, 0).model for source in design.source_models]
+        source_names = [worker_task_for(design, source, seed=0).model for source in design.source_models]
 
         def priority(task: Task) -> tuple[int, int]:
             source_rank = source_names.index(task.model) if task.model in source_names else len(source_names)
@@ -240,7 +241,7 @@ class Experiment:
         ]
 
     def _unchanged_weights_warnings(self, model: str) -> list[Note]:
-        """Return a warning if a model that is not a placebo has the same weights as its base."""
+        """Return a warning if a model has the same weights as its base, unless its method is meant to change none."""
         jobs = [job for job in self.jobs if job.model == model]
         seeds = [job.seed for job in jobs if job.weights.equals_base and not job.weights.diverged]
         method = self._version.plan.models[model].unlearn
@@ -296,12 +297,13 @@ class Experiment:
                 classes=data.vocabulary_size or len(data.classes),
                 noun=data.example_noun,
                 revision=self.inputs.hub_revision(name),
-                examples=self.inputs.model_contexts[name].sizes,
+                examples=self.inputs.model_contexts[name].sizes,  # The size of each split.
                 mean=normalize.mean,
                 std=normalize.std,
                 guessing=self.inputs.model_contexts[name].majority_class_rates(),
                 names=data.class_names,
                 notes=data.notes,
+                # The warnings about this model.
                 cautions=(
                     *self.inputs.warnings_by_model[name],
                     *self._divergence_warnings(name),
@@ -318,7 +320,9 @@ class Experiment:
                 *command_checkpoints.find_identical_checkpoints(design, self.inputs),
                 *self._unchanged_weights_flaws(),
             ),
+            # The missing trials, each with its cause.
             gaps=tuple(command_checkpoints.find_missing_trials(design, self._commands, self.inputs)),
+            # The cells in which duplicate examples count as one cluster.
             clustered=tuple(
                 cell for cell in design.cells if design.resamples_examples and self.inputs.has_duplicates(cell)
             ),

@@ -1,4 +1,8 @@
-"""Load the data and networks of a design, and check them against the hashes that the run recorded in the lock."""
+"""Load the data and networks of a design, and check them against the hashes that the run recorded in the lock.
+
+A model's "origin" is the trained or loaded model from which it is derived, or else the model itself. It is the last
+item of the model's `lineage`.
+"""
 
 from functools import cached_property
 from pathlib import Path
@@ -30,9 +34,10 @@ def fingerprint_weights(network: Network) -> InitialWeights:
     state = network.module.state_dict()
     projections = []
     for tensor in state.values():
-        values = tensor.cpu().flatten().double().nan_to_num(0, 0, 0)
+        values = tensor.cpu().flatten().double().nan_to_num(nan=0, posinf=0, neginf=0)
         norm = values.norm() + 1e-6
-        projections.append(float(values @ torch.arange(len(values)).double().square().sin() / norm + norm.log()))
+        direction = torch.arange(len(values)).double().square().sin()  # sin(i²) looks random, and needs no seed.
+        projections.append(float(values @ direction / norm + norm.log()))
     return InitialWeights(hash_tensors(state), tuple(projections))
 
 
@@ -66,6 +71,7 @@ class NetworkInputs:
         auxiliary = self._catalog.auxiliary_data
         contents = {}
         for model_hashes in self.hashes.values():
+            # `others` holds the hashes of the auxiliary datasets, which conditions read besides the model's own.
             for key, digest in model_hashes.others.items():
                 contents[auxiliary[key].content_key] = digest
         return self._catalog.with_content_hashes(contents)
@@ -95,6 +101,7 @@ class NetworkInputs:
         with errors_under("models", model, "data"):
             data = self.cache.load_dataset(self.design.plan.models[model].data)
         expected = self.hashes.get(model)
+        # `columns` is the hash of all columns of a table of texts.
         if expected and (data.digest, data.table_digest) != (expected.data, expected.columns):
             raise RunError(
                 f'The data of model "{model}" is not what it was when the run began: its files changed, or it comes '
@@ -126,7 +133,7 @@ class NetworkInputs:
         expected = self.initial_weights.get(model)
         if not expected:
             return
-        actual = fingerprint_weights(self.create_network(model, 0)).fingerprint
+        actual = fingerprint_weights(self.create_network(model, seed=0)).fingerprint
         pairs = zip(actual, expected.fingerprint, strict=False)
         if len(actual) != len(expected.fingerprint) or any(abs(now - before) > 1e-4 for now, before in pairs):
             raise RunError(
@@ -151,7 +158,7 @@ class NetworkInputs:
         return network
 
     def _load(self, name: str, seed: int) -> tuple[Network, str, Path | str]:
-        """Load a network that hypotest does not train. Return it, the hash of its weights, and their origin."""
+        """Load a network that hypotest does not train. Return it, the hash of its weights, and where they are from."""
         model = self.design.plan.models[name]
         if model.pretrained:
             network = self.create_network(name, seed)

@@ -1,4 +1,8 @@
-"""Run the trials of one network: get its weights, apply each condition, and take each measure."""
+"""Run the trials of one network: get its weights, apply each condition, and take each measure.
+
+A model's "origin" is the trained or loaded model from which it is derived, or else the model itself. It is the last
+item of the model's `lineage`. A "clean accuracy" is the accuracy without attack or corruption.
+"""
 
 import functools
 import math
@@ -160,6 +164,7 @@ class NetworkJob:
     def remaining_costs(self, sizes: Mapping[str, int]) -> CostsByKey:
         """Return the costs of the remaining work, given the number of examples in each split."""
         n_classes = len(self._data.classes)
+        # Each key names a piece of work. Keys that contain `self` are work that no other job shares.
         costs = self.weights.remaining_costs(sizes)
         for condition, cells in self._missing_by_condition().items():
             step_list = steps(condition)
@@ -169,14 +174,14 @@ class NetworkJob:
                     costs[self, "mean", split, step_list[:position]] = sizes[split]
                 if not isinstance(step, Swap):
                     continue
-                estimate = step.statistics_request
-                earlier = steps_affecting_statistics(estimate, step_list[:position])
-                if (self, estimate, earlier) not in costs:
-                    n_images = estimate.images_per_estimate(sizes, n_classes) * (n_classes if estimate.per_class else 1)
-                    is_stored = self._store.get(self._statistics_key(estimate, earlier))
-                    costs[self, estimate, earlier] = 0 if is_stored else n_images
+                request = step.statistics_request
+                earlier = steps_affecting_statistics(request, step_list[:position])
+                if (self, request, earlier) not in costs:
+                    n_images = request.images_per_estimate(sizes, n_classes) * (n_classes if request.per_class else 1)
+                    is_stored = self._store.get(self._statistics_key(request, earlier))
+                    costs[self, request, earlier] = 0 if is_stored else n_images
             for measure in map(self._catalog.measure, cells):
-                costs |= attack_costs(step_list, measure.splits, sizes, self.seed, self)
+                costs |= attack_costs(step_list, measure.splits, sizes, self.seed, network_key=self)
                 passes = measurement_costs(step_list, measure, sizes, n_classes)
                 costs |= {(self, condition, key): cost for key, cost in passes.items()}
         return costs
@@ -199,25 +204,30 @@ class NetworkJob:
     def _measure(self, unmodified: IntervenedModel, version_hash: str, progress: ProgressReporter) -> None:
         """Apply each condition that has missing trials to the network, and store the result of each measure."""
         missing = self._missing_by_condition()
-        code = self._inputs.cache.code
+        user_code = self._inputs.cache.code
+        # For each condition, an ordered set of the splits on which the network's outputs are needed.
         required_outputs: dict[Condition, dict[str, None]] = {condition: {} for condition in missing}
         for condition, cells in missing.items():
             for cell in cells:
                 with errors_under("measures", cell.measure):
-                    required_outputs[condition] |= dict.fromkeys(get_output_splits(self._catalog.measure(cell), code))
+                    required_outputs[condition] |= dict.fromkeys(
+                        get_output_splits(self._catalog.measure(cell), user_code)
+                    )
 
         @contextmanager
         def working_on(conditions: Sequence[Condition]) -> Iterator[None]:
             """Show progress for conditions that are computed together, and attribute errors to the first."""
-            first = missing[conditions[0]][0]
+            first_cell = missing[conditions[0]][0]
             n_others = len(conditions) - 1
-            progress.begin(f"{self._name}: {_progress_label(first)}" + (f" and {n_others} more" if n_others else ""))
-            with errors_under("conditions", self._catalog.entry_name(first)):
+            progress.begin(
+                f"{self._name}: {_progress_label(first_cell)}" + (f" and {n_others} more" if n_others else "")
+            )
+            with errors_under("conditions", self._catalog.entry_name(first_cell)):
                 yield
 
         get_statistics = functools.partial(self._get_statistics, version_hash, progress)
         services = StoreServices(self._source_models, self._data, self._store, version_hash, progress, self._name)
-        step_context = StepContext(code, get_statistics, progress.advance, services)
+        step_context = StepContext(user_code, get_statistics, progress.advance, services)
         measures_by_condition = {
             condition: list(map(self._catalog.measure, cells)) for condition, cells in missing.items()
         }
@@ -229,7 +239,9 @@ class NetworkJob:
                 scores = self._store.get(self._scores_key(cell))
                 if not scores or self._lacks_block_sums(cell, scores):
                     with errors_under("measures", cell.measure):
-                        outcome = measures.take_measure(intervened, self._catalog.measure(cell), code, progress.advance)
+                        outcome = measures.take_measure(
+                            intervened, self._catalog.measure(cell), user_code, progress.advance
+                        )
                     if self._source_models.have_diverged(steps(condition)):
                         # Images from a diverged source model are meaningless, however this network scores them.
                         outcome |= {key: outcome[key] * torch.nan for key in outcome.keys() & {"scores", "value"}}
@@ -249,19 +261,17 @@ class NetworkJob:
         # A measure that is not a mean stores its block sums. Duplicate examples share a block, which changes those
         # sums, so the key says whether there are any.
         measure = self._catalog.measure(cell)
-        splits = self._data.splits
         has_duplicates = not measure.is_mean_of_scores and any(
-            splits[parse_canonical_split(split)[0]].has_duplicates for split in measure.splits
+            self._data.splits[train_or_test].has_duplicates
+            for train_or_test, _ in map(parse_canonical_split, measure.splits)
         )
         marker = ["copies"] if has_duplicates else []
         return self._store_key("scores", self._catalog.steps(cell), *self._catalog.procedure_key(cell), *marker)
 
-    def _statistics_key(self, estimate: StatisticsRequest, earlier_steps: tuple[Step, ...]) -> str | None:
-        if estimate.sample:
-            estimate = replace(estimate, sample=estimate.sample.with_data_hash(self._catalog.data_hash))
-        return self._store_key(
-            "statistics", earlier_steps, estimate, *steps(self._catalog.condition_key(earlier_steps))
-        )
+    def _statistics_key(self, request: StatisticsRequest, earlier_steps: tuple[Step, ...]) -> str | None:
+        if request.sample:
+            request = replace(request, sample=request.sample.with_data_hash(self._catalog.data_hash))
+        return self._store_key("statistics", earlier_steps, request, *steps(self._catalog.condition_key(earlier_steps)))
 
     def _refresh_scores(self) -> None:
         if self._scored_weights_hash != self.weights.digest:
@@ -304,21 +314,21 @@ class NetworkJob:
         version_hash: str,
         progress: ProgressReporter,
         intervened: IntervenedModel,
-        estimate: StatisticsRequest,
+        request: StatisticsRequest,
         earlier_steps: tuple[Step, ...],
     ) -> NormStatistics:
         """Return normalisation statistics from the store, or estimate and store them.
 
         `earlier_steps` are the preceding steps of the condition that affect the estimate.
         """
-        key = self._statistics_key(estimate, earlier_steps)
+        key = self._statistics_key(request, earlier_steps)
         stored = self._store.get(key)
         if stored is None:
-            progress.begin(f"{self._name}: {'class ' if estimate.per_class else ''}statistics")
-            sample = estimate.sample
+            progress.begin(f"{self._name}: {'class ' if request.per_class else ''}statistics")
+            sample = request.sample
             auxiliary = self._inputs.load_auxiliary_data(sample.data) if sample and sample.data else None
             with explain_out_of_memory(self._name, "a swap"):
                 stored = self.weights.put(
-                    key, estimate_statistics(intervened, estimate, progress.advance, auxiliary), version_hash
+                    key, estimate_statistics(intervened, request, progress.advance, auxiliary), version_hash
                 )
         return {name: values.to(self._data.device) for name, values in stored.tensors.items()}

@@ -47,7 +47,7 @@ from hypotest.trials.measurements import Measurements
 
 
 def prepare_networks(
-    source: ExecutableSource, space: Workspace, pilot_seeds: Sequence[int], keep: bool = False
+    source: ExecutableSource, space: Workspace, pilot_seeds: Sequence[int], keep_runs: bool = False
 ) -> "PreparedNetworks":
     """Read and check everything that a plan needs, without locking or training anything.
 
@@ -58,7 +58,7 @@ def prepare_networks(
         source: The source of the trials.
         space: The study's workspace.
         pilot_seeds: The seeds of a pilot, which replace the plan's. It is empty for the study itself.
-        keep: Whether finished runs still count after a change to their inputs.
+        keep_runs: Whether finished runs still count after a change to their inputs.
 
     Returns:
         The prepared plan, with its design, warnings and flaws.
@@ -67,27 +67,27 @@ def prepare_networks(
         InputError: At the first mistake in the plan, its data, its checkpoints or its code.
     """
     execution = space.execution
-    device = _device_of_parent(execution, keep)
+    device = _device_of_parent(execution, keep=keep_runs)
     plan = to_pilot_plan(space.plan, pilot_seeds) if pilot_seeds else space.plan
     folder = space.path.parent
-    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep_runs=keep)
+    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
     observer = FunctionObserver(tracker.runs, plan, tracker.files)
     cache = ResourceCache(folder, device, space.report_progress, observer, may_download=space.will_run)
     command_warnings = dict.fromkeys(
         check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
     )
-    code = tracker.code_files
+    code_files = tracker.code_files
     revisions = tracker.command_revisions
     with cache.running_user_code(plan), deterministic_mode():
         kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
         layers = cache.find_norm_layers(plan)
         parts = cache.find_network_parts(plan)
-        version = PlanVersion(kind=kind, plan=plan, layers=layers, parts=parts, code=code, revisions=revisions)
+        version = PlanVersion(kind=kind, plan=plan, layers=layers, parts=parts, code=code_files, revisions=revisions)
         design = build_storage_design(version)
-        downloads = (cache.missing_path(data) for data in list_datasets(design) if data.built_in_name)
+        missing_downloads = (cache.missing_path(data) for data in list_datasets(design) if data.built_in_name)
         missing: list[str] = []
         if not space.will_run:
-            missing = list(dict.fromkeys([*find_missing_files(design, folder), *filter(None, downloads)]))
+            missing = list(dict.fromkeys([*find_missing_files(design, folder), *filter(None, missing_downloads)]))
         inputs = None if missing else CheckedInputs(design, cache)
         flaws = [*inputs.flaws, *try_user_code(inputs)] if inputs else []
         single_draw_flaws = list(find_single_draw_functions(inputs)) if inputs else []
@@ -98,6 +98,7 @@ def prepare_networks(
     observed_inputs = {path: observer.get_observation(path).record for path in tracker.files}
     version = dataclasses.replace(
         tracker.add_inputs_to_version(version, observed_inputs, all_functions_tried=bool(inputs)),
+        # The models whose weights exist before the plan is locked.
         checkpoints=tuple(name for name, model in plan.models.items() if _has_existing_weights(model, folder)),
         unchecked=bool(missing),
     )
@@ -131,12 +132,13 @@ def _has_existing_weights(model: ModelOptions, folder: Path) -> bool:
 def _device_of_parent(execution: ExecutionOptions | None, keep: bool) -> str:
     """Return the device for this process, which must not occupy a GPU that workers need.
 
-    With Slurm it is the CPU, because a login node has no GPU.
+    With Slurm it is the CPU, because a login node has no GPU. With `keep` (--keep-runs), finished runs are replayed in
+    this process, so it does need the device.
     """
     if execution is None or execution.slurm:
         return "cpu"
     choose_device(execution.device)  # This refuses a device that does not exist, before anything is locked.
-    has_workers = (execution.workers or 1) > 1 and not keep  # With `keep`, replays run in this process.
+    has_workers = (execution.workers or 1) > 1 and not keep
     return "cpu" if has_workers else execution.device
 
 
@@ -158,6 +160,7 @@ class PreparedNetworks(ExecutablePlan):
         networks = {
             (name, seed) for used_model, seed in list_networks(design) for name in design.catalog.lineage(used_model)
         }
+        # These networks are trained or loaded, and the others are derived from them.
         origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
         checkpoints = {
             (name, None if model.seeds_share_weights else seed)
@@ -190,7 +193,10 @@ class PreparedNetworks(ExecutablePlan):
         return {cell: self.inputs.count_examples(cell) for cell in cells} if self.inputs else {}
 
     def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
-        """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock."""
+        """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock.
+
+        `version` is the hash of the plan's version. The `lost` trials are listed as already seen, too.
+        """
         lock = self.space.lock
         run = RunEntry(
             kind="pilot" if self.version.kind == "draft" else "run",
@@ -201,6 +207,7 @@ class PreparedNetworks(ExecutablePlan):
             trial for trial, stored_version in self.experiment.stored_trials().items() if stored_version != version
         ]
         lost_trials = {(Cell(*cell), seed) for *cell, seed in lost}
+        # These runs of commands are in the store, but this lock does not record them.
         foreign_tasks = self.commands.find_foreign_runs(lock)
         if foreign_tasks:
             preexisting += [
@@ -216,7 +223,9 @@ class PreparedNetworks(ExecutablePlan):
 
     def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> Measurements:
         assert self.space.execution
-        return self.experiment.run(run.version, run.hash, reach, self.space.listener, self.space.execution)
+        return self.experiment.run(
+            run.version, run.hash, seed_budget=reach, listener=self.space.listener, execution=self.space.execution
+        )
 
     def run_counts(self) -> RunCounts:
         return self.experiment.count_runs()

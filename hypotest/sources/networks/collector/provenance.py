@@ -3,6 +3,8 @@
 A user's function can read files, packages and environment variables that the store key does not cover. These inputs are
 recorded in a journal, and each artifact stores the identifiers of its journal entries. The artifact is reused only
 while those entries are still valid.
+
+A Python file's `full_revision` is its hash followed by the revision of its inputs.
 """
 
 from collections.abc import Iterable, Mapping
@@ -22,7 +24,7 @@ class CodeProvenance:
     def __init__(self, files: Iterable[CodeFile], observer: FunctionObserver) -> None:
         self.files = tuple(files)
         self._observer = observer
-        self._runs = observer.runs
+        self._recorder = observer.runs
         self._accepted: dict[tuple[str, str], None] = {}
         """An ordered set of the journal entries of reused artifacts, each with the revision for which it is valid."""
         self._recorded: dict[tuple[str, str], tuple[RunObservation, str]] = {}
@@ -51,14 +53,15 @@ class CodeProvenance:
             if file.digest in journal_entries:
                 entry_and_revision = journal_entries[file.digest], file.full_revision
                 is_accepted = entry_and_revision in self._accepted
-                if not is_accepted and not self._runs.is_valid_for_revision(*entry_and_revision):
+                if not is_accepted and not self._recorder.is_valid_for_revision(*entry_and_revision):
                     return False
                 self._accepted[entry_and_revision] = None
             elif file.digest not in earlier_reads:
                 return False
-            elif file.full_revision not in self._runs.setup.versions.get(version_hash, ()):
+            elif file.full_revision not in self._recorder.setup.versions.get(version_hash, ()):
+                # The artifact's version of the plan had another revision, so compare the files with those on disk.
                 record = {InputKey("file", name): digest for name, digest in earlier_reads[file.digest].items()}
-                if self._runs.state.find_differences(record, strict=True):
+                if self._recorder.state.find_differences(record, strict=True):
                     return False
         return True
 
@@ -70,23 +73,26 @@ class CodeProvenance:
         """Record the inputs that a Python file has read so far, and return the identifier of the journal entry."""
         observed = self._observer.get_observation(file.path)
         recorded = self._recorded.get((file.path, version_hash))
-        if recorded is None or recorded[0] is not observed:
-            if observed.stale_files:
-                raise stale_files_error(observed.stale_files)
-            conflicts = self._runs.find_conflicts(observed.record)
-            if conflicts:
-                raise changed_during_run_error(conflicts)
-            recorded = observed, self._runs.add_run(version_hash, file.full_revision, observed.record)
-            self._recorded[file.path, version_hash] = recorded
-        return recorded[1]
+        if recorded is not None:
+            last_observed, identifier = recorded
+            if last_observed is observed:  # Nothing new has been read since.
+                return identifier
+        if observed.stale_files:
+            raise stale_files_error(observed.stale_files)
+        conflicts = self._recorder.find_conflicts(observed.record)
+        if conflicts:
+            raise changed_during_run_error(conflicts)
+        identifier = self._recorder.add_run(version_hash, file.full_revision, observed.record)
+        self._recorded[file.path, version_hash] = observed, identifier
+        return identifier
 
     def record_all(self, version_hash: str) -> None:
         """Record the inputs of every Python file, and carry reused artifacts' entries over to the current revision."""
         for identifier, revision in self._accepted:
-            self._runs.carry_over(identifier, version_hash, revision)
+            self._recorder.carry_over(identifier, version_hash, revision)
         for file in self.files:
             self.record_file(file, version_hash)
 
     def records_in_use(self) -> list[InputRecord]:
         """Return the inputs of the reused artifacts, as they were when those artifacts were computed."""
-        return [self._runs.get_record(identifier, original=True) for identifier, _ in self._accepted]
+        return [self._recorder.get_record(identifier, original=True) for identifier, _ in self._accepted]

@@ -29,7 +29,7 @@ from hypotest.spec.progress import ProgressTracker
 class NetworkReplay:
     """Replays the finished runs of a network plan.
 
-    The experiment must have been prepared with `keep`, so that it finds runs whose inputs have since changed.
+    The experiment must have been prepared with `keep_runs`, so that it finds runs whose inputs have since changed.
     """
 
     def __init__(
@@ -38,6 +38,7 @@ class NetworkReplay:
         self._space = space
         self._experiment = experiment
         self._commands = commands
+        # The changed inputs by revision. A Python file is listed under its `full_revision`.
         self._changes = tracker.changes
         self._changed_files = {file for file in experiment.provenance.files if tracker.changes.get(file.full_revision)}
         self._observer = experiment.inputs.cache.observer
@@ -71,7 +72,8 @@ class NetworkReplay:
                 result.differences.append(f"the command of {task} now writes other weights")
         affected = [job for job in self._experiment.jobs if job.trials and self._changed_files_of(job)]
         for job in sorted(affected, key=lambda job: (job.model, job.seed) not in tasks):  # Requested runs come first.
-            if result.differences or ((job.model, job.seed) not in tasks and not self._is_any_file_unread()):
+            is_requested = (job.model, job.seed) in tasks
+            if result.differences or not (is_requested or self._is_any_file_unread()):
                 break
             result.tasks.add(Task(job.model, job.seed))
             result.differences += self._replay_network(job, folder)
@@ -95,7 +97,7 @@ class NetworkReplay:
             inputs.cache.running_user_code(inputs.design.plan),
         ):
             costs = repeated.remaining_costs(inputs.model_contexts[job.model].sizes)
-            repeated.run("", ProgressTracker(self._space.listener, sum(costs.values())))
+            repeated.run(version_hash="", progress=ProgressTracker(self._space.listener, sum(costs.values())))
         return [
             (
                 f"{cell.describe_trial(job.seed)} was {job.trials[cell].value:.10g}, "
@@ -112,9 +114,9 @@ class NetworkReplay:
         """
         for file in self._changed_files:
             for key, change in self._changes[file.full_revision].items():
-                if not change.has_results or change.after == MISSING:
+                if not change.has_results or change.after == MISSING:  # No finished run read it, or it is gone.
                     continue
-                is_data_file = key.kind == "file" and not key.is_source
+                is_data_file = key.kind == "file" and not key.is_source  # It is not source code.
                 if is_data_file and key not in self._observer.get_observation(file.path).record:
                     return True
         return False

@@ -102,7 +102,10 @@ class StoreServices:
     def load_or_compute(
         self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], AttackResult]
     ) -> AttackResult:
-        """Return the stored images for a part of a split, or make and store them if no other worker is doing so."""
+        """Return the stored images for a part of a split, or make and store them if no other worker is doing so.
+
+        `listed` are the steps that produce the images, and `part` holds their positions in the split.
+        """
 
         def current_key() -> str:
             key_parts = self.sources.inputs.catalog.condition_key(listed), self.sources.key_parts(listed)
@@ -118,7 +121,7 @@ class StoreServices:
             with self.store.exclusive_access(current_key(), on_wait):
                 stored = self.store.get(current_key())
                 if not stored:
-                    # This may have to train the source model again, which changes the key. So it comes first.
+                    # `make` may train the source model again, which changes the key. So the key is computed after it.
                     images = make()
                     stored = self.store.put(current_key(), images, self.version_hash, describe_device(self.data.device))
         return stored.tensors

@@ -26,6 +26,9 @@ from hypotest.trials.measurements import (
     TRIALS_SCHEMA,
 )
 
+_NO_BATCHES = 0
+"""The batch size that stands for the ordinary blocks, which do not follow batches."""
+
 
 def build_trials_table(jobs: Sequence[NetworkJob]) -> pl.DataFrame:
     """Return a table with one row for each trial."""
@@ -78,13 +81,14 @@ def build_blocks_table(
             split = inputs.catalog.measure(cell).split
             if "blocks" in outcome:
                 tables.append(outcome["blocks"])
-                trials.append((*cell, job.seed, 0))
+                trials.append((*cell, job.seed, _NO_BATCHES))
             elif "scores" in outcome:
-                for batch in (0, *batch_sizes[cell]):  # 0 stands for the ordinary blocks.
+                for batch in (_NO_BATCHES, *batch_sizes[cell]):
                     tables.append(sum_by_block(outcome["scores"], block_indices(job.model, split, batch)))
                     trials.append((*cell, job.seed, batch))
     if not trials:
         return None
+    # Give each trial one row per block, in the same order as the concatenated tables.
     rows = pl.DataFrame(trials, schema=[*TRIAL_COLUMNS, "batch"], orient="row").join(
         pl.select(block=pl.int_range(DEFAULT_BLOCK_COUNT)), how="cross", maintain_order="left_right"
     )
@@ -101,21 +105,23 @@ def build_blocks_table(
 def build_details_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl.DataFrame | None:
     """Return the details that accompany trials, or None if there are none.
 
-    These are the bins of calibration errors, the per-layer values of drifts, the per-class means of results that are
-    shown by class, and diagnostics about attacks and user-defined functions.
+    These are the bins of calibration errors, the drift of each norm layer's statistics, the per-class means of
+    results that are shown by class, and diagnostics about attacks and user-defined functions. The column `part` names
+    the detail, and `index` is the bin, layer or class.
     """
     design = inputs.design
 
     def detail_frames(job: NetworkJob, cell: Cell) -> Iterator[pl.DataFrame]:
         has_breakdown = inputs.catalog.measure(cell).breakdown
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
-        clean = inputs.catalog.clean_counterpart(cell)
-        if not (has_breakdown or has_custom_step or cell in design.cells_shown_by_class or clean):
+        # For a cell that tests robustness, this one measures the accuracy without attack or corruption.
+        clean_cell = inputs.catalog.clean_counterpart(cell)
+        if not (has_breakdown or has_custom_step or cell in design.cells_shown_by_class or clean_cell):
             return
         outcome = job.load_outcome(cell)
         diagnostics = {name: float(outcome[name]) for name in TRIAL_DIAGNOSTICS if name in outcome}
-        if clean:
-            diagnostics[CLEAN_ACCURACY] = job.trials[clean].value
+        if clean_cell:
+            diagnostics[CLEAN_ACCURACY] = job.trials[clean_cell].value
         if diagnostics:
             yield pl.DataFrame({"part": list(diagnostics), "value": list(diagnostics.values())}).with_columns(index=0)
         if "bins" in outcome:
@@ -126,6 +132,7 @@ def build_details_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl
             layers = pl.DataFrame({"value": outcome["layers"].numpy()}).with_row_index("index")
             yield layers.with_columns(part=pl.lit(LAYER_PART))
         if cell in design.cells_shown_by_class and "scores" in outcome:
+            # An example whose gradient vanished has no score, and is left out of the mean.
             scores = pl.col("value").drop_nans() if VANISHED_GRADIENT_COUNT in outcome else pl.col("value")
             means = _scores_with_labels(outcome, cell, inputs).group_by(index="label").agg(scores.mean())
             yield means.sort("index").with_columns(part=pl.lit(CLASS_PART))

@@ -1,4 +1,8 @@
-"""Load, train or derive the weights of one network, and keep them in the store."""
+"""Load, train or derive the weights of one network, and keep them in the store.
+
+A model's "origin" is the trained or loaded model from which it is derived, or else the model itself. It is the last
+item of the model's `lineage`. A "stop" is an epoch after which weights are stored, with None for the last epoch.
+"""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -73,7 +77,8 @@ class NetworkWeights:
         if checkpoint and checkpoint.earlier_key:
             key_parts.append(HashableArguments(checkpoint.earlier_key))
         key_parts += [self._data.digest, self._options.data.normalize, seed]
-        # These two are left out when they are empty, so that networks without them keep their keys.
+        # These are the hashes of a transformers model's configuration and of a table of texts. They are left out when
+        # they are empty, so that networks without them keep their keys.
         key_parts += filter(None, [inputs.hashes[self._needed_by].settings, self._data.table_digest])
         self.key_parts: tuple[object, ...] = tuple(key_parts)
         self.digest = None if base else inputs.loaded_weights_hash(self._needed_by, seed)
@@ -122,9 +127,10 @@ class NetworkWeights:
         snapshot = self._store.get(self._training_key("training"))
         assert options
         epochs = options.epochs - (completed_epochs(snapshot.tensors) if snapshot else 0)
+        # A white-box attack is made anew on each batch, and so is part of the training cost.
         one_time_steps = tuple(step for step in self._training_steps if not step.is_white_box)
         training_cost = training_cost_per_image(options, self._training_steps) * epochs * sizes[options.split]
-        image_costs = attack_costs(one_time_steps, [options.split], sizes, self._seed, None)
+        image_costs = attack_costs(one_time_steps, [options.split], sizes, self._seed, network_key=None)
         return image_costs | {(self.key_parts, options, self._training_steps): training_cost}
 
     def get_network(self, version_hash: str, progress: ProgressReporter) -> Network:
@@ -137,7 +143,7 @@ class NetworkWeights:
                 self._derive(self._base, version_hash, progress) if self._base else self._train(version_hash, progress)
             )
         if not self._base and self._options.snapshot_epoch is None:
-            self._store.discard(str(self._training_key("training")))
+            self._store.discard(str(self._training_key("training")))  # The finished run needs no resuming.
         self._record_stored(stored)
         return self._inputs.create_network(self._needed_by, self._seed, stored.tensors)
 
@@ -233,7 +239,7 @@ class NetworkWeights:
             return len(weights_by_stop) < len(missing_stops)
 
         snapshot = self._store.get(self._training_key("training"))
-        is_past_missing_stop = snapshot and any(
+        is_past_missing_stop = snapshot is not None and any(
             stop is not None and stop < completed_epochs(snapshot.tensors) for stop in missing_stops
         )
         resume = snapshot.tensors if snapshot and not is_past_missing_stop else None
@@ -246,11 +252,14 @@ class NetworkWeights:
         device = describe_device(self._data.device)
         assert key
         services = StoreServices(self._source_models, self._data, self._store, version_hash, progress, name)
-        code = self._inputs.cache.code
+        user_code = self._inputs.cache.code
         with explain_out_of_memory(name, "training"), errors_at("models", self._origin):
             unmodified = IntervenedModel(network, self._data, self._seed)
             images, attack = prepare_training_split(
-                self._training_steps, options.split, unmodified, StepContext(code, None, progress.advance, services)
+                self._training_steps,
+                options.split,
+                unmodified,
+                StepContext(user_code, on_progress=progress.advance, services=services),
             )
             if self._training_steps:  # Making the training images may have changed the progress message.
                 progress.begin(progress_label)
@@ -264,7 +273,7 @@ class NetworkWeights:
         """Apply the model's unlearning method or function to its base network, and store the weights."""
         network = base.get_network(version_hash, progress)
         options = self._options
-        code = self._inputs.cache.code
+        user_code = self._inputs.cache.code
         key = self._weights_key()
         with self._lock_if_shared(key, progress):
             # They may have been stored by another worker, or before the base had to be trained again.
@@ -274,9 +283,9 @@ class NetworkWeights:
             if options.unlearn:
                 progress.begin(f"{self._name}: unlearning")
                 with explain_out_of_memory(self._name, "unlearning"), errors_at("models", self._model, "unlearn"):
-                    unlearn(network, self._data, options.unlearn, self._seed, code, progress.advance)
+                    unlearn(network, self._data, options.unlearn, self._seed, user_code, progress.advance)
             elif options.apply:
                 progress.begin(f"{self._name}: {options.apply.apply}")
                 with explain_out_of_memory(self._name), errors_at("models", strip_sweep_label(self._model), "apply"):
-                    apply_weight_function(network, self._data, options.apply, self._seed, code)
+                    apply_weight_function(network, self._data, options.apply, self._seed, user_code)
             return self.put(key, network.module.state_dict(), version_hash)

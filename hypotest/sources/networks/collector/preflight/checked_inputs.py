@@ -1,4 +1,8 @@
-"""Load and validate all the data and checkpoints of a design, before anything is locked or trained."""
+"""Load and validate all the data and checkpoints of a design, before anything is locked or trained.
+
+A model's "origin" is the trained or loaded model from which it is derived, or else the model itself. It is the last
+item of the model's `lineage`.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
@@ -120,8 +124,11 @@ class CheckedInputs(NetworkInputs):
         return self.model_contexts[cell.model].view(self._catalog.measure(cell).split).num_duplicates > 0
 
     def add_command_checkpoint(self, origin: str, seed: int, path: Path, earlier_key: dict[str, str] | None) -> None:
-        """Validate the checkpoint that a model's command wrote, and add it to `command_checkpoints`."""
-        self.command_checkpoints[origin, seed] = CommandCheckpoint(path, "")  # `_load` takes the path from here.
+        """Validate the checkpoint that a model's command wrote, and add it to `command_checkpoints`.
+
+        `earlier_key` holds the extra values in the network's store keys, if the command was locked before format 3.
+        """
+        self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest="")  # `_load` takes the path from here.
         try:
             for name in self.design.models:
                 if self._catalog.lineage(name)[-1] != origin:
@@ -153,7 +160,7 @@ class CheckedInputs(NetworkInputs):
     def _check_network(self, name: str, network: Network) -> None:
         """Record a network's warnings and flaws, and raise if it cannot support the plan's conditions and measures."""
         self.normalize[name] = network.normalize
-        self.warnings_by_model[name] |= dict.fromkeys(network.cautions)
+        self.warnings_by_model[name] |= dict.fromkeys(network.cautions)  # The warnings from building it.
         model = self.design.plan.models[name]
         data = self.data[name]
         if any(
@@ -183,6 +190,7 @@ class CheckedInputs(NetworkInputs):
                 isinstance(step, Swap)
                 for step in (*self._catalog.steps_as_written(cell), *self._catalog.all_steps(cell))
             )
+            # The measure reads the statistics that the condition gives, or those that the network stores.
             if measure.norm_statistics_used in ("given", "stored") or swaps_statistics:
                 network.require_swappable()
             if measure.reads_features:
@@ -192,16 +200,18 @@ class CheckedInputs(NetworkInputs):
         """Yield a flaw if it is unclear whether values are pixel levels, and that changes the network's inputs."""
         model = self.design.plan.models[name]
         data = self.data[name]
+        # If nothing settles the scale, the values were either divided by 255 ("guessed") or left alone ("open").
         if data.pixel_scale == "guessed":
             changes_inputs = model.data.normalize == "none" and not model.train
         else:
+            # `resolve_normalization(None)` is the default for the data.
             has_custom_normalization = (
                 model.data.normalize != "none" and network.normalize != data.resolve_normalization(None)
             )
             changes_inputs = (
                 data.pixel_scale == "open"
                 and has_custom_normalization
-                and max(*network.normalize.mean, *network.normalize.std) <= 2
+                and max(*network.normalize.mean, *network.normalize.std) <= 2  # It expects values from 0 to 1.
             )
         if changes_inputs:
             yield Flaw(
@@ -216,6 +226,7 @@ class CheckedInputs(NetworkInputs):
         """Yield a flaw for each choice about the data that hypotest had to guess for a network trained elsewhere."""
         model = self.design.plan.models[name]
         data = self.data[name]
+        # Values that are already normalised, and dicts of tensors ("records"), need no `normalize`.
         is_unspecified = model.data.normalize is None and data.value_kind not in ("normalized", "records")
         if is_unspecified and (model.checkpoint or network.normalize == data.resolve_normalization(None)):
             yield Flaw(
@@ -257,7 +268,7 @@ class CheckedInputs(NetworkInputs):
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
         is_attacked = cell.model != name or any(isinstance(step, Attack) for step in cell_steps)
-        if flaw.name == "spare_outputs":
+        if flaw.name == "spare_outputs":  # The network has more outputs than the data has classes.
             return is_attacked or measure.uses_class_outputs
         if flaw.name == "sigmoid_outputs":
             return is_attacked or measure.treats_outputs_as_logits
@@ -267,7 +278,8 @@ class CheckedInputs(NetworkInputs):
         """Validate the auxiliary data that the model's conditions read, and return its hashes."""
         digests = {}
         for key, step, _ in self._catalog.auxiliary_data_for(self._cells_by_model[name]):
-            with errors_under("conditions", key.rpartition("/")[0], *step.extra_data_keys):
+            condition, _, _step_index = key.rpartition("/")
+            with errors_under("conditions", condition, *step.extra_data_keys):
                 digests[key] = hash_other_data(step, self.model_contexts[name])
         return digests
 
@@ -285,26 +297,28 @@ class CheckedInputs(NetworkInputs):
         if model.train:
             with errors_under("models", name):
                 self._record_network_flaws(name, check_seeds_vary_weights(model, self.data[name], self.cache.code))
-                network = self.create_network(name, 0)
+                network = self.create_network(name, seed=0)
                 self._check_network(name, network)
             if not model.is_built_in:
                 self.initial_weights[name] = fingerprint_weights(network)
             return {}
         if model.command:  # Its checkpoints are validated after the command has written them.
             with errors_under("models", name, "architecture"):
-                self._check_network(name, self.create_network(name, 0))
+                self._check_network(name, self.create_network(name, seed=0))
             return {}
         digests: dict[Hashable, str] = {}
-        first_seed: dict[str, int] = {}
+        first_seed_by_digest: dict[str, int] = {}
         with errors_under("models", name, "checkpoint" if model.checkpoint else "architecture"):
             seeds = model.seeds[:1] if model.seeds_share_weights else model.seeds
             for seed in seeds:
                 network, digest, _ = self._load(name, seed)
                 self._check_network(name, network)
                 digests[weights_key(model, seed)] = digest
-                if first_seed.setdefault(digest, seed) != seed:
+                first_seed_by_digest.setdefault(digest, seed)
+                if first_seed_by_digest[digest] != seed:
                     raise InputError(
-                        f"the checkpoints of seeds {first_seed[digest]} and {seed} hold the very same weights.",
+                        f"the checkpoints of seeds {first_seed_by_digest[digest]} and {seed} hold the "
+                        "very same weights.",
                         "Each seed must be a network of its own, or one network would count as two observations.",
                         code="identical_checkpoints",
                     )

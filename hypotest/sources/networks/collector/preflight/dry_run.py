@@ -43,19 +43,20 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
     for cell in design.cells:
         measure = catalog.measure(cell)
         cell_steps = catalog.all_steps(cell)
-        entry = catalog.entry_name(cell)
+        condition_name = catalog.entry_name(cell)
         if any(isinstance(step, Modify) for step in cell_steps):
             # A user's function changes the network, so ablations cannot be tried on the unmodified one.
             cell_steps = tuple(step for step in cell_steps if not step.needs_dry_run)
-        step_uses = [(cell.model, step, entry) for step in cell_steps]
+        step_uses = [(cell.model, step, condition_name) for step in cell_steps]
         for name in (cell.model, *catalog.source_models(cell)):
             train = design.plan.models[name].train
-            step_uses += [(name, step, str(train and train.under)) for step in catalog.training_steps(name)]
-        for name, step, entry in step_uses:
+            if train and train.under:
+                step_uses += [(name, step, train.under) for step in catalog.training_steps(name)]
+        for name, step, condition_name in step_uses:
             if step.is_custom or step.needs_dry_run:
-                options_by_model.setdefault(name, {}).setdefault(step, (cell, entry))
+                options_by_model.setdefault(name, {}).setdefault(step, (cell, condition_name))
         if measure.is_custom:
-            options_by_model.setdefault(cell.model, {}).setdefault(measure, (cell, entry))
+            options_by_model.setdefault(cell.model, {}).setdefault(measure, (cell, condition_name))
     for name in dict.fromkeys(name for model in design.models for name in catalog.lineage(model)):
         method = design.plan.models[name].unlearn
         if method:
@@ -64,18 +65,19 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
         apply_options = design.plan.models[name].apply
         if apply_options:
             with errors_under("models", strip_sweep_label(name), "apply"):
-                find_injected_parameters(apply_options, inputs.cache.code)
+                find_injected_parameters(apply_options, inputs.cache.code)  # Raises if its signature is wrong.
     flaws = []
     for model, first_uses in options_by_model.items():
         unmodified = _load_unmodified(model, inputs)
-        for options, (cell, entry) in first_uses.items():
-            if _try_step_or_measure(options, cell, entry, unmodified, inputs).network.n_unused_hooks:
+        for options, (cell, condition_name) in first_uses.items():
+            tried = _try_step_or_measure(options, cell, condition_name, unmodified, inputs)
+            if tried.network.n_unused_hooks:
                 cells = (
                     other_cell
                     for other_cell in design.cells
                     if other_cell.model == model and options in catalog.steps(other_cell)
                 )
-                flaws.append(make_unused_hook_flaw(entry, tuple(cells)))
+                flaws.append(make_unused_hook_flaw(condition_name, tuple(cells)))
     return flaws
 
 
@@ -84,14 +86,18 @@ def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
     load_model = functools.cache(lambda model: _load_unmodified(model, inputs))
 
     @functools.cache
-    def varies_with_seed(model: str, step: Step, entry: str) -> bool:
-        with errors_under("conditions", entry), torch.no_grad():
+    def varies_with_seed(model: str, step: Step, condition_name: str) -> bool:
+        with errors_under("conditions", condition_name), torch.no_grad():
             return has_shared_randomness(step, load_model(model), StepContext(inputs.cache.code))
 
     for claim, cell in find_single_seed_cells(inputs.design):
-        entry = inputs.catalog.entry_name(cell)
-        if any(varies_with_seed(cell.model, step, entry) for step in inputs.catalog.all_steps(cell) if step.is_custom):
-            yield make_single_draw_flaw(claim, f'The function of condition "{entry}"')
+        condition_name = inputs.catalog.entry_name(cell)
+        if any(
+            varies_with_seed(cell.model, step, condition_name)
+            for step in inputs.catalog.all_steps(cell)
+            if step.is_custom
+        ):
+            yield make_single_draw_flaw(claim, f'The function of condition "{condition_name}"')
 
 
 def _load_unmodified(model: str, inputs: CheckedInputs) -> IntervenedModel:
@@ -106,19 +112,18 @@ def _load_unmodified(model: str, inputs: CheckedInputs) -> IntervenedModel:
 
 
 def _try_step_or_measure(
-    options: Step | Measure, cell: Cell, entry: str, unmodified: IntervenedModel, inputs: CheckedInputs
+    options: Step | Measure, cell: Cell, condition_name: str, unmodified: IntervenedModel, inputs: CheckedInputs
 ) -> IntervenedModel:
     """Apply a step, or take a measure on a few images. Return the model as that leaves it."""
-    code = inputs.cache.code
+    user_code = inputs.cache.code
     if isinstance(options, Step):
-        with errors_under("conditions", entry), torch.no_grad():
-            return dry_run_step(options, unmodified, StepContext(code))
+        with errors_under("conditions", condition_name), torch.no_grad():
+            return dry_run_step(options, unmodified, StepContext(user_code))
     fraction = min(1.0, max(DRY_RUN_IMAGES, 4 * len(unmodified.data.classes)) / inputs.count_examples(cell))
-    small_split = SplitSelection(of=options.split, part=(0, math.ceil(fraction * 1e6) / 1e6)).canonical_name(
-        options.split
-    )
+    fraction = math.ceil(fraction * 1e6) / 1e6  # Round up to six decimals.
+    small_split = SplitSelection(of=options.split, part=(0, fraction)).canonical_name(options.split)
     with errors_under("measures", cell.measure):
-        outcome = take_measure(unmodified, replace(options, split=small_split), code)
+        outcome = take_measure(unmodified, replace(options, split=small_split), user_code)
         if "scores" not in outcome and _needs_scores(cell.measure, inputs):
             problem = f"{options.measure} returns one number, but the plan needs a score for each image."
             raise InputError(

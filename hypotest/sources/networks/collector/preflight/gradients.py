@@ -26,19 +26,20 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
     Raises:
         InputError: If the inputs cannot have gradients, or the regulariser's second derivative fails.
     """
-    if network.is_trusted:
+    if network.is_trusted:  # hypotest knows this architecture.
         return
     design = inputs.design
     catalog = get_network_catalog(design)
     train = design.plan.models[name].train
     measured_steps = [(cell.model, step) for cell in design.cells for step in catalog.steps(cell)]
+    # These are the steps that have no trials to record a zero gradient.
     unmonitored_steps = [(model, step) for model in design.models for step in catalog.training_steps(model)]
     unmonitored_steps += [(model, step) for model, step in measured_steps if isinstance(step, MatchFeatures)]
 
     def is_needed(model_steps: list[tuple[str, Step]]) -> bool:
         return any(isinstance(step, GradientStep) and (step.source or model) == name for model, step in model_steps)
 
-    is_regularised = bool(train and train.ligs)
+    is_regularised = bool(train and train.ligs)  # LIGS is the local input gradient similarity.
     is_measured = any(cell.model == name and catalog.measure(cell).uses_input_gradient for cell in design.cells)
     if not (is_regularised or is_measured or is_needed(measured_steps + unmonitored_steps)):
         return

@@ -87,7 +87,7 @@ class ModelDataContext:
         condition_issues = self._check_steps(cell_steps, entry, cell.condition, cell.measure, measure.splits)
         for where, issues in ((("conditions", entry), condition_issues), (("measures", cell.measure), measure_issues)):
             for issue in issues:
-                yield issue if isinstance(issue, str) else replace(issue, cells=(cell,), where=where)
+                yield replace(issue, cells=(cell,), where=where) if isinstance(issue, Flaw) else issue
 
     def check_training_condition(self, cells: Sequence[Cell]) -> Iterator[Note | Flaw]:
         """Check the condition under which the model is trained against the data. `cells` are the model's cells."""
@@ -108,7 +108,10 @@ class ModelDataContext:
     def _check_steps(
         self, step_list: tuple[Step, ...], entry: str, name: str, measure: str = "", splits: tuple[str, ...] = ()
     ) -> list[Note | Flaw]:
-        """Return the warnings and flaws of each step, including those of the conditions that the steps refer to."""
+        """Return the warnings and flaws of each step, including those of the conditions that the steps refer to.
+
+        `entry` is the condition's key in the plan. `name` is its own name, which differs for a member of a layer sweep.
+        """
         issues: list[Note | Flaw] = []
         with errors_under("conditions", entry):
             for position, step in enumerate(step_list):
@@ -141,6 +144,7 @@ class ModelDataContext:
                 require_images(method.augment, self.data.shape)
                 forget = self.view(method.forget)
                 retain = self.view(method.retain) if method.reads_retain_set else None
+                # A view's `root` is the whole training or test split from which it is taken.
                 if retain and retain.root is not forget.root:
                     raise InputError(
                         "one of forget and retain is of train, the other of test.",
@@ -168,18 +172,26 @@ class ModelDataContext:
 
     def majority_class_rates(self) -> dict[str, float]:
         """Return the accuracy of always guessing the largest class, for each checked split with several classes."""
-        splits = [split for split in self.sizes if split != "train" or self.data.split_origin != "none"]
-        counts = {split: self.view(split).labels.cpu().unique(return_counts=True)[1] for split in splits}
-        return {split: int(sizes.max()) / int(sizes.sum()) for split, sizes in counts.items() if len(sizes) > 1}
+        splits = [split for split in self.sizes if split != "train" or self._has_training_split]
+        rates = {}
+        for split in splits:
+            _, class_sizes = self.view(split).labels.cpu().unique(return_counts=True)
+            if len(class_sizes) > 1:
+                rates[split] = int(class_sizes.max()) / int(class_sizes.sum())
+        return rates
+
+    @property
+    def _has_training_split(self) -> bool:
+        return self.data.split_origin != "none"
 
     def _checked_view(self, split: str) -> SplitView:
         """Return the examples of a split. Raise if it is empty, or selects classes or positions that do not exist."""
-        root, selections = parse_canonical_split(split)
-        if root == "train" and self.data.split_origin == "none":
+        train_or_test, selections = parse_canonical_split(split)
+        if train_or_test == "train" and not self._has_training_split:
             problem = f'this needs training images, but the data of model "{self.model}" has "test_share: 1".'
             raise InputError(problem, 'Leave some for it, as with "test_share: 0.8".', code="no_training_split")
         split_name = self._catalog.splits.name_of(split)
-        present_labels = self.data.splits[root].labels.cpu().unique().tolist()
+        present_labels = self.data.splits[train_or_test].labels.cpu().unique().tolist()
         selected_labels = {label for selection in selections for label in selection.classes or selection.except_ or ()}
         max_position = max((example for selection in selections for example in selection.examples or ()), default=0)
         for selection in selections:
@@ -187,17 +199,18 @@ class ModelDataContext:
                 self.view(selection.without)
         images = select_split(self.data, split)
         unknown_labels = sorted(selected_labels.difference(present_labels))
-        if max_position >= self.sizes[root]:
+        if max_position >= self.sizes[train_or_test]:
             problem = (
                 f"{self.describe_split(split)} names example {max_position}, "
-                f"but {root} has {self.sizes[root]:,} images."
+                f"but {train_or_test} has {self.sizes[train_or_test]:,} images."
             )
             error = InputError(
                 problem, "Count them from 0, in the order of the data's files.", code="example_out_of_range"
             )
         elif unknown_labels:
             error = InputError(
-                f"{self.describe_split(split)} names class {unknown_labels[0]}, which its {root} images do not have.",
+                f"{self.describe_split(split)} names class {unknown_labels[0]}, "
+                f"which its {train_or_test} images do not have.",
                 f"They have {format_count(len(present_labels), 'class', 'classes')}: "
                 f"{format_list(present_labels, 12)}.",
                 code="unknown_class",

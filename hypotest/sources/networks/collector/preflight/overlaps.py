@@ -22,7 +22,7 @@ TOLERATED_FRACTION = 0.01
 def check_overlaps(cell: Cell, context: ModelDataContext, design: Design) -> Iterator[Note | Flaw]:
     """Yield the flaws and warnings about the examples on which a cell is scored."""
     scored = context.view(get_network_catalog(design).measure(cell).split)
-    if scored.root.name == "test":
+    if scored.root.name == "test":  # `root` is the whole split from which the examples are taken.
         yield from _check_train_test_overlap(cell, scored, context, design)
     if scored.num_duplicates:
         yield from _check_duplicates(cell, scored, design)
@@ -31,16 +31,19 @@ def check_overlaps(cell: Cell, context: ModelDataContext, design: Design) -> Ite
 def _check_train_test_overlap(
     cell: Cell, scored: SplitView, context: ModelDataContext, design: Design
 ) -> Iterator[Note | Flaw]:
-    """Yield flaws or warnings for test examples that the network or a probe was also trained on."""
+    """Yield flaws or warnings for test examples that the network or a probe was also trained on.
 
-    def make_flaw(problem: str, remedy: str, key: str) -> Flaw:
+    A probe is a classifier that a measure fits on the network's features.
+    """
+
+    def make_flaw(problem: str, remedy: str, option: str) -> Flaw:
         return Flaw(
-            f'Model "{cell.model}": {problem}', remedy, "seen_images", (cell,), where=("models", cell.model, key)
+            f'Model "{cell.model}": {problem}', remedy, "seen_images", (cell,), where=("models", cell.model, option)
         )
 
     train = context.train
     data = context.data
-    if data.split_origin == "same":
+    if data.split_origin == "same":  # Both splits hold the same examples.
         yield make_flaw("Its test split is its training split over again.", "Give it images of its own.", "data")
         return
     n_shared = context.view(train.split).count_shared(scored) if train else 0
