@@ -14,6 +14,7 @@ FileFormat = Literal[
 SIGNATURE_BYTES = 512
 """How many bytes at the start of a file `detect_format` looks at."""
 
+_TAR_SIGNATURE_POSITION = slice(257, 263)
 _SIGNATURES: dict[FileFormat, bytes | tuple[bytes, ...]] = {
     "zip": (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08"),  # An ordinary, an empty and a split archive.
     "gzip": b"\x1f\x8b",
@@ -44,11 +45,17 @@ def detect_format(content: bytes) -> FileFormat | None:
     for file_format, signature in _TEXT_SIGNATURES.items():
         if head.lstrip().lower().startswith(signature):
             return file_format
-    return "tar" if head[257:263] in (b"ustar\0", b"ustar ") else None
+    return "tar" if head[_TAR_SIGNATURE_POSITION] in (b"ustar\0", b"ustar ") else None
 
 
 def read_unpacked(path: Path, limit: int, kind: str, remedy: str) -> bytes:
-    """Return a file's content, decompressed if it is gzipped. The arguments are those of `read_limited`.
+    """Return a file's content, decompressed if it is gzipped.
+
+    Args:
+        path: The file.
+        limit: The largest allowed size, in bytes.
+        kind: What the file should be, such as "a table", for the error message.
+        remedy: What the error message advises.
 
     Raises:
         InputError: If the content is over `limit` bytes, before or after decompression.

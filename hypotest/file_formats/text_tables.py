@@ -44,11 +44,11 @@ def split_csv_line(line: str, delimiter: str) -> list[str]:
 @contextmanager
 def unlimited_csv_field_size() -> Iterator[None]:
     """Temporarily lift the `csv` module's global limit on the length of a field."""
-    limit = csv.field_size_limit(2**31 - 1)
+    previous_limit = csv.field_size_limit(2**31 - 1)  # The largest value that every platform accepts.
     try:
         yield
     finally:
-        csv.field_size_limit(limit)
+        csv.field_size_limit(previous_limit)
 
 
 class InvalidJsonError(Exception):
@@ -68,7 +68,7 @@ class InvalidJsonError(Exception):
 
 
 def starts_with_json_object(text: str) -> bool:
-    """Return whether a text starts as JSON Lines or an array of objects does."""
+    """Return whether a text starts with a JSON object, alone (as in JSON Lines) or inside an array."""
     return bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
 
 

@@ -18,11 +18,12 @@ def assign_blocks(images: SplitView, batch: int = 0) -> torch.Tensor:
     An example has the same block in every split that contains it, and its duplicates have that block too. If `batch` is
     not 0, each block consists of whole batches of that size, as test-time adaptation receives them.
     """
-    root = images.root
+    whole_split = images.root  # The training or test split of which `images` is a subset.
+    # `first_occurrences` maps each example to the first one with the same input.
     blocks = (
-        example_batch_indices(len(root), batch) % DEFAULT_BLOCK_COUNT
+        example_batch_indices(len(whole_split), batch) % DEFAULT_BLOCK_COUNT
         if batch
-        else example_block_indices(len(root))[root.first_occurrences]
+        else example_block_indices(len(whole_split))[whole_split.first_occurrences]
     )
     return torch.from_numpy(blocks)[images.ids.cpu()]
 
@@ -30,12 +31,13 @@ def assign_blocks(images: SplitView, batch: int = 0) -> torch.Tensor:
 def sum_by_block(scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
     """Return the count and the sum of the scores in each block, with shape (blocks, 2). NaN scores are left out."""
     scores = scores.cpu().double()
-    columns = torch.stack([(~scores.isnan()).double(), scores.masked_fill(scores.isnan(), 0)], dim=1)
+    counts = (~scores.isnan()).double()
+    columns = torch.stack([counts, scores.masked_fill(scores.isnan(), 0)], dim=1)
     return columns.new_zeros(DEFAULT_BLOCK_COUNT, 2).index_add_(0, blocks, columns)
 
 
 def jackknife(
-    value: torch.Tensor, value_without_block: Callable[[int], torch.Tensor], *block_sets: torch.Tensor
+    value: torch.Tensor, value_without_block: Callable[[int], torch.Tensor], *block_assignments: torch.Tensor
 ) -> torch.Tensor:
     """Return block sums, in the form of `sum_by_block`, for a measure that is not a mean.
 
@@ -44,16 +46,17 @@ def jackknife(
     Args:
         value: The measure's value on all examples.
         value_without_block: Computes the value with one block left out.
-        *block_sets: For each set of examples that the value depends on, the block of each example. The smallest set
-            provides the counts.
+        *block_assignments: For each set of examples that the value depends on, the block of each example. The smallest
+            set provides the counts.
 
     Returns:
         The count and the sum of each block, with shape (blocks, 2).
     """
-    sizes = min(block_sets, key=len).bincount(minlength=DEFAULT_BLOCK_COUNT).double()
-    used_blocks = torch.cat(block_sets).unique()
+    sizes = min(block_assignments, key=len).bincount(minlength=DEFAULT_BLOCK_COUNT).double()
+    used_blocks = torch.cat(block_assignments).unique()
     block_sums = sizes * value
-    if all(len(blocks.unique()) > 1 for blocks in block_sets):
+    # Leaving a block out must not empty any set of examples.
+    if all(len(blocks.unique()) > 1 for blocks in block_assignments):
         leave_one_out = torch.stack([value_without_block(block) for block in used_blocks.tolist()])
         block_sums[used_blocks] += (
             sizes.sum() * (leave_one_out.mean() - leave_one_out) * (len(used_blocks) - 1) / len(used_blocks)

@@ -16,6 +16,11 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count
 
 MAX_BATCH_SIZE = 4096
+_CPU_CACHED_PIXELS = 2**16
+"""The pixels in a batch whose activations still fit in a CPU's cache."""
+_CPU_SMALLEST_EFFICIENT_BATCH = 8
+_CPU_MAX_PIXELS = 2**19
+_MPS_BATCH_PIXELS = 2**20
 
 
 def choose_device(name: str) -> torch.device:
@@ -36,12 +41,12 @@ def choose_device(name: str) -> torch.device:
     n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "auto":
         name = "cuda" if n_gpus else "cpu"
-    match = re.fullmatch(r"cpu|mps|cuda(?::([1-9]?[0-9]))?", name)
+    match = re.fullmatch(r"cpu|mps|cuda(?::(?P<gpu_index>[1-9]?[0-9]))?", name)
     if not match:
         raise InputError(
             f'"{name}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.", code="unknown_device"
         )
-    is_available = has_mps if name == "mps" else int(match[1] or 0) < n_gpus
+    is_available = has_mps if name == "mps" else int(match["gpu_index"] or 0) < n_gpus
     if name == "cpu" or is_available:
         return torch.device(name)
     remedy = "Use --device cpu, or install a build of torch that supports your GPU."
@@ -87,6 +92,7 @@ class _PaddedPoolingDetector(TorchFunctionMode):
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if function is torch.nn.functional.avg_pool2d:
+            # The signature is avg_pool2d(input, kernel_size, stride, padding, ...).
             padding = args[3] if len(args) > 3 else (kwargs or {}).get("padding", 0)
             self.is_used |= any(padding) if isinstance(padding, tuple | list) else bool(padding)
         return function(*args, **(kwargs or {}))
@@ -100,9 +106,10 @@ def choose_batch_size(device: torch.device, pixels: int, activation_bytes: int) 
     all. The total memory is used rather than the free memory, so that rounding does not depend on what else is running.
     """
     if device.type == "cpu":
-        return max(1, 2**16 // pixels, min(8, 2**19 // pixels))
+        smallest_batch = min(_CPU_SMALLEST_EFFICIENT_BATCH, _CPU_MAX_PIXELS // pixels)
+        return max(1, _CPU_CACHED_PIXELS // pixels, smallest_batch)
     if device.type != "cuda":
-        return max(1, 2**20 // pixels)
+        return max(1, _MPS_BATCH_PIXELS // pixels)
     n_fitting = torch.cuda.get_device_properties(device).total_memory // 4 // max(1, activation_bytes)
     # Round down to a power of two.
     return min(MAX_BATCH_SIZE, 1 << max(0, int(n_fitting).bit_length() - 1))
@@ -112,12 +119,14 @@ def choose_batch_size(device: torch.device, pixels: int, activation_bytes: int) 
 def use_tf32(enabled: bool) -> Iterator[None]:
     """Allow or forbid TF32 in CUDA's matrix products and convolutions. Other devices are not affected."""
     backends: Any = torch.backends
-    previous = backends.cudnn.allow_tf32, torch.get_float32_matmul_precision() != "highest"
+    cudnn_allowed_tf32 = backends.cudnn.allow_tf32
+    matmul_allowed_tf32 = torch.get_float32_matmul_precision() != "highest"
     backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = enabled
     try:
         yield
     finally:
-        backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32 = previous
+        backends.cudnn.allow_tf32 = cudnn_allowed_tf32
+        backends.cuda.matmul.allow_tf32 = matmul_allowed_tf32
 
 
 def describe_device(device: torch.device) -> str:

@@ -18,9 +18,9 @@ from hypotest.spec.functions import parse_function_reference
 PathResolver = Callable[[str], Path]
 """Resolves a path, as written in the plan, to a file."""
 CallScope = Callable[[Path, str], AbstractContextManager[None]]
-"""Takes a file and a function's name, and returns the context in which that function is called.
+"""Takes a file and a function's reference (`file.py:name`), and returns the context in which that function is called.
 
-The name is empty while the file's top-level code runs.
+The reference is empty while the file's top-level code runs.
 """
 
 
@@ -34,7 +34,8 @@ class Code:
         self.locate = locate
         self._call_scope = call_scope
         self._modules: dict[Path, types.ModuleType] = {}
-        self._import_roots: dict[Path, list[Path]] = {}
+        # For each folder with a loaded file: the folders that it imports from, and the modules imported from them.
+        self._import_folders: dict[Path, list[Path]] = {}
         self._sibling_modules: dict[Path, dict[str, types.ModuleType]] = {}
 
     def load_function(self, reference: str) -> Callable[..., Any]:
@@ -111,8 +112,8 @@ class Code:
         A file inside a package may import that package by name. If such an import fails, the folder above the package
         is added to the import path and the file is run again.
         """
-        code = compile(path.read_bytes(), path, "exec")
-        roots = self._import_roots.setdefault(path.parent, [path.parent])
+        bytecode = compile(path.read_bytes(), path, "exec")
+        import_folders = self._import_folders.setdefault(path.parent, [path.parent])
         while True:
             try:
                 with (
@@ -122,12 +123,14 @@ class Code:
                     seed_global_generators(0, "user's file"),
                     self._call_scope(path, ""),
                 ):
-                    return exec(code, vars(module))
+                    return exec(bytecode, vars(module))
             except ModuleNotFoundError as error:
-                root = next((folder.parent for folder in path.parents if folder.name == error.name), path.parent)
-                if root in roots:
+                above_package = next(
+                    (folder.parent for folder in path.parents if folder.name == error.name), path.parent
+                )
+                if above_package in import_folders:  # There is no new folder to try.
                     raise
-                roots.append(root)
+                import_folders.append(above_package)
 
     @contextmanager
     def _sibling_imports(self, path: Path) -> Iterator[None]:
@@ -135,23 +138,25 @@ class Code:
 
         On exit, those modules are removed from `sys.modules`, because they may be edited before the next study.
         """
-        roots = self._import_roots[path.parent]
+        import_folders = self._import_folders[path.parent]
         siblings = self._sibling_modules.setdefault(path.parent, {})
         already_imported = set(sys.modules)
         dont_write_bytecode = sys.dont_write_bytecode
         sys.modules.update({name: module for name, module in siblings.items() if name not in already_imported})
-        sys.path[:0] = map(str, roots)
+        sys.path[:0] = map(str, import_folders)
         sys.dont_write_bytecode = True
         try:
             yield
         finally:
             sys.dont_write_bytecode = dont_write_bytecode
-            for root in roots:
+            for folder in import_folders:
                 with suppress(ValueError):  # The user's code may have rewritten `sys.path`.
-                    sys.path.remove(str(root))
+                    sys.path.remove(str(folder))
             for name in sys.modules.keys() - already_imported:
                 top_level_name = name.partition(".")[0]
-                if name in siblings or any(_is_part_of(sys.modules[name], root / top_level_name) for root in roots):
+                if name in siblings or any(
+                    _is_part_of(sys.modules[name], folder / top_level_name) for folder in import_folders
+                ):
                     siblings[name] = sys.modules[name]
             for name in siblings.keys() - already_imported:
                 sys.modules.pop(name, None)

@@ -36,7 +36,8 @@ class HubRepository:
         name = reference.removeprefix(HUB_PREFIX)
         folder = locate(name)
         self._name = str(folder) if folder.is_dir() else name
-        if not folder.is_dir() and name.startswith((".", "/", "~", "$")):
+        looks_like_path = name.startswith((".", "/", "~", "$"))
+        if not folder.is_dir() and looks_like_path:
             raise InputError(
                 f"the model's folder {folder} does not exist.",
                 "Paths start at the plan's folder.",
@@ -97,6 +98,7 @@ class HubRepository:
         """The Hub commit that the files come from, or "" for a local folder."""
         with self.use_transformers() as transformers:
             folders = Path(transformers.utils.cached_file(self._name, "config.json", **self._hub_options)).parents
+        # The Hub's cache keeps a model's files under `snapshots/COMMIT/`.
         return next((folder.name for folder in folders if folder.parent.name == "snapshots"), "")
 
     @contextmanager

@@ -68,10 +68,13 @@ def _pop_user_modules() -> dict[str, types.ModuleType]:
     locations = {}
     for name, module in list(sys.modules.items()):
         attributes = getattr(module, "__dict__", {})
+        # A namespace package has folders but no file. `_path` lists them without searching `sys.path` again.
         is_namespace = not attributes.get("__file__") and type(attributes.get("__path__")).__name__ == "_NamespacePath"
         location = next(iter(attributes["__path__"]._path), None) if is_namespace else attributes.get("__file__")
         if isinstance(location, str) and "site-packages" not in location and is_user_file(location):
             locations[name] = Path(location)
-    compiled = {name.partition(".")[0] for name, location in locations.items() if location.suffix in (".so", ".pyd")}
-    excluded = {*compiled, "__main__", "__mp_main__"}
+    compiled_packages = {
+        name.partition(".")[0] for name, location in locations.items() if location.suffix in (".so", ".pyd")
+    }
+    excluded = {*compiled_packages, "__main__", "__mp_main__"}
     return {name: sys.modules.pop(name) for name in locations if name.partition(".")[0] not in excluded}

@@ -22,6 +22,8 @@ from hypotest.spec.errors import InputError
 
 T = TypeVar("T")
 
+_LOGITS_PER_CHUNK = 2**22
+
 ADAPTED_OUTPUTS_ONLY_MESSAGE = (
     "a network that adapts gives its outputs alone, and no features, gradients or statistics."
 )
@@ -94,14 +96,18 @@ class IntervenedModel:
             return self._scores[key]
         outputs = self.outputs(split, tick)
         score = make_scorer()
-        chunks = torch.arange(len(outputs), device=outputs.device).split(max(1, 2**22 // outputs.shape[1]))
+        examples_per_chunk = max(1, _LOGITS_PER_CHUNK // outputs.shape[1])
+        chunks = torch.arange(len(outputs), device=outputs.device).split(examples_per_chunk)
         return torch.cat([score(outputs[index], index) for index in chunks])
 
     def features(self, images: SplitView, tick: ProgressCallback = no_progress) -> torch.Tensor:
         """Return the penultimate features, as (examples, features)."""
         if self.edits or self.adapted_outputs:
             return self.map_examples(self.network.features, images, tick)
-        return passes.run_with_substitutions(self.network, self.network.features, images, [self.substitutions], tick)[0]
+        (features,) = passes.run_with_substitutions(
+            self.network, self.network.features, images, [self.substitutions], tick
+        )
+        return features
 
     def classify(self, pixels: torch.Tensor, buffers: NormStatistics) -> torch.Tensor:
         """Return the logits of one batch, differentiably, with `buffers` replacing the running statistics."""
@@ -172,7 +178,7 @@ def compute_outputs(
     """
     scorers = scorers or {}
     # Models with edits or scorers are grouped by their substituted statistics. All others go under the key None.
-    sweeps: dict[Hashable, list[IntervenedModel]] = defaultdict(list)
+    models_by_pass: dict[Hashable, list[IntervenedModel]] = defaultdict(list)
     for intervened in models:
         if split in intervened._outputs:
             continue
@@ -180,11 +186,11 @@ def compute_outputs(
         if intervened.adapted_outputs:
             intervened._outputs[split] = intervened.adapted_outputs(split) / intervened.temperature
         elif intervened.edits or intervened in scorers:
-            sweeps[_statistics_key(intervened.substitutions)].append(intervened)
+            models_by_pass[_statistics_key(intervened.substitutions)].append(intervened)
         else:
-            sweeps[None].append(intervened)
+            models_by_pass[None].append(intervened)
 
-    for key, group in sweeps.items():
+    for key, group in models_by_pass.items():
         network = group[0].network
         images = group[0].view(split)
         if key is None:
@@ -203,7 +209,7 @@ def compute_outputs(
             if intervened in scorers:
                 intervened._scores.update(result)
             else:
-                intervened._outputs[split] = result[None]
+                intervened._outputs[split] = result[None]  # Without scorers, the logits are under the key None.
 
 
 def _statistics_key(substitutions: SubstitutionSet) -> Hashable:

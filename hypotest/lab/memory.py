@@ -12,6 +12,7 @@ from hypotest.spec.errors import RunError
 
 # Parameter numbers for mallopt, from malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_MEBIBYTE = 2**20
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED")
 """Matches the messages of failed allocations. The last two patterns are status codes of cuBLAS, cuDNN and others."""
 
@@ -33,16 +34,17 @@ def keep_freed_memory() -> Iterator[None]:
     previous thresholds cannot be read, so on exit they are set to the values that glibc reaches by itself after it has
     freed a large block.
     """
+    # `CDLL(None)` opens the running process, with the C library that it has already loaded.
     libc = ctypes.CDLL(None) if platform.system() == "Linux" else None
     if libc is None or not hasattr(libc, "gnu_get_libc_version"):
         yield
         return
-    libc.mallopt(_MMAP_THRESHOLD, 2**25)
-    libc.mallopt(_TRIM_THRESHOLD, 2**30)
+    libc.mallopt(_MMAP_THRESHOLD, 32 * _MEBIBYTE)
+    libc.mallopt(_TRIM_THRESHOLD, 1024 * _MEBIBYTE)
     try:
         yield
     finally:
-        libc.mallopt(_TRIM_THRESHOLD, 2**26)
+        libc.mallopt(_TRIM_THRESHOLD, 64 * _MEBIBYTE)
         libc.malloc_trim(0)
 
 

@@ -57,16 +57,21 @@ class ModelContext(Protocol):
 
 def describe_inputs(data: Dataset) -> str:
     """Return a phrase that describes the dataset's inputs, for error messages."""
-    if data.records:
+    if data.records:  # The table of examples, which only data that is not one plain array has.
         return "texts or mappings of tensors"
-    kinds = {"unit": "pixels in [0, 1]", "normalized": "normalised values", "other": "numbers of any range"}
-    return f"{kinds[data.value_kind]} of the shape {data.shape}"
+    phrase_by_value_kind = {
+        "unit": "pixels in [0, 1]",
+        "normalized": "normalised values",
+        "other": "numbers of any range",
+    }
+    return f"{phrase_by_value_kind[data.value_kind]} of the shape {data.shape}"
 
 
 def require_pixels(context: ModelContext, *, flat: bool) -> None:
     """Raise an `InputError` unless the data is images with pixels in [0, 1]. If `flat`, any shape is allowed."""
     inputs_phrase = f'model "{context.model}" takes {describe_inputs(context.data)}'
-    if context.data.value_kind != "unit":
+    has_pixels_in_unit_range = context.data.value_kind == "unit"
+    if not has_pixels_in_unit_range:
         remedy = 'Give the data as pixels in [0, 1], and its mean and spread under "normalize". '
         remedy += 'If it holds levels from 0 to 255, write "values: pixels".'
         raise InputError(f"this works on pixels in [0, 1], but {inputs_phrase}.", remedy, code="data_not_pixels")

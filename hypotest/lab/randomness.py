@@ -19,7 +19,8 @@ import torch
 def make_generator(seed: int, purpose: str) -> torch.Generator:
     """Return a new CPU generator whose state depends only on `seed` and `purpose`."""
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
-    return torch.Generator().manual_seed(int.from_bytes(digest[:8], "little") >> 1)
+    seed_of_63_bits = int.from_bytes(digest[:8], "little") >> 1  # This fits in a signed 64-bit integer.
+    return torch.Generator().manual_seed(seed_of_63_bits)
 
 
 class PerExampleGenerators(Sequence[torch.Generator]):
@@ -54,7 +55,10 @@ def split_into_full_batches(order: torch.Tensor, size: int) -> tuple[torch.Tenso
 
 
 def derive_replica_seed(seed: int, replica: int) -> int:
-    """Return the seed for a replica's initial weights and batch order. Replica 0 uses `seed` itself."""
+    """Return the seed for a replica's initial weights and batch order.
+
+    A replica is an independent repetition of a model's training under the same seed. Replica 0 uses `seed` itself.
+    """
     return make_generator(seed, f"replica {replica}").initial_seed() if replica else seed
 
 
@@ -100,7 +104,7 @@ def seed_global_generators(seed: int, purpose: str, device: torch.device | None 
         for gpu in gpus:
             torch.get_device_module(gpu).set_rng_state(torch.Generator(gpu).manual_seed(derived_seed).get_state(), gpu)
         random.seed(derived_seed)
-        np.random.seed(derived_seed % 2**32)
+        np.random.seed(derived_seed % 2**32)  # NumPy takes only 32 bits.
         try:
             yield
         finally:

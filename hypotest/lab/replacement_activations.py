@@ -2,6 +2,8 @@
 
 The replacement is either a mean over a split, or the activations of another example, which is called the donor. The
 `require_*` functions check in advance that a dataset of texts has suitable donors and token positions.
+
+Tokenised texts are kept in a table, `data.records`. For such data, `pixels` returns record ids: rows of that table.
 """
 
 import functools
@@ -66,18 +68,21 @@ def compute_mean_activations(
     records = intervened.data.records
     positions = step.token_indices
     layouts = get_site_layouts(network, sites)
-    # Tokens are pooled along an axis of this length. None keeps one mean for each position.
-    length = None if positions else network.probe_length
-    if step.by_position and records and _has_one_length(intervened, step.splits[0], records):
-        length = None
-    for index, batch_activations in _record_batches(intervened, intervened.view(step.splits[0]), sites, positions):
+    source_split = step.splits[0]  # The split over which the mean is taken.
+    # Tokens are averaged along the axis that had this length when the layouts were recorded. None keeps one mean for
+    # each position.
+    token_axis_length = None if positions else network.probe_length
+    if step.by_position and records and _has_one_length(intervened, source_split, records):
+        token_axis_length = None
+    for index, batch_activations in _record_batches(intervened, intervened.view(source_split), sites, positions):
         for key, tensor in batch_activations.items():
             site, call_number = key
-            is_pooled = _has_token_axis(layouts[site][call_number], length)
-            # Each group of tokens is summed over the examples and, if tokens are pooled, over its tokens too.
-            groups = [tensor[:, :1], tensor[:, 1:]] if is_pooled and step.by_position else [tensor]
-            axes = (0, 1) if is_pooled else (0,)
-            total = torch.cat([group.sum(axes, keepdim=True) for group in groups], len(axes) - 1).cpu().double()
+            averages_tokens = _has_token_axis(layouts[site][call_number], token_axis_length)
+            # Each group of tokens is summed over the examples and, if tokens are averaged, over its tokens too.
+            groups = [tensor[:, :1], tensor[:, 1:]] if averages_tokens and step.by_position else [tensor]
+            axes = (0, 1) if averages_tokens else (0,)
+            group_sums = [group.sum(axes, keepdim=True) for group in groups]
+            total = torch.cat(group_sums, dim=axes[-1]).cpu().double()
             if key in sums and sums[key].shape != total.shape:
                 problem = f"{site} has no one mean, as its shape depends on the example."
                 raise InputError(
@@ -85,6 +90,7 @@ def compute_mean_activations(
                     "Ablate a layer whose output is (examples, tokens, channels).",
                     code="activation_shape_varies",
                 )
+            # The number of terms in each group's sum. It is laid along axis 1, to broadcast against the sums.
             count = torch.tensor([group.shape[: len(axes)].numel() for group in groups])
             sums[key] = sums.get(key, 0) + total
             counts[key] = counts.get(key, 0) + count.view(1, -1, *[1] * (total.dim() - 2))
@@ -104,6 +110,7 @@ def expand_mean_to_length(mean: torch.Tensor, length: int) -> torch.Tensor:
 
 
 def _has_token_axis(layout: ActivationLayout, length: int | None) -> bool:
+    """Return whether one example's activations have channels, and start with an axis of `length` tokens."""
     return layout.channel_axis is not None and len(layout.shape) > 1 and layout.shape[0] == length
 
 
@@ -141,7 +148,8 @@ class DonorSampler:
     def __init__(self, intervened: IntervenedModel, split: str, positions: TokenPositions) -> None:
         self._intervened = intervened
         self._split = split
-        self._records = intervened.data.records if intervened.network.input_format.is_ragged and not positions else None
+        lengths_must_match = intervened.network.input_format.is_ragged and not positions
+        self._records = intervened.data.records if lengths_must_match else None
 
     def sample(self, batch: EditBatch) -> SplitView:
         """Return one donor for each example of the batch."""
@@ -149,28 +157,31 @@ class DonorSampler:
         ids = batch.images.ids[batch.index]
         generators = batch.images.get_generators(self._intervened.seed, f"resample {self._split}", ids)
         lengths = self._lengths(batch.images, batch.index)
-        shares_ids = candidates.root is batch.images.root or self._intervened.data.split_origin == "none"
+        # An id is a position in the whole training or test split (`root`). Undivided data serves as both of them.
+        is_data_undivided = self._intervened.data.split_origin == "none"
+        shares_ids = candidates.root is batch.images.root or is_data_undivided
         donor_ids = []
         for row, (example_id, length, generator) in enumerate(zip(ids.tolist(), lengths, generators, strict=True)):
-            pool = self._ids_by_length[length]
+            candidate_ids = self._ids_by_length[length]
             excluded_id = example_id if shares_ids else None
-            if len(pool) < 2 and pool in ([], [excluded_id]):
+            has_no_donor = candidate_ids in ([], [excluded_id])
+            if has_no_donor:
                 assert self._records
                 raise _no_donor_error(self._records, int(batch.images.pixels(batch.index[row : row + 1])), length)
             donor_id = excluded_id
             while donor_id == excluded_id:
-                donor_id = pool[int(torch.randint(len(pool), (), generator=generator))]
+                donor_id = candidate_ids[int(torch.randint(len(candidate_ids), (), generator=generator))]
             donor_ids.append(donor_id)
         return replace(candidates, ids=torch.tensor(donor_ids, device=ids.device))
 
     @functools.cached_property
     def _ids_by_length(self) -> dict[int, list[int]]:
         candidates = self._intervened.view(self._split)
-        pools = defaultdict(list)
+        ids_by_length = defaultdict(list)
         lengths = self._lengths(candidates, torch.arange(len(candidates), device=candidates.ids.device))
         for example_id, length in zip(candidates.ids.tolist(), lengths, strict=True):
-            pools[length].append(example_id)
-        return pools
+            ids_by_length[length].append(example_id)
+        return ids_by_length
 
     def _lengths(self, images: SplitView, index: torch.Tensor) -> list[int]:
         """Return each example's number of tokens, or zeros if the lengths do not have to match."""

@@ -55,13 +55,14 @@ def run_conditions(
     Yields:
         Each condition with its intervened model, whose outputs or scores are already computed.
     """
-    batch_measures = {}
+    measures_scored_per_batch = {}
     for condition, condition_measures in (measures or {}).items():
-        if all(measure.scores_each_output for measure in condition_measures) and _scores_per_batch(
+        if all(measure.scores_each_output for measure in condition_measures) and _should_score_per_batch(
             condition, unmodified
         ):
-            batch_measures[condition] = condition_measures
+            measures_scored_per_batch[condition] = condition_measures
 
+    # This lets patches and the KL divergence run the same network under the condition that they refer to.
     unmodified = with_condition_lookup(unmodified, context)
     conditions_by_prefix = defaultdict(list)
     for condition in splits_by_condition:
@@ -70,23 +71,26 @@ def run_conditions(
     for prefix, conditions in conditions_by_prefix.items():
         with scope(conditions):
             base = apply_condition(condition_from_steps(prefix), unmodified, context)
-        for sweep in _split_into_sweeps(base, conditions, splits_by_condition, batch_measures):
-            sweep_context = replace(
-                context, get_statistics=context.get_statistics and _StatisticsCache(context.get_statistics)
-            )
+        for sweep in _split_into_sweeps(base, conditions, splits_by_condition, measures_scored_per_batch):
+            statistics_cache = _StatisticsCache(context.get_statistics) if context.get_statistics else None
+            sweep_context = replace(context, get_statistics=statistics_cache)
             models = {}
             for condition in sweep:
                 with scope([condition]):
                     models[condition] = apply_condition(condition, base, sweep_context, done=len(prefix))
             for split in dict.fromkeys(split for condition in sweep for split in splits_by_condition[condition]):
-                on_split = [condition for condition in sweep if split in splits_by_condition[condition]]
-                with scope(on_split):
+                conditions_on_split = [condition for condition in sweep if split in splits_by_condition[condition]]
+                with scope(conditions_on_split):
                     scorers = {
-                        models[condition]: _scorers_for(models[condition], batch_measures[condition], split, context)
-                        for condition in on_split
-                        if condition in batch_measures
+                        models[condition]: _scorers_for(
+                            models[condition], measures_scored_per_batch[condition], split, context
+                        )
+                        for condition in conditions_on_split
+                        if condition in measures_scored_per_batch
                     }
-                    compute_outputs([models[condition] for condition in on_split], split, context.on_progress, scorers)
+                    compute_outputs(
+                        [models[condition] for condition in conditions_on_split], split, context.on_progress, scorers
+                    )
                     del scorers  # Release the memory before yielding.
             for condition in sweep:
                 yield condition, models.pop(condition)
@@ -103,12 +107,13 @@ def _scorers_for(
     }
 
 
-def _scores_per_batch(condition: Condition, unmodified: IntervenedModel) -> bool:
+def _should_score_per_batch(condition: Condition, unmodified: IntervenedModel) -> bool:
     """Return whether to score each batch at once instead of keeping the outputs.
 
     This is done for ablations, and for language models, whose outputs would fill the memory.
     """
-    return bool(unmodified.data.vocabulary_size) or any(step.changes == "activations" for step in steps(condition))
+    is_language_model = bool(unmodified.data.vocabulary_size)
+    return is_language_model or any(step.changes == "activations" for step in steps(condition))
 
 
 def _shared_prefix(condition: Condition) -> tuple[Step, ...]:
@@ -123,7 +128,7 @@ def _split_into_sweeps(
     base: IntervenedModel,
     conditions: Sequence[Condition],
     splits_by_condition: SplitsByCondition,
-    batch_measures: Container[Condition],
+    measures_scored_per_batch: Container[Condition],
 ) -> Iterator[list[Condition]]:
     """Yield groups of conditions that stay within `MAX_CONDITIONS_PER_SWEEP` and `MAX_SWEEP_BYTES`."""
     network = base.network
@@ -131,6 +136,7 @@ def _split_into_sweeps(
     # One row of statistics has a float32 mean and variance for each channel of each norm layer.
     row_bytes = 8 * sum(network.get_statistic(name, "mean").numel() for name in network.norm_layer_names)
     sweep: list[Condition] = []
+    # Sizes are keyed by what takes the memory: a condition, or a request for statistics, which conditions may share.
     sweep_bytes: dict[object, int] = {}
     for condition in conditions:
         estimates = [step.statistics_request for step in steps(condition) if isinstance(step, Swap)]
@@ -140,7 +146,7 @@ def _split_into_sweeps(
             condition_bytes[estimate] = row_bytes * n_rows
         n_examples = sum(map(split_size, splits_by_condition[condition]))
         # Each example takes its float32 outputs (or a few scores), and an int64 row number for each estimate.
-        floats_per_example = 8 if condition in batch_measures else network.n_outputs
+        floats_per_example = 8 if condition in measures_scored_per_batch else network.n_outputs
         condition_bytes[condition] = n_examples * (4 * floats_per_example + 8 * len(estimates))
 
         added_bytes = sum(size for key, size in condition_bytes.items() if key not in sweep_bytes)

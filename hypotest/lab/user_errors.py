@@ -46,7 +46,6 @@ def is_user_file(file: str) -> bool:
     """Return whether the file is outside the standard library, installed packages and hypotest."""
     path = Path(file)
     is_installed = {"site-packages", "dist-packages"} & set(path.parts)
-    is_stdlib_or_hypotest = path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(
-        Path(__file__).parents[1]
-    )
+    hypotest_folder = Path(__file__).parents[1]
+    is_stdlib_or_hypotest = path.is_relative_to(sysconfig.get_path("stdlib")) or path.is_relative_to(hypotest_folder)
     return path.is_absolute() and not (is_installed or is_stdlib_or_hypotest)

@@ -31,13 +31,13 @@ _N_CHECK_EXAMPLES = 8
 _INJECTABLE_PARAMETERS = {"data": "data", "dataset": "data", "train_set": "data", "seed": "seed"}
 
 
-def find_injected_parameters(options: CustomDerivation, code: Code) -> dict[str, str]:
+def find_injected_parameters(options: CustomDerivation, user_code: Code) -> dict[str, str]:
     """Return the parameters of the user's function that hypotest fills in, each mapped to "data" or "seed".
 
     Raises:
         InputError: If the function cannot be called with these parameters and the plan's options.
     """
-    signature = inspect.signature(code.load_function(options.apply))
+    signature = inspect.signature(user_code.load_function(options.apply))
     plan_arguments = options.options or {}
     parameters = list(signature.parameters.values())[1:]  # The first parameter takes the module.
     injected = {}
@@ -46,7 +46,7 @@ def find_injected_parameters(options: CustomDerivation, code: Code) -> dict[str,
         if accepts_keyword and parameter.name in _INJECTABLE_PARAMETERS and parameter.name not in plan_arguments:
             injected[parameter.name] = _INJECTABLE_PARAMETERS[parameter.name]
     try:
-        signature.bind(None, **injected, **plan_arguments)
+        signature.bind(None, **injected, **plan_arguments)  # None stands in for the module.
     except TypeError as error:
         remedy = 'It takes the module, then "data" and "seed" if it names them, and what is under "options:".'
         raise InputError(
@@ -55,7 +55,9 @@ def find_injected_parameters(options: CustomDerivation, code: Code) -> dict[str,
     return injected
 
 
-def apply_weight_function(network: Network, data: Dataset, options: CustomDerivation, seed: int, code: Code) -> None:
+def apply_weight_function(
+    network: Network, data: Dataset, options: CustomDerivation, seed: int, user_code: Code
+) -> None:
     """Change the network's weights in place with a user-defined function.
 
     The function works on a copy of the module. Its weights are then loaded into `network`, and both must give the same
@@ -66,7 +68,7 @@ def apply_weight_function(network: Network, data: Dataset, options: CustomDeriva
         data: The dataset, one split of which is passed to the function if it has a parameter for data.
         options: The function's name, its arguments and the split.
         seed: The seed for the global random generators during the call.
-        code: The loader of the user's Python files.
+        user_code: The loader of the user's Python files.
 
     Raises:
         InputError: If the function fails, or changes more than the weights.
@@ -76,26 +78,29 @@ def apply_weight_function(network: Network, data: Dataset, options: CustomDeriva
     shapes = {name: tensor.shape for name, tensor in network.module.state_dict().items()}
     module = copy_module(network.module)
     injectable = {"data": images, "seed": seed}
-    injected = {name: injectable[role] for name, role in find_injected_parameters(options, code).items()}
+    injected = {
+        name: injectable[value_name] for name, value_name in find_injected_parameters(options, user_code).items()
+    }
     with seed_global_generators(seed, "applying", data.device), pin_only_cpu_tensors():
-        returned = code.call(options.apply, module, **injected, **copy_arguments(options.options))
-    result = (unwrap_module(returned) if isinstance(returned, torch.nn.Module) else module).to(data.device)
-    if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in result.parameters()):
-        result.float()
+        returned = user_code.call(options.apply, module, **injected, **copy_arguments(options.options))
+    # The function may return a module or a state dict, or change its argument in place.
+    changed_module = (unwrap_module(returned) if isinstance(returned, torch.nn.Module) else module).to(data.device)
+    if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in changed_module.parameters()):
+        changed_module.float()
     # Make torch's pruning permanent, so that the state dict has its original keys again.
-    for layer in result.modules():
+    for layer in changed_module.modules():
         mask_names = [name for name, _ in layer.named_buffers(recurse=False) if name.endswith("_mask")]
         for name in mask_names:
             with suppress(ValueError):  # The buffer was not made by torch's pruning.
                 prune.remove(layer, name.removesuffix("_mask"))
-    state = validate_state_dict(find_state_dict(returned, shapes) or result.state_dict(), shapes, options.apply)
+    state = validate_state_dict(find_state_dict(returned, shapes) or changed_module.state_dict(), shapes, options.apply)
     network.module.load_state_dict(state)
-    result.load_state_dict(state)
+    changed_module.load_state_dict(state)
     check_pixels = select_split(data, options.split).pixels(
         torch.arange(min(_N_CHECK_EXAMPLES, len(images)), device=data.device)
     )
     with torch.no_grad(), report_user_errors(options.apply):
-        outputs = [network.logits_via(candidate.eval(), check_pixels) for candidate in (result, network.module)]
+        outputs = [network.logits_via(candidate.eval(), check_pixels) for candidate in (changed_module, network.module)]
     try:
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)
     except AssertionError:

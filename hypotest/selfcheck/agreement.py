@@ -58,7 +58,7 @@ RELATIVE_TOLERANCE = 2e-3
 _CPU = torch.device("cpu")
 _L2_BALL = NormBall(l2=0.3)
 _TRAIN = TrainOptions(epochs=2, batch=32, lr=0.01, augment="crop_flip")
-_ONE_HEAD: dict[str, Any] = {"heads": {"attention": (1,)}}
+_ONE_HEAD: dict[str, Any] = {"heads": {"attention": (1,)}}  # Head 1 of the layer "attention".
 _UNLEARNING_SPLITS: dict[str, Any] = {"forget": "train/classes 0", "retain": "train/except 0", "norm_mode": "train"}
 _UNLEARNING_OPTIONS: dict[str, dict[str, Any]] = {"weight_noise": {"scale": 0.1}, "ssd": {"select": 1}}
 _ATTACKS: tuple[Any, ...] = "pgd", "mi_fgsm", "di_fgsm", "ti_fgsm"
@@ -71,9 +71,11 @@ CONDITIONS: dict[str, Condition] = {
     "ablate, zero": ResolvedAblation(ablate="zero", position=(0,), **_ONE_HEAD),
     "ablate, mean": ResolvedAblation(ablate="mean", from_="train", layers=("body.1",), channels=(0, 3)),
     "ablate, resample": ResolvedAblation(ablate="resample", from_="train", **_ONE_HEAD),
+    # `referred` holds the steps of the condition whose activations are patched in.
     "ablate, patch": ResolvedAblation(
         ablate="patch", from_="condition", referred=(Shuffle(shuffle="images"),), **_ONE_HEAD
     ),
+    # A matched control. `pools` says to draw 1 unit at random from the layer "body.1".
     "like": ResolvedAblation(ablate="zero", layers=("body.1",), channels=(0,), pools=((1, ("body.1",)),)),
     "adapt, batch": Adapt(adapt="batch", batch=16),
     "adapt, tent": Adapt(adapt="tent", batch=16),
@@ -94,7 +96,8 @@ MEASURES: dict[str, Measure] = {
     "relearning": Relearning(measure="relearning", steps=2),
     "your own": CustomMeasure(measure="functions.py:largest"),
 }
-# With its current default, SSD would dampen hardly any weight and leave little to compare.
+# `original_defaults` returns the first default of each option whose default has changed. With its current default, SSD
+# (selective synaptic dampening) would change hardly any weight and leave little to compare.
 UNLEARNING: dict[str, UnlearningMethod] = {
     **{
         name: kind(
@@ -142,7 +145,7 @@ def _compare_with_cpu(
     cpu_bench, device_bench = benches
 
     def result(bench: _DeviceBench) -> torch.Tensor:
-        with compute_settings(None, bench.data.device):
+        with compute_settings(threads=None, device=bench.data.device):
             return run_case(bench, case).detach().cpu().double()
 
     try:
@@ -166,14 +169,16 @@ class _DeviceBench:
 
     def __init__(self, device: torch.device) -> None:
         random = np.random.default_rng(0)
-        labels = np.arange(64) % 4
+        n_images, n_classes = 64, 4
+        labels = np.arange(n_images) % n_classes
 
         def draw_images() -> NDArray[np.uint8]:
-            pixels = random.normal(90 + 25 * labels[:, None, None, None], 40, (64, 3, 9, 9))
+            class_brightness = 90 + 25 * labels[:, None, None, None]
+            pixels = random.normal(class_brightness, scale=40, size=(n_images, 3, 9, 9))
             return pixels.clip(0, 255).astype(np.uint8)
 
         self.data = Dataset.from_arrays((draw_images(), labels), (draw_images(), labels), device)
-        self._code = Code(Path(__file__).with_name)
+        self._user_code = Code(locate=Path(__file__).with_name)  # It finds "functions.py" beside this file.
 
     def run_condition(self, condition: Condition) -> torch.Tensor:
         """Return the outputs and labels under a condition.
@@ -181,20 +186,22 @@ class _DeviceBench:
         It is evaluated together with six other conditions, to exercise the code that shares forward passes between
         them.
         """
-        intervened = self._intervened_models([*list(CONDITIONS.values())[:6], condition])[condition]
+        other_conditions = list(CONDITIONS.values())[:6]
+        intervened = self._intervened_models([*other_conditions, condition])[condition]
         return torch.cat([intervened.outputs("test"), intervened.view("test").labels[:, None]], 1)
 
     def run_measure(self, measure: Measure) -> torch.Tensor:
         """Return a measure's per-example scores, or its single value if it has none."""
         needs_unchanged_network = measure.norm_statistics_used == "batch" or measure.trains_network
         condition = CONDITIONS["none" if needs_unchanged_network else "swap, same_class"]
-        outcome = take_measure(self._intervened_models([condition])[condition], measure, self._code)
+        outcome = take_measure(self._intervened_models([condition])[condition], measure, self._user_code)
         return outcome["scores" if "scores" in outcome else "value"]
 
     def run_unlearning(self, method: UnlearningMethod) -> torch.Tensor:
         """Return the change in weights that an unlearning method makes."""
         network = self.load_network()
-        return self._weight_change(network, lambda: unlearn(network, self.data, method, 0, self._code))
+        seed = 0
+        return self._weight_change(network, lambda: unlearn(network, self.data, method, seed, self._user_code))
 
     def run_training(self, case: tuple[TrainOptions, Attack | None]) -> torch.Tensor:
         """Return the change in weights from training a built-in network, which uses faster code than a custom one."""
@@ -202,8 +209,8 @@ class _DeviceBench:
         model = ModelOptions(
             architecture="resnet8", activation="softplus", train=options, data=DataOptions(name="digits"), seeds=(0,)
         )
-        network = build_network(model, self.data, 0)
-        return self._weight_change(network, lambda: train(network, self.data.train, options, 0, attack=attack))
+        network = build_network(model, self.data, seed=0)
+        return self._weight_change(network, lambda: train(network, self.data.train, options, seed=0, attack=attack))
 
     # The next three methods implement the services that the runner provides to the lab in a real study.
 
@@ -211,24 +218,26 @@ class _DeviceBench:
         model = ModelOptions(
             architecture="functions.py:TinyAttentionNetwork", train=_TRAIN, data=DataOptions(name="digits"), seeds=(0,)
         )
-        return build_network(model, self.data, 0, code=self._code)
+        return build_network(model, self.data, seed=0, code=self._user_code)
 
     def load_or_compute(
-        self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], AttackResult]
+        self, steps: tuple[Step, ...], split: str, part: range, compute: Callable[[], AttackResult]
     ) -> AttackResult:
         """Compute the result directly, because the self-check has no store."""
-        return make()
+        return compute()
 
     def load_corrupted_split(self, step: Corruption, data: Dataset) -> Split:
         raise NotImplementedError("No case reads a file of corrupted images.")
 
     def _intervened_models(self, conditions: list[Condition]) -> dict[Condition, IntervenedModel]:
         step_context = StepContext(
-            self._code, lambda intervened, estimate, _: estimate_statistics(intervened, estimate), services=self
+            self._user_code, lambda intervened, estimate, _: estimate_statistics(intervened, estimate), services=self
         )
         return dict(
             run_conditions(
-                IntervenedModel(self._base_network, self.data, 0), dict.fromkeys(conditions, ("test",)), step_context
+                IntervenedModel(self._base_network, self.data, seed=0),
+                dict.fromkeys(conditions, ("test",)),
+                step_context,
             )
         )
 

@@ -12,6 +12,8 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 
 BATCH_SIZE = 128
+_IMAGE_SIDE = 32
+_PADDING = 4
 
 RunningStatistics = dict[str, tuple[torch.Tensor, torch.Tensor]]
 """The running mean and variance of each BatchNorm layer, by layer name."""
@@ -36,10 +38,11 @@ def load_statistics(
     """Copy running statistics into the model, optionally only for some `layers`, or `only` the mean or variance."""
     for name, layer in find_batch_norm_layers(model).items():
         if layers is None or name in layers:
+            mean, variance = statistics[name]
             if only != "variance":
-                layer.running_mean.copy_(statistics[name][0])
+                layer.running_mean.copy_(mean)
             if only != "mean":
-                layer.running_var.copy_(statistics[name][1])
+                layer.running_var.copy_(variance)
 
 
 @torch.no_grad()
@@ -104,15 +107,16 @@ class AugmentedImages(Dataset[tuple[torch.Tensor, torch.Tensor]]):
         return len(self.labels)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
-        top, left = torch.randint(9, (2,)).tolist()
-        image = functional.pad(self.images[index], (4, 4, 4, 4))[:, top : top + 32, left : left + 32]
+        top, left = torch.randint(2 * _PADDING + 1, (2,)).tolist()
+        padded = functional.pad(self.images[index], (_PADDING,) * 4)
+        image = padded[:, top : top + _IMAGE_SIDE, left : left + _IMAGE_SIDE]
         image = image.flip(2) if torch.rand(()) < 0.5 else image
         return (image / 255 - self.mean) / self.std, self.labels[index]
 
 
 def train_one_epoch(model: nn.Module, data: AugmentedImages, device: torch.device, workers: int) -> None:
     """Train for one epoch with SGD and a standard `DataLoader` that has `workers` processes."""
-    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=5e-4)
     model.train()
     for images, labels in DataLoader(
         data, BATCH_SIZE, shuffle=True, num_workers=workers, pin_memory=device.type == "cuda"

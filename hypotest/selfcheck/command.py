@@ -22,20 +22,24 @@ def check_device(name: str, *, speed: bool = True) -> bool:
         report(f"{result.status:<9}{result.name:<40}{result.detail}")
     if speed:
         n_images = 200 if device.type == "cpu" else 10_000
-        data = make_synthetic_dataset(device, 5 * n_images, n_images)
+        data = make_synthetic_dataset(device, train=5 * n_images, test=n_images)
         swap_timing = timing.benchmark_swaps(build_benchmark_network(data), data)
         report(
             f"The battery of swaps on {n_images:,} images runs {swap_timing.speedup:.1f} times as fast "
             "as a plain script."
         )
-        statuses.append("ok" if swap_timing.agrees else "FAILED")
+        swap_status = "ok" if swap_timing.agrees else "FAILED"
+        statuses.append(swap_status)
         report(
-            f"{statuses[-1]:<9}{'its accuracies':<40}differ by at most "
+            f"{swap_status:<9}{'its accuracies':<40}differ by at most "
             f"{format_count(swap_timing.max_image_difference, 'image')}"
         )
         rates = timing.benchmark_training(
-            make_synthetic_dataset(device, 640 if device.type == "cpu" else 25_600, 10), "resnet20", repeats=2
+            make_synthetic_dataset(device, train=640 if device.type == "cpu" else 25_600, test=10),
+            "resnet20",
+            repeats=2,
         )
+        # Rates are in images per second. "loop" means a plain DataLoader loop, and "engine" means hypotest.
         best_loop_rate = max(rate for variant, rate in rates.items() if variant.startswith("loop"))
         for variant, rate in rates.items():
             if variant.startswith("engine"):

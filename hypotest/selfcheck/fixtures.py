@@ -29,26 +29,28 @@ from hypotest.spec.models import ModelOptions
 T = TypeVar("T")
 
 NORMALIZE = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
-NO_USER_CODE = Code(Path)
+NO_USER_CODE = Code(locate=Path)
+"""A loader of user code for callers that must pass one, but name no user-defined function."""
 
 
 def make_synthetic_dataset(device: torch.device, train: int, test: int, classes: int = 10) -> Dataset:
     """Return a dataset of random images with CIFAR's shape. The pixel values do not affect any layer's speed."""
     random = np.random.default_rng(0)
-    splits = [
+    train_arrays, test_arrays = [
         (random.integers(256, size=(n, 3, 32, 32), dtype=np.uint8), random.permutation(n) % classes)
         for n in (train, test)
     ]
-    return Dataset.from_arrays(splits[0], splits[1], device)
+    return Dataset.from_arrays(train_arrays, test_arrays, device)
 
 
 def build_benchmark_network(
     data: Dataset, checkpoint: str | None = None, architecture: str = "resnet20", width: float = 1
 ) -> Network:
     """Build a network for `data`, with the weights of `checkpoint` or else with random ones."""
+    # "given" is a placeholder. The data and the weights are passed directly, so neither path is read.
     options = DataOptions(path="given", normalize=NORMALIZE)
     model = ModelOptions(architecture=architecture, width=width, checkpoint="given", data=options, seeds=(0,))
-    return build_network(model, data, 0, read_checkpoint(Path(checkpoint)) if checkpoint else None)
+    return build_network(model, data, seed=0, weights=read_checkpoint(Path(checkpoint)) if checkpoint else None)
 
 
 def normalize_pixels(pixels: torch.Tensor) -> torch.Tensor:
@@ -58,21 +60,21 @@ def normalize_pixels(pixels: torch.Tensor) -> torch.Tensor:
 
 
 def compute_accuracies(
-    base_model: IntervenedModel, conditions: list[Condition], tables: dict[StatisticsRequest, NormStatistics]
+    base_model: IntervenedModel, conditions: list[Condition], statistics_cache: dict[StatisticsRequest, NormStatistics]
 ) -> list[float]:
     """Return the test accuracy under each condition, computed as in a real run.
 
-    `tables` caches the estimated normalisation statistics, as the store does in a real run.
+    `statistics_cache` caches the estimated normalisation statistics, as the store does in a real run.
     """
 
-    def table(intervened: IntervenedModel, estimate: StatisticsRequest, _: object) -> NormStatistics:
-        if estimate not in tables:
-            tables[estimate] = estimate_statistics(intervened, estimate)
-        return tables[estimate]
+    def get_statistics(intervened: IntervenedModel, estimate: StatisticsRequest, _: object) -> NormStatistics:
+        if estimate not in statistics_cache:
+            statistics_cache[estimate] = estimate_statistics(intervened, estimate)
+        return statistics_cache[estimate]
 
-    with compute_settings(None, base_model.data.device):
+    with compute_settings(threads=None, device=base_model.data.device):
         intervened_models = run_conditions(
-            base_model, dict.fromkeys(conditions, ("test",)), StepContext(NO_USER_CODE, table)
+            base_model, dict.fromkeys(conditions, ("test",)), StepContext(NO_USER_CODE, get_statistics)
         )
         return [
             compute_scores(intervened, OutputScore(measure="accuracy")).cpu().double().mean().item()
@@ -97,7 +99,14 @@ def describe_machine(device: torch.device) -> str:
     """Describe the device and its float32 matrix multiplication speed, taking the best of five attempts."""
     size = 2048 if device.type == "cpu" else 8192
     matrix = torch.rand(size, size, device=device)
-    seconds = min(time_call(device, lambda: matrix @ matrix)[0] for _ in range(5))
+
+    def time_product() -> float:
+        seconds, _ = time_call(device, lambda: matrix @ matrix)
+        return seconds
+
+    best_seconds = min(time_product() for _ in range(5))
+    n_operations = 2 * size**3
     return (
-        f"{describe_device(device)}, torch {torch.__version__}: matrices at {2 * size**3 / seconds / 1e9:.0f} GFLOP/s"
+        f"{describe_device(device)}, torch {torch.__version__}: "
+        f"matrices at {n_operations / best_seconds / 1e9:.0f} GFLOP/s"
     )

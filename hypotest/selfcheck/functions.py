@@ -17,16 +17,21 @@ class TinyAttentionNetwork(nn.Module):
         # Biases before BatchNorm and on attention keys are omitted because they have no effect. Their gradients would
         # be rounding noise, which differs between devices and which methods such as SSD and Adam amplify.
         self.body = nn.Sequential(
-            *(nn.Conv2d(3, 6, 3, bias=False), nn.BatchNorm2d(6), nn.Tanh()),
-            *(nn.Conv2d(6, 8, 3, 2, bias=False), nn.BatchNorm2d(8), nn.Tanh()),
+            nn.Conv2d(3, 6, kernel_size=3, bias=False),
+            nn.BatchNorm2d(6),
+            nn.Tanh(),
+            nn.Conv2d(6, 8, kernel_size=3, stride=2, bias=False),
+            nn.BatchNorm2d(8),
+            nn.Tanh(),
         )
-        self.attention = nn.MultiheadAttention(8, 2, batch_first=True, bias=False)
+        self.attention = nn.MultiheadAttention(8, num_heads=2, batch_first=True, bias=False)
         self.head = nn.Linear(8, 4)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         tokens = self.body(images).flatten(2).transpose(1, 2)
-        logits: torch.Tensor = self.head((tokens + self.attention(tokens, tokens, tokens)[0]).mean(1))
-        return 8 * logits
+        attended, _ = self.attention(tokens, tokens, tokens)
+        logits: torch.Tensor = self.head((tokens + attended).mean(1))
+        return 8 * logits  # Untrained logits are small, and would give nearly uniform probabilities.
 
 
 def dimmed(image: torch.Tensor) -> torch.Tensor:
@@ -51,6 +56,6 @@ def largest(outputs: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
 
 def ascend(module: nn.Module, forget: Dataset[object], retain: Dataset[object]) -> None:
     """Take one step of gradient ascent on the forget set. This is a custom unlearning method."""
-    inputs, labels = next(iter(DataLoader(forget, 16)))
+    inputs, labels = next(iter(DataLoader(forget, batch_size=16)))
     functional.cross_entropy(module(inputs), labels).backward()
-    torch.optim.SGD(module.parameters(), 0.05, maximize=True).step()
+    torch.optim.SGD(module.parameters(), lr=0.05, maximize=True).step()

@@ -88,21 +88,19 @@ def benchmark_swaps(network: Network, data: Dataset) -> SwapBenchmark:
     so their accuracies must agree. The script runs first, so that it sees a fresh memory allocator as it would on its
     own.
     """
-    base_model = IntervenedModel(network, data, 0)
+    base_model = IntervenedModel(network, data, seed=0)
     conditions = list(build_swap_conditions(network).values())
     with use_tf32(False):
         script_timing = time_baseline_swaps(network, data, conditions)
-    with compute_settings(None, data.device):
-        statistics_seconds, table = time_call(
+    with compute_settings(threads=None, device=data.device):
+        statistics_seconds, class_statistics = time_call(
             data.device, lambda: estimate_statistics(base_model, _SAME_CLASS_SWAP.statistics_request)
         )
-    engine_timing = SwapTiming(
-        statistics_seconds,
-        *time_call(
-            data.device,
-            lambda: compute_accuracies(base_model, conditions, {_SAME_CLASS_SWAP.statistics_request: table}),
-        ),
+    conditions_seconds, accuracies = time_call(
+        data.device,
+        lambda: compute_accuracies(base_model, conditions, {_SAME_CLASS_SWAP.statistics_request: class_statistics}),
     )
+    engine_timing = SwapTiming(statistics_seconds, conditions_seconds, accuracies)
     return SwapBenchmark(script_timing, engine_timing, len(data.splits["test"]))
 
 
@@ -110,20 +108,23 @@ def time_baseline_swaps(network: Network, data: Dataset, conditions: list[Condit
     """Time the baseline script on estimating class statistics and evaluating the conditions."""
     model, test = copy.deepcopy(network.module), data.splits["test"]
     train_images, test_images = (normalize_pixels(split.pixels(slice(None))) for split in (data.train, test))
-    classes = draw_training_samples(data, per_class=True, seed=0)
+    seed = 0
+    indices_by_class = draw_training_samples(data, per_class=True, seed=seed)
     baselines.compute_accuracy(model, test_images[:256], test.labels[:256])  # Warm up the kernels.
-    statistics_seconds, table = time_call(
-        data.device, lambda: baselines.estimate_class_statistics(model, train_images, classes)
+    statistics_seconds, class_statistics = time_call(
+        data.device, lambda: baselines.estimate_class_statistics(model, train_images, indices_by_class)
     )
 
     def accuracy(swap: Condition) -> float:
         if not isinstance(swap, Swap):
             return baselines.compute_accuracy(model, test_images, test.labels)
+        rows = assign_statistics_rows(swap, data, seed, test)  # For each image, the class whose statistics it gets.
         return baselines.compute_accuracy(
-            model, test_images, test.labels, assign_statistics_rows(swap, data, 0, test), table, swap.layers, swap.only
+            model, test_images, test.labels, rows, class_statistics, swap.layers, swap.only
         )
 
-    return SwapTiming(statistics_seconds, *time_call(data.device, lambda: list(map(accuracy, conditions))))
+    conditions_seconds, accuracies = time_call(data.device, lambda: list(map(accuracy, conditions)))
+    return SwapTiming(statistics_seconds, conditions_seconds, accuracies)
 
 
 def benchmark_training(
@@ -135,22 +136,26 @@ def benchmark_training(
     first, with no worker processes and with `loaders` of them.
     """
 
-    def loop(workers: int) -> float:
-        model = build_benchmark_network(data, None, architecture, width).module
+    def time_loop(workers: int) -> float:
+        model = build_benchmark_network(data, architecture=architecture, width=width).module
         pixels = data.train.pixels(slice(None)).mul_(255).round_().byte().cpu()
         images = baselines.AugmentedImages(pixels, data.train.labels.cpu(), NORMALIZE.mean, NORMALIZE.std)
-        return time_call(data.device, lambda: baselines.train_one_epoch(model, images, data.device, workers))[0]
+        seconds, _ = time_call(data.device, lambda: baselines.train_one_epoch(model, images, data.device, workers))
+        return seconds
 
-    def engine(options: TrainOptions, tf32: bool = False) -> float:
-        network = build_benchmark_network(data, None, architecture, width)
+    def time_engine(options: TrainOptions, tf32: bool = False) -> float:
+        network = build_benchmark_network(data, architecture=architecture, width=width)
         network.tf32 = tf32
-        with compute_settings(None, data.device):
-            return time_call(data.device, lambda: train(network, data.train, options, 0))[0]
+        with compute_settings(threads=None, device=data.device):
+            seconds, _ = time_call(data.device, lambda: train(network, data.train, options, seed=0))
+        return seconds
 
     full_precision = TrainOptions(epochs=1, augment="crop_flip")
-    variants: dict[str, Callable[[], float]] = {f"loop, {n} loaders": functools.partial(loop, n) for n in (0, loaders)}
-    variants["engine, full"] = functools.partial(engine, full_precision)
+    variants: dict[str, Callable[[], float]] = {
+        f"loop, {n} loaders": functools.partial(time_loop, n) for n in (0, loaders)
+    }
+    variants["engine, full"] = functools.partial(time_engine, full_precision)
     if data.device.type == "cuda":
-        variants["engine, tf32"] = functools.partial(engine, full_precision, tf32=True)
-    variants["engine, mixed"] = functools.partial(engine, replace(full_precision, precision="mixed"))
+        variants["engine, tf32"] = functools.partial(time_engine, full_precision, tf32=True)
+    variants["engine, mixed"] = functools.partial(time_engine, replace(full_precision, precision="mixed"))
     return {name: len(data.train) / min(run() for _ in range(repeats)) for name, run in variants.items()}

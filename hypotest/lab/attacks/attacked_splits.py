@@ -29,6 +29,7 @@ PART_BYTES = 2**25
 """The most bytes of images that are attacked and stored together. An interruption loses at most one such part."""
 MAX_IN_MEMORY_BYTES = 2**28
 """Attacked splits that are larger than this are kept in a temporary file."""
+_FLOAT32_BYTES = 4
 
 BatchAttack = Callable[
     [IntervenedModel, SplitView, torch.Tensor, NormStatistics, Sequence[torch.Generator]], AttackResult
@@ -76,7 +77,7 @@ def with_attack(
         images = intervened.view(split)
         shape = intervened.data.shape
         storage = _allocate_images(len(images), shape, intervened.data.device)
-        part_size = max(1, PART_BYTES // (4 * math.prod(shape)))
+        part_size = max(1, PART_BYTES // (_FLOAT32_BYTES * math.prod(shape)))
         counts = Counter[str]()
         for start in range(0, len(images), part_size):
             part = range(start, min(start + part_size, len(images)))
@@ -84,6 +85,7 @@ def with_attack(
             def compute(part: range = part) -> AttackResult:
                 return _attack_part(model_to_attack(), images, part, attack_batch, step, tick)
 
+            # A white-box attack depends on the measured network, so its images cannot be shared through the store.
             if services and not any(image_step.is_white_box for image_step in image_steps):
                 result = services.load_or_compute(image_steps, split, part, compute)
             else:
@@ -94,7 +96,7 @@ def with_attack(
                 storage[part.start : part.stop] = result["images"].cpu().numpy()
             counts.update({name: int(count) for name, count in result.items() if name != "images"})
         attacked_split = Split(split, storage, images.labels)
-        positions = images.get_positions()
+        positions = images.get_positions()  # Maps an example's id to its row in `storage`.
         return dataclasses.replace(
             images, source=lambda _, ids: attacked_split.pixels(positions[ids]), attack_counts=dict(counts)
         )
@@ -133,6 +135,7 @@ def require_compatible_source(step: GradientStep, context: ModelContext) -> None
     name = context.model
     data = context.data
     source_data = context.dataset_of(step.source)
+    # `value_kind` tells pixels in [0, 1] from normalised values and other numbers.
     if (source_data.shape, source_data.value_kind) != (data.shape, data.value_kind):
         problem = (
             f'the source "{step.source}" takes {describe_inputs(source_data)}, '
@@ -154,13 +157,13 @@ def require_compatible_source(step: GradientStep, context: ModelContext) -> None
 
 def _allocate_images(n_images: int, shape: tuple[int, ...], device: torch.device) -> torch.Tensor | NDArray[Any]:
     """Allocate float32 storage on the device if it fits there, else in host memory, else in a temporary file."""
-    if fits_on_accelerator(device, 4 * n_images * math.prod(shape)):
+    if fits_on_accelerator(device, _FLOAT32_BYTES * n_images * math.prod(shape)):
         return torch.empty(n_images, *shape, device=device)
-    if 4 * n_images * math.prod(shape) <= MAX_IN_MEMORY_BYTES:
+    if _FLOAT32_BYTES * n_images * math.prod(shape) <= MAX_IN_MEMORY_BYTES:
         return np.empty((n_images, *shape), np.float32)
     # The memory map stays valid after the file is closed.
     with tempfile.TemporaryFile() as file:
         # Writing the bytes now makes a full disk raise an error here, and not during the attack.
-        file.writelines(bytes(4 * math.prod(shape)) for _ in range(n_images))
+        file.writelines(bytes(_FLOAT32_BYTES * math.prod(shape)) for _ in range(n_images))
         file.flush()
         return np.memmap(file, np.float32, "r+", shape=(n_images, *shape))

@@ -29,7 +29,9 @@ def per_example_loss(logits: torch.Tensor, labels: torch.Tensor, kind: str = "cr
     """
     is_label = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
     other_logits = logits.masked_fill(is_label, -torch.inf)
-    return (other_logits.amax(1) if kind == "cw_margin" else other_logits.logsumexp(1)) - (logits * is_label).sum(1)
+    rival_logit = other_logits.amax(1) if kind == "cw_margin" else other_logits.logsumexp(1)
+    label_logit = (logits * is_label).sum(1)
+    return rival_logit - label_logit
 
 
 def compute_input_gradient(
@@ -41,6 +43,7 @@ def compute_input_gradient(
         losses = compute_losses(images)
         if not losses.requires_grad:
             return LossAndGradient(losses, torch.zeros_like(images))
+        # LIGS is the measure of local input gradient similarity.
         with report_user_errors("the network's backward pass", "Attacks and LIGS need its gradient in the pixels."):
             (gradient,) = torch.autograd.grad(losses.sum(), images, create_graph=create_graph, materialize_grads=True)
     is_finite = broadcast_per_example(gradient.detach().flatten(1).sum(1).isfinite(), gradient)

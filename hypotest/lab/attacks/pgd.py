@@ -64,13 +64,14 @@ def run_pgd(
         last_point = search.run(start)
         if not (with_diagnostics or attack.restarts or attack.keep == "strongest"):
             all_false = torch.zeros_like(labels, dtype=torch.bool)
-            return PgdResult(last_point, all_false, all_false, all_false)
+            return PgdResult(last_point, succeeded=all_false, one_step_succeeded=all_false, stalled=all_false)
         search.update_best(last_point)
     succeeded = search.succeeded
     one_step_succeeded = succeeded
     if with_diagnostics and attack.steps != 1:
         _, one_step_succeeded = search.evaluate(classify(search.one_step_point))
-    best = search.best.masked_fill(broadcast_per_example(search.loss == -torch.inf, search.best), torch.nan)
+    was_never_finite = search.loss == -torch.inf
+    best = search.best.masked_fill(broadcast_per_example(was_never_finite, search.best), torch.nan)
     return PgdResult(best, succeeded, one_step_succeeded, search.stalled & ~succeeded)
 
 
@@ -98,6 +99,7 @@ class _PgdSearch:
         """Take all gradient steps from a starting point, and return the last point."""
         attack = self._attack
         velocity = torch.zeros_like(point)
+        # The number of steps, their length and the width of the smoothing kernel all have their defaults by now.
         assert attack.steps and attack.step and attack.smoothing
         for _ in range(attack.steps):
             losses, gradient = compute_input_gradient(functools.partial(self._losses, point), point)
@@ -107,7 +109,7 @@ class _PgdSearch:
             if attack.smoothing > 1:
                 gradient = smooth_gradient(gradient, attack.smoothing)
             if attack.momentum:
-                gradient = velocity = attack.momentum * velocity + normalize_per_example(gradient, 1)
+                gradient = velocity = attack.momentum * velocity + normalize_per_example(gradient, order=1)
             direction = gradient.sign() if attack.ball.linf else normalize_per_example(gradient)
             if self.one_step_point is self._images:  # This is the very first step.
                 self.one_step_point = self._project(self._images + attack.ball.radius * direction)
@@ -121,7 +123,9 @@ class _PgdSearch:
             unit_noise = 2 * draw_per_example(self._generators, torch.rand, images) - 1
             return self._project(images + ball.radius * unit_noise)
         # `self.loss` only provides the shape, which is one number per image.
-        lengths = ball.radius * draw_per_example(self._generators, torch.rand, self.loss) ** (1 / images[0].numel())
+        volume_fractions = draw_per_example(self._generators, torch.rand, like=self.loss)
+        n_dimensions = images[0].numel()
+        lengths = ball.radius * volume_fractions ** (1 / n_dimensions)
         directions = normalize_per_example(draw_per_example(self._generators, torch.randn, images))
         return self._project(images + broadcast_per_example(lengths, images) * directions)
 
@@ -144,12 +148,14 @@ class _PgdSearch:
 
     def _losses(self, point: torch.Tensor, variable: torch.Tensor) -> torch.Tensor:
         """Return the losses at `variable`, which has the values of `point` and tracks gradients."""
-        probability = self._attack.diversity
+        probability = self._attack.diversity  # The chance that an image is randomly shrunk and padded.
         logits = self._classify(diversify_inputs(variable, probability, self._generators) if probability else variable)
         if self._attack.keep == "strongest":
             with torch.no_grad():
+                # Logits of shrunk images are not those of `point`, so they are computed again.
                 self.update_best(point, None if probability else logits)
-        return self.evaluate(logits)[0]
+        losses, _ = self.evaluate(logits)
+        return losses
 
     def _project(self, point: torch.Tensor) -> torch.Tensor:
         return (self._images + _project_onto_ball(point - self._images, self._attack.ball)).clamp_(0, 1)

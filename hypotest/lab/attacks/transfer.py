@@ -17,13 +17,14 @@ def diversify_inputs(images: torch.Tensor, probability: float, generators: Seque
     multiplying with matrices of 0 and 1, so that each image of a batch can have its own size and offset.
     """
     draws = torch.stack([torch.rand(4, generator=generator) for generator in generators])
-    apply_draw, size_draw, *offset_draws = draws.T[:, :, None]
+    apply_draw, size_draw, *offset_draws = draws.T[:, :, None]  # Each has the shape (images, 1).
     matrices: list[torch.Tensor] = []
     for side, offset_draw in zip(images.shape[2:], offset_draws, strict=True):
         min_size = max(1, math.floor(MIN_RESIZE_FRACTION * side))
         size = torch.where(apply_draw < probability, min_size + (size_draw * (side - min_size)).floor(), side)
         offset = (offset_draw * (side - size + 1)).floor()
         source_pixels = ((torch.arange(side) - offset) * side / size).floor()
+        # Element [image, 0, i, j] is 1 if output pixel i copies input pixel j. Axis 1 broadcasts over the channels.
         matrices.append((source_pixels[:, None, :, None] == torch.arange(side)).float().to(images.device))
     row_matrix, column_matrix = matrices[0], matrices[1]
     return row_matrix @ images @ column_matrix.mT
@@ -31,13 +32,15 @@ def diversify_inputs(images: torch.Tensor, probability: float, generators: Seque
 
 def smooth_gradient(gradient: torch.Tensor, width: int) -> torch.Tensor:
     """Blur a gradient as in TI-FGSM (Dong et al., 2019), with zero padding and a kernel of ±3 standard deviations."""
-    return gaussian_blur(gradient, (width // 2) / 3, width // 2, repeat_edges=False)
+    radius = width // 2
+    return gaussian_blur(gradient, std=radius / 3, radius=radius, repeat_edges=False)
 
 
 def gaussian_blur(images: torch.Tensor, std: float, radius: int, *, repeat_edges: bool) -> torch.Tensor:
     """Blur each channel with a Gaussian kernel of standard deviation `std`, truncated at `radius` pixels."""
     kernel = (-0.5 * (torch.arange(-radius, radius + 1) / std).square()).exp()
     kernel = (kernel / kernel.sum()).to(images.device)
+    # Each channel of each image is blurred as a separate one-channel image.
     planes = functional.pad(images.flatten(0, 1)[:, None], (radius,) * 4, "replicate" if repeat_edges else "constant")
     blurred_vertically = functional.conv2d(planes, kernel.view(1, 1, -1, 1))
     return functional.conv2d(blurred_vertically, kernel.view(1, 1, 1, -1)).view_as(images)

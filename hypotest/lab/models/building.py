@@ -7,6 +7,7 @@ seed.
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import cycle, islice
 
 import torch
 from torch import nn
@@ -56,7 +57,7 @@ def build_network(
         code: The loader of the user's files. It is needed for user-defined and `hf:` architectures.
 
     Returns:
-        The network, in eval mode, with any warnings and flaws found while building it.
+        The network, in eval mode, with any notes and flaws found while building it.
 
     Raises:
         InputError: If the module cannot be built, does not fit the data or the weights, or fails validation.
@@ -71,7 +72,8 @@ def build_network(
         raise InputError(
             problem, 'Name a network of your own: "file.py:function".', code="data_not_images", where=("architecture",)
         )
-    cautions = list(weights.cautions) if isinstance(weights, Checkpoint) else []
+    # `cautions` holds the notes for the report.
+    notes = list(weights.cautions) if isinstance(weights, Checkpoint) else []
     module, published_normalize = _new_module(model, channels, classes, seed, code, data)
     if weights is not None and not _is_user_defined(model):
         saved_channels, saved_classes = _checkpoint_sizes(weights, source, module, model, channels, classes)
@@ -83,21 +85,27 @@ def build_network(
         normalize = published_normalize
     else:
         normalize = data.resolve_normalization(model.data.normalize)
-    if data.shape[:1] == (1,):
+    is_grey = data.shape[:1] == (1,)
+    if is_grey:
         # If the network takes colour, normalising with a mean per channel repeats a grey image by broadcasting.
         in_chans = (model.options or {}).get("in_chans") if model.architecture.startswith("timm:") else None
         channels = in_chans or max(channels, len(published_normalize.mean) if published_normalize else 1)
-    normalize = Normalize(mean=(normalize.mean * channels)[:channels], std=(normalize.std * channels)[:channels])
+    normalize = Normalize(
+        mean=_repeat_to_length(normalize.mean, channels), std=_repeat_to_length(normalize.std, channels)
+    )
 
     probes = _select_probes(data)
-    is_unscaled = set(normalize.mean) == {0} and set(normalize.std) == {1} and data.value_kind == "other"
+    holds_raw_numbers = data.value_kind == "other"  # They are neither pixels nor normalised values.
+    is_unscaled = set(normalize.mean) == {0} and set(normalize.std) == {1} and holds_raw_numbers
+    is_language_model = bool(data.vocabulary_size)
+    # `data.records` is the table of examples if they are texts or mappings of tensors, and otherwise None.
     input_format = InputFormat(
-        data.records, allows_integers=data.has_integer_inputs and is_unscaled, last_token=bool(data.vocabulary_size)
+        data.records, allows_integers=data.has_integer_inputs and is_unscaled, last_token=is_language_model
     )
     _materialise_lazy_layers(module, model, data, seed)
     get_storable_state(module)  # This raises if the store could not save the module's state.
     if weights is not None:
-        cautions += load_weights(module, weights, source)
+        notes += load_weights(module, weights, source)
     network = Network(
         module,
         normalize,
@@ -122,11 +130,13 @@ def build_network(
             "classes as the network's training data did."
         )
         network.flaws += (Flaw(problem, "Fine-tune a head for these classes, or measure a probe.", "spare_outputs"),)
-    network.cautions += tuple(cautions)
+    network.cautions += tuple(notes)
     return network
 
 
-def list_norm_layers(model: ModelOptions, code: Code | None = None, data: Dataset | None = None) -> tuple[str, ...]:
+def list_norm_layers(
+    model: ModelOptions, user_code: Code | None = None, data: Dataset | None = None
+) -> tuple[str, ...]:
     """Return the names of the layers that have running statistics, in call order.
 
     Finding the call order takes a forward pass, for which architectures that are not built in need `data`. Without it,
@@ -134,25 +144,27 @@ def list_norm_layers(model: ModelOptions, code: Code | None = None, data: Datase
     """
     if model.is_built_in:
         narrow = replace(model, width=1 / 16)  # A narrow network has the same layer names, and is faster to build.
-        module, _ = _new_module(narrow, channels=1, classes=2, seed=0, code=None)
+        module, _ = _new_module(narrow, channels=1, classes=2, seed=0, user_code=None)
         identity = Normalize(mean=(0.0,), std=(1.0,))
         probes = torch.zeros(2, 1, 64, 64)
         return Network(module, identity, (1, 64, 64), torch.device("cpu"), probes=probes, trusted=True).norm_layer_names
     if data is not None:
-        return build_network(model, data, 0, code=code).norm_layer_names
-    return tuple(find_norm_layers(_new_module(model, channels=3, classes=1000, seed=0, code=code)[0]))
+        return build_network(model, data, seed=0, code=user_code).norm_layer_names
+    module, _ = _new_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
+    return tuple(find_norm_layers(module))
 
 
 def list_model_parts(
-    model: ModelOptions, code: Code, data: Dataset | None, patterns: Sequence[str]
+    model: ModelOptions, user_code: Code, data: Dataset | None, patterns: Sequence[str]
 ) -> tuple[ModuleInfo, ...]:
     """Return the submodules that an ablation can name.
 
     If `data` is given, the channels are counted for the submodules whose names match one of the glob `patterns`.
     """
     if data is None:
-        return list_module_parts(_new_module(model, channels=3, classes=1000, seed=0, code=code)[0])
-    network = build_network(model, data, 0, code=code)
+        module, _ = _new_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
+        return list_module_parts(module)
+    network = build_network(model, data, seed=0, code=user_code)
     parts = list_module_parts(network.module)
     matching_names = [part.name for part in parts if any(fnmatchcase(part.name, pattern) for pattern in patterns)]
     widths = {
@@ -160,6 +172,11 @@ def list_model_parts(
         for name in matching_names
     }
     return tuple(replace(part, channels=widths.get(part.name, 0)) for part in parts)
+
+
+def _repeat_to_length(values: tuple[float, ...], length: int) -> tuple[float, ...]:
+    """Repeat or truncate the values, so that there are `length` of them."""
+    return tuple(islice(cycle(values), length))
 
 
 def _count_channels(data: Dataset) -> int:
@@ -171,7 +188,7 @@ def _is_user_defined(model: ModelOptions) -> bool:
 
 
 def _new_module(
-    model: ModelOptions, channels: int, classes: int, seed: int, code: Code | None, data: Dataset | None = None
+    model: ModelOptions, channels: int, classes: int, seed: int, user_code: Code | None, data: Dataset | None = None
 ) -> tuple[nn.Module, Normalize | None]:
     """Create a module that shares nothing with any other object.
 
@@ -182,14 +199,14 @@ def _new_module(
         if model.is_built_in:
             return build_architecture(model, channels, classes), None
         if model.architecture.startswith(HUB_PREFIX):
-            assert code, "a model's folder is found by the study's code"
+            assert user_code, "a model's folder is found by the study's code"
             return build_from_transformers(
-                model, HubRepository(model.architecture, code.locate, model.options), data, classes
+                model, HubRepository(model.architecture, user_code.locate, model.options), data, classes
             )
         if not _is_user_defined(model):
             return build_from_library(model, channels, classes)
-        assert code, "a network of the user's own needs the study's code"
-        module = code.call(model.architecture, **copy_arguments(model.options))
+        assert user_code, "a network of the user's own needs the study's code"
+        module = user_code.call(model.architecture, **copy_arguments(model.options))
     if not isinstance(module, nn.Module):
         if isinstance(module, type) and issubclass(module, nn.Module):
             returned = f"the class {module.__name__}"
@@ -223,6 +240,7 @@ def _checkpoint_sizes(
         shape, saved_shape = tensor.shape, saved_state[name].shape
         if len(shape) != len(saved_shape) or shape == saved_shape:
             continue
+        # A weight has the shape (outputs, inputs, ...).
         if shape[0] == classes and shape[1:] == saved_shape[1:]:
             saved_classes = max(saved_classes, saved_shape[0])
         if channels == 1 and (shape[1], saved_shape[1]) == (1, 3):
@@ -257,13 +275,13 @@ def _materialise_lazy_layers(module: nn.Module, model: ModelOptions, data: Datas
         raise InputError(problem, "Give that layer its sizes, or remove it.", code="lazy_tensor_unshaped")
 
 
-def check_seeds_vary_weights(model: ModelOptions, data: Dataset, code: Code) -> list[Flaw]:
+def check_seeds_vary_weights(model: ModelOptions, data: Dataset, user_code: Code) -> list[Flaw]:
     """Return one flaw if a user-defined network that will be trained starts from the same weights for two seeds."""
     if not (model.train and _is_user_defined(model)):
         return []
     initial_weights = []
     for seed in (0, 1):
-        module, _ = _new_module(model, _count_channels(data), data.num_outputs, seed, code)
+        module, _ = _new_module(model, _count_channels(data), data.num_outputs, seed, user_code)
         _materialise_lazy_layers(module, model, data, seed)
         initial_weights.append({name: weight.detach() for name, weight in module.named_parameters()})
     if not have_same_values(*initial_weights):

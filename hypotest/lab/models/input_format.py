@@ -49,7 +49,7 @@ class InputFormat:
         if isinstance(inputs, torch.Tensor) and not self.last_token:
             return module(inputs)
         parameters = inspect.signature((signature_from or module).forward).parameters
-        mask = None if isinstance(inputs, torch.Tensor) else inputs.get(MASK_KEY)
+        mask = None if isinstance(inputs, torch.Tensor) else inputs.get(MASK_KEY)  # The attention mask.
         is_padded = mask is not None and not bool(mask.all())
         extra_kwargs = {}
         if self.last_token and "logits_to_keep" in parameters and not is_padded:
@@ -59,12 +59,16 @@ class InputFormat:
         else:
             kinds = {parameter.kind for parameter in parameters.values()}
             has_var_keyword = inspect.Parameter.VAR_KEYWORD in kinds
-            accepts_all_keys = has_var_keyword and (len(kinds) == 1 or inputs.keys() & parameters.keys())
+            has_only_var_keyword = has_var_keyword and len(kinds) == 1
+            names_some_key = bool(inputs.keys() & parameters.keys())
+            accepts_all_keys = has_only_var_keyword or (has_var_keyword and names_some_key)
             kwargs = {key: value for key, value in inputs.items() if accepts_all_keys or key in parameters}
             output = module(**kwargs, **extra_kwargs) if kwargs else module(dict(inputs))
         logits = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
+        # A language model's logits have the shape (examples, tokens, vocabulary).
         if not (self.last_token and isinstance(logits, torch.Tensor) and logits.dim() == 3):
             return output
         if mask is not None and is_padded:
-            return logits[torch.arange(len(logits)), mask.sum(1) - 1]
+            last_unpadded_positions = mask.sum(1) - 1
+            return logits[torch.arange(len(logits)), last_unpadded_positions]
         return logits[:, -1]

@@ -44,6 +44,7 @@ def _from_timm(
     with _report_build_errors(model, downloads=options["pretrained"]):
         module = timm.create_model(name, **options)
     pretrained_config = module.pretrained_cfg
+    # To timm, None keeps the pretrained head and 0 removes it.
     if model.pretrained and options.get("num_classes") not in (None, 0, pretrained_config.get("num_classes")):
         problem = "with this num_classes, timm would put an untrained head on the pretrained network."
         remedy = (
@@ -73,7 +74,8 @@ def _from_torchvision(
         _set_input_channels(module, channels)
         return module, None
     available_weights = models.get_model_weights(name).__members__
-    weights = available_weights.get(str(weights_name).rpartition(".")[2])
+    _, _, short_name = str(weights_name).rpartition(".")  # "ResNet50_Weights.DEFAULT" is looked up as "DEFAULT".
+    weights = available_weights.get(short_name)
     if weights is None:
         problem = f'torchvision has no weights "{weights_name}" for {name}.'
         raise InputError(
@@ -125,7 +127,8 @@ def _import_library(library: str) -> Any:
 
 
 def _unknown_architecture_error(library: str, name: str, known_names: list[str], listing_call: str) -> InputError:
-    close_matches = difflib.get_close_matches(name.partition(".")[0].lower(), known_names, n=1)
+    architecture, _, _ = name.partition(".")  # timm appends the tag of the weights after a dot.
+    close_matches = difflib.get_close_matches(architecture.lower(), known_names, n=1)
     suggestion = f'Did you mean "{library}:{close_matches[0]}"? ' if close_matches else ""
     remedy = f"{suggestion}{listing_call} lists them all."
     return InputError(

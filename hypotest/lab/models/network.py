@@ -65,17 +65,19 @@ class Network:
         probes: The examples to inspect the module with. By default, they are random noise.
         name: The name to use in messages. If it is given, exceptions in the module are raised as `InputError`s.
         trusted: Whether to skip validation, as is done for built-in architectures.
-        input_format: How examples are passed to the module.
+        input_format: How examples are passed to the module. For texts and mappings of tensors, its `records` is the
+            table of examples, and a batch holds row numbers in that table.
 
     Attributes:
         module: The copy of the module.
+        is_trusted: Whether the module is built in, so that checks and fallbacks for unknown code are skipped.
         norm_layer_names: The layers that have running statistics, in call order.
         n_outputs: The number of outputs per example that the module returns.
         batch_size: The batch size for evaluation. For sequences, it is counted in tokens.
         channels_last: Whether images are passed in the channels_last memory format, in which convolutions are fastest.
             It is set only if the module gives the same outputs in that format.
         tf32: Whether CUDA may use TF32. Validation, and the checks that an optimisation is exact, never use it.
-        cautions: Notes for the report.
+        cautions: Notes for the report, such as that some norm layers never run.
         flaws: The flaws of the network, which invalidate verdicts unless accepted.
         slow_path_notes: Notes on which optimisations could not be used, and why. The dict serves as an ordered set.
         n_unused_hooks: After `modified_copy`, the number of layers that were given a hook but are never called.
@@ -116,7 +118,7 @@ class Network:
         module = copy_module(module)
         with self._report_module_errors(self._probes):
             module.eval()  # The result is not used, since an override of train() often returns None.
-        activation_bytes = self._inspect(module, module)
+        activation_bytes = self._inspect(module, naming_root=module)
         # The batch size is chosen by the number of pixels. A token, or a small example that is no image, counts as 64.
         if self.input_format.is_ragged:
             pixels = 64
@@ -206,6 +208,7 @@ class Network:
         self.require_swappable()
 
         def on_input(layer_name: str, inputs: torch.Tensor) -> None:
+            # A single example is passed twice if the module cannot handle a batch of one.
             hook(layer_name, inputs[: len(inputs) // 2] if self._is_batch_doubled else inputs)
 
         with self._norm_layers.hook_inputs(on_input):
@@ -281,7 +284,7 @@ class Network:
         network_copy = copy.copy(self)
         module = copy_module(self.module)
         module.eval()
-        network_copy._inspect(module, module.get_submodule(self._core_name))
+        network_copy._inspect(module, naming_root=module.get_submodule(self._naming_root_path))
         return network_copy
 
     def modified_copy(self, modify: Callable[[nn.Module], object]) -> "Network":
@@ -290,7 +293,7 @@ class Network:
         network_copy = copy.copy(self)
         network_copy.is_trusted = False
         network_copy._name = "the modified network"
-        network_copy._inspect(modification.module, modification.core)
+        network_copy._inspect(modification.module, naming_root=modification.core)
         modification.require_same_weights()
         with torch.no_grad():
             network_copy.n_unused_hooks = modification.count_unused_hooks(lambda: network_copy(network_copy._probes))
@@ -299,14 +302,15 @@ class Network:
     def differs_from(self, other: "Network") -> bool:
         """Return whether the two networks' outputs on the probes differ by more than rounding error."""
         with torch.no_grad(), self.full_precision(), other.full_precision():
-            return tensors_differ(self(self._probes).clone(), other(self._probes), 1e-5)
+            return tensors_differ(self(self._probes).clone(), other(self._probes), tolerance=1e-5)
 
-    def _inspect(self, module: nn.Module, core: nn.Module) -> int:
+    def _inspect(self, module: nn.Module, naming_root: nn.Module) -> int:
         """Make `module` this network's module, run it on the probes, and record what that shows.
 
         Args:
             module: The module, in eval mode.
-            core: The part of `module` relative to which layers are named. Norm layers outside it get the prefix "+".
+            naming_root: The part of `module` relative to which layers are named. This is all of it, unless a `modify`
+                step has wrapped the original module. Norm layers outside it get the prefix "+".
 
         Returns:
             The bytes of activations that a forward pass allocates per example.
@@ -318,14 +322,16 @@ class Network:
         self._needs_two_examples = False
         self._is_batch_doubled = False
         self._gradients_agree: bool | None = None
-        self.activation_inspector = ActivationInspector(module, core, self.probe_length)
+        self.activation_inspector = ActivationInspector(module, naming_root, self.probe_length)
         self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
-        self._core_name = next((path for path, layer in module.named_modules() if layer is core), "")
-        layers = find_norm_layers(core)
+        self._naming_root_path = next((path for path, layer in module.named_modules() if layer is naming_root), "")
+        layers = find_norm_layers(naming_root)
         layers |= {
             f"+{path}": layer for path, layer in find_norm_layers(module).items() if layer not in layers.values()
         }
-        feature_layer = None if self._feature_layer_name is None else get_named_layer(core, self._feature_layer_name)
+        feature_layer = (
+            None if self._feature_layer_name is None else get_named_layer(naming_root, self._feature_layer_name)
+        )
         with (
             torch.no_grad(),
             self.full_precision(),
@@ -353,7 +359,7 @@ class Network:
             text = (
                 f"Swaps leave out {format_count(len(unused_names), 'norm layer')} that {name} does not "
                 "run in eval mode: "
-                f"{format_list(unused_names, 3)}."
+                f"{format_list(unused_names, max_items=3)}."
             )
             self.cautions += (Note("unused_norm_layers", text),)
         return trace.activation_bytes // len(probes)
@@ -382,11 +388,12 @@ class Network:
         validation.check_buffers_unchanged(self.module, buffers, trace, name)
         validation.check_repeatable(outputs, self._logit_extractor.logits(second_trace.output, len(probes)), name)
         validation.check_batch_independence(self, probes, name, may_scale=self.input_format.has_gradients)
+        # Custom norm layers need one more check, unless something (`obstacles`) already rules out swaps.
         if not (self._norm_layers.are_standard or self._norm_layers.obstacles):
             self._norm_layers.check_read_order(lambda: self(probes))
         # If the module cannot handle a batch of one, single examples are passed twice from now on.
         try:
-            self._needs_two_examples = tensors_differ(self(probes[:1]), outputs[:1], 1e-3)
+            self._needs_two_examples = tensors_differ(self(probes[:1]), outputs[:1], tolerance=1e-3)
         except Exception:  # The usual cause is a squeeze() that also removes the batch axis.
             self._needs_two_examples = True
         if self._needs_two_examples:
@@ -395,17 +402,17 @@ class Network:
     def _check_channels_last(self) -> bool:
         """Return whether the module gives the same outputs in channels_last. If it does not, record the reason."""
         if has_faulty_pooling(
-            self._probes.device, lambda: self._compute_logits(self._probes, None, channels_last=False)
+            self._probes.device, lambda: self._compute_logits(self._probes, buffers=None, channels_last=False)
         ):
             text = "Convolutions keep the slower layout, since CUDA's padded pooling has wrong gradients in the other."
             self.slow_path_notes[Note("channels_last_faulty_pooling", text)] = None
             return False
-        expected = self._compute_logits(self._probes, None, channels_last=False).clone()
+        expected = self._compute_logits(self._probes, buffers=None, channels_last=False).clone()
         try:
-            outputs = self._compute_logits(self._probes, None, channels_last=True)
+            outputs = self._compute_logits(self._probes, buffers=None, channels_last=True)
         except Exception:  # The usual cause is view(), which needs the default memory format.
             outputs = None
-        if outputs is not None and tensors_agree(outputs, expected, 1e-4):
+        if outputs is not None and tensors_agree(outputs, expected, tolerance=1e-4):
             return True
         if outputs is None:
             code, reason = "channels_last_fails", "fails, as view() does,"
@@ -420,7 +427,9 @@ class Network:
 
         def gradient(channels_last: bool) -> torch.Tensor:
             probes = self._probes.clone().requires_grad_()
-            return torch.autograd.grad(self._compute_logits(probes, None, channels_last)[:, -1].sum(), probes)[0]
+            logits = self._compute_logits(probes, buffers=None, channels_last=channels_last)
+            (input_gradient,) = torch.autograd.grad(logits[:, -1].sum(), probes)  # Any one output would do.
+            return input_gradient
 
         if self._gradients_agree is None:
             with self.full_precision():
@@ -438,7 +447,9 @@ class Network:
         groups = records.group_by_shape(images)
         if len(groups) == 1:
             return run(images)
-        return torch.cat([run(images[group]) for group in groups])[torch.cat(groups).argsort()]
+        grouped_results = torch.cat([run(images[group]) for group in groups])
+        original_order = torch.cat(groups).argsort()
+        return grouped_results[original_order]
 
     def _run_in_best_format(
         self, compute: Callable[..., torch.Tensor], buffers: Buffers | None, images: torch.Tensor

@@ -27,7 +27,7 @@ def use_onednn(module: nn.Module, run_forward: Callable[[], torch.Tensor]) -> No
         for layer in layers:
             vars(layer)["forward"] = functools.partial(_forward, layer)
         try:
-            outputs_agree = tensors_agree(run_forward(), expected, 1e-4)
+            outputs_agree = tensors_agree(run_forward(), expected, tolerance=1e-4)
         except Exception:  # Another version of torch may lack the private operator that `_onednn_linear` calls.
             outputs_agree = False
     if not outputs_agree:
@@ -63,5 +63,6 @@ def _onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | N
     times as long for 512. `use_onednn` guards this call: if the operator is missing or gives other results in a trial
     pass, the layers keep their own `forward`.
     """
+    # The last three arguments say that no activation function is fused with the layer.
     result: torch.Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
     return result

@@ -33,9 +33,10 @@ def build_from_transformers(
     loads_weights = options.pop("pretrained", False) or model.pretrained
     if data:
         takes_images = len(data.shape) == 3
-        is_causal = bool(data.vocabulary_size)
+        is_causal = bool(data.vocabulary_size)  # The size is 0 unless the labels are next tokens.
     else:
         takes_images = not (model.data.text or repository.is_causal)
+        # `labels_of` names the model whose tokens or class names the labels are.
         is_causal = bool(model.data.labels_of) and repository.is_causal
     if is_causal:
         task = "CausalLM"
@@ -53,7 +54,8 @@ def build_from_transformers(
         config.num_labels = classes
     config.use_cache = config.get_text_config().use_cache = False
     if task == "SequenceClassification" and getattr(config, "pad_token_id", None) is None:
-        # A decoder classifies from the last token that is not padding. Only training batches are ever padded.
+        # A decoder classifies from the last token that is not padding. Only training batches are ever padded,
+        # so otherwise the id is -1, which matches no token. `data.records` holds the tokenised texts.
         config.pad_token_id = data.records.pad_token_id if model.train and data and data.records else -1
     if loads_weights:
         module = _load_pretrained(model, repository, f"AutoModelFor{task}", config)
@@ -83,7 +85,8 @@ def _load_pretrained(model: ModelOptions, repository: HubRepository, loader: str
     uninitialised = sorted([*loading_info["missing_keys"], *(key for key, *_ in loading_info["mismatched_keys"])])
     if uninitialised and model.pretrained:
         raise InputError(
-            f"{model.architecture} has no weights for {format_list(uninitialised, 3)}, which would be left random.",
+            f"{model.architecture} has no weights for {format_list(uninitialised, max_items=3)}, "
+            "which would be left random.",
             'Name a model that was trained for this task. To fine-tune this one, write "train:" in the place of '
             '"pretrained:", and options: {pretrained: true}.',
             code="missing_pretrained_weights",
@@ -105,6 +108,8 @@ def _published_normalization(repository: HubRepository, model: ModelOptions) -> 
                 code="unknown_normalization",
             )
         return None
+    # The processor multiplies levels from 0 to 255 by its factor, and so pixels in [0, 1] by `scale`. Rounding makes
+    # the usual scale exactly 1.
     scale = round(255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1), 9)
     mean_and_std = (settings["image_mean"], settings["image_std"]) if is_normalised else (0, 1)
     mean, std = (

@@ -112,13 +112,15 @@ class _SelfCheck:
         self._function = function
         index = probe_indices(len(images), images.ids.device)
         pixels = images.pixels(index)
-        self._images = SplitView(images.root, torch.arange(N_PROBES).to(index.device), lambda _, ids: pixels[ids])
+        # A view in which the ids 0, 1, ... stand for the probes.
+        probe_ids = torch.arange(N_PROBES).to(index.device)
+        self._images = SplitView(images.root, ids=probe_ids, source=lambda _, ids: pixels[ids])
 
     def run_alone(self, substitutions: SubstitutionSet) -> torch.Tensor | None:
         """Return the probes' outputs from `mixed` under one set of substitutions, or None if they are wrong."""
         network, function, images = self._network, self._function, self._images
         if not substitutions:
-            return function(images.pixels(images.ids), {})
+            return function(images.pixels(images.ids), {})  # No statistics are replaced.
         try:
             (outputs,) = run_mixed(network, function, images, [substitutions], rows=self._rows)
         except FastPathError:
@@ -140,8 +142,9 @@ class _SelfCheck:
         )
 
     def _rows(self, substitutions: SubstitutionSet) -> list[torch.Tensor]:
-        """Assign different rows to neighbouring probes, whatever their labels, so that a mix-up would show."""
-        return [
-            self._images.ids % max(map(len, substitution.statistics.values()), default=1)
-            for substitution in substitutions
-        ]
+        """Return, for each substitution, the row of its statistics (such as one class's) that each probe gets.
+
+        Neighbouring probes get different rows, whatever their labels, so that a mix-up would show.
+        """
+        row_counts = [max(map(len, substitution.statistics.values()), default=1) for substitution in substitutions]
+        return [self._images.ids % n_rows for n_rows in row_counts]

@@ -63,6 +63,7 @@ def run_ablations(
     """
     edits = [edit for request in requests for edit in request.edits]
     layouts = get_site_layouts(network, [site for edit in edits for site in edit.sites])
+    # For each request, the layers that finish before its first edit. A lone request has nothing to share them with.
     skippable_layers: list[tuple[nn.Module, ...]] = []
     for request in requests:
         if request.edits and len(requests) > 1:
@@ -70,6 +71,7 @@ def run_ablations(
             skippable_layers.append(network.activation_inspector.layers_before(sites, network.run_probe))
         else:
             skippable_layers.append(())
+    # Each set of layers is taken to be safe to skip, until `check_skipping` finds otherwise.
     can_skip = {layers: True for layers in skippable_layers if layers}
 
     def run_edited(
@@ -84,8 +86,9 @@ def run_ablations(
         pixels = images.pixels(index)
         recorded = _record_outputs(network, pixels, buffers, can_skip)
         for layers in can_skip:
-            hooks = collect_hooks(requests[skippable_layers.index(layers)].edits, batch)
-            expected = run_edited(pixels, buffers, hooks, {}).clone()
+            first_request = requests[skippable_layers.index(layers)]
+            hooks = collect_hooks(first_request.edits, batch)
+            expected = run_edited(pixels, buffers, hooks, recorded={}).clone()
             try:
                 replayed = run_edited(pixels, buffers, hooks, _select_layers(recorded, layers))
                 can_skip[layers] = bool(replayed.isclose(expected, rtol=0, atol=0, equal_nan=True).all())
@@ -105,8 +108,8 @@ def run_ablations(
                 logits = run_edited(
                     pixels, buffers, hooks, _select_layers(recorded, layers) if can_skip.get(layers) else {}
                 )
-            except FastPathError:
-                logits = run_edited(pixels, buffers, hooks, {})
+            except FastPathError:  # A layer's output was not recorded for this batch.
+                logits = run_edited(pixels, buffers, hooks, recorded={})
             batch_results.append({key: scorer(logits, index) for key, scorer in request.scorers.items()})
         return batch_results
 

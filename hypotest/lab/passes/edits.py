@@ -91,14 +91,13 @@ def apply_hooks(
                 )
         return output
 
+    naming_root = network.activation_inspector.core  # The module relative to which sites are named.
     with ExitStack() as stack:
         if hooks:
             stack.enter_context(disable_attention_fast_path())
             stack.enter_context(wrap_forward(network.module, check_call_counts))
         for hook_index, (site, _) in enumerate(hooks):
-            stack.enter_context(
-                hook_activation(site, network.activation_inspector.core, functools.partial(run_hook, hook_index))
-            )
+            stack.enter_context(hook_activation(site, naming_root, functools.partial(run_hook, hook_index)))
         yield
 
 

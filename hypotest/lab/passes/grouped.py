@@ -2,6 +2,8 @@
 
 Each group runs with its statistics in place of the norm layers' buffers. This works for any swappable network, but
 batches are small if there are many groups.
+
+A substitution holds its statistics in rows, such as one for each class, and assigns a row to each example.
 """
 
 import functools
@@ -21,7 +23,8 @@ BatchFunction = Callable[[torch.Tensor, NormStatistics], torch.Tensor]
 
 def assigned_rows(images: SplitView, substitutions: SubstitutionSet) -> list[torch.Tensor]:
     """Return, for each substitution, the row of its statistics that each example gets."""
-    return [substitution.assign_rows(images.root)[images.ids] for substitution in substitutions]
+    whole_split = images.root  # `images.ids` are positions in this split.
+    return [substitution.assign_rows(whole_split)[images.ids] for substitution in substitutions]
 
 
 def run_grouped(
@@ -83,7 +86,7 @@ def group_by_statistics(
     device = images.ids.device
     if not substitutions:
         index = torch.arange(len(images), device=device)
-        records = network.input_format.records
+        records = network.input_format.records  # The table of texts or mappings of tensors, or None for other data.
         length_groups = records.group_by_shape(images.pixels(index)) if records else (index,)
         for group in length_groups:
             yield group, {}
@@ -91,8 +94,9 @@ def group_by_statistics(
     # The rows are copied to the host once per pass, not once per batch.
     example_rows = torch.stack(list(rows), dim=1).cpu()
     unique_rows, group_ids, sizes = example_rows.unique(dim=0, return_inverse=True, return_counts=True)
-    members = group_ids.argsort(stable=True).to(device).split(sizes.tolist())
-    for group_rows, group in zip(unique_rows.tolist(), members, strict=True):
+    indices_sorted_by_group = group_ids.argsort(stable=True).to(device)
+    groups = indices_sorted_by_group.split(sizes.tolist())
+    for group_rows, group in zip(unique_rows.tolist(), groups, strict=True):
         buffers = {}
         for substitution, row in zip(substitutions, group_rows, strict=True):
             for name in substitution.statistics:

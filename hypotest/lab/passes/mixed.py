@@ -6,7 +6,7 @@ many classes there are. All conditions see the same batches, so they can share w
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -69,16 +69,22 @@ def run_mixed(
     return [results[i] for i in range(len(substitution_sets))]
 
 
+class _Assignment(NamedTuple):
+    """A substitution, with the row of its statistics (such as one class's) that each example gets."""
+
+    substitution: Substitution
+    example_rows: torch.Tensor
+
+
 class _PerExampleNorm:
     """Computes batch norm with the statistics that one set of substitutions assigns to each example."""
 
     def __init__(self, network: Network, substitutions: SubstitutionSet, rows: Sequence[torch.Tensor]) -> None:
         self._network = network
-        # Maps each substituted buffer to its substitution and the row of each example.
-        self._by_buffer: dict[str, tuple[Substitution, torch.Tensor]] = {}
+        self._by_buffer: dict[str, _Assignment] = {}
         for substitution, example_rows in zip(substitutions, rows, strict=True):
             for name in substitution.statistics:
-                self._by_buffer[name] = substitution, example_rows
+                self._by_buffer[name] = _Assignment(substitution, example_rows)
         n_values = sum(substitution.statistics[name].numel() for name, (substitution, _) in self._by_buffer.items())
         # Each value takes at most 8 bytes: a float32 shift and a float32 scale.
         self._is_small = 8 * n_values <= MAX_PRECOMPUTED_BYTES
@@ -91,32 +97,38 @@ class _PerExampleNorm:
         signature: list[Hashable] = []
         for layer_name in layer_names:
             keys = tuple(
-                self._by_buffer[name][0].buffer_key(name) if name in self._by_buffer else None
+                self._by_buffer[name].substitution.buffer_key(name) if name in self._by_buffer else None
                 for name in _buffer_names(layer_name)
             )
             signature.append(keys if any(keys) else None)
         return signature
 
     def normalise(self, layer_name: str, arguments: dict[str, Any], index: torch.Tensor) -> torch.Tensor | None:
-        """Return a layer's batch norm result for the examples at `index`, or None if nothing is substituted there."""
-        entries = [self._by_buffer[name] for name in _buffer_names(layer_name) if name in self._by_buffer]
-        if not entries:
+        """Return a layer's batch norm result for the examples at `index`, or None if nothing is substituted there.
+
+        `arguments` are those of the layer's call to torch's `batch_norm`, by name.
+        """
+        assignments = [self._by_buffer[name] for name in _buffer_names(layer_name) if name in self._by_buffer]
+        if not assignments:
             return None
         inputs = arguments["input"]
         # A single example may have been passed twice, in which case its statistics are broadcast.
         has_other_batch_size = len(index) > 1 and len(inputs) != len(index)
         if has_other_batch_size or arguments.get("training"):
             raise FastPathError
-        substitution, example_rows = entries[0]
-        has_one_substitution = substitution is entries[-1][0]
+        substitution, example_rows = assignments[0]
+        has_one_substitution = all(assignment.substitution is substitution for assignment in assignments)
         if self._is_small and has_one_substitution:
             if layer_name not in self._precomputed:
-                self._precomputed[layer_name] = self._shift_and_scale(layer_name, arguments, lambda _: slice(None))
+                self._precomputed[layer_name] = self._shift_and_scale(
+                    layer_name, arguments, select_rows=_select_all_rows
+                )
             affine = self._precomputed[layer_name].index_select(0, self._batch_rows(example_rows, index))
         else:
             affine = self._shift_and_scale(layer_name, arguments, lambda rows: self._batch_rows(rows, index))
         affine = affine.view(*affine.shape, *[1] * (inputs.dim() - 2))
-        return torch.addcmul(affine[:, 0], inputs, affine[:, 1], out=torch.empty_like(inputs))
+        shift, scale = affine[:, 0], affine[:, 1]
+        return torch.addcmul(shift, inputs, scale, out=torch.empty_like(inputs))
 
     def _shift_and_scale(
         self, layer_name: str, arguments: dict[str, Any], select_rows: Callable[[torch.Tensor], Any]
@@ -146,5 +158,10 @@ class _PerExampleNorm:
         return self._batch_rows_cache[id(rows)]
 
 
+def _select_all_rows(_example_rows: torch.Tensor) -> slice:
+    return slice(None)
+
+
 def _buffer_names(layer_name: str) -> list[str]:
+    """Return the names of a norm layer's running mean and running variance, in that order."""
     return [f"{layer_name}.{buffer}" for buffer in STATISTIC_BUFFERS.values()]

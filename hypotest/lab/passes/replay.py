@@ -43,10 +43,12 @@ class LayerReplay:
         # In sorted order, each condition follows the one that it shares the most with, so it is enough to keep the
         # latest output of each layer.
         self._order = sorted(range(len(numbered)), key=numbered.__getitem__)
-        # The number of leading norm layers that each condition shares with the previous one. The first replays nothing.
+        # The number of leading norm layers that each condition shares with the previous one. The first gets -1,
+        # since it cannot even replay the calls that finish before any norm layer.
         n_shared = [-1]
         for previous, current in itertools.pairwise(self._order):
             n_shared.append(_common_prefix_length(numbered[previous], numbered[current]))
+        # A call's `start` and `end` are the numbers of norm layers that have run when it starts and when it returns.
         self._to_replay = [set(outline.calls_finished_within(count)) for count in n_shared]
         # A condition records the calls that the next one replays, and those that the next one would have to record but
         # has in common with it. This is worked out backwards from the last condition, which records nothing.
@@ -83,7 +85,8 @@ class LayerReplay:
 
     def record_norm_layer(self, layer_name: str) -> None:
         """Record that a norm layer is running, and raise `FastPathError` unless the outline expects that layer next."""
-        _require(self._outline.norm_layer_names[self._n_norms_run : self._n_norms_run + 1] == (layer_name,))
+        expected_names = self._outline.norm_layer_names
+        _require(self._n_norms_run < len(expected_names) and expected_names[self._n_norms_run] == layer_name)
         self._n_norms_run += 1
 
     def _run_or_replay(
@@ -99,6 +102,7 @@ class LayerReplay:
             output, version = self._outputs[call]
             _require(output._version == version)  # torch increments `_version` on every in-place change.
             self._n_norms_run = call.end
+            # `is_overwritten` means that a later operation changes this output in place.
             return output.clone() if call.is_overwritten else output
         output = forward(*args, **kwargs)
         _require(self._n_norms_run == call.end)

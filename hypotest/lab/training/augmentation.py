@@ -36,15 +36,20 @@ def crop_and_flip(images: torch.Tensor, parameters: torch.Tensor) -> torch.Tenso
     rows = top + row_index
     columns = left + torch.where(flip == 1, width - 1 - column_index, column_index)
     padded = functional.pad(images, (PADDING,) * 4)
-    return padded[image_index[:, None, None], :, rows[:, :, None], columns[:, None, :]].permute(0, 3, 1, 2).contiguous()
+    # The three index tensors broadcast to (N, H, W), and the indexing puts the channels last.
+    cropped = padded[image_index[:, None, None], :, rows[:, :, None], columns[:, None, :]]
+    return cropped.permute(0, 3, 1, 2).contiguous()
 
 
 def augment_view(images: SplitView, augment: Augment, generator: torch.Generator) -> SplitView:
     """Return a view in which each image has one fixed random crop and flip."""
     if augment == "none":
         return images
+    # Draw for the whole split (`root`), so that an image gets the same crop and flip in every subset of it.
     parameters = draw_crops_and_flips(len(images.root), augment, generator).to(images.ids.device)
-    return replace(images, source=lambda root, ids: crop_and_flip(images.source(root, ids), parameters[ids]))
+    return replace(
+        images, source=lambda whole_split, ids: crop_and_flip(images.source(whole_split, ids), parameters[ids])
+    )
 
 
 def require_images(augment: Augment, shape: tuple[int, ...], *where: str) -> None:

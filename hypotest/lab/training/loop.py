@@ -56,6 +56,7 @@ def train(
             returns False.
     """
     module = network.module
+    # Only built-in networks are trusted to have correct gradients in the channels_last memory format.
     if network.channels_last and not network.is_trusted:
         with network.full_precision():
             network.channels_last = channels_last_preserves_gradient(
@@ -145,7 +146,7 @@ class _Trainer:
         ).to(device)
         self._network.module.train()
         with seed_global_generators(seed, f"dropout/{epoch}", device):
-            for step, index in enumerate(batches, epoch * len(batches)):
+            for step, index in enumerate(batches, start=epoch * len(batches)):
                 self.optimizer.param_groups[0]["lr"] = _learning_rate(options, step, len(batches))
                 images = split.pixels(index)
                 if options.augment != "none":
@@ -165,6 +166,7 @@ class _Trainer:
         """
         if self._attack:
             with self._in_eval_mode():
+                # All images of the batch draw from one generator.
                 generators = [make_generator(self._seed, f"training attack/{step}")] * len(images)
                 images = run_pgd(self._outputs, images, labels, self._attack, generators, with_diagnostics=False).images
         loss = functional.cross_entropy(self._outputs(images), labels)
@@ -200,7 +202,7 @@ def _make_optimizer(module: torch.nn.Module, options: TrainOptions) -> torch.opt
     if options.optimizer == "rmsprop":
         return torch.optim.RMSprop(weights, lr, momentum=momentum, weight_decay=decay)
     optimizer_class = torch.optim.AdamW if options.optimizer == "adamw" else torch.optim.Adam
-    return optimizer_class(weights, lr, (momentum, 0.999), weight_decay=decay)
+    return optimizer_class(weights, lr, betas=(momentum, 0.999), weight_decay=decay)
 
 
 def _learning_rate(options: TrainOptions, step: int, steps_per_epoch: int) -> float:

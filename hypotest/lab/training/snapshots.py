@@ -21,6 +21,7 @@ from hypotest.lab.hashing import hash_tensors
 
 Snapshot = Mapping[str, torch.Tensor]
 
+_PICKLE_PROTOCOL = 4
 _SKIPPED_ATTRIBUTES = ("_parameters", "_buffers", "_modules", "training")
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _IMMUTABLE_TYPES = (types.NoneType, bool, int, float, complex, str, bytes, torch.dtype, torch.device)
@@ -115,9 +116,11 @@ class Snapshotter:
                 yield from ((f"{path}.{name}".lstrip("."), value) for name, value in attributes.items())
 
     def _fingerprints(self) -> dict[str, object]:
-        layers = {id(layer) for layer in self._module.modules()}
+        layer_ids = {id(layer) for layer in self._module.modules()}
         saved_storages = set(map(_storage_id, self._module.state_dict(keep_vars=True).values()))
-        return {name: _fingerprint(value, saved_storages, set(layers)) for name, value in self._attributes()}
+        return {
+            name: _fingerprint(value, saved_storages, visited_ids=set(layer_ids)) for name, value in self._attributes()
+        }
 
     def _changed_attributes(self) -> dict[str, Any]:
         fingerprints = self._fingerprints()
@@ -145,6 +148,7 @@ def _fingerprint(value: Any, saved_storages: set[int], visited_ids: set[int]) ->
         return repr(value)
     if isinstance(value, torch.Tensor) and _storage_id(value) in saved_storages:
         return "saved"
+    # Objects that the whole process shares are not followed, and neither are cycles.
     if isinstance(value, _GLOBAL_TYPES) or id(value) in visited_ids:
         return "known"
     try:
@@ -175,8 +179,9 @@ def _components(value: Any) -> list[Any] | None:
     # pickle needs a class to be importable, which a user-defined class may not be. `__reduce_ex__` returns the state
     # that pickle would save.
     with suppress(TypeError):
-        reduced = value.__reduce_ex__(4)
+        reduced = value.__reduce_ex__(_PICKLE_PROTOCOL)
         if isinstance(reduced, tuple):
-            # The items are the constructor's arguments, the state, and iterators over list items and dict items.
-            return [*reduced[1:3], *(list(items or ()) for items in reduced[3:5])]
+            # The tuple is (constructor, arguments, state, list items, dict items). The last three are optional.
+            arguments_and_state, item_iterators = reduced[1:3], reduced[3:5]
+            return [*arguments_and_state, *(list(items or ()) for items in item_iterators)]
     return None
