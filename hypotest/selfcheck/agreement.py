@@ -145,7 +145,7 @@ def _compare_with_cpu(
     cpu_bench, device_bench = benches
 
     def result(bench: _DeviceBench) -> torch.Tensor:
-        with compute_settings(threads=None, device=bench.data.device):
+        with compute_settings(None, bench.data.device):  # None keeps the current number of threads.
             return run_case(bench, case).detach().cpu().double()
 
     try:
