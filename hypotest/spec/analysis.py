@@ -83,13 +83,13 @@ class AnalysisOptions(Options):
         return (*interim_looks, seeds)
 
     def _reject_incompatible_options(self) -> None:
-        # Each option as the plan writes it, or a false value if the option is at its default.
+        # Each option as the plan writes it, or None if the option is at its default.
         settings = {
-            "folds": self.folds and f"folds: {self.folds}",
-            "paired": not self.paired and "paired: false",
-            "looks": self.looks and "looks",
-            "unit": self.unit != "seed" and f"unit: {self.unit}",
-            "test": self.test != "t" and f"test: {self.test}",
+            "folds": f"folds: {self.folds}" if self.folds else None,
+            "paired": None if self.paired else "paired: false",
+            "looks": "looks" if self.looks else None,
+            "unit": None if self.unit == "seed" else f"unit: {self.unit}",
+            "test": None if self.test == "t" else f"test: {self.test}",
         }
         for (first, second), reason in _INCOMPATIBLE_OPTIONS.items():
             if settings[first] and settings[second]:
@@ -100,10 +100,10 @@ class AnalysisOptions(Options):
 
 
 class OneSidedTest(NamedTuple):
-    """The claim that the mean difference lies on one side of a boundary.
+    """A test of whether the mean difference lies on one side of a boundary.
 
     Attributes:
-        side: 1 if the mean is claimed to lie above the boundary, and -1 if below.
+        side: 1 if the mean is predicted to lie above the boundary, and -1 if below.
         boundary: The value that the mean difference is tested against.
     """
 
@@ -119,10 +119,10 @@ def one_sided_tests_for(relation: Relation, margin: float) -> tuple[OneSidedTest
     # Unlike `-margin`, the subtraction does not give -0.0 for a margin of 0.
     low, high = 0.0 - margin, margin
     tests_by_relation: dict[Relation, tuple[OneSidedTest, ...]] = {
-        "<": (OneSidedTest(-1, low),),
-        ">": (OneSidedTest(1, high),),
-        "~": (OneSidedTest(1, low), OneSidedTest(-1, high)),
-        "!=": (OneSidedTest(-1, low), OneSidedTest(1, high)),
+        "<": (OneSidedTest(side=-1, boundary=low),),
+        ">": (OneSidedTest(side=1, boundary=high),),
+        "~": (OneSidedTest(side=1, boundary=low), OneSidedTest(side=-1, boundary=high)),
+        "!=": (OneSidedTest(side=-1, boundary=low), OneSidedTest(side=1, boundary=high)),
     }
     return tests_by_relation[relation]
 

@@ -17,7 +17,7 @@ If a table has at most this many examples, each example is its own block, so the
 """
 
 
-@functools.lru_cache(8)
+@functools.lru_cache(maxsize=8)
 def example_block_indices(examples: int, blocks: int = DEFAULT_BLOCK_COUNT) -> NDArray[np.int64]:
     """Return the block index of each example, given the number of examples.
 
@@ -34,4 +34,6 @@ def example_batch_indices(examples: int, size: int) -> NDArray[np.int64]:
     size divides another, each larger batch is made of whole smaller batches.
     """
     positions: NDArray[np.int64] = np.random.RandomState(0).permutation(examples).astype(np.int64)
-    return np.minimum(positions, np.int64(examples - 2)) // size
+    # The last example takes the position of the one before it, so that it never starts a batch of its own.
+    second_last = np.int64(examples - 2)
+    return np.minimum(positions, second_last) // size

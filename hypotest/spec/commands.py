@@ -68,7 +68,8 @@ def fill_placeholders(text: str, values: Mapping[str, Any]) -> str:
     """
 
     def substitute(match: re.Match[str]) -> str:
-        replacement = values.get(match[2], match[1] or match[0])
+        escaped_text, name = match.groups()
+        replacement = values.get(name, escaped_text or match.group())
         return replacement if isinstance(replacement, str) else json.dumps(replacement, ensure_ascii=False)
 
     return PLACEHOLDER.sub(substitute, text)

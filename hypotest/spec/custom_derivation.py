@@ -27,8 +27,7 @@ class CustomDerivation(Kind):
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with the canonical name of its split, which must not be taken from the test set."""
         split = resolve_split(self.split, "split")
-        root, _ = parse_canonical_split(split)
-        if root != "train":
+        if parse_canonical_split(split).whole_split != "train":
             problem = f"{self.apply} would get test images, and could fit the network to them."
             raise InputError(problem, 'Give "split" a part of the training images.', code="derivation_gets_test_data")
         return replace(self, split=split)

@@ -162,6 +162,7 @@ class DataOptions(Options):
             custom_example = (
                 f'function: "{self.name}"' if is_function_reference(self.name or "") else "path: FILE_OR_FOLDER"
             )
+            # A name with a slash is a path or a repository, so no similar name is suggested for it.
             suggestion = suggest_choices("" if "/" in str(self.name) else self.name, BUILT_IN_DATASETS, "Built in")
             raise InputError(
                 f'"{self.name}" is not a built-in data set.' if self.name else "the data has neither name nor path.",
@@ -237,7 +238,7 @@ class DataOptions(Options):
             raise InputError(
                 f"{list(self.size)} is not a size of images.", remedy, code="invalid_image_size", where=("size",)
             )
-        object.__setattr__(self, "size", (self.size[0], self.size[-1]))
+        object.__setattr__(self, "size", (self.size[0], self.size[-1]))  # A single number serves as both.
         if isinstance(self.resize, int) and not max(self.size) <= self.resize <= 8192:
             problem = f"an image resized to {self.resize} cannot be cropped to {max(self.size)}."
             raise InputError(

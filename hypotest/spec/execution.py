@@ -62,7 +62,7 @@ class Slurm:
     sbatch: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _check_whole_number("--gpus", self.gpus, 0)
+        _check_whole_number("--gpus", self.gpus, minimum=0)
         if self.minutes < 1:
             raise InputError(
                 f'--time is "{self.time}".',
@@ -94,10 +94,10 @@ class Slurm:
     def reserved_gpus(self) -> int:
         """The number of GPUs that the `sbatch` options request, as in `gres=gpu:a100:2` or `gpus=a100:2`."""
         options = {name.replace("_", "-"): str(value) for name, value in self.sbatch.items()}
-        requests = [part for part in options.get("gres", "").split(",") if part.partition(":")[0] == "gpu"]
+        requests = [part for part in options.get("gres", "").split(",") if part.split(":")[0] == "gpu"]
         gpu_options = (options[name] for name in ("gpus", "gpus-per-node", "gpus-per-task") if name in options)
         requests = requests or next(gpu_options, "").split(",")
-        counts = (request.rpartition(":")[2] for request in requests if request)
+        counts = (request.split(":")[-1] for request in requests if request)
         return sum(int(count) if count.isdigit() else 1 for count in counts)
 
     @property
@@ -109,9 +109,11 @@ class Slurm:
         match = re.fullmatch(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})", str(self.time).strip())
         if not match:
             return 0
-        parts = list(map(int, match[2].split(":")))
-        units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
-        seconds = int(match[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+        days, clock_time = match.groups()
+        parts = list(map(int, clock_time.split(":")))
+        starts_with_hours = days or len(parts) == 3
+        units = (3600, 60, 1) if starts_with_hours else (60, 1)  # The seconds in each part.
+        seconds = int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
         return math.ceil(seconds / 60)
 
 
@@ -135,7 +137,7 @@ class ExecutionOptions:
     def __post_init__(self) -> None:
         for flag, value in (("--workers", self.workers), ("--threads", self.threads)):
             if value is not None:
-                _check_whole_number(flag, value, 1)
+                _check_whole_number(flag, value, minimum=1)
         if self.slurm and self.device not in ("auto", "cuda" if self.slurm.gpus else "cpu"):
             remedy = "Leave --device out. Tasks use CUDA if --gpus is 1 or more, and else the CPU."
             raise InputError(

@@ -40,7 +40,8 @@ def format_noun_list(noun: str, items: Sequence[object], max_items: int = 20, pl
 
 def format_timestamp(time: str) -> str:
     """Format an ISO time from the lock as "2026-01-31 09:30 UTC"."""
-    return f"{time[:10]} {time[11:16]} UTC"
+    date, hours_and_minutes = time[:10], time[11:16]
+    return f"{date} {hours_and_minutes} UTC"
 
 
 def describe_function(function: str, options: dict[str, object] | None) -> InlineText:
@@ -69,8 +70,9 @@ def replace_image_noun(noun: str, text: InlineText) -> InlineText:
         return text if isinstance(text, dict) else [replace_image_noun(noun, part) for part in text]
 
     def substitute(match: re.Match[str]) -> str:
-        if not match["word"]:
+        if not match["word"]:  # The match is text in quotation marks.
             return match[0]
+        # The matched article is "an " or "An ", which loses its "n" before a consonant.
         article = (match["article"] or "").replace("n ", "n " if noun[0] in "aeiou" else " ")
         return article + (noun.capitalize() if match["word"].istitle() else noun)
 

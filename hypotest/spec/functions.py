@@ -35,7 +35,7 @@ def parse_function_reference(text: str, key: str = "") -> FunctionReference:
     """
     match = _REFERENCE_PATTERN.fullmatch(text)
     if match:
-        return FunctionReference(match[1], match[2])
+        return FunctionReference(file=match[1], name=match[2])
     remedy = (
         'Write the file, a colon and the name, without brackets: "my_code.py:build". Arguments go under "options:".'
     )

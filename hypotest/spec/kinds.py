@@ -79,7 +79,7 @@ def discover_kinds(package: str, base: type[K], first: Sequence[str]) -> tuple[t
     Returns:
         The classes, in the order in which the reference lists them.
     """
-    modules = {module.__name__.rpartition(".")[2]: module for module in import_submodules(package)}
+    modules = {module.__name__.split(".")[-1]: module for module in import_submodules(package)}
     kinds = []
     for name in dict.fromkeys([*first, *modules]):
         module = modules[name]
@@ -103,5 +103,5 @@ def require_implementations(package: str, kinds: Iterable[type[Kind]], registere
     import_submodules(package)
     for kind in kinds:
         if kind not in registered:
-            file = f"{package}.{kind.__module__.rpartition('.')[2]}"
+            file = f"{package}.{kind.__module__.split('.')[-1]}"
             raise NotImplementedError(f"{kind.__name__} has no torch half. Register one in {file}.")

@@ -1,4 +1,4 @@
-"""Options of a model, which is a recipe that gives one network per seed."""
+"""Options of a model, which gives one network per seed."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -76,7 +76,7 @@ class TrainOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Options):
-    """A recipe that gives one network per seed: trained, loaded from a checkpoint, pretrained or derived."""
+    """How to get one network per seed: trained, loaded from a checkpoint, pretrained or derived."""
 
     architecture: str = option(
         "A built-in one such as resnet8; timm:NAME; torchvision:NAME; hf:NAME or hf:FOLDER; or file.py:function"

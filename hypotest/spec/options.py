@@ -66,11 +66,11 @@ def to_plan_dict(options: Any) -> dict[str, Any]:
     return asdict(options, dict_factory=lambda pairs: {to_yaml_key(name): value for name, value in pairs})
 
 
-def original_defaults(kind: Any) -> dict[str, Any]:
+def original_defaults(options_class: Any) -> dict[str, Any]:
     """Return the original default of each option of a class whose default has changed, by YAML key."""
     return {
         to_yaml_key(declared.name): declared.metadata["original_default"]
-        for declared in fields(kind)
+        for declared in fields(options_class)
         if "original_default" in declared.metadata
     }
 
@@ -121,6 +121,6 @@ def internal_option(default: Any) -> Any:
     return field(default=default, metadata={"internal": True})
 
 
-def writable_fields(kind: Any) -> list[Field[Any]]:
+def writable_fields(options_class: Any) -> list[Field[Any]]:
     """Return the fields of an options class that a plan may write."""
-    return [candidate for candidate in fields(kind) if not candidate.metadata.get("internal")]
+    return [candidate for candidate in fields(options_class) if not candidate.metadata.get("internal")]

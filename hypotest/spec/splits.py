@@ -6,7 +6,7 @@ Results in the store therefore do not depend on what the plan calls the split.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from hypotest.spec.errors import InputError
@@ -75,7 +75,7 @@ class SplitSelection(Options):
         Both `parent` and `self.without` must be canonical names already. All class filters are merged and put first.
         That does not change the split, because `part` is taken from each class separately.
         """
-        root, parent_selections = parse_canonical_split(parent)
+        whole_split, parent_selections = parse_canonical_split(parent)
         chain = [*parent_selections, self]
         excluded = {label for selection in chain for label in selection.except_ or ()}
         class_filters = [set(selection.classes) for selection in chain if selection.classes]
@@ -91,16 +91,24 @@ class SplitSelection(Options):
             if selection.examples:
                 filters.append(("examples", selection.examples))
             if selection.without:
-                filters.append(("without", [quote(selection.without, "")]))
+                # The other name is percent-encoded, so that its slashes and spaces do not act as separators.
+                filters.append(("without", [quote(selection.without, safe="")]))
             if selection.part and selection.part != (0, 1):
                 filters.append(("part", [float(end) for end in selection.part]))
         segments = [" ".join(map(str, (key, *values))) for key, values in filters if values]
-        return "/".join([root, *segments])
+        return "/".join([whole_split, *segments])
 
 
-def parse_canonical_split(split: str) -> tuple[str, list[SplitSelection]]:
-    """Parse a canonical split name into its root ("train" or "test") and the selections applied to it, in order."""
-    root, *segments = split.split("/")
+class ParsedSplit(NamedTuple):
+    """The whole split ("train" or "test") that a split is taken from, and the selections applied to it, in order."""
+
+    whole_split: str
+    selections: list[SplitSelection]
+
+
+def parse_canonical_split(split: str) -> ParsedSplit:
+    """Parse a canonical split name into the parts from which `SplitSelection.canonical_name` builds it."""
+    whole_split, *segments = split.split("/")
     selections = []
     for segment in segments:
         key, *words = segment.split()
@@ -112,8 +120,8 @@ def parse_canonical_split(split: str) -> tuple[str, list[SplitSelection]]:
         else:
             value = tuple(map(int, words))
         options: dict[str, Any] = {key.replace("except", "except_"): value}
-        selections.append(SplitSelection(of=root, **options))
-    return root, selections
+        selections.append(SplitSelection(of=whole_split, **options))
+    return ParsedSplit(whole_split, selections)
 
 
 def drop_class_filters(split: str) -> str:

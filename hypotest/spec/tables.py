@@ -166,7 +166,7 @@ class TableMeasure(Options):
     @property
     def captured_roles(self) -> tuple[str, ...]:
         """The roles, such as "seed" or "example", that the `column` pattern captures from the headers."""
-        return tuple(role for role in HEADER_ROLES if f"{{{role}}}" in (self.column or ""))
+        return tuple(role for role in HEADER_ROLES if "{" + role + "}" in (self.column or ""))
 
     def name_has_word(self, name: str, words: str) -> bool:
         """Return whether `name` (the measure's name in the plan) or `column` has a word that matches `words`."""

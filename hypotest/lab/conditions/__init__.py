@@ -52,11 +52,11 @@ def with_condition_lookup(base_model: IntervenedModel, context: StepContext) -> 
     Activation patching and the KL divergence need such a reference condition. The four most recently used models are
     cached, together with their outputs.
     """
-    if base_model.under_other_steps:
+    if base_model.under_other_steps:  # The function is attached already.
         return base_model
     return replace(
         base_model,
-        under_other_steps=functools.lru_cache(4)(
+        under_other_steps=functools.lru_cache(maxsize=4)(
             lambda condition_steps: apply_condition(condition_from_steps(condition_steps), base_model, context)
         ),
     )

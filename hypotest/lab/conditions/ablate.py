@@ -4,9 +4,9 @@ The replacement is zero, the mean activation over a split, the activation of ano
 example's activation under another condition or text (`patch`). Applying the step only attaches an edit to the model.
 The edit runs in hooks during each forward pass, so ablations can share one network and their replacement activations.
 
-A "place" is an `ActivationSite`: a layer's output or its attention heads. A "unit" here is one head, one channel, or a
-whole place. A matched control ablates as many units as the ablation that it mirrors, drawn at random for each example
-from "pools" of other units.
+An `ActivationSite` is a layer's output or its attention heads. A "unit" here is one head, one channel, or a whole site.
+A matched control ablates as many units as the ablation that it mirrors, drawn at random for each example from "pools"
+of other units. `step.pools` lists them as (number to draw, layers), and is empty unless the step is a matched control.
 """
 
 import dataclasses
@@ -52,52 +52,59 @@ def _apply_ablation(
 
 
 def get_target_units(step: ResolvedAblation) -> dict[ActivationSite, tuple[int, ...]]:
-    """Return the places that the step names, each with its heads or channels. An empty tuple means all of them."""
+    """Return the sites that the step names, each with its heads or channels. An empty tuple means all of them."""
     if step.heads:
-        return {ActivationSite(layer, True): heads for layer, heads in step.heads_by_layer.items()}
+        return {ActivationSite(layer, is_heads=True): heads for layer, heads in step.heads_by_layer.items()}
     return {ActivationSite(layer): step.channels or () for layer in step.layers or ()}
 
 
 def get_affected_places(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
-    """Return every place that the step may ablate. For a matched control, these are the places in its pools."""
+    """Return every site that the step may ablate. For a matched control, these are the sites in its pools."""
     if not step.pools:
         return tuple(get_target_units(step))
-    places = (ActivationSite(layer, bool(step.heads)) for _, layers in step.pools for layer in layers)
-    return tuple(dict.fromkeys(places))
+    sites = (ActivationSite(layer, is_heads=bool(step.heads)) for _, layers in step.pools for layer in layers)
+    return tuple(dict.fromkeys(sites))
 
 
-def _build_target_mask(step: ResolvedAblation, place: ActivationSite, network: Network) -> torch.Tensor:
-    """Return a mask of the place's heads or channels that the step names. A place ablated whole has one unit."""
+def _get_replacement_split(step: ResolvedAblation) -> str:
+    """Return the split that supplies the replacement activations. Only `mean` and `resample` have `splits`."""
+    return step.splits[0]
+
+
+def _build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Network) -> torch.Tensor:
+    """Return a mask of the site's heads or channels that the step names. A site ablated whole has one unit."""
     inspector = network.activation_inspector
     targets = get_target_units(step)
-    num_units = inspector.count_channels(place, network.run_probe) if step.channels else 1
-    if place.is_heads:
-        num_units = count_attention_heads(inspector.core.get_submodule(place.layer))
+    # `run_probe` passes a few sample inputs through the network, from which its shapes are observed.
+    num_units = inspector.count_channels(site, network.run_probe) if step.channels else 1
+    if site.is_heads:
+        attention_layer = inspector.core.get_submodule(site.layer)  # `core` is the module that layer names start from.
+        num_units = count_attention_heads(attention_layer)
     indices: tuple[int, ...] = (-1,)  # Matches no unit.
-    if place in targets:
-        indices = targets[place] or (0,)
+    if site in targets:
+        indices = targets[site] or (0,)  # The only unit of a site that is ablated whole.
     return torch.isin(torch.arange(num_units), torch.tensor(indices))
 
 
 def build_control_pools(
     step: ResolvedAblation, network: Network
 ) -> list[tuple[int, dict[ActivationSite, torch.Tensor]]]:
-    """Return a matched control's pools, each as the number of units to draw and a mask of eligible units per place.
+    """Return a matched control's pools, each as the number of units to draw and a mask of eligible units per site.
 
-    Places that do not affect the outputs are left out, because ablating them would not be a fair control.
+    Sites that do not affect the outputs are left out, because ablating them would not be a fair control.
 
     Raises:
         InputError: If a pool has too few eligible units.
     """
     pools = []
     for count, layers in step.pools:
-        places = (ActivationSite(layer, bool(step.heads)) for layer in layers)
-        effective_places = (
-            place
-            for place in places
-            if network.activation_inspector.affects_outputs(place, step.token_indices, network.run_probe)
+        sites = (ActivationSite(layer, is_heads=bool(step.heads)) for layer in layers)
+        effective_sites = (
+            site
+            for site in sites
+            if network.activation_inspector.affects_outputs(site, step.token_indices, network.run_probe)
         )
-        pool = {place: ~_build_target_mask(step, place, network) for place in effective_places}
+        pool = {site: ~_build_target_mask(step, site, network) for site in effective_sites}
         pools.append((count, pool))
         num_eligible = sum(int(mask.sum()) for mask in pool.values())
         if num_eligible < count:
@@ -136,29 +143,30 @@ class _AblationEdit:
         # `step.referred` holds the steps of the condition that activations are patched in from.
         self.origin: Hashable = step.ablate, step.from_, step.referred, step.token_indices, earlier_steps
         """A cache key. Edits with the same origin take their replacement activations from the same passes."""
+        # A donor is the random example whose activations replace those of a scored example.
         self._donors = (
-            DonorSampler(self._intervened_model, step.splits[0], step.token_indices)
+            DonorSampler(self._intervened_model, _get_replacement_split(step), step.token_indices)
             if step.ablate == "resample"
             else None
         )
 
     def make_hooks(self, batch: EditBatch) -> dict[ActivationSite, SiteHook]:
-        """Return, for each place, the function that replaces its activations in this batch."""
+        """Return, for each site, the function that replaces its activations in this batch."""
         validate_places(self._step, self._network)
         values = self._get_replacements(batch)
         masks = self._draw_control_masks(batch) if self._step.pools else self._target_masks
-        return {place: functools.partial(self._replace_activations, place, masks[place], values) for place in masks}
+        return {site: functools.partial(self._replace_activations, site, masks[site], values) for site in masks}
 
     @functools.cached_property
     def _target_masks(self) -> dict[ActivationSite, torch.Tensor]:
-        return {place: _build_target_mask(self._step, place, self._network)[None] for place in self._targets}
+        return {site: _build_target_mask(self._step, site, self._network)[None] for site in self._targets}
 
     @functools.cached_property
     def _pools(self) -> list[tuple[int, dict[ActivationSite, torch.Tensor]]]:
         return build_control_pools(self._step, self._network)
 
     def _draw_control_masks(self, batch: EditBatch) -> dict[ActivationSite, torch.Tensor]:
-        """Draw the control's units for each place, as a mask of shape (examples, units).
+        """Draw the control's units for each site, as a mask of shape (examples, units).
 
         An example's draw depends only on the example, the seed and the units that the step names.
         """
@@ -187,23 +195,24 @@ class _AblationEdit:
             return None
         if self.origin not in batch.cache:
             peers = (edit for edit in batch.edits if isinstance(edit, _AblationEdit) and edit.origin == self.origin)
-            places = list(dict.fromkeys(place for edit in peers for place in edit.sites))
+            sites = list(dict.fromkeys(site for edit in peers for site in edit.sites))
             if step.ablate == "mean":
                 cached_means = self._context.mean_activations.setdefault(self.origin, {})
-                missing = [place for place in places if (place, 0) not in cached_means]
+                # The keys are (site, call), since one pass may call a layer several times. Call 0 always exists.
+                missing = [site for site in sites if (site, 0) not in cached_means]
                 if missing:
                     cached_means |= compute_mean_activations(intervened_model, step, missing, self._context.on_progress)
                 batch.cache[self.origin] = cached_means
             elif self._donors:
                 batch.cache[self.origin] = record_activations(
-                    intervened_model, self._donors.sample(batch), places, step.token_indices
+                    intervened_model, self._donors.sample(batch), sites, step.token_indices
                 )
             else:
-                batch.cache[self.origin] = self._record_patches(batch, places)
+                batch.cache[self.origin] = self._record_patches(batch, sites)
         replacements: Activations = batch.cache[self.origin]
         return replacements
 
-    def _record_patches(self, batch: EditBatch, places: Sequence[ActivationSite]) -> Activations:
+    def _record_patches(self, batch: EditBatch, sites: Sequence[ActivationSite]) -> Activations:
         """Record the activations of the batch's own examples under the condition or text that is patched in."""
         step, split_view = self._step, batch.images
         assert self._intervened_model.under_other_steps
@@ -213,17 +222,17 @@ class _AblationEdit:
             else self._intervened_model.under_other_steps(step.referred)
         )
         donor_view = dataclasses.replace(donor.view(split_view.split), ids=split_view.ids[batch.index])
-        records = donor.data.records
+        records = donor.data.records  # The tokenised texts or other dicts of tensors, if the data consists of those.
         if records:
             all_positions = torch.arange(len(donor_view), device=donor_view.ids.device)
             require_aligned_tokens(
                 records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.token_indices
             )
-        return record_activations(donor, donor_view, places, step.token_indices)
+        return record_activations(donor, donor_view, sites, step.token_indices)
 
     def _replace_activations(
         self,
-        place: ActivationSite,
+        site: ActivationSite,
         unit_mask: torch.Tensor,
         values: Activations | None,
         tensor: torch.Tensor,
@@ -233,10 +242,13 @@ class _AblationEdit:
         """Return a copy of `tensor` with the masked units replaced. `call` counts the layer's calls within a pass."""
         result = tensor.clone()
         view = layout.to_canonical(result)
+        # The canonical layout has the examples on the first axis, any tokens on the second, and the channels last.
         positions = list(self._step.token_indices) if self._step.token_indices else slice(None)
         original = layout.to_canonical(tensor)[:, positions]
-        mask = unit_mask.to(original.device).repeat_interleave(original.shape[-1] // unit_mask.shape[1], 1)
-        replacement = original.new_zeros(()) if values is None else values[place, call]
+        channels_per_unit = original.shape[-1] // unit_mask.shape[1]
+        mask = unit_mask.to(original.device).repeat_interleave(channels_per_unit, dim=1)
+        replacement = original.new_zeros(()) if values is None else values[site, call]
+        # A mean for each token position must be adjusted to the length of the texts in this batch.
         if self._step.by_position and self._network.input_format.is_ragged and replacement.dim() > 2:
             replacement = expand_mean_to_length(replacement, original.shape[1])
         replacement_fits = replacement.dim() in (0, original.dim()) and all(
@@ -244,7 +256,7 @@ class _AblationEdit:
         )
         mask_fits = len(mask) in (1, len(original)) and mask.shape[1] == original.shape[-1]
         if not (replacement_fits and mask_fits):
-            problem = f"{place} has the shape {tuple(original.shape)}, which what should stand in for it does not fit."
+            problem = f"{site} has the shape {tuple(original.shape)}, which what should stand in for it does not fit."
             raise InputError(
                 problem,
                 "Ablate a layer that has one row for each example, and one for each token.",
@@ -257,46 +269,47 @@ class _AblationEdit:
 
 def validate_places(step: ResolvedAblation, network: Network) -> None:
     """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
-    targets, length = get_target_units(step), network.probe_length
-    for place, layouts in get_site_layouts(network, [*targets, *get_affected_places(step)]).items():
+    targets = get_target_units(step)
+    length = network.probe_length  # The number of tokens in the sample inputs, or None unless they are sequences.
+    for site, layouts in get_site_layouts(network, [*targets, *get_affected_places(step)]).items():
         for layout in layouts:
             if layout.batch_axis is None and (step.ablate != "zero" or step.pools or step.token_indices):
-                problem = f"{place} has no axis with one row for each example."
+                problem = f"{site} has no axis with one row for each example."
                 raise InputError(problem, "Ablate a layer around it, or set this one to zero.", code="no_example_axis")
             if step.token_indices:
-                _validate_positions(step.token_indices, place, layout, length)
+                _validate_positions(step.token_indices, site, layout, length)
             if step.channels:
-                _validate_channels(step, place, layout, layouts)
+                _validate_channels(step, site, layout, layouts)
 
 
 def _validate_positions(
-    positions: Iterable[int], place: ActivationSite, layout: ActivationLayout, length: int | None
+    positions: Iterable[int], site: ActivationSite, layout: ActivationLayout, length: int | None
 ) -> None:
-    if layout.channel_axis is None or len(layout.shape) != 2 or length not in (None, layout.shape[0]):
+    # `layout.shape` is that of one example, which must be (tokens, channels).
+    has_token_axis = len(layout.shape) == 2 and length in (None, layout.shape[0])
+    if layout.channel_axis is None or not has_token_axis:
         remedy = 'Remove "position", or ablate a layer whose output is (examples, tokens, channels).'
         raise InputError(
-            f"{place} has no axis with one row for each token.", remedy, code="no_token_axis", where=("position",)
+            f"{site} has no axis with one row for each token.", remedy, code="no_token_axis", where=("position",)
         )
-    if length is not None:
+    if length is not None:  # Texts vary in length, so `_validate_ablation` checks the positions against each text.
         return
     out_of_range = [index for index in positions if not -layout.shape[0] <= index < layout.shape[0]]
     if out_of_range:
-        problem = f"{place} has {format_count(layout.shape[0], 'position')}, so none is number {out_of_range[0]}."
+        problem = f"{site} has {format_count(layout.shape[0], 'position')}, so none is number {out_of_range[0]}."
         raise InputError(problem, "Count them from 0.", code="position_out_of_range", where=("position",))
 
 
 def _validate_channels(
-    step: ResolvedAblation, place: ActivationSite, layout: ActivationLayout, layouts: Sequence[ActivationLayout]
+    step: ResolvedAblation, site: ActivationSite, layout: ActivationLayout, layouts: Sequence[ActivationLayout]
 ) -> None:
     assert step.channels
     if layout.channel_axis is None or len({call_layout.shape[-1] for call_layout in layouts}) > 1:
         remedy = "Name the convolution, linear layer or norm layer that gives them."
-        raise InputError(
-            f"the channels of {place} cannot be told.", remedy, code="no_channel_axis", where=("channels",)
-        )
+        raise InputError(f"the channels of {site} cannot be told.", remedy, code="no_channel_axis", where=("channels",))
     width = layout.shape[-1]
-    if step.channels[-1] >= width:
-        problem = f"{place} has {format_count(width, 'channel')}, so none is number {step.channels[-1]}."
+    if step.channels[-1] >= width:  # The channels are sorted.
+        problem = f"{site} has {format_count(width, 'channel')}, so none is number {step.channels[-1]}."
         raise InputError(problem, "Count them from 0.", code="channel_out_of_range", where=("channels",))
 
 
@@ -304,12 +317,12 @@ def _validate_channels(
 def _dry_run_ablation(
     step: ResolvedAblation, intervened_model: IntervenedModel, context: StepContext
 ) -> IntervenedModel:
-    """Check that the places exist and affect the outputs, and that a matched control has enough units to draw."""
+    """Check that the sites exist and affect the outputs, and that a matched control has enough units to draw."""
     network = intervened_model.network
     validate_places(step, network)
-    for place in get_target_units(step):
-        if not network.activation_inspector.affects_outputs(place, step.token_indices, network.run_probe):
-            where = f"{place} at that position" if step.token_indices else place
+    for site in get_target_units(step):
+        if not network.activation_inspector.affects_outputs(site, step.token_indices, network.run_probe):
+            where = f"{site} at that position" if step.token_indices else site
             remedy = 'Ablate what it uses. Leave such a layer out of a sweep, by "layers" or "heads".'
             raise InputError(f"the network's outputs do not depend on {where}.", remedy, code="ablation_without_effect")
     build_control_pools(step, network)
@@ -320,27 +333,28 @@ def _dry_run_ablation(
 def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that there are examples to take replacements from, and that texts line up token by token."""
     data, records = model_context.data, model_context.data.records
-    if step.splits and step.splits[0].startswith("train") and data.split_origin == "none":
+    if step.splits and _get_replacement_split(step).startswith("train") and data.split_origin == "none":
         problem = f'"{step.ablate}" draws on the training split, but the data has "test_share: 1".'
         raise InputError(
             problem, 'Add "from: test", or leave some for it, as with "test_share: 0.8".', code="no_training_split"
         )
-    if step.splits and len(model_context.view(step.splits[0])) < 2:
+    if step.splits and len(model_context.view(_get_replacement_split(step))) < 2:
         raise InputError(
-            f"{model_context.describe_split(step.splits[0])} has one example to draw on.",
+            f"{model_context.describe_split(_get_replacement_split(step))} has one example to draw on.",
             "Widen it.",
             code="too_few_examples",
             where=("from",),
         )
     if step.column:
         require_text_column(data, step.column)
-    if not (records and records.is_ragged):
+    if not (records and records.is_ragged):  # The remaining checks are for texts and other sequences.
         return ()
 
     def get_record_ids(split: str, steps: Sequence[Step], column: str | None = None) -> torch.Tensor:
         split_view = model_context.view(split)
         text_columns = (earlier_step.text for earlier_step in reversed(steps) if isinstance(earlier_step, ReplaceText))
         column = column or next(text_columns, None)
+        # For such data, `pixels` gives the ids of the examples in `records`.
         record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
         return require_text_column(data, column).get_ids_in_column(record_ids, column) if column else record_ids
 
@@ -348,7 +362,7 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
         scored_ids = get_record_ids(split, [*usage.earlier_steps, *usage.later_steps])
         require_positions(records, scored_ids, step.token_indices)
         if step.splits:
-            donor_ids = get_record_ids(step.splits[0], usage.earlier_steps)
+            donor_ids = get_record_ids(_get_replacement_split(step), usage.earlier_steps)
             require_positions(records, donor_ids, step.token_indices)
         if step.ablate == "patch":
             require_aligned_tokens(
@@ -359,7 +373,7 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     if step.ablate != "mean" or step.token_indices:
         return ()
     lengths = records.lengths(
-        torch.cat([get_record_ids(root, usage.earlier_steps) for root in ("test", step.splits[0])])
+        torch.cat([get_record_ids(split, usage.earlier_steps) for split in ("test", _get_replacement_split(step))])
     )
     note = _describe_mean_ablation(step, has_one_length=len(lengths.unique()) == 1)
     return [Note(note.code, f'Under "{strip_sweep_label(usage.condition)}", {note}')]

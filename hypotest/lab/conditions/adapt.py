@@ -41,6 +41,9 @@ from hypotest.spec.splits import parse_canonical_split
 AdaptiveClassifier = Callable[[torch.Tensor], torch.Tensor]
 """Returns the logits of a batch, and may update the network from that batch."""
 
+_SAMPLE_BATCH_SIZE = 8
+"""The largest batch on which a step is tried before the plan is locked."""
+
 _NORM_TYPES = (nn.modules.batchnorm._BatchNorm, nn.GroupNorm, nn.LayerNorm)
 
 
@@ -52,17 +55,20 @@ def _apply_adaptation(
     """Return the model with its outputs taken from an adapting copy of the network."""
 
     @functools.cache
-    def compute_stream_outputs(root: str) -> torch.Tensor:
-        split_view = intervened_model.view(root)
+    def compute_stream_outputs(whole_split: str) -> torch.Tensor:
+        split_view = intervened_model.view(whole_split)
         batch_numbers = torch.from_numpy(example_batch_indices(len(split_view), step.batch))
-        batches = batch_numbers.argsort(stable=True).to(split_view.ids.device).split(batch_numbers.bincount().tolist())
-        order = shuffled_order(len(batches), intervened_model.seed, f"stream/{root}", torch.device("cpu"))
+        positions_by_batch = batch_numbers.argsort(stable=True).to(split_view.ids.device)
+        batch_sizes = batch_numbers.bincount().tolist()
+        batches = positions_by_batch.split(batch_sizes)
+        order = shuffled_order(len(batches), intervened_model.seed, f"stream/{whole_split}", torch.device("cpu"))
         return _run_stream(
             step, intervened_model, split_view, [batches[position] for position in order.tolist()], context
         )
 
     def get_outputs(split: str) -> torch.Tensor:
-        return compute_stream_outputs(parse_canonical_split(split)[0])[select_split(intervened_model.data, split).ids]
+        stream_outputs = compute_stream_outputs(parse_canonical_split(split).whole_split)
+        return stream_outputs[select_split(intervened_model.data, split).ids]
 
     return dataclasses.replace(intervened_model, adapted_outputs=get_outputs)
 
@@ -77,8 +83,9 @@ def _run_stream(
     """Pass the batches through a fresh, adapting copy of the network, and return the logits in the view's order."""
     network = intervened_model.network.copy()
     result = None
-    # Finding the layouts takes a forward pass, which must happen before the network starts to adapt.
-    get_site_layouts(network, [place for edit in intervened_model.edits for place in edit.sites])
+    # Ablations (`edits`) need the tensor layout at their sites. Finding and caching it takes a forward pass, which must
+    # happen before the network starts to adapt.
+    get_site_layouts(network, [site for edit in intervened_model.edits for site in edit.sites])
     with (
         seed_global_generators(intervened_model.seed, "adapt", intervened_model.data.device),
         torch.enable_grad(),
@@ -141,7 +148,7 @@ def _build_builtin_classifier(step: AdaptationStep, network: Network) -> Adaptiv
 
 def _build_custom_classifier(step: CustomAdapt, network: Network, context: StepContext) -> AdaptiveClassifier:
     """Call the user's function, which either modifies the module in place or returns a callable to use instead."""
-    returned = context.code.call(step.adapt, network.module, **copy_arguments(step.options))
+    returned = context.user_code.call(step.adapt, network.module, **copy_arguments(step.options))
     if not (returned is None or callable(returned)):
         remedy = "Return nothing, or a module or function that takes a batch of inputs and gives its logits."
         raise InputError(
@@ -160,7 +167,7 @@ def _dry_run_adaptation(
     step: AdaptationStep, intervened_model: IntervenedModel, context: StepContext
 ) -> IntervenedModel:
     split_view = intervened_model.view("test")
-    sample_ids = torch.arange(min(len(split_view), step.batch, 8), device=split_view.ids.device)
+    sample_ids = torch.arange(min(len(split_view), step.batch, _SAMPLE_BATCH_SIZE), device=split_view.ids.device)
     _run_stream(step, intervened_model, dataclasses.replace(split_view, ids=sample_ids), [sample_ids], context)
     return intervened_model
 
@@ -171,7 +178,9 @@ def _adaptation_has_shared_randomness(
 ) -> bool:
     """Return whether the outputs change with other random numbers and the reverse order of batches."""
     split_view = intervened_model.view("test")
-    sample_ids = torch.arange(min(len(split_view), 2 * step.batch, 16), device=split_view.ids.device)
+    sample_ids = torch.arange(
+        min(len(split_view), 2 * step.batch, 2 * _SAMPLE_BATCH_SIZE), device=split_view.ids.device
+    )
     split_view = dataclasses.replace(split_view, ids=sample_ids)
     batches = sample_ids.chunk(2)
     reseeded_model = dataclasses.replace(intervened_model, seed=intervened_model.seed + 1)
@@ -197,10 +206,10 @@ def _validate_adaptation(step: AdaptationStep, model_context: ModelContext, usag
         raise InputError(
             "adaptation would undo an earlier swap, temperature or adaptation.", remedy, code="adaptation_undoes_step"
         )
-    records = model_context.data.records
+    records = model_context.data.records  # Set if the examples are dicts of tensors, such as tokenised texts.
     if (
         records
-        and records.is_ragged
+        and records.is_ragged  # They may differ in length.
         and any(earlier_step.changes == "activations" for earlier_step in usage.earlier_steps)
     ):
         raise InputError(

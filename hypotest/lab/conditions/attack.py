@@ -36,6 +36,7 @@ def _apply_attack(
     ) -> AttackResult:
         classify = functools.partial(source_model.classify, buffers=buffers)
         result = run_pgd(classify, split_view.pixels(index), split_view.labels[index], step, generators)
+        # The name under which each field of `result` is recorded, in the order of the fields.
         names = (
             "images",
             trial_diagnostics.FULL_ATTACK_SUCCESSES,
@@ -49,6 +50,7 @@ def _apply_attack(
 
 @validate_step.register
 def _validate_attack(step: Attack, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
-    require_pixels(model_context, flat=not step.diversity and step.smoothing == 1)
+    needs_image_shape = bool(step.diversity) or step.smoothing != 1  # These options resize or blur.
+    require_pixels(model_context, flat=not needs_image_shape)
     require_compatible_source(step, model_context)
     return ()

@@ -24,7 +24,7 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.statistics import StatisticsRequest
 
 StatisticsProvider = Callable[[IntervenedModel, StatisticsRequest, tuple[Step, ...]], NormStatistics]
-"""Returns a model's normalisation statistics, which depend only on the estimate and the given earlier steps."""
+"""Returns a model's normalisation statistics, which depend only on the request and the given earlier steps."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,14 @@ class StepContext:
     """The resources that a step may need besides the model that it changes.
 
     Attributes:
-        code: Loads and calls user-defined functions.
+        user_code: Loads and calls user-defined functions.
         get_statistics: Provides the normalisation statistics for swaps.
         on_progress: Called with the amount of work done.
         services: Gives access to other models' networks, stored attack results and files of corrupted images.
         mean_activations: A cache of the mean activations that this network's ablations have needed so far.
     """
 
-    code: Code
+    user_code: Code
     get_statistics: StatisticsProvider | None = None
     on_progress: ProgressCallback = no_progress
     services: RunnerServices | None = None
@@ -94,7 +94,8 @@ def validate_step(step: Step, model_context: ModelContext, usage: StepUsage) -> 
 def dry_run_step(step: Step, intervened_model: IntervenedModel, context: StepContext) -> IntervenedModel:
     """Try a step on a few examples before the plan is locked, and return the model to try the next step on."""
     changed_model = apply_step(step, intervened_model, (), context)
-    changed_model.network(changed_model.view("test").pixels(torch.arange(2, device=intervened_model.data.device)))
+    first_two = torch.arange(2, device=intervened_model.data.device)
+    changed_model.network(changed_model.view("test").pixels(first_two))
     return changed_model
 
 
@@ -106,7 +107,7 @@ def has_shared_randomness(step: Step, intervened_model: IntervenedModel, context
 
 @functools.singledispatch
 def hash_other_data(step: Step, model_context: ModelContext) -> str:
-    """Load and validate the extra data that a step reads (its `other_data`), and return the data's hash.
+    """Load and validate the extra data that a step reads (its `extra_data`), and return the data's hash.
 
     A kind registers an implementation if it can have such data.
     """
@@ -127,7 +128,9 @@ def with_changed_inputs(
     def get_view(split: str) -> SplitView:
         split_view = intervened_model.view(split)
         data = intervened_model.data
-        if data.records or not fits_on_accelerator(data.device, 4 * len(split_view) * math.prod(data.shape)):
+        num_bytes = torch.float32.itemsize * len(split_view) * math.prod(data.shape)
+        # Examples that are dicts of tensors (`records`), such as tokenised texts, are always changed batch by batch.
+        if data.records or not fits_on_accelerator(data.device, num_bytes):
             return dataclasses.replace(split_view, source=lambda _, ids: change(split_view, ids))
 
         @functools.cache

@@ -37,7 +37,7 @@ def apply_corruption(
     step: Corruption, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
     """Return the model with corrupted inputs. An image gets the same random numbers at every severity."""
-    repeats = sum(
+    num_earlier_uses = sum(
         isinstance(earlier_step, Corruption) and earlier_step.corruption == step.corruption
         for earlier_step in earlier_steps
     )
@@ -45,11 +45,12 @@ def apply_corruption(
         context.services.load_corrupted_split(step, intervened_model.data) if context.services and step.path else None
     )
 
+    # `split_view.root` is the whole training or test split, and `source` gives its inputs under the earlier steps.
     def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         if step.path:
             assert published is not None and split_view.root.name == published.name
             return published.pixels(ids)
-        generators = split_view.get_generators(intervened_model.seed, f"{step.corruption} {repeats}", ids)
+        generators = split_view.get_generators(intervened_model.seed, f"{step.corruption} {num_earlier_uses}", ids)
         return corrupt(split_view.source(split_view.root, ids), step.corruption, step.severity, generators)
 
     return with_changed_inputs(intervened_model, change)
@@ -58,8 +59,9 @@ def apply_corruption(
 @validate_step.register
 def _validate_corruption(step: Corruption, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that the data is images, and that any published files can stand in for the test split."""
+    # Noise acts on each value alone, so it also suits images that are flattened into vectors.
     require_pixels(model_context, flat=step.corruption.endswith("_noise"))
-    if not step.extra_data:
+    if not step.extra_data:  # No published files are used.
         return
     splits = list(usage.splits)
     for later_step in usage.later_steps:
@@ -70,18 +72,20 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
             "Put it first.",
             code="corruption_not_first",
         )
-    if any(parse_canonical_split(split)[0] != "test" for split in splits):
+    if any(parse_canonical_split(split).whole_split != "test" for split in splits):
         problem = "these files hold only test images, but a measure or a later step asks for training images."
         raise InputError(
             problem,
             'Use splits of test, or remove "path" to have the images corrupted here.',
             code="corrupted_files_test_only",
         )
-    if model_context.open_corrupted_file(step.extra_data).match_order(model_context.data) is None:
+    reordering = model_context.open_corrupted_file(step.extra_data).match_order(model_context.data)
+    if reordering is None:  # The files have the images in the order of the test split.
         return
-    if model_context.paired_by_example or any(
-        part.examples for split in splits for part in parse_canonical_split(split)[1]
-    ):
+    selects_by_position = any(
+        selection.examples for split in splits for selection in parse_canonical_split(split).selections
+    )
+    if model_context.paired_by_example or selects_by_position:
         problem = "the data has its test images in another order than these files, so no image can be paired."
         raise InputError(
             problem, "Use the data set as it was published.", code="corrupted_order_mismatch", where=("path",)
@@ -126,7 +130,8 @@ def _impulse_noise(images: torch.Tensor, fraction: float, generators: ImageGener
 
 
 def _gaussian_blur(images: torch.Tensor, std: float, _: ImageGenerators) -> torch.Tensor:
-    return gaussian_blur(images, std, int(4 * std + 0.5), repeat_edges=True)
+    radius = int(4 * std + 0.5)  # The kernel ends at four standard deviations.
+    return gaussian_blur(images, std, radius, repeat_edges=True)
 
 
 def _fog(images: torch.Tensor, strength: tuple[float, float], generators: ImageGenerators) -> torch.Tensor:

@@ -51,7 +51,7 @@ def _apply_feature_matching(
 
 @validate_step.register
 def _validate_feature_matching(step: MatchFeatures, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
-    require_pixels(model_context, flat=True)
+    require_pixels(model_context, flat=True)  # Images that are flattened into vectors will do.
     require_compatible_source(step, model_context)
     return ()
 
@@ -79,4 +79,5 @@ def match_image_features(
 def _draw_partners(count: int, seed: int, device: torch.device) -> torch.Tensor:
     """Return, for each image, the position of another image of any label: its neighbour in a shuffled ring."""
     ring = shuffled_order(count, seed, "other image", device)
-    return ring.roll(1)[ring.argsort()]
+    predecessors, position_in_ring = ring.roll(1), ring.argsort()
+    return predecessors[position_in_ring]

@@ -48,13 +48,13 @@ def apply_modification(
     """
     with seed_global_generators(intervened_model.seed, "modify", intervened_model.data.device):
         network = intervened_model.network.modified_copy(
-            lambda module: context.code.call(step.modify, module, **copy_arguments(step.options))
+            lambda module: context.user_code.call(step.modify, module, **copy_arguments(step.options))
         )
     remaining_buffers = {}
     for site in network.norm_layer_names:
         for statistic, buffer in STATISTIC_BUFFERS.items():
             remaining_buffers[f"{site}.{buffer}"] = site, statistic
-    substitutions = []
+    substitutions = []  # One for each earlier swap, with the statistics that it puts in, by buffer name.
     for substitution in intervened_model.substitutions:
         statistics = {name: rows for name, rows in substitution.statistics.items() if name in remaining_buffers}
         for name in statistics:
@@ -71,6 +71,8 @@ def apply_modification(
         substitutions.append(dataclasses.replace(substitution, statistics=statistics))
     effects = (
         *intervened_model.effects,
-        CustomFunctionEffect(network.differs_from(intervened_model.network), network.n_unused_hooks),
+        CustomFunctionEffect(
+            has_changed=network.differs_from(intervened_model.network), n_unused_hooks=network.n_unused_hooks
+        ),
     )
     return dataclasses.replace(intervened_model, network=network, substitutions=tuple(substitutions), effects=effects)

@@ -24,13 +24,13 @@ def apply_relabelling(
 
     def get_view(split: str) -> SplitView:
         split_view = intervened_model.view(split)
-        labels = split_view.root.labels if split_view.label_override is None else split_view.label_override
+        whole_split = split_view.root
+        labels = whole_split.labels if split_view.label_override is None else split_view.label_override
         if step.relabel == "next":
+            # `classes` is sorted, so this finds the class after each label, and wraps around after the last.
             class_indices = torch.searchsorted(classes.cpu(), labels.cpu(), right=True) % len(classes)
         else:
-            generator = make_generator(
-                intervened_model.seed, f"relabel {earlier_steps.count(step)}/{split_view.root.name}"
-            )
+            generator = make_generator(intervened_model.seed, f"relabel {earlier_steps.count(step)}/{whole_split.name}")
             class_indices = torch.randint(len(classes), labels.shape, generator=generator)
         return dataclasses.replace(split_view, label_override=classes[class_indices.to(classes.device)])
 

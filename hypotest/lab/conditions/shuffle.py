@@ -21,19 +21,20 @@ def apply_shuffle(
     """Return the model with its images permuted."""
 
     @functools.cache
-    def get_shuffled_source(root_name: str) -> InputSource:
-        root_view = intervened_model.view(root_name)
+    def get_shuffled_source(whole_split: str) -> InputSource:
+        whole_view = intervened_model.view(whole_split)
         permutation = shuffled_order(
-            len(root_view), intervened_model.seed, f"shuffle/{root_name}", intervened_model.data.device
+            len(whole_view), intervened_model.seed, f"shuffle/{whole_split}", intervened_model.data.device
         )
-        return lambda _, ids: root_view.pixels(permutation[ids])
+        return lambda _, ids: whole_view.pixels(permutation[ids])
 
     def get_view(split: str) -> SplitView:
         split_view = select_split(intervened_model.data, split)
+        whole_split = split_view.root.name  # "train" or "test".
         return dataclasses.replace(
-            intervened_model.view(split_view.root.name),
+            intervened_model.view(whole_split),
             ids=split_view.ids,
-            source=get_shuffled_source(split_view.root.name),
+            source=get_shuffled_source(whole_split),
         )
 
     return dataclasses.replace(intervened_model, get_view=get_view)

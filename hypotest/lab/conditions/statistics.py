@@ -21,6 +21,8 @@ from hypotest.lab.substitutions import NormStatistics
 from hypotest.lab.training.augmentation import augment_view
 from hypotest.spec.conditions.statistics import EMA_MOMENTUM, StatisticsRequest
 
+_VALUES_PER_PIECE = 2**18
+
 _BatchMoments = tuple[int, torch.Tensor, torch.Tensor]
 """The number of values per channel, the channel means and the channel variances of one batch at one layer."""
 
@@ -39,7 +41,7 @@ def draw_training_samples(data: Dataset, per_class: bool, seed: int) -> list[tor
 
 def estimate_statistics(
     intervened_model: IntervenedModel,
-    estimate: StatisticsRequest,
+    request: StatisticsRequest,
     on_progress: ProgressCallback = no_progress,
     other_data: Dataset | None = None,
 ) -> NormStatistics:
@@ -50,27 +52,27 @@ def estimate_statistics(
 
     Args:
         intervened_model: The model under the steps before the swap.
-        estimate: Which images and which estimator to use.
+        request: Which images and which estimator to use.
         on_progress: Called with the amount of work done.
-        other_data: The data set to sample from, if the estimate names one.
+        other_data: The data set to sample from, if the request names one.
 
     Returns:
         A tensor of shape (samples, channels) for each running-mean and running-variance buffer.
     """
     network, data = intervened_model.network, intervened_model.data
-    if estimate.sample:
-        split = estimate.sample.from_
+    if request.sample:  # A named split, as opposed to class or sham statistics.
+        split = request.sample.from_
         split_view = select_split(other_data, split) if other_data else intervened_model.view(split)
         generator = make_generator(intervened_model.seed, "sample/augmentation")
-        split_view = augment_view(split_view, estimate.sample.augment, generator)
+        split_view = augment_view(split_view, request.sample.augment, generator)
         order = shuffled_order(len(split_view), intervened_model.seed, "sample", data.device)
-        sample = order[: estimate.sample.images]
-        rows = [estimate_sample_statistics(network, split_view, sample, estimate, on_progress, intervened_model.edits)]
+        sample = order[: request.sample.images]
+        rows = [estimate_sample_statistics(network, split_view, sample, request, on_progress, intervened_model.edits)]
     else:
-        class_samples = draw_training_samples(data, estimate.per_class, intervened_model.seed)
+        class_samples = draw_training_samples(data, request.per_class, intervened_model.seed)
         rows = [
             estimate_sample_statistics(
-                network, select_split(data, "train"), sample, estimate, on_progress, intervened_model.edits
+                network, select_split(data, "train"), sample, request, on_progress, intervened_model.edits
             )
             for sample in class_samples
         ]
@@ -82,7 +84,7 @@ def estimate_sample_statistics(
     network: Network,
     split_view: SplitView,
     sample: torch.Tensor,
-    estimate: StatisticsRequest,
+    request: StatisticsRequest,
     on_progress: ProgressCallback = no_progress,
     edits: Sequence[Edit] = (),
 ) -> dict[str, torch.Tensor]:
@@ -107,7 +109,7 @@ def estimate_sample_statistics(
         latest_moments[site] = inputs.numel() // inputs.shape[1], mean, variance
 
     with network.channels_last_weights():
-        for index in sample.split(estimate.batch):
+        for index in sample.split(request.batch):
             pixels = split_view.pixels(index)  # Outside the hooks, because an attack may run passes to make them.
             with apply_edits(network, edits, split_view, index), network.hook_norm_inputs(use_batch_statistics):
                 network(pixels, buffers)
@@ -115,7 +117,7 @@ def estimate_sample_statistics(
                 moments_by_site[site].append(moments)
             on_progress(len(index))
 
-    combine = _pool_moments if estimate.estimator == "pooled" else _compute_moving_average
+    combine = _pool_moments if request.estimator == "pooled" else _compute_moving_average
     row = {}
     for site, site_moments in moments_by_site.items():
         row[f"{site}.running_mean"], row[f"{site}.running_var"] = combine(site_moments)
@@ -129,7 +131,7 @@ def _compute_channel_moments(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.
         variance, mean = torch.var_mean(inputs, axes, correction=0)
         return mean, variance
     mean = inputs.mean(axes, keepdim=True)
-    pieces = inputs.split(max(1, 2**18 // inputs[0].numel()))
+    pieces = inputs.split(max(1, _VALUES_PER_PIECE // inputs[0].numel()))
     sums = torch.stack([(piece - mean).square_().sum(axes) for piece in pieces])
     return mean.flatten(), sums.sum(0) / (inputs.numel() // inputs.shape[1])
 
@@ -152,7 +154,8 @@ def _compute_moving_average(batches: list[_BatchMoments]) -> tuple[torch.Tensor,
 
     After k batches, the starting value still has a weight of 0.9^k.
     """
-    mean, variance = torch.zeros_like(batches[0][1]), torch.ones_like(batches[0][2])
+    _, first_mean, first_variance = batches[0]
+    mean, variance = torch.zeros_like(first_mean), torch.ones_like(first_variance)
     for count, batch_mean, batch_variance in batches:
         if count > 1:
             mean = mean.lerp(batch_mean, EMA_MOMENTUM)

@@ -63,7 +63,7 @@ def with_swapped_statistics(
 
 def assign_statistics_rows(swap: Swap, data: Dataset, seed: int, split: Split) -> torch.Tensor:
     """Return, for each image of `split`, which row of the estimated statistics normalises it."""
-    if not swap.reads_label:
+    if not swap.reads_label:  # There is one row for all images.
         return torch.zeros_like(split.labels)
     true_rows = data.get_class_indices(split)
     num_classes = len(data.classes)
@@ -79,11 +79,11 @@ def assign_statistics_rows(swap: Swap, data: Dataset, seed: int, split: Split) -
 def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that there are enough images to estimate from, and that every scored class has training images."""
     require_images(step.sample.augment if step.sample else "none", model_context.data.shape, "swap")
-    if not step.sample:
+    if not step.sample:  # Class or sham statistics.
         model_context.view("train")  # Raises if the split is empty.
-    elif not step.sample.data:
+    elif not step.sample.data:  # A split of the model's own data.
         available = len(model_context.view(step.sample.from_))
-        needed = step.sample.images or 2
+        needed = step.sample.images or 2  # A variance needs two.
         if available < needed:
             problem = (
                 f"this swap needs {needed:,} images, "
@@ -92,7 +92,9 @@ def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) ->
             raise InputError(problem, "Draw fewer images, or widen the split.", code="too_few_swap_images")
     if step.reads_label:
         with errors_at("models", model_context.model, "data"):
-            model_context.data.get_class_indices(model_context.view(usage.splits[0]).root)
+            scored_view = model_context.view(usage.splits[0])
+            # This raises if the whole split (`root`) has a class without training images.
+            model_context.data.get_class_indices(scored_view.root)
     return ()
 
 

@@ -19,6 +19,7 @@ from hypotest.spec.flaws import Flaw
 
 MIN_TEMPERATURE = 1e-3
 MAX_TEMPERATURE = 1e6
+_NUM_BISECTIONS = 40
 
 
 @apply_step.register
@@ -42,11 +43,11 @@ def fit_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
     they make no error, because then a lower T is always better.
     """
     logits = outputs.cpu().double()
-    logits = logits - logits.gather(1, labels.cpu()[:, None])
+    logits = logits - logits.gather(1, labels.cpu()[:, None])  # Now relative to the true class's logit.
     if not logits.isfinite().all() or logits.max() <= 0:
         return math.nan
     low, high = MIN_TEMPERATURE, MAX_TEMPERATURE
-    for _ in range(40):
+    for _ in range(_NUM_BISECTIONS):
         middle = math.sqrt(low * high)
         too_sharp = ((logits / middle).softmax(1) * logits).sum() > 0
         if too_sharp:
@@ -60,8 +61,9 @@ def fit_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
 def _validate_temperature(step: Temperature, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that the temperature is not fitted on images that are scored or trained on."""
     fit_view = model_context.view(step.temperature.from_)
-    train = model_context.train
-    excluded_splits = {f'that "{usage.measure}" is scored on': usage.splits[0]}
+    train = model_context.train  # The training options, or None if the network is not trained here.
+    scored_split = usage.splits[0]
+    excluded_splits = {f'that "{usage.measure}" is scored on': scored_split}
     if train:
         excluded_splits[f'that model "{model_context.model}" is trained on'] = train.split
     for description, split in excluded_splits.items():
@@ -75,7 +77,8 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
                 f'{SPLIT_TEST_SET_REMEDY}. Fit it on tune, and give the measure "split: held".',
                 code="temperature_split_overlap",
             )
-    if not train and fit_view.root.name == "train":
+    is_fitted_on_training_data = fit_view.root.name == "train"
+    if not train and is_fitted_on_training_data:
         problem = "A temperature is fitted on training images, which the network may have seen."
         yield Flaw(
             f'Model "{model_context.model}": {problem}', f"{SPLIT_TEST_SET_REMEDY}. Fit it on tune.", "seen_images"

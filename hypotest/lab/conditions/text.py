@@ -1,10 +1,15 @@
 """A step that replaces each example's text with the text in another column of the same row.
 
 Labels and example ids stay the same, so results can be paired with those for the original texts.
+
+For text data, the "inputs" that steps pass on are ids of tokenised texts, which `data.records` holds.
 """
+
+import torch
 
 from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, validate_step, with_changed_inputs
 from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.data.splits import SplitView
 from hypotest.lab.data.texts import TextRecords
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext, describe_inputs
@@ -23,10 +28,13 @@ def _apply_text(
 def with_text_column(intervened_model: IntervenedModel, column: str) -> IntervenedModel:
     """Return the model with its inputs taken from another text column."""
     texts = require_text_column(intervened_model.data, column)
-    return with_changed_inputs(
-        intervened_model,
-        lambda split_view, ids: texts.get_ids_in_column(split_view.source(split_view.root, ids), column),
-    )
+
+    def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
+        whole_split = split_view.root
+        text_ids: torch.Tensor = texts.get_ids_in_column(split_view.source(whole_split, ids), column)
+        return text_ids
+
+    return with_changed_inputs(intervened_model, change)
 
 
 def require_text_column(data: Dataset, column: str) -> TextRecords:

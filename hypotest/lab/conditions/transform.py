@@ -27,8 +27,8 @@ def apply_transform(
 ) -> IntervenedModel:
     """Return the model with transformed inputs. A function that is applied twice gets new random numbers each time."""
     function_name = parse_function_reference(step.transform).name
-    effect = CustomFunctionEffect()
-    repeats = sum(
+    effect = CustomFunctionEffect()  # Records whether any image changes, so that an idle function can be reported.
+    num_earlier_uses = sum(
         isinstance(earlier_step, Transform) and parse_function_reference(earlier_step.transform).name == function_name
         for earlier_step in earlier_steps
     )
@@ -38,8 +38,10 @@ def apply_transform(
         if image.isnan().all():
             return image
         label_argument = {"label": label} if step.label else {}
-        with seed_global_generators(intervened_model.seed, f"transform {function_name} {repeats}/{image_key}"):
-            result = context.code.call(step.transform, image.clone(), **label_argument, **copy_arguments(step.options))
+        with seed_global_generators(intervened_model.seed, f"transform {function_name} {num_earlier_uses}/{image_key}"):
+            result = context.user_code.call(
+                step.transform, image.clone(), **label_argument, **copy_arguments(step.options)
+            )
         if not (isinstance(result, torch.Tensor) and result.shape == image.shape and result.is_floating_point()):
             description = f"{result.dtype} {tuple(result.shape)}" if torch.is_tensor(result) else type(result).__name__
             remedy = f"Return a float tensor of the shape that it is given, {tuple(image.shape)}."
@@ -48,9 +50,11 @@ def apply_transform(
         return result.detach().float()
 
     def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
-        root, labels = split_view.root, dataclasses.replace(split_view, ids=ids).labels
-        examples = zip(split_view.source(root, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
-        results = [transform_image(image, label, f"{root.name}/{image_id}") for image, label, image_id in examples]
+        whole_split, labels = split_view.root, dataclasses.replace(split_view, ids=ids).labels
+        examples = zip(split_view.source(whole_split, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
+        results = [
+            transform_image(image, label, f"{whole_split.name}/{image_id}") for image, label, image_id in examples
+        ]
         return torch.stack(results).to(ids.device)
 
     return dataclasses.replace(
@@ -67,7 +71,9 @@ def _validate_transform(step: Transform, model_context: ModelContext, usage: Ste
             remedy,
             code="transform_needs_tensors",
         )
-    if usage.splits and model_context.data.value_kind != "unit":
+    is_measured = bool(usage.splits)  # Otherwise a network is trained under the step.
+    is_in_unit_range = model_context.data.value_kind == "unit"
+    if is_measured and not is_in_unit_range:
         yield Note(
             "transform_on_non_pixels", f"The data is not pixels in [0, 1], and {step.transform} gets it as it is."
         )

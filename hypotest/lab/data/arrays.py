@@ -27,6 +27,14 @@ Resampling pushes pixels below 0 by less than this, and any usual normalisation 
 """
 
 
+_MAX_OVERSHOOT = 2
+"""The largest value that pixels in [0, 1] are taken to reach through resampling."""
+
+_MAX_COLOUR_CHANNELS = 4
+_MIN_BRIGHTEST_LEVEL = 32
+"""Images with no value above this are too dark to be pixel levels from 0 to 255."""
+
+
 class _ValueRange(NamedTuple):
     low: float
     high: float
@@ -44,7 +52,8 @@ def prepare_arrays(
         notes: A list to which a note is appended for each inference or change.
 
     Returns:
-        The two arrays, and the kind of values that they hold.
+        The two arrays, and the kind of values that they hold: "unit" for pixels in [0, 1], "normalized" for
+        values that are already normalised, and "other" for any other numbers.
 
     Raises:
         InputError: If an array does not hold finite numbers, or the splits differ in shape or scale.
@@ -59,9 +68,9 @@ def prepare_arrays(
     ]
     in_unit_range = [low >= 0 and high <= 1 for low, high in scaled_ranges]
     if (
-        len(shape) == 3
+        len(shape) == 3  # The examples are images, and only one split is in [0, 1].
         and any(in_unit_range)
-        and any(low < _NEGATIVE_THRESHOLD or high > 2 for low, high in scaled_ranges)
+        and any(low < _NEGATIVE_THRESHOLD or high > _MAX_OVERSHOOT for low, high in scaled_ranges)
     ):
         train_range, test_range = [f"from {value_range.low:.3g} to {value_range.high:.3g}" for value_range in ranges]
         problem = (
@@ -102,7 +111,8 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
     for raw_split in raw_splits:
         images = raw_split.images
         assert isinstance(images, np.ndarray)
-        if images.dtype.kind not in "buif" or images.ndim > 5 or 0 in images.shape:
+        is_numeric = images.dtype.kind in "buif"  # Boolean, unsigned, integer or float.
+        if not is_numeric or images.ndim > 5 or 0 in images.shape:
             raise InputError(
                 f"{raw_split.location}: the images are an array of {images.dtype} with the shape {images.shape}.",
                 "Give real numbers: (N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
@@ -122,7 +132,7 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
                 )
             )
             images = np.moveaxis(images, -1, 1)
-        if images.ndim == 3 or (images.ndim == 4 and images.shape[1] > 4):
+        if images.ndim == 3 or (images.ndim == 4 and images.shape[1] > _MAX_COLOUR_CHANNELS):
             kind = "a sequence" if images.ndim == 3 else "an image"
             notes.append(
                 Note(
@@ -137,7 +147,7 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
 def _has_channels_last(shape: tuple[int, ...]) -> bool:
     """Guess from one example's shape whether its last axis holds the channels."""
     first, last = shape[0], shape[-1]
-    is_short_axis = last <= 4 < first  # As in (32, 32, 3).
+    is_short_axis = last <= _MAX_COLOUR_CHANNELS < first  # As in (32, 32, 3).
     follows_square = first > 3 and first == shape[1] != last and len(shape) == 3  # As in (64, 64, 13).
     return last < first and (is_short_axis or follows_square)
 
@@ -172,13 +182,14 @@ def _get_target_shape(
         if options.size and _needs_resizing(array, options):
             notes.append(Note("images_resized", f"The images were {describe_resizing(options.size, options)}."))
         shapes.append((target_channels, *(options.size or size)))
-    if shapes[0] != shapes[1]:
+    train_shape, test_shape = shapes
+    if train_shape != test_shape:
         problem = (
-            f"{raw_splits[1].location}: the test images have the shape {shapes[1]}, "
-            f"but the training images {shapes[0]}."
+            f"{raw_splits[1].location}: the test images have the shape {test_shape}, "
+            f"but the training images {train_shape}."
         )
         raise InputError(problem, "Give both splits one shape, or set size and channels.", code="split_shape_mismatch")
-    return shapes[0]
+    return train_shape
 
 
 def _needs_resizing(array: NDArray[Any], options: DataOptions) -> bool:
@@ -226,14 +237,15 @@ def _choose_divisors(
             divisor = 255 if high > 1 else 1
         elif array.dtype == np.uint8:
             divisor = 255 if high > 1 and (array.ndim >= 4 or _are_flattened_images(array, high)) else 1
-        elif is_image and low >= 0 and split_range.high > 2 and 32 < high <= 255:
-            # The values may or may not be pixel levels.
+        elif is_image and low >= 0 and split_range.high > _MAX_OVERSHOOT and _MIN_BRIGHTEST_LEVEL < high <= 255:
+            # The values may or may not be pixel levels. Only plans locked before format 3 guess that they are.
             divisors.append(255 if options.guesses_scale else 1)
             notes.append(_build_scale_note(high, options))
             continue
         else:
             # Unsigned 16-bit images have their own white level.
-            divisor = 65535 if is_image and array.dtype.str[1:] == "u2" and high > 255 else 1
+            is_uint16 = array.dtype.str[1:] == "u2"  # In either byte order.
+            divisor = 65535 if is_image and is_uint16 and high > 255 else 1
         if divisor > 1 and not (is_image and array.dtype == np.uint8):
             notes.append(
                 Note(
@@ -278,7 +290,7 @@ def _convert_image(
     """Bring one (C, H, W) image to `shape` by converting its channels and resizing it."""
     from PIL import Image
 
-    if len(image) > shape[0]:
+    if len(image) > shape[0]:  # Colour to greyscale.
         if image.dtype == np.uint8:
             image = np.asarray(Image.fromarray(image.transpose(1, 2, 0)).convert("L"))[None]
         else:

@@ -56,6 +56,7 @@ ProgressCallback = Callable[[int], None]
 """Called with the amount of work that has just been done, counted in forward passes of one example."""
 
 CHUNK_BYTES = 2**23
+_HASH_BYTES = 8  # The size of a uint64.
 
 
 def no_progress(num_passes: int) -> None:
@@ -86,7 +87,7 @@ class Split:
         """A hash of each example's input, for finding duplicates."""
         rows = (row for chunk in iter_chunks(self.images) for row in chunk)
         inputs = (self.records.to_bytes(int(row)) if self.records else row.tobytes() for row in rows)
-        return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in inputs), np.uint64)
+        return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:_HASH_BYTES] for content in inputs), np.uint64)
 
     @cached_property
     def first_occurrences(self) -> NDArray[np.intp]:
@@ -127,8 +128,8 @@ class Dataset:
         pixel_scale: Whether the scale of the pixels is known.
         class_names: The name of each label, if the files name the classes.
         records: The examples, if they are dicts of tensors.
-        table_digest: A hash of all columns of a table of texts. It is part of the store's keys, but has no bearing
-            on which examples count as already seen.
+        table_digest: A hash of all columns of a table of texts. It is part of the store's keys, but unlike `digest`
+            it is not used to tell whether results on these examples have been seen before.
         has_integer_inputs: Whether the inputs came as integers, which a network may need unchanged.
         vocabulary_size: The number of tokens if the labels are the next tokens of prompts, and otherwise 0.
         flaws: The flaws that were found while the data was loaded.
@@ -167,8 +168,9 @@ class Dataset:
             images, labels = np.ascontiguousarray(images), np.array(labels)
             splits[name] = Split(name, _move_to_device(images, device), torch.from_numpy(labels).to(device))
             arrays_to_hash |= {f"{name}.images": images, f"{name}.labels": labels}
-        classes = torch.from_numpy(np.unique(train[1])).to(device)
-        num_outputs = int(max(train[1].max(), test[1].max())) + 1
+        (_, train_labels), (_, test_labels) = train, test
+        classes = torch.from_numpy(np.unique(train_labels)).to(device)
+        num_outputs = int(max(train_labels.max(), test_labels.max())) + 1
         return cls(splits, classes, num_outputs, hash_tensors(arrays_to_hash), notes, value_kind)
 
     @property
@@ -246,8 +248,9 @@ class Dataset:
                 code="already_normalized",
                 where=("normalize",),
             )
-        # A single value is repeated for every channel.
-        return Normalize(mean=(requested.mean * channels)[:channels], std=(requested.std * channels)[:channels])
+        mean = requested.mean * channels if len(requested.mean) == 1 else requested.mean
+        std = requested.std * channels if len(requested.std) == 1 else requested.std
+        return Normalize(mean=mean, std=std)
 
     @cached_property
     def _training_normalization(self) -> Normalize:
@@ -273,7 +276,8 @@ def compute_channel_mean_std(images: torch.Tensor | NDArray[Any], recentre: bool
     first_chunk = next(iter_chunks(images))
     channels = first_chunk.shape[1]
     scale = 255 if first_chunk.dtype == np.uint8 else 1
-    centre = first_chunk[0].reshape(channels, -1).mean(axis=1, dtype=np.float64) * recentre
+    first_mean = first_chunk[0].reshape(channels, -1).mean(axis=1, dtype=np.float64)
+    centre = first_mean if recentre else np.zeros(channels)
     total, squares = np.zeros(channels), np.zeros(channels)
     for chunk in iter_chunks(images):
         flat = chunk.reshape(len(chunk), channels, -1)
@@ -288,7 +292,10 @@ def compute_channel_mean_std(images: torch.Tensor | NDArray[Any], recentre: bool
 
 def get_split_memory_budget(device: torch.device) -> int:
     """Return how many bytes one split may take on an accelerator. The remaining memory is left for the networks."""
-    return torch.cuda.mem_get_info(device.index)[0] // 4 if device.type == "cuda" else 2**30
+    if device.type != "cuda":
+        return 2**30
+    free_bytes, _ = torch.cuda.mem_get_info(device.index)
+    return free_bytes // 4
 
 
 def fits_on_accelerator(device: torch.device, size: int) -> bool:
@@ -304,7 +311,8 @@ def _move_to_device(images: NDArray[Any], device: torch.device) -> torch.Tensor 
         return torch.from_numpy(images).to(device)
     if device.type == "cpu":  # The array is memory-mapped, and torch has no read-only tensors.
         return images
-    tensor = torch.empty(images.shape, dtype=torch.from_numpy(images[:0].copy()).dtype, device=device)
+    torch_dtype = torch.from_numpy(images[:0].copy()).dtype
+    tensor = torch.empty(images.shape, dtype=torch_dtype, device=device)
     start = 0
     for chunk in iter_chunks(images):
         tensor[start : start + len(chunk)] = torch.from_numpy(chunk.copy()).to(device)

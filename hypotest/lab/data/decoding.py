@@ -41,6 +41,7 @@ MIN_IMAGES_TO_CACHE = 10_000
 
 # Pillow reads more formats, but it starts external programs for some of them.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
+_MAX_SMALL_SIDE = 256
 _EXIF_ORIENTATION_TAG = 0x0112
 _REMEDY = "Remove or replace what is damaged. Images are 8- or 16-bit PNG, JPEG, BMP, GIF, TIFF, WebP or PPM files."
 
@@ -94,8 +95,8 @@ def decode_images(
     shape = (count, channels, *size)
     dtype: np.dtype[Any] = np.dtype(np.float32 if survey.deep else np.uint8)
     notes += _describe_changes(survey, shape, options)
-    progress = iter_with_status(raw_images(), count, "Decoding images", on_status)
-    pixel_arrays = (_decode_image(raw_image, shape[1:], dtype, options) for raw_image in progress)
+    reported_images = iter_with_status(raw_images(), count, "Decoding images", on_status)
+    pixel_arrays = (_decode_image(raw_image, shape[1:], dtype, options) for raw_image in reported_images)
     source_bytes = channels * sum(
         math.prod(source_size) * num_images for source_size, num_images in survey.sizes.items()
     )
@@ -129,7 +130,7 @@ def _load_or_run_survey(raw_images: RawImageSource, count: int, on_status: Statu
         return run_survey()
     digest = hashlib.sha256()
     for raw_image in iter_with_status(raw_images(), count, "Checking images", on_status):
-        if not isinstance(raw_image.content, bytes):
+        if not isinstance(raw_image.content, bytes):  # A PIL image, which has no file to hash.
             return run_survey()
         digest.update(hashlib.sha256(raw_image.content).digest())
     path = get_cache_folder() / "decoded" / f"{digest.hexdigest()}-{DECODER_VERSION}-{PIL.__version__}.json"
@@ -184,7 +185,7 @@ def _choose_size(sizes: Counter[tuple[int, ...]]) -> tuple[int, ...]:
     side, up to ImageNet's 224.
     """
     size, num_images = sizes.most_common(1)[0]
-    if len(sizes) == 1 or (2 * num_images > sizes.total() and max(size) <= 256):
+    if len(sizes) == 1 or (2 * num_images > sizes.total() and max(size) <= _MAX_SMALL_SIDE):
         return size
     side = min(224, statistics.median_low(map(min, sizes.elements())))
     return side, side
@@ -192,9 +193,11 @@ def _choose_size(sizes: Counter[tuple[int, ...]]) -> tuple[int, ...]:
 
 def _describe_changes(survey: _ImageSurvey, shape: tuple[int, ...], options: DataOptions) -> list[Note]:
     """Return notes on how decoding changes the images."""
-    count, channels, size = shape[0], shape[1], shape[2:]
+    count, channels = shape[:2]
+    size = shape[2:]
     notes: list[Note] = []
-    if set(survey.sizes) != {size} or isinstance(options.resize, int):
+    is_resized = set(survey.sizes) != {size} or isinstance(options.resize, int)
+    if is_resized:
         opening = "The images" if options.size else f"The images have {len(survey.sizes):,} sizes. They"
         text = f"{opening} were {describe_resizing(size, options)}."
         notes.append(Note("images_resized", text) if options.size else GuessedSizeNote("image_size_guessed", text))

@@ -100,7 +100,7 @@ def open_tree(path: Path, exit_stack: ExitStack) -> FileTree:
         if path.is_dir():
             files: list[TreePath] = []
             folders: list[TreePath] = []
-            _walk(path, TreePath(), (), files, folders)
+            _walk(path, name=TreePath(), ancestors=(), files=files, folders=folders)
             return FileTree(path, sorted(files), folders, lambda name: (path / name).open("rb"))
         with path.open("rb") as file:
             is_zip = detect_format(file.read(SIGNATURE_BYTES)) == "zip"
@@ -126,7 +126,8 @@ def _walk(
             files.append(name / entry)
             continue
         target = (path / entry).resolve()
-        if not ancestors[-1].is_relative_to(target) and target not in ancestors:
+        leads_back_up = ancestors[-1].is_relative_to(target) or target in ancestors
+        if not leads_back_up:
             folders.append(name / entry)
             _walk(path / entry, name / entry, ancestors, files, folders)
 
@@ -168,7 +169,7 @@ def _open_tar(path: Path) -> FileTree:
             # is verified only at the very end. Read on, and require the block of zeros that ends a tar.
             assert archive.fileobj
             rest = archive.fileobj.read(2**24)
-            if not rest or any(rest[:512]):
+            if not rest or any(rest[: tarfile.BLOCKSIZE]):
                 raise EOFError("it is cut short or damaged")
 
     content = concatenate_bytes(iter_contents())

@@ -38,16 +38,23 @@ from hypotest.spec.notes import Note
 
 DEFAULT_TEST_SHARE = 0.2
 
+_NUM_COMPARED_EXAMPLES = 8
+"""How many inputs are compared to detect a test split that is a copy of the training split."""
+
 
 def load_dataset(
-    options: DataOptions, locate: PathResolver, code: Code, device: torch.device, on_status: StatusCallback = no_status
+    options: DataOptions,
+    locate: PathResolver,
+    user_code: Code,
+    device: torch.device,
+    on_status: StatusCallback = no_status,
 ) -> Dataset:
     """Load a data set from files, from a user's function or by its well-known name, downloading it if necessary.
 
     Args:
         options: The plan's data options.
         locate: Resolves a path that is written in the plan.
-        code: Loads and calls user-defined functions.
+        user_code: Loads and calls user-defined functions.
         device: The device for the labels, and for the inputs if they fit.
         on_status: Called with progress messages.
 
@@ -70,7 +77,7 @@ def load_dataset(
             )
         elif options.function:
             exit_stack.enter_context(seed_global_generators())
-            raw = read_function(options, code, on_status)
+            raw = read_function(options, user_code, on_status)
         elif options.path:
             raw = read_path(locate(options.path), options, exit_stack)
         elif options.built_in_name == "digits":
@@ -103,10 +110,10 @@ def build_dataset(
     `model` is the Hugging Face model whose outputs the labels refer to, if there is one.
     """
     notes = list(raw.notes)
-    records = raw.records
+    records = raw.records  # Set if the examples are dicts of tensors. The splits then hold their ids as `images`.
     vocabulary_size = model.config.get_text_config().vocab_size if model and model.is_causal else 0
     num_outputs = vocabulary_size
-    split_origin: SplitOrigin = "given"
+    split_origin: SplitOrigin = "given"  # Where the test split comes from.
     if raw.test is None and options.test_share == 1:
         train = test = raw.train
         split_origin = "none"
@@ -115,6 +122,7 @@ def build_dataset(
         train, test = _split_train_test(
             raw.train, options.test_share or DEFAULT_TEST_SHARE, notes, by_class=not vocabulary_size
         )
+        # Examples drawn from a test or validation split are held out from training, like a given test split.
         split_origin = "given" if any(isinstance(note, HeldOutSplitNote) for note in notes) else "drawn"
     elif options.test_share:
         problem = f"test_share is for undivided data, but there is a test split: {raw.test.location}."
@@ -139,16 +147,21 @@ def build_dataset(
             record_ids = np.asarray(raw_split.images)
             images.append(record_ids if raw_split.mask is None else record_ids[raw_split.mask])
         value_kind = "records"
-        first_examples = [[records.to_bytes(record_id) for record_id in array[:8]] for array in images]
+        first_examples = [
+            [records.to_bytes(record_id) for record_id in array[:_NUM_COMPARED_EXAMPLES]] for array in images
+        ]
     else:
         images, value_kind = _convert_inputs(train, test, options, notes, on_status)
-        first_examples = [[example.tobytes() for example in array[:8]] for array in images]
-    if raw.test and np.array_equal(train.labels, test.labels) and first_examples[0] == first_examples[1]:
+        first_examples = [[example.tobytes() for example in array[:_NUM_COMPARED_EXAMPLES]] for array in images]
+    train_inputs, test_inputs = images
+    first_of_train, first_of_test = first_examples
+    if raw.test and np.array_equal(train.labels, test.labels) and first_of_train == first_of_test:
         split_origin = "same"
         notes.append(Note("test_equals_train", "The test split appears to be the training split itself."))
-    if not images[0].flags.writeable:  # The data is memory-mapped, so it is large and hashing it takes a while.
+    if not train_inputs.flags.writeable:  # The data is memory-mapped, so it is large and hashing it takes a while.
         on_status("Taking the digest of the data")
-    arrays = (images[0], train.labels), (images[1], test.labels)
+    arrays = (train_inputs, train.labels), (test_inputs, test.labels)
+    # Subclasses of `Note` become plain notes here.
     unique_notes = tuple(Note(note.code, note) for note in dict.fromkeys(notes))
     data = Dataset.from_arrays(*arrays, device, unique_notes, value_kind)
     digest = data.digest
@@ -235,4 +248,4 @@ def _convert_inputs(
     both = decode_images(
         lambda: itertools.chain(train_images(), test_images()), num_train + len(test.labels), options, notes, on_status
     )
-    return [both[:num_train], both[num_train:]], "unit"
+    return [both[:num_train], both[num_train:]], "unit"  # Decoded pixels lie in the unit interval.

@@ -47,6 +47,7 @@ class UnknownScaleNote(Note):
     """A note that the images may or may not hold pixel levels from 0 to 255."""
 
     scale: Literal["open", "guessed"] = "open"
+    """The scale is "open" if the values were left as they are, and "guessed" if they were divided by 255."""
 
 
 class GuessedScaleNote(UnknownScaleNote):

@@ -60,7 +60,8 @@ class TensorRecords:
 
     def get_location(self, record_id: int) -> str:
         """Return the file and row of a record, for error messages."""
-        return "{}, row {}".format(*self._locations[record_id])
+        file, row = self._locations[record_id]
+        return f"{file}, row {row}"
 
     def lengths(self, record_ids: torch.Tensor) -> torch.Tensor:
         """Return the number of tokens in each record, as a tensor on the CPU."""
@@ -69,8 +70,9 @@ class TensorRecords:
     def group_by_shape(self, record_ids: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Group records that have the same shapes, and return each group's positions in `record_ids`."""
         groups = torch.tensor([self._shape_groups[record_id] for record_id in record_ids.tolist()])
-        sizes = groups.unique(return_counts=True)[1].tolist()
-        return tuple(groups.argsort(stable=True).to(record_ids.device).split(sizes))
+        _, group_sizes = groups.unique(return_counts=True)
+        positions_by_group = groups.argsort(stable=True).to(record_ids.device)
+        return tuple(positions_by_group.split(group_sizes.tolist()))
 
     def collate(self, record_ids: torch.Tensor, longest: bool = False) -> dict[str, torch.Tensor]:
         """Stack records into one dict of tensors on the device of `record_ids`, padding shorter records at the end.

@@ -25,7 +25,8 @@ def resize_image(image: "Image", size: tuple[int, ...], options: DataOptions) ->
             scaled = min_height * width // height, min_height
     if scaled != image.size:
         image = image.resize(scaled, Resampling[options.interpolation.upper()])
-    left, top = round((scaled[0] - target_width) / 2), round((scaled[1] - target_height) / 2)
+    scaled_width, scaled_height = scaled
+    left, top = round((scaled_width - target_width) / 2), round((scaled_height - target_height) / 2)
     return (
         image
         if scaled == (target_width, target_height)
@@ -35,7 +36,8 @@ def resize_image(image: "Image", size: tuple[int, ...], options: DataOptions) ->
 
 def describe_resizing(size: tuple[int, ...], options: DataOptions) -> str:
     """Describe what `resize_image` does, as words that complete the sentence "The images were ..."."""
-    size_text = f"{size[0]}×{size[1]}"
+    height, width = size
+    size_text = f"{height}×{width}"
     if options.resize == "stretch":
         return f"stretched to {size_text} ({options.interpolation})"
     resized = f"a shorter side of {options.resize}" if options.resize else f"cover {size_text}"

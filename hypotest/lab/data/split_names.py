@@ -29,7 +29,7 @@ def split_into_words(name: str) -> list[str]:
 def find_split_names(name: str) -> list[str]:
     """Return every split that a name mentions, out of "train", "test" and "validation"."""
     words = set(split_into_words(name))
-    words |= {word.removesuffix("set").removesuffix("data") for word in words}
+    words |= {word.removesuffix("set").removesuffix("data") for word in words}  # As in "trainset".
     return [split for split, names in SPLIT_WORDS.items() if words & set(names)]
 
 
@@ -55,6 +55,7 @@ def choose_splits(available: Collection[str], location: object, options: DataOpt
     Raises:
         InputError: If the training or the test split is missing and the plan does not set `test_share`.
     """
+    # The order is train, test, validation, so the first two are the ones to train and to test on.
     named_splits = [split for split in SPLIT_WORDS if split in available]
     if not named_splits:
         return [NO_SPLIT], []

@@ -125,7 +125,8 @@ def _build_selection_mask(selection: SplitSelection, labels: torch.Tensor) -> to
     """Return a mask of the examples that a selection by fraction (`part`) or by class keeps."""
     if selection.part:
         fractions = _assign_fractions(labels)
-        return (selection.part[0] <= fractions) & (fractions < selection.part[1])
+        start, end = selection.part
+        return (start <= fractions) & (fractions < end)
     return torch.isin(labels, torch.tensor(selection.classes or selection.except_), invert=not selection.classes)
 
 
@@ -138,7 +139,7 @@ def _assign_fractions(labels: torch.Tensor) -> torch.Tensor:
     """
     fractions = torch.empty(len(labels), dtype=torch.float64)
     for label, positions in _group_by_class(labels):
-        generator = make_generator(label, "part")
+        generator = make_generator(label, "part")  # The label serves as the seed.
         start = torch.rand((), generator=generator).double()
         fractions[positions] = (torch.randperm(len(positions), generator=generator) + start) / len(positions)
     return fractions
@@ -147,4 +148,5 @@ def _assign_fractions(labels: torch.Tensor) -> torch.Tensor:
 def _group_by_class(labels: torch.Tensor) -> list[tuple[int, torch.Tensor]]:
     """Return each label that occurs, with the positions of its examples."""
     classes, sizes = labels.cpu().unique(return_counts=True)
-    return list(zip(classes.tolist(), labels.cpu().argsort(stable=True).split(sizes.tolist()), strict=False))
+    positions_by_class = labels.cpu().argsort(stable=True)
+    return list(zip(classes.tolist(), positions_by_class.split(sizes.tolist()), strict=False))

@@ -24,6 +24,7 @@ MAX_IN_MEMORY_BYTES = 2**29
 """The size of the largest array that is held in memory without a file behind it."""
 
 _READ_BYTES = 2**22
+_CHECKSUM_BYTES = 4
 
 
 def build_cache_write_error(reason: object) -> RunError:
@@ -104,7 +105,7 @@ def _append_checksum(pieces: Iterable[bytes]) -> Iterator[bytes]:
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
         yield piece
-    yield checksum.to_bytes(4)
+    yield checksum.to_bytes(_CHECKSUM_BYTES)
 
 
 def _is_intact(path: Path, size: int) -> bool:
@@ -114,7 +115,8 @@ def _is_intact(path: Path, size: int) -> bool:
             checksum = 0
             for start in range(0, size, _READ_BYTES):
                 checksum = zlib.crc32(file.read(min(_READ_BYTES, size - start)), checksum)
-            return file.read(5) == checksum.to_bytes(4)
+            # Reading one byte more shows whether anything follows the checksum.
+            return file.read(_CHECKSUM_BYTES + 1) == checksum.to_bytes(_CHECKSUM_BYTES)
     except OSError:
         return False
 

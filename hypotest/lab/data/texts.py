@@ -1,4 +1,7 @@
-"""Tokenise a table of texts: the examples, alternative texts for them, and a language model's answers."""
+"""Tokenise a table of texts: the examples, alternative texts for them, and a language model's answers.
+
+A "record" is one tokenised text, as a dict of arrays such as `input_ids`.
+"""
 
 import hashlib
 import json
@@ -70,12 +73,15 @@ class TextRecords(TensorRecords):
                 "Join them in one column.",
                 code="cannot_replace_text_pair",
             )
-        return record_ids % len(self._table) + self._tokenize_columns((column,))
+        row_numbers = record_ids % len(self._table)
+        first_id = self._tokenize_columns((column,))
+        return row_numbers + first_id
 
     def get_column(self, column: str) -> list[Any]:
         """Return the raw values of a column, or raise `InputError` if there is no such column."""
         if column not in self.columns:
-            problem = f'{self._row_locations[0][0]} has no column "{column}".'
+            first_file, _ = self._row_locations[0]
+            problem = f'{first_file} has no column "{column}".'
             raise InputError(problem, suggest_choices(column, self.columns, "Its columns are"), code="unknown_column")
         return [row.get(column) for row in self._table]
 
@@ -88,7 +94,7 @@ class TextRecords(TensorRecords):
             InputError: If an answer is not exactly one known token, or merges with the end of its prompt.
         """
         if column not in self._answers:
-            prompts = self._get_texts(self._text_columns[-1])
+            prompts = self._get_texts(self._text_columns[-1])  # Of a pair of texts, the answer continues the second.
             answers = self._get_texts(column, allow_whitespace=True)
             continued_prompts = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
             tokens = []
@@ -189,7 +195,7 @@ class TextRecords(TensorRecords):
                 )
             keys = [key for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in encoded]
             for sequences in zip(*(encoded[key] for key in keys), strict=True):
-                trimmed = self._trim_doubled_special_tokens(sequences[0])
+                trimmed = self._trim_doubled_special_tokens(tokens=sequences[0])
                 rows.append(
                     {
                         key: np.array(sequence[trimmed], dtype=np.int64)

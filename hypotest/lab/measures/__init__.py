@@ -20,14 +20,14 @@ require_implementations(__name__, MEASURE_KINDS, compute_measure.registry)
 
 
 def take_measure(
-    intervened_model: IntervenedModel, measure: Measure, code: Code, on_progress: ProgressCallback = no_progress
+    intervened_model: IntervenedModel, measure: Measure, user_code: Code, on_progress: ProgressCallback = no_progress
 ) -> MeasureResult:
     """Compute a measure, and attach the diagnostic counts from attacks and user-defined steps.
 
     Args:
         intervened_model: The network under a condition.
         measure: The measure's options.
-        code: Loads and calls user-defined functions.
+        user_code: Loads and calls user-defined functions.
         on_progress: Called with the amount of work done.
 
     Returns:
@@ -36,9 +36,9 @@ def take_measure(
     Raises:
         InputError: If the measure cannot be computed on this model, or a user-defined measure returns a bad result.
     """
-    outcome = compute_measure(measure, intervened_model, code, on_progress)
+    outcome = compute_measure(measure, intervened_model, user_code, on_progress)
     counts = dict(intervened_model.view(measure.split).attack_counts)
-    if intervened_model.effects:
+    if intervened_model.effects:  # One for each user-defined step. `has_changed` is None if that is not known.
         counts[UNUSED_HOOK_COUNT] = sum(effect.n_unused_hooks for effect in intervened_model.effects)
         counts[NO_OP_STEP_COUNT] = sum(effect.has_changed is False for effect in intervened_model.effects)
     return outcome | {name: torch.tensor(count) for name, count in counts.items()}

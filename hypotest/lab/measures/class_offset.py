@@ -26,7 +26,7 @@ class _LayerReached(BaseException):
 
 @compute_measure.register
 def compute_class_offset(
-    measure: ClassOffset, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: ClassOffset, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Compute the class offset at the measure's layer, which defaults to the first norm layer."""
     network = intervened_model.network
@@ -41,7 +41,7 @@ def compute_class_offset(
 
     def record_normalised_input(site: str, inputs: torch.Tensor) -> None:
         if site == layer:
-            channel_means = inputs.reshape(*inputs.shape[:2], -1).mean(2)
+            channel_means = inputs.reshape(*inputs.shape[:2], -1).mean(2)  # The shape is (rows, channels).
             centred = channel_means - network.get_statistic(site, "mean")
             recorded.append(centred / (network.get_statistic(site, "variance") + network.eps(site)).sqrt())
             raise _LayerReached
@@ -50,7 +50,8 @@ def compute_class_offset(
         with contextlib.suppress(_LayerReached):
             network(pixels, buffers)
         # A network may fold frames or patches into the batch, so that each image has several rows.
-        return torch.unflatten(recorded.pop(), 0, (len(pixels), -1)).mean(1)
+        rows_by_image = torch.unflatten(recorded.pop(), 0, (len(pixels), -1))
+        return rows_by_image.mean(1)
 
     split_view = intervened_model.view(measure.split)
     with network.hook_norm_inputs(record_normalised_input):

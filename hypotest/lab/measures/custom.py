@@ -27,24 +27,25 @@ AVAILABLE_INPUTS = ("outputs", "labels", "features", "images")
 
 @compute_measure.register
 def _compute_custom_measure(
-    measure: CustomMeasure, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: CustomMeasure, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
-    values = call_custom_measure(intervened_model, measure, code, on_progress)
+    values = call_custom_measure(intervened_model, measure, user_code, on_progress)
+    # One number for each example counts as scores, and a single number as the value.
     return {"scores" if values.dim() else "value": values}
 
 
 @get_output_splits.register
-def _get_custom_output_splits(measure: CustomMeasure, code: Code) -> tuple[str, ...]:
-    return measure.splits if "outputs" in get_requested_inputs(measure, code) else ()
+def _get_custom_output_splits(measure: CustomMeasure, user_code: Code) -> tuple[str, ...]:
+    return measure.splits if "outputs" in get_requested_inputs(measure, user_code) else ()
 
 
-def get_requested_inputs(measure: CustomMeasure, code: Code) -> list[str]:
+def get_requested_inputs(measure: CustomMeasure, user_code: Code) -> list[str]:
     """Return the names in `AVAILABLE_INPUTS` that the function has as parameters.
 
     Raises:
         InputError: If the function cannot be called with these inputs and the plan's options.
     """
-    signature = inspect.signature(code.load_function(measure.measure))
+    signature = inspect.signature(user_code.load_function(measure.measure))
     requested = [name for name in AVAILABLE_INPUTS if name in signature.parameters]
     try:
         signature.bind(**dict.fromkeys(requested), **(measure.options or {}))
@@ -59,7 +60,10 @@ def get_requested_inputs(measure: CustomMeasure, code: Code) -> list[str]:
 
 
 def call_custom_measure(
-    intervened_model: IntervenedModel, measure: CustomMeasure, code: Code, on_progress: ProgressCallback = no_progress
+    intervened_model: IntervenedModel,
+    measure: CustomMeasure,
+    user_code: Code,
+    on_progress: ProgressCallback = no_progress,
 ) -> torch.Tensor:
     """Call the user's function and return its result, with shape () or (examples,).
 
@@ -73,12 +77,12 @@ def call_custom_measure(
         "features": lambda: intervened_model.features(split_view, on_progress),
         "images": lambda: _gather_pixels(intervened_model, split_view),
     }
-    inputs = {name: providers[name]().to("cpu", copy=True) for name in get_requested_inputs(measure, code)}
+    inputs = {name: providers[name]().to("cpu", copy=True) for name in get_requested_inputs(measure, user_code)}
     if not all(tensor.isfinite().all() for tensor in inputs.values()):
         # The function might hide the NaNs, for example in an argmax, and a diverged network would look merely poor.
         return torch.full((len(split_view),), torch.nan)
     with seed_global_generators(intervened_model.seed, "own measure"):
-        result = code.call(measure.measure, **inputs, **copy_arguments(measure.options))
+        result = user_code.call(measure.measure, **inputs, **copy_arguments(measure.options))
     values = _as_tensor(result)
     if values is None or values.shape not in ((), (len(split_view),)):
         description = f"shape {tuple(values.shape)}" if values is not None else type(result).__name__
@@ -87,15 +91,19 @@ def call_custom_measure(
             f"Return one number, or one for each of the {len(split_view):,} images.",
             code="invalid_measure_result",
         )
-    if measure.value_range and (
-        values.mean() < measure.value_range[0] - 1e-6 or values.mean() > measure.value_range[1] + 1e-6
-    ):
+    if measure.value_range and _is_outside(values.mean(), measure.value_range):
         raise InputError(
             f"{measure.measure} gave {values.mean():g}, which is outside its range {list(measure.value_range)}.",
             'Correct the function or "range".',
             code="measure_out_of_range",
         )
     return values
+
+
+def _is_outside(value: torch.Tensor, value_range: tuple[float, float]) -> bool:
+    """Return whether the value lies outside the range by more than a rounding error."""
+    low, high = value_range
+    return bool(value < low - 1e-6 or value > high + 1e-6)
 
 
 def _gather_pixels(intervened_model: IntervenedModel, split_view: SplitView) -> torch.Tensor:
@@ -105,6 +113,7 @@ def _gather_pixels(intervened_model: IntervenedModel, split_view: SplitView) -> 
             "Take outputs or features.",
             code="data_not_images",
         )
+    # Only the inputs are needed, so ablations (`edits`) and test-time adaptation are left out.
     return replace(intervened_model, edits=(), adapted_outputs=None).map_examples(
         lambda pixels, _: pixels.cpu(), split_view
     )

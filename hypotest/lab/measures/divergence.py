@@ -23,7 +23,7 @@ from hypotest.spec.measures.divergence import Divergence
 
 @compute_measure.register
 def _compute_divergence(
-    measure: Divergence, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: Divergence, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
 
@@ -32,7 +32,8 @@ def _compute_divergence(
 def _build_divergence_scorer(
     measure: Divergence, intervened_model: IntervenedModel, on_progress: ProgressCallback
 ) -> Scorer:
-    # `measure.referred` holds the steps of the reference condition.
+    # `measure.referred` holds the steps of the reference condition. `under_other_steps` applies steps to the original
+    # network, and is None only if this model is the original network itself.
     assert intervened_model.under_other_steps or not measure.referred, (
         "only a subject that has been under no condition knows no other"
     )

@@ -19,7 +19,7 @@ from hypotest.spec.measures.drift import Drift
 
 @compute_measure.register
 def _compute_drift(
-    measure: Drift, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: Drift, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     blocks = assign_blocks(intervened_model.view(measure.split))
     by_block = sum_squared_drifts(intervened_model, measure.split)
@@ -47,9 +47,10 @@ def sum_squared_drifts(intervened_model: IntervenedModel, split: str) -> torch.T
     """
     network = intervened_model.network
     split_view = intervened_model.view(split)
-    substitutions = intervened_model.substitutions
+    substitutions = intervened_model.substitutions  # One for each swap in the condition.
     squared_sums = torch.zeros(DEFAULT_BLOCK_COUNT, len(network.norm_layer_names), dtype=torch.float64)
     blocks = assign_blocks(split_view)
+    # A group holds the positions of the images that get the same statistics, and `buffers` holds the swapped ones.
     for group, buffers in group_by_statistics(
         network, split_view, substitutions, assigned_rows(split_view, substitutions)
     ):

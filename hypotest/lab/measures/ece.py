@@ -17,7 +17,7 @@ from hypotest.spec.measures.ece import Ece
 
 @compute_measure.register
 def _compute_ece(
-    measure: Ece, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: Ece, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     split_view = intervened_model.view(measure.split)
     blocks = assign_blocks(split_view)
@@ -45,11 +45,9 @@ def compute_reliability_bins(
     correct = (logits.argmax(1) == labels.cpu()).double()
     bin_indices = torch.bucketize(confidence, torch.arange(1, num_bins, dtype=torch.float64) / num_bins)
     columns = torch.stack([torch.ones_like(correct), confidence, correct], dim=1)
-    return (
-        columns.new_zeros(DEFAULT_BLOCK_COUNT * num_bins, 3)
-        .index_add_(0, blocks * num_bins + bin_indices, columns)
-        .view(DEFAULT_BLOCK_COUNT, num_bins, 3)
-    )
+    sums = columns.new_zeros(DEFAULT_BLOCK_COUNT * num_bins, 3)  # One row for each pair of a block and a bin.
+    sums.index_add_(0, blocks * num_bins + bin_indices, columns)
+    return sums.view(DEFAULT_BLOCK_COUNT, num_bins, 3)
 
 
 def compute_calibration_error(bins: torch.Tensor) -> torch.Tensor:

@@ -32,7 +32,7 @@ from hypotest.spec.trial_diagnostics import VANISHED_GRADIENT_COUNT
 
 @compute_measure.register
 def compute_ligs(
-    measure: Ligs, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: Ligs, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Compute LIGS for each image.
 
@@ -74,8 +74,8 @@ def compute_ligs(
 @validate_measure.register
 def _validate_ligs(measure: Ligs, model_context: ModelContext, name: str) -> CheckFindings:
     if measure.attack:
-        require_pixels(model_context, flat=True)
-    elif model_context.data.value_kind != "unit":
+        require_pixels(model_context, flat=True)  # Images that are flattened into vectors will do.
+    elif model_context.data.value_kind != "unit":  # The values are not confined to the unit interval.
         yield Note(
             "noise_in_data_units",
             f"The data is not pixels in [0, 1], so LIGS's noise of {measure.noise:g} is in the data's own units.",
@@ -91,9 +91,8 @@ def compute_ligs_penalty(
         original = _compute_input_gradient(classify, images, labels, create_graph=True).gradient
         perturbed = _compute_input_gradient(classify, perturbed_images, labels, create_graph=True).gradient
     has_gradient = (linf_norm(original.detach()) > 0) & (linf_norm(perturbed.detach()) > 0)
-    return (
-        (1 - (normalize_per_example(original) * normalize_per_example(perturbed)).flatten(1).sum(1)) * has_gradient
-    ).mean()
+    cosines = (normalize_per_example(original) * normalize_per_example(perturbed)).flatten(1).sum(1)
+    return ((1 - cosines) * has_gradient).mean()
 
 
 def _compute_input_gradient(

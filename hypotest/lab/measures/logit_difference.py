@@ -30,7 +30,7 @@ from hypotest.spec.measures.logit_difference import LogitDifference
 
 @compute_measure.register
 def _compute_logit_difference(
-    measure: LogitDifference, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: LogitDifference, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
 
@@ -71,13 +71,14 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: Spli
     if not isinstance(texts, TextRecords):
         remedy = 'Give the number of a class, or leave "against" out for the largest other logit.'
         raise InputError(f'"{against}" is no column, as the data is no table of texts.', remedy, code="data_not_text")
-    if data.vocabulary_size:
+    if data.vocabulary_size:  # The answers are next tokens, not classes.
         wrong_answers = texts.get_answer_tokens(against)
     else:
         cells = enumerate(map(parse_label_cell, texts.get_column(against)))
         wrong_answers = np.array(
             [look_up_class(cell, data.class_names, data.num_outputs, texts.get_location(row)) for row, cell in cells]
         )
+    # For texts, `pixels` gives the row of each example in the table.
     record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
     return torch.from_numpy(wrong_answers).to(data.device)[record_ids]
 
@@ -90,9 +91,10 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
     with errors_under("against"):
         wrong_answers = _get_wrong_answers(measure, data, split_view)
     if wrong_answers is not None:
-        first_clash = (wrong_answers == split_view.labels).nonzero()[:1, 0]
+        clashes = (wrong_answers == split_view.labels).nonzero().flatten()
+        first_clash = clashes[:1]
         if len(first_clash):
-            if data.records:
+            if data.records:  # Texts and other dicts of tensors know their file and row.
                 location = data.records.get_location(int(split_view.pixels(first_clash)))
             else:
                 location = f"example {int(split_view.ids[first_clash])}"

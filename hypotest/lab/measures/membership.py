@@ -28,7 +28,7 @@ RocStatistic = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 @compute_measure.register
 def _compute_membership(
-    measure: Membership, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: Membership, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     members, non_members = (
         compute_membership_scores(intervened_model, split, measure.score, on_progress) for split in measure.splits
@@ -124,7 +124,7 @@ def compute_auc(members: torch.Tensor, non_members: torch.Tensor) -> torch.Tenso
 
 def compute_tpr_at_fpr(members: torch.Tensor, non_members: torch.Tensor, fpr: float) -> torch.Tensor:
     """Return the highest true-positive rate of any threshold whose false-positive rate is at most `fpr`."""
-    threshold = non_members.sort(descending=True).values[int(fpr * len(non_members) + 1e-9)]
+    threshold = non_members.sort(descending=True).values[_count_allowed_false_positives(fpr, len(non_members))]
     return (members > threshold).double().mean()
 
 
@@ -137,7 +137,7 @@ def linearise_tpr_at_fpr(members: torch.Tensor, non_members: torch.Tensor, fpr: 
     (Woodruff, 1952).
     """
     ranked = non_members.sort(descending=True).values
-    num_false_positives = int(fpr * len(non_members) + 1e-9)
+    num_false_positives = _count_allowed_false_positives(fpr, len(non_members))
     half_window = math.ceil(2 * math.sqrt(num_false_positives + 1))
     first = max(0, num_false_positives - half_window)
     last = min(len(non_members) - 1, num_false_positives + half_window)
@@ -151,6 +151,10 @@ def linearise_tpr_at_fpr(members: torch.Tensor, non_members: torch.Tensor, fpr: 
         return true_positive_rate - slope * false_positive_rate
 
     return approximate_tpr
+
+
+def _count_allowed_false_positives(fpr: float, num_non_members: int) -> int:
+    return int(fpr * num_non_members + 1e-9)  # The addend keeps a product such as 28.999... from rounding down.
 
 
 def _log_odds(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:

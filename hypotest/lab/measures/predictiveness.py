@@ -21,7 +21,7 @@ from hypotest.spec.measures.predictiveness import Predictiveness
 
 @compute_measure.register
 def compute_predictiveness(
-    measure: Predictiveness, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: Predictiveness, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Compute the mean of the chosen change over batches."""
     split_view = intervened_model.view(measure.split)

@@ -23,7 +23,7 @@ MAX_ITERATIONS = 5000
 
 @compute_measure.register
 def _compute_probe(
-    measure: LinearProbe, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: LinearProbe, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     return {"scores": compute_probe_scores(intervened_model, measure, on_progress)}
 

@@ -20,12 +20,13 @@ from hypotest.lab.models.network import Network
 from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics, run_grouped
 from hypotest.lab.randomness import make_generator, shuffled_order
 from hypotest.lab.training.augmentation import augment_view, require_images
+from hypotest.spec.measures.base import TRAINING_STEP_COST
 from hypotest.spec.measures.relearning import MOMENTUM, Relearning
 
 
 @compute_measure.register
 def compute_relearning(
-    measure: Relearning, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: Relearning, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Score each image by the fraction of the fine-tuning during which it is classified correctly."""
     scored_view, fit_view = intervened_model.view(measure.split), intervened_model.view(measure.fit)
@@ -44,7 +45,7 @@ def compute_relearning(
             for weight, gradient in gradients.items():
                 velocities[weight] = MOMENTUM * velocities.get(weight, 0) + gradient
                 weight.detach().sub_(velocities[weight], alpha=measure.lr)
-            on_progress(3 * len(index))
+            on_progress(TRAINING_STEP_COST * len(index))
         curve.append(_score_correctness(network, scored_view, on_progress))
     progress = torch.tensor(measure.evaluation_steps) / measure.steps
     return {"scores": torch.trapezoid(torch.stack(curve), progress, dim=0)}
@@ -53,6 +54,7 @@ def compute_relearning(
 def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view: SplitView) -> Network:
     """Return a copy of the network whose running statistics are those that the condition swaps in."""
     network, swaps = intervened_model.network.copy(), intervened_model.substitutions
+    # This measure is allowed only if all examples get the same statistics, so there is one group.
     _, statistics = next(
         group_by_statistics(intervened_model.network, split_view, swaps, assigned_rows(split_view, swaps))
     )
@@ -63,7 +65,8 @@ def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view:
 
 def _score_correctness(network: Network, split_view: SplitView, on_progress: ProgressCallback) -> torch.Tensor:
     network.use_batch_statistics(False)
-    outputs = run_grouped(network, network, split_view, (), on_progress)
+    no_swaps = ()  # The copy already holds the swapped statistics.
+    outputs = run_grouped(network, network, split_view, no_swaps, on_progress)
     return mask_non_finite((outputs.argmax(1) == split_view.labels).float(), outputs).cpu()
 
 

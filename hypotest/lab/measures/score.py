@@ -22,7 +22,7 @@ from hypotest.spec.measures.score import OutputScore
 
 @compute_measure.register
 def _compute_score(
-    measure: OutputScore, intervened_model: IntervenedModel, code: Code, on_progress: ProgressCallback
+    measure: OutputScore, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
 ) -> MeasureResult:
     return {"scores": compute_scores(intervened_model, measure, on_progress)}
 

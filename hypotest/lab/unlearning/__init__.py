@@ -27,7 +27,7 @@ def unlearn(
     data: Dataset,
     options: UnlearningMethod,
     seed: int,
-    code: Code,
+    user_code: Code,
     on_progress: ProgressCallback = no_progress,
 ) -> None:
     """Apply an unlearning method to the network in place, followed by any repair steps on the retain set.
@@ -39,14 +39,14 @@ def unlearn(
         data: The data set that contains the forget and retain sets.
         options: The method and its hyperparameters.
         seed: The seed for all random draws.
-        code: Loads and calls user-defined functions.
+        user_code: Loads and calls user-defined functions.
         on_progress: Called with the amount of work done.
 
     Raises:
         InputError: If the method does not suit the network, or a user-defined method misbehaves.
     """
     initially_finite = finite_tensor_names(network.module)
-    student = Student(network, data, options, seed, code, on_progress)
+    student = Student(network, data, options, seed, user_code, on_progress)
     with seed_global_generators(seed, "unlearning", data.device):
         apply_unlearning(options, student)
         student.apply_norm_mode()

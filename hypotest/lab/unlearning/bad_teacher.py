@@ -44,7 +44,7 @@ def _iter_batches_with_outputs(
 
     With `retain_share`, both pass through the network as one batch, and so share their batch statistics.
     """
-    if options.retain_share:
+    if options.retain_share:  # This loop never ends, so the code below it runs only without `retain_share`.
         for (pixels, _), num_forget in student.iter_mixed_batches(options.retain_share):
             yield pixels[:num_forget], pixels[num_forget:], student.compute_outputs(pixels)
     forget_batches = student.iter_batches(student.forget_set, "forget")

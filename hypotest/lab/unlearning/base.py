@@ -14,5 +14,5 @@ def apply_unlearning(options: UnlearningMethod, student: Student) -> None:
 
 
 @functools.singledispatch
-def validate_method(options: UnlearningMethod, code: Code) -> None:
+def validate_method(options: UnlearningMethod, user_code: Code) -> None:
     """Raise `InputError` for a mistake in the options that can be detected before any network is trained."""

@@ -37,14 +37,15 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
     """
 
     def __init__(self, network: Network, split_view: SplitView) -> None:
-        root, normalize = split_view.root, network.normalize
-        cpu_images = root.images.cpu() if isinstance(root.images, torch.Tensor) else root.images
-        self._root = Split(root.name, cpu_images, root.labels.cpu())
+        whole_split, normalize = split_view.root, network.normalize
+        cpu_images = whole_split.images.cpu() if isinstance(whole_split.images, torch.Tensor) else whole_split.images
+        self._whole_split = Split(whole_split.name, cpu_images, whole_split.labels.cpu())
         self._ids = split_view.ids.cpu()
+        # Shape both as (channels, 1, ...), so that they broadcast over one example.
         self._mean, self._std = (
             torch.tensor(values).view(-1, *[1] * (cpu_images.ndim - 2)) for values in (normalize.mean, normalize.std)
         )
-        self._device = root.labels.device
+        self._device = whole_split.labels.device
         self._input_format = network.input_format
 
     def __len__(self) -> int:
@@ -54,9 +55,9 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
         """Return one example. Sequences are padded to a common length, so that a DataLoader can stack them."""
         position = self._ids[index]
         device = "cpu" if torch.utils.data.get_worker_info() else self._device
-        pixels = self._root.pixels(position[None])
-        label = self._root.labels[position].clone().to(device)
-        records = self._input_format.records
+        pixels = self._whole_split.pixels(position[None])
+        label = self._whole_split.labels[position].clone().to(device)
+        records = self._input_format.records  # Set if the examples are dicts of tensors. `pixels` then holds an id.
         if records:
             return {key: tensor[0].to(device) for key, tensor in records.collate(pixels, longest=True).items()}, label
         inputs = pixels[0].long() if self._input_format.as_integers else (pixels[0] - self._mean) / self._std
@@ -76,10 +77,11 @@ def pin_only_cpu_tensors() -> Iterator[None]:
 
 
 @validate_method.register
-def validate_signature(options: CustomMethod, code: Code) -> None:
+def validate_signature(options: CustomMethod, user_code: Code) -> None:
     """Raise `InputError` unless the function accepts the module, the two data sets and the plan's options."""
     try:
-        inspect.signature(code.load_function(options.method)).bind(None, None, None, **(options.options or {}))
+        signature = inspect.signature(user_code.load_function(options.method))
+        signature.bind("module", "forget set", "retain set", **(options.options or {}))
     except TypeError as error:
         remedy = 'A method takes the module, the forget set and the retained set, then what is under "options:".'
         raise InputError(
@@ -96,7 +98,7 @@ def run_custom_method(options: CustomMethod, student: Student) -> None:
     shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
     datasets = (NormalizedExamples(network, split_view) for split_view in (student.forget_set, student.retain_set))
     with pin_only_cpu_tensors():
-        returned = student.code.call(options.method, module, *datasets, **copy_arguments(options.options))
+        returned = student.user_code.call(options.method, module, *datasets, **copy_arguments(options.options))
     state = find_state_dict(returned, shapes) or module.state_dict()
     module.load_state_dict(validate_state_dict(state, shapes, options.method))
     if options.norm_mode == "eval" and _hash_running_statistics(network) != statistics_before:

@@ -87,14 +87,17 @@ def _extract_patches(layer: Convolution, inputs: torch.Tensor) -> torch.Tensor:
     number of dimensions.
     """
     kernel_numel, dimensions = math.prod(layer.kernel_size), len(layer.kernel_size)
-    channels = inputs.flatten(0, 1)[:, None]
+    channels = inputs.flatten(0, 1)[:, None]  # Each channel becomes an image of its own.
     padding = layer.padding
     if layer.padding_mode != "zeros":
         channels = functional.pad(channels, layer._reversed_padding_repeated_twice, layer.padding_mode)
         padding = (0,) * dimensions
     one_hot_kernels = torch.eye(kernel_numel).view(kernel_numel, 1, *layer.kernel_size).to(inputs.device)
     convolve = getattr(functional, f"conv{dimensions}d")
-    patches: torch.Tensor = convolve(channels, one_hot_kernels, None, layer.stride, padding, layer.dilation)
+    patches: torch.Tensor = convolve(
+        channels, one_hot_kernels, stride=layer.stride, padding=padding, dilation=layer.dilation
+    )
+    # From (images, groups, d, positions) to (groups, images * positions, d).
     patches = patches.reshape(len(inputs), layer.groups, kernel_numel * layer.weight.shape[1], -1)
     return patches.permute(1, 0, 3, 2).flatten(1, 2)
 

@@ -30,8 +30,10 @@ def compute_saliency_masks(student: Student, options: Salun) -> Gradients:
     saliency = {weight: torch.zeros_like(weight) for weight in student.weights}
     for batch in student.iter_epoch(student.forget_set, "saliency"):
         for weight, gradient in student.network.gradients(student.compute_loss(batch)).items():
+            # Sum either each batch's absolute gradient, or the signed gradient of the whole forget set.
             saliency[weight] += gradient.abs() if options.saliency == "batches" else len(batch.labels) * gradient
     magnitudes = torch.cat([gradient.abs().flatten() for gradient in saliency.values()])
     ranks = magnitudes.argsort(descending=True, stable=True).argsort()
-    masks = (ranks < round(options.fraction * len(ranks))).split([weight.numel() for weight in saliency])
+    is_salient = ranks < round(options.fraction * len(ranks))
+    masks = is_salient.split([weight.numel() for weight in saliency])
     return {weight: mask.view(weight.shape) for weight, mask in zip(saliency, masks, strict=True)}

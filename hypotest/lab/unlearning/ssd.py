@@ -33,7 +33,7 @@ def run_ssd(options: Ssd, student: Student) -> None:
     for weight in student.weights:
         factor = (options.dampen * overall_fisher[weight] / forget_fisher[weight]).clamp_max(1)
         is_selected = forget_fisher[weight] > options.select * overall_fisher[weight]
-        weight.detach().mul_(factor.where(is_selected, 1))
+        weight.detach().mul_(torch.where(is_selected, factor, 1))
 
 
 def estimate_fisher(student: Student, split_view: SplitView) -> Gradients:

@@ -41,13 +41,13 @@ class Student:
         data: Dataset,
         options: UnlearningMethod,
         seed: int,
-        code: Code,
+        user_code: Code,
         on_progress: ProgressCallback,
     ) -> None:
         self.network = network
         self.data = data
         self.seed = seed
-        self.code = code
+        self.user_code = user_code
         self.weights: list[torch.Tensor] = [weight for weight in network.module.parameters() if weight.requires_grad]
         self._options = options
         self._on_progress = on_progress
@@ -82,7 +82,7 @@ class Student:
 
         If the forget set is smaller than its share of a batch, the retained part shrinks in proportion.
         """
-        if not retain_share:
+        if not retain_share:  # These batches never end, so the code below runs only with a `retain_share`.
             yield from ((batch, len(batch.labels)) for batch in self.iter_batches(self.forget_set, "forget"))
         batch_size = min(self._options.batch, round(len(self.forget_set) / (1 - retain_share)))
         num_forget = max(1, round(batch_size * (1 - retain_share)))

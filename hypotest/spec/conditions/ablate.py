@@ -13,9 +13,9 @@ from hypotest.spec.options import HashableArguments, internal_option, option
 
 _NAMED_POSITIONS = {"first": 0, "last": -1}
 _SWEEP_DESCRIPTIONS = {
-    "each_layer": SweepDescription("only the layer on the axis is ablated", True, "layer"),
-    "each_head": SweepDescription("only one head is ablated at a time", True, "head"),
-    "each_channel": SweepDescription("only the channel on the axis is ablated", True, "channel"),
+    "each_layer": SweepDescription("only the layer on the axis is ablated", is_one_at_a_time=True, axis="layer"),
+    "each_head": SweepDescription("only one head is ablated at a time", is_one_at_a_time=True, axis="head"),
+    "each_channel": SweepDescription("only the channel on the axis is ablated", is_one_at_a_time=True, axis="channel"),
 }
 
 
@@ -144,17 +144,17 @@ class Ablate(Step):
         }
         sites: InlineText = [
             "each attention head",
-            [" in ", code_span(format_list(self.layers, 200))] if self.layers else "",
+            [" in ", code_span(format_list(self.layers, max_items=200))] if self.layers else "",
         ]
         if self.heads:
             phrases = (
-                f"{format_noun_list('head', heads, 200)} of attention layer {layer}"
+                f"{format_noun_list('head', heads, max_items=200)} of attention layer {layer}"
                 for layer, heads in self.heads_by_layer.items()
             )
             sites = "; ".join(phrases)
         elif self.sweep != "each_head":
-            channels = f"{format_noun_list('channel', self.channels, 200)} of " if self.channels else ""
-            sites = [channels, code_span(format_list(self.layers or (), 200))]
+            channels = f"{format_noun_list('channel', self.channels, max_items=200)} of " if self.channels else ""
+            sites = [channels, code_span(format_list(self.layers or (), max_items=200))]
         return [
             "The output of ",
             sites,

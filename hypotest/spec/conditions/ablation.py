@@ -2,7 +2,7 @@
 
 `Ablate` holds the options as the plan writes them. `ResolvedAblation` expands their names and globs to modules, lists
 the members of a sweep, and builds the matched control, which ablates the same number of other sites (layers, channels
-or heads) drawn at random.
+or heads) drawn at random. A "pool" is a set of layers from which the control draws.
 """
 
 import functools
@@ -63,6 +63,7 @@ class ResolvedAblation(Ablate):
         """
         if referred_steps is None:
             return replace(self, column=self.from_)
+        # A fixed word replaces the condition's name, so that keys in the store do not depend on that name.
         return replace(self, from_="condition", referred=referred_steps)
 
     def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...]:
@@ -126,7 +127,7 @@ class ResolvedAblation(Ablate):
     ) -> dict[tuple[str, ...], int]:
         """Return how many layers the matched control draws from each pool of candidate layers.
 
-        Each ablated layer is matched by one of the `allowed` layers, or by default by a layer with the same role.
+        Each ablated layer is matched by one of the `allowed` layers, or by default by a corresponding layer.
         """
         ablated = self.layers or ()
         candidates = [
@@ -139,7 +140,11 @@ class ResolvedAblation(Ablate):
             if allowed:
                 pool = candidates
             else:
-                pool = [name for name in candidates if _layer_role(name, structure) == _layer_role(layer, structure)]
+                pool = [
+                    name
+                    for name in candidates
+                    if _correspondence_key(name, structure) == _correspondence_key(layer, structure)
+                ]
             draws_by_pool[tuple(pool)] += 1
         return draws_by_pool
 
@@ -180,7 +185,7 @@ class ResolvedAblation(Ablate):
                 )
             layer = candidates[0]
             head_count = structure.modules_by_name[layer].heads
-            if heads[-1] >= head_count:
+            if heads[-1] >= head_count:  # The heads are sorted.
                 remedy = f"It has {format_count(head_count, 'head')}, numbered from 0."
                 raise InputError(
                     f'there is no head {heads[-1]} in "{layer}"', remedy, code="unknown_head", where=("heads", key)
@@ -197,7 +202,7 @@ def walk_steps(step_list: Iterable[Step]) -> Iterator[Step]:
             yield from walk_steps(step.referred)
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(maxsize=4)
 def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, tuple[str, int]]:
     """Map the label of each sweep member to its layer and its head or channel index (0 for a whole layer)."""
     if step.sweep == "each_head":
@@ -232,11 +237,11 @@ def _layers_overlap(first: str, second: str) -> bool:
     return is_within(first, [second]) or is_within(second, [first])
 
 
-def _layer_role(layer: str, structure: NetworkStructure) -> tuple[str, str]:
+def _correspondence_key(layer: str, structure: NetworkStructure) -> tuple[str, str]:
     """Return a key that is equal for corresponding layers in different parts of the network.
 
     The key is the layer's class and its name with the block numbers masked. For example, `layer2.1.bn2` has the same
-    role as `layer3.0.bn2`, but not as `layer3.0.bn1`.
+    key as `layer3.0.bn2`, but not as `layer3.0.bn1`.
     """
     class_name = structure.modules_by_name[layer].kind
     parent, _, leaf = layer.rpartition(".")

@@ -32,7 +32,7 @@ class AdaptationStep(Step):
     def find_notes(
         self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
     ) -> Iterator[Note]:
-        if self.is_random:
+        if self.is_random:  # The result depends on the order of the batches, which the seed decides.
             yield Note(
                 "stream_order_matters",
                 f'Under "{name}" each batch also depends on those before it. Only several seeds show how much the '

@@ -11,6 +11,9 @@ from hypotest.spec.formatting import InlineText, code_span, format_count, format
 from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.options import Options, option
 
+_PGD_STEP_FACTOR = 2.5
+"""By default, the steps of PGD add up to this many times the radius (Madry et al., 2018)."""
+
 _LOSS_DESCRIPTIONS = {"cross_entropy": "the cross-entropy", "cw_margin": "the margin of Carlini and Wagner"}
 _VARIANT_DEFAULTS = {"mi_fgsm": ("momentum", 1.0), "di_fgsm": ("diversity", 0.5), "ti_fgsm": ("smoothing", 5)}
 """For each FGSM variant, the option that defines it and the default value of that option."""
@@ -93,7 +96,7 @@ class Attack(GradientStep):
                 code="even_smoothing_width",
                 where=("smoothing",),
             )
-        if self.ball.linf and self.step and self.step > 1 and self.step > 2.5 * self.ball.linf:
+        if self.ball.linf and self.step and self.step > 1 and self.step > _PGD_STEP_FACTOR * self.ball.linf:
             problem = f"pixels lie in [0, 1], so no step can change one by {self.step:g}."
             raise InputError(
                 problem, f"For 8-bit levels, write {self.step:g}/255.", code="step_in_pixel_levels", where=("step",)
@@ -106,7 +109,7 @@ class Attack(GradientStep):
         is_pgd = self.attack == "pgd"
         defaults = {
             "steps": step_count,
-            "step": (2.5 if is_pgd else 1) * self.ball.radius / step_count,
+            "step": (_PGD_STEP_FACTOR if is_pgd else 1) * self.ball.radius / step_count,
             "keep": "strongest" if is_pgd and not self.source else "last",
             "momentum": 0.0,
             "diversity": 0.0,
@@ -134,6 +137,7 @@ class Attack(GradientStep):
 
     @property
     def cost_per_image(self) -> int:
+        # Each run takes a forward and a backward pass for each step, and one more forward pass at its end.
         return (1 + self.restarts) * (2 * (self.steps or 0) + 1) + 1
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
@@ -142,13 +146,13 @@ class Attack(GradientStep):
 
     def find_flaws(self, name: str, earlier: Sequence[Step]) -> Iterator[Flaw]:
         total_distance = (self.steps or 0) * (self.step or 0)
-        if total_distance < 0.999 * self.ball.radius:
+        if total_distance < 0.999 * self.ball.radius:  # The factor allows for rounding.
             yield Flaw(
                 f'Under "{name}" the attack\'s steps add up to {total_distance:g}, less than the radius of its ball '
                 f"({self.ball.radius:g}), so it is weaker than that radius says.",
                 'Give it more or longer steps, or leave "step" out.',
                 "weak_attack",
-                flatters=True,
+                flatters=True,  # The flaw can only make the network look better than it is.
             )
         if self.towards and not any(step.changes == "labels" for step in earlier):
             problem = f'Under "{name}" an attack aims at the true label, so it helps the network.'
@@ -159,21 +163,29 @@ class Attack(GradientStep):
         radius = self.ball.radius
         levels = round(radius * 255, 6)
         # An L-infinity radius is written as N/255, unless it is a round decimal such as 51/255 = 0.2.
-        size = f"{levels:.0f}/255" if self.ball.linf and levels % 1 == 0 and levels % 51 else format_number(radius, 4)
-        optional_sentences = [
-            self.momentum and f"Momentum {format_number(self.momentum)}.",
-            self.diversity and f"With chance {format_number(self.diversity)}, a step sees the image shrunk and padded.",
-            self.smoothing != 1 and f"The gradient is blurred by a Gaussian {self.smoothing} pixels wide.",
-            self.restarts and f"{format_count(self.restarts, 'further run')} from random points; the best counts.",
-            self.steps != 1 and f"Of a run, the {self.keep} point is kept.",
-        ]
+        is_whole_level, is_round_decimal = levels % 1 == 0, levels % 51 == 0
+        as_fraction = self.ball.linf and is_whole_level and not is_round_decimal
+        size = f"{levels:.0f}/255" if as_fraction else format_number(radius, digits=4)
+        optional_sentences = []
+        if self.momentum:
+            optional_sentences.append(f"Momentum {format_number(self.momentum)}.")
+        if self.diversity:
+            chance = format_number(self.diversity)
+            optional_sentences.append(f"With chance {chance}, a step sees the image shrunk and padded.")
+        if self.smoothing != 1:
+            optional_sentences.append(f"The gradient is blurred by a Gaussian {self.smoothing} pixels wide.")
+        if self.restarts:
+            further_runs = format_count(self.restarts, "further run")
+            optional_sentences.append(f"{further_runs} from random points; the best counts.")
+        if self.steps != 1:
+            optional_sentences.append(f"Of a run, the {self.keep} point is kept.")
         start = "the image" if self.start == "image" else "a random point"
         aim = "lowering" if self.towards else "raising"
         clamp = "" if self.confidence is None else f", clamped at κ = {format_number(self.confidence)}"
         return [
             f"{name} in an {'L∞' if self.ball.linf else 'L2'} ball of {size}, within [0, 1]: "
-            f"{format_count(self.steps or 0, 'step')} of {format_number(self.step or 0, 3)} from "
+            f"{format_count(self.steps or 0, 'step')} of {format_number(self.step or 0, digits=3)} from "
             f"{start}, {aim} {_LOSS_DESCRIPTIONS[self.loss]} of its label{clamp}, on ",
             code_span(self.source) if self.source else "the network itself",
-            ". " + " ".join(part for part in optional_sentences if part),
+            ". " + " ".join(optional_sentences),
         ]

@@ -1,7 +1,7 @@
 """The base classes of steps, and helpers that work on sequences of steps.
 
 `Step` declares what can be asked of every step. Its members have neutral defaults, so a new kind of step overrides only
-those that apply to it. What applies to one family of steps is declared by that family's class, such as `GradientStep`,
+those that apply to it. What applies to one group of steps is declared by that group's class, such as `GradientStep`,
 `Swap` or `Ablate`, and callers select those steps with `isinstance`.
 """
 
@@ -165,5 +165,7 @@ def steps_affecting_statistics(request: StatisticsRequest, earlier: tuple[Step, 
     The estimation runs on batch statistics, so an earlier swap matters only if it influenced an attack whose images are
     used.
     """
-    input_steps = steps_affecting_inputs(earlier) if request.sample and not request.sample.data else ()
+    # Class statistics, sham statistics and those of another data set come from unchanged images.
+    uses_changed_images = request.sample and not request.sample.data
+    input_steps = steps_affecting_inputs(earlier) if uses_changed_images else ()
     return tuple(step for step in earlier if step.changes in ("network", "activations") or step in input_steps)

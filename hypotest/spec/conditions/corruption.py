@@ -47,6 +47,7 @@ class Corruption(ExtraDataStep):
         return not self.path and self.corruption not in ("gaussian_blur", "contrast", "brightness")
 
     def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
+        """Return a copy in which the hash of the file, if it is known, takes the place of `path`."""
         return replace(self, path=get_data_hash(self.extra_data) or self.path) if self.extra_data else self
 
     def describe(self) -> InlineText:

@@ -33,7 +33,7 @@ class MatchedControl(Step):
     )
 
     def describe(self) -> InlineText:
-        pool_clause: InlineText = [" from ", code_span(format_list(self.among, 200))] if self.among else ""
+        pool_clause: InlineText = [" from ", code_span(format_list(self.among, max_items=200))] if self.among else ""
         ending = " at random for each seed and image."
         return [
             "The matched control of ",

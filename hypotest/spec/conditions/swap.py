@@ -74,7 +74,7 @@ class Swap(ExtraDataStep):
     def statistics_request(self) -> StatisticsRequest:
         """The normalisation statistics that must be estimated for this swap."""
         batch = self.batch or (256 if self.estimator == "pooled" else 128)
-        return StatisticsRequest(self.reads_label, self.estimator, batch, self.sample)
+        return StatisticsRequest(per_class=self.reads_label, estimator=self.estimator, batch=batch, sample=self.sample)
 
     @property
     def extra_data(self) -> DataOptions | None:
@@ -108,7 +108,9 @@ class Swap(ExtraDataStep):
         """The description of the sweep over layers, or None if there is no such sweep."""
         if not self.sweep:
             return None
-        return SweepDescription(_SWEEP_CAPTIONS[self.sweep], self.sweep == "each_layer", "norm layer")
+        return SweepDescription(
+            _SWEEP_CAPTIONS[self.sweep], is_one_at_a_time=self.sweep == "each_layer", axis="norm layer"
+        )
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         if not self.sample:
@@ -165,7 +167,7 @@ class Swap(ExtraDataStep):
 
     def replaces_all_statistics(self, layers: Sequence[str]) -> bool:
         """Return whether the swap completely replaces the running statistics of all these layers."""
-        return (self.layers, self.only, self.blend) == (tuple(layers), None, 0)
+        return self.layers == tuple(layers) and self.only is None and self.blend == 0
 
     def subsumes(self, other: Step) -> bool:
         """Return whether this swap does at least everything that `other` does."""
@@ -189,15 +191,19 @@ class Swap(ExtraDataStep):
             )
 
     def describe(self) -> str:
-        parts = [
-            _describe_sample(self.swap) if isinstance(self.swap, StatisticsSample) else _SWAP_DESCRIPTIONS[self.swap],
-            self.only and f"Only the {self.only}s are swapped.",
-            self.layers and f"Only in the layers {format_list(self.layers, 200)}.",
-            self.sweep and _SWEEP_DESCRIPTIONS[self.sweep],
-            self.blend and f"A weight of {format_number(self.blend)} stays on the stored statistics.",
-            _ESTIMATOR_DESCRIPTIONS[self.estimator].format(self.batch),
+        sentences = [
+            _describe_sample(self.swap) if isinstance(self.swap, StatisticsSample) else _SWAP_DESCRIPTIONS[self.swap]
         ]
-        return " ".join(part for part in parts if part)
+        if self.only:
+            sentences.append(f"Only the {self.only}s are swapped.")
+        if self.layers:
+            sentences.append(f"Only in the layers {format_list(self.layers, max_items=200)}.")
+        if self.sweep:
+            sentences.append(_SWEEP_DESCRIPTIONS[self.sweep])
+        if self.blend:
+            sentences.append(f"A weight of {format_number(self.blend)} stays on the stored statistics.")
+        sentences.append(_ESTIMATOR_DESCRIPTIONS[self.estimator].format(self.batch))
+        return " ".join(sentences)
 
     def _select_layers(self, layers: Sequence[str]) -> tuple[str, ...]:
         """Return those of `layers` that match the `layers` option, or all of them if it is not set."""

@@ -39,7 +39,7 @@ class Temperature(Step):
     def find_notes(
         self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
     ) -> Iterator[Note]:
-        if has_gaps:
+        if has_gaps:  # Some trials have no value.
             yield Note(
                 "no_best_temperature",
                 f'Some trials under "{name}" have no value. A network that makes no error on '

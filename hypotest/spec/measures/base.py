@@ -68,7 +68,7 @@ class Measure(Kind):
     uses_input_gradient: ClassVar[bool] = False
     """Whether the measure takes gradients with respect to the input.
 
-    Such a measure is about robustness, so the clean accuracy is recorded with it.
+    Such a measure is about robustness, so the accuracy on unperturbed images is recorded with it.
     """
     breakdown: ClassVar[Literal["bins", "layers"] | None] = None
     """The breakdown, per bin or per layer, that is recorded with the value so that a figure can show it."""
@@ -115,7 +115,7 @@ class Measure(Kind):
     @property
     def better_direction(self) -> int:
         """The direction of improvement: 1 if higher is better, -1 if lower is better, and 0 if it is unknown."""
-        return int(self.has_chance_level)
+        return 1 if self.has_chance_level else 0
 
     @property
     def treats_outputs_as_logits(self) -> bool:

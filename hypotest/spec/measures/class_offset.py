@@ -19,10 +19,11 @@ class ClassOffset(Measure):
     is_mean_of_scores = False
     is_random = False
     ignores_temperature = True
-    norm_statistics_used = "given"
+    norm_statistics_used = "given"  # Those that the condition puts in place.
 
     def resolve_layers(self, layers: Sequence[str], name: str, model: str) -> Self:
-        if not layers or self.layer not in (None, *layers):
+        names_unknown_layer = self.layer is not None and self.layer not in layers
+        if not layers or names_unknown_layer:
             required_layer = f'the norm layer "{self.layer}"' if layers else "a layer with running statistics"
             raise InputError(
                 f'takes "{name}" at {required_layer}, which model "{model}" does not have.',
@@ -32,6 +33,7 @@ class ClassOffset(Measure):
         return replace(self, layer=self.layer or layers[0])
 
     def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
         return {self: sizes[self.split]}
 
     def describe(self) -> str:

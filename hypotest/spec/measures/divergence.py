@@ -23,6 +23,7 @@ class Divergence(Measure):
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
+        # `referred` holds the steps of the other condition, which `from` names.
         return any(step.is_random for step in self.referred)
 
     @property

@@ -18,11 +18,11 @@ class Drift(Measure):
     is_random = False
     uses_whole_split = False
     ignores_temperature = True
-    norm_statistics_used = "stored"
-    breakdown = "layers"
+    norm_statistics_used = "stored"  # The network's own running statistics, as well as the condition's.
+    breakdown = "layers"  # Each layer's drift is recorded too, for a figure.
 
     def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
-        return {}
+        return {}  # No forward pass is needed.
 
     def describe(self) -> str:
         return (

@@ -10,10 +10,10 @@ from hypotest.spec.measures.base import CostsByKey, Measure
 from hypotest.spec.options import option
 
 _PERTURBATIONS = {
-    "gaussian": "with Gaussian noise of standard deviation {}, unclipped",
-    "uniform": "with uniform noise of at most {}, unclipped",
-    "fgsm": "after FGSM with an L∞ radius of {}",
-    "pgd": "after {1} steps of PGD with an L∞ radius of {0}",
+    "gaussian": "with Gaussian noise of standard deviation {noise}, unclipped",
+    "uniform": "with uniform noise of at most {noise}, unclipped",
+    "fgsm": "after FGSM with an L∞ radius of {noise}",
+    "pgd": "after {steps} steps of PGD with an L∞ radius of {noise}",
 }
 
 
@@ -39,14 +39,16 @@ class Ligs(Measure):
     @property
     def cost_per_image(self) -> int:
         """The cost of scoring one image, in forward passes."""
+        # Each of the two gradients takes a forward and a backward pass.
         return 4 + (self.attack.cost_per_image if self.attack else 0)
 
     def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
         return {self: self.cost_per_image * sizes[self.split]}
 
     def describe(self) -> str:
         perturbation = _PERTURBATIONS[self.perturbation].format(
-            format_number(self.noise, 4), self.attack and self.attack.steps
+            noise=format_number(self.noise, digits=4), steps=self.attack.steps if self.attack else None
         )
         return (
             f"LIGS: the mean, over {self.scored_images_phrase}, "

@@ -21,7 +21,7 @@ class LogitDifference(Measure):
     uses_class_outputs = True
     reads_outputs = True
     scores_each_output = True
-    better_direction = 1
+    better_direction = 1  # Higher is better.
 
     def describe(self) -> InlineText:
         wrong_logit: InlineText = "the largest other" if self.against is None else f"that of class {self.against}"

@@ -39,6 +39,7 @@ class Predictiveness(Measure):
         return (-1.0, 1.0) if self.of == "direction" else None
 
     def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
         return {self: 2 * TRAINING_STEP_COST * min(sizes[self.split], self.batch * self.batches)}
 
     def describe(self) -> str:

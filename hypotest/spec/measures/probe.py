@@ -47,6 +47,7 @@ class LinearProbe(Measure):
         return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
 
     def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
         fit_size = min(sizes[self.fit], (self.per_class or sizes[self.fit]) * classes)
         return {self: sizes[self.split] + fit_size}
 

@@ -33,7 +33,7 @@ class Relearning(Measure):
     trains_network = True
     has_shared_random_draw = True
     ignores_temperature = True
-    better_direction = 1
+    better_direction = 1  # Higher is better.
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -48,6 +48,7 @@ class Relearning(Measure):
         return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
 
     def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
         return {self: len(self.evaluation_steps) * sizes[self.split] + TRAINING_STEP_COST * self.steps * self.images}
 
     def describe(self) -> str:

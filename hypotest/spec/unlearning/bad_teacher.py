@@ -5,6 +5,7 @@ from typing import Literal
 
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_number
+from hypotest.spec.measures.base import TRAINING_STEP_COST
 from hypotest.spec.options import non_default_fields, option
 from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
 
@@ -30,10 +31,13 @@ class BadTeacher(MixedBatchMethod, SgdMethod):
 
     def _fill_template(self, template: str) -> str:
         if self.retain_share:
+            # The forget set's weight is then its share of a batch. Rounding removes floating-point noise.
             template = template.replace("{forget_weight}", format_number(round(1 - self.retain_share, 12)))
         return super()._fill_template(template)
 
-    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+    def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
+        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
         # With `retain_share`, the retained images are part of the forget batch and need no batch of their own.
         retain_batch = 0 if self.retain_share else min(self.batch, retain_size)
-        return 4 * self.steps * (min(self.batch, forget_size) + retain_batch)
+        # Each image takes a training step, and a forward pass of its teacher.
+        return (TRAINING_STEP_COST + 1) * self.steps * (min(self.batch, forget_size) + retain_batch)

@@ -8,6 +8,7 @@ from hypotest.spec.data import AUGMENTATIONS, Augment
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import InlineText, format_number
 from hypotest.spec.kinds import Kind, SplitLookup
+from hypotest.spec.measures.base import TRAINING_STEP_COST
 from hypotest.spec.options import non_default_fields, option, to_plan_dict
 
 _NORM_MODE_DESCRIPTIONS = {
@@ -20,8 +21,8 @@ _NORM_MODE_DESCRIPTIONS = {
 class UnlearningMethod(Kind):
     """A procedure that makes a trained network forget one split while keeping its performance on another.
 
-    The core of the method may be followed by repair, which is `repair_steps` steps of fine-tuning on the retain set. A
-    subclass sets `description_template` and the other class variables, and overrides `_estimate_core_cost`.
+    The method may be followed by repair, which is `repair_steps` steps of fine-tuning on the retain set. A
+    subclass sets `description_template` and the other class variables, and overrides `_estimate_cost_before_repair`.
     """
 
     method: str
@@ -38,15 +39,15 @@ class UnlearningMethod(Kind):
     yaml_key = "method"
     description_template: ClassVar[str]
     """The method's description for the report, as a format string whose fields are the option names."""
-    core_reads_retain_set: ClassVar[bool] = True
-    """Whether the core of the method, without repair, always reads the retain set."""
+    always_reads_retain_set: ClassVar[bool] = True
+    """Whether the method reads the retain set whatever its options, even without repair."""
     is_placebo: ClassVar[bool] = False
-    """Whether the core of the method leaves all weights unchanged."""
+    """Whether the method, without repair, leaves all weights unchanged."""
 
     @property
     def reads_retain_set(self) -> bool:
         """Whether the retain set is read at all under these options, including by repair."""
-        return self.core_reads_retain_set or self.repair_steps > 0
+        return self.always_reads_retain_set or self.repair_steps > 0
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with canonical split names. If the retain set is never read, its name is reset."""
@@ -56,7 +57,9 @@ class UnlearningMethod(Kind):
 
     def estimate_cost(self, forget_size: int, retain_size: int) -> int:
         """Estimate the cost in forward passes of one image, given the sizes of the forget and retain sets."""
-        return self._estimate_core_cost(forget_size, retain_size) + 3 * self.repair_steps * min(self.batch, retain_size)
+        return self._estimate_cost_before_repair(
+            forget_size, retain_size
+        ) + TRAINING_STEP_COST * self.repair_steps * min(self.batch, retain_size)
 
     def reject_unused_options(self) -> None:
         if not self.repair_steps and "repair_lr" in non_default_fields(self):
@@ -76,7 +79,7 @@ class UnlearningMethod(Kind):
         """Return sentences about the options that the template does not mention."""
         return ()
 
-    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+    def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
         """Estimate the cost without repair. A training step counts as three forward passes."""
         return 0
 
@@ -98,8 +101,8 @@ class SgdMethod(UnlearningMethod):
     steps: int = option("Steps of plain SGD", ge=1)
     lr: float = option("Their learning rate", 1e-3, gt=0)
 
-    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
-        return 3 * self.steps * min(self.batch, forget_size)
+    def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
+        return TRAINING_STEP_COST * self.steps * min(self.batch, forget_size)
 
 
 @dataclass(frozen=True, kw_only=True)

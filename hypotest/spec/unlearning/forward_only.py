@@ -14,9 +14,10 @@ class ForwardOnly(MixedBatchMethod):
     method: Literal["forward_only"] = option("The unlearning method")
     steps: int = option("Batches to pass through", ge=1)
 
-    core_reads_retain_set = False
+    always_reads_retain_set = False
     is_placebo = True
     description_template = "A placebo: {steps} forward passes over {forget}, which change no weight."
 
-    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+    def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
+        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
         return self.steps * min(self.batch, forget_size)

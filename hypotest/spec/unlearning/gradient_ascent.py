@@ -13,5 +13,5 @@ class GradientAscent(SgdMethod):
 
     method: Literal["gradient_ascent"] = option("The unlearning method")
 
-    core_reads_retain_set = False
+    always_reads_retain_set = False
     description_template = "Gradient ascent on {forget}: {steps} steps at {lr}."

@@ -13,5 +13,5 @@ class RandomLabels(MixedBatchMethod, SgdMethod):
 
     method: Literal["random_labels"] = option("The unlearning method")
 
-    core_reads_retain_set = False
+    always_reads_retain_set = False
     description_template = "Random relabelling: {steps} steps at {lr} towards random wrong labels on {forget}."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from hypotest.spec.measures.base import TRAINING_STEP_COST
 from hypotest.spec.options import option
 from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
 
@@ -20,7 +21,7 @@ class Salun(MixedBatchMethod, SgdMethod):
         original_default="whole",
     )
 
-    core_reads_retain_set = False
+    always_reads_retain_set = False
     description_template = (
         "SalUn: {steps} steps at {lr} towards random wrong labels on {forget}, in the share {fraction} of the weights"
         " whose gradient there is largest."
@@ -31,5 +32,7 @@ class Salun(MixedBatchMethod, SgdMethod):
             yield "That size is the sum of the batches’ absolute gradients."
         yield from super()._describe_details()
 
-    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
-        return 3 * forget_size + super()._estimate_core_cost(forget_size, retain_size)
+    def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
+        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
+        # Finding the largest gradients takes one more pass over the forget set.
+        return TRAINING_STEP_COST * forget_size + super()._estimate_cost_before_repair(forget_size, retain_size)

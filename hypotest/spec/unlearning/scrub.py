@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hypotest.spec.measures.base import TRAINING_STEP_COST
 from hypotest.spec.options import option
 from hypotest.spec.unlearning.base import SgdMethod
 
@@ -20,7 +21,8 @@ class Scrub(SgdMethod):
         "outputs on {retain} (KL divergence at temperature {temperature})."
     )
 
-    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
+    def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
+        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
         # Each distillation step is a training step and a forward pass of the original network.
-        distillation_cost = 4 * self.retain_steps * min(self.batch, retain_size)
-        return self.steps * (3 * min(self.batch, forget_size) + distillation_cost)
+        distillation_cost = (TRAINING_STEP_COST + 1) * self.retain_steps * min(self.batch, retain_size)
+        return self.steps * (TRAINING_STEP_COST * min(self.batch, forget_size) + distillation_cost)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from hypotest.spec.measures.base import TRAINING_STEP_COST
 from hypotest.spec.options import option
 from hypotest.spec.unlearning.base import UnlearningMethod
 
@@ -29,5 +30,7 @@ class Ssd(UnlearningMethod):
     def _describe_details(self) -> Iterator[str]:
         yield f"The pass over {self.forget} alone comes {self.forget_pass}."
 
-    def _estimate_core_cost(self, forget_size: int, retain_size: int) -> int:
-        return 3 * (2 * forget_size + retain_size)
+    def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
+        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
+        # There is one pass over the forget set, and one over both sets.
+        return TRAINING_STEP_COST * (2 * forget_size + retain_size)

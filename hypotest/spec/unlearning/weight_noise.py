@@ -18,7 +18,7 @@ class WeightNoise(UnlearningMethod):
         "Also on tensors of one dimension: biases, and the norm layers' scales and shifts", False, original_default=True
     )
 
-    core_reads_retain_set = False
+    always_reads_retain_set = False
     description_template = "Gaussian noise on the weights, of {scale} times its tensor’s standard deviation."
 
     def _describe_details(self) -> Iterator[str]:

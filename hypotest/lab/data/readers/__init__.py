@@ -71,7 +71,8 @@ def _require_archive(path: Path, head: bytes) -> None:
     if not head or file_format in ("lfs_pointer", "html"):
         problem = "a web page or a pointer to the data, not the data" if head else "empty"
         raise InputError(f"{path} is {problem}.", DOWNLOAD_AGAIN_HINT, code="empty_or_placeholder_file")
-    if idx.is_idx_name(path.name) or "_batch" in path.name or file_format in ("matlab", "npy"):
+    is_cifar_batch = "_batch" in path.name
+    if idx.is_idx_name(path.name) or is_cifar_batch or file_format in ("matlab", "npy"):
         raise InputError(
             f"{path} can only be one file of a data set.",
             f"Give the folder that holds them all. {_SUPPORTED_FORMATS_HINT}",
@@ -79,6 +80,7 @@ def _require_archive(path: Path, head: bytes) -> None:
         )
     is_archive = file_format in ("zip", "tar", "bzip2", "xz")
     is_gzipped_tar = file_format == "gzip" and not path.name.endswith((".csv.gz", ".pkl.gz", ".json.gz"))
+    # Torch files and workbooks are zip archives too.
     if not (is_archive or is_gzipped_tar) or path.suffix.lower() in (".pt", ".pth", ".xlsx"):
         raise InputError(
             f"{path} is in no format that hypotest knows.", _SUPPORTED_FORMATS_HINT, code="unknown_data_format"
@@ -93,7 +95,8 @@ def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> R
             reader_by_folder[candidate] = reader
     folder = tree.get_single_folder(list(reader_by_folder))
     if folder is not None:
-        if options.image or (options.label and reader_by_folder[folder] is not cifar.read_cifar):
+        takes_label_option = reader_by_folder[folder] is cifar.read_cifar  # CIFAR-100 has fine and coarse labels.
+        if options.image or (options.label and not takes_label_option):
             raise InputError(
                 f"{tree.get_location(folder)} has no columns to choose.",
                 "Remove image and label.",

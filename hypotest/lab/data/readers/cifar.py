@@ -1,7 +1,8 @@
 """Read CIFAR-10 and CIFAR-100, in both the Python (pickle) and the binary version.
 
-Loading a pickle can run arbitrary code, so the Python version is read as inert records, from which only numeric
-arrays are rebuilt. NumPy's own classes would let a pickle build objects from raw bytes.
+Loading a pickle can run arbitrary code, so the Python version is read as `InertObject`s, which only record each
+call that the pickle asks for. Only numeric arrays are rebuilt from them. NumPy's own classes would let a pickle build
+objects from raw bytes.
 """
 
 import io
@@ -69,7 +70,7 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
             pixels, raw_labels = _parse_binary(content, location, label_bytes, label_column)
         else:
             pixels, raw_labels = _parse_pickle(content, location, "labels" if is_cifar10 else f"{granularity}_labels")
-        (labels,) = encode_labels([(location, raw_labels)], [])
+        (labels,) = encode_labels([(location, raw_labels)], notes=[])
         if labels.max() >= num_classes:
             raise InputError(
                 f"{location} has the label {labels.max()}, so it is no file of {title}.",
@@ -148,14 +149,15 @@ def _rebuild(value: Any) -> Any:
         content, dtype, shape, order = value.args
         is_fortran_order = order == "F"
     else:
-        shape, dtype, is_fortran_order, content = value.state[-4:]
+        shape, dtype, is_fortran_order, content = value.state[-4:]  # A version number may come first.
     return _parse_numbers(dtype, content).reshape(shape, order="F" if is_fortran_order else "C")
 
 
 def _parse_numbers(dtype: InertObject, content: Any) -> NDArray[Any]:
     """Return pickled bytes as a flat array. Only numeric types are accepted."""
+    # A pickled dtype has its type, such as "u1", as its first argument, and (version, byte order, ...) as its state.
     byte_order = dtype.state[1] if dtype.state else "="
-    code = f"{byte_order}{dtype.args[0]}"
-    if not re.fullmatch(r"[<>|=][uif][1248]", code):
-        raise ValueError(f"it has an array of type {code}")
-    return np.frombuffer(content.encode("latin1") if isinstance(content, str) else _rebuild(content), code)
+    type_string = f"{byte_order}{dtype.args[0]}"
+    if not re.fullmatch(r"[<>|=][uif][1248]", type_string):
+        raise ValueError(f"it has an array of type {type_string}")
+    return np.frombuffer(content.encode("latin1") if isinstance(content, str) else _rebuild(content), type_string)

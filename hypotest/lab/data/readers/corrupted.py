@@ -65,6 +65,7 @@ class CorruptedFile:
                 code="corrupted_class_mismatch",
                 file=self.path,
             )
+        # Pair the k-th test image of each class with the k-th image of that class in the file.
         rank_by_class = np.argsort(np.argsort(test_labels, kind="stable"))
         return np.argsort(self.labels, kind="stable")[rank_by_class]
 
@@ -97,10 +98,12 @@ def read_corrupted_file(path: Path) -> CorruptedFile:
     if images.dtype != np.uint8 or not count or len(images) % NUM_SEVERITIES:
         problem = f"this holds {images.dtype} of the shape {images.shape}, not 8-bit images at five severities."
         raise InputError(problem, _FOLDER_HINT, code="invalid_corrupted_images", file=path)
+    # The labels are listed either once, or once for each severity.
     if labels.shape not in ((count,), (len(images),)) or (labels.reshape(-1, count) != labels[:count]).any():
         problem = f"this does not give the same {count:,} labels for each severity of {path.name}."
         raise InputError(problem, _FOLDER_HINT, code="invalid_corrupted_labels", file=path.with_name("labels.npy"))
     labels = labels[:count].astype(np.int64)
+    # The file has the channels last.
     by_severity = images.reshape(NUM_SEVERITIES, count, *images.shape[1:]).transpose(0, 1, 4, 2, 3)
     return CorruptedFile(path, by_severity, labels, hash_tensors({"images": images, "labels": labels}))
 

@@ -11,7 +11,7 @@ def read_digits() -> tuple[LabelledArrays, LabelledArrays]:
     from sklearn.model_selection import train_test_split
 
     digits = load_digits()
-    images = (digits.images[:, None] / 16).astype(np.float32)
+    images = (digits.images[:, None] / 16).astype(np.float32)  # The grey levels run from 0 to 16.
     labels = digits.target.astype(np.int64)
     train, test = train_test_split(np.arange(len(labels)), train_size=1200, stratify=labels, random_state=0)
     train, test = np.sort(train), np.sort(test)

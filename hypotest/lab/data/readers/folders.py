@@ -51,6 +51,7 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     image_files = _find_image_files(tree)
     layout = _detect_layout(tree, image_files)
     splits, notes = choose_splits(layout, tree.root, options)
+    # The first split is for training, or is the undivided data. `class_root` holds its class folders.
     class_root, train = layout[splits[0]]
     for split in splits[1:]:
         folder, split_classes = layout[split]
@@ -162,6 +163,7 @@ def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, tup
             _LAYOUT_HINT,
             code="no_class_folders",
         )
+    # There are no split folders, but the data's own folder may be named for a split.
     return {infer_split(tree.root.name) if _is_split_word(tree.root.name) else NO_SPLIT: (class_root, classes)}
 
 
@@ -181,7 +183,7 @@ def _is_split_word(name: str) -> bool:
 
 
 def _skip_wrapper_folders(image_files: list[TreePath], folder: TreePath) -> tuple[TreePath, ImagesByClass]:
-    """Descend through single folders that only wrap the class folders, and return the class root and its classes."""
+    """Descend through single folders that only wrap the class folders, and return their parent and the classes."""
     classes = group_by_subfolder(image_files, folder)
     if len(classes) == 1:
         subfolder, inner_files = next(iter(classes.items()))
@@ -199,7 +201,7 @@ def _detect_class_first_layout(
     for label, names in classes.items():
         for name in names:
             if (
-                len(name.parts) != len(class_root.parts) + 3
+                len(name.parts) != len(class_root.parts) + 3  # CLASS, SPLIT and IMAGE.
                 or not _is_split_word(name.parent.name)
                 or _is_split_word(label)
             ):

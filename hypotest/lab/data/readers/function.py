@@ -28,6 +28,7 @@ from hypotest.spec.formatting import format_list
 from hypotest.spec.options import copy_arguments
 
 _RETURN_HINT = "Return (train, test): two Datasets whose items are (image, label), or two pairs of arrays."
+_NUMERIC_KINDS = "buif"  # NumPy's letters for boolean, unsigned, integer and float.
 _NUM_REPEATABILITY_SAMPLES = 32
 _MAX_SPLITS = 4
 """A returned list with more items than this is taken for a list of examples instead of a list of splits."""
@@ -48,17 +49,17 @@ def seed_global_generators() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def read_function(options: DataOptions, code: Code, on_status: StatusCallback) -> RawDataset:
+def read_function(options: DataOptions, user_code: Code, on_status: StatusCallback) -> RawDataset:
     """Call the user's function and read the splits that it returns.
 
     Raises:
         InputError: If the function fails, or returns data in an unsupported or inconsistent form.
     """
     name = str(options.function)
-    returned_splits = _name_splits(code.call(name, **copy_arguments(options.options)), name)
+    returned_splits = _name_splits(user_code.call(name, **copy_arguments(options.options)), name)
     splits, notes = choose_splits(returned_splits, f"what {name} returns", options)
     locations = [f"the {split} split of {name}" if split else f"the data of {name}" for split in splits]
-    records = TensorRecords()
+    records = TensorRecords()  # `_read_split` adds the examples that are dicts of tensors.
     inputs_by_split, label_columns = [], []
     for split, location in zip(splits, locations, strict=True):
         inputs, raw_labels = _read_split(returned_splits[split], location, options, on_status, records)
@@ -69,7 +70,8 @@ def read_function(options: DataOptions, code: Code, on_status: StatusCallback) -
         RawSplit(location, inputs, split_labels)
         for location, inputs, split_labels in zip(locations, inputs_by_split, labels, strict=True)
     ]
-    if len(records) not in (0, sum(len(part.labels) for part in raw_splits)):
+    num_examples = sum(len(raw_split.labels) for raw_split in raw_splits)
+    if len(records) not in (0, num_examples):
         raise InputError(
             f"{name} gives mappings of tensors in one split, and not in the other.",
             "Give both one form.",
@@ -82,7 +84,8 @@ def _name_splits(result: Any, name: str) -> dict[str, Any]:
     """Return the function's result as a dict from split names to data."""
     if isinstance(result, Mapping):
         named = [(infer_split(str(key)), value) for key, value in result.items() if infer_split(str(key))]
-        if not named or len(dict(named)) < len(named):
+        has_repeated_split = len(dict(named)) < len(named)
+        if not named or has_repeated_split:
             problem = f"{name} returns a mapping with the keys {format_list(result)}."
             raise InputError(
                 problem, f"Give it the keys train and test. Or: {_RETURN_HINT}", code="ambiguous_split_keys"
@@ -112,8 +115,9 @@ def _read_split(
     from PIL.Image import Image
 
     if _is_array_pair(split_data):
+        images, labels = split_data
         with report_user_errors(location):
-            return _to_numpy(split_data[0]), np.atleast_1d(_to_numpy(split_data[1]))
+            return _to_numpy(images), np.atleast_1d(_to_numpy(labels))
     dataset = _unwrap_dataset(split_data, location)
     with report_user_errors(location):
         count = len(dataset) if _is_map_style(dataset) else None
@@ -124,9 +128,10 @@ def _read_split(
     if first is None:
         raise InputError(f"{location} is empty.", "Check the function's paths and options.", code="empty_data")
     examples = itertools.chain([first], examples)
-    if isinstance(first[0], dict):
+    first_input, _ = first
+    if isinstance(first_input, dict):
         return _add_records(examples, location, records)
-    if not isinstance(first[0], Image):
+    if not isinstance(first_input, Image):
         return _stack_examples(examples, location)
     buffered = list(examples) if count is None else None  # An iterable data set may not repeat its order.
 
@@ -192,15 +197,15 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
 
 
 def _get_field(
-    item: Mapping[str, Any], requested_key: str | None, usual_keys: tuple[str, ...], role: str, location: str
+    item: Mapping[str, Any], requested_key: str | None, usual_keys: tuple[str, ...], option_name: str, location: str
 ) -> Any:
-    """Return the image or label (`role`) of a dict item, by the key in the plan or else by the one usual key it has."""
+    """Return a dict item's image or label (`option_name`), by the key in the plan or else by its one usual key."""
     candidates = (requested_key,) if requested_key else usual_keys
     keys = [key for key in candidates if key in item]
     if len(keys) != 1:
-        problem = f"cannot tell which key in {location} holds the {role}; its items have {format_list(item)}."
+        problem = f"cannot tell which key in {location} holds the {option_name}; its items have {format_list(item)}."
         raise InputError(
-            problem, f"Name it in the plan: data: {{function: ..., {role}: KEY}}.", code="ambiguous_column"
+            problem, f"Name it in the plan: data: {{function: ..., {option_name}: KEY}}.", code="ambiguous_column"
         )
     return item[keys[0]]
 
@@ -249,7 +254,7 @@ def _add_records(
         if (
             not schema
             or schema != expected_schema
-            or any(array.dtype.kind not in "buif" or not array.size for array in row.values())
+            or any(array.dtype.kind not in _NUMERIC_KINDS or not array.size for array in row.values())
         ):
             remedy = "Give every example the same keys, each with numbers of one type. Their lengths may differ."
             raise InputError(
@@ -274,7 +279,7 @@ def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple
             image = image.astype(np.float32) if image.dtype.kind == "f" else image
             actual = image.shape, image.dtype
             row = len(labels) + 1
-            if image.dtype.kind not in "buif" or not image.size:
+            if image.dtype.kind not in _NUMERIC_KINDS or not image.size:
                 raise InputError(
                     f"{location}, row {row}: the image is neither a PIL image nor numbers.",
                     _RETURN_HINT,
@@ -282,9 +287,10 @@ def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple
                 )
             expected = expected or actual
             if actual != expected:
+                expected_shape, expected_dtype = expected
                 raise InputError(
                     f"{location}, row {row}: the image is {image.dtype} {image.shape}, "
-                    f"but earlier ones are {expected[1]} {expected[0]}.",
+                    f"but earlier ones are {expected_dtype} {expected_shape}.",
                     "Give them one shape and type in the Dataset's transform, or return PIL images.",
                     code="inconsistent_images",
                 )

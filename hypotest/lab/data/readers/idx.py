@@ -37,14 +37,16 @@ def read_idx(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDatas
     files: dict[str, dict[str, list[TreePath]]] = {}
     for name in tree.files:
         if is_idx_name(name.name):
-            role = "labels" if re.search("label|idx1", name.name.lower()) else "images"
-            files.setdefault(infer_split(name.name), {"images": [], "labels": []})[role].append(name)
+            contents = "labels" if re.search("label|idx1", name.name.lower()) else "images"
+            files.setdefault(infer_split(name.name), {"images": [], "labels": []})[contents].append(name)
     splits, notes = choose_splits(files, tree.get_location(folder), options)
     raw_splits = []
     for split in splits:
-        for role, other_role in (("images", "labels"), ("labels", "images")):
-            if not files[split][role]:
-                problem = f"{tree.get_location(files[split][other_role][0])} has no IDX file of {role} beside it."
+        for contents, other_contents in (("images", "labels"), ("labels", "images")):
+            if not files[split][contents]:
+                problem = (
+                    f"{tree.get_location(files[split][other_contents][0])} has no IDX file of {contents} beside it."
+                )
                 raise InputError(
                     problem,
                     "Add it. MNIST has four files: images and labels, for train and for t10k.",
@@ -76,14 +78,20 @@ def _read_array(tree: FileTree, name: TreePath) -> NDArray[Any]:
     compressed = detect_format(tree.read(name, SIGNATURE_BYTES)) == "gzip"
     with tree.open(name) as stored, gzip.GzipFile(fileobj=stored) if compressed else stored as file:
         head = file.read(4)
-        lengths = file.read(4 * head[3]) if len(head) == 4 else b""
-        if head[:2] != b"\0\0" or not lengths or head[2] not in _DTYPE_BY_CODE or len(lengths) != 4 * head[3]:
+        type_code, num_axes = tuple(head[2:]) if len(head) == 4 else (0, 0)
+        lengths = file.read(4 * num_axes)  # Four bytes for each axis.
+        if (
+            not head.startswith(b"\0\0")
+            or not lengths
+            or type_code not in _DTYPE_BY_CODE
+            or len(lengths) != 4 * num_axes
+        ):
             raise InputError(
                 f"{tree.get_location(name)} is not an IDX file.", DOWNLOAD_AGAIN_HINT, code="invalid_idx_file"
             )
         content = concatenate_bytes(iter_file_chunks(file))
     shape = tuple(np.frombuffer(lengths, ">u4").tolist())
-    dtype = np.dtype(_DTYPE_BY_CODE[head[2]])
+    dtype = np.dtype(_DTYPE_BY_CODE[type_code])
     size = math.prod(shape) * dtype.itemsize
     if len(content) != size:
         problem = f"{tree.get_location(name)} has {len(content):,} bytes of values, but its header promises {size:,}."

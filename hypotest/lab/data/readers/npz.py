@@ -21,6 +21,7 @@ from hypotest.lab.data.raw import RawDataset, RawSplit
 from hypotest.lab.data.split_names import (
     IMAGE_NAMES,
     LABEL_NAMES,
+    NO_SPLIT,
     choose_splits,
     find_split_names,
     infer_split,
@@ -46,7 +47,10 @@ class _ArrayEntry(NamedTuple):
 def has_training_arrays(tree: FileTree, names: list[TreePath]) -> bool:
     """Return whether the arrays include training images and training labels."""
     train = [entry for entry in _list_arrays(tree, names) if entry.split == "train"]
-    return all(_match_entries(train, None, usual_names) for usual_names in (("x", "image", "images"), LABEL_NAMES))
+    return all(
+        _match_entries(train, requested_name=None, usual_names=usual_names)
+        for usual_names in (("x", "image", "images"), LABEL_NAMES)
+    )
 
 
 def read_numpy(tree: FileTree, names: list[TreePath], options: DataOptions) -> RawDataset:
@@ -73,7 +77,7 @@ def _list_arrays(tree: FileTree, names: list[TreePath]) -> list[_ArrayEntry]:
     def make_entry(key: str, file: TreePath, location: str, opener: Any) -> _ArrayEntry:
         archive_name = tree.root.name if tree.is_archive else ""
         splits = (infer_split(name) for name in (key, *reversed(file.parts), archive_name))
-        return _ArrayEntry(key, next((split for split in splits if split), ""), location, opener)
+        return _ArrayEntry(key, next((split for split in splits if split), NO_SPLIT), location, opener)
 
     entries = []
     for name in names:
@@ -105,9 +109,10 @@ def _match_entries(
     """Return the arrays with the requested name, or else with a usual name, or else whose name ends in a usual one."""
     if requested_name is not None:
         same_words = [entry for entry in entries if _strip_split(entry.key) == _strip_split(requested_name)]
+        # Words leave out digits, so these are compared separately.
         return [entry for entry in same_words if re.findall(r"\d+", entry.key) == re.findall(r"\d+", requested_name)]
     exact = [entry for entry in entries if _strip_split(entry.key) in usual_names]
-    return exact or [entry for entry in entries if _strip_split(entry.key).rpartition("_")[2] in usual_names]
+    return exact or [entry for entry in entries if _strip_split(entry.key).split("_")[-1] in usual_names]
 
 
 def _find_single_entry(
@@ -116,18 +121,19 @@ def _find_single_entry(
     split: str,
     requested_name: str | None,
     usual_names: tuple[str, ...],
-    role: str,
+    option_name: str,
 ) -> _ArrayEntry:
-    """Return the array of a split's images or labels (`role`). Raise `InputError` unless exactly one matches."""
+    """Return the array of a split's images or labels (`option_name`). Raise `InputError` unless exactly one matches."""
     matches = _match_entries([entry for entry in entries if entry.split == split], requested_name, usual_names)
     if len(matches) == 1:
         return matches[0]
+    # Show each location relative to the folder or archive, without the leading slash.
     names = format_list(
         entry.location.removeprefix(str(tree.root))[1:].removesuffix(".npy") for entry in matches or entries
     )
     raise InputError(
-        f"cannot tell which array of {tree.root} holds the {f'{split} {role}s'.strip()}; it has {names}.",
-        f"Give the array's name without its split: data: {{path: ..., {role}: NAME}}. Or: {_SAVE_HINT}",
+        f"cannot tell which array of {tree.root} holds the {f'{split} {option_name}s'.strip()}; it has {names}.",
+        f"Give the array's name without its split: data: {{path: ..., {option_name}: NAME}}. Or: {_SAVE_HINT}",
         code="ambiguous_array",
     )
 

@@ -40,13 +40,14 @@ def read_parquet(files: list[Path], root: Path, options: DataOptions) -> RawData
     Splits are recognised by the names of files and folders, or else by a column called "split".
     """
     files_by_split = group_files_by_split(files, root)
-    first_file = files_by_split.get("train", next(iter(files_by_split.values())))[0]
+    any_split_files = next(iter(files_by_split.values()))
+    first_file = files_by_split.get("train", any_split_files)[0]
     image_column = _choose_column(first_file, options.image, "image")
     label_column = _choose_column(first_file, options.label, "label")
     if "validation" in files_by_split and all(
         _is_unlabelled(file, label_column) for file in files_by_split.get("test", ())
     ):
-        files_by_split.pop("test", None)
+        files_by_split.pop("test", None)  # The test labels are withheld, so the validation split is used.
     splits, notes = choose_splits(files_by_split, root, options)
     for split in splits:
         validate_shards(files_by_split[split], split)
@@ -101,9 +102,11 @@ def validate_shards(files: list[Path], split: str) -> None:
     matches = [re.search(r"(\d+)-of-(\d+)", file.name) for file in files]
     shards = [(int(match[1]), int(match[2])) for match in matches if match]  # Pairs of (number, total).
     totals = {total for _, total in shards}
-    if shards and (len(totals) > 1 or not len(files) == len(set(shards)) == shards[0][1]):
+    _, expected_total = shards[0] if shards else (None, None)
+    has_each_shard_once = len(files) == len(set(shards)) == expected_total
+    if shards and (len(totals) > 1 or not has_each_shard_once):
         raise InputError(
-            f"{description} should have {shards[0][1]} files, but {folders[0]} has: "
+            f"{description} should have {expected_total} files, but {folders[0]} has: "
             f"{format_list((file.name for file in files), 8)}.",
             "Download what is missing, and remove copies.",
             code="shard_count_mismatch",
@@ -162,27 +165,30 @@ def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[An
             yield from rows.column(column).to_pylist()
 
 
-def _choose_column(file: Path, requested: str | None, role: str) -> str:
-    """Return the name of the image or label column (`role`): the one that the plan requests, or the only candidate."""
+def _choose_column(file: Path, requested: str | None, option_name: str) -> str:
+    """Return the image or label column (`option_name`): the one that the plan requests, or the only candidate."""
     columns = _inspect_columns(file)
-    candidates = [name for name, is_image in columns.items() if is_image == (role == "image")]
-    if requested is None and role == "label":
+    candidates = [name for name, is_image in columns.items() if is_image == (option_name == "image")]
+    if requested is None and option_name == "label":
         usual_columns = [name for usual_name in _LABEL_COLUMNS for name in candidates if name.lower() == usual_name]
         candidates = usual_columns[:1] or candidates
     if requested in candidates or (requested is None and len(candidates) == 1):
         return requested or candidates[0]
     if requested is not None:
-        remedy = suggest_choices(requested, candidates, f"The columns that could hold {role}s are")
+        remedy = suggest_choices(requested, candidates, f"The columns that could hold {option_name}s are")
         raise InputError(
-            f'{file} has no column "{requested}" of {role}s.', remedy, code="unknown_column", where=(role,)
+            f'{file} has no column "{requested}" of {option_name}s.',
+            remedy,
+            code="unknown_column",
+            where=(option_name,),
         )
-    remedy = f"Name it in the plan: data: {{path: ..., {role}: COLUMN}}. Images are encoded files, such as PNG."
+    remedy = f"Name it in the plan: data: {{path: ..., {option_name}: COLUMN}}. Images are encoded files, such as PNG."
     if not candidates:
         remedy = (
             "Images are the bytes of files, such as PNG. Save a table of numbers as .npz, or read it in a function."
         )
     raise InputError(
-        f"cannot tell which column of {file} holds the {role}s; it has {format_list(columns)}.",
+        f"cannot tell which column of {file} holds the {option_name}s; it has {format_list(columns)}.",
         remedy,
         code="ambiguous_column",
     )

@@ -35,7 +35,8 @@ def read_svhn(tree: FileTree, folder: TreePath, options: DataOptions) -> RawData
                 code="missing_svhn_arrays",
             )
         (labels,) = encode_labels([(location, arrays["y"].ravel())], notes)
-        raw_splits.append(RawSplit(location, arrays["X"].transpose(3, 2, 0, 1), np.where(labels == 10, 0, labels)))
+        images = arrays["X"].transpose(3, 2, 0, 1)  # (N, C, H, W).
+        raw_splits.append(RawSplit(location, images, np.where(labels == 10, 0, labels)))
     notes.append(Note("svhn_label_remapped", "SVHN's label 10 was read as the digit 0. Its extra images are not used."))
     return RawDataset.from_splits(raw_splits, notes)
 

@@ -70,7 +70,8 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
     if not rows_by_split:
         raise InputError(f"{path} has no rows.", "Check that the file is complete.", code="empty_data")
     if NO_SPLIT in rows_by_split and len(rows_by_split) > 1:
-        problem = "{}, row {}: this belongs to no split, though other rows do.".format(*rows_by_split[NO_SPLIT][0])
+        stray_file, stray_line, _ = rows_by_split[NO_SPLIT][0]
+        problem = f"{stray_file}, row {stray_line}: this belongs to no split, though other rows do."
         raise InputError(
             problem,
             'Name each file, or each row in a column "split", for train, validation or test.',
@@ -82,9 +83,9 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
     if "validation" in rows_by_split and all(value in (None, "", -1, "-1") for value in test_labels):
         rows_by_split.pop("test", None)  # The test labels are withheld.
     splits, notes = choose_splits(rows_by_split, path, options)
-    entries = [entry for split in splits for entry in rows_by_split[split]]
-    rows = [row for _, _, row in entries]
-    locations = [(file, line) for file, line, _ in entries]
+    located_rows = [located_row for split in splits for located_row in rows_by_split[split]]
+    rows = [row for _, _, row in located_rows]
+    locations = [(file, line) for file, line, _ in located_rows]
     texts = TextRecords(rows, locations, options, tokenizer, are_prompts)
     if are_prompts:
         labels = texts.get_answer_tokens(label_column)
@@ -99,7 +100,9 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
                 f"Longer texts were cut to their {'last' if are_prompts else 'first'} {options.truncate:,} tokens.",
             )
         )
-    ids_by_split = np.split(np.arange(len(entries)), [len(rows_by_split[splits[0]])])
+    # A text's record id is its position in `rows`, where the first split comes before the second, if there is one.
+    first_split_size = len(rows_by_split[splits[0]])
+    ids_by_split = np.split(np.arange(len(rows)), [first_split_size])
     raw_splits = []
     for split, record_ids in zip(splits, ids_by_split, strict=False):
         split_file, _, _ = rows_by_split[split][0]
@@ -181,6 +184,7 @@ def _parse_delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, 
     """
     text = re.sub(r"\Asep=.(?=\n)", "", text)  # Excel may declare the delimiter in a first line.
     header_line = text.lstrip("\n").partition("\n")[0]
+    # Prefer a delimiter that yields the text column, and then the one that yields the most columns.
     header = find_csv_header([header_line[:10_000]], lambda fields: (column in map(str.strip, fields), len(fields)))
     delimiter = header.delimiter
     names = [name.strip() for name in header.names]

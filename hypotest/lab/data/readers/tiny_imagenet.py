@@ -16,7 +16,7 @@ _REMEDY = "Unpack the whole archive again. Each line gives an image's name and t
 
 def find_tiny_imagenet_folders(tree: FileTree) -> list[TreePath]:
     """Return the folders that contain val/val_annotations.txt."""
-    return [name.parents[1] for name in tree.files if name.parts[-2:] == ("val", _ANNOTATIONS_FILE)]
+    return [name.parent.parent for name in tree.files if name.parts[-2:] == ("val", _ANNOTATIONS_FILE)]
 
 
 def read_tiny_imagenet(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDataset:
