@@ -1,8 +1,8 @@
 """The journal, which keeps the input records of a study's runs in its store.
 
 The lock holds the inputs that a reader needs to see. The journal holds all inputs, however many there are, and says
-which run had which. Nothing in it is ever modified: an amendment that keeps runs adds entries that replace earlier
-entries.
+which run had which. Nothing in it is ever modified: if an amendment changes an input but declares that the existing
+runs still count, it adds entries that replace their earlier entries.
 """
 
 import hashlib
@@ -72,8 +72,8 @@ class Journal:
 
     Args:
         store: The store's folder.
-        versions: The hashes of the lock's versions and drafts, in order. Entries from other versions are not current,
-            because a revision's name has a meaning only within its own lock.
+        versions: The hashes of the lock's versions and drafts, in order. The store may also hold entries that were
+            made under another lock. They are ignored, because two locks may use the same name for different revisions.
     """
 
     def __init__(self, store: Path, versions: Sequence[str]) -> None:

@@ -44,9 +44,13 @@ class WriterRun:
     edited: list[str] = field(default_factory=list)
     """The user's small files that the run read and then rewrote, such as configuration. These are not caches."""
     event_log: str = ""
-    """The path of a command's event log. While the run is unfinished, only that shows what it has read."""
+    """The path of a command's event log. Until the run finishes, this log is the only record of what it has read."""
     exclusions: Sequence[str] = ()
     """The plan's entries that exclude inputs of the run, each starting with "!"."""
+
+    @property
+    def is_finished(self) -> bool:
+        return self.marks is not None
 
 
 class OutputHistory:
@@ -68,7 +72,7 @@ class OutputHistory:
         for file in self._folder.glob("*.json"):
             with suppress(OSError, ValueError, TypeError):  # Its run may have just ended, and removed it.
                 writer = previous.get(file.stem)
-                if writer is None or writer.marks is None:  # It is new, or had not finished at the last refresh.
+                if writer is None or not writer.is_finished:
                     writer = WriterRun(**json.loads(file.read_bytes()))
                 self._writers[writer.name] = writer
                 names = self._written_so_far(writer) if writer.marks is None else writer.marks
@@ -130,12 +134,15 @@ class OutputHistory:
         The run `excluding` is not considered. If the latest writer has not finished, it is taken to be the one.
         """
         writers = [writer for writer in self.writers_of(path) if not excluding or writer.name != excluding.name]
-        if not writers or writers[0].marks is None:
-            return next(iter(writers), None)
+        if not writers:
+            return None
+        if not writers[0].is_finished:
+            return writers[0]
         name, digest = self._project.name_of(path), _hash_file_ends(path)
         return next((writer for writer in writers if writer.marks and writer.marks[name] == digest), None)
 
     def is_edited_in_place(self, path: str) -> bool:
+        """Return whether this is one of the user's own files that a run read and then rewrote."""
         return any(self._project.name_of(path) in writer.edited for writer in self.writers_of(path))
 
     def has_outputs_under(self, folder: str, suffix: str = "") -> bool:

@@ -25,6 +25,7 @@ from hypotest.runner.inputs.variables import find_mentioned_variables, is_tracke
 from hypotest.spec.errors import InputError
 
 Event = tuple[str, str, str]
+"""An event's kind, the name of what it concerns, and a detail such as a signature or the calling file."""
 
 UNKNOWN_DIGEST = "unknown"
 """The placeholder hash of a file that changed after it was read, and before it could be hashed."""
@@ -35,6 +36,7 @@ UNTRACEABLE_LAUNCHERS = frozenset(
 MAX_ARGUMENT_FOLDER_FILES, MAX_ARGUMENT_FOLDER_BYTES = 200_000, 5 * 10**9
 """Limits for a folder among a traced command's arguments. Beyond them, only the files that were read are inputs."""
 
+_MAX_FILES_SCANNED_FOR_VARIABLES = 2000
 _DOWNLOAD_CACHE = re.compile(r"[\\/](?:huggingface|torch)[\\/]hub[\\/]|[\\/]models--")
 _SUFFIXES_READ_BY_PYTHON_ONLY = (
     ".py",
@@ -67,7 +69,7 @@ class RunContext:
     in_process: bool = False
     """Whether the run is a user-defined function in hypotest's process, as opposed to a command."""
     readers: frozenset[str] = frozenset()
-    """The runs whose analysis led to this one, because they read its files. This ends cycles between runs."""
+    """The runs that are already being analysed. Skipping them ends the recursion if runs read each other's files."""
 
 
 @dataclass
@@ -150,7 +152,7 @@ def find_writer_inputs(writer: WriterRun, context: RunContext, state: InputState
     are read from its event log, which by now holds everything that the file can depend on.
     """
     record = state.outputs.records.get(writer.record) or {}
-    if writer.marks is not None or not writer.event_log or writer.name in context.readers:
+    if writer.is_finished or not writer.event_log or writer.name in context.readers:
         return record
     try:
         log = events.read_event_log(Path(writer.event_log))
@@ -193,9 +195,9 @@ class _RecordBuilder:
         self._written: set[str] = set()
         self._other_events: dict[str, list[tuple[str, str]]] = defaultdict(list)
         """The name and detail of each event other than a read or write, by kind."""
-        self._locations: dict[str, str] = {}
+        self._variable_by_path: dict[str, str] = {}
         """Maps an absolute path to the environment variable that holds it, with the longest path first."""
-        self._used_locations: set[str] = set()
+        self._used_path_variables: set[str] = set()
         self._whole_folders: set[str] = set()
         """The folders in which every file is an input, so that a new file there is a change."""
         self._staleness_causes: dict[str, str | None] = {}
@@ -212,6 +214,7 @@ class _RecordBuilder:
     def build(self) -> RunObservation:
         self._add_programs()
         self._add_packages()
+        # The files that the plan lists under `code` and `inputs`.
         listed = self._context.declared.listed_files(self._project)
         self._assume_read([*listed, *self._context.declared.argument_files(self._project)])
         self._whole_folders.update(os.path.dirname(path) for path, is_one_of_many in listed.items() if is_one_of_many)
@@ -234,11 +237,13 @@ class _RecordBuilder:
 
     def _is_own_output(self, path: str) -> bool:
         """Return whether the run has written the file so far, or renamed a folder to one that holds it."""
-        while self._written and path not in self._written:
+        if not self._written:
+            return False
+        while path not in self._written:
             path, name = os.path.split(path)
-            if not name:
+            if not name:  # The top of the file system has been reached.
                 return False
-        return bool(self._written)
+        return True
 
     def _is_excluded(self, path: str) -> bool:
         declared = self._context.declared
@@ -267,7 +272,7 @@ class _RecordBuilder:
                 continue
             if self._state.which(name) != path:
                 self._reads[path].append(signature)
-            elif self._project.is_in_environment(path):
+            elif self._project.is_in_environment(path):  # A program of a Python environment counts as a package.
                 self._add_current(InputKey("package", name, PATH_ORIGIN))
             else:
                 self._add_current(InputKey("program", name))
@@ -276,15 +281,18 @@ class _RecordBuilder:
         """Replace the reads of installed packages' files with those packages' versions, and add Python's version."""
         for path in list(self._reads):
             owners = self._state.packages.find_owners(path)
-            if owners is None:
+            if owners is None:  # The file belongs to no installed package.
                 continue
             del self._reads[path]
-            for name, site in owners:
-                key = InputKey("package", name, self._state.origin_of(site, in_process=self._context.in_process))
+            for name, site_packages in owners:
+                key = InputKey(
+                    "package", name, self._state.origin_of(site_packages, in_process=self._context.in_process)
+                )
                 if key not in self._observation.record:
                     self._add_current(key)
         for version, prefix in self._other_events[events.PYTHON]:
             is_default = version == self._state.digest(InputKey("package", "python"))
+            # An empty origin stands for the `python` that commands find on PATH.
             origin = "" if is_default else self._project.name_of(prefix)
             self._observation.record[InputKey("package", "python", origin)] = version
 
@@ -340,7 +348,8 @@ class _RecordBuilder:
         for path in self._project.files_under(self._project.root):
             if path in self._reads or (is_python_alone and path.endswith(_SUFFIXES_READ_BY_PYTHON_ONLY)):
                 continue
-            changed_at = int(events.file_signature(path).rpartition(":")[2] or 0)
+            _, _, ctime = events.file_signature(path).rpartition(":")  # A signature is "size:mtime:ctime".
+            changed_at = int(ctime or 0)
             if changed_at > self._context.started and not path.lower().endswith(SOURCE_SUFFIXES):
                 self._written.add(path)
             elif self._state.packages.find_owners(path) is None:
@@ -351,27 +360,29 @@ class _RecordBuilder:
         return self._context.in_process or bool(self._other_events[events.PYTHON])
 
     def _find_variables(self) -> set[str]:
-        """Return the variables that the user's code or command used, and fill in `_locations`."""
+        """Return the variables that the user's code or command used, and fill in `_variable_by_path`."""
         environment = self._state.environment
         lookups = self._other_events[events.VARIABLE]
         used = {name for name, caller_file in lookups if self._is_users_code(caller_file)}
         used.update(self._context.declared.variables)
-        files_to_scan = sorted(self._reads, key=lambda path: not path.lower().endswith(SOURCE_SUFFIXES))[:2000]
+        source_files_first = sorted(self._reads, key=lambda path: not path.lower().endswith(SOURCE_SUFFIXES))
+        files_to_scan = source_files_first[:_MAX_FILES_SCANNED_FOR_VARIABLES]
         used |= find_mentioned_variables(files_to_scan, environment, python_is_observed=self._python_is_observed)
         used = set(filter(is_tracked_variable, used))
         for name in sorted(used | {name for name, _ in lookups if is_tracked_variable(name)}):
             value = environment.get(name, "")
             # A library's variable, such as HF_HOME, matters only as the place of files outside the project.
             if os.path.isabs(value) and (name in used or not is_within(self._project.folder, value)):
-                self._locations[os.path.normpath(value)] = name
-        self._locations = dict(sorted(self._locations.items(), key=lambda item: -len(item[0])))
+                self._variable_by_path[os.path.normpath(value)] = name
+        self._variable_by_path = dict(sorted(self._variable_by_path.items(), key=lambda item: -len(item[0])))
         return used
 
     def _is_users_code(self, file: str) -> bool:
         if file == "<string>":  # As in python -c.
             return not self._context.in_process
         path = os.path.join(self._project.folder, file)
-        return file[0] != "<" and self._project.may_be_input(path) and self._state.packages.find_owners(path) is None
+        is_real_file = file[0] != "<"  # Python gives code without a file a name such as "<frozen os>".
+        return is_real_file and self._project.may_be_input(path) and self._state.packages.find_owners(path) is None
 
     def _names_of(self, path: str) -> list[str]:
         """Return the names under which a file is recorded.
@@ -379,9 +390,9 @@ class _RecordBuilder:
         A file under a folder that a variable points to is named `${VARIABLE}/...`, so that it is looked up wherever the
         variable points later. If it is in the project, it keeps its ordinary name as well.
         """
-        for location, variable in self._locations.items():
+        for location, variable in self._variable_by_path.items():
             if is_within(path, location):
-                self._used_locations.add(variable)
+                self._used_path_variables.add(variable)
                 name = f"${{{variable}}}{path[len(location) :].replace(os.sep, '/')}"
                 return [name, self._project.name_of(path)] if self._project.contains(path) else [name]
         return [self._project.name_of(path)]
@@ -394,6 +405,7 @@ class _RecordBuilder:
             fingerprints.digest_for_signature(path, signature or events.file_signature(path))
             for signature in signatures
         }
+        # The hash is unknown if the run read several versions of the file.
         digest = digests.pop() if len(digests) == 1 else None
         if path in self._written and digest and digest == fingerprints.digest(path):
             self._written.remove(path)  # It was written back as it was.
@@ -441,7 +453,7 @@ class _RecordBuilder:
         """Add the files that the run looked for and did not find, since creating one could change its result."""
         for path, _ in self._other_events[events.MISS]:
             is_in_known_folder = self._project.contains(path) or any(
-                is_within(path, folder) for folder in self._locations
+                is_within(path, folder) for folder in self._variable_by_path
             )
             if not is_in_known_folder or not self._project.may_be_input(path) or self._is_own_output(path):
                 continue
@@ -474,6 +486,7 @@ class _RecordBuilder:
                         self._add_current(InputKey("listing", name + trailing_slash))
 
     def _may_match_outputs(self, folder: str, pattern: str) -> bool:
+        """Return whether a listing may include files that runs write, so that it would change with every run."""
         if pattern in ("*", "*/") and is_within(self._project.folder, folder):
             return True
         return self._has_outputs_under(folder, pattern.strip("*/"))
@@ -481,11 +494,11 @@ class _RecordBuilder:
     def _add_variables(self, used: set[str]) -> None:
         """Add the used variables. Those that only say where files are read or written are not compared by value."""
         environment = self._state.environment
-        for location, variable in self._locations.items():
+        for location, variable in self._variable_by_path.items():
             is_for_outputs = any(is_within(path, location) for path in self._written)
-            if variable in self._used_locations:
+            if variable in self._used_path_variables:
                 self._add_current(InputKey("location", variable))
-            if variable in self._used_locations or is_for_outputs:
+            if variable in self._used_path_variables or is_for_outputs:
                 used -= {name for name in used if environment.get(name) == environment[variable]}
         search_path = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry]
         # Pointing PYTHONPATH at another checkout changes the code without changing any file that was read.

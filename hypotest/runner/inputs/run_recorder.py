@@ -1,7 +1,7 @@
 """Record the inputs of runs in the journal, and decide which stored runs are still valid.
 
-The main process and each worker have their own `RunRecorder`. The docstring of `hypotest.runner.inputs` explains the
-terms *record* and *revision*, and `journal` describes the journal.
+The main process and each worker have their own `RunRecorder`. A stored run is identified by its journal entry, which
+names the run's revision and its input record. An input of the kind "output" is a file that another run wrote.
 """
 
 import json
@@ -42,7 +42,7 @@ class RecorderSetup:
     variables: Mapping[str, str | None]
     """Overrides of the worker's environment variables for a run. None removes a variable."""
     small_files: dict[str, Fingerprint]
-    """The fingerprints of the project's small files at the start, so that a later edit cannot hide what a run read."""
+    """The fingerprints of the code and configuration files at the start, so that edits cannot hide what a run read."""
 
 
 class RunRecorder:
@@ -61,7 +61,7 @@ class RunRecorder:
     def is_valid_for_revision(self, identifier: str, revision: str) -> bool:
         """Return whether a stored run, identified by its journal entry, can be used for this revision.
 
-        It can if it was made or kept under that revision, or if all its inputs are exactly what they are now.
+        It can if it was made under that revision or carried over to it, or if none of its inputs has changed.
         """
         entry = self.journal.get(identifier)
         if entry is None:

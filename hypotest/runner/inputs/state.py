@@ -1,4 +1,17 @@
-"""Compute the current hash of each input, and compare a run's record with those hashes."""
+"""Compute the current hash of each input, and compare a run's record with those hashes.
+
+Besides a "file", "variable", "program" or "package", an input's kind can be:
+
+- "output": a file that another run wrote.
+- "absence": a file that the run looked for and did not find.
+- "dotenv": a file of environment variables.
+- "listing": the names in a folder that match a pattern.
+- "location": an environment variable that says where files are. Only whether it is set counts.
+- "imports": a Python file together with the files that it imports.
+- "files": a summary of many files under one folder, which is not hashed here.
+
+A package's `origin` says where it is looked up. An empty origin stands for the `python` that commands find on PATH.
+"""
 
 import fnmatch
 import hashlib
@@ -132,6 +145,7 @@ class InputState:
             return _hash_listing(path + "/" if key.name.endswith("/") else path)
         # An empty file is only a marker, such as a lock or "done" file, and counts as absent.
         if key.kind == "absence":
+            # A file's signature is "size:mtime:ctime". It is empty if the path does not exist.
             is_absent = file_signature(path) in ("", FOLDER, SPECIAL) or file_signature(path).startswith("0:")
             return MISSING if is_absent else self.fingerprints.digest(path)
         return self._file_digest(key, path) or self._missing_file_digest(key, path)
@@ -142,7 +156,8 @@ class InputState:
         if key.name not in self.environment:
             return UNSET
         assignment = mask_credentials(f"{key.name}={self.environment[key.name]}")
-        return IS_SET if key.kind == "location" else hash_text(assignment.partition("=")[2])
+        _, _, masked_value = assignment.partition("=")
+        return IS_SET if key.kind == "location" else hash_text(masked_value)
 
     def _file_digest(self, key: InputKey, path: str) -> str | None:
         if key.kind in ("file", "output"):
@@ -157,7 +172,8 @@ class InputState:
     def _missing_file_digest(self, key: InputKey, path: str) -> str | None:
         """Return `MISSING` if a file that is not there was deleted, or None if it may just be on another machine."""
         if key.name.startswith("${"):
-            return MISSING if os.path.exists(self.environment[key.name[2:].partition("}")[0]]) else None
+            variable, _, _ = key.name.removeprefix("${").partition("}")  # The name is "${VARIABLE}/...".
+            return MISSING if os.path.exists(self.environment[variable]) else None
         return MISSING if self.project.contains(path) or os.path.isdir(os.path.dirname(path)) else None
 
     def _program_digest(self, key: InputKey) -> str | None:
@@ -167,6 +183,7 @@ class InputState:
         if key.kind == "program" and not self.project.may_be_input(os.path.realpath(path)):
             return SYSTEM_PROGRAM
         digest = self.fingerprints.digest(path)
+        # A Python environment's program is recorded as a package, with a short hash in place of a version.
         return digest[:12] if digest and key.origin == PATH_ORIGIN else digest
 
     def _package_version(self, key: InputKey) -> str | None:
@@ -192,7 +209,8 @@ class InputState:
                 capture_output=True,
                 timeout=60,
             )
-            version, search_path = json.loads(result.stdout.rpartition(b"\0")[2])
+            _, _, description = result.stdout.rpartition(b"\0")  # Skip whatever Python printed at startup.
+            version, search_path = json.loads(description)
             return _Interpreter(version, [entry for entry in search_path if entry])
         return _Interpreter(None, [])
 

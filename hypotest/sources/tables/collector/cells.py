@@ -2,6 +2,9 @@
 
 This takes two steps, because the design depends on the names in the table. `label_rows` runs first. Once the design is
 known, `LabelledSheet.select_entries` picks out its entries.
+
+An entry is the text at one row and column. In a wide table, `layout.wide_role` says whether each measure or each
+condition has its own column. In a long table it is None, and all values are in one column.
 """
 
 import dataclasses
@@ -60,11 +63,11 @@ class LabelledSheet(NamedTuple):
         unplanned_entries = entries.filter(pl.col("value") != "").join(
             planned_runs, on=planned_runs.columns, how="anti"
         )
-        names = (
+        value_column_names = (
             cell.condition if layout.wide_role == "condition" else self.measure_sources.get(cell.measure)
             for cell in design.cells
         )
-        read_columns = {layout.value_columns.get(name or "") for name in names}
+        read_columns = {layout.value_columns.get(name or "") for name in value_column_names}
         unused_columns = {
             column: header for column, header in layout.free_columns.items() if column not in read_columns
         }
@@ -85,6 +88,7 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
     Raises:
         InputError: If a column is missing, or if a row may be a result but does not say of which trial.
     """
+    # The names that appear in the plan's predictions. An `unqualified` name may be a model or a condition.
     mentioned = find_mentioned_names(all_entries(plan))
     layout = _apply_plan_spelling(detect_layout(sheet, plan, mentioned), plan, mentioned)
     rows, unlabelled = _split_labelled(layout.rows if layout.seed_location else _number_runs(layout.rows))
@@ -104,6 +108,7 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
 
 def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNames) -> TableLayout:
     """Return the layout with names in the plan's spelling. The "spelled" column keeps the originals for messages."""
+    # `plan.listed` holds the models that the plan declares, and `plan.columns` the options of its measures.
     plan_names = {
         "model": {*plan.listed, *mentioned.models, *mentioned.unqualified},
         "condition": mentioned.conditions | mentioned.unqualified,
@@ -156,8 +161,11 @@ def _check_unlabelled(
         is_note = (len(texts) == 1 and not numerals.parse_seeds(texts)) or "".join(texts).startswith("# ")
         # A horizontal rule, such as the one below the header of a Markdown table.
         is_rule = all(re.fullmatch(r":?[-–—=]+:?", text) for text in texts)
-        if is_note or is_rule or any(map(numerals.is_summary_label, (row["seed"], *texts[:1]))):
+        # A label such as "mean" stands in place of the seed, or in the first entry of the row.
+        is_summary = any(map(numerals.is_summary_label, (row["seed"], *texts[:1])))
+        if is_note or is_rule or is_summary:
             continue
+        # A missing condition is null, because empty text stands for "no condition".
         absent = {
             "model": row.get("model") == "",
             "measure": row.get("measure") == "",

@@ -1,7 +1,7 @@
 """Notes and flaws about rows of a table that were left out or may have been misread.
 
-Each check is independent, and `importer` calls them all. `entries` always has one row per entry that the design needs,
-as in `SelectedEntries`.
+Each check is independent, and `importer` calls them all. `entries` always has one row per table value that the design
+needs, with its line, its trial, its example, and its text in "value".
 """
 
 import re
@@ -93,6 +93,7 @@ def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame)
     """Yield a flaw if the name of the seeds suggests folds or checkpoints, which are not independent runs."""
     if entries["seed"].n_unique() <= 1:
         return
+    # A {seed} placeholder may be in the path, the worksheet's name, or the column of a measure in `plan.columns`.
     patterns = (table.path, table.sheet or "", *(column.column or "" for column in plan.columns.values()))
     word_before_seed = re.compile(rf"([^\W\d_]+)[_= -]?\{{{re.escape(table.seed or 'seed')}\}}")
     labels = [table.seed or "", *(label for text in patterns for label in word_before_seed.findall(text))]
@@ -112,6 +113,7 @@ def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame)
 
 def find_task_groups(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
     """Yield a flaw if an example is an lm-evaluation-harness task group, and so the mean of other examples."""
+    # Each group has a column that lists its tasks, as the text "[a, b, c]".
     group_tasks = {
         header.removeprefix(TASK_GROUP_PREFIX): {
             name for text in sheet.data[str(i)].unique() for name in text[1:-1].split(", ")
@@ -142,7 +144,7 @@ def find_task_groups(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
 
 def empty_file_notes(sheet: Sheet) -> Iterator[Note]:
     """Yield a note on the files that have no rows."""
-    # Such a file is represented by a placeholder row at line 0.
+    # A row's line is `file_index * LINES_PER_FILE + line_in_file`. An empty file has a placeholder row at line 0.
     placeholder_lines = sheet.data.filter(pl.col(LINE_COLUMN) % LINES_PER_FILE == 0)[LINE_COLUMN]
     names = [sheet.files[line // LINES_PER_FILE].name for line in placeholder_lines]
     if names:
@@ -161,6 +163,7 @@ def find_short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
     if short_entries.is_empty():
         return
     rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(short_entries[LINE_COLUMN].implode()))
+    # Go through the file's own columns from the right, keeping the rows that are empty from there to the end.
     for column in reversed([str(index) for index in range(len(sheet.header) - sheet.path_column_count)]):
         rows = rows.filter(pl.col(column) == "")
         if len(rows) and sheet.data[column].str.contains(numerals.PLAIN_NUMBER).any():
@@ -182,7 +185,7 @@ def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_
     row with the variant spelling may be a lost run.
     """
     if not has_seeds:
-        rows = rows.with_columns(seed=LINE_COLUMN)
+        rows = rows.with_columns(seed=LINE_COLUMN)  # Each line counts as a run of its own.
     for role in CELL_COLUMNS:
         if role not in rows.columns:
             continue
@@ -249,6 +252,7 @@ def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mappi
         summaries = rows.filter(
             entry.is_in([text for text in rows["cell"].unique() if numerals.is_summary_label(text)])
         )
+        # A hyperparameter takes at most half as many distinct values as there are rows.
         recurring = rows.filter(2 * entry.n_unique().over(CELL_COLUMNS) <= pl.len().over(CELL_COLUMNS))
         suspect_rows = rows if is_progress_column(header) else recurring
         if len(summaries):

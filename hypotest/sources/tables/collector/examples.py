@@ -78,10 +78,10 @@ class AggregatedExamples:
         trials: The model, seed, condition, measure and mean score of each trial that has all its examples.
         blocks: The block sums of each trial, for the cells that need them.
         examples: The mean score of each unit under the first seed, for the cells that need per-example values.
-        hashes: A hash of each trial's example names and scores.
+        hashes: A hash of each trial's example names and scores, by model, condition, measure and seed.
         unit_counts: The number of units in each cell.
         clustered: The cells in which duplicate examples were combined into clusters.
-        gaps: Each trial that was left out, with a sentence that explains why.
+        gaps: The model, condition, measure and seed of each trial that was left out, with a sentence that says why.
         notes: Notes for the report.
     """
 
@@ -109,6 +109,7 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Not
     first_rows = first_rows.with_columns(label=pl.col("example").str.strip_prefix(pl.col("cluster") + "/"))
     label = pl.col("label")
     has_few_examples = len(first_rows) <= DEFAULT_BLOCK_COUNT
+    # Among many examples, only short labels without digits, and percentiles such as "25%", can be summaries.
     labels = first_rows.filter(has_few_examples | label.str.contains(r"^\D{2,30}$|%"))["label"].unique()
     average_labels = list(filter(numerals.is_average_label, labels))
     if has_few_examples:
@@ -116,6 +117,7 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Not
     is_summary = label.is_in([*average_labels, *filter(numerals.is_summary_label, labels)])
     if not has_few_examples:
         is_last = pl.col(LINE_COLUMN) >= pl.col(LINE_COLUMN).filter(~is_summary).max()
+        # The label appears again in at least half of the clusters.
         recurs_in_clusters = 2 * (pl.len().over(label) - 1) >= pl.col("cluster").n_unique()
         is_summary &= is_last | recurs_in_clusters
     summaries = first_rows.filter(is_summary)
@@ -137,6 +139,7 @@ def _find_average_labels(entries: pl.DataFrame, first_rows: pl.DataFrame) -> lis
         return []
     number = pl.col("value").str.replace(",", ".").str.strip_suffix("%").cast(pl.Float64, strict=False)
     other_values = number.filter(~pl.col("example").is_in(candidates["example"].implode()))
+    # The distance from the mean of the other examples, in standard deviations.
     distance = ((number - other_values.mean()) / other_values.std()).abs().over(TRIAL_COLUMNS)
     farthest = entries.select("example", distance=distance).group_by("example").agg(pl.col("distance").max())
     return candidates.join(farthest.filter(pl.col("distance") < 0.5), on="example")["label"].to_list()
@@ -188,10 +191,11 @@ def aggregate_examples(
     )
     cell_scores = {Cell(*key): rows for key, rows in scores.partition_by(CELL_COLUMNS, as_dict=True).items()}
     listed = listed.join(names.select("example", "example_id"), on="example").select(*CELL_COLUMNS, "example_id")
+    # Unless the plan fixes the number of examples, a row without a value also counts as an example of its cell.
     cell_rows = cell_scores | {
         Cell(*key): rows
         for key, rows in listed.partition_by(CELL_COLUMNS, as_dict=True).items()
-        if not planned_counts[key[0]]
+        if not planned_counts[Cell(*key).model]
     }
     present = {cell: _sorted_unique(cell_rows[cell]["example_id"].to_numpy()) for cell in cell_scores}
 
@@ -201,12 +205,13 @@ def aggregate_examples(
         group = [cell for cell in cells if cell in present]
         if group:
             compared_groups.append(group)
-    required = _pool_examples(present, _paired_groups(compared_groups, present))
-    block_pools = _pool_examples(present, compared_groups)
+    required = _union_of_examples(present, _paired_groups(compared_groups, present))
+    block_examples = _union_of_examples(present, compared_groups)
 
     result = AggregatedExamples()
     max_blocks = design.catalog.block_count
-    # The units of each pool and the block of each unit. Cells in one pool share an array, so its id is the key.
+    # For each group of compared cells: its units, and the block of each unit. The cells of a group share one array of
+    # examples, so the id of that array is the key.
     block_assignments: dict[int, tuple[ExampleIds, ExampleIds]] = {}
     for cell in sorted(cell_scores):
         example_ids = required[cell]
@@ -220,12 +225,12 @@ def aggregate_examples(
             result.gaps += [(*cell, seed, f"It is scored on {problem}.") for seed in seeds]
             continue
 
-        pool = block_pools[cell]
-        if id(pool) not in block_assignments:
-            pool_units = _sorted_unique(unit_of_example[pool])
-            block_assignments[id(pool)] = pool_units, example_block_indices(len(pool_units), max_blocks)
-        pool_units, block_of_unit = block_assignments[id(pool)]
-        block_of_example = block_of_unit[np.searchsorted(pool_units, unit_of_example[example_ids])]
+        shared_examples = block_examples[cell]
+        if id(shared_examples) not in block_assignments:
+            shared_units = _sorted_unique(unit_of_example[shared_examples])
+            block_assignments[id(shared_examples)] = shared_units, example_block_indices(len(shared_units), max_blocks)
+        shared_units, block_of_unit = block_assignments[id(shared_examples)]
+        block_of_example = block_of_unit[np.searchsorted(shared_units, unit_of_example[example_ids])]
         block_ids, block_indices = np.unique(block_of_example, return_inverse=True)
 
         names_hash = hashlib.sha256(names[example_ids].select("example", "cluster").write_csv().encode())
@@ -301,6 +306,7 @@ def _paired_groups(
         by_label: dict[Cell, list[Cell]] = defaultdict(list)
         for cell in cells:
             by_examples[example_set[cell]].append(cell)
+            # Reduce the model to its label, such as "[task]".
             by_label[cell._replace(model=cell.model.removeprefix(strip_sweep_label(cell.model)))].append(cell)
         representatives = [group[0] for group in by_examples.values()]
         for first, second in itertools.combinations(representatives, 2):
@@ -310,7 +316,7 @@ def _paired_groups(
         yield from by_label.values()
 
 
-def _pool_examples(present: Mapping[Cell, ExampleIds], groups: Iterable[Sequence[Cell]]) -> dict[Cell, ExampleIds]:
+def _union_of_examples(present: Mapping[Cell, ExampleIds], groups: Iterable[Sequence[Cell]]) -> dict[Cell, ExampleIds]:
     """Return, for each cell, the union of the examples of all cells that `groups` connect it to.
 
     Connected cells share one array object, so callers can compare the arrays by identity.

@@ -3,6 +3,9 @@
 A failure is a row whose value is empty or not finite. It makes its trial invalid, unless the measure's `missing` option
 gives failures a score. An empty entry is not a failure if its row records something else, as most rows of a training
 log do.
+
+An entry is the text at one row and column of the table. A score, identified by `SCORE_KEY`, is the value of one trial
+or of one example in a trial. `plan.columns` holds the options of each measure.
 """
 
 from collections.abc import Iterator, Mapping
@@ -33,6 +36,8 @@ _UNFINISHED_STATES = (
 _FAILED_STATES = ("error", "failed")
 """These states count only if they describe a whole run. For a single example, they may simply be its result."""
 _IS_FAILURE = ~pl.col("value").is_finite()
+_FILE_INDEX = pl.col(LINE_COLUMN) // LINES_PER_FILE
+"""A row's line is stored as `file_index * LINES_PER_FILE + line_in_file`."""
 
 
 def find_failed_rows(
@@ -56,6 +61,7 @@ def find_failed_rows(
     empty = empty.filter(pl.col(LINE_COLUMN) % LINES_PER_FILE > 0)  # Line 0 stands for a file that has no rows.
     if empty.is_empty():
         return empty
+    # A training log has a column of epochs or steps, or the plan picks the best of its rows.
     is_log = any(map(is_progress_column, (*unused_columns.values(), table.order or ""))) or bool(table.best)
 
     # An empty entry whose score also has filled rows matters only if the `repeats` rule could use it.
@@ -91,6 +97,7 @@ def _drop_other_records(
     filled_sheet_rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(filled[LINE_COLUMN].implode()))
     foreign_columns = [column for column in unused_columns if (filled_sheet_rows[column] == "").all()]
     is_value = [pl.col(column).str.contains(f"{numerals.PLAIN_NUMBER}|^(?i:true|false)$") for column in foreign_columns]
+    # The `False` keeps the expression valid when there are no such columns.
     other_lines = sheet.data.filter(pl.any_horizontal(False, *is_value))[LINE_COLUMN]
     has_other_measure = pl.col(LINE_COLUMN).is_in(filled[LINE_COLUMN].implode())
     return empty.filter(~pl.col(LINE_COLUMN).is_in(other_lines.implode()) & ~has_other_measure)
@@ -157,16 +164,12 @@ def find_unfinished_runs(sheet: Sheet, filled: pl.DataFrame, unused_columns: Map
     for column, header in unused_columns.items():
         if header.lower() not in RUN_STATE_HEADERS:
             continue
-        rows = sheet.join_column(filled, column)
+        rows = sheet.join_column(filled, column)  # This adds the column's text under the name "cell".
         state = pl.col("cell").str.to_lowercase()
-        describes_whole_run = (pl.col("example") == "") | (
-            state.n_unique().over(pl.col(LINE_COLUMN) // LINES_PER_FILE) == 1
-        )
+        describes_whole_run = (pl.col("example") == "") | (state.n_unique().over(_FILE_INDEX) == 1)
         is_unfinished = state.is_in(_UNFINISHED_STATES) | (state.is_in(_FAILED_STATES) & describes_whole_run)
         # A log may say "running" on every row but its last.
-        last_row_is_finished = (
-            (~is_unfinished).sort_by(LINE_COLUMN).last().over(*SCORE_KEY, pl.col(LINE_COLUMN) // LINES_PER_FILE)
-        )
+        last_row_is_finished = (~is_unfinished).sort_by(LINE_COLUMN).last().over(*SCORE_KEY, _FILE_INDEX)
         rows = rows.filter(is_unfinished & ~(last_row_is_finished & state.is_in(("started", "running"))))
         if not rows.is_empty():
             first = rows.sort(LINE_COLUMN).row(0, named=True)

@@ -83,6 +83,7 @@ def import_table(
     hints = []
 
     def should_skip(file: FileMatch, error: InputError) -> bool:
+        """Return whether an unreadable file may be left out. Otherwise its error is raised, and the hint is unused."""
         hints.append(
             Note("file_skipped", f"{file.path} is of no model of the plan, and was passed over: {error.problem}")
         )
@@ -90,7 +91,9 @@ def import_table(
 
     with errors_under("table"):
         options = read_options_for(plan, find_mentioned_names(all_entries(plan)))
-        sheet = read_sheet(pattern.path, files or [FileMatch(pattern.path, pattern.tail, {})], options, should_skip)
+        # If nothing was found, read the path anyway, so that the error says what is wrong with it.
+        files_to_read = files or [FileMatch(pattern.path, name=pattern.tail, captures={})]
+        sheet = read_sheet(pattern.path, files_to_read, options, should_skip)
         labelled = label_rows(sheet, plan)
     full_inventory = build_inventory(labelled, earlier_runs or {})
     try:
@@ -142,7 +145,7 @@ def build_trials(
     # The order of the rows matters if only the first runs are used, as in an early look.
     uses_first_runs = bool(plan.analysis.looks)
     for part in parts:
-        selection, unused_entries = part.select_entries(design)
+        selection, entries_of_other_seeds = part.select_entries(design)
         table = selection.table
         entries, summary_notes = examples.drop_summary_examples(selection.entries)
         examples.require_example_names(selection.sheet, table, entries)
@@ -155,7 +158,7 @@ def build_trials(
         warnings += [
             *summary_notes,
             *diagnostics.empty_file_notes(part.sheet),
-            *diagnostics.unused_seed_notes(unused_entries, plan),
+            *diagnostics.unused_seed_notes(entries_of_other_seeds, plan),
         ]
         warnings += diagnostics.filtered_seed_notes(part.layout, design)
         flaws += diagnostics.find_misspelled_names(part.sheet, part.rows, design, bool(part.layout.seed_location))
@@ -164,7 +167,7 @@ def build_trials(
         flaws += diagnostics.find_dependent_seeds(table, plan, entries)
         if not part.layout.seed_location:
             flaws += diagnostics.find_non_run_rows(part.sheet, entries, selection.unused_columns)
-            uses_first_runs |= bool(len(unused_entries))
+            uses_first_runs |= bool(len(entries_of_other_seeds))
 
     scores, merged_count, value_notes, value_flaws, failed_trials = parse_scores(selections, plan)
     has_example = pl.col("example") != ""
@@ -191,11 +194,13 @@ def build_trials(
         warnings=(*aggregated.notes, *value_notes, *warnings),
     )
     manifest = Manifest(
-        run="",
+        run="",  # The hash of the run's lock entry is filled in later.
         expected=design.expected_trials,
         table=record,
         flaws=(*value_flaws, *flaws),
+        # The trials that have no value, each with the cause.
         gaps=(*failed_trials, *aggregated.gaps),
+        # The cells in which duplicate examples were combined into clusters.
         clustered=tuple(aggregated.clustered),
     )
     example_values = pl.concat(aggregated.examples) if aggregated.examples else None

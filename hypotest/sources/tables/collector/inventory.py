@@ -1,6 +1,7 @@
 """Build the inventory of a table: its models, conditions, measures and seeds.
 
-The plan is resolved against the full inventory. The lock records only the part that the design uses.
+The inventory's `spans` maps each measure to its range, and its `runs` holds the seeds of each model and condition of an
+unpaired plan. The plan is resolved against the full inventory. The lock records only the part that the design uses.
 """
 
 from collections.abc import Mapping, Sequence
@@ -38,7 +39,8 @@ def build_inventory(labelled: LabelledSheet, earlier_runs: SeedsByModelAndCondit
     else:
         present_conditions = dict(rows.group_by("model").agg(pl.col("condition").unique()).iter_rows())
     present_seeds = dict(rows.group_by("model").agg(pl.col("seed").unique().sort()).iter_rows())
-    models = list(plan.listed) or sorted(present_seeds, key=natural_sort_key)
+    declared_models = list(plan.listed)
+    models = declared_models or sorted(present_seeds, key=natural_sort_key)
     all_conditions = sorted(
         {name for names in present_conditions.values() for name in names}, key=natural_sort_key
     ) or [NO_CONDITION]
@@ -73,7 +75,8 @@ def _seeds_start_at_one(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> bool:
 
     The table must have neither seed 0 nor a seed above N. Otherwise the author could choose which runs to leave out.
     """
-    if not (plan.table and plan.table.seeds_are_counted and plan.analysis.paired):
+    gives_number_of_seeds = plan.table and plan.table.seeds_are_counted
+    if not (gives_number_of_seeds and plan.analysis.paired):
         return False
     is_in_plan = make_name_matcher(plan)
     models = [model for model in seeds if is_in_plan(strip_sweep_label(model))] or list(seeds)
@@ -130,6 +133,7 @@ def _unpaired_seeds(
 
     def choose_seeds(model: str, condition: str) -> tuple[int, ...]:
         declared = declared_seeds(plan, model)
+        # `seeds: N` is stored as the seeds 0 to N - 1. Any other list names particular seeds.
         if declared and declared != tuple(range(len(declared))):
             return declared
         # `seeds: N` asks for N runs, whatever their seeds.
@@ -160,6 +164,7 @@ def _rows_that_are_runs(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame
         return rows
     has_value = pl.col("value") != ""
     group = ("model", "condition")
+    # Where a run stands in its group: on a line if the groups are columns, and otherwise in the column of a seed.
     position = pl.col(LINE_COLUMN if layout.wide_role else "seed")
     rows = rows.with_columns(is_shared=has_value & (has_value.sum().over(position) > 1))
     is_before_last_value = position < position.filter(has_value).max().over(group)

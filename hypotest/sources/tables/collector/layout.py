@@ -8,7 +8,9 @@ shapes of table are supported:
 - Roles in the headers: each seed has its own column, or a measure's column pattern such as `acc_{seed}` captures roles
   from the headers. These tables are unpivoted to long format.
 
-`detect_layout` is the entry point. Columns are identified by their column id in the `Sheet`.
+`detect_layout` is the entry point. Columns are identified by their column id, which is their position as text.
+`plan.columns` holds the options of each measure, and `plan.listed` the models that the plan declares. A name in
+`mentioned.unqualified` stands alone in a prediction, and so may be a model or a condition.
 """
 
 import difflib
@@ -82,10 +84,14 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
     patterns = [getattr(table, role) or role for role in ROLES] + [table.example, table.cluster, table.ranking_column]
     column_names = [name for pattern in filter(None, patterns) for name in _PLACEHOLDER.findall(pattern) or [pattern]]
     return ReadOptions(
-        {*column_names, *table.where, *(column.column for column in plan.columns.values() if column.column)},
-        {*mentioned.unqualified, *mentioned.conditions, *measure_column_names(plan, mentioned)},
-        table.rows,
-        table.sheet,
+        column_names={
+            *column_names,
+            *table.where,
+            *(column.column for column in plan.columns.values() if column.column),
+        },
+        conditions_and_measures={*mentioned.unqualified, *mentioned.conditions, *measure_column_names(plan, mentioned)},
+        rows=table.rows,
+        sheet=table.sheet,
     )
 
 
@@ -128,7 +134,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
     selector_columns: set[str] = set()
     with errors_under("best" if table.best else "order"):
         ranking = table.ranking_column
-        order = pl.col(_claim_column(sheet, ranking, selector_columns)) if ranking else pl.lit("")
+        order = pl.col(_take_column(sheet, ranking, selector_columns)) if ranking else pl.lit("")
     kept_rows = _filter_rows(sheet, table, selector_columns, header_roles)
     # A column that filters or ranks the rows stays free if it may also hold a measure's values.
     value_names = ReadOptions({*measure_column_names(plan, mentioned), *mentioned.unqualified, *mentioned.conditions})
@@ -179,7 +185,9 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
 
     value_columns = {}
     if wide_role:
-        value_columns = _find_value_columns(sheet, kept_rows, free_columns, read_options_for(plan, mentioned).possible)
+        value_columns = _find_value_columns(
+            sheet, kept_rows, free_columns, read_options_for(plan, mentioned).conditions_and_measures
+        )
     if sheet.level_columns:  # Unpivoted rows share their line, so count the lines.
         filtered_count = sheet.data[LINE_COLUMN].n_unique() - kept_rows[LINE_COLUMN].n_unique()
     else:
@@ -195,6 +203,7 @@ def _locate_seeds(
     if "seed" in roles or "seed" in header_roles:
         return "column" if "seed" in roles else "headers"
     seed_headers = [name for name in free_headers if SEED_HEADER.fullmatch(name)]
+    # Scores of examples are from a single run, unless the plan or headers such as "seed_0" give several seeds.
     if plan.has_examples and len(plan.seeds or ()) < 2 and sum(not name.isdigit() for name in seed_headers) < 2:
         return "single"
     if header_roles and plan.analysis.paired:
@@ -213,6 +222,7 @@ def _add_example_ids(rows: pl.DataFrame) -> pl.DataFrame:
     An example's id is prefixed by its cluster, since the questions of each passage, say, may all be numbered from 0.
     """
     rows = rows.with_columns(
+        # A spreadsheet may have turned the id 3 into 3.0.
         (pl.col(role).fill_null("").str.replace(r"^(\d+)\.0$", "$1") if role in rows else pl.lit("")).alias(role)
         for role in _EXAMPLE_ROLES
     )
@@ -321,7 +331,7 @@ def _only_or_default(names: Collection[str], default: str) -> str:
     return next(iter(names)) if len(names) == 1 else default
 
 
-def _claim_column(sheet: Sheet, name: str, used_columns: set[str]) -> str:
+def _take_column(sheet: Sheet, name: str, used_columns: set[str]) -> str:
     """Return the id of a required column, and add it to `used_columns`."""
     column = sheet.find_column(name)
     if column is None:
@@ -342,14 +352,16 @@ def _role_expression(sheet: Sheet, role: str, pattern: str | None, used_columns:
         if column is None or (role == "condition" and (sheet.data[column] == "").all()):
             return None
     parts = _PLACEHOLDER.split(pattern or role)  # Literal text alternates with column names.
-    if len(parts) == 1:
-        is_column = role in ("seed", "value", *_EXAMPLE_ROLES) or sheet.find_column(parts[0]) is not None
-        return pl.col(_claim_column(sheet, parts[0], used_columns)) if is_column else pl.lit(parts[0])
-    columns = [_claim_column(sheet, name.strip(), used_columns) for name in parts[1::2]]
-    if parts[::2] == ["", ""]:
+    literals, column_names = parts[::2], parts[1::2]
+    if not column_names:
+        (text,) = literals
+        is_column = role in ("seed", "value", *_EXAMPLE_ROLES) or sheet.find_column(text) is not None
+        return pl.col(_take_column(sheet, text, used_columns)) if is_column else pl.lit(text)
+    columns = [_take_column(sheet, name.strip(), used_columns) for name in column_names]
+    if literals == ["", ""]:  # The pattern is a single placeholder.
         return pl.col(columns[0])
-    pieces = [pl.lit(parts[0])]
-    for column, literal in zip(columns, parts[2::2], strict=True):
+    pieces = [pl.lit(literals[0])]
+    for column, literal in zip(columns, literals[1:], strict=True):
         pieces += [
             pl.col(column).str.replace(DECIMAL_COMMA, "$1.$2"),
             pl.lit(literal),
@@ -370,7 +382,7 @@ def _filter_rows(
         if name in header_roles:
             continue
         with errors_under("where", name):
-            column = _claim_column(sheet, name, used_columns)
+            column = _take_column(sheet, name, used_columns)
             rows = rows.filter(pl.col(column).is_in(apply_where_filter(sheet, table, name, rows[column].unique())))
     return rows
 
@@ -500,7 +512,7 @@ def _match_measure_columns(
             if header in captures
         ]
     column_roles = pl.DataFrame(rows, infer_schema_length=None)
-    captured_roles = column_roles.columns[2:]
+    captured_roles = column_roles.columns[2:]  # Those after `SOURCE_COLUMN` and "measure".
     for role in plan.table.where:
         if role in captured_roles:
             with errors_under("where", role):

@@ -42,6 +42,7 @@ def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
         or not all(earlier.table_absent for earlier in earlier_versions)
         or any(files.find_files_for_version(space, earlier.plan) for earlier in earlier_versions)
     )
+    # A table plan has no networks, and so no layers to record.
     version = PlanVersion(kind="register", plan=plan, layers={}, table_absent=not table_has_existed)
     if matches or space.will_run:
         table = _import_with_advice(space, matches)
@@ -66,7 +67,8 @@ def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
     except DesignTooLargeError:
         raise
     except InputError as error:
-        # The table may yet resolve this error, unless it concerns an analysis whose seeds the plan has fixed.
+        # The error may go away once the table supplies its names and seeds. An error under `analysis` will not, if the
+        # plan already fixes the seeds.
         is_analysis_error = error.where and error.where[0] == "analysis"
         if is_analysis_error and (plan.lists_seeds or plan.analysis.looks):
             raise
@@ -113,6 +115,7 @@ class PreparedTable(PreparedPlan):
             version=version,
             table=self.table.inventory,
             table_predates=self.predates_lock,
+            # The trials that are in the output folder, although the lock has no entry of the run that made them.
             found=tuple(lost),
         )
 
@@ -130,11 +133,13 @@ class PreparedTable(PreparedPlan):
         design = self.table.design
         if design.plan.analysis.looks:
             design = design.at_look(design.plan.analysis.looks[0])
-        # `marks` holds the hash of each value, and `gaps` the cause of each missing value. In both, the first four
-        # items identify the trial.
-        present_trials = {mark[:4] for mark in self.table.inventory.marks}
-        causes = {gap[:4]: gap[4] for gap in self.table.measurements.manifest.gaps}
+        # `marks` has a hash of each trial that has a value, and `gaps` has the known causes of missing trials.
+        trial_hashes = self.table.inventory.marks
+        present_trials = {(model, condition, measure, seed) for model, condition, measure, seed, _ in trial_hashes}
+        gaps = self.table.measurements.manifest.gaps
+        causes = {(model, condition, measure, seed): cause for model, condition, measure, seed, cause in gaps}
         for claim in design.hypotheses:
+            # A run group is a set of cells that a comparison reads under the same seeds.
             run_groups = (group for comparison in design.required_comparisons(claim) for group in comparison.run_groups)
             needed = dict.fromkeys((cell, seed) for group in run_groups for cell in group.cells for seed in group.seeds)
             missing = [(cell, seed) for cell, seed in needed if (*cell, seed) not in present_trials]
@@ -152,7 +157,8 @@ def _import_with_advice(space: Workspace, matches: Sequence[FileMatch]) -> Impor
         earlier_runs = [run.table.runs for run in space.lock.runs if run.table]
         return import_table(space.plan, space.path.parent, earlier_runs[-1] if earlier_runs else None, matches)
     except InputError as error:
-        if error.where is not None and space.lock.versions and space.lock.versions[-1].table_absent:
+        is_located_in_plan = error.where is not None
+        if is_located_in_plan and space.lock.versions and space.lock.versions[-1].table_absent:
             error.remedy += (
                 "\nThis plan was locked before its table. If only a name differs, rename the file or its column: "
                 "an amendment would make the hypotheses exploratory."

@@ -5,6 +5,8 @@ or hyperparameters, and the last row of a log may come from a run that crashed. 
 this in the columns that the plan does not read.
 
 The helpers that examine such a column receive its text in a column named "cell", as `Sheet.join_column` adds it.
+The rows also have "spelled" (their names as the table spells them), "order" (the text of the column that ranks them),
+"number" (the value as parsed) and "value" (after scaling).
 """
 
 import re
@@ -99,11 +101,12 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
     first = repeated.row(0, named=True)
     group = repeated.filter(**{key: first[key] for key in SCORE_KEY})
     problem = f"{format_trial_name(first)} stands {len(group)} times, on {sheet.describe_lines(group[LINE_COLUMN], 6)}"
+    second_line = group[LINE_COLUMN][1]
     if group["spelled"].n_unique() > 1:
         spellings = format_list(f'"{text.strip()}"' for text in group["spelled"].unique(maintain_order=True))
         remedy = "Case and the spelling of a number do not count. If these are different things, rename one."
         return sheet.error_at_line(
-            group[LINE_COLUMN][1], f"{problem}, spelled {spellings}.", remedy, code="repeats_spelled_differently"
+            second_line, f"{problem}, spelled {spellings}.", remedy, code="repeats_spelled_differently"
         )
     rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(group[LINE_COLUMN].to_list()))
     differing = [
@@ -117,7 +120,7 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
         'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean. '
         'For the best epoch by a validation score, write "best: {min: COLUMN}" or "best: {max: COLUMN}".'
     )
-    return sheet.error_at_line(group[LINE_COLUMN][1], f"{problem}.", remedy, code="repeated_rows")
+    return sheet.error_at_line(second_line, f"{problem}.", remedy, code="repeated_rows")
 
 
 def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: TableOptions) -> pl.DataFrame:
@@ -166,6 +169,7 @@ def parse_sort_key(text: str) -> tuple[str | None, float]:
     if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?", text):
         return "number", float(text)
     try:
+        # Accept slashes in the date, and an hour of one digit.
         time = datetime.fromisoformat(re.sub(r"(?<=[0-9])[ T](?=[0-9]:)", "T0", text).replace("/", "-"))
     except ValueError:
         return None, 0.0
@@ -196,6 +200,7 @@ def find_merge_flaws(
             if SUBJECT_HEADER.search(split_camel_case(header)):
                 yield from _check_mixed_settings(sheet, _join_sheet_column(sheet, rows, column), header, table.repeats)
         return
+    # `order_is_checked` is an internal option, which turns on the check that the `order` column holds no scores.
     if table.order and table.order_is_checked:
         yield from _check_order_column(rows, table.order)
     if table.repeats == "last":
@@ -275,7 +280,7 @@ def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw
                 "Judge a score of other examples than those that choose.",
                 "mixed_repeats",
                 unique_cells(measure_rows),
-                flatters=True,
+                flatters=True,  # The bias is towards better values.
                 where=("table", "best"),
             )
 
@@ -288,7 +293,9 @@ def _check_best_direction(rows: pl.DataFrame, best: BestRowRule) -> Iterator[Fla
     is_loss = has_word(best.column, LOWER_IS_BETTER)
     is_gain = has_word(best.column, HIGHER_IS_BETTER)
     is_negated = has_word(best.column, "neg|negative") or (rows["order"].cast(pl.Float64, strict=False) < 0).any()
-    if is_loss != is_gain and is_loss == bool(best.max) and not is_negated:
+    has_clear_direction = is_loss != is_gain
+    picks_worst = is_loss == bool(best.max)
+    if has_clear_direction and picks_worst and not is_negated:
         extreme, correct_key = ("highest", "min") if best.max else ("lowest", "max")
         yield Flaw(
             f'Each trial is the row with the {extreme} "{best.column}", which is the worst of its run.',
@@ -395,7 +402,7 @@ def _check_mixed_settings(sheet: Sheet, rows: pl.DataFrame, header: str, repeats
     entry = pl.col("cell")
     rows = rows.filter(entry != "")
     if (rows["example"] != "").any():
-        # A hyperparameter also has the same set of values for most examples, unlike another per-example result.
+        # A hyperparameter also has the same set of values for over 3/4 of the examples, unlike another result.
         value_sets = rows.filter(pl.len().over(SCORE_KEY) > 1).group_by(SCORE_KEY).agg(entry.sort().str.join("\0"))
         typical = value_sets.filter(4 * pl.len().over(*CELL_COLUMNS, "cell") > 3 * pl.len().over(CELL_COLUMNS))
         rows = rows.join(typical, on=SCORE_KEY, how="semi")
@@ -404,7 +411,8 @@ def _check_mixed_settings(sheet: Sheet, rows: pl.DataFrame, header: str, repeats
         return
     is_numeric = rows["cell"].str.contains(numerals.PLAIN_NUMBER).all()
     has_few_values = rows["cell"].n_unique() <= max(rows.group_by(SCORE_KEY).len()["len"])
-    recurs_across_seeds = 2 * rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item() > len(rows)
+    recurring_row_count = rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item()
+    recurs_across_seeds = 2 * recurring_row_count > len(rows)
     if has_few_values or (recurs_across_seeds and not is_numeric):
         consequence = (
             "be averaged as if they were one" if repeats_rule == "mean" else "count as one, and the others be left out"

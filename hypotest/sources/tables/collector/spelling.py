@@ -27,7 +27,7 @@ def strip_markup(name: str) -> str:
     """Remove terminal colour codes from a name, and any Markdown, HTML, Rich or LaTeX emphasis around it."""
     name = re.sub(r"\x1b\[[0-9;]*m|^(?:&nbsp;)+|(?:&nbsp;)+$", "", name)
     while match := _MARKUP.fullmatch(name):
-        name = match[str(match.lastgroup)].strip()
+        name = match[str(match.lastgroup)].strip()  # The named group holds the text inside the markup.
     return name
 
 
@@ -43,7 +43,8 @@ def value_key(text: str) -> Hashable:
 
 def apply_where_filter(sheet: Sheet, table: TableOptions, name: str, values: Iterable[str]) -> list[str]:
     """Return the `values` that pass the table's `where` filter on the column `name`, or raise an error if none do."""
-    key = text_key if name in (table.text or ()) else value_key
+    is_compared_as_text = name in (table.text or ())
+    key = text_key if is_compared_as_text else value_key
     rule = table.where[name]
     is_excluding = isinstance(rule, ExcludedValues)
     listed = rule.not_ if isinstance(rule, ExcludedValues) else rule
@@ -62,8 +63,7 @@ def apply_where_filter(sheet: Sheet, table: TableOptions, name: str, values: Ite
 def name_key(name: str) -> tuple[str, Hashable]:
     """Return comparison keys for a name's family and for its label. The second is None if the name has no label."""
     family = strip_sweep_label(name)
-    label = name[len(family) + 1 : -1]
-    return fold_text(family), None if family == name else tuple(map(value_key, label.split(",")))
+    return fold_text(family), None if family == name else tuple(map(value_key, _label_of(name).split(",")))
 
 
 def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str]) -> dict[str, str]:
@@ -80,7 +80,7 @@ def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str])
     for name in (*sorted_plan_names, *sorted(stripped.values())):
         family, label = name_key(name)
         family_spellings.setdefault(family, strip_sweep_label(name))
-        label_spellings.setdefault(label, name[len(strip_sweep_label(name)) + 1 : -1])
+        label_spellings.setdefault(label, _label_of(name))
         if name in plan_names:
             plan_name_by_key.setdefault((family, label), name)
     plan_families = set(map(strip_sweep_label, plan_names))
@@ -98,6 +98,11 @@ def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str])
         return family_spelling if label is None else member_name(family_spelling, label_spellings[label])
 
     return {name: canonical(stripped[name]) for name in sorted(stripped)}
+
+
+def _label_of(name: str) -> str:
+    """Return the text between the brackets of `family[label]`, or empty text if the name has no label."""
+    return name[len(strip_sweep_label(name)) + 1 : -1]
 
 
 def _strip_name_markup(name: str) -> str:

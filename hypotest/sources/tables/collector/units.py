@@ -2,6 +2,8 @@
 
 The main risk is a table that mixes percentages with fractions. The checks guess what a measure is from its name, and a
 declared `range` overrides those guesses. Throughout, `name` is the measure's name and `column` holds its options.
+In `rows`, "text" is what the table says, "number" is that text as parsed, "percent" is whether it had a percent sign,
+and "value" is the number after scaling.
 """
 
 import dataclasses
@@ -72,11 +74,12 @@ def add_measure_ranges(
         values = pl.Series() if example_scores is None else example_scores.filter(measure=name)["value"]
         return not values.is_empty() and any(values.is_in([0.0, maximum]).all() for maximum in (1.0, 100.0))
 
-    spans = {
+    # `inventory.spans` maps each measure to its range, and `plan.columns` maps it to its options.
+    ranges = {
         name: infer_range(name, plan.columns.get(name, TableMeasure()), scores.filter(measure=name)["value"])
         for name in inventory.spans
     }
-    return dataclasses.replace(inventory, spans=spans, binary=tuple(filter(is_binary, spans)))
+    return dataclasses.replace(inventory, spans=ranges, binary=tuple(filter(is_binary, ranges)))
 
 
 def infer_range(name: str, column: TableMeasure, values: pl.Series) -> tuple[float, float] | None:
@@ -112,6 +115,7 @@ def find_unit_mismatch(name: str, column: TableMeasure, rows: pl.DataFrame) -> U
     cell_columns = ["model", "condition"]
     largest_small = small.unique(cell_columns, keep="last", maintain_order=True)
     smallest_large = large.unique(cell_columns, keep="first", maintain_order=True)
+    # After the join, "number" is a cell's largest value up to 1, and "number_right" is its smallest value above 1.
     jumps = largest_small.join(smallest_large, on=cell_columns, maintain_order="left").filter(
         pl.col("number_right") > 30 * number
     )
@@ -121,6 +125,7 @@ def find_unit_mismatch(name: str, column: TableMeasure, rows: pl.DataFrame) -> U
             largest_small.filter(is_same_cell).row(0, named=True),
             smallest_large.filter(is_same_cell).row(0, named=True),
         )
+    # The rows are sorted, so the middle row of each cell holds its median.
     medians = rows.filter(pl.int_range(pl.len()).over(cell_columns) == pl.len().over(cell_columns) // 2)
     for row in medians.filter(number <= 1).iter_rows(named=True):
         partners = medians.filter((number > 1) & number.is_between(50 * row["number"], 200 * row["number"]))
@@ -174,7 +179,7 @@ def find_implausible_values(sheet: Sheet, name: str, column: TableMeasure, rows:
     """
     if column.range:
         return
-    if column.values:
+    if column.values:  # It maps grades, such as "C" for correct, to numbers.
         is_within_grades = pl.col("number").is_between(min(column.values.values()), max(column.values.values()))
         outliers = rows.filter(pl.col("number").is_finite() & ~is_within_grades)
         if not outliers.is_empty():

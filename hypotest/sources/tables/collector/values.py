@@ -2,6 +2,7 @@
 
 The entries pass through this module as data frames. Besides the columns that identify the trial and the example, they
 acquire "text" (the entry), "number" (as parsed), "percent" (whether it had a percent sign) and "value" (after scaling).
+An entry is the text at one row and column. `plan.columns` holds the options of each measure.
 """
 
 import math
@@ -51,7 +52,7 @@ class ParsedScores(NamedTuple):
         merged_count: The number of rows that were removed by merging repeats.
         notes: Notes for the report.
         flaws: The flaws that were found in the values.
-        gaps: Each trial that has no value because of a failure, with a sentence that explains why.
+        gaps: The model, condition, measure and seed of each trial that failed, with a sentence that explains why.
     """
 
     rows: pl.DataFrame
@@ -98,6 +99,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
 
     # Check and scale each measure, across all sheets. The last sheet can describe a line of any sheet.
     last_sheet = selections[-1].sheet
+    # The first part is empty. It supplies the columns if there are no rows at all.
     scaled_parts = [parsed.clear().with_columns(value=pl.col("number"))]
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
         column = plan.columns.get(name, TableMeasure())
@@ -187,8 +189,8 @@ def _choose_decimal_marks(
 ) -> dict[str, DecimalMark]:
     """Decide how to read the ambiguous numbers `1.234` and `1,234`.
 
-    A number such as `0,5` does not turn `1.234` into thousands, because someone may have typed that one by hand. That
-    also requires a number with an unambiguous thousands separator.
+    A decimal comma elsewhere, as in `0,5`, is not enough to read `1.234` as 1234, because that number may have been
+    typed by hand. The table must also have a number with an unambiguous thousands separator.
 
     Returns:
         The decimal mark to assume, keyed by the character in the number ("." or ","). A key is absent if the table
@@ -197,9 +199,10 @@ def _choose_decimal_marks(
     if table.decimal:
         return {".": "point" if sheet.has_typed_numbers else table.decimal, ",": table.decimal}
     marks_in_use = numerals.infer_decimal_marks(parsed_texts.values())
-    if not marks_in_use and any(
+    has_ambiguous_number = any(
         parsed.point != parsed.comma and not math.isnan(parsed.point or 0) for parsed in parsed_texts.values()
-    ):
+    )
+    if not marks_in_use and has_ambiguous_number:
         marks_in_use = _marks_in_sheet(sheet)
     marks: dict[str, DecimalMark] = {}
     if len(marks_in_use) == 1:
@@ -243,20 +246,20 @@ def _resolve_number(
             end of a sentence, which the caller begins by quoting `text`.
     """
     interpretations: dict[DecimalMark, float | None] = {"point": parsed.point, "comma": parsed.comma}
-    possible = {mark: number for mark, number in interpretations.items() if number is not None}
-    if not possible:
+    number_by_mark = {mark: number for mark, number in interpretations.items() if number is not None}
+    if not number_by_mark:
         remedy = "Write one plain number in each cell, and leave the cell of a failed run empty. "
         remedy += 'For grades, give the measure their numbers: "values: {C: 1, I: 0}".'
         raise InputError("which is not a number.", remedy, code="not_a_number")
-    if declared_mark and declared_mark not in possible and not (has_typed_numbers and "point" in possible):
+    if declared_mark and declared_mark not in number_by_mark and not (has_typed_numbers and "point" in number_by_mark):
         raise InputError(
             f'but the plan says "decimal: {declared_mark}".',
             "Correct the one or the other.",
             code="decimal_mark_mismatch",
         )
-    point, comma = possible.get("point"), possible.get("comma")
+    point, comma = number_by_mark.get("point"), number_by_mark.get("comma")
     if point is None or comma is None or point == comma or math.isnan(point):
-        return float(next(iter(possible.values())))
+        return float(next(iter(number_by_mark.values())))
     mark = marks.get("," if "," in unicodedata.normalize("NFKC", text) else ".")
     if mark is None:
         remedy = 'Add "decimal: comma" or "decimal: point" under "table" in the plan.'
@@ -265,4 +268,4 @@ def _resolve_number(
             remedy,
             code="ambiguous_decimal_mark",
         )
-    return float(possible[mark])
+    return float(number_by_mark[mark])

@@ -42,6 +42,7 @@ def infer_patterns(folder: Path) -> list[str]:
 def _walk_tables(top: Path) -> Iterator[PurePosixPath]:
     """Yield the relative path of each table, skipping hidden files, virtual environments and hypotest's own output."""
     for folder, subfolders, names in os.walk(top):
+        # These files mark a virtual environment, or a folder of hypotest's output.
         if {"pyvenv.cfg", "verdict.pdf", "trials.parquet"} & set(names):
             subfolders.clear()
             continue
@@ -59,7 +60,9 @@ def _group_files(folder: Path, names: Sequence[PurePosixPath]) -> list[list[Pure
     """Group files of equal depth and suffix whose names differ only in numbers, or that share half their columns."""
     by_name: dict[tuple[int, str, str], list[PurePosixPath]] = defaultdict(list)
     for name in names:
-        by_name[len(name.parts), name.suffix, re.sub(r"\d+", "", DATE_OR_RANDOM_ID.sub("", name.name))].append(name)
+        name_without_numbers = re.sub(r"\d+", "", DATE_OR_RANDOM_ID.sub("", name.name))
+        by_name[len(name.parts), name.suffix, name_without_numbers].append(name)
+    # Each group has its depth and suffix, the columns of its first file, and its files.
     groups: list[tuple[tuple[int, str], set[str], list[PurePosixPath]]] = []
     for position, ((depth, suffix, _), files) in enumerate(by_name.items()):
         columns = _read_column_names(folder / files[0]) if position < _MAX_FILES_OPENED else set()
@@ -76,7 +79,7 @@ def _group_files(folder: Path, names: Sequence[PurePosixPath]) -> list[list[Pure
 def _read_column_names(path: Path) -> set[str]:
     """Return a file's column names, or none if it cannot be read as a table."""
     with suppress(InputError):
-        return set(read_sheet(path, [FileMatch(path, path.name, {})], ReadOptions()).header)
+        return set(read_sheet(path, [FileMatch(path, path.name, captures={})], ReadOptions()).header)
     return set()
 
 
@@ -102,11 +105,11 @@ def _component_pattern(names: Sequence[str]) -> str:
         return names[0]
     token_lists = [_TOKEN.findall(DATE_OR_RANDOM_ID.sub("*", name)) for name in dict.fromkeys(names)]
     suffix = ""
-    while token := _common_token(token_lists, -1):
+    while token := _common_token(token_lists, end=-1):
         suffix = token + suffix
         token_lists = [tokens[:-1] for tokens in token_lists]
     prefix = ""
-    while token := _common_token(token_lists, 0):
+    while token := _common_token(token_lists, end=0):
         prefix += token
         token_lists = [tokens[1:] for tokens in token_lists]
     if not any(token_lists):
@@ -124,5 +127,6 @@ def _common_token(token_lists: Sequence[Sequence[str]], end: int) -> str | None:
         # While the names still differ, each must keep a token for the varying part to capture.
         names_differ = len({tuple(tokens) for tokens in token_lists}) > 1
         return None if any(is_last_token) and names_differ else end_tokens.pop()
+    # A number becomes its own varying part, unless that uses up some of the names but not the others.
     is_separable = not any(is_last_token) or all(is_last_token)
     return _VARYING if all(map(str.isdigit, end_tokens)) and is_separable else None

@@ -94,15 +94,17 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
         remedy = "Name the results that the plan is to read."
         raise InputError("there is no such file or folder.", remedy, code="file_not_found", file=pattern.path)
     sheet_names = list_worksheets(files[0].path)
-    row_lists = find_row_lists(files[0].path)
-    longest_first = sorted((name for name in row_lists if row_lists[name] > 1), key=lambda name: -row_lists[name])
+    row_counts = find_row_lists(files[0].path)  # The length of each list in a JSON file, or folder in an archive.
+    longest_first = sorted((name for name in row_counts if row_counts[name] > 1), key=lambda name: -row_counts[name])
     selections: list[dict[str, str]] = [{"rows": name} for name in longest_first[:_MAX_ROW_LISTS]]
     if len(sheet_names) > 1:
-        selections = [{"sheet": "{sheet}"}]
+        selections = [{"sheet": "{sheet}"}]  # This pattern reads every worksheet, and makes its name a column.
     elif not (selections and files[0].path.suffix == ".eval"):
+        # Also read the file without either option. That is impossible for an Inspect log, which needs `rows`.
         selections.append({})
     for options in selections:
-        yield options, read_sheet(pattern.path, files, ReadOptions((*NAMED_ROLES, "*model"), **options))
+        # "*model" is a pattern for any column whose name ends in "model", such as "eval.model".
+        yield options, read_sheet(pattern.path, files, ReadOptions(column_names=(*NAMED_ROLES, "*model"), **options))
 
 
 def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Iterator[str]:
@@ -117,7 +119,8 @@ def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Itera
     for name, column in shown:
         values = sheet.data[column].filter(sheet.data[column] != "").unique(maintain_order=True)
         samples = ", ".join(_truncate(mask_credentials(value)) for value in values.head(_MAX_SAMPLE_VALUES))
-        if is_credential_name(name.rpartition(".")[2]):
+        _, _, innermost_key = name.rpartition(".")
+        if is_credential_name(innermost_key):
             samples = "(withheld)"
         rest = f", ... ({len(values):,} different)" if len(values) > _MAX_SAMPLE_VALUES else ""
         yield _comment(f"  {name:<{width}}  {samples or '(empty)'}{rest}")
@@ -157,6 +160,7 @@ def _blank_line(key: str, advice: str) -> str:
 
 def _relative_path(plan: Path, pattern: PathPattern) -> str:
     """Return the pattern as text, relative to the plan's folder if possible."""
+    # `pattern.root` is the folder before the first wildcard, and `pattern.tail` is the rest.
     root = pattern.root.resolve()
     with suppress(ValueError):  # On Windows, there is no relative path to another drive.
         root = Path(os.path.relpath(root, plan.parent.resolve()))

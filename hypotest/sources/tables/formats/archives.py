@@ -49,7 +49,10 @@ def count_files_by_folder(archive: Archive) -> dict[str, int]:
 
 
 def read_archive_rows(path: Path, archive: Archive, options: ReadOptions) -> NumberedObjects:
-    """Return the objects in the folder `options.rows`, numbered from 1, each with the shared fields added."""
+    """Return the objects in the folder `options.rows`, numbered from 1, each with the shared fields added.
+
+    An object is given as `JsonPairs`, which is a list of its keys and values.
+    """
     names = _json_members(archive)
     folders = count_files_by_folder(archive)
     if not folders:
@@ -79,8 +82,9 @@ def read_archive_rows(path: Path, archive: Archive, options: ReadOptions) -> Num
                 yield from (record for _, record in parse_json_objects(path / name, text))
 
     top_files = [name for name in names if "/" not in name]
-    shared_fields = JsonPairs({key: value for record in read_objects(top_files) for key, value in record}.items())
-    return enumerate(add_document_fields(path, read_objects(row_files), shared_fields, options), 1)
+    last_value_by_key = {key: value for record in read_objects(top_files) for key, value in record}
+    shared_fields = JsonPairs(last_value_by_key.items())
+    return enumerate(add_document_fields(path, read_objects(row_files), shared_fields, options), start=1)
 
 
 def _json_members(archive: Archive) -> list[str]:

@@ -34,17 +34,27 @@ _MAX_LINES_TO_HEADER = 100
 """How many lines at the top of a file are searched for the header."""
 
 
-def read_delimited(path: Path, text: str, expected: Collection[str], possible: Collection[str]) -> Sheet:
-    """Parse delimited text. `expected` and `possible` are the names from `ReadOptions`, which locate the header."""
-    expected_keys = set(map(header_key, expected))
-    possible_keys = set(map(header_key, possible))
+def read_delimited(
+    path: Path, text: str, column_names: Collection[str], conditions_and_measures: Collection[str]
+) -> Sheet:
+    """Parse delimited text, and locate its header by the names that the plan uses.
+
+    Args:
+        path: The file, for messages.
+        text: Its content.
+        column_names: The names of the columns that the plan expects.
+        conditions_and_measures: The plan's names for these. They are headers only if each has its own column.
+    """
+    column_keys = set(map(header_key, column_names))
+    condition_and_measure_keys = set(map(header_key, conditions_and_measures))
     with unlimited_csv_field_size():
-        header = _find_header(text, expected_keys, possible_keys)
+        header = _find_header(text, column_keys, condition_and_measure_keys)
         lines, rows = zip(*_rows_near_header(text, header), strict=True)
-        stacked = find_stacked_header(rows, lines.index(header.line) + 1, expected_keys, possible_keys)
+        stacked = find_stacked_header(rows, lines.index(header.line) + 1, column_keys, condition_and_measure_keys)
         if not stacked:
             _require_no_data_above(path, text, header)
             return _read_body(path, text, header)
+        # The header spans several rows. `stacked.rows` numbers them within `rows`, counting from 1.
         first_line = lines[stacked.rows[0] - 1]
         last_line = lines[stacked.rows[-1] - 1]
         _require_no_data_above(path, text, header._replace(line=first_line))
@@ -72,6 +82,7 @@ def _read_body(path: Path, text: str, header: CsvHeader) -> Sheet:
     rows = _parse_rows(path, text, header, short_row_lengths)
     schema = {LINE_COLUMN: pl.Int64} | {str(i): pl.String for i in range(len(header.names))}
     chunks = [pl.DataFrame(schema=schema)]
+    # A chunk has about `CHUNK_SIZE` fields, and at least 1000 rows however wide the table is.
     while chunk := list(itertools.islice(rows, 1000 + CHUNK_SIZE // len(schema))):
         columns = dict(zip(schema, zip(*chunk, strict=True), strict=True))
         chunks.append(strip_blanks(pl.DataFrame(columns, schema=schema)))
@@ -88,7 +99,7 @@ def _iter_lines(text: str) -> Iterator[str]:
     return map(re.Match.group, re.finditer(r"[^\n]*\n|[^\n]+", text))
 
 
-def _find_header(text: str, expected: set[str], possible: set[str]) -> CsvHeader:
+def _find_header(text: str, column_keys: set[str], condition_and_measure_keys: set[str]) -> CsvHeader:
     """Find the header's line and delimiter, by trying each delimiter on each of the first lines.
 
     The best candidate has several columns and holds the most names from the plan. If no line holds such a name, the
@@ -99,18 +110,18 @@ def _find_header(text: str, expected: set[str], possible: set[str]) -> CsvHeader
         keys = {header_key(field) for field in fields if field.strip(WHITESPACE)}
         has_numbers = any(map(is_number, fields))
         seed_headers = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
-        recognised = len(keys & expected)
+        recognised = len(keys & column_keys)
         # In a line with numbers, "run-1" or a condition's name is more likely to be data than a header.
         if not has_numbers:
             if recognised:
-                recognised += len(keys & possible)
+                recognised += len(keys & condition_and_measure_keys)
             recognised += seed_headers
         elif seed_headers > 2:
             recognised += seed_headers
         width = len(keys)
         if not has_numbers:
             # An index column has a blank header, but still counts.
-            if keys & possible:
+            if keys & condition_and_measure_keys:
                 width = len(fields)
             elif width > 1 and not fields[0]:
                 width += 1
@@ -124,9 +135,10 @@ def _find_header(text: str, expected: set[str], possible: set[str]) -> CsvHeader
 def _require_no_data_above(path: Path, text: str, header: CsvHeader) -> None:
     """Raise an error if a row of results is above the header, as happens when a file is sorted. Notes are allowed."""
     width = sum(bool(name.strip(WHITESPACE)) for name in header.names)
+    min_fields_of_a_result = max(2, min(3, width))
     for number, line in enumerate(itertools.islice(_iter_lines(text), header.line - 1), 1):
         filled = [field for field in split_csv_line(line, header.delimiter) if field.strip(WHITESPACE)]
-        if len(filled) >= max(2, min(3, width)) and any(map(is_number, filled)) and not filled[0].startswith("#"):
+        if len(filled) >= min_fields_of_a_result and any(map(is_number, filled)) and not filled[0].startswith("#"):
             problem = f"this looks like a row of results, but it stands above the header on line {header.line}."
             remedy = 'Keep one header, above all rows. If this line is a note, start it with "#".'
             raise InputError(problem, remedy, code="data_above_header", file=path, line=number)
@@ -150,7 +162,8 @@ def _parse_rows(path: Path, text: str, header: CsvHeader, short_row_lengths: dic
     last_column_can_be_empty = False
     for row in csv_reader:
         next_line = csv_reader.line_num + header_line + 1
-        if next_line > line + 1 and any(_contains_rows(field, delimiter, width) for field in row):
+        spans_several_lines = next_line > line + 1
+        if spans_several_lines and any(_contains_rows(field, delimiter, width) for field in row):
             problem = "a quote opens in this row and swallows the rows below."
             raise InputError(problem, "Close or remove it.", code="unclosed_quote", file=path, line=line)
         if len(row) == width:
@@ -193,6 +206,7 @@ def _drop_repeated_headers(path: Path, header: Sequence[str], data: pl.DataFrame
     header_word_count = pl.sum_horizontal(pl.exclude(LINE_COLUMN).str.to_lowercase().is_in(words)).alias("header_words")
     counts = pl.concat([part.select(header_word_count) for part in data.iter_slices(CHUNK_SIZE)])["header_words"]
     header_lines = []
+    # Only a row with two of the header's words, or with its only word, can be a header.
     for line, *row in data.filter(counts >= max(1, min(2, len(words)))).iter_rows():
         if [field.lower() for field in row] == names:
             header_lines.append(line)

@@ -67,8 +67,8 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
     if file_format == "parquet":
         _reject_options(path, rows=options.rows)
         return [(file, unpivot_tuple_headers(_read_parquet(path, content)))]
-    text = decode_text(content).replace("\ufeff", "")
-    del content
+    text = decode_text(content).replace("\ufeff", "")  # Concatenated files may have several byte order marks.
+    del content  # Free the bytes before the text is parsed.
     if not text or text.isspace():
         raise NoRowsError("this file is empty.", _FORMAT_REMEDY, code="no_rows", file=path)
     if "\0" in text:
@@ -94,6 +94,7 @@ def find_row_lists(path: Path) -> dict[str, int]:
     if path.suffix.lower() != ".json":
         return {}
     objects = [record for _, record in itertools.islice(parse_json_objects(path, decode_text(content)), 2)]
+    # The option applies only to a single document that is not itself a table.
     if len(objects) != 1 or object_to_rows(objects[0]):
         return {}
     return {name: len(rows) for name, rows in find_nested_tables(objects[0])}
@@ -143,7 +144,7 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         problem = f"this Parquet file is damaged: {str(error).splitlines()[0]}."
         raise InputError(problem, "Export or download it again.", code="damaged_parquet", file=path) from None
-    data = pl.DataFrame({str(i): column for i, (_, column) in enumerate(columns)}).with_row_index(LINE_COLUMN, 1)
+    data = pl.DataFrame({str(i): column for i, (_, column) in enumerate(columns)}).with_row_index(LINE_COLUMN, offset=1)
     return make_sheet(path, [name for name, _ in columns], strip_blanks(data))
 
 

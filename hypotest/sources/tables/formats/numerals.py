@@ -100,7 +100,9 @@ def parse_number(text: str) -> ParsedNumber:
             return None
         return float(f"{match['sign']}{whole.replace(separator, '') or 0}.{fraction}{match['power'] or ''}")
 
-    return ParsedNumber(parse_with(".", ","), parse_with(",", "."), bool(match["percent"]))
+    return ParsedNumber(
+        point=parse_with(".", separator=","), comma=parse_with(",", separator="."), percent=bool(match["percent"])
+    )
 
 
 def infer_decimal_marks(numbers: Iterable[ParsedNumber]) -> set[DecimalMark]:
@@ -118,18 +120,20 @@ def parse_seeds(texts: Iterable[str]) -> dict[str, int]:
     Valid forms include `42`, `42.0` and `1,024`. A prefix, as in `run-42`, is allowed if all seeds have the same
     prefix. If every text ends in `.000` or `,000`, those zeros are decimals and not thousands.
     """
-    attempts = {text: re.fullmatch(r"([^\W\d]+[ =#-]?)?(-?[0-9][0-9., '’]*)", _normalise(text)) for text in texts}
+    seed_pattern = r"(?P<prefix>[^\W\d]+[ =#-]?)?(?P<digits>-?[0-9][0-9., '’]*)"
+    attempts = {text: re.fullmatch(seed_pattern, _normalise(text)) for text in texts}
     matches = {text: match for text, match in attempts.items() if match}
-    prefixes = {(match[1] or "seed").strip(" =#_-") for match in matches.values()}
-    has_zero_decimals = all(re.fullmatch(r"[0-9]+[.,]000", match[2]) for match in matches.values())
+    # A bare number counts as having the prefix "seed", so that `1` and `seed_2` may be mixed.
+    prefixes = {(match["prefix"] or "seed").strip(" =#_-") for match in matches.values()}
+    has_zero_decimals = all(re.fullmatch(r"[0-9]+[.,]000", match["digits"]) for match in matches.values())
     seeds = {}
     for text, match in matches.items():
-        digits = match[2]
+        digits = match["digits"]
         if re.fullmatch(_THOUSANDS_TEMPLATE.format("[., '’]"), digits) and not has_zero_decimals:
             digits = re.sub(r"\D", "", digits)
-        integer = re.fullmatch(r"(-?[0-9]{1,19})([.,]0*)?", digits)
-        if integer and abs(int(integer[1])) < 2**63 and (len(prefixes) == 1 or not match[1]):
-            seeds[text] = int(integer[1])
+        integer = re.fullmatch(r"(?P<whole>-?[0-9]{1,19})([.,]0*)?", digits)
+        if integer and abs(int(integer["whole"])) < 2**63 and (len(prefixes) == 1 or not match["prefix"]):
+            seeds[text] = int(integer["whole"])
     return seeds
 
 

@@ -29,6 +29,7 @@ from hypotest.sources.tables.formats.stacked_headers import unpivot_tuple_header
 from hypotest.spec.errors import InputError
 
 _FILE_INDEX = pl.col(LINE_COLUMN) // LINES_PER_FILE
+"""A row's line is stored as `file_index * LINES_PER_FILE + line_in_file`."""
 _MAX_PENDING_CHARACTERS = 5_000_000
 """How much CSV text is buffered before it is parsed."""
 
@@ -91,7 +92,7 @@ class _BatchReader:
         self.files = files
         self.skipped: set[int] = set()
         self.no_rows_error: NoRowsError | None = None
-        self._records = JsonSheetBuilder(options)
+        self._json_builder = JsonSheetBuilder(options)
         self._sheets: list[Sheet] = []
         self._pending_texts: dict[str, dict[int, str]] = defaultdict(dict)
         """CSV texts that are not parsed yet, keyed by their first line and then by file index."""
@@ -101,6 +102,7 @@ class _BatchReader:
         """Load a file. Parsing of CSV is deferred, so that it can be batched."""
         self.files.append(file)
         with self._handle_file_errors(len(self.files) - 1):
+            # A workbook gives one part per worksheet. The first part takes the place of the file itself.
             for position, (part, content) in enumerate(load_file(file, self._options)):
                 if position == 0:
                     self.files[-1] = part
@@ -112,16 +114,16 @@ class _BatchReader:
                     self._pending_texts[first_line][file_index] = content
                     self._pending_characters += len(content)
                 elif isinstance(content, Sheet):
-                    self._add_sheet(content, [file_index], [0])
+                    self._add_sheet(content, [file_index], line_offsets=[0])
                 else:
-                    self._records.add(file.path, content, file_index * LINES_PER_FILE)
+                    self._json_builder.add(file.path, content, file_index * LINES_PER_FILE)
         if self._pending_characters > _MAX_PENDING_CHARACTERS:
             self._parse_pending()
 
     def finish(self, path: Path) -> list[Sheet]:
         """Parse what is still pending, and return all sheets. The objects of all JSON files form a single sheet."""
         self._parse_pending()
-        json_sheet = self._records.build(path)
+        json_sheet = self._json_builder.build(path)
         if json_sheet.data.is_empty():
             return list(self._sheets)
         return [*self._sheets, unpivot_tuple_headers(json_sheet)]
@@ -131,7 +133,7 @@ class _BatchReader:
             if len(texts) == 1 or not self._try_parse_together(texts):
                 for file_index, text in texts.items():
                     with self._handle_file_errors(file_index):
-                        self._add_sheet(self._parse_csv(file_index, text), [file_index], [0])
+                        self._add_sheet(self._parse_csv(file_index, text), [file_index], line_offsets=[0])
         self._pending_texts.clear()
         self._pending_characters = 0
 
@@ -152,7 +154,9 @@ class _BatchReader:
         return False
 
     def _parse_csv(self, file_index: int, text: str) -> Sheet:
-        return read_delimited(self.files[file_index].path, text, self._options.expected, self._options.possible)
+        return read_delimited(
+            self.files[file_index].path, text, self._options.column_names, self._options.conditions_and_measures
+        )
 
     def _add_sheet(self, sheet: Sheet, file_indices: Sequence[int], line_offsets: Sequence[int]) -> None:
         """Store a sheet, renumbering its lines so that each identifies a file and a line within that file.
@@ -187,7 +191,7 @@ def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
     column_ids: dict[tuple[str, int], str] = {}
     header: list[str] = []
     parts = [pl.DataFrame(schema={LINE_COLUMN: pl.Int64})]
-    levels: dict[str, None] = {}
+    levels: dict[str, None] = {}  # An ordered set of the columns that hold the labels of a multi-row header.
     for sheet in sheets:
         occurrences = Counter[str]()
         new_ids = {}

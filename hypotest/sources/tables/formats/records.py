@@ -90,7 +90,7 @@ class JsonSheetBuilder:
         for key in dict.fromkeys(itertools.chain.from_iterable(self._rows)):
             entries = [row.get(key) for row in self._rows]
             if not "".join(filter(None, entries)).isascii():
-                entries = [entry and _replace_surrogates(entry) for entry in entries]
+                entries = [_replace_surrogates(entry) if entry else entry for entry in entries]
             columns[self._column_ids.setdefault(key, str(len(self._column_ids)))] = pl.Series(entries, dtype=pl.String)
         self._chunks.append(pl.DataFrame(columns))
         self._lines, self._rows = [], []
@@ -116,7 +116,7 @@ def extract_rows(path: Path, records: NumberedObjects, options: ReadOptions) -> 
         # `acc.{seed}`, the object is a single row.
         if rows and not any(
             "." in name and options.matches_pattern(name)
-            for name in flatten_object(path, 1, document, options.matches_pattern)
+            for name in flatten_object(path, line=1, record=document, should_keep=options.matches_pattern)
         ):
             return enumerate(rows, 1)
     return itertools.chain(first_records, records)
@@ -130,15 +130,17 @@ def add_document_fields(
     A field is added if the plan names it as a column or if it describes the run, unless the row has its own field of
     that name. The document's results are never added, because they would hide the fact that a row lacks a result.
     """
-    result_names = ReadOptions(options.possible)
+    result_names = ReadOptions(options.conditions_and_measures)
 
     def is_shared(name: str) -> bool:
         describes_run = bool(SUBJECT_HEADER.search(name)) or name in (*RUN_STATE_HEADERS, BEST_CHECKPOINT_FIELD)
         return (options.matches(name) or describes_run) and not result_names.matches(name)
 
-    shared = [(name, value) for name, value in flatten_object(path, 1, document, is_shared).items() if is_shared(name)]
+    document_fields = flatten_object(path, line=1, record=document, should_keep=is_shared)
+    shared = [(name, value) for name, value in document_fields.items() if is_shared(name)]
     for row in rows:
         row_fields = dict(row) if shared else {}
+        # A nested field such as `eval.model` is also left out if the row has its own `eval`.
         inherited = [
             (name, value)
             for name, value in shared
@@ -208,13 +210,13 @@ def flatten_object(
             name = prefix + key
             if type(value) is JsonPairs and depth < _MAX_DEPTH:
                 add_fields(value, f"{name}.", depth + 1)
-            elif not depth or should_keep(name):
+            elif depth == 0 or should_keep(name):
                 entry = value if value is None or type(value) is str else _as_text(value)
                 if row.setdefault(name, entry) != entry:
                     problem = f'this row has two values for "{_replace_surrogates(name)}".'
                     raise InputError(problem, "Keep one of them.", code="duplicate_json_key", file=path, line=line)
 
-    add_fields(record, "", 0)
+    add_fields(record, prefix="", depth=0)
     return row
 
 

@@ -98,7 +98,10 @@ class Sheet:
         return rows.join(self.data.select(LINE_COLUMN, cell=column).unique(LINE_COLUMN, keep="first"), on=LINE_COLUMN)
 
     def error_at_line(self, line: int, problem: str, remedy: str, *, code: str) -> InputError:
-        """Return an error that points to a line of the table. For Parquet, the line is the row number."""
+        """Return an error that points to a line of the table. For Parquet, the line is the row number.
+
+        Line 0 stands for a file without rows, so the error then names only the file.
+        """
         file_index, line = divmod(line, LINES_PER_FILE)
         return InputError(
             problem, remedy, code=code, file=self.files[file_index].path if self.files else self.path, line=line or None
@@ -124,14 +127,14 @@ class ReadOptions:
     """What a plan looks for in a file. The names help to tell the header from any titles and notes above it.
 
     Attributes:
-        expected: Column names that the plan expects. They may be patterns, such as `acc_{seed}`.
-        possible: Names of conditions and measures. They are headers in a wide table, but entries in a long table.
+        column_names: Column names that the plan expects. They may be patterns, such as `acc_{seed}`.
+        conditions_and_measures: Their names, which are headers in a wide table but entries in a long table.
         rows: The list in a JSON document, or the folder in an archive, that holds the rows.
         sheet: The name of the worksheet to read, or a pattern of names.
     """
 
-    expected: Collection[str] = ()
-    possible: Collection[str] = ()
+    column_names: Collection[str] = ()
+    conditions_and_measures: Collection[str] = ()
     rows: str | None = None
     sheet: str | None = None
 
@@ -146,12 +149,12 @@ class ReadOptions:
 
     @cached_property
     def _header_keys(self) -> set[str]:
-        return set(map(header_key, (*self.expected, *self.possible)))
+        return set(map(header_key, (*self.column_names, *self.conditions_and_measures)))
 
     @cached_property
     def _pattern_regex(self) -> re.Pattern[str]:
         alternatives = []
-        for name in self.expected:
+        for name in self.column_names:
             literals = re.split(r"\{\w+\}|\*", name)
             if len(literals) > 1:
                 alternatives.append(f"{re.escape(literals[0])}.*{re.escape(literals[-1])}")
@@ -180,7 +183,7 @@ def header_key(text: str) -> str:
 def strip_blanks(data: pl.DataFrame) -> pl.DataFrame:
     """Strip the whitespace around each entry, replace nulls by empty strings, and drop blank rows."""
     text = pl.exclude(LINE_COLUMN)
-    if data.width < 2:
+    if data.width < 2:  # It has no column besides `LINE_COLUMN`.
         return data.clear()
     return data.with_columns(text.fill_null("").str.strip_chars(WHITESPACE)).filter(pl.any_horizontal(text != ""))
 
@@ -189,4 +192,5 @@ def make_sheet(path: Path, header: Sequence[str], data: pl.DataFrame, delimiter:
     """Build a sheet, or raise `NoRowsError`. A sheet without a delimiter is assumed to have typed numbers."""
     if data.is_empty():
         raise NoRowsError("this table has no rows.", "Export the results again.", code="no_rows", file=path)
-    return Sheet(path, tuple(name.strip(WHITESPACE) for name in header), data, not delimiter, delimiter)
+    names = tuple(name.strip(WHITESPACE) for name in header)
+    return Sheet(path, names, data, has_typed_numbers=not delimiter, delimiter=delimiter)

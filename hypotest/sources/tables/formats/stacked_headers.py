@@ -2,6 +2,10 @@
 
 Pivot tables and merged spreadsheet cells produce such stacked headers. Each row of the header is called a level. After
 unpivoting, the sheet has one row per value and one column per level.
+
+A header key is a name normalised for comparison. `column_keys` are those of the columns that the plan expects, and
+`result_keys` are those of its conditions and measures. `role_keys` are those of the columns that identify a row, such
+as "seed".
 """
 
 import dataclasses
@@ -51,26 +55,26 @@ def default_level_name(number: int) -> str:
 
 
 def find_stacked_header(
-    rows: Sequence[_Row], header_row: int, expected: Collection[str], possible: Collection[str]
+    rows: Sequence[_Row], header_row: int, column_keys: Collection[str], result_keys: Collection[str]
 ) -> StackedHeader | None:
     """Return the stacked header that includes a given row, or None if that row is an ordinary header.
 
     Args:
         rows: The first rows of the file.
         header_row: The number of the row that looks most like a header, counting from 1.
-        expected: The header keys of the columns that the plan expects.
-        possible: The header keys of the plan's conditions and measures.
+        column_keys: The header keys of the columns that the plan expects.
+        result_keys: The header keys of the plan's conditions and measures.
     """
-    role_keys = {*expected} - {*possible, "value"}
+    role_keys = {*column_keys} - {*result_keys, "value"}
     nearby_rows = rows[max(0, header_row - 2) : header_row + MAX_HEADER_LEVELS]
     width = max((i + 1 for row in nearby_rows for i, field in enumerate(row) if field), default=0)
     rows = [[*row[:width], *[""] * (width - len(row))] for row in rows]
 
     def candidates() -> Iterator[StackedHeader | None]:
-        yield from (_match_pandas_header(rows, last, expected) for last in range(header_row, len(rows) + 1))
+        yield from (_match_pandas_header(rows, last, column_keys) for last in range(header_row, len(rows) + 1))
         for first in range(header_row, max(0, header_row - MAX_HEADER_LEVELS), -1):
-            yield _match_names_in_top_row(rows, first, role_keys, possible)
-        yield _match_names_in_bottom_row(rows, header_row, possible)
+            yield _match_names_in_top_row(rows, first, role_keys, result_keys)
+        yield _match_names_in_bottom_row(rows, header_row, result_keys)
 
     def is_plausible(stack: StackedHeader) -> bool:
         """Return whether columns such as "seed" appear among the names, and not among the labels."""
@@ -88,7 +92,7 @@ def find_stacked_header(
     return None
 
 
-def _match_pandas_header(rows: Sequence[_Row], last_row: int, expected: Collection[str]) -> StackedHeader | None:
+def _match_pandas_header(rows: Sequence[_Row], last_row: int, column_keys: Collection[str]) -> StackedHeader | None:
     """Match the header that pandas writes: one row per level, and then a row that holds only the names of the index.
 
     For example:
@@ -102,6 +106,7 @@ def _match_pandas_header(rows: Sequence[_Row], last_row: int, expected: Collecti
     if not 0 < index_width < len(names) or any(names[index_width:]) or any(map(is_number, names)):
         return None
     upwards = reversed(rows[: last_row - 1])
+    # A level's row has a label above the first value column, and at most one name above the index.
     level_rows = list(
         itertools.takewhile(lambda row: row[index_width] and sum(map(bool, row[:index_width])) < 2, upwards)
     )
@@ -109,14 +114,14 @@ def _match_pandas_header(rows: Sequence[_Row], last_row: int, expected: Collecti
     if not 1 < len(level_rows) <= MAX_HEADER_LEVELS or not all(level_rows[-1][index_width:]):
         return None
     top_labels = level_rows[0][index_width:]
-    if not _known_labels(names, expected) and not (all(top_labels) and _has_duplicates(top_labels)):
+    if not _known_labels(names, column_keys) and not (all(top_labels) and _has_duplicates(top_labels)):
         return None  # This is a title or an ordinary header, followed by data in which one row has no values.
     levels = [HeaderLevel("".join(row[:index_width]), row[index_width:]) for row in level_rows]
     return StackedHeader(range(last_row - len(level_rows), last_row + 1), names, range(index_width, len(names)), levels)
 
 
 def _match_names_in_top_row(
-    rows: Sequence[_Row], first_row: int, role_keys: Collection[str], possible: Collection[str]
+    rows: Sequence[_Row], first_row: int, role_keys: Collection[str], result_keys: Collection[str]
 ) -> StackedHeader | None:
     """Match a stacked header that has the column names, such as "seed", in its top row.
 
@@ -148,14 +153,16 @@ def _match_names_in_top_row(
     lower_labels = [row[i] for row in level_rows[1:] for i in value_columns]
     if not top_labels[0] or not _has_duplicates(top_labels):
         return None
-    if not _has_duplicates(_known_labels(top_labels, possible)) and not _known_labels(lower_labels, possible):
+    if not _has_duplicates(_known_labels(top_labels, result_keys)) and not _known_labels(lower_labels, result_keys):
         return None
     levels = [HeaderLevel(row[0] if has_level_names else "", [row[i] for i in value_columns]) for row in level_rows]
     names = ["" if has_level_names else top[0], *top[1:]]
     return StackedHeader(range(first_row, first_row + len(level_rows)), names, value_columns, levels)
 
 
-def _match_names_in_bottom_row(rows: Sequence[_Row], last_row: int, possible: Collection[str]) -> StackedHeader | None:
+def _match_names_in_bottom_row(
+    rows: Sequence[_Row], last_row: int, result_keys: Collection[str]
+) -> StackedHeader | None:
     """Match a stacked header that has the column names, such as "seed", in its bottom row.
 
     For example:
@@ -169,10 +176,11 @@ def _match_names_in_bottom_row(rows: Sequence[_Row], last_row: int, possible: Co
     upwards = reversed(rows[max(0, last_row - MAX_HEADER_LEVELS) : last_row - 1])
     upper_rows = list(itertools.takewhile(lambda row: not row[0] and len(set(row) - {""}) > 1, upwards))
     upper_rows.reverse()
+    # The index is the columns to the left of the first label.
     index_width = max((next(i for i, label in enumerate(row) if label) for row in upper_rows), default=len(names))
     value_columns = [i for i in range(index_width, len(names)) if names[i]]
     bottom_labels = [names[i] for i in value_columns]
-    if not _has_duplicates(_known_labels(bottom_labels, possible)):
+    if not _has_duplicates(_known_labels(bottom_labels, result_keys)):
         return None
     if not all(row[value_columns[0]] for row in upper_rows):
         return None
@@ -201,6 +209,7 @@ def unpivot_sheet(sheet: Sheet, stack: StackedHeader) -> Sheet:
     """Return the sheet with one row per value and one column per level. Rows that hold only a note are dropped."""
     key_columns = [i for i in range(len(stack.names)) if i not in stack.value_columns]
     value_ids = list(map(str, stack.value_columns))
+    # A note has text in the first column, whose id is "0", and nothing else.
     is_note = (pl.sum_horizontal(pl.exclude(LINE_COLUMN) != "") == 1) & pl.col("0").str.contains(r"^\D")
     long = sheet.data.filter(~is_note).unpivot(value_ids, index=[LINE_COLUMN, *map(str, key_columns)])
     labels = [pl.col("variable").replace_strict(value_ids, list(_forward_fill(level.labels))) for level in stack.levels]
@@ -211,7 +220,7 @@ def unpivot_sheet(sheet: Sheet, stack: StackedHeader) -> Sheet:
         sheet,
         header=(*(stack.names[i] for i in key_columns), *level_names, "value"),
         data=long.select(LINE_COLUMN, **columns).sort(LINE_COLUMN, maintain_order=True),
-        level_columns=tuple(columns)[len(key_columns) : -1],
+        level_columns=tuple(columns)[len(key_columns) : -1],  # Those between the key columns and "value".
         source_row_count=len(sheet.data),
     )
 
@@ -228,4 +237,6 @@ def unpivot_tuple_headers(sheet: Sheet) -> Sheet:
     if len({len(parts[i]) for i in value_columns}) != 1 or len(value_columns) < 2:
         return sheet
     levels = [HeaderLevel("", labels) for labels in zip(*(parts[i] for i in value_columns), strict=True)]
-    return unpivot_sheet(sheet, StackedHeader(range(0), [name_parts[0] for name_parts in parts], value_columns, levels))
+    names = [name_parts[0] for name_parts in parts]
+    no_rows = range(0)  # This header takes up no rows of the file.
+    return unpivot_sheet(sheet, StackedHeader(no_rows, names, value_columns, levels))

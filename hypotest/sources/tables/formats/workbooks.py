@@ -28,12 +28,14 @@ _UNCALCULATED_CELL = rb'<c r="\1" t="str"><v>a formula that was never calculated
 """The XML that replaces an uncalculated formula. Its text appears in the error if the plan needs that value."""
 _CELL_XML = re.compile(rb'<c r="([A-Z]+)\d+"([^>]*?/>|.*?</c>)', re.DOTALL)
 """Matches a spreadsheet cell, and captures its column letters and the rest of its XML."""
+_TEXT_CELL_TYPE = re.compile(rb' t="(s|str|inlineStr)"')
 
 
 def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> Iterator[tuple[FileMatch, Sheet]]:
     """Yield each selected worksheet, with a `FileMatch` that names it `file#worksheet` if there are several."""
     try:
         book = fastexcel.read_excel(content)
+        # Each chosen worksheet, with the values that the `sheet` pattern captured from its name.
         chosen = (
             _select_worksheets(file, book.sheet_names, options)
             if options.sheet
@@ -52,7 +54,9 @@ def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> It
                 file.path.with_name(f"{file.path.name}#{name}"), f"{file.name}#{name}", file.captures | captures
             )
         if texts[name].strip(",\n"):
-            sheet = read_delimited(worksheet_file.path, texts[name], options.expected, options.possible)
+            sheet = read_delimited(
+                worksheet_file.path, texts[name], options.column_names, options.conditions_and_measures
+            )
             yield (
                 worksheet_file._replace(captures=file.captures | captures),
                 dataclasses.replace(sheet, has_typed_numbers=True, delimiter=""),
@@ -113,11 +117,11 @@ def _worksheet_to_csv(book: fastexcel.ExcelReader, name: str) -> str:
     """
     texts = _load_worksheet(book, name, "string")
     numbers = _load_worksheet(book, name, "float")
-    exact = (
-        number.cast(pl.String).zip_with((text.cast(pl.Float64, strict=False) != number).fill_null(False), text)
-        for text, number in zip(texts, numbers, strict=True)
-    )
-    data = pl.DataFrame(list(exact)).with_columns(pl.all().str.replace_all(r"[\r\n]+", " "))
+    exact_columns = []
+    for text, number in zip(texts, numbers, strict=True):
+        was_rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
+        exact_columns.append(number.cast(pl.String).zip_with(was_rounded, text))
+    data = pl.DataFrame(exact_columns).with_columns(pl.all().str.replace_all(r"[\r\n]+", " "))
     return data.write_csv(include_header=False) if data.width else ""
 
 
@@ -144,6 +148,7 @@ def patch_xlsx(archive: Archive, content: bytes) -> bytes:
             continue
         original_xml = archive.read(name)
         xml = _fill_merged_rows(original_xml)
+        # The results of the formulas are placeholders only if all of them are 0.
         if is_uncalculated and set(re.findall(rb"</f><v>([^<]*)</v>", xml)) == {b"0"}:
             xml = re.sub(rb'<c r="(\w+)"[^>]*><f[^>]*>[^<]*</f><v>0</v></c>', _UNCALCULATED_CELL, xml)
         if xml != original_xml:
@@ -175,14 +180,15 @@ def _fill_merged_rows(xml: bytes) -> bytes:
     labels: dict[bytes, tuple[int, bytes]] = {}  # For each column, the bottom row and the XML of its current label.
 
     def fill_row(row: re.Match[bytes]) -> bytes:
-        number = int(row[1])
+        number = int(row["number"])
         copies = [
             b'<c r="%b%d"%b' % (column, number, body) for column, (bottom, body) in labels.items() if number <= bottom
         ]
         for column, body in _CELL_XML.findall(row[0]):
             starts_merge = (column, number) in bottom_rows
-            if starts_merge and (column in index_columns or re.search(rb' t="(s|str|inlineStr)"', body)):
+            if starts_merge and (column in index_columns or _TEXT_CELL_TYPE.search(body)):
                 labels[column] = (bottom_rows[column, number], body)
         return b"".join([row[0], *copies])
 
-    return re.sub(rb'(?s)<row r="(\d+)"[^>]*(?<!/)>.*?(?=</row>)', fill_row, xml)
+    # Match each row that has cells, up to its closing tag, so that the copies can be appended to it.
+    return re.sub(rb'(?s)<row r="(?P<number>\d+)"[^>]*(?<!/)>.*?(?=</row>)', fill_row, xml)
