@@ -106,7 +106,7 @@ def main() -> None:
     options = options.with_hub_model_defaults(name := f"hf:{given.model}", None, has_pretrained_head=True)
     data = load_dataset(options, Path, NO_USER_CODE, given.device)
     network = build_network(
-        ModelOptions(architecture=name, pretrained=True, data=options, seeds=(0,)), data, 0, code=NO_USER_CODE
+        ModelOptions(architecture=name, pretrained=True, data=options, seeds=(0,)), data, 0, user_code=NO_USER_CODE
     )
     config = network.module.config
     heads = [(layer, head) for layer in range(config.n_layer) for head in range(given.heads or config.n_head)]

@@ -24,7 +24,7 @@ The reference is empty while the file's top-level code runs.
 """
 
 
-class Code:
+class UserCodeLoader:
     """Loads the user's Python files for one study, and calls functions in them.
 
     Each file is executed once per instance, so the next study sees any edits.

@@ -11,7 +11,7 @@ from torch.nn.utils import prune
 
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.splits import select_split
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.models.inspection.copying import copy_module, unwrap_module
 from hypotest.lab.models.network import Network
 from hypotest.lab.randomness import seed_global_generators
@@ -31,7 +31,7 @@ _N_CHECK_EXAMPLES = 8
 _INJECTABLE_PARAMETERS = {"data": "data", "dataset": "data", "train_set": "data", "seed": "seed"}
 
 
-def find_injected_parameters(options: CustomDerivation, user_code: Code) -> dict[str, str]:
+def find_injected_parameters(options: CustomDerivation, user_code: UserCodeLoader) -> dict[str, str]:
     """Return the parameters of the user's function that hypotest fills in, each mapped to "data" or "seed".
 
     Raises:
@@ -56,7 +56,7 @@ def find_injected_parameters(options: CustomDerivation, user_code: Code) -> dict
 
 
 def apply_weight_function(
-    network: Network, data: Dataset, options: CustomDerivation, seed: int, user_code: Code
+    network: Network, data: Dataset, options: CustomDerivation, seed: int, user_code: UserCodeLoader
 ) -> None:
     """Change the network's weights in place with a user-defined function.
 

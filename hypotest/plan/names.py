@@ -28,7 +28,7 @@ class NameIndex(tuple[str, ...]):
         return frozenset(self)
 
     @cached_property
-    def sweeps(self) -> dict[str, dict[str, str]]:
+    def members_by_entry(self) -> dict[str, dict[str, str]]:
         """The full names of each sweep's members, by label. A name that is not a member maps to an empty dict."""
         members_by_sweep: dict[str, dict[str, str]] = {}
         for name in self:
@@ -46,7 +46,7 @@ class NameIndex(tuple[str, ...]):
         recognise such a name when the backticks were forgotten.
         """
         by_longest_token = defaultdict(list)
-        for name in self.sweeps:
+        for name in self.members_by_entry:
             is_number = not isinstance(try_parse_number(name), str)
             if name.strip() and not PLAIN_NAME.fullmatch(name) and not is_number:
                 tokens = re.findall(r"\w+|\S", name)
@@ -62,7 +62,7 @@ def member_name(sweep_name: str, label: str) -> str:
 def sweep_members(sweep_name: str, names: Iterable[str]) -> dict[str, str]:
     """Return the full names of the sweep's members among `names`, by label."""
     index = names if isinstance(names, NameIndex) else NameIndex(names)
-    return index.sweeps.get(sweep_name, {})
+    return index.members_by_entry.get(sweep_name, {})
 
 
 def _label_of(name: str, sweep_name: str) -> str:

@@ -18,7 +18,7 @@ from hypotest.lab.conditions.base import StepContext
 from hypotest.lab.conditions.statistics import estimate_statistics
 from hypotest.lab.data.dataset import Dataset, Split
 from hypotest.lab.device import compute_settings
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures import take_measure
 from hypotest.lab.models.building import build_network
@@ -178,7 +178,7 @@ class _DeviceBench:
             return pixels.clip(0, 255).astype(np.uint8)
 
         self.data = Dataset.from_arrays((draw_images(), labels), (draw_images(), labels), device)
-        self._user_code = Code(locate=Path(__file__).with_name)  # It finds "functions.py" beside this file.
+        self._user_code = UserCodeLoader(locate=Path(__file__).with_name)  # It finds "functions.py" beside this file.
 
     def run_condition(self, condition: Condition) -> torch.Tensor:
         """Return the outputs and labels under a condition.
@@ -218,7 +218,7 @@ class _DeviceBench:
         model = ModelOptions(
             architecture="functions.py:TinyAttentionNetwork", train=_TRAIN, data=DataOptions(name="digits"), seeds=(0,)
         )
-        return build_network(model, self.data, seed=0, code=self._user_code)
+        return build_network(model, self.data, seed=0, user_code=self._user_code)
 
     def load_or_compute(
         self, steps: tuple[Step, ...], split: str, part: range, compute: Callable[[], AttackResult]

@@ -12,7 +12,7 @@ from hypotest.lab.conditions.base import StepContext
 from hypotest.lab.conditions.statistics import estimate_statistics
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.device import compute_settings, describe_device
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.score import compute_scores
 from hypotest.lab.models.building import build_network
@@ -29,7 +29,7 @@ from hypotest.spec.models import ModelOptions
 T = TypeVar("T")
 
 NORMALIZE = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
-NO_USER_CODE = Code(locate=Path)
+NO_USER_CODE = UserCodeLoader(locate=Path)
 """A loader of user code for callers that must pass one, but name no user-defined function."""
 
 

@@ -189,13 +189,13 @@ class Source(ABC):
     """The top-level YAML key that selects this source."""
 
     @abstractmethod
-    def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> PreparedPlan:
+    def prepare(self, space: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> PreparedPlan:
         """Validate a plan and its files, without writing anything.
 
         Args:
             space: The study's workspace.
             pilot: The number of pilot seeds, or None to prepare the study itself.
-            keep: Whether to keep finished runs although their inputs have changed, as `amend --keep-runs` asks.
+            keep_runs: Whether to keep finished runs although their inputs have changed, as `amend --keep-runs` asks.
 
         Returns:
             The plan, ready to run.
@@ -230,7 +230,7 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         """Check that the study's files have not changed in a way that affects a run's trials.
 
         Returns:

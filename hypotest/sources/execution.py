@@ -98,13 +98,13 @@ def require_unchanged_inputs(space: Workspace, tracker: InputTracker, changes: C
 class ExecutableSource(Source):
     """A source that executes runs itself. Subclasses implement `planned_design`, `_prepare` and `_statuses`."""
 
-    def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> PreparedPlan:
+    def prepare(self, space: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> PreparedPlan:
         """Validate the plan. `pilot` is a number of pilot seeds, and runs whose inputs changed may be kept."""
         pilot_seeds = () if pilot is None else choose_pilot_seeds(space.plan, pilot)
         if space.execution and space.execution.slurm:
             require_slurm()
         try:
-            return self._prepare(space, pilot_seeds, keep)
+            return self._prepare(space, pilot_seeds, keep_runs)
         except TooFewSeedsError as error:
             if pilot_seeds:
                 error.remedy = "Give --pilot 2 or more."
@@ -118,7 +118,7 @@ class ExecutableSource(Source):
             return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT_NOTE,))
         return with_registered_verdicts(self._statuses(lock, run), lock)
 
-    def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         locked = space.lock.versions[-1]
         tracks_inputs = bool(locked.all_revisions)  # Only the user's commands and functions have revisions.
         if not tracks_inputs:

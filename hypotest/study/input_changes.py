@@ -146,7 +146,7 @@ def validate_kept_runs(
             if _mixes_old_and_new_runs(claim, set(affected), workspace, prepared)
         )
         return KeptRuns(kept=len(affected), replayed=0, mixed=tuple(mixed)), {}
-    store = prepared.tracker.runs.setup.store
+    store = prepared.tracker.recorder.setup.store
     write_gitignore(store)
     with tempfile.TemporaryDirectory(prefix="replay-", dir=store, ignore_cleanup_errors=True) as folder:
         try:

@@ -178,7 +178,7 @@ def report(
             remedy = 'Restore the lock that they ran under, or run "hypotest run" on the plan.'
             raise InputError(problem, remedy, code="unrecorded_trials", file=workspace.trials_folder)
         # This raises if the study's files have changed since the run, unless the trials can simply be read again.
-        recheck = source.require_not_stale(workspace, entry)
+        recheck = source.recheck_files(workspace, entry)
         if recheck.should_recollect:
             return _run_study(Workspace(plan, out, progress, ExecutionOptions()), pilot=None, anonymous=anonymous)
         design = source.design_for_run(workspace.lock, entry)

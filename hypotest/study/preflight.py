@@ -38,7 +38,7 @@ def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep_runs: 
     # Credentials, and trials that other plans have run, are looked for only when something new will enter the lock.
     if pilot is not None or not workspace.lock.versions or workspace.changes_since_lock():
         reject_credentials_in_plan(workspace)
-    prepared = source.prepare(workspace, pilot, keep=keep_runs)
+    prepared = source.prepare(workspace, pilot, keep_runs=keep_runs)
     if isinstance(prepared, ExecutablePlan) and (
         pilot is not None or not workspace.lock.versions or workspace.changes_since_lock(prepared.version)
     ):

@@ -142,7 +142,7 @@ def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, 
             code="outdated_report",
             file=path,
         )
-    source.require_not_stale(workspace, run)  # This raises if the study's files have changed since the run.
+    source.recheck_files(workspace, run)  # This raises if the study's files have changed since the run.
 
 
 def _write_export(contents: Mapping[Path, bytes], folder: Path, study_hash: str) -> None:

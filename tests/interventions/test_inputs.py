@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from hypotest.lab.data.loading import load_dataset
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.spec.data import DataOptions
 from tests.checks import raises
 from tests.interventions.studies import WORDS, close, prepared, rows, scores, tiny, write
@@ -78,7 +78,7 @@ def read(path, model, **options):
     return load_dataset(
         options.with_hub_model_defaults(f"hf:{model}", None, has_pretrained_head=True),
         Path,
-        Code(Path),
+        UserCodeLoader(Path),
         torch.device("cpu"),
     )
 

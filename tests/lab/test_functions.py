@@ -3,14 +3,14 @@ import sys
 import pytest
 import torch
 
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from tests.checks import raises
 
 
 def code_of(folder, **files):
     for name, text in files.items():
         (folder / f"{name}.py").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return Code(lambda path: folder / path)
+    return UserCodeLoader(lambda path: folder / path)
 
 
 @pytest.mark.parametrize("line", ["from parts import N", "from .parts import N", "from . import parts; N = parts.N"])

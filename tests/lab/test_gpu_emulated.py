@@ -89,6 +89,6 @@ def test_a_users_file_runs_after_its_gpu_is_selected(tmp_path, monkeypatch):
 
     monkeypatch.setattr(cache.torch.cuda, "device", selecting)
     worker = found.inputs.cache
-    worker.device, worker.code = torch.device("cuda:1"), SimpleNamespace(load_function=events.append)
+    worker.device, worker.user_code = torch.device("cuda:1"), SimpleNamespace(load_function=events.append)
     with worker.running_user_code(found.design.plan):
         assert events == ["cuda:1", "own.py:same"]

@@ -58,7 +58,7 @@ def get_target_units(step: ResolvedAblation) -> dict[ActivationSite, tuple[int, 
     return {ActivationSite(layer): step.channels or () for layer in step.layers or ()}
 
 
-def get_affected_places(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
+def get_affected_sites(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
     """Return every site that the step may ablate. For a matched control, these are the sites in its pools."""
     if not step.pools:
         return tuple(get_target_units(step))
@@ -134,7 +134,7 @@ class _AblationEdit:
         self._step = step
         self._context = context
         self._targets = get_target_units(step)
-        self.sites = get_affected_places(step)
+        self.sites = get_affected_sites(step)
         self._intervened_model = dataclasses.replace(intervened_model, edits=())
         self._network = intervened_model.network
         # An ablation affects later swaps and attacks, so only trailing ablations can be left out of the key.
@@ -152,7 +152,7 @@ class _AblationEdit:
 
     def make_hooks(self, batch: EditBatch) -> dict[ActivationSite, SiteHook]:
         """Return, for each site, the function that replaces its activations in this batch."""
-        validate_places(self._step, self._network)
+        validate_sites(self._step, self._network)
         values = self._get_replacements(batch)
         masks = self._draw_control_masks(batch) if self._step.pools else self._target_masks
         return {site: functools.partial(self._replace_activations, site, masks[site], values) for site in masks}
@@ -267,11 +267,11 @@ class _AblationEdit:
         return result
 
 
-def validate_places(step: ResolvedAblation, network: Network) -> None:
+def validate_sites(step: ResolvedAblation, network: Network) -> None:
     """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
     targets = get_target_units(step)
     length = network.probe_length  # The number of tokens in the sample inputs, or None unless they are sequences.
-    for site, layouts in get_site_layouts(network, [*targets, *get_affected_places(step)]).items():
+    for site, layouts in get_site_layouts(network, [*targets, *get_affected_sites(step)]).items():
         for layout in layouts:
             if layout.batch_axis is None and (step.ablate != "zero" or step.pools or step.token_indices):
                 problem = f"{site} has no axis with one row for each example."
@@ -319,7 +319,7 @@ def _dry_run_ablation(
 ) -> IntervenedModel:
     """Check that the sites exist and affect the outputs, and that a matched control has enough units to draw."""
     network = intervened_model.network
-    validate_places(step, network)
+    validate_sites(step, network)
     for site in get_target_units(step):
         if not network.activation_inspector.affects_outputs(site, step.token_indices, network.run_probe):
             where = f"{site} at that position" if step.token_indices else site

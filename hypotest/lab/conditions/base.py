@@ -15,7 +15,7 @@ import torch
 
 from hypotest.lab.data.dataset import ProgressCallback, Split, fits_on_accelerator, no_progress
 from hypotest.lab.data.splits import SplitView
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.runner_services import RunnerServices
@@ -39,7 +39,7 @@ class StepContext:
         mean_activations: A cache of the mean activations that this network's ablations have needed so far.
     """
 
-    user_code: Code
+    user_code: UserCodeLoader
     get_statistics: StatisticsProvider | None = None
     on_progress: ProgressCallback = no_progress
     services: RunnerServices | None = None

@@ -28,7 +28,7 @@ from hypotest.lab.data.raw import (
 from hypotest.lab.data.readers import read_path, text
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.data.readers.function import read_function, seed_global_generators
-from hypotest.lab.functions import Code, PathResolver
+from hypotest.lab.functions import PathResolver, UserCodeLoader
 from hypotest.lab.hub import HubRepository
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
@@ -45,7 +45,7 @@ _NUM_COMPARED_EXAMPLES = 8
 def load_dataset(
     options: DataOptions,
     locate: PathResolver,
-    user_code: Code,
+    user_code: UserCodeLoader,
     device: torch.device,
     on_status: StatusCallback = no_status,
 ) -> Dataset:

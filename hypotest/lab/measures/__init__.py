@@ -8,7 +8,7 @@ in `hypotest.spec.measures`. `score` is the simplest.
 import torch
 
 from hypotest.lab.data.dataset import ProgressCallback, no_progress
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure
 from hypotest.spec.kinds import require_implementations
@@ -20,7 +20,10 @@ require_implementations(__name__, MEASURE_KINDS, compute_measure.registry)
 
 
 def take_measure(
-    intervened_model: IntervenedModel, measure: Measure, user_code: Code, on_progress: ProgressCallback = no_progress
+    intervened_model: IntervenedModel,
+    measure: Measure,
+    user_code: UserCodeLoader,
+    on_progress: ProgressCallback = no_progress,
 ) -> MeasureResult:
     """Compute a measure, and attach the diagnostic counts from attacks and user-defined steps.
 

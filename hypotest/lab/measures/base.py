@@ -9,7 +9,7 @@ import functools
 import torch
 
 from hypotest.lab.data.dataset import ProgressCallback
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.passes.ablations import Scorer
@@ -28,7 +28,7 @@ MeasureResult = dict[str, torch.Tensor]
 
 @functools.singledispatch
 def compute_measure(
-    measure: Measure, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: Measure, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Compute the results of one trial. Every kind of measure registers an implementation."""
     raise NotImplementedError(f"{type(measure).__name__} has no torch half.")
@@ -62,7 +62,7 @@ def mask_non_finite(scores: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor
 
 
 @functools.singledispatch
-def get_output_splits(measure: Measure, user_code: Code) -> tuple[str, ...]:
+def get_output_splits(measure: Measure, user_code: UserCodeLoader) -> tuple[str, ...]:
     """Return the splits whose outputs the measure needs, so that they can be computed for many conditions at once."""
     return measure.splits if measure.reads_outputs else ()
 

@@ -12,7 +12,7 @@ import torch
 
 from hypotest.lab.blocks import assign_blocks, jackknife
 from hypotest.lab.data.dataset import ProgressCallback
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure
 from hypotest.lab.substitutions import NormStatistics
@@ -26,7 +26,7 @@ class _LayerReached(BaseException):
 
 @compute_measure.register
 def compute_class_offset(
-    measure: ClassOffset, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: ClassOffset, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Compute the class offset at the measure's layer, which defaults to the first norm layer."""
     network = intervened_model.network

@@ -13,7 +13,7 @@ import torch
 
 from hypotest.lab.data.dataset import ProgressCallback, no_progress
 from hypotest.lab.data.splits import SplitView
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure, get_output_splits
 from hypotest.lab.randomness import seed_global_generators
@@ -27,7 +27,7 @@ AVAILABLE_INPUTS = ("outputs", "labels", "features", "images")
 
 @compute_measure.register
 def _compute_custom_measure(
-    measure: CustomMeasure, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: CustomMeasure, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     values = call_custom_measure(intervened_model, measure, user_code, on_progress)
     # One number for each example counts as scores, and a single number as the value.
@@ -35,11 +35,11 @@ def _compute_custom_measure(
 
 
 @get_output_splits.register
-def _get_custom_output_splits(measure: CustomMeasure, user_code: Code) -> tuple[str, ...]:
+def _get_custom_output_splits(measure: CustomMeasure, user_code: UserCodeLoader) -> tuple[str, ...]:
     return measure.splits if "outputs" in get_requested_inputs(measure, user_code) else ()
 
 
-def get_requested_inputs(measure: CustomMeasure, user_code: Code) -> list[str]:
+def get_requested_inputs(measure: CustomMeasure, user_code: UserCodeLoader) -> list[str]:
     """Return the names in `AVAILABLE_INPUTS` that the function has as parameters.
 
     Raises:
@@ -62,7 +62,7 @@ def get_requested_inputs(measure: CustomMeasure, user_code: Code) -> list[str]:
 def call_custom_measure(
     intervened_model: IntervenedModel,
     measure: CustomMeasure,
-    user_code: Code,
+    user_code: UserCodeLoader,
     on_progress: ProgressCallback = no_progress,
 ) -> torch.Tensor:
     """Call the user's function and return its result, with shape () or (examples,).

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from hypotest.lab.data.dataset import ProgressCallback
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import (
     MeasureResult,
@@ -23,7 +23,7 @@ from hypotest.spec.measures.divergence import Divergence
 
 @compute_measure.register
 def _compute_divergence(
-    measure: Divergence, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: Divergence, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
 

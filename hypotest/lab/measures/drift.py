@@ -9,7 +9,7 @@ import torch
 
 from hypotest.lab.blocks import assign_blocks, jackknife
 from hypotest.lab.data.dataset import ProgressCallback
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure
 from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics
@@ -19,7 +19,7 @@ from hypotest.spec.measures.drift import Drift
 
 @compute_measure.register
 def _compute_drift(
-    measure: Drift, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: Drift, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     blocks = assign_blocks(intervened_model.view(measure.split))
     by_block = sum_squared_drifts(intervened_model, measure.split)

@@ -8,7 +8,7 @@ import torch
 
 from hypotest.lab.blocks import assign_blocks, jackknife
 from hypotest.lab.data.dataset import ProgressCallback
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
@@ -17,7 +17,7 @@ from hypotest.spec.measures.ece import Ece
 
 @compute_measure.register
 def _compute_ece(
-    measure: Ece, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: Ece, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     split_view = intervened_model.view(measure.split)
     blocks = assign_blocks(split_view)

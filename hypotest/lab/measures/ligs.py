@@ -19,7 +19,7 @@ from hypotest.lab.attacks.gradients import (
 )
 from hypotest.lab.attacks.pgd import run_pgd
 from hypotest.lab.data.dataset import ProgressCallback
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure, validate_measure
 from hypotest.lab.model_context import CheckFindings, ModelContext, require_pixels
@@ -32,7 +32,7 @@ from hypotest.spec.trial_diagnostics import VANISHED_GRADIENT_COUNT
 
 @compute_measure.register
 def compute_ligs(
-    measure: Ligs, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: Ligs, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Compute LIGS for each image.
 

@@ -12,7 +12,7 @@ from hypotest.lab.data.dataset import Dataset, ProgressCallback
 from hypotest.lab.data.labels import look_up_class, parse_label_cell
 from hypotest.lab.data.splits import SplitView, select_split
 from hypotest.lab.data.texts import TextRecords
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import (
     MeasureResult,
@@ -30,7 +30,10 @@ from hypotest.spec.measures.logit_difference import LogitDifference
 
 @compute_measure.register
 def _compute_logit_difference(
-    measure: LogitDifference, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: LogitDifference,
+    intervened_model: IntervenedModel,
+    user_code: UserCodeLoader,
+    on_progress: ProgressCallback,
 ) -> MeasureResult:
     return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
 

@@ -12,7 +12,7 @@ import torch
 
 from hypotest.lab.blocks import assign_blocks, jackknife
 from hypotest.lab.data.dataset import ProgressCallback
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure, validate_measure
 from hypotest.lab.model_context import CheckFindings, ModelContext
@@ -28,7 +28,7 @@ RocStatistic = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 @compute_measure.register
 def _compute_membership(
-    measure: Membership, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: Membership, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     members, non_members = (
         compute_membership_scores(intervened_model, split, measure.score, on_progress) for split in measure.splits

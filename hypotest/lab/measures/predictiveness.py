@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from hypotest.lab.blocks import sum_by_block
 from hypotest.lab.data.dataset import ProgressCallback
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure
 from hypotest.lab.models.network import Network
@@ -21,7 +21,7 @@ from hypotest.spec.measures.predictiveness import Predictiveness
 
 @compute_measure.register
 def compute_predictiveness(
-    measure: Predictiveness, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: Predictiveness, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Compute the mean of the chosen change over batches."""
     split_view = intervened_model.view(measure.split)

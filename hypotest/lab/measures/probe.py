@@ -10,7 +10,7 @@ import torch
 
 from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.data.splits import SplitView
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure, validate_measure
 from hypotest.lab.model_context import SPLIT_TEST_SET_REMEDY, CheckFindings, ModelContext
@@ -23,7 +23,7 @@ MAX_ITERATIONS = 5000
 
 @compute_measure.register
 def _compute_probe(
-    measure: LinearProbe, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: LinearProbe, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     return {"scores": compute_probe_scores(intervened_model, measure, on_progress)}
 

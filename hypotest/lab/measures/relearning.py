@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.data.splits import SplitView
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure, mask_non_finite, validate_measure
 from hypotest.lab.model_context import CheckFindings, ModelContext
@@ -26,7 +26,7 @@ from hypotest.spec.measures.relearning import MOMENTUM, Relearning
 
 @compute_measure.register
 def compute_relearning(
-    measure: Relearning, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: Relearning, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Score each image by the fraction of the fine-tuning during which it is classified correctly."""
     scored_view, fit_view = intervened_model.view(measure.split), intervened_model.view(measure.fit)

@@ -7,7 +7,7 @@ not of the predicted class. Scores are kept for each example so that the analysi
 import torch
 
 from hypotest.lab.data.dataset import ProgressCallback, no_progress
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import (
     MeasureResult,
@@ -22,7 +22,7 @@ from hypotest.spec.measures.score import OutputScore
 
 @compute_measure.register
 def _compute_score(
-    measure: OutputScore, intervened_model: IntervenedModel, user_code: Code, on_progress: ProgressCallback
+    measure: OutputScore, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     return {"scores": compute_scores(intervened_model, measure, on_progress)}
 

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from hypotest.lab.data.dataset import Dataset
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.hub import HubRepository
 from hypotest.lab.model_context import describe_inputs
 from hypotest.lab.models.architectures import build_architecture
@@ -44,7 +44,7 @@ def build_network(
     seed: int,
     weights: Weights | None = None,
     source: object = "",
-    code: Code | None = None,
+    user_code: UserCodeLoader | None = None,
 ) -> Network:
     """Build the network of a model.
 
@@ -54,7 +54,7 @@ def build_network(
         seed: The seed for the initial weights.
         weights: Weights to load in place of the initial ones.
         source: Where `weights` came from, for messages.
-        code: The loader of the user's files. It is needed for user-defined and `hf:` architectures.
+        user_code: The loader of the user's files. It is needed for user-defined and `hf:` architectures.
 
     Returns:
         The network, in eval mode, with any notes and flaws found while building it.
@@ -74,12 +74,12 @@ def build_network(
         )
     # `cautions` holds the notes for the report.
     notes = list(weights.cautions) if isinstance(weights, Checkpoint) else []
-    module, published_normalize = _new_module(model, channels, classes, seed, code, data)
+    module, published_normalize = _new_module(model, channels, classes, seed, user_code, data)
     if weights is not None and not _is_user_defined(model):
         saved_channels, saved_classes = _checkpoint_sizes(weights, source, module, model, channels, classes)
         if (saved_channels, saved_classes) != (channels, classes):
             channels = saved_channels
-            module, published_normalize = _new_module(model, channels, saved_classes, seed, code, data)
+            module, published_normalize = _new_module(model, channels, saved_classes, seed, user_code, data)
 
     if published_normalize and model.data.normalize is None:
         normalize = published_normalize
@@ -135,7 +135,7 @@ def build_network(
 
 
 def list_norm_layers(
-    model: ModelOptions, user_code: Code | None = None, data: Dataset | None = None
+    model: ModelOptions, user_code: UserCodeLoader | None = None, data: Dataset | None = None
 ) -> tuple[str, ...]:
     """Return the names of the layers that have running statistics, in call order.
 
@@ -149,13 +149,13 @@ def list_norm_layers(
         probes = torch.zeros(2, 1, 64, 64)
         return Network(module, identity, (1, 64, 64), torch.device("cpu"), probes=probes, trusted=True).norm_layer_names
     if data is not None:
-        return build_network(model, data, seed=0, code=user_code).norm_layer_names
+        return build_network(model, data, seed=0, user_code=user_code).norm_layer_names
     module, _ = _new_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
     return tuple(find_norm_layers(module))
 
 
 def list_model_parts(
-    model: ModelOptions, user_code: Code, data: Dataset | None, patterns: Sequence[str]
+    model: ModelOptions, user_code: UserCodeLoader, data: Dataset | None, patterns: Sequence[str]
 ) -> tuple[ModuleInfo, ...]:
     """Return the submodules that an ablation can name.
 
@@ -164,7 +164,7 @@ def list_model_parts(
     if data is None:
         module, _ = _new_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
         return list_module_parts(module)
-    network = build_network(model, data, seed=0, code=user_code)
+    network = build_network(model, data, seed=0, user_code=user_code)
     parts = list_module_parts(network.module)
     matching_names = [part.name for part in parts if any(fnmatchcase(part.name, pattern) for pattern in patterns)]
     widths = {
@@ -188,7 +188,12 @@ def _is_user_defined(model: ModelOptions) -> bool:
 
 
 def _new_module(
-    model: ModelOptions, channels: int, classes: int, seed: int, user_code: Code | None, data: Dataset | None = None
+    model: ModelOptions,
+    channels: int,
+    classes: int,
+    seed: int,
+    user_code: UserCodeLoader | None,
+    data: Dataset | None = None,
 ) -> tuple[nn.Module, Normalize | None]:
     """Create a module that shares nothing with any other object.
 
@@ -275,7 +280,7 @@ def _materialise_lazy_layers(module: nn.Module, model: ModelOptions, data: Datas
         raise InputError(problem, "Give that layer its sizes, or remove it.", code="lazy_tensor_unshaped")
 
 
-def check_seeds_vary_weights(model: ModelOptions, data: Dataset, user_code: Code) -> list[Flaw]:
+def check_seeds_vary_weights(model: ModelOptions, data: Dataset, user_code: UserCodeLoader) -> list[Flaw]:
     """Return one flaw if a user-defined network that will be trained starts from the same weights for two seeds."""
     if not (model.train and _is_user_defined(model)):
         return []

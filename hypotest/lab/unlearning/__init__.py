@@ -9,7 +9,7 @@ simplest.
 import itertools
 
 from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.models.network import Network
 from hypotest.lab.randomness import seed_global_generators
 from hypotest.lab.training.divergence import fill_nan_if_diverged, finite_tensor_names
@@ -27,7 +27,7 @@ def unlearn(
     data: Dataset,
     options: UnlearningMethod,
     seed: int,
-    user_code: Code,
+    user_code: UserCodeLoader,
     on_progress: ProgressCallback = no_progress,
 ) -> None:
     """Apply an unlearning method to the network in place, followed by any repair steps on the retain set.

@@ -2,7 +2,7 @@
 
 import functools
 
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.unlearning.student import Student
 from hypotest.spec.unlearning.base import UnlearningMethod
 
@@ -14,5 +14,5 @@ def apply_unlearning(options: UnlearningMethod, student: Student) -> None:
 
 
 @functools.singledispatch
-def validate_method(options: UnlearningMethod, user_code: Code) -> None:
+def validate_method(options: UnlearningMethod, user_code: UserCodeLoader) -> None:
     """Raise `InputError` for a mistake in the options that can be detected before any network is trained."""

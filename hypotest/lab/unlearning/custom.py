@@ -14,7 +14,7 @@ import torch
 
 from hypotest.lab.data.dataset import Split
 from hypotest.lab.data.splits import SplitView
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.hashing import hash_tensors
 from hypotest.lab.models.input_format import ModuleInputs
 from hypotest.lab.models.inspection.copying import unwrap_module
@@ -77,7 +77,7 @@ def pin_only_cpu_tensors() -> Iterator[None]:
 
 
 @validate_method.register
-def validate_signature(options: CustomMethod, user_code: Code) -> None:
+def validate_signature(options: CustomMethod, user_code: UserCodeLoader) -> None:
     """Raise `InputError` unless the function accepts the module, the two data sets and the plan's options."""
     try:
         signature = inspect.signature(user_code.load_function(options.method))

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from hypotest.lab.data.dataset import Dataset, ProgressCallback
 from hypotest.lab.data.splits import SplitView, select_split
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.models.network import Network
 from hypotest.lab.randomness import make_generator, shuffled_order, split_into_full_batches
 from hypotest.lab.training.augmentation import augment_view
@@ -41,7 +41,7 @@ class Student:
         data: Dataset,
         options: UnlearningMethod,
         seed: int,
-        user_code: Code,
+        user_code: UserCodeLoader,
         on_progress: ProgressCallback,
     ) -> None:
         self.network = network

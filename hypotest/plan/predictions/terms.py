@@ -208,7 +208,10 @@ class ExpressionEvaluator:
             candidates += catalog.all_conditions.needing_backticks.get(word, [])
         for name, parts in candidates:
             # Skip a name unless the text has all its tokens, and it is a model or a condition that applies here.
-            if not (words.issuperset(parts) and (name in catalog.models.sweeps or name in conditions.sweeps)):
+            if not (
+                words.issuperset(parts)
+                and (name in catalog.models.members_by_entry or name in conditions.members_by_entry)
+            ):
                 continue
             pattern = r"\s*".join(map(re.escape, parts))
             match = re.search(rf"(?<!\w){pattern}(?!\w)", unquoted_text)

@@ -47,8 +47,8 @@ class CommandRunner:
 
     def __init__(self, workspace: Workspace, version: PlanVersion, tracker: InputTracker) -> None:
         self._workspace = workspace
-        self._recorder = tracker.runs
-        self._store = RunStore(tracker.runs.setup.store)
+        self._recorder = tracker.recorder
+        self._store = RunStore(tracker.recorder.setup.store)
         self.recipes = {
             Task(model, seed): RunRecipe(
                 command=command,

@@ -45,7 +45,7 @@ class FunctionObserver:
     """
 
     def __init__(self, recorder: RunRecorder, plan: Plan, files: dict[str, Path]) -> None:
-        self.runs = recorder
+        self.recorder = recorder
         self._declared = {
             plan_path: DeclaredInputs.from_function(plan_path, path, plan) for plan_path, path in files.items()
         }
@@ -72,7 +72,7 @@ class FunctionObserver:
     @property
     def original_variables(self) -> dict[str, str | None]:
         """The original values of the environment variables that the user's code has read and then changed."""
-        original = self.runs.state.environment
+        original = self.recorder.state.environment
         names = {
             name for kind, name, caller_file in self._events if kind == events.VARIABLE and caller_file in self._modules
         }
@@ -87,7 +87,7 @@ class FunctionObserver:
         _install_audit_hook()
         _set_variables(self._assigned_variables)
         with ExitStack() as stack:
-            self._watcher = stack.enter_context(FolderWatcher(self.runs.state.project))
+            self._watcher = stack.enter_context(FolderWatcher(self.recorder.state.project))
             stack.callback(events.observe_environment(self._emit))
             original_import = builtins.__import__
             stack.callback(setattr, builtins, "__import__", original_import)
@@ -148,7 +148,7 @@ class FunctionObserver:
     def get_observation(self, plan_path: str) -> RunObservation:
         """Return what one of the plan's Python files has depended on so far."""
         if plan_path not in self._observations:
-            state = self.runs.state
+            state = self.recorder.state
             with self._unobserved():
                 state.outputs.refresh()
                 is_traced = self._is_traced and bool(self._watcher and self._watcher.is_complete)
@@ -160,7 +160,7 @@ class FunctionObserver:
                     if not (is_traced and kind == events.UNTRACED)
                 ]
                 context = dataclasses.replace(
-                    self.runs.make_context(self._declared[plan_path], self._started), in_process=True
+                    self.recorder.make_context(self._declared[plan_path], self._started), in_process=True
                 )
                 observed = analyze_events(log, context, state)
                 self._observations[plan_path] = observed
@@ -190,7 +190,7 @@ class FunctionObserver:
         user_files = self._find_user_files_on_stack()
         if not user_files:
             return
-        state = self.runs.state
+        state = self.recorder.state
         with self._unobserved():
             is_source = kind == events.READ and path.endswith(".py")
             if kind in (events.READ, events.LIST) and detail and state.project.may_be_input(path):

@@ -89,9 +89,9 @@ class InputTracker:
             variables={"PATH": build_search_path(), "PYTHONPATH": os.environ.get("PYTHONPATH")},
             small_files={},
         )
-        self.runs = RunRecorder(setup)
-        self.state = self.runs.state
-        self.project = self.runs.state.project
+        self.recorder = RunRecorder(setup)
+        self.state = self.recorder.state
+        self.project = self.recorder.state.project
         self.changes: dict[str, ChangedInputs] = {}
         """The changed inputs of each revision of the locked version. `add_inputs_to_version` fills this in."""
         self._moved_files: dict[str, ChangedInputs] = {}
@@ -190,8 +190,8 @@ class InputTracker:
             else (),
             snapshot=self.take_snapshot(),
         )
-        self.runs.setup = dataclasses.replace(
-            self.runs.setup, revisions=tuple(version.all_revisions), small_files=self._small_files
+        self.recorder.setup = dataclasses.replace(
+            self.recorder.setup, revisions=tuple(version.all_revisions), small_files=self._small_files
         )
         self.state.fingerprints.save()
         return version
@@ -389,15 +389,15 @@ class InputTracker:
         yield {item.key: item.digest for item in locked if item.has_results or not only_with_results}
         entries = (entry for entry in self._journal_entries(revision) if entry.has_results or not only_with_results)
         for identifier in dict.fromkeys(entry.record for entry in entries):
-            yield self.runs.journal.records.get(identifier) or {}
+            yield self.recorder.journal.records.get(identifier) or {}
         yield from (record for other, record in self._unfinished_runs if other == revision)
 
     def _journal_entries(self, revision: str) -> list[JournalEntry]:
         """Return a revision's current journal entries. Those of failed runs count only until the next version."""
-        latest_version = self.runs.journal.versions[-1:]  # This list is empty if nothing is locked.
+        latest_version = self.recorder.journal.versions[-1:]  # This list is empty if nothing is locked.
         return [
             entry
-            for entry in self.runs.journal.current_entries(revision)
+            for entry in self.recorder.journal.current_entries(revision)
             if entry.has_results or entry.version in latest_version
         ]
 
@@ -408,7 +408,9 @@ class InputTracker:
         start = max((position for position, version in enumerate(versions) if version.input_changes), default=0)
         recent_hashes = {version.hash for version in versions[start:]}
         return [
-            (revision, record) for version, revision, record in self.runs.unfinished_runs() if version in recent_hashes
+            (revision, record)
+            for version, revision, record in self.recorder.unfinished_runs()
+            if version in recent_hashes
         ]
 
     def _is_excluded(self, revision: str, key: InputKey) -> bool:
@@ -519,7 +521,7 @@ class InputTracker:
         merged: InputRecord = {}
         keys_with_results: set[InputKey] = set()
         for entry in sorted(self._journal_entries(revision), key=lambda entry: (entry.has_results, entry.identifier)):
-            record = self.runs.journal.records.get(entry.record) or {}
+            record = self.recorder.journal.records.get(entry.record) or {}
             merged |= record
             if entry.has_results:
                 keys_with_results |= record.keys()
@@ -571,9 +573,9 @@ class InputTracker:
     def refresh(self) -> None:
         """Reload the lock's versions, the journal's entries, and the state of the inputs on disk."""
         versions = self._revisions_by_version()
-        self.runs.setup = dataclasses.replace(self.runs.setup, versions=versions)
-        self.runs.journal.versions = list(versions)
-        self.runs.journal.refresh()
+        self.recorder.setup = dataclasses.replace(self.recorder.setup, versions=versions)
+        self.recorder.journal.versions = list(versions)
+        self.recorder.journal.refresh()
         self.state.refresh()
 
     def carry_runs_over(self, version: PlanVersion, replays: Mapping[str, InputRecord]) -> None:
@@ -585,7 +587,7 @@ class InputTracker:
                 may read further files.
         """
         self.refresh()
-        journal = self.runs.journal
+        journal = self.recorder.journal
         for revision in version.all_revisions:
             updates = self._changes_and_moves(revision)
             listed = build_declared_record(DeclaredInputs(listed=_listed_entries(version, revision)), self.state)
@@ -607,7 +609,7 @@ class InputTracker:
                         JournalEntry(version.hash, revision, record_id, has_results=True, replaces=entry.identifier)
                     )
             if revision in replays:
-                self.runs.add_run(version.hash, revision, replays[revision])
+                self.recorder.add_run(version.hash, revision, replays[revision])
             # These changes must not make the files that earlier runs wrote count as stale.
             harmless = updates if self._keep_runs else self._moved_files.get(revision, {})
             self.state.outputs.accept_changes(

@@ -74,8 +74,8 @@ class CommandSource(ExecutableSource):
                 seen_results.append(SeenResults(_seen_seeds(design, design.cells), locked_hypotheses))
         return compute_run_statuses(lock, seen_results, definitions_of, run, notes=())
 
-    def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
-        recheck = super().require_not_stale(space, run)
+    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+        recheck = super().recheck_files(space, run)
         # The stored trials match up the examples of different runs for the comparisons of the plan that ran.
         if space.plan.has_examples and space.lock.version_of(run).plan != space.lock.versions[-1].plan:
             remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'

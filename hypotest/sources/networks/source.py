@@ -46,8 +46,8 @@ class NetworkSource(ExecutableSource):
     def _statuses(self, lock: Lock, run: RunEntry | None) -> Statuses:
         return compute_network_statuses(lock, run)
 
-    def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         """Raise `InputError` if the inputs, data or checkpoints have changed since `run`. Return notes and flaws."""
-        tracked_inputs = super().require_not_stale(space, run)
+        tracked_inputs = super().recheck_files(space, run)
         data_and_weights = check_not_stale(self, space, run)
         return data_and_weights._replace(notes=[*tracked_inputs.notes, *data_and_weights.notes])

@@ -29,7 +29,7 @@ class TableSource(Source):
 
     key = "table"
 
-    def prepare(self, space: Workspace, pilot: int | None = None, *, keep: bool = False) -> "PreparedTable":
+    def prepare(self, space: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> "PreparedTable":
         """Validate the plan against its table. A table has no runs, so there are none to keep."""
         if pilot is not None:
             remedy = 'Give "hypotest check" the --effect and --spread that your own pilot showed.'
@@ -57,7 +57,7 @@ class TableSource(Source):
     def compute_statuses(self, lock: Lock, run: RunEntry | None = None) -> Statuses:
         return compute_table_statuses(lock, run)
 
-    def require_not_stale(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         """Ask for the table to be read again if the plan was amended or the table's files exist on this machine.
 
         Reading it again replaces any stale trials, so they are never an error.

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from hypotest.lab.conditions.temperature import fit_temperature
 from hypotest.lab.data.splits import select_split
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.spec.conditions import ComposedCondition
 from hypotest.spec.conditions.modify import Modify
@@ -54,7 +54,7 @@ def forget_means(network):
 @pytest.fixture
 def subject(tmp_path):
     (tmp_path / "own.py").write_text(OWN)
-    code, network = Code(tmp_path.joinpath), network_of(toy_module())
+    code, network = UserCodeLoader(tmp_path.joinpath), network_of(toy_module())
     return lambda *steps, seed=0: under(ComposedCondition(steps=steps), network, DATA, seed, code)
 
 
@@ -185,7 +185,9 @@ def test_a_swap_passes_over_a_layer_that_a_condition_cuts_out(tmp_path, order):
     steps = Modify(modify="own.py:shorten"), Swap(swap="same_class", layers=("1", "9"))
     module = toy_module()
     module[9] = torch.nn.BatchNorm1d(7, affine=False)  # a layer with weights may not be cut out
-    found = under(ComposedCondition(steps=steps[::order]), network_of(module), DATA, 0, Code(tmp_path.joinpath))
+    found = under(
+        ComposedCondition(steps=steps[::order]), network_of(module), DATA, 0, UserCodeLoader(tmp_path.joinpath)
+    )
     module[9] = torch.nn.Identity()
     close(found.outputs("test"), plain.outputs(module, TEST, LABELS.tolist(), CLASS_TABLE, layers=["1"]))
 
@@ -196,7 +198,7 @@ def test_a_diverged_network_is_not_taken_for_one_that_a_condition_changed(tmp_pa
     module[1].running_mean.fill_(torch.nan)
     steps = Swap(swap="sham", layers=("1",), blend=0.5), Modify(modify="own.py:silence", options={"layer": "4"})
     assert (
-        under(ComposedCondition(steps=steps), network_of(module), DATA, 0, Code(tmp_path.joinpath))
+        under(ComposedCondition(steps=steps), network_of(module), DATA, 0, UserCodeLoader(tmp_path.joinpath))
         .outputs("test")
         .isnan()
         .all()

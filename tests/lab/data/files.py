@@ -12,13 +12,13 @@ import scipy.io
 from numpy.testing import assert_equal
 
 from hypotest.lab.data.loading import load_dataset
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.spec.data import DataOptions
 from tests.lab.toys import CPU, encoded
 
 
 def read(path=None, device=CPU, tell=lambda text: None, **options):
-    return load_dataset(DataOptions(path=path and str(path), **options), Path, Code(Path), device, tell)
+    return load_dataset(DataOptions(path=path and str(path), **options), Path, UserCodeLoader(Path), device, tell)
 
 
 def held(data):

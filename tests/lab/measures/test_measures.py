@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss
 from torch import nn
 
 from hypotest.lab.data.splits import select_split
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures import get_trial_value, take_measure
 from hypotest.lab.measures.probe import select_fit_examples
@@ -153,7 +153,7 @@ def own(tmp_path):
     (tmp_path / "own.py").write_text(OWN)
     subject = IntervenedModel(network_of(toy_module()), toy_data(), 0)
     return subject, lambda name, **more: take_measure(
-        subject, CustomMeasure(measure=f"own.py:{name}", **more), Code(tmp_path.joinpath)
+        subject, CustomMeasure(measure=f"own.py:{name}", **more), UserCodeLoader(tmp_path.joinpath)
     )
 
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.testing import assert_close
 
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.models.building import build_network, check_seeds_vary_weights, list_norm_layers
 from hypotest.lab.training.loop import train
 from hypotest.spec.models import TrainOptions
@@ -67,7 +67,7 @@ uncalled = lambda: Backwards
 @pytest.fixture
 def code(tmp_path):
     (tmp_path / "nets.py").write_text(NETS)
-    return Code(lambda path: tmp_path / path)
+    return UserCodeLoader(lambda path: tmp_path / path)
 
 
 def network(code, name="build", seed=0, weights=None, **options):
@@ -101,7 +101,7 @@ def test_a_start_that_ignores_the_seed_is_a_flaw_and_never_trained_twice(code, t
     start = logits(first)
     train(first, DATA.train, TRAIN, 3)
     network(code, name, 3, first.module.state_dict(), train=TRAIN)
-    study = Code(lambda path: tmp_path / path)
+    study = UserCodeLoader(lambda path: tmp_path / path)
     check_seeds_vary_weights(model, DATA, study)  # which every study asks first
     for each in (code, study):
         assert torch.equal(logits(network(each, name, 4, train=TRAIN)), start)

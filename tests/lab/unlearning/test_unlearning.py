@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from hypotest.lab import unlearning
 from hypotest.lab.data.splits import select_split
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.unlearning import unlearn
 from hypotest.lab.unlearning.bad_teacher import build_random_teacher
 from hypotest.lab.unlearning.custom import NormalizedExamples
@@ -308,7 +308,7 @@ def own(folder, name, mode="eval", **options):
         network_of(toy_module()),
         CustomMethod(method=f"own.py:{name}", norm_mode=mode, options=options, **SPLITS),
     )
-    unlearn(network, DATA, method, 0, Code(folder.joinpath))
+    unlearn(network, DATA, method, 0, UserCodeLoader(folder.joinpath))
     return network.module
 
 

@@ -20,7 +20,7 @@ from hypotest.lab.data.raw import RawDataset, RawImage, RawImageSource, RawSplit
 from hypotest.lab.data.records import MASK_KEY, TOKENS_KEY, TensorRecords, strip_padding
 from hypotest.lab.data.split_names import IMAGE_NAMES, LABEL_NAMES, NO_SPLIT, choose_splits, infer_split
 from hypotest.lab.data.storage import concatenate_bytes
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.user_errors import report_user_errors
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
@@ -49,7 +49,7 @@ def seed_global_generators() -> Iterator[None]:
         np.random.set_state(numpy_state)
 
 
-def read_function(options: DataOptions, user_code: Code, on_status: StatusCallback) -> RawDataset:
+def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: StatusCallback) -> RawDataset:
     """Call the user's function and read the splits that it returns.
 
     Raises:

@@ -12,7 +12,7 @@ from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.loading import describe_missing_data, load_dataset
 from hypotest.lab.data.readers.corrupted import read_corrupted_file
 from hypotest.lab.device import choose_device, deterministic_mode
-from hypotest.lab.functions import Code
+from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.imports import FreshImports
 from hypotest.lab.models.building import list_model_parts, list_norm_layers
 from hypotest.plan.paths import resolve_path
@@ -49,7 +49,7 @@ class ResourceCache:
     ) -> None:
         self.folder = folder
         self.resolve_path = functools.partial(resolve_path, folder=folder)
-        self.code = Code(self.resolve_path, observer.calling)
+        self.user_code = UserCodeLoader(self.resolve_path, observer.calling)
         self.observer = observer
         self._imports = FreshImports()
         self.device: torch.device = choose_device(device)
@@ -63,7 +63,7 @@ class ResourceCache:
         if options.content_key not in self._data:
             with self.observer.reading_data():
                 self._data[options.content_key] = load_dataset(
-                    options, self.resolve_path, self.code, self.device, self._report_progress
+                    options, self.resolve_path, self.user_code, self.device, self._report_progress
                 )
         return self._data[options.content_key]
 
@@ -89,7 +89,7 @@ class ResourceCache:
                 stack.enter_context(self.observer.watching())
             for where, function, _options in functions:
                 with errors_under(*where):
-                    self.code.load_function(function)
+                    self.user_code.load_function(function)
             yield
 
     def find_norm_layers(self, plan: Plan) -> dict[str, tuple[str, ...]]:
@@ -104,7 +104,7 @@ class ResourceCache:
                     continue
                 data = None if model.is_built_in else self._load_if_available(name, model)
                 with errors_under("models", name, "architecture"):
-                    layers[_structure_key(model)] = list_norm_layers(model, self.code, data)
+                    layers[_structure_key(model)] = list_norm_layers(model, self.user_code, data)
         return {name: layers[_structure_key(model)] for name, model in plan.models.items()}
 
     def find_network_parts(self, plan: Plan) -> dict[str, tuple[ModuleInfo, ...]]:
@@ -120,7 +120,7 @@ class ResourceCache:
                 if _structure_key(model) not in parts:
                     data = self._load_if_available(name, model)
                     with errors_under("models", name, "architecture"):
-                        parts[_structure_key(model)] = list_model_parts(model, self.code, data, channel_patterns)
+                        parts[_structure_key(model)] = list_model_parts(model, self.user_code, data, channel_patterns)
         return {name: parts[_structure_key(model)] for name, model in plan.models.items()}
 
     def _load_if_available(self, name: str, model: ModelOptions) -> Dataset | None:

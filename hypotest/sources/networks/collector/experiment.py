@@ -173,7 +173,7 @@ class Experiment:
 
     def _build_assignment(self, version_hash: str, device: str, threads: int) -> Assignment:
         observer = self.inputs.cache.observer
-        setup = observer.runs.setup
+        setup = observer.recorder.setup
         return NetworkAssignment(
             version=self._version,
             version_hash=version_hash,

@@ -116,7 +116,7 @@ class NetworkInputs:
         `source` says where the weights came from, for error messages.
         """
         options = self.design.plan.models[model]
-        return build_network(options, self.load_dataset(model), seed, weights, source, self.cache.code)
+        return build_network(options, self.load_dataset(model), seed, weights, source, self.cache.user_code)
 
     def hub_revision(self, model: str) -> str:
         """Return the revision of the model's Hugging Face repository, or "" if it has none."""

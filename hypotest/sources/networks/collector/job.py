@@ -204,7 +204,7 @@ class NetworkJob:
     def _measure(self, unmodified: IntervenedModel, version_hash: str, progress: ProgressReporter) -> None:
         """Apply each condition that has missing trials to the network, and store the result of each measure."""
         missing = self._missing_by_condition()
-        user_code = self._inputs.cache.code
+        user_code = self._inputs.cache.user_code
         # For each condition, an ordered set of the splits on which the network's outputs are needed.
         required_outputs: dict[Condition, dict[str, None]] = {condition: {} for condition in missing}
         for condition, cells in missing.items():

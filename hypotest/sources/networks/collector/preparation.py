@@ -71,7 +71,7 @@ def prepare_networks(
     plan = to_pilot_plan(space.plan, pilot_seeds) if pilot_seeds else space.plan
     folder = space.path.parent
     tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
-    observer = FunctionObserver(tracker.runs, plan, tracker.files)
+    observer = FunctionObserver(tracker.recorder, plan, tracker.files)
     cache = ResourceCache(folder, device, space.report_progress, observer, may_download=space.will_run)
     command_warnings = dict.fromkeys(
         check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))

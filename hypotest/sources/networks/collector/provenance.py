@@ -24,7 +24,7 @@ class CodeProvenance:
     def __init__(self, files: Iterable[CodeFile], observer: FunctionObserver) -> None:
         self.files = tuple(files)
         self._observer = observer
-        self._recorder = observer.runs
+        self._recorder = observer.recorder
         self._accepted: dict[tuple[str, str], None] = {}
         """An ordered set of the journal entries of reused artifacts, each with the revision for which it is valid."""
         self._recorded: dict[tuple[str, str], tuple[RunObservation, str]] = {}

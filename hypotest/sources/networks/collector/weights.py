@@ -252,7 +252,7 @@ class NetworkWeights:
         device = describe_device(self._data.device)
         assert key
         services = StoreServices(self._source_models, self._data, self._store, version_hash, progress, name)
-        user_code = self._inputs.cache.code
+        user_code = self._inputs.cache.user_code
         with explain_out_of_memory(name, "training"), errors_at("models", self._origin):
             unmodified = IntervenedModel(network, self._data, self._seed)
             images, attack = prepare_training_split(
@@ -273,7 +273,7 @@ class NetworkWeights:
         """Apply the model's unlearning method or function to its base network, and store the weights."""
         network = base.get_network(version_hash, progress)
         options = self._options
-        user_code = self._inputs.cache.code
+        user_code = self._inputs.cache.user_code
         key = self._weights_key()
         with self._lock_if_shared(key, progress):
             # They may have been stored by another worker, or before the base had to be trained again.

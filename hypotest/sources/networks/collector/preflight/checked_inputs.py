@@ -296,7 +296,7 @@ class CheckedInputs(NetworkInputs):
         model = self.design.plan.models[name]
         if model.train:
             with errors_under("models", name):
-                self._record_network_flaws(name, check_seeds_vary_weights(model, self.data[name], self.cache.code))
+                self._record_network_flaws(name, check_seeds_vary_weights(model, self.data[name], self.cache.user_code))
                 network = self.create_network(name, seed=0)
                 self._check_network(name, network)
             if not model.is_built_in:

@@ -61,11 +61,11 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
         method = design.plan.models[name].unlearn
         if method:
             with errors_under("models", name, "unlearn"):
-                validate_method(method, inputs.cache.code)
+                validate_method(method, inputs.cache.user_code)
         apply_options = design.plan.models[name].apply
         if apply_options:
             with errors_under("models", strip_sweep_label(name), "apply"):
-                find_injected_parameters(apply_options, inputs.cache.code)  # Raises if its signature is wrong.
+                find_injected_parameters(apply_options, inputs.cache.user_code)  # Raises if its signature is wrong.
     flaws = []
     for model, first_uses in options_by_model.items():
         unmodified = _load_unmodified(model, inputs)
@@ -88,7 +88,7 @@ def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
     @functools.cache
     def varies_with_seed(model: str, step: Step, condition_name: str) -> bool:
         with errors_under("conditions", condition_name), torch.no_grad():
-            return has_shared_randomness(step, load_model(model), StepContext(inputs.cache.code))
+            return has_shared_randomness(step, load_model(model), StepContext(inputs.cache.user_code))
 
     for claim, cell in find_single_seed_cells(inputs.design):
         condition_name = inputs.catalog.entry_name(cell)
@@ -115,7 +115,7 @@ def _try_step_or_measure(
     options: Step | Measure, cell: Cell, condition_name: str, unmodified: IntervenedModel, inputs: CheckedInputs
 ) -> IntervenedModel:
     """Apply a step, or take a measure on a few images. Return the model as that leaves it."""
-    user_code = inputs.cache.code
+    user_code = inputs.cache.user_code
     if isinstance(options, Step):
         with errors_under("conditions", condition_name), torch.no_grad():
             return dry_run_step(options, unmodified, StepContext(user_code))
