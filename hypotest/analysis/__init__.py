@@ -4,10 +4,9 @@ Start at `evaluation.compute_verdicts`. For each look (see `look`), the work goe
 
     pairing: Looks up each comparison's trials and subtracts them, giving a `ComparisonData`. `blocks` adds the variance
         that comes from sampling examples.
-    hypothesis_tests: Applies the decision rule of the `stats` package, and checks the `controls`.
+    hypothesis_tests: Applies the decision rule of the `stats` package, and checks the controls.
     invalidation: Decides whether a flaw in the study invalidates a verdict.
-    hypothesis_result: Builds the reported result with `comparison_result`, `inconclusive`, `range_notes` and
-        `robustness`.
+    hypothesis_result: Builds the reported result with `comparison_result`, `inconclusive` and `robustness`.
 
 `results` defines the contents of verdict.json, and `verdict_diff` compares two such files. `inspector` is the interface
 through which a source adds its own checks, and `applicable_checks` says which checks apply to a report of an earlier

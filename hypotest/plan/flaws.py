@@ -1,14 +1,21 @@
-"""Find the flaws that are evident from a design before any trial has run, and look up which hypotheses they affect."""
+"""Find the flaws that are evident from a design before any trial has run, and look up which hypotheses they affect.
+
+These flaws include margins and constants that do not suit the scale of their measure. Each sets a boundary, which is
+the value that a one-sided test compares the mean difference with. The typical mistake is to write it in percentage
+points when the measure is a fraction, or the other way round.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from hypotest.plan.boundaries import find_boundary_flaws
-from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, ResolvedHypothesis
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.spec.errors import InputError, errors_at
 from hypotest.spec.flaws import Flaw
+
+WIDE_MARGIN = 0.2
+"""On a measure in [0, 1], a margin at least this large was probably meant in percentage points."""
 
 
 class FlawIndex:
@@ -103,3 +110,90 @@ def _reject_unused_options(design: Design) -> None:
     for name, measure in design.plan.measures.items():
         with errors_at("measures", name):
             measure.reject_unused_options()
+
+
+def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Flaw]:
+    """Yield a flaw if the comparison's margin or constant is impossible or implausible for its measures.
+
+    Nothing is checked if the range of any of the measures is unknown.
+    """
+    difference = comparison.difference
+    margin = comparison.margin
+    # Work out the range [low, high] of values that the difference can take.
+    low = high = difference.constant
+    value_ranges = set()
+    for cell, weight in difference.weights.items():
+        value_range = catalog.reliable_range(cell.measure)
+        if value_range is None:
+            return
+        low += min(weight * end for end in value_range)
+        high += max(weight * end for end in value_range)
+        value_ranges.add(value_range)
+    subject = f'"{comparison.label}" with margin {margin:g}' if margin else f'"{comparison.label}"'
+    is_guessed = any(catalog.is_range_guessed(cell.measure) for cell in comparison.cells)
+    range_hint = ' If it is meant as it stands, give the measure its "range".' if is_guessed else ""
+    if _is_out_of_range(comparison, low, high):
+        least = min(min(value_range) for value_range in value_ranges)
+        greatest = max(max(value_range) for value_range in value_ranges)
+        points_hint = " One percentage point is 0.01." if greatest == 1 else ""
+        yield Flaw(
+            f"{subject} sets a boundary that the measure cannot cross, as its values lie between {least:g} and "
+            f"{greatest:g}.",
+            f"Write it in the measure's units.{points_hint}{range_hint}",
+            code="boundary_out_of_range",
+        )
+    elif value_ranges == {(0, 100)} and is_guessed:
+        # In percent, a threshold below 1 or a difference below 0.1 was more likely meant as a fraction.
+        suspicious_below = 1 if comparison.is_against_constant else 0.1
+        if any(0 < abs(test.boundary - difference.constant) < suspicious_below for test in comparison.one_sided_tests):
+            remedy = f'Give the measure "scale: 0.01".{range_hint}'
+            yield Flaw(
+                f"{subject} seems to be written in fractions, but the values are in percent.",
+                remedy,
+                code="fractions_against_percent",
+            )
+    elif value_ranges == {(0, 1)} and margin >= WIDE_MARGIN and comparison.relation in ("~", "!="):
+        yield Flaw(
+            f"{subject} takes a difference of {100 * margin:g} percentage points for none.",
+            f"If {margin:g} points are meant, write margin: {margin / 100:g}.",
+            name="wide_margin",
+        )
+    elif value_ranges == {(0, 1)}:
+        shortfall = _tolerated_shortfall(comparison)
+        if shortfall >= WIDE_MARGIN:
+            yield Flaw(
+                f"{subject} holds even if it is wrong by {100 * shortfall:g} percentage points.",
+                f"If {shortfall:g} points are meant, write {shortfall / 100:g}.",
+                name="wide_margin",
+            )
+
+
+def _tolerated_shortfall(comparison: Comparison) -> float:
+    """Return how far the terms may lie in the wrong order while the comparison still holds.
+
+    For `a > b - 0.01` this is 0.01. It is 0 unless the comparison is one-sided and its weights sum to zero.
+    """
+    weights = comparison.difference.weights.values()
+    test, *other_tests = comparison.one_sided_tests
+    if other_tests or comparison.is_against_constant or abs(sum(weights)) > 1e-9:
+        return 0.0
+    positive_weight = sum(weight for weight in weights if weight > 0)
+    # `side` is 1 for ">" and -1 for "<".
+    return test.side * (comparison.difference.constant - test.boundary) / positive_weight
+
+
+def _is_out_of_range(comparison: Comparison, low: float, high: float) -> bool:
+    """Return whether a difference confined to [low, high] is unable to cross one of the comparison's boundaries.
+
+    A boundary of 0 at the edge of the range is allowed if the comparison can hold, since `a > 0` is a useful control.
+    """
+    if (comparison.relation == ">" and high == 0) or (comparison.relation == "<" and low == 0):
+        return True
+    if comparison.margin >= high - low:
+        return True
+    for test in comparison.one_sided_tests:
+        is_inside = low < test.boundary < high
+        is_zero_in_range = test.boundary == 0 and low <= 0 <= high
+        if not (is_inside or is_zero_in_range):
+            return True
+    return False

@@ -5,7 +5,7 @@ written down before its results could be seen. Start with `lock` and `entries`.
 
 The lock:
     `lock` reads the file, checks its hash chain and appends to it.
-    `entries` defines the entries. `inputs`, `user_code` and `table_inventory` define parts of them.
+    `entries` defines the entries. `inputs` and `user_code` define parts of them.
     `migration` converts entries that were written in older formats.
     `timestamps` has an outside authority sign a version, as proof of its date.
     `workspace` ties a plan file to its lock and its output folders.
@@ -16,6 +16,6 @@ Conclusions that are drawn from a lock:
     `changes` lists the differences between two versions.
 
 Keeping private text out of published files:
-    `privacy` finds text that could identify the author, and `anonymization` replaces that text with salted hashes.
+    `anonymization` finds text that could identify the author, and replaces it with salted hashes.
     `credentials` finds API keys and passwords.
 """

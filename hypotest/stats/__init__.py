@@ -7,7 +7,7 @@ Read the modules in the order in which data flows through them:
 
     samples: Summarises differences as an estimate and its variance components.
     rule: `DecisionRule` turns a sample into p-values, posterior probabilities and confidence bounds, with the help of
-        `paired_tests`, `half_width`, `skew` and `bayes`.
+        `paired_tests`, `half_width` and `bayes`.
     evidence: Holds those results, and combines them over the comparisons of a prediction.
     decision: Corrects for multiple hypotheses and for looks (see `sequential`), and gives the verdicts.
 

@@ -2,8 +2,12 @@
 
 The module converts YAML's node tree itself instead of using a standard loader. This keeps line numbers for error
 messages, and lets the key decide whether a value is text or a number.
+
+It also handles the YAML mistakes that people make when they type or paste a plan. Whitespace problems that have only
+one possible meaning are repaired. For other mistakes, the error suggests a fix.
 """
 
+import json
 import re
 import warnings
 from collections.abc import Iterator
@@ -17,7 +21,6 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from hypotest.files import decode_text, read_limited
 from hypotest.plan.numbers import try_parse_number
-from hypotest.plan.reading import yaml_errors
 from hypotest.spec.errors import InputError, KeyPath, SourceExcerpt
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.notes import Note
@@ -38,6 +41,16 @@ _TEXT_KEYS = frozenset(
     | {"rows", "sheet", "example", "cluster", "command", "results", "code", "inputs", "apply"}
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
+
+PROSE_KEYS = ("title", "null", "alternative")
+"""The keys whose values are free text."""
+CURLY_QUOTES_REMEDY = (
+    'Curly quotes are no quotes in YAML, but part of the text. Make them straight ("), or remove them.'
+)
+
+_CURLY_QUOTE = "[“”„‘’«»]"
+_TEXT_WITH_BRACKETS = r"""[^{}\[\],:"'\s][^{}\[\],:"']*(?:\[[^\[\]]*\][^{}\[\],"']*)+"""
+"""Matches unquoted text that contains square brackets, such as `a < blend[0.5]`."""
 
 
 class PlanFile:
@@ -61,7 +74,7 @@ class PlanFile:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
         self.content = _read_plan_bytes(path) if content is None else content
-        text = yaml_errors.normalize_whitespace(decode_text(self.content))
+        text = normalize_whitespace(decode_text(self.content))
         self._lines = text.split("\n")
         self._nodes: dict[KeyPath, tuple[Node, Node]] = {}  # The key node and the value node at each key path.
         self._value_count = 0
@@ -187,7 +200,7 @@ class PlanFile:
         opening_mark = error.context_mark if is_unclosed else None
         mark = opening_mark or error.problem_mark or error.context_mark
         line_index = min(mark.line, len(self._lines) - 1)
-        remedy = yaml_errors.suggest_syntax_fix(self._lines[line_index], f"{error.context} {error.problem}")
+        remedy = suggest_syntax_fix(self._lines[line_index], f"{error.context} {error.problem}")
         problem = f"this is not valid YAML: {error.problem}."
         return InputError(
             problem,
@@ -248,22 +261,20 @@ class PlanFile:
 
     def _check_unquoted(self, node: ScalarNode, key: str, where: KeyPath) -> None:
         """Reject a value in curly quotes, and warn if a `#` appears to cut off a sentence."""
-        allows_curly_quotes = (
-            key in (*yaml_errors.PROSE_KEYS, "name", "authors") or "options" in where or "where" in where
-        )
-        if not allows_curly_quotes and yaml_errors.is_in_curly_quotes(node.value):
+        allows_curly_quotes = key in (*PROSE_KEYS, "name", "authors") or "options" in where or "where" in where
+        if not allows_curly_quotes and is_in_curly_quotes(node.value):
             raise self._error_at(
                 node,
                 f"this value of {key} stands in curly quotes.",
-                yaml_errors.CURLY_QUOTES_REMEDY,
+                CURLY_QUOTES_REMEDY,
                 code="curly_quotes",
             )
         rest_of_line = self._lines[min(node.end_mark.line, len(self._lines) - 1)][node.end_mark.column :]
-        if key in yaml_errors.PROSE_KEYS and yaml_errors.seems_cut_by_comment(node.value, rest_of_line):
+        if key in PROSE_KEYS and seems_cut_by_comment(node.value, rest_of_line):
             warning = Note(
                 "text_cut_by_comment",
                 f'On line {node.end_mark.line + 1}, "#" starts a comment, so the text ends with "{node.value[-30:]}". '
-                f"If it should go on: {yaml_errors.suggest_quoting(key, node.value + rest_of_line)}",
+                f"If it should go on: {suggest_quoting(key, node.value + rest_of_line)}",
             )
             self.warnings[warning] = None
 
@@ -334,3 +345,76 @@ def _read_plan_bytes(path: Path) -> bytes:
             code="file_not_found" if isinstance(error, FileNotFoundError) else "file_unreadable",
             file=path,
         ) from None
+
+
+def normalize_whitespace(text: str) -> str:
+    """Replace no-break spaces and tabs with ordinary spaces.
+
+    Tabs inside quotes are kept. So are indenting tabs if other lines are indented with spaces, because the intended
+    width of a tab is then unknown.
+    """
+    text = text.replace("\xa0", " ")
+    if "\t" not in text:
+        return text
+    indents_with_spaces = re.search(r"^\t* [ \t]*[^\s#]", text, re.MULTILINE)
+    if not indents_with_spaces:
+        text = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
+    indent_or_quoted = r"""^[ \t]++(?=[^\s#])|(?<!\w)(?:"[^"\n]*"|'[^'\n]*')"""
+    # Indentation and quoted text are matched first and put back unchanged, so only the other tabs are replaced.
+    return re.sub(rf"({indent_or_quoted})|\t", lambda match: match[1] or " ", text, flags=re.MULTILINE)
+
+
+def is_in_curly_quotes(value: str) -> bool:
+    """Return whether the value starts and ends with typographic quotation marks."""
+    return bool(re.fullmatch(f"{_CURLY_QUOTE}.*{_CURLY_QUOTE}", value))
+
+
+def seems_cut_by_comment(text: str, rest_of_line: str) -> bool:
+    """Return whether the comment in `rest_of_line` looks like the continuation of the sentence in `text`."""
+    return not text.endswith((".", "?", "!")) and bool(re.match(r" #| +#\S", rest_of_line))
+
+
+def suggest_quoting(key: str, text: str) -> str:
+    """Return advice that shows the key with its text correctly quoted."""
+    return f"Write {key}: {json.dumps(text.strip(), ensure_ascii=False)}"
+
+
+def suggest_syntax_fix(line: str, parser_message: str) -> str:
+    """Return the most likely fix for a YAML syntax error, given the offending line and the parser's message."""
+    if "\t" in line or "\\t" in parser_message:
+        return "Replace the tab with spaces."
+    if re.search(rf"[:,\[{{-] *{_CURLY_QUOTE}", line):
+        return CURLY_QUOTES_REMEDY
+    if "escape" in parser_message:
+        return "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths."
+    if line.lstrip().startswith("```"):
+        return "Remove the lines of backticks: they belong to the Markdown that the plan was copied from."
+    # "flow" is YAML's word for the inline {...} and [...] syntax.
+    if "flow" in parser_message and re.search(r"""command: [^"'\[]*\{\w+\}""", line):
+        return 'Inside {...}, a command needs quotes around it all: command: "python train.py --seed {seed}".'
+    if re.search(r":\s+\{\w+\}\S", line):
+        return 'A pattern that starts with { needs quotes around it all: model: "{method}[{dataset}]".'
+    if "\uff1a" in line and ":" not in line:
+        return 'The colon here is the full-width one. Write ": ", with a space after it.'
+    prose = re.fullmatch(rf"\s*({'|'.join(PROSE_KEYS)}): +([^\w\s].*)", line)
+    if prose and "quoted" not in parser_message:
+        return (
+            f"Text that starts with a sign needs quotes around it all. {suggest_quoting(key=prose[1], text=prose[2])}"
+        )
+    if "'`'" in parser_message:
+        return 'A value that starts with a backtick needs quotes around it all: predict: "`my name` < other".'
+    if "alias" in parser_message:
+        return "Define the anchor (&name) above its use. If this is text that starts with *, put it in quotes."
+    if "flow" in parser_message:
+        text = re.search(rf"[{{\[,](?:\s*[\w.]+: )?\s*({_TEXT_WITH_BRACKETS})", line)
+        if text:
+            return f'Inside {{...}} or [...], text with square brackets needs quotes: "{text[1].strip()}".'
+        return "Close every { and [. Inside them, text that holds a bracket, comma or colon needs quotes."
+    if "quoted" in parser_message:
+        return "Close the quote that opens here."
+    if "mapping values" in parser_message:
+        pair = re.fullmatch(r"\s*(\w+): +([^{\[\"'].*:(?: .*)?)", line)
+        if pair:
+            return f'Text that holds ": " needs quotes. {suggest_quoting(key=pair[1], text=pair[2])}'
+        return 'Text that holds ": " needs quotes. Otherwise, indent this line like the other keys of its level.'
+    return 'Write "key: value" with a space after the colon, and indent the keys of one level alike.'

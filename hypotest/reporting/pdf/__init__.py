@@ -1,6 +1,6 @@
 """Write and read PDF files.
 
-`typesetting` renders report blocks with the Typst template `verdict.typ`, and `fonts` warns of characters that no
+`typesetting` renders report blocks with the Typst template `verdict.typ`, and warns of characters that no
 installed font can draw. For verification, `reader` extracts the pages and attachments of a PDF, and `proofreading`
 compares the extracted text with the expected text.
 """
