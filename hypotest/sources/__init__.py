@@ -7,10 +7,10 @@ Start there. `get_source` picks the implementation, which is in `networks`, `com
 
 The other modules serve the two sources that execute runs themselves (networks and commands):
 
-- `execution` has their common base classes.
+- `execution` has their common base classes, and repeats finished runs to check whether a changed input affects their
+  results.
 - `status` decides which of their hypotheses are confirmatory.
 - `pilots` loads a pilot's results for power analysis.
-- `replay` repeats finished runs to check whether a changed input affects their results.
 - `versions` collects the package versions that the runs used.
 """
 

@@ -8,8 +8,7 @@ docs/inputs.md gives the rules for users.
 Collecting events:
     `events` defines the events, and has the hooks that run inside a Python process. `startup` installs them.
     `syscalls` traces a command's whole process tree on Linux.
-    `function_observer` observes user-defined functions, which run in hypotest's own process, with the help of
-        `folder_watch`.
+    `function_observer` observes user-defined functions, which run in hypotest's own process.
 
 Turning events into a record:
     `record_builder` builds the record. It uses `project` to classify and name paths, `declarations` for the inputs that
@@ -17,7 +16,7 @@ Turning events into a record:
         files that another run wrote.
 
 Detecting changes:
-    `state` computes each input's current hash, with `fingerprints` as its cache.
+    `state` computes each input's current hash, and caches the hashes of files.
     `journal` keeps the records in the store, and `run_recorder` is each process's interface to the journal.
     `tracker` compares the lock and the journal with the current state. Start reading there.
 """

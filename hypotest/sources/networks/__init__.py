@@ -4,15 +4,14 @@ Start with `source.NetworkSource`, which is what the rest of hypotest calls. The
 
 Resolving a plan:
     catalog: Maps the names in a plan to options, with the help of `conditions` and `splits`.
-    identity: Decides when two trials are the same measurement.
     files: Lists the data and checkpoints that a plan names.
 
 Tracking a study over time:
-    status: Decides which hypotheses are confirmatory.
+    status: Decides when two trials are the same measurement, and which hypotheses are confirmatory.
     staleness: Checks that stored trials still match the files on disk.
 
 Checking and reporting:
-    inspector: Finds flaws and notes for the analysis, using `flaws`, `leaks`, `notes` and `robustness`.
+    inspector: Finds flaws and notes for the analysis, using `flaws` and `robustness`.
     wording: Writes the report's Methods section.
 
 Running:

@@ -2,7 +2,7 @@
 
 `build_architecture` maps an architecture's name to a class in `cifar_resnet`, `resnet`, `wide_resnet` or `vgg`. Those
 classes create their layers through `layers.LayerFactory`, which applies the plan's choice of norm, activation and
-width. `initialisation` has the alternative schemes for initial weights.
+width. `layers` also has the alternative schemes for initial weights.
 
 Lock files record the class name of each layer, and checkpoints use the attribute names, so both must stay stable.
 """
