@@ -13,9 +13,9 @@ from hypotest.analysis.comparison_result import build_comparison_result, build_u
 from hypotest.analysis.inconclusive import explain_inconclusive
 from hypotest.analysis.look import Judgement
 from hypotest.analysis.results import ComparisonResult, HierarchicalFit, HypothesisResult, LookResult
-from hypotest.plan.boundaries import WIDE_MARGIN
 from hypotest.plan.catalog import Catalog
 from hypotest.plan.design import Comparison, ResolvedHypothesis, collect_cells
+from hypotest.plan.flaws import WIDE_MARGIN
 from hypotest.registration.status import Status
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.formatting import format_list

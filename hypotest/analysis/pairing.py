@@ -21,8 +21,7 @@ from hypotest.analysis.blocks import (
 )
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design
-from hypotest.plan.linear import LinearCombination
+from hypotest.plan.design import Comparison, Design, LinearCombination
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.stats.differences import Differences, FloatArray, estimate_round_off

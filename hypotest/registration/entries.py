@@ -10,8 +10,7 @@ from typing import Literal, get_args, get_type_hints
 
 from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.plan.schema import Plan
-from hypotest.registration.inputs import InputChange, KeptRuns, LockedInput
-from hypotest.registration.table_inventory import TableInventory
+from hypotest.registration.inputs import InputChange, KeptRuns, LockedInput, TableInventory
 from hypotest.registration.user_code import CodeFile
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.conditions.network_structure import ModuleInfo

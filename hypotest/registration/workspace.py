@@ -13,11 +13,11 @@ from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
 from hypotest.plan.schema import Plan
 from hypotest.plan.timestamp_seeds import with_first_seed
+from hypotest.registration.anonymization import build_identity_pattern
 from hypotest.registration.changes import PlanChange, describe_input_change, diff_plans, diff_versions
 from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry, TimestampEntry
 from hypotest.registration.inputs import InputChange
 from hypotest.registration.lock import Lock
-from hypotest.registration.privacy import build_identity_pattern
 from hypotest.spec.errors import InputError
 from hypotest.spec.execution import ExecutionOptions
 from hypotest.spec.progress import Progress, ProgressListener

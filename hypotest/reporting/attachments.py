@@ -28,9 +28,8 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import VERDICTS_FILE
 from hypotest.reporting.context import ReportContext, SourceWording
 from hypotest.reporting.pages import build_pages
-from hypotest.reporting.pdf.fonts import check_fonts
 from hypotest.reporting.pdf.reader import PdfContents, open_pdf, read_pdf
-from hypotest.reporting.pdf.typesetting import render_pdf
+from hypotest.reporting.pdf.typesetting import check_fonts, render_pdf
 from hypotest.reporting.sections.registration import build_registration_pages
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note

@@ -15,9 +15,14 @@ from typing import TYPE_CHECKING
 from hypotest.plan.design import Design
 from hypotest.plan.paths import resolve_path
 from hypotest.plan.schema import WITHHELD
+from hypotest.registration.anonymization import (
+    ADDRESS_PATTERN,
+    build_identity_pattern,
+    is_file_name,
+    whole_word_patterns,
+)
 from hypotest.registration.entries import MisnamingEntry, ObservedInputsEntry, PlanVersion
 from hypotest.registration.lock import Lock
-from hypotest.registration.privacy import ADDRESS_PATTERN, build_identity_pattern, is_file_name, whole_word_patterns
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.base import Source

@@ -69,7 +69,7 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
     from hypotest.reporting import attachments, exports
     from hypotest.reporting.markup.latex import render_latex
     from hypotest.reporting.markup.markdown import render_markdown
-    from hypotest.reporting.pdf import fonts, typesetting
+    from hypotest.reporting.pdf import typesetting
     from hypotest.reporting.pdf.reader import open_pdf
 
     path = Path(source).expanduser()
@@ -92,7 +92,7 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
     pictures = exports.collect_figures(context)
     figures = {folder / "figures" / f"{picture.file}.svg": picture.svg.encode() for picture in pictures}
     figures |= {file.with_suffix(".pdf"): typesetting.svg_to_pdf(svg) for file, svg in figures.items()}
-    warnings = *outdated, *fonts.check_fonts(pictures)
+    warnings = *outdated, *typesetting.check_fonts(pictures)
     result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
     summary = exports.build_summary(context, pictures)
     texts = {result.latex: render_latex(summary), result.markdown: render_markdown(summary)}

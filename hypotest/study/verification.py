@@ -431,7 +431,7 @@ class _ReportVerifier:
             other_release: The version of hypotest that wrote the PDF, or None if it was an identical build.
         """
         from hypotest.reporting.pages import build_pages
-        from hypotest.reporting.pdf import fonts, proofreading
+        from hypotest.reporting.pdf import proofreading, typesetting
         from hypotest.reporting.pdf.reader import read_pdf
         from hypotest.reporting.pdf.typesetting import render_pdf
 
@@ -449,7 +449,7 @@ class _ReportVerifier:
                 )
             )
         self.word_for_word = not problems
-        may_differ = other_release or fonts.find_unbundled_characters(json.dumps(blocks, ensure_ascii=False))
+        may_differ = other_release or typesetting.find_unbundled_characters(json.dumps(blocks, ensure_ascii=False))
         if not problems:
             pairs = enumerate(zip(actual_pages, expected_pages, strict=True), 1)
             redrawn = [number for number, (page, expected) in pairs if page.image_hash != expected.image_hash]

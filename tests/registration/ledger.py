@@ -6,8 +6,8 @@ from hypotest.plan.catalog import NO_CONDITION
 from hypotest.plan.pilots import choose_pilot_seeds, to_pilot_plan
 from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.registration.entries import InputDigests, PlanVersion, RunEntry
+from hypotest.registration.inputs import TableInventory, hash_trials
 from hypotest.registration.lock import Lock
-from hypotest.registration.table_inventory import TableInventory, hash_trials
 from hypotest.sources import get_source
 from hypotest.sources.networks.status import build_network_design, find_unrecorded_trials
 from hypotest.sources.tables.catalog import TableCatalog, declared_seeds

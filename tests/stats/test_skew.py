@@ -6,9 +6,8 @@ from scipy import integrate, special, stats
 
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
-from hypotest.stats.half_width import HalfWidth
+from hypotest.stats.half_width import HalfWidth, assumed_skewness
 from hypotest.stats.rule import DecisionRule
-from hypotest.stats.skew import assumed_skewness
 from tests.stats.known_answers import sample_of, with_t
 
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import hypotest
-from hypotest.registration.privacy import build_identity_pattern
+from hypotest.registration.anonymization import build_identity_pattern
 from tests.checks import find_note, raises
 from tests.lab.toys import architecture
 from tests.study.results import SLEEP, claim, rows_of, text_of, write_plan, write_table

@@ -14,9 +14,8 @@ import numpy as np
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.pairing import MissingTrialsError
 from hypotest.analysis.results import SeriesResult
-from hypotest.plan.design import Comparison, ShownSeries
+from hypotest.plan.design import Comparison, LinearCombination, ShownSeries
 from hypotest.plan.flaws import FlawIndex
-from hypotest.plan.linear import LinearCombination
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats.frequentist import adjust_pvalues
 from hypotest.stats.half_width import HalfWidth

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.pairing import MissingTrialsError, TrialLookup, evaluate_linear
 from hypotest.analysis.results import ClassResult, SeriesResult, ShareResult
-from hypotest.plan.design import ShownSeries
+from hypotest.plan.design import LinearCombination, ShownSeries
 from hypotest.plan.flaws import FlawIndex
-from hypotest.plan.linear import LinearCombination
 from hypotest.stats.differences import Differences, FloatArray, Interval
 from hypotest.stats.frequentist import fieller_ratio, mean_confidence_interval
 from hypotest.trials.measurements import CLASS_PART

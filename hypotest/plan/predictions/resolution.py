@@ -10,8 +10,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from hypotest.plan.catalog import Catalog
-from hypotest.plan.design import Comparison, Design, ResolvedHypothesis, ShownSeries, TermScope
-from hypotest.plan.linear import LinearCombination
+from hypotest.plan.design import Comparison, Design, LinearCombination, ResolvedHypothesis, ShownSeries, TermScope
 from hypotest.plan.names import lookup_name, suggest_known_names
 from hypotest.plan.predictions import grammar
 from hypotest.plan.predictions.grammar import prediction_error_context

@@ -8,8 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, ResolvedHypothesis
-from hypotest.plan.linear import LinearCombination
+from hypotest.plan.design import Comparison, LinearCombination, ResolvedHypothesis
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.errors import InputError, SourceExcerpt
 from hypotest.spec.formatting import format_count, format_list

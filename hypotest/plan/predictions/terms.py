@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
-from hypotest.plan.linear import LinearCombination
+from hypotest.plan.design import LinearCombination
 from hypotest.plan.names import lookup_name, quote_name, suggest_known_names
 from hypotest.plan.predictions.grammar import (
     REDUCTIONS,

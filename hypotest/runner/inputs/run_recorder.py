@@ -15,11 +15,10 @@ from hypotest.registration.credentials import mask_credentials
 from hypotest.registration.inputs import InputKey
 from hypotest.runner.inputs.declarations import DeclaredInputs
 from hypotest.runner.inputs.events import read_event_log
-from hypotest.runner.inputs.fingerprints import Fingerprint
 from hypotest.runner.inputs.journal import InputRecord, Journal, JournalEntry
 from hypotest.runner.inputs.project import Project
 from hypotest.runner.inputs.record_builder import RunContext, analyze_events, find_staleness_cause, find_writer_inputs
-from hypotest.runner.inputs.state import InputState, hash_text
+from hypotest.runner.inputs.state import Fingerprint, InputState, hash_text
 from hypotest.spec.commands import CommandOptions
 from hypotest.spec.errors import RunError
 from hypotest.spec.formatting import format_list

@@ -12,7 +12,7 @@ from hypotest.plan.catalog import Cell, Seeding
 from hypotest.plan.design import Design
 from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.registration.entries import MisnamingEntry, PlanVersion
-from hypotest.registration.table_inventory import TableInventory
+from hypotest.registration.inputs import TableInventory
 from hypotest.sources.tables.catalog import TableCatalog, inventory_from_plan
 from hypotest.sources.tables.definitions import measure_column_key, table_rows_key
 

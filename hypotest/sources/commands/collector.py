@@ -14,9 +14,8 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, SeedBudget
 from hypotest.plan.pilots import to_pilot_plan
 from hypotest.registration.entries import LockEntry, MisnamingEntry, PlanVersion, RunEntry
-from hypotest.registration.inputs import InputKey
+from hypotest.registration.inputs import InputKey, TrialDigest
 from hypotest.registration.lock import Lock
-from hypotest.registration.table_inventory import TrialDigest
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.commands.validation import check_commands
@@ -26,8 +25,7 @@ from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate, count_sample_sizes
 from hypotest.sources.commands.catalog import build_command_design, get_command_catalog
 from hypotest.sources.commands.results import ResultReader, with_runs_kept_hint
-from hypotest.sources.execution import ExecutablePlan, ExecutableSource
-from hypotest.sources.replay import ReplayResult, replay_commands
+from hypotest.sources.execution import ExecutablePlan, ExecutableSource, ReplayResult, replay_commands
 from hypotest.sources.tables.collector.cells import LabelledSheet
 from hypotest.sources.tables.collector.importer import build_trials
 from hypotest.sources.versions import load_stored_versions, merge_versions, package_versions

@@ -23,8 +23,12 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.sources.networks import robustness
 from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
-from hypotest.sources.networks.flaws import find_design_flaws, find_single_draw_flaws, make_unused_hook_flaw
-from hypotest.sources.networks.leaks import match_leak_controls
+from hypotest.sources.networks.flaws import (
+    find_design_flaws,
+    find_single_draw_flaws,
+    make_unused_hook_flaw,
+    match_leak_controls,
+)
 from hypotest.spec import trial_diagnostics
 from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.attack import Attack

@@ -8,7 +8,7 @@ from hypotest.plan.design import Design
 from hypotest.plan.names import NameIndex
 from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names
 from hypotest.plan.schema import Plan
-from hypotest.registration.table_inventory import TableInventory
+from hypotest.registration.inputs import TableInventory
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.tables import UNBOUNDED_MEASURE_WORDS, TableMeasure
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from hypotest.plan.design import Design
 from hypotest.registration.entries import RunEntry
+from hypotest.registration.inputs import TableInventory, hash_trials
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
-from hypotest.registration.table_inventory import TableInventory, hash_trials
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.base import FileCheckResult, Source
 from hypotest.sources.tables.files import find_files_for_version

@@ -21,11 +21,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, ResolvedHypothesis, collect_cells
-from hypotest.plan.linear import LinearCombination
+from hypotest.plan.design import Comparison, Design, LinearCombination, ResolvedHypothesis, collect_cells
 from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
+from hypotest.registration.inputs import SeedsByModelAndCondition
 from hypotest.registration.lock import Lock
 from hypotest.registration.recorded_verdicts import with_registered_verdicts
 from hypotest.registration.status import (
@@ -37,7 +37,6 @@ from hypotest.registration.status import (
     describe_dropped_hypotheses,
     find_late_controls,
 )
-from hypotest.registration.table_inventory import SeedsByModelAndCondition
 from hypotest.sources.definitions import build_definitions
 from hypotest.sources.tables.catalog import TableCatalog
 from hypotest.sources.tables.definitions import WHOLE_TABLE, definitions_from_plan, measure_column_key, plan_rows_key

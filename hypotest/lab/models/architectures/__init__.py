@@ -13,8 +13,7 @@ from functools import partial
 from torch import nn
 
 from hypotest.lab.models.architectures.cifar_resnet import CifarResNet
-from hypotest.lab.models.architectures.initialisation import apply_fixup_init, apply_he_init
-from hypotest.lab.models.architectures.layers import LayerFactory
+from hypotest.lab.models.architectures.layers import LayerFactory, apply_fixup_init, apply_he_init
 from hypotest.lab.models.architectures.resnet import Basic, Bottleneck, ResNet
 from hypotest.lab.models.architectures.vgg import Vgg
 from hypotest.lab.models.architectures.wide_resnet import WideResNet

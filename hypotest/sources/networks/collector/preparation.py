@@ -21,7 +21,7 @@ from hypotest.runner.executors.assignment import Task
 from hypotest.runner.inputs.function_observer import FunctionObserver
 from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate, count_sample_sizes
-from hypotest.sources.execution import ExecutablePlan, ExecutableSource
+from hypotest.sources.execution import ExecutablePlan, ExecutableSource, ReplayResult
 from hypotest.sources.networks.catalog import list_networks
 from hypotest.sources.networks.collector.cache import ResourceCache
 from hypotest.sources.networks.collector.command_checkpoints import list_command_tasks
@@ -37,7 +37,6 @@ from hypotest.sources.networks.status import (
     find_trials_seen_in,
     find_unrecorded_trials,
 )
-from hypotest.sources.replay import ReplayResult
 from hypotest.spec.errors import InputError
 from hypotest.spec.execution import ExecutionOptions
 from hypotest.spec.formatting import format_list

@@ -16,11 +16,11 @@ from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors.assignment import Task
 from hypotest.runner.inputs.record_builder import stale_files_error
 from hypotest.runner.inputs.tracker import InputTracker
+from hypotest.sources.execution import ReplayResult, replay_commands
 from hypotest.sources.networks.collector import command_checkpoints
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
 from hypotest.sources.networks.collector.experiment import Experiment
 from hypotest.sources.networks.collector.job import NetworkJob
-from hypotest.sources.replay import ReplayResult, replay_commands
 from hypotest.spec.errors import InputError
 from hypotest.spec.functions import parse_function_reference
 from hypotest.spec.progress import ProgressTracker

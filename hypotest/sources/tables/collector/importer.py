@@ -16,7 +16,7 @@ from hypotest.plan.patterns import FileMatch
 from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names, make_name_matcher
 from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
-from hypotest.registration.table_inventory import SeedsByModelAndCondition, TableInventory, hash_trials
+from hypotest.registration.inputs import SeedsByModelAndCondition, TableInventory, hash_trials
 from hypotest.sources.tables.catalog import TableCatalog
 from hypotest.sources.tables.collector import diagnostics, examples, units
 from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows

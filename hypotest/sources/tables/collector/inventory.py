@@ -13,7 +13,7 @@ from hypotest.plan.design import Design
 from hypotest.plan.names import lookup_name, natural_sort_key
 from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names, make_name_matcher
 from hypotest.plan.schema import Plan
-from hypotest.registration.table_inventory import SeedsByModelAndCondition, TableInventory
+from hypotest.registration.inputs import SeedsByModelAndCondition, TableInventory
 from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.sources.tables.collector.cells import LabelledSheet
 from hypotest.sources.tables.collector.layout import TableLayout

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from hypotest.plan.schema import Plan
-from hypotest.registration.table_inventory import TableInventory
+from hypotest.registration.inputs import TableInventory
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.flaws import Flaw

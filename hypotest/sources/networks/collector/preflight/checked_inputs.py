@@ -30,7 +30,7 @@ from hypotest.registration.entries import InputDigests
 from hypotest.sources.networks.catalog import get_network_catalog
 from hypotest.sources.networks.collector.cache import ResourceCache
 from hypotest.sources.networks.collector.inputs import NetworkInputs, fingerprint_weights
-from hypotest.sources.networks.collector.preflight import overlaps
+from hypotest.sources.networks.collector.preflight import model_context
 from hypotest.sources.networks.collector.preflight.model_context import ModelDataContext
 from hypotest.sources.networks.collector.weight_records import CommandCheckpoint
 from hypotest.sources.networks.flaws import check_boundary_resolution
@@ -103,7 +103,7 @@ class CheckedInputs(NetworkInputs):
             self._record_issues(name, context.check_training_condition(self._cells_by_model[name]))
         for cell in design.cells:
             self._record_issues(cell.model, self.model_contexts[cell.model].check_cell(cell))
-            self._record_issues(cell.model, overlaps.check_overlaps(cell, self.model_contexts[cell.model], design))
+            self._record_issues(cell.model, model_context.check_overlaps(cell, self.model_contexts[cell.model], design))
         for claim in design.hypotheses:
             unit = design.sampling_unit(claim)
             if unit != "seed" and min(map(self.count_units, claim.cells)) < 2:

@@ -1,3 +1,0 @@
-# MERGED
-from hypotest.analysis.hypothesis_tests import check_comparison_holds as check_comparison_holds
-from hypotest.analysis.hypothesis_tests import describe_failed_check as describe_failed_check

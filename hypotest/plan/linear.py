@@ -1,2 +1,0 @@
-# MERGED
-from hypotest.plan.design import LinearCombination as LinearCombination

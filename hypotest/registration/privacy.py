@@ -1,6 +1,0 @@
-# MERGED
-from hypotest.registration.anonymization import ADDRESS_PATTERN as ADDRESS_PATTERN
-from hypotest.registration.anonymization import build_identity_pattern as build_identity_pattern
-from hypotest.registration.anonymization import whole_word_patterns as whole_word_patterns
-from hypotest.registration.anonymization import looks_like_path as looks_like_path
-from hypotest.registration.anonymization import is_file_name as is_file_name
