@@ -124,7 +124,7 @@ class _Evaluator:
             for claim in design.hypotheses
             if design.sampling_unit(claim) == design.plan.analysis.unit
         }
-        unreachable = find_impossible_verdicts(design, self._statuses, sizes, counts={})
+        unreachable = find_impossible_verdicts(design, self._statuses, sizes, example_counts={})
         for position, claim in enumerate(design.hypotheses):
             history = list(self._histories[position].values())
             notes = [*unreachable[position].values(), *self._later_control_failures(history[-1])]

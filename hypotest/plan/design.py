@@ -97,7 +97,7 @@ class Comparison:
         scope: The default model and measure of the terms.
         is_constant: Whether the trials cancel out, so that the difference is the same whatever is measured.
         base_models: The models from which the compared models are derived.
-        dependency_models: The compared models, the models on which their images are generated, and the bases of both.
+        dependency_models: The compared models, their source models, and the base models of both.
         unpaired: If runs are not paired by seed, each independent group's contribution to the difference.
     """
 
@@ -303,8 +303,8 @@ class Design:
     def has_example_interval(self, series: ShownSeries) -> bool:
         """Return whether the interval of a shown term includes the sampling of examples.
 
-        It does for a term about a single network, for a sweep over attention heads, and for any sweep over the parts
-        of a network that has only one seed.
+        It does for a term whose models have the same weights in every seed, such as one checkpoint, for a sweep over
+        attention heads, and for any sweep over layers or channels that is run with only one seed.
         """
         cells = series.value.weights
         axes = {sweep.axis for sweep in map(self.catalog.layer_sweep, cells) if sweep}
@@ -368,12 +368,12 @@ class Design:
 
     @cached_property
     def models(self) -> tuple[str, ...]:
-        """The models that some cell measures or generates images on."""
+        """The models that some cell measures, and their source models."""
         return tuple(dict.fromkeys([*(cell.model for cell in self.cells), *self.source_models]))
 
     @cached_property
     def source_models(self) -> tuple[str, ...]:
-        """The models on which images are generated. Each comes after the models that its own training needs."""
+        """The models on which attacks or derived data are computed. Each comes after those that its training needs."""
         return tuple(dict.fromkeys(source for cell in self.cells for source in self.catalog.source_models(cell)))
 
     @cached_property

@@ -16,7 +16,7 @@ from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import strip_sweep_label
-from hypotest.spec.options import original_defaults
+from hypotest.spec.options import format_1_defaults
 from hypotest.spec.tables import BestRowRule, TableOptions, is_score_column
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ def fill_method_defaults(plan: Plan, written_models: Mapping[str, Mapping[str, A
     for name, model in plan.models.items():
         if model.unlearn:
             written = written_models[name]["unlearn"]
-            omitted = {key: value for key, value in original_defaults(model.unlearn).items() if key not in written}
+            omitted = {key: value for key, value in format_1_defaults(model.unlearn).items() if key not in written}
             models[name] = replace(model, unlearn=replace(model.unlearn, **omitted))
     return replace(plan, models=models)
 

@@ -15,7 +15,7 @@ from hypotest.spec.conditions import Condition
 from hypotest.spec.flaws import AcceptableFlaw
 from hypotest.spec.measures import AnyMeasure
 from hypotest.spec.models import ModelOptions
-from hypotest.spec.options import Options, option, original_defaults
+from hypotest.spec.options import Options, format_1_defaults, option
 from hypotest.spec.splits import SplitSelection
 from hypotest.spec.tables import ListedModel, TableMeasure, TableOptions
 from hypotest.spec.unlearning import METHODS_BY_NAME
@@ -96,13 +96,13 @@ class SharedInputs(Options):
     inputs: tuple[str, ...] = option("Files, folders or patterns that are inputs of all commands and functions", ())
 
 
-def _fill_original_defaults(model: Any) -> Any:
+def _fill_format_1_defaults(model: Any) -> Any:
     """Return a model of a stored plan, with the original default of each option that its unlearning method omits."""
     method = model.get("unlearn") if isinstance(model, dict) else None
     if not isinstance(method, dict):
         return model
     kind = METHODS_BY_NAME.get(str(method.get("method")), CustomMethod)
-    return model | {"unlearn": original_defaults(kind) | method}
+    return model | {"unlearn": format_1_defaults(kind) | method}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +139,7 @@ class Plan(Options):
     title: str
     known: str | None = None
     splits: dict[str, SplitSelection] = field(default_factory=dict)
-    models: dict[str, Annotated[ModelOptions, BeforeValidator(_fill_original_defaults)]] = field(default_factory=dict)
+    models: dict[str, Annotated[ModelOptions, BeforeValidator(_fill_format_1_defaults)]] = field(default_factory=dict)
     conditions: dict[str, Condition] = field(default_factory=dict)
     measures: dict[str, AnyMeasure] = field(default_factory=dict)
     controls: dict[str, Control] = field(default_factory=dict)

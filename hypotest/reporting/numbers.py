@@ -48,9 +48,9 @@ def choose_comparison_decimals(comparison: ComparisonResult) -> int:
     """Return enough decimals that no deciding bound is rounded onto or across a boundary of the comparison."""
     mean, ends = get_mean_and_bounds(comparison)
     finite_ends = [end for end in ends if math.isfinite(end)]
-    min_decimals = choose_decimals(
-        mean, ends if has_equal_differences(comparison) and len(finite_ends) == 2 else comparison.ci
-    )
+    # If all paired differences are identical, the confidence interval has no width, so the bounds set the precision.
+    use_bounds = has_equal_differences(comparison) and len(finite_ends) == 2
+    min_decimals = choose_decimals(mean, ends if use_bounds else comparison.ci)
     if not comparison.bounds:
         return min_decimals
     # `links` are the comparison's one-sided tests.

@@ -47,7 +47,7 @@ from hypotest.spec.measures.base import Measure
 from hypotest.spec.measures.custom import CustomMeasure
 from hypotest.spec.measures.relearning import Relearning
 from hypotest.spec.models import LigsRegulariser, ModelOptions, TrainOptions
-from hypotest.spec.options import original_defaults
+from hypotest.spec.options import format_1_defaults
 from hypotest.spec.unlearning import METHODS_BY_NAME
 from hypotest.spec.unlearning.base import UnlearningMethod
 from hypotest.spec.unlearning.custom import CustomMethod
@@ -96,16 +96,16 @@ MEASURES: dict[str, Measure] = {
     "relearning": Relearning(measure="relearning", steps=2),
     "your own": CustomMeasure(measure="functions.py:largest"),
 }
-# `original_defaults` returns the first default of each option whose default has changed. With its current default, SSD
+# `format_1_defaults` returns the first default of each option whose default has changed. With its current default, SSD
 # (selective synaptic dampening) would change hardly any weight and leave little to compare.
 UNLEARNING: dict[str, UnlearningMethod] = {
     **{
         name: kind(
-            method=name, **original_defaults(kind), **_UNLEARNING_SPLITS, **_UNLEARNING_OPTIONS.get(name, {"steps": 2})
+            method=name, **format_1_defaults(kind), **_UNLEARNING_SPLITS, **_UNLEARNING_OPTIONS.get(name, {"steps": 2})
         )
         for name, kind in METHODS_BY_NAME.items()
     },
-    "your own": CustomMethod(method="functions.py:ascend", **original_defaults(CustomMethod), **_UNLEARNING_SPLITS),
+    "your own": CustomMethod(method="functions.py:ascend", **format_1_defaults(CustomMethod), **_UNLEARNING_SPLITS),
 }
 TRAINING: dict[str, tuple[TrainOptions, Attack | None]] = {
     "sgd": (_TRAIN, None),

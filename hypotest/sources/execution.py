@@ -141,7 +141,10 @@ class ExecutableSource(Source):
     """A source that executes runs itself. Subclasses implement `planned_design`, `_prepare` and `_statuses`."""
 
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> PreparedPlan:
-        """Validate the plan. `pilot` is a number of pilot seeds, and runs whose inputs changed may be kept."""
+        """Validate the plan, or a pilot of `pilot` seeds.
+
+        If `keep_runs` is true, finished runs are kept even though their inputs have changed.
+        """
         pilot_seeds = () if pilot is None else choose_pilot_seeds(space.plan, pilot)
         if space.execution and space.execution.slurm:
             require_slurm()

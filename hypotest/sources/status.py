@@ -110,8 +110,8 @@ def _find_reruns(lock: Lock, define: DefinitionsFn, current: Sequence[Hypothesis
     """Return the rerun of each hypothesis whose trials were run again and gave different values."""
     outcomes = lock.entries_of_type(VerdictsEntry)
     # `verdict.values` is a hash of the values on which the verdict was based.
-    distinct_values = {frozenset(verdict.values for verdict in outcome.verdicts) for outcome in outcomes}
-    if len(distinct_values) < 2:
+    distinct_hashes = {frozenset(verdict.values for verdict in outcome.verdicts) for outcome in outcomes}
+    if len(distinct_hashes) < 2:
         return {}
     history: dict[Hashable, list[PastVerdict]] = defaultdict(list)
     for outcome in outcomes:

@@ -83,15 +83,15 @@ class Slurm:
                     f"Use {alternative}." if alternative else "Leave it out.",
                     code="reserved_sbatch_option",
                 )
-        if self.gpus and self.reserved_gpus not in (0, self.gpus):
-            problem = f"--gpus is {self.gpus}, but --sbatch reserves {self.reserved_gpus}."
+        if self.gpus and self.gpus_requested_by_sbatch not in (0, self.gpus):
+            problem = f"--gpus is {self.gpus}, but --sbatch reserves {self.gpus_requested_by_sbatch}."
             raise InputError(
                 problem, "Leave --gpus out. Tasks use the GPUs that --sbatch reserves.", code="conflicting_gpu_counts"
             )
-        object.__setattr__(self, "gpus", self.gpus or self.reserved_gpus)
+        object.__setattr__(self, "gpus", self.gpus or self.gpus_requested_by_sbatch)
 
     @property
-    def reserved_gpus(self) -> int:
+    def gpus_requested_by_sbatch(self) -> int:
         """The number of GPUs that the `sbatch` options request, as in `gres=gpu:a100:2` or `gpus=a100:2`."""
         options = {name.replace("_", "-"): str(value) for name, value in self.sbatch.items()}
         requests = [part for part in options.get("gres", "").split(",") if part.split(":")[0] == "gpu"]

@@ -46,7 +46,7 @@ class Options:
 
     A newly added option must default to the behaviour from before it existed. Plans stored in old locks are read
     through these classes, so they get the default. If a default changes later, `option` keeps the first one as
-    `original_default`.
+    `format_1_default`.
     """
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {
@@ -66,12 +66,12 @@ def to_plan_dict(options: Any) -> dict[str, Any]:
     return asdict(options, dict_factory=lambda pairs: {to_yaml_key(name): value for name, value in pairs})
 
 
-def original_defaults(options_class: Any) -> dict[str, Any]:
+def format_1_defaults(options_class: Any) -> dict[str, Any]:
     """Return the original default of each option of a class whose default has changed, by YAML key."""
     return {
-        to_yaml_key(declared.name): declared.metadata["original_default"]
+        to_yaml_key(declared.name): declared.metadata["format_1_default"]
         for declared in fields(options_class)
-        if "original_default" in declared.metadata
+        if "format_1_default" in declared.metadata
     }
 
 
@@ -83,7 +83,7 @@ def non_default_fields(options: Any) -> dict[str, Any]:
     changed = {}
     for declared in fields(options):
         value = getattr(options, declared.name)
-        if value != declared.metadata.get("original_default", declared.default):
+        if value != declared.metadata.get("format_1_default", declared.default):
             changed[declared.name] = value
     return changed
 
@@ -97,13 +97,13 @@ def to_non_default_dict(value: Any) -> Any:
     return list(map(to_non_default_dict, value)) if isinstance(value, tuple | list) else value
 
 
-def option(description: str, default: Any = MISSING, *, original_default: Any = MISSING, **limits: float | str) -> Any:
+def option(description: str, default: Any = MISSING, *, format_1_default: Any = MISSING, **limits: float | str) -> Any:
     """Declare a field that a plan can set.
 
     Args:
         description: What the option means, as shown in the reference and in error messages.
         default: The default value. Without one, the option is required.
-        original_default: The default in format 1, if it has changed since. Store keys omit this value, and it is what
+        format_1_default: The default in format 1, if it has changed since. Store keys omit this value, and it is what
             an omitted option means in a stored plan.
         **limits: Pydantic constraints, such as `ge=0` or `min_length=1`.
 
@@ -111,8 +111,8 @@ def option(description: str, default: Any = MISSING, *, original_default: Any = 
         A dataclass field.
     """
     metadata = {"description": description, **limits}
-    if original_default is not MISSING:
-        metadata["original_default"] = original_default
+    if format_1_default is not MISSING:
+        metadata["format_1_default"] = format_1_default
     return field(default=default, metadata=metadata)
 
 

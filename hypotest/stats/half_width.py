@@ -7,6 +7,8 @@ Each component contributes with its own degrees of freedom:
 The one-sided p-value is the level at which the half-width equals the distance from the estimate to the boundary. With a
 single component, this is the ordinary t test.
 
+The arrays hold one entry for each study. A verdict has one study, and a power simulation has thousands.
+
 A t test rejects too often when the differences are skewed against the prediction, and a small sample cannot rule that
 out. The skew allowance therefore widens the critical values to those that the t statistic has when the differences are
 gamma distributed in the unfavourable direction.
@@ -95,7 +97,7 @@ def _load_tables() -> tuple[FloatArray, FloatArray]:
 
     Entries are added for an infinite sample size and for zero skewness, where the critical values are Student's.
     """
-    header, *lines = Path(__file__).with_suffix(".csv").read_text("utf-8").splitlines()
+    header, *lines = Path(__file__).with_name("skew.csv").read_text("utf-8").splitlines()
     # A row holds a sample size, a skewness and then the value at each level. The header holds Student's values there.
     student = np.array(header.split(",")[2:], dtype=np.float64)
     rows = np.loadtxt(lines, delimiter=",")

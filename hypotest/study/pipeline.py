@@ -27,7 +27,7 @@ from hypotest.study.compute_nodes import build_trials_only_error, find_missing_l
 from hypotest.study.judged_run import JudgedRun
 from hypotest.study.preflight import prepare_study, validate_design
 from hypotest.study.redaction import redact_credentials
-from hypotest.study.timestamps import require_known_seeds
+from hypotest.study.timestamps import require_timestamp_for_seeds
 
 if TYPE_CHECKING:
     from hypotest.analysis.results import Verdicts
@@ -196,7 +196,7 @@ def _run_study(workspace: Workspace, pilot: int | None, anonymous: bool) -> Resu
     """Validate the plan, record the run in the lock, collect the trials, and write the report."""
     if pilot is None:
         workspace.require_unchanged()
-        require_known_seeds(workspace, "register")
+        require_timestamp_for_seeds(workspace, command="register")
     workspace.report_progress(_CHECKING_TASK)
     prepared = prepare_study(workspace, pilot)
     if pilot is None:
@@ -231,21 +231,21 @@ def _collect_trials(
     if not isinstance(prepared, ExecutablePlan):
         return collect_by_looks(prepared, entry)
 
-    def record_progress(error: BaseException | None, has_ended: bool) -> None:
+    def record_inputs_and_failure(error: BaseException | None, has_ended: bool) -> None:
         with workspace.exclusive_lock_access():
             input_changes.record_inputs(workspace, prepared, entry)
             if has_ended and is_first_try and prepared.failed_in_user_code(entry, error):
                 workspace.append(FailureEntry(version=entry.version, run=entry.hash))
                 output_folders.write_owner_file(workspace)
 
-    record_progress(error=None, has_ended=False)
+    record_inputs_and_failure(error=None, has_ended=False)
     try:
         measurements = collect_by_looks(prepared, entry)
     except BaseException as error:
         # A failure of the user's code is an InputError. After any other error, such as Ctrl-C, the run may be resumed.
-        record_progress(error, has_ended=isinstance(error, InputError))
+        record_inputs_and_failure(error, has_ended=isinstance(error, InputError))
         raise
-    record_progress(error=None, has_ended=True)
+    record_inputs_and_failure(error=None, has_ended=True)
     input_changes.require_unchanged_since_start(workspace, prepared, entry)
     return measurements
 
@@ -287,7 +287,7 @@ def _is_same_draft(draft: PlanVersion, version: PlanVersion) -> bool:
 
 
 def _judge(workspace: Workspace, judged: JudgedRun, *, sample: bool) -> "Verdicts":
-    """Judge the trials. The fits of the supplementary models, which `sample` enables, are cached in the store."""
+    """Judge the trials. If `sample` is true, also run the supplementary MCMC fits, which are cached in the store."""
     from hypotest.stats.fit_cache import use_fit_cache
 
     with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if judged.entry.kind == "pilot" else "fits")):

@@ -23,7 +23,7 @@ from hypotest.study import input_changes
 from hypotest.study.anonymity import anonymize_lock, check_anonymity
 from hypotest.study.preflight import prepare_study, statuses_if_locked, validate_design
 from hypotest.study.redaction import redact_credentials
-from hypotest.study.timestamps import describe_latest_timestamp, make_timestamper, require_known_seeds
+from hypotest.study.timestamps import describe_latest_timestamp, make_timestamper, require_timestamp_for_seeds
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def register(
         workspace.require_unchanged(prepared.version)
         prepared = validate_design(workspace, prepared)
         if not timestamper:
-            require_known_seeds(workspace, "register")
+            require_timestamp_for_seeds(workspace, command="register")
         with workspace.exclusive_lock_access():
             workspace.require_unchanged(prepared.version)
             is_new = not workspace.lock.versions
@@ -256,7 +256,7 @@ def amend(
             remedy = "Edit and save the plan first. Comments, layout and files that no run has read are no change."
             raise InputError("this plan is the same as its locked version.", remedy, code="plan_unchanged", file=plan)
         if not timestamper:
-            require_known_seeds(workspace, 'amend --reason "..."')
+            require_timestamp_for_seeds(workspace, 'amend --reason "..."')
         replays: dict[str, InputRecord] = {}
         if keep_runs and isinstance(prepared, ExecutablePlan):
             kept_runs, replays = input_changes.validate_kept_runs(workspace, prepared, replay=replay)

@@ -36,7 +36,7 @@ def make_timestamper(url: str | None) -> Callable[[Lock], TimestampEntry] | None
     return functools.partial(timestamps.fetch_timestamp, url)
 
 
-def require_known_seeds(workspace: Workspace, command: str) -> None:
+def require_timestamp_for_seeds(workspace: Workspace, command: str) -> None:
     """Raise `InputError` if the plan derives its seeds from a timestamp and has no timestamp yet.
 
     `command` is the subcommand that the error message suggests.

@@ -27,7 +27,7 @@ def test_written_values_are_kept_in_every_format(format):
     assert [models[f"ssd[{batch}]"].unlearn.batch for batch in (128, 256)] == [128, 256]
 
 
-def test_store_keys_omit_the_original_defaults_and_not_the_current_ones():
+def test_store_keys_omit_the_format_1_defaults_and_not_the_current_ones():
     original, current = (non_default_fields(plan_with_ssd(format).models["ssd"].unlearn) for format in (1, 3))
     assert original == SSD
     assert current == SSD | {"batch": 256, "dampen": 10_000, "forget_pass": "first"}

@@ -40,7 +40,7 @@ def build_sequential_design(
 
 
 def find_impossible_verdicts(
-    design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]
+    design: Design, statuses: Statuses, sizes: Mapping[str, int], example_counts: Mapping[Cell, int]
 ) -> list[dict[Verdict, Note]]:
     """Find the verdicts that each hypothesis cannot get, whatever the trials show.
 
@@ -48,14 +48,14 @@ def find_impossible_verdicts(
         design: The design to check.
         statuses: The hypotheses' statuses, which determine the families.
         sizes: The number of differences of each hypothesis, by name, where it is known.
-        counts: The number of examples in each cell, where it is known.
+        example_counts: The number of examples in each cell, where it is known.
 
     Returns:
         For each hypothesis, a mapping from each impossible verdict to a warning that explains it.
     """
     seed_warnings = _too_few_seeds(design, statuses, sizes)
     return [
-        dict(_too_few_examples(claim, design, counts)) | warnings
+        dict(_too_few_examples(claim, design, example_counts)) | warnings
         for claim, warnings in zip(design.hypotheses, seed_warnings, strict=True)
     ]
 

@@ -1,8 +1,8 @@
 """Views of a data set: subsets of the training or the test split, possibly with changed inputs or labels.
 
 A plan can name splits such as "the test images of class 3". By the time they reach this module, the names have been
-expanded into split expressions, which consist of "train" or "test" and a series of selections (see
-`hypotest.spec.splits`). `select_split` turns an expression into a `SplitView`.
+expanded into canonical split names, which consist of "train" or "test" and a series of selections (see
+`hypotest.spec.splits`). `select_split` turns such a name into a `SplitView`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -38,7 +38,7 @@ class SplitView:
         source: Provides the inputs. Steps that change inputs replace it.
         label_override: Labels for all of `root` that replace the true labels, if a step has changed them.
         attack_counts: Diagnostic counts from the attack that produced the inputs, if any.
-        split: The expression of a split that contains all of `ids`.
+        split: The canonical name of a split that contains all of `ids`.
     """
 
     root: Split
@@ -95,15 +95,15 @@ class SplitView:
 
 
 SplitViewGetter = Callable[[str], SplitView]
-"""Returns the view for a split expression."""
+"""Returns the view for a canonical split name."""
 
 
 def select_split(data: Dataset, split: str) -> SplitView:
-    """Return the examples that a split expression selects, in their original order.
+    """Return the examples that a canonical split name selects, in their original order.
 
     Args:
         data: The data set.
-        split: The expression, such as "test" or a split derived from it, as `hypotest.spec.splits` writes it.
+        split: The canonical name, such as "test" or a split derived from it, as `hypotest.spec.splits` writes it.
 
     Returns:
         A view with the original inputs and labels. It may be empty.
@@ -134,8 +134,8 @@ def _assign_fractions(labels: torch.Tensor) -> torch.Tensor:
     """Assign each example a number in [0, 1), so that any interval selects a stratified sample.
 
     The examples of a class are evenly spaced, in a random order that does not depend on the plan's seeds. A range of
-    positions would not work, because files are often sorted by class. The random offset gives an interval its share
-    even of classes that have only one example.
+    positions would not work, because files are often sorted by class. With the random offset, a class's only example
+    falls in an interval with a probability equal to the interval's length.
     """
     fractions = torch.empty(len(labels), dtype=torch.float64)
     for label, positions in _group_by_class(labels):

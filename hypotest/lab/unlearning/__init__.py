@@ -1,6 +1,6 @@
 """Machine unlearning: change a trained network so that it forgets one split and retains another.
 
-Start with `unlearn` below. `student` wraps the network with the batches, losses and SGD step that all methods share,
+Start with `unlearn` below. `context` wraps the network with the batches, losses and SGD step that all methods share,
 and `base` defines the generic functions that each method implements. Every other module is the torch implementation of
 one method, whose options are in the module of the same name in `hypotest.spec.unlearning`. `gradient_ascent` is the
 simplest.
@@ -14,7 +14,7 @@ from hypotest.lab.models.network import Network
 from hypotest.lab.randomness import seed_global_generators
 from hypotest.lab.training.divergence import fill_nan_if_diverged, finite_tensor_names
 from hypotest.lab.unlearning.base import apply_unlearning
-from hypotest.lab.unlearning.student import Student
+from hypotest.lab.unlearning.context import UnlearningContext
 from hypotest.spec.kinds import require_implementations
 from hypotest.spec.unlearning import METHOD_KINDS
 from hypotest.spec.unlearning.base import UnlearningMethod
@@ -46,14 +46,14 @@ def unlearn(
         InputError: If the method does not suit the network, or a user-defined method misbehaves.
     """
     initially_finite = finite_tensor_names(network.module)
-    student = Student(network, data, options, seed, user_code, on_progress)
+    context = UnlearningContext(network, data, options, seed, user_code, on_progress)
     with seed_global_generators(seed, "unlearning", data.device):
-        apply_unlearning(options, student)
-        student.apply_norm_mode()
+        apply_unlearning(options, context)
+        context.apply_norm_mode()
         if options.repair_steps:
-            repair_batches = student.iter_batches(student.retain_set, "repair")
+            repair_batches = context.iter_batches(context.retain_set, "repair")
             for batch in itertools.islice(repair_batches, options.repair_steps):
-                student.descend(student.compute_loss(batch), options.repair_lr)
+                context.descend(context.compute_loss(batch), options.repair_lr)
     network.module.zero_grad()
     network.module.eval()
     fill_nan_if_diverged(network.module, initially_finite)

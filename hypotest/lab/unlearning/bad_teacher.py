@@ -14,44 +14,44 @@ from hypotest.lab.hashing import hash_tensors
 from hypotest.lab.models.network import Network
 from hypotest.lab.randomness import seed_global_generators
 from hypotest.lab.unlearning.base import apply_unlearning
-from hypotest.lab.unlearning.student import Student
+from hypotest.lab.unlearning.context import UnlearningContext
 from hypotest.spec.errors import InputError
 from hypotest.spec.unlearning.bad_teacher import BadTeacher
 
 
 @apply_unlearning.register
-def run_bad_teacher(options: BadTeacher, student: Student) -> None:
+def run_bad_teacher(options: BadTeacher, context: UnlearningContext) -> None:
     """Minimise a weighted sum of the student's KL divergences from the two teachers."""
-    original = student.network.copy()
-    random_teacher = build_random_teacher(student.network, student.seed)
-    batches = _iter_batches_with_outputs(options, student)
+    original = context.network.copy()
+    random_teacher = build_random_teacher(context.network, context.seed)
+    batches = _iter_batches_with_outputs(options, context)
     for forget_pixels, retain_pixels, outputs in itertools.islice(batches, options.steps):
         num_forget = len(forget_pixels)
-        forget_loss = student.compute_distillation_loss(
+        forget_loss = context.compute_distillation_loss(
             random_teacher, forget_pixels, options.temperature, outputs[:num_forget]
         )
-        retain_loss = student.compute_distillation_loss(
+        retain_loss = context.compute_distillation_loss(
             original, retain_pixels, options.temperature, outputs[num_forget:]
         )
         forget_weight = num_forget / len(outputs) if options.retain_share else options.forget_weight
-        student.descend(forget_weight * forget_loss + (1 - forget_weight) * retain_loss, options.lr)
+        context.descend(forget_weight * forget_loss + (1 - forget_weight) * retain_loss, options.lr)
 
 
 def _iter_batches_with_outputs(
-    options: BadTeacher, student: Student
+    options: BadTeacher, context: UnlearningContext
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
     """Yield forget images, retain images and the student's outputs on both, without end.
 
     With `retain_share`, both pass through the network as one batch, and so share their batch statistics.
     """
     if options.retain_share:  # This loop never ends, so the code below it runs only without `retain_share`.
-        for (pixels, _), num_forget in student.iter_mixed_batches(options.retain_share):
-            yield pixels[:num_forget], pixels[num_forget:], student.compute_outputs(pixels)
-    forget_batches = student.iter_batches(student.forget_set, "forget")
-    retain_batches = student.iter_batches(student.retain_set, "retain")
+        for (pixels, _), num_forget in context.iter_mixed_batches(options.retain_share):
+            yield pixels[:num_forget], pixels[num_forget:], context.compute_outputs(pixels)
+    forget_batches = context.iter_batches(context.forget_set, "forget")
+    retain_batches = context.iter_batches(context.retain_set, "retain")
     for forget_batch, retain_batch in zip(forget_batches, retain_batches, strict=True):
         outputs = torch.cat(
-            [student.compute_outputs(forget_batch.pixels), student.compute_outputs(retain_batch.pixels)]
+            [context.compute_outputs(forget_batch.pixels), context.compute_outputs(retain_batch.pixels)]
         )
         yield forget_batch.pixels, retain_batch.pixels, outputs
 

@@ -3,13 +3,13 @@
 import functools
 
 from hypotest.lab.functions import UserCodeLoader
-from hypotest.lab.unlearning.student import Student
+from hypotest.lab.unlearning.context import UnlearningContext
 from hypotest.spec.unlearning.base import UnlearningMethod
 
 
 @functools.singledispatch
-def apply_unlearning(options: UnlearningMethod, student: Student) -> None:
-    """Apply the method to the student's network in place. Every method registers an implementation."""
+def apply_unlearning(options: UnlearningMethod, context: UnlearningContext) -> None:
+    """Apply the method to the context's network in place. Every method registers an implementation."""
     raise NotImplementedError(f"{type(options).__name__} has no torch half.")
 
 

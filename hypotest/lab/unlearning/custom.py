@@ -22,7 +22,7 @@ from hypotest.lab.models.inspection.hooks import get_running_statistics
 from hypotest.lab.models.inspection.tracing import find_norm_layers
 from hypotest.lab.models.network import Network
 from hypotest.lab.unlearning.base import apply_unlearning, validate_method
-from hypotest.lab.unlearning.student import Student
+from hypotest.lab.unlearning.context import UnlearningContext
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
 from hypotest.spec.options import copy_arguments
@@ -90,15 +90,15 @@ def validate_signature(options: CustomMethod, user_code: UserCodeLoader) -> None
 
 
 @apply_unlearning.register
-def run_custom_method(options: CustomMethod, student: Student) -> None:
+def run_custom_method(options: CustomMethod, context: UnlearningContext) -> None:
     """Call the user's function, load the weights that it produces, and check that it respected `norm_mode`."""
-    network = student.network
+    network = context.network
     module = network.module
     statistics_before = _hash_running_statistics(network)
     shapes = {name: tensor.shape for name, tensor in module.state_dict().items()}
-    datasets = (NormalizedExamples(network, split_view) for split_view in (student.forget_set, student.retain_set))
+    datasets = (NormalizedExamples(network, split_view) for split_view in (context.forget_set, context.retain_set))
     with pin_only_cpu_tensors():
-        returned = student.user_code.call(options.method, module, *datasets, **copy_arguments(options.options))
+        returned = context.user_code.call(options.method, module, *datasets, **copy_arguments(options.options))
     state = find_state_dict(returned, shapes) or module.state_dict()
     module.load_state_dict(validate_state_dict(state, shapes, options.method))
     if options.norm_mode == "eval" and _hash_running_statistics(network) != statistics_before:

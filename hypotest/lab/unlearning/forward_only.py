@@ -9,13 +9,13 @@ import itertools
 import torch
 
 from hypotest.lab.unlearning.base import apply_unlearning
-from hypotest.lab.unlearning.student import Student
+from hypotest.lab.unlearning.context import UnlearningContext
 from hypotest.spec.unlearning.forward_only import ForwardOnly
 
 
 @apply_unlearning.register
 @torch.no_grad()
-def run_forward_only(options: ForwardOnly, student: Student) -> None:
+def run_forward_only(options: ForwardOnly, context: UnlearningContext) -> None:
     """Pass batches through the network without changing its weights."""
-    for batch, _ in itertools.islice(student.iter_mixed_batches(options.retain_share), options.steps):
-        student.compute_outputs(batch.pixels)
+    for batch, _ in itertools.islice(context.iter_mixed_batches(options.retain_share), options.steps):
+        context.compute_outputs(batch.pixels)

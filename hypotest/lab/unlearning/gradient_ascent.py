@@ -6,12 +6,12 @@ This is the simplest baseline. It reverses the training objective and does nothi
 import itertools
 
 from hypotest.lab.unlearning.base import apply_unlearning
-from hypotest.lab.unlearning.student import Student
+from hypotest.lab.unlearning.context import UnlearningContext
 from hypotest.spec.unlearning.gradient_ascent import GradientAscent
 
 
 @apply_unlearning.register
-def run_gradient_ascent(options: GradientAscent, student: Student) -> None:
+def run_gradient_ascent(options: GradientAscent, context: UnlearningContext) -> None:
     """Take SGD steps that increase the loss on the forget set."""
-    for batch in itertools.islice(student.iter_batches(student.forget_set, "forget"), options.steps):
-        student.descend(-student.compute_loss(batch), options.lr)
+    for batch in itertools.islice(context.iter_batches(context.forget_set, "forget"), options.steps):
+        context.descend(-context.compute_loss(batch), options.lr)

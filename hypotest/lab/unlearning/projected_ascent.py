@@ -19,7 +19,7 @@ from torch.nn import functional
 from hypotest.lab.models.inspection.hooks import first_tensor, wrap_forward
 from hypotest.lab.randomness import make_generator
 from hypotest.lab.unlearning.base import apply_unlearning
-from hypotest.lab.unlearning.student import Student
+from hypotest.lab.unlearning.context import UnlearningContext
 from hypotest.spec.errors import InputError
 from hypotest.spec.unlearning.projected_ascent import ProjectedAscent
 
@@ -27,20 +27,22 @@ Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 
 
 @apply_unlearning.register
-def run_projected_ascent(options: ProjectedAscent, student: Student) -> None:
+def run_projected_ascent(options: ProjectedAscent, context: UnlearningContext) -> None:
     """Take ascent steps with projected gradients for convolution kernels, and plain gradients for other weights."""
-    projectors = compute_protected_subspaces(student, options)
-    for batch in itertools.islice(student.iter_batches(student.forget_set, "forget"), options.steps):
-        gradients = student.network.gradients(-student.compute_loss(batch))
+    projectors = compute_protected_subspaces(context, options)
+    for batch in itertools.islice(context.iter_batches(context.forget_set, "forget"), options.steps):
+        gradients = context.network.gradients(-context.compute_loss(batch))
         for weight in projectors.keys() & gradients.keys():
             projector = projectors[weight]
             rows = gradients[weight].reshape(len(projector), -1, projector.shape[-1])
             gradients[weight] = (rows - rows @ projector).view(weight.shape)
-        student.apply_gradients(gradients, options.lr)
+        context.apply_gradients(gradients, options.lr)
 
 
 @torch.no_grad()
-def compute_protected_subspaces(student: Student, options: ProjectedAscent) -> dict[torch.Tensor, torch.Tensor]:
+def compute_protected_subspaces(
+    context: UnlearningContext, options: ProjectedAscent
+) -> dict[torch.Tensor, torch.Tensor]:
     """Return, for each kernel, the projector onto the fewest directions that hold `options.energy` of its inputs.
 
     A projector has the shape (groups, d, d), where d is the size of an input patch. The inputs are those of the
@@ -58,19 +60,19 @@ def compute_protected_subspaces(student: Student, options: ProjectedAscent) -> d
             gram_matrices[layer.weight] = gram_matrices.get(layer.weight, 0) + patches.mT @ patches
         return forward(*args, **kwargs)
 
-    student.network.module.eval()
+    context.network.module.eval()
     with ExitStack() as stack:
-        for layer in student.network.module.modules():
+        for layer in context.network.module.modules():
             if isinstance(layer, Convolution) and isinstance(layer.weight, nn.Parameter):
                 stack.enter_context(wrap_forward(layer, functools.partial(record_inputs, layer)))
-        split_view = student.retain_set
+        split_view = context.retain_set
         if options.per_class:
             split_view = split_view.sample_per_class(
-                options.per_class, make_generator(student.seed, "unlearning/subspace")
+                options.per_class, make_generator(context.seed, "unlearning/subspace")
             )
-        for batch in student.iter_epoch(split_view, "subspace", options.images, plain=True):
-            student.network(batch.pixels)
-    student.apply_norm_mode()
+        for batch in context.iter_epoch(split_view, "subspace", options.images, plain=True):
+            context.network(batch.pixels)
+    context.apply_norm_mode()
     if not gram_matrices:
         problem = "projected_ascent protects convolutions, and this network has none with a plain weight."
         raise InputError(problem, "Use gradient_ascent, which is the same here.", code="no_convolutions")

@@ -11,22 +11,22 @@ import torch
 
 from hypotest.lab.randomness import make_generator
 from hypotest.lab.unlearning.base import apply_unlearning
-from hypotest.lab.unlearning.student import LabelledBatch, Student
+from hypotest.lab.unlearning.context import LabelledBatch, UnlearningContext
 from hypotest.spec.unlearning.random_labels import RandomLabels
 
 
 @apply_unlearning.register
-def run_random_labels(options: RandomLabels, student: Student) -> None:
+def run_random_labels(options: RandomLabels, context: UnlearningContext) -> None:
     """Take SGD steps on batches whose forget-set images have wrong labels."""
-    for batch in itertools.islice(iter_mislabelled_batches(student, options.retain_share), options.steps):
-        student.descend(student.compute_loss(batch), options.lr)
+    for batch in itertools.islice(iter_mislabelled_batches(context, options.retain_share), options.steps):
+        context.descend(context.compute_loss(batch), options.lr)
 
 
-def iter_mislabelled_batches(student: Student, retain_share: float) -> Iterator[LabelledBatch]:
+def iter_mislabelled_batches(context: UnlearningContext, retain_share: float) -> Iterator[LabelledBatch]:
     """Yield batches without end, in which each forget-set image has a random wrong label."""
-    generator = make_generator(student.seed, "unlearning/wrong labels")
-    num_classes = student.data.num_outputs
-    for (pixels, labels), num_forget in student.iter_mixed_batches(retain_share):
+    generator = make_generator(context.seed, "unlearning/wrong labels")
+    num_classes = context.data.num_outputs
+    for (pixels, labels), num_forget in context.iter_mixed_batches(retain_share):
         offsets = torch.randint(1, num_classes, (num_forget,), generator=generator).to(labels.device)
         wrong_labels = (labels[:num_forget] + offsets) % num_classes
         yield LabelledBatch(pixels, torch.cat([wrong_labels, labels[num_forget:]]))

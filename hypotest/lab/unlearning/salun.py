@@ -9,27 +9,27 @@ import itertools
 import torch
 
 from hypotest.lab.unlearning.base import apply_unlearning
+from hypotest.lab.unlearning.context import Gradients, UnlearningContext
 from hypotest.lab.unlearning.random_labels import iter_mislabelled_batches
-from hypotest.lab.unlearning.student import Gradients, Student
 from hypotest.spec.unlearning.salun import Salun
 
 
 @apply_unlearning.register
-def run_salun(options: Salun, student: Student) -> None:
+def run_salun(options: Salun, context: UnlearningContext) -> None:
     """Take SGD steps on mislabelled batches, updating only the salient weights."""
-    masks = compute_saliency_masks(student, options)
-    for batch in itertools.islice(iter_mislabelled_batches(student, options.retain_share), options.steps):
-        gradients = student.network.gradients(student.compute_loss(batch))
-        student.apply_gradients(
+    masks = compute_saliency_masks(context, options)
+    for batch in itertools.islice(iter_mislabelled_batches(context, options.retain_share), options.steps):
+        gradients = context.network.gradients(context.compute_loss(batch))
+        context.apply_gradients(
             {weight: gradient * masks[weight] for weight, gradient in gradients.items()}, options.lr
         )
 
 
-def compute_saliency_masks(student: Student, options: Salun) -> Gradients:
+def compute_saliency_masks(context: UnlearningContext, options: Salun) -> Gradients:
     """Return masks that select the `options.fraction` of weights with the largest gradient, ranked over all layers."""
-    saliency = {weight: torch.zeros_like(weight) for weight in student.weights}
-    for batch in student.iter_epoch(student.forget_set, "saliency"):
-        for weight, gradient in student.network.gradients(student.compute_loss(batch)).items():
+    saliency = {weight: torch.zeros_like(weight) for weight in context.weights}
+    for batch in context.iter_epoch(context.forget_set, "saliency"):
+        for weight, gradient in context.network.gradients(context.compute_loss(batch)).items():
             # Sum either each batch's absolute gradient, or the signed gradient of the whole forget set.
             saliency[weight] += gradient.abs() if options.saliency == "batches" else len(batch.labels) * gradient
     magnitudes = torch.cat([gradient.abs().flatten() for gradient in saliency.values()])

@@ -10,38 +10,38 @@ import torch
 
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.unlearning.base import apply_unlearning
-from hypotest.lab.unlearning.student import Gradients, Student
+from hypotest.lab.unlearning.context import Gradients, UnlearningContext
 from hypotest.spec.unlearning.ssd import Ssd
 
 
 @apply_unlearning.register
-def run_ssd(options: Ssd, student: Student) -> None:
+def run_ssd(options: Ssd, context: UnlearningContext) -> None:
     """Dampen the weights that are specific to the forget set.
 
     The order of the two passes is an option because, in train mode, the running statistics end up closest to the images
     that are passed last.
     """
     all_examples = dataclasses.replace(
-        student.forget_set, ids=torch.cat([student.forget_set.ids, student.retain_set.ids])
+        context.forget_set, ids=torch.cat([context.forget_set.ids, context.retain_set.ids])
     )
     if options.forget_pass == "first":
-        forget_fisher = estimate_fisher(student, student.forget_set)
-        overall_fisher = estimate_fisher(student, all_examples)
+        forget_fisher = estimate_fisher(context, context.forget_set)
+        overall_fisher = estimate_fisher(context, all_examples)
     else:
-        overall_fisher = estimate_fisher(student, all_examples)
-        forget_fisher = estimate_fisher(student, student.forget_set)
-    for weight in student.weights:
+        overall_fisher = estimate_fisher(context, all_examples)
+        forget_fisher = estimate_fisher(context, context.forget_set)
+    for weight in context.weights:
         factor = (options.dampen * overall_fisher[weight] / forget_fisher[weight]).clamp_max(1)
         is_selected = forget_fisher[weight] > options.select * overall_fisher[weight]
         weight.detach().mul_(torch.where(is_selected, factor, 1))
 
 
-def estimate_fisher(student: Student, split_view: SplitView) -> Gradients:
+def estimate_fisher(context: UnlearningContext, split_view: SplitView) -> Gradients:
     """Estimate the diagonal Fisher information as the mean squared batch gradient, as the method's authors do."""
-    total = {weight: torch.zeros_like(weight) for weight in student.weights}
+    total = {weight: torch.zeros_like(weight) for weight in context.weights}
     num_batches = 0
-    for batch in student.iter_epoch(split_view, "fisher"):
+    for batch in context.iter_epoch(split_view, "fisher"):
         num_batches += 1
-        for weight, gradient in student.network.gradients(student.compute_loss(batch)).items():
+        for weight, gradient in context.network.gradients(context.compute_loss(batch)).items():
             total[weight] += gradient.square()
     return {weight: squares / num_batches for weight, squares in total.items()}

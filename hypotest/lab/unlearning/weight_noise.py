@@ -8,15 +8,15 @@ import torch
 
 from hypotest.lab.randomness import make_generator
 from hypotest.lab.unlearning.base import apply_unlearning
-from hypotest.lab.unlearning.student import Student
+from hypotest.lab.unlearning.context import UnlearningContext
 from hypotest.spec.unlearning.weight_noise import WeightNoise
 
 
 @apply_unlearning.register
-def run_weight_noise(options: WeightNoise, student: Student) -> None:
+def run_weight_noise(options: WeightNoise, context: UnlearningContext) -> None:
     """Add noise to each weight matrix and kernel and, if `options.vectors` is set, to biases and scales too."""
-    generator = make_generator(student.seed, "unlearning/noise")
-    for parameter in student.weights:
+    generator = make_generator(context.seed, "unlearning/noise")
+    for parameter in context.weights:
         if not options.vectors and parameter.dim() <= 1:
             continue
         weight = parameter.detach()

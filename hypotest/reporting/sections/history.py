@@ -98,8 +98,9 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         yield paragraph("Reason given: ", after.reason)
         changes = diff_versions(before, after)
         yield _build_diff(changes) if changes else paragraph("Only files had changed that no run had read by then.")
-        if after.kept_runs and after.kept_runs.kept:
-            yield paragraph(str(after.kept_runs))
+        keep_runs_outcome = after.kept_runs  # It is set if the amendment was made with --keep-runs.
+        if keep_runs_outcome and keep_runs_outcome.kept:
+            yield paragraph(str(keep_runs_outcome))
     if not current:
         return
     for draft in lock.drafts:

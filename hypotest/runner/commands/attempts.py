@@ -106,7 +106,7 @@ class AttemptRecord:
     inputs: str = ""
     """The identifier of the attempt's entry in the journal of inputs. It is empty before format 3."""
     has_results: bool = True
-    """False if the command failed without being interrupted, so that the author has seen no result."""
+    """Whether the author may have seen a result. That is assumed unless the command failed by itself."""
 
 
 @dataclass(frozen=True)

@@ -187,7 +187,9 @@ def _sbatch_options(options: Slurm) -> dict[str, object]:
     }
     # To submitit, True means a flag without a value.
     extra_options |= {key.replace("-", "_"): value or True for key, value in options.sbatch.items()}
-    if options.gpus and not options.reserved_gpus:  # The user's own sbatch options do not request the GPUs already.
+    if (
+        options.gpus and not options.gpus_requested_by_sbatch
+    ):  # The user's own sbatch options do not request the GPUs already.
         extra_options["gres"] = ",".join(filter(None, [f"gpu:{options.gpus}", options.sbatch.get("gres")]))
     return extra_options
 

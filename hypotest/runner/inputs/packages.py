@@ -107,7 +107,10 @@ class InstalledPackages:
         # Several packages may share a namespace, such as google/ or nvidia/.
         if owners and len(owners) > 1 and inner_parts:
             owners = [owner for owner in owners if f"{first_part}/{inner_parts[0]}" in owner.record_text]
-        if owners is None or (inner_parts and not os.path.isdir(os.path.join(site, first_part))):
+        if owners is None:
+            return None
+        is_folder_gone = bool(inner_parts) and not os.path.isdir(os.path.join(site, first_part))
+        if is_folder_gone:
             return None
         return [(owner.name, site) for owner in owners if owner.name not in _HYPOTEST_DISTRIBUTIONS]
 

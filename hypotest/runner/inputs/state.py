@@ -42,8 +42,13 @@ from hypotest.runner.inputs.packages import InstalledPackages
 from hypotest.runner.inputs.project import Project
 from hypotest.spec.errors import InputError, RunError
 
-HYPOTEST_ORIGIN, PATH_ORIGIN = "(hypotest)", "(PATH)"
-"""Values of `InputKey.origin`: for packages in hypotest's own interpreter, and for an environment's programs."""
+# `InputKey.origin` says where a package is looked up. It is one of these values, or the path of a site-packages folder.
+COMMAND_PYTHON_ORIGIN = ""
+"""The Python on PATH, which commands use."""
+HYPOTEST_ORIGIN = "(hypotest)"
+"""The interpreter that runs hypotest."""
+PATH_ORIGIN = "(PATH)"
+"""An executable in the `bin` folder of a virtual environment."""
 SYSTEM_PROGRAM, IS_SET = "system", "set"
 """Placeholder hashes: for a system program, whose content is ignored, and for a "location" variable that is set."""
 FILE_KINDS = ("file", "dotenv", "output", "absence")
@@ -134,9 +139,11 @@ class InputState:
         The active environment gets an origin without a path, so that its packages are later looked up in whichever
         environment is active then.
         """
-        if in_process:
-            return HYPOTEST_ORIGIN if site in self._hypotest_search_path else self.project.name_of(site) or "."
-        return "" if site in self._command_python.search_path else self.project.name_of(site) or "."
+        if in_process and site in self._hypotest_search_path:
+            return HYPOTEST_ORIGIN
+        if not in_process and site in self._command_python.search_path:
+            return COMMAND_PYTHON_ORIGIN
+        return self.project.name_of(site) or "."  # The name of the plan's own folder is empty.
 
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.environment.get("PATH"))
@@ -198,9 +205,11 @@ class InputState:
 
     def _package_version(self, key: InputKey) -> str | None:
         if key.name == "python":
-            return None if key.origin else self._command_python.version
-        if key.origin in ("", HYPOTEST_ORIGIN):
-            sites = self._hypotest_search_path if key.origin else self._command_python.search_path
+            return self._command_python.version if key.origin == COMMAND_PYTHON_ORIGIN else None
+        if key.origin == HYPOTEST_ORIGIN:
+            sites = self._hypotest_search_path
+        elif key.origin == COMMAND_PYTHON_ORIGIN:
+            sites = self._command_python.search_path
         else:
             site = self.project.path_of(key.origin, self.environment)
             sites = [site] if site and os.path.isdir(site) else []

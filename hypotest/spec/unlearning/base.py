@@ -31,7 +31,7 @@ class UnlearningMethod(Kind):
     )
     forget: str = option("The split to forget", "forget", min_length=1)
     retain: str = option("The split to keep", "retain", min_length=1)
-    batch: int = option("Images a pass", 256, original_default=128, ge=2)
+    batch: int = option("Images a pass", 256, format_1_default=128, ge=2)
     augment: Augment = option("Random crops after padding by 4, and flips, of the images in a batch", "none")
     repair_steps: int = option("Steps of fine-tuning on the retained images afterwards", 0, ge=0)
     repair_lr: float = option("The learning rate of those steps", 1e-4, gt=0)

@@ -13,7 +13,8 @@ from hypotest.spec.unlearning.base import UnlearningMethod
 class CustomMethod(UnlearningMethod):
     """Your own function, which receives the network, the forget set and the retain set."""
 
-    # Without the pattern, pydantic could read a built-in method in a lock as this class.
+    # ".py" is required so that, when a lock file is loaded, the options of a built-in unlearning method are not parsed
+    # as this class.
     method: str = option("A function of your own, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
 

@@ -15,10 +15,10 @@ class ProjectedAscent(SgdMethod):
     method: Literal["projected_ascent"] = option("The unlearning method")
     energy: float = option("The share of the retained activations' energy that is protected", 0.95, gt=0, le=1)
     images: int | None = option(
-        "The most retained images from which that subspace is found", None, original_default=1000, ge=1
+        "The most retained images from which that subspace is found", None, format_1_default=1000, ge=1
     )
-    per_class: int | None = option("The most of them from each class", 500, original_default=None, ge=1)
-    stem: bool = option("Project the gradient of the first convolution too", False, original_default=True)
+    per_class: int | None = option("The most of them from each class", 500, format_1_default=None, ge=1)
+    stem: bool = option("Project the gradient of the first convolution too", False, format_1_default=True)
 
     description_template = (
         "PGU: {steps} steps of ascent on {forget} at {lr}, with each convolution’s gradient projected off the "

@@ -18,7 +18,7 @@ class Salun(MixedBatchMethod, SgdMethod):
     saliency: Literal["whole", "batches"] = option(
         "The absolute gradient on the whole forget set, or the sum of its batches' absolute gradients",
         "batches",
-        original_default="whole",
+        format_1_default="whole",
     )
 
     always_reads_retain_set = False

@@ -14,7 +14,7 @@ class Scrub(SgdMethod):
 
     method: Literal["scrub"] = option("The unlearning method")
     retain_steps: int = option("Steps towards the original after each of ascent", 2, ge=1)
-    temperature: float = option("Of both softmaxes in the divergence", 1.0, original_default=4.0, gt=0)
+    temperature: float = option("Of both softmaxes in the divergence", 1.0, format_1_default=4.0, gt=0)
 
     description_template = (
         "SCRUB: {steps} steps of ascent on {forget} at {lr}, each followed by {retain_steps} towards the original’s "

@@ -16,10 +16,10 @@ class Ssd(UnlearningMethod):
     method: Literal["ssd"] = option("The unlearning method")
     select: float = option("A weight is dampened if its Fisher information is over so many times as large", 10.0, gt=0)
     dampen: float = option(
-        "It is multiplied by this times the inverse of that ratio, at most by 1", 10_000.0, original_default=1.0, ge=0
+        "It is multiplied by this times the inverse of that ratio, at most by 1", 10_000.0, format_1_default=1.0, ge=0
     )
     forget_pass: Literal["first", "last"] = option(
-        "Whether the forget set is passed before all images, or after", "first", original_default="last"
+        "Whether the forget set is passed before all images, or after", "first", format_1_default="last"
     )
 
     description_template = (

@@ -15,7 +15,7 @@ class WeightNoise(UnlearningMethod):
     method: Literal["weight_noise"] = option("The unlearning method")
     scale: float = option("The noise's standard deviation, as a multiple of each weight tensor's own", gt=0)
     vectors: bool = option(
-        "Also on tensors of one dimension: biases, and the norm layers' scales and shifts", False, original_default=True
+        "Also on tensors of one dimension: biases, and the norm layers' scales and shifts", False, format_1_default=True
     )
 
     always_reads_retain_set = False

@@ -15,9 +15,9 @@ from hypotest.lab.data.splits import select_split
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.unlearning import unlearn
 from hypotest.lab.unlearning.bad_teacher import build_random_teacher
+from hypotest.lab.unlearning.context import UnlearningContext
 from hypotest.lab.unlearning.custom import NormalizedExamples
 from hypotest.lab.unlearning.random_labels import iter_mislabelled_batches
-from hypotest.lab.unlearning.student import Student
 from hypotest.spec.unlearning import METHODS_BY_NAME
 from hypotest.spec.unlearning.custom import CustomMethod
 from tests.checks import raises
@@ -219,7 +219,7 @@ def test_pgu_at_full_energy_leaves_retained_outputs_of_any_convolution_alone():
 
 def test_salun_can_rank_by_the_batches_absolute_gradients(monkeypatch):
     halves = [(FORGET[0][own], FORGET[1][own]) for own in torch.arange(len(FORGET[0])).chunk(2)]
-    monkeypatch.setattr(Student, "_order", lambda self, images, purpose: torch.arange(len(images)))
+    monkeypatch.setattr(UnlearningContext, "_order", lambda self, images, purpose: torch.arange(len(images)))
     sizes = sum(gradient(by_hand("eval"), half).abs() for half in halves)
     found = unlearned("salun", steps=6, lr=0.05, fraction=0.3, saliency="batches", batch=len(halves[0][0]))
     assert torch.equal(weights(found) != weights(toy_module()), sizes >= sizes.topk(round(0.3 * len(sizes))).values[-1])
@@ -235,7 +235,7 @@ def test_retained_images_share_a_batch_and_keep_their_labels():
     module = nn.Sequential(nn.Flatten(), nn.Linear(108, 6))
     nn.init.zeros_(module[1].weight), nn.init.zeros_(module[1].bias)
     options = METHODS_BY_NAME["random_labels"](method="random_labels", norm_mode="eval", steps=1, batch=16, **SPLITS)
-    student = Student(network_of(module), DATA, options, 0, None, lambda _: None)
+    student = UnlearningContext(network_of(module), DATA, options, 0, None, lambda _: None)
     pixels, labels = next(iter_mislabelled_batches(student, 0.75))
     true = torch.stack([Y[(DATA.train.pixels(slice(None)) == image).flatten(1).all(1)][0] for image in pixels])
     assert (true == 0).tolist() == [True] * 4 + [False] * 12 and (labels == true).tolist() == [False] * 4 + [True] * 12
@@ -271,7 +271,7 @@ def test_flipped_batches_hold_each_image_or_its_mirror():
     options = METHODS_BY_NAME["forward_only"](
         method="forward_only", norm_mode="train", steps=1, augment="flip", **SPLITS
     )
-    student = Student(network_of(toy_module()), DATA, options, 0, None, lambda _: None)
+    student = UnlearningContext(network_of(toy_module()), DATA, options, 0, None, lambda _: None)
     originals = DATA.train.pixels(slice(None))[Y != 0]
     pixels = next(student.iter_batches(student.retain_set, "any")).pixels
     same, mirrored = ((own[:, None] == originals).flatten(2).all(2).any(1) for own in (pixels, pixels.flip(3)))

@@ -22,6 +22,7 @@ from hypotest.spec.models import ModelOptions
 _BUILDERS: dict[str, Callable[[LayerFactory, int, int], nn.Module]] = {
     **{f"resnet{depth}": partial(CifarResNet, depth) for depth in (8, 20, 32, 44, 56)},
     "small_resnet": partial(ResNet, Basic, (2, 2, 2, 2), 32),
+    # The 64 is the image size, for which it has a fifth stage.
     "small_resnet64": partial(ResNet, Basic, (2, 2, 2, 2, 2), 32),
     "resnet18": partial(ResNet, Basic, (2, 2, 2, 2), 64),
     "resnet50": partial(ResNet, Bottleneck, (3, 4, 6, 3), 64),

@@ -245,15 +245,15 @@ def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mappi
 
     Without seeds, every row would count as an independent run.
     """
-    entry = pl.col("cell")  # `Sheet.join_column` adds the text of a column under this name.
+    column_text = pl.col("cell")  # `Sheet.join_column` adds the text of a column under this name.
     for column, header in unused_columns.items():
         rows = sheet.join_column(entries, column)
-        rows = rows.filter(entry != "").filter(entry.n_unique().over(CELL_COLUMNS) > 1)
+        rows = rows.filter(column_text != "").filter(column_text.n_unique().over(CELL_COLUMNS) > 1)
         summaries = rows.filter(
-            entry.is_in([text for text in rows["cell"].unique() if numerals.is_summary_label(text)])
+            column_text.is_in([text for text in rows["cell"].unique() if numerals.is_summary_label(text)])
         )
         # A hyperparameter takes at most half as many distinct values as there are rows.
-        recurring = rows.filter(2 * entry.n_unique().over(CELL_COLUMNS) <= pl.len().over(CELL_COLUMNS))
+        recurring = rows.filter(2 * column_text.n_unique().over(CELL_COLUMNS) <= pl.len().over(CELL_COLUMNS))
         suspect_rows = rows if is_progress_column(header) else recurring
         if len(summaries):
             yield Flaw(

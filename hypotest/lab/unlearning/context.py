@@ -28,7 +28,7 @@ class LabelledBatch(NamedTuple):
     labels: torch.Tensor
 
 
-class Student:
+class UnlearningContext:
     """A network that is being unlearned, together with its forget and retain sets.
 
     Only the norm layers follow the method's `norm_mode`. All other layers stay in eval mode, so dropout is off. The
@@ -116,7 +116,7 @@ class Student:
     def compute_distillation_loss(
         self, teacher: Network, pixels: torch.Tensor, temperature: float, outputs: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """Return KL(teacher || student) at a temperature, times the squared temperature to keep the gradient's scale.
+        """Return KL(teacher || context) at a temperature, times the squared temperature to keep the gradient's scale.
 
         Pass the student's `outputs` if they have already been computed.
         """
