@@ -16,7 +16,7 @@ from hypotest.lab.device import compute_settings
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures import take_measure
 from hypotest.lab.models.building import build_network
-from hypotest.lab.sweeps import run_conditions
+from hypotest.lab.shared_passes import run_conditions
 from hypotest.selfcheck.fixtures import NO_USER_CODE, describe_machine, time_call
 from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.data import DataOptions

@@ -192,17 +192,17 @@ def find_late_controls(
 
 
 def describe_dropped_hypotheses(
-    judged: Sequence[HypothesisDefinition], current: Sequence[HypothesisDefinition]
+    judged_unconfirmed: Sequence[HypothesisDefinition], current: Sequence[HypothesisDefinition]
 ) -> list[Note]:
-    """Return a note that names the hypotheses in `judged` that have left the plan, or an empty list.
+    """Return a note that names the hypotheses in `judged_unconfirmed` that have left the plan, or an empty list.
 
-    `judged` holds hypotheses that were not confirmatory. These leave the family when they leave the plan, which makes
+    Those were judged earlier, but not as confirmatory. They leave the family when they leave the plan, which makes
     the other hypotheses easier to support, so the report has to mention them.
     """
     names = {definition.name for definition in current}
     predictions = {definition.prediction for definition in current}
     removed_names = dict.fromkeys(
-        old.name for old in judged if old.name not in names and old.prediction not in predictions
+        old.name for old in judged_unconfirmed if old.name not in names and old.prediction not in predictions
     )
     if not removed_names:
         return []

@@ -118,7 +118,7 @@ class Workspace:
     def changes_since_lock(self, version: PlanVersion | None = None) -> list[PlanChange]:
         """Return how the plan differs from its latest locked version. The list is empty if nothing is locked.
 
-        If the current plan is passed as `version`, its inputs and layers are compared too.
+        If the current plan is passed as `version`, its inputs and its networks' layers are compared too.
         """
         if not self.lock.versions:
             return []

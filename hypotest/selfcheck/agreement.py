@@ -24,7 +24,7 @@ from hypotest.lab.measures import take_measure
 from hypotest.lab.models.building import build_network
 from hypotest.lab.models.network import Network
 from hypotest.lab.runner_services import AttackResult
-from hypotest.lab.sweeps import run_conditions
+from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.training.loop import train
 from hypotest.lab.unlearning import unlearn
 from hypotest.spec.conditions import Condition, UnchangedCondition

@@ -18,8 +18,8 @@ from hypotest.lab.measures.score import compute_scores
 from hypotest.lab.models.building import build_network
 from hypotest.lab.models.network import Network
 from hypotest.lab.models.weights.checkpoints import read_checkpoint
+from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.substitutions import NormStatistics
-from hypotest.lab.sweeps import run_conditions
 from hypotest.spec.conditions import Condition
 from hypotest.spec.conditions.statistics import StatisticsRequest
 from hypotest.spec.data import DataOptions, Normalize

@@ -76,7 +76,7 @@ def compute_run_statuses(
         else definition
         for definition in current
     ]
-    # A prediction whose results another plan saw stays known, with or without the tag.
+    # Include the tagged form too, so that a prediction whose results another plan saw never counts as confirmatory.
     known_before = seen_elsewhere | {(prediction, "altered") for prediction in seen_elsewhere}
     return replace(compute_statuses(current, seen_results, notes, known_before), late=late_controls)
 

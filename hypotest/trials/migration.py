@@ -27,11 +27,13 @@ _FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
     "has a scale of 0.01, as for percent": None,
 }
 """A phrase from each format 1 warning that is a flaw, with the name under which a plan can accept it, if any."""
-_UNUSED_NAMES = re.compile(
-    r' (?:Did you mean ".*)?The models that the plan does not use are.*'
-    r'|(?<=^The table also has the ).*(?=\. Its rows were not counted)|(?<=") \(.*\)(?=, and only one of them counts)'
-)
-"""Matches the parts of a warning that name rows which the plan does not use. An anonymous report must omit them."""
+_PHRASES_ABOUT_ONE_MEASURE = ("is scored on.", "have different classes", "failed run", "a scale")
+"""A format 1 warning that has one of these phrases is about the measure that it names, and not about all measures."""
+
+# Some warnings name rows which the plan does not use. An anonymous report must omit those names.
+_UNUSED_MODELS_SENTENCE = re.compile(r' (?:Did you mean ".*)?The models that the plan does not use are.*')
+_SIMILAR_NAME = re.compile(r"(?<=^The table also has the ).*(?=\. Its rows were not counted)")
+_SPELLINGS_IN_BRACKETS = re.compile(r'(?<=") \(.*\)(?=, and only one of them counts)')
 
 
 def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -84,14 +86,14 @@ def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def _remove_unused_names(warning: str) -> str:
     """Delete each clause that lists unused names, and replace a name within a sentence by a neutral phrase."""
-    return _UNUSED_NAMES.sub(lambda match: "" if match[0].startswith(" ") else "like name", warning)
+    warning = _SIMILAR_NAME.sub("like name", warning)
+    warning = _SPELLINGS_IN_BRACKETS.sub("", warning)
+    return _UNUSED_MODELS_SENTENCE.sub("", warning)
 
 
 def _affects_measure(warning: str, measure: str) -> bool:
     """Return whether the flaw that a format 1 warning describes affects the trials of `measure`."""
     if "output k" in warning:  # The network has spare outputs, which does not affect these three measures.
         return strip_sweep_label(measure) not in ("probe", "class_offset", "drift")
-    is_about_one_measure = any(
-        phrase in warning for phrase in ("is scored on.", "have different classes", "failed run", "a scale")
-    )
+    is_about_one_measure = any(phrase in warning for phrase in _PHRASES_ABOUT_ONE_MEASURE)
     return not is_about_one_measure or f'"{strip_sweep_label(measure)}"' in warning or f'"{measure}"' in warning

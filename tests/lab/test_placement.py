@@ -19,7 +19,7 @@ from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures import take_measure
 from hypotest.lab.measures.score import compute_scores
 from hypotest.lab.models.building import build_network
-from hypotest.lab.sweeps import run_conditions
+from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.training.loop import train
 from hypotest.spec.conditions import ComposedCondition, UnchangedCondition
 from hypotest.spec.conditions.adapt import Adapt

@@ -30,7 +30,8 @@ def build_sequential_design(
 ) -> SequentialDesign:
     """Return the `SequentialDesign` of a design's hypotheses, counting withdrawn ones in the correction.
 
-    `budgets` and `analysis` override the plan's values, which lets a power simulation try other sample sizes.
+    `budgets` (the largest number of seeds of each hypothesis) and `analysis` override the plan's values, which lets a
+    power simulation try other sample sizes.
     """
     confirmatory = [statuses.status[claim.name] == "confirmatory" for claim in design.hypotheses]
     budgets = budgets or [claim.max_seeds for claim in design.hypotheses]
@@ -97,9 +98,10 @@ def _too_few_examples(
         can_refute = can_refute or distance_against > required
         min_examples = min(min_examples, rare.n_examples)
     # A prediction that no data could refute needs no warning about the number of examples.
-    possible: dict[Verdict, bool] = {"supported": can_support, "refuted": can_refute or not _count_refutations(claim)}
-    for verdict, is_possible in possible.items():
-        if not is_possible:
+    is_refutable = bool(_count_refutations(claim))
+    needs_warning: dict[Verdict, bool] = {"supported": not can_support, "refuted": is_refutable and not can_refute}
+    for verdict, is_impossible in needs_warning.items():
+        if is_impossible:
             warning = Note(
                 "too_few_examples",
                 f"It cannot be {verdict}: {min_examples:,} examples are too few for its boundary, however they score. "
@@ -157,7 +159,8 @@ def _exact_test_warnings(
     support, negation = best
     smallest_p: dict[Verdict, FloatArray] = {"supported": support.deciding_p, "refuted": negation.deciding_p}
     for verdict, smallest in smallest_p.items():
-        # The first position that passes is the number of further differences that are needed.
+        # The first position that passes is the number of further differences that are needed. It is 0 if there are
+        # enough already, and also if no size passes, since more differences would then not help.
         extra = int(np.argmax(smallest < analysis.alpha))
         if extra:
             warning = Note(

@@ -70,7 +70,7 @@ class Network:
 
     Attributes:
         module: The copy of the module.
-        is_trusted: Whether the module is built in, so that checks and fallbacks for unknown code are skipped.
+        is_built_in: Whether the module is built in, so that checks and fallbacks for unknown code are skipped.
         norm_layer_names: The layers that have running statistics, in call order.
         n_outputs: The number of outputs per example that the module returns.
         batch_size: The batch size for evaluation. For sequences, it is counted in tokens.
@@ -112,7 +112,7 @@ class Network:
         self._probes = probes.to(device)
         self._classes = classes
         self._name = name
-        self.is_trusted = trusted
+        self.is_built_in = trusted
         self._feature_layer_name = features
         self.n_unused_hooks = 0
         module = copy_module(module)
@@ -235,7 +235,7 @@ class Network:
 
         This applies only to built-in networks and is undone on exit, since the user's code may need contiguous weights.
         """
-        is_safe = self.is_trusted and self.channels_last
+        is_safe = self.is_built_in and self.channels_last
         kernels = [
             weight for weight in self.module.parameters() if is_safe and weight.dim() == 4 and weight.is_contiguous()
         ]
@@ -253,7 +253,7 @@ class Network:
         for layer in find_norm_layers(self.module).values():
             layer.training = enabled
         # A pass that fails in channels_last cannot be retried once it has updated some running statistics.
-        self.channels_last &= self.is_trusted
+        self.channels_last &= self.is_built_in
 
     def gradients(self, loss: torch.Tensor) -> dict[torch.Tensor, torch.Tensor]:
         """Return the gradient of the loss for each trainable weight that the loss depends on."""
@@ -291,7 +291,7 @@ class Network:
         """Return a copy whose module `modify` has changed in place or replaced. The weights must stay the same."""
         modification = ModuleModification(copy_module(self.module), modify)
         network_copy = copy.copy(self)
-        network_copy.is_trusted = False
+        network_copy.is_built_in = False
         network_copy._name = "the modified network"
         network_copy._inspect(modification.module, naming_root=modification.core)
         modification.require_same_weights()
@@ -339,12 +339,12 @@ class Network:
             self._report_module_errors(probes),
         ):
             module.float().to(probes.device)
-            buffers = {} if self.is_trusted else validation.copy_float_buffers(module)
+            buffers = {} if self.is_built_in else validation.copy_float_buffers(module)
             trace = self._first_trace(layers, name)
             self._logit_extractor = LogitExtractor(trace, len(probes), self._classes, name)
             self._norm_layers = NormLayers(layers, trace)
             self._feature_layer = find_feature_layer(trace, feature_layer, len(probes), self._logit_extractor.n_outputs)
-            if not self.is_trusted:
+            if not self.is_built_in:
                 self._validate(trace, buffers, name)
             self.outline = CallOutline(trace, self._norm_layers)
             self.channels_last = (
@@ -463,13 +463,13 @@ class Network:
         if (
             images.requires_grad
             and self.channels_last
-            and not (self.is_trusted or self._channels_last_keeps_gradients())
+            and not (self.is_built_in or self._channels_last_keeps_gradients())
         ):
             return run(channels_last=False)
         try:
             return run(channels_last=self.channels_last)
         except Exception as error:
-            if not self.channels_last or self.is_trusted or self.module.training or is_out_of_memory(error):
+            if not self.channels_last or self.is_built_in or self.module.training or is_out_of_memory(error):
                 raise
         return run(channels_last=False)
 
@@ -484,12 +484,12 @@ class Network:
             if buffers:
                 self.require_swappable()
                 stack.enter_context(substitute_tensors(self._norm_layers.layers, buffers))
-                if not self.is_trusted:
+                if not self.is_built_in:
                     stack.enter_context(self._norm_layers.require_each_runs_once())
             if self._is_recurrent and images.is_cuda and torch.is_grad_enabled() and not self.module.training:
                 stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
                 torch.backends.cudnn.enabled = False  # cuDNN's recurrent layers have no backward pass in eval mode.
-            with self.planned_precision(), nullcontext() if self.is_trusted else self._report_module_errors(images):
+            with self.planned_precision(), nullcontext() if self.is_built_in else self._report_module_errors(images):
                 output = self.input_format.call(self.module, self.prepare_inputs(images, channels_last))
         return self._logit_extractor.logits(output, len(images), self.module.training)
 

@@ -57,7 +57,7 @@ def train(
     """
     module = network.module
     # Only built-in networks are trusted to have correct gradients in the channels_last memory format.
-    if network.channels_last and not network.is_trusted:
+    if network.channels_last and not network.is_built_in:
         with network.full_precision():
             network.channels_last = channels_last_preserves_gradient(
                 functools.partial(_weight_gradient, network, split)
@@ -117,7 +117,7 @@ class _Trainer:
     def run_epoch(self, epoch: int) -> None:
         """Train for one epoch. If it fails in the channels_last memory format, repeat it in the default format."""
         network = self._network
-        if network.is_trusted or not network.channels_last:
+        if network.is_built_in or not network.channels_last:
             return self._run_steps(epoch)
         snapshot = self.snapshots.take(epoch)
         try:

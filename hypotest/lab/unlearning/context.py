@@ -95,11 +95,12 @@ class UnlearningContext:
             yield LabelledBatch(pixels, labels), num_forget
 
     def iter_epoch(
-        self, split_view: SplitView, purpose: str, max_examples: int | None = None, *, plain: bool = False
+        self, split_view: SplitView, purpose: str, max_examples: int | None = None, *, augment: bool = True
     ) -> Iterator[LabelledBatch]:
-        """Yield each image once, shuffled, in batches of nearly equal size. `plain` turns augmentation off."""
+        """Yield each image once, shuffled, in batches of nearly equal size."""
         order = self._order(split_view, purpose)[:max_examples]
-        split_view = split_view if plain else self._augment(split_view, purpose)
+        if augment:
+            split_view = self._augment(split_view, purpose)
         num_batches = math.ceil(len(order) / self._options.batch)
         num_batches = min(num_batches, max(1, len(order) // 2))  # Batch statistics need at least two images.
         for index in order.tensor_split(num_batches):

@@ -70,7 +70,7 @@ def compute_protected_subspaces(
             split_view = split_view.sample_per_class(
                 options.per_class, make_generator(context.seed, "unlearning/subspace")
             )
-        for batch in context.iter_epoch(split_view, "subspace", options.images, plain=True):
+        for batch in context.iter_epoch(split_view, "subspace", max_examples=options.images, augment=False):
             context.network(batch.pixels)
     context.apply_norm_mode()
     if not gram_matrices:

@@ -89,16 +89,19 @@ def group_into_terms(
             scale_key=(is_level, "share" if all(catalog.is_accuracy_like(cell.measure) for cell in cells) else measure),
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
             swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),
-            models=tuple(
-                next(iter(series.value.weights)).model if is_single_cell else result.label
-                for result, series in pairs
-                if cells[0].condition == NO_CONDITION
-            ),
+            models=_list_model_names(pairs, is_single_cell) if cells[0].condition == NO_CONDITION else (),
         )
 
 
+def _list_model_names(pairs: Sequence[tuple[SeriesResult, ShownSeries]], is_single_cell: bool) -> tuple[str, ...]:
+    """Return the model of each series, for a table without conditions. A combination of cells goes by its label."""
+    if is_single_cell:
+        return tuple(next(iter(series.value.weights)).model for _, series in pairs)
+    return tuple(result.label for result, _ in pairs)
+
+
 def _find_swept_options(cells: Sequence[Cell], first: ShownSeries, last: ShownSeries, design: Design) -> Iterator[str]:
-    """Yield the name of the option that each sweep varies, or the sweep's own name if the plan does not show it.
+    """Yield the name of the option that each sweep varies, or the sweep's own name if no varying option is found.
 
     The option is found by comparing the plan's entries for the first and the last member.
     """

@@ -68,13 +68,13 @@ class CommandAssignment(Assignment):
     def identity(self) -> object:
         return self.store, self.version, [recipe.key for recipe in self.recipes.values()]
 
-    def run_tasks(self, worker_number: int, tasks: Iterable[Task], gauge: ProgressReporter) -> Iterator[Task]:
+    def run_tasks(self, worker_number: int, tasks: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
         recorder = RunRecorder(self.setup)
         store = RunStore(self.store)
         variables = recorder.state.environment | {name: value for name, value in self.thread_variables.items() if value}
         variables = assign_gpu(variables, self.device, None if self.is_alone else worker_number)
         for task in tasks:
-            gauge.begin(f"{task}: running its command")
+            progress.begin(f"{task}: running its command")
             recipe = self.recipes[task]
             recorder.state.refresh()
             recorder.journal.refresh()
@@ -82,7 +82,7 @@ class CommandAssignment(Assignment):
                 expected = _expected_inputs(recipe, recorder)
                 recorder.require_unchanged(expected)
                 _run_attempt(recipe, store.begin_attempt(recipe, self.version), variables, recorder, expected)
-            gauge.advance(1)
+            progress.advance(1)
             yield task
 
 

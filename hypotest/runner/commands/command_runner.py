@@ -150,7 +150,7 @@ class CommandRunner:
         elif workers > 1:
             run_locally(assignment, list(pending), workers, meter, on_end)
         else:
-            for task in assignment.run_tasks(worker_number=0, tasks=list(pending), gauge=meter):
+            for task in assignment.run_tasks(worker_number=0, tasks=list(pending), progress=meter):
                 on_end(task)
 
     def with_store(self, folder: Path) -> "CommandRunner":

@@ -38,5 +38,5 @@ class Assignment(ABC):
         """A value whose `repr` is the same whenever the same work is requested. It names the Slurm array."""
 
     @abstractmethod
-    def run_tasks(self, worker_number: int, tasks: Iterable[Task], gauge: ProgressReporter) -> Iterator[Task]:
+    def run_tasks(self, worker_number: int, tasks: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
         """Run the tasks in this process, and yield each task once its results are stored."""

@@ -15,7 +15,7 @@ _UNTRACKED_VARIABLE = re.compile(
     r"|(?:LOCAL_|GROUP_|ROLE_|NODE_)?(?:RANK|WORLD_SIZE)"
     # Devices and threads
     r"|(?:CUDA|NVIDIA|NCCL|ROCR|HIP|OMP|GOMP|KMP|MKL|OPENBLAS|CUBLAS)_\w*|GPU_DEVICE_ORDINAL|PYTORCH_CUDA_ALLOC_CONF"
-    # The login session. PATH counts through the programs that are found on it.
+    # The login session. PATH is not tracked, because the programs that are run from it are recorded instead.
     r"|PATH|LD_LIBRARY_PATH|HOME|USERPROFILE|(?:OLD)?PWD|TMPDIR|TE?MP|HOSTNAME|SHELL|SHLVL|_|TERM\w*|COLUMNS|LINES"
     r"|DISPLAY|(?:SSH|XDG|LC|TMUX|VSCODE|CONDA|HYPOTEST|DBUS)(?:_\w*)?|LANG(?:UAGE)?|VIRTUAL_ENV\w*|PYTHON\w*"
     r"|(?i:(?:https?|all|no)_proxy)"

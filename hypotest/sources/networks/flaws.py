@@ -20,7 +20,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 
 MIN_DECIDING_EXAMPLES = 10
-"""A boundary that fewer examples than this would decide is rejected."""
+"""A nonzero margin must be at least as large as the effect of this many examples on the mean."""
 
 
 def find_design_flaws(design: Design) -> Iterator[Flaw]:
@@ -87,7 +87,7 @@ def find_single_seed_cells(design: Design) -> Iterator[tuple[ResolvedHypothesis,
 
 
 def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], int]) -> None:
-    """Reject a boundary so fine that fewer than ten examples would decide the comparison.
+    """Reject a nonzero margin that is smaller than the effect of ten examples on the mean.
 
     This applies only under `unit: example` or `unit: class`. Scores of 0 and 1 can all be equal by chance, and would
     then appear to prove any margin, however small. A constant acts like a margin, as in `a > b - 0.0001` or

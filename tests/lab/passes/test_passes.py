@@ -7,12 +7,11 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from hypotest.lab import passes
-from hypotest.lab import sweeps as batteries
+from hypotest.lab import passes, shared_passes
 from hypotest.lab.conditions.base import StepContext
 from hypotest.lab.conditions.statistics import draw_training_samples, estimate_statistics
 from hypotest.lab.intervened_model import IntervenedModel
-from hypotest.lab.sweeps import run_conditions
+from hypotest.lab.shared_passes import run_conditions
 from hypotest.spec.conditions import ComposedCondition, UnchangedCondition
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
@@ -249,7 +248,9 @@ def test_a_long_battery_is_taken_in_portions(monkeypatch):
     monkeypatch.setattr(passes, "run_with_substitutions", lambda *args: sweeps.append(len(args[3])) or run(*args))
     blends = [Swap(swap="same_class", blend=step / 100) for step in range(70)]
     together(network_of(toy_module()), blends)
-    monkeypatch.setattr(batteries, "MAX_SWEEP_BYTES", 3 * 61 * (4 * 6 + 8) + 700)  # three conditions' outputs and rows
+    monkeypatch.setattr(
+        shared_passes, "MAX_PASS_BYTES", 3 * 61 * (4 * 6 + 8) + 700
+    )  # three conditions' outputs and rows
     together(network_of(toy_module()), blends[:7])
     assert sweeps == [64, 6, 3, 3, 1]
 

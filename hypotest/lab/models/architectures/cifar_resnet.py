@@ -18,13 +18,13 @@ class Block(nn.Module):
         self.stride = stride
         self.added = out_channels - in_channels  # The number of channels that the shortcut must add.
         self.activate = factory.activate
-        self.adds = factory.shortcuts  # Whether the block has a shortcut.
+        self.has_shortcut = factory.shortcuts
         self.conv1, self.bn1 = factory.conv(in_channels, out_channels, 3, stride), factory.normalizer(out_channels)
         self.conv2, self.bn2 = factory.conv(out_channels, out_channels), factory.normalizer(out_channels)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         residual = self.bn2(self.conv2(self.activate(self.bn1(self.conv1(x)))))
-        if not self.adds:
+        if not self.has_shortcut:
             return self.activate(residual)
         if self.stride > 1:
             # Take every second pixel. Slicing would give the gradient the slower, channels-first memory format.

@@ -17,7 +17,7 @@ class Block(nn.Module):
         self.bn2, self.conv2 = factory.normalizer(out_channels), factory.conv(out_channels, out_channels)
         self.dropout = nn.Dropout(DROPOUT)
         self.activate = factory.activate
-        self.adds = factory.shortcuts  # Whether the block has a shortcut.
+        self.has_shortcut = factory.shortcuts
         needs_projection = factory.shortcuts and (stride > 1 or in_channels != out_channels)
         self.shortcut = factory.conv(in_channels, out_channels, 1, stride) if needs_projection else None
 
@@ -26,7 +26,7 @@ class Block(nn.Module):
         # Without a norm layer, `normalised` is `x`. The activation may work in place, and the shortcut needs `x`.
         activated = self.activate(x.clone() if normalised is x else normalised)
         residual: torch.Tensor = self.conv2(self.dropout(self.activate(self.bn2(self.conv1(activated)))))
-        if not self.adds:
+        if not self.has_shortcut:
             return residual
         return residual.add_(x if self.shortcut is None else self.shortcut(activated))
 
@@ -41,7 +41,8 @@ class WideResNet(nn.Module):
         )
 
         def stage(in_channels: int, out_channels: int, stride: int) -> nn.Sequential:
-            n_blocks = (depth - 4) // 6 * factory.depth
+            depth_multiplier = factory.depth
+            n_blocks = (depth - 4) // 6 * depth_multiplier
             first = Block(factory, in_channels, out_channels, stride)
             return nn.Sequential(first, *(Block(factory, out_channels, out_channels, 1) for _ in range(n_blocks - 1)))
 

@@ -1,5 +1,8 @@
 """Describe the work that is sent to a worker process or a Slurm task.
 
+A job measures one network, which is one model with one seed. A task is one job or, for a network that hypotest trains,
+its job together with those of the networks derived from it.
+
 These objects are pickled. The module imports torch only when a worker starts to run jobs.
 """
 

@@ -20,8 +20,8 @@ from hypotest.lab.conditions.statistics import estimate_statistics
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, get_output_splits
 from hypotest.lab.memory import explain_out_of_memory
+from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.substitutions import NormStatistics
-from hypotest.lab.sweeps import run_conditions
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.runner.executors.assignment import Task

@@ -206,12 +206,12 @@ def _forward_fill(labels: _Row) -> Iterator[str]:
 
 
 def unpivot_sheet(sheet: Sheet, stack: StackedHeader) -> Sheet:
-    """Return the sheet with one row per value and one column per level. Rows that hold only a note are dropped."""
+    """Return the sheet with one row per value and one column per level. Rows that hold only a footnote are dropped."""
     key_columns = [i for i in range(len(stack.names)) if i not in stack.value_columns]
     value_ids = list(map(str, stack.value_columns))
-    # A note has text in the first column, whose id is "0", and nothing else.
-    is_note = (pl.sum_horizontal(pl.exclude(LINE_COLUMN) != "") == 1) & pl.col("0").str.contains(r"^\D")
-    long = sheet.data.filter(~is_note).unpivot(value_ids, index=[LINE_COLUMN, *map(str, key_columns)])
+    # A footnote has text in the first column, whose id is "0", and nothing else.
+    is_footnote = (pl.sum_horizontal(pl.exclude(LINE_COLUMN) != "") == 1) & pl.col("0").str.contains(r"^\D")
+    long = sheet.data.filter(~is_footnote).unpivot(value_ids, index=[LINE_COLUMN, *map(str, key_columns)])
     labels = [pl.col("variable").replace_strict(value_ids, list(_forward_fill(level.labels))) for level in stack.levels]
     expressions = [*(pl.col(str(i)) for i in key_columns), *labels, pl.col("value")]
     columns = {str(i): expression for i, expression in enumerate(expressions)}
@@ -230,9 +230,8 @@ def unpivot_tuple_headers(sheet: Sheet) -> Sheet:
 
     pandas writes a stacked header in this form to Parquet and JSON.
     """
-    is_tuple = re.compile(rf"(?=.*')\((?:{_TUPLE_ITEM})(?:, (?:{_TUPLE_ITEM}))+\)").fullmatch
-    # Split each tuple into its items. The first item of a key column such as `('seed', '')` is its name.
-    parts = [list(map("".join, re.findall(_TUPLE_ITEM, name))) if is_tuple(name) else [name] for name in sheet.header]
+    # The first item of a key column such as `('seed', '')` is its name.
+    parts = [_parse_tuple_header(name) for name in sheet.header]
     value_columns = [i for i, name_parts in enumerate(parts) if any(name_parts[1:])]
     if len({len(parts[i]) for i in value_columns}) != 1 or len(value_columns) < 2:
         return sheet
@@ -240,3 +239,12 @@ def unpivot_tuple_headers(sheet: Sheet) -> Sheet:
     names = [name_parts[0] for name_parts in parts]
     no_rows = range(0)  # This header takes up no rows of the file.
     return unpivot_sheet(sheet, StackedHeader(no_rows, names, value_columns, levels))
+
+
+def _parse_tuple_header(name: str) -> list[str]:
+    """Return the items of a header that is a tuple with at least one quoted text, or else the header as one item."""
+    is_tuple = re.fullmatch(rf"\((?:{_TUPLE_ITEM})(?:, (?:{_TUPLE_ITEM}))+\)", name)
+    if not is_tuple or "'" not in name:
+        return [name]
+    # The pattern has one group for each type of item, and only one of them matches.
+    return ["".join(groups) for groups in re.findall(_TUPLE_ITEM, name)]

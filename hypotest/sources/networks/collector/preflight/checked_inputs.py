@@ -343,7 +343,7 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
     Raises:
         InputError: If the inputs cannot have gradients, or the regulariser's second derivative fails.
     """
-    if network.is_trusted:  # hypotest knows this architecture.
+    if network.is_built_in:
         return
     design = inputs.design
     catalog = get_network_catalog(design)

@@ -1,8 +1,7 @@
 """Run many conditions on one network, sharing computation between them and bounding memory use.
 
-A sweep is one pass through a split that computes the outputs of several conditions. Conditions can share a sweep if
-they agree in all steps that change the network or its inputs. This is not the plan's `sweep` key, which makes a family
-of entries.
+A shared pass goes through a split once and computes the outputs of several conditions. Conditions can share a pass if
+they agree in all steps that change the network or its inputs.
 """
 
 import functools
@@ -24,9 +23,9 @@ from hypotest.spec.conditions.statistics import StatisticsRequest
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.measures.base import Measure
 
-MAX_CONDITIONS_PER_SWEEP = 64
-MAX_SWEEP_BYTES = 2**27
-"""The most bytes that the outputs and normalisation statistics of one sweep's conditions may take together."""
+MAX_CONDITIONS_PER_PASS = 64
+MAX_PASS_BYTES = 2**27
+"""The most bytes that the outputs and normalisation statistics of the conditions of one pass may take together."""
 
 SplitsByCondition = Mapping[Condition, Collection[str]]
 """Maps each condition to the splits whose outputs are needed."""
@@ -62,7 +61,7 @@ def run_conditions(
         ):
             measures_scored_per_batch[condition] = condition_measures
 
-    # This lets patches and the KL divergence run the same network under the condition that they refer to.
+    # This lets activation patching and the KL divergence run the same network under the condition that they refer to.
     unmodified = with_condition_lookup(unmodified, context)
     conditions_by_prefix = defaultdict(list)
     for condition in splits_by_condition:
@@ -71,15 +70,17 @@ def run_conditions(
     for prefix, conditions in conditions_by_prefix.items():
         with scope(conditions):
             base = apply_condition(condition_from_steps(prefix), unmodified, context)
-        for sweep in _split_into_sweeps(base, conditions, splits_by_condition, measures_scored_per_batch):
+        for shared_pass in _split_into_passes(base, conditions, splits_by_condition, measures_scored_per_batch):
             statistics_cache = _StatisticsCache(context.get_statistics) if context.get_statistics else None
-            sweep_context = replace(context, get_statistics=statistics_cache)
+            pass_context = replace(context, get_statistics=statistics_cache)
             models = {}
-            for condition in sweep:
+            for condition in shared_pass:
                 with scope([condition]):
-                    models[condition] = apply_condition(condition, base, sweep_context, done=len(prefix))
-            for split in dict.fromkeys(split for condition in sweep for split in splits_by_condition[condition]):
-                conditions_on_split = [condition for condition in sweep if split in splits_by_condition[condition]]
+                    models[condition] = apply_condition(condition, base, pass_context, done=len(prefix))
+            for split in dict.fromkeys(split for condition in shared_pass for split in splits_by_condition[condition]):
+                conditions_on_split = [
+                    condition for condition in shared_pass if split in splits_by_condition[condition]
+                ]
                 with scope(conditions_on_split):
                     scorers = {
                         models[condition]: _scorers_for(
@@ -92,7 +93,7 @@ def run_conditions(
                         [models[condition] for condition in conditions_on_split], split, context.on_progress, scorers
                     )
                     del scorers  # Release the memory before yielding.
-            for condition in sweep:
+            for condition in shared_pass:
                 yield condition, models.pop(condition)
 
 
@@ -124,42 +125,42 @@ def _shared_prefix(condition: Condition) -> tuple[Step, ...]:
     return tuple(prefix)
 
 
-def _split_into_sweeps(
+def _split_into_passes(
     base: IntervenedModel,
     conditions: Sequence[Condition],
     splits_by_condition: SplitsByCondition,
     measures_scored_per_batch: Container[Condition],
 ) -> Iterator[list[Condition]]:
-    """Yield groups of conditions that stay within `MAX_CONDITIONS_PER_SWEEP` and `MAX_SWEEP_BYTES`."""
+    """Yield groups of conditions that stay within `MAX_CONDITIONS_PER_PASS` and `MAX_PASS_BYTES`."""
     network = base.network
     split_size = functools.cache(lambda split: len(select_split(base.data, split)))
     # One row of statistics has a float32 mean and variance for each channel of each norm layer.
     row_bytes = 8 * sum(network.get_statistic(name, "mean").numel() for name in network.norm_layer_names)
-    sweep: list[Condition] = []
+    shared_pass: list[Condition] = []
     # Sizes are keyed by what takes the memory: a condition, or a request for statistics, which conditions may share.
-    sweep_bytes: dict[object, int] = {}
+    pass_bytes: dict[object, int] = {}
     for condition in conditions:
-        estimates = [step.statistics_request for step in steps(condition) if isinstance(step, Swap)]
+        requests = [step.statistics_request for step in steps(condition) if isinstance(step, Swap)]
         condition_bytes: dict[object, int] = {}
-        for estimate in estimates:
-            n_rows = len(base.data.classes) if estimate.per_class else 1
-            condition_bytes[estimate] = row_bytes * n_rows
+        for request in requests:
+            n_rows = len(base.data.classes) if request.per_class else 1
+            condition_bytes[request] = row_bytes * n_rows
         n_examples = sum(map(split_size, splits_by_condition[condition]))
-        # Each example takes its float32 outputs (or a few scores), and an int64 row number for each estimate.
+        # Each example takes its float32 outputs (or a few scores), and an int64 row number for each request.
         floats_per_example = 8 if condition in measures_scored_per_batch else network.n_outputs
-        condition_bytes[condition] = n_examples * (4 * floats_per_example + 8 * len(estimates))
+        condition_bytes[condition] = n_examples * (4 * floats_per_example + 8 * len(requests))
 
-        added_bytes = sum(size for key, size in condition_bytes.items() if key not in sweep_bytes)
+        added_bytes = sum(size for key, size in condition_bytes.items() if key not in pass_bytes)
         # The largest set of statistics is not counted, so that conditions can share it however large it is.
-        largest = max((size for key, size in sweep_bytes.items() if isinstance(key, StatisticsRequest)), default=0)
-        is_too_large = sum(sweep_bytes.values()) - largest + added_bytes > MAX_SWEEP_BYTES
-        if sweep and (len(sweep) == MAX_CONDITIONS_PER_SWEEP or is_too_large):
-            yield sweep
-            sweep = []
-            sweep_bytes = {}
-        sweep.append(condition)
-        sweep_bytes |= condition_bytes
-    yield sweep
+        largest = max((size for key, size in pass_bytes.items() if isinstance(key, StatisticsRequest)), default=0)
+        is_too_large = sum(pass_bytes.values()) - largest + added_bytes > MAX_PASS_BYTES
+        if shared_pass and (len(shared_pass) == MAX_CONDITIONS_PER_PASS or is_too_large):
+            yield shared_pass
+            shared_pass = []
+            pass_bytes = {}
+        shared_pass.append(condition)
+        pass_bytes |= condition_bytes
+    yield shared_pass
 
 
 class _StatisticsCache:
@@ -173,8 +174,8 @@ class _StatisticsCache:
         self._cache: dict[object, NormStatistics] = {}
 
     def __call__(
-        self, intervened: IntervenedModel, estimate: StatisticsRequest, earlier_steps: tuple[Step, ...]
+        self, intervened: IntervenedModel, request: StatisticsRequest, earlier_steps: tuple[Step, ...]
     ) -> NormStatistics:
-        if (estimate, earlier_steps) not in self._cache:
-            self._cache[estimate, earlier_steps] = self._get_statistics(intervened, estimate, earlier_steps)
-        return self._cache[estimate, earlier_steps]
+        if (request, earlier_steps) not in self._cache:
+            self._cache[request, earlier_steps] = self._get_statistics(intervened, request, earlier_steps)
+        return self._cache[request, earlier_steps]
