@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
-import hypotest.lab
+import hypotest
+
+PACKAGE = Path(hypotest.__file__).parent
+FILES = sorted([*PACKAGE.glob("lab/**/*.py"), *PACKAGE.glob("file_formats/*.py")])
 
 
 def imported(node):
@@ -20,14 +23,12 @@ def imported(node):
 
 
 def foreign(source):
-    allowed = tuple(
-        f"{name}."
-        for name in (*sys.stdlib_module_names, "torch", "numpy", "hypotest.spec", "hypotest.files", "hypotest.lab")
-    )
+    own = ("hypotest.spec", "hypotest.files", "hypotest.file_formats", "hypotest.lab")
+    allowed = tuple(f"{name}." for name in (*sys.stdlib_module_names, "torch", "numpy", *own))
     return [name for name in imported(ast.parse(source)) if not f"{name}.".startswith(allowed)]
 
 
-@pytest.mark.parametrize("file", sorted(Path(hypotest.lab.__file__).parent.rglob("*.py")), ids=lambda file: file.name)
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)
 def test_the_lab_loads_with_only_torch_and_numpy(file):
     assert foreign(file.read_text(encoding="utf-8")) == []
 
