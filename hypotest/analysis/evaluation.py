@@ -20,7 +20,6 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import collect_cells
 from hypotest.registration.status import Statuses
 from hypotest.spec.notes import Note
-from hypotest.trials.stored_notes import as_note
 from hypotest.version import __version__
 
 
@@ -95,7 +94,7 @@ class _Evaluator:
             withdrawn=self._statuses.withdrawn,
             controls=tuple(map(self._control_result, design.controls)),
             show={name: tuple(add_example_statistics(list(self._shown_terms(name)))) for name in design.shows},
-            warnings=tuple(map(as_note, (*self._statuses.notes, *self._inspector.measurements.warnings()))),
+            warnings=(*self._statuses.notes, *self._inspector.measurements.warnings()),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
 
@@ -152,7 +151,7 @@ class _Evaluator:
             look = self._latest_look(comparison.cells)
             checks.append(look.tester.control_checks[name][index])
             warnings += (flaw.to_note(flaw.problem) for flaw in look.invalidation.flaws.affecting(comparison.cells))
-            warnings += map(as_note, look.inspector.cell_notes(comparison.cells))
+            warnings += look.inspector.cell_notes(comparison.cells)
         passed = all(check.passed for check in checks)
         return ControlResult(name=name, passed=passed, checks=tuple(checks), warnings=tuple(dict.fromkeys(warnings)))
 

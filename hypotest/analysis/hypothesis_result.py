@@ -21,7 +21,6 @@ from hypotest.spec.analysis import Verdict
 from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest
-from hypotest.trials.stored_notes import as_note
 
 MAX_LEAVE_ONE_OUT = 100
 """The most seeds for which a leave-one-out check is run. With more, no single seed has much influence."""
@@ -95,7 +94,7 @@ def build_hypothesis_result(
         family_size=last.family.size(last.position),
         deciding=int(evidence.refuting_index if verdict == "refuted" else evidence.weakest_index),
         reasons=reasons,
-        warnings=tuple(map(as_note, warnings)),
+        warnings=tuple(warnings),
         by_construction=all(comparison.is_constant for comparison in claim.comparisons),
         comparisons=tuple(_comparison_results(last, run_mcmc)),
         given=tested.given,

@@ -33,10 +33,16 @@ def _attach_codes(result: object, notes_field: str, codes_field: str) -> None:
     A plain string takes the code at its position. Files of earlier releases list no codes, so there they are derived.
     """
     texts, codes = getattr(result, notes_field), getattr(result, codes_field)
-    if len(codes) != len(texts):
-        codes = [derive_note(text).code for text in texts]
-    notes = tuple(text if isinstance(text, Note) else Note(code, text) for code, text in zip(codes, texts, strict=True))
-    object.__setattr__(result, notes_field, notes)
+    has_codes = len(codes) == len(texts)
+    notes = []
+    for position, text in enumerate(texts):
+        if isinstance(text, Note):
+            notes.append(text)
+        elif has_codes:
+            notes.append(Note(codes[position], text))
+        else:
+            notes.append(derive_note(text))
+    object.__setattr__(result, notes_field, tuple(notes))
     object.__setattr__(result, codes_field, tuple(note.code for note in notes))
 
 

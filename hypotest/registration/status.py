@@ -61,7 +61,7 @@ class Statuses:
 
     status: dict[str, Status]
     withdrawn: tuple[WithdrawnHypothesis, ...] = ()
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     late: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def registered_verdict(self, name: str) -> RegisteredVerdict | None:
@@ -114,7 +114,7 @@ class SeenResults:
 def compute_statuses(
     current: Sequence[HypothesisDefinition],
     seen_results: Sequence[SeenResults],
-    notes: Sequence[str] = (),
+    notes: Sequence[Note] = (),
     known_before: Container[Hashable] = (),
 ) -> Statuses:
     """Decide the status of each current hypothesis, and find the withdrawn hypotheses.

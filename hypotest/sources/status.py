@@ -39,7 +39,7 @@ def compute_run_statuses(
     seen_results: Sequence[SeenResults],
     define: DefinitionsFn,
     judged_run: RunEntry | None,
-    notes: Sequence[str],
+    notes: Sequence[Note],
 ) -> Statuses:
     """Compute the status of each hypothesis in the latest version of the plan.
 
@@ -177,7 +177,7 @@ def _history_notes(
     current: Sequence[HypothesisDefinition],
     seen_elsewhere: Container[Hashable],
     mixed_inputs: Container[Hashable],
-) -> Iterator[str]:
+) -> Iterator[Note]:
     """Yield notes on unrecorded runs, results that other plans saw, runs kept after an input change, and retries."""
     # `found` lists the trials that were in the output folder before the run started.
     if any(run.found for run in lock.runs if run.kind == "run"):

@@ -31,6 +31,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
 from hypotest.study.judged_run import JudgedRun
+from hypotest.trials.stored_notes import reword_note
 
 if TYPE_CHECKING:
     from hypotest.trials.measurements import Measurements
@@ -114,7 +115,7 @@ def _scrub_manifest(measurements: "Measurements", workspace: Workspace) -> "Meas
         return identity_pattern.sub(f"({WITHHELD})", private_pattern.sub(f"({WITHHELD})", text))
 
     def scrub_notes(notes: Iterable[Note]) -> tuple[Note, ...]:
-        return tuple(Note(note.code, scrub(note)) for note in notes)
+        return tuple(reword_note(note, scrub(note)) for note in notes)
 
     manifest = measurements.manifest
     table = (

@@ -10,7 +10,7 @@ from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.notes import Note
-from hypotest.trials.stored_notes import StoredNote, as_stored_notes
+from hypotest.trials.stored_notes import StoredNote
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,9 +47,6 @@ class ModelRecord:
     notes: tuple[str, ...] = ()
     cautions: tuple[StoredNote, ...] = ()
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "cautions", as_stored_notes(self.cautions))
-
     @property
     def example_noun(self) -> str:
         """The word that reports use for one example, such as "image"."""
@@ -75,9 +72,6 @@ class TableRecord:
     unplaced: int
     merged: int
     warnings: tuple[StoredNote, ...] = ()
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "warnings", as_stored_notes(self.warnings))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """Keep the codes of notes when they are written to a file, and give a code to notes that were stored without one."""
 
 import zlib
-from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import PlainSerializer, PlainValidator
@@ -18,33 +17,24 @@ def derive_note(text: str) -> Note:
     return Note(f"{_DERIVED_CODE_PREFIX}{checksum:08x}", text)
 
 
-def as_note(text: str) -> Note:
-    """Return a note unchanged, and turn a plain string into a note with the general code "note"."""
-    return text if isinstance(text, Note) else Note("note", text)
-
-
-def as_stored_notes(texts: Iterable[str]) -> tuple[Note, ...]:
-    """Return the texts as the notes that a manifest holds.
+def reword_note(note: Note, text: str) -> Note:
+    """Return a note of the same kind with another text.
 
     A code from `derive_note` is derived again, so that it reveals nothing about words that were removed from the text,
     as they are for an anonymous report.
     """
-    return tuple(
-        derive_note(note) if note.code.startswith(_DERIVED_CODE_PREFIX) else note for note in map(as_note, texts)
-    )
+    return derive_note(text) if note.code.startswith(_DERIVED_CODE_PREFIX) else Note(note.code, text)
 
 
-def note_to_json(text: str) -> dict[str, str]:
+def note_to_json(note: Note) -> dict[str, str]:
     """Return the JSON object that stands for a note in a manifest."""
-    return {"code": as_note(text).code, "text": str(text)}
+    return {"code": note.code, "text": str(note)}
 
 
 def _note_from_json(value: object) -> Note:
     match value:
         case {"code": str(code), "text": str(text)}:
             return Note(code, text)
-        case str():
-            return as_note(value)
     raise ValueError("A note needs a code and a text.")
 
 

@@ -11,7 +11,6 @@ from hypotest.plan.flaws import FlawIndex
 from hypotest.stats.differences import Differences, FloatArray, Interval
 from hypotest.stats.frequentist import fieller_ratio, mean_confidence_interval
 from hypotest.trials.measurements import CLASS_PART
-from hypotest.trials.stored_notes import as_note
 
 
 def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, flaws: FlawIndex) -> SeriesResult:
@@ -21,7 +20,7 @@ def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, f
     """
     cells = list(series.value.weights)
     notes = [flaw.to_note(flaw.problem) for flaw in flaws.affecting(cells)]
-    notes += map(as_note, inspector.cell_notes(cells))
+    notes += inspector.cell_notes(cells)
     return dataclasses.replace(_compute_series(series, by_class, inspector), warnings=tuple(dict.fromkeys(notes)))
 
 

@@ -383,7 +383,7 @@ def _with_scope(definition: HypothesisDefinition, scopes: dict[Hashable, Hashabl
 
 def _history_notes(
     plan: Plan, blind_versions: Sequence[PlanVersion], snapshots: Sequence[TableSnapshot]
-) -> Iterator[str]:
+) -> Iterator[Note]:
     """Yield notes on a changed table path, on hypotheses dropped after they were judged, and on changed values."""
     if len({version.plan.table.path for version in blind_versions if version.plan.table}) > 1:
         yield Note(
