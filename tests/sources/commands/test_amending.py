@@ -1,6 +1,7 @@
 """What an edit costs: nothing before a result, a replay to keep the runs, and otherwise the status."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -40,8 +41,12 @@ def test_an_added_print_keeps_all_runs_after_one_replay_for_each_model(tmp_path,
         hypotest.report(plan, tmp_path / "out")
 
 
-@pytest.mark.parametrize(("edit", "fact"), [("result['accuracy'] += 1e-9", "0.700000000"), ("sys.exit(3)", "status 3")])
+@pytest.mark.parametrize(
+    ("edit", "fact"), [("result['accuracy'] += 1e-9", re.compile(r"0\.5[01]0000001")), ("sys.exit(3)", "status 3")]
+)
 def test_a_replay_that_differs_changes_nothing(tmp_path, edit, fact):
+    """Either seed may be replayed, as the choice depends on the lock's random salt."""
+
     def contents():
         files = (plan.with_suffix(".lock"), *(tmp_path / "trials").rglob("*"), *(tmp_path / "analysis").rglob("*"))
         return {file: file.read_bytes() for file in files if file.is_file()}
