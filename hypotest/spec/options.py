@@ -6,13 +6,26 @@ reference and the JSON schema are all derived from it.
 
 import copy
 import json
-from dataclasses import MISSING, Field, asdict, field, fields, is_dataclass
+from dataclasses import MISSING, Field, field, fields, is_dataclass
 from typing import Any, ClassVar
 
 
 def to_yaml_key(field_name: str) -> str:
     """Return the YAML key of a field. Fields named after Python keywords, such as `from_`, lose their underscore."""
     return field_name.removesuffix("_")
+
+
+def stored_as(key: str) -> dict[str, str]:
+    """Return the metadata of a dataclass field that stored files know under another key than its Python name.
+
+    This lets a field be renamed while users' locks, manifests and store keys stay valid. Pydantic reads the same
+    metadata when it loads such a file.
+    """
+    return {"alias": key}
+
+
+def _stored_name(declared: Field[Any]) -> str:
+    return str(declared.metadata.get("alias", declared.name))
 
 
 class HashableArguments(dict[str, Any]):
@@ -62,8 +75,24 @@ class Options:
 
 
 def to_plan_dict(options: Any) -> dict[str, Any]:
-    """Convert a dataclass to nested dicts whose keys are the YAML keys."""
-    return asdict(options, dict_factory=lambda pairs: {to_yaml_key(name): value for name, value in pairs})
+    """Convert a dataclass to nested dicts whose keys are those of plans and stored files."""
+    return {
+        to_yaml_key(_stored_name(declared)): _to_plain_value(getattr(options, declared.name))
+        for declared in fields(options)
+    }
+
+
+def _to_plain_value(value: Any) -> Any:
+    """Return a copy of a field's value in which every dataclass is a dict."""
+    if is_dataclass(value):
+        return to_plan_dict(value)
+    if isinstance(value, dict):
+        return type(value)({key: _to_plain_value(item) for key, item in value.items()})
+    if isinstance(value, tuple):
+        return tuple(map(_to_plain_value, value))
+    if isinstance(value, list):
+        return list(map(_to_plain_value, value))
+    return value
 
 
 def format_1_defaults(options_class: Any) -> dict[str, Any]:
@@ -76,7 +105,7 @@ def format_1_defaults(options_class: Any) -> dict[str, Any]:
 
 
 def non_default_fields(options: Any) -> dict[str, Any]:
-    """Return the fields of a dataclass whose values differ from their original defaults.
+    """Return the fields of a dataclass whose values differ from their original defaults, by their stored names.
 
     Store keys are computed from these fields, so a change of a default must not change the result.
     """
@@ -84,7 +113,7 @@ def non_default_fields(options: Any) -> dict[str, Any]:
     for declared in fields(options):
         value = getattr(options, declared.name)
         if value != declared.metadata.get("format_1_default", declared.default):
-            changed[declared.name] = value
+            changed[_stored_name(declared)] = value
     return changed
 
 
@@ -116,9 +145,13 @@ def option(description: str, default: Any = MISSING, *, format_1_default: Any = 
     return field(default=default, metadata=metadata)
 
 
-def internal_option(default: Any) -> Any:
-    """Declare a field that a plan cannot set. hypotest fills it in when it reads the plan, and the lock stores it."""
-    return field(default=default, metadata={"internal": True})
+def internal_option(default: Any, *, stored_as: str | None = None) -> Any:
+    """Declare a field that a plan cannot set. hypotest fills it in when it reads the plan, and the lock stores it.
+
+    `stored_as` is the field's key in locks and store keys, if that differs from its Python name.
+    """
+    alias = {"alias": stored_as} if stored_as else {}
+    return field(default=default, metadata={"internal": True, **alias})
 
 
 def writable_fields(options_class: Any) -> list[Field[Any]]:

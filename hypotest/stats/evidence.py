@@ -57,7 +57,7 @@ _FIRST_INDEX = np.array(0)
 
 
 class TestedDirection(NamedTuple):
-    """The evidence for a one-sided test (`forward`) and for its opposite (`reverse`).
+    """The evidence that the mean lies on the side of a boundary that a test predicts, and on the opposite side.
 
     `exact` is false only if a sign-flip test had to use Monte Carlo sampling.
     """

@@ -1,8 +1,8 @@
 """Summarise a comparison's differences as an estimate and its variance components.
 
 The uncertainty can come from paired seeds, unpaired runs, cross-validation folds and the sampling of test
-examples. The leading axes of all arrays index studies. A real verdict has one study, so its summaries have shape ().
-Leave-one-out checks, power simulations and the error-rate benchmark have many.
+examples. The leading axes of all arrays index repetitions of a study. A real verdict has one, so its summaries have
+shape (). Leave-one-out checks, power simulations and the error-rate benchmark process many at once.
 """
 
 import dataclasses
@@ -150,7 +150,8 @@ def make_component(n: int, stds: FloatArray, skewness: FloatArray, folds: int | 
 def treat_as_block_means(sample: SampleSummary) -> SampleSummary:
     """Return a summary of per-example differences with the count and the skewness that their block means would have.
 
-    Per-example scores can be far more skewed than the table in `skew` covers. The mean and standard error stay.
+    Per-example scores can be far more skewed than the critical values in `skew.csv` cover. The mean and the
+    standard error do not change.
     """
     (component,) = sample.components
     n_blocks = min(component.n_units, DEFAULT_BLOCK_COUNT)

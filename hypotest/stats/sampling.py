@@ -56,16 +56,16 @@ def sample_student_t(values: FloatArray) -> tuple[FloatArray, SamplerDiagnostics
 def sample_hierarchy(
     means: FloatArray, errors: FloatArray, sizes: FloatArray
 ) -> tuple[dict[str, FloatArray], SamplerDiagnostics]:
-    """Fit a random-effects model to the effects that were observed in several of a plan's models.
+    """Fit a random-effects model to the mean differences of several groups, such as the models of a plan.
 
     Args:
-        means: Each model's standardised mean difference.
+        means: Each group's standardised mean difference.
         errors: The standard error of each mean.
         sizes: The number of differences behind each mean.
 
     Returns:
         The posterior draws and the diagnostics. The draws are `mean` and `spread` (the mean and standard deviation of
-        the true effects), and `error` (each model's true standard error, with shape (draws, models)).
+        the true effects), and `error` (each group's true standard error, with shape (draws, groups)).
     """
     count = len(means)
     # Each array size needs a separate compilation, so pad the data to a power of two.

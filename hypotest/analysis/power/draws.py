@@ -25,7 +25,9 @@ class StudySampler:
     """Draws the samples of `N_SIMULATED_STUDIES` studies at once.
 
     Args:
-        pilot_seeds: The number of seeds in the pilot, or 0 without one. It is the number of shared noise factors.
+        pilot_seeds: The number of seeds in the pilot, or 0 without one. Comparisons that were correlated in the pilot
+            must be correlated in the simulation, so their noise is mixed from this many shared normal variables, which
+            are called factors here.
         analysis: The plan's analysis options.
     """
 

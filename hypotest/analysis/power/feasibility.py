@@ -64,10 +64,10 @@ def find_impossible_verdicts(
 def _too_few_examples(
     claim: ResolvedHypothesis, design: Design, counts: Mapping[Cell, int]
 ) -> Iterator[tuple[Verdict, Note]]:
-    """Yield each verdict that is impossible with so few 0/1 scores, with a warning.
+    """Yield each verdict that is impossible because too few examples are scored as 0 or 1, with a warning.
 
-    Even before any correction, the mean must clear its boundary by an allowance for types of example that are too
-    rare to be in the test set.
+    The mean must clear its boundary by the allowance for rare examples. For instance, 20 examples cannot show that an
+    accuracy is above 0.95, even if all of them are classified correctly.
     """
     rule = DecisionRule(design.plan.analysis)
     can_support, can_refute = True, False
@@ -104,8 +104,8 @@ def _too_few_examples(
         if is_impossible:
             warning = Note(
                 "too_few_examples",
-                f"It cannot be {verdict}: {min_examples:,} examples are too few for its boundary, however they score. "
-                "Score more, or move the boundary.",
+                f"This hypothesis cannot be {verdict}, because {min_examples:,} examples are too few to clear its margin "
+                "or threshold, whatever their scores. Score more examples, or change the margin or threshold.",
             )
             yield verdict, warning
 
@@ -143,7 +143,7 @@ def check_decidable(design: Design, statuses: Statuses, sizes: Mapping[str, int]
         "supported" in verdicts and ("refuted" in verdicts or not _count_refutations(claim))
         for claim, verdicts in claims
     ):
-        problem = f'no hypothesis can be decided, whatever the trials show. Take "{design.hypotheses[0].name}".'
+        problem = f'no hypothesis can be decided, whatever the results. The first one is "{design.hypotheses[0].name}".'
         raise InputError(problem, impossible[0]["supported"], code="no_decidable_hypothesis").at(
             "hypotheses", design.hypotheses[0].name
         )
@@ -165,8 +165,9 @@ def _exact_test_warnings(
         if extra:
             warning = Note(
                 "too_few_differences",
-                f"It cannot be {verdict}: with {n} differences, the {analysis.test} test's corrected p is at least "
-                f"{smallest[0]:.3g}, and alpha is {analysis.alpha:g}. That takes {n + extra} or more.",
+                f"This hypothesis cannot be {verdict}: with {n} differences, the {analysis.test} test's corrected "
+                f"p-value is at least {smallest[0]:.3g}, and alpha is {analysis.alpha:g}. "
+                f"It needs {n + extra} or more differences.",
             )
             yield verdict, warning
 
