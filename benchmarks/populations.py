@@ -67,7 +67,7 @@ def in_blocks(matrix: Floats, rare: RareExampleAllowance | None, sampled: bool =
     sample = samples.summarize_paired(matrix.mean(axis=2), TOLERANCE)
     if sampled:
         sample = samples.add_example_variance(sample, [matrix - matrix.mean(axis=2, keepdims=True)], matrix.shape[2])
-    return dataclasses.replace(sample, rare=rare if sampled else None)
+    return dataclasses.replace(sample, rare_allowance=rare if sampled else None)
 
 
 def examples(table: Floats, count: int, sampled: bool = True, most_blocks: int = DEFAULT_BLOCK_COUNT) -> Population:

@@ -126,14 +126,14 @@ class ExampleVariation(NamedTuple):
         n_blocks: The smallest number of blocks in any term.
         n_effective_blocks: The smallest effective number of blocks in any term.
         n_examples: The smallest number of examples in any term.
-        rare: The allowance for rare examples, if one applies.
+        rare_allowance: The allowance for rare examples, if one applies.
     """
 
     residuals: tuple[FloatArray, ...]
     n_blocks: int
     n_effective_blocks: int
     n_examples: int
-    rare: RareExampleAllowance | None
+    rare_allowance: RareExampleAllowance | None
 
 
 def compute_example_variation(

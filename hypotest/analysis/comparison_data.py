@@ -33,7 +33,8 @@ class ComparisonData:
         right: The same for the right side.
         cell_means: Each cell's mean over the seeds, classes or examples.
         examples: The data for the variance that comes from sampling examples, if the analysis includes it.
-        rare: The extra uncertainty for types of example that are too rare to be in the test set, if it applies.
+        rare_allowance: The extra uncertainty for types of example that are too rare to be in the test set, if it
+            applies.
         example_differences: A single network's difference on each example, if an exact test needs them.
     """
 
@@ -44,7 +45,7 @@ class ComparisonData:
     right: FloatArray
     cell_means: dict[Cell, float]
     examples: ExampleVariation | None = None
-    rare: RareExampleAllowance | None = None
+    rare_allowance: RareExampleAllowance | None = None
     example_differences: FloatArray | None = None
 
     @property
@@ -105,4 +106,4 @@ class ComparisonData:
             sample = samples.add_example_variance(sample, residuals, self.examples.n_effective_blocks)
         if self.example_differences is not None and self.is_one_network:
             sample = dataclasses.replace(sample, values=self.example_differences)
-        return dataclasses.replace(sample, rare=self.rare)
+        return dataclasses.replace(sample, rare_allowance=self.rare_allowance)

@@ -118,7 +118,7 @@ def _bayes_factors(sample: SampleSummary, t: FloatArray | float, prior_scale: fl
 
 def _one_sided_result(tested: TestedDirection, sample: SampleSummary) -> OneSidedTestResult:
     side, boundary = tested.one_sided_test
-    forward, reverse = to_evidence_result(tested.forward), to_evidence_result(tested.reverse)
+    forward, reverse = to_evidence_result(tested.predicted_side), to_evidence_result(tested.opposite_side)
     t = _t_statistic(sample, boundary)
     return OneSidedTestResult(side=side, boundary=boundary, t=t, forward=forward, reverse=reverse, exact=tested.exact)
 

@@ -171,7 +171,7 @@ class TrialLookup:
         if len(blocks) < len(comparison.cells):
             # `rare` allows for types of example that are too rare to be in the test set.
             rare = rare_allowance_from_blocks(comparison, examples_as_blocks, catalog)
-            return ComparisonData(analysis, run_differences, points, left, right, cell_means, rare=rare)
+            return ComparisonData(analysis, run_differences, points, left, right, cell_means, rare_allowance=rare)
         examples = compute_example_variation(comparison, blocks, catalog)
         per_example = None if batch else self._example_differences(comparison)
         return ComparisonData(
@@ -182,7 +182,7 @@ class TrialLookup:
             right,
             cell_means,
             examples,
-            rare=examples.rare,
+            rare_allowance=examples.rare_allowance,
             example_differences=per_example,
         )
 

@@ -19,8 +19,8 @@ from hypotest.spec.analysis import AnalysisOptions, Relation, Verdict
 from hypotest.spec.flaws import AcceptableFlaw
 from hypotest.spec.notes import Note
 from hypotest.stats.differences import Interval
+from hypotest.stats.mcmc import SamplerDiagnostics
 from hypotest.stats.rule import DecisionBounds
-from hypotest.stats.sampling import SamplerDiagnostics
 from hypotest.trials.stored_notes import derive_note
 
 NoteText = Annotated[Note, GetPydanticSchema(lambda _, handler: handler(str))]

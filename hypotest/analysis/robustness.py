@@ -14,7 +14,7 @@ from hypotest.analysis.comparison_result import to_evidence_result
 from hypotest.analysis.results import HierarchicalFit, PosteriorSummary, RobustFit
 from hypotest.plan.design import Comparison
 from hypotest.spec.analysis import AnalysisOptions
-from hypotest.stats import sampling
+from hypotest.stats import mcmc
 from hypotest.stats.differences import Differences, FloatArray
 from hypotest.stats.rule import DecisionRule
 
@@ -49,7 +49,7 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     # and then look typical.
     scale = _MAD_TO_STD * float(np.median(np.abs(differences.values - centre)))
     try:
-        draws, diagnostics = sampling.sample_student_t((differences.values - centre) / scale)
+        draws, diagnostics = mcmc.sample_student_t((differences.values - centre) / scale)
     except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
         return RobustFit(skipped=_describe_failure(error))
     draws = centre + scale * draws
@@ -96,7 +96,7 @@ def fit_hierarchical_model(
     sizes = np.array([sample.n for sample in samples], dtype=np.float64)
     standardized_means = (means - centre) / scale
     try:
-        draws, diagnostics = sampling.sample_hierarchy(standardized_means, errors / scale, sizes)
+        draws, diagnostics = mcmc.sample_hierarchy(standardized_means, errors / scale, sizes)
     except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
         return HierarchicalFit(label=label, comparisons=indices, skipped=_describe_failure(error))
     mean, spread, errors = draws["mean"][:, None], draws["spread"][:, None], draws["error"]

@@ -12,6 +12,6 @@ Read the modules in the order in which data flows through them:
     decision: Corrects for multiple hypotheses and for looks (see `sequential`), and gives the verdicts.
 
 `frequentist` and `signflip` implement the textbook tests and intervals, `differences` handles round-off, and
-`sample_size` searches for a sufficient number of seeds. `sampling` fits two PyMC models, which are reported as
+`sample_size` searches for a sufficient number of seeds. `mcmc` fits two PyMC models, which are reported as
 robustness checks and never affect a verdict. `model_cache` and `fit_cache` cache the compiled models and their draws.
 """

@@ -63,8 +63,8 @@ class TestedDirection(NamedTuple):
     """
 
     one_sided_test: OneSidedTest
-    forward: StatisticalEvidence
-    reverse: StatisticalEvidence
+    predicted_side: StatisticalEvidence
+    opposite_side: StatisticalEvidence
     exact: bool
 
 
@@ -85,7 +85,7 @@ class TestedComparison(NamedTuple):
     def support(self) -> StatisticalEvidence:
         """The evidence that the comparison holds. `!=` needs any of its one-sided tests, and the others need all."""
         combine = _any_of if self.relation == "!=" else _all_of
-        evidence, _ = combine([direction.forward for direction in self.directions])
+        evidence, _ = combine([direction.predicted_side for direction in self.directions])
         return evidence
 
     @property
@@ -94,7 +94,7 @@ class TestedComparison(NamedTuple):
 
         A `!=` comparison without a margin cannot be refuted, because exact equality cannot be shown.
         """
-        reverse = [direction.reverse for direction in self.directions]
+        reverse = [direction.opposite_side for direction in self.directions]
         if self.relation != "!=":
             return reverse
         if not self.margin:

@@ -165,7 +165,7 @@ class HalfWidth:
 
     def __init__(self, sample: SampleSummary, side: int = 1, skew: Literal["auto"] | float = 0) -> None:
         self._shape = sample.means.shape
-        self._rare = sample.rare if skew else None
+        self._rare = sample.rare_allowance if skew else None
         self._search = _FAST_SEARCH if sample.is_simulated else _PRECISE_SEARCH
         # Widths are computed relative to this scale, so that their squares cannot overflow or underflow.
         scale = self._flatten(

@@ -154,7 +154,7 @@ class DecisionRule:
         """Raise `deciding_p` by the skew allowance, for a mean above (`side` 1) or below (-1) the boundary."""
         # A simulation needs only verdicts, so it skips the studies whose p-value already fails.
         p_limit = self.options.alpha if sample.is_simulated else 1
-        is_needed = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare))
+        is_needed = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare_allowance))
         if not is_needed.any():
             return evidence
         skewed = HalfWidth(sample, side, self.options.skew).p_value_at(side * (sample.means - boundary), is_needed)

@@ -62,7 +62,7 @@ class SampleSummary:
         values: The differences whose signs an exact test flips, with shape (..., units). A simulation omits them if its
             test does not need them.
         tolerance: Values that differ by at most this much are treated as equal.
-        rare: The allowance for rare examples, if one applies.
+        rare_allowance: The allowance for rare examples, if one applies.
         is_simulated: Whether only verdicts are needed, which permits faster approximations.
         is_continuous: Whether `values` were drawn from a continuous distribution, and so have no ties.
     """
@@ -72,7 +72,7 @@ class SampleSummary:
     components: tuple[VarianceComponent, ...]
     values: FloatArray | None = None
     tolerance: float = 0.0
-    rare: RareExampleAllowance | None = None
+    rare_allowance: RareExampleAllowance | None = None
     is_simulated: bool = False
     is_continuous: bool = False
 
@@ -92,7 +92,7 @@ class SampleSummary:
     @property
     def first_component_only(self) -> "SampleSummary":
         """A copy with only the first variance component, as used by the conventional t test that papers report."""
-        return dataclasses.replace(self, components=self.components[:1], rare=None)
+        return dataclasses.replace(self, components=self.components[:1], rare_allowance=None)
 
     def t_statistic(self, boundary: float) -> FloatArray:
         """Return (mean - boundary) / standard error for each study, or 0 where the standard error is 0."""

@@ -6,7 +6,7 @@ from scipy import special, stats
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.robustness import fit_hierarchical_model, fit_robust_model
 from hypotest.spec.analysis import AnalysisOptions
-from hypotest.stats import sampling
+from hypotest.stats import mcmc
 from hypotest.stats.rule import DecisionRule
 from tests.stats.known_answers import comparison, hierarchy_on_a_grid, paired, sample_of, with_t
 
@@ -156,7 +156,7 @@ def both_fits_that_disagree():
 
 def test_a_fit_that_did_not_converge_says_so_and_raises_no_flag(monkeypatch):
     assert [fit.disagrees for fit in both_fits_that_disagree()] == [True, True]
-    monkeypatch.setattr(sampling, "DRAWS", 10)
+    monkeypatch.setattr(mcmc, "DRAWS", 10)
     for fit in both_fits_that_disagree():
         assert fit.diagnostics.problems
         assert not fit.disagrees
@@ -166,6 +166,6 @@ def test_a_sampler_that_cannot_run_costs_only_the_fit(monkeypatch):
     def broken(*values):
         raise OSError("no compiler")
 
-    monkeypatch.setattr(sampling, "sample_student_t", broken)
-    monkeypatch.setattr(sampling, "sample_hierarchy", broken)
+    monkeypatch.setattr(mcmc, "sample_student_t", broken)
+    monkeypatch.setattr(mcmc, "sample_hierarchy", broken)
     assert {fit.skipped for fit in both_fits_that_disagree()} == {"the sampler could not be run (OSError)"}

@@ -15,7 +15,7 @@ from hypotest.reporting.figures.style import report_style
 from hypotest.reporting.pdf.proofreading import find_missing_results
 from hypotest.reporting.sections import overview
 from hypotest.reporting.sentences import format_highlighted_estimate
-from hypotest.stats import sampling
+from hypotest.stats import mcmc
 from tests.checks import find_note
 from tests.sources.networks import studies as networks
 from tests.study.results import SLEEP, claim, judged, page_texts, rows_of, text_of, write_plan, write_table
@@ -80,7 +80,7 @@ def test_an_inequality_needs_one_side_only(tmp_path):
 
 
 def test_a_sampler_that_did_not_converge_is_reported_without_its_estimates(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "MIN_ESS", 10**9)
+    monkeypatch.setattr(mcmc, "MIN_ESS", 10**9)
     text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x < y")}))
     assert "The sampler did not converge" in text and "R-hat 1" not in text
 

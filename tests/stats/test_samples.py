@@ -80,7 +80,7 @@ def test_an_exact_test_has_the_larger_of_its_own_p_and_the_combined_t(by_block):
 
 @pytest.mark.parametrize("examples", [100, 400])
 def test_no_error_in_so_many_examples_is_worth_what_the_binomial_says(examples):
-    sample = dataclasses.replace(of_matrix(np.ones((1, 100))), rare=RareExampleAllowance(1, examples))
+    sample = dataclasses.replace(of_matrix(np.ones((1, 100))), rare_allowance=RareExampleAllowance(1, examples))
     found = support(sample, 0.99)
     assert (found.p, found.deciding_p) == pytest.approx((2.0**-100, 0.99**examples))
     assert support(sample, 0.99, skew=0).deciding_p == 2.0**-100

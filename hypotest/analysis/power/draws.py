@@ -64,7 +64,7 @@ class StudySampler:
                 means=sample.means + mean,
                 components=(*sample.components, *example_components),
                 values=None if sample.values is None else sample.values + mean[:, None],
-                rare=effect.rare,
+                rare_allowance=effect.rare_allowance,
             )
 
     def _accumulate_noise(self, noise: NoiseModel, sizes: Sequence[int]) -> Iterator[SampleSummary]:

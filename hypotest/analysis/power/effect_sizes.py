@@ -56,14 +56,15 @@ class AssumedEffect:
         example_component: The variance component from sampling examples, which is the same in every study.
         is_test_set_known: True if `mean` holds on the study's own test set, as for a pilot. False if it holds on the
             whole population of examples.
-        rare: The extra uncertainty for types of example that are too rare to be in the test set, if it applies.
+        rare_allowance: The extra uncertainty for types of example that are too rare to be in the test set, if it
+            applies.
     """
 
     mean: float
     run_noise: tuple[NoiseModel, ...]
     example_component: VarianceComponent | None = None
     is_test_set_known: bool = True
-    rare: RareExampleAllowance | None = None
+    rare_allowance: RareExampleAllowance | None = None
 
 
 def effect_from_expectation(
@@ -91,7 +92,7 @@ def effect_from_expectation(
         noise,
         component,
         is_test_set_known=False,
-        rare=predict_rare_allowance(comparison, example_counts, catalog),
+        rare_allowance=predict_rare_allowance(comparison, example_counts, catalog),
     )
 
 
@@ -126,7 +127,7 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     sample = add_example_variance(
         summarize_paired(run_sets[0].values, run_sets[0].tolerance), examples.residuals, examples.n_effective_blocks
     )
-    return dataclasses.replace(effect, example_component=sample.components[-1], rare=examples.rare)
+    return dataclasses.replace(effect, example_component=sample.components[-1], rare_allowance=examples.rare_allowance)
 
 
 def _fit_noise(sample: Differences) -> NoiseModel:

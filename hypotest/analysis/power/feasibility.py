@@ -104,7 +104,8 @@ def _too_few_examples(
         if is_impossible:
             warning = Note(
                 "too_few_examples",
-                f"This hypothesis cannot be {verdict}, because {min_examples:,} examples are too few to clear its margin "
+                f"This hypothesis cannot be {verdict}, because {min_examples:,} examples are too few to clear its "
+                f"margin "
                 "or threshold, whatever their scores. Score more examples, or change the margin or threshold.",
             )
             yield verdict, warning

@@ -233,9 +233,9 @@ class _Simulator:
         # One network is tested over its blocks, examples or classes, whose number is the same at every look.
         size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._sizes.get(claim.name, 2)
         # `rare` allows for types of example that are too rare to be in the test set.
-        rare = effect.rare._replace(n_examples=size) if effect.rare and unit == "example" else None
+        rare = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance and unit == "example" else None
         samples = draws.samples_at_looks(
-            dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare=rare), [[size] * len(looks)]
+            dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare_allowance=rare), [[size] * len(looks)]
         )
         return samples if unit == "class" else map(treat_as_block_means, samples)
 

@@ -35,7 +35,7 @@ from hypotest.reporting.numbers import (
 )
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_number
-from hypotest.stats.sampling import SamplerDiagnostics
+from hypotest.stats.mcmc import SamplerDiagnostics
 
 MAX_LISTED_COMPARISONS = 4
 """If a hypothesis has more comparisons than this, only the deciding one is listed. `verdict.json` has them all."""
