@@ -7,9 +7,8 @@
 3. `conditions` applies a condition's steps, which gives an `IntervenedModel` (start reading at `intervened_model`).
 4. `measures` scores the `IntervenedModel`.
 
-`shared_passes` and `passes` let many conditions share their forward passes, and
-`attacks` makes adversarial examples. `device`
-and `randomness` make results reproducible. `functions`, `imports` and `user_errors` run the user's own code.
+`shared_passes` and `passes` let many conditions share their forward passes, and `attacks` makes adversarial examples.
+`device` and `randomness` make results reproducible. `functions`, `imports` and `user_errors` run the user's own code.
 
 At import time, these modules need only torch, NumPy and `hypotest.spec`, so that they run on a GPU machine that has
 nothing else installed.

@@ -1,7 +1,8 @@
 """Summarise a trial by blocks of examples, so that the analysis can resample the examples.
 
-A measure that is a mean is summarised by the sum of the scores in each block. Any other measure is summarised by
-jackknife pseudo-values of the same form.
+A measure that is a mean over examples, such as accuracy, is summarised by the number of examples and the sum of their
+scores in each block. Other measures, such as the calibration error, have no score for each example. For those, the
+jackknife gives counts and sums that the analysis can treat in the same way.
 """
 
 from collections.abc import Callable
@@ -12,20 +13,21 @@ from hypotest.lab.data.splits import SplitView
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT, example_batch_indices, example_block_indices
 
 
-def assign_blocks(images: SplitView, batch: int = 0) -> torch.Tensor:
+def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torch.Tensor:
     """Return the block number of each example, on the CPU.
 
-    An example has the same block in every split that contains it, and its duplicates have that block too. If `batch` is
-    not 0, each block consists of whole batches of that size, as test-time adaptation receives them.
+    An example has the same block in every split that contains it, and its duplicates have that block too.
+
+    Under test-time adaptation, the examples of one batch affect each other's outputs. Pass the batch size as
+    `adaptation_batch_size` to keep each batch within one block. The default of 0 means that there is no adaptation.
     """
-    whole_split = images.root  # The training or test split of which `images` is a subset.
-    # `first_occurrences` maps each example to the first one with the same input.
-    blocks = (
-        example_batch_indices(len(whole_split), batch) % DEFAULT_BLOCK_COUNT
-        if batch
-        else example_block_indices(len(whole_split))[whole_split.first_occurrences]
-    )
-    return torch.from_numpy(blocks)[images.ids.cpu()]
+    whole_split = split_view.root  # The training or test split of which `split_view` is a subset.
+    if adaptation_batch_size:
+        blocks = example_batch_indices(len(whole_split), adaptation_batch_size) % DEFAULT_BLOCK_COUNT
+    else:
+        # Each example takes the block of the first example that has the same input.
+        blocks = example_block_indices(len(whole_split))[whole_split.first_occurrences]
+    return torch.from_numpy(blocks)[split_view.ids.cpu()]
 
 
 def sum_by_block(scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
@@ -41,7 +43,8 @@ def jackknife(
 ) -> torch.Tensor:
     """Return block sums, in the form of `sum_by_block`, for a measure that is not a mean.
 
-    The sums are those of pseudo-scores whose mean is `value` and whose variance is the jackknife's estimate.
+    The sums are constructed so that, if they are analysed as sums of scores, the mean is `value` and its standard error
+    is the one that the leave-one-block-out jackknife estimates.
 
     Args:
         value: The measure's value on all examples.

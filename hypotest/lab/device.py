@@ -17,9 +17,10 @@ from hypotest.spec.formatting import format_count
 
 MAX_BATCH_SIZE = 4096
 _CPU_CACHED_PIXELS = 2**16
-"""The pixels in a batch whose activations still fit in a CPU's cache."""
+"""The largest number of pixels in a batch for which the activations still fit in a CPU's cache."""
 _CPU_SMALLEST_EFFICIENT_BATCH = 8
 _CPU_MAX_PIXELS = 2**19
+"""The most pixels that a batch on a CPU may have in order to reach the smallest efficient batch size."""
 _MPS_BATCH_PIXELS = 2**20
 
 
@@ -44,14 +45,18 @@ def choose_device(name: str) -> torch.device:
     match = re.fullmatch(r"cpu|mps|cuda(?::(?P<gpu_index>[1-9]?[0-9]))?", name)
     if not match:
         raise InputError(
-            f'"{name}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.", code="unknown_device"
+            f'"{name}" is not a valid device name.',
+            "Use one of auto, cpu, cuda (or cuda:1 and so on, for a specific GPU) and mps.",
+            code="unknown_device",
         )
     is_available = has_mps if name == "mps" else int(match["gpu_index"] or 0) < n_gpus
     if name == "cpu" or is_available:
         return torch.device(name)
     remedy = "Use --device cpu, or install a build of torch that supports your GPU."
     raise InputError(
-        f'torch {torch.__version__} finds no device "{name}" on this machine.', remedy, code="device_not_available"
+        f'the device "{name}" is not available to torch {torch.__version__} on this machine.',
+        remedy,
+        code="device_not_available",
     )
 
 
@@ -80,13 +85,13 @@ def has_faulty_pooling(device: torch.device, forward: Callable[[], object]) -> b
     detector = _PaddedPoolingDetector()
     with detector:
         forward()
-    return detector.is_used
+    return detector.saw_padded_pooling
 
 
 class _PaddedPoolingDetector(TorchFunctionMode):
     """Records whether `avg_pool2d` is called with padding."""
 
-    is_used = False
+    saw_padded_pooling = False
 
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -94,11 +99,11 @@ class _PaddedPoolingDetector(TorchFunctionMode):
         if function is torch.nn.functional.avg_pool2d:
             # The signature is avg_pool2d(input, kernel_size, stride, padding, ...).
             padding = args[3] if len(args) > 3 else (kwargs or {}).get("padding", 0)
-            self.is_used |= any(padding) if isinstance(padding, tuple | list) else bool(padding)
+            self.saw_padded_pooling |= any(padding) if isinstance(padding, tuple | list) else bool(padding)
         return function(*args, **(kwargs or {}))
 
 
-def choose_batch_size(device: torch.device, pixels: int, activation_bytes: int) -> int:
+def choose_batch_size(device: torch.device, pixels_per_example: int, activation_bytes: int) -> int:
     """Return the batch size for evaluation, given one example's number of pixels and bytes of activations.
 
     On a CPU, a batch is fastest while its activations fit in the cache, unless it is then so small that reading the
@@ -106,13 +111,14 @@ def choose_batch_size(device: torch.device, pixels: int, activation_bytes: int) 
     all. The total memory is used rather than the free memory, so that rounding does not depend on what else is running.
     """
     if device.type == "cpu":
-        smallest_batch = min(_CPU_SMALLEST_EFFICIENT_BATCH, _CPU_MAX_PIXELS // pixels)
-        return max(1, _CPU_CACHED_PIXELS // pixels, smallest_batch)
+        smallest_batch = min(_CPU_SMALLEST_EFFICIENT_BATCH, _CPU_MAX_PIXELS // pixels_per_example)
+        return max(1, _CPU_CACHED_PIXELS // pixels_per_example, smallest_batch)
     if device.type != "cuda":
-        return max(1, _MPS_BATCH_PIXELS // pixels)
-    n_fitting = torch.cuda.get_device_properties(device).total_memory // 4 // max(1, activation_bytes)
-    # Round down to a power of two.
-    return min(MAX_BATCH_SIZE, 1 << max(0, int(n_fitting).bit_length() - 1))
+        return max(1, _MPS_BATCH_PIXELS // pixels_per_example)
+    memory_budget = torch.cuda.get_device_properties(device).total_memory // 4
+    n_examples_that_fit = int(memory_budget // max(1, activation_bytes))
+    previous_power_of_two = 1 << max(0, n_examples_that_fit.bit_length() - 1)
+    return min(MAX_BATCH_SIZE, previous_power_of_two)
 
 
 @contextmanager
@@ -183,6 +189,7 @@ def deterministic_mode() -> Iterator[None]:
     with ExitStack() as stack:
 
         def override(owner: object, **settings: object) -> None:
+            """Set attributes of `owner` now, and restore their previous values when `stack` is closed."""
             for name, value in settings.items():
                 stack.callback(setattr, owner, name, getattr(owner, name))
                 setattr(owner, name, value)
@@ -190,16 +197,17 @@ def deterministic_mode() -> Iterator[None]:
         backends: Any = torch.backends
         override(backends.cudnn, enabled=True, benchmark=False, deterministic=True)
         if torch.cuda.is_available():
-            # cuBLAS reads this variable when it starts.
+            # cuBLAS is deterministic only with this environment variable, which it reads when it is initialised.
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             mode = torch.get_deterministic_debug_mode()
             stack.callback(torch.set_deterministic_debug_mode, mode)
             # An operation without a deterministic kernel gives a warning and still runs.
             torch.set_deterministic_debug_mode(mode or "warn")
             override(torch.utils.deterministic, fill_uninitialized_memory=False)
-        # Since torch 2.9, each operation has its own `fp32_precision`. Reading cuDNN's older `allow_tf32`, as
-        # `torch.backends.cudnn.flags` does, raises unless the two agree. Setting `allow_tf32` resets `fp32_precision`,
-        # so `allow_tf32` is both set first and restored first.
+        # Since torch 2.9, TF32 has two settings: the older `allow_tf32`, and an `fp32_precision` for each operation.
+        # torch raises an error if code reads `allow_tf32` while the two disagree, and the user's code may read it, for
+        # example through `torch.backends.cudnn.flags`. So both are set. Writing `allow_tf32` overwrites
+        # `fp32_precision`, so `allow_tf32` must be written first, both here and when the settings are restored.
         if hasattr(backends, "fp32_precision"):
             cudnn, mkldnn = backends.cudnn, backends.mkldnn
             operations = backends.cuda.matmul, mkldnn.matmul, cudnn.conv, cudnn.rnn, mkldnn.conv, mkldnn.rnn
@@ -217,7 +225,7 @@ def deterministic_mode() -> Iterator[None]:
         torch.set_default_dtype(torch.float32)
         for device_type in filter(torch.is_autocast_enabled, ("cpu", "cuda", "mps")):
             stack.enter_context(torch.autocast(device_type, enabled=False))
-        if torch.get_default_device().type != "cpu":  # Random numbers are drawn on the CPU.
+        if torch.get_default_device().type != "cpu":  # hypotest draws its random numbers on the CPU.
             stack.enter_context(torch.device("cpu"))
         with torch.inference_mode(False), torch.enable_grad():
             yield

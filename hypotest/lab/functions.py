@@ -18,20 +18,23 @@ from hypotest.spec.functions import parse_function_reference
 PathResolver = Callable[[str], Path]
 """Resolves a path, as written in the plan, to a file."""
 CallScope = Callable[[Path, str], AbstractContextManager[None]]
-"""Takes a file and a function's reference (`file.py:name`), and returns the context in which that function is called.
+"""Takes a file and a function's reference (`file.py:name`), and returns a context manager to put around the call.
 
-The reference is empty while the file's top-level code runs.
+The runner uses it to observe which files the user's code reads. The reference is an empty string while the file's
+top-level code runs.
 """
 
 
 class UserCodeLoader:
     """Loads the user's Python files for one study, and calls functions in them.
 
-    Each file is executed once per instance, so the next study sees any edits.
+    Each file is executed only once by each loader. Every study has its own loader, so it sees any edits made before it.
     """
 
-    def __init__(self, locate: PathResolver, call_scope: CallScope = lambda path, function: nullcontext()) -> None:
-        self.locate = locate
+    def __init__(
+        self, resolve_path: PathResolver, call_scope: CallScope = lambda path, function: nullcontext()
+    ) -> None:
+        self.locate = resolve_path
         self._call_scope = call_scope
         self._modules: dict[Path, types.ModuleType] = {}
         # For each folder with a loaded file: the folders that it imports from, and the modules imported from them.
@@ -46,21 +49,25 @@ class UserCodeLoader:
         """
         file, name = parse_function_reference(reference)
         path = self.locate(file).resolve()
-        target: Any = self._load_module(path)
+        attribute: Any = self._load_module(path)
         for part in name.split("."):
-            if not hasattr(target, part):
-                callables = [key for key, value in vars(target).items() if callable(value) and not key.startswith("_")]
+            if not hasattr(attribute, part):
+                callables = [
+                    key for key, value in vars(attribute).items() if callable(value) and not key.startswith("_")
+                ]
                 raise InputError(
                     f'{path} has no function "{name}".',
-                    suggest_choices(part, callables, "It has"),
+                    suggest_choices(part, callables, "The functions and classes that it defines are"),
                     code="function_not_found",
                 )
-            target = getattr(target, part)
-        if not callable(target):
+            attribute = getattr(attribute, part)
+        if not callable(attribute):
             raise InputError(
-                f'"{name}" in {path} is not a function.', "Name a function or a class.", code="not_a_function"
+                f'"{name}" in {path} is of type {type(attribute).__name__}, and cannot be called.',
+                "Give the name of a function or a class.",
+                code="not_a_function",
             )
-        function: Callable[..., Any] = target
+        function: Callable[..., Any] = attribute
         return function
 
     def call(self, reference: str, /, *arguments: Any, **options: Any) -> Any:
@@ -83,14 +90,16 @@ class UserCodeLoader:
             if not path.is_file():
                 raise InputError(
                     f"the Python file {path} does not exist.",
-                    "Paths start at the plan's folder.",
+                    "A relative path is resolved from the folder that contains the plan.",
                     code="file_not_found",
                 )
             module = types.ModuleType(f"hypotest_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
             module.__file__ = str(path)
             # Making the module a package lets the file import its sibling files with relative imports too.
             module.__package__, module.__path__ = module.__name__, [str(path.parent)]
-            for name in [name for name in sys.modules if name.startswith(f"{module.__name__}.")]:
+            # An earlier study may have imported such files, and they may have been edited since.
+            old_submodules = [name for name in sys.modules if name.startswith(f"{module.__name__}.")]
+            for name in old_submodules:
                 del sys.modules[name]
             # dataclasses and pickle look up a class's module in `sys.modules`.
             sys.modules[module.__name__] = module
@@ -109,8 +118,9 @@ class UserCodeLoader:
     def _execute(self, path: Path, module: types.ModuleType) -> None:
         """Run the file's top-level code in `module`.
 
-        A file inside a package may import that package by name. If such an import fails, the folder above the package
-        is added to the import path and the file is run again.
+        A file inside a package may import that package by name: `project/nets/resnet.py` may contain `import nets`. If
+        such an import fails, the folder above the package (`project`) is added to the import path, and the file is run
+        again.
         """
         bytecode = compile(path.read_bytes(), path, "exec")
         import_folders = self._import_folders.setdefault(path.parent, [path.parent])
@@ -125,12 +135,12 @@ class UserCodeLoader:
                 ):
                     return exec(bytecode, vars(module))
             except ModuleNotFoundError as error:
-                above_package = next(
+                folder_above_package = next(
                     (folder.parent for folder in path.parents if folder.name == error.name), path.parent
                 )
-                if above_package in import_folders:  # There is no new folder to try.
+                if folder_above_package in import_folders:  # There is no new folder to try.
                     raise
-                import_folders.append(above_package)
+                import_folders.append(folder_above_package)
 
     @contextmanager
     def _sibling_imports(self, path: Path) -> Iterator[None]:
@@ -155,15 +165,21 @@ class UserCodeLoader:
             for name in sys.modules.keys() - already_imported:
                 top_level_name = name.partition(".")[0]
                 if name in siblings or any(
-                    _is_part_of(sys.modules[name], folder / top_level_name) for folder in import_folders
+                    _is_loaded_from(sys.modules[name], folder / top_level_name) for folder in import_folders
                 ):
                     siblings[name] = sys.modules[name]
             for name in siblings.keys() - already_imported:
                 sys.modules.pop(name, None)
 
 
-def _is_part_of(module: object, top: Path) -> bool:
-    """Return whether the module is the file `top.py` or belongs to the package folder `top`."""
+def _is_loaded_from(module: object, top_level_path: Path) -> bool:
+    """Return whether the module comes from the given top-level module or package.
+
+    For the path `project/nets`, that is the file `project/nets.py` or anything inside the folder `project/nets`.
+    """
     attributes = getattr(module, "__dict__", {})
     locations = [attributes["__file__"]] if attributes.get("__file__") else list(attributes.get("__path__") or ())
-    return any(Path(location) == top.with_suffix(".py") or Path(location).is_relative_to(top) for location in locations)
+    return any(
+        Path(location) == top_level_path.with_suffix(".py") or Path(location).is_relative_to(top_level_path)
+        for location in locations
+    )

@@ -17,7 +17,8 @@ from hypotest.spec.data import HUB_OPTIONS, HUB_PREFIX
 from hypotest.spec.errors import HypotestError, InputError
 
 _LOAD_REMEDY = (
-    "Check the name, and that it can be downloaded or is in the cache. A folder's path starts at the plan's folder."
+    "Check the model's name, and that the model can be downloaded or is already in the Hugging Face cache. "
+    "If it is a local folder, give its path relative to the folder that contains the plan."
 )
 
 
@@ -27,61 +28,69 @@ class HubRepository:
     Args:
         reference: The model as the plan names it, `hf:NAME`. A folder of that name next to the plan takes precedence
             over the Hub.
-        locate: Resolves paths relative to the plan.
+        resolve_path: Resolves paths relative to the plan.
         options: The model's options. Those in `HUB_OPTIONS`, such as `revision` and `subfolder`, apply to every file.
     """
 
-    def __init__(self, reference: str, locate: PathResolver, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, reference: str, resolve_path: PathResolver, options: Mapping[str, Any] | None = None) -> None:
         self.reference = reference
         name = reference.removeprefix(HUB_PREFIX)
-        folder = locate(name)
+        folder = resolve_path(name)
         self._name = str(folder) if folder.is_dir() else name
         looks_like_path = name.startswith((".", "/", "~", "$"))
         if not folder.is_dir() and looks_like_path:
             raise InputError(
                 f"the model's folder {folder} does not exist.",
-                "Paths start at the plan's folder.",
+                "A relative path is resolved from the folder that contains the plan.",
                 code="file_not_found",
             )
         self._hub_options = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
         if "revision" in self._hub_options:
             self._hub_options["revision"] = str(self._hub_options["revision"])
             if folder.is_dir():
-                remedy = 'Remove "revision", and name the folder that holds those weights.'
-                raise InputError(f"{reference} is a folder, which has no revisions.", remedy, code="revision_of_folder")
+                raise InputError(
+                    f'the option "revision" applies only to models on the Hugging Face Hub, but {reference} is a '
+                    "local folder.",
+                    'Remove "revision", and give the path of the folder that contains the weights that you want.',
+                    code="revision_of_folder",
+                )
 
     @cached_property
     def config(self) -> Any:
+        """The model's configuration, as a transformers `PretrainedConfig`."""
         return self.load("AutoConfig")
 
     @property
     def is_causal(self) -> bool:
         """Whether the model was published as a causal language model."""
-        names = self.config.architectures or ()
-        if not any(name.endswith("ForConditionalGeneration") for name in names):
-            return any(name.endswith(("ForCausalLM", "LMHeadModel", "WithLMHead")) for name in names)
+        architecture_names = self.config.architectures or ()
+        if not any(name.endswith("ForConditionalGeneration") for name in architecture_names):
+            return any(name.endswith(("ForCausalLM", "LMHeadModel", "WithLMHead")) for name in architecture_names)
         # "ForConditionalGeneration" names both encoder-decoders, such as BART, and decoders that also take images, such
         # as Gemma 3.
         with self.use_transformers() as transformers:
             return type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not self.config.is_encoder_decoder
 
     def require_scorable_outputs(self) -> None:
-        """Raise an `InputError` for an encoder-decoder generator, which would otherwise be loaded as a classifier."""
-        generators = [name for name in self.config.architectures or () if name.endswith("ForConditionalGeneration")]
-        if generators and not self.is_causal:
-            problem = (
-                f"{self.reference} is a {generators[0]}, which is neither a classifier nor a causal language model."
-            )
+        """Raise an `InputError` if the model is an encoder-decoder that generates text, such as T5.
+
+        Without this check, such a model would be loaded as a classifier.
+        """
+        generator_names = [
+            name for name in self.config.architectures or () if name.endswith("ForConditionalGeneration")
+        ]
+        if generator_names and not self.is_causal:
             raise InputError(
-                problem,
-                "Evaluate it with a script of your own, as a model with a command.",
+                f"{self.reference} has the architecture {generator_names[0]}, but only classifiers and causal "
+                "language models are supported.",
+                'Evaluate it with your own script, and give the model a "command" that runs that script.',
                 code="unsupported_model_type",
             )
 
-    def load(self, loader: str, **options: Any) -> Any:
-        """Call `from_pretrained` on the transformers class named `loader`, such as "AutoConfig"."""
+    def load(self, class_name: str, **options: Any) -> Any:
+        """Call `from_pretrained` on the transformers class named `class_name`, such as "AutoConfig"."""
         with self.use_transformers() as transformers:
-            return getattr(transformers, loader).from_pretrained(
+            return getattr(transformers, class_name).from_pretrained(
                 self._name, **self._hub_options | options | {"trust_remote_code": False}
             )
 
@@ -107,9 +116,10 @@ class HubRepository:
         try:
             transformers = importlib.import_module("transformers")
         except ModuleNotFoundError as error:
-            remedy = "Install it where hypotest is: pip install transformers."
             raise InputError(
-                f"{self.reference} needs transformers, which is not installed.", remedy, code="missing_library"
+                f"{self.reference} needs the package transformers, which is not installed.",
+                "Install it in the same Python environment as hypotest: pip install transformers.",
+                code="missing_library",
             ) from error
         logging = transformers.logging
         verbosity = logging.get_verbosity()
@@ -122,9 +132,12 @@ class HubRepository:
             if isinstance(error, HypotestError) or is_out_of_memory(error):
                 raise
             if "trust_remote_code" in str(error):
-                problem = f"{self.reference} comes with code of its own, which hypotest never runs."
                 raise InputError(
-                    problem, 'If you trust it, load it in a function: "file.py:function".', code="remote_code_refused"
+                    f"{self.reference} can only be loaded by running code that is published with it "
+                    "(trust_remote_code), which hypotest never does.",
+                    "If you trust that code, load the model in your own function, and write architecture: "
+                    '"file.py:function".',
+                    code="remote_code_refused",
                 ) from error
             reason = str(error).strip().partition("\n")[0]
             raise InputError(

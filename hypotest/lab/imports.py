@@ -1,4 +1,4 @@
-"""Import the user's modules afresh for each study, so that a study always runs their current source."""
+"""Import the user's modules afresh for each study, so that a study never runs an outdated copy of their code."""
 
 import sys
 import types
@@ -41,7 +41,10 @@ class FreshImports:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> ModuleSpec | None:
-        """Find a module with the other finders, and bypass the bytecode cache for the user's files."""
+        """Find a module with the other finders, and bypass the bytecode cache for the user's files.
+
+        Python calls this method for each import while this object is in `sys.meta_path`.
+        """
         for finder in sys.meta_path:
             if finder is self or not hasattr(finder, "find_spec"):
                 continue
@@ -54,7 +57,10 @@ class FreshImports:
 
 
 class _UncachedSourceLoader(SourceFileLoader):
-    """Always compiles the source, since the bytecode cache misses a same-size edit made within the same second."""
+    """Compiles the file on every import.
+
+    Python's bytecode cache compares only the size and the time in whole seconds, so it can miss a quick edit.
+    """
 
     def get_code(self, fullname: str) -> types.CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)

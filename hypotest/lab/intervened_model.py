@@ -25,20 +25,21 @@ T = TypeVar("T")
 _LOGITS_PER_CHUNK = 2**22
 
 ADAPTED_OUTPUTS_ONLY_MESSAGE = (
-    "a network that adapts gives its outputs alone, and no features, gradients or statistics."
+    "under test-time adaptation, only the network's outputs can be measured, "
+    "but this needs its features, gradients or normalisation statistics."
 )
 
 
 @dataclass
-class CustomFunctionEffect:
-    """What a user-defined step has been observed to do so far, used to detect steps that have no effect.
+class CustomStepEffect:
+    """What a user-defined step has done so far. This is recorded so that a step without any effect is reported.
 
     Attributes:
-        has_changed: Whether the step has changed any input or output. None until it has been given an example.
-        n_unused_hooks: The number of layers on which the step put a hook, but which are never called.
+        changed_anything: Whether the step has changed any input or output. None until it has been given an example.
+        n_unused_hooks: The number of layers on which the step put a hook, but which the network never calls.
     """
 
-    has_changed: bool | None = None
+    changed_anything: bool | None = None
     n_unused_hooks: int = 0
 
 
@@ -56,10 +57,12 @@ class IntervenedModel:
         substitutions: Replacements for the running statistics of norm layers.
         get_view: Returns a split's examples as the steps have changed them. None if they are unchanged.
         temperature: The number that the logits are divided by.
-        effects: One record for each user-defined step that has been applied.
-        edits: Changes to activations, such as ablations.
-        adapted_outputs: Under test-time adaptation, returns a split's outputs from a copy of the network that adapts.
-        under_other_steps: Returns the same network under a different sequence of steps.
+        custom_step_effects: For each user-defined step that has been applied, whether it had any effect.
+        activation_edits: Changes to activations, such as ablations.
+        get_adapted_outputs: Returns a split's outputs from a copy of the network that adapts at test time. None unless
+            the condition has an adaptation step.
+        apply_other_condition: Applies another condition's steps to the original network, instead of the steps of this
+            condition. Activation patching and the KL divergence use it to get their reference.
     """
 
     network: Network
@@ -68,10 +71,10 @@ class IntervenedModel:
     substitutions: SubstitutionSet = ()
     get_view: SplitViewGetter | None = None
     temperature: float = 1.0
-    effects: tuple[CustomFunctionEffect, ...] = ()
-    edits: tuple[Edit, ...] = ()
-    adapted_outputs: Callable[[str], torch.Tensor] | None = None
-    under_other_steps: Callable[[tuple[Step, ...]], "IntervenedModel"] | None = None
+    custom_step_effects: tuple[CustomStepEffect, ...] = ()
+    activation_edits: tuple[Edit, ...] = ()
+    get_adapted_outputs: Callable[[str], torch.Tensor] | None = None
+    apply_other_condition: Callable[[tuple[Step, ...]], "IntervenedModel"] | None = None
     _outputs: dict[str, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
     _scores: dict[Hashable, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
 
@@ -79,85 +82,93 @@ class IntervenedModel:
         """Return a split's examples and labels after all steps. Under an attack, the first call runs the attack."""
         return self.get_view(split) if self.get_view else select_split(self.data, split)
 
-    def outputs(self, split: str, tick: ProgressCallback = no_progress) -> torch.Tensor:
+    def outputs(self, split: str, on_progress: ProgressCallback = no_progress) -> torch.Tensor:
         """Return the logits as (examples, classes), in the split's order and on its device. The result is cached."""
-        compute_outputs([self], split, tick)
+        compute_outputs([self], split, on_progress)
         return self._outputs[split]
 
     def scores(
-        self, split: str, key: Hashable, make_scorer: Callable[[], Scorer], tick: ProgressCallback = no_progress
+        self,
+        split: str,
+        cache_key: Hashable,
+        make_scorer: Callable[[], Scorer],
+        on_progress: ProgressCallback = no_progress,
     ) -> torch.Tensor:
         """Return one score for each example.
 
-        If `compute_outputs` has already stored scores under `key`, they are returned. Otherwise the outputs are scored
-        in chunks, with the function that `make_scorer` returns.
+        `cache_key` identifies the measure. If `compute_outputs` has already cached scores for it, they are returned.
+        Otherwise the outputs are scored in chunks, with the function that `make_scorer` returns.
         """
-        if key in self._scores:
-            return self._scores[key]
-        outputs = self.outputs(split, tick)
+        if cache_key in self._scores:
+            return self._scores[cache_key]
+        outputs = self.outputs(split, on_progress)
         score = make_scorer()
         examples_per_chunk = max(1, _LOGITS_PER_CHUNK // outputs.shape[1])
         chunks = torch.arange(len(outputs), device=outputs.device).split(examples_per_chunk)
         return torch.cat([score(outputs[index], index) for index in chunks])
 
-    def features(self, images: SplitView, tick: ProgressCallback = no_progress) -> torch.Tensor:
+    def features(self, split_view: SplitView, on_progress: ProgressCallback = no_progress) -> torch.Tensor:
         """Return the penultimate features, as (examples, features)."""
-        if self.edits or self.adapted_outputs:
-            return self.map_examples(self.network.features, images, tick)
+        if self.activation_edits or self.get_adapted_outputs:
+            return self.map_examples(self.network.features, split_view, on_progress)
         (features,) = passes.run_with_substitutions(
-            self.network, self.network.features, images, [self.substitutions], tick
+            self.network, self.network.features, split_view, [self.substitutions], on_progress
         )
         return features
 
-    def classify(self, pixels: torch.Tensor, buffers: NormStatistics) -> torch.Tensor:
-        """Return the logits of one batch, differentiably, with `buffers` replacing the running statistics."""
-        return self.network(pixels, buffers) / self.temperature
+    def classify(self, pixels: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
+        """Return one batch's logits, differentiably, with `swapped_statistics` replacing the running statistics."""
+        return self.network(pixels, swapped_statistics) / self.temperature
 
     def map_batches(
-        self, images: SplitView, process_batch: Callable[[torch.Tensor, NormStatistics], T]
+        self, split_view: SplitView, process_batch: Callable[[torch.Tensor, NormStatistics], T]
     ) -> Iterator[tuple[torch.Tensor, T]]:
-        """Call `process_batch(index, buffers)` on each batch, with the activation edits in effect.
+        """Call `process_batch(index, swapped_statistics)` on each batch, with the activation edits in effect.
 
-        All examples in a batch use the same normalisation statistics, `buffers`.
+        All examples in a batch use the same normalisation statistics, `swapped_statistics`.
 
         Yields:
-            The indices of the batch in `images`, and the result of the call.
+            The indices of the batch in `split_view`, and the result of the call.
 
         Raises:
             InputError: Under test-time adaptation, which provides only outputs.
         """
-        if self.adapted_outputs:
+        if self.get_adapted_outputs:
             raise InputError(
                 ADAPTED_OUTPUTS_ONLY_MESSAGE,
-                "Take a measure of the outputs, such as accuracy or ece.",
+                "Use a measure that needs only the outputs, such as accuracy or ece.",
                 code="adapted_outputs_only",
             )
 
-        def run_batch(buffers: NormStatistics, index: torch.Tensor) -> T:
+        def run_batch(swapped_statistics: NormStatistics, index: torch.Tensor) -> T:
             network = self.network
             with (
-                apply_edits(network, self.edits, images, index),
-                network.substitute_statistics(buffers),
+                apply_edits(network, self.activation_edits, split_view, index),
+                network.substitute_statistics(swapped_statistics),
                 network.planned_precision(),
             ):
-                return process_batch(index, buffers)
+                return process_batch(index, swapped_statistics)
 
-        for group, buffers in group_by_statistics(
-            self.network, images, self.substitutions, assigned_rows(images, self.substitutions)
+        for group, swapped_statistics in group_by_statistics(
+            self.network, split_view, self.substitutions, assigned_rows(split_view, self.substitutions)
         ):
-            yield from map_in_batches(self.network, group, functools.partial(run_batch, buffers), images)
+            yield from map_in_batches(self.network, group, functools.partial(run_batch, swapped_statistics), split_view)
 
     @torch.no_grad()
     def map_examples(
-        self, function: BatchFunction, images: SplitView, tick: ProgressCallback = no_progress
+        self, function: BatchFunction, split_view: SplitView, on_progress: ProgressCallback = no_progress
     ) -> torch.Tensor:
-        """Return the rows of `function(pixels, buffers)` for all examples, in order and under all interventions."""
+        """Call `function(pixels, swapped_statistics)` on each batch under all interventions, and join the results.
+
+        The function must return one row for each example of the batch. The joined rows are in the order of
+        `split_view`.
+        """
         result = None
         for index, batch_result in self.map_batches(
-            images, lambda index, buffers: function(images.pixels(index), buffers)
+            split_view, lambda index, swapped_statistics: function(split_view.pixels(index), swapped_statistics)
         ):
-            result = write_rows(result, len(images), index, batch_result)
-            tick(len(index))
+            result = write_rows(result, len(split_view), index, batch_result)
+            on_progress(len(index))
         assert result is not None
         return result
 
@@ -165,7 +176,7 @@ class IntervenedModel:
 def compute_outputs(
     models: Sequence[IntervenedModel],
     split: str,
-    tick: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = no_progress,
     scorers: Mapping[IntervenedModel, Mapping[Hashable, Scorer]] | None = None,
 ) -> None:
     """Compute and cache the outputs of several intervened models, sharing passes through the split.
@@ -173,43 +184,55 @@ def compute_outputs(
     Args:
         models: Intervened models with the same seed, network and examples.
         split: The split to run on.
-        tick: Called with the number of examples processed, to report progress.
-        scorers: Scoring functions for some of the models. For those, the scores are cached instead of the outputs.
+        on_progress: Called with the number of examples processed, to report progress.
+        scorers: For some of the models, a scoring function for each measure. For those models, the scores are cached
+            instead of the outputs, which saves memory.
     """
     scorers = scorers or {}
-    # Models with edits or scorers are grouped by their substituted statistics. All others go under the key None.
+    # Models that have activation edits or scorers go through `run_ablations`, which handles one set of normalisation
+    # statistics at a time, so their key identifies those statistics. All other models share one pass, whatever their
+    # statistics, and have the key None.
     models_by_pass: dict[Hashable, list[IntervenedModel]] = defaultdict(list)
-    for intervened in models:
-        if split in intervened._outputs:
+    for intervened_model in models:
+        if split in intervened_model._outputs:
             continue
-        assert intervened.network is models[0].network and intervened.get_view is models[0].get_view
-        if intervened.adapted_outputs:
-            intervened._outputs[split] = intervened.adapted_outputs(split) / intervened.temperature
-        elif intervened.edits or intervened in scorers:
-            models_by_pass[_statistics_key(intervened.substitutions)].append(intervened)
-        else:
-            models_by_pass[None].append(intervened)
-
-    for key, group in models_by_pass.items():
-        network = group[0].network
-        images = group[0].view(split)
-        if key is None:
-            all_outputs = passes.run_with_substitutions(
-                network, network, images, [intervened.substitutions for intervened in group], tick
+        assert intervened_model.network is models[0].network and intervened_model.get_view is models[0].get_view
+        if intervened_model.get_adapted_outputs:
+            intervened_model._outputs[split] = (
+                intervened_model.get_adapted_outputs(split) / intervened_model.temperature
             )
-            for intervened, outputs in zip(group, all_outputs, strict=True):
-                intervened._outputs[split] = outputs.div_(intervened.temperature)
+        elif intervened_model.activation_edits or intervened_model in scorers:
+            models_by_pass[_statistics_key(intervened_model.substitutions)].append(intervened_model)
+        else:
+            models_by_pass[None].append(intervened_model)
+
+    for pass_key, group in models_by_pass.items():
+        network = group[0].network
+        split_view = group[0].view(split)
+        if pass_key is None:
+            all_outputs = passes.run_with_substitutions(
+                network,
+                network,
+                split_view,
+                [intervened_model.substitutions for intervened_model in group],
+                on_progress,
+            )
+            for intervened_model, outputs in zip(group, all_outputs, strict=True):
+                intervened_model._outputs[split] = outputs.div_(intervened_model.temperature)
             continue
         requests = [
-            AblationRequest(intervened.edits, _scorers_with_temperature(intervened, scorers.get(intervened)))
-            for intervened in group
+            AblationRequest(
+                intervened_model.activation_edits,
+                _scorers_with_temperature(intervened_model, scorers.get(intervened_model)),
+            )
+            for intervened_model in group
         ]
-        results = run_ablations(network, images, group[0].substitutions, requests, tick)
-        for intervened, result in zip(group, results, strict=True):
-            if intervened in scorers:
-                intervened._scores.update(result)
+        results = run_ablations(network, split_view, group[0].substitutions, requests, on_progress)
+        for intervened_model, result in zip(group, results, strict=True):
+            if intervened_model in scorers:
+                intervened_model._scores.update(result)
             else:
-                intervened._outputs[split] = result[None]  # Without scorers, the logits are under the key None.
+                intervened_model._outputs[split] = result[None]  # Without scorers, the logits are under the key None.
 
 
 def _statistics_key(substitutions: SubstitutionSet) -> Hashable:
@@ -220,15 +243,16 @@ def _statistics_key(substitutions: SubstitutionSet) -> Hashable:
 
 
 def _scorers_with_temperature(
-    intervened: IntervenedModel, scorers: Mapping[Hashable, Scorer] | None
+    intervened_model: IntervenedModel, scorers: Mapping[Hashable, Scorer] | None
 ) -> dict[Hashable, Scorer]:
     """Wrap the scorers so that they divide the logits by the model's temperature first.
 
-    If there are no scorers, the result has a single one, under the key None, that returns the scaled logits.
+    If there are no scorers, the caller wants the logits themselves. The result then has one function, under the key
+    None, which returns the scaled logits.
     """
 
     def score(scorer: Scorer, outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        return scorer(outputs / intervened.temperature, index)
+        return scorer(outputs / intervened_model.temperature, index)
 
     scorers = scorers or {None: lambda logits, _: logits}
     return {key: functools.partial(score, scorer) for key, scorer in scorers.items()}

@@ -30,9 +30,11 @@ def is_out_of_memory(error: BaseException) -> bool:
 def keep_freed_memory() -> Iterator[None]:
     """Make glibc keep freed memory for the next batch.
 
-    By default, glibc returns large blocks to the system, and the next batch takes a page fault on every page. The
-    previous thresholds cannot be read, so on exit they are set to the values that glibc reaches by itself after it has
-    freed a large block.
+    By default, glibc returns large allocations to the operating system when they are freed, so the next batch takes a
+    page fault on every page. Raising two of glibc's thresholds prevents that.
+
+    glibc cannot report the previous thresholds, so they cannot be restored exactly. On exit, they are left at the
+    values that glibc would choose by itself in a process that frees large allocations.
     """
     # `CDLL(None)` opens the running process, with the C library that it has already loaded.
     libc = ctypes.CDLL(None) if platform.system() == "Linux" else None
@@ -49,10 +51,13 @@ def keep_freed_memory() -> Iterator[None]:
 
 
 @contextmanager
-def explain_out_of_memory(network_name: str, step_name: str | None = None) -> Iterator[None]:
+def explain_out_of_memory(network_name: str, fixed_batch_activity: str | None = None) -> Iterator[None]:
     """Turn an out-of-memory error into a `RunError` that says what to do.
 
-    `step_name` names a step whose batch size is fixed by the plan, and so cannot be reduced automatically.
+    Args:
+        network_name: The network that is being run, as the message should name it.
+        fixed_batch_activity: What is being done, such as "training" or "a swap", if the plan sets its batch size.
+            hypotest cannot reduce such a batch size, so the message tells the user about it.
     """
     try:
         yield
@@ -60,12 +65,13 @@ def explain_out_of_memory(network_name: str, step_name: str | None = None) -> It
         if not is_out_of_memory(error):
             raise
         batch_advice = ""
-        if step_name:
+        if fixed_batch_activity:
             batch_advice = (
-                f'The "batch" of {step_name} shapes the result, so it is never made smaller unless the plan says so. '
+                f'The "batch" of {fixed_batch_activity} affects the results, so hypotest does not reduce it '
+                "automatically, but you can lower it in the plan. "
             )
         raise RunError(
             f"The device ran out of memory on {network_name}. {batch_advice}Free some memory, use fewer --workers or "
-            "choose another --device, then run again. Finished work is kept.",
+            "choose another --device, and then run the study again. The work that is already finished is kept.",
             code="out_of_memory",
         ) from error

@@ -15,10 +15,14 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.models import TrainOptions
 from hypotest.spec.notes import Note
 
-SPLIT_TEST_SET_REMEDY = "Divide the test images: tune: {of: test, part: [0, 0.2]} and held: {of: test, part: [0.2, 1]}"
+SPLIT_TEST_SET_REMEDY = (
+    'Divide the test split in two, by adding these entries under "splits": '
+    "tune: {of: test, part: [0, 0.2]} and held: {of: test, part: [0.2, 1]}"
+)
+"""The start of the remedy for an overlap between splits. The caller adds how to use the two new splits."""
 
 CheckFindings = Iterable[Note | Flaw]
-"""What a check yields: notes about the model, and flaws. Mistakes in the plan are raised instead."""
+"""What a check yields: notes about the model, and flaws. A mistake in the plan raises an `InputError` instead."""
 
 
 class ModelContext(Protocol):
@@ -37,13 +41,13 @@ class ModelContext(Protocol):
     paired_by_example: bool
 
     def view(self, split: str) -> SplitView:
-        """Return the examples of a resolved split (see `resolve_split`), or raise if the split is empty."""
+        """Return the examples of the split with this canonical name, or raise an `InputError` if there are none."""
 
     def describe_split(self, split: str) -> str:
-        """Return the name to use for a split in messages."""
+        """Return a phrase for messages that names the split with this canonical name."""
 
     def resolve_split(self, split: str) -> str:
-        """Return the full definition of a split, which does not depend on any name chosen in the plan."""
+        """Return the canonical name of a split that the plan names, such as "test/classes 0 1" for "pets"."""
 
     def dataset_of(self, model: str) -> Dataset:
         """Return the dataset of another model of the plan."""
@@ -57,24 +61,33 @@ class ModelContext(Protocol):
 
 def describe_inputs(data: Dataset) -> str:
     """Return a phrase that describes the dataset's inputs, for error messages."""
-    if data.records:  # The table of examples, which only data that is not one plain array has.
-        return "texts or mappings of tensors"
+    if data.records:  # Each example is a dict of tensors, such as a tokenised text.
+        return "texts or dicts of tensors"
     phrase_by_value_kind = {
         "unit": "pixels in [0, 1]",
         "normalized": "normalised values",
         "other": "numbers of any range",
     }
-    return f"{phrase_by_value_kind[data.value_kind]} of the shape {data.shape}"
+    return f"{phrase_by_value_kind[data.value_kind]} with shape {data.shape}"
 
 
-def require_pixels(context: ModelContext, *, flat: bool) -> None:
-    """Raise an `InputError` unless the data is images with pixels in [0, 1]. If `flat`, any shape is allowed."""
+def require_pixels(context: ModelContext, *, allow_any_shape: bool) -> None:
+    """Raise an `InputError` unless the data consists of images with pixels in [0, 1].
+
+    The shape must be (channels, height, width) unless `allow_any_shape` is true, which also accepts flattened images.
+    """
     inputs_phrase = f'model "{context.model}" takes {describe_inputs(context.data)}'
     has_pixels_in_unit_range = context.data.value_kind == "unit"
     if not has_pixels_in_unit_range:
-        remedy = 'Give the data as pixels in [0, 1], and its mean and spread under "normalize". '
-        remedy += 'If it holds levels from 0 to 255, write "values: pixels".'
-        raise InputError(f"this works on pixels in [0, 1], but {inputs_phrase}.", remedy, code="data_not_pixels")
-    if not flat and len(context.data.shape) != 3:
-        problem = f"this works on images (channels, height, width), but {inputs_phrase}."
-        raise InputError(problem, "Choose a plain attack, or one of the noises.", code="data_not_images")
+        raise InputError(
+            f"this needs pixels in [0, 1] as inputs, but {inputs_phrase}.",
+            'Provide the data as pixels in [0, 1], and give its mean and standard deviation under "normalize". If '
+            'its values run from 0 to 255, add "values: pixels" to the data.',
+            code="data_not_pixels",
+        )
+    if not allow_any_shape and len(context.data.shape) != 3:
+        raise InputError(
+            f"this needs images with shape (channels, height, width), but {inputs_phrase}.",
+            "Use an attack that does not resize or blur, such as pgd, or a noise corruption, such as gaussian_noise.",
+            code="data_not_images",
+        )

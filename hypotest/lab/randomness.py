@@ -24,9 +24,10 @@ def make_generator(seed: int, purpose: str) -> torch.Generator:
 
 
 class PerExampleGenerators(Sequence[torch.Generator]):
-    """One generator for each example id.
+    """One random generator for each example id.
 
-    The generators are created on first use, because reading the ids makes the host wait for the GPU.
+    The generators are created only when one is first used. Creating them copies the ids from the GPU, which makes the
+    CPU wait, and many callers never draw a random number.
     """
 
     def __init__(self, seed: int, purpose: str, ids: torch.Tensor) -> None:
@@ -65,7 +66,10 @@ def derive_replica_seed(seed: int, replica: int) -> int:
 def draw_per_example(
     generators: Sequence[torch.Generator], draw: Callable[..., torch.Tensor], like: torch.Tensor
 ) -> torch.Tensor:
-    """Call `draw` (`torch.rand` or `torch.randn`) once per generator, for a tensor shaped and placed as `like`."""
+    """Return random numbers with the shape and device of the batch `like`, using one generator for each example.
+
+    `draw` is `torch.rand` or `torch.randn`.
+    """
     return torch.stack([draw(like.shape[1:], generator=generator) for generator in generators]).to(like.device)
 
 

@@ -27,7 +27,11 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count
 
 Activations = dict[tuple[ActivationSite, int], torch.Tensor]
-"""Maps (activation site, call number) to a tensor (examples, ..., channels) with only the ablated positions."""
+"""Maps (activation site, call number) to a tensor of shape (examples, ..., channels).
+
+One forward pass may call a layer several times, and the calls are numbered from 0. If an ablation names token
+positions, the tensor holds only those positions.
+"""
 
 TokenPositions = tuple[int, ...] | None
 """The token positions to ablate, or None for all positions."""
@@ -35,46 +39,56 @@ TokenPositions = tuple[int, ...] | None
 
 @torch.no_grad()
 def record_activations(
-    intervened: IntervenedModel, images: SplitView, sites: Sequence[ActivationSite], positions: TokenPositions
+    intervened_model: IntervenedModel, split_view: SplitView, sites: Sequence[ActivationSite], positions: TokenPositions
 ) -> Activations:
     """Run the network on the examples, and return the activations at the given sites and positions."""
     activations: Activations = {}
-    for index, batch_activations in _record_batches(intervened, images, sites, positions):
+    for index, batch_activations in _record_batches(intervened_model, split_view, sites, positions):
         for key, tensor in batch_activations.items():
-            activations[key] = write_rows(activations.get(key), len(images), index, tensor)
+            activations[key] = write_rows(activations.get(key), len(split_view), index, tensor)
     return activations
 
 
-def _has_one_length(intervened: IntervenedModel, split: str, records: TensorRecords) -> bool:
+def _all_texts_have_same_length(intervened_model: IntervenedModel, split: str, records: TensorRecords) -> bool:
     """Return whether the test texts and those of the split all have the same number of tokens."""
-    views = (intervened.view("test"), intervened.view(split))
+    views = (intervened_model.view("test"), intervened_model.view(split))
     record_ids = torch.cat([view.pixels(torch.arange(len(view), device=view.ids.device)) for view in views])
     return len(records.lengths(record_ids).unique()) == 1
 
 
 @torch.no_grad()
 def compute_mean_activations(
-    intervened: IntervenedModel, step: ResolvedAblation, sites: Sequence[ActivationSite], tick: ProgressCallback
+    intervened_model: IntervenedModel,
+    step: ResolvedAblation,
+    sites: Sequence[ActivationSite],
+    on_progress: ProgressCallback,
 ) -> Activations:
     """Return the mean activation over a split's examples, for each channel and position.
 
-    Positions do not line up between texts of different lengths. Unless the step names positions, such texts get two
-    means: one for the first token, whose activations are often outliers, and one for all other tokens.
-    `expand_mean_to_length` expands these to a given length.
+    For texts, there are three cases:
+
+    - If the step names token positions, or if `step.by_position` is set and all texts have the same length, each
+      position has its own mean.
+    - If `step.by_position` is set and the lengths differ, positions do not line up between texts. There are then two
+      means: one for the first token, whose activations are often outliers, and one for all other tokens.
+      `expand_mean_to_length` expands these to a given length.
+    - Otherwise there is one mean over all tokens.
     """
     sums: Activations = {}
     counts: Activations = {}
-    network = intervened.network
-    records = intervened.data.records
+    network = intervened_model.network
+    records = intervened_model.data.records
     positions = step.token_indices
     layouts = get_site_layouts(network, sites)
-    source_split = step.splits[0]  # The split over which the mean is taken.
-    # Tokens are averaged along the axis that had this length when the layouts were recorded. None keeps one mean for
-    # each position.
+    mean_split = step.splits[0]
+    # The layouts were recorded on a few example texts with `probe_length` tokens, so an axis of that length is the
+    # token axis, over which to average. With None, no axis matches, and each position keeps its own mean.
     token_axis_length = None if positions else network.probe_length
-    if step.by_position and records and _has_one_length(intervened, source_split, records):
+    if step.by_position and records and _all_texts_have_same_length(intervened_model, mean_split, records):
         token_axis_length = None
-    for index, batch_activations in _record_batches(intervened, intervened.view(source_split), sites, positions):
+    for index, batch_activations in _record_batches(
+        intervened_model, intervened_model.view(mean_split), sites, positions
+    ):
         for key, tensor in batch_activations.items():
             site, call_number = key
             averages_tokens = _has_token_axis(layouts[site][call_number], token_axis_length)
@@ -84,18 +98,19 @@ def compute_mean_activations(
             group_sums = [group.sum(axes, keepdim=True) for group in groups]
             total = torch.cat(group_sums, dim=axes[-1]).cpu().double()
             if key in sums and sums[key].shape != total.shape:
-                problem = f"{site} has no one mean, as its shape depends on the example."
                 raise InputError(
-                    problem,
-                    "Ablate a layer whose output is (examples, tokens, channels).",
+                    f"the mean activation of {site} is not defined, because its shape differs between examples.",
+                    "Ablate a layer whose output has the shape (examples, tokens, channels).",
                     code="activation_shape_varies",
                 )
             # The number of terms in each group's sum. It is laid along axis 1, to broadcast against the sums.
             count = torch.tensor([group.shape[: len(axes)].numel() for group in groups])
             sums[key] = sums.get(key, 0) + total
             counts[key] = counts.get(key, 0) + count.view(1, -1, *[1] * (total.dim() - 2))
-        tick(len(index))
-    return {key: (total / counts[key].clamp(min=1)).float().to(intervened.data.device) for key, total in sums.items()}
+        on_progress(len(index))
+    return {
+        key: (total / counts[key].clamp(min=1)).float().to(intervened_model.data.device) for key, total in sums.items()
+    }
 
 
 def expand_mean_to_length(mean: torch.Tensor, length: int) -> torch.Tensor:
@@ -115,13 +130,13 @@ def _has_token_axis(layout: ActivationLayout, length: int | None) -> bool:
 
 
 def _record_batches(
-    intervened: IntervenedModel, images: SplitView, sites: Sequence[ActivationSite], positions: TokenPositions
+    intervened_model: IntervenedModel, split_view: SplitView, sites: Sequence[ActivationSite], positions: TokenPositions
 ) -> Iterator[tuple[torch.Tensor, Activations]]:
     """Yield the indices and the recorded activations of each batch."""
-    network = intervened.network
+    network = intervened_model.network
     layouts = get_site_layouts(network, sites)
 
-    def run_batch(index: torch.Tensor, buffers: NormStatistics) -> Activations:
+    def run_batch(index: torch.Tensor, swapped_statistics: NormStatistics) -> Activations:
         activations: Activations = {}
 
         def record(
@@ -132,10 +147,10 @@ def _record_batches(
             return tensor
 
         with apply_hooks(network, [(site, functools.partial(record, site)) for site in sites], layouts):
-            network(images.pixels(index), buffers)
+            network(split_view.pixels(index), swapped_statistics)
         return activations
 
-    return intervened.map_batches(images, run_batch)
+    return intervened_model.map_batches(split_view, run_batch)
 
 
 class DonorSampler:
@@ -145,29 +160,30 @@ class DonorSampler:
     as its recipient.
     """
 
-    def __init__(self, intervened: IntervenedModel, split: str, positions: TokenPositions) -> None:
-        self._intervened = intervened
+    def __init__(self, intervened_model: IntervenedModel, split: str, positions: TokenPositions) -> None:
+        self._intervened = intervened_model
         self._split = split
-        lengths_must_match = intervened.network.input_format.is_ragged and not positions
-        self._records = intervened.data.records if lengths_must_match else None
+        lengths_must_match = intervened_model.network.input_format.is_ragged and not positions
+        self._records = intervened_model.data.records if lengths_must_match else None
 
     def sample(self, batch: EditBatch) -> SplitView:
         """Return one donor for each example of the batch."""
         candidates = self._intervened.view(self._split)
-        ids = batch.images.ids[batch.index]
-        generators = batch.images.get_generators(self._intervened.seed, f"resample {self._split}", ids)
-        lengths = self._lengths(batch.images, batch.index)
-        # An id is a position in the whole training or test split (`root`). Undivided data serves as both of them.
+        ids = batch.split_view.ids[batch.index]
+        generators = batch.split_view.get_generators(self._intervened.seed, f"resample {self._split}", ids)
+        lengths = self._lengths(batch.split_view, batch.index)
+        # An id is a position in the whole training or test split. So equal ids mean the same example only if both come
+        # from the same one, or if the data was never divided and serves as both.
         is_data_undivided = self._intervened.data.split_origin == "none"
-        shares_ids = candidates.root is batch.images.root or is_data_undivided
+        ids_are_comparable = candidates.root is batch.split_view.root or is_data_undivided
         donor_ids = []
         for row, (example_id, length, generator) in enumerate(zip(ids.tolist(), lengths, generators, strict=True)):
             candidate_ids = self._ids_by_length[length]
-            excluded_id = example_id if shares_ids else None
+            excluded_id = example_id if ids_are_comparable else None
             has_no_donor = candidate_ids in ([], [excluded_id])
             if has_no_donor:
                 assert self._records
-                raise _no_donor_error(self._records, int(batch.images.pixels(batch.index[row : row + 1])), length)
+                raise _no_donor_error(self._records, int(batch.split_view.pixels(batch.index[row : row + 1])), length)
             donor_id = excluded_id
             while donor_id == excluded_id:
                 donor_id = candidate_ids[int(torch.randint(len(candidate_ids), (), generator=generator))]
@@ -183,28 +199,27 @@ class DonorSampler:
             ids_by_length[length].append(example_id)
         return ids_by_length
 
-    def _lengths(self, images: SplitView, index: torch.Tensor) -> list[int]:
+    def _lengths(self, split_view: SplitView, index: torch.Tensor) -> list[int]:
         """Return each example's number of tokens, or zeros if the lengths do not have to match."""
-        return self._records.lengths(images.pixels(index)).tolist() if self._records else [0] * len(index)
+        return self._records.lengths(split_view.pixels(index)).tolist() if self._records else [0] * len(index)
 
 
 def require_donors(records: TensorRecords, record_ids: torch.Tensor, candidate_ids: torch.Tensor) -> None:
-    """Raise an `InputError` unless each record has a candidate, other than itself, with the same number of tokens."""
+    """Raise an `InputError` unless each text has a possible donor: another candidate with as many tokens."""
     length_counts = Counter(records.lengths(candidate_ids).tolist())
     candidates = set(candidate_ids.tolist())
     for record_id, length in zip(record_ids.tolist(), records.lengths(record_ids).tolist(), strict=True):
-        n_self = 1 if record_id in candidates else 0
-        if length_counts[length] <= n_self:
+        n_donors = length_counts[length] - (1 if record_id in candidates else 0)
+        if n_donors <= 0:
             raise _no_donor_error(records, record_id, length)
 
 
 def _no_donor_error(records: TensorRecords, record_id: int, length: int) -> InputError:
-    problem = (
-        f"{records.get_location(record_id)}: no other example to draw on has {format_count(length, 'token')}, "
-        "as this one does."
-    )
     return InputError(
-        problem, 'Name the tokens to replace, such as "position: last". Or ablate by the mean.', code="no_donor_example"
+        f"{records.get_location(record_id)}: this text has {format_count(length, 'token')}, "
+        "and there is no other text of the same length from which to resample its activations.",
+        'Name the tokens to replace, for example with "position: last", or use "ablate: mean" instead.',
+        code="no_donor_example",
     )
 
 
@@ -213,20 +228,18 @@ def require_positions(records: TensorRecords, record_ids: torch.Tensor, position
     min_length = max((position + 1 if position >= 0 else -position for position in positions or ()), default=0)
     for record_id, length in zip(record_ids.tolist(), records.lengths(record_ids).tolist(), strict=True):
         if length < min_length:
-            problem = (
-                f"{records.get_location(record_id)}: the text has {format_count(length, 'token')}, "
-                "too few for that position."
-            )
             raise InputError(
-                problem,
-                "Count from 0, or back from -1. Or remove the row.",
+                f"{records.get_location(record_id)}: the text has {format_count(length, 'token')}, but the position "
+                f"to ablate needs at least {min_length:,}.",
+                'Positions count from 0 at the first token, or from -1 at the last. Change "position", or remove '
+                "this row from the data.",
                 code="position_out_of_range",
                 where=("position",),
             )
 
 
 def require_aligned_tokens(
-    records: TensorRecords, record_ids: torch.Tensor, source_ids: torch.Tensor, positions: TokenPositions
+    records: TensorRecords, record_ids: torch.Tensor, donor_ids: torch.Tensor, positions: TokenPositions
 ) -> None:
     """Raise an `InputError` if a text and the text that it is patched from differ in length.
 
@@ -235,14 +248,14 @@ def require_aligned_tokens(
     if positions and set(positions) <= {0, -1}:
         return
     lengths = records.lengths(record_ids)
-    source_lengths = records.lengths(source_ids)
-    mismatches = (lengths != source_lengths).nonzero()
+    donor_lengths = records.lengths(donor_ids)
+    mismatches = (lengths != donor_lengths).nonzero()
     if len(mismatches):
         row = int(mismatches[0, 0])
         location = records.get_location(int(record_ids[row]))
         raise InputError(
-            f"{location}: the text has {format_count(int(lengths[row]), 'token')}, and the one that it "
-            f"is patched from has {int(source_lengths[row]):,}, so their positions do not line up.",
-            'Give both the same number of tokens, or patch only "position: last".',
+            f"{location}: the text has {format_count(int(lengths[row]), 'token')}, but the text whose activations "
+            f"are patched into it has {int(donor_lengths[row]):,}, so their positions do not line up.",
+            'Give both texts the same number of tokens, or add "position: last" to patch only the last token.',
             code="token_counts_differ",
         )

@@ -11,21 +11,26 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.corruption import Corruption
 
 AttackResult = dict[str, torch.Tensor]
-"""The attacked images of part of a split, under the key "images", with the attack's diagnostic counts."""
+"""The result of attacking part of a split.
+
+The key "images" holds the attacked images. The other keys, from `hypotest.spec.trial_diagnostics`, hold counts such as
+the number of images on which the attack succeeded.
+"""
 
 
 class RunnerServices(Protocol):
     """What some steps need from the runner, beyond the model that they are applied to."""
 
     def load_network(self, source: str) -> Network:
-        """Return the network of the model named `source`, for the current seed."""
+        """Return the network of the source model with this name, for the current seed."""
 
     def load_or_compute(
         self, steps: tuple[Step, ...], split: str, part: range, compute: Callable[[], AttackResult], /
     ) -> AttackResult:
-        """Return the result of applying the steps to part of a split.
+        """Return the result of applying the steps to part of a split, from the store if it is already there.
 
-        The result must not depend on the network being measured. `compute` is called only if it is not yet stored.
+        Otherwise `compute` is called, and its result is stored. `part` is a range of positions in the split. The stored
+        result is shared between models, so it must not depend on the network that is being measured.
         """
 
     def load_corrupted_split(self, step: Corruption, data: Dataset) -> Split:

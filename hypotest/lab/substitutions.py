@@ -10,8 +10,8 @@ from hypotest.lab.data.dataset import Split
 NormStatistics = dict[str, torch.Tensor]
 """Maps a buffer's name, such as `bn1.running_mean`, to estimated values.
 
-An estimate has the shape (rows, channels), with one row for each sample of examples, such as one for each class. A
-forward pass is given a single row.
+As estimated, each tensor has the shape (rows, channels). For example, per-class statistics have one row for each class.
+The statistics that are given to a forward pass are one of those rows, with the shape (channels,).
 """
 
 
@@ -23,8 +23,8 @@ class Substitution:
         statistics: The replacement values of each buffer.
         assign_rows: Returns the row of `statistics` for each example of a split.
         assignment_key: Identifies `assign_rows`. Substitutions with the same seed and key assign the same rows.
-        blend: The weight that stays on the network's stored statistics. Blending is applied when rows are selected, so
-            that substitutions with different weights can share `statistics`.
+        blend: How much of the network's own statistics to mix in, from 0 (none) to 1 (nothing is replaced). It is
+            applied when rows are selected, so that substitutions with different blends can share `statistics`.
     """
 
     statistics: NormStatistics
@@ -32,10 +32,10 @@ class Substitution:
     assignment_key: Hashable
     blend: float = 0.0
 
-    def select(self, name: str, rows: int | slice | torch.Tensor, stored: torch.Tensor) -> torch.Tensor:
-        """Return the given rows for the buffer `name`, blended with the buffer's `stored` value."""
+    def select(self, name: str, rows: int | slice | torch.Tensor, own_value: torch.Tensor) -> torch.Tensor:
+        """Return the given rows for the buffer `name`, blended with the network's `own_value` of that buffer."""
         selected = self.statistics[name][rows]
-        return selected.lerp(stored, self.blend) if self.blend else selected
+        return selected.lerp(own_value, self.blend) if self.blend else selected
 
     def buffer_key(self, name: str) -> Hashable:
         """Return a key that two substitutions share only if they give every example the same values for this buffer."""

@@ -12,7 +12,7 @@ from hypotest.spec.errors import HypotestError, InputError
 
 @contextmanager
 def report_user_errors(
-    description: object, remedy: str = "Correct the code, or the options that the plan gives it."
+    description: object, remedy: str = "Fix the code, or the options that the plan passes to it."
 ) -> Iterator[None]:
     """Turn an exception in the user's code into an `InputError` that names the file and line.
 
@@ -34,9 +34,12 @@ def report_user_errors(
             location = f" at {error.filename}:{error.lineno}"
             message = error.msg
         if isinstance(error, ModuleNotFoundError):
-            remedy = "Install that package where hypotest is installed, or put its file beside the one that imports it."
+            remedy = (
+                "Install that package in the same Python environment as hypotest. If it is your own module, put it "
+                "in the same folder as the file that imports it."
+            )
         if isinstance(error, SystemExit):
-            remedy = 'Put what the file does as a script under if __name__ == "__main__":.'
+            remedy = 'If the file is also a script, move the script\'s code under if __name__ == "__main__":.'
         raise InputError(
             f"{description} failed{location}: {type(error).__name__}: {message}", remedy, code="user_code_failed"
         ) from error

@@ -29,6 +29,7 @@ from hypotest.spec.options import copy_arguments
 
 _N_CHECK_EXAMPLES = 8
 _INJECTABLE_PARAMETERS = {"data": "data", "dataset": "data", "train_set": "data", "seed": "seed"}
+"""Maps each parameter name that hypotest recognises in the user's function to what it passes for that parameter."""
 
 
 def find_injected_parameters(options: CustomDerivation, user_code: UserCodeLoader) -> dict[str, str]:
@@ -48,9 +49,11 @@ def find_injected_parameters(options: CustomDerivation, user_code: UserCodeLoade
     try:
         signature.bind(None, **injected, **plan_arguments)  # None stands in for the module.
     except TypeError as error:
-        remedy = 'It takes the module, then "data" and "seed" if it names them, and what is under "options:".'
         raise InputError(
-            f"{options.apply} cannot be called: {error}.", remedy, code="function_signature_mismatch"
+            f"{options.apply} cannot be called: {error}.",
+            'The function must take the module as its first argument, and each key under "options:" as a keyword '
+            'argument. It may also have the parameters "data" and "seed", which hypotest fills in.',
+            code="function_signature_mismatch",
         ) from None
     return injected
 
@@ -74,10 +77,10 @@ def apply_weight_function(
         InputError: If the function fails, or changes more than the weights.
     """
     initially_finite = finite_tensor_names(network.module)
-    images = NormalizedExamples(network, select_split(data, options.split))
+    examples = NormalizedExamples(network, select_split(data, options.split))
     shapes = {name: tensor.shape for name, tensor in network.module.state_dict().items()}
     module = copy_module(network.module)
-    injectable = {"data": images, "seed": seed}
+    injectable = {"data": examples, "seed": seed}
     injected = {
         name: injectable[value_name] for name, value_name in find_injected_parameters(options, user_code).items()
     }
@@ -97,15 +100,16 @@ def apply_weight_function(
     network.module.load_state_dict(state)
     changed_module.load_state_dict(state)
     check_pixels = select_split(data, options.split).pixels(
-        torch.arange(min(_N_CHECK_EXAMPLES, len(images)), device=data.device)
+        torch.arange(min(_N_CHECK_EXAMPLES, len(examples)), device=data.device)
     )
     with torch.no_grad(), report_user_errors(options.apply):
         outputs = [network.logits_via(candidate.eval(), check_pixels) for candidate in (changed_module, network.module)]
     try:
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)
     except AssertionError:
-        remedy = 'Only weights are kept. Hooks and replaced layers belong in a condition: {modify: "file.py:function"}.'
         raise InputError(
-            f"{options.apply} changes more of the network than its weights.", remedy, code="changes_more_than_weights"
+            f"{options.apply} changes more than the weights of the network, so its result cannot be stored.",
+            'To add hooks or replace layers, call the function from a condition instead: {modify: "file.py:function"}.',
+            code="changes_more_than_weights",
         ) from None
     fill_nan_if_diverged(network.module, initially_finite)

@@ -8,8 +8,13 @@ from hypotest.spec.errors import InputError
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m hypotest.selfcheck", description=check_device.__doc__)
-    parser.add_argument("--device", default="auto", metavar="auto|cpu|cuda|mps")
-    parser.add_argument("--speed", default=True, action=argparse.BooleanOptionalAction, help="also time it")
+    parser.add_argument("--device", default="auto", metavar="auto|cpu|cuda|mps", help="the device to check")
+    parser.add_argument(
+        "--speed",
+        default=True,
+        action=argparse.BooleanOptionalAction,
+        help="also compare the speed with plain PyTorch scripts",
+    )
     arguments = parser.parse_args()
     try:
         sys.exit(0 if check_device(arguments.device, speed=arguments.speed) else 1)

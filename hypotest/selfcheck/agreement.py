@@ -79,11 +79,11 @@ CONDITIONS: dict[str, Condition] = {
     "like": ResolvedAblation(ablate="zero", layers=("body.1",), channels=(0,), pools=((1, ("body.1",)),)),
     "adapt, batch": Adapt(adapt="batch", batch=16),
     "adapt, tent": Adapt(adapt="tent", batch=16),
-    "adapt, your own": CustomAdapt(adapt="functions.py:by_batch", batch=16),
+    "adapt, your own": CustomAdapt(adapt="functions.py:use_batch_statistics", batch=16),
     "shuffle": Shuffle(shuffle="images"),
     "temperature": Temperature(temperature=HeldOutSplit(from_="train")),
-    "transform": Transform(transform="functions.py:dimmed"),
-    "modify": Modify(modify="functions.py:doubled"),
+    "transform": Transform(transform="functions.py:dim_randomly"),
+    "modify": Modify(modify="functions.py:double_body_output"),
     **{
         f"attack, {kind}": Attack(attack=kind, ball=_L2_BALL, steps=2, start="random", keep="last") for kind in _ATTACKS
     },
@@ -94,10 +94,11 @@ CONDITIONS: dict[str, Condition] = {
 MEASURES: dict[str, Measure] = {
     **BUILT_IN_MEASURES,
     "relearning": Relearning(measure="relearning", steps=2),
-    "your own": CustomMeasure(measure="functions.py:largest"),
+    "your own": CustomMeasure(measure="functions.py:largest_output_plus_feature"),
 }
-# `format_1_defaults` returns the first default of each option whose default has changed. With its current default, SSD
-# (selective synaptic dampening) would change hardly any weight and leave little to compare.
+# Some options have changed their defaults since format 1 of the plans, and `format_1_defaults` returns the old values.
+# They are used here because, with the current ones, the method "ssd" would change hardly any weight of the tiny network
+# and leave little to compare.
 UNLEARNING: dict[str, UnlearningMethod] = {
     **{
         name: kind(
@@ -105,7 +106,9 @@ UNLEARNING: dict[str, UnlearningMethod] = {
         )
         for name, kind in METHODS_BY_NAME.items()
     },
-    "your own": CustomMethod(method="functions.py:ascend", **format_1_defaults(CustomMethod), **_UNLEARNING_SPLITS),
+    "your own": CustomMethod(
+        method="functions.py:ascend_on_forget_set", **format_1_defaults(CustomMethod), **_UNLEARNING_SPLITS
+    ),
 }
 TRAINING: dict[str, tuple[TrainOptions, Attack | None]] = {
     "sgd": (_TRAIN, None),
@@ -126,45 +129,53 @@ class DeviceCheckResult(NamedTuple):
 
 def run_device_checks(device: torch.device) -> Iterator[DeviceCheckResult]:
     """Run every case on `device` and on the CPU, and yield the result of each comparison."""
-    benches = _DeviceBench(_CPU), _DeviceBench(device)
+    cpu_runner, device_runner = _CaseRunner(_CPU), _CaseRunner(device)
     for group, run_case, cases in (
-        ("condition", _DeviceBench.run_condition, CONDITIONS),
-        ("measure", _DeviceBench.run_measure, MEASURES),
-        ("method", _DeviceBench.run_unlearning, UNLEARNING),
-        ("training", _DeviceBench.run_training, TRAINING),
+        ("condition", _CaseRunner.run_condition, CONDITIONS),
+        ("measure", _CaseRunner.run_measure, MEASURES),
+        ("method", _CaseRunner.run_unlearning, UNLEARNING),
+        ("training", _CaseRunner.run_training, TRAINING),
     ):
         for name, case in cases.items():
-            yield _compare_with_cpu(f"{group}: {name}", run_case, case, benches)
-    yield DeviceCheckResult("skipped", "condition: text", "it only chooses tokens, on the host")
+            yield _compare_with_cpu(f"{group}: {name}", run_case, case, cpu_runner, device_runner)
+    yield DeviceCheckResult("skipped", "condition: text", "this step computes nothing on the device")
 
 
 def _compare_with_cpu(
-    name: str, run_case: Callable[..., torch.Tensor], case: object, benches: tuple["_DeviceBench", "_DeviceBench"]
+    name: str,
+    run_case: Callable[..., torch.Tensor],
+    case: object,
+    cpu_runner: "_CaseRunner",
+    device_runner: "_CaseRunner",
 ) -> DeviceCheckResult:
     """Run one case on the CPU and twice on the device, and compare the results."""
-    cpu_bench, device_bench = benches
 
-    def result(bench: _DeviceBench) -> torch.Tensor:
-        with compute_settings(None, bench.data.device):  # None keeps the current number of threads.
-            return run_case(bench, case).detach().cpu().double()
+    def run_on(runner: _CaseRunner) -> torch.Tensor:
+        with compute_settings(None, runner.data.device):  # None keeps the current number of threads.
+            return run_case(runner, case).detach().cpu().double()
 
     try:
-        expected = result(cpu_bench)
-        actual = result(device_bench)
-        repeated = result(device_bench)
+        expected = run_on(cpu_runner)
+        actual = run_on(device_runner)
+        repeated = run_on(device_runner)
     except ModuleNotFoundError as error:
-        return DeviceCheckResult("skipped", name, f"it needs {error.name}")
+        return DeviceCheckResult("skipped", name, f"needs the package {error.name}, which is not installed")
     except Exception as error:  # Any error from a device's kernels is a result to report.
-        return DeviceCheckResult("FAILED", name, f"{type(error).__name__}: {str(error).strip().splitlines()[:1]}")
+        first_line = str(error).strip().partition("\n")[0]
+        return DeviceCheckResult("FAILED", name, f"{type(error).__name__}: {first_line}")
     relative_error = float((actual - expected).abs().max() / expected.abs().max().clamp(min=1e-6))
     if not relative_error <= RELATIVE_TOLERANCE:  # This form also fails for NaN.
-        return DeviceCheckResult("FAILED", name, f"differs from the CPU by {relative_error:.1e}")
+        return DeviceCheckResult(
+            "FAILED",
+            name,
+            f"differs from the CPU by {relative_error:.1e} (relative), but at most {RELATIVE_TOLERANCE:.0e} is allowed",
+        )
     if not torch.equal(actual, repeated):
-        return DeviceCheckResult("FAILED", name, "gives other bits the second time")
+        return DeviceCheckResult("FAILED", name, "is not deterministic: a second run gave a different result")
     return DeviceCheckResult("ok", name, f"within {relative_error:.0e} of the CPU")
 
 
-class _DeviceBench:
+class _CaseRunner:
     """Runs cases on one device. Every instance has the same synthetic images and initial weights."""
 
     def __init__(self, device: torch.device) -> None:
@@ -178,7 +189,9 @@ class _DeviceBench:
             return pixels.clip(0, 255).astype(np.uint8)
 
         self.data = Dataset.from_arrays((draw_images(), labels), (draw_images(), labels), device)
-        self._user_code = UserCodeLoader(locate=Path(__file__).with_name)  # It finds "functions.py" beside this file.
+        self._user_code = UserCodeLoader(
+            resolve_path=Path(__file__).with_name
+        )  # It finds "functions.py" beside this file.
 
     def run_condition(self, condition: Condition) -> torch.Tensor:
         """Return the outputs and labels under a condition.
@@ -187,15 +200,15 @@ class _DeviceBench:
         them.
         """
         other_conditions = list(CONDITIONS.values())[:6]
-        intervened = self._intervened_models([*other_conditions, condition])[condition]
-        return torch.cat([intervened.outputs("test"), intervened.view("test").labels[:, None]], 1)
+        intervened_model = self._intervened_models([*other_conditions, condition])[condition]
+        return torch.cat([intervened_model.outputs("test"), intervened_model.view("test").labels[:, None]], 1)
 
     def run_measure(self, measure: Measure) -> torch.Tensor:
         """Return a measure's per-example scores, or its single value if it has none."""
         needs_unchanged_network = measure.norm_statistics_used == "batch" or measure.trains_network
         condition = CONDITIONS["none" if needs_unchanged_network else "swap, same_class"]
-        outcome = take_measure(self._intervened_models([condition])[condition], measure, self._user_code)
-        return outcome["scores" if "scores" in outcome else "value"]
+        measure_result = take_measure(self._intervened_models([condition])[condition], measure, self._user_code)
+        return measure_result["scores" if "scores" in measure_result else "value"]
 
     def run_unlearning(self, method: UnlearningMethod) -> torch.Tensor:
         """Return the change in weights that an unlearning method makes."""
@@ -231,7 +244,9 @@ class _DeviceBench:
 
     def _intervened_models(self, conditions: list[Condition]) -> dict[Condition, IntervenedModel]:
         step_context = StepContext(
-            self._user_code, lambda intervened, estimate, _: estimate_statistics(intervened, estimate), services=self
+            self._user_code,
+            lambda intervened_model, request, _: estimate_statistics(intervened_model, request),
+            services=self,
         )
         return dict(
             run_conditions(

@@ -47,16 +47,16 @@ def load_statistics(
 
 @torch.no_grad()
 def estimate_class_statistics(
-    model: nn.Module, images: torch.Tensor, classes: list[torch.Tensor]
+    model: nn.Module, images: torch.Tensor, indices_by_class: list[torch.Tensor]
 ) -> list[RunningStatistics]:
     """Estimate each class's running statistics by resetting them and passing its images through in train mode.
 
-    `classes` holds the image indices of each class. The model's original statistics are restored afterwards.
+    `indices_by_class` holds the image indices of each class. The model's original statistics are restored afterwards.
     """
     original = copy_statistics(model)
     per_class = []
     model.train()
-    for class_indices in classes:
+    for class_indices in indices_by_class:
         for layer in find_batch_norm_layers(model).values():
             layer.reset_running_stats()
         for batch in class_indices.split(BATCH_SIZE):
@@ -71,20 +71,24 @@ def compute_accuracy(
     model: nn.Module,
     images: torch.Tensor,
     labels: torch.Tensor,
-    rows: torch.Tensor | None = None,
-    table: list[RunningStatistics] | None = None,
+    assigned_classes: torch.Tensor | None = None,
+    class_statistics: list[RunningStatistics] | None = None,
     layers: tuple[str, ...] | None = None,
     only: str | None = None,
 ) -> float:
-    """Return the accuracy when image i is normalised with the statistics `table[rows[i]]`.
+    """Return the accuracy when image i is normalised with `class_statistics[assigned_classes[i]]`.
 
-    Without `rows` and `table`, the model keeps its own statistics. `layers` and `only` are as in `load_statistics`.
+    Without those two arguments, the model keeps its own statistics. `layers` and `only` are as in `load_statistics`.
     """
     original = copy_statistics(model)
     correct = torch.zeros((), device=images.device)
-    for row, statistics in enumerate(table or [original]):
+    for class_index, statistics in enumerate(class_statistics or [original]):
         load_statistics(model, statistics, layers, only)
-        indices = torch.arange(len(labels), device=labels.device) if rows is None else (rows == row).nonzero()[:, 0]
+        indices = (
+            torch.arange(len(labels), device=labels.device)
+            if assigned_classes is None
+            else (assigned_classes == class_index).nonzero()[:, 0]
+        )
         for batch in indices.split(BATCH_SIZE):
             correct += (model(images[batch]).argmax(1) == labels[batch]).sum()
     load_statistics(model, original)

@@ -10,12 +10,12 @@ from hypotest.spec.formatting import format_count
 
 
 def check_device(name: str, *, speed: bool = True) -> bool:
-    """Check every kind of condition, measure and method on a device against the CPU, and time it."""
+    """Check that a device gives the same results as the CPU, and optionally measure its speed."""
     device = choose_device(name)
     report = functools.partial(print, flush=True)
     report(describe_machine(device))
     if device.type == "cpu":
-        report("This is the CPU itself, so only that each kind runs and repeats itself is checked.")
+        report("The device is the CPU, so this only checks that everything runs and gives the same result twice.")
     statuses = []
     for result in run_device_checks(device):
         statuses.append(result.status)
@@ -25,13 +25,13 @@ def check_device(name: str, *, speed: bool = True) -> bool:
         data = make_synthetic_dataset(device, train=5 * n_images, test=n_images)
         swap_timing = timing.benchmark_swaps(build_benchmark_network(data), data)
         report(
-            f"The battery of swaps on {n_images:,} images runs {swap_timing.speedup:.1f} times as fast "
-            "as a plain script."
+            f"Swaps of BatchNorm statistics on {n_images:,} images run {swap_timing.speedup:.1f} times as fast "
+            "as in a plain PyTorch script."
         )
         swap_status = "ok" if swap_timing.agrees else "FAILED"
         statuses.append(swap_status)
         report(
-            f"{swap_status:<9}{'its accuracies':<40}differ by at most "
+            f"{swap_status:<9}{'accuracies under these swaps':<40}differ from the script by at most "
             f"{format_count(swap_timing.max_image_difference, 'image')}"
         )
         rates = timing.benchmark_training(
@@ -39,12 +39,13 @@ def check_device(name: str, *, speed: bool = True) -> bool:
             "resnet20",
             repeats=2,
         )
-        # Rates are in images per second. "loop" means a plain DataLoader loop, and "engine" means hypotest.
-        best_loop_rate = max(rate for variant, rate in rates.items() if variant.startswith("loop"))
+        # The rates are in images per second.
+        best_loop_rate = max(rate for variant, rate in rates.items() if variant.startswith(timing.BASELINE_PREFIX))
         for variant, rate in rates.items():
-            if variant.startswith("engine"):
-                precision = variant.removeprefix("engine, ")
-                report(f"Training ({precision}) runs {rate / best_loop_rate:.1f} times as fast as a DataLoader loop.")
+            if variant.startswith(timing.LAB_PREFIX):
+                precision = variant.removeprefix(timing.LAB_PREFIX)
+                speedup = rate / best_loop_rate
+                report(f"Training in {precision} precision runs {speedup:.1f} times as fast as a DataLoader loop.")
     failed, skipped = statuses.count("FAILED"), statuses.count("skipped")
     summary = "Do not trust results from this device." if failed else "No check failed."
     report(f"{statuses.count('ok')} passed, {failed} failed, {skipped} skipped. {summary}")

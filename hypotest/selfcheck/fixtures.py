@@ -29,8 +29,8 @@ from hypotest.spec.models import ModelOptions
 T = TypeVar("T")
 
 NORMALIZE = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
-NO_USER_CODE = UserCodeLoader(locate=Path)
-"""A loader of user code for callers that must pass one, but name no user-defined function."""
+NO_USER_CODE = UserCodeLoader(resolve_path=Path)
+"""A placeholder for functions that require a `UserCodeLoader`, when no user-defined function will be called."""
 
 
 def make_synthetic_dataset(device: torch.device, train: int, test: int, classes: int = 10) -> Dataset:
@@ -67,18 +67,18 @@ def compute_accuracies(
     `statistics_cache` caches the estimated normalisation statistics, as the store does in a real run.
     """
 
-    def get_statistics(intervened: IntervenedModel, estimate: StatisticsRequest, _: object) -> NormStatistics:
-        if estimate not in statistics_cache:
-            statistics_cache[estimate] = estimate_statistics(intervened, estimate)
-        return statistics_cache[estimate]
+    def get_statistics(intervened_model: IntervenedModel, request: StatisticsRequest, _: object) -> NormStatistics:
+        if request not in statistics_cache:
+            statistics_cache[request] = estimate_statistics(intervened_model, request)
+        return statistics_cache[request]
 
     with compute_settings(threads=None, device=base_model.data.device):
         intervened_models = run_conditions(
             base_model, dict.fromkeys(conditions, ("test",)), StepContext(NO_USER_CODE, get_statistics)
         )
         return [
-            compute_scores(intervened, OutputScore(measure="accuracy")).cpu().double().mean().item()
-            for _, intervened in intervened_models
+            compute_scores(intervened_model, OutputScore(measure="accuracy")).cpu().double().mean().item()
+            for _, intervened_model in intervened_models
         ]
 
 
@@ -96,7 +96,7 @@ def time_call(device: torch.device, work: Callable[[], T]) -> tuple[float, T]:
 
 
 def describe_machine(device: torch.device) -> str:
-    """Describe the device and its float32 matrix multiplication speed, taking the best of five attempts."""
+    """Describe the device and its float32 matrix multiplication speed, taking the best of five timings."""
     size = 2048 if device.type == "cpu" else 8192
     matrix = torch.rand(size, size, device=device)
 
@@ -108,5 +108,5 @@ def describe_machine(device: torch.device) -> str:
     n_operations = 2 * size**3
     return (
         f"{describe_device(device)}, torch {torch.__version__}: "
-        f"matrices at {n_operations / best_seconds / 1e9:.0f} GFLOP/s"
+        f"matrix multiplication at {n_operations / best_seconds / 1e9:.0f} GFLOP/s"
     )

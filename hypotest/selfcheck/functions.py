@@ -1,6 +1,6 @@
 """A small network and stand-ins for user-defined functions.
 
-`agreement` refers to these by strings such as "functions.py:dimmed", so that they are loaded as a user's code is.
+`agreement` refers to these by strings such as "functions.py:dim_randomly", so that they are loaded as a user's code is.
 """
 
 import torch
@@ -34,27 +34,27 @@ class TinyAttentionNetwork(nn.Module):
         return 8 * logits  # Untrained logits are small, and would give nearly uniform probabilities.
 
 
-def dimmed(image: torch.Tensor) -> torch.Tensor:
+def dim_randomly(image: torch.Tensor) -> torch.Tensor:
     """Scale an image by a random factor. This is a custom `transform`."""
     return image * torch.rand(())
 
 
-def doubled(module: nn.Module) -> None:
+def double_body_output(module: nn.Module) -> None:
     """Double the output of the network's body with a hook. This is a custom `modify`."""
     module.get_submodule("body").register_forward_hook(lambda layer, inputs, output: 2 * output)
 
 
-def by_batch(module: nn.Module) -> None:
+def use_batch_statistics(module: nn.Module) -> None:
     """Make BatchNorm use each batch's own statistics. This is a custom `adapt`."""
     module.train()
 
 
-def largest(outputs: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
+def largest_output_plus_feature(outputs: torch.Tensor, features: torch.Tensor) -> torch.Tensor:
     """Return each example's largest output plus its largest feature. This is a custom measure."""
     return outputs.amax(1) + features.amax(1)
 
 
-def ascend(module: nn.Module, forget: Dataset[object], retain: Dataset[object]) -> None:
+def ascend_on_forget_set(module: nn.Module, forget: Dataset[object], retain: Dataset[object]) -> None:
     """Take one step of gradient ascent on the forget set. This is a custom unlearning method."""
     inputs, labels = next(iter(DataLoader(forget, batch_size=16)))
     functional.cross_entropy(module(inputs), labels).backward()

@@ -1,7 +1,4 @@
-"""Time the lab against plain PyTorch scripts, on swaps of BatchNorm statistics and on training.
-
-In names and labels, "engine" means hypotest's lab, and "script" or "loop" means the code in `baselines`.
-"""
+"""Time hypotest against the plain PyTorch scripts in `baselines`, on swaps of BatchNorm statistics and on training."""
 
 import copy
 import functools
@@ -28,15 +25,23 @@ from hypotest.spec.conditions import Condition, UnchangedCondition
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.models import TrainOptions
 
+BASELINE_PREFIX = "loop, "
+LAB_PREFIX = "hypotest, "
+"""The keys that `benchmark_training` returns start with one of these two prefixes."""
+
 _SAME_CLASS_SWAP = Swap(swap="same_class", estimator="ema")
 
 
 class SwapTiming(NamedTuple):
     """The seconds spent estimating statistics and evaluating conditions, and the accuracy under each condition."""
 
-    statistics: float
-    conditions: float
+    statistics_seconds: float
+    conditions_seconds: float
     accuracies: list[float]
+
+    @property
+    def total_seconds(self) -> float:
+        return self.statistics_seconds + self.conditions_seconds
 
 
 class SwapBenchmark(NamedTuple):
@@ -49,14 +54,14 @@ class SwapBenchmark(NamedTuple):
     @property
     def speedup(self) -> float:
         """How many times faster the lab is than the script."""
-        return (self.script.statistics + self.script.conditions) / (self.engine.statistics + self.engine.conditions)
+        return self.script.total_seconds / self.engine.total_seconds
 
     @property
     def max_image_difference(self) -> int:
         """The largest difference between the script's and the lab's number of correct images under any condition."""
         pairs = zip(self.script.accuracies, self.engine.accuracies, strict=True)
         return max(
-            round(abs(script_accuracy - engine_accuracy) * self.images) for script_accuracy, engine_accuracy in pairs
+            round(abs(baseline_accuracy - lab_accuracy) * self.images) for baseline_accuracy, lab_accuracy in pairs
         )
 
     @property
@@ -91,7 +96,7 @@ def benchmark_swaps(network: Network, data: Dataset) -> SwapBenchmark:
     base_model = IntervenedModel(network, data, seed=0)
     conditions = list(build_swap_conditions(network).values())
     with use_tf32(False):
-        script_timing = time_baseline_swaps(network, data, conditions)
+        baseline_timing = time_baseline_swaps(network, data, conditions)
     with compute_settings(threads=None, device=data.device):
         statistics_seconds, class_statistics = time_call(
             data.device, lambda: estimate_statistics(base_model, _SAME_CLASS_SWAP.statistics_request)
@@ -100,8 +105,8 @@ def benchmark_swaps(network: Network, data: Dataset) -> SwapBenchmark:
         data.device,
         lambda: compute_accuracies(base_model, conditions, {_SAME_CLASS_SWAP.statistics_request: class_statistics}),
     )
-    engine_timing = SwapTiming(statistics_seconds, conditions_seconds, accuracies)
-    return SwapBenchmark(script_timing, engine_timing, len(data.splits["test"]))
+    lab_timing = SwapTiming(statistics_seconds, conditions_seconds, accuracies)
+    return SwapBenchmark(baseline_timing, lab_timing, len(data.splits["test"]))
 
 
 def time_baseline_swaps(network: Network, data: Dataset, conditions: list[Condition]) -> SwapTiming:
@@ -128,12 +133,12 @@ def time_baseline_swaps(network: Network, data: Dataset, conditions: list[Condit
 
 
 def benchmark_training(
-    data: Dataset, architecture: str, width: float = 1, loaders: int = 2, repeats: int = 3
+    data: Dataset, architecture: str, width: float = 1, loader_workers: int = 2, repeats: int = 3
 ) -> dict[str, float]:
     """Return the training throughput in images per second, for each `DataLoader` loop and each precision of the lab.
 
     All variants use batches of 128 with random crops and flips, and report the best of `repeats` epochs. The loops run
-    first, with no worker processes and with `loaders` of them.
+    first, with no worker processes and with `loader_workers` of them.
     """
 
     def time_loop(workers: int) -> float:
@@ -143,7 +148,7 @@ def benchmark_training(
         seconds, _ = time_call(data.device, lambda: baselines.train_one_epoch(model, images, data.device, workers))
         return seconds
 
-    def time_engine(options: TrainOptions, tf32: bool = False) -> float:
+    def time_lab(options: TrainOptions, tf32: bool = False) -> float:
         network = build_benchmark_network(data, architecture=architecture, width=width)
         network.tf32 = tf32
         with compute_settings(threads=None, device=data.device):
@@ -152,10 +157,10 @@ def benchmark_training(
 
     full_precision = TrainOptions(epochs=1, augment="crop_flip")
     variants: dict[str, Callable[[], float]] = {
-        f"loop, {n} loaders": functools.partial(time_loop, n) for n in (0, loaders)
+        f"{BASELINE_PREFIX}{workers} loaders": functools.partial(time_loop, workers) for workers in (0, loader_workers)
     }
-    variants["engine, full"] = functools.partial(time_engine, full_precision)
+    variants[f"{LAB_PREFIX}full"] = functools.partial(time_lab, full_precision)
     if data.device.type == "cuda":
-        variants["engine, tf32"] = functools.partial(time_engine, full_precision, tf32=True)
-    variants["engine, mixed"] = functools.partial(time_engine, replace(full_precision, precision="mixed"))
+        variants[f"{LAB_PREFIX}tf32"] = functools.partial(time_lab, full_precision, tf32=True)
+    variants[f"{LAB_PREFIX}mixed"] = functools.partial(time_lab, replace(full_precision, precision="mixed"))
     return {name: len(data.train) / min(run() for _ in range(repeats)) for name, run in variants.items()}

@@ -35,17 +35,17 @@ def test_it_needs_only_torch_and_numpy(speed):
 
 
 @pytest.mark.parametrize(
-    ("errors", "told"),
-    [([0, 0.01, 0.01], "differs from the CPU"), ([0, 0, 1e-6], "other bits"), ([0, torch.nan] * 2, "nan")],
+    ("errors", "expected_text"),
+    [([0, 0.01, 0.01], "differs from the CPU"), ([0, 0, 1e-6], "not deterministic"), ([0, torch.nan] * 2, "nan")],
 )
-def test_a_device_that_computes_otherwise_fails(monkeypatch, capsys, errors, told):
-    under, errors = agreement._DeviceBench.run_condition, iter(errors)
-    monkeypatch.setattr(agreement._DeviceBench, "run_condition", lambda *given: under(*given) * (1 + next(errors)))
+def test_a_device_that_computes_otherwise_fails(monkeypatch, capsys, errors, expected_text):
+    under, errors = agreement._CaseRunner.run_condition, iter(errors)
+    monkeypatch.setattr(agreement._CaseRunner, "run_condition", lambda *given: under(*given) * (1 + next(errors)))
     monkeypatch.setattr(agreement, "CONDITIONS", {"none": conditions.UnchangedCondition()})
     for cases in ("MEASURES", "UNLEARNING", "TRAINING"):
         monkeypatch.setattr(agreement, cases, {})
     assert not check_device("cpu", speed=False)
-    assert told in (printed := capsys.readouterr().out) and "Do not trust" in printed
+    assert expected_text in (printed := capsys.readouterr().out) and "Do not trust" in printed
 
 
 def test_a_healthy_device_with_other_kernels_passes(monkeypatch):

@@ -25,7 +25,7 @@ from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.base import GradientStep, Step, steps_affecting_inputs
 from hypotest.spec.errors import InputError
 
-PART_BYTES = 2**25
+MAX_PART_BYTES = 2**25
 """The most bytes of images that are attacked and stored together. An interruption loses at most one such part."""
 MAX_IN_MEMORY_BYTES = 2**28
 """Attacked splits that are larger than this are kept in a temporary file."""
@@ -37,57 +37,58 @@ BatchAttack = Callable[
 """Attacks one batch.
 
 The arguments are the model to attack, a split, the batch's indices in the split, the normalisation statistics to use,
-and one generator per example. The result has the attacked images under "images". It may also have boolean flags per
-example, under names from `hypotest.spec.trial_diagnostics`, which are counted.
+and one generator per example. The result has the attacked images under "images". It may also have diagnostics, such
+as whether the attack succeeded on each example, under names from `hypotest.spec.trial_diagnostics`. Each diagnostic is
+summed over the split.
 """
 
 
 def with_attack(
-    intervened: IntervenedModel,
+    intervened_model: IntervenedModel,
     step: GradientStep,
     attack_batch: BatchAttack,
     earlier_steps: tuple[Step, ...],
-    tick: ProgressCallback,
+    on_progress: ProgressCallback,
     services: RunnerServices | None,
 ) -> IntervenedModel:
-    """Return `intervened` with its inputs replaced by attacked images, which are computed on first use.
+    """Return `intervened_model` with its inputs replaced by attacked images, which are computed on first use.
 
     If the step names a `source` model, the attack is computed on that model's unmodified network. Otherwise it is
-    computed on `intervened`, that is, under the earlier steps.
+    computed on `intervened_model`, that is, under the earlier steps.
 
     Args:
-        intervened: The model after the earlier steps.
+        intervened_model: The model after the earlier steps.
         step: The attack step.
         attack_batch: The function that attacks one batch.
         earlier_steps: The steps that have already been applied.
-        tick: Called to report progress.
+        on_progress: Called to report progress.
         services: Provides the source network, and stores images that do not depend on the measured network.
     """
-    image_steps = steps_affecting_inputs((*earlier_steps, step))
+    input_steps = steps_affecting_inputs((*earlier_steps, step))
 
     @functools.cache
     def model_to_attack() -> IntervenedModel:
         if not step.source:
-            return intervened
+            return intervened_model
         assert services
-        return IntervenedModel(services.load_network(step.source), intervened.data, intervened.seed)
+        return IntervenedModel(services.load_network(step.source), intervened_model.data, intervened_model.seed)
 
     @functools.cache
     def attacked_view(split: str) -> SplitView:
-        images = intervened.view(split)
-        shape = intervened.data.shape
-        storage = _allocate_images(len(images), shape, intervened.data.device)
-        part_size = max(1, PART_BYTES // (_FLOAT32_BYTES * math.prod(shape)))
+        split_view = intervened_model.view(split)
+        shape = intervened_model.data.shape
+        storage = _allocate_images(len(split_view), shape, intervened_model.data.device)
+        part_size = max(1, MAX_PART_BYTES // (_FLOAT32_BYTES * math.prod(shape)))
         counts = Counter[str]()
-        for start in range(0, len(images), part_size):
-            part = range(start, min(start + part_size, len(images)))
+        for start in range(0, len(split_view), part_size):
+            part = range(start, min(start + part_size, len(split_view)))
 
             def compute(part: range = part) -> AttackResult:
-                return _attack_part(model_to_attack(), images, part, attack_batch, step, tick)
+                return _attack_part(model_to_attack(), split_view, part, attack_batch, step, on_progress)
 
             # A white-box attack depends on the measured network, so its images cannot be shared through the store.
-            if services and not any(image_step.is_white_box for image_step in image_steps):
-                result = services.load_or_compute(image_steps, split, part, compute)
+            if services and not any(input_step.is_white_box for input_step in input_steps):
+                result = services.load_or_compute(input_steps, split, part, compute)
             else:
                 result = compute()
             if isinstance(storage, torch.Tensor):
@@ -95,41 +96,44 @@ def with_attack(
             else:
                 storage[part.start : part.stop] = result["images"].cpu().numpy()
             counts.update({name: int(count) for name, count in result.items() if name != "images"})
-        attacked_split = Split(split, storage, images.labels)
-        positions = images.get_positions()  # Maps an example's id to its row in `storage`.
+        attacked_split = Split(split, storage, split_view.labels)
+        positions = split_view.get_positions()  # Maps an example's id to its row in `storage`.
         return dataclasses.replace(
-            images, source=lambda _, ids: attacked_split.pixels(positions[ids]), attack_counts=dict(counts)
+            split_view, source=lambda _, ids: attacked_split.pixels(positions[ids]), attack_counts=dict(counts)
         )
 
-    return dataclasses.replace(intervened, get_view=attacked_view)
+    return dataclasses.replace(intervened_model, get_view=attacked_view)
 
 
 def _attack_part(
-    target: IntervenedModel,
+    attacked_model: IntervenedModel,
     split_view: SplitView,
     part: range,
     attack_batch: BatchAttack,
     step: GradientStep,
-    tick: ProgressCallback,
+    on_progress: ProgressCallback,
 ) -> AttackResult:
-    """Attack the examples at the indices `part`, and return the images with the count of each flag."""
-    images = dataclasses.replace(split_view, ids=split_view.ids[part.start : part.stop])
-    result = {"images": torch.empty(len(images), *target.data.shape, device=target.data.device)}
+    """Attack the examples at the indices `part`, and return the attacked images with the diagnostic counts."""
+    part_view = dataclasses.replace(split_view, ids=split_view.ids[part.start : part.stop])
+    result = {"images": torch.empty(len(part_view), *attacked_model.data.shape, device=attacked_model.data.device)}
 
-    def run_batch(index: torch.Tensor, buffers: NormStatistics) -> AttackResult:
-        generators = images.get_generators(target.seed, "attack", images.ids[index])
-        return attack_batch(target, split_view, index + part.start, buffers, generators)
+    def run_batch(index: torch.Tensor, swapped_statistics: NormStatistics) -> AttackResult:
+        generators = part_view.get_generators(attacked_model.seed, "attack", part_view.ids[index])
+        return attack_batch(attacked_model, split_view, index + part.start, swapped_statistics, generators)
 
-    for index, batch_result in target.map_batches(images, run_batch):
+    for index, batch_result in attacked_model.map_batches(part_view, run_batch):
         result["images"][index] = batch_result.pop("images")
         for name, flags in batch_result.items():
             result[name] = result.get(name, 0) + flags.sum()
-        tick(len(index) * step.cost_per_image)
+        on_progress(len(index) * step.cost_per_image)
     return result
 
 
 def require_compatible_source(step: GradientStep, context: ModelContext) -> None:
-    """Raise an `InputError` if the step's source model has different inputs or, where it matters, different classes."""
+    """Raise an `InputError` if images that are attacked on the step's source model cannot be given to this model.
+
+    Both must take the same inputs. An `Attack` uses the labels, so it also needs both to have the same classes.
+    """
     if not step.source:
         return
     name = context.model
@@ -137,19 +141,18 @@ def require_compatible_source(step: GradientStep, context: ModelContext) -> None
     source_data = context.dataset_of(step.source)
     # `value_kind` tells pixels in [0, 1] from normalised values and other numbers.
     if (source_data.shape, source_data.value_kind) != (data.shape, data.value_kind):
-        problem = (
-            f'the source "{step.source}" takes {describe_inputs(source_data)}, '
-            f'but model "{name}" takes {describe_inputs(data)}.'
-        )
         raise InputError(
-            problem, 'Give their data the same "size" and "channels".', code="source_inputs_differ", where=("source",)
+            f'the source model "{step.source}" takes {describe_inputs(source_data)}, but model "{name}" takes '
+            f"{describe_inputs(data)}.",
+            'Give the data of both models the same "size" and "channels".',
+            code="source_inputs_differ",
+            where=("source",),
         )
     class_names_differ = source_data.class_names and data.class_names and source_data.class_names != data.class_names
     if isinstance(step, Attack) and (source_data.num_outputs != data.num_outputs or class_names_differ):
-        problem = f'the source "{step.source}" and model "{name}" have data with different classes.'
         raise InputError(
-            problem,
-            "An attack needs a source that knows the same labels.",
+            f'the data of the source model "{step.source}" and the data of model "{name}" have different classes.',
+            "Choose a source model whose data has the same classes, because the attack uses the labels.",
             code="source_classes_differ",
             where=("source",),
         )

@@ -19,17 +19,19 @@ class LossAndGradient(NamedTuple):
     """Zero for an image whose gradient is not finite, and wherever the network is not differentiable."""
 
 
-def per_example_loss(logits: torch.Tensor, labels: torch.Tensor, kind: str = "cross_entropy") -> torch.Tensor:
+def per_example_loss(logits: torch.Tensor, labels: torch.Tensor, loss_name: str = "cross_entropy") -> torch.Tensor:
     """Return each example's loss, for an attack to maximise.
 
-    For "cw_margin" (Carlini and Wagner), the loss is the largest other logit minus the label's logit. Otherwise it is
-    the log-odds against the label. The cross-entropy is the softplus of those log-odds, so its gradient has the same
-    direction. But that gradient is computed as p - y, which loses the label's term once p rounds to 1, and a confident
-    network would then seem robust.
+    For "cw_margin" (Carlini and Wagner), the loss is the largest other logit minus the label's logit.
+
+    For "cross_entropy", the loss is log((1 - p) / p), where p is the label's probability. The cross-entropy is an
+    increasing function of this, so both have gradients in the same direction. The cross-entropy itself is avoided
+    because its gradient contains the factor p - 1, which rounds to zero for a confident network. The attack would then
+    fail, and the network would seem robust.
     """
     is_label = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
     other_logits = logits.masked_fill(is_label, -torch.inf)
-    rival_logit = other_logits.amax(1) if kind == "cw_margin" else other_logits.logsumexp(1)
+    rival_logit = other_logits.amax(1) if loss_name == "cw_margin" else other_logits.logsumexp(1)
     label_logit = (logits * is_label).sum(1)
     return rival_logit - label_logit
 
@@ -43,8 +45,8 @@ def compute_input_gradient(
         losses = compute_losses(images)
         if not losses.requires_grad:
             return LossAndGradient(losses, torch.zeros_like(images))
-        # LIGS is the measure of local input gradient similarity.
-        with report_user_errors("the network's backward pass", "Attacks and LIGS need its gradient in the pixels."):
+        remedy = "Make the network differentiable with respect to its inputs, which attacks and the measure ligs need."
+        with report_user_errors("the network's backward pass", remedy):
             (gradient,) = torch.autograd.grad(losses.sum(), images, create_graph=create_graph, materialize_grads=True)
     is_finite = broadcast_per_example(gradient.detach().flatten(1).sum(1).isfinite(), gradient)
     return LossAndGradient(losses.detach(), gradient.masked_fill(~is_finite, 0))

@@ -24,15 +24,16 @@ class PgdResult(NamedTuple):
 
     Attributes:
         images: The attacked images.
-        succeeded: Whether the attack succeeded.
-        one_step_succeeded: Whether a single step of the full radius succeeds.
-        stalled: Whether the attack failed and met a zero gradient, which suggests gradient masking.
+        succeeded: Whether the image is misclassified or, for a targeted attack, classified as the target.
+        one_step_succeeded: Whether a single gradient step of the full radius succeeds. If that beats the full attack,
+            the gradients are unreliable.
+        failed_on_zero_gradient: Whether the attack failed and met a zero gradient, which suggests gradient masking.
     """
 
     images: torch.Tensor
     succeeded: torch.Tensor
     one_step_succeeded: torch.Tensor
-    stalled: torch.Tensor
+    failed_on_zero_gradient: torch.Tensor
 
 
 @torch.no_grad()
@@ -55,30 +56,34 @@ def run_pgd(
         with_diagnostics: Whether to compute the flags of the result, which takes extra forward passes.
 
     Returns:
-        The attacked images and their flags. Wherever candidates are compared (with diagnostics, restarts or `keep:
-        strongest`), an image whose logits are never finite is returned as NaN.
+        The attacked images and their flags. With diagnostics, restarts or `keep: strongest`, the attack compares
+        several candidates for each image. If none of them has finite logits, the image is returned as NaN.
     """
     search = _PgdSearch(classify, images, labels, attack, generators)
+    compares_candidates = with_diagnostics or attack.restarts or attack.keep == "strongest"
     for restart in range(1 + attack.restarts):
         start = search.random_start() if restart or attack.start == "random" else images
         last_point = search.run(start)
-        if not (with_diagnostics or attack.restarts or attack.keep == "strongest"):
+        if not compares_candidates:
             all_false = torch.zeros_like(labels, dtype=torch.bool)
-            return PgdResult(last_point, succeeded=all_false, one_step_succeeded=all_false, stalled=all_false)
+            return PgdResult(
+                last_point, succeeded=all_false, one_step_succeeded=all_false, failed_on_zero_gradient=all_false
+            )
         search.update_best(last_point)
     succeeded = search.succeeded
     one_step_succeeded = succeeded
     if with_diagnostics and attack.steps != 1:
         _, one_step_succeeded = search.evaluate(classify(search.one_step_point))
-    was_never_finite = search.loss == -torch.inf
-    best = search.best.masked_fill(broadcast_per_example(was_never_finite, search.best), torch.nan)
-    return PgdResult(best, succeeded, one_step_succeeded, search.stalled & ~succeeded)
+    was_never_finite = search.best_losses == -torch.inf
+    best = search.best_points.masked_fill(broadcast_per_example(was_never_finite, search.best_points), torch.nan)
+    return PgdResult(best, succeeded, one_step_succeeded, search.met_zero_gradient & ~succeeded)
 
 
 class _PgdSearch:
     """Runs PGD and tracks each image's strongest point so far.
 
-    A point where the attack succeeds beats one where it fails. Ties are broken by the loss.
+    A point is a candidate for the attacked image. A point where the attack succeeds beats one where it fails. Ties are
+    broken by the loss.
     """
 
     def __init__(
@@ -91,20 +96,20 @@ class _PgdSearch:
     ) -> None:
         self._classify, self._images, self._labels = classify, images, labels
         self._attack, self._generators = attack, generators
-        self.best = self.one_step_point = images
-        self.loss = torch.full_like(labels, -torch.inf, dtype=torch.float32)
-        self.succeeded = self.stalled = torch.zeros_like(labels, dtype=torch.bool)
+        self.best_points = self.one_step_point = images
+        self.best_losses = torch.full_like(labels, -torch.inf, dtype=torch.float32)
+        self.succeeded = self.met_zero_gradient = torch.zeros_like(labels, dtype=torch.bool)
 
     def run(self, point: torch.Tensor) -> torch.Tensor:
         """Take all gradient steps from a starting point, and return the last point."""
         attack = self._attack
         velocity = torch.zeros_like(point)
-        # The number of steps, their length and the width of the smoothing kernel all have their defaults by now.
+        # `attack.step` is the step size, and `attack.smoothing` is the width of the kernel that blurs the gradient.
         assert attack.steps and attack.step and attack.smoothing
         for _ in range(attack.steps):
             losses, gradient = compute_input_gradient(functools.partial(self._losses, point), point)
-            self.stalled = self.stalled | (linf_norm(gradient) == 0)
-            if attack.confidence is not None:  # This gives the gradient of min(margin, confidence).
+            self.met_zero_gradient = self.met_zero_gradient | (linf_norm(gradient) == 0)
+            if attack.confidence is not None:  # Stop moving an image once its loss exceeds this value.
                 gradient = gradient.masked_fill(broadcast_per_example(losses > attack.confidence, gradient), 0)
             if attack.smoothing > 1:
                 gradient = smooth_gradient(gradient, attack.smoothing)
@@ -122,8 +127,8 @@ class _PgdSearch:
         if ball.linf:
             unit_noise = 2 * draw_per_example(self._generators, torch.rand, images) - 1
             return self._project(images + ball.radius * unit_noise)
-        # `self.loss` only provides the shape, which is one number per image.
-        volume_fractions = draw_per_example(self._generators, torch.rand, like=self.loss)
+        # `self.best_losses` only provides the shape, which is one number per image.
+        volume_fractions = draw_per_example(self._generators, torch.rand, like=self.best_losses)
         n_dimensions = images[0].numel()
         lengths = ball.radius * volume_fractions ** (1 / n_dimensions)
         directions = normalize_per_example(draw_per_example(self._generators, torch.randn, images))
@@ -140,20 +145,24 @@ class _PgdSearch:
         """Keep `point` for the images where it beats the best so far. `logits` saves a forward pass if it is known."""
         loss, succeeded = self.evaluate(self._classify(point) if logits is None else logits.detach())
         newly_succeeded = succeeded & ~self.succeeded
-        has_higher_loss = (succeeded == self.succeeded) & (loss > self.loss)
+        has_higher_loss = (succeeded == self.succeeded) & (loss > self.best_losses)
         is_better = (newly_succeeded | has_higher_loss) & ~loss.isnan()
-        self.best = torch.where(broadcast_per_example(is_better, point), point, self.best)
-        self.loss = torch.where(is_better, loss, self.loss)
+        self.best_points = torch.where(broadcast_per_example(is_better, point), point, self.best_points)
+        self.best_losses = torch.where(is_better, loss, self.best_losses)
         self.succeeded = self.succeeded | (is_better & succeeded)
 
-    def _losses(self, point: torch.Tensor, variable: torch.Tensor) -> torch.Tensor:
-        """Return the losses at `variable`, which has the values of `point` and tracks gradients."""
-        probability = self._attack.diversity  # The chance that an image is randomly shrunk and padded.
-        logits = self._classify(diversify_inputs(variable, probability, self._generators) if probability else variable)
+    def _losses(self, point: torch.Tensor, differentiable_point: torch.Tensor) -> torch.Tensor:
+        """Return the losses at `differentiable_point`, which is a copy of `point` that tracks gradients."""
+        resize_probability = self._attack.diversity
+        logits = self._classify(
+            diversify_inputs(differentiable_point, resize_probability, self._generators)
+            if resize_probability
+            else differentiable_point
+        )
         if self._attack.keep == "strongest":
             with torch.no_grad():
                 # Logits of shrunk images are not those of `point`, so they are computed again.
-                self.update_best(point, None if probability else logits)
+                self.update_best(point, None if resize_probability else logits)
         losses, _ = self.evaluate(logits)
         return losses
 

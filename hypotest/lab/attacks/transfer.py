@@ -23,9 +23,9 @@ def diversify_inputs(images: torch.Tensor, probability: float, generators: Seque
         min_size = max(1, math.floor(MIN_RESIZE_FRACTION * side))
         size = torch.where(apply_draw < probability, min_size + (size_draw * (side - min_size)).floor(), side)
         offset = (offset_draw * (side - size + 1)).floor()
-        source_pixels = ((torch.arange(side) - offset) * side / size).floor()
+        input_positions = ((torch.arange(side) - offset) * side / size).floor()
         # Element [image, 0, i, j] is 1 if output pixel i copies input pixel j. Axis 1 broadcasts over the channels.
-        matrices.append((source_pixels[:, None, :, None] == torch.arange(side)).float().to(images.device))
+        matrices.append((input_positions[:, None, :, None] == torch.arange(side)).float().to(images.device))
     row_matrix, column_matrix = matrices[0], matrices[1]
     return row_matrix @ images @ column_matrix.mT
 

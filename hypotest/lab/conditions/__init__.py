@@ -23,7 +23,7 @@ require_implementations(__name__, [kind for kind in STEP_KINDS if kind is not Ma
 
 
 def apply_condition(
-    condition: Condition, intervened_model: IntervenedModel, context: StepContext, done: int = 0
+    condition: Condition, intervened_model: IntervenedModel, context: StepContext, n_steps_applied: int = 0
 ) -> IntervenedModel:
     """Return the model with all steps of a condition applied.
 
@@ -31,7 +31,7 @@ def apply_condition(
         condition: The condition to apply.
         intervened_model: The model to start from. It is not modified.
         context: The resources that the steps may need.
-        done: How many of the condition's leading steps have already been applied to `intervened_model`.
+        n_steps_applied: How many of the condition's first steps have already been applied to `intervened_model`.
 
     Returns:
         The model under the condition.
@@ -41,23 +41,23 @@ def apply_condition(
     """
     condition_steps = steps(condition)
     intervened_model = with_condition_lookup(intervened_model, context)
-    for position, step in enumerate(condition_steps[done:], done):
+    for position, step in enumerate(condition_steps[n_steps_applied:], n_steps_applied):
         intervened_model = apply_step(step, intervened_model, condition_steps[:position], context)
     return intervened_model
 
 
-def with_condition_lookup(base_model: IntervenedModel, context: StepContext) -> IntervenedModel:
-    """Return the model with a function attached that applies other conditions to the same network.
+def with_condition_lookup(unmodified_model: IntervenedModel, context: StepContext) -> IntervenedModel:
+    """Return the model with `apply_other_condition` set, so that other conditions can be applied to the same network.
 
-    Activation patching and the KL divergence need such a reference condition. The four most recently used models are
-    cached, together with their outputs.
+    Activation patching and the KL divergence need this, because they refer to another condition. The models of the four
+    most recently used conditions are cached, together with their outputs.
     """
-    if base_model.under_other_steps:  # The function is attached already.
-        return base_model
+    if unmodified_model.apply_other_condition:  # The function is attached already.
+        return unmodified_model
     return replace(
-        base_model,
-        under_other_steps=functools.lru_cache(maxsize=4)(
-            lambda condition_steps: apply_condition(condition_from_steps(condition_steps), base_model, context)
+        unmodified_model,
+        apply_other_condition=functools.lru_cache(maxsize=4)(
+            lambda condition_steps: apply_condition(condition_from_steps(condition_steps), unmodified_model, context)
         ),
     )
 

@@ -4,14 +4,18 @@ The replacement is zero, the mean activation over a split, the activation of ano
 example's activation under another condition or text (`patch`). Applying the step only attaches an edit to the model.
 The edit runs in hooks during each forward pass, so ablations can share one network and their replacement activations.
 
-An `ActivationSite` is a layer's output or its attention heads. A "unit" here is one head, one channel, or a whole site.
-A matched control ablates as many units as the ablation that it mirrors, drawn at random for each example from "pools"
-of other units. `step.pools` lists them as (number to draw, layers), and is empty unless the step is a matched control.
+An `ActivationSite` is a layer's output or its attention heads. A "unit" here is the smallest thing that a step ablates:
+one head, one channel, or a whole site.
+
+A matched control ablates as many units as another ablation, but draws them at random for each example. For instance,
+the control for two heads ablates two other heads. A "pool" is a set of layers from which the control draws, together
+with the number of units to draw. Only a matched control has pools.
 """
 
 import dataclasses
 import functools
 from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -41,14 +45,29 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, strip_sweep_label
 from hypotest.spec.notes import Note
 
+_WHOLE_SITE_UNIT = 0
+"""A site that is ablated as a whole counts as a single unit, which has this index."""
+
+
+class ControlPool(NamedTuple):
+    """The units from which a matched control draws.
+
+    Attributes:
+        n_to_draw: The number of units to draw for each example.
+        eligible_units: For each site, a boolean mask of the units that may be drawn.
+    """
+
+    n_to_draw: int
+    eligible_units: dict[ActivationSite, torch.Tensor]
+
 
 @apply_step.register
 def _apply_ablation(
     step: Ablate, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
-    assert isinstance(step, ResolvedAblation), "its layers have been looked up"
+    assert isinstance(step, ResolvedAblation), "The step's layer names must be resolved before it is applied."
     edit = _AblationEdit(step, intervened_model, earlier_steps, context)
-    return dataclasses.replace(intervened_model, edits=(*intervened_model.edits, edit))
+    return dataclasses.replace(intervened_model, activation_edits=(*intervened_model.activation_edits, edit))
 
 
 def get_target_units(step: ResolvedAblation) -> dict[ActivationSite, tuple[int, ...]]:
@@ -67,7 +86,7 @@ def get_affected_sites(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
 
 
 def _get_replacement_split(step: ResolvedAblation) -> str:
-    """Return the split that supplies the replacement activations. Only `mean` and `resample` have `splits`."""
+    """Return the split from which a `mean` or `resample` ablation takes its replacement activations."""
     return step.splits[0]
 
 
@@ -80,16 +99,13 @@ def _build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Ne
     if site.is_heads:
         attention_layer = inspector.core.get_submodule(site.layer)  # `core` is the module that layer names start from.
         num_units = count_attention_heads(attention_layer)
-    indices: tuple[int, ...] = (-1,)  # Matches no unit.
-    if site in targets:
-        indices = targets[site] or (0,)  # The only unit of a site that is ablated whole.
-    return torch.isin(torch.arange(num_units), torch.tensor(indices))
+    if site not in targets:
+        return torch.zeros(num_units, dtype=torch.bool)
+    return torch.isin(torch.arange(num_units), torch.tensor(targets[site] or (_WHOLE_SITE_UNIT,)))
 
 
-def build_control_pools(
-    step: ResolvedAblation, network: Network
-) -> list[tuple[int, dict[ActivationSite, torch.Tensor]]]:
-    """Return a matched control's pools, each as the number of units to draw and a mask of eligible units per site.
+def build_control_pools(step: ResolvedAblation, network: Network) -> list[ControlPool]:
+    """Return the pools from which a matched control draws, without the units of the ablation that it matches.
 
     Sites that do not affect the outputs are left out, because ablating them would not be a fair control.
 
@@ -97,22 +113,22 @@ def build_control_pools(
         InputError: If a pool has too few eligible units.
     """
     pools = []
-    for count, layers in step.pools:
+    for n_to_draw, layers in step.pools:
         sites = (ActivationSite(layer, is_heads=bool(step.heads)) for layer in layers)
         effective_sites = (
             site
             for site in sites
             if network.activation_inspector.affects_outputs(site, step.token_indices, network.run_probe)
         )
-        pool = {site: ~_build_target_mask(step, site, network) for site in effective_sites}
-        pools.append((count, pool))
-        num_eligible = sum(int(mask.sum()) for mask in pool.values())
-        if num_eligible < count:
-            needed = format_count(count, "other site")
-            problem = f"the control needs {needed} that the outputs depend on, but finds {num_eligible:,}."
+        eligible_units = {site: ~_build_target_mask(step, site, network) for site in effective_sites}
+        pools.append(ControlPool(n_to_draw, eligible_units))
+        num_eligible = sum(int(mask.sum()) for mask in eligible_units.values())
+        if num_eligible < n_to_draw:
+            needed = format_count(n_to_draw, "other layer, channel or head", "other layers, channels or heads")
             raise InputError(
-                problem,
-                "Ablate fewer, or name more layers to draw from: among: [NAME or GLOB].",
+                f"the matched control has to ablate {needed}, but finds {num_eligible:,} that the network's outputs "
+                "depend on.",
+                'Ablate fewer of them, or let the control draw from more layers by adding "among: [NAME or GLOB]".',
                 code="too_few_control_units",
             )
     return pools
@@ -135,16 +151,18 @@ class _AblationEdit:
         self._context = context
         self._targets = get_target_units(step)
         self.sites = get_affected_sites(step)
-        self._intervened_model = dataclasses.replace(intervened_model, edits=())
+        self._intervened_model = dataclasses.replace(intervened_model, activation_edits=())
         self._network = intervened_model.network
-        # An ablation affects later swaps and attacks, so only trailing ablations can be left out of the key.
+        # Earlier ablations are switched off while the replacements are computed, so they need not be in the cache key
+        # below. The exception is an ablation that came before another kind of step, such as a swap or an attack, since
+        # it has changed that step's result.
         while earlier_steps and earlier_steps[-1].changes == "activations":
             earlier_steps = earlier_steps[:-1]
         # `step.referred` holds the steps of the condition that activations are patched in from.
-        self.origin: Hashable = step.ablate, step.from_, step.referred, step.token_indices, earlier_steps
-        """A cache key. Edits with the same origin take their replacement activations from the same passes."""
+        self.replacement_key: Hashable = step.ablate, step.from_, step.referred, step.token_indices, earlier_steps
+        """Edits with equal keys can take their replacement activations from the same forward passes."""
         # A donor is the random example whose activations replace those of a scored example.
-        self._donors = (
+        self._donor_sampler = (
             DonorSampler(self._intervened_model, _get_replacement_split(step), step.token_indices)
             if step.ablate == "resample"
             else None
@@ -153,16 +171,16 @@ class _AblationEdit:
     def make_hooks(self, batch: EditBatch) -> dict[ActivationSite, SiteHook]:
         """Return, for each site, the function that replaces its activations in this batch."""
         validate_sites(self._step, self._network)
-        values = self._get_replacements(batch)
+        replacements = self._get_replacements(batch)
         masks = self._draw_control_masks(batch) if self._step.pools else self._target_masks
-        return {site: functools.partial(self._replace_activations, site, masks[site], values) for site in masks}
+        return {site: functools.partial(self._replace_activations, site, masks[site], replacements) for site in masks}
 
     @functools.cached_property
     def _target_masks(self) -> dict[ActivationSite, torch.Tensor]:
         return {site: _build_target_mask(self._step, site, self._network)[None] for site in self._targets}
 
     @functools.cached_property
-    def _pools(self) -> list[tuple[int, dict[ActivationSite, torch.Tensor]]]:
+    def _pools(self) -> list[ControlPool]:
         return build_control_pools(self._step, self._network)
 
     def _draw_control_masks(self, batch: EditBatch) -> dict[ActivationSite, torch.Tensor]:
@@ -170,84 +188,93 @@ class _AblationEdit:
 
         An example's draw depends only on the example, the seed and the units that the step names.
         """
-        ids = batch.images.ids[batch.index]
-        generators = batch.images.get_generators(
+        ids = batch.split_view.ids[batch.index]
+        generators = batch.split_view.get_generators(
             self._intervened_model.seed, f"like {sorted(self._targets.items())}", ids
         )
         masks: dict[ActivationSite, torch.Tensor] = {}
-        for count, pool in self._pools:
-            eligible = torch.cat(list(pool.values())).nonzero()[:, 0]
-            sizes = [len(mask) for mask in pool.values()]
-            picks = torch.stack(
-                [eligible[torch.randperm(len(eligible), generator=generator)[:count]] for generator in generators]
+        for pool in self._pools:
+            # Number the units of all the pool's sites consecutively, draw from those, and split the result by site.
+            site_masks = list(pool.eligible_units.values())
+            units_per_site = [len(mask) for mask in site_masks]
+            eligible_indices = torch.cat(site_masks).nonzero().flatten()
+            is_drawn = torch.zeros(len(ids), sum(units_per_site), dtype=torch.bool)
+            orders = torch.stack(
+                [torch.randperm(len(eligible_indices), generator=generator) for generator in generators]
             )
-            drawn = torch.zeros(len(ids), sum(sizes), dtype=torch.bool).scatter_(1, picks, True)
-            masks |= zip(pool, drawn.split(sizes, 1), strict=True)
+            is_drawn.scatter_(1, eligible_indices[orders[:, : pool.n_to_draw]], True)
+            masks |= zip(pool.eligible_units, is_drawn.split(units_per_site, 1), strict=True)
         return masks
 
     def _get_replacements(self, batch: EditBatch) -> Activations | None:
         """Return the replacement activations for this batch, or None for zero ablation.
 
-        They are computed once for all edits of the batch that have the same origin.
+        They are computed once for all edits of the batch that have the same `replacement_key`.
         """
         step, intervened_model = self._step, self._intervened_model
         if step.ablate == "zero":
             return None
-        if self.origin not in batch.cache:
-            peers = (edit for edit in batch.edits if isinstance(edit, _AblationEdit) and edit.origin == self.origin)
-            sites = list(dict.fromkeys(site for edit in peers for site in edit.sites))
+        if self.replacement_key not in batch.cache:
+            edits_with_same_key = (
+                edit
+                for edit in batch.edits
+                if isinstance(edit, _AblationEdit) and edit.replacement_key == self.replacement_key
+            )
+            sites = list(dict.fromkeys(site for edit in edits_with_same_key for site in edit.sites))
             if step.ablate == "mean":
-                cached_means = self._context.mean_activations.setdefault(self.origin, {})
-                # The keys are (site, call), since one pass may call a layer several times. Call 0 always exists.
+                cached_means = self._context.mean_activations.setdefault(self.replacement_key, {})
+                # The keys are (site, call number), since a pass may call a layer several times. Call 0 always exists.
                 missing = [site for site in sites if (site, 0) not in cached_means]
                 if missing:
                     cached_means |= compute_mean_activations(intervened_model, step, missing, self._context.on_progress)
-                batch.cache[self.origin] = cached_means
-            elif self._donors:
-                batch.cache[self.origin] = record_activations(
-                    intervened_model, self._donors.sample(batch), sites, step.token_indices
+                batch.cache[self.replacement_key] = cached_means
+            elif self._donor_sampler:
+                batch.cache[self.replacement_key] = record_activations(
+                    intervened_model, self._donor_sampler.sample(batch), sites, step.token_indices
                 )
             else:
-                batch.cache[self.origin] = self._record_patches(batch, sites)
-        replacements: Activations = batch.cache[self.origin]
+                batch.cache[self.replacement_key] = self._record_patches(batch, sites)
+        replacements: Activations = batch.cache[self.replacement_key]
         return replacements
 
     def _record_patches(self, batch: EditBatch, sites: Sequence[ActivationSite]) -> Activations:
         """Record the activations of the batch's own examples under the condition or text that is patched in."""
-        step, split_view = self._step, batch.images
-        assert self._intervened_model.under_other_steps
-        donor = (
+        step, split_view = self._step, batch.split_view
+        assert self._intervened_model.apply_other_condition
+        donor_model = (
             with_text_column(self._intervened_model, step.column)
             if step.column
-            else self._intervened_model.under_other_steps(step.referred)
+            else self._intervened_model.apply_other_condition(step.referred)
         )
-        donor_view = dataclasses.replace(donor.view(split_view.split), ids=split_view.ids[batch.index])
-        records = donor.data.records  # The tokenised texts or other dicts of tensors, if the data consists of those.
+        donor_view = dataclasses.replace(donor_model.view(split_view.split), ids=split_view.ids[batch.index])
+        records = (
+            donor_model.data.records
+        )  # The tokenised texts or other dicts of tensors, if the data consists of those.
         if records:
             all_positions = torch.arange(len(donor_view), device=donor_view.ids.device)
             require_aligned_tokens(
                 records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.token_indices
             )
-        return record_activations(donor, donor_view, sites, step.token_indices)
+        return record_activations(donor_model, donor_view, sites, step.token_indices)
 
     def _replace_activations(
         self,
         site: ActivationSite,
         unit_mask: torch.Tensor,
-        values: Activations | None,
+        replacements: Activations | None,
         tensor: torch.Tensor,
         layout: ActivationLayout,
-        call: int,
+        call_number: int,
     ) -> torch.Tensor:
-        """Return a copy of `tensor` with the masked units replaced. `call` counts the layer's calls within a pass."""
+        """Return a copy of `tensor` with the masked units replaced. If `replacements` is None, they become zero."""
         result = tensor.clone()
-        view = layout.to_canonical(result)
+        canonical_result = layout.to_canonical(result)  # A view, so writing to it changes `result`.
         # The canonical layout has the examples on the first axis, any tokens on the second, and the channels last.
         positions = list(self._step.token_indices) if self._step.token_indices else slice(None)
         original = layout.to_canonical(tensor)[:, positions]
         channels_per_unit = original.shape[-1] // unit_mask.shape[1]
         mask = unit_mask.to(original.device).repeat_interleave(channels_per_unit, dim=1)
-        replacement = original.new_zeros(()) if values is None else values[site, call]
+        replacement = original.new_zeros(()) if replacements is None else replacements[site, call_number]
         # A mean for each token position must be adjusted to the length of the texts in this batch.
         if self._step.by_position and self._network.input_format.is_ragged and replacement.dim() > 2:
             replacement = expand_mean_to_length(replacement, original.shape[1])
@@ -256,14 +283,14 @@ class _AblationEdit:
         )
         mask_fits = len(mask) in (1, len(original)) and mask.shape[1] == original.shape[-1]
         if not (replacement_fits and mask_fits):
-            problem = f"{site} has the shape {tuple(original.shape)}, which what should stand in for it does not fit."
             raise InputError(
-                problem,
-                "Ablate a layer that has one row for each example, and one for each token.",
+                f"the activations of {site} have the shape {tuple(original.shape)}, which does not match the "
+                "activations that should replace them.",
+                "Ablate a layer whose output has one axis for the examples and, for texts, one for the tokens.",
                 code="replacement_shape_mismatch",
             )
         mask = mask.view(len(mask), *[1] * (original.dim() - 2), -1)  # Broadcast over tokens or pixels.
-        view[:, positions] = torch.where(mask, replacement.to(original.dtype), original)
+        canonical_result[:, positions] = torch.where(mask, replacement.to(original.dtype), original)
         return result
 
 
@@ -271,11 +298,16 @@ def validate_sites(step: ResolvedAblation, network: Network) -> None:
     """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
     targets = get_target_units(step)
     length = network.probe_length  # The number of tokens in the sample inputs, or None unless they are sequences.
+    needs_example_axis = step.ablate != "zero" or step.pools or step.token_indices
     for site, layouts in get_site_layouts(network, [*targets, *get_affected_sites(step)]).items():
         for layout in layouts:
-            if layout.batch_axis is None and (step.ablate != "zero" or step.pools or step.token_indices):
-                problem = f"{site} has no axis with one row for each example."
-                raise InputError(problem, "Ablate a layer around it, or set this one to zero.", code="no_example_axis")
+            if needs_example_axis and layout.batch_axis is None:
+                raise InputError(
+                    f"the output of {site} has no axis for the examples of a batch.",
+                    'Ablate a layer that contains this one, or use "ablate: zero" without "position" or a matched '
+                    "control.",
+                    code="no_example_axis",
+                )
             if step.token_indices:
                 _validate_positions(step.token_indices, site, layout, length)
             if step.channels:
@@ -288,29 +320,45 @@ def _validate_positions(
     # `layout.shape` is that of one example, which must be (tokens, channels).
     has_token_axis = len(layout.shape) == 2 and length in (None, layout.shape[0])
     if layout.channel_axis is None or not has_token_axis:
-        remedy = 'Remove "position", or ablate a layer whose output is (examples, tokens, channels).'
         raise InputError(
-            f"{site} has no axis with one row for each token.", remedy, code="no_token_axis", where=("position",)
+            f'"position" cannot be used, because the output of {site} has no axis for the tokens.',
+            'Remove "position", or ablate a layer whose output has the shape (examples, tokens, channels).',
+            code="no_token_axis",
+            where=("position",),
         )
     if length is not None:  # Texts vary in length, so `_validate_ablation` checks the positions against each text.
         return
     out_of_range = [index for index in positions if not -layout.shape[0] <= index < layout.shape[0]]
     if out_of_range:
-        problem = f"{site} has {format_count(layout.shape[0], 'position')}, so none is number {out_of_range[0]}."
-        raise InputError(problem, "Count them from 0.", code="position_out_of_range", where=("position",))
+        raise InputError(
+            f"{site} has {format_count(layout.shape[0], 'position')}, so position number {out_of_range[0]} does not "
+            "exist.",
+            f"Give a position from 0 to {layout.shape[0] - 1}, or count back from -1 for the last one.",
+            code="position_out_of_range",
+            where=("position",),
+        )
 
 
 def _validate_channels(
     step: ResolvedAblation, site: ActivationSite, layout: ActivationLayout, layouts: Sequence[ActivationLayout]
 ) -> None:
     assert step.channels
-    if layout.channel_axis is None or len({call_layout.shape[-1] for call_layout in layouts}) > 1:
-        remedy = "Name the convolution, linear layer or norm layer that gives them."
-        raise InputError(f"the channels of {site} cannot be told.", remedy, code="no_channel_axis", where=("channels",))
+    width_differs_between_calls = len({call_layout.shape[-1] for call_layout in layouts}) > 1
+    if layout.channel_axis is None or width_differs_between_calls:
+        raise InputError(
+            f'"channels" cannot be used, because hypotest cannot identify the channels in the output of {site}.',
+            "Ablate the convolution, linear layer or normalisation layer that produces those channels.",
+            code="no_channel_axis",
+            where=("channels",),
+        )
     width = layout.shape[-1]
     if step.channels[-1] >= width:  # The channels are sorted.
-        problem = f"{site} has {format_count(width, 'channel')}, so none is number {step.channels[-1]}."
-        raise InputError(problem, "Count them from 0.", code="channel_out_of_range", where=("channels",))
+        raise InputError(
+            f"{site} has {format_count(width, 'channel')}, so channel number {step.channels[-1]} does not exist.",
+            f"Give channels from 0 to {width - 1}.",
+            code="channel_out_of_range",
+            where=("channels",),
+        )
 
 
 @dry_run_step.register
@@ -322,9 +370,13 @@ def _dry_run_ablation(
     validate_sites(step, network)
     for site in get_target_units(step):
         if not network.activation_inspector.affects_outputs(site, step.token_indices, network.run_probe):
-            where = f"{site} at that position" if step.token_indices else site
-            remedy = 'Ablate what it uses. Leave such a layer out of a sweep, by "layers" or "heads".'
-            raise InputError(f"the network's outputs do not depend on {where}.", remedy, code="ablation_without_effect")
+            ablated_part = f"{site} at that position" if step.token_indices else site
+            raise InputError(
+                f"the network's outputs do not depend on {ablated_part}, so ablating it has no effect.",
+                'Ablate something that the outputs depend on. In a sweep, use "layers" or "heads" to leave this one '
+                "out.",
+                code="ablation_without_effect",
+            )
     build_control_pools(step, network)
     return intervened_model
 
@@ -334,14 +386,17 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     """Check that there are examples to take replacements from, and that texts line up token by token."""
     data, records = model_context.data, model_context.data.records
     if step.splits and _get_replacement_split(step).startswith("train") and data.split_origin == "none":
-        problem = f'"{step.ablate}" draws on the training split, but the data has "test_share: 1".'
         raise InputError(
-            problem, 'Add "from: test", or leave some for it, as with "test_share: 0.8".', code="no_training_split"
+            f'"ablate: {step.ablate}" takes its activations from the training split, but there is none, because the '
+            'data has "test_share: 1".',
+            'Add "from: test" to the condition, or keep some data for training, for example with "test_share: 0.8".',
+            code="no_training_split",
         )
     if step.splits and len(model_context.view(_get_replacement_split(step))) < 2:
         raise InputError(
-            f"{model_context.describe_split(_get_replacement_split(step))} has one example to draw on.",
-            "Widen it.",
+            f'{model_context.describe_split(_get_replacement_split(step))} has only one example, but "ablate: '
+            f'{step.ablate}" needs at least two to take activations from.',
+            'Give a larger split under "from".',
             code="too_few_examples",
             where=("from",),
         )
@@ -351,6 +406,7 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
         return ()
 
     def get_record_ids(split: str, steps: Sequence[Step], column: str | None = None) -> torch.Tensor:
+        """Return the ids of the texts that the split's examples have after `steps`, or in `column` if it is given."""
         split_view = model_context.view(split)
         text_columns = (earlier_step.text for earlier_step in reversed(steps) if isinstance(earlier_step, ReplaceText))
         column = column or next(text_columns, None)
@@ -375,18 +431,19 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     lengths = records.lengths(
         torch.cat([get_record_ids(split, usage.earlier_steps) for split in ("test", _get_replacement_split(step))])
     )
-    note = _describe_mean_ablation(step, has_one_length=len(lengths.unique()) == 1)
+    note = _describe_mean_ablation(step, all_same_length=len(lengths.unique()) == 1)
     return [Note(note.code, f'Under "{strip_sweep_label(usage.condition)}", {note}')]
 
 
-def _describe_mean_ablation(step: ResolvedAblation, has_one_length: bool) -> Note:
+def _describe_mean_ablation(step: ResolvedAblation, all_same_length: bool) -> Note:
     if not step.by_position:
-        return Note("mean_over_all_tokens", "mean ablation puts in one mean over all tokens, including the first.")
-    if has_one_length:
+        return Note("mean_over_all_tokens", "mean ablation uses a single mean over all tokens, including the first.")
+    if all_same_length:
         return Note(
-            "mean_per_position", "mean ablation puts in the mean of each position, as all texts have one length."
+            "mean_per_position",
+            "mean ablation uses a separate mean for each position, because all texts have the same length.",
         )
     return Note(
         "first_token_mean_separate",
-        "the texts differ in length, so mean ablation puts in one mean for the first token and one for all others.",
+        "the texts differ in length, so mean ablation uses one mean for the first token and one for all others.",
     )

@@ -1,7 +1,8 @@
 """Test-time adaptation: batch statistics, TENT (Wang et al., 2021), or a user-defined function.
 
-A copy of the network sees the examples as a stream of batches and adapts as it goes. `batch` normalises each batch by
-its own statistics. TENT also trains the norm layers' scales and shifts to minimise the entropy of the predictions.
+A copy of the network sees the examples as a stream of batches and adapts as it goes. `adapt: batch` normalises each
+batch by its own statistics. `adapt: tent` also trains the norm layers' scales and shifts to minimise the entropy of the
+predictions.
 
 An example's output depends on its batch and on the batches before it. The stream is therefore always the whole test or
 training split, whichever part of it is scored. The batches are fixed, and the seed decides only their order.
@@ -41,7 +42,7 @@ from hypotest.spec.splits import parse_canonical_split
 AdaptiveClassifier = Callable[[torch.Tensor], torch.Tensor]
 """Returns the logits of a batch, and may update the network from that batch."""
 
-_SAMPLE_BATCH_SIZE = 8
+_DRY_RUN_BATCH_SIZE = 8
 """The largest batch on which a step is tried before the plan is locked."""
 
 _NORM_TYPES = (nn.modules.batchnorm._BatchNorm, nn.GroupNorm, nn.LayerNorm)
@@ -70,7 +71,7 @@ def _apply_adaptation(
         stream_outputs = compute_stream_outputs(parse_canonical_split(split).whole_split)
         return stream_outputs[select_split(intervened_model.data, split).ids]
 
-    return dataclasses.replace(intervened_model, adapted_outputs=get_outputs)
+    return dataclasses.replace(intervened_model, get_adapted_outputs=get_outputs)
 
 
 def _run_stream(
@@ -83,9 +84,9 @@ def _run_stream(
     """Pass the batches through a fresh, adapting copy of the network, and return the logits in the view's order."""
     network = intervened_model.network.copy()
     result = None
-    # Ablations (`edits`) need the tensor layout at their sites. Finding and caching it takes a forward pass, which must
+    # Ablations need the tensor layout at their sites. Finding and caching it takes a forward pass, which must
     # happen before the network starts to adapt.
-    get_site_layouts(network, [site for edit in intervened_model.edits for site in edit.sites])
+    get_site_layouts(network, [site for edit in intervened_model.activation_edits for site in edit.sites])
     with (
         seed_global_generators(intervened_model.seed, "adapt", intervened_model.data.device),
         torch.enable_grad(),
@@ -99,7 +100,7 @@ def _run_stream(
         for index in batches:
             with torch.no_grad():
                 pixels = split_view.pixels(index)
-                edit_hooks = apply_edits(network, intervened_model.edits, split_view, index)
+                edit_hooks = apply_edits(network, intervened_model.activation_edits, split_view, index)
             with edit_hooks:
                 result = write_rows(result, len(split_view), index, classify(pixels).detach())
             context.on_progress(len(index))
@@ -114,10 +115,11 @@ def _build_builtin_classifier(step: AdaptationStep, network: Network) -> Adaptiv
         network.require_swappable()
         layers = find_norm_layers(network.module).values()
         if not layers or not all(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in layers):
-            remedy = "Adapt a network with torch's BatchNorm layers, or write the method as file.py:function."
             raise InputError(
-                "the network has no norm layers that can use the statistics of a batch.",
-                remedy,
+                "this adaptation method needs norm layers that can use the statistics of each batch, but the "
+                "network has no norm layers, or has some that are not torch's BatchNorm.",
+                "Use a network with torch's BatchNorm layers, or write your own method and give it as adapt: "
+                '"file.py:function".',
                 code="no_batch_norm_layers",
             )
     network.use_batch_statistics(True)
@@ -129,13 +131,16 @@ def _build_builtin_classifier(step: AdaptationStep, network: Network) -> Adaptiv
         if isinstance(layer, _NORM_TYPES):
             weights.extend(layer.parameters(recurse=False))
     if not weights:
-        remedy = "TENT trains those of BatchNorm, GroupNorm and LayerNorm. Write another method as file.py:function."
-        raise InputError("the network's norm layers have no scales or shifts.", remedy, code="no_norm_parameters")
+        raise InputError(
+            "TENT trains the scales and shifts of BatchNorm, GroupNorm and LayerNorm layers, but the network has none.",
+            'Write your own method, and give it as adapt: "file.py:function".',
+            code="no_norm_parameters",
+        )
     optimizer = torch.optim.Adam([weight.requires_grad_() for weight in weights], step.lr)
-    steps = step.steps
+    updates_per_batch = step.steps
 
     def tent(pixels: torch.Tensor) -> torch.Tensor:
-        for _ in range(steps):
+        for _ in range(updates_per_batch):
             logits = network(pixels)
             optimizer.zero_grad()
             entropy = -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
@@ -150,9 +155,11 @@ def _build_custom_classifier(step: CustomAdapt, network: Network, context: StepC
     """Call the user's function, which either modifies the module in place or returns a callable to use instead."""
     returned = context.user_code.call(step.adapt, network.module, **copy_arguments(step.options))
     if not (returned is None or callable(returned)):
-        remedy = "Return nothing, or a module or function that takes a batch of inputs and gives its logits."
         raise InputError(
-            f"{step.adapt} returned a {type(returned).__name__}.", remedy, code="invalid_adaptation_result"
+            f"{step.adapt} returned a value of type {type(returned).__name__}, which cannot be called.",
+            "Change the module in place and return None, or return a module or function that maps a batch of inputs "
+            "to logits.",
+            code="invalid_adaptation_result",
         )
 
     def classify(pixels: torch.Tensor) -> torch.Tensor:
@@ -167,8 +174,8 @@ def _dry_run_adaptation(
     step: AdaptationStep, intervened_model: IntervenedModel, context: StepContext
 ) -> IntervenedModel:
     split_view = intervened_model.view("test")
-    sample_ids = torch.arange(min(len(split_view), step.batch, _SAMPLE_BATCH_SIZE), device=split_view.ids.device)
-    _run_stream(step, intervened_model, dataclasses.replace(split_view, ids=sample_ids), [sample_ids], context)
+    first_ids = torch.arange(min(len(split_view), step.batch, _DRY_RUN_BATCH_SIZE), device=split_view.ids.device)
+    _run_stream(step, intervened_model, dataclasses.replace(split_view, ids=first_ids), [first_ids], context)
     return intervened_model
 
 
@@ -178,11 +185,11 @@ def _adaptation_has_shared_randomness(
 ) -> bool:
     """Return whether the outputs change with other random numbers and the reverse order of batches."""
     split_view = intervened_model.view("test")
-    sample_ids = torch.arange(
-        min(len(split_view), 2 * step.batch, 2 * _SAMPLE_BATCH_SIZE), device=split_view.ids.device
+    first_ids = torch.arange(
+        min(len(split_view), 2 * step.batch, 2 * _DRY_RUN_BATCH_SIZE), device=split_view.ids.device
     )
-    split_view = dataclasses.replace(split_view, ids=sample_ids)
-    batches = sample_ids.chunk(2)
+    split_view = dataclasses.replace(split_view, ids=first_ids)
+    batches = first_ids.chunk(2)
     reseeded_model = dataclasses.replace(intervened_model, seed=intervened_model.seed + 1)
     outputs = _run_stream(step, intervened_model, split_view, batches, context)
     reseeded_outputs = _run_stream(step, reseeded_model, split_view, batches[::-1], context)
@@ -194,27 +201,27 @@ def _validate_adaptation(step: AdaptationStep, model_context: ModelContext, usag
     """Reject steps before or after adaptation that cannot be combined with it."""
     if usage.later_steps:
         raise InputError(
-            "nothing can follow adaptation, which sees the stream as the other steps leave it.",
-            "Put it last.",
+            "another step follows test-time adaptation, which must be the last step of a condition.",
+            "Move the adaptation to the end of the list of steps.",
             code="step_after_adaptation",
         )
     if any(
         earlier_step.changes in ("statistics", "outputs") or isinstance(earlier_step, AdaptationStep)
         for earlier_step in usage.earlier_steps
     ):
-        remedy = "Adapt after steps that change the inputs, or after an ablation."
         raise InputError(
-            "adaptation would undo an earlier swap, temperature or adaptation.", remedy, code="adaptation_undoes_step"
+            "test-time adaptation cannot follow a swap, a temperature or another adaptation, because it would undo "
+            "that step.",
+            "Remove the earlier step. Adaptation may follow ablations and steps that change the inputs.",
+            code="adaptation_undoes_step",
         )
     records = model_context.data.records  # Set if the examples are dicts of tensors, such as tokenised texts.
-    if (
-        records
-        and records.is_ragged  # They may differ in length.
-        and any(earlier_step.changes == "activations" for earlier_step in usage.earlier_steps)
-    ):
+    lengths_may_differ = records and records.is_ragged
+    follows_ablation = any(earlier_step.changes == "activations" for earlier_step in usage.earlier_steps)
+    if lengths_may_differ and follows_ablation:
         raise InputError(
-            "adaptation on sequences cannot follow an ablation.",
-            "Measure each on its own.",
+            "test-time adaptation cannot follow an ablation when the inputs are sequences that may differ in length.",
+            "Put the ablation and the adaptation in separate conditions.",
             code="adaptation_after_ablation",
         )
     return ()

@@ -28,22 +28,21 @@ def _apply_attack(
     step: Attack, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
     def attack_batch(
-        source_model: IntervenedModel,
+        attacked_model: IntervenedModel,
         split_view: SplitView,
         index: torch.Tensor,
-        buffers: NormStatistics,
+        swapped_statistics: NormStatistics,
         generators: Sequence[torch.Generator],
     ) -> AttackResult:
-        classify = functools.partial(source_model.classify, buffers=buffers)
+        classify = functools.partial(attacked_model.classify, swapped_statistics=swapped_statistics)
         result = run_pgd(classify, split_view.pixels(index), split_view.labels[index], step, generators)
-        # The name under which each field of `result` is recorded, in the order of the fields.
-        names = (
-            "images",
-            trial_diagnostics.FULL_ATTACK_SUCCESSES,
-            trial_diagnostics.ONE_STEP_SUCCESSES,
-            trial_diagnostics.ZERO_GRADIENT_COUNT,
-        )
-        return dict(zip(names, result, strict=True)) | {trial_diagnostics.ATTACKED_COUNT: torch.tensor(len(index))}
+        return {
+            "images": result.images,
+            trial_diagnostics.FULL_ATTACK_SUCCESSES: result.succeeded,
+            trial_diagnostics.ONE_STEP_SUCCESSES: result.one_step_succeeded,
+            trial_diagnostics.ZERO_GRADIENT_COUNT: result.failed_on_zero_gradient,
+            trial_diagnostics.ATTACKED_COUNT: torch.tensor(len(index)),
+        }
 
     return with_attack(intervened_model, step, attack_batch, earlier_steps, context.on_progress, context.services)
 
@@ -51,6 +50,6 @@ def _apply_attack(
 @validate_step.register
 def _validate_attack(step: Attack, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     needs_image_shape = bool(step.diversity) or step.smoothing != 1  # These options resize or blur.
-    require_pixels(model_context, flat=not needs_image_shape)
+    require_pixels(model_context, allow_any_shape=not needs_image_shape)
     require_compatible_source(step, model_context)
     return ()

@@ -77,7 +77,7 @@ def apply_step(
         earlier_steps: The steps of the condition that have already been applied.
         context: The resources that the step may need.
     """
-    raise NotImplementedError(f"{type(step).__name__} has no torch half.")
+    raise NotImplementedError(f"{type(step).__name__} has no implementation of apply_step.")
 
 
 @functools.singledispatch
@@ -101,7 +101,10 @@ def dry_run_step(step: Step, intervened_model: IntervenedModel, context: StepCon
 
 @functools.singledispatch
 def has_shared_randomness(step: Step, intervened_model: IntervenedModel, context: StepContext) -> bool:
-    """Return whether a user-defined step makes a random draw that affects the whole test set at once."""
+    """Return whether a user-defined step makes a random draw that affects the whole test set at once.
+
+    Pruning randomly chosen weights is an example. Adding independent noise to each image is not.
+    """
     return False
 
 
@@ -111,7 +114,7 @@ def hash_other_data(step: Step, model_context: ModelContext) -> str:
 
     A kind registers an implementation if it can have such data.
     """
-    raise NotImplementedError(f"{type(step).__name__} names other data, and its torch half does not read it.")
+    raise NotImplementedError(f"{type(step).__name__} has extra data, but no implementation that hashes it.")
 
 
 def with_changed_inputs(

@@ -37,19 +37,20 @@ def apply_corruption(
     step: Corruption, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
     """Return the model with corrupted inputs. An image gets the same random numbers at every severity."""
+    # If a condition applies the same corruption twice, the second one must get different random numbers.
     num_earlier_uses = sum(
         isinstance(earlier_step, Corruption) and earlier_step.corruption == step.corruption
         for earlier_step in earlier_steps
     )
-    published = (
+    published_images = (
         context.services.load_corrupted_split(step, intervened_model.data) if context.services and step.path else None
     )
 
     # `split_view.root` is the whole training or test split, and `source` gives its inputs under the earlier steps.
     def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         if step.path:
-            assert published is not None and split_view.root.name == published.name
-            return published.pixels(ids)
+            assert published_images is not None and split_view.root.name == published_images.name
+            return published_images.pixels(ids)
         generators = split_view.get_generators(intervened_model.seed, f"{step.corruption} {num_earlier_uses}", ids)
         return corrupt(split_view.source(split_view.root, ids), step.corruption, step.severity, generators)
 
@@ -60,7 +61,7 @@ def apply_corruption(
 def _validate_corruption(step: Corruption, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that the data is images, and that any published files can stand in for the test split."""
     # Noise acts on each value alone, so it also suits images that are flattened into vectors.
-    require_pixels(model_context, flat=step.corruption.endswith("_noise"))
+    require_pixels(model_context, allow_any_shape=step.corruption.endswith("_noise"))
     if not step.extra_data:  # No published files are used.
         return
     splits = list(usage.splits)
@@ -68,15 +69,16 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
         splits.extend(later_step.splits)
     if not all(earlier_step.changes == "labels" for earlier_step in steps_affecting_inputs(usage.earlier_steps)):
         raise InputError(
-            "the file's images would replace those that an earlier step has changed.",
-            "Put it first.",
+            "this corruption reads its images from files, so it would discard the changes that an earlier step has "
+            "made to the images.",
+            "Make the corruption the first step of the condition.",
             code="corruption_not_first",
         )
     if any(parse_canonical_split(split).whole_split != "test" for split in splits):
-        problem = "these files hold only test images, but a measure or a later step asks for training images."
         raise InputError(
-            problem,
-            'Use splits of test, or remove "path" to have the images corrupted here.',
+            "the files of corrupted images contain only test images, but a measure or a later step needs training "
+            "images.",
+            'Use only splits of the test data, or remove "path" so that hypotest corrupts the images itself.',
             code="corrupted_files_test_only",
         )
     reordering = model_context.open_corrupted_file(step.extra_data).match_order(model_context.data)
@@ -86,17 +88,17 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
         selection.examples for split in splits for selection in parse_canonical_split(split).selections
     )
     if model_context.paired_by_example or selects_by_position:
-        problem = "the data has its test images in another order than these files, so no image can be paired."
         raise InputError(
-            problem, "Use the data set as it was published.", code="corrupted_order_mismatch", where=("path",)
+            "the data's test images are in a different order from the files of corrupted images, so an image cannot "
+            "be paired with its corrupted version.",
+            "Use a copy of the data set that has the test images in their published order.",
+            code="corrupted_order_mismatch",
+            where=("path",),
         )
-    yield (
-        Note(
-            "corrupted_order_differs",
-            "Its test images are in another order than those in the files of corrupted images. "
-            "They are matched by class "
-            "alone, so a part of the test split holds other images there.",
-        )
+    yield Note(
+        "corrupted_order_differs",
+        "The test images are in a different order from the files of corrupted images, so they can be matched only by "
+        "class. A subset of the test split may therefore contain different images under the corruption.",
     )
 
 
@@ -120,7 +122,7 @@ def _shot_noise(images: torch.Tensor, photons: float, generators: ImageGenerator
     """Add Poisson noise, where `photons` is the mean count of a white pixel. NaN pixels stay NaN."""
     rates = (images.cpu() * photons).nan_to_num(0).clamp_min(0)
     counts = torch.stack([torch.poisson(rate, generator) for rate, generator in zip(rates, generators, strict=True)])
-    return counts.to(images.device) / photons + 0 * images  # The second term restores the NaNs.
+    return counts.to(images.device) / photons + 0 * images  # Adding `0 * images` restores the NaNs.
 
 
 def _impulse_noise(images: torch.Tensor, fraction: float, generators: ImageGenerators) -> torch.Tensor:
@@ -146,7 +148,9 @@ def _fog(images: torch.Tensor, strength: tuple[float, float], generators: ImageG
 def _plasma_fractal(side: int, decay: float, generators: ImageGenerators) -> torch.Tensor:
     """Return diamond-square fractals on a torus, with shape (images, side, side) and values from 0 to 1.
 
-    Each halving of the grid spacing divides the roughness by the square of `decay`, as in CIFAR-10-C.
+    The grid starts as a single point, and each round doubles its resolution. The new points, at the centres and on the
+    edges of the old squares, get the mean of their four neighbours plus a random bump. Each round divides the size of
+    the bumps by the square of `decay`, as in CIFAR-10-C.
     """
     draws = 2 * draw_per_example(generators, torch.rand, torch.empty(0, side, side)) - 1
     grid, roughness = torch.zeros(len(generators), 1, 1), 1.0

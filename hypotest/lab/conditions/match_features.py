@@ -33,10 +33,10 @@ def _apply_feature_matching(
     )
 
     def match_batch(
-        source_model: IntervenedModel,
+        attacked_model: IntervenedModel,
         split_view: SplitView,
         index: torch.Tensor,
-        buffers: NormStatistics,
+        swapped_statistics: NormStatistics,
         generators: Sequence[torch.Generator],
     ) -> AttackResult:
         pixels = split_view.pixels(index)
@@ -44,14 +44,14 @@ def _apply_feature_matching(
             starts = draw_per_example(generators, torch.rand, pixels)
         else:
             starts = split_view.pixels(get_partners(len(split_view))[index])
-        return {"images": match_image_features(source_model.network, pixels, starts, step)}
+        return {"images": match_image_features(attacked_model.network, pixels, starts, step)}
 
     return with_attack(intervened_model, step, match_batch, earlier_steps, context.on_progress, context.services)
 
 
 @validate_step.register
 def _validate_feature_matching(step: MatchFeatures, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
-    require_pixels(model_context, flat=True)  # Images that are flattened into vectors will do.
+    require_pixels(model_context, allow_any_shape=True)
     require_compatible_source(step, model_context)
     return ()
 
@@ -77,7 +77,11 @@ def match_image_features(
 
 
 def _draw_partners(count: int, seed: int, device: torch.device) -> torch.Tensor:
-    """Return, for each image, the position of another image of any label: its neighbour in a shuffled ring."""
+    """Return, for each image, the position of another image from which its optimisation starts.
+
+    The images are shuffled into a ring and each takes its predecessor, so no image is its own partner unless it is the
+    only one. Labels are ignored.
+    """
     ring = shuffled_order(count, seed, "other image", device)
     predecessors, position_in_ring = ring.roll(1), ring.argsort()
     return predecessors[position_in_ring]

@@ -7,7 +7,7 @@ differs from the original, so that a function without any effect can be reported
 import dataclasses
 
 from hypotest.lab.conditions.base import StepContext, apply_step, has_shared_randomness
-from hypotest.lab.intervened_model import CustomFunctionEffect, IntervenedModel
+from hypotest.lab.intervened_model import CustomStepEffect, IntervenedModel
 from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS
 from hypotest.lab.models.inspection.tracing import tensors_differ
 from hypotest.lab.randomness import seed_global_generators
@@ -24,7 +24,7 @@ _NUM_EXTRA_SEEDS = 4
 def _modification_has_shared_randomness(step: Modify, intervened_model: IntervenedModel, context: StepContext) -> bool:
     """Return whether the function gives different networks for different seeds.
 
-    A network that is random in each forward pass is rejected elsewhere, so any difference comes from the function.
+    hypotest rejects networks whose forward pass is random, so any difference in outputs comes from the function.
     """
     seeds = range(intervened_model.seed, intervened_model.seed + 1 + _NUM_EXTRA_SEEDS)
     networks = (
@@ -50,29 +50,31 @@ def apply_modification(
         network = intervened_model.network.modified_copy(
             lambda module: context.user_code.call(step.modify, module, **copy_arguments(step.options))
         )
+    # Maps the name of each statistics buffer that the copy still has to its layer and to "mean" or "variance".
     remaining_buffers = {}
     for site in network.norm_layer_names:
         for statistic, buffer in STATISTIC_BUFFERS.items():
             remaining_buffers[f"{site}.{buffer}"] = site, statistic
-    substitutions = []  # One for each earlier swap, with the statistics that it puts in, by buffer name.
+    substitutions = []  # The statistics of each earlier swap, limited to the remaining buffers.
     for substitution in intervened_model.substitutions:
         statistics = {name: rows for name, rows in substitution.statistics.items() if name in remaining_buffers}
         for name in statistics:
-            if tensors_differ(
-                intervened_model.network.get_statistic(*remaining_buffers[name]),
-                network.get_statistic(*remaining_buffers[name]),
-            ):
-                problem = f'{step.modify} changes "{name}", which an earlier swap has replaced.'
+            site, statistic = remaining_buffers[name]
+            original_value = intervened_model.network.get_statistic(site, statistic)
+            if tensors_differ(original_value, network.get_statistic(site, statistic)):
                 raise InputError(
-                    problem,
-                    "Put this condition before the swap, or keep the two to different layers.",
+                    f'{step.modify} changes the buffer "{name}", but an earlier swap replaces that buffer and would '
+                    "hide the change.",
+                    "Put this step before the swap, or apply the two steps to different layers.",
                     code="modifies_swapped_statistic",
                 )
         substitutions.append(dataclasses.replace(substitution, statistics=statistics))
-    effects = (
-        *intervened_model.effects,
-        CustomFunctionEffect(
-            has_changed=network.differs_from(intervened_model.network), n_unused_hooks=network.n_unused_hooks
+    custom_step_effects = (
+        *intervened_model.custom_step_effects,
+        CustomStepEffect(
+            changed_anything=network.differs_from(intervened_model.network), n_unused_hooks=network.n_unused_hooks
         ),
     )
-    return dataclasses.replace(intervened_model, network=network, substitutions=tuple(substitutions), effects=effects)
+    return dataclasses.replace(
+        intervened_model, network=network, substitutions=tuple(substitutions), custom_step_effects=custom_step_effects
+    )

@@ -21,7 +21,7 @@ def apply_shuffle(
     """Return the model with its images permuted."""
 
     @functools.cache
-    def get_shuffled_source(whole_split: str) -> InputSource:
+    def get_shuffled_inputs(whole_split: str) -> InputSource:
         whole_view = intervened_model.view(whole_split)
         permutation = shuffled_order(
             len(whole_view), intervened_model.seed, f"shuffle/{whole_split}", intervened_model.data.device
@@ -34,7 +34,7 @@ def apply_shuffle(
         return dataclasses.replace(
             intervened_model.view(whole_split),
             ids=split_view.ids,
-            source=get_shuffled_source(whole_split),
+            source=get_shuffled_inputs(whole_split),
         )
 
     return dataclasses.replace(intervened_model, get_view=get_view)

@@ -1,12 +1,15 @@
 """Estimate the normalisation statistics that a swap uses instead of a network's running statistics.
 
-The statistics of a sample are estimated in one forward pass per batch, and then combined over the batches. The `pooled`
-estimator gives the exact mean and variance of all values. The `ema` estimator imitates BatchNorm's moving average,
-which is what recalibrating in training mode would give.
+A sample is a set of images, such as those of one class. Its statistics are estimated in one forward pass per batch,
+and then combined over the batches.
+
+The `pooled` estimator gives the exact mean and variance of all values. The `ema` estimator imitates BatchNorm's moving
+average, which is what recalibrating in training mode would give.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -22,9 +25,15 @@ from hypotest.lab.training.augmentation import augment_view
 from hypotest.spec.conditions.statistics import EMA_MOMENTUM, StatisticsRequest
 
 _VALUES_PER_PIECE = 2**18
+"""The number of activations that are processed at a time on a CPU, so that they fit in its cache."""
 
-_BatchMoments = tuple[int, torch.Tensor, torch.Tensor]
-"""The number of values per channel, the channel means and the channel variances of one batch at one layer."""
+
+class _BatchMoments(NamedTuple):
+    """The mean and the biased variance of each channel, for one batch at one layer."""
+
+    n_values_per_channel: int
+    mean: torch.Tensor
+    variance: torch.Tensor
 
 
 def draw_training_samples(data: Dataset, per_class: bool, seed: int) -> list[torch.Tensor]:
@@ -67,12 +76,16 @@ def estimate_statistics(
         split_view = augment_view(split_view, request.sample.augment, generator)
         order = shuffled_order(len(split_view), intervened_model.seed, "sample", data.device)
         sample = order[: request.sample.images]
-        rows = [estimate_sample_statistics(network, split_view, sample, request, on_progress, intervened_model.edits)]
+        rows = [
+            estimate_sample_statistics(
+                network, split_view, sample, request, on_progress, intervened_model.activation_edits
+            )
+        ]
     else:
         class_samples = draw_training_samples(data, request.per_class, intervened_model.seed)
         rows = [
             estimate_sample_statistics(
-                network, select_split(data, "train"), sample, request, on_progress, intervened_model.edits
+                network, select_split(data, "train"), sample, request, on_progress, intervened_model.activation_edits
             )
             for sample in class_samples
         ]
@@ -106,11 +119,12 @@ def estimate_sample_statistics(
         mean, variance = _compute_channel_moments(inputs)
         buffers[f"{site}.running_mean"].copy_(mean)
         buffers[f"{site}.running_var"].copy_(variance)
-        latest_moments[site] = inputs.numel() // inputs.shape[1], mean, variance
+        latest_moments[site] = _BatchMoments(inputs.numel() // inputs.shape[1], mean, variance)
 
     with network.channels_last_weights():
         for index in sample.split(request.batch):
-            pixels = split_view.pixels(index)  # Outside the hooks, because an attack may run passes to make them.
+            # Get the inputs before installing the hooks, because attacked inputs are computed by running the network.
+            pixels = split_view.pixels(index)
             with apply_edits(network, edits, split_view, index), network.hook_norm_inputs(use_batch_statistics):
                 network(pixels, buffers)
             for site, moments in latest_moments.items():
@@ -138,14 +152,13 @@ def _compute_channel_moments(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.
 
 def _pool_moments(batches: list[_BatchMoments]) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the mean and unbiased variance of all values, from the variance within and between batches."""
-    total = sum(count for count, _, _ in batches)
-    mean = torch.stack([count / total * batch_mean for count, batch_mean, _ in batches]).sum(0)
-    variance = torch.stack(
-        [
-            count / max(total - 1, 1) * (batch_variance + (batch_mean - mean) ** 2)
-            for count, batch_mean, batch_variance in batches
-        ]
-    ).sum(0)
+    total = sum(batch.n_values_per_channel for batch in batches)
+    mean = torch.stack([batch.n_values_per_channel / total * batch.mean for batch in batches]).sum(0)
+    variance_terms = [
+        batch.n_values_per_channel / max(total - 1, 1) * (batch.variance + (batch.mean - mean) ** 2)
+        for batch in batches
+    ]
+    variance = torch.stack(variance_terms).sum(0)
     return mean, variance
 
 
@@ -154,10 +167,9 @@ def _compute_moving_average(batches: list[_BatchMoments]) -> tuple[torch.Tensor,
 
     After k batches, the starting value still has a weight of 0.9^k.
     """
-    _, first_mean, first_variance = batches[0]
-    mean, variance = torch.zeros_like(first_mean), torch.ones_like(first_variance)
+    mean, variance = torch.zeros_like(batches[0].mean), torch.ones_like(batches[0].variance)
     for count, batch_mean, batch_variance in batches:
-        if count > 1:
+        if count > 1:  # A single value has no unbiased variance.
             mean = mean.lerp(batch_mean, EMA_MOMENTUM)
             variance = variance.lerp(batch_variance * (count / (count - 1)), EMA_MOMENTUM)
     return mean, variance

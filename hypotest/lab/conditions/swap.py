@@ -53,10 +53,10 @@ def with_swapped_statistics(
             name = f"{site}.{STATISTIC_BUFFERS[statistic]}"
             selected[name] = norm_statistics[name]
     substitution = Substitution(
-        selected,
-        functools.partial(assign_statistics_rows, swap, intervened_model.data, intervened_model.seed),
-        swap.swap,
-        swap.blend,
+        statistics=selected,
+        assign_rows=functools.partial(assign_statistics_rows, swap, intervened_model.data, intervened_model.seed),
+        assignment_key=swap.swap,
+        blend=swap.blend,
     )
     return dataclasses.replace(intervened_model, substitutions=(*intervened_model.substitutions, substitution))
 
@@ -71,6 +71,7 @@ def assign_statistics_rows(swap: Swap, data: Dataset, seed: int, split: Split) -
         return true_rows
     if swap.swap == "wrong_class":
         return (true_rows + num_classes // 2) % num_classes
+    # For "random_class", a non-zero offset picks one of the other classes.
     offsets = torch.randint(1, num_classes, (len(split),), generator=make_generator(seed, f"random class/{split.name}"))
     return (true_rows + offsets.to(true_rows.device)) % num_classes
 
@@ -83,13 +84,14 @@ def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) ->
         model_context.view("train")  # Raises if the split is empty.
     elif not step.sample.data:  # A split of the model's own data.
         available = len(model_context.view(step.sample.from_))
-        needed = step.sample.images or 2  # A variance needs two.
+        needed = step.sample.images or 2  # A variance needs at least two examples.
         if available < needed:
-            problem = (
-                f"this swap needs {needed:,} images, "
-                f"but {model_context.describe_split(step.sample.from_)} has {available:,}."
+            raise InputError(
+                f"this swap needs {needed:,} examples to estimate its statistics, but "
+                f"{model_context.describe_split(step.sample.from_)} has only {available:,}.",
+                'Give a larger split under "from", or lower "images" if you have set it.',
+                code="too_few_swap_images",
             )
-            raise InputError(problem, "Draw fewer images, or widen the split.", code="too_few_swap_images")
     if step.reads_label:
         with errors_at("models", model_context.model, "data"):
             scored_view = model_context.view(usage.splits[0])
@@ -108,14 +110,16 @@ def _hash_sample_data(step: Swap, model_context: ModelContext) -> str:
         raise InputError(
             f"{sample.data.title} has {describe_inputs(other_data)}, "
             f'but model "{model_context.model}" takes {describe_inputs(data)}.',
-            'Give it a "size" and "channels" that match, and values in the same range.',
+            'Set "size" and "channels" in the swap\'s data to match the model, and make sure that its values are in '
+            "the same range.",
             code="swap_input_mismatch",
         )
     available = len(select_split(other_data, model_context.resolve_split(sample.from_)))
     if available < (sample.images or 0):
         raise InputError(
-            f"this swap needs {sample.images:,} images, but that split has {available:,}.",
-            "Draw fewer images.",
+            f"this swap needs {sample.images:,} examples to estimate its statistics, but the split that it samples "
+            f"from has only {available:,}.",
+            f'Lower "images" to at most {available}.',
             code="too_few_swap_images",
         )
     return other_data.digest

@@ -38,9 +38,11 @@ def fit_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
     """Return the T that maximises the likelihood of `labels` under softmax(outputs / T).
 
     The negative log-likelihood is convex in 1 / T, so bisection on its slope finds the optimum between
-    `MIN_TEMPERATURE` and `MAX_TEMPERATURE`. Outputs that do worse than chance get `MAX_TEMPERATURE`, which makes them
-    uniform, since a negative T would change the predictions. The result is NaN if the outputs are not finite, or if
-    they make no error, because then a lower T is always better.
+    `MIN_TEMPERATURE` and `MAX_TEMPERATURE`.
+
+    If the outputs do worse than chance, the best T would be negative, which would change the predictions. The result is
+    then `MAX_TEMPERATURE`, which makes the probabilities uniform. The result is NaN if the outputs are not finite. It
+    is also NaN if every example is classified correctly, because a lower T is then always better.
     """
     logits = outputs.cpu().double()
     logits = logits - logits.gather(1, labels.cpu()[:, None])  # Now relative to the true class's logit.
@@ -49,8 +51,8 @@ def fit_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
     low, high = MIN_TEMPERATURE, MAX_TEMPERATURE
     for _ in range(_NUM_BISECTIONS):
         middle = math.sqrt(low * high)
-        too_sharp = ((logits / middle).softmax(1) * logits).sum() > 0
-        if too_sharp:
+        is_overconfident = ((logits / middle).softmax(1) * logits).sum() > 0
+        if is_overconfident:
             low = middle
         else:
             high = middle
@@ -69,17 +71,18 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
     for description, split in excluded_splits.items():
         num_shared = fit_view.count_shared(model_context.view(split))
         if num_shared:
-            problem = (
-                f'under "{usage.condition}" the temperature is fitted on {num_shared:,} of the images {description}.'
-            )
             raise InputError(
-                problem,
-                f'{SPLIT_TEST_SET_REMEDY}. Fit it on tune, and give the measure "split: held".',
+                f'under the condition "{usage.condition}", the temperature is fitted on {num_shared:,} of the '
+                f"examples {description}.",
+                f'{SPLIT_TEST_SET_REMEDY}. Then fit the temperature with "from: tune", and give the measure "split: '
+                'held".',
                 code="temperature_split_overlap",
             )
     is_fitted_on_training_data = fit_view.root.name == "train"
     if not train and is_fitted_on_training_data:
         problem = "A temperature is fitted on training images, which the network may have seen."
         yield Flaw(
-            f'Model "{model_context.model}": {problem}', f"{SPLIT_TEST_SET_REMEDY}. Fit it on tune.", "seen_images"
+            f'Model "{model_context.model}": {problem}',
+            f'{SPLIT_TEST_SET_REMEDY}. Then fit the temperature with "from: tune".',
+            "seen_images",
         )

@@ -44,10 +44,11 @@ def require_text_column(data: Dataset, column: str) -> TextRecords:
         InputError: If the data is not a table of texts, or the column is missing or cannot be tokenised.
     """
     if not isinstance(data.records, TextRecords):
-        problem = f'"{column}" is no column of texts, as the data is {describe_inputs(data)}.'
         raise InputError(
-            problem,
-            "Name a condition, or give the data a file with texts: {path: ..., text: COLUMN}.",
+            f'"{column}" cannot be used as a text column, because the data was not read from a table of texts. Its '
+            f"inputs are {describe_inputs(data)}.",
+            "If you meant a condition, check its name. Otherwise read the data from a file of texts: "
+            "{path: ..., text: COLUMN}.",
             code="data_not_text",
         )
     data.records.get_ids_in_column(0, column)  # Looking up any row tokenises the column.

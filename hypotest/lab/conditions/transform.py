@@ -10,7 +10,7 @@ import torch
 
 from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, validate_step, with_changed_inputs
 from hypotest.lab.data.splits import SplitView
-from hypotest.lab.intervened_model import CustomFunctionEffect, IntervenedModel
+from hypotest.lab.intervened_model import CustomStepEffect, IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.randomness import seed_global_generators
 from hypotest.spec.conditions.base import Step
@@ -27,7 +27,8 @@ def apply_transform(
 ) -> IntervenedModel:
     """Return the model with transformed inputs. A function that is applied twice gets new random numbers each time."""
     function_name = parse_function_reference(step.transform).name
-    effect = CustomFunctionEffect()  # Records whether any image changes, so that an idle function can be reported.
+    # This records whether any image changes, so that a function without any effect can be reported.
+    effect = CustomStepEffect()
     num_earlier_uses = sum(
         isinstance(earlier_step, Transform) and parse_function_reference(earlier_step.transform).name == function_name
         for earlier_step in earlier_steps
@@ -43,10 +44,15 @@ def apply_transform(
                 step.transform, image.clone(), **label_argument, **copy_arguments(step.options)
             )
         if not (isinstance(result, torch.Tensor) and result.shape == image.shape and result.is_floating_point()):
-            description = f"{result.dtype} {tuple(result.shape)}" if torch.is_tensor(result) else type(result).__name__
-            remedy = f"Return a float tensor of the shape that it is given, {tuple(image.shape)}."
-            raise InputError(f"{step.transform} returned {description}.", remedy, code="invalid_transform_result")
-        effect.has_changed = effect.has_changed or not torch.equal(result.detach().float(), image)
+            description = f"a value of type {type(result).__name__}"
+            if torch.is_tensor(result):
+                description = f"a {result.dtype} tensor with shape {tuple(result.shape)}"
+            raise InputError(
+                f"{step.transform} returned {description}.",
+                f"Return a floating-point tensor with the same shape as the input, {tuple(image.shape)}.",
+                code="invalid_transform_result",
+            )
+        effect.changed_anything = effect.changed_anything or not torch.equal(result.detach().float(), image)
         return result.detach().float()
 
     def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
@@ -58,22 +64,24 @@ def apply_transform(
         return torch.stack(results).to(ids.device)
 
     return dataclasses.replace(
-        with_changed_inputs(intervened_model, change), effects=(*intervened_model.effects, effect)
+        with_changed_inputs(intervened_model, change),
+        custom_step_effects=(*intervened_model.custom_step_effects, effect),
     )
 
 
 @validate_step.register
 def _validate_transform(step: Transform, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     if model_context.data.records:
-        remedy = "Put the changed texts into a column of the data, and write {text: COLUMN}."
         raise InputError(
-            "a transform takes one tensor, but the examples are texts or mappings.",
-            remedy,
+            "a transform needs each example to be a single tensor, but the examples are texts or dicts of tensors.",
+            "To change texts, put the changed texts in another column of the data, and use the condition "
+            "{text: COLUMN}.",
             code="transform_needs_tensors",
         )
     is_measured = bool(usage.splits)  # Otherwise a network is trained under the step.
     is_in_unit_range = model_context.data.value_kind == "unit"
     if is_measured and not is_in_unit_range:
         yield Note(
-            "transform_on_non_pixels", f"The data is not pixels in [0, 1], and {step.transform} gets it as it is."
+            "transform_on_non_pixels",
+            f"The inputs are not pixels in [0, 1], and {step.transform} receives them without any rescaling.",
         )

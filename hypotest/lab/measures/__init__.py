@@ -39,14 +39,17 @@ def take_measure(
     Raises:
         InputError: If the measure cannot be computed on this model, or a user-defined measure returns a bad result.
     """
-    outcome = compute_measure(measure, intervened_model, user_code, on_progress)
+    result = compute_measure(measure, intervened_model, user_code, on_progress)
     counts = dict(intervened_model.view(measure.split).attack_counts)
-    if intervened_model.effects:  # One for each user-defined step. `has_changed` is None if that is not known.
-        counts[UNUSED_HOOK_COUNT] = sum(effect.n_unused_hooks for effect in intervened_model.effects)
-        counts[NO_OP_STEP_COUNT] = sum(effect.has_changed is False for effect in intervened_model.effects)
-    return outcome | {name: torch.tensor(count) for name, count in counts.items()}
+    if intervened_model.custom_step_effects:
+        counts[UNUSED_HOOK_COUNT] = sum(effect.n_unused_hooks for effect in intervened_model.custom_step_effects)
+        # `changed_anything` is None for a step that has not seen any example, which does not count as having no effect.
+        counts[NO_OP_STEP_COUNT] = sum(
+            effect.changed_anything is False for effect in intervened_model.custom_step_effects
+        )
+    return result | {name: torch.tensor(count) for name, count in counts.items()}
 
 
-def get_trial_value(outcome: MeasureResult) -> float:
+def get_trial_value(result: MeasureResult) -> float:
     """Return the trial's value, which is the mean of the per-example scores unless the result has a "value"."""
-    return outcome["value" if "value" in outcome else "scores"].double().mean().item()
+    return result["value" if "value" in result else "scores"].double().mean().item()

@@ -21,7 +21,8 @@ MeasureResult = dict[str, torch.Tensor]
 - "scores": One score for each example.
 - "value": The trial's value. If it is absent, the value is the mean of the scores.
 - "blocks": Jackknife sums for each block, from `hypotest.lab.blocks`, if the value is not a mean of scores.
-- "bins" and "layers": Details of the calibration error and of the drift.
+- "bins": For the calibration error, the totals of each confidence bin.
+- "layers": For the drift of normalisation statistics, the drift of each layer.
 - The names in `hypotest.spec.trial_diagnostics`: Diagnostic counts.
 """
 
@@ -31,7 +32,7 @@ def compute_measure(
     measure: Measure, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Compute the results of one trial. Every kind of measure registers an implementation."""
-    raise NotImplementedError(f"{type(measure).__name__} has no torch half.")
+    raise NotImplementedError(f"{type(measure).__name__} has no implementation of compute_measure.")
 
 
 @functools.singledispatch
@@ -41,7 +42,7 @@ def build_scorer(measure: Measure, intervened_model: IntervenedModel, on_progres
     A kind registers an implementation if each score depends only on that example's outputs. The runner can then score
     batches as they are computed, without keeping the outputs.
     """
-    raise NotImplementedError(f"{type(measure).__name__} scores no rows.")
+    raise NotImplementedError(f"{type(measure).__name__} has no implementation of build_scorer.")
 
 
 def compute_example_scores(

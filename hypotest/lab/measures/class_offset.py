@@ -33,8 +33,9 @@ def compute_class_offset(
     layer = measure.layer or network.norm_layer_names[0]
     if layer not in network.norm_layer_names:
         raise InputError(
-            f'the norm layer "{layer}" does not run under this condition.',
-            "Measure another layer.",
+            f'the class offset cannot be measured at the norm layer "{layer}", because the network does not run that '
+            "layer under this condition.",
+            'Choose another norm layer with the measure\'s option "layer".',
             code="layer_not_run",
         )
     recorded: list[torch.Tensor] = []
@@ -46,9 +47,9 @@ def compute_class_offset(
             recorded.append(centred / (network.get_statistic(site, "variance") + network.eps(site)).sqrt())
             raise _LayerReached
 
-    def run_up_to_layer(pixels: torch.Tensor, buffers: NormStatistics) -> torch.Tensor:
+    def run_up_to_layer(pixels: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
         with contextlib.suppress(_LayerReached):
-            network(pixels, buffers)
+            network(pixels, swapped_statistics)
         # A network may fold frames or patches into the batch, so that each image has several rows.
         rows_by_image = torch.unflatten(recorded.pop(), 0, (len(pixels), -1))
         return rows_by_image.mean(1)

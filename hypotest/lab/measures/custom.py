@@ -50,11 +50,11 @@ def get_requested_inputs(measure: CustomMeasure, user_code: UserCodeLoader) -> l
     try:
         signature.bind(**dict.fromkeys(requested), **(measure.options or {}))
     except TypeError as error:
-        remedy = (
-            f'A measure takes any of {format_list(AVAILABLE_INPUTS)} by name, and what the plan gives under "options:".'
-        )
         raise InputError(
-            f"{measure.measure} cannot be called: {error}.", remedy, code="function_signature_mismatch"
+            f"{measure.measure} cannot be called: {error}.",
+            f"The function may have any of the parameters {format_list(AVAILABLE_INPUTS)}, which hypotest fills in "
+            'by name. Its other parameters must match the keys under "options:".',
+            code="function_signature_mismatch",
         ) from None
     return requested
 
@@ -85,16 +85,19 @@ def call_custom_measure(
         result = user_code.call(measure.measure, **inputs, **copy_arguments(measure.options))
     values = _as_tensor(result)
     if values is None or values.shape not in ((), (len(split_view),)):
-        description = f"shape {tuple(values.shape)}" if values is not None else type(result).__name__
+        description = f"a value of type {type(result).__name__}"
+        if values is not None:
+            description = f"an array with shape {tuple(values.shape)}"
         raise InputError(
             f"{measure.measure} returned {description}.",
-            f"Return one number, or one for each of the {len(split_view):,} images.",
+            f"Return a single number, or one number for each of the {len(split_view):,} examples.",
             code="invalid_measure_result",
         )
     if measure.value_range and _is_outside(values.mean(), measure.value_range):
         raise InputError(
-            f"{measure.measure} gave {values.mean():g}, which is outside its range {list(measure.value_range)}.",
-            'Correct the function or "range".',
+            f"{measure.measure} gave the value {values.mean():g}, which is outside the measure's range "
+            f"{list(measure.value_range)}.",
+            'Fix the function, or change the measure\'s "range".',
             code="measure_out_of_range",
         )
     return values
@@ -109,12 +112,12 @@ def _is_outside(value: torch.Tensor, value_range: tuple[float, float]) -> bool:
 def _gather_pixels(intervened_model: IntervenedModel, split_view: SplitView) -> torch.Tensor:
     if intervened_model.data.records:
         raise InputError(
-            'the examples are texts or mappings, so there are no "images".',
-            "Take outputs or features.",
+            'the measure\'s function has the parameter "images", but the examples are texts or dicts of tensors.',
+            'Use the parameter "outputs" or "features" instead.',
             code="data_not_images",
         )
-    # Only the inputs are needed, so ablations (`edits`) and test-time adaptation are left out.
-    return replace(intervened_model, edits=(), adapted_outputs=None).map_examples(
+    # Only the inputs are needed, so ablations and test-time adaptation are left out.
+    return replace(intervened_model, activation_edits=(), get_adapted_outputs=None).map_examples(
         lambda pixels, _: pixels.cpu(), split_view
     )
 

@@ -32,13 +32,15 @@ def _compute_divergence(
 def _build_divergence_scorer(
     measure: Divergence, intervened_model: IntervenedModel, on_progress: ProgressCallback
 ) -> Scorer:
-    # `measure.referred` holds the steps of the reference condition. `under_other_steps` applies steps to the original
-    # network, and is None only if this model is the original network itself.
-    assert intervened_model.under_other_steps or not measure.referred, (
-        "only a subject that has been under no condition knows no other"
+    # `measure.referred` holds the steps of the reference condition. `apply_other_condition` applies steps to the
+    # original network, and is None only if this model is the original network itself.
+    assert intervened_model.apply_other_condition or not measure.referred, (
+        "A reference condition can only be applied to a model that came from apply_condition or run_conditions."
     )
     reference_model = (
-        intervened_model.under_other_steps(measure.referred) if intervened_model.under_other_steps else intervened_model
+        intervened_model.apply_other_condition(measure.referred)
+        if intervened_model.apply_other_condition
+        else intervened_model
     )
     reference_outputs = reference_model.outputs(measure.split, on_progress)
 

@@ -22,15 +22,15 @@ def _compute_drift(
     measure: Drift, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     blocks = assign_blocks(intervened_model.view(measure.split))
-    by_block = sum_squared_drifts(intervened_model, measure.split)
+    squared_drifts_by_block = sum_squared_drifts(intervened_model, measure.split)
     diverged = any(weight.isnan().any() for weight in intervened_model.network.module.parameters())
     block_sizes = blocks.bincount(minlength=DEFAULT_BLOCK_COUNT)
-    squared_sums = by_block.sum(0)
+    squared_sums = squared_drifts_by_block.sum(0)
     layer_drifts = (squared_sums / len(blocks)).sqrt()
     num_layers = max(1, len(squared_sums))
     value = layer_drifts.sum() / num_layers + (torch.nan if diverged else 0)
     # Row b holds each layer's mean squared drift without block b.
-    remaining_means = (squared_sums - by_block).clamp(min=0) / (len(blocks) - block_sizes)[:, None]
+    remaining_means = (squared_sums - squared_drifts_by_block).clamp(min=0) / (len(blocks) - block_sizes)[:, None]
     leave_one_out = remaining_means.sqrt().sum(1) / num_layers
     return {
         "value": value,
@@ -50,18 +50,20 @@ def sum_squared_drifts(intervened_model: IntervenedModel, split: str) -> torch.T
     substitutions = intervened_model.substitutions  # One for each swap in the condition.
     squared_sums = torch.zeros(DEFAULT_BLOCK_COUNT, len(network.norm_layer_names), dtype=torch.float64)
     blocks = assign_blocks(split_view)
-    # A group holds the positions of the images that get the same statistics, and `buffers` holds the swapped ones.
-    for group, buffers in group_by_statistics(
+    # Each group holds the positions of the images that get the same statistics.
+    for group, swapped_statistics in group_by_statistics(
         network, split_view, substitutions, assigned_rows(split_view, substitutions)
     ):
-        sizes = blocks[group.cpu()].bincount(minlength=DEFAULT_BLOCK_COUNT)
-        for position, site in enumerate(network.norm_layer_names):
-            stored = {
-                name: network.get_statistic_by_key(name) for name in (f"{site}.running_mean", f"{site}.running_var")
-            }
-            mean, variance = (values.cpu().double() for values in stored.values())
-            new_mean, new_variance = (buffers.get(name, values).cpu().double() for name, values in stored.items())
-            std, new_std = ((values + network.eps(site)).sqrt() for values in (variance, new_variance))
+        group_sizes_by_block = blocks[group.cpu()].bincount(minlength=DEFAULT_BLOCK_COUNT)
+        for layer_index, site in enumerate(network.norm_layer_names):
+            own_mean, own_variance = network.get_statistic(site, "mean"), network.get_statistic(site, "variance")
+            mean, new_mean = (
+                own_mean.cpu().double(),
+                swapped_statistics.get(f"{site}.running_mean", own_mean).cpu().double(),
+            )
+            new_variance = swapped_statistics.get(f"{site}.running_var", own_variance)
+            std = (own_variance.cpu().double() + network.eps(site)).sqrt()
+            new_std = (new_variance.cpu().double() + network.eps(site)).sqrt()
             distances = ((mean - new_mean).square() + (std - new_std).square()) / new_std.square()
-            squared_sums[:, position] += distances.mean() * sizes
+            squared_sums[:, layer_index] += distances.mean() * group_sizes_by_block
     return squared_sums

@@ -21,12 +21,12 @@ def _compute_ece(
 ) -> MeasureResult:
     split_view = intervened_model.view(measure.split)
     blocks = assign_blocks(split_view)
-    by_block = compute_reliability_bins(
+    bins_by_block = compute_reliability_bins(
         intervened_model.outputs(measure.split, on_progress), split_view.labels, measure.bins, blocks
     )
-    bins = by_block.sum(0)
+    bins = bins_by_block.sum(0)
     value = compute_calibration_error(bins)
-    leave_one_out = compute_calibration_error(bins - by_block)
+    leave_one_out = compute_calibration_error(bins - bins_by_block)
     return {"value": value, "bins": bins, "blocks": jackknife(value, lambda block: leave_one_out[block], blocks)}
 
 

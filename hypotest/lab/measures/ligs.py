@@ -40,8 +40,9 @@ def compute_ligs(
     """
     split_view = intervened_model.view(measure.split)
 
-    def score_batch(index: torch.Tensor, buffers: NormStatistics) -> tuple[torch.Tensor, torch.Tensor]:
-        classify = functools.partial(intervened_model.classify, buffers=buffers)
+    def score_batch(index: torch.Tensor, swapped_statistics: NormStatistics) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return each image's cosine, and whether all losses in the batch are finite."""
+        classify = functools.partial(intervened_model.classify, swapped_statistics=swapped_statistics)
         pixels = split_view.pixels(index)
         labels = split_view.labels[index]
         generators = split_view.get_generators(intervened_model.seed, "ligs", split_view.ids[index])
@@ -53,11 +54,14 @@ def compute_ligs(
             perturbed_pixels = pixels + measure.noise * (2 * draw_per_example(generators, torch.rand, pixels) - 1)
         else:
             perturbed_pixels = pixels + measure.noise * draw_per_example(generators, torch.randn, pixels)
-        original = _compute_input_gradient(classify, pixels, labels)
-        perturbed = _compute_input_gradient(classify, perturbed_pixels, labels)
-        first = original.gradient.flatten(1).cpu().double()
-        second = perturbed.gradient.flatten(1).cpu().double()
-        cosines = (first * second).sum(1) / ((first * first).sum(1) * (second * second).sum(1)).sqrt()
+        original = _compute_loss_gradient(classify, pixels, labels)
+        perturbed = _compute_loss_gradient(classify, perturbed_pixels, labels)
+        original_gradient = original.gradient.flatten(1).cpu().double()
+        perturbed_gradient = perturbed.gradient.flatten(1).cpu().double()
+        squared_norm_products = (original_gradient * original_gradient).sum(1) * (
+            perturbed_gradient * perturbed_gradient
+        ).sum(1)
+        cosines = (original_gradient * perturbed_gradient).sum(1) / squared_norm_products.sqrt()
         return cosines.clamp(-1, 1), (original.losses + perturbed.losses).isfinite().all().cpu()
 
     scores = torch.empty(len(split_view), dtype=torch.float64)
@@ -74,11 +78,12 @@ def compute_ligs(
 @validate_measure.register
 def _validate_ligs(measure: Ligs, model_context: ModelContext, name: str) -> CheckFindings:
     if measure.attack:
-        require_pixels(model_context, flat=True)  # Images that are flattened into vectors will do.
+        require_pixels(model_context, allow_any_shape=True)
     elif model_context.data.value_kind != "unit":  # The values are not confined to the unit interval.
         yield Note(
             "noise_in_data_units",
-            f"The data is not pixels in [0, 1], so LIGS's noise of {measure.noise:g} is in the data's own units.",
+            f"The inputs are not pixels in [0, 1], so the noise level of {measure.noise:g} that the measure ligs "
+            "uses is in the data's own units.",
         )
 
 
@@ -88,14 +93,14 @@ def compute_ligs_penalty(
     """Return the batch mean of 1 - LIGS, differentiable in the weights. Images with a zero gradient contribute 0."""
     with sdpa_kernel(SDPBackend.MATH):  # Fused attention kernels have no second derivative.
         perturbed_images = images + perturbation
-        original = _compute_input_gradient(classify, images, labels, create_graph=True).gradient
-        perturbed = _compute_input_gradient(classify, perturbed_images, labels, create_graph=True).gradient
+        original = _compute_loss_gradient(classify, images, labels, create_graph=True).gradient
+        perturbed = _compute_loss_gradient(classify, perturbed_images, labels, create_graph=True).gradient
     has_gradient = (linf_norm(original.detach()) > 0) & (linf_norm(perturbed.detach()) > 0)
     cosines = (normalize_per_example(original) * normalize_per_example(perturbed)).flatten(1).sum(1)
     return ((1 - cosines) * has_gradient).mean()
 
 
-def _compute_input_gradient(
+def _compute_loss_gradient(
     classify: Classify, pixels: torch.Tensor, labels: torch.Tensor, create_graph: bool = False
 ) -> LossAndGradient:
     return compute_input_gradient(lambda inputs: per_example_loss(classify(inputs), labels), pixels, create_graph)

@@ -66,21 +66,25 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: Spli
     if isinstance(against, int):
         if not 0 <= against < data.num_outputs:
             raise InputError(
-                f"there is no class {against}.",
-                f"They are numbered from 0 to {data.num_outputs - 1}.",
+                f'"against" is {against}, but there is no class {against}.',
+                f"Give a class number from 0 to {data.num_outputs - 1}.",
                 code="unknown_class",
             )
         return torch.full_like(split_view.labels, against)
     if not isinstance(texts, TextRecords):
-        remedy = 'Give the number of a class, or leave "against" out for the largest other logit.'
-        raise InputError(f'"{against}" is no column, as the data is no table of texts.', remedy, code="data_not_text")
+        raise InputError(
+            f'"against" names the column "{against}", but the data was not read from a table of texts.',
+            'Give the number of a class, or remove "against" to compare with the largest other logit.',
+            code="data_not_text",
+        )
     if data.vocabulary_size:  # The answers are next tokens, not classes.
         wrong_answers = texts.get_answer_tokens(against)
     else:
-        cells = enumerate(map(parse_label_cell, texts.get_column(against)))
-        wrong_answers = np.array(
-            [look_up_class(cell, data.class_names, data.num_outputs, texts.get_location(row)) for row, cell in cells]
-        )
+        class_indices = []
+        for row, entry in enumerate(texts.get_column(against)):
+            label = parse_label_cell(entry)
+            class_indices.append(look_up_class(label, data.class_names, data.num_outputs, texts.get_location(row)))
+        wrong_answers = np.array(class_indices)
     # For texts, `pixels` gives the row of each example in the table.
     record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
     return torch.from_numpy(wrong_answers).to(data.device)[record_ids]
@@ -101,9 +105,11 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
                 location = data.records.get_location(int(split_view.pixels(first_clash)))
             else:
                 location = f"example {int(split_view.ids[first_clash])}"
-            remedy = "Give it another, or score a split without such examples."
             raise InputError(
-                f"{location}: the wrong answer is the right one.", remedy, code="identical_answers", where=("against",)
+                f'{location}: the wrong answer that "against" gives is the same as the correct answer.',
+                "Give this example a different wrong answer, or measure on a split that leaves out such examples.",
+                code="identical_answers",
+                where=("against",),
             )
     texts, column = data.records, measure.against
     if data.vocabulary_size and isinstance(texts, TextRecords) and isinstance(column, str):

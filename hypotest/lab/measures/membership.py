@@ -56,31 +56,33 @@ def _compute_membership(
 
 @validate_measure.register
 def _validate_membership(measure: Membership, model_context: ModelContext, name: str) -> CheckFindings:
-    """Check that members and non-members are disjoint, have the same classes, and can resolve the requested rate.
+    """Check that members and non-members are disjoint, have the same classes, and are enough for the requested rate.
 
-    Plans and messages call the non-members "others".
+    In a plan, the option `split` gives the members, and `others` gives the non-members.
     """
     members, non_members = map(model_context.view, measure.splits)
     num_shared = non_members.count_shared(members)
     if num_shared:
-        problem = f'"{name}" takes {num_shared:,} images both as members and as others.'
         raise InputError(
-            problem,
-            'Give it "split", of train, and "others", of test.',
+            f'the measure "{name}" counts {num_shared:,} examples both as members ("split") and as non-members '
+            '("others").',
+            'Set "split" to a split of the training data, and "others" to a split of the test data.',
             code="membership_split_overlap",
             where=("others",),
         )
-    family = strip_sweep_label(name)
+    family_name = strip_sweep_label(name)
     if set(non_members.labels.tolist()) != set(members.labels.tolist()):
         yield Flaw(
-            f'The members and the others of "{family}" have different classes, which alone can tell them apart.',
-            'Give "others" a split of test with the same classes.',
+            f'The members and the non-members of "{family_name}" have different classes, '
+            "which alone can tell them apart.",
+            'Set "others" to a split of the test data that has the same classes as "split".',
             "unmatched_classes",
         )
     if measure.measure == "membership_tpr" and 0 < measure.fpr * len(non_members) < 1:
         yield Note(
             "too_few_non_members",
-            f'"{family}" has {len(non_members):,} others, so its false-positive rate is 0, not {measure.fpr:g}.',
+            f'The measure "{family_name}" has only {len(non_members):,} non-members, which is too few for a '
+            f"false-positive rate of {measure.fpr:g}. It is computed at a false-positive rate of 0 instead.",
         )
 
 
@@ -102,11 +104,11 @@ def compute_membership_scores(
     log_p = logits.log_softmax(1)
     is_label = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, labels, True)
     # The top class's probability may round to 1, so its log(p) and log(1 - p) are computed from its log-odds.
-    top = logits.argmax(1, keepdim=True)
-    top_log_odds = _log_odds(logits, top)[:, None]
-    log_one_minus_p = (-log_p.exp()).log1p().scatter(1, top, torch.nn.functional.logsigmoid(-top_log_odds))
+    top_class = logits.argmax(1, keepdim=True)
+    top_log_odds = _log_odds(logits, top_class)[:, None]
+    log_one_minus_p = (-log_p.exp()).log1p().scatter(1, top_class, torch.nn.functional.logsigmoid(-top_log_odds))
     if score == "entropy":  # The negative modified entropy of Song and Mittal (2021).
-        log_p = log_p.scatter(1, top, torch.nn.functional.logsigmoid(top_log_odds))
+        log_p = log_p.scatter(1, top_class, torch.nn.functional.logsigmoid(top_log_odds))
         return torch.where(is_label, log_one_minus_p.exp() * log_p, log_p.exp() * log_one_minus_p).sum(1)
     # The score is minus the log of the squared gradient norm of a linear head. That gradient is the outer product of
     # p - y and the features, extended by a 1 for the bias.
@@ -139,10 +141,10 @@ def linearise_tpr_at_fpr(members: torch.Tensor, non_members: torch.Tensor, fpr: 
     ranked = non_members.sort(descending=True).values
     num_false_positives = _count_allowed_false_positives(fpr, len(non_members))
     half_window = math.ceil(2 * math.sqrt(num_false_positives + 1))
-    first = max(0, num_false_positives - half_window)
-    last = min(len(non_members) - 1, num_false_positives + half_window)
-    tpr_change = ((members > ranked[last]) & (members <= ranked[first])).double().mean()
-    slope = tpr_change * len(non_members) / max(1, last - first)
+    window_start = max(0, num_false_positives - half_window)
+    window_end = min(len(non_members) - 1, num_false_positives + half_window)
+    tpr_change = ((members > ranked[window_end]) & (members <= ranked[window_start])).double().mean()
+    slope = tpr_change * len(non_members) / max(1, window_end - window_start)
     threshold = ranked[num_false_positives]
 
     def approximate_tpr(member_subset: torch.Tensor, non_member_subset: torch.Tensor) -> torch.Tensor:
@@ -154,7 +156,7 @@ def linearise_tpr_at_fpr(members: torch.Tensor, non_members: torch.Tensor, fpr: 
 
 
 def _count_allowed_false_positives(fpr: float, num_non_members: int) -> int:
-    return int(fpr * num_non_members + 1e-9)  # The addend keeps a product such as 28.999... from rounding down.
+    return int(fpr * num_non_members + 1e-9)  # The 1e-9 keeps a product such as 28.999... from rounding down.
 
 
 def _log_odds(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:

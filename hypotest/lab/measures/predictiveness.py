@@ -2,7 +2,8 @@
 
 For each batch, one SGD step is taken from the network's weights and then undone. The measure is the distance between
 the gradients before and after the step, their cosine, or the change in the loss. Norm layers use batch statistics, as
-in training, and dropout is off. A single image has no score apart from its batch, so the batches are the examples.
+in training, and dropout is off. The measure is defined for a batch and not for a single image, so each batch counts
+as one observation.
 """
 
 import torch
@@ -43,22 +44,24 @@ def _measure_step_changes(
 ) -> dict[str, torch.Tensor]:
     """Take one SGD step on a batch, restore the weights, and return how the gradient and the loss changed."""
     loss = functional.cross_entropy(network(pixels), labels)
-    before = network.gradients(loss)
-    original_weights = {weight: weight.detach().clone() for weight in before}
-    for weight, gradient in before.items():
+    gradients_before = network.gradients(loss)
+    original_weights = {weight: weight.detach().clone() for weight in gradients_before}
+    for weight, gradient in gradients_before.items():
         weight.detach().sub_(gradient, alpha=lr)
     loss_after = functional.cross_entropy(network(pixels), labels)
-    after = network.gradients(loss_after)
+    gradients_after = network.gradients(loss_after)
     for weight, original in original_weights.items():
         weight.detach().copy_(original)
 
     def flatten(gradients: dict[torch.Tensor, torch.Tensor]) -> torch.Tensor:
-        parts = [gradients.get(weight, torch.zeros_like(weight)).flatten() for weight in before | after]
+        parts = [
+            gradients.get(weight, torch.zeros_like(weight)).flatten() for weight in gradients_before | gradients_after
+        ]
         return torch.cat(parts).cpu().double()
 
-    gradient_before, gradient_after = flatten(before), flatten(after)
+    vector_before, vector_after = flatten(gradients_before), flatten(gradients_after)
     return {
-        "gradient": (gradient_after - gradient_before).norm(),
+        "gradient": (vector_after - vector_before).norm(),
         "loss": (loss_after - loss).detach().abs().cpu().double(),
-        "direction": gradient_before @ gradient_after / (gradient_before.norm() * gradient_after.norm()),
+        "direction": vector_before @ vector_after / (vector_before.norm() * vector_after.norm()),
     }

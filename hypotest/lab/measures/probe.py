@@ -82,9 +82,11 @@ def _predict_logistic(
     with warnings.catch_warnings(), threadpool_limits(torch.get_num_threads(), "blas"):
         warnings.simplefilter("ignore", ConvergenceWarning)  # Convergence is checked through n_iter_ below.
         warnings.filterwarnings("ignore", "The number of unique classes")  # Few images per class are expected.
-        model = make_pipeline(StandardScaler(), regression).fit(fit_features.numpy(), labels.numpy())
+        pipeline = make_pipeline(StandardScaler(), regression).fit(fit_features.numpy(), labels.numpy())
     return (
-        torch.from_numpy(model.predict(scored_features.numpy())) if regression.n_iter_.max() < MAX_ITERATIONS else None
+        torch.from_numpy(pipeline.predict(scored_features.numpy()))
+        if regression.n_iter_.max() < MAX_ITERATIONS
+        else None
     )
 
 
@@ -94,16 +96,17 @@ def _validate_probe(measure: LinearProbe, model_context: ModelContext, name: str
     fit_view = model_context.view(measure.fit)
     num_shared = fit_view.count_shared(model_context.view(measure.split))
     if num_shared:
-        problem = f'the probe "{name}" is fitted on {num_shared:,} of the images that it is scored on.'
         raise InputError(
-            problem,
-            f"{SPLIT_TEST_SET_REMEDY}, then write fit: tune, split: held.",
+            f'the probe "{name}" is fitted on {num_shared:,} of the examples that it is scored on.',
+            f'{SPLIT_TEST_SET_REMEDY}. Then give the measure "fit: tune" and "split: held".',
             code="probe_split_overlap",
             where=("fit",),
         )
     if len(fit_view.labels.cpu().unique()) < 2:
-        problem = f'the probe "{name}" is fitted on {model_context.describe_split(measure.fit)}, which has one class.'
         raise InputError(
-            problem, "Fit it on all classes. It may be scored on one.", code="only_one_class", where=("fit",)
+            f'the probe "{name}" is fitted on {model_context.describe_split(measure.fit)}, which has only one class.',
+            'Set "fit" to a split with all classes. The split that the probe is scored on may have just one.',
+            code="only_one_class",
+            where=("fit",),
         )
     return ()

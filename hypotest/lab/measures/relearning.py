@@ -33,22 +33,22 @@ def compute_relearning(
     network = _copy_with_swapped_statistics(intervened_model, scored_view)
     velocities: dict[torch.Tensor, torch.Tensor] = {}
     order = shuffled_order(len(fit_view), intervened_model.seed, "relearning", intervened_model.data.device)
-    index = order[: measure.images]
-    curve = [_score_correctness(network, scored_view, on_progress)]
+    fit_index = order[: measure.images]
+    correctness_curve = [_score_correctness(network, scored_view, on_progress)]
     for start, end in itertools.pairwise(measure.evaluation_steps):
         network.use_batch_statistics(measure.norm_mode == "train")
-        for step in range(start, end):
-            generator = make_generator(intervened_model.seed, f"relearning/{step}")
-            pixels = augment_view(fit_view, measure.augment, generator).pixels(index)
+        for iteration in range(start, end):
+            generator = make_generator(intervened_model.seed, f"relearning/{iteration}")
+            pixels = augment_view(fit_view, measure.augment, generator).pixels(fit_index)
             with torch.enable_grad():
-                gradients = network.gradients(functional.cross_entropy(network(pixels), fit_view.labels[index]))
+                gradients = network.gradients(functional.cross_entropy(network(pixels), fit_view.labels[fit_index]))
             for weight, gradient in gradients.items():
                 velocities[weight] = MOMENTUM * velocities.get(weight, 0) + gradient
                 weight.detach().sub_(velocities[weight], alpha=measure.lr)
-            on_progress(TRAINING_STEP_COST * len(index))
-        curve.append(_score_correctness(network, scored_view, on_progress))
-    progress = torch.tensor(measure.evaluation_steps) / measure.steps
-    return {"scores": torch.trapezoid(torch.stack(curve), progress, dim=0)}
+            on_progress(TRAINING_STEP_COST * len(fit_index))
+        correctness_curve.append(_score_correctness(network, scored_view, on_progress))
+    fractions_done = torch.tensor(measure.evaluation_steps) / measure.steps
+    return {"scores": torch.trapezoid(torch.stack(correctness_curve), fractions_done, dim=0)}
 
 
 def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view: SplitView) -> Network:

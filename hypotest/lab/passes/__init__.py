@@ -4,10 +4,11 @@
 
 - `grouped`, the reference method, which batches together the examples that get the same statistics;
 - `mixed`, which gives each example in a batch its own statistics, and is first checked against `grouped`;
-- `mixed` with `replay`, which reuses early layers between conditions, and is first checked against `mixed` alone.
+- `mixed` with layer reuse, which computes early layers once for several conditions, and is first checked against
+  `mixed` alone.
 
-The choice between `grouped` and `mixed` depends only on the condition itself, and replay is bit-exact. So no result
-depends on which other conditions ran with it.
+The choice between `grouped` and `mixed` depends only on the condition itself, and layer reuse is bit-exact. So no
+result depends on which other conditions ran with it.
 
 Conditions that edit activations (see `edits`) go through `ablations` instead. All methods use `batching`.
 """
@@ -23,7 +24,7 @@ from hypotest.lab.models.inspection.tracing import tensors_agree
 from hypotest.lab.models.network import N_PROBES, Network, probe_indices
 from hypotest.lab.passes.grouped import BatchFunction, run_grouped, run_grouped_by_rows
 from hypotest.lab.passes.mixed import run_mixed
-from hypotest.lab.passes.replay import NO_SHARING_NOTE, FastPathError
+from hypotest.lab.passes.replay import NO_LAYER_REUSE_NOTE, FastPathError
 from hypotest.lab.substitutions import SubstitutionSet
 from hypotest.spec.notes import Note
 
@@ -35,116 +36,128 @@ MIXED_TOLERANCE = 1e-4
 def run_with_substitutions(
     network: Network,
     function: BatchFunction,
-    images: SplitView,
+    split_view: SplitView,
     substitution_sets: Sequence[SubstitutionSet],
-    tick: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = no_progress,
 ) -> list[torch.Tensor]:
     """Run a network over a split under each of several sets of substituted statistics.
 
     Args:
         network: The network.
         function: What to compute for a batch: the network itself, or its `features` method.
-        images: The examples.
+        split_view: The examples.
         substitution_sets: The substitutions of each condition. An empty set uses the stored statistics.
-        tick: Called with the number of examples processed, to report progress.
+        on_progress: Called with the number of examples processed, to report progress.
 
     Returns:
         For each set of substitutions, a tensor with one row per example.
     """
     with network.channels_last_weights():
-        return _run(network, function, images, substitution_sets, tick)
+        return _run_by_fastest_method(network, function, split_view, substitution_sets, on_progress)
 
 
-def _run(
+def _run_by_fastest_method(
     network: Network,
     function: BatchFunction,
-    images: SplitView,
+    split_view: SplitView,
     substitution_sets: Sequence[SubstitutionSet],
-    tick: ProgressCallback,
+    on_progress: ProgressCallback,
 ) -> list[torch.Tensor]:
-    # The outputs on the probes, for each set of substitutions that passes the self-check of `mixed`.
+    # First try the fast methods on a few probe examples. For each set of substitutions that `mixed` computes correctly,
+    # this maps the set's index to the outputs on those examples.
     probe_outputs: dict[int, torch.Tensor] = {}
-    can_replay = False
+    can_reuse_layers = False
     with network.full_precision():
         if any(substitution_sets) and network.outline.supports_mixed_batches:
-            check = _SelfCheck(network, function, images)
-            for i, substitutions in enumerate(substitution_sets):
+            check = _FastMethodCheck(network, function, split_view)
+            for set_index, substitutions in enumerate(substitution_sets):
                 outputs = check.run_alone(substitutions)
                 if outputs is not None:
-                    probe_outputs[i] = outputs
-            mixable_sets = [substitution_sets[i] for i in probe_outputs]
+                    probe_outputs[set_index] = outputs
+            mixable_sets = [substitution_sets[set_index] for set_index in probe_outputs]
             if len(mixable_sets) > 1:
-                can_replay = check.replay_is_exact(mixable_sets, list(probe_outputs.values()))
-                if not can_replay:
-                    network.slow_path_notes[NO_SHARING_NOTE] = None
+                can_reuse_layers = check.layer_reuse_is_exact(mixable_sets, list(probe_outputs.values()))
+                if not can_reuse_layers:
+                    network.slow_path_notes[NO_LAYER_REUSE_NOTE] = None
 
+    # Then run the whole split by the fastest method that passed. If it fails after all, fall back to the next one.
     results: dict[int, torch.Tensor] = {}
-    if can_replay:
+    if can_reuse_layers:
         with suppress(FastPathError):
-            results = dict(zip(probe_outputs, run_mixed(network, function, images, mixable_sets, tick), strict=True))
-    for i, substitutions in enumerate(substitution_sets):
-        if i not in results and i in probe_outputs and substitutions:
+            results = dict(
+                zip(probe_outputs, run_mixed(network, function, split_view, mixable_sets, on_progress), strict=True)
+            )
+    for set_index, substitutions in enumerate(substitution_sets):
+        if set_index not in results and set_index in probe_outputs and substitutions:
             with suppress(FastPathError):
-                (results[i],) = run_mixed(network, function, images, [substitutions], tick)
-        if i not in results:
+                (results[set_index],) = run_mixed(network, function, split_view, [substitutions], on_progress)
+        if set_index not in results:
             if substitutions:
                 network.slow_path_notes[_grouping_note(network)] = None
-            results[i] = run_grouped(network, function, images, substitutions, tick)
-    return [results[i] for i in range(len(substitution_sets))]
+            results[set_index] = run_grouped(network, function, split_view, substitutions, on_progress)
+    return [results[set_index] for set_index in range(len(substitution_sets))]
 
 
 def _grouping_note(network: Network) -> Note:
     """Return a note that says why the slower method, `grouped`, had to be used."""
     if network.outline.supports_mixed_batches:
         code = "mixed_batches_change_outputs"
-        reason = "the network gives other outputs when each image of a batch has its own statistics"
+        reason = "its outputs change when the examples of one batch are given different statistics"
     else:
         code = "mixed_batches_unsupported"
-        reason = "a norm layer has arithmetic of its own, or the network sorts or routes its images"
-    return Note(code, f"Swaps go class by class and share no work, since {reason}.")
+        reason = "one of its norm layers does not use torch's batch_norm, or it sorts or routes the examples of a batch"
+    return Note(
+        code,
+        f"Swaps take longer on this network, because {reason}. They are computed one class at a time, without "
+        "sharing work between conditions.",
+    )
 
 
-class _SelfCheck:
+class _FastMethodCheck:
     """Tests the fast methods on a few probe examples, spaced evenly through the split."""
 
-    def __init__(self, network: Network, function: BatchFunction, images: SplitView) -> None:
+    def __init__(self, network: Network, function: BatchFunction, split_view: SplitView) -> None:
         self._network = network
         self._function = function
-        index = probe_indices(len(images), images.ids.device)
-        pixels = images.pixels(index)
+        index = probe_indices(len(split_view), split_view.ids.device)
+        pixels = split_view.pixels(index)
         # A view in which the ids 0, 1, ... stand for the probes.
         probe_ids = torch.arange(N_PROBES).to(index.device)
-        self._images = SplitView(images.root, ids=probe_ids, source=lambda _, ids: pixels[ids])
+        self._probe_view = SplitView(split_view.root, ids=probe_ids, source=lambda _, ids: pixels[ids])
 
     def run_alone(self, substitutions: SubstitutionSet) -> torch.Tensor | None:
         """Return the probes' outputs from `mixed` under one set of substitutions, or None if they are wrong."""
-        network, function, images = self._network, self._function, self._images
+        network, function, split_view = self._network, self._function, self._probe_view
         if not substitutions:
-            return function(images.pixels(images.ids), {})  # No statistics are replaced.
+            return function(split_view.pixels(split_view.ids), {})  # No statistics are replaced.
         try:
-            (outputs,) = run_mixed(network, function, images, [substitutions], rows=self._rows)
+            (outputs,) = run_mixed(network, function, split_view, [substitutions], assign_rows=self._assign_probe_rows)
         except FastPathError:
             return None
-        expected = run_grouped_by_rows(network, function, images, substitutions, self._rows(substitutions))
+        expected = run_grouped_by_rows(
+            network, function, split_view, substitutions, self._assign_probe_rows(substitutions)
+        )
         return outputs if tensors_agree(outputs, expected, MIXED_TOLERANCE) else None
 
-    def replay_is_exact(
+    def layer_reuse_is_exact(
         self, substitution_sets: Sequence[SubstitutionSet], separate_outputs: Sequence[torch.Tensor]
     ) -> bool:
-        """Return whether running the sets together with replay gives exactly the outputs of running them separately."""
+        """Return whether running the sets together, with layer reuse, gives exactly their separate outputs."""
         try:
-            outputs = run_mixed(self._network, self._function, self._images, substitution_sets, rows=self._rows)
+            outputs = run_mixed(
+                self._network, self._function, self._probe_view, substitution_sets, assign_rows=self._assign_probe_rows
+            )
         except FastPathError:
             return False
         return all(
-            replayed.isclose(separate, rtol=0, atol=0, equal_nan=True).all()
-            for replayed, separate in zip(outputs, separate_outputs, strict=True)
+            together.isclose(separate, rtol=0, atol=0, equal_nan=True).all()
+            for together, separate in zip(outputs, separate_outputs, strict=True)
         )
 
-    def _rows(self, substitutions: SubstitutionSet) -> list[torch.Tensor]:
+    def _assign_probe_rows(self, substitutions: SubstitutionSet) -> list[torch.Tensor]:
         """Return, for each substitution, the row of its statistics (such as one class's) that each probe gets.
 
         Neighbouring probes get different rows, whatever their labels, so that a mix-up would show.
         """
         row_counts = [max(map(len, substitution.statistics.values()), default=1) for substitution in substitutions]
-        return [self._images.ids % n_rows for n_rows in row_counts]
+        return [self._probe_view.ids % n_rows for n_rows in row_counts]

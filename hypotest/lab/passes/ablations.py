@@ -24,7 +24,7 @@ from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import map_in_batches
 from hypotest.lab.passes.edits import Edit, EditBatch, SiteHooks, apply_hooks, collect_hooks, get_site_layouts
 from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics, write_rows
-from hypotest.lab.passes.replay import NO_SHARING_NOTE, FastPathError
+from hypotest.lab.passes.replay import NO_LAYER_REUSE_NOTE, FastPathError
 from hypotest.lab.substitutions import NormStatistics, SubstitutionSet
 
 Scorer = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -44,26 +44,27 @@ class AblationRequest(NamedTuple):
 @torch.no_grad()
 def run_ablations(
     network: Network,
-    images: SplitView,
+    split_view: SplitView,
     substitutions: SubstitutionSet,
     requests: Sequence[AblationRequest],
-    tick: ProgressCallback,
+    on_progress: ProgressCallback,
 ) -> list[dict[Hashable, torch.Tensor]]:
     """Run the network over a split under each request's edits.
 
     Args:
         network: The network.
-        images: The examples.
+        split_view: The examples.
         substitutions: The substituted normalisation statistics, which apply to all requests.
         requests: The edits and scorers of each condition.
-        tick: Called with the number of examples processed, to report progress.
+        on_progress: Called with the number of examples processed, to report progress.
 
     Returns:
         For each request, the results of each of its scorers, with one row per example.
     """
     edits = [edit for request in requests for edit in request.edits]
     layouts = get_site_layouts(network, [site for edit in edits for site in edit.sites])
-    # For each request, the layers that finish before its first edit. A lone request has nothing to share them with.
+    # For each request, the layers that finish before its first edit. Skipping them saves nothing if there is
+    # only one request.
     skippable_layers: list[tuple[nn.Module, ...]] = []
     for request in requests:
         if request.edits and len(requests) > 1:
@@ -75,61 +76,68 @@ def run_ablations(
     can_skip = {layers: True for layers in skippable_layers if layers}
 
     def run_edited(
-        pixels: torch.Tensor, buffers: NormStatistics, hooks: SiteHooks, recorded: RecordedOutputs
+        pixels: torch.Tensor, swapped_statistics: NormStatistics, hooks: SiteHooks, recorded: RecordedOutputs
     ) -> torch.Tensor:
-        with _replay_outputs(recorded), apply_hooks(network, hooks, layouts):
-            return network(pixels, buffers)
+        with _reuse_outputs(recorded), apply_hooks(network, hooks, layouts):
+            return network(pixels, swapped_statistics)
 
-    def check_skipping(buffers: NormStatistics, index: torch.Tensor) -> None:
+    def check_skipping(swapped_statistics: NormStatistics, index: torch.Tensor) -> None:
         """Test that skipping each set of layers changes nothing, using the first request that skips that set."""
-        batch = EditBatch(images, index, edits)
-        pixels = images.pixels(index)
-        recorded = _record_outputs(network, pixels, buffers, can_skip)
+        batch = EditBatch(split_view, index, edits)
+        pixels = split_view.pixels(index)
+        recorded = _record_outputs(network, pixels, swapped_statistics, can_skip)
         for layers in can_skip:
             first_request = requests[skippable_layers.index(layers)]
             hooks = collect_hooks(first_request.edits, batch)
-            expected = run_edited(pixels, buffers, hooks, recorded={}).clone()
+            expected = run_edited(pixels, swapped_statistics, hooks, recorded={}).clone()
             try:
-                replayed = run_edited(pixels, buffers, hooks, _select_layers(recorded, layers))
-                can_skip[layers] = bool(replayed.isclose(expected, rtol=0, atol=0, equal_nan=True).all())
+                with_skipping = run_edited(pixels, swapped_statistics, hooks, _select_layers(recorded, layers))
+                can_skip[layers] = bool(with_skipping.isclose(expected, rtol=0, atol=0, equal_nan=True).all())
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
                 can_skip[layers] = False
 
-    def run_batch(buffers: NormStatistics, index: torch.Tensor) -> list[dict[Hashable, torch.Tensor]]:
-        batch = EditBatch(images, index, edits)
-        pixels = images.pixels(index)
-        recorded = _record_outputs(network, pixels, buffers, [layers for layers in can_skip if can_skip[layers]])
+    def run_batch(swapped_statistics: NormStatistics, index: torch.Tensor) -> list[dict[Hashable, torch.Tensor]]:
+        batch = EditBatch(split_view, index, edits)
+        pixels = split_view.pixels(index)
+        recorded = _record_outputs(
+            network, pixels, swapped_statistics, [layers for layers in can_skip if can_skip[layers]]
+        )
         batch_results = []
         for request, layers in zip(requests, skippable_layers, strict=True):
             hooks = collect_hooks(request.edits, batch)
             try:
                 logits = run_edited(
-                    pixels, buffers, hooks, _select_layers(recorded, layers) if can_skip.get(layers) else {}
+                    pixels, swapped_statistics, hooks, _select_layers(recorded, layers) if can_skip.get(layers) else {}
                 )
-            except FastPathError:  # A layer's output was not recorded for this batch.
-                logits = run_edited(pixels, buffers, hooks, recorded={})
+            except FastPathError:  # A layer's output was not recorded for this batch, so run the whole network.
+                logits = run_edited(pixels, swapped_statistics, hooks, recorded={})
             batch_results.append({key: scorer(logits, index) for key, scorer in request.scorers.items()})
         return batch_results
 
     results: list[dict[Hashable, torch.Tensor]] = [{} for _ in requests]
-    batch_groups = group_by_statistics(network, images, substitutions, assigned_rows(images, substitutions))
-    for group_number, (group, buffers) in enumerate(batch_groups):
+    batch_groups = group_by_statistics(network, split_view, substitutions, assigned_rows(split_view, substitutions))
+    for group_number, (group, swapped_statistics) in enumerate(batch_groups):
         if can_skip and group_number == 0:
-            check_skipping(buffers, group[:2])
+            check_skipping(swapped_statistics, group[:2])
             if not all(can_skip.values()):
-                network.slow_path_notes[NO_SHARING_NOTE] = None
-        for index, batch_results in map_in_batches(network, group, functools.partial(run_batch, buffers), images):
+                network.slow_path_notes[NO_LAYER_REUSE_NOTE] = None
+        for index, batch_results in map_in_batches(
+            network, group, functools.partial(run_batch, swapped_statistics), split_view
+        ):
             for result, batch_result in zip(results, batch_results, strict=True):
                 for key, scores in batch_result.items():
-                    result[key] = write_rows(result.get(key), len(images), index, scores)
-            tick(len(index) * len(requests))
+                    result[key] = write_rows(result.get(key), len(split_view), index, scores)
+            on_progress(len(index) * len(requests))
     return results
 
 
 def _record_outputs(
-    network: Network, pixels: torch.Tensor, buffers: NormStatistics, layer_sets: Iterable[Sequence[nn.Module]]
+    network: Network,
+    pixels: torch.Tensor,
+    swapped_statistics: NormStatistics,
+    layer_sets: Iterable[Sequence[nn.Module]],
 ) -> RecordedOutputs:
     """Return the outputs of the given layers in a pass without edits. Layers not called exactly once are omitted."""
     calls: dict[nn.Module, list[Any]] = defaultdict(list)
@@ -144,25 +152,26 @@ def _record_outputs(
         with ExitStack() as stack, disable_attention_fast_path():
             for layer in layers:
                 stack.enter_context(wrap_forward(layer, functools.partial(record, layer)))
-            network(pixels, buffers)
+            network(pixels, swapped_statistics)
     return {layer: outputs[0] for layer, outputs in calls.items() if len(outputs) == 1}
 
 
 def _select_layers(recorded: RecordedOutputs, layers: Sequence[nn.Module]) -> RecordedOutputs:
+    """Return the recorded outputs of the given layers, or raise `FastPathError` if one of them was not recorded."""
     if not all(layer in recorded for layer in layers):
         raise FastPathError
     return {layer: recorded[layer] for layer in layers}
 
 
-def _replay_outputs(recorded: RecordedOutputs) -> ExitStack:
+def _reuse_outputs(recorded: RecordedOutputs) -> ExitStack:
     """Return a context in which each recorded layer returns a copy of its recorded output without running."""
 
-    def replay(layer: nn.Module, *_: object) -> Any:
+    def return_recorded(layer: nn.Module, *_: object) -> Any:
         return _clone_tensors(recorded[layer])
 
     with ExitStack() as stack:
         for layer in recorded:
-            stack.enter_context(wrap_forward(layer, functools.partial(replay, layer)))
+            stack.enter_context(wrap_forward(layer, functools.partial(return_recorded, layer)))
         return stack.pop_all()
 
 

@@ -13,17 +13,19 @@ T = TypeVar("T")
 
 
 def map_in_batches(
-    network: Network, index: torch.Tensor, process_batch: Callable[[torch.Tensor], T], images: SplitView
+    network: Network, index: torch.Tensor, process_batch: Callable[[torch.Tensor], T], split_view: SplitView
 ) -> Iterator[tuple[torch.Tensor, T]]:
-    """Yield each batch of `index`, a tensor of indices into `images`, with the result of `process_batch` on it.
+    """Yield each batch of `index`, a tensor of indices into `split_view`, with the result of `process_batch` on it.
 
     If memory runs out, the network's batch size is halved and the batch is retried. So use this only where an example's
     outputs do not depend on its batch. The batch sizes for training and for estimating statistics are set by the plan
-    instead. Sequences must all have the same length.
+    instead.
+
+    If the examples are sequences, those at `index` must all have the same length.
     """
     n_tokens = 1
     if network.input_format.is_ragged:  # The batch size is then counted in tokens.
-        n_tokens = network.count_tokens(images.pixels(index[:1])) or 1
+        n_tokens = network.count_tokens(split_view.pixels(index[:1])) or 1
     start = 0
     while start < len(index):
         batch = index[start : start + max(1, network.batch_size // n_tokens)]

@@ -26,16 +26,16 @@ SiteHooks = Sequence[tuple[ActivationSite, SiteHook]]
 
 @dataclass(frozen=True, eq=False)
 class EditBatch:
-    """A batch of equally long examples, for which edits prepare their hooks.
+    """The batch of examples for which edits prepare their hooks. Sequences in it all have the same length.
 
     Attributes:
-        images: The split.
-        index: The indices of the batch's examples in `images`.
+        split_view: The split that the batch is taken from.
+        index: The indices of the batch's examples in `split_view`.
         edits: The edits of all conditions that will run on this batch.
         cache: Storage for results that those edits can share.
     """
 
-    images: SplitView
+    split_view: SplitView
     index: torch.Tensor
     edits: Sequence["Edit"]
     cache: dict[Hashable, Any] = field(default_factory=dict)
@@ -48,7 +48,10 @@ class Edit(Protocol):
     def sites(self) -> tuple[ActivationSite, ...]: ...
 
     def make_hooks(self, batch: EditBatch) -> Mapping[ActivationSite, SiteHook]:
-        """Return the hook for each site. This may run the network, so no other hooks may be installed."""
+        """Return the hook for each site.
+
+        This method may run the network to compute replacement activations, so call it before installing any hooks.
+        """
 
 
 def collect_hooks(edits: Sequence[Edit], batch: EditBatch) -> SiteHooks:
@@ -69,13 +72,14 @@ def apply_hooks(
 ) -> Iterator[None]:
     """Run the hooks, in order, in every forward pass within the context.
 
-    A pass raises an `InputError` if it does not reach each site once per layout.
+    `layouts` has one entry for each time that a pass is expected to reach a site. A pass that reaches a site more or
+    less often raises an `InputError`.
     """
     call_counts = Counter[int]()
 
     def run_hook(hook_index: int, tensor: torch.Tensor) -> torch.Tensor:
         site, hook = hooks[hook_index]
-        # With activation checkpointing, the backward pass runs layers again.
+        # With activation checkpointing, the backward pass runs layers again, so the count wraps around.
         call_number = call_counts[hook_index] % len(layouts[site])
         call_counts[hook_index] += 1
         return hook(tensor, layouts[site][call_number], call_number)
@@ -85,9 +89,10 @@ def apply_hooks(
         output = forward(*args, **kwargs)
         for hook_index, (site, _) in enumerate(hooks):
             if call_counts[hook_index] != len(layouts[site]):
-                problem = f"how often a pass reaches {site} depends on the input."
                 raise InputError(
-                    problem, "Ablate a layer around it, which runs for every example.", code="layer_calls_vary"
+                    f"{site} cannot be ablated, because the number of times that it runs depends on the input.",
+                    "Ablate a layer that contains it and that runs for every example.",
+                    code="layer_calls_vary",
                 )
         return output
 
@@ -102,8 +107,8 @@ def apply_hooks(
 
 
 def apply_edits(
-    network: Network, edits: Sequence[Edit], images: SplitView, index: torch.Tensor
+    network: Network, edits: Sequence[Edit], split_view: SplitView, index: torch.Tensor
 ) -> AbstractContextManager[None]:
     """Return a context in which passes over the examples at `index` are edited. Creating it may run the network."""
-    hooks = collect_hooks(edits, EditBatch(images, index, edits))
+    hooks = collect_hooks(edits, EditBatch(split_view, index, edits))
     return apply_hooks(network, hooks, get_site_layouts(network, [site for site, _ in hooks]))

@@ -1,7 +1,7 @@
 """The reference method for substituted statistics: batch together the examples that get the same statistics.
 
-Each group runs with its statistics in place of the norm layers' buffers. This works for any swappable network, but
-batches are small if there are many groups.
+Each group runs with its statistics in place of the norm layers' buffers. This works for any network whose
+statistics can be swapped, but batches are small if there are many groups.
 
 A substitution holds its statistics in rows, such as one for each class, and assigns a row to each example.
 """
@@ -21,42 +21,46 @@ BatchFunction = Callable[[torch.Tensor, NormStatistics], torch.Tensor]
 """Maps a batch of pixels, and the statistics for the whole batch, to one row per example."""
 
 
-def assigned_rows(images: SplitView, substitutions: SubstitutionSet) -> list[torch.Tensor]:
+def assigned_rows(split_view: SplitView, substitutions: SubstitutionSet) -> list[torch.Tensor]:
     """Return, for each substitution, the row of its statistics that each example gets."""
-    whole_split = images.root  # `images.ids` are positions in this split.
-    return [substitution.assign_rows(whole_split)[images.ids] for substitution in substitutions]
+    whole_split = split_view.root  # `split_view.ids` are positions in this split.
+    return [substitution.assign_rows(whole_split)[split_view.ids] for substitution in substitutions]
 
 
 def run_grouped(
     network: Network,
     function: BatchFunction,
-    images: SplitView,
+    split_view: SplitView,
     substitutions: SubstitutionSet,
-    tick: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = no_progress,
 ) -> torch.Tensor:
     """Return one row of `function` for each example, under the statistics that the substitutions assign to it."""
-    return run_grouped_by_rows(network, function, images, substitutions, assigned_rows(images, substitutions), tick)
+    return run_grouped_by_rows(
+        network, function, split_view, substitutions, assigned_rows(split_view, substitutions), on_progress
+    )
 
 
 @torch.no_grad()
 def run_grouped_by_rows(
     network: Network,
     function: BatchFunction,
-    images: SplitView,
+    split_view: SplitView,
     substitutions: SubstitutionSet,
     rows: Sequence[torch.Tensor],
-    tick: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = no_progress,
 ) -> torch.Tensor:
-    """Do the same as `run_grouped`, with the row assignments given explicitly."""
+    """Do the same as `run_grouped`, but take each substitution's row for each example from `rows`."""
 
-    def run_batch(buffers: NormStatistics, index: torch.Tensor) -> torch.Tensor:
-        return function(images.pixels(index), buffers)
+    def run_batch(swapped_statistics: NormStatistics, index: torch.Tensor) -> torch.Tensor:
+        return function(split_view.pixels(index), swapped_statistics)
 
     result = None
-    for group, buffers in group_by_statistics(network, images, substitutions, rows):
-        for index, batch_result in map_in_batches(network, group, functools.partial(run_batch, buffers), images):
-            result = write_rows(result, len(images), index, batch_result)
-            tick(len(index))
+    for group, swapped_statistics in group_by_statistics(network, split_view, substitutions, rows):
+        for index, batch_result in map_in_batches(
+            network, group, functools.partial(run_batch, swapped_statistics), split_view
+        ):
+            result = write_rows(result, len(split_view), index, batch_result)
+            on_progress(len(index))
     assert result is not None
     return result
 
@@ -77,17 +81,17 @@ def write_rows(
 
 
 def group_by_statistics(
-    network: Network, images: SplitView, substitutions: SubstitutionSet, rows: Sequence[torch.Tensor]
+    network: Network, split_view: SplitView, substitutions: SubstitutionSet, rows: Sequence[torch.Tensor]
 ) -> Iterator[tuple[torch.Tensor, NormStatistics]]:
     """Yield the indices of each group of examples that get the same statistics, with those statistics.
 
     Without substitutions, sequences are grouped by length, and other examples form a single group.
     """
-    device = images.ids.device
+    device = split_view.ids.device
     if not substitutions:
-        index = torch.arange(len(images), device=device)
-        records = network.input_format.records  # The table of texts or mappings of tensors, or None for other data.
-        length_groups = records.group_by_shape(images.pixels(index)) if records else (index,)
+        index = torch.arange(len(split_view), device=device)
+        records = network.input_format.records  # The texts or other dicts of tensors, or None for other data.
+        length_groups = records.group_by_shape(split_view.pixels(index)) if records else (index,)
         for group in length_groups:
             yield group, {}
         return
@@ -97,8 +101,8 @@ def group_by_statistics(
     indices_sorted_by_group = group_ids.argsort(stable=True).to(device)
     groups = indices_sorted_by_group.split(sizes.tolist())
     for group_rows, group in zip(unique_rows.tolist(), groups, strict=True):
-        buffers = {}
+        swapped_statistics = {}
         for substitution, row in zip(substitutions, group_rows, strict=True):
             for name in substitution.statistics:
-                buffers[name] = substitution.select(name, row, network.get_statistic_by_key(name))
-        yield group, buffers
+                swapped_statistics[name] = substitution.select(name, row, network.get_statistic_by_key(name))
+        yield group, swapped_statistics

@@ -1,7 +1,8 @@
 """The fast method for substituted statistics: give each example in a batch its own statistics.
 
 Batch norm is replaced by a shift and a scale per example. Batches follow the split's order, so they stay full however
-many classes there are. All conditions see the same batches, so they can share work (see `replay`).
+many classes there are. All conditions see the same batches, so they can share the outputs of early layers
+(see `LayerReuse`).
 """
 
 import functools
@@ -17,7 +18,7 @@ from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import map_in_batches
 from hypotest.lab.passes.grouped import BatchFunction, assigned_rows, write_rows
-from hypotest.lab.passes.replay import FastPathError, LayerReplay
+from hypotest.lab.passes.replay import FastPathError, LayerReuse
 from hypotest.lab.substitutions import Substitution, SubstitutionSet
 
 MAX_PRECOMPUTED_BYTES = 2**22
@@ -27,31 +28,36 @@ MAX_PRECOMPUTED_BYTES = 2**22
 def run_mixed(
     network: Network,
     function: BatchFunction,
-    images: SplitView,
+    split_view: SplitView,
     substitution_sets: Sequence[SubstitutionSet],
-    tick: ProgressCallback = no_progress,
-    rows: Callable[[SubstitutionSet], Sequence[torch.Tensor]] | None = None,
+    on_progress: ProgressCallback = no_progress,
+    assign_rows: Callable[[SubstitutionSet], Sequence[torch.Tensor]] | None = None,
 ) -> list[torch.Tensor]:
     """Return, for each set of substitutions, one row of `function` per example.
 
-    `rows` overrides which row of statistics each example gets.
+    By default, the substitutions decide which row of their statistics each example gets. To override that, pass
+    `assign_rows`, which returns one tensor of row numbers for each substitution in a set.
 
     Raises:
         FastPathError: If the network cannot be run in this way.
     """
-    rows = rows or functools.partial(assigned_rows, images)
-    norms = [_PerExampleNorm(network, substitutions, rows(substitutions)) for substitutions in substitution_sets]
-    replay = LayerReplay(network.outline, [norm.signature(network.outline.norm_layer_names) for norm in norms])
+    assign_rows = assign_rows or functools.partial(assigned_rows, split_view)
+    condition_norms = [
+        _PerExampleNorm(network, substitutions, assign_rows(substitutions)) for substitutions in substitution_sets
+    ]
+    layer_reuse = LayerReuse(
+        network.outline, [norm.statistics_keys(network.outline.norm_layer_names) for norm in condition_norms]
+    )
 
     def run_batch(index: torch.Tensor) -> dict[int, torch.Tensor]:
         def normalise(layer_name: str, arguments: dict[str, Any]) -> torch.Tensor | None:
-            replay.record_norm_layer(layer_name)
-            return norms[replay.current_condition].normalise(layer_name, arguments, index)
+            layer_reuse.record_norm_layer(layer_name)
+            return condition_norms[layer_reuse.current_condition].normalise(layer_name, arguments, index)
 
-        pixels = images.pixels(index)
+        pixels = split_view.pixels(index)
         try:
             with network.override_batch_norm(normalise):
-                return replay.run_each_condition(lambda: function(pixels, {}).clone())
+                return layer_reuse.run_each_condition(lambda: function(pixels, {}).clone())
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -60,13 +66,14 @@ def run_mixed(
 
     results: dict[int, torch.Tensor] = {}
     for index, batch_results in map_in_batches(
-        network, torch.arange(len(images), device=images.ids.device), run_batch, images
+        network, torch.arange(len(split_view), device=split_view.ids.device), run_batch, split_view
     ):
         results = {
-            i: write_rows(results.get(i), len(images), index, batch_result) for i, batch_result in batch_results.items()
+            set_index: write_rows(results.get(set_index), len(split_view), index, batch_result)
+            for set_index, batch_result in batch_results.items()
         }
-        tick(len(index) * len(substitution_sets))
-    return [results[i] for i in range(len(substitution_sets))]
+        on_progress(len(index) * len(substitution_sets))
+    return [results[set_index] for set_index in range(len(substitution_sets))]
 
 
 class _Assignment(NamedTuple):
@@ -81,53 +88,58 @@ class _PerExampleNorm:
 
     def __init__(self, network: Network, substitutions: SubstitutionSet, rows: Sequence[torch.Tensor]) -> None:
         self._network = network
-        self._by_buffer: dict[str, _Assignment] = {}
+        self._assignment_by_buffer: dict[str, _Assignment] = {}
         for substitution, example_rows in zip(substitutions, rows, strict=True):
             for name in substitution.statistics:
-                self._by_buffer[name] = _Assignment(substitution, example_rows)
-        n_values = sum(substitution.statistics[name].numel() for name, (substitution, _) in self._by_buffer.items())
+                self._assignment_by_buffer[name] = _Assignment(substitution, example_rows)
+        n_values = sum(
+            substitution.statistics[name].numel() for name, (substitution, _) in self._assignment_by_buffer.items()
+        )
         # Each value takes at most 8 bytes: a float32 shift and a float32 scale.
-        self._is_small = 8 * n_values <= MAX_PRECOMPUTED_BYTES
+        self._can_precompute = 8 * n_values <= MAX_PRECOMPUTED_BYTES
         self._precomputed: dict[str, torch.Tensor] = {}
         self._batch_index: torch.Tensor | None = None
         self._batch_rows_cache: dict[int, torch.Tensor] = {}
 
-    def signature(self, layer_names: Sequence[str]) -> list[Hashable]:
+    def statistics_keys(self, layer_names: Sequence[str]) -> list[Hashable]:
         """Return a key for each norm layer that identifies its substituted statistics, or None if it has none."""
-        signature: list[Hashable] = []
+        statistics_keys: list[Hashable] = []
         for layer_name in layer_names:
-            keys = tuple(
-                self._by_buffer[name].substitution.buffer_key(name) if name in self._by_buffer else None
-                for name in _buffer_names(layer_name)
-            )
-            signature.append(keys if any(keys) else None)
-        return signature
+            buffer_keys = []
+            for name in _buffer_names(layer_name):
+                assignment = self._assignment_by_buffer.get(name)
+                buffer_keys.append(assignment.substitution.buffer_key(name) if assignment else None)
+            statistics_keys.append(tuple(buffer_keys) if any(buffer_keys) else None)
+        return statistics_keys
 
     def normalise(self, layer_name: str, arguments: dict[str, Any], index: torch.Tensor) -> torch.Tensor | None:
         """Return a layer's batch norm result for the examples at `index`, or None if nothing is substituted there.
 
         `arguments` are those of the layer's call to torch's `batch_norm`, by name.
         """
-        assignments = [self._by_buffer[name] for name in _buffer_names(layer_name) if name in self._by_buffer]
+        assignments = [
+            self._assignment_by_buffer[name] for name in _buffer_names(layer_name) if name in self._assignment_by_buffer
+        ]
         if not assignments:
             return None
         inputs = arguments["input"]
-        # A single example may have been passed twice, in which case its statistics are broadcast.
+        # The layer must see one row for each example. A batch of one is exempt: `Network` may duplicate a single
+        # example, and its statistics then broadcast over the copies.
         has_other_batch_size = len(index) > 1 and len(inputs) != len(index)
         if has_other_batch_size or arguments.get("training"):
             raise FastPathError
         substitution, example_rows = assignments[0]
         has_one_substitution = all(assignment.substitution is substitution for assignment in assignments)
-        if self._is_small and has_one_substitution:
+        if self._can_precompute and has_one_substitution:
             if layer_name not in self._precomputed:
                 self._precomputed[layer_name] = self._shift_and_scale(
                     layer_name, arguments, select_rows=_select_all_rows
                 )
-            affine = self._precomputed[layer_name].index_select(0, self._batch_rows(example_rows, index))
+            shift_and_scale = self._precomputed[layer_name].index_select(0, self._batch_rows(example_rows, index))
         else:
-            affine = self._shift_and_scale(layer_name, arguments, lambda rows: self._batch_rows(rows, index))
-        affine = affine.view(*affine.shape, *[1] * (inputs.dim() - 2))
-        shift, scale = affine[:, 0], affine[:, 1]
+            shift_and_scale = self._shift_and_scale(layer_name, arguments, lambda rows: self._batch_rows(rows, index))
+        shift_and_scale = shift_and_scale.view(*shift_and_scale.shape, *[1] * (inputs.dim() - 2))
+        shift, scale = shift_and_scale[:, 0], shift_and_scale[:, 1]
         return torch.addcmul(shift, inputs, scale, out=torch.empty_like(inputs))
 
     def _shift_and_scale(
@@ -137,8 +149,8 @@ class _PerExampleNorm:
         statistics = []
         for name in _buffer_names(layer_name):
             values = self._network.get_statistic_by_key(name)
-            if name in self._by_buffer:
-                substitution, example_rows = self._by_buffer[name]
+            if name in self._assignment_by_buffer:
+                substitution, example_rows = self._assignment_by_buffer[name]
                 values = substitution.select(name, select_rows(example_rows), values)
             statistics.append(values)
         mean, variance = statistics

@@ -1,7 +1,8 @@
 """Reuse, between conditions, everything that is computed before the first norm layer in which they differ.
 
-No graph is captured. The network's own code runs for each condition, but a layer that finishes before that norm layer
-returns the output that was recorded for an earlier condition.
+For example, if two conditions swap statistics only in the fifth norm layer, all layers before it give the same outputs
+under both. The network's own `forward` still runs for each condition, but each of those layers returns the output that
+was recorded under the earlier condition instead of computing it again.
 """
 
 import functools
@@ -16,53 +17,60 @@ from hypotest.lab.models.inspection.call_outline import CallOutline, ReplayableC
 from hypotest.lab.models.inspection.hooks import wrap_forward
 from hypotest.spec.notes import Note
 
-NO_SHARING_NOTE = Note(
+NO_LAYER_REUSE_NOTE = Note(
     "early_layers_not_shared",
-    "Conditions do not share their early layers, since the network gives other outputs when those are skipped.",
+    "Measuring takes longer on this network, because its outputs change when the results of its early layers are "
+    "reused between conditions. Each condition runs the whole network instead.",
 )
+
+_NOTHING_TO_REUSE = -1
+"""The number of shared norm layers for the first condition. 0 would mean that it reuses the layers before any norm."""
 
 
 class FastPathError(Exception):
     """Raised when a fast method cannot handle a network or a batch, so that the caller falls back to a slower one."""
 
 
-class LayerReplay:
-    """Runs a batch under several conditions, replaying the layer outputs that they have in common.
+class LayerReuse:
+    """Runs a batch under several conditions, reusing the layer outputs that they have in common.
 
     Args:
         outline: The order of the calls in the network's forward pass.
-        signatures: For each condition, one key per norm layer. Equal keys mean equal statistics, and None means the
-            stored statistics.
+        statistics_keys: For each condition, one key per norm layer. Equal keys mean equal statistics, and None means
+            the stored statistics.
     """
 
-    def __init__(self, outline: CallOutline, signatures: Sequence[Sequence[Hashable]]) -> None:
+    def __init__(self, outline: CallOutline, statistics_keys: Sequence[Sequence[Hashable]]) -> None:
         self._outline = outline
-        # Number the keys, so that signatures can be sorted.
+        # Replace the keys by numbers, so that the conditions can be sorted by their lists of keys.
         key_numbers: dict[Hashable, int] = {None: 0}
-        numbered = [[key_numbers.setdefault(key, len(key_numbers)) for key in signature] for signature in signatures]
+        numbered_keys = []
+        for keys in statistics_keys:
+            numbered_keys.append([key_numbers.setdefault(key, len(key_numbers)) for key in keys])
         # In sorted order, each condition follows the one that it shares the most with, so it is enough to keep the
         # latest output of each layer.
-        self._order = sorted(range(len(numbered)), key=numbered.__getitem__)
-        # The number of leading norm layers that each condition shares with the previous one. The first gets -1,
-        # since it cannot even replay the calls that finish before any norm layer.
-        n_shared = [-1]
+        self._order = sorted(range(len(numbered_keys)), key=numbered_keys.__getitem__)
+        # For each condition in that order, the number of leading norm layers that it shares with the previous one.
+        n_shared = [_NOTHING_TO_REUSE]
         for previous, current in itertools.pairwise(self._order):
-            n_shared.append(_common_prefix_length(numbered[previous], numbered[current]))
+            n_shared.append(_common_prefix_length(numbered_keys[previous], numbered_keys[current]))
         # A call's `start` and `end` are the numbers of norm layers that have run when it starts and when it returns.
-        self._to_replay = [set(outline.calls_finished_within(count)) for count in n_shared]
-        # A condition records the calls that the next one replays, and those that the next one would have to record but
-        # has in common with it. This is worked out backwards from the last condition, which records nothing.
+        self._to_reuse = [set(outline.calls_finished_within(count)) for count in n_shared]
+        # A condition must record the outputs that the next condition reuses. It must also record those that conditions
+        # after that reuse, if the next condition skips them and so cannot record them itself. This is worked out
+        # backwards from the last condition, which records nothing.
         self._to_record: list[set[ReplayableCall]] = [set() for _ in n_shared]
         for position in reversed(range(1, len(n_shared))):
             needed_later = {call for call in self._to_record[position] if call.end <= n_shared[position]}
-            self._to_record[position - 1] = self._to_replay[position] | needed_later
+            self._to_record[position - 1] = self._to_reuse[position] | needed_later
+        # For each recorded call, its output and that tensor's `_version` at the time of recording.
         self._outputs: dict[ReplayableCall, tuple[torch.Tensor, int]] = {}
         self._called: set[ReplayableCall] = set()
         self._position = self._n_norms_run = 0
 
     @property
     def current_condition(self) -> int:
-        """The index, in `signatures`, of the condition that is running."""
+        """The index, in `statistics_keys`, of the condition that is running."""
         return self._order[self._position]
 
     def run_each_condition(self, run: Callable[[], torch.Tensor]) -> dict[int, torch.Tensor]:
@@ -73,39 +81,41 @@ class LayerReplay:
         results = {}
         with ExitStack() as stack:
             stack.callback(self._outputs.clear)
-            for call in set().union(*self._to_replay):
-                stack.enter_context(wrap_forward(call.layer, functools.partial(self._run_or_replay, call)))
+            for call in set().union(*self._to_reuse):
+                stack.enter_context(wrap_forward(call.layer, functools.partial(self._run_or_reuse, call)))
             for position, condition in enumerate(self._order):
                 self._position = position
                 self._n_norms_run = 0
                 self._called = set()
                 results[condition] = run()
-                _require(self._n_norms_run == len(self._outline.norm_layer_names))
+                _require_for_fast_path(self._n_norms_run == len(self._outline.norm_layer_names))
         return results
 
     def record_norm_layer(self, layer_name: str) -> None:
         """Record that a norm layer is running, and raise `FastPathError` unless the outline expects that layer next."""
         expected_names = self._outline.norm_layer_names
-        _require(self._n_norms_run < len(expected_names) and expected_names[self._n_norms_run] == layer_name)
+        _require_for_fast_path(
+            self._n_norms_run < len(expected_names) and expected_names[self._n_norms_run] == layer_name
+        )
         self._n_norms_run += 1
 
-    def _run_or_replay(
+    def _run_or_reuse(
         self, call: ReplayableCall, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Return a call's recorded output, or run the call and record its output if a later condition needs it.
 
         Every call is checked against the outline, since other data may take another path through the network.
         """
-        _require(call not in self._called and self._n_norms_run == call.start)
+        _require_for_fast_path(call not in self._called and self._n_norms_run == call.start)
         self._called.add(call)
-        if call in self._to_replay[self._position]:
+        if call in self._to_reuse[self._position]:
             output, version = self._outputs[call]
-            _require(output._version == version)  # torch increments `_version` on every in-place change.
+            _require_for_fast_path(output._version == version)  # torch increments `_version` on every in-place change.
             self._n_norms_run = call.end
             # `is_overwritten` means that a later operation changes this output in place.
             return output.clone() if call.is_overwritten else output
         output = forward(*args, **kwargs)
-        _require(self._n_norms_run == call.end)
+        _require_for_fast_path(self._n_norms_run == call.end)
         if call in self._to_record[self._position]:
             recorded_output = output.clone() if call.is_overwritten else output
             self._outputs[call] = recorded_output, recorded_output._version
@@ -113,9 +123,12 @@ class LayerReplay:
 
 
 def _common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
-    return next((i for i, (a, b) in enumerate(zip(first, second, strict=True)) if a != b), len(first))
+    for position, (first_item, second_item) in enumerate(zip(first, second, strict=True)):
+        if first_item != second_item:
+            return position
+    return len(first)
 
 
-def _require(condition_holds: bool) -> None:
+def _require_for_fast_path(condition_holds: bool) -> None:
     if not condition_holds:
         raise FastPathError

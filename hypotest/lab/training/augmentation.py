@@ -10,6 +10,7 @@ from hypotest.spec.data import Augment
 from hypotest.spec.errors import InputError
 
 PADDING = 4
+"""The number of black pixels that are added on each side of an image before it is cropped."""
 
 
 def draw_crops_and_flips(count: int, augment: str, generator: torch.Generator) -> torch.Tensor:
@@ -41,19 +42,24 @@ def crop_and_flip(images: torch.Tensor, parameters: torch.Tensor) -> torch.Tenso
     return cropped.permute(0, 3, 1, 2).contiguous()
 
 
-def augment_view(images: SplitView, augment: Augment, generator: torch.Generator) -> SplitView:
+def augment_view(split_view: SplitView, augment: Augment, generator: torch.Generator) -> SplitView:
     """Return a view in which each image has one fixed random crop and flip."""
     if augment == "none":
-        return images
+        return split_view
     # Draw for the whole split (`root`), so that an image gets the same crop and flip in every subset of it.
-    parameters = draw_crops_and_flips(len(images.root), augment, generator).to(images.ids.device)
+    parameters = draw_crops_and_flips(len(split_view.root), augment, generator).to(split_view.ids.device)
     return replace(
-        images, source=lambda whole_split, ids: crop_and_flip(images.source(whole_split, ids), parameters[ids])
+        split_view, source=lambda whole_split, ids: crop_and_flip(split_view.source(whole_split, ids), parameters[ids])
     )
 
 
 def require_images(augment: Augment, shape: tuple[int, ...], *where: str) -> None:
     """Raise an `InputError`, located at the plan keys `where`, if augmentation is requested for non-image data."""
     if augment != "none" and len(shape) != 3:
-        problem = f"crops and flips are for images, but this data's examples have the shape {shape}."
-        raise InputError(problem, 'Remove "augment".', code="data_not_images", where=(*where, "augment"))
+        raise InputError(
+            f'"augment: {augment}" needs images with shape (channels, height, width), but the examples have the '
+            f"shape {shape}.",
+            'Remove "augment".',
+            code="data_not_images",
+            where=(*where, "augment"),
+        )

@@ -18,9 +18,11 @@ def finite_tensor_names(module: nn.Module) -> set[str]:
 
 
 def fill_nan_if_diverged(module: nn.Module, initially_finite: set[str]) -> bool:
-    """Fill every weight with NaN if a tensor in `initially_finite` is no longer finite, and return whether that is so.
+    """Return whether training has diverged, and if so, fill every weight with NaN.
 
-    An infinite running variance gives finite outputs, so a diverged network could otherwise pass for a poor one.
+    It has diverged if a tensor named in `initially_finite` is no longer finite. The NaNs make sure that every measure
+    notices. An infinite running variance gives finite outputs, so the network could otherwise pass for merely a poor
+    one.
     """
     diverged = not initially_finite <= finite_tensor_names(module)
     if diverged:

@@ -30,7 +30,7 @@ def train(
     split: Split | SplitView,
     options: TrainOptions,
     seed: int,
-    tick: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = no_progress,
     resume: Snapshot | None = None,
     save_snapshot: Callable[[Snapshot], object] | None = None,
     warn: Callable[[Note], None] = lambda _: None,
@@ -47,7 +47,7 @@ def train(
         split: The training examples.
         options: The optimiser, schedule and other training options.
         seed: The seed for batch order, augmentation and dropout.
-        tick: Called with the size of each batch, to report progress.
+        on_progress: Called with the size of each batch, to report progress.
         resume: A snapshot to continue from. The final weights are bit-identical to those of an uninterrupted run.
         save_snapshot: Called with a snapshot after every epoch except the last.
         warn: Called with a note if the network's state cannot be saved in snapshots.
@@ -56,24 +56,25 @@ def train(
             returns False.
     """
     module = network.module
-    # Only built-in networks are trusted to have correct gradients in the channels_last memory format.
+    # A user's network may have wrong gradients in the channels_last memory format, so check them before using it.
     if network.channels_last and not network.is_built_in:
         with network.full_precision():
             network.channels_last = channels_last_preserves_gradient(
                 functools.partial(_weight_gradient, network, split)
             )
-    trainer = _Trainer(network, split, options, seed, tick, attack)
+    trainer = _Trainer(network, split, options, seed, on_progress, attack)
     initially_finite = finite_tensor_names(module)
-    first_epoch = trainer.snapshots.restore(resume) if resume else 0
+    first_epoch = trainer.snapshotter.restore(resume) if resume else 0
     if not on_epoch(first_epoch):
         return
     for epoch in range(first_epoch, options.epochs):
-        with network.planned_precision(), network.channels_last_weights() if split.labels.is_cuda else nullcontext():
+        weight_layout = network.channels_last_weights() if split.labels.is_cuda else nullcontext()
+        with network.planned_precision(), weight_layout:
             trainer.run_epoch(epoch)
             trainer.optimizer.zero_grad()
         module.eval()
         if fill_nan_if_diverged(module, initially_finite):
-            # The NaN weights are also the result of every later epoch.
+            # Further training would leave the weights NaN, so report the remaining epochs as done without running them.
             for n_epochs in range(epoch + 1, options.epochs + 1):
                 if not on_epoch(n_epochs):
                     break
@@ -81,16 +82,17 @@ def train(
         if not on_epoch(epoch + 1):
             break
         if save_snapshot and epoch + 1 < options.epochs:
-            obstacle = trainer.snapshots.find_unsavable_state()
-            if obstacle:
+            unsavable_state = trainer.snapshotter.find_unsavable_state()
+            if unsavable_state:
                 text = (
-                    f"If this training is interrupted, it starts again: it changes {obstacle}, which cannot be saved. "
-                    "Keep such state in a buffer, or in a number or tensor on the layer."
+                    f"Training changes {unsavable_state}, which cannot be saved in a checkpoint, so an interrupted "
+                    "training will restart from the first epoch. To make it resumable, keep such state in a buffer "
+                    "of a fixed shape, or in an attribute of the layer that is a number or a tensor."
                 )
                 warn(Note("training_not_resumable", text))
                 save_snapshot = None
             else:
-                save_snapshot(trainer.snapshots.take(epoch + 1))
+                save_snapshot(trainer.snapshotter.take(epoch + 1))
 
 
 class _Trainer:
@@ -102,38 +104,38 @@ class _Trainer:
         split: Split | SplitView,
         options: TrainOptions,
         seed: int,
-        tick: ProgressCallback,
+        on_progress: ProgressCallback,
         attack: Attack | None,
     ) -> None:
         self._network = network
         self._split = split
         self._options = options
         self._seed = seed
-        self._tick = tick
+        self._on_progress = on_progress
         self._attack = attack
         self.optimizer = _make_optimizer(network.module, options)
-        self.snapshots = Snapshotter(network.module, self.optimizer)
+        self.snapshotter = Snapshotter(network.module, self.optimizer)
 
     def run_epoch(self, epoch: int) -> None:
         """Train for one epoch. If it fails in the channels_last memory format, repeat it in the default format."""
         network = self._network
         if network.is_built_in or not network.channels_last:
-            return self._run_steps(epoch)
-        snapshot = self.snapshots.take(epoch)
+            return self._train_on_batches(epoch)
+        snapshot = self.snapshotter.take(epoch)
         try:
-            return self._run_steps(epoch)
+            return self._train_on_batches(epoch)
         except (InputError, RuntimeError) as error:  # Code that runs only in training may need the default format.
             if is_out_of_memory(error):
                 raise
-        self.snapshots.restore(snapshot)
+        self.snapshotter.restore(snapshot)
         network.channels_last = False
         try:
-            return self._run_steps(epoch)
+            return self._train_on_batches(epoch)
         finally:
             # The next epoch tries channels_last again, as it would after resuming from a snapshot.
             network.channels_last = True
 
-    def _run_steps(self, epoch: int) -> None:
+    def _train_on_batches(self, epoch: int) -> None:
         split, options, seed = self._split, self._options, self._seed
         device = split.labels.device
         order = shuffled_order(len(split), seed, f"batches/{epoch}", device)
@@ -146,19 +148,19 @@ class _Trainer:
         ).to(device)
         self._network.module.train()
         with seed_global_generators(seed, f"dropout/{epoch}", device):
-            for step, index in enumerate(batches, start=epoch * len(batches)):
-                self.optimizer.param_groups[0]["lr"] = _learning_rate(options, step, len(batches))
+            for iteration, index in enumerate(batches, start=epoch * len(batches)):
+                self.optimizer.param_groups[0]["lr"] = _learning_rate(options, iteration, len(batches))
                 images = split.pixels(index)
                 if options.augment != "none":
                     images = crop_and_flip(images, crops_and_flips[index])
                 self.optimizer.zero_grad()
-                self._loss(images, split.labels[index], step).backward()
+                self._loss(images, split.labels[index], iteration).backward()
                 if options.clip:
                     torch.nn.utils.clip_grad_norm_(self._network.module.parameters(), options.clip)
                 self.optimizer.step()
-                self._tick(len(index))
+                self._on_progress(len(index))
 
-    def _loss(self, images: torch.Tensor, labels: torch.Tensor, step: int) -> torch.Tensor:
+    def _loss(self, images: torch.Tensor, labels: torch.Tensor, iteration: int) -> torch.Tensor:
         """Return the training loss of one batch.
 
         The attack and the LIGS (local input gradient similarity) regulariser run the network in eval mode, as measures
@@ -167,12 +169,12 @@ class _Trainer:
         if self._attack:
             with self._in_eval_mode():
                 # All images of the batch draw from one generator.
-                generators = [make_generator(self._seed, f"training attack/{step}")] * len(images)
+                generators = [make_generator(self._seed, f"training attack/{iteration}")] * len(images)
                 images = run_pgd(self._outputs, images, labels, self._attack, generators, with_diagnostics=False).images
         loss = functional.cross_entropy(self._outputs(images), labels)
         regulariser = self._options.ligs
         if regulariser:
-            noise_generator = make_generator(self._seed, f"regulariser/{step}")
+            noise_generator = make_generator(self._seed, f"regulariser/{iteration}")
             noise = torch.randn(images.shape, generator=noise_generator).to(images.device)
             # This bypasses autocast, because only float32 can resolve such a small perturbation.
             with self._in_eval_mode():
@@ -205,12 +207,12 @@ def _make_optimizer(module: torch.nn.Module, options: TrainOptions) -> torch.opt
     return optimizer_class(weights, lr, betas=(momentum, 0.999), weight_decay=decay)
 
 
-def _learning_rate(options: TrainOptions, step: int, steps_per_epoch: int) -> float:
-    """Return the learning rate at a step, after the schedule and the linear warmup."""
+def _learning_rate(options: TrainOptions, iteration: int, iterations_per_epoch: int) -> float:
+    """Return the learning rate at an iteration, after the schedule and the linear warmup."""
     rate = options.lr
     if options.schedule == "cosine":
-        rate = rate * (1 + math.cos(math.pi * step / (options.epochs * steps_per_epoch))) / 2
-    return rate * min(1.0, (step + 1) / (options.warmup * steps_per_epoch)) if options.warmup else rate
+        rate = rate * (1 + math.cos(math.pi * iteration / (options.epochs * iterations_per_epoch))) / 2
+    return rate * min(1.0, (iteration + 1) / (options.warmup * iterations_per_epoch)) if options.warmup else rate
 
 
 def _weight_gradient(network: Network, split: Split | SplitView, channels_last: bool) -> torch.Tensor:

@@ -20,6 +20,13 @@ from torch import nn
 from hypotest.lab.hashing import hash_tensors
 
 Snapshot = Mapping[str, torch.Tensor]
+"""The state of a training run, as tensors by name.
+
+- "epochs": The number of completed epochs.
+- "module/NAME": An entry of the module's state dict.
+- "optimizer/INDEX/NAME": The optimiser's state for one parameter.
+- "number/NAME", "host tensor/NAME" and "device tensor/NAME": An attribute of a layer that training has changed.
+"""
 
 _PICKLE_PROTOCOL = 4
 _SKIPPED_ATTRIBUTES = ("_parameters", "_buffers", "_modules", "training")
@@ -49,7 +56,7 @@ class Snapshotter:
     def find_unsavable_state(self) -> str | None:
         """Describe something that training has changed and a snapshot cannot restore, or return None."""
         if self._state_shapes() != self._shapes:
-            return "the shapes in its state dict"
+            return "the shapes in the network's state dict"
         changed = self._changed_attributes()
         storage_counts = Counter(_storage_id(value) for value in changed.values() if isinstance(value, torch.Tensor))
         for name, value in changed.items():
@@ -71,7 +78,8 @@ class Snapshotter:
             }
         for name, value in self._changed_attributes().items():
             if isinstance(value, torch.Tensor):
-                tensors[f"{'host' if value.is_cpu else 'device'} tensor/{name}"] = value
+                prefix = "host tensor" if value.is_cpu else "device tensor"
+                tensors[f"{prefix}/{name}"] = value
             elif type(value) in _NUMBER_DTYPES:
                 tensors[f"number/{name}"] = torch.tensor(value, dtype=_NUMBER_DTYPES[type(value)])
         return {name: tensor.detach().clone() for name, tensor in tensors.items()} | {"epochs": torch.tensor(epochs)}
@@ -82,6 +90,7 @@ class Snapshotter:
         weights = self._module.state_dict()
         weights.update({name: snapshot[f"module/{name}"] for name in weights})
         self._module.load_state_dict(weights)
+        # Attributes that have changed since training began are reset, unless the snapshot has a value for them.
         attributes = {
             name: self._initial_attributes[name]
             for name in self._changed_attributes()
@@ -89,14 +98,14 @@ class Snapshotter:
         }
         state: dict[int, dict[str, torch.Tensor]] = {}
         for key, tensor in snapshot.items():
-            kind, _, name = key.partition("/")
-            if kind == "optimizer":
+            prefix, _, name = key.partition("/")
+            if prefix == "optimizer":
                 parameter_index, _, name = name.partition("/")
                 state.setdefault(int(parameter_index), {})[name] = tensor.clone()
-            elif kind == "number":
+            elif prefix == "number":
                 attributes[name] = tensor.item()
-            elif kind.endswith("tensor"):
-                device = "cpu" if kind == "host tensor" else next(self._module.parameters()).device
+            elif prefix.endswith("tensor"):
+                device = "cpu" if prefix == "host tensor" else next(self._module.parameters()).device
                 attributes[name] = tensor.to(device, copy=True)
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
         for name, value in attributes.items():
@@ -116,6 +125,7 @@ class Snapshotter:
                 yield from ((f"{path}.{name}".lstrip("."), value) for name, value in attributes.items())
 
     def _fingerprints(self) -> dict[str, object]:
+        """Return a fingerprint of each attribute, which differs from an earlier one if the attribute has changed."""
         layer_ids = {id(layer) for layer in self._module.modules()}
         saved_storages = set(map(_storage_id, self._module.state_dict(keep_vars=True).values()))
         return {

@@ -2,7 +2,7 @@
 
 The student is distilled from two teachers: a randomly initialised network on the forget set, and the original network
 on the retain set. Its outputs thus become uninformative on the forget set only. With the norm layers in train mode, the
-method is called the incompetent teacher.
+method is also known as the "incompetent teacher".
 """
 
 import itertools
@@ -42,7 +42,8 @@ def _iter_batches_with_outputs(
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
     """Yield forget images, retain images and the student's outputs on both, without end.
 
-    With `retain_share`, both pass through the network as one batch, and so share their batch statistics.
+    If the plan sets `retain_share`, the fraction of each batch that comes from the retain set, both pass through the
+    network as one batch, and so share their batch statistics.
     """
     if options.retain_share:  # This loop never ends, so the code below it runs only without `retain_share`.
         for (pixels, _), num_forget in context.iter_mixed_batches(options.retain_share):
@@ -69,6 +70,10 @@ def build_random_teacher(network: Network, seed: int) -> Network:
             reset_parameters()
     teacher.module.to(device)
     if hash_tensors(teacher.module.state_dict()) == hash_tensors(network.module.state_dict()):
-        problem = "no layer of this network has reset_parameters(), so there is no random teacher."
-        raise InputError(problem, "Give its layers that method.", code="no_reset_parameters")
+        raise InputError(
+            "bad_teacher needs a randomly initialised copy of the network, but no layer has a reset_parameters() "
+            "method that changes its weights.",
+            "Add a reset_parameters() method to the network's layers.",
+            code="no_reset_parameters",
+        )
     return teacher

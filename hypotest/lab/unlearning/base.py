@@ -10,7 +10,7 @@ from hypotest.spec.unlearning.base import UnlearningMethod
 @functools.singledispatch
 def apply_unlearning(options: UnlearningMethod, context: UnlearningContext) -> None:
     """Apply the method to the context's network in place. Every method registers an implementation."""
-    raise NotImplementedError(f"{type(options).__name__} has no torch half.")
+    raise NotImplementedError(f"{type(options).__name__} has no implementation of apply_unlearning.")
 
 
 @functools.singledispatch

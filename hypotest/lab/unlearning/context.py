@@ -31,8 +31,9 @@ class LabelledBatch(NamedTuple):
 class UnlearningContext:
     """A network that is being unlearned, together with its forget and retain sets.
 
-    Only the norm layers follow the method's `norm_mode`. All other layers stay in eval mode, so dropout is off. The
-    `purpose` argument of the batching methods names the random stream that shuffles and augments the batches.
+    The method's `norm_mode` says whether the norm layers are in train or eval mode. All other layers stay in eval mode,
+    so dropout is off. The `purpose` argument of the batching methods names the random stream that shuffles and augments
+    the batches.
     """
 
     def __init__(
@@ -80,7 +81,8 @@ class UnlearningContext:
     def iter_mixed_batches(self, retain_share: float) -> Iterator[tuple[LabelledBatch, int]]:
         """Yield batches of forget images followed by retain images without end, each with its number of forget images.
 
-        If the forget set is smaller than its share of a batch, the retained part shrinks in proportion.
+        `retain_share` is the fraction of each batch that comes from the retain set. If the forget set is too small to
+        fill the rest, the whole batch is made smaller, so that the fraction stays the same.
         """
         if not retain_share:  # These batches never end, so the code below runs only with a `retain_share`.
             yield from ((batch, len(batch.labels)) for batch in self.iter_batches(self.forget_set, "forget"))
@@ -112,14 +114,15 @@ class UnlearningContext:
         return self.network(pixels)
 
     def compute_loss(self, batch: LabelledBatch) -> torch.Tensor:
+        """Return the network's mean cross-entropy on the batch."""
         return functional.cross_entropy(self.compute_outputs(batch.pixels), batch.labels)
 
     def compute_distillation_loss(
         self, teacher: Network, pixels: torch.Tensor, temperature: float, outputs: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """Return KL(teacher || context) at a temperature, times the squared temperature to keep the gradient's scale.
+        """Return KL(teacher || student) at a temperature, times the squared temperature to keep the gradient's scale.
 
-        Pass the student's `outputs` if they have already been computed.
+        The student is the network that is being unlearned. Pass its `outputs` if they have already been computed.
         """
         with torch.no_grad():
             teacher_log_probs = (teacher(pixels) / temperature).log_softmax(1)

@@ -83,9 +83,11 @@ def validate_signature(options: CustomMethod, user_code: UserCodeLoader) -> None
         signature = inspect.signature(user_code.load_function(options.method))
         signature.bind("module", "forget set", "retain set", **(options.options or {}))
     except TypeError as error:
-        remedy = 'A method takes the module, the forget set and the retained set, then what is under "options:".'
         raise InputError(
-            f"{options.method} cannot be called: {error}.", remedy, code="function_signature_mismatch"
+            f"{options.method} cannot be called: {error}.",
+            "The function must take the module, the forget set and the retain set as its first three arguments, and "
+            'each key under "options:" as a keyword argument.',
+            code="function_signature_mismatch",
         ) from None
 
 
@@ -102,10 +104,9 @@ def run_custom_method(options: CustomMethod, context: UnlearningContext) -> None
     state = find_state_dict(returned, shapes) or module.state_dict()
     module.load_state_dict(validate_state_dict(state, shapes, options.method))
     if options.norm_mode == "eval" and _hash_running_statistics(network) != statistics_before:
-        problem = f"{options.method} changed the running statistics, but the plan says norm_mode: eval."
         raise InputError(
-            problem,
-            "Do not call train() on the norm layers, or write norm_mode: train.",
+            f'{options.method} changed the running statistics of the norm layers, but the plan says "norm_mode: eval".',
+            'Do not call train() on the norm layers in that function, or change the plan to "norm_mode: train".',
             code="running_statistics_changed",
         )
 
@@ -117,8 +118,11 @@ def validate_state_dict(
     new_shapes = {name: getattr(tensor, "shape", None) for name, tensor in state.items()}
     changed = sorted({name for name, _ in shapes.items() ^ new_shapes.items()})
     if changed:
-        problem = f"{function} added, removed or reshaped {format_list(changed, 3)}."
-        raise InputError(problem, "It may change only the values of weights and buffers.", code="state_dict_mismatch")
+        raise InputError(
+            f"{function} added, removed or reshaped these entries of the state dict: {format_list(changed, 3)}.",
+            "Change only the values of the existing weights and buffers.",
+            code="state_dict_mismatch",
+        )
     return state
 
 

@@ -1,8 +1,10 @@
 """Projected-gradient unlearning (Hoang et al., 2024).
 
-This is gradient ascent on the forget set, restricted so that it barely changes the activations of retained images. For
-each convolution, the subspace that holds most of the energy of its input patches on the retain set is protected: the
-component of the kernel's gradient in that subspace is removed.
+This is gradient ascent on the forget set, restricted so that it barely changes the activations of retained images.
+
+For each convolution, the method collects the input patches of retained images and finds their leading principal
+directions: enough of them to hold a given fraction of the patches' energy, which is their total squared norm. These
+directions span the "protected" subspace. The component of the kernel's gradient in that subspace is removed.
 """
 
 import functools
@@ -74,10 +76,13 @@ def compute_protected_subspaces(
             context.network(batch.pixels)
     context.apply_norm_mode()
     if not gram_matrices:
-        problem = "projected_ascent protects convolutions, and this network has none with a plain weight."
-        raise InputError(problem, "Use gradient_ascent, which is the same here.", code="no_convolutions")
+        raise InputError(
+            "projected_ascent acts on convolutions, but the network has none whose weight is an ordinary parameter.",
+            "Use gradient_ascent instead, which does the same on such a network.",
+            code="no_convolutions",
+        )
     protected_layers = list(gram_matrices.items())  # In the order of each layer's first call.
-    if not options.stem:  # The stem is the first convolution.
+    if not options.stem:  # The first convolution, the stem, is protected only if the plan asks for it.
         protected_layers = protected_layers[1:]
     return {weight: _build_projector(gram_matrix, options.energy) for weight, gram_matrix in protected_layers}
 

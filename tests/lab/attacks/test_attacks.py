@@ -162,14 +162,14 @@ def test_a_confident_network_does_not_seem_robust():
         attacked(net, labels, ball=NormBall(linf=0.2), loss=kind)
         for net, kind in ((confident, "cross_entropy"), (NETWORK, "cw_margin"))
     )
-    assert found.succeeded.sum() >= usual.succeeded.sum() - 1 > 10 and not found.stalled.any()
+    assert found.succeeded.sum() >= usual.succeeded.sum() - 1 > 10 and not found.failed_on_zero_gradient.any()
 
 
 @pytest.mark.parametrize("mask", [lambda x: (x * 8).round() / 8, torch.Tensor.detach, lambda x: (x * 0).sqrt() + x])
 def test_a_gradient_that_is_zero_absent_or_not_finite_is_counted(mask):
     labels = NETWORK(mask(IMAGES)).argmax(1)
     found = attacked(lambda pixels: NETWORK(mask(pixels)), labels, ball=NormBall(l2=1))
-    assert found.stalled.all() and torch.equal(found.images, IMAGES)
+    assert found.failed_on_zero_gradient.all() and torch.equal(found.images, IMAGES)
 
 
 def test_one_step_is_set_beside_many():
@@ -213,7 +213,7 @@ def test_an_image_gets_the_same_random_start_in_every_split_part_and_kind_of_mem
     attack = Attack(attack="di_fgsm", ball=NormBall(l2=0.3), start="random", steps=2)
     whole = pixels_under(attack)
     assert_close(pixels_under(attack, split="test/classes 2"), whole[LABELS == 2])
-    monkeypatch.setattr(attacked_splits, "PART_BYTES", 4 * 108 * 7)
+    monkeypatch.setattr(attacked_splits, "MAX_PART_BYTES", 4 * 108 * 7)
     monkeypatch.setattr(attacked_splits, "MAX_IN_MEMORY_BYTES", 0)
     assert_close(pixels_under(attack), whole)
     assert take_measure(under(attack, NETWORK, DATA), BUILT_IN_MEASURES["accuracy"], None)["attacked"] == len(IMAGES)
@@ -297,4 +297,4 @@ def test_the_margin_of_carlini_and_wagner_is_clamped_at_kappa(kappa):
         point = (point - 0.03 * torch.autograd.grad(loss, point)[0].sign()).clamp(0, 1)
     attacked = run_pgd(NETWORK, IMAGES, LABELS, attack, [make_generator(0, "attack")] * len(IMAGES))
     assert_close(attacked.images, point.detach())
-    assert (attacked.images == IMAGES).flatten(1).all(1).any() and not attacked.stalled.any()
+    assert (attacked.images == IMAGES).flatten(1).all(1).any() and not attacked.failed_on_zero_gradient.any()
