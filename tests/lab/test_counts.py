@@ -89,7 +89,7 @@ def test_copies_do_not_grow_with_the_batches(work):
         network = network_of(toy_module(), data.device)
         noisy = under(Corruption(corruption="gaussian_noise", severity=1), network, data).view("train")
         noisy.pixels(noisy.ids[:1])
-        network.batch = batch
+        network.batch_size = batch
         with Traffic() as seen:
             if work == "attack":
                 attack = Attack(attack="pgd", ball=NormBall(linf=0.1), steps=1)

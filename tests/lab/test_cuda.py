@@ -64,7 +64,7 @@ def test_sharing_a_sweep_changes_no_bit():
 @pytest.mark.parametrize("precision", ["full", "mixed"])
 def test_training_with_dropout_resumes_bit_for_bit(precision):
     options, kept = dataclasses.replace(TRAIN, precision=precision), []
-    whole = trained(CUDA, options, "wide_resnet", keep=kept.append)
+    whole = trained(CUDA, options, "wide_resnet", save_snapshot=kept.append)
     resumed = trained(CUDA, options, "wide_resnet", resume={name: tensor.cpu() for name, tensor in kept[0].items()})
     assert_close(resumed.network.module.state_dict(), whole.network.module.state_dict(), rtol=0, atol=0)
 
@@ -79,7 +79,7 @@ def test_a_batch_that_does_not_fit_is_halved():
 
     plain.network.module.register_forward_pre_hook(hog)
     assert_close(outputs(IntervenedModel(plain.network, plain.data, 0), CONDITIONS[:1]), expected, atol=1e-4, rtol=1e-4)
-    assert plain.network.batch == 15
+    assert plain.network.batch_size == 15
 
 
 @pytest.mark.parametrize("method", METHODS_BY_NAME)

@@ -176,7 +176,7 @@ def test_the_check_catches_a_planted_bug(lazy, monkeypatch, bug):
 
 def host_reads(batch, planted=None):
     network, data, seen = network_of(toy_module()), toy_data(), []
-    network.batch = batch
+    network.batch_size = batch
     if planted:
         network.module.register_forward_hook(lambda _, inputs, outputs: seen.append(planted(outputs.detach())))
     with HostReads() as reads:

@@ -49,7 +49,7 @@ def by_hand(swap, module, data, seed):
 def test_a_swap_equals_overwriting_the_buffers(kind, options):
     swap, module, data = Swap(swap=kind, **options), toy_module(), toy_data()
     network = network_of(module)
-    network.batch = 5  # several batches to a row of statistics
+    network.batch_size = 5  # several batches to a row of statistics
     outputs = under(swap, network, data, seed=3).outputs("test")
     assert_close(outputs, by_hand(swap, module, data, seed=3), atol=2e-5, rtol=1e-4)
     assert (outputs - module.eval()(inputs_of(data.splits["test"]))).abs().max() > 0.01

@@ -160,7 +160,7 @@ def test_every_sweep_equals_overwritten_buffers_and_sharing_changes_no_bit(make)
     assert 3 < (inputs_of(TEST).amax((1, 2, 3)) > BRIGHT).sum() < 57
     module = make()
     network = network_of(module)
-    network.batch = 20  # so the last batch has one image
+    network.batch_size = 20  # so the last batch has one image
     for condition, found in together(network, layer_sweeps(network.norm_layer_names)).items():
         assert_close(found, by_hand(module, condition), atol=2e-4, rtol=1e-4)
         assert torch.equal(found, under(condition, network, DATA).outputs("test"))
