@@ -1,4 +1,4 @@
-"""Small networks for the digits, whose weights a fixed seed draws."""
+"""Small networks for the digits data, with random weights from a fixed seed."""
 
 import torch
 from torch import nn
@@ -14,7 +14,7 @@ def drawn(module):
 
 
 class Block(nn.Module):
-    """It works in place, and calls its ReLU twice. Its 8 channels are as many as its rows."""
+    """A residual block that works in place and calls its ReLU twice. Its channel count equals the image height."""
 
     def __init__(self):
         super().__init__()
@@ -40,7 +40,7 @@ class Convolutional(nn.Module):
 
 
 class Hiding(nn.Module):
-    """A layer changes its argument, so that it cannot be skipped."""
+    """A network in which a layer changes its argument in place, so that skipping the layer changes the outputs."""
 
     def __init__(self):
         super().__init__()
@@ -65,7 +65,7 @@ class Encoder(nn.Module):
 
 
 class Attention(nn.Module):
-    """As timm's. With `interleaved`, a head's channels do not stand side by side."""
+    """An attention layer like timm's. With `interleaved`, the channels of one head are not contiguous."""
 
     def __init__(self, interleaved):
         super().__init__()

@@ -1,4 +1,4 @@
-"""Plans that are measured without a lock or a report, and tiny transformers in folders."""
+"""Helpers that measure a plan without a lock or a report, and that save tiny transformers in folders."""
 
 import copy
 import json
@@ -20,7 +20,7 @@ SIZES |= {"intermediate_size": 20, "initializer_range": 0.3}
 
 
 def write(folder, conditions, measures=None, **entries):
-    """A plan that shows each condition under each measure, example by example."""
+    """Write a plan that shows each condition under each measure, example by example, and return its path."""
     names = {"intact": {}} | conditions
     measures = measures or {"log_probability": {"measure": "log_probability"}}
     plan = {"format": 1, "conditions": names, "measures": measures, "analysis": {"unit": "example"}}
@@ -41,7 +41,7 @@ def measurements(path):
 
 
 def scores(folder, conditions, measures=None, **entries):
-    """Each example's score, by condition; with several measures, by both."""
+    """Return each example's score by condition or, if there are several measures, by (condition, measure)."""
     examples = measurements(write(folder, conditions, measures, **entries)).examples.sort("example")
     groups = examples.partition_by("condition", "measure", as_dict=True)
     return {key if len(measures or ()) > 1 else key[0]: rows["value"].to_numpy() for key, rows in groups.items()}
@@ -52,7 +52,7 @@ def close(found, expected):
 
 
 def rows(count=18):
-    """Prompts of three lengths."""
+    """Return the rows of a table of prompts, which have three different lengths."""
     draw, found = random.Random(0), []
     for index in range(count):
         a, b, c, d = draw.sample(NAMES, 4)
@@ -67,7 +67,7 @@ def write_rows(folder, listed=None):
 
 
 def tiny(folder, kind):
-    """A randomly drawn model, with its tokenizer, saved in `folder / kind`."""
+    """Save a model with random weights and its tokenizer in `folder / kind`, and return both."""
     import tokenizers
     import transformers
 

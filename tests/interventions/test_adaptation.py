@@ -28,14 +28,14 @@ def tent(module, stream, lr, images=IMAGES):
     for layer in norms:
         layer.running_mean = layer.running_var = None
     optimizer = torch.optim.Adam([weight for layer in norms for weight in (layer.weight, layer.bias)], lr)
-    found = torch.empty(len(LABELS))
+    actual = torch.empty(len(LABELS))
     for index in stream:
         logits = module(images[index])
-        found[index] = logits.detach().log_softmax(1)[range(len(index)), LABELS[index]]
+        actual[index] = logits.detach().log_softmax(1)[range(len(index)), LABELS[index]]
         torch.distributions.Categorical(logits=logits).entropy().mean().backward()
         optimizer.step()
         optimizer.zero_grad()
-    return found
+    return actual
 
 
 def study(folder, conditions, predict="c > intact", measures=None, **entries):
@@ -55,7 +55,7 @@ def test_batch_statistics_tent_and_a_function_agree_with_plain_loops(tmp_path):
     }
     measures = {"log_probability": {"measure": "log_probability"}, "zero": {"measure": "log_probability", "class": 0}}
     trials = measurements(study(tmp_path, conditions, measures=measures, seeds=[0, 7])).trials
-    found = {row[:3]: row[3] for row in trials.select("condition", "measure", "seed", "value").rows()}
+    actual = {row[:3]: row[3] for row in trials.select("condition", "measure", "seed", "value").rows()}
     for seed in (0, 7):
         stream, step = batches(50, seed), nets.by_batch(nets.build("Convolutional"), 0.3)
         mine = torch.empty(len(LABELS))
@@ -68,10 +68,10 @@ def test_batch_statistics_tent_and_a_function_agree_with_plain_loops(tmp_path):
             "mine": mine,
         }
         for name, scores in expected.items():
-            assert found[name, "log_probability", seed] == pytest.approx(scores.mean().item(), abs=1e-4)
-            assert found[name, "zero", seed] == pytest.approx(scores[LABELS == 0].mean().item(), abs=1e-4)
-    assert abs(found["tent", "log_probability", 0] - found["c", "log_probability", 0]) > 0.01
-    assert found["tent", "log_probability", 0] != found["tent", "log_probability", 7]
+            assert actual[name, "log_probability", seed] == pytest.approx(scores.mean().item(), abs=1e-4)
+            assert actual[name, "zero", seed] == pytest.approx(scores[LABELS == 0].mean().item(), abs=1e-4)
+    assert abs(actual["tent", "log_probability", 0] - actual["c", "log_probability", 0]) > 0.01
+    assert actual["tent", "log_probability", 0] != actual["tent", "log_probability", 7]
 
 
 def test_a_batch_is_one_observation(tmp_path):

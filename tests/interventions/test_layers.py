@@ -57,7 +57,7 @@ def test_layers_and_channels(tmp_path):
         "layer": {"ablate": "zero", "layers": "blocks.*", "channels": 3, "sweep": "each_layer"},
         "channel": {"ablate": "mean", "sweep": "each_channel", **site},
     }
-    found, layer = scores(tmp_path, conditions, **own(tmp_path, "Convolutional")), module.blocks[1].bn
+    actual, layer = scores(tmp_path, conditions, **own(tmp_path, "Convolutional")), module.blocks[1].bn
     mean = output(module, layer, TRAIN).mean(0, keepdim=True)
     hooks = {
         "zero": (layer, 0),
@@ -70,12 +70,12 @@ def test_layers_and_channels(tmp_path):
     }
     for name, hook in hooks.items():
         with replacing(*hook):
-            close(found[name], score(module))
+            close(actual[name], score(module))
     with replacing(*hooks["twice"]), replacing(*hooks["mean"]):
-        close(found["both"], score(module))
+        close(actual["both"], score(module))
     with replacing(layer, output(module, layer, TRAIN / 2).mean(0, keepdim=True)):
-        close(found["dim_mean"], score(module, IMAGES / 2))
-    assert [sum(name.startswith(f"{family}[") for name in found) for family in ("layer", "channel")] == [3, 8]
+        close(actual["dim_mean"], score(module, IMAGES / 2))
+    assert [sum(name.startswith(f"{family}[") for name in actual) for family in ("layer", "channel")] == [3, 8]
 
 
 def test_an_attack_and_a_swap_see_only_the_ablations_before_them(tmp_path):
@@ -86,7 +86,7 @@ def test_an_attack_and_a_swap_see_only_the_ablations_before_them(tmp_path):
         "anew": {"swap": {"from": "test"}, "batch": 1000},
         **{f"{a}_{b}": [a, b] for other in ("fgsm", "anew") for a, b in (("off", other), (other, "off"))},
     }
-    found = scores(tmp_path, conditions, **own(tmp_path, "Convolutional"))
+    actual = scores(tmp_path, conditions, **own(tmp_path, "Convolutional"))
 
     def attacked():
         images = IMAGES.clone().requires_grad_()
@@ -106,13 +106,13 @@ def test_an_attack_and_a_swap_see_only_the_ablations_before_them(tmp_path):
     with off():
         for name, images in (("fgsm_off", unseeing), ("off_fgsm", attacked())):
             assert (
-                abs(found[name] - score(module, images).numpy()) < 1e-4
+                abs(actual[name] - score(module, images).numpy()) < 1e-4
             ).mean() > 0.98  # a gradient's sign may round
     recalibrate()
     with off():
-        close(found["anew_off"], score(module))
+        close(actual["anew_off"], score(module))
         recalibrate()
-        close(found["off_anew"], score(module))
+        close(actual["off_anew"], score(module))
 
 
 def test_a_control_draws_others_of_the_same_kind_for_each_seed_and_example(tmp_path):
@@ -123,28 +123,28 @@ def test_a_control_draws_others_of_the_same_kind_for_each_seed_and_example(tmp_p
         "channels": {"like": "channel[2]"},
     }
     entries = own(tmp_path, "Convolutional")
-    found = scores(tmp_path, conditions, **entries)
+    actual = scores(tmp_path, conditions, **entries)
     others = {
         "layers[blocks.1.bn]": ["layer[blocks.0.bn]", "layer[blocks.2.bn]"],
         "channels": [f"channel[{channel}]" for channel in range(8) if channel != 2],
     }
     for name, pool in others.items():
-        matches = torch.tensor([(abs(found[other] - found[name]) < 1e-6).tolist() for other in pool])
+        matches = torch.tensor([(abs(actual[other] - actual[name]) < 1e-6).tolist() for other in pool])
         assert matches.any(0).all()
         assert matches.float().mean(1).tolist() == pytest.approx([1 / len(pool)] * len(pool), abs=0.07)
     entries["models"]["m"]["seeds"] = [5]
-    assert (scores(tmp_path, conditions, **entries)["channels"] != found["channels"]).mean() > 0.7
+    assert (scores(tmp_path, conditions, **entries)["channels"] != actual["channels"]).mean() > 0.7
 
 
 def test_a_network_that_cannot_be_replayed_takes_the_plain_way_and_says_so(tmp_path, monkeypatch):
     told = []
     monkeypatch.setattr(ProgressTracker, "warn", lambda _, warning: told.append(warning))
     module = nets.build("Hiding")
-    found = scores(
+    actual = scores(
         tmp_path, {"each": {"ablate": "zero", "layers": "two", "sweep": "each_channel"}}, **own(tmp_path, "Hiding")
     )
     with replacing(module.two, 0, 4):
-        close(found["each[4]"], score(module))
+        close(actual["each[4]"], score(module))
     assert codes(told) == ["early_layers_not_shared"]
 
 
@@ -154,14 +154,14 @@ def test_a_head_of_torchs_attention_is_as_if_its_values_were_zero(tmp_path, batc
         "each": {"ablate": "zero", "sweep": "each_head"},
         "token": {"ablate": "zero", "layers": "encoder.layers.0.linear1", "position": [0, 5]},
     }
-    found = scores(tmp_path, conditions, **own(tmp_path, "Encoder", batch_first=batch_first))
+    actual = scores(tmp_path, conditions, **own(tmp_path, "Encoder", batch_first=batch_first))
     module = nets.build("Encoder", batch_first=batch_first)
     layer = module.encoder.layers[0]
     with layer.linear1.register_forward_hook(lambda _, x, y: y.index_fill(int(batch_first), torch.tensor([0, 5]), 0)):
-        close(found["token"], score(module))
+        close(actual["token"], score(module))
     with torch.no_grad():
         layer.self_attn.in_proj_weight[30:], layer.self_attn.in_proj_bias[30:] = 0, 0
-    close(found["each[L0H1]"], score(module))
+    close(actual["each[L0H1]"], score(module))
 
 
 def test_heads_are_located_by_what_a_pass_computes(tmp_path):

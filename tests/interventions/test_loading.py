@@ -59,8 +59,8 @@ def test_a_prompt_that_has_its_start_token_gets_no_second(tmp_path):
 def test_written_out_markers_of_a_classifier_are_not_doubled(tmp_path):
     tiny(tmp_path, "bert")
     write_rows(tmp_path, [row | {"marked": f"[CLS] {row['prompt']} [SEP]"} for row in rows()])
-    found = scores(tmp_path, {"marked": {"text": "marked"}}, **on_texts("bert"))
-    close(found["marked"], found["intact"])
+    actual = scores(tmp_path, {"marked": {"text": "marked"}}, **on_texts("bert"))
+    close(actual["marked"], actual["intact"])
 
 
 def saved(folder, model):

@@ -39,12 +39,12 @@ def test_a_head_of_a_published_text_classifier_is_as_if_its_values_were_zero(tmp
     write_rows(tmp_path, [{"text": text, "label": label} for text, label in texts.items()])
     entries = {"data": {"path": "rows.jsonl", "text": "text", "test_share": 1}}
     entries["models"] = {"m": {"architecture": f"hf:{name}", "pretrained": True}}
-    found = scores(tmp_path, {"head": {"ablate": "zero", "heads": {"4": 1}}}, **entries)
+    actual = scores(tmp_path, {"head": {"ablate": "zero", "heads": {"4": 1}}}, **entries)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(name).requires_grad_(False)
     values = model.distilbert.transformer.layer[4].attention.v_lin
     values.weight[64:128], values.bias[64:128] = 0, 0
     batch = transformers.AutoTokenizer.from_pretrained(name)(list(texts), padding=True, return_tensors="pt")
-    close(found["head"], model(**batch).logits.log_softmax(1)[torch.arange(3), torch.tensor([1, 0, 1])])
+    close(actual["head"], model(**batch).logits.log_softmax(1)[torch.arange(3), torch.tensor([1, 0, 1])])
 
 
 @pytest.mark.parametrize("template", ["ablation", "circuit"])

@@ -40,8 +40,8 @@ class ByHand:
 
     @torch.no_grad()
     def logits(self, text):
-        found = self.model(torch.tensor([self.tokenizer.encode(text)])).logits[0]
-        return found if self.kind == "bert" else found[-1]
+        actual = self.model(torch.tensor([self.tokenizer.encode(text)])).logits[0]
+        return actual if self.kind == "bert" else actual[-1]
 
     def score(self, row, text="prompt"):
         label = ["good", "bad"].index(row["mood"]) if self.kind == "bert" else WORDS.index(row["answer"].strip())
@@ -87,7 +87,7 @@ def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind, monkeypatch):
         "kept": ["most", "back"],
         "copied": {"ablate": "patch", "from": "zero", **sites},
     }
-    found, own = scores(tmp_path, conditions, **on_texts(kind)), [plain.heads(row["prompt"], 1) for row in rows()]
+    actual, own = scores(tmp_path, conditions, **on_texts(kind)), [plain.heads(row["prompt"], 1) for row in rows()]
     first, mean_last = (torch.stack([heads[at] for heads in own]).mean(0) for at in (0, -1))
     others = torch.cat([heads[1:] for heads in own]).mean(0)
 
@@ -110,9 +110,9 @@ def test_heads_are_ablated_as_plain_hooks_do_it(tmp_path, kind, monkeypatch):
         "each[L2H1]": lambda row: plain.ablated(row, 2, [1], 0),
     }
     for name, score in expected.items():
-        close(found[name], list(map(score, rows())))
-    assert sum(name.startswith("each[") for name in found) == 12
-    assert abs(found["zero"] - found["intact"]).max() > 0.01
+        close(actual[name], list(map(score, rows())))
+    assert sum(name.startswith("each[") for name in actual) == 12
+    assert abs(actual["zero"] - actual["intact"]).max() > 0.01
 
 
 def test_the_mean_is_by_position_where_texts_have_one_length_and_the_report_says_which(tmp_path):
@@ -134,18 +134,18 @@ def test_a_control_and_a_resample_draw_among_the_others(tmp_path):
         "drawn": {"ablate": "resample", "from": "test", "heads": {"1": 2}},
         "each": {"ablate": "zero", "sweep": "each_head"},
     }
-    found = scores(tmp_path, conditions, **on_texts("gpt2"))
+    actual = scores(tmp_path, conditions, **on_texts("gpt2"))
 
     def drawn(name):
-        singles = {own[5:-1]: values for own, values in found.items() if own.startswith("each[")}
-        return [next(h for h, values in singles.items() if values[i] == value) for i, value in enumerate(found[name])]
+        singles = {own[5:-1]: values for own, values in actual.items() if own.startswith("each[")}
+        return [next(h for h, values in singles.items() if values[i] == value) for i, value in enumerate(actual[name])]
 
     assert len(set(drawn("any")) - {"L1H2"}) == len(set(drawn("any"))) > 5
     assert set(drawn("near")) == {"L1H0", "L1H1", "L1H3"}
     for index, row in enumerate(rows()[:6]):
         others = [other for i, other in enumerate(rows()) if i != index and i % 3 == index % 3]
         possible = [plain.ablated(row, 1, [2], plain.heads(other["prompt"], 1)) for other in others]
-        assert pytest.approx(found["drawn"][index], abs=1e-5) in possible
+        assert pytest.approx(actual["drawn"][index], abs=1e-5) in possible
 
 
 def test_the_measures_of_a_language_model(tmp_path):
@@ -155,14 +155,14 @@ def test_the_measures_of_a_language_model(tmp_path):
         "margin": {"measure": "logit_difference"},
         "kl": {"measure": "divergence", "from": "swapped"},
     }
-    found = scores(tmp_path, {"swapped": {"text": "other"}}, measures, **on_texts("gpt2"))
+    actual = scores(tmp_path, {"swapped": {"text": "other"}}, measures, **on_texts("gpt2"))
     for index, row in enumerate(rows()):
         logits, (right, wrong) = plain.logits(row["prompt"]), (WORDS.index(row[k].strip()) for k in ("answer", "foil"))
         p, q = plain.logits(row["other"]).softmax(0), logits.softmax(0)
-        close(found["intact", "gap"][index], logits[right] - logits[wrong])
-        close(found["intact", "margin"][index], logits[right] - max(v for k, v in enumerate(logits) if k != right))
-        close(found["intact", "kl"][index], (p * (p / q).log()).sum())
-    assert not found["swapped", "kl"].any()
+        close(actual["intact", "gap"][index], logits[right] - logits[wrong])
+        close(actual["intact", "margin"][index], logits[right] - max(v for k, v in enumerate(logits) if k != right))
+        close(actual["intact", "kl"][index], (p * (p / q).log()).sum())
+    assert not actual["swapped", "kl"].any()
 
 
 def test_a_vit_takes_its_published_normalisation_and_a_module_may_return_a_tuple(tmp_path):
@@ -173,23 +173,23 @@ def test_a_vit_takes_its_published_normalisation_and_a_module_may_return_a_tuple
         "head": {"ablate": "zero", "heads": {"2": [1]}, "position": "first"},
         "whole": {"ablate": "zero", "layers": attention[0], "channels": [0, 5]},
     }
-    found = scores(tmp_path, conditions, data="digits", models={"m": {"architecture": "hf:vit", "pretrained": True}})
+    actual = scores(tmp_path, conditions, data="digits", models={"m": {"architecture": "hf:vit", "pretrained": True}})
 
     @torch.no_grad()
     def score():
         return model((images - 0.25) / 0.5).logits.log_softmax(1)[range(len(labels)), labels]
 
-    close(found["intact"], score())
+    close(actual["intact"], score())
 
     def silence(_, given):
         given[0][:, 0, 6:12] = 0
 
     with model.get_submodule(f"{attention[2]}.o_proj").register_forward_pre_hook(silence):
-        close(found["head"], score())
+        close(actual["head"], score())
     with model.get_submodule(attention[0]).register_forward_hook(
         lambda _, x, y: (y[0].index_fill(2, torch.tensor([0, 5]), 0), *y[1:])
     ):
-        close(found["whole"], score())
+        close(actual["whole"], score())
 
 
 def test_a_sweep_runs_the_earlier_layers_once_and_gives_the_bits_of_single_runs(tmp_path, monkeypatch):
@@ -342,8 +342,8 @@ def test_a_control_draws_no_site_that_the_outputs_do_not_depend_on(tmp_path):
     sites = {
         name: {"ablate": "zero", "layers": f"transformer.h.{name[-1]}.mlp", "position": 1} for name in ("m0", "m1")
     }
-    found = scores(tmp_path, sites | {"any": {"like": "m0"}}, **on_texts("gpt2"))
-    assert (found["any"] == found["m1"]).all()
+    actual = scores(tmp_path, sites | {"any": {"like": "m0"}}, **on_texts("gpt2"))
+    assert (actual["any"] == actual["m1"]).all()
 
 
 def test_the_tokens_are_not_taken_for_the_channels_where_they_are_as_many_as_the_experts(tmp_path):
@@ -353,9 +353,9 @@ def test_the_tokens_are_not_taken_for_the_channels_where_they_are_as_many_as_the
     config = transformers.MixtralConfig(**SIZES, num_key_value_heads=2, num_local_experts=7)
     plain.model = transformers.MixtralForCausalLM(config).eval()
     plain.model.save_pretrained(tmp_path / "llama")
-    found = scores(tmp_path, {"c": {"ablate": "zero", "layers": "model.layers.0", "channels": 1}}, **on_texts("llama"))
+    actual = scores(tmp_path, {"c": {"ablate": "zero", "layers": "model.layers.0", "channels": 1}}, **on_texts("llama"))
     with plain.model.model.layers[0].register_forward_hook(lambda _, x, y: y.index_fill(2, torch.tensor(1), 0)):
-        close(found["c"], list(map(plain.score, rows())))
+        close(actual["c"], list(map(plain.score, rows())))
 
 
 def test_another_column_makes_no_seen_trial_unseen_and_an_edited_one_is_measured_again(tmp_path):

@@ -1,4 +1,4 @@
-"""Networks as users bring them, and their swaps held against the plain overwrite."""
+"""Helpers for testing user-defined networks, and for comparing their swaps with the reference in `plain`."""
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ CLASSES = 3
 
 
 def data_of(shape=(3, 4, 4), classes=CLASSES, size=6):
-    """Floats in [0, 1] whose level depends on the class. Each class fits into one batch."""
+    """Return a data set of floats in [0, 1] whose mean depends on the class. Each class has `size` examples."""
     rng, labels = np.random.default_rng(0), np.tile(np.arange(classes), size)
     level = (labels / classes).reshape(-1, *[1] * len(shape))
     train, test = ((((rng.random((len(labels), *shape)) + level) / 2).astype(np.float32), labels) for _ in range(2))
@@ -29,6 +29,7 @@ DATA = data_of()
 
 
 def model_of(architecture="nets.py:build", normalize="none", **options):
+    """Return model options for a user-defined architecture, pretrained unless the options say otherwise."""
     options = options if {"train", "checkpoint"} & options.keys() else {"pretrained": True} | options
     return ModelOptions(
         architecture=architecture, data=DataOptions(name="digits", normalize=normalize), seeds=(0, 1), **options
@@ -36,18 +37,19 @@ def model_of(architecture="nets.py:build", normalize="none", **options):
 
 
 class Given:
-    """In the place of a user's file, whose function returns this module."""
+    """A stand-in for `UserCodeLoader`, in which every function returns the given module."""
 
     def __init__(self, module):
         self.call = lambda _: module
 
 
 def built(module, data=DATA, weights=None, **options):
+    """Return the `Network` that hypotest builds when the user's function returns `module`."""
     return build_network(model_of(**options), data, 0, weights, "net.pt", Given(module))
 
 
 def filled(module, seed=0):
-    """With no tensor at its default, and the same values for any module whose tensors have the same shapes."""
+    """Fill the module with random values, which are the same for any module whose tensors have the same shapes."""
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for name, tensor in module.state_dict().items():
@@ -57,7 +59,7 @@ def filled(module, seed=0):
 
 
 class Net(nn.Module):
-    """A convolution, a norm layer and a head. `run(net, x)` may take the place of the usual pass."""
+    """A convolution, a norm layer and a head. Pass `run(net, x)` to replace the usual forward pass."""
 
     def __init__(self, run=None, norm=None, outputs=CLASSES, **more):
         super().__init__()
@@ -78,11 +80,15 @@ class Net(nn.Module):
 
 
 def swap_outputs(network, data=DATA):
-    subject, swap = IntervenedModel(network, data, 0), Swap(swap="wrong_class")
-    return with_swapped_statistics(subject, swap, estimate_statistics(subject, swap.statistics_request)).outputs("test")
+    """Return hypotest's test outputs under a swap to the statistics of a wrong class."""
+    intervened_model, swap = IntervenedModel(network, data, 0), Swap(swap="wrong_class")
+    return with_swapped_statistics(
+        intervened_model, swap, estimate_statistics(intervened_model, swap.statistics_request)
+    ).outputs("test")
 
 
 def plain_swap_outputs(module, data=DATA, prepare=lambda images: images):
+    """Return the reference implementation's result for `swap_outputs`."""
     train, test, classes = data.train, data.splits["test"], len(data.classes)
     table = {label: plain.statistics(module, prepare(train.images[train.labels == label])) for label in range(classes)}
     return plain.outputs(module, prepare(test.images), ((test.labels + classes // 2) % classes).tolist(), table)
@@ -90,9 +96,11 @@ def plain_swap_outputs(module, data=DATA, prepare=lambda images: images):
 
 @torch.no_grad()
 def logits(network, data=DATA):
+    """Return the `Network`'s logits on the training images."""
     return network(data.train.images)
 
 
 @torch.no_grad()
 def plain_logits(module, data=DATA):
+    """Return the bare module's logits on the training images."""
     return module.eval()(data.train.images.clone())

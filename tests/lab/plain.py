@@ -1,6 +1,6 @@
-"""Swaps as one would write them by hand: copy the module, overwrite its buffers, and run one pass a class.
+"""A reference implementation of swaps: copy the module, overwrite its buffers, and run one pass for each class.
 
-This is the reference that the engine is held against, so it imports nothing from hypotest.
+hypotest's results are compared with it, so it imports nothing from hypotest.
 """
 
 import copy
@@ -16,7 +16,7 @@ def norm_layers(module):
 
 @torch.no_grad()
 def statistics(module, inputs, estimator="pooled", batch=256):
-    """{layer: (mean, variance)}, from a pass with torch's own BatchNorm, and nothing else, in train mode."""
+    """Return each norm layer's (mean, variance), from a pass in which only the BatchNorm layers are in train mode."""
     module = copy.deepcopy(module).eval()
     layers, seen = norm_layers(module), {}
     for name, layer in layers.items():
@@ -33,7 +33,7 @@ def statistics(module, inputs, estimator="pooled", batch=256):
 
 @torch.no_grad()
 def outputs(module, inputs, sources, table, only=None, layers=None, blend=0.0):
-    """The outputs when image i gets the statistics `table[sources[i]]`."""
+    """Return the outputs when image i gets the statistics `table[sources[i]]`."""
     result = [None] * len(inputs)
     for source in set(sources):
         overwritten = copy.deepcopy(module).eval()

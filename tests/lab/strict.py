@@ -1,4 +1,4 @@
-"""A GPU's strictness about devices, for machines that have none."""
+"""Imitate a GPU's errors for tensors on different devices, so that placement can be tested without a GPU."""
 
 import functools
 
@@ -13,7 +13,7 @@ class MixedDevices(AssertionError):
 
 
 class OneDevice(TorchFunctionMode):
-    """Refuses tensors or generators of two devices in one call, but for copies, scalars and indices on the CPU."""
+    """Raises `MixedDevices` if a call mixes two devices. Copies, scalars and CPU indices are allowed, as on a GPU."""
 
     copies = ("to", "copy_", "_has_compatible_shallow_copy_type")
 

@@ -1,4 +1,4 @@
-"""Block sums of measures that are no means, against a jackknife that measures again without each block."""
+"""Compare the block sums of measures that are not means with a jackknife that measures again without each block."""
 
 import dataclasses
 
@@ -43,8 +43,8 @@ def test_the_order_is_frozen():
 
 def test_the_jackknife_of_a_mean_gives_its_sums():
     scores, blocks = torch.rand(60, dtype=torch.float64), torch.arange(60) % 20
-    found = jackknife(scores.mean(), lambda block: scores[blocks != block].mean(), blocks)
-    torch.testing.assert_close(found, sum_by_block(scores, blocks))
+    actual = jackknife(scores.mean(), lambda block: scores[blocks != block].mean(), blocks)
+    torch.testing.assert_close(actual, sum_by_block(scores, blocks))
 
 
 def test_a_score_of_nan_is_left_out():
@@ -63,14 +63,14 @@ def test_a_score_of_nan_is_left_out():
 )
 def test_a_measure_that_is_no_mean_has_the_jackknifes_variance(measure):
     """The toy data has 61 images in each split, so each block holds one of each."""
-    subject = under(Swap(swap="wrong_class"), network_of(toy_module()), toy_data())
-    outcome, left_out = take_measure(subject, measure, None), []
+    intervened_model = under(Swap(swap="wrong_class"), network_of(toy_module()), toy_data())
+    outcome, left_out = take_measure(intervened_model, measure, None), []
     for block in range(61):
         rest = SplitSelection(of="test", examples=tuple(np.flatnonzero(example_block_indices(61) != block).tolist()))
         splits = {
             key: rest.canonical_name(getattr(measure, key)) for key in ("split", "others") if hasattr(measure, key)
         }
-        left_out.append(get_trial_value(take_measure(subject, dataclasses.replace(measure, **splits), None)))
+        left_out.append(get_trial_value(take_measure(intervened_model, dataclasses.replace(measure, **splits), None)))
     pseudo_values = outcome["blocks"][:61, 1].numpy()
     assert pseudo_values.mean() == pytest.approx(get_trial_value(outcome))
     assert pseudo_values.std(ddof=1) / 61**0.5 == pytest.approx(np.std(left_out) * 60**0.5, rel=1e-3)

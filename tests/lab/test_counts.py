@@ -1,4 +1,4 @@
-"""What decides the speed on a GPU, counted without one: kernels, copies to the device, and waits for it."""
+"""Count, without a GPU, what determines the speed on one: kernel launches, copies and synchronisations."""
 
 import threading
 from collections import Counter
@@ -67,11 +67,11 @@ def test_a_swap_adds_one_kernel_a_layer_to_a_batch():
     plain = IntervenedModel(resnet(data), data, 0)
     table = estimate_statistics(plain, swap.statistics_request)
 
-    def per_batch(subject_of):
+    def per_batch(make_model):
         counts = []
         for plain.network.batch_size in (61, 31):
             with Kernels() as kernels:
-                subject_of().outputs("test")
+                make_model().outputs("test")
             counts.append(kernels.count)
         return counts[1] - counts[0]
 
@@ -105,11 +105,11 @@ def test_copies_do_not_grow_with_the_batches(work):
 def test_images_that_stay_on_the_device_are_the_hosts_and_are_drawn_once(monkeypatch):
     noise, draws, stream = Corruption(corruption="gaussian_noise", severity=5), [], randomness.make_generator
     expected = under(noise, network_of(toy_module()), toy_data()).view("test/classes 2").pixels(torch.arange(5))
-    subject = under(noise, network_of(toy_module(), lazy_device()), toy_data(lazy_device()))
+    intervened_model = under(noise, network_of(toy_module(), lazy_device()), toy_data(lazy_device()))
     monkeypatch.setattr(randomness, "make_generator", lambda *given: draws.append(given) or stream(*given))
     for _ in range(2):
-        found = subject.view("test/classes 2").pixels(torch.arange(5).to(lazy_device()))
-        torch.testing.assert_close(found.cpu(), expected)
+        actual = intervened_model.view("test/classes 2").pixels(torch.arange(5).to(lazy_device()))
+        torch.testing.assert_close(actual.cpu(), expected)
     assert len(draws) == 16
 
 

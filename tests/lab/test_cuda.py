@@ -21,7 +21,7 @@ from hypotest.spec.data import DataOptions
 from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.models import LigsRegulariser, ModelOptions, TrainOptions
 from hypotest.spec.unlearning import METHODS_BY_NAME
-from tests.lab.toys import ABLATIONS, CPU, means, network_of, toy_data, toy_module, under
+from tests.lab.toys import ABLATIONS, CPU, make_step_context, network_of, toy_data, toy_module, under
 from tests.lab.unlearning.test_unlearning import SOME, unlearned
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -45,8 +45,8 @@ def trained(device, options=TRAIN, architecture="resnet8", **arguments):
 def outputs(plain, conditions=CONDITIONS):
     wanted = dict.fromkeys(conditions, ("test",))
     with compute_settings(None, plain.data.device):
-        subjects = run_conditions(plain, wanted, means())
-        return torch.stack([subject.outputs("test") for _, subject in subjects])
+        intervened_models = run_conditions(plain, wanted, make_step_context())
+        return torch.stack([intervened_model.outputs("test") for _, intervened_model in intervened_models])
 
 
 def test_cuda_repeats_itself_and_agrees_with_the_cpu():
@@ -85,8 +85,8 @@ def test_a_batch_that_does_not_fit_is_halved():
 @pytest.mark.parametrize("method", METHODS_BY_NAME)
 def test_unlearning_agrees_with_the_cpu(method):
     with compute_settings(None, CUDA):
-        found, expected = (unlearned(method, "train", device=device, **SOME[method]) for device in (CUDA, CPU))
-    assert_close(found.state_dict(), expected.state_dict(), check_device=False, atol=1e-3, rtol=1e-2)
+        actual, expected = (unlearned(method, "train", device=device, **SOME[method]) for device in (CUDA, CPU))
+    assert_close(actual.state_dict(), expected.state_dict(), check_device=False, atol=1e-3, rtol=1e-2)
 
 
 @pytest.mark.parametrize("kind", ["pgd", "mi_fgsm", "di_fgsm", "ti_fgsm"])
@@ -94,13 +94,14 @@ def test_attacks_corruptions_and_ligs_agree_with_the_cpu(kind):
     attack = Attack(attack=kind, ball=NormBall(l2=0.1), steps=2, start="random")
     steps = *(Corruption(corruption=name, severity=1) for name in CORRUPTIONS), Swap(swap="same_class"), attack
     with compute_settings(None, CUDA):
-        subjects = (
+        intervened_models = (
             under(ComposedCondition(steps=steps), network_of(toy_module(), d), toy_data(d)) for d in (CUDA, CPU)
         )
-        found, expected = (
-            [get_trial_value(take_measure(s, BUILT_IN_MEASURES[m], None)) for m in ("nll", "ligs")] for s in subjects
+        actual, expected = (
+            [get_trial_value(take_measure(s, BUILT_IN_MEASURES[m], None)) for m in ("nll", "ligs")]
+            for s in intervened_models
         )
-    assert found == pytest.approx(expected, abs=0.01)
+    assert actual == pytest.approx(expected, abs=0.01)
 
 
 def test_adversarial_training_with_the_regulariser_repeats_itself():
@@ -113,5 +114,5 @@ def test_adversarial_training_with_the_regulariser_repeats_itself():
 
 def test_ablations_and_adaptation_agree_with_the_cpu():
     plains = (IntervenedModel(network_of(toy_module(), device), toy_data(device), 0) for device in (CUDA, CPU))
-    found, expected = (outputs(plain, [*ABLATIONS, Adapt(adapt="tent", batch=30)]) for plain in plains)
-    assert_close(found, expected, check_device=False, atol=1e-3, rtol=1e-3)
+    actual, expected = (outputs(plain, [*ABLATIONS, Adapt(adapt="tent", batch=30)]) for plain in plains)
+    assert_close(actual, expected, check_device=False, atol=1e-3, rtol=1e-3)

@@ -36,7 +36,7 @@ from hypotest.spec.measures.membership import Membership
 from hypotest.spec.measures.score import OutputScore
 from hypotest.spec.models import ModelOptions, TrainOptions
 from tests.lab.strict import MixedDevices, OneDevice, lazy_device
-from tests.lab.toys import ABLATIONS, means, network_of, toy_data, toy_module, under
+from tests.lab.toys import ABLATIONS, make_step_context, network_of, toy_data, toy_module, under
 
 ACCURACY = OutputScore(measure="accuracy")
 SWAPS = [
@@ -86,9 +86,9 @@ def test_training_stays_on_the_device_also_when_it_resumes(lazy):
 @pytest.mark.parametrize("swap", SWAPS, ids=lambda swap: swap.swap)
 def test_swaps_stay_on_the_device(lazy, swap):
     with OneDevice():
-        subject = under(swap, network_of(toy_module(), lazy), toy_data(lazy))
-        result = compute_scores(subject, ACCURACY)
-    assert {tensor.device for tensor in (result, *subject.substitutions[0].statistics.values())} == {lazy}
+        intervened_model = under(swap, network_of(toy_module(), lazy), toy_data(lazy))
+        result = compute_scores(intervened_model, ACCURACY)
+    assert {tensor.device for tensor in (result, *intervened_model.substitutions[0].statistics.values())} == {lazy}
 
 
 def test_conditions_that_share_a_sweep_stay_on_the_device(lazy, monkeypatch):
@@ -96,8 +96,8 @@ def test_conditions_that_share_a_sweep_stay_on_the_device(lazy, monkeypatch):
     wanted = dict.fromkeys([UnchangedCondition(), *SWAPS], ("test",))
     with OneDevice():
         plain = IntervenedModel(network_of(toy_module(), lazy), toy_data(lazy), 0)
-        subjects = run_conditions(plain, wanted, means())
-        assert [subject.outputs("test").device for _, subject in subjects] == [lazy] * 5
+        intervened_models = run_conditions(plain, wanted, make_step_context())
+        assert [intervened_model.outputs("test").device for _, intervened_model in intervened_models] == [lazy] * 5
 
 
 @pytest.mark.parametrize("measure", BUILT_IN_MEASURES.values(), ids=BUILT_IN_MEASURES)
@@ -116,22 +116,24 @@ def test_splits_conditions_and_measures_mix_no_devices(lazy, measure):
     )  # the lazy device's batch statistics are wrong
     measure = dataclasses.replace(measure, split="test/except 1", **others)
     with OneDevice():
-        found = take_measure(
+        actual = take_measure(
             under(ComposedCondition(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), measure, None
         )
     expected = take_measure(under(ComposedCondition(steps=steps), network_of(toy_module()), toy_data()), measure, None)
-    torch.testing.assert_close(found, expected, check_device=False, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(actual, expected, check_device=False, atol=1e-4, rtol=1e-3)
 
 
 def test_ablations_and_adaptation_mix_no_devices(lazy):
     def outputs(device, conditions):
         plain = IntervenedModel(network_of(toy_module(), device), toy_data(device), 0)
-        subjects = run_conditions(plain, dict.fromkeys(conditions, ("test",)), means())
-        return [subject.outputs("test") for _, subject in subjects]
+        intervened_models = run_conditions(plain, dict.fromkeys(conditions, ("test",)), make_step_context())
+        return [intervened_model.outputs("test") for _, intervened_model in intervened_models]
 
     with OneDevice():
-        *found, adapted = outputs(lazy, [*ABLATIONS, Adapt(adapt="tent", batch=30)])
-    torch.testing.assert_close(found, outputs(torch.device("cpu"), ABLATIONS), check_device=False, atol=1e-4, rtol=1e-3)
+        *actual, adapted = outputs(lazy, [*ABLATIONS, Adapt(adapt="tent", batch=30)])
+    torch.testing.assert_close(
+        actual, outputs(torch.device("cpu"), ABLATIONS), check_device=False, atol=1e-4, rtol=1e-3
+    )
     assert adapted.device == lazy
 
 
@@ -139,10 +141,10 @@ def test_ablations_and_adaptation_mix_no_devices(lazy):
 def test_corruptions_and_relabelling_mix_no_devices(lazy, name):
     with OneDevice():
         steps = Relabel(relabel="random"), Relabel(relabel="next"), Corruption(corruption=name, severity=2)
-        found = compute_scores(
+        actual = compute_scores(
             under(ComposedCondition(steps=steps), network_of(toy_module(), lazy), toy_data(lazy)), ACCURACY
         )
-    assert found.device == lazy
+    assert actual.device == lazy
 
 
 @pytest.mark.parametrize("ball", [NormBall(l2=0.1), NormBall(linf=0.1)], ids=str)

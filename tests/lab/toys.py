@@ -39,7 +39,7 @@ def toy_data(device=CPU, sizes=CLASS_SIZES):
 
 
 def toy_module(norm=nn.BatchNorm2d):
-    """In train mode, with dropout, an unusual eps, a 1-d norm layer, and no tensor at its default."""
+    """Return a small CNN in train mode, with dropout, an unusual eps, a 1-d norm layer and random tensors."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         first, second = (nn.Conv2d(3, 4, 3), norm(4, eps=1e-5)), (nn.Conv2d(4, 5, 3), norm(5, eps=0.1))
@@ -53,7 +53,7 @@ def toy_module(norm=nn.BatchNorm2d):
 
 
 class FrozenNorm(nn.Module):
-    """As torchvision's FrozenBatchNorm2d: buffers alone, arithmetic of its own, and no train mode."""
+    """A norm layer like torchvision's FrozenBatchNorm2d: it has only buffers, and never calls `batch_norm`."""
 
     def __init__(self, channels, eps):
         super().__init__()
@@ -76,27 +76,29 @@ def network_of(module, device=CPU):
 
 
 def inputs_of(split):
-    """What the module itself should be given."""
+    """Return the split's images, normalised as the bare module expects them."""
     return (split.images / 255 - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
 
 
-def means(code=None):
-    return StepContext(code, lambda subject, estimate, _: estimate_statistics(subject, estimate))
+def make_step_context(code=None):
+    """Return a `StepContext` that estimates statistics without caching them."""
+    return StepContext(code, lambda intervened_model, estimate, _: estimate_statistics(intervened_model, estimate))
 
 
 def under(condition, network, data, seed=0, code=None):
-    return conditions.apply_condition(condition, IntervenedModel(network, data, seed), means(code))
+    """Return the `IntervenedModel` of the network under a condition."""
+    return conditions.apply_condition(condition, IntervenedModel(network, data, seed), make_step_context(code))
 
 
 def encoded(pixels, mode=None, kind="PNG", **options):
-    """The image file of (H, W) or (H, W, C) pixels."""
+    """Return the bytes of an image file with the given (H, W) or (H, W, C) pixels."""
     image = Image.fromarray(pixels)
     (image.convert(mode) if mode else image).save(buffer := io.BytesIO(), kind, **options)
     return buffer.getvalue()
 
 
 def table_of(images, labels):
-    """Colour images in the columns of Hugging Face's CIFAR-10."""
+    """Return a table of colour images, with the columns of Hugging Face's CIFAR-10."""
     cells = [{"bytes": encoded(image.transpose(1, 2, 0)), "path": None} for image in images]
     return pl.DataFrame({"img": cells, "label": labels})
 
@@ -114,4 +116,4 @@ ABLATIONS = [
     ResolvedAblation(ablate="resample", from_="train", layers=("4",), channels=(1, 2)),
     ResolvedAblation(ablate="patch", from_="condition", layers=("8",), referred=(Shuffle(shuffle="images"),)),
 ]
-"""One of each kind, on `toy_module`."""
+"""One ablation of each type, for the layers of `toy_module`."""

@@ -1,4 +1,4 @@
-"""The self-check covers every kind, needs only torch and NumPy, and notices a device that computes otherwise."""
+"""The self-check covers every kind, needs only torch and NumPy, and detects a device that gives wrong results."""
 
 import subprocess
 import sys

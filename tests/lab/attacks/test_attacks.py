@@ -85,9 +85,9 @@ def test_on_a_linear_model_the_margin_falls_by_the_dual_norm(ball, options):
     def margins(pixels):
         return (pixels.flatten(1) @ (weights[1] - weights[0])) * (2 * labels - 1)
 
-    found = attacked(lambda pixels: pixels.flatten(1) @ weights.T, labels, images, ball=ball, **options).images
+    actual = attacked(lambda pixels: pixels.flatten(1) @ weights.T, labels, images, ball=ball, **options).images
     dual = (weights[1] - weights[0]).norm(2 if ball.l2 else 1)
-    assert_close(margins(found), margins(images) - ball.radius * dual, atol=1e-4, rtol=0)
+    assert_close(margins(actual), margins(images) - ball.radius * dual, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("ball", BALLS, ids=str)
@@ -123,19 +123,19 @@ def test_translation_invariance_blurs_the_gradient_by_a_gaussian_over_three_devi
     kernel, slope = np.outer(line, line)[None, None] / line.sum() ** 2, gradient(NETWORK, IMAGES)
     expected = torch.from_numpy(scipy.ndimage.convolve(slope.numpy(), kernel, mode="constant"))
     assert_close(smooth_gradient(slope, 5), expected)
-    found = attacked(attack="ti_fgsm", ball=NormBall(linf=0.1), steps=1).images
-    assert_close(found, (IMAGES + 0.1 * expected.sign()).clamp(0, 1))
+    actual = attacked(attack="ti_fgsm", ball=NormBall(linf=0.1), steps=1).images
+    assert_close(actual, (IMAGES + 0.1 * expected.sign()).clamp(0, 1))
 
 
 def test_diverse_inputs_are_shrunk_by_nearest_neighbours_and_padded_with_black():
     images = 0.1 + torch.rand(400, 2, 32, 32, generator=make_generator(0, "images"))
     placements = set()
-    for image, found in zip(
+    for image, actual in zip(
         images, diversify_inputs(images, 0.75, [make_generator(0, "one for all")] * 400), strict=True
     ):
-        rows, columns = (found[0].sum(axis).nonzero()[:, 0] for axis in (1, 0))
+        rows, columns = (actual[0].sum(axis).nonzero()[:, 0] for axis in (1, 0))
         expected = functional.interpolate(image[None], (len(rows), len(columns)))[0]
-        assert torch.equal(found[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], expected)
+        assert torch.equal(actual[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], expected)
         placements.add((len(rows), int(rows[0])))
     assert placements == {(size, top) for size in range(28, 33) for top in range(33 - size)}
     assert torch.equal(diversify_inputs(images, 0, [make_generator(0, "")] * 400), images)
@@ -158,18 +158,18 @@ def test_a_confident_network_does_not_seem_robust():
         return 1e4 * NETWORK(pixels)
 
     assert (gradient(confident, IMAGES, labels).flatten(1) == 0).all(1).float().mean() > 0.8
-    found, usual = (
+    actual, usual = (
         attacked(net, labels, ball=NormBall(linf=0.2), loss=kind)
         for net, kind in ((confident, "cross_entropy"), (NETWORK, "cw_margin"))
     )
-    assert found.succeeded.sum() >= usual.succeeded.sum() - 1 > 10 and not found.failed_on_zero_gradient.any()
+    assert actual.succeeded.sum() >= usual.succeeded.sum() - 1 > 10 and not actual.failed_on_zero_gradient.any()
 
 
 @pytest.mark.parametrize("mask", [lambda x: (x * 8).round() / 8, torch.Tensor.detach, lambda x: (x * 0).sqrt() + x])
 def test_a_gradient_that_is_zero_absent_or_not_finite_is_counted(mask):
     labels = NETWORK(mask(IMAGES)).argmax(1)
-    found = attacked(lambda pixels: NETWORK(mask(pixels)), labels, ball=NormBall(l2=1))
-    assert found.failed_on_zero_gradient.all() and torch.equal(found.images, IMAGES)
+    actual = attacked(lambda pixels: NETWORK(mask(pixels)), labels, ball=NormBall(l2=1))
+    assert actual.failed_on_zero_gradient.all() and torch.equal(actual.images, IMAGES)
 
 
 def test_one_step_is_set_beside_many():
@@ -200,10 +200,10 @@ def test_a_later_swap_takes_its_sample_from_the_attacked_images_and_a_temperatur
     fgsm = Attack(attack="fgsm", ball=NormBall(l2=1))
     attacked = normalised(pixels_under(fgsm))
     expected = plain.outputs(toy_module(), attacked, [0] * len(attacked), [plain.statistics(toy_module(), attacked)])
-    found = under(ComposedCondition(steps=(fgsm, Swap(swap=StatisticsSample(from_="test")))), NETWORK, DATA).outputs(
+    actual = under(ComposedCondition(steps=(fgsm, Swap(swap=StatisticsSample(from_="test")))), NETWORK, DATA).outputs(
         "test"
     )
-    assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert_close(actual, expected, atol=1e-4, rtol=1e-4)
     assert not torch.allclose(
         pixels_under(Temperature(temperature=HeldOutSplit(from_="train")), fgsm), pixels_under(fgsm)
     )
@@ -242,11 +242,11 @@ def test_matching_follows_the_plain_loop_and_nears_the_features():
         point = point.detach().requires_grad_()
         (slope,) = torch.autograd.grad((body(normalised(point)) - goal).norm(dim=1).sum(), point)
         point = (point - 0.02 * slope / slope.flatten(1).norm(dim=1).view(-1, 1, 1, 1)).clamp(0, 1)
-    found = match_image_features(
+    actual = match_image_features(
         NETWORK, IMAGES, start, MatchFeatures(attack="match_features", source="any", steps=20, step=0.02)
     )
-    assert (found - point).abs().flatten(1).amax(1).median() < 1e-5
-    assert (body(normalised(found)) - goal).norm() < 0.7 * (body(normalised(start)) - goal).norm()
+    assert (actual - point).abs().flatten(1).amax(1).median() < 1e-5
+    assert (body(normalised(actual)) - goal).norm() < 0.7 * (body(normalised(start)) - goal).norm()
 
 
 class _NeedsUsualLayout(torch.autograd.Function):

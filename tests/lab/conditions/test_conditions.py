@@ -52,7 +52,7 @@ def forget_means(network):
 
 
 @pytest.fixture
-def subject(tmp_path):
+def model_under(tmp_path):
     (tmp_path / "own.py").write_text(OWN)
     code, network = UserCodeLoader(tmp_path.joinpath), network_of(toy_module())
     return lambda *steps, seed=0: under(ComposedCondition(steps=steps), network, DATA, seed, code)
@@ -62,8 +62,8 @@ def close(actual, expected):
     assert_close(actual, expected, atol=5e-5, rtol=1e-4)
 
 
-def seen(subject, split="test"):
-    images = subject.view(split)
+def seen(intervened_model, split="test"):
+    images = intervened_model.view(split)
     return images.pixels(torch.arange(len(images)))
 
 
@@ -71,14 +71,14 @@ def normalised(images):
     return (images - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
 
 
-def test_a_splits_statistics_go_to_every_image(subject):
-    outputs = subject(Swap(swap=StatisticsSample(from_="train/classes 2"))).outputs("test")
+def test_a_splits_statistics_go_to_every_image(model_under):
+    outputs = model_under(Swap(swap=StatisticsSample(from_="train/classes 2"))).outputs("test")
     close(outputs, plain.outputs(toy_module(), TEST, [2] * 61, CLASS_TABLE))
 
 
-def test_a_sample_has_so_many_images_of_its_split(subject):
+def test_a_sample_has_so_many_images_of_its_split(model_under):
     def first_mean(seed):
-        swapped = subject(Swap(swap=StatisticsSample(from_="train/classes 1", images=2)), seed=seed)
+        swapped = model_under(Swap(swap=StatisticsSample(from_="train/classes 1", images=2)), seed=seed)
         return swapped.substitutions[0].statistics["1.running_mean"][0]
 
     each = toy_module()[0](TRAIN[DATA.train.labels == 1]).mean((2, 3))
@@ -87,96 +87,98 @@ def test_a_sample_has_so_many_images_of_its_split(subject):
     assert not torch.equal(first_mean(0), first_mean(1))
 
 
-def test_a_shuffle_deals_out_the_same_images_and_keeps_the_labels(subject):
-    shuffled = subject(SHUFFLE)
+def test_a_shuffle_deals_out_the_same_images_and_keeps_the_labels(model_under):
+    shuffled = model_under(SHUFFLE)
     origin = torch.cdist(normalised(seen(shuffled)).flatten(1), TEST.flatten(1)).argmin(1)
     assert sorted(origin.tolist()) == list(range(61))
     assert (LABELS[origin] == LABELS).float().mean() < 0.4
     assert torch.equal(shuffled.view("test").labels, LABELS)
     assert torch.equal(seen(shuffled, "test/classes 4"), seen(shuffled)[LABELS == 4])
-    assert not torch.equal(seen(subject(SHUFFLE, seed=1)), seen(shuffled))
+    assert not torch.equal(seen(model_under(SHUFFLE, seed=1)), seen(shuffled))
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_after_a_shuffle_the_label_still_picks_its_classs_true_statistics(subject, order):
-    expected = plain.outputs(toy_module(), normalised(seen(subject(SHUFFLE))), LABELS.tolist(), CLASS_TABLE)
-    close(subject(*(SHUFFLE, Swap(swap="same_class"))[::order]).outputs("test"), expected)
+def test_after_a_shuffle_the_label_still_picks_its_classs_true_statistics(model_under, order):
+    expected = plain.outputs(toy_module(), normalised(seen(model_under(SHUFFLE))), LABELS.tolist(), CLASS_TABLE)
+    close(model_under(*(SHUFFLE, Swap(swap="same_class"))[::order]).outputs("test"), expected)
 
 
-def test_of_two_swaps_the_later_holds_where_they_meet(subject):
+def test_of_two_swaps_the_later_holds_where_they_meet(model_under):
     first, second = (
         Swap(swap="same_class", layers=("1", "5")),
         Swap(swap=StatisticsSample(from_="train/classes 2"), layers=("5", "9")),
     )
     table = {c: CLASS_TABLE[2] | {"1": CLASS_TABLE[c]["1"]} for c in CLASS_SIZES}
-    close(subject(first, second).outputs("test"), plain.outputs(toy_module(), TEST, LABELS.tolist(), table))
+    close(model_under(first, second).outputs("test"), plain.outputs(toy_module(), TEST, LABELS.tolist(), table))
 
 
-def test_an_image_draws_the_same_random_class_in_every_split(subject):
-    swapped = subject(Swap(swap="random_class"))
+def test_an_image_draws_the_same_random_class_in_every_split(model_under):
+    swapped = model_under(Swap(swap="random_class"))
     close(swapped.outputs("test/part 0.0 0.5"), swapped.outputs("test")[select_split(DATA, "test/part 0.0 0.5").ids])
 
 
-def test_a_temperature_is_fitted_under_the_steps_before_it(subject):
+def test_a_temperature_is_fitted_under_the_steps_before_it(model_under):
     swap, scale = Swap(swap=StatisticsSample(from_="train")), Temperature(temperature=HeldOutSplit(from_="train"))
     ratios = [
-        subject(swap).outputs("test") / subject(*steps).outputs("test") for steps in ((swap, scale), (scale, swap))
+        model_under(swap).outputs("test") / model_under(*steps).outputs("test")
+        for steps in ((swap, scale), (scale, swap))
     ]
-    for ratio, fitted_on in zip(ratios, (subject(swap), subject()), strict=True):
+    for ratio, fitted_on in zip(ratios, (model_under(swap), model_under()), strict=True):
         temperature = fit_temperature(fitted_on.outputs("train"), DATA.train.labels)
         close(ratio / temperature, torch.ones_like(ratio))
 
 
-def test_a_transform_gets_its_options_and_cannot_harm_the_data(subject):
-    dimmed = subject(Transform(transform="own.py:dim", options={"by": 0.25}))
+def test_a_transform_gets_its_options_and_cannot_harm_the_data(model_under):
+    dimmed = model_under(Transform(transform="own.py:dim", options={"by": 0.25}))
     close(dimmed.outputs("test"), toy_module().eval()(normalised(DATA.splits["test"].images / 255 * 0.25)))
     assert torch.equal(inputs_of(DATA.splits["test"]), TEST)
 
 
-def test_a_splits_statistics_see_the_transforms_before_them_and_class_statistics_do_not(subject):
+def test_a_splits_statistics_see_the_transforms_before_them_and_class_statistics_do_not(model_under):
     dim, adapt = Transform(transform="own.py:dim"), Swap(swap=StatisticsSample(from_="test"))
     dimmed, module = normalised(DATA.splits["test"].images / 255 * 0.5), toy_module()
     for steps, source in (((dim, adapt), dimmed), ((adapt, dim), TEST)):
         close(
-            subject(*steps).outputs("test"), plain.outputs(module, dimmed, [0] * 61, [plain.statistics(module, source)])
+            model_under(*steps).outputs("test"),
+            plain.outputs(module, dimmed, [0] * 61, [plain.statistics(module, source)]),
         )
     close(
-        subject(dim, Swap(swap="same_class")).outputs("test"),
+        model_under(dim, Swap(swap="same_class")).outputs("test"),
         plain.outputs(module, dimmed, LABELS.tolist(), CLASS_TABLE),
     )
 
 
-def test_random_numbers_belong_to_the_image_the_seed_and_the_step(subject):
-    step, clean = Transform(transform="own.py:noise"), seen(subject())
-    once = seen(subject(step))
-    assert torch.equal(seen(subject(Swap(swap="wrong_class"), step), "test/classes 4"), once[LABELS == 4])
-    assert torch.equal(seen(subject(Transform(transform="own.py:dim", options={"by": 1}), step)), once)
+def test_random_numbers_belong_to_the_image_the_seed_and_the_step(model_under):
+    step, clean = Transform(transform="own.py:noise"), seen(model_under())
+    once = seen(model_under(step))
+    assert torch.equal(seen(model_under(Swap(swap="wrong_class"), step), "test/classes 4"), once[LABELS == 4])
+    assert torch.equal(seen(model_under(Transform(transform="own.py:dim", options={"by": 1}), step)), once)
     assert len((once - clean)[:, 0, 0, 0].unique()) == 61
-    assert not torch.equal(seen(subject(step, seed=1)), once)
-    assert not torch.allclose(seen(subject(step, step)) - once, once - clean, atol=0.1)
+    assert not torch.equal(seen(model_under(step, seed=1)), once)
+    assert not torch.allclose(seen(model_under(step, step)) - once, once - clean, atol=0.1)
 
 
-def test_a_transform_is_told_the_label_only_if_the_plan_says_so(subject):
-    close(seen(subject(Transform(transform="own.py:stamp", label=True)))[:, 0, 0, 0], LABELS / 10)
+def test_a_transform_is_told_the_label_only_if_the_plan_says_so(model_under):
+    close(seen(model_under(Transform(transform="own.py:stamp", label=True)))[:, 0, 0, 0], LABELS / 10)
     with raises("user_code_failed", "label"):
-        seen(subject(Transform(transform="own.py:stamp")))
+        seen(model_under(Transform(transform="own.py:stamp")))
 
 
-def test_a_transform_must_keep_the_shape(subject):
+def test_a_transform_must_keep_the_shape(model_under):
     with raises("invalid_transform_result", "(3, 5, 6)"):
-        seen(subject(Transform(transform="own.py:crop")))
+        seen(model_under(Transform(transform="own.py:crop")))
 
 
-def test_a_modified_network_is_a_copy_and_later_statistics_are_its_own(subject):
+def test_a_modified_network_is_a_copy_and_later_statistics_are_its_own(model_under):
     silence = Modify(modify="own.py:silence", options={"layer": "4"})
-    assert not subject(silence, Swap(swap="sham")).substitutions[0].statistics["5.running_var"].any()
-    assert subject(Swap(swap="sham"), silence).substitutions[0].statistics["5.running_var"].all()
-    close(subject().outputs("test"), IntervenedModel(network_of(toy_module()), DATA, 0).outputs("test"))
+    assert not model_under(silence, Swap(swap="sham")).substitutions[0].statistics["5.running_var"].any()
+    assert model_under(Swap(swap="sham"), silence).substitutions[0].statistics["5.running_var"].all()
+    close(model_under().outputs("test"), IntervenedModel(network_of(toy_module()), DATA, 0).outputs("test"))
 
 
-def test_a_change_that_an_earlier_swap_would_hide_is_refused(subject):
+def test_a_change_that_an_earlier_swap_would_hide_is_refused(model_under):
     with raises("modifies_swapped_statistic"):
-        subject(Swap(swap="sham"), Modify(modify="own.py:forget_means"))
+        model_under(Swap(swap="sham"), Modify(modify="own.py:forget_means"))
 
 
 @pytest.mark.parametrize("order", [1, -1])

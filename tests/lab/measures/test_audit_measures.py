@@ -35,8 +35,8 @@ def recalibrated_by_torch():
 
 
 def test_recalibration_agrees_with_update_bn():
-    found = under(RECAL, network_of(toy_module()), DATA).outputs("test")
-    assert_close(found, recalibrated_by_torch()(TEST), atol=1e-4, rtol=1e-4)
+    actual = under(RECAL, network_of(toy_module()), DATA).outputs("test")
+    assert_close(actual, recalibrated_by_torch()(TEST), atol=1e-4, rtol=1e-4)
 
 
 def test_recalibration_is_idempotent_and_leaves_every_tensor_bit_identical():
@@ -59,9 +59,9 @@ def test_drift_is_the_distance_between_two_normal_distributions():
     ):
         s, t = ((layer.running_var + layer.eps).sqrt() for layer in (old, new))
         expected.append((torch.hypot(old.running_mean - new.running_mean, s - t) / t).square().mean().sqrt().item())
-    found = take_measure(under(RECAL, network_of(toy_module()), DATA), Drift(measure="drift"), None)
-    assert found["layers"].tolist() == pytest.approx(expected, rel=1e-4)
-    assert found["value"].item() == pytest.approx(np.mean(expected), rel=1e-4)
+    actual = take_measure(under(RECAL, network_of(toy_module()), DATA), Drift(measure="drift"), None)
+    assert actual["layers"].tolist() == pytest.approx(expected, rel=1e-4)
+    assert actual["value"].item() == pytest.approx(np.mean(expected), rel=1e-4)
     assert (
         take_measure(under(UnchangedCondition(), network_of(toy_module()), DATA), Drift(measure="drift"), None)["value"]
         == 0
@@ -69,11 +69,11 @@ def test_drift_is_the_distance_between_two_normal_distributions():
 
 
 def textbook_scores(split, score):
-    module, found = toy_module().eval().double(), []
+    module, actual = toy_module().eval().double(), []
     for image, label in zip(inputs_of(split).double(), split.labels, strict=True):
         p = module(image[None])[0].softmax(0)
         rest = torch.arange(6) != label
-        found.append(
+        actual.append(
             {
                 "loss": p[label].log(),
                 "confidence": p.max(),
@@ -83,7 +83,7 @@ def textbook_scores(split, score):
                 ).norm(),
             }[score].item()
         )
-    return found
+    return actual
 
 
 @pytest.mark.parametrize("score", ["loss", "confidence", "entropy", "gradient"])
@@ -92,12 +92,12 @@ def test_membership_equals_scikit_learns_curve_of_the_textbook_scores(score):
         textbook_scores(DATA.train, score) + textbook_scores(DATA.splits["test"], score),
         [1] * 61 + [0] * 61,
     )
-    subject = IntervenedModel(network_of(toy_module()), DATA, 0)
-    area = take_measure(subject, Membership(measure="membership_auc", score=score), None)["value"]
+    intervened_model = IntervenedModel(network_of(toy_module()), DATA, 0)
+    area = take_measure(intervened_model, Membership(measure="membership_auc", score=score), None)["value"]
     assert area.item() == pytest.approx(roc_auc_score(is_member, scores))
     false, true, _ = roc_curve(is_member, scores, drop_intermediate=False)
     for fpr in (0.01, 0.2):
-        rate = take_measure(subject, Membership(measure="membership_tpr", score=score, fpr=fpr), None)["value"]
+        rate = take_measure(intervened_model, Membership(measure="membership_tpr", score=score, fpr=fpr), None)["value"]
         assert rate.item() == pytest.approx(true[false <= fpr].max())
 
 
@@ -111,10 +111,10 @@ def test_ties_count_as_half_and_never_as_hits():
 def test_confident_images_keep_their_order(score):
     module = toy_module()
     module[10].bias.data[0] += 60  # every probability of class 0 rounds to 1, in float64 too
-    found = compute_membership_scores(
+    actual = compute_membership_scores(
         IntervenedModel(network_of(module), DATA, 0), "train/classes 0", score, lambda _: None
     )
-    assert found.isfinite().all() and len(found.unique()) == 13
+    assert actual.isfinite().all() and len(actual.unique()) == 13
 
 
 def test_a_diverged_network_has_no_membership_score():

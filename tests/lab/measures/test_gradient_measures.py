@@ -74,9 +74,9 @@ def test_the_regulariser_has_the_plain_formulas_gradient():
         torch.autograd.grad(functional.cross_entropy(network(x), LABELS), x, create_graph=True)[0] for x in points
     ]
     expected = 1 - functional.cosine_similarity(*(slope.flatten(1) for slope in slopes), eps=0).mean()
-    found, weights = compute_ligs_penalty(network, IMAGES, LABELS, change), list(network.module.parameters())
-    assert_close(found, expected)
-    assert_close(torch.autograd.grad(found, weights), torch.autograd.grad(expected, weights), atol=1e-4, rtol=1e-3)
+    actual, weights = compute_ligs_penalty(network, IMAGES, LABELS, change), list(network.module.parameters())
+    assert_close(actual, expected)
+    assert_close(torch.autograd.grad(actual, weights), torch.autograd.grad(expected, weights), atol=1e-4, rtol=1e-3)
 
 
 def test_predictiveness_compares_a_batch_before_and_after_a_step_of_sgd():

@@ -46,18 +46,18 @@ def test_only_images_with_outputs_that_are_not_finite_score_nan(value):
     )
 
 
-def value(subject, measure, code=None):
-    return get_trial_value(take_measure(subject, measure, code))
+def value(intervened_model, measure, code=None):
+    return get_trial_value(take_measure(intervened_model, measure, code))
 
 
 def test_confidence_and_nll_are_about_the_true_class():
     module, data = toy_module().eval(), toy_data()
-    subject, test = IntervenedModel(network_of(module), data, 0), data.splits["test"]
+    intervened_model, test = IntervenedModel(network_of(module), data, 0), data.splits["test"]
     probabilities = softmax(module(inputs_of(test)).detach().double().numpy(), axis=1)
-    assert value(subject, BUILT_IN_MEASURES["confidence"]) == pytest.approx(
+    assert value(intervened_model, BUILT_IN_MEASURES["confidence"]) == pytest.approx(
         probabilities[range(61), test.labels].mean()
     )
-    assert value(subject, BUILT_IN_MEASURES["nll"]) == pytest.approx(
+    assert value(intervened_model, BUILT_IN_MEASURES["nll"]) == pytest.approx(
         log_loss(test.labels, probabilities, labels=range(6))
     )
 
@@ -151,19 +151,19 @@ def positional(logits, targets):
 @pytest.fixture
 def own(tmp_path):
     (tmp_path / "own.py").write_text(OWN)
-    subject = IntervenedModel(network_of(toy_module()), toy_data(), 0)
-    return subject, lambda name, **more: take_measure(
-        subject, CustomMeasure(measure=f"own.py:{name}", **more), UserCodeLoader(tmp_path.joinpath)
+    intervened_model = IntervenedModel(network_of(toy_module()), toy_data(), 0)
+    return intervened_model, lambda name, **more: take_measure(
+        intervened_model, CustomMeasure(measure=f"own.py:{name}", **more), UserCodeLoader(tmp_path.joinpath)
     )
 
 
 def test_an_own_measure_gets_what_it_names_and_copies_of_it(own):
-    subject, measured = own
-    before = compute_scores(subject, BUILT_IN_MEASURES["accuracy"])
+    intervened_model, measured = own
+    before = compute_scores(intervened_model, BUILT_IN_MEASURES["accuracy"])
     assert measured("vandal") == {"value": 0}
     assert measured("top", options={"k": 1})["scores"].tolist() == before.tolist()
     assert get_trial_value(measured("sizes")) == pytest.approx(
-        subject.data.splits["test"].images.double().mean() / 255 + 7
+        intervened_model.data.splits["test"].images.double().mean() / 255 + 7
     )
 
 

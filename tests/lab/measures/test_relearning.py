@@ -32,13 +32,14 @@ def test_relearning_is_the_area_under_the_curve_of_a_plain_loop(mode):
         optimizer.zero_grad()
         functional.cross_entropy(module(inputs), labels).backward()
         optimizer.step()
-    subject = IntervenedModel(network_of(toy_module()), DATA, 0)
+    intervened_model = IntervenedModel(network_of(toy_module()), DATA, 0)
     measure = Relearning(measure="relearning", split="train", images=100, steps=7, every=3, lr=0.2, norm_mode=mode)
     expected = np.trapezoid([curve[step] for step in (0, 3, 6, 7)], [0, 3, 6, 7]) / 7
     assert (
-        float(take_measure(subject, measure, None)["scores"].mean()) == pytest.approx(expected) and curve[-1] > curve[0]
+        float(take_measure(intervened_model, measure, None)["scores"].mean()) == pytest.approx(expected)
+        and curve[-1] > curve[0]
     )
-    torch.testing.assert_close(subject.network.module.state_dict(), toy_module().state_dict())
+    torch.testing.assert_close(intervened_model.network.module.state_dict(), toy_module().state_dict())
 
 
 @pytest.mark.filterwarnings("ignore:self.within_class_std_dev_")
@@ -46,10 +47,10 @@ def test_the_nearest_centre_agrees_with_scikit_learn():
     module = toy_module().eval()
     known, new = (module[:-1](inputs_of(split)).detach().numpy() for split in (DATA.train, DATA.splits["test"]))
     expected = NearestCentroid().fit(known, DATA.train.labels).predict(new) == DATA.splits["test"].labels.numpy()
-    found = take_measure(
+    actual = take_measure(
         IntervenedModel(network_of(module), DATA, 0), LinearProbe(measure="probe", classifier="nearest_centre"), None
     )
-    assert found["scores"].tolist() == expected.tolist()
+    assert actual["scores"].tolist() == expected.tolist()
 
 
 def test_relearning_starts_from_a_conditions_statistics_and_needs_one_network(tmp_path):

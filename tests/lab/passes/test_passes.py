@@ -1,4 +1,4 @@
-"""The fast ways through a split: that they are taken, are right, and give way where they are not."""
+"""Check that the fast methods for forward passes are used, are correct, and fall back where they would not be."""
 
 from collections import Counter
 
@@ -27,15 +27,15 @@ BRIGHT = inputs_of(TEST)[::20].max().item() + 0.01
 """Some images have a brighter pixel, but none of the four on which the fast ways are tried."""
 
 
-def tables(subject, estimate, _):
-    return estimate_statistics(subject, estimate)
+def tables(intervened_model, estimate, _):
+    return estimate_statistics(intervened_model, estimate)
 
 
 def together(network, conditions):
-    subjects = run_conditions(
+    intervened_models = run_conditions(
         IntervenedModel(network, DATA, 0), dict.fromkeys(conditions, ("test",)), StepContext(None, tables)
     )
-    return {condition: subject.outputs("test") for condition, subject in subjects}
+    return {condition: intervened_model.outputs("test") for condition, intervened_model in intervened_models}
 
 
 def layer_sweeps(sites):
@@ -213,8 +213,11 @@ def test_cumulative_sweeps_share_their_swapped_layers_too():
 
 
 def test_batches_stay_full_under_a_swap_by_class():
-    subject, sizes = under(SAME, network_of(toy_module()), DATA), []
-    subject.outputs("test", sizes.append), subject.features(subject.view("test"), sizes.append)
+    intervened_model, sizes = under(SAME, network_of(toy_module()), DATA), []
+    (
+        intervened_model.outputs("test", sizes.append),
+        intervened_model.features(intervened_model.view("test"), sizes.append),
+    )
     assert sizes == [61, 61]
 
 

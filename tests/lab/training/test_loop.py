@@ -102,12 +102,12 @@ def test_adversarial_training_attacks_each_batch_in_eval_mode():
 
 
 def test_the_regulariser_raises_ligs():
-    found = []
+    actual = []
     for ligs in (None, LigsRegulariser(weight=10, noise=0.1)):
         train(network := untrained(), DATA.train, TrainOptions(epochs=10, batch=25, lr=0.02, ligs=ligs), 0)
-        found.append(take_measure(IntervenedModel(network, DATA, 0), Ligs(measure="ligs", noise=0.1), None)["value"])
+        actual.append(take_measure(IntervenedModel(network, DATA, 0), Ligs(measure="ligs", noise=0.1), None)["value"])
         assert network.module.bn1.num_batches_tracked == 30
-    assert found[1] > found[0] + 0.03
+    assert actual[1] > actual[0] + 0.03
 
 
 def test_each_epoch_is_a_new_order_of_all_images():

@@ -1,4 +1,4 @@
-"""Training that is cut off, goes on, changes its precision, or cannot use the fast layout."""
+"""Training that is interrupted and resumed, uses mixed precision, or cannot use the channels_last format."""
 
 import copy
 
@@ -113,9 +113,9 @@ def test_a_network_that_no_snapshot_would_restore_gets_none_and_a_warning(layer,
 
 
 def test_an_epoch_that_is_taken_again_leaves_no_trace_of_the_first_attempt():
-    found, _ = trained(with_layer(Viewing()))
-    assert found["1.num_batches_tracked"] == 12
-    assert_close(found, trained(with_layer(nn.Identity()))[0], atol=1e-4, rtol=1e-4)
+    actual, _ = trained(with_layer(Viewing()))
+    assert actual["1.num_batches_tracked"] == 12
+    assert_close(actual, trained(with_layer(nn.Identity()))[0], atol=1e-4, rtol=1e-4)
 
 
 def test_a_layout_that_spoils_the_gradients_is_not_used():
@@ -153,5 +153,5 @@ def test_an_infinite_running_variance_is_divergence_too():
 
 
 def test_a_softmax_is_still_recognised_in_mixed_precision():
-    found, _ = trained(nn.Sequential(*toy_module(), nn.Softmax(1)), epochs=1, precision="mixed")
-    assert_close(found, trained(toy_module(), epochs=1, precision="mixed")[0], atol=5e-3, rtol=5e-3)
+    actual, _ = trained(nn.Sequential(*toy_module(), nn.Softmax(1)), epochs=1, precision="mixed")
+    assert_close(actual, trained(toy_module(), epochs=1, precision="mixed")[0], atol=5e-3, rtol=5e-3)

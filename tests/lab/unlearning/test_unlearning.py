@@ -1,4 +1,4 @@
-"""What defines each method, against plain loops. A batch holds a whole split here, so no order of images matters."""
+"""Compare each unlearning method with a plain loop. A batch holds a whole split, so the order does not matter."""
 
 import copy
 import gc
@@ -88,10 +88,10 @@ def same_state(one, other):
 @MODES
 def test_statistics_move_in_train_mode_alone_and_a_seed_repeats_itself(method, mode):
     options = SOME[method] | {"repair_steps": 1}
-    found, before = unlearned(method, mode, **options), toy_module()
-    assert [torch.equal(a, b) for a, b in zip(found.buffers(), before.buffers(), strict=True)] == [mode == "eval"] * 9
-    assert not any(layer.training for layer in found.modules())
-    assert_close(found.state_dict(), unlearned(method, mode, **options).state_dict(), rtol=0, atol=0)
+    actual, before = unlearned(method, mode, **options), toy_module()
+    assert [torch.equal(a, b) for a, b in zip(actual.buffers(), before.buffers(), strict=True)] == [mode == "eval"] * 9
+    assert not any(layer.training for layer in actual.modules())
+    assert_close(actual.state_dict(), unlearned(method, mode, **options).state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS_BY_NAME if name not in ("salun", "projected_ascent")])
@@ -102,18 +102,18 @@ def test_no_method_mixes_devices(method, monkeypatch):
     """
     monkeypatch.setattr(unlearning, "fill_nan_if_diverged", lambda *_: None)
     with OneDevice():
-        found = unlearned(method, device=lazy_device(), **SOME[method])
-    assert {tensor.device for tensor in found.state_dict().values()} == {lazy_device()}
-    del found
+        actual = unlearned(method, device=lazy_device(), **SOME[method])
+    assert {tensor.device for tensor in actual.state_dict().values()} == {lazy_device()}
+    del actual
     gc.collect()  # or the next test's first result would evaluate these tensors too
 
 
 def test_the_placebo_changes_statistics_and_no_weight():
-    found, expected = unlearned("forward_only", "train", steps=5), by_hand("train")
+    actual, expected = unlearned("forward_only", "train", steps=5), by_hand("train")
     for _ in range(5):
         expected(FORGET[0])
-    same_state(found, expected)
-    assert torch.equal(weights(found), weights(toy_module()))
+    same_state(actual, expected)
+    assert torch.equal(weights(actual), weights(toy_module()))
 
 
 @MODES
@@ -169,33 +169,35 @@ def test_salun_never_teaches_the_true_label():
 def test_noise_follows_each_tensors_spread():
     module = nn.Sequential(nn.Flatten(), nn.Linear(108, 200), nn.Linear(200, 200), nn.Linear(200, 6))
     module[2].weight.data *= 30
-    found, other = (unlearned("weight_noise", module=module, scale=0.5, seed=seed) for seed in (0, 1))
+    actual, other = (unlearned("weight_noise", module=module, scale=0.5, seed=seed) for seed in (0, 1))
     for layer in (1, 2):
-        noise = (found[layer].weight - module[layer].weight).detach() / module[layer].weight.detach().std()
+        noise = (actual[layer].weight - module[layer].weight).detach() / module[layer].weight.detach().std()
         assert noise.std() == pytest.approx(0.5, rel=0.02) and noise.mean().abs() < 0.01
-    assert not torch.equal(weights(found), weights(other))
+    assert not torch.equal(weights(actual), weights(other))
 
 
 def test_ssd_shrinks_just_the_weights_that_the_forget_set_needs_more():
     ratio = gradient(by_hand("eval"), FORGET).square() / gradient(by_hand("eval"), (X, Y)).square()
     chosen, before = ratio > 3, weights(toy_module())
-    found = weights(unlearned("ssd", select=3, dampen=2))
+    actual = weights(unlearned("ssd", select=3, dampen=2))
     assert 20 < chosen.sum() < len(chosen) - 20
-    assert torch.equal(found[~chosen], before[~chosen])
-    assert_close(found[chosen], (before * 2 / ratio)[chosen], atol=1e-4, rtol=1e-3)
+    assert torch.equal(actual[~chosen], before[~chosen])
+    assert_close(actual[chosen], (before * 2 / ratio)[chosen], atol=1e-4, rtol=1e-3)
 
 
 def test_pgus_update_is_ascent_less_its_part_in_the_retained_subspace():
     module, plain_ascent = by_hand("eval"), unlearned("gradient_ascent", steps=1, lr=0.1)
-    found = unlearned("projected_ascent", steps=1, lr=0.1, energy=0.8, stem=True)
+    actual = unlearned("projected_ascent", steps=1, lr=0.1, energy=0.8, stem=True)
     for layer in (0, 4):
         patches = functional.unfold(module[:layer](RETAIN[0]).detach(), 3).transpose(1, 2).flatten(0, 1)
         _, values, directions = torch.linalg.svd(patches.double(), full_matrices=False)
         basis = directions[: int((values.square().cumsum(0) < 0.8 * values.square().sum()).sum()) + 1].float()
-        update, free = ((net[layer].weight - module[layer].weight).detach().flatten(1) for net in (found, plain_ascent))
+        update, free = (
+            (net[layer].weight - module[layer].weight).detach().flatten(1) for net in (actual, plain_ascent)
+        )
         assert (update @ basis.T).abs().max() < 1e-5 < 1e-3 < update.abs().max()
         assert_close(update, free - free @ basis.T @ basis, atol=1e-5, rtol=1e-4)
-    assert torch.equal(found[8].weight, plain_ascent[8].weight)
+    assert torch.equal(actual[8].weight, plain_ascent[8].weight)
 
 
 def test_pgu_at_full_energy_leaves_retained_outputs_of_any_convolution_alone():
@@ -221,14 +223,16 @@ def test_salun_can_rank_by_the_batches_absolute_gradients(monkeypatch):
     halves = [(FORGET[0][own], FORGET[1][own]) for own in torch.arange(len(FORGET[0])).chunk(2)]
     monkeypatch.setattr(UnlearningContext, "_order", lambda self, images, purpose: torch.arange(len(images)))
     sizes = sum(gradient(by_hand("eval"), half).abs() for half in halves)
-    found = unlearned("salun", steps=6, lr=0.05, fraction=0.3, saliency="batches", batch=len(halves[0][0]))
-    assert torch.equal(weights(found) != weights(toy_module()), sizes >= sizes.topk(round(0.3 * len(sizes))).values[-1])
+    actual = unlearned("salun", steps=6, lr=0.05, fraction=0.3, saliency="batches", batch=len(halves[0][0]))
+    assert torch.equal(
+        weights(actual) != weights(toy_module()), sizes >= sizes.topk(round(0.3 * len(sizes))).values[-1]
+    )
 
 
 @MODES
 def test_random_labels_are_salun_without_its_mask(mode):
-    found = unlearned("random_labels", mode, steps=3, lr=0.05)
-    assert_close(weights(found), weights(unlearned("salun", mode, steps=3, lr=0.05, fraction=1)), atol=1e-5, rtol=0)
+    actual = unlearned("random_labels", mode, steps=3, lr=0.05)
+    assert_close(weights(actual), weights(unlearned("salun", mode, steps=3, lr=0.05, fraction=1)), atol=1e-5, rtol=0)
 
 
 def test_retained_images_share_a_batch_and_keep_their_labels():
@@ -262,9 +266,9 @@ def test_noise_can_spare_vectors_and_pgu_the_stem():
     pairs = zip(
         unlearned("weight_noise", scale=0.5, vectors=False).parameters(), toy_module().parameters(), strict=True
     )
-    assert all(torch.equal(found, before) == (found.dim() == 1) for found, before in pairs)
-    found, free = (unlearned(name, steps=1, lr=0.1, **own) for name, own in PGU_AND_ASCENT)
-    assert [torch.equal(found[layer].weight, free[layer].weight) for layer in (0, 4)] == [True, False]
+    assert all(torch.equal(actual, before) == (actual.dim() == 1) for actual, before in pairs)
+    actual, free = (unlearned(name, steps=1, lr=0.1, **own) for name, own in PGU_AND_ASCENT)
+    assert [torch.equal(actual[layer].weight, free[layer].weight) for layer in (0, 4)] == [True, False]
 
 
 def test_flipped_batches_hold_each_image_or_its_mirror():
