@@ -33,7 +33,7 @@ def write_atomically(path: Path, content: bytes, *, replace: bool = True) -> Non
     Args:
         path: The file. Missing parent folders are created.
         content: The bytes to write.
-        replace: Whether to overwrite an existing file. If False, the first writer wins.
+        replace: Whether to overwrite an existing file. If False, a file that exists already is left as it is.
 
     Raises:
         RunError: If the file cannot be written.
@@ -61,9 +61,8 @@ def write_all_atomically(contents: Mapping[Path, bytes], *, replace: bool = True
                 temporary.replace(path)
     except OSError as error:
         raise RunError(
-            f"{path} could not be written: {error.strerror or error}.\n"
-            "Close it in any viewer, check the folder's permissions and free space, then run the command again. "
-            "Finished work is kept.",
+            f"{path} could not be written: {error.strerror or error}.\nClose any program that has the file open, and "
+            "check the folder's permissions and free space. Then run the command again. Finished work is kept.",
             code="write_failed",
         ) from error
     finally:
@@ -72,21 +71,24 @@ def write_all_atomically(contents: Mapping[Path, bytes], *, replace: bool = True
                 temporary.unlink()
 
 
-def read_limited(path: Path, limit: int, kind: str, remedy: str) -> bytes:
+def read_limited(path: Path, limit: int, expected_content: str, remedy: str) -> bytes:
     """Return a file's content, unless it is too large or is a character device.
 
     Args:
         path: The file.
         limit: The largest allowed size, in bytes.
-        kind: What the file should be, such as "a plan", for the error message.
+        expected_content: What the file should be, such as "a plan", for the error message.
         remedy: What the error message advises.
 
     Raises:
-        InputError: If the file is refused. It is not read in that case.
+        InputError: If the file is too large or is a device, such as /dev/zero. It is not read in that case.
     """
     if path.is_char_device() or path.stat().st_size > limit:
         raise InputError(
-            f"this file is over {limit // 10**6:,} MB, too large for {kind}.", remedy, file=path, code="file_too_large"
+            f"this file is larger than {limit // 10**6:,} MB, which is the limit for {expected_content}.",
+            remedy,
+            file=path,
+            code="file_too_large",
         )
     return path.read_bytes()
 
@@ -123,8 +125,9 @@ def file_lock(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterato
     """
     from filelock import FileLock, Timeout
 
-    def remove() -> None:
-        # This runs before the lock is released, so that waiting processes see that the file is gone and create another.
+    def remove_lock_file() -> None:
+        # The file is removed while the lock is still held. A waiting process then notices that the file is gone and
+        # creates a new one, so two processes never hold locks on two different files.
         with suppress(OSError):
             path.unlink()
 
@@ -136,7 +139,7 @@ def file_lock(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterato
             except Timeout:
                 on_wait()
                 stack.enter_context(lock.acquire(poll_interval=0.25))
-            stack.callback(remove)
+            stack.callback(remove_lock_file)
         yield
 
 
@@ -155,9 +158,11 @@ def _try_hard_link(source: Path, target: Path) -> bool:
 def decode_text(content: bytes) -> str:
     """Decode text in any encoding that editors and spreadsheets commonly save, and normalise its line endings.
 
-    This uses chardet, because charset-normalizer mistakes some valid UTF-8 for Windows-1252, even when it is limited to
-    these encodings. chardet names no encoding for bytes that it takes for binary, and no option changes that. They
-    include Windows-1252 text with colour codes or a final Ctrl-Z, so they are decoded as Windows-1252.
+    The encoding is detected with chardet. The alternative, charset-normalizer, mistakes some valid UTF-8 for
+    Windows-1252, even when it is limited to these encodings.
+
+    chardet detects no encoding if it considers the content binary, and no option changes that. It does so for
+    Windows-1252 text with terminal colour codes or a final Ctrl-Z, so such content is decoded as Windows-1252.
     """
     import chardet
 

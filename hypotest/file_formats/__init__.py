@@ -1,7 +1,10 @@
-"""The parsing that tables of results, data sets and checkpoints share. It needs only the standard library.
+"""Parsers for the file formats that are common to tables of results, data sets and checkpoints.
 
-`signatures` identifies a file's format from its first bytes, and unpacks gzip. `text_tables` finds the header and the
-delimiter of CSV, and splits a stream of JSON values. `pickles` reads a pickle without running any code.
+They need only the standard library.
 
-What a row or a record means, and the error that a user sees, is left to the callers.
+- `signatures` identifies a file's format from its first bytes, and decompresses gzip.
+- `text_tables` finds the header and the delimiter of CSV, and splits a stream of JSON values.
+- `pickles` reads a pickle without running any code.
+
+These modules only parse. Their callers interpret the rows and values, and word the errors that a user sees.
 """

@@ -1,8 +1,8 @@
 """Read a pickle without running any code.
 
-`pickle.load` imports and calls whatever a file names, and `numpy.load` offers only that or nothing. Here each class and
-function is replaced by an `InertObject`, which only records the arguments that it receives. Callers build the arrays
-or tensors that they need from those records.
+`pickle.load` imports and calls whatever a file names, and `numpy.load` either does the same or refuses all pickles.
+Here each class and function is replaced by an `InertObject`, which only remembers the arguments that it receives.
+Callers build the arrays or tensors that they need from those arguments.
 """
 
 import pickle
@@ -49,7 +49,7 @@ class InertObject:
 
 
 class InertUnpickler(pickle.Unpickler):
-    """An unpickler that builds only plain values and `InertObject` records. It never imports what a file names.
+    """An unpickler that builds only plain values and `InertObject`s. It never imports what a file names.
 
     Args:
         file: The pickle.

@@ -30,7 +30,7 @@ _TEXT_SIGNATURES: dict[FileFormat, bytes | tuple[bytes, ...]] = {
     "lfs_pointer": b"version https://git-lfs",
     "html": (b"<!doctype", b"<html"),
 }
-"""What a failed download leaves behind. Case and leading whitespace are ignored."""
+"""The text files that a failed download often leaves in place of the data. Case and leading whitespace are ignored."""
 
 
 def detect_format(content: bytes) -> FileFormat | None:
@@ -48,21 +48,27 @@ def detect_format(content: bytes) -> FileFormat | None:
     return "tar" if head[_TAR_SIGNATURE_POSITION] in (b"ustar\0", b"ustar ") else None
 
 
-def read_unpacked(path: Path, limit: int, kind: str, remedy: str) -> bytes:
+def read_unpacked(path: Path, limit: int, expected_content: str, remedy: str) -> bytes:
     """Return a file's content, decompressed if it is gzipped.
 
     Args:
         path: The file.
         limit: The largest allowed size, in bytes.
-        kind: What the file should be, such as "a table", for the error message.
+        expected_content: What the file should be, such as "a table", for the error message.
         remedy: What the error message advises.
 
     Raises:
         InputError: If the content is over `limit` bytes, before or after decompression.
     """
-    content = read_limited(path, limit, kind, remedy)
+    content = read_limited(path, limit, expected_content, remedy)
     if detect_format(content) == "gzip":
         content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limit + 1)
     if len(content) > limit:
-        raise InputError(f"this file unpacks to over {limit // 10**6:,} MB.", remedy, code="file_too_large", file=path)
+        raise InputError(
+            f"this file is larger than {limit // 10**6:,} MB after decompression, which is the limit for "
+            f"{expected_content}.",
+            remedy,
+            code="file_too_large",
+            file=path,
+        )
     return content

@@ -11,7 +11,7 @@ _DELIMITERS = ",;\t|"
 
 
 class CsvHeader(NamedTuple):
-    """The header of a delimited file. `line` counts from 1."""
+    """The header of a delimited file: its delimiter, its line number (counted from 1) and its column names."""
 
     delimiter: str
     line: int
@@ -21,8 +21,8 @@ class CsvHeader(NamedTuple):
 def find_csv_header(lines: Iterable[str], rank: Callable[[list[str]], tuple[object, ...]]) -> CsvHeader:
     """Split each line with each delimiter, and return the candidate whose fields rank highest.
 
-    `csv.Sniffer` cannot do this. It goes by how often characters occur, so titles, decimal commas and prose mislead it,
-    whereas `rank` can look for the column names that the plan expects.
+    `csv.Sniffer` is not used, because it only counts how often characters occur. Titles, decimal commas and prose
+    mislead it, whereas `rank` can look for the column names that the plan expects.
 
     Args:
         lines: The lines that may be the header. There must be at least one.
