@@ -4,7 +4,8 @@ Code that uses data needs three modules:
 
 - `loading`: `load_dataset` is the entry point. Start here.
 - `dataset`: The `Dataset` that it returns, with a training and a test `Split`.
-- `splits`: `SplitView`, a subset of a split that a plan has named, as the conditions have changed it.
+- `splits`: `SplitView`, which holds the examples of a split that a plan names, with any changes that a condition has
+  made to their inputs or labels.
 
 Loading has two stages. First, one of the `readers` parses a file format into a `RawDataset` (defined in `raw`). The
 readers share `file_trees` for folders and archives, `split_names` to recognise training and test files, and `labels` to

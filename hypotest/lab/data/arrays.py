@@ -20,15 +20,13 @@ from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
 
-_NEGATIVE_THRESHOLD = -0.25
-"""Data with a minimum below this cannot be plain pixels.
+_MIN_RESAMPLED_PIXEL = -0.25
+_MAX_RESAMPLED_PIXEL = 2
+"""Values outside this range cannot be pixels in [0, 1].
 
-Resampling pushes pixels below 0 by less than this, and any usual normalisation pushes black further down.
+Resizing with a bicubic or Lanczos filter pushes some pixels slightly outside [0, 1], but not this far. Any usual
+normalisation turns black into a value below the minimum.
 """
-
-
-_MAX_OVERSHOOT = 2
-"""The largest value that pixels in [0, 1] are taken to reach through resampling."""
 
 _MAX_COLOUR_CHANNELS = 4
 _MIN_BRIGHTEST_LEVEL = 32
@@ -63,20 +61,23 @@ def prepare_arrays(
     ranges = [_compute_range(raw_split, array) for raw_split, array in zip(raw_splits, arrays, strict=True)]
     divisors = _choose_divisors(arrays, ranges, options, notes)
     scaled_ranges = [
-        (value_range.low / divisor, value_range.high / divisor)
+        value_range._replace(low=value_range.low / divisor, high=value_range.high / divisor)
         for value_range, divisor in zip(ranges, divisors, strict=True)
     ]
-    in_unit_range = [low >= 0 and high <= 1 for low, high in scaled_ranges]
-    if (
-        len(shape) == 3  # The examples are images, and only one split is in [0, 1].
-        and any(in_unit_range)
-        and any(low < _NEGATIVE_THRESHOLD or high > _MAX_OVERSHOOT for low, high in scaled_ranges)
-    ):
+    in_unit_range = [scaled.low >= 0 and scaled.high <= 1 for scaled in scaled_ranges]
+    low = min(scaled.low for scaled in scaled_ranges)
+    high = max(scaled.high for scaled in scaled_ranges)
+    are_images = len(shape) == 3
+    some_split_is_not_pixels = low < _MIN_RESAMPLED_PIXEL or high > _MAX_RESAMPLED_PIXEL
+    if are_images and any(in_unit_range) and some_split_is_not_pixels:
+        _, test_split = raw_splits
         train_range, test_range = [f"from {value_range.low:.3g} to {value_range.high:.3g}" for value_range in ranges]
-        problem = (
-            f"{raw_splits[1].location}: the training images range {train_range}, but the test images {test_range}."
+        raise InputError(
+            f"{test_split.location}: the training images have values {train_range}, but the test images have values "
+            f"{test_range}.",
+            "Scale and normalise both splits in the same way.",
+            code="split_scale_mismatch",
         )
-        raise InputError(problem, "Scale and normalise both splits in the same way.", code="split_scale_mismatch")
     results = []
     for raw_split, array, value_range, divisor in zip(raw_splits, arrays, ranges, divisors, strict=True):
         as_uint8 = divisor == 255 and value_range.all_integers and all(in_unit_range)
@@ -85,23 +86,29 @@ def prepare_arrays(
             piece.astype(dtype) if as_uint8 else (piece / divisor).astype(dtype)
             for piece in _iter_selected_chunks(raw_split, array)
         )
-        if _needs_resizing(array, options) or array.shape[1] != shape[0]:
+        keeps_values = array.dtype == dtype and (as_uint8 or divisor == 1)
+        changes_channels = array.shape[1] != shape[0]
+        if _needs_resizing(array, options) or changes_channels:
             pieces = (_convert_image(image, shape, options, all(in_unit_range)) for piece in pieces for image in piece)
-        elif (
-            raw_split.mask is None and array.dtype == dtype and array.flags.c_contiguous and (as_uint8 or divisor == 1)
-        ):
+        elif keeps_values and raw_split.mask is None and array.flags.c_contiguous:
             results.append(array)  # The array is already in its final form, so it is not copied.
             continue
         results.append(concatenate_arrays(pieces, (len(raw_split.labels), *shape), dtype))
-    low = min(low for low, _ in scaled_ranges)
-    high = max(high for _, high in scaled_ranges)
     if all(in_unit_range):
         return results, "unit"
-    range_note = f"The values range from {low:.3g} to {high:.3g}"
-    if low < _NEGATIVE_THRESHOLD and _is_normalized(results[0]):
-        notes.append(Note("already_normalized", f"{range_note} around zero, so they count as already normalised."))
+    range_text = f"The values range from {low:.3g} to {high:.3g}"
+    train_array, _ = results
+    if low < _MIN_RESAMPLED_PIXEL and _is_normalized(train_array):
+        notes.append(
+            Note(
+                "already_normalized",
+                f"{range_text} and are centred near zero, so they are treated as already normalised.",
+            )
+        )
         return results, "normalized"
-    notes.append(Note("values_not_scaled", f"{range_note}, and were not scaled as pixels."))
+    notes.append(
+        Note("values_not_scaled", f"{range_text}. They were not treated as pixel values, and were not rescaled.")
+    )
     return results, "other"
 
 
@@ -114,8 +121,10 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
         is_numeric = images.dtype.kind in "buif"  # Boolean, unsigned, integer or float.
         if not is_numeric or images.ndim > 5 or 0 in images.shape:
             raise InputError(
-                f"{raw_split.location}: the images are an array of {images.dtype} with the shape {images.shape}.",
-                "Give real numbers: (N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
+                f"{raw_split.location}: the inputs are an array of type {images.dtype} and shape {images.shape}, "
+                "which is not supported.",
+                "Provide a non-empty array of real numbers with one of these shapes: "
+                "(N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
                 code="unsupported_array",
             )
         # An example with two axes is a (channels, length) sequence if it comes from a user's function. If it comes
@@ -128,16 +137,18 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
             notes.append(
                 Note(
                     "channels_last_assumed",
-                    f"The last axis of the shape {images.shape[1:]} was taken for the channels.",
+                    f"Each example has the shape {images.shape[1:]}, and its last axis was assumed to hold the "
+                    "channels.",
                 )
             )
             images = np.moveaxis(images, -1, 1)
         if images.ndim == 3 or (images.ndim == 4 and images.shape[1] > _MAX_COLOUR_CHANNELS):
-            kind = "a sequence" if images.ndim == 3 else "an image"
+            example_type = "a sequence" if images.ndim == 3 else "an image"
             notes.append(
                 Note(
                     "channels_first_assumed",
-                    f"Each example of shape {images.shape[1:]} was read as {kind} of {images.shape[1]} channels.",
+                    f"Each example of shape {images.shape[1:]} was read as {example_type} with {images.shape[1]} "
+                    "channels.",
                 )
             )
         arrays.append(images)
@@ -148,8 +159,8 @@ def _has_channels_last(shape: tuple[int, ...]) -> bool:
     """Guess from one example's shape whether its last axis holds the channels."""
     first, last = shape[0], shape[-1]
     is_short_axis = last <= _MAX_COLOUR_CHANNELS < first  # As in (32, 32, 3).
-    follows_square = first > 3 and first == shape[1] != last and len(shape) == 3  # As in (64, 64, 13).
-    return last < first and (is_short_axis or follows_square)
+    starts_with_square = len(shape) == 3 and shape[0] == shape[1] > 3  # As in (64, 64, 13).
+    return last < first and (is_short_axis or starts_with_square)
 
 
 def _get_target_shape(
@@ -161,34 +172,37 @@ def _get_target_shape(
         channels, size = array.shape[1], array.shape[2:]
         target_channels = options.channels or channels
         if (options.size or target_channels != channels) and array.ndim != 4:
-            problem = (
-                f"{raw_split.location}: size and channels apply to images, "
-                f"but each example has the shape {array.shape[1:]}."
+            raise InputError(
+                f'{raw_split.location}: the options "size" and "channels" apply only to images, but each example has '
+                f"the shape {array.shape[1:]}.",
+                "Remove these options, or reshape the data to (N, C, H, W).",
+                code="data_not_images",
             )
-            raise InputError(problem, "Remove them, or reshape the data to (N, C, H, W).", code="data_not_images")
         if target_channels != channels:
             if channels not in (1, 3):
-                problem = f"{raw_split.location}: images of {channels} channels cannot be brought to {target_channels}."
                 raise InputError(
-                    problem,
-                    "Remove channels, or keep only the wanted ones in the data.",
+                    f'{raw_split.location}: images with {channels} channels cannot be converted to "channels: '
+                    f'{target_channels}". Only images with 1 or 3 channels can be converted.',
+                    'Remove the "channels" option, or save the data with only the channels that you need.',
                     code="cannot_convert_channels",
                 )
             notes.append(
-                Note("converted_to_greyscale", "Colour was turned to greyscale.")
+                Note("converted_to_greyscale", "The colour images were converted to greyscale.")
                 if target_channels == 1
-                else Note("converted_to_colour", "Greyscale was repeated into three channels.")
+                else Note("converted_to_colour", "The greyscale images were converted to three identical channels.")
             )
         if options.size and _needs_resizing(array, options):
             notes.append(Note("images_resized", f"The images were {describe_resizing(options.size, options)}."))
         shapes.append((target_channels, *(options.size or size)))
     train_shape, test_shape = shapes
     if train_shape != test_shape:
-        problem = (
-            f"{raw_splits[1].location}: the test images have the shape {test_shape}, "
-            f"but the training images {train_shape}."
+        _, test_split = raw_splits
+        raise InputError(
+            f"{test_split.location}: the test examples have the shape {test_shape}, but the training examples have "
+            f"the shape {train_shape}.",
+            'Save both splits with the same shape. For images, you can instead set "size" and "channels" under "data".',
+            code="split_shape_mismatch",
         )
-        raise InputError(problem, "Give both splits one shape, or set size and channels.", code="split_shape_mismatch")
     return train_shape
 
 
@@ -205,7 +219,11 @@ def _iter_selected_chunks(raw_split: RawSplit, array: NDArray[Any]) -> Iterator[
 
 
 def _compute_range(raw_split: RawSplit, array: NDArray[Any]) -> _ValueRange:
-    """Return the range of the whole array, ignoring the mask, so that two splits of one array are scaled alike."""
+    """Return the range of the array's values.
+
+    Examples that the split's mask leaves out are included. If the training and the test split are drawn from one array,
+    both therefore get the same range and the same scaling.
+    """
     low, high = math.inf, -math.inf
     all_integers = True
     start = 0
@@ -213,8 +231,12 @@ def _compute_range(raw_split: RawSplit, array: NDArray[Any]) -> _ValueRange:
         if chunk.dtype.kind == "f":
             finite = (np.abs(chunk) <= np.finfo(np.float32).max).reshape(len(chunk), -1).all(axis=1)
             if not finite.all():
-                problem = f"{raw_split.location}, row {start + finite.argmin() + 1}: a value is missing or infinite."
-                raise InputError(problem, "Fill it in, or leave the example out.", code="non_finite_input")
+                raise InputError(
+                    f"{raw_split.location}, row {start + finite.argmin() + 1}: a value is NaN, infinite or too large "
+                    "for float32.",
+                    "Replace the value, or remove the example.",
+                    code="non_finite_input",
+                )
             all_integers = all_integers and bool((chunk == np.rint(chunk)).all())
         low = min(low, float(chunk.min()))
         high = max(high, float(chunk.max()))
@@ -225,32 +247,35 @@ def _compute_range(raw_split: RawSplit, array: NDArray[Any]) -> _ValueRange:
 def _choose_divisors(
     arrays: list[NDArray[Any]], ranges: list[_ValueRange], options: DataOptions, notes: list[Note]
 ) -> list[int]:
-    """Return, for each split, the pixel level of white to divide by, or 1 to leave the values as they are."""
+    """Return the number by which to divide each split's values: 255 or 65535 for pixel levels, and otherwise 1."""
     low = min(value_range.low for value_range in ranges)
     high = max(value_range.high for value_range in ranges)
     divisors = []
     for array, split_range in zip(arrays, ranges, strict=True):
         is_image = array.ndim == 4
+        fits_8_bit_levels = low >= 0 and _MIN_BRIGHTEST_LEVEL < high <= 255
         if options.values == "numbers":
             divisor = 1
         elif options.values == "pixels" and low >= 0 and high <= 255:
             divisor = 255 if high > 1 else 1
         elif array.dtype == np.uint8:
             divisor = 255 if high > 1 and (array.ndim >= 4 or _are_flattened_images(array, high)) else 1
-        elif is_image and low >= 0 and split_range.high > _MAX_OVERSHOOT and _MIN_BRIGHTEST_LEVEL < high <= 255:
-            # The values may or may not be pixel levels. Only plans locked before format 3 guess that they are.
+        elif is_image and fits_8_bit_levels and split_range.high > _MAX_RESAMPLED_PIXEL:
+            # The values could be pixel levels from 0 to 255, but their type does not say so. They are left as they
+            # are, except in plans that were locked before format 3 of hypotest's files, which assumed pixel levels.
             divisors.append(255 if options.guesses_scale else 1)
             notes.append(_build_scale_note(high, options))
             continue
         else:
-            # Unsigned 16-bit images have their own white level.
+            # In an unsigned 16-bit image, white is 65535.
             is_uint16 = array.dtype.str[1:] == "u2"  # In either byte order.
             divisor = 65535 if is_image and is_uint16 and high > 255 else 1
         if divisor > 1 and not (is_image and array.dtype == np.uint8):
             notes.append(
                 Note(
                     "scaled_as_pixels",
-                    f"The values reach {high:.5g}, so they were taken for pixel levels and divided by {divisor}.",
+                    f"The largest value is {high:.5g}, so the values were treated as pixel levels and divided by "
+                    f"{divisor}.",
                 )
             )
         divisors.append(divisor)
@@ -260,10 +285,13 @@ def _choose_divisors(
 def _build_scale_note(high: float, options: DataOptions) -> UnknownScaleNote:
     if options.guesses_scale:
         return GuessedScaleNote(
-            "scaled_as_pixels", f"The values reach {high:.5g}, so they were taken for pixel levels and divided by 255."
+            "scaled_as_pixels",
+            f"The largest value is {high:.5g}, so the values were treated as pixel levels and divided by 255.",
         )
     return UnknownScaleNote(
-        "pixel_scale_unknown", 'The images are not stored in 8 bits, and the plan does not say "values: pixels".'
+        "pixel_scale_unknown",
+        'The images are not stored as 8-bit integers and the plan does not set "values: pixels", so their values were '
+        "not rescaled.",
     )
 
 
@@ -277,7 +305,10 @@ def _are_flattened_images(rows: NDArray[Any], high: float) -> bool:
 
 
 def _is_normalized(train: NDArray[Any]) -> bool:
-    """Guess whether the data is already normalised. Images also count if they are only centred, as for Caffe."""
+    """Guess whether the data is already normalised.
+
+    Images also count as normalised if their mean was subtracted without any scaling, as Caffe's models expect.
+    """
     mean, std = compute_channel_mean_std(train, recentre=True)
     is_standardised = max(np.abs(mean).max(), std.max()) <= 3
     is_centred_image = train.ndim == 4 and (np.abs(mean) <= std / 2).all()
@@ -285,7 +316,7 @@ def _is_normalized(train: NDArray[Any]) -> bool:
 
 
 def _convert_image(
-    image: NDArray[Any], shape: tuple[int, ...], options: DataOptions, clip_to_unit: bool
+    image: NDArray[Any], shape: tuple[int, ...], options: DataOptions, clip_to_unit_range: bool
 ) -> NDArray[Any]:
     """Bring one (C, H, W) image to `shape` by converting its channels and resizing it."""
     from PIL import Image
@@ -297,4 +328,4 @@ def _convert_image(
             # These are the ITU-R 601 luma weights, which Pillow uses too.
             image = np.tensordot(np.array([[0.299, 0.587, 0.114]], np.float32), image, 1)
     image = np.stack([np.asarray(resize_image(Image.fromarray(plane), shape[1:], options)) for plane in image])
-    return np.broadcast_to(image.clip(0, 1) if clip_to_unit and image.dtype != np.uint8 else image, shape)
+    return np.broadcast_to(image.clip(0, 1) if clip_to_unit_range and image.dtype != np.uint8 else image, shape)

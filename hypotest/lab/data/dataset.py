@@ -35,27 +35,31 @@ ValueKind = Literal["unit", "normalized", "other", "records"]
 - "records": The ids of the examples in `Dataset.records`.
 """
 
-SplitOrigin = Literal["given", "drawn", "none", "same"]
-"""Where the test split comes from.
+TestSplitType = Literal["given", "drawn", "none", "same"]
+"""How the test split was obtained.
 
-- "given": The data has a test split, or the test split is drawn from one named split that is not for training.
-- "drawn": It is drawn from training data or from data without named splits.
-- "none": All the data is used for testing (`test_share: 1`).
+- "given": The data comes with a test split. This includes data that has only a test or validation split, of which a
+  part is then used for testing.
+- "drawn": It was drawn at random from training data, or from data without named splits.
+- "none": There is no separate test split, because all the data is used for testing (`test_share: 1`).
 - "same": The data's test split is a copy of its training split.
 """
 
 PixelScale = Literal["known", "open", "guessed"]
 """Whether the scale of the pixels is known. Images that are neither 8-bit nor 16-bit may hold levels from 0 to 255.
 
-- "known": The type, the range or the plan settles it.
-- "open": Nothing settles it, and the values are left as they are.
-- "guessed": Nothing settles it, and the values are divided by 255. This happens only under locks before format 3.
+- "known": The scale follows from the data's type, its range or the plan's `values` option.
+- "open": The scale is unknown, and the values are left as they are.
+- "guessed": The scale is unknown, and the values are divided by 255. This happens only for plans that were locked
+  before format 3 of hypotest's files.
 """
 
 ProgressCallback = Callable[[int], None]
 """Called with the amount of work that has just been done, counted in forward passes of one example."""
 
 CHUNK_BYTES = 2**23
+"""The approximate size of the chunks in which large arrays and files are processed."""
+
 _HASH_BYTES = 8  # The size of a uint64.
 
 
@@ -92,8 +96,8 @@ class Split:
     @cached_property
     def first_occurrences(self) -> NDArray[np.intp]:
         """For each example, the position of the first example with the same input, which may be its own position."""
-        _, first_positions, groups = np.unique(self.input_hashes, return_index=True, return_inverse=True)
-        return first_positions[groups]
+        _, first_positions, unique_indices = np.unique(self.input_hashes, return_index=True, return_inverse=True)
+        return first_positions[unique_indices]
 
     @cached_property
     def has_duplicates(self) -> bool:
@@ -121,15 +125,16 @@ class Dataset:
         digest: A hash of the inputs and labels.
         notes: What was done to the data while it was loaded, as sentences for the report.
         value_kind: What the inputs hold. Code that clips to [0, 1] or counts in pixel levels requires "unit".
-        is_size_guessed: Whether images of several sizes were brought to a size that the plan does not give.
-        split_origin: Where the test split comes from.
+        is_size_guessed: Whether images of several sizes were resized to a size that hypotest chose, because the
+            plan sets none.
+        split_origin: How the test split was obtained.
         has_predefined_splits: Whether the data came with both splits, so that a pretrained network was presumably
             trained on the training split.
         pixel_scale: Whether the scale of the pixels is known.
         class_names: The name of each label, if the files name the classes.
         records: The examples, if they are dicts of tensors.
-        table_digest: A hash of all columns of a table of texts. It is part of the store's keys, but unlike `digest`
-            it is not used to tell whether results on these examples have been seen before.
+        table_digest: For texts, a hash of all columns of their table. Cached results are recomputed if it changes.
+            Only `digest` decides whether these are examples on which results have been seen before.
         has_integer_inputs: Whether the inputs came as integers, which a network may need unchanged.
         vocabulary_size: The number of tokens if the labels are the next tokens of prompts, and otherwise 0.
         flaws: The flaws that were found while the data was loaded.
@@ -142,7 +147,7 @@ class Dataset:
     notes: tuple[Note, ...] = ()
     value_kind: ValueKind = "unit"
     is_size_guessed: bool = False
-    split_origin: SplitOrigin = "given"
+    split_origin: TestSplitType = "given"
     has_predefined_splits: bool = True
     pixel_scale: PixelScale = "known"
     class_names: tuple[str, ...] = ()
@@ -204,9 +209,9 @@ class Dataset:
         indices = index_of_label[split.labels]
         if bool((indices < 0).any()):
             raise InputError(
-                f"class {int(split.labels[indices < 0][0])} is in the {split.name} split, but has no training image "
-                "to take its statistics from.",
-                "Give the training split images of every class.",
+                f"class {int(split.labels[indices < 0][0])} occurs in the {split.name} split but not in the training "
+                "split, so its statistics cannot be estimated.",
+                "Add examples of every class to the training split.",
                 code="class_not_in_training",
             )
         return indices
@@ -221,30 +226,34 @@ class Dataset:
         """
         channels = self.shape[0] if self.shape else 1
         if self.records and isinstance(requested, Normalize):
-            problem = "the examples are mappings of tensors, which reach the network as they are."
-            raise InputError(problem, "Remove normalize.", code="cannot_normalize_records", where=("normalize",))
+            raise InputError(
+                'the "normalize" option cannot be applied, because the examples are dicts of tensors, which are '
+                "passed to the network unchanged.",
+                'Remove the "normalize" option.',
+                code="cannot_normalize_records",
+                where=("normalize",),
+            )
         if requested == "none" or (requested is None and self.value_kind in ("normalized", "records")):
             return Normalize(mean=(0.0,) * channels, std=(1.0,) * channels)
         if requested is None:
             return self._training_normalization
         if not {len(requested.mean), len(requested.std)} <= {1, channels}:
             raise InputError(
-                f"normalize has {len(requested.mean)} means and {len(requested.std)} spreads, "
-                f"but the images have {format_count(channels, 'channel')}.",
-                "Give one value for each channel, or one for all.",
+                f'"normalize" has {format_count(len(requested.mean), "mean")} and '
+                f"{format_count(len(requested.std), 'standard deviation')}, but the data has "
+                f"{format_count(channels, 'channel')}.",
+                'For both "mean" and "std", give one value for each channel, or a single value for all channels.',
                 code="normalize_channel_mismatch",
                 where=("normalize",),
             )
+        are_normalized_images = self.value_kind == "normalized" and len(self.shape) == 3
+        changes_values = any(requested.mean) or set(requested.std) != {1}
         if self.value_kind == "unit":
             requested.check_pixel_scale()
-        elif (
-            self.value_kind == "normalized"
-            and len(self.shape) == 3
-            and (any(requested.mean) or set(requested.std) != {1})
-        ):
+        elif are_normalized_images and changes_values:
             raise InputError(
-                "the images are already normalised, so this would normalise them twice.",
-                "Remove normalize, or keep it and give the images as pixels in [0, 1].",
+                'the images are already normalised, so the "normalize" option would normalise them a second time.',
+                'Remove the "normalize" option, or provide the images as pixel values in [0, 1].',
                 code="already_normalized",
                 where=("normalize",),
             )
@@ -255,7 +264,8 @@ class Dataset:
     @cached_property
     def _training_normalization(self) -> Normalize:
         mean, std = compute_channel_mean_std(self.train.images, recentre=self.value_kind != "unit")
-        return Normalize(mean=tuple(mean.tolist()), std=tuple(np.where(std > 1e-6, std, 1.0).tolist()))
+        nonzero_std = np.where(std > 1e-6, std, 1.0)  # A constant channel is left unscaled.
+        return Normalize(mean=tuple(mean.tolist()), std=tuple(nonzero_std.tolist()))
 
 
 def iter_chunks(images: torch.Tensor | NDArray[Any]) -> Iterator[NDArray[Any]]:
@@ -304,7 +314,7 @@ def fits_on_accelerator(device: torch.device, size: int) -> bool:
 
 
 def _move_to_device(images: NDArray[Any], device: torch.device) -> torch.Tensor | NDArray[Any]:
-    """Return the images as a tensor on the device, or unchanged if they are too large or cannot be wrapped."""
+    """Return the images as a tensor on the device, or as the array if they are too large or memory-mapped."""
     if device.type != "cpu" and images.nbytes > get_split_memory_budget(device):
         return images
     if images.flags.writeable:

@@ -1,6 +1,6 @@
 """Decode image files into one array.
 
-A first pass, the survey, reads only the headers to determine the array's shape and type. A second pass decodes the
+A first pass reads only the images' headers, to determine the array's shape and type. A second pass decodes the
 pixels. For large data sets, the results of both passes are cached on disk under a hash of the files' contents.
 """
 
@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from hypotest.files import get_cache_folder, write_atomically
 from hypotest.lab.data import storage
-from hypotest.lab.data.raw import GuessedSizeNote, RawImage, RawImageSource, StatusCallback, iter_with_status
+from hypotest.lab.data.raw import GuessedSizeNote, RawImage, RawImageLoader, StatusCallback, iter_with_status
 from hypotest.lab.data.resizing import describe_resizing, resize_image
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, RunError
@@ -41,36 +41,59 @@ MIN_IMAGES_TO_CACHE = 10_000
 
 # Pillow reads more formats, but it starts external programs for some of them.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
-_MAX_SMALL_SIDE = 256
+_MAX_SIDE_OF_SMALL_IMAGE = 256
+_IMAGENET_SIDE = 224
 _EXIF_ORIENTATION_TAG = 0x0112
-_REMEDY = "Remove or replace what is damaged. Images are 8- or 16-bit PNG, JPEG, BMP, GIF, TIFF, WebP or PPM files."
+_UNREADABLE_IMAGE_REMEDY = (
+    "Remove or replace the unreadable images. hypotest reads 8-bit and 16-bit PNG, JPEG, BMP, GIF, TIFF, WebP and PPM "
+    "files."
+)
+_CACHE_KEY_BY_COUNT = {
+    "num_grey": "grey",
+    "num_high_bit_depth": "deep",
+    "num_reoriented": "turned",
+    "num_transparent": "transparent",
+    "num_animated": "animated",
+}
+"""The key under which each count of a `_HeaderSummary` is stored in its cached JSON file."""
 
 
 @dataclass
-class _ImageSurvey:
-    """What the headers of a set of images say. The field names are the keys of a cached JSON file.
+class _HeaderSummary:
+    """What the headers of a set of images say.
 
     Attributes:
         sizes: The number of images of each (height, width).
-        grey: The number of greyscale images.
-        deep: The number of images with more than 8 bits per pixel.
-        turned: The number of images that their EXIF orientation rotates or flips.
-        transparent: The number of images with transparency.
-        animated: The number of images with several frames.
+        num_grey: The number of greyscale images.
+        num_high_bit_depth: The number of images with more than 8 bits per pixel.
+        num_reoriented: The number of images that their EXIF orientation rotates or flips.
+        num_transparent: The number of images with transparency.
+        num_animated: The number of images with several frames.
         digest: A hash of the contents of all images.
     """
 
     sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
-    grey: int = 0
-    deep: int = 0
-    turned: int = 0
-    transparent: int = 0
-    animated: int = 0
+    num_grey: int = 0
+    num_high_bit_depth: int = 0
+    num_reoriented: int = 0
+    num_transparent: int = 0
+    num_animated: int = 0
     digest: str = ""
+
+    def to_json(self) -> str:
+        counts = {key: getattr(self, name) for name, key in _CACHE_KEY_BY_COUNT.items()}
+        return json.dumps({"sizes": list(self.sizes.items()), **counts, "digest": self.digest})
+
+    @classmethod
+    def from_json(cls, text: str) -> "_HeaderSummary":
+        stored = json.loads(text)
+        sizes = Counter({tuple(size): num_images for size, num_images in stored["sizes"]})
+        counts = {name: stored[key] for name, key in _CACHE_KEY_BY_COUNT.items()}
+        return cls(sizes, digest=stored["digest"], **counts)
 
 
 def decode_images(
-    raw_images: RawImageSource, count: int, options: DataOptions, notes: list[Note], on_status: StatusCallback
+    raw_images: RawImageLoader, count: int, options: DataOptions, notes: list[Note], on_status: StatusCallback
 ) -> NDArray[Any]:
     """Decode images into one array of shape (count, C, H, W).
 
@@ -89,24 +112,22 @@ def decode_images(
     """
     import PIL
 
-    survey = _load_or_run_survey(raw_images, count, on_status)
-    size = options.size or _choose_size(survey.sizes)
-    channels = options.channels or (1 if survey.grey == count else 3)
+    summary = _load_or_summarize_headers(raw_images, count, on_status)
+    size = options.size or _choose_size(summary.sizes)
+    channels = options.channels or (1 if summary.num_grey == count else 3)
     shape = (count, channels, *size)
-    dtype: np.dtype[Any] = np.dtype(np.float32 if survey.deep else np.uint8)
-    notes += _describe_changes(survey, shape, options)
+    dtype: np.dtype[Any] = np.dtype(np.float32 if summary.num_high_bit_depth else np.uint8)
+    notes += _describe_changes(summary, shape, options)
     reported_images = iter_with_status(raw_images(), count, "Decoding images", on_status)
     pixel_arrays = (_decode_image(raw_image, shape[1:], dtype, options) for raw_image in reported_images)
-    source_bytes = channels * sum(
-        math.prod(source_size) * num_images for source_size, num_images in survey.sizes.items()
+    original_bytes = channels * sum(
+        math.prod(original_size) * num_images for original_size, num_images in summary.sizes.items()
     )
-    if (
-        count < MIN_IMAGES_TO_CACHE
-        and max(source_bytes, math.prod(shape) * dtype.itemsize) <= storage.MAX_IN_MEMORY_BYTES
-    ):
+    decoded_bytes = math.prod(shape) * dtype.itemsize
+    if count < MIN_IMAGES_TO_CACHE and max(original_bytes, decoded_bytes) <= storage.MAX_IN_MEMORY_BYTES:
         return storage.concatenate_arrays(pixel_arrays, shape, dtype)
     # The key depends on contents instead of file names and dates, so an edit cannot leave a stale copy in use.
-    key = DECODER_VERSION, PIL.__version__, survey.digest, shape, dtype.str, options.resize, options.interpolation
+    key = DECODER_VERSION, PIL.__version__, summary.digest, shape, dtype.str, options.resize, options.interpolation
     return storage.load_or_cache_array(hashlib.sha256(repr(key).encode()).hexdigest(), pixel_arrays, shape, dtype)
 
 
@@ -119,38 +140,39 @@ def is_image(content: bytes) -> bool:
         return False
 
 
-def _load_or_run_survey(raw_images: RawImageSource, count: int, on_status: StatusCallback) -> _ImageSurvey:
-    """Survey the images, or load a cached survey if there are many. Hashing files is much faster than parsing them."""
+def _load_or_summarize_headers(raw_images: RawImageLoader, count: int, on_status: StatusCallback) -> _HeaderSummary:
+    """Summarise the images' headers. If there are many images, use or create a cached summary.
+
+    Finding the cached summary takes a hash of every file, which is still much faster than parsing the headers.
+    """
     import PIL
 
-    def run_survey() -> _ImageSurvey:
-        return _survey_images(iter_with_status(raw_images(), count, "Checking images", on_status))
+    def summarize() -> _HeaderSummary:
+        return _summarize_headers(iter_with_status(raw_images(), count, "Checking images", on_status))
 
     if count < MIN_IMAGES_TO_CACHE:
-        return run_survey()
+        return summarize()
     digest = hashlib.sha256()
     for raw_image in iter_with_status(raw_images(), count, "Checking images", on_status):
         if not isinstance(raw_image.content, bytes):  # A PIL image, which has no file to hash.
-            return run_survey()
+            return summarize()
         digest.update(hashlib.sha256(raw_image.content).digest())
     path = get_cache_folder() / "decoded" / f"{digest.hexdigest()}-{DECODER_VERSION}-{PIL.__version__}.json"
     with suppress(OSError, ValueError, TypeError, LookupError):
         text, checksum = json.loads(path.read_bytes())
         if zlib.crc32(text.encode()) == checksum:
-            fields = json.loads(text)
-            sizes = Counter({tuple(size): num_images for size, num_images in fields["sizes"]})
-            return _ImageSurvey(**fields | {"sizes": sizes})
-    result = run_survey()
-    text = json.dumps(vars(result) | {"sizes": list(result.sizes.items())})
+            return _HeaderSummary.from_json(text)
+    summary = summarize()
+    text = summary.to_json()
     with suppress(RunError):
-        if result.digest == digest.hexdigest():  # Otherwise a file changed between the two passes.
+        if summary.digest == digest.hexdigest():  # Otherwise a file changed between the two passes.
             write_atomically(path, json.dumps([text, zlib.crc32(text.encode())]).encode())
-    return result
+    return summary
 
 
-def _survey_images(raw_images: Iterator[RawImage]) -> _ImageSurvey:
+def _summarize_headers(raw_images: Iterator[RawImage]) -> _HeaderSummary:
     """Read the images' headers and hash their contents. Raise `InputError` if any image is unreadable."""
-    survey = _ImageSurvey()
+    summary = _HeaderSummary()
     digest = hashlib.sha256()
     unreadable = []
     for raw_image in raw_images:
@@ -159,12 +181,12 @@ def _survey_images(raw_images: Iterator[RawImage]) -> _ImageSurvey:
                 orientation = _get_orientation(image)
                 width, height = image.size
                 is_sideways = orientation >= 5
-                survey.sizes[(width, height) if is_sideways else (height, width)] += 1
-                survey.turned += orientation > 1
-                survey.grey += _is_grey(image)
-                survey.deep += _has_high_bit_depth(image)
-                survey.transparent += image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info
-                survey.animated += image.format in ("TIFF", "GIF") and getattr(image, "is_animated", False)
+                summary.sizes[(width, height) if is_sideways else (height, width)] += 1
+                summary.num_reoriented += orientation > 1
+                summary.num_grey += _is_grey(image)
+                summary.num_high_bit_depth += _has_high_bit_depth(image)
+                summary.num_transparent += image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info
+                summary.num_animated += image.format in ("TIFF", "GIF") and getattr(image, "is_animated", False)
                 content = raw_image.content
                 if not isinstance(content, bytes):
                     content = repr((image.mode, image.size, image.getpalette())).encode() + image.tobytes()
@@ -172,41 +194,48 @@ def _survey_images(raw_images: Iterator[RawImage]) -> _ImageSurvey:
         except InputError:
             unreadable.append(raw_image.location)
     if unreadable:
-        others = f" Nor can: {format_list(unreadable[1:], 10)}." if unreadable[1:] else ""
-        raise InputError(f"{unreadable[0]} cannot be read as an image.{others}", _REMEDY, code="image_unreadable")
-    survey.digest = digest.hexdigest()
-    return survey
+        others = f" These cannot be read either: {format_list(unreadable[1:], 10)}." if unreadable[1:] else ""
+        raise InputError(
+            f"{unreadable[0]} cannot be read as an image.{others}", _UNREADABLE_IMAGE_REMEDY, code="image_unreadable"
+        )
+    summary.digest = digest.hexdigest()
+    return summary
 
 
 def _choose_size(sizes: Counter[tuple[int, ...]]) -> tuple[int, ...]:
     """Choose an image size when the plan gives none.
 
-    This is the size of all images, or of most if it is small. Otherwise it is a square whose side is the median shorter
-    side, up to ImageNet's 224.
+    If all images have the same size, that size is kept. So is a small size that more than half of the images have.
+    Otherwise the result is a square whose side is the median of the images' shorter sides, but at most 224 pixels.
     """
     size, num_images = sizes.most_common(1)[0]
-    if len(sizes) == 1 or (2 * num_images > sizes.total() and max(size) <= _MAX_SMALL_SIDE):
+    is_majority = 2 * num_images > sizes.total()
+    if len(sizes) == 1 or (is_majority and max(size) <= _MAX_SIDE_OF_SMALL_IMAGE):
         return size
-    side = min(224, statistics.median_low(map(min, sizes.elements())))
+    side = min(_IMAGENET_SIDE, statistics.median_low(map(min, sizes.elements())))
     return side, side
 
 
-def _describe_changes(survey: _ImageSurvey, shape: tuple[int, ...], options: DataOptions) -> list[Note]:
+def _describe_changes(summary: _HeaderSummary, shape: tuple[int, ...], options: DataOptions) -> list[Note]:
     """Return notes on how decoding changes the images."""
     count, channels = shape[:2]
     size = shape[2:]
     notes: list[Note] = []
-    is_resized = set(survey.sizes) != {size} or isinstance(options.resize, int)
+    is_resized = set(summary.sizes) != {size} or isinstance(options.resize, int)
     if is_resized:
-        opening = "The images" if options.size else f"The images have {len(survey.sizes):,} sizes. They"
+        opening = "The images" if options.size else f"The images have {len(summary.sizes):,} different sizes. They"
         text = f"{opening} were {describe_resizing(size, options)}."
         notes.append(Note("images_resized", text) if options.size else GuessedSizeNote("image_size_guessed", text))
     changes = [
-        ("decoded_as_colour", "Greyscale was repeated into three channels", survey.grey if channels == 3 else 0),
-        ("decoded_as_greyscale", "Colour was turned to greyscale", count - survey.grey if channels == 1 else 0),
-        ("exif_orientation_applied", "The EXIF orientation was applied", survey.turned),
-        ("transparency_dropped", "The transparency channel was dropped", survey.transparent),
-        ("first_frame_only", "Only the first frame was read", survey.animated),
+        (
+            "decoded_as_colour",
+            "Greyscale was converted to three identical channels",
+            summary.num_grey if channels == 3 else 0,
+        ),
+        ("decoded_as_greyscale", "Colour was converted to greyscale", count - summary.num_grey if channels == 1 else 0),
+        ("exif_orientation_applied", "The EXIF orientation was applied", summary.num_reoriented),
+        ("transparency_dropped", "The transparency channel was dropped", summary.num_transparent),
+        ("first_frame_only", "Only the first frame was read", summary.num_animated),
     ]
     for code, change, num_images in changes:
         if num_images:
@@ -226,7 +255,9 @@ def _decode_image(
         if _has_high_bit_depth(image):
             levels = np.asarray(image, dtype=np.float32) / np.float32(1 if image.mode == "F" else 65535)
             if not 0 <= levels.min() <= levels.max() <= 1:
-                raise ValueError("its 32-bit pixels have no known range")
+                raise ValueError(
+                    "it has 32-bit pixels outside the supported range (0 to 1 for floats, 0 to 65535 for integers)"
+                )
             image = Image.fromarray(levels)
         elif _is_grey(image):
             image = image.convert("L")
@@ -279,5 +310,7 @@ def _open_image(raw_image: RawImage) -> Iterator["Image"]:
         raise
     except Exception as error:  # Each of Pillow's decoders raises its own exception types.
         raise InputError(
-            f"{raw_image.location} cannot be read as an image: {error}.", _REMEDY, code="image_unreadable"
+            f"{raw_image.location} cannot be read as an image: {error}.",
+            _UNREADABLE_IMAGE_REMEDY,
+            code="image_unreadable",
         ) from None

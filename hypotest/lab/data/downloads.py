@@ -27,7 +27,7 @@ class PublishedDataset(NamedTuple):
 
 
 # URLs, sizes and SHA-256 hashes come from tensorflow_datasets/url_checksums, and MNIST's second mirror from
-# torchvision. Neither lists Tiny-ImageNet, whose size and MD5 hash are those on which its public loaders agree.
+# torchvision. Neither lists Tiny-ImageNet. Its size and MD5 hash are the ones that several public loaders use.
 PUBLISHED_DATASETS = {
     "cifar10": PublishedDataset(
         ("https://www.cs.toronto.edu/~kriz/",),
@@ -160,24 +160,24 @@ class _DownloadProgress:
 
     Attributes:
         name: The name of the data set.
-        size: The number of bytes to download in all.
+        total_bytes: The number of bytes to download, over all files.
         on_status: Called with each progress message.
-        done: The number of bytes downloaded so far.
-        limit: The value of `done` at the end of the current file. It caps the count, because pooch reports the last
-            chunk as a full one and then reports the whole file again.
+        downloaded_bytes: The number of bytes downloaded so far.
+        current_file_end: The value that `downloaded_bytes` has once the current file is complete. It caps the count,
+            because pooch reports the last chunk as a full one and then reports the whole file again.
         total: Set by pooch, and not used here.
     """
 
     name: str
-    size: int
+    total_bytes: int
     on_status: StatusCallback
-    done: int = 0
-    limit: int = 0
+    downloaded_bytes: int = 0
+    current_file_end: int = 0
     total: int = 0
 
     def update(self, count: int) -> None:
-        self.done = min(self.done + count, self.limit)
-        self.on_status(f"Downloading {self.name}: {self.done / 1e6:.0f} of {self.size / 1e6:.0f} MB")
+        self.downloaded_bytes = min(self.downloaded_bytes + count, self.current_file_end)
+        self.on_status(f"Downloading {self.name}: {self.downloaded_bytes / 1e6:.0f} of {self.total_bytes / 1e6:.0f} MB")
 
     def reset(self) -> None:
         pass
@@ -191,30 +191,31 @@ def _download(file: PublishedFile, mirrors: tuple[str, ...], folder: Path, progr
     import pooch
     import requests
 
-    start = progress.done
+    start = progress.downloaded_bytes
     failures = []
     for mirror in mirrors:
-        progress.done = start
-        progress.limit = start + file.size
+        progress.downloaded_bytes = start
+        progress.current_file_end = start + file.size
         progress.update(0)
         downloader = pooch.HTTPDownloader(progressbar=progress, chunk_size=2**20, timeout=60)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             pooch.retrieve(mirror + file.name, file.checksum, file.name, folder, downloader=downloader)
         except requests.HTTPError as error:
-            reason = f"the server answered {getattr(error.response, 'status_code', 'with an error')}"
+            reason = f"the server returned HTTP status {getattr(error.response, 'status_code', 'unknown')}"
         except requests.RequestException as error:
             reason = f"the connection failed ({type(error).__name__})"
         except ValueError:
-            reason = "the file has another checksum than the published one, so it was not kept"
+            reason = "the file's checksum differs from the published one, so it was discarded"
         except OSError as error:
             raise build_cache_write_error(error.strerror or error) from None
         else:
-            progress.done = progress.limit
+            progress.downloaded_bytes = progress.current_file_end
             return
         failures.append(f"{mirror}{file.name}: {reason}")
     raise RunError(
-        f"cannot download {progress.name}. {'; '.join(failures)}.\n"
-        f"Run the command again, or put {file.name} into {folder} yourself, or name your copy: data: {{path: ...}}.",
+        f"cannot download {progress.name}. {'; '.join(failures)}.\nRun the command again, or download {file.name} "
+        f"yourself and put it in {folder}. If you already have a copy of the data, point the plan to it with data: "
+        "{path: ...}.",
         code="download_failed",
     )

@@ -20,9 +20,10 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
 
 TreePath = PurePosixPath
-"""The path of a file or folder, relative to the root of its tree."""
+"""The path of a file or folder, relative to the folder or archive that a `FileTree` reads."""
 
-DOWNLOAD_AGAIN_HINT = "Download or copy it again. In a clone of a data set's repository, run: git lfs pull."
+DOWNLOAD_AGAIN_HINT = 'Download or copy the file again. If it is in a Git repository that uses LFS, run "git lfs pull".'
+_UNPACK_REMEDY = 'Unpack the archive, and set "path" to the resulting folder.'
 _READ_ERRORS = (
     OSError,
     EOFError,
@@ -39,23 +40,23 @@ class FileTree:
     """The contents of a folder or an archive, without hidden files and folders.
 
     Attributes:
-        root: The folder or the archive file.
+        path: The folder or the archive file.
         files: The paths of all files, sorted.
         folders: The paths of the folders. An archive may list only some of them.
     """
 
-    root: Path
+    path: Path
     files: list[TreePath]
     folders: list[TreePath]
-    _open: Callable[[TreePath], IO[bytes]]
+    _open_file: Callable[[TreePath], IO[bytes]]
 
     def get_location(self, name: TreePath) -> str:
         """Return the full path of a file or folder, for error messages."""
-        return str(self.root / name)
+        return str(self.path / name)
 
     @contextmanager
     def open(self, name: TreePath) -> Iterator[IO[bytes]]:
-        with translate_read_errors(self.get_location(name)), self._open(name) as file:
+        with translate_read_errors(self.get_location(name)), self._open_file(name) as file:
             yield file
 
     def read(self, name: TreePath, size: int = -1) -> bytes:
@@ -64,14 +65,17 @@ class FileTree:
 
     @property
     def is_archive(self) -> bool:
-        return not self.root.is_dir()
+        return not self.path.is_dir()
 
     def get_single_folder(self, folders: list[TreePath]) -> TreePath | None:
         """Return the only folder in the list, or None if there is none. Raise `InputError` if there are several."""
         folders = sorted(set(folders))
         if len(folders) > 1:
-            problem = f"{self.root} holds several data sets: {format_list(folders, 6)}."
-            raise InputError(problem, "Point the path at the folder of one.", code="several_datasets")
+            raise InputError(
+                f"{self.path} contains several data sets: {format_list(folders, 6)}.",
+                'Set "path" to the folder of the one that you want.',
+                code="several_datasets",
+            )
         return folders[0] if folders else None
 
 
@@ -82,7 +86,9 @@ def translate_read_errors(location: object) -> Iterator[None]:
         yield
     except PermissionError as error:
         raise InputError(
-            f"{error.filename or location} may not be read.", "Give yourself the permission.", code="file_unreadable"
+            f"you do not have permission to read {error.filename or location}.",
+            "Change its permissions, or use a copy that you can read.",
+            code="file_unreadable",
         ) from None
     except _READ_ERRORS as error:
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
@@ -114,7 +120,10 @@ def _is_visible(name: TreePath) -> bool:
 def _walk(
     path: Path, name: TreePath, ancestors: tuple[Path, ...], files: list[TreePath], folders: list[TreePath]
 ) -> None:
-    """Append everything below `path` to `files` and `folders`, following symbolic links that do not lead back up.
+    """Append everything below `path` to `files` and `folders`.
+
+    `name` is `path` relative to the top of the tree, and `ancestors` are the resolved folders that lead to it. Symbolic
+    links are followed, unless they point to an enclosing folder, which would never end.
 
     `os.walk` is not used, because it silently skips folders that it may not read.
     """
@@ -126,8 +135,8 @@ def _walk(
             files.append(name / entry)
             continue
         target = (path / entry).resolve()
-        leads_back_up = ancestors[-1].is_relative_to(target) or target in ancestors
-        if not leads_back_up:
+        is_enclosing_folder = ancestors[-1].is_relative_to(target) or target in ancestors
+        if not is_enclosing_folder:
             folders.append(name / entry)
             _walk(path / entry, name / entry, ancestors, files, folders)
 
@@ -135,7 +144,7 @@ def _walk(
 def _open_zip(path: Path, archive: zipfile.ZipFile) -> FileTree:
     members = {TreePath(member.filename.replace("\\", "/").lstrip("/")): member for member in archive.infolist()}
     if any(member.flag_bits & 1 for member in members.values()):  # Bit 0 marks an encrypted file.
-        raise InputError(f"{path} needs a password.", "Unpack it, and give the folder.", code="archive_encrypted")
+        raise InputError(f"{path} is protected by a password.", _UNPACK_REMEDY, code="archive_encrypted")
     folders = [name for name, member in members.items() if member.is_dir() and _is_visible(name)]
     files = [name for name, member in members.items() if not member.is_dir() and _is_visible(name)]
     return FileTree(path, sorted(files), folders, lambda name: archive.open(members[name]))
@@ -157,7 +166,9 @@ def _open_tar(path: Path) -> FileTree:
                     folders.append(name)
                 elif member.issym() or member.islnk():
                     raise InputError(
-                        f"{path} holds the link {name}.", "Unpack it, and give the folder.", code="link_in_archive"
+                        f"{path} contains the link {name}, and links in archives are not supported.",
+                        _UNPACK_REMEDY,
+                        code="link_in_archive",
                     )
                 else:
                     file = archive.extractfile(member)
@@ -165,12 +176,13 @@ def _open_tar(path: Path) -> FileTree:
                         byte_ranges[name] = slice(start, start + member.size)
                         start += member.size
                         yield from iter_file_chunks(file)
-            # tarfile mistakes a truncation between two files for the end of the archive, and the compression's checksum
-            # is verified only at the very end. Read on, and require the block of zeros that ends a tar.
+            # If the archive is truncated between two files, tarfile assumes that it ends there. The checksum of a
+            # compressed archive is also verified only at its very end. So read the rest, and require the zeros with
+            # which every complete tar archive ends.
             assert archive.fileobj
             rest = archive.fileobj.read(2**24)
             if not rest or any(rest[: tarfile.BLOCKSIZE]):
-                raise EOFError("it is cut short or damaged")
+                raise EOFError("it is truncated or damaged")
 
     content = concatenate_bytes(iter_contents())
     return FileTree(path, sorted(byte_ranges), folders, lambda name: io.BytesIO(content[byte_ranges[name]].tobytes()))

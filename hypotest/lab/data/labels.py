@@ -16,7 +16,9 @@ MAX_CLASSES = 100_000
 
 
 def encode_labels(
-    columns: Sequence[tuple[str, Iterable[Any]]], notes: list[Note], place_of: Callable[[int], str] | None = None
+    columns: Sequence[tuple[str, Iterable[Any]]],
+    notes: list[Note],
+    get_label_location: Callable[[int], str] | None = None,
 ) -> list[NDArray[np.int64]]:
     """Convert columns of labels to class numbers, using one numbering for all columns.
 
@@ -25,7 +27,7 @@ def encode_labels(
     Args:
         columns: Pairs of a location, for error messages, and the labels that were read there.
         notes: A list to which a `ClassNamesNote` is appended if the labels are names.
-        place_of: Returns the location of the label at a position. By default, rows are counted from 1.
+        get_label_location: Returns the location of the label at a position. By default, rows are counted from 1.
 
     Returns:
         One array of class numbers for each column.
@@ -48,20 +50,25 @@ def encode_labels(
                 number = value
             else:
                 number = None  # Numbers cannot be mixed with names.
-            if not isinstance(number, int | float) or not 0 <= number < MAX_CLASSES or number != int(number):
+            if not _is_class_number(number):
                 shown = value
                 if value in (None, ""):
                     shown = "empty"
                 elif isinstance(value, list):
                     shown = format_list(value, 6)
-                label_location = place_of(row) if place_of else f"{location}, row {row + 1}"
+                label_location = get_label_location(row) if get_label_location else f"{location}, row {row + 1}"
                 raise InputError(
-                    f"{label_location}: the label is {shown}, which is no class.",
-                    "Every example needs one label: a whole number from 0 up, a one-hot row, or in all splits a name.",
+                    f"{label_location}: the label is {shown}, which is not a valid class.",
+                    f"Give each example one label: an integer from 0 to {MAX_CLASSES - 1:,}, a one-hot row, or a "
+                    "class name. If you use names, use them in all splits.",
                     code="invalid_label",
                 )
             labels[row] = number
     return [np.array(labels, dtype=np.int64) for labels in label_columns]
+
+
+def _is_class_number(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value < MAX_CLASSES and value == int(value)
 
 
 def to_python_label(label: Any) -> Any:
@@ -106,21 +113,24 @@ def match_model_outputs(model: str, id_to_label: Mapping[int, str], names: Seque
         InputError: If a name matches no output, or several.
     """
 
-    def find_outputs(name: str, separator: str) -> list[int]:
-        return [
-            output
-            for output, label in id_to_label.items()
-            if _normalize_name(name) in map(_normalize_name, label.split(separator))
-        ]
+    def find_outputs(name: str, *, match_parts: bool) -> list[int]:
+        outputs = []
+        for output, label in id_to_label.items():
+            output_names = label.split(",") if match_parts else [label]
+            if _normalize_name(name) in map(_normalize_name, output_names):
+                outputs.append(output)
+        return outputs
 
     indices = []
     for name in names:
-        matches = find_outputs(name, "\0") or find_outputs(name, ",")  # Splitting at NUL leaves a name whole.
+        matches = find_outputs(name, match_parts=False) or find_outputs(name, match_parts=True)
         if len(matches) != 1:
             choices = format_list((f'"{text}" is {number}' for number, text in id_to_label.items()), 8)
-            problem = f'the label "{name}" does not name one class of {model} alone, so its output is not known.'
             raise InputError(
-                problem, f"Give the labels as the model's names or numbers: {choices}.", code="label_output_mismatch"
+                f'the label "{name}" does not match exactly one class of {model}, so hypotest cannot tell which '
+                "output it refers to.",
+                f"Use the model's own class names or numbers as labels: {choices}.",
+                code="label_output_mismatch",
             )
         indices.append(matches[0])
     return indices
@@ -130,18 +140,21 @@ def _normalize_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
-def parse_label_cell(cell: Any) -> Any:
-    """Parse a table cell as a label. Spreadsheets write whole numbers as "1.0" and booleans as "TRUE"."""
-    if not isinstance(cell, str):
-        return cell
-    cell = cell.strip()
-    if re.fullmatch(r"-?\d+(\.\d*)?", cell):
-        return float(cell)
-    return {"true": 1, "false": 0}.get(cell.lower(), cell)
+def parse_label_cell(entry: Any) -> Any:
+    """Parse an entry of a table as a label. Spreadsheets write whole numbers as "1.0" and booleans as "TRUE"."""
+    if not isinstance(entry, str):
+        return entry
+    entry = entry.strip()
+    if re.fullmatch(r"-?\d+(\.\d*)?", entry):
+        return float(entry)
+    return {"true": 1, "false": 0}.get(entry.lower(), entry)
 
 
 def look_up_class(label: Any, names: Sequence[str], num_classes: int, location: str) -> int:
-    """Return the class number of a name or number from a column other than the label column."""
+    """Return the class number for a class name or number, or raise an `InputError` that names `location`.
+
+    This is for additional columns that refer to the data's classes, such as a column of wrong answers.
+    """
     if isinstance(label, str):
         normalized_names = [_normalize_name(name) for name in names]
         if _normalize_name(label) in normalized_names:
@@ -149,7 +162,7 @@ def look_up_class(label: Any, names: Sequence[str], num_classes: int, location: 
     if isinstance(label, int | float) and label in range(num_classes):
         return int(label)
     raise InputError(
-        f'{location}: "{label}" is no class.',
+        f'{location}: "{label}" is not a class of the data.',
         f"The classes are: {format_list(names or range(num_classes), 8)}.",
         code="unknown_class",
     )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hypotest.lab.data import downloads
 from hypotest.lab.data.arrays import prepare_arrays
-from hypotest.lab.data.dataset import Dataset, SplitOrigin, ValueKind
+from hypotest.lab.data.dataset import Dataset, TestSplitType, ValueKind
 from hypotest.lab.data.decoding import decode_images
 from hypotest.lab.data.labels import ClassNamesNote, match_model_outputs
 from hypotest.lab.data.raw import (
@@ -44,7 +44,7 @@ _NUM_COMPARED_EXAMPLES = 8
 
 def load_dataset(
     options: DataOptions,
-    locate: PathResolver,
+    resolve_path: PathResolver,
     user_code: UserCodeLoader,
     device: torch.device,
     on_status: StatusCallback = no_status,
@@ -53,7 +53,7 @@ def load_dataset(
 
     Args:
         options: The plan's data options.
-        locate: Resolves a path that is written in the plan.
+        resolve_path: Resolves a path that is written in the plan.
         user_code: Loads and calls user-defined functions.
         device: The device for the labels, and for the inputs if they fit.
         on_status: Called with progress messages.
@@ -66,20 +66,20 @@ def load_dataset(
         RunError: If a download fails or the cache cannot be written.
     """
     hub_options = options.hub_options or {}
-    model = HubRepository(options.labels_of, locate, hub_options.get("labels_of")) if options.labels_of else None
+    model = HubRepository(options.labels_of, resolve_path, hub_options.get("labels_of")) if options.labels_of else None
     if model:
         model.require_scorable_outputs()
     with ExitStack() as exit_stack:  # Keeps archives open and generators seeded until the images are decoded.
         if options.text and options.path and options.tokenizer:
-            tokenizer = HubRepository(options.tokenizer, locate, hub_options.get("tokenizer"))
+            tokenizer = HubRepository(options.tokenizer, resolve_path, hub_options.get("tokenizer"))
             raw = text.read_text_table(
-                locate(options.path), options, tokenizer, are_prompts=bool(model and model.is_causal)
+                resolve_path(options.path), options, tokenizer, are_prompts=bool(model and model.is_causal)
             )
         elif options.function:
             exit_stack.enter_context(seed_global_generators())
             raw = read_function(options, user_code, on_status)
         elif options.path:
-            raw = read_path(locate(options.path), options, exit_stack)
+            raw = read_path(resolve_path(options.path), options, exit_stack)
         elif options.built_in_name == "digits":
             train, test = read_digits()
             raw = RawDataset(RawSplit("digits", *train), RawSplit("digits", *test))
@@ -88,11 +88,11 @@ def load_dataset(
         return build_dataset(raw, options, device, on_status, model)
 
 
-def describe_missing_data(options: DataOptions, locate: PathResolver) -> str | None:
+def describe_missing_data(options: DataOptions, resolve_path: PathResolver) -> str | None:
     """Return a description of the missing file or download, or None if the data is available locally."""
     data_path = parse_function_reference(options.function).file if options.function else options.path
     if data_path:
-        return None if locate(data_path).exists() else str(locate(data_path))
+        return None if resolve_path(data_path).exists() else str(resolve_path(data_path))
     name = str(options.built_in_name)
     size = 0 if name == "digits" else sum(file.size for file in downloads.find_missing_files(name))
     return f"{name}, which the first run downloads ({max(1, round(size / 1e6))} MB)" if size else None
@@ -113,20 +113,24 @@ def build_dataset(
     records = raw.records  # Set if the examples are dicts of tensors. The splits then hold their ids as `images`.
     vocabulary_size = model.config.get_text_config().vocab_size if model and model.is_causal else 0
     num_outputs = vocabulary_size
-    split_origin: SplitOrigin = "given"  # Where the test split comes from.
+    test_split_type: TestSplitType = "given"
     if raw.test is None and options.test_share == 1:
         train = test = raw.train
-        split_origin = "none"
-        notes.append(Note("all_examples_tested", "All examples are tested on."))
+        test_split_type = "none"
+        notes.append(Note("all_examples_tested", "All examples are used for testing."))
     elif raw.test is None:
         train, test = _split_train_test(
             raw.train, options.test_share or DEFAULT_TEST_SHARE, notes, by_class=not vocabulary_size
         )
         # Examples drawn from a test or validation split are held out from training, like a given test split.
-        split_origin = "given" if any(isinstance(note, HeldOutSplitNote) for note in notes) else "drawn"
+        test_split_type = "given" if any(isinstance(note, HeldOutSplitNote) for note in notes) else "drawn"
     elif options.test_share:
-        problem = f"test_share is for undivided data, but there is a test split: {raw.test.location}."
-        raise InputError(problem, "Remove test_share.", code="test_share_not_applicable", where=("test_share",))
+        raise InputError(
+            f'"test_share" applies only to data without a test split, but this data has one: {raw.test.location}.',
+            'Remove the "test_share" option.',
+            code="test_share_not_applicable",
+            where=("test_share",),
+        )
     else:
         train, test = raw.train, raw.test
     class_names = next((note.names for note in notes if isinstance(note, ClassNamesNote)), ())
@@ -156,12 +160,12 @@ def build_dataset(
     train_inputs, test_inputs = images
     first_of_train, first_of_test = first_examples
     if raw.test and np.array_equal(train.labels, test.labels) and first_of_train == first_of_test:
-        split_origin = "same"
+        test_split_type = "same"
         notes.append(Note("test_equals_train", "The test split appears to be the training split itself."))
     if not train_inputs.flags.writeable:  # The data is memory-mapped, so it is large and hashing it takes a while.
-        on_status("Taking the digest of the data")
+        on_status("Hashing the data")
     arrays = (train_inputs, train.labels), (test_inputs, test.labels)
-    # Subclasses of `Note` become plain notes here.
+    # Subclasses of `Note` only carry information from the readers to this function, so keep plain notes.
     unique_notes = tuple(Note(note.code, note) for note in dict.fromkeys(notes))
     data = Dataset.from_arrays(*arrays, device, unique_notes, value_kind)
     digest = data.digest
@@ -175,7 +179,7 @@ def build_dataset(
         digest=digest,
         num_outputs=max(num_outputs, data.num_outputs),
         is_size_guessed=any(isinstance(note, GuessedSizeNote) for note in notes),
-        split_origin=split_origin,
+        split_origin=test_split_type,
         class_names=class_names,
         records=records,
         table_digest=records.hash_table() if records else "",
@@ -190,8 +194,8 @@ def _split_train_test(
 ) -> tuple[RawSplit, RawSplit]:
     """Draw a fixed test split from undivided data, and return the training and the test split.
 
-    With `by_class`, the draw is stratified. Each class gives its share, rounded to the nearest example and at least
-    one, but always keeps one example for training.
+    With `by_class`, the draw is stratified. The fraction `test_share` of each class, rounded to a whole number of
+    examples, goes to the test split. That is at least one example, except that one always remains for training.
     """
     generator = np.random.RandomState(0)  # NumPy guarantees that this generator's stream never changes.
     is_test = np.zeros(len(all_data.labels), dtype=bool)
@@ -200,11 +204,11 @@ def _split_train_test(
         positions = np.flatnonzero(labels == label)
         num_test = min(len(positions) - 1, max(1, round(test_share * len(positions))))
         is_test[generator.permutation(positions)[:num_test]] = True
-    draw = "A fixed, stratified draw" if by_class else "A fixed draw"
+    sample = "a fixed, stratified random sample" if by_class else "a fixed random sample"
     notes.append(
         Note(
             "test_split_drawn",
-            f"{draw} set {is_test.sum():,} of {format_count(len(is_test), 'example')} aside as the test split.",
+            f"The test split is {sample} of {is_test.sum():,} of {format_count(len(is_test), 'example')}.",
         )
     )
     return all_data.subset(~is_test), all_data.subset(is_test)
@@ -215,18 +219,27 @@ def _validate_labels(train: RawSplit, test: RawSplit, notes: list[Note], *, has_
     for name, raw_split in (("training", train), ("test", test)):
         if len(raw_split.labels) < 2:
             problem = f"{raw_split.location}: the {name} split has fewer than two examples."
-            raise InputError(problem, "Check that the data is complete.", code="too_few_examples")
+            raise InputError(
+                problem,
+                "Check that the data is complete. Each split needs at least two examples.",
+                code="too_few_examples",
+            )
     if has_known_classes:
         return
     if len(np.unique(train.labels)) < 2:
-        remedy = "Give data of two classes or more. If the wrong column or array was read, name it: label: NAME."
-        raise InputError(f"{train.location}: the training split has only one class.", remedy, code="only_one_class")
+        raise InputError(
+            f"{train.location}: the training split has only one class.",
+            "Provide data with at least two classes. If the labels were read from the wrong column or array, name the "
+            'right one with "label: NAME" under "data".',
+            code="only_one_class",
+        )
     lowest = min(train.labels.min(), test.labels.min())
     if lowest > 0:
         notes.append(
             Note(
                 "labels_above_zero",
-                f"The labels start at {lowest} and were left so: label k is a network's output k, counted from 0.",
+                f"The labels start at {lowest} instead of 0, and were not renumbered. Label k corresponds to a "
+                "network's output k, counted from 0.",
             )
         )
 
@@ -240,12 +253,12 @@ def _convert_inputs(
         return prepare_arrays((train, test), options, notes)
     if isinstance(train_images, np.ndarray) or isinstance(test_images, np.ndarray):
         raise InputError(
-            f"{test.location}: one split gives PIL images, and the other arrays.",
-            "Transform both alike.",
+            f"{test.location}: one split contains PIL images, but the other contains arrays.",
+            "Apply the same transforms to both splits.",
             code="split_format_mismatch",
         )
     num_train = len(train.labels)
-    both = decode_images(
+    decoded = decode_images(
         lambda: itertools.chain(train_images(), test_images()), num_train + len(test.labels), options, notes, on_status
     )
-    return [both[:num_train], both[num_train:]], "unit"  # Decoded pixels lie in the unit interval.
+    return [decoded[:num_train], decoded[num_train:]], "unit"  # Decoded pixels are in [0, 1].

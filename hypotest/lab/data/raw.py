@@ -33,14 +33,14 @@ def no_status(text: str) -> None:
 
 def iter_with_status(items: Iterable[T], count: int | None, activity: str, on_status: StatusCallback) -> Iterator[T]:
     """Yield the items, and report progress after every 500 and at the end. `count` is their number, if known."""
-    for done, item in enumerate(items, 1):
+    for num_done, item in enumerate(items, 1):
         yield item
-        if done % 500 == 0 or done == count:
-            on_status(f"{activity}: {done:,}" + (f" of {count:,}" if count else ""))
+        if num_done % 500 == 0 or num_done == count:
+            on_status(f"{activity}: {num_done:,}" + (f" of {count:,}" if count else ""))
 
 
 class GuessedSizeNote(Note):
-    """A note that the images were resized to a size that the plan does not give."""
+    """A note that the images were resized to a size that hypotest chose, because the plan sets none."""
 
 
 class UnknownScaleNote(Note):
@@ -51,7 +51,7 @@ class UnknownScaleNote(Note):
 
 
 class GuessedScaleNote(UnknownScaleNote):
-    """A note that such images were assumed to hold pixel levels, and were divided by 255."""
+    """A note that images of an unknown scale were assumed to hold pixel levels, and were divided by 255."""
 
     scale = "guessed"
 
@@ -67,7 +67,7 @@ class RawImage(NamedTuple):
     content: "bytes | Image"
 
 
-RawImageSource = Callable[[], Iterator[RawImage]]
+RawImageLoader = Callable[[], Iterator[RawImage]]
 """Returns a new iterator over a split's images, so that they can be read more than once."""
 
 
@@ -77,23 +77,23 @@ class RawSplit:
 
     Attributes:
         location: Where the split comes from, for error messages.
-        images: An array of any type and layout, or a source of images that still have to be decoded.
+        images: An array of any type and layout, or a function that yields images that still have to be decoded.
         labels: The class number of each example in the split.
         mask: Which rows of the array belong to the split, if not all. This avoids copying an array that may be larger
             than memory.
     """
 
     location: str
-    images: NDArray[Any] | RawImageSource
+    images: NDArray[Any] | RawImageLoader
     labels: NDArray[np.int64]
     mask: NDArray[np.bool_] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.images, np.ndarray) and self.mask is None and self.images.shape[:1] != self.labels.shape:
             raise InputError(
-                f"{self.location}: {format_count(len(self.labels), 'label')} for images of the shape "
-                f"{self.images.shape}.",
-                "Give each image one label, and put the axis that counts the images first.",
+                f"{self.location}: the inputs have the shape {self.images.shape}, which does not match their "
+                f"{format_count(len(self.labels), 'label')}.",
+                "Give each example one label, and make the examples the first axis of the array.",
                 code="label_count_mismatch",
             )
 

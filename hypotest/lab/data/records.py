@@ -28,9 +28,9 @@ class TensorRecords:
     def __init__(self) -> None:
         self._rows: list[Record] = []
         self._locations: list[tuple[str, int]] = []
-        # Records with the same shapes form a group. These hold the id of each group, and the group of each record.
-        self._group_ids: dict[tuple[tuple[int, ...], ...], int] = {}
-        self._shape_groups: list[int] = []
+        # Records whose arrays have the same shapes form a group. Groups are numbered from 0.
+        self._group_by_shapes: dict[tuple[tuple[int, ...], ...], int] = {}
+        self._group_by_record_id: list[int] = []
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -42,13 +42,13 @@ class TensorRecords:
             self._rows.append(row)
             self._locations.append(location)
             shapes = tuple(array.shape for array in row.values())
-            self._shape_groups.append(self._group_ids.setdefault(shapes, len(self._group_ids)))
+            self._group_by_record_id.append(self._group_by_shapes.setdefault(shapes, len(self._group_by_shapes)))
         return np.arange(start, len(self))
 
     @property
     def is_ragged(self) -> bool:
         """Whether the records may differ in length, because they have several shapes or are token sequences."""
-        return len(self._group_ids) > 1 or TOKENS_KEY in self._rows[0]
+        return len(self._group_by_shapes) > 1 or TOKENS_KEY in self._rows[0]
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -56,6 +56,7 @@ class TensorRecords:
 
     @property
     def can_pad(self) -> bool:
+        """Whether the records have an attention mask, which lets a network ignore padding."""
         return MASK_KEY in self._rows[0]
 
     def get_location(self, record_id: int) -> str:
@@ -69,7 +70,7 @@ class TensorRecords:
 
     def group_by_shape(self, record_ids: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Group records that have the same shapes, and return each group's positions in `record_ids`."""
-        groups = torch.tensor([self._shape_groups[record_id] for record_id in record_ids.tolist()])
+        groups = torch.tensor([self._group_by_record_id[record_id] for record_id in record_ids.tolist()])
         _, group_sizes = groups.unique(return_counts=True)
         positions_by_group = groups.argsort(stable=True).to(record_ids.device)
         return tuple(positions_by_group.split(group_sizes.tolist()))
@@ -77,14 +78,15 @@ class TensorRecords:
     def collate(self, record_ids: torch.Tensor, longest: bool = False) -> dict[str, torch.Tensor]:
         """Stack records into one dict of tensors on the device of `record_ids`, padding shorter records at the end.
 
-        With `longest`, all are padded to the longest record in the data set instead of the longest in the batch.
+        By default, records are padded to the longest in the batch. With `longest`, they are padded to the
+        longest in the whole data set.
         """
         rows = [self._rows[record_id] for record_id in record_ids.tolist()]
         batch = {}
         for position, key in enumerate(rows[0]):
             arrays = [row[key] for row in rows]
             if longest:
-                shapes = [group_shapes[position] for group_shapes in self._group_ids]
+                shapes = [group_shapes[position] for group_shapes in self._group_by_shapes]
             else:
                 shapes = [array.shape for array in arrays]
             padded_shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
@@ -122,4 +124,7 @@ def strip_padding(row: Record) -> Record:
 
 
 def _get_length(row: Record) -> int:
-    return len(row[TOKENS_KEY]) if TOKENS_KEY in row else max(len(array) if array.ndim else 1 for array in row.values())
+    """Return the number of tokens or, for a record without tokens, the length of its longest array."""
+    if TOKENS_KEY in row:
+        return len(row[TOKENS_KEY])
+    return max(len(array) if array.ndim else 1 for array in row.values())

@@ -27,11 +27,9 @@ def resize_image(image: "Image", size: tuple[int, ...], options: DataOptions) ->
         image = image.resize(scaled, Resampling[options.interpolation.upper()])
     scaled_width, scaled_height = scaled
     left, top = round((scaled_width - target_width) / 2), round((scaled_height - target_height) / 2)
-    return (
-        image
-        if scaled == (target_width, target_height)
-        else image.crop((left, top, left + target_width, top + target_height))
-    )
+    if scaled == (target_width, target_height):
+        return image
+    return image.crop((left, top, left + target_width, top + target_height))
 
 
 def describe_resizing(size: tuple[int, ...], options: DataOptions) -> str:
@@ -41,4 +39,4 @@ def describe_resizing(size: tuple[int, ...], options: DataOptions) -> str:
     if options.resize == "stretch":
         return f"stretched to {size_text} ({options.interpolation})"
     resized = f"a shorter side of {options.resize}" if options.resize else f"cover {size_text}"
-    return f"resized to {resized} ({options.interpolation}), and their centres cropped to {size_text}"
+    return f"resized to {resized} ({options.interpolation}) and centre-cropped to {size_text}"

@@ -42,7 +42,8 @@ def infer_split(name: str) -> str:
 def choose_splits(available: Collection[str], location: object, options: DataOptions) -> tuple[list[str], list[Note]]:
     """Choose which of the available splits to read.
 
-    A single named split is divided only if the plan sets `test_share`, because the other split may simply be missing.
+    If the data has only one named split, such as "train", the user may have forgotten the other. The one split
+    is therefore divided into a training and a test split only if the plan asks for that with `test_share`.
 
     Args:
         available: The splits that were found.
@@ -63,17 +64,18 @@ def choose_splits(available: Collection[str], location: object, options: DataOpt
         notes = (
             []
             if "test" in named_splits
-            else [Note("validation_as_test", "The validation split serves as the test split.")]
+            else [Note("validation_as_test", "The validation split is used as the test split.")]
         )
         return named_splits[:2], notes
     if options.test_share is None:
         missing_split, share = ("test", 0.2) if "train" in named_splits else ("training", 0.8)
         raise InputError(
             f"{location} has no labelled {missing_split} split.",
-            f"Add it, or give the folder that holds both. Or divide the {named_splits[0]} split with "
-            f"data: {{..., test_share: {share}}}: the rest is used for training and for class statistics.",
+            f'Add that split, or set "path" to the folder that contains both splits. Or divide the {named_splits[0]} '
+            f"split with data: {{..., test_share: {share}}}, which uses that fraction for testing, and the rest for "
+            "training and for class statistics.",
             code="missing_split",
         )
     note_type = Note if "train" in named_splits else HeldOutSplitNote
-    text = f"Only the data's own {named_splits[0]} split was read."
+    text = f"Only the data's {named_splits[0]} split was read."
     return named_splits[:1], [note_type("single_split_read", text)]

@@ -21,9 +21,9 @@ InputSource = Callable[[Split, torch.Tensor], torch.Tensor]
 """Returns the inputs of the examples with the given ids in the training or the test split."""
 
 
-def get_original_inputs(root: Split, ids: torch.Tensor) -> torch.Tensor:
+def get_original_inputs(whole_split: Split, ids: torch.Tensor) -> torch.Tensor:
     """Return the inputs as they are in the data set. This is the default `InputSource`."""
-    return root.pixels(ids)
+    return whole_split.pixels(ids)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class SplitView:
     Attributes:
         root: The whole training or test split.
         ids: The ids of the examples in the view.
-        source: Provides the inputs. Steps that change inputs replace it.
+        source: The function that returns the inputs. A step that changes inputs, such as a corruption, replaces it.
         label_override: Labels for all of `root` that replace the true labels, if a step has changed them.
         attack_counts: Diagnostic counts from the attack that produced the inputs, if any.
         split: The canonical name of a split that contains all of `ids`.
@@ -108,17 +108,17 @@ def select_split(data: Dataset, split: str) -> SplitView:
     Returns:
         A view with the original inputs and labels. It may be empty.
     """
-    root_name, selections = parse_canonical_split(split)
-    root = data.splits[root_name]
-    ids = torch.arange(len(root))
+    whole_split_name, selections = parse_canonical_split(split)
+    whole_split = data.splits[whole_split_name]
+    ids = torch.arange(len(whole_split))
     for selection in selections:
         if selection.examples:
             ids = ids[torch.isin(ids, torch.tensor(selection.examples))]
         elif selection.without:
             ids = ids[torch.isin(ids, select_split(data, selection.without).ids.cpu(), invert=True)]
         else:
-            ids = ids[_build_selection_mask(selection, root.labels.cpu()[ids])]
-    return SplitView(root, ids.to(data.device), split=split)
+            ids = ids[_build_selection_mask(selection, whole_split.labels.cpu()[ids])]
+    return SplitView(whole_split, ids.to(data.device), split=split)
 
 
 def _build_selection_mask(selection: SplitSelection, labels: torch.Tensor) -> torch.Tensor:
@@ -133,15 +133,17 @@ def _build_selection_mask(selection: SplitSelection, labels: torch.Tensor) -> to
 def _assign_fractions(labels: torch.Tensor) -> torch.Tensor:
     """Assign each example a number in [0, 1), so that any interval selects a stratified sample.
 
-    The examples of a class are evenly spaced, in a random order that does not depend on the plan's seeds. A range of
-    positions would not work, because files are often sorted by class. With the random offset, a class's only example
-    falls in an interval with a probability equal to the interval's length.
+    The numbers of each class are evenly spaced, and are given to its examples in a random order that does not depend on
+    the plan's seeds. Selecting a range of positions instead would not work, because files are often sorted by class.
+
+    Each class's numbers are also shifted by a random offset. Without it, a class with one example would always get the
+    number 0. With it, that example falls in an interval with a probability equal to the interval's length.
     """
     fractions = torch.empty(len(labels), dtype=torch.float64)
     for label, positions in _group_by_class(labels):
         generator = make_generator(label, "part")  # The label serves as the seed.
-        start = torch.rand((), generator=generator).double()
-        fractions[positions] = (torch.randperm(len(positions), generator=generator) + start) / len(positions)
+        offset = torch.rand((), generator=generator).double()
+        fractions[positions] = (torch.randperm(len(positions), generator=generator) + offset) / len(positions)
     return fractions
 
 

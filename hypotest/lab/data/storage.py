@@ -31,7 +31,7 @@ def build_cache_write_error(reason: object) -> RunError:
     """Return the error to raise when the data cache cannot be written."""
     return RunError(
         f"cannot write to the data cache {get_cache_folder()}: {reason}.\n"
-        f"Make room there, or name another folder in the environment variable {CACHE_VARIABLE}.",
+        f"Free some space there, or set the environment variable {CACHE_VARIABLE} to another folder.",
         code="write_failed",
     )
 
@@ -122,13 +122,15 @@ def _is_intact(path: Path, size: int) -> bool:
 
 
 def _prepare_cache_folder(size: int) -> Path:
-    """Create and tidy the folder for decoded data, check that it has `size` bytes free, and return it."""
+    """Create the folder for decoded data, remove old temporary files, and return it if it has `size` bytes free."""
     folder = get_cache_folder() / "decoded"
     folder.mkdir(parents=True, exist_ok=True)
     remove_abandoned_temporaries(folder)
     free_bytes = shutil.disk_usage(folder).free
     if free_bytes < size:
-        raise build_cache_write_error(f"the data needs {size / 1e9:.1f} GB, and {free_bytes / 1e9:.1f} GB are free")
+        raise build_cache_write_error(
+            f"the data needs {size / 1e9:.1f} GB, but only {free_bytes / 1e9:.1f} GB are free"
+        )
     return folder
 
 

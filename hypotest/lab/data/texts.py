@@ -5,6 +5,7 @@ A "record" is one tokenised text, as a dict of arrays such as `input_ids`.
 
 import hashlib
 import json
+import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -26,8 +27,9 @@ _TOKENIZER_BATCH_SIZE = 1000
 class TextRecords(TensorRecords):
     """Tokenised texts, together with the table that they come from.
 
-    The texts of the plan's own column have the row numbers as their record ids, starting from 0. Another column is
-    tokenised when it is first requested, and its texts get the next free ids.
+    The texts in the column that the plan's `text` option names have the row numbers as their record ids, starting from
+    0. A condition may ask for another column, such as a corrupted version of each prompt. That column is tokenised when
+    it is first requested, and its texts get the next free ids.
     """
 
     def __init__(
@@ -52,8 +54,11 @@ class TextRecords(TensorRecords):
         )
         self.vocabulary: dict[str, int] = tokenizer.get_vocab()
         if len(self.vocabulary) <= len(tokenizer.all_special_ids):
-            remedy = 'Save the tokenizer beside the model, or name one: tokenizer: "hf:NAME".'
-            raise InputError(f"{repository.reference} has no tokenizer's files.", remedy, code="missing_tokenizer")
+            raise InputError(
+                f"{repository.reference} has no tokenizer files.",
+                'Save the tokenizer in the same folder as the model, or add tokenizer: "hf:NAME" to the data options.',
+                code="missing_tokenizer",
+            )
         pad_candidates = (tokenizer.pad_token_id, tokenizer.eos_token_id)
         self.pad_token_id = next((token_id for token_id in pad_candidates if token_id is not None), 0)
         config = repository.config.get_text_config() if repository.read_json("config.json") else None
@@ -61,16 +66,16 @@ class TextRecords(TensorRecords):
             self._added_token_ids = _find_added_tokens(tokenizer)
         max_positions = max(0, getattr(config, "max_position_embeddings", 0) or 0)  # 0 means no limit.
         self._max_length = min(tokenizer.model_max_length, max_positions or sys.maxsize)
-        self._first_ids: dict[tuple[str, ...], int] = {}
-        self._answers: dict[str, NDArray[np.int64]] = {}
+        self._first_id_by_columns: dict[tuple[str, ...], int] = {}
+        self._answer_tokens_by_column: dict[str, NDArray[np.int64]] = {}
         self._tokenize_columns(self._text_columns)
 
     def get_ids_in_column(self, record_ids: Any, column: str) -> Any:
         """Map record ids to the ids of the same rows' texts in `column`, tokenising that column if necessary."""
         if len(self._text_columns) > 1:
             raise InputError(
-                "the data has pairs of texts, which one column cannot replace.",
-                "Join them in one column.",
+                "each example is a pair of texts, so it cannot be replaced by the text in a single column.",
+                "Join each pair of texts into one column of the table.",
                 code="cannot_replace_text_pair",
             )
         row_numbers = record_ids % len(self._table)
@@ -93,7 +98,7 @@ class TextRecords(TensorRecords):
         Raises:
             InputError: If an answer is not exactly one known token, or merges with the end of its prompt.
         """
-        if column not in self._answers:
+        if column not in self._answer_tokens_by_column:
             prompts = self._get_texts(self._text_columns[-1])  # Of a pair of texts, the answer continues the second.
             answers = self._get_texts(column, allow_whitespace=True)
             continued_prompts = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
@@ -104,18 +109,18 @@ class TextRecords(TensorRecords):
                 all_tokens = continued_record[TOKENS_KEY]
                 location = f'{self.get_location(row)}: the answer "{answers[row]}" in the column "{column}"'
                 if not np.array_equal(all_tokens[: len(prompt_tokens)], prompt_tokens):
-                    remedy = 'End the prompt on a whole word, and start the answer with a space: " Paris".'
                     raise InputError(
-                        f"{location} and the end of its prompt run into one token.",
-                        remedy,
+                        f"{location} merges with the end of its prompt into a single token.",
+                        'End the prompt with a complete word, and start the answer with a space, as in " Paris".',
                         code="answer_merges_with_prompt",
                     )
                 answer_tokens = all_tokens[len(prompt_tokens) :]
                 if len(answer_tokens) != 1:
                     raise InputError(
-                        f"{location} is {format_count(len(answer_tokens), 'token')}, "
-                        "but only the next token is scored.",
-                        "Choose answers of one token, with the space before a word. Or move the rest into the prompt.",
+                        f"{location} is {format_count(len(answer_tokens), 'token')} long, but only the next token is "
+                        "scored.",
+                        "Use answers that are a single token, including the space before the word. Or move all but "
+                        "the last token into the prompt.",
                         code="answer_not_one_token",
                     )
                 if (
@@ -123,16 +128,20 @@ class TextRecords(TensorRecords):
                     and answers[row].strip() != self._tokenizer.unk_token
                 ):
                     raise InputError(
-                        f"{location} is not in the vocabulary.",
-                        "Choose a word that the model knows.",
+                        f"{location} is not in the tokenizer's vocabulary.",
+                        "Use a word that is in the vocabulary.",
                         code="answer_not_in_vocabulary",
                     )
                 tokens.append(answer_tokens[0])
-            self._answers[column] = np.array(tokens, dtype=np.int64)
-        return self._answers[column]
+            self._answer_tokens_by_column[column] = np.array(tokens, dtype=np.int64)
+        return self._answer_tokens_by_column[column]
 
     def find_joined_answers(self, column: str) -> Iterator[Flaw]:
-        """Yield a flaw if any answer runs into its prompt's last word, as when a file has lost its leading spaces."""
+        """Yield a flaw if any answer continues the last word of its prompt, because there is no space between them.
+
+        An example is the prompt "The capital is" with the answer "Paris". This happens when a program strips the
+        leading spaces from a file's values.
+        """
         pairs = zip(
             self._get_texts(self._text_columns[-1]), self._get_texts(column, allow_whitespace=True), strict=True
         )
@@ -141,47 +150,55 @@ class TextRecords(TensorRecords):
         ]
         if rows:
             _, first_line = self._row_locations[rows[0]]
-            problem = (
-                f'In {format_count(len(rows), "row")}, first in row {first_line}, the answer in "{column}" '
-                "goes on with the last word of its prompt. Without a space before it, a word is another token."
+            yield Flaw(
+                f'In {format_count(len(rows), "row")}, starting with row {first_line}, the answer in "{column}" '
+                "follows the last word of its prompt without a space. A word without a leading space is a different "
+                "token, so the wrong token would be scored.",
+                'Start each answer with a space, as in " Paris".',
+                "joined_answers",
+                where=("data",),
             )
-            yield Flaw(problem, 'Start each answer with its space: " Paris".', "joined_answers", where=("data",))
 
     def hash_table(self) -> str:
         """Return a hash of every column and the vocabulary, since conditions and measures may tokenise any column."""
-        table = [[_cell_to_text(row.get(column)) for column in sorted(self.columns)] for row in self._table]
+        table = [[_entry_to_text(row.get(column)) for column in sorted(self.columns)] for row in self._table]
         serialised = json.dumps([sorted(self.columns), table, sorted(self.vocabulary.items()), self._options.truncate])
         return hashlib.sha256(serialised.encode()).hexdigest()
 
     def _tokenize_columns(self, columns: tuple[str, ...]) -> int:
         """Tokenise a column, or a pair of columns, unless that has been done, and return its first record id."""
-        if columns not in self._first_ids:
+        if columns not in self._first_id_by_columns:
             rows = self._encode(list(map(self._get_texts, columns)), self._options.truncate)
             for (file, line), row in zip(self._row_locations, rows, strict=True):
                 length = len(row[TOKENS_KEY])
                 if not 0 < length <= self._max_length:
                     raise InputError(
                         f'{file}, row {line}: the text in "{columns[0]}" has {format_count(length, "token")}, but '
-                        f"{self._repository.reference} takes 1 to {self._max_length:,}.",
-                        f'Change it, or give the data "truncate: {self._max_length}".',
+                        f"{self._repository.reference} accepts 1 to {self._max_length:,}.",
+                        f'Change the text. To shorten texts that are too long, add "truncate: {self._max_length}" to '
+                        "the data options.",
                         code="invalid_text_length",
                     )
-            self._first_ids[columns] = int(self.add(rows, self._row_locations)[0])
-        return self._first_ids[columns]
+            self._first_id_by_columns[columns] = int(self.add(rows, self._row_locations)[0])
+        return self._first_id_by_columns[columns]
 
     def _get_texts(self, column: str, allow_whitespace: bool = False) -> list[str]:
         """Return a column as strings. Raise `InputError` for an empty text or an unpaired surrogate."""
-        texts = [_cell_to_text(cell) for cell in self.get_column(column)]
+        texts = [_entry_to_text(entry) for entry in self.get_column(column)]
         for (file, line), text in zip(self._row_locations, texts, strict=True):
             if not (text if allow_whitespace else text.strip()):
                 raise InputError(
-                    f'{file}, row {line}: there is no text in "{column}".',
-                    "Fill it in, or remove the row.",
+                    f'{file}, row {line}: there is no text in the column "{column}".',
+                    "Add the text, or remove the row.",
                     code="empty_text",
                 )
             if re.search(r"[\ud800-\udfff]", text):
-                problem = f'{file}, row {line}: the text in "{column}" has half of a character, as from a cut emoji.'
-                raise InputError(problem, "Remove it.", code="unpaired_surrogate")
+                raise InputError(
+                    f'{file}, row {line}: the text in "{column}" contains an unpaired Unicode surrogate, such as half '
+                    "of an emoji.",
+                    "Remove that character from the text.",
+                    code="unpaired_surrogate",
+                )
         return texts
 
     def _encode(self, columns: list[list[str]], max_length: int | None = None) -> list[dict[str, NDArray[np.int64]]]:
@@ -222,6 +239,7 @@ def _find_added_tokens(tokenizer: Any) -> tuple[int | None, int | None]:
     return (tokens[0] if is_added[:1] == [1] else None), (tokens[-1] if is_added[-1:] == [1] else None)
 
 
-def _cell_to_text(cell: Any) -> str:
+def _entry_to_text(entry: Any) -> str:
     """Return a string or number as text, and "" for NaN, a missing value or a nested value."""
-    return str(cell) if isinstance(cell, str | int | float) and cell == cell else ""  # Only NaN differs from itself.
+    is_nan = isinstance(entry, float) and math.isnan(entry)
+    return str(entry) if isinstance(entry, str | int | float) and not is_nan else ""

@@ -106,7 +106,7 @@ def test_a_random_split_is_the_same_in_every_run_and_leaves_the_generators_alone
 
 BROKEN = [
     ("None", "not_a_dataset", ["mine.py:load", "NoneType"]),
-    ("train, test, test", "ambiguous_test_split", ["3 things"]),
+    ("train, test, test", "ambiguous_test_split", ["3 values"]),
     ("{'a': train}", "ambiguous_split_keys", ["keys a"]),
     ("train, []", "empty_data", ["test split"]),
     (

@@ -132,7 +132,7 @@ BROKEN = [
     (BINARY | {"test_batch.bin": b"\x0b" * 3073}, "label_out_of_range", ["test_batch.bin", "label 11"]),
     ({"c.tar.gz": tarred(BINARY)[:-9000]}, "file_unreadable", ["c.tar.gz"]),
     ({"c.tar.gz": tarred(BINARY)[:-8] + bytes(8)}, "file_unreadable", ["c.tar.gz", "CRC"]),
-    ({"c.tar": tarred(BINARY, "w")[: 512 * 14]}, "file_unreadable", ["c.tar", "cut short"]),
+    ({"c.tar": tarred(BINARY, "w")[: 512 * 14]}, "file_unreadable", ["c.tar", "truncated"]),
     ({"c.zip": zipped(BINARY)[:-99]}, "file_unreadable", ["c.zip"]),
     ({"c.tar.gz": b"<!DOCTYPE html>"}, "empty_or_placeholder_file", ["c.tar.gz", "web page"]),
     (under("a", BINARY) | under("b", MNIST), "several_datasets", ["a, b"]),

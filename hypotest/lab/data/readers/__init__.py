@@ -8,6 +8,7 @@ asks for them explicitly. `corrupted` reads the files of corrupted test images t
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, open_tree, translate_read_errors
@@ -17,21 +18,26 @@ from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
 
-_PUBLISHED_LAYOUTS: list[
-    tuple[Callable[[FileTree], list[TreePath]], Callable[[FileTree, TreePath, DataOptions], RawDataset]]
-] = [
-    (cifar.find_cifar_folders, cifar.read_cifar),
-    (idx.find_idx_folders, idx.read_idx),
-    (svhn.find_svhn_folders, svhn.read_svhn),
-    (tiny_imagenet.find_tiny_imagenet_folders, tiny_imagenet.read_tiny_imagenet),
+
+class _PublishedLayout(NamedTuple):
+    """The layout of a well-known data set, which is recognised by its file names."""
+
+    find_folders: Callable[[FileTree], list[TreePath]]
+    read: Callable[[FileTree, TreePath, DataOptions], RawDataset]
+
+
+_PUBLISHED_LAYOUTS = [
+    _PublishedLayout(cifar.find_cifar_folders, cifar.read_cifar),
+    _PublishedLayout(idx.find_idx_folders, idx.read_idx),
+    _PublishedLayout(svhn.find_svhn_folders, svhn.read_svhn),
+    _PublishedLayout(tiny_imagenet.find_tiny_imagenet_folders, tiny_imagenet.read_tiny_imagenet),
 ]
-"""Layouts that are recognised by their file names, each as a function that finds it and a function that reads it."""
 
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _SUPPORTED_FORMATS_HINT = (
     "hypotest reads folders of images, .npz, .npy, Parquet, IDX, CIFAR, SVHN and Tiny-ImageNet. "
-    "For texts, name their column: data: {path: ..., text: COLUMN}. "
-    'For anything else, write data: {function: "my_data.py:load"}.'
+    "For a table of texts, name the text column with data: {path: ..., text: COLUMN}. "
+    'For any other format, load the data in a function of your own with data: {function: "my_data.py:load"}.'
 )
 
 
@@ -52,7 +58,9 @@ def read_path(path: Path, options: DataOptions, exit_stack: ExitStack) -> RawDat
     with translate_read_errors(path):
         if not path.exists():
             raise InputError(
-                f"the data path {path} does not exist.", "Paths start at the plan's folder.", code="file_not_found"
+                f"the data path {path} does not exist.",
+                "Check the path. A relative path starts at the folder that contains the plan.",
+                code="file_not_found",
             )
         head = b""
         if not path.is_dir():
@@ -69,13 +77,13 @@ def _require_archive(path: Path, head: bytes) -> None:
     """Raise an `InputError` that says what the file is instead, unless its first bytes (`head`) are an archive's."""
     file_format = detect_format(head)
     if not head or file_format in ("lfs_pointer", "html"):
-        problem = "a web page or a pointer to the data, not the data" if head else "empty"
+        problem = "a web page or a Git LFS pointer, not the data itself" if head else "empty"
         raise InputError(f"{path} is {problem}.", DOWNLOAD_AGAIN_HINT, code="empty_or_placeholder_file")
     is_cifar_batch = "_batch" in path.name
     if idx.is_idx_name(path.name) or is_cifar_batch or file_format in ("matlab", "npy"):
         raise InputError(
-            f"{path} can only be one file of a data set.",
-            f"Give the folder that holds them all. {_SUPPORTED_FORMATS_HINT}",
+            f"{path} is only one of the files of a data set.",
+            f'Set "path" to the folder that contains all of them. {_SUPPORTED_FORMATS_HINT}',
             code="incomplete_dataset",
         )
     is_archive = file_format in ("zip", "tar", "bzip2", "xz")
@@ -83,7 +91,7 @@ def _require_archive(path: Path, head: bytes) -> None:
     # Torch files and workbooks are zip archives too.
     if not (is_archive or is_gzipped_tar) or path.suffix.lower() in (".pt", ".pth", ".xlsx"):
         raise InputError(
-            f"{path} is in no format that hypotest knows.", _SUPPORTED_FORMATS_HINT, code="unknown_data_format"
+            f"{path} is not in a supported data format.", _SUPPORTED_FORMATS_HINT, code="unknown_data_format"
         )
 
 
@@ -98,30 +106,30 @@ def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> R
         takes_label_option = reader_by_folder[folder] is cifar.read_cifar  # CIFAR-100 has fine and coarse labels.
         if options.image or (options.label and not takes_label_option):
             raise InputError(
-                f"{tree.get_location(folder)} has no columns to choose.",
-                "Remove image and label.",
+                f'the data in {tree.get_location(folder)} has no columns, so the options "image" and "label" do not '
+                "apply.",
+                'Remove "image" and "label" from the data options.',
                 code="no_columns_to_choose",
             )
         return reader_by_folder[folder](tree, folder, options)
-    parquet_files = [tree.root / name for name in tree.files if name.suffix.lower() == ".parquet"]
+    parquet_files = [tree.path / name for name in tree.files if name.suffix.lower() == ".parquet"]
     numpy_files = [name for name in tree.files if name.suffix.lower() in (".npy", ".npz")]
-    # A table or an array beside class folders is metadata, unless it holds the images or the plan names a column of it.
+    # Parquet or NumPy files next to class folders are usually metadata. They are read as the data only if they hold
+    # the images, or if the plan names one of their columns.
     has_classes = folders.has_class_folders(tree) and not (options.image or options.label)
-    if (
-        parquet_files
-        and not tree.is_archive
-        and (not (has_classes or numpy_files) or any(map(parquet.has_image_column, parquet_files)))
-    ):
-        return parquet.read_parquet(parquet_files, tree.root, options)
+    if parquet_files and not tree.is_archive:
+        has_other_data = has_classes or bool(numpy_files)
+        if not has_other_data or any(map(parquet.has_image_column, parquet_files)):
+            return parquet.read_parquet(parquet_files, tree.path, options)
     if numpy_files and (not has_classes or npz.has_training_arrays(tree, numpy_files)):
         return npz.read_numpy(tree, numpy_files, options)
     archives = [name for name in tree.files if name.name.lower().endswith(_ARCHIVE_SUFFIXES)]
     if len(archives) == 1 and not (has_classes or tree.is_archive):
-        return read_path(tree.root / archives[0], options, exit_stack)
+        return read_path(tree.path / archives[0], options, exit_stack)
     if (any(map(folders.has_image_suffix, tree.files)) and not parquet_files) or has_classes:
         return folders.read_image_folders(tree, options)
-    contents = f"it holds {format_list(tree.files, 5)}" if tree.files else "it has no files"
-    remedy = "Unpack what is packed, and give the folder." if archives or parquet_files else _SUPPORTED_FORMATS_HINT
-    raise InputError(
-        f"{tree.root} has no data in a format that hypotest knows; {contents}.", remedy, code="unknown_data_format"
-    )
+    contents = f"It contains {format_list(tree.files, 5)}" if tree.files else "It contains no files"
+    remedy = _SUPPORTED_FORMATS_HINT
+    if archives or parquet_files:
+        remedy = 'Unpack the archives, and set "path" to the resulting folder.'
+    raise InputError(f"{tree.path} has no data in a supported format. {contents}.", remedy, code="unknown_data_format")

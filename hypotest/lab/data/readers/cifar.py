@@ -30,7 +30,10 @@ _ARRAY_GLOBALS = re.compile(r"numpy(\.\w+)*\.(ndarray|dtype|scalar|_reconstruct|
 
 
 def find_cifar_folders(tree: FileTree) -> list[TreePath]:
-    """Return the folders that hold CIFAR. CIFAR-100 takes two matching files, since "test" could be anything."""
+    """Return the folders that hold CIFAR-10 or CIFAR-100.
+
+    A folder counts as CIFAR-100 only if it has two of its files, because one file called "test" could be anything.
+    """
     cifar100_names = (*_CIFAR100_FILES, "meta", "fine_label_names.txt")
     cifar100_counts = Counter(name.parent for name in tree.files if name.name.removesuffix(".bin") in cifar100_names)
     cifar10_folders = [name.parent for name in tree.files if name.name.removesuffix(".bin") in _CIFAR10_FILES]
@@ -39,21 +42,26 @@ def find_cifar_folders(tree: FileTree) -> list[TreePath]:
 
 def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDataset:
     """Read CIFAR-10 or CIFAR-100 from a folder. For CIFAR-100, `options.label` selects the fine or coarse labels."""
-    present = {name.name.removesuffix(".bin"): name for name in tree.files if name.parent == folder}
-    is_cifar10 = not present.keys().isdisjoint(_CIFAR10_FILES)
+    file_by_name = {name.name.removesuffix(".bin"): name for name in tree.files if name.parent == folder}
+    is_cifar10 = not file_by_name.keys().isdisjoint(_CIFAR10_FILES)
     required, title = (_CIFAR10_FILES, "CIFAR-10") if is_cifar10 else (_CIFAR100_FILES, "CIFAR-100")
-    missing = [name for name in required if name not in present]
+    missing = [name for name in required if name not in file_by_name]
     if missing:
         raise InputError(
-            f"{tree.get_location(folder)} lacks {title}'s file {missing[0]}.",
+            f"{tree.get_location(folder)} is missing the {title} file {missing[0]}.",
             "Unpack the whole archive again.",
             code="incomplete_dataset",
         )
     granularity = re.sub("_labels?$", "", options.label or "fine")
     if granularity not in ("fine", "coarse") or (is_cifar10 and options.label):
-        remedy = "Remove label." if is_cifar10 else "Write fine for the 100 classes, or coarse for the 20."
+        remedy = 'Write "label: fine" for the 100 classes, or "label: coarse" for the 20 superclasses.'
+        if is_cifar10:
+            remedy = 'Remove the "label" option. CIFAR-10 has only one set of labels.'
         raise InputError(
-            f'{title} has no labels "{options.label}".', remedy, code="unknown_label_set", where=("label",)
+            f'{title} has no set of labels called "{options.label}".',
+            remedy,
+            code="unknown_label_set",
+            where=("label",),
         )
     if is_cifar10:
         num_classes, label_bytes, label_column = 10, 1, 0
@@ -63,7 +71,7 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
         num_classes, label_bytes, label_column = 100, 2, 1
     images, label_arrays = [], []
     for file_name in required:
-        name = present[file_name]
+        name = file_by_name[file_name]
         content = tree.read(name)
         location = tree.get_location(name)
         if name.suffix == ".bin":
@@ -73,22 +81,23 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
         (labels,) = encode_labels([(location, raw_labels)], notes=[])
         if labels.max() >= num_classes:
             raise InputError(
-                f"{location} has the label {labels.max()}, so it is no file of {title}.",
+                f"{location} contains the label {labels.max()}, but the labels of {title} are 0 to {num_classes - 1}.",
                 DOWNLOAD_AGAIN_HINT,
                 code="label_out_of_range",
             )
         images.append(pixels.reshape(-1, 3, 32, 32))
         label_arrays.append(labels)
     # The last file is the test split, and all others are training batches.
-    if is_cifar10 and len(set(map(len, label_arrays[:-1]))) > 1:
-        shortest_file = present[required[int(np.argmin([len(labels) for labels in label_arrays[:-1]]))]]
+    train_batch_sizes = [len(labels) for labels in label_arrays[:-1]]
+    if is_cifar10 and len(set(train_batch_sizes)) > 1:
+        shortest_file = file_by_name[required[int(np.argmin(train_batch_sizes))]]
         raise InputError(
             f"{tree.get_location(shortest_file)} has fewer images than the other batches.",
             DOWNLOAD_AGAIN_HINT,
             code="file_truncated",
         )
     train = RawSplit(tree.get_location(folder), np.concatenate(images[:-1]), np.concatenate(label_arrays[:-1]))
-    test = RawSplit(tree.get_location(present[required[-1]]), images[-1].copy(), label_arrays[-1])
+    test = RawSplit(tree.get_location(file_by_name[required[-1]]), images[-1].copy(), label_arrays[-1])
     notes = []
     if granularity == "coarse":
         notes.append(Note("coarse_labels", "The labels are CIFAR-100's 20 coarse classes."))
@@ -96,16 +105,21 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
 
 
 def _parse_binary(content: bytes, location: str, label_bytes: int, column: int) -> tuple[NDArray[Any], list[Any]]:
-    """Return the pixels and labels of a binary file. A record has the labels, coarse first, then the RGB planes."""
-    record_bytes = label_bytes + _BYTES_PER_IMAGE
-    if not content or len(content) % record_bytes:
+    """Return the pixels and labels of a binary file.
+
+    Each example consists of `label_bytes` bytes of labels, followed by its red, green and blue planes. In CIFAR-100,
+    the coarse label comes before the fine one, and `column` selects between them.
+    """
+    example_bytes = label_bytes + _BYTES_PER_IMAGE
+    if not content or len(content) % example_bytes:
         raise InputError(
-            f"{location} has {len(content):,} bytes, but CIFAR's records have {record_bytes:,} each.",
+            f"{location} has {len(content):,} bytes, but a CIFAR file consists of one or more examples of "
+            f"{example_bytes:,} bytes each.",
             DOWNLOAD_AGAIN_HINT,
             code="file_truncated",
         )
-    records = np.frombuffer(content, np.uint8).reshape(-1, record_bytes)
-    return records[:, label_bytes:], records[:, column].tolist()
+    examples = np.frombuffer(content, np.uint8).reshape(-1, example_bytes)
+    return examples[:, label_bytes:], examples[:, column].tolist()
 
 
 def _parse_pickle(content: bytes, location: str, key: str) -> tuple[NDArray[Any], list[Any]]:
@@ -120,20 +134,20 @@ def _parse_pickle(content: bytes, location: str, key: str) -> tuple[NDArray[Any]
         pixels = _rebuild(batch["data"])
         labels = [_rebuild(label) for label in _rebuild(batch[key])]
         if pixels.dtype != np.uint8 or pixels.shape != (len(labels), _BYTES_PER_IMAGE) or not labels:
-            raise ValueError(f"{len(labels):,} labels for {pixels.dtype} data of shape {pixels.shape}")
+            raise ValueError(f"it has {len(labels):,} labels for {pixels.dtype} data of shape {pixels.shape}")
     except MemoryError:
         raise
     except Exception as error:  # A damaged pickle can raise any exception.
-        reason = f"it has no {error}" if isinstance(error, KeyError) else error
+        reason = f"it has no key {error}" if isinstance(error, KeyError) else error
         raise InputError(
-            f"{location} is not a batch of CIFAR: {reason}.", DOWNLOAD_AGAIN_HINT, code="invalid_cifar_batch"
+            f"{location} is not a valid CIFAR batch: {reason}.", DOWNLOAD_AGAIN_HINT, code="invalid_cifar_batch"
         ) from None
     return pixels, labels
 
 
 def _require_array_global(name: str) -> None:
     if not _ARRAY_GLOBALS.fullmatch(name):
-        raise pickle.UnpicklingError(f"it asks for {name}, which is not run")
+        raise pickle.UnpicklingError(f"it refers to {name}, which hypotest does not run")
 
 
 def _rebuild(value: Any) -> Any:
@@ -159,5 +173,5 @@ def _parse_numbers(dtype: InertObject, content: Any) -> NDArray[Any]:
     byte_order = dtype.state[1] if dtype.state else "="
     type_string = f"{byte_order}{dtype.args[0]}"
     if not re.fullmatch(r"[<>|=][uif][1248]", type_string):
-        raise ValueError(f"it has an array of type {type_string}")
+        raise ValueError(f"it has an array of the unsupported type {type_string}")
     return np.frombuffer(content.encode("latin1") if isinstance(content, str) else _rebuild(content), type_string)

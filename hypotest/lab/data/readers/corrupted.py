@@ -16,7 +16,7 @@ from hypotest.lab.hashing import hash_tensors
 from hypotest.spec.errors import InputError, suggest_choices
 
 NUM_SEVERITIES = 5
-_FOLDER_HINT = "Give the folder that CIFAR-10-C.tar unpacks to."
+_FOLDER_HINT = "Unpack CIFAR-10-C.tar, or an archive with the same layout, and give the path of the resulting folder."
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,23 +45,19 @@ class CorruptedFile:
         """
         test_labels = data.splits["test"].labels.cpu().numpy()
         if self.images.shape[1:] != (len(test_labels), *data.shape):
-            problem = (
-                f"each severity has {len(self.labels):,} images of the shape {self.images.shape[2:]}, but the data has "
-                f"{len(test_labels):,} test images of the shape {data.shape}."
-            )
             raise InputError(
-                problem,
-                "Use the files with the whole set that they were made from.",
+                f"this file has {len(self.labels):,} images of shape {self.images.shape[2:]} for each severity, but "
+                f"the data has {len(test_labels):,} test images of shape {data.shape}.",
+                "Use the corrupted images with the complete data set that they were made from.",
                 code="corrupted_shape_mismatch",
                 file=self.path,
             )
         if np.array_equal(test_labels, self.labels):
             return None
         if not np.array_equal(np.sort(test_labels), np.sort(self.labels)):
-            problem = "its labels.npy has other classes than the data's test images."
             raise InputError(
-                problem,
-                "Use the files with the set that they were made from.",
+                "the labels in the labels.npy next to this file do not match those of the data's test images.",
+                "Use the corrupted images with the data set that they were made from.",
                 code="corrupted_class_mismatch",
                 file=self.path,
             )
@@ -88,32 +84,45 @@ def read_corrupted_file(path: Path) -> CorruptedFile:
     if not path.exists():
         names = sorted(file.stem for file in (*path.parent.glob("*.npy"), *path.parent.glob("*-C/*.npy")))
         remedy = (
-            suggest_choices(path.stem, (name for name in names if name != "labels"), "It has")
+            suggest_choices(path.stem, (name for name in names if name != "labels"), "The available corruptions are")
             if names
             else _FOLDER_HINT
         )
-        raise InputError(f"{path.parent} has no {path.name}.", remedy, code="file_not_found")
-    images, labels = _map_array(path), _map_array(path.with_name("labels.npy"))
-    count = len(images) // NUM_SEVERITIES if images.ndim == 4 else 0
-    if images.dtype != np.uint8 or not count or len(images) % NUM_SEVERITIES:
-        problem = f"this holds {images.dtype} of the shape {images.shape}, not 8-bit images at five severities."
-        raise InputError(problem, _FOLDER_HINT, code="invalid_corrupted_images", file=path)
+        raise InputError(f"{path.parent} has no file {path.name}.", remedy, code="file_not_found")
+    images, labels = _open_memory_mapped(path), _open_memory_mapped(path.with_name("labels.npy"))
+    num_images = len(images) // NUM_SEVERITIES if images.ndim == 4 else 0
+    if images.dtype != np.uint8 or not num_images or len(images) % NUM_SEVERITIES:
+        raise InputError(
+            f"this file holds an array of type {images.dtype} and shape {images.shape}, but it should hold 8-bit "
+            "(uint8) images at five severities, with the shape (5 × N, H, W, C).",
+            _FOLDER_HINT,
+            code="invalid_corrupted_images",
+            file=path,
+        )
     # The labels are listed either once, or once for each severity.
-    if labels.shape not in ((count,), (len(images),)) or (labels.reshape(-1, count) != labels[:count]).any():
-        problem = f"this does not give the same {count:,} labels for each severity of {path.name}."
-        raise InputError(problem, _FOLDER_HINT, code="invalid_corrupted_labels", file=path.with_name("labels.npy"))
-    labels = labels[:count].astype(np.int64)
+    has_valid_shape = labels.shape in ((num_images,), (len(images),))
+    if not has_valid_shape or (labels.reshape(-1, num_images) != labels[:num_images]).any():
+        raise InputError(
+            f"this file should hold the same {num_images:,} labels for each severity of {path.name}, but it does not.",
+            _FOLDER_HINT,
+            code="invalid_corrupted_labels",
+            file=path.with_name("labels.npy"),
+        )
+    labels = labels[:num_images].astype(np.int64)
     # The file has the channels last.
-    by_severity = images.reshape(NUM_SEVERITIES, count, *images.shape[1:]).transpose(0, 1, 4, 2, 3)
+    by_severity = images.reshape(NUM_SEVERITIES, num_images, *images.shape[1:]).transpose(0, 1, 4, 2, 3)
     return CorruptedFile(path, by_severity, labels, hash_tensors({"images": images, "labels": labels}))
 
 
-def _map_array(path: Path) -> NDArray[Any]:
+def _open_memory_mapped(path: Path) -> NDArray[Any]:
     try:
         return np.lib.format.open_memmap(path, "r")
     except FileNotFoundError:
         raise InputError("this file is missing.", _FOLDER_HINT, code="file_not_found", file=path) from None
     except (OSError, ValueError, EOFError, SyntaxError, TokenError) as error:
         raise InputError(
-            f"this is no whole .npy file: {error}.", "Unpack the archive again.", code="invalid_numpy_file", file=path
+            f"this is not a complete .npy file: {error}.",
+            "Unpack the archive again.",
+            code="invalid_numpy_file",
+            file=path,
         ) from None

@@ -5,6 +5,7 @@ and images are ordered as by torchvision's `ImageFolder`, so that labels match c
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +28,14 @@ _IMAGE_SUFFIXES = {
     # These cannot be decoded. They are listed so that they cause an error instead of being skipped silently.
     *(".heic", ".heif", ".dcm", ".jxl"),
 }
-_LAYOUT_HINT = "Lay the images out as train/CLASS/IMAGE and test/CLASS/IMAGE, or as CLASS/IMAGE."
+_LAYOUT_HINT = "Arrange the images as train/CLASS/IMAGE and test/CLASS/IMAGE, or as CLASS/IMAGE."
+
+
+class _ClassFolders(NamedTuple):
+    """A folder that has one subfolder for each class, and the images in those subfolders."""
+
+    parent: TreePath
+    images_by_class: ImagesByClass
 
 
 def has_image_suffix(name: TreePath) -> bool:
@@ -36,7 +44,7 @@ def has_image_suffix(name: TreePath) -> bool:
 
 
 def has_class_folders(tree: FileTree) -> bool:
-    """Return whether at least two folders below the root hold images."""
+    """Return whether at least two subfolders, at any depth, hold images."""
     return len({name.parent for name in _find_image_files(tree)} - {TreePath()}) > 1
 
 
@@ -44,23 +52,23 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     """Read the class folders of the training and the test split, or of undivided data."""
     if options.image or options.label:
         raise InputError(
-            f"{tree.root} is a folder of images, with no columns to choose.",
-            "Remove image and label.",
+            f'{tree.path} is a folder of images and has no columns, so the options "image" and "label" do not apply.',
+            'Remove "image" and "label" from the data options.',
             code="no_columns_to_choose",
         )
     image_files = _find_image_files(tree)
     layout = _detect_layout(tree, image_files)
-    splits, notes = choose_splits(layout, tree.root, options)
-    # The first split is for training, or is the undivided data. `class_root` holds its class folders.
-    class_root, train = layout[splits[0]]
+    splits, notes = choose_splits(layout, tree.path, options)
+    # The first split is for training, or is the undivided data.
+    classes_parent, train = layout[splits[0]]
     for split in splits[1:]:
         folder, split_classes = layout[split]
         unknown_classes = split_classes.keys() - train.keys()
         if unknown_classes:
             label = min(unknown_classes)
-            remedy = suggest_choices(label, sorted(train), "The training split has")
+            remedy = suggest_choices(label, sorted(train), "The training split has the classes")
             raise InputError(
-                f'{tree.get_location(folder)} has the class "{label}", but no training image has.',
+                f'{tree.get_location(folder)} has the class "{label}", which does not occur in the training split.',
                 remedy,
                 code="class_not_in_training",
             )
@@ -68,24 +76,28 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     # keep the labels that a checkpoint expects.
     non_empty_folders = _get_ancestor_folders(tree.files)
     empty_classes = sorted(
-        {folder.name for folder in tree.folders if folder.parent == class_root and folder not in non_empty_folders}
+        {folder.name for folder in tree.folders if folder.parent == classes_parent and folder not in non_empty_folders}
     )
     classes = sorted([*train, *empty_classes])
     notes.append(build_class_names_note(classes))
     if empty_classes:
         notes.append(
-            Note("empty_class_folders", f"Empty folders were numbered as classes: {format_list(empty_classes, 4)}.")
+            Note(
+                "empty_class_folders",
+                f"These empty folders were also given class numbers: {format_list(empty_classes, 4)}.",
+            )
         )
-    used: set[TreePath] = set()
-    for _, split_classes in layout.values():
-        used.update(*split_classes.values())
-    stray = [name for name in tree.files if name not in used]
-    if stray:
-        suffixes = format_list(sorted({name.suffix.lower() or "no suffix" for name in stray}), 5)
+    files_in_classes: set[TreePath] = set()
+    for class_folders in layout.values():
+        files_in_classes.update(*class_folders.images_by_class.values())
+    skipped_files = [name for name in tree.files if name not in files_in_classes]
+    if skipped_files:
+        suffixes = format_list(sorted({name.suffix.lower() or "no suffix" for name in skipped_files}), 5)
         notes.append(
             Note(
                 "files_skipped",
-                f"Skipped {format_count(len(stray), 'file')} other than images in class folders ({suffixes}).",
+                "Only images in class folders were read, so hypotest skipped "
+                f"{format_count(len(skipped_files), 'file')} ({suffixes}).",
             )
         )
     raw_splits = []
@@ -127,44 +139,52 @@ def _find_image_files(tree: FileTree) -> list[TreePath]:
     ]
 
 
-def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, tuple[TreePath, ImagesByClass]]:
+def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, _ClassFolders]:
     """Return, for each labelled split, the folder that holds its class folders, and its images by class."""
     split_folders = {folder for folder in _get_ancestor_folders(image_files) if infer_split(folder.name)}
-    class_root, classes = _skip_wrapper_folders(image_files, TreePath())
-    class_first_layout = _detect_class_first_layout(class_root, classes)
+    classes_parent, classes = _skip_wrapper_folders(image_files, TreePath())
+    class_first_layout = _detect_class_first_layout(classes_parent, classes)
     if class_first_layout:
         return class_first_layout
     # "train" can also be a class of vehicles, so a folder counts as a split only if it has class folders inside.
     for depth in sorted({len(folder.parts) for folder in split_folders}):
-        candidates = {}
-        for folder in sorted(split_folders):
-            if len(folder.parts) == depth:
-                inner_root, inner_classes = _skip_wrapper_folders(image_files, folder)
-                if not _are_splits(inner_classes):
-                    candidates[folder] = inner_root, inner_classes
-        parent = tree.get_single_folder(
-            [folder.parent for folder, (_, split_classes) in candidates.items() if len(split_classes) > 1]
-        )
-        if parent is not None:
-            siblings = {folder: contents for folder, contents in candidates.items() if folder.parent == parent}
-            class_names = {
-                label for _, split_classes in siblings.values() if len(split_classes) > 1 for label in split_classes
-            }
-            # A split with one folder of an unknown name, such as test/unknown/, holds unlabelled images.
-            labelled = {
-                folder: (root, split_classes)
-                for folder, (root, split_classes) in siblings.items()
-                if class_names & split_classes.keys()
-            }
-            return _choose_folder_per_split(tree, labelled)
+        folders_at_depth = [folder for folder in sorted(split_folders) if len(folder.parts) == depth]
+        labelled_splits = _find_labelled_splits(tree, image_files, folders_at_depth)
+        if labelled_splits:
+            return _choose_folder_per_split(tree, labelled_splits)
     if len(classes) < 2 or _are_splits(classes) or all(map(infer_split, classes)):
         raise InputError(
-            f"the images in {tree.get_location(class_root)} are not sorted into class folders.",
+            f"the images in {tree.get_location(classes_parent)} are not sorted into class folders.",
             _LAYOUT_HINT,
             code="no_class_folders",
         )
     # There are no split folders, but the data's own folder may be named for a split.
-    return {infer_split(tree.root.name) if _is_split_word(tree.root.name) else NO_SPLIT: (class_root, classes)}
+    split = infer_split(tree.path.name) if _is_split_word(tree.path.name) else NO_SPLIT
+    return {split: _ClassFolders(classes_parent, classes)}
+
+
+def _find_labelled_splits(
+    tree: FileTree, image_files: list[TreePath], split_folders: list[TreePath]
+) -> dict[TreePath, _ClassFolders]:
+    """Return those of the folders that are named like splits and really contain class folders.
+
+    Raises:
+        InputError: If such folders have different parents, and so belong to different data sets.
+    """
+    candidates = {}
+    for folder in split_folders:
+        contents = _skip_wrapper_folders(image_files, folder)
+        if not _are_splits(contents.images_by_class):
+            candidates[folder] = contents
+    with_several_classes = [folder for folder, contents in candidates.items() if len(contents.images_by_class) > 1]
+    data_folder = tree.get_single_folder([folder.parent for folder in with_several_classes])
+    class_names = {label for folder in with_several_classes for label in candidates[folder].images_by_class}
+    # A split whose only subfolder is not one of these classes, such as test/unknown/, holds unlabelled images.
+    return {
+        folder: contents
+        for folder, contents in candidates.items()
+        if folder.parent == data_folder and class_names & contents.images_by_class.keys()
+    }
 
 
 def _get_ancestor_folders(files: list[TreePath]) -> set[TreePath]:
@@ -182,47 +202,47 @@ def _is_split_word(name: str) -> bool:
     return any(name.lower() in words for words in SPLIT_WORDS.values())
 
 
-def _skip_wrapper_folders(image_files: list[TreePath], folder: TreePath) -> tuple[TreePath, ImagesByClass]:
-    """Descend through single folders that only wrap the class folders, and return their parent and the classes."""
+def _skip_wrapper_folders(image_files: list[TreePath], folder: TreePath) -> _ClassFolders:
+    """Find the class folders below `folder`, skipping any folders that only wrap them.
+
+    In train/images/cat/1.png, for example, "images" is a wrapper if it is the only folder in "train".
+    """
     classes = group_by_subfolder(image_files, folder)
     if len(classes) == 1:
         subfolder, inner_files = next(iter(classes.items()))
-        inner_root, inner_classes = _skip_wrapper_folders(inner_files, folder / subfolder)
-        if len(inner_classes) > 1:
-            return inner_root, inner_classes
-    return folder, classes
+        inner = _skip_wrapper_folders(inner_files, folder / subfolder)
+        if len(inner.images_by_class) > 1:
+            return inner
+    return _ClassFolders(folder, classes)
 
 
-def _detect_class_first_layout(
-    class_root: TreePath, classes: ImagesByClass
-) -> dict[str, tuple[TreePath, ImagesByClass]]:
+def _detect_class_first_layout(classes_parent: TreePath, classes: ImagesByClass) -> dict[str, _ClassFolders]:
     """Return the splits if the layout is CLASS/SPLIT/IMAGE, and otherwise an empty dict."""
-    layout: dict[str, tuple[TreePath, ImagesByClass]] = {}
+    layout: dict[str, _ClassFolders] = {}
     for label, names in classes.items():
         for name in names:
             if (
-                len(name.parts) != len(class_root.parts) + 3  # CLASS, SPLIT and IMAGE.
+                len(name.parts) != len(classes_parent.parts) + 3  # CLASS, SPLIT and IMAGE.
                 or not _is_split_word(name.parent.name)
                 or _is_split_word(label)
             ):
                 return {}
-            _, split_classes = layout.setdefault(infer_split(name.parent.name), (class_root, {}))
+            _, split_classes = layout.setdefault(infer_split(name.parent.name), _ClassFolders(classes_parent, {}))
             split_classes.setdefault(label, []).append(name)
     return layout
 
 
-def _choose_folder_per_split(
-    tree: FileTree, candidates: dict[TreePath, tuple[TreePath, ImagesByClass]]
-) -> dict[str, tuple[TreePath, ImagesByClass]]:
+def _choose_folder_per_split(tree: FileTree, candidates: dict[TreePath, _ClassFolders]) -> dict[str, _ClassFolders]:
     """Choose one folder for each split, preferring exact names. Raise `InputError` if the choice is ambiguous."""
     layout = {}
     for split in SPLIT_WORDS:
         folders = [folder for folder in candidates if infer_split(folder.name) == split]
         folders = [folder for folder in folders if _is_split_word(folder.name)] or folders
         if len(folders) > 1:
-            problem = f"{tree.root} has several folders for the {split} split: {format_list(folders, 4)}."
             raise InputError(
-                problem, f'Call the one that is meant "{split}", and no other.', code="ambiguous_split_folders"
+                f"{tree.path} has several folders for the {split} split: {format_list(folders, 4)}.",
+                f'Name the folder that you want "{split}", and rename or move the others.',
+                code="ambiguous_split_folders",
             )
         if folders:
             layout[split] = candidates[folders[0]]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch.utils import data as torch_data
 
 from hypotest.lab.data.labels import encode_labels, to_python_label
-from hypotest.lab.data.raw import RawDataset, RawImage, RawImageSource, RawSplit, StatusCallback, iter_with_status
+from hypotest.lab.data.raw import RawDataset, RawImage, RawImageLoader, RawSplit, StatusCallback, iter_with_status
 from hypotest.lab.data.records import MASK_KEY, TOKENS_KEY, TensorRecords, strip_padding
 from hypotest.lab.data.split_names import IMAGE_NAMES, LABEL_NAMES, NO_SPLIT, choose_splits, infer_split
 from hypotest.lab.data.storage import concatenate_bytes
@@ -24,14 +24,17 @@ from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.user_errors import report_user_errors
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
-from hypotest.spec.formatting import format_list
+from hypotest.spec.formatting import format_count, format_list
 from hypotest.spec.options import copy_arguments
 
-_RETURN_HINT = "Return (train, test): two Datasets whose items are (image, label), or two pairs of arrays."
+_RETURN_HINT = (
+    "Return a pair (train, test). Each must be a Dataset whose items are (input, label), or a pair of arrays "
+    "(inputs, labels)."
+)
 _NUMERIC_KINDS = "buif"  # NumPy's letters for boolean, unsigned, integer and float.
-_NUM_REPEATABILITY_SAMPLES = 32
+_NUM_EXAMPLES_READ_TWICE = 32
 _MAX_SPLITS = 4
-"""A returned list with more items than this is taken for a list of examples instead of a list of splits."""
+"""A returned list with more items than this is treated as a list of examples instead of a list of splits."""
 
 
 @contextmanager
@@ -56,8 +59,8 @@ def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: St
         InputError: If the function fails, or returns data in an unsupported or inconsistent form.
     """
     name = str(options.function)
-    returned_splits = _name_splits(user_code.call(name, **copy_arguments(options.options)), name)
-    splits, notes = choose_splits(returned_splits, f"what {name} returns", options)
+    returned_splits = _get_splits_by_name(user_code.call(name, **copy_arguments(options.options)), name)
+    splits, notes = choose_splits(returned_splits, f"the data that {name} returns", options)
     locations = [f"the {split} split of {name}" if split else f"the data of {name}" for split in splits]
     records = TensorRecords()  # `_read_split` adds the examples that are dicts of tensors.
     inputs_by_split, label_columns = [], []
@@ -73,31 +76,33 @@ def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: St
     num_examples = sum(len(raw_split.labels) for raw_split in raw_splits)
     if len(records) not in (0, num_examples):
         raise InputError(
-            f"{name} gives mappings of tensors in one split, and not in the other.",
-            "Give both one form.",
+            f"{name} returns dicts of tensors as the inputs of one split, but not of the other.",
+            "Return the inputs of both splits in the same form.",
             code="split_format_mismatch",
         )
     return RawDataset.from_splits(raw_splits, notes, records or None)
 
 
-def _name_splits(result: Any, name: str) -> dict[str, Any]:
+def _get_splits_by_name(result: Any, name: str) -> dict[str, Any]:
     """Return the function's result as a dict from split names to data."""
     if isinstance(result, Mapping):
         named = [(infer_split(str(key)), value) for key, value in result.items() if infer_split(str(key))]
         has_repeated_split = len(dict(named)) < len(named)
         if not named or has_repeated_split:
-            problem = f"{name} returns a mapping with the keys {format_list(result)}."
             raise InputError(
-                problem, f"Give it the keys train and test. Or: {_RETURN_HINT}", code="ambiguous_split_keys"
+                f"{name} returns a dict with the keys {format_list(result)}, from which the training and the test "
+                "split cannot be identified.",
+                'Return a dict with the keys "train" and "test", or a pair (train, test).',
+                code="ambiguous_split_keys",
             )
         return dict(named)
     if not isinstance(result, tuple | list) or _is_array_pair(result) or len(result) > _MAX_SPLITS:
         return {NO_SPLIT: result}
     if len(result) != 2:
-        remedy = f'{_RETURN_HINT} Or name them: {{"train": ..., "validation": ..., "test": ...}}.'
         raise InputError(
-            f"{name} returns {len(result)} things, so it is not clear which is the test split.",
-            remedy,
+            f"{name} returns {format_count(len(result), 'value')}, so it is not clear which is the test split.",
+            "Return a pair (train, test), or name the splits in a dict: "
+            '{"train": ..., "validation": ..., "test": ...}.',
             code="ambiguous_test_split",
         )
     return {"train": result[0], "test": result[1]}
@@ -110,7 +115,7 @@ def _is_array_pair(value: Any) -> bool:
 
 def _read_split(
     split_data: Any, location: str, options: DataOptions, on_status: StatusCallback, records: TensorRecords
-) -> tuple[NDArray[Any] | RawImageSource, Iterable[Any]]:
+) -> tuple[NDArray[Any] | RawImageLoader, Iterable[Any]]:
     """Return a split's inputs and labels. Dicts of tensors are added to `records`, and their ids are the inputs."""
     from PIL.Image import Image
 
@@ -152,12 +157,15 @@ def _unwrap_dataset(split_data: Any, location: str) -> Any:
         if type(sampler) is torch_data.RandomSampler:
             yields_all_examples = not sampler.replacement and len(sampler) == len(sampler.data_source)
         if not yields_all_examples or split_data.collate_fn is not torch_data.default_collate:
-            problem = f"{location} is a DataLoader whose sampler or collate_fn changes the data."
-            raise InputError(problem, "Return the Dataset itself, or a Subset of it.", code="loader_changes_data")
+            raise InputError(
+                f"{location} is a DataLoader with a custom sampler or collate_fn, which may change the data.",
+                "Return the Dataset itself, or a Subset of it.",
+                code="loader_changes_data",
+            )
         return split_data.dataset
-    if isinstance(split_data, str | bytes | Mapping | np.ndarray | torch.Tensor) or not (
-        _is_map_style(split_data) or isinstance(split_data, Iterable)
-    ):
+    is_plain_container = isinstance(split_data, str | bytes | Mapping | np.ndarray | torch.Tensor)
+    has_items = _is_map_style(split_data) or isinstance(split_data, Iterable)
+    if is_plain_container or not has_items:
         raise InputError(
             f"{location} is of type {type(split_data).__name__}, not a Dataset.", _RETURN_HINT, code="not_a_dataset"
         )
@@ -186,7 +194,7 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
                 image, label = item[:2]
             else:
                 raise InputError(
-                    f"{location}, row {row}: this item is not a pair of image and label.",
+                    f"{location}, row {row}: this item is not a pair (input, label).",
                     _RETURN_HINT,
                     code="invalid_dataset_item",
                 )
@@ -199,13 +207,18 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
 def _get_field(
     item: Mapping[str, Any], requested_key: str | None, usual_keys: tuple[str, ...], option_name: str, location: str
 ) -> Any:
-    """Return a dict item's image or label (`option_name`), by the key in the plan or else by its one usual key."""
+    """Return the image or the label of an item that is a dict. `option_name` is "image" or "label".
+
+    The key is `requested_key` if the plan sets one. Otherwise the item must have exactly one of `usual_keys`.
+    """
     candidates = (requested_key,) if requested_key else usual_keys
     keys = [key for key in candidates if key in item]
     if len(keys) != 1:
-        problem = f"cannot tell which key in {location} holds the {option_name}; its items have {format_list(item)}."
         raise InputError(
-            problem, f"Name it in the plan: data: {{function: ..., {option_name}: KEY}}.", code="ambiguous_column"
+            f"cannot tell which key in {location} holds the {option_name}. Its items have the keys "
+            f"{format_list(item)}.",
+            f"Name the key in the plan with data: {{function: ..., {option_name}: KEY}}.",
+            code="ambiguous_column",
         )
     return item[keys[0]]
 
@@ -220,20 +233,22 @@ def _to_numpy(value: Any) -> NDArray[Any]:
 def _require_deterministic(dataset: Any, location: str, options: DataOptions) -> None:
     """Raise `InputError` if reading the first examples twice gives different inputs.
 
-    The data is read only once, so one draw of a random transform would be frozen into it and into the class statistics.
+    hypotest reads the data only once. A random transform would therefore be applied a single time, and its result
+    would be used in every epoch and in the statistics of each class.
     """
 
-    def read_sample() -> list[bytes]:
+    def read_first_examples() -> list[bytes]:
         contents: list[bytes] = []
-        for image, _ in itertools.islice(_iter_examples(dataset, location, options), _NUM_REPEATABILITY_SAMPLES):
+        for image, _ in itertools.islice(_iter_examples(dataset, location, options), _NUM_EXAMPLES_READ_TWICE):
             arrays = image.values() if isinstance(image, dict) else [image]
             contents.extend(np.array(array).tobytes() for array in arrays)
         return contents
 
-    if read_sample() != read_sample():
+    if read_first_examples() != read_first_examples():
         raise InputError(
-            f"{location} gives another image each time that an item is read.",
-            "Remove the random transforms from the Dataset. To augment in training, write train: {augment: crop_flip}.",
+            f"{location} returns a different input each time that the same item is read.",
+            "Remove the random transforms from the Dataset. To augment images during training, write "
+            "train: {augment: crop_flip}.",
             code="random_dataset",
         )
 
@@ -251,15 +266,13 @@ def _add_records(
         }
         schema = {key: (array.ndim, array.dtype) for key, array in row.items()}
         expected_schema = expected_schema or schema
-        if (
-            not schema
-            or schema != expected_schema
-            or any(array.dtype.kind not in _NUMERIC_KINDS or not array.size for array in row.values())
-        ):
-            remedy = "Give every example the same keys, each with numbers of one type. Their lengths may differ."
+        has_only_numbers = all(array.dtype.kind in _NUMERIC_KINDS and array.size for array in row.values())
+        if not schema or schema != expected_schema or not has_only_numbers:
             raise InputError(
-                f"{location}, row {line}: the example is no mapping of tensors like the first.",
-                remedy,
+                f"{location}, row {line}: this example is not a dict of non-empty numeric tensors with the same keys "
+                "and types as the first example.",
+                "Give every example the same keys, with the same dtype and number of dimensions under each key. The "
+                "lengths may differ.",
                 code="inconsistent_records",
             )
         rows.append({key: row[key] for key in expected_schema})
@@ -281,7 +294,7 @@ def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple
             row = len(labels) + 1
             if image.dtype.kind not in _NUMERIC_KINDS or not image.size:
                 raise InputError(
-                    f"{location}, row {row}: the image is neither a PIL image nor numbers.",
+                    f"{location}, row {row}: the input is neither a PIL image nor a non-empty array of numbers.",
                     _RETURN_HINT,
                     code="invalid_image_type",
                 )
@@ -289,9 +302,9 @@ def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple
             if actual != expected:
                 expected_shape, expected_dtype = expected
                 raise InputError(
-                    f"{location}, row {row}: the image is {image.dtype} {image.shape}, "
-                    f"but earlier ones are {expected_dtype} {expected_shape}.",
-                    "Give them one shape and type in the Dataset's transform, or return PIL images.",
+                    f"{location}, row {row}: the input has the type and shape {image.dtype} {image.shape}, but the "
+                    f"earlier ones have {expected_dtype} {expected_shape}.",
+                    "Convert all inputs to the same shape and type in the Dataset's transform, or return PIL images.",
                     code="inconsistent_images",
                 )
             labels.append(label)

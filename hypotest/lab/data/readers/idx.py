@@ -27,7 +27,10 @@ def is_idx_name(name: str) -> bool:
 
 
 def find_idx_folders(tree: FileTree) -> list[TreePath]:
-    """Return the folders that hold IDX files, skipping the folder per file that some unpacking tools create."""
+    """Return the folders that hold IDX files.
+
+    Some tools unpack each file into a folder of the same name. The parent of those folders is returned in that case.
+    """
     folders = [name.parent for name in tree.files if is_idx_name(name.name)]
     return [folder.parent if is_idx_name(folder.name) else folder for folder in folders]
 
@@ -44,12 +47,10 @@ def read_idx(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDatas
     for split in splits:
         for contents, other_contents in (("images", "labels"), ("labels", "images")):
             if not files[split][contents]:
-                problem = (
-                    f"{tree.get_location(files[split][other_contents][0])} has no IDX file of {contents} beside it."
-                )
                 raise InputError(
-                    problem,
-                    "Add it. MNIST has four files: images and labels, for train and for t10k.",
+                    f"{tree.get_location(files[split][other_contents][0])} has no matching IDX file of {contents}.",
+                    'Add the missing file. MNIST, for example, has four files: the images and the labels of "train" '
+                    'and of "t10k".',
                     code="incomplete_dataset",
                 )
         image_files, label_files = files[split]["images"], files[split]["labels"]
@@ -65,9 +66,11 @@ def _read_identical_files(tree: FileTree, names: list[TreePath]) -> NDArray[Any]
     for name in names[1:]:
         other = _read_array(tree, name)
         if first.shape != other.shape or not all(map(np.array_equal, iter_chunks(first), iter_chunks(other))):
-            problem = f"{tree.get_location(names[0])} and {tree.get_location(name)} differ, and either could be meant."
             raise InputError(
-                problem, "Keep the files of one data set in a folder of their own.", code="conflicting_data_files"
+                f"{tree.get_location(names[0])} and {tree.get_location(name)} are named for the same part of the "
+                "data, but their contents differ.",
+                "Remove one of them, or move each data set into its own folder.",
+                code="conflicting_data_files",
             )
     return first
 
@@ -80,12 +83,9 @@ def _read_array(tree: FileTree, name: TreePath) -> NDArray[Any]:
         head = file.read(4)
         type_code, num_axes = tuple(head[2:]) if len(head) == 4 else (0, 0)
         lengths = file.read(4 * num_axes)  # Four bytes for each axis.
-        if (
-            not head.startswith(b"\0\0")
-            or not lengths
-            or type_code not in _DTYPE_BY_CODE
-            or len(lengths) != 4 * num_axes
-        ):
+        has_magic_number = head.startswith(b"\0\0") and type_code in _DTYPE_BY_CODE
+        has_all_lengths = num_axes > 0 and len(lengths) == 4 * num_axes
+        if not (has_magic_number and has_all_lengths):
             raise InputError(
                 f"{tree.get_location(name)} is not an IDX file.", DOWNLOAD_AGAIN_HINT, code="invalid_idx_file"
             )
@@ -94,6 +94,6 @@ def _read_array(tree: FileTree, name: TreePath) -> NDArray[Any]:
     dtype = np.dtype(_DTYPE_BY_CODE[type_code])
     size = math.prod(shape) * dtype.itemsize
     if len(content) != size:
-        problem = f"{tree.get_location(name)} has {len(content):,} bytes of values, but its header promises {size:,}."
+        problem = f"{tree.get_location(name)} has {len(content):,} bytes of values, but its header specifies {size:,}."
         raise InputError(problem, DOWNLOAD_AGAIN_HINT, code="file_truncated")
     return content.view(dtype).reshape(shape)

@@ -25,21 +25,22 @@ from hypotest.spec.formatting import format_list
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "target", "class")
 _SPLIT_COLUMN = "split"
 _LAYOUT_HINT = (
-    "A data folder holds train*.parquet and test*.parquet, or the folders train/ and test/ with Parquet files."
+    "The data folder should contain train*.parquet and test*.parquet, or the folders train/ and test/ with Parquet "
+    "files."
 )
 
 
 def has_image_column(file: Path) -> bool:
     """Return whether the file has a column that can hold encoded images."""
-    return any(_inspect_columns(file).values())
+    return any(_can_hold_images_by_column(file).values())
 
 
-def read_parquet(files: list[Path], root: Path, options: DataOptions) -> RawDataset:
-    """Read the splits from Parquet files. `root` is the folder that holds `files`, or the only file.
+def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> RawDataset:
+    """Read the splits from Parquet files. `data_path` is the folder that holds `files`, or the only file.
 
     Splits are recognised by the names of files and folders, or else by a column called "split".
     """
-    files_by_split = group_files_by_split(files, root)
+    files_by_split = group_files_by_split(files, data_path)
     any_split_files = next(iter(files_by_split.values()))
     first_file = files_by_split.get("train", any_split_files)[0]
     image_column = _choose_column(first_file, options.image, "image")
@@ -48,7 +49,7 @@ def read_parquet(files: list[Path], root: Path, options: DataOptions) -> RawData
         _is_unlabelled(file, label_column) for file in files_by_split.get("test", ())
     ):
         files_by_split.pop("test", None)  # The test labels are withheld, so the validation split is used.
-    splits, notes = choose_splits(files_by_split, root, options)
+    splits, notes = choose_splits(files_by_split, data_path, options)
     for split in splits:
         validate_shards(files_by_split[split], split)
     columns = [
@@ -62,26 +63,36 @@ def read_parquet(files: list[Path], root: Path, options: DataOptions) -> RawData
         split_files = files_by_split[split]
         labels = np.concatenate([next(labels_per_file) for _ in split_files])
         raw_splits.append(RawSplit(str(split_files[0]), partial(_iter_images, split_files, image_column), labels))
-    if splits == [NO_SPLIT] and _SPLIT_COLUMN in _inspect_columns(first_file):
+    if splits == [NO_SPLIT] and _has_column(first_file, _SPLIT_COLUMN):
         row_splits = np.array(
-            [infer_split(str(cell)) for file in files_by_split[NO_SPLIT] for cell in _iter_column(file, _SPLIT_COLUMN)]
+            [
+                infer_split(str(entry))
+                for file in files_by_split[NO_SPLIT]
+                for entry in _iter_column(file, _SPLIT_COLUMN)
+            ]
         )
-        splits, choice_notes = choose_splits(set(row_splits.tolist()), root, options)
+        splits, choice_notes = choose_splits(set(row_splits.tolist()), data_path, options)
         raw_splits = [raw_splits[0].subset(row_splits == split) for split in splits]
         notes = notes + choice_notes
     return RawDataset.from_splits(raw_splits, notes)
 
 
-def group_files_by_split(files: list[Path], root: Path) -> dict[str, list[Path]]:
-    """Group files by the split that each is named for, or else that its nearest folder below `root` is named for."""
+def group_files_by_split(files: list[Path], data_path: Path) -> dict[str, list[Path]]:
+    """Group files by split.
+
+    A file's split is inferred from its name, as in train-0.parquet. If the name mentions none, it is inferred from the
+    nearest enclosing folder below `data_path` that does, as in train/0.parquet.
+    """
     files_by_split: dict[str, list[Path]] = {}
     for file in sorted(files):
-        names = reversed(file.relative_to(root).parts or (file.name,))
+        names = reversed(file.relative_to(data_path).parts or (file.name,))
         splits_per_name = (find_split_names(name) for name in names)
         splits = next((mentioned for mentioned in splits_per_name if mentioned), [NO_SPLIT])
         if len(splits) > 1 and len(files) > 1:
             raise InputError(
-                f"{file} is named for two splits.", f"Rename it. {_LAYOUT_HINT}", code="ambiguous_split_name"
+                f"the path {file} mentions more than one split.",
+                f"Rename the file or its folder. {_LAYOUT_HINT}",
+                code="ambiguous_split_name",
             )
         files_by_split.setdefault(splits[0] if len(splits) == 1 else NO_SPLIT, []).append(file)
     return files_by_split
@@ -89,7 +100,7 @@ def group_files_by_split(files: list[Path], root: Path) -> dict[str, list[Path]]
 
 def _is_unlabelled(file: Path, label: str) -> bool:
     """Return whether the file has no labels. Hugging Face marks withheld labels with -1."""
-    return label not in _inspect_columns(file) or all(cell in (None, -1) for cell in _iter_column(file, label))
+    return not _has_column(file, label) or all(entry in (None, -1) for entry in _iter_column(file, label))
 
 
 def validate_shards(files: list[Path], split: str) -> None:
@@ -97,8 +108,11 @@ def validate_shards(files: list[Path], split: str) -> None:
     folders = sorted({file.parent for file in files})
     description = f"the {split} split" if split else "the data"
     if len(folders) > 1:
-        problem = f"there are files of {description} in several folders: {format_list(folders, 4)}."
-        raise InputError(problem, "Point the path at the folder of one configuration.", code="split_in_several_folders")
+        raise InputError(
+            f"the files of {description} are in several folders: {format_list(folders, 4)}.",
+            'If the data set has several configurations, set "path" to the folder of the one that you want.',
+            code="split_in_several_folders",
+        )
     matches = [re.search(r"(\d+)-of-(\d+)", file.name) for file in files]
     shards = [(int(match[1]), int(match[2])) for match in matches if match]  # Pairs of (number, total).
     totals = {total for _, total in shards}
@@ -106,16 +120,16 @@ def validate_shards(files: list[Path], split: str) -> None:
     has_each_shard_once = len(files) == len(set(shards)) == expected_total
     if shards and (len(totals) > 1 or not has_each_shard_once):
         raise InputError(
-            f"{description} should have {expected_total} files, but {folders[0]} has: "
+            f"according to the file names, {description} should have {expected_total} files, but {folders[0]} has: "
             f"{format_list((file.name for file in files), 8)}.",
-            "Download what is missing, and remove copies.",
+            "Download any missing files, and remove any duplicates.",
             code="shard_count_mismatch",
         )
     for first, second in itertools.combinations(files, 2):
         if filecmp.cmp(first, second, shallow=False):
             raise InputError(
-                f"{first} and {second} are the same, so each example would count twice.",
-                "Remove the copy.",
+                f"{first} and {second} are identical, so each of their examples would be counted twice.",
+                "Remove one of the two files.",
                 code="duplicate_data_file",
             )
 
@@ -137,14 +151,20 @@ def _open_parquet(file: Path) -> Iterator[Any]:
         ) from None
 
 
-def _inspect_columns(file: Path) -> dict[str, bool]:
+def _can_hold_images_by_column(file: Path) -> dict[str, bool]:
     """Return, for each column name, whether the column can hold images: bytes, either alone or in a struct."""
     with _open_parquet(file) as table:
-        return {
-            field.name: "binary" in str(field.type).partition("<")[0]
-            or any(field.type.field(index).name == "bytes" for index in range(field.type.num_fields))
-            for field in table.schema_arrow
-        }
+        can_hold_images = {}
+        for column in table.schema_arrow:
+            outer_type, _, _ = str(column.type).partition("<")  # For example "struct" in "struct<bytes: binary>".
+            field_names = [column.type.field(index).name for index in range(column.type.num_fields)]
+            can_hold_images[column.name] = "binary" in outer_type or "bytes" in field_names
+        return can_hold_images
+
+
+def _has_column(file: Path, column: str) -> bool:
+    with _open_parquet(file) as table:
+        return column in table.schema_arrow.names
 
 
 def read_rows(file: Path) -> list[dict[str, Any]]:
@@ -154,9 +174,9 @@ def read_rows(file: Path) -> list[dict[str, Any]]:
 
 
 def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[Any]:
-    if column not in _inspect_columns(file):
+    if not _has_column(file, column):
         raise InputError(
-            f'{file} lacks the column "{column}".',
+            f'{file} has no column "{column}".',
             "Give all files of a data set the same columns.",
             code="unknown_column",
         )
@@ -167,7 +187,7 @@ def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[An
 
 def _choose_column(file: Path, requested: str | None, option_name: str) -> str:
     """Return the image or label column (`option_name`): the one that the plan requests, or the only candidate."""
-    columns = _inspect_columns(file)
+    columns = _can_hold_images_by_column(file)
     candidates = [name for name, is_image in columns.items() if is_image == (option_name == "image")]
     if requested is None and option_name == "label":
         usual_columns = [name for usual_name in _LABEL_COLUMNS for name in candidates if name.lower() == usual_name]
@@ -177,18 +197,21 @@ def _choose_column(file: Path, requested: str | None, option_name: str) -> str:
     if requested is not None:
         remedy = suggest_choices(requested, candidates, f"The columns that could hold {option_name}s are")
         raise InputError(
-            f'{file} has no column "{requested}" of {option_name}s.',
+            f'{file} has no column "{requested}" that could hold {option_name}s.',
             remedy,
             code="unknown_column",
             where=(option_name,),
         )
-    remedy = f"Name it in the plan: data: {{path: ..., {option_name}: COLUMN}}. Images are encoded files, such as PNG."
-    if not candidates:
+    remedy = f"Name the column in the plan with data: {{path: ..., {option_name}: COLUMN}}."
+    if not candidates and option_name == "label":
+        remedy = "Add a column of labels to the file."
+    elif not candidates:
         remedy = (
-            "Images are the bytes of files, such as PNG. Save a table of numbers as .npz, or read it in a function."
+            "An image column must hold the bytes of image files, such as PNG. For a table of numbers, save it as .npz "
+            'or load it with data: {function: "my_data.py:load"}.'
         )
     raise InputError(
-        f"cannot tell which column of {file} holds the {option_name}s; it has {format_list(columns)}.",
+        f"cannot tell which column of {file} holds the {option_name}s. It has the columns {format_list(columns)}.",
         remedy,
         code="ambiguous_column",
     )
@@ -196,9 +219,9 @@ def _choose_column(file: Path, requested: str | None, option_name: str) -> str:
 
 def _iter_images(files: list[Path], column: str) -> Iterator[RawImage]:
     for file in files:
-        for row, cell in enumerate(_iter_column(file, column, batch_size=64), 1):
+        for row, entry in enumerate(_iter_column(file, column, batch_size=64), 1):
             location = f'{file}, column "{column}", row {row}'
-            content, path = (cell.get("bytes"), cell.get("path")) if isinstance(cell, dict) else (cell, None)
+            content, path = (entry.get("bytes"), entry.get("path")) if isinstance(entry, dict) else (entry, None)
             if path and not content:
                 with translate_read_errors(f"{location}: {path}"):
                     content = (file.parent / path).read_bytes()

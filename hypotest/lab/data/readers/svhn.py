@@ -30,14 +30,16 @@ def read_svhn(tree: FileTree, folder: TreePath, options: DataOptions) -> RawData
         arrays = _load_matlab_arrays(tree.read(files[split]), location)
         if not {"X", "y"} <= arrays.keys() or arrays["X"].ndim != 4:
             raise InputError(
-                f"{location} lacks the arrays X and y of SVHN's cropped digits.",
+                f"{location} does not contain the arrays X and y of SVHN's cropped digits.",
                 DOWNLOAD_AGAIN_HINT,
                 code="missing_svhn_arrays",
             )
         (labels,) = encode_labels([(location, arrays["y"].ravel())], notes)
         images = arrays["X"].transpose(3, 2, 0, 1)  # (N, C, H, W).
         raw_splits.append(RawSplit(location, images, np.where(labels == 10, 0, labels)))
-    notes.append(Note("svhn_label_remapped", "SVHN's label 10 was read as the digit 0. Its extra images are not used."))
+    notes.append(
+        Note("svhn_label_remapped", 'SVHN\'s label 10 was read as the digit 0. Its "extra" split is not used.')
+    )
     return RawDataset.from_splits(raw_splits, notes)
 
 
@@ -50,14 +52,14 @@ def _load_matlab_arrays(content: bytes, location: str) -> dict[str, NDArray[Any]
 
     if content.startswith(b"MATLAB 7.3"):
         raise InputError(
-            f"{location} is in MATLAB's format 7.3.",
-            "Use the published file, or save it with -v7.",
+            f"{location} is in MATLAB's 7.3 format, which is not supported.",
+            "Use the file as SVHN publishes it, or save it again in MATLAB with the option -v7.",
             code="unsupported_matlab_version",
         )
     try:
         arrays: dict[str, NDArray[Any]] = loadmat(io.BytesIO(content), variable_names=("X", "y"))
     except Exception:  # A damaged file can raise almost any exception.
         raise InputError(
-            f"{location} is cut short, damaged, or no MATLAB file.", DOWNLOAD_AGAIN_HINT, code="invalid_matlab_file"
+            f"{location} is truncated, damaged or not a MATLAB file.", DOWNLOAD_AGAIN_HINT, code="invalid_matlab_file"
         ) from None
     return arrays

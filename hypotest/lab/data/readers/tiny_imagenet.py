@@ -11,7 +11,10 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
 
 _ANNOTATIONS_FILE = "val_annotations.txt"
-_REMEDY = "Unpack the whole archive again. Each line gives an image's name and then its class."
+_ANNOTATIONS_REMEDY = (
+    f"Unpack the whole archive again. {_ANNOTATIONS_FILE} must have one line for each validation image, with the "
+    "image's file name followed by its class."
+)
 
 
 def find_tiny_imagenet_folders(tree: FileTree) -> list[TreePath]:
@@ -45,28 +48,38 @@ def read_tiny_imagenet(tree: FileTree, folder: TreePath, options: DataOptions) -
             continue
         location = f"{tree.get_location(annotations)}:{number}"
         if file not in validation_files:
-            raise InputError(f"{location}: there is no image {file}.", _REMEDY, code="annotated_image_missing")
+            raise InputError(
+                f"{location}: the image {file} does not exist.", _ANNOTATIONS_REMEDY, code="annotated_image_missing"
+            )
         if label not in train:
             raise InputError(
-                f'{location}: "{label}" is not a class of the training split.', _REMEDY, code="class_not_in_training"
+                f'{location}: "{label}" is not a class of the training split.',
+                _ANNOTATIONS_REMEDY,
+                code="class_not_in_training",
             )
         _, first_label = test.setdefault(file, (validation_files[file], label))
         if first_label != label:
-            raise InputError(f"{location}: {file} already has another class.", _REMEDY, code="conflicting_labels")
+            raise InputError(
+                f"{location}: {file} is listed earlier with a different class.",
+                _ANNOTATIONS_REMEDY,
+                code="conflicting_labels",
+            )
     unlisted = sorted(validation_files.keys() - test.keys())
     if unlisted:
         raise InputError(
-            f"{tree.get_location(annotations)} gives no class for {unlisted[0]}.", _REMEDY, code="image_without_label"
+            f"{tree.get_location(annotations)} gives no class for {unlisted[0]}.",
+            _ANNOTATIONS_REMEDY,
+            code="image_without_label",
         )
     classes = sorted(train)
     notes = [
         Note(
             "test_images_unlabelled",
-            "Tiny-ImageNet's validation split serves as the test split, since its test images have no labels.",
+            "Tiny-ImageNet's validation split is used as the test split, because its test images have no labels.",
         ),
         Note(
             "classes_numbered_by_wordnet",
-            "The classes are numbered in the sorted order of their WordNet ids, not in that of wnids.txt.",
+            "The classes are numbered in the sorted order of their WordNet ids, not in the order of wnids.txt.",
         ),
     ]
     return RawDataset(
