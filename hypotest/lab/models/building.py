@@ -43,7 +43,7 @@ def build_network(
     data: Dataset,
     seed: int,
     weights: Weights | None = None,
-    source: object = "",
+    checkpoint_path: object = "",
     user_code: UserCodeLoader | None = None,
 ) -> Network:
     """Build the network of a model.
@@ -53,7 +53,7 @@ def build_network(
         data: The dataset, which determines the input shape, the number of outputs and the device.
         seed: The seed for the initial weights.
         weights: Weights to load in place of the initial ones.
-        source: Where `weights` came from, for messages.
+        checkpoint_path: Where `weights` came from, for messages.
         user_code: The loader of the user's files. It is needed for user-defined and `hf:` architectures.
 
     Returns:
@@ -62,24 +62,27 @@ def build_network(
     Raises:
         InputError: If the module cannot be built, does not fit the data or the weights, or fails validation.
     """
-    # If all seeds share one set of weights, random tensors that are not in the state dict must not vary either.
+    # If all seeds load the same checkpoint, they must get the same network. A module may also have random tensors that
+    # are not in its state dict, so it is then always built with seed 0.
     seed = 0 if model.seeds_share_weights else derive_replica_seed(seed, model.replica)
     channels, classes = _count_channels(data), data.num_outputs
     if model.is_built_in and len(data.shape) != 3:
-        problem = (
-            f"{model.architecture} takes images (channels, height, width), but the data is {describe_inputs(data)}."
-        )
         raise InputError(
-            problem, 'Name a network of your own: "file.py:function".', code="data_not_images", where=("architecture",)
+            f"{model.architecture} needs images of shape (channels, height, width), but the data consists of "
+            f"{describe_inputs(data)}.",
+            'Use a network of your own that suits the data, with architecture: "file.py:function".',
+            code="data_not_images",
+            where=("architecture",),
         )
-    # `cautions` holds the notes for the report.
     notes = list(weights.cautions) if isinstance(weights, Checkpoint) else []
-    module, published_normalize = _new_module(model, channels, classes, seed, user_code, data)
+    module, published_normalize = _create_module(model, channels, classes, seed, user_code, data)
     if weights is not None and not _is_user_defined(model):
-        saved_channels, saved_classes = _checkpoint_sizes(weights, source, module, model, channels, classes)
+        saved_channels, saved_classes = _infer_checkpoint_channels_and_classes(
+            weights, checkpoint_path, module, model, channels, classes
+        )
         if (saved_channels, saved_classes) != (channels, classes):
             channels = saved_channels
-            module, published_normalize = _new_module(model, channels, saved_classes, seed, user_code, data)
+            module, published_normalize = _create_module(model, channels, saved_classes, seed, user_code, data)
 
     if published_normalize and model.data.normalize is None:
         normalize = published_normalize
@@ -87,7 +90,8 @@ def build_network(
         normalize = data.resolve_normalization(model.data.normalize)
     is_grey = data.shape[:1] == (1,)
     if is_grey:
-        # If the network takes colour, normalising with a mean per channel repeats a grey image by broadcasting.
+        # A network that expects colour gets three means and standard deviations. Normalising a grey image with them
+        # broadcasts it to three channels.
         in_chans = (model.options or {}).get("in_chans") if model.architecture.startswith("timm:") else None
         channels = in_chans or max(channels, len(published_normalize.mean) if published_normalize else 1)
     normalize = Normalize(
@@ -98,14 +102,13 @@ def build_network(
     holds_raw_numbers = data.value_kind == "other"  # They are neither pixels nor normalised values.
     is_unscaled = set(normalize.mean) == {0} and set(normalize.std) == {1} and holds_raw_numbers
     is_language_model = bool(data.vocabulary_size)
-    # `data.records` is the table of examples if they are texts or mappings of tensors, and otherwise None.
     input_format = InputFormat(
-        data.records, allows_integers=data.has_integer_inputs and is_unscaled, last_token=is_language_model
+        data.records, allows_integers=data.has_integer_inputs and is_unscaled, is_language_model=is_language_model
     )
     _materialise_lazy_layers(module, model, data, seed)
-    get_storable_state(module)  # This raises if the store could not save the module's state.
+    get_storable_state(module)  # This raises an error now if the module's state could not be cached later.
     if weights is not None:
-        notes += load_weights(module, weights, source)
+        notes += load_weights(module, weights, checkpoint_path)
     network = Network(
         module,
         normalize,
@@ -115,7 +118,7 @@ def build_network(
         classes=data.num_outputs,
         probes=probes,
         name=model.architecture,
-        trusted=model.is_built_in,
+        is_built_in=model.is_built_in,
         input_format=input_format,
     )
     if model.architecture.startswith(HUB_PREFIX):
@@ -125,11 +128,12 @@ def build_network(
         _require_trainable(network.module, model)
     elif network.n_outputs > data.num_outputs:
         problem = (
-            f"{model.architecture} has {format_count(network.n_outputs, 'output')}, but the data's labels end at "
-            f"{data.num_outputs - 1}. Label k is scored against output k, which is right only if the data numbers its "
-            "classes as the network's training data did."
+            f"{model.architecture} has {format_count(network.n_outputs, 'output')}, but the largest label in the data "
+            f"is {data.num_outputs - 1}. Label k is compared with output k, which is correct only if the data numbers "
+            "its classes in the same way as the network's training data."
         )
-        network.flaws += (Flaw(problem, "Fine-tune a head for these classes, or measure a probe.", "spare_outputs"),)
+        remedy = "Fine-tune a classification head for these classes, or use a probe as the measure."
+        network.flaws += (Flaw(problem, remedy, "spare_outputs"),)
     network.cautions += tuple(notes)
     return network
 
@@ -144,13 +148,15 @@ def list_norm_layers(
     """
     if model.is_built_in:
         narrow = replace(model, width=1 / 16)  # A narrow network has the same layer names, and is faster to build.
-        module, _ = _new_module(narrow, channels=1, classes=2, seed=0, user_code=None)
+        module, _ = _create_module(narrow, channels=1, classes=2, seed=0, user_code=None)
         identity = Normalize(mean=(0.0,), std=(1.0,))
         probes = torch.zeros(2, 1, 64, 64)
-        return Network(module, identity, (1, 64, 64), torch.device("cpu"), probes=probes, trusted=True).norm_layer_names
+        return Network(
+            module, identity, (1, 64, 64), torch.device("cpu"), probes=probes, is_built_in=True
+        ).norm_layer_names
     if data is not None:
         return build_network(model, data, seed=0, user_code=user_code).norm_layer_names
-    module, _ = _new_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
+    module, _ = _create_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
     return tuple(find_norm_layers(module))
 
 
@@ -162,7 +168,7 @@ def list_model_parts(
     If `data` is given, the channels are counted for the submodules whose names match one of the glob `patterns`.
     """
     if data is None:
-        module, _ = _new_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
+        module, _ = _create_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
         return list_module_parts(module)
     network = build_network(model, data, seed=0, user_code=user_code)
     parts = list_module_parts(network.module)
@@ -187,7 +193,7 @@ def _is_user_defined(model: ModelOptions) -> bool:
     return not model.is_built_in and model.architecture.partition(":")[0] not in LIBRARIES
 
 
-def _new_module(
+def _create_module(
     model: ModelOptions,
     channels: int,
     classes: int,
@@ -195,7 +201,7 @@ def _new_module(
     user_code: UserCodeLoader | None,
     data: Dataset | None = None,
 ) -> tuple[nn.Module, Normalize | None]:
-    """Create a module that shares nothing with any other object.
+    """Create a new module. It shares no tensors with any other, even if a user's function caches its result.
 
     Returns:
         The module, and the input normalisation that was published with its pretrained weights, if any.
@@ -204,13 +210,13 @@ def _new_module(
         if model.is_built_in:
             return build_architecture(model, channels, classes), None
         if model.architecture.startswith(HUB_PREFIX):
-            assert user_code, "a model's folder is found by the study's code"
+            assert user_code, "an hf: architecture needs `user_code` to resolve its path"
             return build_from_transformers(
                 model, HubRepository(model.architecture, user_code.locate, model.options), data, classes
             )
         if not _is_user_defined(model):
             return build_from_library(model, channels, classes)
-        assert user_code, "a network of the user's own needs the study's code"
+        assert user_code, "a user-defined architecture needs `user_code` to load its function"
         module = user_code.call(model.architecture, **copy_arguments(model.options))
     if not isinstance(module, nn.Module):
         if isinstance(module, type) and issubclass(module, nn.Module):
@@ -219,16 +225,18 @@ def _new_module(
             returned = "None"
         else:
             returned = f"a {type(module).__name__}"
-        remedy = "Let it return the network itself, a torch.nn.Module."
         raise InputError(
-            f"{model.architecture} returned {returned}.", remedy, code="not_a_module", where=("architecture",)
+            f"{model.architecture} returned {returned}, but it must return an instance of torch.nn.Module.",
+            "Create the network in the function, and return it.",
+            code="not_a_module",
+            where=("architecture",),
         )
     # Convert to float32 now, because loading into a half-precision module would round the checkpoint.
     return copy_module(module).float(), None
 
 
-def _checkpoint_sizes(
-    weights: Weights, source: object, module: nn.Module, model: ModelOptions, channels: int, classes: int
+def _infer_checkpoint_channels_and_classes(
+    weights: Weights, checkpoint_path: object, module: nn.Module, model: ModelOptions, channels: int, classes: int
 ) -> tuple[int, int]:
     """Return the numbers of input channels and classes that a checkpoint was trained with.
 
@@ -236,7 +244,7 @@ def _checkpoint_sizes(
     is a subset, and may take colour images when the data is grey.
     """
     module_state = get_storable_state(module)
-    saved_state = match_state_dict(module, weights, source).tensors
+    saved_state = match_state_dict(module, weights, checkpoint_path).tensors
     saved_classes = classes
     takes_colour = False
     for name, tensor in module_state.items():
@@ -255,9 +263,9 @@ def _checkpoint_sizes(
 
 
 def _select_probes(data: Dataset) -> torch.Tensor:
-    """Return the probes: a few evenly spaced training examples, on which the network is inspected.
+    """Return a few evenly spaced training examples, on which the network is inspected.
 
-    Of sequences, only those with the commonest length are used.
+    If the examples are sequences, only those with the most common length are used.
     """
     index = torch.arange(len(data.train), device=data.device)
     if data.records:
@@ -270,14 +278,18 @@ def _materialise_lazy_layers(module: nn.Module, model: ModelOptions, data: Datas
     if not any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         return
     probes = _select_probes(data).cpu()
-    description = f"{model.architecture}, given inputs of the shape {tuple(probes.shape)},"
+    description = f"{model.architecture}, given inputs of shape {tuple(probes.shape)},"
     with torch.no_grad(), seed_global_generators(seed, "initial lazy weights"), report_user_errors(description):
         module.cpu().eval()
         InputFormat().call(module, data.records.collate(probes) if data.records else probes.clone())
     still_lazy = [name for name, tensor in module.state_dict(keep_vars=True).items() if nn.parameter.is_lazy(tensor)]
     if still_lazy:
-        problem = f'the lazy tensor "{still_lazy[0]}" of {model.architecture} gets no shape from a pass in eval mode.'
-        raise InputError(problem, "Give that layer its sizes, or remove it.", code="lazy_tensor_unshaped")
+        raise InputError(
+            f'the lazy tensor "{still_lazy[0]}" of {model.architecture} is still uninitialised after a forward pass '
+            "in eval mode.",
+            "Replace its layer with one that has explicit sizes, or remove the layer.",
+            code="lazy_tensor_unshaped",
+        )
 
 
 def check_seeds_vary_weights(model: ModelOptions, data: Dataset, user_code: UserCodeLoader) -> list[Flaw]:
@@ -286,22 +298,23 @@ def check_seeds_vary_weights(model: ModelOptions, data: Dataset, user_code: User
         return []
     initial_weights = []
     for seed in (0, 1):
-        module, _ = _new_module(model, _count_channels(data), data.num_outputs, seed, user_code)
+        module, _ = _create_module(model, _count_channels(data), data.num_outputs, seed, user_code)
         _materialise_lazy_layers(module, model, data, seed)
         initial_weights.append({name: weight.detach() for name, weight in module.named_parameters()})
     if not have_same_values(*initial_weights):
         return []
     problem = (
-        f"Every seed of {model.architecture} starts from the same weights, so the seeds are no sample of networks, "
-        "and one lucky start would pass for an effect."
+        f"{model.architecture} has the same initial weights for every seed. The seeds are then not a random sample of "
+        "networks, and one lucky initialisation could be mistaken for an effect."
     )
-    remedy = "Let the function set no seed, load no weights, and build a new module each time."
+    remedy = "Make the function build a new module on each call, without setting a seed or loading weights."
     return [Flaw(problem, remedy, "same_start")]
 
 
 def _require_trainable(module: nn.Module, model: ModelOptions) -> None:
     if not any(weight.requires_grad for weight in module.parameters()):
-        problem = f"{model.architecture} has no weight that requires a gradient, so there is nothing to train."
         raise InputError(
-            problem, 'Unfreeze some, or write "pretrained: true" in the place of "train:".', code="no_trainable_weights"
+            f"{model.architecture} has no parameter that requires a gradient, so there is nothing to train.",
+            'Set requires_grad=True on some parameters, or replace "train:" with "pretrained: true".',
+            code="no_trainable_weights",
         )

@@ -18,17 +18,17 @@ class InputFormat:
     """Describes how examples are passed to a module.
 
     Attributes:
-        records: The dataset's table of examples, if they are texts or mappings of tensors. A batch then consists of row
-            numbers in this table.
+        records: The data set's examples, if they are texts or dicts of tensors. A batch then holds only the ids of
+            its examples in `records`.
         allows_integers: Whether the examples are integers and are not normalised, so that they may be passed as such.
         as_integers: Whether the examples are passed as integers, because the module rejects float32.
-        last_token: Whether the module is a language model, of whose logits only the last token's are used.
+        is_language_model: Whether the module is a language model. Only its logits for the last token are used.
     """
 
     records: TensorRecords | None = None
     allows_integers: bool = False
     as_integers: bool = False
-    last_token: bool = False
+    is_language_model: bool = False
 
     @property
     def is_ragged(self) -> bool:
@@ -46,13 +46,13 @@ class InputFormat:
         A mapping is passed as keyword arguments if `forward` accepts its keys, and as one argument otherwise. If
         `module` is a wrapper, `signature_from` is the module whose `forward` signature is used instead.
         """
-        if isinstance(inputs, torch.Tensor) and not self.last_token:
+        if isinstance(inputs, torch.Tensor) and not self.is_language_model:
             return module(inputs)
         parameters = inspect.signature((signature_from or module).forward).parameters
         mask = None if isinstance(inputs, torch.Tensor) else inputs.get(MASK_KEY)  # The attention mask.
         is_padded = mask is not None and not bool(mask.all())
         extra_kwargs = {}
-        if self.last_token and "logits_to_keep" in parameters and not is_padded:
+        if self.is_language_model and "logits_to_keep" in parameters and not is_padded:
             extra_kwargs["logits_to_keep"] = 1
         if isinstance(inputs, torch.Tensor):
             output = module(inputs, **extra_kwargs)
@@ -66,7 +66,7 @@ class InputFormat:
             output = module(**kwargs, **extra_kwargs) if kwargs else module(dict(inputs))
         logits = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
         # A language model's logits have the shape (examples, tokens, vocabulary).
-        if not (self.last_token and isinstance(logits, torch.Tensor) and logits.dim() == 3):
+        if not (self.is_language_model and isinstance(logits, torch.Tensor) and logits.dim() == 3):
             return output
         if mask is not None and is_padded:
             last_unpadded_positions = mask.sum(1) - 1

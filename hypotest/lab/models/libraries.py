@@ -15,7 +15,8 @@ from hypotest.spec.models import ModelOptions
 from hypotest.spec.options import copy_arguments
 
 _DOWNLOAD_REMEDY = (
-    "Check the options, and that the weights can be downloaded or are in the cache. Or name a checkpoint."
+    "Check the model's options, and that the weights can be downloaded or are already cached. "
+    'To load the weights from a file instead, use "checkpoint:".'
 )
 
 
@@ -46,11 +47,14 @@ def _from_timm(
     pretrained_config = module.pretrained_cfg
     # To timm, None keeps the pretrained head and 0 removes it.
     if model.pretrained and options.get("num_classes") not in (None, 0, pretrained_config.get("num_classes")):
-        problem = "with this num_classes, timm would put an untrained head on the pretrained network."
-        remedy = (
-            'Remove it. To fine-tune, write "train:" in the place of "pretrained:", and options: {pretrained: true}.'
+        raise InputError(
+            f'"num_classes: {options["num_classes"]}" differs from the pretrained network\'s number of classes, so '
+            "timm would replace its head with an untrained one.",
+            'Remove "num_classes". To fine-tune the network, replace "pretrained:" with "train:", and add options: '
+            "{pretrained: true}.",
+            code="untrained_head",
+            where=("options",),
         )
-        raise InputError(problem, remedy, code="untrained_head", where=("options",))
     if not options["pretrained"]:
         return module, None
     return module, _normalize_for_channels(pretrained_config["mean"], pretrained_config["std"], options.get("in_chans"))
@@ -77,9 +81,11 @@ def _from_torchvision(
     _, _, short_name = str(weights_name).rpartition(".")  # "ResNet50_Weights.DEFAULT" is looked up as "DEFAULT".
     weights = available_weights.get(short_name)
     if weights is None:
-        problem = f'torchvision has no weights "{weights_name}" for {name}.'
         raise InputError(
-            problem, f"It has: {', '.join(available_weights)}.", code="unknown_pretrained_weights", where=("options",)
+            f'torchvision has no weights "{weights_name}" for {name}.',
+            f"The available weights are: {', '.join(available_weights)}.",
+            code="unknown_pretrained_weights",
+            where=("options",),
         )
     with _report_build_errors(model, downloads=True):
         module = models.get_model(name, weights=weights, **options)
@@ -107,7 +113,7 @@ def _normalize_for_channels(mean: tuple[float, ...], std: tuple[float, ...], cha
 
 
 def _report_build_errors(model: ModelOptions, downloads: bool) -> Any:
-    remedy = _DOWNLOAD_REMEDY if downloads else "Check its options."
+    remedy = _DOWNLOAD_REMEDY if downloads else "Check the model's options."
     return report_user_errors(model.architecture, remedy)
 
 
@@ -118,11 +124,14 @@ def _import_library(library: str) -> Any:
         if isinstance(error, ModuleNotFoundError) and error.name == library:
             code = "missing_library"
             problem = "is not installed."
-            remedy = f"Install it where hypotest is: pip install {library}."
+            remedy = f"Install it in the same environment as hypotest: pip install {library}."
         else:
             code = "library_import_failed"
             problem = f"is installed, but cannot be imported: {type(error).__name__}: {error}"
-            remedy = f"Install the torchvision that was built for torch {torch.__version__}, from the same index."
+            remedy = (
+                f"Install the version of torchvision that was built for torch {torch.__version__}, from the same "
+                "package index as torch."
+            )
         raise InputError(f"{library} {problem}", remedy, code=code, where=("architecture",)) from error
 
 
@@ -130,7 +139,7 @@ def _unknown_architecture_error(library: str, name: str, known_names: list[str],
     architecture, _, _ = name.partition(".")  # timm appends the tag of the weights after a dot.
     close_matches = difflib.get_close_matches(architecture.lower(), known_names, n=1)
     suggestion = f'Did you mean "{library}:{close_matches[0]}"? ' if close_matches else ""
-    remedy = f"{suggestion}{listing_call} lists them all."
+    remedy = f"{suggestion}{listing_call} lists all architectures."
     return InputError(
         f'{library} has no architecture "{name}".', remedy, code="unknown_architecture", where=("architecture",)
     )
@@ -138,8 +147,8 @@ def _unknown_architecture_error(library: str, name: str, known_names: list[str],
 
 def _contradictory_option_error(key: str) -> InputError:
     return InputError(
-        f'the model is pretrained, but its option "{key}" says otherwise.',
-        "Remove one.",
+        f'the model has "pretrained: true", but "{key}" in its options turns the pretrained weights off.',
+        f'Remove either "pretrained: true", or "{key}" from the options.',
         code="contradictory_pretrained_option",
         where=("options",),
     )

@@ -38,7 +38,10 @@ from hypotest.spec.notes import Note
 __all__ = ["N_PROBES", "STATISTIC_BUFFERS", "Network", "probe_indices"]
 
 N_PROBES = 4
-"""The number of probes: the examples on which a network is inspected and validated."""
+"""The number of probes, which are the examples on which a network is inspected and validated."""
+
+_EQUIVALENT_PIXELS = 64
+"""The batch size is chosen from an image's number of pixels. A token or a small feature vector counts as this many."""
 
 Buffers = Mapping[str, torch.Tensor]
 
@@ -64,9 +67,9 @@ class Network:
         classes: The number of classes in the data, if known.
         probes: The examples to inspect the module with. By default, they are random noise.
         name: The name to use in messages. If it is given, exceptions in the module are raised as `InputError`s.
-        trusted: Whether to skip validation, as is done for built-in architectures.
-        input_format: How examples are passed to the module. For texts and mappings of tensors, its `records` is the
-            table of examples, and a batch holds row numbers in that table.
+        is_built_in: Whether the module is one of hypotest's own architectures, which need no validation.
+        input_format: How examples are passed to the module. For texts and dicts of tensors, a batch holds only the
+            ids of the examples in `input_format.records`.
 
     Attributes:
         module: The copy of the module.
@@ -77,7 +80,7 @@ class Network:
         channels_last: Whether images are passed in the channels_last memory format, in which convolutions are fastest.
             It is set only if the module gives the same outputs in that format.
         tf32: Whether CUDA may use TF32. Validation, and the checks that an optimisation is exact, never use it.
-        cautions: Notes for the report, such as that some norm layers never run.
+        cautions: Warnings for the report, such as that some norm layers never run.
         flaws: The flaws of the network, which invalidate verdicts unless accepted.
         slow_path_notes: Notes on which optimisations could not be used, and why. The dict serves as an ordered set.
         n_unused_hooks: After `modified_copy`, the number of layers that were given a hook but are never called.
@@ -96,7 +99,7 @@ class Network:
         classes: int | None = None,
         probes: torch.Tensor | None = None,
         name: str | None = None,
-        trusted: bool = False,
+        is_built_in: bool = False,
         input_format: InputFormat | None = None,
     ) -> None:
         self.normalize = normalize
@@ -112,31 +115,34 @@ class Network:
         self._probes = probes.to(device)
         self._classes = classes
         self._name = name
-        self.is_built_in = trusted
+        self.is_built_in = is_built_in
         self._feature_layer_name = features
         self.n_unused_hooks = 0
         module = copy_module(module)
         with self._report_module_errors(self._probes):
             module.eval()  # The result is not used, since an override of train() often returns None.
-        activation_bytes = self._inspect(module, naming_root=module)
-        # The batch size is chosen by the number of pixels. A token, or a small example that is no image, counts as 64.
+        activation_bytes = self._inspect(module, inner_module=module)
         if self.input_format.is_ragged:
-            pixels = 64
+            pixels = _EQUIVALENT_PIXELS
         elif len(shape) > 2:
             pixels = math.prod(shape[1:])
         else:
-            pixels = max(math.prod(shape[1:]), 64)
+            pixels = max(math.prod(shape[1:]), _EQUIVALENT_PIXELS)
         n_tokens = self.probe_length or 1
         self.batch_size = choose_batch_size(device, pixels, activation_bytes // n_tokens)
 
     def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """Return the logits of a batch. For this call only, `buffers` replace the module's running statistics."""
-        return self._run_by_length(functools.partial(self._run_in_best_format, self._compute_logits, buffers), images)
+        return self._run_grouped_by_length(
+            functools.partial(self._run_in_best_memory_format, self._compute_logits, buffers), images
+        )
 
     def features(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """Return the input of the classification head, or of the chosen feature layer, as (examples, features)."""
         self.require_features()
-        return self._run_by_length(functools.partial(self._run_in_best_format, self._compute_features, buffers), images)
+        return self._run_grouped_by_length(
+            functools.partial(self._run_in_best_memory_format, self._compute_features, buffers), images
+        )
 
     def prepare_inputs(self, images: torch.Tensor, channels_last: bool = False) -> ModuleInputs:
         """Convert a batch to what the module takes: normalised pixels, integers, or a mapping of tensors."""
@@ -156,7 +162,7 @@ class Network:
                 self.input_format.call(replacement, self.prepare_inputs(batch), self.module), len(batch)
             )
 
-        return self._run_by_length(logits, images)
+        return self._run_grouped_by_length(logits, images)
 
     def run_probe(self, n_copies: int) -> torch.Tensor:
         """Return the logits of `n_copies` copies of the first probe, in full float32."""
@@ -179,8 +185,12 @@ class Network:
         A network that fails this check can still be measured under other conditions.
         """
         if self.norm_layer_names and self.input_format.is_ragged:
-            problem = "examples of different lengths never share a batch, so they have no batch statistics."
-            raise InputError(problem, "Give the examples one length, as a tensor.", code="swap_needs_equal_lengths")
+            raise InputError(
+                "statistics cannot be swapped for examples of variable length, because examples with different "
+                "lengths are never in the same batch.",
+                "Provide the examples as tensors that all have the same length.",
+                code="swap_needs_equal_lengths",
+            )
         self._norm_layers.require_swappable()
 
     def require_features(self) -> None:
@@ -252,15 +262,16 @@ class Network:
         self.module.eval()
         for layer in find_norm_layers(self.module).values():
             layer.training = enabled
-        # A pass that fails in channels_last cannot be retried once it has updated some running statistics.
+        # A user's module that fails in channels_last is normally run again in the default memory format. Here the
+        # failed pass may already have updated some running statistics, so channels_last is not tried at all.
         self.channels_last &= self.is_built_in
 
     def gradients(self, loss: torch.Tensor) -> dict[torch.Tensor, torch.Tensor]:
         """Return the gradient of the loss for each trainable weight that the loss depends on."""
         if not loss.requires_grad:
             raise InputError(
-                "the network's outputs depend on no weight that requires a gradient.",
-                "Unfreeze some.",
+                "the network's outputs do not depend on any parameter that requires a gradient.",
+                "Set requires_grad=True on some of the parameters that the network uses.",
                 code="no_trainable_weights",
             )
         weights: list[torch.Tensor] = [weight for weight in self.module.parameters() if weight.requires_grad]
@@ -284,7 +295,7 @@ class Network:
         network_copy = copy.copy(self)
         module = copy_module(self.module)
         module.eval()
-        network_copy._inspect(module, naming_root=module.get_submodule(self._naming_root_path))
+        network_copy._inspect(module, inner_module=module.get_submodule(self._inner_module_path))
         return network_copy
 
     def modified_copy(self, modify: Callable[[nn.Module], object]) -> "Network":
@@ -293,7 +304,7 @@ class Network:
         network_copy = copy.copy(self)
         network_copy.is_built_in = False
         network_copy._name = "the modified network"
-        network_copy._inspect(modification.module, naming_root=modification.core)
+        network_copy._inspect(modification.module, inner_module=modification.inner_module)
         modification.require_same_weights()
         with torch.no_grad():
             network_copy.n_unused_hooks = modification.count_unused_hooks(lambda: network_copy(network_copy._probes))
@@ -304,13 +315,13 @@ class Network:
         with torch.no_grad(), self.full_precision(), other.full_precision():
             return tensors_differ(self(self._probes).clone(), other(self._probes), tolerance=1e-5)
 
-    def _inspect(self, module: nn.Module, naming_root: nn.Module) -> int:
+    def _inspect(self, module: nn.Module, inner_module: nn.Module) -> int:
         """Make `module` this network's module, run it on the probes, and record what that shows.
 
         Args:
             module: The module, in eval mode.
-            naming_root: The part of `module` relative to which layers are named. This is all of it, unless a `modify`
-                step has wrapped the original module. Norm layers outside it get the prefix "+".
+            inner_module: The submodule in which layer names are looked up. It is `module` itself, unless a `modify`
+                step has wrapped the original module. The names of norm layers outside it get the prefix "+".
 
         Returns:
             The bytes of activations that a forward pass allocates per example.
@@ -321,16 +332,16 @@ class Network:
         self.channels_last = False
         self._needs_two_examples = False
         self._is_batch_doubled = False
-        self._gradients_agree: bool | None = None
-        self.activation_inspector = ActivationInspector(module, naming_root, self.probe_length)
+        self._cached_channels_last_keeps_gradients: bool | None = None
+        self.activation_inspector = ActivationInspector(module, inner_module, self.probe_length)
         self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in module.modules())
-        self._naming_root_path = next((path for path, layer in module.named_modules() if layer is naming_root), "")
-        layers = find_norm_layers(naming_root)
+        self._inner_module_path = next((path for path, layer in module.named_modules() if layer is inner_module), "")
+        layers = find_norm_layers(inner_module)
         layers |= {
             f"+{path}": layer for path, layer in find_norm_layers(module).items() if layer not in layers.values()
         }
         feature_layer = (
-            None if self._feature_layer_name is None else get_named_layer(naming_root, self._feature_layer_name)
+            None if self._feature_layer_name is None else get_named_layer(inner_module, self._feature_layer_name)
         )
         with (
             torch.no_grad(),
@@ -340,7 +351,7 @@ class Network:
         ):
             module.float().to(probes.device)
             buffers = {} if self.is_built_in else validation.copy_float_buffers(module)
-            trace = self._first_trace(layers, name)
+            trace = self._trace_first_pass(layers, name)
             self._logit_extractor = LogitExtractor(trace, len(probes), self._classes, name)
             self._norm_layers = NormLayers(layers, trace)
             self._feature_layer = find_feature_layer(trace, feature_layer, len(probes), self._logit_extractor.n_outputs)
@@ -350,21 +361,20 @@ class Network:
             self.channels_last = (
                 probes.dim() == 4 and supports_channels_last(probes.device) and self._check_channels_last()
             )
-        self.norm_layer_names = self._norm_layers.names
+        self.norm_layer_names = self._norm_layers.used_names
         self.n_outputs = self._logit_extractor.n_outputs
         self.cautions: tuple[Note, ...] = ()
         self.flaws = tuple(self._logit_extractor.flaws)
         unused_names = self._norm_layers.unused_names
         if unused_names:
             text = (
-                f"Swaps leave out {format_count(len(unused_names), 'norm layer')} that {name} does not "
-                "run in eval mode: "
+                f"Swaps skip {format_count(len(unused_names), 'norm layer')} that {name} does not run in eval mode: "
                 f"{format_list(unused_names, max_items=3)}."
             )
             self.cautions += (Note("unused_norm_layers", text),)
         return trace.activation_bytes // len(probes)
 
-    def _first_trace(self, layers: Mapping[str, nn.Module], name: str) -> ForwardTrace:
+    def _trace_first_pass(self, layers: Mapping[str, nn.Module], name: str) -> ForwardTrace:
         """Trace a pass over the probes. If the module rejects integer data given as float32, retry with integers."""
         inputs = self.prepare_inputs(self._probes)
         try:
@@ -374,7 +384,7 @@ class Network:
             if not self.input_format.allows_integers or self.input_format.as_integers or is_out_of_memory(error):
                 raise
         self.input_format = replace(self.input_format, as_integers=True)
-        return self._first_trace(layers, name)
+        return self._trace_first_pass(layers, name)
 
     def _validate(self, trace: ForwardTrace, buffers: dict[str, torch.Tensor], name: str) -> None:
         """Raise an `InputError` if an example's outputs depend on anything but that example and the weights."""
@@ -387,10 +397,10 @@ class Network:
         validation.check_uses_running_statistics(trace, len(probes), name)
         validation.check_buffers_unchanged(self.module, buffers, trace, name)
         validation.check_repeatable(outputs, self._logit_extractor.logits(second_trace.output, len(probes)), name)
-        validation.check_batch_independence(self, probes, name, may_scale=self.input_format.has_gradients)
-        # Custom norm layers need one more check, unless something (`obstacles`) already rules out swaps.
-        if not (self._norm_layers.are_standard or self._norm_layers.obstacles):
-            self._norm_layers.check_read_order(lambda: self(probes))
+        validation.check_batch_independence(self, probes, name, can_scale_inputs=self.input_format.has_gradients)
+        # Custom norm layers need one more check, unless their statistics cannot be swapped anyway.
+        if not (self._norm_layers.are_plain_batch_norm or self._norm_layers.swap_obstacles):
+            self._norm_layers.check_statistics_not_read_early(lambda: self(probes))
         # If the module cannot handle a batch of one, single examples are passed twice from now on.
         try:
             self._needs_two_examples = tensors_differ(self(probes[:1]), outputs[:1], tolerance=1e-3)
@@ -404,7 +414,10 @@ class Network:
         if has_faulty_pooling(
             self._probes.device, lambda: self._compute_logits(self._probes, buffers=None, channels_last=False)
         ):
-            text = "Convolutions keep the slower layout, since CUDA's padded pooling has wrong gradients in the other."
+            text = (
+                "The faster channels_last memory format is not used, because CUDA computes wrong gradients for padded "
+                "pooling in that format."
+            )
             self.slow_path_notes[Note("channels_last_faulty_pooling", text)] = None
             return False
         expected = self._compute_logits(self._probes, buffers=None, channels_last=False).clone()
@@ -415,10 +428,10 @@ class Network:
         if outputs is not None and tensors_agree(outputs, expected, tolerance=1e-4):
             return True
         if outputs is None:
-            code, reason = "channels_last_fails", "fails, as view() does,"
+            code, reason = "channels_last_fails", "fails in that format, which often comes from view()"
         else:
-            code, reason = "channels_last_changes_outputs", "gives other outputs"
-        text = f"Convolutions keep the slower layout, since the network {reason} with the channels last."
+            code, reason = "channels_last_changes_outputs", "gives different outputs in that format"
+        text = f"The faster channels_last memory format is not used, because the network {reason}."
         self.slow_path_notes[Note(code, text)] = None
         return False
 
@@ -431,12 +444,12 @@ class Network:
             (input_gradient,) = torch.autograd.grad(logits[:, -1].sum(), probes)  # Any one output would do.
             return input_gradient
 
-        if self._gradients_agree is None:
+        if self._cached_channels_last_keeps_gradients is None:
             with self.full_precision():
-                self._gradients_agree = validation.channels_last_preserves_gradient(gradient)
-        return self._gradients_agree
+                self._cached_channels_last_keeps_gradients = validation.channels_last_preserves_gradient(gradient)
+        return self._cached_channels_last_keeps_gradients
 
-    def _run_by_length(self, run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
+    def _run_grouped_by_length(self, run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
         """Call `run` on each group of equally long examples, and return the results in the original order.
 
         Examples are padded into one batch only in training, and only if they have an attention mask.
@@ -451,7 +464,7 @@ class Network:
         original_order = torch.cat(groups).argsort()
         return grouped_results[original_order]
 
-    def _run_in_best_format(
+    def _run_in_best_memory_format(
         self, compute: Callable[..., torch.Tensor], buffers: Buffers | None, images: torch.Tensor
     ) -> torch.Tensor:
         """Run `compute` in channels_last if that is enabled, and retry in the default memory format if it fails.
@@ -460,16 +473,14 @@ class Network:
         effects.
         """
         run = functools.partial(compute, images, buffers)
-        if (
-            images.requires_grad
-            and self.channels_last
-            and not (self.is_built_in or self._channels_last_keeps_gradients())
-        ):
+        needs_gradient_check = images.requires_grad and self.channels_last and not self.is_built_in
+        if needs_gradient_check and not self._channels_last_keeps_gradients():
             return run(channels_last=False)
         try:
             return run(channels_last=self.channels_last)
         except Exception as error:
-            if not self.channels_last or self.is_built_in or self.module.training or is_out_of_memory(error):
+            may_be_format_error = self.channels_last and not self.is_built_in and not is_out_of_memory(error)
+            if not may_be_format_error or self.module.training:
                 raise
         return run(channels_last=False)
 
@@ -486,7 +497,8 @@ class Network:
                 stack.enter_context(substitute_tensors(self._norm_layers.layers, buffers))
                 if not self.is_built_in:
                     stack.enter_context(self._norm_layers.require_each_runs_once())
-            if self._is_recurrent and images.is_cuda and torch.is_grad_enabled() and not self.module.training:
+            needs_gradients_in_eval = torch.is_grad_enabled() and not self.module.training
+            if self._is_recurrent and images.is_cuda and needs_gradients_in_eval:
                 stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
                 torch.backends.cudnn.enabled = False  # cuDNN's recurrent layers have no backward pass in eval mode.
             with self.planned_precision(), nullcontext() if self.is_built_in else self._report_module_errors(images):
@@ -509,23 +521,26 @@ class Network:
             self._compute_logits(images, buffers, channels_last)
         if len(captured) != 1:
             raise _no_features_error(
-                "how often the layer for the features runs depends on the input.", code="layer_calls_vary"
+                "the number of times that the feature layer runs depends on the input.", code="layer_calls_vary"
             )
         return captured[0]
 
     @contextmanager
     def _report_module_errors(self, images: torch.Tensor) -> Iterator[None]:
         """Run the module eagerly and, if the network has a name, report its exceptions as `InputError`s."""
-        description = f"{self._name}, given inputs of the shape {tuple(images.shape)},"
-        remedy = "The network must take one float32 tensor of that shape. Correct its code, its options or the data."
+        description = f"{self._name}, given inputs of shape {tuple(images.shape)},"
+        remedy = "The network must accept one float32 tensor of that shape. Correct its code, its options or the data."
         records = self.input_format.records
         if records:
-            description = f"{self._name}, given {records.get_location(int(images[0]))} and others,"
-            remedy = f"The network must take {format_list(records.keys)}, by name or as one mapping."
+            description = f"{self._name}, given a batch that starts with {records.get_location(int(images[0]))},"
+            remedy = f"The network must accept {format_list(records.keys)}, as keyword arguments or as one dict."
         with force_eager(), nullcontext() if self._name is None else report_user_errors(description, remedy):
             yield
 
 
 def _no_features_error(problem: str, code: str) -> InputError:
-    remedy = 'Name a layer that runs once under "features:" in the model. Its input is taken as the features.'
+    remedy = (
+        'Set "features:" in the model to the name of a layer that runs once in each forward pass. '
+        "The input of that layer is used as the features."
+    )
     return InputError(problem, remedy, code=code, where=("features",))

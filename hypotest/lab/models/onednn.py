@@ -10,6 +10,8 @@ from torch import nn
 from hypotest.lab.models.inspection.tracing import tensors_agree
 
 MIN_WEIGHT_COUNT = 2**17
+"""The number of weights from which a linear layer counts as large."""
+
 _GPT2_LINEAR_CLASS = "transformers.pytorch_utils.Conv1D"
 """GPT-2's linear layer, whose weight has the shape (inputs, outputs)."""
 
@@ -60,8 +62,8 @@ def _onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | N
 
     The public route, `F.linear(x.to_mkldnn(), weight, bias).to_dense()`, is as fast for a contiguous weight but slower
     for GPT-2's transposed one. With torch 2.13 and a 768 x 3072 weight, it took 3.8 times as long for 16 rows and 1.14
-    times as long for 512. `use_onednn` guards this call: if the operator is missing or gives other results in a trial
-    pass, the layers keep their own `forward`.
+    times as long for 512. `use_onednn` guards this call: if the operator is missing or gives different results in a
+    test pass, the layers keep their own `forward`.
     """
     # The last three arguments say that no activation function is fused with the layer.
     result: torch.Tensor = torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")

@@ -24,7 +24,8 @@ def build_from_transformers(
 ) -> tuple[nn.Module, Normalize | None]:
     """Build an `hf:` architecture in float32.
 
-    The task is inferred from `data` or, if that is None, from the plan and the model's configuration.
+    Whether it is a language model, an image classifier or a text classifier is inferred from `data`. If that is None,
+    it is inferred from the plan and the model's configuration.
 
     Returns:
         The module, and the input normalisation that goes with it, or None to use the dataset's.
@@ -39,29 +40,33 @@ def build_from_transformers(
         # `labels_of` names the model whose tokens or class names the labels are.
         is_causal = bool(model.data.labels_of) and repository.is_causal
     if is_causal:
-        task = "CausalLM"
+        head_type = "CausalLM"
     elif takes_images:
-        task = "ImageClassification"
+        head_type = "ImageClassification"
     else:
-        task = "SequenceClassification"
+        head_type = "SequenceClassification"
 
     config, unused_kwargs = repository.load("AutoConfig", return_unused_kwargs=True, **options)
     unknown_options = unused_kwargs.keys() & options.keys()
     if unknown_options:
-        problem = f"the configuration of {model.architecture} has no option {format_list(sorted(unknown_options))}."
-        raise InputError(problem, "Give keys of its config.json.", code="unknown_key", where=("options",))
+        raise InputError(
+            f"the configuration of {model.architecture} has no option {format_list(sorted(unknown_options))}.",
+            'Under "options", use only keys from the model\'s config.json.',
+            code="unknown_key",
+            where=("options",),
+        )
     if not (model.pretrained or is_causal):
         config.num_labels = classes
     config.use_cache = config.get_text_config().use_cache = False
-    if task == "SequenceClassification" and getattr(config, "pad_token_id", None) is None:
-        # A decoder classifies from the last token that is not padding. Only training batches are ever padded,
-        # so otherwise the id is -1, which matches no token. `data.records` holds the tokenised texts.
+    if head_type == "SequenceClassification" and getattr(config, "pad_token_id", None) is None:
+        # A decoder classifies from the last token that is not padding, so it needs a padding id. Only training batches
+        # are ever padded. A model that is not trained gets the id -1, which matches no token.
         config.pad_token_id = data.records.pad_token_id if model.train and data and data.records else -1
     if loads_weights:
-        module = _load_pretrained(model, repository, f"AutoModelFor{task}", config)
+        module = _load_pretrained(model, repository, f"AutoModelFor{head_type}", config)
     else:
         with repository.use_transformers() as library:
-            module = getattr(library, f"AutoModelFor{task}").from_config(config, trust_remote_code=False).float()
+            module = getattr(library, f"AutoModelFor{head_type}").from_config(config, trust_remote_code=False).float()
     if not takes_images:
         return module, _NO_NORMALIZATION
     return module, _published_normalization(repository, model) if loads_weights else None
@@ -85,10 +90,10 @@ def _load_pretrained(model: ModelOptions, repository: HubRepository, loader: str
     uninitialised = sorted([*loading_info["missing_keys"], *(key for key, *_ in loading_info["mismatched_keys"])])
     if uninitialised and model.pretrained:
         raise InputError(
-            f"{model.architecture} has no weights for {format_list(uninitialised, max_items=3)}, "
-            "which would be left random.",
-            'Name a model that was trained for this task. To fine-tune this one, write "train:" in the place of '
-            '"pretrained:", and options: {pretrained: true}.',
+            f"{model.architecture} has no pretrained weights for {format_list(uninitialised, max_items=3)}, so these "
+            "would keep their random initial values.",
+            "Use a model that was trained for this type of data and labels. To fine-tune this one, replace "
+            '"pretrained:" with "train:", and add options: {pretrained: true}.',
             code="missing_pretrained_weights",
         )
     assert isinstance(module, nn.Module)
@@ -99,12 +104,14 @@ def _published_normalization(repository: HubRepository, model: ModelOptions) -> 
     """Combine the image processor's rescaling and normalisation into one normalisation of pixels in [0, 1]."""
     settings = repository.read_json("preprocessor_config.json")
     is_normalised = settings.get("do_normalize", True)
-    if not settings or (is_normalised and not settings.get("image_mean")) or settings.get("rescale_offset"):
+    lacks_mean = is_normalised and not settings.get("image_mean")
+    if not settings or lacks_mean or settings.get("rescale_offset"):
         if model.data.normalize is None:
-            problem = f"{model.architecture} does not say plainly how its images are normalised."
             raise InputError(
-                problem,
-                'Give the data "normalize: {mean: [...], std: [...]}" as in its training.',
+                f"cannot tell from the preprocessor_config.json of {model.architecture} how its images should be "
+                "normalised.",
+                'Add "normalize: {mean: [...], std: [...]}" to the data options, with the values that the model was '
+                "trained with.",
                 code="unknown_normalization",
             )
         return None

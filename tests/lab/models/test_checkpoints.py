@@ -31,7 +31,7 @@ def prefixed(prefix):
 
 
 def load(path, module):
-    """Returns the cautions."""
+    """Load the checkpoint into the module, and return the warnings about it."""
     for tensor in module.state_dict().values():
         tensor.zero_()
     weights = read_checkpoint(path)
@@ -299,18 +299,21 @@ def test_a_part_is_named_after_the_file(tmp_path, content, part):
 
 
 @pytest.mark.parametrize(
-    ("content", "caution"),
+    ("content", "expected_text"),
     [
-        ({"model": WEIGHTS, "model_ema": averaged()}, "not those under model_ema. To choose, write net.pt#model or"),
+        (
+            {"model": WEIGHTS, "model_ema": averaged()},
+            "not those under model_ema. To choose explicitly, give the checkpoint as net.pt#model or",
+        ),
         ({"model": WEIGHTS, "ema": {"shadow_params": list(averaged().values())}}, "not those under ema. To use the"),
-        (prefixed("model.") | {"temperature": torch.ones(1)}, "holds more than the network: temperature."),
-        (WEIGHTS | {"metric_fc.weight": torch.eye(6)}, "holds more than the network: metric_fc.weight."),
+        (prefixed("model.") | {"temperature": torch.ones(1)}, "not part of the network: temperature."),
+        (WEIGHTS | {"metric_fc.weight": torch.eye(6)}, "not part of the network: metric_fc.weight."),
     ],
 )
-def test_what_is_passed_over_is_named(tmp_path, content, caution):
+def test_what_is_passed_over_is_named(tmp_path, content, expected_text):
     torch.save(content, tmp_path / "net.pt")
-    (said,) = load(tmp_path / "net.pt", module := toy_module())
-    assert caution in said
+    (warning,) = load(tmp_path / "net.pt", module := toy_module())
+    assert expected_text in warning
     assert_close(module.state_dict(), WEIGHTS, rtol=0, atol=0)
 
 

@@ -83,7 +83,7 @@ def test_one_output_for_two_classes(last, training):
 @pytest.mark.parametrize(
     ("net", "classes", "code", "facts"),
     [
-        (returning(lambda z, _: (z, -z)), 3, "logits_ambiguous", ["(4, 3), (4, 3)", "4 images"]),
+        (returning(lambda z, _: (z, -z)), 3, "logits_ambiguous", ["(4, 3), (4, 3)", "4 examples"]),
         (returning(lambda z, _: z.argmax(1)), 3, "logits_not_found", ["float"]),
         (returning(lambda z, _: None), 3, "logits_not_found", ["float"]),
         (Net(lambda net, x: net.conv(x)), 3, "logits_not_found", ["(4, 4, 4, 4)"]),

@@ -233,7 +233,7 @@ def test_a_head_that_runs_only_in_training_is_left_out_and_named():
 
     network = built(Net(run, aux=nn.BatchNorm2d(4)))
     assert network.norm_layer_names == ("bn",)
-    assert "leave out 1 norm layer that nets.py:build does not run in eval mode: aux." in network.cautions[0]
+    assert "skip 1 norm layer that nets.py:build does not run in eval mode: aux." in network.cautions[0]
     assert_close(swap_outputs(network), plain_swap_outputs(Net()))
     network.module.train()
     assert_close(network(DATA.train.images), Net()(DATA.train.images))

@@ -19,10 +19,12 @@ from hypotest.lab.models.architectures.vgg import Vgg
 from hypotest.lab.models.architectures.wide_resnet import WideResNet
 from hypotest.spec.models import ModelOptions
 
+# The arguments of `ResNet` are the type of block, the number of blocks in each stage and the first stage's channels.
+# Those of `WideResNet` are the depth and the widening factor. `Vgg` takes the number of convolutions in each stage.
 _BUILDERS: dict[str, Callable[[LayerFactory, int, int], nn.Module]] = {
     **{f"resnet{depth}": partial(CifarResNet, depth) for depth in (8, 20, 32, 44, 56)},
     "small_resnet": partial(ResNet, Basic, (2, 2, 2, 2), 32),
-    # The 64 is the image size, for which it has a fifth stage.
+    # This variant is for images of 64x64 pixels, and has a fifth stage.
     "small_resnet64": partial(ResNet, Basic, (2, 2, 2, 2, 2), 32),
     "resnet18": partial(ResNet, Basic, (2, 2, 2, 2), 64),
     "resnet50": partial(ResNet, Bottleneck, (3, 4, 6, 3), 64),

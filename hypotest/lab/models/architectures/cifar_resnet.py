@@ -16,11 +16,11 @@ class Block(nn.Module):
     def __init__(self, factory: LayerFactory, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
         self.stride = stride
-        self.added = out_channels - in_channels  # The number of channels that the shortcut must add.
+        self.n_added_channels = out_channels - in_channels
         self.activate = factory.activate
         self.has_shortcut = factory.shortcuts
-        self.conv1, self.bn1 = factory.conv(in_channels, out_channels, 3, stride), factory.normalizer(out_channels)
-        self.conv2, self.bn2 = factory.conv(out_channels, out_channels), factory.normalizer(out_channels)
+        self.conv1, self.bn1 = factory.conv(in_channels, out_channels, 3, stride), factory.norm_layer(out_channels)
+        self.conv2, self.bn2 = factory.conv(out_channels, out_channels), factory.norm_layer(out_channels)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         residual = self.bn2(self.conv2(self.activate(self.bn1(self.conv1(x)))))
@@ -30,7 +30,8 @@ class Block(nn.Module):
             # Take every second pixel. Slicing would give the gradient the slower, channels-first memory format.
             x = functional.avg_pool2d(x, 1, 2)
             # Fill the new channels with zeros, half on each side.
-            x = functional.pad(x, (0, 0, 0, 0, self.added // 2, self.added - self.added // 2))
+            n_before = self.n_added_channels // 2
+            x = functional.pad(x, (0, 0, 0, 0, n_before, self.n_added_channels - n_before))
         return self.activate(residual.add_(x))
 
 
@@ -42,12 +43,12 @@ class CifarResNet(nn.Module):
         widths = [factory.scale_width(base_width) for base_width in (16, 32, 64)]
 
         def stage(in_channels: int, out_channels: int, stride: int) -> nn.Sequential:
-            n_blocks = (depth - 2) // 6 * factory.depth
+            n_blocks = (depth - 2) // 6 * factory.depth_multiplier
             first = Block(factory, in_channels, out_channels, stride)
             return nn.Sequential(first, *(Block(factory, out_channels, out_channels, 1) for _ in range(n_blocks - 1)))
 
         self.activate = factory.activate
-        self.conv1, self.bn1 = factory.conv(channels, widths[0]), factory.normalizer(widths[0])
+        self.conv1, self.bn1 = factory.conv(channels, widths[0]), factory.norm_layer(widths[0])
         self.layer1 = stage(widths[0], widths[0], 1)
         self.layer2 = stage(widths[0], widths[1], 2)
         self.layer3 = stage(widths[1], widths[2], 2)

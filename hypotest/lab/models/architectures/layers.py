@@ -27,7 +27,10 @@ _ACTIVATION_LAYERS: dict[str, Callable[[], nn.Module]] = {
 }
 
 _SCALAR_GAIN = math.sqrt(0.1)
-"""Fixup's scalars learn at a tenth of the learning rate. Under SGD, scaling a parameter by this has that effect."""
+"""The factor by which Fixup's scalar parameters are multiplied where they are used.
+
+Fixup trains these parameters at a tenth of the learning rate. Under SGD, multiplying by sqrt(0.1) has that effect.
+"""
 
 
 class GroupNorm(nn.GroupNorm):
@@ -36,10 +39,10 @@ class GroupNorm(nn.GroupNorm):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         # Normalising a single value gives a constant, so the outputs would not depend on the input.
         if input.shape[1:].numel() == self.num_groups:
-            problem = "the images are too small for this architecture: a norm layer's groups have one pixel each."
             raise InputError(
-                problem,
-                'Choose a shallower architecture or another norm, or give the data a "size".',
+                "the images are too small for this architecture. They shrink until a norm layer has only one value in "
+                "each group to normalise.",
+                'Choose a shallower architecture or another "norm", or enlarge the images with "size" under "data".',
                 code="images_too_small",
             )
         return super().forward(input)
@@ -54,7 +57,8 @@ def make_norm_layer(norm: NormName, channels: int) -> nn.Module:
         return nn.BatchNorm2d(channels)
     if norm == "none":
         return nn.Identity()
-    return GroupNorm({"group": math.gcd(MAX_NORM_GROUPS, channels), "layer": 1, "instance": channels}[norm], channels)
+    n_groups_by_norm = {"group": math.gcd(MAX_NORM_GROUPS, channels), "layer": 1, "instance": channels}
+    return GroupNorm(n_groups_by_norm[norm], channels)
 
 
 @dataclass(frozen=True)
@@ -63,22 +67,22 @@ class LayerFactory:
 
     Attributes:
         norm: The type of norm layer.
-        width: The multiplier on each layer's number of channels.
-        depth: The multiplier on each stage's number of blocks.
+        width_multiplier: The multiplier on each layer's number of channels.
+        depth_multiplier: The multiplier on each stage's number of blocks.
         activation: The activation function.
         shortcuts: Whether residual blocks have shortcut connections.
         init: The initialisation scheme. Fixup also changes the layers.
     """
 
     norm: NormName
-    width: float
-    depth: int = 1
+    width_multiplier: float
+    depth_multiplier: int = 1
     activation: ActivationName = "relu"
     shortcuts: bool = True
     init: InitName = "default"
 
     def scale_width(self, base_width: int) -> int:
-        return max(1, round(base_width * self.width))
+        return max(1, round(base_width * self.width_multiplier))
 
     def conv(self, in_channels: int, out_channels: int, kernel: int = 3, stride: int = 1) -> nn.Conv2d:
         """Create a convolution, with a bias only if no other layer supplies one."""
@@ -86,7 +90,7 @@ class LayerFactory:
             return ShiftedConv(in_channels, out_channels, kernel, stride, padding=kernel // 2, bias=False)
         return nn.Conv2d(in_channels, out_channels, kernel, stride, padding=kernel // 2, bias=self.norm == "none")
 
-    def normalizer(self, channels: int) -> nn.Module:
+    def norm_layer(self, channels: int) -> nn.Module:
         """Create a norm layer, or the scalars that replace it under Fixup."""
         return Scalars() if self.init == "fixup" else make_norm_layer(self.norm, channels)
 

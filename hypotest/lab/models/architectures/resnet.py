@@ -14,13 +14,13 @@ class _Block(nn.Module):
     shortcut: nn.Sequential | None
 
     def _init_shortcut(self, factory: LayerFactory, in_channels: int, out_channels: int, stride: int) -> None:
-        self.outputs = out_channels
+        self.out_channels = out_channels
         self.activate = factory.activate
         if not factory.shortcuts:
             self.shortcut = None
         elif stride > 1 or in_channels != out_channels:
             self.shortcut = nn.Sequential(
-                factory.conv(in_channels, out_channels, 1, stride), factory.normalizer(out_channels)
+                factory.conv(in_channels, out_channels, 1, stride), factory.norm_layer(out_channels)
             )
         else:
             self.shortcut = nn.Sequential()
@@ -34,8 +34,8 @@ class Basic(_Block):
 
     def __init__(self, factory: LayerFactory, in_channels: int, inner_channels: int, stride: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = factory.conv(in_channels, inner_channels, 3, stride), factory.normalizer(inner_channels)
-        self.conv2, self.bn2 = factory.conv(inner_channels, inner_channels), factory.normalizer(inner_channels)
+        self.conv1, self.bn1 = factory.conv(in_channels, inner_channels, 3, stride), factory.norm_layer(inner_channels)
+        self.conv2, self.bn2 = factory.conv(inner_channels, inner_channels), factory.norm_layer(inner_channels)
         self._init_shortcut(factory, in_channels, inner_channels, stride)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -47,14 +47,14 @@ class Bottleneck(_Block):
 
     def __init__(self, factory: LayerFactory, in_channels: int, inner_channels: int, stride: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = factory.conv(in_channels, inner_channels, 1), factory.normalizer(inner_channels)
+        self.conv1, self.bn1 = factory.conv(in_channels, inner_channels, 1), factory.norm_layer(inner_channels)
         self.conv2, self.bn2 = (
             factory.conv(inner_channels, inner_channels, 3, stride),
-            factory.normalizer(inner_channels),
+            factory.norm_layer(inner_channels),
         )
         self.conv3, self.bn3 = (
             factory.conv(inner_channels, 4 * inner_channels, 1),
-            factory.normalizer(4 * inner_channels),
+            factory.norm_layer(4 * inner_channels),
         )
         self._init_shortcut(factory, in_channels, 4 * inner_channels, stride)
 
@@ -78,21 +78,21 @@ class ResNet(nn.Module):
         super().__init__()
         width = factory.scale_width(base_width)
         self.activate = factory.activate
-        self.conv1, self.bn1 = factory.conv(channels, width), factory.normalizer(width)
-        self._stages = [f"layer{number}" for number in range(1, len(depths) + 1)]
-        for index, (name, depth) in enumerate(zip(self._stages, depths, strict=True)):
+        self.conv1, self.bn1 = factory.conv(channels, width), factory.norm_layer(width)
+        self._stage_names = [f"layer{number}" for number in range(1, len(depths) + 1)]
+        for index, (name, depth) in enumerate(zip(self._stage_names, depths, strict=True)):
             stage = nn.Sequential()
-            for position in range(depth * factory.depth):
+            for position in range(depth * factory.depth_multiplier):
                 stride = 2 if index > 0 and position == 0 else 1
                 new_block = block(factory, width, factory.scale_width(base_width * 2**index), stride)
                 stage.append(new_block)
-                width = new_block.outputs
+                width = new_block.out_channels
             self.add_module(name, stage)
         self.linear = nn.Linear(width, classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.activate(self.bn1(self.conv1(x)))
-        for name in self._stages:
+        for name in self._stage_names:
             x = self.get_submodule(name)(x)
         logits: torch.Tensor = self.linear(global_average_pool(x))
         return logits

@@ -19,9 +19,9 @@ class Vgg(nn.Module):
         self.features = nn.Sequential()
         for depth, base_width in zip(depths, (64, 128, 256, 512, 512), strict=False):
             width = factory.scale_width(base_width)
-            for _ in range(depth * factory.depth):
+            for _ in range(depth * factory.depth_multiplier):
                 self.features.extend(
-                    [factory.conv(channels, width), factory.normalizer(width), factory.activation_layer()]
+                    [factory.conv(channels, width), factory.norm_layer(width), factory.activation_layer()]
                 )
                 channels = width
             # Rounding up lets images smaller than 32 pixels pass through all stages.

@@ -13,8 +13,8 @@ class Block(nn.Module):
 
     def __init__(self, factory: LayerFactory, in_channels: int, out_channels: int, stride: int) -> None:
         super().__init__()
-        self.bn1, self.conv1 = factory.normalizer(in_channels), factory.conv(in_channels, out_channels, 3, stride)
-        self.bn2, self.conv2 = factory.normalizer(out_channels), factory.conv(out_channels, out_channels)
+        self.bn1, self.conv1 = factory.norm_layer(in_channels), factory.conv(in_channels, out_channels, 3, stride)
+        self.bn2, self.conv2 = factory.norm_layer(out_channels), factory.conv(out_channels, out_channels)
         self.dropout = nn.Dropout(DROPOUT)
         self.activate = factory.activate
         self.has_shortcut = factory.shortcuts
@@ -36,21 +36,20 @@ class WideResNet(nn.Module):
 
     def __init__(self, depth: int, widening: int, factory: LayerFactory, channels: int, classes: int) -> None:
         super().__init__()
-        stem, *widths = (
+        stem_width, *widths = (
             factory.scale_width(base_width) for base_width in (16, 16 * widening, 32 * widening, 64 * widening)
         )
 
         def stage(in_channels: int, out_channels: int, stride: int) -> nn.Sequential:
-            depth_multiplier = factory.depth
-            n_blocks = (depth - 4) // 6 * depth_multiplier
+            n_blocks = (depth - 4) // 6 * factory.depth_multiplier
             first = Block(factory, in_channels, out_channels, stride)
             return nn.Sequential(first, *(Block(factory, out_channels, out_channels, 1) for _ in range(n_blocks - 1)))
 
-        self.conv1 = factory.conv(channels, stem)
-        self.layer1 = stage(stem, widths[0], 1)
+        self.conv1 = factory.conv(channels, stem_width)
+        self.layer1 = stage(stem_width, widths[0], 1)
         self.layer2 = stage(widths[0], widths[1], 2)
         self.layer3 = stage(widths[1], widths[2], 2)
-        self.bn = factory.normalizer(widths[2])
+        self.bn = factory.norm_layer(widths[2])
         self.activate = factory.activate
         self.linear = nn.Linear(widths[2], classes)
 

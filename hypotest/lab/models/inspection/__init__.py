@@ -3,7 +3,7 @@
 Start with `tracing`, which records one forward pass using the tools in `hooks`. `Network` gives that record to:
 
 - `outputs`, which finds the logits in what the module returns;
-- `norm_layers`, which finds the layers with running statistics and whether those can be replaced;
+- `norm_layers`, which finds the layers with running statistics, and checks that those can be replaced;
 - `heads`, which finds the layer whose input serves as the features;
 - `call_outline`, which finds the layers whose results can be reused between conditions;
 - `validation`, which rejects modules that would give misleading results.

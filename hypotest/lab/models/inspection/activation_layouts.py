@@ -51,7 +51,7 @@ class ActivationLayout(NamedTuple):
     Attributes:
         batch_axis: The axis of the examples, or None if it could not be determined.
         channel_axis: The axis of the channels, or None if it could not be determined.
-        shape: The shape of one example in the canonical order (see `to_canonical`).
+        shape: The shape of one example's activations, with the channels as the last axis.
     """
 
     batch_axis: int | None
@@ -79,25 +79,33 @@ class CallInterval(NamedTuple):
     end: int
 
 
+class _ObservedTensor(NamedTuple):
+    """The shape of a tensor that was seen at a site, and its channel axis if that could be determined."""
+
+    shape: torch.Size
+    channel_axis: int | None
+
+
 class ActivationInspector:
     """Answers questions about a module's activation sites by running it, and caches the answers.
 
     Args:
         module: The module to inspect.
-        core: The part of `module` relative to which layers are named.
-        length: The number of tokens in the probe example, or None if it is not a sequence.
+        inner_module: The submodule in which layer names are looked up. It is `module` itself, unless a `modify` step
+            has wrapped the original network in another module.
+        n_tokens: The number of tokens in the probe example, or None if it is not a sequence.
     """
 
-    def __init__(self, module: nn.Module, core: nn.Module, length: int | None) -> None:
+    def __init__(self, module: nn.Module, inner_module: nn.Module, n_tokens: int | None) -> None:
         self.module = module
-        self.core = core
-        self._length = length
+        self.core = inner_module
+        self._n_tokens = n_tokens
         self._layouts: dict[ActivationSite, tuple[ActivationLayout, ...]] = {}
         self._intervals: list[CallInterval] = []
         self._affects_outputs_cache: dict[tuple[ActivationSite, tuple[int, ...] | None], bool] = {}
 
     def layouts(
-        self, sites: Iterable[ActivationSite], probe: ProbePass
+        self, sites: Iterable[ActivationSite], run_probe: ProbePass
     ) -> dict[ActivationSite, tuple[ActivationLayout, ...]]:
         """Return, for each site, one layout per call in a forward pass.
 
@@ -107,45 +115,46 @@ class ActivationInspector:
         sites = list(sites)
         new_sites = [site for site in dict.fromkeys(sites) if site not in self._layouts]
         if new_sites:
-            batch_of_two = self._observe_shapes(new_sites, probe, 2)
-            batch_of_three = self._observe_shapes(new_sites, probe, 3)
+            batch_of_two = self._observe_shapes(new_sites, run_probe, 2)
+            batch_of_three = self._observe_shapes(new_sites, run_probe, 3)
             for site in new_sites:
                 if not batch_of_two[site] or len(batch_of_two[site]) != len(batch_of_three[site]):
                     raise InputError(
-                        f"a pass in eval mode never reaches {site}.",
-                        "Name a module that the network calls, or those inside this one. For nn.MultiheadAttention, "
-                        "ablate it, or its heads.",
+                        f"a forward pass in eval mode never reaches {site}.",
+                        "Name a module that the network calls, or the modules inside this one. For the projections of "
+                        "nn.MultiheadAttention, ablate the whole attention layer or its heads instead.",
                         code="layer_never_reached",
                     )
                 calls = zip(batch_of_two[site], batch_of_three[site], strict=True)
                 self._layouts[site] = tuple(
-                    _infer_layout(shape_of_two, channel_axis, shape_of_three)
-                    for (shape_of_two, channel_axis), (shape_of_three, _) in calls
+                    _infer_layout(with_two.shape, with_two.channel_axis, with_three.shape)
+                    for with_two, with_three in calls
                 )
         return {site: self._layouts[site] for site in sites}
 
-    def count_channels(self, site: ActivationSite, probe: ProbePass) -> int:
+    def count_channels(self, site: ActivationSite, run_probe: ProbePass) -> int:
         """Return the number of channels at a site, or 0 if it cannot be determined."""
         try:
-            layouts = self.layouts([site], probe)[site]
+            layouts = self.layouts([site], run_probe)[site]
         except InputError:
             return 0
         return min(0 if layout.channel_axis is None else layout.shape[-1] for layout in layouts)
 
-    def affects_outputs(self, site: ActivationSite, positions: tuple[int, ...] | None, probe: ProbePass) -> bool:
+    def affects_outputs(self, site: ActivationSite, positions: tuple[int, ...] | None, run_probe: ProbePass) -> bool:
         """Return whether the activations at a site and token positions influence the logits.
 
-        Those of an auxiliary head do not, and neither do those of the earlier tokens in a language model's last block.
+        For example, the activations of an auxiliary head have no influence. In a language model's last layer, neither
+        have those of any token but the last.
         """
         if (site, positions) not in self._affects_outputs_cache:
-            self._affects_outputs_cache[site, positions] = self._test_effect_on_outputs(site, positions, probe)
+            self._affects_outputs_cache[site, positions] = self._test_effect_on_outputs(site, positions, run_probe)
         return self._affects_outputs_cache[site, positions]
 
     @torch.no_grad()
     def _test_effect_on_outputs(
-        self, site: ActivationSite, positions: tuple[int, ...] | None, probe: ProbePass
+        self, site: ActivationSite, positions: tuple[int, ...] | None, run_probe: ProbePass
     ) -> bool:
-        layouts = self.layouts([site], probe)[site]
+        layouts = self.layouts([site], run_probe)[site]
 
         def run_filled_with(fill_value: float) -> torch.Tensor:
             layout_cycle = itertools.cycle(layouts)
@@ -157,7 +166,7 @@ class ActivationInspector:
                 return result
 
             with disable_attention_fast_path(), hook_activation(site, self.core, fill):
-                return probe(1)
+                return run_probe(1)
 
         try:
             if run_filled_with(torch.nan).isnan().any():
@@ -167,21 +176,21 @@ class ActivationInspector:
                 raise
             return True
         # A threshold may have discarded the NaN, so try large values too.
-        baseline = probe(1).clone()
+        baseline = run_probe(1).clone()
         return any(tensors_differ(run_filled_with(fill_value), baseline, 1e-5) for fill_value in (-1e3, 1e3))
 
     @torch.no_grad()
-    def layers_before(self, sites: Iterable[ActivationSite], probe: ProbePass) -> tuple[nn.Module, ...]:
+    def layers_before(self, sites: Iterable[ActivationSite], run_probe: ProbePass) -> tuple[nn.Module, ...]:
         """Return the outermost layers that are called once and return before any of the sites is reached.
 
         An edit at the sites cannot change what these layers return, so their results can be reused.
         """
         if not self._intervals:
-            self._intervals = self._record_calls(probe)
-        # If a layer has both types of site, the heads are reached first, so they are sorted last to overwrite.
-        is_reached_inside = dict(
-            find_hook_layer(site, self.core) for site in sorted(sites, key=lambda site: site.is_heads)
-        )
+            self._intervals = self._record_calls(run_probe)
+        # The dict says, for each hooked layer, whether its site is reached before the layer returns. A layer's heads
+        # and its output can both be sites. The heads are reached first, so their entry must overwrite the output's.
+        sites_with_heads_last = sorted(sites, key=lambda site: site.is_heads)
+        is_reached_inside = dict(find_hook_layer(site, self.core) for site in sites_with_heads_last)
         first_reached = min(
             interval.start if is_reached_inside[interval.layer] else interval.end
             for interval in self._intervals
@@ -189,14 +198,15 @@ class ActivationInspector:
         )
         call_counts = Counter(interval.layer for interval in self._intervals)
         layers = []
-        covered_until = -1
+        last_selected_end = -1
         for interval in self._intervals:
-            if covered_until < interval.start and interval.end <= first_reached and call_counts[interval.layer] == 1:
+            is_outermost = interval.start > last_selected_end
+            if is_outermost and interval.end <= first_reached and call_counts[interval.layer] == 1:
                 layers.append(interval.layer)
-                covered_until = interval.end
+                last_selected_end = interval.end
         return tuple(layers)
 
-    def _record_calls(self, probe: ProbePass) -> list[CallInterval]:
+    def _record_calls(self, run_probe: ProbePass) -> list[CallInterval]:
         intervals = []
         clock = itertools.count()
 
@@ -210,15 +220,15 @@ class ActivationInspector:
             for layer in self.module.modules():
                 if not is_torchscript(layer):
                     stack.enter_context(wrap_forward(layer, functools.partial(record, layer)))
-            probe(2)
+            run_probe(2)
         return sorted(intervals, key=lambda interval: interval.start)
 
     @torch.no_grad()
     def _observe_shapes(
-        self, sites: list[ActivationSite], probe: ProbePass, n_copies: int
-    ) -> dict[ActivationSite, list[tuple[torch.Size, int | None]]]:
+        self, sites: list[ActivationSite], run_probe: ProbePass, n_copies: int
+    ) -> dict[ActivationSite, list[_ObservedTensor]]:
         """Run one pass, and return the shape and channel axis of each tensor seen at each site."""
-        observations: dict[ActivationSite, list[tuple[torch.Size, int | None]]] = {site: [] for site in sites}
+        observations: dict[ActivationSite, list[_ObservedTensor]] = {site: [] for site in sites}
         history = _OpHistory()
 
         def record(site: ActivationSite, tensor: torch.Tensor) -> torch.Tensor:
@@ -228,27 +238,31 @@ class ActivationInspector:
                 if site.is_heads and not (
                     is_torch_attention or history.is_merged_heads(tensor, count_attention_heads(layer))
                 ):
-                    remedy = (
-                        "Its heads do not stand side by side where they are merged. Ablate a layer's channels instead."
+                    raise InputError(
+                        f"{site} cannot be located, because the input of the layer's output projection is not the "
+                        "concatenation of the heads' outputs.",
+                        "Ablate the channels of a layer instead.",
+                        code="heads_not_located",
                     )
-                    raise InputError(f"{site} cannot be located.", remedy, code="heads_not_located")
                 if site.is_heads or is_torch_attention:
-                    observations[site].append((tensor.shape, tensor.dim() - 1))
+                    observations[site].append(_ObservedTensor(tensor.shape, tensor.dim() - 1))
                 else:
-                    observations[site].append((tensor.shape, history.infer_channel_axis(tensor, self._length)))
+                    observations[site].append(
+                        _ObservedTensor(tensor.shape, history.infer_channel_axis(tensor, self._n_tokens))
+                    )
             return tensor
 
-        baseline = probe(n_copies).clone()
+        baseline = run_probe(n_copies).clone()
         with ExitStack() as stack, disable_attention_fast_path():
             for site in sites:
                 stack.enter_context(hook_activation(site, self.core, functools.partial(record, site)))
             with TorchFunctionWrapper(history.on_function):
-                observed_outputs = probe(n_copies)
+                observed_outputs = run_probe(n_copies)
         if not tensors_agree(observed_outputs, baseline, 1e-4):
-            problem = f"the network gives other outputs once {sites[0]} is looked into, though nothing is changed."
             raise InputError(
-                problem,
-                "Ablate another layer, or write the intervention as {modify: file.py:function}.",
+                f"the network's outputs change when a hook is attached to {sites[0]}, even though the hook modifies "
+                "nothing.",
+                "Ablate another layer, or implement the intervention yourself with {modify: file.py:function}.",
                 code="hook_changes_outputs",
             )
         return observations
@@ -265,10 +279,11 @@ class _OpHistory:
     """Tracks the torch operations of a pass so far, in order to infer the axes of the current tensor."""
 
     def __init__(self) -> None:
-        self._latest: _OpResult | None = None
-        self._since_transpose: list[_OpResult] = []
-        """The results since the last operation that moved axes."""
-        self._widths_by_numel: dict[int, set[int]] = defaultdict(set)
+        self._latest_result: _OpResult | None = None
+        """The result of the last operation whose channel axis is known, such as a convolution."""
+        self._results_since_transpose: list[_OpResult] = []
+        """All such results since the last operation that moved axes."""
+        self._channel_counts_by_numel: dict[int, set[int]] = defaultdict(set)
         """Maps a number of elements to the channel counts of all results of that size."""
         self._attention_products: list[torch.Tensor] = []
         """The results of the last two operations that could be products in attention."""
@@ -284,40 +299,44 @@ class _OpHistory:
         result = function(*args, **kwargs)
         name = getattr(function, "__name__", "")
         first = result[0] if isinstance(result, tuple) and result else result
-        if self._is_paused or not isinstance(first, torch.Tensor) or not first.is_floating_point() or first.dim() < 2:
+        if self._is_paused or not isinstance(first, torch.Tensor):
+            return result
+        if not first.is_floating_point() or first.dim() < 2:  # Such a tensor holds no activations with channels.
             return result
         if name in _TRANSPOSE_OPS or name == "__get__":  # The properties .T and .mT appear as __get__.
-            self._since_transpose.clear()
+            self._results_since_transpose.clear()
         elif name.startswith((*_CHANNELS_FIRST_OPS, *_CHANNELS_LAST_OPS)):
-            self._latest = _OpResult(first.shape, 1 if name.startswith(_CHANNELS_FIRST_OPS) else -1)
-            self._since_transpose.append(self._latest)
-            self._widths_by_numel[first.numel()].add(first.shape[self._latest.axis])
+            self._latest_result = _OpResult(first.shape, 1 if name.startswith(_CHANNELS_FIRST_OPS) else -1)
+            self._results_since_transpose.append(self._latest_result)
+            self._channel_counts_by_numel[first.numel()].add(first.shape[self._latest_result.axis])
         if name in _ATTENTION_OPS:
             self._attention_products = [*self._attention_products[-1:], first]
         return result
 
-    def infer_channel_axis(self, tensor: torch.Tensor, length: int | None) -> int | None:
-        """Return the tensor's channel axis, or None if it is ambiguous. `length` is the number of tokens, if any.
+    def infer_channel_axis(self, tensor: torch.Tensor, n_tokens: int | None) -> int | None:
+        """Return the tensor's channel axis, or None if it is ambiguous. `n_tokens` is None except for sequences.
 
-        Convolutions put the channels on axis 1, and linear layers on the last axis. After axes have been moved, the
-        channel axis is the one whose length equals the channel count of earlier results of the same size. If layers
-        also mix tokens, both axes qualify and the channel axis cannot be determined.
+        Convolutions put the channels on axis 1, and linear layers on the last axis. If the axes have been permuted
+        since then, the channel axis is recognised by its length, which must equal the number of channels of an earlier
+        result with the same number of elements. In a network that also applies linear layers across tokens, such as
+        MLP-Mixer, two axes qualify, and the channel axis cannot be determined.
         """
         if tensor.dim() < 3:
             return 1 if tensor.dim() == 2 else None
-        if tensor.dim() == 3 and tensor.shape[1:].count(length) == 1:
-            return 1 if tensor.shape[2] == length else 2
-        widths = self._widths_by_numel[tensor.numel()]
-        if tensor.dim() == 3 and len(widths.intersection(tensor.shape[1:])) > 1:
+        if tensor.dim() == 3 and tensor.shape[1:].count(n_tokens) == 1:
+            # One axis has the length of the sequence, so the other one holds the channels.
+            return 1 if tensor.shape[2] == n_tokens else 2
+        channel_counts = self._channel_counts_by_numel[tensor.numel()]
+        if tensor.dim() == 3 and len(channel_counts.intersection(tensor.shape[1:])) > 1:
             return None
-        for shape, axis in reversed(self._since_transpose):
+        for shape, axis in reversed(self._results_since_transpose):
             has_same_size = shape.numel() == tensor.numel() and shape[axis] == tensor.shape[axis]
             if has_same_size or (axis == 1 and len(shape) == tensor.dim()):
                 return axis % tensor.dim()
         # Patch embeddings change their size when a class token is added, so fall back to the last convolution.
-        if not widths and self._latest and self._latest.axis == 1:
-            widths = {self._latest.shape[1]}
-        candidate_axes = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] in widths]
+        if not channel_counts and self._latest_result and self._latest_result.axis == 1:
+            channel_counts = {self._latest_result.shape[1]}
+        candidate_axes = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] in channel_counts]
         return candidate_axes[0] if len(candidate_axes) == 1 else None
 
     def is_merged_heads(self, merged: torch.Tensor, n_heads: int) -> bool:
@@ -325,6 +344,8 @@ class _OpHistory:
         if merged.dim() != 3 or not n_heads or merged.shape[-1] % n_heads:
             return False
         per_head = merged.unflatten(2, (n_heads, -1))
+        # The axes of `per_head` are (examples, tokens, heads, channels), with the first two exchanged in a network that
+        # is not batch-first. Attention usually computes its product with the heads before the tokens.
         arrangements = per_head.permute(0, 2, 1, 3), per_head, per_head.permute(1, 2, 0, 3)
         return any(
             product.shape in (arrangement.shape, arrangement.flatten(0, 1).shape)

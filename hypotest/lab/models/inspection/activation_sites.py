@@ -70,32 +70,37 @@ def count_attention_heads(layer: nn.Module) -> int:
     if hasattr(layer, "head_dim") or hasattr(layer, "head_size"):
         declared_counts.append(getattr(getattr(layer, "config", None), "num_attention_heads", None))
     child_names = {name.removesuffix("_proj") for name in layer._modules}
-    has_projections = _output_projection(layer) is not None or {"query", "key", "value"} <= child_names
+    has_projections = _find_output_projection(layer) is not None or {"query", "key", "value"} <= child_names
     return next((count for count in declared_counts if type(count) is int), 0) if has_projections else 0
 
 
-def find_hook_layer(site: ActivationSite, core: nn.Module) -> tuple[nn.Module, bool]:
-    """Return the layer to hook for a site, and whether the site is reached before that layer returns."""
+def find_hook_layer(site: ActivationSite, inner_module: nn.Module) -> tuple[nn.Module, bool]:
+    """Return the layer to hook for a site, and whether the site is reached before that layer returns.
+
+    `inner_module` is the module in which the site's layer name is looked up.
+    """
     try:
-        layer = core.get_submodule(site.layer)
+        layer = inner_module.get_submodule(site.layer)
     except AttributeError:
         raise InputError(
-            f"the network no longer has {site}.", "Ablate a layer that the other steps leave.", code="unknown_layer"
+            f"the network no longer has {site} after the condition's other steps have modified it.",
+            "Ablate a layer that the other steps do not remove.",
+            code="unknown_layer",
         ) from None
     if site.is_heads and isinstance(layer, nn.MultiheadAttention):
         return layer, True
-    projection = _output_projection(layer) if site.is_heads else None
+    projection = _find_output_projection(layer) if site.is_heads else None
     return (layer, False) if projection is None else (projection, True)
 
 
 @contextmanager
-def hook_activation(site: ActivationSite, core: nn.Module, transform: ActivationTransform) -> Iterator[None]:
+def hook_activation(site: ActivationSite, inner_module: nn.Module, transform: ActivationTransform) -> Iterator[None]:
     """Replace the tensor at a site with `transform(tensor)` in every forward pass within the context.
 
     If a layer returns several tensors, the first floating-point one is replaced. If a site is hooked twice, the later
     transform receives the result of the earlier one.
     """
-    layer, is_inside = find_hook_layer(site, core)
+    layer, is_inside = find_hook_layer(site, inner_module)
 
     def at_output(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return _transform_first_tensor(forward(*args, **kwargs), transform, site)
@@ -118,8 +123,8 @@ def hook_activation(site: ActivationSite, core: nn.Module, transform: Activation
         return _transform_first_tensor(output, lambda heads: functional.linear(transform(heads), weight, bias), site)
 
     if is_inside and not isinstance(layer, nn.MultiheadAttention):
-        # Pre-hooks run in the order of registration. With two `wrap_forward` wrappers, the later would see the input
-        # first.
+        # A pre-hook is used so that two transforms of one site run in the order in which they were added. With
+        # `wrap_forward`, the later wrapper would be the outer one, and would see the input first.
         with layer.register_forward_pre_hook(at_input, with_kwargs=True):
             yield
     else:
@@ -136,7 +141,7 @@ def disable_attention_fast_path() -> Iterator[None]:
         yield
 
 
-def _output_projection(layer: nn.Module) -> nn.Module | None:
+def _find_output_projection(layer: nn.Module) -> nn.Module | None:
     for name in _OUTPUT_PROJECTION_NAMES:
         projection = layer._modules.get(name)
         if projection is not None:
@@ -153,4 +158,8 @@ def _transform_first_tensor(values: Any, transform: ActivationTransform, site: A
         if isinstance(leaf, torch.Tensor) and leaf.is_floating_point():
             leaves[position] = transform(leaf)
             return pytree.tree_unflatten(leaves, structure)
-    raise InputError(f"{site} gives no float tensor.", "Ablate a layer inside it.", code="layer_output_not_float")
+    raise InputError(
+        f"{site} does not return a floating-point tensor.",
+        "Ablate one of the layers inside it.",
+        code="layer_output_not_float",
+    )

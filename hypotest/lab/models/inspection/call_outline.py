@@ -1,7 +1,7 @@
-"""Locate each layer's call relative to the norm layers of a forward pass.
+"""Record the order in which a forward pass calls its norm layers and its other layers.
 
-`hypotest.lab.passes.replay` uses this to skip the layers that run before the first norm layer in which two conditions
-differ.
+Two conditions that replace running statistics compute the same values up to the first norm layer whose statistics
+differ. `hypotest.lab.passes.replay` uses the order of the calls to reuse the results of the layers before that one.
 """
 
 from collections import Counter
@@ -38,34 +38,43 @@ class CallOutline:
 
     Attributes:
         norm_layer_names: The layers whose statistics were passed to torch's batch norm, in call order.
-        supports_mixed_batches: Whether examples in one batch can be given different statistics. That requires that only
-            torch's batch norm reads the statistics, and that the data does not affect the path to any norm layer. The
-            second cannot be tested by comparing outputs, since a network that sorts or routes its examples may happen
-            to leave a few test examples in order.
+        supports_mixed_batches: Whether the examples in one batch can be given different statistics. This has two
+            requirements. Nothing but torch's batch norm may read the statistics. And the values of the inputs must not
+            affect control flow or indexing before any norm layer, since a network that sorts or routes its examples
+            would give them each other's statistics. Comparing outputs would not reliably reveal that, because a few
+            test examples may happen to stay in order.
     """
 
     def __init__(self, trace: ForwardTrace, norms: NormLayers) -> None:
-        owners = [norm.owner for norm in trace.norm_calls]
-        self.norm_layer_names = tuple(owner for owner in owners if owner is not None)
-        is_data_dependent = trace.first_data_dependence is not None and trace.first_data_dependence < len(owners)
-        all_use_batch_norm = set(self.norm_layer_names) == set(norms.names)
-        self.supports_mixed_batches = all_use_batch_norm and not (
-            norms.obstacles or trace.direct_reads or is_data_dependent
-        )
+        # An entry is None for a call of batch norm whose statistics belong to no known layer.
+        name_per_norm_call = [norm_call.layer_name for norm_call in trace.norm_calls]
+        self.norm_layer_names = tuple(name for name in name_per_norm_call if name is not None)
+        n_norm_calls_before = trace.n_norm_calls_before_data_dependence
+        is_data_dependent = n_norm_calls_before is not None and n_norm_calls_before < len(name_per_norm_call)
+        all_use_batch_norm = set(self.norm_layer_names) == set(norms.used_names)
+        has_plain_statistics = not (norms.swap_obstacles or trace.layers_with_statistics_read_directly)
+        self.supports_mixed_batches = all_use_batch_norm and has_plain_statistics and not is_data_dependent
+
+        def count_norm_layers(n_norm_calls: int) -> int:
+            return sum(name is not None for name in name_per_norm_call[:n_norm_calls])
 
         call_counts = Counter(id(call.layer) for call in trace.calls)
         self._calls: dict[int, ReplayableCall] = {}
         for position, result in sorted(trace.results.items()):
             layer = trace.calls[position].layer
             if call_counts[id(layer)] == 1:
-                start, end = (sum(owner is not None for owner in owners[:count]) for count in result.norm_call_range)
-                is_overwritten = result.output._version != result.version
-                self._calls[position] = ReplayableCall(layer, start, end, is_overwritten, result.n_calls - 1)
+                self._calls[position] = ReplayableCall(
+                    layer,
+                    count_norm_layers(result.n_norm_calls_at_start),
+                    count_norm_layers(result.n_norm_calls_at_end),
+                    is_overwritten=result.output._version != result.version,
+                    last_nested_call=result.n_layer_calls_at_end - 1,
+                )
 
     def calls_finished_within(self, n_norm_layers: int) -> Iterator[ReplayableCall]:
         """Yield the outermost calls that return when at most `n_norm_layers` norm layers have run."""
-        covered_until = -1
+        last_selected_call = -1
         for position, call in self._calls.items():
-            if position > covered_until and call.end <= n_norm_layers:
-                covered_until = call.last_nested_call
+            if position > last_selected_call and call.end <= n_norm_layers:
+                last_selected_call = call.last_nested_call
                 yield call

@@ -23,27 +23,29 @@ def copy_module(module: nn.Module) -> nn.Module:
     memo: dict[int, Any] = {}
     layers = list(module.modules())
     module_part_ids = {id(part) for part in (*layers, *module.parameters(), *module.buffers())}
-    pending_cells: list[tuple[types.CellType, object]] = []
-    for value in (value for layer in layers for value in _attributes(layer)):
+    unfilled_closure_cells: list[tuple[types.CellType, object]] = []
+    for value in (value for layer in layers for value in _iter_attribute_values(layer)):
         if isinstance(value, nn.UninitializedBuffer):
             memo[id(value)] = nn.UninitializedBuffer().to(value.dtype)
         elif isinstance(value, torch.Tensor) and value.grad_fn is not None:
             # weight_norm and pruning leave non-leaf tensors on a layer, which deepcopy refuses to copy.
             memo[id(value)] = value.detach().clone()
         elif isinstance(value, types.FunctionType) and value.__closure__ and id(value) not in memo:
-            memo[id(value)] = _copy_closure(value, module_part_ids, pending_cells)
+            memo[id(value)] = _copy_closure(value, module_part_ids, unfilled_closure_cells)
     try:
         for layer in reversed(layers):
             inner = unwrap_module(layer)
             if inner is not layer:
                 memo[id(layer)] = copy.deepcopy(inner, memo)
         result = copy.deepcopy(module, memo)
-        for cell, content in pending_cells:
+        for cell, content in unfilled_closure_cells:
             cell.cell_contents = copy.deepcopy(content, memo)
     except (TypeError, ValueError, RuntimeError, AttributeError) as error:
-        remedy = "Keep open files, locks and the like outside the module, so that copy.deepcopy(module) works."
         raise InputError(
-            f"the network cannot be copied: {type(error).__name__}: {error}", remedy, code="network_not_copyable"
+            f"the network cannot be copied: {type(error).__name__}: {error}",
+            "Make sure that copy.deepcopy(module) works, by keeping open files, locks and similar objects outside the "
+            "module.",
+            code="network_not_copyable",
         ) from error
     for weight in result.parameters():
         # TorchScript copies by cloning, which leaves the copy in the original's autograd graph.
@@ -68,7 +70,7 @@ def force_eager() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
-def _attributes(layer: nn.Module) -> Iterator[object]:
+def _iter_attribute_values(layer: nn.Module) -> Iterator[object]:
     """Yield the layer's attributes, or their items if they are dicts, lists or tuples. This includes its hooks."""
     for value in vars(layer).values():
         if isinstance(value, dict):
@@ -80,12 +82,13 @@ def _attributes(layer: nn.Module) -> Iterator[object]:
 
 
 def _copy_closure(
-    function: types.FunctionType, module_part_ids: set[int], pending_cells: list[tuple[types.CellType, object]]
+    function: types.FunctionType, module_part_ids: set[int], unfilled_closure_cells: list[tuple[types.CellType, object]]
 ) -> object:
     """Copy a function, with an empty closure cell wherever it has captured a part of the module.
 
-    Each new cell is appended to `pending_cells` with its original content, for the caller to fill with a copy. deepcopy
-    does not copy functions, so `net.forward = lambda x: net.head(x)` would keep running the original's layers.
+    deepcopy does not copy functions, so after `net.forward = lambda x: net.head(x)`, a copy of `net` would keep running
+    the original's layers. Each new closure cell is appended to `unfilled_closure_cells` with its original content, and
+    the caller fills it with a copy of that content.
     """
     closure = []
     for cell in function.__closure__ or ():
@@ -96,7 +99,7 @@ def _copy_closure(
         captured = content.__self__ if isinstance(content, types.MethodType) else content
         if id(captured) in module_part_ids:
             cell = types.CellType()
-            pending_cells.append((cell, content))
+            unfilled_closure_cells.append((cell, content))
         closure.append(cell)
     function_copy = types.FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, tuple(closure)

@@ -14,12 +14,12 @@ class FeatureLayer(NamedTuple):
     """The layer whose input is taken as the features."""
 
     layer: nn.Module
-    pools_positions: bool
+    averages_positions: bool
     """Whether to average the input over positions. This applies to a 1x1 convolution that scores every position."""
 
     def features(self, inputs: torch.Tensor, batch_size: int) -> torch.Tensor:
         """Return the layer's input as (examples, features). The result is a copy, since the layer may work in place."""
-        return inputs.flatten(2).mean(2) if self.pools_positions else inputs.reshape(batch_size, -1).clone()
+        return inputs.flatten(2).mean(2) if self.averages_positions else inputs.reshape(batch_size, -1).clone()
 
 
 def get_named_layer(module: nn.Module, name: str) -> nn.Module:
@@ -27,7 +27,9 @@ def get_named_layer(module: nn.Module, name: str) -> nn.Module:
     layers: dict[str, nn.Module] = dict(module.named_modules(remove_duplicate=False))
     if name not in layers:
         remedy = suggest_choices(
-            name, reversed([layer_name for layer_name in layers if layer_name]), "Its layers, from the last"
+            name,
+            reversed([layer_name for layer_name in layers if layer_name]),
+            "Its layers, starting with the last, are",
         )
         raise InputError(f'the network has no layer "{name}".', remedy, code="unknown_layer", where=("features",))
     return layers[name]
@@ -43,18 +45,22 @@ def find_feature_layer(
     """
     head_calls = [call for call in trace.calls if _could_produce_logits(call, batch_size, n_outputs)]
     if chosen_layer is None and not head_calls:
-        return "no linear layer that can be looked into gives the network's outputs, so it has no default features."
+        return (
+            "the network has no default features, because hypotest cannot find a linear or convolutional layer that "
+            "produces its outputs."
+        )
     layer = head_calls[-1].layer if chosen_layer is None else chosen_layer
     calls = [call for call in trace.calls if call.layer is layer]
     if is_torchscript(layer):
-        return "the layer for the features is TorchScript, which cannot be looked into."
+        return "the feature layer is a TorchScript module, which does not support hooks."
     if len(calls) != 1:
-        return f"the layer for the features runs {len(calls)} times in one pass."
+        return f"the feature layer runs {len(calls)} times in one forward pass, but it must run exactly once."
     inputs = first_tensor(calls[0].args, calls[0].kwargs)
     if inputs is None or inputs.shape[:1] != (batch_size,):
-        return f'the input of "{calls[0].name}" is no tensor with one row for each image.'
+        return f'the input of "{calls[0].name}" is not a tensor with one row for each example.'
     is_head = bool(head_calls) and layer is head_calls[-1].layer
-    return FeatureLayer(layer, is_head and set(getattr(layer, "kernel_size", ())) == {1})
+    is_1x1_convolution = set(getattr(layer, "kernel_size", ())) == {1}
+    return FeatureLayer(layer, averages_positions=is_head and is_1x1_convolution)
 
 
 def _could_produce_logits(call: LayerCall, batch_size: int, n_outputs: int) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -14,18 +15,27 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
 
 
+class _OriginalWeight(NamedTuple):
+    """A parameter as it was before the modification. `path` is its full name, and `name` its name within `layer`."""
+
+    path: str
+    layer: nn.Module
+    name: str
+    hash: str | None
+
+
 class ModuleModification:
     """The result of calling `modify` on a module, which it may change in place or replace.
 
     Attributes:
         module: The modified module.
-        core: The part of `module` in which layers have their original names. It differs from `module` if the function
-            wrapped the original in a new module.
+        inner_module: The submodule in which layers have their original names. It is `module` itself, unless the
+            function wrapped the original in a new module.
     """
 
     def __init__(self, original: nn.Module, modify: Callable[[nn.Module], object]) -> None:
         self._original_weights = [
-            (f"{path}.{name}".lstrip("."), layer, name, _hash_if_tensor(weight))
+            _OriginalWeight(f"{path}.{name}".lstrip("."), layer, name, _hash_if_tensor(weight))
             for path, layer in original.named_modules()
             for name, weight in layer.named_parameters(recurse=False)
         ]
@@ -33,15 +43,14 @@ class ModuleModification:
         original_hooks = {layer: _hook_ids(layer) for layer in original.modules()}
         returned = modify(original)
         self.module = module = unwrap_module(returned) if isinstance(returned, nn.Module) else original
-        self.core = original if original in set(module.modules()) else module
+        self.inner_module = original if original in set(module.modules()) else module
         self._hooked_layers = {
             layer for layer in module.modules() if _hook_ids(layer) - original_hooks.get(layer, set())
         }
         if module in original_layers and set(module.parameters()) != set(original.parameters()):
-            remedy = "Return nothing, or the whole network."
             raise InputError(
-                f"the function returned a part of the network, a {type(module).__name__}.",
-                remedy,
+                f"the function returned only a part of the network, a {type(module).__name__}.",
+                "Modify the network in place and return None, or return the whole network.",
                 code="returned_part_of_network",
             )
         # New layers start in train mode, so put them in eval mode. For dropout and norm layers, the user may intend
@@ -66,20 +75,22 @@ class ModuleModification:
         Call this after a forward pass, since a hook may change weights only when it runs.
         """
         current_hashes = {_hash_if_tensor(tensor) for tensor in (*self.module.parameters(), *self.module.buffers())}
-        remaining_counts = Counter(weight_hash for *_, weight_hash in self._original_weights)
-        changed_names = [
-            path
-            for path, layer, name, weight_hash in self._original_weights
-            if weight_hash not in current_hashes or _hash_if_tensor(getattr(layer, name, None)) != weight_hash
-        ]
+        changed_names = []
+        for original in self._original_weights:
+            current_hash = _hash_if_tensor(getattr(original.layer, original.name, None))
+            if original.hash not in current_hashes or current_hash != original.hash:
+                changed_names.append(original.path)
+        # Match each current parameter to an original one with the same values. One that has no match was added.
+        unmatched_counts = Counter(original.hash for original in self._original_weights)
         for path, weight in self.module.named_parameters():
-            remaining_counts.subtract([_hash_if_tensor(weight)])
-            if remaining_counts[_hash_if_tensor(weight)] < 0:
+            unmatched_counts.subtract([_hash_if_tensor(weight)])
+            if unmatched_counts[_hash_if_tensor(weight)] < 0:
                 changed_names.append(path)
         if changed_names:
             raise InputError(
-                f"the function changed the network's weights, at {format_list(dict.fromkeys(changed_names), 3)}.",
-                "A condition may add hooks, or change buffers. A network with other weights is a model of its own.",
+                f"the function changed these weights of the network: {format_list(dict.fromkeys(changed_names), 3)}.",
+                "A condition may add hooks or change buffers, but not weights. To test a network with different "
+                "weights, define it as a separate model.",
                 code="condition_changes_weights",
             )
 

@@ -31,8 +31,8 @@ BatchNormOverride = Callable[[str, dict[str, Any]], torch.Tensor | None]
 """Receives a layer's name and its batch norm arguments. Returns the result, or None to let torch compute it."""
 
 _LOOKS_LIKE_STATISTICS = re.compile(r"_?(running|moving|stored|pop)_?(mean|var|variance|std)")
-_USE_BATCH_NORM_REMEDY = "Use one of torch's BatchNorm layers there, and call it."
-_SEPARATE_LAYERS_REMEDY = "Give each use a layer of its own."
+_USE_BATCH_NORM_REMEDY = "Use one of torch's BatchNorm layers, and call it in forward."
+_SEPARATE_LAYERS_REMEDY = "Use a separate norm layer, with its own buffers, in each place."
 
 
 class SwapObstacle(NamedTuple):
@@ -48,7 +48,10 @@ class NormLayerInfo(NamedTuple):
 
     eps: float
     channel_axis: int | None
-    """The channel axis of the layer's first argument. None if the input is taken from the call of torch's batch norm.
+    """The channel axis of the layer's first argument.
+
+    It is None if that argument may not be what is normalised, as in a custom layer that calls `F.batch_norm`. The input
+    is then read from the call of torch's batch norm instead.
     """
 
 
@@ -60,38 +63,45 @@ class NormLayers:
 
     Attributes:
         layers: All layers with running statistics, by name.
-        names: The names of the layers that the traced pass used, in call order.
+        used_names: The names of the layers that the traced pass used, in call order.
         unused_names: The names of the other layers, such as those of a head that runs only in training.
-        obstacles: The reasons, if any, why the statistics cannot be swapped.
-        are_standard: Whether every layer takes its channels on axis 1, and only batch norm reads the statistics.
+        swap_obstacles: The reasons, if any, why the statistics cannot be swapped.
+        are_plain_batch_norm: Whether every layer takes its channels on axis 1, and only torch's batch norm reads
+            the statistics.
     """
 
     def __init__(self, layers: Mapping[str, nn.Module], trace: ForwardTrace) -> None:
         self.layers = layers
         used = [
-            *trace.name_order,
-            *(name for name in layers if name in trace.direct_reads or is_torchscript(layers[name])),
+            *trace.layer_names_in_order,
+            *(
+                name
+                for name in layers
+                if name in trace.layers_with_statistics_read_directly or is_torchscript(layers[name])
+            ),
         ]
-        self.names = tuple(dict.fromkeys(name for name in used if name in layers))
-        self.unused_names = tuple(name for name in layers if name not in self.names)
-        self.obstacles: list[SwapObstacle] = []
+        self.used_names = tuple(dict.fromkeys(name for name in used if name in layers))
+        self.unused_names = tuple(name for name in layers if name not in self.used_names)
+        self.swap_obstacles: list[SwapObstacle] = []
         self._info: dict[str, NormLayerInfo] = {}
-        for name in self.names:
+        for name in self.used_names:
             result = self._inspect_layer(name, trace)
             if isinstance(result, NormLayerInfo):
                 self._info[name] = result
             else:
-                self.obstacles.append(result._replace(problem=f'the norm layer "{name}" {result.problem}'))
-        self.obstacles += self._hidden_statistics(trace)
-        self.are_standard = not trace.direct_reads and all(info.channel_axis == 1 for info in self._info.values())
+                self.swap_obstacles.append(result._replace(problem=f'the norm layer "{name}" {result.problem}'))
+        self.swap_obstacles += self._find_hidden_statistics(trace)
+        self.are_plain_batch_norm = not trace.layers_with_statistics_read_directly and all(
+            info.channel_axis == 1 for info in self._info.values()
+        )
 
     def require_swappable(self) -> None:
-        if self.obstacles:
-            obstacle = self.obstacles[0]
+        if self.swap_obstacles:
+            obstacle = self.swap_obstacles[0]
             raise InputError(obstacle.problem, obstacle.remedy, code=obstacle.code)
 
     def eps(self, name: str) -> float:
-        return self._info[name].eps if name in self._info else _declared_eps(self.layers[name])
+        return self._info[name].eps if name in self._info else _get_declared_eps(self.layers[name])
 
     @contextmanager
     def hook_inputs(self, hook: NormInputHook) -> Iterator[None]:
@@ -124,13 +134,13 @@ class NormLayers:
 
     def override_batch_norm(self, normalise: BatchNormOverride) -> TorchFunctionWrapper:
         """Return a context in which `normalise` may replace each call of torch's batch norm on a layer's statistics."""
-        owners = {id(layer.running_mean): name for name, layer in self.layers.items()}
+        layer_name_by_mean_id = {id(layer.running_mean): name for name, layer in self.layers.items()}
 
         def on_function(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             arguments = batch_norm_arguments(function, args, kwargs)
             if arguments is not None:
-                owner = owners.get(id(arguments.get("running_mean")))
-                result = None if owner is None else normalise(owner, arguments)
+                layer_name = layer_name_by_mean_id.get(id(arguments.get("running_mean")))
+                result = None if layer_name is None else normalise(layer_name, arguments)
                 if result is not None:
                     return result
             return function(*args, **kwargs)
@@ -141,29 +151,29 @@ class NormLayers:
     def require_each_runs_once(self) -> Iterator[None]:
         """Raise an `InputError` unless the enclosed pass runs exactly the norm layers of the traced pass, once each."""
 
-        def refuse(name: str, *_: object) -> None:
-            problem = (
-                f'how often the norm layer "{name}" runs depends on the input, so it has no one set of statistics.'
-            )
+        def raise_calls_vary(name: str, *_: object) -> None:
             raise InputError(
-                problem, "For a swap, every norm layer must run once in each pass.", code="layer_calls_vary"
+                f'the number of times that the norm layer "{name}" runs depends on the input, so it has no single set '
+                "of statistics.",
+                "To swap statistics, make every norm layer run exactly once in each forward pass.",
+                code="layer_calls_vary",
             )
 
         def count(name: str, _: torch.Tensor) -> None:
-            if name not in pending:
-                refuse(name)
-            del pending[name]
+            if name not in not_yet_run:
+                raise_calls_vary(name)
+            del not_yet_run[name]
 
-        pending = dict.fromkeys(self.names)
+        not_yet_run = dict.fromkeys(self.used_names)
         with ExitStack() as stack:
             for name in self.unused_names:
-                stack.enter_context(wrap_forward(self.layers[name], functools.partial(refuse, name)))
+                stack.enter_context(wrap_forward(self.layers[name], functools.partial(raise_calls_vary, name)))
             with self.hook_inputs(count):
                 yield
-        if pending:
-            refuse(next(iter(pending)))
+        if not_yet_run:
+            raise_calls_vary(next(iter(not_yet_run)))
 
-    def check_read_order(self, run_forward: Callable[[], torch.Tensor]) -> None:
+    def check_statistics_not_read_early(self, run_forward: Callable[[], torch.Tensor]) -> None:
         """Record an obstacle if the network reads a layer's statistics before that layer runs.
 
         Statistics are estimated by writing them just before each layer runs. This check writes perturbed values in the
@@ -177,69 +187,91 @@ class NormLayers:
 
         substitutes = {
             f"{name}.{buffer}": getattr(self.layers[name], buffer).detach().clone()
-            for name in self.names
+            for name in self.used_names
             for buffer in STATISTIC_BUFFERS.values()
         }
         with substitute_tensors(self.layers, substitutes):
             with self.hook_inputs(perturb):
                 outputs_during_write = run_forward()
             if tensors_differ(outputs_during_write, run_forward(), 1e-3):
-                problem = "the network reads running statistics before their layer runs, so they cannot be estimated."
-                remedy = "Let each norm layer alone read its running_mean and running_var."
-                self.obstacles.append(SwapObstacle(problem, remedy, code="statistics_read_early"))
+                self.swap_obstacles.append(
+                    SwapObstacle(
+                        "the network reads a norm layer's running statistics before that layer runs, so they cannot be "
+                        "estimated.",
+                        "Read running_mean and running_var only inside the norm layer that they belong to.",
+                        code="statistics_read_early",
+                    )
+                )
 
     def _inspect_layer(self, name: str, trace: ForwardTrace) -> NormLayerInfo | SwapObstacle:
         """Return a layer's eps and channel axis, or the reason why its statistics cannot be swapped."""
         layer = self.layers[name]
         calls = [call for call in trace.calls if call.layer is layer]
-        norms = [norm for norm in trace.norm_calls if norm.owner == name]
+        norm_calls = [norm for norm in trace.norm_calls if norm.layer_name == name]
         if is_torchscript(layer):
             return SwapObstacle(
-                "is TorchScript, which cannot be looked into.",
-                "Return the module as it was before torch.jit.",
+                "is a TorchScript module, which does not support hooks.",
+                "Return the original module, without applying torch.jit.script or torch.jit.trace.",
                 code="norm_layer_is_torchscript",
             )
-        count = max(len(calls), len(norms))
+        count = max(len(calls), len(norm_calls))
         if count > 1:
-            problem = f"runs {count} times in one pass, so it has no one set of statistics."
-            return SwapObstacle(problem, _SEPARATE_LAYERS_REMEDY, code="norm_layer_reused")
-        for other in self.names:
+            return SwapObstacle(
+                f"runs {count} times in one forward pass, so it has no single set of statistics.",
+                _SEPARATE_LAYERS_REMEDY,
+                code="norm_layer_reused",
+            )
+        for other in self.used_names:
             if other != name and any(
                 getattr(self.layers[other], buffer) is getattr(layer, buffer) for buffer in STATISTIC_BUFFERS.values()
             ):
                 problem = f'shares its statistics with "{other}".'
                 return SwapObstacle(problem, _SEPARATE_LAYERS_REMEDY, code="norm_statistics_shared")
         if isinstance(layer, nn.modules.instancenorm._InstanceNorm):
-            problem = "is an InstanceNorm, whose running statistics average over single images, unlike a swap's."
-            remedy = "Swap a network with BatchNorm, or give this layer track_running_stats=False."
-            return SwapObstacle(problem, remedy, code="instance_norm_not_swappable")
-        if norms:
-            is_standard = len(calls) == 1 and norms[0].enclosing_call is calls[0] and _has_torch_forward(layer)
-            return NormLayerInfo(float(norms[0].arguments.get("eps", 1e-5)), 1 if is_standard else None)
+            return SwapObstacle(
+                "is an InstanceNorm. Its running statistics are averages of each example's own statistics, whereas a "
+                "swap computes them over many examples together.",
+                "Use a network with BatchNorm, or create this layer with track_running_stats=False.",
+                code="instance_norm_not_swappable",
+            )
+        if norm_calls:
+            is_standard = len(calls) == 1 and norm_calls[0].enclosing_call is calls[0] and _has_torch_forward(layer)
+            return NormLayerInfo(float(norm_calls[0].arguments.get("eps", 1e-5)), 1 if is_standard else None)
         if not calls:
-            problem = "never runs, though its statistics are read, so its input cannot be seen."
-            return SwapObstacle(problem, _USE_BATCH_NORM_REMEDY, code="norm_layer_never_runs")
+            return SwapObstacle(
+                "is never called, although its statistics are used, so hypotest cannot observe its input.",
+                _USE_BATCH_NORM_REMEDY,
+                code="norm_layer_never_runs",
+            )
         for axis in (1, -1):
             if _acts_as_norm(calls[0], axis):
-                return NormLayerInfo(_declared_eps(layer), axis)
-        problem = "does not normalise its input by its running_mean and running_var as they are at the call."
-        remedy = f"Let it read both in every pass, and cache nothing made from them. {_USE_BATCH_NORM_REMEDY}"
-        return SwapObstacle(problem, remedy, code="norm_layer_ignores_statistics")
+                return NormLayerInfo(_get_declared_eps(layer), axis)
+        return SwapObstacle(
+            "does not normalise its input with the current values of its running_mean and running_var.",
+            "Use one of torch's BatchNorm layers, or make this layer read both buffers in every forward pass, without "
+            "caching anything that is computed from them.",
+            code="norm_layer_ignores_statistics",
+        )
 
-    def _hidden_statistics(self, trace: ForwardTrace) -> Iterator[SwapObstacle]:
+    def _find_hidden_statistics(self, trace: ForwardTrace) -> Iterator[SwapObstacle]:
         """Yield an obstacle for each layer with statistics that a swap would silently leave unchanged."""
-        remedy = f"Keep them in buffers called running_mean and running_var. {_USE_BATCH_NORM_REMEDY}"
-        suspects = [
+        calls_with_statistics = [
             norm.enclosing_call
             for norm in trace.norm_calls
-            if norm.owner is None and norm.arguments.get("running_mean") is not None
+            if norm.layer_name is None and norm.arguments.get("running_mean") is not None
         ]
-        suspects += [call for call in trace.calls if any(map(_LOOKS_LIKE_STATISTICS.fullmatch, call.layer._buffers))]
-        for call in suspects:
+        calls_with_statistics += [
+            call for call in trace.calls if any(map(_LOOKS_LIKE_STATISTICS.fullmatch, call.layer._buffers))
+        ]
+        for call in calls_with_statistics:
             if call is None or (call.name not in self.layers and not _has_disabled_statistics(call.layer)):
                 location = f'the layer "{call.name}"' if call and call.name else "the network"
-                problem = f"{location} normalises by statistics that a swap cannot reach."
-                yield SwapObstacle(problem, remedy, code="hidden_statistics")
+                yield SwapObstacle(
+                    f"{location} normalises with stored statistics that a swap cannot replace.",
+                    "Use one of torch's BatchNorm layers, or keep the statistics in buffers called running_mean and "
+                    "running_var.",
+                    code="hidden_statistics",
+                )
 
 
 def _has_disabled_statistics(layer: nn.Module) -> bool:
@@ -252,7 +284,7 @@ def _has_torch_forward(layer: nn.Module) -> bool:
     return forward in (nn.BatchNorm2d.forward, nn.SyncBatchNorm.forward)
 
 
-def _declared_eps(layer: nn.Module) -> float:
+def _get_declared_eps(layer: nn.Module) -> float:
     return float(getattr(layer, "eps", getattr(layer, "epsilon", 1e-5)))
 
 
@@ -273,7 +305,9 @@ def _acts_as_norm(call: LayerCall, axis: int) -> bool:
     # The variances are large, so that an eps that the layer does not declare has little effect.
     for magnitude in (10, 100):
         mean, variance = (magnitude * (1 + torch.rand(2, len(stored), generator=generator))).to(inputs.device)
-        shifted_inputs = (mean + (variance + _declared_eps(layer)).sqrt() * standardised).movedim(-1, axis).contiguous()
+        shifted_inputs = (
+            (mean + (variance + _get_declared_eps(layer)).sqrt() * standardised).movedim(-1, axis).contiguous()
+        )
         args = [shifted_inputs if value is inputs else value for value in call.args]
         kwargs = {key: shifted_inputs if value is inputs else value for key, value in call.kwargs.items()}
         with substitute_tensors({"": layer}, {"running_mean": mean, "running_var": variance}):

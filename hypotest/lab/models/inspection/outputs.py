@@ -1,4 +1,4 @@
-"""Convert whatever a module returns into logits of the shape (examples, classes).
+"""Convert whatever a module returns into logits of shape (examples, classes).
 
 A module may return a tuple, a mapping or a dataclass, and may give probabilities or a single binary score in place of
 logits.
@@ -17,7 +17,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list
 
-_RETURN_LOGITS_REMEDY = "Let forward return the logits alone, with the shape (images, classes)."
+_RETURN_LOGITS_REMEDY = "Make forward return only the logits, with the shape (examples, classes)."
 
 
 class LogitExtractor:
@@ -33,45 +33,51 @@ class LogitExtractor:
 
     Attributes:
         n_outputs: The number of outputs per example, as the module returns them.
-        kind: The form of those outputs.
+        output_form: Whether those outputs are logits, probabilities, or one logit or probability for two classes.
         flaws: The flaws found in the outputs.
     """
 
     def __init__(self, trace: ForwardTrace, batch_size: int, classes: int | None, name: str) -> None:
         self._name = name
-        self._pass_through = classes is None and isinstance(trace.output, torch.Tensor)
+        self._returns_output_unchanged = classes is None and isinstance(trace.output, torch.Tensor)
         tensors = _float_tensors(trace.output)
         self._n_tensors = len(tensors)
-        self._position = 0 if self._pass_through else self._locate_logits(tensors, batch_size, classes)
-        matrix = _as_matrix(tensors[self._position], batch_size)
-        self._pass_through &= matrix is None
+        self._logits_position = (
+            0 if self._returns_output_unchanged else self._locate_logits(tensors, batch_size, classes)
+        )
+        matrix = _as_matrix(tensors[self._logits_position], batch_size)
+        self._returns_output_unchanged &= matrix is None
         self.n_outputs = 0 if matrix is None else matrix.shape[1]
-        self.kind: Literal["logits", "softmax", "one logit", "one probability"] = "logits"
+        self.output_form: Literal["logits", "softmax", "one logit", "one probability"] = "logits"
         self.flaws: list[Flaw] = []
         if matrix is not None:
-            self._detect_kind(matrix, trace, classes)
+            self._detect_output_form(matrix, trace, classes)
 
     def logits(self, output: object, batch_size: int, training: bool = False) -> torch.Tensor:
         """Return the logits in a batch's output. Probabilities are converted, and a binary score becomes two logits."""
         tensors = _float_tensors(output)
-        if self._pass_through:
+        if self._returns_output_unchanged:
             return tensors[0]
         # In train mode, many networks append the outputs of auxiliary heads. The first tensor that fits is then used.
-        start = self._position if len(tensors) == self._n_tensors else 0
+        start = self._logits_position if len(tensors) == self._n_tensors else 0
         candidates = (_as_matrix(tensor, batch_size) for tensor in tensors[start:])
         matrix = next(
             (matrix for matrix in candidates if matrix is not None and matrix.shape[1] == self.n_outputs), None
         )
         if matrix is None:
-            problem = f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'image')}."
+            problem = (
+                f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'example')}, "
+                "and hypotest cannot find the logits in that output."
+            )
             raise InputError(problem, _RETURN_LOGITS_REMEDY, code="logits_not_found")
-        if self.kind == "logits":
+        if self.output_form == "logits":
             return matrix
         # Some networks return probabilities in eval mode but logits in train mode.
-        if self.kind == "softmax":
+        if self.output_form == "softmax":
             return torch.where(_are_probabilities(matrix), _safe_log(matrix), matrix) if training else _safe_log(matrix)
-        if self.kind == "one probability" and (not training or _ends_in_sigmoid(matrix)):
+        if self.output_form == "one probability" and (not training or _ends_in_sigmoid(matrix)):
             return _safe_log(torch.cat([1 - matrix, matrix], dim=1))
+        # A single logit z becomes (0, z), whose softmax gives the second class the probability sigmoid(z).
         return functional.pad(matrix, (1, 0))
 
     def _locate_logits(self, tensors: list[torch.Tensor], batch_size: int, classes: int | None) -> int:
@@ -94,22 +100,24 @@ class LogitExtractor:
         if len(matrices) == 1:
             return next(iter(matrices))
         code = "logits_ambiguous" if matrices else "logits_not_found"
-        ambiguity = ", and it is not clear which are the logits" if matrices else ""
+        reason = (
+            "it is not clear which are the logits" if matrices else "hypotest cannot find the logits in that output"
+        )
         problem = (
-            f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'image')}{ambiguity}."
+            f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'example')}, and {reason}."
         )
         raise InputError(problem, _RETURN_LOGITS_REMEDY, code=code)
 
-    def _detect_kind(self, matrix: torch.Tensor, trace: ForwardTrace, classes: int | None) -> None:
-        """Set `kind` from the outputs and the operations that produced them, and check the number of outputs."""
+    def _detect_output_form(self, matrix: torch.Tensor, trace: ForwardTrace, classes: int | None) -> None:
+        """Set `output_form` from the outputs and the operations that produced them, and check the number of outputs."""
 
         def came_from(result: torch.Tensor | None) -> bool:
             return result is not None and not tensors_differ(result.flatten(), matrix.flatten())
 
-        # A single output is accepted as a binary score only if the last operation shows whether its threshold is 0 or
-        # 1/2.
+        # With two classes, a single output may be a logit or a probability. It is accepted only if the operation that
+        # produced it tells which: a sigmoid gives a probability, and a linear layer or convolution gives a logit.
         if self.n_outputs == 1 and classes == 2 and (came_from(trace.last_sigmoid) or came_from(trace.last_affine)):
-            self.kind = "one probability" if came_from(trace.last_sigmoid) else "one logit"
+            self.output_form = "one probability" if came_from(trace.last_sigmoid) else "one logit"
         elif classes is not None and self.n_outputs < classes:
             raise InputError(
                 f"{self._name} has {format_count(self.n_outputs, 'output')}, "
@@ -118,13 +126,14 @@ class LogitExtractor:
                 code="too_few_outputs",
             )
         elif self.n_outputs > 1 and bool(_are_probabilities(matrix)):
-            self.kind = "softmax"
+            self.output_form = "softmax"
         elif came_from(trace.last_sigmoid):
             problem = (
-                f"The outputs of {self._name} come from a sigmoid, but are taken as logits. That leaves accuracy "
-                "right, and distorts training and every measure of confidence."
+                f"The outputs of {self._name} come from a sigmoid, but hypotest treats them as logits. This does not "
+                "affect accuracy, but it distorts training and every measure of confidence."
             )
-            self.flaws.append(Flaw(problem, "Let forward return the logits.", "sigmoid_outputs"))
+            remedy = "Remove the sigmoid, so that forward returns the logits."
+            self.flaws.append(Flaw(problem, remedy, "sigmoid_outputs"))
 
 
 def _are_probabilities(matrix: torch.Tensor) -> torch.Tensor:
@@ -179,7 +188,7 @@ def _as_matrix(tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
 def _describe_shapes(tensors: list[torch.Tensor]) -> str:
     shapes = format_list((tuple(tensor.shape) for tensor in tensors), 4)
     if not tensors:
-        return "no float tensor"
+        return "no floating-point tensor"
     if len(tensors) == 1:
-        return f"a tensor of the shape {shapes}"
-    return f"tensors of the shapes {shapes}"
+        return f"a tensor of shape {shapes}"
+    return f"tensors of shapes {shapes}"

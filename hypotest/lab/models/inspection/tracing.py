@@ -40,12 +40,12 @@ class BatchNormCall(NamedTuple):
     """One call of torch's batch norm function.
 
     Attributes:
-        owner: The name of the layer whose running mean and variance were both passed, if there is one.
+        layer_name: The name of the layer whose running mean and variance were both passed, if there is one.
         enclosing_call: The innermost layer call that was in progress.
         arguments: The function's arguments, by name.
     """
 
-    owner: str | None
+    layer_name: str | None
     enclosing_call: LayerCall | None
     arguments: dict[str, Any]
 
@@ -56,14 +56,16 @@ class CallResult(NamedTuple):
     Attributes:
         output: The returned tensor.
         version: The tensor's version counter (its number of in-place changes) when the call returned.
-        norm_call_range: The number of batch norm calls in the trace before the call and after it.
-        n_calls: The number of layer calls in the trace when the call returned.
+        n_norm_calls_at_start: The number of batch norm calls in the trace when the call started.
+        n_norm_calls_at_end: The number of batch norm calls in the trace when the call returned.
+        n_layer_calls_at_end: The number of layer calls in the trace when the call returned.
     """
 
     output: torch.Tensor
     version: int
-    norm_call_range: tuple[int, int]
-    n_calls: int
+    n_norm_calls_at_start: int
+    n_norm_calls_at_end: int
+    n_layer_calls_at_end: int
 
 
 class ForwardTrace:
@@ -80,11 +82,12 @@ class ForwardTrace:
         calls: The layer calls, in the order in which they started.
         norm_calls: The calls of torch's batch norm.
         results: The results of layer calls, by index in `calls`.
-        first_data_dependence: The number of batch norm calls made before tensor values were first used as indices or
-            for control flow. None if that never happened.
-        name_order: The layer names of `calls` and `norm_calls`, interleaved in order of occurrence.
-        direct_reads: The layers whose statistics were used by anything other than batch norm.
-        foreign_parameters: The parameters that were used but are not registered in the module, by id.
+        n_norm_calls_before_data_dependence: The number of batch norm calls made before tensor values were first used
+            as indices or for control flow. None if that never happened.
+        layer_names_in_order: The layer names of `calls` and `norm_calls`, interleaved in order of occurrence.
+        layers_with_statistics_read_directly: The names of the layers whose running statistics were used by an
+            operation other than torch's batch norm.
+        unregistered_parameters: The parameters that were used but are not registered in the module, by id.
         last_sigmoid: The result of the last sigmoid.
         last_affine: The result of the last linear operation or convolution that was small enough to be a head's.
         activation_bytes: The total size of all newly allocated results of torch functions.
@@ -97,24 +100,24 @@ class ForwardTrace:
         self.calls: list[LayerCall] = []
         self.norm_calls: list[BatchNormCall] = []
         self.results: dict[int, CallResult] = {}
-        self.first_data_dependence: int | None = None
-        self.name_order: list[str] = []
-        self.direct_reads: set[str] = set()
-        self.foreign_parameters: dict[int, nn.Parameter] = {}
+        self.n_norm_calls_before_data_dependence: int | None = None
+        self.layer_names_in_order: list[str] = []
+        self.layers_with_statistics_read_directly: set[str] = set()
+        self.unregistered_parameters: dict[int, nn.Parameter] = {}
         self.last_sigmoid: torch.Tensor | None = None
         self.last_affine: torch.Tensor | None = None
         self.activation_bytes = 0
         self._call_stack: list[LayerCall] = []
         self._parameter_ids = {id(parameter) for parameter in module.parameters()}
-        # The pass runs on copies of the statistics, as it would when statistics are substituted. A layer that has
-        # cached its statistics elsewhere then shows up by not using the copies.
+        # Run the pass on copies of the running statistics, just as a pass with replaced statistics would. If a layer
+        # keeps its own reference to the originals, it will not use the copies, and the trace reveals that.
         substitutes = {
             f"{name}.{buffer}": getattr(layer, buffer).detach().clone()
             for name, layer in layers.items()
             for buffer in STATISTIC_BUFFERS.values()
             if not is_torchscript(layer)
         }
-        self._owners = {id(tensor): key.rpartition(".")[0] for key, tensor in substitutes.items()}
+        self._layer_name_by_statistic_id = {id(tensor): key.rpartition(".")[0] for key, tensor in substitutes.items()}
         names = {id(layer): name for name, layer in layers.items()}
         with ExitStack() as stack:
             for path, layer in module.named_modules():
@@ -134,17 +137,21 @@ class ForwardTrace:
         position = len(self.calls)
         n_norm_calls = len(self.norm_calls)
         self.calls.append(call)
-        self.name_order.append(name)
+        self.layer_names_in_order.append(name)
         self._call_stack.append(call)
-        versions = _versions((*args, *kwargs.values()))
+        versions = _get_version_counters((*args, *kwargs.values()))
         try:
             output = forward(*args, **kwargs)
         finally:
             self._call_stack.pop()
-        arguments_unchanged = versions is not None and versions == _versions((*args, *kwargs.values()))
+        arguments_unchanged = versions is not None and versions == _get_version_counters((*args, *kwargs.values()))
         if arguments_unchanged and isinstance(output, torch.Tensor) and not output.is_inference():
             self.results[position] = CallResult(
-                output, output._version, (n_norm_calls, len(self.norm_calls)), len(self.calls)
+                output,
+                output._version,
+                n_norm_calls_at_start=n_norm_calls,
+                n_norm_calls_at_end=len(self.norm_calls),
+                n_layer_calls_at_end=len(self.calls),
             )
         return output
 
@@ -157,30 +164,34 @@ class ForwardTrace:
             operands.extend(value if type(value) in (list, tuple) else [value])
         for operand in operands:
             if isinstance(operand, nn.Parameter) and id(operand) not in self._parameter_ids:
-                self.foreign_parameters[id(operand)] = operand
+                self.unregistered_parameters[id(operand)] = operand
 
         # Integer and boolean tensors are taken to be indices, unless the operation only applies them as a mask.
         name = getattr(function, "__name__", "")
         has_integer_operand = any(
             isinstance(x, torch.Tensor) and not (x.is_floating_point() or x.is_complex()) for x in operands
         )
-        if self.first_data_dependence is None and (
+        if self.n_norm_calls_before_data_dependence is None and (
             name in _TO_PYTHON_OPS or (has_integer_operand and name not in _MASKING_OPS)
         ):
-            self.first_data_dependence = len(self.norm_calls)
+            self.n_norm_calls_before_data_dependence = len(self.norm_calls)
 
         arguments = batch_norm_arguments(function, args, kwargs)
-        owner = None
+        layer_name = None
         if arguments is not None:
-            mean_owner, variance_owner = (
-                self._owners.get(id(arguments.get(buffer))) for buffer in STATISTIC_BUFFERS.values()
+            mean_layer_name, variance_layer_name = (
+                self._layer_name_by_statistic_id.get(id(arguments.get(buffer))) for buffer in STATISTIC_BUFFERS.values()
             )
-            owner = mean_owner if mean_owner == variance_owner else None
-            self.norm_calls.append(BatchNormCall(owner, self._call_stack[-1] if self._call_stack else None, arguments))
-        if owner is not None:
-            self.name_order.append(owner)
+            layer_name = mean_layer_name if mean_layer_name == variance_layer_name else None
+            self.norm_calls.append(
+                BatchNormCall(layer_name, self._call_stack[-1] if self._call_stack else None, arguments)
+            )
+        if layer_name is not None:
+            self.layer_names_in_order.append(layer_name)
         elif isinstance(result, torch.Tensor):  # Querying a shape or a device does not count as reading the values.
-            self.direct_reads |= {self._owners[id(x)] for x in operands if id(x) in self._owners}
+            for operand in operands:
+                if id(operand) in self._layer_name_by_statistic_id:
+                    self.layers_with_statistics_read_directly.add(self._layer_name_by_statistic_id[id(operand)])
             if name in _SIGMOID_OPS:
                 self.last_sigmoid = result.clone()
             elif name in _AFFINE_OPS and result.numel() <= 2**16:  # A larger result cannot come from a head.
@@ -188,8 +199,11 @@ class ForwardTrace:
         return result
 
 
-def _versions(arguments: tuple[Any, ...]) -> list[int] | None:
-    """Return each tensor's version counter, or None if an argument could be modified without that showing."""
+def _get_version_counters(arguments: tuple[Any, ...]) -> list[int] | None:
+    """Return the version counter of each tensor among a call's arguments, which counts its in-place changes.
+
+    The result is None if an argument could be modified without a counter showing it, as a list could.
+    """
     tensors = [value for value in arguments if not isinstance(value, int | float | str | torch.Size | None)]
     all_versioned = all(isinstance(value, torch.Tensor) and not value.is_inference() for value in tensors)
     return [tensor._version for tensor in tensors] if all_versioned else None

@@ -1,8 +1,10 @@
 """Check that an example's outputs depend only on that example and on the network's own tensors.
 
-A step that swaps normalisation statistics may group examples into batches by class. A network whose outputs depended on
-the rest of its batch could infer labels from that. Each `check_*` function raises an `InputError` on failure, in which
-`name` identifies the network.
+When running statistics are swapped, the examples may be grouped into batches by class. If a network's outputs depended
+on the other examples in a batch, that grouping would leak the labels to it.
+
+Each `check_*` function raises an `InputError` if the check fails. Its argument `name` is the network's name in that
+message.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,9 +18,9 @@ from hypotest.lab.models.inspection.tracing import ForwardTrace, tensors_differ
 from hypotest.spec.errors import InputError
 
 _RUNNING_STATISTICS_REMEDY = (
-    "In eval mode, norm layers must use stored statistics: keep track_running_stats=True, pass "
-    "training=self.training to F.batch_norm, and let train(False) reach every layer. To test with batch "
-    "statistics, write a condition {adapt: batch}."
+    "In eval mode, norm layers must use their running statistics. Keep track_running_stats=True, pass "
+    "training=self.training to F.batch_norm, and make sure that eval() applies to every layer. To evaluate with batch "
+    "statistics on purpose, use the condition {adapt: batch}."
 )
 
 
@@ -42,8 +44,8 @@ def reject_scaled_token_ids(module: nn.Module, raw_inputs: torch.Tensor, inputs:
         vary_by_example = (ids != ids[0]).any()
         if bool(are_truncated_inputs | (raw_inputs_are_integers & vary_by_example)):
             raise InputError(
-                f"{name} takes token ids, but they reach it scaled or normalised as pixels are.",
-                'Give the data "values: numbers" and "normalize: none".',
+                f"{name} expects token ids, but its inputs have been scaled or normalised as if they were pixels.",
+                'Add "values: numbers" and "normalize: none" to the data options.',
                 code="scaled_token_ids",
             )
 
@@ -60,14 +62,14 @@ def check_parameters_registered(first: ForwardTrace, second: ForwardTrace, name:
 
     Two passes are compared, so that parameters which each pass creates anew are not reported.
     """
-    unregistered = first.foreign_parameters.keys() & second.foreign_parameters.keys()
+    unregistered = first.unregistered_parameters.keys() & second.unregistered_parameters.keys()
     if unregistered:
         key = next(iter(unregistered))
         raise InputError(
-            f"{name} uses a weight of the shape {tuple(first.foreign_parameters[key].shape)} that is "
-            "not among its own, "
-            "so it would be neither loaded nor trained.",
-            "Make each layer an attribute of the module: use nn.ModuleList for a list, and no global variables.",
+            f"{name} uses a parameter of shape {tuple(first.unregistered_parameters[key].shape)} that is not "
+            "registered in the module, so it would be neither loaded nor trained.",
+            "Make each layer an attribute of the module. Use nn.ModuleList instead of a list, and do not keep layers "
+            "in global variables.",
             code="unregistered_parameter",
         )
 
@@ -87,8 +89,8 @@ def check_uses_running_statistics(trace: ForwardTrace, batch_size: int, name: st
                 else name
             )
             raise InputError(
-                f"{location} normalises by the statistics of its batch even in eval mode, so an image's outputs "
-                "depend on the images beside it.",
+                f"{location} normalises with batch statistics even in eval mode, so the outputs for one example "
+                "depend on the other examples in its batch.",
                 _RUNNING_STATISTICS_REMEDY,
                 code="batch_statistics_in_eval",
             )
@@ -103,8 +105,9 @@ def check_buffers_unchanged(module: nn.Module, before: dict[str, torch.Tensor], 
     if changed_keys:
         key = changed_keys[0]
         raise InputError(
-            f'{name} changes its buffer "{key}" even in eval mode, so outputs depend on the images that came before.',
-            "Update buffers only if self.training. Switch a quantised network's observers off.",
+            f'{name} changes its buffer "{key}" even in eval mode, so its outputs depend on the examples that it has '
+            "seen before.",
+            "Update buffers only if self.training is true. In a quantised network, disable the observers.",
             code="buffers_change_in_eval",
         )
 
@@ -123,25 +126,28 @@ def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> No
     """Check that two passes over the same examples gave the same outputs."""
     if tensors_differ(first, second, 1e-5):
         raise InputError(
-            f"{name} gives other outputs each time that it sees the same images, even in eval mode.",
-            "Draw random numbers only if self.training: pass training=self.training to F.dropout, for one.",
+            f"{name} returns different outputs each time that it is given the same examples, even in eval mode.",
+            "Draw random numbers only if self.training is true. For example, pass training=self.training to F.dropout.",
             code="outputs_not_repeatable",
         )
 
 
 def check_batch_independence(
-    run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, name: str, *, may_scale: bool
+    run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, name: str, *, can_scale_inputs: bool
 ) -> None:
     """Check that one example gets the same outputs among other examples as among copies of itself.
 
-    Both batches have the same shape, so they round alike. If `may_scale` is true, the example is halved first, so that
-    its statistics differ from those of the others.
+    Both batches have the same shape, so their rounding errors are the same. If `can_scale_inputs` is true, the example
+    is halved first, so that its statistics differ from those of the others.
     """
-    mixed_batch = torch.cat([images[:1], images[1:2] / 2, images[2:]]) if may_scale else images
-    if tensors_differ(run(mixed_batch)[1].clone(), run(mixed_batch[1:2].expand_as(mixed_batch))[1], 1e-4):
+    mixed_batch = torch.cat([images[:1], images[1:2] / 2, images[2:]]) if can_scale_inputs else images
+    # The example under test is the second one, at index 1.
+    among_others = run(mixed_batch)[1].clone()
+    among_copies = run(mixed_batch[1:2].expand_as(mixed_batch))[1]
+    if tensors_differ(among_others, among_copies, tolerance=1e-4):
         raise InputError(
-            f"the outputs of {name} for one image depend on the other images in its batch.",
-            f"Take no mean, softmax or attention along axis 0. {_RUNNING_STATISTICS_REMEDY}",
+            f"the outputs of {name} for one example depend on the other examples in its batch.",
+            f"Do not compute a mean, softmax or attention along the batch axis (axis 0). {_RUNNING_STATISTICS_REMEDY}",
             code="outputs_depend_on_batch",
         )
 
@@ -151,8 +157,8 @@ def check_batch_size_invariance(alone: torch.Tensor, in_batch: torch.Tensor, nam
     # The tolerance is loose, because kernels round differently for different batch sizes.
     if tensors_differ(alone, in_batch, 0.05):
         raise InputError(
-            f"the outputs of {name} for one image depend on the size of its batch.",
-            "Let nothing in forward depend on the length of axis 0 but the shapes.",
+            f"the outputs of {name} for one example depend on the batch size.",
+            "In forward, use the batch size only for the shapes of tensors, and not to compute their values.",
             code="batch_size_dependence",
         )
 

@@ -9,7 +9,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,37 +24,52 @@ Weights = dict[str, torch.Tensor]
 
 _STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model", "net", "network", "weights")
 _WRAPPER_PREFIXES = ("module.", "model.", "_orig_mod.")
-_RESAVE_REMEDY = "Save the weights alone: torch.save(model.state_dict(), FILE)."
-_APPLY_AVERAGE_REMEDY = "To use the averaged ones, copy them into the network and save its state dict."
+_MAX_NESTING_DEPTH = 6
+_RESAVE_REMEDY = "Save only the weights, with torch.save(model.state_dict(), FILE)."
+_APPLY_AVERAGE_REMEDY = "To use the averaged weights, copy them into the network and save its state dict."
 _DANGEROUS_CALLS = re.compile(
     r"(os|posix|nt|subprocess|runpy|shutil)\.[a-zP]\w*|(builtins|__builtin__)\.(eval|exec|open|__import__)"
 )
-_COMPRESSED_ERROR = ("checkpoint_is_compressed", "is compressed.", "Unpack it, and name what it holds.")
-_WRONG_FORMAT_ERRORS: dict[FileFormat, tuple[str, str, str]] = {
-    "lfs_pointer": (
+
+
+class _FormatError(NamedTuple):
+    """The parts of the error for a file that is not a checkpoint. `problem` follows the file's path."""
+
+    code: str
+    problem: str
+    remedy: str
+
+
+_COMPRESSED_ERROR = _FormatError(
+    "checkpoint_is_compressed", "is compressed.", "Decompress it, and give the path of the resulting checkpoint."
+)
+_WRONG_FORMAT_ERRORS: dict[FileFormat, _FormatError] = {
+    "lfs_pointer": _FormatError(
         "checkpoint_is_lfs_pointer",
         "is a Git LFS pointer, not the checkpoint itself.",
-        "Fetch it with git lfs pull.",
+        'Download the checkpoint with "git lfs pull".',
     ),
-    "html": ("checkpoint_is_web_page", "is a web page, not a checkpoint.", "Download the file that the page links to."),
+    "html": _FormatError(
+        "checkpoint_is_web_page", "is a web page, not a checkpoint.", "Download the file that the page links to."
+    ),
     "gzip": _COMPRESSED_ERROR,
     "bzip2": _COMPRESSED_ERROR,
     "xz": _COMPRESSED_ERROR,
     "zstd": _COMPRESSED_ERROR,
 }
-"""Maps the formats that are often mistaken for checkpoints to an error's code, problem and remedy."""
+"""The error for each format that is often mistaken for a checkpoint."""
 
 
 class Checkpoint(Weights):
-    """A state dict, with `cautions`: notes for the report about other weights in its file."""
+    """A state dict, with `cautions` for the report if its file also holds other weights that were not used."""
 
     cautions: tuple[Note, ...] = ()
 
 
 def split_checkpoint_path(path: Path) -> tuple[Path, str]:
     """Split `FILE#PART` into the file and the part. The path of an existing file is never split."""
-    name, mark, part = path.name.rpartition("#")
-    return (path.with_name(name), part) if mark and name and not path.exists() else (path, "")
+    name, separator, part = path.name.rpartition("#")
+    return (path.with_name(name), part) if separator and name and not path.exists() else (path, "")
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -73,18 +88,26 @@ def read_checkpoint(path: Path) -> Checkpoint:
     _require_file(file)
     content = _load(file)
     state_dicts = dict(_find_state_dicts(content))
-    key = _conventional_key(content, state_dicts)
+    key = _find_conventional_key(content, state_dicts)
     if part:
         return Checkpoint(strip_common_prefixes(_select_part(file, part, state_dicts, key)))
     if key is None:
-        key = _only_key(file, state_dicts)
+        key = _find_only_key(file, state_dicts)
     checkpoint = Checkpoint(strip_common_prefixes(state_dicts[key]))
-    unused = [other for other in state_dicts if other != key and _is_another_copy(state_dicts[other], state_dicts[key])]
+    unused = [
+        other_key
+        for other_key, other_weights in state_dicts.items()
+        if other_key != key and _are_other_weights_of_same_network(other_weights, state_dicts[key])
+    ]
     if unused:
         code = "checkpoint_has_other_weights"
-        choice = f"To choose, write {file.name}#{key} or {file.name}#{unused[0]}."
+        choice = f"To choose explicitly, give the checkpoint as {file.name}#{key} or {file.name}#{unused[0]}."
     else:
-        unused = [name for name in _moving_average_keys(content) if not any(k.startswith(name) for k in state_dicts)]
+        unused = [
+            average_key
+            for average_key in _find_moving_average_keys(content)
+            if not any(state_dict_key.startswith(average_key) for state_dict_key in state_dicts)
+        ]
         code = "checkpoint_has_averaged_weights"
         choice = _APPLY_AVERAGE_REMEDY
     if unused:
@@ -94,7 +117,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def strip_common_prefixes(named: Mapping[str, Any]) -> dict[str, Any]:
-    """Remove wrapper prefixes, such as "module.", for as long as every key starts with one and the same."""
+    """Remove the wrapper prefixes that all keys share, so that "module.model.fc.weight" becomes "fc.weight"."""
     named = dict(named)
     while named:
         prefix = next((prefix for prefix in _WRAPPER_PREFIXES if all(name.startswith(prefix) for name in named)), None)
@@ -112,13 +135,15 @@ def select_prefix(weights: Weights, prefix: str) -> Weights:
 def _require_file(path: Path) -> None:
     if path.is_file():
         return
-    remedy = "Paths start at the plan's folder."
     if not path.is_dir():
+        remedy = "Check the path. A relative path starts at the folder that contains the plan."
         raise InputError(f"the checkpoint {path} does not exist.", remedy, code="file_not_found")
     checkpoint_names = sorted(
         f.name for f in path.iterdir() if f.suffix in (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
     )
-    remedy += f" Name one of its files: {format_list(checkpoint_names, 5)}." if checkpoint_names else ""
+    remedy = "Give the path of a checkpoint file. A relative path starts at the folder that contains the plan."
+    if checkpoint_names:
+        remedy = f"Give the path of one of the files in it: {format_list(checkpoint_names, 5)}."
     raise InputError(f"the checkpoint {path} is a folder, not a file.", remedy, code="checkpoint_is_folder")
 
 
@@ -131,7 +156,7 @@ def _load(path: Path) -> Any:
             header = file.read(SIGNATURE_BYTES)
     except OSError as error:
         raise InputError(
-            f"{path} cannot be opened: {error.strerror}.", "Check who may read it.", code="file_unreadable"
+            f"{path} cannot be opened: {error.strerror}.", "Check the file's permissions.", code="file_unreadable"
         ) from None
     file_format = detect_format(header)
     try:
@@ -147,7 +172,7 @@ def _load(path: Path) -> Any:
         if file_format in _WRONG_FORMAT_ERRORS:
             code, problem, remedy = _WRONG_FORMAT_ERRORS[file_format]
             raise InputError(f"{path} {problem}", remedy, code=code) from None
-        remedy = f"Download it again if it is incomplete. {_RESAVE_REMEDY}"
+        remedy = f"If the file is incomplete, download it again. Otherwise, create it again. {_RESAVE_REMEDY}"
         raise InputError(
             f"{path} cannot be read as a PyTorch or safetensors checkpoint.", remedy, code="checkpoint_damaged"
         ) from None
@@ -157,18 +182,19 @@ def _refuse_other_archives(path: Path) -> None:
     """Raise an `InputError` if the zip file is a TorchScript program, or was not written by `torch.save`."""
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
-    records = {name.partition("/")[2] for name in names}
-    if "constants.pkl" in records:
-        remedy = "If you trust it, save its weights alone: torch.save(torch.jit.load(FILE).state_dict(), NEW_FILE)."
+    member_names = {name.partition("/")[2] for name in names}
+    if "constants.pkl" in member_names:
         raise InputError(
-            f"{path} is a TorchScript program, and loading that could run code.",
-            remedy,
+            f"{path} is a TorchScript program, and loading it could run arbitrary code.",
+            "If you trust the file, extract its weights with torch.save(torch.jit.load(FILE).state_dict(), NEW_FILE).",
             code="checkpoint_is_torchscript",
         )
-    if "data.pkl" not in records:
-        problem = f"{path} is an archive of {format_list(names, 3) or 'nothing'}, not one that torch.save wrote."
+    if "data.pkl" not in member_names:
         raise InputError(
-            problem, f"Unpack it if it holds a checkpoint. {_RESAVE_REMEDY}", code="checkpoint_is_other_archive"
+            f"{path} is a zip archive that was not written by torch.save. It contains "
+            f"{format_list(names, 3) or 'no files'}.",
+            f"If it contains a checkpoint, unpack it and give the path of that file. {_RESAVE_REMEDY}",
+            code="checkpoint_is_other_archive",
         )
 
 
@@ -183,10 +209,14 @@ def _unpickle(path: Path) -> Any:
     except Exception:  # The usual cause is a class that `weights_only` does not allow.
         content, names = read_without_executing(path)
     # No code has run, but the user should be told about a file that looks malicious.
-    commands = sorted(filter(_DANGEROUS_CALLS.fullmatch, names))
-    if commands:
-        problem = f"{path} holds Python objects, and loading those could run code: it calls {format_list(commands, 3)}."
-        raise InputError(problem, f"Do not open it with torch.load. {_RESAVE_REMEDY}", code="checkpoint_runs_code")
+    dangerous_calls = sorted(filter(_DANGEROUS_CALLS.fullmatch, names))
+    if dangerous_calls:
+        raise InputError(
+            f"{path} is unsafe, because loading it with pickle would call {format_list(dangerous_calls, 3)}.",
+            "Do not open this file with torch.load. Create a new checkpoint from a network that you trust. "
+            f"{_RESAVE_REMEDY}",
+            code="checkpoint_runs_code",
+        )
     return content
 
 
@@ -202,12 +232,13 @@ def _find_state_dicts(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tupl
 
     An optimiser's state is not found, because its keys are integers.
     """
-    if not isinstance(content, Mapping) or len(keys) > 6:
+    if not isinstance(content, Mapping) or len(keys) > _MAX_NESTING_DEPTH:
         return
     named = {name: value for name, value in content.items() if isinstance(name, str)}
     tensors = {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
-    # A state dict may also hold an epoch or an accuracy, so a dict with other values counts if one of its tensors looks
-    # like a layer's. A tensor such as a loss or a random state does not.
+    # Some scripts save the epoch or an accuracy in the same dict as the weights. A dict with such other values counts
+    # as a state dict only if it has a tensor that is named like a layer's, such as "fc.weight". A dict whose only
+    # tensor is a loss or a random state does not count.
     has_layer_tensor = any("." in name and tensor.dim() for name, tensor in tensors.items())
     if tensors and (len(tensors) == len(content) or has_layer_tensor):
         yield ".".join(keys), tensors
@@ -215,10 +246,10 @@ def _find_state_dicts(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tupl
         yield from _find_state_dicts(named[name], (*keys, name))
 
 
-def _conventional_key(content: Any, state_dicts: dict[str, Weights]) -> str | None:
+def _find_conventional_key(content: Any, state_dicts: dict[str, Weights]) -> str | None:
     """Follow conventional keys such as "state_dict", and return their path if it leads to a state dict."""
     keys: list[str] = []
-    while isinstance(content, Mapping) and len(keys) <= 6:
+    while isinstance(content, Mapping) and len(keys) <= _MAX_NESTING_DEPTH:
         wrapper = next((key for key in _STATE_DICT_KEYS if isinstance(content.get(key), Mapping)), None)
         if wrapper is None:
             return ".".join(keys) if ".".join(keys) in state_dicts else None
@@ -227,19 +258,21 @@ def _conventional_key(content: Any, state_dicts: dict[str, Weights]) -> str | No
     return None
 
 
-def _only_key(file: Path, state_dicts: dict[str, Weights]) -> str:
+def _find_only_key(file: Path, state_dicts: dict[str, Weights]) -> str:
     """Return the key of the only state dict that has a weight matrix, or raise an `InputError`."""
     keys = sorted(key for key, weights in state_dicts.items() if any(tensor.dim() > 1 for tensor in weights.values()))
     if not keys:
         raise InputError(
-            f"{file} holds no weights, neither at its top nor under {format_list(_STATE_DICT_KEYS)}.",
+            f"{file} contains no weights, either at its top level or under any of the keys "
+            f"{format_list(_STATE_DICT_KEYS)}.",
             _RESAVE_REMEDY,
             code="checkpoint_without_weights",
         )
     if len(keys) > 1:
-        problem = f"{file} holds {len(keys)} sets of weights, under {format_list(keys, 6)}."
         raise InputError(
-            problem, f"Name the one that you mean after the file: {file.name}#{keys[0]}.", code="checkpoint_ambiguous"
+            f"{file} contains {len(keys)} sets of weights, under the keys {format_list(keys, 6)}.",
+            f"Choose one by adding its key to the path, as in {file.name}#{keys[0]}.",
+            code="checkpoint_ambiguous",
         )
     return keys[0]
 
@@ -251,6 +284,7 @@ def _select_part(file: Path, part: str, state_dicts: dict[str, Weights], convent
     nested_keys = [key for key in state_dicts if key.startswith(f"{part}.")]
     if len(nested_keys) == 1:
         return state_dicts[nested_keys[0]]
+    # Otherwise `part` must select tensors by a prefix of their names. List the (state dict's key, prefix) pairs to try.
     prefixes = [(key, part.removeprefix(f"{key}.")) for key in state_dicts if part.startswith(f"{key}.")]
     if conventional_key is not None:
         prefixes.append((conventional_key, part))
@@ -263,20 +297,20 @@ def _select_part(file: Path, part: str, state_dicts: dict[str, Weights], convent
                 return selected
     top_level_names = [name.partition(".")[0] for key, _ in prefixes for name in state_dicts[key] if "." in name]
     raise InputError(
-        f'{file} holds no weights under "{part}".',
-        suggest_choices(part, filter(None, [*sorted(state_dicts), *top_level_names]), "It has"),
+        f'{file} contains no weights under "{part}".',
+        suggest_choices(part, filter(None, [*sorted(state_dicts), *top_level_names]), "The available parts are"),
         code="unknown_checkpoint_part",
     )
 
 
-def _is_another_copy(other: Weights, chosen: Weights) -> bool:
+def _are_other_weights_of_same_network(other: Weights, chosen: Weights) -> bool:
     """Return whether `other` looks like different weights for the same network, judging by the largest tensor."""
     largest = max(chosen.values(), key=torch.Tensor.numel)
     return any(tensor.shape == largest.shape for tensor in other.values()) and not have_same_values(other, chosen)
 
 
-def _moving_average_keys(content: Mapping[Any, Any]) -> list[str]:
-    """Return the keys that seem to hold a moving average of the weights, which may be an unnamed list."""
+def _find_moving_average_keys(content: Mapping[Any, Any]) -> list[str]:
+    """Return the keys, such as "model_ema", that seem to hold a moving average of the weights as a dict or a list."""
     named = [name for name, value in content.items() if isinstance(name, str) and isinstance(value, Mapping | list)]
     return [name for name in named if content[name] and {"ema", "swa"} & set(name.lower().split("_"))]
 

@@ -23,9 +23,11 @@ _BATCH_COUNTER = "num_batches_tracked"
 _PROFILER_BUFFERS = ("total_ops", "total_params")
 """The buffers that FLOP counters such as thop add to every layer."""
 _WRAPPER_NAMES = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
-_BOOKKEEPING = re.compile(r"loss|criteri|metric|(^|_)acc(uracy)?($|_)|^n_averaged$", re.IGNORECASE)
+_LOSS_OR_METRIC_NAME = re.compile(r"loss|criteri|metric|(^|_)acc(uracy)?($|_)|^n_averaged$", re.IGNORECASE)
 """Matches the names of losses, metrics and counters that training frameworks save with a network."""
-_MISMATCH_REMEDY = "Check that the architecture, its norm and the data are those that the checkpoint was trained with."
+_MISMATCH_REMEDY = (
+    'Check that the architecture, its "norm" and the data match those that the checkpoint was trained with.'
+)
 
 
 class StateDictMatch(NamedTuple):
@@ -46,13 +48,13 @@ class StateDictMatch(NamedTuple):
     unrelated: list[str]
 
 
-def load_weights(module: nn.Module, weights: Weights, source: object) -> tuple[Note, ...]:
-    """Load weights into a module. Only counters, which no output depends on, may be missing.
+def load_weights(module: nn.Module, weights: Weights, checkpoint_path: object) -> tuple[Note, ...]:
+    """Load weights into a module. Only counters such as `num_batches_tracked` may be missing from them.
 
     Args:
         module: The module to fill.
         weights: The checkpoint's tensors.
-        source: Where the weights came from, for messages.
+        checkpoint_path: Where the weights came from, for messages.
 
     Returns:
         Notes for the report about tensors in the checkpoint that were not used.
@@ -61,40 +63,42 @@ def load_weights(module: nn.Module, weights: Weights, source: object) -> tuple[N
         InputError: If names, shapes or dtypes do not match, or the checkpoint has other layers besides the network's.
     """
     module_state = get_storable_state(module)
-    match = match_state_dict(module, weights, source)
+    match = match_state_dict(module, weights, checkpoint_path)
     tensors = match.tensors
     mismatches = {
-        "it lacks": match.missing,
+        "the checkpoint lacks": match.missing,
         "the architecture has no": match.unexpected,
-        "the shapes differ at": [
-            f"{name} ({tuple(tensors[name].shape)} in the file, {tuple(module_state[name].shape)} wanted)"
+        "the shapes differ for": [
+            f"{name} ({tuple(tensors[name].shape)} in the checkpoint, {tuple(module_state[name].shape)} in the model)"
             for name in tensors
             if tensors[name].shape != module_state[name].shape
         ],
-        "the kinds of number differ at": [
-            f"{name} ({tensors[name].dtype} in the file, {module_state[name].dtype} wanted)"
+        "the dtypes differ for": [
+            f"{name} ({tensors[name].dtype} in the checkpoint, {module_state[name].dtype} in the model)"
             for name in tensors
             if module_state[name].is_floating_point() and not tensors[name].is_floating_point()
         ],
-        "the architecture has one tensor where the file has different ones, at": [
+        "the architecture shares one tensor, but the checkpoint has different values, for": [
             " and ".join(names)
-            for names in _tied_names(module_state)
+            for names in _find_tied_names(module_state)
             if names[0] in tensors and not all(_equal_with_nan(tensors[name], tensors[names[0]]) for name in names)
         ],
     }
     problems = [f"{text} {format_list(names, 3)}" for text, names in mismatches.items() if names]
     if problems:
         raise InputError(
-            f"{source} does not fit the model: {'; '.join(problems)}.", _MISMATCH_REMEDY, code="checkpoint_mismatch"
+            f"{checkpoint_path} does not match the model: {'; '.join(problems)}.",
+            _MISMATCH_REMEDY,
+            code="checkpoint_mismatch",
         )
-    cautions = _check_unused_tensors(match, weights, source)
+    notes = _check_unused_tensors(match, weights, checkpoint_path)
     # Start from the module's own state dict, whose metadata holds the layers' versions. Without those, some layers
     # reject or convert the weights.
     state = module.state_dict()
     state.update(tensors)
-    with report_user_errors(f"loading {source}", _MISMATCH_REMEDY):
+    with report_user_errors(f"loading {checkpoint_path}", _MISMATCH_REMEDY):
         module.load_state_dict(state)
-    return cautions
+    return notes
 
 
 def get_storable_state(module: nn.Module) -> Weights:
@@ -103,15 +107,15 @@ def get_storable_state(module: nn.Module) -> Weights:
     unstorable = [name for name, value in state.items() if not isinstance(value, torch.Tensor) or value.is_quantized]
     if unstorable:
         raise InputError(
-            "the network's state cannot be stored or loaded, as it holds more than tensors: "
+            "the network's state dict cannot be saved or loaded, because these entries are not plain tensors: "
             f"{format_list(unstorable, 3)}.",
-            "Use the network as it was before quantisation, and without get_extra_state.",
+            "Use a version of the network that is not quantised and does not define get_extra_state.",
             code="state_not_storable",
         )
     return state
 
 
-def match_state_dict(module: nn.Module, weights: Weights, source: object) -> StateDictMatch:
+def match_state_dict(module: nn.Module, weights: Weights, checkpoint_path: object) -> StateDictMatch:
     """Return the part of the checkpoint whose tensor names match the module's or, failing that, come closest.
 
     Raises:
@@ -123,7 +127,10 @@ def match_state_dict(module: nn.Module, weights: Weights, source: object) -> Sta
         return unprefixed
     matches = [
         unprefixed,
-        *(_match_under_prefix(module_state, weights, prefix) for prefix in _candidate_prefixes(weights, module_state)),
+        *(
+            _match_under_prefix(module_state, weights, prefix)
+            for prefix in _find_candidate_prefixes(weights, module_state)
+        ),
     ]
     complete_matches: list[StateDictMatch] = []
     for match in sorted(matches, key=lambda match: len(match.unexpected)):
@@ -134,10 +141,11 @@ def match_state_dict(module: nn.Module, weights: Weights, source: object) -> Sta
     if len(complete_matches) > 1:
         prefixes = [match.prefix.removesuffix(".") for match in complete_matches]
         prefix_list = format_list(prefix or "no prefix" for prefix in prefixes)
+        example_prefix = next((prefix for prefix in prefixes if prefix), "")
         raise InputError(
-            f"{source} holds this network {len(complete_matches)} times, under {prefix_list}.",
-            f"Name the one that you mean after the file: {_with_part(source, max(prefixes, key=bool))}. "
-            "Or save its weights alone.",
+            f"{checkpoint_path} contains weights for this network {len(complete_matches)} times, under {prefix_list}.",
+            "Choose one by adding its prefix to the path, as in "
+            f"{_format_checkpoint_part(checkpoint_path, example_prefix)}. Or save only the weights that you want.",
             code="checkpoint_ambiguous",
         )
     if complete_matches:
@@ -145,18 +153,22 @@ def match_state_dict(module: nn.Module, weights: Weights, source: object) -> Sta
     return min(matches, key=lambda match: (len(match.missing), len(match.unexpected)))
 
 
-def _candidate_prefixes(weights: Weights, module_state: Weights) -> Iterator[str]:
-    """Return the prefixes with at least a third as many tensors under them as the module has."""
+def _find_candidate_prefixes(weights: Weights, module_state: Weights) -> Iterator[str]:
+    """Return the prefixes of tensor names under which the checkpoint could hold the network.
+
+    A prefix qualifies if it has at least a third as many tensors as the module.
+    """
     sizes = Counter(name[: dot.end()] for name in weights for dot in re.finditer(r"\.", name))
     n_module_tensors = len({id(tensor) for tensor in module_state.values()})
     return (prefix for prefix, size in sizes.items() if 3 * size >= n_module_tensors)
 
 
 def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) -> StateDictMatch:
-    """Match the tensors under `prefix` to the module's.
+    """Match the checkpoint's tensors under `prefix` to the module's.
 
-    Names are first compared as they are, and then with more and more wrapper names removed, as long as the names stay
-    distinct.
+    Wrappers such as DataParallel add parts to tensor names, as in "features.module.0.weight". The names are first
+    compared as they are, and then with more and more such parts removed. A comparison is skipped if it would give two
+    tensors the same name.
     """
     weights = {name: tensor for name, tensor in weights.items() if not name.endswith(_PROFILER_BUFFERS)}
     candidates = select_prefix(weights, prefix)
@@ -169,7 +181,7 @@ def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) ->
             continue
         tensors = {name: candidates[saved_names[key]] for key, name in module_names.items() if key in saved_names}
         # A safetensors file stores tied tensors under only one of their names.
-        for names in _tied_names(module_state):
+        for names in _find_tied_names(module_state):
             present = [tensors[name] for name in names if name in tensors]
             if present:
                 tensors = dict.fromkeys(names, present[0]) | tensors
@@ -187,13 +199,13 @@ def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) ->
     best = min(matches, key=lambda match: (len(match.missing), len(match.unexpected)))
     # If the training wrapper is itself the network, as in Lightning, its loss and metrics are saved among the layers.
     top_level_layers = {name.partition(".")[0] for name in module_state}
-    bookkeeping = []
+    losses_and_metrics = []
     for name in best.unexpected:
         local_name = name.removeprefix(prefix)
-        if local_name.partition(".")[0] not in top_level_layers and _is_bookkeeping(local_name):
-            bookkeeping.append(name)
-    unexpected = [name for name in best.unexpected if name not in bookkeeping]
-    return StateDictMatch(best.prefix, best.tensors, best.missing, unexpected, unrelated + bookkeeping)
+        if local_name.partition(".")[0] not in top_level_layers and _is_loss_or_metric(local_name):
+            losses_and_metrics.append(name)
+    unexpected = [name for name in best.unexpected if name not in losses_and_metrics]
+    return StateDictMatch(best.prefix, best.tensors, best.missing, unexpected, unrelated + losses_and_metrics)
 
 
 def _normalise_names(named: Weights, ignored_wrappers: tuple[str, ...] | None) -> dict[str, str]:
@@ -203,15 +215,14 @@ def _normalise_names(named: Weights, ignored_wrappers: tuple[str, ...] | None) -
     original_names = {}
     for normalised, name in strip_common_prefixes({name: name for name in named}).items():
         # The newer weight_norm names its tensors original0 and original1. Use the older names, `*_g` and `*_v`.
-        normalised = re.sub(
-            r"parametrizations\.(\w+)\.original([01])$", lambda m: f"{m[1]}_{'gv'[int(m[2])]}", normalised
-        )
+        normalised = re.sub(r"parametrizations\.(\w+)\.original0$", r"\1_g", normalised)
+        normalised = re.sub(r"parametrizations\.(\w+)\.original1$", r"\1_v", normalised)
         *path, last = normalised.split(".")
-        original_names[".".join([*(step for step in path if step not in ignored_wrappers), last])] = name
+        original_names[".".join([*(part for part in path if part not in ignored_wrappers), last])] = name
     return original_names
 
 
-def _tied_names(module_state: Weights) -> list[list[str]]:
+def _find_tied_names(module_state: Weights) -> list[list[str]]:
     """Return the groups of names that refer to the same tensor."""
     names = defaultdict(list)
     for name, tensor in module_state.items():
@@ -223,11 +234,11 @@ def _equal_with_nan(first: torch.Tensor, second: torch.Tensor) -> bool:
     return first.shape == second.shape and bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
-def _is_bookkeeping(name: str) -> bool:
-    return bool(_BOOKKEEPING.search(name.partition(".")[0]))
+def _is_loss_or_metric(name: str) -> bool:
+    return bool(_LOSS_OR_METRIC_NAME.search(name.partition(".")[0]))
 
 
-def _check_unused_tensors(match: StateDictMatch, weights: Weights, source: object) -> tuple[Note, ...]:
+def _check_unused_tensors(match: StateDictMatch, weights: Weights, checkpoint_path: object) -> tuple[Note, ...]:
     """Return notes about the checkpoint's tensors that are not part of the network.
 
     Unused layers raise an `InputError` instead. They may have been trained together with the network, as a head is, so
@@ -241,28 +252,29 @@ def _check_unused_tensors(match: StateDictMatch, weights: Weights, source: objec
         if name.endswith("running_mean") or (weights[name].dim() > 1 and "weight" in name.split(".")[-1])
     ]
     prefix = match.prefix.removesuffix(".")
-    other_layers = [name for name in layer_names if not _is_bookkeeping(name.removeprefix(match.prefix))]
+    other_layers = [name for name in layer_names if not _is_loss_or_metric(name.removeprefix(match.prefix))]
     if other_layers:
         raise InputError(
-            f'{source} holds this network under "{prefix}", but other layers beside it: '
+            f'{checkpoint_path} contains this network under "{prefix}", but it also contains other layers: '
             f"{format_list(other_layers, 3)}.",
-            f"If they have no part in its outputs, write {_with_part(source, prefix)}. "
-            "Otherwise add them to the architecture.",
+            "If those layers do not affect the network's outputs, give the checkpoint as "
+            f"{_format_checkpoint_part(checkpoint_path, prefix)}. Otherwise, add them to the architecture.",
             code="checkpoint_has_other_layers",
         )
     noteworthy = [
-        name for name in unused if name in layer_names or not _is_bookkeeping(name.removeprefix(match.prefix))
+        name for name in unused if name in layer_names or not _is_loss_or_metric(name.removeprefix(match.prefix))
     ]
     if not noteworthy:
         return ()
     text = (
-        f"{Path(str(source)).name} holds more than the network: {format_list(noteworthy, 3)}. "
-        "Whatever the training code did with that is not done here."
+        f"{Path(str(checkpoint_path)).name} contains tensors that are not part of the network: "
+        f"{format_list(noteworthy, 3)}. They are ignored, so any effect that they had in the training code is missing "
+        "here."
     )
     return (Note("checkpoint_has_unused_tensors", text),)
 
 
-def _with_part(source: object, part: str) -> str:
-    """Return the `FILE#PART` text that selects `part` within the source."""
-    name = Path(str(source)).name
+def _format_checkpoint_part(checkpoint_path: object, part: str) -> str:
+    """Return the `FILE#PART` text that selects `part` within the checkpoint."""
+    name = Path(str(checkpoint_path)).name
     return f"{name}{'.' if '#' in name else '#'}{part}"

@@ -1,7 +1,7 @@
 """Read the tensors in a torch file that also holds other Python objects, without running any code.
 
 `torch.load(weights_only=True)` refuses a whole file for one unknown class, and cannot be told to skip it. Here the file
-is read by `InertUnpickler`, and the records that describe tensors are then filled from the file's bytes.
+is read by `InertUnpickler`, and the `InertObject`s that describe tensors are then filled from the file's bytes.
 """
 
 import io
@@ -51,7 +51,13 @@ class _LazyStorage:
 
 
 class _TorchUnpickler(InertUnpickler):
-    """Adds torch's references to storages, which `read` fetches by key, and collects the globals in `global_names`."""
+    """An inert unpickler that also understands how a torch file refers to the storages that hold its tensors' bytes.
+
+    Args:
+        file: The pickle.
+        global_names: A set to which the name of each class and function in the pickle is added.
+        read: Returns the bytes of a storage, given its key. It is None for a pickle that should have no storages.
+    """
 
     def __init__(self, file: IO[bytes], global_names: set[str], read: Callable[[str], bytes] | None = None) -> None:
         super().__init__(file, global_names.add, encoding="utf-8")
@@ -60,10 +66,14 @@ class _TorchUnpickler(InertUnpickler):
 
     def persistent_load(self, pid: Any) -> object:
         if pid[0] == "module":  # The legacy format stores a module class together with its source code.
-            return pid[1]
+            _, module_class, *_ = pid
+            return module_class
         read = self._read
+        # A storage's id is ("storage", class, key, device, size). The legacy format adds a sixth item, which is None
+        # unless the storage is a view of another.
         _, storage_class, key, *_ = pid
-        if read is None or (len(pid) > 5 and pid[5] is not None):
+        is_view = len(pid) > 5 and pid[5] is not None
+        if read is None or is_view:
             raise pickle.UnpicklingError("a storage of an unknown form")
         return self.storages.setdefault(key, _LazyStorage(storage_class.name, lambda: read(key)))
 
@@ -80,23 +90,23 @@ def read_without_executing(path: Path) -> tuple[Any, set[str]]:
         is_archive = detect_format(file.read(SIGNATURE_BYTES)) == "zip"
         file.seek(0)
         if not is_archive:
-            return _RecordConverter(global_names)(_read_legacy(file, global_names)), global_names
+            return _InertObjectConverter(global_names)(_read_legacy(file, global_names)), global_names
         with zipfile.ZipFile(file) as archive:
             root_folder = archive.namelist()[0].partition("/")[0]
 
             def read(name: str) -> bytes:
-                record = archive.getinfo(f"{root_folder}/{name}")
+                member = archive.getinfo(f"{root_folder}/{name}")
                 # torch can be told to omit checksums. Without the attribute, zipfile skips its check.
-                if not record.CRC:
-                    del record.CRC
-                return archive.read(record)
+                if not member.CRC:
+                    del member.CRC
+                return archive.read(member)
 
             if f"{root_folder}/byteorder" in archive.namelist() and read("byteorder") != b"little":
                 raise pickle.UnpicklingError("big-endian tensors")
             content = _TorchUnpickler(
                 io.BytesIO(read("data.pkl")), global_names, lambda key: read(f"data/{key}")
             ).load()
-            return _RecordConverter(global_names)(content), global_names
+            return _InertObjectConverter(global_names)(content), global_names
 
 
 def _read_legacy(file: IO[bytes], global_names: set[str]) -> Any:
@@ -119,63 +129,73 @@ def _read_legacy(file: IO[bytes], global_names: set[str]) -> Any:
     return content
 
 
-class _RecordConverter:
-    """Converts `InertObject` records to tensors and dicts, and everything else to None."""
+class _InertObjectConverter:
+    """Converts `InertObject`s to tensors and dicts, and everything else to None."""
 
     def __init__(self, global_names: set[str]) -> None:
         self._global_names = global_names
+        # Maps an object's id to the object and its converted value. Keeping the object stops its id from being reused.
         self._cache: dict[int, tuple[object, Any]] = {}
 
     def __call__(self, value: Any) -> Any:
         if not isinstance(value, InertObject | dict):
             return None
         if id(value) not in self._cache:
-            # The provisional None stops the recursion if an object refers back to its owner, as configurations do.
+            # Store None first, to end the recursion if the object refers back to itself, as OmegaConf's nodes do.
             self._cache[id(value)] = value, None
             self._cache[id(value)] = value, self._convert(value)
-        return self._cache[id(value)][1]
+        _, converted = self._cache[id(value)]
+        return converted
 
     def _convert(self, value: InertObject | dict[Any, Any]) -> Any:
         if isinstance(value, InertObject):
             if value.name.startswith("torch._utils._rebuild_parameter"):
                 return self(value.args[0])
             if value.name == "torch._tensor._rebuild_from_type_v2":
-                return self(value.args[0](*value.args[2]))
+                rebuild, _tensor_class, rebuild_args, *_ = value.args
+                return self(rebuild(*rebuild_args))
             if value.name.startswith("torch._utils._rebuild_tensor"):
-                return self._tensor(value)
+                return self._to_tensor(value)
             if isinstance(value.state, dict) and {"_parameters", "_buffers", "_modules"} <= value.state.keys():
-                return self._state_dict(value.state)
-        return {key: self(entry) for key, entry in _entries(value).items()} or None
+                return self._to_state_dict(value.state)
+        return {key: self(entry) for key, entry in _get_dict_items(value).items()} or None
 
-    def _tensor(self, record: InertObject) -> torch.Tensor | None:
-        storage, offset, size, stride, *rest = record.args
+    def _to_tensor(self, pickled_tensor: InertObject) -> torch.Tensor | None:
+        storage, offset, size, stride, *rest = pickled_tensor.args
         if isinstance(storage, InertObject):  # pickle.dump embeds each storage as a small file in the legacy format.
             (content,) = storage.args
             content = content if isinstance(content, bytes) else content.args[0].encode("latin1")
             storage = _read_legacy(io.BytesIO(content), self._global_names)
-        # `_rebuild_tensor_v3` takes the dtype as an argument. Earlier versions use the dtype of the storage.
-        dtype = vars(torch).get(rest[2].name.removeprefix("torch.")) if record.name.endswith("v3") else storage.dtype
-        if not isinstance(dtype, torch.dtype) or any(isinstance(flags, dict) and flags for flags in rest[2:]):
-            return None  # Flags mark a lazily conjugated or negated tensor, whose values differ from its bytes.
+        # `rest` starts with requires_grad and the backward hooks. `_rebuild_tensor_v3` then takes the dtype, whereas
+        # earlier versions use the dtype of the storage. A dict of flags may come last.
+        optional_args = rest[2:]
+        if pickled_tensor.name.endswith("v3"):
+            dtype = vars(torch).get(optional_args[0].name.removeprefix("torch."))
+        else:
+            dtype = storage.dtype
+        # Flags mark a lazily conjugated or negated tensor, whose values differ from its bytes.
+        has_flags = any(isinstance(argument, dict) and argument for argument in optional_args)
+        if not isinstance(dtype, torch.dtype) or has_flags:
+            return None
         tensor: torch.Tensor = storage.tensor(offset, size, stride, dtype)
         return tensor
 
-    def _state_dict(self, state: dict[str, Any]) -> dict[str, Any]:
+    def _to_state_dict(self, state: dict[str, Any]) -> dict[str, Any]:
         """Return the state dict of a pickled `nn.Module`, given the module's attributes."""
         non_persistent = state.get("_non_persistent_buffers_set", ())
         non_persistent = non_persistent.args[0] if isinstance(non_persistent, InertObject) else non_persistent
-        direct_tensors = _entries(state["_parameters"]) | _entries(state["_buffers"])
+        direct_tensors = _get_dict_items(state["_parameters"]) | _get_dict_items(state["_buffers"])
         tensors = {
             name: self(value)
             for name, value in direct_tensors.items()
             if value is not None and name not in non_persistent
         }
-        for name, child in _entries(state["_modules"]).items():
+        for name, child in _get_dict_items(state["_modules"]).items():
             tensors |= {f"{name}.{key}": tensor for key, tensor in (self(child) or {}).items()}
         return tensors
 
 
-def _entries(value: InertObject | dict[Any, Any]) -> dict[Any, Any]:
+def _get_dict_items(value: InertObject | dict[Any, Any]) -> dict[Any, Any]:
     if isinstance(value, dict):
         return value
     if value.name == "collections.OrderedDict" and value.args:  # Python 2 pickled the items as an argument.
