@@ -17,27 +17,27 @@ from hypotest.spec.data import DataOptions
 from tests.lab.toys import CPU, encoded
 
 
-def read(path=None, device=CPU, tell=lambda text: None, **options):
-    return load_dataset(DataOptions(path=path and str(path), **options), Path, UserCodeLoader(Path), device, tell)
+def read(path=None, device=CPU, on_status=lambda text: None, **options):
+    return load_dataset(DataOptions(path=path and str(path), **options), Path, UserCodeLoader(Path), device, on_status)
 
 
-def held(data):
-    """Both splits as they are stored."""
+def get_split_arrays(data):
+    """Return the images and labels of both splits, as the data set stores them."""
     return [(np.asarray(split.images), split.labels.numpy()) for split in data.splits.values()]
 
 
 def assert_holds(data, expected):
-    assert_equal(held(data), [tuple(split) for split in expected])
+    assert_equal(get_split_arrays(data), [tuple(split) for split in expected])
 
 
-def drawn(shape, counts=(10, 4), classes=3):
+def make_random_splits(shape, counts=(10, 4), classes=3):
     """A training and a test split of 8-bit noise, in which every class occurs."""
     rng = np.random.default_rng(0)
     return [(rng.integers(0, 256, (n, *shape), np.uint8), rng.permutation(np.arange(n) % classes)) for n in counts]
 
 
 def write(folder, files):
-    """None stands for an empty folder."""
+    """Write the files, given as a dict from name to content. A content of None creates an empty folder."""
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).mkdir() if content is None else (folder / name).write_bytes(content)
@@ -76,14 +76,14 @@ def idx(array, code=0x08, dtype="u1"):
     return struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *array.shape) + array.astype(dtype).tobytes()
 
 
-GREY = drawn((1, 5, 7))
+GREY = make_random_splits((1, 5, 7))
 MNIST = {
     f"{split}-{kind}-ubyte.gz": gzip.compress(idx(array))
     for split, (images, labels) in zip(("train", "t10k"), GREY, strict=True)
     for kind, array in (("images-idx3", images[:, 0]), ("labels-idx1", labels))
 }
 
-COLOUR = drawn((3, 32, 32))
+COLOUR = make_random_splits((3, 32, 32))
 
 
 def records(images, *labels):
@@ -105,7 +105,9 @@ def mat(images, labels, **options):
 
 SVHN = {"train_32x32.mat": mat(*COLOUR[0], do_compression=True), "test_32x32.mat": mat(*COLOUR[1])}
 
-SORTED = [(images[np.argsort(labels, kind="stable")], np.sort(labels)) for images, labels in drawn((3, 4, 6))]
+SORTED = [
+    (images[np.argsort(labels, kind="stable")], np.sort(labels)) for images, labels in make_random_splits((3, 4, 6))
+]
 WNIDS = ("n01443537", "n02124075", "n09193705")
 ANNOTATIONS = "".join(f"val_{n}.JPEG\t{WNIDS[y]}\t0\t32\t44\t62\n" for n, y in enumerate(SORTED[1][1][::-1]))
 TINY = {

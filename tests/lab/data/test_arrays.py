@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 
 from hypotest.spec.data import Normalize
 from tests.checks import find_note, raises
-from tests.lab.data.files import FOLDERS, SORTED, assert_holds, drawn, held, read, write
+from tests.lab.data.files import FOLDERS, SORTED, assert_holds, get_split_arrays, make_random_splits, read, write
 
-ARRAYS = (X, Y), (TEST_X, TEST_Y) = drawn((3, 5, 6))
+ARRAYS = (X, Y), (TEST_X, TEST_Y) = make_random_splits((3, 5, 6))
 
 
 def saved(folder, images=lambda x: x, labels=lambda y: y, save=np.savez, **changes):
@@ -80,7 +80,7 @@ def test_arrays_beside_class_folders_are_stray_files(tmp_path):
 
 def test_undivided_arrays_keep_images_and_labels_together(tmp_path):
     np.savez(tmp_path / "all.npz", images=X, labels=Y)
-    splits = held(read(tmp_path / "all.npz"))
+    splits = get_split_arrays(read(tmp_path / "all.npz"))
     pairs = [(x.tobytes(), y) for split in splits for x, y in zip(*split, strict=True)]
     assert sorted(pairs) == sorted((x.tobytes(), y) for x, y in zip(X, Y, strict=True))
     assert sorted(splits[1][1]) == [0, 1, 2]

@@ -86,20 +86,20 @@ def publish(server, monkeypatch):
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     server.asked = []
-    publish("sound")
+    publish("working")
     return publish
 
 
 @pytest.mark.parametrize("name", SETS)
 def test_a_set_is_downloaded_once(server, capfd, name):
     files, expected = SETS[name]
-    options, told = DataOptions(name=name.replace("_", "-")), []
+    options, messages = DataOptions(name=name.replace("_", "-")), []
     assert describe_missing_data(options, Path) == f"{name}, which the first run downloads ({2 * len(files)} MB)"
     assert not server.asked
     for _ in range(2):
-        assert_holds(read(name=options.name, tell=told.append), expected)
+        assert_holds(read(name=options.name, on_status=messages.append), expected)
     assert sorted(server.asked) == sorted(files) and describe_missing_data(options, Path) is None
-    done = [int(match[1]) for text in told if (match := re.fullmatch(rf"Downloading {name}: (\d+) of \d MB", text))]
+    done = [int(match[1]) for text in messages if (match := re.fullmatch(rf"Downloading {name}: (\d+) of \d MB", text))]
     assert done[0] == 0 and done == sorted(done) and capfd.readouterr() == ("", "")
 
 
@@ -109,7 +109,7 @@ def test_a_failed_download_keeps_nothing_and_the_next_mirror_is_tried(publish, c
     with raises("download_failed", "svhn", "train_32x32.mat", reason, kind=RunError):
         read(name="svhn")
     assert not list(cache.glob("*/*"))
-    publish(mirror, "sound")
+    publish(mirror, "working")
     assert_holds(read(name="svhn"), COLOUR)
 
 

@@ -11,7 +11,7 @@ from tests.lab.data.files import (
     SORTED,
     assert_holds,
     class_folders,
-    held,
+    get_split_arrays,
     png,
     read,
     tarred,
@@ -96,7 +96,7 @@ def test_undivided_folders_are_divided_class_by_class_and_always_alike(tmp_path)
         for n in range(sizes[name])
     }
     data = read(write(tmp_path, files))
-    (train, train_labels), (test, labels) = ((x[:, 0, 0, 0], y) for x, y in held(data))
+    (train, train_labels), (test, labels) = ((x[:, 0, 0, 0], y) for x, y in get_split_arrays(data))
     # RandomState(0) permutes ten as 2 8 4 ..., and then five as 1 ...
     assert test.tolist() == [2, 8, 11] and sorted([*train, *test]) == [*range(15), 20]
     assert_equal((train // 10, test // 10), (train_labels, labels))
@@ -111,7 +111,7 @@ def first_two(tmp_path, first, second=None, **options):
         for name, it in (("a", first), ("b", second or first))
     }
     data = read(write(tmp_path, files), **options)
-    return held(data)[0][0], data.notes
+    return get_split_arrays(data)[0][0], data.notes
 
 
 def turned(pixels):
@@ -167,7 +167,7 @@ def test_resizing(tmp_path, options, resized, box):
     assert_equal(images[0], expected)
     find_note(notes, "images_resized")
     np.savez(tmp_path / "a.npz", x_train=[RGB] * 2, y_train=[0, 1], x_test=[RGB] * 2, y_test=[0, 1])
-    assert_equal(held(read(tmp_path / "a.npz", **options))[0][0], images)
+    assert_equal(get_split_arrays(read(tmp_path / "a.npz", **options))[0][0], images)
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,16 @@ import torch
 from numpy.testing import assert_allclose
 
 from tests.checks import find_note, raises
-from tests.lab.data.files import assert_holds, drawn, held, read
+from tests.lab.data.files import assert_holds, get_split_arrays, make_random_splits, read
 
-ARRAYS = drawn((3, 5, 6))
+ARRAYS = make_random_splits((3, 5, 6))
 PRELUDE = """
 import numpy as np, torch
 from PIL import Image
 from torch.utils.data import *
-from tests.lab.data.files import drawn
+from tests.lab.data.files import make_random_splits
 
-ARRAYS = drawn((3, 5, 6))
+ARRAYS = make_random_splits((3, 5, 6))
 train, test = (TensorDataset(*map(torch.tensor, split)) for split in ARRAYS)
 
 class Mapped(Dataset):
@@ -81,7 +81,7 @@ def test_tables_sequences_and_volumes(tmp_path, change, options, shape, values):
 
 def test_a_dataset_that_normalises_reaches_the_network_as_it_is(tmp_path):
     data = returning(tmp_path, "both(lambda x, y: ((x / 255 - 0.5) / 0.25, y))")
-    assert_allclose(held(data)[0][0], (ARRAYS[0][0] / 255 - 0.5) / 0.25, atol=1e-6)
+    assert_allclose(get_split_arrays(data)[0][0], (ARRAYS[0][0] / 255 - 0.5) / 0.25, atol=1e-6)
     assert (data.resolve_normalization(None).mean, data.resolve_normalization(None).std) == ((0, 0, 0), (1, 1, 1))
 
 

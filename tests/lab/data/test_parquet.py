@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_equal
 
 from tests.checks import raises
-from tests.lab.data.files import held, read
+from tests.lab.data.files import get_split_arrays, read
 from tests.lab.toys import encoded, table_of, toy_arrays, write_tables
 
 ARRAYS = toy_arrays(0), toy_arrays(1)
@@ -14,7 +14,7 @@ GREY = RGB[..., 0]
 
 
 def read_parquet(path, image=None, label=None):
-    return tuple(held(read(path, image=image, label=label)))
+    return tuple(get_split_arrays(read(path, image=image, label=label)))
 
 
 def both(train, test=None):

@@ -70,9 +70,9 @@ def test_data_stays_on_the_host_unless_the_device_has_room(tmp_path, little_memo
 
 
 def decodes(path, **options):
-    told = []
-    data = read(path, tell=told.append, **options)
-    return data, "Decoding images: 14 of 14" in told
+    messages = []
+    data = read(path, on_status=messages.append, **options)
+    return data, "Decoding images: 14 of 14" in messages
 
 
 def test_images_are_decoded_once_until_a_file_or_an_option_changes(tmp_path, little_memory, cache):

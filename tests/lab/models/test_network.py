@@ -33,7 +33,7 @@ def test_sites_are_the_layers_with_running_statistics_in_call_order():
 def test_outputs_are_the_eval_mode_modules_on_normalised_inputs():
     module, data = toy_module(), toy_data()
     network = network_of(module)
-    network.batch = 8
+    network.batch_size = 8
     assert_close(IntervenedModel(network, data, 0).outputs("train"), module.eval()(inputs_of(data.train)))
 
 

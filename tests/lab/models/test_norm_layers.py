@@ -161,7 +161,7 @@ AS_BATCH_NORM = {
 @pytest.mark.parametrize("kind", AS_BATCH_NORM)
 def test_a_swap_equals_overwriting_batch_norm(kind, batch):
     network = built(AS_BATCH_NORM[kind]())
-    network.batch = batch
+    network.batch_size = batch
     assert len(network.norm_layer_names) == 1
     assert network.cautions == ()
     assert_close(swap_outputs(network), plain_swap_outputs(Net()))

@@ -78,7 +78,7 @@ def test_weights_standardised_by_batch_norm_are_no_leak():
 
 def test_a_network_that_skips_its_norm_layer_for_a_single_image():
     network = built(Net(lambda net, x: net.usual(x) if len(x) > 1 else net.top(net.conv(x))))
-    network.batch = 1
+    network.batch_size = 1
     assert_close(swap_outputs(network), plain_swap_outputs(Net()))
 
 
@@ -101,8 +101,8 @@ def test_an_exception_names_the_line_and_the_shape():
         return net.head(x) if len(x) == 18 else net.head(x.flatten(1))
 
     line = run.__code__.co_firstlineno + 1
-    with raises("user_code_failed", "(4, 3, 4, 4)", f"test_vetting.py:{line}", "RuntimeError"):
+    with raises("user_code_failed", "(4, 3, 4, 4)", f"test_validation.py:{line}", "RuntimeError"):
         built(Net(run))
     network = built(Net(lambda net, x: 1 / 0 if len(x) == 18 else net.usual(x)))
-    with raises("user_code_failed", "(18, 3, 4, 4)", re.compile(r"test_vetting.py:\d+"), "ZeroDivisionError"):
+    with raises("user_code_failed", "(18, 3, 4, 4)", re.compile(r"test_validation.py:\d+"), "ZeroDivisionError"):
         logits(network)
