@@ -9,7 +9,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
 
 Unit = Literal["seed", "example", "class"]
-"""What supplies one paired difference to a statistical test."""
+"""What a statistical test counts as one independent observation."""
 TestName = Literal["t", "wilcoxon", "permutation"]
 Relation = Literal["<", ">", "~", "!="]
 Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
@@ -18,39 +18,68 @@ MAX_SKEW = 3
 MAX_LOOKS = 20
 
 _INCOMPATIBLE_OPTIONS = {
-    ("folds", "paired"): "the corrected t test pairs by fold",
-    ("folds", "test"): "only the t test has a correction for folds",
-    ("folds", "looks"): "folds share their data, and are no sequence of new runs",
-    ("folds", "unit"): "each fold gives one difference",
-    ("paired", "test"): "unpaired runs are compared by Welch's t test",
-    ("paired", "unit"): "that unit pairs one network's scores",
-    ("looks", "unit"): "looks count seeds, and that unit serves one network",
+    ("folds", "paired"): "the t test for cross-validation pairs the results by fold",
+    ("folds", "test"): "only the t test has a correction for cross-validation",
+    ("folds", "looks"): "looks need independent runs, but the folds of a cross-validation share their data",
+    ("folds", "unit"): "in a cross-validation, the observations are the folds",
+    ("paired", "test"): "unpaired runs are always compared with Welch's t test",
+    ("paired", "unit"): "this unit pairs the scores of a single network by example or by class",
+    ("looks", "unit"): "each look adds seeds, but this unit is for a single network",
 }
 """Pairs of options that cannot both be set, each with the reason that the error message gives."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AnalysisOptions(Options):
-    """The rule by which hypotheses are decided."""
+    """The statistical rule by which every hypothesis of the plan is decided."""
 
-    alpha: float = option("A corrected p must be below this", 0.05, gt=0, lt=0.5)
-    correction: Literal["holm", "bonferroni", "none"] = option("How p is corrected over the hypotheses", "holm")
-    test: TestName = option("The one-sided paired test of each link", "t")
-    posterior: float = option("A posterior probability must reach this", 0.95, ge=0.5, lt=1)
-    prior_scale: float = option("Scale of the Cauchy prior on the standardised effect", 0.70710678, ge=1e-3, le=1e3)
-    unit: Unit = option("What gives one difference", "seed")
+    alpha: float = option(
+        "The significance level. A p-value must be below it after the correction for multiple hypotheses",
+        0.05,
+        gt=0,
+        lt=0.5,
+    )
+    correction: Literal["holm", "bonferroni", "none"] = option(
+        "How the p-values are corrected for testing several hypotheses", "holm"
+    )
+    test: TestName = option("The one-sided paired test that is applied to each comparison", "t")
+    posterior: float = option(
+        "The posterior probability that the Bayesian analysis must reach for a verdict", 0.95, ge=0.5, lt=1
+    )
+    prior_scale: float = option(
+        "The scale of the Cauchy prior on the standardised effect size", 0.70710678, ge=1e-3, le=1e3
+    )
+    unit: Unit = option(
+        "What the test counts as independent observations. With example or class, the model must have a single seed",
+        "seed",
+    )
     examples: Literal["sampled", "fixed"] = option(
-        "Whether a claim is about new examples like the test set's, or about that test set alone", "sampled"
+        "What the hypotheses are about: new examples from the same distribution as the test set (sampled), or this "
+        "test set alone (fixed)",
+        "sampled",
     )
     skew: float | Literal["auto"] = option(
-        "The skewness that a verdict allows for: auto, or from 0 (symmetry) to 3", "auto"
+        "How much skewness of the differences the test allows for: auto, or a number from 0 (which assumes symmetry) "
+        "to 3",
+        "auto",
     )
-    looks: tuple[int, ...] = option("The numbers of seeds at which verdicts are taken; seeds is the last", ())
-    spending: Literal["pocock", "obrien_fleming"] = option("How alpha is spread over the looks", "pocock")
-    paired: bool = option("Whether runs pair by seed; if not, Welch's test compares the sets of runs", True)
-    folds: int | None = option("K, if a table's seeds are the folds of K-fold cross-validation", None, ge=2)
+    looks: tuple[int, ...] = option(
+        "The numbers of seeds at which to run an interim analysis, such as [5, 10]. The last analysis always uses all "
+        "seeds",
+        (),
+    )
+    spending: Literal["pocock", "obrien_fleming"] = option(
+        "The alpha-spending function, which divides the significance level among the looks", "pocock"
+    )
+    paired: bool = option(
+        "Whether runs are paired by seed. If false, the groups of runs are compared with Welch's t test", True
+    )
+    folds: int | None = option(
+        "The number of folds, if the seeds in a table are the folds of a cross-validation", None, ge=2
+    )
     round_off: float | None = option(
-        "Differences within this share of the values are equal; by default what their precision allows",
+        "The relative tolerance within which two values count as equal. By default it follows from their "
+        "floating-point precision",
         None,
         ge=0,
         lt=1,
@@ -58,20 +87,26 @@ class AnalysisOptions(Options):
 
     def __post_init__(self) -> None:
         if self.skew != "auto" and not 0 <= self.skew <= MAX_SKEW:
-            problem = f"a skewness of {self.skew:g} cannot be allowed for."
+            problem = f'"skew" must be auto or a number from 0 to {MAX_SKEW}, but is {self.skew:g}.'
             raise InputError(
                 problem,
                 f'Write "skew: auto", or a number from 0 to {MAX_SKEW}.',
                 code="skew_out_of_range",
                 where=("skew",),
             )
-        if len(self.looks) > MAX_LOOKS or any(a >= b for a, b in itertools.pairwise((1, *self.looks))):
-            problem = f"looks must be at most {MAX_LOOKS} rising numbers of seeds, from 2 up."
-            raise InputError(problem, 'Write "looks: [5, 10, 20]".', code="invalid_looks", where=("looks",))
+        looks_increase_from_two = all(earlier < later for earlier, later in itertools.pairwise((1, *self.looks)))
+        if len(self.looks) > MAX_LOOKS or not looks_increase_from_two:
+            problem = (
+                f'"looks" must list at most {MAX_LOOKS} increasing numbers of seeds, starting at 2 or more, but is '
+                f"{list(self.looks)}."
+            )
+            raise InputError(
+                problem, 'For example, write "looks: [5, 10, 20]".', code="invalid_looks", where=("looks",)
+            )
         if self.spending != "pocock" and not self.looks:
             raise InputError(
-                '"spending" does nothing without "looks".',
-                "Add those, or remove it.",
+                '"spending" has no effect without "looks".',
+                'Add "looks", such as "looks: [5, 10]", or remove "spending".',
                 code="option_has_no_effect",
                 where=("spending",),
             )
@@ -93,7 +128,7 @@ class AnalysisOptions(Options):
         }
         for (first, second), reason in _INCOMPATIBLE_OPTIONS.items():
             if settings[first] and settings[second]:
-                problem = f'"{settings[first]}" and "{settings[second]}" do not go together: {reason}.'
+                problem = f'"{settings[first]}" cannot be combined with "{settings[second]}": {reason}.'
                 raise InputError(
                     problem, "Remove one of the two.", code="incompatible_analysis_options", where=(first,)
                 )

@@ -18,22 +18,22 @@ If a table has at most this many examples, each example is its own block, so the
 
 
 @functools.lru_cache(maxsize=8)
-def example_block_indices(examples: int, blocks: int = DEFAULT_BLOCK_COUNT) -> NDArray[np.int64]:
+def example_block_indices(example_count: int, block_count: int = DEFAULT_BLOCK_COUNT) -> NDArray[np.int64]:
     """Return the block index of each example, given the number of examples.
 
     The assignment is shuffled because data files are often sorted by class. It uses `RandomState`, whose random stream
     NumPy keeps the same in every release.
     """
-    return np.random.RandomState(0).permutation(examples).astype(np.int64) % blocks
+    return np.random.RandomState(0).permutation(example_count).astype(np.int64) % block_count
 
 
-def example_batch_indices(examples: int, size: int) -> NDArray[np.int64]:
+def example_batch_indices(example_count: int, batch_size: int) -> NDArray[np.int64]:
     """Return the batch index of each example, using the same fixed shuffle as for blocks.
 
     If the last batch would hold a single example, that example joins the previous batch. Batches nest: if one batch
     size divides another, each larger batch is made of whole smaller batches.
     """
-    positions: NDArray[np.int64] = np.random.RandomState(0).permutation(examples).astype(np.int64)
+    positions: NDArray[np.int64] = np.random.RandomState(0).permutation(example_count).astype(np.int64)
     # The last example takes the position of the one before it, so that it never starts a batch of its own.
-    second_last = np.int64(examples - 2)
-    return np.minimum(positions, second_last) // size
+    second_last = np.int64(example_count - 2)
+    return np.minimum(positions, second_last) // batch_size

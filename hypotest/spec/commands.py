@@ -15,15 +15,28 @@ PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w.-]*)\}"
 
 @dataclass(frozen=True, kw_only=True)
 class CommandOptions(Options):
-    """Your own program, in any language. It runs once per seed, in the plan's folder, without a shell."""
+    """Your own program, in any language. It is run once per seed, in the plan's folder, without a shell."""
 
     command: str = option(
-        "The program and its arguments, in which {seed}, {out} and options are filled in", min_length=1
+        "The program and its arguments. {seed} is replaced by the seed, {out} by the run's output folder, and {NAME} "
+        'by the value of NAME under "options"',
+        min_length=1,
     )
-    options: dict[str, Any] | None = option("Values for other names in braces; null leaves the argument out", None)
-    code: tuple[str, ...] = option("Source files, folders or patterns that count even if no run reads them", ())
-    inputs: tuple[str, ...] = option('The same for data, which need not exist yet; "!NAME" leaves an input out', ())
-    timeout: float | None = option("The seconds after which a run is stopped, and has failed", None, gt=0)
+    options: dict[str, Any] | None = option(
+        "The values of the command's other placeholders. If a value is null, the argument that contains it is left out",
+        None,
+    )
+    code: tuple[str, ...] = option(
+        "Source files, folders or patterns to lock as inputs, even if no run is observed to read them", ()
+    )
+    inputs: tuple[str, ...] = option(
+        'Data files, folders or patterns to lock as inputs. They need not exist yet. An entry "!NAME" excludes an '
+        "input",
+        (),
+    )
+    timeout: float | None = option(
+        "The number of seconds after which a run is stopped and counts as failed", None, gt=0
+    )
 
     def __post_init__(self) -> None:
         self._freeze_arguments()

@@ -15,11 +15,18 @@ from hypotest.spec.splits import parse_canonical_split
 
 @dataclass(frozen=True, kw_only=True)
 class CustomDerivation(Kind):
-    """Your own function changes the weights of the model that `from` names."""
+    """Derives a model from the one that `from` names, with your own function that changes the weights."""
 
-    apply: str = option("The function, as file.py:function. It gets the module, and if it asks, the data and the seed")
+    apply: str = option(
+        "Your function, as file.py:function. It receives the network, and also the data and the seed if it has "
+        "parameters for them"
+    )
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
-    split: str = option("The training images that it gets", "train", min_length=1)
+    split: str = option(
+        "The split that the function receives as its data. It must be taken from the training set",
+        "train",
+        min_length=1,
+    )
 
     yaml_key = "apply"
     is_custom = True
@@ -28,8 +35,13 @@ class CustomDerivation(Kind):
         """Return a copy with the canonical name of its split, which must not be taken from the test set."""
         split = resolve_split(self.split, "split")
         if parse_canonical_split(split).whole_split != "train":
-            problem = f"{self.apply} would get test images, and could fit the network to them."
-            raise InputError(problem, 'Give "split" a part of the training images.', code="derivation_gets_test_data")
+            problem = (
+                f'{self.apply} would receive test examples from the split "{self.split}", and could fit the network '
+                "to them."
+            )
+            raise InputError(
+                problem, 'Set "split" to train, or to a split that is taken from it.', code="derivation_gets_test_data"
+            )
         return replace(self, split=split)
 
     def describe(self) -> InlineText:

@@ -15,12 +15,12 @@ HUB_OPTIONS = ("revision", "subfolder", "cache_dir", "local_files_only", "force_
 
 BUILT_IN_DATASETS = {
     "digits": "scikit-learn's 8x8 digits: 1,200 training and 597 test images, with no download",
-    "cifar10": "CIFAR-10; a download of 170 MB",
-    "cifar100": "CIFAR-100; 169 MB",
-    "mnist": "MNIST; 12 MB",
-    "fashion_mnist": "Fashion-MNIST; 31 MB",
-    "svhn": "SVHN without its extra images; 246 MB",
-    "tiny_imagenet": "Tiny-ImageNet, tested on its validation split; 248 MB",
+    "cifar10": "CIFAR-10 (a download of 170 MB)",
+    "cifar100": "CIFAR-100 (a download of 169 MB)",
+    "mnist": "MNIST (a download of 12 MB)",
+    "fashion_mnist": "Fashion-MNIST (a download of 31 MB)",
+    "svhn": "SVHN without its extra images (a download of 246 MB)",
+    "tiny_imagenet": "Tiny-ImageNet, whose validation split is used as the test set (a download of 248 MB)",
 }
 
 Augment = Literal["none", "crop", "flip", "crop_flip"]
@@ -37,14 +37,14 @@ AUGMENTATIONS: dict[Augment, str] = {
 class Normalize(Options):
     """The mean and standard deviation with which each input channel is normalised."""
 
-    mean: tuple[float, ...] = option("One value a channel, for pixels in [0, 1]", min_length=1)
-    std: tuple[float, ...] = option("One value a channel, for pixels in [0, 1]", min_length=1)
+    mean: tuple[float, ...] = option("The mean of each channel, for pixels in [0, 1]", min_length=1)
+    std: tuple[float, ...] = option("The standard deviation of each channel, for pixels in [0, 1]", min_length=1)
 
     def __post_init__(self) -> None:
         if min(self.std) <= 0:
             raise InputError(
-                "std must be above 0.",
-                "Give the spread of each channel, such as 0.25.",
+                f'every value of "std" must be above 0, but one is {min(self.std):g}.',
+                "Give the standard deviation of each channel, such as 0.25.",
                 code="std_not_positive",
                 where=("std",),
             )
@@ -53,8 +53,8 @@ class Normalize(Options):
         """Raise `InputError` if the values appear to be meant for pixels in [0, 255] instead of [0, 1]."""
         if max(*self.mean, *self.std) > 2:
             raise InputError(
-                "these values look like 8-bit pixel levels, but pixels reach the network in [0, 1].",
-                "Divide mean and std by 255; a plan may write 125.3/255.",
+                'the values under "normalize" look like 8-bit pixel levels, but they are applied to pixels in [0, 1].',
+                'Divide "mean" and "std" by 255. A plan may contain fractions, such as 125.3/255.',
                 code="normalize_in_pixel_levels",
                 where=("normalize",),
             )
@@ -64,46 +64,79 @@ class Normalize(Options):
 class DataOptions(Options):
     """Where a data set comes from, and how its examples are prepared."""
 
-    name: str | None = option("A well-known data set; beside a path or function, what the report calls the data", None)
-    path: str | None = option("A file or folder of data, relative to the plan", None, min_length=1)
-    function: str | None = option("file.py:function, which returns the training and the test Dataset", None)
-    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
-    image: str | None = option("The column or array of images, where it cannot be told", None)
-    label: str | None = option("The column or array of labels, where it cannot be told; fine or coarse", None)
-    text: tuple[str, ...] | None = option(
-        "The column of texts in a JSON Lines, CSV or Parquet file; two columns for pairs", None, min_length=1
+    name: str | None = option(
+        'The name of a built-in data set. With "path" or "function", it is only the name by which the report calls '
+        "the data",
+        None,
     )
-    tokenizer: str | None = option("hf:NAME, for texts; by default the model's own", None)
+    path: str | None = option("The file or folder that holds the data, relative to the plan", None, min_length=1)
+    function: str | None = option(
+        "Your function, as file.py:function, which returns the training and the test Dataset", None
+    )
+    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    image: str | None = option(
+        "The column or array that holds the images. It is needed only if hypotest cannot tell which one it is", None
+    )
+    label: str | None = option(
+        "The column or array that holds the labels, if hypotest cannot tell which one it is. For CIFAR-100, it is "
+        "fine or coarse",
+        None,
+    )
+    text: tuple[str, ...] | None = option(
+        "The column that holds the texts in a JSON Lines, CSV or Parquet file. For pairs of texts, list two columns",
+        None,
+        min_length=1,
+    )
+    tokenizer: str | None = option("The tokenizer for the texts, as hf:NAME. By default it is the model's own", None)
     truncate: int | None = option(
-        "Cut longer texts to so many tokens: a prompt keeps its end, others their start", None, ge=2
+        "The largest number of tokens in a text. A longer prompt keeps its end, and any other text keeps its start",
+        None,
+        ge=2,
     )
     labels_of: str | None = option(
-        "hf:NAME, whose tokens or class names the labels are; by default a pretrained hf: model's own", None
+        "The model whose tokens or class names the labels refer to, as hf:NAME. By default it is the model itself, if "
+        "that is a pretrained hf: model",
+        None,
     )
-    size: tuple[int, ...] | None = option("The images' size in pixels: one number, or [height, width]", None)
+    size: tuple[int, ...] | None = option(
+        "The size in pixels to which images are resized and cropped: one number, or [height, width]", None
+    )
     resize: int | Literal["stretch"] | None = option(
-        "The shorter side before the centre is cropped to size, or stretch; by default just enough to cover it", None
+        'The length to which the shorter side is resized before the centre is cropped to "size", or stretch to resize '
+        'without cropping. By default, the image is resized just enough to cover "size"',
+        None,
     )
-    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = option("How images are resized", "bilinear")
-    channels: int | None = option("1 for greyscale or 3 for colour; by default colour if any image has it", None)
+    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = option(
+        "The interpolation method with which images are resized", "bilinear"
+    )
+    channels: int | None = option(
+        "The number of image channels: 1 for greyscale or 3 for colour. By default it is 3 if any image has colour",
+        None,
+    )
     values: Literal["pixels", "numbers"] | None = option(
-        "Whether arrays hold levels to divide by 255, or numbers to use as they are; by default only 8-bit and "
-        "16-bit images are scaled",
+        "What the arrays hold: pixel levels, which are divided by 255 (pixels), or numbers that are used as they are "
+        "(numbers). By default, only 8-bit and 16-bit images are scaled",
         None,
     )
     test_share: float | None = option(
-        "The share to test on, of data that comes undivided; 0.2. With 1, a checkpoint is tested on all",
+        "The fraction of the examples to use as the test set, if the data has no splits of its own. The default is "
+        "0.2. With 1, a checkpoint is tested on all examples",
         None,
         gt=0,
         le=1,
     )
     normalize: Literal["none"] | Normalize | None = option(
-        "{mean, std} or none; by default the training images' own", None
+        "How the inputs are normalised: {mean: [...], std: [...]} or none. By default, the mean and standard "
+        "deviation of the training set are used",
+        None,
     )
     guesses_scale: bool = internal_option(True)
     """Whether float images with values up to 255 are divided by 255. Plans locked before format 3 do so."""
     hub_options: dict[str, Any] | None = internal_option(None)
-    """The model's `HUB_OPTIONS`, under the keys `tokenizer` and `labels_of` if those default to the model."""
+    """The `HUB_OPTIONS` with which to load `tokenizer` and `labels_of`, if these were filled in from the model.
+
+    For example, `{"tokenizer": {"revision": "v2"}}` loads the tokenizer from the same revision as the model.
+    """
 
     def __post_init__(self) -> None:
         self._freeze_arguments()
@@ -113,8 +146,8 @@ class DataOptions(Options):
         self._check_text()
         if self.channels not in (None, 1, 3):
             raise InputError(
-                f"channels cannot be {self.channels}.",
-                "Write 1 or 3.",
+                f'"channels" must be 1 or 3, but is {self.channels}.',
+                "Write 1 for greyscale or 3 for colour.",
                 code="invalid_channel_count",
                 where=("channels",),
             )
@@ -144,15 +177,15 @@ class DataOptions(Options):
         if self.path and self.function:
             raise InputError(
                 "the data has both a path and a function.",
-                'Give the function its path under "options:".',
+                'Keep one of them. If the function needs the path, pass it under "options:".',
                 code="data_path_and_function",
             )
         if self.function is not None:
             parse_function_reference(self.function, "function")
         elif self.options:
             raise InputError(
-                '"options" are for a function, and the data has none.',
-                "Remove them.",
+                '"options" holds the arguments of a function, but the data has no "function".',
+                'Remove "options".',
                 code="option_has_no_effect",
                 where=("options",),
             )
@@ -163,16 +196,20 @@ class DataOptions(Options):
                 f'function: "{self.name}"' if is_function_reference(self.name or "") else "path: FILE_OR_FOLDER"
             )
             # A name with a slash is a path or a repository, so no similar name is suggested for it.
-            suggestion = suggest_choices("" if "/" in str(self.name) else self.name, BUILT_IN_DATASETS, "Built in")
+            suggestion = suggest_choices(
+                "" if "/" in str(self.name) else self.name, BUILT_IN_DATASETS, "The built-in data sets are"
+            )
             raise InputError(
-                f'"{self.name}" is not a built-in data set.' if self.name else "the data has neither name nor path.",
+                f'"{self.name}" is not a built-in data set.'
+                if self.name
+                else 'the data has no "name", "path" or "function".',
                 f"{suggestion} For your own data, write data: {{{custom_example}}}.",
                 code="unknown_dataset",
             )
         if self.image or (self.label and self.built_in_name != "cifar100"):
             raise InputError(
-                "a built-in data set has no columns to choose.",
-                "Remove image and label.",
+                '"image" and "label" choose columns, but a built-in data set has no columns to choose from.',
+                'Remove "image" and "label".',
                 code="column_for_built_in_data",
             )
 
@@ -197,7 +234,7 @@ class DataOptions(Options):
             name = getattr(self, key)
             if name is not None and not name.startswith(HUB_PREFIX):
                 raise InputError(
-                    f'"{name}" is no transformers model.',
+                    f'"{key}" must name a transformers model as {HUB_PREFIX}NAME, but is "{name}".',
                     f'Write "{HUB_PREFIX}{name}".',
                     code="missing_hub_prefix",
                     where=(key,),
@@ -206,8 +243,8 @@ class DataOptions(Options):
             for key in ("tokenizer", "truncate"):
                 if getattr(self, key):
                     raise InputError(
-                        f'"{key}" is for texts, and the data has none.',
-                        "Add text: COLUMN.",
+                        f'"{key}" applies only to texts, but the data has no "text".',
+                        f'Add text: COLUMN, or remove "{key}".',
                         code="text_option_without_text",
                         where=(key,),
                     )
@@ -215,12 +252,18 @@ class DataOptions(Options):
         for key in ("image", "size", "channels", "values", "function"):
             if getattr(self, key):
                 raise InputError(
-                    f'"{key}" does not go with "text".', "Remove one.", code="image_option_with_text", where=(key,)
+                    f'"{key}" cannot be combined with "text".',
+                    "Remove one of the two.",
+                    code="image_option_with_text",
+                    where=(key,),
                 )
         if not self.path or len(self.text) > 2 or isinstance(self.normalize, Normalize):
             remedy = "Write data: {path: FILE, text: COLUMN, label: COLUMN}, without normalize."
             raise InputError(
-                "texts come from one or two columns of a file.", remedy, code="invalid_text_data", where=("text",)
+                'text data needs a "path" and one or two columns under "text", and cannot be normalised.',
+                remedy,
+                code="invalid_text_data",
+                where=("text",),
             )
 
     def _check_size(self) -> None:
@@ -228,21 +271,27 @@ class DataOptions(Options):
         if self.size is None:
             if self.resize is not None or self.interpolation != "bilinear":
                 raise InputError(
-                    '"resize" and "interpolation" need a "size".',
-                    "Write, say, {resize: 256, size: 224}.",
+                    '"resize" and "interpolation" have no effect without "size".',
+                    'Add "size", as in {resize: 256, size: 224}.',
                     code="resize_without_size",
                 )
             return
         if len(self.size) not in (1, 2) or not all(1 <= side <= 8192 for side in self.size):
-            remedy = "Write one number, or [height, width], from 1 to 8192. The channels have an option of their own."
+            remedy = (
+                "Write one number, or [height, width], each from 1 to 8192. The number of channels goes under "
+                '"channels".'
+            )
             raise InputError(
-                f"{list(self.size)} is not a size of images.", remedy, code="invalid_image_size", where=("size",)
+                f"{list(self.size)} is not a valid image size.", remedy, code="invalid_image_size", where=("size",)
             )
         object.__setattr__(self, "size", (self.size[0], self.size[-1]))  # A single number serves as both.
         if isinstance(self.resize, int) and not max(self.size) <= self.resize <= 8192:
-            problem = f"an image resized to {self.resize} cannot be cropped to {max(self.size)}."
+            problem = f'"resize" must be from {max(self.size)} (the size of the crop) to 8192, but is {self.resize}.'
             raise InputError(
-                problem, "Give resize a value from size up to 8192.", code="resize_out_of_range", where=("resize",)
+                problem,
+                'Give "resize" a value in that range, or remove it.',
+                code="resize_out_of_range",
+                where=("resize",),
             )
 
 

@@ -87,7 +87,7 @@ class InputError(HypotestError):
         quote: The offending line, or None.
         file: The path of the file, or None.
         line: The line number, or None.
-        placed: Whether `where` is final, that is, it starts at the top level of the plan.
+        placed: Whether `where` is complete, which means that it starts at the top level of the plan.
 
     Examples:
         >>> import pathlib

@@ -16,7 +16,7 @@ _RESERVED_SBATCH_OPTIONS = dict.fromkeys(
     ("array", "job-name", "output", "error", "signal", "nodes", "ntasks", "wait"), ""
 )
 _RESERVED_SBATCH_OPTIONS |= dict.fromkeys(
-    ("cluster", "clusters"), "the variable SLURM_CLUSTERS, which squeue reads too"
+    ("cluster", "clusters"), "the environment variable SLURM_CLUSTERS, which squeue also reads"
 )
 _RESERVED_SBATCH_OPTIONS |= {
     "time": "--time",
@@ -30,16 +30,16 @@ _RESERVED_SBATCH_OPTIONS |= {
 class Slurm:
     """Settings for running a study as a Slurm job array.
 
-    Pass an instance as the `executor` of `hypotest.run`. The settings describe the resources of each task in the array.
-    A task works on one network at a time, or on one per GPU if it has several.
+    Pass an instance as the `executor` of `hypotest.run`. The settings describe the resources of each array task.
+    An array task works on one network at a time, or on one per GPU if it has several.
 
     Args:
         partition: The partition to submit to. By default Slurm chooses.
-        gpus: The number of GPUs per task. If it is 0, the number that `sbatch` requests is used, and without such a
-            request the tasks run on the CPU.
-        time: The time limit per task, in minutes or in any format that sbatch accepts, such as `"2:00:00"`. A task that
-            reaches the limit is requeued and resumes its work.
-        memory: The memory per task, in sbatch's format, such as `"16G"`.
+        gpus: The number of GPUs per array task. If it is 0, the number that `sbatch` requests is used, and without such
+            a request the work runs on the CPU.
+        time: The time limit per array task, in minutes or in any format that sbatch accepts, such as `"2:00:00"`. An
+            array task that reaches the limit is requeued and resumes its work.
+        memory: The memory per array task, in sbatch's format, such as `"16G"`.
         sbatch: Further sbatch options by their long names, such as `{"account": "lab"}`. An empty value passes the
             option as a flag.
 
@@ -65,28 +65,30 @@ class Slurm:
         _check_whole_number("--gpus", self.gpus, minimum=0)
         if self.minutes < 1:
             raise InputError(
-                f'--time is "{self.time}".',
-                "Give minutes, HOURS:MINUTES:SECONDS or DAYS-HOURS.",
+                f'--time is "{self.time}", which is not a valid time limit.',
+                "Give at least one minute, as MINUTES, HOURS:MINUTES:SECONDS or DAYS-HOURS.",
                 code="invalid_time_limit",
             )
         for name, value in self.sbatch.items():
             if not re.fullmatch(r"[a-z][a-z_-]+", name) or "\n" in str(value):
                 raise InputError(
-                    f'"{name}={value}" is no option of sbatch.',
-                    "Give its long name: account=lab.",
+                    f'"{name}={value}" is not a valid sbatch option.',
+                    "Give the option's long name without leading dashes, as in account=lab.",
                     code="invalid_sbatch_option",
                 )
             alternative = _RESERVED_SBATCH_OPTIONS.get(name.replace("_", "-"))
             if alternative is not None:
                 raise InputError(
-                    f'hypotest sets "{name}" itself.',
-                    f"Use {alternative}." if alternative else "Leave it out.",
+                    f'hypotest sets the sbatch option "{name}" itself.',
+                    f"Use {alternative} instead." if alternative else "Remove it.",
                     code="reserved_sbatch_option",
                 )
         if self.gpus and self.gpus_requested_by_sbatch not in (0, self.gpus):
-            problem = f"--gpus is {self.gpus}, but --sbatch reserves {self.gpus_requested_by_sbatch}."
+            problem = f"--gpus is {self.gpus}, but --sbatch requests {self.gpus_requested_by_sbatch}."
             raise InputError(
-                problem, "Leave --gpus out. Tasks use the GPUs that --sbatch reserves.", code="conflicting_gpu_counts"
+                problem,
+                "Remove --gpus. The array tasks use the GPUs that --sbatch requests.",
+                code="conflicting_gpu_counts",
             )
         object.__setattr__(self, "gpus", self.gpus or self.gpus_requested_by_sbatch)
 
@@ -112,8 +114,8 @@ class Slurm:
         days, clock_time = match.groups()
         parts = list(map(int, clock_time.split(":")))
         starts_with_hours = days or len(parts) == 3
-        units = (3600, 60, 1) if starts_with_hours else (60, 1)  # The seconds in each part.
-        seconds = int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+        seconds_per_part = (3600, 60, 1) if starts_with_hours else (60, 1)
+        seconds = int(days or 0) * 86400 + sum(part * unit for part, unit in zip(parts, seconds_per_part, strict=False))
         return math.ceil(seconds / 60)
 
 
@@ -139,9 +141,9 @@ class ExecutionOptions:
             if value is not None:
                 _check_whole_number(flag, value, minimum=1)
         if self.slurm and self.device not in ("auto", "cuda" if self.slurm.gpus else "cpu"):
-            remedy = "Leave --device out. Tasks use CUDA if --gpus is 1 or more, and else the CPU."
+            remedy = "Remove --device. On Slurm, CUDA is used if --gpus is 1 or more, and otherwise the CPU."
             raise InputError(
-                f"--device {self.device} does not go with --gpus {self.slurm.gpus} on Slurm.",
+                f"--device {self.device} cannot be combined with --gpus {self.slurm.gpus} on Slurm.",
                 remedy,
                 code="device_conflicts_with_gpus",
             )
@@ -155,5 +157,7 @@ def count_usable_cores() -> int:
 def _check_whole_number(flag: str, value: object, minimum: int) -> None:
     if not isinstance(value, int) or value < minimum:
         raise InputError(
-            f"{flag} is {value!r}.", f"Give a whole number, {minimum} or more.", code="invalid_resource_count"
+            f"{flag} is {value!r}, which is not allowed.",
+            f"Give a whole number of {minimum} or more.",
+            code="invalid_resource_count",
         )

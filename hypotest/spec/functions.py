@@ -37,7 +37,8 @@ def parse_function_reference(text: str, key: str = "") -> FunctionReference:
     if match:
         return FunctionReference(file=match[1], name=match[2])
     remedy = (
-        'Write the file, a colon and the name, without brackets: "my_code.py:build". Arguments go under "options:".'
+        'Write the file, a colon and the function\'s name without brackets, as in "my_code.py:build". Arguments go '
+        'under "options:".'
     )
     raise InputError(
         f'"{text}" does not name a function in a Python file.',

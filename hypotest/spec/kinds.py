@@ -41,7 +41,7 @@ class Kind(Options, ABC):
     is_custom: ClassVar[bool] = False
     """Whether the value under `yaml_key` is a user-defined function, whose arguments are then under `options`."""
     is_user_facing: ClassVar[bool] = True
-    """Whether a plan can use this class directly. It is false for base classes and for internal, resolved forms."""
+    """Whether a plan can use this class directly. It is false for base classes and for internal subclasses."""
 
     def __post_init__(self) -> None:
         if self.is_custom:
@@ -68,20 +68,20 @@ def import_submodules(package: str) -> list[ModuleType]:
     return [importlib.import_module(f"{package}.{module.name}") for module in pkgutil.iter_modules(folders)]
 
 
-def discover_kinds(package: str, base: type[K], first: Sequence[str]) -> tuple[type[K], ...]:
+def discover_kinds(package: str, base: type[K], listed_first: Sequence[str]) -> tuple[type[K], ...]:
     """Return the user-facing subclasses of `base` that the modules of `package` define.
 
     Args:
         package: The dotted name of a plug-in package.
         base: The base class of its kinds. The module that defines it is skipped.
-        first: The names of the modules whose kinds come first, in this order. The others follow alphabetically.
+        listed_first: The names of the modules whose kinds come first, in this order. The others follow alphabetically.
 
     Returns:
         The classes, in the order in which the reference lists them.
     """
     modules = {module.__name__.split(".")[-1]: module for module in import_submodules(package)}
     kinds = []
-    for name in dict.fromkeys([*first, *modules]):
+    for name in dict.fromkeys([*listed_first, *modules]):
         module = modules[name]
         if module.__name__ == base.__module__:
             continue
@@ -104,4 +104,4 @@ def require_implementations(package: str, kinds: Iterable[type[Kind]], registere
     for kind in kinds:
         if kind not in registered:
             file = f"{package}.{kind.__module__.split('.')[-1]}"
-            raise NotImplementedError(f"{kind.__name__} has no torch half. Register one in {file}.")
+            raise NotImplementedError(f"{kind.__name__} has no torch implementation. Register one in {file}.")

@@ -14,17 +14,27 @@ from hypotest.spec.unlearning import AnyUnlearningMethod
 
 ARCHITECTURES = {
     **{
-        f"resnet{depth}": f"He et al.'s CIFAR ResNet of {depth} layers: 16 to 64 channels, weightless shortcuts"
+        f"resnet{depth}": (
+            f"The CIFAR ResNet of He et al. with {depth} layers, 16 to 64 channels and parameter-free shortcuts"
+        )
         for depth in (8, 20, 32, 44, 56)
     },
-    "small_resnet": "Four stages of two basic blocks, 32 to 256 channels, 1x1 convolutions on the shortcuts",
+    "small_resnet": (
+        "A ResNet with four stages of two basic blocks, 32 to 256 channels, and 1x1 convolutions on the shortcuts"
+    ),
     "small_resnet64": "small_resnet with a fifth stage of 512 channels, for 64x64 images",
-    "resnet18": "With a 3x3 stem and no pooling, for small images; torchvision:resnet18 is the ImageNet form",
-    "resnet50": "Likewise, with bottleneck blocks",
-    "wide_resnet": "WRN-16-8, with dropout 0.3",
-    "wide_resnet28": "WRN-28-10, with dropout 0.3",
-    **{f"vgg{depth}": f"The convolutions of VGG-{depth}, each followed by a norm layer" for depth in (11, 13, 16, 19)},
-    "simple_cnn": "Three blocks of convolution, norm, ReLU and max-pool: 64, 128 and 256 channels",
+    "resnet18": (
+        "ResNet-18 for small images, with a 3x3 first convolution and no max-pooling. For the ImageNet version, use "
+        "torchvision:resnet18"
+    ),
+    "resnet50": "ResNet-50 (bottleneck blocks) for small images, with a 3x3 first convolution and no max-pooling",
+    "wide_resnet": "The wide ResNet WRN-16-8, with dropout 0.3",
+    "wide_resnet28": "The wide ResNet WRN-28-10, with dropout 0.3",
+    **{
+        f"vgg{depth}": f"The convolutions of VGG-{depth}, each followed by a normalisation layer"
+        for depth in (11, 13, 16, 19)
+    },
+    "simple_cnn": "Three blocks of convolution, normalisation, ReLU and max-pooling, with 64, 128 and 256 channels",
 }
 """The built-in architectures, each with its description for the reference."""
 LIBRARIES = ("timm", "torchvision", "hf")
@@ -34,41 +44,60 @@ ActivationName = Literal["relu", "leaky_relu", "elu", "selu", "gelu", "silu", "s
 InitName = Literal["default", "he", "fixup"]
 
 ARCHITECTURE_TWEAK_DEFAULTS = {"depth": 1, "activation": "relu", "shortcuts": True, "init": "default"}
-"""The options, other than `norm` and `width`, that modify a built-in architecture, with their defaults."""
+"""The default of each option that modifies a built-in architecture, except for `norm` and `width`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class LigsRegulariser(Options):
     """Adds `weight` times (1 - LIGS) to the loss, where LIGS is the local input gradient similarity."""
 
-    weight: float = option("The factor on 1 - LIGS", gt=0)
-    noise: float = option("The standard deviation of LIGS's Gaussian perturbation", 0.01, gt=0, le=1)
+    weight: float = option("The weight of the term 1 - LIGS in the loss", gt=0)
+    noise: float = option("The standard deviation of the Gaussian noise with which LIGS is computed", 0.01, gt=0, le=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(Options):
     """How a network is trained, by gradient descent on the cross-entropy loss."""
 
-    epochs: int = option("Passes over the training split", ge=1)
-    batch: int = option("Images a step", 128, ge=2)
-    lr: float = option("Learning rate at the start", 0.1, gt=0)
-    momentum: float = option("The optimiser's momentum, which Adam calls beta 1", 0.9, ge=0, lt=1)
-    weight_decay: float = option("On every parameter; an L2 penalty but under adamw", 5e-4, ge=0)
-    schedule: Literal["cosine", "constant"] = option("How the learning rate falls, step by step", "cosine")
-    augment: Augment = option("Random crops after padding by 4, and flips", "none")
-    split: str = option("The images to train on", "train", min_length=1)
-    precision: Literal["full", "mixed"] = option("float32, or bfloat16 by autocast; measures use float32", "full")
-    optimizer: Literal["sgd", "adam", "adamw", "rmsprop"] = option("Any but sgd needs an lr of its own", "sgd")
-    warmup: float = option("The epochs over which the learning rate first rises from zero", 0.0, ge=0)
-    clip: float | None = option("The greatest norm of a step's gradient", None, gt=0)
-    under: str | None = option("Train on what this condition makes of the images and labels", None, min_length=1)
-    ligs: LigsRegulariser | None = option("Also train for stable input gradients: {weight: 1}", None)
+    epochs: int = option("The number of passes over the training split", ge=1)
+    batch: int = option("The batch size", 128, ge=2)
+    lr: float = option("The initial learning rate", 0.1, gt=0)
+    momentum: float = option("The momentum of the optimiser. For adam and adamw it is beta 1", 0.9, ge=0, lt=1)
+    weight_decay: float = option(
+        "The weight decay on all parameters. It is decoupled for adamw, and an L2 penalty for the other optimisers",
+        5e-4,
+        ge=0,
+    )
+    schedule: Literal["cosine", "constant"] = option(
+        "The learning rate schedule, which is updated after every step", "cosine"
+    )
+    augment: Augment = option("The augmentation: random crops after padding by 4 pixels, random flips, or both", "none")
+    split: str = option("The split to train on", "train", min_length=1)
+    precision: Literal["full", "mixed"] = option(
+        "Whether to train in float32 (full) or with bfloat16 autocast (mixed). Measures are always computed in float32",
+        "full",
+    )
+    optimizer: Literal["sgd", "adam", "adamw", "rmsprop"] = option(
+        'The optimiser. For any other than sgd, set "lr" too', "sgd"
+    )
+    warmup: float = option("The number of epochs over which the learning rate rises from zero at the start", 0.0, ge=0)
+    clip: float | None = option("The norm to which the gradient is clipped. By default it is not clipped", None, gt=0)
+    under: str | None = option(
+        "A condition that is applied to the training examples and labels, such as an attack for adversarial training",
+        None,
+        min_length=1,
+    )
+    ligs: LigsRegulariser | None = option(
+        "Adds a regulariser that keeps input gradients stable (local input gradient similarity), as in {weight: 1}",
+        None,
+    )
 
     def __post_init__(self) -> None:
         if self.warmup > self.epochs:
             raise InputError(
-                f"a warm-up of {self.warmup:g} epochs outlasts the training.",
-                "Give it in epochs, not in steps.",
+                f'"warmup" is {self.warmup:g} epochs, which is longer than the whole training ("epochs: '
+                f'{self.epochs}").',
+                'Give "warmup" in epochs, not in steps.',
                 code="warmup_too_long",
                 where=("warmup",),
             )
@@ -76,31 +105,67 @@ class TrainOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Options):
-    """How to get one network per seed: trained, loaded from a checkpoint, pretrained or derived."""
+    """A model gives one network per seed, which is trained, loaded from a checkpoint, pretrained or derived."""
 
     architecture: str = option(
-        "A built-in one such as resnet8; timm:NAME; torchvision:NAME; hf:NAME or hf:FOLDER; or file.py:function"
+        "The architecture: a built-in one such as resnet8, timm:NAME, torchvision:NAME, hf:NAME, hf:FOLDER, or your "
+        "own as file.py:function"
     )
-    norm: NormName = option("Of a built-in architecture; group has 8 groups, or fewer if 8 do not fit", "batch")
-    width: float = option("A factor on a built-in architecture's channels", 1.0, gt=0, le=64)
-    depth: int = option("A factor on the blocks in each stage: resnet8 at depth 3 is resnet20", 1, ge=1, le=16)
-    activation: ActivationName = option("Of a built-in architecture", "relu")
-    shortcuts: bool = option("false takes the shortcuts out of a built-in ResNet", True)
-    init: InitName = option("The initial weights: the architecture's own, He's normal ones, or Fixup", "default")
-    tf32: bool = option("Let an NVIDIA GPU train and measure it in TF32, which is faster and has three digits", False)
-    replica: int = option("Another number gives other initial weights and batches under the same seed", 0, ge=0)
+    norm: NormName = option(
+        "The type of normalisation layer in a built-in architecture. group uses 8 groups, or fewer if 8 does not "
+        "divide the channels",
+        "batch",
+    )
+    width: float = option("A multiplier for the number of channels in a built-in architecture", 1.0, gt=0, le=64)
+    depth: int = option(
+        "A multiplier for the number of blocks in each stage of a built-in architecture. For example, resnet8 at "
+        "depth 3 is resnet20",
+        1,
+        ge=1,
+        le=16,
+    )
+    activation: ActivationName = option("The activation function of a built-in architecture", "relu")
+    shortcuts: bool = option("Whether a built-in ResNet keeps its shortcut connections", True)
+    init: InitName = option(
+        "How the weights of a built-in architecture are initialised: in its own way (default), by He normal "
+        "initialisation (he), or by Fixup (fixup)",
+        "default",
+    )
+    tf32: bool = option(
+        "Whether an NVIDIA GPU may use TF32 to train and measure the model. TF32 is faster, but has only about three "
+        "significant digits",
+        False,
+    )
+    replica: int = option(
+        "A number that tells independent copies of a model apart. With the same seed, another replica gets other "
+        "initial weights and batches",
+        0,
+        ge=0,
+    )
     options: dict[str, Any] | None = option("Keyword arguments for an architecture that is not built in", None)
-    features: str | None = option("The layer whose input a probe reads; by default the last linear one", None)
-    train: TrainOptions | None = option("Train one network per seed", None)
-    checkpoint: str | None = option("Load weights from this file; {seed} may stand in it", None, min_length=1)
-    command: CommandOptions | None = option("A program of yours that writes the checkpoint for each seed", None)
-    pretrained: bool = option("Use the weights that the library or your function gives the network", False)
-    from_: str | None = option("The model that this one is derived from, and whose other options it has", None)
-    unlearn: AnyUnlearningMethod | None = option("What is done to that model's network", None)
-    apply: CustomDerivation | None = option("Or a function of yours that changes its weights", None)
-    epoch: int | None = option("Take that model's network as it was after so many epochs", None, ge=0)
-    data: DataOptions = option("This model's data; by default the plan's")
-    seeds: tuple[int, ...] = option("This model's seeds, as a count or a list; by default the plan's", min_length=1)
+    features: str | None = option(
+        "The layer whose input is used as the network's features, for example by a probe. By default it is the last "
+        "linear layer",
+        None,
+    )
+    train: TrainOptions | None = option("The settings with which hypotest trains one network per seed", None)
+    checkpoint: str | None = option(
+        "The file from which the weights are loaded. {seed} in the path is replaced by the seed", None, min_length=1
+    )
+    command: CommandOptions | None = option("Your own program, which writes the checkpoint for each seed", None)
+    pretrained: bool = option("Whether to use the weights that the library or your function provides", False)
+    from_: str | None = option("The base model from which this model is derived. Its other options are inherited", None)
+    unlearn: AnyUnlearningMethod | None = option(
+        "The unlearning method that is applied to the base model's network", None
+    )
+    apply: CustomDerivation | None = option(
+        "Your own function, which changes the weights of the base model's network", None
+    )
+    epoch: int | None = option("Take the base model's network as it was after this many epochs of training", None, ge=0)
+    data: DataOptions = option('The data of this model. By default it is the plan\'s "data"')
+    seeds: tuple[int, ...] = option(
+        'The seeds of this model, as a count or a list. By default they are the plan\'s "seeds"', min_length=1
+    )
 
     def __post_init__(self) -> None:
         self._freeze_arguments()
@@ -116,11 +181,11 @@ class ModelOptions(Options):
                 problem = "a model needs either train or checkpoint."
             remedy = "Write train: {epochs: 8} to train it, or checkpoint: FILE to load it."
             if not self.is_built_in:
-                remedy += " For the weights that it comes with, write pretrained: true."
+                remedy += " To use its pretrained weights, write pretrained: true."
             raise InputError(problem, remedy, code=code)
         if self.replica and not self.train:
             raise InputError(
-                '"replica" is for a model that is trained here.',
+                '"replica" applies only to a model that has "train".',
                 "Remove it.",
                 code="replica_without_training",
                 where=("replica",),
@@ -132,10 +197,13 @@ class ModelOptions(Options):
         if ".py" in self.architecture and library not in LIBRARIES:
             parse_function_reference(self.architecture, "architecture")
         elif not (self.is_built_in or (library in LIBRARIES and name)):
-            remedy = suggest_choices(name if colon else library, ARCHITECTURES, "Built in")
-            remedy += ' Others are named "timm:NAME", "torchvision:NAME", "hf:NAME", "hf:FOLDER" or "file.py:function".'
+            remedy = suggest_choices(name if colon else library, ARCHITECTURES, "The built-in architectures are")
+            remedy += (
+                ' Other architectures are written as "timm:NAME", "torchvision:NAME", "hf:NAME", "hf:FOLDER" or '
+                '"file.py:function".'
+            )
             raise InputError(
-                f'"{self.architecture}" is not an architecture.',
+                f'"{self.architecture}" is not a known architecture.',
                 remedy,
                 code="unknown_architecture",
                 where=("architecture",),
@@ -151,13 +219,15 @@ class ModelOptions(Options):
             problem = (
                 f'"{key}" does not apply to {self.architecture}, which is{"" if self.is_built_in else " not"} built in.'
             )
-            remedy = "Remove it." if self.is_built_in else 'Give what its function takes under "options:".'
+            remedy = (
+                "Remove it." if self.is_built_in else 'Remove it. Arguments for this architecture go under "options:".'
+            )
             raise InputError(problem, remedy, code="option_not_for_architecture", where=(key,))
 
     def _check_architecture_tweaks(self) -> None:
         if not self.shortcuts and "resnet" not in self.architecture:
             raise InputError(
-                f"{self.architecture} has no shortcuts.",
+                f"{self.architecture} has no shortcuts to remove.",
                 'Remove "shortcuts".',
                 code="architecture_has_no_shortcuts",
                 where=("shortcuts",),
@@ -165,12 +235,12 @@ class ModelOptions(Options):
         if self.init != "fixup":
             return
         if "resnet" not in self.architecture or "wide" in self.architecture or not self.shortcuts:
-            problem = "Fixup is for ResNets that have their shortcuts, and are not of the wide kind."
+            problem = '"init: fixup" works only for ResNets that have shortcuts, and not for wide ResNets.'
             raise InputError(problem, 'Write "init: he".', code="fixup_needs_resnet", where=("init",))
         if self.norm != "none":
             raise InputError(
-                "Fixup stands in the place of normalisation.",
-                'Add "norm: none".',
+                f'"init: fixup" is for networks without normalisation layers, but this model has "norm: {self.norm}".',
+                'Write "norm: none".',
                 code="fixup_with_normalization",
                 where=("init",),
             )
@@ -216,7 +286,9 @@ class ModelOptions(Options):
 
 def weights_key(model: ModelOptions, seed: int) -> Hashable:
     """Return a key that identifies where the weights of the model's network for one seed come from."""
-    origin: Hashable = model.train or model.checkpoint or (model.architecture, HashableArguments(model.options or {}))
+    weights_from: Hashable = (
+        model.train or model.checkpoint or (model.architecture, HashableArguments(model.options or {}))
+    )
     if model.command:
-        origin = model.command.identity_key, model.checkpoint
-    return origin, None if model.seeds_share_weights else seed
+        weights_from = model.command.identity_key, model.checkpoint
+    return weights_from, None if model.seeds_share_weights else seed

@@ -12,7 +12,7 @@ class Progress:
 
     Attributes:
         task: A short description of what is being done now.
-        fraction: The share of the work on the trials that is done, from 0 to 1. None during a task of unknown length.
+        fraction: The share of the work on the trials that is done, from 0 to 1. None if the length is unknown.
         seconds_left: The estimated remaining time, or None if there is no estimate.
         warning: A possible problem in the plan, for which the caller may want to stop the run. Usually None.
 
@@ -38,8 +38,8 @@ ProgressListener = Callable[[Progress], None]
 class ProgressReporter(Protocol):
     """The interface through which a job reports its progress."""
 
-    def begin(self, task: str) -> None:
-        """Report that a new task has started."""
+    def begin(self, activity: str) -> None:
+        """Report that a new activity has started, with a short description such as `"training"`."""
 
     def advance(self, work: int) -> None:
         """Report finished work, counted in forward passes of one example."""
@@ -53,35 +53,35 @@ class ProgressTracker:
 
     def __init__(self, listener: ProgressListener, total: int) -> None:
         self._listener = listener
-        self._total = max(total, 1)
-        self._done = 0
-        self._task = ""
-        self._warned: set[str] = set()
+        self._total_work = max(total, 1)
+        self._done_work = 0
+        self._activity = ""
+        self._reported_warnings: set[str] = set()
         # The time at which the first work was reported, and the amount of work done by then.
         self._clock_start: tuple[float, int] | None = None
 
-    def begin(self, task: str) -> None:
-        self._task = task
+    def begin(self, activity: str) -> None:
+        self._activity = activity
         self._notify()
 
     def advance(self, work: int) -> None:
-        self._done = min(self._done + work, self._total)
+        self._done_work = min(self._done_work + work, self._total_work)
         # Timing starts after the first batch, which is slow because kernels have to be loaded.
         if work and self._clock_start is None:
-            self._clock_start = (time.monotonic(), self._done)
+            self._clock_start = (time.monotonic(), self._done_work)
         self._notify()
 
     def warn(self, warning: str) -> None:
-        if warning not in self._warned:
-            self._warned.add(warning)
-            self._listener(Progress(self._task, self._done / self._total, warning=warning))
+        if warning not in self._reported_warnings:
+            self._reported_warnings.add(warning)
+            self._listener(Progress(self._activity, self._done_work / self._total_work, warning=warning))
 
     def _notify(self) -> None:
         seconds_left = None
         if self._clock_start:
             start_time, done_at_start = self._clock_start
-            if self._done > done_at_start:
+            if self._done_work > done_at_start:
                 elapsed = time.monotonic() - start_time
                 if elapsed > 1:
-                    seconds_left = elapsed * (self._total - self._done) / (self._done - done_at_start)
-        self._listener(Progress(self._task, self._done / self._total, seconds_left))
+                    seconds_left = elapsed * (self._total_work - self._done_work) / (self._done_work - done_at_start)
+        self._listener(Progress(self._activity, self._done_work / self._total_work, seconds_left))

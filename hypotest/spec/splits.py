@@ -19,24 +19,28 @@ ROOT_SPLITS = ("train", "test")
 class SplitSelection(Options):
     """A subset of another split, chosen by class, by position or as a fraction."""
 
-    of: str = option("The split that it is taken from: train, test, or another named one", min_length=1)
+    of: str = option("The split from which this one is taken: train, test, or another split of the plan", min_length=1)
     classes: tuple[int, ...] | None = option(
-        "The numbers of the classes to keep; names are numbered in sorted order, from 0", None, min_length=1
+        "The numbers of the classes to keep. Named classes are numbered from 0 in sorted order", None, min_length=1
     )
     except_: tuple[int, ...] | None = option(
-        "The numbers of the classes to leave out; names are numbered in sorted order, from 0", None, min_length=1
+        "The numbers of the classes to leave out. Named classes are numbered from 0 in sorted order", None, min_length=1
     )
-    part: tuple[float, ...] | None = option("A range between 0 and 1 of each class, in a fixed shuffled order", None)
+    part: tuple[float, ...] | None = option(
+        "The range of each class to keep, as two fractions. For example, [0, 0.2] keeps the first fifth in a fixed "
+        "shuffled order",
+        None,
+    )
     examples: tuple[int, ...] | None = option(
-        "The images to keep, by their positions in all of train or all of test, from 0", None, min_length=1
+        "The indices of the examples to keep, counted from 0 in the whole training or test set", None, min_length=1
     )
-    without: str | None = option("Another split, whose images are left out", None, min_length=1)
+    without: str | None = option("Another split, whose examples are left out", None, min_length=1)
 
     def __post_init__(self) -> None:
         if self.classes and self.except_:
             raise InputError(
                 'a split takes "classes" or "except", not both.',
-                "Remove one.",
+                "Remove one of the two.",
                 code="classes_and_except",
                 where=("except",),
             )
@@ -45,8 +49,8 @@ class SplitSelection(Options):
             if labels:
                 if min(labels) < 0:
                     raise InputError(
-                        "classes are numbered from 0 up.",
-                        "Give their numbers.",
+                        f"the split names class {min(labels)}, but classes are numbered from 0.",
+                        "Use class numbers of 0 or more.",
                         code="negative_class_index",
                         where=(name.strip("_"),),
                     )
@@ -54,16 +58,16 @@ class SplitSelection(Options):
         if self.examples:
             if min(self.examples) < 0:
                 raise InputError(
-                    "examples are numbered from 0 up.",
-                    "Give their positions.",
+                    f"the split names example {min(self.examples)}, but examples are numbered from 0.",
+                    "Use indices of 0 or more.",
                     code="negative_example_index",
                     where=("examples",),
                 )
             object.__setattr__(self, "examples", tuple(sorted(set(self.examples))))
         if self.part is not None and (len(self.part) != 2 or not 0 <= self.part[0] < self.part[1] <= 1):
-            remedy = "Write part: [0, 0.2] for a fifth of the images, and part: [0.2, 1] for the others."
+            remedy = "For example, write part: [0, 0.2] for a fifth of the examples, and part: [0.2, 1] for the rest."
             raise InputError(
-                f"a part is two numbers from 0 to 1, the lesser first, not {list(self.part)}.",
+                f'"part" must be two numbers from 0 to 1, the smaller one first, but is {list(self.part)}.',
                 remedy,
                 code="invalid_split_part",
                 where=("part",),

@@ -14,6 +14,7 @@ from hypotest.spec.options import Options, internal_option, option
 
 UNBOUNDED_MEASURE_WORDS = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count|r?mse|mae|distance|kl"
 """A regular expression for words that, in a measure's name, suggest that it has no upper bound."""
+# Regular expressions for the words in a column's name that show which direction of its values is better.
 LOWER_IS_BETTER = r"loss|nll|err|error|perplexity|ppl|r?mse|mae|wer|cer|fid"
 HIGHER_IS_BETTER = r"acc|accuracy|f1|auc|auroc|bleu|rouge|reward|m?iou|dice"
 _SCORE_WORDS = rf"{LOWER_IS_BETTER}|{HIGHER_IS_BETTER}|val|valid|validation|dev|score"
@@ -47,15 +48,15 @@ def is_score_column(header: str) -> bool:
 class ExcludedValues(Options):
     """Values that a row must not have, written as `{not: VALUES}` under `where`."""
 
-    not_: tuple[str, ...] = option("The values that a row must not have", min_length=1)
+    not_: tuple[str, ...] = option("The values that a row must not have in this column", min_length=1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BestRowRule(Options):
     """Chooses among the rows of a run by taking the lowest or highest value of a column."""
 
-    min: str | None = option("Take the row with the lowest value in this column", None, min_length=1)
-    max: str | None = option("Take the row with the highest value in this column", None, min_length=1)
+    min: str | None = option("Use the row with the lowest value in this column", None, min_length=1)
+    max: str | None = option("Use the row with the highest value in this column", None, min_length=1)
 
     def __post_init__(self) -> None:
         if bool(self.min) == bool(self.max):
@@ -69,30 +70,77 @@ class BestRowRule(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(Options):
-    """How to read results from files. `model`, `condition` and `measure` may be patterns: "{method}[{dataset}]"."""
+    """How results are read from files. `model`, `condition` and `measure` may be patterns like "{method}[{dataset}]".
 
-    path: str = option('A file, or a pattern such as "{model}/seed_{seed}/*.json", relative to the plan', min_length=1)
-    rows: str | None = option("The list of rows inside a JSON document, such as log_history", None, min_length=1)
-    sheet: str | None = option('The sheet of a workbook, or a pattern such as "{model}"', None, min_length=1)
+    Such a pattern combines the entries of several columns into one name.
+    """
+
+    path: str = option(
+        'The file to read, or a pattern such as "{model}/seed_{seed}/*.json", relative to the plan', min_length=1
+    )
+    rows: str | None = option(
+        "The key of the list of rows inside a JSON document, such as log_history", None, min_length=1
+    )
+    sheet: str | None = option('The sheet to read from a workbook, or a pattern such as "{model}"', None, min_length=1)
     where: dict[str, tuple[str, ...] | ExcludedValues] = field(
         default_factory=dict,
-        metadata={"description": "For each column, the values that a row must have one of, or {not: VALUES}"},
+        metadata={
+            "description": (
+                "A filter on the rows. For each column, give the value or values to keep, or {not: VALUES} for those "
+                "to leave out"
+            )
+        },
     )
     text: tuple[str, ...] | None = option(
-        'The columns under "where" in which 1.10 is not 1.1; by default those with a number in quotes', None
+        'The columns under "where" that are compared as text, so that 1.10 differs from 1.1. By default they are '
+        "those whose filter has a number in quotes",
+        None,
     )
-    model: str | None = option('A row\'s model; by default its column "model"', None, min_length=1)
-    seed: str | None = option('A row\'s seed; by default its column "seed"', None, min_length=1)
-    example: str | None = option("A row's item, task or data set, where rows score those", None, min_length=1)
-    cluster: str | None = option("What groups the examples that go together, such as a passage", None, min_length=1)
-    examples: tuple[int, ...] = option("How many examples there must be; a list for test sets of several sizes", ())
-    condition: str | None = option('A row\'s condition; by default its column "condition"', None, min_length=1)
-    measure: str | None = option('A row\'s measure; by default its column "measure"', None, min_length=1)
-    value: str | None = option('The column of values in a long table; by default "value"', None, min_length=1)
-    repeats: Literal["error", "first", "last", "mean"] = option("What to do with two rows for one trial", "error")
-    order: str | None = option("The step or time that tells first from last; by default the file's order", None)
-    best: BestRowRule | None = option("Of a run's rows, take the best by a validation score", None)
-    decimal: Literal["point", "comma"] | None = option("The decimal mark, where the numbers leave it open", None)
+    model: str | None = option(
+        'The column that names the model of each row. The default is "model"', None, min_length=1
+    )
+    seed: str | None = option('The column that holds the seed of each row. The default is "seed"', None, min_length=1)
+    example: str | None = option(
+        "The column that names the item, task or data set of each row, if the rows score those individually",
+        None,
+        min_length=1,
+    )
+    cluster: str | None = option(
+        "The column that groups examples that are not independent, such as the passage that several questions are "
+        "about",
+        None,
+        min_length=1,
+    )
+    examples: tuple[int, ...] = option(
+        "The number of examples that the table must contain. If its test sets differ in size, list the sizes", ()
+    )
+    condition: str | None = option(
+        'The column that names the condition of each row. The default is "condition"', None, min_length=1
+    )
+    measure: str | None = option(
+        'The column that names the measure of each row. The default is "measure"', None, min_length=1
+    )
+    value: str | None = option(
+        'The column that holds the values, in a table with one row per measure. The default is "value"',
+        None,
+        min_length=1,
+    )
+    repeats: Literal["error", "first", "last", "mean"] = option(
+        "What to do if several rows belong to one trial: stop with an error, use the first or the last row, or take "
+        "their mean",
+        "error",
+    )
+    order: str | None = option(
+        "The column, such as a step or a time, that decides which row is the first or the last. By default it is the "
+        "order in the file",
+        None,
+    )
+    best: BestRowRule | None = option(
+        "Use the best row of each run according to a validation score, as in {min: val_loss}", None
+    )
+    decimal: Literal["point", "comma"] | None = option(
+        "The decimal separator. It is needed only if the numbers in the file are ambiguous", None
+    )
     blocks: int = internal_option(DEFAULT_BLOCK_COUNT)
     """The number of blocks that the examples are divided into."""
     order_is_checked: bool = internal_option(False)
@@ -103,18 +151,24 @@ class TableOptions(Options):
     def __post_init__(self) -> None:
         if min(self.examples, default=2) < 2:
             raise InputError(
-                "a test needs two examples or more.", "Give their number.", code="too_few_examples", where=("examples",)
+                f'"examples" must be at least 2 for a statistical test, but is {min(self.examples)}.',
+                "Give the number of examples that the table must contain.",
+                code="too_few_examples",
+                where=("examples",),
             )
         if self.order and self.repeats not in ("first", "last"):
-            problem = f'"order" does nothing with "repeats: {self.repeats}".'
+            problem = f'"order" has no effect with "repeats: {self.repeats}".'
             raise InputError(
                 problem,
-                'Write "repeats: first" or "repeats: last", or remove it.',
+                'Write "repeats: first" or "repeats: last", or remove "order".',
                 code="option_has_no_effect",
                 where=("order",),
             )
         if self.best and self.repeats != "error":
-            problem = '"best" and "repeats" both say which of several rows counts.'
+            problem = (
+                '"best" cannot be combined with "repeats", because both decide what to do with several rows of one '
+                "trial."
+            )
             raise InputError(problem, "Keep one of the two.", code="best_and_repeats", where=("repeats",))
 
     @property
@@ -132,7 +186,11 @@ class TableOptions(Options):
 class ListedModel(Options):
     """A model that the table must contain."""
 
-    seeds: tuple[int, ...] | None = option("The seeds that it must have; by default the plan's", None, min_length=1)
+    seeds: tuple[int, ...] | None = option(
+        'The seeds that the table must contain for this model. By default they are the plan\'s "seeds"',
+        None,
+        min_length=1,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,27 +198,39 @@ class TableMeasure(Options):
     """A measure whose values are read from a table of results."""
 
     column: str | None = option(
-        "What the table calls it, by default as the plan does; {seed} or {example} captures those from the headers",
+        "The name of the measure in the table. By default it is the same as in the plan. A placeholder such as {seed} "
+        "or {example} reads the seed or the example from the column headers",
         None,
         min_length=1,
     )
     values: dict[str, float] = field(
-        default_factory=dict, metadata={"description": "The number for each word in its cells: {C: 1, I: 0}"}
+        default_factory=dict,
+        metadata={"description": "The number that each word in the column stands for, such as {C: 1, I: 0}"},
     )
-    scale: float = option("A factor on every value: 0.01 turns percent into fractions", 1.0)
-    range: tuple[float, ...] | None = option("The least and the greatest possible value, after scaling", None)
-    missing: float | None = option("The score, after scaling, of a sample or run whose value is empty or NaN", None)
+    scale: float = option(
+        "A factor by which every value is multiplied. For example, 0.01 converts percentages to fractions", 1.0
+    )
+    range: tuple[float, ...] | None = option("The smallest and the largest possible value, after scaling", None)
+    missing: float | None = option(
+        "The score, after scaling, to give an example or a run whose value is empty or NaN", None
+    )
 
     def __post_init__(self) -> None:
         if self.scale == 0:
             raise InputError(
-                "a scale of 0 would erase the values.", "Use 0.01 for percent.", code="zero_scale", where=("scale",)
+                '"scale" is 0, which would turn every value into 0.',
+                "Give another factor, such as 0.01 to convert percentages to fractions.",
+                code="zero_scale",
+                where=("scale",),
             )
         check_range(self.range)
         if self.range and self.missing is not None and not self.range[0] <= self.missing <= self.range[1]:
-            problem = f"a score of {self.missing:g} for failures lies outside the measure's range."
+            problem = f'"missing" is {self.missing:g}, which is outside the measure\'s range {list(self.range)}.'
             raise InputError(
-                problem, "Give it in the units after scaling.", code="missing_score_outside_range", where=("missing",)
+                problem,
+                "Give a score within the range, in the units after scaling.",
+                code="missing_score_outside_range",
+                where=("missing",),
             )
 
     @property

@@ -21,70 +21,89 @@ _SWEEP_DESCRIPTIONS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Ablate(Step):
-    """Replaces the outputs of some layers, channels or attention heads with other activations."""
+    """Replaces the outputs of chosen layers, channels or attention heads with zeros or with other activations."""
 
     ablate: Literal["zero", "mean", "resample", "patch"] = option(
-        "Zeros, the mean over a split, a random example's activations, or the same example's from elsewhere"
+        "What replaces the outputs: zeros (zero), their mean over a split (mean), the activations of a random example "
+        "(resample), or those of the same example under another condition or with another text (patch)"
     )
     from_: str | None = option(
-        "For mean and resample a split, by default train; for patch a condition or a column of texts", None
+        "Where the replacement comes from. For mean and resample it is a split, by default train. For patch it is a "
+        "condition or a column of texts",
+        None,
     )
     layers: tuple[str, ...] | None = option(
-        "Names or globs of the modules whose outputs are replaced", None, min_length=1
+        "The names or glob patterns of the modules whose outputs are replaced", None, min_length=1
     )
-    channels: tuple[int, ...] | None = option("Only these channels of each layer, from 0", None, min_length=1)
+    channels: tuple[int, ...] | None = option(
+        "The channels to ablate in each of the layers, numbered from 0. By default all are ablated", None, min_length=1
+    )
     heads: dict[str, int | tuple[int, ...]] | None = option(
-        "Or attention heads, as {LAYER: [heads]}: an attention layer's number or name, and heads, both from 0", None
+        'The attention heads to ablate, as {LAYER: [HEAD, ...]}, in place of "layers". LAYER is the name or number of '
+        "an attention layer. Layers and heads are numbered from 0",
+        None,
     )
     position: tuple[int | Literal["first", "last"], ...] | None = option(
-        "Only at these tokens: first, last, or numbers, from 0 or back from -1", None, min_length=1
+        "The token positions to ablate: first, last, or indices, where 0 is the first token and -1 the last. By "
+        "default all are ablated",
+        None,
+        min_length=1,
     )
     sweep: Literal["each_layer", "each_head", "each_channel"] | None = option(
-        "A family with a member for each layer, head or channel", None
+        "Turns the condition into a family with one member for each layer, head or channel", None
     )
     by_position: bool = internal_option(False)
-    """Whether a mean over texts is taken per token position. Before format 3, all tokens shared one mean."""
+    """Whether `ablate: mean` on texts computes a separate mean for each token position.
+
+    In plans that were locked before format 3, all positions share one mean.
+    """
 
     yaml_key = "ablate"
     changes = "activations"
     needs_dry_run = True
     methods_paragraph = (
-        "The activations that stand in come from passes in which nothing else of the same condition is ablated. "
-        "Attention heads, if any, are ablated in their outputs, before those are merged."
+        "The replacement activations come from forward passes in which none of the condition's other ablations is "
+        "applied. An attention head is ablated at its output, before the outputs of the heads are merged."
     )
 
     def __post_init__(self) -> None:
         if self.heads is not None:
             head_lists = {layer: [heads] if isinstance(heads, int) else heads for layer, heads in self.heads.items()}
             if not head_lists or any(not heads or min(heads) < 0 for heads in head_lists.values()):
-                remedy = "List some heads of each layer, from 0: heads: {7: [3, 9]}."
+                remedy = "List at least one head for each layer, numbered from 0, as in heads: {7: [3, 9]}."
                 raise InputError(
-                    '"heads" names no head, or one below 0.', remedy, code="invalid_head_list", where=("heads",)
+                    '"heads" is empty, or contains an empty list or a negative head number.',
+                    remedy,
+                    code="invalid_head_list",
+                    where=("heads",),
                 )
             sorted_heads = {layer: tuple(sorted(set(heads))) for layer, heads in head_lists.items()}
             object.__setattr__(self, "heads", HashableArguments(sorted_heads))
         if self.channels:
             if min(self.channels) < 0:
                 raise InputError(
-                    "channels are numbered from 0 up.",
-                    "Give their numbers.",
+                    f'"channels" contains {min(self.channels)}, but channels are numbered from 0.',
+                    "Use channel numbers of 0 or more.",
                     code="negative_channel_index",
                     where=("channels",),
                 )
             object.__setattr__(self, "channels", tuple(sorted(set(self.channels))))
         self._check_sites()
         if self.ablate == "patch" and not self.from_:
-            remedy = 'Add "from": a condition, such as from: intact, or a column of the data with other texts.'
+            remedy = (
+                'Add "from" with the name of a condition, as in from: intact, or of a data column that holds other '
+                "texts."
+            )
             raise InputError(
-                "a patch needs a place to take the activations from.",
+                '"ablate: patch" needs "from", which says where the activations are taken from.',
                 remedy,
                 code="patch_without_source",
                 where=("ablate",),
             )
         if self.ablate == "zero" and self.from_:
             raise InputError(
-                'zeros come from nowhere, so "from" would do nothing.',
-                "Remove it.",
+                '"from" has no effect with "ablate: zero".',
+                'Remove "from".',
                 code="option_has_no_effect",
                 where=("from",),
             )
@@ -95,17 +114,24 @@ class Ablate(Step):
         if not (self.layers or ablates_heads):
             remedy = "Add layers: [NAME], or heads: {LAYER: [HEAD]}, or sweep: each_head."
             raise InputError(
-                "this ablation does not say where it acts.", remedy, code="ablation_without_sites", where=("ablate",)
+                "this ablation does not say where it acts: it names no layers and no attention heads.",
+                remedy,
+                code="ablation_without_sites",
+                where=("ablate",),
             )
         if self.heads and self.layers:
-            remedy = "Give each a condition of its own, and apply them together with a list: both: [first, second]."
+            remedy = (
+                "Define one condition for the layers and one for the heads, and combine them in a list, as in both: "
+                "[first, second]."
+            )
             raise InputError(
                 'an ablation takes "layers" or "heads", not both.', remedy, code="layers_and_heads", where=("heads",)
             )
         if ablates_heads and (self.channels or self.sweep == "each_channel"):
             raise InputError(
-                "a head is ablated in all its channels.",
-                "Ablate heads or channels.",
+                "an ablation cannot select both heads and channels, because a head is always ablated in all its "
+                "channels.",
+                "Select either heads or channels.",
                 code="heads_and_channels",
                 where=("ablate",),
             )
@@ -139,8 +165,8 @@ class Ablate(Step):
         replacements: dict[str, InlineText] = {
             "zero": "zeros",
             "mean": f"its mean over the {split}",
-            "resample": f"that of one of the {split}, drawn at random for each seed and image",
-            "patch": ["that of the same image, taken from ", code_span(str(self.from_))],
+            "resample": f"the output for one of the {split}, which is drawn at random for each seed and image",
+            "patch": ["the output for the same image, taken from ", code_span(str(self.from_))],
         }
         sites: InlineText = [
             "each attention head",
@@ -160,8 +186,10 @@ class Ablate(Step):
             sites,
             " is replaced by ",
             replacements[self.ablate],
-            f". Only at the token {format_noun_list('position', self.position)}." if self.position else ".",
-            f" Each member does so for one {self.layer_sweep.axis} alone." if self.layer_sweep else "",
+            f". This is done only at the token {format_noun_list('position', self.position)}."
+            if self.position
+            else ".",
+            f" Each member of the family ablates one {self.layer_sweep.axis} alone." if self.layer_sweep else "",
         ]
 
     @property

@@ -2,7 +2,7 @@
 
 `Ablate` holds the options as the plan writes them. `ResolvedAblation` expands their names and globs to modules, lists
 the members of a sweep, and builds the matched control, which ablates the same number of other sites (layers, channels
-or heads) drawn at random. A "pool" is a set of layers from which the control draws.
+or heads) drawn at random. The layers from which the control may draw a site are called its candidates.
 """
 
 import functools
@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.base import Step
@@ -27,12 +27,13 @@ class ResolvedAblation(Ablate):
     """
 
     column: str | None = None
-    """The text column whose activations are patched in. None if they come from the steps in `referred`."""
+    """For a patch, the data column whose texts give the activations. None if a condition gives them instead."""
     referred: tuple[Step, ...] = ()
-    """The steps of the condition from which a patch takes activations."""
+    """For a patch, the steps of the condition under which the replacement activations are computed."""
     pools: tuple[tuple[int, tuple[str, ...]], ...] = ()
-    """For a matched control, pairs of the number of sites to draw and the layers to draw them from.
+    """For a matched control, each random draw as a pair: the number of sites, and the layers to draw them from.
 
+    For example, `((2, ("a", "b", "c")),)` draws two sites from the layers a, b and c. Other ablations have no draws.
     The sites named in `layers`, `channels` and `heads` belong to the original ablation, and are never drawn.
     """
 
@@ -54,17 +55,17 @@ class ResolvedAblation(Ablate):
     @property
     def control_pool_layers(self) -> frozenset[str]:
         """The layers from which a matched control draws its random sites."""
-        return frozenset(layer for _, pool in self.pools for layer in pool)
+        return frozenset(layer for _, candidate_layers in self.pools for layer in candidate_layers)
 
-    def with_referred_steps(self, referred_steps: tuple[Step, ...] | None) -> Self:
+    def with_referred_steps(self, condition_steps: tuple[Step, ...] | None) -> Self:
         """Return the patch with the steps of the condition named by `from` attached.
 
-        `referred_steps` is None if no condition has that name, which is then taken to be a data column.
+        `condition_steps` is None if no condition has that name. `from` is then taken to name a data column.
         """
-        if referred_steps is None:
+        if condition_steps is None:
             return replace(self, column=self.from_)
         # A fixed word replaces the condition's name, so that keys in the store do not depend on that name.
-        return replace(self, from_="condition", referred=referred_steps)
+        return replace(self, from_="condition", referred=condition_steps)
 
     def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...]:
         """Return the label of each member of the sweep on this network."""
@@ -90,82 +91,93 @@ class ResolvedAblation(Ablate):
 
     def to_matched_control(self, structure: NetworkStructure, among: Sequence[str] | None) -> Self:
         """Return the matched control of this ablation, drawing from the layers `among` if they are given."""
-        allowed = structure.match_layers(among, "among") if among else None
+        allowed_layers = structure.match_layers(among, "among") if among else None
         if self.channels:
-            if allowed:
+            if allowed_layers:
                 raise InputError(
-                    '"among" cannot narrow the channels',
-                    "Remove it. They are of the same layers.",
+                    '"among" cannot be used to match an ablation of channels',
+                    'Remove "among". The control always draws its channels from the layers that are ablated.',
                     code="among_with_channels",
                 )
             return replace(self, pools=tuple((len(self.channels), (layer,)) for layer in self.layers or ()))
 
         if self.heads:
-            pool = tuple(layer for layer in structure.attention_layers if allowed is None or is_within(layer, allowed))
-            draws_by_pool = {pool: sum(map(len, self.heads_by_layer.values()))}
+            candidates = structure.attention_layers
+            if allowed_layers is not None:
+                candidates = tuple(layer for layer in candidates if is_within(layer, allowed_layers))
+            ablated_head_count = sum(len(heads) for heads in self.heads_by_layer.values())
+            draw_counts_by_candidates = {candidates: ablated_head_count}
         else:
-            draws_by_pool = self._count_layer_draws(structure, allowed)
-        for pool, count in draws_by_pool.items():
+            draw_counts_by_candidates = self._count_layer_draws(structure, allowed_layers)
+        for candidates, count in draw_counts_by_candidates.items():
             if self.heads:
                 available = sum(
-                    structure.modules_by_name[name].heads - len(self.heads_by_layer.get(name, ())) for name in pool
+                    structure.modules_by_name[name].heads - len(self.heads_by_layer.get(name, ()))
+                    for name in candidates
                 )
             else:
-                available = len(pool)
+                available = len(candidates)
             if available < count:
                 noun = "other head" if self.heads else "other layer"
-                problem = f"its control needs {format_count(count, noun)} of the same kind, but finds {available}"
+                problem = (
+                    f"the matched control needs {format_count(count, noun)} of the same kind, but finds {available}"
+                )
                 raise InputError(
                     problem,
-                    "Ablate fewer, or name those to draw from: among: [NAME or GLOB].",
+                    "Ablate fewer, or list the layers to draw from with among: [NAME or GLOB].",
                     code="too_few_control_sites",
                 )
-        return replace(self, pools=tuple((count, pool) for pool, count in draws_by_pool.items()))
+        return replace(
+            self, pools=tuple((count, candidates) for candidates, count in draw_counts_by_candidates.items())
+        )
 
     def _count_layer_draws(
-        self, structure: NetworkStructure, allowed: Sequence[str] | None
+        self, structure: NetworkStructure, allowed_layers: Sequence[str] | None
     ) -> dict[tuple[str, ...], int]:
-        """Return how many layers the matched control draws from each pool of candidate layers.
+        """Return how many layers the matched control draws from each set of candidate layers.
 
-        Each ablated layer is matched by one of the `allowed` layers, or by default by a corresponding layer.
+        Each ablated layer is matched by one of the `allowed_layers`. If there are none, it is matched by a layer of the
+        same class at the same place in another block of the network.
         """
         ablated = self.layers or ()
-        candidates = [
+        other_layers = [
             name
-            for name in allowed or structure.modules_by_name
+            for name in allowed_layers or structure.modules_by_name
             if not any(_layers_overlap(name, layer) for layer in ablated)
         ]
-        draws_by_pool: Counter[tuple[str, ...]] = Counter()
+        draw_counts_by_candidates: Counter[tuple[str, ...]] = Counter()
         for layer in ablated:
-            if allowed:
-                pool = candidates
-            else:
-                pool = [
-                    name
-                    for name in candidates
-                    if _correspondence_key(name, structure) == _correspondence_key(layer, structure)
-                ]
-            draws_by_pool[tuple(pool)] += 1
-        return draws_by_pool
+            candidates = other_layers
+            if not allowed_layers:
+                key = _correspondence_key(layer, structure)
+                candidates = [name for name in other_layers if _correspondence_key(name, structure) == key]
+            draw_counts_by_candidates[tuple(candidates)] += 1
+        return draw_counts_by_candidates
 
     def resolve_heads(self, structure: NetworkStructure) -> dict[str, tuple[int, ...]]:
         """Return the indices of the selected heads by the name of their attention module, in network order."""
         attention = structure.attention_layers
         if not attention:
-            remedy = "Heads are found in modules that have num_heads or the like. Ablate a layer's channels instead."
+            remedy = (
+                "hypotest recognises attention layers by an attribute such as num_heads. For this network, ablate the "
+                "channels of a layer instead."
+            )
             raise InputError(
-                "no attention heads can be located",
+                "no attention heads can be found",
                 remedy,
                 code="no_attention_heads",
                 where=("heads",) if self.heads else (),
             )
         if not self.heads:
-            scope = structure.match_layers(self.layers, "layers") if self.layers else attention
-            layers = [layer for layer in attention if is_within(layer, scope)]
+            enclosing_layers = structure.match_layers(self.layers, "layers") if self.layers else attention
+            layers = [layer for layer in attention if is_within(layer, enclosing_layers)]
             if not layers:
-                remedy = f"Its attention layers are: {format_list(attention, 6)}."
+                remedy = f"The model's attention layers are: {format_list(attention, 6)}."
                 raise InputError(
-                    "these layers hold no attention heads", remedy, code="no_heads_in_layers", where=("layers",)
+                    'the layers under "layers" contain no attention heads',
+                    remedy,
+                    code="no_heads_in_layers",
+                    where=("layers",),
                 )
             return {layer: tuple(range(structure.modules_by_name[layer].heads)) for layer in layers}
 
@@ -176,7 +188,9 @@ class ResolvedAblation(Ablate):
             else:
                 candidates = [layer for layer in attention if is_within(layer, [key])]
             if len(candidates) != 1:
-                remedy = suggest_choices(key, attention, f"They are numbered 0 to {len(attention) - 1}, and called")
+                remedy = suggest_choices(
+                    key, attention, f"The attention layers are numbered 0 to {len(attention) - 1}, and their names are"
+                )
                 raise InputError(
                     f'"{key}" is not one of the attention layers',
                     remedy,
@@ -186,7 +200,7 @@ class ResolvedAblation(Ablate):
             layer = candidates[0]
             head_count = structure.modules_by_name[layer].heads
             if heads[-1] >= head_count:  # The heads are sorted.
-                remedy = f"It has {format_count(head_count, 'head')}, numbered from 0."
+                remedy = f"That layer has {format_count(head_count, 'head')}, numbered from 0."
                 raise InputError(
                     f'there is no head {heads[-1]} in "{layer}"', remedy, code="unknown_head", where=("heads", key)
                 )
@@ -202,35 +216,45 @@ def walk_steps(step_list: Iterable[Step]) -> Iterator[Step]:
             yield from walk_steps(step.referred)
 
 
+class _SweepSite(NamedTuple):
+    """The site that one member of a sweep ablates. `head_or_channel` is 0 if it ablates the whole layer."""
+
+    layer: str
+    head_or_channel: int = 0
+
+
 @functools.lru_cache(maxsize=4)
-def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, tuple[str, int]]:
-    """Map the label of each sweep member to its layer and its head or channel index (0 for a whole layer)."""
+def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, _SweepSite]:
+    """Return the site that each member of the sweep ablates, by the member's label."""
     if step.sweep == "each_head":
         sites = {}
         for layer, heads in step.resolve_heads(structure).items():
             for head in heads:
-                sites[f"L{structure.attention_layers.index(layer)}H{head}"] = (layer, head)
+                sites[f"L{structure.attention_layers.index(layer)}H{head}"] = _SweepSite(layer, head)
         return sites
     layers = step.resolve_heads(structure) if step.heads else structure.match_layers(step.layers or (), "layers")
     if step.sweep == "each_layer":
-        return {layer: (layer, 0) for layer in layers}
+        return {layer: _SweepSite(layer) for layer in layers}
     return dict(_channel_members(step, structure, tuple(layers)))
 
 
 def _channel_members(
     step: ResolvedAblation, structure: NetworkStructure, layers: Sequence[str]
-) -> Iterator[tuple[str, tuple[str, int]]]:
-    """Yield the label and the (layer, channel) of each member of a sweep over channels."""
+) -> Iterator[tuple[str, _SweepSite]]:
+    """Yield the label and the site of each member of a sweep over channels."""
     for layer in layers:
         channels = step.channels or range(structure.modules_by_name[layer].channels)
         if not channels:
-            remedy = 'List them under "channels", or run this where the data is, which shows their number.'
+            remedy = (
+                'List the channels under "channels", or run this on a machine that has the data, which is needed to '
+                "count them."
+            )
             raise InputError(
                 f'the channels of "{layer}" cannot be counted', remedy, code="channel_count_unknown", where=("sweep",)
             )
         for channel in channels:
             label = f"{layer}:{channel}" if len(layers) > 1 else str(channel)
-            yield label, (layer, channel)
+            yield label, _SweepSite(layer, channel)
 
 
 def _layers_overlap(first: str, second: str) -> bool:

@@ -18,15 +18,18 @@ class AdaptationStep(Step):
     """Base class of the built-in and the user-defined adaptation steps."""
 
     adapt: str
-    batch: int = option("Examples a batch of the stream. A batch counts as one observation", 200, ge=2)
+    batch: int = option(
+        "The number of test examples per batch. The statistical tests count each batch as one observation", 200, ge=2
+    )
 
     yaml_key = "adapt"
     changes = "network"
     needs_dry_run = True
     is_user_facing: ClassVar[bool] = False
     methods_paragraph = (
-        "For adaptation, all test images are dealt into batches in one fixed shuffled order, and each seed shuffles "
-        "the order of the batches. The images of a batch depend on each other, so tests count batches, not images."
+        "For test-time adaptation, the test images are divided into batches by one fixed shuffle, and each seed "
+        "shuffles the order of the batches. The images of a batch depend on each other, so the statistical tests "
+        "count batches, not images."
     )
 
     def find_notes(
@@ -35,8 +38,8 @@ class AdaptationStep(Step):
         if self.is_random:  # The result depends on the order of the batches, which the seed decides.
             yield Note(
                 "stream_order_matters",
-                f'Under "{name}" each batch also depends on those before it. Only several seeds show how much the '
-                "order of the stream matters.",
+                f'Under "{name}", the result on each batch also depends on the batches before it. Several seeds are '
+                "needed to show how much the order of the batches matters.",
             )
 
 
@@ -44,9 +47,12 @@ class AdaptationStep(Step):
 class Adapt(AdaptationStep):
     """Adapts a copy of the network at test time, using batch statistics alone or TENT (Wang et al., 2021)."""
 
-    adapt: Literal["batch", "tent"] = option("Batch statistics alone, or also entropy minimisation")
-    lr: float | None = option(f"TENT's learning rate, for Adam; {TENT_LR}", None, gt=0)
-    steps: int | None = option("TENT's updates on each batch; 1", None, ge=1)
+    adapt: Literal["batch", "tent"] = option(
+        "The method: batch normalises with the statistics of each test batch, and tent also minimises the entropy of "
+        "the outputs"
+    )
+    lr: float | None = option(f"The learning rate of TENT's Adam optimiser. The default is {TENT_LR}", None, gt=0)
+    steps: int | None = option("The number of TENT updates on each batch. The default is 1", None, ge=1)
 
     is_user_facing: ClassVar[bool] = True
 
@@ -56,8 +62,8 @@ class Adapt(AdaptationStep):
                 object.__setattr__(self, key, getattr(self, key) or default)
             elif getattr(self, key):
                 raise InputError(
-                    f'"{key}" is for tent, as batch statistics take no step.',
-                    "Remove it.",
+                    f'"{key}" has no effect with "adapt: batch", which takes no gradient steps.',
+                    f'Remove "{key}", or write "adapt: tent".',
                     code="option_has_no_effect",
                     where=(key,),
                 )
@@ -71,28 +77,29 @@ class Adapt(AdaptationStep):
         return self.is_random
 
     def describe(self) -> str:
-        statistics = f"Norm layers use the statistics of each batch of {self.batch:,} images."
+        statistics = f"The normalisation layers use the statistics of each batch of {self.batch:,} images."
         if not (self.lr and self.steps):
             return statistics
         return (
-            f"TENT. {statistics} Their scales and shifts take {format_count(self.steps, 'step')} of Adam a batch, "
-            "at the "
-            f"learning rate {format_number(self.lr)}, against the entropy of the outputs, and are never reset. "
-            "A batch is "
-            "scored before its last step."
+            f"TENT. {statistics} On each batch, their scales and shifts take {format_count(self.steps, 'step')} of "
+            f"Adam at a learning rate of {format_number(self.lr)} to minimise the entropy of the outputs, and they "
+            "are never reset. Each batch is scored before its last step."
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class CustomAdapt(AdaptationStep):
-    """Your own function, which receives a copy of the network and returns a callable to run on each test batch."""
+    """Adapts at test time with your own function, which gets a copy of the network and returns a callable for batches.
 
-    adapt: str = option("A function of your own, as file.py:function", pattern=r"\.py")
+    The callable is run on each test batch in turn.
+    """
+
+    adapt: str = option("Your function, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
 
     is_custom = True
     is_user_facing: ClassVar[bool] = True
 
     def describe(self) -> InlineText:
-        ending = f" adapts a copy of the network to the stream, in batches of {self.batch:,} images."
+        ending = f" adapts a copy of the network to the test data, in batches of {self.batch:,} images."
         return ["The author’s ", describe_function(self.adapt, self.options), ending]

@@ -23,21 +23,24 @@ _VARIANT_DEFAULTS = {"mi_fgsm": ("momentum", 1.0), "di_fgsm": ("diversity", 0.5)
 class NormBall(Options):
     """The largest allowed perturbation of an image whose pixels are in [0, 1]."""
 
-    l2: float | None = option("The greatest Euclidean length of the change", None, ge=0)
-    linf: float | None = option("The greatest change of any one pixel, such as 8/255", None, ge=0)
+    l2: float | None = option("The largest allowed L2 norm of the perturbation", None, ge=0)
+    linf: float | None = option("The largest allowed change of any one pixel, such as 8/255", None, ge=0)
 
     def __post_init__(self) -> None:
         if (self.l2 is None) == (self.linf is None):
             raise InputError(
-                "a ball has one radius.",
+                '"ball" must have exactly one of "linf" and "l2".',
                 "Write ball: {linf: 8/255} or ball: {l2: 0.5}.",
                 code="ball_needs_one_radius",
                 where=(),
             )
         if self.linf and self.linf > 1:
-            problem = f"pixels lie in [0, 1], so none can change by {self.linf:g}."
+            problem = f'"linf" is {self.linf:g}, but pixels lie in [0, 1], so it can be at most 1.'
             raise InputError(
-                problem, f"For 8-bit levels, write {self.linf:g}/255.", code="radius_in_pixel_levels", where=("linf",)
+                problem,
+                f"If you mean 8-bit pixel levels, write {self.linf:g}/255.",
+                code="radius_in_pixel_levels",
+                where=("linf",),
             )
 
     @property
@@ -47,59 +50,93 @@ class NormBall(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Attack(GradientStep):
-    """Perturbs each image, within a norm ball and within [0, 1], to increase a loss. Every attack is a form of PGD."""
+    """An adversarial attack that perturbs each image to increase a loss, within a norm ball and within [0, 1].
 
-    attack: Literal["pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm"] = option("The kind of attack")
-    ball: NormBall = option("How far an image may be moved: {linf: 8/255} or {l2: 0.5}")
-    steps: int | None = option("Steps along the gradient: 1 for fgsm, else 10", None, ge=1)
-    step: float | None = option("Their length: radius / steps, and for pgd 2.5 times that", None, ge=0)
-    loss: Literal["cross_entropy", "cw_margin"] = option("What the attack raises", "cross_entropy")
+    Every attack is implemented as PGD. The name of the attack only selects the defaults of the other options.
+    """
+
+    attack: Literal["pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm"] = option(
+        "The attack algorithm. It selects the defaults of the other options"
+    )
+    ball: NormBall = option("The limit on the perturbation, for pixels in [0, 1]: {linf: 8/255} or {l2: 0.5}")
+    steps: int | None = option("The number of gradient steps. The default is 1 for fgsm, and otherwise 10", None, ge=1)
+    step: float | None = option(
+        "The step size. The default is 2.5 × radius / steps for pgd, and otherwise radius / steps", None, ge=0
+    )
+    loss: Literal["cross_entropy", "cw_margin"] = option(
+        "The loss that the attack maximises. cw_margin is the margin loss of Carlini and Wagner", "cross_entropy"
+    )
     confidence: float | None = option(
-        "Carlini and Wagner's kappa: cw_margin is raised no further than this; 0 by default", None, ge=0
+        "The value at which cw_margin is clamped (Carlini and Wagner's kappa). The default is 0", None, ge=0
     )
-    start: Literal["image", "random"] = option("Where the first run starts: at the image, or in the ball", "image")
-    restarts: int = option("Further runs, each from a random point of the ball", 0, ge=0)
+    start: Literal["image", "random"] = option(
+        "Where the attack starts: at the original image, or at a random point in the ball", "image"
+    )
+    restarts: int = option("The number of additional attempts, each from a random point in the ball", 0, ge=0)
     keep: Literal["strongest", "last"] | None = option(
-        "Which point of a run counts: the strongest for pgd without a source, else the last", None
+        "Which iterate of the attack is used. The default is strongest for pgd without a source, and otherwise last",
+        None,
     )
-    momentum: float | None = option("The weight of earlier gradients: 1 for mi_fgsm, else 0", None, ge=0)
+    momentum: float | None = option(
+        "The weight of earlier gradients in each step. The default is 1 for mi_fgsm, and otherwise 0", None, ge=0
+    )
     diversity: float | None = option(
-        "The chance that a step sees the image shrunk and padded: 0.5 for di_fgsm, else 0", None, ge=0, le=1
+        "The probability that the image is randomly shrunk and padded before a step. The default is 0.5 for di_fgsm, "
+        "and otherwise 0",
+        None,
+        ge=0,
+        le=1,
     )
     smoothing: int | None = option(
-        "The odd width of a Gaussian that blurs the gradient: 5 for ti_fgsm, else 1", None, ge=1, le=99
+        "The width of the Gaussian kernel that smooths the gradient, which must be odd. The default is 5 for ti_fgsm, "
+        "and otherwise 1",
+        None,
+        ge=1,
+        le=99,
     )
-    towards: Literal["label"] | None = option("Lower the loss instead: a targeted attack, after a relabel", None)
-    source: str | None = option("The model on whose network the images are made; by default the attacked", None)
+    towards: Literal["label"] | None = option(
+        "Makes the attack targeted, so that it minimises the loss of the label. List a relabel step before it to set "
+        "the target",
+        None,
+    )
+    source: str | None = option(
+        "The model on which the adversarial images are computed, for a transfer attack. By default it is the model "
+        "that is attacked",
+        None,
+    )
 
     reads_label = True
 
     def __post_init__(self) -> None:
         if self.attack == "fgsm" and self.steps not in (None, 1):
             raise InputError(
-                f"fgsm takes one step, not {self.steps}.",
+                f'fgsm takes one step, but "steps" is {self.steps}.',
                 'Remove "steps", or write attack: i_fgsm.',
                 code="fgsm_with_several_steps",
                 where=("steps",),
             )
         if self.confidence is not None and self.loss != "cw_margin":
             raise InputError(
-                '"confidence" is for "loss: cw_margin".',
-                "Remove it.",
+                '"confidence" has no effect without "loss: cw_margin".',
+                'Remove "confidence", or add "loss: cw_margin".',
                 code="option_has_no_effect",
                 where=("confidence",),
             )
         if self.smoothing and self.smoothing % 2 == 0:
             raise InputError(
-                f"the Gaussian's width must be odd, not {self.smoothing}.",
-                "Write 3, 5, 7 or the like.",
+                f'"smoothing" must be odd, but is {self.smoothing}.',
+                "Write an odd kernel width, such as 3, 5 or 7.",
                 code="even_smoothing_width",
                 where=("smoothing",),
             )
-        if self.ball.linf and self.step and self.step > 1 and self.step > _PGD_STEP_FACTOR * self.ball.linf:
-            problem = f"pixels lie in [0, 1], so no step can change one by {self.step:g}."
+        # A step above 1 was probably written in 8-bit pixel levels, unless the default step could be as large.
+        if self.ball.linf and self.step and self.step > max(1, _PGD_STEP_FACTOR * self.ball.linf):
+            problem = f'"step" is {self.step:g}, but pixels lie in [0, 1], so no step can change one by that much.'
             raise InputError(
-                problem, f"For 8-bit levels, write {self.step:g}/255.", code="step_in_pixel_levels", where=("step",)
+                problem,
+                f"If you mean 8-bit pixel levels, write {self.step:g}/255.",
+                code="step_in_pixel_levels",
+                where=("step",),
             )
         self._fill_defaults()
 
@@ -124,7 +161,10 @@ class Attack(GradientStep):
 
     @property
     def label_dependence_phrase(self) -> str | None:
-        """None for an untargeted attack: using the true label is the standard threat model, and only lowers scores."""
+        """A phrase for what the true label selects, for the note that says so. None if no note is needed.
+
+        An untargeted attack needs none. Using the true label is its standard threat model, and only lowers scores.
+        """
         return super().label_dependence_phrase if self.towards else None
 
     @property
@@ -137,7 +177,7 @@ class Attack(GradientStep):
 
     @property
     def cost_per_image(self) -> int:
-        # Each run takes a forward and a backward pass for each step, and one more forward pass at its end.
+        # The first attempt and each restart take a forward and a backward pass per step, and a last forward pass.
         return (1 + self.restarts) * (2 * (self.steps or 0) + 1) + 1
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
@@ -148,15 +188,20 @@ class Attack(GradientStep):
         total_distance = (self.steps or 0) * (self.step or 0)
         if total_distance < 0.999 * self.ball.radius:  # The factor allows for rounding.
             yield Flaw(
-                f'Under "{name}" the attack\'s steps add up to {total_distance:g}, less than the radius of its ball '
-                f"({self.ball.radius:g}), so it is weaker than that radius says.",
-                'Give it more or longer steps, or leave "step" out.',
-                "weak_attack",
-                flatters=True,  # The flaw can only make the network look better than it is.
+                f'Under "{name}", the attack\'s steps add up to {total_distance:g}, which is less than the radius of '
+                f"its ball ({self.ball.radius:g}). The attack is therefore weaker than the radius suggests.",
+                'Increase "steps" or "step", or remove "step" to use the default step size.',
+                name="weak_attack",
+                flatters=True,
             )
         if self.towards and not any(step.changes == "labels" for step in earlier):
-            problem = f'Under "{name}" an attack aims at the true label, so it helps the network.'
-            yield Flaw(problem, "For a targeted attack, list a relabel before it.", "weak_attack", flatters=True)
+            problem = f'Under "{name}", a targeted attack aims at the true label, so it helps the network.'
+            yield Flaw(
+                problem,
+                'List a "relabel" condition before the attack, to set the target labels.',
+                name="weak_attack",
+                flatters=True,
+            )
 
     def describe(self) -> InlineText:
         name = self.attack.upper().replace("_", "-")
@@ -165,27 +210,32 @@ class Attack(GradientStep):
         # An L-infinity radius is written as N/255, unless it is a round decimal such as 51/255 = 0.2.
         is_whole_level, is_round_decimal = levels % 1 == 0, levels % 51 == 0
         as_fraction = self.ball.linf and is_whole_level and not is_round_decimal
-        size = f"{levels:.0f}/255" if as_fraction else format_number(radius, digits=4)
+        norm = "L∞" if self.ball.linf else "L2"
+        radius_text = f"{levels:.0f}/255" if as_fraction else format_number(radius, digits=4)
         optional_sentences = []
         if self.momentum:
-            optional_sentences.append(f"Momentum {format_number(self.momentum)}.")
+            optional_sentences.append(f"The momentum is {format_number(self.momentum)}.")
         if self.diversity:
-            chance = format_number(self.diversity)
-            optional_sentences.append(f"With chance {chance}, a step sees the image shrunk and padded.")
+            probability = format_number(self.diversity)
+            optional_sentences.append(
+                f"Before each step, the image is shrunk and padded with probability {probability}."
+            )
         if self.smoothing != 1:
-            optional_sentences.append(f"The gradient is blurred by a Gaussian {self.smoothing} pixels wide.")
+            optional_sentences.append(f"The gradient is smoothed with a Gaussian kernel {self.smoothing} pixels wide.")
         if self.restarts:
-            further_runs = format_count(self.restarts, "further run")
-            optional_sentences.append(f"{further_runs} from random points; the best counts.")
+            restart_count = format_count(self.restarts, "restart")
+            optional_sentences.append(
+                f"The attack has {restart_count} from random points, and the strongest result is kept."
+            )
         if self.steps != 1:
-            optional_sentences.append(f"Of a run, the {self.keep} point is kept.")
+            optional_sentences.append(f"The {self.keep} iterate is kept.")
         start = "the image" if self.start == "image" else "a random point"
-        aim = "lowering" if self.towards else "raising"
+        aim = "minimise" if self.towards else "maximise"
         clamp = "" if self.confidence is None else f", clamped at κ = {format_number(self.confidence)}"
         return [
-            f"{name} in an {'L∞' if self.ball.linf else 'L2'} ball of {size}, within [0, 1]: "
-            f"{format_count(self.steps or 0, 'step')} of {format_number(self.step or 0, digits=3)} from "
-            f"{start}, {aim} {_LOSS_DESCRIPTIONS[self.loss]} of its label{clamp}, on ",
+            f"{name} in an {norm} ball of radius {radius_text}, with pixels kept in [0, 1]. Starting from {start}, it "
+            f"takes {format_count(self.steps or 0, 'step')} of size {format_number(self.step or 0, digits=3)} to "
+            f"{aim} {_LOSS_DESCRIPTIONS[self.loss]} of the label{clamp}. The gradients are computed on ",
             code_span(self.source) if self.source else "the network itself",
             ". " + " ".join(optional_sentences),
         ]

@@ -24,15 +24,15 @@ StepTarget = Literal["statistics", "outputs", "activations", "network", "images"
 class Step(Kind):
     """One intervention on a trained network or on its inputs. A step never changes the model's weights.
 
-    A step is read from the plan and then resolved. `canonicalize` removes the plan's names for splits. Swaps and
-    ablations are also resolved against the layers of each network, in `sources/networks/conditions.py`. Subclasses may
-    replace a property with a constant.
+    A step starts out with its options as the plan writes them. `canonicalize` then replaces the plan's names of splits
+    by their canonical names. For swaps and ablations, `sources/networks/conditions.py` also expands the layer patterns
+    for each network. A subclass may override a property with a constant.
     """
 
     changes: ClassVar[StepTarget]
-    """What the step modifies. Only "network" steps work on a private copy. The others share one network."""
+    """What the step modifies. A step that modifies the "network" gets a copy of it. All others share one network."""
     needs_dry_run: ClassVar[bool] = False
-    """Whether the step is tried on the network before the plan is locked. User-defined steps always are."""
+    """Whether the step is tried on a few examples before the plan is locked. User-defined steps are always tried."""
     tests_robustness: ClassVar[bool] = False
     """Whether the step tests robustness, in which case the accuracy without the step is also recorded."""
     methods_paragraph: ClassVar[str] = ""
@@ -45,7 +45,10 @@ class Step(Kind):
 
     @property
     def label_dependence_phrase(self) -> str | None:
-        """A phrase for what the true label selects, such as "its statistics". None if no note is needed."""
+        """What an example's true label selects under this step, such as "its statistics".
+
+        The phrase goes into the note that warns that a condition uses the true label. None means that there is no note.
+        """
         return "what is done to it" if self.reads_label else None
 
     @property
@@ -55,7 +58,10 @@ class Step(Kind):
 
     @property
     def has_shared_random_draw(self) -> bool:
-        """Whether one random draw affects the whole test set, so that its variance shows only across seeds."""
+        """Whether the step makes one random choice for the whole test set, such as a sample to estimate statistics on.
+
+        The variance that such a choice causes cannot be estimated from the examples of a single seed.
+        """
         return False
 
     @property
@@ -85,8 +91,8 @@ class Step(Kind):
         """
         return self
 
-    def find_flaws(self, name: str, earlier: Sequence["Step"]) -> Iterable[Flaw]:
-        """Return the flaws evident from the step's options, in the condition `name` and after the `earlier` steps."""
+    def find_flaws(self, condition_name: str, earlier_steps: Sequence["Step"]) -> Iterable[Flaw]:
+        """Return the flaws that are evident from the step's options and the steps before it in its condition."""
         return ()
 
     def find_notes(
@@ -95,10 +101,10 @@ class Step(Kind):
         """Return notes for the report about this step's trials on one model.
 
         Args:
-            name: The name of the condition.
-            model: The name of the model.
-            sizes: The number of examples in each split.
-            classes: The number of classes.
+            condition_name: The name of the condition.
+            model_name: The name of the model.
+            split_sizes: The number of examples in each split.
+            class_count: The number of classes.
             has_gaps: Whether some of the trials have no value.
         """
         return ()
@@ -132,7 +138,7 @@ class ExtraDataStep(Step):
     """Base class of the steps that can read a data set in addition to the model's."""
 
     extra_data_keys: ClassVar[KeyPath]
-    """The YAML keys, within the step's entry, that lead to the option behind `extra_data`."""
+    """Where the step's entry in the plan names that data set, such as `("swap", "data")`. Errors point there."""
 
     @property
     @abstractmethod
@@ -152,7 +158,8 @@ def source_models(step_list: Iterable[Step]) -> tuple[str, ...]:
 def steps_affecting_inputs(step_list: tuple[Step, ...]) -> tuple[Step, ...]:
     """Return the steps that influence the final images and labels of a condition.
 
-    A step that acts on the network does so only if a white-box attack comes after it.
+    A step that acts on the network influences the images only if a white-box attack follows it, because the attack then
+    uses the gradients of the changed network.
     """
     last_attack = max((position for position, step in enumerate(step_list) if step.is_white_box), default=0)
     input_steps = tuple(step for step in step_list[last_attack:] if not step.acts_on_network)
@@ -162,8 +169,8 @@ def steps_affecting_inputs(step_list: tuple[Step, ...]) -> tuple[Step, ...]:
 def steps_affecting_statistics(request: StatisticsRequest, earlier: tuple[Step, ...]) -> tuple[Step, ...]:
     """Return the `earlier` steps that influence the estimation of normalisation statistics.
 
-    The estimation runs on batch statistics, so an earlier swap matters only if it influenced an attack whose images are
-    used.
+    While statistics are estimated, the network normalises with batch statistics and ignores its running ones. An
+    earlier swap therefore matters only if it influenced an attack whose images the estimate uses.
     """
     # Class statistics, sham statistics and those of another data set come from unchanged images.
     uses_changed_images = request.sample and not request.sample.data

@@ -17,9 +17,17 @@ CORRUPTIONS = ("gaussian_noise", "shot_noise", "impulse_noise", "gaussian_blur",
 class Corruption(ExtraDataStep):
     """Applies one of the common corruptions of Hendrycks and Dietterich (2019), at the severities of CIFAR-10-C."""
 
-    corruption: str = option(f"One of {', '.join(CORRUPTIONS)}; with a path, any that has a file", min_length=1)
-    severity: int = option("From 1 to 5", ge=1, le=5)
-    path: str | None = option("CIFAR-10-C's folder, whose images then stand for the test images", None, min_length=1)
+    corruption: str = option(
+        f'The corruption: one of {", ".join(CORRUPTIONS)}. With "path", it may be any corruption that has a file there',
+        min_length=1,
+    )
+    severity: int = option("The strength of the corruption", ge=1, le=5)
+    path: str | None = option(
+        "The folder of the CIFAR-10-C files. If it is given, their images replace the test images, and nothing is "
+        "generated",
+        None,
+        min_length=1,
+    )
 
     yaml_key = "corruption"
     changes = "images"
@@ -31,11 +39,14 @@ class Corruption(ExtraDataStep):
             object.__setattr__(self, "corruption", "gaussian_blur")
         if not self.path and self.corruption not in CORRUPTIONS:
             remedy = (
-                suggest_choices(self.corruption, CORRUPTIONS, "Built in")
-                + ' For CIFAR-10-C\'s files, add "path: FOLDER".'
+                suggest_choices(self.corruption, CORRUPTIONS, "The built-in corruptions are")
+                + ' To use the CIFAR-10-C files, add "path: FOLDER".'
             )
             raise InputError(
-                f'"{self.corruption}" is not a corruption.', remedy, code="unknown_corruption", where=("corruption",)
+                f'"{self.corruption}" is not a built-in corruption.',
+                remedy,
+                code="unknown_corruption",
+                where=("corruption",),
             )
 
     @property
@@ -51,7 +62,9 @@ class Corruption(ExtraDataStep):
         return replace(self, path=get_data_hash(self.extra_data) or self.path) if self.extra_data else self
 
     def describe(self) -> InlineText:
-        origin: InlineText = (
-            [", from the files in ", code_span(self.path)] if self.path else ", at the strength of CIFAR-10-C"
+        provenance: InlineText = (
+            [", read from the files in ", code_span(self.path)]
+            if self.path
+            else ", generated with the parameters of CIFAR-10-C"
         )
-        return [f"The images under {self.corruption} of severity {self.severity} of 5", origin, "."]
+        return [f"The images are corrupted by {self.corruption} at severity {self.severity} of 5", provenance, "."]

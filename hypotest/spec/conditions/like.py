@@ -13,14 +13,18 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class MatchedControl(Step):
-    """A matched control: repeats an ablation on equally many other layers, channels or heads, drawn at random.
+    """A matched control, which repeats an ablation on the same number of other, random layers, channels or heads.
 
     The random draw is repeated for each seed and example.
     """
 
-    like: str = option("The condition whose ablation is matched; a family gives a family", min_length=1)
+    like: str = option(
+        "The condition whose ablation is matched. If it is a family, the control is a family with the same labels",
+        min_length=1,
+    )
     among: tuple[str, ...] | None = option(
-        "Names or globs of the layers to draw from; by default all heads, or the same layer of other blocks",
+        "The names or glob patterns of the layers to draw from. By default, heads are drawn from all attention "
+        "layers, and layers from the same place in other blocks of the network",
         None,
         min_length=1,
     )
@@ -28,17 +32,18 @@ class MatchedControl(Step):
     yaml_key = "like"
     changes = "activations"
     methods_paragraph = (
-        "Unless it names layers, a matched control draws heads from all attention layers, channels from the same "
-        "layer, and layers from those of the same class and place in other blocks."
+        "Unless a matched control names the layers to draw from, it draws heads from all attention layers, channels "
+        "from the same layer, and layers from those of the same class at the same place in other blocks of the "
+        "network."
     )
 
     def describe(self) -> InlineText:
-        pool_clause: InlineText = [" from ", code_span(format_list(self.among, max_items=200))] if self.among else ""
+        among_clause: InlineText = [" from ", code_span(format_list(self.among, max_items=200))] if self.among else ""
         ending = " at random for each seed and image."
         return [
             "The matched control of ",
             code_span(self.like),
-            ": the same, on as many other sites, drawn",
-            pool_clause,
+            ": the same ablation on the same number of other sites, drawn",
+            among_clause,
             ending,
         ]

@@ -10,14 +10,14 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class MatchFeatures(GradientStep):
-    """Replaces each image with another that is optimised to have the same features (Ilyas et al., 2019)."""
+    """Replaces each image with one that is optimised to have the same penultimate features (Ilyas et al., 2019)."""
 
-    attack: Literal["match_features"] = option("The kind of attack")
+    attack: Literal["match_features"] = option("The attack algorithm")
     source: str = option("The model whose penultimate features are matched", min_length=1)
-    steps: int = option("Steps along the gradient", 1000, ge=1)
-    step: float = option("Their Euclidean length", 0.1, gt=0)
+    steps: int = option("The number of gradient steps", 1000, ge=1)
+    step: float = option("The step size, as an L2 norm", 0.1, gt=0)
     start: Literal["other_image", "noise"] = option(
-        "What is moved: another image of the split, or noise", "other_image"
+        "Where the optimisation starts: at another image of the same split, or at uniform noise", "other_image"
     )
 
     @property
@@ -25,11 +25,11 @@ class MatchFeatures(GradientStep):
         return 2 * self.steps + 1  # A forward and a backward pass for each step, and one pass for the target.
 
     def describe(self) -> InlineText:
-        start = "uniform noise" if self.start == "noise" else "another image of the split, drawn at random,"
+        start = "uniform noise" if self.start == "noise" else "another image of the split, drawn at random"
         return [
-            f"Each image is replaced by {start} after {format_count(self.steps, 'step')} of length "
-            f"{format_number(self.step)} "
-            "towards its own penultimate features on ",
+            "Each image is replaced by one that is optimised to have the same penultimate features. The optimisation "
+            f"starts from {start}, and takes {format_count(self.steps, 'step')} of length {format_number(self.step)}. "
+            "The features are those of ",
             code_span(self.source),
             ".",
         ]

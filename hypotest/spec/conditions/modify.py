@@ -10,9 +10,9 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Modify(Step):
-    """Your own function changes a copy of the network, for example by adding hooks. It must not change the weights."""
+    """Changes a copy of the network with your own function, which may add hooks but must not change the weights."""
 
-    modify: str = option("A function of your own that changes the network, as file.py:function")
+    modify: str = option("Your function, as file.py:function")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
 
     yaml_key = "modify"
@@ -20,5 +20,5 @@ class Modify(Step):
     is_custom = True
 
     def describe(self) -> InlineText:
-        changed = " changes a copy of the network. Its weights were checked to stay the same."
+        changed = " changes a copy of the network. hypotest checked that the weights stayed the same."
         return ["The author’s ", describe_function(self.modify, self.options), changed]

@@ -34,7 +34,7 @@ class ModuleInfo:
         name: The module's dotted name within the network.
         kind: The name of its class.
         heads: Its number of attention heads, or 0 if it is not an attention layer.
-        channels: The number of channels in its output. It is 0 unless a sweep needed it to be counted.
+        channels: The number of channels in its output. It is 0 unless the plan sweeps over its channels.
     """
 
     name: str
@@ -57,12 +57,12 @@ class NetworkStructure:
 
     @cached_property
     def modules_by_name(self) -> dict[str, ModuleInfo]:
-        return {part.name: part for part in self.parts}
+        return {module.name: module for module in self.parts}
 
     @cached_property
     def attention_layers(self) -> tuple[str, ...]:
         """The names of the attention layers."""
-        return tuple(part.name for part in self.parts if part.heads)
+        return tuple(module.name for module in self.parts if module.heads)
 
     def match_layers(self, patterns: Sequence[str], key: str) -> tuple[str, ...]:
         """Return the names of the modules that match any of the names or globs, in network order.
@@ -75,9 +75,9 @@ class NetworkStructure:
             is_exact = pattern in self.modules_by_name
             matches = [pattern] if is_exact else [name for name in self.modules_by_name if fnmatchcase(name, pattern)]
             if not matches:
-                remedy = suggest_choices(pattern, self.modules_by_name, "Its layers are")
+                remedy = suggest_choices(pattern, self.modules_by_name, "The model's layers are")
                 if any(name.startswith(f"{pattern}.") for name in self.modules_by_name):
-                    remedy = f'That is a list of layers, and has no output of its own. Write "{pattern}.*".'
+                    remedy = f'"{pattern}" is a container of layers, and has no output of its own. Write "{pattern}.*".'
                 raise InputError(f'"{pattern}" matches no layer', remedy, code="unknown_layer", where=(key, index))
             for name in matches:
                 parent = name.rpartition(".")[0]

@@ -8,15 +8,17 @@ from hypotest.spec.options import option
 
 _DESCRIPTIONS = {
     "random": "Each image gets a label drawn at random from all classes.",
-    "next": "Each image gets the label of the class after its own, and the last class that of the first.",
+    "next": "Each image is labelled with the class after its own. Those of the last class are labelled with the first.",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Relabel(Step):
-    """Gives the images new labels, which later attacks, measures and training then use."""
+    """Gives the examples new labels, which later attacks, measures and training then use."""
 
-    relabel: Literal["random", "next"] = option("Each image gets a class drawn at random, or the one after its own")
+    relabel: Literal["random", "next"] = option(
+        "The new label of each example: a class drawn at random (random), or the class after its own (next)"
+    )
 
     yaml_key = "relabel"
     changes = "labels"

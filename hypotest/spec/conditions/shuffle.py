@@ -12,12 +12,12 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Shuffle(Step):
-    """Randomly permutes the images while the labels stay in place."""
+    """Randomly permutes the examples while the labels stay in place. This is a control for label leaks."""
 
-    shuffle: Literal["images"] = option("What is dealt out at random")
+    shuffle: Literal["images"] = option("What is permuted. The value is images for any type of example")
 
     yaml_key = "shuffle"
     changes = "images"
 
     def describe(self) -> str:
-        return "The labels stay in place, and the images are dealt out among them at random."
+        return "The images are randomly permuted, while the labels stay in place."

@@ -15,21 +15,28 @@ EMA_MOMENTUM = 0.1
 class StatisticsSample(Options):
     """The images from which statistics are estimated: all or some of one split, regardless of their labels."""
 
-    from_: str = option("The split whose images give the statistics", min_length=1)
-    images: int | None = option("How many of them to draw; by default all", None, ge=2)
-    data: DataOptions | None = option("Another data set to draw them from, with examples of the same shape", None)
-    augment: Augment = option("Random crops after padding by 4, and flips, of those images", "none")
+    from_: str = option("The split on which the statistics are estimated", min_length=1)
+    images: int | None = option("How many examples to draw from that split. By default all are used", None, ge=2)
+    data: DataOptions | None = option(
+        "Another data set to draw the examples from. They must have the same shape as the model's own", None
+    )
+    augment: Augment = option(
+        "The augmentation of those images: random crops after padding by 4 pixels, random flips, or both", "none"
+    )
 
     def __post_init__(self) -> None:
         if self.data and not self.images:
             raise InputError(
-                'a sample of other data needs "images".',
-                "Say how many to draw.",
+                'a swap that takes its statistics from another data set needs "images".',
+                "Add the number of examples to draw, as in images: 1000.",
                 code="sample_size_missing",
                 where=("data",),
             )
         if self.data and self.data.normalize:
-            problem = "a sample of other data is normalised as the model's own is."
+            problem = (
+                'the data of a swap cannot have "normalize", because it is normalised in the same way as the model\'s '
+                "own data."
+            )
             raise InputError(problem, 'Remove "normalize".', code="sample_data_normalized", where=("data", "normalize"))
 
     def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
@@ -46,7 +53,8 @@ class StatisticsRequest:
         per_class: Whether separate statistics are estimated for each class.
         estimator: "pooled" to weight all images equally, or "ema" for an exponential moving average over batches.
         batch: The batch size during estimation.
-        sample: The images to use. None means one class of the training split, or a random sample of that size.
+        sample: The images to use. If it is None, they come from the training split: those of each class if `per_class`
+            is true, and otherwise a random sample as large as one class (a sham swap).
     """
 
     per_class: bool

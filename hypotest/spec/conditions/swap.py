@@ -21,14 +21,16 @@ MAX_INITIAL_EMA_WEIGHT = 0.1
 
 _SWAP_DESCRIPTIONS = {
     "same_class": "Each image gets the statistics of its own class.",
-    "wrong_class": "An image of class c gets the statistics of class (c + C // 2) mod C, of C classes.",
+    "wrong_class": (
+        "An image of class c gets the statistics of class (c + C // 2) mod C, where C is the number of classes."
+    ),
     "random_class": "Each image gets the statistics of a class drawn at random from those other than its own.",
-    "sham": "Every image gets the statistics of one class-blind sample, as large as one class.",
+    "sham": "Every image gets the statistics of one sample from all classes, which is as large as one class.",
 }
 _SWEEP_DESCRIPTIONS = {
-    "each_layer": "Each member swaps one layer alone.",
-    "first_layers": "Each member swaps the layers up to and including the one that it names.",
-    "last_layers": "Each member swaps the layers from the one that it names to the last.",
+    "each_layer": "Each member of the family swaps one layer alone.",
+    "first_layers": "Each member of the family swaps the layers up to and including the one that it names.",
+    "last_layers": "Each member of the family swaps the layers from the one that it names to the last.",
 }
 _SWEEP_CAPTIONS = {
     "each_layer": "only the layer on the axis is swapped",
@@ -36,8 +38,11 @@ _SWEEP_CAPTIONS = {
     "last_layers": "the layer on the axis and all after it are swapped",
 }
 _ESTIMATOR_DESCRIPTIONS = {
-    "pooled": "Mean and unbiased variance, pooled over batches of {}.",
-    "ema": f"A moving average from 0 and 1, with momentum {EMA_MOMENTUM}, over batches of {{}}.",
+    "pooled": "The mean and the unbiased variance are pooled over batches of {}.",
+    "ema": (
+        f"The statistics are a moving average over batches of {{}}, which has momentum {EMA_MOMENTUM} and starts from "
+        "mean 0 and variance 1."
+    ),
 }
 
 
@@ -46,24 +51,45 @@ class Swap(ExtraDataStep):
     """Replaces the running means and variances of the normalisation layers with other statistics."""
 
     swap: Literal["same_class", "wrong_class", "random_class", "sham"] | StatisticsSample = option(
-        "Whose statistics an image gets; {from: SPLIT} gives all images those of one split"
+        "Which statistics each example gets: those of its own class (same_class), of one fixed other class "
+        "(wrong_class), of a random other class (random_class), of a sample from all classes that is as large as one "
+        "class (sham), or of a split, written as {from: SPLIT}"
     )
-    only: Literal["mean", "variance"] | None = option("Swap one of the two and keep the other", None)
-    layers: tuple[str, ...] | None = option("Names or globs of the layers to swap; by default all", None, min_length=1)
-    blend: float = option("The weight left on the stored statistics", 0.0, ge=0, le=1)
-    estimator: Literal["pooled", "ema"] = option("Over all batches, or as a moving average from 0 and 1", "pooled")
-    batch: int | None = option("Images a batch while estimating: 256 for pooled, 128 for ema", None, ge=2)
+    only: Literal["mean", "variance"] | None = option(
+        "Swap only the means or only the variances. By default both are swapped", None
+    )
+    layers: tuple[str, ...] | None = option(
+        "The names or glob patterns of the normalisation layers to swap. By default all are swapped", None, min_length=1
+    )
+    blend: float = option(
+        "The weight of the network's own statistics in a mixture with the new ones. 0 is a full swap, and 1 is no swap",
+        0.0,
+        ge=0,
+        le=1,
+    )
+    estimator: Literal["pooled", "ema"] = option(
+        "How the statistics are estimated: pooled over all batches, or as an exponential moving average (ema) that "
+        "starts from mean 0 and variance 1",
+        "pooled",
+    )
+    batch: int | None = option(
+        "The batch size with which the statistics are estimated. The default is 256 for pooled and 128 for ema",
+        None,
+        ge=2,
+    )
     sweep: Literal["each_layer", "first_layers", "last_layers"] | None = option(
-        "A family with a member for each layer: that one alone, up to it, or from it on", None
+        "Turns the condition into a family with one member for each layer. A member swaps that layer alone "
+        "(each_layer), all layers up to it (first_layers), or all layers from it on (last_layers)",
+        None,
     )
 
     yaml_key = "swap"
     changes = "statistics"
     extra_data_keys = ("swap", "data")
     methods_paragraph = (
-        "Class and sham statistics come from the untouched training split, in a seeded, shuffled order. They are "
-        "estimated for all layers at once, in a pass in which only the norm layers use batch statistics. No "
-        "weight changes, and every condition starts from the same network and the same images."
+        "Class and sham statistics are estimated on the unchanged training split, in an order that the seed shuffles. "
+        "They are estimated for all layers at once, in a pass in which only the normalisation layers are in training "
+        "mode. No weight is changed, and every condition starts from the same network and the same images."
     )
 
     def __post_init__(self) -> None:
@@ -144,7 +170,7 @@ class Swap(ExtraDataStep):
                 layers = layers[: index + 1]
             else:
                 layers = layers[index:]
-        # With `blend: 1` the step keeps the stored statistics, so it has an effect only if it undoes an earlier swap.
+        # With `blend: 1` the step restores the network's own statistics, which matters only after an earlier swap.
         already_swapped: set[str] = set()
         for step in earlier:
             if isinstance(step, Swap):
@@ -152,18 +178,19 @@ class Swap(ExtraDataStep):
         has_effect = layers and (self.blend < 1 or already_swapped.intersection(layers))
         return replace(self, layers=layers, sweep=None) if has_effect else None
 
-    def check_layer_names(self, name: str, layers: Sequence[str], owner: str) -> None:
+    def check_layer_names(self, condition_name: str, layers: Sequence[str], model_phrase: str) -> None:
         """Raise `InputError` if the swap names a normalisation layer that is not among `layers`.
 
-        `name` is the name of the condition and `owner` describes the model. Both are used in the message.
+        `model_phrase` is how the message refers to the model, such as `model "bn"`.
         """
         for index, pattern in enumerate(self.layers or ()):
             if layers and not any(_layer_matches(layer, pattern) for layer in layers):
                 raise InputError(
-                    f'condition "{name}" swaps "{pattern}", which matches no norm layer of {owner}.',
-                    suggest_choices(pattern, layers, "The norm layers are"),
+                    f'condition "{condition_name}" swaps "{pattern}", which matches no normalisation layer of '
+                    f"{model_phrase}.",
+                    suggest_choices(pattern, layers, "The normalisation layers are"),
                     code="unknown_layer",
-                ).at("conditions", name, "layers", index)
+                ).at("conditions", condition_name, "layers", index)
 
     def replaces_all_statistics(self, layers: Sequence[str]) -> bool:
         """Return whether the swap completely replaces the running statistics of all these layers."""
@@ -186,8 +213,9 @@ class Swap(ExtraDataStep):
         if initial_weight > MAX_INITIAL_EMA_WEIGHT:
             yield Note(
                 "moving_average_unconverged",
-                f'Under "{name}" the moving average of model "{model}" sees about {images:,} images, so '
-                f"{initial_weight:.0%} of each statistic is still its starting value of 0 or 1.",
+                f'Under "{name}", the moving average of model "{model_name}" is estimated on only about {images:,} '
+                f"images, so {initial_weight:.0%} of each statistic is still its initial value (0 for a mean, 1 for a "
+                "variance).",
             )
 
     def describe(self) -> str:
@@ -197,11 +225,13 @@ class Swap(ExtraDataStep):
         if self.only:
             sentences.append(f"Only the {self.only}s are swapped.")
         if self.layers:
-            sentences.append(f"Only in the layers {format_list(self.layers, max_items=200)}.")
+            sentences.append(f"Only these layers are swapped: {format_list(self.layers, max_items=200)}.")
         if self.sweep:
             sentences.append(_SWEEP_DESCRIPTIONS[self.sweep])
         if self.blend:
-            sentences.append(f"A weight of {format_number(self.blend)} stays on the stored statistics.")
+            sentences.append(
+                f"The new statistics are blended with the network’s own, which get a weight of {format_number(self.blend)}."
+            )
         sentences.append(_ESTIMATOR_DESCRIPTIONS[self.estimator].format(self.batch))
         return " ".join(sentences)
 
@@ -219,6 +249,6 @@ def _layer_matches(layer: str, pattern: str) -> bool:
 
 def _describe_sample(sample: StatisticsSample) -> str:
     amount = f"{sample.images:,} images drawn from" if sample.images else "all images of"
-    data_clause = f" of other data, {sample.data.title}" if sample.data else ""
+    data_clause = f" of another data set, {sample.data.title}" if sample.data else ""
     augmentation = f", with {AUGMENTATIONS[sample.augment]}" if sample.augment != "none" else ""
     return f"Every image gets the statistics of {amount} {sample.from_}{data_clause}{augmentation}."

@@ -14,14 +14,16 @@ from hypotest.spec.options import Options, option
 class HeldOutSplit(Options):
     """The held-out split on which the temperature is fitted."""
 
-    from_: str = option("The split to fit on, apart from the one that is scored", min_length=1)
+    from_: str = option(
+        "The split on which the temperature is fitted. It should not overlap the split that is scored", min_length=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Temperature(Step):
-    """Divides the outputs by the positive temperature that maximises the likelihood of a held-out split."""
+    """Temperature scaling: divides the logits by the temperature that maximises the likelihood of a held-out split."""
 
-    temperature: HeldOutSplit = option("Where the temperature is fitted, as {from: SPLIT}")
+    temperature: HeldOutSplit = option("The held-out split on which the temperature is fitted, as {from: SPLIT}")
 
     yaml_key = "temperature"
     changes = "outputs"
@@ -39,15 +41,15 @@ class Temperature(Step):
     def find_notes(
         self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
     ) -> Iterator[Note]:
-        if has_gaps:  # Some trials have no value.
+        if has_gaps:
             yield Note(
                 "no_best_temperature",
-                f'Some trials under "{name}" have no value. A network that makes no error on '
-                "the temperature's split has no best temperature; a larger split may help.",
+                f'Some trials under "{name}" have no value. If a network makes no error on the split on which the '
+                "temperature is fitted, it has no best temperature. A larger split may help.",
             )
 
     def describe(self) -> str:
         return (
-            "The outputs are divided by the one positive temperature that gives the labels of "
-            f"{self.temperature.from_} the greatest likelihood."
+            "The logits are divided by the positive temperature that maximises the likelihood of the labels of "
+            f"{self.temperature.from_}."
         )

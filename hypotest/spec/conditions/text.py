@@ -11,11 +11,11 @@ from hypotest.spec.options import option
 class ReplaceText(Step):
     """Replaces each example's text with that of another column, such as a counterfactual. The label is unchanged."""
 
-    text: str = option("The column of texts", min_length=1)
+    text: str = option("The data column that holds the replacement texts", min_length=1)
 
     yaml_key = "text"
     changes = "images"
     is_random = False
 
     def describe(self) -> InlineText:
-        return ["Each text is replaced by that in the column ", code_span(self.text), ". The labels stay."]
+        return ["Each text is replaced by the text in the column ", code_span(self.text), ". The labels are unchanged."]

@@ -10,11 +10,11 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Transform(Step):
-    """Your own function, which takes one image and returns another."""
+    """Changes each example with your own function, which takes one example and returns another."""
 
-    transform: str = option("A function of your own that changes an image, as file.py:function")
+    transform: str = option("Your function, as file.py:function")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
-    label: bool = option("Whether the function is also given the image's label", False)
+    label: bool = option("Whether the function also receives the example's true label", False)
 
     yaml_key = "transform"
     changes = "images"
@@ -25,5 +25,5 @@ class Transform(Step):
         return self.label
 
     def describe(self) -> InlineText:
-        ending = ", which is told its label." if self.label else "."
-        return ["Each image goes through the author’s ", describe_function(self.transform, self.options), ending]
+        ending = ", which also receives its label." if self.label else "."
+        return ["Each image is transformed by the author’s ", describe_function(self.transform, self.options), ending]

@@ -18,7 +18,10 @@ from hypotest.spec.splits import SplitSelection
 ValueRange = tuple[float, float]
 """The smallest and the largest possible value of a measure."""
 CostsByKey = dict[object, int]
-"""The cost of each piece of work, in forward passes of one image. Work with equal keys is shared and counted once."""
+"""The cost of each piece of work, in forward passes of one example.
+
+Measures that need the same work, such as a pass over the test split, give it the same key, so it is counted once.
+"""
 
 TRAINING_STEP_COST = 3
 """The approximate cost of a training step on one image, in forward passes."""
@@ -33,9 +36,11 @@ class Measure(Kind):
     """
 
     measure: str
-    split: str = option("The images that are scored", "test", min_length=1)
+    split: str = option("The split on which the measure is computed", "test", min_length=1)
     class_: int | None = option(
-        "The number of the one class to score; names are numbered in sorted order, from 0", None, ge=0
+        "Score only the examples of the class with this number. Named classes are numbered from 0 in sorted order",
+        None,
+        ge=0,
     )
 
     yaml_key = "measure"
@@ -46,7 +51,10 @@ class Measure(Kind):
     is_random: ClassVar[bool] = True
     """Whether the value for a fixed network can depend on the seed."""
     has_shared_random_draw: ClassVar[bool] = False
-    """Whether a single random draw affects all scores, so that its variance can only be estimated across seeds."""
+    """Whether one random choice affects all scores, such as the examples on which a probe is fitted.
+
+    The variance that such a choice causes can only be estimated from several seeds.
+    """
     uses_whole_split: ClassVar[bool] = True
     """Whether the value depends on every example in `split`."""
     uses_class_outputs: ClassVar[bool] = False
@@ -56,7 +64,7 @@ class Measure(Kind):
     scores_each_output: ClassVar[bool] = False
     """Whether an example's score depends only on that example's outputs, so outputs can be discarded batch by batch."""
     compares_conditions: ClassVar[bool] = False
-    """Whether the measure also needs the same network's outputs under a second condition, the steps in `referred`."""
+    """Whether the measure also needs the same network's outputs under a second condition, called its reference."""
     norm_statistics_used: ClassVar[Literal["given", "stored", "batch"] | None] = None
     """Which statistics of the normalisation layers the measure uses directly, if any.
 
@@ -75,16 +83,16 @@ class Measure(Kind):
 
     @property
     def referred_name(self) -> str | None:
-        """The name of the condition that this measure compares against, if any."""
+        """The name of the reference condition, with whose outputs this measure compares, or None if it has none."""
         return None
 
     @property
     def referred(self) -> tuple[Step, ...]:
-        """The steps of the condition named by `referred_name`, once `with_referred_steps` has attached them."""
+        """The steps of the reference condition. They are empty until `with_referred_steps` has attached them."""
         return ()
 
-    def with_referred_steps(self, referred_steps: tuple[Step, ...]) -> "Measure":
-        """Return the measure with the steps of the condition that it compares against attached."""
+    def with_referred_steps(self, condition_steps: tuple[Step, ...]) -> "Measure":
+        """Return the measure with the steps of its reference condition attached."""
         return self
 
     @property
@@ -154,13 +162,13 @@ class Measure(Kind):
         """
         return replace(self, split=self._restrict_to_class(resolve_split(self.split, "split")), class_=None)
 
-    def resolve_layers(self, layers: Sequence[str], name: str, model: str) -> Self:
+    def resolve_layers(self, layers: Sequence[str], measure_name: str, model_name: str) -> Self:
         """Return the measure resolved against a model's normalisation layers.
 
         Args:
             layers: The names of the model's normalisation layers.
-            name: The measure's name in the plan, for error messages.
-            model: The model's name in the plan, for error messages.
+            measure_name: The measure's name in the plan, for error messages.
+            model_name: The model's name in the plan, for error messages.
 
         Returns:
             The measure with any default layer filled in.
@@ -186,8 +194,8 @@ def check_range(bounds: tuple[float, ...] | None) -> None:
     """Raise `InputError` unless the `range` option is None or two increasing numbers."""
     if bounds is not None and (len(bounds) != 2 or bounds[0] >= bounds[1]):
         raise InputError(
-            f"a range is two numbers, the lesser first, not {list(bounds)}.",
-            "Write range: [0, 1].",
+            f'"range" must be two numbers, the smaller one first, but is {list(bounds)}.',
+            "For example, write range: [0, 1].",
             code="invalid_range",
             where=("range",),
         )

@@ -11,23 +11,28 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class ClassOffset(Measure):
-    """The root mean square, over classes and channels, of a class's mean normalised activation at one layer."""
+    """How far the mean normalised activation of each class is from zero at one layer, as a root mean square.
+
+    The root mean square is taken over classes and channels.
+    """
 
     measure: Literal["class_offset"] = option("What is measured")
-    layer: str | None = option("The norm layer; by default the first", None, min_length=1)
+    layer: str | None = option(
+        "The normalisation layer at which to measure. By default it is the first", None, min_length=1
+    )
 
     is_mean_of_scores = False
     is_random = False
     ignores_temperature = True
-    norm_statistics_used = "given"  # Those that the condition puts in place.
+    norm_statistics_used = "given"  # The measure uses the statistics that the condition puts in place.
 
-    def resolve_layers(self, layers: Sequence[str], name: str, model: str) -> Self:
+    def resolve_layers(self, layers: Sequence[str], measure_name: str, model_name: str) -> Self:
         names_unknown_layer = self.layer is not None and self.layer not in layers
         if not layers or names_unknown_layer:
-            required_layer = f'the norm layer "{self.layer}"' if layers else "a layer with running statistics"
+            required_layer = f'the normalisation layer "{self.layer}"' if layers else "a layer with running statistics"
             raise InputError(
-                f'takes "{name}" at {required_layer}, which model "{model}" does not have.',
-                suggest_choices(self.layer, layers, "Its norm layers are"),
+                f'measures "{measure_name}" at {required_layer}, which model "{model_name}" does not have.',
+                suggest_choices(self.layer, layers, "Its normalisation layers are"),
                 code="unknown_layer" if layers else "no_norm_layers",
             )
         return replace(self, layer=self.layer or layers[0])
@@ -39,5 +44,5 @@ class ClassOffset(Measure):
     def describe(self) -> str:
         return (
             "The root mean square, over classes and channels, of a class’s mean normalised activation at "
-            f"{self.layer or 'the first norm layer'}, on {self.scored_images_phrase}."
+            f"{self.layer or 'the first normalisation layer'}, on {self.scored_images_phrase}."
         )

@@ -10,12 +10,12 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class CustomMeasure(Measure):
-    """Your own function. It receives whichever of outputs, labels, features and images its parameters name."""
+    """Your own function. It receives those of outputs, labels, features and images for which it has parameters."""
 
     # Without the pattern, pydantic could read a built-in measure in a lock as this class.
-    measure: str = option("A function of your own, as file.py:function", pattern=r"\.py")
+    measure: str = option("Your function, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
-    range: tuple[float, ...] | None = option("The least and the greatest possible value", None)
+    range: tuple[float, ...] | None = option("The smallest and the largest possible value, such as [0, 1]", None)
 
     is_custom = True
 

@@ -11,10 +11,12 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Divergence(Measure):
-    """The mean Kullback-Leibler divergence, in nats, between the outputs under another condition and under this one."""
+    """The mean KL divergence, in nats, between the outputs under a reference condition and under the measured one."""
 
     measure: Literal["divergence"] = option("What is measured")
-    from_: str | None = option("That other condition; by default the network as it is", None, min_length=1)
+    from_: str | None = option(
+        "The reference condition. By default, the reference is the unchanged network", None, min_length=1
+    )
 
     reads_outputs = True
     treats_outputs_as_logits = True
@@ -23,25 +25,26 @@ class Divergence(Measure):
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
-        # `referred` holds the steps of the other condition, which `from` names.
         return any(step.is_random for step in self.referred)
 
     @property
     def referred_name(self) -> str | None:
         return self.from_
 
-    def with_referred_steps(self, referred_steps: tuple[Step, ...]) -> Measure:
-        return ResolvedDivergence(measure=self.measure, split=self.split, class_=self.class_, steps=referred_steps)
+    def with_referred_steps(self, condition_steps: tuple[Step, ...]) -> Measure:
+        return ResolvedDivergence(measure=self.measure, split=self.split, class_=self.class_, steps=condition_steps)
 
     def describe(self) -> InlineText:
-        reference: InlineText = ["under ", code_span(self.from_)] if self.from_ else "of the network as it is"
-        opening = f"The mean of KL(p ‖ q) in nats over {self.scored_images_phrase}, for the probabilities p "
-        return [opening, reference, ", and q under the condition."]
+        reference: InlineText = ["under ", code_span(self.from_)] if self.from_ else "of the unchanged network"
+        opening = (
+            f"The mean of KL(p ‖ q) in nats over {self.scored_images_phrase}, where p are the output probabilities "
+        )
+        return [opening, reference, ", and q are those under the measured condition."]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResolvedDivergence(Divergence):
-    """A `Divergence` that holds the steps of the other condition instead of its name."""
+    """A `Divergence` that holds the steps of the reference condition instead of its name."""
 
     steps: tuple[Step, ...] = ()
 

@@ -10,7 +10,7 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Drift(Measure):
-    """The distance between the stored statistics and those of the condition, averaged over the normalisation layers."""
+    """The distance between the network's running statistics and those of the condition, averaged over the layers."""
 
     measure: Literal["drift"] = option("What is measured")
 
@@ -26,6 +26,7 @@ class Drift(Measure):
 
     def describe(self) -> str:
         return (
-            "How far the stored statistics lie from the condition’s: √((m₀ − m)² + (s₀ − s)²) / s for means m and "
-            "spreads s, as the root mean square over a layer’s channels, and the mean over the layers."
+            "The distance between the network’s running statistics (mean m₀, standard deviation s₀) and those of the "
+            "condition (m, s). For each channel it is √((m₀ − m)² + (s₀ − s)²) / s. The value is the root mean square "
+            "over the channels of a layer, averaged over the layers."
         )

@@ -10,10 +10,10 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class Ece(Measure):
-    """The expected calibration error of the top class, over bins of equal width."""
+    """The expected calibration error of the predicted class, with confidence bins of equal width."""
 
     measure: Literal["ece"] = option("What is measured")
-    bins: int = option("The number of bins of confidence", 15, ge=1, le=1000)
+    bins: int = option("The number of confidence bins", 15, ge=1, le=1000)
 
     value_range = (0.0, 1.0)
     is_mean_of_scores = False
@@ -24,7 +24,7 @@ class Ece(Measure):
 
     def describe(self) -> str:
         return (
-            f"The expected calibration error on {self.scored_images_phrase}: "
-            "the gap between the top probability and the "
-            f"accuracy in {format_count(self.bins, 'bin')} of equal width, weighted by their images."
+            f"The expected calibration error on {self.scored_images_phrase}: the gap between the mean top probability "
+            f"and the accuracy in each of {format_count(self.bins, 'bin')} of equal width, weighted by the number of "
+            "images in the bin."
         )

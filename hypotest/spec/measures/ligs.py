@@ -22,8 +22,16 @@ class Ligs(Measure):
     """Local input gradient similarity: the cosine between the loss gradients at an image and at a perturbed copy."""
 
     measure: Literal["ligs"] = option("What is measured")
-    perturbation: Literal["gaussian", "uniform", "fgsm", "pgd"] = option("How the other image is made", "gaussian")
-    noise: float = option("The standard deviation if gaussian, else the most that a pixel changes", 0.01, gt=0, le=1)
+    perturbation: Literal["gaussian", "uniform", "fgsm", "pgd"] = option(
+        "How the copy of the image is perturbed", "gaussian"
+    )
+    noise: float = option(
+        "The size of the perturbation: the standard deviation for gaussian, and otherwise the largest change of a "
+        "pixel",
+        0.01,
+        gt=0,
+        le=1,
+    )
 
     value_range = (-1.0, 1.0)
     uses_class_outputs = True
@@ -51,7 +59,6 @@ class Ligs(Measure):
             noise=format_number(self.noise, digits=4), steps=self.attack.steps if self.attack else None
         )
         return (
-            f"LIGS: the mean, over {self.scored_images_phrase}, "
-            "of the cosine between the cross-entropy’s gradient in the "
-            f"pixels at the image and at the image {perturbation}."
+            f"Local input gradient similarity (LIGS), averaged over {self.scored_images_phrase}: the cosine between "
+            f"the input gradients of the cross-entropy at the image and at the same image {perturbation}."
         )

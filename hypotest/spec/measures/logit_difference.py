@@ -14,7 +14,9 @@ class LogitDifference(Measure):
 
     measure: Literal["logit_difference"] = option("What is measured")
     against: int | str | None = option(
-        "The column of wrong answers, or the number of one class; by default the largest other logit", None
+        "The wrong answer: the data column that holds it, or the number of one class. By default it is the other "
+        "class with the largest logit",
+        None,
     )
 
     is_random = False
@@ -24,7 +26,7 @@ class LogitDifference(Measure):
     better_direction = 1  # Higher is better.
 
     def describe(self) -> InlineText:
-        wrong_logit: InlineText = "the largest other" if self.against is None else f"that of class {self.against}"
+        wrong_logit: InlineText = "the largest other logit" if self.against is None else f"that of class {self.against}"
         if isinstance(self.against, str):
             wrong_logit = ["that of the answer in the column ", code_span(self.against)]
-        return ["The logit of the right answer less ", wrong_logit, f", as a mean over {self.scored_images_phrase}."]
+        return ["The logit of the correct answer minus ", wrong_logit, f", averaged over {self.scored_images_phrase}."]

@@ -13,23 +13,33 @@ _SCORE_DESCRIPTIONS = {
     "loss": "their loss",
     "confidence": "their largest probability",
     "entropy": "their modified entropy",
-    "gradient": "the norm of their loss’s gradient in the last layer",
+    "gradient": "the norm of their loss gradient in the last layer",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Membership(Measure):
-    """How well a per-image score separates training images (`split`) from images not trained on (`others`)."""
+    """How well a per-example score separates training examples (`split`) from examples not trained on (`others`)."""
 
     measure: Literal["membership_auc", "membership_tpr"] = option("What is measured")
-    split: str = option("The members: images that were trained on", "train", min_length=1)
-    others: str = option("Images like them that were not", "test", min_length=1)
-    score: Literal["loss", "confidence", "entropy", "gradient"] = option("What the attacker looks at", "loss")
-    fpr: float = option("The false-positive rate at which membership_tpr is read", 0.01, ge=0, lt=1)
+    split: str = option(
+        "The split of the members, which are examples that the network was trained on", "train", min_length=1
+    )
+    others: str = option(
+        "The split of the non-members, which are similar examples that the network was not trained on",
+        "test",
+        min_length=1,
+    )
+    score: Literal["loss", "confidence", "entropy", "gradient"] = option(
+        "The per-example score by which the attack tells members from non-members", "loss"
+    )
+    fpr: float = option("The false-positive rate at which membership_tpr is computed", 0.01, ge=0, lt=1)
 
     descriptions_by_name: ClassVar = {
-        "membership_auc": "The area under the ROC curve of telling members from other images by one score.",
-        "membership_tpr": "The share of the members that a threshold admits while it admits at most fpr of the others.",
+        "membership_auc": "The area under the ROC curve of a membership inference attack that thresholds one score.",
+        "membership_tpr": (
+            "The true-positive rate of a membership inference attack at a false-positive rate of at most fpr."
+        ),
     }
     value_range = (0.0, 1.0)
     is_mean_of_scores = False
@@ -52,9 +62,12 @@ class Membership(Measure):
 
     def reject_unused_options(self) -> None:
         if self.measure == "membership_auc" and "fpr" in non_default_fields(self):
-            problem = '"fpr" does nothing to membership_auc, which covers all rates.'
+            problem = '"fpr" has no effect on membership_auc, which covers all false-positive rates.'
             raise InputError(
-                problem, "Remove it, or measure membership_tpr.", code="option_has_no_effect", where=("fpr",)
+                problem,
+                'Remove "fpr", or write "measure: membership_tpr".',
+                code="option_has_no_effect",
+                where=("fpr",),
             )
 
     def describe(self) -> str:
@@ -63,4 +76,7 @@ class Membership(Measure):
         else:
             metric = f"The true-positive rate, at a false-positive rate of at most {format_number(100 * self.fpr)}%,"
         score = _SCORE_DESCRIPTIONS[self.score]
-        return f"{metric} of telling {self.scored_images_phrase} from {describe_split_images(self.others)} by {score}."
+        return (
+            f"{metric} for distinguishing {self.scored_images_phrase} from {describe_split_images(self.others)} by "
+            f"{score}."
+        )

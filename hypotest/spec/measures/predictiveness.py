@@ -9,24 +9,26 @@ from hypotest.spec.measures.base import TRAINING_STEP_COST, CostsByKey, Measure,
 from hypotest.spec.options import option
 
 _QUANTITY_DESCRIPTIONS = {
-    "gradient": "Euclidean distance between a batch’s gradients in the weights",
+    "gradient": "Euclidean distance between a batch’s weight gradients",
     "loss": "absolute difference between a batch’s losses",
-    "direction": "cosine between a batch’s gradients in the weights",
+    "direction": "cosine between a batch’s weight gradients",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Predictiveness(Measure):
-    """How much the weight gradient or the loss of a batch changes after one step of plain SGD."""
+    """Gradient predictiveness: how much a batch's weight gradient or loss changes after one step of plain SGD."""
 
     measure: Literal["predictiveness"] = option("What is measured")
-    split: str = option("The images that the batches are drawn from", "train", min_length=1)
+    split: str = option("The split from which the batches are drawn", "train", min_length=1)
     of: Literal["gradient", "loss", "direction"] = option(
-        "The distance between the two gradients, that between the two losses, or the gradients' cosine", "gradient"
+        "What is compared before and after the step: the Euclidean distance between the gradients (gradient), the "
+        "absolute difference between the losses (loss), or the cosine between the gradients (direction)",
+        "gradient",
     )
     lr: float = option("The learning rate of the step", 0.1, gt=0)
-    batch: int = option("Images a batch", 128, ge=2)
-    batches: int = option("The most batches to take the mean over", 8, ge=1)
+    batch: int = option("The batch size", 128, ge=2)
+    batches: int = option("The largest number of batches to average over", 8, ge=1)
 
     is_mean_of_scores = False
     uses_whole_split = False
@@ -45,6 +47,6 @@ class Predictiveness(Measure):
     def describe(self) -> str:
         return (
             f"Gradient predictiveness: the {_QUANTITY_DESCRIPTIONS[self.of]} before and after a step of plain SGD at "
-            f"{format_number(self.lr)}, with batch statistics. The mean over up to "
+            f"a learning rate of {format_number(self.lr)}, using batch statistics. It is averaged over up to "
             f"{format_count(self.batches, 'batch', 'batches')} of {self.batch} {self.scored_images_phrase}."
         )

@@ -12,13 +12,16 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class LinearProbe(Measure):
-    """The accuracy of a logistic regression on the penultimate features. It is refitted under each condition."""
+    """The accuracy of a linear classifier on the penultimate features. It is fitted again under each condition."""
 
     measure: Literal["probe"] = option("What is measured")
-    fit: str = option("The images that the probe is fitted on", "train", min_length=1)
-    per_class: int | None = option("Fit on at most this many images of each class", None, ge=1)
+    fit: str = option("The split on which the classifier is fitted", "train", min_length=1)
+    per_class: int | None = option(
+        "The largest number of examples of each class to fit on. By default all are used", None, ge=1
+    )
     classifier: Literal["logistic", "nearest_centre"] = option(
-        "Or the class whose mean features are nearest", "logistic"
+        "The classifier: logistic regression (logistic), or the class with the nearest mean features (nearest_centre)",
+        "logistic",
     )
 
     value_range = (0.0, 1.0)
@@ -52,11 +55,11 @@ class LinearProbe(Measure):
         return {self: sizes[self.split] + fit_size}
 
     def describe(self) -> str:
-        limit = f" (at most {self.per_class:,} a class)" if self.per_class else ""
+        limit = f" (at most {self.per_class:,} per class)" if self.per_class else ""
         classifier = "a logistic regression (L2 penalty, C = 1) on the standardised"
         if self.classifier == "nearest_centre":
-            classifier = "the nearest class centre, by Euclidean distance in the"
+            classifier = "a nearest-class-centre classifier (Euclidean distance) on the"
         return (
             f"The accuracy on {self.scored_images_phrase} of {classifier} "
-            f"penultimate features, fitted anew under each condition on {describe_split_images(self.fit)}{limit}."
+            f"penultimate features, fitted under each condition on {describe_split_images(self.fit)}{limit}."
         )

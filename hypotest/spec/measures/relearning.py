@@ -15,18 +15,26 @@ MOMENTUM = 0.9
 
 @dataclass(frozen=True, kw_only=True)
 class Relearning(Measure):
-    """The mean accuracy (the area under the curve) while a copy of the network is fine-tuned on a few images."""
+    """The mean accuracy (the area under the curve) while a copy of the network is fine-tuned on a few examples."""
 
     measure: Literal["relearning"] = option("What is measured")
-    fit: str = option("The split from which those images are drawn", "train", min_length=1)
-    images: int = option("How many are drawn; they are the batch of every step", 50, ge=2)
-    steps: int = option("Steps of SGD with a momentum of 0.9", 50, ge=1)
-    lr: float = option("Their learning rate", 1e-4, gt=0)
-    every: int = option("The steps between two scorings; the start and the end are always scored", 1, ge=1)
-    norm_mode: Literal["train", "eval"] = option(
-        "Whether the steps use batch statistics and update the running ones", "train"
+    fit: str = option("The split from which the examples for fine-tuning are drawn", "train", min_length=1)
+    images: int = option("The number of examples to draw. Together they form the batch of every step", 50, ge=2)
+    steps: int = option("The number of SGD steps, with a momentum of 0.9", 50, ge=1)
+    lr: float = option("The learning rate", 1e-4, gt=0)
+    every: int = option(
+        "The number of steps between two evaluations. The network is always evaluated at the start and at the end",
+        1,
+        ge=1,
     )
-    augment: Augment = option("Random crops after padding by 4, and flips, in each step", "none")
+    norm_mode: Literal["train", "eval"] = option(
+        "The mode of the normalisation layers during fine-tuning. In train mode they use batch statistics and update "
+        "their running statistics",
+        "train",
+    )
+    augment: Augment = option(
+        "The augmentation during fine-tuning: random crops after padding by 4 pixels, random flips, or both", "none"
+    )
 
     value_range = (0.0, 1.0)
     uses_class_outputs = True
@@ -41,7 +49,7 @@ class Relearning(Measure):
 
     @property
     def evaluation_steps(self) -> tuple[int, ...]:
-        """The step counts at which the copy is evaluated, including 0 and the last step."""
+        """The numbers of SGD steps after which the copy is evaluated, including 0 and the last step."""
         return *range(0, self.steps, self.every), self.steps
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
@@ -53,11 +61,9 @@ class Relearning(Measure):
 
     def describe(self) -> str:
         return (
-            f"A copy is fine-tuned on up to {self.images:,} {describe_split_images(self.fit)} for "
-            f"{self.steps:,} steps at "
-            f"{format_number(self.lr)} (momentum {MOMENTUM}, {AUGMENTATIONS[self.augment]}, "
-            f"norm layers in {self.norm_mode} "
-            f"mode). The value is its mean accuracy on {self.scored_images_phrase} over those steps, "
-            "by the trapezoid rule "
-            f"on {len(self.evaluation_steps)} scorings."
+            f"A copy of the network is fine-tuned on up to {self.images:,} {describe_split_images(self.fit)} for "
+            f"{self.steps:,} steps at a learning rate of {format_number(self.lr)} (momentum {MOMENTUM}, "
+            f"{AUGMENTATIONS[self.augment]}, normalisation layers in {self.norm_mode} mode). The value is its mean "
+            f"accuracy on {self.scored_images_phrase} over those steps, computed from {len(self.evaluation_steps)} "
+            "evaluations by the trapezoid rule."
         )

@@ -7,10 +7,10 @@ from hypotest.spec.measures.base import Measure, ValueRange
 from hypotest.spec.options import option
 
 _DESCRIPTION_TEMPLATES = {
-    "accuracy": "The share of {} whose largest output is their label’s.",
+    "accuracy": "The fraction of {} for which the true class has the largest output.",
     "confidence": "The mean probability that the network gives the true class, over {}.",
-    "nll": "The mean of minus the natural logarithm of the true class’s probability, over {}.",
-    "log_probability": "The mean natural logarithm of the probability of the right answer, over {}.",
+    "nll": "The mean negative log-likelihood of the true class, in nats, over {}.",
+    "log_probability": "The mean natural logarithm of the probability of the correct answer, over {}.",
 }
 
 
@@ -21,10 +21,12 @@ class OutputScore(Measure):
     measure: Literal["accuracy", "confidence", "nll", "log_probability"] = option("What is measured")
 
     descriptions_by_name: ClassVar = {
-        "accuracy": "The share of images whose largest output is their label's.",
-        "confidence": "The true class's mean probability.",
-        "nll": "The mean of minus the natural logarithm of the true class's probability.",
-        "log_probability": "The mean natural logarithm of the right answer's probability, which is minus nll.",
+        "accuracy": "The fraction of examples for which the true class has the largest output.",
+        "confidence": "The mean probability that the network gives the true class.",
+        "nll": "The mean negative log-likelihood of the true class, in nats.",
+        "log_probability": (
+            "The mean natural logarithm of the probability of the correct answer. It is the negative of nll."
+        ),
     }
     is_random = False
     uses_class_outputs = True

@@ -15,18 +15,26 @@ class BadTeacher(MixedBatchMethod, SgdMethod):
     """Trains the network to imitate a random network on the forget set, and the original network on the retain set."""
 
     method: Literal["bad_teacher"] = option("The unlearning method")
-    forget_weight: float = option("Of the random teacher's term; the original's has the rest", 0.95, ge=0, le=1)
-    temperature: float = option("Of both softmaxes in the divergences", 4.0, gt=0)
+    forget_weight: float = option(
+        "The weight of the loss on the forget set. The loss on the retain set has 1 minus this weight", 0.95, ge=0, le=1
+    )
+    temperature: float = option(
+        "The softmax temperature of the teachers and the student in the KL divergences", 4.0, gt=0
+    )
 
     description_template = (
-        "Bad teacher: {steps} steps at {lr} towards a random network’s outputs on {forget} (weight {forget_weight}) "
-        "and the original’s on {retain} (the rest), by KL divergence at temperature {temperature}."
+        "Bad teacher: {steps} steps at a learning rate of {lr} that minimise the KL divergence, at temperature "
+        "{temperature}, from a random network’s outputs on {forget} (weight {forget_weight}) and from the original "
+        "network’s outputs on {retain} (the remaining weight)."
     )
 
     def reject_unused_options(self) -> None:
         super().reject_unused_options()
         if self.retain_share and "forget_weight" in non_default_fields(self):
-            problem = '"forget_weight" does nothing with "retain_share", under which all images of a batch weigh alike.'
+            problem = (
+                '"forget_weight" has no effect with "retain_share", which gives all examples of a batch the same '
+                "weight."
+            )
             raise InputError(problem, "Remove one of them.", code="option_has_no_effect", where=("forget_weight",))
 
     def _fill_template(self, template: str) -> str:

@@ -12,8 +12,8 @@ from hypotest.spec.measures.base import TRAINING_STEP_COST
 from hypotest.spec.options import non_default_fields, option, to_plan_dict
 
 _NORM_MODE_DESCRIPTIONS = {
-    "train": "The norm layers use batch statistics, and update their running ones.",
-    "eval": "The norm layers keep their running statistics, and use them.",
+    "train": "The normalisation layers use batch statistics, and update their running statistics.",
+    "eval": "The normalisation layers use their running statistics, and do not update them.",
 }
 
 
@@ -27,14 +27,17 @@ class UnlearningMethod(Kind):
 
     method: str
     norm_mode: Literal["train", "eval"] = option(
-        "train if the method's passes use batch statistics and update the running ones; eval if they leave them alone"
+        "The mode of the normalisation layers during unlearning. In train mode they use batch statistics and update "
+        "their running statistics. In eval mode they use their running statistics and leave them unchanged"
     )
-    forget: str = option("The split to forget", "forget", min_length=1)
-    retain: str = option("The split to keep", "retain", min_length=1)
-    batch: int = option("Images a pass", 256, format_1_default=128, ge=2)
-    augment: Augment = option("Random crops after padding by 4, and flips, of the images in a batch", "none")
-    repair_steps: int = option("Steps of fine-tuning on the retained images afterwards", 0, ge=0)
-    repair_lr: float = option("The learning rate of those steps", 1e-4, gt=0)
+    forget: str = option("The split that the network should forget", "forget", min_length=1)
+    retain: str = option("The split on which the network should keep its performance", "retain", min_length=1)
+    batch: int = option("The batch size", 256, format_1_default=128, ge=2)
+    augment: Augment = option(
+        "The augmentation of each batch: random crops after padding by 4 pixels, random flips, or both", "none"
+    )
+    repair_steps: int = option("The number of steps of fine-tuning on the retain set after the method", 0, ge=0)
+    repair_lr: float = option("The learning rate of that fine-tuning", 1e-4, gt=0)
 
     yaml_key = "method"
     description_template: ClassVar[str]
@@ -50,22 +53,24 @@ class UnlearningMethod(Kind):
         return self.always_reads_retain_set or self.repair_steps > 0
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
-        """Return a copy with canonical split names. If the retain set is never read, its name is reset."""
+        """Return a copy with canonical split names.
+
+        If the retain set is never read, `retain` is reset to its default, so that it does not affect keys in the store.
+        """
         forget = resolve_split(self.forget, "forget")
         retain = resolve_split(self.retain, "retain") if self.reads_retain_set else "retain"
         return replace(self, forget=forget, retain=retain)
 
     def estimate_cost(self, forget_size: int, retain_size: int) -> int:
         """Estimate the cost in forward passes of one image, given the sizes of the forget and retain sets."""
-        return self._estimate_cost_before_repair(
-            forget_size, retain_size
-        ) + TRAINING_STEP_COST * self.repair_steps * min(self.batch, retain_size)
+        repair_cost = TRAINING_STEP_COST * self.repair_steps * min(self.batch, retain_size)
+        return self._estimate_cost_before_repair(forget_size, retain_size) + repair_cost
 
     def reject_unused_options(self) -> None:
         if not self.repair_steps and "repair_lr" in non_default_fields(self):
-            problem = '"repair_lr" does nothing without "repair_steps".'
+            problem = '"repair_lr" has no effect without "repair_steps".'
             raise InputError(
-                problem, "Add the one, or remove the other.", code="option_has_no_effect", where=("repair_lr",)
+                problem, 'Add "repair_steps", or remove "repair_lr".', code="option_has_no_effect", where=("repair_lr",)
             )
 
     def describe(self) -> InlineText:
@@ -73,7 +78,7 @@ class UnlearningMethod(Kind):
         details = "".join(f" {detail}" for detail in self._describe_details())
         opening = self._fill_template(self.description_template)
         norm_mode = _NORM_MODE_DESCRIPTIONS[self.norm_mode]
-        return f"{opening}{details} Batches of up to {self.batch}{augmentation}. {norm_mode}"
+        return f"{opening}{details} The batch size is at most {self.batch}{augmentation}. {norm_mode}"
 
     def _describe_details(self) -> Iterable[str]:
         """Return sentences about the options that the template does not mention."""
@@ -86,7 +91,10 @@ class UnlearningMethod(Kind):
     def _fill_template(self, template: str) -> str:
         """Fill the option values into `template`, after appending a sentence about repair if there is any."""
         if self.repair_steps:
-            template += " Then {repair_steps} steps of fine-tuning on {retain} at {repair_lr}."
+            template += (
+                " This is followed by {repair_steps} steps of fine-tuning on {retain} at a learning rate of "
+                "{repair_lr}."
+            )
         values = {
             key: format_number(value) if isinstance(value, float) else value
             for key, value in to_plan_dict(self).items()
@@ -98,8 +106,8 @@ class UnlearningMethod(Kind):
 class SgdMethod(UnlearningMethod):
     """Base class of the methods that take a fixed number of plain SGD steps."""
 
-    steps: int = option("Steps of plain SGD", ge=1)
-    lr: float = option("Their learning rate", 1e-3, gt=0)
+    steps: int = option("The number of steps of plain SGD", ge=1)
+    lr: float = option("The learning rate", 1e-3, gt=0)
 
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
         return TRAINING_STEP_COST * self.steps * min(self.batch, forget_size)
@@ -110,7 +118,7 @@ class MixedBatchMethod(UnlearningMethod):
     """Base class of the methods that can mix retained images into their batches of the forget set."""
 
     retain_share: float = option(
-        "The share of each batch that is retained images, with their right targets", 0.0, ge=0, lt=1
+        "The fraction of each batch that is taken from the retain set, with the correct targets", 0.0, ge=0, lt=1
     )
 
     @property
@@ -120,6 +128,6 @@ class MixedBatchMethod(UnlearningMethod):
     def _describe_details(self) -> Iterator[str]:
         if self.retain_share:
             yield (
-                f"A share of {format_number(self.retain_share)} of each batch is from {self.retain}, "
-                "with its right targets."
+                f"A fraction {format_number(self.retain_share)} of each batch is taken from {self.retain}, with the "
+                "correct targets."
             )

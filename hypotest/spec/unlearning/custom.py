@@ -15,19 +15,22 @@ class CustomMethod(UnlearningMethod):
 
     # ".py" is required so that, when a lock file is loaded, the options of a built-in unlearning method are not parsed
     # as this class.
-    method: str = option("A function of your own, as file.py:function", pattern=r"\.py")
+    method: str = option("Your function, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments for the function", None)
 
     is_custom = True
-    description_template = ", given {forget} and {retain}, with the norm layers in {norm_mode} mode."
+    description_template = ", which receives {forget} and {retain}, with the normalisation layers in {norm_mode} mode."
 
     def reject_unused_options(self) -> None:
         super().reject_unused_options()
         if self.augment != "none" and not self.repair_steps:
-            problem = "your function gets the images as they are, and makes its own batches."
+            problem = (
+                '"augment" has no effect on your own method, which receives the examples unchanged and makes its own '
+                "batches."
+            )
             raise InputError(
                 problem,
-                'Remove "augment", and augment in the function.',
+                'Remove "augment", and apply the augmentation in your function.',
                 code="option_has_no_effect",
                 where=("augment",),
             )

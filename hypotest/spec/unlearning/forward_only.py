@@ -12,7 +12,7 @@ class ForwardOnly(MixedBatchMethod):
     """A placebo: runs forward passes over the forget set without changing any weight."""
 
     method: Literal["forward_only"] = option("The unlearning method")
-    steps: int = option("Batches to pass through", ge=1)
+    steps: int = option("The number of batches to pass through the network", ge=1)
 
     always_reads_retain_set = False
     is_placebo = True

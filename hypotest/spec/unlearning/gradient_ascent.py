@@ -14,4 +14,4 @@ class GradientAscent(SgdMethod):
     method: Literal["gradient_ascent"] = option("The unlearning method")
 
     always_reads_retain_set = False
-    description_template = "Gradient ascent on {forget}: {steps} steps at {lr}."
+    description_template = "Gradient ascent on {forget}: {steps} steps at a learning rate of {lr}."

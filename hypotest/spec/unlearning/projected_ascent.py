@@ -10,25 +10,42 @@ from hypotest.spec.unlearning.base import SgdMethod
 
 @dataclass(frozen=True, kw_only=True)
 class ProjectedAscent(SgdMethod):
-    """PGU: gradient ascent that changes convolutions only in input directions that the retain set barely uses."""
+    """Projected-gradient unlearning (PGU): gradient ascent only in input directions that the retain set barely uses."""
 
     method: Literal["projected_ascent"] = option("The unlearning method")
-    energy: float = option("The share of the retained activations' energy that is protected", 0.95, gt=0, le=1)
-    images: int | None = option(
-        "The most retained images from which that subspace is found", None, format_1_default=1000, ge=1
+    energy: float = option(
+        "The fraction of the energy of the retain set's activations that lies in the protected subspace",
+        0.95,
+        gt=0,
+        le=1,
     )
-    per_class: int | None = option("The most of them from each class", 500, format_1_default=None, ge=1)
-    stem: bool = option("Project the gradient of the first convolution too", False, format_1_default=True)
+    images: int | None = option(
+        "The largest total number of retained examples from which the protected subspace is estimated",
+        None,
+        format_1_default=1000,
+        ge=1,
+    )
+    per_class: int | None = option(
+        "The largest number of retained examples of each class from which the protected subspace is estimated",
+        500,
+        format_1_default=None,
+        ge=1,
+    )
+    stem: bool = option("Whether the gradient of the first convolution is projected too", False, format_1_default=True)
 
     description_template = (
-        "PGU: {steps} steps of ascent on {forget} at {lr}, with each convolution’s gradient projected off the "
-        "subspace that holds {energy} of its inputs’ energy on {retain}."
+        "Projected-gradient unlearning (PGU): {steps} steps of gradient ascent on {forget} at a learning rate of "
+        "{lr}. Each convolution’s gradient is projected out of the subspace that holds a fraction {energy} of the "
+        "energy of its inputs on {retain}."
     )
 
     def _describe_details(self) -> Iterator[str]:
-        scopes = ((self.images, "in all"), (self.per_class, "a class"))
-        limits = [f"{limit:,} images {scope}" for limit, scope in scopes if limit]
+        limits = []
+        if self.images:
+            limits.append(f"{self.images:,} images in total")
+        if self.per_class:
+            limits.append(f"{self.per_class:,} images per class")
         if limits:
-            yield f"That takes up to {' and '.join(limits)}."
+            yield f"The subspace is estimated from up to {' and '.join(limits)}."
         if not self.stem:
             yield "The first convolution’s gradient is not projected."

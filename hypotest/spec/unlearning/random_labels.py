@@ -14,4 +14,7 @@ class RandomLabels(MixedBatchMethod, SgdMethod):
     method: Literal["random_labels"] = option("The unlearning method")
 
     always_reads_retain_set = False
-    description_template = "Random relabelling: {steps} steps at {lr} towards random wrong labels on {forget}."
+    description_template = (
+        "Random relabelling: {steps} steps of training on {forget} with random wrong labels, at a learning rate of "
+        "{lr}."
+    )

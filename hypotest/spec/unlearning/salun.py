@@ -11,25 +11,26 @@ from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
 
 @dataclass(frozen=True, kw_only=True)
 class Salun(MixedBatchMethod, SgdMethod):
-    """Trains on random wrong labels, but updates only the weights with the largest gradients on the forget set."""
+    """SalUn: trains on random wrong labels, but updates only the weights with the largest gradients on the forget set."""
 
     method: Literal["salun"] = option("The unlearning method")
-    fraction: float = option("The share of the weights that may change", 0.5, gt=0, le=1)
+    fraction: float = option("The fraction of the weights that may change", 0.5, gt=0, le=1)
     saliency: Literal["whole", "batches"] = option(
-        "The absolute gradient on the whole forget set, or the sum of its batches' absolute gradients",
+        "How the weights are ranked: by their absolute gradient on the whole forget set (whole), or by the sum of "
+        "their absolute gradients over its batches (batches)",
         "batches",
         format_1_default="whole",
     )
 
     always_reads_retain_set = False
     description_template = (
-        "SalUn: {steps} steps at {lr} towards random wrong labels on {forget}, in the share {fraction} of the weights"
-        " whose gradient there is largest."
+        "SalUn: {steps} steps of training on {forget} with random wrong labels, at a learning rate of {lr}. Only the "
+        "fraction {fraction} of the weights with the largest gradients on {forget} is updated."
     )
 
     def _describe_details(self) -> Iterator[str]:
         if self.saliency == "batches":
-            yield "That size is the sum of the batches’ absolute gradients."
+            yield "The weights are ranked by the sum of their absolute gradients over the batches."
         yield from super()._describe_details()
 
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:

@@ -13,12 +13,17 @@ class Scrub(SgdMethod):
     """Alternates gradient ascent on the forget set with distillation from the original network on the retain set."""
 
     method: Literal["scrub"] = option("The unlearning method")
-    retain_steps: int = option("Steps towards the original after each of ascent", 2, ge=1)
-    temperature: float = option("Of both softmaxes in the divergence", 1.0, format_1_default=4.0, gt=0)
+    retain_steps: int = option(
+        "The number of distillation steps on the retain set after each step of gradient ascent", 2, ge=1
+    )
+    temperature: float = option(
+        "The softmax temperature of the teacher and the student in the KL divergence", 1.0, format_1_default=4.0, gt=0
+    )
 
     description_template = (
-        "SCRUB: {steps} steps of ascent on {forget} at {lr}, each followed by {retain_steps} towards the original’s "
-        "outputs on {retain} (KL divergence at temperature {temperature})."
+        "SCRUB: {steps} steps of gradient ascent on {forget} at a learning rate of {lr}. Each is followed by "
+        "{retain_steps} steps of distillation from the original network on {retain} (KL divergence at temperature "
+        "{temperature})."
     )
 
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:

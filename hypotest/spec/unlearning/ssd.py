@@ -11,20 +11,33 @@ from hypotest.spec.unlearning.base import UnlearningMethod
 
 @dataclass(frozen=True, kw_only=True)
 class Ssd(UnlearningMethod):
-    """Selective synaptic dampening: shrinks the weights that matter far more to the forget set than to all images."""
+    """Selective synaptic dampening: shrinks the weights that matter far more to the forget set than to all the data."""
 
     method: Literal["ssd"] = option("The unlearning method")
-    select: float = option("A weight is dampened if its Fisher information is over so many times as large", 10.0, gt=0)
+    select: float = option(
+        "A weight is dampened if its Fisher information on the forget set is more than this many times that on all "
+        "the data",
+        10.0,
+        gt=0,
+    )
     dampen: float = option(
-        "It is multiplied by this times the inverse of that ratio, at most by 1", 10_000.0, format_1_default=1.0, ge=0
+        "The dampening constant. A selected weight is multiplied by this constant divided by its ratio of Fisher "
+        "information, capped at 1",
+        10_000.0,
+        format_1_default=1.0,
+        ge=0,
     )
     forget_pass: Literal["first", "last"] = option(
-        "Whether the forget set is passed before all images, or after", "first", format_1_default="last"
+        "Whether the pass over the forget set comes before (first) or after (last) the pass over all the data. In "
+        "train mode, the order affects the running statistics",
+        "first",
+        format_1_default="last",
     )
 
     description_template = (
-        "Selective synaptic dampening: a weight whose Fisher information on {forget} is over {select} times that on "
-        "{forget} and {retain} together is multiplied by {dampen} over that ratio, at most by 1."
+        "Selective synaptic dampening: a weight is selected if its Fisher information on {forget} is over {select} "
+        "times that on {forget} and {retain} together. It is multiplied by {dampen} divided by that ratio, capped at "
+        "1."
     )
 
     def _describe_details(self) -> Iterator[str]:

@@ -13,13 +13,24 @@ class WeightNoise(UnlearningMethod):
     """Adds Gaussian noise to the weights."""
 
     method: Literal["weight_noise"] = option("The unlearning method")
-    scale: float = option("The noise's standard deviation, as a multiple of each weight tensor's own", gt=0)
+    scale: float = option(
+        "The standard deviation of the noise, as a multiple of the standard deviation of each weight tensor", gt=0
+    )
     vectors: bool = option(
-        "Also on tensors of one dimension: biases, and the norm layers' scales and shifts", False, format_1_default=True
+        "Whether one-dimensional tensors also get noise. These are the biases, and the scales and shifts of "
+        "normalisation layers",
+        False,
+        format_1_default=True,
     )
 
     always_reads_retain_set = False
-    description_template = "Gaussian noise on the weights, of {scale} times its tensor’s standard deviation."
+    description_template = (
+        "Gaussian noise is added to each weight tensor, with {scale} times the standard deviation of that tensor."
+    )
 
     def _describe_details(self) -> Iterator[str]:
-        yield "All tensors get it." if self.vectors else "Only tensors of two or more dimensions get it."
+        yield (
+            "This includes one-dimensional tensors."
+            if self.vectors
+            else "Only tensors of two or more dimensions get noise."
+        )
