@@ -36,7 +36,10 @@ class Cell(NamedTuple):
         return f'"{self.measure}" of model "{self.model}"' + (f' under "{self.condition}"' if self.condition else "")
 
     def describe_trial(self, seed: int) -> str:
-        """Describe one of the cell's trials for a message. A negative seed stands for a run that is still missing."""
+        """Describe one of the cell's trials for a message.
+
+        A negative seed is a placeholder for an unpaired run that the plan expects and the table does not contain.
+        """
         return f"{self} for seed {seed}" if seed >= 0 else f"{self} for a further run"
 
 
@@ -66,16 +69,16 @@ class Catalog(ABC):
     models: NameIndex
     measures: NameIndex
     owner_phrase: str
-    """The words with which messages say where the names come from, such as "The plan's"."""
+    """The start of a message that lists the valid names: "The plan's" or "The table's", as in "The plan's models"."""
     models_are_terms = False
-    """Whether the source has no conditions, so that the name of a model is a complete term."""
+    """Whether the source has no conditions. A prediction then compares models directly, as in `ours > baseline`."""
     is_single_precision = False
     """Whether the values are known to have been computed in float32."""
 
     has_examples = False
     """Whether trials can have a score for each example."""
     seed_limit: int | None = None
-    """At a look, how many of each model's seeds are used. None means all of them."""
+    """How many of each model's seeds the current look (interim analysis) uses. None means all of them."""
 
     @abstractmethod
     def seeds(self, model: str) -> tuple[int, ...]:
@@ -96,7 +99,7 @@ class Catalog(ABC):
 
         Cells with the same key come from the same runs, so they are still paired by seed.
         """
-        # A derived model shares the runs of its earliest ancestor.
+        # A derived model shares the runs of the trained or loaded model at the start of its chain of bases.
         return {cell: self.lineage(cell.model)[-1] for cell in weights}
 
     def is_same_for_all_seeds(self, cell: Cell) -> bool:
@@ -129,7 +132,10 @@ class Catalog(ABC):
         return False
 
     def cluster_size(self, cells: Iterable[Cell]) -> int:
-        """Return a batch size that keeps all dependent examples of these cells together, or 0 if there are none."""
+        """Return a batch size that keeps all dependent examples of these cells together, or 0 if there are none.
+
+        Under test-time adaptation, for example, the examples of one batch depend on each other.
+        """
         return 0
 
     def is_mean_of_scores(self, cell: Cell) -> bool:
@@ -161,7 +167,7 @@ class Catalog(ABC):
         return (model,)
 
     def source_models(self, cell: Cell) -> tuple[str, ...]:
-        """Return the models on which images are generated, for the cell itself or to train a network that it needs."""
+        """Return the models on which the cell's attacks or derived data are computed, including those for training."""
         return ()
 
     def dependency_models(self, cell: Cell) -> set[str]:
@@ -194,7 +200,10 @@ class Catalog(ABC):
         """Return the smallest and largest possible value of a measure, or None if they are unknown."""
 
     def reliable_range(self, measure: str) -> tuple[float, float] | None:
-        """Return `value_range`, or None if it was guessed from observed values that do not rule out a wider range."""
+        """Return `value_range` if it is certain enough to reject a margin or a constant that lies outside it.
+
+        It is None if the range was only guessed from a table's values, and those do not rule out a wider range.
+        """
         return self.value_range(measure)
 
     def is_range_guessed(self, measure: str) -> bool:

@@ -1,8 +1,8 @@
 """Find the flaws that are evident from a design before any trial has run, and look up which hypotheses they affect.
 
-These flaws include margins and constants that do not suit the scale of their measure. Each sets a boundary, which is
-the value that a one-sided test compares the mean difference with. The typical mistake is to write it in percentage
-points when the measure is a fraction, or the other way round.
+These flaws include margins and constants that do not suit the scale of their measure. A margin or a constant sets a
+boundary, which is the value that a one-sided test compares the mean difference with. The typical mistake is to write it
+in percentage points when the measure is a fraction, or the other way round.
 """
 
 from collections import defaultdict
@@ -52,7 +52,7 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
         for comparison in control:
             for flaw in find_boundary_flaws(comparison, design.catalog):
                 dependent_hypotheses = tuple(claim.name for claim in design.hypotheses if claim.depends_on(comparison))
-                problem = f'The control "{name}": {flaw.problem}'
+                problem = f'In the control "{name}", {flaw.problem}'
                 yield replace(
                     flaw, problem=problem, hypotheses=dependent_hypotheses, where=("controls", name, "predict")
                 )
@@ -63,12 +63,14 @@ def _find_rank_test_flaws(claim: ResolvedHypothesis, design: Design) -> Iterator
     if design.plan.analysis.test != "wilcoxon" or design.sampling_unit(claim) != "example":
         return
     for comparison in claim.comparisons:
-        is_shifted = any(test.boundary != comparison.difference.constant for test in comparison.one_sided_tests)
-        if is_shifted and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells):
+        has_margin_or_constant = any(
+            test.boundary != comparison.difference.constant for test in comparison.one_sided_tests
+        )
+        if has_margin_or_constant and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells):
             yield Flaw(
-                f'In "{comparison.label}" each example scores 0 or 1. Against a margin or a constant, the ranks of '
-                "such scores say nothing of their mean.",
-                'Write "test: t" or "test: permutation".',
+                f'In "{comparison.label}", each example scores 0 or 1. The Wilcoxon test cannot compare the mean of '
+                "such scores with a margin or a constant, because it uses only their ranks.",
+                'Under "analysis", write "test: t" or "test: permutation".',
                 code="ranks_of_binary_scores",
                 hypotheses=(claim.name,),
                 where=("analysis", "test"),
@@ -92,13 +94,12 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
         for flaw in flaws.affecting_hypothesis(claim):
             acceptances[flaw].append(flaw.name in claim.hypothesis.accept)
     for flaw in flaws.all:
-        # Each affected hypothesis must accept the flaw. If none is affected, a flaw that can only inflate scores is
-        # tolerated and gets a note. An example is the shortest attack in a `show` sweep over attack lengths.
-        # `flatters` says that a flaw can only inflate scores.
+        # Every hypothesis that the flaw affects must accept it. A flaw that affects no hypothesis, and can only inflate
+        # scores, just gets a note. An example is a `show` entry that sweeps an attack from too few steps to enough.
         is_tolerated = all(acceptances[flaw]) if acceptances[flaw] else flaw.flatters
         if flaw.name not in design.plan.accept and not is_tolerated:
             problem = flaw.problem[:1].lower() + flaw.problem[1:]
-            raise InputError(problem, flaw.advice, code=flaw.name or flaw.code).at(*flaw.where)
+            raise InputError(problem, flaw.remedy_with_accept_hint, code=flaw.message_code).at(*flaw.where)
 
 
 def _reject_unused_options(design: Design) -> None:
@@ -131,22 +132,22 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         value_ranges.add(value_range)
     subject = f'"{comparison.label}" with margin {margin:g}' if margin else f'"{comparison.label}"'
     is_guessed = any(catalog.is_range_guessed(cell.measure) for cell in comparison.cells)
-    range_hint = ' If it is meant as it stands, give the measure its "range".' if is_guessed else ""
+    range_hint = ' If the plan is correct as written, declare the "range" of the measure.' if is_guessed else ""
     if _is_out_of_range(comparison, low, high):
         least = min(min(value_range) for value_range in value_ranges)
         greatest = max(max(value_range) for value_range in value_ranges)
         points_hint = " One percentage point is 0.01." if greatest == 1 else ""
         yield Flaw(
-            f"{subject} sets a boundary that the measure cannot cross, as its values lie between {least:g} and "
+            f"{subject} sets a boundary that the measure cannot cross, because its values lie between {least:g} and "
             f"{greatest:g}.",
-            f"Write it in the measure's units.{points_hint}{range_hint}",
+            f"Write the margin or constant in the units of the measure.{points_hint}{range_hint}",
             code="boundary_out_of_range",
         )
     elif value_ranges == {(0, 100)} and is_guessed:
         # In percent, a threshold below 1 or a difference below 0.1 was more likely meant as a fraction.
         suspicious_below = 1 if comparison.is_against_constant else 0.1
         if any(0 < abs(test.boundary - difference.constant) < suspicious_below for test in comparison.one_sided_tests):
-            remedy = f'Give the measure "scale: 0.01".{range_hint}'
+            remedy = f'Add "scale: 0.01" to the measure, which converts its values to fractions.{range_hint}'
             yield Flaw(
                 f"{subject} seems to be written in fractions, but the values are in percent.",
                 remedy,
@@ -154,8 +155,8 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
             )
     elif value_ranges == {(0, 1)} and margin >= WIDE_MARGIN and comparison.relation in ("~", "!="):
         yield Flaw(
-            f"{subject} takes a difference of {100 * margin:g} percentage points for none.",
-            f"If {margin:g} points are meant, write margin: {margin / 100:g}.",
+            f"{subject} treats a difference of {100 * margin:g} percentage points as negligible.",
+            f"If {margin:g} is meant in percentage points, write margin: {margin / 100:g}.",
             name="wide_margin",
         )
     elif value_ranges == {(0, 1)}:
@@ -163,13 +164,13 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         if shortfall >= WIDE_MARGIN:
             yield Flaw(
                 f"{subject} holds even if it is wrong by {100 * shortfall:g} percentage points.",
-                f"If {shortfall:g} points are meant, write {shortfall / 100:g}.",
+                f"If {shortfall:g} is meant in percentage points, write {shortfall / 100:g}.",
                 name="wide_margin",
             )
 
 
 def _tolerated_shortfall(comparison: Comparison) -> float:
-    """Return how far the terms may lie in the wrong order while the comparison still holds.
+    """Return by how much the side that should be larger may fall below the other while the comparison still holds.
 
     For `a > b - 0.01` this is 0.01. It is 0 unless the comparison is one-sided and its weights sum to zero.
     """
@@ -178,7 +179,6 @@ def _tolerated_shortfall(comparison: Comparison) -> float:
     if other_tests or comparison.is_against_constant or abs(sum(weights)) > 1e-9:
         return 0.0
     positive_weight = sum(weight for weight in weights if weight > 0)
-    # `side` is 1 for ">" and -1 for "<".
     return test.side * (comparison.difference.constant - test.boundary) / positive_weight
 
 

@@ -94,15 +94,20 @@ def _with_defaults_of_format_2(options: Any) -> Any:
 
 def _with_defaults_of_format_3(options: Any) -> Any:
     if isinstance(options, TableOptions):
-        # `order_is_checked` rejects an `order` column whose values look like scores.
         return replace(options, blocks=TABLE_BLOCK_COUNT, order_is_checked=True)
-    if isinstance(options, DataOptions) and (options.path or options.function) and not (options.text or options.values):
-        # The user's own float images are not divided by 255, even if their values reach that far.
+    if isinstance(options, DataOptions) and _leaves_pixel_scale_unstated(options):
+        # From format 3 on, the user's own float images are not divided by 255, even if their values reach 255.
         return replace(options, guesses_scale=False)
     if isinstance(options, Ablate) and options.ablate == "mean":
         # A mean over texts is taken separately at each token position.
         return replace(options, by_position=True)
     return options
+
+
+def _leaves_pixel_scale_unstated(data: DataOptions) -> bool:
+    """Return whether the data is the user's own images or arrays, without `values` to say whether to scale them."""
+    is_users_own = bool(data.path or data.function)
+    return is_users_own and not data.text and not data.values
 
 
 def _upgrade_from_format_2(options: Any) -> Any:
@@ -114,7 +119,7 @@ def _upgrade_from_format_2(options: Any) -> Any:
     if isinstance(options, DataOptions):
         return replace(options, hub_options=None)
     if isinstance(options, TableOptions):
-        # `seeds: N` then means 0 to N - 1, and the table may not number them from 1.
+        # In those formats, `seeds: N` means exactly the seeds 0 to N - 1, so a table cannot number them from 1.
         options = replace(options, seeds_are_counted=False)
         if options.order and is_score_column(options.order):
             best = BestRowRule(max=options.order) if options.repeats == "last" else BestRowRule(min=options.order)
@@ -123,12 +128,13 @@ def _upgrade_from_format_2(options: Any) -> Any:
 
 
 def _reject_order_by_score(plan: Plan) -> None:
+    """Raise `InputError` if a table's `order` names a score column, which is what `best` is for."""
     tables: dict[tuple[str, ...], TableOptions | None] = {("table",): plan.table}
     for model, results in plan.results.items():
         tables["models", strip_sweep_label(model), "results"] = results
     for where, table in tables.items():
         if table and table.order and is_score_column(table.order):
-            problem = f'"order" is for steps and times, but "{table.order}" is a score.'
+            problem = f'"order" must name a column of steps or times, but "{table.order}" is a score.'
             remedy = f'Replace "repeats" and "order" by best: {{min: {table.order}}} or best: {{max: {table.order}}}.'
             raise InputError(problem, remedy, code="order_is_a_score").at(*where, "order")
 

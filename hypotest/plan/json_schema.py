@@ -35,21 +35,26 @@ SCHEMA_TITLE = "A hypotest plan"
 
 JsonSchema = dict[str, Any]
 
-_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+_SCHEMA_KEYWORD_BY_LIMIT = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _TEXT: JsonSchema = {"type": ["string", "number", "boolean"]}  # YAML reads some names as numbers or booleans.
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[-+−]?[0-9.][0-9.eE+−-]*( */ *[0-9.][0-9.eE+-]*)?$"}
-_FUNCTION = {"type": "string", "pattern": r"\.py:", "description": "A function of your own"}
+_FUNCTION = {"type": "string", "pattern": r"\.py:", "description": "Your function, as file.py:function"}
 _TIMESTAMP_SEEDS = {
     "type": "object",
-    "description": "Seeds that follow from the signature of a timestamp",
+    "description": "Seeds that are derived from the signature of a timestamp, so that they cannot be chosen",
     "properties": {
-        "count": {"type": "integer", "minimum": 2, "description": "How many"},
-        "from": {"const": "timestamp", "description": "Where they come from"},
+        "count": {"type": "integer", "minimum": 2, "description": "The number of seeds"},
+        "from": {"const": "timestamp", "description": "Where the seeds come from"},
     },
     "required": ["count", "from"],
     "additionalProperties": False,
 }
-_SWEEP = {"type": "object", "description": "Makes a family: {KEY: [values]}, or {KEY: {label: value}}"}
+_SWEEP = {
+    "type": "object",
+    "description": (
+        "Turns the entry into a family with one member for each value: {KEY: [values]}, or {KEY: {label: value}}"
+    ),
+}
 
 
 def render_plan_schema() -> str:
@@ -63,13 +68,20 @@ def build_plan_schema() -> JsonSchema:
     sections = {
         "splits": [_entry_schema(SplitSelection)],
         "models": [_model_schema()],
-        "conditions": [*steps, {"type": "array", "items": _TEXT, "description": "Other conditions, applied in order"}],
+        "conditions": [
+            *steps,
+            {
+                "type": "array",
+                "items": _TEXT,
+                "description": "The names of other conditions, which are applied in order",
+            },
+        ],
         "measures": [*map(_entry_schema, (*measures.MEASURE_KINDS, TableMeasure))],
         "controls": [_entry_schema(Control)],
         "hypotheses": [_entry_schema(Hypothesis)],
         "show": [_entry_schema(ShowEntry)],
     }
-    properties = {key.name: _key_schema(key, owner=None) for key in describe_top_level_keys()}
+    properties = {key.name: _key_schema(key, options_class=None) for key in describe_top_level_keys()}
     for name, alternatives in sections.items():
         properties[name] |= {
             "type": ["object", "null"],
@@ -129,8 +141,8 @@ def _object_schema(kind: type) -> JsonSchema:
     return schema
 
 
-def _key_schema(key: OptionDoc, owner: type | None) -> JsonSchema:
-    """Return the schema of one key. `owner` is its options class, or None for a top-level key."""
+def _key_schema(key: OptionDoc, options_class: type | None) -> JsonSchema:
+    """Return the schema of one key. `options_class` is the class that declares it, or None for a top-level key."""
     library = {"type": "string", "pattern": f"^({'|'.join(models.LIBRARIES)}):"}
     overrides: dict[tuple[type | None, str], list[JsonSchema]] = {
         (models.ModelOptions, "architecture"): [*_described_constants(models.ARCHITECTURES), library, _FUNCTION],
@@ -147,7 +159,9 @@ def _key_schema(key: OptionDoc, owner: type | None) -> JsonSchema:
         (CommandOptions, "command"): [{"type": "string"}, {"type": "array"}],
         (CustomMethod, "method"): [_FUNCTION],
     }
-    schema = _any_of(overrides.get((owner, key.name)) or [_type_schema(hint, key.limits) for hint in key.allowed_types])
+    schema = _any_of(
+        overrides.get((options_class, key.name)) or [_type_schema(hint, key.limits) for hint in key.allowed_types]
+    )
     if key.default_text in ("", "required"):
         return schema | {"description": key.description}
     return schema | {"description": f"{key.description}. Default: {key.default_text}", "default": key.default}
@@ -163,7 +177,7 @@ def _type_schema(hint: Any, limits: Mapping[str, float]) -> JsonSchema:
         item = _type_schema(typing.get_args(hint)[0], limits={})
         return _any_of([item, {"type": "array", "items": item}])
     if hint in (int, float):
-        bounds = {_BOUNDS[kind]: bound for kind, bound in limits.items()}
+        bounds = {_SCHEMA_KEYWORD_BY_LIMIT[limit]: bound for limit, bound in limits.items()}
         return _any_of([{"type": "integer" if hint is int else "number", **bounds}, _NUMBER_AS_TEXT])
     if hint is data.DataOptions:
         return {"allOf": [{"$ref": "#/definitions/data"}]}  # Draft 7 ignores a description next to a bare $ref.

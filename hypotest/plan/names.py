@@ -1,6 +1,6 @@
 """Build and look up the names of a plan's entries.
 
-An entry with a `sweep` expands into several members, which messages call a family. For example, `blend[0.5]` is the
+An entry with a `sweep` expands into several members, which together are a family. For example, `blend[0.5]` is the
 member of the sweep `blend` that has the label `0.5`.
 """
 
@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from hypotest.plan.numbers import try_parse_number
 from hypotest.spec.errors import InputError, suggest_choices
@@ -15,6 +16,13 @@ from hypotest.spec.formatting import format_list, strip_sweep_label
 
 PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 """Matches a name that a prediction can use without backticks."""
+
+
+class TokenizedName(NamedTuple):
+    """A name and the words and symbols that it consists of, such as `a-b` with the tokens "a", "-" and "b"."""
+
+    name: str
+    tokens: list[str]
 
 
 class NameIndex(tuple[str, ...]):
@@ -39,18 +47,17 @@ class NameIndex(tuple[str, ...]):
         return members_by_sweep
 
     @cached_property
-    def needing_backticks(self) -> dict[str, list[tuple[str, list[str]]]]:
-        """The non-numeric names that a prediction must write in backticks.
+    def backtick_names_by_longest_token(self) -> dict[str, list[TokenizedName]]:
+        """The names, other than numbers, that a prediction must write in backticks, such as `top-1`.
 
-        Each name comes with its tokens (words and symbols), and is indexed by its longest token. This lets the parser
-        recognise such a name when the backticks were forgotten.
+        Indexing them by their longest token lets the parser quickly find such a name where the backticks are missing.
         """
         by_longest_token = defaultdict(list)
         for name in self.members_by_entry:
             is_number = not isinstance(try_parse_number(name), str)
             if name.strip() and not PLAIN_NAME.fullmatch(name) and not is_number:
                 tokens = re.findall(r"\w+|\S", name)
-                by_longest_token[max(tokens, key=len)].append((name, tokens))
+                by_longest_token[max(tokens, key=len)].append(TokenizedName(name, tokens))
         return dict(by_longest_token)
 
 
@@ -78,6 +85,7 @@ def quote_name(name: str) -> str:
 
 def natural_sort_key(name: str) -> list[tuple[float, str]]:
     """Return a sort key that orders numbers by value, so that `layer[2]` comes before `layer[10]`."""
+    # The name is split into numbers and other text. Text gets the value infinity, so that it sorts after any number.
     return [
         (float(digits or "inf"), digits or text)
         for digits, text in re.findall(r"([0-9]+(?:\.[0-9]+)?)|([^0-9]+)", name)
@@ -111,25 +119,25 @@ def _parse_label(label: str) -> list[int | float | str]:
     return [try_parse_number(part.strip()) for part in label.split(",")]
 
 
-def suggest_known_names(name: str, noun: str, names: Sequence[str], owner: str) -> str:
+def suggest_known_names(name: str, noun: str, names: Sequence[str], possessive: str) -> str:
     """Return the remedy for a name that `lookup_name` did not find.
 
-    `noun` is the type of entry, such as "model", and `owner` says where the names come from, such as "The plan's".
+    `noun` is the type of entry, such as "model". `possessive` starts the list of names, as in "The plan's" models.
     """
     siblings = list(sweep_members(strip_sweep_label(name), names).values())
     if siblings:
         return suggest_choices(name, siblings, "The members of that family are")
-    return suggest_choices(name, map(strip_sweep_label, names), f"{owner} {noun}s are")
+    return suggest_choices(name, map(strip_sweep_label, names), f"{possessive} {noun}s are")
 
 
-def lookup_single_name(name: str, noun: str, names: Sequence[str], opening: str, where: tuple[str, ...]) -> str:
+def lookup_single_name(name: str, noun: str, names: Sequence[str], message_start: str, where: tuple[str, ...]) -> str:
     """Look up a name that must refer to exactly one of the plan's entries.
 
     Args:
         name: The name as the plan writes it.
         noun: The type of entry, such as "model".
         names: The full names that exist.
-        opening: The start of the error message, which the name follows.
+        message_start: The start of the error message, which the name follows.
         where: The location of the name in the plan.
 
     Returns:
@@ -144,10 +152,10 @@ def lookup_single_name(name: str, noun: str, names: Sequence[str], opening: str,
         return matches[None]
     if matches:
         code = "family_not_allowed"
-        description = "a family"
-        remedy = f"Name one member, or list them in a sweep: {format_list(matches.values(), 4)}."
+        description = "a family of several entries"
+        remedy = f"Name one of its members ({format_list(matches.values(), 4)}), or use a sweep to go through several."
     else:
         code = f"unknown_{noun}"
         description = f"not a {noun}"
         remedy = suggest_known_names(name, noun, names, "The plan's")
-    raise InputError(f'{opening} "{name}", which is {description}.', remedy, code=code).at(*where)
+    raise InputError(f'{message_start} "{name}", which is {description}.', remedy, code=code).at(*where)

@@ -23,12 +23,14 @@ def expand_variables(raw_path: str) -> str:
         if not os.environ.get(variable):
             problem = f'"{raw_path}" uses the environment variable {variable}, which is not set.'
             raise InputError(
-                problem, f"Set it (export {variable}=...), or write the path out.", code="unset_environment_variable"
+                problem,
+                f'Set it with "export {variable}=...", or write the full path in the plan.',
+                code="unset_environment_variable",
             )
         return os.environ[variable]
 
     if "\0" in raw_path:
         raise InputError(
-            "this path holds a null character.", "Write it without backslash escapes.", code="null_character_in_path"
+            "this path contains a null character.", "Write it without backslash escapes.", code="null_character_in_path"
         )
     return re.sub(r"\$\{(\w+)\}", substitute, raw_path)

@@ -18,7 +18,7 @@ from hypotest.plan.paths import expand_variables, resolve_path
 from hypotest.spec.errors import InputError
 
 MAX_MATCHING_FILES = 200_000
-# Matches `**/` at the start of a path component, a run of `*`, or a `{name}` that is not part of `${VAR}`.
+# Matches `**/` at the start of a path component, one or more `*`, or a `{name}` that is not part of `${VAR}`.
 _WILDCARD = re.compile(r"((?<![^/])\*\*/|\*+|(?<!\$)\{[^{}/]+\})")
 
 Captures = dict[str, str]
@@ -28,7 +28,13 @@ NamePredicate = Callable[[str], bool]
 
 
 class FileMatch(NamedTuple):
-    """A file that matches a pattern. `name` is its path relative to the pattern's `root`."""
+    """A file that matches a pattern.
+
+    Attributes:
+        path: The path of the file.
+        name: Its path relative to the last folder of the pattern that precedes any wildcard.
+        captures: The text that each placeholder of the pattern matched.
+    """
 
     path: Path
     name: str
@@ -54,8 +60,10 @@ class PathPattern(NamedTuple):
         if not wildcard or resolve_path(raw_pattern, folder).is_file():
             path = resolve_path(raw_pattern, folder)
             return cls(path.parent, path.name)
-        tail_start = text.rfind("/", 0, wildcard.start()) + 1
-        return cls(resolve_path(text[:tail_start], folder), expand_variables(text[tail_start:]))
+        wildcard_component_start = text.rfind("/", 0, wildcard.start()) + 1
+        return cls(
+            resolve_path(text[:wildcard_component_start], folder), expand_variables(text[wildcard_component_start:])
+        )
 
     @property
     def path(self) -> Path:
@@ -90,7 +98,7 @@ class PathPattern(NamedTuple):
             return [self.path] if self.path.is_file() else []
         return [self.root / name for name in sorted(self.glob_names(), key=natural_sort_key)]
 
-    def find_matches(self, is_named: NamePredicate = lambda name: False) -> list[FileMatch]:
+    def find_matches(self, is_mentioned_in_plan: NamePredicate = lambda name: False) -> list[FileMatch]:
         """Return the matching files with their captures, in natural order.
 
         A file that is reached twice with the same captures, for example through a `latest` symlink, is listed once.
@@ -101,10 +109,12 @@ class PathPattern(NamedTuple):
         if len(names) > MAX_MATCHING_FILES:
             problem = f"over {MAX_MATCHING_FILES:,} files match {self.path}."
             raise InputError(
-                problem, "Narrow the pattern, or join the files into fewer.", code="too_many_matching_files"
+                problem, "Use a narrower pattern, or merge the files into fewer.", code="too_many_matching_files"
             )
         unique_matches: dict[object, FileMatch] = {}
-        for name, captures in match_captures(self.tail, sorted(names, key=natural_sort_key), is_named, "/").items():
+        for name, captures in match_captures(
+            self.tail, sorted(names, key=natural_sort_key), is_mentioned_in_plan, "/"
+        ).items():
             path = self.root / name
             status = path.stat()
             # Some file systems report every inode number as 0.
@@ -119,17 +129,18 @@ def capture_names(pattern: str) -> list[str]:
 
 
 def match_captures(
-    pattern: str, texts: Sequence[str], is_named: NamePredicate, separator: str = "\0"
+    pattern: str, texts: Sequence[str], is_mentioned_in_plan: NamePredicate, separator: str = "\0"
 ) -> dict[str, Captures]:
     """Match texts against a pattern and return their captures.
 
-    A text may match in several ways. The first preference is a parse in which `{seed}` is a whole number, the second
-    is one that captures names that the plan mentions, and the third is one that leaves the least text to `*`.
+    A text may match in several ways, which are called parses. For example, `{model}_{condition}` can split `a_b_c` at
+    either underscore. The first preference is a parse in which `{seed}` is a whole number, the second is one that
+    captures names that the plan mentions, and the third is one that leaves the least text to `*`.
 
     Args:
         pattern: A pattern with `*`, `**/` and `{name}` wildcards.
         texts: The paths or headers to match.
-        is_named: Returns whether the plan mentions a name.
+        is_mentioned_in_plan: Returns whether the plan mentions a name.
         separator: A character that neither `*` nor a capture can match. The default occurs in no text.
 
     Returns:
@@ -139,31 +150,37 @@ def match_captures(
         InputError: If a text remains ambiguous in its seed, or in more than one capture.
     """
     parts = _WILDCARD.split(pattern)
-    is_named = functools.cache(is_named)
+    is_mentioned_in_plan = functools.cache(is_mentioned_in_plan)
 
-    def named_length(parse: Captures) -> int:
+    def mentioned_length(parse: Captures) -> int:
         """Return the total length of the captured values that the plan mentions."""
-        return sum(len(value) for name, value in parse.items() if name != "seed" and is_named(value))
+        return sum(len(value) for name, value in parse.items() if name != "seed" and is_mentioned_in_plan(value))
 
     parses_by_text = {}
     for text in texts:
         parses = _find_parses(parts, text, separator, integer_seed=True) or _find_parses(parts, text, separator)
         if parses:
             parses_by_text[text] = parses
-    any_text_is_named = any(named_length(parse) for parses in parses_by_text.values() for parse in parses)
+    any_text_is_mentioned = any(mentioned_length(parse) for parses in parses_by_text.values() for parse in parses)
 
     captures_by_text = {}
     for text, parses in parses_by_text.items():
-        best_length = max(map(named_length, parses))
-        candidates = [parse for parse in parses if named_length(parse) == best_length]
+        best_length = max(map(mentioned_length, parses))
+        candidates = [parse for parse in parses if mentioned_length(parse) == best_length]
         best, *rivals = sorted(candidates, key=lambda parse: -len("".join(parse.values())))
         ambiguous_names = {name for parse in rivals for name in parse if parse[name] != best[name]}
         is_ambiguous = len(ambiguous_names) > 1 or "seed" in ambiguous_names
         # If other texts contain names from the plan and this one has none, the plan does not use this text.
-        may_be_used = best_length > 0 or not any_text_is_named
+        may_be_used = best_length > 0 or not any_text_is_mentioned
         if is_ambiguous and may_be_used:
-            remedy = "Spell more of it out in the pattern, or rename it so that only one way is left."
-            problem = f'under "{pattern}", "{text}" may have {_format_parse(best)}, or {_format_parse(rivals[0])}.'
+            remedy = (
+                "Replace a wildcard in the pattern with literal text, or rename the file or column so that it matches "
+                "in only one way."
+            )
+            problem = (
+                f'"{text}" matches the pattern "{pattern}" in more than one way: with {_format_parse(best)}, or with '
+                f"{_format_parse(rivals[0])}."
+            )
             raise InputError(problem, remedy, code="ambiguous_pattern")
         captures_by_text[text] = best
     return captures_by_text
@@ -177,7 +194,7 @@ def _find_parses(parts: Sequence[str], text: str, separator: str, integer_seed: 
     """Return the captures of every way in which `text` matches a pattern.
 
     `parts` is the pattern split into alternating literals and wildcards, starting and ending with a literal. With
-    `integer_seed`, `{seed}` matches only a complete run of digits.
+    `integer_seed`, `{seed}` matches only a whole number, with no further digit on either side.
     """
     if not (text.startswith(parts[0]) and text.endswith(parts[-1])):
         return []
@@ -193,7 +210,8 @@ def _find_parses(parts: Sequence[str], text: str, separator: str, integer_seed: 
             while end >= 0:
                 value = text[start:end]
                 if name == "seed" and integer_seed:
-                    fits = value.isdigit() and not (text[start - 1 : start].isdigit() or text[end : end + 1].isdigit())
+                    has_adjacent_digit = text[start - 1 : start].isdigit() or text[end : end + 1].isdigit()
+                    fits = value.isdigit() and not has_adjacent_digit
                 elif wildcard == "**/":
                     fits = not value or value.endswith("/")
                 else:

@@ -30,28 +30,37 @@ def choose_pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
     if not 1 <= count <= MAX_SEEDS:
         raise InputError(
             f"a pilot of {count} seeds cannot be run.",
-            f"Give --pilot from 1 to {MAX_SEEDS:,} seeds.",
+            f"Give --pilot a number of seeds from 1 to {MAX_SEEDS:,}.",
             code="invalid_pilot_size",
         )
     if plan.analysis.unit != "seed":
-        problem = f"a pilot runs other seeds, but unit: {plan.analysis.unit} is about one network."
+        problem = (
+            f'a pilot runs the experiment on other seeds, but "unit: {plan.analysis.unit}" analyses a single network.'
+        )
         raise InputError(
-            problem, "Try the design on another network, in a plan of its own.", code="pilot_needs_seed_unit"
+            problem,
+            "To try out the design, write a separate plan that uses another network.",
+            code="pilot_needs_seed_unit",
         ).at("analysis", "unit")
     for name, model in plan.models.items():
         if not model.is_trained_by_plan:
-            origin = "loaded from a checkpoint" if model.checkpoint else "pretrained"
-            problem = f'a pilot trains networks on other seeds, but model "{name}" is {origin}.'
-            remedy = "Try the design on other checkpoints, in a plan of its own."
+            how_obtained = "loaded from a checkpoint" if model.checkpoint else "pretrained"
+            problem = f'a pilot trains networks on other seeds, but model "{name}" is {how_obtained}.'
+            remedy = "To try out the design, write a separate plan that uses other checkpoints."
             raise InputError(problem, remedy, code="pilot_needs_training").at(
                 "models", name, "checkpoint" if model.checkpoint else "pretrained"
             )
     # `plan.listed` holds the models whose results are read from files.
     for name, listed_model in plan.listed.items():
         if len(listed_model.seeds or ()) < 2:
-            problem = f'a pilot runs other seeds, but model "{name}" has a single run, whose results it would show.'
+            problem = (
+                f'a pilot runs the experiment on other seeds, but model "{name}" has a single run, so the pilot would '
+                "reveal its results."
+            )
             raise InputError(
-                problem, "Try the commands on other examples, in a plan of its own.", code="pilot_of_single_run"
+                problem,
+                "To try out the commands, write a separate plan that uses other examples.",
+                code="pilot_of_single_run",
             ).at("models")
     used_seeds = {seed for seeds in _seed_lists(plan) for seed in seeds}
     unused_seeds = (seed for seed in itertools.count(FIRST_PILOT_SEED) if seed not in used_seeds)

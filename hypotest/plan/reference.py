@@ -61,7 +61,7 @@ class OptionDoc:
     @property
     def values_text(self) -> str:
         """The allowed values in words, such as "whole number (at least 1)"."""
-        bounds = ", ".join(f"{LIMIT_PHRASES[kind]} {bound:g}" for kind, bound in self.limits.items())
+        bounds = ", ".join(f"{LIMIT_PHRASES[limit]} {bound:g}" for limit, bound in self.limits.items())
         return " or ".join(dict.fromkeys(map(_describe_type, self.allowed_types))) + (f" ({bounds})" if bounds else "")
 
     @property
@@ -95,7 +95,8 @@ RESULTS_OPTION = OptionDoc(
     hint=str | TableOptions,
     default=None,
     description=(
-        'The file that a run writes, or a mapping with the keys of "table". Or give "architecture" and "checkpoint"'
+        'The file of results that each run writes, or a mapping with the same keys as "table". To let hypotest '
+        'measure the networks instead, give "architecture" and "checkpoint"'
     ),
 )
 """The `results` key of a command. It is documented by hand because no options class has it as a field."""
@@ -122,7 +123,7 @@ def docstring_summary(kind: type) -> str:
 def step_kinds_by_name() -> dict[str, type]:
     """Return each kind of step under the name of its module.
 
-    A module's second kind is its user-defined variant, and is listed as "NAME: file.py:function".
+    If a module defines two kinds, the second takes the user's own function, and is listed as "NAME: file.py:function".
     """
     kinds_by_name: dict[str, type] = {}
     for kind in conditions.STEP_KINDS:

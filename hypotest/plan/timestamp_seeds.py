@@ -24,7 +24,7 @@ def derive_first_seed(signature: int) -> int:
 
 
 def are_consecutive_from(first: int | None, seeds: tuple[int, ...] | None) -> bool:
-    """Return whether `seeds` is a non-empty run of consecutive integers that starts at `first`."""
+    """Return whether `seeds` is a non-empty sequence of consecutive integers that starts at `first`."""
     return first is not None and bool(seeds) and seeds == tuple(range(first, first + len(seeds or ())))
 
 

@@ -21,7 +21,7 @@ class CustomDerivation(Kind):
         "Your function, as file.py:function. It receives the network, and also the data and the seed if it has "
         "parameters for them"
     )
-    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
     split: str = option(
         "The split that the function receives as its data. It must be taken from the training set",
         "train",

@@ -73,7 +73,7 @@ class DataOptions(Options):
     function: str | None = option(
         "Your function, as file.py:function, which returns the training and the test Dataset", None
     )
-    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
     image: str | None = option(
         "The column or array that holds the images. It is needed only if hypotest cannot tell which one it is", None
     )

@@ -59,7 +59,7 @@ def test_a_sound_design_gets_no_error_and_no_note(plan):
     ("plan", "words"),
     [
         (lab(claim("same < wrong", margin=5)), "One percentage point is 0.01"),
-        (lab(measures={"auc": {"measure": "membership_auc", "fpr": 0.1}}), '"fpr" does nothing'),
+        (lab(measures={"auc": {"measure": "membership_auc", "fpr": 0.1}}), '"fpr" has no effect'),
         (lab(claim("same < wrong", margin=1)), "cannot cross"),
         (lab(claim("same ~ wrong", margin=1)), "cannot cross"),
         (lab("same > 90"), "between 0 and 1"),
@@ -70,7 +70,7 @@ def test_a_sound_design_gets_no_error_and_no_note(plan):
         (lab(controls={"trained": {"predict": "global > 90"}}), 'control "trained"'),
         (lab(claim("same ~ wrong", margin=2)), "cannot cross"),
         (lab(claim("same ~ wrong", margin=0.5)), "write margin: 0.005"),
-        (lab("same > wrong - 1"), "If 1 points are meant, write 0.01"),
+        (lab("same > wrong - 1"), "If 1 is meant in percentage points, write 0.01"),
         (lab("same - 0.5 < wrong"), "wrong by 50 percentage points"),
         (ranged(claim("ours ~ base", margin=2), [0, 1]), "cannot cross"),
     ],
@@ -183,13 +183,13 @@ def unlearning(method):
 @pytest.mark.parametrize(("share", "is_idle"), [(0.5, True), (0, False)])
 def test_a_weight_for_the_bad_teacher_that_a_mixed_batch_overrides(share, is_idle):
     method = {"method": "bad_teacher", "norm_mode": "eval", "steps": 5, "forget_weight": 0.5, "retain_share": share}
-    assert ('"forget_weight" does nothing' in refusal(unlearning(method))) is is_idle
+    assert ('"forget_weight" has no effect' in refusal(unlearning(method))) is is_idle
 
 
 @pytest.mark.parametrize(("steps", "is_idle"), [(0, True), (5, False)])
 def test_a_rate_for_a_repair_that_never_runs(steps, is_idle):
     method = {"method": "weight_noise", "norm_mode": "eval", "scale": 0.1, "repair_lr": 0.01, "repair_steps": steps}
-    assert ('"repair_lr" does nothing' in refusal(unlearning(method))) is is_idle
+    assert ('"repair_lr" has no effect' in refusal(unlearning(method))) is is_idle
 
 
 def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():

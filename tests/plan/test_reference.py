@@ -72,7 +72,8 @@ def test_the_list_has_each_name_with_its_options():
     status, everything = listed()
     assert status == 0 and all(f" {name} " in everything for name in ("vgg16", "corruption", "membership_tpr", "salun"))
     assert (
-        "fraction: The share of the weights that may change. [number (above 0, at most 1); default 0.5]" in everything
+        "fraction: The fraction of the weights that may change. [number (above 0, at most 1); default 0.5]"
+        in everything
     )
     assert "perturbation:" in listed("ligs")[1] and "bins:" not in listed("ligs")[1]
     assert "severity:" in listed("contrast")[1] and "train.epochs:" in listed("models")[1]

@@ -32,18 +32,23 @@ _TOKEN = re.compile(
 _TYPOGRAPHY = {"−": "-", "–": "-", "×": "*", "·": "*", "≠": "!=", "≈": "~"}
 """Typographic symbols that may be pasted from a paper, and their ASCII equivalents."""
 _USE_STRICT_INEQUALITY = (
-    "Write < or >. A test cannot tell them from <= and >=; to allow a small loss, write a > b - 0.01."
+    "Write < or >, because a statistical test cannot distinguish them from <= and >=. To allow a small loss, write a "
+    "> b - 0.01."
 )
-_USE_EQUIVALENCE = 'Exact equality cannot be shown. Write "a ~ b" with a margin.'
+_USE_EQUIVALENCE = 'A statistical test cannot show exact equality. Write "a ~ b" with a margin to test for equivalence.'
 _REMEDIES = {
     **dict.fromkeys(("<=", ">=", "≤", "≥"), _USE_STRICT_INEQUALITY),
     **dict.fromkeys(("=", "=="), _USE_EQUIVALENCE),
-    **dict.fromkeys(("and", "&", ";"), "Write the predictions as a YAML list; all of them must hold."),
-    **dict.fromkeys("“”„‘’", "Remove the curly quotes, or make them straight. Odd names go in backticks."),
+    **dict.fromkeys(("and", "&", ";"), "Write the predictions as a YAML list. All of them must then hold."),
+    **dict.fromkeys(
+        "“”„‘’",
+        "Remove the curly quotes, or replace them with straight ones. A name that contains spaces or symbols goes in "
+        "backticks.",
+    ),
     ",": "Write decimals with a point, and several predictions as a YAML list.",
-    "%": "Write shares as fractions: 0.05 for 5%.",
-    "[": "A label follows its family's name and ends with ]: blend[0.5].",
-    "`": "Close the backtick: `my name`.",
+    "%": "Write percentages as fractions, such as 0.05 for 5%.",
+    "[": "Write a member's label in square brackets after the name of its family, as in blend[0.5].",
+    "`": "Close the backtick, as in `my name`.",
 }
 """Advice for tokens that users commonly write by mistake."""
 
@@ -125,7 +130,7 @@ def parse_prediction(text: str) -> ParsedPrediction:
         sides.append(parser.sum())
     parser.finish()
     if not relations:
-        remedy = 'Compare it with something by <, >, ~ or !=, as in "same < wrong".'
+        remedy = 'Use <, >, ~ or != to compare two terms, as in "same < wrong".'
         raise InputError("makes no comparison.", remedy, code="no_comparison", quote=SourceExcerpt(text, 0, len(text)))
     return ParsedPrediction(tuple(sides), tuple(relations))
 
@@ -146,8 +151,8 @@ def normalize_spacing(text: str) -> str:
     """Return `text` with standard spacing and symbols, so that reformatting a prediction does not change the plan."""
     result, previous = "", None
     for token in _tokens(text)[:-1]:  # The last token only marks the end.
-        after_value = previous is not None and (previous.kind != "symbol" or previous.text == ")")
-        if token.text in (*RELATIONS, "+", "-", "*", "/") and after_value:
+        follows_operand = previous is not None and (previous.kind != "symbol" or previous.text == ")")
+        if token.text in (*RELATIONS, "+", "-", "*", "/") and follows_operand:
             result += f" {token.text} "
         else:
             result += token.text
@@ -190,7 +195,9 @@ class _Parser:
         """Raise an `InputError` unless all tokens have been consumed."""
         if self.next_token.kind != "end":
             raise self._unexpected_token(
-                "an operator", "Join terms with + or -, multiply with *, put odd names in backticks."
+                "an operator",
+                "Join terms with + or -, and multiply with *. A name that contains spaces or symbols goes in "
+                "backticks.",
             )
 
     def sum(self) -> SyntaxNode:
@@ -226,7 +233,7 @@ class _Parser:
         if token.kind == "number":
             if not math.isfinite(float(token.text)):
                 raise self._error(
-                    "holds a number that is too large.", "Write a finite number.", code="number_too_large"
+                    "contains a number that is too large.", "Write a finite number.", code="number_too_large"
                 )
             return NumberNode(token.start, self.take().end, float(token.text))
         if token.text == "(":
@@ -253,7 +260,7 @@ class _Parser:
     def _name(self) -> NameNode:
         if self.next_token.kind != "name":
             raise self._unexpected_token(
-                "a name or a number", 'A prediction reads like "same < wrong" or "global > 0.9".'
+                "a name or a number", 'Examples of predictions are "same < wrong" and "global > 0.9".'
             )
         token = self.take()
         return NameNode(token.start, token.end, token.text.replace("`", ""))
@@ -261,7 +268,7 @@ class _Parser:
     def _unexpected_token(self, expected: str, remedy: str) -> InputError:
         description = "ends" if self.next_token.kind == "end" else f'has "{self.next_token.text}"'
         return self._error(
-            f"{description} where {expected} should follow.",
+            f"{description} where {expected} is expected.",
             _REMEDIES.get(self.next_token.text, remedy),
             code="unexpected_token",
         )
@@ -273,17 +280,18 @@ class _Parser:
 
 
 @contextmanager
-def prediction_error_context(owner: str, key: str, index: int) -> Iterator[None]:
+def prediction_error_context(entry_phrase: str, key: str, index: int) -> Iterator[None]:
     """Complete any `InputError` that is raised while a prediction is parsed or resolved.
 
     The parser sees only the prediction's text, so its messages have no subject or location. This prefixes the message
-    with `owner` (such as `hypothesis "asymmetry"`), and locates the error at item `index` of the YAML key `key`.
+    with `entry_phrase` (such as `hypothesis "asymmetry"`), and locates the error at item `index` of the YAML key
+    `key`.
     """
     try:
         yield
     except InputError as error:
         if error.where is None:  # Otherwise the error has been completed already.
-            error.problem = f"{owner} {error.problem}"
+            error.problem = f"{entry_phrase} {error.problem}"
             error.where = (key, index)
             if error.quote:
                 text, start, end = error.quote

@@ -12,8 +12,8 @@ from hypotest.plan.schema import Plan, PlanEntry
 class MentionedNames:
     """The names in a plan's entries, by role.
 
-    `unqualified` holds the terms that are written without `model.`. They are conditions, or models if the source is a
-    table without conditions.
+    `unqualified` holds the terms that are written without a `model.` prefix, such as `same` in `same < bn.wrong`. They
+    are conditions, or models if the source is a table without conditions.
     """
 
     models: set[str] = field(default_factory=set)
@@ -57,8 +57,11 @@ def make_name_matcher(plan: Plan) -> Callable[[str], bool]:
     # `plan.listed` holds the models whose results are read from files.
     names = (*plan.listed, *mentioned.models, *mentioned.conditions, *mentioned.unqualified, *filter_values)
     # A member such as `blend[a, b]` also matches as `blend`, `a` and `b`.
-    parts = {part.strip().casefold() for name in names for part in (name, *re.split(r"[\[\],]", name))}
-    return lambda name: name.casefold() in parts
+    known_names = set()
+    for name in names:
+        for part in (name, *re.split(r"[\[\],]", name)):
+            known_names.add(part.strip().casefold())
+    return lambda name: name.casefold() in known_names
 
 
 def _walk_nodes(entry: PlanEntry) -> Iterator[grammar.SyntaxNode]:

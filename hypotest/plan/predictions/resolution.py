@@ -3,7 +3,7 @@
 Each control, hypothesis and `show` entry is expanded over its models, measures and sweeps into linear combinations of
 cells. The size of the result is limited, as docs/plans.md describes.
 
-In this module, `owner` is the subject of error messages, such as `hypothesis "asymmetry"`.
+In this module, `entry_phrase` is how error messages refer to an entry, such as `hypothesis "asymmetry"`.
 """
 
 import itertools
@@ -47,8 +47,8 @@ class DesignSizeCounter:
         self._n_trial_uses += n_cells * n_seeds
         if self._n_comparisons > MAX_COMPARISONS or self._n_trial_uses > MAX_TRIAL_USES:
             raise DesignTooLargeError(
-                f"takes the plan past {MAX_COMPARISONS:,} comparisons and shown terms, or {MAX_TRIAL_USES:,} uses of a "
-                "trial in them.",
+                f"makes the plan too large. A plan may have at most {MAX_COMPARISONS:,} comparisons and shown terms, "
+                f"which together may use trials at most {MAX_TRIAL_USES:,} times.",
                 "Use fewer seeds or smaller sweeps, or split the plan.",
                 code="design_too_large",
             )
@@ -68,49 +68,67 @@ def resolve_design(plan: Plan, catalog: Catalog) -> Design:
         InputError: If an entry uses an unknown name, cannot be tested as written, or makes the design too large.
     """
     controls, claims, shows = {}, [], {}
-    size = DesignSizeCounter()
+    size_counter = DesignSizeCounter()
     analysis = plan.analysis
     for name, control in plan.controls.items():
         with errors_under("controls", name):
-            owner = f'control "{name}"'
-            controls[name] = _resolve_comparisons(control, "predict", control.margin, analysis, catalog, owner, size)
+            entry_phrase = f'control "{name}"'
+            controls[name] = _resolve_comparisons(
+                control, "predict", control.margin, analysis, catalog, entry_phrase, size_counter
+            )
     for name, hypothesis in plan.hypotheses.items():
         with errors_under("hypotheses", name):
-            claims.append(_resolve_hypothesis(name, hypothesis, analysis, catalog, size))
+            claims.append(_resolve_hypothesis(name, hypothesis, analysis, catalog, size_counter))
     for name, show in plan.show.items():
         with errors_under("show", name):
-            shows[name] = tuple(_resolve_show(show, analysis, catalog, f'show entry "{name}"', size))
+            shows[name] = tuple(_resolve_show(show, analysis, catalog, f'show entry "{name}"', size_counter))
     check_looks(claims, analysis, catalog)
     return Design(plan, catalog, tuple(claims), controls, shows)
 
 
 def _resolve_hypothesis(
-    name: str, hypothesis: Hypothesis, analysis: AnalysisOptions, catalog: Catalog, size: DesignSizeCounter
+    name: str, hypothesis: Hypothesis, analysis: AnalysisOptions, catalog: Catalog, size_counter: DesignSizeCounter
 ) -> ResolvedHypothesis:
-    owner = f'hypothesis "{name}"'
-    comparisons = _resolve_comparisons(hypothesis, "predict", hypothesis.margin, analysis, catalog, owner, size)
-    with prediction_error_context(owner, "predict", index=0):
+    entry_phrase = f'hypothesis "{name}"'
+    comparisons = _resolve_comparisons(
+        hypothesis, "predict", hypothesis.margin, analysis, catalog, entry_phrase, size_counter
+    )
+    with prediction_error_context(entry_phrase, "predict", index=0):
         for comparison in comparisons:
             check_testable(comparison, analysis, catalog)
     preconditions = _resolve_comparisons(
-        hypothesis, "given", margin=0.0, analysis=analysis, catalog=catalog, owner=owner, size=size
+        hypothesis,
+        "given",
+        margin=0.0,
+        analysis=analysis,
+        catalog=catalog,
+        entry_phrase=entry_phrase,
+        size_counter=size_counter,
     )
     return ResolvedHypothesis(name, hypothesis, comparisons, preconditions)
 
 
-def _expand_scopes(entry: PlanEntry, catalog: Catalog, owner: str) -> list[TermScope]:
-    """Return every combination of model and measure to which the entry applies."""
+def _expand_scopes(entry: PlanEntry, catalog: Catalog, entry_phrase: str) -> list[TermScope]:
+    """Return every combination of model and measure to which the entry applies.
+
+    Each combination is a scope: the model and the measure of the terms that do not name their own.
+    """
     if entry.model and catalog.models_are_terms:
-        remedy = 'Remove "model:" and name the models in the prediction, or say in "table:" where the conditions are.'
+        remedy = (
+            'Remove "model:" and name the models in the prediction. If the table does have conditions, name their '
+            'column with "condition:" under "table:".'
+        )
         raise InputError(
-            f"{owner} chooses a model, but the table has no conditions.",
+            f'{entry_phrase} has "model", but the table has no conditions, so its terms must name the models.',
             remedy,
             code="model_without_conditions",
             where=("model",),
         )
     default_model = catalog.models[0] if len(catalog.models) == 1 else None
-    models = _select_names(entry.model, "model", catalog.models, catalog, owner) or [default_model]
-    measures = _select_names(entry.measure, "measure", catalog.measures, catalog, owner) or [catalog.default_measure]
+    models = _select_names(entry.model, "model", catalog.models, catalog, entry_phrase) or [default_model]
+    measures = _select_names(entry.measure, "measure", catalog.measures, catalog, entry_phrase) or [
+        catalog.default_measure
+    ]
     scopes = []
     for model, measure in itertools.product(models, measures):
         # The label names only what varies within the entry.
@@ -124,7 +142,7 @@ def _expand_scopes(entry: PlanEntry, catalog: Catalog, owner: str) -> list[TermS
 
 
 def _select_names(
-    requested: Sequence[str], noun: str, available: Sequence[str], catalog: Catalog, owner: str
+    requested: Sequence[str], noun: str, available: Sequence[str], catalog: Catalog, entry_phrase: str
 ) -> list[str | None]:
     """Look up the requested model or measure names, expanding sweeps and dropping repeats."""
     chosen: list[str | None] = []
@@ -133,7 +151,7 @@ def _select_names(
         if not matches:
             remedy = suggest_known_names(name, noun, available, catalog.owner_phrase)
             raise InputError(
-                f'{owner} is about "{name}", which is not a {noun}.',
+                f'{entry_phrase} names "{name}" under "{noun}", but there is no such {noun}.',
                 remedy,
                 code=f"unknown_{noun}",
                 where=(noun, index),
@@ -148,18 +166,18 @@ def _resolve_comparisons(
     margin: float,
     analysis: AnalysisOptions,
     catalog: Catalog,
-    owner: str,
-    size: DesignSizeCounter,
+    entry_phrase: str,
+    size_counter: DesignSizeCounter,
 ) -> tuple[Comparison, ...]:
     """Return the distinct comparisons under an entry's `key`, which is "predict" or "given"."""
     unique: dict[object, Comparison] = {}
-    for scope in _expand_scopes(entry, catalog, owner):
+    for scope in _expand_scopes(entry, catalog, entry_phrase):
         for index, text in enumerate(getattr(entry, key)):
-            with prediction_error_context(owner, key, index):
+            with prediction_error_context(entry_phrase, key, index):
                 for comparison in _resolve_chain(text, margin, scope, analysis, catalog):
                     if comparison.relation == "~" and margin == 0:
                         raise _missing_margin_error(text, key)
-                    size.add(len(comparison.cells), comparison.max_seeds)
+                    size_counter.add(len(comparison.cells), comparison.max_seeds)
                     # A comparison that names its models explicitly is the same for every scope, so keep it only once.
                     left, right = (
                         (frozenset(side.weights.items()), side.constant) for side in (comparison.left, comparison.right)
@@ -184,9 +202,11 @@ def _resolve_chain(
                 problem = "compares a term with itself." if difference.weights else "compares two constants."
                 code = "compares_with_itself" if difference.weights else "compares_constants"
                 raise InputError(problem, "Compare a condition with another, or with a number.", code=code, quote=quote)
-            # A lineage is the model itself, followed by its bases.
-            base_models = frozenset(base for cell in difference.weights for base in catalog.lineage(cell.model)[1:])
-            by_construction = difference.cancels_out(catalog)
+            base_models: set[str] = set()
+            for cell in difference.weights:
+                _model, *bases = catalog.lineage(cell.model)
+                base_models.update(bases)
+            is_constant_by_construction = difference.cancels_out(catalog)
             dependencies = frozenset().union(*map(catalog.dependency_models, difference.weights))
             comparison = Comparison(
                 left,
@@ -195,43 +215,51 @@ def _resolve_chain(
                 margin,
                 seeds=(),
                 scope=scope,
-                is_constant=by_construction,
-                base_models=base_models,
+                is_constant=is_constant_by_construction,
+                base_models=frozenset(base_models),
                 dependency_models=dependencies,
             )
             yield assign_seeds(comparison, analysis, catalog, quote)
 
 
-def _resolve_denominator(text: str, scope: TermScope, catalog: Catalog, owner: str) -> LinearCombination:
+def _resolve_denominator(text: str, scope: TermScope, catalog: Catalog, entry_phrase: str) -> LinearCombination:
     """Resolve the `share_of` expression of a `show` entry, which must be a single measured term."""
-    with prediction_error_context(owner, "share_of", index=0):
+    with prediction_error_context(entry_phrase, "share_of", index=0):
         values = ExpressionEvaluator(text, catalog, scope.model, scope.measure).evaluate(grammar.parse_expression(text))
         is_single_term = None in values  # The keys are the labels of a family's members, or None for a single term.
         if not is_single_term or not any(values[None].weights.values()):
-            problem = "gives shares of " + ("a constant." if is_single_term else "a whole family.")
+            problem = 'has a "share_of" that is ' + ("a constant." if is_single_term else "a whole family.")
             code = "share_of_constant" if is_single_term else "share_of_family"
             raise InputError(
-                problem, "Name one term that is measured.", code=code, quote=SourceExcerpt(text, 0, len(text))
+                problem,
+                'Give "share_of" a single term that is measured, such as one condition.',
+                code=code,
+                quote=SourceExcerpt(text, 0, len(text)),
             )
         values[None].cancels_out(catalog)  # Called only because it raises if a condition does not fit its model.
         return values[None]
 
 
 def _resolve_show(
-    show: ShowEntry, analysis: AnalysisOptions, catalog: Catalog, owner: str, size: DesignSizeCounter
+    show: ShowEntry, analysis: AnalysisOptions, catalog: Catalog, entry_phrase: str, size_counter: DesignSizeCounter
 ) -> Iterator[ShownSeries]:
     """Yield one series for each model, measure, term and sweep member of a `show` entry."""
-    for scope in _expand_scopes(show, catalog, owner):
-        denominator = _resolve_denominator(show.share_of, scope, catalog, owner) if show.share_of else None
+    for scope in _expand_scopes(show, catalog, entry_phrase):
+        denominator = _resolve_denominator(show.share_of, scope, catalog, entry_phrase) if show.share_of else None
         for index, text in enumerate(show.terms):
-            with prediction_error_context(owner, "terms", index):
+            with prediction_error_context(entry_phrase, "terms", index):
                 quote = SourceExcerpt(text, 0, len(text))
                 values = ExpressionEvaluator(text, catalog, scope.model, scope.measure).evaluate(
                     grammar.parse_expression(text)
                 )
                 for label, value in values.items():
                     if not value.weights:
-                        raise InputError("shows a constant.", "Name a condition.", code="shown_constant", quote=quote)
+                        raise InputError(
+                            "shows a constant.",
+                            "Use at least one condition in the term.",
+                            code="shown_constant",
+                            quote=quote,
+                        )
                     value.cancels_out(catalog)  # Called only because it raises if a condition does not fit its model.
                     if show.by:
                         check_has_example_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
@@ -239,19 +267,19 @@ def _resolve_show(
                     if denominator:
                         cells += denominator.weights
                     seeds = resolve_shared_seeds(cells, analysis, catalog, quote)
-                    size.add(len(cells), len(seeds))
+                    size_counter.add(len(cells), len(seeds))
                     if denominator:
                         check_analysis_unit(cells, len(seeds), analysis, catalog)
                     yield ShownSeries(value, seeds, scope, text, label, denominator)
 
 
 def _missing_margin_error(text: str, key: str) -> InputError:
-    remedy = 'Add "margin:", the largest difference that still counts as none, such as margin: 0.01.'
+    remedy = 'Add "margin:" with the largest difference that is still negligible, such as margin: 0.01.'
     if key == "given":
-        remedy = '"given" takes no margin. Write the bounds out: -0.01 < a - b < 0.01.'
+        remedy = '"given" has no margin. Write the bounds explicitly, as in -0.01 < a - b < 0.01.'
     position = text.index(" ~ ") + 1
     return InputError(
-        "claims equivalence without a margin.",
+        "tests for equivalence (~) without a margin.",
         remedy,
         code="equivalence_without_margin",
         quote=SourceExcerpt(text, position, position + 1),

@@ -19,44 +19,50 @@ def assign_seeds(
 ) -> Comparison:
     """Return the comparison with its seeds filled in. `quote` locates the comparison for error messages.
 
-    Under `paired: false`, the cells are also split into independent sets of runs. Each set becomes a partial
-    comparison in `unpaired`, and their differences add up to the whole difference.
+    Under `paired: false`, the cells are also split into run groups, which are independent of each other. Each group
+    becomes a partial comparison in `unpaired`, and their differences add up to the whole difference.
     """
     weights = comparison.difference.weights
-    run_set_keys = dict.fromkeys(weights, 0) if analysis.paired else catalog.run_group_keys(weights)
-    run_sets: dict[Hashable, dict[Cell, float]] = defaultdict(dict)
-    for cell, key in run_set_keys.items():
-        run_sets[key][cell] = weights[cell]
-    if len(run_sets) == 1:
+    run_group_keys = dict.fromkeys(weights, 0) if analysis.paired else catalog.run_group_keys(weights)
+    run_groups: dict[Hashable, dict[Cell, float]] = defaultdict(dict)
+    for cell, key in run_group_keys.items():
+        run_groups[key][cell] = weights[cell]
+    if len(run_groups) == 1:
         return replace(comparison, seeds=resolve_shared_seeds(comparison.cells, analysis, catalog, quote))
-    _check_no_partial_overlap(list(run_sets.values()), catalog, quote)
+    _check_no_partial_overlap(list(run_groups.values()), catalog, quote)
     unpaired = []
-    for position, set_weights in enumerate(run_sets.values()):
-        # The first set carries the constant, so that it is counted once.
+    for position, group_weights in enumerate(run_groups.values()):
+        # The first group carries the constant, so that it is counted once.
         constant = comparison.difference.constant if position == 0 else 0.0
-        left = LinearCombination(comparison.left.label, set_weights, constant)
-        seeds = resolve_shared_seeds(list(set_weights), analysis, catalog, quote)
+        left = LinearCombination(comparison.left.label, group_weights, constant)
+        seeds = resolve_shared_seeds(list(group_weights), analysis, catalog, quote)
         unpaired.append(replace(comparison, left=left, right=LinearCombination(comparison.right.label), seeds=seeds))
-    # A set with a single run acts as a constant, so it counts as the smallest set only if all sets have one run.
-    smallest_set = min((runs.seeds for runs in unpaired), key=lambda seeds: (len(seeds) == 1, len(seeds)))
-    return replace(comparison, seeds=smallest_set, unpaired=tuple(unpaired))
+    # The comparison gets the seeds of its smallest group. A group with a single run is treated as a constant, so it
+    # is chosen only if every group has a single run.
+    smallest_group_seeds = min((group.seeds for group in unpaired), key=lambda seeds: (len(seeds) == 1, len(seeds)))
+    return replace(comparison, seeds=smallest_group_seeds, unpaired=tuple(unpaired))
 
 
-def _check_no_partial_overlap(run_sets: Sequence[Mapping[Cell, float]], catalog: Catalog, quote: SourceExcerpt) -> None:
+def _check_no_partial_overlap(
+    run_groups: Sequence[Mapping[Cell, float]], catalog: Catalog, quote: SourceExcerpt
+) -> None:
     """Reject a sum of terms that share only some of their runs, as they are neither paired nor independent."""
-    # The position of the set and the cell that first use each run with each sign.
+    # For each run and each sign of its weight, the position of the group and the cell that first use it.
     first_use: dict[Hashable, tuple[int, Cell]] = {}
-    for position, weights in enumerate(run_sets):
+    for position, weights in enumerate(run_groups):
         for cell, weight in weights.items():
             for seed in catalog.seeds_of(cell):
-                if seed < 0:  # a placeholder for a missing run
+                if seed < 0:  # A negative seed is a placeholder for a missing run.
                     continue
                 run_and_sign = (cell.model, weight > 0, seed)
                 first_position, other = first_use.setdefault(run_and_sign, (position, cell))
                 if first_position != position:
-                    problem = f"adds {other} to {cell}, which share some of their runs, but not all."
+                    problem = (
+                        f"adds {other} to {cell}. They share only some of their runs, so they are neither paired nor "
+                        "independent."
+                    )
                     raise InputError(
-                        problem, "Fill in the runs that one of them lacks.", code="partly_shared_runs", quote=quote
+                        problem, "Add the runs that one of them lacks.", code="partly_shared_runs", quote=quote
                     )
 
 
@@ -71,9 +77,11 @@ def resolve_shared_seeds(
     seeds = catalog.seeds_of(first)
     other = next((cell for cell in cells if catalog.seeds_of(cell) != seeds), None)
     if other is not None:
-        remedy = 'Trials pair by seed. Give both models the same seeds, or write "analysis: {paired: false}".'
+        remedy = 'Trials are paired by seed. Give both models the same seeds, or write "analysis: {paired: false}".'
         if not analysis.paired:
-            remedy = "These are taken seed by seed, so give them the same seeds, or show each on its own."
+            remedy = (
+                "These terms are combined seed by seed. Give the models the same seeds, or show each term on its own."
+            )
         raise InputError(
             f'compares "{first.model}" (seeds {format_list(seeds, 12)}) '
             f'with "{other.model}" (seeds {format_list(catalog.seeds_of(other), 12)}).',
@@ -86,21 +94,25 @@ def resolve_shared_seeds(
 
 def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog) -> None:
     """Check that a hypothesis's comparison has enough runs, a valid unit and a whole number of folds."""
-    for runs in comparison.unpaired:
-        model = runs.cells[0].model
-        # A set with a single run is treated as a constant, which is right only for one fixed, finished network.
-        if len(runs.seeds) < 2 <= comparison.max_seeds and not catalog.is_single_network(model):
-            problem = f'has a single run of model "{model}", which cannot show how its runs vary.'
+    for run_group in comparison.unpaired:
+        model = run_group.cells[0].model
+        # A group with a single run is treated as a constant, which is right only for one fixed, finished network.
+        is_single_run_against_several = len(run_group.seeds) < 2 <= comparison.max_seeds
+        if is_single_run_against_several and not catalog.is_single_network(model):
+            problem = f'has a single run of model "{model}", so the variation between its runs cannot be estimated.'
             raise InputError(
-                problem, "Give it several runs, or write its value into the prediction as a number.", code="single_run"
+                problem,
+                "Give the model several runs, or write its value into the prediction as a number.",
+                code="single_run",
             )
     n_seeds = len(comparison.seeds)
     folds = analysis.folds
     check_analysis_unit(comparison.cells, n_seeds, analysis, catalog)
     if folds and n_seeds % folds:
         raise InputError(
-            f"{format_count(n_seeds, 'fold')} are no whole number of runs of {folds}-fold cross-validation.",
-            'Give each fold of each repetition a number of its own, and list them all under "seeds".',
+            f"a repeated {folds}-fold cross-validation has a multiple of {folds} folds, but this comparison has "
+            f"{format_count(n_seeds, 'fold')}.",
+            'Give each fold of each repetition its own number, and list them all under "seeds".',
             code="incomplete_folds",
         ).at("analysis", "folds")
 
@@ -114,24 +126,31 @@ def check_looks(claims: Sequence[ResolvedHypothesis], analysis: AnalysisOptions,
     if not analysis.looks:
         return
     if not all(catalog.seeds_are_declared(cell.model) for claim in claims for cell in claim.cells):
-        remedy = f'Add "seeds: {analysis.looks[-1]}", or list them.'
-        raise InputError("looks need the seeds that the study may take in all.", remedy, code="looks_without_seeds").at(
+        remedy = f'Add "seeds: {analysis.looks[-1]}" to the plan, or list the seeds.'
+        raise InputError(
+            '"looks" needs "seeds", which sets the largest number of seeds that the study may use.',
+            remedy,
+            code="looks_without_seeds",
+        ).at("analysis", "looks")
+    max_seed_count = max(claim.max_seeds for claim in claims)
+    if analysis.looks[-1] > max_seed_count:
+        problem = f"there is a look at {analysis.looks[-1]} seeds, but the plan has only {max_seed_count}."
+        raise InputError(problem, 'Increase "seeds", or remove that look.', code="look_beyond_budget").at(
             "analysis", "looks"
         )
-    budget = max(claim.max_seeds for claim in claims)
-    if analysis.looks[-1] > budget:
-        problem = f"a look at {analysis.looks[-1]} seeds lies beyond the plan's {budget}."
-        raise InputError(
-            problem, '"seeds" is the budget. Raise it, or remove that look.', code="look_beyond_budget"
-        ).at("analysis", "looks")
 
 
-def check_has_example_scores(cells: Iterable[Cell], catalog: Catalog, need: str, remedy: str) -> None:
-    """Check that every cell's measure scores individual examples. `need` is the clause that says why it must."""
+def check_has_example_scores(cells: Iterable[Cell], catalog: Catalog, reason_clause: str, remedy: str) -> None:
+    """Check that every cell's measure scores individual examples.
+
+    `reason_clause` starts the error message and says why such scores are needed, as in "is tested over batches".
+    """
     for cell in cells:
         if not catalog.is_mean_of_scores(cell):
             raise InputError(
-                f'{need}, but "{cell.measure}" has no score for each example.', remedy, code="no_example_scores"
+                f'{reason_clause}, but "{cell.measure}" has no score for each example.',
+                remedy,
+                code="no_example_scores",
             )
 
 
@@ -145,34 +164,41 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
     # A single seed is enough if the variance can be estimated from blocks of examples.
     if unit == "seed" and n_seeds < (1 if _can_test_over_blocks(cells, analysis, catalog) else 2):
         raise TooFewSeedsError(
-            f'has {"one" if n_seeds else "no"} seed of model "{model}", and a test needs two differences or more.',
+            f'has {"one" if n_seeds else "no"} seed of model "{model}", but a statistical test needs at least two.',
             catalog.too_few_seeds_remedy(model),
             code="too_few_seeds",
         )
-    # The size is nonzero under test-time adaptation, which makes the examples of a batch depend on each other.
-    if catalog.cluster_size(cells):
+    # Test-time adaptation makes the examples of a batch depend on each other.
+    has_dependent_examples = catalog.cluster_size(cells) > 0
+    if has_dependent_examples:
         if unit != "seed":
-            problem = f"is judged with unit: {unit}, but under adaptation the examples of a batch depend on each other."
+            problem = (
+                f'is tested with "unit: {unit}", but under test-time adaptation the examples of a batch depend on '
+                "each other."
+            )
             raise InputError(
-                problem, 'Remove "unit". One network is then judged over its batches.', code="unit_with_adaptation"
+                problem, 'Remove "unit". A single network is then tested over its batches.', code="unit_with_adaptation"
             )
         if n_seeds < 2:
             check_has_example_scores(
-                cells, catalog, "is judged over batches", 'Give the model several seeds, or move it to "show".'
+                cells,
+                catalog,
+                "is tested over batches",
+                'Give the model several seeds, or move this measure to "show".',
             )
     if unit == "seed":
         return
     if n_seeds > 1:
         raise InputError(
-            f'is judged with unit: {unit}, which serves a single network, but model "{model}" has {n_seeds} seeds.',
-            'Remove "unit" to judge over seeds, or give the model one seed.',
+            f'is tested with "unit: {unit}", which is for a single network, but model "{model}" has {n_seeds} seeds.',
+            'Remove "unit" to test over seeds, or give the model a single seed.',
             code="unit_with_several_seeds",
         )
     remedy = 'Remove "unit", or move this measure to a control or to "show".'
-    check_has_example_scores(cells, catalog, f"is judged with unit: {unit}", remedy)
+    check_has_example_scores(cells, catalog, f'is tested with "unit: {unit}"', remedy)
     if len({catalog.scored_data(cell) for cell in cells}) > 1:
         raise InputError(
-            f"pairs by {unit}, but its terms are scored on different examples.",
+            f"pairs its terms by {unit}, but they are scored on different examples.",
             'Remove "unit", or compare terms that have the same data and split.',
             code="different_examples",
         )

@@ -1,7 +1,7 @@
 """Evaluate a parsed expression into linear combinations of cells.
 
 A name can refer to a whole sweep, such as one condition per layer. An expression therefore evaluates to one value for
-each sweep member, keyed by the member's label. Error messages call such a set of members a family.
+each sweep member, keyed by the member's label. Such a set of members is called a family.
 """
 
 import re
@@ -55,7 +55,7 @@ class ExpressionEvaluator:
         for value in values.values():
             if not all(abs(number) < MAX_COEFFICIENT for number in (value.constant, *value.weights.values())):
                 raise self._error(
-                    node, "holds numbers that are too large.", "Use smaller factors.", code="number_too_large"
+                    node, "contains numbers that are too large.", "Use smaller factors.", code="number_too_large"
                 )
         return values
 
@@ -70,7 +70,8 @@ class ExpressionEvaluator:
         if both_are_families and left.keys() != right.keys():
             raise InputError(
                 f"pairs families whose labels differ: {format_list(left, 8)} against {format_list(right, 8)}.",
-                "Families pair by label. Give both the same labels, name single members, or use sum() or mean().",
+                "The members of two families are paired by label. Give both the same labels, name single members, or "
+                "use sum() or mean().",
                 code="family_labels_differ",
                 quote=SourceExcerpt(self._text, start, end),
             )
@@ -107,8 +108,10 @@ class ExpressionEvaluator:
             return left.plus(right, -1.0 if operator == "-" else 1.0, label)
         # A value without weights is a plain number.
         if right.weights and (left.weights or operator == "/"):
-            remedy = 'Predictions are linear. Write "a / b > 2" as "a > 2 * b".'
-            raise self._error(node, "multiplies or divides by a trial.", remedy, code="nonlinear_prediction")
+            remedy = 'A prediction must be linear in its terms. For example, write "a / b > 2" as "a > 2 * b".'
+            raise self._error(
+                node, "multiplies two measured terms, or divides by one.", remedy, code="nonlinear_prediction"
+            )
         if operator == "*":
             return right.times(left.constant, label) if right.weights else left.times(right.constant, label)
         if right.constant == 0:
@@ -120,7 +123,10 @@ class ExpressionEvaluator:
         members = self._evaluate_node(node.argument, measure)
         is_single_term = None in members
         if is_single_term:
-            remedy = "A sweep makes a family: layer: {swap: same_class, sweep: each_layer}. Add single terms with +."
+            remedy = (
+                "sum() and mean() apply to a family, which a sweep defines, as in layer: {swap: same_class, sweep: "
+                "each_layer}. To add single terms, use +."
+            )
             raise self._error(
                 node, f"takes the {node.function.text} of something that is not a family.", remedy, code="not_a_family"
             )
@@ -131,11 +137,12 @@ class ExpressionEvaluator:
 
     def _evaluate_measure_call(self, node: CallNode) -> ValuesByLabel:
         """Evaluate `measure(expression)`, which sets the measure of the terms inside the brackets."""
-        return {
-            _join_labels(measure_label, argument_label): value.with_label(f"{quote_name(measure)}({value.label})")
-            for measure_label, measure in self._select(node.function, "measure", self._catalog.measures).items()
-            for argument_label, value in self._evaluate_node(node.argument, measure).items()
-        }
+        values: ValuesByLabel = {}
+        for measure_label, measure in self._look_up(node.function, "measure", self._catalog.measures).items():
+            for argument_label, value in self._evaluate_node(node.argument, measure).items():
+                display_label = f"{quote_name(measure)}({value.label})"
+                values[_join_labels(measure_label, argument_label)] = value.with_label(display_label)
+        return values
 
     def _evaluate_term(self, node: TermNode, measure: str | None) -> ValuesByLabel:
         catalog = self._catalog
@@ -145,7 +152,7 @@ class ExpressionEvaluator:
         if catalog.models_are_terms:
             return self._evaluate_model_term(node, measure)
         if node.model:
-            models = self._select(node.model, "model", catalog.models)
+            models = self._look_up(node.model, "model", catalog.models)
         elif self._model is None:
             remedy = f'Add "model:" to it, or write MODEL.CONDITION. {catalog.owner_phrase} models are: '
             raise self._error(
@@ -158,7 +165,7 @@ class ExpressionEvaluator:
             models = {None: self._model}
         values: ValuesByLabel = {}
         for model_label, model in models.items():
-            for condition_label, condition in self._select(
+            for condition_label, condition in self._look_up(
                 node.name, "condition", catalog.conditions(model), model
             ).items():
                 label = f"{quote_name(model)}.{quote_name(condition)}" if node.model else quote_name(condition)
@@ -170,17 +177,20 @@ class ExpressionEvaluator:
     def _evaluate_model_term(self, node: TermNode, measure: str) -> ValuesByLabel:
         """Evaluate a term for a table without conditions, in which each term names a model."""
         if node.model:
-            remedy = 'Write the model\'s name alone, or say in "table:" which column holds the condition.'
+            remedy = (
+                "Write the model's name alone. If the table does have conditions, name their column with "
+                '"condition:" under "table:".'
+            )
             raise self._error(
                 node, "names a condition, but the table has none.", remedy, code="table_without_conditions"
             )
-        models = self._select(node.name, "model", self._catalog.models)
+        models = self._look_up(node.name, "model", self._catalog.models)
         return {
             label: LinearCombination(quote_name(model), {Cell(model, NO_CONDITION, measure): 1.0})
             for label, model in models.items()
         }
 
-    def _select(self, name: NameNode, noun: str, names: Sequence[str], model: str = "") -> dict[str | None, str]:
+    def _look_up(self, name: NameNode, noun: str, names: Sequence[str], model: str = "") -> dict[str | None, str]:
         """Return the entries of `names` that `name` refers to, by label. Raise `InputError` if there are none."""
         matches = lookup_name(name.text, names)
         if matches:
@@ -202,21 +212,19 @@ class ExpressionEvaluator:
         unquoted_text = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
         words = set(re.findall(r"\w+|\S", unquoted_text))
         candidates = []
-        # `needing_backticks` lists such names with their tokens, under the longest of those tokens.
         for word in sorted(words):
-            candidates += catalog.models.needing_backticks.get(word, [])
-            candidates += catalog.all_conditions.needing_backticks.get(word, [])
-        for name, parts in candidates:
-            # Skip a name unless the text has all its tokens, and it is a model or a condition that applies here.
-            if not (
-                words.issuperset(parts)
-                and (name in catalog.models.members_by_entry or name in conditions.members_by_entry)
-            ):
+            candidates += catalog.models.backtick_names_by_longest_token.get(word, [])
+            candidates += catalog.all_conditions.backtick_names_by_longest_token.get(word, [])
+        for name, tokens in candidates:
+            can_be_used_here = name in catalog.models.members_by_entry or name in conditions.members_by_entry
+            if not (can_be_used_here and words.issuperset(tokens)):
                 continue
-            pattern = r"\s*".join(map(re.escape, parts))
+            pattern = r"\s*".join(map(re.escape, tokens))
             match = re.search(rf"(?<!\w){pattern}(?!\w)", unquoted_text)
             if match:
-                remedy = f"Write `{name}`. If you mean arithmetic, put one of its terms in round brackets."
+                remedy = (
+                    f"Write `{name}`. If you mean an arithmetic expression, put one of its terms in round brackets."
+                )
                 problem = f'writes the name "{name}" without backticks.'
                 raise InputError(
                     problem, remedy, code="name_needs_backticks", quote=SourceExcerpt(self._text, *match.span())
@@ -229,7 +237,9 @@ class ExpressionEvaluator:
         names = catalog.models if catalog.models_are_terms else conditions
         is_unary_sign = text in ("-", "+")  # The parser turns a sign into the factor -1 or 1.
         if not is_unary_sign and text in names:
-            remedy = f"Write `{text}` for the name. For the number, spell it otherwise: 0{text}."
+            remedy = (
+                f"For the name, write `{text}` in backticks. For the number, write it differently, such as 0{text}."
+            )
             raise self._error(
                 number, f'writes "{text}", which is both a name and a number.', remedy, code="ambiguous_number"
             )
@@ -242,4 +252,5 @@ class ExpressionEvaluator:
 
 
 def _join_labels(*labels: str | None) -> str | None:
+    """Join the labels of nested sweeps, as in "bn, 0.5". Return None if there is no sweep."""
     return ", ".join(label for label in labels if label is not None) or None

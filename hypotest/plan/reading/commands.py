@@ -20,29 +20,29 @@ _SHELL_OPERATOR = re.compile(r"[|&;]{1,2}|[12&]?>{1,2}(&[12])?|<")
 _SHELLS = ("sh", "bash", "zsh", "dash", "ksh", "fish")
 
 
-def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[CommandOptions, dict[str, Any]]:
+def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> tuple[CommandOptions, dict[str, Any]]:
     """Read the command of a model's entry.
 
     Args:
         entry: The model's raw options.
-        output: The path from which the command's results or checkpoint will be read.
-        owner: How messages refer to the model.
+        output_path: The path from which the command's results or checkpoint will be read.
+        entry_phrase: How messages refer to the model.
 
     Returns:
         The command, and the entry's `options` for which the command line has no placeholder.
 
     Raises:
-        InputError: If the command line is malformed, or does not agree with the options or with `output`.
+        InputError: If the command line is malformed, or does not agree with the options or with `output_path`.
     """
     with errors_under("command"):
-        words = _split_command(entry["command"], owner)
+        words = _split_command(entry["command"], entry_phrase)
     with errors_under("options"):
-        options = require_mapping(entry.get("options"), keys=None, owner=f'"options" of {owner}')
+        options = require_mapping(entry.get("options"), keys=None, owner=f'"options" of {entry_phrase}')
     reserved_names = options.keys() & {"seed", "out"}
     if reserved_names:
         name = next(iter(reserved_names))
         raise InputError(
-            f'hypotest fills in "{name}" itself.',
+            f'"{name}" cannot be an option, because hypotest fills in {{{name}}} itself.',
             "Rename or remove this option.",
             code="reserved_option_name",
             where=("options", name),
@@ -51,39 +51,52 @@ def read_command(entry: dict[str, Any], output: str, owner: str) -> tuple[Comman
     undefined_names = [name for name in placeholder_names if name not in (*options, "seed", "out")]
     if undefined_names:
         name = undefined_names[0]
-        remedy = suggest_choices(name, ["seed", "out", *options], "It may hold") + ' Give others under "options:".'
-        problem = f"the command of {owner} holds {{{name}}}, which has no value."
+        remedy = (
+            suggest_choices(name, ["seed", "out", *options], "The available placeholders are")
+            + ' Define others under "options:".'
+        )
+        problem = f"the command of {entry_phrase} contains the placeholder {{{name}}}, which has no value."
         raise InputError(
             problem,
-            f"{remedy} For the braces themselves, write {{{{{name}}}}}.",
+            f"{remedy} For literal braces, write {{{{{name}}}}}.",
             code="undefined_placeholder",
             where=("command",),
         )
     for flag, word in itertools.pairwise(words):
         is_left_out = any(name in options and options[name] is None for name in find_placeholders(word))
         if re.fullmatch(r"--?[\w-]+", flag) and is_left_out:
-            problem = f'in the command of {owner}, null leaves "{word}" out, but not the "{flag}" before it.'
-            remedy = f'If they belong together, write {flag}={word}. Otherwise put "{word}" elsewhere.'
+            problem = (
+                f'in the command of {entry_phrase}, "{word}" is left out because its option is null, but the "{flag}" '
+                "before it remains."
+            )
+            remedy = f'If they belong together, write {flag}={word}. Otherwise, move "{word}" to another position.'
             raise InputError(problem, remedy, code="flag_without_value", where=("command",))
-    if "{out}" in output and ("out" not in placeholder_names or not output.replace("\\", "/").startswith("{out}/")):
-        problem = f'{owner} looks for "{output}", but its command does not get {{out}}, or the path starts elsewhere.'
-        remedy = "Pass the folder on, as in --out {out}. Or give the path that the program writes to by itself."
+    starts_in_output_folder = output_path.replace("\\", "/").startswith("{out}/")
+    if "{out}" in output_path and not ("out" in placeholder_names and starts_in_output_folder):
+        problem = (
+            f'{entry_phrase} reads "{output_path}", but its command does not contain {{out}}, or the path does not '
+            "start with {out}/."
+        )
+        remedy = (
+            "Pass the output folder to the program, as in --out {out}, or give the path that the program writes to on "
+            "its own."
+        )
         raise InputError(problem, remedy, code="output_folder_not_passed", where=("command",))
     used_options = {name: value for name, value in options.items() if name in placeholder_names}
     unused_options = {name: value for name, value in options.items() if name not in placeholder_names}
     values = {key: entry[key] for key in COMMAND_KEYS if key in entry}
     values |= {"command": _join_command(words), "options": used_options}
-    return validate_options(CommandOptions, values, owner), unused_options
+    return validate_options(CommandOptions, values, entry_phrase), unused_options
 
 
-def reject_unused_options(options: Iterable[str], owner: str) -> None:
+def reject_unused_options(options: Iterable[str], entry_phrase: str) -> None:
     """Raise `InputError` unless `options`, the names of the options that the command does not use, is empty."""
     name = next(iter(options), None)
     if name is not None:
-        problem = f"the command of {owner} does not hold {{{name}}}, so that option would do nothing."
+        problem = f"the command of {entry_phrase} does not contain {{{name}}}, so that option would have no effect."
         raise InputError(
             problem,
-            f"Pass it on, as in --{name} {{{name}}}, or remove it.",
+            f"Add it to the command, as in --{name} {{{name}}}, or remove the option.",
             code="unused_command_option",
             where=("options", name),
         )
@@ -96,7 +109,7 @@ def _list_item_to_argument(item: Any) -> str:
     return item if isinstance(item, str) else json.dumps(item)
 
 
-def _split_command(command: Any, owner: str) -> list[str]:
+def _split_command(command: Any, entry_phrase: str) -> list[str]:
     """Return the arguments of a command. A list is taken as it is. Text is split as by a shell, with no expansion."""
     if isinstance(command, list):
         words = [_list_item_to_argument(item) for item in command]
@@ -111,13 +124,18 @@ def _split_command(command: Any, owner: str) -> list[str]:
             words = list(lexer)
         except ValueError:
             raise InputError(
-                f"a quote in the command of {owner} is never closed.", "Close it.", code="unclosed_quote"
+                f"a quote in the command of {entry_phrase} is never closed.",
+                "Add the closing quote.",
+                code="unclosed_quote",
             ) from None
         for word in words:
             if _SHELL_OPERATOR.fullmatch(word) and word in command.split():  # A quoted operator is a plain argument.
-                remedy = "Put the steps into a script, and name that. What the program prints is kept in a log anyway."
+                remedy = (
+                    "Put the commands into a script, and run that script. Everything that the program prints is "
+                    "already saved in a log."
+                )
                 raise InputError(
-                    f'the command of {owner} holds "{word}", but it runs without a shell.',
+                    f'the command of {entry_phrase} contains the shell operator "{word}", but it runs without a shell.',
                     remedy,
                     code="shell_operator_in_command",
                 )
@@ -125,19 +143,26 @@ def _split_command(command: Any, owner: str) -> list[str]:
         words = []
     if not words or any("\0" in word for word in words):
         raise InputError(
-            f"{owner} has no command.",
-            "Write it as you would type it: python train.py --seed {seed}.",
+            f"{entry_phrase} has no command.",
+            "Write the command as you would type it, such as python train.py --seed {seed}.",
             code="empty_command",
         )
     if re.match(r"\w+=", words[0]):
-        problem = f"the command of {owner} starts with a variable, but it runs without a shell."
+        problem = (
+            f"the command of {entry_phrase} starts by setting an environment variable, but it runs without a shell."
+        )
         raise InputError(problem, f'Put "env" in front: env {words[0]} ...', code="command_starts_with_variable")
     # Look for `sh -c SCRIPT` with a placeholder in the script.
     for shell, flag, script in zip(words, words[1:], words[2:], strict=False):
-        if PurePath(shell).name in _SHELLS and re.fullmatch(r"-[a-z]*c", flag) and find_placeholders(script):
-            remedy = f"""Pass them as arguments: {shell} -c 'train "$1"' - {{seed}}. Or put the steps into a script."""
+        runs_inline_script = PurePath(shell).name in _SHELLS and re.fullmatch(r"-[a-z]*c", flag)
+        if runs_inline_script and find_placeholders(script):
+            remedy = (
+                f"Pass the values as arguments, as in {shell} -c 'train \"$1\"' - {{seed}}, or put the commands into "
+                "a script."
+            )
             raise InputError(
-                f"the command of {owner} fills values into text that a shell would run.",
+                f"the command of {entry_phrase} has a placeholder inside a shell script, where the shell would run "
+                "its value as code.",
                 remedy,
                 code="placeholder_in_shell_script",
             )

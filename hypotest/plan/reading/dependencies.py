@@ -45,9 +45,9 @@ def resolve_training_conditions(
             condition_name = lookup_single_name(
                 model.train.under, "condition", list(conditions), f'model "{name}" is trained under', where
             )
-            objection = _training_objection(conditions[condition_name])
-            if objection:
-                reason, remedy = objection
+            obstacle = _find_obstacle_to_training(conditions[condition_name])
+            if obstacle:
+                reason, remedy = obstacle
                 raise InputError(
                     f'model "{name}" cannot be trained under "{condition_name}": {reason}',
                     remedy,
@@ -60,32 +60,46 @@ def resolve_training_conditions(
     return resolved
 
 
-def _training_objection(condition: Condition) -> tuple[str, str] | None:
+def _find_obstacle_to_training(condition: Condition) -> tuple[str, str] | None:
     """Return the reason and the remedy if no network can be trained under the condition, and otherwise None."""
     step_list = steps(condition)
     for step in step_list:
         if step.acts_on_network:
-            return "it changes a finished network.", "Train under what changes only the images or their labels."
+            return (
+                "that condition changes a network that is already trained.",
+                "Use a condition that changes only the examples or their labels.",
+            )
         if isinstance(step, Corruption) and step.path:
-            return "those files hold test images.", 'Remove "path", so that the training images are corrupted here.'
+            return (
+                'the files under its "path" contain test images.',
+                'Remove "path", so that hypotest corrupts the training images itself.',
+            )
     # A white-box step is an attack on the very network that is being trained.
     if any(step.is_white_box for step in step_list[:-1]):
-        return "an attack without a source is made anew for each batch.", "Put it last."
+        return (
+            'an attack without a "source" is computed for each training batch, so no other step can follow it.',
+            "Make the attack the last step of the condition.",
+        )
     return None
 
 
 def _reject_cycles(
-    path: tuple[str, ...], models: Mapping[str, ModelOptions], conditions: Mapping[str, Condition], checked: set[str]
+    model_chain: tuple[str, ...],
+    models: Mapping[str, ModelOptions],
+    conditions: Mapping[str, Condition],
+    checked: set[str],
 ) -> None:
-    """Search depth first from the last model in `path`, and raise `InputError` if a model's training needs itself.
+    """Raise `InputError` if training the last model in `model_chain` needs that model itself.
 
-    Each model that is found to be free of cycles is added to `checked`, and is not searched again.
+    The search is depth first, and each model in `model_chain` is needed to train the one before it. A model that is
+    found to be free of cycles is added to `checked`, and is not searched again.
     """
-    name = path[-1]
-    if name in path[:-1]:
-        remedy = 'Take another source. For adversarial training, remove "source" from the attack.'
+    name = model_chain[-1]
+    if name in model_chain[:-1]:
+        remedy = 'Choose another "source". For adversarial training, remove "source" from the attack.'
+        chain = " needs ".join(model_chain)
         error = InputError(
-            f'model "{name}" needs its own network to be trained: {" needs ".join(path)}.',
+            f'training model "{name}" would need the trained model itself: {chain}.',
             remedy,
             code="circular_training",
         )
@@ -93,5 +107,5 @@ def _reject_cycles(
     train = models[name].train
     if name not in checked and train and train.under:
         for source in source_models(steps(conditions[train.under])):
-            _reject_cycles((*path, source), models, conditions, checked)
+            _reject_cycles((*model_chain, source), models, conditions, checked)
     checked.add(name)

@@ -31,19 +31,19 @@ class DerivedEntry(NamedTuple):
 class _SnapshotOptions(Options):
     """The `epoch` key, in a class of its own so that it can be validated separately."""
 
-    epoch: int = option("The number of epochs after which the network is taken", ge=0)
+    epoch: int = option("The number of epochs of training after which the base model's network is taken", ge=0)
 
 
-def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, owner: str) -> DerivedEntry:
+def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, entry_phrase: str) -> DerivedEntry:
     """Read the entry of a derived model. `seeds` are the entry's own seeds, or None if it inherits them."""
     operation = next((key for key in ("unlearn", "apply", "epoch") if key in entry), "unlearn")
     operation_keys = ("apply", "options", "split") if operation == "apply" else (operation,)
     missing_keys = {"from", operation} - entry.keys()
     if missing_keys:
         key = min(missing_keys)
-        remedy = "Define the base as a model of its own, then write {from: base, unlearn: {method: ...}}"
+        remedy = "Define the base model as an entry of its own. Then write {from: base, unlearn: {method: ...}}"
         raise InputError(
-            f'{owner} lacks "{key}".',
+            f'{entry_phrase} lacks "{key}".',
             remedy + ', {from: base, apply: "mine.py:prune"} or {from: base, epoch: 2}.',
             code="missing_key",
             where=(),
@@ -51,26 +51,34 @@ def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, own
     extra_keys = entry.keys() - {"from", *operation_keys, "seeds"}
     if extra_keys:
         key = min(extra_keys)
-        remedy = 'Remove it. It has its base\'s network and data, and takes one of "unlearn", "apply" and "epoch".'
+        remedy = (
+            "Remove that key. A derived model inherits the architecture and data of its base, and takes one of "
+            '"unlearn", "apply" and "epoch".'
+        )
         raise InputError(
-            f'{owner} is derived from another, so it has no "{key}".',
+            f'{entry_phrase} is derived from another model, so it cannot have "{key}".',
             remedy,
             code="key_not_for_derived",
             where=(key, KEY_MARKER),
         )
     if not isinstance(entry["from"], str):
-        problem = f'"from" of {owner} must be the name of a model, but is {describe_value(entry["from"])}.'
+        problem = f'"from" of {entry_phrase} must be the name of a model, but is {describe_value(entry["from"])}.'
         raise InputError(
-            problem, "For several, write sweep: {from: [one, other]}.", code="invalid_value", where=("from",)
+            problem,
+            "To derive from several models, write sweep: {from: [one, other]}.",
+            code="invalid_value",
+            where=("from",),
         )
     if operation == "apply":
-        applied = validate_options(CustomDerivation, {key: entry[key] for key in operation_keys if key in entry}, owner)
+        applied = validate_options(
+            CustomDerivation, {key: entry[key] for key in operation_keys if key in entry}, entry_phrase
+        )
         return DerivedEntry(base=entry["from"], unlearn=None, seeds=seeds, apply=applied)
     if operation == "epoch":
-        snapshot = validate_options(_SnapshotOptions, {"epoch": entry["epoch"]}, owner)
+        snapshot = validate_options(_SnapshotOptions, {"epoch": entry["epoch"]}, entry_phrase)
         return DerivedEntry(base=entry["from"], unlearn=None, seeds=seeds, epoch=snapshot.epoch)
     with errors_under("unlearn"):
-        method = _read_unlearning_method(entry["unlearn"], f'"unlearn" of {owner}')
+        method = _read_unlearning_method(entry["unlearn"], f'"unlearn" of {entry_phrase}')
     return DerivedEntry(base=entry["from"], unlearn=method, seeds=seeds)
 
 
@@ -82,6 +90,7 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
     """
 
     def resolve_entry(name: str, descendants: tuple[str, ...]) -> ModelOptions:
+        """Resolve one model. `descendants` are the derived models that are waiting for it, to detect cycles."""
         entry = entries[name]
         where = ("models", strip_sweep_label(name))
         if isinstance(entry, ModelOptions):
@@ -91,7 +100,9 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
         )
         if base_name in (*descendants, name):
             raise InputError(
-                f'model "{name}" is derived from itself.', "Start from another model.", code="circular_derivation"
+                f'model "{name}" is derived from itself.',
+                'Name another model under "from".',
+                code="circular_derivation",
             ).at(*where, "from")
         base = resolve_entry(base_name, (*descendants, name))
         seeds = entry.seeds or base.seeds
@@ -102,11 +113,11 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
                 f'model "{name}" has the seeds {format_list(missing_seeds, 6)}, for which its base has no network.'
             )
             raise InputError(
-                problem, 'Give it only seeds of its base, or leave "seeds" out.', code="seeds_missing_from_base"
+                problem, 'Use only seeds that the base model has, or remove "seeds".', code="seeds_missing_from_base"
             ).at(*where, "seeds")
-        objection = None if entry.epoch is None else _snapshot_objection(base, entry.epoch)
-        if objection:
-            reason, remedy = objection
+        obstacle = None if entry.epoch is None else _find_obstacle_to_snapshot(base, entry.epoch)
+        if obstacle:
+            reason, remedy = obstacle
             problem = f'model "{name}" is taken from epoch {entry.epoch} of "{base_name}", {reason}.'
             raise InputError(problem, remedy, code="invalid_snapshot").at(*where, "epoch")
         epoch = base.epoch if entry.epoch is None else entry.epoch
@@ -117,24 +128,27 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
     return {name: resolve_entry(name, descendants=()) for name in entries}
 
 
-def _snapshot_objection(base: ModelOptions, epoch: int) -> tuple[str, str] | None:
+def _find_obstacle_to_snapshot(base: ModelOptions, epoch: int) -> tuple[str, str] | None:
     """Return the reason and the remedy if the base's network cannot be taken at this epoch, and otherwise None."""
     if base.from_ or not base.train:
-        return "which is not itself trained here", 'Name a model that has "train".'
+        return "but that model is not trained directly by hypotest", 'Under "from", name a model that has "train".'
     if epoch > base.train.epochs:
-        return f"whose training ends with epoch {base.train.epochs}", f"Choose from 0 to {base.train.epochs}."
+        return (
+            f"but the training of that model ends with epoch {base.train.epochs}",
+            f"Choose an epoch from 0 to {base.train.epochs}.",
+        )
     return None
 
 
-def _read_unlearning_method(entry: Any, owner: str) -> UnlearningMethod:
-    name = require_mapping(entry, keys=None, owner=owner).get("method")
+def _read_unlearning_method(entry: Any, entry_phrase: str) -> UnlearningMethod:
+    name = require_mapping(entry, keys=None, owner=entry_phrase).get("method")
     if isinstance(name, str) and (name in METHODS_BY_NAME or ".py" in name):
-        return validate_options(METHODS_BY_NAME.get(name, CustomMethod), entry, owner)
-    remedy = suggest_choices(name, METHODS_BY_NAME, "The methods are") + " One of your own is named file.py:function."
+        return validate_options(METHODS_BY_NAME.get(name, CustomMethod), entry, entry_phrase)
+    remedy = suggest_choices(name, METHODS_BY_NAME, "The methods are") + " For your own method, write file.py:function."
     if name is None:
-        raise InputError(f'{owner} lacks "method".', remedy, code="missing_key", where=())
+        raise InputError(f'{entry_phrase} lacks "method".', remedy, code="missing_key", where=())
     raise InputError(
-        f'"method" of {owner} must be one of its choices, but is "{name}".',
+        f'"method" of {entry_phrase} is "{name}", which is not an unlearning method.',
         remedy,
         code="invalid_choice",
         where=("method",),

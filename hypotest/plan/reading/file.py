@@ -1,4 +1,4 @@
-"""Parse a plan's YAML into plain Python values, and remember where in the file each value stands.
+"""Parse a plan's YAML into plain Python values, and remember the position of each value in the file.
 
 The module converts YAML's node tree itself instead of using a standard loader. This keeps line numbers for error
 messages, and lets the key decide whether a value is text or a number.
@@ -30,7 +30,9 @@ MAX_PLAN_VALUES = 200_000
 MAX_PLAN_DEPTH = 20
 _MAX_EXCERPT_WIDTH = 200
 """The maximum number of characters of a line that an error message quotes."""
-_TOO_LARGE_MESSAGE = f"the plan is nested over {MAX_PLAN_DEPTH} levels deep, or holds over {MAX_PLAN_VALUES:,} values."
+_TOO_LARGE_MESSAGE = (
+    f"the plan is nested over {MAX_PLAN_DEPTH} levels deep, or contains over {MAX_PLAN_VALUES:,} values."
+)
 
 # The value of these keys is always text, even if it looks like a number, as in "title: 1.10" or "path: 2024/05".
 _TEXT_KEYS = frozenset(
@@ -45,7 +47,8 @@ _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|mer
 PROSE_KEYS = ("title", "null", "alternative")
 """The keys whose values are free text."""
 CURLY_QUOTES_REMEDY = (
-    'Curly quotes are no quotes in YAML, but part of the text. Make them straight ("), or remove them.'
+    'YAML does not treat curly quotes as quotes, but as part of the text. Replace them with straight quotes ("), or '
+    "remove them."
 )
 
 _CURLY_QUOTE = "[“”„‘’«»]"
@@ -110,15 +113,17 @@ class PlanFile:
             return
         key, value = self._nodes[existing_path]
         # Underline the value, unless the key itself is wrong or the value is empty or not a scalar.
-        node = value if isinstance(value, ScalarNode) and value.value and where[-1] != KEY_MARKER else key
+        is_nonempty_scalar = isinstance(value, ScalarNode) and value.value
+        node = value if is_nonempty_scalar and where[-1] != KEY_MARKER else key
         error.line = node.start_mark.line + 1
         error.quote = error.quote or self._make_excerpt(node.start_mark, node.end_mark)
 
     def _nearest_existing_path(self, where: KeyPath) -> KeyPath:
         """Follow `where` through the file as far as possible, and return the key path that was reached.
 
-        The file may hold a key elsewhere than the expanded plan does: under the name of its sweep, inside `sweep:`, or,
-        for a model's `data` and `seeds`, at the top level.
+        Errors are located in the plan after its sweeps are expanded, but the file may have the key in another place.
+        A member such as `blend[0.5]` is written as `blend`, a swept key is inside `sweep:`, and a model's `data` and
+        `seeds` may be at the top level.
         """
         path: KeyPath = ()
         for key in where:
@@ -174,12 +179,16 @@ class PlanFile:
             line = text.count("\n", 0, getattr(error, "position", text.find("%YAML") + 1)) + 1
             problem = f"this is not valid YAML: {str(error).splitlines()[0]}."
             raise InputError(
-                problem, "Remove that, and save as plain text.", code="invalid_yaml", file=self.path, line=line
+                problem,
+                "Remove that character or directive, and save the file as plain text.",
+                code="invalid_yaml",
+                file=self.path,
+                line=line,
             ) from None
         if not nodes:
             raise InputError(
                 "the plan is empty.",
-                'Run "hypotest new NAME" for one that runs.',
+                'Run "hypotest new NAME" to create an example plan.',
                 code="empty_plan",
                 file=self.path,
                 line=1,
@@ -218,7 +227,7 @@ class PlanFile:
             raise self._error_at(
                 node,
                 _TOO_LARGE_MESSAGE,
-                "Look for an alias (*name) that contains or multiplies itself.",
+                "Look for a YAML alias (*name) that contains itself, or that is repeated very many times.",
                 code="plan_too_large",
             )
         if not _CORE_TAG.fullmatch(str(node.tag)):
@@ -250,12 +259,14 @@ class PlanFile:
         key = next((part for part in reversed(where) if isinstance(part, str)), "")
         self._check_unquoted(node, key, where)
         # The values of a row filter stay text until they are compared with the table.
-        # Such a filter stands under table.where or under models.NAME.results.where.
-        if where[:2] == ("table", "where") or where[2:4] == ("results", "where"):
+        # Such a filter is written under table.where or under models.NAME.results.where.
+        is_row_filter = where[:2] == ("table", "where") or where[2:4] == ("results", "where")
+        if is_row_filter:
             return str(node.value)
         # Skip the section and the entry's name, so that an entry called "options" is not mistaken for arguments.
         keys_in_entry = where[1:] if where[:1] == ("data",) else where[2:]
-        if any("options" in str(part).split(".") for part in keys_in_entry):
+        is_function_argument = any("options" in str(part).split(".") for part in keys_in_entry)
+        if is_function_argument:
             return _parse_argument(node.value)
         return str(node.value) if key in _TEXT_KEYS else try_parse_number(node.value)
 
@@ -265,7 +276,7 @@ class PlanFile:
         if not allows_curly_quotes and is_in_curly_quotes(node.value):
             raise self._error_at(
                 node,
-                f"this value of {key} stands in curly quotes.",
+                f'this value of "{key}" is in curly quotes.',
                 CURLY_QUOTES_REMEDY,
                 code="curly_quotes",
             )
@@ -274,7 +285,8 @@ class PlanFile:
             warning = Note(
                 "text_cut_by_comment",
                 f'On line {node.end_mark.line + 1}, "#" starts a comment, so the text ends with "{node.value[-30:]}". '
-                f"If it should go on: {suggest_quoting(key, node.value + rest_of_line)}",
+                "If the rest belongs to the text, put it all in quotes. "
+                f"{suggest_quoting(key, node.value + rest_of_line)}",
             )
             self.warnings[warning] = None
 
@@ -285,7 +297,7 @@ class PlanFile:
         except UnicodeDecodeError:
             remedy = "Write the character itself, or use single quotes."
             raise self._error_at(
-                node, "this text has a \\u escape that is no character.", remedy, code="invalid_unicode_escape"
+                node, "this text has a \\u escape that is not a valid character.", remedy, code="invalid_unicode_escape"
             ) from None
 
     def _mapping_entries(self, node: Node, depth: int) -> dict[str, tuple[Node, Node]]:
@@ -297,8 +309,8 @@ class PlanFile:
         if not isinstance(node, MappingNode) or depth > MAX_PLAN_DEPTH or self._value_count > MAX_PLAN_VALUES:
             raise self._error_at(
                 node,
-                "this cannot be merged in with <<.",
-                "Merge a plain mapping: <<: *name.",
+                "this value cannot be merged with <<.",
+                "Merge a plain mapping, as in <<: *name.",
                 code="invalid_yaml_merge",
             )
         entries: dict[str, tuple[Node, Node]] = {}
@@ -310,7 +322,7 @@ class PlanFile:
             name = self._scalar_text(key)
             if name in entries:
                 first_key, _ = entries[name]
-                problem = f'"{name}" stands twice here; the first is on line {first_key.start_mark.line + 1}.'
+                problem = f'the key "{name}" appears twice. The first is on line {first_key.start_mark.line + 1}.'
                 raise self._error_at(key, problem, "Remove or rename one of them.", code="duplicate_key")
             entries[name] = (key, value)
         if "<<" in entries:
@@ -386,35 +398,33 @@ def suggest_syntax_fix(line: str, parser_message: str) -> str:
     if re.search(rf"[:,\[{{-] *{_CURLY_QUOTE}", line):
         return CURLY_QUOTES_REMEDY
     if "escape" in parser_message:
-        return "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths."
+        return "Inside double quotes, a backslash starts an escape sequence. Use single quotes, or write paths with /."
     if line.lstrip().startswith("```"):
-        return "Remove the lines of backticks: they belong to the Markdown that the plan was copied from."
+        return "Remove the lines of backticks. They belong to the Markdown that the plan was copied from."
     # "flow" is YAML's word for the inline {...} and [...] syntax.
     if "flow" in parser_message and re.search(r"""command: [^"'\[]*\{\w+\}""", line):
-        return 'Inside {...}, a command needs quotes around it all: command: "python train.py --seed {seed}".'
+        return 'Inside {...}, the whole command needs quotes, as in command: "python train.py --seed {seed}".'
     if re.search(r":\s+\{\w+\}\S", line):
-        return 'A pattern that starts with { needs quotes around it all: model: "{method}[{dataset}]".'
+        return 'A pattern that starts with { needs quotes, as in model: "{method}[{dataset}]".'
     if "\uff1a" in line and ":" not in line:
-        return 'The colon here is the full-width one. Write ": ", with a space after it.'
+        return "This line has a full-width colon. Write an ordinary colon followed by a space."
     prose = re.fullmatch(rf"\s*({'|'.join(PROSE_KEYS)}): +([^\w\s].*)", line)
     if prose and "quoted" not in parser_message:
-        return (
-            f"Text that starts with a sign needs quotes around it all. {suggest_quoting(key=prose[1], text=prose[2])}"
-        )
+        return f"Text that starts with a symbol needs quotes. {suggest_quoting(key=prose[1], text=prose[2])}"
     if "'`'" in parser_message:
-        return 'A value that starts with a backtick needs quotes around it all: predict: "`my name` < other".'
+        return 'A value that starts with a backtick needs quotes, as in predict: "`my name` < other".'
     if "alias" in parser_message:
         return "Define the anchor (&name) above its use. If this is text that starts with *, put it in quotes."
     if "flow" in parser_message:
         text = re.search(rf"[{{\[,](?:\s*[\w.]+: )?\s*({_TEXT_WITH_BRACKETS})", line)
         if text:
             return f'Inside {{...}} or [...], text with square brackets needs quotes: "{text[1].strip()}".'
-        return "Close every { and [. Inside them, text that holds a bracket, comma or colon needs quotes."
+        return "Close every { and [. Inside them, text that contains a bracket, comma or colon needs quotes."
     if "quoted" in parser_message:
         return "Close the quote that opens here."
     if "mapping values" in parser_message:
         pair = re.fullmatch(r"\s*(\w+): +([^{\[\"'].*:(?: .*)?)", line)
         if pair:
-            return f'Text that holds ": " needs quotes. {suggest_quoting(key=pair[1], text=pair[2])}'
-        return 'Text that holds ": " needs quotes. Otherwise, indent this line like the other keys of its level.'
-    return 'Write "key: value" with a space after the colon, and indent the keys of one level alike.'
+            return f'Text that contains ": " needs quotes. {suggest_quoting(key=pair[1], text=pair[2])}'
+        return 'Text that contains ": " needs quotes. Otherwise, indent this line like the other keys of its level.'
+    return 'Write "key: value" with a space after the colon, and indent all keys of one level equally.'

@@ -16,38 +16,38 @@ from hypotest.spec.measures.base import Measure
 from hypotest.spec.measures.custom import CustomMeasure
 
 _STEP_KEYS = tuple(dict.fromkeys(kind.yaml_key for kind in STEP_KINDS))
-_LAYER_SWEEP_KINDS = [kind for kind in STEP_KINDS if hasattr(kind, "sweep")]
+_KINDS_WITH_KEYWORD_SWEEP = [kind for kind in STEP_KINDS if hasattr(kind, "sweep")]
 """The kinds of step that accept a keyword sweep, such as `sweep: each_layer`."""
 
 
-def read_measure(entry: dict[str, Any], owner: str) -> Measure:
+def read_measure(entry: dict[str, Any], entry_phrase: str) -> Measure:
     """Read one entry of `measures` as the built-in or user-defined measure that it names."""
     name = entry.get("measure", "accuracy")
     if isinstance(name, str) and name in measures.BUILT_IN_MEASURES:
-        return validate_options(type(measures.BUILT_IN_MEASURES[name]), entry, owner)
+        return validate_options(type(measures.BUILT_IN_MEASURES[name]), entry, entry_phrase)
     if isinstance(name, str) and ".py" in name:
-        return validate_options(CustomMeasure, entry, owner)
+        return validate_options(CustomMeasure, entry, entry_phrase)
     remedy = (
         suggest_choices(name, measures.BUILT_IN_MEASURES, "The choices are")
-        + " One of your own is named file.py:function."
+        + " For your own measure, write file.py:function."
     )
     raise InputError(
-        f'"measure" of {owner} must be one of its choices, but is "{name}".',
+        f'"measure" of {entry_phrase} is "{name}", which is not a known measure.',
         remedy,
         code="invalid_choice",
         where=("measure",),
     )
 
 
-def read_condition(entry: dict[str, Any], owner: str) -> Condition:
+def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
     """Read one entry of `conditions` that is empty or a single step. `resolve_condition_lists` handles lists."""
     if not entry:
         return UnchangedCondition()
     keys = [key for key in entry if key in _STEP_KEYS]
     if len(keys) > 1:
-        remedy = "Give each a name of its own, and apply them in order with a list: both: [first, second]."
+        remedy = "Define each as a condition of its own, and combine them in a list, as in both: [first, second]."
         raise InputError(
-            f"{owner} has both {keys[0]} and {keys[1]}.",
+            f"{entry_phrase} has both {keys[0]} and {keys[1]}, but an entry can define only one step.",
             remedy,
             code="several_steps_in_entry",
             where=(keys[1], KEY_MARKER),
@@ -55,26 +55,35 @@ def read_condition(entry: dict[str, Any], owner: str) -> Condition:
     kinds = [kind for kind in STEP_KINDS if kind.yaml_key in keys]
     if not kinds:
         # Guess the kind from the other keys, so that validation can report that "swap" or "ablate" is missing.
-        guesses = [kind for kind in _LAYER_SWEEP_KINDS if entry.keys() & vars(kind)["__dataclass_fields__"]]
-        kinds = guesses[:1]
+        matching_kinds = [
+            kind for kind in _KINDS_WITH_KEYWORD_SWEEP if entry.keys() & vars(kind)["__dataclass_fields__"]
+        ]
+        kinds = matching_kinds[:1]
     if not kinds:
         key = next(iter(entry))
-        remedy = suggest_choices(key, _STEP_KEYS, "A condition is {}, a list of others, or has one of")
-        raise InputError(f'{owner} has the unknown key "{key}".', remedy, code="unknown_key", where=(key, KEY_MARKER))
-    if "sweep" in entry and kinds[0] not in _LAYER_SWEEP_KINDS:
-        remedy = "Only swaps and ablations sweep by a word. Here, list the values: sweep: {options.layer: [a, b]}."
+        remedy = suggest_choices(
+            key, _STEP_KEYS, "A condition is {}, a list of other conditions, or a mapping with one of these keys"
+        )
         raise InputError(
-            f'{owner} cannot take "sweep: {entry["sweep"]}".',
+            f'{entry_phrase} has the unknown key "{key}".', remedy, code="unknown_key", where=(key, KEY_MARKER)
+        )
+    if "sweep" in entry and kinds[0] not in _KINDS_WITH_KEYWORD_SWEEP:
+        remedy = (
+            "Only swaps and ablations accept a keyword such as each_layer. Here, list the values, as in sweep: "
+            "{options.layer: [a, b]}."
+        )
+        raise InputError(
+            f'{entry_phrase} cannot take "sweep: {entry["sweep"]}".',
             remedy,
             code="keyword_sweep_unsupported",
             where=("sweep",),
         )
     if len(kinds) > 1 and isinstance(entry[keys[0]], str):
-        return validate_options(_choose_kind(kinds, keys[0], entry[keys[0]], owner), entry, owner)
-    return validate_options(kinds[0], entry, owner)
+        return validate_options(_choose_kind(kinds, keys[0], entry[keys[0]], entry_phrase), entry, entry_phrase)
+    return validate_options(kinds[0], entry, entry_phrase)
 
 
-def _choose_kind(kinds: list[type[Step]], key: str, value: str, owner: str) -> type[Step]:
+def _choose_kind(kinds: list[type[Step]], key: str, value: str, entry_phrase: str) -> type[Step]:
     """Return the kind that `value` selects among several that share one YAML key, such as `attack`."""
     kinds_by_value = {choice: kind for kind in kinds for choice in kind.key_choices()}
     if value in kinds_by_value:
@@ -84,9 +93,12 @@ def _choose_kind(kinds: list[type[Step]], key: str, value: str, owner: str) -> t
         return custom_kinds[0]
     remedy = suggest_choices(value, kinds_by_value, "The choices are")
     if custom_kinds:
-        remedy += " One of your own is file.py:function."
+        remedy += " For your own function, write file.py:function."
     raise InputError(
-        f'"{key}" of {owner} must be one of its choices, but is "{value}".', remedy, code="invalid_choice", where=(key,)
+        f'"{key}" of {entry_phrase} is "{value}", which is not one of the allowed values.',
+        remedy,
+        code="invalid_choice",
+        where=(key,),
     )
 
 
@@ -105,7 +117,10 @@ def resolve_condition_lists(
         for index, part in enumerate(lists[name]):
             if not isinstance(part, str) or _without_label(part) in (*ancestors, name):
                 problem = "includes itself" if isinstance(part, str) else "must list the names of other conditions"
-                remedy = "Define each step under a name of its own, then list those: both: [shuffled, same]."
+                remedy = (
+                    "Define each step as a condition of its own, and then list their names, as in both: [shuffled, "
+                    "same]."
+                )
                 raise InputError(
                     f'condition "{name}" {problem}.',
                     remedy,
@@ -160,7 +175,7 @@ def _without_label(name: str) -> str:
 
 
 def _multiple_sweeps_error(name: str) -> InputError:
-    remedy = "Name single members of all but one, such as blend[0.5]."
+    remedy = "Keep one family, and name a single member of each of the others, such as blend[0.5]."
     return InputError(f'condition "{name}" lists more than one family.', remedy, code="several_families_in_list").at(
         "conditions", name
     )

@@ -6,7 +6,7 @@ reads the options that say how to load the files: a plan's `table`, or a command
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from hypotest.plan.patterns import capture_names
 from hypotest.plan.reading import commands
@@ -20,12 +20,25 @@ from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.tables import ExcludedValues, ListedModel, TableMeasure, TableOptions
 
 
+class _CommandModel(NamedTuple):
+    """The parts of the entry of a model whose command writes its results."""
+
+    command: CommandOptions
+    results: TableOptions
+    listed_model: ListedModel
+
+
 def _reject_network_sections(values: dict[str, Any], source_key: str) -> None:
     """Raise `InputError` if the plan has a section that applies only when hypotest measures the networks itself."""
     for key in ("data", "splits", "conditions"):
         if key in values:
-            problem = f'a plan with "{source_key}" takes its trials from files, so it has no "{key}".'
-            raise InputError(problem, "Remove one of the two.", code="section_needs_networks", where=(key, KEY_MARKER))
+            problem = f'a plan with "{source_key}" reads its results from files, so it cannot have "{key}".'
+            raise InputError(
+                problem,
+                f'Remove "{key}", or remove "{source_key}" so that hypotest measures the networks itself.',
+                code="section_needs_networks",
+                where=(key, KEY_MARKER),
+            )
 
 
 def _read_shared_sections(values: dict[str, Any], listed: dict[str, ListedModel]) -> dict[str, Any]:
@@ -37,7 +50,7 @@ def _read_shared_sections(values: dict[str, Any], listed: dict[str, ListedModel]
         "seeds": read_data_and_seeds(values, "the plan").get("seeds"),
         "listed": listed,
         "columns": read_section(
-            values, "measures", listed, lambda entry, owner: validate_options(TableMeasure, entry, owner)
+            values, "measures", listed, lambda entry, entry_phrase: validate_options(TableMeasure, entry, entry_phrase)
         ),
     }
 
@@ -48,8 +61,8 @@ def read_table_sections(
     """Return the fields of `Plan` for a plan that has a `table`."""
     _reject_network_sections(values, "table")
     if "inputs" in values:
-        problem = 'a plan with "table" runs nothing, so it has no "inputs".'
-        raise InputError(problem, "Remove that key.", code="inputs_with_table", where=("inputs", KEY_MARKER))
+        problem = 'a plan with "table" runs nothing, so it cannot have "inputs".'
+        raise InputError(problem, 'Remove "inputs".', code="inputs_with_table", where=("inputs", KEY_MARKER))
     sections = _read_shared_sections(
         values, read_section(values, "models", models=(), build=_read_listed_model, keys=("seeds",))
     )
@@ -58,7 +71,7 @@ def read_table_sections(
         quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
         table = read_table(values["table"], quoted_in_table, '"table"')
         check_table_options(table, sections["columns"], analysis)
-    # `seeds_are_counted` lets the table number its seeds from either 0 or 1.
+    # If the plan gives only the number of its seeds, the table may number them from either 0 or 1.
     return sections | {"table": dataclasses.replace(table, seeds_are_counted=_gives_seeds_as_count(values))}
 
 
@@ -76,69 +89,72 @@ def read_command_sections(
     # Of the key paths of numbers in quotes, take those that start with ("models", NAME, "results"), without that start.
     quoted_in_results = [where[3:] for where in quoted_numbers if where[2:3] == ("results",)]
 
-    def read_model(entry: dict[str, Any], owner: str) -> tuple[CommandOptions, TableOptions, ListedModel]:
+    def read_model(entry: dict[str, Any], entry_phrase: str) -> _CommandModel:
         for key in ("command", "results"):
             if not entry.get(key):
-                remedy = 'Where commands write the results, each model has "command" and "results". '
+                remedy = 'If commands write the results, every model needs both "command" and "results". '
                 remedy += (
-                    'For hypotest to measure the networks, give each "architecture" and "checkpoint" in its place.'
+                    'To let hypotest measure the networks instead, give each model "architecture" and "checkpoint" in '
+                    'place of "results".'
                 )
-                raise InputError(f'{owner} lacks "{key}".', remedy, code="missing_key", where=())
-        require_mapping(entry, (*commands.COMMAND_KEYS, "results", "seeds"), owner)
+                raise InputError(f'{entry_phrase} lacks "{key}".', remedy, code="missing_key", where=())
+        require_mapping(entry, (*commands.COMMAND_KEYS, "results", "seeds"), entry_phrase)
         with errors_under("results"):
-            results = read_table(entry["results"], quoted_in_results, f'"results" of {owner}')
+            results = read_table(entry["results"], quoted_in_results, f'"results" of {entry_phrase}')
             for role in ("model", "seed"):
                 if getattr(results, role):
                     raise InputError(
-                        f"hypotest knows the {role} of each run.",
+                        f'"results" cannot have "{role}", because hypotest already knows the {role} of each run.',
                         f'Remove "{role}".',
                         code="role_set_by_run",
                         where=(role,),
                     )
-        command, unused_options = commands.read_command(entry, results.path, owner)
-        commands.reject_unused_options(unused_options, owner)
+        command, unused_options = commands.read_command(entry, results.path, entry_phrase)
+        commands.reject_unused_options(unused_options, entry_phrase)
         # A single run is enough if it scores each example, because the examples are then the sample.
         has_seeds = "seeds" in entry or "seeds" in values
         has_examples = results.example or "{example}" in str(values.get("measures"))
         if not (has_seeds or has_examples):
             raise InputError(
-                f"{owner} has no seeds.",
-                'Add "seeds: 10" to the plan: the command runs once for each.',
+                f"{entry_phrase} has no seeds.",
+                'Add "seeds: 10" to the plan. The command is then run once for each seed.',
                 code="model_without_seeds",
             )
-        seeds = (read_data_and_seeds(values, "the plan") | read_data_and_seeds(entry, owner)).get("seeds", (0,))
-        return command, results, ListedModel(seeds=seeds)
+        seeds = (read_data_and_seeds(values, "the plan") | read_data_and_seeds(entry, entry_phrase)).get("seeds", (0,))
+        return _CommandModel(command, results, ListedModel(seeds=seeds))
 
     models = read_section(values, "models", models=(), build=read_model)
-    commands_by_model = {name: command for name, (command, _, _) in models.items()}
-    results_by_model = {name: results for name, (_, results, _) in models.items()}
-    listed_models = {name: listed for name, (_, _, listed) in models.items()}
+    commands_by_model = {name: model.command for name, model in models.items()}
+    results_by_model = {name: model.results for name, model in models.items()}
+    listed_models = {name: model.listed_model for name, model in models.items()}
     _reject_network_sections(values, "results")
     sections = _read_shared_sections(values, listed_models)
     for name, results in results_by_model.items():
         with errors_under("models", strip_sweep_label(name), "results"):
             check_table_options(results, sections["columns"], analysis)
-    for name, column in sections["columns"].items():
-        # `captured_roles` are the roles that a measure's header pattern captures, as in "{model}_accuracy".
-        if "model" in column.captured_roles or "seed" in column.captured_roles:
-            remedy = 'Remove it from "column".'
-            raise InputError("hypotest knows the model and seed of each run.", remedy, code="role_set_by_run").at(
-                "measures", strip_sweep_label(name)
-            )
+    for name, measure in sections["columns"].items():
+        if "model" in measure.captured_roles or "seed" in measure.captured_roles:
+            remedy = 'Remove that placeholder from "column".'
+            raise InputError(
+                '"column" cannot contain {model} or {seed}, because hypotest already knows the model and seed of each '
+                "run.",
+                remedy,
+                code="role_set_by_run",
+            ).at("measures", strip_sweep_label(name))
     return sections | {"commands": commands_by_model, "results": results_by_model, "seeds": None}
 
 
-def _read_listed_model(entry: dict[str, Any], owner: str) -> ListedModel:
-    return ListedModel(**read_data_and_seeds(entry, owner))
+def _read_listed_model(entry: dict[str, Any], entry_phrase: str) -> ListedModel:
+    return ListedModel(**read_data_and_seeds(entry, entry_phrase))
 
 
-def read_table(entry: Any, quoted_numbers: Collection[KeyPath], owner: str) -> TableOptions:
+def read_table(entry: Any, quoted_numbers: Collection[KeyPath], entry_phrase: str) -> TableOptions:
     """Read a `table` or `results` entry.
 
     Args:
         entry: The raw entry, which is a path or a mapping.
         quoted_numbers: The key paths, relative to the entry, of the numbers that are written in quotes.
-        owner: How messages refer to the entry.
+        entry_phrase: How messages refer to the entry.
 
     Returns:
         The validated options.
@@ -148,9 +164,11 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], owner: str) -> T
     """
     path = entry.get("path") if isinstance(entry, dict) else entry
     if isinstance(path, list):
-        remedy = 'Name several files by a pattern, such as "runs/*.csv".'
-        raise InputError("a table has one path, not a list of them.", remedy, code="several_table_paths", where=())
-    options = dict(require_mapping({"path": entry} if isinstance(entry, str) else entry, keys=None, owner=owner))
+        remedy = 'To read several files, use a pattern such as "runs/*.csv".'
+        raise InputError(
+            "a table needs a single path, but a list is given.", remedy, code="several_table_paths", where=()
+        )
+    options = dict(require_mapping({"path": entry} if isinstance(entry, str) else entry, keys=None, owner=entry_phrase))
     with errors_under("where"):
         filters = require_mapping(options.get("where"), keys=None, owner='"where"')
         options["where"] = {column: _read_row_filter(column, value) for column, value in filters.items()}
@@ -171,7 +189,7 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], owner: str) -> T
     # A path or sheet name that captures {example} or {cluster} supplies that role by default.
     captures = capture_names(f"{options.get('path')}/{options.get('sheet')}")
     defaults = {role: role for role in ("example", "cluster") if role in captures}
-    return validate_options(TableOptions, defaults | options, owner)
+    return validate_options(TableOptions, defaults | options, entry_phrase)
 
 
 def _read_row_filter(column: str, entry: Any) -> list[Any] | ExcludedValues:
@@ -183,44 +201,56 @@ def _read_row_filter(column: str, entry: Any) -> list[Any] | ExcludedValues:
     if not isinstance(entry, dict):
         return as_list(entry)
     with errors_under(column):
-        owner = f'"{column}" under "where"'
-        return validate_options(ExcludedValues, {key: as_list(value) for key, value in entry.items()}, owner)
+        entry_phrase = f'"{column}" under "where"'
+        return validate_options(ExcludedValues, {key: as_list(value) for key, value in entry.items()}, entry_phrase)
 
 
-def check_table_options(table: TableOptions, columns: Mapping[str, TableMeasure], analysis: AnalysisOptions) -> None:
+def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure], analysis: AnalysisOptions) -> None:
     """Check that a table's options agree with the plan's measures and analysis.
 
     Each role (model, condition, seed, example and so on) must come either from a column or from the headers, and in the
     same way for all measures. The key paths of errors are relative to the table's entry, except those given with `at`,
-    which start at the top of the plan. `columns` holds the plan's measures.
+    which start at the top of the plan.
     """
     if analysis.unit != "seed":
-        problem = f"unit: {analysis.unit} is for networks that hypotest scores itself."
-        remedy = 'Remove "unit". To judge over items or tasks, name their column as "example".'
+        problem = f'"unit: {analysis.unit}" applies only to networks that hypotest measures itself.'
+        remedy = 'Remove "unit". To test over items or tasks, name their column with "example".'
         raise InputError(problem, remedy, code="unit_needs_networks").at("analysis", "unit")
     # For each role that is taken from the headers, the name of a measure whose `column` captures it.
-    header_roles = {role: name for name, column in columns.items() for role in column.captured_roles}
+    header_roles = {role: name for name, measure in measures.items() for role in measure.captured_roles}
     if header_roles:
         for role in (*header_roles, "measure", "value"):
             if getattr(table, role):
-                problem = f'"{role}" is given here, but the headers of a measure take its place.'
-                raise InputError(problem, "Keep one of the two.", code="role_given_twice", where=(role,))
+                problem = f'"{role}" cannot be given here, because the "column" pattern of a measure takes its place.'
+                raise InputError(
+                    problem,
+                    f'Remove either "{role}" or the placeholders in "column".',
+                    code="role_given_twice",
+                    where=(role,),
+                )
     for role in header_roles:
         if role in ("example", "cluster"):
             continue
-        for name, column in columns.items():
-            if role not in column.captured_roles:
-                problem = f'measure "{header_roles[role]}" has the {role} in its headers, but "{name}" does not.'
+        for name, measure in measures.items():
+            if role not in measure.captured_roles:
+                problem = (
+                    f'measure "{header_roles[role]}" reads the {role} from the column headers, but measure "{name}" '
+                    "does not."
+                )
                 raise InputError(
-                    problem, f'Put {{{role}}} into its "column" too.', code="inconsistent_header_roles"
+                    problem, f'Add {{{role}}} to the "column" of "{name}" too.', code="inconsistent_header_roles"
                 ).at("measures", strip_sweep_label(name))
     has_examples = table.example or "example" in header_roles
     if not has_examples and (table.cluster or table.examples or "cluster" in header_roles):
         key = "examples" if table.examples else "cluster"
-        remedy = 'Name the column of the items or tasks: example: "COLUMN".'
-        raise InputError(f'"{key}" needs examples.', remedy, code="option_needs_examples", where=(key,))
-    if has_examples and analysis.folds:
-        remedy = 'Remove "folds". To compare over several data sets, take each fold as a seed.'
-        raise InputError("folds and examples cannot be judged together.", remedy, code="folds_with_examples").at(
-            "analysis", "folds"
+        remedy = 'Name the column that identifies the items or tasks, as in example: "COLUMN".'
+        raise InputError(
+            f'"{key}" needs "example", which is not set.', remedy, code="option_needs_examples", where=(key,)
         )
+    if has_examples and analysis.folds:
+        remedy = 'Remove "folds". To compare over several data sets, treat each fold as a seed.'
+        raise InputError(
+            '"folds" cannot be combined with a table that scores individual examples.',
+            remedy,
+            code="folds_with_examples",
+        ).at("analysis", "folds")

@@ -19,7 +19,7 @@ from hypotest.spec.options import to_yaml_key, writable_fields
 T = TypeVar("T")
 
 
-def validate_options(kind: type[T], values: Any, owner: str) -> T:
+def validate_options(kind: type[T], values: Any, entry_phrase: str) -> T:
     """Build an instance of an options class from the values in a plan.
 
     Wherever a list is expected, a single value is accepted as a list of one.
@@ -27,7 +27,7 @@ def validate_options(kind: type[T], values: Any, owner: str) -> T:
     Args:
         kind: The options class.
         values: The raw mapping, keyed by YAML keys.
-        owner: How messages refer to the entry, such as `model "bn"`.
+        entry_phrase: How messages refer to the entry, such as `model "bn"`.
 
     Returns:
         The validated instance.
@@ -38,13 +38,13 @@ def validate_options(kind: type[T], values: Any, owner: str) -> T:
     hints = typing.get_type_hints(kind)
     fields = {to_yaml_key(field.name): field for field in writable_fields(kind)}
     prepared = {}
-    for key, value in require_mapping(values, fields, owner).items():
+    for key, value in require_mapping(values, fields, entry_phrase).items():
         hint = _choose_union_member(value, hints[fields[key].name])
         if hint is DataOptions and isinstance(value, str):
             value = {"name": value}
         if dataclasses.is_dataclass(hint) and value is not None and not dataclasses.is_dataclass(value):
             with errors_under(key):
-                value = validate_options(typing.cast(type, hint), value, f'"{key}" of {owner}')
+                value = validate_options(typing.cast(type, hint), value, f'"{key}" of {entry_phrase}')
         elif typing.get_origin(hint) is tuple and isinstance(value, str | int | float):
             value = [value]
         prepared[key] = value
@@ -53,20 +53,22 @@ def validate_options(kind: type[T], values: Any, owner: str) -> T:
     except ValidationError as error:
         detail = error.errors()[0]
         invalid_key = str(detail["loc"][0])
-        raise _to_input_error(detail, fields[invalid_key].metadata, owner) from None
+        raise _to_input_error(detail, fields[invalid_key].metadata, entry_phrase) from None
 
 
 def require_mapping(values: Any, keys: Collection[str] | None, owner: str) -> dict[str, Any]:
     """Return `values` after checking that it is a mapping whose keys are all in `keys`.
 
-    If `keys` is None, any key is allowed. A `values` of None counts as an empty mapping.
+    If `keys` is None, any key is allowed. A `values` of None counts as an empty mapping. `owner` is how messages refer
+    to the entry, such as `model "bn"`.
     """
     if values is None:
         return {}
     if not isinstance(values, dict):
         keys_hint = f" Its keys are: {', '.join(keys)}." if keys else ""
         remedy = (
-            f'Write "key: value" pairs, each with a space after the colon, on indented lines or in {{...}}.{keys_hint}'
+            'Write "key: value" pairs with a space after each colon, either on indented lines or inside '
+            f"{{...}}.{keys_hint}"
         )
         raise InputError(
             f"{owner} must be a mapping, not {describe_value(values)}.", remedy, code="not_a_mapping", where=()
@@ -74,13 +76,16 @@ def require_mapping(values: Any, keys: Collection[str] | None, owner: str) -> di
     for key, value in values.items():
         if keys is None or key in keys:
             continue
-        remedy = suggest_choices(key, keys, "The keys here are")
+        remedy = suggest_choices(key, keys, "The allowed keys are")
         if "options" in keys:
             remedy += ' A function\'s arguments go under "options:", and are swept as options.NAME.'
         if value is None and ":" in key:
             remedy = "Put a space after the colon."
         elif value is None and (" " in key or key.isdigit()):
-            remedy = "Inside {...} a comma ends a value: put text in quotes, lists in [...], and a point in decimals."
+            remedy = (
+                "Inside {...}, a comma ends a value. Put text in quotes and lists in [...], and write decimals with a "
+                "point."
+            )
         raise InputError(f'{owner} has the unknown key "{key}".', remedy, code="unknown_key", where=(key, KEY_MARKER))
     return values
 
@@ -97,7 +102,7 @@ def describe_value(value: Any) -> str:
 
 
 def _choose_union_member(value: Any, hint: Any) -> Any:
-    """Return the type that `value` is meant to have: a union's dataclass for a mapping, and else its first type."""
+    """Return the member of the union `hint` to read `value` as: its dataclass for a mapping, and else the first."""
     alternatives = typing.get_args(hint) if typing.get_origin(hint) in (UnionType, typing.Union) else (hint,)
     if isinstance(value, dict):
         for alternative in alternatives:
@@ -106,17 +111,18 @@ def _choose_union_member(value: Any, hint: Any) -> Any:
     return alternatives[0]
 
 
-def _to_input_error(detail: ErrorDetails, metadata: Mapping[str, Any], owner: str) -> InputError:
+def _to_input_error(detail: ErrorDetails, metadata: Mapping[str, Any], entry_phrase: str) -> InputError:
     """Reword one pydantic error, using the description in the `metadata` of the offending field."""
     key, *inner_location = detail["loc"]
     # Keep only list indices. For a union, pydantic also adds the name of the member type that it tried.
     where = (key, *(part for part in inner_location if isinstance(part, int)))
     value = detail["input"]
-    description = metadata.get("description", "")
+    description = metadata.get("description")
+    explanation = f" From the reference: {description}." if description else ""
     if detail["type"] == "missing":
         return InputError(
-            f'{owner} lacks "{key}".',
-            f"Add {key}: {description[:1].lower()}{description[1:]}.",
+            f'{entry_phrase} lacks "{key}".',
+            f'Add "{key}".{explanation}',
             code="missing_key",
             where=(),
         )
@@ -125,18 +131,18 @@ def _to_input_error(detail: ErrorDetails, metadata: Mapping[str, Any], owner: st
     expected = {"a integer": "a whole number", "a string": "text", "a tuple": "a value or a list"}.get(
         expected, expected
     )
-    remedy = f"Correct it. {key}: {description[:1].lower()}{description[1:]}."
+    remedy = f'Correct the value of "{key}".{explanation}'
     code = "invalid_value"
     if detail["type"] == "literal_error":
         code = "invalid_choice"
         remedy = suggest_choices(value, re.findall(r"'([^']*)'", expected), "The choices are")
-        expected = "one of its choices"
+        expected = "one of the allowed values"
     elif detail["type"].endswith("too_short"):
         expected = "filled in"
     elif isinstance(value, str) and re.fullmatch(r"[\d.]+ ?%|\d+,\d+", value):
-        remedy = "Write a plain fraction with a decimal point: 0.05 for 5%."
+        remedy = "Write a plain number with a decimal point, such as 0.05 for 5%."
     elif expected == "text" and isinstance(value, dict | list):
         remedy = "Put the text in quotes."
     return InputError(
-        f'"{key}" of {owner} must be {expected}, but is {describe_value(value)}.', remedy, code=code, where=where
+        f'"{key}" of {entry_phrase} must be {expected}, but is {describe_value(value)}.', remedy, code=code, where=where
     )

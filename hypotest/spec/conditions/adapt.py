@@ -33,13 +33,18 @@ class AdaptationStep(Step):
     )
 
     def find_notes(
-        self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
+        self,
+        condition_name: str,
+        model_name: str,
+        split_sizes: Mapping[str, int],
+        class_count: int,
+        has_missing_values: bool,
     ) -> Iterator[Note]:
         if self.is_random:  # The result depends on the order of the batches, which the seed decides.
             yield Note(
                 "stream_order_matters",
-                f'Under "{name}", the result on each batch also depends on the batches before it. Several seeds are '
-                "needed to show how much the order of the batches matters.",
+                f'Under "{condition_name}", the result on each batch also depends on the batches before it. Several '
+                "seeds are needed to show how much the order of the batches matters.",
             )
 
 
@@ -95,7 +100,7 @@ class CustomAdapt(AdaptationStep):
     """
 
     adapt: str = option("Your function, as file.py:function", pattern=r"\.py")
-    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
 
     is_custom = True
     is_user_facing: ClassVar[bool] = True

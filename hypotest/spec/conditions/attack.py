@@ -184,18 +184,18 @@ class Attack(GradientStep):
         """Rename the attack to "pgd". The name only selects defaults, and those have been filled in already."""
         return replace(self, attack="pgd")
 
-    def find_flaws(self, name: str, earlier: Sequence[Step]) -> Iterator[Flaw]:
+    def find_flaws(self, condition_name: str, earlier_steps: Sequence[Step]) -> Iterator[Flaw]:
         total_distance = (self.steps or 0) * (self.step or 0)
         if total_distance < 0.999 * self.ball.radius:  # The factor allows for rounding.
             yield Flaw(
-                f'Under "{name}", the attack\'s steps add up to {total_distance:g}, which is less than the radius of '
-                f"its ball ({self.ball.radius:g}). The attack is therefore weaker than the radius suggests.",
+                f'Under "{condition_name}", the attack\'s steps add up to {total_distance:g}, which is less than the '
+                f"radius of its ball ({self.ball.radius:g}). The attack is therefore weaker than the radius suggests.",
                 'Increase "steps" or "step", or remove "step" to use the default step size.',
                 name="weak_attack",
                 flatters=True,
             )
-        if self.towards and not any(step.changes == "labels" for step in earlier):
-            problem = f'Under "{name}", a targeted attack aims at the true label, so it helps the network.'
+        if self.towards and not any(step.changes == "labels" for step in earlier_steps):
+            problem = f'Under "{condition_name}", a targeted attack aims at the true label, so it helps the network.'
             yield Flaw(
                 problem,
                 'List a "relabel" condition before the attack, to set the target labels.',

@@ -96,7 +96,12 @@ class Step(Kind):
         return ()
 
     def find_notes(
-        self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
+        self,
+        condition_name: str,
+        model_name: str,
+        split_sizes: Mapping[str, int],
+        class_count: int,
+        has_missing_values: bool,
     ) -> Iterable[Note]:
         """Return notes for the report about this step's trials on one model.
 
@@ -105,7 +110,7 @@ class Step(Kind):
             model_name: The name of the model.
             split_sizes: The number of examples in each split.
             class_count: The number of classes.
-            has_gaps: Whether some of the trials have no value.
+            has_missing_values: Whether some of the trials have no value.
         """
         return ()
 

@@ -13,7 +13,7 @@ class Modify(Step):
     """Changes a copy of the network with your own function, which may add hooks but must not change the weights."""
 
     modify: str = option("Your function, as file.py:function")
-    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
 
     yaml_key = "modify"
     changes = "network"

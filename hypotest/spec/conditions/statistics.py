@@ -62,8 +62,8 @@ class StatisticsRequest:
     batch: int
     sample: StatisticsSample | None = None
 
-    def images_per_estimate(self, sizes: Mapping[str, int], classes: int) -> int:
+    def images_per_estimate(self, split_sizes: Mapping[str, int], class_count: int) -> int:
         """Return the average number of images behind one mean and variance, given the size of each split."""
         if self.sample:
-            return self.sample.images or sizes[self.sample.from_]
-        return sizes["train"] // classes
+            return self.sample.images or split_sizes[self.sample.from_]
+        return split_sizes["train"] // class_count

@@ -204,18 +204,23 @@ class Swap(ExtraDataStep):
         return covers_layers and self.only in (None, other.only) and self.blend <= other.blend
 
     def find_notes(
-        self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
+        self,
+        condition_name: str,
+        model_name: str,
+        split_sizes: Mapping[str, int],
+        class_count: int,
+        has_missing_values: bool,
     ) -> Iterator[Note]:
         if self.estimator != "ema":
             return
-        images = self.statistics_request.images_per_estimate(sizes, classes)
+        images = self.statistics_request.images_per_estimate(split_sizes, class_count)
         initial_weight = (1 - EMA_MOMENTUM) ** math.ceil(images / self.statistics_request.batch)
         if initial_weight > MAX_INITIAL_EMA_WEIGHT:
             yield Note(
                 "moving_average_unconverged",
-                f'Under "{name}", the moving average of model "{model_name}" is estimated on only about {images:,} '
-                f"images, so {initial_weight:.0%} of each statistic is still its initial value (0 for a mean, 1 for a "
-                "variance).",
+                f'Under "{condition_name}", the moving average of model "{model_name}" is estimated on only about '
+                f"{images:,} images, so {initial_weight:.0%} of each statistic is still its initial value (0 for a "
+                "mean, 1 for a variance).",
             )
 
     def describe(self) -> str:
@@ -230,7 +235,8 @@ class Swap(ExtraDataStep):
             sentences.append(_SWEEP_DESCRIPTIONS[self.sweep])
         if self.blend:
             sentences.append(
-                f"The new statistics are blended with the network’s own, which get a weight of {format_number(self.blend)}."
+                "The new statistics are blended with the network’s own, which get a weight of "
+                f"{format_number(self.blend)}."
             )
         sentences.append(_ESTIMATOR_DESCRIPTIONS[self.estimator].format(self.batch))
         return " ".join(sentences)

@@ -39,13 +39,18 @@ class Temperature(Step):
         )
 
     def find_notes(
-        self, name: str, model: str, sizes: Mapping[str, int], classes: int, has_gaps: bool
+        self,
+        condition_name: str,
+        model_name: str,
+        split_sizes: Mapping[str, int],
+        class_count: int,
+        has_missing_values: bool,
     ) -> Iterator[Note]:
-        if has_gaps:
+        if has_missing_values:
             yield Note(
                 "no_best_temperature",
-                f'Some trials under "{name}" have no value. If a network makes no error on the split on which the '
-                "temperature is fitted, it has no best temperature. A larger split may help.",
+                f'Some trials under "{condition_name}" have no value. If a network makes no error on the split on '
+                "which the temperature is fitted, it has no best temperature. A larger split may help.",
             )
 
     def describe(self) -> str:

@@ -13,7 +13,7 @@ class Transform(Step):
     """Changes each example with your own function, which takes one example and returns another."""
 
     transform: str = option("Your function, as file.py:function")
-    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
     label: bool = option("Whether the function also receives the example's true label", False)
 
     yaml_key = "transform"

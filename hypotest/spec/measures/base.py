@@ -182,9 +182,9 @@ class Measure(Kind):
         """Return the measure without the options that have no effect on the computed value."""
         return self
 
-    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+    def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
         """Estimate the cost under one condition, given the size of each split and the number of classes."""
-        return {split: sizes[split] for split in self.splits}
+        return {split: split_sizes[split] for split in self.splits}
 
     def _restrict_to_class(self, split: str) -> str:
         return split if self.class_ is None else SplitSelection(of=split, classes=(self.class_,)).canonical_name(split)

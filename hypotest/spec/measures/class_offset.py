@@ -16,7 +16,7 @@ class ClassOffset(Measure):
     The root mean square is taken over classes and channels.
     """
 
-    measure: Literal["class_offset"] = option("What is measured")
+    measure: Literal["class_offset"] = option("The name of the measure")
     layer: str | None = option(
         "The normalisation layer at which to measure. By default it is the first", None, min_length=1
     )
@@ -37,9 +37,9 @@ class ClassOffset(Measure):
             )
         return replace(self, layer=self.layer or layers[0])
 
-    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
-        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
-        return {self: sizes[self.split]}
+    def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
+        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        return {self: split_sizes[self.split]}
 
     def describe(self) -> str:
         return (

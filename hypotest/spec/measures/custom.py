@@ -14,7 +14,7 @@ class CustomMeasure(Measure):
 
     # Without the pattern, pydantic could read a built-in measure in a lock as this class.
     measure: str = option("Your function, as file.py:function", pattern=r"\.py")
-    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
     range: tuple[float, ...] | None = option("The smallest and the largest possible value, such as [0, 1]", None)
 
     is_custom = True

@@ -13,7 +13,7 @@ from hypotest.spec.options import option
 class Divergence(Measure):
     """The mean KL divergence, in nats, between the outputs under a reference condition and under the measured one."""
 
-    measure: Literal["divergence"] = option("What is measured")
+    measure: Literal["divergence"] = option("The name of the measure")
     from_: str | None = option(
         "The reference condition. By default, the reference is the unchanged network", None, min_length=1
     )

@@ -12,7 +12,7 @@ from hypotest.spec.options import option
 class Drift(Measure):
     """The distance between the network's running statistics and those of the condition, averaged over the layers."""
 
-    measure: Literal["drift"] = option("What is measured")
+    measure: Literal["drift"] = option("The name of the measure")
 
     is_mean_of_scores = False
     is_random = False
@@ -21,7 +21,7 @@ class Drift(Measure):
     norm_statistics_used = "stored"  # The network's own running statistics, as well as the condition's.
     breakdown = "layers"  # Each layer's drift is recorded too, for a figure.
 
-    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
+    def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
         return {}  # No forward pass is needed.
 
     def describe(self) -> str:

@@ -12,7 +12,7 @@ from hypotest.spec.options import option
 class Ece(Measure):
     """The expected calibration error of the predicted class, with confidence bins of equal width."""
 
-    measure: Literal["ece"] = option("What is measured")
+    measure: Literal["ece"] = option("The name of the measure")
     bins: int = option("The number of confidence bins", 15, ge=1, le=1000)
 
     value_range = (0.0, 1.0)

@@ -21,7 +21,7 @@ _PERTURBATIONS = {
 class Ligs(Measure):
     """Local input gradient similarity: the cosine between the loss gradients at an image and at a perturbed copy."""
 
-    measure: Literal["ligs"] = option("What is measured")
+    measure: Literal["ligs"] = option("The name of the measure")
     perturbation: Literal["gaussian", "uniform", "fgsm", "pgd"] = option(
         "How the copy of the image is perturbed", "gaussian"
     )
@@ -50,9 +50,9 @@ class Ligs(Measure):
         # Each of the two gradients takes a forward and a backward pass.
         return 4 + (self.attack.cost_per_image if self.attack else 0)
 
-    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
-        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
-        return {self: self.cost_per_image * sizes[self.split]}
+    def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
+        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        return {self: self.cost_per_image * split_sizes[self.split]}
 
     def describe(self) -> str:
         perturbation = _PERTURBATIONS[self.perturbation].format(

@@ -12,7 +12,7 @@ from hypotest.spec.options import option
 class LogitDifference(Measure):
     """The logit of the correct answer minus the logit of a wrong answer, averaged over the examples."""
 
-    measure: Literal["logit_difference"] = option("What is measured")
+    measure: Literal["logit_difference"] = option("The name of the measure")
     against: int | str | None = option(
         "The wrong answer: the data column that holds it, or the number of one class. By default it is the other "
         "class with the largest logit",

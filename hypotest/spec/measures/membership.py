@@ -21,7 +21,7 @@ _SCORE_DESCRIPTIONS = {
 class Membership(Measure):
     """How well a per-example score separates training examples (`split`) from examples not trained on (`others`)."""
 
-    measure: Literal["membership_auc", "membership_tpr"] = option("What is measured")
+    measure: Literal["membership_auc", "membership_tpr"] = option("The name of the measure")
     split: str = option(
         "The split of the members, which are examples that the network was trained on", "train", min_length=1
     )

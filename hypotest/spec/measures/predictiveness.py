@@ -19,7 +19,7 @@ _QUANTITY_DESCRIPTIONS = {
 class Predictiveness(Measure):
     """Gradient predictiveness: how much a batch's weight gradient or loss changes after one step of plain SGD."""
 
-    measure: Literal["predictiveness"] = option("What is measured")
+    measure: Literal["predictiveness"] = option("The name of the measure")
     split: str = option("The split from which the batches are drawn", "train", min_length=1)
     of: Literal["gradient", "loss", "direction"] = option(
         "What is compared before and after the step: the Euclidean distance between the gradients (gradient), the "
@@ -40,9 +40,9 @@ class Predictiveness(Measure):
     def value_range(self) -> ValueRange | None:
         return (-1.0, 1.0) if self.of == "direction" else None
 
-    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
-        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
-        return {self: 2 * TRAINING_STEP_COST * min(sizes[self.split], self.batch * self.batches)}
+    def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
+        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        return {self: 2 * TRAINING_STEP_COST * min(split_sizes[self.split], self.batch * self.batches)}
 
     def describe(self) -> str:
         return (

@@ -14,7 +14,7 @@ from hypotest.spec.options import option
 class LinearProbe(Measure):
     """The accuracy of a linear classifier on the penultimate features. It is fitted again under each condition."""
 
-    measure: Literal["probe"] = option("What is measured")
+    measure: Literal["probe"] = option("The name of the measure")
     fit: str = option("The split on which the classifier is fitted", "train", min_length=1)
     per_class: int | None = option(
         "The largest number of examples of each class to fit on. By default all are used", None, ge=1
@@ -49,10 +49,10 @@ class LinearProbe(Measure):
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
 
-    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
-        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
-        fit_size = min(sizes[self.fit], (self.per_class or sizes[self.fit]) * classes)
-        return {self: sizes[self.split] + fit_size}
+    def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
+        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        fit_size = min(split_sizes[self.fit], (self.per_class or split_sizes[self.fit]) * class_count)
+        return {self: split_sizes[self.split] + fit_size}
 
     def describe(self) -> str:
         limit = f" (at most {self.per_class:,} per class)" if self.per_class else ""

@@ -17,7 +17,7 @@ MOMENTUM = 0.9
 class Relearning(Measure):
     """The mean accuracy (the area under the curve) while a copy of the network is fine-tuned on a few examples."""
 
-    measure: Literal["relearning"] = option("What is measured")
+    measure: Literal["relearning"] = option("The name of the measure")
     fit: str = option("The split from which the examples for fine-tuning are drawn", "train", min_length=1)
     images: int = option("The number of examples to draw. Together they form the batch of every step", 50, ge=2)
     steps: int = option("The number of SGD steps, with a momentum of 0.9", 50, ge=1)
@@ -55,9 +55,11 @@ class Relearning(Measure):
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
 
-    def estimate_costs(self, sizes: Mapping[str, int], classes: int) -> CostsByKey:
-        """Count forward passes of one image. The key is the measure itself, since no other measure shares them."""
-        return {self: len(self.evaluation_steps) * sizes[self.split] + TRAINING_STEP_COST * self.steps * self.images}
+    def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
+        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        return {
+            self: len(self.evaluation_steps) * split_sizes[self.split] + TRAINING_STEP_COST * self.steps * self.images
+        }
 
     def describe(self) -> str:
         return (

@@ -18,7 +18,7 @@ _DESCRIPTION_TEMPLATES = {
 class OutputScore(Measure):
     """The mean of a per-example score that is computed from the example's outputs and its label."""
 
-    measure: Literal["accuracy", "confidence", "nll", "log_probability"] = option("What is measured")
+    measure: Literal["accuracy", "confidence", "nll", "log_probability"] = option("The name of the measure")
 
     descriptions_by_name: ClassVar = {
         "accuracy": "The fraction of examples for which the true class has the largest output.",

@@ -14,7 +14,7 @@ from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
 class BadTeacher(MixedBatchMethod, SgdMethod):
     """Trains the network to imitate a random network on the forget set, and the original network on the retain set."""
 
-    method: Literal["bad_teacher"] = option("The unlearning method")
+    method: Literal["bad_teacher"] = option("The name of the unlearning method")
     forget_weight: float = option(
         "The weight of the loss on the forget set. The loss on the retain set has 1 minus this weight", 0.95, ge=0, le=1
     )

@@ -16,7 +16,7 @@ class CustomMethod(UnlearningMethod):
     # ".py" is required so that, when a lock file is loaded, the options of a built-in unlearning method are not parsed
     # as this class.
     method: str = option("Your function, as file.py:function", pattern=r"\.py")
-    options: dict[str, Any] | None = option("Keyword arguments for the function", None)
+    options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
 
     is_custom = True
     description_template = ", which receives {forget} and {retain}, with the normalisation layers in {norm_mode} mode."

@@ -11,7 +11,7 @@ from hypotest.spec.unlearning.base import MixedBatchMethod
 class ForwardOnly(MixedBatchMethod):
     """A placebo: runs forward passes over the forget set without changing any weight."""
 
-    method: Literal["forward_only"] = option("The unlearning method")
+    method: Literal["forward_only"] = option("The name of the unlearning method")
     steps: int = option("The number of batches to pass through the network", ge=1)
 
     always_reads_retain_set = False

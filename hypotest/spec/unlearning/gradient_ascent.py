@@ -11,7 +11,7 @@ from hypotest.spec.unlearning.base import SgdMethod
 class GradientAscent(SgdMethod):
     """Gradient ascent on the cross-entropy of the forget set. Add repair_steps to follow it with fine-tuning."""
 
-    method: Literal["gradient_ascent"] = option("The unlearning method")
+    method: Literal["gradient_ascent"] = option("The name of the unlearning method")
 
     always_reads_retain_set = False
     description_template = "Gradient ascent on {forget}: {steps} steps at a learning rate of {lr}."

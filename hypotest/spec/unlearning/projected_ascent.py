@@ -12,7 +12,7 @@ from hypotest.spec.unlearning.base import SgdMethod
 class ProjectedAscent(SgdMethod):
     """Projected-gradient unlearning (PGU): gradient ascent only in input directions that the retain set barely uses."""
 
-    method: Literal["projected_ascent"] = option("The unlearning method")
+    method: Literal["projected_ascent"] = option("The name of the unlearning method")
     energy: float = option(
         "The fraction of the energy of the retain set's activations that lies in the protected subspace",
         0.95,

@@ -11,7 +11,7 @@ from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
 class RandomLabels(MixedBatchMethod, SgdMethod):
     """Trains on the forget set with wrong labels, which are drawn at random for each batch."""
 
-    method: Literal["random_labels"] = option("The unlearning method")
+    method: Literal["random_labels"] = option("The name of the unlearning method")
 
     always_reads_retain_set = False
     description_template = (

@@ -11,9 +11,9 @@ from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
 
 @dataclass(frozen=True, kw_only=True)
 class Salun(MixedBatchMethod, SgdMethod):
-    """SalUn: trains on random wrong labels, but updates only the weights with the largest gradients on the forget set."""
+    """SalUn: trains on random wrong labels, updating only the weights with the largest gradients on the forget set."""
 
-    method: Literal["salun"] = option("The unlearning method")
+    method: Literal["salun"] = option("The name of the unlearning method")
     fraction: float = option("The fraction of the weights that may change", 0.5, gt=0, le=1)
     saliency: Literal["whole", "batches"] = option(
         "How the weights are ranked: by their absolute gradient on the whole forget set (whole), or by the sum of "

@@ -12,7 +12,7 @@ from hypotest.spec.unlearning.base import SgdMethod
 class Scrub(SgdMethod):
     """Alternates gradient ascent on the forget set with distillation from the original network on the retain set."""
 
-    method: Literal["scrub"] = option("The unlearning method")
+    method: Literal["scrub"] = option("The name of the unlearning method")
     retain_steps: int = option(
         "The number of distillation steps on the retain set after each step of gradient ascent", 2, ge=1
     )

@@ -13,7 +13,7 @@ from hypotest.spec.unlearning.base import UnlearningMethod
 class Ssd(UnlearningMethod):
     """Selective synaptic dampening: shrinks the weights that matter far more to the forget set than to all the data."""
 
-    method: Literal["ssd"] = option("The unlearning method")
+    method: Literal["ssd"] = option("The name of the unlearning method")
     select: float = option(
         "A weight is dampened if its Fisher information on the forget set is more than this many times that on all "
         "the data",

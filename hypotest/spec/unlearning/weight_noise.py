@@ -12,7 +12,7 @@ from hypotest.spec.unlearning.base import UnlearningMethod
 class WeightNoise(UnlearningMethod):
     """Adds Gaussian noise to the weights."""
 
-    method: Literal["weight_noise"] = option("The unlearning method")
+    method: Literal["weight_noise"] = option("The name of the unlearning method")
     scale: float = option(
         "The standard deviation of the noise, as a multiple of the standard deviation of each weight tensor", gt=0
     )
