@@ -1,4 +1,4 @@
-"""Small plans to vary, and the shortest ways from their text to a plan, a design or a message."""
+"""Small plans for tests to vary, and helpers that turn one into a `Plan`, a design or an error."""
 
 import json
 from pathlib import Path
@@ -42,28 +42,29 @@ analysis: {alpha: 0.05}
 
 
 def claim(predict, **options):
+    """Return the values of a hypothesis with this prediction."""
     return {"null": "No.", "alternative": "Yes.", "predict": predict, **options}
 
 
 def lab(predict="same < wrong", **sections):
-    """The values of a plan that runs its own trials. A section given as None is left out."""
-    usual = {"data": "digits", "seeds": 3, "models": {"bn": NET}, "conditions": CONDITIONS}
-    return _plan(usual, predict, sections)
+    """Return the values of a plan that trains and measures networks. A section given as None is left out."""
+    default_sections = {"data": "digits", "seeds": 3, "models": {"bn": NET}, "conditions": CONDITIONS}
+    return _plan(default_sections, predict, sections)
 
 
 def table(predict="ours > base", **sections):
-    usual = {"table": "results.csv", "seeds": 3, "measures": {"accuracy": {"column": "acc"}}}
-    return _plan(usual, predict, sections)
+    default_sections = {"table": "results.csv", "seeds": 3, "measures": {"accuracy": {"column": "acc"}}}
+    return _plan(default_sections, predict, sections)
 
 
-def _plan(usual, predict, sections):
+def _plan(default_sections, predict, sections):
     hypotheses = {"h": predict if isinstance(predict, dict) else claim(predict)}
-    values = {"format": 1, **usual, "hypotheses": hypotheses, **sections}
+    values = {"format": 1, **default_sections, "hypotheses": hypotheses, **sections}
     return {key: value for key, value in values.items() if value is not None}
 
 
 def source(plan):
-    """From bytes, text or values."""
+    """Return the `PlanFile` for a plan that is given as bytes, text or a dict of values."""
     text = plan if isinstance(plan, str | bytes) else json.dumps(plan, indent=1)
     return PlanFile(Path("mine.yaml"), text if isinstance(text, bytes) else text.encode())
 
@@ -77,7 +78,7 @@ def layers_of(plan):
 
 
 def design(values):
-    """A table is taken to hold just the names that the plan writes."""
+    """Return the plan's design. A table is assumed to contain exactly the names that the plan uses."""
     file = source(values)
     plan = load_plan(file)
     with file.locate_errors():
@@ -88,6 +89,7 @@ def design(values):
 
 
 def refusal(plan):
+    """Return the error with which the plan is rejected, after checking that it has a file, a line and a remedy."""
     with pytest.raises(InputError) as caught:
         design(plan)
     assert caught.value.file == "mine.yaml"
@@ -101,11 +103,15 @@ def edited(old, new, text=LAB):
     return text.replace(old, new)
 
 
-def flaws_of(found):
-    """What a design shows before its files are read: the flaws, then those that only a new plan is refused for."""
-    return ([], []) if found.plan.table else (list(find_design_flaws(found)), list(find_identical_seed_flaws(found)))
+def flaws_of(resolved):
+    """Return two lists: the design's flaws, and the flaws of identical seeds, for which only new plans are rejected."""
+    return (
+        ([], [])
+        if resolved.plan.table
+        else (list(find_design_flaws(resolved)), list(find_identical_seed_flaws(resolved)))
+    )
 
 
-def notes_of(found, claim):
-    """The notes that follow from a design of networks, or from any claim's wording."""
-    return [*found.notes_for(claim), *(() if found.plan.table else find_scope_notes(claim, found.catalog))]
+def notes_of(resolved, claim):
+    """Return the notes on one hypothesis that are known before any trial has run."""
+    return [*resolved.notes_for(claim), *(() if resolved.plan.table else find_scope_notes(claim, resolved.catalog))]

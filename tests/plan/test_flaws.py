@@ -13,23 +13,23 @@ from tests.plan.plans import NET, claim, design, flaws_of, lab, notes_of, table
 LOADED = {"bn": {"architecture": "resnet8", "checkpoint": "a.pt"}}
 
 
-def ranged(hypothesis, span):
-    return table(hypothesis, measures={"accuracy": {"range": span}})
+def table_with_range(hypothesis, value_range):
+    return table(hypothesis, measures={"accuracy": {"range": value_range}})
 
 
-def cautions(plan):
+def joined_notes(plan):
     result = design(plan)
     return " ".join(notes_of(result, result.hypotheses[0]))
 
 
-def design_notes(found):
-    return found.notes_for(found.hypotheses[0])
+def design_notes(resolved):
+    return resolved.notes_for(resolved.hypotheses[0])
 
 
-def refusal(plan):
-    """The message, or nothing if the plan may be locked."""
+def rejection_message(plan):
+    """Return the message with which the plan is rejected, or an empty string if it may be locked."""
     try:
-        reject_unaccepted_flaws(found := design(plan), chain(*flaws_of(found)))
+        reject_unaccepted_flaws(resolved := design(plan), chain(*flaws_of(resolved)))
     except InputError as error:
         assert error.where and error.remedy
         return str(error)
@@ -47,12 +47,12 @@ def refusal(plan):
         lab(claim("same != wrong", margin=0.01)),
         lab(["same != wrong", "same < global"]),
         table(claim("ours > base", margin=5)),
-        ranged(claim("ours > base", margin=0.5), [0, 100]),
-        ranged(claim("ours > base", margin=0.01), [0, 100]),
+        table_with_range(claim("ours > base", margin=0.5), [0, 100]),
+        table_with_range(claim("ours > base", margin=0.01), [0, 100]),
     ],
 )
-def test_a_sound_design_gets_no_error_and_no_note(plan):
-    assert not refusal(plan) and not design_notes(design(plan))
+def test_a_valid_design_gets_no_error_and_no_note(plan):
+    assert not rejection_message(plan) and not design_notes(design(plan))
 
 
 @pytest.mark.parametrize(
@@ -72,11 +72,11 @@ def test_a_sound_design_gets_no_error_and_no_note(plan):
         (lab(claim("same ~ wrong", margin=0.5)), "write margin: 0.005"),
         (lab("same > wrong - 1"), "If 1 is meant in percentage points, write 0.01"),
         (lab("same - 0.5 < wrong"), "wrong by 50 percentage points"),
-        (ranged(claim("ours ~ base", margin=2), [0, 1]), "cannot cross"),
+        (table_with_range(claim("ours ~ base", margin=2), [0, 1]), "cannot cross"),
     ],
 )
 def test_a_design_that_cannot_succeed_or_cannot_fail_is_refused(plan, words):
-    assert words in refusal(plan)
+    assert words in rejection_message(plan)
 
 
 def test_a_difference_without_a_margin_gets_a_note():
@@ -86,11 +86,11 @@ def test_a_difference_without_a_margin_gets_a_note():
 def test_a_flaw_passes_where_the_plan_or_every_hypothesis_that_rests_on_it_accepts_it():
     wide = claim("same ~ wrong", margin=0.5)
     accepting = wide | {"accept": "wide_margin"}
-    assert 'add "accept: [wide_margin]"' in refusal(lab(wide))
-    assert not refusal(lab(wide, accept=["wide_margin"])) and not refusal(lab(accepting))
-    assert refusal(lab(hypotheses={"one": accepting, "other": wide}))
-    assert refusal(lab(wide, accept=["own_split"]))
-    assert refusal(lab(claim("same ~ wrong", margin=2), accept=["wide_margin"]))
+    assert 'add "accept: [wide_margin]"' in rejection_message(lab(wide))
+    assert not rejection_message(lab(wide, accept=["wide_margin"])) and not rejection_message(lab(accepting))
+    assert rejection_message(lab(hypotheses={"one": accepting, "other": wide}))
+    assert rejection_message(lab(wide, accept=["own_split"]))
+    assert rejection_message(lab(claim("same ~ wrong", margin=2), accept=["wide_margin"]))
 
 
 def test_a_misspelled_name_of_a_flaw_is_refused():
@@ -107,33 +107,35 @@ def test_a_misspelled_name_of_a_flaw_is_refused():
         ({"attack": "pgd", "ball": {"linf": 0.1}, "start": "random"}, False),
     ],
 )
-def test_one_checkpoint_under_many_seeds_is_refused_unless_something_is_drawn(condition, is_refused):
+def test_one_checkpoint_under_many_seeds_is_refused_unless_the_condition_is_random(condition, is_refused):
     plan = lab("changed < global", models=LOADED, conditions={"global": {}, "changed": condition})
-    message = refusal(plan | {"analysis": {"examples": "fixed"}})
+    message = rejection_message(plan | {"analysis": {"examples": "fixed"}})
     assert ("examples: sampled" in message) is is_refused
-    assert bool(refusal(plan | {"analysis": {"examples": "fixed"}, "accept": ["identical_seeds"]})) is is_refused
-    assert not refusal(plan)
+    assert (
+        bool(rejection_message(plan | {"analysis": {"examples": "fixed"}, "accept": ["identical_seeds"]})) is is_refused
+    )
+    assert not rejection_message(plan)
 
 
 def test_an_attack_that_cannot_reach_its_radius_is_refused():
     conditions = {"global": {}, "short": {"attack": "pgd", "ball": {"linf": 0.1}, "steps": 2, "step": 0.01}}
-    assert "add up to 0.02" in refusal(lab("short < global", conditions=conditions))
+    assert "add up to 0.02" in rejection_message(lab("short < global", conditions=conditions))
 
 
 def test_a_sweep_of_radii_may_start_at_zero():
     conditions = {"global": {}, "pgd": {"attack": "pgd", "sweep": {"ball.linf": [0, 0.1]}}}
     plan = lab("pgd < global", conditions=conditions)
     assert [c.is_constant for c in design(plan).hypotheses[0].comparisons] == [True, False]
-    assert not refusal(plan)
+    assert not rejection_message(plan)
 
 
 def test_conditions_that_read_the_label_are_named():
-    assert 'Under "same", "wrong", each image\'s true label' in cautions(lab())
-    assert cautions(lab("sham < global")) == ""
+    assert 'Under "same", "wrong", each image\'s true label' in joined_notes(lab())
+    assert joined_notes(lab("sham < global")) == ""
 
 
 def test_seeds_that_share_a_checkpoint_are_one_network():
-    assert "that one network" in cautions(lab("sham < global", models=LOADED))
+    assert "that one network" in joined_notes(lab("sham < global", models=LOADED))
 
 
 @pytest.mark.parametrize(
@@ -168,11 +170,11 @@ def test_a_source_that_is_the_target_itself_shows_no_transfer():
     assert [flaw.split('"')[1] for flaw in flaws if "shows no transfer" in flaw] == ["from[bn]", "from[at[2]]"]
 
 
-def test_an_attack_towards_the_true_label_is_none():
+def test_a_targeted_attack_needs_a_relabel_step():
     conditions = {"global": {}, "aimed": FGSM | {"towards": "label"}, "next": {"relabel": "next"}}
     conditions["targeted"] = ["next", "aimed"]
-    assert "it helps the network" in refusal(lab("aimed < global", conditions=conditions))
-    assert not refusal(lab("targeted < global", conditions=conditions))
+    assert "it helps the network" in rejection_message(lab("aimed < global", conditions=conditions))
+    assert not rejection_message(lab("targeted < global", conditions=conditions))
 
 
 def unlearning(method):
@@ -180,16 +182,16 @@ def unlearning(method):
     return lab("un.global < bn.global", splits=splits, models={"bn": NET, "un": {"from": "bn", "unlearn": method}})
 
 
-@pytest.mark.parametrize(("share", "is_idle"), [(0.5, True), (0, False)])
-def test_a_weight_for_the_bad_teacher_that_a_mixed_batch_overrides(share, is_idle):
+@pytest.mark.parametrize(("share", "has_no_effect"), [(0.5, True), (0, False)])
+def test_forget_weight_is_rejected_with_retain_share(share, has_no_effect):
     method = {"method": "bad_teacher", "norm_mode": "eval", "steps": 5, "forget_weight": 0.5, "retain_share": share}
-    assert ('"forget_weight" has no effect' in refusal(unlearning(method))) is is_idle
+    assert ('"forget_weight" has no effect' in rejection_message(unlearning(method))) is has_no_effect
 
 
-@pytest.mark.parametrize(("steps", "is_idle"), [(0, True), (5, False)])
-def test_a_rate_for_a_repair_that_never_runs(steps, is_idle):
+@pytest.mark.parametrize(("steps", "has_no_effect"), [(0, True), (5, False)])
+def test_repair_lr_is_rejected_without_repair_steps(steps, has_no_effect):
     method = {"method": "weight_noise", "norm_mode": "eval", "scale": 0.1, "repair_lr": 0.01, "repair_steps": steps}
-    assert ('"repair_lr" has no effect' in refusal(unlearning(method))) is is_idle
+    assert ('"repair_lr" has no effect' in rejection_message(unlearning(method))) is has_no_effect
 
 
 def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():
@@ -198,7 +200,7 @@ def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():
     conditions |= {"jpeg": {"transform": "mine.py:jpeg"}, "defended": ["fgsm", "jpeg"]}
 
     def notes(predict):
-        return cautions(lab(claim(predict, model="bn"), models=models, conditions=conditions))
+        return joined_notes(lab(claim(predict, model="bn"), models=models, conditions=conditions))
 
     assert 'same weights as its source "twin"' in notes("moved[twin] < global") and not notes("moved[other] < global")
     assert "does not see the function that follows it" in notes("defended > fgsm")

@@ -24,12 +24,12 @@ def test_captures(pattern, text, captures):
     assert match_captures(pattern, [text], {"base", "base_v2"}.__contains__, "/").get(text) == captures
 
 
-def test_a_name_that_parts_in_two_ways_is_refused():
+def test_a_name_that_matches_in_two_ways_is_refused():
     with raises("ambiguous_pattern", '"a_b_c"'):
         match_captures("{task}_{split}", ["a_b_c"], lambda name: False)
 
 
-def test_files_come_in_the_order_of_their_numbers_without_hidden_ones_and_second_links(tmp_path):
+def test_matches_are_in_natural_order_and_skip_hidden_files_and_duplicate_symlinks(tmp_path):
     folder = tmp_path / "odd [1] {name}"
     for name in ("run10/r.csv", "run2/r.csv", ".ipynb_checkpoints/r.csv", "run2/._r.csv", "run2/~$r.csv"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -38,6 +38,6 @@ def test_files_come_in_the_order_of_their_numbers_without_hidden_ones_and_second
     assert [file.name for file in PathPattern.parse("*/*.csv", folder).find_matches()] == ["run2/r.csv", "run10/r.csv"]
 
 
-def test_a_file_with_a_patterns_name_is_itself(tmp_path):
+def test_the_name_of_an_existing_file_is_not_read_as_a_pattern(tmp_path):
     (tmp_path / "r{1}.csv").write_text("")
     assert [file.captures for file in PathPattern.parse("r{1}.csv", tmp_path).find_matches()] == [{}]

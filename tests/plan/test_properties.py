@@ -15,7 +15,7 @@ from hypotest.spec.errors import InputError
 from tests.plan.plans import CONDITIONS, LAB, NET, claim, design, flaws_of, lab, notes_of, table
 from tests.registration.ledger import Ledger
 
-many = settings(max_examples=int(os.environ.get("HYPOTEST_TEST_EXAMPLES", 150)))
+with_many_examples = settings(max_examples=int(os.environ.get("HYPOTEST_TEST_EXAMPLES", 150)))
 
 RICH_LAB = lab(
     data={"path": "images", "normalize": {"mean": [0.5], "std": 0.2}},
@@ -59,14 +59,14 @@ hypotheses:
 """
 
 
-def places(values, where=()):
+def key_paths(values, where=()):
     items = values.items() if isinstance(values, dict) else enumerate(values) if isinstance(values, list) else ()
     for key, value in items:
         yield (*where, key)
-        yield from places(value, (*where, key))
+        yield from key_paths(value, (*where, key))
 
 
-KEYS = sorted({place[-1] for plan in (RICH_LAB, RICH_TABLE) for place in places(plan) if isinstance(place[-1], str)})
+KEYS = sorted({place[-1] for plan in (RICH_LAB, RICH_TABLE) for place in key_paths(plan) if isinstance(place[-1], str)})
 words = st.sampled_from([*KEYS, "", "<<", "train.epochs", "data.path", "sweep.x", "example", "class", "\ud800", "1"])
 values = st.recursive(
     st.none() | st.booleans() | st.integers(-2, 4) | st.integers() | st.floats() | words | st.text(max_size=6),
@@ -114,8 +114,8 @@ predictions = st.one_of(
 )
 
 
-def settle(plan):
-    """Load, resolve, lock and read back, or be refused with a place and a remedy."""
+def check_accepted_or_cleanly_rejected(plan):
+    """Require that the plan can be resolved, locked and read back, or else is rejected with a line and a remedy."""
     try:
         result = design(plan)
     except InputError as error:
@@ -137,9 +137,9 @@ def settle(plan):
 def with_other_values(draw):
     plan = copy.deepcopy(draw(st.sampled_from([RICH_LAB, RICH_TABLE])))
     for _ in range(draw(st.integers(1, 2))):
-        *way, last = draw(st.sampled_from(list(places(plan))))
+        *parent_keys, last = draw(st.sampled_from(list(key_paths(plan))))
         parent = plan
-        for key in way:
+        for key in parent_keys:
             parent = parent[key]
         action = draw(st.sampled_from(["set", "remove", "add", "sweep"] if isinstance(parent, dict) else ["set"]))
         if action == "remove":
@@ -160,38 +160,38 @@ def mistyped(draw):
     return text
 
 
-def test_the_plans_to_vary_are_sound():
+def test_the_unchanged_plans_are_valid():
     for plan in (RICH_LAB, RICH_TABLE, LAB, TABLE):
         assert design(plan).hypotheses
-        settle(plan)
+        check_accepted_or_cleanly_rejected(plan)
 
 
-@many
+@with_many_examples
 @given(with_other_values())
 def test_a_plan_with_other_values(plan):
-    settle(plan)
+    check_accepted_or_cleanly_rejected(plan)
 
 
-@many
+@with_many_examples
 @given(mistyped())
 def test_a_mistyped_plan(text):
-    settle(text)
+    check_accepted_or_cleanly_rejected(text)
 
 
-@many
+@with_many_examples
 @given(st.binary(max_size=60) | st.lists(st.sampled_from(SYNTAX)).map("".join) | values.map(lambda value: [value]))
 def test_any_file(content):
-    settle(content)
+    check_accepted_or_cleanly_rejected(content)
 
 
-@many
+@with_many_examples
 @given(predictions, st.sampled_from([RICH_LAB, RICH_TABLE, table()]), st.sampled_from([0, 0.1]))
 def test_any_prediction(text, plan, margin):
-    about = {"measure": "accuracy"} | ({} if "table" in plan else {"model": "bn"})
-    settle(plan | {"hypotheses": {"h": claim(text, margin=margin, **about)}})
+    model_and_measure = {"measure": "accuracy"} | ({} if "table" in plan else {"model": "bn"})
+    check_accepted_or_cleanly_rejected(plan | {"hypotheses": {"h": claim(text, margin=margin, **model_and_measure)}})
 
 
-@many
+@with_many_examples
 @given(predictions)
 def test_standard_spacing_is_stable_and_keeps_the_relations(text):
     try:
@@ -202,7 +202,7 @@ def test_standard_spacing_is_stable_and_keeps_the_relations(text):
     assert (grammar.normalize_spacing(tidy), grammar.parse_prediction(tidy).relations) == (tidy, relations)
 
 
-@many
+@with_many_examples
 @given(
     st.recursive(
         st.sampled_from(["same", "wrong", "sham", "3"]),

@@ -19,19 +19,19 @@ VALIDATOR = jsonschema.Draft7Validator(build_plan_schema())
 PLANS = sorted([*ROOT.glob("preregistrations/*.yaml"), *ROOT.glob("hypotest/templates/*.yaml")])
 
 
-def complaints(text):
+def schema_errors(text):
     """An editor reads a plan as ordinary YAML, and turns its keys into text."""
     return [error.message for error in VALIDATOR.iter_errors(json.loads(json.dumps(YAML(typ="safe").load(text))))]
 
 
 @pytest.mark.parametrize("plan", PLANS, ids=lambda plan: plan.stem)
 def test_the_schema_accepts_every_shipped_plan(plan):
-    assert complaints(plan.read_text("utf-8")) == []
+    assert schema_errors(plan.read_text("utf-8")) == []
 
 
 def test_the_schema_accepts_the_reference_plans(reference_data):
     plans = [*reference_data.glob("plans/*.yaml"), reference_data / "plans/sketches/robustness.yaml"]
-    assert [complaints(plan.read_text("utf-8")) for plan in plans] == [[]] * 4
+    assert [schema_errors(plan.read_text("utf-8")) for plan in plans] == [[]] * 4
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_the_schema_accepts_the_reference_plans(reference_data):
     ],
 )
 def test_the_schema_marks_mistakes(right, wrong):
-    assert complaints((ROOT / "hypotest/templates/swaps.yaml").read_text("utf-8").replace(right, wrong))
+    assert schema_errors((ROOT / "hypotest/templates/swaps.yaml").read_text("utf-8").replace(right, wrong))
 
 
 def test_a_new_plan_points_to_a_schema_with_help_for_every_key(tmp_path):
@@ -81,7 +81,7 @@ def test_the_list_has_each_name_with_its_options():
 
 
 def test_every_item_is_explained_and_the_docs_page_is_current():
-    items = [item for own in build_reference_topics().values() for item in own]
+    items = [item for topic_items in build_reference_topics().values() for item in topic_items]
     assert all(item.description and "(*" not in item.description for item in items if item.name)
     tool = runpy.run_path(ROOT / "tools/reference.py")
     assert tool["PAGE"].read_text("utf-8") == tool["page"](), "Run: python tools/reference.py"

@@ -1,4 +1,4 @@
-"""What a prediction comes down to: weights on trials, and one-sided links."""
+"""How a prediction is resolved into weights on cells and one-sided tests, and which predictions are rejected."""
 
 import re
 
@@ -8,7 +8,7 @@ from hypotest.plan.catalog import Cell
 from tests.checks import states
 from tests.plan.plans import CONDITIONS, LAYERS, NET, claim, design, lab, refusal, table
 
-MORE = CONDITIONS | {
+EXTRA_CONDITIONS = CONDITIONS | {
     "layer": {"swap": "same_class", "sweep": "each_layer"},
     "blend": {"swap": "same_class", "sweep": {"blend": [0.5, 1]}},
     "other": {"swap": "wrong_class", "sweep": {"blend": [1, 0.5]}},
@@ -17,15 +17,15 @@ MORE = CONDITIONS | {
     "größer 2": {},
     "7": {},
 }
-TWO = {"bn": NET, "gn": NET | {"norm": "group"}}
+TWO_MODELS = {"bn": NET, "gn": NET | {"norm": "group"}}
 LOADED = {"architecture": "resnet8", "checkpoint": "a.pt"}
 
 
 def comparisons(predict, **sections):
-    return design(lab(predict, conditions=MORE, **sections)).hypotheses[0].comparisons
+    return design(lab(predict, conditions=EXTRA_CONDITIONS, **sections)).hypotheses[0].comparisons
 
 
-def texts(predict, **sections):
+def comparison_labels(predict, **sections):
     return [comparison.label for comparison in comparisons(predict, **sections)]
 
 
@@ -54,51 +54,57 @@ def test_left_minus_right(predict, weights, constant):
 
 
 @pytest.mark.parametrize(
-    ("relation", "links"),
+    ("relation", "sides_and_boundaries"),
     [("<", [(-1, -0.1)]), (">", [(1, 0.1)]), ("~", [(1, -0.1), (-1, 0.1)]), ("!=", [(-1, -0.1), (1, 0.1)])],
 )
-def test_links_and_their_boundaries(relation, links):
-    assert list(comparisons(claim(f"same {relation} wrong", margin=0.1))[0].one_sided_tests) == links
+def test_each_relation_gives_its_one_sided_tests(relation, sides_and_boundaries):
+    assert list(comparisons(claim(f"same {relation} wrong", margin=0.1))[0].one_sided_tests) == sides_and_boundaries
 
 
 def test_a_chain_is_a_list_of_its_neighbours():
     assert comparisons("same < wrong < global") == comparisons(["same < wrong", "wrong < global"])
 
 
-def test_a_comparison_stated_twice_is_one_link():
-    assert texts(["same < wrong", "wrong > same", "same > wrong"]) == ["same < wrong", "same > wrong"]
+def test_a_comparison_stated_twice_is_tested_once():
+    assert comparison_labels(["same < wrong", "wrong > same", "same > wrong"]) == ["same < wrong", "same > wrong"]
 
 
 def test_families_pair_by_label_and_not_by_order():
-    assert texts("blend < other") == ["blend[0.5] < other[0.5]", "blend[1] < other[1]"]
-    assert texts("global > blend") == ["global > blend[0.5]", "global > blend[1]"]
+    assert comparison_labels("blend < other") == ["blend[0.5] < other[0.5]", "blend[1] < other[1]"]
+    assert comparison_labels("global > blend") == ["global > blend[0.5]", "global > blend[1]"]
 
 
 def test_a_term_may_name_its_own_model_and_measure():
     hypothesis = claim("fit(gn.same) < same", model="bn", measure="accuracy")
-    (found,) = comparisons(hypothesis, models=TWO, measures={"fit": {"measure": "accuracy", "split": "train"}})
-    assert found.difference.weights == {Cell("gn", "same", "fit"): 1, Cell("bn", "same", "accuracy"): -1}
+    (comparison,) = comparisons(
+        hypothesis, models=TWO_MODELS, measures={"fit": {"measure": "accuracy", "split": "train"}}
+    )
+    assert comparison.difference.weights == {Cell("gn", "same", "fit"): 1, Cell("bn", "same", "accuracy"): -1}
 
 
-def test_a_list_of_models_repeats_only_the_bare_terms():
-    found = texts(claim(["same < wrong", "bn.same < gn.same"], model=["bn", "gn"]), models=TWO)
-    assert found == ["bn: same < wrong", "bn: bn.same < gn.same", "gn: same < wrong"]
+def test_a_list_of_models_applies_only_to_terms_that_name_no_model():
+    labels = comparison_labels(claim(["same < wrong", "bn.same < gn.same"], model=["bn", "gn"]), models=TWO_MODELS)
+    assert labels == ["bn: same < wrong", "bn: bn.same < gn.same", "gn: same < wrong"]
 
 
 def test_in_a_table_without_conditions_models_are_terms():
     models = {name: {"sweep": {"data": ["a", "b"]}} for name in ("ours", "base")}
-    (found,) = design(table("mean(ours - base) > 0", models=models)).hypotheses[0].comparisons
-    weights = {cell.model: weight for cell, weight in found.difference.weights.items()}
+    (comparison,) = design(table("mean(ours - base) > 0", models=models)).hypotheses[0].comparisons
+    weights = {cell.model: weight for cell, weight in comparison.difference.weights.items()}
     assert weights == {"ours[a]": 0.5, "base[a]": -0.5, "ours[b]": 0.5, "base[b]": -0.5}
 
 
 def test_given_takes_the_hypothesis_model_but_not_its_margin():
-    found = design(lab(claim("same < wrong", model="gn", margin=0.1, given="global > 0.9"), models=TWO)).hypotheses[0]
-    assert [(c.cells, c.margin) for c in found.given] == [((Cell("gn", "global", "accuracy"),), 0)]
+    resolved = design(
+        lab(claim("same < wrong", model="gn", margin=0.1, given="global > 0.9"), models=TWO_MODELS)
+    ).hypotheses[0]
+    assert [(c.cells, c.margin) for c in resolved.given] == [((Cell("gn", "global", "accuracy"),), 0)]
 
 
 def test_only_the_trials_that_are_named_run():
-    plan = lab("same > 0", conditions=MORE, controls={"c": {"predict": "sham > 0"}}, show={"s": {"terms": "blend"}})
+    plan = lab(
+        "same > 0", conditions=EXTRA_CONDITIONS, controls={"c": {"predict": "sham > 0"}}, show={"s": {"terms": "blend"}}
+    )
     assert [cell.condition for cell in design(plan).cells] == ["sham", "same", "blend[0.5]", "blend[1]"]
     assert len(list(design(plan).trials())) == 12
 
@@ -107,12 +113,12 @@ def test_only_the_trials_that_are_named_run():
     ("predict", "expected"),
     [("gn.same < gn.wrong", True), ("bn.blend[1] < bn.global", True), ("bn.same < bn.wrong", False)],
 )
-def test_by_construction_is_read_from_the_structure(predict, expected):
-    assert comparisons(predict, models=TWO)[0].is_constant is expected
+def test_a_comparison_is_constant_if_its_steps_have_no_effect_on_the_network(predict, expected):
+    assert comparisons(predict, models=TWO_MODELS)[0].is_constant is expected
 
 
 @pytest.mark.parametrize(
-    ("predict", "marked", "code", "facts"),
+    ("predict", "underlined", "code", "facts"),
     [
         ("same", "same", "no_comparison", []),
         ("same <", "", "unexpected_token", ["ends"]),
@@ -144,19 +150,19 @@ def test_by_construction_is_read_from_the_structure(predict, expected):
         ("same ~ wrong", "~", "equivalence_without_margin", ['"margin:"']),
     ],
 )
-def test_a_faulty_prediction_has_its_fault_marked(predict, marked, code, facts):
-    error = refusal(lab(predict, conditions=MORE))
+def test_the_mistake_in_a_prediction_is_underlined(predict, underlined, code, facts):
+    error = refusal(lab(predict, conditions=EXTRA_CONDITIONS))
     assert error.code == code and states(str(error), *facts), str(error)
-    assert error.quote.text[error.quote.start : error.quote.end] == marked
+    assert error.quote.text[error.quote.start : error.quote.end] == underlined
 
 
 @pytest.mark.parametrize(
     ("plan", "code", "facts"),
     [
-        (lab(models=TWO), "model_not_given", []),
+        (lab(models=TWO_MODELS), "model_not_given", []),
         (lab(measures={name: {"measure": "accuracy"} for name in "ab"}), "measure_not_given", []),
-        (lab("bn.same < gn.same", models=TWO | {"gn": NET | {"seeds": [0, 1, 3]}}), "different_seeds", []),
-        (lab("gn.layer > 0", models=TWO, conditions=MORE), "unknown_condition", ['"gn"']),
+        (lab("bn.same < gn.same", models=TWO_MODELS | {"gn": NET | {"seeds": [0, 1, 3]}}), "different_seeds", []),
+        (lab("gn.layer > 0", models=TWO_MODELS, conditions=EXTRA_CONDITIONS), "unknown_condition", ['"gn"']),
         (lab(claim("same < wrong", margin=0.1, given="sham ~ global")), "equivalence_without_margin", ['"given"']),
         (lab(show={"s": {"terms": "1"}}), "shown_constant", []),
         (lab(seeds=1, analysis={"examples": "fixed"}), "too_few_seeds", []),
@@ -179,7 +185,7 @@ def test_a_faulty_prediction_has_its_fault_marked(predict, marked, code, facts):
         (lab(analysis={"unit": "class"}), "unit_with_several_seeds", []),
     ],
 )
-def test_a_prediction_that_cannot_be_judged(plan, code, facts):
+def test_a_prediction_that_cannot_be_tested_is_rejected(plan, code, facts):
     error = refusal(plan)
     assert error.code == code and states(str(error), *facts), str(error)
 

@@ -1,4 +1,4 @@
-"""YAML as people type and save it."""
+"""Parsing a plan's YAML: values, encodings, syntax errors and paths."""
 
 import pytest
 
@@ -28,8 +28,8 @@ from tests.plan.plans import LAB, edited, load, refusal, source
     ],
 )
 def test_values_are_read_as_in_yaml_1_2_with_fractions(text, value):
-    found = source(f"key: {text}").values["key"]
-    assert (found, type(found)) == (value, type(value))
+    parsed = source(f"key: {text}").values["key"]
+    assert (parsed, type(parsed)) == (value, type(value))
 
 
 def test_null_is_a_key_like_any_other():
@@ -101,7 +101,7 @@ def test_aliases_that_multiply_and_deep_brackets_are_refused():
     assert error.code == "plan_too_large" and states(error.problem, "nested")
 
 
-def test_files_that_are_no_plan(tmp_path):
+def test_a_file_that_is_too_large_missing_or_unreadable_is_rejected(tmp_path):
     (tmp_path / "large").write_bytes(b"#" * 1_000_001)
     for path, code, *facts in (
         (tmp_path / "large", "file_too_large", "1 MB"),

@@ -1,4 +1,4 @@
-"""Splits, lists of conditions, the kinds of measure, and what is said of them before a run."""
+"""Reading splits, lists of conditions and measures, and the errors and flaws that they give before a run."""
 
 import re
 from contextlib import nullcontext
@@ -18,7 +18,7 @@ from tests.plan.plans import CONDITIONS, LAYERS, NET, claim, design, edited, lab
 from tests.registration.ledger import Ledger
 
 SPLITS = {"tune": {"of": "test", "part": [0, 0.2]}, "held": {"of": "test", "part": [0.2, 1]}}
-MORE = CONDITIONS | {
+EXTRA_CONDITIONS = CONDITIONS | {
     "shuffled": {"shuffle": "images"},
     "scaled": {"temperature": {"from": "tune"}},
     "leak": ["shuffled", "same"],
@@ -26,18 +26,19 @@ MORE = CONDITIONS | {
 }
 
 
-def study(predict="same < wrong", measure="accuracy", conditions=None, **sections):
+def plan_with_splits(predict="same < wrong", measure="accuracy", conditions=None, **sections):
     return lab(
-        claim(predict, measure=measure), **{"splits": SPLITS, "conditions": MORE | (conditions or {})} | sections
+        claim(predict, measure=measure),
+        **{"splits": SPLITS, "conditions": EXTRA_CONDITIONS | (conditions or {})} | sections,
     )
 
 
 def test_a_list_is_its_conditions_in_order_wherever_they_are_defined():
-    plan = load(lab(conditions={"all": ["leak", "global", "wrong"]} | MORE))
+    plan = load(lab(conditions={"all": ["leak", "global", "wrong"]} | EXTRA_CONDITIONS))
     assert plan.conditions["all"] == ComposedCondition(
         steps=(Shuffle(shuffle="images"), Swap(swap="same_class"), Swap(swap="wrong_class"))
     )
-    assert list(plan.conditions) == ["all", *MORE]
+    assert list(plan.conditions) == ["all", *EXTRA_CONDITIONS]
 
 
 def test_a_list_with_a_family_is_a_family():
@@ -48,17 +49,17 @@ def test_a_list_with_a_family_is_a_family():
         "b": ["wrong", "layer"],
         "c": ["a[0.50]", "sham"],
     }
-    catalog = design(study(conditions=families)).catalog
+    catalog = design(plan_with_splits(conditions=families)).catalog
 
-    def done(name):
+    def steps_of(name):
         return steps(catalog.condition(Cell("bn", name, "accuracy")))
 
-    assert [done(name)[1].blend for name in ("a[0]", "a[0.5]", "c")] == [0, 0.5, 0.5]
-    assert [[step.layers for step in done(f"b[{layer}]")] for layer in LAYERS] == [[LAYERS, (x,)] for x in LAYERS]
+    assert [steps_of(name)[1].blend for name in ("a[0]", "a[0.5]", "c")] == [0, 0.5, 0.5]
+    assert [[step.layers for step in steps_of(f"b[{layer}]")] for layer in LAYERS] == [[LAYERS, (x,)] for x in LAYERS]
 
 
 @pytest.mark.parametrize(
-    ("predict", "measure", "fixed"),
+    ("predict", "measure", "is_constant"),
     [
         ("same_scaled < same", "accuracy", True),
         ("same_scaled < same", "probe", True),
@@ -68,16 +69,18 @@ def test_a_list_with_a_family_is_a_family():
         ("gn.leak < gn.shuffled", "accuracy", True),
     ],
 )
-def test_by_construction_is_read_from_the_steps(predict, measure, fixed):
+def test_a_comparison_is_constant_if_its_steps_cannot_change_the_measure(predict, measure, is_constant):
     hypothesis = claim(predict, measure=measure, model="bn")
-    values = lab(hypothesis, splits=SPLITS, conditions=MORE, models={"bn": NET, "gn": NET | {"norm": "group"}})
-    assert design(values).hypotheses[0].comparisons[0].is_constant == fixed
+    values = lab(
+        hypothesis, splits=SPLITS, conditions=EXTRA_CONDITIONS, models={"bn": NET, "gn": NET | {"norm": "group"}}
+    )
+    assert design(values).hypotheses[0].comparisons[0].is_constant == is_constant
 
 
 def test_a_family_of_measures_takes_the_name_of_a_built_in_one():
     measures = {"probe": {"measure": "probe", "sweep": {"class": [3, 7]}}}
-    found = design(study(measure="probe", measures=measures))
-    assert {found.catalog.measure(cell).split for cell in found.cells} == {"test/classes 3", "test/classes 7"}
+    resolved = design(plan_with_splits(measure="probe", measures=measures))
+    assert {resolved.catalog.measure(cell).split for cell in resolved.cells} == {"test/classes 3", "test/classes 7"}
 
 
 @pytest.mark.parametrize(
@@ -129,7 +132,7 @@ def test_a_family_of_measures_takes_the_name_of_a_built_in_one():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_mistake_has_a_line_and_a_remedy(sections, code, facts):
-    error = refusal(study(**sections))
+    error = refusal(plan_with_splits(**sections))
     assert error.code == code and states(str(error), *facts), str(error)
     assert error.line > 1
 
@@ -149,7 +152,7 @@ def test_options_reach_a_function_with_their_types():
 
 
 @pytest.mark.parametrize(
-    ("predict", "measure", "shown", "warned"),
+    ("predict", "measure", "shown", "has_flaw"),
     [
         ("same > 0.9", "probe", "global", True),
         ("same > 0.9", "probe", "shuffled", True),
@@ -160,16 +163,18 @@ def test_options_reach_a_function_with_their_types():
         ("same > 0.9", "probe", "accuracy(leak)", True),
     ],
 )
-def test_a_probe_of_a_label_chosen_swap_needs_its_leak_control(predict, measure, shown, warned):
-    found = design(study(predict, measure, show={"s": {"measure": "probe", "terms": shown}}))
-    with raises("label_leak") if warned else nullcontext():
-        reject_unaccepted_flaws(found, find_design_flaws(found))
+def test_a_probe_under_a_swap_that_uses_the_label_needs_a_leak_control(predict, measure, shown, has_flaw):
+    resolved = design(plan_with_splits(predict, measure, show={"s": {"measure": "probe", "terms": shown}}))
+    with raises("label_leak") if has_flaw else nullcontext():
+        reject_unaccepted_flaws(resolved, find_design_flaws(resolved))
 
 
 def test_a_probe_that_is_only_shown_has_the_flaw_but_may_run():
-    (flaw,) = find_design_flaws(found := design(study(show={"s": {"measure": "probe", "terms": "wrong"}})))
+    (flaw,) = find_design_flaws(
+        resolved := design(plan_with_splits(show={"s": {"measure": "probe", "terms": "wrong"}}))
+    )
     assert "leak: [shuffled, wrong]" in flaw.remedy
-    reject_unaccepted_flaws(found, find_design_flaws(found))
+    reject_unaccepted_flaws(resolved, find_design_flaws(resolved))
 
 
 def test_a_lock_gives_back_every_kind_of_entry_and_keeps_file_names_out_of_its_chain(tmp_path):
@@ -179,7 +184,7 @@ def test_a_lock_gives_back_every_kind_of_entry_and_keeps_file_names_out_of_its_c
         "m": {"modify": "alice/a.py:g"},
     }
     measures = {name: {"measure": name, "class": 1} for name in ("accuracy", "nll", "ece", "probe", "class_offset")}
-    values = study(
+    values = plan_with_splits(
         conditions=conditions,
         measures=measures | {"own": {"measure": "alice/a.py:h", "range": [0, 2]}},
         splits=SPLITS | {"rest": {"of": "held", "except": [0]}},
@@ -193,57 +198,63 @@ def test_a_lock_gives_back_every_kind_of_entry_and_keeps_file_names_out_of_its_c
 
 
 @pytest.mark.parametrize(("part", "status"), [([0.2, 1], "confirmatory"), ([0.3, 1], "exploratory")])
-def test_a_split_is_what_it_holds_and_not_what_it_is_called(tmp_path, part, status):
+def test_a_split_is_identified_by_its_examples_and_not_by_its_name(tmp_path, part, status):
     def values(name, part):
         measures = {"m": {"measure": "accuracy", "split": name}}
-        return study("m(same) < wrong", splits=SPLITS | {name: {"of": "test", "part": part}}, measures=measures)
+        return plan_with_splits(
+            "m(same) < wrong", splits=SPLITS | {name: {"of": "test", "part": part}}, measures=measures
+        )
 
     ledger = Ledger(tmp_path / "a.lock").run(values("a", [0.2, 1])).version(values("b", part))
     assert ledger.outcome[0] == {"h": status}
 
 
 @pytest.mark.parametrize(("by", "status"), [({"by": "class"}, "exploratory"), ({}, "confirmatory")])
-def test_a_class_that_was_drawn_has_been_seen(tmp_path, by, status):
-    first = study(show={"s": {"measure": "accuracy", "terms": ["global", "same"]} | by})
+def test_results_that_were_shown_by_class_count_as_seen_for_each_class(tmp_path, by, status):
+    first = plan_with_splits(show={"s": {"measure": "accuracy", "terms": ["global", "same"]} | by})
     later = first | {"measures": {"three": {"measure": "accuracy", "class": 3}}}
     later["hypotheses"] = first["hypotheses"] | {"worst": claim("same < global", measure="three")}
     assert Ledger(tmp_path / "a.lock").run(first).version(later).outcome == ({"h": "confirmatory", "worst": status}, [])
 
 
-def test_a_measures_range_makes_no_other_trial(tmp_path):
+def test_adding_a_range_to_a_measure_does_not_make_its_trials_unseen(tmp_path):
     first, later = (
-        study(predict, "m", measures={"m": {"measure": "a.py:f"} | more})
+        plan_with_splits(predict, "m", measures={"m": {"measure": "a.py:f"} | more})
         for predict, more in (("same < wrong", {}), ("same > wrong", {"range": [0, 1]}))
     )
     assert Ledger(tmp_path / "a.lock").run(first).version(later).outcome[0] == {"h": "exploratory"}
 
 
 def test_a_full_blend_undoes_an_earlier_swap_and_is_otherwise_nothing():
-    catalog = design(study(conditions={"b": {"swap": "sham", "blend": 1}, "both": ["wrong", "b"]})).catalog
+    catalog = design(plan_with_splits(conditions={"b": {"swap": "sham", "blend": 1}, "both": ["wrong", "b"]})).catalog
     assert [len(steps(catalog.condition(Cell("bn", name, "accuracy")))) for name in ("b", "both")] == [0, 2]
 
 
 @pytest.mark.parametrize(("sweep", "cells"), [({"class": [0, 1]}, 4), ({"split": ["train", "test"]}, 2)])
 def test_a_family_called_accuracy_is_meant_unless_an_older_lock_could_hold_it(sweep, cells):
-    assert len(design(study(measures={"accuracy": {"measure": "accuracy", "sweep": sweep}})).cells) == cells
+    assert len(design(plan_with_splits(measures={"accuracy": {"measure": "accuracy", "sweep": sweep}})).cells) == cells
 
 
-def test_the_order_of_classes_and_parts_makes_no_other_split():
+def test_the_order_of_class_filters_and_parts_does_not_change_a_split():
     splits = {
         "a": {"of": "held", "except": [2, 7]},
         "b": {"of": "a", "classes": [1, 2]},
         "c": {"of": "test", "classes": 1},
     }
-    meanings = design(study(splits=SPLITS | splits | {"d": {"of": "c", "part": [0.2, 1]}})).catalog.splits.definitions
-    assert meanings["b"] == meanings["d"]
+    definitions = design(
+        plan_with_splits(splits=SPLITS | splits | {"d": {"of": "c", "part": [0.2, 1]}})
+    ).catalog.splits.definitions
+    assert definitions["b"] == definitions["d"]
 
 
 @pytest.mark.parametrize("weaker", [{"layers": "bn1"}, {"only": "mean"}, {"blend": 0.9}])
 def test_a_weaker_swap_is_no_leak_control_for_a_stronger_one(weaker):
     conditions = {"weak": {"swap": "same_class"} | weaker, "weak_leak": ["shuffled", "weak"]}
-    for predict, shown, warned in (("same > 0.9", "weak_leak", True), ("weak > 0.9", "leak", False)):
-        found = design(study(predict, "probe", conditions, show={"s": {"measure": "probe", "terms": shown}}))
-        assert any(find_design_flaws(found)) == warned
+    for predict, shown, has_flaw in (("same > 0.9", "weak_leak", True), ("weak > 0.9", "leak", False)):
+        resolved = design(
+            plan_with_splits(predict, "probe", conditions, show={"s": {"measure": "probe", "terms": shown}})
+        )
+        assert any(find_design_flaws(resolved)) == has_flaw
 
 
 def test_swept_options_keep_their_types_and_a_change_of_type_is_a_change():
@@ -252,5 +263,5 @@ def test_swept_options_keep_their_types_and_a_change_of_type_is_a_change():
         {"noisy": False},
         {"noisy": 1.5},
     ]
-    plans = [load(study(conditions={"t": {"transform": "a.py:f", "options": {"x": x}}})) for x in (1, 1.0)]
+    plans = [load(plan_with_splits(conditions={"t": {"transform": "a.py:f", "options": {"x": x}}})) for x in (1, 1.0)]
     assert list(map(str, diff_plans(*plans))) == ['conditions.t.options: {"x": 1} -> {"x": 1.0}']

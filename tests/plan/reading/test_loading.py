@@ -124,7 +124,7 @@ def test_a_mistake_is_named_with_its_line_and_remedy(old, new, line, code, facts
 
 
 @pytest.mark.parametrize("section", ["models", "conditions", "hypotheses"])
-def test_a_section_that_must_be_there(section):
+def test_a_missing_required_section_is_rejected(section):
     error = refusal(lab(**{section: None}))
     assert error.code == "missing_section" and section in error.problem
 
@@ -164,7 +164,7 @@ def test_pilots_that_cannot_be_run(plan, count, code, facts, tmp_path):
         hypotest.run(file, tmp_path, pilot=count)
 
 
-def test_the_margin_of_carlini_and_wagner_is_clamped_but_in_a_plan_that_was_locked_without(tmp_path):
+def test_cw_margin_is_clamped_by_default_from_format_2_on(tmp_path):
     plan = lab(conditions={"same": {}, "wrong": {"attack": "pgd", "ball": {"l2": 1}, "loss": "cw_margin"}})
     source = PlanFile(tmp_path / "mine.yaml", json.dumps(plan).encode())
     assert [load_plan(source, format).conditions["wrong"].confidence for format in (1, 2)] == [None, 0]

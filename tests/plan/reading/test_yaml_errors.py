@@ -1,4 +1,4 @@
-"""Plans as people type and paste them."""
+"""The YAML mistakes that people make when they type or paste a plan, and the remedy that each one gets."""
 
 from pathlib import Path
 
@@ -43,7 +43,7 @@ def read(text):
         ("b - 0.5", "b − 0.5"),
     ],
 )
-def test_these_are_the_same_plan(usual, typed):
+def test_whitespace_and_typography_do_not_change_the_plan(usual, typed):
     assert read(PLAN.replace(usual, typed)) == read(PLAN)
 
 
@@ -68,7 +68,7 @@ def test_these_are_the_same_plan(usual, typed):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_these_get_their_remedy(usual, typed, line, code, facts):
+def test_each_typing_mistake_gets_its_remedy(usual, typed, line, code, facts):
     with raises(code) as caught:
         read(PLAN.replace(usual, typed))
     assert caught.value.line == line and states(caught.value.remedy, *facts), str(caught.value)
