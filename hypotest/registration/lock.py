@@ -45,7 +45,8 @@ from hypotest.version import __version__
 EntryT = TypeVar("EntryT", bound=LockEntry)
 
 MAX_LOCK_BYTES = 500_000_000
-_RESTORE_REMEDY = "A lock is never edited by hand. Restore it from version control or a backup."
+_MATCHES_NOTHING = "(?!)"
+_RESTORE_REMEDY = "A lock file must not be edited by hand. Restore it from version control or a backup."
 
 
 class Lock:
@@ -93,7 +94,7 @@ class Lock:
         except OSError as error:
             raise InputError(
                 f"the lock cannot be read: {error.strerror}.",
-                "Check its permissions.",
+                "Check the file's permissions.",
                 code="file_unreadable",
                 file=path,
             ) from None
@@ -111,6 +112,11 @@ class Lock:
         return [entry for entry in self.entries if isinstance(entry, PlanVersion) and entry.kind != "draft"]
 
     @property
+    def latest_version(self) -> PlanVersion | None:
+        """The latest registration or amendment, or None if the plan is not locked yet."""
+        return next(reversed(self.versions), None)
+
+    @property
     def format(self) -> int:
         """The format in which the plan was registered. The plan keeps that format's defaults through amendments."""
         return next((version.format for version in self.versions), CURRENT_FORMAT)
@@ -122,7 +128,7 @@ class Lock:
 
     @property
     def runs(self) -> list[RunEntry]:
-        """All runs, including pilots."""
+        """The entry of each call of `hypotest run`, including pilots."""
         return self.entries_of_type(RunEntry)
 
     @property
@@ -172,7 +178,7 @@ class Lock:
     def precedes_results(self, entry: LockEntry) -> bool:
         """Return whether the entry comes before every run that gave results. Pilots do not count."""
         position = self.entries.index(entry)
-        return all(run.kind != "run" or self.entries.index(run) > position for run in self.runs_with_results)
+        return all(self.entries.index(run) > position for run in self.runs_with_results if run.kind == "run")
 
     def entry_bytes(self, version: PlanVersion) -> bytes:
         """Return the bytes whose SHA-256 is the version's hash. A timestamp signs these bytes."""
@@ -212,7 +218,7 @@ class Lock:
         )
 
     def redact(self, credentials: list[str]) -> "Lock":
-        """Return a copy with the same hash chain, in whose private texts a placeholder replaces each credential."""
+        """Return a copy with the same hash chain, and with a placeholder for each credential in the private texts."""
         lines = [json.loads(line) for line in self.text.split("\n") if line]
         for line in lines:
             if "private" not in line:
@@ -236,7 +242,7 @@ class Lock:
         self,
         entry: LockEntry,
         path: Path,
-        private_pattern: str = "(?!)",
+        private_pattern: str = _MATCHES_NOTHING,
         request_timestamp: Callable[["Lock"], TimestampEntry] | None = None,
     ) -> None:
         """Add an entry and save the lock.
@@ -245,7 +251,6 @@ class Lock:
             entry: The entry. Its time and hash are filled in here.
             path: The lock file.
             private_pattern: A regular expression. Its matches in the entry's free text are replaced with salted hashes.
-                The default matches nothing.
             request_timestamp: A function that takes the lock with the new entry and returns a timestamp. Either both
                 entries are saved, or neither is.
 
@@ -254,7 +259,7 @@ class Lock:
         """
         if Lock.read(path).text != self.text:
             raise RunError(
-                f"{path} was changed by another process just now. Run the command again.",
+                f"{path} was changed by another process while this command was running. Run the command again.",
                 code="lock_changed_concurrently",
             )
         entry_line = self._serialize_entry(entry, private_pattern)
@@ -291,46 +296,49 @@ class Lock:
         def line_error(problem: str, remedy: str = _RESTORE_REMEDY, *, code: str) -> InputError:
             return InputError(problem, remedy, code=code, file=self._name, line=number)
 
+        def edited_text_error(text: str) -> InputError:
+            problem = f'the text "{text}" does not match its hash in this entry of the lock, so it was changed later.'
+            return line_error(problem, code="lock_private_text_edited")
+
         try:
-            parts = json.loads(line)
-            values = parts["entry"]
-            private = parts.get("private", {})
-            if parts["hash"] != _hash_entry(values):
+            parsed_line = json.loads(line)
+            values = parsed_line["entry"]
+            private = parsed_line.get("private", {})
+            if parsed_line["hash"] != _hash_entry(values):
                 raise line_error(
-                    "this entry of the lock does not match its hash: it was changed after it was written.",
+                    "this entry of the lock does not match its hash, so it was changed after it was written.",
                     code="lock_entry_edited",
                 )
             if values["previous"] != self._last_hash():
                 raise line_error(
-                    "the lock's chain breaks here: an earlier entry was changed, moved or removed.",
+                    "the lock's hash chain is broken at this line: an earlier entry was changed, moved or removed.",
                     code="lock_chain_broken",
                 )
             if values["format"] not in range(1, CURRENT_FORMAT + 1):
                 raise line_error(
-                    f"this lock has format {values['format']}.",
-                    "Install the later release that wrote it.",
+                    f"this lock has format {values['format']}, and this release of hypotest reads only formats 1 to "
+                    f"{CURRENT_FORMAT}.",
+                    "Upgrade hypotest to the release that wrote the lock, or a later one.",
                     code="lock_format_too_new",
                 )
-            self.is_anonymous |= "private" not in parts
+            self.is_anonymous |= "private" not in parsed_line
             if self._has_salt and private.get("salt", self._private_texts.salt) != self._private_texts.salt:
-                raise line_error("this entry has another salt than those before it.", code="lock_salt_mismatch")
+                raise line_error(
+                    "this entry of the lock has a different salt from the earlier entries.", code="lock_salt_mismatch"
+                )
             self._has_salt |= "salt" in private
             self._private_texts.salt = private.get("salt", self._private_texts.salt)
             # A token is the salted hash that stands for a private text within the chain.
             for token, text in private.get("values", {}).items():
                 if not self._private_texts.token_matches(token, text):
-                    raise line_error(
-                        f'"{text}" is not what this entry of the lock sealed.', code="lock_private_text_edited"
-                    )
+                    raise edited_text_error(text)
                 self._private_texts.texts[token] = text
             for token, text in private.get("redacted", {}).items():
                 if PLACEHOLDER not in text:
-                    raise line_error(
-                        f'"{text}" is not what this entry of the lock sealed.', code="lock_private_text_edited"
-                    )
+                    raise edited_text_error(text)
                 self._private_texts.texts[token] = text
                 self.is_redacted = True
-            values = self.migration.upgrade(self._private_texts.restore(values) | {"hash": parts["hash"]})
+            values = self.migration.upgrade(self._private_texts.restore(values) | {"hash": parsed_line["hash"]})
             entry_class = ENTRY_CLASSES[values["kind"]]
             if entry_class is PlanVersion:
                 values["plan"]["analysis"] = fill_analysis_defaults(values["plan"]["analysis"], values["format"])
@@ -341,16 +349,17 @@ class Lock:
                 self.version_of(entry)  # Raises StopIteration if the entry names an unknown version.
             if isinstance(entry, TimestampEntry) and not self._apply_timestamp(entry):
                 raise line_error(
-                    "this timestamp does not fit the version that it names.", code="lock_timestamp_mismatch"
+                    "this timestamp does not match the version of the plan that it refers to.",
+                    code="lock_timestamp_mismatch",
                 )
         except ValidationError:
             raise line_error(
-                "this entry uses options that are unknown here.",
-                "Install the release that wrote it.",
+                "this entry of the lock uses options that this release of hypotest does not know.",
+                "Install the release that wrote the lock, or a later one.",
                 code="lock_unknown_options",
             ) from None
         except (ValueError, TypeError, KeyError, AttributeError, StopIteration, RecursionError):
-            raise line_error("this line is not an entry of a hypotest lock.", code="lock_line_malformed") from None
+            raise line_error("this line is not a valid entry of a hypotest lock.", code="lock_line_malformed") from None
         assert isinstance(entry, LockEntry)
         self.entries.append(entry)
         self.text += f"{line}\n"

@@ -20,27 +20,28 @@ ENGINE_VERSION = 1
 
 
 class StoreKey(str):
-    """The name of a result in the store. `code` holds the hashes of the user's Python files that it depends on."""
+    """The name of a result in the store."""
 
     code: frozenset[str] = frozenset()
+    """The hashes of the user's Python files that the result depends on."""
 
 
-def compute_store_key(kind: str, *ingredients: object) -> StoreKey:
+def compute_store_key(kind: str, *recipe: object) -> StoreKey:
     """Compute the key of a result from everything that determines the result.
 
-    Callers leave out names from the plan, so that renaming a model or condition does not discard its results. Options
-    at their default values are left out too, so that a release which adds an option keeps the old keys.
+    Callers leave out the names that the plan gave, so that renaming a model or condition does not discard its results.
+    Options at their default values are left out too, so that a release which adds an option keeps the old keys.
 
     Args:
         kind: The store's subfolder for this type of result.
-        *ingredients: Options objects, seeds, and the hashes of dependencies.
+        *recipe: Options objects, seeds, and the hashes of dependencies.
 
     Returns:
         A key of the form `kind/hash`.
     """
-    text = json.dumps([ENGINE_VERSION, *ingredients], default=non_default_fields, sort_keys=True)
+    text = json.dumps([ENGINE_VERSION, *recipe], default=non_default_fields, sort_keys=True)
     key = StoreKey(f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}")
-    # In the ingredients, each `file.py:function` has the file's hash in place of its path.
+    # In the recipe, each `file.py:function` has the file's hash in place of its path.
     key.code = frozenset(re.findall(r'"([0-9a-f]{64})\.py:', text))
     return key
 

@@ -86,15 +86,15 @@ def _is_alive(process: psutil.Process) -> bool:
 
 def _copy_output(output: IO[bytes], path: str, limit: int) -> None:
     """Stream the output to the log. If the log would exceed its limit, keep only its first and last parts."""
-    part_size = limit // 4
+    kept_bytes = limit // 4  # How much is kept at each end when the log is cut.
     cut_notice = b"\n[hypotest cut output here, because the log reached its size limit]\n"
     with output, open(path, "r+b", buffering=0) as log:
-        while chunk := os.read(output.fileno(), min(2**16, part_size)):
+        while chunk := os.read(output.fileno(), min(2**16, kept_bytes)):
             with suppress(OSError):  # A full disk must not leave the command blocked on its pipe.
                 if log.tell() + len(chunk) > limit:
-                    log.seek(-part_size, os.SEEK_END)
+                    log.seek(-kept_bytes, os.SEEK_END)
                     tail = log.read()
-                    log.seek(part_size)
+                    log.seek(kept_bytes)
                     log.write(cut_notice + tail)
                     log.truncate()
                 log.write(chunk)
@@ -145,12 +145,12 @@ def _run(settings: SupervisorSettings, arguments: list[str]) -> str:
     # Stop waiting when the command exits, or when standard input closes because hypotest has exited.
     for blocking_call in (process.wait, lambda: os.read(_STDIN, 1)):
         threading.Thread(target=set_done_after, args=(blocking_call,), daemon=True).start()
-    is_in_time = done.wait(min(settings.timeout, threading.TIMEOUT_MAX) or None)
+    ended_before_timeout = done.wait(min(settings.timeout, threading.TIMEOUT_MAX) or None)
     status = process.returncode
     terminate_processes(lambda: psutil.Process().children(recursive=True))
     copier.join(GRACE_SECONDS)
     if status is None:  # The command was still running when the wait ended.
-        return INTERRUPTED if is_in_time else f"ran out of its {settings.timeout:g} seconds"
+        return INTERRUPTED if ended_before_timeout else f"ran out of its {settings.timeout:g} seconds"
     return describe_exit_status(status) if status else ""
 
 

@@ -1,4 +1,4 @@
-"""A small study whose network can be told, by files beside the plan, to meet with mishaps in a given step."""
+"""A small study whose network can be updates, by files beside the plan, to meet with mishaps in a given step."""
 
 import contextlib
 import os
@@ -115,8 +115,8 @@ def wait_for(condition):
     return found
 
 
-def stricken(folder):
-    """The process that has met with a mishap."""
+def wait_for_mishap(folder):
+    """Wait until a process has met with a mishap, and return its process ID."""
     wait_for((folder / "pid").exists)
     return int((folder / "pid").read_text())
 

@@ -14,7 +14,7 @@ import hypotest
 from hypotest.registration.lock import Lock
 from hypotest.runner.executors import local
 from tests.checks import raises
-from tests.runner.mishaps import DIE, HANG, STEPS, command, is_gone, run, steps_taken, stricken, study, wait_for
+from tests.runner.mishaps import DIE, HANG, STEPS, command, is_gone, run, steps_taken, study, wait_for, wait_for_mishap
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals and /proc")
 
@@ -28,20 +28,20 @@ if not os.fork():  # a child that holds the worker's pipes until the study has i
 
 
 def test_a_dead_worker_is_replaced_and_its_network_goes_on(tmp_path, undisturbed):
-    told = []
-    assert run(study(tmp_path, FORK + DIE), workers=2, progress=told.append).equals(undisturbed)
+    updates = []
+    assert run(study(tmp_path, FORK + DIE), workers=2, progress=updates.append).equals(undisturbed)
     assert steps_taken(tmp_path) == STEPS + 1
     assert not (tmp_path / "child gave up").exists()
-    assert ["ended by SIGKILL" in progress.warning for progress in told if progress.warning] == [True]
-    assert any(progress.task.endswith("training, from epoch 3") for progress in told)
-    assert max(progress.fraction or 0 for progress in told) > 0.5
+    assert ["ended by SIGKILL" in progress.warning for progress in updates if progress.warning] == [True]
+    assert any(progress.task.endswith("training, from epoch 3") for progress in updates)
+    assert max(progress.fraction or 0 for progress in updates) > 0.5
     assert json.loads((tmp_path / "trials/study/manifest.json").read_text())["device"] == "cpu (1 thread)"
     assert list((tmp_path / "trials/study/store/training").iterdir()) == []
 
 
 @pytest.mark.slow
 def test_a_network_that_keeps_killing_its_worker_is_named_and_the_rest_go_on(tmp_path, undisturbed, monkeypatch):
-    monkeypatch.setattr(local, "ATTEMPTS", 1)
+    monkeypatch.setattr(local, "MAX_WORKER_DEATHS", 1)
     plan = study(tmp_path, "os._exit(9)")
     with raises("workers_kept_dying", re.compile(r"net, seed \d"), "status 9", kind=hypotest.RunError):
         run(plan, workers=2)
@@ -80,7 +80,7 @@ def test_training_refuses_initial_weights_that_changed_after_the_start(tmp_path)
 def test_workers_end_with_the_command_and_the_next_goes_on(tmp_path, undisturbed, send, status):
     plan = study(tmp_path, HANG)
     with command(plan, "--workers", "2", "--device", "cpu") as process:
-        worker = stricken(tmp_path)
+        worker = wait_for_mishap(tmp_path)
         send(process.pid, signal.SIGINT if status == 130 else signal.SIGKILL)
         assert process.wait() == status
         wait_for(lambda: is_gone(worker))

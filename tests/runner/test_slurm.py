@@ -12,7 +12,7 @@ import pytest
 
 import hypotest
 from tests.checks import raises
-from tests.runner.mishaps import HANG, STEPS, command, run, steps_taken, stricken, study, wait_for
+from tests.runner.mishaps import HANG, STEPS, command, run, steps_taken, study, wait_for, wait_for_mishap
 from tests.sources.networks.studies import seeds_run, staged
 
 pytestmark = [
@@ -26,7 +26,7 @@ def slurm(*arguments):
     return subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.strip()
 
 
-def task_of(pid):
+def array_task_of(pid):
     variables = Path(f"/proc/{pid}/environ").read_text()
     return "_".join(re.search(rf"SLURM_ARRAY_{part}_ID=(\d+)", variables)[1] for part in ("JOB", "TASK"))
 
@@ -36,7 +36,7 @@ def test_the_command_attaches_to_its_array_which_gives_the_trials_of_a_local_run
     plan = study(tmp_path, WAIT)
     options = ["--executor=slurm", "--partition=tests", "--time=0:10:00", "--memory=2G", "--sbatch", "comment=mine"]
     with command(plan, *options) as first:
-        asked = slurm("scontrol", "show", "job", task_of(stricken(tmp_path)))
+        asked = slurm("scontrol", "show", "job", array_task_of(wait_for_mishap(tmp_path)))
         os.killpg(first.pid, signal.SIGINT)
         assert first.wait() == 130
     for setting in ("Partition=tests", "TimeLimit=00:10:00", "MinMemoryNode=2G", "Comment=mine", "ArrayTaskId="):
@@ -53,10 +53,10 @@ def test_the_command_attaches_to_its_array_which_gives_the_trials_of_a_local_run
 
 
 @pytest.mark.slow
-def test_a_task_that_nears_its_time_limit_is_requeued_and_resumes(tmp_path, undisturbed):
+def test_an_array_task_that_nears_its_time_limit_is_requeued_and_resumes(tmp_path, undisturbed):
     plan = study(tmp_path, HANG)
     with command(plan, "--executor", "slurm", "--memory", "2G") as process:
-        task = task_of(stricken(tmp_path))
+        task = array_task_of(wait_for_mishap(tmp_path))
         slurm("scancel", "--signal", "USR2", task)  # what Slurm sends shortly before the limit
         wait_for(lambda: slurm("squeue", "--noheader", "--job", task, "--format=%T") == "PENDING")
         # Slurm waits two minutes before it restarts a requeued job. The test shortens that, but leaves the old
@@ -69,13 +69,13 @@ def test_a_task_that_nears_its_time_limit_is_requeued_and_resumes(tmp_path, undi
 
 
 @pytest.mark.slow
-def test_a_cancelled_task_is_named_and_the_next_command_submits_only_that(tmp_path, undisturbed):
+def test_a_cancelled_array_task_is_named_and_the_next_command_submits_only_that(tmp_path, undisturbed):
     # A worker that died of Slurm's SIGTERM would be replaced, and the next might finish before the SIGKILL.
     plan, cancelled = study(tmp_path, f"signal.signal(signal.SIGTERM, signal.SIG_IGN); {HANG}"), []
 
     def cancel(progress):
         if (tmp_path / "pid").exists() and not cancelled:
-            cancelled.append(slurm("scancel", task_of(stricken(tmp_path))))
+            cancelled.append(slurm("scancel", array_task_of(wait_for_mishap(tmp_path))))
 
     with raises(
         "slurm_tasks_unfinished", "1 network", re.compile(r"\(net, seed \d\)"), "_log.out", kind=hypotest.RunError

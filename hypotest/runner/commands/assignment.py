@@ -32,14 +32,15 @@ from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder, chan
 from hypotest.spec.progress import ProgressReporter
 
 LOG_BYTES = 10_000_000
+"""The maximum size of a command's log."""
 TRACE_VARIABLE = "HYPOTEST_TRACE"
-"""Setting this variable to 0 turns off the tracing of system calls.
+"""Setting this environment variable to 0 turns off the tracing of system calls.
 
-A traced program cannot gain privileges, as sudo needs to.
+A command that uses sudo needs that, because a traced program cannot gain privileges.
 """
 _MAX_INPUTS_CHECKED_BEFORE_RUN = 2_000
 """How many of an earlier run's inputs are checked before a run starts. The rest are compared afterwards."""
-_SPONTANEOUS_FAILURE = re.compile(
+_FAILURE_WITHOUT_INTERRUPTION = re.compile(
     r"exited with status (?!(?:130|137|143)$)\d+|could not be started.*|was ended by SIG(?:SEGV|ABRT|BUS|FPE|ILL)"
 )
 """Matches the failures that were not caused by someone stopping the command.
@@ -52,47 +53,47 @@ A shell exits with status 130, 137 or 143 when its command was interrupted or ki
 class CommandAssignment(Assignment):
     """The runs of a plan's commands, in the form that is sent to workers."""
 
-    noun = "run"
+    job_noun = "run"
     can_resume = False
     recipes: dict[Task, RunRecipe]
-    version: str
+    version_hash: str
     """The hash of the plan's version."""
     setup: RecorderSetup
     thread_variables: dict[str, str | None]
     """The thread counts that the user has set, such as OMP_NUM_THREADS. They override a worker's defaults."""
     device: str
-    is_alone: bool
-    """Whether the commands run one at a time, in which case each may use all GPUs."""
+    runs_one_at_a_time: bool
+    """Whether only one command runs at any time, in which case it may use all GPUs."""
 
     @property
     def identity(self) -> object:
-        return self.store, self.version, [recipe.key for recipe in self.recipes.values()]
+        return self.store, self.version_hash, [recipe.key for recipe in self.recipes.values()]
 
-    def run_tasks(self, worker_number: int, tasks: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
+    def run_tasks(self, worker_number: int, jobs: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
         recorder = RunRecorder(self.setup)
         store = RunStore(self.store)
         variables = recorder.state.environment | {name: value for name, value in self.thread_variables.items() if value}
-        variables = assign_gpu(variables, self.device, None if self.is_alone else worker_number)
-        for task in tasks:
-            progress.begin(f"{task}: running its command")
-            recipe = self.recipes[task]
+        variables = assign_gpu(variables, self.device, None if self.runs_one_at_a_time else worker_number)
+        for job in jobs:
+            progress.begin(f"{job}: running its command")
+            recipe = self.recipes[job]
             recorder.state.refresh()
             recorder.journal.refresh()
-            if not store.find_finished(recipe, recorder):  # A job that Slurm has requeued may have finished it already.
+            if not store.find_finished(recipe, recorder):  # If Slurm requeued this job, it may be finished.
                 expected = _expected_inputs(recipe, recorder)
                 recorder.require_unchanged(expected)
-                _run_attempt(recipe, store.begin_attempt(recipe, self.version), variables, recorder, expected)
+                _run_attempt(recipe, store.begin_attempt(recipe, self.version_hash), variables, recorder, expected)
             progress.advance(1)
-            yield task
+            yield job
 
 
 def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
     """Return the inputs that this run is known to have, with the hashes that they had when the study started."""
-    # `listed` holds the entries of the plan's `code` and `inputs`. Only the exclusions among them are applied here.
-    declared = dataclasses.replace(recipe.declared, listed=_exclusions(recipe))
+    # Of the entries in the plan's `code` and `inputs`, only the exclusions are applied here.
+    declared = dataclasses.replace(recipe.declared, listed_entries=recipe.declared.exclusions)
     expected = build_declared_record(declared, recorder.state)
     for path in recorder.setup.small_files.keys() & set(recipe.declared.argument_paths):
-        key = InputKey("file", recorder.state.project.name_of(path))
+        key = InputKey("file", recorder.state.project.portable_name(path))
         if key in expected:
             _, digest_at_start = recorder.setup.small_files[path]
             expected[key] = digest_at_start
@@ -100,11 +101,6 @@ def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
         earlier_inputs = ((key, digest) for key, digest in record.items() if not recipe.declared.excludes(key.name))
         expected.update(itertools.islice(earlier_inputs, _MAX_INPUTS_CHECKED_BEFORE_RUN))
     return expected
-
-
-def _exclusions(recipe: RunRecipe) -> tuple[str, ...]:
-    """Return the entries such as "!log.txt", with which the plan says that a file is no input."""
-    return tuple(entry for entry in recipe.declared.listed if entry.startswith("!"))
 
 
 def _run_attempt(
@@ -118,32 +114,34 @@ def _run_attempt(
     signatures_before: dict[Path, str] = {}
     if recipe.external_output:  # The command writes its result outside the attempt's own folder.
         signatures_before = {path: file_signature(str(path)) for path in recipe.external_output.find_paths()}
-    version = attempt.record.version
-    outputs = recorder.state.outputs
-    event_log = recorder.begin_event_log(attempt.record.name, version, recipe.revision)
-    # This run's entry in the history of who wrote which file.
-    writer = outputs.begin(
-        hash_command(recipe.command), expected, event_log=str(event_log.absolute()), exclusions=_exclusions(recipe)
+    output_history = recorder.state.output_history
+    event_log = recorder.begin_event_log(attempt.record.name, attempt.record.version, recipe.revision)
+    # The output history records which run wrote which file.
+    history_entry = output_history.begin(
+        hash_command(recipe.command),
+        expected,
+        event_log=str(event_log.absolute()),
+        exclusions=recipe.declared.exclusions,
     )
     start_time = event_log.stat().st_ctime_ns  # By the file system's clock, as the times of the inputs are.
-    context = dataclasses.replace(recorder.make_context(recipe.declared, start_time), writer=writer)
+    context = dataclasses.replace(recorder.make_context(recipe.declared, start_time), history_entry=history_entry)
     failure = INTERRUPTED
     try:
-        failure = _run_supervised(recipe, attempt, variables, event_log, outputs.write_log_path(writer))
+        failure = _run_supervised(recipe, attempt, variables, event_log, output_history.write_log_path(history_entry))
     finally:  # Record what the run has read and written, even after Ctrl-C.
         recorder.state.refresh()
         observed = analyze_events(read_event_log(event_log), context, recorder.state)
-        observed.record_outputs(writer, outputs)
-        conflicts = recorder.find_conflicts(observed.record)
-        if observed.stale_files or conflicts:
-            attempt.save_outcome("read an outdated file" if observed.stale_files else "ran while its inputs changed")
+        observed.record_outputs(history_entry, output_history)
+        changed_inputs = recorder.find_conflicts(observed.record)
+        if observed.stale_files or changed_inputs:
+            attempt.save_failure("read an outdated file" if observed.stale_files else "ran while its inputs changed")
         else:
             _save_results(recipe, attempt, failure, observed, signatures_before, recorder)
         recorder.end_event_log(event_log)
     if observed.stale_files:
         raise stale_files_error(observed.stale_files)
-    if conflicts:
-        raise changed_during_run_error(conflicts)
+    if changed_inputs:
+        raise changed_during_run_error(changed_inputs)
 
 
 def _run_supervised(
@@ -175,7 +173,7 @@ def _run_supervised(
     ):
         assert process.stdin and process.stdout
         try:
-            # Poll, because once Polars is loaded Ctrl-C cannot interrupt a wait without a timeout.
+            # Polars installs a signal handler under which Ctrl-C cannot interrupt `wait()`, so this polls instead.
             while process.poll() is None:
                 time.sleep(0.01)
         finally:
@@ -206,8 +204,13 @@ def _save_results(
         results = attempt.result_files(recipe)
         digests = {path.relative_to(attempt.out).as_posix(): str(hash_file(path)) for path in results}
         failure = "" if digests else NO_RESULT
-    wrote_nothing = failure == NO_RESULT and not observed.written and not attempt.output_files()
-    # A run that someone stopped counts as having results, since they may have seen its output first.
-    has_results = not (wrote_nothing or _SPONTANEOUS_FAILURE.fullmatch(failure))
-    journal_id = recorder.add_run(attempt.record.version, recipe.revision, observed.record, has_results=has_results)
-    attempt.save_outcome(failure, digests=digests, inputs=journal_id, has_results=has_results)
+    wrote_nothing = failure == NO_RESULT and not observed.written_files and not attempt.output_files()
+    # Someone who stops a run may have seen its output first. Only a run that failed by itself has shown nothing.
+    may_have_shown_results = not (wrote_nothing or _FAILURE_WITHOUT_INTERRUPTION.fullmatch(failure))
+    journal_id = recorder.add_run(
+        attempt.record.version, recipe.revision, observed.record, may_have_shown_results=may_have_shown_results
+    )
+    record = dataclasses.replace(
+        attempt.record, failure=failure, digests=digests, inputs=journal_id, has_results=may_have_shown_results
+    )
+    CommandAttempt(attempt.folder, record).save()

@@ -13,7 +13,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from hypotest.files import write_atomically, write_gitignore
 from hypotest.plan.patterns import PathPattern
@@ -44,7 +43,8 @@ class RunRecipe:
         folder: The plan's folder, in which the command runs.
         revision: The name of one state of the command's inputs.
         declared: The inputs that the plan declares for this run.
-        legacy: What the store key is computed from instead, if the revision was locked before format 3.
+        legacy: The older form of the recipe, if the revision was locked before format 3. The store key is then computed
+            from it, so that the runs which an older release stored are still found.
     """
 
     command: CommandOptions
@@ -70,18 +70,17 @@ class RunRecipe:
     @cached_property
     def external_output(self) -> PathPattern | None:
         """Where the command writes its result, if that is not under {out}. Such files are copied to {out} later."""
-        return None if self.output.startswith("{out}") else PathPattern.parse(self._output_path, self.folder)
+        return None if self.output.startswith("{out}") else PathPattern.parse(self._filled_output_path, self.folder)
 
-    def output_pattern(self, out: Path) -> PathPattern:
+    def output_pattern(self, output_folder: Path) -> PathPattern:
         """Return the pattern that matches the results in an attempt's output folder."""
         if self.external_output:
-            return PathPattern(
-                root=out, tail=self.external_output.tail
-            )  # The same pattern, moved to the output folder.
-        return PathPattern.parse(self._output_path[1:], out)  # Skip the slash that follows {out}.
+            # The results have been copied to the output folder, so the same pattern is matched there.
+            return PathPattern(root=output_folder, tail=self.external_output.tail)
+        return PathPattern.parse(self._filled_output_path[1:], output_folder)  # Skip the slash that follows {out}.
 
     @property
-    def _output_path(self) -> str:
+    def _filled_output_path(self) -> str:
         """`output` with its placeholders filled in, and with an empty string for {out}."""
         return fill_placeholders(self.output, self.command.placeholder_values(self.seed, out=""))
 
@@ -103,6 +102,7 @@ class AttemptRecord:
     digests: dict[str, str] = field(default_factory=dict)
     """The hashes of the result files, by their paths relative to {out}."""
     revision: str = ""
+    """The revision of the command's inputs under which the attempt ran."""
     inputs: str = ""
     """The identifier of the attempt's entry in the journal of inputs. It is empty before format 3."""
     has_results: bool = True
@@ -142,14 +142,17 @@ class CommandAttempt:
         with suppress(OSError), self.log.open("rb") as file:
             file.seek(max(0, self.log.stat().st_size - _LOG_TAIL_BYTES))
             lines = [line for line in file.read().decode(errors="replace").splitlines() if line.strip()]
-            return ["".join(filter(str.isprintable, line))[:_MAX_LOG_LINE_LENGTH] for line in lines[-_LOG_TAIL_LINES:]]
+            printable_lines = ("".join(filter(str.isprintable, line)) for line in lines[-_LOG_TAIL_LINES:])
+            return [line[:_MAX_LOG_LINE_LENGTH] for line in printable_lines]
         return []
 
-    def save_outcome(self, failure: str, **details: Any) -> "CommandAttempt":
-        """Save how the attempt ended, along with any other fields of its record. Return the updated attempt."""
-        record = dataclasses.replace(self.record, failure=failure, **details)
-        write_atomically(self.folder / "record.json", json.dumps(dataclasses.asdict(record)).encode())
-        return CommandAttempt(self.folder, record)
+    def save(self) -> None:
+        """Write the attempt's record to its folder."""
+        write_atomically(self.folder / "record.json", json.dumps(dataclasses.asdict(self.record)).encode())
+
+    def save_failure(self, failure: str) -> None:
+        """Save the attempt's record with this description of how it failed."""
+        CommandAttempt(self.folder, dataclasses.replace(self.record, failure=failure)).save()
 
 
 class RunStore(Store):
@@ -182,16 +185,19 @@ class RunStore(Store):
                 return attempt
         return None
 
-    def begin_attempt(self, recipe: RunRecipe, version: str) -> CommandAttempt:
+    def begin_attempt(self, recipe: RunRecipe, version_hash: str) -> CommandAttempt:
         """Create the folder and the initial record of a new attempt."""
         write_gitignore(self.folder)
         folders = (self._path(recipe.key) / str(number) for number in itertools.count(1))
-        record = AttemptRecord(name=uuid.uuid4().hex[:12], version=version, revision=recipe.revision)
+        record = AttemptRecord(name=uuid.uuid4().hex[:12], version=version_hash, revision=recipe.revision)
         attempt = CommandAttempt(next(folder for folder in folders if not folder.exists()), record)
         try:
             attempt.out.mkdir(parents=True)
         except OSError as error:
             raise RunError(
-                f"{attempt.out} could not be made: {error.strerror}. Check that disk.", code="write_failed"
+                f"The folder {attempt.out} could not be created: {error.strerror}. "
+                "Check the permissions and the free space on that disk.",
+                code="write_failed",
             ) from error
-        return attempt.save_outcome(INTERRUPTED)
+        attempt.save()
+        return attempt

@@ -34,6 +34,7 @@ from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressTracker
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+_RECIPE_DIGEST_LENGTH = 12
 
 
 class CommandRunner:
@@ -54,7 +55,7 @@ class CommandRunner:
                 command=command,
                 seed=seed,
                 output=output,
-                folder=Path(tracker.project.folder),
+                folder=Path(tracker.project.plan_folder),
                 revision=version.revisions[model],
                 declared=tracker.declared_inputs(model, seed),
                 legacy=workspace.lock.migration.recipes.get(version.revisions[model]),  # Only before format 3.
@@ -64,38 +65,38 @@ class CommandRunner:
         }
         self.started: set[Task] = set()
         """The runs that this process has started, or waited for."""
-        self._finished: dict[str, CommandAttempt] = {}
+        self._finished_by_key: dict[str, CommandAttempt] = {}
         self._failures_shown: set[str] = set()
         if workspace.execution and self.recipes:
             self._validate_execution(workspace.execution)
 
-    def find_finished(self, task: Task) -> CommandAttempt | None:
+    def find_finished(self, job: Task) -> CommandAttempt | None:
         """Return the successful attempt of a run, or None if the run is not finished."""
-        recipe = self.recipes[task]
-        if recipe.key not in self._finished:
+        recipe = self.recipes[job]
+        if recipe.key not in self._finished_by_key:
             attempt = self._store.find_finished(recipe, self._recorder)
             if attempt:
-                self._finished[recipe.key] = attempt
-        return self._finished.get(recipe.key)
+                self._finished_by_key[recipe.key] = attempt
+        return self._finished_by_key.get(recipe.key)
 
-    def last_attempt(self, task: Task) -> CommandAttempt | None:
+    def last_attempt(self, job: Task) -> CommandAttempt | None:
         """Return the successful attempt of a run, or else its latest attempt, or None if it never started."""
-        return self.find_finished(task) or next(reversed(list(self._store.attempts(self.recipes[task]))), None)
+        return self.find_finished(job) or next(reversed(list(self._store.attempts(self.recipes[job]))), None)
 
-    def inputs_of(self, task: Task, *, original: bool = False) -> InputRecord:
+    def inputs_of(self, job: Task, *, original: bool = False) -> InputRecord:
         """Return a finished run's inputs as amendments updated them or, if `original`, as they were when it ran."""
-        attempt = self.find_finished(task)
-        legacy = self.recipes[task].legacy  # Locks before format 3 hold the inputs themselves, and have no journal.
-        if attempt and attempt.record.inputs:  # This field identifies the attempt's entry in the journal.
+        attempt = self.find_finished(job)
+        legacy = self.recipes[job].legacy  # Locks before format 3 hold the inputs themselves, and have no journal.
+        if attempt and attempt.record.inputs:
             return self._recorder.get_record(attempt.record.inputs, original=original)
         return legacy.inputs if attempt and legacy else {}
 
-    def run(self, tasks: Iterable[Task], version: str, check_first: Callable[[Task], None] | None = None) -> None:
+    def run(self, jobs: Iterable[Task], version_hash: str, check_first: Callable[[Task], None] | None = None) -> None:
         """Make one attempt at each unfinished run. A failed run is retried only when hypotest is invoked again.
 
         Args:
-            tasks: The runs that are needed.
-            version: The hash of the plan's version.
+            jobs: The runs that are needed.
+            version_hash: The hash of the plan's version.
             check_first: Called with the first run of each model that exits normally, so that a mistake in the plan
                 shows early. If it raises, no further run is started.
 
@@ -104,85 +105,87 @@ class CommandRunner:
             RunError: If an input changes while the runs are going on.
         """
         execution = self._workspace.execution
-        recipes = {task: self.recipes[task] for task in tasks}
+        recipes = {job: self.recipes[job] for job in jobs}
         assert execution
-        earlier_failures = self._failed_earlier
-        # Models with the same command share their runs, so only the first task with each key is kept.
-        # The order is reversed because, in a dict, the last value for a key wins.
-        unique_tasks = {recipe.key: task for task, recipe in sorted(recipes.items(), reverse=True)}.values()
-        checked_models = {task.model for task in self.recipes if self.find_finished(task)}
+        ended_earlier = self._attempts_ended_earlier
+        # Models with the same command share their runs. Of the jobs that have the same store key, only the first in
+        # sorted order is kept. They are visited in reverse, because the last value for a key replaces the others.
+        unique_jobs = {recipe.key: job for job, recipe in sorted(recipes.items(), reverse=True)}.values()
+        models_already_checked = {job.model for job in self.recipes if self.find_finished(job)}
         # A finished run may come from an earlier revision. Add it to this one, so that its inputs keep being checked.
-        for task in unique_tasks:
-            attempt = self.find_finished(task)
+        for job in unique_jobs:
+            attempt = self.find_finished(job)
             if attempt and attempt.record.inputs:
-                self._recorder.carry_over(attempt.record.inputs, version, recipes[task].revision)
+                self._recorder.carry_over(attempt.record.inputs, version_hash, recipes[job].revision)
 
-        def is_pending(task: Task) -> bool:
+        def is_pending(job: Task) -> bool:
             """Return whether a run is unfinished, and has not already failed during this invocation."""
-            return not self.find_finished(task) and earlier_failures.issuperset(self._failed_attempt_names(task))
+            return not self.find_finished(job) and ended_earlier.issuperset(self._ended_attempt_names(job))
 
-        pending = dict.fromkeys(sorted(filter(is_pending, unique_tasks), key=lambda task: (task.seed, task.model)))
+        pending = dict.fromkeys(sorted(filter(is_pending, unique_jobs), key=lambda job: (job.seed, job.model)))
         if not pending:
             return
         self._require_no_stale_files()
-        meter = ProgressTracker(self._workspace.listener, len(pending))
+        progress = ProgressTracker(self._workspace.listener, len(pending))
         workers = execution.workers or 1
-        assignment = self._build_assignment(recipes, version, execution)
+        assignment = self._build_assignment(recipes, version_hash, execution)
         self.started.update(pending)
 
-        def on_end(task: Task) -> None:
-            del pending[task]
-            attempt = self.last_attempt(task)
+        def on_end(job: Task) -> None:
+            del pending[job]
+            attempt = self.last_attempt(job)
             if attempt and attempt.record.failure:
-                self._warn_of_failure(task, attempt, meter)
-            if check_first and task.model not in checked_models and attempt and attempt.exited_normally:
-                checked_models.add(task.model)
-                check_first(task)
+                self._warn_of_failure(job, attempt, progress)
+            if check_first and job.model not in models_already_checked and attempt and attempt.exited_normally:
+                models_already_checked.add(job.model)
+                check_first(job)
 
         def list_unfinished() -> Sequence[Task]:
             """Handle the runs that have ended since the last call, and return the others."""
-            for task in [task for task in pending if not is_pending(task)]:
-                on_end(task)
+            for job in [job for job in pending if not is_pending(job)]:
+                on_end(job)
             return list(pending)
 
         if execution.slurm:
-            slurm.run_on_slurm(assignment, list_unfinished, execution.slurm, execution.workers, meter)
+            slurm.run_on_slurm(assignment, list_unfinished, execution.slurm, execution.workers, progress)
         elif workers > 1:
-            run_locally(assignment, list(pending), workers, meter, on_end)
+            run_locally(assignment, list(pending), workers, progress, on_end)
         else:
-            for task in assignment.run_tasks(worker_number=0, tasks=list(pending), progress=meter):
-                on_end(task)
+            for job in assignment.run_tasks(worker_number=0, jobs=list(pending), progress=progress):
+                on_end(job)
 
     def with_store(self, folder: Path) -> "CommandRunner":
         """Return a copy that uses an empty store, in which runs can be repeated without touching the study's."""
         other = copy.copy(self)
         other._store = RunStore(folder)
-        other._finished = {}
+        other._finished_by_key = {}
         other.started = set()
         other._recorder = RunRecorder(dataclasses.replace(self._recorder.setup, store=folder), self._recorder.state)
-        other._failed_earlier = set()
+        other._attempts_ended_earlier = set()
         return other
 
-    def reject(self, task: Task, failure: str) -> None:
+    def reject(self, job: Task, failure: str) -> None:
         """Mark a finished run as failed, because its results have turned out to be unusable."""
-        attempt = self._finished.pop(self.recipes[task].key, None)
+        attempt = self._finished_by_key.pop(self.recipes[job].key, None)
         if attempt:
-            attempt.save_outcome(failure)
-            self._failed_earlier.discard(attempt.record.name)  # Do not retry it during this invocation.
+            attempt.save_failure(failure)
+            # It now counts as a failure of this invocation, so it is not retried until the next one.
+            self._attempts_ended_earlier.discard(attempt.record.name)
 
-    def explain_missing_value(self, task: Task) -> str:
+    def explain_missing_value(self, job: Task) -> str:
         """Return a sentence that says why a run gave no value, and where its log is.
 
         The log's path omits the study's name, because the report may be anonymous.
         """
-        attempt = self.last_attempt(task)
+        attempt = self.last_attempt(job)
         if attempt is None:
             return ""
-        failure = (
-            "wrote no such value" if self.find_finished(task) else attempt.record.failure or "had its results altered"
-        )
+        if self.find_finished(job):
+            failure = "did not write this value"
+        else:
+            failure = attempt.record.failure or "wrote results that were modified afterwards"
         log = f"trials/*/store/{attempt.log.relative_to(self._store.folder).as_posix()}"
-        text = f'The command of "{task.model}" {failure} for seed {task.seed}; its log is {log}.'
+        text = f'The command of "{job.model}" {failure} for seed {job.seed}; its log is {log}.'
         return Note("command_gave_no_value", text)
 
     def all_failed_without_results(self, version: str) -> bool:
@@ -193,12 +196,12 @@ class CommandRunner:
 
     def find_foreign_runs(self, lock: Lock) -> set[Task]:
         """Return the runs that have stored results from a plan version which is not in this lock."""
-        hashes = {entry.hash for entry in lock.entries}
+        known_hashes = {entry.hash for entry in lock.entries}
         return {
-            task
-            for task, recipe in self.recipes.items()
+            job
+            for job, recipe in self.recipes.items()
             for attempt in self._store.attempts(recipe)
-            if attempt.record.version not in hashes and attempt.record.has_results
+            if attempt.record.version not in known_hashes and attempt.record.has_results
         }
 
     def find_unrecorded_attempts(self, lock: Lock, version: str) -> Iterator[entries.AttemptsEntry]:
@@ -214,24 +217,25 @@ class CommandRunner:
                 record = stored.record
                 if recorded_failures.get(record.name) != record.failure:
                     # The key is a hash of the command, which is private, so the lock holds it only in salted form.
-                    recipe_id = recipe.key if recipe.legacy else salt_digest(recipe.key + record.revision, lock.salt)
+                    digest = recipe.key if recipe.legacy else salt_digest(recipe.key + record.revision, lock.salt)
+                    short_digest = digest[-_RECIPE_DIGEST_LENGTH:]
                     unrecorded[record.name] = entries.RecordedAttempt(
-                        name=record.name, recipe=recipe_id[-12:], model=model, seed=seed, failure=record.failure
+                        name=record.name, recipe=short_digest, model=model, seed=seed, failure=record.failure
                     )
         if unrecorded:
             yield entries.AttemptsEntry(version=version, attempts=tuple(unrecorded.values()))
 
     @cached_property
-    def _failed_earlier(self) -> set[str]:
-        """The names of the attempts that had ended before this invocation started any."""
-        return {name for task in self.recipes for name in self._failed_attempt_names(task)}
+    def _attempts_ended_earlier(self) -> set[str]:
+        """The names of the attempts that had already ended when this process was first asked to run commands."""
+        return {name for job in self.recipes for name in self._ended_attempt_names(job)}
 
-    def _failed_attempt_names(self, task: Task) -> Iterator[str]:
+    def _ended_attempt_names(self, job: Task) -> Iterator[str]:
         """Return the names of the attempts that ended without being interrupted.
 
-        If the task is not finished, these are its failures.
+        If the job is not finished, these are its failures.
         """
-        records = (attempt.record for attempt in self._store.attempts(self.recipes[task]))
+        records = (attempt.record for attempt in self._store.attempts(self.recipes[job]))
         return (record.name for record in records if record.failure != INTERRUPTED)
 
     def _require_no_stale_files(self) -> None:
@@ -247,11 +251,11 @@ class CommandRunner:
             # A file that the plan lists as an input, or excludes from the inputs, is not treated as a cache.
             listed = declared.listed_files(project)
             unlisted = (path for path in stale if path not in listed)
-            stale = {path: stale[path] for path in unlisted if not declared.excludes(project.name_of(path))}
+            stale = {path: stale[path] for path in unlisted if not declared.excludes(project.portable_name(path))}
         if stale:
-            raise stale_files_error({project.name_of(path): cause for path, cause in stale.items()})
+            raise stale_files_error({project.portable_name(path): cause for path, cause in stale.items()})
 
-    def _warn_of_failure(self, task: Task, attempt: CommandAttempt, meter: ProgressTracker) -> None:
+    def _warn_of_failure(self, job: Task, attempt: CommandAttempt, progress: ProgressTracker) -> None:
         """Warn of a failed run and quote the end of its log, unless a similar failure was shown already."""
         lines = attempt.read_log_tail()
         last_line = "".join(lines[-1:]).replace(str(attempt.folder), "")
@@ -260,8 +264,8 @@ class CommandRunner:
         if failure_pattern not in self._failures_shown:
             self._failures_shown.add(failure_pattern)
             quoted = "".join(f"\n  {line}" for line in lines)
-            log = f"The end of its log {attempt.log}:{quoted}" if lines else f"Its log {attempt.log} is empty."
-            meter.warn(Note("command_failed", f"The command of {task} {attempt.record.failure}. {log}"))
+            log = f"Its log, {attempt.log}, ends with:{quoted}" if lines else f"Its log, {attempt.log}, is empty."
+            progress.warn(Note("command_failed", f"The command of {job} {attempt.record.failure}. {log}"))
 
     def _validate_execution(self, execution: ExecutionOptions) -> None:
         """Raise if the device does not exist, or if parallel runs would write to the same file."""
@@ -269,20 +273,21 @@ class CommandRunner:
             assign_gpu(os.environ, execution.device, worker=None)  # Raises for an invalid device.
         if execution.slurm or (execution.workers or 1) > 1:
             # These runs write their results to a path of the plan's choosing, and not to a folder of their own.
-            external_tasks = {
-                recipe.key: task for task, recipe in self.recipes.items() if recipe.external_output
-            }.values()
-            runs_per_output = Counter(self.recipes[task].external_output for task in external_tasks)
-            for task in external_tasks:
-                if runs_per_output[self.recipes[task].external_output] > 1:
-                    problem = f'several runs write to "{self.recipes[task].output}", so they cannot go on side by side.'
-                    remedy = "Run them one at a time on this machine, or have each write under {out}."
+            external_jobs = {recipe.key: job for job, recipe in self.recipes.items() if recipe.external_output}.values()
+            runs_per_output = Counter(self.recipes[job].external_output for job in external_jobs)
+            for job in external_jobs:
+                if runs_per_output[self.recipes[job].external_output] > 1:
+                    problem = f'several runs write to "{self.recipes[job].output}", so they cannot run in parallel.'
+                    remedy = (
+                        "Have the command write its results under {out}, which is a separate folder for each run. "
+                        "Or run them one at a time on this machine, without --workers and --executor slurm."
+                    )
                     raise InputError(problem, remedy, code="runs_share_output_file").at(
-                        "models", strip_sweep_label(task.model)
+                        "models", strip_sweep_label(job.model)
                     )
 
     def _build_assignment(
-        self, recipes: dict[Task, RunRecipe], version: str, execution: ExecutionOptions
+        self, recipes: dict[Task, RunRecipe], version_hash: str, execution: ExecutionOptions
     ) -> CommandAssignment:
         default_threads = (
             slurm.DEFAULT_THREADS if execution.slurm else max(1, count_usable_cores() // (execution.workers or 1))
@@ -294,9 +299,9 @@ class CommandRunner:
             store=self._store.folder,
             threads=execution.threads or default_threads,
             recipes=recipes,
-            version=version,
+            version_hash=version_hash,
             setup=self._recorder.setup,
             thread_variables=thread_variables,
             device="auto" if execution.slurm else execution.device,
-            is_alone=not execution.slurm and (execution.workers or 1) == 1,
+            runs_one_at_a_time=not execution.slurm and (execution.workers or 1) == 1,
         )

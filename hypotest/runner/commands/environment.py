@@ -59,7 +59,9 @@ def assign_gpu(variables: Mapping[str, str], device: str, worker: int | None) ->
     match = re.fullmatch(r"auto|mps|cpu|cuda(?::([0-9]+))?", device)
     if not match:
         raise InputError(
-            f'"{device}" is not a device.', "Use auto, cpu, cuda (or cuda:1, ...) or mps.", code="unknown_device"
+            f'"{device}" is not a valid value for --device.',
+            "Use auto, cpu, mps, cuda, or a numbered GPU such as cuda:1.",
+            code="unknown_device",
         )
     if device == "cpu":
         return {**variables, _GPU_VARIABLE: ""}
@@ -68,7 +70,7 @@ def assign_gpu(variables: Mapping[str, str], device: str, worker: int | None) ->
     if "cuda" in device and int(requested_gpu or 0) >= len(gpus):
         raise InputError(
             f'there is no device "{device}" on this machine.',
-            "Leave --device out, or use cpu.",
+            "Leave out --device to choose one automatically, or use --device cpu.",
             code="device_not_available",
         )
     number = int(requested_gpu) if requested_gpu else worker

@@ -17,15 +17,15 @@ def describe_retries(lock: Lock) -> Iterator[Note]:
     by_recipe: dict[str, list[RecordedAttempt]] = defaultdict(list)
     for attempt in lock.attempts:
         by_recipe[attempt.recipe].append(attempt)
-    # Attempts with the same recipe are tries at the same run, so all but the last were followed by a retry.
+    # Attempts with the same recipe belong to the same run, so each one except the last was followed by a retry.
     retried = [attempt for attempts in by_recipe.values() for attempt in attempts[:-1]]
     if retried:
         causes = (
-            f'"{attempt.model}" for seed {attempt.seed} {attempt.failure or "had finished already"}'
+            f'"{attempt.model}" for seed {attempt.seed} {attempt.failure or "had already finished"}'
             for attempt in retried
         )
         yield Note(
             "commands_retried",
-            f"Commands were started again, {format_count(len(retried), 'retry', 'retries')} in all: "
-            f"{format_list(causes, max_items=4)}.",
+            f"Some commands were run more than once ({format_count(len(retried), 'retry', 'retries')} in total). "
+            f"The attempts that were repeated: {format_list(causes, max_items=4)}.",
         )

@@ -34,7 +34,7 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
     Raises:
         InputError: If a program, a script or a file in `code` is missing, or a Python script has a syntax error.
     """
-    folder = Path(project.folder)
+    folder = Path(project.plan_folder)
     yield from check_listed_entries("inputs", plan.inputs, project)
     for name, (command, _, seeds) in plan.all_commands.items():
         model = strip_sweep_label(name)
@@ -47,11 +47,14 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
         program = words[0]
         executable = find_program(program, folder)
         if not executable:
-            problem = f'the program "{program}" of model "{model}" is not found, or may not be run.'
-            remedy = "Install it, activate its environment, or name a script's interpreter in front of it."
+            problem = f'the program "{program}" of model "{model}" was not found, or is not executable.'
+            remedy = (
+                "Install it, or activate the environment that has it. "
+                'If it is a script, put its interpreter in front of it, as in "python train.py".'
+            )
             if runs_here:
                 raise InputError(problem, remedy, code="program_not_found").at("models", model, "command")
-            yield Note("program_not_found", f"Here, {problem} {remedy}")
+            yield Note("program_not_found", f"On this machine, {problem} {remedy}")
         python_scripts = [script for script in scripts if script.suffix == ".py"]
         if executable and executable.name.startswith("python") and executable.parent == Path(sys.executable).parent:
             # The scripts run on this same interpreter, so a syntax error here is one there too.
@@ -60,20 +63,20 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
         if len(seeds) > 1 and "seed" not in find_placeholders(command.command):
             yield Note(
                 "command_without_seed",
-                f'The command of model "{model}" does not get {{seed}}. Unless it draws a new one each time, its runs '
-                "will be copies of one result.",
+                f'The command of model "{model}" does not contain {{seed}}. Unless it draws a random seed itself, all '
+                "of its runs will give the same result.",
             )
         unknown_flags = _find_unknown_flags(command, python_scripts, project)
         if unknown_flags:
             yield Note(
                 "unknown_script_flags",
-                f'The script of model "{model}" does not seem to take {format_list(unknown_flags)}.',
+                f'The script of model "{model}" does not seem to accept {format_list(unknown_flags)}.',
             )
 
 
 def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> Iterator[Path]:
     """Yield the scripts among a command's arguments, and raise for one that does not exist."""
-    declared = DeclaredInputs(listed=(*command.code, *command.inputs))
+    declared = DeclaredInputs(listed_entries=(*command.code, *command.inputs))
     values = (value for word in words if _OUT_PLACEHOLDER not in word for value in extract_paths(word))
     for value in values:
         is_plain_path = re.fullmatch(r"[^\s:*]+", value)  # It is not inline code, a URL or a pattern.
@@ -87,20 +90,20 @@ def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> It
             remedy = (
                 f"Commands run in the plan's folder. {suggest_choices(path.name, similar_names, 'The folder has')} "
             )
-            remedy += f'If it is only there where the command runs, add code: ["!{value}"].'
+            remedy += f'If the file exists only on the machine that runs the command, add code: ["!{value}"].'
             raise InputError(f"the command names {path}, which does not exist.", remedy, code="file_not_found")
 
 
 def _find_unknown_flags(command: CommandOptions, scripts: list[Path], project: Project) -> list[str]:
     """Return the flags that are passed to an argparse script, but appear in none of the project's Python files."""
-    source = "\n".join(decode_text(script.read_bytes()) for script in scripts)
-    # Nothing can be said of a script that does not use argparse, accepts any flag, or computes the names of its flags.
-    if "add_argument(" not in source or re.search(r"parse_known_args|add_argument\((?!\s*[\"'])", source):
+    script_text = "\n".join(decode_text(script.read_bytes()) for script in scripts)
+    # The flags cannot be checked if the script does not use argparse, accepts any flag, or computes its flags' names.
+    if "add_argument(" not in script_text or re.search(r"parse_known_args|add_argument\((?!\s*[\"'])", script_text):
         return []
     words = shlex.split(command.command)
-    script_index = next((i for i, word in enumerate(words) if word.endswith(".py")), len(words))
+    script_index = next((index for index, word in enumerate(words) if word.endswith(".py")), len(words))
     flags = [word.partition("=")[0] for word in words[script_index:] if re.match(r"--[a-z][\w-]*(=|$)", word)]
-    unknown = [flag for flag in flags if flag.removeprefix("--no-") not in source]
+    unknown = [flag for flag in flags if flag.removeprefix("--no-") not in script_text]
     for path in project.small_files:
         if unknown and path.endswith(".py"):
             with suppress(OSError):

@@ -21,12 +21,12 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Assignment(ABC):
-    """Everything that a worker needs in order to run tasks. Each source subclasses it to define the work."""
+    """Everything that a worker needs in order to run jobs. Each source subclasses it to define the work."""
 
-    noun: ClassVar[str] = "network"
-    """The word for one task in messages."""
+    job_noun: ClassVar[str] = "network"
+    """The word for one job in messages."""
     can_resume: ClassVar[bool] = True
-    """Whether a stopped task can resume from where it was, so that stopping it costs little."""
+    """Whether a stopped job can resume from where it was, so that stopping it costs little."""
     store: Path
     """The store's folder."""
     threads: int
@@ -38,5 +38,5 @@ class Assignment(ABC):
         """A value whose `repr` is the same whenever the same work is requested. It names the Slurm array."""
 
     @abstractmethod
-    def run_tasks(self, worker_number: int, tasks: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
-        """Run the tasks in this process, and yield each task once its results are stored."""
+    def run_tasks(self, worker_number: int, jobs: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
+        """Run the jobs in this process, and yield each job once its results are stored."""

@@ -1,4 +1,4 @@
-"""Run tasks in a pool of worker processes on this machine. Each worker runs one task at a time."""
+"""Run jobs in a pool of worker processes on this machine. Each worker runs one job at a time."""
 
 import os
 import pickle
@@ -20,8 +20,8 @@ from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressTracker
 
-ATTEMPTS = 3
-"""How many workers may die on one task before the task is given up."""
+MAX_WORKER_DEATHS = 3
+"""How many workers may die on one job before the job is given up."""
 
 _Inbox = queue.SimpleQueue[tuple["_Worker", WorkerMessage | None]]
 """The queue of messages from all workers. A message of None means that the worker has died."""
@@ -29,98 +29,103 @@ _Inbox = queue.SimpleQueue[tuple["_Worker", WorkerMessage | None]]
 
 def run_locally(
     assignment: Assignment,
-    tasks: Sequence[Task],
+    jobs: Sequence[Task],
     workers: int,
-    meter: ProgressTracker,
-    on_end: Callable[[Task], None] = lambda task: None,
+    progress: ProgressTracker,
+    on_end: Callable[[Task], None] = lambda job: None,
 ) -> None:
-    """Run the tasks in worker processes, and wait until they have ended.
+    """Run the jobs in worker processes, and wait until they have ended.
 
-    A worker that dies is replaced, and its task resumes from what was stored. After an error, no further task is
-    started. Running tasks are then stopped if they can resume later, and are otherwise allowed to finish.
+    A worker that dies is replaced, and its job resumes from what was stored. After an error, no further job is
+    started. Running jobs are then stopped if they can resume later, and are otherwise allowed to finish.
 
     Args:
-        assignment: The work that the tasks belong to.
-        tasks: The tasks, in the order in which to start them.
+        assignment: The work that the jobs belong to.
+        jobs: The jobs, in the order in which to start them.
         workers: The number of worker processes.
-        meter: Receives the workers' progress and warnings.
-        on_end: Called with each finished task, before its worker gets the next task.
+        progress: Receives the workers' progress and warnings.
+        on_end: Called with each finished job, before its worker gets the next job.
 
     Raises:
-        RunError: If a worker cannot be started, or if `ATTEMPTS` workers die on one task.
+        RunError: If a worker cannot be started, or if `MAX_WORKER_DEATHS` workers die on one job.
         HypotestError: The first error that a worker or `on_end` raised.
     """
-    pending = deque(tasks)
+    pending = deque(jobs)
     inbox = _Inbox()
-    deaths: Counter[Task] = Counter()
-    abandoned: dict[Task, str] = {}
-    busy: dict[_Worker, Task] = {}
+    worker_deaths: Counter[Task] = Counter()
+    last_exit_by_abandoned_job: dict[Task, str] = {}
+    job_by_busy_worker: dict[_Worker, Task] = {}
     errors: list[Exception] = []
     with ExitStack() as stack:
 
         def handle_error(error: Exception) -> None:
             if assignment.can_resume:
                 raise error
-            if busy and not errors:
-                text = f"No further {assignment.noun} is started, and those under way will finish. {error}"
-                meter.warn(Note("stopping_after_error", text))
+            if job_by_busy_worker and not errors:
+                text = f"No new {assignment.job_noun} will be started, but those in progress will finish. {error}"
+                progress.warn(Note("stopping_after_error", text))
             errors.append(error)
 
-        def assign_next_task(number: int, worker: _Worker | None = None) -> None:
-            """Give the worker the next task, or stop it if there is none. Without a worker, start a new one."""
+        def assign_next_job(number: int, worker: _Worker | None = None) -> None:
+            """Give the worker the next job, or stop it if there is none. Without a worker, start a new one."""
             if pending and not errors:
                 if worker is None:
                     worker = _Worker(assignment, number, inbox)
                     stack.callback(worker.stop)
-                busy[worker] = pending.popleft()
-                worker.send(busy[worker])
+                job_by_busy_worker[worker] = pending.popleft()
+                worker.send(job_by_busy_worker[worker])
             elif worker:
                 worker.stop()
 
-        meter.begin("starting the workers")
+        progress.begin("starting the workers")
         for number in range(workers):
-            assign_next_task(number)
-        while busy:
+            assign_next_job(number)
+        while job_by_busy_worker:
             try:
                 worker, message = inbox.get(timeout=1)  # On Windows, Ctrl-C cannot interrupt a wait without a timeout.
             except queue.Empty:
                 continue
-            if worker not in busy:  # It was stopped, or its death has been handled already.
+            if worker not in job_by_busy_worker:  # It was stopped, or its death has been handled already.
                 continue
             if message is None:  # The worker has died.
-                task = busy.pop(worker)
+                job = job_by_busy_worker.pop(worker)
                 exit_description = worker.describe_exit()
-                deaths[task] += 1
-                if deaths[task] < ATTEMPTS:
-                    text = f"The worker for {task} {exit_description}. Another goes on from what was stored."
-                    meter.warn(Note("worker_replaced", text))
-                    pending.appendleft(task)
+                worker_deaths[job] += 1
+                if worker_deaths[job] < MAX_WORKER_DEATHS:
+                    text = f"The worker for {job} {exit_description}. A new worker resumes from the last saved state."
+                    progress.warn(Note("worker_replaced", text))
+                    pending.appendleft(job)
                 else:
-                    abandoned[task] = exit_description
-                assign_next_task(worker.number)
+                    last_exit_by_abandoned_job[job] = exit_description
+                assign_next_job(worker.number)
             elif message.error:
-                del busy[worker]
+                del job_by_busy_worker[worker]
                 handle_error(message.error)
             else:
-                meter.begin(message.step)
-                meter.advance(message.work)
+                progress.begin(message.activity)
+                progress.advance(message.work_done)
                 if message.warning:
-                    meter.warn(message.warning)
-                if message.finished:
+                    progress.warn(message.warning)
+                if message.is_job_finished:
                     try:
-                        on_end(busy.pop(worker))
+                        on_end(job_by_busy_worker.pop(worker))
                     except HypotestError as error:
                         handle_error(error)
-                    assign_next_task(worker.number, worker)
+                    assign_next_job(worker.number, worker)
     if errors:
         raise errors[0]
-    if abandoned:
-        task_list = format_list(
-            (f"{task} (the last {exit_description})" for task, exit_description in abandoned.items()), max_items=5
+    if last_exit_by_abandoned_job:
+        job_list = format_list(
+            (
+                f"{job} (the last worker {exit_description})"
+                for job, exit_description in last_exit_by_abandoned_job.items()
+            ),
+            max_items=5,
         )
         raise RunError(
-            f"Workers died {ATTEMPTS} times on {task_list}.\n"
-            "SIGKILL mostly means too little memory: try fewer --workers. The others are finished and kept.",
+            f"A worker process died {MAX_WORKER_DEATHS} times on {job_list}.\n"
+            "SIGKILL usually means that the machine ran out of memory, so try fewer --workers. "
+            "All other work has finished and is kept.",
             code="workers_kept_dying",
         )
 
@@ -145,7 +150,7 @@ class _Worker:
             )
         except OSError as error:
             raise RunError(
-                f"A worker could not be started: {error}. Try fewer --workers.", code="worker_not_started"
+                f"A worker process could not be started: {error}. Try fewer --workers.", code="worker_not_started"
             ) from error
         self._reader = threading.Thread(target=self._read_messages, args=(inbox,), daemon=True)
         self._reader.start()
@@ -165,7 +170,7 @@ class _Worker:
         return supervisor.describe_exit_status(self._process.returncode)
 
     def stop(self) -> None:
-        """Kill the worker and its children. Files are written atomically, so only the current step is lost."""
+        """Kill the worker and its children. Files are written atomically, so only unsaved work is lost."""
         assert self._process.stdin
         children = []
         with suppress(psutil.Error):

@@ -1,6 +1,6 @@
 """The main loop of a worker process that the `local` executor has started.
 
-The worker reads pickled objects from standard input: first the assignment with the worker's number, and then one task
+The worker reads pickled objects from standard input: first the assignment with the worker's number, and then one job
 at a time. It writes pickled `WorkerMessage` objects to standard output.
 """
 
@@ -24,13 +24,13 @@ _STDIN, _STDOUT, _STDERR = 0, 1, 2
 
 
 class WorkerMessage(NamedTuple):
-    """A worker's report of progress, of a finished task, or of a warning or error."""
+    """A worker's report of progress, of a finished job, or of a warning or error."""
 
-    step: str = ""
+    activity: str = ""
     """A description of what the worker is doing."""
-    work: int = 0
-    """The units of work that were done since the last message."""
-    finished: bool = False
+    work_done: int = 0
+    """How far the progress bar has advanced since the last message."""
+    is_job_finished: bool = False
     warning: str | None = None
     error: Exception | None = None
 
@@ -40,30 +40,30 @@ class _ForwardingReporter:
 
     def __init__(self, send: Callable[[WorkerMessage], None]) -> None:
         self._send = send
-        self._step = ""
-        self._work = 0
+        self._activity = ""
+        self._unreported_work = 0
         self._last_report_time = 0.0
 
-    def begin(self, task: str) -> None:
-        self._step = task
+    def begin(self, activity: str) -> None:
+        self._activity = activity
         self.report()
 
     def advance(self, work: int) -> None:
-        self._work += work
+        self._unreported_work += work
         if time.monotonic() - self._last_report_time > _SECONDS_BETWEEN_MESSAGES:
             self.report()
 
     def warn(self, warning: str) -> None:
-        self._send(WorkerMessage(self._step, warning=warning))
+        self._send(WorkerMessage(self._activity, warning=warning))
 
-    def report(self, finished: bool = False) -> None:
-        self._send(WorkerMessage(self._step, self._work, finished))
-        self._work = 0
+    def report(self, is_job_finished: bool = False) -> None:
+        self._send(WorkerMessage(self._activity, self._unreported_work, is_job_finished))
+        self._unreported_work = 0
         self._last_report_time = time.monotonic()
 
 
 def main() -> None:
-    """Run tasks until the parent process ends this worker, or a task raises an error."""
+    """Run jobs until the parent process ends this worker, or a job raises an error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent process handles Ctrl-C.
     # Move the pipes off standard input and output, so that the user's code cannot read or corrupt the messages.
     requests = os.fdopen(os.dup(_STDIN), "rb")
@@ -71,34 +71,29 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
     os.dup2(_STDERR, _STDOUT)
     # Unpickling imports modules, so it is done before the second thread starts.
-    assignment, number = _read_request(requests)
-    tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
-    threading.Thread(target=_receive_tasks, args=(requests, tasks), daemon=True).start()
+    assignment, worker_number = _read_request(requests)
+    jobs: queue.SimpleQueue[Task] = queue.SimpleQueue()
+    threading.Thread(target=_receive_jobs, args=(requests, jobs), daemon=True).start()
     send = functools.partial(_send, replies)
 
     from hypotest.spec.errors import HypotestError, RunError
 
     reporter = _ForwardingReporter(send)
     try:
-        incoming_tasks = iter(tasks.get, None)  # It never ends, and blocks until the parent sends the next task.
-        for _ in assignment.run_tasks(number, incoming_tasks, reporter):
-            reporter.report(finished=True)
+        incoming_jobs = iter(jobs.get, None)  # It never ends, and blocks until the parent sends the next job.
+        for _ in assignment.run_tasks(worker_number, incoming_jobs, reporter):
+            reporter.report(is_job_finished=True)
     except HypotestError as error:
         send(WorkerMessage(error=error))
     except Exception:
-        send(
-            WorkerMessage(
-                error=RunError(
-                    f"A worker failed. Finished work is kept.\n{traceback.format_exc()}", code="worker_failed"
-                )
-            )
-        )
+        text = f"A worker process failed with an unexpected error. Finished work is kept.\n{traceback.format_exc()}"
+        send(WorkerMessage(error=RunError(text, code="worker_failed")))
     _exit_immediately()
 
 
-def _receive_tasks(requests: IO[bytes], tasks: "queue.SimpleQueue[Task]") -> None:
+def _receive_jobs(requests: IO[bytes], jobs: "queue.SimpleQueue[Task]") -> None:
     while True:
-        tasks.put(_read_request(requests))
+        jobs.put(_read_request(requests))
 
 
 def _read_request(requests: IO[bytes]) -> Any:

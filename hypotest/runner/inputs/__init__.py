@@ -18,5 +18,11 @@ Turning events into a record:
 Detecting changes:
     `state` computes each input's current hash, and caches the hashes of files.
     `journal` keeps the records in the store, and `run_recorder` is each process's interface to the journal.
-    `tracker` compares the lock and the journal with the current state. Start reading there.
+    `change_detection` compares the hashes in the lock and the journal with the current ones.
+    `snapshot` notices edits to files that no run had read yet.
+
+Recording inputs in the lock:
+    `revisions` decides whether a command or Python file needs a new revision.
+    `lock_summaries` salts the hashes, and groups large numbers of files by folder.
+    `tracker` is the interface through which a study uses all of the above. Start reading there.
 """

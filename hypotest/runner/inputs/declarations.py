@@ -17,7 +17,7 @@ from hypotest.spec.errors import InputError, errors_under
 from hypotest.spec.notes import Note
 
 _OUT_PLACEHOLDER = "\0"
-"""Substituted for {out}, so that the arguments which refer to the output folder can be skipped."""
+"""Substituted for {out}, so that the arguments which refer to the output folder can be recognised and skipped."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,25 +26,22 @@ class DeclaredInputs:
 
     argument_paths: tuple[str, ...] = ()
     """The existing files and folders among the command's arguments, as absolute paths."""
-    listed: tuple[str, ...] = ()
+    listed_entries: tuple[str, ...] = ()
     """The entries of `code` and `inputs`. An entry that starts with "!" is an exclusion."""
     variables: tuple[str, ...] = ()
     """The environment variables that the command or those entries refer to as `${NAME}`."""
 
     @classmethod
-    def from_command(cls, command: CommandOptions, seed: int, plan: Plan, folder: str) -> "DeclaredInputs":
+    def from_command(cls, command: CommandOptions, seed: int, plan: Plan, plan_folder: str) -> "DeclaredInputs":
+        """Return the inputs of the command's run with this seed."""
         words = command.build_argv(seed, _OUT_PLACEHOLDER)
-        values = (
-            value
-            for word in map(expand_argument, words)
-            if _OUT_PLACEHOLDER not in word
-            for value in extract_paths(word)
-        )
+        input_arguments = (word for word in map(expand_argument, words) if _OUT_PLACEHOLDER not in word)
+        possible_paths = (path for word in input_arguments for path in extract_paths(word))
         listed = (*command.code, *command.inputs, *plan.inputs)
-        paths = dict.fromkeys(os.path.normpath(os.path.join(folder, value)) for value in values)
+        paths = dict.fromkeys(os.path.normpath(os.path.join(plan_folder, path)) for path in possible_paths)
         return cls(
             argument_paths=tuple(filter(os.path.exists, paths)),
-            listed=listed,
+            listed_entries=listed,
             variables=_find_variable_names([mask_credentials(" ".join(words)), *listed]),
         )
 
@@ -53,18 +50,23 @@ class DeclaredInputs:
         """Return the inputs of a Python file that the plan writes as `plan_path`, and that is located at `path`."""
         return cls(
             argument_paths=(str(path.resolve()),),
-            listed=plan.inputs,
+            listed_entries=plan.inputs,
             variables=_find_variable_names([plan_path, *plan.inputs]),
         )
 
     def excludes(self, name: str) -> bool:
         """Return whether an exclusion such as "!log.txt" matches the input with this name."""
-        for entry in self.listed:
+        for entry in self.listed_entries:
             if entry.startswith("!"):
                 pattern = entry.removeprefix("!").rstrip("/")
                 if any(fnmatch.fnmatchcase(name, variant) for variant in (pattern, f"{pattern}/*", f"*/{pattern}")):
                     return True
         return False
+
+    @property
+    def exclusions(self) -> tuple[str, ...]:
+        """The entries such as "!log.txt", with which the plan says that a file is not an input."""
+        return tuple(entry for entry in self.listed_entries if entry.startswith("!"))
 
     def argument_files(self, project: Project) -> list[str]:
         return [path for path in self.argument_paths if os.path.isfile(path) and project.may_be_input(path)]
@@ -74,17 +76,18 @@ class DeclaredInputs:
 
         An argument such as "." says where to work. It does not mean that every file there is read.
         """
-        folders = (path for path in self.argument_paths if os.path.isdir(path) and not is_within(project.folder, path))
-        # `may_be_input` judges files, so it is asked about a made-up file in each folder.
-        return [folder for folder in folders if project.may_be_input(os.path.join(folder, "file"))]
+        folders = (
+            path for path in self.argument_paths if os.path.isdir(path) and not is_within(project.plan_folder, path)
+        )
+        return [folder for folder in folders if project.may_hold_inputs(folder)]
 
     def listed_files(self, project: Project) -> dict[str, bool]:
         """Return each listed file, mapped to whether it was matched by a folder or a pattern."""
         files: dict[str, bool] = {}
-        for entry in self.listed:
+        for entry in self.listed_entries:
             if entry.startswith("!"):
                 continue
-            is_folder_or_pattern = not os.path.isfile(PathPattern.parse(entry, Path(project.folder)).path)
+            is_folder_or_pattern = not os.path.isfile(PathPattern.parse(entry, Path(project.plan_folder)).path)
             files |= dict.fromkeys(_expand_entry(entry, project), is_folder_or_pattern)
         return files
 
@@ -108,16 +111,17 @@ def check_listed_entries(key: str, entries: Sequence[str], project: Project) -> 
                 continue
             if key == "code":
                 raise InputError(
-                    f'"code" lists "{entry}", which holds no file.',
-                    "Paths start at the plan's folder.",
+                    f'"code" lists "{entry}", which matches no file.',
+                    "Correct the path, which is relative to the plan's folder.",
                     code="file_not_found",
                 )
-        text = f'"inputs" lists "{entry}", which holds no file yet. Paths start at the plan\'s folder.'
+        text = f'"inputs" lists "{entry}", which matches no file yet. Paths are relative to the plan\'s folder.'
         yield Note("listed_input_missing", text)
 
 
 def _expand_entry(entry: str, project: Project) -> Iterator[str]:
-    pattern = PathPattern.parse(entry, Path(project.folder))
+    """Yield the files that an entry of `code` or `inputs` matches. The entry is a file, a folder or a glob pattern."""
+    pattern = PathPattern.parse(entry, Path(project.plan_folder))
     if pattern.path.is_dir():
         yield from project.files_under(os.path.normpath(pattern.path))
     else:

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 READ = "read"  # A file was opened for reading. The detail is its `file_signature` at that time.
 WRITE = "write"  # The file was written, renamed to this path, or removed.
-MISS = "miss"  # The process looked for a file that did not exist.
+NOT_FOUND = "miss"  # The process looked for a file that did not exist.
 LIST = "list"  # A folder was listed. The detail is the Python file that listed it, if known.
 EXECUTE = "execute"  # A program was started. The detail is its signature.
 VARIABLE = "variable"  # An environment variable was read. The detail is the Python file that read it.
 PYTHON = "python"  # A Python process started with these hooks. The name is its version, the detail its sys.prefix.
-TRACED = "traced"  # The operating system reports every file that is opened.
+TRACED = "traced"  # Tracing is active, so the operating system reports every file that is opened.
 UNTRACED = "untraced"  # Some files may have been opened without being reported.
 
 FOLDER, SPECIAL = "folder", "special"
@@ -76,19 +76,22 @@ class EventRecorder:
         if signature_before == FOLDER:
             self.emit((LIST, path, ""))
         elif signature_before != SPECIAL:
-            if not flags & (os.O_WRONLY | os.O_TRUNC):
-                self.emit((READ, path, signature_before) if signature_before else (MISS, path, ""))
-            if flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC) or (flags & os.O_CREAT and not signature_before):
+            may_read = not flags & (os.O_WRONLY | os.O_TRUNC)
+            may_write = flags & (os.O_WRONLY | os.O_RDWR | os.O_TRUNC)
+            creates_file = flags & os.O_CREAT and not signature_before
+            if may_read:
+                self.emit((READ, path, signature_before) if signature_before else (NOT_FOUND, path, ""))
+            if may_write or creates_file:
                 self.on_write(path)
 
     def on_write(self, path: str) -> None:
         if "__pycache__" not in path:
             self.emit((WRITE, path, ""))
 
-    def on_probe(self, path: str) -> None:
+    def on_existence_check(self, path: str) -> None:
         """Record a check for a file that does not exist, since creating that file could change the result."""
         if _SITE_PACKAGES not in path and not path.startswith(_SYSTEM_PREFIXES) and not file_signature(path):
-            self.emit((MISS, path, ""))
+            self.emit((NOT_FOUND, path, ""))
 
     def on_execute(self, path: str) -> None:
         signature_before = file_signature(path)
@@ -96,22 +99,22 @@ class EventRecorder:
             self.emit((EXECUTE, path, signature_before))
 
     def _on_open_bytecode(self, path: str) -> None:
-        """Record the opening of a module's cached bytecode as a read of its source, and delete stale bytecode."""
+        """Record the opening of a module's cached bytecode as a read of its .py file. Delete outdated bytecode."""
         folder, name = os.path.split(path)
-        source = os.path.join(os.path.dirname(folder), name.partition(".")[0] + ".py")
+        python_file = os.path.join(os.path.dirname(folder), name.partition(".")[0] + ".py")
         try:
-            # Python does not notice an edit that keeps the source's size and falls within the same second. It would
-            # then run other code than the source that is hashed.
-            source_status = os.stat(source)
+            # Python checks its cached bytecode only against the size of the .py file and its mtime in whole seconds.
+            # After a quick edit that keeps the size, it would run the old code while hypotest hashes the new file.
+            python_file_status = os.stat(python_file)
             bytecode_status = os.stat(path)
-            is_edited = source_status.st_ctime_ns > bytecode_status.st_mtime_ns
-            if is_edited and int(source_status.st_mtime) <= int(bytecode_status.st_mtime):
-                is_installed = f"{os.sep}lib{os.sep}python" in source.lower() or source.startswith(_STANDARD_LIBRARY)
-                if not is_installed:
+            is_edited = python_file_status.st_ctime_ns > bytecode_status.st_mtime_ns
+            if is_edited and int(python_file_status.st_mtime) <= int(bytecode_status.st_mtime):
+                is_installed = f"{os.sep}lib{os.sep}python" in python_file.lower()
+                if not is_installed and not python_file.startswith(_STANDARD_LIBRARY):
                     os.unlink(path)
         except OSError:
             pass
-        self.on_open(source, os.O_RDONLY)
+        self.on_open(python_file, os.O_RDONLY)
 
 
 class EventLog:
@@ -160,21 +163,26 @@ def handle_audit_event(
 
     If `record_files` is false, only folder listings are recorded, because the system call tracer sees everything else.
     """
-    # The events' arguments are (path) for a listing, (path, mode, flags) for "open", (source, destination, ...) for
-    # "os.rename", and (path, folder descriptor) for "os.remove". A path that is an int is a file descriptor.
+    # A path that is an int is a file descriptor.
     if name in ("os.listdir", "os.scandir"):
         caller_file = find_calling_file(caller)
-        if caller_file and not isinstance(arguments[0], int):
-            recorder.emit((LIST, absolute_path(arguments[0] or "."), caller_file))
+        folder = arguments[0]
+        if caller_file and not isinstance(folder, int):
+            recorder.emit((LIST, absolute_path(folder or "."), caller_file))
     elif not record_files:
         return
-    elif name == "open" and not isinstance(arguments[0], int):
-        recorder.on_open(absolute_path(arguments[0]), arguments[2] or 0)
+    elif name == "open":
+        path, _mode, flags = arguments[:3]
+        if not isinstance(path, int):
+            recorder.on_open(absolute_path(path), flags or 0)
     elif name == "os.rename":
-        recorder.on_write(absolute_path(arguments[0]))
-        recorder.on_write(absolute_path(arguments[1]))
-    elif name == "os.remove" and arguments[1] in (-1, None):  # The path is not relative to a folder descriptor.
-        recorder.on_write(absolute_path(arguments[0]))
+        old_path, new_path = arguments[:2]
+        recorder.on_write(absolute_path(old_path))
+        recorder.on_write(absolute_path(new_path))
+    elif name == "os.remove":
+        path, folder_descriptor = arguments[:2]
+        if folder_descriptor in (-1, None):  # The path is not relative to a folder descriptor.
+            recorder.on_write(absolute_path(path))
     elif name in _PROGRAM_START_EVENTS:
         recorder.emit((UNTRACED, "", ""))
 
@@ -183,7 +191,10 @@ AUDIT_EVENTS = frozenset(("open", "os.listdir", "os.scandir", "os.rename", "os.r
 
 
 def absolute_path(path: Any) -> str:
-    """Return an absolute path that keeps its symbolic links where possible, so that retargeting one is noticed."""
+    """Return an absolute path. Symbolic links are kept, so that pointing one at another file counts as a change.
+
+    A path with ".." is the exception, because its links must be resolved in order to find the parent folder.
+    """
     text = os.fsdecode(path)
     return os.path.realpath(text) if ".." in text else os.path.abspath(text)
 
@@ -225,9 +236,9 @@ def observe_environment(emit: Callable[[Event], None]) -> Callable[[], None]:
             return names
 
         def __getitem__(self, name: str) -> Any:
-            site = call_site()
-            if site != iterating_call_site and isinstance(name, str):
-                calling_file, _, _ = site
+            this_call_site = call_site()
+            if this_call_site != iterating_call_site and isinstance(name, str):
+                calling_file, _frame_id, _instruction = this_call_site
                 emit((VARIABLE, name, calling_file))
             return super().__getitem__(name)
 

@@ -31,7 +31,7 @@ from hypotest.runner.inputs.record_builder import Event, RunObservation, analyze
 from hypotest.runner.inputs.run_recorder import RunRecorder
 
 MAX_DATA_FILES = 100
-"""If a data function opens more files than this, they are not recorded. The hash of the loaded data covers them."""
+"""If a function that loads data opens more files than this, only the hash of the loaded data is recorded."""
 
 _MAX_ITEMS_SEARCHED = 100
 """How many items of a list or tuple are searched for paths."""
@@ -56,38 +56,41 @@ class FunctionObserver:
         self._declared = {
             plan_path: DeclaredInputs.from_function(plan_path, path, plan) for plan_path, path in files.items()
         }
-        self._files = {plan_path: str(path.resolve()) for plan_path, path in files.items()}
-        self._modules = set(self._files.values())
+        self._python_file_paths = {plan_path: str(path.resolve()) for plan_path, path in files.items()}
+        self._user_modules = set(self._python_file_paths.values())
         """The user's source files that this study has loaded."""
-        self._events: dict[Event, set[str]] = defaultdict(set)
+        self._user_files_by_event: dict[Event, set[str]] = defaultdict(set)
         """Each event in order, with the user's source files that were on the call stack when it happened."""
         self._signatures: dict[str, str] = {}
         """The signature (size and times) that each of the user's source files had when it was first read."""
         self._observations: dict[str, RunObservation] = {}
         self._event_recorder = events.EventRecorder(self._emit)
-        self._started = time.time_ns()
+        self._start_time_ns = time.time_ns()
         self._running_file: str | None = None
         self._called_functions: set[tuple[str, str]] = set()
-        self._data_events: list[tuple[Event, set[str]]] | None = None
-        """The events that `reading_data` holds back. It is None unless a data function is running."""
+        self._buffered_data_events: list[tuple[Event, set[str]]] | None = None
+        """The events that `reading_data` buffers. It is None unless the user's function that loads data is running."""
         self._watcher: FolderWatcher | None = None
         self._is_traced = True
         """Whether every file that was opened so far is certain to have caused an event."""
-        self._thread = threading.local()
+        self._thread_state = threading.local()
         self._assigned_variables: dict[str, str | None] = {}
+        """The environment variables that the user's code has set, to set them again whenever it runs."""
 
     @property
     def original_variables(self) -> dict[str, str | None]:
         """The original values of the environment variables that the user's code has read and then changed."""
         original = self.recorder.state.environment
         names = {
-            name for kind, name, caller_file in self._events if kind == events.VARIABLE and caller_file in self._modules
+            name
+            for kind, name, caller_file in self._user_files_by_event
+            if kind == events.VARIABLE and caller_file in self._user_modules
         }
         return {name: original.get(name) for name in names - {"PATH"} if original.get(name) != os.environ.get(name)}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Observe the plan's code inside this block.
+        """Observe the plan's code inside this context.
 
         Environment variables that the code changes are restored on exit, and are changed again on the next entry.
         """
@@ -109,13 +112,13 @@ class FunctionObserver:
                 originals = self.original_variables
                 self._assigned_variables = {name: os.environ.get(name) for name in originals}
                 _set_variables(originals)
-                if any(kind == events.WRITE for kind, _, _ in self._events):
-                    for plan_path in self._files:
+                if any(kind == events.WRITE for kind, _, _ in self._user_files_by_event):
+                    for plan_path in self._python_file_paths:
                         self.get_observation(plan_path)  # This adds the written files to the output history.
 
     @contextmanager
     def calling(self, path: Path, function: str) -> Iterator[None]:
-        """Attribute the events inside this block to `path`, while that file or one of its functions runs.
+        """Attribute the events inside this context to the Python file at `path`, which is being imported or called.
 
         During a function's first call, a profiler also looks for paths whose folders should be watched.
         """
@@ -134,20 +137,20 @@ class FunctionObserver:
         finally:
             if is_first_call:
                 sys.setprofile(None)
-            is_reading_data = self._data_events is not None
+            is_reading_data = self._buffered_data_events is not None
             for event in self._watcher.take_events(may_overflow=is_reading_data):
                 self._emit(event)
             self._running_file = None
 
     @contextmanager
     def reading_data(self) -> Iterator[None]:
-        """Hold back the file events of a data function, and keep them only if few files were opened."""
+        """Buffer the file events of a function that loads data, and record them only if few files were opened."""
         buffered: list[tuple[Event, set[str]]] = []
-        self._data_events = buffered
+        self._buffered_data_events = buffered
         try:
             yield
         finally:
-            self._data_events = None
+            self._buffered_data_events = None
         if len({path for (_, path, _), _ in buffered}) <= MAX_DATA_FILES:
             for event, user_files in buffered:
                 self._add_event(event, user_files)
@@ -157,7 +160,7 @@ class FunctionObserver:
         if plan_path not in self._observations:
             state = self.recorder.state
             with self._unobserved():
-                state.outputs.refresh()
+                state.output_history.refresh()
                 is_traced = self._is_traced and bool(self._watcher and self._watcher.is_complete)
                 log = [(events.TRACED, "", "")] if is_traced else []
                 # If the watcher saw everything, the hook's warnings that it may have missed files do not apply.
@@ -167,24 +170,24 @@ class FunctionObserver:
                     if not (is_traced and kind == events.UNTRACED)
                 ]
                 context = dataclasses.replace(
-                    self.recorder.make_context(self._declared[plan_path], self._started), in_process=True
+                    self.recorder.make_context(self._declared[plan_path], self._start_time_ns), in_process=True
                 )
                 observed = analyze_events(log, context, state)
                 self._observations[plan_path] = observed
-                if observed.written:
-                    writer = state.outputs.begin(command="", record={})  # A function is not run by a command.
-                    observed.record_outputs(writer, state.outputs)
+                if observed.written_files:
+                    history_entry = state.output_history.begin(command_digest="", record={})  # There is no command.
+                    observed.record_outputs(history_entry, state.output_history)
         return self._observations[plan_path]
 
     def _events_of(self, plan_path: str) -> list[Event]:
         """Return the events of a file's code and of all modules that it imports, whichever file loaded them first."""
-        log = list(self._events.items())
+        log = list(self._user_files_by_event.items())
         imports = defaultdict(set)
         for (kind, path, _), user_files in log:
-            if kind == events.READ and path in self._modules:
+            if kind == events.READ and path in self._user_modules:
                 for importer in user_files:
                     imports[importer].add(path)
-        modules = [self._files[plan_path]]
+        modules = [self._python_file_paths[plan_path]]
         for module in modules:  # The list grows during the loop, until it holds all indirect imports.
             modules += imports[module].difference(modules)
         return [event for event, user_files in log if not user_files.isdisjoint(modules)]
@@ -199,29 +202,30 @@ class FunctionObserver:
             return
         state = self.recorder.state
         with self._unobserved():
-            is_source = kind == events.READ and path.endswith(".py")
+            is_python_file = kind == events.READ and path.endswith(".py")
             if kind in (events.READ, events.LIST) and detail and state.project.may_be_input(path):
-                if is_source and state.packages.find_owners(path) is None:  # It belongs to no installed package.
-                    self._modules.add(path)
+                if is_python_file and state.packages.find_owners(path) is None:  # It belongs to no installed package.
+                    self._user_modules.add(path)
                     self._signatures.setdefault(path, detail)
-                elif self._watcher and self._data_events is None:
+                elif self._watcher and self._buffered_data_events is None:
                     self._watcher.watch_path(path)
-            elif kind == events.VARIABLE and detail in self._modules and self._watcher:
+            elif kind == events.VARIABLE and detail in self._user_modules and self._watcher:
                 self._watcher.watch_path(state.environment.get(path, ""))
-        is_data = kind in (events.READ, events.MISS, events.LIST) and not is_source and "site-packages" not in path
-        if self._data_events is not None and is_data:
-            self._data_events.append((event, user_files))
+        is_file_access = kind in (events.READ, events.NOT_FOUND, events.LIST)
+        is_data = is_file_access and not is_python_file and "site-packages" not in path
+        if self._buffered_data_events is not None and is_data:
+            self._buffered_data_events.append((event, user_files))
         else:
             self._add_event(event, user_files)
 
     def _add_event(self, event: Event, user_files: set[str]) -> None:
-        if not user_files <= self._events[event]:
-            self._events[event] |= user_files
+        if not user_files <= self._user_files_by_event[event]:
+            self._user_files_by_event[event] |= user_files
             self._observations.clear()
 
     def _find_user_files_on_stack(self) -> set[str]:
         """Return the user's source files whose code is running in this thread."""
-        if getattr(self._thread, "is_busy", False):
+        if getattr(self._thread_state, "is_unobserved", False):
             return set()
         user_files = {self._running_file} if self._running_file else set()
         frame: FrameType | None = sys._getframe()
@@ -229,31 +233,33 @@ class FunctionObserver:
             file = frame.f_code.co_filename
             if file.endswith("linecache.py"):  # It reads sources only to quote them, in a warning or a traceback.
                 return set()
-            if file in self._modules:
+            if file in self._user_modules:
                 user_files.add(file)
             frame = frame.f_back
         return user_files
 
     @contextmanager
     def _unobserved(self) -> Iterator[None]:
-        """Ignore this thread's events inside the block, so that the observer does not record its own reads."""
-        was_busy = getattr(self._thread, "is_busy", False)
-        self._thread.is_busy = True
+        """Ignore this thread's events inside this context, so that the observer does not record its own reads."""
+        was_unobserved = getattr(self._thread_state, "is_unobserved", False)
+        self._thread_state.is_unobserved = True
         try:
             yield
         finally:
-            self._thread.is_busy = was_busy
+            self._thread_state.is_unobserved = was_unobserved
 
     def _observe_import(
         self, original: Any, /, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
         """Wrap `__import__` to record an import as a read, even if the module is loaded and no file is opened."""
         module = original(name, globals, locals, fromlist, level)
-        if isinstance(globals, dict) and globals.get("__file__") in self._modules:
+        if isinstance(globals, dict) and globals.get("__file__") in self._user_modules:
             full_name = getattr(module, "__name__", name) if fromlist else name
             parts = full_name.split(".")
+            # "from a.b import c" imports a and a.b, and also a.b.c if that is a module.
             names = [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
-            for imported in (*names, *(f"{full_name}.{member}" for member in fromlist or ())):
+            names += [f"{full_name}.{member}" for member in fromlist or ()]
+            for imported in names:
                 file = getattr(sys.modules.get(imported), "__dict__", {}).get("__file__")
                 if isinstance(file, str) and os.path.isabs(file):
                     self._emit((events.READ, file, self._signatures.get(file, "")))
@@ -267,11 +273,11 @@ class FunctionObserver:
         if event != "call" or self._watcher is None:
             return
         values: list[Any] = []
-        if frame.f_code.co_filename in self._modules:
+        if frame.f_code.co_filename in self._user_modules:
             values = list(frame.f_code.co_consts)
             if frame.f_locals is not frame.f_globals:  # This is a function, and not the top level of a module.
                 values += frame.f_locals.values()
-        elif frame.f_back and frame.f_back.f_code.co_filename in self._modules:
+        elif frame.f_back and frame.f_back.f_code.co_filename in self._user_modules:
             values = list(frame.f_locals.values())
             if frame.f_code.co_name == "__init__":  # Skip `self`, which is not initialized yet.
                 values = values[1:]
@@ -322,8 +328,9 @@ class FolderWatcher:
         self._inotify: Any = None
         self._folders: dict[int, str] = {}
         """The watched folders, by inotify's watch descriptor."""
-        self._considered: set[str] = set()
+        self._texts_already_checked: set[str] = set()
         self._noisy_folders = {os.path.realpath(tempfile.gettempdir()), os.path.expanduser("~")}
+        """These are never watched, because other programs open files in them all the time."""
 
     def __enter__(self) -> "FolderWatcher":
         if sys.platform == "linux":
@@ -334,7 +341,7 @@ class FolderWatcher:
             except OSError:  # The user has reached the system's limit on inotify instances.
                 return self
             self.is_complete = True
-            folders = self._project.folders_under(self._project.root)
+            folders = self._project.folders_under(self._project.top_folder)
             self._watch(itertools.islice(folders, MAX_PROJECT_FOLDERS))
             has_unwatched_folders = next(folders, None) is not None
             self.is_complete &= not has_unwatched_folders
@@ -347,21 +354,23 @@ class FolderWatcher:
 
     def watch_path(self, text: str) -> None:
         """If the string is the path of a folder, watch that folder. For a file, watch the folder that holds it."""
-        if not self._inotify or text in self._considered or os.sep not in text or len(text) > _MAX_PATH_LENGTH:
+        may_be_path = os.sep in text and len(text) <= _MAX_PATH_LENGTH
+        if not self._inotify or not may_be_path or text in self._texts_already_checked:
             return
-        self._considered.add(text)
+        self._texts_already_checked.add(text)
         text = os.path.expanduser(text)
         signature = events.file_signature(text)
         if signature in ("", events.SPECIAL):  # The path is missing, or is a device or a pipe.
             return
         path = os.path.realpath(text)
         folder = path if signature == events.FOLDER else os.path.dirname(path)
-        # `may_be_input` judges files, so it is asked about a made-up file in the folder.
-        if folder in self._noisy_folders or not self._project.may_be_input(os.path.join(folder, "file")):
+        if folder in self._noisy_folders or not self._project.may_hold_inputs(folder):
             return
         if signature != events.FOLDER:
             self._watch([folder])
-        elif not is_within(self._project.folder, folder):  # A folder above the plan says nothing about what is read.
+        elif not is_within(
+            self._project.plan_folder, folder
+        ):  # A folder above the plan says nothing about what is read.
             self._watch(itertools.islice(self._project.folders_under(folder), MAX_OTHER_FOLDERS))
 
     def take_events(self, *, may_overflow: bool = True) -> list[tuple[str, str, str]]:
@@ -369,7 +378,7 @@ class FolderWatcher:
 
         An event is (kind, path, detail). The detail of a read is the file's signature: its size and times.
 
-        If the kernel's queue has overflowed, `is_complete` becomes false unless `may_overflow` is true.
+        If the kernel's queue has overflowed, events were lost. `is_complete` then becomes false, unless `may_overflow`.
         """
         if not self._inotify:
             return []

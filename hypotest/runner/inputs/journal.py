@@ -51,16 +51,16 @@ class RecordFolder:
 class JournalEntry(NamedTuple):
     """A statement that one or more runs of a revision had the inputs in one record."""
 
-    version: str
+    version_hash: str
     """The hash of the plan's version under which the entry was made."""
     revision: str
     """The name of one state of the inputs of a command or Python file (see `LockedInput`)."""
-    record: str
+    record_id: str
     """The identifier of the record in the journal's `RecordFolder`."""
-    has_results: bool = True
-    """False for runs that failed, without being interrupted, before they gave a result."""
+    may_have_shown_results: bool = True
+    """False only for runs that failed by themselves, without being interrupted, before they gave a result."""
     replaces: str = ""
-    """The identifier of the earlier entry of the same runs, if an amendment carried them over."""
+    """If an amendment kept these runs, the identifier of the entry that described them before the amendment."""
 
     @property
     def identifier(self) -> str:
@@ -72,13 +72,14 @@ class Journal:
 
     Args:
         store: The store's folder.
-        versions: The hashes of the lock's versions and drafts, in order. The store may also hold entries that were
-            made under another lock. They are ignored, because two locks may use the same name for different revisions.
+        version_hashes: The hashes of the lock's versions and drafts, in order. The store may also hold entries that
+            were made under another lock. They are ignored, because revision "1" of one lock need not have the same
+            inputs as revision "1" of another.
     """
 
-    def __init__(self, store: Path, versions: Sequence[str]) -> None:
+    def __init__(self, store: Path, version_hashes: Sequence[str]) -> None:
         self._store = store
-        self.versions = list(versions)
+        self.version_hashes = list(version_hashes)
         self._folder = store / "inputs" / "journal"
         self.records = RecordFolder(store / "inputs" / "records")
         self._entries: dict[str, JournalEntry] = {}
@@ -117,16 +118,18 @@ class Journal:
         """Return this lock's entries for a revision, except those that have been replaced."""
         replaced = self._replacements()
         entries = (entry for identifier, entry in self._entries.items() if identifier not in replaced)
-        return [entry for entry in entries if entry.revision == revision and entry.version in self.versions]
+        return [entry for entry in entries if entry.revision == revision and entry.version_hash in self.version_hashes]
 
     def all_records(self) -> list[InputRecord]:
-        identifiers = {entry.record for entry in self._entries.values()}
+        identifiers = {entry.record_id for entry in self._entries.values()}
         return [record for record in map(self.records.get, identifiers) if record]
 
     def _replacements(self) -> dict[str, JournalEntry]:
         """Map the identifier of each replaced entry to its replacement. The latest version's replacement wins."""
-        replacing = [entry for entry in self._entries.values() if entry.replaces and entry.version in self.versions]
-        replacing.sort(key=lambda entry: self.versions.index(entry.version))
+        replacing = [
+            entry for entry in self._entries.values() if entry.replaces and entry.version_hash in self.version_hashes
+        ]
+        replacing.sort(key=lambda entry: self.version_hashes.index(entry.version_hash))
         return {entry.replaces: entry for entry in replacing}
 
 

@@ -1,8 +1,9 @@
 """Track the files that runs write outside their own output folders, and the inputs of the runs that wrote them.
 
-Cached features and checkpoints outlive the code that made them. A run that reads such a file therefore inherits the
-inputs of the run that wrote it, which shows when the file has become stale. The history is kept beside the plan,
-because those files also outlive the store.
+Suppose that one run of `train.py` caches its features in `features.npy`, and later runs load that file. After an edit
+to `train.py` the cache is *stale*: it still holds what the old code computed. To notice this, a run that reads such a
+file inherits the inputs of the run that wrote it. The history is kept beside the plan and not in the store, because
+such files remain when the store is deleted.
 """
 
 import dataclasses
@@ -23,7 +24,7 @@ from hypotest.runner.inputs.events import read_event_log
 from hypotest.runner.inputs.journal import InputRecord, RecordFolder
 from hypotest.runner.inputs.project import Project
 
-_SAMPLE_BYTES = 2**20
+_HASHED_BYTES_AT_EACH_END = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +38,9 @@ class WriterRun:
     command: str
     """The hash of the run's command. It is empty for a user-defined function."""
     record: str
-    """The identifier of the run's input record. Until the run ends, that holds the inputs known at its start."""
+    """The identifier of the run's input record. Until the run ends, the record has only the inputs known so far."""
     time: float
+    """When the run started or, once it has finished, when it ended. It is in seconds since the Unix epoch."""
     marks: dict[str, str] | None = None
     """A hash of each written file as the run left it. It is None if the run is still going, or was killed."""
     edited: list[str] = field(default_factory=list)
@@ -61,34 +63,36 @@ class OutputHistory:
         self._folder = project.history_folder / "writers"
         self.records = RecordFolder(project.history_folder / "records")
         self._writers: dict[str, WriterRun] = {}
-        self._by_file: dict[str, list[WriterRun]] = {}
+        self._writers_by_file: dict[str, list[WriterRun]] = {}
         self.refresh()
 
     def refresh(self) -> None:
         """Reload the history, to include what other processes have added."""
-        previous = self._writers
+        loaded_before = self._writers
         self._writers = {}
-        by_file = defaultdict(list)
+        writers_by_file = defaultdict(list)
         for file in self._folder.glob("*.json"):
-            with suppress(OSError, ValueError, TypeError):  # Its run may have just ended, and removed it.
-                writer = previous.get(file.stem)
+            with suppress(OSError, ValueError, TypeError):  # The run may have just ended and removed this file.
+                writer = loaded_before.get(file.stem)
                 if writer is None or not writer.is_finished:
                     writer = WriterRun(**json.loads(file.read_bytes()))
                 self._writers[writer.name] = writer
                 names = self._written_so_far(writer) if writer.marks is None else writer.marks
                 for name in names:
-                    by_file[name].append(writer)
-        self._by_file = {name: sorted(writers, key=lambda run: -run.time) for name, writers in by_file.items()}
+                    writers_by_file[name].append(writer)
+        self._writers_by_file = {
+            name: sorted(writers, key=lambda run: -run.time) for name, writers in writers_by_file.items()
+        }
 
     def begin(
-        self, command: str, record: InputRecord, event_log: str = "", exclusions: Sequence[str] = ()
+        self, command_digest: str, record: InputRecord, event_log: str = "", exclusions: Sequence[str] = ()
     ) -> WriterRun:
         """Register a run that is about to start. The run logs its writes to `write_log_path`."""
         write_gitignore(self._project.history_folder)
         writer = WriterRun(
             name=uuid.uuid4().hex[:16],
             plan=self._project.plan_name,
-            command=command,
+            command=command_digest,
             record=self.records.put(record),
             time=time.time(),
             event_log=event_log,
@@ -101,11 +105,13 @@ class OutputHistory:
     def write_log_path(self, writer: WriterRun) -> Path:
         return self._folder / f"{writer.name}.log"
 
-    def finish(self, writer: WriterRun, record: InputRecord, paths: Iterable[str], edited: Iterable[str]) -> None:
+    def finish(
+        self, writer: WriterRun, record: InputRecord, written_files: Iterable[str], edited_in_place: Iterable[str]
+    ) -> None:
         """Record the files that the run has left, and the inputs that it turned out to have."""
-        file_hashes = {self._project.name_of(path): _hash_file_ends(path) for path in paths}
+        file_hashes = {self._project.portable_name(path): _hash_file_ends(path) for path in written_files}
         if file_hashes:
-            edited_names = sorted(map(self._project.name_of, edited))
+            edited_names = sorted(map(self._project.portable_name, edited_in_place))
             record_id = self.records.put(record)
             self._save(
                 dataclasses.replace(writer, record=record_id, time=time.time(), marks=file_hashes, edited=edited_names)
@@ -122,32 +128,33 @@ class OutputHistory:
 
     @property
     def is_empty(self) -> bool:
-        return not self._by_file
+        return not self._writers_by_file
 
     def writers_of(self, path: str) -> list[WriterRun]:
         """Return the runs that have written to this path, the latest first."""
-        return self._by_file.get(self._project.name_of(path), []) if self._by_file else []
+        return self._writers_by_file.get(self._project.portable_name(path), []) if self._writers_by_file else []
 
     def writer_of_content(self, path: str, excluding: WriterRun | None = None) -> WriterRun | None:
         """Return the run that wrote the file's current content, or None if something else has changed it since.
 
-        The run `excluding` is not considered. If the latest writer has not finished, it is taken to be the one.
+        The run `excluding` is not considered. A run that is still writing the file is assumed to be its writer.
         """
         writers = [writer for writer in self.writers_of(path) if not excluding or writer.name != excluding.name]
         if not writers:
             return None
-        if not writers[0].is_finished:
-            return writers[0]
-        name, digest = self._project.name_of(path), _hash_file_ends(path)
+        latest_writer = writers[0]
+        if not latest_writer.is_finished:
+            return latest_writer
+        name, digest = self._project.portable_name(path), _hash_file_ends(path)
         return next((writer for writer in writers if writer.marks and writer.marks[name] == digest), None)
 
     def is_edited_in_place(self, path: str) -> bool:
         """Return whether this is one of the user's own files that a run read and then rewrote."""
-        return any(self._project.name_of(path) in writer.edited for writer in self.writers_of(path))
+        return any(self._project.portable_name(path) in writer.edited for writer in self.writers_of(path))
 
     def has_outputs_under(self, folder: str, suffix: str = "") -> bool:
-        prefix = self._project.name_of(os.path.join(folder, ""))
-        return any(name.startswith(prefix) and name.endswith(suffix) for name in self._by_file)
+        prefix = self._project.portable_name(os.path.join(folder, ""))
+        return any(name.startswith(prefix) and name.endswith(suffix) for name in self._writers_by_file)
 
     def accept_changes(self, changes: Sequence[tuple[InputKey, str, str]], is_same: Callable[[str, str], bool]) -> None:
         """Update the writers' inputs after changes that were shown or declared to be harmless.
@@ -160,14 +167,16 @@ class OutputHistory:
         """
         for writer in list(self._writers.values()):
             record = self.records.get(writer.record) or {}
-            changed = {key: after for key, before, after in changes if key in record and is_same(before, record[key])}
-            if changed and writer.plan == self._project.plan_name:
-                self._save(dataclasses.replace(writer, record=self.records.put(record | changed)))
+            new_digests = {
+                key: after for key, before, after in changes if key in record and is_same(before, record[key])
+            }
+            if new_digests and writer.plan == self._project.plan_name:
+                self._save(dataclasses.replace(writer, record=self.records.put(record | new_digests)))
         self._writers = {}
         self.refresh()
 
     def _written_so_far(self, writer: WriterRun) -> set[str]:
-        return {self._project.name_of(path) for _, path, _ in read_event_log(self.write_log_path(writer))}
+        return {self._project.portable_name(path) for _, path, _ in read_event_log(self.write_log_path(writer))}
 
     def _save(self, writer: WriterRun) -> None:
         write_atomically(self._folder / f"{writer.name}.json", json.dumps(dataclasses.asdict(writer)).encode())
@@ -177,7 +186,7 @@ def _hash_file_ends(path: str) -> str:
     """Return a hash of the file's size, start and end. Reading a whole checkpoint would slow the run down."""
     with suppress(OSError), open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
-        start = file.read(_SAMPLE_BYTES)
-        file.seek(max(len(start), size - _SAMPLE_BYTES))
-        return hashlib.sha256(b"%d:%b%b" % (size, start, file.read(_SAMPLE_BYTES))).hexdigest()[:24]
+        start = file.read(_HASHED_BYTES_AT_EACH_END)
+        file.seek(max(len(start), size - _HASHED_BYTES_AT_EACH_END))
+        return hashlib.sha256(b"%d:%b%b" % (size, start, file.read(_HASHED_BYTES_AT_EACH_END))).hexdigest()[:24]
     return MISSING

@@ -1,7 +1,7 @@
 """Find which installed package a file belongs to, and which version of that package is installed.
 
-In this module, a *site* is a place where packages are installed, as in `site-packages`. It is any folder that contains
-`.dist-info` folders, so this covers `pip install --target` as well as environments.
+An *install folder* is any folder that contains `.dist-info` folders. That covers the target of `pip install --target`
+as well as the `site-packages` of an environment.
 """
 
 import base64
@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-_LOADED_AT_EVERY_START = ("_distutils_hack", "_virtualenv", "__editable__", "_editable_impl")
+_STARTUP_HOOK_PREFIXES = ("_distutils_hack", "_virtualenv", "__editable__", "_editable_impl")
 _HYPOTEST_DISTRIBUTIONS = ("hypotest-verdicts", "hypotest-verifier")
 
 
@@ -58,9 +58,10 @@ class Distribution:
     def _hash_edited_sources(self) -> Iterable[str]:
         """Yield the hash of each Python file that no longer matches its hash in RECORD."""
         install_time = (self._folder / "RECORD").stat().st_mtime_ns if self.record_text else 0
-        site = str(self._folder.parent)
-        for name, recorded, *_ in csv.reader(line for line in self.record_text.splitlines() if ".py,sha256=" in line):
-            path = f"{site}/{name}"
+        install_folder = str(self._folder.parent)
+        python_file_rows = (line for line in self.record_text.splitlines() if ".py,sha256=" in line)
+        for name, recorded, *_ in csv.reader(python_file_rows):
+            path = f"{install_folder}/{name}"
             with suppress(OSError):
                 if os.stat(path).st_mtime_ns > install_time:
                     digest = base64.urlsafe_b64encode(hashlib.sha256(Path(path).read_bytes()).digest())
@@ -75,82 +76,86 @@ class Distribution:
 
 
 class InstalledPackages:
-    """An index of the installed packages. What it reads of a site is cached until that site changes."""
+    """An index of the installed packages. What it reads of an install folder is cached until that changes."""
 
     def __init__(self) -> None:
-        self._sites: dict[str, dict[str, Distribution]] = {}
-        self._site_mtimes: dict[str, int] = {}
-        self._by_top_level: dict[str, dict[str, list[Distribution]]] = {}
-        self._site_above: dict[str, str | None] = {}
+        self._distributions_by_folder: dict[str, dict[str, Distribution]] = {}
+        self._folder_mtimes: dict[str, int] = {}
+        self._top_level_index: dict[str, dict[str, list[Distribution]]] = {}
+        self._install_folder_above: dict[str, str | None] = {}
 
     def refresh(self) -> None:
-        """Drop the cached data of the sites in which packages have been added or removed."""
-        for site in [site for site, time in self._site_mtimes.items() if _get_mtime(site) != time]:
-            del self._sites[site], self._site_mtimes[site]
-            self._by_top_level.pop(site, None)
+        """Drop the cached data of the install folders in which packages have been added or removed."""
+        changed_folders = [folder for folder, mtime in self._folder_mtimes.items() if _get_mtime(folder) != mtime]
+        for install_folder in changed_folders:
+            del self._distributions_by_folder[install_folder], self._folder_mtimes[install_folder]
+            self._top_level_index.pop(install_folder, None)
 
     def find_owners(self, path: str) -> list[tuple[str, str]] | None:
-        """Return the name and site of each package that contains the file, or None if the file is in no package.
+        """Return the name and install folder of each package that contains the file, or None if no package does.
 
         The list is empty for a package's metadata and startup hooks, which Python reads regardless of what is imported.
         """
-        site = self._find_site(os.path.dirname(path))
-        if site is None:
+        install_folder = self._find_install_folder(os.path.dirname(path))
+        if install_folder is None:
             return None
-        first_part, *inner_parts = path[len(site) + 1 :].split(os.sep)
-        if first_part.endswith((".dist-info", ".egg-info", ".pth")) or first_part.startswith(_LOADED_AT_EVERY_START):
+        first_part, *inner_parts = path[len(install_folder) + 1 :].split(os.sep)
+        if first_part.endswith((".dist-info", ".egg-info", ".pth")) or first_part.startswith(_STARTUP_HOOK_PREFIXES):
             return []
-        # The bytecode of a package that is a single module lies in the site's own __pycache__.
+        # The bytecode of a package that is a single module lies in the install folder's own __pycache__.
         file_or_folder = inner_parts[0] if first_part == "__pycache__" and inner_parts else first_part
         top_level, _, _ = file_or_folder.partition(".")
-        owners = self._top_levels(site).get(top_level)
+        owners = self._distributions_by_top_level_name(install_folder).get(top_level)
         # Several packages may share a namespace, such as google/ or nvidia/.
         if owners and len(owners) > 1 and inner_parts:
             owners = [owner for owner in owners if f"{first_part}/{inner_parts[0]}" in owner.record_text]
         if owners is None:
             return None
-        is_folder_gone = bool(inner_parts) and not os.path.isdir(os.path.join(site, first_part))
+        is_folder_gone = bool(inner_parts) and not os.path.isdir(os.path.join(install_folder, first_part))
         if is_folder_gone:
             return None
-        return [(owner.name, site) for owner in owners if owner.name not in _HYPOTEST_DISTRIBUTIONS]
+        return [(owner.name, install_folder) for owner in owners if owner.name not in _HYPOTEST_DISTRIBUTIONS]
 
-    def find_version(self, name: str, sites: Iterable[str]) -> str | None:
+    def find_version(self, name: str, install_folders: Iterable[str]) -> str | None:
         """Return the version that an interpreter with this search path would import, if there is one."""
-        installed = (self._distributions(site).get(name) for site in sites)
+        installed = (self._distributions(install_folder).get(name) for install_folder in install_folders)
         return next((distribution.version for distribution in installed if distribution), None)
 
-    def _find_site(self, folder: str) -> str | None:
-        if folder not in self._site_above:
+    def _find_install_folder(self, folder: str) -> str | None:
+        """Return the install folder that is, or contains, this folder."""
+        if folder not in self._install_folder_above:
             parent = os.path.dirname(folder)
             before, marker, _ = (folder + os.sep).rpartition(f"{os.sep}site-packages{os.sep}")
-            if marker:  # Packages such as setuptools vendor others, which do not count as installed.
-                self._site_above[folder] = before + marker.removesuffix(os.sep)
+            if marker:  # Packages that another package vendors, as setuptools does, do not count.
+                self._install_folder_above[folder] = before + marker.removesuffix(os.sep)
             elif self._distributions(folder):
-                self._site_above[folder] = folder
+                self._install_folder_above[folder] = folder
             else:
-                self._site_above[folder] = None if parent == folder else self._find_site(parent)
-        return self._site_above[folder]
+                self._install_folder_above[folder] = None if parent == folder else self._find_install_folder(parent)
+        return self._install_folder_above[folder]
 
-    def _distributions(self, site: str) -> dict[str, Distribution]:
-        if site not in self._sites:
+    def _distributions(self, install_folder: str) -> dict[str, Distribution]:
+        if install_folder not in self._distributions_by_folder:
             names = []
             with suppress(OSError):
-                names = [name for name in os.listdir(site) if name.endswith(".dist-info")]
+                names = [name for name in os.listdir(install_folder) if name.endswith(".dist-info")]
             # An upgrade with `pip install --target` leaves the old metadata behind, so the newest counts.
-            folders = sorted((Path(site, name) for name in names), key=lambda folder: _get_mtime(str(folder)))
-            self._sites[site] = {distribution.name: distribution for distribution in map(Distribution, folders)}
+            folders = sorted((Path(install_folder, name) for name in names), key=lambda folder: _get_mtime(str(folder)))
+            self._distributions_by_folder[install_folder] = {
+                distribution.name: distribution for distribution in map(Distribution, folders)
+            }
             if names:
-                self._site_mtimes[site] = _get_mtime(site)
-        return self._sites[site]
+                self._folder_mtimes[install_folder] = _get_mtime(install_folder)
+        return self._distributions_by_folder[install_folder]
 
-    def _top_levels(self, site: str) -> dict[str, list[Distribution]]:
-        if site not in self._by_top_level:
+    def _distributions_by_top_level_name(self, install_folder: str) -> dict[str, list[Distribution]]:
+        if install_folder not in self._top_level_index:
             owners = defaultdict(list)
-            for distribution in self._distributions(site).values():
+            for distribution in self._distributions(install_folder).values():
                 for top_level in distribution.top_level_names:
                     owners[top_level].append(distribution)
-            self._by_top_level[site] = dict(owners)
-        return self._by_top_level[site]
+            self._top_level_index[install_folder] = dict(owners)
+        return self._top_level_index[install_folder]
 
 
 def _get_mtime(folder: str) -> int:

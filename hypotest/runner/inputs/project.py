@@ -25,7 +25,7 @@ MAX_SNAPSHOT_FILES = 5_000
 MAX_SNAPSHOT_FILE_BYTES = 1_000_000
 MAX_SNAPSHOT_BYTES = 50_000_000
 _MAX_SNAPSHOT_FILES_IN_FOLDER = 200
-_MAX_FILES_WALKED = 50_000
+_MAX_FILES_SEARCHED = 50_000
 
 _SYSTEM_PATH = re.compile(
     r"/(?:proc|sys|etc|bin|sbin|lib\d*|boot|snap|nix/store|System|Library|Applications|dev(?!/shm/)|run(?!/media/)"
@@ -56,24 +56,24 @@ class Project:
 
     def __init__(self, plan: Path, output_folders: Iterable[Path]) -> None:
         self.plan_name = plan.name
-        self.folder = str(plan.parent.resolve())
-        self.root = _find_repository_root(self.folder, plan.name) or self.folder
+        self.plan_folder = str(plan.parent.resolve())
+        self.top_folder = _find_repository_root(self.plan_folder, plan.name) or self.plan_folder
         """The git repository that holds the plan, or else the plan's folder."""
         self._excluded_folders = {_HYPOTEST_FOLDER, *(str(folder.resolve()) for folder in output_folders)}
         self._home = os.path.realpath(os.path.expanduser("~"))
-        self._ignored: dict[str, bool] = {}
+        self._is_ignored_by_folder: dict[str, bool] = {}
         """For each folder, whether it belongs to the system, a tool or hypotest, so that no file in it is an input."""
-        self._skipped = {self.root: False}
-        """For each folder, whether searches of the project leave it out, as they do with other studies' outputs too."""
-        self._names: dict[str, str] = {}
+        self._is_skipped_by_folder = {self.top_folder: False}
+        """For each folder, whether a search of the project skips it: it is ignored, or holds a study's outputs."""
+        self._name_prefixes: dict[str, str] = {}
         """For each folder, the prefix of its files' portable names."""
 
     @property
     def history_folder(self) -> Path:
-        return Path(self.folder, HISTORY_FOLDER)
+        return Path(self.plan_folder, HISTORY_FOLDER)
 
     def contains(self, path: str) -> bool:
-        return is_within(path, self.root)
+        return is_within(path, self.top_folder)
 
     def may_be_input(self, path: str) -> bool:
         """Return whether a file can be an input. System files, environments and tools' state files cannot."""
@@ -84,6 +84,10 @@ class Project:
             return False
         return not _SHARED_LIBRARY.fullmatch(name) or self.contains(path)
 
+    def may_hold_inputs(self, folder: str) -> bool:
+        """Return whether an ordinary file in this folder could be an input."""
+        return self.may_be_input(os.path.join(folder, "file"))
+
     def is_users_file(self, path: str) -> bool:
         """Return whether a file can be an input, and is also neither a plan nor the output of a study."""
         is_skipped = self.contains(path) and self._is_in_skipped_folder(os.path.dirname(path))
@@ -93,25 +97,26 @@ class Project:
         """Return whether a program is installed in a virtual or conda environment."""
         return _is_environment(os.path.dirname(os.path.dirname(program))) and not _SYSTEM_PATH.match(program)
 
-    def name_of(self, path: str) -> str:
+    def portable_name(self, path: str) -> str:
         """Return a portable name for a path, which stays valid if the project is moved or copied to another machine.
 
         Paths in or next to the project are named relative to the plan's folder, and other paths under the home folder
         start with `~`.
         """
         folder, name = os.path.split(path)
-        if folder not in self._names:
-            parent = os.path.dirname(self.folder)
-            # If the plan's folder lies directly in the home folder or above it, its neighbours are unrelated to it.
+        if folder not in self._name_prefixes:
+            parent = os.path.dirname(self.plan_folder)
+            # Folders beside the plan's folder usually move with it. That is not so if the plan's folder is directly in
+            # the home folder, or higher up.
             is_next_to_project = is_within(folder, parent) and not is_within(self._home, parent)
             if self.contains(folder) or is_next_to_project:
-                prefix = os.path.relpath(folder, self.folder)
+                prefix = os.path.relpath(folder, self.plan_folder)
             elif is_within(folder, self._home):
                 prefix = "~" + folder[len(self._home) :]
             else:
                 prefix = folder
-            self._names[folder] = "" if prefix == "." else prefix.replace(os.sep, "/").rstrip("/") + "/"
-        return self._names[folder] + name
+            self._name_prefixes[folder] = "" if prefix == "." else prefix.replace(os.sep, "/").rstrip("/") + "/"
+        return self._name_prefixes[folder] + name
 
     def path_of(self, name: str, environment: Mapping[str, str]) -> str | None:
         """Return the path for a portable name, or None if the name starts with a variable that is not set."""
@@ -120,7 +125,7 @@ class Project:
             name = environment[variable] + rest if environment.get(variable) else ""
         elif name.startswith("~/"):
             name = self._home + name.removeprefix("~")
-        return os.path.normpath(os.path.join(self.folder, name)) if name else None
+        return os.path.normpath(os.path.join(self.plan_folder, name)) if name else None
 
     def files_under(self, top: str) -> Iterator[str]:
         """Yield the files under a folder that can be inputs, leaving out plans, locks and the outputs of studies."""
@@ -130,10 +135,10 @@ class Project:
                 yield from (path for path in paths if self.may_be_input(path) and not self._is_plan(path))
 
     def folders_under(self, top: str) -> Iterator[str]:
-        """Yield the folders that may hold inputs, the shallowest first."""
+        """Yield `top` and the folders under it that may hold inputs, in breadth-first order."""
         folders = [top]
         for folder in folders:  # The list grows during the loop.
-            if folder != top and self._holds_no_inputs(folder):
+            if folder != top and self._is_skipped_in_searches(folder):
                 continue
             yield folder
             with suppress(OSError), os.scandir(folder) as entries:
@@ -146,15 +151,17 @@ class Project:
         A lock hashes these files in advance. Folders with many files are taken to hold data, and only their Python
         files are included.
         """
-        git_files = _run_git(self.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        if git_files is not None and os.path.exists(os.path.join(self.root, ".git")):
-            paths = [os.path.normpath(os.path.join(self.root, name)) for name in set(git_files.split("\0")) if name]
+        git_files = _run_git(self.top_folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        if git_files is not None and os.path.exists(os.path.join(self.top_folder, ".git")):
+            paths = [
+                os.path.normpath(os.path.join(self.top_folder, name)) for name in set(git_files.split("\0")) if name
+            ]
         else:
-            paths = list(itertools.islice(self.files_under(self.root), _MAX_FILES_WALKED))
+            paths = list(itertools.islice(self.files_under(self.top_folder), _MAX_FILES_SEARCHED))
         files_per_folder = Counter(map(os.path.dirname, paths))
         selected: list[str] = []
         total_bytes = 0
-        # Python files come first and then the shallowest, in case a limit is reached.
+        # In case a limit is reached, Python files come first, and then the files that are least deeply nested.
         for path in sorted(paths, key=lambda path: (not path.endswith(".py"), path.count(os.sep), path)):
             folder = os.path.dirname(path)
             if files_per_folder[folder] > _MAX_SNAPSHOT_FILES_IN_FOLDER and not path.endswith(".py"):
@@ -169,33 +176,34 @@ class Project:
         return selected
 
     def _is_in_skipped_folder(self, folder: str) -> bool:
-        if folder not in self._skipped:
+        if folder not in self._is_skipped_by_folder:
             parent = os.path.dirname(folder)
-            self._skipped[folder] = self._holds_no_inputs(folder) or self._is_in_skipped_folder(parent)
-        return self._skipped[folder]
+            self._is_skipped_by_folder[folder] = self._is_skipped_in_searches(folder) or self._is_in_skipped_folder(
+                parent
+            )
+        return self._is_skipped_by_folder[folder]
 
-    def _holds_no_inputs(self, folder: str) -> bool:
+    def _is_skipped_in_searches(self, folder: str) -> bool:
         if self._is_ignored(folder) or folder.endswith(("node_modules", ".dist-info")):
             return True
         is_study_output = any(os.path.exists(os.path.join(folder, name)) for name in _STUDY_OUTPUT_MARKERS)
-        return is_study_output and not is_within(self.folder, folder)
+        return is_study_output and not is_within(self.plan_folder, folder)
 
     def _is_plan(self, path: str) -> bool:
         """Return whether a file is a plan, the JSON schema of plans, or a PDF with a lock of the same name."""
-        if path.endswith(json_schema.SCHEMA_FILE_NAME) or path == os.path.join(self.folder, self.plan_name):
+        if path.endswith(json_schema.SCHEMA_FILE_NAME) or path == os.path.join(self.plan_folder, self.plan_name):
             return True
         return path.endswith((".yaml", ".yml", ".pdf")) and os.path.exists(f"{os.path.splitext(path)[0]}.lock")
 
     def _is_ignored(self, folder: str) -> bool:
-        if folder not in self._ignored:
-            self._ignored[folder] = self._compute_is_ignored(folder)
-        return self._ignored[folder]
+        if folder not in self._is_ignored_by_folder:
+            self._is_ignored_by_folder[folder] = self._compute_is_ignored(folder)
+        return self._is_ignored_by_folder[folder]
 
     def _compute_is_ignored(self, folder: str) -> bool:
         parent, name = os.path.split(folder)
-        if is_within(self.folder, folder) and self.contains(
-            folder
-        ):  # The plan's folder, or one above it in the project.
+        leads_to_plan = is_within(self.plan_folder, folder) and self.contains(folder)
+        if leads_to_plan:
             return False
         if folder in self._excluded_folders or folder == self._cache_folder or _TOOL_FOLDER.fullmatch(name):
             return True
@@ -203,8 +211,10 @@ class Project:
             return True
         if not self.contains(folder) and _SYSTEM_PATH.match(folder + os.sep):
             return True
-        # A folder is ignored if its parent is, except that a system folder may hold a user's folder, such as /dev/shm.
-        return parent != folder and not _SYSTEM_PATH.match(parent + os.sep) and self._is_ignored(parent)
+        # A system folder may hold a user's folder, such as /dev/shm. Any other folder is ignored if its parent is.
+        if parent == folder or _SYSTEM_PATH.match(parent + os.sep):
+            return False
+        return self._is_ignored(parent)
 
     @cached_property
     def _cache_folder(self) -> str:

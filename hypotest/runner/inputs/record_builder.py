@@ -20,7 +20,7 @@ from hypotest.runner.inputs.declarations import DeclaredInputs
 from hypotest.runner.inputs.journal import InputRecord
 from hypotest.runner.inputs.output_history import OutputHistory, WriterRun
 from hypotest.runner.inputs.project import is_within
-from hypotest.runner.inputs.state import PATH_ORIGIN, InputState, hash_dotenv, is_dotenv
+from hypotest.runner.inputs.state import IN_COMMAND_PYTHON, IN_ENVIRONMENT_BIN, InputState, hash_dotenv, is_dotenv
 from hypotest.runner.inputs.variables import find_mentioned_variables, is_tracked_variable
 from hypotest.spec.errors import InputError
 
@@ -37,6 +37,7 @@ MAX_ARGUMENT_FOLDER_FILES, MAX_ARGUMENT_FOLDER_BYTES = 200_000, 5 * 10**9
 """Limits for a folder among a traced command's arguments. Beyond them, only the files that were read are inputs."""
 
 _MAX_FILES_SCANNED_FOR_VARIABLES = 2000
+_MAX_STALE_FILES_SHOWN = 10
 _DOWNLOAD_CACHE = re.compile(r"[\\/](?:huggingface|torch)[\\/]hub[\\/]|[\\/]models--")
 _SUFFIXES_READ_BY_PYTHON_ONLY = (
     ".py",
@@ -58,18 +59,22 @@ class RunContext:
     """What is known about a run apart from its events."""
 
     declared: DeclaredInputs
-    started: int
+    start_time_ns: int
     """When the run started, in nanoseconds by the clock of the file system."""
-    commands: Collection[str]
+    command_digests: Collection[str]
     """The hashes of all commands in the plan."""
     small_files: Collection[str] = ()
     """The paths of the project's code and configuration files before the run."""
-    writer: WriterRun | None = None
+    history_entry: WriterRun | None = None
     """This run's own entry in the output history."""
     in_process: bool = False
     """Whether the run is a user-defined function in hypotest's process, as opposed to a command."""
-    readers: frozenset[str] = frozenset()
-    """The runs that are already being analysed. Skipping them ends the recursion if runs read each other's files."""
+    runs_being_analysed: frozenset[str] = frozenset()
+    """The runs whose inputs are already being worked out.
+
+    Finding a run's inputs means finding those of each run whose files it read. If two runs have read each other's
+    files, this set ends the recursion.
+    """
 
 
 @dataclass
@@ -77,8 +82,8 @@ class RunObservation:
     """What a run turned out to depend on, and which files it left behind."""
 
     record: InputRecord = field(default_factory=dict)
-    written: list[str] = field(default_factory=list)
-    edited: list[str] = field(default_factory=list)
+    written_files: list[str] = field(default_factory=list)
+    edited_in_place: list[str] = field(default_factory=list)
     """The user's small files that the run read and then rewrote."""
     stale_files: dict[str, str] = field(default_factory=dict)
     """The files that the run read although another run wrote them from different inputs, each with what differs."""
@@ -87,14 +92,14 @@ class RunObservation:
     stale_inputs: InputRecord = field(default_factory=dict)
     """The inputs of `stale_writer`."""
 
-    def record_outputs(self, writer: WriterRun, outputs: OutputHistory) -> None:
+    def record_outputs(self, history_entry: WriterRun, history: OutputHistory) -> None:
         """Add the files that the run has left to the output history, with the inputs that they derive from."""
         record = self.record
-        source = self.stale_writer
-        if source:
-            writer = dataclasses.replace(writer, plan=source.plan, command=source.command)
+        stale_writer = self.stale_writer
+        if stale_writer:  # The new files derive from stale ones, so they are recorded with the same outdated inputs.
+            history_entry = dataclasses.replace(history_entry, plan=stale_writer.plan, command=stale_writer.command)
             record = record | self.stale_inputs
-        outputs.finish(writer, record, self.written, self.edited)
+        history.finish(history_entry, record, self.written_files, self.edited_in_place)
 
 
 def analyze_events(log: Sequence[Event], context: RunContext, state: InputState) -> RunObservation:
@@ -121,25 +126,24 @@ def build_declared_record(declared: DeclaredInputs, state: InputState) -> InputR
     Variables that hold an absolute path are left out, because only the run shows whether the path is for input or
     output.
     """
-    context = RunContext(declared=declared, started=0, commands=())
+    context = RunContext(declared=declared, start_time_ns=0, command_digests=())
     record = _RecordBuilder((), context, state, is_before_run=True).build().record
     path_variables = {name for name, value in state.environment.items() if os.path.isabs(value)}
-    return {
-        key: digest
-        for key, digest in record.items()
-        if key.kind != "variable" or (key.name in declared.variables and key.name not in path_variables)
-    }
+    kept_variables = set(declared.variables) - path_variables
+    return {key: digest for key, digest in record.items() if key.kind != "variable" or key.name in kept_variables}
 
 
 def stale_files_error(stale_files: dict[str, str]) -> InputError:
     """Return the error for stale files, given each file's name and the change that made it stale."""
-    lines = [f"\n  {name}, written before a change to {cause}" for name, cause in list(stale_files.items())[:10]]
-    name = next(iter(stale_files))
+    shown = itertools.islice(stale_files.items(), _MAX_STALE_FILES_SHOWN)
+    lines = [f"\n  {name}, written before a change to {cause}" for name, cause in shown]
+    first_name = next(iter(stale_files))
     return InputError(
-        f"the runs read files that an earlier run wrote from other inputs:{''.join(lines)}",
-        "Delete those files or move them away, so that they are made again. If a file does not depend on what changed, "
-        f'as with a download, list it or its folder in the plan: inputs: ["{name}"]. If it has no effect on the '
-        f'results, leave it out: inputs: ["!{name}"].',
+        f"the runs read stale files. An earlier run wrote them, and its inputs have changed since:{''.join(lines)}",
+        "Delete or move those files, so that they are created again.\n"
+        "If a file does not depend on what changed (a download, for example), list it or its folder in the plan: "
+        f'inputs: ["{first_name}"]\n'
+        f'If it has no effect on the results, exclude it: inputs: ["!{first_name}"]',
         code="stale_files_read",
         where=(),
     )
@@ -151,36 +155,37 @@ def find_writer_inputs(writer: WriterRun, context: RunContext, state: InputState
     A command that is still going, or was killed, has recorded only the inputs that were known at its start. The rest
     are read from its event log, which by now holds everything that the file can depend on.
     """
-    record = state.outputs.records.get(writer.record) or {}
-    if writer.is_finished or not writer.event_log or writer.name in context.readers:
+    record = state.output_history.records.get(writer.record) or {}
+    if writer.is_finished or not writer.event_log or writer.name in context.runs_being_analysed:
         return record
     try:
         log = events.read_event_log(Path(writer.event_log))
     except OSError:  # The run has just ended and removed its log.
-        return state.outputs.records.get(state.outputs.reload(writer).record) or {}
+        return state.output_history.records.get(state.output_history.reload(writer).record) or {}
     writer_context = RunContext(
-        declared=DeclaredInputs(listed=tuple(writer.exclusions)),
-        started=int(writer.time * 1e9),
-        commands=context.commands,
+        declared=DeclaredInputs(listed_entries=tuple(writer.exclusions)),
+        start_time_ns=int(writer.time * 1e9),
+        command_digests=context.command_digests,
         small_files=context.small_files,
-        writer=writer,
-        readers=context.readers | {writer.name},
+        history_entry=writer,
+        runs_being_analysed=context.runs_being_analysed | {writer.name},
     )
     return _RecordBuilder(log, writer_context, state).build().record | record
 
 
 def find_staleness_cause(
-    writer: WriterRun, writer_inputs: InputRecord, commands: Collection[str], state: InputState
+    writer: WriterRun, writer_inputs: InputRecord, command_digests: Collection[str], state: InputState
 ) -> str | None:
     """Describe what has changed since a run wrote its files, or return None if nothing has."""
-    if writer.command and writer.plan == state.project.plan_name and writer.command not in commands:
+    is_command_of_this_plan = writer.command and writer.plan == state.project.plan_name
+    if is_command_of_this_plan and writer.command not in command_digests:
         return "its command"
     differences = state.find_differences(writer_inputs)
     return next((difference.key.label for difference in differences), None)
 
 
 class _RecordBuilder:
-    """Builds the `RunObservation` of one run. The steps in `build` depend on their order."""
+    """Builds the `RunObservation` of one run. The order of the calls in `build` matters."""
 
     def __init__(
         self, log: Sequence[Event], context: RunContext, state: InputState, is_before_run: bool = False
@@ -198,7 +203,7 @@ class _RecordBuilder:
         self._variable_by_path: dict[str, str] = {}
         """Maps an absolute path to the environment variable that holds it, with the longest path first."""
         self._used_path_variables: set[str] = set()
-        self._whole_folders: set[str] = set()
+        self._fully_used_folders: set[str] = set()
         """The folders in which every file is an input, so that a new file there is a change."""
         self._staleness_causes: dict[str, str | None] = {}
         """For each run whose outputs were read, what has changed since it ran."""
@@ -217,7 +222,9 @@ class _RecordBuilder:
         # The files that the plan lists under `code` and `inputs`.
         listed = self._context.declared.listed_files(self._project)
         self._assume_read([*listed, *self._context.declared.argument_files(self._project)])
-        self._whole_folders.update(os.path.dirname(path) for path, is_one_of_many in listed.items() if is_one_of_many)
+        for path, is_from_folder_or_pattern in listed.items():
+            if is_from_folder_or_pattern:
+                self._fully_used_folders.add(os.path.dirname(path))
         if not self._is_before_run:
             self._add_argument_folders()
             self._add_whole_project_if_untraced()
@@ -232,11 +239,11 @@ class _RecordBuilder:
         self._add_absences()
         self._add_listings()
         self._add_variables(variables)
-        self._observation.written = [path for path in self._surviving_outputs() if not self._is_excluded(path)]
+        self._observation.written_files = [path for path in self._surviving_outputs() if not self._is_excluded(path)]
         return self._observation
 
     def _is_own_output(self, path: str) -> bool:
-        """Return whether the run has written the file so far, or renamed a folder to one that holds it."""
+        """Return whether the run has written this file so far, or has moved into place a folder that contains it."""
         if not self._written:
             return False
         while path not in self._written:
@@ -247,7 +254,7 @@ class _RecordBuilder:
 
     def _is_excluded(self, path: str) -> bool:
         declared = self._context.declared
-        return bool(declared.listed) and declared.excludes(self._project.name_of(path))
+        return bool(declared.listed_entries) and declared.excludes(self._project.portable_name(path))
 
     def _surviving_outputs(self) -> Iterable[str]:
         """Yield the files that the run wrote and that still exist or were read first, except for model downloads."""
@@ -273,7 +280,7 @@ class _RecordBuilder:
             if self._state.which(name) != path:
                 self._reads[path].append(signature)
             elif self._project.is_in_environment(path):  # A program of a Python environment counts as a package.
-                self._add_current(InputKey("package", name, PATH_ORIGIN))
+                self._add_current(InputKey("package", name, IN_ENVIRONMENT_BIN))
             else:
                 self._add_current(InputKey("program", name))
 
@@ -285,21 +292,23 @@ class _RecordBuilder:
                 continue
             del self._reads[path]
             for name, site_packages in owners:
-                key = InputKey(
-                    "package", name, self._state.origin_of(site_packages, in_process=self._context.in_process)
-                )
+                installed_in = self._state.name_install_folder(site_packages, in_process=self._context.in_process)
+                key = InputKey("package", name, installed_in)
                 if key not in self._observation.record:
                     self._add_current(key)
         for version, prefix in self._other_events[events.PYTHON]:
             is_default = version == self._state.digest(InputKey("package", "python"))
-            # An empty origin stands for the `python` that commands find on PATH.
-            origin = "" if is_default else self._project.name_of(prefix)
-            self._observation.record[InputKey("package", "python", origin)] = version
+            installed_in = IN_COMMAND_PYTHON if is_default else self._project.portable_name(prefix)
+            self._observation.record[InputKey("package", "python", installed_in)] = version
 
     def _assume_read(self, paths: Iterable[str]) -> None:
         """Treat these files as read although no event says so, unless this or another run wrote them."""
         for path in paths:
-            if path not in self._reads and not self._is_own_output(path) and not self._state.outputs.writers_of(path):
+            if (
+                path not in self._reads
+                and not self._is_own_output(path)
+                and not self._state.output_history.writers_of(path)
+            ):
                 self._reads[path] = [events.file_signature(path)]
 
     def _add_argument_folders(self) -> None:
@@ -319,11 +328,13 @@ class _RecordBuilder:
                     continue
             user_files = [path for path in files if self._state.packages.find_owners(path) is None]
             self._assume_read(user_files)
-            self._whole_folders.update(map(os.path.dirname, user_files))
+            self._fully_used_folders.update(map(os.path.dirname, user_files))
 
     def _has_outputs_under(self, folder: str, suffix: str = "") -> bool:
         written = (path for path in self._written if is_within(path, folder) and path.endswith(suffix))
-        return any(map(self._project.may_be_input, written)) or self._state.outputs.has_outputs_under(folder, suffix)
+        return any(map(self._project.may_be_input, written)) or self._state.output_history.has_outputs_under(
+            folder, suffix
+        )
 
     @property
     def _is_traced(self) -> bool:
@@ -345,12 +356,12 @@ class _RecordBuilder:
             return
         started_programs = self._other_events[events.UNTRACED] or self._other_events[events.EXECUTE]
         is_python_alone = self._python_is_observed and not started_programs
-        for path in self._project.files_under(self._project.root):
+        for path in self._project.files_under(self._project.top_folder):
             if path in self._reads or (is_python_alone and path.endswith(_SUFFIXES_READ_BY_PYTHON_ONLY)):
                 continue
             _, _, ctime = events.file_signature(path).rpartition(":")  # A signature is "size:mtime:ctime".
             changed_at = int(ctime or 0)
-            if changed_at > self._context.started and not path.lower().endswith(SOURCE_SUFFIXES):
+            if changed_at > self._context.start_time_ns and not path.lower().endswith(SOURCE_SUFFIXES):
                 self._written.add(path)
             elif self._state.packages.find_owners(path) is None:
                 self._assume_read([path])
@@ -371,8 +382,9 @@ class _RecordBuilder:
         used = set(filter(is_tracked_variable, used))
         for name in sorted(used | {name for name, _ in lookups if is_tracked_variable(name)}):
             value = environment.get(name, "")
-            # A library's variable, such as HF_HOME, matters only as the place of files outside the project.
-            if os.path.isabs(value) and (name in used or not is_within(self._project.folder, value)):
+            # A variable that only a library looked up, such as HF_HOME, is used to name the files under its path. That
+            # is not done if the path contains the plan, since every file of the project would then be named after it.
+            if os.path.isabs(value) and (name in used or not is_within(self._project.plan_folder, value)):
                 self._variable_by_path[os.path.normpath(value)] = name
         self._variable_by_path = dict(sorted(self._variable_by_path.items(), key=lambda item: -len(item[0])))
         return used
@@ -380,7 +392,7 @@ class _RecordBuilder:
     def _is_users_code(self, file: str) -> bool:
         if file == "<string>":  # As in python -c.
             return not self._context.in_process
-        path = os.path.join(self._project.folder, file)
+        path = os.path.join(self._project.plan_folder, file)
         is_real_file = file[0] != "<"  # Python gives code without a file a name such as "<frozen os>".
         return is_real_file and self._project.may_be_input(path) and self._state.packages.find_owners(path) is None
 
@@ -394,8 +406,8 @@ class _RecordBuilder:
             if is_within(path, location):
                 self._used_path_variables.add(variable)
                 name = f"${{{variable}}}{path[len(location) :].replace(os.sep, '/')}"
-                return [name, self._project.name_of(path)] if self._project.contains(path) else [name]
-        return [self._project.name_of(path)]
+                return [name, self._project.portable_name(path)] if self._project.contains(path) else [name]
+        return [self._project.portable_name(path)]
 
     def _add_file(self, path: str, signatures: list[str], *, is_listed: bool) -> None:
         """Add a file that the run read, with the hash that the file had when it was read."""
@@ -415,7 +427,7 @@ class _RecordBuilder:
         elif digest is None and not os.path.exists(path):
             return
         elif path in self._written and path in self._context.small_files:
-            observed.edited.append(path)
+            observed.edited_in_place.append(path)
         for name in self._names_of(path):
             if writer:
                 observed.record[InputKey("output", name)] = digest or UNKNOWN_DIGEST
@@ -426,19 +438,20 @@ class _RecordBuilder:
 
     def _find_earlier_writer(self, path: str, signatures: list[str]) -> WriterRun | None:
         """Return the other run that wrote the content which this run read, if there is one."""
-        outputs = self._state.outputs
-        this_run = self._context.writer
-        writers = [writer for writer in outputs.writers_of(path) if not this_run or writer.name != this_run.name]
-        if not writers or outputs.is_edited_in_place(path):
+        history = self._state.output_history
+        this_run = self._context.history_entry
+        writers = [writer for writer in history.writers_of(path) if not this_run or writer.name != this_run.name]
+        if not writers or history.is_edited_in_place(path):
             return None
         is_unchanged_since_read = signatures == [events.file_signature(path)]
-        return outputs.writer_of_content(path, excluding=this_run) if is_unchanged_since_read else writers[0]
+        latest_writer = writers[0]
+        return history.writer_of_content(path, excluding=this_run) if is_unchanged_since_read else latest_writer
 
     def _inherit_inputs(self, path: str, writer: WriterRun) -> None:
         """Add the inputs of the run that wrote a file, or mark the file as stale if those inputs have changed."""
         if writer.name not in self._staleness_causes:
             record = find_writer_inputs(writer, self._context, self._state)
-            cause = find_staleness_cause(writer, record, self._context.commands, self._state)
+            cause = find_staleness_cause(writer, record, self._context.command_digests, self._state)
             self._staleness_causes[writer.name] = cause
             if cause:
                 self._observation.stale_writer = writer
@@ -447,11 +460,11 @@ class _RecordBuilder:
                 self._observation.record = record | self._observation.record
         cause = self._staleness_causes[writer.name]
         if cause:
-            self._observation.stale_files[self._project.name_of(path)] = cause
+            self._observation.stale_files[self._project.portable_name(path)] = cause
 
     def _add_absences(self) -> None:
         """Add the files that the run looked for and did not find, since creating one could change its result."""
-        for path, _ in self._other_events[events.MISS]:
+        for path, _ in self._other_events[events.NOT_FOUND]:
             is_in_known_folder = self._project.contains(path) or any(
                 is_within(path, folder) for folder in self._variable_by_path
             )
@@ -471,14 +484,17 @@ class _RecordBuilder:
             folder, name = os.path.split(path)
             patterns[folder].add(f"*{os.path.splitext(name)[1]}")
         for folder in list(patterns):
-            patterns[os.path.dirname(folder)].add("*/")
+            patterns[os.path.dirname(folder)].add("*/")  # This pattern matches the subfolders.
         callers = defaultdict(set)
         for folder, caller_file in self._other_events[events.LIST]:
             callers[folder].add(caller_file)
-        for folder in (callers.keys() | self._whole_folders) & patterns.keys():
-            is_by_user = folder in self._whole_folders or any(map(self._is_users_code, filter(None, callers[folder])))
-            if not is_by_user and ("*.py" in patterns[folder] or is_within(self._project.folder, folder)):
-                continue  # Python lists every folder that it imports from.
+        for folder in (callers.keys() | self._fully_used_folders) & patterns.keys():
+            is_listed_by_user = folder in self._fully_used_folders or any(
+                self._is_users_code(caller_file) for caller_file in callers[folder] if caller_file
+            )
+            may_be_import_folder = "*.py" in patterns[folder] or is_within(self._project.plan_folder, folder)
+            if may_be_import_folder and not is_listed_by_user:
+                continue  # Python itself lists every folder that it imports from.
             for pattern in patterns[folder]:
                 if not self._may_match_outputs(folder, pattern):
                     for name in self._names_of(os.path.join(folder, pattern.rstrip("/"))):
@@ -487,12 +503,16 @@ class _RecordBuilder:
 
     def _may_match_outputs(self, folder: str, pattern: str) -> bool:
         """Return whether a listing may include files that runs write, so that it would change with every run."""
-        if pattern in ("*", "*/") and is_within(self._project.folder, folder):
+        if pattern in ("*", "*/") and is_within(self._project.plan_folder, folder):
             return True
         return self._has_outputs_under(folder, pattern.strip("*/"))
 
     def _add_variables(self, used: set[str]) -> None:
-        """Add the used variables. Those that only say where files are read or written are not compared by value."""
+        """Add the environment variables that the run used.
+
+        A variable that only says where files are read or written, such as DATA_DIR, may differ between machines. Its
+        value is therefore not recorded. The files that were read under it are inputs instead.
+        """
         environment = self._state.environment
         for location, variable in self._variable_by_path.items():
             is_for_outputs = any(is_within(path, location) for path in self._written)
@@ -503,8 +523,10 @@ class _RecordBuilder:
         search_path = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry]
         # Pointing PYTHONPATH at another checkout changes the code without changing any file that was read.
         for entry in search_path:
-            folder = os.path.normpath(os.path.join(self._project.folder, entry))
-            if not is_within(self._project.folder, folder) and any(is_within(path, folder) for path in self._reads):
+            folder = os.path.normpath(os.path.join(self._project.plan_folder, entry))
+            if not is_within(self._project.plan_folder, folder) and any(
+                is_within(path, folder) for path in self._reads
+            ):
                 used.add("PYTHONPATH")
         for name in used:
             self._add_current(InputKey("variable", name))

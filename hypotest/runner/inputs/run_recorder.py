@@ -10,7 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from hypotest.plan.schema import Plan
 from hypotest.registration.credentials import mask_credentials
 from hypotest.registration.inputs import InputKey
 from hypotest.runner.inputs.declarations import DeclaredInputs
@@ -28,7 +30,7 @@ from hypotest.spec.formatting import format_list
 class RecorderSetup:
     """The picklable settings from which a worker builds its own `RunRecorder`."""
 
-    plan: Path
+    plan_path: Path
     output_folders: tuple[Path, ...]
     """The folders that the study itself writes to."""
     store: Path
@@ -36,12 +38,23 @@ class RecorderSetup:
     """The hashes of the lock's versions and drafts, in order, each with its revisions."""
     revisions: tuple[str, ...] = ()
     """The revisions that are being run."""
-    commands: frozenset[str] = frozenset()
+    command_digests: frozenset[str] = frozenset()
     """The hashes of the plan's commands."""
     variables: Mapping[str, str | None]
     """Overrides of the worker's environment variables for a run. None removes a variable."""
     small_files: dict[str, Fingerprint]
-    """The fingerprints of the code and configuration files at the start, so that edits cannot hide what a run read."""
+    """The fingerprints of the code and configuration files when the study started.
+
+    If such a file is edited after a run has read it, its fingerprint still gives the hash of what the run read.
+    """
+
+
+class UnfinishedRun(NamedTuple):
+    """A command that was killed or is still running, with the inputs that it has used so far."""
+
+    version_hash: str
+    revision: str
+    record: InputRecord
 
 
 class RunRecorder:
@@ -50,56 +63,63 @@ class RunRecorder:
     def __init__(self, setup: RecorderSetup, state: InputState | None = None) -> None:
         self.setup = setup
         environment = {name: value for name, value in {**os.environ, **setup.variables}.items() if value is not None}
-        self.state = state or InputState(Project(setup.plan, setup.output_folders), environment, setup.small_files)
+        self.state = state or InputState(Project(setup.plan_path, setup.output_folders), environment, setup.small_files)
         self.journal = Journal(setup.store, list(setup.versions))
 
-    def make_context(self, declared: DeclaredInputs, started: int) -> RunContext:
+    def make_context(self, declared: DeclaredInputs, start_time_ns: int) -> RunContext:
         setup = self.setup
-        return RunContext(declared=declared, started=started, commands=setup.commands, small_files=setup.small_files)
+        return RunContext(
+            declared=declared,
+            start_time_ns=start_time_ns,
+            command_digests=setup.command_digests,
+            small_files=setup.small_files,
+        )
 
-    def is_valid_for_revision(self, identifier: str, revision: str) -> bool:
+    def is_valid_for_revision(self, entry_id: str, revision: str) -> bool:
         """Return whether a stored run, identified by its journal entry, can be used for this revision.
 
         It can if it was made under that revision or carried over to it, or if none of its inputs has changed.
         """
-        entry = self.journal.get(identifier)
+        entry = self.journal.get(entry_id)
         if entry is None:
             return False
         entry = self.journal.latest_replacement(entry)
         if self._belongs_to(entry, revision):
             return True
-        record = self.journal.records.get(entry.record)
+        record = self.journal.records.get(entry.record_id)
         return record is not None and not self.state.find_differences(record, strict=True)
 
-    def carry_over(self, identifier: str, version: str, revision: str) -> None:
+    def carry_over(self, entry_id: str, version_hash: str, revision: str) -> None:
         """Add a still valid run from another revision to this revision, so that its inputs keep being checked."""
-        entry = self.journal.get(identifier)
+        entry = self.journal.get(entry_id)
         if entry is None:
             return
         entry = self.journal.latest_replacement(entry)
         if not self._belongs_to(entry, revision):
-            self.journal.add(JournalEntry(version, revision, entry.record, replaces=entry.identifier))
+            self.journal.add(JournalEntry(version_hash, revision, entry.record_id, replaces=entry.identifier))
 
-    def get_record(self, identifier: str, *, original: bool = False) -> InputRecord:
+    def get_record(self, entry_id: str, *, original: bool = False) -> InputRecord:
         """Return a run's inputs as updated by amendments or, if `original`, as they were when the run was made."""
-        entry = self.journal.get(identifier)
+        entry = self.journal.get(entry_id)
         if entry is None:
             return {}
         if not original:
             entry = self.journal.latest_replacement(entry)
-        return self.journal.records.get(entry.record) or {}
+        return self.journal.records.get(entry.record_id) or {}
 
-    def add_run(self, version: str, revision: str, record: InputRecord, *, has_results: bool = True) -> str:
+    def add_run(
+        self, version_hash: str, revision: str, record: InputRecord, *, may_have_shown_results: bool = True
+    ) -> str:
         """Add a run to the journal, and return the identifier of its entry."""
-        return self.journal.add(JournalEntry(version, revision, self.journal.records.put(record), has_results))
+        return self.journal.add(
+            JournalEntry(version_hash, revision, self.journal.records.put(record), may_have_shown_results)
+        )
 
     def records_with_results(self, revisions: Iterable[str]) -> list[InputRecord]:
         """Return the distinct records of these revisions' runs that gave results."""
-        entries = (
-            entry for revision in revisions for entry in self.journal.current_entries(revision) if entry.has_results
-        )
-        identifiers = dict.fromkeys(entry.record for entry in entries)
-        return [record for record in map(self.journal.records.get, identifiers) if record]
+        entries = (entry for revision in revisions for entry in self.journal.current_entries(revision))
+        record_ids = dict.fromkeys(entry.record_id for entry in entries if entry.may_have_shown_results)
+        return [record for record in map(self.journal.records.get, record_ids) if record]
 
     def find_conflicts(self, record: InputRecord) -> list[InputKey]:
         """Return the inputs of a new run for which other runs of the study recorded a different hash."""
@@ -121,29 +141,33 @@ class RunRecorder:
         A file is stale if one run wrote it, another run read it, and the writer's inputs have changed since.
         """
         stale = {}
-        causes: dict[str, str | None] = {}
-        outputs = self.state.outputs
+        cause_by_writer: dict[str, str | None] = {}
+        history = self.state.output_history
         output_keys = {key for record in self.journal.all_records() for key in record if key.kind == "output"}
         for key in output_keys:
             path = self.state.path_of(key)
             if not path or not os.path.isfile(path):
                 continue
-            writer = outputs.writer_of_content(path)
-            if not writer or outputs.is_edited_in_place(path):
+            writer = history.writer_of_content(path)
+            if not writer or history.is_edited_in_place(path):
                 continue
-            if writer.name not in causes:
-                writer_inputs = find_writer_inputs(writer, self.make_context(DeclaredInputs(), started=0), self.state)
-                causes[writer.name] = find_staleness_cause(writer, writer_inputs, self.setup.commands, self.state)
-            cause = causes[writer.name]
+            if writer.name not in cause_by_writer:
+                writer_inputs = find_writer_inputs(
+                    writer, self.make_context(DeclaredInputs(), start_time_ns=0), self.state
+                )
+                cause_by_writer[writer.name] = find_staleness_cause(
+                    writer, writer_inputs, self.setup.command_digests, self.state
+                )
+            cause = cause_by_writer[writer.name]
             if cause:
                 stale[path] = cause
         return dict(sorted(stale.items()))
 
-    def begin_event_log(self, name: str, version: str, revision: str) -> Path:
+    def begin_event_log(self, name: str, version_hash: str, revision: str) -> Path:
         """Create the log for a command's events. If the run is killed, the log remains and shows what it had read."""
         log = self._event_log_folder / f"{name}.events"
         self._event_log_folder.mkdir(parents=True, exist_ok=True)
-        log.with_suffix(".json").write_text(json.dumps([version, revision]))
+        log.with_suffix(".json").write_text(json.dumps([version_hash, revision]))
         log.touch()
         return log
 
@@ -151,22 +175,22 @@ class RunRecorder:
         log.with_suffix(".json").unlink(missing_ok=True)
         log.unlink(missing_ok=True)
 
-    def unfinished_runs(self) -> Iterator[tuple[str, str, InputRecord]]:
-        """Yield the version, revision and inputs so far of each command that was killed, or is still going."""
-        for header in sorted(self._event_log_folder.glob("*.json")):
+    def unfinished_runs(self) -> Iterator[UnfinishedRun]:
+        """Yield each command that was killed or is still running."""
+        for metadata_file in sorted(self._event_log_folder.glob("*.json")):
             with suppress(OSError, ValueError):
-                version, revision = json.loads(header.read_bytes())
-                context = self.make_context(DeclaredInputs(), header.stat().st_ctime_ns)
-                if version in self.journal.versions:
-                    log = read_event_log(header.with_suffix(".events"))
-                    yield version, revision, analyze_events(log, context, self.state).record
+                version_hash, revision = json.loads(metadata_file.read_bytes())
+                context = self.make_context(DeclaredInputs(), metadata_file.stat().st_ctime_ns)
+                if version_hash in self.journal.version_hashes:
+                    log = read_event_log(metadata_file.with_suffix(".events"))
+                    yield UnfinishedRun(version_hash, revision, analyze_events(log, context, self.state).record)
 
     @property
     def _event_log_folder(self) -> Path:
         return self.setup.store / "inputs" / "running"
 
     def _belongs_to(self, entry: JournalEntry, revision: str) -> bool:
-        return entry.revision == revision and entry.version in self.journal.versions
+        return entry.revision == revision and entry.version_hash in self.journal.version_hashes
 
 
 def hash_command(command: CommandOptions) -> str:
@@ -174,10 +198,16 @@ def hash_command(command: CommandOptions) -> str:
     return hash_text(mask_credentials(f"{command.command}\n{json.dumps(command.options or {}, sort_keys=True)}"))
 
 
+def hash_plan_commands(plan: Plan) -> dict[str, str]:
+    """Return the hash of each model's command."""
+    return {model: hash_command(command) for model, (command, _output_path, _seeds) in plan.all_commands.items()}
+
+
 def changed_during_run_error(keys: Iterable[InputKey]) -> RunError:
     """Return the error for inputs that changed while the study was running."""
     return RunError(
-        f"{format_list((key.label for key in keys), 5)} changed during the run. Finished work is kept.\n"
-        'Undo the change and run again, or record it with "hypotest amend".',
+        f"{format_list((key.label for key in keys), max_items=5)} changed while the study was running. "
+        "Finished work is kept.\n"
+        'Undo the change and run the study again, or record the change with "hypotest amend".',
         code="inputs_changed_during_run",
     )

@@ -11,8 +11,6 @@ Besides a "file", "variable", "program" or "package", an input's kind can be:
 - "location": an environment variable that says where files are. Only whether it is set counts.
 - "imports": a Python file together with the files that it imports.
 - "files": a summary of many files under one folder, which is not hashed here.
-
-A package's `origin` says where it is looked up. An empty origin stands for the `python` that commands find on PATH.
 """
 
 import fnmatch
@@ -42,12 +40,12 @@ from hypotest.runner.inputs.packages import InstalledPackages
 from hypotest.runner.inputs.project import Project
 from hypotest.spec.errors import InputError, RunError
 
-# `InputKey.origin` says where a package is looked up. It is one of these values, or the path of a site-packages folder.
-COMMAND_PYTHON_ORIGIN = ""
+# The key of a package says where it is installed. That is one of these values, or the path of a site-packages folder.
+IN_COMMAND_PYTHON = ""
 """The Python on PATH, which commands use."""
-HYPOTEST_ORIGIN = "(hypotest)"
+IN_HYPOTEST_PYTHON = "(hypotest)"
 """The interpreter that runs hypotest."""
-PATH_ORIGIN = "(PATH)"
+IN_ENVIRONMENT_BIN = "(PATH)"
 """An executable in the `bin` folder of a virtual environment."""
 SYSTEM_PROGRAM, IS_SET = "system", "set"
 """Placeholder hashes: for a system program, whose content is ignored, and for a "location" variable that is set."""
@@ -56,7 +54,10 @@ FILE_KINDS = ("file", "dotenv", "output", "absence")
 _DESCRIBE_PYTHON = "import json, sys; print('\\0' + json.dumps([sys.version.split()[0], sys.path]))"
 
 _MIN_AGE_NANOSECONDS = 2 * 10**9
-"""A younger file's hash is not saved. With a coarse clock, another edit might leave its times unchanged."""
+"""The hash of a file that changed more recently is not saved in the cache.
+
+Some file systems store times so coarsely that a second edit within that time could leave the signature unchanged.
+"""
 _MAX_SAVED_FILES = 5_000_000
 
 Fingerprint = tuple[str, str]
@@ -91,16 +92,16 @@ class InputState:
         self, project: Project, environment: Mapping[str, str], fingerprints: dict[str, Fingerprint] | None = None
     ) -> None:
         self.project, self.environment = project, dict(environment)
-        self.fingerprints = FingerprintCache(project.root, fingerprints)
+        self.fingerprints = FingerprintCache(project.top_folder, fingerprints)
         self.packages = InstalledPackages()
-        self.outputs = OutputHistory(project)
+        self.output_history = OutputHistory(project)
         self._hypotest_search_path = [os.path.abspath(entry) for entry in sys.path]
         self._digests: dict[InputKey, str | None] = {}
 
     def refresh(self) -> None:
         self._digests.clear()
         self.packages.refresh()
-        self.outputs.refresh()
+        self.output_history.refresh()
 
     def path_of(self, key: InputKey) -> str | None:
         return self.project.path_of(key.name, self.environment)
@@ -122,28 +123,31 @@ class InputState:
             current = self.digest(key)
             if current is None or current == recorded:
                 continue
-            if not strict and key.kind == "output" and current == MISSING:
+            is_deleted_output = key.kind == "output" and current == MISSING
+            if is_deleted_output and not strict:
                 continue
-            if (not strict or key.kind == "absence") and self.is_written_by_a_run(key):
+            # A run may look for a cache file and then create it. That is never a change.
+            runs_may_write_it = not strict or key.kind == "absence"
+            if runs_may_write_it and self.is_written_by_a_run(key):
                 continue
             differences.append(InputDifference(key, recorded, current))
         return differences
 
     def is_written_by_a_run(self, key: InputKey) -> bool:
-        path = self.path_of(key) if key.kind in FILE_KINDS and not self.outputs.is_empty else None
-        return bool(path and self.outputs.writer_of_content(path))
+        path = self.path_of(key) if key.kind in FILE_KINDS and not self.output_history.is_empty else None
+        return bool(path and self.output_history.writer_of_content(path))
 
-    def origin_of(self, site: str, *, in_process: bool) -> str:
-        """Return the `InputKey.origin` of the packages in a site-packages folder.
+    def name_install_folder(self, install_folder: str, *, in_process: bool) -> str:
+        """Return the name under which an `InputKey` records that a package is installed in this site-packages folder.
 
-        The active environment gets an origin without a path, so that its packages are later looked up in whichever
-        environment is active then.
+        The active environment is not named by its path, so that its packages are later looked up in whichever
+        environment is active then. `in_process` says whether hypotest's own interpreter imported the package.
         """
-        if in_process and site in self._hypotest_search_path:
-            return HYPOTEST_ORIGIN
-        if not in_process and site in self._command_python.search_path:
-            return COMMAND_PYTHON_ORIGIN
-        return self.project.name_of(site) or "."  # The name of the plan's own folder is empty.
+        if in_process and install_folder in self._hypotest_search_path:
+            return IN_HYPOTEST_PYTHON
+        if not in_process and install_folder in self._command_python.search_path:
+            return IN_COMMAND_PYTHON
+        return self.project.portable_name(install_folder) or "."  # The name of the plan's own folder is empty.
 
     def which(self, program: str) -> str | None:
         return shutil.which(program, path=self.environment.get("PATH"))
@@ -151,7 +155,7 @@ class InputState:
     def _compute_digest(self, key: InputKey) -> str | None:
         if key.kind in ("variable", "location"):
             return self._variable_digest(key)
-        if key.kind == "program" or key.origin == PATH_ORIGIN:
+        if key.kind == "program" or key.origin == IN_ENVIRONMENT_BIN:
             return self._program_digest(key)
         if key.kind == "package":
             return self._package_version(key)
@@ -201,19 +205,21 @@ class InputState:
             return SYSTEM_PROGRAM
         digest = self.fingerprints.digest(path)
         # A Python environment's program is recorded as a package, with a short hash in place of a version.
-        return digest[:12] if digest and key.origin == PATH_ORIGIN else digest
+        return digest[:12] if digest and key.origin == IN_ENVIRONMENT_BIN else digest
 
     def _package_version(self, key: InputKey) -> str | None:
         if key.name == "python":
-            return self._command_python.version if key.origin == COMMAND_PYTHON_ORIGIN else None
-        if key.origin == HYPOTEST_ORIGIN:
-            sites = self._hypotest_search_path
-        elif key.origin == COMMAND_PYTHON_ORIGIN:
-            sites = self._command_python.search_path
+            return self._command_python.version if key.origin == IN_COMMAND_PYTHON else None
+        if key.origin == IN_HYPOTEST_PYTHON:
+            install_folders = self._hypotest_search_path
+        elif key.origin == IN_COMMAND_PYTHON:
+            install_folders = self._command_python.search_path
         else:
-            site = self.project.path_of(key.origin, self.environment)
-            sites = [site] if site and os.path.isdir(site) else []
-        return (self.packages.find_version(key.name, sites) or MISSING) if sites else None
+            folder = self.project.path_of(key.origin, self.environment)
+            install_folders = [folder] if folder and os.path.isdir(folder) else []
+        if not install_folders:
+            return None
+        return self.packages.find_version(key.name, install_folders) or MISSING
 
     @cached_property
     def _command_python(self) -> _Interpreter:
@@ -222,7 +228,7 @@ class InputState:
         with suppress(OSError, ValueError, subprocess.SubprocessError):
             result = subprocess.run(
                 [python or "python", "-c", _DESCRIBE_PYTHON],
-                cwd=self.project.folder,
+                cwd=self.project.plan_folder,
                 env=self.environment,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -246,7 +252,7 @@ def is_dotenv(path: str) -> bool:
 
 
 def hash_dotenv(path: str) -> str:
-    """Return a hash of a dotenv file without its comments and credentials, so that a key may be rotated."""
+    """Return a hash of a dotenv file without its comments and credentials, so that an API key may be rotated."""
     lines = []
     for line in decode_text(Path(path).read_bytes()).splitlines():
         assignment = re.match(r"\s*(?:export\s+)?(\w+)\s*=", line)
@@ -271,15 +277,15 @@ class FingerprintCache:
     """The cache of file hashes for one project.
 
     Args:
-        project: The project's folder, from which the name of the cache file is derived.
-        earlier: Fingerprints that another process took. If a file has changed since, they still show what a run read.
+        project_folder: The project's folder, from which the name of the cache file is derived.
+        earlier_fingerprints: Fingerprints that another process took. If a file has changed since, they still give the
+            hash of what a run read.
     """
 
-    def __init__(self, project: str, earlier: dict[str, Fingerprint] | None = None) -> None:
-        self._project = project
-        self._earlier = dict(earlier or {})
-        self._fresh: dict[str, Fingerprint] = {}
-        """The fingerprints that this process has taken."""
+    def __init__(self, project_folder: str, earlier_fingerprints: dict[str, Fingerprint] | None = None) -> None:
+        self._project_folder = project_folder
+        self._taken_earlier = dict(earlier_fingerprints or {})
+        self._taken_by_this_process: dict[str, Fingerprint] = {}
         self._is_saved = True
 
     def digest(self, path: str) -> str | None:
@@ -295,8 +301,8 @@ class FingerprintCache:
         """Return the hash that the file had when it had this signature, or None if that is no longer known."""
         if expected_signature in ("", FOLDER, SPECIAL):  # The path is missing, or is not a regular file.
             return None
-        for table in (self._fresh, self._earlier, self._saved):
-            cached = table.get(path)
+        for fingerprints in (self._taken_by_this_process, self._taken_earlier, self._cached_on_disk):
+            cached = fingerprints.get(path)
             if cached:
                 cached_signature, cached_digest = cached
                 if cached_signature == expected_signature:
@@ -304,29 +310,29 @@ class FingerprintCache:
         digest = hash_file(Path(path))
         if digest is None or file_signature(path) != expected_signature:
             return None
-        if path in self._fresh:
-            self._earlier[path] = self._fresh[path]
-        self._fresh[path] = expected_signature, digest
-        changed_at = int(expected_signature.rpartition(":")[2])  # A signature ends with the ctime.
-        if changed_at < time.time_ns() - _MIN_AGE_NANOSECONDS:
-            self._saved[path] = expected_signature, digest
+        if path in self._taken_by_this_process:
+            self._taken_earlier[path] = self._taken_by_this_process[path]
+        self._taken_by_this_process[path] = expected_signature, digest
+        _size, _mtime, ctime = expected_signature.split(":")
+        if int(ctime) < time.time_ns() - _MIN_AGE_NANOSECONDS:
+            self._cached_on_disk[path] = expected_signature, digest
             self._is_saved = False
         return digest
 
     def save(self) -> None:
         if not self._is_saved:
-            latest = dict(list(self._saved.items())[-_MAX_SAVED_FILES:])
+            latest = dict(list(self._cached_on_disk.items())[-_MAX_SAVED_FILES:])
             with suppress(RunError):  # Without a writable cache, the files are simply read again.
-                write_atomically(self._file, json.dumps(latest).encode())
+                write_atomically(self._cache_file, json.dumps(latest).encode())
             self._is_saved = True
 
     @cached_property
-    def _file(self) -> Path:
-        project_hash = hashlib.sha256(os.fsencode(self._project)).hexdigest()[:32]
+    def _cache_file(self) -> Path:
+        project_hash = hashlib.sha256(os.fsencode(self._project_folder)).hexdigest()[:32]
         return get_cache_folder() / "fingerprints" / f"{project_hash}.json"
 
     @cached_property
-    def _saved(self) -> dict[str, Fingerprint]:
+    def _cached_on_disk(self) -> dict[str, Fingerprint]:
         with suppress(OSError, ValueError, TypeError):
-            return dict(json.loads(self._file.read_bytes()))
+            return dict(json.loads(self._cache_file.read_bytes()))
         return {}

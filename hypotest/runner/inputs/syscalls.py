@@ -26,34 +26,35 @@ from hypotest.runner.inputs import events
 class _Syscall(NamedTuple):
     """A system call's number on each architecture, what the call does, and the indices of its arguments."""
 
+    name: str
     x86_64: int
     aarch64: int | None
     action: str
-    folder: int | None
+    folder_index: int | None
     """The index of the descriptor that a relative path starts from. None means the working directory."""
-    path: int
-    flags: int | None = None
+    path_index: int
+    flags_index: int | None = None
 
 
 # The numbers are from the kernel's asm/unistd_64.h and asm-generic/unistd.h.
 _SYSCALLS = (
-    _Syscall(2, None, "open", None, 0, 1),  # open
-    _Syscall(257, 56, "open", 0, 1, 2),  # openat
-    _Syscall(437, 437, "open_how", 0, 1, 2),  # openat2
-    _Syscall(85, None, "write", None, 0),  # creat
-    _Syscall(87, None, "write", None, 0),  # unlink
-    _Syscall(263, 35, "write", 0, 1),  # unlinkat
-    _Syscall(82, None, "rename", None, 0),  # rename
-    _Syscall(264, 38, "rename", 0, 1),  # renameat
-    _Syscall(316, 276, "rename", 0, 1),  # renameat2
-    _Syscall(59, 221, "execute", None, 0),  # execve
-    _Syscall(322, 281, "execute", 0, 1),  # execveat
-    _Syscall(4, None, "probe", None, 0),  # stat
-    _Syscall(21, None, "probe", None, 0),  # access
-    _Syscall(262, 79, "probe", 0, 1, 3),  # newfstatat
-    _Syscall(332, 291, "probe", 0, 1, 2),  # statx
-    _Syscall(269, 48, "probe", 0, 1),  # faccessat
-    _Syscall(439, 439, "probe", 0, 1),  # faccessat2
+    _Syscall("open", x86_64=2, aarch64=None, action="open", folder_index=None, path_index=0, flags_index=1),
+    _Syscall("openat", x86_64=257, aarch64=56, action="open", folder_index=0, path_index=1, flags_index=2),
+    _Syscall("openat2", x86_64=437, aarch64=437, action="open_how", folder_index=0, path_index=1, flags_index=2),
+    _Syscall("creat", x86_64=85, aarch64=None, action="write", folder_index=None, path_index=0),
+    _Syscall("unlink", x86_64=87, aarch64=None, action="write", folder_index=None, path_index=0),
+    _Syscall("unlinkat", x86_64=263, aarch64=35, action="write", folder_index=0, path_index=1),
+    _Syscall("rename", x86_64=82, aarch64=None, action="rename", folder_index=None, path_index=0),
+    _Syscall("renameat", x86_64=264, aarch64=38, action="rename", folder_index=0, path_index=1),
+    _Syscall("renameat2", x86_64=316, aarch64=276, action="rename", folder_index=0, path_index=1),
+    _Syscall("execve", x86_64=59, aarch64=221, action="execute", folder_index=None, path_index=0),
+    _Syscall("execveat", x86_64=322, aarch64=281, action="execute", folder_index=0, path_index=1),
+    _Syscall("stat", x86_64=4, aarch64=None, action="stat", folder_index=None, path_index=0),
+    _Syscall("access", x86_64=21, aarch64=None, action="stat", folder_index=None, path_index=0),
+    _Syscall("newfstatat", x86_64=262, aarch64=79, action="stat", folder_index=0, path_index=1, flags_index=3),
+    _Syscall("statx", x86_64=332, aarch64=291, action="stat", folder_index=0, path_index=1, flags_index=2),
+    _Syscall("faccessat", x86_64=269, aarch64=48, action="stat", folder_index=0, path_index=1),
+    _Syscall("faccessat2", x86_64=439, aarch64=439, action="stat", folder_index=0, path_index=1),
 )
 
 
@@ -78,7 +79,7 @@ _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 """struct seccomp_notif: identifier, thread, flags, call number, architecture, instruction pointer and six arguments."""
 _RESPONSE = struct.Struct("QqiI")
 """struct seccomp_notif_resp: identifier, return value, error and flags."""
-_PAGE = 4096
+_PAGE_BYTES = 4096
 
 
 def _syscalls_by_number() -> dict[int, _Syscall]:
@@ -97,9 +98,10 @@ def _build_filter_program() -> bytes:
     ]
     for number, call in _syscalls_by_number().items():
         decision = [(_BPF_RETURN, 0, 0, _NOTIFY)]
-        if call.action == "probe" and call.flags is not None:  # With these flags, it is fstat or lstat.
+        if call.action == "stat" and call.flags_index is not None:
+            # With either of these flags, the call acts as fstat or lstat, which are not traced.
             decision = [
-                (_BPF_LOAD, 0, 0, 16 + 8 * call.flags),  # The offset of seccomp_data.args[call.flags].
+                (_BPF_LOAD, 0, 0, 16 + 8 * call.flags_index),  # The offset of seccomp_data.args[call.flags_index].
                 (_BPF_JUMP_IF_SET, 0, 1, _AT_EMPTY_PATH | _AT_SYMLINK_NOFOLLOW),
                 (_BPF_RETURN, 0, 0, _ALLOW),
                 *decision,
@@ -165,13 +167,13 @@ class _NotificationHandler:
     def __init__(self, listener: int, recorder: events.EventRecorder) -> None:
         self._listener, self._recorder = listener, recorder
         self._libc = ctypes.CDLL(None, use_errno=True)
-        self._buffer = ctypes.create_string_buffer(_PAGE)
+        self._buffer = ctypes.create_string_buffer(_PAGE_BYTES)
         self._view = memoryview(self._buffer)
-        self._local_iovec = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
+        self._local_iovec = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE_BYTES)
         self._remote_iovec = (ctypes.c_size_t * 2)()
         self._calls = _syscalls_by_number()
-        self._is_git: dict[int, bool] = {}
-        self._probed: set[bytes] = set()
+        self._is_git_by_thread: dict[int, bool] = {}
+        self._checked_paths: set[bytes] = set()
         self._seen_packages: set[tuple[bytes, ...]] = set()
 
     def serve(self) -> None:
@@ -190,7 +192,7 @@ class _NotificationHandler:
                 if any(flags & select.POLLHUP for _, flags in poll.poll(0)):
                     return
                 continue
-            identifier, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+            identifier, thread, _flags, number, _architecture, _pointer, *arguments = _NOTIFICATION.unpack(notification)
             try:
                 self._record(thread, self._calls[number], arguments)
             except (FileNotFoundError, ProcessLookupError):
@@ -205,37 +207,39 @@ class _NotificationHandler:
 
     def _record(self, thread: int, call: _Syscall, arguments: list[int]) -> None:
         """Read a system call's arguments from the calling thread's memory, and pass the call to the recorder."""
-        raw_path = self._read_string(thread, arguments[call.path])
+        raw_path = self._read_string(thread, arguments[call.path_index])
         # Most calls of a short run are Python's imports, which test the same folders again and again.
-        if raw_path.startswith(b"/") and call.action == "probe":
-            if raw_path in self._probed or b"/site-packages/" in raw_path:
+        if raw_path.startswith(b"/") and call.action == "stat":
+            if raw_path in self._checked_paths or b"/site-packages/" in raw_path:
                 return
-            self._probed.add(raw_path)
+            self._checked_paths.add(raw_path)
         elif raw_path.startswith(b"/") and call.action == "open" and b"/site-packages/" in raw_path:
-            site, _, inner = raw_path.partition(b"/site-packages/")
-            # One of a package's files shows that it was used. Two levels tell apart packages that share a namespace.
-            package = site, *inner.split(b"/", 2)[:2]
+            environment, _, inner = raw_path.partition(b"/site-packages/")
+            # One file is enough to show that a package was used. The first two parts of the path identify the package,
+            # because several packages may share a namespace, as google/protobuf and google/auth do.
+            package = environment, *inner.split(b"/", 2)[:2]
             if package in self._seen_packages:
                 return
             self._seen_packages.add(package)
-        path = self._resolve_path(thread, None if call.folder is None else arguments[call.folder], raw_path)
+        path = self._resolve_path(thread, None if call.folder_index is None else arguments[call.folder_index], raw_path)
         if call.action == "execute":
-            self._is_git.pop(thread, None)
+            self._is_git_by_thread.pop(thread, None)
         # The answer is not remembered during an execute call, since the thread is about to become another program.
         if not path or self._is_git_process(thread, remember=call.action != "execute"):
             return
-        if call.action == "probe":
-            self._recorder.on_probe(path)
+        if call.action == "stat":
+            self._recorder.on_existence_check(path)
         elif call.action == "execute":
             self._recorder.on_execute(path)
         elif call.action in ("write", "rename"):
             self._recorder.on_write(path)
             if call.action == "rename":
                 # The arguments are rename(old, new), or renameat(old_folder, old, new_folder, new).
-                folder, target = (None, arguments[1]) if call.folder is None else arguments[2:4]
-                self._recorder.on_write(self._resolve_path(thread, folder, self._read_string(thread, target)))
+                new_folder = None if call.folder_index is None else arguments[2]
+                new_path = self._read_string(thread, arguments[1 if call.folder_index is None else 3])
+                self._recorder.on_write(self._resolve_path(thread, new_folder, new_path))
         else:
-            flags = arguments[call.flags or 0]
+            flags = arguments[call.flags_index or 0]
             if call.action == "open_how":  # The argument points to a struct whose first eight bytes are the flags.
                 flags = int.from_bytes(self._read_memory(thread, flags, 8), "little")
             if not flags & (_O_PATH | _O_TMPFILE):
@@ -246,17 +250,19 @@ class _NotificationHandler:
 
         Experiment loggers call `git status` and `git diff`, which read the whole repository but affect no result.
         """
-        is_git = self._is_git.get(thread)
+        is_git = self._is_git_by_thread.get(thread)
         if is_git is None:
             is_git = os.path.basename(os.readlink(f"/proc/{thread}/exe")) == "git"
             if remember:
-                self._is_git[thread] = is_git
+                self._is_git_by_thread[thread] = is_git
         return is_git
 
     def _read_string(self, thread: int, address: int) -> bytes:
-        text = self._read_memory(thread, address, min(256, _PAGE - address % _PAGE))  # The next page may not be mapped.
+        text = self._read_memory(
+            thread, address, min(256, _PAGE_BYTES - address % _PAGE_BYTES)
+        )  # The next page may not be mapped.
         if b"\0" not in text:
-            text = self._read_memory(thread, address, _PAGE)
+            text = self._read_memory(thread, address, _PAGE_BYTES)
         return text.partition(b"\0")[0]
 
     def _resolve_path(self, thread: int, folder: int | None, raw_path: bytes) -> str:

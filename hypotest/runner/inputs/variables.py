@@ -47,9 +47,8 @@ def find_mentioned_variables(
     for path in paths:
         text = ""
         with suppress(OSError):
-            if os.path.getsize(path) <= _MAX_SCANNED_BYTES and (
-                path.lower().endswith(_SCANNED_SUFFIXES) or _has_shebang(path)
-            ):
+            is_small = os.path.getsize(path) <= _MAX_SCANNED_BYTES
+            if is_small and (path.lower().endswith(_SCANNED_SUFFIXES) or _has_shebang(path)):
                 text = re.sub(r"(?m)^\s*#.*", "", Path(path).read_text("utf-8", errors="replace"))
         if not (python_is_observed and path.endswith(".py")):
             names.update(after_dollar or looked_up for after_dollar, looked_up in _VARIABLE_REFERENCE.findall(text))
