@@ -22,6 +22,7 @@ from hypotest.registration.user_code import FUNCTION_KEYS
 from hypotest.spec.data import HUB_PREFIX
 from hypotest.spec.functions import is_function_reference, parse_function_reference
 
+# The rest of a URL or path. It runs up to a space, quote or bracket, and leaves out any final punctuation.
 _ADDRESS_END = r"""[^\s"'<>()\[\]{}]*[^\s"'<>()\[\]{}.,;:!?]"""
 _FOLDERS = r"(?:[\w.-]+(?: [\w.-]+){0,2}[/\\])*"
 _ADDRESS_PATTERNS = (
@@ -34,6 +35,7 @@ _ADDRESS_PATTERNS = (
 ADDRESS_PATTERN = f"(?i:{'|'.join(_ADDRESS_PATTERNS)})"
 """A pattern for URLs, e-mail addresses and absolute paths."""
 _FILE_SUFFIXES = r"py|pth?|th|ckpt|safetensors|bin|pkl|np[yz]|parquet|csv|tsv|jsonl?|ya?ml|txt|zip|tar|gz|h5"
+# User and machine names that identify nobody.
 _GENERIC_NAMES = {
     "root",
     "user",
@@ -49,18 +51,22 @@ _GENERIC_NAMES = {
     "main",
 }
 
+# The keys in a plan whose whole value is private.
 _PRIVATE_KEYS = ("path", "checkpoint", "commit", "command", "code", "inputs")
 _PRIVATE_KEYS_BY_SECTION = {
     "inputs": ("name", "origin"),
     "input_changes": ("name",),
     "out": ("out",),
 }
-"""The keys with private values in the sections of an entry other than the plan and its code."""
+"""For the top-level keys of a lock entry other than "plan" and "code", the keys under them whose values are private.
+
+For example, the "name" of each item in an entry's "inputs" is a path. The keys are spelled as in the lock file.
+"""
 # The options that may name a repository on the Hugging Face Hub.
 _HUB_KEYS = ("architecture", "tokenizer", "labels_of")
 _FREE_TEXT_KEYS = ("title", "known", "null", "alternative", "reason")
 _TOKEN = re.compile(r"sealed:([0-9a-f]{64})")
-_ROW_FILTER = ("plan", "table", "where")  # A filter on a table's rows may contain a user's name.
+_TABLE_FILTER_KEYS = ("plan", "table", "where")  # A filter on a table's rows may contain a user's name.
 
 
 def build_identity_pattern(authors: Iterable[str]) -> str:
@@ -79,7 +85,7 @@ def build_identity_pattern(authors: Iterable[str]) -> str:
         word for word in names | machine_names if len(word.encode()) > 2 and word.lower() not in _GENERIC_NAMES
     }
     last_words = {name.split()[-1] for name in names}
-    surnames = {word for word in last_words if len(word.rstrip(".").encode()) > 1}  # An initial is no surname.
+    surnames = {word for word in last_words if len(word.rstrip(".").encode()) > 1}  # This leaves out initials.
     surnames |= {surname.upper() for surname in surnames if len(surname) > 2}
     return "|".join(
         [
@@ -139,13 +145,13 @@ class PrivateTexts:
         Values such as paths and commands are replaced whole. In free text, only known paths and the matches of
         `private_pattern` are replaced, so that a reviewer can read the rest.
         """
-        added = PrivateTexts(self.salt)
-        entry = added._hide_whole_values(entry)
-        known_texts = {*self.texts.values(), *added.texts.values()}
+        new_texts = PrivateTexts(self.salt)
+        entry = new_texts._hide_whole_values(entry)
+        known_texts = {*self.texts.values(), *new_texts.texts.values()}
         file_names = filter(is_file_name, (PureWindowsPath(text).name for text in known_texts))
         path_patterns = whole_word_patterns({*filter(looks_like_path, known_texts), *file_names})
-        entry = added._hide_in_free_text(entry, re.compile("|".join([private_pattern, *path_patterns])))
-        return added._hide_sweep_labels(entry, {*self.texts.values(), *added.texts.values()}), added.texts
+        entry = new_texts._hide_in_free_text(entry, re.compile("|".join([private_pattern, *path_patterns])))
+        return new_texts._hide_sweep_labels(entry, {*self.texts.values(), *new_texts.texts.values()}), new_texts.texts
 
     def restore(self, values: Any) -> Any:
         """Reverse `hide`. A token whose text is unknown becomes `withheld-` and a few digits."""
@@ -169,8 +175,8 @@ class PrivateTexts:
     def _token_with_suffix(self, text: str) -> str:
         """Return a token that keeps the `{seed}` placeholder and the `.py` suffix of the text.
 
-        An anonymous plan must mean the same as the original. Whether a path varies with the seed decides which trials
-        are identical, and `file.py:function` must still parse as a function.
+        An anonymous plan must mean the same as the original. A checkpoint's path without `{seed}` means that all seeds
+        share one network, so the placeholder has to stay. `file.py:function` must also still parse as a function.
         """
         token = self._plain_token(text)
         if "{seed}" in text:
@@ -179,12 +185,12 @@ class PrivateTexts:
             token += ".py"
         return token
 
-    def _remember(self, token: str, text: str) -> str:
+    def _add_token(self, token: str, text: str) -> str:
         self.texts[token] = text
         return token
 
     def _hide_whole_values(self, values: Any, keys: tuple[object, ...] = ()) -> Any:
-        """Replace the values that are private as a whole. `keys` is the path from the entry's root to `values`."""
+        """Replace the values that are private as a whole. `keys` lead from the top of the entry to `values`."""
         if isinstance(values, dict):
             return {str(name): self._hide_whole_values(value, (*keys, name)) for name, value in values.items()}
         if isinstance(values, tuple | list):
@@ -193,28 +199,29 @@ class PrivateTexts:
             return values
         section, key = keys[0], keys[-1]
         if values and key in _PRIVATE_KEYS_BY_SECTION.get(str(section), ()):
-            return self._remember(self._token_with_suffix(values), values)
-        # The entry that records a misnamed result has the fields `named` and `written`. A file there, which starts with
-        # {out}, is private, but a column name is not.
+            return self._add_token(self._token_with_suffix(values), values)
+        # A `MisnamingEntry` is stored with the keys "named" and "written". Their values are either column names, which
+        # are public, or paths that start with {out}, which are private.
         if keys in (("named",), ("written",)) and values.startswith("{out}"):
-            return self._remember(self._token_with_suffix(values), values)
-        # In other sections, the keys are names that the user chose, not options.
+            return self._add_token(self._token_with_suffix(values), values)
+        # Elsewhere in an entry, a key such as "path" is not an option. It is a name that the user gave to a model.
         if section not in ("plan", "code", "commit"):
             return values
         if key in FUNCTION_KEYS and is_function_reference(values):
             file, name = parse_function_reference(values)
-            return f"{self._remember(self._token_with_suffix(file), file)}:{name}"
+            return f"{self._add_token(self._token_with_suffix(file), file)}:{name}"
         if key in _HUB_KEYS and values.startswith(HUB_PREFIX) and "options" not in keys:
             owner, slash, name = values.removeprefix(HUB_PREFIX).rpartition("/")  # The owner is an account or a folder.
             if not owner.strip("."):
                 return values
-            return f"{HUB_PREFIX}{self._remember(self._plain_token(owner), owner)}{slash}{name}"
-        is_results_filter = len(keys) > 3 and keys[1] == "results" and keys[3] == "where"  # plan.results.MODEL.where
-        is_table_filter = keys[: len(_ROW_FILTER)] == _ROW_FILTER
-        option_keys = keys[3:]  # What follows plan.SECTION.NAME, where NAME is the user's choice and no option.
+            return f"{HUB_PREFIX}{self._add_token(self._plain_token(owner), owner)}{slash}{name}"
+        option_keys = keys[3:]  # The keys that follow plan.SECTION.NAME, such as plan.models.resnet.
+        is_results_filter = option_keys[:1] == ("where",) and keys[1] == "results"  # plan.results.MODEL.where
+        is_table_filter = keys[: len(_TABLE_FILTER_KEYS)] == _TABLE_FILTER_KEYS
+        is_row_filter = is_table_filter or is_results_filter
         is_custom_option = "options" in option_keys or "hub_options" in option_keys
-        if key in _PRIVATE_KEYS or is_table_filter or is_results_filter or is_custom_option:
-            return self._remember(self._token_with_suffix(values), values)
+        if key in _PRIVATE_KEYS or is_row_filter or is_custom_option:
+            return self._add_token(self._token_with_suffix(values), values)
         return values
 
     def _hide_sweep_labels(self, values: Any, private_texts: set[str]) -> Any:
@@ -227,7 +234,9 @@ class PrivateTexts:
                 or is_file_name(file)
                 or re.search(ADDRESS_PATTERN, file)
             )
-            return self._remember(self._plain_token(label), label) if is_private and not _TOKEN.search(label) else label
+            return (
+                self._add_token(self._plain_token(label), label) if is_private and not _TOKEN.search(label) else label
+            )
 
         def hide_labels(match: re.Match[str]) -> str:
             return f"[{', '.join(map(hide_label, match[1].split(', ')))}]"
@@ -248,7 +257,7 @@ class PrivateTexts:
         if not isinstance(values, dict):
             return values
         text_keys = list(_FREE_TEXT_KEYS)
-        # Something that is loaded from a file or by a function may be named after it.
+        # Data that is loaded from a file or by a function may have that file's name as its own.
         if values.get("path") or values.get("function"):
             text_keys.append("name")
         if str(values.get("architecture")).startswith("timm:"):  # A timm architecture may name the author's repository.
@@ -256,7 +265,7 @@ class PrivateTexts:
         result = dict(values)
         for key, value in values.items():
             if key in text_keys and isinstance(value, str):
-                result[key] = pattern.sub(lambda match: self._remember(self._plain_token(match[0]), match[0]), value)
+                result[key] = pattern.sub(lambda match: self._add_token(self._plain_token(match[0]), match[0]), value)
             elif key != "options":
                 result[key] = self._hide_in_free_text(value, pattern)
         return result

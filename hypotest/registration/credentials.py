@@ -12,10 +12,10 @@ from typing import NamedTuple
 from hypotest.spec.errors import InputError
 
 PLACEHOLDER = "withheld-credential"
-_SAMPLE_SECRET = "a1b2c3d4e5f6"
-"""A random-looking value. It is put in a variable's place to test whether a credential belongs there."""
+_DUMMY_SECRET = "a1b2c3d4e5f6"
+"""A random-looking value. If `--api-key ${MINE}` holds a credential with this in place of `${MINE}`, MINE is one."""
 
-_ISSUED_KEY = re.compile(
+_KNOWN_KEY_FORMAT = re.compile(
     r"""(?<![\w-])(?:
         hf_[A-Za-z0-9]{20,}                                       # Hugging Face
         | sk-(?:ant|proj|or|svcacct)-[\w-]{16,} | sk-[A-Za-z0-9]{20,}  # Anthropic, OpenAI and compatible services
@@ -28,8 +28,10 @@ _ISSUED_KEY = re.compile(
     | -----BEGIN[A-Z ]*PRIVATE\ KEY-----[^-]*""",
     re.VERBOSE,
 )
-_IN_URL = re.compile(r"""://[^\s/:@'"]*:([^\s/@'"]+)@|://(\w{20,})@|hooks\.slack\.com/services/([\w/]{20,})""")
-_IN_HEADER = re.compile(r"""(?:\bBearer|Authorization["':= ]+(?:Basic|Token)) +([\w.~+/=-]{12,})""")
+_CREDENTIAL_IN_URL = re.compile(
+    r"""://[^\s/:@'"]*:([^\s/@'"]+)@|://(\w{20,})@|hooks\.slack\.com/services/([\w/]{20,})"""
+)
+_CREDENTIAL_IN_HEADER = re.compile(r"""(?:\bBearer|Authorization["':= ]+(?:Basic|Token)) +([\w.~+/=-]{12,})""")
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?=(?:
         (?P<flag>--?[A-Za-z][\w-]{0,60})(?:["']?,\s*|\ +)         # --name value, also as two items of a list
@@ -64,13 +66,13 @@ def find_credentials(text: str, *, is_code: bool = False) -> list[Credential]:
         is_code: Whether an unquoted word is the name of a variable, as it is in Python.
     """
     credentials = {
-        Credential(match[0], match.start()) for match in _ISSUED_KEY.finditer(text) if _looks_random(match[0])
+        Credential(match[0], match.start()) for match in _KNOWN_KEY_FORMAT.finditer(text) if _looks_random(match[0])
     }
-    for match in _IN_URL.finditer(text):
+    for match in _CREDENTIAL_IN_URL.finditer(text):
         group = match.lastindex or 0  # Each alternative of the pattern has one group, which holds the secret.
         if not _is_placeholder(match[group]):
             credentials.add(Credential(match[group], match.start(group)))
-    for match in _IN_HEADER.finditer(text):
+    for match in _CREDENTIAL_IN_HEADER.finditer(text):
         if _looks_random(match[1]) and re.search(r"\d", match[1]):
             credentials.add(Credential(match[1], match.start(1)))
     credentials.update(_find_assigned_credentials(text, is_code))
@@ -97,7 +99,7 @@ def mask_credentials(text: str) -> str:
     """
     text = redact_secrets(text, [credential.value for credential in find_credentials(text)])
     for variable, name in set(re.findall(r"(\$\{(\w+)\})", text)):
-        is_used_as_credential = find_credentials(text.replace(variable, _SAMPLE_SECRET))  # As in --api-key ${MINE}.
+        is_used_as_credential = find_credentials(text.replace(variable, _DUMMY_SECRET))  # As in --api-key ${MINE}.
         if is_credential_name(name) or is_used_as_credential:
             text = text.replace(variable, PLACEHOLDER)
     return text
@@ -108,9 +110,8 @@ def require_no_credentials(text: str, file: object, remedy: str, *, is_code: boo
     credentials = find_credentials(text, is_code=is_code)
     if credentials:
         line = text.count("\n", 0, credentials[0].start) + 1
-        problem = (
-            f'the value that starts with "{credentials[0].value[:3]}" looks like a credential, and would be published.'
-        )
+        start = credentials[0].value[:3]
+        problem = f'the value that starts with "{start}" looks like an API key or a password, and would be published.'
         raise InputError(problem, remedy, code="credential_in_text", file=file, line=line)
 
 
@@ -127,10 +128,12 @@ def _find_assigned_credentials(text: str, is_code: bool) -> Iterator[Credential]
         if is_variable_or_expression:
             continue
         if is_credential_name(name):
-            # A short word after such a name is mostly prose, as in "The secret: nothing", or the name of a column.
+            # An ordinary word after such a name is usually prose, as in "The secret: nothing", or a column's name.
+            # It can be a secret only if it is in quotes, or follows an environment variable or a flag.
             is_literal = bool(match["quote"]) or name.isupper() or name.startswith("-")
-            is_secret = _looks_random(value) or (is_literal and "passw" in normalised and len(value) >= 4)
-            is_secret |= is_literal and len(value) >= 16 and not re.fullmatch(r"[A-Z_]+|[a-z_]+", value)
+            is_password = "passw" in normalised and len(value) >= 4
+            is_long_and_not_a_name = len(value) >= 16 and not re.fullmatch(r"[A-Z_]+|[a-z_]+", value)
+            is_secret = _looks_random(value) or (is_literal and (is_password or is_long_and_not_a_name))
         else:  # A name such as `key` has harmless uses too, so the value must be clearly a generated one.
             is_secret = len(value) >= 20 and _looks_random(value) and bool(re.search(r"[A-Za-z0-9]{16}", value))
         if is_secret:
@@ -142,11 +145,12 @@ def _to_snake_case(name: str) -> str:
 
 
 def _looks_random(value: str) -> bool:
-    """Return whether the value looks generated, and not like a word, a number or a row of x."""
+    """Return whether the value looks generated, and not like a word, a number or "xxxxxxxx"."""
     has_mixed_case = len(re.findall(r"[a-z][A-Z]", value)) >= 2
     is_long_single_word = len(value) >= 23 and "_" not in value[4:]  # A short prefix such as "hf_" is allowed.
     has_digit_and_letter = bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value))
-    return len(value) >= 8 and len(set(value)) >= 6 and (has_digit_and_letter or has_mixed_case or is_long_single_word)
+    is_long_and_varied = len(value) >= 8 and len(set(value)) >= 6
+    return is_long_and_varied and (has_digit_and_letter or has_mixed_case or is_long_single_word)
 
 
 def _is_placeholder(value: str) -> bool:

@@ -1,7 +1,7 @@
 """The entries of a lock: the versions of a plan, and the events that happened under each version.
 
 Every entry has a `kind`, the `time` at which it was written and its own `hash`. In an event, `version` is the hash of
-the `PlanVersion` under which the event happened. The field names are stored in users' lock files, so they cannot
+the `PlanVersion` under which the event happened. The key under which each field is stored in users' lock files cannot
 change. docs/registration.md gives the format.
 """
 
@@ -18,7 +18,7 @@ from hypotest.spec.conditions.network_structure import ModuleInfo
 
 @dataclass(frozen=True, kw_only=True)
 class PlanVersion:
-    """The plan as it stood when it was registered, amended or run as a pilot.
+    """The plan as it was when it was registered, amended or run as a pilot.
 
     A version of kind "draft" is the plan as a pilot ran it, with the pilot's seeds. A draft commits the author to
     nothing.
@@ -39,15 +39,15 @@ class PlanVersion:
     input_changes: tuple[InputChange, ...] = ()
     """The changes to inputs since the previous version."""
     kept_runs: KeptRuns | None = None
-    """Set if this amendment keeps finished runs despite those changes."""
+    """Set if this amendment keeps finished runs although their inputs have changed."""
     snapshot: tuple[str, ...] | None = None
-    """Salted hashes of the project's small files. They fix the code before any run has shown which files it reads."""
+    """Salted hashes of the project's small files. They reveal later edits to files that no run had read yet."""
     seen_beside: tuple[str, ...] = ()
     """The hypotheses whose trials had all been run already by another plan in the same folder."""
     table_absent: bool = False
     """Whether the plan names a table of results, and neither that file nor an earlier version's table existed yet."""
     other_tables: tuple[str, ...] = ()
-    """Hashes of the similarly named files in the folder where the absent table was expected."""
+    """If the table was absent, the hashes of similarly named files in its folder. One may later be renamed to it."""
     checkpoints: tuple[str, ...] | None = None
     """The models whose weights existed already. It is None in format 1, which did not record this."""
     unchecked: bool = False
@@ -60,10 +60,7 @@ class PlanVersion:
 
     @property
     def all_revisions(self) -> list[str]:
-        """The revisions of the plan's commands and Python files, without duplicates.
-
-        A Python file's `full_revision` is its hash, followed by a suffix for the state of its other inputs.
-        """
+        """The revisions of the plan's commands and Python files, without duplicates."""
         return list(dict.fromkeys([*self.revisions.values(), *(file.full_revision for file in self.code)]))
 
 
@@ -122,7 +119,7 @@ class InputDigests:
 
 @dataclass(frozen=True, kw_only=True)
 class RunEntry:
-    """A record that trials were started, or were read from a table."""
+    """A record of one call of `hypotest run`, which started trials or read them from a table."""
 
     kind: Literal["run", "pilot"]
     version: str
@@ -131,13 +128,16 @@ class RunEntry:
     table: TableInventory | None = None
     """What the table held, if the trials were read from one."""
     found: tuple[tuple[str, str, str, int], ...] = ()
-    """Trials (model, condition, measure, seed) that were already in the store, though no run in this lock made them."""
+    """The trials that were already in the store, although no run in this lock had made them.
+
+    Each is given as (model, condition, measure, seed). The author may have seen their results.
+    """
     table_predates: bool = False
-    """Whether the table was written before the plan was locked, although it was not at its path then."""
+    """Whether the table's file is older than the lock, although it was moved to the plan's path only afterwards."""
     follows_another: bool = False
     """Whether the output folder held the trials of a run that this lock does not record."""
     is_rerun: bool = False
-    """Whether an earlier run had started, and this run did not find that run's store."""
+    """Whether this run starts again from nothing, because the store of an earlier run was deleted or is elsewhere."""
     out: str | None = None
     """The output folder, relative to the plan's folder. It is set only if the study runs the user's code."""
     commit: str | None = None
@@ -174,7 +174,7 @@ class FailureEntry:
 
 @dataclass(frozen=True, kw_only=True)
 class MisnamingEntry:
-    """A record that the plan expects a column or file of results under another name than the runs gave it.
+    """A record that the plan has the wrong name for a column or file of results, such as "acc" for "accuracy".
 
     It is written only if the runs wrote exactly one column or file, so that the intended name is clear.
     """

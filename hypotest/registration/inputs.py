@@ -20,7 +20,7 @@ InputKind = Literal[
     "dotenv",  # A file of environment variables. Its hash leaves out the values of credentials.
     "files",  # Many files under one folder. The lock has one hash for all of them, and the store lists them.
     "variable",
-    "location",  # A variable that holds a path. The files under that path are compared, but not the path.
+    "location",  # An environment variable that holds a path. The path may change, but the files under it may not.
     "program",  # A program that was found on PATH.
     "package",
     "listing",  # The names that match a pattern such as data/*.csv.
@@ -52,7 +52,7 @@ class InputKey(NamedTuple):
     kind: InputKind
     name: str
     origin: str = ""
-    """Where a package is looked up. It is empty for the packages of the `python` that commands find."""
+    """Where a package is installed. It is empty for the `python` on a command's PATH, and for other kinds of input."""
 
     @property
     def label(self) -> str:
@@ -85,6 +85,7 @@ class LockedInput:
     kind: InputKind
     name: str
     origin: str = ""
+    """Where a package is installed, as in `InputKey`."""
     digest: str
     """A package's version. For any other input, a hash that is salted with the lock's salt."""
     revisions: tuple[str, ...]
@@ -119,7 +120,7 @@ class KeptRuns:
     replayed: int
     """The number of runs that were repeated as a check and gave equal values. It is 0 if --no-replay skipped that."""
     mixed: tuple[str, ...] = ()
-    """The hypotheses that combine new runs with runs that were kept without being repeated. They are exploratory."""
+    """The hypotheses that use both new runs and runs that were kept without a replay. They become exploratory."""
 
     def __str__(self) -> str:
         summary = f"Kept {format_count(self.kept, 'finished run')} from before the change"
@@ -157,7 +158,7 @@ class TableInventory:
     Attributes:
         seeds: The seeds of each model.
         conditions: The conditions of each model.
-        spans: The range of each measure, or None if it is unknown.
+        spans: The lowest and highest possible value of each measure, or None if they are unknown.
         binary: The measures that score each example as right or wrong.
         runs: The seeds of each model and condition, if the runs are not paired by seed. A negative seed stands for a
             run that has not been made yet.

@@ -1,9 +1,12 @@
 """Convert lock entries from formats 1 and 2 to the current format.
 
-Before format 3, inputs were not observed, and a lock listed a guess at the files of each command and function. Those
-files become ordinary inputs here, so that other code need not know a lock's format. Two differences remain, and
-`LockMigration` has an attribute for each: older runs are stored under other keys, and older locks hashed environment
-variables without a salt, which matters for anonymous reports.
+Before format 3, hypotest did not observe what a run read. It guessed the files of each command and function, and listed
+those in the lock. They become ordinary inputs here, so that other code need not know a lock's format. Two differences
+remain, and `LockMigration` has an attribute for each:
+
+- Older runs are stored under differently computed keys (`recipes`).
+- Older locks hashed the values of environment variables without a salt, so a reader of an anonymous report could guess
+  them (`unsalted_variables`).
 """
 
 import ast
@@ -66,13 +69,13 @@ class LockMigration:
         return self._upgrade_version(entry) if "plan" in entry else entry
 
     def _upgrade_version(self, entry: JsonObject) -> JsonObject:
-        current: dict[str, dict[InputKey, str]] = {}
+        current_inputs: dict[str, dict[InputKey, str]] = {}
         inputs = []
         revisions = {}
         for file in entry.get("code", ()):
             record = {InputKey("imports", file["path"]): file["digest"]} | _file_inputs(file.get("reads", ()))
-            inputs += self._to_lock_inputs(record, file["digest"] + file.get("revision", ""), is_complete=True)
-            current[file["path"]] = record
+            inputs += self._to_lock_inputs(record, file["digest"] + file.get("revision", ""), drop_other_inputs=True)
+            current_inputs[file["path"]] = record
         # Each item of "scripts" holds the files and the ${VARIABLES} of one command, and the models that use it.
         for scripts in entry.get("scripts", ()):
             variables = {
@@ -86,28 +89,31 @@ class LockMigration:
                 revisions[model] = self._assign_revision(
                     LegacyRecipe(command["command"], command["options"], contents, record)
                 )
-                inputs += self._to_lock_inputs(record, revisions[model], is_complete=True)
-                current[model] = record
-        changes = self._find_changes(current) if entry["kind"] == "amend" else []
+                inputs += self._to_lock_inputs(record, revisions[model], drop_other_inputs=True)
+                current_inputs[model] = record
+        changes = self._find_changes(current_inputs) if entry["kind"] == "amend" else []
         if entry["kind"] != "draft":
-            self._previous_inputs = current
+            self._previous_inputs = current_inputs
             self._later_reads = defaultdict(dict)
         return entry | {"inputs": inputs, "revisions": revisions, "input_changes": changes}
 
     def _to_lock_inputs(
-        self, record: dict[InputKey, str], revision: str, *, is_complete: bool = False
+        self, record: dict[InputKey, str], revision: str, *, drop_other_inputs: bool = False
     ) -> list[JsonObject]:
         """Return the items of a lock entry's `inputs` for these hashes.
 
-        If `is_complete`, the revision's earlier inputs that are absent from `record`, such as moved files, are marked
-        as dropped.
+        With `drop_other_inputs`, the revision's earlier inputs that are absent from `record`, such as moved files, are
+        marked as dropped.
         """
         dropped: dict[InputKey, str] = {}
-        if is_complete:
+        if drop_other_inputs:
             dropped = dict.fromkeys(self._keys_by_revision[revision] - record.keys(), DROPPED)
         self._keys_by_revision[revision] = (self._keys_by_revision[revision] - dropped.keys()) | record.keys()
         pairs = sorted((record | dropped).items())
-        return [key._asdict() | {"digest": digest, "revisions": [revision]} for key, digest in pairs]
+        return [
+            {"kind": key.kind, "name": key.name, "origin": key.origin, "digest": digest, "revisions": [revision]}
+            for key, digest in pairs
+        ]
 
     def _assign_revision(self, recipe: LegacyRecipe) -> str:
         """Return the revision of an identical earlier recipe, or else the next free revision number."""
@@ -120,13 +126,13 @@ class LockMigration:
         self.recipes[revision] = recipe
         return revision
 
-    def _find_changes(self, current: dict[str, dict[InputKey, str]]) -> list[JsonObject]:
+    def _find_changes(self, current_inputs: dict[str, dict[InputKey, str]]) -> list[JsonObject]:
         """Return the items of an amendment's `input_changes`, given the inputs of each model and Python file."""
         changes = {}
-        for owner in current.keys() & self._previous_inputs.keys():
-            earlier = self._previous_inputs[owner] | self._later_reads[owner]
-            for key in earlier | current[owner]:
-                before, after = earlier.get(key, MISSING), current[owner].get(key, MISSING)
+        for model_or_file in current_inputs.keys() & self._previous_inputs.keys():
+            earlier = self._previous_inputs[model_or_file] | self._later_reads[model_or_file]
+            for key in earlier | current_inputs[model_or_file]:
+                before, after = earlier.get(key, MISSING), current_inputs[model_or_file].get(key, MISSING)
                 if before != after and DROPPED not in (before, after):
                     changes[key] = {"kind": key.kind, "name": key.name, "before": before, "after": after}
         return [changes[key] for key in sorted(changes)]
@@ -167,24 +173,24 @@ def read_with_imports(path: Path) -> dict[Path, bytes]:
     return contents
 
 
-def _find_imported_files(tree: ast.Module, file: Path, root: Path) -> Iterator[Path]:
+def _find_imported_files(tree: ast.Module, file: Path, main_folder: Path) -> Iterator[Path]:
     """Yield the files that the imports in `tree`, the syntax tree of `file`, could load.
 
-    They are looked for under `root`, the folder of the Python file that the plan names, and in the packages above it.
+    They are looked for under `main_folder`, which holds the Python file that the plan names, and in the packages above.
     """
     modules = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            modules += [(root, alias.name) for alias in node.names]
+            modules += [(main_folder, alias.name) for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level <= len(file.parents):
             # `level` is the number of dots in a relative import.
-            start = file.parents[node.level - 1] if node.level else root
+            start = file.parents[node.level - 1] if node.level else main_folder
             modules += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
     # Inside src/, "from src.nets import blocks" is resolved from the folder above that package.
-    packages = {folder.name: folder.parent for folder in reversed([root, *root.parents])}
+    packages = {folder.name: folder.parent for folder in reversed([main_folder, *main_folder.parents])}
     for location, name in list(modules):
         top_level = name.partition(".")[0]
-        if location == root and top_level and top_level in packages:
+        if location == main_folder and top_level and top_level in packages:
             modules.append((packages[top_level], name))
     for location, name in sorted(modules):
         for part in filter(str.isidentifier, name.split(".")):

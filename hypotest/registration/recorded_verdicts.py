@@ -2,7 +2,7 @@
 
 An author who alters a hypothesis or repeats its runs cannot hide the verdict that it got the first time.
 
-A recorded verdict's `values` is a hash of the values that it compared, so equal hashes mean the same results.
+Each recorded verdict has a hash of the values that it compared, so equal hashes mean the same results.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,9 @@ class PastVerdict(NamedTuple):
 def with_registered_verdicts(statuses: Statuses, lock: Lock) -> Statuses:
     """Return the statuses with the verdict that each withdrawn hypothesis had while it was confirmatory."""
     withdrawn = []
-    used_verdicts: set[tuple[str, str]] = set()  # The name and the hash of values of each verdict that has been used.
+    # A hypothesis may have been withdrawn several times, and each withdrawal needs a verdict of its own. This set holds
+    # the hypothesis's name and the hash of the values for each verdict that has been used.
+    used_verdicts: set[tuple[str, str]] = set()
     for hypothesis in statuses.withdrawn:
         candidates = [
             verdict
@@ -78,7 +80,7 @@ def find_rerun(history: Sequence[PastVerdict]) -> Rerun | None:
     differing = [past for past in complete if past.verdict.values != first.verdict.values]
     if not differing:
         return None
-    # The rerun's values may have been judged several times. The earliest of those verdicts stands for it.
+    # The rerun's values may have been judged several times. The earliest of those verdicts is reported.
     rerun_values = differing[-1].verdict.values
     later = next(past for past in differing if past.verdict.values == rerun_values)
     return Rerun(first, later, is_current=rerun_values == current.verdict.values)

@@ -27,7 +27,7 @@ from hypotest.registration.entries import TimestampEntry
 from hypotest.registration.lock import Lock
 from hypotest.spec.errors import InputError, RunError
 
-TIMEOUT = 30
+TIMEOUT_SECONDS = 30
 MAX_REPLY_BYTES = 1_000_000
 AUTHORITY_ROOTS = Path(__file__).with_name("authority_roots.pem")
 """Root certificates of well-known authorities.
@@ -55,7 +55,9 @@ class TimestampReply:
             self._response = client.decode_timestamp_response(_with_sorted_certificates(content))
             if self._response.status:  # The status 0 means that the request was granted.
                 reason = " ".join(self._response.status_string)[:200] or "no reason given"
-                raise TimestampReplyError(f"it is a refusal ({''.join(filter(str.isprintable, reason))})")
+                raise TimestampReplyError(
+                    f"it is a refusal of the request ({''.join(filter(str.isprintable, reason))})"
+                )
             self._signed_data = tsp.TimeStampResp.load(content)["time_stamp_token"]["content"]
             (self._signer,) = self._signed_data["signer_infos"]
             self._certificate = self._find_signer_certificate()
@@ -65,7 +67,9 @@ class TimestampReply:
         except TimestampReplyError:
             raise
         except _PARSE_ERRORS:
-            raise TimestampReplyError("it is no RFC 3161 timestamp with its signer's certificate") from None
+            raise TimestampReplyError(
+                "it is not an RFC 3161 timestamp that includes its signer's certificate"
+            ) from None
 
     @classmethod
     def from_entry(cls, stamp: TimestampEntry) -> "TimestampReply":
@@ -77,14 +81,14 @@ class TimestampReply:
         subject = self._certificate.subject
         names = (subject.get_attributes_for_oid(oid) for oid in (x509.OID_COMMON_NAME, x509.OID_ORGANIZATION_NAME))
         name = ", ".join(dict.fromkeys(str(attributes[0].value) for attributes in names if attributes))
-        return "".join(filter(str.isprintable, name))[:120] or "an authority without a name"
+        return "".join(filter(str.isprintable, name))[:120] or "an unnamed authority"
 
     @property
     def first_seed(self) -> int:
         """The first seed that is derived from the signature.
 
         Anyone can change a reply's unsigned parts, or negate `s` in an ECDSA signature `(r, s)`, without invalidating
-        the reply. The seed depends on neither, so it cannot be redrawn in these ways.
+        the reply. The seed depends on neither, so an author cannot use these changes to get different seeds.
         """
         signature = self._signer["signature"].native
         if isinstance(self._key, ec.EllipticCurvePublicKey):
@@ -106,7 +110,7 @@ class TimestampReply:
             TimestampReplyError: If the reply is for another message, or its signature is invalid.
         """
         if self._response.tst_info.message_imprint.message != hashlib.sha256(message).digest():
-            raise TimestampReplyError("it is for another hash")
+            raise TimestampReplyError("it signs another hash than the plan's")
         with suppress(client.VerificationError):
             return client.VerifierBuilder(roots=list(roots)).build().verify_message(self._response, message)
         # The library's check failed. If the signature alone is valid, the authority is merely not a trusted one.
@@ -114,7 +118,7 @@ class TimestampReply:
             self._check_signature()
         except (InvalidSignature, *_PARSE_ERRORS):
             raise TimestampReplyError(
-                "its signature is wrong, or is neither RSA's (PKCS #1) nor ECDSA's with SHA-2"
+                "its signature is invalid, or uses an algorithm other than RSA (PKCS #1) or ECDSA with SHA-2"
             ) from None
         return False
 
@@ -162,7 +166,7 @@ def _with_sorted_certificates(content: bytes) -> bytes:
 
 def load_trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
     """Return certifi's roots, those of the well-known timestamp authorities, and those in the files."""
-    remedy = "Give the authority's root certificate, as PEM or DER."
+    remedy = "Give --trust the timestamp authority's root certificate, in PEM or DER format."
     roots = []
     for file in (Path(certifi.where()), AUTHORITY_ROOTS, *files):
         try:
@@ -176,7 +180,7 @@ def load_trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
             ) from None
         except ValueError:
             raise InputError(
-                "this file holds no certificate.", remedy, code="no_certificate_in_file", file=file
+                "this file does not contain a certificate.", remedy, code="no_certificate_in_file", file=file
             ) from None
     return roots
 
@@ -187,8 +191,8 @@ def validate_authority_url(url: str) -> None:
         if urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname:
             return
     raise InputError(
-        f'"{url}" is no address of an authority.',
-        "Give --timestamp a URL with http:// or https://.",
+        f'"{url}" is not a valid URL for a timestamp authority.',
+        "Give --timestamp a URL that starts with http:// or https://.",
         code="invalid_authority_url",
     )
 
@@ -216,7 +220,7 @@ def fetch_timestamp(url: str, lock: Lock) -> TimestampEntry:
     headers = {"Content-Type": "application/timestamp-query", "User-Agent": "hypotest"}
     try:
         with requests.post(
-            url, request.as_bytes(), headers=headers, timeout=TIMEOUT, allow_redirects=False, stream=True
+            url, request.as_bytes(), headers=headers, timeout=TIMEOUT_SECONDS, allow_redirects=False, stream=True
         ) as response:
             if response.status_code != 200:
                 raise TimestampReplyError(f"it has the HTTP status {response.status_code}")
@@ -224,13 +228,15 @@ def fetch_timestamp(url: str, lock: Lock) -> TimestampEntry:
             for chunk in response.iter_content(2**14):
                 content += chunk
                 if len(content) > MAX_REPLY_BYTES:
-                    raise TimestampReplyError("it is far too long")
+                    raise TimestampReplyError(f"it is longer than {MAX_REPLY_BYTES:,} bytes")
         reply = TimestampReply(content)
         reply.verify(message, load_trusted_roots())
         if reply.nonce != request.nonce:
-            raise TimestampReplyError("it answers another request")
+            raise TimestampReplyError("it answers another request, because its nonce is not the one that was sent")
     except requests.RequestException as error:
-        problem = f"did not answer in {TIMEOUT} s" if isinstance(error, requests.Timeout) else "gave no whole reply"
+        problem = "could not be reached, or its reply was cut off"
+        if isinstance(error, requests.Timeout):
+            problem = f"did not answer within {TIMEOUT_SECONDS} seconds"
         raise _authority_error(url, f"{problem} ({type(error).__name__})", code="authority_unreachable") from None
     except TimestampReplyError as error:
         raise _authority_error(
@@ -242,7 +248,7 @@ def fetch_timestamp(url: str, lock: Lock) -> TimestampEntry:
 
 
 def _authority_error(url: str, problem: str, *, code: str) -> RunError:
-    remedy = "The lock is as it was. Check the address and try again, or use another authority."
+    remedy = "The lock was not changed. Check the URL and try again, or use another authority."
     return RunError(f"The timestamp authority at {urlsplit(url).hostname} {problem}.\n{remedy}", code=code)
 
 
@@ -265,6 +271,6 @@ def verify_timestamp(stamp: TimestampEntry, lock: Lock, roots: Sequence[x509.Cer
     expected_seed = reply.first_seed
     if stamp.first_seed is not None and stamp.first_seed != expected_seed:
         raise TimestampReplyError(
-            f"its signature gives the seeds from {expected_seed}, not those from {stamp.first_seed}"
+            f"its signature gives {expected_seed} as the first seed, but the lock has {stamp.first_seed}"
         )
     return is_trusted

@@ -39,7 +39,7 @@ class CodeFile:
     digest: str
     """The hash that the file had when its results were first stored. The store's keys contain this hash."""
     revision: str = ""
-    """A suffix such as "+1" that distinguishes states of the file's other inputs. It is empty for the first state."""
+    """This is empty at first. It becomes "+1", "+2" and so on as other inputs, such as imported files, change."""
 
     @property
     def full_revision(self) -> str:
@@ -55,6 +55,7 @@ def get_function_options(options: Any) -> dict[str, str]:
 
 def iter_plan_functions(plan: Plan) -> Iterator[tuple[KeyPath, str, Any]]:
     """Yield each `file.py:function` in the plan as (its keys in the plan, its text, the options that name it)."""
+    # The options of each part of the plan that may name a function, with the keys that lead to that part.
     entries: list[tuple[KeyPath, Any]] = [(("measures", name), measure) for name, measure in plan.measures.items()]
     for name, model in plan.models.items():
         entries += [(("models", name), model), (("models", name, "data"), model.data)]
@@ -91,7 +92,7 @@ def find_function_files(plan: Plan, folder: Path) -> dict[str, Path]:
                 if not path.is_file():
                     raise InputError(
                         f"the Python file {path} does not exist.",
-                        "Paths start at the plan's folder.",
+                        "Correct the path, which is relative to the plan's folder.",
                         code="file_not_found",
                     )
                 parse_python(path.read_bytes(), path)
@@ -154,7 +155,7 @@ def parse_python(content: bytes, file: Path) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(content)
     except (SyntaxError, ValueError) as error:
-        problem = f"this is not valid Python: {getattr(error, 'msg', error)}."
+        problem = f"this file is not valid Python: {getattr(error, 'msg', error)}."
         raise InputError(
-            problem, "Correct it.", code="invalid_python", file=file, line=getattr(error, "lineno", None)
+            problem, "Fix the syntax error.", code="invalid_python", file=file, line=getattr(error, "lineno", None)
         ) from None

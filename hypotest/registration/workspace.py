@@ -69,7 +69,9 @@ class Workspace:
         else:
             folder = Path(out).expanduser()
         if folder.exists() and not folder.is_dir():
-            raise InputError("this is a file, not a folder.", "Give --out a folder.", code="out_is_a_file", file=folder)
+            raise InputError(
+                "this is a file, not a folder.", "Give --out the path of a folder.", code="out_is_a_file", file=folder
+            )
         self.trials_folder = folder / "trials" / self.path.stem
         self.analysis_folder = folder / "analysis" / self.path.stem
 
@@ -90,16 +92,16 @@ class Workspace:
         return Path(os.path.relpath(out, self.path.parent.resolve())).as_posix()
 
     def output_files(self, folder: str) -> list[Path]:
-        """Return the paths of the report and trial files. `folder` is a subfolder such as `PILOT_FOLDER`, or ""."""
+        """Return the paths of the report and trial files. `folder` is `PILOT_FOLDER` for a pilot, and otherwise ""."""
         reports = (self.analysis_folder / folder / name for name in (REPORT_FILE, VERDICTS_FILE))
         return [*reports, *(self.trials_folder / folder / name for name in TRIAL_FILES)]
 
-    def report_progress(self, task: str, *warnings: str) -> None:
-        """Tell the listener the current task, and pass on any warnings."""
+    def report_progress(self, activity: str, *warnings: str) -> None:
+        """Tell the listener what is being done, and pass on any warnings."""
         if not warnings:
-            self.listener(Progress(task, warning=None))
+            self.listener(Progress(activity, warning=None))
         for warning in warnings:
-            self.listener(Progress(task, warning=warning))
+            self.listener(Progress(activity, warning=warning))
 
     @contextmanager
     def exclusive_lock_access(self) -> Iterator[None]:
@@ -144,16 +146,17 @@ class Workspace:
     def changed_inputs_error(self, changed: Sequence[InputChange]) -> InputError:
         """Return the error that lists the changed inputs and the ways to record them."""
         amend = f'hypotest amend "{self.path}" --reason "..."'
-        remedy = f"No result has been seen yet, so recording this costs nothing: {amend}"
+        remedy = f"No results have been seen yet, so recording the change affects no hypothesis: {amend}"
         if self.lock.has_results:
             remedy = (
                 f"Undo the change, or record it in one of three ways:\n"
                 f"  {amend}\n"
-                "      The affected runs are made again, and their hypotheses become exploratory.\n"
+                "      The affected runs are repeated, and their hypotheses become exploratory.\n"
                 f"  {amend} --keep-runs\n"
-                "      One run of each affected model is repeated. If its values are equal, all statuses stay.\n"
+                "      One run of each affected model is repeated as a check. If it gives the same values, all runs\n"
+                "      are kept and every hypothesis keeps its status.\n"
                 f"  {amend} --keep-runs --no-replay\n"
-                "      The runs stay without that check, and the report's first page says so."
+                "      All runs are kept without that check, and the report's first page says so."
             )
         listed = _format_changes(list(map(describe_input_change, changed)))
         problem = f"the study differs from its locked version, because these inputs have changed:{listed}"
@@ -171,8 +174,7 @@ class Workspace:
         """Append a run to the lock and return its entry. A run that resumes an earlier run reuses that entry."""
         for earlier in reversed(self.lock.runs_with_results):
             has_same_inputs = (earlier.version, earlier.inputs, earlier.table) == (run.version, run.inputs, run.table)
-            has_unexplained_trials = bool(run.found)  # The store holds trials that no run in this lock made.
-            if has_same_inputs and not has_unexplained_trials and not run.is_rerun:
+            if has_same_inputs and not run.found and not run.is_rerun:
                 return earlier
         commit = _find_first_commit(self.lock_path, run.version)
         self.append(dataclasses.replace(run, commit=commit))

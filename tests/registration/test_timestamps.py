@@ -109,11 +109,11 @@ def backdated(entry):
 @pytest.mark.parametrize(
     ("change", "fact"),
     [
-        (lambda entry: entry.update(first_seed=42), "from 42"),
-        (lambda entry: entry.update(reply=entry["reply"][:-8] + "00" * 4), "wrong"),
+        (lambda entry: entry.update(first_seed=42), "the lock has 42"),
+        (lambda entry: entry.update(reply=entry["reply"][:-8] + "00" * 4), "signature is invalid"),
         (lambda entry: entry.update(reply=entry["reply"].replace(entry["version"], "00" * 32)), "another hash"),
         (lambda entry: entry.update(reply="00"), "RFC 3161"),
-        (backdated, "wrong"),
+        (backdated, "signature is invalid"),
     ],
 )
 def test_a_forged_stamp_fails(stamped, tmp_path, change, fact):
@@ -177,7 +177,7 @@ def replayed(authority):
     ],
 )
 def test_a_failed_stamp_leaves_the_lock_as_it_was(tmp_path, authority, monkeypatch, answer, status, code, fact):
-    monkeypatch.setattr(timestamps, "TIMEOUT", 0.2 if fact == "ReadTimeout" else 30)
+    monkeypatch.setattr(timestamps, "TIMEOUT_SECONDS", 0.2 if fact == "ReadTimeout" else 30)
     authority.answer, authority.status = answer(authority), status
     plan = table_plan(tmp_path)
     with raises(code, fact, kind=hypotest.RunError):
@@ -294,7 +294,7 @@ def test_code_that_is_mended_before_any_result_can_be_stamped_again(tmp_path, au
     hypotest.register(plan := commands.study(tmp_path, "import nonesuch"), timestamp=authority.url)
     assert commands.run(plan).runs.failed == 4
     commands.write_script(tmp_path)
-    with raises("inputs_changed_since_lock", "costs nothing"):
+    with raises("inputs_changed_since_lock", "affects no hypothesis"):
         commands.run(plan)
     hypotest.amend(plan, "An import.", timestamp=authority.url)
     result = commands.run(plan)
