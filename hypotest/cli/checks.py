@@ -16,32 +16,37 @@ if TYPE_CHECKING:
     from hypotest.analysis.power.simulation import Power
 
 _POWER_BASIS_LABELS = {"given": "--effect", "plan": "expect", "pilot": "pilot"}
-"""The label in the power table for each source of the assumed effect size."""
+"""The label in the power table for each way of giving the assumed effect size."""
 
 
 def show_check(check: Check) -> None:
     """Print the result of checking a plan."""
     console = make_console()
     console.print(check.title, style="bold")
-    console.print(f"The plan is valid, and {'locked' if check.locked else 'not locked as it stands'}.")
+    console.print(f"The plan is valid, and {'is locked' if check.locked else 'is not locked in its current form'}.")
     if check.work:
         console.print(f"Work: {'; '.join(_describe_work(check.work))}.")
     if check.work and check.work.files_to_lock:
-        console.print(f"Inputs known so far: {format_list(check.work.files_to_lock, 12)}. Runs add what they read.")
+        files = format_list(check.work.files_to_lock, max_items=12)
+        console.print(f"Inputs known so far: {files}. Any other files that the runs read will be added.")
     status_by_hypothesis = check.standing.status
     for status in dict.fromkeys(status_by_hypothesis.values()):
         names = [name for name, other in status_by_hypothesis.items() if other == status]
         console.print(f"{status.capitalize()}: {', '.join(names)}.")
-    for withdrawn in check.standing.withdrawn:  # Its `fate` is "dropped" or "altered".
-        console.print(f"{withdrawn.fate.capitalize()}, and counted as p = 1: {withdrawn.name}.")
+    for withdrawn in check.standing.withdrawn:
+        console.print(
+            f"{withdrawn.name} was {withdrawn.fate} after its results were seen. "
+            "It counts as p = 1 in the correction for multiple comparisons."
+        )
     # `basis` says where the assumed effect size comes from. It is None if there is none, and so no power estimate.
     if any(power.basis for power in check.power):
         _show_power(console, check)
     if not all(power.basis for power in check.power):
         pilot = ', or run "hypotest run PLAN --pilot 5"' if _can_pilot(check) else ""
         console.print(
-            '\nFor a hypothesis\'s power, give --effect and --spread, or write "expect: {effect: 0.02, spread: 0.01}" '
-            f"in it{pilot}. Until then it counts as p = 1 in the power of the others."
+            "\nThe power of a hypothesis can be estimated only from an expected effect size. Give --effect and "
+            f'--spread, or add "expect: {{effect: 0.02, spread: 0.01}}" to the hypothesis{pilot}. '
+            "A hypothesis without one counts as p = 1 when the power of the others is estimated."
         )
     print_warnings(console, (*check.standing.notes, *check.warnings))
 
@@ -56,9 +61,8 @@ def _describe_work(work: WorkEstimate) -> Iterator[str]:
     if work.commands_to_run:
         yield f"{format_count(work.commands_to_run, 'run')} of commands"
     if work.networks_to_train:
-        yield (
-            f"{format_count(work.networks_to_train, 'network')} to train ({format_count(work.epochs, 'epoch')} in all)"
-        )
+        epochs = format_count(work.epochs, "epoch")
+        yield f"{format_count(work.networks_to_train, 'network')} to train ({epochs} in total)"
     if work.networks_to_load:
         yield f"{format_count(work.networks_to_load, 'checkpoint')} to load"
     if work.networks_to_derive:
@@ -68,7 +72,7 @@ def _describe_work(work: WorkEstimate) -> Iterator[str]:
     )
     if work.images:  # The remaining work, in forward passes of one example.
         rounded = float(f"{work.images:.2g}")  # Two significant digits.
-        yield f"what is left takes about as long as scoring {rounded:,.0f} examples"
+        yield f"the remaining work takes about as long as evaluating {rounded:,.0f} examples"
 
 
 def _show_power(console: Console, check: Check) -> None:
@@ -89,28 +93,36 @@ def _show_power(console: Console, check: Check) -> None:
         rows.append(row[: len(header)])  # Without looks, the column for the expected n is dropped.
     units = " or ".join(dict.fromkeys(UNIT_PLURALS[power.unit] for power, _ in estimates))
     name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    console.print(f"\nThe chance of each verdict in {N_SIMULATED_STUDIES:,} simulated studies; n counts {units}.")
+    console.print(
+        f"\nProbability of each verdict in {N_SIMULATED_STUDIES:,} simulated studies. n is the number of {units}."
+    )
     for name, *fields in rows:
         console.print("  ".join([name.ljust(name_width), *map(str.rjust, fields, widths)]))
     if has_looks:
         console.print(
-            "n is the budget, and the work above is the most. Other budgets keep the looks at the same shares."
+            "The study may stop early at a look, so n and the work listed above are maximums. "
+            "For other values of n, the looks are assumed to be at the same fractions of n."
         )
     if any(power.lacks_examples for power in check.power):
         console.print(
-            'Without a pilot or "example_spread" under "expect", a chance leaves out how the examples vary, and is the '
-            "most that it can be."
+            "These estimates ignore the variation between test examples, so the real power may be lower. "
+            'To include it, run a pilot or add "example_spread" under "expect".'
         )
     if any(power.basis == "pilot" for power in check.power):
-        console.print("A pilot's means and spreads are taken as the truth. From few seeds they are rough: leave room.")
+        console.print(
+            "The simulation treats the pilot's means and standard deviations as exact. "
+            "Estimates from a few seeds are noisy, so plan for more than the n shown."
+        )
     elif _can_pilot(check):
-        console.print("Only a pilot can tell how likely the controls are to pass.")
+        console.print("The simulation assumes that the controls pass. Run a pilot to estimate how likely that is.")
 
 
 def _format_power_row(power: "Power") -> list[str]:
     """Return the planned n, the chance of each verdict, the n needed for the target power, and the expected n."""
     from hypotest.analysis.power.simulation import MAX_SAMPLE_SIZE
 
+    planned_n = f"{power.n:,}" if power.n else "?"
     chances = [f"{chance:.0%}" for chance in power.chances.values()] if power.chances else ["?"] * len(VERDICTS)
-    needed = f"{power.needed:,}" if power.needed else f"none to {MAX_SAMPLE_SIZE[power.unit]:,}"
-    return [f"{power.n:,}" if power.n else "?", *chances, needed, f"{power.expected:.1f}" if power.expected else ""]
+    needed_n = f"{power.needed:,}" if power.needed else f"over {MAX_SAMPLE_SIZE[power.unit]:,}"
+    expected_n = f"{power.expected:.1f}" if power.expected else ""
+    return [planned_n, *chances, needed_n, expected_n]

@@ -24,31 +24,52 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="Exit status: 0 when the work is done, whatever the verdicts; 1 when it or a run failed; 2 for bad input.",
+    epilog="Exit status: 0 if the command finished, whatever the verdicts are; 1 if it or one of the runs failed; "
+    "2 if the plan or an option is invalid.",
 )
 
 PlanArgument = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's YAML file.", show_default=False)]
 OutOption = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds trials/ and analysis/.")]
 AnonymousOption = Annotated[
-    bool, typer.Option("--anonymous", help="Withhold authors, paths and links from the PDF, for double-blind review.")
+    bool, typer.Option("--anonymous", help="Leave authors, paths and links out of the PDF, for double-blind review.")
 ]
 TimestampOption = Annotated[
-    str | None, typer.Option(metavar="URL", help="Send the hash, and nothing else, to this RFC 3161 authority to sign.")
+    str | None,
+    typer.Option(
+        metavar="URL", help="Have this RFC 3161 timestamp authority sign the plan's hash. Only the hash is sent."
+    ),
 ]
-DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="Where networks and commands run.")]
+DeviceOption = Annotated[
+    str, typer.Option(metavar="auto|cpu|cuda|mps", help="The device on which networks and commands run.")
+]
 WorkersOption = Annotated[
-    int | None, typer.Option(metavar="N", help="Networks or commands at a time, spread over the GPUs or the cores.")
+    int | None,
+    typer.Option(
+        metavar="N", help="How many networks or commands to run in parallel. They share the GPUs or CPU cores."
+    ),
 ]
-ThreadsOption = Annotated[int | None, typer.Option(metavar="N", help="CPU threads for each of them.")]
-ExecutorOption = Annotated[str, typer.Option(metavar="local|slurm", help="This machine, or a job array.")]
-PartitionOption = Annotated[str | None, typer.Option(metavar="NAME", help="Slurm: the partition.")]
-GpusOption = Annotated[int | None, typer.Option(metavar="N", help="Slurm: GPUs for each task; by default none.")]
+ThreadsOption = Annotated[int | None, typer.Option(metavar="N", help="The number of CPU threads for each worker.")]
+ExecutorOption = Annotated[
+    str, typer.Option(metavar="local|slurm", help="Run on this machine, or as a job array on a Slurm cluster.")
+]
+PartitionOption = Annotated[str | None, typer.Option(metavar="NAME", help="Slurm: the partition to submit to.")]
+GpusOption = Annotated[
+    int | None, typer.Option(metavar="N", help="Slurm: the number of GPUs for each array task. The default is 0.")
+]
 TimeOption = Annotated[
-    str | None, typer.Option(metavar="T", help="Slurm: minutes or H:M:S until a task is requeued; by default 60.")
+    str | None,
+    typer.Option(
+        metavar="TIME",
+        help="Slurm: the time limit of each array task, in minutes or as H:M:S. "
+        "An array task that reaches it is requeued and resumes. The default is 60 minutes.",
+    ),
 ]
-MemoryOption = Annotated[str | None, typer.Option(metavar="SIZE", help="Slurm: memory for each task, such as 16G.")]
+MemoryOption = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Slurm: the memory for each array task, such as 16G.")
+]
 SbatchOption = Annotated[
-    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Slurm: another option of sbatch; may be repeated.")
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Slurm: any other sbatch option, such as account=lab. May be repeated."),
 ]
 
 
@@ -67,21 +88,30 @@ def options(
 
 @app.command()
 def new(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Written to preregistrations/NAME.yaml; or a path.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="The plan's name, which gives the file preregistrations/NAME.yaml, or the path of a file.",
+        ),
+    ],
     template: Annotated[
         str,
         typer.Option(
-            metavar="T",
-            help="command (your script), table (results), evals (scores of items), ablation, circuit (attention "
-            "heads), swaps, unlearning, robustness or audit (two checkpoints).",
+            metavar="TEMPLATE",
+            help="The example to start from: command (runs your script), table (reads existing results), evals (reads "
+            "a score for each benchmark item), ablation, circuit (ablates attention heads), swaps (swaps BatchNorm "
+            "statistics), unlearning, robustness or audit (compares two checkpoints).",
         ),
     ] = "swaps",
     results: Annotated[
         Path | None,
-        typer.Option("--from", metavar="PATH", help="Draft a plan for this file, folder or pattern of results."),
+        typer.Option(
+            "--from", metavar="PATH", help="Draft a plan for existing results in this file, folder or glob pattern."
+        ),
     ] = None,
 ) -> None:
-    """Write a commented plan that runs."""
+    """Create a plan from a template, with comments and ready to run."""
     from hypotest import study
     from hypotest.cli.results import show_new_plan
 
@@ -100,7 +130,7 @@ def check(
         float | None, typer.Option(metavar="X", help="The expected standard deviation of the differences.")
     ] = None,
 ) -> None:
-    """Validate a plan; show the work ahead and its power."""
+    """Validate a plan, and estimate its work and statistical power."""
     from hypotest import study
     from hypotest.cli.checks import show_check
 
@@ -111,11 +141,14 @@ def check(
 @app.command()
 def register(
     plan: PlanArgument,
-    pdf: Annotated[bool, typer.Option("--pdf", help="Also write NAME.pdf, with the hash, for a registry.")] = False,
+    pdf: Annotated[
+        bool,
+        typer.Option("--pdf", help="Also write NAME.pdf, which shows the plan and its hash, to upload to a registry."),
+    ] = False,
     anonymous: AnonymousOption = False,
     timestamp: TimestampOption = None,
 ) -> None:
-    """Lock a plan, before any trial runs."""
+    """Lock a plan before running any trials."""
     from hypotest import study
     from hypotest.cli.results import show_registration
 
@@ -126,16 +159,24 @@ def register(
 @app.command()
 def amend(
     plan: PlanArgument,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why it changed; printed in the report.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="The reason for the change. The report shows it.")],
     timestamp: TimestampOption = None,
     keep_runs: Annotated[
-        bool, typer.Option("--keep-runs", help="Keep runs whose inputs changed, if a replay gives equal values.")
+        bool,
+        typer.Option(
+            "--keep-runs",
+            help="Keep finished runs although their inputs have changed. Some are repeated as a check "
+            "(a replay), and must give the same values.",
+        ),
     ] = False,
     no_replay: Annotated[
-        bool, typer.Option("--no-replay", help="Keep them without a replay; the report's first page says so.")
+        bool, typer.Option("--no-replay", help="With --keep-runs, skip the replay. The report's first page says so.")
     ] = False,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The folder that holds trials/; by default the last run's.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="The folder that holds trials/. The default is the one that the last run used."
+        ),
     ] = None,
     device: DeviceOption = "auto",
     workers: WorkersOption = None,
@@ -149,7 +190,7 @@ def amend(
 ) -> None:
     """Lock a changed plan or changed inputs, and record why.
 
-    The options from --device on say how a replay runs, as they do for "hypotest run".
+    --device and the options after it apply to the replay of --keep-runs. They mean the same as in "hypotest run".
     """
     from hypotest import study
     from hypotest.cli.progress import show_progress
@@ -182,7 +223,11 @@ def run(
     out: OutOption = Path(),
     device: DeviceOption = "auto",
     pilot: Annotated[
-        int | None, typer.Option(metavar="N", help="Try the plan on N other seeds; it stays open to change.")
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Run a pilot on N seeds that the study itself does not use. A pilot does not lock the plan.",
+        ),
     ] = None,
     workers: WorkersOption = None,
     threads: ThreadsOption = None,
@@ -194,7 +239,7 @@ def run(
     sbatch: SbatchOption = None,
     anonymous: AnonymousOption = False,
 ) -> None:
-    """Lock a new plan, run its trials, and write the report."""
+    """Run a plan's trials and write the report. A new plan is locked first."""
     from hypotest import study
     from hypotest.cli.progress import show_progress
 
@@ -244,10 +289,13 @@ def verify(
     ],
     trust: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="A timestamp authority's root certificate, to trust beside certifi's."),
+        typer.Option(
+            metavar="FILE", help="Also trust this root certificate of a timestamp authority. May be repeated."
+        ),
     ] = None,
     copy: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a clean copy, set anew from the attachments.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Rebuild the report from its attachments, and write it to this file."),
     ] = None,
 ) -> None:
     """Recompute a report's verdicts from its attachments."""
@@ -263,10 +311,16 @@ def verify(
 @app.command()
 def export(
     source: Annotated[
-        Path, typer.Argument(metavar="PLAN|VERDICT.pdf", help="A report, or the plan that has one.", show_default=False)
+        Path,
+        typer.Argument(
+            metavar="PLAN|VERDICT.pdf", help="A report, or a plan whose report has been written.", show_default=False
+        ),
     ],
     out: OutOption = Path(),
-    to: Annotated[Path | None, typer.Option(metavar="DIR", help="By default export/, beside the report.")] = None,
+    to: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder to write to. The default is export/, beside the report."),
+    ] = None,
 ) -> None:
     """Write a LaTeX table, a Markdown summary, and the figures."""
     from hypotest import study
@@ -279,9 +333,9 @@ def export(
 @app.command()
 def selfcheck(
     device: Annotated[str, typer.Option(metavar="auto|cpu|cuda|mps", help="The device to check.")] = "auto",
-    speed: Annotated[bool, typer.Option(help="Also time it against plain scripts.")] = True,
+    speed: Annotated[bool, typer.Option(help="Also compare the speed with that of plain PyTorch scripts.")] = True,
 ) -> None:
-    """Check every condition, measure and method on a device against the CPU."""
+    """Check that every condition, measure and method gives the same results on a device as on the CPU."""
     from hypotest.selfcheck.command import check_device
 
     with _handle_errors():
@@ -291,7 +345,8 @@ def selfcheck(
 @app.command("list")
 def list_(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="A topic, such as models, or a name, such as ligs.")
+        str | None,
+        typer.Argument(metavar="[NAME]", help="A topic, such as models, or one name within a topic, such as ece."),
     ] = None,
 ) -> None:
     """List architectures, conditions, measures and methods, with their options."""
@@ -313,14 +368,16 @@ def _parse_slurm_options(executor: str, **options: Any) -> Slurm | None:
     """Return the Slurm options, or None for the local executor, which accepts none of them."""
     set_options = {name: value for name, value in options.items() if value is not None}
     if executor not in ("local", "slurm"):
-        raise InputError(f'"{executor}" is not an executor.', "Use local or slurm.", code="unknown_executor")
+        raise InputError(
+            f'"{executor}" is not a valid value for --executor.', "Use local or slurm.", code="unknown_executor"
+        )
     if executor == "local":
         if set_options:
             name = next(iter(set_options))
-            remedy = "Add --executor slurm, or leave it out."
+            remedy = f"Add --executor slurm, or leave out --{name}."
             if name == "gpus":
-                remedy += " For this machine's GPUs, use --workers."
-            raise InputError(f"--{name} is an option for Slurm.", remedy, code="option_needs_slurm")
+                remedy += " To use several GPUs on this machine, use --workers."
+            raise InputError(f"--{name} applies only when running on Slurm.", remedy, code="option_needs_slurm")
         return None
     pairs = (text.removeprefix("--").partition("=") for text in set_options.pop("sbatch", ()))
     return Slurm(**set_options, sbatch={key: value for key, _, value in pairs})
@@ -335,13 +392,13 @@ def _handle_errors() -> Iterator[None]:
         typer.echo(str(error), err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except ModuleNotFoundError as error:
-        remedy = "Install hypotest with all its dependencies, as its README says."
-        typer.echo(f"This command needs {error.name}, which is not installed here.\n{remedy}", err=True)
+        remedy = "Install hypotest with all its dependencies, as described in its README."
+        typer.echo(f"This command needs {error.name}, which is not installed.\n{remedy}", err=True)
         raise typer.Exit(1) from None
     except TrialsOnly as stop:  # The trials ran, but this installation cannot analyse them. That is no failure.
         typer.echo(str(stop))
     except KeyboardInterrupt:
-        typer.echo("Interrupted. Finished work is kept; the same command goes on from there.", err=True)
+        typer.echo("Interrupted. Finished work is kept. Run the same command to resume.", err=True)
         raise typer.Exit(130) from None  # The shell's convention for Ctrl-C: 128 + SIGINT.
 
 

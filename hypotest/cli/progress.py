@@ -27,8 +27,8 @@ def format_duration(seconds: float) -> str:
 def show_progress() -> Iterator[ProgressListener]:
     """Yield a listener that displays progress updates.
 
-    On a terminal it draws a live bar. Otherwise it prints a line for each new step, and at most one every few seconds
-    within a step.
+    On a terminal it draws a live bar. Otherwise it prints a line whenever a new phase starts, such as the trials or the
+    analysis, and at most one line every few seconds within a phase.
     """
     console = make_console(stderr=True)
     display = bars.Progress(
@@ -39,27 +39,27 @@ def show_progress() -> Iterator[ProgressListener]:
         transient=True,
         refresh_per_second=4,
     )
-    task = display.add_task("Starting", total=1)
-    logged_step = ""
+    bar_id = display.add_task("Starting", total=1)
+    logged_phase = ""
     logged_at = -float("inf")
 
     def listen(update: Progress) -> None:
-        nonlocal logged_step, logged_at
+        nonlocal logged_phase, logged_at
         if update.warning:
             print_warnings(console, [update.warning])
         text = update.task
-        step = update.task.partition(":")[0]  # A count may follow the colon.
+        phase, _, _ = update.task.partition(":")  # The phase of "Decoding: 2 of 3" is "Decoding".
         if update.fraction is not None:
             time_left = "" if update.seconds_left is None else f", about {format_duration(update.seconds_left)} left"
             text = f"Trials {update.fraction:.0%}{time_left}: {update.task}"
-            step = "Trials"
+            phase = "Trials"
         if console.is_interactive:
             # An update without a fraction leaves the bar where it is.
             fraction = update.fraction or display.tasks[0].completed
-            display.update(task, description=text, completed=min(fraction, _MAX_BAR_FRACTION))
-        elif step != logged_step or time.monotonic() - logged_at > _LOG_INTERVAL_SECONDS:
+            display.update(bar_id, description=text, completed=min(fraction, _MAX_BAR_FRACTION))
+        elif phase != logged_phase or time.monotonic() - logged_at > _LOG_INTERVAL_SECONDS:
             console.print(text)
-            logged_step = step
+            logged_phase = phase
             logged_at = time.monotonic()
 
     if not console.is_interactive:

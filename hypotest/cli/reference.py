@@ -37,7 +37,7 @@ def show_reference(query: str | None) -> None:
         # Keep only the 'Did you mean "..."?', if there is one, and drop the long list of choices after the colon.
         suggestion, _, _ = suggest_choices(query, (*all_topics, *names), introduction="").partition(": ")
         raise InputError(
-            f'"{query}" is neither a topic nor a name in one.',
+            f'"{query}" is not a topic, and no topic has an entry of that name.',
             f"{suggestion}The topics are: {', '.join(all_topics)}.",
             code="unknown_topic",
         )
@@ -47,7 +47,9 @@ def show_reference(query: str | None) -> None:
             console.print(line)
         console.print()
     if query is None:
-        console.print(f'"hypotest list NAME" shows one of these, or a topic: {", ".join(all_topics)}.')
+        console.print(
+            f'Use "hypotest list NAME" to show one entry or one topic. The topics are: {", ".join(all_topics)}.'
+        )
 
 
 def _filter_topics(
