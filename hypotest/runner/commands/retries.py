@@ -26,6 +26,6 @@ def describe_retries(lock: Lock) -> Iterator[Note]:
         )
         yield Note(
             "commands_retried",
-            f"Some commands were run more than once ({format_count(len(retried), 'retry', 'retries')} in total). "
-            f"The attempts that were repeated: {format_list(causes, max_items=4)}.",
+            f"Some commands were run more than once ({format_count(len(retried), 'retry', 'retries')} in total), "
+            f"after these attempts: {format_list(causes, max_items=4)}.",
         )
