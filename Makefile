@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo test lint docs install
 
 # This repeats a study that has already been run, and its lock notes that. So it works on a copy.
 demo: $(READY)
@@ -13,7 +13,7 @@ demo: $(READY)
 # Files keep the order that tests/conftest.py gives them. Sorted by their number of tests, the slowest would run last and alone.
 # Three processes also suit two cores, as the tests of workers and of Slurm spend time waiting.
 # The package is compiled first, as the many processes that tests start may not be allowed to write bytecode.
-test: lint
+test: lint docs
 	$(BIN)/python -m compileall -q hypotest
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
@@ -22,6 +22,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the site into build/site. A broken link or anchor fails the build.
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
 
 install: $(READY)
 

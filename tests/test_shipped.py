@@ -1,6 +1,7 @@
 """The studies and the examples that the repository ships."""
 
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from hypotest.registration.lock import Lock
 from tests.checks import codes
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+TUTORIAL = "docs/tutorial.md"
+SLOW_PAGES = ["docs/guides/robustness.md"]
 RUNS = [(optimizer, task) for optimizer in ("sgd", "lion") for task in ("birds", "cars")]
 TRAIN = """
 import json, sys
@@ -22,10 +25,14 @@ json.dump({"test_acc": 0.8 + int(given["--seed"]) / 100}, open(given["--out"] + 
 """
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
 def examples(language):
     pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    found = ((page.name, text) for page in PAGES for text in pattern.findall(page.read_text("utf-8")))
-    return [pytest.param(text, id=name, marks=[pytest.mark.slow] * (name == "robustness.md")) for name, text in found]
+    found = ((name_of(page), text) for page in PAGES for text in pattern.findall(page.read_text("utf-8")))
+    return [pytest.param(text, id=name, marks=[pytest.mark.slow] if name in SLOW_PAGES else []) for name, text in found]
 
 
 @pytest.mark.parametrize(
@@ -79,7 +86,7 @@ def shortened(plan):
 
 
 @pytest.mark.parametrize(
-    "text", [plan for plan in examples("yaml") if plan.id != "first-study.md" and "format: 1" in plan.values[0]]
+    "text", [plan for plan in examples("yaml") if plan.id != TUTORIAL and "format: 1" in plan.values[0]]
 )
 def test_the_docs_plans_run(tmp_path, text):
     rows = [f"finished,{s},{name},{task},{80 + s + len(name)}" for s in (0, 1) for name, task in RUNS]
@@ -90,9 +97,9 @@ def test_the_docs_plans_run(tmp_path, text):
     assert "invalid" not in [hypothesis.verdict for hypothesis in verdicts.hypotheses]
 
 
-def test_the_first_study_goes_through(tmp_path, monkeypatch):
+def test_the_tutorial_goes_through(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (plan,), commands = ([p.values[0] for p in examples(kind) if p.id == "first-study.md"] for kind in ("yaml", "sh"))
+    (plan,), commands = ([p.values[0] for p in examples(kind) if p.id == TUTORIAL] for kind in ("yaml", "sh"))
     Path("contrast.yaml").write_text(shortened(plan), encoding="utf-8")
     for command in "".join(commands).splitlines():
         result = CliRunner().invoke(app, command.replace("--pilot 3", "--pilot 2").split()[1:], catch_exceptions=False)
@@ -100,14 +107,20 @@ def test_the_first_study_goes_through(tmp_path, monkeypatch):
     assert "Verified: the report follows" in result.output
 
 
-@pytest.mark.parametrize("text", [program for program in examples("python") if program.id != "development.md"])
+@pytest.mark.parametrize("text", [program for program in examples("python") if program.id != "docs/development.md"])
 def test_the_docs_program_runs(tmp_path, monkeypatch, capsys, text):
     monkeypatch.chdir(tmp_path)
     exec(text, {})
     assert capsys.readouterr().out.split() == ["7", "supported", "True"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(ROOT / "tools/reference.py")["build_pages"]()
+    outdated = [path.name for path, text in pages.items() if path.read_text("utf-8") != text]
+    assert pages and not outdated, "Run: python tools/reference.py"
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"], ids=name_of)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
         target = page.parent / (file or page.name)
