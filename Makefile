@@ -25,7 +25,7 @@ lint: $(READY)
 
 # Builds the site into build/site. A broken link or anchor fails the build.
 docs: $(READY)
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 install: $(READY)
 

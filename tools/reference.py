@@ -5,6 +5,7 @@ docstrings of `hypotest.__all__`. The pages are committed so that they can be re
 tests/test_shipped.py checks that they are current.
 """
 
+import dataclasses
 import inspect
 import re
 import textwrap
@@ -215,6 +216,12 @@ def _member_section(name: str, member: Any) -> Iterator[str]:
     yield f"{_escape(description.strip())}\n"
     for title, indented_body in zip(sections[::2], sections[1::2], strict=True):
         yield _docstring_section(title, textwrap.dedent(indented_body).strip(), member)
+    if dataclasses.is_dataclass(member):
+        fields = [field.name for field in dataclasses.fields(member) if not field.name.startswith("_")]
+        undescribed = [f"`{field}`" for field in fields if f"\n    {field}: " not in docstring]
+        if undescribed:
+            label = "Further attributes" if len(undescribed) < len(fields) else "Attributes"
+            yield f"{label}: {', '.join(undescribed)}.\n"
     if inspect.isclass(member):
         properties = [
             (f"`{key}`", inspect.getdoc(value).split("\n\n")[0])
