@@ -3,7 +3,7 @@
 # sweeps and probes score parts of the test set. So accuracies are far below the paper's, and the controls' thresholds
 # come from a pilot on other seeds. benign-statistics.yaml is the same study at the paper's size.
 #
-# DATA names a folder with cifar10/, fashion-mnist/ and cifar100-subset/; docs/replications.md says what they hold.
+# DATA names a folder with cifar10/, fashion-mnist/ and cifar100-subset/; docs/explanation/replications.md says what they hold.
 format: 1
 title: Are BatchNorm's running statistics benign? A CPU-scale replication
 

@@ -2,7 +2,7 @@
 # networks, tested on Yerlan Idelbayev's CIFAR-10 ResNets (github.com/akamaster/pytorch_resnet_cifar10), which reach 92
 # to 93%. Each is one checkpoint, so a verdict is about that network on new images, and there is no other seed to pilot on.
 #
-# DATA names a folder with cifar10/, and CHECKPOINTS one with the three files; docs/replications.md says what they hold.
+# DATA names a folder with cifar10/, and CHECKPOINTS one with the three files; docs/explanation/replications.md says what they hold.
 format: 1
 title: Are BatchNorm's running statistics benign in accurate, public ResNets?
 known: >

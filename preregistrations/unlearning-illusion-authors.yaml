@@ -3,7 +3,7 @@
 # To fit two hours of two CPU cores, the network is a ResNet-8, and only SalUn, noise injection, SSD and PGU have the
 # authors' batches of 256. The other methods have batches of 64.
 #
-# DATA names a folder with cifar10/; docs/replications.md says what it holds.
+# DATA names a folder with cifar10/; docs/explanation/replications.md says what it holds.
 format: 1
 title: Is forgetting an artefact of BatchNorm's statistics, under the authors' settings?
 attach_code: true

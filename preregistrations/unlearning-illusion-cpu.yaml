@@ -5,7 +5,7 @@
 # of the whole plan on two seeds. In that pilot noise injection forgot nothing, so the attacker is tried on PGU in its
 # place. unlearning-illusion.yaml is the same study at the paper's size.
 #
-# DATA names a folder with cifar10/ and cifar100-subset/; docs/replications.md says what they hold.
+# DATA names a folder with cifar10/ and cifar100-subset/; docs/explanation/replications.md says what they hold.
 format: 1
 title: Is forgetting an artefact of BatchNorm's running statistics? A CPU-scale replication
 

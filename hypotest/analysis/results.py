@@ -1,6 +1,6 @@
 """The results of an analysis. These classes map field for field onto verdict.json.
 
-`Verdicts` holds the rest. docs/outputs.md describes the file for users, so the field names are a public interface.
+`Verdicts` holds the rest. docs/reference/file-formats.md describes the file for users, so the field names are a public interface.
 
 Reasons and warnings are `Note` objects. The file holds their texts, and their codes in a parallel list. That list is
 filled in on construction, so it needs to be passed only with plain strings, as it is when the file is read.

@@ -1,6 +1,6 @@
 """Collect the documentation of every key of a plan from the options classes.
 
-`hypotest list`, the JSON schema and docs/reference.md are all generated from this module, so they cannot drift from
+`hypotest list`, the JSON schema and docs/reference/plan-keys.md are all generated from this module, so they cannot drift from
 what is validated. The first paragraph of a class's docstring becomes its description.
 """
 

@@ -2,7 +2,7 @@
 
 Every entry has a `kind`, the `time` at which it was written and its own `hash`. In an event, `version` is the hash of
 the `PlanVersion` under which the event happened. The key under which each field is stored in users' lock files cannot
-change. docs/registration.md gives the format.
+change. docs/reference/file-formats.md gives the format.
 """
 
 from dataclasses import dataclass, field

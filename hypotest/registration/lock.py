@@ -3,7 +3,7 @@
 A lock is an append-only log of a plan's versions and runs, with one JSON object per line. Each entry includes the hash
 of the previous entry, so editing, reordering or removing an earlier entry breaks the chain. Private texts such as paths
 appear in the chain only as salted hashes. The texts themselves are stored beside each entry, outside the chain, so that
-an anonymous copy can omit them and still be verified. docs/registration.md gives the format.
+an anonymous copy can omit them and still be verified. docs/reference/file-formats.md gives the format.
 """
 
 import copy

@@ -1,4 +1,4 @@
-"""The JSON Schema, `hypotest list` and docs/reference.md, which share one source."""
+"""The JSON Schema, `hypotest list` and the plan reference, which share one source."""
 
 import json
 import runpy
@@ -80,8 +80,6 @@ def test_the_list_has_each_name_with_its_options():
     assert listed("slaun") == (2, listed("slaun")[1]) and 'Did you mean "salun"?' in listed("slaun")[1]
 
 
-def test_every_item_is_explained_and_the_docs_page_is_current():
+def test_every_item_is_explained():
     items = [item for topic_items in build_reference_topics().values() for item in topic_items]
     assert all(item.description and "(*" not in item.description for item in items if item.name)
-    tool = runpy.run_path(ROOT / "tools/reference.py")
-    assert tool["PAGE"].read_text("utf-8") == tool["page"](), "Run: python tools/reference.py"

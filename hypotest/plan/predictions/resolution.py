@@ -1,7 +1,7 @@
 """Resolve a plan against a catalog into a design, rejecting predictions that cannot be tested.
 
 Each control, hypothesis and `show` entry is expanded over its models, measures and sweeps into linear combinations of
-cells. The size of the result is limited, as docs/plans.md describes.
+cells. The size of the result is limited, as docs/reference/limits.md describes.
 
 In this module, `entry_phrase` is how error messages refer to an entry, such as `hypothesis "asymmetry"`.
 """

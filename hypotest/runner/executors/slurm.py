@@ -168,7 +168,7 @@ def _submit(
             ntasks_per_node=1,
             cpus_per_job=workers_per_batch * assignment.threads,
             # Some Slurm releases do not pass this option on from sbatch to srun.
-            srun_args=[f"--cpus-per-job={workers_per_batch * assignment.threads}"],
+            srun_args=[f"--cpus-per-task={workers_per_batch * assignment.threads}"],
             array_parallelism=max(1, workers // workers_per_batch) if workers else len(batches),
             signal_delay_s=30,
             stderr_to_stdout=True,

@@ -3,7 +3,7 @@
 A run's *inputs* are the files that it read, the environment variables and programs that it used, and the versions of
 the packages that it imported. Its *record* maps each input to a hash. A *revision* identifies one state of all the
 inputs of a command or Python file. Commands and user-defined functions differ only in how their events are collected.
-docs/inputs.md gives the rules for users.
+docs/reference/inputs.md gives the rules for users.
 
 Collecting events:
     `events` defines the events, and has the hooks that run inside a Python process. `startup` installs them.

@@ -34,7 +34,7 @@ _SYSTEM_PATH = re.compile(
 )
 _TOOL_FOLDER = re.compile(
     r"__pycache__|\.git|\.hg|\.hypotest|\.nv|\.triton|torchinductor_.*|torch_extensions|\.pytensor|\.matplotlib"
-    r"|\.ssh|\.aws|\.gnupg|\.kaggle|\.docker|\.pyenv|\.(?:mypy|pytest|ruff)_cache_folder"
+    r"|\.ssh|\.aws|\.gnupg|\.kaggle|\.docker|\.pyenv|\.(?:mypy|pytest|ruff)_cache"
 )
 _TOOL_CACHE = re.compile(
     r"[\\/]\.(?:cache|config)[\\/](?:matplotlib|fontconfig|pip|uv|wandb|gcloud|git|torch.kernels)$"
