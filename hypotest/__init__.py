@@ -61,8 +61,9 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for home in ("spec.progress", "spec.execution", "study", "analysis.results"):
-            if hasattr(module := importlib.import_module(f"hypotest.{home}"), name):
+        for module_name in ("spec.progress", "spec.execution", "study", "analysis.results"):
+            module = importlib.import_module(f"hypotest.{module_name}")
+            if hasattr(module, name):
                 return getattr(module, name)
     raise AttributeError(f"module 'hypotest' has no attribute '{name}'")
 

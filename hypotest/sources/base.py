@@ -40,7 +40,7 @@ class WorkEstimate:
         networks_to_load: The number of networks that are loaded.
         networks_to_derive: The number of networks that are derived from other networks.
         commands_to_run: The number of times that a user's command is started.
-        files_to_lock: The files that the plan's commands and functions are so far known to use.
+        files_to_lock: The files that the plan's commands and functions are known to use so far.
         trials_stored: The number of finished trials in the output folder. None while an input file is missing.
         images: The remaining work, in forward passes of one example. Training and adversarial attacks count as several
             passes per example. None while an input file is missing.
@@ -105,7 +105,7 @@ class PreparedPlan(ABC):
 
     @abstractmethod
     def sample_sizes(self) -> dict[str, int]:
-        """Return each hypothesis's sample size (its number of differences), where that is already known."""
+        """Return each hypothesis's sample size (its number of seeds, classes or examples), if it is already known."""
 
     def example_counts(self) -> dict[Cell, int]:
         """Return the number of examples in each cell that a hypothesis test uses.
@@ -115,29 +115,29 @@ class PreparedPlan(ABC):
         return {}
 
     @abstractmethod
-    def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
-        """Build the lock entry that announces a new run.
+    def make_run_entry(self, version_hash: str, unrecorded_trials: Sequence[TrialKey]) -> RunEntry:
+        """Build the lock entry that announces a new run of the study.
 
         Args:
-            version: The hash of the plan version that will run.
-            lost: Trials that are already in the output folder, although the lock has lost or never had the entry of
-                the run that made them.
+            version_hash: The hash of the plan version that will run.
+            unrecorded_trials: Trials that are already in the output folder, although the lock has no entry for the run
+                that produced them.
         """
 
     @abstractmethod
-    def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> "Measurements":
+    def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> "Measurements":
         """Execute or read the plan's trials.
 
         Args:
             run: The run's entry, which must already be in the lock.
-            reach: For a plan with looks, how many seeds the next look uses. Trials of later seeds may be skipped. None
-                requests all trials.
+            seed_budget: For a plan with looks, how many seeds each cell needs for the next look. Trials of later seeds
+                may be skipped. None requests all trials.
 
         Returns:
             The trials and their manifest.
         """
 
-    def preview_run_entry(self, version: str) -> RunEntry | None:
+    def preview_run_entry(self, version_hash: str) -> RunEntry | None:
         """Return the lock entry that a run of the plan version with this hash would get.
 
         Return None if the run's results cannot be known without running.
@@ -189,12 +189,14 @@ class Source(ABC):
     """The top-level YAML key that selects this source."""
 
     @abstractmethod
-    def prepare(self, space: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> PreparedPlan:
+    def prepare(
+        self, workspace: Workspace, n_pilot_seeds: int | None = None, *, keep_runs: bool = False
+    ) -> PreparedPlan:
         """Validate a plan and its files, without writing anything.
 
         Args:
-            space: The study's workspace.
-            pilot: The number of pilot seeds, or None to prepare the study itself.
+            workspace: The study's workspace.
+            n_pilot_seeds: The number of seeds of a pilot, or None to prepare the study itself.
             keep_runs: Whether to keep finished runs although their inputs have changed, as `amend --keep-runs` asks.
 
         Returns:
@@ -222,7 +224,7 @@ class Source(ABC):
 
         Args:
             lock: The study's lock.
-            run: The run whose trials are being judged. If None, return the statuses as they stand before any further
+            run: The run whose trials are being judged. If None, return the statuses that apply before any further
                 trials are run.
 
         Returns:
@@ -230,7 +232,7 @@ class Source(ABC):
         """
 
     @abstractmethod
-    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+    def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
         """Check that the study's files have not changed in a way that affects a run's trials.
 
         Returns:
@@ -240,7 +242,7 @@ class Source(ABC):
             InputError: If a change affects the trials, and this source cannot simply collect them again.
         """
 
-    def is_outdated(self, space: Workspace, run: RunEntry) -> bool:
+    def is_outdated(self, workspace: Workspace, run: RunEntry) -> bool:
         """Return whether collecting the trials again would give different results than `run` did.
 
         To find out, this may have to collect them.

@@ -1,8 +1,9 @@
 """Reduce a hypothesis to its definition: the parts that an amendment must not change. This serves every source.
 
 A hypothesis keeps its status through an amendment only if its definition stays the same. `define_hypothesis` says what
-that definition consists of. The sources differ only in the keys by which they recognise a comparison, which is either
-taken from a resolved design (see `build_definitions`) or, for a table that does not exist yet, from the plan's text.
+that definition consists of. Each comparison enters it as a key: a hashable value that is equal for two comparisons if
+they compare the same things. The keys are normally built from a resolved design, by `build_definitions`. For a table
+that does not exist yet there is no design, so that source builds them from the text of the plan.
 """
 
 from collections import Counter
@@ -34,12 +35,12 @@ def define_hypothesis(
         comparisons: The key of each comparison in its prediction. Their order does not matter, but repeats do.
         given: The key of each comparison in its `given`.
         controls: The key of each comparison in the controls that apply to it, with the name of the control.
-        trials: Keys for its trials. If an earlier run revealed a trial with one of these keys, the hypothesis's
-            results count as seen.
+        trials: Keys that identify its trials. If an earlier run produced a trial with one of these keys, the author is
+            assumed to have seen the hypothesis's results.
     """
     comparison_counts = frozenset(Counter(comparisons).items())
     prediction_key = comparison_counts, plan.analysis, plan.accepted_flaws(hypothesis)
-    # This maps each comparison to the name of its control. Those under `given` share one placeholder name.
+    # This maps each comparison to the name of its control. Comparisons under `given` share one placeholder name.
     preconditions = dict.fromkeys(given, GIVEN_CONTROL_NAME) | dict(controls)
     return HypothesisDefinition(name, hypothesis, prediction_key, preconditions, trials)
 
@@ -53,7 +54,7 @@ def build_definitions(
 
     Args:
         design: The design.
-        seen_trial_keys: A function that takes a hypothesis's cells, and returns the `trials` for `define_hypothesis`.
+        seen_trial_keys: A function that takes a hypothesis's cells, and returns the keys that identify their trials.
         terms_key: A function that returns a key for the weighted cells on one side of a comparison. By default, cells
             are recognised by the identity that the catalog gives their trials.
     """

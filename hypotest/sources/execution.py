@@ -32,7 +32,9 @@ from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
 
 _PILOT_NOTE = Note(
-    "pilot_run", "This is a pilot, on seeds outside the plan's. It informs the plan and confirms nothing."
+    "pilot_run",
+    "This is a pilot, which uses other seeds than the study. Its results help to design the study, and do not confirm "
+    "any hypothesis.",
 )
 
 
@@ -43,7 +45,7 @@ class ReplayResult:
     Attributes:
         tasks: The model and seed of each run that was repeated.
         differences: A sentence fragment for each way in which the repeated runs differed from the stored runs.
-        records: The inputs that the repeated runs used, keyed by revision (the identifier of a command and its inputs).
+        records: The inputs that the repeated runs used, keyed by the revision of the command or Python file.
     """
 
     tasks: set[Task] = field(default_factory=set)
@@ -52,26 +54,26 @@ class ReplayResult:
 
 
 def replay_commands(
-    commands: CommandRunner, tasks: Sequence[Task], space: Workspace, folder: Path
+    commands: CommandRunner, jobs: Sequence[Task], workspace: Workspace, folder: Path
 ) -> tuple[CommandRunner, ReplayResult]:
-    """Run commands again, in a temporary store in `folder`.
+    """Run the commands of `jobs` again, in a temporary store in `folder`.
 
     Returns:
         The command runner for the temporary store, and a result in which each failed run counts as a difference. The
             caller compares the values of the runs that succeeded.
     """
     replay_runner = commands.with_store(folder)
-    result = ReplayResult(set(tasks))
-    if tasks:
-        latest_version = space.lock.versions[-1]
-        replay_runner.run(tasks, latest_version.hash)
-    for task in tasks:
-        if replay_runner.find_finished(task):
-            revision = commands.recipes[task].revision
-            result.records.setdefault(revision, {}).update(replay_runner.inputs_of(task))
+    result = ReplayResult(set(jobs))
+    if jobs:
+        latest_version = workspace.lock.versions[-1]
+        replay_runner.run(jobs, latest_version.hash)
+    for job in jobs:
+        if replay_runner.find_finished(job):
+            revision = commands.recipes[job].revision
+            result.records.setdefault(revision, {}).update(replay_runner.inputs_of(job))
         else:
-            attempt = replay_runner.last_attempt(task)
-            result.differences.append(f"the command of {task} {attempt.record.failure if attempt else 'did not run'}")
+            attempt = replay_runner.last_attempt(job)
+            result.differences.append(f"the command for {job} {attempt.record.failure if attempt else 'did not run'}")
     return replay_runner, result
 
 
@@ -113,46 +115,48 @@ class ExecutablePlan(PreparedPlan):
         """Return the inputs of each finished run, by its model and seed. Unchanged inputs may be omitted."""
 
     @abstractmethod
-    def replay(self, tasks: Sequence[Task], folder: Path) -> ReplayResult:
+    def replay(self, jobs: Sequence[Task], folder: Path) -> ReplayResult:
         """Repeat finished runs in the empty `folder`, and compare their values with the stored values."""
 
     @abstractmethod
     def trials_seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
-        """Return the cell and seed of each of this plan's trials that a run in the lock `other` already revealed."""
+        """Return the cell and seed of each of this plan's trials that a run in the `other` lock already produced."""
 
 
-def require_unchanged_inputs(space: Workspace, tracker: InputTracker, changes: ChangedInputs) -> None:
+def require_unchanged_inputs(workspace: Workspace, tracker: InputTracker, changes: ChangedInputs) -> None:
     """Raise an error if an input of the finished runs has changed.
 
     A report may be written on another machine than the one that ran the trials. Package versions are therefore ignored,
     as are missing files and unset environment variables.
     """
-    # `has_results` means that a finished run used the input, and `after` is the input's present state.
-    relevant = {
-        key: change
-        for key, change in changes.items()
-        if change.has_results and key.kind != "package" and change.after not in (MISSING, UNSET)
-    }
-    if relevant:
-        raise space.changed_inputs_error(tracker.summarize_changes(relevant))
+    relevant_changes = {}
+    for key, change in changes.items():
+        is_absent_here = change.after in (MISSING, UNSET)
+        was_used_by_finished_run = change.has_results
+        if was_used_by_finished_run and key.kind != "package" and not is_absent_here:
+            relevant_changes[key] = change
+    if relevant_changes:
+        raise workspace.changed_inputs_error(tracker.summarize_changes(relevant_changes))
 
 
 class ExecutableSource(Source):
     """A source that executes runs itself. Subclasses implement `planned_design`, `_prepare` and `_statuses`."""
 
-    def prepare(self, space: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> PreparedPlan:
-        """Validate the plan, or a pilot of `pilot` seeds.
+    def prepare(
+        self, workspace: Workspace, n_pilot_seeds: int | None = None, *, keep_runs: bool = False
+    ) -> PreparedPlan:
+        """Validate the plan, or a pilot of it with `n_pilot_seeds` seeds.
 
         If `keep_runs` is true, finished runs are kept even though their inputs have changed.
         """
-        pilot_seeds = () if pilot is None else choose_pilot_seeds(space.plan, pilot)
-        if space.execution and space.execution.slurm:
+        pilot_seeds = () if n_pilot_seeds is None else choose_pilot_seeds(workspace.plan, n_pilot_seeds)
+        if workspace.execution and workspace.execution.slurm:
             require_slurm()
         try:
-            return self._prepare(space, pilot_seeds, keep_runs)
+            return self._prepare(workspace, pilot_seeds, keep_runs)
         except TooFewSeedsError as error:
             if pilot_seeds:
-                error.remedy = "Give --pilot 2 or more."
+                error.remedy = "Run the pilot with at least two seeds: --pilot 2."
             raise
 
     def design_for_run(self, lock: Lock, run: RunEntry) -> Design:
@@ -163,29 +167,33 @@ class ExecutableSource(Source):
             return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT_NOTE,))
         return with_registered_verdicts(self._statuses(lock, run), lock)
 
-    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
-        locked = space.lock.versions[-1]
-        tracks_inputs = bool(locked.all_revisions)  # Only the user's commands and functions have revisions.
-        if not tracks_inputs:
+    def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
+        locked_version = workspace.lock.versions[-1]
+        runs_user_code = bool(locked_version.all_revisions)  # Only the user's commands and functions have revisions.
+        if not runs_user_code:
             return FileCheckResult()
-        tracker = InputTracker(space, locked.plan)
-        changes = tracker.find_changes_affecting_results(locked, with_packages=False)
-        require_unchanged_inputs(space, tracker, changes)
-        absent = [key.label for key, change in changes.items() if change.after in (MISSING, UNSET)]
+        tracker = InputTracker(workspace, locked_version.plan)
+        changes = tracker.find_changes_affecting_results(locked_version, with_packages=False)
+        require_unchanged_inputs(workspace, tracker, changes)
+        absent_inputs = [key.label for key, change in changes.items() if change.after in (MISSING, UNSET)]
         note = Note(
             "inputs_not_checked",
-            f"Whether the runs' inputs are unchanged was not checked for what is not here: {format_list(absent, 3)}.",
+            "These inputs of the runs are not available on this machine, so they were not checked for changes: "
+            f"{format_list(absent_inputs, 3)}.",
         )
-        return FileCheckResult(notes=[note] if absent else [])
+        return FileCheckResult(notes=[note] if absent_inputs else [])
 
     @abstractmethod
     def planned_design(self, version: PlanVersion) -> Design:
         """Return the design of a plan version."""
 
     @abstractmethod
-    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep_runs: bool) -> PreparedPlan:
+    def _prepare(self, workspace: Workspace, pilot_seeds: Sequence[int], keep_runs: bool) -> PreparedPlan:
         """Do the source-specific part of `prepare`. `pilot_seeds` is empty unless this is a pilot."""
 
     @abstractmethod
     def _statuses(self, lock: Lock, run: RunEntry | None) -> Statuses:
-        """Return the statuses for a run that is not a pilot, without the recorded verdicts of withdrawn hypotheses."""
+        """Return the statuses for a run that is not a pilot.
+
+        The caller adds the verdicts that the lock recorded for withdrawn hypotheses.
+        """

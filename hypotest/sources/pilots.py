@@ -25,11 +25,13 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
         The pilot's values and warnings about them. The values are None if no pilot is stored, if the pilot had a single
             seed, or if the plan is not analysed across seeds.
     """
-    space, version, source = prepared.space, prepared.version, prepared.source
-    pilots = [run for run in space.lock.runs if run.kind == "pilot"]
-    if space.plan.analysis.unit != "seed" or not pilots:
+    workspace = prepared.space
+    version = prepared.version
+    source = prepared.source
+    pilots = [run for run in workspace.lock.runs if run.kind == "pilot"]
+    if workspace.plan.analysis.unit != "seed" or not pilots:
         return None, []
-    folder = space.trials_folder / PILOT_FOLDER
+    folder = workspace.trials_folder / PILOT_FOLDER
     measurements = load_measurements(folder) if (folder / MANIFEST_FILE).exists() else None
     # Find the pilot that wrote the stored trials. Their manifest holds the hash of its lock entry.
     run = next((run for run in pilots if measurements and run.hash == measurements.manifest.run), None)
@@ -37,11 +39,12 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
         return None, [
             Note(
                 "pilot_not_stored",
-                f"The lock notes {format_count(len(pilots), 'pilot')}, but none is stored in {folder}. Give its --out.",
+                f"The lock records {format_count(len(pilots), 'pilot')}, but no pilot results are stored in {folder}. "
+                "To use them for the power analysis, pass the same --out as for the pilot.",
             )
         ]
     warnings: list[str] = [Note(warning.code, f"Pilot: {warning}") for warning in measurements.warnings()]
-    pilot_design = source.planned_design(space.lock.version_of(run))
+    pilot_design = source.planned_design(workspace.lock.version_of(run))
     seeds = get_pilot_seeds(pilot_design.plan)
     lookup = TrialLookup(pilot_design, measurements)
     if len(seeds) == 1:
@@ -49,11 +52,11 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             *warnings,
             Note(
                 "pilot_has_one_seed",
-                "The latest pilot has one seed, so it shows no spread from which to work out power.",
+                "The latest pilot has only one seed, so it gives no standard deviation for the power analysis.",
             ),
         ]
     current_design = source.planned_design(dataclasses.replace(version, plan=to_pilot_plan(version.plan, seeds)))
-    # A trial's identity does not depend on the plan's names. Any one seed suffices to match the cells.
+    # Match each cell to the pilot's cell by the identity of its first trial, which does not depend on names.
     pilot_cell_by_identity = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
     values = {}
     blocks = {}
@@ -66,7 +69,7 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
         except MissingTrialsError as error:
             warnings.append(Note("missing_trials", f"Pilot: {error}"))
         if current_design.resamples_examples:
-            cell_blocks = lookup.block_sums(pilot_cell, seeds)
-            if cell_blocks:
-                blocks[cell] = cell_blocks
+            block_sums = lookup.block_sums(pilot_cell, seeds)
+            if block_sums:
+                blocks[cell] = block_sums
     return PilotData(values, blocks), warnings

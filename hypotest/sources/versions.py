@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hypotest.registration.workspace import TRIAL_FILES
+from hypotest.registration.workspace import MANIFEST_FILE
 from hypotest.runner.inputs.journal import InputRecord
 
 _VERSION_SEPARATOR = " and "
@@ -17,14 +17,13 @@ def package_versions(record: InputRecord) -> dict[str, str]:
     return {key.name: version for key, version in sorted(record.items()) if key.kind == "package"}
 
 
-def load_stored_versions(trials: Path) -> dict[str, str]:
-    """Return the package versions in the manifest in the folder `trials`, or nothing if it cannot be read.
+def load_stored_versions(trials_folder: Path) -> dict[str, str]:
+    """Return the package versions that the manifest in `trials_folder` lists, or an empty dict if it is unreadable.
 
     For runs that were stored in an earlier format, the manifest is the only record of these versions.
     """
-    manifest_name, *_ = TRIAL_FILES
     with suppress(OSError, ValueError, LookupError, TypeError):
-        return dict(json.loads((trials / manifest_name).read_bytes())["versions"])
+        return dict(json.loads((trials_folder / MANIFEST_FILE).read_bytes())["versions"])
     return {}
 
 

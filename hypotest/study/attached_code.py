@@ -25,7 +25,8 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
 
-CODE_INDEX_FILE, CODE_ATTACHMENT_PREFIX = "code.json", "code-"
+CODE_INDEX_FILE = "code.json"
+CODE_ATTACHMENT_PREFIX = "code-"
 MAX_SOURCE_BYTES = 1_000_000
 _MAX_NAME_LENGTH = 80
 _SETTINGS_NAME = re.compile(
@@ -67,11 +68,15 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
     listed: list[SourceFile] = []
     files: dict[str, bytes] = {}
     attachment_names: dict[Path, str] = {}
-    with_credentials = dict.fromkeys(
+    paths_with_credentials = dict.fromkeys(
         file.path for file, local in local_files.items() if local and _has_credential(local.content, file.path)
     )
     for file, local in local_files.items():
-        if local and _may_attach(file.path, local.path, local.content, ignored) and file.path not in with_credentials:
+        if (
+            local
+            and _may_attach(file.path, local.path, local.content, ignored)
+            and file.path not in paths_with_credentials
+        ):
             name = re.sub(r"[^\w.-]", "_", PurePosixPath(file.path).name, flags=re.ASCII)[-_MAX_NAME_LENGTH:]
             attachment = attachment_names.setdefault(
                 local.path, f"{CODE_ATTACHMENT_PREFIX}{len(attachment_names) + 1}-{name}"
@@ -83,16 +88,25 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
         files[CODE_INDEX_FILE] = get_type_adapter(tuple[SourceFile, ...]).dump_json(tuple(listed), indent=1)
     missing = [file.path for file, local in local_files.items() if not local]
     withheld = dict.fromkeys(
-        file.path for file in listed if not file.attachment and file.path not in (*missing, *with_credentials)
+        file.path for file in listed if not file.attachment and file.path not in (*missing, *paths_with_credentials)
     )
     omissions = (
         (
             "locked_files_unavailable",
             missing,
-            "These locked files are not here as they were locked, so they are not attached",
+            "These source files are not attached, because they are missing or have changed since they were locked",
         ),
-        ("source_files_withheld", withheld, "Not attached, being named like settings, ignored by git, or over 1 MB"),
-        ("source_files_with_credentials", with_credentials, "Not attached, since they seem to hold a credential"),
+        (
+            "source_files_withheld",
+            withheld,
+            "These source files are not attached, because they are named like settings files, are ignored by git, or "
+            "are larger than 1 MB",
+        ),
+        (
+            "source_files_with_credentials",
+            paths_with_credentials,
+            "These source files are not attached, because they appear to contain a credential",
+        ),
     )
     warnings = tuple(Note(code, f"{reason}: {format_list(paths)}.") for code, paths, reason in omissions if paths)
     return AttachedCode(tuple(listed), files, warnings)
@@ -108,8 +122,8 @@ def reject_credentials_in_code(names: Iterable[str], folder: Path) -> None:
             paths[name] = resolve_path(name, folder).resolve()
     ignored = _find_git_ignored(list(paths.values()), folder)
     remedy = (
-        "Have the code read it from an environment variable, which may be rotated at any time. Or remove "
-        '"attach_code" from the plan, so that no source file goes into the report.'
+        "Make the code read the credential from an environment variable, whose value you can change at any time. "
+        'Or remove "attach_code" from the plan, so that no source files are attached to the report.'
     )
     for name, path in paths.items():
         with suppress(OSError):
@@ -120,8 +134,8 @@ def reject_credentials_in_code(names: Iterable[str], folder: Path) -> None:
 
 def drop_files_with_credentials(code: AttachedCode) -> AttachedCode:
     """Return the code of an existing report without the attachments that seem to contain a credential."""
-    attached = {file.attachment: file.path for file in code.listed if file.attachment in code.files}
-    unsafe = {name for name, path in attached.items() if name and _has_credential(code.files[name], path)}
+    path_by_attachment = {file.attachment: file.path for file in code.listed if file.attachment in code.files}
+    unsafe = {name for name, path in path_by_attachment.items() if name and _has_credential(code.files[name], path)}
     if not unsafe:
         return code
     listed = tuple(replace(file, attachment=None) if file.attachment in unsafe else file for file in code.listed)
@@ -150,7 +164,8 @@ def _find_locked_files(
     lock: Lock, version: PlanVersion, folder: Path
 ) -> Iterator[tuple[SourceFile, _LocalFile | None]]:
     """Yield each locked source file with its local copy, or with None if the file is missing or has changed."""
-    # Older locks have one hash for a main file and all that it imports. Each of those files is `part_of` the main file.
+    # Older locks have one hash that covers a main file and everything that it imports. Each of those files is listed
+    # on its own, with the name of the main file.
     for name, locked_hash in _combined_hashes(lock, version).items():
         contents: dict[Path, bytes] = {}
         with suppress(InputError, OSError):
@@ -181,7 +196,7 @@ def _matches_locked_hash(digest: str, locked_hash: str | None, lock: Lock) -> bo
 def _find_git_ignored(paths: Sequence[Path], folder: Path) -> set[Path]:
     """Return the paths that git ignores. What the author keeps out of the repository is not published in a report.
 
-    If the plan's whole `folder` is ignored, being ignored says nothing about a file, so the result is empty.
+    If git ignores the plan's whole `folder`, the author has not singled out any file, so the result is empty.
     """
     with suppress(OSError, subprocess.SubprocessError):
         repository = Path(os.fsdecode(_run_git(folder, b"", "rev-parse", "--show-toplevel").rstrip(b"\r\n")))
@@ -215,24 +230,27 @@ def read_attached_code(files: Mapping[str, bytes]) -> AttachedCode:
 def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -> Iterator[Note]:
     """Yield a message for each inconsistency between the attached source files, their index and the lock."""
     for name in sorted(code.files.keys() - {CODE_INDEX_FILE} - {file.attachment for file in code.listed}):
-        yield Note("unlisted_source_file", f"{name} is attached, but is none of the listed files.")
-    individual = _individual_hashes(lock, version)
-    combined = _combined_hashes(lock, version)
-    for path in sorted({*combined, *individual} - {file.path for file in code.listed}):
-        yield Note("source_file_omitted", f"The lock holds {path}, which the list of source files leaves out.")
+        yield Note("unlisted_source_file", f"{name} is attached, but is not in the report's list of source files.")
+    individual_hashes = _individual_hashes(lock, version)
+    combined_hashes = _combined_hashes(lock, version)
+    for path in sorted({*combined_hashes, *individual_hashes} - {file.path for file in code.listed}):
+        yield Note("source_file_omitted", f"{path} is in the lock, but not in the report's list of source files.")
     for file in code.listed:
         content = code.files.get(file.attachment or "")
         if file.attachment and content is None:
-            yield Note("source_file_not_attached", f"{file.path} is listed as attached, but is not.")
+            yield Note("source_file_not_attached", f"{file.path} is listed as attached, but the attachment is missing.")
         elif content is not None and not _matches_locked_hash(hash_content(content, file.path), file.digest, lock):
-            yield Note("source_file_altered", f"{file.attachment} is not {file.path} as it was locked.")
-        elif not file.part_of and file.digest not in (individual.get(file.path), combined.get(file.path)):
-            yield Note("source_file_not_locked", f"The lock does not hold {file.path} as it is listed.")
+            yield Note(
+                "source_file_altered",
+                f"The attachment {file.attachment} differs from the locked version of {file.path}.",
+            )
+        elif not file.part_of and file.digest not in (individual_hashes.get(file.path), combined_hashes.get(file.path)):
+            yield Note("source_file_not_locked", f"The hash that the report lists for {file.path} is not in the lock.")
     for main_file in dict.fromkeys(file.part_of for file in code.listed if file.part_of):
         digest = combine_digests(file.digest for file in code.listed if file.part_of == main_file)
-        if not _matches_locked_hash(digest, combined.get(main_file), lock):
+        if not _matches_locked_hash(digest, combined_hashes.get(main_file), lock):
             yield Note(
-                "imported_files_altered", f"{main_file} and the files that it imports are not those that were locked."
+                "imported_files_altered", f"{main_file} or a file that it imports differs from its locked version."
             )
 
 

@@ -14,13 +14,13 @@ from hypotest.sources.base import RunCounts
 from hypotest.spec.errors import RunError, TrialsOnly
 from hypotest.spec.formatting import format_list
 
-_JUDGING = ("scipy", "pingouin", "matplotlib", "typst", "pypdfium2")
+_ANALYSIS_LIBRARIES = ("scipy", "pingouin", "matplotlib", "typst", "pypdfium2")
 """The libraries that are needed to judge trials and write a report."""
 
 
 def find_missing_libraries() -> list[str]:
     """Return the names of the libraries that verdicts and reports need but that are not installed."""
-    return [name for name in _JUDGING if importlib.util.find_spec(name) is None]
+    return [name for name in _ANALYSIS_LIBRARIES if importlib.util.find_spec(name) is None]
 
 
 def read_reported_looks(workspace: Workspace, design: Design) -> dict[int, int]:
@@ -32,38 +32,41 @@ def read_reported_looks(workspace: Workspace, design: Design) -> dict[int, int]:
     """
     with suppress(OSError, ValueError, LookupError, TypeError):
         hypotheses = json.loads((workspace.analysis_folder / VERDICTS_FILE).read_bytes())["hypotheses"]
-        # "next_look" is a number of seeds, or null for a finished hypothesis. "n" is the seeds at a past look.
-        seeds = {
-            hypothesis["name"]: hypothesis["next_look"] or hypothesis["looks"][-1]["n"] for hypothesis in hypotheses
-        }
+        seeds_by_name = {}
+        for hypothesis in hypotheses:
+            seeds_at_next_look = hypothesis["next_look"]  # This is null if the hypothesis has finished.
+            seeds_by_name[hypothesis["name"]] = seeds_at_next_look or hypothesis["looks"][-1]["n"]
         return {
-            position: int(seeds[claim.name]) for position, claim in enumerate(design.hypotheses) if claim.name in seeds
+            position: int(seeds_by_name[claim.name])
+            for position, claim in enumerate(design.hypotheses)
+            if claim.name in seeds_by_name
         }
     return {}
 
 
 def build_trials_only_error(
-    workspace: Workspace, missing: list[str], *, is_pilot: bool, runs: RunCounts | None
+    workspace: Workspace, missing_libraries: list[str], *, is_pilot: bool, runs: RunCounts | None
 ) -> TrialsOnly | RunError:
     """Build the exception that tells the user that the trials are stored but could not be judged here.
 
-    The exception is a `RunError` if any run failed, and otherwise `TrialsOnly`. `missing` names the missing libraries.
+    The exception is a `RunError` if any run failed, and otherwise `TrialsOnly`.
     """
-    stored = (
-        f"The trials are stored in {workspace.trials_folder}. They are not judged, "
-        f"as this machine lacks {format_list(missing)}."
+    summary = (
+        f"The trials are stored in {workspace.trials_folder}. They have not been analysed, because these libraries "
+        f"are not installed on this machine: {format_list(missing_libraries)}."
     )
     subcommand = "check" if is_pilot else "report"
     instructions = (
-        f'Take that folder, the plan and its lock to a full install, and run "hypotest {subcommand}" on the plan.'
+        "Copy that folder, the plan and its lock to a machine with a full installation of hypotest, and run "
+        f'"hypotest {subcommand}" on the plan there.'
     )
     if workspace.plan.analysis.looks and not is_pilot:
         instructions += (
-            f" The run stopped at the next look. For a further one, bring {workspace.analysis_folder} back, "
-            "and run again."
+            " The run stopped at the next look (interim analysis). If the report asks for more seeds, copy "
+            f"{workspace.analysis_folder} back to this machine, and run the plan again."
         )
     lines = [str(runs)] if runs else []
-    message = "\n".join([*lines, stored, instructions])
+    message = "\n".join([*lines, summary, instructions])
     return (
         RunError(message, code="runs_failed") if runs and runs.failed else TrialsOnly(message, code="missing_library")
     )

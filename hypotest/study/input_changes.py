@@ -27,7 +27,8 @@ from hypotest.spec.notes import Note
 from hypotest.study import output_folders
 
 _AUTOMATIC_REASON = "Recorded by hypotest: these inputs changed before any run that uses them gave a result."
-_RERUN_REMEDY = "Amend without --keep-runs, which makes the affected runs again."
+_MAX_LISTED_DIFFERENCES = 5
+_RERUN_REMEDY = "Amend the plan without --keep-runs, so that the affected runs are repeated."
 
 
 def amend_if_harmless(workspace: Workspace, prepared: ExecutablePlan) -> bool:
@@ -65,11 +66,11 @@ def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry)
         return
     for entry in list(prepared.pending_lock_entries(run)):
         workspace.append(entry)
-    observation, edited = prepared.tracker.collect_observed_inputs(version)
-    if observation:
-        workspace.append(observation)
-    if edited:  # These files were edited after locking, but only now has a run shown that they are inputs.
-        input_changes = prepared.tracker.summarize_changes(edited)
+    inputs_entry, edited_inputs = prepared.tracker.collect_observed_inputs(version)
+    if inputs_entry:
+        workspace.append(inputs_entry)
+    if edited_inputs:  # These files were edited after locking, but only now has a run shown that they are inputs.
+        input_changes = prepared.tracker.summarize_changes(edited_inputs)
         snapshot = prepared.tracker.take_snapshot()
         _amend_automatically(
             workspace, prepared, dataclasses.replace(version, inputs=(), input_changes=input_changes, snapshot=snapshot)
@@ -77,29 +78,28 @@ def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry)
     output_folders.write_owner_file(workspace)
 
 
-def finish_amendment(workspace: Workspace, prepared: ExecutablePlan, replays: dict[str, InputRecord]) -> None:
+def finish_amendment(workspace: Workspace, prepared: ExecutablePlan, replayed_inputs: dict[str, InputRecord]) -> None:
     """Update the store for the amendment that was just locked, and record the inputs that its replays read."""
     version = workspace.lock.versions[-1]
-    prepared.tracker.carry_runs_over(version, replays)
-    if not replays:
+    prepared.tracker.carry_runs_over(version, replayed_inputs)
+    if not replayed_inputs:
         return
-    observation, _ = prepared.tracker.collect_observed_inputs(version)
-    if observation:
-        workspace.append(observation)
+    inputs_entry, _ = prepared.tracker.collect_observed_inputs(version)
+    if inputs_entry:
+        workspace.append(inputs_entry)
 
 
 def _amend_automatically(workspace: Workspace, prepared: ExecutablePlan, version: PlanVersion) -> None:
     """Lock `version` as an amendment with a standard reason, and tell the user."""
     workspace.append(dataclasses.replace(version, kind="amend", reason=_AUTOMATIC_REASON, kept_runs=None))
-    finish_amendment(workspace, prepared, replays={})
+    finish_amendment(workspace, prepared, replayed_inputs={})
     changed = format_list((change.label for change in version.input_changes), max_items=5)
     workspace.report_progress(
         "Amending the lock",
         Note(
             "automatic_amendment",
-            f"Changed since the plan was locked: {changed}. That was before any result that depends on it, "
-            "so it costs no "
-            f"status, and the lock now has it as version {len(workspace.lock.versions)}.",
+            f"These inputs changed after the plan was locked: {changed}. No result depended on them yet, so every "
+            f"hypothesis keeps its status. The lock records the change as version {len(workspace.lock.versions)}.",
         ),
     )
 
@@ -125,48 +125,50 @@ def validate_kept_runs(
         InputError: If a replay gives different values, or if a changed input was not used by any finished run, so that
             no replay could show the change to be harmless.
     """
-    changed = {key for key, change in prepared.tracker.all_changes.items() if change.has_results}
-    if not (changed and workspace.lock.has_results):
+    changed_inputs = {key for key, change in prepared.tracker.all_changes.items() if change.has_results}
+    if not (changed_inputs and workspace.lock.has_results):
         return KeptRuns(kept=0, replayed=0), {}
-    affected = {task: inputs & changed for task, inputs in prepared.finished_runs().items() if inputs & changed}
-    if unused_inputs := changed.difference(*affected.values()):
+    # For each finished run that used a changed input, the changed inputs that it used.
+    affected_runs = {
+        job: inputs & changed_inputs for job, inputs in prepared.finished_runs().items() if inputs & changed_inputs
+    }
+    if unused_inputs := changed_inputs.difference(*affected_runs.values()):
         labels = format_list((key.label for key in sorted(unused_inputs)), max_items=5)
-        problem = f"no finished run in {workspace.trials_folder} has used {labels}."
-        remedy = f"{_RERUN_REMEDY} If the finished runs are elsewhere, give --out."
         raise InputError(
-            f"{problem} Runs that were interrupted cannot be kept.",
-            remedy,
+            f"no finished run in {workspace.trials_folder} used {labels}, so the change cannot be tested. "
+            "Interrupted runs cannot be kept.",
+            f"{_RERUN_REMEDY} If the finished runs are in another folder, pass that folder as --out.",
             code="input_never_used",
             file=workspace.path,
         )
     if not replay:
-        mixed = (
+        hypotheses_with_mixed_runs = tuple(
             claim.name
             for claim in prepared.design.hypotheses
-            if _mixes_old_and_new_runs(claim, set(affected), workspace, prepared)
+            if _mixes_old_and_new_runs(claim, set(affected_runs), workspace, prepared)
         )
-        return KeptRuns(kept=len(affected), replayed=0, mixed=tuple(mixed)), {}
+        return KeptRuns(kept=len(affected_runs), replayed=0, mixed=hypotheses_with_mixed_runs), {}
     store = prepared.tracker.recorder.setup.store
     write_gitignore(store)
     with tempfile.TemporaryDirectory(prefix="replay-", dir=store, ignore_cleanup_errors=True) as folder:
         try:
-            result = prepared.replay(_choose_replays(affected, prepared.version), Path(folder))
+            result = prepared.replay(_choose_replays(affected_runs, prepared.version), Path(folder))
         except InputError as error:
-            error.problem = f"the replay proves nothing, and nothing was amended: {error.problem}"
+            error.problem = f"the replay could not test the change, so the plan was not amended: {error.problem}"
             raise
     if result.differences:
-        lines = "".join(f"\n  {text}" for text in result.differences[:5])
-        remedy = f"{_RERUN_REMEDY} If the runs never repeat exactly, add --no-replay, which the report will say."
+        lines = "".join(f"\n  {text}" for text in result.differences[:_MAX_LISTED_DIFFERENCES])
         raise InputError(
-            f"the change affects the results, so nothing was amended:{lines}",
-            remedy,
+            f"the change affects the results, so the plan was not amended:{lines}",
+            f"{_RERUN_REMEDY} If your runs are not deterministic, add --no-replay to keep them without this check. "
+            "The report will state that they were not checked.",
             code="replay_differs",
             file=workspace.path,
         )
-    return KeptRuns(kept=len(affected), replayed=len(result.tasks)), result.records
+    return KeptRuns(kept=len(affected_runs), replayed=len(result.tasks)), result.records
 
 
-def _choose_replays(affected: dict[Task, set[InputKey]], version: PlanVersion) -> list[Task]:
+def _choose_replays(affected_runs: dict[Task, set[InputKey]], version: PlanVersion) -> list[Task]:
     """Choose runs to replay so that every pair of a model and a changed input is covered.
 
     The candidates are ordered by a hash of the change, so the choice of seeds is reproducible but not up to the author.
@@ -174,23 +176,22 @@ def _choose_replays(affected: dict[Task, set[InputKey]], version: PlanVersion) -
     change = repr(version.input_changes)
     chosen = []
     covered: set[tuple[str, InputKey]] = set()
-    for task in sorted(affected, key=lambda task: hashlib.sha256(f"{change}{task}".encode()).digest()):
-        pairs = {(task.model, key) for key in affected[task]}
+    for job in sorted(affected_runs, key=lambda job: hashlib.sha256(f"{change}{job}".encode()).digest()):
+        pairs = {(job.model, key) for key in affected_runs[job]}
         if not pairs <= covered:
-            chosen.append(task)
+            chosen.append(job)
             covered |= pairs
     return chosen
 
 
 def _mixes_old_and_new_runs(
-    claim: ResolvedHypothesis, kept_tasks: set[Task], workspace: Workspace, prepared: ExecutablePlan
+    claim: ResolvedHypothesis, kept_jobs: set[Task], workspace: Workspace, prepared: ExecutablePlan
 ) -> bool:
     """Return whether a hypothesis uses runs that are kept from before the change, and also needs new runs."""
     design = prepared.design
     trials = list(design.trials(collect_cells(design.required_comparisons(claim))))
-    if not any(
-        Task(model, seed) in kept_tasks for cell, seed in trials for model in design.catalog.dependency_models(cell)
-    ):
+    needed_jobs = {Task(model, seed) for cell, seed in trials for model in design.catalog.dependency_models(cell)}
+    if needed_jobs.isdisjoint(kept_jobs):
         return False
     verdict_entries = workspace.lock.entries_of_type(VerdictsEntry) if design.plan.analysis.looks else None
     if verdict_entries and any(

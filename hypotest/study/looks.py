@@ -19,44 +19,45 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     """
     source, design, workspace = prepared.source, prepared.design, prepared.space
     if not design or not design.plan.analysis.looks:
-        return prepared.collect_trials(run, reach=None)  # None requests all trials.
-    # The budget is the number of seeds to collect for each cell. `looks` holds the number of seeds at each look.
-    budget = dict.fromkeys(design.cells, design.plan.analysis.looks[0])
-    if find_missing_libraries():  # Nothing can be judged here, so go as far as the last report asks.
-        awaited_by_report = read_reported_looks(workspace, design) if run.kind == "run" else {}
-        return prepared.collect_trials(run, _extend_budget(design, budget, awaited_by_report))
+        return prepared.collect_trials(run, None)  # Without a budget of seeds, all trials are collected.
+    # The budget is the number of seeds to collect for each cell.
+    seeds_at_first_look = design.plan.analysis.looks[0]
+    budget = dict.fromkeys(design.cells, seeds_at_first_look)
+    if find_missing_libraries():
+        # This machine cannot judge trials. Collect the seeds that the last report, written elsewhere, asked for.
+        requested_seeds = read_reported_looks(workspace, design) if run.kind == "run" else {}
+        return prepared.collect_trials(run, _extend_budget(design, budget, requested_seeds))
 
     from hypotest.analysis.evaluation import find_pending_looks
 
     statuses = source.compute_statuses(workspace.lock, run)
     max_seeds = max(claim.max_seeds for claim in design.hypotheses)
     while True:
-        workspace.report_progress(
-            f"Making the trials for the look at {min(max(budget.values()), max_seeds):,} of at most {max_seeds:,} seeds"
-        )
+        n_seeds = min(max(budget.values()), max_seeds)
+        workspace.report_progress(f"Running the trials for the look at {n_seeds:,} of at most {max_seeds:,} seeds")
         measurements = prepared.collect_trials(run, budget)
-        workspace.report_progress("Judging the trials so far")
-        awaited_seeds = find_pending_looks(source.make_inspector(design, measurements), statuses)
-        next_budget = _extend_budget(design, budget, awaited_seeds)
+        workspace.report_progress("Analysing the trials so far")
+        seeds_at_next_look = find_pending_looks(source.make_inspector(design, measurements), statuses)
+        next_budget = _extend_budget(design, budget, seeds_at_next_look)
         if next_budget == budget:
             return measurements
         budget = next_budget
 
 
-def _extend_budget(design: Design, budget: SeedBudget, awaited_seeds: Mapping[int, int]) -> dict[Cell, int]:
+def _extend_budget(design: Design, budget: SeedBudget, seeds_at_next_look: Mapping[int, int]) -> dict[Cell, int]:
     """Return how many seeds each cell needs for the next looks.
 
-    A hypothesis's controls get as many seeds as the hypothesis. Cells under `show` get more seeds only where their
-    networks are built anyway.
+    A hypothesis's controls get as many seeds as the hypothesis. The cells under `show` decide nothing, so they get more
+    seeds only if their networks are needed for other cells anyway.
 
     Args:
         design: The study's design.
         budget: The number of seeds that each cell has so far.
-        awaited_seeds: The number of seeds at the next look, keyed by the index of the hypothesis.
+        seeds_at_next_look: The number of seeds at the next look, keyed by the index of the hypothesis.
     """
     next_budget = dict(budget)
     seeds_per_model = defaultdict[str, int](int)
-    for position, seeds in awaited_seeds.items():
+    for position, seeds in seeds_at_next_look.items():
         for cell in collect_cells(design.required_comparisons(design.hypotheses[position])):
             next_budget[cell] = max(next_budget[cell], seeds)
     for cell, seeds in next_budget.items():
@@ -65,7 +66,8 @@ def _extend_budget(design: Design, budget: SeedBudget, awaited_seeds: Mapping[in
     # A series is one group of cells that a `show` describes together.
     for series in (series for show in design.shows.values() for series in show):
         models = (model for cell in series.cells for model in design.catalog.dependency_models(cell))
-        # A snapshot is saved while its base model trains, so it costs nothing and does not limit the seeds.
+        # A model that is an earlier epoch of another is saved while that one trains. It needs no training of its own,
+        # so it does not limit the number of seeds.
         seeds = min(seeds_per_model[model] for model in models if not design.catalog.is_snapshot(model))
         next_budget |= {cell: max(next_budget[cell], seeds) for cell in series.cells}
     return next_budget

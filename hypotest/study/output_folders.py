@@ -23,7 +23,7 @@ _OWNER_FILE = Path("store", "study.json")
 class _StoredRun(NamedTuple):
     """The hash of the run that wrote a trials folder, and the model, condition, measure and seed of each trial."""
 
-    run: str
+    run_hash: str
     trials: list[tuple[str, str, str, int]]
 
 
@@ -40,18 +40,20 @@ def claim_folders(workspace: Workspace, *, write: bool = True) -> None:
         InputError: If the folders contain files that this study did not write.
     """
     recorded_lock = _find_recorded_lock(workspace)
-    if not recorded_lock or recorded_lock.is_anonymous or not _extends(recorded_lock, workspace.lock):
+    if not recorded_lock or recorded_lock.is_anonymous or not _is_continuation_of(recorded_lock, workspace.lock):
         return
     if write:
         with workspace.exclusive_lock_access():
-            if _extends(recorded_lock, workspace.lock):
+            if _is_continuation_of(recorded_lock, workspace.lock):
                 write_atomically(workspace.lock_path, recorded_lock.text.encode())
     workspace.lock = recorded_lock
     workspace.plan = workspace.read_plan()
     workspace.report_progress(
         "Restoring the lock",
         Note(
-            "lock_restored", f"{workspace.lock_path} lacked its last entries, which {workspace.trials_folder} records."
+            "lock_restored",
+            f"{workspace.lock_path} was missing its latest entries. A copy of the lock in {workspace.trials_folder} "
+            "has them, and is used instead.",
         ),
     )
 
@@ -76,7 +78,7 @@ def has_store(workspace: Workspace) -> bool:
 def find_unrecorded_trials(workspace: Workspace) -> list[tuple[str, str, str, int]]:
     """Return the stored trials if they come from a run that is missing from the lock, or else an empty list."""
     stored = _read_stored_run(workspace.trials_folder)
-    return stored.trials if stored and not workspace.lock.find_run(stored.run) else []
+    return stored.trials if stored and not workspace.lock.find_run(stored.run_hash) else []
 
 
 def back_up_unrecorded_report(workspace: Workspace) -> None:
@@ -85,14 +87,15 @@ def back_up_unrecorded_report(workspace: Workspace) -> None:
     The report will be the only remaining record of that run, so the copy gets a name that no later report overwrites.
     """
     stored = _read_stored_run(workspace.trials_folder)
-    if stored and not workspace.lock.find_run(stored.run) and (workspace.analysis_folder / REPORT_FILE).is_file():
-        name = f"verdict-{''.join(filter(str.isalnum, stored.run))[:8]}.pdf"
+    if stored and not workspace.lock.find_run(stored.run_hash) and (workspace.analysis_folder / REPORT_FILE).is_file():
+        short_hash = "".join(filter(str.isalnum, stored.run_hash))[:8]
+        name = f"verdict-{short_hash}.pdf"
         write_atomically(
             workspace.analysis_folder / name, (workspace.analysis_folder / REPORT_FILE).read_bytes(), replace=False
         )
 
 
-def _extends(longer: Lock, lock: Lock) -> bool:
+def _is_continuation_of(longer: Lock, lock: Lock) -> bool:
     """Return whether `longer` consists of all entries of the non-empty `lock`, followed by at least one more."""
     count = len(lock.entries)
     return 0 < count < len(longer.entries) and longer.entries[count - 1].hash == lock.entries[-1].hash
@@ -114,19 +117,19 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
             return lock
         raise _ownership_error(
             workspace.trials_folder,
-            f"this folder belongs to the study {os.path.normpath(plan)}, and was left as it is.",
+            f"this folder belongs to the study {os.path.normpath(plan)}, so nothing in it was changed.",
             code="folder_of_other_study",
         )
     attached_lock = None
     for folder in (PILOT_FOLDER, ""):  # The pilot's subfolder, and then the study's own folder.
         existing_files = [file for file in workspace.output_files(folder) if file.exists()]
         stored = _read_stored_run(workspace.trials_folder / folder)
-        if existing_files and not (stored and workspace.lock.find_run(stored.run)):
+        if existing_files and not (stored and workspace.lock.find_run(stored.run_hash)):
             attached_lock = _read_attached_lock(workspace.analysis_folder / folder / REPORT_FILE)
             if not (attached_lock and attached_lock.has_same_origin(workspace.lock)):
                 raise _ownership_error(
                     existing_files[0],
-                    "this file comes from no run of this plan's lock, and was left as it is.",
+                    "this file was not written by any run that this plan's lock records, so it was not changed.",
                     code="unrecorded_output_file",
                 )
     return attached_lock
@@ -134,8 +137,8 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
 
 def _ownership_error(file: Path, problem: str, *, code: str) -> InputError:
     remedy = (
-        "Give another --out, or give the plan and its lock another name. If those results are this plan's, restore "
-        "the lock that they ran under: it is attached to their report as plan.lock."
+        "Choose another output folder with --out, or rename the plan and its lock. If these results do belong to this "
+        "plan, restore the lock under which they were produced. It is attached to their report as plan.lock."
     )
     return InputError(problem, remedy, code=code, file=file)
 
@@ -143,10 +146,9 @@ def _ownership_error(file: Path, problem: str, *, code: str) -> InputError:
 def _read_owner(workspace: Workspace) -> tuple[Path, Lock] | None:
     """Return the plan path and the lock in the owner file, or None if that file is missing or damaged."""
     with suppress(OSError, ValueError, LookupError, TypeError, InputError):
-        values = json.loads((workspace.trials_folder / _OWNER_FILE).read_bytes())
-        return workspace.trials_folder.resolve() / values["plan"], Lock(
-            values["lock"], workspace.trials_folder / _OWNER_FILE
-        )
+        owner_file = workspace.trials_folder / _OWNER_FILE
+        owner = json.loads(owner_file.read_bytes())
+        return workspace.trials_folder.resolve() / owner["plan"], Lock(owner["lock"], owner_file)
     return None
 
 
@@ -155,13 +157,15 @@ def _read_stored_run(folder: Path) -> _StoredRun | None:
     with suppress(OSError, ValueError, LookupError, TypeError):
         manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
         # "expected" lists the trials that the plan asked for, and "gaps" lists those of them that got no value.
-        gaps = {(model, condition, measure, seed) for model, condition, measure, seed, *_ in manifest.get("gaps", ())}
+        missing_trials = {
+            (model, condition, measure, seed) for model, condition, measure, seed, *_ in manifest.get("gaps", ())
+        }
         expected = (
             (model, condition, measure, seed)
             for model, condition, measure, seeds in manifest["expected"]
             for seed in seeds
         )
-        return _StoredRun(manifest["run"], [trial for trial in expected if trial not in gaps])
+        return _StoredRun(manifest["run"], [trial for trial in expected if trial not in missing_trials])
     return None
 
 
@@ -170,6 +174,7 @@ def _read_attached_lock(report: Path) -> Lock | None:
     from hypotest.reporting.pdf.reader import open_pdf
 
     with suppress(InputError, LookupError):
-        copies = open_pdf(report, hash_images=False).attachments[LOCK_ATTACHMENT]  # A PDF may repeat a file name.
+        # A PDF may hold several attachments under one name. The first is used.
+        copies = open_pdf(report, hash_images=False).attachments[LOCK_ATTACHMENT]
         return Lock(decode_text(copies[0]), report)
     return None

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from hypotest.reporting.context import ReportContext
     from hypotest.trials.measurements import Measurements
 
-_CHECKING_TASK = "Checking the plan and its files"
+_CHECKING_MESSAGE = "Checking the plan and its files"
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,8 @@ def run(
         device: The torch device for networks, such as "cpu" or "cuda". With "auto", hypotest chooses.
         pilot: If given, run a pilot on this many seeds, none of which the study itself uses. Its files go into `pilot/`
             subfolders. The lock records the pilot, but the plan can still be changed.
-        progress: A callback that is called frequently with a `Progress`, which holds the current task and the estimated
-            time left.
+        progress: A callback that is called frequently with a `Progress`, which says what is being done and how much
+            time is left.
         workers: The number of networks or commands to run at a time.
         threads: The number of CPU threads for each worker.
         executor: Slurm settings, to run on a cluster instead of on this machine.
@@ -117,8 +117,8 @@ def run(
     """
     if not isinstance(executor, Slurm | None):
         raise InputError(
-            f"executor is {executor!r}.",
-            "Give hypotest.Slurm(...), or nothing for this machine.",
+            f"executor must be a hypotest.Slurm or None, but it is {executor!r}.",
+            "Pass executor=hypotest.Slurm(...) to run on a cluster, or leave it out to run on this machine.",
             code="invalid_executor",
         )
     execution = ExecutionOptions(device=device, workers=workers, threads=threads, slurm=executor)
@@ -159,7 +159,9 @@ def report(
     """
     if missing := find_missing_libraries():
         raise RunError(
-            f"A report needs {format_list(missing)}. Install hypotest with its dependencies.", code="missing_library"
+            f"Writing a report needs libraries that are not installed: {format_list(missing)}. "
+            "Install hypotest with its dependencies.",
+            code="missing_library",
         )
     workspace = Workspace(plan, out, progress)
     with workspace.file.locate_errors():
@@ -174,13 +176,15 @@ def report(
         measurements = load_measurements(workspace.trials_folder)
         entry = workspace.lock.find_run(measurements.manifest.run)
         if entry is None or entry.kind == "pilot":
-            problem = f"these trials come from no run of the locked plan that {workspace.lock_path} records."
-            remedy = 'Restore the lock that they ran under, or run "hypotest run" on the plan.'
+            problem = f"{workspace.lock_path} does not record a run of the locked plan that produced these trials."
+            remedy = 'Restore the lock under which they were produced, or run "hypotest run" on the plan.'
             raise InputError(problem, remedy, code="unrecorded_trials", file=workspace.trials_folder)
         # This raises if the study's files have changed since the run, unless the trials can simply be read again.
         recheck = source.recheck_files(workspace, entry)
         if recheck.should_recollect:
-            return _run_study(Workspace(plan, out, progress, ExecutionOptions()), pilot=None, anonymous=anonymous)
+            return _run_study(
+                Workspace(plan, out, progress, ExecutionOptions()), n_pilot_seeds=None, anonymous=anonymous
+            )
         design = source.design_for_run(workspace.lock, entry)
         run_version = workspace.lock.version_of(entry)
         # An amendment since the run may have renamed cells.
@@ -192,32 +196,31 @@ def report(
         return dataclasses.replace(result, warnings=(*recheck.notes, *result.warnings))
 
 
-def _run_study(workspace: Workspace, pilot: int | None, anonymous: bool) -> Result:
+def _run_study(workspace: Workspace, n_pilot_seeds: int | None, anonymous: bool) -> Result:
     """Validate the plan, record the run in the lock, collect the trials, and write the report."""
-    if pilot is None:
+    is_pilot = n_pilot_seeds is not None
+    if not is_pilot:
         workspace.require_unchanged()
         require_timestamp_for_seeds(workspace, command="register")
-    workspace.report_progress(_CHECKING_TASK)
-    prepared = prepare_study(workspace, pilot)
-    if pilot is None:
+    workspace.report_progress(_CHECKING_MESSAGE)
+    prepared = prepare_study(workspace, n_pilot_seeds)
+    if not is_pilot:
         if isinstance(prepared, ExecutablePlan) and input_changes.amend_if_harmless(workspace, prepared):
             prepared = prepare_study(workspace)
         workspace.require_unchanged(prepared.version)
     prepared = validate_design(workspace, prepared)
-    workspace.report_progress(_CHECKING_TASK, *prepared.warnings)
-    runs_before = len(workspace.lock.runs)
+    workspace.report_progress(_CHECKING_MESSAGE, *prepared.warnings)
+    n_earlier_runs = len(workspace.lock.runs)
     entry = _record_run_start(workspace, prepared)
 
     from hypotest.trials.measurements import save_measurements
 
     with workspace.exclusive_trials_access():
-        is_resumed = entry in workspace.lock.runs[:runs_before]  # A resumed run reuses its earlier entry.
+        is_resumed = entry in workspace.lock.runs[:n_earlier_runs]  # A resumed run reuses its earlier entry.
         measurements = _collect_trials(workspace, prepared, entry, is_first_try=not is_resumed)
-        save_measurements(
-            measurements, workspace.trials_folder if pilot is None else workspace.trials_folder / PILOT_FOLDER
-        )
+        save_measurements(measurements, workspace.trials_folder / PILOT_FOLDER if is_pilot else workspace.trials_folder)
         if missing := find_missing_libraries():
-            raise build_trials_only_error(workspace, missing, is_pilot=pilot is not None, runs=prepared.run_counts())
+            raise build_trials_only_error(workspace, missing, is_pilot=is_pilot, runs=prepared.run_counts())
         judged = JudgedRun.from_lock(prepared.source, workspace.lock, measurements)
         return dataclasses.replace(_write_report(workspace, judged, anonymous), runs=prepared.run_counts())
 
@@ -265,17 +268,16 @@ def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
         unrecorded_trials = output_folders.find_unrecorded_trials(workspace)
         version_hash = locked_versions[-1].hash if locked_versions else lock.entries[-1].hash
         entry = prepared.make_run_entry(version_hash, unrecorded_trials)
-        # `follows_another` says that the output folder held the trials of a run which this lock does not record.
+        # The entry says whether the output folder held the trials of a run that this lock does not record.
         entry = dataclasses.replace(entry, follows_another=bool(unrecorded_trials))
         if isinstance(prepared, ExecutablePlan):
             starts_with_empty_store = (
                 entry.kind == "run" and not output_folders.has_store(workspace) and not prepared.finished_trials()
             )
             runs_user_code = bool(version.all_revisions)
-            out = workspace.relative_out_folder if runs_user_code else None
-            entry = dataclasses.replace(
-                entry, out=out, is_rerun=starts_with_empty_store and bool(prepared.trials_seen_in(lock))
-            )
+            out_folder = workspace.relative_out_folder if runs_user_code else None
+            is_rerun = starts_with_empty_store and bool(prepared.trials_seen_in(lock))
+            entry = dataclasses.replace(entry, out=out_folder, is_rerun=is_rerun)
         output_folders.back_up_unrecorded_report(workspace)
         entry = workspace.record_run(entry)
         output_folders.write_owner_file(workspace)
@@ -286,26 +288,26 @@ def _is_same_draft(draft: PlanVersion, version: PlanVersion) -> bool:
     return not diff_versions(draft, version) and (draft.code, draft.revisions) == (version.code, version.revisions)
 
 
-def _judge(workspace: Workspace, judged: JudgedRun, *, sample: bool) -> "Verdicts":
-    """Judge the trials. If `sample` is true, also run the supplementary MCMC fits, which are cached in the store."""
+def _judge(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> "Verdicts":
+    """Judge the trials. With `run_mcmc`, also fit the supplementary Bayesian models, which are cached in the store."""
     from hypotest.stats.fit_cache import use_fit_cache
 
     with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if judged.entry.kind == "pilot" else "fits")):
-        return judged.compute_verdicts(sample=sample)
+        return judged.compute_verdicts(sample=run_mcmc)
 
 
-def _judge_and_record(workspace: Workspace, judged: JudgedRun, *, sample: bool) -> tuple[JudgedRun, "Verdicts"]:
+def _judge_and_record(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> tuple[JudgedRun, "Verdicts"]:
     """Judge the trials and record the verdicts. Return the run under the updated lock, and the verdicts.
 
     Recording them can reveal that this run repeats an earlier one, which changes statuses. The trials are then judged
     again with the new statuses.
     """
-    verdicts = _judge(workspace, judged, sample=sample)
+    verdicts = _judge(workspace, judged, run_mcmc=run_mcmc)
     # Trials that no longer match the hashes in their manifest are judged, but their verdicts are not recorded.
     is_recorded = judged.measurements.is_intact and verdict_history.record_verdicts(workspace, judged.entry, verdicts)
     updated = judged.with_later_lock(workspace.lock)
     if is_recorded and updated.statuses != judged.statuses:
-        verdicts = _judge(workspace, updated, sample=sample)
+        verdicts = _judge(workspace, updated, run_mcmc=run_mcmc)
         verdict_history.record_verdicts(workspace, updated.entry, verdicts)
         updated = updated.with_later_lock(workspace.lock)
     return updated, verdicts
@@ -317,16 +319,16 @@ def _write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> R
     from hypotest.reporting.context import ReportContext
 
     workspace.report_progress("Analysing")
-    # An anonymous run is judged again below, so the slow MCMC sampling is left until then.
-    judged, verdicts = _judge_and_record(workspace, judged, sample=not anonymous)
-    redacted_lock, plan, credential_warnings = redact_credentials(
+    # For an anonymous report the trials are judged again below, so the slow MCMC fits are left until then.
+    judged, verdicts = _judge_and_record(workspace, judged, run_mcmc=not anonymous)
+    redacted_lock, plan_content, credential_warnings = redact_credentials(
         judged.lock, workspace.file.content, workspace.lock_path
     )
     byline = workspace.byline  # The authors, and the plan's other settings for publishing.
     if anonymous:
         judged = anonymize_run(workspace, judged)
         byline = byline.anonymized()
-        verdicts = _judge(workspace, judged, sample=True)
+        verdicts = _judge(workspace, judged, run_mcmc=True)
     elif credential_warnings:  # The pages are built from the design, which must not hold the credential either.
         judged = JudgedRun.from_lock(judged.source, redacted_lock, judged.measurements)
     lock, entry = judged.lock, judged.entry
@@ -340,7 +342,7 @@ def _write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> R
     context = ReportContext(
         lock, judged.design, judged.measurements, verdicts, judged.source.report_wording(), byline, code.listed
     )
-    rendered = render_verdict_pdf(context, plan, code.files)
+    rendered = render_verdict_pdf(context, plan_content, code.files)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
     warnings = (*credential_warnings, *code.warnings, *rendered.warnings, *anonymity_warnings)
     if entry.kind == "run":

@@ -30,7 +30,7 @@ class Check:
         locked: Whether the plan is locked and unchanged since.
         work: The amount of work that the plan requires, or None if that is not known yet.
         standing: The statuses that the hypotheses would have if the plan were locked as it is now.
-        power: For each hypothesis, the estimated probability of each verdict, where there is a basis for it.
+        power: For each hypothesis, the estimated probability of each verdict, if an effect size is known.
         warnings: Problems that do not make the plan invalid, such as a file that does not exist yet.
     """
 
@@ -83,11 +83,12 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         changes = workspace.changes_since_lock(prepared.version)
         warnings += prepared.warnings
         if changes:
-            places = format_list((change.dotted_path for change in changes), max_items=5)
+            changed_keys = format_list((change.dotted_path for change in changes), max_items=5)
             warnings.append(
                 Note(
                     "plan_differs_from_lock",
-                    f'The plan differs from its locked version ({places}). It needs "hypotest amend" to run.',
+                    f"The plan differs from its locked version ({changed_keys}). Record the change with "
+                    '"hypotest amend" before you run it.',
                 )
             )
         locked = bool(workspace.lock.versions) and not changes
@@ -121,8 +122,11 @@ def _parse_expectation(effect: float | None, spread: float | None) -> Expectatio
     if effect is None and spread is None:
         return None
     if effect is None or spread is None or not math.isfinite(effect) or not 0 < spread < math.inf:
-        remedy = "Give both, in the measure's units and the spread above 0: --effect 0.02 --spread 0.01."
         raise InputError(
-            "power needs an expected effect and the spread of the differences.", remedy, code="invalid_expectation"
+            "a power analysis needs both a finite expected effect and a standard deviation of the differences above 0, "
+            f"but --effect is {'missing' if effect is None else effect} and --spread is "
+            f"{'missing' if spread is None else spread}.",
+            "Give both in the units of the measure, for example: --effect 0.02 --spread 0.01.",
+            code="invalid_expectation",
         )
     return Expectation(effect=effect, spread=spread)

@@ -20,12 +20,12 @@ from hypotest.study.redaction import reject_credentials_in_plan
 from hypotest.study.timestamps import reject_useless_timestamp_seeds
 
 
-def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> PreparedPlan:
+def prepare_study(workspace: Workspace, n_pilot_seeds: int | None = None, *, keep_runs: bool = False) -> PreparedPlan:
     """Validate the plan and its files, and resolve the plan into a design. Nothing is written.
 
     Args:
         workspace: The study.
-        pilot: The number of pilot seeds, or None to prepare the study itself.
+        n_pilot_seeds: The number of seeds of a pilot, or None to prepare the study itself.
         keep_runs: Whether finished runs still count after their inputs have changed.
 
     Raises:
@@ -33,18 +33,19 @@ def prepare_study(workspace: Workspace, pilot: int | None = None, *, keep_runs: 
     """
     source = get_source(workspace.plan)
     if workspace.lock.versions and get_source(workspace.lock.versions[-1].plan).key != source.key:
-        problem = "a locked plan cannot change between measuring networks, running commands and reading a table."
-        raise InputError(problem, "Save this one under a new name.", code="source_changed").at(source.key)
-    # Credentials, and trials that other plans have run, are looked for only when something new will enter the lock.
-    if pilot is not None or not workspace.lock.versions or workspace.changes_since_lock():
+        problem = "a locked plan cannot change its source of trials (networks, commands or a table)."
+        raise InputError(problem, "Save the changed plan under a new name.", code="source_changed").at(source.key)
+    # A pilot and a first registration add the plan to the lock, and so does an amendment after a change. Only then is
+    # it necessary to look for credentials, and for trials that other plans have already run.
+    is_pilot = n_pilot_seeds is not None
+    is_new_to_lock = is_pilot or not workspace.lock.versions
+    if is_new_to_lock or workspace.changes_since_lock():
         reject_credentials_in_plan(workspace)
-    prepared = source.prepare(workspace, pilot, keep_runs=keep_runs)
-    if isinstance(prepared, ExecutablePlan) and (
-        pilot is not None or not workspace.lock.versions or workspace.changes_since_lock(prepared.version)
-    ):
+    prepared = source.prepare(workspace, n_pilot_seeds, keep_runs=keep_runs)
+    if isinstance(prepared, ExecutablePlan) and (is_new_to_lock or workspace.changes_since_lock(prepared.version)):
         if workspace.byline.attach_code:
             reject_credentials_in_code(prepared.tracker.known_input_files(prepared.version), workspace.path.parent)
-        if pilot is None:
+        if not is_pilot:
             prepared = mark_seen_hypotheses(workspace, prepared)
     reject_useless_timestamp_seeds(prepared)
     design = prepared.design
@@ -81,7 +82,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
     if is_locked and not awaits_first_check:
         flaws = FlawIndex((*find_comparison_flaws(design), *prepared.flaws))
         invalidation_warnings = dict.fromkeys(
-            flaw.to_note(f"The verdicts that rest on this will be invalid. {flaw}")
+            flaw.to_note(f"The verdicts that this flaw affects will be invalid. {flaw}")
             for claim in design.hypotheses
             for flaw in flaws.affecting_hypothesis(claim)
             if flaw.name not in design.plan.accepted_flaws(claim.hypothesis)
@@ -89,12 +90,14 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
         return dataclasses.replace(prepared, warnings=(*prepared.warnings, *invalidation_warnings))
 
     reject_unaccepted_flaws(design, (*prepared.predicted_flaws, *prepared.flaws))
-    # A verdict can be out of reach only with a test other than the t test, or if the examples count as a sample.
+    # A t test across seeds can reach any verdict if the effect is large enough. A verdict can be impossible only with
+    # another test, or if the uncertainty from the choice of test examples is included.
     if not is_pilot and (design.plan.analysis.test != "t" or prepared.example_counts()):
         if find_missing_libraries():
             warning = Note(
                 "decidability_not_checked",
-                'Whether its hypotheses can be decided is not checked here. "hypotest check" tells elsewhere.',
+                "This machine lacks the libraries to check that every hypothesis can reach a verdict. To check that, "
+                'run "hypotest check" on a machine with a full installation.',
             )
             return dataclasses.replace(prepared, warnings=(*prepared.warnings, warning))
 
@@ -107,7 +110,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
 
 
 def statuses_if_locked(workspace: Workspace, prepared: PreparedPlan) -> Statuses:
-    """Return the statuses that the hypotheses would have if the plan were locked now, and its table read."""
+    """Return the statuses that the hypotheses would have if the plan were locked now (and its table, if any, read)."""
     is_locked = workspace.lock.versions and not workspace.changes_since_lock(prepared.version)
     lock = workspace.lock if is_locked else workspace.lock.with_unsaved_version(prepared.version)
     return prepared.source.compute_statuses(lock, prepared.preview_run_entry(lock.versions[-1].hash))
@@ -129,15 +132,14 @@ def mark_seen_hypotheses(workspace: Workspace, prepared: ExecutablePlan) -> Exec
                 if get_source(other_plan).key == prepared.source.key:
                     seen_trials |= prepared.trials_seen_in(other_lock)
     design = prepared.design
-    names = tuple(
+    seen_hypotheses = tuple(
         claim.name for claim in design.hypotheses if seen_trials and seen_trials.issuperset(design.trials(claim.cells))
     )
-    # `seen_beside` is the lock's field for the hypotheses that another plan has already run.
-    return dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, seen_beside=names))
+    return dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, seen_beside=seen_hypotheses))
 
 
 def _starts_like_a_lock(path: Path) -> bool:
-    """Return whether the file's first bytes are those of a hypotest lock, in UTF-8 or a wider encoding."""
+    """Return whether the file's first bytes are those of a hypotest lock, in UTF-8, UTF-16 or UTF-32."""
     with suppress(OSError), path.open("rb") as file:
         return b'"hash"' in file.read(40).replace(b"\0", b"")
     return False

@@ -17,8 +17,8 @@ from hypotest.spec.notes import Note
 from hypotest.spec.options import to_plan_dict
 
 _PLAN_CREDENTIAL_REMEDY = (
-    "Take it out of the plan and its comments. Commands inherit your environment, so set a variable there, and write "
-    "${NAME} where a command needs its value. If the plan has been shared, revoke that credential."
+    "Remove the credential from the plan, including its comments. Put it in an environment variable, which commands "
+    "inherit, and write ${NAME} where a command needs its value. If the plan has been shared, revoke the credential."
 )
 
 
@@ -35,13 +35,13 @@ def reject_credentials_in_plan(workspace: Workspace) -> None:
     require_no_credentials(decode_text(workspace.file.content), workspace.path, _PLAN_CREDENTIAL_REMEDY)
 
 
-def redact_credentials(lock: Lock, plan: bytes, name: object) -> RedactedPlan:
+def redact_credentials(lock: Lock, plan: bytes, lock_path: object) -> RedactedPlan:
     """Replace each credential in a lock and its plan file with a placeholder, so that both can be attached to a PDF.
 
     Args:
         lock: The study's lock.
         plan: The contents of the plan file.
-        name: The file name to show in an error message.
+        lock_path: The path of the lock, for the error message.
 
     Raises:
         InputError: If a credential is in a part of the lock that cannot be changed without breaking its hash chain.
@@ -56,12 +56,19 @@ def redact_credentials(lock: Lock, plan: bytes, name: object) -> RedactedPlan:
         return RedactedPlan(lock, plan, ())
     redacted_lock = lock.redact(secrets)
     if redact_secrets(redacted_lock.text, secrets) != redacted_lock.text:
-        problem = "this lock holds a credential in a title, a hypothesis or a reason, where it cannot be cut out."
+        problem = (
+            "this lock contains a credential in a title, a hypothesis or the reason for an amendment, from which it "
+            "cannot be removed."
+        )
         raise InputError(
-            problem, "Revoke that credential, and lock the plan under a new name.", code="credential_in_lock", file=name
+            problem,
+            "Revoke the credential, and lock the plan under a new name.",
+            code="credential_in_lock",
+            file=lock_path,
         )
     warning = Note(
         "credential_redacted",
-        "A credential stands in the plan or its lock. The PDF has a placeholder instead, but those files hold it.",
+        "The plan or its lock contains a credential. The PDF shows a placeholder instead, but the original files still "
+        "contain the credential.",
     )
     return RedactedPlan(redacted_lock, redact_secrets(text, secrets).encode(), (warning,))

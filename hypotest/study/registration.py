@@ -83,15 +83,17 @@ def new(name: PathLike, template: str = templates.DEFAULT_TEMPLATE, *, results: 
     """
     path = Path(name)
     if not path.name.strip(". "):
-        raise InputError(f'"{name}" cannot name a plan.', "Give a name such as my-study.", code="invalid_plan_name")
+        raise InputError(
+            f'"{name}" is not a valid name for a plan.', "Use a name such as my-study.", code="invalid_plan_name"
+        )
     if path.suffix not in (".yaml", ".yml"):
         path = (path.parent if len(path.parts) > 1 else Path("preregistrations")) / f"{path.name}.yaml"
     if results is None:
         files = templates.render_template(template, path)
     elif template != templates.DEFAULT_TEMPLATE:
         raise InputError(
-            "a plan comes from a template or from results.",
-            "Give --template or --from, not both.",
+            "--template and --from cannot be used together.",
+            "Use --template to start from a template, or --from to draft a plan from existing results.",
             code="template_with_results",
         )
     else:
@@ -101,7 +103,7 @@ def new(name: PathLike, template: str = templates.DEFAULT_TEMPLATE, *, results: 
     for destination in (*files, path.with_suffix(".lock")):
         if destination.exists():
             raise InputError(
-                "this file exists already, and was left as it is.",
+                "this file already exists, and was not overwritten.",
                 "Choose another name.",
                 code="file_exists",
                 file=destination,
@@ -147,7 +149,11 @@ def register(
         False
     """
     if anonymous and not pdf:
-        raise InputError("only the plan's PDF can be anonymous.", "Add --pdf.", code="anonymous_needs_pdf")
+        raise InputError(
+            "--anonymous applies only to the plan's PDF, but no PDF was requested.",
+            "Add --pdf.",
+            code="anonymous_needs_pdf",
+        )
     workspace = Workspace(plan, out=None)
     timestamper = make_timestamper(timestamp)
     with workspace.file.locate_errors():
@@ -164,7 +170,7 @@ def register(
                 workspace.append(prepared.version, timestamper)
             elif timestamper:
                 workspace.append(timestamper(workspace.lock))
-        registration = _build_registration(workspace, prepared, is_new=is_new, is_stamped=bool(timestamper))
+        registration = _build_registration(workspace, prepared, is_new=is_new, is_timestamped=bool(timestamper))
     return _write_plan_pdf(registration, workspace, prepared.source, anonymous) if pdf else registration
 
 
@@ -220,7 +226,9 @@ def amend(
     """
     if not replay and not keep_runs:
         raise InputError(
-            "--no-replay says how runs are kept.", "Add --keep-runs, or leave it out.", code="no_replay_needs_keep"
+            "--no-replay can only be used with --keep-runs.",
+            "Add --keep-runs, or remove --no-replay.",
+            code="no_replay_needs_keep",
         )
     execution = ExecutionOptions(device=device, workers=workers, threads=threads, slurm=executor) if keep_runs else None
     workspace = Workspace(plan, out, progress, execution)
@@ -232,9 +240,9 @@ def amend(
             code="missing_amendment_reason",
             file=plan,
         )
-    require_no_credentials(reason, "--reason", "Give the reason without it.")
+    require_no_credentials(reason, "--reason", "Remove the credential from the reason.")
     if not workspace.lock.versions:
-        remedy = 'Until then it may change freely. Lock it with "hypotest register".'
+        remedy = 'You can edit the plan freely until you lock it with "hypotest register".'
         raise InputError(
             "this plan has not been registered, so there is nothing to amend.",
             remedy,
@@ -243,45 +251,54 @@ def amend(
         )
     if keep_runs and workspace.plan.table:
         raise InputError(
-            "a plan with a table has no runs to keep.", "Leave --keep-runs out.", code="no_runs_to_keep", file=plan
+            "this plan reads a table of results, so it has no runs to keep.",
+            "Remove --keep-runs.",
+            code="no_runs_to_keep",
+            file=plan,
         )
     with workspace.file.locate_errors():
-        locked = workspace.lock.versions[-1]
+        locked_version = workspace.lock.versions[-1]
         prepared = validate_design(workspace, prepare_study(workspace, keep_runs=keep_runs))
         version = dataclasses.replace(prepared.version, kind="amend", reason=" ".join(reason.split()))
         # Until there are results, it is unknown which files the runs read, so an edit to any file counts as a change.
         # The snapshot, which locks have had since format 3, holds a hash of each small file in the project.
-        has_edited_files = locked.snapshot != version.snapshot and locked.format >= 3 and not workspace.lock.has_results
+        has_snapshot = locked_version.format >= 3
+        has_edited_files = (
+            has_snapshot and locked_version.snapshot != version.snapshot and not workspace.lock.has_results
+        )
         if not (workspace.changes_since_lock(version) or has_edited_files):
-            remedy = "Edit and save the plan first. Comments, layout and files that no run has read are no change."
+            remedy = (
+                "Edit and save the plan first. Changes to comments, to layout, and to files that no run has read do "
+                "not count."
+            )
             raise InputError("this plan is the same as its locked version.", remedy, code="plan_unchanged", file=plan)
         if not timestamper:
             require_timestamp_for_seeds(workspace, 'amend --reason "..."')
-        replays: dict[str, InputRecord] = {}
+        replayed_inputs: dict[str, InputRecord] = {}
         if keep_runs and isinstance(prepared, ExecutablePlan):
-            kept_runs, replays = input_changes.validate_kept_runs(workspace, prepared, replay=replay)
+            kept_runs, replayed_inputs = input_changes.validate_kept_runs(workspace, prepared, replay=replay)
             version = dataclasses.replace(version, kept_runs=kept_runs)
         # Exclusive access to the lock file is taken only now, because the replay may take a long time.
         with workspace.exclusive_lock_access():
-            if workspace.lock.versions[-1].hash != locked.hash:
+            if workspace.lock.versions[-1].hash != locked_version.hash:
                 raise RunError(
                     f"{workspace.lock_path} was amended by another process just now. Run the command again.",
                     code="concurrent_amendment",
                 )
             workspace.append(version, timestamper)
             if isinstance(prepared, ExecutablePlan):
-                input_changes.finish_amendment(workspace, prepared, replays)
-        redacted_lock = redact_credentials(workspace.lock, plan=b"", name=workspace.lock_path).lock
+                input_changes.finish_amendment(workspace, prepared, replayed_inputs)
+        redacted_lock = redact_credentials(workspace.lock, plan=b"", lock_path=workspace.lock_path).lock
         previous_version, new_version = redacted_lock.versions[-2:]
         changed = tuple(diff_versions(previous_version, new_version))
         # The changed inputs are locked now, so they are no longer differences from the lock.
         prepared = dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, input_changes=()))
-        registration = _build_registration(workspace, prepared, is_new=True, is_stamped=bool(timestamper))
+        registration = _build_registration(workspace, prepared, is_new=True, is_timestamped=bool(timestamper))
         return dataclasses.replace(registration, changes=changed, kept_runs=version.kept_runs)
 
 
 def _build_registration(
-    workspace: Workspace, prepared: PreparedPlan, *, is_new: bool, is_stamped: bool
+    workspace: Workspace, prepared: PreparedPlan, *, is_new: bool, is_timestamped: bool
 ) -> Registration:
     """Describe the version that has just been locked."""
     if has_placeholder_seeds(workspace.plan):  # The new timestamp has determined the seeds, so load the plan again.
@@ -289,7 +306,7 @@ def _build_registration(
         prepared = prepare_study(workspace)
     versions = workspace.lock.versions
     statuses = statuses_if_locked(workspace, prepared)
-    stamp, warnings = describe_latest_timestamp(workspace.lock) if is_stamped else (None, [])
+    stamp, warnings = describe_latest_timestamp(workspace.lock) if is_timestamped else (None, [])
     return Registration(
         lock=workspace.lock_path,
         hash=versions[-1].hash,
@@ -306,13 +323,17 @@ def _write_plan_pdf(registration: Registration, workspace: Workspace, source: So
     from hypotest.reporting import attachments
 
     target = workspace.path.with_suffix(".pdf")
-    versions = [version.hash for version in workspace.lock.versions]
-    if target.exists() and attachments.read_registered_version(target) in versions[:-1]:
-        target = target.with_stem(f"{target.stem}-v{len(versions)}")
-    if target.exists() and attachments.read_registered_version(target) != versions[-1]:
-        remedy = "The plan is locked. Move that file away, and give the command again."
+    version_hashes = [version.hash for version in workspace.lock.versions]
+    *earlier_hashes, latest_hash = version_hashes
+    if target.exists() and attachments.read_registered_version(target) in earlier_hashes:
+        target = target.with_stem(f"{target.stem}-v{len(version_hashes)}")
+    if target.exists() and attachments.read_registered_version(target) != latest_hash:
+        remedy = "The plan has been locked. To get its PDF, move or rename that file, and run the command again."
         raise InputError(
-            "this file is not this plan's PDF, and was left as it is.", remedy, code="unrelated_pdf_exists", file=target
+            "this file is not a PDF of this plan, so it was not overwritten.",
+            remedy,
+            code="unrelated_pdf_exists",
+            file=target,
         )
     lock, plan, credential_warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
     byline = workspace.byline  # The authors, and the plan's other settings for publishing.

@@ -42,9 +42,9 @@ def require_timestamp_for_seeds(workspace: Workspace, command: str) -> None:
     `command` is the subcommand that the error message suggests.
     """
     if has_placeholder_seeds(workspace.plan):
-        remedy = f'Lock it with one: hypotest {command} "{workspace.path}" --timestamp URL'
+        remedy = f'Lock the plan with a timestamp: hypotest {command} "{workspace.path}" --timestamp URL'
         raise InputError(
-            "this plan takes its seeds from a timestamp, and has none yet.",
+            "this plan takes its seeds from a timestamp, but it has no timestamp yet.",
             remedy,
             code="timestamp_required",
             where=("seeds",),
@@ -62,9 +62,9 @@ def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
         return
     problem = None
     if plan.table and (plan.analysis.folds or not plan.analysis.paired):
-        problem = "this table's seeds only count its runs or folds"
+        problem = "the seeds only number the runs or folds of its table"
     elif plan.table and not prepared.version.table_absent:
-        problem = "its table exists already"
+        problem = "its table of results already exists"
     elif design and not plan.table:
         cells = (cell for claim in design.hypotheses for cell in claim.cells)
         cells_with_derived_seeds = (
@@ -72,11 +72,11 @@ def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
         )
         seeds_have_no_effect = all(design.catalog.seeding(cell) == "none" for cell in cells_with_derived_seeds)
         if seeds_have_no_effect:
-            problem = "no trial of a hypothesis depends on such a seed"
+            problem = "none of the trials that its hypotheses use depends on those seeds"
     if problem:
-        remedy = 'Write "seeds" as a count or a list, or leave it out. --timestamp still dates the plan.'
+        remedy = 'Write "seeds" as a count or a list, or leave it out. You can still use --timestamp to date the plan.'
         raise InputError(
-            f"seeds from a timestamp would show nothing here: {problem}.",
+            f"seeds from a timestamp cannot prove that this plan was locked before its trials ran, because {problem}.",
             remedy,
             code="useless_timestamp_seeds",
             where=("seeds",),
@@ -89,19 +89,22 @@ def describe_latest_timestamp(lock: Lock) -> tuple[str, list[Note]]:
     from hypotest.reporting.numbers import format_seeds
     from hypotest.spec.formatting import format_timestamp
 
-    stamp = lock.timestamps[-1]
-    reply = TimestampReply.from_entry(stamp)
-    description = f"Stamped {format_timestamp(reply.time)} by {reply.authority}."
-    if stamp.first_seed is not None:
+    timestamp = lock.timestamps[-1]
+    reply = TimestampReply.from_entry(timestamp)
+    description = f"Timestamped {format_timestamp(reply.time)} by {reply.authority}."
+    if timestamp.first_seed is not None:
         derived_seeds = (
-            seeds for seeds in iter_seed_lists(lock.versions[-1].plan) if are_consecutive_from(stamp.first_seed, seeds)
+            seeds
+            for seeds in iter_seed_lists(lock.versions[-1].plan)
+            if are_consecutive_from(timestamp.first_seed, seeds)
         )
         longest_seed_list = max(filter(None, derived_seeds), key=len)
-        description += f" Its signature gives the {format_seeds(longest_seed_list)}."
+        description += f" The plan will use the {format_seeds(longest_seed_list)}, derived from the signature."
     untrusted_warning = Note(
         "untrusted_authority",
-        "None of certifi's roots vouches for this authority. A reviewer needs its root certificate, from the "
-        'authority itself, for "hypotest verify --trust FILE".',
+        "This timestamp authority is not trusted by default, because its root certificate is not in the certifi "
+        "package. A reviewer needs to get that certificate from the authority, and pass it to "
+        '"hypotest verify --trust FILE".',
     )
-    is_trusted = verify_timestamp(stamp, lock, load_trusted_roots())
+    is_trusted = verify_timestamp(timestamp, lock, load_trusted_roots())
     return description, [] if is_trusted else [untrusted_warning]

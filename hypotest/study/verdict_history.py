@@ -68,10 +68,10 @@ def back_up_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
         report = (workspace.analysis_folder / REPORT_FILE).read_bytes()
     except (OSError, ValueError):
         return
-    # A recorded verdict's `values` is the hash of the values that it compared.
-    new_hashes = {verdict.values for verdict in _to_recorded_verdicts(verdicts)}
+    # Two verdicts are about the same result if the hashes of the values that they compared are equal.
+    new_value_hashes = {verdict.values for verdict in _to_recorded_verdicts(verdicts)}
     would_lose_result = any(
-        old.is_complete and old.status != "retrospective" and old.values not in new_hashes for old in old_verdicts
+        old.is_complete and old.status != "retrospective" and old.values not in new_value_hashes for old in old_verdicts
     )
     if would_lose_result and not any(
         backup.read_bytes() == report for backup in workspace.analysis_folder.glob("verdict-*.pdf")
@@ -80,7 +80,7 @@ def back_up_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
         write_atomically(path, report, replace=False)
         workspace.report_progress(
             "Writing the report",
-            Note("earlier_report_kept", f"The earlier report has other results, and is kept as {path}."),
+            Note("earlier_report_kept", f"The previous report had different results, so it was saved as {path}."),
         )
 
 
@@ -88,7 +88,7 @@ def _append_if_new(workspace: Workspace, new_entry: VerdictsEntry) -> bool:
     """Append `new_entry` to the lock unless it repeats the latest verdicts, and return whether it was appended."""
 
     def comparison_key(entry: VerdictsEntry) -> object:
-        """Leave out the p-values, whose last digits may differ between machines for the same result."""
+        """Return the entry's contents without the p-values, whose last digits may differ between machines."""
         verdicts = [
             (verdict.name, verdict.verdict, verdict.status, verdict.values, verdict.is_complete)
             for verdict in entry.verdicts
@@ -116,7 +116,7 @@ def _to_recorded_verdicts(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
             name=result.name,
             verdict=result.verdict,
             status=result.status,
-            n=result.comparisons[result.deciding].n,  # `deciding` is the index of the deciding comparison.
+            n=result.comparisons[result.deciding].n,
             p_value=None if result.verdict == "invalid" else result.deciding_p,
             values=_hash_compared_values(result),
             is_complete=not result.next_look

@@ -154,16 +154,16 @@ def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: Pa
     target = None if copy is None else Path(copy).expanduser()
     if target and target.exists():
         raise InputError(
-            "this exists already, and was left as it is.",
-            "Give --copy a new file's name.",
+            "this file already exists, and was not overwritten.",
+            "Give --copy a path that does not exist yet.",
             code="file_exists",
             file=target,
         )
-    files = [trust] if isinstance(trust, str | os.PathLike) else trust
-    roots = load_trusted_roots([Path(file).expanduser() for file in files])
+    certificate_files = [trust] if isinstance(trust, str | os.PathLike) else trust
+    trusted_roots = load_trusted_roots([Path(file).expanduser() for file in certificate_files])
     path = Path(pdf).expanduser()
     pdf_contents = open_pdf(path)
-    verifier = _ReportVerifier(pdf_contents, get_report_attachments(pdf_contents, path), roots)
+    verifier = _ReportVerifier(pdf_contents, get_report_attachments(pdf_contents, path), trusted_roots)
     try:
         verifier.run()
     except InputError as error:
@@ -176,21 +176,21 @@ def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: Pa
                 f"The attachments are malformed, or do not belong together ({type(error).__name__}).",
             )
         )
-    if target and verifier.clean_copy:
-        write_atomically(target, verifier.clean_copy(), replace=False)
+    if target and verifier.render_clean_copy:
+        write_atomically(target, verifier.render_clean_copy(), replace=False)
     elif target:
         verifier.notes.append(
-            Note("no_clean_copy", "No clean copy was written, as the attachments themselves are not sound.")
+            Note("no_clean_copy", "No clean copy was written, because the attachments did not pass their checks.")
         )
     return Verification(
         steps=tuple(verifier.steps),
-        notes=(*verifier.notes, *verifier.outdated),
+        notes=(*verifier.notes, *verifier.outdated_notes),
         verdicts=verifier.verdicts,
-        word_for_word=verifier.word_for_word,
-        complete=verifier.complete,
-        outdated=tuple(verifier.outdated),
+        word_for_word=verifier.pages_have_same_text,
+        complete=verifier.pages_look_same,
+        outdated=tuple(verifier.outdated_notes),
         timestamps=tuple(verifier.timestamps),
-        copy=target if verifier.clean_copy else None,
+        copy=target if verifier.render_clean_copy else None,
     )
 
 
@@ -207,15 +207,16 @@ def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
             differences.append(
                 Note(
                     "outdated_verdict",
-                    f'This release finds "{current.name}" {current.verdict}, not {reported.verdict}.{reason}',
+                    f'This release of hypotest judges "{current.name}" to be {current.verdict}, not '
+                    f"{reported.verdict}.{reason}",
                 )
             )
         if current.status != reported.status:
             differences.append(
                 Note(
                     "outdated_status",
-                    f'This release finds "{current.name}" {current.status}, not {reported.status}. '
-                    f"{judged.statuses.notes[0]}",
+                    f'This release of hypotest judges "{current.name}" to be {current.status}, not '
+                    f"{reported.status}. {judged.statuses.notes[0]}",
                 )
             )
     return differences
@@ -234,17 +235,22 @@ def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_v
         if current.verdict not in (reported.verdict, "invalid"):
             yield Note(
                 "default_rule_differs",
-                f'Under today\'s default rule, "{current.name}" would be {current.verdict}, not {reported.verdict}.',
+                f'Under the current default decision rule, "{current.name}" would be {current.verdict}, not '
+                f"{reported.verdict}.",
             )
     if analysis.examples == "fixed" and analysis.unit == "seed" and judged.design.catalog.has_examples:
         yield Note(
             "default_rule_samples_examples",
-            "Today's default rule also takes in the choice of test examples, whose scores this report does not hold.",
+            "The current default decision rule also includes the uncertainty from the choice of test examples. That "
+            "cannot be computed here, because this report has no scores for individual examples.",
         )
 
 
 def _statuses_in_format(judged: JudgedRun, format: int) -> Statuses:
-    """Return the statuses as a report of the given format states them. Only those of tables in format 1 differ."""
+    """Return the statuses under the rules of the release that wrote a report of this format.
+
+    Those rules differ from the current ones only for a plan with a table in a report of format 1.
+    """
     if format == 1 and judged.design.plan.table:
         return compute_statuses_from_lock_order(judged.lock, judged.entry)
     return judged.statuses
@@ -253,20 +259,23 @@ def _statuses_in_format(judged: JudgedRun, format: int) -> Statuses:
 class _ReportVerifier:
     """Runs the stages of `verify` in order, and collects the values for a `Verification`.
 
-    `clean_copy` is a function that renders the clean copy. It is set once the attachments have passed their checks.
+    `render_clean_copy` stays None until the attachments have passed their checks.
     """
 
-    def __init__(self, pdf_contents: "PdfContents", files: dict[str, bytes], roots: "Sequence[Certificate]") -> None:
+    def __init__(
+        self, pdf_contents: "PdfContents", attachments: dict[str, bytes], trusted_roots: "Sequence[Certificate]"
+    ) -> None:
         self.steps: list[VerificationStep] = []
         self.notes: list[Note] = []
         self.verdicts: Verdicts | None = None
-        self.word_for_word = self.complete = False
-        self.outdated: list[Note] = []
+        self.pages_have_same_text = False
+        self.pages_look_same = False
+        self.outdated_notes: list[Note] = []
         self.timestamps: list[VerifiedTimestamp] = []
-        self.clean_copy: Callable[[], bytes] | None = None
-        self._roots = roots
+        self.render_clean_copy: Callable[[], bytes] | None = None
+        self._trusted_roots = trusted_roots
         self._pdf = pdf_contents
-        self._files = files
+        self._attachments = attachments
         self._stage = "attachments"
 
     def fail(self, problem: Note) -> None:
@@ -283,20 +292,20 @@ class _ReportVerifier:
         if problems := attachments.find_attachment_problems(self._pdf):
             return self._finish_step("", problems)
         # This attachment says which format and build of hypotest wrote the PDF, and holds the text of its pages.
-        record = attachments.parse_print_record(self._files)
-        build_hash = record.edition
+        print_record = attachments.parse_print_record(self._attachments)
+        build_hash = print_record.edition
         same_release = build_hash == attachments.compute_build_hash()
 
         self._stage = "lock"
-        lock = Lock(decode_text(self._files[attachments.LOCK_ATTACHMENT]), attachments.LOCK_ATTACHMENT)
-        self._finish_step(f"Its {format_count(len(lock.entries), 'entry', 'entries')} form an unbroken chain.", [])
+        lock = Lock(decode_text(self._attachments[attachments.LOCK_ATTACHMENT]), attachments.LOCK_ATTACHMENT)
+        self._finish_step(f"Its {format_count(len(lock.entries), 'entry', 'entries')} form an unbroken hash chain.", [])
 
         if lock.is_anonymous:
             self.notes.append(
                 Note(
                     "private_texts_withheld",
-                    "Paths, options and row filters are withheld. Where an amendment changed one, ask for the ordinary "
-                    "report to see that it is another.",
+                    "This report is anonymous, so paths, options and row filters are withheld. If an amendment changed "
+                    "one of them, ask the authors for the non-anonymous report to check that change.",
                 )
             )
 
@@ -304,7 +313,7 @@ class _ReportVerifier:
             self.notes.append(
                 Note(
                     "credential_redacted",
-                    "A credential was cut out of a command or a path, so that text could not be checked.",
+                    "A credential was removed from a command or a path, so that text could not be checked.",
                 )
             )
 
@@ -312,7 +321,7 @@ class _ReportVerifier:
             return None
 
         self._stage = "trials"
-        measurements = Measurements.from_files(self._files, Path())
+        measurements = Measurements.from_files(self._attachments, Path())
         run = lock.find_run(measurements.manifest.run)
         if run is None:
             return self.fail(
@@ -323,21 +332,23 @@ class _ReportVerifier:
         problems = _find_altered_trials(measurements) or [
             Note("trials_differ_from_lock", text) for text in source.find_altered_trials(measurements, lock, run)
         ]
-        self._finish_step(f"All {len(measurements.trials):,} are as the run wrote them.", problems)
+        self._finish_step(f"All {len(measurements.trials):,} trials are unchanged since the run.", problems)
 
         self._stage = "plan"
-        plan, byline = attachments.parse_attached_plan(self._files[attachments.PLAN_ATTACHMENT], lock, version)
+        plan, byline = attachments.parse_attached_plan(self._attachments[attachments.PLAN_ATTACHMENT], lock, version)
         problems = [
             Note("plan_differs_from_lock", f"The attached plan differs from the locked one in {change}")
             for change in diff_plans(version.plan, plan)
         ]
-        self._finish_step(f"It is the one in the lock, {version.hash[:16]}.", problems)
+        self._finish_step(f"The attached plan matches the locked version {version.hash[:16]}.", problems)
 
-        code = read_attached_code(self._files)
+        code = read_attached_code(self._attachments)
         if code.files:
             self._stage = "code"
             problems = list(find_code_mismatches(code, lock, version))
-            self._finish_step("Each attached file is as it was locked, but for its comments. None was run.", problems)
+            self._finish_step(
+                "Each attached file matches its locked version, apart from comments. No code was run.", problems
+            )
             if unattached := [file.path for file in code.listed if not file.attachment]:
                 self.notes.append(
                     Note(
@@ -349,25 +360,25 @@ class _ReportVerifier:
         self._stage = "verdicts"
         judged = JudgedRun.from_lock(source, lock, measurements)
         design = judged.design
-        reported_json = self._files[VERDICTS_FILE]
-        is_older = record.format < CURRENT_FORMAT and not same_release
-        report_format = record.format if is_older else CURRENT_FORMAT
+        reported_json = self._attachments[VERDICTS_FILE]
+        is_older_format = print_record.format < CURRENT_FORMAT and not same_release
+        report_format = print_record.format if is_older_format else CURRENT_FORMAT
         statuses = _statuses_in_format(judged, report_format)
         self.verdicts = judged.compute_verdicts(sample=False, format=report_format, statuses=statuses)
         context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
-            self.clean_copy = functools.partial(
-                _render_clean_copy, judged, context, self._files[attachments.PLAN_ATTACHMENT], code
+            self.render_clean_copy = functools.partial(
+                _render_clean_copy, judged, context, self._attachments[attachments.PLAN_ATTACHMENT], code
             )
         differences = diff_verdicts(
             json.loads(reported_json), json.loads(self.verdicts.to_json()), same_release=same_release
         )
         problems = [Note("verdicts_differ", text) for text in differences]
-        self._finish_step("Each verdict, status and statistic recomputes to what the report states.", problems)
+        self._finish_step("Every recomputed verdict, status and statistic matches the report.", problems)
         self.notes.append(
             Note(
                 "sampled_models_skipped",
-                "The sampled Student-t and hierarchical models were not run again. They decide no verdict.",
+                "The MCMC fits of the Student-t and hierarchical models were not repeated. No verdict depends on them.",
             )
         )
 
@@ -375,10 +386,10 @@ class _ReportVerifier:
         context = dataclasses.replace(context, verdicts=attachments.parse_verdicts(reported_json, design))
         if lock.format == 1 and not problems:  # Plans of format 1 were locked under an earlier default decision rule.
             self.notes += _compare_with_default_rule(judged, statuses, context.verdicts)
-        if is_older and not problems:
-            self.outdated = find_outdated_verdicts(context)
+        if is_older_format and not problems:
+            self.outdated_notes = find_outdated_verdicts(context)
         return self._check_pages(
-            context, recorded_text=record.pages, other_release=None if same_release else record.hypotest
+            context, recorded_text=print_record.pages, other_release=None if same_release else print_record.hypotest
         )
 
     def _check_timestamps(self, lock: Lock) -> bool:
@@ -388,32 +399,32 @@ class _ReportVerifier:
         self._stage = "timestamp"
         problems = []
         judged_version = len(lock.versions)  # Versions count from 1, and the latest is the one that is judged.
-        for stamp in lock.timestamps:
-            version = lock.version_number_of(stamp)
+        for timestamp in lock.timestamps:
+            version = lock.version_number_of(timestamp)
             try:
-                is_trusted = verify_timestamp(stamp, lock, self._roots)
-                reply = TimestampReply.from_entry(stamp)
+                is_trusted = verify_timestamp(timestamp, lock, self._trusted_roots)
+                reply = TimestampReply.from_entry(timestamp)
             except TimestampReplyError as error:
-                problems.append(Note("invalid_timestamp", f"The stamp of version {version} does not hold: {error}."))
+                problems.append(Note("invalid_timestamp", f"The timestamp of version {version} is invalid: {error}."))
                 continue
             self.timestamps.append(
                 VerifiedTimestamp(
                     authority=reply.authority,
                     time=reply.time,
                     version=version,
-                    gives_seeds=stamp.first_seed is not None,
+                    gives_seeds=timestamp.first_seed is not None,
                     is_trusted=is_trusted,
-                    precedes_runs=lock.precedes_results(stamp),
+                    precedes_runs=lock.precedes_results(timestamp),
                     is_of_judged_version=version == judged_version,
                 )
             )
-        seeds_clause = ", and the seeds follow from it" if lock.first_seed else ""
-        signed_versions = sorted({lock.version_number_of(stamp) for stamp in lock.timestamps})
-        conclusion = f"{'Each' if len(lock.timestamps) > 1 else 'Its'} signature fits the plan{seeds_clause}."
+        seeds_clause = ", and the seeds are derived from it" if lock.first_seed else ""
+        signed_versions = sorted({lock.version_number_of(timestamp) for timestamp in lock.timestamps})
+        conclusion = f"{'Each' if len(lock.timestamps) > 1 else 'The'} signature matches the plan{seeds_clause}."
         if judged_version not in signed_versions:
             conclusion = (
                 f"Only {format_noun_list('version', signed_versions)} was signed{seeds_clause}. "
-                f"Version {judged_version}, which was judged, was not."
+                f"The verdicts are about version {judged_version}, which has no timestamp."
             )
         self._finish_step(conclusion, problems)
         return not problems
@@ -438,66 +449,76 @@ class _ReportVerifier:
         blocks = build_pages(context)
         actual_pages = self._pdf.pages
         expected_pdf = render_pdf(context.verdicts.title, blocks, {})  # It needs no attachments.
-        expected_pages = read_pdf(expected_pdf, "the proof").pages  # The name appears only in error messages.
+        expected_pages = read_pdf(
+            expected_pdf, "the regenerated report"
+        ).pages  # The name appears only in error messages.
         text = [page.text for page in actual_pages]
         problems = list(proofreading.find_text_differences(text, [page.text for page in expected_pages]))
-        if annotated := [number for number, page in enumerate(actual_pages, 1) if page.annotations]:
+        if annotated_pages := [number for number, page in enumerate(actual_pages, 1) if page.annotations]:
             self.notes.append(
                 Note(
                     "pages_annotated",
-                    f"Comments or stamps were added, and may cover the text: page {format_list(annotated)}.",
+                    f"Comments or stamps were added to {format_noun_list('page', annotated_pages)}, and may cover "
+                    "the text.",
                 )
             )
-        self.word_for_word = not problems
-        may_differ = other_release or typesetting.find_unbundled_characters(json.dumps(blocks, ensure_ascii=False))
+        self.pages_have_same_text = not problems
+        difference_may_be_harmless = other_release or typesetting.find_unbundled_characters(
+            json.dumps(blocks, ensure_ascii=False)
+        )
         if not problems:
             pairs = enumerate(zip(actual_pages, expected_pages, strict=True), 1)
-            redrawn = [number for number, (page, expected) in pairs if page.image_hash != expected.image_hash]
-            self.complete = not redrawn
-            if redrawn and may_differ:
+            pages_that_look_different = [
+                number for number, (page, expected) in pairs if page.image_hash != expected.image_hash
+            ]
+            self.pages_look_same = not pages_that_look_different
+            if pages_that_look_different and difference_may_be_harmless:
                 self.notes.append(
                     Note(
                         "pages_look_different",
-                        "The text is right, but these pages look otherwise than when set here: "
-                        f"{format_list(redrawn)}. Other "
-                        "fonts or another release can cause that, "
-                        "and so can a changed plot or a picture over the text.",
+                        "These pages have the correct text, but look different when they are regenerated on this "
+                        f"machine: {format_list(pages_that_look_different)}. The cause may be different fonts or "
+                        "another release of hypotest, but it may also be an altered plot or an image placed over "
+                        "the text.",
                     )
                 )
             else:
                 problems = [
                     Note(
                         "page_redrawn",
-                        f"Page {number} has the right text, but something on it is drawn over or redrawn.",
+                        f"Page {number} has the correct text, but something on it has been covered or altered.",
                     )
-                    for number in redrawn
+                    for number in pages_that_look_different
                 ]
-        elif may_differ:
-            cause = "Their text needs fonts that differ between machines"
+        elif difference_may_be_harmless:
+            cause = "their text needs fonts that differ between machines"
             if other_release:
-                cause = f"They come from another build of hypotest ({other_release}), typst or matplotlib"
+                cause = f"they were written by another build of hypotest ({other_release}), typst or matplotlib"
             self.notes.append(
                 Note(
                     "pages_not_reproduced",
-                    f"The pages could not be set again word for word. {cause}. Beyond verdicts, "
-                    "estimates and corrected p, "
-                    "they were held only against a copy of their text inside the file, "
-                    "which a forger could change too.",
+                    f"The pages could not be regenerated word for word, because {cause}. The verdicts, estimates and "
+                    "corrected p-values on them were checked. The remaining text was only compared with a copy that "
+                    "is stored in the PDF, which a forger could also change.",
                 )
             )
             self.notes += [
-                Note(problem.code, f"Against the pages as set here: {problem}")
+                Note(problem.code, f"Compared with the regenerated pages: {problem}")
                 for problem in problems[:_MAX_LISTED_DIFFERENCES]
             ]
             if len(problems) > _MAX_LISTED_DIFFERENCES:
-                self.notes.append(Note("more_page_differences", f"They differ in {len(problems)} places in all."))
+                self.notes.append(
+                    Note("more_page_differences", f"In total, the pages differ in {len(problems)} places.")
+                )
             problems = [
                 *proofreading.find_text_differences(text, recorded_text),
                 *proofreading.find_missing_results(text, context.verdicts),
             ]
-            return self._finish_step("They print each recomputed verdict, estimate and corrected p.", problems)
+            return self._finish_step(
+                "The pages show every recomputed verdict, estimate and corrected p-value.", problems
+            )
         return self._finish_step(
-            f"All {len(actual_pages)} say, word for word, what follows from the attachments.", problems
+            f"All {len(actual_pages)} pages match, word for word, those regenerated from the attachments.", problems
         )
 
     def _finish_step(self, conclusion: str, problems: list[Note]) -> None:
@@ -523,4 +544,6 @@ def _find_altered_trials(measurements: "Measurements") -> list[Note]:
     problems = [
         Note("altered_trials", f"{trial} was changed, added or removed.") for trial in measurements.altered_trials()
     ]
-    return problems or [Note("manifest_digest_mismatch", "The tables do not match the digest in their manifest.")]
+    return problems or [
+        Note("manifest_digest_mismatch", "The tables of trials do not match the hash in their manifest.")
+    ]

@@ -122,7 +122,7 @@ def test_shown_snapshots_follow_their_training_run_to_its_last_look(tmp_path):
     told = []
     assert seeds_run(hypotest.run(plan, tmp_path, progress=told.append)) == {("net", 3), ("young", 3)}
     assert [progress.task for progress in told if "look at" in progress.task] == [
-        f"Making the trials for the look at {seeds} of at most 3 seeds" for seeds in (2, 3)
+        f"Running the trials for the look at {seeds} of at most 3 seeds" for seeds in (2, 3)
     ]
 
 

@@ -164,7 +164,7 @@ def test_a_removed_page_is_noticed(report, tmp_path):
 def test_a_comment_over_the_text_is_pointed_out(report, tmp_path):
     note = FreeText(text="supported", rect=(450, 650, 540, 670))
     found = hypotest.verify(saved(pypdf.PdfReader(report).pages, attached(report).items(), tmp_path, note))
-    find_note(found.notes, "pages_annotated", "page 1.")
+    find_note(found.notes, "pages_annotated", "page 1,")
 
 
 def test_another_release_checks_the_pages_in_part_and_says_so(report, monkeypatch):

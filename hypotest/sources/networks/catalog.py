@@ -3,10 +3,11 @@
 The same condition can mean different things on different networks, because layer patterns and sweeps depend on the
 architecture. `NetworkCatalog` answers such questions for one cell at a time, without importing torch.
 
-A "source" in this module is a source model: another model on whose network adversarial images are made, as in a
-transfer attack. A model's "origin" is the trained or loaded model from which it is derived, or else the model itself.
-It is the last item of the model's `lineage`. An "entry" is a key under `conditions` in the plan. A cell's "clean
-counterpart" is a hidden cell that measures the same model's accuracy without attack or corruption.
+A source model is another model on whose network adversarial images are made, as in a transfer attack. The `source`
+option of an attack names it.
+
+A cell that tests robustness has a "clean accuracy cell": a hidden cell that measures the same model's accuracy without
+the attack or corruption.
 """
 
 import copy
@@ -46,8 +47,8 @@ from hypotest.spec.unlearning.base import UnlearningMethod
 LayersByModel = Mapping[str, Sequence[str]]
 """For each model, the names of its layers that hold running statistics, in call order."""
 
-CLEAN_PREFIX = "`"
-"""The prefix of names in the cell that measures clean accuracy. No name in a plan starts with it."""
+CLEAN_ACCURACY_PREFIX = "`"
+"""The prefix of the condition and measure of a clean accuracy cell. No name in a plan can start with it."""
 
 
 class NetworkCatalog(Catalog):
@@ -59,9 +60,9 @@ class NetworkCatalog(Catalog):
     Args:
         plan: The plan.
         layers: The names of each model's norm layers.
-        contents: The hashes of files that runs have read, keyed by `DataOptions.content_key` or by a model's
-            weights key. A known hash replaces the path, so a moved file counts as the same and a replaced file does
-            not.
+        contents: The hashes of the datasets and checkpoints that runs have read, keyed by `DataOptions.content_key` or
+            by `weights_key`. If a file's hash is known, it identifies the file instead of its path. A file that was
+            moved then counts as the same file, and a file that was overwritten does not.
         code: The user's Python files.
         revisions: For each model that has a command, a hash that identifies the command and its inputs.
         parts: Each model's modules, which are needed to resolve ablations.
@@ -83,12 +84,13 @@ class NetworkCatalog(Catalog):
         self.plan = plan
         self.layers = layers
         self.splits = SplitResolver(plan.splits)
-        self._contents = contents or {}
-        # `full_revision` is the hash of the file followed by the revision of its inputs.
+        self._file_hashes = contents or {}
+        # A Python file is identified by its hash together with the revision of its inputs.
         self._code_hashes = {file.path: file.full_revision for file in code}
-        self._revisions = revisions or {}
-        # The plan's measures and sweeps shadow built-in measures of the same name. The exception is a sweep of plain
-        # accuracy over train and test: existing locks use the bare name for the built-in measure there.
+        self._command_revisions = revisions or {}
+        # A measure or sweep in the plan hides a built-in measure of the same name. The exception is a sweep called
+        # "accuracy" over the train and test splits. In existing locks with such a sweep, "accuracy" without a label
+        # means the built-in measure.
         plain_accuracies = [OutputScore(measure="accuracy", split=split) for split in ROOT_SPLITS]
         shadowed = {
             strip_sweep_label(name)
@@ -105,12 +107,12 @@ class NetworkCatalog(Catalog):
         self.auxiliary_data = find_auxiliary_data(plan)
         self.models = NameIndex(plan.models)
         self.measures = NameIndex(self.measure_options)
-        # Each measure gets a hidden counterpart for the clean accuracy on its split.
+        # For each measure, add a hidden measure of the accuracy on the same split, for use in clean accuracy cells.
         self.measure_options |= {
-            CLEAN_PREFIX + name: OutputScore(measure="accuracy", split=measure.split)
+            CLEAN_ACCURACY_PREFIX + name: OutputScore(measure="accuracy", split=measure.split)
             for name, measure in self.measure_options.items()
         }
-        steps_by_entry = {
+        steps_by_condition = {
             name: [
                 step.canonicalize(self._split_resolver("conditions", name))
                 for step in steps(condition)
@@ -118,23 +120,25 @@ class NetworkCatalog(Catalog):
             ]
             for name, condition in plan.conditions.items()
         }
-        self._steps_by_entry = steps_by_entry
+        self._steps_by_condition = steps_by_condition
         self._has_test_time_adaptation = any(
-            isinstance(step, AdaptationStep) for step_list in steps_by_entry.values() for step in step_list
+            isinstance(step, AdaptationStep) for step_list in steps_by_condition.values() for step in step_list
         )
 
         # Models with the same architecture share their resolved conditions. Messages name the first of them.
         structures = {
             model: NetworkStructure(tuple(layers[model]), (parts or {}).get(model, ())) for model in plan.models
         }
-        first_models = {structure: model for model, structure in reversed(structures.items())}
+        first_model_by_structure = {structure: model for model, structure in reversed(structures.items())}
         resolvers = {
-            structure: ConditionResolver(steps_by_entry, structure, model) for structure, model in first_models.items()
+            structure: ConditionResolver(steps_by_condition, structure, model)
+            for structure, model in first_model_by_structure.items()
         }
-        self._conditions = {model: resolvers[structure] for model, structure in structures.items()}
+        self._resolver_by_model = {model: resolvers[structure] for model, structure in structures.items()}
 
-        # A condition that fits no network is an error now. If it fits some, it fails only where it is measured.
-        for name in steps_by_entry:
+        # A condition that applies to none of the networks raises its error now. One that applies to some of them raises
+        # it later, and only if it is measured on a network to which it does not apply.
+        for name in steps_by_condition:
             conditions = [resolver.resolved.get(name) for resolver in reversed(resolvers.values())]
             errors = [condition.error for condition in conditions if condition and condition.error]
             if errors and len(errors) == len(conditions):
@@ -165,25 +169,32 @@ class NetworkCatalog(Catalog):
         base = self.plan.models[model].from_
         return (model, *self.lineage(base)) if base else (model,)
 
+    def origin_model(self, model: str) -> str:
+        """Return the trained or loaded model from which `model` is derived, or `model` itself if it is not derived."""
+        return self.lineage(model)[-1]
+
     def is_snapshot(self, model: str) -> bool:
         options = self.plan.models[model]
         return bool(options.from_) and not options.derivation
 
     def derivation_methods(self, model: str) -> list[UnlearningMethod | CustomDerivation]:
-        """Return the methods that derive the model from its origin, in order, with user code identified by hash."""
+        """Return the unlearning methods and functions that derive the model, in the order in which they are applied.
+
+        The paths of the user's Python files in them are replaced by the hashes of those files.
+        """
         derivations = (self.model_options[name].derivation for name in reversed(self.lineage(model)))
         return [replace_paths_with_digests(method, self._code_hashes) for method in derivations if method]
 
     def training_steps(self, model: str) -> tuple[Step, ...]:
         """Return the steps that are applied to the images and labels on which the model's origin is trained."""
         train = self.plan.models[model].train
-        return tuple(self._steps_by_entry[train.under]) if train and train.under else ()
+        return tuple(self._steps_by_condition[train.under]) if train and train.under else ()
 
     def source_models(self, cell: Cell) -> tuple[str, ...]:
         return self.with_training_sources(source_models((*self.steps(cell), *self.training_steps(cell.model))))
 
     def with_training_sources(self, models: Iterable[str]) -> tuple[str, ...]:
-        """Return the models and the source models that their training needs, each after its own dependencies."""
+        """Return `models`, each preceded by the source models on which its training images are made."""
         ordered: list[str] = []
         for model in models:
             ordered += self.with_training_sources(source_models(self.training_steps(model)))
@@ -198,36 +209,44 @@ class NetworkCatalog(Catalog):
                 yield step.source, self.model_options[step.source].features if uses_features else None
 
     def seed_of_source(self, source: str, seed: int) -> int:
-        """Return the seed of the source model's network that serves `seed`. A single checkpoint serves every seed."""
+        """Return the seed of the source model's network on which the images for `seed` are made.
+
+        This is `seed` itself, unless the source model is a single checkpoint, which is then used for every seed.
+        """
         model = self.plan.models[source]
         if seed not in model.seeds and not model.seeds_share_weights:
-            problem = f'model "{source}" is the source of images for seed {seed}, but has no network of that seed.'
-            remedy = f"Give it the seeds of the models that it serves. It has {format_list(model.seeds, 6)}."
+            problem = (
+                f'the images for seed {seed} are made on model "{source}", but that model does not have this seed.'
+            )
+            remedy = (
+                "Give it the same seeds as the models that use its images. "
+                f"Its seeds are now {format_list(model.seeds, 6)}."
+            )
             raise InputError(problem, remedy, code="source_lacks_seed").at("models", source)
         return seed if seed in model.seeds else model.seeds[0]
 
-    def clean_counterpart(self, cell: Cell) -> Cell | None:
+    def clean_accuracy_cell(self, cell: Cell) -> Cell | None:
         """For a cell that tests robustness, return the cell for the accuracy without attack or corruption.
 
-        That accuracy is measured and recorded, but does not count as a trial. Other cells give None.
+        That accuracy is measured and recorded, but does not count as a trial. For any other cell, return None.
         """
         if (
             any(step.tests_robustness for step in self.steps(cell))
             or self.measure_options[cell.measure].uses_input_gradient
         ):
-            return Cell(cell.model, CLEAN_PREFIX + cell.condition, CLEAN_PREFIX + cell.measure)
+            return Cell(cell.model, CLEAN_ACCURACY_PREFIX + cell.condition, CLEAN_ACCURACY_PREFIX + cell.measure)
         return None
 
-    def with_clean_counterparts(self, cells: Sequence[Cell]) -> list[Cell]:
+    def with_clean_accuracy_cells(self, cells: Sequence[Cell]) -> list[Cell]:
         """Return the cells, followed by the cells that give their clean accuracies."""
-        return [*cells, *filter(None, map(self.clean_counterpart, cells))]
+        return [*cells, *filter(None, map(self.clean_accuracy_cell, cells))]
 
     def conditions(self, model: str) -> NameIndex:
-        return self._conditions[model].names
+        return self._resolver_by_model[model].names
 
-    def entry_name(self, cell: Cell) -> str:
+    def condition_name_in_plan(self, cell: Cell) -> str:
         """Return the plan's key for a cell's condition. For a member of a layer sweep, this is the sweep's name."""
-        return self._resolved_condition(cell).entry
+        return self._resolved_condition(cell).name_in_plan
 
     def used_entry_names(self, cells: Iterable[Cell]) -> set[str]:
         """Return the plan's keys for these cells' conditions, and for conditions that they or the measures refer to."""
@@ -235,8 +254,8 @@ class NetworkCatalog(Catalog):
         for cell in cells:
             for resolved in (self._resolved_condition(cell), self._reference_condition(cell)):
                 if resolved:
-                    names.add(resolved.entry)
-                    names.update(resolved.referenced_entries)
+                    names.add(resolved.name_in_plan)
+                    names.update(resolved.referenced_names)
         return names
 
     def condition(self, cell: Cell) -> Condition:
@@ -244,7 +263,7 @@ class NetworkCatalog(Catalog):
 
     def steps_as_written(self, cell: Cell) -> tuple[Step, ...]:
         """Return the steps of a cell's condition as the plan writes them."""
-        return steps(self.plan.conditions[self.entry_name(cell)])
+        return steps(self.plan.conditions[self.condition_name_in_plan(cell)])
 
     def steps(self, cell: Cell) -> tuple[Step, ...]:
         """Return the steps of a cell's condition on its model, without those that cannot affect its measure.
@@ -255,37 +274,48 @@ class NetworkCatalog(Catalog):
         resolved = self._resolved_condition(cell)
         if resolved.error:
             raise resolved.error
-        entry = resolved.entry
-        resolved_steps = resolved.steps
-        _check_layers(entry, self.plan.conditions[entry], self.layers[cell.model], f'model "{cell.model}"')
+        condition_name = resolved.name_in_plan
+        _check_layers(
+            condition_name, self.plan.conditions[condition_name], self.layers[cell.model], f'model "{cell.model}"'
+        )
         measure = self.measure_options[cell.measure]
-        cell_steps = [
-            step.with_source(None)
-            if isinstance(step, Attack) and self._is_own_source(cell.model, step, resolved_steps[:position])
-            else step
-            for position, step in enumerate(resolved_steps)
-        ]
-        if cell.condition.startswith(CLEAN_PREFIX):  # Clean accuracy is measured without attacks and corruptions.
+        cell_steps: list[Step] = []
+        for position, step in enumerate(resolved.steps):
+            if isinstance(step, Attack) and self._is_made_on_attacked_network(
+                cell.model, step, resolved.steps[:position]
+            ):
+                step = step.with_source(None)  # An attack that is made on the attacked network is a white-box attack.
+            cell_steps.append(step)
+        if cell.condition.startswith(
+            CLEAN_ACCURACY_PREFIX
+        ):  # Clean accuracy is measured without attacks and corruptions.
             cell_steps = [step for step in cell_steps if not step.tests_robustness and step.changes != "labels"]
         if measure.trains_network and any(
             step.reads_label or isinstance(step, AdaptationStep) or step.changes == "activations" for step in cell_steps
         ):
-            problem = f'"{cell.measure}" trains one copy of the network, which "{entry}" does not give.'
-            remedy = "Measure it under no class swap, ablation or adaptation."
-            raise InputError(problem, remedy, code="measure_needs_one_network").at("conditions", entry)
+            problem = (
+                f'measure "{cell.measure}" trains a copy of the network, which is not possible under condition '
+                f'"{condition_name}".'
+            )
+            remedy = "Use a condition that has no label-dependent step (such as a class swap), ablation or adaptation."
+            raise InputError(problem, remedy, code="measure_needs_one_network").at("conditions", condition_name)
         if measure.norm_statistics_used == "batch" and any(step.changes == "statistics" for step in cell_steps):
-            problem = f'"{cell.measure}" takes steps with batch statistics, so the swap of "{entry}" would do nothing.'
-            remedy = "Measure it under a condition that has no swap."
-            raise InputError(problem, remedy, code="measure_ignores_swap").at("conditions", entry)
-        # "given" stands for the statistics that the condition gives the network.
+            problem = (
+                f'measure "{cell.measure}" trains with batch statistics, so the swap in condition "{condition_name}" '
+                "would have no effect."
+            )
+            remedy = "Use this measure under a condition that has no swap."
+            raise InputError(problem, remedy, code="measure_ignores_swap").at("conditions", condition_name)
+        # "given" means that the measure uses the statistics that the condition gives the network.
         if measure.norm_statistics_used in ("batch", "given") and any(
             step.changes == "activations" for step in cell_steps
         ):
-            problem = f'"{cell.measure}" cannot be taken under the ablation of "{entry}".'
-            remedy = "Measure it under a condition that has none."
-            raise InputError(problem, remedy, code="measure_under_ablation").at("conditions", entry)
+            problem = f'measure "{cell.measure}" cannot be computed under the ablation in condition "{condition_name}".'
+            remedy = "Use this measure under a condition that has no ablation."
+            raise InputError(problem, remedy, code="measure_under_ablation").at("conditions", condition_name)
         if measure.ignores_temperature:
-            # A temperature then matters only if a white-box attack follows it and sees the scaled outputs.
+            # Temperature scaling cannot change this measure directly. It is kept only before a white-box attack, which
+            # sees the scaled outputs.
             last_attack = max((position for position, step in enumerate(cell_steps) if step.is_white_box), default=0)
             cell_steps = cell_steps[:last_attack] + [
                 step for step in cell_steps[last_attack:] if step.changes != "outputs"
@@ -316,7 +346,7 @@ class NetworkCatalog(Catalog):
         if (data.tokenizer or data.labels_of) and all(selection.examples for selection in selections):
             # Models with different tokenizers still score the same rows, unless the split is selected by label.
             return replace(data, tokenizer=None, labels_of=None, truncate=None).content_key, split
-        return self.hash_or_key(data.content_key), split
+        return self.file_identity(data.content_key), split
 
     def architecture_key(self, model: str) -> tuple[object, ...]:
         """Return the options that determine a model's module, apart from its weights."""
@@ -334,7 +364,9 @@ class NetworkCatalog(Catalog):
         return tuple(key)
 
     def procedure_key(self, cell: Cell) -> tuple[object, ...]:
-        """Return a cell's condition and measure, and the feature layer if the measure can use one, for use in keys.
+        """Return the part of a key that says what is done to the network and what is measured.
+
+        It holds the cell's condition and measure, followed by the model's feature layer if the measure can use one.
 
         User code is identified by its hash, and the names of source models are removed.
         """
@@ -353,45 +385,46 @@ class NetworkCatalog(Catalog):
 
     def data_hash(self, data: DataOptions) -> str | None:
         """Return the hash of a dataset's contents, or None if no run has read it."""
-        return self._contents.get(data.content_key)
+        return self._file_hashes.get(data.content_key)
 
-    def hash_or_key(self, key: Hashable) -> Hashable:
+    def file_identity(self, key: Hashable) -> Hashable:
         """Return the hash of a file's contents if a run has read it, and otherwise `key` itself."""
-        return self._contents.get(key, key)
+        return self._file_hashes.get(key, key)
 
-    def weights_origin(self, model: str, seed: int) -> Hashable:
-        """Return a key for where a network's weights come from.
+    def weights_provenance_key(self, model: str, seed: int) -> Hashable:
+        """Return a key for where a network's weights come from: its training options, a checkpoint or a command.
 
-        In a catalog from `ignoring_code_changes`, all commands give the same key for a seed.
+        The key of a command includes the command's revision, unless this catalog is from `ignoring_code_changes`.
         """
         options = self.model_options[model]
         if not options.command:
-            return self.hash_or_key(weights_key(options, seed))
-        revision = self._revisions.get(self.lineage(model)[-1])
+            return self.file_identity(weights_key(options, seed))
+        revision = self._command_revisions.get(self.origin_model(model))
         return ("command", seed, revision, options.checkpoint) if revision else ("command", seed)
 
     def auxiliary_data_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, ExtraDataStep, DataOptions]]:
         """Yield the key, the step and the options of each auxiliary dataset that these cells' conditions read."""
         if not self.auxiliary_data:
             return
-        entries = self.used_entry_names(cells)
+        condition_names = self.used_entry_names(cells)
         for key, data in self.auxiliary_data.items():
-            entry, _, position = key.rpartition("/")
-            if entry in entries:
-                step = steps(self.plan.conditions[entry])[int(position)]
+            condition_name, _, step_index = key.rpartition("/")  # See `find_auxiliary_data` for the form of the key.
+            if condition_name in condition_names:
+                step = steps(self.plan.conditions[condition_name])[int(step_index)]
                 assert isinstance(step, ExtraDataStep)
                 yield key, step, data
 
     def with_content_hashes(self, contents: Mapping[Hashable, str]) -> "NetworkCatalog":
         """Return a copy of the catalog that also knows these hashes of files."""
         updated = copy.copy(self)
-        updated._contents = {**self._contents, **contents}
+        updated._file_hashes = {**self._file_hashes, **contents}
         return updated
 
     def too_few_seeds_remedy(self, model: str) -> str:
         needed = "a checkpoint for each of several seeds" if self.is_single_network(model) else "several seeds"
         return (
-            f'Give the model {needed}. To judge one network over its examples, write "analysis: {{examples: sampled}}".'
+            f"Give the model {needed}. Or, to test a single network across its test examples, add "
+            '"analysis: {examples: sampled}".'
         )
 
     def is_mean_of_scores(self, cell: Cell) -> bool:
@@ -404,8 +437,8 @@ class NetworkCatalog(Catalog):
         if len(written_sources) > len(remaining_sources):
             yield Note(
                 "source_is_target",
-                f'The source of "{cell.condition}" is the very network of model "{cell.model}". There it is a '
-                "white-box attack, and shows no transfer.",
+                f'Condition "{cell.condition}" makes its attack on the same network as model "{cell.model}". For that '
+                "model it is therefore a white-box attack, and says nothing about transfer.",
             )
 
     def label_notes(self, cells: Iterable[Cell]) -> list[Note]:
@@ -418,14 +451,14 @@ class NetworkCatalog(Catalog):
         return [
             Note(
                 "label_dependent_condition",
-                f"Under {names}, each image's true label chooses {aspect}. "
-                "No deployed system could do that, and the label may leak into the outputs.",
+                f"Under {names}, each image's true label determines {aspect}. "
+                "A deployed system would not know the label, and the label may leak into the outputs.",
             )
         ]
 
     def layer_sweep(self, cell: Cell) -> LayerSweep | None:
         resolved = self._resolved_condition(cell)
-        return LayerSweep(resolved.entry, *resolved.sweep) if resolved.sweep else None
+        return LayerSweep(resolved.name_in_plan, *resolved.sweep) if resolved.sweep else None
 
     def axis_label(self, key: str) -> str:
         return "blend: the weight on the stored statistics" if key == "blend" else key
@@ -434,7 +467,7 @@ class NetworkCatalog(Catalog):
         """Return a copy of the catalog that identifies Python files by their paths instead of their contents."""
         by_path = copy.copy(self)
         by_path._code_hashes = {}
-        by_path._revisions = {}
+        by_path._command_revisions = {}
         return by_path
 
     def value_range(self, measure: str) -> ValueRange | None:
@@ -450,7 +483,7 @@ class NetworkCatalog(Catalog):
         return self.measure_options[measure].has_chance_level
 
     def _resolved_condition(self, cell: Cell) -> ResolvedCondition:
-        return self._conditions[cell.model].resolved[cell.condition.removeprefix(CLEAN_PREFIX)]
+        return self._resolver_by_model[cell.model].resolved[cell.condition.removeprefix(CLEAN_ACCURACY_PREFIX)]
 
     def _reference_condition(self, cell: Cell) -> ResolvedCondition | None:
         """Return the condition that the cell's measure compares against, if it has one."""
@@ -458,22 +491,22 @@ class NetworkCatalog(Catalog):
         if name is None:
             return None
         where = "measures", strip_sweep_label(cell.measure), "from"
-        return self._conditions[cell.model].resolve_reference(name, f'measure "{cell.measure}"', where)
+        return self._resolver_by_model[cell.model].resolve_reference(name, f'measure "{cell.measure}"', where)
 
-    def _is_own_source(self, model: str, step: Attack, earlier: Sequence[Step]) -> bool:
-        """Return whether the step is a transfer attack whose source is the very network that it attacks."""
-        if not step.source or any(other.acts_on_network for other in earlier):
+    def _is_made_on_attacked_network(self, model: str, step: Attack, earlier_steps: Sequence[Step]) -> bool:
+        """Return whether the step is a transfer attack whose source is the same network that it attacks."""
+        if not step.source or any(other.acts_on_network for other in earlier_steps):
             return False
 
         def weights_recipe(name: str) -> tuple[object, ...]:
-            return self.lineage(name)[-1], self.model_options[name].snapshot_epoch, self.derivation_methods(name)
+            return self.origin_model(name), self.model_options[name].snapshot_epoch, self.derivation_methods(name)
 
         is_same_network = weights_recipe(model) == weights_recipe(step.source)
         return is_same_network and set(self.seeds(model)) <= set(self.seeds(step.source))
 
-    def _split_resolver(self, *entry: str) -> SplitLookup:
-        """Return a function that resolves split names, and reports errors at this entry of the plan."""
-        return lambda split, *keys: self.splits.resolve(split, *entry, *keys)
+    def _split_resolver(self, *key_path: str) -> SplitLookup:
+        """Return a function that resolves split names, and reports errors at this location in the plan."""
+        return lambda split, *keys: self.splits.resolve(split, *key_path, *keys)
 
     def _step_key(self, step: Step) -> Step:
         if isinstance(step, ExtraDataStep):

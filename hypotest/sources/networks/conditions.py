@@ -1,7 +1,10 @@
 """Resolve a plan's conditions for one network architecture.
 
-This expands sweeps over the network's parts into one condition per member, replaces layer patterns by layers, and
-follows references to other conditions (`from` and `like`). An "entry" is a key under `conditions` in the plan.
+This expands each sweep over the network's layers or heads into one condition per member, replaces layer patterns by
+layers, and follows references to other conditions (`from` and `like`).
+
+An "entry" is a key under `conditions` in the plan. For example, an entry `each` that sweeps over attention heads
+resolves to the conditions `each[L0H0]`, `each[L0H1]` and so on.
 """
 
 import itertools
@@ -23,21 +26,21 @@ from hypotest.spec.formatting import strip_sweep_label
 class ResolvedCondition(NamedTuple):
     """A condition, or one member of a sweep over the network's parts, resolved for one architecture."""
 
-    entry: str
+    name_in_plan: str
     """The condition's name in the plan. For a member of a sweep, this is the name of the sweep."""
     steps: tuple[Step, ...] = ()
     sweep: SweepDescription | None = None
-    referenced_entries: frozenset[str] = frozenset()
+    referenced_names: frozenset[str] = frozenset()
     """The other entries that this condition refers to, directly or indirectly."""
     error: InputError | None = None
-    """Why the condition does not fit this network. It is raised only if the condition is measured there."""
+    """Why the condition cannot be applied to this network. It is raised only if the plan measures that combination."""
 
 
 class ConditionResolver:
     """All of a plan's conditions, resolved for one architecture.
 
     Args:
-        steps_by_entry: The steps of each of the plan's conditions, with split names already resolved.
+        steps_by_condition: The steps of each of the plan's conditions, with split names already resolved.
         structure: The layers and parts of the network.
         model: The name of a model with this architecture, for error messages.
 
@@ -46,19 +49,21 @@ class ConditionResolver:
         names: The same names, for lookup in predictions.
     """
 
-    def __init__(self, steps_by_entry: Mapping[str, Sequence[Step]], structure: NetworkStructure, model: str) -> None:
-        self._steps_by_entry = steps_by_entry
+    def __init__(
+        self, steps_by_condition: Mapping[str, Sequence[Step]], structure: NetworkStructure, model: str
+    ) -> None:
+        self._steps_by_condition = steps_by_condition
         self._structure = structure
         self._model = model
-        self._entries = NameIndex(steps_by_entry)
+        self._entries = NameIndex(steps_by_condition)
         self._cache: dict[str, dict[str, ResolvedCondition]] = {}
         self.resolved: dict[str, ResolvedCondition] = {}
-        for entry in steps_by_entry:
-            self.resolved.update(self._resolve_entry(entry, ancestors=()))
+        for entry in steps_by_condition:
+            self.resolved.update(self._resolve_entry(entry, entries_in_progress=()))
         self.names = NameIndex(self.resolved)
 
     def resolve_reference(
-        self, name: str, referrer: str, where: tuple[str, ...], ancestors: tuple[str, ...] = ()
+        self, name: str, referrer: str, where: tuple[str, ...], entries_in_progress: tuple[str, ...] = ()
     ) -> ResolvedCondition:
         """Return the single condition from which another condition or a measure takes activations or outputs.
 
@@ -66,63 +71,73 @@ class ConditionResolver:
             name: The name of the condition that is referred to.
             referrer: The condition or measure that refers to it, as error messages should name it.
             where: The location of the reference in the plan.
-            ancestors: The entries that are being resolved, which are used to detect cycles.
+            entries_in_progress: The entries whose resolution led here. Meeting one of them again means a cycle.
         """
-        members = self._resolve_members(name, ancestors)
+        members = self._resolve_members(name, entries_in_progress)
         condition = members[
-            lookup_single_name(name, "condition", list(members) or self._entries, f"{referrer} draws on", where)
+            lookup_single_name(name, "condition", list(members) or self._entries, f"{referrer} refers to", where)
         ]
         if source_models(condition.steps):
-            remedy = 'Draw on a condition whose attack has no "source".'
+            remedy = 'Refer to a condition whose attack has no "source".'
             raise InputError(
-                f'{referrer} draws on "{name}", which needs another model.', remedy, code="reference_needs_source"
+                f'{referrer} refers to "{name}", whose attack is made on another model.',
+                remedy,
+                code="reference_needs_source",
             ).at(*where)
         return condition
 
-    def _resolve_members(self, name: str, ancestors: tuple[str, ...]) -> dict[str, ResolvedCondition]:
-        """Return the resolved conditions of every entry that matches `name`, or else the name of its sweep."""
+    def _resolve_members(self, name: str, entries_in_progress: tuple[str, ...]) -> dict[str, ResolvedCondition]:
+        """Return the resolved conditions of the entries called `name`.
+
+        If no entry has that name, as with `each[L0H1]`, the name without its label is looked up instead.
+        """
         entries = lookup_name(name, self._entries) or lookup_name(strip_sweep_label(name), self._entries)
         members: dict[str, ResolvedCondition] = {}
         for entry in entries.values():
-            members.update(self._resolve_entry(entry, ancestors))
+            members.update(self._resolve_entry(entry, entries_in_progress))
         for condition in members.values():
             if condition.error:
                 raise condition.error
         return members
 
-    def _resolve_entry(self, entry: str, ancestors: tuple[str, ...]) -> dict[str, ResolvedCondition]:
-        """Return the conditions that an entry expands to, or one that holds the error if the entry does not fit."""
+    def _resolve_entry(self, entry: str, entries_in_progress: tuple[str, ...]) -> dict[str, ResolvedCondition]:
+        """Return the conditions that an entry expands to, or a single one with an `error` if it cannot be resolved."""
         where = "conditions", strip_sweep_label(entry)
-        if entry in ancestors:
+        if entry in entries_in_progress:
             raise InputError(
-                f'condition "{entry}" draws on itself.', "Name another condition.", code="circular_condition"
+                f'condition "{entry}" refers to itself, directly or through other conditions.',
+                "Refer to a different condition.",
+                code="circular_condition",
             ).at(*where)
         if entry not in self._cache:
             try:
-                self._cache[entry] = self._expand_entry(entry, (*ancestors, entry))
+                self._cache[entry] = self._expand_entry(entry, (*entries_in_progress, entry))
             except InputError as error:
                 self._cache[entry] = {entry: ResolvedCondition(entry, error=self._locate_error(error, entry, where))}
         return self._cache[entry]
 
     def _locate_error(self, error: InputError, entry: str, where: KeyPath) -> InputError:
         """Add the condition, the model and the location to an error from a step, which knows none of them."""
-        if error.placed:  # It already has its full location in the plan.
+        has_full_location = error.placed
+        if has_full_location:
             return error
         problem = f'in condition "{entry}", {error.problem} in model "{self._model}".'
         return InputError(problem, error.remedy, code=error.code).at(*where, *(error.where or ()))
 
-    def _expand_entry(self, entry: str, ancestors: tuple[str, ...]) -> dict[str, ResolvedCondition]:
+    def _expand_entry(self, entry: str, entries_in_progress: tuple[str, ...]) -> dict[str, ResolvedCondition]:
         """Resolve an entry step by step. At most one sweep may occur in it, and each member becomes a condition."""
         # The keys are the labels of the sweep's members. Until a step introduces a sweep, the only key is None.
         members: dict[str | None, ResolvedCondition] = {None: ResolvedCondition(entry)}
-        for step in self._steps_by_entry[entry]:
-            referenced: frozenset[str] = frozenset()
+        for step in self._steps_by_condition[entry]:
+            referenced_names: frozenset[str] = frozenset()
             if isinstance(step, Ablate):
-                step, referenced = self._resolve_patch_source(ResolvedAblation(**vars(step)), entry, ancestors)
+                step, referenced_names = self._resolve_patch_source(
+                    ResolvedAblation(**vars(step)), entry, entries_in_progress
+                )
             controls: dict[str | None, ResolvedCondition] = {}
             step_labels: Sequence[str | None] = (None,)
             if isinstance(step, MatchedControl):
-                controls = self._matched_controls(step.like, step.among, entry, ancestors)
+                controls = self._matched_controls(step.like, step.among, entry, entries_in_progress)
                 step_labels = list(controls)
             elif isinstance(step, Swap | ResolvedAblation) and step.sweep:
                 step_labels = step.sweep_labels(self._structure)
@@ -131,27 +146,31 @@ class ConditionResolver:
                 follows_sweep = None not in members
                 is_member_of_plan_sweep = entry != strip_sweep_label(entry)
                 if follows_sweep or is_member_of_plan_sweep:
-                    remedy = "Name single members of all but one, such as each[L0H1]."
+                    remedy = "Keep one sweep, and name a single member of each of the others, such as each[L0H1]."
                     raise InputError(
-                        f'condition "{entry}" has two families.', remedy, code="two_sweeps_in_condition"
+                        f'condition "{entry}" combines two sweeps, but a condition can have only one.',
+                        remedy,
+                        code="two_sweeps_in_condition",
                     ).at("conditions", strip_sweep_label(entry))
                 members = dict.fromkeys(step_labels, members[None])
-            for label, partial in members.items():
+            for label, condition_so_far in members.items():
                 if controls:
-                    added = controls.get(label) or controls[None]  # A single control serves every member.
+                    addition = (
+                        controls.get(label) or controls[None]
+                    )  # A control without a sweep is added to every member.
                 elif isinstance(step, ResolvedAblation):
                     ablation = step.resolve_layers(self._structure, label)
-                    added = ResolvedCondition(entry, (ablation,), step.layer_sweep, referenced)
+                    addition = ResolvedCondition(entry, (ablation,), step.layer_sweep, referenced_names)
                 elif isinstance(step, Swap):
-                    swap = step.resolve_layers(self._structure, label, partial.steps)
-                    added = ResolvedCondition(entry, (swap,) if swap else (), step.layer_sweep)
+                    swap = step.resolve_layers(self._structure, label, condition_so_far.steps)
+                    addition = ResolvedCondition(entry, (swap,) if swap else (), step.layer_sweep)
                 else:
-                    added = ResolvedCondition(entry, (step,))
+                    addition = ResolvedCondition(entry, (step,))
                 members[label] = ResolvedCondition(
                     entry,
-                    partial.steps + added.steps,
-                    partial.sweep or added.sweep,
-                    partial.referenced_entries | added.referenced_entries,
+                    condition_so_far.steps + addition.steps,
+                    condition_so_far.sweep or addition.sweep,
+                    condition_so_far.referenced_names | addition.referenced_names,
                 )
         for condition in members.values():
             layers_drawn_from = [
@@ -159,8 +178,10 @@ class ConditionResolver:
             ]
             if any(first & second for first, second in itertools.combinations(layers_drawn_from, 2)):
                 raise InputError(
-                    f'condition "{entry}" has two controls that draw from the same sites, and so would ablate fewer.',
-                    "Name those sites in one ablation, and match that. Or match one of them: [first, like_second].",
+                    f'condition "{entry}" has two matched controls that choose from the same sites. They could choose '
+                    "the same site twice, and would then ablate too few.",
+                    "List all of those sites in one ablation, and match that ablation. Or match only one of the two, "
+                    "as in [first, like_second].",
                     code="overlapping_matched_controls",
                 ).at("conditions", strip_sweep_label(entry))
         return {
@@ -168,7 +189,7 @@ class ConditionResolver:
         }
 
     def _resolve_patch_source(
-        self, step: ResolvedAblation, entry: str, ancestors: tuple[str, ...]
+        self, step: ResolvedAblation, entry: str, entries_in_progress: tuple[str, ...]
     ) -> tuple[ResolvedAblation, frozenset[str]]:
         """Return the ablation with the `from` of a patch resolved, and the entries that it thereby depends on.
 
@@ -178,39 +199,41 @@ class ConditionResolver:
         if name is None:
             return step, frozenset()
         if not lookup_name(strip_sweep_label(name), self._entries):
-            # No condition has that name. Given None, the patch takes it as the name of a data column.
+            # No condition has that name, so it must be a column of the data. Passing None tells the patch so.
             return step.with_referred_steps(None), frozenset()
         where = "conditions", strip_sweep_label(entry), "from"
-        target = self.resolve_reference(name, f'condition "{entry}"', where, ancestors)
+        target = self.resolve_reference(name, f'condition "{entry}"', where, entries_in_progress)
         if any(isinstance(other, AdaptationStep) for other in walk_steps(target.steps)):
-            problem = f'condition "{entry}" draws on "{name}", under which the network adapts.'
-            remedy = "Take the activations from another condition."
+            problem = f'condition "{entry}" takes activations from "{name}", which uses test-time adaptation.'
+            remedy = "Take the activations from a condition without adaptation."
             raise InputError(problem, remedy, code="reference_adapts_network").at(*where)
-        return step.with_referred_steps(target.steps), target.referenced_entries | {target.entry}
+        return step.with_referred_steps(target.steps), target.referenced_names | {target.name_in_plan}
 
     def _matched_controls(
-        self, name: str, among: Sequence[str] | None, entry: str, ancestors: tuple[str, ...]
+        self, name: str, among: Sequence[str] | None, entry: str, entries_in_progress: tuple[str, ...]
     ) -> dict[str | None, ResolvedCondition]:
         """Return the matched control of the ablation `name`, or of each member of that sweep, keyed by label."""
-        members = self._resolve_members(name, ancestors)
+        members = self._resolve_members(name, entries_in_progress)
         where = "conditions", strip_sweep_label(entry), "like"
         chosen = lookup_name(name, members)
         if not chosen:
             remedy = suggest_known_names(name, "condition", list(members) or self._entries, "The plan's")
             raise InputError(
-                f'condition "{entry}" is like "{name}", which is not a condition.', remedy, code="unknown_condition"
+                f'"like" in condition "{entry}" refers to "{name}", which is not a condition.',
+                remedy,
+                code="unknown_condition",
             ).at(*where)
         controls = {}
         for label, target_name in chosen.items():
             target = members[target_name]
             ablations = [step for step in target.steps if isinstance(step, ResolvedAblation)]
-            # Only a matched control has `pools`, the layers from which it draws its sites.
+            # Only a matched control has layers from which to choose its sites at random.
             is_control_itself = any(ablation.pools for ablation in ablations)
             if not ablations or is_control_itself:
-                problem = f'condition "{entry}" is like "{name}", which is no ablation of particular sites.'
-                raise InputError(problem, 'Name a condition that has "ablate".', code="control_without_ablation").at(
-                    *where
-                )
+                problem = f'"like" in condition "{entry}" refers to "{name}", which does not ablate specific sites.'
+                raise InputError(
+                    problem, 'Refer to a condition that has "ablate".', code="control_without_ablation"
+                ).at(*where)
             control_steps = tuple(
                 step.to_matched_control(self._structure, among) if isinstance(step, ResolvedAblation) else step
                 for step in target.steps
@@ -219,6 +242,6 @@ class ConditionResolver:
                 entry,
                 control_steps,
                 None if label is None else target.sweep,
-                target.referenced_entries | {target.entry},
+                target.referenced_names | {target.name_in_plan},
             )
         return controls

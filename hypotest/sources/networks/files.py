@@ -32,7 +32,10 @@ def list_input_paths(design: Design) -> list[str]:
 
 
 def list_datasets(design: Design) -> list[DataOptions]:
-    """Return the models' datasets and those that conditions read. Corrupted images are identified by their folder."""
+    """Return the datasets of the models, and those that conditions read.
+
+    For a condition that reads corrupted images, such as CIFAR-10-C, the dataset is the folder that holds their files.
+    """
     datasets = [design.plan.models[name].data for name in design.models]
     for _, step, data in get_network_catalog(design).auxiliary_data_for(design.cells):
         datasets.append(DataOptions(path=step.path) if isinstance(step, Corruption) else data)
@@ -40,7 +43,7 @@ def list_datasets(design: Design) -> list[DataOptions]:
 
 
 def file_exists(plan_path: str, folder: Path) -> bool:
-    """Return whether a path from the plan exists. A checkpoint's path may be FILE#PART, for a part of a file."""
+    """Return whether a path from the plan exists. A checkpoint's path may end in `#PART`, which is ignored."""
     without_part, _, _ = plan_path.rpartition("#")
     try:
         return any(resolve_path(path, folder).exists() for path in (plan_path, without_part) if path)

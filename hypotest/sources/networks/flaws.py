@@ -19,8 +19,9 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 
-MIN_DECIDING_EXAMPLES = 10
-"""A nonzero margin must be at least as large as the effect of this many examples on the mean."""
+MIN_EXAMPLES_IN_MARGIN = 10
+"""A nonzero margin must be at least this many examples wide. For an accuracy on 1,000 examples, that is 0.01."""
+_ROUND_OFF = 1e-9
 
 
 def find_design_flaws(design: Design) -> Iterator[Flaw]:
@@ -32,7 +33,7 @@ def find_design_flaws(design: Design) -> Iterator[Flaw]:
     yield from find_uncontrolled_leaks(design)
     for cell in design.cells:
         cell_steps = catalog.steps(cell)
-        where = "conditions", catalog.entry_name(cell)
+        where = "conditions", catalog.condition_name_in_plan(cell)
         for position, step in enumerate(cell_steps):
             step_flaws = step.find_flaws(strip_sweep_label(cell.condition), cell_steps[:position])
             yield from (replace(flaw, cells=(cell,), where=where) for flaw in step_flaws)
@@ -50,10 +51,10 @@ def find_identical_seed_flaws(design: Design) -> Iterator[Flaw]:
         for comparison in claim.comparisons:
             if all(map(catalog.is_same_for_all_seeds, comparison.cells)):
                 yield Flaw(
-                    f'In "{comparison.label}" every seed loads the same weights and draws nothing at random, so the '
-                    f"{len(comparison.seeds):,} seeds are copies of one result.",
-                    'Judge this network over its examples with "analysis: {examples: sampled}". Or give '
-                    'each seed a network of its own: checkpoint: "runs/{seed}.pt".',
+                    f'In "{comparison.label}", every seed loads the same weights and nothing is random, so the '
+                    f"{len(comparison.seeds):,} seeds would all give the same result.",
+                    'To test this one network across its test examples, add "analysis: {examples: sampled}". Or give '
+                    'each seed its own network, as in checkpoint: "runs/{seed}.pt".',
                     hypotheses=(claim.name,),
                     where=("models", comparison.cells[0].model, "seeds"),
                     code="seeds_repeat_computation",
@@ -61,14 +62,17 @@ def find_identical_seed_flaws(design: Design) -> Iterator[Flaw]:
 
 
 def find_single_draw_flaws(design: Design) -> Iterator[Flaw]:
-    """Yield a flaw for each one-seed hypothesis whose condition or measure draws once for the whole test set.
+    """Yield a flaw for each hypothesis with one seed whose result depends on a single random draw.
+
+    An example is the ablation of randomly chosen heads. One choice of heads applies to the whole test set, so more
+    examples do not average it out. Only more seeds do.
 
     Only built-in kinds are covered. User-defined functions are tested in `collector.preflight.dry_run`.
     """
     catalog = get_network_catalog(design)
     for claim, cell in find_single_seed_cells(design):
         if any(step.has_shared_random_draw for step in catalog.all_steps(cell)):
-            yield make_single_draw_flaw(claim, f'The condition "{catalog.entry_name(cell)}"')
+            yield make_single_draw_flaw(claim, f'The condition "{catalog.condition_name_in_plan(cell)}"')
         elif catalog.measure(cell).has_shared_random_draw:
             yield make_single_draw_flaw(claim, f'The measure "{strip_sweep_label(cell.measure)}"')
 
@@ -98,7 +102,7 @@ def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], i
         count_examples: Returns the number of examples on which a cell is scored.
 
     Raises:
-        InputError: If a boundary is too fine.
+        InputError: If a margin is too small, or a constant is too close to 0 or 1.
     """
     unit = design.plan.analysis.unit
     if unit == "seed":
@@ -111,17 +115,19 @@ def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], i
                 continue  # The scores are unbounded real numbers, so ties do not occur.
             example_count = count_examples(comparison.cells[0])
             for test in comparison.one_sided_tests:
-                # Equal scores of 0 or 1 give a whole-numbered difference.
-                # The distance from the boundary to the nearest whole number, expressed as a number of examples.
-                offset = test.boundary - comparison.difference.constant
-                distance = abs(offset - round(offset)) * example_count
-                if 1e-9 < distance < MIN_DECIDING_EXAMPLES - 1e-9:
-                    # The factor allows for rounding to 3 digits.
-                    min_margin = MIN_DECIDING_EXAMPLES / example_count * 1.005
+                # If all examples have the same score of 0 or 1, the difference is a whole number. Count how many
+                # examples would have to change their score to move it from there to the boundary.
+                boundary = test.boundary - comparison.difference.constant
+                n_deciding_examples = abs(boundary - round(boundary)) * example_count
+                if _ROUND_OFF < n_deciding_examples < MIN_EXAMPLES_IN_MARGIN - _ROUND_OFF:
+                    # The factor keeps the suggested margin large enough when it is rounded to three digits.
+                    min_margin = MIN_EXAMPLES_IN_MARGIN / example_count * 1.005
                     raise InputError(
-                        f'in hypothesis "{claim.name}", "{comparison.label}" turns on {distance:.3g} of '
-                        f"{example_count:,} examples, too few to judge with unit: {unit}.",
-                        f"Use a margin of 0 or at least {min_margin:.3g}, and keep constants as far from 0 and 1.",
+                        f'in hypothesis "{claim.name}", "{comparison.label}" could be decided by just '
+                        f"{n_deciding_examples:.3g} of {example_count:,} examples. With unit: {unit}, at least "
+                        f"{MIN_EXAMPLES_IN_MARGIN} are needed.",
+                        f"Use a margin of 0 or at least {min_margin:.3g}. A constant in the prediction must be at "
+                        "least that far from 0 and 1.",
                         code="boundary_too_fine",
                     ).at("hypotheses", claim.name, "margin" if comparison.margin else "predict")
 
@@ -131,7 +137,8 @@ def make_single_draw_flaw(claim: ResolvedHypothesis, culprit: str) -> Flaw:
     return Flaw(
         f'{culprit} draws at random once for the whole test set, but hypothesis "{claim.name}" has one seed. '
         "Its verdict would be about that one draw.",
-        'Add "seeds: 10", which draws anew for each seed, also on one checkpoint. Remove "unit" if the plan has it.',
+        'Add "seeds: 10", so that each seed makes a new draw. This also works with a single checkpoint. If the plan '
+        'sets "unit", remove it.',
         hypotheses=(claim.name,),
         where=("hypotheses", claim.name),
         since=3,  # The first format in which this is checked.
@@ -142,8 +149,9 @@ def make_single_draw_flaw(claim: ResolvedHypothesis, culprit: str) -> Flaw:
 def make_unused_hook_flaw(condition: str, cells: tuple[tuple[str, str, str], ...]) -> Flaw:
     """Return the flaw that a user's function registers a hook that never runs."""
     return Flaw(
-        f'Under "{condition}" the function adds a hook that never runs, so it does not change what it aims at.',
-        "Hook a module that the network calls. nn.MultiheadAttention, for one, never calls its out_proj.",
+        f'The function in condition "{condition}" registers a hook that is never called, so the hook has no effect.',
+        "Register the hook on a module that the network calls. For example, nn.MultiheadAttention never calls its "
+        "out_proj.",
         "idle_condition",
         cells,
         where=("conditions", condition),
@@ -151,10 +159,11 @@ def make_unused_hook_flaw(condition: str, cells: tuple[tuple[str, str, str], ...
 
 
 def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
-    """Return each cell that probes under a label-dependent condition, with its controls in the design.
+    """Return the label-leak controls of each cell that fits a probe under a label-dependent condition.
 
-    A control fits the same probe on the same model with the images shuffled against their labels. Its condition must
-    include each label-dependent step of the cell: the same kind of swap, and at least as much of it.
+    A control fits the same probe on the same model, with the images shuffled against their labels. Its condition must
+    include each label-dependent step of the cell. A swap also counts as included if the control has a swap of the same
+    kind that goes at least as far, for example by swapping more layers.
     """
     catalog = get_network_catalog(design)
 
@@ -166,10 +175,10 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
                 continue
             cell_steps = catalog.steps(cell)
             label_steps = [step for step in cell_steps if step.reads_label]
-            if label_steps and shuffled == _shuffles_away_labels(cell_steps):
+            if label_steps and shuffled == _is_shuffled_before_label_use(cell_steps):
                 yield cell, (cell.model, probe_options), label_steps
 
-    def covers(control_steps: list[Step], label_steps: list[Step]) -> bool:
+    def includes_all(control_steps: list[Step], label_steps: list[Step]) -> bool:
         swaps = [step for step in control_steps if isinstance(step, Swap)]
         return all(step in control_steps or any(swap.subsumes(step) for swap in swaps) for step in label_steps)
 
@@ -180,7 +189,7 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
         controls[cell] = [
             control
             for control, control_probe, control_steps in candidates
-            if control_probe == probe and covers(control_steps, label_steps)
+            if control_probe == probe and includes_all(control_steps, label_steps)
         ]
     return controls
 
@@ -191,10 +200,10 @@ def find_uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
         if not controls:
             name = strip_sweep_label(cell.condition)
             yield Flaw(
-                f'A probe under "{name}" may read the label from the condition itself, and the plan has no label-leak '
-                f'control for it on model "{cell.model}".',
-                f"Show the same probe after a shuffle: shuffled: {{shuffle: images}} and leak: [shuffled, {name}]. "
-                "Without a leak it falls to chance.",
+                f'A probe under "{name}" may be able to read the label from the condition itself, and the plan has no '
+                f'label-leak control for it on model "{cell.model}".',
+                f'Add the conditions "shuffled: {{shuffle: images}}" and "leak: [shuffled, {name}]", and show the same '
+                'probe under "leak". If no label leaks, it will score at chance there.',
                 "label_leak",
                 (cell,),
                 flatters=True,  # A leak can only raise the score.
@@ -202,12 +211,12 @@ def find_uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
             )
 
 
-def _shuffles_away_labels(cell_steps: tuple[Step, ...]) -> bool:
-    """Return whether the steps shuffle the images before any step has written their labels into them."""
-    carries_label = False
+def _is_shuffled_before_label_use(cell_steps: tuple[Step, ...]) -> bool:
+    """Return whether the steps shuffle the images before any step has changed an image according to its label."""
+    images_depend_on_label = False
     for step in cell_steps:
         if isinstance(step, Shuffle):
-            return not carries_label
+            return not images_depend_on_label
         # A swap of statistics leaves the images as they are.
-        carries_label |= step.reads_label and step.changes != "statistics"
+        images_depend_on_label |= step.reads_label and step.changes != "statistics"
     return False

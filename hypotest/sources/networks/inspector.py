@@ -43,13 +43,14 @@ class NetworkInspector(Inspector):
     """Supplies the analysis with the flaws, notes and details that are specific to networks."""
 
     duplicate_seeds_remedy = (
-        'Judge one network over its examples: take measures that score each, and "analysis: {examples: sampled}".'
+        'To test a single network across its test examples, add "analysis: {examples: sampled}", and use measures that '
+        "give each example a score."
     )
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         super().__init__(design, measurements)
         self._catalog = get_network_catalog(design)
-        self._records = measurements.manifest.models
+        self._model_records = measurements.manifest.models
 
     def distinct_seed_positions(self, comparison: Comparison) -> list[int]:
         """Return the positions of the seeds that are not copies of earlier seeds.
@@ -58,17 +59,19 @@ class NetworkInspector(Inspector):
         through random draws.
         """
         catalog = self._catalog
-        records = self._records
         seeds = comparison.seeds
         models = sorted({name for cell in comparison.cells for name in (cell.model, *catalog.source_models(cell))})
         blocks = filter(None, (self.lookup.block_sums(cell, seeds) for cell in comparison.cells))
         trials = (self.lookup.values_or_nan(cell, seeds) for cell in comparison.cells)
-        # Each seed has a row, with its trials and each block's contribution to their errors.
+        # Each seed gets one row, which holds its trial values and how much each block of examples influences them. Two
+        # seeds with equal means but different scores on the examples therefore have different rows.
         values = np.column_stack([*trials, *(cell_blocks.influences() for cell_blocks in blocks)])
         tolerance = FLOAT32_ROUND_OFF * np.abs(values).max()
         distinct_by_weights: dict[Hashable, list[int]] = defaultdict(list)
         for position, seed in enumerate(seeds):
-            weights = tuple(records[name].weights.get(catalog.seed_of_source(name, seed)) for name in models)
+            weights = tuple(
+                self._model_records[name].weights.get(catalog.seed_of_source(name, seed)) for name in models
+            )
             is_close = np.abs(values[distinct_by_weights[weights]] - values[position]) <= tolerance
             if not is_close.all(axis=1).any():
                 distinct_by_weights[weights].append(position)
@@ -79,7 +82,7 @@ class NetworkInspector(Inspector):
         yield from find_single_draw_flaws(self.design)
         yield from super().flaws()
         # Only the cells that test robustness have a counterpart without attack or corruption.
-        for cell in filter(self._catalog.clean_counterpart, self.design.cells):
+        for cell in filter(self._catalog.clean_accuracy_cell, self.design.cells):
             yield from robustness.find_masked_gradients(cell, self._catalog, self.lookup)
         for cell in self.design.cells:
             unused_hooks = self.lookup.diagnostic_values(cell, trial_diagnostics.UNUSED_HOOK_COUNT)
@@ -89,16 +92,19 @@ class NetworkInspector(Inspector):
 
     def no_op_step_flaws(self, comparison: Comparison, paired: ComparisonData) -> Iterator[Flaw]:
         """Yield a flaw if both sides of a comparison are equal because a user's function changed nothing."""
-        sample, *unpaired_samples = paired.run_differences  # There is one sample, unless the runs are unpaired.
-        if unpaired_samples or np.abs(sample.values - comparison.difference.constant).max() > sample.tolerance:
+        differences, *other_run_groups = paired.run_differences  # There are several groups only if runs are unpaired.
+        if other_run_groups:
+            return
+        if np.abs(differences.values - comparison.difference.constant).max() > differences.tolerance:
             return
         for cell in comparison.cells:
             no_op_counts = self.lookup.diagnostic_values(cell, trial_diagnostics.NO_OP_STEP_COUNT)
             if no_op_counts is not None and no_op_counts.all():
                 yield Flaw(
-                    f'A function under "{cell.condition}" changed nothing, so both sides of "{comparison.label}" are '
-                    "the same computation.",
-                    "Check that it acts on what the network uses, and that a transform returns its result.",
+                    f'A function in condition "{cell.condition}" changed nothing, so both sides of '
+                    f'"{comparison.label}" are the same computation.',
+                    "Check that the function changes something that the network uses. A transform must return its "
+                    "result.",
                     "idle_condition",
                 )
 
@@ -112,13 +118,13 @@ class NetworkInspector(Inspector):
 
     def _with_example_noun(self, cell: Cell, note: Note) -> Note:
         """Replace "image" in a note by the noun for the model's examples, such as "prompt", and keep its code."""
-        text = str(replace_image_noun(self._records[cell.model].example_noun, note))
+        text = str(replace_image_noun(self._model_records[cell.model].example_noun, note))
         return Note(note.code, text)
 
     def cell_notes(self, cells: Sequence[Cell]) -> list[Note]:
         notes: list[Note] = []
         for cell in cells:
-            record = self._records[cell.model]
+            record = self._model_records[cell.model]
             name = strip_sweep_label(cell.condition)
             has_missing_values = not np.isfinite(self.lookup.values_or_nan(cell, self._catalog.seeds(cell.model))).all()
             for step in self._catalog.steps(cell):
@@ -140,7 +146,10 @@ class NetworkInspector(Inspector):
         except MissingTrialsError:
             if not any(step.changes == "network" for step in self._catalog.steps(cell)):
                 raise
-            return replace(result, problem=f'"{result.label}" has other layers, so none is drawn.')
+            return replace(
+                result,
+                problem=f'"{result.label}" changes the network\'s layers, so its values are not plotted by layer.',
+            )
         layer_results = []
         for index, drifts in layers.items():
             mean, interval = mean_and_interval(drifts)
@@ -164,16 +173,18 @@ class NetworkInspector(Inspector):
             if not len(values):  # With looks, the control may have stopped earlier than the probes.
                 continue
             score = values.mean()
-            record = self._records[control.model]
+            record = self._model_records[control.model]
             split = catalog.measure(control).split
-            # `guessing` holds the accuracy of always predicting the largest class of each split.
+            # Chance is the accuracy of always predicting the largest class of the split.
             chance = record.guessing.get(split, 1 / record.classes)
-            if score > chance + 3 * math.sqrt(chance * (1 - chance) / record.examples[split]):
+            standard_error = math.sqrt(chance * (1 - chance) / record.examples[split])
+            if score > chance + 3 * standard_error:
                 yield Flaw(
-                    f'With the images shuffled against their labels ("{control.condition}"), the probe of model '
-                    f'"{control.model}" still scores {score:.3f}, where guessing gives {chance:.3g}. So it can read '
-                    "the label from the condition itself, and a high score need not mean that the features survived.",
-                    "Compare the probe with that control, not with a condition that cannot leak.",
+                    f'With the images shuffled against their labels ("{control.condition}"), the probe on model '
+                    f'"{control.model}" still scores {score:.3f}, although chance is {chance:.3g}. The probe can '
+                    "therefore read the label from the condition itself, so a high score does not show that the "
+                    "features still identify the class.",
+                    "Compare the probe with this control, instead of with a condition that cannot leak the label.",
                     "label_leak",
                     tuple(cells),
                     flatters=True,  # A leak can only raise the score.
@@ -183,7 +194,7 @@ class NetworkInspector(Inspector):
 
 def _calibration_bins(cell: Cell, seeds: tuple[int, ...], lookup: TrialLookup) -> Iterator[BinResult]:
     """Yield the non-empty bins of a reliability diagram, pooled over seeds."""
-    counts, confidences, hits = (lookup.detail_values(cell, part, seeds) for part in BIN_PARTS)
+    counts, confidence_sums, correct_counts = (lookup.detail_values(cell, part, seeds) for part in BIN_PARTS)
     for index, count in counts.items():
         n_images = int(count.sum())
         if n_images:
@@ -191,13 +202,17 @@ def _calibration_bins(cell: Cell, seeds: tuple[int, ...], lookup: TrialLookup) -
                 low=index / len(counts),
                 high=(index + 1) / len(counts),
                 images=n_images,
-                confidence=float(confidences[index].sum()) / n_images,
-                accuracy=float(hits[index].sum()) / n_images,
+                confidence=float(confidence_sums[index].sum()) / n_images,
+                accuracy=float(correct_counts[index].sum()) / n_images,
             )
 
 
 def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
-    """Yield notes on attacks that do not see a later user function, or whose source starts from the same weights."""
+    """Yield notes on what limits the conclusions from a cell's attacks.
+
+    An attack does not take account of a user's function that is applied after it, such as a defence. A transfer attack
+    may be easier if the source model and the attacked model were trained from the same initial weights.
+    """
     cell_steps = catalog.steps(cell)
     model = cell.model
     for position, step in enumerate(cell_steps):
@@ -206,18 +221,17 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
         if any(later.is_custom for later in cell_steps[position:]):
             yield Note(
                 "attack_misses_function",
-                f'Under "{strip_sweep_label(cell.condition)}" the attack does not see the function '
-                "that follows it. "
-                "The verdict is about an attacker who does not know of that.",
+                f'In condition "{strip_sweep_label(cell.condition)}", the attack does not take account of the function '
+                "that is applied after it. The verdict is about an attacker who does not know of that function.",
             )
         source = step.source
-        # The last model of a lineage is the one from which the others are derived.
-        if not source or catalog.lineage(source)[-1] == catalog.lineage(model)[-1]:
+        if not source or catalog.origin_model(source) == catalog.origin_model(model):
             continue
         if catalog.plan.models[model].train and catalog.architecture_key(source) == catalog.architecture_key(model):
             yield Note(
                 "source_shares_initial_weights",
-                f'Model "{model}" starts from the same weights as its source "{source}", which may ease the transfer.',
+                f'Model "{model}" has the same initial weights as its source model "{source}", which may make the '
+                "attack transfer more easily.",
             )
 
 
@@ -225,23 +239,22 @@ def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iter
     """Yield notes on label-dependent conditions, limited attacks, and seeds that share one checkpoint."""
     yield from catalog.label_notes(claim.cells)
     yield from (note for cell in claim.cells for note in _attack_notes(cell, catalog))
-    shared_models = dict.fromkeys(
+    single_checkpoint_models = dict.fromkeys(
         cell.model
         for cell in claim.cells
         if catalog.is_single_network(cell.model) and len(catalog.seeds(cell.model)) > 1
     )
-    has_derived_model = any(catalog.plan.models[model].from_ for model in shared_models)
-    draws = "unlearning's and conditions'" if has_derived_model else "conditions'"
+    has_derived_model = any(catalog.plan.models[model].from_ for model in single_checkpoint_models)
+    random_parts = "unlearning and the conditions" if has_derived_model else "the conditions"
     if (
-        shared_models
+        single_checkpoint_models
         and catalog.plan.analysis.unit == "seed"
         and not all(map(catalog.is_same_for_all_seeds, claim.cells))
     ):
         yield Note(
             "seeds_share_checkpoint",
-            f"Every seed of {format_list(shared_models)} loads the same checkpoint. "
-            f"The seeds differ only in the {draws} "
-            "random draws, so the verdict is about that one network.",
+            f"Every seed of {format_list(single_checkpoint_models)} loads the same checkpoint. The seeds differ only "
+            f"in the random draws of {random_parts}, so the verdict is about that one network.",
         )
 
 
@@ -255,7 +268,7 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
         for step in catalog.steps(cell):
             if not isinstance(step, ResolvedAblation):
                 continue
-            is_matched_control = bool(step.pools)  # These are the layers from which a control draws its sites.
+            is_matched_control = bool(step.pools)  # Only a matched control chooses its sites at random.
             if is_matched_control == as_control:
                 model_sites.add((cell.model, step.underlying_ablation))
         return model_sites
@@ -276,6 +289,6 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
         quoted = format_list((f'"{name}"' for name in names), 4)
         yield Note(
             "no_matched_control",
-            f"No hypothesis compares {quoted} with a matched control, so ablating as "
-            f"many other sites might do the same. {{like: {next(iter(names))}}} would be one.",
+            f"No hypothesis compares {quoted} with a matched control, so ablating the same number of other sites "
+            f"might have the same effect. The condition {{like: {next(iter(names))}}} would be such a control.",
         )

@@ -3,8 +3,10 @@
 A model's clean accuracy is its accuracy without attack or corruption.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from hypotest.analysis.pairing import TrialLookup
 from hypotest.analysis.results import CleanAccuracyResult
@@ -24,11 +26,16 @@ MIN_MASKED_FRACTION = 0.01
 """A sign of gradient masking is reported once it affects this fraction of a network's images."""
 
 
+class _ModelAccuracy(NamedTuple):
+    accuracy: float
+    model: str
+
+
 def collect_clean_accuracies(claim: ResolvedHypothesis, lookup: TrialLookup) -> tuple[CleanAccuracyResult, ...]:
     """Return the clean accuracy of each model in a hypothesis.
 
-    A model can have several, from different splits or swaps of statistics. Each is then labelled with a cell that it
-    belongs to.
+    A model can have several clean accuracies, for example on different splits. The label of each then names the measure
+    and the condition that it belongs to.
     """
     accuracies_by_model: dict[str, dict[float, Cell]] = defaultdict(dict)
     for cell in claim.cells:
@@ -47,56 +54,57 @@ def find_clean_accuracy_gap(claim: ResolvedHypothesis, lookup: TrialLookup) -> I
     """Yield a note on the largest gap in clean accuracy between two models in one comparison, if it is large."""
     gaps = []
     for comparison in claim.comparisons:
-        clean_values = (
-            (cell.model, lookup.diagnostic_values(cell, trial_diagnostics.CLEAN_ACCURACY)) for cell in comparison.cells
-        )
-        accuracies = [(float(values.mean()), model) for model, values in clean_values if values is not None]
-        for low, worse in accuracies:
-            gaps += [(high - low, (low, worse), (high, better)) for high, better in accuracies if better != worse]
+        accuracies = []
+        for cell in comparison.cells:
+            values = lookup.diagnostic_values(cell, trial_diagnostics.CLEAN_ACCURACY)
+            if values is not None:
+                accuracies.append(_ModelAccuracy(float(values.mean()), cell.model))
+        for worse, better in itertools.permutations(accuracies, 2):
+            if worse.model != better.model:
+                gaps.append((better.accuracy - worse.accuracy, worse, better))
     if not gaps:
         return
-    largest_gap, (low, worse), (high, better) = max(gaps)
+    largest_gap, worse, better = max(gaps)
     if largest_gap > MAX_CLEAN_ACCURACY_GAP:
         yield Note(
             "clean_accuracy_gap",
-            f'Model "{worse}" is less accurate than "{better}" on clean images too ({low:.3f} against {high:.3f}). '
-            "A difference in robustness may come from that alone.",
+            f'Model "{worse.model}" is also less accurate than "{better.model}" on clean images '
+            f"({worse.accuracy:.3f} against {better.accuracy:.3f}). That alone may explain a difference in robustness.",
         )
 
 
 def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLookup) -> Iterator[Flaw]:
     """Yield flaws for signs that an attack failed because gradients were masked, and not because of robustness."""
-    parts = (
-        trial_diagnostics.ATTACKED_COUNT,
-        trial_diagnostics.ZERO_GRADIENT_COUNT,
-        trial_diagnostics.ONE_STEP_SUCCESSES,
-        trial_diagnostics.FULL_ATTACK_SUCCESSES,
-    )
-    attacked, zero_gradient, one_step, all_steps = (lookup.diagnostic_values(cell, part) for part in parts)
-    if attacked is None or zero_gradient is None or one_step is None or all_steps is None:
+    # Each of these holds a number of images for each seed.
+    n_attacked = lookup.diagnostic_values(cell, trial_diagnostics.ATTACKED_COUNT)
+    n_zero_gradient = lookup.diagnostic_values(cell, trial_diagnostics.ZERO_GRADIENT_COUNT)
+    n_fooled_by_one_step = lookup.diagnostic_values(cell, trial_diagnostics.ONE_STEP_SUCCESSES)
+    n_fooled_by_attack = lookup.diagnostic_values(cell, trial_diagnostics.FULL_ATTACK_SUCCESSES)
+    if n_attacked is None or n_zero_gradient is None or n_fooled_by_one_step is None or n_fooled_by_attack is None:
         return
-    signs = {
-        "the attack met a gradient of zero, and failed, on up to {} of the images": zero_gradient / attacked,
-        "one step of the full radius succeeds on up to {} of the images more than the whole attack": (
-            (one_step - all_steps) / attacked
+    # For each symptom, the fraction of each seed's images that shows it. The largest fraction fills in the "{}".
+    fractions_by_symptom = {
+        "the attack failed with a gradient of zero on up to {} of the images": n_zero_gradient / n_attacked,
+        "one step of the full radius fools up to {} more of the images than the whole attack does": (
+            (n_fooled_by_one_step - n_fooled_by_attack) / n_attacked
         ),
     }
     attacks = [step for step in catalog.steps(cell) if isinstance(step, Attack)]
     source = attacks[-1].source
     if source:
-        attacked_model = f'its source "{source}"'
-        consequence = "the transfer weaker for that"
+        attacked_model = f'its source model "{source}"'
+        consequence = "which would weaken the transfer attack"
     else:
         attacked_model = f'model "{cell.model}"'
-        consequence = "the network less robust than it seems"
-    for sign, shares in signs.items():
-        seeds = zip(catalog.seeds(cell.model), shares, strict=True)
-        affected_seeds = [seed for seed, share in seeds if share >= MIN_MASKED_FRACTION]
+        consequence = "so the network may be less robust than it seems"
+    for symptom, fractions in fractions_by_symptom.items():
+        fraction_by_seed = zip(catalog.seeds(cell.model), fractions, strict=True)
+        affected_seeds = [seed for seed, fraction in fraction_by_seed if fraction >= MIN_MASKED_FRACTION]
         if affected_seeds:
             yield Flaw(
-                f'Under "{cell.condition}" on {attacked_model}, {sign.format(f"{shares.max():.1%}")} '
-                f"({format_noun_list('seed', affected_seeds, 6)}). Gradients may be masked, and {consequence}.",
-                'Attack it with images made on a "source" whose gradients are sound.',
+                f'Under "{cell.condition}" on {attacked_model}, {symptom.format(f"{fractions.max():.1%}")} '
+                f"({format_noun_list('seed', affected_seeds, 6)}). Gradients may be masked, {consequence}.",
+                'Use a transfer attack whose "source" is a model without masked gradients.',
                 "masked_gradients",
                 (cell,),
                 flatters=True,  # Masking can only make a network look more robust.

@@ -25,10 +25,10 @@ class NetworkSource(ExecutableSource):
     key = "models"
     """The section of a plan that selects this source."""
 
-    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep: bool) -> PreparedPlan:
+    def _prepare(self, workspace: Workspace, pilot_seeds: Sequence[int], keep_runs: bool) -> PreparedPlan:
         from hypotest.sources.networks.collector.preparation import prepare_networks
 
-        return prepare_networks(self, space, pilot_seeds, keep_runs=keep)
+        return prepare_networks(self, workspace, pilot_seeds, keep_runs=keep_runs)
 
     def planned_design(self, version: PlanVersion) -> Design:
         return build_network_design(version)
@@ -46,8 +46,8 @@ class NetworkSource(ExecutableSource):
     def _statuses(self, lock: Lock, run: RunEntry | None) -> Statuses:
         return compute_network_statuses(lock, run)
 
-    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+    def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
         """Raise `InputError` if the inputs, data or checkpoints have changed since `run`. Return notes and flaws."""
-        tracked_inputs = super().recheck_files(space, run)
-        data_and_weights = check_not_stale(self, space, run)
-        return data_and_weights._replace(notes=[*tracked_inputs.notes, *data_and_weights.notes])
+        code_check = super().recheck_files(workspace, run)
+        data_check = check_not_stale(self, workspace, run)
+        return data_check._replace(notes=[*code_check.notes, *data_check.notes])

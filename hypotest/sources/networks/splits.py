@@ -1,7 +1,7 @@
 """Resolve the split names in a plan to canonical definitions.
 
-A canonical definition is a string that starts at `train` or `test`, its "root", and lists the selections applied to it.
-It contains no names from the plan, so it can be used in store keys.
+A canonical definition is a string that starts with `train` or `test`, and lists the selections that are applied to it,
+such as `test/classes 0 1`. It contains no names from the plan, so it can be used in store keys.
 """
 
 from collections.abc import Mapping
@@ -21,48 +21,52 @@ class SplitResolver:
         self._selections = selections
         for name in selections:
             if name in ROOT_SPLITS:
-                problem = f'the split "{name}" always exists, and cannot be defined again.'
+                problem = f'the split "{name}" is built in, and cannot be redefined.'
                 raise InputError(
-                    problem, f"Give this one another name: mine: {{of: {name}, ...}}.", code="reserved_split_name"
+                    problem, f'Use another name, as in "my_split: {{of: {name}, ...}}".', code="reserved_split_name"
                 ).at("splits", name)
         self.definitions = {name: self.resolve(name) for name in (*ROOT_SPLITS, *selections)}
         """The canonical definition of each split, by name."""
 
     def resolve(self, name: str, *where: str) -> str:
         """Return a split's canonical definition. `where` is the location in the plan that names the split."""
-        return self._resolve(name, where, ancestors=())
+        return self._resolve(name, where, splits_in_progress=())
 
-    def _resolve(self, name: str, where: tuple[str, ...], ancestors: tuple[str, ...]) -> str:
-        """Resolve a split recursively. `ancestors` are the splits that are being resolved, to detect cycles."""
+    def _resolve(self, name: str, where: tuple[str, ...], splits_in_progress: tuple[str, ...]) -> str:
+        """Resolve a split recursively. If it is already among `splits_in_progress`, its definition is circular."""
         if name in ROOT_SPLITS:
             return name
-        # The result holds a single entry under None, and the members of a sweep under their labels.
+        # `lookup_name` returns an exact match under the key None, and the members of a sweep under their labels.
         split_name = lookup_name(name, list(self._selections)).get(None)
         if split_name is None:
             remedy = suggest_known_names(name, "split", [*ROOT_SPLITS, *self._selections], "The plan's")
             raise InputError(f'"{name}" is not a split.', remedy, code="unknown_split").at(*where)
-        if split_name in ancestors:
+        if split_name in splits_in_progress:
             raise InputError(
-                f'the split "{split_name}" is taken from itself.', "Start from train or test.", code="circular_split"
+                f'the split "{split_name}" is defined in terms of itself.',
+                'Start it from "of: train" or "of: test".',
+                code="circular_split",
             ).at(*where)
-        if len(ancestors) > MAX_SPLIT_DEPTH:
+        if len(splits_in_progress) > MAX_SPLIT_DEPTH:
             raise InputError(
-                f"splits are nested over {MAX_SPLIT_DEPTH} deep.",
-                "Start from train or test.",
+                f"splits are nested more than {MAX_SPLIT_DEPTH} levels deep.",
+                'Define this split directly, with "of: train" or "of: test".',
                 code="splits_nested_too_deep",
             ).at(*where)
         selection = self._selections[split_name]
-        ancestors = (*ancestors, split_name)
-        parent = self._resolve(selection.of, ("splits", split_name, "of"), ancestors)
+        splits_in_progress = (*splits_in_progress, split_name)
+        parent = self._resolve(selection.of, ("splits", split_name, "of"), splits_in_progress)
         if selection.without:
-            left_out = self._resolve(selection.without, ("splits", split_name, "without"), ancestors)
-            root, _ = parse_canonical_split(parent)
-            left_out_root, left_out_selections = parse_canonical_split(left_out)
-            if left_out_root != root:
-                problem = f'the split "{split_name}" holds {root} images, and "{selection.without}" has none of those.'
-                raise InputError(problem, f"Leave out a split of {root}.", code="split_roots_differ").at(
-                    "splits", split_name, "without"
+            left_out = self._resolve(selection.without, ("splits", split_name, "without"), splits_in_progress)
+            train_or_test, _ = parse_canonical_split(parent)
+            left_out_train_or_test, left_out_selections = parse_canonical_split(left_out)
+            if left_out_train_or_test != train_or_test:
+                problem = (
+                    f'the split "{split_name}" is taken from {train_or_test}, but it leaves out "{selection.without}", '
+                    f"which is taken from {left_out_train_or_test}."
                 )
+                remedy = f'Under "without", name a split that is also taken from {train_or_test}.'
+                raise InputError(problem, remedy, code="split_roots_differ").at("splits", split_name, "without")
             # Write the removal of whole classes as a selection of classes, so that the same images get the same key.
             if len(left_out_selections) == 1 and (left_out_selections[0].classes or left_out_selections[0].except_):
                 removed = left_out_selections[0]
@@ -73,5 +77,8 @@ class SplitResolver:
         return selection.canonical_name(parent)
 
     def name_of(self, definition: str) -> str:
-        """Return the plan's name for a split, for messages. A split made by a measure's `class` option gives ""."""
+        """Return the plan's name for a split, for use in messages.
+
+        Return an empty string if the split has no name, such as one that a measure's `class` option selects.
+        """
         return next((name for name, other in self.definitions.items() if other == definition), "")

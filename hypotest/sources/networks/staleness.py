@@ -21,12 +21,12 @@ from hypotest.spec.notes import Note
 from hypotest.trials.measurements import load_measurements
 
 
-def check_not_stale(source: ExecutableSource, space: Workspace, run: RunEntry) -> FileCheckResult:
+def check_not_stale(source: ExecutableSource, workspace: Workspace, run: RunEntry) -> FileCheckResult:
     """Check that the code, data and checkpoints are still those from which `run` produced its trials.
 
     Args:
         source: The source of the trials.
-        space: The study's workspace.
+        workspace: The study's workspace.
         run: The lock's entry for the run.
 
     Returns:
@@ -35,29 +35,30 @@ def check_not_stale(source: ExecutableSource, space: Workspace, run: RunEntry) -
     Raises:
         InputError: If an input has changed since the run.
     """
-    locked = space.lock.versions[-1]
-    design = build_network_design(locked)
-    if not (locked.code or list_input_paths(design)):
+    locked_version = workspace.lock.versions[-1]
+    design = build_network_design(locked_version)
+    if not (locked_version.code or list_input_paths(design)):
         return FileCheckResult()
-    not_checked = "Whether its code, data and checkpoints still give these trials was not checked"
-    missing = list(find_missing_files(design, space.path.parent))
+    not_checked = "The code, data and checkpoints were not checked for changes since the trials ran"
+    missing = list(find_missing_files(design, workspace.path.parent))
     if missing:
-        return FileCheckResult(
-            [Note("recheck_lacks_files", f"{not_checked}, since this is not here: {format_list(missing, 3)}.")]
-        )
+        text = f"{not_checked}, because these files are not on this machine: {format_list(missing, 3)}."
+        return FileCheckResult(notes=[Note("recheck_lacks_files", text)])
     if importlib.util.find_spec("torch") is None:
-        return FileCheckResult([Note("recheck_lacks_torch", f"{not_checked}, since that takes torch.")])
+        return FileCheckResult(notes=[Note("recheck_lacks_torch", f"{not_checked}, because torch is not installed.")])
 
     from hypotest.sources.networks.collector.preparation import prepare_networks
 
     try:
-        prepared = prepare_networks(source, space, pilot_seeds=())
+        prepared = prepare_networks(source, workspace, pilot_seeds=())
     except InputError as error:
         return FileCheckResult([Note("recheck_failed", f"{not_checked}: {error.problem}")])
     if not prepared.inputs:
-        return FileCheckResult([Note("recheck_needs_all_inputs", f"{not_checked}, since that takes all of them.")])
+        return FileCheckResult(
+            [Note("recheck_needs_all_inputs", f"{not_checked}, because some of them are not available.")]
+        )
     # Compare all inputs, because a user's function may now read a file that it did not read before.
-    require_unchanged_inputs(space, prepared.tracker, prepared.tracker.all_changes)
+    require_unchanged_inputs(workspace, prepared.tracker, prepared.tracker.all_changes)
     recorded_hashes = set().union(*map(_all_hashes, run.inputs.values()))
     for name, current in prepared.inputs.hashes.items():
         recorded = run.inputs.get(name)
@@ -68,17 +69,19 @@ def check_not_stale(source: ExecutableSource, space: Workspace, run: RunEntry) -
             problem = f'the data or checkpoints of model "{name}" have changed since the stored trials ran.'
             raise InputError(
                 problem,
-                'Run "hypotest run" on the plan, or put the earlier files back.',
+                'Run "hypotest run" on the plan to use the new files, or restore the earlier files.',
                 code="inputs_changed_since_run",
             ).at("models", name)
     cells_with_duplicates = sorted(filter(prepared.inputs.has_duplicates, prepared.inputs.design.cells_with_block_sums))
-    return FileCheckResult(flaws=[*prepared.inputs.flaws, *_flag_unclustered_duplicates(space, cells_with_duplicates)])
+    return FileCheckResult(
+        flaws=[*prepared.inputs.flaws, *_flag_unclustered_duplicates(workspace, cells_with_duplicates)]
+    )
 
 
-def _flag_unclustered_duplicates(space: Workspace, cells: list[Cell]) -> Iterator[Flaw]:
-    """Yield a flaw if the stored block sums count duplicate examples as independent, as they did before format 3."""
-    # `clustered` lists the cells in which duplicates count as one cluster.
-    if cells and not load_measurements(space.trials_folder).manifest.clustered:
+def _flag_unclustered_duplicates(workspace: Workspace, cells: list[Cell]) -> Iterator[Flaw]:
+    """Yield a flaw if the stored trials count duplicate examples as independent, as they did before format 3."""
+    # Since format 3, the manifest lists the cells in which duplicates count as one cluster.
+    if cells and not load_measurements(workspace.trials_folder).manifest.clustered:
         problem = "Some test examples are copies of others, and the stored trials count them as independent."
         yield Flaw(
             problem,

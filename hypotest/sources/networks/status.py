@@ -7,9 +7,8 @@ does not make a trial count as unseen.
 Equal keys mean the same measurement. They decide whether a hypothesis's results had been seen before it was locked, and
 whether a comparison holds by construction because both of its sides are the same trials.
 
-A run also reveals each cell's "clean counterpart": the model's accuracy without attack or corruption.
-
-A model's "origin" is the trained or loaded model from which it is derived, or else the model itself.
+A run that tests robustness also measures each model's accuracy without attack or corruption. Those clean accuracies
+count as seen too.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -36,67 +35,73 @@ from hypotest.spec.splits import drop_class_filters, parse_canonical_split
 from hypotest.spec.unlearning.base import UnlearningMethod
 
 
-def build_network_design(version: PlanVersion, contents: dict[Hashable, str] | None = None) -> Design:
-    """Return the design of a version of the plan. `contents` holds the hashes of the files that runs have read."""
-    catalog = IdentifyingCatalog(version.plan, version.layers, contents, version.code, version.revisions, version.parts)
+def build_network_design(version: PlanVersion, file_hashes: dict[Hashable, str] | None = None) -> Design:
+    """Return the design of a version of the plan. `file_hashes` identifies the files that runs have read."""
+    catalog = IdentifyingCatalog(
+        version.plan, version.layers, file_hashes, version.code, version.revisions, version.parts
+    )
     return resolve_design(version.plan, catalog)
 
 
-def build_storage_design(version: PlanVersion, contents: dict[Hashable, str] | None = None) -> Design:
+def build_storage_design(version: PlanVersion, file_hashes: dict[Hashable, str] | None = None) -> Design:
     """Return the design from which store keys are built.
 
-    It omits the revisions of code and commands, so that a change to their inputs leaves unaffected work reusable.
+    It omits the revisions of the user's code and commands. Otherwise, a change to any one input would change the keys,
+    and even the stored work that never read that input could not be reused.
     """
     code = tuple(replace(file, revision="") for file in version.code)
-    return build_network_design(replace(version, code=code, revisions={}), contents)
+    return build_network_design(replace(version, code=code, revisions={}), file_hashes)
 
 
-def compute_network_statuses(lock: Lock, last: RunEntry | None = None) -> Statuses:
+def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> Statuses:
     """Return the statuses of the hypotheses in the latest version of the plan.
 
     Args:
         lock: The study's lock.
-        last: The run whose files the plan's paths are taken to refer to. The default is the latest run.
+        judged_run: The run whose trials are judged. If a file's contents differed between runs, the plan's path stands
+            for the contents that this run read. The default is the latest run.
 
     Returns:
         The statuses, with notes on the order of events.
     """
     seen_results = []
-    contents: dict[Hashable, str] = {}
-    seen_runs = lock.runs_with_results
+    file_hashes: dict[Hashable, str] = {}
+    runs_with_results = lock.runs_with_results
     for run in lock.runs:
-        contents = contents | _hashes_read_by(lock, run)
-        design = build_network_design(lock.version_of(run), contents)
-        # `run.found` lists the trials that already existed when the run began.
+        file_hashes = file_hashes | _hashes_read_by(lock, run)
+        design = build_network_design(lock.version_of(run), file_hashes)
+        # Trials that already existed when the run began count as seen before it.
         seen_results.append(
             SeenResults(frozenset(design.catalog.trial_identity(Cell(*cell), seed) for *cell, seed in run.found))
         )
-        if run in seen_runs:
-            # A pilot commits the author to no hypothesis, but its trials have still been seen.
+        if run in runs_with_results:
+            # A pilot's trials count as seen, but its hypotheses were only drafts, so their definitions are left out.
             seen_results.append(
                 SeenResults(_keys_revealed_by_run(design), _hypothesis_definitions(design) if run.kind == "run" else ())
             )
-    if last:
-        contents = contents | _hashes_read_by(lock, last)
-    design = build_network_design(lock.versions[-1], contents)
+    if judged_run:
+        file_hashes = file_hashes | _hashes_read_by(lock, judged_run)
+    design = build_network_design(lock.versions[-1], file_hashes)
 
     def definitions_of(version: PlanVersion, run: RunEntry | None) -> list[HypothesisDefinition]:
-        contents_at_run = (contents | _hashes_read_by(lock, run)) if run else contents
-        is_current = version is lock.versions[-1] and contents_at_run == contents
-        return current if is_current else _hypothesis_definitions(build_network_design(version, contents_at_run))
+        hashes_at_run = (file_hashes | _hashes_read_by(lock, run)) if run else file_hashes
+        is_current = version is lock.versions[-1] and hashes_at_run == file_hashes
+        return (
+            current_definitions if is_current else _hypothesis_definitions(build_network_design(version, hashes_at_run))
+        )
 
-    current = _hypothesis_definitions(design)
+    current_definitions = _hypothesis_definitions(design)
     notes = list(_status_notes(lock))
-    if any(run.kind == "run" for run in lock.runs) and any(key not in contents for key in _input_file_keys(design)):
+    if any(run.kind == "run" for run in lock.runs) and any(key not in file_hashes for key in _input_file_keys(design)):
         notes.append(
             Note(
                 "files_not_yet_read",
-                "The plan names files that no run has read yet. "
-                "If they hold what earlier runs read under another path, "
-                "the next run counts those trials as seen, and the statuses may change.",
+                "The plan names files that no run has read yet. If they have the same contents as files that earlier "
+                "runs read under another path, the next run will count those trials as already seen, and the statuses "
+                "may change.",
             )
         )
-    return compute_run_statuses(lock, seen_results, definitions_of, last, notes)
+    return compute_run_statuses(lock, seen_results, definitions_of, judged_run, notes)
 
 
 def find_unrecorded_trials(lock: Lock, run: RunEntry, stored: Sequence[tuple[Cell, int]]) -> list[tuple[Cell, int]]:
@@ -104,7 +109,7 @@ def find_unrecorded_trials(lock: Lock, run: RunEntry, stored: Sequence[tuple[Cel
     accounted_for: set[Hashable] = set()
     for earlier in lock.runs:
         design = build_network_design(lock.version_of(earlier), _hashes_read_by(lock, earlier))
-        accounted_for |= _trial_identities(design, get_network_catalog(design).with_clean_counterparts(design.cells))
+        accounted_for |= _trial_identities(design, get_network_catalog(design).with_clean_accuracy_cells(design.cells))
     catalog = build_network_design(lock.version_of(run), _hashes_read_by(lock, run)).catalog
     return [trial for trial in stored if catalog.trial_identity(*trial) not in accounted_for]
 
@@ -135,7 +140,10 @@ def find_trials_seen_in(
 
 
 def _coarse_network_keys(plan: Plan) -> set[Hashable]:
-    """Return a coarse key for each network, as a quick test: plans that share no key share no trial."""
+    """Return a rough key for each network, from its architecture, number of epochs and seed.
+
+    Two plans that share no such key cannot share a trial, which saves the slow work of resolving their designs.
+    """
     return {
         (model.architecture if model.is_built_in else "", (model.train.epochs, seed) if model.train else None)
         for model in plan.models.values()
@@ -147,12 +155,12 @@ def _status_notes(lock: Lock) -> Iterator[Note]:
     """Yield notes on weights that predate the lock, and on files that changed between runs."""
     runs = [run for run in lock.runs if run.kind == "run"]
     yield from _preexisting_weights_notes(lock)
-    contents = [_hashes_read_by(lock, run) for run in runs]
-    for earlier, later in combinations(contents, 2):
+    hashes_by_run = [_hashes_read_by(lock, run) for run in runs]
+    for earlier, later in combinations(hashes_by_run, 2):
         if any(later.get(key, digest) != digest for key, digest in earlier.items()):
             yield Note(
                 "contents_differ_between_runs",
-                "A data set or checkpoint had other contents in another run of this plan.",
+                "The contents of a data set or checkpoint changed between runs of this plan.",
             )
             break
 
@@ -165,7 +173,7 @@ def _preexisting_weights_notes(lock: Lock) -> Iterator[Note]:
     existed_at_lock: dict[Hashable, bool | None] = {}
     for version in lock.versions:
         for name, model in version.plan.models.items():
-            # `checkpoints` names the models whose weights existed when the version was locked.
+            # A version lists the models whose weights existed when it was locked. In older locks, that list is None.
             existed = None if version.checkpoints is None else name in version.checkpoints
             existed_at_lock.setdefault(weights_key(model, model.seeds[0]), existed)
     loaded = {
@@ -181,8 +189,7 @@ def _preexisting_weights_notes(lock: Lock) -> Iterator[Note]:
             yield Note(
                 "weights_predate_lock",
                 f"The weights of {format_noun_list('model', names, 6)} {verb} before the plan was locked. "
-                "The lock cannot show "
-                "that the author had not measured them by other means.",
+                "The lock cannot show that the author had not already evaluated them outside hypotest.",
             )
 
 
@@ -214,7 +221,7 @@ def _keys_revealed_by_run(design: Design) -> frozenset[Hashable]:
 
     Scores by class or by example also reveal the result on any subset of those classes or examples.
     """
-    cells = get_network_catalog(design).with_clean_counterparts(design.cells)
+    cells = get_network_catalog(design).with_clean_accuracy_cells(design.cells)
     return _seen_trial_keys(
         design,
         cells,
@@ -247,17 +254,17 @@ def _hashes_read_by(lock: Lock, run: RunEntry) -> dict[Hashable, str]:
     return _content_hashes(lock.version_of(run).plan, run.inputs)
 
 
-def _content_hashes(plan: Plan, by_model: Mapping[str, InputDigests]) -> dict[Hashable, str]:
-    """Return the hashes in `by_model`, keyed by dataset and checkpoint as `NetworkCatalog` expects them."""
+def _content_hashes(plan: Plan, digests_by_model: Mapping[str, InputDigests]) -> dict[Hashable, str]:
+    """Return the hashes in `digests_by_model`, keyed by dataset and checkpoint as `NetworkCatalog` expects them."""
     models = plan.models
     auxiliary = find_auxiliary_data(plan)
-    contents = {}
-    for name, inputs in by_model.items():
-        contents[models[name].data.content_key] = inputs.data
-        # `others` holds the hashes of the datasets that conditions read besides the model's own.
-        contents.update({auxiliary[key].content_key: digest for key, digest in inputs.others.items()})
-        contents.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
-    return contents
+    file_hashes = {}
+    for name, inputs in digests_by_model.items():
+        file_hashes[models[name].data.content_key] = inputs.data
+        # Add the datasets that conditions read besides the model's own, and then the checkpoints.
+        file_hashes.update({auxiliary[key].content_key: digest for key, digest in inputs.others.items()})
+        file_hashes.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
+    return file_hashes
 
 
 class IdentifyingCatalog(NetworkCatalog):
@@ -286,7 +293,7 @@ def _trial_key(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Ha
     source_keys = _source_model_keys(catalog, catalog.steps(cell), seed)
     while methods and _has_no_effect(catalog, methods[-1], cell):
         methods.pop()
-    data = catalog.hash_or_key(catalog.model_options[cell.model].data.content_key)
+    data = catalog.file_identity(catalog.model_options[cell.model].data.content_key)
     return _weights_identity(catalog, cell.model, methods, seed), data, condition, measure, *feature_layer, *source_keys
 
 
@@ -305,7 +312,7 @@ def _weights_identity(
     return (
         catalog.architecture_key(name),
         model.data.normalize,
-        catalog.weights_origin(name, seed),
+        catalog.weights_provenance_key(name, seed),
         training,
         *derivation,
     )
@@ -315,16 +322,19 @@ def _source_model_keys(catalog: NetworkCatalog, step_list: Sequence[Step], seed:
     """Yield a key for each source model on whose network these steps make images."""
     for name, feature_layer in catalog.source_feature_layers(step_list):
         weights = _weights_identity(catalog, name, catalog.derivation_methods(name), catalog.seed_of_source(name, seed))
-        yield weights, catalog.hash_or_key(catalog.model_options[name].data.content_key), feature_layer
+        yield weights, catalog.file_identity(catalog.model_options[name].data.content_key), feature_layer
 
 
 def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDerivation, cell: Cell) -> bool:
     """Return whether a derivation method cannot affect the cell's value.
 
-    That holds for a placebo, which changes no weights, if it also leaves the running statistics alone or if the cell's
-    condition replaces all of them.
+    Only a placebo can have no effect: an unlearning method that changes no weights. It may still update the running
+    statistics of norm layers. So it has no effect only if it leaves those alone too, or if the cell's condition
+    replaces all of them before they are used.
     """
-    if not (isinstance(method, UnlearningMethod) and method.is_placebo) or method.repair_steps:  # Repair trains it.
+    if not (isinstance(method, UnlearningMethod) and method.is_placebo):
+        return False
+    if method.repair_steps:  # These steps train the network, even after a placebo.
         return False
     cell_steps = catalog.steps(cell)
     layers = catalog.layers[cell.model]
@@ -335,4 +345,5 @@ def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDer
     )
     measure = catalog.measure(cell)
     reads_own_statistics = measure.norm_statistics_used == "stored" or measure.compares_conditions
-    return method.norm_mode == "eval" or not layers or (statistics_are_replaced and not reads_own_statistics)
+    leaves_statistics_unchanged = method.norm_mode == "eval" or not layers
+    return leaves_statistics_unchanged or (statistics_are_replaced and not reads_own_statistics)

@@ -9,7 +9,7 @@ import polars as pl
 import hypotest
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.measures import score
-from hypotest.sources.networks.collector import job, weights
+from hypotest.sources.networks.collector import evaluation, weights
 from tests.study.results import claim
 
 CONDITIONS = {
@@ -62,7 +62,7 @@ def count_work(monkeypatch):
 
     count(weights, "train")
     count(weights, "unlearn")
-    count(job, "estimate_statistics")
+    count(evaluation, "estimate_statistics")
     count(score, "compute_scores")
     return calls
 

@@ -105,7 +105,7 @@ def test_the_runs_of_an_edited_command_are_kept_only_if_it_writes_the_same_weigh
     plan = study(tmp_path, {"apply": "mine.py:prune", "options": {"amount": 0.75}})
     hypotest.run(plan, tmp_path)
     (tmp_path / "train.sh").write_text('cp ready/1000000.bin "$2/last.pt"')
-    with raises("replay_differs", "other weights"):
+    with raises("replay_differs", "different weights"):
         hypotest.amend(plan, "Tidied.", keep_runs=True)
     (tmp_path / "train.sh").write_text('echo Copying; cp "ready/$1.bin" "$2/last.pt"')
     assert hypotest.amend(plan, "A message.", keep_runs=True).standing.status == {"h": "confirmatory"}

@@ -198,7 +198,7 @@ def test_masked_gradients_vanishing_ones_and_a_gap_in_clean_accuracy_are_told(tm
     )
     told = {h.name: h.reasons + h.warnings for h in hypotest.run(plan, tmp_path).verdicts.hypotheses}
     find_note(told["masked"], "masked_gradients", '"pgd" on model "own[Rounding]"')
-    find_note(told["moved"], "flaw_not_decisive", "gradient", '"moved"', 'source "own[Rounding]"')
+    find_note(told["moved"], "flaw_not_decisive", "gradient", '"moved"', 'source model "own[Rounding]"')
     find_note(told["masked"], "clean_accuracy_gap", re.compile(r'"own\[Gated\]".*less.*"own\[Rounding\]"'))
     find_note(told["timid"], "masked_gradients", '"timid" on model "own[Gated]"', "one step")
     assert not any(states(note, '"pgd" on model "own[Gated]"', "one step") for note in told["timid"])

@@ -54,7 +54,10 @@ class TensorStore(Store):
         self._provenance = provenance
         self._libraries = json.dumps(libraries or {})
         self.libraries_used: set[str] = set()
-        """The library versions behind each artifact that was read, as JSON. Files of earlier formats give "null"."""
+        """The library versions, as JSON, with which the artifacts that were read had been computed.
+
+        Files of earlier formats record no versions, and add the JSON value "null".
+        """
 
     def get(self, key: str | None) -> Artifact | None:
         """Return the artifact under `key`, or None if the key is None or the file is missing, damaged or outdated."""
@@ -68,7 +71,7 @@ class TensorStore(Store):
             libraries = metadata.pop("libraries", "null")
             journal_entries = json.loads(metadata.pop("inputs", "{}"))
             # Format 2 stored the hashes of the files that the code had read, instead of journal entries.
-            earlier_reads = json.loads(metadata.pop("reads", "{}"))
+            legacy_file_hashes = json.loads(metadata.pop("reads", "{}"))
             artifact = Artifact(tensors, **metadata)
         except (OSError, SafetensorError, TypeError, RuntimeError, ValueError):
             return None
@@ -76,7 +79,9 @@ class TensorStore(Store):
         is_intact = checksum == _metadata_checksum(artifact) or (checksum is None and not artifact.device)
         if not is_intact or artifact.digest != hash_tensors(tensors):
             return None
-        if self._provenance and not self._provenance.is_reusable(key, artifact.version, journal_entries, earlier_reads):
+        if self._provenance and not self._provenance.is_reusable(
+            key, artifact.version, journal_entries, legacy_file_hashes
+        ):
             return None
         self.libraries_used.add(libraries)
         return artifact
@@ -116,7 +121,7 @@ class TensorStore(Store):
             future.result()
 
     def _provenance_metadata(self, key: str, version: str) -> dict[str, str]:
-        """Return the metadata that records the libraries and the user-code inputs behind a new artifact."""
+        """Return the metadata of a new artifact that says which libraries and inputs of the user's code were used."""
         journal_entries = self._provenance.record_artifact(key, version) if self._provenance else {}
         return {"libraries": self._libraries, "inputs": json.dumps(journal_entries)}
 
@@ -151,5 +156,8 @@ class TensorStore(Store):
 
 
 def _metadata_checksum(artifact: Artifact) -> str:
-    """Return a checksum of the version and device, since a damaged version would misattribute the trial."""
+    """Return a checksum of the artifact's plan version and device, which the hash of its tensors does not cover.
+
+    Without it, a damaged file could make a trial appear to have run under another version of the plan.
+    """
     return hashlib.sha256(f"{artifact.version}/{artifact.device}".encode()).hexdigest()[:16]

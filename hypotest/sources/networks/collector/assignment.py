@@ -1,7 +1,7 @@
-"""Describe the work that is sent to a worker process or a Slurm task.
+"""Describe the work that is sent to a worker process or to Slurm.
 
-A job measures one network, which is one model with one seed. A task is one job or, for a network that hypotest trains,
-its job together with those of the networks derived from it.
+A worker runs one job at a time. A job evaluates one network, which is one model with one seed. If hypotest trains that
+network, the same job also evaluates the networks that are derived from it.
 
 These objects are pickled. The module imports torch only when a worker starts to run jobs.
 """
@@ -56,14 +56,18 @@ class NetworkAssignment(Assignment):
             *self.command_checkpoints.values(),
         )
 
-    def run_tasks(self, worker_number: int, tasks: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
+    def run_tasks(self, worker_number: int, jobs: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
         from hypotest.lab.device import choose_worker_device, compute_settings
         from hypotest.registration.user_code import find_function_files
         from hypotest.runner.inputs.function_observer import FunctionObserver
         from hypotest.sources.networks.collector.artifacts import TensorStore
         from hypotest.sources.networks.collector.cache import ResourceCache
+        from hypotest.sources.networks.collector.evaluation import (
+            NetworkEvaluation,
+            group_cells_by_network,
+            job_for_network,
+        )
         from hypotest.sources.networks.collector.inputs import NetworkInputs
-        from hypotest.sources.networks.collector.job import NetworkJob, group_cells_by_network, worker_task_for
         from hypotest.sources.networks.collector.provenance import CodeProvenance
         from hypotest.sources.networks.collector.versions import get_library_versions
         from hypotest.sources.networks.status import build_storage_design
@@ -71,7 +75,7 @@ class NetworkAssignment(Assignment):
         version = self.version
         design = replace(build_storage_design(version), seed_budget=self.seed_budget)
         recorder = RunRecorder(self.setup)
-        # `full_revision` is the hash of a Python file followed by the revision of its inputs.
+        # Stop if an input of the user's Python files has changed since it was used for a stored result.
         for record in recorder.records_with_results(file.full_revision for file in version.code):
             recorder.require_unchanged(record)
         observer = FunctionObserver(recorder, version.plan, find_function_files(version.plan, self.folder))
@@ -80,12 +84,12 @@ class NetworkAssignment(Assignment):
         )
         inputs = NetworkInputs(design, cache, self.inputs, self.initial_weights)
         inputs.command_checkpoints = self.command_checkpoints
-        networks = group_cells_by_network(design, self.command_checkpoints)
+        cells_by_network = group_cells_by_network(design, self.command_checkpoints)
         store = TensorStore(self.store, CodeProvenance(version.code, observer), get_library_versions(version.plan))
         with cache.running_user_code(version.plan):
-            for task in tasks:
+            for job in jobs:
                 with compute_settings(self.threads, cache.device):
-                    for (model, seed), cells in networks.items():
-                        if worker_task_for(design, model, seed) == task:
-                            NetworkJob(model, seed, cells, inputs, store).run(self.version_hash, progress)
-                yield task
+                    for (model, seed), cells in cells_by_network.items():
+                        if job_for_network(design, model, seed) == job:
+                            NetworkEvaluation(model, seed, cells, inputs, store).run(self.version_hash, progress)
+                yield job

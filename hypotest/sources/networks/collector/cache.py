@@ -33,7 +33,7 @@ class ResourceCache:
     Args:
         folder: The plan's folder, from which relative paths start.
         device: The device on which datasets are placed.
-        report_progress: Called with a message when a slow step begins.
+        report_progress: Called with a message when a slow operation begins.
         observer: Records which inputs the user's functions read.
         may_download: Whether a well-known dataset that is not on disk may be downloaded.
     """
@@ -55,17 +55,17 @@ class ResourceCache:
         self.device: torch.device = choose_device(device)
         self._report_progress = report_progress
         self._may_download = may_download
-        self._data: dict[Hashable, Dataset] = {}
+        self._datasets: dict[Hashable, Dataset] = {}
         self.load_corrupted = functools.cache(lambda path: read_corrupted_file(self.resolve_path(path)))
 
     def load_dataset(self, options: DataOptions) -> Dataset:
         """Return the dataset that the options describe, reading it on first use."""
-        if options.content_key not in self._data:
+        if options.content_key not in self._datasets:
             with self.observer.reading_data():
-                self._data[options.content_key] = load_dataset(
+                self._datasets[options.content_key] = load_dataset(
                     options, self.resolve_path, self.user_code, self.device, self._report_progress
                 )
-        return self._data[options.content_key]
+        return self._datasets[options.content_key]
 
     def missing_path(self, options: DataOptions) -> str | None:
         """Return the missing file of a dataset, or None if nothing is missing."""
@@ -108,7 +108,7 @@ class ResourceCache:
         return {name: layers[_structure_key(model)] for name, model in plan.models.items()}
 
     def find_network_parts(self, plan: Plan) -> dict[str, tuple[ModuleInfo, ...]]:
-        """Return the modules of each model that ablations can refer to, or an empty dict if the plan has none."""
+        """Return each model's modules that an ablation can refer to. The dict is empty if the plan has no ablation."""
         plan_steps = [step for condition in plan.conditions.values() for step in steps(condition)]
         if not any(step.changes == "activations" for step in plan_steps):
             return {}

@@ -23,27 +23,31 @@ def training_cost_per_image(train: TrainOptions, training_steps: tuple[Step, ...
 
 
 def attack_costs(
-    step_list: tuple[Step, ...], splits: Iterable[str], sizes: Mapping[str, int], seed: int, network_key: Hashable
+    step_list: tuple[Step, ...], splits: Iterable[str], split_sizes: Mapping[str, int], seed: int, network_key: Hashable
 ) -> CostsByKey:
     """Return the costs of the attacks among these steps.
 
-    White-box attacks are keyed by `network_key`. Images that are made on a source model are shared by all networks.
+    A white-box attack has to be made for each network, so its key includes `network_key`. Images that are made on a
+    source model are shared by all networks, so their key does not.
     """
-    work: CostsByKey = {}
+    costs: CostsByKey = {}
     for position, step in enumerate(step_list, 1):
         if isinstance(step, GradientStep):
             image_steps = steps_affecting_inputs(step_list[:position])
-            needed_only_by = network_key if any(earlier.is_white_box for earlier in image_steps) else None
-            work |= {(image_steps, split, seed, needed_only_by): step.cost_per_image * sizes[split] for split in splits}
-    return work
+            network_if_not_shared = network_key if any(earlier.is_white_box for earlier in image_steps) else None
+            costs |= {
+                (image_steps, split, seed, network_if_not_shared): step.cost_per_image * split_sizes[split]
+                for split in splits
+            }
+    return costs
 
 
 def measurement_costs(
-    step_list: tuple[Step, ...], measure: Measure, sizes: Mapping[str, int], classes: int
+    step_list: tuple[Step, ...], measure: Measure, split_sizes: Mapping[str, int], n_classes: int
 ) -> CostsByKey:
     """Return the costs of one measure under one condition, excluding attacks and estimates of statistics."""
-    work: CostsByKey = {}
+    costs: CostsByKey = {}
     for position, step in enumerate(step_list):
         if step.changes == "outputs":  # Such a step, like temperature scaling, is fitted in one pass over its splits.
-            work[position] = sum(sizes[split] for split in step.splits)
-    return work | measure.estimate_costs(sizes, classes)
+            costs[position] = sum(split_sizes[split] for split in step.splits)
+    return costs | measure.estimate_costs(split_sizes, n_classes)

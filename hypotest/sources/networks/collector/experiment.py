@@ -19,7 +19,7 @@ from hypotest.sources.base import RunCounts
 from hypotest.sources.networks.collector import command_checkpoints
 from hypotest.sources.networks.collector.artifacts import TensorStore
 from hypotest.sources.networks.collector.assignment import NetworkAssignment
-from hypotest.sources.networks.collector.job import NetworkJob, group_cells_by_network, worker_task_for
+from hypotest.sources.networks.collector.evaluation import NetworkEvaluation, group_cells_by_network, job_for_network
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.collector.provenance import CodeProvenance
 from hypotest.sources.networks.collector.tabulation import (
@@ -41,7 +41,7 @@ from hypotest.trials.measurements import Measurements
 
 
 class Experiment:
-    """The jobs of a design, one for each model and seed.
+    """The evaluations of all networks of a design, one for each model and seed.
 
     The constructor looks up which work is already finished. It writes nothing.
     """
@@ -55,27 +55,34 @@ class Experiment:
         self.provenance = CodeProvenance(version.code, inputs.cache.observer)
         self.store = TensorStore(store_folder, self.provenance, get_library_versions(version.plan))
         self._design = inputs.design
-        self._collect_checkpoints(reject=False)
-        self.jobs = self._build_jobs(self._design)
-        self._finished_before = {(job.model, job.seed) for job in self.jobs if job.is_finished}
+        self._collect_checkpoints(fail_faulty_runs=False)
+        self.evaluations = self._build_evaluations(self._design)
+        self._networks_finished_at_start = {
+            (evaluation.model, evaluation.seed) for evaluation in self.evaluations if evaluation.is_finished
+        }
 
     def count_runs(self) -> RunCounts:
         """Return how many networks the last run computed or reused, and how many commands failed."""
-        networks = {(job.model, job.seed) for job in self.jobs}
-        reused = len(networks & self._finished_before)
+        networks = {(evaluation.model, evaluation.seed) for evaluation in self.evaluations}
+        reused = len(networks & self._networks_finished_at_start)
         failed = sum(
-            not self._commands.find_finished(task) for task in command_checkpoints.list_command_tasks(self._design)
+            not self._commands.find_finished(job) for job in command_checkpoints.list_command_jobs(self._design)
         )
         return RunCounts(made=len(networks) - reused, reused=reused, failed=failed)
 
     def stored_trials(self) -> dict[tuple[Cell, int], str]:
         """Return the finished trials, each with the hash of the plan's version under which it ran."""
-        finished = ((job, cell) for job in self.jobs for cell in job.cells if cell in job.trials)
-        return {(cell, job.seed): job.trials[cell].version_hash for job, cell in finished}
+        finished = (
+            (evaluation, cell)
+            for evaluation in self.evaluations
+            for cell in evaluation.cells
+            if cell in evaluation.trials
+        )
+        return {(cell, evaluation.seed): evaluation.trials[cell].version_hash for evaluation, cell in finished}
 
     def remaining_cost(self) -> int:
         """Return the remaining work, in forward passes of one image."""
-        return self._cost_of(self.jobs)
+        return self._cost_of(self.evaluations)
 
     def run(
         self,
@@ -92,26 +99,28 @@ class Experiment:
             run_hash: The hash of the lock's entry for this run.
             seed_budget: The seeds that are needed up to the next look, or None for all seeds.
             listener: Receives progress updates.
-            execution: Where and how the jobs run.
+            execution: Where and how the work runs.
 
         Returns:
             The tables of results, with their manifest.
 
         Raises:
             InputError: If the user's code or a checkpoint turns out to be faulty.
-            RunError: If a job fails, or an input changes during the run.
+            RunError: If a worker fails, or an input changes during the run.
         """
         self.provenance.record_all(version_hash)
         if seed_budget or self._commands.recipes:
             self._design = dataclasses.replace(self.inputs.design, seed_budget=seed_budget)
-            tasks = command_checkpoints.list_command_tasks(self._design)
+            jobs = command_checkpoints.list_command_jobs(self._design)
             # The first checkpoint is validated early, so that a mistake in the plan does not waste all runs.
-            self._commands.run(tasks, version_hash, check_first=lambda task: self._collect_checkpoints(reject=False))
-            self._collect_checkpoints(reject=True)
-            self.jobs = self._build_jobs(self._design)
-        jobs = self.jobs
+            self._commands.run(
+                jobs, version_hash, check_first=lambda job: self._collect_checkpoints(fail_faulty_runs=False)
+            )
+            self._collect_checkpoints(fail_faulty_runs=True)
+            self.evaluations = self._build_evaluations(self._design)
+        evaluations = self.evaluations
         inputs = self.inputs
-        self._find_unfinished()  # Refresh the jobs from the store, so that the cost is current.
+        self._find_unfinished_jobs()  # Refresh the evaluations from the store, so that the cost is current.
         progress = ProgressTracker(listener, self.remaining_cost())
         with (
             compute_settings(execution.threads, inputs.cache.device),
@@ -122,54 +131,58 @@ class Experiment:
             elif (execution.workers or 1) > 1:
                 self._run_in_workers(version_hash, progress, execution)
             else:
-                for job in jobs:
-                    job.run(version_hash, progress)
+                for evaluation in evaluations:
+                    evaluation.run(version_hash, progress)
             self.provenance.record_all(version_hash)
             cells_with_blocks = inputs.design.cells_storing_blocks(is_pilot=self._version.kind == "draft")
-            examples = build_examples_table(jobs, inputs)
-            details = build_details_table(jobs, inputs)
-            blocks = build_blocks_table(jobs, inputs, cells_with_blocks)
+            examples = build_examples_table(evaluations, inputs)
+            details = build_details_table(evaluations, inputs)
+            blocks = build_blocks_table(evaluations, inputs, cells_with_blocks)
             return Measurements(
-                build_trials_table(jobs), examples, self._build_manifest(run_hash), details, blocks
+                build_trials_table(evaluations), examples, self._build_manifest(run_hash), details, blocks
             ).with_hashes()
 
-    def _collect_checkpoints(self, *, reject: bool) -> None:
+    def _collect_checkpoints(self, *, fail_faulty_runs: bool) -> None:
         if self._commands.recipes:
             with self.inputs.cache.running_user_code(self._version.plan), deterministic_mode():
-                command_checkpoints.collect_checkpoints(self._design, self._commands, self.inputs, reject=reject)
+                command_checkpoints.collect_checkpoints(
+                    self._design, self._commands, self.inputs, fail_faulty_runs=fail_faulty_runs
+                )
 
-    def _build_jobs(self, design: Design) -> list[NetworkJob]:
+    def _build_evaluations(self, design: Design) -> list[NetworkEvaluation]:
         return [
-            NetworkJob(model, seed, cells, self.inputs, self.store)
+            NetworkEvaluation(model, seed, cells, self.inputs, self.store)
             for (model, seed), cells in group_cells_by_network(design, self.inputs.command_checkpoints).items()
         ]
 
-    def _cost_of(self, jobs: Sequence[NetworkJob]) -> int:
+    def _cost_of(self, evaluations: Sequence[NetworkEvaluation]) -> int:
         work: dict[object, int] = {}
-        for job in jobs:
-            work |= job.remaining_costs(self.inputs.model_contexts[job.model].sizes)
+        for evaluation in evaluations:
+            work |= evaluation.remaining_costs(self.inputs.model_contexts[evaluation.model].sizes)
         return sum(work.values())
 
-    def _find_unfinished(self) -> dict[Task, list[NetworkJob]]:
-        """Refresh all jobs from the store, and return the unfinished ones grouped by worker task."""
+    def _find_unfinished_jobs(self) -> dict[Task, list[NetworkEvaluation]]:
+        """Refresh all evaluations from the store, and return the unfinished ones, grouped into workers' jobs."""
         self.store.remove_partial_files()
-        tasks: dict[Task, list[NetworkJob]] = {}
-        for job in self.jobs:
-            job.refresh()
-            if not job.is_finished:
-                tasks.setdefault(worker_task_for(self.inputs.design, job.model, job.seed), []).append(job)
-        return tasks
+        jobs: dict[Task, list[NetworkEvaluation]] = {}
+        for evaluation in self.evaluations:
+            evaluation.refresh()
+            if not evaluation.is_finished:
+                jobs.setdefault(job_for_network(self.inputs.design, evaluation.model, evaluation.seed), []).append(
+                    evaluation
+                )
+        return jobs
 
-    def _schedule(self, tasks: dict[Task, list[NetworkJob]]) -> list[Task]:
-        """Sort the tasks: source models first, so that few workers wait for them, and then the longest first."""
+    def _order_jobs(self, jobs: dict[Task, list[NetworkEvaluation]]) -> list[Task]:
+        """Sort the jobs: source models first, so that few workers wait for them, and then the longest first."""
         design = self.inputs.design
-        source_names = [worker_task_for(design, source, seed=0).model for source in design.source_models]
+        source_names = [job_for_network(design, source, seed=0).model for source in design.source_models]
 
-        def priority(task: Task) -> tuple[int, int]:
-            source_rank = source_names.index(task.model) if task.model in source_names else len(source_names)
-            return source_rank, -self._cost_of(tasks[task])
+        def priority(job: Task) -> tuple[int, int]:
+            source_rank = source_names.index(job.model) if job.model in source_names else len(source_names)
+            return source_rank, -self._cost_of(jobs[job])
 
-        return sorted(tasks, key=priority)
+        return sorted(jobs, key=priority)
 
     def _build_assignment(self, version_hash: str, device: str, threads: int) -> Assignment:
         observer = self.inputs.cache.observer
@@ -193,14 +206,15 @@ class Experiment:
         threads = execution.threads or max(1, min(torch.get_num_threads(), count_usable_cores()) // execution.workers)
         assignment = self._build_assignment(version_hash, execution.device, threads)
         for _ in range(2):  # The second round repeats work whose file was damaged in the meantime.
-            tasks = self._find_unfinished()
-            if tasks:
-                run_locally(assignment, self._schedule(tasks), execution.workers, progress)
-        tasks = self._find_unfinished()
-        if tasks:
-            task_names = format_list((f"({task})" for task in tasks), 5)
+            jobs = self._find_unfinished_jobs()
+            if jobs:
+                run_locally(assignment, self._order_jobs(jobs), execution.workers, progress)
+        jobs = self._find_unfinished_jobs()
+        if jobs:
+            job_names = format_list((f"({job})" for job in jobs), 5)
             raise RunError(
-                f"What the workers stored in {self.store.folder} cannot be read for {task_names}. Check that disk.",
+                f"The results that the workers stored in {self.store.folder} cannot be read for {job_names}. "
+                "Check that disk for errors and free space.",
                 code="worker_results_unreadable",
             )
 
@@ -210,11 +224,11 @@ class Experiment:
 
         def poll_unfinished() -> Sequence[Task]:
             nonlocal remaining
-            tasks = self._find_unfinished()
+            jobs = self._find_unfinished_jobs()
             previous = remaining
             remaining = self.remaining_cost()
             progress.advance(max(0, previous - remaining))
-            return list(tasks)  # Source models are already first.
+            return list(jobs)  # Source models are already first.
 
         device = "cuda" if execution.slurm.gpus else "cpu"
         assignment = self._build_assignment(version_hash, device, execution.threads or slurm.DEFAULT_THREADS)
@@ -222,68 +236,81 @@ class Experiment:
             slurm.run_on_slurm(assignment, poll_unfinished, execution.slurm, execution.workers, progress)
 
     def _divergence_warnings(self, model: str) -> list[Note]:
-        seeds = [job.seed for job in self.jobs if job.model == model and job.weights.diverged]
+        seeds = [
+            evaluation.seed
+            for evaluation in self.evaluations
+            if evaluation.model == model and evaluation.weights.diverged
+        ]
         if not seeds:
             return []
         options = self._version.plan.models[model]
         if options.unlearn:
-            stage = "Unlearning, or its base,"
+            stage = "Unlearning (or the training of the base model)"
         elif options.apply:
-            stage = "Its function, or its base,"
+            stage = 'The "apply" function (or the training of the base model)'
         else:
             stage = "Training"
         return [
             Note(
                 "weights_diverged",
-                f"{stage} diverged for {format_noun_list('seed', seeds)}: the weights are not numbers. "
+                f"{stage} diverged for {format_noun_list('seed', seeds)}: the weights contain NaN. "
                 "A lower learning rate may help.",
             )
         ]
 
     def _unchanged_weights_warnings(self, model: str) -> list[Note]:
         """Return a warning if a model has the same weights as its base, unless its method is meant to change none."""
-        jobs = [job for job in self.jobs if job.model == model]
-        seeds = [job.seed for job in jobs if job.weights.equals_base and not job.weights.diverged]
+        evaluations = [evaluation for evaluation in self.evaluations if evaluation.model == model]
+        seeds = [
+            evaluation.seed
+            for evaluation in evaluations
+            if evaluation.weights.equals_base and not evaluation.weights.diverged
+        ]
         method = self._version.plan.models[model].unlearn
         if not seeds or (method and method.is_placebo):
             return []
         return [
             Note(
                 "weights_unchanged",
-                f"Its method left every weight and statistic as it was, for {format_count(len(seeds), 'seed')}.",
+                f"For {format_count(len(seeds), 'seed')}, its weights and running statistics are identical to those of "
+                "its base model.",
             )
         ]
 
     def _unchanged_weights_flaws(self) -> Iterator[Flaw]:
         """Yield a flaw for each model whose `apply` function changed no weight for any seed."""
         for name in self.inputs.design.models:
-            jobs = [job for job in self.jobs if job.model == name]
-            if self._version.plan.models[name].apply and jobs and all(job.weights.equals_base for job in jobs):
+            evaluations = [evaluation for evaluation in self.evaluations if evaluation.model == name]
+            if (
+                self._version.plan.models[name].apply
+                and evaluations
+                and all(evaluation.weights.equals_base for evaluation in evaluations)
+            ):
                 yield Flaw(
-                    f'The function of model "{name}" left every weight as it was.',
-                    "Check that it changes the module that it gets, or returns the changed one.",
+                    f'The "apply" function of model "{name}" did not change any weight.',
+                    "Check that the function modifies the module that it receives, or returns the modified module.",
                     "idle_condition",
                     tuple(cell for cell in self._design.cells if cell.model == name),
                 )
 
     def _devices(self) -> str:
         """Return the names of the devices that did the work, which may have been spread over several runs."""
-        used = {trial.device for job in self.jobs for trial in job.trials.values()}
-        used |= {job.weights.device_name for job in self.jobs}
+        used = {trial.device for evaluation in self.evaluations for trial in evaluation.trials.values()}
+        used |= {evaluation.weights.device_name for evaluation in self.evaluations}
         return " and ".join(sorted(used - {""})) or describe_device(self.inputs.cache.device)
 
     def _versions(self) -> dict[str, str]:
         """Return the versions of the libraries that did the work, which may have been spread over several runs."""
         current = get_library_versions(self._version.plan)
-        command_tasks = self._commands.recipes
-        used = [json.loads(text) for text in sorted(self.store.libraries_used)]
+        command_jobs = self._commands.recipes
+        versions_by_artifact = [json.loads(text) for text in sorted(self.store.libraries_used)]
         records = [
             *self.provenance.records_in_use(),
-            *(self._commands.inputs_of(task, original=True) for task in command_tasks),
+            *(self._commands.inputs_of(job, original=True) for job in command_jobs),
         ]
-        # Artifacts of earlier formats record no versions.
+        # Files that were stored in earlier formats record no versions. Use those of the previous manifest for them.
         fallback = load_stored_versions(self.store.folder.parent) or current
-        libraries = [fallback if versions is None else versions for versions in used] or [current]
+        libraries = [fallback if versions is None else versions for versions in versions_by_artifact] or [current]
         return merge_versions([*libraries, *map(package_versions, records)]) | {"hypotest": current["hypotest"]}
 
     def _build_manifest(self, run_hash: str) -> Manifest:
@@ -303,13 +330,16 @@ class Experiment:
                 guessing=self.inputs.model_contexts[name].majority_class_rates(),
                 names=data.class_names,
                 notes=data.notes,
-                # The warnings about this model.
                 cautions=(
                     *self.inputs.warnings_by_model[name],
                     *self._divergence_warnings(name),
                     *self._unchanged_weights_warnings(name),
                 ),
-                weights={job.seed: str(job.weights.digest) for job in self.jobs if job.model == name},
+                weights={
+                    evaluation.seed: str(evaluation.weights.digest)
+                    for evaluation in self.evaluations
+                    if evaluation.model == name
+                },
             )
         return Manifest(
             run=run_hash,
@@ -320,7 +350,6 @@ class Experiment:
                 *command_checkpoints.find_identical_checkpoints(design, self.inputs),
                 *self._unchanged_weights_flaws(),
             ),
-            # The missing trials, each with its cause.
             gaps=tuple(command_checkpoints.find_missing_trials(design, self._commands, self.inputs)),
             # The cells in which duplicate examples count as one cluster.
             clustered=tuple(

@@ -1,8 +1,4 @@
-"""Load the data and networks of a design, and check them against the hashes that the run recorded in the lock.
-
-A model's "origin" is the trained or loaded model from which it is derived, or else the model itself. It is the last
-item of the model's `lineage`.
-"""
+"""Load the data and networks of a design, and check them against the hashes that the run recorded in the lock."""
 
 from functools import cached_property
 from pathlib import Path
@@ -25,11 +21,14 @@ from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.data import HUB_PREFIX, DataOptions
 from hypotest.spec.errors import RunError, errors_under
 
+_FINGERPRINT_TOLERANCE = 1e-4
+
 
 def fingerprint_weights(network: Network) -> InitialWeights:
     """Return the exact hash of a network's weights, and a summary of each tensor that tolerates rounding.
 
-    The summary is the projection of the normalised tensor on a fixed pseudo-random vector, plus its log norm.
+    Two machines may round the same initial weights differently, which changes the hash but hardly the summaries. Each
+    summary is one number: the projection of the normalised tensor on a fixed pseudo-random vector, plus its log norm.
     """
     state = network.module.state_dict()
     projections = []
@@ -71,7 +70,7 @@ class NetworkInputs:
         auxiliary = self._catalog.auxiliary_data
         contents = {}
         for model_hashes in self.hashes.values():
-            # `others` holds the hashes of the auxiliary datasets, which conditions read besides the model's own.
+            # Auxiliary datasets are those that conditions read besides the model's own.
             for key, digest in model_hashes.others.items():
                 contents[auxiliary[key].content_key] = digest
         return self._catalog.with_content_hashes(contents)
@@ -92,7 +91,7 @@ class NetworkInputs:
     def _require_unchanged(self, options: DataOptions, digest: str) -> None:
         if digest != self.catalog.data_hash(options):
             raise RunError(
-                f"The data {options.title} changed during the run. Run the command again once it is final.",
+                f"The data {options.title} changed during the run. Run the command again when the data is final.",
                 code="data_changed_during_run",
             )
 
@@ -101,22 +100,24 @@ class NetworkInputs:
         with errors_under("models", model, "data"):
             data = self.cache.load_dataset(self.design.plan.models[model].data)
         expected = self.hashes.get(model)
-        # `columns` is the hash of all columns of a table of texts.
+        # Data that comes from a table of texts has a second hash, which covers all columns of the table.
         if expected and (data.digest, data.table_digest) != (expected.data, expected.columns):
             raise RunError(
-                f'The data of model "{model}" is not what it was when the run began: its files changed, or it comes '
-                "out differently each time that it is read. Run the command again once it is fixed.",
+                f'The data of model "{model}" has changed since the run began. Either its files were modified, or '
+                "loading it is not deterministic. Fix the cause, and run the command again.",
                 code="data_changed_during_run",
             )
         return data
 
-    def create_network(self, model: str, seed: int, weights: Weights | None = None, source: object = "") -> Network:
+    def create_network(
+        self, model: str, seed: int, weights: Weights | None = None, weights_label: object = ""
+    ) -> Network:
         """Build a model's network with `weights`, or else with the architecture's own initial or pretrained weights.
 
-        `source` says where the weights came from, for error messages.
+        `weights_label` names the weights in error messages, for example by the path of their checkpoint.
         """
         options = self.design.plan.models[model]
-        return build_network(options, self.load_dataset(model), seed, weights, source, self.cache.user_code)
+        return build_network(options, self.load_dataset(model), seed, weights, weights_label, self.cache.user_code)
 
     def hub_revision(self, model: str) -> str:
         """Return the revision of the model's Hugging Face repository, or "" if it has none."""
@@ -135,24 +136,29 @@ class NetworkInputs:
             return
         actual = fingerprint_weights(self.create_network(model, seed=0)).fingerprint
         pairs = zip(actual, expected.fingerprint, strict=False)
-        if len(actual) != len(expected.fingerprint) or any(abs(now - before) > 1e-4 for now, before in pairs):
+        if len(actual) != len(expected.fingerprint) or any(
+            abs(now - before) > _FINGERPRINT_TOLERANCE for now, before in pairs
+        ):
             raise RunError(
-                f'The initial weights of model "{model}" are not those that the run began with. A file that its '
-                "function reads may have changed. Run the command again once that is final.",
+                f'The initial weights of model "{model}" have changed since the run began. The function that builds '
+                "the network may read a file that was modified. Run the command again when that file is final.",
                 code="initial_weights_changed",
             )
 
     def loaded_weights_hash(self, model: str, seed: int) -> str | None:
-        """Return the hash of the weights that the model or its origin loads, or None if it loads none."""
-        checkpoint = self.command_checkpoints.get((self._catalog.lineage(model)[-1], seed))
+        """Return the hash of the weights that are loaded for this model or its base, or None if it is trained."""
+        checkpoint = self.command_checkpoints.get((self._catalog.origin_model(model), seed))
         return checkpoint.digest if checkpoint else self.hashes[model].weights.get(seed)
 
     def load_network(self, model: str, seed: int) -> Network:
-        """Load a network that the preflight checked. It is read again so that only one is in memory at a time."""
-        network, digest, source = self._load(model, seed)
+        """Load a network, and check that its weights are the ones that were validated before the run.
+
+        The validated networks are not kept, so that only one network is in memory at a time.
+        """
+        network, digest, weights_label = self._load(model, seed)
         if digest != self.loaded_weights_hash(model, seed):
             raise RunError(
-                f"{source} changed during the run. Run the command again once it is final.",
+                f"{weights_label} changed during the run. Run the command again when the weights are final.",
                 code="weights_changed_during_run",
             )
         return network
@@ -163,7 +169,7 @@ class NetworkInputs:
         if model.pretrained:
             network = self.create_network(name, seed)
             return network, hash_tensors(network.module.state_dict()), model.architecture
-        checkpoint = self.command_checkpoints.get((self._catalog.lineage(name)[-1], seed))
+        checkpoint = self.command_checkpoints.get((self._catalog.origin_model(name), seed))
         path = checkpoint.path if checkpoint else self.cache.resolve_path(model.checkpoint_path(seed))
         weights = read_checkpoint(path)
         return self.create_network(name, seed, weights, path), hash_tensors(weights), path

@@ -24,9 +24,9 @@ from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate, count_sampl
 from hypotest.sources.execution import ExecutablePlan, ExecutableSource, ReplayResult
 from hypotest.sources.networks.catalog import list_networks
 from hypotest.sources.networks.collector.cache import ResourceCache
-from hypotest.sources.networks.collector.command_checkpoints import list_command_tasks
+from hypotest.sources.networks.collector.command_checkpoints import list_command_jobs
+from hypotest.sources.networks.collector.evaluation import required_command_jobs
 from hypotest.sources.networks.collector.experiment import Experiment
-from hypotest.sources.networks.collector.job import required_command_tasks
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.collector.preflight.dry_run import find_single_draw_functions, try_user_code
 from hypotest.sources.networks.collector.replay import NetworkReplay
@@ -46,7 +46,7 @@ from hypotest.trials.measurements import Measurements
 
 
 def prepare_networks(
-    source: ExecutableSource, space: Workspace, pilot_seeds: Sequence[int], keep_runs: bool = False
+    source: ExecutableSource, workspace: Workspace, pilot_seeds: Sequence[int], keep_runs: bool = False
 ) -> "PreparedNetworks":
     """Read and check everything that a plan needs, without locking or training anything.
 
@@ -55,7 +55,7 @@ def prepare_networks(
 
     Args:
         source: The source of the trials.
-        space: The study's workspace.
+        workspace: The study's workspace.
         pilot_seeds: The seeds of a pilot, which replace the plan's. It is empty for the study itself.
         keep_runs: Whether finished runs still count after a change to their inputs.
 
@@ -65,13 +65,13 @@ def prepare_networks(
     Raises:
         InputError: At the first mistake in the plan, its data, its checkpoints or its code.
     """
-    execution = space.execution
-    device = _device_of_parent(execution, keep=keep_runs)
-    plan = to_pilot_plan(space.plan, pilot_seeds) if pilot_seeds else space.plan
-    folder = space.path.parent
-    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
+    execution = workspace.execution
+    device = _device_for_main_process(execution, keep_runs=keep_runs)
+    plan = to_pilot_plan(workspace.plan, pilot_seeds) if pilot_seeds else workspace.plan
+    folder = workspace.path.parent
+    tracker = InputTracker(workspace, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
     observer = FunctionObserver(tracker.recorder, plan, tracker.files)
-    cache = ResourceCache(folder, device, space.report_progress, observer, may_download=space.will_run)
+    cache = ResourceCache(folder, device, workspace.report_progress, observer, may_download=workspace.will_run)
     command_warnings = dict.fromkeys(
         check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
     )
@@ -85,7 +85,7 @@ def prepare_networks(
         design = build_storage_design(version)
         missing_downloads = (cache.missing_path(data) for data in list_datasets(design) if data.built_in_name)
         missing: list[str] = []
-        if not space.will_run:
+        if not workspace.will_run:
             missing = list(dict.fromkeys([*find_missing_files(design, folder), *filter(None, missing_downloads)]))
         inputs = None if missing else CheckedInputs(design, cache)
         flaws = [*inputs.flaws, *try_user_code(inputs)] if inputs else []
@@ -103,11 +103,12 @@ def prepare_networks(
     )
     missing_warning = Note(
         "missing_files_not_checked",
-        f"Not there yet, so not checked: {format_list(missing, 6)}. Paths start at the plan's folder.",
+        f"These files do not exist yet, so they were not checked: {format_list(missing, 6)}. "
+        "Paths are relative to the plan's folder.",
     )
     return PreparedNetworks(
         source=source,
-        space=space,
+        space=workspace,
         version=version,
         design=design,
         warnings=(*command_warnings, *(inputs.warnings() if inputs else [missing_warning])),
@@ -115,7 +116,7 @@ def prepare_networks(
         predicted_flaws=tuple(find_identical_seed_flaws(design)),
         inputs=inputs,
         tracker=tracker,
-        commands=CommandRunner(space, version, tracker),
+        commands=CommandRunner(workspace, version, tracker),
     )
 
 
@@ -128,16 +129,16 @@ def _has_existing_weights(model: ModelOptions, folder: Path) -> bool:
     return any(file_exists(model.checkpoint_path(seed), folder) for seed in model.seeds)
 
 
-def _device_of_parent(execution: ExecutionOptions | None, keep: bool) -> str:
+def _device_for_main_process(execution: ExecutionOptions | None, keep_runs: bool) -> str:
     """Return the device for this process, which must not occupy a GPU that workers need.
 
-    With Slurm it is the CPU, because a login node has no GPU. With `keep` (--keep-runs), finished runs are replayed in
-    this process, so it does need the device.
+    With Slurm it is the CPU, because a login node has no GPU. With `keep_runs`, finished runs are replayed in this
+    process, so it does need the device.
     """
     if execution is None or execution.slurm:
         return "cpu"
     choose_device(execution.device)  # This refuses a device that does not exist, before anything is locked.
-    has_workers = (execution.workers or 1) > 1 and not keep
+    has_workers = (execution.workers or 1) > 1 and not keep_runs
     return "cpu" if has_workers else execution.device
 
 
@@ -171,7 +172,7 @@ class PreparedNetworks(ExecutablePlan):
             networks_to_train=sum(1 for _, model, _ in origins if model.train),
             epochs=sum(model.train.epochs for _, model, _ in origins if model.train),
             networks_to_load=len(checkpoints),
-            commands_to_run=len(list_command_tasks(design)),
+            commands_to_run=len(list_command_jobs(design)),
             files_to_lock=self.tracker.known_input_files(self.version),
             networks_to_derive=sum(1 for name, _ in networks if models[name].derivation),
         )
@@ -191,39 +192,39 @@ class PreparedNetworks(ExecutablePlan):
         cells = self.design.cells_with_block_sums | self.design.cells_with_example_scores
         return {cell: self.inputs.count_examples(cell) for cell in cells} if self.inputs else {}
 
-    def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
-        """Return the lock's entry for a run. It lists the trials that already exist without a run in the lock.
+    def make_run_entry(self, version_hash: str, unrecorded_trials: Sequence[TrialKey]) -> RunEntry:
+        """Return the lock's entry for a new run of the study.
 
-        `version` is the hash of the plan's version. The `lost` trials are listed as already seen, too.
+        The entry lists the trials that already exist although no run in the lock produced them, because the author may
+        have seen them. They are found in the store, among the runs of commands, and in `unrecorded_trials`.
         """
         lock = self.space.lock
         run = RunEntry(
             kind="pilot" if self.version.kind == "draft" else "run",
-            version=version,
+            version=version_hash,
             inputs=self.experiment.inputs.hashes,
         )
         preexisting = [
-            trial for trial, stored_version in self.experiment.stored_trials().items() if stored_version != version
+            trial for trial, stored_version in self.experiment.stored_trials().items() if stored_version != version_hash
         ]
-        lost_trials = {(Cell(*cell), seed) for *cell, seed in lost}
-        # These runs of commands are in the store, but this lock does not record them.
-        foreign_tasks = self.commands.find_foreign_runs(lock)
-        if foreign_tasks:
+        trials_in_output_folder = {(Cell(*cell), seed) for *cell, seed in unrecorded_trials}
+        unrecorded_command_jobs = self.commands.find_foreign_runs(lock)
+        if unrecorded_command_jobs:
             preexisting += [
                 (cell, seed)
                 for cell, seed in self.design.trials()
-                if not foreign_tasks.isdisjoint(required_command_tasks(self.design, [cell.model], seed))
+                if not unrecorded_command_jobs.isdisjoint(required_command_jobs(self.design, [cell.model], seed))
             ]
         seen_trials = [
             *find_unrecorded_trials(lock, run, preexisting),
-            *(trial for trial in self.design.trials() if trial in lost_trials),
+            *(trial for trial in self.design.trials() if trial in trials_in_output_folder),
         ]
         return dataclasses.replace(run, found=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen_trials)))
 
-    def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> Measurements:
         assert self.space.execution
         return self.experiment.run(
-            run.version, run.hash, seed_budget=reach, listener=self.space.listener, execution=self.space.execution
+            run.version, run.hash, seed_budget=seed_budget, listener=self.space.listener, execution=self.space.execution
         )
 
     def run_counts(self) -> RunCounts:
@@ -233,8 +234,8 @@ class PreparedNetworks(ExecutablePlan):
         return self.commands.find_unrecorded_attempts(self.space.lock, run.version)
 
     def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
-        for job in self.experiment.jobs:
-            job.refresh()
+        for evaluation in self.experiment.evaluations:
+            evaluation.refresh()
         if self.experiment.stored_trials():
             return False
         if self.commands.recipes:
@@ -247,8 +248,8 @@ class PreparedNetworks(ExecutablePlan):
     def finished_runs(self) -> dict[Task, set[InputKey]]:
         return self._replay.list_finished_runs()
 
-    def replay(self, tasks: Sequence[Task], folder: Path) -> ReplayResult:
-        return self._replay.replay(tasks, folder)
+    def replay(self, jobs: Sequence[Task], folder: Path) -> ReplayResult:
+        return self._replay.replay(jobs, folder)
 
     @cached_property
     def _replay(self) -> NetworkReplay:

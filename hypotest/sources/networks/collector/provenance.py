@@ -1,10 +1,9 @@
 """Track which inputs of the user's functions each stored artifact depends on.
 
-A user's function can read files, packages and environment variables that the store key does not cover. These inputs are
-recorded in a journal, and each artifact stores the identifiers of its journal entries. The artifact is reused only
-while those entries are still valid.
-
-A Python file's `full_revision` is its hash followed by the revision of its inputs.
+An artifact is a set of stored tensors, such as weights or scores. A user's function that helps to compute it can read
+files, packages and environment variables that the store key does not cover. These inputs are recorded in a journal, and
+each artifact stores the identifiers of its journal entries. The artifact is reused only while those entries are still
+valid.
 """
 
 from collections.abc import Iterable, Mapping
@@ -25,9 +24,9 @@ class CodeProvenance:
         self.files = tuple(files)
         self._observer = observer
         self._recorder = observer.recorder
-        self._accepted: dict[tuple[str, str], None] = {}
+        self._reused_entries: dict[tuple[str, str], None] = {}
         """An ordered set of the journal entries of reused artifacts, each with the revision for which it is valid."""
-        self._recorded: dict[tuple[str, str], tuple[RunObservation, str]] = {}
+        self._last_recorded: dict[tuple[str, str], tuple[RunObservation, str]] = {}
         """For each file and version of the plan, the inputs that were last recorded and their journal entry."""
 
     def files_in_key(self, key: str) -> list[CodeFile]:
@@ -39,7 +38,7 @@ class CodeProvenance:
         key: str,
         version_hash: str,
         journal_entries: Mapping[str, str],
-        earlier_reads: Mapping[str, Mapping[str, str]],
+        legacy_file_hashes: Mapping[str, Mapping[str, str]],
     ) -> bool:
         """Return whether a stored artifact was computed from inputs that are still valid.
 
@@ -47,20 +46,21 @@ class CodeProvenance:
             key: The artifact's store key.
             version_hash: The hash of the plan's version under which it was computed.
             journal_entries: The identifier of a journal entry for each of its Python files, keyed by the file's hash.
-            earlier_reads: What format 2 stored instead: for each Python file, the hashes of the files that it had read.
+            legacy_file_hashes: What format 2 stored instead of journal entries. For each Python file, it holds the
+                hashes of the files that its code had read.
         """
         for file in self.files_in_key(key):
             if file.digest in journal_entries:
                 entry_and_revision = journal_entries[file.digest], file.full_revision
-                is_accepted = entry_and_revision in self._accepted
-                if not is_accepted and not self._recorder.is_valid_for_revision(*entry_and_revision):
+                was_validated = entry_and_revision in self._reused_entries
+                if not was_validated and not self._recorder.is_valid_for_revision(*entry_and_revision):
                     return False
-                self._accepted[entry_and_revision] = None
-            elif file.digest not in earlier_reads:
+                self._reused_entries[entry_and_revision] = None
+            elif file.digest not in legacy_file_hashes:
                 return False
             elif file.full_revision not in self._recorder.setup.versions.get(version_hash, ()):
                 # The artifact's version of the plan had another revision, so compare the files with those on disk.
-                record = {InputKey("file", name): digest for name, digest in earlier_reads[file.digest].items()}
+                record = {InputKey("file", name): digest for name, digest in legacy_file_hashes[file.digest].items()}
                 if self._recorder.state.find_differences(record, strict=True):
                     return False
         return True
@@ -72,7 +72,7 @@ class CodeProvenance:
     def record_file(self, file: CodeFile, version_hash: str) -> str:
         """Record the inputs that a Python file has read so far, and return the identifier of the journal entry."""
         observed = self._observer.get_observation(file.path)
-        recorded = self._recorded.get((file.path, version_hash))
+        recorded = self._last_recorded.get((file.path, version_hash))
         if recorded is not None:
             last_observed, identifier = recorded
             if last_observed is observed:  # Nothing new has been read since.
@@ -83,16 +83,16 @@ class CodeProvenance:
         if conflicts:
             raise changed_during_run_error(conflicts)
         identifier = self._recorder.add_run(version_hash, file.full_revision, observed.record)
-        self._recorded[file.path, version_hash] = observed, identifier
+        self._last_recorded[file.path, version_hash] = observed, identifier
         return identifier
 
     def record_all(self, version_hash: str) -> None:
         """Record the inputs of every Python file, and carry reused artifacts' entries over to the current revision."""
-        for identifier, revision in self._accepted:
+        for identifier, revision in self._reused_entries:
             self._recorder.carry_over(identifier, version_hash, revision)
         for file in self.files:
             self.record_file(file, version_hash)
 
     def records_in_use(self) -> list[InputRecord]:
         """Return the inputs of the reused artifacts, as they were when those artifacts were computed."""
-        return [self._recorder.get_record(identifier, original=True) for identifier, _ in self._accepted]
+        return [self._recorder.get_record(identifier, original=True) for identifier, _ in self._reused_entries]

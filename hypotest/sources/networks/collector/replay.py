@@ -19,8 +19,8 @@ from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.execution import ReplayResult, replay_commands
 from hypotest.sources.networks.collector import command_checkpoints
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
+from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
 from hypotest.sources.networks.collector.experiment import Experiment
-from hypotest.sources.networks.collector.job import NetworkJob
 from hypotest.spec.errors import InputError
 from hypotest.spec.functions import parse_function_reference
 from hypotest.spec.progress import ProgressTracker
@@ -33,13 +33,13 @@ class NetworkReplay:
     """
 
     def __init__(
-        self, space: Workspace, experiment: Experiment, commands: CommandRunner, tracker: InputTracker
+        self, workspace: Workspace, experiment: Experiment, commands: CommandRunner, tracker: InputTracker
     ) -> None:
-        self._space = space
+        self._workspace = workspace
         self._experiment = experiment
         self._commands = commands
-        # The changed inputs by revision. A Python file is listed under its `full_revision`.
-        self._changes = tracker.changes
+        # For the revision of each command and Python file, the inputs that have changed.
+        self._changes_by_revision = tracker.changes
         self._changed_files = {file for file in experiment.provenance.files if tracker.changes.get(file.full_revision)}
         self._observer = experiment.inputs.cache.observer
         self._require_same_data_and_initial_weights()
@@ -47,36 +47,41 @@ class NetworkReplay:
     def list_finished_runs(self) -> dict[Task, set[InputKey]]:
         """Return each finished run, with those of its inputs that may have changed."""
         commands = self._commands
-        runs = {task: set(commands.inputs_of(task)) for task in commands.recipes if commands.find_finished(task)}
-        for job in self._experiment.jobs:
-            if not job.trials:
+        runs = {job: set(commands.inputs_of(job)) for job in commands.recipes if commands.find_finished(job)}
+        for evaluation in self._experiment.evaluations:
+            if not evaluation.trials:
                 continue
-            changed_inputs = runs.setdefault(Task(job.model, job.seed), set())
-            for file in self._changed_files_of(job):
-                changed_inputs.update(self._changes[file.full_revision])
+            changed_inputs = runs.setdefault(Task(evaluation.model, evaluation.seed), set())
+            for file in self._changed_files_of(evaluation):
+                changed_inputs.update(self._changes_by_revision[file.full_revision])
         return runs
 
-    def replay(self, tasks: Sequence[Task], folder: Path) -> ReplayResult:
-        """Repeat the runs in `tasks` in the empty `folder`, and return how their results have changed.
+    def replay(self, jobs: Sequence[Task], folder: Path) -> ReplayResult:
+        """Repeat the runs in `jobs` in the empty `folder`, and return how their results have changed.
 
-        Further networks are replayed until every changed file has been read. Replaying stops at the first network that
-        differs.
+        If those runs do not read every changed file, further networks are replayed until each has been read. Replaying
+        stops at the first network whose results differ.
         """
         recipes = self._commands.recipes
         design = self._experiment.inputs.design
-        command_tasks = [task for task in tasks if task in recipes and self._changes.get(recipes[task].revision)]
-        replayed, result = replay_commands(self._commands, command_tasks, self._space, folder)
-        for task in filter(replayed.find_finished, command_tasks):
-            weights = read_checkpoint(command_checkpoints.find_checkpoint(task, design, replayed))
-            if hash_tensors(weights) != self._experiment.inputs.command_checkpoints[task].digest:
-                result.differences.append(f"the command of {task} now writes other weights")
-        affected = [job for job in self._experiment.jobs if job.trials and self._changed_files_of(job)]
-        for job in sorted(affected, key=lambda job: (job.model, job.seed) not in tasks):  # Requested runs come first.
-            is_requested = (job.model, job.seed) in tasks
+        command_jobs = [job for job in jobs if job in recipes and self._changes_by_revision.get(recipes[job].revision)]
+        replay_runner, result = replay_commands(self._commands, command_jobs, self._workspace, folder)
+        for job in filter(replay_runner.find_finished, command_jobs):
+            weights = read_checkpoint(command_checkpoints.find_checkpoint(job, design, replay_runner))
+            if hash_tensors(weights) != self._experiment.inputs.command_checkpoints[job].digest:
+                result.differences.append(f"the command for {job} now writes different weights")
+        affected = [
+            evaluation
+            for evaluation in self._experiment.evaluations
+            if evaluation.trials and self._changed_files_of(evaluation)
+        ]
+        requested_first = sorted(affected, key=lambda evaluation: (evaluation.model, evaluation.seed) not in jobs)
+        for evaluation in requested_first:
+            is_requested = (evaluation.model, evaluation.seed) in jobs
             if result.differences or not (is_requested or self._is_any_file_unread()):
                 break
-            result.tasks.add(Task(job.model, job.seed))
-            result.differences += self._replay_network(job, folder)
+            result.tasks.add(Task(evaluation.model, evaluation.seed))
+            result.differences += self._replay_network(evaluation, folder)
         for file in self._changed_files:
             observed = self._observer.get_observation(file.path)
             if observed.stale_files:
@@ -84,27 +89,31 @@ class NetworkReplay:
             result.records[file.full_revision] = observed.record
         return result
 
-    def _replay_network(self, job: NetworkJob, folder: Path) -> list[str]:
-        """Repeat a job's finished trials, and return a sentence for each trial whose result differs."""
-        assert self._space.execution
+    def _replay_network(self, evaluation: NetworkEvaluation, folder: Path) -> list[str]:
+        """Repeat a network's finished trials, and return a sentence for each trial whose result differs."""
+        assert self._workspace.execution
         inputs = self._experiment.inputs
-        cells = [cell for cell in job.cells if cell in job.trials]
-        repeated = NetworkJob(
-            job.model, job.seed, cells, inputs, _ReplayStore(folder, self._experiment, self._changed_files)
+        cells = [cell for cell in evaluation.cells if cell in evaluation.trials]
+        repeated = NetworkEvaluation(
+            evaluation.model,
+            evaluation.seed,
+            cells,
+            inputs,
+            _ReplayStore(folder, self._experiment, self._changed_files),
         )
         with (
-            compute_settings(self._space.execution.threads, inputs.cache.device),
+            compute_settings(self._workspace.execution.threads, inputs.cache.device),
             inputs.cache.running_user_code(inputs.design.plan),
         ):
-            costs = repeated.remaining_costs(inputs.model_contexts[job.model].sizes)
-            repeated.run(version_hash="", progress=ProgressTracker(self._space.listener, sum(costs.values())))
+            costs = repeated.remaining_costs(inputs.model_contexts[evaluation.model].sizes)
+            repeated.run(version_hash="", progress=ProgressTracker(self._workspace.listener, sum(costs.values())))
         return [
             (
-                f"{cell.describe_trial(job.seed)} was {job.trials[cell].value:.10g}, "
+                f"{cell.describe_trial(evaluation.seed)} was {evaluation.trials[cell].value:.10g}, "
                 f"and is now {repeated.trials[cell].value:.10g}"
             )
             for cell in cells
-            if hash_tensors(repeated.load_outcome(cell)) != hash_tensors(job.load_outcome(cell))
+            if hash_tensors(repeated.load_trial_tensors(cell)) != hash_tensors(evaluation.load_trial_tensors(cell))
         ]
 
     def _is_any_file_unread(self) -> bool:
@@ -113,7 +122,7 @@ class NetworkReplay:
         A file that only one seed reads is not tested by replaying another seed.
         """
         for file in self._changed_files:
-            for key, change in self._changes[file.full_revision].items():
+            for key, change in self._changes_by_revision[file.full_revision].items():
                 if not change.has_results or change.after == MISSING:  # No finished run read it, or it is gone.
                     continue
                 is_data_file = key.kind == "file" and not key.is_source  # It is not source code.
@@ -121,15 +130,15 @@ class NetworkReplay:
                     return True
         return False
 
-    def _changed_files_of(self, job: NetworkJob) -> set[CodeFile]:
+    def _changed_files_of(self, evaluation: NetworkEvaluation) -> set[CodeFile]:
         """Return the changed Python files on which a network's finished trials depend.
 
-        The files of conditions and measures appear in the keys of the scores. The other files act through the network's
-        weights and data.
+        The Python files of conditions and measures are found in the store keys of the scores. Those that build the
+        network, load its data or change its weights are found in the options of its models.
         """
         catalog = self._experiment.inputs.catalog
         provenance = self._experiment.provenance
-        models = {model for cell in job.trials for model in catalog.dependency_models(cell)}
+        models = {model for cell in evaluation.trials for model in catalog.dependency_models(cell)}
         options: list[object] = [step for model in models for step in catalog.training_steps(model)]
         for derived in models:
             for name in catalog.lineage(derived):
@@ -140,7 +149,7 @@ class NetworkReplay:
             for entry in options
             for function in get_function_options(entry).values()
         }
-        files_in_keys = {file for key in job.trial_keys() for file in provenance.files_in_key(key)}
+        files_in_keys = {file for key in evaluation.trial_keys() for file in provenance.files_in_key(key)}
         return {file for file in self._changed_files if file.path in paths or file in files_in_keys}
 
     def _require_same_data_and_initial_weights(self) -> None:
@@ -148,12 +157,12 @@ class NetworkReplay:
 
         Its finished runs would then have other store keys, and would look as if they had never run.
         """
-        earlier_runs = [run for run in self._space.lock.runs_with_results if run.kind == "run"]
+        earlier_runs = [run for run in self._workspace.lock.runs_with_results if run.kind == "run"]
         for name, current in self._experiment.inputs.hashes.items():
             recorded = earlier_runs[-1].inputs.get(name) if earlier_runs else None
-            # `start` is the hash of the initial weights, or "" if none was recorded.
+            # The recorded hash of the initial weights is "" if none was recorded.
             if recorded and (recorded.data != current.data or recorded.start not in ("", current.start)):
-                problem = f'model "{name}" now gets other data or other initial weights, so its runs cannot be kept.'
+                problem = f'the data or initial weights of model "{name}" have changed, so its runs cannot be kept.'
                 remedy = "Undo the change, or amend without --keep-runs."
                 raise InputError(problem, remedy, code="runs_cannot_be_kept").at("models", name)
 
@@ -168,6 +177,9 @@ class _ReplayStore(TensorStore):
 
     def get(self, key: str | None) -> Artifact | None:
         replayed = super().get(key)
-        if replayed or key is None or not self._changed_files.isdisjoint(self._experiment.provenance.files_in_key(key)):
+        if replayed or key is None:
             return replayed
+        depends_on_changed_file = not self._changed_files.isdisjoint(self._experiment.provenance.files_in_key(key))
+        if depends_on_changed_file:
+            return None
         return self._experiment.store.get(key)

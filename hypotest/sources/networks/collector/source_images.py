@@ -79,15 +79,17 @@ class SourceModels:
 
 
 @dataclass(frozen=True)
-class StoreServices:
-    """The lab's `RunnerServices` for one dataset and seed: source networks, stored images and corrupted images.
+class StoreBackedServices:
+    """Gives the steps of a condition access to source models' networks, stored images and corrupted images.
+
+    This implements the `RunnerServices` protocol of the `lab` package, for one dataset and seed.
 
     Attributes:
         version_hash: The hash of the plan's version, which is stored with new images.
         label: The name of the network that needs the images, for progress messages.
     """
 
-    sources: SourceModels
+    source_models: SourceModels
     data: Dataset
     store: TensorStore
     version_hash: str
@@ -95,36 +97,40 @@ class StoreServices:
     label: str
 
     def load_network(self, source: str) -> Network:
-        network = self.sources.weights[source].get_network(self.version_hash, self.progress)
-        self.progress.begin(f"{self.label}: making images on {source}")
+        network = self.source_models.weights[source].get_network(self.version_hash, self.progress)
+        self.progress.begin(f"{self.label}: generating images on the source model {source}")
         return network
 
     def load_or_compute(
-        self, listed: tuple[Step, ...], split: str, part: range, make: Callable[[], AttackResult]
+        self, image_steps: tuple[Step, ...], split: str, positions: range, make_images: Callable[[], AttackResult]
     ) -> AttackResult:
         """Return the stored images for a part of a split, or make and store them if no other worker is doing so.
 
-        `listed` are the steps that produce the images, and `part` holds their positions in the split.
+        `image_steps` are the steps that produce the images, and `positions` are their indices in the split.
         """
 
         def current_key() -> str:
-            key_parts = self.sources.inputs.catalog.condition_key(listed), self.sources.key_parts(listed)
+            key_parts = (
+                self.source_models.inputs.catalog.condition_key(image_steps),
+                self.source_models.key_parts(image_steps),
+            )
             return compute_store_key(
-                "images", self.data.digest, self.sources.seed, *key_parts, split, part.start, part.stop
+                "images", self.data.digest, self.source_models.seed, *key_parts, split, positions.start, positions.stop
             )
 
         stored = self.store.get(current_key())
         if not stored:
             on_wait = functools.partial(
-                self.progress.begin, f"{self.label}: waiting for images that another worker makes"
+                self.progress.begin, f"{self.label}: waiting for another worker to generate images"
             )
             with self.store.exclusive_access(current_key(), on_wait):
                 stored = self.store.get(current_key())
                 if not stored:
-                    # `make` may train the source model again, which changes the key. So the key is computed after it.
-                    images = make()
+                    # Making the images may train the source model again, which changes the key. So the key is computed
+                    # again afterwards.
+                    images = make_images()
                     stored = self.store.put(current_key(), images, self.version_hash, describe_device(self.data.device))
         return stored.tensors
 
     def load_corrupted_split(self, step: Corruption, data: Dataset) -> Split:
-        return self.sources.inputs.load_corrupted(step).get_split(step.severity, data)
+        return self.source_models.inputs.load_corrupted(step).get_split(step.severity, data)

@@ -1,4 +1,4 @@
-"""Turn finished jobs into the tables that the analysis reads."""
+"""Turn finished evaluations into the tables that the analysis reads."""
 
 import functools
 from collections import defaultdict
@@ -11,7 +11,7 @@ from hypotest.lab.blocks import assign_blocks, sum_by_block
 from hypotest.lab.data.splits import select_split
 from hypotest.lab.measures.base import MeasureResult
 from hypotest.plan.catalog import Cell
-from hypotest.sources.networks.collector.job import NetworkJob
+from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.trial_diagnostics import CLEAN_ACCURACY, TRIAL_DIAGNOSTICS, VANISHED_GRADIENT_COUNT
@@ -27,38 +27,41 @@ from hypotest.trials.measurements import (
 )
 
 _NO_BATCHES = 0
-"""The batch size that stands for the ordinary blocks, which do not follow batches."""
+"""The value of the column "batch" for ordinary blocks, as opposed to blocks that keep whole batches together."""
 
 
-def build_trials_table(jobs: Sequence[NetworkJob]) -> pl.DataFrame:
+def build_trials_table(evaluations: Sequence[NetworkEvaluation]) -> pl.DataFrame:
     """Return a table with one row for each trial."""
     rows = [
-        (job.model, job.seed, cell.condition, cell.measure, job.trials[cell].value)
-        for job in jobs
-        for cell in job.cells
+        (evaluation.model, evaluation.seed, cell.condition, cell.measure, evaluation.trials[cell].value)
+        for evaluation in evaluations
+        for cell in evaluation.cells
     ]
     return pl.DataFrame(rows, schema=TRIALS_SCHEMA, orient="row")
 
 
-def build_examples_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl.DataFrame | None:
+def build_examples_table(evaluations: Sequence[NetworkEvaluation], inputs: CheckedInputs) -> pl.DataFrame | None:
     """Return per-example scores for the cells that are analysed by example, or None if there are no such cells.
 
     Only each model's first seed is included.
     """
     frames = []
-    for job in jobs:
-        for cell in job.cells:
-            if cell not in inputs.design.cells_with_example_scores or job.seed != inputs.catalog.seeds(job.model)[0]:
+    for evaluation in evaluations:
+        for cell in evaluation.cells:
+            if (
+                cell not in inputs.design.cells_with_example_scores
+                or evaluation.seed != inputs.catalog.seeds(evaluation.model)[0]
+            ):
                 continue
-            outcome = job.load_outcome(cell)
+            outcome = evaluation.load_trial_tensors(cell)
             if "scores" in outcome:
                 scores = _scores_with_labels(outcome, cell, inputs).with_row_index("example")
-                frames.append(_with_trial_columns(scores, job, cell, EXAMPLES_SCHEMA))
+                frames.append(_with_trial_columns(scores, evaluation, cell, EXAMPLES_SCHEMA))
     return pl.concat([EXAMPLES_SCHEMA.to_frame(), *frames]) if inputs.design.cells_with_example_scores else None
 
 
 def build_blocks_table(
-    jobs: Sequence[NetworkJob], inputs: CheckedInputs, cells: Container[Cell]
+    evaluations: Sequence[NetworkEvaluation], inputs: CheckedInputs, cells: Container[Cell]
 ) -> pl.DataFrame | None:
     """Return the sum of scores in each block for the given cells, or None if no trial has any.
 
@@ -66,26 +69,26 @@ def build_blocks_table(
     whole batches stay together. A user-defined measure that returns a single number has no block sums.
     """
     block_indices = functools.cache(
-        lambda model, split, batch: assign_blocks(select_split(inputs.data[model], split), batch)
+        lambda model, split, batch_size: assign_blocks(select_split(inputs.data[model], split), batch_size)
     )
     batch_sizes = defaultdict(list)
     trials = []
     tables = []
     for cell, size in sorted(inputs.design.cells_with_batch_sums):
         batch_sizes[cell].append(size)
-    for job in jobs:
-        for cell in job.cells:
+    for evaluation in evaluations:
+        for cell in evaluation.cells:
             if cell not in cells:
                 continue
-            outcome = job.load_outcome(cell)
+            outcome = evaluation.load_trial_tensors(cell)
             split = inputs.catalog.measure(cell).split
             if "blocks" in outcome:
                 tables.append(outcome["blocks"])
-                trials.append((*cell, job.seed, _NO_BATCHES))
+                trials.append((*cell, evaluation.seed, _NO_BATCHES))
             elif "scores" in outcome:
-                for batch in (_NO_BATCHES, *batch_sizes[cell]):
-                    tables.append(sum_by_block(outcome["scores"], block_indices(job.model, split, batch)))
-                    trials.append((*cell, job.seed, batch))
+                for batch_size in (_NO_BATCHES, *batch_sizes[cell]):
+                    tables.append(sum_by_block(outcome["scores"], block_indices(evaluation.model, split, batch_size)))
+                    trials.append((*cell, evaluation.seed, batch_size))
     if not trials:
         return None
     # Give each trial one row per block, in the same order as the concatenated tables.
@@ -102,7 +105,7 @@ def build_blocks_table(
     )
 
 
-def build_details_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl.DataFrame | None:
+def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: CheckedInputs) -> pl.DataFrame | None:
     """Return the details that accompany trials, or None if there are none.
 
     These are the bins of calibration errors, the drift of each norm layer's statistics, the per-class means of
@@ -111,24 +114,25 @@ def build_details_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl
     """
     design = inputs.design
 
-    def detail_frames(job: NetworkJob, cell: Cell) -> Iterator[pl.DataFrame]:
+    def detail_frames(evaluation: NetworkEvaluation, cell: Cell) -> Iterator[pl.DataFrame]:
         has_breakdown = inputs.catalog.measure(cell).breakdown
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
         # For a cell that tests robustness, this one measures the accuracy without attack or corruption.
-        clean_cell = inputs.catalog.clean_counterpart(cell)
+        clean_cell = inputs.catalog.clean_accuracy_cell(cell)
         if not (has_breakdown or has_custom_step or cell in design.cells_shown_by_class or clean_cell):
             return
-        outcome = job.load_outcome(cell)
+        outcome = evaluation.load_trial_tensors(cell)
         diagnostics = {name: float(outcome[name]) for name in TRIAL_DIAGNOSTICS if name in outcome}
         if clean_cell:
-            diagnostics[CLEAN_ACCURACY] = job.trials[clean_cell].value
+            diagnostics[CLEAN_ACCURACY] = evaluation.trials[clean_cell].value
         if diagnostics:
             yield pl.DataFrame({"part": list(diagnostics), "value": list(diagnostics.values())}).with_columns(index=0)
         if "bins" in outcome:
             bins = pl.DataFrame(outcome["bins"].numpy(), schema=list(BIN_PARTS), orient="row").with_row_index("index")
             yield bins.unpivot(index="index", variable_name="part")
-        # If a user-defined condition has removed layers, positions no longer match the layers' names.
-        if "layers" in outcome and len(outcome["layers"]) == len(inputs.catalog.layers[job.model]) > 0:
+        # Per-layer values are matched to the names of the layers by position. If a user's function has removed layers,
+        # that is no longer possible, so the values are left out.
+        if "layers" in outcome and len(outcome["layers"]) == len(inputs.catalog.layers[evaluation.model]) > 0:
             layers = pl.DataFrame({"value": outcome["layers"].numpy()}).with_row_index("index")
             yield layers.with_columns(part=pl.lit(LAYER_PART))
         if cell in design.cells_shown_by_class and "scores" in outcome:
@@ -138,9 +142,12 @@ def build_details_table(jobs: Sequence[NetworkJob], inputs: CheckedInputs) -> pl
             yield means.sort("index").with_columns(part=pl.lit(CLASS_PART))
 
     frames = []
-    for job in jobs:
-        for cell in job.cells:
-            frames += [_with_trial_columns(frame, job, cell, DETAILS_SCHEMA) for frame in detail_frames(job, cell)]
+    for evaluation in evaluations:
+        for cell in evaluation.cells:
+            frames += [
+                _with_trial_columns(frame, evaluation, cell, DETAILS_SCHEMA)
+                for frame in detail_frames(evaluation, cell)
+            ]
     return pl.concat(frames) if frames else None
 
 
@@ -149,7 +156,9 @@ def _scores_with_labels(outcome: MeasureResult, cell: Cell, inputs: CheckedInput
     return pl.DataFrame({"value": outcome["scores"].double().numpy(), "label": labels.cpu().numpy()})
 
 
-def _with_trial_columns(rows: pl.DataFrame, job: NetworkJob, cell: Cell, schema: pl.Schema) -> pl.DataFrame:
+def _with_trial_columns(
+    rows: pl.DataFrame, evaluation: NetworkEvaluation, cell: Cell, schema: pl.Schema
+) -> pl.DataFrame:
     """Add the trial's model, condition, measure and seed to each row, and cast the rows to `schema`."""
-    keys = {name: pl.lit(value) for name, value in (cell._asdict() | {"seed": job.seed}).items()}
+    keys = {name: pl.lit(value) for name, value in (cell._asdict() | {"seed": evaluation.seed}).items()}
     return rows.with_columns(**keys).select(schema.names()).cast(schema)

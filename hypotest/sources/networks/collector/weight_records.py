@@ -22,13 +22,14 @@ class CommandCheckpoint(NamedTuple):
     Attributes:
         path: The checkpoint's path.
         digest: The hash of its weights.
-        earlier_key: The extra values in this network's store keys, if the command was locked in an earlier format.
+        legacy_key_parts: If the command was locked before format 3, the extra values that store keys included at
+            that time. They are still added, so that the stored work is found. Otherwise None.
     """
 
     path: Path
     digest: str
-    earlier_key: dict[str, str] | None = None
+    legacy_key_parts: dict[str, str] | None = None
 
     def __repr__(self) -> str:
         # This text is hashed into the name by which a queued Slurm job is found again, so it must not change.
-        return f"Made(path={self.path!r}, digest={self.digest!r}, earlier_key={self.earlier_key!r})"
+        return f"Made(path={self.path!r}, digest={self.digest!r}, earlier_key={self.legacy_key_parts!r})"

@@ -1,7 +1,7 @@
 """Load, train or derive the weights of one network, and keep them in the store.
 
-A model's "origin" is the trained or loaded model from which it is derived, or else the model itself. It is the last
-item of the model's `lineage`. A "stop" is an epoch after which weights are stored, with None for the last epoch.
+One training run can serve several models, because a model may be an earlier epoch of another. The weights are therefore
+stored after each epoch that some model needs. Wherever this module names such an epoch, None means the last one.
 """
 
 import functools
@@ -25,7 +25,7 @@ from hypotest.runner.store import compute_store_key
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
 from hypotest.sources.networks.collector.costs import attack_costs, training_cost_per_image
 from hypotest.sources.networks.collector.inputs import NetworkInputs
-from hypotest.sources.networks.collector.source_images import SourceModels, StoreServices
+from hypotest.sources.networks.collector.source_images import SourceModels, StoreBackedServices
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import errors_at
 from hypotest.spec.formatting import strip_sweep_label
@@ -48,7 +48,7 @@ class NetworkWeights:
         seed: The seed.
         inputs: The design's data and networks.
         store: The study's store.
-        needed_by: The derived model for which these weights are needed, if it is not `model` itself.
+        requesting_model: If these weights are needed as the base of a derived model, the name of that model.
 
     Attributes:
         key_parts: The values that start every store key of this network.
@@ -58,30 +58,30 @@ class NetworkWeights:
     """
 
     def __init__(
-        self, model: str, seed: int, inputs: NetworkInputs, store: TensorStore, needed_by: str | None = None
+        self, model: str, seed: int, inputs: NetworkInputs, store: TensorStore, requesting_model: str | None = None
     ) -> None:
         self._model = model
         self._seed = seed
-        self._needed_by = needed_by or model
+        self._requesting_model = requesting_model or model
         self._inputs = inputs
         self._store = store
         self._options = inputs.catalog.model_options[model]
-        self._data = inputs.load_dataset(self._needed_by)
+        self._data = inputs.load_dataset(self._requesting_model)
         base = self._options.from_ if self._options.derivation else None
-        self._base = NetworkWeights(base, seed, inputs, store, self._needed_by) if base else None
-        self._origin = inputs.catalog.lineage(model)[-1]
+        self._base = NetworkWeights(base, seed, inputs, store, self._requesting_model) if base else None
+        self._origin_model = inputs.catalog.origin_model(model)
         self._training_steps = () if base else inputs.catalog.training_steps(model)
         self._source_models = self.source_models_for(self._training_steps)
-        checkpoint = inputs.command_checkpoints.get((self._origin, seed))
+        checkpoint = inputs.command_checkpoints.get((self._origin_model, seed))
         key_parts = list(inputs.catalog.architecture_key(model))
-        if checkpoint and checkpoint.earlier_key:
-            key_parts.append(HashableArguments(checkpoint.earlier_key))
+        if checkpoint and checkpoint.legacy_key_parts:
+            key_parts.append(HashableArguments(checkpoint.legacy_key_parts))
         key_parts += [self._data.digest, self._options.data.normalize, seed]
-        # These are the hashes of a transformers model's configuration and of a table of texts. They are left out when
-        # they are empty, so that networks without them keep their keys.
-        key_parts += filter(None, [inputs.hashes[self._needed_by].settings, self._data.table_digest])
+        # These are the hashes of a transformers model's configuration and of a table of texts. Empty hashes are left
+        # out, so that networks without them have the same keys as in earlier releases.
+        key_parts += filter(None, [inputs.hashes[self._requesting_model].settings, self._data.table_digest])
         self.key_parts: tuple[object, ...] = tuple(key_parts)
-        self.digest = None if base else inputs.loaded_weights_hash(self._needed_by, seed)
+        self.digest = None if base else inputs.loaded_weights_hash(self._requesting_model, seed)
         self.diverged = False
         self.device_name = ""
 
@@ -115,28 +115,28 @@ class NetworkWeights:
         if stored:
             self._record_stored(stored)
 
-    def remaining_costs(self, sizes: Mapping[str, int]) -> CostsByKey:
-        """Return the costs of the remaining training or unlearning. Source models are counted by their own jobs."""
+    def remaining_costs(self, split_sizes: Mapping[str, int]) -> CostsByKey:
+        """Return the costs of the remaining training or unlearning. Source models are counted separately."""
         if self.digest:
             return {}
         if self._base:
             method = self._options.unlearn
-            cost = method.estimate_cost(sizes[method.forget], sizes.get(method.retain, 0)) if method else 0
-            return self._base.remaining_costs(sizes) | {(self._model, self._seed): cost}
+            cost = method.estimate_cost(split_sizes[method.forget], split_sizes.get(method.retain, 0)) if method else 0
+            return self._base.remaining_costs(split_sizes) | {(self._model, self._seed): cost}
         options = self._options.train
         snapshot = self._store.get(self._training_key("training"))
         assert options
         epochs = options.epochs - (completed_epochs(snapshot.tensors) if snapshot else 0)
         # A white-box attack is made anew on each batch, and so is part of the training cost.
         one_time_steps = tuple(step for step in self._training_steps if not step.is_white_box)
-        training_cost = training_cost_per_image(options, self._training_steps) * epochs * sizes[options.split]
-        image_costs = attack_costs(one_time_steps, [options.split], sizes, self._seed, network_key=None)
+        training_cost = training_cost_per_image(options, self._training_steps) * epochs * split_sizes[options.split]
+        image_costs = attack_costs(one_time_steps, [options.split], split_sizes, self._seed, network_key=None)
         return image_costs | {(self.key_parts, options, self._training_steps): training_cost}
 
     def get_network(self, version_hash: str, progress: ProgressReporter) -> Network:
         """Return the network with these weights. If they are not stored, train or derive them first."""
         if not (self._base or self._options.train):
-            return self._inputs.load_network(self._needed_by, self._seed)
+            return self._inputs.load_network(self._requesting_model, self._seed)
         stored = self._store.get(self._weights_key())
         if stored is None:
             stored = (
@@ -145,10 +145,10 @@ class NetworkWeights:
         if not self._base and self._options.snapshot_epoch is None:
             self._store.discard(str(self._training_key("training")))  # The finished run needs no resuming.
         self._record_stored(stored)
-        return self._inputs.create_network(self._needed_by, self._seed, stored.tensors)
+        return self._inputs.create_network(self._requesting_model, self._seed, stored.tensors)
 
     @property
-    def _name(self) -> str:
+    def _label(self) -> str:
         return f"{self._model}, seed {self._seed}"
 
     def _weights_key(self) -> str | None:
@@ -160,21 +160,21 @@ class NetworkWeights:
             )
         return self._training_key("weights", self._options.snapshot_epoch) if self._options.train else None
 
-    def _training_key(self, kind: str, stop: int | None = None) -> str | None:
+    def _training_key(self, kind: str, epoch: int | None = None) -> str | None:
         """Return a store key for this training run, or None while one of its source models has no weights.
 
-        `kind` is "weights" for the weights after epoch `stop` (by default the last), or "training" for the snapshot
+        `kind` is "weights" for the weights after `epoch` (by default the last), or "training" for the snapshot
         from which an interrupted run resumes.
         """
-        initial_weights = self._inputs.initial_weights.get(self._needed_by)
+        initial_weights = self._inputs.initial_weights.get(self._requesting_model)
         source_parts = self._source_models.key_parts(self._training_steps)
         extra_parts: list[object] = []
         if initial_weights:
             extra_parts.append(initial_weights.digest)
         if self._training_steps:
             extra_parts += [self._inputs.catalog.condition_key(self._training_steps), source_parts]
-        if stop is not None:
-            extra_parts += ["epoch", stop]
+        if epoch is not None:
+            extra_parts += ["epoch", epoch]
         return (
             None if source_parts is None else compute_store_key(kind, self.key_parts, self._options.train, *extra_parts)
         )
@@ -188,10 +188,10 @@ class NetworkWeights:
         """Return a lock on `key` if the weights belong to a source model, which other workers may need too."""
         design = self._inputs.design
         catalog = self._inputs.catalog
-        if not (key and any(catalog.lineage(source)[-1] == self._origin for source in design.source_models)):
+        if not (key and any(catalog.origin_model(source) == self._origin_model for source in design.source_models)):
             return nullcontext()
         return self._store.exclusive_access(
-            key, functools.partial(progress.begin, f"{self._name}: waiting for another worker")
+            key, functools.partial(progress.begin, f"{self._label}: waiting for another worker")
         )
 
     def _train(self, version_hash: str, progress: ProgressReporter) -> Artifact:
@@ -200,60 +200,65 @@ class NetworkWeights:
             stored = self._store.get(self._weights_key())
             if stored:  # Another worker was faster.
                 return stored
-            weights_by_stop = self._run_training(self._missing_stops(), version_hash, progress)
+            weights_by_epoch = self._run_training(self._missing_epochs(), version_hash, progress)
             self._store.discard(str(self._training_key("training")))
-        return weights_by_stop[self._options.snapshot_epoch]
+        return weights_by_epoch[self._options.snapshot_epoch]
 
-    def _missing_stops(self) -> set[int | None]:
+    def _missing_epochs(self) -> set[int | None]:
         """Return the epochs after which weights are needed but not stored. None stands for the last epoch."""
         catalog = self._inputs.catalog
-        models_of_this_run = [name for name in self._inputs.design.models if catalog.lineage(name)[-1] == self._origin]
-        stops = {None, *(catalog.model_options[name].snapshot_epoch for name in models_of_this_run)}
+        models_with_same_origin = [
+            name for name in self._inputs.design.models if catalog.origin_model(name) == self._origin_model
+        ]
+        needed_epochs = {None, *(catalog.model_options[name].snapshot_epoch for name in models_with_same_origin)}
         return {self._options.snapshot_epoch} | {
-            stop for stop in stops if not self._store.get(self._training_key("weights", stop))
+            epoch for epoch in needed_epochs if not self._store.get(self._training_key("weights", epoch))
         }
 
     def _run_training(
-        self, missing_stops: set[int | None], version_hash: str, progress: ProgressReporter
+        self, missing_epochs: set[int | None], version_hash: str, progress: ProgressReporter
     ) -> dict[int | None, Artifact]:
-        """Train until the weights of all `missing_stops` are stored, resuming from a snapshot if possible."""
+        """Train until the weights of all `missing_epochs` are stored, resuming from a snapshot if possible."""
         options = self._options.train
         assert options
-        weights_by_stop: dict[int | None, Artifact] = {}
+        weights_by_epoch: dict[int | None, Artifact] = {}
         cost_per_image = training_cost_per_image(options, self._training_steps)
-        name = f"{self._origin}, seed {self._seed}"
+        name = f"{self._origin_model}, seed {self._seed}"
 
         def advance_progress(n_images: int) -> None:
             progress.advance(cost_per_image * n_images)
 
         def warn(warning: Note) -> None:
-            progress.warn(*format_model_warnings({self._origin: [warning]}))
+            progress.warn(*format_model_warnings({self._origin_model: [warning]}))
 
-        def on_epoch_end(epochs: int) -> bool:
+        def on_epoch_end(n_finished_epochs: int) -> bool:
             """Store the weights if this epoch is needed, and return whether to go on training."""
-            stop = None if epochs == options.epochs else epochs
-            if stop in missing_stops:
-                weights_by_stop[stop] = self.put(
-                    self._training_key("weights", stop), network.module.state_dict(), version_hash
+            epoch = None if n_finished_epochs == options.epochs else n_finished_epochs
+            if epoch in missing_epochs:
+                weights_by_epoch[epoch] = self.put(
+                    self._training_key("weights", epoch), network.module.state_dict(), version_hash
                 )
-            return len(weights_by_stop) < len(missing_stops)
+            return len(weights_by_epoch) < len(missing_epochs)
 
         snapshot = self._store.get(self._training_key("training"))
-        is_past_missing_stop = snapshot is not None and any(
-            stop is not None and stop < completed_epochs(snapshot.tensors) for stop in missing_stops
+        # Training cannot resume from a snapshot that is later than an epoch whose weights are still needed.
+        snapshot_is_too_late = snapshot is not None and any(
+            epoch is not None and epoch < completed_epochs(snapshot.tensors) for epoch in missing_epochs
         )
-        resume = snapshot.tensors if snapshot and not is_past_missing_stop else None
-        progress_label = f"{name}: training" + (f", from epoch {completed_epochs(resume) + 1}" if resume else "")
+        resume_state = snapshot.tensors if snapshot and not snapshot_is_too_late else None
+        progress_label = f"{name}: training" + (
+            f", from epoch {completed_epochs(resume_state) + 1}" if resume_state else ""
+        )
         progress.begin(progress_label)
-        network = self._inputs.create_network(self._needed_by, self._seed)
+        network = self._inputs.create_network(self._requesting_model, self._seed)
         seed = derive_replica_seed(self._seed, self._options.replica)
-        self._inputs.check_initial_weights(self._needed_by)
+        self._inputs.check_initial_weights(self._requesting_model)
         key = self._training_key("training")
         device = describe_device(self._data.device)
         assert key
-        services = StoreServices(self._source_models, self._data, self._store, version_hash, progress, name)
+        services = StoreBackedServices(self._source_models, self._data, self._store, version_hash, progress, name)
         user_code = self._inputs.cache.user_code
-        with explain_out_of_memory(name, "training"), errors_at("models", self._origin):
+        with explain_out_of_memory(name, "training"), errors_at("models", self._origin_model):
             unmodified = IntervenedModel(network, self._data, self._seed)
             images, attack = prepare_training_split(
                 self._training_steps,
@@ -265,9 +270,18 @@ class NetworkWeights:
                 progress.begin(progress_label)
             with self._store.background_writer(key, version_hash, device) as save_snapshot:
                 train(
-                    network, images, options, seed, advance_progress, resume, save_snapshot, warn, attack, on_epoch_end
+                    network,
+                    images,
+                    options,
+                    seed,
+                    advance_progress,
+                    resume_state,
+                    save_snapshot,
+                    warn,
+                    attack,
+                    on_epoch_end,
                 )
-        return weights_by_stop
+        return weights_by_epoch
 
     def _derive(self, base: "NetworkWeights", version_hash: str, progress: ProgressReporter) -> Artifact:
         """Apply the model's unlearning method or function to its base network, and store the weights."""
@@ -281,11 +295,11 @@ class NetworkWeights:
             if stored:
                 return stored
             if options.unlearn:
-                progress.begin(f"{self._name}: unlearning")
-                with explain_out_of_memory(self._name, "unlearning"), errors_at("models", self._model, "unlearn"):
+                progress.begin(f"{self._label}: unlearning")
+                with explain_out_of_memory(self._label, "unlearning"), errors_at("models", self._model, "unlearn"):
                     unlearn(network, self._data, options.unlearn, self._seed, user_code, progress.advance)
             elif options.apply:
-                progress.begin(f"{self._name}: {options.apply.apply}")
-                with explain_out_of_memory(self._name), errors_at("models", strip_sweep_label(self._model), "apply"):
+                progress.begin(f"{self._label}: {options.apply.apply}")
+                with explain_out_of_memory(self._label), errors_at("models", strip_sweep_label(self._model), "apply"):
                     apply_weight_function(network, self._data, options.apply, self._seed, user_code)
             return self.put(key, network.module.state_dict(), version_hash)

@@ -1,9 +1,6 @@
 """Load and validate all the data and checkpoints of a design, before anything is locked or trained.
 
 This includes checking that a user-defined network provides the input gradients that the plan needs.
-
-A model's "origin" is the trained or loaded model from which it is derived, or else the model itself. It is the last
-item of the model's `lineage`.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
@@ -84,7 +81,7 @@ class CheckedInputs(NetworkInputs):
             weight_hashes = self._check_weights(name)
             model = design.plan.models[name]
             is_from_hub = model.architecture.startswith(HUB_PREFIX)
-            hub_settings = (
+            hub_config_hash = (
                 hash_model_config(HubRepository(model.architecture, cache.resolve_path, model.options))
                 if is_from_hub
                 else ""
@@ -93,7 +90,7 @@ class CheckedInputs(NetworkInputs):
                 data=data.digest,
                 weights=weight_hashes,
                 others=self._check_auxiliary_data(name),
-                settings=hub_settings,
+                settings=hub_config_hash,
                 columns=data.table_digest,
                 start=self.initial_weights[name].digest if name in self.initial_weights else "",
             )
@@ -107,10 +104,10 @@ class CheckedInputs(NetworkInputs):
         for claim in design.hypotheses:
             unit = design.sampling_unit(claim)
             if unit != "seed" and min(map(self.count_units, claim.cells)) < 2:
-                problem = f'hypothesis "{claim.name}" is scored on one {unit}, and a test needs two.'
-                remedy = "Widen its split, or choose another unit."
+                problem = f'hypothesis "{claim.name}" is scored on only one {unit}, but a test needs at least two.'
+                remedy = 'Use a larger split, or choose another "unit".'
                 raise InputError(problem, remedy, code="too_few_units").at("hypotheses", claim.name)
-            self._check_batches(claim)
+            self._require_several_batches(claim)
         check_boundary_resolution(design, self.count_examples)
 
     def warnings(self) -> list[Note]:
@@ -132,25 +129,28 @@ class CheckedInputs(NetworkInputs):
         """Return whether some of the examples that a cell is scored on are duplicates of others."""
         return self.model_contexts[cell.model].view(self._catalog.measure(cell).split).num_duplicates > 0
 
-    def add_command_checkpoint(self, origin: str, seed: int, path: Path, earlier_key: dict[str, str] | None) -> None:
+    def add_command_checkpoint(
+        self, origin: str, seed: int, path: Path, legacy_key_parts: dict[str, str] | None
+    ) -> None:
         """Validate the checkpoint that a model's command wrote, and add it to `command_checkpoints`.
 
-        `earlier_key` holds the extra values in the network's store keys, if the command was locked before format 3.
+        `origin` is the model that has the command. If the command was locked before format 3, `legacy_key_parts`
+        holds the extra values that the network's store keys included at that time.
         """
         self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest="")  # `_load` takes the path from here.
         try:
             for name in self.design.models:
-                if self._catalog.lineage(name)[-1] != origin:
+                if self._catalog.origin_model(name) != origin:
                     continue
                 with errors_under("models", strip_sweep_label(origin), "checkpoint"):
                     network, digest, _ = self._load(name, seed)
                     self._check_network(name, network)
-                self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest, earlier_key)
+                self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest, legacy_key_parts)
         except InputError:
             del self.command_checkpoints[origin, seed]
             raise
 
-    def _check_batches(self, claim: ResolvedHypothesis) -> None:
+    def _require_several_batches(self, claim: ResolvedHypothesis) -> None:
         """Raise if test-time adaptation puts all examples of a comparison in one batch, which cannot be resampled."""
         if not self.design.resamples_examples:
             return
@@ -161,8 +161,9 @@ class CheckedInputs(NetworkInputs):
             )
             if size and any(len(assign_blocks(images, size).unique()) < 2 for images in views):
                 raise InputError(
-                    f'in "{comparison.label}" all examples lie in one batch of {size:,}, and a test needs two or more.',
-                    "Choose a smaller batch. Where two sizes are compared, let one divide the other.",
+                    f'in "{comparison.label}", all examples are adapted together in one batch of {size:,}, but a test '
+                    "needs at least two batches.",
+                    "Choose a smaller batch size. If you compare two batch sizes, make one a multiple of the other.",
                     code="too_few_batches",
                 ).at("hypotheses", claim.name)
 
@@ -181,7 +182,8 @@ class CheckedInputs(NetworkInputs):
             if frozen:
                 warning = Note(
                     "frozen_norm_layers",
-                    f"norm_mode: train cannot move the statistics of frozen layers: {format_list(frozen, 3)}.",
+                    '"norm_mode: train" cannot update the running statistics of these frozen layers: '
+                    f"{format_list(frozen, 3)}.",
                 )
                 self.warnings_by_model[name][warning] = None
         self._record_network_flaws(name, (*network.flaws, *data.flaws, *self._ambiguous_scale_flaws(name, network)))
@@ -193,8 +195,8 @@ class CheckedInputs(NetworkInputs):
             network.require_features()
         for cell in self._cells_by_model[name]:
             measure = self._catalog.measure(cell)
-            # Include the steps as written. If the network's statistics are inaccessible, the resolved condition
-            # has no swap, and the swap would wrongly appear to have no effect.
+            # Look at the steps as the plan writes them, too. If no norm layer of the network can be swapped, resolving
+            # the condition drops the swap. That must be an error, or the swap would appear to have no effect.
             swaps_statistics = any(
                 isinstance(step, Swap)
                 for step in (*self._catalog.steps_as_written(cell), *self._catalog.all_steps(cell))
@@ -209,7 +211,8 @@ class CheckedInputs(NetworkInputs):
         """Yield a flaw if it is unclear whether values are pixel levels, and that changes the network's inputs."""
         model = self.design.plan.models[name]
         data = self.data[name]
-        # If nothing settles the scale, the values were either divided by 255 ("guessed") or left alone ("open").
+        # When it is unclear whether the values are pixel levels from 0 to 255, the loader has either divided them by
+        # 255 ("guessed") or left them unchanged ("open").
         if data.pixel_scale == "guessed":
             changes_inputs = model.data.normalize == "none" and not model.train
         else:
@@ -226,7 +229,7 @@ class CheckedInputs(NetworkInputs):
             yield Flaw(
                 "The images have values up to 255 but are not stored in 8 bits, and only the author knows which scale "
                 "the network expects.",
-                'Give the data "values: pixels" to divide them by 255, or "values: numbers" to leave them as they are.',
+                'Under "data", add "values: pixels" to divide them by 255, or "values: numbers" to keep them as is.',
                 where=("data",),
                 code="ambiguous_pixel_scale",
             )
@@ -240,7 +243,8 @@ class CheckedInputs(NetworkInputs):
         if is_unspecified and (model.checkpoint or network.normalize == data.resolve_normalization(None)):
             yield Flaw(
                 'The plan gives no "normalize", and only the author knows which inputs the checkpoint was trained on.',
-                'Give the data "normalize: {mean: [...], std: [...]}" as in its training, or "normalize: none".',
+                'Under "data", add "normalize: {mean: [...], std: [...]}" with the values that were used in training, '
+                'or "normalize: none".',
                 where=("data",),
                 code="unspecified_normalization",
             )
@@ -248,14 +252,15 @@ class CheckedInputs(NetworkInputs):
             problem = "The images have several sizes, and only the author knows which the network was trained on."
             yield Flaw(
                 problem,
-                'Give the data "size", and "resize" if its training had one.',
+                'Under "data", add the "size" that was used in training, and "resize" if the images were resized.',
                 where=("data",),
                 code="unspecified_image_size",
             )
         if model.checkpoint and data.split_origin == "drawn":
             yield Flaw(
                 "The data has no test split, so hypotest drew one. The checkpoint may have been trained on it.",
-                'Give data with its own test split. If all of it is unseen, write "test_share: 1".',
+                "Use data that has its own test split. If the checkpoint was trained on none of this data, add "
+                '"test_share: 1".',
                 "own_split",
                 where=("data",),
             )
@@ -326,9 +331,8 @@ class CheckedInputs(NetworkInputs):
                 first_seed_by_digest.setdefault(digest, seed)
                 if first_seed_by_digest[digest] != seed:
                     raise InputError(
-                        f"the checkpoints of seeds {first_seed_by_digest[digest]} and {seed} hold the "
-                        "very same weights.",
-                        "Each seed must be a network of its own, or one network would count as two observations.",
+                        f"the checkpoints of seeds {first_seed_by_digest[digest]} and {seed} have identical weights.",
+                        "Give each seed its own network. Otherwise one network would count as two observations.",
                         code="identical_checkpoints",
                     )
         return {seed: digests[weights_key(model, seed)] for seed in model.seeds}
@@ -337,8 +341,9 @@ class CheckedInputs(NetworkInputs):
 def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> Iterator[Flaw]:
     """Yield a flaw if the plan relies on a network's input gradient, and that gradient is zero.
 
-    The trials of an attack record zero gradients themselves. Training on attacked images, matching features and the
-    gradient regulariser have no such trials, so only those uses give a flaw here.
+    When an attack is measured, its trials record any zero gradients, and the inspector reports them. Nothing records
+    them during adversarial training, feature matching or training with the gradient regulariser, so only those uses
+    give a flaw here.
 
     Raises:
         InputError: If the inputs cannot have gradients, or the regulariser's second derivative fails.
@@ -353,31 +358,32 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
     unmonitored_steps = [(model, step) for model in design.models for step in catalog.training_steps(model)]
     unmonitored_steps += [(model, step) for model, step in measured_steps if isinstance(step, MatchFeatures)]
 
-    def is_needed(model_steps: list[tuple[str, Step]]) -> bool:
+    def use_its_gradient(model_steps: list[tuple[str, Step]]) -> bool:
         return any(isinstance(step, GradientStep) and (step.source or model) == name for model, step in model_steps)
 
     is_regularised = bool(train and train.ligs)  # LIGS is the local input gradient similarity.
     is_measured = any(cell.model == name and catalog.measure(cell).uses_input_gradient for cell in design.cells)
-    if not (is_regularised or is_measured or is_needed(measured_steps + unmonitored_steps)):
+    if not (is_regularised or is_measured or use_its_gradient(measured_steps + unmonitored_steps)):
         return
     if not network.input_format.has_gradients:
-        problem = "the plan needs a gradient in the inputs, but they are tokens or mappings of tensors."
-        remedy = "Attacks and LIGS need examples that are one float tensor."
+        problem = "the plan needs gradients with respect to the inputs, but the inputs are tokens or dicts of tensors."
+        remedy = "Use attacks and LIGS only with data in which each example is a single float tensor."
         raise InputError(problem, remedy, code="inputs_lack_gradients")
     data = inputs.load_dataset(name)
-    index = probe_indices(len(data.train), data.device)
-    images = data.train.pixels(index)
-    labels = data.train.labels[index]
+    example_indices = probe_indices(len(data.train), data.device)
+    images = data.train.pixels(example_indices)
+    labels = data.train.labels[example_indices]
     if train:  # Perturb the weights, because a zero-initialised layer blocks gradients only until it is trained.
         network = network.copy()
         for weight in network.module.parameters():
             weight.data += 0.01 * torch.randn(weight.shape, generator=make_generator(0, "self-check")).to(weight.device)
-    if not compute_input_gradient(lambda pixels: per_example_loss(network(pixels), labels), images).gradient.any():
-        if is_regularised or is_needed(unmonitored_steps):
+    gradient = compute_input_gradient(lambda pixels: per_example_loss(network(pixels), labels), images).gradient
+    if not gradient.any():
+        if is_regularised or use_its_gradient(unmonitored_steps):
             yield Flaw(
                 "No gradient reaches its pixels, so what the plan makes with its gradient, be it training data, "
                 "adversarial training or a regulariser, does nothing.",
-                "Take rounding, detach() and no_grad() out of its forward pass.",
+                "Remove rounding, detach() and no_grad() from the network's forward pass.",
                 "masked_gradients",
             )
     elif is_regularised:

@@ -39,11 +39,11 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
     catalog = inputs.catalog
     design = inputs.design
     # For each model, the steps and measures to try, each with the first cell and condition that use it.
-    options_by_model: dict[str, dict[Step | Measure, tuple[Cell, str]]] = {}
+    first_uses_by_model: dict[str, dict[Step | Measure, tuple[Cell, str]]] = {}
     for cell in design.cells:
         measure = catalog.measure(cell)
         cell_steps = catalog.all_steps(cell)
-        condition_name = catalog.entry_name(cell)
+        condition_name = catalog.condition_name_in_plan(cell)
         if any(isinstance(step, Modify) for step in cell_steps):
             # A user's function changes the network, so ablations cannot be tried on the unmodified one.
             cell_steps = tuple(step for step in cell_steps if not step.needs_dry_run)
@@ -54,9 +54,9 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
                 step_uses += [(name, step, train.under) for step in catalog.training_steps(name)]
         for name, step, condition_name in step_uses:
             if step.is_custom or step.needs_dry_run:
-                options_by_model.setdefault(name, {}).setdefault(step, (cell, condition_name))
+                first_uses_by_model.setdefault(name, {}).setdefault(step, (cell, condition_name))
         if measure.is_custom:
-            options_by_model.setdefault(cell.model, {}).setdefault(measure, (cell, condition_name))
+            first_uses_by_model.setdefault(cell.model, {}).setdefault(measure, (cell, condition_name))
     for name in dict.fromkeys(name for model in design.models for name in catalog.lineage(model)):
         method = design.plan.models[name].unlearn
         if method:
@@ -67,10 +67,10 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
             with errors_under("models", strip_sweep_label(name), "apply"):
                 find_injected_parameters(apply_options, inputs.cache.user_code)  # Raises if its signature is wrong.
     flaws = []
-    for model, first_uses in options_by_model.items():
-        unmodified = _load_unmodified(model, inputs)
+    for model, first_uses in first_uses_by_model.items():
+        unmodified_model = _load_unmodified(model, inputs)
         for options, (cell, condition_name) in first_uses.items():
-            tried = _try_step_or_measure(options, cell, condition_name, unmodified, inputs)
+            tried = _try_step_or_measure(options, cell, condition_name, unmodified_model, inputs)
             if tried.network.n_unused_hooks:
                 cells = (
                     other_cell
@@ -82,7 +82,10 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
 
 
 def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
-    """Yield a flaw for each one-seed hypothesis whose user-defined function gives other results under other seeds."""
+    """Yield a flaw for each hypothesis that has only one seed, although a function in its conditions is random.
+
+    The verdict would then depend on a single random draw.
+    """
     load_model = functools.cache(lambda model: _load_unmodified(model, inputs))
 
     @functools.cache
@@ -91,7 +94,7 @@ def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
             return has_shared_randomness(step, load_model(model), StepContext(inputs.cache.user_code))
 
     for claim, cell in find_single_seed_cells(inputs.design):
-        condition_name = inputs.catalog.entry_name(cell)
+        condition_name = inputs.catalog.condition_name_in_plan(cell)
         if any(
             varies_with_seed(cell.model, step, condition_name)
             for step in inputs.catalog.all_steps(cell)
@@ -112,26 +115,28 @@ def _load_unmodified(model: str, inputs: CheckedInputs) -> IntervenedModel:
 
 
 def _try_step_or_measure(
-    options: Step | Measure, cell: Cell, condition_name: str, unmodified: IntervenedModel, inputs: CheckedInputs
+    options: Step | Measure, cell: Cell, condition_name: str, unmodified_model: IntervenedModel, inputs: CheckedInputs
 ) -> IntervenedModel:
-    """Apply a step, or take a measure on a few images. Return the model as that leaves it."""
+    """Apply a step, or take a measure on a few images. Return the model with the step applied, if any."""
     user_code = inputs.cache.user_code
     if isinstance(options, Step):
         with errors_under("conditions", condition_name), torch.no_grad():
-            return dry_run_step(options, unmodified, StepContext(user_code))
-    fraction = min(1.0, max(DRY_RUN_IMAGES, 4 * len(unmodified.data.classes)) / inputs.count_examples(cell))
+            return dry_run_step(options, unmodified_model, StepContext(user_code))
+    n_images = max(DRY_RUN_IMAGES, 4 * len(unmodified_model.data.classes))
+    fraction = min(1.0, n_images / inputs.count_examples(cell))
     fraction = math.ceil(fraction * 1e6) / 1e6  # Round up to six decimals.
     small_split = SplitSelection(of=options.split, part=(0, fraction)).canonical_name(options.split)
     with errors_under("measures", cell.measure):
-        outcome = take_measure(unmodified, replace(options, split=small_split), user_code)
+        outcome = take_measure(unmodified_model, replace(options, split=small_split), user_code)
         if "scores" not in outcome and _needs_scores(cell.measure, inputs):
-            problem = f"{options.measure} returns one number, but the plan needs a score for each image."
+            problem = f"{options.measure} returns a single number, but the plan needs a score for each example."
             raise InputError(
                 problem,
-                'Return one for each image. One network, "unit" and "by: class" need that.',
+                "Make the function return one score for each example. The scores are needed to test a single network, "
+                'and for "unit" and "by: class".',
                 code="measure_lacks_example_scores",
             )
-    return unmodified
+    return unmodified_model
 
 
 def _needs_scores(measure: str, inputs: CheckedInputs) -> bool:

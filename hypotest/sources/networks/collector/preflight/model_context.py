@@ -31,8 +31,11 @@ from hypotest.spec.formatting import format_count, format_list, strip_sweep_labe
 from hypotest.spec.notes import Note
 from hypotest.spec.splits import parse_canonical_split
 
-TOLERATED_FRACTION = 0.01
-"""A smaller overlap gives only a warning, because well-known datasets overlap by less than this fraction."""
+TOLERATED_OVERLAP_FRACTION = 0.01
+"""If fewer test examples than this fraction are duplicates or also in the training data, that is only a warning.
+
+Several well-known datasets have a few such examples.
+"""
 
 
 class ModelDataContext:
@@ -79,22 +82,27 @@ class ModelDataContext:
         """Check a cell's measure and condition against the data, and yield warnings and flaws."""
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
-        entry = self._catalog.entry_name(cell)
+        plan_key = self._catalog.condition_name_in_plan(cell)
         with errors_under("measures", cell.measure):
             for split in measure.splits:
                 self.view(split)
             measure_issues = list(validate_measure(measure, self, cell.measure))
-            measure_issues += self._check_steps(measure.referred, entry, cell.condition, cell.measure, measure.splits)
+            measure_issues += self._check_steps(
+                measure.referred, plan_key, cell.condition, cell.measure, measure.splits
+            )
             if any(isinstance(step, AdaptationStep) for step in cell_steps) and not (
                 measure.is_custom or (measure.reads_outputs and not measure.reads_features)
             ):
                 raise InputError(
                     ADAPTED_OUTPUTS_ONLY_MESSAGE,
-                    f'Take a measure of the outputs under "{entry}", such as accuracy or ece.',
+                    f'Under "{plan_key}", use a measure of the outputs, such as accuracy or ece.',
                     code="adapted_outputs_only",
                 )
-        condition_issues = self._check_steps(cell_steps, entry, cell.condition, cell.measure, measure.splits)
-        for where, issues in ((("conditions", entry), condition_issues), (("measures", cell.measure), measure_issues)):
+        condition_issues = self._check_steps(cell_steps, plan_key, cell.condition, cell.measure, measure.splits)
+        for where, issues in (
+            (("conditions", plan_key), condition_issues),
+            (("measures", cell.measure), measure_issues),
+        ):
             for issue in issues:
                 yield replace(issue, cells=(cell,), where=where) if isinstance(issue, Flaw) else issue
 
@@ -111,24 +119,26 @@ class ModelDataContext:
         ):
             yield Note(
                 "training_condition_not_applied",
-                f'It is trained under "{train.under}", but swaps and unlearning read the data as it was before that.',
+                f'It is trained under condition "{train.under}", but swaps and unlearning use the original data, '
+                "without that condition.",
             )
 
     def _check_steps(
-        self, step_list: tuple[Step, ...], entry: str, name: str, measure: str = "", splits: tuple[str, ...] = ()
+        self, step_list: tuple[Step, ...], plan_key: str, name: str, measure: str = "", splits: tuple[str, ...] = ()
     ) -> list[Note | Flaw]:
         """Return the warnings and flaws of each step, including those of the conditions that the steps refer to.
 
-        `entry` is the condition's key in the plan. `name` is its own name, which differs for a member of a layer sweep.
+        `plan_key` is the condition's key in the plan, such as `each`. `name` is the same, except for a member of a
+        sweep over layers or heads, such as `each[L0H1]`.
         """
         issues: list[Note | Flaw] = []
-        with errors_under("conditions", entry):
+        with errors_under("conditions", plan_key):
             for position, step in enumerate(step_list):
                 usage = StepUsage(name, step_list[:position], step_list[position + 1 :], measure, splits)
                 issues += validate_step(step, self, usage)
         for step in step_list:
             if isinstance(step, ResolvedAblation):
-                issues += self._check_steps(step.referred, entry, name, measure, splits)
+                issues += self._check_steps(step.referred, plan_key, name, measure, splits)
         return issues
 
     def check_training(self) -> None:
@@ -138,8 +148,8 @@ class ModelDataContext:
             return
         with errors_under("models", self.model, "train"):
             if len(self.view(train.split)) < 2:
-                problem = f"{self.describe_split(train.split)} has one image, too few to train on."
-                raise InputError(problem, "Widen it.", code="training_split_too_small")
+                problem = f"{self.describe_split(train.split)} has only one example, but training needs at least two."
+                raise InputError(problem, "Select more examples for this split.", code="training_split_too_small")
             require_images(train.augment, self.data.shape)
 
     def check_unlearning(self) -> Iterator[Note]:
@@ -153,18 +163,20 @@ class ModelDataContext:
                 require_images(method.augment, self.data.shape)
                 forget = self.view(method.forget)
                 retain = self.view(method.retain) if method.reads_retain_set else None
-                # A view's `root` is the whole training or test split from which it is taken.
+                # Both must be taken from the training data, or both from the test data.
                 if retain and retain.root is not forget.root:
                     raise InputError(
-                        "one of forget and retain is of train, the other of test.",
-                        "Take both of train.",
+                        "one of the forget and retain splits is taken from train, and the other from test.",
+                        'Define both with "of: train".',
                         code="forget_retain_roots_differ",
                     )
                 n_shared = retain.count_shared(forget) if retain else 0
                 if n_shared:
-                    remedy = "Define the retained images as the rest: retain: {of: train, without: forget}."
+                    remedy = (
+                        'Define the retain split as the remaining examples: "retain: {of: train, without: forget}".'
+                    )
                     raise InputError(
-                        f"{n_shared:,} images are both to be forgotten and to be retained.",
+                        f"{n_shared:,} examples are in both the forget split and the retain split.",
                         remedy,
                         code="forget_retain_overlap",
                     )
@@ -173,7 +185,7 @@ class ModelDataContext:
                 n_untrained = len(forget) - n_trained_on
                 yield Note(
                     "forget_set_not_trained",
-                    f"{n_untrained:,} of the {len(forget):,} images that it forgets were never trained on.",
+                    f"{n_untrained:,} of the {len(forget):,} examples in its forget split were not used in training.",
                 )
 
     def count_classes(self, split: str) -> int:
@@ -197,8 +209,12 @@ class ModelDataContext:
         """Return the examples of a split. Raise if it is empty, or selects classes or positions that do not exist."""
         train_or_test, selections = parse_canonical_split(split)
         if train_or_test == "train" and not self._has_training_split:
-            problem = f'this needs training images, but the data of model "{self.model}" has "test_share: 1".'
-            raise InputError(problem, 'Leave some for it, as with "test_share: 0.8".', code="no_training_split")
+            problem = f'this needs training examples, but the data of model "{self.model}" has "test_share: 1".'
+            raise InputError(
+                problem,
+                'Keep some examples for training, for example with "test_share: 0.8".',
+                code="no_training_split",
+            )
         split_name = self._catalog.splits.name_of(split)
         present_labels = self.data.splits[train_or_test].labels.cpu().unique().tolist()
         selected_labels = {label for selection in selections for label in selection.classes or selection.except_ or ()}
@@ -210,22 +226,26 @@ class ModelDataContext:
         unknown_labels = sorted(selected_labels.difference(present_labels))
         if max_position >= self.sizes[train_or_test]:
             problem = (
-                f"{self.describe_split(split)} names example {max_position}, "
-                f"but {train_or_test} has {self.sizes[train_or_test]:,} images."
+                f"{self.describe_split(split)} selects example {max_position}, "
+                f"but {train_or_test} has only {self.sizes[train_or_test]:,} examples."
             )
             error = InputError(
-                problem, "Count them from 0, in the order of the data's files.", code="example_out_of_range"
+                problem, "Examples are numbered from 0, in the order of the data's files.", code="example_out_of_range"
             )
         elif unknown_labels:
             error = InputError(
-                f"{self.describe_split(split)} names class {unknown_labels[0]}, "
-                f"which its {train_or_test} images do not have.",
-                f"They have {format_count(len(present_labels), 'class', 'classes')}: "
+                f"{self.describe_split(split)} selects class {unknown_labels[0]}, "
+                f"which does not occur in the {train_or_test} data.",
+                f"The {train_or_test} data has {format_count(len(present_labels), 'class', 'classes')}: "
                 f"{format_list(present_labels, 12)}.",
                 code="unknown_class",
             )
         elif not len(images):
-            error = InputError(f"{self.describe_split(split)} has no images.", "Widen it.", code="empty_split")
+            error = InputError(
+                f"{self.describe_split(split)} is empty.",
+                "Change its definition so that it selects some examples.",
+                code="empty_split",
+            )
         else:
             self.sizes[split] = len(images)
             return images
@@ -239,7 +259,7 @@ class ModelDataContext:
 def check_overlaps(cell: Cell, context: ModelDataContext, design: Design) -> Iterator[Note | Flaw]:
     """Yield the flaws and warnings about the examples on which a cell is scored."""
     scored = context.view(get_network_catalog(design).measure(cell).split)
-    if scored.root.name == "test":  # `root` is the whole split from which the examples are taken.
+    if scored.root.name == "test":  # The scored examples are all or part of the test split.
         yield from _check_train_test_overlap(cell, scored, context, design)
     if scored.num_duplicates:
         yield from _check_duplicates(cell, scored, design)
@@ -261,14 +281,18 @@ def _check_train_test_overlap(
     train = context.train
     data = context.data
     if data.split_origin == "same":  # Both splits hold the same examples.
-        yield make_flaw("Its test split is its training split over again.", "Give it images of its own.", "data")
+        yield make_flaw(
+            "Its test split is its training split over again.",
+            "Use test examples that are not in the training split.",
+            "data",
+        )
         return
     n_shared = context.view(train.split).count_shared(scored) if train else 0
     if n_shared:
         problem = (
             f'It is trained on {n_shared:,} of the test images that "{strip_sweep_label(cell.measure)}" is scored on.'
         )
-        yield make_flaw(problem, f"{SPLIT_TEST_SET_REMEDY}. Train on the one, and score the other.", "train")
+        yield make_flaw(problem, f"{SPLIT_TEST_SET_REMEDY}. Train on one part, and score on the other.", "train")
         return
     training_splits = {train.split: "training split"} if train else {}
     if design.plan.models[cell.model].checkpoint and data.has_predefined_splits:
@@ -283,11 +307,11 @@ def _check_train_test_overlap(
                 f"{n_seen:,} of the {format_count(len(scored), f'test {data.example_noun}')} are also in "
                 f"the {description}."
             )
-            is_tolerated = n_seen < TOLERATED_FRACTION * len(scored)
+            is_tolerated = n_seen < TOLERATED_OVERLAP_FRACTION * len(scored)
             if is_tolerated:
                 yield Note("small_train_test_overlap", problem)
             else:
-                yield make_flaw(problem, "Remove them from one of the two.", "data")
+                yield make_flaw(problem, "Remove these examples from one of the two splits.", "data")
 
 
 def _check_duplicates(cell: Cell, scored: SplitView, design: Design) -> Iterator[Note | Flaw]:
@@ -297,12 +321,14 @@ def _check_duplicates(cell: Cell, scored: SplitView, design: Design) -> Iterator
     analysis is the single example, or if blocks follow the batches of test-time adaptation.
     """
     problem = f"{scored.num_duplicates:,} of the {len(scored):,} examples that it is scored on repeat another's input."
-    is_by_batch = any(batched_cell == cell for batched_cell, _ in design.cells_with_batch_sums)
-    counts_duplicates_separately = is_by_batch or design.plan.analysis.unit == "example"
-    if design.resamples_examples and not is_by_batch:
-        yield Note("duplicates_clustered", f"{problem} Copies count as one cluster.")
-    elif counts_duplicates_separately and scored.num_duplicates >= TOLERATED_FRACTION * len(scored):
-        remedy = "Keep each once." if is_by_batch else 'Keep each once, or remove "unit", which makes them one cluster.'
+    blocks_follow_batches = any(batched_cell == cell for batched_cell, _ in design.cells_with_batch_sums)
+    counts_duplicates_separately = blocks_follow_batches or design.plan.analysis.unit == "example"
+    if design.resamples_examples and not blocks_follow_batches:
+        yield Note("duplicates_clustered", f"{problem} Each set of duplicates is treated as one cluster.")
+    elif counts_duplicates_separately and scored.num_duplicates >= TOLERATED_OVERLAP_FRACTION * len(scored):
+        remedy = "Remove the duplicates from the data."
+        if not blocks_follow_batches:
+            remedy += ' Or remove "unit" from the plan, so that each set of duplicates is treated as one cluster.'
         where = "models", cell.model, "data"
         yield Flaw(f'Model "{cell.model}": {problem}', remedy, "repeated_examples", (cell,), where=where)
     else:

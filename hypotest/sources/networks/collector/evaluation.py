@@ -1,7 +1,6 @@
 """Run the trials of one network: get its weights, apply each condition, and take each measure.
 
-A model's "origin" is the trained or loaded model from which it is derived, or else the model itself. It is the last
-item of the model's `lineage`. A "clean accuracy" is the accuracy without attack or corruption.
+For a cell that tests robustness, the accuracy without the attack or corruption (its clean accuracy) is measured too.
 """
 
 import functools
@@ -26,11 +25,11 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.runner.executors.assignment import Task
 from hypotest.runner.store import compute_store_key
-from hypotest.sources.networks.catalog import CLEAN_PREFIX, get_network_catalog, list_networks
+from hypotest.sources.networks.catalog import CLEAN_ACCURACY_PREFIX, get_network_catalog, list_networks
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
 from hypotest.sources.networks.collector.costs import attack_costs, measurement_costs
 from hypotest.sources.networks.collector.inputs import NetworkInputs
-from hypotest.sources.networks.collector.source_images import StoreServices
+from hypotest.sources.networks.collector.source_images import StoreBackedServices
 from hypotest.sources.networks.collector.weights import NetworkWeights
 from hypotest.spec.conditions import Condition, steps
 from hypotest.spec.conditions.ablate import Ablate
@@ -69,8 +68,8 @@ def group_cells_by_network(
         if not has_commands:
             return True
         return all(
-            task in command_checkpoints
-            for task in required_command_tasks(design, catalog.with_training_sources(models), seed)
+            job in command_checkpoints
+            for job in required_command_jobs(design, catalog.with_training_sources(models), seed)
         )
 
     cells: dict[tuple[str, int], list[Cell]] = {
@@ -82,28 +81,29 @@ def group_cells_by_network(
     return cells
 
 
-def required_command_tasks(design: Design, models: Iterable[str], seed: int) -> list[Task]:
-    """Return the runs of commands that write the checkpoints from which these models start."""
-    origins = dict.fromkeys(design.catalog.lineage(model)[-1] for model in sorted(models))
+def required_command_jobs(design: Design, models: Iterable[str], seed: int) -> list[Task]:
+    """Return the jobs whose commands write the checkpoints that these models, or their base models, load."""
+    catalog = get_network_catalog(design)
+    origins = dict.fromkeys(catalog.origin_model(model) for model in sorted(models))
     return [Task(origin, seed) for origin in origins if design.plan.models[origin].command]
 
 
-def worker_task_for(design: Design, model: str, seed: int) -> Task:
-    """Return the worker task to which a network belongs.
+def job_for_network(design: Design, model: str, seed: int) -> Task:
+    """Return the job in which a worker evaluates this network.
 
-    A network that hypotest trains shares a task with those derived from it. Otherwise each of their workers would train
-    it.
+    A network that hypotest trains is in the same job as the networks that are derived from it. If they were in separate
+    jobs, each worker would train the base network again.
     """
-    origin = design.catalog.lineage(model)[-1]
+    origin = get_network_catalog(design).origin_model(model)
     return Task(origin if design.plan.models[model].train else model, seed)
 
 
 def _progress_label(cell: Cell) -> str:
-    return "clean accuracy" if cell.condition.startswith(CLEAN_PREFIX) else cell.condition
+    return "clean accuracy" if cell.condition.startswith(CLEAN_ACCURACY_PREFIX) else cell.condition
 
 
-class NetworkJob:
-    """The trials of one model and seed.
+class NetworkEvaluation:
+    """Computes and stores the trials of one network, which is one model with one seed.
 
     Statistics and scores are keyed by the hash of the weights, and not only by the options that produced them. If a
     network is trained again and comes out differently, no score of the old network is paired with one of the new.
@@ -113,20 +113,20 @@ class NetworkJob:
         self.model = model
         self.seed = seed
         self.cells = cells
-        self._name = f"{model}, seed {seed}"
+        self._label = f"{model}, seed {seed}"
         self._catalog = inputs.catalog
         self._data = inputs.load_dataset(model)
         self._inputs = inputs
         self._store = store
         self.weights = NetworkWeights(model, seed, inputs, store)
-        self._required_cells = self._catalog.with_clean_counterparts(cells)
+        self._required_cells = self._catalog.with_clean_accuracy_cells(cells)
         """The cells, and the cells that give their clean accuracies."""
         all_steps = (step for cell in cells for step in self._catalog.steps(cell))
         self._source_models = self.weights.source_models_for(all_steps)
         self.trials: dict[Cell, TrialSummary] = {}
         """The finished trials among the required cells."""
         self._cells_lacking_blocks: set[Cell] = set()
-        """The cells whose stored trial has to be repeated to get its block sums."""
+        """The cells whose stored trial lacks its sums over blocks of examples, and must be repeated to get them."""
         self._scored_weights_hash: str | None = None
         """The hash of the weights to which `trials` belong."""
         self.refresh()
@@ -140,18 +140,19 @@ class NetworkJob:
         )
 
     def refresh(self) -> None:
-        """Look up finished work in the store, to which another job or process may have added."""
+        """Look up finished work in the store, to which another evaluation or process may have added."""
         if not self.is_finished:
             self.weights.refresh()
             self._source_models.refresh()
             self._refresh_scores()
 
-    def load_outcome(self, cell: Cell) -> MeasureResult:
+    def load_trial_tensors(self, cell: Cell) -> MeasureResult:
         """Return the stored tensors of a finished trial."""
         scores = self._store.get(self._scores_key(cell))
         if not scores:
             raise RunError(
-                f"The stored scores of {cell.describe_trial(self.seed)} were damaged just now. Run the command again.",
+                f"The stored scores of {cell.describe_trial(self.seed)} can no longer be read. Run the command "
+                "again to recompute them.",
                 code="stored_scores_damaged",
             )
         return scores.tensors
@@ -161,36 +162,37 @@ class NetworkJob:
         keys = (self._scores_key(cell) for cell in self.trials)
         return [key for key in keys if key]
 
-    def remaining_costs(self, sizes: Mapping[str, int]) -> CostsByKey:
+    def remaining_costs(self, split_sizes: Mapping[str, int]) -> CostsByKey:
         """Return the costs of the remaining work, given the number of examples in each split."""
         n_classes = len(self._data.classes)
-        # Each key names a piece of work. Keys that contain `self` are work that no other job shares.
-        costs = self.weights.remaining_costs(sizes)
-        for condition, cells in self._missing_by_condition().items():
+        # Each key names a piece of work. Keys that contain `self` are work that no other evaluation shares.
+        costs = self.weights.remaining_costs(split_sizes)
+        for condition, cells in self._missing_cells_by_condition().items():
             step_list = steps(condition)
             for position, step in enumerate(step_list):
                 if isinstance(step, Ablate) and step.ablate == "mean":
                     split = step.splits[0]
-                    costs[self, "mean", split, step_list[:position]] = sizes[split]
+                    costs[self, "mean", split, step_list[:position]] = split_sizes[split]
                 if not isinstance(step, Swap):
                     continue
                 request = step.statistics_request
-                earlier = steps_affecting_statistics(request, step_list[:position])
-                if (self, request, earlier) not in costs:
-                    n_images = request.images_per_estimate(sizes, n_classes) * (n_classes if request.per_class else 1)
-                    is_stored = self._store.get(self._statistics_key(request, earlier))
-                    costs[self, request, earlier] = 0 if is_stored else n_images
+                earlier_steps = steps_affecting_statistics(request, step_list[:position])
+                if (self, request, earlier_steps) not in costs:
+                    n_estimates = n_classes if request.per_class else 1
+                    n_images = request.images_per_estimate(split_sizes, n_classes) * n_estimates
+                    is_stored = self._store.get(self._statistics_key(request, earlier_steps))
+                    costs[self, request, earlier_steps] = 0 if is_stored else n_images
             for measure in map(self._catalog.measure, cells):
-                costs |= attack_costs(step_list, measure.splits, sizes, self.seed, network_key=self)
-                passes = measurement_costs(step_list, measure, sizes, n_classes)
-                costs |= {(self, condition, key): cost for key, cost in passes.items()}
+                costs |= attack_costs(step_list, measure.splits, split_sizes, self.seed, network_key=self)
+                measure_costs = measurement_costs(step_list, measure, split_sizes, n_classes)
+                costs |= {(self, condition, key): cost for key, cost in measure_costs.items()}
         return costs
 
     def run(self, version_hash: str, progress: ProgressReporter) -> None:
         """Compute the missing trials, storing each piece of work as soon as it is finished."""
         self.refresh()
         if not self.is_finished:
-            with explain_out_of_memory(self._name):
+            with explain_out_of_memory(self._label):
                 with errors_under("models", self.model):
                     network = self.weights.get_network(version_hash, progress)
                     self._source_models.refresh()  # Training this network may have trained a source model too.
@@ -203,7 +205,7 @@ class NetworkJob:
 
     def _measure(self, unmodified: IntervenedModel, version_hash: str, progress: ProgressReporter) -> None:
         """Apply each condition that has missing trials to the network, and store the result of each measure."""
-        missing = self._missing_by_condition()
+        missing = self._missing_cells_by_condition()
         user_code = self._inputs.cache.user_code
         # For each condition, an ordered set of the splits on which the network's outputs are needed.
         required_outputs: dict[Condition, dict[str, None]] = {condition: {} for condition in missing}
@@ -220,13 +222,15 @@ class NetworkJob:
             first_cell = missing[conditions[0]][0]
             n_others = len(conditions) - 1
             progress.begin(
-                f"{self._name}: {_progress_label(first_cell)}" + (f" and {n_others} more" if n_others else "")
+                f"{self._label}: {_progress_label(first_cell)}" + (f" and {n_others} more" if n_others else "")
             )
-            with errors_under("conditions", self._catalog.entry_name(first_cell)):
+            with errors_under("conditions", self._catalog.condition_name_in_plan(first_cell)):
                 yield
 
         get_statistics = functools.partial(self._get_statistics, version_hash, progress)
-        services = StoreServices(self._source_models, self._data, self._store, version_hash, progress, self._name)
+        services = StoreBackedServices(
+            self._source_models, self._data, self._store, version_hash, progress, self._label
+        )
         step_context = StepContext(user_code, get_statistics, progress.advance, services)
         measures_by_condition = {
             condition: list(map(self._catalog.measure, cells)) for condition, cells in missing.items()
@@ -235,7 +239,7 @@ class NetworkJob:
             unmodified, required_outputs, step_context, working_on, measures_by_condition
         ):
             for cell in missing[condition]:
-                progress.begin(f"{self._name}: {_progress_label(cell)}")
+                progress.begin(f"{self._label}: {_progress_label(cell)}")
                 scores = self._store.get(self._scores_key(cell))
                 if not scores or self._lacks_block_sums(cell, scores):
                     with errors_under("measures", cell.measure):
@@ -258,15 +262,17 @@ class NetworkJob:
         return compute_store_key(kind, self.weights.key_parts, self.weights.digest, *options, *source_parts)
 
     def _scores_key(self, cell: Cell) -> str | None:
-        # A measure that is not a mean stores its block sums. Duplicate examples share a block, which changes those
-        # sums, so the key says whether there are any.
+        # A measure that is not a mean of scores, such as ECE, is stored with its sums over blocks of examples.
+        # Duplicate examples are put in the same block, which changes those sums, so the key says whether there are any.
         measure = self._catalog.measure(cell)
         has_duplicates = not measure.is_mean_of_scores and any(
             self._data.splits[train_or_test].has_duplicates
             for train_or_test, _ in map(parse_canonical_split, measure.splits)
         )
-        marker = ["copies"] if has_duplicates else []
-        return self._store_key("scores", self._catalog.steps(cell), *self._catalog.procedure_key(cell), *marker)
+        duplicates_marker = ["copies"] if has_duplicates else []
+        return self._store_key(
+            "scores", self._catalog.steps(cell), *self._catalog.procedure_key(cell), *duplicates_marker
+        )
 
     def _statistics_key(self, request: StatisticsRequest, earlier_steps: tuple[Step, ...]) -> str | None:
         if request.sample:
@@ -294,7 +300,10 @@ class NetworkJob:
             self._cells_lacking_blocks.discard(cell)
 
     def _lacks_block_sums(self, cell: Cell, scores: Artifact) -> bool:
-        """Return whether a stored trial lacks block sums that the design needs and its scores cannot supply."""
+        """Return whether the design needs a trial's sums over blocks of examples, and they were not stored.
+
+        For a measure that is a mean of scores, the sums can be computed from the scores, so they are never lacking.
+        """
         needs_blocks = (
             cell in self._inputs.design.cells_with_block_sums and not self._catalog.measure(cell).is_mean_of_scores
         )
@@ -302,7 +311,7 @@ class NetworkJob:
             needs_blocks and "blocks" not in scores.tensors and math.isfinite(measures.get_trial_value(scores.tensors))
         )
 
-    def _missing_by_condition(self) -> dict[Condition, list[Cell]]:
+    def _missing_cells_by_condition(self) -> dict[Condition, list[Cell]]:
         missing = defaultdict(list)
         for cell in self._required_cells:
             if cell not in self.trials or cell in self._cells_lacking_blocks:
@@ -324,10 +333,10 @@ class NetworkJob:
         key = self._statistics_key(request, earlier_steps)
         stored = self._store.get(key)
         if stored is None:
-            progress.begin(f"{self._name}: {'class ' if request.per_class else ''}statistics")
+            progress.begin(f"{self._label}: estimating {'class ' if request.per_class else ''}statistics")
             sample = request.sample
             auxiliary = self._inputs.load_auxiliary_data(sample.data) if sample and sample.data else None
-            with explain_out_of_memory(self._name, "a swap"):
+            with explain_out_of_memory(self._label, "a swap"):
                 stored = self.weights.put(
                     key, estimate_statistics(intervened, request, progress.advance, auxiliary), version_hash
                 )
