@@ -26,6 +26,7 @@ from hypotest.plan.patterns import match_captures
 from hypotest.plan.predictions.mentions import MentionedNames, make_name_matcher
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector.spelling import DECIMAL_COMMA, apply_where_filter
+from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import (
     LINE_COLUMN,
     SEED_HEADER,
@@ -45,6 +46,7 @@ _EXAMPLE_ROLES = ("example", "cluster")
 """The roles that a column takes only if the plan says so."""
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 """Matches a `{column}` placeholder in the pattern of a role."""
+_FORMULA_REMEDY = "Correct the formula, or replace it by the value that it should give."
 SOURCE_COLUMN = "header"
 """During unpivoting, the name of the column that holds the id of the column that each value came from."""
 
@@ -136,6 +138,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
         ranking = table.ranking_column
         order = pl.col(_take_column(sheet, ranking, selector_columns)) if ranking else pl.lit("")
     kept_rows = _filter_rows(sheet, table, selector_columns, header_roles)
+    _require_readable_labels(sheet, kept_rows, roles)
     # A column that filters or ranks the rows stays free if it may also hold a measure's values.
     value_names = ReadOptions({*measure_column_names(plan, mentioned), *mentioned.unqualified, *mentioned.conditions})
     for column in selector_columns:
@@ -378,13 +381,49 @@ def _filter_rows(
 ) -> pl.DataFrame:
     """Return the rows that pass the `where` filters, except those on `header_roles`, and update `used_columns`."""
     rows = sheet.data
+    errors_by_column: dict[str, list[str]] = {}
     for name in table.where:
         if name in header_roles:
             continue
         with errors_under("where", name):
             column = _take_column(sheet, name, used_columns)
-            rows = rows.filter(pl.col(column).is_in(apply_where_filter(sheet, table, name, rows[column].unique())))
+            texts = rows[column].unique()
+            passing = apply_where_filter(sheet, table, name, texts)
+        # A formula that failed might have given one of the required values. Its row is kept for now, and is an error
+        # unless another filter removes it.
+        if name in table.required_values:
+            errors = set(texts.filter(texts.str.contains(numerals.SPREADSHEET_ERROR)))
+            errors_by_column[column] = list(errors.difference(passing))
+        rows = rows.filter(pl.col(column).is_in([*passing, *errors_by_column.get(column, ())]))
+    for column, error_texts in errors_by_column.items():
+        _reject_error_rows(sheet, rows.filter(pl.col(column).is_in(error_texts)), column)
     return rows
+
+
+def _require_readable_labels(sheet: Sheet, rows: pl.DataFrame, roles: Mapping[str, pl.Expr]) -> None:
+    """Raise an error if a header, name or seed is a formula that failed, such as `#REF!`.
+
+    It would otherwise count as a name that the plan does not use, and its values would be left out.
+    """
+    for header in sheet.header:
+        if numerals.is_spreadsheet_error(header):
+            problem = f'the header has the spreadsheet error "{header}" instead of the name of a column.'
+            raise InputError(problem, _FORMULA_REMEDY, code="spreadsheet_error", file=sheet.path)
+    for role, expression in roles.items():
+        if role == "value":
+            continue
+        for column in expression.meta.root_names():
+            _reject_error_rows(sheet, rows.filter(pl.col(column).str.contains(numerals.SPREADSHEET_ERROR)), column)
+
+
+def _reject_error_rows(sheet: Sheet, error_rows: pl.DataFrame, column: str) -> None:
+    """Raise an error for the first of the rows that have a failed formula in `column`, if there are any."""
+    if not error_rows.is_empty():
+        problem = (
+            f'the column "{sheet.header[int(column)]}" has the spreadsheet error "{error_rows[column][0]}", '
+            "so it is unclear which trial this row belongs to."
+        )
+        raise sheet.error_at_line(error_rows[LINE_COLUMN][0], problem, _FORMULA_REMEDY, code="spreadsheet_error")
 
 
 def _filtered_runs(sheet: Sheet, kept_rows: pl.DataFrame, roles: dict[str, pl.Expr]) -> list[tuple[str | None, str]]:

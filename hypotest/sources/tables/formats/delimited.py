@@ -16,7 +16,7 @@ from typing import Any
 import polars as pl
 
 from hypotest.file_formats.text_tables import CsvHeader, find_csv_header, split_csv_line, unlimited_csv_field_size
-from hypotest.sources.tables.formats.numerals import is_number
+from hypotest.sources.tables.formats.numerals import is_number, is_spreadsheet_error
 from hypotest.sources.tables.formats.sheets import (
     CHUNK_SIZE,
     LINE_COLUMN,
@@ -68,11 +68,16 @@ def starts_with_header(text: str, sheet: Sheet) -> bool:
     return names == sheet.header and not sheet.level_columns
 
 
+def _starts_comment(first_field: str) -> bool:
+    """Return whether a row is a comment. A row that starts with an error such as `#DIV/0!` is data."""
+    return first_field.startswith("#") and not is_spreadsheet_error(first_field)
+
+
 def _rows_near_header(text: str, header: CsvHeader) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number and fields of each row that a multi-row header may include, except blanks and comments."""
     for number, line in enumerate(itertools.islice(_iter_lines(text), header.line + 2 * MAX_HEADER_LEVELS), 1):
         fields = [field.strip(WHITESPACE) for field in split_csv_line(line, header.delimiter)]
-        if number == header.line or (any(fields) and not fields[0].startswith("#")):
+        if number == header.line or (any(fields) and not _starts_comment(fields[0])):
             yield number, fields
 
 
@@ -138,7 +143,7 @@ def _require_no_data_above(path: Path, text: str, header: CsvHeader) -> None:
     min_fields_of_a_result = max(2, min(3, width))
     for number, line in enumerate(itertools.islice(_iter_lines(text), header.line - 1), 1):
         filled = [field for field in split_csv_line(line, header.delimiter) if field.strip(WHITESPACE)]
-        if len(filled) >= min_fields_of_a_result and any(map(is_number, filled)) and not filled[0].startswith("#"):
+        if len(filled) >= min_fields_of_a_result and any(map(is_number, filled)) and not _starts_comment(filled[0]):
             problem = f"this looks like a row of results, but it stands above the header on line {header.line}."
             remedy = 'Keep one header, above all rows. If this line is a note, start it with "#".'
             raise InputError(problem, remedy, code="data_above_header", file=path, line=number)
@@ -169,7 +174,7 @@ def _parse_rows(path: Path, text: str, header: CsvHeader, short_row_lengths: dic
         if len(row) == width:
             last_column_can_be_empty = last_column_can_be_empty or (not row[-1] and any(map(is_number, row)))
             yield [line, *row]
-        elif row and not row[0].startswith("#"):
+        elif row and not _starts_comment(row[0]):
             if any(field.strip(WHITESPACE) for field in row[width:]):
                 raise _too_many_fields_error(path, header, line, len(row))
             if len(row) < width:

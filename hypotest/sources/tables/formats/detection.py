@@ -59,7 +59,7 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
         _reject_options(path, rows=options.rows)
         if archive:
             with archives.handle_archive_errors(path):
-                content = workbooks.patch_xlsx(archive, content)
+                content = workbooks.patch_workbook(archive, content)
         return list(workbooks.read_worksheets(file, content, options))
     _reject_options(path, sheet=options.sheet)
     if archive:

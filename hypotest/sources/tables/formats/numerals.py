@@ -13,9 +13,13 @@ from typing import Literal, NamedTuple
 DecimalMark = Literal["point", "comma"]
 
 _MISSING_MARKERS = frozenset(
-    {"", "-", "--", "—", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "null", "none", "missing", "\\n"}
+    {"", "-", "--", "—", ".", "?", "na", "n/a", "n.a.", "<na>", "null", "none", "missing", "\\n"}
 )
-_NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity|∞)|#(div/0|num|value|ref|zahl|wert)!")
+_NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity|∞)")
+SPREADSHEET_ERROR = (
+    r"(?i)^(#(div/0|num|value|ref|null|spill|calc|error|zahl|wert|bezug)!|#name\?|#n/a|#nv|err:[0-9]{3})$"
+)
+"""Matches what Excel, LibreOffice or Google Sheets shows for a formula that failed, such as `#DIV/0!`."""
 _AVERAGE_WORDS = r"(grand |sub)?total|all|overall|((macro|micro|weighted)[ _-]?)?(mean|average|avg)|median"
 _SPREAD_WORDS = r"std?(\.?[ _]?(dev|err))?|standard[ _](deviation|error)|sd|sem?|var(iance)?|(9[059] ?% ?)?ci"
 _SUMMARY_LABEL = re.compile(
@@ -63,6 +67,11 @@ def is_number(text: str) -> bool:
     return bool(_NUMBER.fullmatch(_normalise(text)))
 
 
+def is_spreadsheet_error(text: str) -> bool:
+    """Return whether the text is the result of a formula that failed, such as `#DIV/0!` or `#N/A`."""
+    return bool(re.match(SPREADSHEET_ERROR, _normalise(text)))
+
+
 def has_thousands_separator(text: str) -> bool:
     """Return whether a number unambiguously has a thousands separator, as in `1,234.5` or `1.234.567`."""
     return bool(re.search(r"[0-9][.,][0-9]{3}[.,][0-9]", text))
@@ -85,7 +94,7 @@ def parse_number(text: str) -> ParsedNumber:
     if scalar := _SCALAR_REPR.fullmatch(text):
         value = parse_number(scalar[1]).point  # Python always prints a decimal point.
         return ParsedNumber(value, value)
-    if _NOT_FINITE.fullmatch(text):
+    if _NOT_FINITE.fullmatch(text) or is_spreadsheet_error(text):
         return ParsedNumber(math.nan, math.nan)
     # Spaces and apostrophes can only be thousands separators.
     text = re.sub(r"(?<=[0-9])[ '’](?=[0-9]{3}(?![0-9]))", "", text)

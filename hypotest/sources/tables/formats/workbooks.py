@@ -1,14 +1,15 @@
 """Read the worksheets of an Excel or OpenDocument workbook.
 
 Each worksheet is converted to CSV and read by `read_delimited`, so titles, notes and multi-row headers are handled in
-the same way. Before that, `patch_xlsx` edits the XML of an XLSX file where fastexcel would read something other than
-what a person sees.
+the same way. Before that, `patch_workbook` edits the XML of an XLSX or ODS file where fastexcel would read something
+other than what a person sees.
 """
 
 import dataclasses
 import io
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -18,6 +19,7 @@ import polars as pl
 from hypotest.plan.patterns import FileMatch, match_captures
 from hypotest.sources.tables.formats.archives import Archive
 from hypotest.sources.tables.formats.delimited import read_delimited
+from hypotest.sources.tables.formats.numerals import is_spreadsheet_error
 from hypotest.sources.tables.formats.sheets import NoRowsError, ReadOptions, Sheet, fold_text
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list
@@ -29,6 +31,19 @@ _UNCALCULATED_CELL = rb'<c r="\1" t="str"><v>a formula that was never calculated
 _CELL_XML = re.compile(rb'<c r="([A-Z]+)\d+"([^>]*?/>|.*?</c>)', re.DOTALL)
 """Matches a spreadsheet cell, and captures its column letters and the rest of its XML."""
 _TEXT_CELL_TYPE = re.compile(rb' t="(s|str|inlineStr)"')
+_ERROR_TEXT_BY_NAME = {
+    "Div0": "#DIV/0!",
+    "NA": "#N/A",
+    "Name": "#NAME?",
+    "Null": "#NULL!",
+    "Num": "#NUM!",
+    "Ref": "#REF!",
+    "Value": "#VALUE!",
+}
+"""The text that Excel shows for a formula that failed, by the name under which fastexcel reports that error."""
+_ODS_CELL_XML = re.compile(
+    rb"<table:table-cell(?P<attributes> [^>]*)(?<!/)>(?P<content>.*?)</table:table-cell>", re.DOTALL
+)
 
 
 def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> Iterator[tuple[FileMatch, Sheet]]:
@@ -115,7 +130,7 @@ def _worksheet_to_csv(book: fastexcel.ExcelReader, name: str) -> str:
     fastexcel rounds numbers to nine decimals when it reads them as text. The worksheet is therefore also read as
     numbers, which replace the text wherever the two differ.
     """
-    texts = _load_worksheet(book, name, "string")
+    texts = _load_worksheet_with_errors(book, name)
     numbers = _load_worksheet(book, name, "float")
     exact_columns = []
     for text, number in zip(texts, numbers, strict=True):
@@ -131,11 +146,32 @@ def _load_worksheet(
     return book.load_sheet(name, header_row=None, skip_rows=0, n_rows=max_rows, dtypes=dtype).to_polars()
 
 
-def patch_xlsx(archive: Archive, content: bytes) -> bytes:
+def _load_worksheet_with_errors(book: fastexcel.ExcelReader, name: str) -> list[pl.Series]:
+    """Return a worksheet's columns as text, in which a formula that failed has a text such as `#DIV/0!`.
+
+    fastexcel reads such a formula as empty, and lists it separately. Left empty, a failed run could be mistaken for
+    the end of its column, or for a row that records something else.
+    """
+    worksheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+    columns = worksheet.to_polars().get_columns()
+    _, unreadable = worksheet.to_arrow_with_errors()
+    errors_by_column: dict[int, dict[int, str]] = defaultdict(dict)
+    for error in unreadable.errors if unreadable else ():
+        # The detail reads, for example, "Expected string but got 'Error(Div0)'".
+        if match := re.search(r"Error\((\w+)\)", error.detail):
+            row, column = error.offset_position
+            errors_by_column[column][row] = _ERROR_TEXT_BY_NAME.get(match[1], "#ERROR!")
+    for column, text_by_row in errors_by_column.items():
+        columns[column] = columns[column].scatter(list(text_by_row), list(text_by_row.values()))
+    return columns
+
+
+def patch_workbook(archive: Archive, content: bytes) -> bytes:
     """Return the workbook, edited so that reading it gives what a person would see in a spreadsheet program.
 
-    A label that is merged over several rows is copied into each of them. Libraries that write workbooks cannot
-    calculate formulas and store 0 as the result, so those zeros are replaced by an explanatory text.
+    In an XLSX file, a label that is merged over several rows is copied into each of them. Libraries that write
+    workbooks cannot calculate formulas and store 0 as the result, so those zeros are replaced by an explanatory text.
+    In an ODS file, each formula that failed becomes the text of its error.
 
     fastexcel reports neither merged cells nor formulas, so this has to read the XML itself. It uses regular
     expressions, because editing a large worksheet with `xml.etree` takes longer than all the rest of reading it.
@@ -144,10 +180,11 @@ def patch_xlsx(archive: Archive, content: bytes) -> bytes:
     is_uncalculated = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
     changed = {}
     for name in names:
-        if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+        is_ods_content = name == "content.xml"
+        if not (is_ods_content or re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)):
             continue
         original_xml = archive.read(name)
-        xml = _fill_merged_rows(original_xml)
+        xml = _store_ods_errors_as_text(original_xml) if is_ods_content else _fill_merged_rows(original_xml)
         # The results of the formulas are placeholders only if all of them are 0.
         if is_uncalculated and set(re.findall(rb"</f><v>([^<]*)</v>", xml)) == {b"0"}:
             xml = re.sub(rb'<c r="(\w+)"[^>]*><f[^>]*>[^<]*</f><v>0</v></c>', _UNCALCULATED_CELL, xml)
@@ -160,6 +197,28 @@ def patch_xlsx(archive: Archive, content: bytes) -> bytes:
         for name in names:
             patched.writestr(name, changed.get(name) or archive.read(name))
     return buffer.getvalue()
+
+
+def _store_ods_errors_as_text(xml: bytes) -> bytes:
+    """Give each formula that failed the value that it displays, such as `#DIV/0!`.
+
+    An ODS file stores a value beside the displayed text, and fastexcel reads only that value. For a formula that
+    failed, it is 0 or empty, depending on the program that saved the file.
+    """
+
+    def replace_value(spreadsheet_cell: re.Match[bytes]) -> bytes:
+        # The displayed text is the last paragraph, because a comment on the cell comes before it.
+        displayed = re.search(rb"<text:p>([^<]*)</text:p>\s*$", spreadsheet_cell["content"])
+        if not displayed or not is_spreadsheet_error(displayed[1].decode(errors="replace")):
+            return spreadsheet_cell[0]
+        other_attributes = re.sub(rb' office:[\w-]+="[^"]*"', b"", spreadsheet_cell["attributes"])
+        return b'<table:table-cell office:value-type="string"%b>%b</table:table-cell>' % (
+            other_attributes,
+            displayed[0],
+        )
+
+    may_have_errors = re.search(rb"<text:p>(#|Err:)", xml)
+    return _ODS_CELL_XML.sub(replace_value, xml) if may_have_errors else xml
 
 
 def _fill_merged_rows(xml: bytes) -> bytes:
