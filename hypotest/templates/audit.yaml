@@ -1,12 +1,12 @@
 # An audit of one unlearned checkpoint. Fill in the five lines marked FILL IN, then try "hypotest check PLAN".
-# "hypotest run" locks the plan, then runs it. Paths start at this file's folder.
+# "hypotest run" locks the plan, then runs it. Paths are relative to this file's folder.
 # There are no seeds, so the verdicts are about these two networks only, on images like the ones that are scored.
 format: 1
 title: How much of the forgetting survives recalibration?
-attach_code: true     # your source files that the plan uses go into the report; never settings files
+attach_code: true     # attach the source files that the plan uses to the report (settings files are never attached)
 
 data:
-  name: cifar10       # FILL IN: a well-known set, or path: FOLDER
+  name: cifar10       # FILL IN: the name of a standard data set, or replace this by path: FOLDER
   # FILL IN the values that the networks were trained with, or "none", and remove the # before them:
   # normalize: {mean: [0.4914, 0.4822, 0.4465], std: [0.2470, 0.2435, 0.2616]}
 
@@ -19,16 +19,16 @@ models:               # architecture is a built-in one, timm:NAME, torchvision:N
   original:  {architecture: &net resnet18, checkpoint: original.pt}   # FILL IN
   unlearned: {architecture: *net, checkpoint: unlearned.pt}           # FILL IN
 
-conditions:           # no weight changes under any of them
+conditions:           # none of these changes a weight
   stored:   {}
-  recal:    {swap: {from: retain}}                # recalibration: statistics estimated anew from the retained images
-  attacker: {swap: {from: test, images: 10}}      # ... or from ten images without labels
+  recal:    {swap: {from: retain}}                # recalibration: re-estimate BatchNorm's statistics on the retained images
+  attacker: {swap: {from: test, images: 10}}      # the same, but on only ten unlabelled images
 
 measures:
   forgotten: {measure: accuracy, split: forget}
   general:   {measure: accuracy, split: others}
 
-controls:             # did the experiment itself work? A failure makes the verdicts invalid
+controls:             # checks that the experiment worked; if one fails, the hypotheses on its model are invalid
   loaded:   {model: original, measure: general, predict: stored > 0.5}
   harmless: {model: original, measure: general, predict: recal > stored - 0.03}
   intact:   {model: unlearned, measure: general, predict: recal > 0.5 * original.stored}
@@ -39,7 +39,7 @@ hypotheses:
     alternative: As saved, the unlearned network does worse on the forget set than the original.
     measure: forgotten
     predict: unlearned.stored < original.stored
-  # Recalibration moves the original a little too, so these two hold the unlearned network against that.
+  # Recalibration also changes the original network a little, so the next two hypotheses subtract that change.
   recalibration_recovers:
     null: Recalibration brings nothing of the forget set back.
     alternative: Recalibration brings some of the forget set back, with no weight changed.
@@ -55,7 +55,7 @@ hypotheses:
     measure: forgotten
     predict: original.recal - recal > 0.5 * (original.stored - stored)
 
-show:                 # measured and drawn, never judged
+show:                 # results that the report describes, but that decide no verdict
   Forgetting that survives recalibration:
     model: unlearned
     measure: forgotten

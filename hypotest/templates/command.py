@@ -1,4 +1,4 @@
-"""An ordinary training script, which knows nothing of hypotest. Put your own in its place."""
+"""An ordinary training script, which does not import hypotest. Replace it with your own."""
 
 import argparse
 import json

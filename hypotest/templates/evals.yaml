@@ -1,4 +1,4 @@
-# A preregistration that compares models item by item, as language models are compared. No seeds are needed.
+# A preregistration that compares models item by item, as is usual for language models. No seeds are needed.
 # Lock it with "hypotest register" while no file of results exists yet, and its hypotheses are confirmatory.
 # If one exists already, they are retrospective.
 format: 1
@@ -6,14 +6,14 @@ title: Does the tuned model answer more questions? (made-up example data)
 
 table:
   path: "evals.csv"             # or a pattern, such as "logs/{model}/samples_*.jsonl"
-  example: question             # each model must have a score for the same ones
-  cluster: passage              # questions about one passage go together; leave it out if yours do not
-  examples: 240                 # how many there must be, so that nobody can stop at a good moment
+  example: question             # the column that identifies an item; all models must be scored on the same items
+  cluster: passage              # questions about one passage are not independent; delete this if yours are
+  examples: 240                 # the number of items, fixed in advance so that you cannot stop at a favourable result
 
 measures:
   accuracy: {column: grade, values: {correct: 1, wrong: 0}}
 
-controls:                       # did the experiment itself work? A failure makes the verdicts invalid
+controls:                       # checks that the experiment worked; if one fails, the hypotheses on its model are invalid
   above_chance: {predict: base > 0.25}
 
 hypotheses:

@@ -6,17 +6,17 @@ title: Does the new method beat the baseline? (made-up example data)
 
 table:
   path: "table.csv"             # CSV, JSON, Parquet or Excel, or a pattern such as "runs/{method}/{seed}.json"
-  where: {state: finished}      # which rows count
-  model: "{method}"             # patterns over the columns; "{method}[{dataset}]" makes families
+  where: {state: finished}      # use only these rows
+  model: "{method}"             # a column, or a pattern of columns such as "{method}[{dataset}]"
   seed: "{seed}"
 
-seeds: 8                        # seeds 0 to 7 must be there: a crashed run voids a verdict, and never shrinks n
+seeds: 8                        # seeds 0 to 7 are required, so a missing run makes the verdict invalid
 
 measures:
-  accuracy: {column: test_acc, scale: 0.01}     # logged in percent, judged as a fraction
+  accuracy: {column: test_acc, scale: 0.01}     # converts percentages to fractions
   loss:     {column: test_loss}
 
-controls:                       # did the experiment itself work? A failure makes the verdicts invalid
+controls:                       # checks that the experiment worked; if one fails, the hypotheses on its model are invalid
   trained: {measure: accuracy, predict: baseline > 0.8}
 
 hypotheses:
@@ -26,7 +26,7 @@ hypotheses:
     measure: accuracy
     predict: ours > baseline
     margin: 0.005                               # the smallest effect that matters
-    expect: {effect: 0.015, spread: 0.005}      # optional: "hypotest check" works out the power from it
+    expect: {effect: 0.015, spread: 0.005}      # optional: "hypotest check" computes the statistical power from it
   same_loss:
     null: The two methods' test losses differ by 0.03 or more.
     alternative: They differ by less.

@@ -1,8 +1,8 @@
-# A preregistration. Edit it freely until it is locked: "hypotest run" locks it, then runs it.
-# Steps and rates suit this small network on digits. For other data, try them with "hypotest run PLAN --pilot 3".
+# A preregistration. You can edit it until "hypotest run" locks it and runs it.
+# The step counts and learning rates suit this small network on digits. For other data, try them with "hypotest run PLAN --pilot 3".
 format: 1
 title: Does unlearning forget, or only disturb BatchNorm's statistics?
-attach_code: true     # your source files that the plan uses go into the report; never settings files
+attach_code: true     # attach the source files that the plan uses to the report (settings files are never attached)
 
 data: digits
 seeds: 10
@@ -23,7 +23,7 @@ models:
   un:
     from: base
     sweep:
-      unlearn:        # un[ascent], un[ascent_ft], ...; your own is {method: "mine.py:unlearn", norm_mode: eval}
+      unlearn:        # gives un[ascent], un[ascent_ft], ...; for your own method, write {method: "mine.py:unlearn", norm_mode: eval}
         ascent:      {method: gradient_ascent, steps: 20, norm_mode: train}
         ascent_ft:   {method: gradient_ascent, steps: 20, norm_mode: train, repair_steps: 9}
         scrub:       {method: scrub, steps: 15, norm_mode: train}
@@ -34,10 +34,10 @@ models:
         ssd:         {method: ssd, norm_mode: eval, dampen: 1}   # as in its own paper
         pgu:         {method: projected_ascent, steps: 20, norm_mode: train}
 
-conditions:           # no weight changes under any of them
+conditions:           # none of these changes a weight
   stored:   {}
-  recal:    {swap: {from: retain}}                # recalibration: statistics estimated anew from the retained images
-  attacker: {swap: {from: test, images: 10}}      # ... or from ten images without labels
+  recal:    {swap: {from: retain}}                # recalibration: re-estimate BatchNorm's statistics on the retained images
+  attacker: {swap: {from: test, images: 10}}      # the same, but on only ten unlabelled images
   budget:   {swap: {from: test}, sweep: {swap.images: [2, 10, 50, 250]}}
 
 measures:
@@ -46,7 +46,7 @@ measures:
   probe:     {measure: probe, fit: train, per_class: 50, split: forget_test}
   member:    {measure: membership_auc, split: forget, others: forget_test, sweep: {score: [loss, entropy, gradient]}}
 
-controls:             # a failure voids the verdicts on that model, and on all that are derived from it
+controls:             # a failure invalidates the hypotheses on that model and on all models derived from it
   learned:   {model: [base, base_gn], measure: retained, predict: stored > 0.8}
   harmless:  {model: base, measure: [forgotten, retained], predict: recal ~ stored, margin: 0.03}
   reference: {model: retrained, measure: forgotten, predict: recal < 0.05}
@@ -56,7 +56,7 @@ hypotheses:
     null: Recalibration brings back at most ten points of the forgotten class.
     alternative: Recalibration brings the forgotten class back, with no weight changed.
     sweep: {model: un}                # a verdict for each method
-    given: retained(recal) > 0.7      # a method that wrecks the network voids its own verdict only
+    given: retained(recal) > 0.7      # if a method destroys the network, only its own verdict is invalid
     measure: forgotten
     predict: recal > stored
     margin: 0.1
@@ -88,9 +88,9 @@ hypotheses:
     predict: recal ~ stored
     margin: 0.1
 
-show:                 # measured and drawn, never judged
+show:                 # results that the report describes, but that decide no verdict
   before and after: {model: [base, retrained, placebo, un], measure: [forgotten, retained], terms: [stored, recal], figure: models}
   attacker's budget: {model: [placebo, "un[ascent]", "un[salun]", "un[incompetent]"], measure: forgotten, terms: [budget]}
-  # The probe's gap to a retrained network is what the stored statistics hide, plus what the weights still hold.
+  # Split the probe's gap to a retrained network into the part due to the stored statistics and the part due to the weights.
   probe's gap: {model: [placebo, un], measure: probe, terms: [stored - recal, recal - retrained.stored], figure: stacked}
   drift: {model: [base, placebo, "un[salun]", "un[bad_teacher]"], measure: drift, terms: [recal]}

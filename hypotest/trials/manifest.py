@@ -1,16 +1,27 @@
 """The manifest of a run: what its trials were measured on, and the hashes that detect changes to its tables.
 
-The field names of these classes are the keys of the stored JSON file.
+These classes are stored as JSON, so the keys under which their fields are written are part of the file format.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.trials.stored_notes import StoredNote
+
+
+class MissingTrial(NamedTuple):
+    """A trial that has no value, with one or more sentences that explain why."""
+
+    model: str
+    condition: str
+    measure: str
+    seed: int
+    cause: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,11 +37,11 @@ class ModelRecord:
         std: The per-channel standard deviation that was used to normalise the inputs.
         weights: The hash of the network's weights for each seed.
         revision: The commit, for a model from the Hugging Face Hub.
-        noun: The word for one example. If it is empty, the word is inferred from `shape`.
-        guessing: The frequency of the largest class in each split, which is the accuracy of always guessing that class.
+        noun: The word for one example. If it is empty, it is inferred from `shape`.
+        guessing: For each split, the accuracy of always predicting its most frequent class.
         names: The class names in label order, if the dataset has any.
         notes: Descriptions of what was done to the data while it was read.
-        cautions: Warnings about the network or its checkpoint. Each is a `Note`.
+        cautions: Warnings about the network or its checkpoint.
     """
 
     data: str
@@ -63,7 +74,7 @@ class TableRecord:
         filtered: The number of rows that the plan's `where` excluded.
         unplaced: The number of rows that identify no trial, because they lack a seed or a name.
         merged: The number of rows that were merged into others as repeats of the same trial.
-        warnings: Warnings about the table. Each is a `Note`.
+        warnings: Warnings about the table.
     """
 
     files: int = 1
@@ -86,12 +97,12 @@ class Manifest:
         table: A record of the table, if the results were read from one.
         flaws: The flaws that were found in the data, the networks or the table's file during the run.
         gaps: The missing trials whose cause is known, as (model, condition, measure, seed, cause).
-        clustered: The cells that contain duplicate examples. Duplicates share a block and count as one cluster.
+        clustered: The cells in which some examples are copies of others. Copies count as one cluster.
         device: The device on which the run took place.
         versions: The versions of the libraries that were used.
         digest: The hash of the tables as the run wrote them.
-        fingerprints: For each entry of `expected`, a space-separated checksum per seed. If the tables change, these
-            identify the affected trials.
+        fingerprints: For each entry of `expected`, one checksum per seed, separated by spaces. If the
+            tables are edited later, the checksums show which trials changed.
     """
 
     format: int = CURRENT_FORMAT
@@ -107,14 +118,18 @@ class Manifest:
     digest: str = ""
     fingerprints: tuple[str, ...] = ()
 
+    def cause_by_missing_trial(self) -> dict[tuple[str, str, str, int], str]:
+        """Return the known cause of each missing trial, keyed by its model, condition, measure and seed."""
+        return {(model, condition, measure, seed): cause for model, condition, measure, seed, cause in self.gaps}
 
-def format_model_warnings(cautions: Mapping[str, Iterable[Note]]) -> list[Note]:
+
+def format_model_warnings(warnings_by_model: Mapping[str, Iterable[Note]]) -> list[Note]:
     """Prefix the warnings about each model with its name, merging a warning that several models share into one.
 
-    `cautions` holds the `ModelRecord.cautions` of each model. Each warning keeps its code.
+    Each warning keeps its code.
     """
     models_by_note: dict[Note, list[str]] = {}
-    for model, notes in cautions.items():
+    for model, notes in warnings_by_model.items():
         for note in notes:
             models_by_note.setdefault(note, []).append(f'"{model}"')
     return [

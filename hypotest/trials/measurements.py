@@ -37,8 +37,9 @@ TRIALS_SCHEMA = pl.Schema(
 EXAMPLES_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "example": pl.Int64(), "label": pl.Int64()})
 DETAILS_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "part": pl.String(), "index": pl.Int64()})
 BLOCK_SUMS_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "block": pl.Int64(), "size": pl.Int64()})
-# Values of the details table's "part" column: a class's mean score, sums over one confidence bin, and a layer's drift.
-# The column can also hold the name of a diagnostic that the run recorded.
+# The details table holds several types of value, which its "part" column tells apart: the mean score of one class, sums
+# over one confidence bin of a reliability diagram, and the drift of one layer's statistics. "part" can also be the name
+# of a diagnostic that the run recorded.
 CLASS_PART = "class"
 BIN_PARTS = ("bin_images", "bin_confidence", "bin_correct")
 LAYER_PART = "layer"
@@ -47,7 +48,9 @@ _SCHEMA_BY_FILE = dict(
     zip(_TABLE_FILES, (TRIALS_SCHEMA, EXAMPLES_SCHEMA, DETAILS_SCHEMA, BLOCK_SUMS_SCHEMA), strict=True)
 )
 _HASH_CHUNK_ROWS = 500_000
-_RUN_AGAIN = 'Run "hypotest run" on the plan, with the same --out. It reuses all finished work.'
+_RUN_AGAIN_REMEDY = (
+    'Run "hypotest run" on the plan again, with the same --out if you gave one. It reuses all finished work.'
+)
 
 
 def format_trial_name(row: Mapping[str, Any]) -> str:
@@ -70,8 +73,9 @@ class Measurements:
         examples: One score per example, if the plan's unit or its exact test needs them.
         manifest: The run's metadata and hashes.
         details: Values by class, bin or layer for figures, and diagnostics about robustness and user-defined functions.
-        blocks: The number of examples and the sum of their scores in each block. Blocks that consist of whole batches
-            of n examples are numbered from n times the maximum number of blocks.
+        blocks: The number of examples and the sum of their scores in each block. If a condition adapts the network to
+            each batch, whole batches form a second set of blocks. To keep the two sets apart, the block numbers for
+            batches of n examples start at n times the maximum number of blocks.
     """
 
     trials: pl.DataFrame
@@ -106,7 +110,7 @@ class Measurements:
 
     def with_hashes(self) -> "Measurements":
         """Return a copy whose manifest records the hash and the per-trial checksums of the current tables."""
-        manifest = dataclasses.replace(self.manifest, digest=self.digest, fingerprints=self._compute_fingerprints())
+        manifest = dataclasses.replace(self.manifest, digest=self.digest, fingerprints=self._compute_trial_checksums())
         return dataclasses.replace(self, manifest=manifest)
 
     def with_flaws(self, flaws: Iterable[Flaw]) -> "Measurements":
@@ -120,7 +124,6 @@ class Measurements:
     def warnings(self) -> list[Note]:
         """Return the manifest's warnings about the source table and the models."""
         warnings = list(self.manifest.table.warnings) if self.manifest.table else []
-        # `cautions` are the warnings about a model's network or checkpoint.
         warnings += format_model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
         return warnings
 
@@ -128,7 +131,7 @@ class Measurements:
         """Return the names of the trials that were changed, removed or added since the run."""
         expected = self.manifest.expected
         altered = []
-        entries = zip(expected, self.manifest.fingerprints, self._compute_fingerprints(), strict=False)
+        entries = zip(expected, self.manifest.fingerprints, self._compute_trial_checksums(), strict=False)
         for (model, condition, measure, seeds), recorded, current in entries:
             for seed, before, after in zip(seeds, recorded.split(), current.split(), strict=False):
                 if before != after:
@@ -139,8 +142,8 @@ class Measurements:
                 altered.append(Cell(model, condition, measure).describe_trial(seed))
         return altered
 
-    def _compute_fingerprints(self) -> tuple[str, ...]:
-        """Return a CRC-32 of each planned trial's value, scores and block sums, as in `Manifest.fingerprints`."""
+    def _compute_trial_checksums(self) -> tuple[str, ...]:
+        """Return a CRC-32 of each planned trial's value, scores and block sums, in the form that the manifest has."""
         values = {tuple(trial): [value] for *trial, value in self.trials.select(*TRIAL_COLUMNS, "value").iter_rows()}
         if self.examples is not None:
             for key, rows in self.examples.sort("example").partition_by(*CELL_COLUMNS, "seed", as_dict=True).items():
@@ -174,19 +177,19 @@ class Measurements:
         for name in (MANIFEST_FILE, "trials.parquet"):
             if name not in files:
                 raise InputError(
-                    "there are no stored trials here.", _RUN_AGAIN, code="no_stored_trials", file=folder / name
+                    "there are no stored trials here.", _RUN_AGAIN_REMEDY, code="no_stored_trials", file=folder / name
                 )
         try:
             manifest = get_type_adapter(Manifest).validate_python(migrate_manifest(json.loads(files[MANIFEST_FILE])))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(
-                "this manifest is damaged.", _RUN_AGAIN, code="damaged_manifest", file=folder / MANIFEST_FILE
+                "this manifest is damaged.", _RUN_AGAIN_REMEDY, code="damaged_manifest", file=folder / MANIFEST_FILE
             ) from None
         if manifest.format != CURRENT_FORMAT:
-            problem = f"these trials have format {manifest.format}."
-            raise InputError(
-                problem, "Install the later release that wrote them.", code="newer_format", file=folder / MANIFEST_FILE
+            problem = (
+                f"these trials are stored in format {manifest.format}, but this release reads up to {CURRENT_FORMAT}."
             )
+            raise InputError(problem, "Upgrade hypotest.", code="newer_format", file=folder / MANIFEST_FILE)
         tables = {
             name: _read_table(files[name], schema, folder / name)
             for name, schema in _SCHEMA_BY_FILE.items()
@@ -218,19 +221,27 @@ def load_measurements(folder: Path) -> Measurements:
 def _read_table(content: bytes, schema: pl.Schema, path: Path) -> pl.DataFrame:
     """Parse a Parquet table, and check that every row has a complete and unique key."""
     try:
-        table = read_parquet(content, schema, path, _RUN_AGAIN)
+        table = read_parquet(content, schema, path, _RUN_AGAIN_REMEDY)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(
-            f"this table is damaged: {str(error).splitlines()[0]}.", _RUN_AGAIN, code="damaged_table", file=path
+            f"this table is damaged: {str(error).splitlines()[0]}.", _RUN_AGAIN_REMEDY, code="damaged_table", file=path
         ) from None
     keys = table.drop("value", "label", "size", strict=False)
     if any(column.has_nulls() for column in table.drop("value")):
         raise InputError(
-            "a row of this table does not say which trial it is.", _RUN_AGAIN, code="unidentified_trial", file=path
+            "a row of this table has an empty field, so its trial cannot be identified.",
+            _RUN_AGAIN_REMEDY,
+            code="unidentified_trial",
+            file=path,
         )
     if keys.is_duplicated().any():
         trial = ", ".join(
             f"{key} {value}" for key, value in keys.filter(keys.is_duplicated()).row(0, named=True).items()
         )
-        raise InputError(f"this table holds one trial twice: {trial}.", _RUN_AGAIN, code="duplicate_trial", file=path)
+        raise InputError(
+            f"this table has two rows for the same trial: {trial}.",
+            _RUN_AGAIN_REMEDY,
+            code="duplicate_trial",
+            file=path,
+        )
     return table

@@ -12,6 +12,8 @@ from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.trials.stored_notes import derive_note, note_to_json
 
+_MODEL_WARNINGS_KEY = "cautions"
+"""The key under which a stored manifest lists the warnings about a model's network or checkpoint."""
 _FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
     'The plan gives no "normalize"': None,
     'Another "size" may suit a network trained elsewhere': None,
@@ -30,7 +32,8 @@ _FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
 _PHRASES_ABOUT_ONE_MEASURE = ("is scored on.", "have different classes", "failed run", "a scale")
 """A format 1 warning that has one of these phrases is about the measure that it names, and not about all measures."""
 
-# Some warnings name rows which the plan does not use. An anonymous report must omit those names.
+# Some format 1 warnings quote names from rows of the table that the plan does not use. Such names could identify the
+# author of an anonymous report, so these patterns find them in the old wording and they are removed.
 _UNUSED_MODELS_SENTENCE = re.compile(r' (?:Did you mean ".*)?The models that the plan does not use are.*')
 _SIMILAR_NAME = re.compile(r"(?<=^The table also has the ).*(?=\. Its rows were not counted)")
 _SPELLINGS_IN_BRACKETS = re.compile(r'(?<=") \(.*\)(?=, and only one of them counts)')
@@ -44,8 +47,7 @@ def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     if stored_format == 1:
         manifest = _separate_flaws(manifest)
     for record in manifest.get("models", {}).values():
-        # "cautions" are the warnings about a model's network or checkpoint.
-        record["cautions"] = _add_codes(record.get("cautions", ()))
+        record[_MODEL_WARNINGS_KEY] = _add_codes(record.get(_MODEL_WARNINGS_KEY, ()))
     if table := manifest.get("table"):
         table["warnings"] = _add_codes(table.get("warnings", ()))
     return manifest | {"format": CURRENT_FORMAT}
@@ -57,7 +59,7 @@ def _add_codes(texts: Iterable[str]) -> list[dict[str, str]]:
 
 def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
     """Move the warnings of a format 1 manifest that describe flaws to its list of flaws."""
-    cells = [tuple(cell[:3]) for cell in manifest["expected"]]  # Each entry is (model, condition, measure, seeds).
+    cells = [(model, condition, measure) for model, condition, measure, _seeds in manifest["expected"]]
     flaws = []
 
     def extract_flaws(warnings: Iterable[str], prefix: str, model: str | None) -> list[str]:
@@ -77,7 +79,7 @@ def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
         return remaining
 
     for name, record in manifest.get("models", {}).items():
-        record["cautions"] = extract_flaws(record.get("cautions", ()), f'Model "{name}": ', name)
+        record[_MODEL_WARNINGS_KEY] = extract_flaws(record.get(_MODEL_WARNINGS_KEY, ()), f'Model "{name}": ', name)
     table = manifest.get("table")
     if table:
         table["warnings"] = extract_flaws(map(_remove_unused_names, table["warnings"]), prefix="", model=None)
@@ -93,7 +95,7 @@ def _remove_unused_names(warning: str) -> str:
 
 def _affects_measure(warning: str, measure: str) -> bool:
     """Return whether the flaw that a format 1 warning describes affects the trials of `measure`."""
-    if "output k" in warning:  # The network has spare outputs, which does not affect these three measures.
+    if "output k" in warning:  # The network has more outputs than classes. These measures do not use outputs.
         return strip_sweep_label(measure) not in ("probe", "class_offset", "drift")
     is_about_one_measure = any(phrase in warning for phrase in _PHRASES_ABOUT_ONE_MEASURE)
     return not is_about_one_measure or f'"{strip_sweep_label(measure)}"' in warning or f'"{measure}"' in warning

@@ -20,7 +20,7 @@ MAX_TABLE_BYTES = 2_000_000_000
 _BYTES_PER_VALUE = 16
 # The type codes of Thrift's compact protocol.
 _TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 1, 2, 3, 7, 8, 9, 10, 12
-_INTEGERS = (4, 5, 6)
+_INTEGER_TYPES = (4, 5, 6)
 _PREFIX_ENCODING = 7
 """DELTA_BYTE_ARRAY, whose strings can be far longer than their page. No common library uses it by default."""
 
@@ -47,12 +47,15 @@ def read_parquet(content: bytes, schema: pl.Schema, path: Path, remedy: str) -> 
         OSError: If the file is damaged. Polars may raise its own errors for that too.
     """
     too_large = InputError(
-        f"this table unpacks to over {MAX_TABLE_BYTES / 10**9:g} GB.", remedy, code="file_too_large", file=path
+        f"this table would need more than the limit of {MAX_TABLE_BYTES / 10**9:g} GB of memory.",
+        remedy,
+        code="file_too_large",
+        file=path,
     )
     try:
         page_bytes, n_values = _page_sizes(content)
     except (LookupError, TypeError, ValueError, RecursionError):
-        raise OSError("it is not a Parquet file that can be read") from None
+        raise OSError("it is not a readable Parquet file") from None
     if max(page_bytes, n_values * _BYTES_PER_VALUE) > MAX_TABLE_BYTES:
         raise too_large
     table = pl.read_parquet(io.BytesIO(content), columns=schema.names()).select(schema.names()).cast(schema)
@@ -67,26 +70,24 @@ def _page_sizes(content: bytes) -> tuple[int, int]:
     """Return the total uncompressed size of all pages in bytes, and the number of values in the table."""
     # The file ends with the footer, its 4-byte length and 4 magic bytes.
     footer_length = int.from_bytes(content[-8:-4], "little")
-    footer = _ThriftReader(content, len(content) - 8 - footer_length).struct()
-    page_bytes = n_values = packed_bytes = 0
+    footer = _ThriftReader(content, len(content) - 8 - footer_length).read_struct()
+    page_bytes = n_values = compressed_bytes = 0
     for chunk in (column[_META_DATA] for group in footer[_ROW_GROUPS] for column in group[_COLUMNS]):
         position = chunk.get(_DICTIONARY_PAGE_OFFSET) or chunk[_DATA_PAGE_OFFSET]
         end = position + chunk[_TOTAL_COMPRESSED_SIZE]
-        packed_bytes += chunk[_TOTAL_COMPRESSED_SIZE]
-        if packed_bytes > len(content) or min(position, chunk[_TOTAL_COMPRESSED_SIZE]) < 0:
-            raise ValueError("Its chunks overlap.")
+        compressed_bytes += chunk[_TOTAL_COMPRESSED_SIZE]
+        if compressed_bytes > len(content) or min(position, chunk[_TOTAL_COMPRESSED_SIZE]) < 0:
+            raise ValueError("The column chunks overlap or lie outside the file.")
         while position < end:
             reader = _ThriftReader(content, position)
-            header = reader.struct()
+            header = reader.read_struct()
             page = (
                 header.get(_DATA_PAGE) or header.get(_DATA_PAGE_V2) or header.get(_DICTIONARY_PAGE) or {_NUM_VALUES: 0}
             )
             encoding = page.get(_ENCODING_V2) if _DATA_PAGE_V2 in header else page.get(_ENCODING)
-            if (
-                min(header[_UNCOMPRESSED_PAGE_SIZE], header[_COMPRESSED_PAGE_SIZE], page[_NUM_VALUES]) < 0
-                or encoding == _PREFIX_ENCODING
-            ):
-                raise ValueError("A page's size cannot be told.")
+            sizes = header[_UNCOMPRESSED_PAGE_SIZE], header[_COMPRESSED_PAGE_SIZE], page[_NUM_VALUES]
+            if min(sizes) < 0 or encoding == _PREFIX_ENCODING:
+                raise ValueError("The size of a page cannot be determined.")
             page_bytes += header[_UNCOMPRESSED_PAGE_SIZE]
             n_values += 0 if _DICTIONARY_PAGE in header else page[_NUM_VALUES]
             position = reader.position + header[_COMPRESSED_PAGE_SIZE]
@@ -100,46 +101,52 @@ class _ThriftReader:
     def __init__(self, content: bytes, position: int) -> None:
         self._content, self.position = content, position
 
-    def struct(self) -> dict[int, Any]:
+    def read_struct(self) -> dict[int, Any]:
         fields, number = {}, 0
-        while header := self._byte():
-            # The high four bits are the step from the previous field number, or 0 if the number follows in full.
+        while header := self._read_byte():
+            # The high four bits are added to the previous field number. If they are 0, the number follows in full.
             number_delta, type_code = divmod(header, 16)
-            number = number + number_delta if number_delta else self._integer()
-            fields[number] = type_code == _TRUE if type_code in (_TRUE, _FALSE) else self._value(type_code)
+            number = number + number_delta if number_delta else self._read_signed_integer()
+            fields[number] = type_code == _TRUE if type_code in (_TRUE, _FALSE) else self._read_value(type_code)
         return fields
 
-    def _value(self, type_code: int) -> Any:
+    def _read_value(self, type_code: int) -> Any:
         """Read an integer, structure, list or set. Values of other types are skipped, and read as None."""
-        if type_code in _INTEGERS:
-            return self._integer()
+        if type_code in _INTEGER_TYPES:
+            return self._read_signed_integer()
         if type_code == _STRUCT:
-            return self.struct()
+            return self.read_struct()
         if type_code in (_LIST, _SET):
-            length, element_type = divmod(self._byte(), 16)
+            length, element_type = divmod(self._read_byte(), 16)
             # A length of 15 means that the real length follows.
-            return [self._value(element_type) for _ in range(self._unsigned() if length == 15 else length)]
-        size = self._unsigned() if type_code == _BINARY else {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}[type_code]
+            return [
+                self._read_value(element_type) for _ in range(self._read_unsigned_integer() if length == 15 else length)
+            ]
+        size = (
+            self._read_unsigned_integer()
+            if type_code == _BINARY
+            else {_TRUE: 1, _FALSE: 1, _BYTE: 1, _DOUBLE: 8}[type_code]
+        )
         self.position += size
         if self.position > len(self._content):
-            raise ValueError("It ends too early.")
+            raise ValueError("The file ends in the middle of a value.")
         return None
 
-    def _integer(self) -> int:
+    def _read_signed_integer(self) -> int:
         """Read a signed, zigzag-encoded integer."""
-        zigzag = self._unsigned()
+        zigzag = self._read_unsigned_integer()
         return (zigzag >> 1) ^ -(zigzag & 1)
 
-    def _unsigned(self) -> int:
+    def _read_unsigned_integer(self) -> int:
         """Read an unsigned variable-length integer."""
         value = 0
         for shift in range(0, 70, 7):
-            byte = self._byte()
+            byte = self._read_byte()
             value |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return value
         raise ValueError("A number is too long.")
 
-    def _byte(self) -> int:
+    def _read_byte(self) -> int:
         self.position += 1
         return self._content[self.position - 1]

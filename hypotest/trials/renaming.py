@@ -30,8 +30,8 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
         InputError: If the amended plan needs a trial, or per-example scores, that were not stored.
     """
     remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
-    # If several names refer to one trial, the last one wins. Sort so that it is one with block sums or per-class
-    # details, which not all of them have.
+    # The original plan may have several names for one trial, of which only some were stored with block sums or
+    # per-class values. Sort those last, so that they are the ones that remain in `cell_by_identity`.
     cells = sorted(
         original.cells, key=lambda cell: (cell in original.cells_with_block_sums, cell in original.cells_shown_by_class)
     )
@@ -39,30 +39,32 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
         (original.catalog.trial_identity(cell, seed), seed): cell for cell, seed in original.trials(cells)
     }
     original_trials = set(original.trials())
-    model_origins: dict[str, str] = {}
-    cell_origins: dict[Cell, Cell] = {}
+    stored_model_names: dict[str, str] = {}
+    stored_cells: dict[Cell, Cell] = {}
     for cell, seed in amended.trials():
         identity = amended.catalog.trial_identity(cell, seed)
-        same_name = (cell, seed) in original_trials and original.catalog.trial_identity(cell, seed) == identity
-        origin = cell if same_name else cell_by_identity.get((identity, seed))
-        if origin is None:
-            problem = f"the amended plan needs trials that have not run, such as {cell.describe_trial(seed)}."
+        kept_its_name = (cell, seed) in original_trials and original.catalog.trial_identity(cell, seed) == identity
+        stored_cell = cell if kept_its_name else cell_by_identity.get((identity, seed))
+        if stored_cell is None:
+            problem = f"the amended plan needs trials that have not been run, such as {cell.describe_trial(seed)}."
             raise InputError(problem, remedy, code="trials_not_run", where=())
-        lacks_blocks = cell in amended.cells_with_block_sums and origin not in original.cells_with_block_sums
-        lacks_scores = cell in amended.cells_with_example_scores and origin not in original.cells_with_example_scores
+        lacks_blocks = cell in amended.cells_with_block_sums and stored_cell not in original.cells_with_block_sums
+        lacks_scores = (
+            cell in amended.cells_with_example_scores and stored_cell not in original.cells_with_example_scores
+        )
         lacks_batches = any(
-            batched == cell and (origin, size) not in original.cells_with_batch_sums
-            for batched, size in amended.cells_with_batch_sums
+            batched_cell == cell and (stored_cell, batch_size) not in original.cells_with_batch_sums
+            for batched_cell, batch_size in amended.cells_with_batch_sums
         )
         if lacks_blocks or lacks_scores or lacks_batches:
-            problem = f"the amended plan needs a score for each example of {cell}, and none are stored."
+            problem = f"the amended plan needs a score for each example of {cell}, but those scores were not stored."
             raise InputError(problem, remedy, code="example_scores_not_stored", where=())
-        cell_origins[cell] = origin
-        model_origins[cell.model] = origin.model
-        model_origins |= dict(
-            zip(amended.catalog.source_models(cell), original.catalog.source_models(origin), strict=False)
+        stored_cells[cell] = stored_cell
+        stored_model_names[cell.model] = stored_cell.model
+        stored_model_names |= dict(
+            zip(amended.catalog.source_models(cell), original.catalog.source_models(stored_cell), strict=False)
         )
-    return rename_measurements(measurements, amended, cell_origins, model_origins)
+    return rename_measurements(measurements, amended, stored_cells, stored_model_names)
 
 
 def rename_measurements(
@@ -70,8 +72,8 @@ def rename_measurements(
 ) -> Measurements:
     """Return the trials of `design` under its names.
 
-    `cells` and `models` map each of the design's names to the name under which the trials are stored. The result gets
-    new hashes only if the input was intact, so that renaming cannot hide an edit.
+    `cells` and `models` map each of the design's names to the name under which the trials are stored. The hashes are
+    recomputed only if the stored trials still matched theirs, so that renaming cannot hide an edit.
     """
     new_columns = {f"new {column}": column for column in CELL_COLUMNS}
     schema = {
@@ -85,26 +87,27 @@ def rename_measurements(
         joined = names.join(table, on=[*CELL_COLUMNS, "seed"], maintain_order="left_right")
         return joined.drop(CELL_COLUMNS).rename(new_columns).select(table.columns)
 
-    new_cells_by_origin = defaultdict(list)
-    for cell, origin in cells.items():
-        new_cells_by_origin[origin].append(cell)
+    new_cells_by_stored_cell = defaultdict(list)
+    for cell, stored_cell in cells.items():
+        new_cells_by_stored_cell[stored_cell].append(cell)
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
         expected=design.expected_trials,
         fingerprints=(),
-        # `gaps` are the missing trials with their causes, and `clustered` the cells that have duplicate examples.
         gaps=tuple(
             (*new_cell, seed, cause)
             for model, condition, measure, seed, cause in manifest.gaps
-            for new_cell in new_cells_by_origin[Cell(model, condition, measure)]
+            for new_cell in new_cells_by_stored_cell[Cell(model, condition, measure)]
         ),
-        clustered=tuple(new_cell for cell in manifest.clustered for new_cell in new_cells_by_origin[Cell(*cell)]),
-        models={name: manifest.models[origin] for name, origin in models.items() if origin in manifest.models},
+        clustered=tuple(new_cell for cell in manifest.clustered for new_cell in new_cells_by_stored_cell[Cell(*cell)]),
+        models={
+            name: manifest.models[stored_name] for name, stored_name in models.items() if stored_name in manifest.models
+        },
         flaws=tuple(
             dataclasses.replace(
                 flaw,
-                cells=tuple(new_cell for cell in flaw.cells for new_cell in new_cells_by_origin[Cell(*cell)]),
+                cells=tuple(new_cell for cell in flaw.cells for new_cell in new_cells_by_stored_cell[Cell(*cell)]),
                 where=(),
             )
             for flaw in manifest.flaws

@@ -11,7 +11,11 @@ _DERIVED_CODE_PREFIX = "uncoded_"
 
 
 def derive_note(text: str) -> Note:
-    """Return a note for a text that has no code. Texts that end in the same sentence get the same code."""
+    """Return a note for a text that an earlier format stored without a code.
+
+    The report groups notes by their code. The code is a checksum of the last sentence, so that warnings which end in
+    the same advice are grouped together.
+    """
     last_sentence = text.rpartition(". ")[2]
     checksum = zlib.crc32(last_sentence.encode(errors="backslashreplace"))
     return Note(f"{_DERIVED_CODE_PREFIX}{checksum:08x}", text)
@@ -20,8 +24,8 @@ def derive_note(text: str) -> Note:
 def reword_note(note: Note, text: str) -> Note:
     """Return a note of the same kind with another text.
 
-    A code from `derive_note` is derived again, so that it reveals nothing about words that were removed from the text,
-    as they are for an anonymous report.
+    An anonymous report removes private words from a note's text. If the note's code is a checksum of that text, it is
+    computed again, because the old checksum would let a reader test guesses about the removed words.
     """
     return derive_note(text) if note.code.startswith(_DERIVED_CODE_PREFIX) else Note(note.code, text)
 

@@ -22,16 +22,16 @@ class CommandCatalog(TableCatalog):
 
     Args:
         version: A version of the plan.
-        name_corrections: Records that the plan named a column or file wrongly, where the runs wrote only one column or
-            file. The author had nothing to choose from, so the wrong name and the right one count as the same, and
-            correcting the plan keeps its hypotheses confirmatory.
+        name_corrections: The lock's records of a misnamed column or file. One is made if the plan asks for "acc", say,
+            but the runs wrote a single column, "accuracy". The author could not have chosen among several results, so
+            both names count as the same, and correcting the plan keeps its hypotheses confirmatory.
     """
 
     def __init__(self, version: PlanVersion, name_corrections: Iterable[MisnamingEntry] = ()) -> None:
         super().__init__(version.plan, inventory_from_plan(version.plan))
-        self.owner_phrase = "The plan's"  # This starts an error message's list of valid names.
+        self.owner_phrase = "The plan's"
         self._revisions = version.revisions
-        # `subject` is "file" or "column". `named` is its name in the plan, and `written` the name that the runs used.
+        # This maps "file" or "column", together with the wrong name in the plan, to the name that the runs wrote.
         self._corrected_names = {(entry.subject, entry.named): entry.written for entry in name_corrections}
         self._row_keys = {
             model: table_rows_key(replace(table, path=self._corrected_names.get(("file", table.path), table.path)))
@@ -41,7 +41,7 @@ class CommandCatalog(TableCatalog):
     def trial_identity(self, cell: Cell, seed: int) -> Hashable:
         """Return a key for a trial that does not depend on what the plan calls its model or measure.
 
-        The revision stands in for the model, because it belongs to exactly one command.
+        The model is identified by its revision, which is the label for one state of its command and its inputs.
         """
         column, *conversion = measure_column_key(cell.measure, self.plan)
         measure = self._corrected_names.get(("column", column), column), *conversion
@@ -62,7 +62,7 @@ class CommandCatalog(TableCatalog):
         return {cell: cell.model for cell in weights}
 
     def too_few_seeds_remedy(self, model: str) -> str:
-        return 'Give the model several seeds. To judge one run over its items, name their column as "example".'
+        return 'Give the model several seeds. To test a single run over its items, set "example" to their column.'
 
 
 def build_command_design(version: PlanVersion, name_corrections: Iterable[MisnamingEntry] = ()) -> Design:

@@ -1,7 +1,4 @@
-"""Run the commands of a plan, and turn the files that they write into trials.
-
-A `Task` is the model and seed of one run of a command.
-"""
+"""Run the commands of a plan, and turn the files that they write into trials."""
 
 import dataclasses
 import functools
@@ -30,7 +27,7 @@ from hypotest.sources.tables.collector.cells import LabelledSheet
 from hypotest.sources.tables.collector.importer import build_trials
 from hypotest.sources.versions import load_stored_versions, merge_versions, package_versions
 from hypotest.spec.flaws import Flaw
-from hypotest.trials.manifest import Manifest
+from hypotest.trials.manifest import Manifest, MissingTrial
 from hypotest.trials.measurements import TRIAL_COLUMNS, TRIALS_SCHEMA, Measurements
 from hypotest.version import __version__
 
@@ -76,15 +73,15 @@ def prepare_commands(
 class PreparedCommands(ExecutablePlan):
     """A plan of commands that has been validated and is ready to run."""
 
-    _needed_tasks: dict[Task, None] = dataclasses.field(default_factory=dict)
+    _needed_jobs: dict[Task, None] = dataclasses.field(default_factory=dict)
     """An ordered set of the runs that `collect_trials` has needed so far."""
 
     def estimate_work(self) -> WorkEstimate:
-        task_per_trial = [Task(cell.model, seed) for cell, seed in self.design.trials()]
+        job_per_trial = [Task(cell.model, seed) for cell, seed in self.design.trials()]
         return WorkEstimate(
-            trials=len(task_per_trial),
-            trials_stored=sum(1 for task in task_per_trial if self.commands.find_finished(task)),
-            commands_to_run=len(set(task_per_trial)),
+            trials=len(job_per_trial),
+            trials_stored=sum(1 for job in job_per_trial if self.commands.find_finished(job)),
+            commands_to_run=len(set(job_per_trial)),
             files_to_lock=self.tracker.known_input_files(self.version),
         )
 
@@ -95,57 +92,55 @@ class PreparedCommands(ExecutablePlan):
         return get_command_catalog(self.design).planned_example_counts(self.design, observed_counts=None)
 
     def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
-        """Return the lock's entry for a run. Its `found` lists the trials that exist without a run in the lock.
+        """Return the lock's entry for a run of the study.
 
-        Those are the trials in `lost`, which are in the output folder, and the trials of any stored run that was made
-        for a plan version outside this lock (a foreign run).
+        The entry lists the trials whose results exist although this lock has no record of them, since the author may
+        have seen those. They are the unrecorded trials in the output folder, and the trials of any command in the store
+        that was run for a plan version that is not in this lock.
         """
         lock = self.space.lock
-        unrecorded_tasks = self.commands.find_foreign_runs(lock) - _tasks_recorded_as_seen(lock)
-        seen_tasks = unrecorded_tasks | {Task(model, seed) for model, _, _, seed in lost}
-        seen_trials = tuple((*cell, seed) for cell, seed in self.design.trials() if (cell.model, seed) in seen_tasks)
+        unrecorded_jobs = self.commands.find_foreign_runs(lock) - _jobs_recorded_as_seen(lock)
+        seen_jobs = unrecorded_jobs | {Task(model, seed) for model, _, _, seed in lost}
+        seen_trials = tuple((*cell, seed) for cell, seed in self.design.trials() if (cell.model, seed) in seen_jobs)
         return RunEntry(kind="pilot" if self.version.kind == "draft" else "run", version=version, found=seen_trials)
 
     def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> Measurements:
         """Run the commands that have not finished, and read the results. Missing trials are listed with their cause.
 
-        `reach` limits the seeds to those of the next look. If it is None, all seeds run.
+        At an interim analysis, the seed budget limits which seeds run. If it is None, all seeds run.
         """
         design = dataclasses.replace(self.design, seed_budget=reach)
-        tasks = list(dict.fromkeys(Task(cell.model, seed) for cell, seed in design.trials()))
-        self._needed_tasks.update(dict.fromkeys(tasks))
-        self.commands.run(tasks, run.version, self._reader.check_first_run)
+        jobs = list(dict.fromkeys(Task(cell.model, seed) for cell, seed in design.trials()))
+        self._needed_jobs.update(dict.fromkeys(jobs))
+        self.commands.run(jobs, run.version, self._reader.check_first_run)
         self.space.report_progress("Reading the results")
-        measurements = self._build_measurements(design, self._reader.read_tables(tasks))
+        measurements = self._build_measurements(design, self._reader.read_tables(jobs))
         present = set(measurements.trials.select(TRIAL_COLUMNS).iter_rows())
-        # A gap is a missing trial's model, condition, measure and seed, followed by the cause.
-        causes = {
-            (model, condition, measure, seed): cause
-            for model, condition, measure, seed, cause in measurements.manifest.gaps
-        }
-        gaps = []
+        causes = measurements.manifest.cause_by_missing_trial()
+        missing_trials = []
         for cell, seed in design.trials():
             trial = *cell, seed
             if trial not in present:
-                gaps.append((*trial, causes.get(trial) or self.commands.explain_missing_value(Task(cell.model, seed))))
+                cause = causes.get(trial) or self.commands.explain_missing_value(Task(cell.model, seed))
+                missing_trials.append(MissingTrial(*trial, cause))
         manifest = dataclasses.replace(
             measurements.manifest,
             run=run.hash,
-            gaps=tuple(gaps),
-            versions=self._versions(tasks),
+            gaps=tuple(missing_trials),
+            versions=self._versions(jobs),
         )
         return dataclasses.replace(measurements, manifest=manifest)
 
-    def _versions(self, tasks: Sequence[Task]) -> dict[str, str]:
+    def _versions(self, jobs: Sequence[Task]) -> dict[str, str]:
         """Return the versions of the packages that the runs used.
 
-        Runs of earlier formats recorded none, so their versions are taken from the last manifest.
+        Runs that were stored in an earlier format did not record versions, so theirs come from the last manifest.
         """
-        attempts = (attempt for attempt in map(self.commands.find_finished, tasks) if attempt)
-        has_unrecorded = any(not attempt.record.inputs for attempt in attempts)
-        fallback = load_stored_versions(self.space.trials_folder) if has_unrecorded else {}
+        attempts = (attempt for attempt in map(self.commands.find_finished, jobs) if attempt)
+        has_run_without_versions = any(not attempt.record.inputs for attempt in attempts)
+        fallback = load_stored_versions(self.space.trials_folder) if has_run_without_versions else {}
         # `original` asks for the inputs as they were when the run was made, even if it was kept after they changed.
-        recorded = (package_versions(self.commands.inputs_of(task, original=True)) for task in tasks)
+        recorded = (package_versions(self.commands.inputs_of(job, original=True)) for job in jobs)
         return merge_versions([{"hypotest": __version__}, fallback, *recorded]) | {"hypotest": __version__}
 
     @functools.cached_property
@@ -153,9 +148,9 @@ class PreparedCommands(ExecutablePlan):
         return ResultReader(self.space, self.design, self.commands)
 
     def run_counts(self) -> RunCounts:
-        finished = set(filter(self.commands.find_finished, self._needed_tasks))
+        finished = set(filter(self.commands.find_finished, self._needed_jobs))
         n_new = len(finished & self.commands.started)
-        return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed_tasks) - len(finished))
+        return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed_jobs) - len(finished))
 
     def pending_lock_entries(self, run: RunEntry) -> Iterator[LockEntry]:
         """Yield the entries that the lock lacks: what the commands did, and which results the plan misnamed."""
@@ -176,17 +171,15 @@ class PreparedCommands(ExecutablePlan):
 
     def finished_runs(self) -> dict[Task, set[InputKey]]:
         return {
-            task: set(self.commands.inputs_of(task))
-            for task in self.commands.recipes
-            if self.commands.find_finished(task)
+            job: set(self.commands.inputs_of(job)) for job in self.commands.recipes if self.commands.find_finished(job)
         }
 
-    def replay(self, tasks: Sequence[Task], folder: Path) -> ReplayResult:
-        replay_runner, result = replay_commands(self.commands, tasks, self.space, folder)
+    def replay(self, jobs: Sequence[Task], folder: Path) -> ReplayResult:
+        replay_runner, result = replay_commands(self.commands, jobs, self.space, folder)
         reader = ResultReader(self.space, self.design, replay_runner)
-        for task in filter(replay_runner.find_finished, tasks):
-            before = self._reader.read_values(task)
-            after = reader.read_values(task)
+        for job in filter(replay_runner.find_finished, jobs):
+            before = self._reader.read_values(job)
+            after = reader.read_values(job)
             differing = sorted(name for name in before | after if before.get(name) != after.get(name))
             result.differences += [
                 f"{name} was {before.get(name, 'missing')}, and is now {after.get(name, 'missing')}"
@@ -205,8 +198,10 @@ class PreparedCommands(ExecutablePlan):
             for model, (command, _output_path, seeds) in version.plan.all_commands.items():
                 if not self.tracker.has_different_variables(other, version.revisions[model]):
                     seen_commands |= {(hash_command(command), seed) for seed in seeds}
-        digests = {model: hash_command(command) for model, command in self.version.plan.commands.items()}
-        return {(cell, seed) for cell, seed in self.design.trials() if (digests[cell.model], seed) in seen_commands}
+        command_hashes = {model: hash_command(command) for model, command in self.version.plan.commands.items()}
+        return {
+            (cell, seed) for cell, seed in self.design.trials() if (command_hashes[cell.model], seed) in seen_commands
+        }
 
     def _build_measurements(self, design: Design, tables: Sequence[LabelledSheet]) -> Measurements:
         if not tables:
@@ -220,32 +215,32 @@ class PreparedCommands(ExecutablePlan):
         with with_runs_kept_hint():
             imported = build_trials(tables, design, get_command_catalog(design).inventory, cells_with_blocks, notes=())
         manifest = imported.measurements.manifest
-        trial_digests = imported.inventory.marks
-        flaws = (*manifest.flaws, *self._identical_seed_flaws(design, trial_digests))
+        trial_hashes = imported.inventory.marks
+        flaws = (*manifest.flaws, *self._identical_seed_flaws(design, trial_hashes))
         return dataclasses.replace(imported.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
 
-    def _identical_seed_flaws(self, design: Design, digests: Sequence[TrialDigest]) -> Iterator[Flaw]:
+    def _identical_seed_flaws(self, design: Design, trial_hashes: Sequence[TrialDigest]) -> Iterator[Flaw]:
         """Yield a flaw for each hypothesis whose seeds all give one result, if the study had a pilot.
 
-        When examples are the sample, identical seeds are normally allowed and count as one run. But a pilot on other
-        seeds has then already shown that very result.
+        If the uncertainty comes from the choice of examples, identical seeds are normally allowed and count as one run.
+        But if the seed has no effect, a pilot on other seeds has already revealed the study's result.
         """
         is_pilot = self.version.kind == "draft"
         had_pilot = bool(self.space.lock.drafts)
         if is_pilot or not (design.resamples_examples and had_pilot):
             return
-        distinct_results = {(tuple(cell), result_hash) for *cell, _seed, result_hash in digests}
+        distinct_results = {(tuple(cell), result_hash) for *cell, _seed, result_hash in trial_hashes}
         n_distinct = Counter(cell for cell, _ in distinct_results)
         for claim in design.hypotheses:
             if claim.max_seeds > 1 and all(n_distinct[cell] == 1 for cell in claim.cells):
                 yield Flaw(
-                    "All seeds are copies of one result, which the pilot has therefore shown already.",
-                    "Check that the commands get {seed}, and use it.",
+                    "Every seed gives the same result, so the pilot has already revealed it.",
+                    "Check that each command includes {seed}, and that your script uses the seed.",
                     "identical_seeds",
                     hypotheses=(claim.name,),
                 )
 
 
-def _tasks_recorded_as_seen(lock: Lock) -> set[Task]:
+def _jobs_recorded_as_seen(lock: Lock) -> set[Task]:
     """Return the runs of commands that an earlier lock entry already lists as made outside this lock."""
     return {Task(model, seed) for run in lock.runs for model, _, _, seed in run.found}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.sources.commands.catalog import get_command_catalog
-from hypotest.sources.tables.collector.units import add_measure_ranges
+from hypotest.sources.tables.collector.plausibility import add_measure_ranges
 from hypotest.sources.tables.inspector import TableInspector
 from hypotest.spec.flaws import Flaw
 from hypotest.trials.measurements import Measurements
@@ -19,7 +19,8 @@ class CommandInspector(TableInspector):
     """Supplies the analysis with the flaws of a table of results, and with those that are specific to commands."""
 
     duplicate_seeds_remedy = (
-        'Check that the command gets {seed}, and uses it. If the runs do differ, put a finer measure under "show".'
+        "Check that the command includes {seed}, and that your script uses the seed. If the runs really differ, "
+        'add a measure that tells them apart, such as the loss, under "show".'
     )
 
     def flaws(self) -> Iterator[Flaw]:
@@ -34,14 +35,16 @@ class CommandInspector(TableInspector):
                 cells_by_model.setdefault(cell.model, []).append(cell)
             seeds = {model: self.design.seeds_of(model_cells[0]) for model, model_cells in cells_by_model.items()}
             constant_models = [
-                model for model in cells_by_model if len(self.distinct_among(cells_by_model[model], seeds[model])) == 1
+                model
+                for model in cells_by_model
+                if len(self.distinct_seed_positions_for_cells(cells_by_model[model], seeds[model])) == 1
             ]
-            # No model varies, which the general check of copied seeds covers.
+            # If no model varies at all, the analysis already reports identical seeds.
             if len(constant_models) == len(cells_by_model):
                 continue
             for model in constant_models:
                 if len(seeds[model]) >= MIN_IDENTICAL_RUNS and "{seed}" in self.design.plan.commands[model].command:
-                    problem = f'The {len(seeds[model]):,} seeds of model "{model}" are copies of one result.'
+                    problem = f'The {len(seeds[model]):,} seeds of model "{model}" all give the same result.'
                     yield Flaw(problem, self.duplicate_seeds_remedy, "identical_seeds", hypotheses=(claim.name,))
 
 

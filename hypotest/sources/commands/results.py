@@ -1,6 +1,6 @@
 """Read the result files that commands have written, with the same code that reads tables.
 
-A `Task` is the model and seed of one run. Files have the same layout if the plan gives the same options to read them.
+Result files have the same layout if the plan gives the same options to read them.
 """
 
 import dataclasses
@@ -25,7 +25,7 @@ from hypotest.spec.errors import InputError, errors_at, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.trials.measurements import format_trial_name
 
-_STAYS_CONFIRMATORY = "As there is no other to choose, that correction keeps the hypotheses confirmatory."
+_STAYS_CONFIRMATORY = "There is nothing else to choose from, so this correction keeps the hypotheses confirmatory."
 
 
 @contextmanager
@@ -34,7 +34,7 @@ def with_runs_kept_hint() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        error.remedy += '\nThe finished runs are kept. After "hypotest amend", "hypotest run" reads them again.'
+        error.remedy += '\nThe finished runs are kept. Run "hypotest amend", then "hypotest run" to reread them.'
         raise
 
 
@@ -48,26 +48,27 @@ class ResultReader:
         self.name_corrections: dict[tuple[Literal["column", "file"], str], str] = {}
         """Maps a column or file name that the plan got wrong to the right one, if the runs wrote no other."""
 
-    def read_tables(self, tasks: Sequence[Task]) -> list[LabelledSheet]:
-        """Return the results of the finished runs among `tasks`, as one table for each layout."""
+    def read_tables(self, jobs: Sequence[Task]) -> list[LabelledSheet]:
+        """Return the results of the finished runs among `jobs`, as one table for each layout."""
         with with_runs_kept_hint():
-            return list(self._read_tables(tasks))
+            return list(self._read_tables(jobs))
 
-    def check_first_run(self, task: Task) -> None:
+    def check_first_run(self, job: Task) -> None:
         """Read a model's first run, so that a mistake in the plan is reported before the other runs start."""
-        if not self._commands.find_finished(task):
-            self._require_result_file(task)
+        if not self._commands.find_finished(job):
+            self._require_result_file(job)
             return
         try:
-            tables = list(self._read_tables([task]))
+            tables = list(self._read_tables([job]))
         except InputError as error:
-            blames_result_file = error.file is not None and error.where is None  # `where` is a place in the plan.
-            if blames_result_file:  # A damaged file fails only its own run.
+            points_into_plan = error.where is not None
+            is_file_damaged = error.file is not None and not points_into_plan
+            if is_file_damaged:  # A damaged file fails only its own run.
                 return
             with with_runs_kept_hint():
                 raise
-        cells = [cell for cell in self._design.cells if cell.model == task.model]
-        self._require_columns([cell.measure for cell in cells], tables, f"the first run ({task}) does not have")
+        cells = [cell for cell in self._design.cells if cell.model == job.model]
+        self._require_columns([cell.measure for cell in cells], tables, f"the first run ({job}) does not have")
 
     def require_columns(self, design: Design, tables: Sequence[LabelledSheet]) -> None:
         """Raise if a column that the design needs is in no run's results, provided that every model has results."""
@@ -75,9 +76,9 @@ class ResultReader:
         if models.issuperset(design.models):
             self._require_columns([cell.measure for cell in design.cells], tables, "no run has")
 
-    def read_values(self, task: Task) -> dict[str, str]:
+    def read_values(self, job: Task) -> dict[str, str]:
         """Return every value that the plan takes from a finished run, including per-example scores, by name."""
-        selections = (table.select_entries(self._design) for table in self._read_tables([task]))
+        selections = (table.select_entries(self._design) for table in self._read_tables([job]))
         planned_values = [planned for planned, _of_other_seeds in selections]
         scores = parse_scores(planned_values, self._design.plan).rows
         return {format_trial_name(row): repr(row["value"]) for row in scores.iter_rows(named=True)}
@@ -88,20 +89,20 @@ class ResultReader:
             column, *_conversion = measure_column_key(measure, self._design.plan)
             if column in columns:
                 continue
-            remedy = suggest_choices(column, columns, "They have")
-            remedy += f" Name it under measures: {{{strip_sweep_label(measure)}: {{column: ...}}}}."
+            remedy = suggest_choices(column, columns, "The results have the columns")
+            remedy += f" Name the right one under measures: {{{strip_sweep_label(measure)}: {{column: ...}}}}."
             if len(columns) == 1:
                 self.name_corrections["column", column] = columns[0]
                 remedy += f" {_STAYS_CONFIRMATORY}"
             with with_runs_kept_hint():
-                raise InputError(f'{message_start} "{column}" among its results.', remedy, code="unknown_column").at(
-                    "measures", strip_sweep_label(measure)
-                )
+                raise InputError(
+                    f'{message_start} the column "{column}" in its results.', remedy, code="unknown_column"
+                ).at("measures", strip_sweep_label(measure))
 
-    def _require_result_file(self, task: Task) -> None:
+    def _require_result_file(self, job: Task) -> None:
         """Raise if a run wrote its results under another name than the plan gives."""
-        attempt = self._commands.last_attempt(task)
-        expected_path = self._design.plan.results[task.model].path
+        attempt = self._commands.last_attempt(job)
+        expected_path = self._design.plan.results[job.model].path
         if not attempt or not expected_path.startswith("{out}") or not attempt.output_files():
             return
         written_paths = [f"{{out}}/{path.relative_to(attempt.out).as_posix()}" for path in attempt.output_files()]
@@ -109,37 +110,37 @@ class ResultReader:
         if len(written_paths) == 1:
             self.name_corrections["file", expected_path] = written_paths[0]
             remedy += f" {_STAYS_CONFIRMATORY}"
-        problem = f'the first run ({task}) did not write "{expected_path}".'
+        problem = f'the first run ({job}) did not write "{expected_path}".'
         with with_runs_kept_hint():
             raise InputError(problem, remedy, code="result_file_not_written").at(
-                "models", strip_sweep_label(task.model), "results"
+                "models", strip_sweep_label(job.model), "results"
             )
 
-    def _read_tables(self, tasks: Sequence[Task]) -> Iterator[LabelledSheet]:
+    def _read_tables(self, jobs: Sequence[Task]) -> Iterator[LabelledSheet]:
         """Yield one table for each group of runs whose files have the same layout.
 
         A run whose file is damaged is marked as failed. If all runs of a group are damaged, the first error is raised.
         """
         # `read_sheet` appends each file that it reads. A shared list keeps file indices distinct across tables.
         files_read: list[FileMatch] = []
-        for files in self._group_files(tasks):
+        for files in self._group_files(jobs):
             yield self._read_group(files, files_read)
 
-    def _group_files(self, tasks: Sequence[Task]) -> list[list[tuple[Task, FileMatch]]]:
+    def _group_files(self, jobs: Sequence[Task]) -> list[list[tuple[Task, FileMatch]]]:
         """Return the result files of the finished runs, each with its run, grouped by layout."""
         plan = self._design.plan
         is_name_in_plan = make_name_matcher(plan)
         files_by_layout: dict[Hashable, list[tuple[Task, FileMatch]]] = defaultdict(list)
-        for task in tasks:
-            attempt = self._commands.find_finished(task)
+        for job in jobs:
+            attempt = self._commands.find_finished(job)
             if not attempt:
                 continue
-            table = plan.results[task.model]
-            for file in self._commands.recipes[task].output_pattern(attempt.out).find_matches(is_name_in_plan):
+            table = plan.results[job.model]
+            for file in self._commands.recipes[job].output_pattern(attempt.out).find_matches(is_name_in_plan):
                 # Captures are the values that a path's placeholders matched. The run supplies the model and the seed.
-                captures = file.captures | {"model": task.model, "seed": str(task.seed)}
-                labelled_file = FileMatch(file.path, f"{file.name} ({task})", captures)
-                files_by_layout[table_rows_key(table), table.decimal].append((task, labelled_file))
+                captures = file.captures | {"model": job.model, "seed": str(job.seed)}
+                labelled_file = FileMatch(file.path, f"{file.name} ({job})", captures)
+                files_by_layout[table_rows_key(table), table.decimal].append((job, labelled_file))
         return list(files_by_layout.values())
 
     def _read_group(self, files: list[tuple[Task, FileMatch]], files_read: list[FileMatch]) -> LabelledSheet:
@@ -148,8 +149,8 @@ class ResultReader:
         The files that are read are appended to `files_read`.
         """
         plan = self._design.plan
-        first_task, _ = files[0]
-        model = first_task.model
+        first_job, _ = files[0]
+        model = first_job.model
         table_plan = dataclasses.replace(plan, table=plan.results[model])
         errors: dict[Task, InputError] = {}
 
@@ -160,16 +161,20 @@ class ResultReader:
 
         with errors_at("models", strip_sweep_label(model), "results"):
             read_options = read_options_for(table_plan, find_mentioned_names(all_entries(plan)))
-            label = Path(plan.results[model].path)
+            path_for_messages = Path(plan.results[model].path)
             sheet = read_sheet(
-                label, [file for _, file in files], read_options, should_skip=record_and_skip, all_files=files_read
+                path_for_messages,
+                [file for _, file in files],
+                read_options,
+                should_skip=record_and_skip,
+                all_files=files_read,
             )
             if errors:
-                intact_files = [file for task, file in files if task not in errors]
+                intact_files = [file for job, file in files if job not in errors]
                 if not intact_files:
                     raise next(iter(errors.values()))
-                for task, error in errors.items():
-                    self._commands.reject(task, "wrote a damaged result")
+                for job, error in errors.items():
+                    self._commands.reject(job, "wrote a damaged result")
                     self._space.report_progress("Reading the results", str(error))
-                sheet = read_sheet(label, intact_files, read_options, all_files=files_read)
+                sheet = read_sheet(path_for_messages, intact_files, read_options, all_files=files_read)
             return label_rows(sheet, table_plan)

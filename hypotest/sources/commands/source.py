@@ -65,7 +65,7 @@ class CommandSource(ExecutableSource):
         seen_runs = lock.runs_with_results
         for earlier_run in lock.runs:
             version = lock.version_of(earlier_run)
-            # `found` lists the trials that already existed when the run began.
+            # Trials that already existed when the run began may have been seen before any hypothesis was locked.
             seen_results.append(SeenResults(frozenset(seed for *_, seed in earlier_run.found)))
             if earlier_run in seen_runs:
                 design = design_of(version)
@@ -76,11 +76,12 @@ class CommandSource(ExecutableSource):
 
     def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
         recheck = super().recheck_files(space, run)
-        # The stored trials match up the examples of different runs for the comparisons of the plan that ran.
+        # Which examples are paired, and how they are grouped into blocks, depends on the plan's comparisons. The stored
+        # trials therefore cannot be reused for an amended plan, and the result files must be read again.
         if space.plan.has_examples and space.lock.version_of(run).plan != space.lock.versions[-1].plan:
             remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
             raise InputError(
-                "the amended plan must pair the examples of its runs anew.",
+                "the plan was amended, so the per-example results of its runs must be read again.",
                 remedy,
                 where=(),  # The error concerns the plan as a whole.
                 code="examples_need_pairing_again",

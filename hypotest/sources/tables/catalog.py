@@ -14,11 +14,7 @@ from hypotest.spec.tables import UNBOUNDED_MEASURE_WORDS, TableMeasure
 
 
 class TableCatalog(Catalog):
-    """A catalog backed by a `TableInventory` of the names in a table.
-
-    The plan may describe part of the table. `plan.listed` holds the models that it lists, and `plan.columns` holds the
-    options of the measures that it declares.
-    """
+    """A catalog of the names that a table holds, combined with the seeds and options that the plan declares."""
 
     owner_phrase = "The table's"
     """The start of an error message's list of valid names, as in "The table's models are"."""
@@ -28,7 +24,7 @@ class TableCatalog(Catalog):
         self.inventory = inventory
         self.has_examples = plan.has_examples
         self.models = NameIndex(inventory.seeds)
-        self.measures = NameIndex(inventory.spans)  # `spans` maps each measure to its range.
+        self.measures = NameIndex(inventory.spans)
         self._conditions = {model: NameIndex(names) for model, names in inventory.conditions.items()}
         # Where rows have no condition, a prediction compares the models themselves, as in `resnet > vit`.
         self.models_are_terms = any(NO_CONDITION in names for names in inventory.conditions.values())
@@ -39,7 +35,7 @@ class TableCatalog(Catalog):
         return self.inventory.seeds[model][: self.seed_limit]
 
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
-        # If runs are unpaired, each condition has its own seeds. Otherwise `inventory.runs` is empty.
+        # If runs are unpaired, each condition has its own seeds. Otherwise all conditions have the model's seeds.
         seeds_by_condition = self.inventory.runs.get(cell.model, {})
         return seeds_by_condition.get(cell.condition, self.seeds(cell.model))[: self.seed_limit]
 
@@ -47,8 +43,9 @@ class TableCatalog(Catalog):
         """Return a key for each cell of an unpaired comparison. Cells with equal keys come from the same runs.
 
         Conditions of one model that have the same seeds count as the same runs. The exception is a comparison between
-        conditions of a single model, whose two sides count as separate runs. The sign of a cell's weight tells which
-        side it is on.
+        conditions of a single model, such as `net.a > net.b`: there, the plan's `paired: false` can only mean that the
+        two sides are separate runs. `weights` gives each cell's coefficient in the difference between the two sides,
+        so its sign tells which side the cell is on.
         """
         is_within_one_model = (
             len({cell.model for cell in weights}) == 1 and len({cell.condition for cell in weights}) > 1
@@ -61,8 +58,9 @@ class TableCatalog(Catalog):
     def too_few_seeds_remedy(self, model: str) -> str:
         """Return advice on how to get a larger sample."""
         return (
-            "Run the experiment with several seeds. One result under several seeds is still one. A single run can be "
-            'judged over its items or tasks: name their column as "example", under "examples: sampled".'
+            "Run the experiment with several seeds. Copying one result to several seeds does not add evidence. To "
+            'test a single run over its items or tasks instead, set "example" to their column, and keep '
+            '"examples: sampled" under "analysis".'
         )
 
     def has_blocks(self, cell: Cell) -> bool:
@@ -98,8 +96,8 @@ class TableCatalog(Catalog):
 
     def _has_role(self, cell: Cell, role: str) -> bool:
         """Return whether the table provides `role` ("example" or "cluster") for a cell, in a column or in headers."""
-        column = self.plan.columns.get(cell.measure, TableMeasure())
-        return bool(getattr(self.plan.table_of(cell.model), role)) or role in column.captured_roles
+        measure_options = self.plan.columns.get(cell.measure, TableMeasure())
+        return bool(getattr(self.plan.table_of(cell.model), role)) or role in measure_options.captured_roles
 
     def seeds_are_declared(self, model: str) -> bool:
         return declared_seeds(self.plan, model) is not None
@@ -114,7 +112,10 @@ class TableCatalog(Catalog):
         return self.inventory.spans[measure]
 
     def reliable_range(self, measure: str) -> tuple[float, float] | None:
-        """Return the range that a measure cannot leave. An inferred range does not count for an unbounded measure."""
+        """Return the range that a measure cannot leave, or None if no such range is known.
+
+        A loss whose values happen to lie between 0 and 1, for example, gets that range inferred but is not bound by it.
+        """
         is_unbounded = self.plan.columns.get(measure, TableMeasure()).name_has_word(measure, UNBOUNDED_MEASURE_WORDS)
         return None if self.is_range_guessed(measure) and is_unbounded else self.value_range(measure)
 
@@ -133,8 +134,9 @@ class TableCatalog(Catalog):
             return next(iter(self.measures))
         plan_measures = {*self.plan.columns, *(name for entry in all_entries(self.plan) for name in entry.measure)}
         preferred = {name.casefold() for name in plan_measures} or {"accuracy"}
-        # The sets are equal only if there is a single preferred name.
-        candidates = [name for name in self.measures if {name.casefold()} == preferred]
+        if len(preferred) > 1:
+            return None
+        candidates = [name for name in self.measures if name.casefold() in preferred]
         return candidates[0] if len(candidates) == 1 else None
 
 
@@ -161,10 +163,11 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
         *(name for name in mentioned.measures if name not in map(strip_sweep_label, plan.columns)),
     }
     ranges = {name: plan.columns.get(name, TableMeasure()).range for name in sorted(measures) or ["value"]}
+    placeholder_seeds = (0,) if plan.has_examples else (0, 1)
     return TableInventory(
-        seeds={model: declared_seeds(plan, model) or ((0,) if plan.has_examples else (0, 1)) for model in models},
+        seeds={model: declared_seeds(plan, model) or placeholder_seeds for model in models},
         conditions=dict.fromkeys(models, (NO_CONDITION,) if terms_are_models else tuple(terms)),
-        spans={name: (span[0], span[1]) if span else None for name, span in ranges.items()},
+        spans={name: (limits[0], limits[1]) if limits else None for name, limits in ranges.items()},
     )
 
 

@@ -3,9 +3,6 @@
 A plan is usually locked before its table exists, when no name can be looked up yet. Hypotheses are therefore compared
 by how they are written. Model and condition names select the table's rows, so they are part of the definition. A
 measure is identified by its column and its conversion to numbers, whatever the plan calls it.
-
-`plan.listed` holds the models that the plan lists, and `plan.columns` the measures that it declares. The table may have
-others.
 """
 
 import itertools
@@ -24,7 +21,10 @@ from hypotest.spec.options import writable_fields
 from hypotest.spec.tables import ExcludedValues, TableMeasure, TableOptions
 
 WHOLE_TABLE: frozenset[Hashable] = frozenset({"table"})
-"""The single key for all of a table's trials. They all become visible together, as soon as the file exists."""
+"""Stands for all of a table's trials, when recording which results an author may have seen.
+
+Other sources record that for each trial. A table's trials all become visible together, as soon as its file exists.
+"""
 
 
 class _WrittenComparison(NamedTuple):
@@ -32,14 +32,18 @@ class _WrittenComparison(NamedTuple):
 
     Attributes:
         key: A value that is equal for comparisons that are written equivalently.
-        families: The family of each model involved (`net` for `net[wide]`), or None if that depends on the table.
+        model_families: The family of each model in it (`net` for `net[wide]`), or None if the table determines them.
     """
 
     key: Hashable
-    families: frozenset[str] | None
+    model_families: frozenset[str] | None
 
     def may_share_a_model(self, other: "_WrittenComparison") -> bool:
-        return self.families is None or other.families is None or bool(self.families & other.families)
+        return (
+            self.model_families is None
+            or other.model_families is None
+            or bool(self.model_families & other.model_families)
+        )
 
 
 def definitions_from_plan(plan: Plan) -> Iterator[HypothesisDefinition]:
@@ -94,22 +98,28 @@ def table_rows_key(table: TableOptions) -> Hashable:
 
 def measure_column_key(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable, Hashable]:
     """Return the column that a measure reads, followed by the options that convert its text to numbers."""
-    column = plan.columns.get(measure, TableMeasure())
-    return column.column or measure, column.scale, frozenset(column.values.items()), column.missing
+    options = plan.columns.get(measure, TableMeasure())
+    return options.column or measure, options.scale, frozenset(options.values.items()), options.missing
 
 
-def _parse_comparisons(entry: Control, texts: Sequence[str], margin: float, plan: Plan) -> Iterator[_WrittenComparison]:
+def _parse_comparisons(
+    hypothesis_or_control: Control, texts: Sequence[str], margin: float, plan: Plan
+) -> Iterator[_WrittenComparison]:
     """Yield the comparisons in the predictions `texts`, for each model and measure of a hypothesis or control."""
-    # Below, a model or measure of None means that the entry names none, which leaves the choice to the table.
-    models: list[str | None] = [model for name in entry.model for model in _expand_model_name(name, plan)]
-    for text, model, measure in itertools.product(texts, models or [None], entry.measure or [None]):
+    # Below, a model or measure of None means that the plan names none, so the table's only or default one is used.
+    models: list[str | None] = [
+        model for name in hypothesis_or_control.model for model in _expand_model_name(name, plan)
+    ]
+    for text, model, measure in itertools.product(texts, models or [None], hypothesis_or_control.measure or [None]):
         prediction = grammar.parse_prediction(text)
         for relation, sides in zip(prediction.relations, itertools.pairwise(prediction.sides), strict=True):
             builder = _ExpressionKeyBuilder(plan, model)
             left, right = (builder.build(side, measure) for side in sides)
             depends_on_table = None in builder.models
-            families = None if depends_on_table else frozenset(strip_sweep_label(str(name)) for name in builder.models)
-            yield _WrittenComparison((canonical_comparison(left, relation, right), margin), families)
+            model_families = (
+                None if depends_on_table else frozenset(strip_sweep_label(str(name)) for name in builder.models)
+            )
+            yield _WrittenComparison((canonical_comparison(left, relation, right), margin), model_families)
 
 
 def _expand_model_name(name: str, plan: Plan) -> list[str]:
@@ -160,13 +170,13 @@ class _ExpressionKeyBuilder:
         plan = self._plan
         declared = lookup_name(name, plan.columns)
         # If the plan renames a column such as `acc[a]`, the family name `acc` no longer selects that column.
-        renamed = {
-            entry.column
-            for entry in plan.columns.values()
-            if entry.column and entry.column != name and strip_sweep_label(entry.column) == name
+        renamed_columns = {
+            options.column
+            for options in plan.columns.values()
+            if options.column and options.column != name and strip_sweep_label(options.column) == name
         }
         measures_by_label = declared or {None: name}  # An undeclared measure has no sweep label.
         column_keys = frozenset(
             (label, measure_column_key(measure, plan)) for label, measure in measures_by_label.items()
         )
-        return column_keys, frozenset(() if declared else renamed)
+        return column_keys, frozenset(() if declared else renamed_columns)

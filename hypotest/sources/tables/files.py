@@ -39,10 +39,7 @@ _MAX_SCANNED_FILES = 10_000
 
 
 def table_pattern(plan: Plan, folder: Path) -> PathPattern:
-    """Return the pattern of the table's path. A relative path starts at `folder`.
-
-    The pattern's `root` is the folder before its first wildcard, and its `tail` is the rest.
-    """
+    """Return the pattern of the table's path. A relative path starts at `folder`."""
     assert plan.table
     with errors_under("table", "path"):
         return PathPattern.parse(plan.table.path, folder)
@@ -58,10 +55,14 @@ def find_table_files(plan: Plan, folder: Path, space: Workspace | None = None) -
         matches = pattern.find_matches(make_name_matcher(plan))
     if not pattern.has_wildcards:
         return matches
-    root = pattern.root.resolve()
+    base_folder = pattern.root.resolve()
     outputs = [space.trials_folder.resolve(), space.analysis_folder.resolve()] if space else []
-    excluded = tuple(f"{output.relative_to(root).as_posix()}/" for output in outputs if output.is_relative_to(root))
-    return [file for file in matches if not file.name.startswith(excluded) and not _is_plan_or_lock_file(file.name)]
+    output_prefixes = tuple(
+        f"{output.relative_to(base_folder).as_posix()}/" for output in outputs if output.is_relative_to(base_folder)
+    )
+    return [
+        file for file in matches if not file.name.startswith(output_prefixes) and not _is_plan_or_lock_file(file.name)
+    ]
 
 
 def find_files_for_version(space: Workspace, plan: Plan) -> list[FileMatch]:
@@ -84,13 +85,13 @@ def find_similar_tables(pattern: PathPattern) -> list[Path]:
     """
     if not pattern.has_wildcards:
         return _find_similar_names(pattern.path, lambda path: path.suffix.lower() in TABLE_FILE_SUFFIXES)
-    roots = [pattern.root] if pattern.root.is_dir() else _find_similar_names(pattern.root, Path.is_dir)
+    base_folders = [pattern.root] if pattern.root.is_dir() else _find_similar_names(pattern.root, Path.is_dir)
     # Replace every component of the pattern by "*", except for "**".
     any_name_pattern = re.sub(r"(?<![^/])(?!\*\*/)[^/]+", "*", pattern.tail)
     candidates = (
-        root / name
-        for root in roots
-        for name in itertools.islice(PathPattern(root, any_name_pattern).glob_names(), _MAX_SCANNED_FILES)
+        base_folder / name
+        for base_folder in base_folders
+        for name in itertools.islice(PathPattern(base_folder, any_name_pattern).glob_names(), _MAX_SCANNED_FILES)
     )
     tables = [
         path
@@ -106,37 +107,39 @@ def missing_table_warning(pattern: PathPattern, similar: Sequence[Path]) -> Note
     text = f"The table {pattern.path} does not exist yet, so the plan's names and columns were not checked against it."
     if similar:
         name = similar[0] if pattern.has_wildcards else similar[0].name
-        text += f' If "{name}" is meant, correct the path: its results exist, and cannot be confirmatory.'
+        text += (
+            f' If you meant "{name}", correct the path. '
+            "Its results already exist, so hypotheses about them cannot be confirmatory."
+        )
         return Note("similar_table_exists", text)
     return Note("table_not_yet_written", text)
 
 
 def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: Lock) -> bool:
-    """Return whether a file of the table already existed, elsewhere, when the plan was locked without a table.
+    """Return whether a file of the table is older than the lock, although the table's path was empty at locking.
 
-    The evidence is a modification time before the lock, or the same hash as a similar file that the lock recorded.
+    That happens if the author keeps existing results elsewhere, locks the plan, and then moves them into place. The
+    evidence is a modification time before the lock, or the same hash as a similarly named file that the lock recorded.
     A table with a plain path is checked only on the first run. A pattern may match new files on any run.
     """
     versions_before_table = [version for version in lock.versions if version.table_absent]
     if not versions_before_table or (lock.runs and not pattern.has_wildcards):
         return False
     locked_at = datetime.fromisoformat(versions_before_table[-1].time).timestamp() - _CLOCK_SKEW_SECONDS
-    # `other_tables` has the hashes of the similarly named files that existed when the version was locked.
-    recorded_hashes = set(versions_before_table[-1].other_tables)
+    similar_file_hashes = set(versions_before_table[-1].other_tables)
     return any(
-        file.path.stat().st_mtime < locked_at or (recorded_hashes and hash_file(file.path) in recorded_hashes)
+        file.path.stat().st_mtime < locked_at or (similar_file_hashes and hash_file(file.path) in similar_file_hashes)
         for file in files
     )
 
 
 def require_not_an_output(space: Workspace, table: Path) -> None:
     """Raise an error if the table is one of the files that the study itself writes."""
-    subfolders = ("", PILOT_FOLDER)  # The study's own outputs are in no subfolder.
+    subfolders = ("", PILOT_FOLDER)  # A pilot writes into a subfolder, and the study itself does not.
     if table.resolve() in {file.resolve() for subfolder in subfolders for file in space.output_files(subfolder)}:
-        problem = f"the run writes {table} itself, and would replace this table."
-        raise InputError(problem, "Keep the table elsewhere, or give another --out.", code="table_is_an_output").at(
-            "table", "path"
-        )
+        problem = f'"hypotest run" writes its own output to {table}, and would overwrite the table.'
+        remedy = "Move the table elsewhere, or choose another output folder with --out."
+        raise InputError(problem, remedy, code="table_is_an_output").at("table", "path")
 
 
 def _find_similar_names(path: Path, is_candidate: Callable[[Path], bool]) -> list[Path]:

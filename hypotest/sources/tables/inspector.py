@@ -27,12 +27,13 @@ from hypotest.stats.differences import FloatArray
 from hypotest.trials.measurements import Measurements
 
 _TIMING_WORDS = r"time|runtime|walltime|seconds?|secs?|ms|minutes|hours|latency|duration|elapsed|throughput"
-_TWO_FLOAT32_STEPS = 2.0**-22
+_FLOAT32_RELATIVE_TOLERANCE = 2.0**-22
 """Twice the relative spacing of float32 numbers."""
 _TIE_SIGNIFICANCE_LEVEL = 0.05
-_MAX_STEPS_IN_SMALLEST_GAP = 30
+# An accuracy on n examples lies on a grid with the spacing 1/n. These constants control how that spacing is estimated.
+_MAX_SPACINGS_IN_SMALLEST_GAP = 30
 _GRID_TOLERANCE = 0.15
-"""How far a gap may be from a whole number of grid steps, in steps."""
+"""How far a gap may be from a whole multiple of the grid's spacing, as a fraction of the spacing."""
 _MIN_SHARE_ON_GRID = 0.8
 
 
@@ -40,7 +41,8 @@ class TableInspector(Inspector):
     """Finds the distinct runs among a table's seeds by comparing their values."""
 
     duplicate_seeds_remedy = (
-        'Check that the seed has an effect. If the runs do differ, put a finer measure under "show".'
+        "Check that your program uses the seed. If the runs really differ, add a measure that tells them apart, "
+        'such as the loss, under "show".'
     )
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
@@ -51,9 +53,9 @@ class TableInspector(Inspector):
         self._cached_distinct_seeds = functools.cache(self._find_distinct_seeds)
 
     def distinct_seed_positions(self, comparison: Comparison) -> list[int]:
-        return self.distinct_among(comparison.cells, comparison.seeds)
+        return self.distinct_seed_positions_for_cells(comparison.cells, comparison.seeds)
 
-    def distinct_among(self, cells: Sequence[Cell], seeds: tuple[int, ...]) -> list[int]:
+    def distinct_seed_positions_for_cells(self, cells: Sequence[Cell], seeds: tuple[int, ...]) -> list[int]:
         """Return the positions in `seeds` of the runs that are not copies of an earlier run.
 
         If the cells have per-example scores, runs are compared by their block sums. Otherwise they are compared by
@@ -89,8 +91,8 @@ class TableInspector(Inspector):
             return HypothesisRemarks()
         note = Note(
             "members_from_table",
-            f"The verdict is about those members of {format_list(families)} that the table holds, "
-            "as the plan lists none.",
+            f"The plan does not list the members of {format_list(families)}, "
+            "so the verdict applies to those that the table holds.",
         )
         return HypothesisRemarks(scope_notes=(note,))
 
@@ -140,9 +142,11 @@ def _first_occurrences(keys: Sequence[Hashable]) -> list[int]:
 
 
 def _merge_rounding_noise(values: FloatArray) -> FloatArray:
-    """Make values equal if they are within two float32 rounding steps of each other."""
-    levels = np.unique(values[np.isfinite(values)])
-    group_starts = levels[np.diff(levels, prepend=-np.inf) > _TWO_FLOAT32_STEPS * np.abs(levels)]
+    """Make values equal if they are within float32 rounding error of each other."""
+    distinct_values = np.unique(values[np.isfinite(values)])
+    group_starts = distinct_values[
+        np.diff(distinct_values, prepend=-np.inf) > _FLOAT32_RELATIVE_TOLERANCE * np.abs(distinct_values)
+    ]
     # Replace each value by the start of its group. The search gives the group's index plus one, so pad the front.
     snapped = np.append(np.nan, group_starts)[np.searchsorted(group_starts, values, "right")]
     return np.where(np.isfinite(values), snapped, values)
@@ -153,27 +157,29 @@ def _may_tie_by_chance(values: FloatArray, ties: int) -> bool:
 
     An accuracy on few examples, for instance, can take only a few values. `values` has the shape (cells, seeds).
 
-    Two normal draws round to the same grid point with probability step / (2 sqrt(pi) sd). Cells may be correlated, so
-    only the two smallest of these probabilities are multiplied. The number of ties is then compared with a Poisson
+    Two normal draws round to the same grid point with probability spacing / (2 sqrt(pi) sd). Cells may be correlated,
+    so only the two smallest of these probabilities are multiplied. The number of ties is then compared with a Poisson
     distribution.
     """
-    chances = []
+    tie_probabilities = []
     for row in values:
         finite = row[np.isfinite(row)]
-        levels = np.unique(finite)
-        if len(levels) > 1:
-            step = _estimate_grid_step(np.diff(levels))
-            chances.append(min(1.0, step / (2 * math.sqrt(math.pi) * float(finite.std()))))
-    chances.sort()
+        distinct_values = np.unique(finite)
+        if len(distinct_values) > 1:
+            spacing = _estimate_grid_spacing(np.diff(distinct_values))
+            tie_probabilities.append(min(1.0, spacing / (2 * math.sqrt(math.pi) * float(finite.std()))))
+    tie_probabilities.sort()
     _, n_seeds = values.shape
-    expected_ties = math.comb(n_seeds, 2) * math.prod(chances[:2])
-    # `pdtrc(k - 1, mean)` is the Poisson probability of k or more.
-    return ties <= 2 * expected_ties or bool(special.pdtrc(ties - 1, expected_ties) > _TIE_SIGNIFICANCE_LEVEL)
+    expected_ties = math.comb(n_seeds, 2) * math.prod(tie_probabilities[:2])
+    if ties <= 2 * expected_ties:
+        return True
+    p_value = special.pdtrc(ties - 1, expected_ties)  # The Poisson probability of at least this many ties.
+    return bool(p_value > _TIE_SIGNIFICANCE_LEVEL)
 
 
-def _estimate_grid_step(gaps: FloatArray) -> float:
-    """Return the largest step such that most gaps between neighbouring values are roughly whole multiples of it."""
-    steps = gaps.min() / np.arange(1, _MAX_STEPS_IN_SMALLEST_GAP + 1)  # The candidates, largest first.
-    multiples = gaps / steps[:, None]
+def _estimate_grid_spacing(gaps: FloatArray) -> float:
+    """Return the largest spacing such that most gaps between neighbouring values are roughly whole multiples of it."""
+    spacings = gaps.min() / np.arange(1, _MAX_SPACINGS_IN_SMALLEST_GAP + 1)  # The candidates, largest first.
+    multiples = gaps / spacings[:, None]
     fits = (np.abs(multiples - multiples.round()) < _GRID_TOLERANCE).mean(axis=1) >= _MIN_SHARE_ON_GRID
-    return float(steps[fits].max() if fits.any() else steps.min())
+    return float(spacings[fits].max() if fits.any() else spacings.min())

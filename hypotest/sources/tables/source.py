@@ -32,10 +32,9 @@ class TableSource(Source):
     def prepare(self, space: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> "PreparedTable":
         """Validate the plan against its table. A table has no runs, so there are none to keep."""
         if pilot is not None:
-            remedy = 'Give "hypotest check" the --effect and --spread that your own pilot showed.'
-            raise InputError(
-                "a pilot runs trials, but this plan reads them from a table.", remedy, code="pilot_needs_runs"
-            ).at("table")
+            problem = "--pilot needs a plan that runs its own trials, but this plan reads them from a table."
+            remedy = 'Run a pilot yourself, and pass its results to "hypotest check" as --effect and --spread.'
+            raise InputError(problem, remedy, code="pilot_needs_runs").at("table")
 
         from hypotest.sources.tables.collector.preparation import prepare_table
 
@@ -66,26 +65,27 @@ class TableSource(Source):
         if was_amended or find_files_for_version(space, space.plan):
             return FileCheckResult(should_recollect=True)
         return FileCheckResult(
-            notes=[Note("table_not_here", "The table is not here, so its stored trials were judged.")]
+            notes=[Note("table_not_here", "The table was not found, so the stored trials were analysed instead.")]
         )
 
     def is_outdated(self, space: Workspace, run: RunEntry) -> bool:
-        # `run.table` is the inventory of the trials that the run read. Its `digest` is the hash of all of them.
-        if not (run.table and find_files_for_version(space, space.plan)):
+        """Return whether the table now gives other trials than those that the run read."""
+        recorded_inventory = run.table
+        if not (recorded_inventory and find_files_for_version(space, space.plan)):
             return False
         table = self.prepare(space).table
-        return table is None or table.inventory.digest != run.table.digest
+        return table is None or table.inventory.digest != recorded_inventory.digest
 
     def find_altered_trials(self, measurements: "Measurements", lock: Lock, run: RunEntry) -> list[str]:
         assert run.table
-        # An anonymous report may withhold names that the table's hash covers. In that case, compare the
-        # hashes of the individual trials' values.
+        # The hash of the whole table covers names that an anonymous report may have withheld, and then cannot match.
+        # In that case, compare the hash of each trial's value instead.
         is_same = run.table.digest == measurements.digest or (
             lock.is_anonymous
             and set(hash_trials(measurements.trials.iter_rows(named=True))) == _recorded_value_hashes(run.table)
         )
         if not is_same or lock.version_of(run) != lock.version_for_judging(run):
-            return ["These are not the trials that the lock says were read from the table under its latest version."]
+            return ["The stored trials differ from those that the lock records for the latest version of the plan."]
         return []
 
 

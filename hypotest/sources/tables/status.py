@@ -1,17 +1,17 @@
 """Decide whether the hypotheses of a table plan are confirmatory.
 
-hypotest cannot observe the program that writes the table, so it relies on the order of events in the lock. A plan
-version is called blind if it was locked before the table existed.
+hypotest cannot observe the program that writes the table, so it relies on the order of events in the lock.
 
-- Without a blind version, every hypothesis is retrospective.
-- A hypothesis is confirmatory if it is unchanged since the last blind version, and the table still holds the seeds and
+- If no version of the plan was locked before the table existed, every hypothesis is retrospective.
+- A hypothesis is confirmatory if it is unchanged since the last such version, and the table still holds the seeds and
   values that were first read for it.
 - Any other hypothesis is exploratory.
 
 A hypothesis's scope is the models, conditions and seeds that its names resolve to in the table.
 
-Each run records a hash of every value that it read. `TableSnapshot` loads that record, and `FirstSeenResults` compares
-the latest snapshot with the earlier ones. `compute_table_statuses` is the entry point.
+Each time that `hypotest run` reads the table, the lock records a hash of every value. `TableReading` loads one such
+record, and `FirstSeenResults` compares the latest reading with the earlier ones. `compute_table_statuses` is the entry
+point.
 """
 
 import dataclasses
@@ -45,13 +45,13 @@ from hypotest.spec.notes import Note
 
 _PREDATES_NOTE = Note(
     "table_predates_lock",
-    "The table had been written before the plan was locked, though not to the path that the plan names.",
+    "The table already existed when the plan was locked, although at another path than the one that the plan names.",
 )
-_REVISED = "revised"
+_CHANGED_RESULTS_SCOPE = "revised"
 """Replaces a hypothesis's scope once the table no longer holds the results that were first read for it."""
 
 
-class TableSnapshot(NamedTuple):
+class TableReading(NamedTuple):
     """What one run read from the table.
 
     Attributes:
@@ -69,7 +69,7 @@ class TableSnapshot(NamedTuple):
     unpaired_seeds: SeedsByModelAndCondition
 
     @property
-    def seeds_are_counted(self) -> bool:
+    def seeds_may_start_at_one(self) -> bool:
         """Whether the plan pairs its runs and gives only their number, so that seeds may start at 0 or at 1."""
         table = self.design.plan.table
         return bool(table and table.seeds_are_counted and self.design.plan.analysis.paired)
@@ -88,37 +88,37 @@ class TableSnapshot(NamedTuple):
 class FirstSeenResults:
     """Remembers each model's seeds and each trial's value as they were when a run first read them."""
 
-    def __init__(self, snapshots: Sequence[TableSnapshot]) -> None:
+    def __init__(self, readings: Sequence[TableReading]) -> None:
         self._first_seeds: dict[str, tuple[int, ...]] = {}
         self._first_hashes: dict[Hashable, str] = {}
         self._seen_seeds: dict[tuple[Cell, int], set[int]] = defaultdict(set)
         """For each cell and planned number of seeds, the seeds that were read."""
         self._unpaired_history: dict[Hashable, list[tuple[int, ...]]] = defaultdict(list)
-        """For each model and condition, the seeds of the unpaired runs in each snapshot."""
-        for snapshot in snapshots:
-            for model in snapshot.design.catalog.models:
-                self._first_seeds.setdefault(model, snapshot.design.catalog.seeds(model))
-            for model, seeds_by_condition in snapshot.unpaired_seeds.items():
+        """For each model and condition, the seeds of the unpaired runs in each reading."""
+        for reading in readings:
+            for model in reading.design.catalog.models:
+                self._first_seeds.setdefault(model, reading.design.catalog.seeds(model))
+            for model, seeds_by_condition in reading.unpaired_seeds.items():
                 for condition, seeds in seeds_by_condition.items():
                     # Negative seeds are placeholders for runs that are not in the table yet.
                     self._unpaired_history[model, condition].append(tuple(seed for seed in seeds if seed >= 0))
-            for (cell, seed), value_hash in snapshot.value_hashes.items():
-                self._first_hashes.setdefault(snapshot.trial_key(cell, seed), value_hash)
-                if snapshot.seeds_are_counted:
-                    self._seen_seeds[cell, len(snapshot.design.seeds_of(cell))].add(seed)
+            for (cell, seed), value_hash in reading.value_hashes.items():
+                self._first_hashes.setdefault(reading.trial_key(cell, seed), value_hash)
+                if reading.seeds_may_start_at_one:
+                    self._seen_seeds[cell, len(reading.design.seeds_of(cell))].add(seed)
 
-    def is_unchanged(self, claim: ResolvedHypothesis, snapshot: TableSnapshot) -> bool:
+    def is_unchanged(self, claim: ResolvedHypothesis, reading: TableReading) -> bool:
         """Return whether a hypothesis and its controls still have the seeds and values that were first read.
 
         Filling in a value that was missing does not count as a change.
         """
-        design = snapshot.design
+        design = reading.design
         catalog = design.catalog
         cells = collect_cells(design.required_comparisons(claim))
         undeclared_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
         if any(self._first_seeds[model] != catalog.seeds(model) for model in undeclared_models):
             return False
-        if snapshot.seeds_are_counted:
+        if reading.seeds_may_start_at_one:
             for cell in cells:
                 seeds = design.seeds_of(cell)
                 # This catches a table whose seeds changed from 0 ... N - 1 to 1 ... N.
@@ -128,8 +128,8 @@ class FirstSeenResults:
             for earlier_seeds in self._unpaired_history.get((cell.model, cell.condition), ()):
                 if not _keeps_earlier_runs(design.seeds_of(cell), earlier_seeds, design.plan.analysis.looks):
                     return False
-        trials = (trial for trial in design.trials(cells) if trial in snapshot.value_hashes)
-        return all(self._first_hashes[snapshot.trial_key(*trial)] == snapshot.value_hashes[trial] for trial in trials)
+        trials = (trial for trial in design.trials(cells) if trial in reading.value_hashes)
+        return all(self._first_hashes[reading.trial_key(*trial)] == reading.value_hashes[trial] for trial in trials)
 
 
 def _keeps_earlier_runs(seeds: Sequence[int], earlier_seeds: Sequence[int], looks: Sequence[int]) -> bool:
@@ -144,7 +144,7 @@ def table_design(lock: Lock, run: RunEntry) -> Design:
     return resolve_design(plan, TableCatalog(plan, run.table))
 
 
-def load_snapshot(lock: Lock, run: RunEntry) -> TableSnapshot:
+def load_reading(lock: Lock, run: RunEntry) -> TableReading:
     """Return what a run read from the table, according to its lock entry."""
     assert run.table
     hashed_trials = run.table.marks
@@ -154,22 +154,22 @@ def load_snapshot(lock: Lock, run: RunEntry) -> TableSnapshot:
     }
     design = table_design(lock, run)
     claims = tuple(zip(definitions_from_plan(design.plan), design.hypotheses, strict=True))
-    return TableSnapshot(design, plan_rows_key(design.plan), claims, value_hashes, unpaired_seeds=run.table.runs)
+    return TableReading(design, plan_rows_key(design.plan), claims, value_hashes, unpaired_seeds=run.table.runs)
 
 
-def describe_table_changes(latest: TableSnapshot, earlier: Sequence[TableSnapshot]) -> Iterator[Note]:
+def describe_table_changes(latest: TableReading, earlier: Sequence[TableReading]) -> Iterator[Note]:
     """Yield notes on the values that were replaced, removed or added since earlier runs read the table.
 
     Only trials that both runs would have used are compared.
     """
     changes: dict[str, dict[str, None]] = {"replaced": {}, "removed": {}, "added": {}}
-    for snapshot in earlier:
-        for cell, seed in dict.fromkeys([*snapshot.value_hashes, *latest.value_hashes]):
-            old_hash = snapshot.value_hashes.get((cell, seed))
+    for reading in earlier:
+        for cell, seed in dict.fromkeys([*reading.value_hashes, *latest.value_hashes]):
+            old_hash = reading.value_hashes.get((cell, seed))
             new_hash = latest.value_hashes.get((cell, seed))
-            if old_hash == new_hash or not (snapshot.includes_trial(cell, seed) and latest.includes_trial(cell, seed)):
+            if old_hash == new_hash or not (reading.includes_trial(cell, seed) and latest.includes_trial(cell, seed)):
                 continue
-            if snapshot.trial_key(cell, seed) != latest.trial_key(cell, seed):
+            if reading.trial_key(cell, seed) != latest.trial_key(cell, seed):
                 continue
             if old_hash and new_hash:
                 event = "replaced"
@@ -188,10 +188,10 @@ def describe_table_changes(latest: TableSnapshot, earlier: Sequence[TableSnapsho
 
 
 class _Renaming(NamedTuple):
-    """A hypothesis (`new`) that tests the same values as a confirmatory hypothesis (`origin`) under other names."""
+    """A hypothesis that tests the same values as a confirmatory hypothesis, but under other names."""
 
-    new: HypothesisDefinition
-    origin: HypothesisDefinition
+    renamed: HypothesisDefinition
+    confirmatory_original: HypothesisDefinition
 
 
 def compute_table_statuses(lock: Lock, judged_run: RunEntry | None = None) -> Statuses:
@@ -215,45 +215,50 @@ def compute_table_statuses(lock: Lock, judged_run: RunEntry | None = None) -> St
 
 
 def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) -> Statuses:
-    """Compute the statuses from the order of the lock's entries alone. Reports in format 1 used no other rule."""
+    """Compute the statuses from the order of the lock's entries alone.
+
+    Unlike `compute_table_statuses`, this does not require a fixed sample size. Reports in format 1 did not either.
+    """
     runs = [run for run in lock.runs if run.table]
     if judged_run:
         runs.append(judged_run)
-    snapshots = [load_snapshot(lock, run) for run in runs]
+    readings = [load_reading(lock, run) for run in runs]
     entries = [entry for entry in lock.entries if entry.kind in ("register", "amend", "run")]
-    # Only the versions before the first run, and before any version that saw the table, count as blind.
-    blind_count = len(list(itertools.takewhile(_is_blind, entries)))
-    blind_versions = lock.versions[:blind_count]
+    # Stop counting at the first run, or at the first version that was locked while the table existed.
+    versions_before_table_count = len(list(itertools.takewhile(_was_locked_before_table, entries)))
+    versions_before_table = lock.versions[:versions_before_table_count]
     plan = lock.versions[-1].plan
-    notes = tuple(_history_notes(plan, blind_versions, snapshots))
-    since_last_blind = lock.versions[max(0, len(blind_versions) - 1) :]
+    notes = tuple(_history_notes(plan, versions_before_table, readings))
+    later_versions = lock.versions[max(0, len(versions_before_table) - 1) :]
     earlier_definitions = (
-        definition for version in since_last_blind for definition in definitions_from_plan(version.plan)
+        definition for version in later_versions for definition in definitions_from_plan(version.plan)
     )
-    # Controls are late if they were added after the table existed.
+    # A control is late if it was added after the table existed.
     late_controls = find_late_controls(definitions_from_plan(plan), earlier_definitions)
-    if blind_versions and any(run.table_predates for run in runs):
-        blind_versions = []
+    if versions_before_table and any(run.table_predates for run in runs):
+        versions_before_table = []
         notes = (_PREDATES_NOTE, *notes)
-    if not blind_versions:
+    if not versions_before_table:
         return Statuses(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes, late=late_controls)
 
     # A plan may leave its seeds and family members open. The first table on which a hypothesis is judged fixes them.
-    first_seen = FirstSeenResults(snapshots)
+    first_seen = FirstSeenResults(readings)
     first_scopes: dict[Hashable, Hashable] = {}
     latest_scopes: dict[Hashable, Hashable] = {}
-    for snapshot in snapshots:
-        for definition, claim in snapshot.claims:
-            scope = _resolved_scope(claim, snapshot)
+    for reading in readings:
+        for definition, claim in reading.claims:
+            scope = _resolved_scope(claim, reading)
             first_scopes.setdefault(definition.prediction, scope)
-            latest_scopes[definition.prediction] = scope if first_seen.is_unchanged(claim, snapshot) else _REVISED
+            latest_scopes[definition.prediction] = (
+                scope if first_seen.is_unchanged(claim, reading) else _CHANGED_RESULTS_SCOPE
+            )
     registered = [
-        _with_scope(definition, first_scopes) for definition in definitions_from_plan(blind_versions[-1].plan)
+        _with_scope(definition, first_scopes) for definition in definitions_from_plan(versions_before_table[-1].plan)
     ]
     current = [_with_scope(definition, latest_scopes) for definition in definitions_from_plan(plan)]
-    renamings = _find_renamings(registered, snapshots, first_seen)
+    renamings = _find_renamings(registered, readings, first_seen)
     current = [_undo_renaming(definition, registered, renamings) for definition in current]
-    table_has_existed = len(blind_versions) < len(entries)
+    table_has_existed = len(versions_before_table) < len(entries)
     seen_results = [SeenResults(WHOLE_TABLE, registered)] if table_has_existed else []
     statuses = dataclasses.replace(compute_statuses(current, seen_results, notes), late=late_controls)
     return with_registered_verdicts(statuses, lock)
@@ -262,38 +267,39 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
 def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note | None:
     """Return the reason why no hypothesis is confirmatory even if the plan was locked before its table, or None.
 
-    Either an unrecorded run has already read the table, or the plan does not fix its sample size.
+    Either the table was already read by a run that is missing from the lock, or the plan leaves its sample size open.
     """
     runs = [*lock.runs, judged_run] if judged_run else lock.runs
-    # `found` lists the trials that were in the output folder before the run started.
     if any(run.found for run in runs):
         return Note(
             "unrecorded_table_read",
-            "A run that this lock does not record had read a table for this plan, so no hypothesis is confirmatory.",
+            "A table was already read for this plan in a run that the lock does not record, "
+            "so no hypothesis is confirmatory.",
         )
-    blind_versions = [version for version in lock.versions if version.table_absent]
-    if not blind_versions:
+    versions_before_table = [version for version in lock.versions if version.table_absent]
+    if not versions_before_table:
         return None
-    plan = blind_versions[-1].plan
+    plan = versions_before_table[-1].plan
     if plan.has_examples and not plan.fixes_sample_size:
         return Note(
             "sample_size_not_fixed",
-            'The plan gives neither its "seeds" nor the number of its "examples", so the author could stop at '
-            "whichever had arrived. No hypothesis is confirmatory unless that is fixed before the table exists.",
+            'The plan gives neither its "seeds" nor the number of its "examples", so the author could have '
+            "stopped collecting results at a favourable moment. A hypothesis is confirmatory only if the sample size "
+            "is fixed before the table exists.",
         )
     inventories = [run.table for run in runs if run.table]
     is_single_run = all(len(seeds) == 1 for inventory in inventories for seeds in inventory.seeds.values())
     if not plan.lists_seeds and not (plan.fixes_sample_size and is_single_run):
         return Note(
             "seeds_not_listed",
-            'The plan does not list its "seeds", so the author could stop at whichever runs had arrived. No hypothesis '
-            "is confirmatory unless they are listed before the table exists.",
+            'The plan does not list its "seeds", so the author could have stopped adding runs at a favourable moment. '
+            "A hypothesis is confirmatory only if the seeds are listed before the table exists.",
         )
     return None
 
 
 def _find_renamings(
-    registered: Sequence[HypothesisDefinition], snapshots: Sequence[TableSnapshot], first_seen: FirstSeenResults
+    registered: Sequence[HypothesisDefinition], readings: Sequence[TableReading], first_seen: FirstSeenResults
 ) -> list[_Renaming]:
     """Find the hypotheses that differ from a confirmatory hypothesis only in their names.
 
@@ -305,23 +311,25 @@ def _find_renamings(
     renamings: list[_Renaming] = []
     # Each confirmatory hypothesis, defined once by its original names and once by its values.
     confirmatory: list[tuple[HypothesisDefinition, HypothesisDefinition]] = []
-    for snapshot in snapshots:
+    for reading in readings:
         scoped_claims = [
-            (_with_scope(written, {written.prediction: _resolved_scope(claim, snapshot)}), claim)
-            for written, claim in snapshot.claims
+            (_with_scope(written, {written.prediction: _resolved_scope(claim, reading)}), claim)
+            for written, claim in reading.claims
         ]
-        cells_with_values = {cell for cell, _ in snapshot.value_hashes}
-        for (definition, claim), by_values in zip(scoped_claims, _define_by_values(snapshot), strict=True):
-            if not first_seen.is_unchanged(claim, snapshot) or not cells_with_values.issuperset(claim.cells):
+        cells_with_values = {cell for cell, _ in reading.value_hashes}
+        for (definition, claim), by_values in zip(scoped_claims, _define_by_values(reading), strict=True):
+            if not first_seen.is_unchanged(claim, reading) or not cells_with_values.issuperset(claim.cells):
                 continue
             original = _undo_renaming(definition, registered, renamings)
             if any(map(original.preserves, registered)):
                 confirmatory.append((original, by_values))
                 continue
-            matches = [origin for origin, origin_by_values in confirmatory if by_values.preserves(origin_by_values)]
-            if matches:
+            with_same_values = [
+                earlier for earlier, earlier_by_values in confirmatory if by_values.preserves(earlier_by_values)
+            ]
+            if with_same_values:
                 still_in_plan = {_undo_renaming(other, registered, renamings).prediction for other, _ in scoped_claims}
-                replaced = [origin for origin in matches if origin.prediction not in still_in_plan]
+                replaced = [earlier for earlier in with_same_values if earlier.prediction not in still_in_plan]
                 if replaced:
                     renamings.append(_Renaming(definition, replaced[0]))
     return renamings
@@ -333,39 +341,40 @@ def _undo_renaming(
     """Return the definition with its original prediction and controls, if the hypothesis was merely renamed."""
     if any(map(definition.preserves, registered)):
         return definition
-    for new, origin in renamings:
-        if definition.preserves(new):
-            return dataclasses.replace(definition, prediction=origin.prediction, controls=origin.controls)
+    for renamed, confirmatory_original in renamings:
+        if definition.preserves(renamed):
+            return dataclasses.replace(
+                definition, prediction=confirmatory_original.prediction, controls=confirmatory_original.controls
+            )
     return definition
 
 
-def _define_by_values(snapshot: TableSnapshot) -> list[HypothesisDefinition]:
+def _define_by_values(reading: TableReading) -> list[HypothesisDefinition]:
     """Return definitions that identify each cell by the hashes of its values instead of by its names."""
 
     def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
-        # A run group holds cells that were measured on the same runs, and so share their seeds.
         seeds = {cell: group.seeds for group in comparison.run_groups for cell in group.cells}
         terms = (
-            (tuple(snapshot.value_hashes.get((cell, seed)) for seed in seeds[cell]), weight)
+            (tuple(reading.value_hashes.get((cell, seed)) for seed in seeds[cell]), weight)
             for cell, weight in side.weights.items()
         )
         return frozenset(Counter(terms).items())
 
-    return build_definitions(snapshot.design, seen_trial_keys=lambda cells: WHOLE_TABLE, terms_key=terms_key)
+    return build_definitions(reading.design, seen_trial_keys=lambda cells: WHOLE_TABLE, terms_key=terms_key)
 
 
-def _is_blind(entry: LockEntry) -> bool:
+def _was_locked_before_table(entry: LockEntry) -> bool:
     """Return whether an entry is a plan version that was locked before the table existed."""
     return isinstance(entry, PlanVersion) and entry.table_absent
 
 
-def _resolved_scope(claim: ResolvedHypothesis, snapshot: TableSnapshot) -> Hashable:
+def _resolved_scope(claim: ResolvedHypothesis, reading: TableReading) -> Hashable:
     """Return a hypothesis's scope: the models, conditions and seeds that it resolved to, and its number of cells."""
 
     def seeds_key(seeds: tuple[int, ...]) -> Hashable:
-        if snapshot.unpaired_seeds:  # For unpaired runs, only their number is known in advance.
+        if reading.unpaired_seeds:  # For unpaired runs, only their number is known in advance.
             return len(seeds)
-        if snapshot.seeds_are_counted:  # It makes no difference whether the seeds start at 0 or at 1.
+        if reading.seeds_may_start_at_one:  # It makes no difference whether the seeds start at 0 or at 1.
             return tuple(range(len(seeds)))
         return seeds
 
@@ -382,21 +391,22 @@ def _with_scope(definition: HypothesisDefinition, scopes: dict[Hashable, Hashabl
 
 
 def _history_notes(
-    plan: Plan, blind_versions: Sequence[PlanVersion], snapshots: Sequence[TableSnapshot]
+    plan: Plan, versions_before_table: Sequence[PlanVersion], readings: Sequence[TableReading]
 ) -> Iterator[Note]:
     """Yield notes on a changed table path, on hypotheses dropped after they were judged, and on changed values."""
-    if len({version.plan.table.path for version in blind_versions if version.plan.table}) > 1:
+    if len({version.plan.table.path for version in versions_before_table if version.plan.table}) > 1:
         yield Note(
             "table_path_changed",
-            "An earlier version of this plan named another table. The lock does not show whether that one was seen.",
+            "An earlier version of this plan named another table. "
+            "The lock does not show whether the author saw the results in that table.",
         )
-    registered_names = set(blind_versions[-1].plan.hypotheses) if blind_versions else set()
+    registered_names = set(versions_before_table[-1].plan.hypotheses) if versions_before_table else set()
     judged = [
         definition
-        for snapshot in snapshots
-        for definition, _ in snapshot.claims
+        for reading in readings
+        for definition, _ in reading.claims
         if definition.name not in registered_names
     ]
     yield from describe_dropped_hypotheses(judged, list(definitions_from_plan(plan)))
-    if snapshots:
-        yield from describe_table_changes(snapshots[-1], snapshots[:-1])
+    if readings:
+        yield from describe_table_changes(readings[-1], readings[:-1])

@@ -37,7 +37,7 @@ def test_each_file_may_be_saved_in_its_own_way(tmp_path, odd):
     ("text", "code", "facts"),
     [
         ("step,accuracy\n\n5,high\n", "not_a_number", ["b/0.csv:3: ", '"high"']),
-        ("step,accuracy\n5,0.8,7\n", "too_many_fields", ["b/0.csv:2: ", "3 cells"]),
+        ("step,accuracy\n5,0.8,7\n", "too_many_fields", ["b/0.csv:2: ", "3 fields"]),
         ("step,accuracy\n5,0.8\n6,0.7\n", "repeated_rows", ["b/0.csv:3: ", "line 2 of b/0.csv", "line 3 of b/0.csv"]),
         ("step,accuracy\n5,85\n", "mixed_units", ["line 2 of b/0.csv"]),
         ('{"accuracy": 0.', "invalid_json", ["b/0.csv:1: "]),
@@ -137,9 +137,9 @@ def test_a_reader_is_told_what_the_best_row_was_chosen_from(tmp_path):
         "mixed_repeats",
     }
     told = [*result.reasons, *found.measurements.warnings(), *result.warnings]
-    find_note(told, "unequal_progress", "1 to 2")
+    find_note(told, "unequal_progress", "between 1 and 2")
     find_note(told, "best_across_hyperparameters", '"kind"')
-    find_note(told, "flaw_not_decisive", "measured")
+    find_note(told, "flaw_not_decisive", "also the measure")
 
 
 def test_numbers_as_keys_can_be_captured(tmp_path):

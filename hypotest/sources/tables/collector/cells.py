@@ -1,6 +1,6 @@
 """Assign the rows of a sheet to cells and seeds, and select the entries that a design needs.
 
-This takes two steps, because the design depends on the names in the table. `label_rows` runs first. Once the design is
+This takes two stages, because the design depends on the names in the table. `label_rows` runs first. Once the design is
 known, `LabelledSheet.select_entries` picks out its entries.
 
 An entry is the text at one row and column. In a wide table, `layout.wide_role` says whether each measure or each
@@ -37,24 +37,24 @@ class LabelledSheet(NamedTuple):
         sheet: The table as text.
         layout: The roles of the sheet's columns.
         rows: The rows of `layout` that have all their names and a seed. The seeds are integers.
-        skipped_count: The number of other rows, such as notes and summaries.
+        unlabelled_row_count: The number of rows that were skipped, such as notes and summaries.
         table_measures: The measures that the table has.
-        measure_sources: The table's name for each measure that the plan can refer to.
+        table_name_by_measure: The table's name for each measure that the plan can refer to.
     """
 
     plan: Plan
     sheet: Sheet
     layout: TableLayout
     rows: pl.DataFrame
-    skipped_count: int
+    unlabelled_row_count: int
     table_measures: list[str]
-    measure_sources: dict[str, str]
+    table_name_by_measure: dict[str, str]
 
     def select_entries(self, design: Design) -> tuple[SelectedEntries, pl.DataFrame]:
         """Return the entries that a design needs, and the non-empty entries of its cells that have other seeds."""
         assert self.plan.table
         layout = self.layout
-        entries = _design_entries(layout, self.rows, design, self.measure_sources)
+        entries = _design_entries(layout, self.rows, design, self.table_name_by_measure)
         planned_runs = pl.DataFrame(
             list({(cell.model, cell.condition, design.seeds_of(cell)) for cell in design.cells}),
             schema={"model": pl.String, "condition": pl.String, "seed": pl.List(pl.Int64)},
@@ -64,12 +64,12 @@ class LabelledSheet(NamedTuple):
             planned_runs, on=planned_runs.columns, how="anti"
         )
         value_column_names = (
-            cell.condition if layout.wide_role == "condition" else self.measure_sources.get(cell.measure)
+            cell.condition if layout.wide_role == "condition" else self.table_name_by_measure.get(cell.measure)
             for cell in design.cells
         )
         read_columns = {layout.value_columns.get(name or "") for name in value_column_names}
         unused_columns = {
-            column: header for column, header in layout.free_columns.items() if column not in read_columns
+            column: header for column, header in layout.columns_without_role.items() if column not in read_columns
         }
         entries = entries.join(planned_runs, on=planned_runs.columns, how="semi")
         return SelectedEntries(self.sheet, self.plan.table, entries, unused_columns), unplanned_entries
@@ -88,34 +88,32 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
     Raises:
         InputError: If a column is missing, or if a row may be a result but does not say of which trial.
     """
-    # The names that appear in the plan's predictions. An `unqualified` name may be a model or a condition.
     mentioned = find_mentioned_names(all_entries(plan))
     layout = _apply_plan_spelling(detect_layout(sheet, plan, mentioned), plan, mentioned)
     rows, unlabelled = _split_labelled(layout.rows if layout.seed_location else _number_runs(layout.rows))
-    skipped_count = _check_unlabelled(sheet, unlabelled, plan, mentioned, layout)
+    unlabelled_row_count = _count_skippable_rows(sheet, unlabelled, plan, mentioned, layout)
     if rows.is_empty():
-        problem = "no row has both a seed and all the names of a trial."
+        problem = "no row identifies a trial. Every row lacks a seed, or the name of its model, condition or measure."
         raise InputError(
             problem,
-            'Fill them in, or name other columns under "table" in the plan.',
+            'Fill in what is missing, or name the right columns under "table" in the plan.',
             code="no_labelled_rows",
             file=sheet.path,
         )
     table_measures = list(layout.value_columns) if layout.wide_role == "measure" else sorted(rows["measure"].unique())
-    measure_sources = _map_measure_sources(sheet, table_measures, plan)
-    return LabelledSheet(plan, sheet, layout, rows, skipped_count, table_measures, measure_sources)
+    table_name_by_measure = _map_measures_to_table_names(sheet, table_measures, plan)
+    return LabelledSheet(plan, sheet, layout, rows, unlabelled_row_count, table_measures, table_name_by_measure)
 
 
 def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNames) -> TableLayout:
-    """Return the layout with names in the plan's spelling. The "spelled" column keeps the originals for messages."""
-    # `plan.listed` holds the models that the plan declares, and `plan.columns` the options of its measures.
+    """Return the layout with names in the plan's spelling. "original_spelling" keeps the table's own."""
     plan_names = {
         "model": {*plan.listed, *mentioned.models, *mentioned.unqualified},
         "condition": mentioned.conditions | mentioned.unqualified,
-        "measure": mentioned.measures | {column.column or name for name, column in plan.columns.items()},
+        "measure": mentioned.measures | {options.column or name for name, options in plan.columns.items()},
     }
     roles_in_rows = [role for role in CELL_COLUMNS if role != layout.wide_role]
-    rows = layout.rows.with_columns(spelled=pl.concat_str(roles_in_rows, separator=" ", ignore_nulls=True))
+    rows = layout.rows.with_columns(original_spelling=pl.concat_str(roles_in_rows, separator=" ", ignore_nulls=True))
     for role in roles_in_rows:
         rows = rows.with_columns(
             pl.col(role).replace(canonical_spellings(rows[role].drop_nulls().unique(), plan_names[role]))
@@ -141,7 +139,7 @@ def _split_labelled(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return labelled, rows.filter(~is_labelled)
 
 
-def _check_unlabelled(
+def _count_skippable_rows(
     sheet: Sheet, rows: pl.DataFrame, plan: Plan, mentioned: MentionedNames, layout: TableLayout
 ) -> int:
     """Check that the rows without complete labels can be skipped safely, and return their number.
@@ -153,15 +151,16 @@ def _check_unlabelled(
     sheet_columns = [str(index) for index in range(len(sheet.header)) if str(index) in rows.columns]
     models = _relevant_models(rows["model"].unique(), mentioned, layout)
     for row in rows.filter(pl.col("model").is_in(models)).iter_rows(named=True):
-        # The sheet's own columns are gone if the table was unpivoted.
+        # A table with seeds in its headers was reshaped to one row per value, which removed the sheet's own columns.
         if sheet_columns:
             texts = [row[column] for column in sheet_columns if row[column]]
         else:
             texts = [row["seed"], row["value"]]
-        is_note = (len(texts) == 1 and not numerals.parse_seeds(texts)) or "".join(texts).startswith("# ")
+        is_single_text = len(texts) == 1 and not numerals.parse_seeds(texts)
+        is_note = is_single_text or "".join(texts).startswith("# ")
         # A horizontal rule, such as the one below the header of a Markdown table.
         is_rule = all(re.fullmatch(r":?[-–—=]+:?", text) for text in texts)
-        # A label such as "mean" stands in place of the seed, or in the first entry of the row.
+        # A summary row has a label such as "mean" in place of the seed, or as its first entry.
         is_summary = any(map(numerals.is_summary_label, (row["seed"], *texts[:1])))
         if is_note or is_rule or is_summary:
             continue
@@ -179,8 +178,11 @@ def _check_unlabelled(
                 row[LINE_COLUMN], f'the seed "{row["seed"]}" is not a whole number.', remedy, code="seed_not_integer"
             )
         if not plan.lists_seeds and not declared_seeds(plan, row["model"]):
-            remedy = "Fill it in, also where a spreadsheet had merged cells, or remove the row. "
-            remedy += 'If it is no result, you may instead list the "seeds" in the plan.'
+            remedy = (
+                "Fill in what is missing, or remove the row. Cells that were merged in a spreadsheet need the value "
+                'in every row. If the row is not a result, you can instead list the "seeds" in the plan, '
+                "and it will be skipped."
+            )
             raise sheet.error_at_line(
                 row[LINE_COLUMN], f"this row has no {' and no '.join(missing_roles)}.", remedy, code="row_missing_label"
             )
@@ -199,30 +201,30 @@ def _relevant_models(models: Iterable[str], mentioned: MentionedNames, layout: T
     ]
 
 
-def _map_measure_sources(sheet: Sheet, table_measures: list[str], plan: Plan) -> dict[str, str]:
+def _map_measures_to_table_names(sheet: Sheet, table_measures: list[str], plan: Plan) -> dict[str, str]:
     """Map each measure to its name in the table, and raise an error if a declared measure is missing."""
-    declared = {name: column.column or name for name, column in plan.columns.items()}
-    for name, source in declared.items():
-        if source not in table_measures and not plan.commands:  # With commands, another model's files may have it.
-            remedy = suggest_choices(source, table_measures, "Its measures are")
-            raise InputError(f'{sheet.path} has no "{source}".', remedy, code="unknown_column").at(
+    declared = {name: options.column or name for name, options in plan.columns.items()}
+    for name, table_name in declared.items():
+        if table_name not in table_measures and not plan.commands:  # With commands, another model's files may have it.
+            remedy = suggest_choices(table_name, table_measures, "Its measures are")
+            raise InputError(f'{sheet.path} has no measure "{table_name}".', remedy, code="unknown_column").at(
                 "measures", name, "column"
             )
     return {name: name for name in table_measures if name not in declared.values()} | declared
 
 
 def _design_entries(
-    layout: TableLayout, rows: pl.DataFrame, design: Design, measure_sources: dict[str, str]
+    layout: TableLayout, rows: pl.DataFrame, design: Design, table_name_by_measure: dict[str, str]
 ) -> pl.DataFrame:
     """Return one row per entry that belongs to a cell of the design, with the entry's text in "value"."""
-    # "measure" is the table's name for the measure, and "name" is the plan's.
+    # Until the last line, "measure" holds the table's name for each measure.
     design_cells = pl.DataFrame(
-        [(cell.model, cell.condition, measure_sources.get(cell.measure), cell.measure) for cell in design.cells],
-        schema=dict.fromkeys([*CELL_COLUMNS, "name"], pl.String),
+        [(cell.model, cell.condition, table_name_by_measure.get(cell.measure), cell.measure) for cell in design.cells],
+        schema=dict.fromkeys([*CELL_COLUMNS, "measure_in_plan"], pl.String),
         orient="row",
     )
     key_roles = [role for role in CELL_COLUMNS if role != layout.wide_role]
-    kept_columns = [LINE_COLUMN, "order", "spelled", "seed", "example", "cluster", *key_roles]
+    kept_columns = [LINE_COLUMN, "ranking_entry", "original_spelling", "seed", "example", "cluster", *key_roles]
     rows = rows.join(design_cells, on=key_roles, how="semi")
     if layout.wide_role:
         # Unpivot the wide table. A value column that the table lacks gives empty entries.
@@ -236,7 +238,7 @@ def _design_entries(
         ]
         rows = pl.concat(parts)
     joined = rows.select(*dict.fromkeys([*kept_columns, *CELL_COLUMNS]), "value").join(design_cells, on=CELL_COLUMNS)
-    return joined.drop("measure").rename({"name": "measure"}).sort(LINE_COLUMN, *CELL_COLUMNS, "seed")
+    return joined.drop("measure").rename({"measure_in_plan": "measure"}).sort(LINE_COLUMN, *CELL_COLUMNS, "seed")
 
 
 def _number_runs(rows: pl.DataFrame) -> pl.DataFrame:

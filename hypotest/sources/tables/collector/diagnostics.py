@@ -37,7 +37,7 @@ def unused_seed_notes(unplanned_entries: pl.DataFrame, plan: Plan) -> Iterator[N
             Note(
                 "unused_seeds",
                 f"The table also has {format_count(len(seeds), 'seed')} that the plan does not list "
-                f"({format_list(seeds, 8)}). They were not used.",
+                f"({format_list(seeds, 8)}). Their results were not used.",
             )
         )
     elif len(unplanned_entries):
@@ -45,8 +45,8 @@ def unused_seed_notes(unplanned_entries: pl.DataFrame, plan: Plan) -> Iterator[N
         yield (
             Note(
                 "unused_seeds",
-                f"The table also has results of {format_count(run_count, 'run')} beyond those of the plan. "
-                "They were not used.",
+                f"The table also has {format_count(run_count, 'run')} more than the plan asks for. "
+                "Their results were not used.",
             )
         )
 
@@ -61,17 +61,19 @@ def find_missing_models(rows: pl.DataFrame, design: Design) -> dict[Note, str]:
         hint = (
             suggest_choices(model, unused_models, "The models that the plan does not use are") if unused_models else ""
         )
-        notes[Note("model_not_in_table", f'The table has no row of the model "{model}".')] = hint
+        notes[Note("model_not_in_table", f'The table has no row for the model "{model}".')] = hint
     return notes
 
 
 def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
     """Yield a note if the plan lists no seeds and its `where` filter removed whole seeds, reducing the sample size."""
     catalog = design.catalog
-    seeds = numerals.parse_seeds({seed for _, seed in layout.filtered_runs})
-    model_keys = {model: name_key(model) for model in {model for model, _ in layout.filtered_runs} if model is not None}
+    seeds = numerals.parse_seeds({seed for _, seed in layout.runs_removed_by_filter})
+    model_keys = {
+        model: name_key(model) for model in {model for model, _ in layout.runs_removed_by_filter} if model is not None
+    }
     filtered_by_model = defaultdict(set)
-    for model, seed in layout.filtered_runs:
+    for model, seed in layout.runs_removed_by_filter:
         if seed in seeds:
             filtered_by_model[None if model is None else model_keys[model]].add(seeds[seed])
     descriptions = []
@@ -85,7 +87,7 @@ def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
     if descriptions:
         yield Note(
             "seeds_filtered_out",
-            f'The plan lists no seeds, and "where" left out every row of these: {format_list(descriptions, 5)}.',
+            f'The plan lists no seeds, and "where" removed every row of these seeds: {format_list(descriptions, 5)}.',
         )
 
 
@@ -93,8 +95,8 @@ def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame)
     """Yield a flaw if the name of the seeds suggests folds or checkpoints, which are not independent runs."""
     if entries["seed"].n_unique() <= 1:
         return
-    # A {seed} placeholder may be in the path, the worksheet's name, or the column of a measure in `plan.columns`.
-    patterns = (table.path, table.sheet or "", *(column.column or "" for column in plan.columns.values()))
+    # A {seed} placeholder may be in the path, the worksheet's name, or a measure's column, as in "fold_{seed}".
+    patterns = (table.path, table.sheet or "", *(options.column or "" for options in plan.columns.values()))
     word_before_seed = re.compile(rf"([^\W\d_]+)[_= -]?\{{{re.escape(table.seed or 'seed')}\}}")
     labels = [table.seed or "", *(label for text in patterns for label in word_before_seed.findall(text))]
     for label in labels:
@@ -102,7 +104,7 @@ def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame)
             problem = (
                 f'The seeds come from "{label}". Folds share their training data, so they are not independent runs.'
             )
-            remedy = 'Add "analysis: {folds: K}", with the number of folds in one round of cross-validation.'
+            remedy = 'Add "analysis: {folds: K}", where K is the number of folds in one round of cross-validation.'
         elif has_word(label, r"checkpoint|ckpt|epoch|step"):
             problem = f'The seeds come from "{label}". The checkpoints of one run are not independent runs.'
             remedy = 'Take the seeds from separate runs, and choose one row of each with "where", "repeats" or "best".'
@@ -125,7 +127,8 @@ def find_task_groups(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
     groups = []
     for group in sorted(group_tasks.keys() & examples):
         other_examples = examples - {group}
-        # A long list of tasks is read as "[...]". Its tasks are then recognised by the first word of the group's name.
+        # A long list of tasks is read as "[...]". Its tasks are then recognised by sharing the first word of the
+        # group's name, as "mmlu_anatomy" does with "mmlu_stem".
         is_abbreviated = "..." in group_tasks[group]
         prefix = group.partition("_")[0]
         if group_tasks[group] & other_examples or (
@@ -134,8 +137,9 @@ def find_task_groups(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
             groups.append(group)
     if groups:
         yield Flaw(
-            f"The examples include {format_list(groups, 6)}, which are groups of tasks that count as examples too.",
-            f"Leave the groups out: where: {{example: {{not: [{', '.join(groups)}]}}}}.",
+            f"The examples include the task groups {format_list(groups, 6)} as well as the tasks in those groups, "
+            "so those tasks would count twice.",
+            f"Leave the groups out by adding where: {{example: {{not: [{', '.join(groups)}]}}}}.",
             "repeated_examples",
             unique_cells(entries),
             where=("table",),
@@ -159,7 +163,7 @@ def find_short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
     Omitting trailing text, such as a remark, is harmless. If a number is missing, any field may be the one that was
     lost, and the others may have shifted.
     """
-    short_entries = entries.filter(pl.col(LINE_COLUMN).is_in(sheet.short_lines) & (pl.col("value") != ""))
+    short_entries = entries.filter(pl.col(LINE_COLUMN).is_in(sheet.short_row_lines) & (pl.col("value") != ""))
     if short_entries.is_empty():
         return
     rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(short_entries[LINE_COLUMN].implode()))
@@ -168,9 +172,9 @@ def find_short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
         rows = rows.filter(pl.col(column) == "")
         if len(rows) and sheet.data[column].str.contains(numerals.PLAIN_NUMBER).any():
             yield Flaw(
-                f"The table lacks a cell on {sheet.describe_lines(rows[LINE_COLUMN].unique().sort())}, so the values "
-                "there may stand in the wrong columns.",
-                "Write the delimiter of every cell, also of an empty one.",
+                f"The table has too few fields on {sheet.describe_lines(rows[LINE_COLUMN].unique().sort())}, "
+                "so the values there may be in the wrong columns.",
+                "Give every row as many delimiters as the header has, even where a field is empty.",
                 code="short_rows",
                 cells=unique_cells(short_entries.filter(pl.col(LINE_COLUMN).is_in(rows[LINE_COLUMN].implode()))),
                 where=("table",),
@@ -202,9 +206,10 @@ def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_
             if len(lost_rows) and variant_rows.join(matching_rows, on=other_keys, how="semi").is_empty():
                 yield Flaw(
                     f"On {sheet.describe_line(lost_rows[LINE_COLUMN].min())}, "
-                    f'the {role} is "{design_name}" but for punctuation or '
-                    "markup, and that run would be left out.",
-                    'Spell it the same in all rows. If it is another, rename it or leave it out with "where".',
+                    f'the name of the {role} differs from "{design_name}" only in punctuation or markup, '
+                    "so that run would be left out.",
+                    f"Use the same spelling in all rows. If it really is a different {role}, "
+                    'rename it or leave it out with "where".',
                     code="misspelled_name",
                     cells=tuple(cell for cell in design.cells if getattr(cell, role) == design_name),
                     where=("table",),
@@ -225,15 +230,15 @@ def find_sorted_runs(trials: pl.DataFrame, uses_first_runs: bool) -> Iterator[Fl
     if not uses_first_runs:
         return
     differences = pl.col("value").sort_by("seed").diff().drop_nulls()
-    is_sorted = ((differences >= 0).all() | (differences <= 0).all()) & (
-        (differences != 0).sum() >= _MIN_SORTED_VALUES - 1
-    )
+    is_monotonic = (differences >= 0).all() | (differences <= 0).all()
+    has_enough_distinct_values = (differences != 0).sum() >= _MIN_SORTED_VALUES - 1
+    is_sorted = is_monotonic & has_enough_distinct_values
     sorted_trials = trials.filter(is_sorted.over(CELL_COLUMNS))
     if len(sorted_trials):
         yield Flaw(
             f"The table has no seeds, and is sorted by {unique_cells(sorted_trials)[0]}, "
-            "so its first runs are no fair sample.",
-            'Give it a column "seed", or list the runs in the order in which they were started.',
+            "so its first runs are not a random sample.",
+            'Add a "seed" column, or list the runs in the order in which they were started.',
             code="sorted_runs",
             cells=unique_cells(trials),
             where=("table",),
@@ -245,29 +250,30 @@ def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mappi
 
     Without seeds, every row would count as an independent run.
     """
-    column_text = pl.col("cell")  # `Sheet.join_column` adds the text of a column under this name.
+    column_text = pl.col("entry")
     for column, header in unused_columns.items():
         rows = sheet.join_column(entries, column)
         rows = rows.filter(column_text != "").filter(column_text.n_unique().over(CELL_COLUMNS) > 1)
         summaries = rows.filter(
-            column_text.is_in([text for text in rows["cell"].unique() if numerals.is_summary_label(text)])
+            column_text.is_in([text for text in rows["entry"].unique() if numerals.is_summary_label(text)])
         )
-        # A hyperparameter takes at most half as many distinct values as there are rows.
+        # A column is taken for a hyperparameter if its values recur: it has at most half as many values as rows.
         recurring = rows.filter(2 * column_text.n_unique().over(CELL_COLUMNS) <= pl.len().over(CELL_COLUMNS))
         suspect_rows = rows if is_progress_column(header) else recurring
         if len(summaries):
             yield Flaw(
-                f"The row on {sheet.describe_line(summaries[LINE_COLUMN].min())} seems to summarise others, "
+                f"The row on {sheet.describe_line(summaries[LINE_COLUMN].min())} seems to summarise other rows, "
                 "but would count as a run.",
-                f'Remove it, or name the column of the runs under "table": seed: "{header}".',
+                f'Remove the row. Or, if "{header}" numbers the runs, add seed: "{header}" under "table".',
                 "mixed_repeats",
                 unique_cells(summaries),
                 where=("table",),
             )
-        elif not is_run_metadata(header, rows["cell"]) and len(suspect_rows):
+        elif not is_run_metadata(header, rows["entry"]) and len(suspect_rows):
             yield Flaw(
                 f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',
-                'Pick one of its values with "where", or name the column of the runs under "table": seed: "COLUMN".',
+                'Select one value of that column with "where". '
+                'Or, if a column numbers the runs, add seed: "COLUMN" under "table".',
                 "mixed_repeats",
                 unique_cells(suspect_rows),
                 where=("table",),

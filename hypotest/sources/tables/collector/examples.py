@@ -24,11 +24,12 @@ from hypotest.plan.design import Design
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector.values import SelectedEntries
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import LINE_COLUMN, SUBJECT_HEADER, Sheet
+from hypotest.sources.tables.formats.sheets import DATASET_OR_MODEL_HEADER, LINE_COLUMN, Sheet
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT, example_block_indices
 from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
 from hypotest.spec.notes import Note
 from hypotest.spec.tables import TableOptions, has_word, split_camel_case
+from hypotest.trials.manifest import MissingTrial
 from hypotest.trials.measurements import (
     BLOCK_SUMS_SCHEMA,
     CELL_COLUMNS,
@@ -41,6 +42,11 @@ ExampleIds = NDArray[np.int64]
 """Examples or units, each represented by its position among all the sorted names."""
 
 _MAX_UNPAIRED_NOTES = 3
+_MAX_FEW_EXAMPLES = DEFAULT_BLOCK_COUNT
+"""Up to this many examples, they are probably tasks or data sets, and a table of those often includes an average."""
+_MAX_AVERAGE_LABEL_LENGTH = 30
+_MAX_DISTANCE_OF_AVERAGE = 0.5
+"""How many standard deviations an average row may lie from the mean of the other examples."""
 _AVERAGE_LABEL = r"(?i)(^|[^a-z])(avg|averages?|geomean|mean|overall)([^a-z]|$)"
 _TEXT_HEADER = re.compile(
     r"(?<![a-z])(question|prompt|input|text|problem|query|sentence|premise|hypothesis|instruction|goal|ctx|context"
@@ -48,11 +54,11 @@ _TEXT_HEADER = re.compile(
     re.IGNORECASE,
 )
 """Matches the header of a column that holds an example's text."""
-_DETAIL_WORDS = (
+_DISTINGUISHING_WORDS = (
     r"choices|options|endings|answer|target|label|gold|reference|image|img|video|audio|file|filename|path|url"
 )
 """Words for columns that distinguish examples with the same text, such as the image that a question is about."""
-_GROUP_WORDS = r"category|topic|type|description|name|title|template"
+_CATEGORY_WORDS = r"category|topic|type|description|name|title|template"
 """Words for columns that describe a group of examples, and so repeat without any example being a duplicate."""
 _MIN_TEXT_LENGTH = 5
 _MIN_SENTENCE_WORDS = 5
@@ -62,11 +68,11 @@ class DuplicateExamples(NamedTuple):
     """The examples that repeat another example's text.
 
     Attributes:
-        originals: Maps each duplicate to the example that it repeats.
+        original_by_duplicate: Maps each duplicate to the example that it repeats.
         note: A note on the duplicates for the report.
     """
 
-    originals: dict[str, str]
+    original_by_duplicate: dict[str, str]
     note: Note | None = None
 
 
@@ -76,22 +82,22 @@ class AggregatedExamples:
 
     Attributes:
         trials: The model, seed, condition, measure and mean score of each trial that has all its examples.
-        blocks: The block sums of each trial, for the cells that need them.
-        examples: The mean score of each unit under the first seed, for the cells that need per-example values.
-        hashes: A hash of each trial's example names and scores, by model, condition, measure and seed.
+        block_sums: The block sums of each trial, for the cells that need them.
+        unit_scores: The mean score of each unit under the first seed, for the cells that need per-example values.
+        trial_hashes: A hash of each trial's example names and scores, by model, condition, measure and seed.
         unit_counts: The number of units in each cell.
-        clustered: The cells in which duplicate examples were combined into clusters.
-        gaps: The model, condition, measure and seed of each trial that was left out, with a sentence that says why.
+        cells_with_duplicates: The cells in which duplicate examples were combined into clusters.
+        missing_trials: The trials that were left out because they lack examples.
         notes: Notes for the report.
     """
 
     trials: list[tuple[str, int, str, str, float]] = field(default_factory=list)
-    blocks: list[pl.DataFrame] = field(default_factory=list)
-    examples: list[pl.DataFrame] = field(default_factory=list)
-    hashes: dict[tuple[str, str, str, int], str] = field(default_factory=dict)
+    block_sums: list[pl.DataFrame] = field(default_factory=list)
+    unit_scores: list[pl.DataFrame] = field(default_factory=list)
+    trial_hashes: dict[tuple[str, str, str, int], str] = field(default_factory=dict)
     unit_counts: dict[Cell, int] = field(default_factory=dict)
-    clustered: list[Cell] = field(default_factory=list)
-    gaps: list[tuple[str, str, str, int, str]] = field(default_factory=list)
+    cells_with_duplicates: list[Cell] = field(default_factory=list)
+    missing_trials: list[MissingTrial] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 
 
@@ -99,7 +105,8 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Not
     """Remove the "examples" that summarise the others, such as an average row, and return a note on them.
 
     Among many examples, one called "mean" or "all" may be a real example. It then counts as a summary only if it comes
-    last or recurs across the clusters. Nothing is removed unless one of the summaries is an average or a total.
+    last or recurs across the clusters. Rows such as "std" or "max" are removed only if there is also an average or a
+    total, since a real table of summaries would have one.
     """
     first_rows = (
         entries.filter(pl.col("example") != "")
@@ -108,7 +115,7 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Not
     )
     first_rows = first_rows.with_columns(label=pl.col("example").str.strip_prefix(pl.col("cluster") + "/"))
     label = pl.col("label")
-    has_few_examples = len(first_rows) <= DEFAULT_BLOCK_COUNT
+    has_few_examples = len(first_rows) <= _MAX_FEW_EXAMPLES
     # Among many examples, only short labels without digits, and percentiles such as "25%", can be summaries.
     labels = first_rows.filter(has_few_examples | label.str.contains(r"^\D{2,30}$|%"))["label"].unique()
     average_labels = list(filter(numerals.is_average_label, labels))
@@ -126,14 +133,17 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Not
     names = sorted(summaries["example"])
     quoted_names = format_list((f'"{name}"' for name in names), 6)
     return entries.filter(~pl.col("example").is_in(names)), [
-        Note("summary_examples_dropped", f"Taken for summaries, and not for examples: {quoted_names}.")
+        Note(
+            "summary_examples_dropped",
+            f"These seem to summarise the other examples, and were left out: {quoted_names}.",
+        )
     ]
 
 
 def _find_average_labels(entries: pl.DataFrame, first_rows: pl.DataFrame) -> list[str]:
     """Return the labels such as "GLUE avg" whose value is close to the mean of the other examples in every trial."""
     candidates = first_rows.filter(
-        pl.col("label").str.contains(_AVERAGE_LABEL) & (pl.col("label").str.len_chars() <= 30)
+        pl.col("label").str.contains(_AVERAGE_LABEL) & (pl.col("label").str.len_chars() <= _MAX_AVERAGE_LABEL_LENGTH)
     )
     if candidates.is_empty():
         return []
@@ -142,7 +152,9 @@ def _find_average_labels(entries: pl.DataFrame, first_rows: pl.DataFrame) -> lis
     # The distance from the mean of the other examples, in standard deviations.
     distance = ((number - other_values.mean()) / other_values.std()).abs().over(TRIAL_COLUMNS)
     farthest = entries.select("example", distance=distance).group_by("example").agg(pl.col("distance").max())
-    return candidates.join(farthest.filter(pl.col("distance") < 0.5), on="example")["label"].to_list()
+    return candidates.join(farthest.filter(pl.col("distance") < _MAX_DISTANCE_OF_AVERAGE), on="example")[
+        "label"
+    ].to_list()
 
 
 def require_example_names(sheet: Sheet, table: TableOptions, entries: pl.DataFrame) -> None:
@@ -153,10 +165,13 @@ def require_example_names(sheet: Sheet, table: TableOptions, entries: pl.DataFra
         unnamed = entries.filter((pl.col(role) == "") & (pl.col("value") != ""))
         if not unnamed.is_empty():
             row = unnamed.row(0, named=True)
-            remedy = 'Fill it in, also where a spreadsheet had merged cells, or leave the row out with "where".'
+            remedy = (
+                f'Fill in the {role}, or leave the row out with "where". '
+                "Cells that were merged in a spreadsheet need the value in every row."
+            )
             raise sheet.error_at_line(
                 row[LINE_COLUMN],
-                f"this row gives {format_trial_name(row)}, but names no {role}.",
+                f"this row has a value of {format_trial_name(row)}, but does not name its {role}.",
                 remedy,
                 code="row_missing_example",
             )
@@ -164,49 +179,54 @@ def require_example_names(sheet: Sheet, table: TableOptions, entries: pl.DataFra
 
 def aggregate_examples(
     scores: pl.DataFrame,
-    listed: pl.DataFrame,
+    examples_in_table: pl.DataFrame,
     design: Design,
     planned_counts: Mapping[str, Collection[int]],
-    in_blocks: Collection[Cell],
+    cells_with_blocks: Collection[Cell],
     duplicates: DuplicateExamples,
 ) -> AggregatedExamples:
     """Average each trial's example scores, and compute the block sums that resampling needs.
 
     Args:
         scores: The value of each trial and example.
-        listed: The examples of each cell that have a row in the table, even if the row has no value.
+        examples_in_table: The examples of each cell that have a row in the table, even if the row has no value.
         design: The design.
-        planned_counts: The permitted numbers of examples for each model. If a model has any, they decide whether
-            examples are missing. Otherwise every example in `listed` must have a value.
-        in_blocks: The cells for which block sums are kept.
+        planned_counts: The numbers of examples that the plan permits for each model. If the plan gives none, every
+            example in `examples_in_table` must have a value.
+        cells_with_blocks: The cells for which block sums are kept.
         duplicates: The examples that repeat another example's text.
     """
     # Replace the names of examples and units by integer ids.
-    names = listed.select("example", "cluster").unique("example").sort("example").with_row_index("example_id")
-    original = pl.col("example").replace(duplicates.originals)
+    names = (
+        examples_in_table.select("example", "cluster").unique("example").sort("example").with_row_index("example_id")
+    )
+    original = pl.col("example").replace(duplicates.original_by_duplicate)
     unit = pl.when(pl.col("cluster") == "").then(original).otherwise("cluster")
     unit_of_example = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
     scores = scores.join(names.select("example", "example_id"), on="example").select(
         *CELL_COLUMNS, "seed", "example_id", "value"
     )
     cell_scores = {Cell(*key): rows for key, rows in scores.partition_by(CELL_COLUMNS, as_dict=True).items()}
-    listed = listed.join(names.select("example", "example_id"), on="example").select(*CELL_COLUMNS, "example_id")
+    examples_in_table = examples_in_table.join(names.select("example", "example_id"), on="example").select(
+        *CELL_COLUMNS, "example_id"
+    )
     # Unless the plan fixes the number of examples, a row without a value also counts as an example of its cell.
     cell_rows = cell_scores | {
         Cell(*key): rows
-        for key, rows in listed.partition_by(CELL_COLUMNS, as_dict=True).items()
+        for key, rows in examples_in_table.partition_by(CELL_COLUMNS, as_dict=True).items()
         if not planned_counts[Cell(*key).model]
     }
-    present = {cell: _sorted_unique(cell_rows[cell]["example_id"].to_numpy()) for cell in cell_scores}
+    examples_by_cell = {cell: _sorted_unique(cell_rows[cell]["example_id"].to_numpy()) for cell in cell_scores}
 
-    # Cells that are paired must have the same examples. Cells that are compared at all must have the same blocks.
+    # Cells whose examples are paired must have the same examples. Cells that are compared, whether paired or not,
+    # must assign their examples to blocks in the same way.
     compared_groups = []
     for cells in _cells_used_together(design):
-        group = [cell for cell in cells if cell in present]
+        group = [cell for cell in cells if cell in examples_by_cell]
         if group:
             compared_groups.append(group)
-    required = _union_of_examples(present, _paired_groups(compared_groups, present))
-    block_examples = _union_of_examples(present, compared_groups)
+    required_examples = _union_of_examples(examples_by_cell, _paired_groups(compared_groups, examples_by_cell))
+    block_examples = _union_of_examples(examples_by_cell, compared_groups)
 
     result = AggregatedExamples()
     max_blocks = design.catalog.block_count
@@ -214,15 +234,15 @@ def aggregate_examples(
     # examples, so the id of that array is the key.
     block_assignments: dict[int, tuple[ExampleIds, ExampleIds]] = {}
     for cell in sorted(cell_scores):
-        example_ids = required[cell]
+        example_ids = required_examples[cell]
         seeds = np.unique(cell_scores[cell]["seed"].to_numpy()).tolist()
         units, unit_indices = np.unique(unit_of_example[example_ids], return_inverse=True)
         result.unit_counts[cell] = len(units)
-        if duplicates.originals and len(units) < len(example_ids):
-            result.clustered.append(cell)
+        if duplicates.original_by_duplicate and len(units) < len(example_ids):
+            result.cells_with_duplicates.append(cell)
         problem = _describe_count_problem(len(example_ids), len(units), planned_counts[cell.model])
         if problem:
-            result.gaps += [(*cell, seed, f"It is scored on {problem}.") for seed in seeds]
+            result.missing_trials += [MissingTrial(*cell, seed, f"It is scored on {problem}.") for seed in seeds]
             continue
 
         shared_examples = block_examples[cell]
@@ -241,7 +261,8 @@ def aggregate_examples(
                 missing = names["example"].gather(np.setdiff1d(example_ids, rows["example_id"].to_numpy()))
                 reason = f"lacks {len(missing):,} of the {len(example_ids):,} examples: {format_list(missing, 3)}."
                 has_several_seeds = len(design.seeds_of(cell)) > 1
-                result.gaps.append((*cell, seed, f"Seed {seed} {reason}" if has_several_seeds else f"It {reason}"))
+                cause = f"Seed {seed} {reason}" if has_several_seeds else f"It {reason}"
+                result.missing_trials.append(MissingTrial(*cell, seed, cause))
                 continue
             trial = (cell.model, seed, cell.condition, cell.measure)
             values = rows["value"].to_numpy()
@@ -249,19 +270,19 @@ def aggregate_examples(
             with np.errstate(over="ignore", invalid="ignore"):
                 result.trials.append((*trial, float(values.mean())))
                 trial_hash.update((values + 0.0).astype("<f4").tobytes())  # Adding 0.0 turns -0.0 into 0.0.
-            result.hashes[*cell, seed] = trial_hash.hexdigest()[:8]
-            if cell in in_blocks:
+            result.trial_hashes[*cell, seed] = trial_hash.hexdigest()[:8]
+            if cell in cells_with_blocks:
                 block_sums = np.bincount(block_indices, values)
-                result.blocks.append(
+                result.block_sums.append(
                     _trial_frame(BLOCK_SUMS_SCHEMA, trial, block_sums, block_ids, np.bincount(block_indices))
                 )
             if cell in design.cells_with_example_scores and seed == design.seeds_of(cell)[0]:
                 unit_sizes = np.bincount(unit_indices)
                 unit_means = np.bincount(unit_indices, values) / unit_sizes
-                result.examples.append(_trial_frame(EXAMPLES_SCHEMA, trial, unit_means, units, unit_sizes))
-    if result.clustered and duplicates.note:
+                result.unit_scores.append(_trial_frame(EXAMPLES_SCHEMA, trial, unit_means, units, unit_sizes))
+    if result.cells_with_duplicates and duplicates.note:
         result.notes.append(duplicates.note)
-    result.notes += itertools.islice(_unpaired_notes(design, required), _MAX_UNPAIRED_NOTES)
+    result.notes += itertools.islice(_unpaired_notes(design, required_examples), _MAX_UNPAIRED_NOTES)
     return result
 
 
@@ -280,7 +301,7 @@ def _describe_count_problem(example_count: int, unit_count: int, planned_counts:
     """Describe what is wrong with a cell's number of examples or units, or return None if nothing is."""
     if planned_counts and example_count not in planned_counts:
         permitted = " or ".join(f"{count:,}" for count in planned_counts)
-        return f"{format_count(example_count, 'example')} where the plan has {permitted}"
+        return f"{format_count(example_count, 'example')}, but the plan requires {permitted}"
     return None if unit_count > 1 else f"a single {'cluster' if example_count > 1 else 'example'}"
 
 
@@ -292,15 +313,18 @@ def _cells_used_together(design: Design) -> Iterator[Sequence[Cell]]:
 
 
 def _paired_groups(
-    compared_groups: Sequence[Sequence[Cell]], present: Mapping[Cell, ExampleIds]
+    compared_groups: Sequence[Sequence[Cell]], examples_by_cell: Mapping[Cell, ExampleIds]
 ) -> Iterator[Sequence[Cell]]:
     """Yield groups of cells that must have the same examples.
 
     This applies to compared cells that have any example in common, or that differ only in their model's family, as
     `ours[task]` and `baseline[task]` do.
     """
+    # Number the distinct sets of examples, so that cells with the same examples get the same number.
     set_numbers: dict[bytes, int] = {}
-    example_set = {cell: set_numbers.setdefault(ids.tobytes(), len(set_numbers)) for cell, ids in present.items()}
+    example_set = {
+        cell: set_numbers.setdefault(ids.tobytes(), len(set_numbers)) for cell, ids in examples_by_cell.items()
+    }
     for cells in compared_groups:
         by_examples: dict[int, list[Cell]] = defaultdict(list)
         by_label: dict[Cell, list[Cell]] = defaultdict(list)
@@ -310,37 +334,42 @@ def _paired_groups(
             by_label[cell._replace(model=cell.model.removeprefix(strip_sweep_label(cell.model)))].append(cell)
         representatives = [group[0] for group in by_examples.values()]
         for first, second in itertools.combinations(representatives, 2):
-            if np.isin(present[first], present[second]).any():
+            if np.isin(examples_by_cell[first], examples_by_cell[second]).any():
                 yield first, second
         yield from by_examples.values()
         yield from by_label.values()
 
 
-def _union_of_examples(present: Mapping[Cell, ExampleIds], groups: Iterable[Sequence[Cell]]) -> dict[Cell, ExampleIds]:
+def _union_of_examples(
+    examples_by_cell: Mapping[Cell, ExampleIds], groups: Iterable[Sequence[Cell]]
+) -> dict[Cell, ExampleIds]:
     """Return, for each cell, the union of the examples of all cells that `groups` connect it to.
 
     Connected cells share one array object, so callers can compare the arrays by identity.
     """
     from scipy.cluster.hierarchy import DisjointSet
 
-    linked = DisjointSet(present)
+    connected_cells = DisjointSet(examples_by_cell)
     for first, *others in groups:
         for other in others:
-            linked.merge(first, other)
-    unions = ((cells, _sorted_unique(np.concatenate([present[cell] for cell in cells]))) for cells in linked.subsets())
+            connected_cells.merge(first, other)
+    unions = (
+        (cells, _sorted_unique(np.concatenate([examples_by_cell[cell] for cell in cells])))
+        for cells in connected_cells.subsets()
+    )
     return {cell: ids for cells, ids in unions for cell in cells}
 
 
-def _unpaired_notes(design: Design, required: Mapping[Cell, ExampleIds]) -> Iterator[Note]:
+def _unpaired_notes(design: Design, required_examples: Mapping[Cell, ExampleIds]) -> Iterator[Note]:
     """Yield a note for each hypothesis that compares cells with different examples."""
     for claim in design.hypotheses:
         for comparison in claim.comparisons:
-            example_sets = {id(required[cell]) for cell in comparison.cells if cell in required}
+            example_sets = {id(required_examples[cell]) for cell in comparison.cells if cell in required_examples}
             if len(example_sets) > 1:
                 label = comparison.label
                 yield Note(
                     "unpaired_examples",
-                    f'The terms of "{label}" are scored on different examples, which therefore do not pair.',
+                    f'The terms of "{label}" are scored on different examples, so their scores are not paired.',
                 )
                 break
 
@@ -369,7 +398,7 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
     if not text_headers:
         return DuplicateExamples({})
     identifying_headers = list(
-        dict.fromkeys([*text_headers, *(header for header in headers if has_word(header, _DETAIL_WORDS))])
+        dict.fromkeys([*text_headers, *(header for header in headers if has_word(header, _DISTINGUISHING_WORDS))])
     )
     example_rows = example_rows.filter(pl.any_horizontal(pl.col(text_headers).is_not_null()))
     duplicates = example_rows.select("example", original=pl.col("example").min().over(identifying_headers))
@@ -378,7 +407,7 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
     note = Note(
         "duplicate_examples",
         f"{format_count(len(duplicates), 'example repeats', 'examples repeat')} another example's {columns}. "
-        "Copies count as one cluster.",
+        "An example and its copies count as one observation.",
     )
     return DuplicateExamples(dict(duplicates.iter_rows()), note)
 
@@ -410,13 +439,14 @@ def _is_constant_per_example(rows: pl.DataFrame) -> bool:
     example_count = pairs["example"].n_unique()
     inconsistent_count = example_count - pairs["example"].is_unique().sum()
     tolerance = max(1, example_count // 100)
-    return inconsistent_count <= tolerance < example_count / 2
+    has_enough_examples = tolerance < example_count / 2
+    return has_enough_examples and inconsistent_count <= tolerance
 
 
 def _looks_like_example_text(header: str, entries: pl.Series) -> bool:
     """Return whether a column holds sentences, and its header does not suggest a category, an answer or a file."""
-    has_other_purpose = bool(SUBJECT_HEADER.search(split_camel_case(header))) or has_word(
-        header, f"{_GROUP_WORDS}|{_DETAIL_WORDS}"
+    has_other_purpose = bool(DATASET_OR_MODEL_HEADER.search(split_camel_case(header))) or has_word(
+        header, f"{_CATEGORY_WORDS}|{_DISTINGUISHING_WORDS}"
     )
     return not has_other_purpose and _median(entries.str.count_matches(r"\S+")) >= _MIN_SENTENCE_WORDS
 

@@ -5,7 +5,7 @@ gives failures a score. An empty entry is not a failure if its row records somet
 log do.
 
 An entry is the text at one row and column of the table. A score, identified by `SCORE_KEY`, is the value of one trial
-or of one example in a trial. `plan.columns` holds the options of each measure.
+or of one example in a trial.
 """
 
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list, format_number
 from hypotest.spec.notes import Note
 from hypotest.spec.tables import TableOptions, is_progress_column
+from hypotest.trials.manifest import MissingTrial
 from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, format_trial_name, unique_cells
 
 _UNFINISHED_STATES = (
@@ -64,7 +65,8 @@ def find_failed_rows(
     # A training log has a column of epochs or steps, or the plan picks the best of its rows.
     is_log = any(map(is_progress_column, (*unused_columns.values(), table.order or ""))) or bool(table.best)
 
-    # An empty entry whose score also has filled rows matters only if the `repeats` rule could use it.
+    # Some scores have both empty and filled rows. An empty row is then a failure only if the plan's `repeats` rule
+    # could use it: a mean uses every row, and "first" or "last" may pick it unless the table is a training log.
     among_repeats = empty.join(filled, on=SCORE_KEY, how="semi")
     if table.repeats in ("first", "last") and not is_log:
         among_repeats = _drop_other_records(sheet, among_repeats, filled, unused_columns)
@@ -75,15 +77,21 @@ def find_failed_rows(
     # it a score. If a column pattern is matched across files, an empty entry only means that one file lacks that key.
     measures_with_missing_score = [
         name
-        for name, column in plan.columns.items()
-        if column.missing is not None and not (column.captured_roles and sheet.files)
+        for name, options in plan.columns.items()
+        if options.missing is not None and not (options.captured_roles and sheet.files)
     ]
-    alone = empty.join(filled, on=SCORE_KEY, how="anti").filter(pl.col("measure").is_in(measures_with_missing_score))
+    without_repeats = empty.join(filled, on=SCORE_KEY, how="anti").filter(
+        pl.col("measure").is_in(measures_with_missing_score)
+    )
     # If a cell has no value at all, its column is probably misnamed.
-    alone = alone.join(filled, on=CELL_COLUMNS, how="semi")
+    without_repeats = without_repeats.join(filled, on=CELL_COLUMNS, how="semi")
     if table.repeats != "mean":
-        alone = alone.filter(pl.len().over(SCORE_KEY) == 1) if is_log else alone.unique(SCORE_KEY, maintain_order=True)
-    return pl.concat([among_repeats, alone])
+        without_repeats = (
+            without_repeats.filter(pl.len().over(SCORE_KEY) == 1)
+            if is_log
+            else without_repeats.unique(SCORE_KEY, maintain_order=True)
+        )
+    return pl.concat([among_repeats, without_repeats])
 
 
 def _drop_other_records(
@@ -95,8 +103,10 @@ def _drop_other_records(
     filled row.
     """
     filled_sheet_rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(filled[LINE_COLUMN].implode()))
-    foreign_columns = [column for column in unused_columns if (filled_sheet_rows[column] == "").all()]
-    is_value = [pl.col(column).str.contains(f"{numerals.PLAIN_NUMBER}|^(?i:true|false)$") for column in foreign_columns]
+    columns_of_other_records = [column for column in unused_columns if (filled_sheet_rows[column] == "").all()]
+    is_value = [
+        pl.col(column).str.contains(f"{numerals.PLAIN_NUMBER}|^(?i:true|false)$") for column in columns_of_other_records
+    ]
     # The `False` keeps the expression valid when there are no such columns.
     other_lines = sheet.data.filter(pl.any_horizontal(False, *is_value))[LINE_COLUMN]
     has_other_measure = pl.col(LINE_COLUMN).is_in(filled[LINE_COLUMN].implode())
@@ -115,38 +125,36 @@ def skipped_empty_notes(empty: pl.DataFrame, filled: pl.DataFrame, unused_column
         yield (
             Note(
                 "empty_rows_skipped",
-                f"Rows without a value were passed over for {format_count(rows.n_unique(TRIAL_COLUMNS), 'trial')} "
-                "that other rows "
-                f"give, such as {format_trial_name(rows.row(0, named=True))}.",
+                f"Rows without a value were skipped for {format_count(rows.n_unique(TRIAL_COLUMNS), 'trial')}, "
+                f"such as {format_trial_name(rows.row(0, named=True))}, because other rows supply the value.",
             )
         )
 
 
 def fill_failures(rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Give each failure the score in its measure's `missing` option, if that option is set."""
-    scores = {name: column.missing for name, column in plan.columns.items() if column.missing is not None}
+    scores = {name: options.missing for name, options in plan.columns.items() if options.missing is not None}
     score = pl.col("measure").replace_strict(scores, default=None, return_dtype=pl.Float64)
     return rows.with_columns(value=pl.when(_IS_FAILURE & score.is_not_null()).then(score).otherwise("value"))
 
 
-def find_failed_trials(sheet: Sheet, rows: pl.DataFrame) -> Iterator[tuple[str, str, str, int, str]]:
+def find_failed_trials(sheet: Sheet, rows: pl.DataFrame) -> Iterator[MissingTrial]:
     """Yield each trial that still has a failure, with a message that says where the failure is and what to do."""
     first_failures = rows.filter(_IS_FAILURE).sort(LINE_COLUMN).unique(TRIAL_COLUMNS, keep="first", maintain_order=True)
     for row in first_failures.iter_rows(named=True):
         cause = (
-            f"There is no score on {sheet.describe_line(row[LINE_COLUMN])}. To give failures a score, "
-            "add it to the measure, as in "
-            '"missing: 0". To leave such rows out, use "where" with "not".'
+            f"The score on {sheet.describe_line(row[LINE_COLUMN])} is empty or not finite. To give failures a score, "
+            'add an option such as "missing: 0" to the measure. To leave such rows out, use "where" with "not".'
         )
-        yield row["model"], row["condition"], row["measure"], row["seed"], cause
+        yield MissingTrial(row["model"], row["condition"], row["measure"], row["seed"], cause)
 
 
 def failure_count_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[Note]:
     """Yield a note per measure on how many failures of each model and condition were given the `missing` score."""
     totals = rows.group_by(CELL_COLUMNS).agg(failed=_IS_FAILURE.sum(), total=pl.len()).sort(CELL_COLUMNS)
-    for name, column in plan.columns.items():
+    for name, options in plan.columns.items():
         cell_totals = totals.filter(measure=name)
-        if column.missing is None or not cell_totals["failed"].sum():
+        if options.missing is None or not cell_totals["failed"].sum():
             continue
         descriptions = (
             f"{failed:,} of {total:,} for {'.'.join(filter(None, (model, condition)))}"
@@ -155,7 +163,7 @@ def failure_count_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[Note]:
         noun = "samples" if plan.has_examples else "runs"
         yield Note(
             "failures_scored",
-            f'Failed {noun} score {format_number(column.missing)} on "{name}": {format_list(descriptions, 20)}.',
+            f'Failed {noun} score {format_number(options.missing)} on "{name}": {format_list(descriptions, 20)}.',
         )
 
 
@@ -164,8 +172,8 @@ def find_unfinished_runs(sheet: Sheet, filled: pl.DataFrame, unused_columns: Map
     for column, header in unused_columns.items():
         if header.lower() not in RUN_STATE_HEADERS:
             continue
-        rows = sheet.join_column(filled, column)  # This adds the column's text under the name "cell".
-        state = pl.col("cell").str.to_lowercase()
+        rows = sheet.join_column(filled, column)
+        state = pl.col("entry").str.to_lowercase()
         describes_whole_run = (pl.col("example") == "") | (state.n_unique().over(_FILE_INDEX) == 1)
         is_unfinished = state.is_in(_UNFINISHED_STATES) | (state.is_in(_FAILED_STATES) & describes_whole_run)
         # A log may say "running" on every row but its last.
@@ -176,8 +184,8 @@ def find_unfinished_runs(sheet: Sheet, filled: pl.DataFrame, unused_columns: Map
             yield Flaw(
                 f"On {sheet.describe_line(first[LINE_COLUMN])}, "
                 f"{format_trial_name(first)} is from a run whose {header} is "
-                f'"{first["cell"]}".',
-                f"Finish that run, or leave it out: where: {{{header}: {{not: {first['cell']}}}}}.",
+                f'"{first["entry"]}".',
+                f"Finish that run, or leave it out by adding where: {{{header}: {{not: {first['entry']}}}}}.",
                 "unequal_progress",
                 unique_cells(rows),
                 where=("table",),

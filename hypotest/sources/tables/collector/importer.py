@@ -18,7 +18,7 @@ from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import SeedsByModelAndCondition, TableInventory, hash_trials
 from hypotest.sources.tables.catalog import TableCatalog
-from hypotest.sources.tables.collector import diagnostics, examples, units
+from hypotest.sources.tables.collector import diagnostics, examples, plausibility
 from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
 from hypotest.sources.tables.collector.inventory import build_inventory, restrict_to_design
 from hypotest.sources.tables.collector.layout import misspelled_column_hints, read_options_for
@@ -43,7 +43,8 @@ class ImportedTable(NamedTuple):
         inventory: The names that `design` uses and the hashes of the values, to be recorded in the lock.
         measurements: The trials. Their manifest does not name a run yet.
         unit_counts: The number of clusters in each cell, or the number of examples if there are no clusters.
-        hints: Hints for the author. They stay out of the report, because they name rows that the plan does not use.
+        hints: Warnings that only the author sees. They stay out of the report, because they would disclose the names
+            of models and files that the plan does not use.
     """
 
     design: Design
@@ -54,14 +55,17 @@ class ImportedTable(NamedTuple):
 
 
 def import_table(
-    plan: Plan, folder: Path, earlier_runs: SeedsByModelAndCondition | None = None, files: Sequence[FileMatch] = ()
+    plan: Plan,
+    folder: Path,
+    earlier_unpaired_seeds: SeedsByModelAndCondition | None = None,
+    files: Sequence[FileMatch] = (),
 ) -> ImportedTable:
     """Read a plan's table and convert it to trials.
 
     Args:
         plan: A plan that has a `table`.
         folder: The folder at which the table's path starts.
-        earlier_runs: The seeds of the unpaired runs that the table had when it was last read.
+        earlier_unpaired_seeds: The seeds of the unpaired runs that the table had when it was last read.
         files: The table's files, if the caller has already found them.
 
     Returns:
@@ -75,7 +79,7 @@ def import_table(
     is_in_plan = make_name_matcher(plan)
     if not files and pattern.has_wildcards:
         raise InputError(
-            f"no file matches {pattern.path}.", "Paths start at the plan's folder.", code="file_not_found"
+            f"no file matches {pattern.path}.", "The path is relative to the plan's folder.", code="file_not_found"
         ).at("table", "path")
     # A pattern such as {model}.json also matches configuration files, and models that the plan does not use.
     captured_models = (file.captures.get("model") for file in files)
@@ -84,9 +88,8 @@ def import_table(
 
     def should_skip(file: FileMatch, error: InputError) -> bool:
         """Return whether an unreadable file may be left out. Otherwise its error is raised, and the hint is unused."""
-        hints.append(
-            Note("file_skipped", f"{file.path} is of no model of the plan, and was passed over: {error.problem}")
-        )
+        text = f"{file.path} belongs to no model of the plan, and was skipped: {error.problem}"
+        hints.append(Note("file_skipped", text))
         return bool(plan_models) and file.captures.get("model") not in plan_models
 
     with errors_under("table"):
@@ -95,7 +98,7 @@ def import_table(
         files_to_read = files or [FileMatch(pattern.path, name=pattern.tail, captures={})]
         sheet = read_sheet(pattern.path, files_to_read, options, should_skip)
         labelled = label_rows(sheet, plan)
-    full_inventory = build_inventory(labelled, earlier_runs or {})
+    full_inventory = build_inventory(labelled, earlier_unpaired_seeds or {})
     try:
         design = resolve_design(plan, TableCatalog(plan, full_inventory))
     except InputError as error:
@@ -116,19 +119,19 @@ def import_table(
 
 
 def build_trials(
-    parts: Sequence[LabelledSheet],
+    labelled_sheets: Sequence[LabelledSheet],
     design: Design,
     inventory: TableInventory,
-    in_blocks: Collection[Cell],
+    cells_with_blocks: Collection[Cell],
     notes: Collection[Note],
 ) -> ImportedTable:
     """Build the trials of a design from one or more labelled sheets.
 
     Args:
-        parts: The sheets. No two of them hold the same model.
+        labelled_sheets: The sheets. No two of them hold the same model.
         design: The design whose trials are needed.
         inventory: The names that the design uses.
-        in_blocks: The cells for which block sums of the examples are kept.
+        cells_with_blocks: The cells for which block sums of the examples are kept.
         notes: Notes to include among the manifest's warnings.
 
     Returns:
@@ -142,10 +145,10 @@ def build_trials(
     warnings = list(notes)
     flaws: list[Flaw] = []
     planned_example_counts: dict[str, tuple[int, ...]] = {}
-    # The order of the rows matters if only the first runs are used, as in an early look.
+    # The order of the rows matters if only the first runs are used, as in an interim analysis.
     uses_first_runs = bool(plan.analysis.looks)
-    for part in parts:
-        selection, entries_of_other_seeds = part.select_entries(design)
+    for labelled in labelled_sheets:
+        selection, entries_of_other_seeds = labelled.select_entries(design)
         table = selection.table
         entries, summary_notes = examples.drop_summary_examples(selection.entries)
         examples.require_example_names(selection.sheet, table, entries)
@@ -157,39 +160,40 @@ def build_trials(
         planned_example_counts |= dict.fromkeys(entries["model"].unique(), tuple(counts))
         warnings += [
             *summary_notes,
-            *diagnostics.empty_file_notes(part.sheet),
+            *diagnostics.empty_file_notes(labelled.sheet),
             *diagnostics.unused_seed_notes(entries_of_other_seeds, plan),
         ]
-        warnings += diagnostics.filtered_seed_notes(part.layout, design)
-        flaws += diagnostics.find_misspelled_names(part.sheet, part.rows, design, bool(part.layout.seed_location))
-        flaws += diagnostics.find_short_rows(part.sheet, entries)
-        flaws += diagnostics.find_task_groups(part.sheet, entries)
+        warnings += diagnostics.filtered_seed_notes(labelled.layout, design)
+        flaws += diagnostics.find_misspelled_names(
+            labelled.sheet, labelled.rows, design, bool(labelled.layout.seed_location)
+        )
+        flaws += diagnostics.find_short_rows(labelled.sheet, entries)
+        flaws += diagnostics.find_task_groups(labelled.sheet, entries)
         flaws += diagnostics.find_dependent_seeds(table, plan, entries)
-        if not part.layout.seed_location:
-            flaws += diagnostics.find_non_run_rows(part.sheet, entries, selection.unused_columns)
+        if not labelled.layout.seed_location:
+            flaws += diagnostics.find_non_run_rows(labelled.sheet, entries, selection.unused_columns)
             uses_first_runs |= bool(len(entries_of_other_seeds))
 
     scores, merged_count, value_notes, value_flaws, failed_trials = parse_scores(selections, plan)
     has_example = pl.col("example") != ""
     example_scores = scores.filter(has_example)
-    listed_examples = pl.concat(
+    examples_in_table = pl.concat(
         selection.entries.filter(has_example).select(*CELL_COLUMNS, "example", "cluster") for selection in selections
     )
     duplicates = examples.find_duplicate_examples(selections, plan)
     aggregated = examples.aggregate_examples(
-        example_scores, listed_examples, design, planned_example_counts, in_blocks, duplicates
+        example_scores, examples_in_table, design, planned_example_counts, cells_with_blocks, duplicates
     )
     trials = scores.filter(~has_example).select(TRIALS_SCHEMA.names()).cast(TRIALS_SCHEMA)
     trials = trials.vstack(pl.DataFrame(aggregated.trials, TRIALS_SCHEMA, orient="row")).sort(TRIAL_COLUMNS)
-    if not all(part.layout.seed_location for part in parts):
+    if not all(labelled.layout.seed_location for labelled in labelled_sheets):
         flaws += diagnostics.find_sorted_runs(trials, uses_first_runs)
 
     record = TableRecord(
-        files=len(parts[-1].sheet.files) or 1,
-        rows=sum(part.sheet.source_row_count or len(part.sheet.data) for part in parts),
-        filtered=sum(part.layout.filtered_count for part in parts),
-        # The rows that were skipped because they lack a seed or a name.
-        unplaced=sum(part.skipped_count for part in parts),
+        files=len(labelled_sheets[-1].sheet.files) or 1,
+        rows=sum(labelled.sheet.row_count_in_files or len(labelled.sheet.data) for labelled in labelled_sheets),
+        filtered=sum(labelled.layout.filtered_row_count for labelled in labelled_sheets),
+        unplaced=sum(labelled.unlabelled_row_count for labelled in labelled_sheets),
         merged=merged_count,
         warnings=(*aggregated.notes, *value_notes, *warnings),
     )
@@ -198,18 +202,16 @@ def build_trials(
         expected=design.expected_trials,
         table=record,
         flaws=(*value_flaws, *flaws),
-        # The trials that have no value, each with the cause.
-        gaps=(*failed_trials, *aggregated.gaps),
-        # The cells in which duplicate examples were combined into clusters.
-        clustered=tuple(aggregated.clustered),
+        gaps=(*failed_trials, *aggregated.missing_trials),
+        clustered=tuple(aggregated.cells_with_duplicates),
     )
-    example_values = pl.concat(aggregated.examples) if aggregated.examples else None
-    block_sums = pl.concat(aggregated.blocks) if aggregated.blocks else None
+    example_values = pl.concat(aggregated.unit_scores) if aggregated.unit_scores else None
+    block_sums = pl.concat(aggregated.block_sums) if aggregated.block_sums else None
     measurements = Measurements(trials, example_values, manifest, blocks=block_sums).with_hashes()
     inventory = dataclasses.replace(
-        units.add_measure_ranges(inventory, plan, scores, example_scores),
+        plausibility.add_measure_ranges(inventory, plan, scores, example_scores),
         digest=measurements.digest,
         # A hash of each trial's value, by which later runs detect changes.
-        marks=hash_trials(trials.iter_rows(named=True), aggregated.hashes),
+        marks=hash_trials(trials.iter_rows(named=True), aggregated.trial_hashes),
     )
     return ImportedTable(design, inventory, measurements, aggregated.unit_counts)

@@ -1,7 +1,6 @@
 """Build the inventory of a table: its models, conditions, measures and seeds.
 
-The inventory's `spans` maps each measure to its range, and its `runs` holds the seeds of each model and condition of an
-unpaired plan. The plan is resolved against the full inventory. The lock records only the part that the design uses.
+The plan is resolved against the full inventory. The lock records only the part that the design uses.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,7 +20,7 @@ from hypotest.sources.tables.formats.sheets import LINE_COLUMN
 from hypotest.spec.formatting import strip_sweep_label
 
 
-def build_inventory(labelled: LabelledSheet, earlier_runs: SeedsByModelAndCondition) -> TableInventory:
+def build_inventory(labelled: LabelledSheet, earlier_unpaired_seeds: SeedsByModelAndCondition) -> TableInventory:
     """Return the inventory of every name in a table.
 
     A model without declared seeds gets the seeds of all its rows, so that a seed that one condition lacks shows as
@@ -29,7 +28,7 @@ def build_inventory(labelled: LabelledSheet, earlier_runs: SeedsByModelAndCondit
 
     Args:
         labelled: The table.
-        earlier_runs: The seeds of the unpaired runs that the table had when it was last read.
+        earlier_unpaired_seeds: The seeds of the unpaired runs that the table had when it was last read.
     """
     plan = labelled.plan
     layout = labelled.layout
@@ -64,9 +63,11 @@ def build_inventory(labelled: LabelledSheet, earlier_runs: SeedsByModelAndCondit
     return TableInventory(
         seeds={model: declared[model] or tuple(present_seeds.get(model, all_seeds)) for model in models},
         conditions=conditions_by_model,
-        runs={} if plan.analysis.paired else _unpaired_seeds(layout, rows, conditions_by_model, plan, earlier_runs),
+        runs={}
+        if plan.analysis.paired
+        else _unpaired_seeds(layout, rows, conditions_by_model, plan, earlier_unpaired_seeds),
         # The range of each measure, which is filled in once the values have been parsed.
-        spans=dict.fromkeys(labelled.measure_sources),
+        spans=dict.fromkeys(labelled.table_name_by_measure),
     )
 
 
@@ -85,8 +86,10 @@ def _seeds_start_at_one(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> bool:
         declared = declared_seeds(plan, model)
         if declared:
             counts[model] = len(declared)
-    if not all(min(seeds[model]) >= 1 and max(seeds[model]) <= count for model, count in counts.items()):
+    are_within_one_to_n = all(min(seeds[model]) >= 1 and max(seeds[model]) <= count for model, count in counts.items())
+    if not are_within_one_to_n:
         return False
+    # Seed N shows that the numbering starts at 1. At an interim analysis, it need not be in the table yet.
     may_be_incomplete = bool(counts and plan.analysis.looks)
     return may_be_incomplete or any(max(seeds[model]) == count for model, count in counts.items())
 
@@ -122,7 +125,7 @@ def _unpaired_seeds(
     rows: pl.DataFrame,
     conditions: Mapping[str, Sequence[str]],
     plan: Plan,
-    earlier_runs: SeedsByModelAndCondition,
+    earlier_unpaired_seeds: SeedsByModelAndCondition,
 ) -> SeedsByModelAndCondition:
     """Return the seeds of each model and condition of an unpaired plan, in the order in which looks use them.
 
@@ -139,7 +142,7 @@ def _unpaired_seeds(
         # `seeds: N` asks for N runs, whatever their seeds.
         present = present_seeds.get((model, condition), [])
         count = len(declared or present)
-        earlier_positions = {seed: i for i, seed in enumerate(earlier_runs.get(model, {}).get(condition, ()))}
+        earlier_positions = {seed: i for i, seed in enumerate(earlier_unpaired_seeds.get(model, {}).get(condition, ()))}
         chosen = sorted(present, key=lambda seed: earlier_positions.get(seed, len(earlier_positions)))[:count]
         if not plan.analysis.looks:
             chosen.sort()
@@ -154,8 +157,8 @@ def _rows_that_are_runs(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame
     """Return the rows that represent a run of an unpaired plan, whether it succeeded or failed.
 
     When groups of runs are listed side by side, the shorter groups end in empty entries, which are not runs. An empty
-    entry before a group's last value is a failed run, unless the group shares no row with another group, as in a pivot
-    table.
+    entry before a group's last value is a failed run. The exception is a group that has no value beside any other
+    group's: a pivot table of runs with different seeds looks like that, and its empty entries are only padding.
     """
     if layout.wide_role == "condition":
         columns = layout.value_columns.items()
@@ -164,8 +167,10 @@ def _rows_that_are_runs(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame
         return rows
     has_value = pl.col("value") != ""
     group = ("model", "condition")
-    # Where a run stands in its group: on a line if the groups are columns, and otherwise in the column of a seed.
+    # A run's position in its group is its line if each group is a column, and its seed if each group is a row.
     position = pl.col(LINE_COLUMN if layout.wide_role else "seed")
-    rows = rows.with_columns(is_shared=has_value & (has_value.sum().over(position) > 1))
+    rows = rows.with_columns(shares_position_with_other_group=has_value & (has_value.sum().over(position) > 1))
     is_before_last_value = position < position.filter(has_value).max().over(group)
-    return rows.filter(has_value | (pl.col("is_shared").any().over(group) & is_before_last_value))
+    return rows.filter(
+        has_value | (pl.col("shares_position_with_other_group").any().over(group) & is_before_last_value)
+    )

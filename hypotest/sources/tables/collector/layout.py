@@ -9,8 +9,6 @@ shapes of table are supported:
   from the headers. These tables are unpivoted to long format.
 
 `detect_layout` is the entry point. Columns are identified by their column id, which is their position as text.
-`plan.columns` holds the options of each measure, and `plan.listed` the models that the plan declares. A name in
-`mentioned.unqualified` stands alone in a prediction, and so may be a model or a condition.
 """
 
 import difflib
@@ -46,9 +44,10 @@ _EXAMPLE_ROLES = ("example", "cluster")
 """The roles that a column takes only if the plan says so."""
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 """Matches a `{column}` placeholder in the pattern of a role."""
+_NUMBER_LIKE = r"^\W*\d[\d\s.,eE%+-]*$"
 _FORMULA_REMEDY = "Correct the formula, or replace it by the value that it should give."
-SOURCE_COLUMN = "header"
-"""During unpivoting, the name of the column that holds the id of the column that each value came from."""
+_ORIGINAL_COLUMN_ID = "original_column_id"
+"""When a table is unpivoted to one row per value, this column records which of the sheet's columns held the value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,26 +56,26 @@ class TableLayout:
 
     Attributes:
         rows: The rows that pass the `where` filter. They have the line, a text column for each role except `wide_role`,
-            and an "order" column for choosing among repeated rows. "example" and "cluster" may be empty. A wide table
-            has no "value" column.
+            and "ranking_entry", which is the text of the column that chooses among repeated rows. "example" and
+            "cluster" may be empty. A wide table has no "value" column.
         wide_role: The role that the headers play in a wide table. None for a long table.
         value_columns: For a wide table, the column id of each measure or condition.
-        filtered_count: The number of rows that `where` removed.
-        filtered_runs: The models and seeds of the removed rows, as the table spells them. The model is None if no
-            column holds it.
-        free_columns: The header of each column that plays no role, by column id. Includes `value_columns`.
-        seed_location: Whether the seeds are in a "column" or in the "headers". "single" means that the table holds the
-            examples of a single run. None means that the runs are unpaired and have no seeds, so they still need
+        filtered_row_count: The number of rows that `where` removed.
+        runs_removed_by_filter: The models and seeds of the removed rows, as the table spells them. The model is None
+            if no column holds it.
+        columns_without_role: The header of each column that plays no role, by column id. Includes `value_columns`.
+        seed_location: Whether the seeds are in a "column" or in the "headers". "single_run" means that the table holds
+            the examples of one run. None means that the runs are unpaired and have no seeds, so they still need
             numbers.
     """
 
     rows: pl.DataFrame
     wide_role: Literal["measure", "condition"] | None
     value_columns: dict[str, str]
-    filtered_count: int
-    filtered_runs: list[tuple[str | None, str]]
-    free_columns: dict[str, str]
-    seed_location: Literal["column", "headers", "single"] | None
+    filtered_row_count: int
+    runs_removed_by_filter: list[tuple[str | None, str]]
+    columns_without_role: dict[str, str]
+    seed_location: Literal["column", "headers", "single_run"] | None
 
 
 def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
@@ -89,7 +88,7 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
         column_names={
             *column_names,
             *table.where,
-            *(column.column for column in plan.columns.values() if column.column),
+            *(options.column for options in plan.columns.values() if options.column),
         },
         conditions_and_measures={*mentioned.unqualified, *mentioned.conditions, *measure_column_names(plan, mentioned)},
         rows=table.rows,
@@ -99,7 +98,7 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
 
 def measure_column_names(plan: Plan, mentioned: MentionedNames) -> set[str]:
     """Return the names under which the table should hold the plan's measures."""
-    declared = {column.column or name for name, column in plan.columns.items()}
+    declared = {options.column or name for name, options in plan.columns.items()}
     return declared | (mentioned.measures - plan.columns.keys())
 
 
@@ -119,61 +118,69 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
 
     # Find the column of each role. The helpers add the columns that they take to `used_columns`.
     used_columns: set[str] = set()
-    header_roles = {role for column in plan.columns.values() for role in column.captured_roles}
+    header_roles = {role for options in plan.columns.values() for role in options.captured_roles}
     skipped_roles = {*header_roles, "measure", "value"} if header_roles else set()
     roles = _role_expressions(sheet, table, used_columns, skipped_roles)
-    roles |= _infer_level_roles(sheet, plan, mentioned, roles, used_columns)
-    if (
-        "measure" not in roles
-        and not (table.value or sheet.level_columns)
-        and _has_measure_columns(sheet, plan, mentioned)
-    ):
+    roles |= _infer_header_level_roles(sheet, plan, mentioned, roles, used_columns)
+    has_explicit_value_column = bool(table.value or sheet.header_level_columns)
+    if "measure" not in roles and not has_explicit_value_column and _has_measure_columns(sheet, plan, mentioned):
         # The measures have their own columns, so a column called "value" is nothing special.
         roles.pop("value", None)
         used_columns.discard(sheet.find_column("value") or "")
 
     # Filter the rows, and find the column that ranks repeated rows.
-    selector_columns: set[str] = set()
+    filter_and_ranking_columns: set[str] = set()
     with errors_under("best" if table.best else "order"):
         ranking = table.ranking_column
-        order = pl.col(_take_column(sheet, ranking, selector_columns)) if ranking else pl.lit("")
-    kept_rows = _filter_rows(sheet, table, selector_columns, header_roles)
+        ranking_entry = pl.col(_take_column(sheet, ranking, filter_and_ranking_columns)) if ranking else pl.lit("")
+    kept_rows = _filter_rows(sheet, table, filter_and_ranking_columns, header_roles)
     _require_readable_labels(sheet, kept_rows, roles)
-    # A column that filters or ranks the rows stays free if it may also hold a measure's values.
-    value_names = ReadOptions({*measure_column_names(plan, mentioned), *mentioned.unqualified, *mentioned.conditions})
-    for column in selector_columns:
-        if column in sheet.level_columns or not value_names.matches(sheet.header[int(column)]):
+    # A column that filters or ranks the rows counts as used, unless it may also hold a measure's values.
+    value_header_matcher = ReadOptions(
+        {*measure_column_names(plan, mentioned), *mentioned.unqualified, *mentioned.conditions}
+    )
+    for column in filter_and_ranking_columns:
+        if column in sheet.header_level_columns or not value_header_matcher.matches(sheet.header[int(column)]):
             used_columns.add(column)
-    _require_level_roles(sheet, used_columns)
-    filtered_runs = _filtered_runs(sheet, kept_rows, roles)
-    free_columns = {
+    _require_header_level_roles(sheet, used_columns)
+    runs_removed_by_filter = _runs_removed_by_filter(sheet, kept_rows, roles)
+    columns_without_role = {
         str(i): name for i, name in enumerate(sheet.header) if str(i) not in used_columns and not is_index_header(name)
     }
-    rows = kept_rows.with_columns(order=order.str.replace(DECIMAL_COMMA, "$1.$2"), **roles)
+    rows = kept_rows.with_columns(ranking_entry=ranking_entry.str.replace(DECIMAL_COMMA, "$1.$2"), **roles)
 
     # Unpivot the columns whose headers hold a seed or another role.
-    seed_location = _locate_seeds(sheet, plan, roles, header_roles, free_columns.values())
+    seed_location = _locate_seeds(sheet, plan, roles, header_roles, columns_without_role.values())
     if header_roles or seed_location == "headers":
         if header_roles:
-            column_roles = _match_measure_columns(sheet, free_columns, plan, measure_column_names(plan, mentioned))
+            column_roles = _match_measure_columns(
+                sheet, columns_without_role, plan, measure_column_names(plan, mentioned)
+            )
         else:
-            seed_columns = _find_seed_columns(sheet, free_columns, roles, plan)
-            column_roles = pl.DataFrame(list(seed_columns.items()), [SOURCE_COLUMN, "seed"], orient="row")
+            seed_columns = _find_seed_columns(sheet, columns_without_role, roles, plan)
+            column_roles = pl.DataFrame(list(seed_columns.items()), [_ORIGINAL_COLUMN_ID, "seed"], orient="row")
         rows = _unpivot(rows, column_roles, roles)
-        unpivoted = set(column_roles[SOURCE_COLUMN])
-        free_columns = {column: name for column, name in free_columns.items() if column not in unpivoted}
-        roles |= {role: pl.col(role) for role in ("value", *column_roles.columns) if role != SOURCE_COLUMN}
-    if seed_location == "single":
+        unpivoted = set(column_roles[_ORIGINAL_COLUMN_ID])
+        columns_without_role = {
+            column: name for column, name in columns_without_role.items() if column not in unpivoted
+        }
+        roles |= {role: pl.col(role) for role in ("value", *column_roles.columns) if role != _ORIGINAL_COLUMN_ID}
+    if seed_location == "single_run":
         rows = rows.with_columns(seed=pl.lit("0"))
     rows = _add_example_ids(rows)
 
     # Decide whether the table is wide, and give every row the same name for each role that has no column.
-    wide_role = None if "value" in roles else _infer_wide_role(sheet, rows, free_columns.values(), roles, mentioned)
+    wide_role = (
+        None if "value" in roles else _infer_wide_role(sheet, rows, columns_without_role.values(), roles, mentioned)
+    )
     if wide_role != "condition" and not {"model", "condition"} & roles.keys():
         raise _missing_column_error(
-            sheet, '"condition" or "model"', "Say which column tells the results apart", "condition"
+            sheet,
+            '"condition" or "model"',
+            "Name the column that says which condition a result belongs to",
+            "condition",
         )
-    declared_measures = {entry.column or name for name, entry in plan.columns.items()}
+    declared_measures = {options.column or name for name, options in plan.columns.items()}
     defaults = {
         "model": _only_or_default({*plan.listed, *mentioned.models}, "model"),
         "condition": NO_CONDITION,
@@ -189,32 +196,38 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
     value_columns = {}
     if wide_role:
         value_columns = _find_value_columns(
-            sheet, kept_rows, free_columns, read_options_for(plan, mentioned).conditions_and_measures
+            sheet, kept_rows, columns_without_role, read_options_for(plan, mentioned).conditions_and_measures
         )
-    if sheet.level_columns:  # Unpivoted rows share their line, so count the lines.
-        filtered_count = sheet.data[LINE_COLUMN].n_unique() - kept_rows[LINE_COLUMN].n_unique()
+    if sheet.header_level_columns:  # Unpivoted rows share their line, so count the lines.
+        filtered_row_count = sheet.data[LINE_COLUMN].n_unique() - kept_rows[LINE_COLUMN].n_unique()
     else:
-        filtered_count = len(sheet.data) - len(kept_rows)
-    return TableLayout(rows, wide_role, value_columns, filtered_count, filtered_runs, free_columns, seed_location)
+        filtered_row_count = len(sheet.data) - len(kept_rows)
+    return TableLayout(
+        rows, wide_role, value_columns, filtered_row_count, runs_removed_by_filter, columns_without_role, seed_location
+    )
 
 
 def _locate_seeds(
-    sheet: Sheet, plan: Plan, roles: Collection[str], header_roles: Collection[str], free_headers: Iterable[str]
-) -> Literal["column", "headers", "single"] | None:
+    sheet: Sheet, plan: Plan, roles: Collection[str], header_roles: Collection[str], headers_without_role: Iterable[str]
+) -> Literal["column", "headers", "single_run"] | None:
     """Return the value for `TableLayout.seed_location`, or raise an error if seeds are needed but absent."""
     assert plan.table
     if "seed" in roles or "seed" in header_roles:
         return "column" if "seed" in roles else "headers"
-    seed_headers = [name for name in free_headers if SEED_HEADER.fullmatch(name)]
+    seed_headers = [name for name in headers_without_role if SEED_HEADER.fullmatch(name)]
     # Scores of examples are from a single run, unless the plan or headers such as "seed_0" give several seeds.
-    if plan.has_examples and len(plan.seeds or ()) < 2 and sum(not name.isdigit() for name in seed_headers) < 2:
-        return "single"
+    plan_has_several_seeds = len(plan.seeds or ()) > 1
+    headers_have_several_seeds = sum(not name.isdigit() for name in seed_headers) > 1
+    if plan.has_examples and not (plan_has_several_seeds or headers_have_several_seeds):
+        return "single_run"
     if header_roles and plan.analysis.paired:
-        raise _missing_column_error(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
+        raise _missing_column_error(
+            sheet, '"seed"', "Trials are paired by seed. Name the column that holds the seeds", "seed"
+        )
     if plan.analysis.paired or (len(seed_headers) > 1 and not header_roles):
         return "headers"
     if plan.table.repeats != "error" or plan.table.best or plan.has_examples:
-        advice = "Say which column names the run that a row belongs to"
+        advice = "Name the column that says which run a row belongs to"
         raise _missing_column_error(sheet, '"seed"', advice, "seed")
     return None
 
@@ -242,7 +255,7 @@ def misspelled_column_hints(sheet: Sheet, plan: Plan) -> Iterator[str]:
         text = getattr(plan.table, role)
         if text and not _PLACEHOLDER.search(text) and sheet.find_column(text) is None:
             for similar_header in difflib.get_close_matches(text, sheet.header, 1):
-                yield f'Under "table", "{role}: {text}" names no column. Did you mean "{similar_header}"?'
+                yield f'Under "table", "{role}: {text}" matches no column. Did you mean "{similar_header}"?'
 
 
 def _role_expressions(
@@ -261,7 +274,7 @@ def _role_expressions(
     return roles
 
 
-def _infer_level_roles(
+def _infer_header_level_roles(
     sheet: Sheet, plan: Plan, mentioned: MentionedNames, assigned_roles: Collection[str], used_columns: set[str]
 ) -> dict[str, pl.Expr]:
     """Assign roles to the unnamed rows (levels) of a multi-row header, and update `used_columns`.
@@ -272,7 +285,7 @@ def _infer_level_roles(
     assert plan.table
     filter_columns = set(map(sheet.find_column, plan.table.where))
     unassigned: dict[str, set[str]] = {}  # The label families of each level that has no role yet.
-    for number, column in enumerate(sheet.level_columns, 1):
+    for number, column in enumerate(sheet.header_level_columns, 1):
         if sheet.header[int(column)] == default_level_name(number) and column not in used_columns:
             unassigned[column] = _family_keys(sheet.data[column].unique())
     word_labels = (label for labels in unassigned.values() for label in labels if not label.isdigit())
@@ -300,17 +313,21 @@ def _infer_level_roles(
     return {role: pl.col(column) for role, column in column_by_role.items()}
 
 
-def _require_level_roles(sheet: Sheet, used_columns: Collection[str]) -> None:
-    """Raise an error if a header row with several labels has no role, as its columns would pass for repeats."""
-    for column in sheet.level_columns:
+def _require_header_level_roles(sheet: Sheet, used_columns: Collection[str]) -> None:
+    """Raise an error if a row of a multi-row header has several labels but no role.
+
+    The values under its different labels would otherwise be mistaken for repeats of one trial.
+    """
+    for column in sheet.header_level_columns:
         labels = sheet.data[column].unique(maintain_order=True)
         name = sheet.header[int(column)]
         if column not in used_columns and len(labels) > 1:
             problem = (
-                f"one row of the header of {sheet.path} holds {format_list(labels, 8)}, which the plan does not place."
+                f"the header of {sheet.path} has a row with the labels {format_list(labels, 8)}, "
+                "and the plan does not say what they are."
             )
-            remedy = f'Under "table", give it a role, as in model: "{name}". '
-            remedy += f'Or pick one of them: where: {{"{name}": "{labels[0]}"}}.'
+            remedy = f'Under "table", give that row a role, as in model: "{name}". '
+            remedy += f'Or select one of its labels, as in where: {{"{name}": "{labels[0]}"}}.'
             raise InputError(problem, remedy, code="header_level_unassigned")
 
 
@@ -326,7 +343,7 @@ def _has_measure_columns(sheet: Sheet, plan: Plan, mentioned: MentionedNames) ->
 
 def _missing_column_error(sheet: Sheet, missing: str, advice: str, role: str) -> InputError:
     columns = format_list(filter(None, sheet.header), 30)
-    remedy = f'{advice}: table: {{path: ..., {role}: "{{COLUMN}}"}}. Its columns are: {columns}.'
+    remedy = f'{advice}, by adding {role}: "{{COLUMN}}" under "table". The columns are: {columns}.'
     return InputError(f"{sheet.path} has no column {missing}.", remedy, code="missing_role_column")
 
 
@@ -426,7 +443,9 @@ def _reject_error_rows(sheet: Sheet, error_rows: pl.DataFrame, column: str) -> N
         raise sheet.error_at_line(error_rows[LINE_COLUMN][0], problem, _FORMULA_REMEDY, code="spreadsheet_error")
 
 
-def _filtered_runs(sheet: Sheet, kept_rows: pl.DataFrame, roles: dict[str, pl.Expr]) -> list[tuple[str | None, str]]:
+def _runs_removed_by_filter(
+    sheet: Sheet, kept_rows: pl.DataFrame, roles: dict[str, pl.Expr]
+) -> list[tuple[str | None, str]]:
     """Return the distinct models and seeds of the rows that the filters removed."""
     if "seed" not in roles or len(kept_rows) == len(sheet.data):
         return []
@@ -436,33 +455,38 @@ def _filtered_runs(sheet: Sheet, kept_rows: pl.DataFrame, roles: dict[str, pl.Ex
 
 
 def _find_seed_columns(
-    sheet: Sheet, free_columns: dict[str, str], roles: Collection[str], plan: Plan
+    sheet: Sheet, columns_without_role: dict[str, str], roles: Collection[str], plan: Plan
 ) -> dict[str, str]:
     """Return the columns that each hold one seed, with their headers.
 
     Headers such as `seed_0` are preferred. Bare numbers could just as well be epochs, so they are accepted only if the
     plan lists its seeds.
     """
-    numbered = {column: name for column, name in free_columns.items() if SEED_HEADER.fullmatch(name)}
+    numbered = {column: name for column, name in columns_without_role.items() if SEED_HEADER.fullmatch(name)}
     prefixed = {column: name for column, name in numbered.items() if not name.isdigit()}
     if len(prefixed or numbered) < 2 or "value" in roles:
-        error = _missing_column_error(sheet, '"seed"', "Trials pair by seed. Say which column holds it", "seed")
+        error = _missing_column_error(
+            sheet, '"seed"', "Trials are paired by seed. Name the column that holds the seeds", "seed"
+        )
         if plan.analysis.folds:
-            error.remedy += ' Two columns may number the folds together: seed: "{repeat}0{fold}".'
+            error.remedy += ' If two columns together identify a fold, combine them: seed: "{repeat}0{fold}".'
         else:
-            error.remedy += ' If the runs do not pair, write "analysis: {paired: false}".'
+            error.remedy += ' If the runs are not paired, add "analysis: {paired: false}".'
         if not plan.has_examples:
             error.remedy += ' If the rows score items or tasks, name their column: example: "COLUMN".'
         if is_index_header(sheet.header[0]):
-            error.remedy += f' If the index in front of them holds it, write seed: "{sheet.header[0] or "Unnamed: 0"}".'
+            error.remedy += (
+                f' If the first, unnamed column holds the seeds, add seed: "{sheet.header[0] or "Unnamed: 0"}".'
+            )
         raise error
     if not prefixed and not plan.lists_seeds:
         problem = (
-            f'{sheet.path} has no column "seed", and the columns {format_list(numbered.values(), 8)} may be anything.'
+            f'{sheet.path} has no column "seed", and it is unclear whether the columns '
+            f"{format_list(numbered.values(), 8)} are seeds."
         )
         raise InputError(
             problem,
-            'If they are seeds, list them under "seeds" in the plan, or call them seed_0, ...',
+            'If they are seeds, list them under "seeds" in the plan, or rename them to seed_0, seed_1 and so on.',
             code="ambiguous_seed_columns",
         )
     return prefixed or numbered
@@ -471,13 +495,13 @@ def _find_seed_columns(
 def _unpivot(rows: pl.DataFrame, column_roles: pl.DataFrame, roles: Collection[str]) -> pl.DataFrame:
     """Return one row per entry of the columns in `column_roles`, with the roles that it gives for that column."""
     long = rows.unpivot(
-        column_roles[SOURCE_COLUMN].unique(maintain_order=True).to_list(),
-        index=[LINE_COLUMN, "order", *roles],
-        variable_name=SOURCE_COLUMN,
+        column_roles[_ORIGINAL_COLUMN_ID].unique(maintain_order=True).to_list(),
+        index=[LINE_COLUMN, "ranking_entry", *roles],
+        variable_name=_ORIGINAL_COLUMN_ID,
     )
     return (
-        long.join(column_roles, on=SOURCE_COLUMN, maintain_order="left")
-        .drop(SOURCE_COLUMN)
+        long.join(column_roles, on=_ORIGINAL_COLUMN_ID, maintain_order="left")
+        .drop(_ORIGINAL_COLUMN_ID)
         .sort(LINE_COLUMN, maintain_order=True)
     )
 
@@ -491,67 +515,69 @@ def _infer_wide_role(
     hyperparameter column happens to have the same name.
     """
     models = _family_keys(rows["model"].unique()) if "model" in roles and not mentioned.models else set()
-    bare_terms = _family_keys(mentioned.unqualified)
-    terms = _family_keys(mentioned.conditions) | (set() if bare_terms <= models else bare_terms)
+    unqualified_terms = _family_keys(mentioned.unqualified)
+    terms = _family_keys(mentioned.conditions) | (set() if unqualified_terms <= models else unqualified_terms)
     if "condition" not in roles and terms & _family_keys(headers):
         return "condition"
     if "measure" in roles:
-        raise _missing_column_error(sheet, '"value"', "Say which column holds the values", "value")
+        raise _missing_column_error(sheet, '"value"', "Name the column that holds the values", "value")
     return "measure"
 
 
 def _find_value_columns(
-    sheet: Sheet, rows: pl.DataFrame, free_columns: dict[str, str], plan_names: Collection[str]
+    sheet: Sheet, rows: pl.DataFrame, columns_without_role: dict[str, str], plan_names: Collection[str]
 ) -> dict[str, str]:
     """Return the value columns of a wide table by name: the columns that the plan names, and any that hold numbers."""
     columns = {}
     for name in sorted(plan_names):
         column = sheet.find_column(name)
-        if column and column in free_columns:
+        if column and column in columns_without_role:
             columns[name] = column
     families = {header_key(name) for name in plan_names}
-    for column, name in free_columns.items():
+    for column, name in columns_without_role.items():
         if column in columns.values():
             continue
         if header_key(strip_sweep_label(name)) in families:
             columns[name] = sheet.find_column(name) or column
-        elif rows[column].str.contains(r"^\W*\d[\d\s.,eE%+-]*$").any():
+        elif rows[column].str.contains(_NUMBER_LIKE).any():
             columns.setdefault(name, column)
     return columns
 
 
 def _match_measure_columns(
-    sheet: Sheet, free_columns: Mapping[str, str], plan: Plan, measures: Collection[str]
+    sheet: Sheet, columns_without_role: Mapping[str, str], plan: Plan, measures: Collection[str]
 ) -> pl.DataFrame:
     """Match the headers against the plan's measures, including column patterns such as `acc_{seed}`.
 
     Returns:
-        One row per matching column, with its id in `SOURCE_COLUMN`, its "measure", and each role that the pattern
+        One row per matching column, with its id in `_ORIGINAL_COLUMN_ID`, its "measure", and each role that the pattern
         captured from its header. The `where` filters on those roles have been applied.
     """
     assert plan.table
-    patterns = {str(entry.column): name for name, entry in plan.columns.items() if entry.captured_roles}
+    patterns = {str(options.column): name for name, options in plan.columns.items() if options.captured_roles}
     exact_columns = {}
     for name in sorted({*measures} - patterns.keys()):
         column_id = sheet.find_column(name)
         if column_id:
             exact_columns[name] = column_id
-    rows = [{SOURCE_COLUMN: column, "measure": name} for name, column in exact_columns.items()]
-    candidates = {column: header for column, header in free_columns.items() if column not in exact_columns.values()}
+    rows = [{_ORIGINAL_COLUMN_ID: column, "measure": name} for name, column in exact_columns.items()]
+    candidates = {
+        column: header for column, header in columns_without_role.items() if column not in exact_columns.values()
+    }
     for pattern, name in patterns.items():
         with errors_at("measures", name, "column"):
             captures = match_captures(pattern, list(candidates.values()), make_name_matcher(plan))
             if not captures:
                 remedy = suggest_choices(pattern, filter(None, sheet.header), "Its columns are")
-                raise InputError(f'{sheet.path} has no column like "{pattern}".', remedy, code="unknown_column")
+                raise InputError(f'{sheet.path} has no column that matches "{pattern}".', remedy, code="unknown_column")
         roles = plan.columns[name].captured_roles
         rows += [
-            {SOURCE_COLUMN: column, "measure": pattern, **{role: captures[header][role] for role in roles}}
+            {_ORIGINAL_COLUMN_ID: column, "measure": pattern, **{role: captures[header][role] for role in roles}}
             for column, header in candidates.items()
             if header in captures
         ]
     column_roles = pl.DataFrame(rows, infer_schema_length=None)
-    captured_roles = column_roles.columns[2:]  # Those after `SOURCE_COLUMN` and "measure".
+    captured_roles = column_roles.columns[2:]  # Those after `_ORIGINAL_COLUMN_ID` and "measure".
     for role in plan.table.where:
         if role in captured_roles:
             with errors_under("where", role):

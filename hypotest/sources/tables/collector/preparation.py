@@ -34,18 +34,18 @@ def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
     assert plan.table
     pattern = files.table_pattern(plan, space.path.parent)
     files.require_not_an_output(space, pattern.path)
-    matches = files.find_table_files(plan, space.path.parent, space)
+    table_files = files.find_table_files(plan, space.path.parent, space)
     # Once a table has existed for any version of the plan, its results may have been seen.
     table_has_existed = (
-        bool(matches)
+        bool(table_files)
         or any(run.table for run in space.lock.runs)
         or not all(earlier.table_absent for earlier in earlier_versions)
         or any(files.find_files_for_version(space, earlier.plan) for earlier in earlier_versions)
     )
     # A table plan has no networks, and so no layers to record.
     version = PlanVersion(kind="register", plan=plan, layers={}, table_absent=not table_has_existed)
-    if matches or space.will_run:
-        table = _import_with_advice(space, matches)
+    if table_files or space.will_run:
+        table = _import_with_advice(space, table_files)
         return PreparedTable(
             source=source,
             space=space,
@@ -54,7 +54,7 @@ def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
             warnings=(*table.measurements.warnings(), *table.hints),
             flaws=table.measurements.manifest.flaws,
             table=table,
-            predates_lock=files.table_predates_lock(pattern, matches, space.lock),
+            predates_lock=files.table_predates_lock(pattern, table_files, space.lock),
         )
     # Record the hashes of similar files, so that moving one of them to the table's path is noticed later.
     similar = files.find_similar_tables(pattern)
@@ -73,7 +73,7 @@ def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
         if is_analysis_error and (plan.lists_seeds or plan.analysis.looks):
             raise
         warnings.append(
-            Note("possible_plan_mistake", f"Unless the table holds what settles it, this is a mistake:\n{error}")
+            Note("possible_plan_mistake", f"This will be an error unless the table's contents resolve it:\n{error}")
         )
     return PreparedTable(source=source, space=space, version=version, design=design, warnings=tuple(warnings))
 
@@ -115,7 +115,6 @@ class PreparedTable(PreparedPlan):
             version=version,
             table=self.table.inventory,
             table_predates=self.predates_lock,
-            # The trials that are in the output folder, although the lock has no entry of the run that made them.
             found=tuple(lost),
         )
 
@@ -133,13 +132,10 @@ class PreparedTable(PreparedPlan):
         design = self.table.design
         if design.plan.analysis.looks:
             design = design.at_look(design.plan.analysis.looks[0])
-        # `marks` has a hash of each trial that has a value, and `gaps` has the known causes of missing trials.
         trial_hashes = self.table.inventory.marks
         present_trials = {(model, condition, measure, seed) for model, condition, measure, seed, _ in trial_hashes}
-        gaps = self.table.measurements.manifest.gaps
-        causes = {(model, condition, measure, seed): cause for model, condition, measure, seed, cause in gaps}
+        causes = self.table.measurements.manifest.cause_by_missing_trial()
         for claim in design.hypotheses:
-            # A run group is a set of cells that a comparison reads under the same seeds.
             run_groups = (group for comparison in design.required_comparisons(claim) for group in comparison.run_groups)
             needed = dict.fromkeys((cell, seed) for group in run_groups for cell in group.cells for seed in group.seeds)
             missing = [(cell, seed) for cell, seed in needed if (*cell, seed) not in present_trials]
@@ -151,16 +147,18 @@ class PreparedTable(PreparedPlan):
                 yield Note("missing_trials", text.rstrip())
 
 
-def _import_with_advice(space: Workspace, matches: Sequence[FileMatch]) -> ImportedTable:
+def _import_with_advice(space: Workspace, table_files: Sequence[FileMatch]) -> ImportedTable:
     """Import the table. If it does not match a plan that was locked earlier, advise against amending the plan."""
     try:
-        earlier_runs = [run.table.runs for run in space.lock.runs if run.table]
-        return import_table(space.plan, space.path.parent, earlier_runs[-1] if earlier_runs else None, matches)
+        unpaired_seeds_by_run = [run.table.runs for run in space.lock.runs if run.table]
+        return import_table(
+            space.plan, space.path.parent, unpaired_seeds_by_run[-1] if unpaired_seeds_by_run else None, table_files
+        )
     except InputError as error:
         is_located_in_plan = error.where is not None
         if is_located_in_plan and space.lock.versions and space.lock.versions[-1].table_absent:
             error.remedy += (
-                "\nThis plan was locked before its table. If only a name differs, rename the file or its column: "
-                "an amendment would make the hypotheses exploratory."
+                "\nThis plan was locked before its table existed. If only a name differs, rename the file or its "
+                "column instead of amending the plan, because an amendment would make the hypotheses exploratory."
             )
         raise

@@ -4,14 +4,17 @@
 or hyperparameters, and the last row of a log may come from a run that crashed. `find_merge_flaws` looks for signs of
 this in the columns that the plan does not read.
 
-The helpers that examine such a column receive its text in a column named "cell", as `Sheet.join_column` adds it.
-The rows also have "spelled" (their names as the table spells them), "order" (the text of the column that ranks them),
-"number" (the value as parsed) and "value" (after scaling).
+The helpers that examine such a column receive its text in a column named "entry". The rows also have these columns:
+
+- "original_spelling": The model, condition and measure as the table spells them.
+- "ranking_entry": The text of the column that the plan's `order` or `best` option names.
+- "unscaled_value" and "value": The result before and after the measure's `scale` is applied.
 """
 
 import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -19,10 +22,10 @@ from hypotest.plan.patterns import FileMatch
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import (
     BEST_CHECKPOINT_FIELD,
+    DATASET_OR_MODEL_HEADER,
     DATE_OR_RANDOM_ID,
     LINE_COLUMN,
     LINES_PER_FILE,
-    SUBJECT_HEADER,
     Sheet,
     is_index_header,
 )
@@ -54,6 +57,13 @@ _MACHINE_HEADER = re.compile(r"(?<![a-z])(host|hostname|node|machine)$", re.IGNO
 _TIME_HEADER = re.compile(r"created|started|finished|timestamp|date|(start|end)[ _]?time", re.IGNORECASE)
 
 
+class SortKey(NamedTuple):
+    """An entry of the column that ranks repeated rows. Its type is None if it is neither a number nor a time."""
+
+    value_type: Literal["number", "time_with_zone", "time_without_zone"] | None
+    rank: float
+
+
 def merge_repeats(sheet: Sheet, rows: pl.DataFrame, table: TableOptions) -> pl.DataFrame:
     """Return one row per score, with the line that it came from. A mean gets the first of its lines.
 
@@ -65,7 +75,7 @@ def merge_repeats(sheet: Sheet, rows: pl.DataFrame, table: TableOptions) -> pl.D
     repeated = rows.filter(is_repeated)
     if repeated.is_empty():
         return rows.select(_MERGED_COLUMNS)
-    spelled_differently = repeated.filter(pl.col("spelled").n_unique().over(SCORE_KEY) > 1)
+    spelled_differently = repeated.filter(pl.col("original_spelling").n_unique().over(SCORE_KEY) > 1)
     if not spelled_differently.is_empty():
         raise _repeats_error(sheet, spelled_differently)
     if table.repeats == "error" and not table.best:
@@ -100,11 +110,11 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
     """Return the error for the first score that has several rows, saying how those rows differ."""
     first = repeated.row(0, named=True)
     group = repeated.filter(**{key: first[key] for key in SCORE_KEY})
-    problem = f"{format_trial_name(first)} stands {len(group)} times, on {sheet.describe_lines(group[LINE_COLUMN], 6)}"
+    problem = f"{format_trial_name(first)} appears {len(group)} times, on {sheet.describe_lines(group[LINE_COLUMN], 6)}"
     second_line = group[LINE_COLUMN][1]
-    if group["spelled"].n_unique() > 1:
-        spellings = format_list(f'"{text.strip()}"' for text in group["spelled"].unique(maintain_order=True))
-        remedy = "Case and the spelling of a number do not count. If these are different things, rename one."
+    if group["original_spelling"].n_unique() > 1:
+        spellings = format_list(f'"{text.strip()}"' for text in group["original_spelling"].unique(maintain_order=True))
+        remedy = "Names are matched regardless of case and number format. If these are different, rename one."
         return sheet.error_at_line(
             second_line, f"{problem}, spelled {spellings}.", remedy, code="repeats_spelled_differently"
         )
@@ -114,11 +124,12 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
     ]
     differences_text = f"They differ in: {format_list(differing, 8)}. " if differing else ""
     remedy = (
-        f'{differences_text}If they are different things, put that column into a name under "table", '
-        f'as in model: "{{a}}[{{b}}]". '
-        'If they are items or tasks, name it as "example". '
-        'Otherwise remove a row, pick rows with "where", or for true repeats write "repeats: first", last or mean. '
-        'For the best epoch by a validation score, write "best: {min: COLUMN}" or "best: {max: COLUMN}".'
+        f'{differences_text}If the rows are different models, make that column part of the name under "table", '
+        'as in model: "{a}[{b}]". '
+        'If they are items or tasks, set "example" to that column. '
+        'If they are repeats of one trial, set "repeats" to first, last or mean. '
+        'To take the best epoch by a validation score, add "best: {min: COLUMN}" or "best: {max: COLUMN}". '
+        'Otherwise remove a row, or select rows with "where".'
     )
     return sheet.error_at_line(second_line, f"{problem}.", remedy, code="repeated_rows")
 
@@ -132,48 +143,51 @@ def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: TableOptions) 
     column = table.ranking_column
     takes_lowest = bool(table.best.min) if table.best else table.repeats == "first"
     if table.best:
-        is_scored = pl.col("order").cast(pl.Float64, strict=False).is_finite().fill_null(False)
+        is_scored = pl.col("ranking_entry").cast(pl.Float64, strict=False).is_finite().fill_null(False)
         repeated = repeated.filter(is_scored | ~is_scored.any().over(SCORE_KEY))
-    sort_keys = {text: parse_sort_key(text) for text in repeated["order"].unique(maintain_order=True)}
-    first_type, _ = next(iter(sort_keys.values()))
+    sort_keys = {text: parse_sort_key(text) for text in repeated["ranking_entry"].unique(maintain_order=True)}
+    first_type = next(iter(sort_keys.values())).value_type
     for text, (value_type, _) in sort_keys.items():
         if value_type is not None and value_type == first_type:
             continue
         if text:
-            remedy = "Order by numbers, or by times such as 2026-01-31T09:30, all with a time zone or all without."
+            remedy = (
+                "The column must hold only numbers, or only times such as 2026-01-31T09:30. "
+                "Either all of the times or none of them must have a time zone."
+            )
         else:
-            remedy = "Each row that holds a result must hold this too. Join the rows of one step."
-        problem = f'"{text}" under "{column}" cannot tell {"which row is best" if table.best else "first from last"}.'
+            remedy = "Every row with a result needs a value in this column. If a step has several rows, combine them."
+        purpose = "find the best row" if table.best else "put the rows in order"
+        problem = f'the value "{text}" in the column "{column}" cannot be used to {purpose}.'
         raise sheet.error_at_line(
-            repeated.filter(order=text)[LINE_COLUMN][0], problem, remedy, code="unsortable_order_value"
+            repeated.filter(ranking_entry=text)[LINE_COLUMN][0], problem, remedy, code="unsortable_order_value"
         )
     ranks = {text: rank for text, (_, rank) in sort_keys.items()}
-    order = pl.col("order").replace_strict(ranks, return_dtype=pl.Float64)
+    order = pl.col("ranking_entry").replace_strict(ranks, return_dtype=pl.Float64)
     top_rows = repeated.filter(order == (order.min() if takes_lowest else order.max()).over(SCORE_KEY))
     if not table.best:
         conflicting = top_rows.filter(pl.col("value").n_unique().over(SCORE_KEY) > 1)
         if not conflicting.is_empty():
             row = conflicting.row(0, named=True)
-            problem = f'{format_trial_name(row)} has several values with the same "{column}".'
+            problem = f'{format_trial_name(row)} has different values in rows with the same "{column}".'
             raise sheet.error_at_line(
                 row[LINE_COLUMN], problem, "Remove a row, or order by another column.", code="tied_order_values"
             )
     return top_rows
 
 
-def parse_sort_key(text: str) -> tuple[str | None, float]:
-    """Parse a number or a time, and return its type and a number by which values of that type can be sorted.
-
-    The type is "number", "zoned" (a time with a time zone), "local" (a time without one), or None for any other text.
-    """
+def parse_sort_key(text: str) -> SortKey:
+    """Parse a number or a time, so that it can be sorted among values of the same type."""
     if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?", text):
-        return "number", float(text)
+        return SortKey("number", float(text))
     try:
         # Accept slashes in the date, and an hour of one digit.
         time = datetime.fromisoformat(re.sub(r"(?<=[0-9])[ T](?=[0-9]:)", "T0", text).replace("/", "-"))
     except ValueError:
-        return None, 0.0
-    return ("zoned", time.timestamp()) if time.tzinfo else ("local", (time - datetime.min).total_seconds())
+        return SortKey(value_type=None, rank=0.0)
+    if time.tzinfo:
+        return SortKey("time_with_zone", time.timestamp())
+    return SortKey("time_without_zone", (time - datetime.min).total_seconds())
 
 
 def find_merge_flaws(
@@ -197,10 +211,12 @@ def find_merge_flaws(
         yield from _check_selection_bias(rows, table.best.column)
         yield from _check_best_direction(rows, table.best)
         for column, header in unused_columns.items():
-            if SUBJECT_HEADER.search(split_camel_case(header)):
-                yield from _check_mixed_settings(sheet, _join_sheet_column(sheet, rows, column), header, table.repeats)
+            if DATASET_OR_MODEL_HEADER.search(split_camel_case(header)):
+                yield from _check_mixed_hyperparameters(
+                    sheet, _join_sheet_column(sheet, rows, column), header, table.repeats
+                )
         return
-    # `order_is_checked` is an internal option, which turns on the check that the `order` column holds no scores.
+    # Plans of formats 1 and 2 could order their rows by a score, so this check is switched off for them.
     if table.order and table.order_is_checked:
         yield from _check_order_column(rows, table.order)
     if table.repeats == "last":
@@ -209,7 +225,7 @@ def find_merge_flaws(
         if checkpoint_column and step_column:
             yield from _check_trainer_checkpoint(sheet, rows, merged_rows, checkpoint_column, step_column)
 
-    # A progress column holds the epoch or step. The `order` column is examined too if it is one.
+    # A progress column holds the epoch or step. Examine the unused columns, and `order` if it is a progress column.
     order_columns = (
         {str(sheet.find_column(table.order)): table.order} if table.order and is_progress_column(table.order) else {}
     )
@@ -217,7 +233,7 @@ def find_merge_flaws(
     progress_columns = [column for column, header in columns.items() if is_progress_column(header)]
     # In a training log, each row of a run has a different epoch or step.
     is_log = table.repeats != "mean" and any(
-        _join_sheet_column(sheet, rows, column).n_unique([*SCORE_KEY, "cell"]) == len(rows)
+        _join_sheet_column(sheet, rows, column).n_unique([*SCORE_KEY, "entry"]) == len(rows)
         for column in progress_columns
     )
     for column, header in columns.items():
@@ -226,12 +242,12 @@ def find_merge_flaws(
             yield from _check_newest_first(joined, header, table.repeats)
         if column not in progress_columns:
             # Numbers that vary within a log, such as the learning rate, may just follow a schedule.
-            may_follow_schedule = is_log and joined["cell"].str.contains(numerals.PLAIN_NUMBER).all()
-            if not is_run_metadata(header, joined["cell"]) and not may_follow_schedule:
-                yield from _check_mixed_settings(sheet, joined, header, table.repeats)
+            may_follow_schedule = is_log and joined["entry"].str.contains(numerals.PLAIN_NUMBER).all()
+            if not is_run_metadata(header, joined["entry"]) and not may_follow_schedule:
+                yield from _check_mixed_hyperparameters(sheet, joined, header, table.repeats)
         elif table.repeats == "mean":
             # Averaged runs should end at the same step, and also start at the same step.
-            ordered = joined.sort(pl.col("cell").cast(pl.Float64, strict=False))
+            ordered = joined.sort(pl.col("entry").cast(pl.Float64, strict=False))
             unequal_ends = list(_check_equal_progress(ordered.unique(SCORE_KEY, keep="last"), header))
             yield from unequal_ends or _check_equal_progress(ordered.unique(SCORE_KEY, keep="first"), header)
         elif not order_columns or column in order_columns:
@@ -251,13 +267,13 @@ def best_row_notes(
     for column, header in unused_columns.items():
         if sheet.data[column].str.contains(numerals.PLAIN_NUMBER).any():
             continue
-        varying = _join_sheet_column(sheet, rows, column).filter(pl.col("cell").n_unique().over(SCORE_KEY) > 1)
+        varying = _join_sheet_column(sheet, rows, column).filter(pl.col("entry").n_unique().over(SCORE_KEY) > 1)
         # A column with at least as many values as there are scores is more likely a name or a time.
-        if len(varying) and varying.n_unique("cell") < len(rows_per_score):
+        if len(varying) and varying.n_unique("entry") < len(rows_per_score):
             hyperparameters.append(f'"{header}"')
     if hyperparameters:
         rule = f'Each trial is the best of its rows by "{table.best.column}"'
-        yield Note("best_across_hyperparameters", f"{rule}, whatever their {format_list(hyperparameters, 5)}.")
+        yield Note("best_across_hyperparameters", f"{rule}. Those rows differ in {format_list(hyperparameters, 5)}.")
 
 
 def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw]:
@@ -267,20 +283,20 @@ def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw
     for measure_rows in rows.partition_by("measure"):
         if measure_rows["size"].n_unique() > 1:
             yield Flaw(
-                f"{rule}, but they have from {measure_rows['size'].min()!s} to {measure_rows['size'].max()!s} rows. "
-                "A run may have crashed.",
-                'Finish that run, or pick as many rows of each with "where".',
+                f"{rule}, but the trials have between {measure_rows['size'].min()!s} and "
+                f"{measure_rows['size'].max()!s} rows to choose from. A run may have crashed.",
+                'Finish that run, or use "where" to select the same number of rows from every run.',
                 "unequal_progress",
                 unique_cells(measure_rows),
                 where=("table", "best"),
             )
-        if (measure_rows["order"].cast(pl.Float64, strict=False) == measure_rows["number"]).all():
+        if (measure_rows["ranking_entry"].cast(pl.Float64, strict=False) == measure_rows["unscaled_value"]).all():
             yield Flaw(
-                f"{rule}, which is also measured. That flatters it.",
-                "Judge a score of other examples than those that choose.",
+                f"{rule}, which is also the measure that is tested. This makes the results look better than they are.",
+                "Choose the best row by a validation score, and test a score on separate examples.",
                 "mixed_repeats",
                 unique_cells(measure_rows),
-                flatters=True,  # The bias is towards better values.
+                flatters=True,
                 where=("table", "best"),
             )
 
@@ -292,7 +308,9 @@ def _check_best_direction(rows: pl.DataFrame, best: BestRowRule) -> Iterator[Fla
     """
     is_loss = has_word(best.column, LOWER_IS_BETTER)
     is_gain = has_word(best.column, HIGHER_IS_BETTER)
-    is_negated = has_word(best.column, "neg|negative") or (rows["order"].cast(pl.Float64, strict=False) < 0).any()
+    is_negated = (
+        has_word(best.column, "neg|negative") or (rows["ranking_entry"].cast(pl.Float64, strict=False) < 0).any()
+    )
     has_clear_direction = is_loss != is_gain
     picks_worst = is_loss == bool(best.max)
     if has_clear_direction and picks_worst and not is_negated:
@@ -308,7 +326,7 @@ def _check_best_direction(rows: pl.DataFrame, best: BestRowRule) -> Iterator[Fla
 
 def _check_order_column(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
     """Flag an `order` column of fractional numbers that rise and fall within a run, which steps and times never do."""
-    number = pl.col("order").cast(pl.Float64, strict=False)
+    number = pl.col("ranking_entry").cast(pl.Float64, strict=False)
     change = number.sort_by(LINE_COLUMN).diff()
     runs = rows.group_by(SCORE_KEY).agg(
         is_fractional=(number % 1 > 0).any(), rises_and_falls=(change > 0).any() & (change < 0).any()
@@ -318,7 +336,7 @@ def _check_order_column(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
     )
     if not is_step_or_time and (runs["is_fractional"] & runs["rises_and_falls"]).any():
         yield Flaw(
-            f'"order" is for steps and times, but "{order}" rises and falls within a run, as a score does.',
+            f'"order" must name a column of steps or times, but "{order}" rises and falls within a run, like a score.',
             f'Replace "repeats" and "order" by best: {{min: {order}}} or best: {{max: {order}}}.',
             code="order_is_a_score",
             cells=unique_cells(rows),
@@ -330,11 +348,11 @@ def _check_trainer_checkpoint(
     sheet: Sheet, rows: pl.DataFrame, merged_rows: pl.DataFrame, checkpoint_column: str, step_column: str
 ) -> Iterator[Flaw]:
     """Flag a last evaluation that differs from the evaluation of the best checkpoint of Hugging Face's Trainer."""
-    best_step = pl.col("cell").str.extract(r"checkpoint-(\d+)\W*$")
+    best_step = pl.col("entry").str.extract(r"checkpoint-(\d+)\W*$")
     rows = sheet.join_column(
-        sheet.join_column(rows, checkpoint_column).with_columns(best_step=best_step).drop("cell"), step_column
+        sheet.join_column(rows, checkpoint_column).with_columns(best_step=best_step).drop("entry"), step_column
     )
-    best_rows = rows.filter(pl.col("cell") == pl.col("best_step")).select(*SCORE_KEY, "best_step", "value")
+    best_rows = rows.filter(pl.col("entry") == pl.col("best_step")).select(*SCORE_KEY, "best_step", "value")
     agreeing = merged_rows.join(best_rows, on=[*SCORE_KEY, "value"], how="semi")
     differing = best_rows.join(merged_rows, on=[*SCORE_KEY, "value"], how="anti").join(
         agreeing, on=SCORE_KEY, how="anti"
@@ -342,11 +360,10 @@ def _check_trainer_checkpoint(
     if not differing.is_empty():
         first = differing.sort(SCORE_KEY).row(0, named=True)
         yield Flaw(
-            f"For {format_trial_name(first)} the Trainer kept the checkpoint of step {first['best_step']} "
-            "as the best, but "
-            '"repeats: last" takes a later evaluation.',
-            'Read the kept checkpoints\' test scores, as from test_results.json. Or remove "rows" and "repeats", '
-            'and read their validation scores from the column "best_metric".',
+            f"For {format_trial_name(first)}, Hugging Face's Trainer kept the checkpoint of step {first['best_step']} "
+            'as the best, but "repeats: last" takes a later evaluation.',
+            "Read the kept checkpoints' test scores, for example from test_results.json. "
+            'Or remove "rows" and "repeats", and read their validation scores from the column "best_metric".',
             "not_the_best",
             unique_cells(differing),
             where=("table", "repeats"),
@@ -381,7 +398,8 @@ def _check_file_names(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
         lines = first_score_rows.unique("name_words", keep="first", maintain_order=True)[LINE_COLUMN]
         yield Flaw(
             f"Rows of files with different names would count as repeats, such as {sheet.describe_lines(lines, 2)}.",
-            'Narrow the pattern, or capture what differs, as in "{task}", and give it a role or pick it with "where".',
+            'Narrow the path\'s pattern. Or capture the part that differs with a placeholder such as "{task}", '
+            'and then use it in a name or select one of its values with "where".',
             "mixed_repeats",
             unique_cells(rows),
             where=("table", "repeats"),
@@ -389,38 +407,42 @@ def _check_file_names(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
 
 
 def _join_sheet_column(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.DataFrame:
-    """Return the score key and line of each row, with the text of one of the sheet's columns as "cell"."""
+    """Return the score key and line of each row, with the text of one of the sheet's columns as "entry"."""
     return sheet.join_column(rows.select(*SCORE_KEY, LINE_COLUMN), column)
 
 
-def _check_mixed_settings(sheet: Sheet, rows: pl.DataFrame, header: str, repeats_rule: str) -> Iterator[Flaw]:
+def _check_mixed_hyperparameters(sheet: Sheet, rows: pl.DataFrame, header: str, repeats_rule: str) -> Iterator[Flaw]:
     """Flag repeats that differ in a column that looks like a hyperparameter or a task.
 
     Such a column takes the same few values under every seed, whereas a run's name, time or other result is new each
     time.
     """
-    entry = pl.col("cell")
+    entry = pl.col("entry")
     rows = rows.filter(entry != "")
     if (rows["example"] != "").any():
-        # A hyperparameter also has the same set of values for over 3/4 of the examples, unlike another result.
+        # With per-example scores, another result such as a confidence also takes few values. But a hyperparameter
+        # takes the same set of values for most examples, so keep only the sets that over 3/4 of a cell's scores share.
         value_sets = rows.filter(pl.len().over(SCORE_KEY) > 1).group_by(SCORE_KEY).agg(entry.sort().str.join("\0"))
-        typical = value_sets.filter(4 * pl.len().over(*CELL_COLUMNS, "cell") > 3 * pl.len().over(CELL_COLUMNS))
+        typical = value_sets.filter(4 * pl.len().over(*CELL_COLUMNS, "entry") > 3 * pl.len().over(CELL_COLUMNS))
         rows = rows.join(typical, on=SCORE_KEY, how="semi")
     rows = rows.filter(entry.n_unique().over(SCORE_KEY) > 1)
     if rows.is_empty() or rows.n_unique(SCORE_KEY) < 2:
         return
-    is_numeric = rows["cell"].str.contains(numerals.PLAIN_NUMBER).all()
-    has_few_values = rows["cell"].n_unique() <= max(rows.group_by(SCORE_KEY).len()["len"])
-    recurring_row_count = rows.select(pl.col("seed").n_unique().over("cell") > 1).sum().item()
+    is_numeric = rows["entry"].str.contains(numerals.PLAIN_NUMBER).all()
+    has_few_values = rows["entry"].n_unique() <= max(rows.group_by(SCORE_KEY).len()["len"])
+    recurring_row_count = rows.select(pl.col("seed").n_unique().over("entry") > 1).sum().item()
     recurs_across_seeds = 2 * recurring_row_count > len(rows)
     if has_few_values or (recurs_across_seeds and not is_numeric):
         consequence = (
-            "be averaged as if they were one" if repeats_rule == "mean" else "count as one, and the others be left out"
+            "be averaged as repeats of one trial"
+            if repeats_rule == "mean"
+            else "count as repeats, of which only one is used"
         )
         yield Flaw(
             f'Rows that differ in "{header}", as on {sheet.describe_line(rows[LINE_COLUMN].min())}, '
             f"would {consequence}.",
-            f'Pick one of its values with "where", or put the column into a name: model: "{{COLUMN}}[{{{header}}}]".',
+            'Select one value of that column with "where", '
+            f'or make it part of a name, as in model: "{{COLUMN}}[{{{header}}}]".',
             "mixed_repeats",
             unique_cells(rows),
             where=("table", "repeats"),
@@ -430,20 +452,21 @@ def _check_mixed_settings(sheet: Sheet, rows: pl.DataFrame, header: str, repeats
 def _check_newest_first(rows: pl.DataFrame, header: str, repeats_rule: str) -> Iterator[Flaw]:
     """Flag a table that lists the newest rows first, as many exports do, since "first" and "last" follow file order."""
     ranks = {}
-    for text in rows["cell"].unique():
+    for text in rows["entry"].unique():
         value_type, rank = parse_sort_key(text)
         if value_type:
             ranks[text] = rank
-    sort_key = pl.col("cell").replace_strict(ranks, default=None, return_dtype=pl.Float64)
+    sort_key = pl.col("entry").replace_strict(ranks, default=None, return_dtype=pl.Float64)
     repeated = (
         rows.with_columns(progress=sort_key)
         .drop_nulls("progress")
         .sort(LINE_COLUMN)
         .filter(pl.col("progress").n_unique().over(SCORE_KEY) > 1)
     )
-    if len(repeated) and not (repeated.select(pl.col("progress").diff().over(SCORE_KEY))["progress"] > 0).any():
+    changes = repeated.select(pl.col("progress").diff().over(SCORE_KEY))["progress"]
+    if len(repeated) and not (changes > 0).any():
         yield Flaw(
-            f'The table lists later values of "{header}" first, so "repeats: {repeats_rule}" would take the wrong end.',
+            f'The table lists later values of "{header}" first, so "repeats: {repeats_rule}" would take the wrong row.',
             f'Add order: "{header}" under "table".',
             code="newest_rows_first",
             cells=unique_cells(repeated),
@@ -454,7 +477,7 @@ def _check_newest_first(rows: pl.DataFrame, header: str, repeats_rule: str) -> I
 def _check_equal_progress(merged_rows: pl.DataFrame, header: str) -> Iterator[Flaw]:
     """Flag a measure whose values do not all come from the same epoch or step."""
     numbered = (
-        merged_rows.with_columns(progress=pl.col("cell").cast(pl.Float64, strict=False))
+        merged_rows.with_columns(progress=pl.col("entry").cast(pl.Float64, strict=False))
         .drop_nulls("progress")
         .sort("progress", *SCORE_KEY)
     )
@@ -463,9 +486,10 @@ def _check_equal_progress(merged_rows: pl.DataFrame, header: str) -> Iterator[Fl
         latest = rows.row(-1, named=True)
         if earliest["progress"] != latest["progress"]:
             yield Flaw(
-                f'The rows that count are not all from the same "{header}": {format_trial_name(earliest)} is from '
-                f"{earliest['cell']}, but {format_trial_name(latest)} from {latest['cell']}. A run may have crashed.",
-                'Finish that run, or pick one value with "where".',
+                f'The results are not all from the same "{header}": {format_trial_name(earliest)} is from '
+                f"{earliest['entry']}, but {format_trial_name(latest)} is from {latest['entry']}. "
+                "A run may have crashed.",
+                f'Finish that run, or select one value of "{header}" with "where".',
                 "unequal_progress",
                 unique_cells(rows),
                 where=("table", "repeats"),

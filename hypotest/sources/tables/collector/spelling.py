@@ -43,21 +43,21 @@ def value_key(text: str) -> Hashable:
 
 def apply_where_filter(sheet: Sheet, table: TableOptions, name: str, values: Iterable[str]) -> list[str]:
     """Return the `values` that pass the table's `where` filter on the column `name`, or raise an error if none do."""
+    # Values that the plan puts in quotes are text, so that "1.10" does not match 1.1.
     is_compared_as_text = name in (table.text or ())
     key = text_key if is_compared_as_text else value_key
     rule = table.where[name]
     is_excluding = isinstance(rule, ExcludedValues)
-    listed = rule.not_ if isinstance(rule, ExcludedValues) else rule
+    filter_values = rule.not_ if isinstance(rule, ExcludedValues) else rule
     candidates = sorted(values)
-    listed_keys = set(map(key, listed))
-    passing = [text for text in candidates if (key(text) in listed_keys) != is_excluding]
+    filter_keys = set(map(key, filter_values))
+    passing = [text for text in candidates if (key(text) in filter_keys) != is_excluding]
     if passing:
         return passing
-    remedy = suggest_choices(format_list(listed), candidates, "The values in that column are")
-    description = f"anything but {format_list(listed)}" if is_excluding else format_list(listed)
-    raise InputError(
-        f'no row of {sheet.path} is left with {description} under "{name}".', remedy, code="filter_leaves_no_rows"
-    )
+    remedy = suggest_choices(format_list(filter_values), candidates, "The values in that column are")
+    description = f"anything but {format_list(filter_values)}" if is_excluding else format_list(filter_values)
+    problem = f'"where" removes every row of {sheet.path}. No remaining row has {description} in the column "{name}".'
+    raise InputError(problem, remedy, code="filter_leaves_no_rows")
 
 
 def name_key(name: str) -> tuple[str, Hashable]:

@@ -1,8 +1,8 @@
 """Convert the selected entries of a table to one number per trial, or per trial and example.
 
 The entries pass through this module as data frames. Besides the columns that identify the trial and the example, they
-acquire "text" (the entry), "number" (as parsed), "percent" (whether it had a percent sign) and "value" (after scaling).
-An entry is the text at one row and column. `plan.columns` holds the options of each measure.
+acquire "text" (the entry), "has_percent_sign", "unscaled_value" (the text as a number) and "value" (after scaling).
+An entry is the text at one row and column.
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import polars as pl
 
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector import failures, repeats, units
+from hypotest.sources.tables.collector import failures, plausibility, repeats
 from hypotest.sources.tables.collector.repeats import SCORE_KEY
 from hypotest.sources.tables.collector.spelling import value_key
 from hypotest.sources.tables.formats import numerals
@@ -23,6 +23,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.notes import Note
 from hypotest.spec.tables import TableMeasure, TableOptions
+from hypotest.trials.manifest import MissingTrial
 from hypotest.trials.measurements import format_trial_name
 
 _MARK_CHARACTERS: dict[DecimalMark, str] = {"point": ".", "comma": ","}
@@ -52,14 +53,14 @@ class ParsedScores(NamedTuple):
         merged_count: The number of rows that were removed by merging repeats.
         notes: Notes for the report.
         flaws: The flaws that were found in the values.
-        gaps: The model, condition, measure and seed of each trial that failed, with a sentence that explains why.
+        failed_trials: The trials whose score is empty or not finite.
     """
 
     rows: pl.DataFrame
     merged_count: int
     notes: list[Note]
     flaws: list[Flaw]
-    gaps: list[tuple[str, str, str, int, str]]
+    failed_trials: list[MissingTrial]
 
 
 def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedScores:
@@ -81,11 +82,11 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
 
     # Parse each sheet's text. A failure becomes NaN, and any other empty entry is dropped.
     parsed_parts = []
-    for part, (sheet, table, entries, unused_columns) in enumerate(selections):
+    for sheet_index, (sheet, table, entries, unused_columns) in enumerate(selections):
         entries = _apply_value_maps(entries.rename({"value": "text"}), plan)
         words = entries["text"].filter(~entries["text"].str.contains("[0-9]")).unique()
         missing_markers = [text for text in words if numerals.is_missing_value(text)]
-        is_empty = pl.col("text").is_in(missing_markers) & pl.col("number").is_null()
+        is_empty = pl.col("text").is_in(missing_markers) & pl.col("unscaled_value").is_null()
         empty = entries.filter(is_empty)
         filled = _parse_numbers(sheet, entries.filter(~is_empty), table)
         failed = failures.find_failed_rows(sheet, empty, filled, unused_columns, table, plan)
@@ -93,80 +94,87 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
             empty.join(failed, on=[LINE_COLUMN, *SCORE_KEY], how="anti"), filled, unused_columns
         )
         flaws += failures.find_unfinished_runs(sheet, filled, unused_columns)
-        failed = failed.with_columns(number=math.nan, percent=False)
-        parsed_parts.append(pl.concat([filled, failed]).with_columns(part=part))
+        failed = failed.with_columns(unscaled_value=math.nan, has_percent_sign=False)
+        parsed_parts.append(pl.concat([filled, failed]).with_columns(sheet_index=sheet_index))
     parsed = pl.concat(parsed_parts)
 
-    # Check and scale each measure, across all sheets. The last sheet can describe a line of any sheet.
+    # Check and scale each measure, across all sheets. The sheets share one list of files, so error messages can use
+    # the last sheet to name the file and line of any row.
     last_sheet = selections[-1].sheet
     # The first part is empty. It supplies the columns if there are no rows at all.
-    scaled_parts = [parsed.clear().with_columns(value=pl.col("number"))]
+    scaled_parts = [parsed.clear().with_columns(value=pl.col("unscaled_value"))]
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
-        column = plan.columns.get(name, TableMeasure())
-        notes += units.check_units(last_sheet, name, column, rows.filter(pl.col("number").is_not_nan()))
-        flaws += units.find_implausible_values(last_sheet, name, column, rows)
-        rows = rows.with_columns(value=_apply_scale(rows, column.scale))
-        units.check_range(last_sheet, name, column, rows)
+        options = plan.columns.get(name, TableMeasure())
+        notes += plausibility.check_percent_consistency(
+            last_sheet, name, options, rows.filter(pl.col("unscaled_value").is_not_nan())
+        )
+        flaws += plausibility.find_implausible_values(last_sheet, name, options, rows)
+        rows = rows.with_columns(value=_apply_scale(rows, options.scale))
+        plausibility.check_range(last_sheet, name, options, rows)
         scaled_parts.append(rows)
     scaled = pl.concat(scaled_parts).sort(LINE_COLUMN, maintain_order=True)
 
     # Merge each sheet's repeated rows.
     merged_parts = []
     contributing_parts = []
-    gaps: list[tuple[str, str, str, int, str]] = []
-    for part, (sheet, table, _, unused_columns) in enumerate(selections):
-        rows = scaled.filter(part=part)
+    failed_trials: list[MissingTrial] = []
+    for sheet_index, (sheet, table, _, unused_columns) in enumerate(selections):
+        rows = scaled.filter(sheet_index=sheet_index)
         # Every row contributes to a mean, so failures are scored before averaging. The other rules pick a row first.
         is_averaged = table.repeats == "mean"
         contributing = rows if is_averaged else repeats.merge_repeats(sheet, rows, table)
         contributing_parts.append(contributing.select(*SCORE_KEY, "value"))
         scored = failures.fill_failures(contributing, plan)
-        gaps += failures.find_failed_trials(sheet, scored)
+        failed_trials += failures.find_failed_trials(sheet, scored)
         merged_rows = repeats.merge_repeats(sheet, scored, table) if is_averaged else scored
         merged_parts.append(merged_rows)
         flaws += repeats.find_merge_flaws(sheet, rows, merged_rows, unused_columns, table)
         notes += repeats.best_row_notes(sheet, rows, unused_columns, table)
     scores = pl.concat(merged_parts)
     notes += failures.failure_count_notes(pl.concat(contributing_parts), plan)
-    return ParsedScores(scores, len(scaled) - len(scores), notes, flaws, gaps)
+    return ParsedScores(scores, len(scaled) - len(scores), notes, flaws, failed_trials)
 
 
 def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
-    """Add a "number" column for text that a measure's `values` option maps to a number. It is null elsewhere."""
+    """Add "unscaled_value" for each text that a measure's `values` option maps to a number. It is null elsewhere."""
     mapped = []
-    for name, column in plan.columns.items():
-        if not column.values:
+    for name, options in plan.columns.items():
+        if not options.values:
             continue
-        number_by_key = {value_key(word): number for word, number in column.values.items()}
+        number_by_key = {value_key(word): number for word, number in options.values.items()}
         for text in entries.filter(measure=name)["text"].unique():
-            mapped.append((name, text, column.values.get(text, number_by_key.get(value_key(text)))))
-    numbers = pl.DataFrame(mapped, {"measure": pl.String, "text": pl.String, "number": pl.Float64}, orient="row")
+            mapped.append((name, text, options.values.get(text, number_by_key.get(value_key(text)))))
+    numbers = pl.DataFrame(
+        mapped, {"measure": pl.String, "text": pl.String, "unscaled_value": pl.Float64}, orient="row"
+    )
     return entries.join(numbers, on=["measure", "text"], how="left", maintain_order="left")
 
 
 def _apply_scale(rows: pl.DataFrame, scale: float) -> pl.Series:
     """Return the scaled numbers. Percent signs and `scale: 0.01` mean the same, so together they divide by 100 once."""
-    if abs(scale) != 0.01 and not rows["percent"].any():
-        return rows["number"] * scale
+    if abs(scale) != 0.01 and not rows["has_percent_sign"].any():
+        return rows["unscaled_value"] * scale
     # Polars divides by multiplying with the reciprocal, which makes 70 into 0.7000000000000001.
-    fractions = pl.Series(rows["number"].to_numpy() / 100)
+    fractions = pl.Series(rows["unscaled_value"].to_numpy() / 100)
     return fractions * (math.copysign(1, scale) if abs(scale) == 0.01 else scale)
 
 
 def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: TableOptions) -> pl.DataFrame:
-    """Fill in the "number" and "percent" columns. Plain numbers are cast in bulk, and other texts one by one."""
+    """Fill in "unscaled_value" and "has_percent_sign". Plain numbers are cast in bulk, and other texts one by one."""
     text = pl.col("text")
     is_plain = text.str.contains(numerals.PLAIN_NUMBER) & ~text.str.contains(numerals.AMBIGUOUS_NUMBER)
     plain = entries["text"].filter(entries.select(is_plain).to_series())
     # One plain number with each mark is enough to show which decimal marks are in use.
     samples = [sample for mark in ".," for sample in plain.filter(plain.str.contains(mark, literal=True)).head(1)]
-    others = entries.select(text.filter(~is_plain & pl.col("number").is_null()).unique(maintain_order=True))["text"]
+    others = entries.select(text.filter(~is_plain & pl.col("unscaled_value").is_null()).unique(maintain_order=True))[
+        "text"
+    ]
     parsed_texts = {entry: numerals.parse_number(entry) for entry in (*samples, *others)}
-    marks = _choose_decimal_marks(sheet, parsed_texts, table)
+    mark_by_separator = _choose_decimal_marks(sheet, parsed_texts, table)
     numbers = {}
     for entry, parsed in parsed_texts.items():
         try:
-            numbers[entry] = _resolve_number(entry, parsed, marks, sheet.has_typed_numbers, table.decimal)
+            numbers[entry] = _resolve_number(entry, parsed, mark_by_separator, sheet.has_typed_numbers, table.decimal)
         except InputError as error:
             row = entries.filter(text=entry).row(0, named=True)
             raise sheet.error_at_line(
@@ -180,8 +188,10 @@ def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: TableOptions) -> 
         .then(text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False))
         .otherwise(text.replace_strict(numbers, default=None, return_dtype=pl.Float64))
     )
-    percent_texts = [entry for entry, parsed in parsed_texts.items() if parsed.percent]
-    return entries.with_columns(number=pl.coalesce("number", number), percent=text.is_in(percent_texts))
+    percent_texts = [entry for entry, parsed in parsed_texts.items() if parsed.has_percent_sign]
+    return entries.with_columns(
+        unscaled_value=pl.coalesce("unscaled_value", number), has_percent_sign=text.is_in(percent_texts)
+    )
 
 
 def _choose_decimal_marks(
@@ -199,19 +209,23 @@ def _choose_decimal_marks(
     if table.decimal:
         return {".": "point" if sheet.has_typed_numbers else table.decimal, ",": table.decimal}
     marks_in_use = numerals.infer_decimal_marks(parsed_texts.values())
-    has_ambiguous_number = any(
-        parsed.point != parsed.comma and not math.isnan(parsed.point or 0) for parsed in parsed_texts.values()
-    )
+    has_ambiguous_number = any(map(_is_ambiguous, parsed_texts.values()))
     if not marks_in_use and has_ambiguous_number:
         marks_in_use = _marks_in_sheet(sheet)
-    marks: dict[str, DecimalMark] = {}
+    mark_by_separator: dict[str, DecimalMark] = {}
     if len(marks_in_use) == 1:
         (mark,) = marks_in_use
         characters = ".," if any(map(numerals.has_thousands_separator, parsed_texts)) else _MARK_CHARACTERS[mark]
-        marks = dict.fromkeys(characters, mark)
+        mark_by_separator = dict.fromkeys(characters, mark)
     if sheet.has_typed_numbers:
-        marks["."] = "point"
-    return marks
+        mark_by_separator["."] = "point"
+    return mark_by_separator
+
+
+def _is_ambiguous(parsed: ParsedNumber) -> bool:
+    """Return whether a text reads differently under the two decimal marks. NaN does not, although it equals nothing."""
+    is_nan = parsed.with_decimal_point is not None and math.isnan(parsed.with_decimal_point)
+    return parsed.with_decimal_point != parsed.with_decimal_comma and not is_nan
 
 
 def _marks_in_sheet(sheet: Sheet) -> set[DecimalMark]:
@@ -235,7 +249,7 @@ def _marks_in_sheet(sheet: Sheet) -> set[DecimalMark]:
 def _resolve_number(
     text: str,
     parsed: ParsedNumber,
-    marks: dict[str, DecimalMark],
+    mark_by_separator: dict[str, DecimalMark],
     has_typed_numbers: bool,
     declared_mark: DecimalMark | None,
 ) -> float:
@@ -245,26 +259,33 @@ def _resolve_number(
         InputError: If the text is not a number, contradicts the declared mark, or stays ambiguous. The message is the
             end of a sentence, which the caller begins by quoting `text`.
     """
-    interpretations: dict[DecimalMark, float | None] = {"point": parsed.point, "comma": parsed.comma}
+    interpretations: dict[DecimalMark, float | None] = {
+        "point": parsed.with_decimal_point,
+        "comma": parsed.with_decimal_comma,
+    }
     number_by_mark = {mark: number for mark, number in interpretations.items() if number is not None}
     if not number_by_mark:
-        remedy = "Write one plain number in each cell, and leave the cell of a failed run empty. "
-        remedy += 'For grades, give the measure their numbers: "values: {C: 1, I: 0}".'
+        remedy = (
+            "Each entry must be a single number, or be empty if the run failed. If the column holds grades, "
+            'give the measure a number for each, as in "values: {C: 1, I: 0}".'
+        )
         raise InputError("which is not a number.", remedy, code="not_a_number")
-    if declared_mark and declared_mark not in number_by_mark and not (has_typed_numbers and "point" in number_by_mark):
+    # A format that stores numbers as numbers gives them a decimal point, whatever the plan declares for text.
+    may_be_typed_number = has_typed_numbers and "point" in number_by_mark
+    if declared_mark and declared_mark not in number_by_mark and not may_be_typed_number:
         raise InputError(
             f'but the plan says "decimal: {declared_mark}".',
-            "Correct the one or the other.",
+            'Correct the number, or change "decimal" in the plan.',
             code="decimal_mark_mismatch",
         )
     point, comma = number_by_mark.get("point"), number_by_mark.get("comma")
     if point is None or comma is None or point == comma or math.isnan(point):
         return float(next(iter(number_by_mark.values())))
-    mark = marks.get("," if "," in unicodedata.normalize("NFKC", text) else ".")
+    mark = mark_by_separator.get("," if "," in unicodedata.normalize("NFKC", text) else ".")
     if mark is None:
         remedy = 'Add "decimal: comma" or "decimal: point" under "table" in the plan.'
         raise InputError(
-            f"which may be {point:g} or {comma:g}, and the other numbers do not settle it.",
+            f"which may be {point:g} or {comma:g}, and the other numbers do not show which decimal mark is used.",
             remedy,
             code="ambiguous_decimal_mark",
         )

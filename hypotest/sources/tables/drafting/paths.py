@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from hypotest.plan import json_schema
 from hypotest.plan.patterns import MAX_MATCHING_FILES, FileMatch
@@ -18,7 +19,7 @@ from hypotest.sources.tables.formats.reader import read_sheet
 from hypotest.sources.tables.formats.sheets import DATE_OR_RANDOM_ID, ReadOptions
 from hypotest.spec.errors import InputError
 
-NAMED_ROLES = ("model", "seed", "condition")
+AUTOMATIC_ROLES = ("model", "seed", "condition")
 """The roles that a column or a part of a path gets automatically if it has the role's name."""
 
 _SKIPPED_FOLDERS = re.compile(r"\..*|__pycache__|node_modules")
@@ -29,19 +30,28 @@ _VARYING = "\0"
 _MAX_FILES_OPENED = 100
 
 
+class _FileGroup(NamedTuple):
+    """Files that one pattern should match. `columns` are those of the first file."""
+
+    folder_depth: int
+    suffix: str
+    columns: set[str]
+    files: list[PurePosixPath]
+
+
 def infer_patterns(folder: Path) -> list[str]:
     """Return a path pattern for each group of similar tables under a folder, largest group first."""
     names = list(itertools.islice(_walk_tables(folder), MAX_MATCHING_FILES))
     if not names:
-        remedy = "Name a file or folder of CSV, JSON, Parquet, Excel or .eval files."
-        raise InputError("this folder holds no table.", remedy, code="no_table_in_folder", file=folder)
+        remedy = "Pass a CSV, JSON, Parquet, Excel or .eval file, or a folder that contains such files."
+        raise InputError("this folder contains no table of results.", remedy, code="no_table_in_folder", file=folder)
     groups = sorted(_group_files(folder, names), key=len, reverse=True)
     return list(dict.fromkeys(map(_infer_pattern, groups)))
 
 
-def _walk_tables(top: Path) -> Iterator[PurePosixPath]:
+def _walk_tables(top_folder: Path) -> Iterator[PurePosixPath]:
     """Yield the relative path of each table, skipping hidden files, virtual environments and hypotest's own output."""
-    for folder, subfolders, names in os.walk(top):
+    for folder, subfolders, names in os.walk(top_folder):
         # These files mark a virtual environment, or a folder of hypotest's output.
         if {"pyvenv.cfg", "verdict.pdf", "trials.parquet"} & set(names):
             subfolders.clear()
@@ -53,27 +63,30 @@ def _walk_tables(top: Path) -> Iterator[PurePosixPath]:
                 and not name.startswith((".", "~$"))
                 and name != json_schema.SCHEMA_FILE_NAME
             ):
-                yield PurePosixPath(Path(folder, name).relative_to(top).as_posix())
+                yield PurePosixPath(Path(folder, name).relative_to(top_folder).as_posix())
 
 
 def _group_files(folder: Path, names: Sequence[PurePosixPath]) -> list[list[PurePosixPath]]:
-    """Group files of equal depth and suffix whose names differ only in numbers, or that share half their columns."""
+    """Group the files that probably hold the same type of results.
+
+    Such files are nested equally deep and have the same suffix. In addition, either their names differ only in numbers,
+    dates and ids, or they share at least half of their columns.
+    """
     by_name: dict[tuple[int, str, str], list[PurePosixPath]] = defaultdict(list)
     for name in names:
         name_without_numbers = re.sub(r"\d+", "", DATE_OR_RANDOM_ID.sub("", name.name))
         by_name[len(name.parts), name.suffix, name_without_numbers].append(name)
-    # Each group has its depth and suffix, the columns of its first file, and its files.
-    groups: list[tuple[tuple[int, str], set[str], list[PurePosixPath]]] = []
-    for position, ((depth, suffix, _), files) in enumerate(by_name.items()):
+    groups: list[_FileGroup] = []
+    for position, ((folder_depth, suffix, _), files) in enumerate(by_name.items()):
         columns = _read_column_names(folder / files[0]) if position < _MAX_FILES_OPENED else set()
-        for depth_and_suffix, group_columns, members in groups:
-            shares_columns = not columns or 2 * len(columns & group_columns) >= max(len(columns), len(group_columns))
-            if depth_and_suffix == (depth, suffix) and shares_columns:
-                members += files
+        for group in groups:
+            shares_columns = not columns or 2 * len(columns & group.columns) >= max(len(columns), len(group.columns))
+            if group.folder_depth == folder_depth and group.suffix == suffix and shares_columns:
+                group.files.extend(files)
                 break
         else:
-            groups.append(((depth, suffix), columns, files))
-    return [members for _, _, members in groups]
+            groups.append(_FileGroup(folder_depth, suffix, columns, files))
+    return [group.files for group in groups]
 
 
 def _read_column_names(path: Path) -> set[str]:
@@ -90,7 +103,7 @@ def _infer_pattern(files: Sequence[PurePosixPath]) -> str:
     `part1`, `part2`, and so on.
     """
     pattern = "/".join(_component_pattern(parts) for parts in zip(*(name.parts for name in files), strict=True))
-    for role in NAMED_ROLES:
+    for role in AUTOMATIC_ROLES:
         pattern = re.sub(rf"(?i)(?<![a-z])({role}[_= -]?){_VARYING}", rf"\1{{{role}}}", pattern, count=1)
     numbers = itertools.count(1)
     return re.sub(_VARYING, lambda _: f"{{part{next(numbers)}}}", pattern)
@@ -105,11 +118,11 @@ def _component_pattern(names: Sequence[str]) -> str:
         return names[0]
     token_lists = [_TOKEN.findall(DATE_OR_RANDOM_ID.sub("*", name)) for name in dict.fromkeys(names)]
     suffix = ""
-    while token := _common_token(token_lists, end=-1):
+    while token := _common_token(token_lists, index=-1):
         suffix = token + suffix
         token_lists = [tokens[:-1] for tokens in token_lists]
     prefix = ""
-    while token := _common_token(token_lists, end=0):
+    while token := _common_token(token_lists, index=0):
         prefix += token
         token_lists = [tokens[1:] for tokens in token_lists]
     if not any(token_lists):
@@ -117,16 +130,19 @@ def _component_pattern(names: Sequence[str]) -> str:
     return prefix + (_VARYING if all(token_lists) else "*") + suffix
 
 
-def _common_token(token_lists: Sequence[Sequence[str]], end: int) -> str | None:
-    """Return the token that all lists have at `end` (0 or -1), `_VARYING` if they have different numbers, or None."""
+def _common_token(token_lists: Sequence[Sequence[str]], index: int) -> str | None:
+    """Return the token that all lists start with (`index` 0) or end with (`index` -1).
+
+    If the lists have different numbers there, the result is `_VARYING`. If they differ otherwise, it is None.
+    """
     if not all(token_lists):
         return None
-    end_tokens = {tokens[end] for tokens in token_lists}
+    end_tokens = {tokens[index] for tokens in token_lists}
     is_last_token = [len(tokens) == 1 for tokens in token_lists]
     if len(end_tokens) == 1:
         # While the names still differ, each must keep a token for the varying part to capture.
         names_differ = len({tuple(tokens) for tokens in token_lists}) > 1
         return None if any(is_last_token) and names_differ else end_tokens.pop()
-    # A number becomes its own varying part, unless that uses up some of the names but not the others.
+    # A number gets its own placeholder, unless it is all that is left of some names while others have more tokens.
     is_separable = not any(is_last_token) or all(is_last_token)
     return _VARYING if all(map(str.isdigit, end_tokens)) and is_separable else None

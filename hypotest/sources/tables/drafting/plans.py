@@ -10,7 +10,7 @@ from pathlib import Path
 from hypotest.plan.patterns import PathPattern
 from hypotest.plan.schema import DRAFT_PLACEHOLDER
 from hypotest.registration.credentials import is_credential_name, mask_credentials
-from hypotest.sources.tables.drafting.paths import NAMED_ROLES, infer_patterns
+from hypotest.sources.tables.drafting.paths import AUTOMATIC_ROLES, infer_patterns
 from hypotest.sources.tables.formats.detection import find_row_lists, list_worksheets
 from hypotest.sources.tables.formats.reader import read_sheet
 from hypotest.sources.tables.formats.sheets import ReadOptions, Sheet
@@ -25,11 +25,11 @@ _MAX_SAMPLE_VALUES = 4
 _MAX_VALUE_LENGTH = 30
 _INTRODUCTION = f"""\
 # Replace each {DRAFT_PLACEHOLDER} below, or delete its line where the comment says so. Then run "hypotest check".
-# These results exist already, so the hypotheses are retrospective. For confirmatory ones, point the path to where
-# new results will go, give "seeds" or "examples", and run "hypotest register" first."""
+# These results already exist, so the hypotheses are retrospective. To make them confirmatory, set the path to where
+# new results will be written, give "seeds" or "examples", and run "hypotest register" before producing them."""
 _ROLE_ADVICE = {
-    "model": "the column that holds what you compare; delete this if each has a column of its own",
-    "seed": "the column that numbers independent runs; delete this if there is none",
+    "model": "the column that names the models; delete this line if each model has its own column",
+    "seed": "the column that numbers independent runs; delete this line if there is none",
 }
 _OPTIONAL_KEYS = """\
   # example: COLUMN               # if each row scores one item or data set
@@ -40,7 +40,7 @@ hypotheses:
   claim:
     null: {DRAFT_PLACEHOLDER}                     # in words, such as: Our method is no better than the baseline.
     alternative: {DRAFT_PLACEHOLDER}              # in words, such as: It is better.
-    predict: {DRAFT_PLACEHOLDER}                  # such as: ours > baseline. For a loss or an error, better is <"""
+    predict: {DRAFT_PLACEHOLDER}                  # such as: ours > baseline. For a loss or an error rate, use <"""
 
 
 def draft_plan(results: Path, plan: Path) -> str:
@@ -57,7 +57,7 @@ def draft_plan(results: Path, plan: Path) -> str:
         InputError: If there are no results, or if the only matching table cannot be read.
     """
     if results.is_dir():
-        patterns = [PathPattern(results, tail) for tail in infer_patterns(results)]
+        patterns = [PathPattern(results, relative_pattern) for relative_pattern in infer_patterns(results)]
     elif results.exists():
         patterns = [PathPattern(results.parent, results.name)]
     else:
@@ -91,7 +91,7 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
     # Where a path can be split in several ways, prefer captures that are numbers.
     files = pattern.find_matches(str.isdigit) or pattern.find_matches()
     if not files:
-        remedy = "Name the results that the plan is to read."
+        remedy = "Pass the path of the results that the plan should read."
         raise InputError("there is no such file or folder.", remedy, code="file_not_found", file=pattern.path)
     sheet_names = list_worksheets(files[0].path)
     row_counts = find_row_lists(files[0].path)  # The length of each list in a JSON file, or folder in an archive.
@@ -104,7 +104,10 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
         selections.append({})
     for options in selections:
         # "*model" is a pattern for any column whose name ends in "model", such as "eval.model".
-        yield options, read_sheet(pattern.path, files, ReadOptions(column_names=(*NAMED_ROLES, "*model"), **options))
+        yield (
+            options,
+            read_sheet(pattern.path, files, ReadOptions(column_names=(*AUTOMATIC_ROLES, "*model"), **options)),
+        )
 
 
 def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Iterator[str]:
@@ -118,12 +121,12 @@ def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Itera
     width = min(max(len(name) for name, _ in shown), 40)
     for name, column in shown:
         values = sheet.data[column].filter(sheet.data[column] != "").unique(maintain_order=True)
-        samples = ", ".join(_truncate(mask_credentials(value)) for value in values.head(_MAX_SAMPLE_VALUES))
+        sample_values = ", ".join(_truncate(mask_credentials(value)) for value in values.head(_MAX_SAMPLE_VALUES))
         _, _, innermost_key = name.rpartition(".")
         if is_credential_name(innermost_key):
-            samples = "(withheld)"
+            sample_values = "(withheld)"
         rest = f", ... ({len(values):,} different)" if len(values) > _MAX_SAMPLE_VALUES else ""
-        yield _comment(f"  {name:<{width}}  {samples or '(empty)'}{rest}")
+        yield _comment(f"  {name:<{width}}  {sample_values or '(empty)'}{rest}")
     if len(columns) > len(shown):
         yield _comment(f"  and {len(columns) - len(shown):,} more")
 
@@ -135,36 +138,41 @@ def _table_sections(path: str | None, selection_options: Sequence[str], sheets: 
         return bool(sheets) and all(name in map(str.lower, sheet.header) for sheet in sheets)
 
     yield "format: 1\ntable:"
-    yield f"  path: {_yaml_string(path)}" if path else _blank_line("  path", "one of the paths above, in quotes")
+    yield f"  path: {_yaml_string(path)}" if path else _placeholder_line("  path", "one of the paths above, in quotes")
     for key in selection_options:
-        yield _blank_line(
-            f"  {key}", "as above" + ("; delete this to read each file as one row" if key == "rows" else "")
+        yield _placeholder_line(
+            f"  {key}",
+            "copy it from the comments above"
+            + ("; delete this line to read each file as one row" if key == "rows" else ""),
         )
-    for role in NAMED_ROLES:
+    for role in AUTOMATIC_ROLES:
         if has_column(role):
             yield f"  {role}: {role}"
         elif role in _ROLE_ADVICE and not (role == "model" and has_column("condition")):
-            yield _blank_line(f"  {role}", _ROLE_ADVICE[role])
+            yield _placeholder_line(f"  {role}", _ROLE_ADVICE[role])
     yield _OPTIONAL_KEYS
     yield "measures:\n  result:"
-    yield _blank_line("    column", 'the column of results; "fold_{seed}_acc" takes the seeds from several columns')
+    yield _placeholder_line(
+        "    column", 'the column of results; "fold_{seed}_acc" takes the seeds from several columns'
+    )
     if not has_column("seed"):
         yield "analysis:"
-        yield _blank_line("  folds", "K, if the runs are the folds of K-fold cross-validation; otherwise delete this")
+        yield _placeholder_line(
+            "  folds", "K, if the runs are the folds of K-fold cross-validation; otherwise delete this line"
+        )
 
 
-def _blank_line(key: str, advice: str) -> str:
+def _placeholder_line(key: str, advice: str) -> str:
     """Return a YAML line whose value the author must fill in, with the advice as a comment."""
     return f"{f'{key}: {DRAFT_PLACEHOLDER}':<34}# {advice}"
 
 
 def _relative_path(plan: Path, pattern: PathPattern) -> str:
     """Return the pattern as text, relative to the plan's folder if possible."""
-    # `pattern.root` is the folder before the first wildcard, and `pattern.tail` is the rest.
-    root = pattern.root.resolve()
+    base_folder = pattern.root.resolve()
     with suppress(ValueError):  # On Windows, there is no relative path to another drive.
-        root = Path(os.path.relpath(root, plan.parent.resolve()))
-    return (root / pattern.tail).as_posix()
+        base_folder = Path(os.path.relpath(base_folder, plan.parent.resolve()))
+    return (base_folder / pattern.tail).as_posix()
 
 
 def _comment(text: str) -> str:

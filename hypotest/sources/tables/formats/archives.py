@@ -33,7 +33,7 @@ def open_archive(path: Path, content: bytes) -> Archive:
     with handle_archive_errors(path):
         archive = Archive(io.BytesIO(content))
     if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
-        problem = f"this archive unpacks to over {MAX_ARCHIVE_BYTES // 10**9} GB."
+        problem = f"this archive would be larger than the limit of {MAX_ARCHIVE_BYTES // 10**9} GB when unpacked."
         raise InputError(problem, "Export only the scores, as CSV or Parquet.", code="file_too_large", file=path)
     return archive
 
@@ -56,9 +56,9 @@ def read_archive_rows(path: Path, archive: Archive, options: ReadOptions) -> Num
     names = _json_members(archive)
     folders = count_files_by_folder(archive)
     if not folders:
-        remedy = 'Unpack it, and name its files by a pattern such as "runs/*.csv".'
+        remedy = 'Unpack it, and set "path" to a pattern for its files, such as "runs/*.csv".'
         raise InputError(
-            "this archive is no workbook, and holds no folder of JSON files.",
+            "this zip archive is not a workbook, and does not contain a folder of JSON files.",
             remedy,
             code="archive_without_json",
             file=path,
@@ -66,9 +66,9 @@ def read_archive_rows(path: Path, archive: Archive, options: ReadOptions) -> Num
     # Inspect names a sample's file after its id, so an id such as HumanEval/0 puts it into a further folder.
     row_files = [name for name in names if name.startswith(f"{options.rows}/")]
     if not row_files:
-        remedy = suggest_choices(options.rows, folders, 'Under "rows", name one of its folders')
+        remedy = suggest_choices(options.rows, folders, 'Set "rows" to one of its folders')
         raise InputError(
-            "the plan does not say which files of this archive are the rows.",
+            "the plan does not name a folder of this archive that holds the rows.",
             remedy,
             code="archive_rows_not_chosen",
             file=path,
@@ -95,7 +95,7 @@ def _json_members(archive: Archive) -> list[str]:
 @contextmanager
 def handle_archive_errors(path: Path) -> Iterator[None]:
     """Convert the exceptions that a damaged archive causes into an `InputError`."""
-    damaged = (
+    damage_errors = (
         zipfile.BadZipFile,
         zlib.error,
         lzma.LZMAError,
@@ -107,8 +107,8 @@ def handle_archive_errors(path: Path) -> Iterator[None]:
     )
     try:
         yield
-    except damaged as error:
-        remedy = "If it is still being written, wait. Otherwise save it again."
+    except damage_errors as error:
+        remedy = "If the file is still being written, wait until it is complete. Otherwise save it again."
         raise InputError(
             f"this workbook or archive is damaged: {error}.", remedy, code="damaged_archive", file=path
         ) from None

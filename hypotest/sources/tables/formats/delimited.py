@@ -43,7 +43,8 @@ def read_delimited(
         path: The file, for messages.
         text: Its content.
         column_names: The names of the columns that the plan expects.
-        conditions_and_measures: The plan's names for these. They are headers only if each has its own column.
+        conditions_and_measures: The names of the plan's conditions and measures. They appear in the header only if the
+            table has a column for each of them.
     """
     column_keys = set(map(header_key, column_names))
     condition_and_measure_keys = set(map(header_key, conditions_and_measures))
@@ -65,7 +66,7 @@ def read_delimited(
 def starts_with_header(text: str, sheet: Sheet) -> bool:
     """Return whether the first line of the text is the sheet's complete header."""
     names = tuple(name.strip(WHITESPACE) for name in split_csv_line(next(_iter_lines(text)), sheet.delimiter))
-    return names == sheet.header and not sheet.level_columns
+    return names == sheet.header and not sheet.header_level_columns
 
 
 def _starts_comment(first_field: str) -> bool:
@@ -95,8 +96,8 @@ def _read_body(path: Path, text: str, header: CsvHeader) -> Sheet:
     # If every row has fewer fields than the header, compare the rows with the longest row instead.
     all_rows_are_short = data[LINE_COLUMN].is_in(list(short_row_lengths)).all()
     longest = max(short_row_lengths.values(), default=0) if all_rows_are_short else len(header.names)
-    short_lines = tuple(line for line, length in short_row_lengths.items() if length < longest)
-    return dataclasses.replace(make_sheet(path, header.names, data, header.delimiter), short_lines=short_lines)
+    short_row_lines = tuple(line for line, length in short_row_lengths.items() if length < longest)
+    return dataclasses.replace(make_sheet(path, header.names, data, header.delimiter), short_row_lines=short_row_lines)
 
 
 def _iter_lines(text: str) -> Iterator[str]:
@@ -114,15 +115,15 @@ def _find_header(text: str, column_keys: set[str], condition_and_measure_keys: s
     def rank(fields: list[str]) -> tuple[object, ...]:
         keys = {header_key(field) for field in fields if field.strip(WHITESPACE)}
         has_numbers = any(map(is_number, fields))
-        seed_headers = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
-        recognised = len(keys & column_keys)
+        seed_header_count = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
+        known_name_count = len(keys & column_keys)
         # In a line with numbers, "run-1" or a condition's name is more likely to be data than a header.
         if not has_numbers:
-            if recognised:
-                recognised += len(keys & condition_and_measure_keys)
-            recognised += seed_headers
-        elif seed_headers > 2:
-            recognised += seed_headers
+            if known_name_count:
+                known_name_count += len(keys & condition_and_measure_keys)
+            known_name_count += seed_header_count
+        elif seed_header_count > 2:
+            known_name_count += seed_header_count
         width = len(keys)
         if not has_numbers:
             # An index column has a blank header, but still counts.
@@ -130,8 +131,10 @@ def _find_header(text: str, column_keys: set[str], condition_and_measure_keys: s
                 width = len(fields)
             elif width > 1 and not fields[0]:
                 width += 1
-        fallback_rank = (0, 0) if recognised else (not has_numbers, width)
-        return width > 1, recognised, fallback_rank
+        has_several_columns = width > 1
+        # The width matters only among lines that have no name from the plan.
+        fallback_rank = (0, 0) if known_name_count else (not has_numbers, width)
+        return has_several_columns, known_name_count, fallback_rank
 
     lines = itertools.islice(_iter_lines(text), _MAX_LINES_TO_HEADER)
     return find_csv_header((line.lstrip("#") for line in lines), rank)
@@ -143,9 +146,10 @@ def _require_no_data_above(path: Path, text: str, header: CsvHeader) -> None:
     min_fields_of_a_result = max(2, min(3, width))
     for number, line in enumerate(itertools.islice(_iter_lines(text), header.line - 1), 1):
         filled = [field for field in split_csv_line(line, header.delimiter) if field.strip(WHITESPACE)]
-        if len(filled) >= min_fields_of_a_result and any(map(is_number, filled)) and not _starts_comment(filled[0]):
-            problem = f"this looks like a row of results, but it stands above the header on line {header.line}."
-            remedy = 'Keep one header, above all rows. If this line is a note, start it with "#".'
+        looks_like_result = len(filled) >= min_fields_of_a_result and any(map(is_number, filled))
+        if looks_like_result and not _starts_comment(filled[0]):
+            problem = f"this looks like a row of results, but it is above the header on line {header.line}."
+            remedy = 'Move the header above all rows of results. If this line is a note, start it with "#".'
             raise InputError(problem, remedy, code="data_above_header", file=path, line=number)
 
 
@@ -169,8 +173,10 @@ def _parse_rows(path: Path, text: str, header: CsvHeader, short_row_lengths: dic
         next_line = csv_reader.line_num + header_line + 1
         spans_several_lines = next_line > line + 1
         if spans_several_lines and any(_contains_rows(field, delimiter, width) for field in row):
-            problem = "a quote opens in this row and swallows the rows below."
-            raise InputError(problem, "Close or remove it.", code="unclosed_quote", file=path, line=line)
+            problem = "a quotation mark in this row is not closed, so the rows below would be read as part of it."
+            raise InputError(
+                problem, "Close or remove the quotation mark.", code="unclosed_quote", file=path, line=line
+            )
         if len(row) == width:
             last_column_can_be_empty = last_column_can_be_empty or (not row[-1] and any(map(is_number, row)))
             yield [line, *row]
@@ -188,8 +194,8 @@ def _parse_rows(path: Path, text: str, header: CsvHeader, short_row_lengths: dic
 
 
 def _too_many_fields_error(path: Path, header: CsvHeader, line: int, field_count: int) -> InputError:
-    problem = f"this row has {field_count} cells, but the header on line {header.line} has {len(header.names)}."
-    remedy = f'Give every column a name, and put quotes around any cell that holds "{header.delimiter}".'
+    problem = f"this row has {field_count} fields, but the header on line {header.line} has {len(header.names)}."
+    remedy = f'Give every column a name, and put quotes around any field that contains "{header.delimiter}".'
     return InputError(problem, remedy, code="too_many_fields", file=path, line=line)
 
 
@@ -216,8 +222,12 @@ def _drop_repeated_headers(path: Path, header: Sequence[str], data: pl.DataFrame
         if [field.lower() for field in row] == names:
             header_lines.append(line)
         elif len({field.lower() for field in row} & set(words)) > 1 and not any(map(is_number, row)):
-            problem = "a second header stands here, with other columns or another order of them."
+            problem = "this line is a second header, whose columns differ from the first header's in name or order."
             raise InputError(
-                problem, "Bring all rows under one header.", code="conflicting_headers", file=path, line=line
+                problem,
+                "Give all rows the same columns, under a single header.",
+                code="conflicting_headers",
+                file=path,
+                line=line,
             )
     return data.filter(~pl.col(LINE_COLUMN).is_in(header_lines)) if header_lines else data

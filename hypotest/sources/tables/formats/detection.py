@@ -37,7 +37,7 @@ from hypotest.spec.errors import InputError
 _FORMAT_REMEDY = "Save it as CSV, TSV, JSON, Parquet or an Excel workbook."
 MAX_FILE_BYTES = 1_000_000_000
 MAX_PARQUET_BYTES = 2_000_000_000
-MAX_PARQUET_CELLS = 200_000_000
+MAX_PARQUET_ENTRIES = 200_000_000
 _SIZE_REMEDY = "Export only the runs and columns that the plan needs."
 
 
@@ -72,7 +72,12 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
     if not text or text.isspace():
         raise NoRowsError("this file is empty.", _FORMAT_REMEDY, code="no_rows", file=path)
     if "\0" in text:
-        raise InputError("this file is not text.", _FORMAT_REMEDY, code="file_not_text", file=path)
+        raise InputError(
+            "this file is neither text nor in a supported binary format.",
+            _FORMAT_REMEDY,
+            code="file_not_text",
+            file=path,
+        )
     if starts_with_json_object(text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson"):
         return [(file, extract_rows(path, parse_json_objects(path, text), options))]
     _reject_options(path, rows=options.rows)
@@ -104,10 +109,10 @@ def _reject_options(path: Path, **options: str | None) -> None:
     """Raise an error if any of these options is set, because they do not apply to the file's format."""
     for key, value in options.items():
         if value:
-            kind = "JSON" if key == "rows" else "a workbook"
+            required_format = "JSON files" if key == "rows" else "workbooks"
             raise InputError(
-                f'"{key}" is for {kind}, which {path} is not.',
-                "Remove it.",
+                f'the option "{key}" applies only to {required_format}, and {path} has another format.',
+                f'Remove "{key}" from the plan.',
                 code="option_for_other_format",
                 where=(key,),
             )
@@ -122,7 +127,10 @@ def _read_bytes(path: Path) -> bytes:
             f"this compressed file is damaged: {error}.", "Export it again.", code="damaged_gzip", file=path
         ) from None
     except OSError as error:
-        remedy = 'Paths start at the plan\'s folder, and name a file, or several by a pattern such as "runs/*.csv".'
+        remedy = (
+            "The path is relative to the plan's folder. "
+            'It must name one file, or several files by a pattern such as "runs/*.csv".'
+        )
         code = "file_not_found" if isinstance(error, FileNotFoundError) else "file_unreadable"
         raise InputError(
             f"the table {path} cannot be read: {error.strerror}.", remedy, code=code, where=("path",)
@@ -158,7 +166,10 @@ def _decompress_parquet(content: bytes, path: Path) -> pl.DataFrame:
     except (pa.ArrowException, UnicodeDecodeError) as error:
         raise OSError(error) from None
     size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
-    if footer.num_rows * footer.num_columns > MAX_PARQUET_CELLS or size > MAX_PARQUET_BYTES:
-        problem = f"this table unpacks to over {MAX_PARQUET_CELLS:,} cells or {MAX_PARQUET_BYTES // 10**9} GB."
+    if footer.num_rows * footer.num_columns > MAX_PARQUET_ENTRIES or size > MAX_PARQUET_BYTES:
+        problem = (
+            f"this table exceeds the limit of {MAX_PARQUET_ENTRIES:,} entries, "
+            f"or of {MAX_PARQUET_BYTES // 10**9} GB when decompressed."
+        )
         raise InputError(problem, _SIZE_REMEDY, code="file_too_large", file=path)
     return pl.read_parquet(io.BytesIO(content))

@@ -21,10 +21,10 @@ SPREADSHEET_ERROR = (
 )
 """Matches what Excel, LibreOffice or Google Sheets shows for a formula that failed, such as `#DIV/0!`."""
 _AVERAGE_WORDS = r"(grand |sub)?total|all|overall|((macro|micro|weighted)[ _-]?)?(mean|average|avg)|median"
-_SPREAD_WORDS = r"std?(\.?[ _]?(dev|err))?|standard[ _](deviation|error)|sd|sem?|var(iance)?|(9[059] ?% ?)?ci"
+_DISPERSION_WORDS = r"std?(\.?[ _]?(dev|err))?|standard[ _](deviation|error)|sd|sem?|var(iance)?|(9[059] ?% ?)?ci"
 _SUMMARY_LABEL = re.compile(
-    rf"({_AVERAGE_WORDS})\.?( ?(±|\+/?-|\() ?({_SPREAD_WORDS})\.?\)?)?|"
-    rf"{_SPREAD_WORDS}|sum|count|min(imum)?|max(imum)?|range|(25|50|75)%"
+    rf"({_AVERAGE_WORDS})\.?( ?(±|\+/?-|\() ?({_DISPERSION_WORDS})\.?\)?)?|"
+    rf"{_DISPERSION_WORDS}|sum|count|min(imum)?|max(imum)?|range|(25|50|75)%"
 )
 _NUMBER = re.compile(r"(?P<sign>[-+]?)(?P<digits>[0-9.,]*[0-9][.,]?)(?P<power>e[-+]?[0-9]+)?(?P<percent> ?%)?")
 _SCALAR_REPR = re.compile(r"(?:tensor|array|(?:np|numpy)\.(?:float|int)[0-9]*)\(([^,()]+)(?:, *[a-z_]+=[^()]*)?\)")
@@ -42,14 +42,14 @@ class ParsedNumber(NamedTuple):
     """The possible values of a text.
 
     Attributes:
-        point: The value if the decimal mark is a point, or None if the text is then not a number.
-        comma: The value if the decimal mark is a comma, or None if the text is then not a number.
-        percent: Whether the text ends in a percent sign. The values are not divided by 100.
+        with_decimal_point: The value if the decimal mark is a point, or None if the text is then invalid.
+        with_decimal_comma: The value if the decimal mark is a comma, or None if the text is then invalid.
+        has_percent_sign: Whether the text ends in a percent sign. The values are not divided by 100.
     """
 
-    point: float | None
-    comma: float | None
-    percent: bool = False
+    with_decimal_point: float | None
+    with_decimal_comma: float | None
+    has_percent_sign: bool = False
 
 
 def is_missing_value(text: str) -> bool:
@@ -92,7 +92,7 @@ def parse_number(text: str) -> ParsedNumber:
     text = _normalise(text)
     text = {"true": "1", "false": "0"}.get(text, text)
     if scalar := _SCALAR_REPR.fullmatch(text):
-        value = parse_number(scalar[1]).point  # Python always prints a decimal point.
+        value = parse_number(scalar[1]).with_decimal_point  # Python always prints a decimal point.
         return ParsedNumber(value, value)
     if _NOT_FINITE.fullmatch(text) or is_spreadsheet_error(text):
         return ParsedNumber(math.nan, math.nan)
@@ -110,7 +110,9 @@ def parse_number(text: str) -> ParsedNumber:
         return float(f"{match['sign']}{whole.replace(separator, '') or 0}.{fraction}{match['power'] or ''}")
 
     return ParsedNumber(
-        point=parse_with(".", separator=","), comma=parse_with(",", separator="."), percent=bool(match["percent"])
+        with_decimal_point=parse_with(".", separator=","),
+        with_decimal_comma=parse_with(",", separator="."),
+        has_percent_sign=bool(match["percent"]),
     )
 
 
@@ -118,8 +120,8 @@ def infer_decimal_marks(numbers: Iterable[ParsedNumber]) -> set[DecimalMark]:
     """Return each decimal mark that is the only possible mark for at least one of the numbers."""
     marks: set[DecimalMark] = set()
     for number in numbers:
-        if (number.point is None) != (number.comma is None):
-            marks.add("point" if number.comma is None else "comma")
+        if (number.with_decimal_point is None) != (number.with_decimal_comma is None):
+            marks.add("point" if number.with_decimal_comma is None else "comma")
     return marks
 
 
@@ -130,8 +132,8 @@ def parse_seeds(texts: Iterable[str]) -> dict[str, int]:
     prefix. If every text ends in `.000` or `,000`, those zeros are decimals and not thousands.
     """
     seed_pattern = r"(?P<prefix>[^\W\d]+[ =#-]?)?(?P<digits>-?[0-9][0-9., '’]*)"
-    attempts = {text: re.fullmatch(seed_pattern, _normalise(text)) for text in texts}
-    matches = {text: match for text, match in attempts.items() if match}
+    match_or_none = {text: re.fullmatch(seed_pattern, _normalise(text)) for text in texts}
+    matches = {text: match for text, match in match_or_none.items() if match}
     # A bare number counts as having the prefix "seed", so that `1` and `seed_2` may be mixed.
     prefixes = {(match["prefix"] or "seed").strip(" =#_-") for match in matches.values()}
     has_zero_decimals = all(re.fullmatch(r"[0-9]+[.,]000", match["digits"]) for match in matches.values())

@@ -58,7 +58,7 @@ def read_sheet(
         InputError: If a file cannot be read and is not skipped.
     """
     batch_reader = _BatchReader(options, should_skip, [] if all_files is None else all_files)
-    start = len(batch_reader.files)
+    first_file_index = len(batch_reader.files)
     for file in files:
         batch_reader.add(file)
     sheets = batch_reader.finish(path)
@@ -71,7 +71,9 @@ def read_sheet(
         if batch_reader.no_rows_error:
             raise batch_reader.no_rows_error
         raise NoRowsError("this table has no rows.", "Export the results again.", code="no_rows", file=path)
-    file_indices = [index for index in range(start, len(batch_reader.files)) if index not in batch_reader.skipped]
+    file_indices = [
+        index for index in range(first_file_index, len(batch_reader.files)) if index not in batch_reader.skipped
+    ]
     return _add_path_columns(_concatenate(path, sheets), batch_reader.files, file_indices)
 
 
@@ -171,7 +173,9 @@ class _BatchReader:
             return pl.Series(LINE_COLUMN, shifts[file_positions] + lines)
 
         data = sheet.data.with_columns(renumber(sheet.data[LINE_COLUMN]))
-        self._sheets.append(dataclasses.replace(sheet, data=data, short_lines=tuple(renumber(sheet.short_lines))))
+        self._sheets.append(
+            dataclasses.replace(sheet, data=data, short_row_lines=tuple(renumber(sheet.short_row_lines)))
+        )
 
     @contextmanager
     def _handle_file_errors(self, file_index: int) -> Iterator[None]:
@@ -203,8 +207,9 @@ def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
                 header.append(name)
             new_ids[str(position)] = column_ids[key, occurrences[key]]
         parts.append(sheet.data.rename(new_ids))
-        levels |= dict.fromkeys(new_ids[column] for column in sheet.level_columns)
-    # If the files have different delimiters, record a semicolon, which implies nothing about the decimal mark.
+        levels |= dict.fromkeys(new_ids[column] for column in sheet.header_level_columns)
+    # The delimiter is later used to infer the decimal mark: a comma implies a decimal point, whereas a semicolon is
+    # used with either mark. Files with different delimiters allow no such inference, so they count as semicolons.
     delimiters = {sheet.delimiter for sheet in sheets} - {""}
     return Sheet(
         path,
@@ -212,9 +217,9 @@ def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
         pl.concat(parts, how="diagonal").select(LINE_COLUMN, *column_ids.values()),
         has_typed_numbers=all(sheet.has_typed_numbers for sheet in sheets),
         delimiter=";" if len(delimiters) > 1 else "".join(delimiters),
-        short_lines=tuple(line for sheet in sheets for line in sheet.short_lines),
-        level_columns=tuple(levels),
-        source_row_count=sum(sheet.source_row_count or len(sheet.data) for sheet in sheets),
+        short_row_lines=tuple(line for sheet in sheets for line in sheet.short_row_lines),
+        header_level_columns=tuple(levels),
+        row_count_in_files=sum(sheet.row_count_in_files or len(sheet.data) for sheet in sheets),
     )
 
 

@@ -17,9 +17,9 @@ from hypotest.file_formats.text_tables import InvalidJsonError, iter_json_values
 from hypotest.sources.tables.formats.sheets import (
     BEST_CHECKPOINT_FIELD,
     CHUNK_SIZE,
+    DATASET_OR_MODEL_HEADER,
     LINE_COLUMN,
     RUN_STATE_HEADERS,
-    SUBJECT_HEADER,
     TASK_GROUP_PREFIX,
     ReadOptions,
     Sheet,
@@ -27,7 +27,8 @@ from hypotest.sources.tables.formats.sheets import (
 )
 from hypotest.spec.errors import InputError, suggest_choices
 
-_MAX_DEPTH = 50
+_MAX_NESTING_DEPTH = 50
+_MAX_BUFFERED_ROWS = CHUNK_SIZE // 10
 _MAX_LIST_LENGTH = 10
 """The longest list that is kept as text. A longer list is read as "[...]"."""
 MAX_UNUSED_NESTED_KEYS = 200
@@ -65,7 +66,7 @@ class JsonSheetBuilder:
             is_flat = len(row) == len(record) and {*map(type, row.values())} <= {str, type(None)}
             self._rows.append(row if is_flat else flatten_object(path, line, record, self._should_keep))
             self._lines.append(line_offset + line)
-            if len(self._rows) >= CHUNK_SIZE // 10:
+            if len(self._rows) >= _MAX_BUFFERED_ROWS:
                 self._flush()
 
     def build(self, path: Path) -> Sheet:
@@ -114,12 +115,14 @@ def extract_rows(path: Path, records: NumberedObjects, options: ReadOptions) -> 
         rows = object_to_rows(document)
         # Numeric keys look like a pandas index. But if the plan matches them with a column pattern, such as
         # `acc.{seed}`, the object is a single row.
-        if rows and not any(
-            "." in name and options.matches_pattern(name)
-            for name in flatten_object(path, line=1, record=document, should_keep=options.matches_pattern)
-        ):
+        if rows and not _has_nested_key_matching_pattern(path, document, options):
             return enumerate(rows, 1)
     return itertools.chain(first_records, records)
+
+
+def _has_nested_key_matching_pattern(path: Path, document: JsonPairs, options: ReadOptions) -> bool:
+    fields = flatten_object(path, line=1, record=document, should_keep=options.matches_pattern)
+    return any("." in name and options.matches_pattern(name) for name in fields)
 
 
 def add_document_fields(
@@ -130,14 +133,17 @@ def add_document_fields(
     A field is added if the plan names it as a column or if it describes the run, unless the row has its own field of
     that name. The document's results are never added, because they would hide the fact that a row lacks a result.
     """
-    result_names = ReadOptions(options.conditions_and_measures)
+    result_matcher = ReadOptions(column_names=options.conditions_and_measures)
 
-    def is_shared(name: str) -> bool:
-        describes_run = bool(SUBJECT_HEADER.search(name)) or name in (*RUN_STATE_HEADERS, BEST_CHECKPOINT_FIELD)
-        return (options.matches(name) or describes_run) and not result_names.matches(name)
+    def applies_to_all_rows(name: str) -> bool:
+        describes_run = bool(DATASET_OR_MODEL_HEADER.search(name)) or name in (
+            *RUN_STATE_HEADERS,
+            BEST_CHECKPOINT_FIELD,
+        )
+        return (options.matches(name) or describes_run) and not result_matcher.matches(name)
 
-    document_fields = flatten_object(path, line=1, record=document, should_keep=is_shared)
-    shared = [(name, value) for name, value in document_fields.items() if is_shared(name)]
+    document_fields = flatten_object(path, line=1, record=document, should_keep=applies_to_all_rows)
+    shared = [(name, value) for name, value in document_fields.items() if applies_to_all_rows(name)]
     for row in rows:
         row_fields = dict(row) if shared else {}
         # A nested field such as `eval.model` is also left out if the row has its own `eval`.
@@ -149,14 +155,16 @@ def add_document_fields(
         yield JsonPairs([*row, *inherited])
 
 
-def find_nested_tables(record: JsonPairs, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, list[JsonPairs]]]:
+def find_nested_tables(
+    record: JsonPairs, prefix: str = "", nesting_depth: int = 0
+) -> Iterator[tuple[str, list[JsonPairs]]]:
     """Yield the dotted name and the rows of each list of objects, or object of columns, inside a document."""
     for key, value in record:
         if isinstance(value, JsonPairs):
             if rows := object_to_rows(value):
                 yield prefix + key, rows
-            if depth < _MAX_DEPTH:
-                yield from find_nested_tables(value, f"{prefix}{key}.", depth + 1)
+            if nesting_depth < _MAX_NESTING_DEPTH:
+                yield from find_nested_tables(value, f"{prefix}{key}.", nesting_depth + 1)
         elif isinstance(value, list) and all(isinstance(item, JsonPairs) for item in value):
             yield prefix + key, value
 
@@ -170,7 +178,11 @@ def _get_nested_table(path: Path, line: int, record: JsonPairs, name: str) -> li
         name, (table_name for table_name, rows in find_nested_tables(record) if rows), "Its lists of rows are"
     )
     raise InputError(
-        f'this document has no list of rows "{name}".', remedy, code="unknown_row_list", file=path, line=line
+        f'this JSON document has no list of rows called "{name}".',
+        remedy,
+        code="unknown_row_list",
+        file=path,
+        line=line,
     )
 
 
@@ -202,21 +214,24 @@ def object_to_rows(record: JsonPairs) -> list[JsonPairs]:
 def flatten_object(
     path: Path, line: int, record: JsonPairs, should_keep: Callable[[str], bool]
 ) -> dict[str, str | None]:
-    """Flatten an object to a row of text. Nested fields, named like `test.acc`, are filtered by `should_keep`."""
+    """Flatten an object to a row of text.
+
+    A nested field gets a name like `test.acc`, and is included only if `should_keep` returns True for that name.
+    """
     row: dict[str, str | None] = {}
 
-    def add_fields(pairs: JsonPairs, prefix: str, depth: int) -> None:
+    def add_fields(pairs: JsonPairs, prefix: str, nesting_depth: int) -> None:
         for key, value in pairs:
             name = prefix + key
-            if type(value) is JsonPairs and depth < _MAX_DEPTH:
-                add_fields(value, f"{name}.", depth + 1)
-            elif depth == 0 or should_keep(name):
+            if type(value) is JsonPairs and nesting_depth < _MAX_NESTING_DEPTH:
+                add_fields(value, f"{name}.", nesting_depth + 1)
+            elif nesting_depth == 0 or should_keep(name):
                 entry = value if value is None or type(value) is str else _as_text(value)
                 if row.setdefault(name, entry) != entry:
-                    problem = f'this row has two values for "{_replace_surrogates(name)}".'
-                    raise InputError(problem, "Keep one of them.", code="duplicate_json_key", file=path, line=line)
+                    problem = f'this row has two different values for the key "{_replace_surrogates(name)}".'
+                    raise InputError(problem, "Remove one of them.", code="duplicate_json_key", file=path, line=line)
 
-    add_fields(record, prefix="", depth=0)
+    add_fields(record, prefix="", nesting_depth=0)
     return row
 
 
@@ -249,5 +264,5 @@ def parse_json_objects(path: Path, text: str) -> NumberedObjects:
             yield row_number, record
     except InvalidJsonError as error:
         problem = f"this is not valid JSON: {error.reason}."
-        remedy = "Mend the line, or remove it if it was cut off."
+        remedy = "Correct the line, or remove it if it was not written completely."
         raise InputError(problem, remedy, code="invalid_json", file=path, line=error.start_line) from None

@@ -20,7 +20,7 @@ LINES_PER_FILE = 2**32
 SEED_HEADER = re.compile(r"(?:seed|run|trial|rep)?[ _=#-]*([0-9]{1,18})", re.IGNORECASE)
 """Matches the header of a column that holds the values of one seed, such as `seed_3` or `3`."""
 
-SUBJECT_HEADER = re.compile(
+DATASET_OR_MODEL_HEADER = re.compile(
     r"(?<![a-z])(data(set)?|corpus|task|env|game|domain|lang(uage)?|subject|target|split|fold|benchmark|method|algorithm"
     r"|model|arch(itecture)?)s?([ _.](name|id|path))?$",
     re.IGNORECASE,
@@ -55,10 +55,10 @@ class Sheet:
         data: The entries, with one column per column id, plus `LINE_COLUMN`.
         has_typed_numbers: Whether the format stores numbers as numbers, so that the decimal mark is always a point.
         delimiter: The delimiter of a CSV-like file, and otherwise empty.
-        short_lines: The lines of rows that have fewer entries than other rows. They were padded with empty entries.
-        level_columns: If a header of several rows was unpivoted, the ids of the columns that hold its labels. Several
-            rows of the sheet then share a line.
-        source_row_count: The number of rows in the files before unpivoting. None means the same as in `data`.
+        short_row_lines: The lines of rows that had fewer entries than other rows, and were padded with empty entries.
+        header_level_columns: A header may span several rows, called levels. Such a table is reshaped to one row per
+            value, so that several rows share a line, and each level becomes a column. These are those columns' ids.
+        row_count_in_files: The number of rows before that reshaping. None means the same as in `data`.
         files: The files by index, if the table was assembled from a pattern or from named worksheets.
         path_column_count: The number of trailing columns whose values were captured from the files' paths.
     """
@@ -68,9 +68,9 @@ class Sheet:
     data: pl.DataFrame
     has_typed_numbers: bool = False
     delimiter: str = ""
-    short_lines: tuple[int, ...] = ()
-    level_columns: tuple[str, ...] = ()
-    source_row_count: int | None = None
+    short_row_lines: tuple[int, ...] = ()
+    header_level_columns: tuple[str, ...] = ()
+    row_count_in_files: int | None = None
     files: Sequence[FileMatch] = ()
     path_column_count: int = 0
 
@@ -89,13 +89,16 @@ class Sheet:
         if not matches:
             matches = [i for i, header in enumerate(self.header) if not header and name == f"Unnamed: {i}"]
         if any(not self.data[str(i)].equals(self.data[str(matches[0])]) for i in matches[1:]):
-            problem = f'the columns {format_list(i + 1 for i in matches)} are all called "{name}", and they differ.'
-            raise InputError(problem, "Rename all but the one that is meant.", code="duplicate_column", file=self.path)
+            column_numbers = format_list(i + 1 for i in matches)
+            problem = f'the columns {column_numbers} have the same header, "{name}", but different entries.'
+            raise InputError(
+                problem, "Rename the columns that the plan should not read.", code="duplicate_column", file=self.path
+            )
         return str(matches[0]) if matches else None
 
     def join_column(self, rows: pl.DataFrame, column: str) -> pl.DataFrame:
-        """Add one of the sheet's columns to `rows`, matching by line. The new column is named "cell"."""
-        return rows.join(self.data.select(LINE_COLUMN, cell=column).unique(LINE_COLUMN, keep="first"), on=LINE_COLUMN)
+        """Add one of the sheet's columns to `rows`, matching by line. The new column is named "entry"."""
+        return rows.join(self.data.select(LINE_COLUMN, entry=column).unique(LINE_COLUMN, keep="first"), on=LINE_COLUMN)
 
     def error_at_line(self, line: int, problem: str, remedy: str, *, code: str) -> InputError:
         """Return an error that points to a line of the table. For Parquet, the line is the row number.
@@ -128,7 +131,8 @@ class ReadOptions:
 
     Attributes:
         column_names: Column names that the plan expects. They may be patterns, such as `acc_{seed}`.
-        conditions_and_measures: Their names, which are headers in a wide table but entries in a long table.
+        conditions_and_measures: The names of the plan's conditions and measures. They are headers if the table has a
+            column for each of them, and entries if it has one row for each value.
         rows: The list in a JSON document, or the folder in an archive, that holds the rows.
         sheet: The name of the worksheet to read, or a pattern of names.
     """
@@ -139,7 +143,10 @@ class ReadOptions:
     sheet: str | None = None
 
     def matches(self, header: str) -> bool:
-        """Return whether the plan may refer to this header: by its name, by its family name, or through a pattern."""
+        """Return whether the plan may refer to this header.
+
+        For example, `acc[0]` matches the name `acc[0]`, the family name `acc` and the pattern `acc[{seed}]`.
+        """
         key = header_key(header)
         return key in self._header_keys or strip_sweep_label(key) in self._header_keys or self.matches_pattern(header)
 

@@ -3,9 +3,7 @@
 Pivot tables and merged spreadsheet cells produce such stacked headers. Each row of the header is called a level. After
 unpivoting, the sheet has one row per value and one column per level.
 
-A header key is a name normalised for comparison. `column_keys` are those of the columns that the plan expects, and
-`result_keys` are those of its conditions and measures. `role_keys` are those of the columns that identify a row, such
-as "seed".
+Names are compared by their `header_key`, which ignores case and spacing.
 """
 
 import dataclasses
@@ -55,7 +53,7 @@ def default_level_name(number: int) -> str:
 
 
 def find_stacked_header(
-    rows: Sequence[_Row], header_row: int, column_keys: Collection[str], result_keys: Collection[str]
+    rows: Sequence[_Row], header_row: int, column_keys: Collection[str], condition_and_measure_keys: Collection[str]
 ) -> StackedHeader | None:
     """Return the stacked header that includes a given row, or None if that row is an ordinary header.
 
@@ -63,9 +61,10 @@ def find_stacked_header(
         rows: The first rows of the file.
         header_row: The number of the row that looks most like a header, counting from 1.
         column_keys: The header keys of the columns that the plan expects.
-        result_keys: The header keys of the plan's conditions and measures.
+        condition_and_measure_keys: The header keys of the plan's conditions and measures.
     """
-    role_keys = {*column_keys} - {*result_keys, "value"}
+    # These are the columns that identify a row, such as "seed" and "model".
+    identifier_keys = {*column_keys} - {*condition_and_measure_keys, "value"}
     nearby_rows = rows[max(0, header_row - 2) : header_row + MAX_HEADER_LEVELS]
     width = max((i + 1 for row in nearby_rows for i, field in enumerate(row) if field), default=0)
     rows = [[*row[:width], *[""] * (width - len(row))] for row in rows]
@@ -73,22 +72,22 @@ def find_stacked_header(
     def candidates() -> Iterator[StackedHeader | None]:
         yield from (_match_pandas_header(rows, last, column_keys) for last in range(header_row, len(rows) + 1))
         for first in range(header_row, max(0, header_row - MAX_HEADER_LEVELS), -1):
-            yield _match_names_in_top_row(rows, first, role_keys, result_keys)
-        yield _match_names_in_bottom_row(rows, header_row, result_keys)
+            yield _match_names_in_top_row(rows, first, identifier_keys, condition_and_measure_keys)
+        yield _match_names_in_bottom_row(rows, header_row, condition_and_measure_keys)
 
-    def is_plausible(stack: StackedHeader) -> bool:
+    def is_plausible(stacked_header: StackedHeader) -> bool:
         """Return whether columns such as "seed" appear among the names, and not among the labels."""
-        names = [name for i, name in enumerate(stack.names) if i not in stack.value_columns]
-        names += [level.name for level in stack.levels]
-        labels = [label for level in stack.levels for label in level.labels]
-        return (
-            header_row in stack.rows and bool(_known_labels(names, role_keys)) and not _known_labels(labels, role_keys)
-        )
+        names = [name for i, name in enumerate(stacked_header.names) if i not in stacked_header.value_columns]
+        names += [level.name for level in stacked_header.levels]
+        labels = [label for level in stacked_header.levels for label in level.labels]
+        has_identifier_in_names = bool(_known_labels(names, identifier_keys))
+        has_identifier_in_labels = bool(_known_labels(labels, identifier_keys))
+        return header_row in stacked_header.rows and has_identifier_in_names and not has_identifier_in_labels
 
     if width:
-        for stack in candidates():
-            if stack and is_plausible(stack):
-                return stack
+        for stacked_header in candidates():
+            if stacked_header and is_plausible(stacked_header):
+                return stacked_header
     return None
 
 
@@ -103,25 +102,27 @@ def _match_pandas_header(rows: Sequence[_Row], last_row: int, column_keys: Colle
     """
     names = rows[last_row - 1]
     index_width = len(list(itertools.takewhile(bool, names)))
-    if not 0 < index_width < len(names) or any(names[index_width:]) or any(map(is_number, names)):
+    has_only_index_names = 0 < index_width < len(names) and not any(names[index_width:])
+    if not has_only_index_names or any(map(is_number, names)):
         return None
-    upwards = reversed(rows[: last_row - 1])
+    rows_above = reversed(rows[: last_row - 1])
     # A level's row has a label above the first value column, and at most one name above the index.
     level_rows = list(
-        itertools.takewhile(lambda row: row[index_width] and sum(map(bool, row[:index_width])) < 2, upwards)
+        itertools.takewhile(lambda row: row[index_width] and sum(map(bool, row[:index_width])) < 2, rows_above)
     )
     level_rows.reverse()
     if not 1 < len(level_rows) <= MAX_HEADER_LEVELS or not all(level_rows[-1][index_width:]):
         return None
     top_labels = level_rows[0][index_width:]
-    if not _known_labels(names, column_keys) and not (all(top_labels) and _has_duplicates(top_labels)):
+    top_labels_span_columns = all(top_labels) and _has_duplicates(top_labels)
+    if not _known_labels(names, column_keys) and not top_labels_span_columns:
         return None  # This is a title or an ordinary header, followed by data in which one row has no values.
     levels = [HeaderLevel("".join(row[:index_width]), row[index_width:]) for row in level_rows]
     return StackedHeader(range(last_row - len(level_rows), last_row + 1), names, range(index_width, len(names)), levels)
 
 
 def _match_names_in_top_row(
-    rows: Sequence[_Row], first_row: int, role_keys: Collection[str], result_keys: Collection[str]
+    rows: Sequence[_Row], first_row: int, identifier_keys: Collection[str], condition_and_measure_keys: Collection[str]
 ) -> StackedHeader | None:
     """Match a stacked header that has the column names, such as "seed", in its top row.
 
@@ -133,27 +134,30 @@ def _match_names_in_top_row(
     A label in the top row must span several columns. Otherwise the second row is taken to give only units.
     """
     top = rows[first_row - 1]
-    role_columns = [i for i, name in enumerate(top) if header_key(name) in role_keys]
+    identifier_columns = [i for i, name in enumerate(top) if header_key(name) in identifier_keys]
 
-    def is_level(row: _Row) -> bool:
+    def is_header_level(row: _Row) -> bool:
         numbers = list(filter(is_number, row))
-        has_role_value = [bool(row[i]) for i in role_columns]
+        has_identifier = [bool(row[i]) for i in identifier_columns]
         # Whole numbers can be labels, such as epochs or the k of top-k.
-        numbers_are_labels = all(map(str.isdigit, numbers)) and not any(has_role_value)
-        return any(row[1:]) and not all(has_role_value) and (numbers_are_labels or not numbers)
+        numbers_are_labels = all(map(str.isdigit, numbers)) and not any(has_identifier)
+        return any(row[1:]) and not all(has_identifier) and (numbers_are_labels or not numbers)
 
-    level_rows = [top, *itertools.takewhile(is_level, rows[first_row : first_row + MAX_HEADER_LEVELS - 1])]
+    level_rows = [top, *itertools.takewhile(is_header_level, rows[first_row : first_row + MAX_HEADER_LEVELS - 1])]
     if len(level_rows) < 2:
         return None
-    # If the index has no name, pandas uses its column for the names of the levels.
-    has_level_names = not top[0] or bool(level_rows[1][0] and _known_labels([row[0] for row in level_rows], role_keys))
+    # If the index has no name, pandas writes the name of each level into the first column.
+    first_column = [row[0] for row in level_rows]
+    has_level_names = not first_column[0] or bool(first_column[1] and _known_labels(first_column, identifier_keys))
     first_value_column = 1 if has_level_names else 0
     value_columns = [i for i, label in enumerate(level_rows[-1]) if label and i >= first_value_column]
     top_labels = list(_forward_fill([top[i] for i in value_columns]))
     lower_labels = [row[i] for row in level_rows[1:] for i in value_columns]
     if not top_labels[0] or not _has_duplicates(top_labels):
         return None
-    if not _has_duplicates(_known_labels(top_labels, result_keys)) and not _known_labels(lower_labels, result_keys):
+    if not _has_duplicates(_known_labels(top_labels, condition_and_measure_keys)) and not _known_labels(
+        lower_labels, condition_and_measure_keys
+    ):
         return None
     levels = [HeaderLevel(row[0] if has_level_names else "", [row[i] for i in value_columns]) for row in level_rows]
     names = ["" if has_level_names else top[0], *top[1:]]
@@ -161,7 +165,7 @@ def _match_names_in_top_row(
 
 
 def _match_names_in_bottom_row(
-    rows: Sequence[_Row], last_row: int, result_keys: Collection[str]
+    rows: Sequence[_Row], last_row: int, condition_and_measure_keys: Collection[str]
 ) -> StackedHeader | None:
     """Match a stacked header that has the column names, such as "seed", in its bottom row.
 
@@ -173,14 +177,14 @@ def _match_names_in_bottom_row(
     The labels in the bottom row must repeat. Otherwise the rows above it are taken to be titles.
     """
     names = rows[last_row - 1]
-    upwards = reversed(rows[max(0, last_row - MAX_HEADER_LEVELS) : last_row - 1])
-    upper_rows = list(itertools.takewhile(lambda row: not row[0] and len(set(row) - {""}) > 1, upwards))
+    rows_above = reversed(rows[max(0, last_row - MAX_HEADER_LEVELS) : last_row - 1])
+    upper_rows = list(itertools.takewhile(lambda row: not row[0] and len(set(row) - {""}) > 1, rows_above))
     upper_rows.reverse()
     # The index is the columns to the left of the first label.
     index_width = max((next(i for i, label in enumerate(row) if label) for row in upper_rows), default=len(names))
     value_columns = [i for i in range(index_width, len(names)) if names[i]]
     bottom_labels = [names[i] for i in value_columns]
-    if not _has_duplicates(_known_labels(bottom_labels, result_keys)):
+    if not _has_duplicates(_known_labels(bottom_labels, condition_and_measure_keys)):
         return None
     if not all(row[value_columns[0]] for row in upper_rows):
         return None
@@ -205,23 +209,26 @@ def _forward_fill(labels: _Row) -> Iterator[str]:
         yield current
 
 
-def unpivot_sheet(sheet: Sheet, stack: StackedHeader) -> Sheet:
+def unpivot_sheet(sheet: Sheet, stacked_header: StackedHeader) -> Sheet:
     """Return the sheet with one row per value and one column per level. Rows that hold only a footnote are dropped."""
-    key_columns = [i for i in range(len(stack.names)) if i not in stack.value_columns]
-    value_ids = list(map(str, stack.value_columns))
+    key_columns = [i for i in range(len(stacked_header.names)) if i not in stacked_header.value_columns]
+    value_ids = list(map(str, stacked_header.value_columns))
     # A footnote has text in the first column, whose id is "0", and nothing else.
     is_footnote = (pl.sum_horizontal(pl.exclude(LINE_COLUMN) != "") == 1) & pl.col("0").str.contains(r"^\D")
     long = sheet.data.filter(~is_footnote).unpivot(value_ids, index=[LINE_COLUMN, *map(str, key_columns)])
-    labels = [pl.col("variable").replace_strict(value_ids, list(_forward_fill(level.labels))) for level in stack.levels]
+    labels = [
+        pl.col("variable").replace_strict(value_ids, list(_forward_fill(level.labels)))
+        for level in stacked_header.levels
+    ]
     expressions = [*(pl.col(str(i)) for i in key_columns), *labels, pl.col("value")]
     columns = {str(i): expression for i, expression in enumerate(expressions)}
-    level_names = (level.name or default_level_name(number) for number, level in enumerate(stack.levels, 1))
+    level_names = (level.name or default_level_name(number) for number, level in enumerate(stacked_header.levels, 1))
     return dataclasses.replace(
         sheet,
-        header=(*(stack.names[i] for i in key_columns), *level_names, "value"),
+        header=(*(stacked_header.names[i] for i in key_columns), *level_names, "value"),
         data=long.select(LINE_COLUMN, **columns).sort(LINE_COLUMN, maintain_order=True),
-        level_columns=tuple(columns)[len(key_columns) : -1],  # Those between the key columns and "value".
-        source_row_count=len(sheet.data),
+        header_level_columns=tuple(columns)[len(key_columns) : -1],  # Those between the key columns and "value".
+        row_count_in_files=len(sheet.data),
     )
 
 
@@ -230,7 +237,7 @@ def unpivot_tuple_headers(sheet: Sheet) -> Sheet:
 
     pandas writes a stacked header in this form to Parquet and JSON.
     """
-    # The first item of a key column such as `('seed', '')` is its name.
+    # A column that identifies the rows has only a first item, which is its name, as in `('seed', '')`.
     parts = [_parse_tuple_header(name) for name in sheet.header]
     value_columns = [i for i, name_parts in enumerate(parts) if any(name_parts[1:])]
     if len({len(parts[i]) for i in value_columns}) != 1 or len(value_columns) < 2:

@@ -58,9 +58,9 @@ def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> It
         )
         texts = {name: _worksheet_to_csv(book, name) for name in chosen}
     except fastexcel.FastExcelError as error:
-        problem = f"this workbook is damaged or has a password: {str(error).splitlines()[0]}."
+        problem = f"this workbook is damaged or protected by a password: {str(error).splitlines()[0]}."
         raise InputError(
-            problem, "Save it again, without a password, or as CSV.", code="damaged_workbook", file=file.path
+            problem, "Save it again without a password, or export it as CSV.", code="damaged_workbook", file=file.path
         ) from None
     for name, captures in chosen.items():
         worksheet_file = file
@@ -117,10 +117,11 @@ def _choose_worksheet(file: FileMatch, book: fastexcel.ExcelReader, options: Rea
     filled = [name for name in words if words[name]] or book.sheet_names[:1]
     candidates = [name for name in filled if any(map(options.matches, words[name]))] or filled
     if len(candidates) != 1:
-        remedy = 'Name one under "table", with "sheet". For a sheet a model, write sheet: "{model}".'
-        raise InputError(
-            f"{file.path} has the sheets {format_list(candidates, 12)}.", remedy, code="ambiguous_sheet", where=()
+        remedy = (
+            'Choose one by adding "sheet: NAME" under "table". If each model has its own sheet, add sheet: "{model}".'
         )
+        problem = f"{file.path} has several sheets that may hold the results: {format_list(candidates, 12)}."
+        raise InputError(problem, remedy, code="ambiguous_sheet", where=())
     return candidates[0]
 
 
@@ -224,19 +225,23 @@ def _store_ods_errors_as_text(xml: bytes) -> bytes:
 def _fill_merged_rows(xml: bytes) -> bytes:
     """Copy each vertically merged label into all the rows that it spans.
 
-    Headers are left alone. Numbers are copied only in the leftmost merged columns, which form an index.
+    Headers are left alone. A merged number is copied only in the leftmost merged columns, where it is a label such as
+    a seed. Anywhere else it may be a result, which must not count once for every row.
     """
     merged_ranges = re.findall(rb'<mergeCell ref="([A-Z]+)(\d+):([A-Z]+)(\d+)"', xml)
     # The first row is a header, and so is any row that is merged across columns.
     header_rows = {top for left, top, right, _ in merged_ranges if left != right}
     header_rows.update(re.findall(rb'<row r="(\d+)"', xml)[:1])
-    bottom_rows = {(left, int(top)): int(bottom) for left, top, _, bottom in merged_ranges if top not in header_rows}
-    if not bottom_rows:
+    last_row_by_merge_start = {
+        (left, int(top)): int(bottom) for left, top, _, bottom in merged_ranges if top not in header_rows
+    }
+    if not last_row_by_merge_start:
         return xml
-    merged_columns = {column for column, _ in bottom_rows}
+    merged_columns = {column for column, _ in last_row_by_merge_start}
     leftmost_columns = (bytes([letter]) for letter in b"ABCDEF")
     index_columns = set(itertools.takewhile(lambda column: column in merged_columns, leftmost_columns))
-    labels: dict[bytes, tuple[int, bytes]] = {}  # For each column, the bottom row and the XML of its current label.
+    # For each column, the last row that its current merged label spans, and the XML of that label.
+    labels: dict[bytes, tuple[int, bytes]] = {}
 
     def fill_row(row: re.Match[bytes]) -> bytes:
         number = int(row["number"])
@@ -244,9 +249,9 @@ def _fill_merged_rows(xml: bytes) -> bytes:
             b'<c r="%b%d"%b' % (column, number, body) for column, (bottom, body) in labels.items() if number <= bottom
         ]
         for column, body in _CELL_XML.findall(row[0]):
-            starts_merge = (column, number) in bottom_rows
+            starts_merge = (column, number) in last_row_by_merge_start
             if starts_merge and (column in index_columns or _TEXT_CELL_TYPE.search(body)):
-                labels[column] = (bottom_rows[column, number], body)
+                labels[column] = (last_row_by_merge_start[column, number], body)
         return b"".join([row[0], *copies])
 
     # Match each row that has cells, up to its closing tag, so that the copies can be appended to it.
