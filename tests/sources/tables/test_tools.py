@@ -1,4 +1,4 @@
-"""Each plan in docs/tools.md, on files that are laid out as that tool lays them out."""
+"""Each plan in docs/guides/existing-results.md, on files that are laid out as that tool lays them out."""
 
 import io
 import json
