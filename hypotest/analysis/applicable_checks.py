@@ -30,7 +30,7 @@ class ApplicableChecks:
 
     def looks_for(self, flaw: Flaw) -> bool:
         # `since` is the format that introduced the flaw.
-        return flaw.since <= self.newest_flaws
+        return flaw.checked_since_format <= self.newest_flaws
 
 
 def checks_for_format(format: int) -> ApplicableChecks:
@@ -39,7 +39,8 @@ def checks_for_format(format: int) -> ApplicableChecks:
         flaws_invalidate=format >= 2,
         late_controls_void_only_support=format >= 2,
         accepted_copies_count_once=format >= 3,
-        # `Flaw.since` starts at 2. In format 1, the same flaws appear as notes on controls and shown results.
+        # `Flaw.checked_since_format` starts at 2. In format 1, the same flaws appear as notes on controls and shown
+        # results.
         newest_flaws=max(2, format),
     )
 

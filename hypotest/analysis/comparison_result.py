@@ -145,7 +145,7 @@ def _prior_curve(comparison: Comparison, sample: SampleSummary, prior_scale: flo
     conventional = sample.first_component_only
     # "!=" holds if either of its one-sided tests does. The other relations need all of theirs.
     combine = max if comparison.relation == "!=" else min
-    t_statistics = [test.side * sample.t_statistic(test.boundary) for test in comparison.one_sided_tests]
+    t_statistics = [test.predicted_sign * sample.t_statistic(test.boundary) for test in comparison.one_sided_tests]
     return PriorCurve(
         scales=scales,
         log10_bf10=tuple(

@@ -24,20 +24,20 @@ from hypotest.version import __version__
 
 
 def compute_verdicts(
-    inspector: Inspector, statuses: Statuses, *, sample: bool = True, checks: ApplicableChecks = ALL_CHECKS
+    inspector: Inspector, statuses: Statuses, *, run_mcmc: bool = True, checks: ApplicableChecks = ALL_CHECKS
 ) -> Verdicts:
     """Judge every hypothesis, check every control and summarise every `show` entry.
 
     Args:
         inspector: The source's inspector, which holds the design and its measurements.
         statuses: Each hypothesis's status and history, according to the lock.
-        sample: Whether to fit the PyMC models, which are slow and never affect a verdict.
+        run_mcmc: Whether to fit the PyMC models, which are slow and never affect a verdict.
         checks: The checks to apply. Only `verify` leaves some out, to recompute a report of an earlier release.
 
     Returns:
         The contents of verdict.json. Missing trials and flaws give invalid verdicts rather than errors.
     """
-    return _Evaluator(inspector, statuses, checks).verdicts(sample)
+    return _Evaluator(inspector, statuses, checks).verdicts(run_mcmc)
 
 
 def find_pending_looks(inspector: Inspector, statuses: Statuses) -> dict[int, int]:

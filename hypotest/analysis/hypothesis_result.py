@@ -231,7 +231,7 @@ def floor_and_ceiling_notes(
         if len(cells) < 2 or not all(catalog.is_accuracy_like(cell.measure) for cell in cells):
             continue
         # Only networks have a record in the manifest, and so a known number of classes.
-        chance = {cell: 1 / manifest.models[cell.model].classes for cell in cells if cell.model in manifest.models}
+        chance = {cell: 1 / manifest.models[cell.model].n_classes for cell in cells if cell.model in manifest.models}
         if chance and all(data.cell_means[cell] <= NEAR_CHANCE * level for cell, level in chance.items()):
             yield (
                 Note(

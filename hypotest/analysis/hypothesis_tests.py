@@ -187,7 +187,9 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
     # control with a tiny margin can still pass.
     slack = min(differences.tolerance, comparison.margin / 2) if comparison.margin else differences.tolerance
     # `side` is 1 if the difference must lie above the boundary, and -1 if below. "!=" needs only one of its two tests.
-    inequalities = np.array([test.side * (checked - test.boundary) > slack for test in comparison.one_sided_tests])
+    inequalities = np.array(
+        [test.predicted_sign * (checked - test.boundary) > slack for test in comparison.one_sided_tests]
+    )
     holds = inequalities.any(axis=0) if comparison.relation == "!=" else inequalities.all(axis=0)
     failed: tuple[int, ...] = ()
     if every_seed:

@@ -65,8 +65,8 @@ class InvalidationChecker:
             *self._trial_flaws(tested, verdict),
             *self._duplicate_seed_flaws(tested, verdict, redecide),
         ):
-            if flaw.name in accepted:
-                notes.append(flaw.to_note(f"{flaw.problem} The plan accepts this as {flaw.name}."))
+            if flaw.accept_name in accepted:
+                notes.append(flaw.to_note(f"{flaw.problem} The plan accepts this as {flaw.accept_name}."))
             elif invalidates:
                 reasons.append(flaw.to_note(str(flaw)))
             elif verdict != "invalid":
@@ -92,7 +92,7 @@ class InvalidationChecker:
         estimates = [(comparisons[index], tested.data[index].estimate) for index in deciding]
         for flaw in self.flaws.affecting_hypothesis(tested.claim):
             # A flaw that "flatters" can only improve its networks' results. Any other flaw could bias them either way.
-            could_cause_verdict = not flaw.flatters or any(
+            could_cause_verdict = not flaw.only_inflates_scores or any(
                 could_favour(flaw, comparison, estimate, verdict, catalog) for comparison, estimate in estimates
             )
             yield flaw, could_cause_verdict
@@ -135,7 +135,7 @@ class InvalidationChecker:
         n_distinct, n_seeds, worst_index = min(duplicated, key=lambda entry: entry[0])
         count = "are copies of one result" if n_distinct == 1 else f"hold only {n_distinct:,} different results"
         problem = f'In "{comparisons[worst_index].label}" the {n_seeds:,} seeds {count}.'
-        yield Flaw(problem, self._inspector.duplicate_seeds_remedy, name="identical_seeds"), invalidates
+        yield Flaw(problem, self._inspector.duplicate_seeds_remedy, accept_name="identical_seeds"), invalidates
 
 
 def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: Verdict, catalog: Catalog) -> bool:
@@ -143,14 +143,14 @@ def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: V
     if not any(cell in flaw.cells for cell in comparison.cells):
         return False
     # `baseline` cells measure the effect of the flaw itself, so subtracting them cancels the bias.
-    affected_cells = flaw.cells + flaw.baseline
+    affected_cells = flaw.cells + flaw.bias_control_cells
     weights = {cell: weight for cell, weight in comparison.difference.weights.items() if cell in affected_cells}
     if not all(catalog.better_direction(cell.measure) for cell in weights):
         return True  # The direction of the bias is unknown if a measure has no better and worse direction.
     # `better_direction` is 1 or -1, so this has the sign in which the flaw moves the difference.
     bias = round(math.fsum(weight * catalog.better_direction(cell.measure) for cell, weight in weights.items()), 12)
     if comparison.relation in "<>":
-        predicted_sign = comparison.one_sided_tests[0].side
+        predicted_sign = comparison.one_sided_tests[0].predicted_sign
         concluded_sign = predicted_sign if verdict == "supported" else -predicted_sign
         return bias * concluded_sign > 0
     # Any bias could hide a real difference, but only one with the estimate's sign could have created a difference.

@@ -49,16 +49,17 @@ class TrialLookup:
         self._design = design
         self._manifest = measurements.manifest
         # The manifest's "clustered" lists the cells in which some examples are duplicates of others.
-        self._cells_with_duplicates = set(self._manifest.clustered)
+        self._cells_with_duplicates = set(self._manifest.cells_with_duplicates)
         # A gap is a missing trial whose cause the run recorded.
         self._gap_causes = {
-            (model, condition, measure, seed): cause for model, condition, measure, seed, cause in self._manifest.gaps
+            (model, condition, measure, seed): cause
+            for model, condition, measure, seed, cause in self._manifest.missing_trials
         }
         design_cells = pl.DataFrame(list(design.cells), schema=dict.fromkeys(CELL_COLUMNS, pl.String), orient="row")
         self._trials = _group_by_cell(measurements.trials.join(design_cells, on=CELL_COLUMNS, how="semi"))
-        self._examples = {} if measurements.examples is None else _group_by_cell(measurements.examples)
+        self._examples = {} if measurements.example_scores is None else _group_by_cell(measurements.example_scores)
         self._details = {} if measurements.details is None else _group_by_cell(measurements.details)
-        self._blocks = {} if measurements.blocks is None else _group_by_cell(measurements.blocks)
+        self._blocks = {} if measurements.block_sums is None else _group_by_cell(measurements.block_sums)
 
     def values_by_seed(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, FloatArray]:
         """Return each cell's values in the order of `seeds`.
@@ -243,11 +244,11 @@ class TrialLookup:
         if unit == "example":
             return self._example_count(cell)
         scored = self._examples.get(cell)
-        return self._manifest.models[cell.model].classes if scored is None else scored["label"].n_unique()
+        return self._manifest.models[cell.model].n_classes if scored is None else scored["label"].n_unique()
 
     def _example_count(self, cell: Cell) -> int:
         _dataset, split = self._design.catalog.scored_data(cell)
-        return self._manifest.models[cell.model].examples[split]
+        return self._manifest.models[cell.model].example_counts[split]
 
     def _scores_by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, FloatArray], NDArray[np.int64]]:
         """Return each cell's per-example scores, and the examples' class labels.

@@ -1,6 +1,7 @@
 """The results of an analysis. These classes map field for field onto verdict.json.
 
-`Verdicts` holds the rest. docs/reference/file-formats.md describes the file for users, so the field names are a public interface.
+`Verdicts` holds the rest. docs/reference/file-formats.md describes the file for users, so the field names are a public
+interface.
 
 Reasons and warnings are `Note` objects. The file holds their texts, and their codes in a parallel list. That list is
 filled in on construction, so it needs to be passed only with plain strings, as it is when the file is read.
@@ -21,7 +22,7 @@ from hypotest.spec.notes import Note
 from hypotest.stats.differences import Interval
 from hypotest.stats.mcmc import SamplerDiagnostics
 from hypotest.stats.rule import DecisionBounds
-from hypotest.trials.stored_notes import derive_note
+from hypotest.trials.stored_notes import note_from_uncoded_text
 
 NoteText = Annotated[Note, GetPydanticSchema(lambda _, handler: handler(str))]
 """A `Note` that verdict.json holds as a plain string."""
@@ -41,7 +42,7 @@ def _attach_codes(result: object, notes_field: str, codes_field: str) -> None:
         elif has_codes:
             notes.append(Note(codes[position], text))
         else:
-            notes.append(derive_note(text))
+            notes.append(note_from_uncoded_text(text))
     object.__setattr__(result, notes_field, tuple(notes))
     object.__setattr__(result, codes_field, tuple(note.code for note in notes))
 

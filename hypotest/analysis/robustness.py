@@ -56,7 +56,7 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     location = _summarize_posterior(draws, comparison)
     # `side` is 1 if a test predicts a difference above its boundary, and -1 if below.
     reverse_probabilities = [
-        float((test.side * (draws - test.boundary) < 0).mean()) for test in comparison.one_sided_tests
+        float((test.predicted_sign * (draws - test.boundary) < 0).mean()) for test in comparison.one_sided_tests
     ]
     # Each pair has a statement's probability under the Student-t model and under the normal model.
     pairs = [(location.probability, to_evidence_result(normal_result.support).posterior)]
@@ -149,7 +149,9 @@ def _summarize_posterior(draws: FloatArray, comparison: Comparison) -> Posterior
 
     As in the decision rule, the probability is that of the weakest one-sided test, or of the strongest for `!=`.
     """
-    probabilities = [float((test.side * (draws - test.boundary) > 0).mean()) for test in comparison.one_sided_tests]
+    probabilities = [
+        float((test.predicted_sign * (draws - test.boundary) > 0).mean()) for test in comparison.one_sided_tests
+    ]
     low, median, high = np.quantile(draws, [0.025, 0.5, 0.975]).tolist()
     probability = max(probabilities) if comparison.relation == "!=" else min(probabilities)
     return PosteriorSummary(median=median, interval=(low, high), probability=probability)

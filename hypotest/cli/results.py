@@ -91,7 +91,7 @@ def show_verification(verification: Verification) -> None:
         console.print()
     for step in verification.steps:
         mark, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
-        success_message = step.claim
+        success_message = step.success_message
         lines: list[str] = list(step.problems[:_MAX_PROBLEMS]) or [success_message]
         n_omitted = len(step.problems) - _MAX_PROBLEMS
         if n_omitted > 0:

@@ -34,7 +34,7 @@ class UserCodeLoader:
     def __init__(
         self, resolve_path: PathResolver, call_scope: CallScope = lambda path, function: nullcontext()
     ) -> None:
-        self.locate = resolve_path
+        self.resolve_path = resolve_path
         self._call_scope = call_scope
         self._modules: dict[Path, types.ModuleType] = {}
         # For each folder with a loaded file: the folders that it imports from, and the modules imported from them.
@@ -48,7 +48,7 @@ class UserCodeLoader:
             InputError: If the file is missing, fails to run, or has no such callable.
         """
         file, name = parse_function_reference(reference)
-        path = self.locate(file).resolve()
+        path = self.resolve_path(file).resolve()
         attribute: Any = self._load_module(path)
         for part in name.split("."):
             if not hasattr(attribute, part):
@@ -76,7 +76,7 @@ class UserCodeLoader:
         Changes that the function makes to torch's settings are undone, and its exceptions become `InputError`s.
         """
         function = self.load_function(reference)
-        path = self.locate(parse_function_reference(reference).file).resolve()
+        path = self.resolve_path(parse_function_reference(reference).file).resolve()
         with (
             self._sibling_imports(path),
             preserve_torch_settings(),

@@ -52,7 +52,7 @@ class ModelContext(Protocol):
     def dataset_of(self, model: str) -> Dataset:
         """Return the dataset of another model of the plan."""
 
-    def load_other_data(self, options: DataOptions) -> Dataset:
+    def load_extra_data(self, options: DataOptions) -> Dataset:
         """Load a dataset that a step names in addition to the model's own."""
 
     def open_corrupted_file(self, options: DataOptions) -> CorruptedFile:

@@ -84,7 +84,7 @@ def compute_mean_activations(
     # The layouts were recorded on a few example texts with `probe_length` tokens, so an axis of that length is the
     # token axis, over which to average. With None, no axis matches, and each position keeps its own mean.
     token_axis_length = None if positions else network.probe_length
-    if step.by_position and records and _all_texts_have_same_length(intervened_model, mean_split, records):
+    if step.mean_per_token_position and records and _all_texts_have_same_length(intervened_model, mean_split, records):
         token_axis_length = None
     for index, batch_activations in _record_batches(
         intervened_model, intervened_model.view(mean_split), sites, positions
@@ -93,7 +93,7 @@ def compute_mean_activations(
             site, call_number = key
             averages_tokens = _has_token_axis(layouts[site][call_number], token_axis_length)
             # Each group of tokens is summed over the examples and, if tokens are averaged, over its tokens too.
-            groups = [tensor[:, :1], tensor[:, 1:]] if averages_tokens and step.by_position else [tensor]
+            groups = [tensor[:, :1], tensor[:, 1:]] if averages_tokens and step.mean_per_token_position else [tensor]
             axes = (0, 1) if averages_tokens else (0,)
             group_sums = [group.sum(axes, keepdim=True) for group in groups]
             total = torch.cat(group_sums, dim=axes[-1]).cpu().double()
@@ -143,7 +143,7 @@ def _record_batches(
             site: ActivationSite, tensor: torch.Tensor, layout: ActivationLayout, call_number: int
         ) -> torch.Tensor:
             selected = list(positions) if positions else slice(None)
-            activations[site, call_number] = layout.to_canonical(tensor)[: len(index), selected].clone()
+            activations[site, call_number] = layout.to_batch_first_channels_last(tensor)[: len(index), selected].clone()
             return tensor
 
         with apply_hooks(network, [(site, functools.partial(record, site)) for site in sites], layouts):
@@ -174,8 +174,8 @@ class DonorSampler:
         lengths = self._lengths(batch.split_view, batch.index)
         # An id is a position in the whole training or test split. So equal ids mean the same example only if both come
         # from the same one, or if the data was never divided and serves as both.
-        is_data_undivided = self._intervened.data.split_origin == "none"
-        ids_are_comparable = candidates.root is batch.split_view.root or is_data_undivided
+        is_data_undivided = self._intervened.data.test_split_type == "none"
+        ids_are_comparable = candidates.whole_split is batch.split_view.whole_split or is_data_undivided
         donor_ids = []
         for row, (example_id, length, generator) in enumerate(zip(ids.tolist(), lengths, generators, strict=True)):
             candidate_ids = self._ids_by_length[length]

@@ -62,7 +62,7 @@ def run_conditions(
     """
     measures_scored_per_batch = {}
     for condition, condition_measures in (measures or {}).items():
-        can_score_per_batch = all(measure.scores_each_output for measure in condition_measures)
+        can_score_per_batch = all(measure.scores_examples_independently for measure in condition_measures)
         if can_score_per_batch and _should_score_per_batch(condition, unmodified_model):
             measures_scored_per_batch[condition] = condition_measures
 

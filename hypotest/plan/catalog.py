@@ -68,9 +68,9 @@ class Catalog(ABC):
 
     models: NameIndex
     measures: NameIndex
-    owner_phrase: str
+    plan_or_table_possessive: str
     """The start of a message that lists the valid names: "The plan's" or "The table's", as in "The plan's models"."""
-    models_are_terms = False
+    has_no_conditions = False
     """Whether the source has no conditions. A prediction then compares models directly, as in `ours > baseline`."""
     is_single_precision = False
     """Whether the values are known to have been computed in float32."""
@@ -100,7 +100,7 @@ class Catalog(ABC):
         Cells with the same key come from the same runs, so they are still paired by seed.
         """
         # A derived model shares the runs of the trained or loaded model at the start of its chain of bases.
-        return {cell: self.lineage(cell.model)[-1] for cell in weights}
+        return {cell: self.model_and_bases(cell.model)[-1] for cell in weights}
 
     def is_same_for_all_seeds(self, cell: Cell) -> bool:
         """Return whether every seed of the cell necessarily repeats the same computation."""
@@ -150,7 +150,7 @@ class Catalog(ABC):
         """Return the notes on a cell that the author should see before the run."""
         return ()
 
-    def label_notes(self, cells: Iterable[Cell]) -> list[Note]:
+    def true_label_notes(self, cells: Iterable[Cell]) -> list[Note]:
         """Return a note if the condition of any of these cells uses the true label, and otherwise an empty list."""
         return []
 
@@ -162,7 +162,7 @@ class Catalog(ABC):
         """Return the axis label for a figure that sweeps the option `key`."""
         return key
 
-    def lineage(self, model: str) -> tuple[str, ...]:
+    def model_and_bases(self, model: str) -> tuple[str, ...]:
         """Return the model followed by the models that it is derived from, starting with its direct base."""
         return (model,)
 
@@ -172,7 +172,7 @@ class Catalog(ABC):
 
     def dependency_models(self, cell: Cell) -> set[str]:
         """Return every model that the cell depends on: its own, its `source_models`, and the bases of these."""
-        return {name for model in (cell.model, *self.source_models(cell)) for name in self.lineage(model)}
+        return {name for model in (cell.model, *self.source_models(cell)) for name in self.model_and_bases(model)}
 
     def is_snapshot(self, model: str) -> bool:
         """Return whether the model's networks are saved during its base's training, and so cost nothing extra."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
-from hypotest.spec.errors import InputError, errors_at
+from hypotest.spec.errors import InputError, locate_errors_at
 from hypotest.spec.flaws import Flaw
 
 WIDE_MARGIN = 0.2
@@ -22,9 +22,9 @@ class FlawIndex:
     """A collection of distinct flaws, indexed by the cells and hypotheses that they affect."""
 
     def __init__(self, flaws: Iterable[Flaw]) -> None:
-        self.all = list(dict.fromkeys(flaws))
+        self.distinct_flaws = list(dict.fromkeys(flaws))
         self._positions: dict[object, list[int]] = defaultdict(list)
-        for position, flaw in enumerate(self.all):
+        for position, flaw in enumerate(self.distinct_flaws):
             for key in (*flaw.cells, *flaw.hypotheses):
                 self._positions[key].append(position)
 
@@ -33,7 +33,7 @@ class FlawIndex:
         positions: set[int] = set()
         for key in keys:
             positions.update(self._positions.get(key, ()))
-        return [self.all[position] for position in sorted(positions)]
+        return [self.distinct_flaws[position] for position in sorted(positions)]
 
     def affecting_hypothesis(self, claim: ResolvedHypothesis) -> list[Flaw]:
         """Return the flaws that affect the hypothesis, either directly or through one of its cells."""
@@ -92,12 +92,12 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
     acceptances: dict[Flaw, list[bool]] = defaultdict(list)
     for claim in design.hypotheses:
         for flaw in flaws.affecting_hypothesis(claim):
-            acceptances[flaw].append(flaw.name in claim.hypothesis.accept)
-    for flaw in flaws.all:
+            acceptances[flaw].append(flaw.accept_name in claim.hypothesis.accept)
+    for flaw in flaws.distinct_flaws:
         # Every hypothesis that the flaw affects must accept it. A flaw that affects no hypothesis, and can only inflate
         # scores, just gets a note. An example is a `show` entry that sweeps an attack from too few steps to enough.
-        is_tolerated = all(acceptances[flaw]) if acceptances[flaw] else flaw.flatters
-        if flaw.name not in design.plan.accept and not is_tolerated:
+        is_tolerated = all(acceptances[flaw]) if acceptances[flaw] else flaw.only_inflates_scores
+        if flaw.accept_name not in design.plan.accept and not is_tolerated:
             problem = flaw.problem[:1].lower() + flaw.problem[1:]
             raise InputError(problem, flaw.remedy_with_accept_hint, code=flaw.message_code).at(*flaw.where)
 
@@ -106,10 +106,10 @@ def _reject_unused_options(design: Design) -> None:
     """Raise `InputError` if an unlearning method or a measure sets an option that has no effect."""
     for name, model in design.plan.models.items():
         if model.unlearn:
-            with errors_at("models", name, "unlearn"):
+            with locate_errors_at("models", name, "unlearn"):
                 model.unlearn.reject_unused_options()
     for name, measure in design.plan.measures.items():
-        with errors_at("measures", name):
+        with locate_errors_at("measures", name):
             measure.reject_unused_options()
 
 
@@ -157,7 +157,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         yield Flaw(
             f"{subject} treats a difference of {100 * margin:g} percentage points as negligible.",
             f"If {margin:g} is meant in percentage points, write margin: {margin / 100:g}.",
-            name="wide_margin",
+            accept_name="wide_margin",
         )
     elif value_ranges == {(0, 1)}:
         shortfall = _tolerated_shortfall(comparison)
@@ -165,7 +165,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
             yield Flaw(
                 f"{subject} holds even if it is wrong by {100 * shortfall:g} percentage points.",
                 f"If {shortfall:g} is meant in percentage points, write {shortfall / 100:g}.",
-                name="wide_margin",
+                accept_name="wide_margin",
             )
 
 
@@ -179,7 +179,7 @@ def _tolerated_shortfall(comparison: Comparison) -> float:
     if other_tests or comparison.is_against_constant or abs(sum(weights)) > 1e-9:
         return 0.0
     positive_weight = sum(weight for weight in weights if weight > 0)
-    return test.side * (comparison.difference.constant - test.boundary) / positive_weight
+    return test.predicted_sign * (comparison.difference.constant - test.boundary) / positive_weight
 
 
 def _is_out_of_range(comparison: Comparison, low: float, high: float) -> bool:

@@ -94,13 +94,13 @@ def _with_defaults_of_format_2(options: Any) -> Any:
 
 def _with_defaults_of_format_3(options: Any) -> Any:
     if isinstance(options, TableOptions):
-        return replace(options, blocks=TABLE_BLOCK_COUNT, order_is_checked=True)
+        return replace(options, block_count=TABLE_BLOCK_COUNT, rejects_order_by_scores=True)
     if isinstance(options, DataOptions) and _leaves_pixel_scale_unstated(options):
         # From format 3 on, the user's own float images are not divided by 255, even if their values reach 255.
-        return replace(options, guesses_scale=False)
+        return replace(options, divides_float_images_by_255=False)
     if isinstance(options, Ablate) and options.ablate == "mean":
         # A mean over texts is taken separately at each token position.
-        return replace(options, by_position=True)
+        return replace(options, mean_per_token_position=True)
     return options
 
 
@@ -120,7 +120,7 @@ def _upgrade_from_format_2(options: Any) -> Any:
         return replace(options, hub_options=None)
     if isinstance(options, TableOptions):
         # In those formats, `seeds: N` means exactly the seeds 0 to N - 1, so a table cannot number them from 1.
-        options = replace(options, seeds_are_counted=False)
+        options = replace(options, seeds_given_as_count=False)
         if options.order and is_score_column(options.order):
             best = BestRowRule(max=options.order) if options.repeats == "last" else BestRowRule(min=options.order)
             return replace(options, best=best, order=None, repeats="error")
@@ -130,7 +130,7 @@ def _upgrade_from_format_2(options: Any) -> Any:
 def _reject_order_by_score(plan: Plan) -> None:
     """Raise `InputError` if a table's `order` names a score column, which is what `best` is for."""
     tables: dict[tuple[str, ...], TableOptions | None] = {("table",): plan.table}
-    for model, results in plan.results.items():
+    for model, results in plan.command_results.items():
         tables["models", strip_sweep_label(model), "results"] = results
     for where, table in tables.items():
         if table and table.order and is_score_column(table.order):

@@ -32,12 +32,12 @@ class FileMatch(NamedTuple):
 
     Attributes:
         path: The path of the file.
-        name: Its path relative to the last folder of the pattern that precedes any wildcard.
+        relative_path: Its path relative to the last folder of the pattern that precedes any wildcard.
         captures: The text that each placeholder of the pattern matched.
     """
 
     path: Path
-    name: str
+    relative_path: str
     captures: Captures
 
 
@@ -45,12 +45,12 @@ class PathPattern(NamedTuple):
     """A path that may contain wildcards.
 
     Attributes:
-        root: The folder before the first path component that has a wildcard.
-        tail: The rest of the pattern. If there is no wildcard, this is the file name.
+        base_folder: The folder before the first path component that has a wildcard.
+        relative_pattern: The rest of the pattern. If there is no wildcard, this is the file name.
     """
 
-    root: Path
-    tail: str
+    base_folder: Path
+    relative_pattern: str
 
     @classmethod
     def parse(cls, raw_pattern: str, folder: Path) -> "PathPattern":
@@ -67,11 +67,11 @@ class PathPattern(NamedTuple):
 
     @property
     def path(self) -> Path:
-        return self.root / self.tail
+        return self.base_folder / self.relative_pattern
 
     @property
     def has_wildcards(self) -> bool:
-        return bool(_WILDCARD.search(self.tail)) and not self.path.is_file()
+        return bool(_WILDCARD.search(self.relative_pattern)) and not self.path.is_file()
 
     def glob_names(self) -> Iterator[str]:
         """Yield the relative paths of the files that match when every capture is treated as `*`.
@@ -79,7 +79,7 @@ class PathPattern(NamedTuple):
         Hidden files are skipped, and so are the `~$` lock files that Excel creates for open workbooks.
         """
         pieces = []
-        for index, part in enumerate(_WILDCARD.split(self.tail)):
+        for index, part in enumerate(_WILDCARD.split(self.relative_pattern)):
             is_literal = index % 2 == 0
             if is_literal:
                 pieces.append(glob.escape(part))
@@ -87,8 +87,8 @@ class PathPattern(NamedTuple):
                 pieces.append(part if part == "**/" else "\0")  # The null character stands in for "*".
         # Adjacent wildcards must become a single "*", because "**" would be recursive.
         query = re.sub("\0+", "*", "".join(pieces))
-        for name in glob.iglob(query, root_dir=self.root, recursive=True):  # noqa: PTH207 (Path.glob finds hidden files)
-            path = self.root / name
+        for name in glob.iglob(query, root_dir=self.base_folder, recursive=True):  # noqa: PTH207 (Path.glob finds hidden files)
+            path = self.base_folder / name
             if not path.name.startswith("~$") and path.is_file():
                 yield name.replace(os.sep, "/")
 
@@ -96,7 +96,7 @@ class PathPattern(NamedTuple):
         """Return the matching files in natural order, without working out their captures."""
         if not self.has_wildcards:
             return [self.path] if self.path.is_file() else []
-        return [self.root / name for name in sorted(self.glob_names(), key=natural_sort_key)]
+        return [self.base_folder / name for name in sorted(self.glob_names(), key=natural_sort_key)]
 
     def find_matches(self, is_mentioned_in_plan: NamePredicate = lambda name: False) -> list[FileMatch]:
         """Return the matching files with their captures, in natural order.
@@ -104,7 +104,7 @@ class PathPattern(NamedTuple):
         A file that is reached twice with the same captures, for example through a `latest` symlink, is listed once.
         """
         if not self.has_wildcards:
-            return [FileMatch(self.path, self.tail, {})] if self.path.exists() else []
+            return [FileMatch(self.path, self.relative_pattern, {})] if self.path.exists() else []
         names = list(itertools.islice(self.glob_names(), MAX_MATCHING_FILES + 1))
         if len(names) > MAX_MATCHING_FILES:
             problem = f"over {MAX_MATCHING_FILES:,} files match {self.path}."
@@ -113,9 +113,9 @@ class PathPattern(NamedTuple):
             )
         unique_matches: dict[object, FileMatch] = {}
         for name, captures in match_captures(
-            self.tail, sorted(names, key=natural_sort_key), is_mentioned_in_plan, "/"
+            self.relative_pattern, sorted(names, key=natural_sort_key), is_mentioned_in_plan, "/"
         ).items():
-            path = self.root / name
+            path = self.base_folder / name
             status = path.stat()
             # Some file systems report every inode number as 0.
             identity = (status.st_dev, status.st_ino or name, *captures.values())

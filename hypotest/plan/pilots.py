@@ -51,7 +51,7 @@ def choose_pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
                 "models", name, "checkpoint" if model.checkpoint else "pretrained"
             )
     # `plan.listed` holds the models whose results are read from files.
-    for name, listed_model in plan.listed.items():
+    for name, listed_model in plan.table_models.items():
         if len(listed_model.seeds or ()) < 2:
             problem = (
                 f'a pilot runs the experiment on other seeds, but model "{name}" has a single run, so the pilot would '
@@ -70,10 +70,10 @@ def choose_pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
 def to_pilot_plan(plan: Plan, seeds: Sequence[int]) -> Plan:
     """Return the plan with `seeds` for every model and without looks, because a pilot always runs all its seeds."""
     models = {name: dataclasses.replace(model, seeds=tuple(seeds)) for name, model in plan.models.items()}
-    listed = dict.fromkeys(plan.listed, ListedModel(seeds=tuple(seeds)))
+    listed = dict.fromkeys(plan.table_models, ListedModel(seeds=tuple(seeds)))
     # `spending` applies only to looks, so it returns to its default.
     analysis = dataclasses.replace(plan.analysis, looks=(), spending="pocock")
-    return dataclasses.replace(plan, models=models, listed=listed, analysis=analysis)
+    return dataclasses.replace(plan, models=models, table_models=listed, analysis=analysis)
 
 
 def get_pilot_seeds(pilot_plan: Plan) -> tuple[int, ...]:
@@ -83,4 +83,7 @@ def get_pilot_seeds(pilot_plan: Plan) -> tuple[int, ...]:
 
 def _seed_lists(plan: Plan) -> list[tuple[int, ...]]:
     """Return the seeds of each model."""
-    return [*(model.seeds for model in plan.models.values()), *(model.seeds or () for model in plan.listed.values())]
+    return [
+        *(model.seeds for model in plan.models.values()),
+        *(model.seeds or () for model in plan.table_models.values()),
+    ]

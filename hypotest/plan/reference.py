@@ -1,7 +1,7 @@
 """Collect the documentation of every key of a plan from the options classes.
 
-`hypotest list`, the JSON schema and docs/reference/plan-keys.md are all generated from this module, so they cannot drift from
-what is validated. The first paragraph of a class's docstring becomes its description.
+`hypotest list`, the JSON schema and docs/reference/plan-keys.md are all generated from this module, so they cannot
+drift from what is validated. The first paragraph of a class's docstring becomes its description.
 """
 
 import dataclasses

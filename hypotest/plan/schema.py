@@ -15,7 +15,7 @@ from hypotest.spec.conditions import Condition
 from hypotest.spec.flaws import AcceptableFlaw
 from hypotest.spec.measures import AnyMeasure
 from hypotest.spec.models import ModelOptions
-from hypotest.spec.options import Options, format_1_defaults, option
+from hypotest.spec.options import Options, format_1_defaults, option, stored_as
 from hypotest.spec.splits import SplitSelection
 from hypotest.spec.tables import ListedModel, TableMeasure, TableOptions
 from hypotest.spec.unlearning import METHODS_BY_NAME
@@ -110,8 +110,8 @@ class Plan(Options):
     """A validated plan.
 
     Which fields are used depends on the source. A plan that runs networks has `splits`, `models`, `conditions` and
-    `measures`. A plan that reads a table has `table`, `seeds`, `listed` and `columns`. A plan whose commands write the
-    results has `commands`, `results`, `listed` and `columns`.
+    `measures`. A plan that reads a table has `table`, `seeds`, `table_models` and `table_measures`. A plan whose
+    commands write the results has `commands`, `command_results`, `table_models` and `table_measures`.
 
     Attributes:
         format: The version of the plan's syntax. It is separate from the format of locks and other stored files.
@@ -127,10 +127,10 @@ class Plan(Options):
         analysis: The decision rule.
         table: How to read the table of results.
         seeds: The top-level `seeds:` of a plan with a table. In other plans each model holds its seeds.
-        listed: The `models:` section of a plan that reads its results from files.
-        columns: The `measures:` section of a plan that reads its results from files.
-        commands: The command of each model in `listed`, if commands write the results.
-        results: How to read the output of each of those commands.
+        table_models: The `models:` section of a plan that reads its results from files.
+        table_measures: The `measures:` section of a plan that reads its results from files.
+        commands: The command of each model in `table_models`, if commands write the results.
+        command_results: How to read the output of each of those commands.
         accept: The flaws that are accepted for the whole study.
         inputs: The files, folders or patterns that are inputs of all commands and functions.
     """
@@ -148,10 +148,10 @@ class Plan(Options):
     analysis: AnalysisOptions = field(default_factory=AnalysisOptions)
     table: TableOptions | None = None
     seeds: tuple[int, ...] | None = None
-    listed: dict[str, ListedModel] = field(default_factory=dict)
-    columns: dict[str, TableMeasure] = field(default_factory=dict)
+    table_models: dict[str, ListedModel] = field(default_factory=dict, metadata=stored_as("listed"))
+    table_measures: dict[str, TableMeasure] = field(default_factory=dict, metadata=stored_as("columns"))
     commands: dict[str, CommandOptions] = field(default_factory=dict)
-    results: dict[str, TableOptions] = field(default_factory=dict)
+    command_results: dict[str, TableOptions] = field(default_factory=dict, metadata=stored_as("results"))
     accept: tuple[AcceptableFlaw, ...] = ()
     inputs: tuple[str, ...] = ()
 
@@ -164,7 +164,7 @@ class Plan(Options):
         """The command, its output path and the seeds of each model that has a command. Derived models are left out."""
         by_model = {}
         for name, command in self.commands.items():
-            by_model[name] = (command, self.results[name].path, self.listed[name].seeds or ())
+            by_model[name] = (command, self.command_results[name].path, self.table_models[name].seeds or ())
         for name, model in self.models.items():
             if model.command and not model.from_:
                 # Text after "#" selects an entry inside the file.
@@ -174,31 +174,33 @@ class Plan(Options):
 
     def table_of(self, model: str) -> TableOptions:
         """Return the options for reading a model's results, in a plan that reads its results from files."""
-        return self.table or self.results[model]
+        return self.table or self.command_results[model]
 
     @property
     def has_examples(self) -> bool:
         """Whether a plan that reads its results from files has a score for each example."""
-        tables = list(self.results.values())
+        tables = list(self.command_results.values())
         if self.table:
             tables.append(self.table)
         if any(table.example for table in tables):
             return True
-        return any("example" in column.captured_roles for column in self.columns.values())
+        return any("example" in column.roles_in_headers for column in self.table_measures.values())
 
     @property
     def fixes_sample_size(self) -> bool:
         """Whether a plan with a table fixes its sample size, so that the author cannot choose when to stop."""
         if self.table and self.table.examples:
             return True
-        fewest_seeds = self.seeds or min((model.seeds or () for model in self.listed.values()), key=len, default=())
+        fewest_seeds = self.seeds or min(
+            (model.seeds or () for model in self.table_models.values()), key=len, default=()
+        )
         # With a single seed the sample consists of the examples, and the plan has not fixed their number.
         return self.lists_seeds and (len(fewest_seeds) > 1 or not self.has_examples)
 
     @property
     def lists_seeds(self) -> bool:
         """Whether a plan with a table states the required seeds of every model."""
-        return bool(self.seeds or (self.listed and all(model.seeds for model in self.listed.values())))
+        return bool(self.seeds or (self.table_models and all(model.seeds for model in self.table_models.values())))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,7 @@ def iter_seed_lists(plan: Plan) -> Iterator[tuple[int, ...] | None]:
     """Yield the plan-wide seeds, and then the seeds of each model."""
     yield plan.seeds
     yield from (model.seeds for model in plan.models.values())
-    yield from (model.seeds for model in plan.listed.values())  # The models whose results are read from files.
+    yield from (model.seeds for model in plan.table_models.values())  # The models whose results are read from files.
 
 
 def has_placeholder_seeds(plan: Plan) -> bool:
@@ -51,5 +51,5 @@ def with_first_seed(plan: Plan, first: int | None) -> Plan:
         return replace(options, seeds=tuple(range(first, first + len(options.seeds))))
 
     models = {name: with_real_seeds(model) for name, model in plan.models.items()}
-    listed = {name: with_real_seeds(model) for name, model in plan.listed.items()}
-    return replace(plan, seeds=with_real_seeds(plan).seeds, models=models, listed=listed)
+    listed = {name: with_real_seeds(model) for name, model in plan.table_models.items()}
+    return replace(plan, seeds=with_real_seeds(plan).seeds, models=models, table_models=listed)

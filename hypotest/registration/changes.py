@@ -64,7 +64,7 @@ def diff_versions(before: PlanVersion, after: PlanVersion) -> list[PlanChange]:
 
 
 def _modules_by_name(version: PlanVersion) -> dict[str, dict[str, Any]]:
-    modules_by_model = version.parts
+    modules_by_model = version.modules_by_model
     return {
         model: {module.name: to_plan_dict(module) for module in modules} for model, modules in modules_by_model.items()
     }

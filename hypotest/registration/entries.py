@@ -14,6 +14,7 @@ from hypotest.registration.inputs import InputChange, KeptRuns, LockedInput, Tab
 from hypotest.registration.user_code import CodeFile
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.conditions.network_structure import ModuleInfo
+from hypotest.spec.options import stored_as
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +29,11 @@ class PlanVersion:
     plan: Plan
     layers: dict[str, tuple[str, ...]]
     """Each model's normalization layers, over which the plan's sweeps and glob patterns were expanded."""
-    parts: dict[str, tuple[ModuleInfo, ...]] = field(default_factory=dict)
+    modules_by_model: dict[str, tuple[ModuleInfo, ...]] = field(default_factory=dict, metadata=stored_as("parts"))
     """Each model's modules, if the plan ablates any."""
-    code: tuple[CodeFile, ...] = ()
+    code_files: tuple[CodeFile, ...] = field(default=(), metadata=stored_as("code"))
     """The Python files that the plan names."""
-    revisions: dict[str, str] = field(default_factory=dict)
+    command_revisions: dict[str, str] = field(default_factory=dict, metadata=stored_as("revisions"))
     """For each model that has a command, the revision of its inputs."""
     inputs: tuple[LockedInput, ...] = ()
     """The inputs that are new, or whose hashes differ from those in earlier entries."""
@@ -42,15 +43,15 @@ class PlanVersion:
     """Set if this amendment keeps finished runs although their inputs have changed."""
     snapshot: tuple[str, ...] | None = None
     """Salted hashes of the project's small files. They reveal later edits to files that no run had read yet."""
-    seen_beside: tuple[str, ...] = ()
+    hypotheses_run_by_other_plans: tuple[str, ...] = field(default=(), metadata=stored_as("seen_beside"))
     """The hypotheses whose trials had all been run already by another plan in the same folder."""
     table_absent: bool = False
     """Whether the plan names a table of results, and neither that file nor an earlier version's table existed yet."""
-    other_tables: tuple[str, ...] = ()
+    similar_table_digests: tuple[str, ...] = field(default=(), metadata=stored_as("other_tables"))
     """If the table was absent, the hashes of similarly named files in its folder. One may later be renamed to it."""
-    checkpoints: tuple[str, ...] | None = None
+    models_with_existing_weights: tuple[str, ...] | None = field(default=None, metadata=stored_as("checkpoints"))
     """The models whose weights existed already. It is None in format 1, which did not record this."""
-    unchecked: bool = False
+    locked_without_data: bool = field(default=False, metadata=stored_as("unchecked"))
     """Whether data or checkpoints were missing, so that the first run has to validate the plan against them."""
     reason: str = ""
     """The author's reason for an amendment."""
@@ -61,7 +62,9 @@ class PlanVersion:
     @property
     def all_revisions(self) -> list[str]:
         """The revisions of the plan's commands and Python files, without duplicates."""
-        return list(dict.fromkeys([*self.revisions.values(), *(file.full_revision for file in self.code)]))
+        return list(
+            dict.fromkeys([*self.command_revisions.values(), *(file.full_revision for file in self.code_files)])
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +84,7 @@ class RecordedAttempt:
 
     name: str
     """A random identifier."""
-    recipe: str
+    recipe_digest: str = field(metadata=stored_as("recipe"))
     """A hash of the requested work. Attempts with the same value are retries of the same run."""
     model: str
     seed: int
@@ -107,13 +110,13 @@ class InputDigests:
     data: str
     weights: dict[int, str] = field(default_factory=dict)
     """The hash of the checkpoint of each seed."""
-    others: dict[str, str] = field(default_factory=dict)
+    auxiliary_data: dict[str, str] = field(default_factory=dict, metadata=stored_as("others"))
     """The hashes of the other data sets that the model's conditions use."""
-    settings: str = ""
+    hub_config: str = field(default="", metadata=stored_as("settings"))
     """The hash of a transformers model's configuration."""
-    columns: str = ""
+    text_table: str = field(default="", metadata=stored_as("columns"))
     """The hash of all columns of a table of texts. `data` covers only the examples and their labels."""
-    start: str = ""
+    initial_weights: str = field(default="", metadata=stored_as("start"))
     """The hash of the initial weights, if the user's function builds the network and hypotest trains it."""
 
 
@@ -127,18 +130,18 @@ class RunEntry:
     """For each model, the hashes of the files that it read."""
     table: TableInventory | None = None
     """What the table held, if the trials were read from one."""
-    found: tuple[tuple[str, str, str, int], ...] = ()
+    unrecorded_trials: tuple[tuple[str, str, str, int], ...] = field(default=(), metadata=stored_as("found"))
     """The trials that were already in the store, although no run in this lock had made them.
 
     Each is given as (model, condition, measure, seed). The author may have seen their results.
     """
-    table_predates: bool = False
+    table_predates_lock: bool = field(default=False, metadata=stored_as("table_predates"))
     """Whether the table's file is older than the lock, although it was moved to the plan's path only afterwards."""
-    follows_another: bool = False
+    follows_unrecorded_run: bool = field(default=False, metadata=stored_as("follows_another"))
     """Whether the output folder held the trials of a run that this lock does not record."""
     is_rerun: bool = False
     """Whether this run starts again from nothing, because the store of an earlier run was deleted or is elsewhere."""
-    out: str | None = None
+    output_folder: str | None = field(default=None, metadata=stored_as("out"))
     """The output folder, relative to the plan's folder. It is set only if the study runs the user's code."""
     commit: str | None = None
     """The earliest git commit that contained the version, if there was one when the run started."""
@@ -182,9 +185,9 @@ class MisnamingEntry:
     kind: Literal["misnaming"] = "misnaming"
     version: str
     subject: Literal["column", "file"]
-    named: str
+    name_in_plan: str = field(metadata=stored_as("named"))
     """The name in the plan."""
-    written: str
+    name_in_results: str = field(metadata=stored_as("written"))
     """The name that the runs used."""
     time: str = ""
     hash: str = ""
@@ -201,7 +204,7 @@ class RecordedVerdict:
     """The number of observations in the deciding comparison."""
     p_value: float | None
     """The corrected p-value that the report printed. An invalid verdict has none."""
-    values: str
+    values_digest: str = field(metadata=stored_as("values"))
     """A hash of the values that were compared."""
     is_complete: bool
     """Whether every trial that the verdict needs was there."""

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from hypotest.spec.formatting import format_count
+from hypotest.spec.options import stored_as
 
 InputKind = Literal[
     "file",
@@ -51,7 +52,7 @@ class InputKey(NamedTuple):
 
     kind: InputKind
     name: str
-    origin: str = ""
+    installed_in: str = ""
     """Where a package is installed. It is empty for the `python` on a command's PATH, and for other kinds of input."""
 
     @property
@@ -69,7 +70,7 @@ class InputKey(NamedTuple):
         return wording.get(self.kind, "{}").format(self.name)
 
     @property
-    def is_source(self) -> bool:
+    def is_source_code(self) -> bool:
         """Whether the input is a file of source code."""
         return self.kind == "file" and self.name.lower().endswith(SOURCE_SUFFIXES)
 
@@ -84,17 +85,17 @@ class LockedInput:
 
     kind: InputKind
     name: str
-    origin: str = ""
+    installed_in: str = field(default="", metadata=stored_as("origin"))
     """Where a package is installed, as in `InputKey`."""
     digest: str
     """A package's version. For any other input, a hash that is salted with the lock's salt."""
     revisions: tuple[str, ...]
-    has_results: bool = True
+    affects_results: bool = field(default=True, metadata=stored_as("has_results"))
     """Whether the input was used by a run whose results the author could have seen."""
 
     @property
     def key(self) -> InputKey:
-        return InputKey(self.kind, self.name, self.origin)
+        return InputKey(self.kind, self.name, self.installed_in)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,18 +116,18 @@ class InputChange:
 class KeptRuns:
     """An amendment's decision to keep finished runs although their inputs have changed."""
 
-    kept: int
+    n_kept: int = field(metadata=stored_as("kept"))
     """The number of finished runs that were kept."""
-    replayed: int
+    n_replayed: int = field(metadata=stored_as("replayed"))
     """The number of runs that were repeated as a check and gave equal values. It is 0 if --no-replay skipped that."""
-    mixed: tuple[str, ...] = ()
+    hypotheses_with_old_and_new_runs: tuple[str, ...] = field(default=(), metadata=stored_as("mixed"))
     """The hypotheses that use both new runs and runs that were kept without a replay. They become exploratory."""
 
     def __str__(self) -> str:
-        summary = f"Kept {format_count(self.kept, 'finished run')} from before the change"
-        if not self.replayed:
-            return f"{summary}, without a replay." if self.kept else "No finished run is affected."
-        return f"{summary}: a replay of {self.replayed:,} gave equal values."
+        summary = f"Kept {format_count(self.n_kept, 'finished run')} from before the change"
+        if not self.n_replayed:
+            return f"{summary}, without a replay." if self.n_kept else "No finished run is affected."
+        return f"{summary}: a replay of {self.n_replayed:,} gave equal values."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +138,7 @@ class SourceFile:
     digest: str
     attachment: str | None = None
     """The file's name among the PDF's attachments, or None if it is not attached."""
-    part_of: str | None = None
+    imported_by: str | None = field(default=None, metadata=stored_as("part_of"))
     """The Python file that imports this file, if the lock has a single hash for both (before format 3)."""
 
 
@@ -158,22 +159,22 @@ class TableInventory:
     Attributes:
         seeds: The seeds of each model.
         conditions: The conditions of each model.
-        spans: The lowest and highest possible value of each measure, or None if they are unknown.
-        binary: The measures that score each example as right or wrong.
-        runs: The seeds of each model and condition, if the runs are not paired by seed. A negative seed stands for a
-            run that has not been made yet.
+        measure_ranges: The lowest and highest possible value of each measure, or None if they are unknown.
+        binary_measures: The measures that score each example as right or wrong.
+        unpaired_seeds: The seeds of each model and condition, if the runs are not paired by seed. A negative seed
+            stands for a run that has not been made yet.
         digest: The hash of all trials that were taken from the table.
-        marks: The `TrialDigest` of each trial that has a value. With these, a later run can tell a value that was
-            replaced from one that was missing before.
+        trial_digests: The `TrialDigest` of each trial that has a value. With these, a later run can tell a value that
+            was replaced from one that was missing before.
     """
 
     seeds: dict[str, tuple[int, ...]]
     conditions: dict[str, tuple[str, ...]]
-    spans: dict[str, tuple[float, float] | None]
-    binary: tuple[str, ...] = ()
-    runs: SeedsByModelAndCondition = field(default_factory=dict)
+    measure_ranges: dict[str, tuple[float, float] | None] = field(metadata=stored_as("spans"))
+    binary_measures: tuple[str, ...] = field(default=(), metadata=stored_as("binary"))
+    unpaired_seeds: SeedsByModelAndCondition = field(default_factory=dict, metadata=stored_as("runs"))
     digest: str = ""
-    marks: tuple[TrialDigest, ...] = ()
+    trial_digests: tuple[TrialDigest, ...] = field(default=(), metadata=stored_as("marks"))
 
 
 def hash_trials(

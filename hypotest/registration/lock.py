@@ -201,7 +201,7 @@ class Lock:
         """Return the version by which a run's trials are judged: the latest version, or a pilot's own draft."""
         return self.version_of(run) if run.kind == "pilot" else self.versions[-1]
 
-    def has_same_origin(self, other: "Lock") -> bool:
+    def has_same_first_entry(self, other: "Lock") -> bool:
         """Return whether both locks start with the same entry, which means that they were once the same file."""
         return bool(self.entries and other.entries and self.entries[0].hash == other.entries[0].hash)
 

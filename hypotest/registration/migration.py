@@ -111,7 +111,7 @@ class LockMigration:
         self._keys_by_revision[revision] = (self._keys_by_revision[revision] - dropped.keys()) | record.keys()
         pairs = sorted((record | dropped).items())
         return [
-            {"kind": key.kind, "name": key.name, "origin": key.origin, "digest": digest, "revisions": [revision]}
+            {"kind": key.kind, "name": key.name, "origin": key.installed_in, "digest": digest, "revisions": [revision]}
             for key, digest in pairs
         ]
 

@@ -31,13 +31,13 @@ def with_registered_verdicts(statuses: Statuses, lock: Lock) -> Statuses:
         candidates = [
             verdict
             for verdict in _confirmatory_verdicts(hypothesis, lock)
-            if (hypothesis.name, verdict.values) not in used_verdicts
+            if (hypothesis.name, verdict.values_digest) not in used_verdicts
         ]
         if candidates:
             first = next((verdict for verdict in candidates if verdict.is_complete), candidates[-1])
             # The same values may have been judged again, for example after another hypothesis joined the family.
-            last = [verdict for verdict in candidates if verdict.values == first.values][-1]
-            used_verdicts.add((hypothesis.name, last.values))
+            last = [verdict for verdict in candidates if verdict.values_digest == first.values_digest][-1]
+            used_verdicts.add((hypothesis.name, last.values_digest))
             confirmatory_verdict = RegisteredVerdict(verdict=last.verdict, n=last.n, p_value=last.p_value)
             hypothesis = replace(hypothesis, registered=confirmatory_verdict)
         withdrawn.append(hypothesis)
@@ -77,10 +77,10 @@ def find_rerun(history: Sequence[PastVerdict]) -> Rerun | None:
     if not complete:
         return None
     first, current = complete[0], complete[-1]
-    differing = [past for past in complete if past.verdict.values != first.verdict.values]
+    differing = [past for past in complete if past.verdict.values_digest != first.verdict.values_digest]
     if not differing:
         return None
     # The rerun's values may have been judged several times. The earliest of those verdicts is reported.
-    rerun_values = differing[-1].verdict.values
-    later = next(past for past in differing if past.verdict.values == rerun_values)
-    return Rerun(first, later, is_current=rerun_values == current.verdict.values)
+    rerun_values = differing[-1].verdict.values_digest
+    later = next(past for past in differing if past.verdict.values_digest == rerun_values)
+    return Rerun(first, later, is_current=rerun_values == current.verdict.values_digest)

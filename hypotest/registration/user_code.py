@@ -8,7 +8,7 @@ import tokenize
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,9 +17,10 @@ from hypotest.plan.schema import Plan
 from hypotest.spec import conditions, measures, unlearning
 from hypotest.spec.conditions import steps
 from hypotest.spec.conditions.base import ExtraDataStep
-from hypotest.spec.errors import InputError, KeyPath, errors_under
+from hypotest.spec.errors import InputError, KeyPath, locate_errors_under
 from hypotest.spec.functions import is_function_reference, parse_function_reference
 from hypotest.spec.kinds import Kind
+from hypotest.spec.options import stored_as
 
 T = TypeVar("T")
 
@@ -38,13 +39,13 @@ class CodeFile:
     """The path as the plan writes it."""
     digest: str
     """The hash that the file had when its results were first stored. The store's keys contain this hash."""
-    revision: str = ""
+    revision_suffix: str = field(default="", metadata=stored_as("revision"))
     """This is empty at first. It becomes "+1", "+2" and so on as other inputs, such as imported files, change."""
 
     @property
     def full_revision(self) -> str:
         """The file's revision as the lock and the journal name it: the hash, followed by the suffix."""
-        return self.digest + self.revision
+        return self.digest + self.revision_suffix
 
 
 def get_function_options(options: Any) -> dict[str, str]:
@@ -87,7 +88,7 @@ def find_function_files(plan: Plan, folder: Path) -> dict[str, Path]:
     for where, function, _ in iter_plan_functions(plan):
         plan_path = parse_function_reference(function).file
         if plan_path not in files:
-            with errors_under(*where):
+            with locate_errors_under(*where):
                 files[plan_path] = path = resolve_path(plan_path, folder)
                 if not path.is_file():
                     raise InputError(

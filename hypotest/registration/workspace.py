@@ -64,7 +64,9 @@ class Workspace:
         """The authors, and the other settings of the plan file that affect only how it is published."""
         self.listener = listener or (lambda progress: None)
         if out is None:
-            earlier_folders = (self.path.parent / run.out for run in reversed(self.lock.runs) if run.out)
+            earlier_folders = (
+                self.path.parent / run.output_folder for run in reversed(self.lock.runs) if run.output_folder
+            )
             folder = next(filter(Path.is_dir, earlier_folders), Path())
         else:
             folder = Path(out).expanduser()
@@ -174,7 +176,7 @@ class Workspace:
         """Append a run to the lock and return its entry. A run that resumes an earlier run reuses that entry."""
         for earlier in reversed(self.lock.runs_with_results):
             has_same_inputs = (earlier.version, earlier.inputs, earlier.table) == (run.version, run.inputs, run.table)
-            if has_same_inputs and not run.found and not run.is_rerun:
+            if has_same_inputs and not run.unrecorded_trials and not run.is_rerun:
                 return earlier
         commit = _find_first_commit(self.lock_path, run.version)
         self.append(dataclasses.replace(run, commit=commit))

@@ -9,7 +9,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -33,7 +33,7 @@ from hypotest.reporting.pdf.typesetting import check_fonts, render_pdf
 from hypotest.reporting.sections.registration import build_registration_pages
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
-from hypotest.spec.options import to_non_default_dict, to_plan_dict
+from hypotest.spec.options import stored_as, to_non_default_dict, to_plan_dict
 from hypotest.trials.measurements import MANIFEST_FILE
 from hypotest.version import __version__
 
@@ -67,13 +67,13 @@ class PrintRecord:
     Attributes:
         format: The format of the report's files.
         hypotest: The version of hypotest that wrote the report.
-        edition: The result of `compute_build_hash` in that installation.
+        build_hash: The result of `compute_build_hash` in that installation.
         pages: The text of each page.
     """
 
     format: int
     hypotest: str
-    edition: str
+    build_hash: str = field(metadata=stored_as("edition"))
     pages: tuple[str, ...]
 
 
@@ -105,7 +105,7 @@ def render_verdict_pdf(context: ReportContext, plan: bytes, code: Mapping[str, b
     blocks = build_pages(context)
     first_pass = read_pdf(render_pdf(title, blocks, attachments={}), name="the report", hash_images=False)
     text = tuple(page.text for page in first_pass.pages)
-    record = PrintRecord(format=CURRENT_FORMAT, hypotest=__version__, edition=compute_build_hash(), pages=text)
+    record = PrintRecord(format=CURRENT_FORMAT, hypotest=__version__, build_hash=compute_build_hash(), pages=text)
     attachments = {
         **_plan_and_lock_files(context.lock, context.version, context.byline, plan),
         **context.measurements.to_files(),

@@ -43,7 +43,7 @@ class ReportContext:
     @property
     def run(self) -> RunEntry:
         """The lock's entry for the run that produced the trials."""
-        run = self.lock.find_run(self.measurements.manifest.run)
+        run = self.lock.find_run(self.measurements.manifest.run_entry_hash)
         assert run
         return run
 

@@ -22,7 +22,7 @@ ENGINE_VERSION = 1
 class StoreKey(str):
     """The name of a result in the store."""
 
-    code: frozenset[str] = frozenset()
+    code_digests: frozenset[str] = frozenset()
     """The hashes of the user's Python files that the result depends on."""
 
 
@@ -42,7 +42,7 @@ def compute_store_key(kind: str, *recipe: object) -> StoreKey:
     text = json.dumps([ENGINE_VERSION, *recipe], default=non_default_fields, sort_keys=True)
     key = StoreKey(f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}")
     # In the recipe, each `file.py:function` has the file's hash in place of its path.
-    key.code = frozenset(re.findall(r'"([0-9a-f]{64})\.py:', text))
+    key.code_digests = frozenset(re.findall(r'"([0-9a-f]{64})\.py:', text))
     return key
 
 

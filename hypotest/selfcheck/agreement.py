@@ -73,10 +73,12 @@ CONDITIONS: dict[str, Condition] = {
     "ablate, resample": ResolvedAblation(ablate="resample", from_="train", **_ONE_HEAD),
     # `referred` holds the steps of the condition whose activations are patched in.
     "ablate, patch": ResolvedAblation(
-        ablate="patch", from_="condition", referred=(Shuffle(shuffle="images"),), **_ONE_HEAD
+        ablate="patch", from_="condition", patch_from_steps=(Shuffle(shuffle="images"),), **_ONE_HEAD
     ),
     # A matched control. `pools` says to draw 1 unit at random from the layer "body.1".
-    "like": ResolvedAblation(ablate="zero", layers=("body.1",), channels=(0,), pools=((1, ("body.1",)),)),
+    "like": ResolvedAblation(
+        ablate="zero", layers=("body.1",), channels=(0,), matched_control_draws=((1, ("body.1",)),)
+    ),
     "adapt, batch": Adapt(adapt="batch", batch=16),
     "adapt, tent": Adapt(adapt="tent", batch=16),
     "adapt, your own": CustomAdapt(adapt="functions.py:use_batch_statistics", batch=16),

@@ -47,27 +47,28 @@ class SwapTiming(NamedTuple):
 class SwapBenchmark(NamedTuple):
     """The timings of the baseline script and of the lab on the same conditions, with the number of test images."""
 
-    script: SwapTiming
-    engine: SwapTiming
-    images: int
+    baseline_timing: SwapTiming
+    lab_timing: SwapTiming
+    n_test_images: int
 
     @property
     def speedup(self) -> float:
         """How many times faster the lab is than the script."""
-        return self.script.total_seconds / self.engine.total_seconds
+        return self.baseline_timing.total_seconds / self.lab_timing.total_seconds
 
     @property
     def max_image_difference(self) -> int:
         """The largest difference between the script's and the lab's number of correct images under any condition."""
-        pairs = zip(self.script.accuracies, self.engine.accuracies, strict=True)
+        pairs = zip(self.baseline_timing.accuracies, self.lab_timing.accuracies, strict=True)
         return max(
-            round(abs(baseline_accuracy - lab_accuracy) * self.images) for baseline_accuracy, lab_accuracy in pairs
+            round(abs(baseline_accuracy - lab_accuracy) * self.n_test_images)
+            for baseline_accuracy, lab_accuracy in pairs
         )
 
     @property
     def agrees(self) -> bool:
         """Whether the accuracies differ by at most one image, or by one in 2,000 for a large test set."""
-        return self.max_image_difference <= max(1, self.images // 2000)
+        return self.max_image_difference <= max(1, self.n_test_images // 2000)
 
 
 def build_swap_conditions(network: Network) -> dict[str, Condition]:

@@ -79,7 +79,7 @@ class PreparedPlan(ABC):
 
     Attributes:
         source: The source that prepared the plan.
-        space: The study's workspace, which holds the plan, the lock and the output folders.
+        workspace: The study's workspace, which holds the plan, the lock and the output folders.
         version: The plan as the lock would record it.
         design: The plan resolved into cells. May be None if the plan's table does not exist yet.
         warnings: Messages for the plan's author that do not stop the study.
@@ -89,7 +89,7 @@ class PreparedPlan(ABC):
     """
 
     source: "Source"
-    space: Workspace
+    workspace: Workspace
     version: PlanVersion
     design: Design | None
     warnings: tuple[str, ...]

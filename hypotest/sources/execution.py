@@ -23,7 +23,7 @@ from hypotest.registration.recorded_verdicts import with_registered_verdicts
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.command_runner import CommandRunner
-from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.assignment import Job
 from hypotest.runner.executors.slurm import require_slurm
 from hypotest.runner.inputs.journal import InputRecord
 from hypotest.runner.inputs.tracker import ChangedInputs, InputTracker
@@ -43,18 +43,18 @@ class ReplayResult:
     """The outcome of repeating finished runs.
 
     Attributes:
-        tasks: The model and seed of each run that was repeated.
+        jobs: The model and seed of each run that was repeated.
         differences: A sentence fragment for each way in which the repeated runs differed from the stored runs.
-        records: The inputs that the repeated runs used, keyed by the revision of the command or Python file.
+        inputs_by_revision: The inputs that the repeated runs used, keyed by the revision of the command or Python file.
     """
 
-    tasks: set[Task] = field(default_factory=set)
+    jobs: set[Job] = field(default_factory=set)
     differences: list[str] = field(default_factory=list)
-    records: dict[str, InputRecord] = field(default_factory=dict)
+    inputs_by_revision: dict[str, InputRecord] = field(default_factory=dict)
 
 
 def replay_commands(
-    commands: CommandRunner, jobs: Sequence[Task], workspace: Workspace, folder: Path
+    commands: CommandRunner, jobs: Sequence[Job], workspace: Workspace, folder: Path
 ) -> tuple[CommandRunner, ReplayResult]:
     """Run the commands of `jobs` again, in a temporary store in `folder`.
 
@@ -70,7 +70,7 @@ def replay_commands(
     for job in jobs:
         if replay_runner.find_finished(job):
             revision = commands.recipes[job].revision
-            result.records.setdefault(revision, {}).update(replay_runner.inputs_of(job))
+            result.inputs_by_revision.setdefault(revision, {}).update(replay_runner.inputs_of(job))
         else:
             attempt = replay_runner.last_attempt(job)
             result.differences.append(f"the command for {job} {attempt.record.failure if attempt else 'did not run'}")
@@ -111,11 +111,11 @@ class ExecutablePlan(PreparedPlan):
         """Return the cell and seed of each trial that is already in the store."""
 
     @abstractmethod
-    def finished_runs(self) -> dict[Task, set[InputKey]]:
+    def finished_runs(self) -> dict[Job, set[InputKey]]:
         """Return the inputs of each finished run, by its model and seed. Unchanged inputs may be omitted."""
 
     @abstractmethod
-    def replay(self, jobs: Sequence[Task], folder: Path) -> ReplayResult:
+    def replay(self, jobs: Sequence[Job], folder: Path) -> ReplayResult:
         """Repeat finished runs in the empty `folder`, and compare their values with the stored values."""
 
     @abstractmethod
@@ -132,7 +132,7 @@ def require_unchanged_inputs(workspace: Workspace, tracker: InputTracker, change
     relevant_changes = {}
     for key, change in changes.items():
         is_absent_here = change.after in (MISSING, UNSET)
-        was_used_by_finished_run = change.has_results
+        was_used_by_finished_run = change.affects_results
         if was_used_by_finished_run and key.kind != "package" and not is_absent_here:
             relevant_changes[key] = change
     if relevant_changes:

@@ -25,7 +25,7 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
         The pilot's values and warnings about them. The values are None if no pilot is stored, if the pilot had a single
             seed, or if the plan is not analysed across seeds.
     """
-    workspace = prepared.space
+    workspace = prepared.workspace
     version = prepared.version
     source = prepared.source
     pilots = [run for run in workspace.lock.runs if run.kind == "pilot"]
@@ -34,7 +34,7 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
     folder = workspace.trials_folder / PILOT_FOLDER
     measurements = load_measurements(folder) if (folder / MANIFEST_FILE).exists() else None
     # Find the pilot that wrote the stored trials. Their manifest holds the hash of its lock entry.
-    run = next((run for run in pilots if measurements and run.hash == measurements.manifest.run), None)
+    run = next((run for run in pilots if measurements and run.hash == measurements.manifest.run_entry_hash), None)
     if measurements is None or run is None:
         return None, [
             Note(

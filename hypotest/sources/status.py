@@ -85,10 +85,12 @@ def _predictions_seen_by_other_plans(lock: Lock, define: DefinitionsFn, judged_r
     """Return the predictions whose trials another plan had already run when the prediction was first locked."""
     seen_when_locked: dict[Hashable, bool] = {}
     # `seen_beside` names the hypotheses whose trials another plan in the same folder had already run.
-    if any(version.seen_beside for version in lock.versions):
+    if any(version.hypotheses_run_by_other_plans for version in lock.versions):
         for version in lock.versions:
             for definition in define(version, judged_run):
-                seen_when_locked.setdefault(definition.prediction, definition.name in version.seen_beside)
+                seen_when_locked.setdefault(
+                    definition.prediction, definition.name in version.hypotheses_run_by_other_plans
+                )
     return {prediction for prediction, was_seen in seen_when_locked.items() if was_seen}
 
 
@@ -97,11 +99,11 @@ def _predictions_with_mixed_inputs(lock: Lock, define: DefinitionsFn, judged_run
     mixed = set[Hashable]()
     for version in lock.versions:
         # `kept_runs.mixed` names the hypotheses that combine new runs with runs kept without a replay.
-        if version.kept_runs and version.kept_runs.mixed:
+        if version.kept_runs and version.kept_runs.hypotheses_with_old_and_new_runs:
             mixed |= {
                 definition.prediction
                 for definition in define(version, judged_run)
-                if definition.name in version.kept_runs.mixed
+                if definition.name in version.kept_runs.hypotheses_with_old_and_new_runs
             }
     return mixed
 
@@ -110,7 +112,7 @@ def _find_reruns(lock: Lock, define: DefinitionsFn, current: Sequence[Hypothesis
     """Return the rerun of each hypothesis whose trials were run again and gave different values."""
     outcomes = lock.entries_of_type(VerdictsEntry)
     # `verdict.values` is a hash of the values on which the verdict was based.
-    distinct_hashes = {frozenset(verdict.values for verdict in outcome.verdicts) for outcome in outcomes}
+    distinct_hashes = {frozenset(verdict.values_digest for verdict in outcome.verdicts) for outcome in outcomes}
     if len(distinct_hashes) < 2:
         return {}
     history: dict[Hashable, list[PastVerdict]] = defaultdict(list)
@@ -180,7 +182,7 @@ def _history_notes(
 ) -> Iterator[Note]:
     """Yield notes on unrecorded runs, results that other plans saw, runs kept after an input change, and retries."""
     # `found` lists the trials that were in the output folder before the run started.
-    if any(run.found for run in lock.runs if run.kind == "run"):
+    if any(run.unrecorded_trials for run in lock.runs if run.kind == "run"):
         yield (
             Note(
                 "unrecorded_run",
@@ -201,12 +203,12 @@ def _history_notes(
         )
     for number, version in enumerate(lock.versions, 1):
         # `kept` and `replayed` are numbers of runs.
-        if version.kept_runs and version.kept_runs.kept and not version.kept_runs.replayed:
+        if version.kept_runs and version.kept_runs.n_kept and not version.kept_runs.n_replayed:
             changed = format_list((change.label for change in version.input_changes), 4)
             yield (
                 Note(
                     "kept_without_replay",
-                    f"Version {number} kept {format_count(version.kept_runs.kept, 'run')} from before a "
+                    f"Version {number} kept {format_count(version.kept_runs.n_kept, 'run')} from before a "
                     f"change to {changed}, "
                     "without a replay. That the change does not affect them is the author’s word.",
                 )

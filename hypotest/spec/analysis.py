@@ -138,11 +138,11 @@ class OneSidedTest(NamedTuple):
     """A test of whether the mean difference lies on one side of a boundary.
 
     Attributes:
-        side: 1 if the mean is predicted to lie above the boundary, and -1 if below.
+        predicted_sign: 1 if the mean is predicted to lie above the boundary, and -1 if below.
         boundary: The value that the mean difference is tested against.
     """
 
-    side: Literal[1, -1]
+    predicted_sign: Literal[1, -1]
     boundary: float
 
 
@@ -154,10 +154,10 @@ def one_sided_tests_for(relation: Relation, margin: float) -> tuple[OneSidedTest
     # Unlike `-margin`, the subtraction does not give -0.0 for a margin of 0.
     low, high = 0.0 - margin, margin
     tests_by_relation: dict[Relation, tuple[OneSidedTest, ...]] = {
-        "<": (OneSidedTest(side=-1, boundary=low),),
-        ">": (OneSidedTest(side=1, boundary=high),),
-        "~": (OneSidedTest(side=1, boundary=low), OneSidedTest(side=-1, boundary=high)),
-        "!=": (OneSidedTest(side=-1, boundary=low), OneSidedTest(side=1, boundary=high)),
+        "<": (OneSidedTest(predicted_sign=-1, boundary=low),),
+        ">": (OneSidedTest(predicted_sign=1, boundary=high),),
+        "~": (OneSidedTest(predicted_sign=1, boundary=low), OneSidedTest(predicted_sign=-1, boundary=high)),
+        "!=": (OneSidedTest(predicted_sign=-1, boundary=low), OneSidedTest(predicted_sign=1, boundary=high)),
     }
     return tests_by_relation[relation]
 

@@ -130,7 +130,7 @@ class DataOptions(Options):
         "deviation of the training set are used",
         None,
     )
-    guesses_scale: bool = internal_option(True)
+    divides_float_images_by_255: bool = internal_option(True, stored_as="guesses_scale")
     """Whether float images with values up to 255 are divided by 255. Plans locked before format 3 do so."""
     hub_options: dict[str, Any] | None = internal_option(None)
     """The `HUB_OPTIONS` with which to load `tokenizer` and `labels_of`, if these were filled in from the model.

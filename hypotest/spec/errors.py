@@ -1,7 +1,8 @@
 """The errors that hypotest raises, and helpers that tie an error to a location in the plan.
 
-Code that finds a mistake usually knows only the nearest key. As the error propagates, each enclosing `errors_under`
-block prepends its own keys. `PlanFile` finally turns the full key path into a file name and line number.
+Code that finds a mistake usually knows only the nearest key. As the error propagates, each enclosing
+`locate_errors_under` block prepends its own keys. `PlanFile` finally turns the full key path into a file name and line
+number.
 """
 
 import difflib
@@ -121,7 +122,7 @@ class InputError(HypotestError):
         self.placed = False
 
     def at(self, *where: str | int) -> "InputError":
-        """Set the full key path of the error, which `errors_under` then leaves unchanged, and return the error."""
+        """Set the full key path of the error, which `locate_errors_under` then leaves unchanged, and return the error."""
         self.where = where
         self.placed = True
         return self
@@ -136,7 +137,7 @@ class InputError(HypotestError):
 
 
 @contextmanager
-def errors_under(*where: str | int) -> Iterator[None]:
+def locate_errors_under(*where: str | int) -> Iterator[None]:
     """Prepend the keys `where` to the key path of any `InputError` raised in the block, unless its path is final."""
     try:
         yield
@@ -147,8 +148,8 @@ def errors_under(*where: str | int) -> Iterator[None]:
 
 
 @contextmanager
-def errors_at(*where: str | int) -> Iterator[None]:
-    """Like `errors_under`, but also mark the key path as final, so that enclosing blocks do not extend it."""
+def locate_errors_at(*where: str | int) -> Iterator[None]:
+    """Like `locate_errors_under`, but also mark the key path as final, so that enclosing blocks do not extend it."""
     try:
         yield
     except InputError as error:

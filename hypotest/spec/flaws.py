@@ -4,11 +4,12 @@ A flaw that is found before the plan is locked is raised as an error. A flaw tha
 verdicts invalid. Some flaws may be intended, and a plan can accept those with `accept: [NAME]`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from hypotest.spec.errors import KeyPath
 from hypotest.spec.notes import Note
+from hypotest.spec.options import stored_as
 
 AcceptableFlaw = Literal[
     "identical_seeds",
@@ -66,32 +67,34 @@ class Flaw:
     Attributes:
         problem: Complete sentences that say what is wrong.
         remedy: Complete sentences that say how to fix it.
-        name: The name that a plan lists under `accept` to accept the flaw, or None if it cannot be accepted.
+        accept_name: The name that a plan lists under `accept` to accept the flaw, or None if it cannot be accepted.
         cells: The (model, condition, measure) of each affected cell.
         hypotheses: The names of hypotheses that are affected regardless of which cells they use.
-        flatters: Whether the flaw can only make the affected networks look better than they are, never worse.
-        baseline: Cells that measure how much the flaw inflates the affected cells, such as the control for a
+        only_inflates_scores: Whether the flaw can only make the affected networks look better than they are, never
+            worse.
+        bias_control_cells: Cells that measure how much the flaw inflates the affected cells, such as the control for a
             label leak. A comparison that subtracts them is free of the bias.
         where: The location in the plan to point to in an error message.
-        since: The first format in which this flaw was checked for. Older reports are verified without it.
+        checked_since_format: The first format in which this flaw was checked for. Older reports are verified without
+            it.
         code: The code of a flaw that cannot be accepted. See `message_code`.
     """
 
     problem: str
     remedy: str
-    name: AcceptableFlaw | None = None
+    accept_name: AcceptableFlaw | None = field(default=None, metadata=stored_as("name"))
     cells: tuple[tuple[str, str, str], ...] = ()
     hypotheses: tuple[str, ...] = ()
-    flatters: bool = False
-    baseline: tuple[tuple[str, str, str], ...] = ()
+    only_inflates_scores: bool = field(default=False, metadata=stored_as("flatters"))
+    bias_control_cells: tuple[tuple[str, str, str], ...] = field(default=(), metadata=stored_as("baseline"))
     where: KeyPath = ()
-    since: int = 2
+    checked_since_format: int = field(default=2, metadata=stored_as("since"))
     code: str = "flaw"
 
     @property
     def message_code(self) -> str:
         """The code of notes and errors about the flaw. If a plan can accept the flaw, it is the name to accept."""
-        return self.name or self.code
+        return self.accept_name or self.code
 
     def to_note(self, text: str) -> Note:
         """Return a note about this flaw."""
@@ -100,7 +103,11 @@ class Flaw:
     @property
     def remedy_with_accept_hint(self) -> str:
         """The remedy, followed by how to accept the flaw if that is possible."""
-        return f'{self.remedy} If this is intended, add "accept: [{self.name}]".' if self.name else self.remedy
+        return (
+            f'{self.remedy} If this is intended, add "accept: [{self.accept_name}]".'
+            if self.accept_name
+            else self.remedy
+        )
 
     def __str__(self) -> str:
         return f"{self.problem} {self.remedy_with_accept_hint}"

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
 
-ROOT_SPLITS = ("train", "test")
+WHOLE_SPLITS = ("train", "test")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -141,11 +141,11 @@ class TableOptions(Options):
     decimal: Literal["point", "comma"] | None = option(
         "The decimal separator. It is needed only if the numbers in the file are ambiguous", None
     )
-    blocks: int = internal_option(DEFAULT_BLOCK_COUNT)
+    block_count: int = internal_option(DEFAULT_BLOCK_COUNT, stored_as="blocks")
     """The number of blocks that the examples are divided into."""
-    order_is_checked: bool = internal_option(False)
+    rejects_order_by_scores: bool = internal_option(False, stored_as="order_is_checked")
     """Whether to reject an `order` column whose values look like scores."""
-    seeds_are_counted: bool = internal_option(False)
+    seeds_given_as_count: bool = internal_option(False, stored_as="seeds_are_counted")
     """Whether the plan gives its seeds as a count, in which case the table may number them from 0 or from 1."""
 
     def __post_init__(self) -> None:
@@ -234,7 +234,7 @@ class TableMeasure(Options):
             )
 
     @property
-    def captured_roles(self) -> tuple[str, ...]:
+    def roles_in_headers(self) -> tuple[str, ...]:
         """The roles, such as "seed" or "example", that the `column` pattern captures from the headers."""
         return tuple(role for role in HEADER_ROLES if "{" + role + "}" in (self.column or ""))
 

@@ -134,7 +134,7 @@ class DecisionRule:
         if self.options.skew:
             above = self._allow_for_skew(above, sample, side=1, boundary=test.boundary)
             below = self._allow_for_skew(below, sample, side=-1, boundary=test.boundary)
-        forward, reverse = (above, below) if test.side == 1 else (below, above)
+        forward, reverse = (above, below) if test.predicted_sign == 1 else (below, above)
         return TestedDirection(test, forward, reverse, exact)
 
     def _posteriors(self, sample: SampleSummary, boundary: float) -> tuple[FloatArray, FloatArray]:

@@ -126,15 +126,18 @@ def _scrub_manifest(measurements: "Measurements", workspace: Workspace) -> "Meas
         manifest,
         models={
             name: dataclasses.replace(
-                record, notes=tuple(map(scrub, record.notes)), cautions=scrub_notes(record.cautions), revision=""
+                record,
+                data_notes=tuple(map(scrub, record.data_notes)),
+                network_warnings=scrub_notes(record.network_warnings),
+                hub_commit="",
             )
             for name, record in manifest.models.items()
         },
         versions={name: number for name, number in manifest.versions.items() if name in _COMMON_LIBRARIES},
         table=table,
-        gaps=tuple(
+        missing_trials=tuple(
             (model, condition, measure, seed, scrub(reason))
-            for model, condition, measure, seed, reason in manifest.gaps
+            for model, condition, measure, seed, reason in manifest.missing_trials
         ),
         flaws=tuple(dataclasses.replace(flaw, problem=scrub(flaw.problem), where=()) for flaw in manifest.flaws),
     )
@@ -185,10 +188,12 @@ def _private_plan_texts(workspace: Workspace) -> list[str]:
         *workspace.lock.entries_of_type(PlanVersion),
         *workspace.lock.entries_of_type(ObservedInputsEntry),
     ]
-    observed = {text for entry in entries for item in entry.inputs for text in (item.name, item.origin)}
+    observed = {text for entry in entries for item in entry.inputs for text in (item.name, item.installed_in)}
     # A `MisnamingEntry` holds the name that the plan expected for a result, and the name that the runs wrote instead.
     observed |= {
-        text for entry in workspace.lock.entries_of_type(MisnamingEntry) for text in (entry.named, entry.written)
+        text
+        for entry in workspace.lock.entries_of_type(MisnamingEntry)
+        for text in (entry.name_in_plan, entry.name_in_results)
     }
     return [text for text in workspace.lock.private_texts if text not in observed]
 

@@ -177,7 +177,7 @@ def _find_locked_files(
             continue
         for path, content in contents.items():
             relative_name = Path(os.path.normpath(Path(name).parent / os.path.relpath(path, main.parent))).as_posix()
-            file = SourceFile(path=name if path == main else relative_name, digest=digests[path], part_of=name)
+            file = SourceFile(path=name if path == main else relative_name, digest=digests[path], imported_by=name)
             yield file, _LocalFile(path, content)
     for name, locked_hash in _individual_hashes(lock, version).items():
         local = None
@@ -244,10 +244,13 @@ def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -
                 "source_file_altered",
                 f"The attachment {file.attachment} differs from the locked version of {file.path}.",
             )
-        elif not file.part_of and file.digest not in (individual_hashes.get(file.path), combined_hashes.get(file.path)):
+        elif not file.imported_by and file.digest not in (
+            individual_hashes.get(file.path),
+            combined_hashes.get(file.path),
+        ):
             yield Note("source_file_not_locked", f"The hash that the report lists for {file.path} is not in the lock.")
-    for main_file in dict.fromkeys(file.part_of for file in code.listed if file.part_of):
-        digest = combine_digests(file.digest for file in code.listed if file.part_of == main_file)
+    for main_file in dict.fromkeys(file.imported_by for file in code.listed if file.imported_by):
+        digest = combine_digests(file.digest for file in code.listed if file.imported_by == main_file)
         if not _matches_locked_hash(digest, combined_hashes.get(main_file), lock):
             yield Note(
                 "imported_files_altered", f"{main_file} or a file that it imports differs from its locked version."
@@ -257,7 +260,7 @@ def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -
 def _individual_hashes(lock: Lock, version: PlanVersion) -> dict[str, str]:
     """Return the locked hash of each source file that is hashed on its own, by file name."""
     inputs = lock.inputs_of(version.all_revisions)
-    return {key.name: inputs[key].digest for key in sorted(inputs) if key.is_source}
+    return {key.name: inputs[key].digest for key in sorted(inputs) if key.is_source_code}
 
 
 def _combined_hashes(lock: Lock, version: PlanVersion) -> dict[str, str]:

@@ -17,7 +17,7 @@ from hypotest.registration.changes import diff_plans
 from hypotest.registration.entries import PlanVersion, RunEntry, VerdictsEntry
 from hypotest.registration.inputs import InputKey, KeptRuns
 from hypotest.registration.workspace import Workspace
-from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.assignment import Job
 from hypotest.runner.inputs.journal import InputRecord
 from hypotest.runner.inputs.run_recorder import changed_during_run_error
 from hypotest.sources.execution import ExecutablePlan
@@ -46,7 +46,7 @@ def amend_if_harmless(workspace: Workspace, prepared: ExecutablePlan) -> bool:
     has_been_run = any(run.kind == "run" for run in lock.runs)  # The other kind of run is a pilot.
     if not changed or not has_been_run or diff_plans(lock.versions[-1].plan, workspace.plan):
         return False
-    if lock.has_results and any(change.has_results for change in changed.values()):
+    if lock.has_results and any(change.affects_results for change in changed.values()):
         return False
     is_timestamped = any(stamp.version == lock.versions[-1].hash for stamp in lock.timestamps)
     if is_timestamped and not lock.has_results:
@@ -125,9 +125,9 @@ def validate_kept_runs(
         InputError: If a replay gives different values, or if a changed input was not used by any finished run, so that
             no replay could show the change to be harmless.
     """
-    changed_inputs = {key for key, change in prepared.tracker.all_changes.items() if change.has_results}
+    changed_inputs = {key for key, change in prepared.tracker.all_changes.items() if change.affects_results}
     if not (changed_inputs and workspace.lock.has_results):
-        return KeptRuns(kept=0, replayed=0), {}
+        return KeptRuns(n_kept=0, n_replayed=0), {}
     # For each finished run that used a changed input, the changed inputs that it used.
     affected_runs = {
         job: inputs & changed_inputs for job, inputs in prepared.finished_runs().items() if inputs & changed_inputs
@@ -147,7 +147,9 @@ def validate_kept_runs(
             for claim in prepared.design.hypotheses
             if _mixes_old_and_new_runs(claim, set(affected_runs), workspace, prepared)
         )
-        return KeptRuns(kept=len(affected_runs), replayed=0, mixed=hypotheses_with_mixed_runs), {}
+        return KeptRuns(
+            n_kept=len(affected_runs), n_replayed=0, hypotheses_with_old_and_new_runs=hypotheses_with_mixed_runs
+        ), {}
     store = prepared.tracker.recorder.setup.store
     write_gitignore(store)
     with tempfile.TemporaryDirectory(prefix="replay-", dir=store, ignore_cleanup_errors=True) as folder:
@@ -165,10 +167,10 @@ def validate_kept_runs(
             code="replay_differs",
             file=workspace.path,
         )
-    return KeptRuns(kept=len(affected_runs), replayed=len(result.tasks)), result.records
+    return KeptRuns(n_kept=len(affected_runs), n_replayed=len(result.jobs)), result.inputs_by_revision
 
 
-def _choose_replays(affected_runs: dict[Task, set[InputKey]], version: PlanVersion) -> list[Task]:
+def _choose_replays(affected_runs: dict[Job, set[InputKey]], version: PlanVersion) -> list[Job]:
     """Choose runs to replay so that every pair of a model and a changed input is covered.
 
     The candidates are ordered by a hash of the change, so the choice of seeds is reproducible but not up to the author.
@@ -185,12 +187,12 @@ def _choose_replays(affected_runs: dict[Task, set[InputKey]], version: PlanVersi
 
 
 def _mixes_old_and_new_runs(
-    claim: ResolvedHypothesis, kept_jobs: set[Task], workspace: Workspace, prepared: ExecutablePlan
+    claim: ResolvedHypothesis, kept_jobs: set[Job], workspace: Workspace, prepared: ExecutablePlan
 ) -> bool:
     """Return whether a hypothesis uses runs that are kept from before the change, and also needs new runs."""
     design = prepared.design
     trials = list(design.trials(collect_cells(design.required_comparisons(claim))))
-    needed_jobs = {Task(model, seed) for cell, seed in trials for model in design.catalog.dependency_models(cell)}
+    needed_jobs = {Job(model, seed) for cell, seed in trials for model in design.catalog.dependency_models(cell)}
     if needed_jobs.isdisjoint(kept_jobs):
         return False
     verdict_entries = workspace.lock.entries_of_type(VerdictsEntry) if design.plan.analysis.looks else None

@@ -37,7 +37,7 @@ class JudgedRun:
     @classmethod
     def from_lock(cls, source: Source, lock: Lock, measurements: "Measurements") -> Self:
         """Look up the run that produced the trials, which `lock` must record, and resolve its design."""
-        entry = lock.find_run(measurements.manifest.run)
+        entry = lock.find_run(measurements.manifest.run_entry_hash)
         assert entry
         return cls(source, lock, entry, source.design_for_run(lock, entry), measurements)
 
@@ -53,12 +53,12 @@ class JudgedRun:
         return self.source.compute_statuses(self.lock, self.entry)
 
     def compute_verdicts(
-        self, *, sample: bool, format: int = CURRENT_FORMAT, statuses: Statuses | None = None
+        self, *, run_mcmc: bool, format: int = CURRENT_FORMAT, statuses: Statuses | None = None
     ) -> "Verdicts":
         """Judge the trials.
 
         Args:
-            sample: Whether to fit the supplementary models that need MCMC sampling.
+            run_mcmc: Whether to fit the supplementary models that need MCMC sampling.
             format: The format whose checks for flaws apply. It is lowered only to recompute an older report.
             statuses: Statuses to use instead of those under this release's rules.
         """
@@ -66,4 +66,6 @@ class JudgedRun:
         from hypotest.analysis.evaluation import compute_verdicts
 
         inspector = self.source.make_inspector(self.design, self.measurements)
-        return compute_verdicts(inspector, statuses or self.statuses, sample=sample, checks=checks_for_format(format))
+        return compute_verdicts(
+            inspector, statuses or self.statuses, run_mcmc=run_mcmc, checks=checks_for_format(format)
+        )

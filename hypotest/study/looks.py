@@ -17,7 +17,7 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     A plan without looks gets all its trials at once. Otherwise every call starts at the first look and reuses stored
     trials, so a study that was interrupted makes the same stopping decisions when it resumes.
     """
-    source, design, workspace = prepared.source, prepared.design, prepared.space
+    source, design, workspace = prepared.source, prepared.design, prepared.workspace
     if not design or not design.plan.analysis.looks:
         return prepared.collect_trials(run, None)  # Without a budget of seeds, all trials are collected.
     # The budget is the number of seeds to collect for each cell.

@@ -112,7 +112,7 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
     if owner := _read_owner(workspace):
         plan, lock = owner
         # If the recorded plan file is gone, it may have been moved, so compare the locks instead of the paths.
-        is_same_study = plan.samefile(workspace.path) if plan.exists() else lock.has_same_origin(workspace.lock)
+        is_same_study = plan.samefile(workspace.path) if plan.exists() else lock.has_same_first_entry(workspace.lock)
         if is_same_study:
             return lock
         raise _ownership_error(
@@ -126,7 +126,7 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
         stored = _read_stored_run(workspace.trials_folder / folder)
         if existing_files and not (stored and workspace.lock.find_run(stored.run_hash)):
             attached_lock = _read_attached_lock(workspace.analysis_folder / folder / REPORT_FILE)
-            if not (attached_lock and attached_lock.has_same_origin(workspace.lock)):
+            if not (attached_lock and attached_lock.has_same_first_entry(workspace.lock)):
                 raise _ownership_error(
                     existing_files[0],
                     "this file was not written by any run that this plan's lock records, so it was not changed.",

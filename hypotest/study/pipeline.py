@@ -174,7 +174,7 @@ def report(
 
         source = get_source(workspace.plan)
         measurements = load_measurements(workspace.trials_folder)
-        entry = workspace.lock.find_run(measurements.manifest.run)
+        entry = workspace.lock.find_run(measurements.manifest.run_entry_hash)
         if entry is None or entry.kind == "pilot":
             problem = f"{workspace.lock_path} does not record a run of the locked plan that produced these trials."
             remedy = 'Restore the lock under which they were produced, or run "hypotest run" on the plan.'
@@ -269,7 +269,7 @@ def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
         version_hash = locked_versions[-1].hash if locked_versions else lock.entries[-1].hash
         entry = prepared.make_run_entry(version_hash, unrecorded_trials)
         # The entry says whether the output folder held the trials of a run that this lock does not record.
-        entry = dataclasses.replace(entry, follows_another=bool(unrecorded_trials))
+        entry = dataclasses.replace(entry, follows_unrecorded_run=bool(unrecorded_trials))
         if isinstance(prepared, ExecutablePlan):
             starts_with_empty_store = (
                 entry.kind == "run" and not output_folders.has_store(workspace) and not prepared.finished_trials()
@@ -277,7 +277,7 @@ def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
             runs_user_code = bool(version.all_revisions)
             out_folder = workspace.relative_out_folder if runs_user_code else None
             is_rerun = starts_with_empty_store and bool(prepared.trials_seen_in(lock))
-            entry = dataclasses.replace(entry, out=out_folder, is_rerun=is_rerun)
+            entry = dataclasses.replace(entry, output_folder=out_folder, is_rerun=is_rerun)
         output_folders.back_up_unrecorded_report(workspace)
         entry = workspace.record_run(entry)
         output_folders.write_owner_file(workspace)
@@ -285,7 +285,10 @@ def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
 
 
 def _is_same_draft(draft: PlanVersion, version: PlanVersion) -> bool:
-    return not diff_versions(draft, version) and (draft.code, draft.revisions) == (version.code, version.revisions)
+    return not diff_versions(draft, version) and (draft.code_files, draft.command_revisions) == (
+        version.code_files,
+        version.command_revisions,
+    )
 
 
 def _judge(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> "Verdicts":
@@ -293,7 +296,7 @@ def _judge(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> "Verdi
     from hypotest.stats.fit_cache import use_fit_cache
 
     with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if judged.entry.kind == "pilot" else "fits")):
-        return judged.compute_verdicts(sample=run_mcmc)
+        return judged.compute_verdicts(run_mcmc=run_mcmc)
 
 
 def _judge_and_record(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> tuple[JudgedRun, "Verdicts"]:

@@ -76,7 +76,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
     # A version that was locked while its data or checkpoints were missing is checked by its first run instead.
     awaits_first_check = (
         is_locked
-        and workspace.lock.versions[-1].unchecked
+        and workspace.lock.versions[-1].locked_without_data
         and not any(run.kind == "run" for run in workspace.lock.runs)
     )
     if is_locked and not awaits_first_check:
@@ -85,7 +85,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
             flaw.to_note(f"The verdicts that this flaw affects will be invalid. {flaw}")
             for claim in design.hypotheses
             for flaw in flaws.affecting_hypothesis(claim)
-            if flaw.name not in design.plan.accepted_flaws(claim.hypothesis)
+            if flaw.accept_name not in design.plan.accepted_flaws(claim.hypothesis)
         )
         return dataclasses.replace(prepared, warnings=(*prepared.warnings, *invalidation_warnings))
 
@@ -135,7 +135,9 @@ def mark_seen_hypotheses(workspace: Workspace, prepared: ExecutablePlan) -> Exec
     seen_hypotheses = tuple(
         claim.name for claim in design.hypotheses if seen_trials and seen_trials.issuperset(design.trials(claim.cells))
     )
-    return dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, seen_beside=seen_hypotheses))
+    return dataclasses.replace(
+        prepared, version=dataclasses.replace(prepared.version, hypotheses_run_by_other_plans=seen_hypotheses)
+    )
 
 
 def _starts_like_a_lock(path: Path) -> bool:

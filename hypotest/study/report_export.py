@@ -110,7 +110,7 @@ def _read_context(files: dict[str, bytes], path: Path) -> "ReportContext":
     try:
         lock = Lock(decode_text(files[LOCK_ATTACHMENT]), LOCK_ATTACHMENT)
         measurements = Measurements.from_files(files, Path())
-        run = next(run for run in lock.runs if run.hash == measurements.manifest.run)
+        run = next(run for run in lock.runs if run.hash == measurements.manifest.run_entry_hash)
         source = get_source(lock.version_for_judging(run).plan)
         design = source.design_for_run(lock, run)
         return ReportContext(

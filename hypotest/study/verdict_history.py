@@ -69,9 +69,10 @@ def back_up_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
     except (OSError, ValueError):
         return
     # Two verdicts are about the same result if the hashes of the values that they compared are equal.
-    new_value_hashes = {verdict.values for verdict in _to_recorded_verdicts(verdicts)}
+    new_value_hashes = {verdict.values_digest for verdict in _to_recorded_verdicts(verdicts)}
     would_lose_result = any(
-        old.is_complete and old.status != "retrospective" and old.values not in new_value_hashes for old in old_verdicts
+        old.is_complete and old.status != "retrospective" and old.values_digest not in new_value_hashes
+        for old in old_verdicts
     )
     if would_lose_result and not any(
         backup.read_bytes() == report for backup in workspace.analysis_folder.glob("verdict-*.pdf")
@@ -90,7 +91,7 @@ def _append_if_new(workspace: Workspace, new_entry: VerdictsEntry) -> bool:
     def comparison_key(entry: VerdictsEntry) -> object:
         """Return the entry's contents without the p-values, whose last digits may differ between machines."""
         verdicts = [
-            (verdict.name, verdict.verdict, verdict.status, verdict.values, verdict.is_complete)
+            (verdict.name, verdict.verdict, verdict.status, verdict.values_digest, verdict.is_complete)
             for verdict in entry.verdicts
         ]
         return entry.version, verdicts
@@ -118,7 +119,7 @@ def _to_recorded_verdicts(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
             status=result.status,
             n=result.comparisons[result.deciding].n,
             p_value=None if result.verdict == "invalid" else result.deciding_p,
-            values=_hash_compared_values(result),
+            values_digest=_hash_compared_values(result),
             is_complete=not result.next_look
             and all(comparison.estimate is not None for comparison in result.comparisons),
         )

@@ -50,12 +50,12 @@ class VerificationStep:
 
     Attributes:
         name: What the stage checks, such as "lock", "trials" or "pages".
-        claim: A sentence that states what the stage has established, provided that `problems` is empty.
+        success_message: A sentence that states what the stage has established, provided that `problems` is empty.
         problems: A description of each discrepancy, whose `code` names its kind.
     """
 
     name: str
-    claim: str
+    success_message: str
     problems: tuple[Note, ...] = ()
 
 
@@ -201,7 +201,7 @@ def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
     """
     judged = JudgedRun(get_source(context.design.plan), context.lock, context.run, context.design, context.measurements)
     differences = []
-    for reported, current in zip(context.verdicts, judged.compute_verdicts(sample=False), strict=True):
+    for reported, current in zip(context.verdicts, judged.compute_verdicts(run_mcmc=False), strict=True):
         if current.verdict != reported.verdict:
             reason = f" {current.reasons[0]}" if current.verdict == "invalid" else ""
             differences.append(
@@ -230,7 +230,7 @@ def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_v
     analysis = judged.design.plan.analysis
     plan = dataclasses.replace(judged.design.plan, analysis=with_current_defaults(analysis))
     under_defaults = dataclasses.replace(judged, design=dataclasses.replace(judged.design, plan=plan))
-    current_verdicts = under_defaults.compute_verdicts(sample=False, statuses=statuses)
+    current_verdicts = under_defaults.compute_verdicts(run_mcmc=False, statuses=statuses)
     for reported, current in zip(reported_verdicts, current_verdicts, strict=True):
         if current.verdict not in (reported.verdict, "invalid"):
             yield Note(
@@ -293,7 +293,7 @@ class _ReportVerifier:
             return self._finish_step("", problems)
         # This attachment says which format and build of hypotest wrote the PDF, and holds the text of its pages.
         print_record = attachments.parse_print_record(self._attachments)
-        build_hash = print_record.edition
+        build_hash = print_record.build_hash
         same_release = build_hash == attachments.compute_build_hash()
 
         self._stage = "lock"
@@ -322,7 +322,7 @@ class _ReportVerifier:
 
         self._stage = "trials"
         measurements = Measurements.from_files(self._attachments, Path())
-        run = lock.find_run(measurements.manifest.run)
+        run = lock.find_run(measurements.manifest.run_entry_hash)
         if run is None:
             return self.fail(
                 Note("unrecorded_trials", "The trials come from a run that the attached lock does not record.")
@@ -364,7 +364,7 @@ class _ReportVerifier:
         is_older_format = print_record.format < CURRENT_FORMAT and not same_release
         report_format = print_record.format if is_older_format else CURRENT_FORMAT
         statuses = _statuses_in_format(judged, report_format)
-        self.verdicts = judged.compute_verdicts(sample=False, format=report_format, statuses=statuses)
+        self.verdicts = judged.compute_verdicts(run_mcmc=False, format=report_format, statuses=statuses)
         context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
             self.render_clean_copy = functools.partial(
@@ -530,7 +530,7 @@ def _render_clean_copy(judged: JudgedRun, context: "ReportContext", plan: bytes,
     """Render the report as this release judges its trials, using neither the author's pages nor `verdict.json`."""
     from hypotest.reporting.attachments import render_verdict_pdf
 
-    verdicts = judged.compute_verdicts(sample=False)
+    verdicts = judged.compute_verdicts(run_mcmc=False)
     lock, plan, _ = redact_credentials(context.lock, plan, "plan.lock")
     code = drop_files_with_credentials(code)
     design = judged.source.design_for_run(lock, judged.entry)

@@ -11,6 +11,7 @@ from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.notes import Note
+from hypotest.spec.options import stored_as
 from hypotest.trials.stored_notes import StoredNote
 
 
@@ -29,39 +30,39 @@ class ModelRecord:
     """The data and the weights of one model's networks.
 
     Attributes:
-        data: The hash of the dataset.
-        shape: The shape of one example.
-        classes: The number of classes, or the vocabulary size for text.
-        examples: The number of examples in each split, keyed by the split's full name including any selection.
+        data_digest: The hash of the dataset.
+        example_shape: The shape of one example.
+        n_classes: The number of classes, or the vocabulary size for text.
+        example_counts: The number of examples in each split, keyed by the split's full name including any selection.
         mean: The per-channel mean that was used to normalise the inputs.
         std: The per-channel standard deviation that was used to normalise the inputs.
-        weights: The hash of the network's weights for each seed.
-        revision: The commit, for a model from the Hugging Face Hub.
-        noun: The word for one example. If it is empty, it is inferred from `shape`.
-        guessing: For each split, the accuracy of always predicting its most frequent class.
-        names: The class names in label order, if the dataset has any.
-        notes: Descriptions of what was done to the data while it was read.
-        cautions: Warnings about the network or its checkpoint.
+        weight_digests: The hash of the network's weights for each seed.
+        hub_commit: The commit, for a model from the Hugging Face Hub.
+        explicit_example_noun: The word for one example. If it is empty, it is inferred from `example_shape`.
+        majority_class_accuracy: For each split, the accuracy of always predicting its most frequent class.
+        class_names: The class names in label order, if the dataset has any.
+        data_notes: Descriptions of what was done to the data while it was read.
+        network_warnings: Warnings about the network or its checkpoint.
     """
 
-    data: str
-    shape: tuple[int, ...]
-    classes: int
-    examples: dict[str, int]
+    data_digest: str = field(metadata=stored_as("data"))
+    example_shape: tuple[int, ...] = field(metadata=stored_as("shape"))
+    n_classes: int = field(metadata=stored_as("classes"))
+    example_counts: dict[str, int] = field(metadata=stored_as("examples"))
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    weights: dict[int, str]
-    revision: str = ""
-    noun: str = ""
-    guessing: dict[str, float] = field(default_factory=dict)
-    names: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    cautions: tuple[StoredNote, ...] = ()
+    weight_digests: dict[int, str] = field(metadata=stored_as("weights"))
+    hub_commit: str = field(default="", metadata=stored_as("revision"))
+    explicit_example_noun: str = field(default="", metadata=stored_as("noun"))
+    majority_class_accuracy: dict[str, float] = field(default_factory=dict, metadata=stored_as("guessing"))
+    class_names: tuple[str, ...] = field(default=(), metadata=stored_as("names"))
+    data_notes: tuple[str, ...] = field(default=(), metadata=stored_as("notes"))
+    network_warnings: tuple[StoredNote, ...] = field(default=(), metadata=stored_as("cautions"))
 
     @property
     def example_noun(self) -> str:
         """The word that reports use for one example, such as "image"."""
-        return self.noun or ("image" if len(self.shape) == 3 else "example")
+        return self.explicit_example_noun or ("image" if len(self.example_shape) == 3 else "example")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,19 +70,19 @@ class TableRecord:
     """How the rows of a user's table of results were used.
 
     Attributes:
-        files: The number of files that were read.
-        rows: The total number of rows.
-        filtered: The number of rows that the plan's `where` excluded.
-        unplaced: The number of rows that identify no trial, because they lack a seed or a name.
-        merged: The number of rows that were merged into others as repeats of the same trial.
+        n_files: The number of files that were read.
+        n_rows: The total number of rows.
+        n_filtered_rows: The number of rows that the plan's `where` excluded.
+        n_unlabelled_rows: The number of rows that identify no trial, because they lack a seed or a name.
+        n_merged_rows: The number of rows that were merged into others as repeats of the same trial.
         warnings: Warnings about the table.
     """
 
-    files: int = 1
-    rows: int
-    filtered: int
-    unplaced: int
-    merged: int
+    n_files: int = field(default=1, metadata=stored_as("files"))
+    n_rows: int = field(metadata=stored_as("rows"))
+    n_filtered_rows: int = field(metadata=stored_as("filtered"))
+    n_unlabelled_rows: int = field(metadata=stored_as("unplaced"))
+    n_merged_rows: int = field(metadata=stored_as("merged"))
     warnings: tuple[StoredNote, ...] = ()
 
 
@@ -91,36 +92,38 @@ class Manifest:
 
     Attributes:
         format: The version of the stored files.
-        run: The hash of the lock's entry for this run.
-        expected: The planned trials, as (model, condition, measure, seeds).
+        run_entry_hash: The hash of the lock's entry for this run.
+        expected_trials: The planned trials, as (model, condition, measure, seeds).
         models: A record for each model, if the source is networks.
         table: A record of the table, if the results were read from one.
         flaws: The flaws that were found in the data, the networks or the table's file during the run.
-        gaps: The missing trials whose cause is known, as (model, condition, measure, seed, cause).
-        clustered: The cells in which some examples are copies of others. Copies count as one cluster.
+        missing_trials: The missing trials whose cause is known, as (model, condition, measure, seed, cause).
+        cells_with_duplicates: The cells in which some examples are copies of others. Copies count as one cluster.
         device: The device on which the run took place.
         versions: The versions of the libraries that were used.
         digest: The hash of the tables as the run wrote them.
-        fingerprints: For each entry of `expected`, one checksum per seed, separated by spaces. If the
+        trial_checksums: For each entry of `expected_trials`, one checksum per seed, separated by spaces. If the
             tables are edited later, the checksums show which trials changed.
     """
 
     format: int = CURRENT_FORMAT
-    run: str
-    expected: tuple[tuple[str, str, str, tuple[int, ...]], ...]
+    run_entry_hash: str = field(metadata=stored_as("run"))
+    expected_trials: tuple[tuple[str, str, str, tuple[int, ...]], ...] = field(metadata=stored_as("expected"))
     models: dict[str, ModelRecord] = field(default_factory=dict)
     table: TableRecord | None = None
     flaws: tuple[Flaw, ...] = ()
-    gaps: tuple[tuple[str, str, str, int, str], ...] = ()
-    clustered: tuple[tuple[str, str, str], ...] = ()
+    missing_trials: tuple[tuple[str, str, str, int, str], ...] = field(default=(), metadata=stored_as("gaps"))
+    cells_with_duplicates: tuple[tuple[str, str, str], ...] = field(default=(), metadata=stored_as("clustered"))
     device: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
     digest: str = ""
-    fingerprints: tuple[str, ...] = ()
+    trial_checksums: tuple[str, ...] = field(default=(), metadata=stored_as("fingerprints"))
 
     def cause_by_missing_trial(self) -> dict[tuple[str, str, str, int], str]:
         """Return the known cause of each missing trial, keyed by its model, condition, measure and seed."""
-        return {(model, condition, measure, seed): cause for model, condition, measure, seed, cause in self.gaps}
+        return {
+            (model, condition, measure, seed): cause for model, condition, measure, seed, cause in self.missing_trials
+        }
 
 
 def format_model_warnings(warnings_by_model: Mapping[str, Iterable[Note]]) -> list[Note]:

@@ -40,9 +40,9 @@ BLOCK_SUMS_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "block": pl.Int64(), "size": pl.
 # The details table holds several types of value, which its "part" column tells apart: the mean score of one class, sums
 # over one confidence bin of a reliability diagram, and the drift of one layer's statistics. "part" can also be the name
 # of a diagnostic that the run recorded.
-CLASS_PART = "class"
-BIN_PARTS = ("bin_images", "bin_confidence", "bin_correct")
-LAYER_PART = "layer"
+CLASS_MEAN_DETAIL = "class"
+CONFIDENCE_BIN_DETAILS = ("bin_images", "bin_confidence", "bin_correct")
+LAYER_DRIFT_DETAIL = "layer"
 MANIFEST_FILE, *_TABLE_FILES = TRIAL_FILES
 _SCHEMA_BY_FILE = dict(
     zip(_TABLE_FILES, (TRIALS_SCHEMA, EXAMPLES_SCHEMA, DETAILS_SCHEMA, BLOCK_SUMS_SCHEMA), strict=True)
@@ -70,24 +70,26 @@ class Measurements:
 
     Attributes:
         trials: One value for each cell and seed.
-        examples: One score per example, if the plan's unit or its exact test needs them.
+        example_scores: One score per example, if the plan's unit or its exact test needs them.
         manifest: The run's metadata and hashes.
         details: Values by class, bin or layer for figures, and diagnostics about robustness and user-defined functions.
-        blocks: The number of examples and the sum of their scores in each block. If a condition adapts the network to
-            each batch, whole batches form a second set of blocks. To keep the two sets apart, the block numbers for
+        block_sums: The number of examples and the sum of their scores in each block. If a condition adapts the network
+            to each batch, whole batches form a second set of blocks. To keep the two sets apart, the block numbers for
             batches of n examples start at n times the maximum number of blocks.
     """
 
     trials: pl.DataFrame
-    examples: pl.DataFrame | None
+    example_scores: pl.DataFrame | None
     manifest: Manifest
     details: pl.DataFrame | None = None
-    blocks: pl.DataFrame | None = None
+    block_sums: pl.DataFrame | None = None
 
     @property
     def _tables(self) -> dict[str, pl.DataFrame]:
         """The tables that are present, by file name."""
-        named_tables = zip(_SCHEMA_BY_FILE, (self.trials, self.examples, self.details, self.blocks), strict=True)
+        named_tables = zip(
+            _SCHEMA_BY_FILE, (self.trials, self.example_scores, self.details, self.block_sums), strict=True
+        )
         return {name: table for name, table in named_tables if table is not None}
 
     @cached_property
@@ -110,7 +112,9 @@ class Measurements:
 
     def with_hashes(self) -> "Measurements":
         """Return a copy whose manifest records the hash and the per-trial checksums of the current tables."""
-        manifest = dataclasses.replace(self.manifest, digest=self.digest, fingerprints=self._compute_trial_checksums())
+        manifest = dataclasses.replace(
+            self.manifest, digest=self.digest, trial_checksums=self._compute_trial_checksums()
+        )
         return dataclasses.replace(self, manifest=manifest)
 
     def with_flaws(self, flaws: Iterable[Flaw]) -> "Measurements":
@@ -124,14 +128,16 @@ class Measurements:
     def warnings(self) -> list[Note]:
         """Return the manifest's warnings about the source table and the models."""
         warnings = list(self.manifest.table.warnings) if self.manifest.table else []
-        warnings += format_model_warnings({name: record.cautions for name, record in self.manifest.models.items()})
+        warnings += format_model_warnings(
+            {name: record.network_warnings for name, record in self.manifest.models.items()}
+        )
         return warnings
 
     def altered_trials(self) -> list[str]:
         """Return the names of the trials that were changed, removed or added since the run."""
-        expected = self.manifest.expected
+        expected = self.manifest.expected_trials
         altered = []
-        entries = zip(expected, self.manifest.fingerprints, self._compute_trial_checksums(), strict=False)
+        entries = zip(expected, self.manifest.trial_checksums, self._compute_trial_checksums(), strict=False)
         for (model, condition, measure, seeds), recorded, current in entries:
             for seed, before, after in zip(seeds, recorded.split(), current.split(), strict=False):
                 if before != after:
@@ -145,16 +151,18 @@ class Measurements:
     def _compute_trial_checksums(self) -> tuple[str, ...]:
         """Return a CRC-32 of each planned trial's value, scores and block sums, in the form that the manifest has."""
         values = {tuple(trial): [value] for *trial, value in self.trials.select(*TRIAL_COLUMNS, "value").iter_rows()}
-        if self.examples is not None:
-            for key, rows in self.examples.sort("example").partition_by(*CELL_COLUMNS, "seed", as_dict=True).items():
+        if self.example_scores is not None:
+            for key, rows in (
+                self.example_scores.sort("example").partition_by(*CELL_COLUMNS, "seed", as_dict=True).items()
+            ):
                 values.setdefault(key, []).append(rows["value"].to_list())
-        if self.blocks is not None:
-            sums = self.blocks.sort("block").group_by(TRIAL_COLUMNS).agg("value", "size")
+        if self.block_sums is not None:
+            sums = self.block_sums.sort("block").group_by(TRIAL_COLUMNS).agg("value", "size")
             for *trial, block_sums, block_sizes in sums.iter_rows():
                 values.setdefault(tuple(trial), []).append((block_sums, block_sizes))
         return tuple(
             " ".join(f"{zlib.crc32(repr(values.get((*cell, seed))).encode()):08x}" for seed in seeds)
-            for *cell, seeds in self.manifest.expected
+            for *cell, seeds in self.manifest.expected_trials
         )
 
     def to_files(self) -> dict[str, bytes]:

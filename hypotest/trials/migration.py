@@ -10,7 +10,7 @@ from typing import Any
 
 from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.formatting import strip_sweep_label
-from hypotest.trials.stored_notes import derive_note, note_to_json
+from hypotest.trials.stored_notes import note_from_uncoded_text, note_to_json
 
 _MODEL_WARNINGS_KEY = "cautions"
 """The key under which a stored manifest lists the warnings about a model's network or checkpoint."""
@@ -54,7 +54,7 @@ def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def _add_codes(texts: Iterable[str]) -> list[dict[str, str]]:
-    return [note_to_json(derive_note(text)) for text in texts]
+    return [note_to_json(note_from_uncoded_text(text)) for text in texts]
 
 
 def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:

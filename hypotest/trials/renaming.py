@@ -93,14 +93,16 @@ def rename_measurements(
     manifest = measurements.manifest
     manifest = dataclasses.replace(
         manifest,
-        expected=design.expected_trials,
-        fingerprints=(),
-        gaps=tuple(
+        expected_trials=design.expected_trials,
+        trial_checksums=(),
+        missing_trials=tuple(
             (*new_cell, seed, cause)
-            for model, condition, measure, seed, cause in manifest.gaps
+            for model, condition, measure, seed, cause in manifest.missing_trials
             for new_cell in new_cells_by_stored_cell[Cell(model, condition, measure)]
         ),
-        clustered=tuple(new_cell for cell in manifest.clustered for new_cell in new_cells_by_stored_cell[Cell(*cell)]),
+        cells_with_duplicates=tuple(
+            new_cell for cell in manifest.cells_with_duplicates for new_cell in new_cells_by_stored_cell[Cell(*cell)]
+        ),
         models={
             name: manifest.models[stored_name] for name, stored_name in models.items() if stored_name in manifest.models
         },
@@ -113,7 +115,7 @@ def rename_measurements(
             for flaw in manifest.flaws
         ),
     )
-    optional_tables = measurements.examples, measurements.details, measurements.blocks
+    optional_tables = measurements.example_scores, measurements.details, measurements.block_sums
     examples, details, blocks = (None if table is None else rename(table) for table in optional_tables)
     result = Measurements(rename(measurements.trials), examples, manifest, details, blocks)
     return result.with_hashes() if measurements.is_intact else result

@@ -10,7 +10,7 @@ from hypotest.spec.notes import Note
 _DERIVED_CODE_PREFIX = "uncoded_"
 
 
-def derive_note(text: str) -> Note:
+def note_from_uncoded_text(text: str) -> Note:
     """Return a note for a text that an earlier format stored without a code.
 
     The report groups notes by their code. The code is a checksum of the last sentence, so that warnings which end in
@@ -27,7 +27,7 @@ def reword_note(note: Note, text: str) -> Note:
     An anonymous report removes private words from a note's text. If the note's code is a checksum of that text, it is
     computed again, because the old checksum would let a reader test guesses about the removed words.
     """
-    return derive_note(text) if note.code.startswith(_DERIVED_CODE_PREFIX) else Note(note.code, text)
+    return note_from_uncoded_text(text) if note.code.startswith(_DERIVED_CODE_PREFIX) else Note(note.code, text)
 
 
 def note_to_json(note: Note) -> dict[str, str]:

@@ -37,7 +37,7 @@ def prepared(path):
 
 def measurements(path):
     found = prepared(path)
-    return found.experiment.run("version", "run", None, found.space.listener, found.space.execution)
+    return found.experiment.run("version", "run", None, found.workspace.listener, found.workspace.execution)
 
 
 def scores(folder, conditions, measures=None, **entries):

@@ -126,7 +126,7 @@ def test_copies_are_found_and_lost_spaces_are_a_flaw(tmp_path, models):
     data = read(tmp_path / "twice.csv", models / "gpt2")
     prompts = TABLE["prompt"].to_list() * 2
     assert data.splits["test"].first_occurrences.tolist() == list(map(prompts.index, prompts))
-    assert [flaw.name for flaw in data.records.find_joined_answers("mood")] == ["joined_answers"]
+    assert [flaw.name for flaw in data.records.find_answers_without_space("mood")] == ["joined_answers"]
 
 
 @pytest.mark.parametrize(("architecture", "function"), [("Bag", "tokens"), ("Named", "padded"), ("Whole", "mapped")])
@@ -153,7 +153,7 @@ def test_a_function_that_derives_a_model_gets_mappings_that_stack(tmp_path):
     models["m"] = {"from": "b", "apply": "mine.py:shrink"}
     entries = {"hypotheses": {"h": {"null": "a", "alternative": "b", "predict": "m.intact != b.intact"}}, "show": {}}
     found = prepared(write(tmp_path, {}, data=data, models=models, **entries))
-    values = found.experiment.run("v", "r", None, found.space.listener, found.space.execution).trials["value"]
+    values = found.experiment.run("v", "r", None, found.workspace.listener, found.workspace.execution).trials["value"]
     assert values.n_unique() == 2
 
 

@@ -277,10 +277,10 @@ def test_a_model_needs_its_own_head_names_and_no_code(tmp_path):
     with raises("label_output_mismatch", '"fine"'):
         prepared(path := write(tmp_path, {}, **on_texts("bert")))
     write_rows(tmp_path)
-    before = prepared(path).inputs.hashes["m"].settings
+    before = prepared(path).inputs.hashes["m"].hub_config
     config = json.loads((file := tmp_path / "bert/config.json").read_text())
     file.write_text(json.dumps(config | {"num_attention_heads": 2}))
-    assert prepared(path).inputs.hashes["m"].settings != before
+    assert prepared(path).inputs.hashes["m"].hub_config != before
     (tmp_path / "bert/code.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     file.write_text(json.dumps(config | {"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}}))
     with raises("remote_code_refused"):

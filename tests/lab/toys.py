@@ -111,9 +111,9 @@ def write_tables(folder, tables):
 
 
 ABLATIONS = [
-    ResolvedAblation(ablate="zero", layers=("1",), channels=(0,), pools=((1, ("1",)),)),
+    ResolvedAblation(ablate="zero", layers=("1",), channels=(0,), matched_control_draws=((1, ("1",)),)),
     ResolvedAblation(ablate="mean", from_="train", layers=("5",)),
     ResolvedAblation(ablate="resample", from_="train", layers=("4",), channels=(1, 2)),
-    ResolvedAblation(ablate="patch", from_="condition", layers=("8",), referred=(Shuffle(shuffle="images"),)),
+    ResolvedAblation(ablate="patch", from_="condition", layers=("8",), patch_from_steps=(Shuffle(shuffle="images"),)),
 ]
 """One ablation of each type, for the layers of `toy_module`."""

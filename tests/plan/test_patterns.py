@@ -35,7 +35,10 @@ def test_matches_are_in_natural_order_and_skip_hidden_files_and_duplicate_symlin
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("")
     (folder / "zlatest").symlink_to("run2")
-    assert [file.name for file in PathPattern.parse("*/*.csv", folder).find_matches()] == ["run2/r.csv", "run10/r.csv"]
+    assert [file.relative_path for file in PathPattern.parse("*/*.csv", folder).find_matches()] == [
+        "run2/r.csv",
+        "run10/r.csv",
+    ]
 
 
 def test_the_name_of_an_existing_file_is_not_read_as_a_pattern(tmp_path):

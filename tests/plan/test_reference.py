@@ -1,7 +1,6 @@
 """The JSON Schema, `hypotest list` and the plan reference, which share one source."""
 
 import json
-import runpy
 from pathlib import Path
 
 import jsonschema

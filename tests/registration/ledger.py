@@ -28,7 +28,10 @@ class Ledger:
         """Register or amend."""
         plan, kind = load(values), "amend" if self.lock.versions else "register"
         self.lock.append(
-            PlanVersion(kind=kind, plan=plan, layers=layers_of(plan), table_absent=absent, checkpoints=()), self.path
+            PlanVersion(
+                kind=kind, plan=plan, layers=layers_of(plan), table_absent=absent, models_with_existing_weights=()
+            ),
+            self.path,
         )
         self.last = None
         return self
@@ -50,9 +53,9 @@ class Ledger:
         version = self.lock.versions[-1]
         plan = version.plan
         inventory = TableInventory(
-            seeds={model: declared_seeds(plan, model) or tuple(seeds) for model in plan.listed or models},
-            conditions=dict.fromkeys(plan.listed or models, conditions),
-            spans=dict.fromkeys([*plan.columns, *measures]),
+            seeds={model: declared_seeds(plan, model) or tuple(seeds) for model in plan.table_models or models},
+            conditions=dict.fromkeys(plan.table_models or models, conditions),
+            measure_ranges=dict.fromkeys([*plan.table_measures, *measures]),
         )
 
         def usual(cell):
@@ -65,7 +68,7 @@ class Ledger:
             for cell, seed in resolve_design(plan, TableCatalog(plan, inventory)).trials()
             if seed in seeds
         )
-        inventory = dataclasses.replace(inventory, marks=marks, digest=repr(marks))
+        inventory = dataclasses.replace(inventory, trial_digests=marks, digest=repr(marks))
         return self._note(RunEntry(kind="run", version=version.hash, table=inventory))
 
     @property
@@ -82,7 +85,7 @@ class Ledger:
         used = {cell.model for cell in build_network_design(version).cells}
         run = RunEntry(kind=kind, version=version.hash, inputs={m: self._inputs(version.plan.models[m]) for m in used})
         found = tuple((*cell, seed) for cell, seed in find_unrecorded_trials(self.lock, run, stored))
-        return self._note(dataclasses.replace(run, found=found))
+        return self._note(dataclasses.replace(run, unrecorded_trials=found))
 
     def _inputs(self, model):
         paths = {seed: model.checkpoint.replace("{seed}", str(seed)) for seed in model.seeds if model.checkpoint}

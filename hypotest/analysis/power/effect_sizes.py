@@ -143,7 +143,7 @@ def control_pass_probability(control: Comparison, effect: AssumedEffect, n: int)
     """
     every_seed = control.is_against_constant and not control.unpaired
     std = math.hypot(*(noise.std for noise in effect.run_noise)) / (1 if every_seed else math.sqrt(n))
-    distances = np.array([test.side * (effect.mean - test.boundary) for test in control.one_sided_tests])
+    distances = np.array([test.predicted_sign * (effect.mean - test.boundary) for test in control.one_sided_tests])
     probabilities = special.ndtr(distances / std) if std else distances > 0
     # For "~" both inequalities must hold, which has probability P(first) + P(second) - 1.
     pass_probability = float(probabilities.sum()) - (1 if control.relation == "~" else 0)

@@ -10,7 +10,7 @@ from hypotest.plan.design import LinearCombination, ShownSeries
 from hypotest.plan.flaws import FlawIndex
 from hypotest.stats.differences import Differences, FloatArray, Interval
 from hypotest.stats.frequentist import fieller_ratio, mean_confidence_interval
-from hypotest.trials.measurements import CLASS_PART
+from hypotest.trials.measurements import CLASS_MEAN_DETAIL
 
 
 def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, flaws: FlawIndex) -> SeriesResult:
@@ -67,7 +67,7 @@ def _compute_share(series: ShownSeries, whole: LinearCombination, lookup: TrialL
 
 def _class_results(series: ShownSeries, lookup: TrialLookup) -> Iterator[ClassResult]:
     """Yield the term's result for each class that all its cells have."""
-    class_values = {cell: lookup.detail_values(cell, CLASS_PART, series.seeds) for cell in series.value.weights}
+    class_values = {cell: lookup.detail_values(cell, CLASS_MEAN_DETAIL, series.seeds) for cell in series.value.weights}
     shared_labels = set.intersection(*(set(values_by_class) for values_by_class in class_values.values()))
     for label in sorted(shared_labels):
         mean, ci = mean_and_interval(

@@ -97,9 +97,9 @@ def with_attack(
                 storage[part.start : part.stop] = result["images"].cpu().numpy()
             counts.update({name: int(count) for name, count in result.items() if name != "images"})
         attacked_split = Split(split, storage, split_view.labels)
-        positions = split_view.get_positions()  # Maps an example's id to its row in `storage`.
+        positions = split_view.get_positions_by_id()  # Maps an example's id to its row in `storage`.
         return dataclasses.replace(
-            split_view, source=lambda _, ids: attacked_split.pixels(positions[ids]), attack_counts=dict(counts)
+            split_view, get_inputs=lambda _, ids: attacked_split.pixels(positions[ids]), attack_counts=dict(counts)
         )
 
     return dataclasses.replace(intervened_model, get_view=attacked_view)

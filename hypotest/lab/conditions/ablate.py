@@ -73,15 +73,19 @@ def _apply_ablation(
 def get_target_units(step: ResolvedAblation) -> dict[ActivationSite, tuple[int, ...]]:
     """Return the sites that the step names, each with its heads or channels. An empty tuple means all of them."""
     if step.heads:
-        return {ActivationSite(layer, is_heads=True): heads for layer, heads in step.heads_by_layer.items()}
+        return {ActivationSite(layer, is_attention_heads=True): heads for layer, heads in step.heads_by_layer.items()}
     return {ActivationSite(layer): step.channels or () for layer in step.layers or ()}
 
 
 def get_affected_sites(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
     """Return every site that the step may ablate. For a matched control, these are the sites in its pools."""
-    if not step.pools:
+    if not step.matched_control_draws:
         return tuple(get_target_units(step))
-    sites = (ActivationSite(layer, is_heads=bool(step.heads)) for _, layers in step.pools for layer in layers)
+    sites = (
+        ActivationSite(layer, is_attention_heads=bool(step.heads))
+        for _, layers in step.matched_control_draws
+        for layer in layers
+    )
     return tuple(dict.fromkeys(sites))
 
 
@@ -96,8 +100,10 @@ def _build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Ne
     targets = get_target_units(step)
     # `run_probe` passes a few sample inputs through the network, from which its shapes are observed.
     num_units = inspector.count_channels(site, network.run_probe) if step.channels else 1
-    if site.is_heads:
-        attention_layer = inspector.core.get_submodule(site.layer)  # `core` is the module that layer names start from.
+    if site.is_attention_heads:
+        attention_layer = inspector.inner_module.get_submodule(
+            site.layer
+        )  # `core` is the module that layer names start from.
         num_units = count_attention_heads(attention_layer)
     if site not in targets:
         return torch.zeros(num_units, dtype=torch.bool)
@@ -113,8 +119,8 @@ def build_control_pools(step: ResolvedAblation, network: Network) -> list[Contro
         InputError: If a pool has too few eligible units.
     """
     pools = []
-    for n_to_draw, layers in step.pools:
-        sites = (ActivationSite(layer, is_heads=bool(step.heads)) for layer in layers)
+    for n_to_draw, layers in step.matched_control_draws:
+        sites = (ActivationSite(layer, is_attention_heads=bool(step.heads)) for layer in layers)
         effective_sites = (
             site
             for site in sites
@@ -159,7 +165,13 @@ class _AblationEdit:
         while earlier_steps and earlier_steps[-1].changes == "activations":
             earlier_steps = earlier_steps[:-1]
         # `step.referred` holds the steps of the condition that activations are patched in from.
-        self.replacement_key: Hashable = step.ablate, step.from_, step.referred, step.token_indices, earlier_steps
+        self.replacement_key: Hashable = (
+            step.ablate,
+            step.from_,
+            step.patch_from_steps,
+            step.token_indices,
+            earlier_steps,
+        )
         """Edits with equal keys can take their replacement activations from the same forward passes."""
         # A donor is the random example whose activations replace those of a scored example.
         self._donor_sampler = (
@@ -172,7 +184,7 @@ class _AblationEdit:
         """Return, for each site, the function that replaces its activations in this batch."""
         validate_sites(self._step, self._network)
         replacements = self._get_replacements(batch)
-        masks = self._draw_control_masks(batch) if self._step.pools else self._target_masks
+        masks = self._draw_control_masks(batch) if self._step.matched_control_draws else self._target_masks
         return {site: functools.partial(self._replace_activations, site, masks[site], replacements) for site in masks}
 
     @functools.cached_property
@@ -242,11 +254,11 @@ class _AblationEdit:
         step, split_view = self._step, batch.split_view
         assert self._intervened_model.apply_other_condition
         donor_model = (
-            with_text_column(self._intervened_model, step.column)
-            if step.column
-            else self._intervened_model.apply_other_condition(step.referred)
+            with_text_column(self._intervened_model, step.patch_from_column)
+            if step.patch_from_column
+            else self._intervened_model.apply_other_condition(step.patch_from_steps)
         )
-        donor_view = dataclasses.replace(donor_model.view(split_view.split), ids=split_view.ids[batch.index])
+        donor_view = dataclasses.replace(donor_model.view(split_view.split_name), ids=split_view.ids[batch.index])
         records = (
             donor_model.data.records
         )  # The tokenised texts or other dicts of tensors, if the data consists of those.
@@ -268,15 +280,15 @@ class _AblationEdit:
     ) -> torch.Tensor:
         """Return a copy of `tensor` with the masked units replaced. If `replacements` is None, they become zero."""
         result = tensor.clone()
-        canonical_result = layout.to_canonical(result)  # A view, so writing to it changes `result`.
+        canonical_result = layout.to_batch_first_channels_last(result)  # A view, so writing to it changes `result`.
         # The canonical layout has the examples on the first axis, any tokens on the second, and the channels last.
         positions = list(self._step.token_indices) if self._step.token_indices else slice(None)
-        original = layout.to_canonical(tensor)[:, positions]
+        original = layout.to_batch_first_channels_last(tensor)[:, positions]
         channels_per_unit = original.shape[-1] // unit_mask.shape[1]
         mask = unit_mask.to(original.device).repeat_interleave(channels_per_unit, dim=1)
         replacement = original.new_zeros(()) if replacements is None else replacements[site, call_number]
         # A mean for each token position must be adjusted to the length of the texts in this batch.
-        if self._step.by_position and self._network.input_format.is_ragged and replacement.dim() > 2:
+        if self._step.mean_per_token_position and self._network.input_format.is_ragged and replacement.dim() > 2:
             replacement = expand_mean_to_length(replacement, original.shape[1])
         replacement_fits = replacement.dim() in (0, original.dim()) and all(
             size in (1, original_size) for size, original_size in zip(replacement.shape, original.shape, strict=False)
@@ -298,7 +310,7 @@ def validate_sites(step: ResolvedAblation, network: Network) -> None:
     """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
     targets = get_target_units(step)
     length = network.probe_length  # The number of tokens in the sample inputs, or None unless they are sequences.
-    needs_example_axis = step.ablate != "zero" or step.pools or step.token_indices
+    needs_example_axis = step.ablate != "zero" or step.matched_control_draws or step.token_indices
     for site, layouts in get_site_layouts(network, [*targets, *get_affected_sites(step)]).items():
         for layout in layouts:
             if needs_example_axis and layout.batch_axis is None:
@@ -385,7 +397,7 @@ def _dry_run_ablation(
 def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that there are examples to take replacements from, and that texts line up token by token."""
     data, records = model_context.data, model_context.data.records
-    if step.splits and _get_replacement_split(step).startswith("train") and data.split_origin == "none":
+    if step.splits and _get_replacement_split(step).startswith("train") and data.test_split_type == "none":
         raise InputError(
             f'"ablate: {step.ablate}" takes its activations from the training split, but there is none, because the '
             'data has "test_share: 1".',
@@ -400,8 +412,8 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
             code="too_few_examples",
             where=("from",),
         )
-    if step.column:
-        require_text_column(data, step.column)
+    if step.patch_from_column:
+        require_text_column(data, step.patch_from_column)
     if not (records and records.is_ragged):  # The remaining checks are for texts and other sequences.
         return ()
 
@@ -422,7 +434,10 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
             require_positions(records, donor_ids, step.token_indices)
         if step.ablate == "patch":
             require_aligned_tokens(
-                records, scored_ids, get_record_ids(split, step.referred, step.column), step.token_indices
+                records,
+                scored_ids,
+                get_record_ids(split, step.patch_from_steps, step.patch_from_column),
+                step.token_indices,
             )
         elif step.ablate == "resample" and not step.token_indices:
             require_donors(records, scored_ids, donor_ids)
@@ -436,7 +451,7 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
 
 
 def _describe_mean_ablation(step: ResolvedAblation, all_same_length: bool) -> Note:
-    if not step.by_position:
+    if not step.mean_per_token_position:
         return Note("mean_over_all_tokens", "mean ablation uses a single mean over all tokens, including the first.")
     if all_same_length:
         return Note(

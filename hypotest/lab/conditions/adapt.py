@@ -20,7 +20,7 @@ from hypotest.lab.conditions.base import (
     StepUsage,
     apply_step,
     dry_run_step,
-    has_shared_randomness,
+    randomness_affects_whole_test_set,
     validate_step,
 )
 from hypotest.lab.data.splits import SplitView, select_split
@@ -179,7 +179,7 @@ def _dry_run_adaptation(
     return intervened_model
 
 
-@has_shared_randomness.register
+@randomness_affects_whole_test_set.register
 def _adaptation_has_shared_randomness(
     step: CustomAdapt, intervened_model: IntervenedModel, context: StepContext
 ) -> bool:

@@ -100,7 +100,7 @@ def dry_run_step(step: Step, intervened_model: IntervenedModel, context: StepCon
 
 
 @functools.singledispatch
-def has_shared_randomness(step: Step, intervened_model: IntervenedModel, context: StepContext) -> bool:
+def randomness_affects_whole_test_set(step: Step, intervened_model: IntervenedModel, context: StepContext) -> bool:
     """Return whether a user-defined step makes a random draw that affects the whole test set at once.
 
     Pruning randomly chosen weights is an example. Adding independent noise to each image is not.
@@ -109,7 +109,7 @@ def has_shared_randomness(step: Step, intervened_model: IntervenedModel, context
 
 
 @functools.singledispatch
-def hash_other_data(step: Step, model_context: ModelContext) -> str:
+def hash_extra_data(step: Step, model_context: ModelContext) -> str:
     """Load and validate the extra data that a step reads (its `extra_data`), and return the data's hash.
 
     A kind registers an implementation if it can have such data.
@@ -134,17 +134,17 @@ def with_changed_inputs(
         num_bytes = torch.float32.itemsize * len(split_view) * math.prod(data.shape)
         # Examples that are dicts of tensors (`records`), such as tokenised texts, are always changed batch by batch.
         if data.records or not fits_on_accelerator(data.device, num_bytes):
-            return dataclasses.replace(split_view, source=lambda _, ids: change(split_view, ids))
+            return dataclasses.replace(split_view, get_inputs=lambda _, ids: change(split_view, ids))
 
         @functools.cache
         def precompute() -> tuple[torch.Tensor, torch.Tensor]:
             batches = [change(split_view, ids) for ids in split_view.ids.split(intervened_model.network.batch_size)]
-            return torch.cat(batches), split_view.get_positions()
+            return torch.cat(batches), split_view.get_positions_by_id()
 
         def look_up(_: Split, ids: torch.Tensor) -> torch.Tensor:
             inputs, positions = precompute()
             return inputs[positions[ids]]
 
-        return dataclasses.replace(split_view, source=look_up)
+        return dataclasses.replace(split_view, get_inputs=look_up)
 
     return dataclasses.replace(intervened_model, get_view=get_view)

@@ -14,7 +14,7 @@ from hypotest.lab.conditions.base import (
     StepContext,
     StepUsage,
     apply_step,
-    hash_other_data,
+    hash_extra_data,
     validate_step,
     with_changed_inputs,
 )
@@ -49,10 +49,10 @@ def apply_corruption(
     # `split_view.root` is the whole training or test split, and `source` gives its inputs under the earlier steps.
     def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         if step.path:
-            assert published_images is not None and split_view.root.name == published_images.name
+            assert published_images is not None and split_view.whole_split.name == published_images.name
             return published_images.pixels(ids)
         generators = split_view.get_generators(intervened_model.seed, f"{step.corruption} {num_earlier_uses}", ids)
-        return corrupt(split_view.source(split_view.root, ids), step.corruption, step.severity, generators)
+        return corrupt(split_view.get_inputs(split_view.whole_split, ids), step.corruption, step.severity, generators)
 
     return with_changed_inputs(intervened_model, change)
 
@@ -81,7 +81,7 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
             'Use only splits of the test data, or remove "path" so that hypotest corrupts the images itself.',
             code="corrupted_files_test_only",
         )
-    reordering = model_context.open_corrupted_file(step.extra_data).match_order(model_context.data)
+    reordering = model_context.open_corrupted_file(step.extra_data).find_matching_positions(model_context.data)
     if reordering is None:  # The files have the images in the order of the test split.
         return
     selects_by_position = any(
@@ -102,7 +102,7 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
     )
 
 
-@hash_other_data.register
+@hash_extra_data.register
 def _hash_corrupted_file(step: Corruption, model_context: ModelContext) -> str:
     assert step.extra_data
     return model_context.open_corrupted_file(step.extra_data).digest

@@ -6,7 +6,7 @@ differs from the original, so that a function without any effect can be reported
 
 import dataclasses
 
-from hypotest.lab.conditions.base import StepContext, apply_step, has_shared_randomness
+from hypotest.lab.conditions.base import StepContext, apply_step, randomness_affects_whole_test_set
 from hypotest.lab.intervened_model import CustomStepEffect, IntervenedModel
 from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS
 from hypotest.lab.models.inspection.tracing import tensors_differ
@@ -20,7 +20,7 @@ _NUM_EXTRA_SEEDS = 4
 """How many more seeds to try. A function that picks among a few options may pick the same one for two seeds."""
 
 
-@has_shared_randomness.register
+@randomness_affects_whole_test_set.register
 def _modification_has_shared_randomness(step: Modify, intervened_model: IntervenedModel, context: StepContext) -> bool:
     """Return whether the function gives different networks for different seeds.
 

@@ -24,7 +24,7 @@ def apply_relabelling(
 
     def get_view(split: str) -> SplitView:
         split_view = intervened_model.view(split)
-        whole_split = split_view.root
+        whole_split = split_view.whole_split
         labels = whole_split.labels if split_view.label_override is None else split_view.label_override
         if step.relabel == "next":
             # `classes` is sorted, so this finds the class after each label, and wraps around after the last.

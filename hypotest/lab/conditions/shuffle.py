@@ -7,7 +7,7 @@ import dataclasses
 import functools
 
 from hypotest.lab.conditions.base import StepContext, apply_step
-from hypotest.lab.data.splits import InputSource, SplitView, select_split
+from hypotest.lab.data.splits import InputGetter, SplitView, select_split
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.randomness import shuffled_order
 from hypotest.spec.conditions.base import Step
@@ -21,7 +21,7 @@ def apply_shuffle(
     """Return the model with its images permuted."""
 
     @functools.cache
-    def get_shuffled_inputs(whole_split: str) -> InputSource:
+    def get_shuffled_inputs(whole_split: str) -> InputGetter:
         whole_view = intervened_model.view(whole_split)
         permutation = shuffled_order(
             len(whole_view), intervened_model.seed, f"shuffle/{whole_split}", intervened_model.data.device
@@ -30,11 +30,11 @@ def apply_shuffle(
 
     def get_view(split: str) -> SplitView:
         split_view = select_split(intervened_model.data, split)
-        whole_split = split_view.root.name  # "train" or "test".
+        whole_split = split_view.whole_split.name  # "train" or "test".
         return dataclasses.replace(
             intervened_model.view(whole_split),
             ids=split_view.ids,
-            source=get_shuffled_inputs(whole_split),
+            get_inputs=get_shuffled_inputs(whole_split),
         )
 
     return dataclasses.replace(intervened_model, get_view=get_view)

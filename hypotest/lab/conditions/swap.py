@@ -10,7 +10,7 @@ import functools
 
 import torch
 
-from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, hash_other_data, validate_step
+from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, hash_extra_data, validate_step
 from hypotest.lab.data.dataset import Dataset, Split
 from hypotest.lab.data.splits import select_split
 from hypotest.lab.intervened_model import IntervenedModel
@@ -21,7 +21,7 @@ from hypotest.lab.substitutions import NormStatistics, Substitution
 from hypotest.lab.training.augmentation import require_images
 from hypotest.spec.conditions.base import Step, steps_affecting_statistics
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.errors import InputError, errors_at
+from hypotest.spec.errors import InputError, locate_errors_at
 
 
 @apply_step.register
@@ -93,19 +93,19 @@ def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) ->
                 code="too_few_swap_images",
             )
     if step.reads_label:
-        with errors_at("models", model_context.model, "data"):
+        with locate_errors_at("models", model_context.model, "data"):
             scored_view = model_context.view(usage.splits[0])
             # This raises if the whole split (`root`) has a class without training images.
-            model_context.data.get_class_indices(scored_view.root)
+            model_context.data.get_class_indices(scored_view.whole_split)
     return ()
 
 
-@hash_other_data.register
+@hash_extra_data.register
 def _hash_sample_data(step: Swap, model_context: ModelContext) -> str:
     """Check that the data set which the swap samples from matches the model's inputs, and return its hash."""
     sample, data = step.sample, model_context.data
     assert sample and sample.data
-    other_data = model_context.load_other_data(sample.data)
+    other_data = model_context.load_extra_data(sample.data)
     if (other_data.shape, other_data.value_kind) != (data.shape, data.value_kind):
         raise InputError(
             f"{sample.data.title} has {describe_inputs(other_data)}, "

@@ -69,7 +69,7 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
     if train:
         excluded_splits[f'that model "{model_context.model}" is trained on'] = train.split
     for description, split in excluded_splits.items():
-        num_shared = fit_view.count_shared(model_context.view(split))
+        num_shared = fit_view.count_shared_examples(model_context.view(split))
         if num_shared:
             raise InputError(
                 f'under the condition "{usage.condition}", the temperature is fitted on {num_shared:,} of the '
@@ -78,7 +78,7 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
                 'held".',
                 code="temperature_split_overlap",
             )
-    is_fitted_on_training_data = fit_view.root.name == "train"
+    is_fitted_on_training_data = fit_view.whole_split.name == "train"
     if not train and is_fitted_on_training_data:
         problem = "A temperature is fitted on training images, which the network may have seen."
         yield Flaw(

@@ -30,8 +30,8 @@ def with_text_column(intervened_model: IntervenedModel, column: str) -> Interven
     texts = require_text_column(intervened_model.data, column)
 
     def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
-        whole_split = split_view.root
-        text_ids: torch.Tensor = texts.get_ids_in_column(split_view.source(whole_split, ids), column)
+        whole_split = split_view.whole_split
+        text_ids: torch.Tensor = texts.get_ids_in_column(split_view.get_inputs(whole_split, ids), column)
         return text_ids
 
     return with_changed_inputs(intervened_model, change)

@@ -56,8 +56,8 @@ def apply_transform(
         return result.detach().float()
 
     def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
-        whole_split, labels = split_view.root, dataclasses.replace(split_view, ids=ids).labels
-        examples = zip(split_view.source(whole_split, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
+        whole_split, labels = split_view.whole_split, dataclasses.replace(split_view, ids=ids).labels
+        examples = zip(split_view.get_inputs(whole_split, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
         results = [
             transform_image(image, label, f"{whole_split.name}/{image_id}") for image, label, image_id in examples
         ]

@@ -263,7 +263,7 @@ def _choose_divisors(
         elif is_image and fits_8_bit_levels and split_range.high > _MAX_RESAMPLED_PIXEL:
             # The values could be pixel levels from 0 to 255, but their type does not say so. They are left as they
             # are, except in plans that were locked before format 3 of hypotest's files, which assumed pixel levels.
-            divisors.append(255 if options.guesses_scale else 1)
+            divisors.append(255 if options.divides_float_images_by_255 else 1)
             notes.append(_build_scale_note(high, options))
             continue
         else:
@@ -283,7 +283,7 @@ def _choose_divisors(
 
 
 def _build_scale_note(high: float, options: DataOptions) -> UnknownScaleNote:
-    if options.guesses_scale:
+    if options.divides_float_images_by_255:
         return GuessedScaleNote(
             "scaled_as_pixels",
             f"The largest value is {high:.5g}, so the values were treated as pixel levels and divided by 255.",

@@ -125,9 +125,9 @@ class Dataset:
         digest: A hash of the inputs and labels.
         notes: What was done to the data while it was loaded, as sentences for the report.
         value_kind: What the inputs hold. Code that clips to [0, 1] or counts in pixel levels requires "unit".
-        is_size_guessed: Whether images of several sizes were resized to a size that hypotest chose, because the
+        is_image_size_guessed: Whether images of several sizes were resized to a size that hypotest chose, because the
             plan sets none.
-        split_origin: How the test split was obtained.
+        test_split_type: How the test split was obtained.
         has_predefined_splits: Whether the data came with both splits, so that a pretrained network was presumably
             trained on the training split.
         pixel_scale: Whether the scale of the pixels is known.
@@ -146,8 +146,8 @@ class Dataset:
     digest: str
     notes: tuple[Note, ...] = ()
     value_kind: ValueKind = "unit"
-    is_size_guessed: bool = False
-    split_origin: TestSplitType = "given"
+    is_image_size_guessed: bool = False
+    test_split_type: TestSplitType = "given"
     has_predefined_splits: bool = True
     pixel_scale: PixelScale = "known"
     class_names: tuple[str, ...] = ()

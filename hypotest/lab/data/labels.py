@@ -140,7 +140,7 @@ def _normalize_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
-def parse_label_cell(entry: Any) -> Any:
+def parse_label_entry(entry: Any) -> Any:
     """Parse an entry of a table as a label. Spreadsheets write whole numbers as "1.0" and booleans as "TRUE"."""
     if not isinstance(entry, str):
         return entry

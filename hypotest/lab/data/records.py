@@ -75,17 +75,17 @@ class TensorRecords:
         positions_by_group = groups.argsort(stable=True).to(record_ids.device)
         return tuple(positions_by_group.split(group_sizes.tolist()))
 
-    def collate(self, record_ids: torch.Tensor, longest: bool = False) -> dict[str, torch.Tensor]:
+    def collate(self, record_ids: torch.Tensor, pad_to_max_length: bool = False) -> dict[str, torch.Tensor]:
         """Stack records into one dict of tensors on the device of `record_ids`, padding shorter records at the end.
 
-        By default, records are padded to the longest in the batch. With `longest`, they are padded to the
+        By default, records are padded to the longest in the batch. With `pad_to_max_length`, they are padded to the
         longest in the whole data set.
         """
         rows = [self._rows[record_id] for record_id in record_ids.tolist()]
         batch = {}
         for position, key in enumerate(rows[0]):
             arrays = [row[key] for row in rows]
-            if longest:
+            if pad_to_max_length:
                 shapes = [group_shapes[position] for group_shapes in self._group_by_shapes]
             else:
                 shapes = [array.shape for array in arrays]

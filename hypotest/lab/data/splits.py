@@ -17,12 +17,12 @@ from hypotest.lab.data.dataset import Dataset, Split
 from hypotest.lab.randomness import PerExampleGenerators, make_generator
 from hypotest.spec.splits import SplitSelection, parse_canonical_split
 
-InputSource = Callable[[Split, torch.Tensor], torch.Tensor]
+InputGetter = Callable[[Split, torch.Tensor], torch.Tensor]
 """Returns the inputs of the examples with the given ids in the training or the test split."""
 
 
 def get_original_inputs(whole_split: Split, ids: torch.Tensor) -> torch.Tensor:
-    """Return the inputs as they are in the data set. This is the default `InputSource`."""
+    """Return the inputs as they are in the data set. This is the default `InputGetter`."""
     return whole_split.pixels(ids)
 
 
@@ -30,48 +30,48 @@ def get_original_inputs(whole_split: Split, ids: torch.Tensor) -> torch.Tensor:
 class SplitView:
     """A subset of the training or the test split, with the inputs and labels that a condition gives it.
 
-    An `id` is a position in `root`, whereas an `index` is a position in the view.
+    An `id` is a position in `whole_split`, whereas an `index` is a position in the view.
 
     Attributes:
-        root: The whole training or test split.
+        whole_split: The whole training or test split.
         ids: The ids of the examples in the view.
-        source: The function that returns the inputs. A step that changes inputs, such as a corruption, replaces it.
-        label_override: Labels for all of `root` that replace the true labels, if a step has changed them.
+        get_inputs: The function that returns the inputs. A step that changes inputs, such as a corruption, replaces it.
+        label_override: Labels for all of `whole_split` that replace the true labels, if a step has changed them.
         attack_counts: Diagnostic counts from the attack that produced the inputs, if any.
-        split: The canonical name of a split that contains all of `ids`.
+        split_name: The canonical name of a split that contains all of `ids`.
     """
 
-    root: Split
+    whole_split: Split
     ids: torch.Tensor
-    source: InputSource = get_original_inputs
+    get_inputs: InputGetter = get_original_inputs
     label_override: torch.Tensor | None = None
     attack_counts: Mapping[str, int] = field(default_factory=dict)
-    split: str = ""
+    split_name: str = ""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @cached_property
     def labels(self) -> torch.Tensor:
-        return (self.root.labels if self.label_override is None else self.label_override)[self.ids]
+        return (self.whole_split.labels if self.label_override is None else self.label_override)[self.ids]
 
     def get_generators(self, seed: int, purpose: str, ids: torch.Tensor) -> Sequence[torch.Generator]:
         """Return one random generator for each id. An example gets the same numbers in any split and any batch."""
-        return PerExampleGenerators(seed, f"{purpose}/{self.root.name}", ids)
+        return PerExampleGenerators(seed, f"{purpose}/{self.whole_split.name}", ids)
 
     def pixels(self, index: torch.Tensor) -> torch.Tensor:
         """Return the inputs at the given positions in the view."""
-        return self.source(self.root, self.ids[index])
+        return self.get_inputs(self.whole_split, self.ids[index])
 
-    def get_positions(self) -> torch.Tensor:
-        """Return, for each id in `root`, its position in the view, or `len(self)` if it is not in the view."""
-        positions = torch.full((len(self.root),), len(self), device=self.ids.device)
+    def get_positions_by_id(self) -> torch.Tensor:
+        """Return, for each id in `whole_split`, its position in the view, or `len(self)` if it is not in the view."""
+        positions = torch.full((len(self.whole_split),), len(self), device=self.ids.device)
         positions[self.ids] = torch.arange(len(self), device=self.ids.device)
         return positions
 
-    def count_shared(self, other: "SplitView") -> int:
+    def count_shared_examples(self, other: "SplitView") -> int:
         """Return the number of examples that are in both views."""
-        return int(torch.isin(self.ids.cpu(), other.ids.cpu()).sum()) if self.root is other.root else 0
+        return int(torch.isin(self.ids.cpu(), other.ids.cpu()).sum()) if self.whole_split is other.whole_split else 0
 
     def count_inputs_in(self, other: "SplitView") -> int:
         """Return the number of examples whose input also occurs in `other`, in any split and under any id."""
@@ -84,7 +84,7 @@ class SplitView:
 
     @cached_property
     def _input_hashes(self) -> NDArray[np.uint64]:
-        return np.take(self.root.input_hashes, self.ids.cpu().numpy())
+        return np.take(self.whole_split.input_hashes, self.ids.cpu().numpy())
 
     def sample_per_class(self, per_class: int, generator: torch.Generator) -> "SplitView":
         """Return a view of at most `per_class` randomly drawn examples of each class, in their original order."""
@@ -118,7 +118,7 @@ def select_split(data: Dataset, split: str) -> SplitView:
             ids = ids[torch.isin(ids, select_split(data, selection.without).ids.cpu(), invert=True)]
         else:
             ids = ids[_build_selection_mask(selection, whole_split.labels.cpu()[ids])]
-    return SplitView(whole_split, ids.to(data.device), split=split)
+    return SplitView(whole_split, ids.to(data.device), split_name=split)
 
 
 def _build_selection_mask(selection: SplitSelection, labels: torch.Tensor) -> torch.Tensor:

@@ -136,7 +136,7 @@ class TextRecords(TensorRecords):
             self._answer_tokens_by_column[column] = np.array(tokens, dtype=np.int64)
         return self._answer_tokens_by_column[column]
 
-    def find_joined_answers(self, column: str) -> Iterator[Flaw]:
+    def find_answers_without_space(self, column: str) -> Iterator[Flaw]:
         """Yield a flaw if any answer continues the last word of its prompt, because there is no space between them.
 
         An example is the prompt "The capital is" with the answer "Paris". This happens when a program strips the

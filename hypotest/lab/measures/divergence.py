@@ -34,11 +34,11 @@ def _build_divergence_scorer(
 ) -> Scorer:
     # `measure.referred` holds the steps of the reference condition. `apply_other_condition` applies steps to the
     # original network, and is None only if this model is the original network itself.
-    assert intervened_model.apply_other_condition or not measure.referred, (
+    assert intervened_model.apply_other_condition or not measure.reference_steps, (
         "A reference condition can only be applied to a model that came from apply_condition or run_conditions."
     )
     reference_model = (
-        intervened_model.apply_other_condition(measure.referred)
+        intervened_model.apply_other_condition(measure.reference_steps)
         if intervened_model.apply_other_condition
         else intervened_model
     )

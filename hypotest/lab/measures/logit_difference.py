@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from hypotest.lab.data.dataset import Dataset, ProgressCallback
-from hypotest.lab.data.labels import look_up_class, parse_label_cell
+from hypotest.lab.data.labels import look_up_class, parse_label_entry
 from hypotest.lab.data.splits import SplitView, select_split
 from hypotest.lab.data.texts import TextRecords
 from hypotest.lab.functions import UserCodeLoader
@@ -24,7 +24,7 @@ from hypotest.lab.measures.base import (
 )
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.passes.ablations import Scorer
-from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.measures.logit_difference import LogitDifference
 
 
@@ -82,7 +82,7 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: Spli
     else:
         class_indices = []
         for row, entry in enumerate(texts.get_column(against)):
-            label = parse_label_cell(entry)
+            label = parse_label_entry(entry)
             class_indices.append(look_up_class(label, data.class_names, data.num_outputs, texts.get_location(row)))
         wrong_answers = np.array(class_indices)
     # For texts, `pixels` gives the row of each example in the table.
@@ -95,7 +95,7 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
     """Check that every example has a wrong answer, and that it differs from the correct answer."""
     data = model_context.data
     split_view = model_context.view(measure.split)
-    with errors_under("against"):
+    with locate_errors_under("against"):
         wrong_answers = _get_wrong_answers(measure, data, split_view)
     if wrong_answers is not None:
         clashes = (wrong_answers == split_view.labels).nonzero().flatten()
@@ -113,4 +113,4 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
             )
     texts, column = data.records, measure.against
     if data.vocabulary_size and isinstance(texts, TextRecords) and isinstance(column, str):
-        yield from texts.find_joined_answers(column)
+        yield from texts.find_answers_without_space(column)

@@ -61,7 +61,7 @@ def _validate_membership(measure: Membership, model_context: ModelContext, name:
     In a plan, the option `split` gives the members, and `others` gives the non-members.
     """
     members, non_members = map(model_context.view, measure.splits)
-    num_shared = non_members.count_shared(members)
+    num_shared = non_members.count_shared_examples(members)
     if num_shared:
         raise InputError(
             f'the measure "{name}" counts {num_shared:,} examples both as members ("split") and as non-members '

@@ -94,7 +94,7 @@ def _predict_logistic(
 def _validate_probe(measure: LinearProbe, model_context: ModelContext, name: str) -> CheckFindings:
     """Check that the probe is fitted on at least two classes, and on none of the scored images."""
     fit_view = model_context.view(measure.fit)
-    num_shared = fit_view.count_shared(model_context.view(measure.split))
+    num_shared = fit_view.count_shared_examples(model_context.view(measure.split))
     if num_shared:
         raise InputError(
             f'the probe "{name}" is fitted on {num_shared:,} of the examples that it is scored on.',

@@ -18,7 +18,7 @@ from hypotest.lab.hub import HubRepository
 from hypotest.lab.model_context import describe_inputs
 from hypotest.lab.models.architectures import build_architecture
 from hypotest.lab.models.input_format import InputFormat
-from hypotest.lab.models.inspection.activation_sites import ActivationSite, list_module_parts
+from hypotest.lab.models.inspection.activation_sites import ActivationSite, list_submodules
 from hypotest.lab.models.inspection.copying import copy_module
 from hypotest.lab.models.inspection.tracing import find_norm_layers
 from hypotest.lab.models.libraries import build_from_library
@@ -74,7 +74,7 @@ def build_network(
             code="data_not_images",
             where=("architecture",),
         )
-    notes = list(weights.cautions) if isinstance(weights, Checkpoint) else []
+    notes = list(weights.warnings) if isinstance(weights, Checkpoint) else []
     module, published_normalize = _create_module(model, channels, classes, seed, user_code, data)
     if weights is not None and not _is_user_defined(model):
         saved_channels, saved_classes = _infer_checkpoint_channels_and_classes(
@@ -134,7 +134,7 @@ def build_network(
         )
         remedy = "Fine-tune a classification head for these classes, or use a probe as the measure."
         network.flaws += (Flaw(problem, remedy, "spare_outputs"),)
-    network.cautions += tuple(notes)
+    network.warnings += tuple(notes)
     return network
 
 
@@ -160,7 +160,7 @@ def list_norm_layers(
     return tuple(find_norm_layers(module))
 
 
-def list_model_parts(
+def list_model_submodules(
     model: ModelOptions, user_code: UserCodeLoader, data: Dataset | None, patterns: Sequence[str]
 ) -> tuple[ModuleInfo, ...]:
     """Return the submodules that an ablation can name.
@@ -169,15 +169,15 @@ def list_model_parts(
     """
     if data is None:
         module, _ = _create_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
-        return list_module_parts(module)
+        return list_submodules(module)
     network = build_network(model, data, seed=0, user_code=user_code)
-    parts = list_module_parts(network.module)
+    parts = list_submodules(network.module)
     matching_names = [part.name for part in parts if any(fnmatchcase(part.name, pattern) for pattern in patterns)]
     widths = {
         name: network.activation_inspector.count_channels(ActivationSite(name), network.run_probe)
         for name in matching_names
     }
-    return tuple(replace(part, channels=widths.get(part.name, 0)) for part in parts)
+    return tuple(replace(part, channel_count=widths.get(part.name, 0)) for part in parts)
 
 
 def _repeat_to_length(values: tuple[float, ...], length: int) -> tuple[float, ...]:
@@ -212,7 +212,7 @@ def _create_module(
         if model.architecture.startswith(HUB_PREFIX):
             assert user_code, "an hf: architecture needs `user_code` to resolve its path"
             return build_from_transformers(
-                model, HubRepository(model.architecture, user_code.locate, model.options), data, classes
+                model, HubRepository(model.architecture, user_code.resolve_path, model.options), data, classes
             )
         if not _is_user_defined(model):
             return build_from_library(model, channels, classes)

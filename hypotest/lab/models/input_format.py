@@ -36,7 +36,7 @@ class InputFormat:
         return bool(self.records and self.records.is_ragged)
 
     @property
-    def has_gradients(self) -> bool:
+    def has_input_gradients(self) -> bool:
         """Whether the outputs can be differentiated with respect to the inputs."""
         return not (self.records or self.as_integers)
 

@@ -20,7 +20,7 @@ from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.models.input_format import InputFormat, ModuleInputs
 from hypotest.lab.models.inspection import validation
 from hypotest.lab.models.inspection.activation_layouts import ActivationInspector
-from hypotest.lab.models.inspection.call_outline import CallOutline
+from hypotest.lab.models.inspection.call_order import CallOrder
 from hypotest.lab.models.inspection.copying import copy_module, force_eager
 from hypotest.lab.models.inspection.heads import find_feature_layer, get_named_layer
 from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS, first_tensor, substitute_tensors, wrap_forward
@@ -80,12 +80,12 @@ class Network:
         channels_last: Whether images are passed in the channels_last memory format, in which convolutions are fastest.
             It is set only if the module gives the same outputs in that format.
         tf32: Whether CUDA may use TF32. Validation, and the checks that an optimisation is exact, never use it.
-        cautions: Warnings for the report, such as that some norm layers never run.
+        warnings: Warnings for the report, such as that some norm layers never run.
         flaws: The flaws of the network, which invalidate verdicts unless accepted.
         slow_path_notes: Notes on which optimisations could not be used, and why. The dict serves as an ordered set.
         n_unused_hooks: After `modified_copy`, the number of layers that were given a hook but are never called.
         activation_inspector: Finds the axes of the activations that ablations edit.
-        outline: The order of the calls in a forward pass, for sharing work between conditions.
+        call_order: The order of the calls in a forward pass, for sharing work between conditions.
     """
 
     def __init__(
@@ -287,7 +287,7 @@ class Network:
         return substitute_tensors(self._norm_layers.layers, buffers)
 
     def override_batch_norm(self, normalise: BatchNormOverride) -> AbstractContextManager[object]:
-        """Return a context in which `normalise` replaces batch norm. It requires `outline.supports_mixed_batches`."""
+        """Return a context in which `normalise` replaces batch norm. It requires `call_order.supports_mixed_batches`."""
         return self._norm_layers.override_batch_norm(normalise)
 
     def copy(self) -> "Network":
@@ -357,13 +357,13 @@ class Network:
             self._feature_layer = find_feature_layer(trace, feature_layer, len(probes), self._logit_extractor.n_outputs)
             if not self.is_built_in:
                 self._validate(trace, buffers, name)
-            self.outline = CallOutline(trace, self._norm_layers)
+            self.call_order = CallOrder(trace, self._norm_layers)
             self.channels_last = (
                 probes.dim() == 4 and supports_channels_last(probes.device) and self._check_channels_last()
             )
         self.norm_layer_names = self._norm_layers.used_names
         self.n_outputs = self._logit_extractor.n_outputs
-        self.cautions: tuple[Note, ...] = ()
+        self.warnings: tuple[Note, ...] = ()
         self.flaws = tuple(self._logit_extractor.flaws)
         unused_names = self._norm_layers.unused_names
         if unused_names:
@@ -371,7 +371,7 @@ class Network:
                 f"Swaps skip {format_count(len(unused_names), 'norm layer')} that {name} does not run in eval mode: "
                 f"{format_list(unused_names, max_items=3)}."
             )
-            self.cautions += (Note("unused_norm_layers", text),)
+            self.warnings += (Note("unused_norm_layers", text),)
         return trace.activation_bytes // len(probes)
 
     def _trace_first_pass(self, layers: Mapping[str, nn.Module], name: str) -> ForwardTrace:
@@ -397,7 +397,7 @@ class Network:
         validation.check_uses_running_statistics(trace, len(probes), name)
         validation.check_buffers_unchanged(self.module, buffers, trace, name)
         validation.check_repeatable(outputs, self._logit_extractor.logits(second_trace.output, len(probes)), name)
-        validation.check_batch_independence(self, probes, name, can_scale_inputs=self.input_format.has_gradients)
+        validation.check_batch_independence(self, probes, name, can_scale_inputs=self.input_format.has_input_gradients)
         # Custom norm layers need one more check, unless their statistics cannot be swapped anyway.
         if not (self._norm_layers.are_plain_batch_norm or self._norm_layers.swap_obstacles):
             self._norm_layers.check_statistics_not_read_early(lambda: self(probes))

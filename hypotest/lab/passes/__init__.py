@@ -23,8 +23,8 @@ from hypotest.lab.data.splits import SplitView
 from hypotest.lab.models.inspection.tracing import tensors_agree
 from hypotest.lab.models.network import N_PROBES, Network, probe_indices
 from hypotest.lab.passes.grouped import BatchFunction, run_grouped, run_grouped_by_rows
+from hypotest.lab.passes.layer_reuse import NO_LAYER_REUSE_NOTE, FastPathError
 from hypotest.lab.passes.mixed import run_mixed
-from hypotest.lab.passes.replay import NO_LAYER_REUSE_NOTE, FastPathError
 from hypotest.lab.substitutions import SubstitutionSet
 from hypotest.spec.notes import Note
 
@@ -68,7 +68,7 @@ def _run_by_fastest_method(
     probe_outputs: dict[int, torch.Tensor] = {}
     can_reuse_layers = False
     with network.full_precision():
-        if any(substitution_sets) and network.outline.supports_mixed_batches:
+        if any(substitution_sets) and network.call_order.supports_mixed_batches:
             check = _FastMethodCheck(network, function, split_view)
             for set_index, substitutions in enumerate(substitution_sets):
                 outputs = check.run_alone(substitutions)
@@ -100,7 +100,7 @@ def _run_by_fastest_method(
 
 def _grouping_note(network: Network) -> Note:
     """Return a note that says why the slower method, `grouped`, had to be used."""
-    if network.outline.supports_mixed_batches:
+    if network.call_order.supports_mixed_batches:
         code = "mixed_batches_change_outputs"
         reason = "its outputs change when the examples of one batch are given different statistics"
     else:
@@ -123,7 +123,7 @@ class _FastMethodCheck:
         pixels = split_view.pixels(index)
         # A view in which the ids 0, 1, ... stand for the probes.
         probe_ids = torch.arange(N_PROBES).to(index.device)
-        self._probe_view = SplitView(split_view.root, ids=probe_ids, source=lambda _, ids: pixels[ids])
+        self._probe_view = SplitView(split_view.whole_split, ids=probe_ids, get_inputs=lambda _, ids: pixels[ids])
 
     def run_alone(self, substitutions: SubstitutionSet) -> torch.Tensor | None:
         """Return the probes' outputs from `mixed` under one set of substitutions, or None if they are wrong."""

@@ -24,7 +24,7 @@ from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import map_in_batches
 from hypotest.lab.passes.edits import Edit, EditBatch, SiteHooks, apply_hooks, collect_hooks, get_site_layouts
 from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics, write_rows
-from hypotest.lab.passes.replay import NO_LAYER_REUSE_NOTE, FastPathError
+from hypotest.lab.passes.layer_reuse import NO_LAYER_REUSE_NOTE, FastPathError
 from hypotest.lab.substitutions import NormStatistics, SubstitutionSet
 
 Scorer = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]

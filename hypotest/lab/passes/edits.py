@@ -96,7 +96,7 @@ def apply_hooks(
                 )
         return output
 
-    naming_root = network.activation_inspector.core  # The module relative to which sites are named.
+    naming_root = network.activation_inspector.inner_module  # The module relative to which sites are named.
     with ExitStack() as stack:
         if hooks:
             stack.enter_context(disable_attention_fast_path())

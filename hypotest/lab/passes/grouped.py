@@ -23,7 +23,7 @@ BatchFunction = Callable[[torch.Tensor, NormStatistics], torch.Tensor]
 
 def assigned_rows(split_view: SplitView, substitutions: SubstitutionSet) -> list[torch.Tensor]:
     """Return, for each substitution, the row of its statistics that each example gets."""
-    whole_split = split_view.root  # `split_view.ids` are positions in this split.
+    whole_split = split_view.whole_split  # `split_view.ids` are positions in this split.
     return [substitution.assign_rows(whole_split)[split_view.ids] for substitution in substitutions]
 
 

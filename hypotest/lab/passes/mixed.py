@@ -18,7 +18,7 @@ from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import map_in_batches
 from hypotest.lab.passes.grouped import BatchFunction, assigned_rows, write_rows
-from hypotest.lab.passes.replay import FastPathError, LayerReuse
+from hypotest.lab.passes.layer_reuse import FastPathError, LayerReuse
 from hypotest.lab.substitutions import Substitution, SubstitutionSet
 
 MAX_PRECOMPUTED_BYTES = 2**22
@@ -46,7 +46,7 @@ def run_mixed(
         _PerExampleNorm(network, substitutions, assign_rows(substitutions)) for substitutions in substitution_sets
     ]
     layer_reuse = LayerReuse(
-        network.outline, [norm.statistics_keys(network.outline.norm_layer_names) for norm in condition_norms]
+        network.call_order, [norm.statistics_keys(network.call_order.norm_layer_names) for norm in condition_norms]
     )
 
     def run_batch(index: torch.Tensor) -> dict[int, torch.Tensor]:

@@ -47,9 +47,10 @@ def augment_view(split_view: SplitView, augment: Augment, generator: torch.Gener
     if augment == "none":
         return split_view
     # Draw for the whole split (`root`), so that an image gets the same crop and flip in every subset of it.
-    parameters = draw_crops_and_flips(len(split_view.root), augment, generator).to(split_view.ids.device)
+    parameters = draw_crops_and_flips(len(split_view.whole_split), augment, generator).to(split_view.ids.device)
     return replace(
-        split_view, source=lambda whole_split, ids: crop_and_flip(split_view.source(whole_split, ids), parameters[ids])
+        split_view,
+        get_inputs=lambda whole_split, ids: crop_and_flip(split_view.get_inputs(whole_split, ids), parameters[ids]),
     )
 
 

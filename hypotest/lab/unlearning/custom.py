@@ -37,7 +37,7 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
     """
 
     def __init__(self, network: Network, split_view: SplitView) -> None:
-        whole_split, normalize = split_view.root, network.normalize
+        whole_split, normalize = split_view.whole_split, network.normalize
         cpu_images = whole_split.images.cpu() if isinstance(whole_split.images, torch.Tensor) else whole_split.images
         self._whole_split = Split(whole_split.name, cpu_images, whole_split.labels.cpu())
         self._ids = split_view.ids.cpu()
@@ -59,7 +59,9 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
         label = self._whole_split.labels[position].clone().to(device)
         records = self._input_format.records  # Set if the examples are dicts of tensors. `pixels` then holds an id.
         if records:
-            return {key: tensor[0].to(device) for key, tensor in records.collate(pixels, longest=True).items()}, label
+            return {
+                key: tensor[0].to(device) for key, tensor in records.collate(pixels, pad_to_max_length=True).items()
+            }, label
         inputs = pixels[0].long() if self._input_format.as_integers else (pixels[0] - self._mean) / self._std
         return inputs.contiguous().to(device), label
 

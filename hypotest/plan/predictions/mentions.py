@@ -12,13 +12,13 @@ from hypotest.plan.schema import Plan, PlanEntry
 class MentionedNames:
     """The names in a plan's entries, by role.
 
-    `unqualified` holds the terms that are written without a `model.` prefix, such as `same` in `same < bn.wrong`. They
-    are conditions, or models if the source is a table without conditions.
+    `terms_without_model` holds the terms that are written without a `model.` prefix, such as `same` in `same <
+    bn.wrong`. They are conditions, or models if the source is a table without conditions.
     """
 
     models: set[str] = field(default_factory=set)
     conditions: set[str] = field(default_factory=set)
-    unqualified: set[str] = field(default_factory=set)
+    terms_without_model: set[str] = field(default_factory=set)
     measures: set[str] = field(default_factory=set)
 
 
@@ -40,7 +40,7 @@ def find_mentioned_names(entries: Iterable[PlanEntry]) -> MentionedNames:
                 names.models.add(node.model.text)
                 names.conditions.add(node.name.text)
             elif isinstance(node, grammar.TermNode):
-                names.unqualified.add(node.name.text)
+                names.terms_without_model.add(node.name.text)
     return names
 
 
@@ -55,7 +55,13 @@ def make_name_matcher(plan: Plan) -> Callable[[str], bool]:
         for values in plan.table.required_values.values():
             filter_values += values
     # `plan.listed` holds the models whose results are read from files.
-    names = (*plan.listed, *mentioned.models, *mentioned.conditions, *mentioned.unqualified, *filter_values)
+    names = (
+        *plan.table_models,
+        *mentioned.models,
+        *mentioned.conditions,
+        *mentioned.terms_without_model,
+        *filter_values,
+    )
     # A member such as `blend[a, b]` also matches as `blend`, `a` and `b`.
     known_names = set()
     for name in names:

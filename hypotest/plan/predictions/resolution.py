@@ -25,7 +25,7 @@ from hypotest.plan.predictions.seeds import (
 from hypotest.plan.predictions.terms import ExpressionEvaluator
 from hypotest.plan.schema import Hypothesis, Plan, PlanEntry, ShowEntry
 from hypotest.spec.analysis import AnalysisOptions, canonical_comparison
-from hypotest.spec.errors import InputError, SourceExcerpt, errors_under
+from hypotest.spec.errors import InputError, SourceExcerpt, locate_errors_under
 
 MAX_COMPARISONS = 20_000
 MAX_TRIAL_USES = 2_000_000
@@ -71,16 +71,16 @@ def resolve_design(plan: Plan, catalog: Catalog) -> Design:
     size_counter = DesignSizeCounter()
     analysis = plan.analysis
     for name, control in plan.controls.items():
-        with errors_under("controls", name):
+        with locate_errors_under("controls", name):
             entry_phrase = f'control "{name}"'
             controls[name] = _resolve_comparisons(
                 control, "predict", control.margin, analysis, catalog, entry_phrase, size_counter
             )
     for name, hypothesis in plan.hypotheses.items():
-        with errors_under("hypotheses", name):
+        with locate_errors_under("hypotheses", name):
             claims.append(_resolve_hypothesis(name, hypothesis, analysis, catalog, size_counter))
     for name, show in plan.show.items():
-        with errors_under("show", name):
+        with locate_errors_under("show", name):
             shows[name] = tuple(_resolve_show(show, analysis, catalog, f'show entry "{name}"', size_counter))
     check_looks(claims, analysis, catalog)
     return Design(plan, catalog, tuple(claims), controls, shows)
@@ -113,7 +113,7 @@ def _expand_scopes(entry: PlanEntry, catalog: Catalog, entry_phrase: str) -> lis
 
     Each combination is a scope: the model and the measure of the terms that do not name their own.
     """
-    if entry.model and catalog.models_are_terms:
+    if entry.model and catalog.has_no_conditions:
         remedy = (
             'Remove "model:" and name the models in the prediction. If the table does have conditions, name their '
             'column with "condition:" under "table:".'
@@ -149,7 +149,7 @@ def _select_names(
     for index, name in enumerate(requested):
         matches = lookup_name(name, available)
         if not matches:
-            remedy = suggest_known_names(name, noun, available, catalog.owner_phrase)
+            remedy = suggest_known_names(name, noun, available, catalog.plan_or_table_possessive)
             raise InputError(
                 f'{entry_phrase} names "{name}" under "{noun}", but there is no such {noun}.',
                 remedy,
@@ -204,7 +204,7 @@ def _resolve_chain(
                 raise InputError(problem, "Compare a condition with another, or with a number.", code=code, quote=quote)
             base_models: set[str] = set()
             for cell in difference.weights:
-                _model, *bases = catalog.lineage(cell.model)
+                _model, *bases = catalog.model_and_bases(cell.model)
                 base_models.update(bases)
             is_constant_by_construction = difference.cancels_out(catalog)
             dependencies = frozenset().union(*map(catalog.dependency_models, difference.weights))

@@ -147,14 +147,14 @@ class ExpressionEvaluator:
     def _evaluate_term(self, node: TermNode, measure: str | None) -> ValuesByLabel:
         catalog = self._catalog
         if measure is None:
-            remedy = f'Add "measure:" to it. {catalog.owner_phrase} measures are: {format_list(catalog.measures)}.'
+            remedy = f'Add "measure:" to it. {catalog.plan_or_table_possessive} measures are: {format_list(catalog.measures)}.'
             raise self._error(node, "does not say which measure it is about.", remedy, code="measure_not_given")
-        if catalog.models_are_terms:
+        if catalog.has_no_conditions:
             return self._evaluate_model_term(node, measure)
         if node.model:
             models = self._look_up(node.model, "model", catalog.models)
         elif self._model is None:
-            remedy = f'Add "model:" to it, or write MODEL.CONDITION. {catalog.owner_phrase} models are: '
+            remedy = f'Add "model:" to it, or write MODEL.CONDITION. {catalog.plan_or_table_possessive} models are: '
             raise self._error(
                 node,
                 "does not say which model it is about.",
@@ -195,7 +195,7 @@ class ExpressionEvaluator:
         matches = lookup_name(name.text, names)
         if matches:
             return matches
-        remedy = suggest_known_names(name.text, noun, names, self._catalog.owner_phrase)
+        remedy = suggest_known_names(name.text, noun, names, self._catalog.plan_or_table_possessive)
         is_condition_of_any_model = any(
             lookup_name(name.text, self._catalog.conditions(other)) for other in self._catalog.models
         )
@@ -234,7 +234,7 @@ class ExpressionEvaluator:
         """Reject a number such as 0.5 if a condition has that name, because the user may have meant the condition."""
         catalog, text = self._catalog, self._source_text(number)
         conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
-        names = catalog.models if catalog.models_are_terms else conditions
+        names = catalog.models if catalog.has_no_conditions else conditions
         is_unary_sign = text in ("-", "+")  # The parser turns a sign into the factor -1 or 1.
         if not is_unary_sign and text in names:
             remedy = (

@@ -13,7 +13,7 @@ from typing import Any
 
 from hypotest.plan.reading.validation import require_mapping, validate_options
 from hypotest.spec.commands import CommandOptions, find_placeholders
-from hypotest.spec.errors import InputError, errors_under, suggest_choices
+from hypotest.spec.errors import InputError, locate_errors_under, suggest_choices
 
 COMMAND_KEYS = ("command", "options", "code", "inputs", "timeout")
 _SHELL_OPERATOR = re.compile(r"[|&;]{1,2}|[12&]?>{1,2}(&[12])?|<")
@@ -34,10 +34,10 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
     Raises:
         InputError: If the command line is malformed, or does not agree with the options or with `output_path`.
     """
-    with errors_under("command"):
+    with locate_errors_under("command"):
         words = _split_command(entry["command"], entry_phrase)
-    with errors_under("options"):
-        options = require_mapping(entry.get("options"), keys=None, owner=f'"options" of {entry_phrase}')
+    with locate_errors_under("options"):
+        options = require_mapping(entry.get("options"), keys=None, entry_phrase=f'"options" of {entry_phrase}')
     reserved_names = options.keys() & {"seed", "out"}
     if reserved_names:
         name = next(iter(reserved_names))

@@ -8,7 +8,7 @@ from hypotest.plan.names import lookup_single_name
 from hypotest.plan.reading.file import KEY_MARKER
 from hypotest.plan.reading.validation import describe_value, require_mapping, validate_options
 from hypotest.spec.custom_derivation import CustomDerivation
-from hypotest.spec.errors import InputError, errors_under, suggest_choices
+from hypotest.spec.errors import InputError, locate_errors_under, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.models import ModelOptions
 from hypotest.spec.options import Options, option
@@ -77,7 +77,7 @@ def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, ent
     if operation == "epoch":
         snapshot = validate_options(_SnapshotOptions, {"epoch": entry["epoch"]}, entry_phrase)
         return DerivedEntry(base=entry["from"], unlearn=None, seeds=seeds, epoch=snapshot.epoch)
-    with errors_under("unlearn"):
+    with locate_errors_under("unlearn"):
         method = _read_unlearning_method(entry["unlearn"], f'"unlearn" of {entry_phrase}')
     return DerivedEntry(base=entry["from"], unlearn=method, seeds=seeds)
 
@@ -141,7 +141,7 @@ def _find_obstacle_to_snapshot(base: ModelOptions, epoch: int) -> tuple[str, str
 
 
 def _read_unlearning_method(entry: Any, entry_phrase: str) -> UnlearningMethod:
-    name = require_mapping(entry, keys=None, owner=entry_phrase).get("method")
+    name = require_mapping(entry, keys=None, entry_phrase=entry_phrase).get("method")
     if isinstance(name, str) and (name in METHODS_BY_NAME or ".py" in name):
         return validate_options(METHODS_BY_NAME.get(name, CustomMethod), entry, entry_phrase)
     remedy = suggest_choices(name, METHODS_BY_NAME, "The methods are") + " For your own method, write file.py:function."

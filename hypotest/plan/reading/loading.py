@@ -30,7 +30,7 @@ from hypotest.plan.schema import (
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.conditions import Condition
 from hypotest.spec.data import HUB_PREFIX, DataOptions
-from hypotest.spec.errors import InputError, KeyPath, errors_under
+from hypotest.spec.errors import InputError, KeyPath, locate_errors_under
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.models import ARCHITECTURES, ModelOptions
 from hypotest.spec.splits import SplitSelection
@@ -54,15 +54,15 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
     Raises:
         InputError: For the first mistake in the file, with its line number.
     """
-    # `errors_under` with no keys gives every error a key path, so that each one gets this file's name.
-    with file.locate_errors(), errors_under():
-        values = require_mapping(file.values, keys=None, owner="the plan")
+    # `locate_errors_under` with no keys gives every error a key path, so that each one gets this file's name.
+    with file.locate_errors(), locate_errors_under():
+        values = require_mapping(file.values, keys=None, entry_phrase="the plan")
         _check_format(values)
         _reject_draft_placeholders(values, where=())
         require_mapping(values, (*TOP_LEVEL_KEYS, *_BYLINE_KEYS), "the plan")
-        with errors_under("analysis"):
+        with locate_errors_under("analysis"):
             analysis_values = fill_analysis_defaults(
-                require_mapping(values.get("analysis"), keys=None, owner='"analysis"'), format
+                require_mapping(values.get("analysis"), keys=None, entry_phrase='"analysis"'), format
             )
             analysis = validate_options(AnalysisOptions, analysis_values, '"analysis"')
         source_sections = _read_source_sections(values, analysis, file.quoted_numbers)
@@ -89,7 +89,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
 
 def load_byline(file: PlanFile) -> Byline:
     """Return the byline of a plan file that `load_plan` has already accepted."""
-    with file.locate_errors(), errors_under():
+    with file.locate_errors(), locate_errors_under():
         return validate_options(
             Byline, {key: file.values[key] for key in _BYLINE_KEYS if file.values.get(key)}, "the plan"
         )
@@ -114,11 +114,11 @@ def _read_network_sections(values: dict[str, Any]) -> dict[str, Any]:
 
 def _read_conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Condition]:
     """Read the `conditions` section, first the single steps and then the lists, and keep the plan's order."""
-    with errors_under("conditions"):
-        entries = require_mapping(values.get("conditions"), keys=None, owner='"conditions"')
+    with locate_errors_under("conditions"):
+        entries = require_mapping(values.get("conditions"), keys=None, entry_phrase='"conditions"')
     lists = {name: entry for name, entry in entries.items() if isinstance(entry, list)}
     for name in lists:
-        with errors_under("conditions", name):
+        with locate_errors_under("conditions", name):
             check_entry_name(name, "conditions")
     single_entries = {name: entry for name, entry in entries.items() if name not in lists}
     single_conditions = read_section({"conditions": single_entries}, "conditions", models, read_condition)
@@ -320,9 +320,9 @@ def _fill_default_model_and_measure(plan: Plan) -> Plan:
 
     # `plan.columns` is the `measures` section of a plan that reads its results from files.
     if plan.table:  # The table has not been read yet, so it may hold further models and measures.
-        candidates = {"measure": set(plan.columns) | mentioned_measures} if plan.columns else {}
+        candidates = {"measure": set(plan.table_measures) | mentioned_measures} if plan.table_measures else {}
     elif plan.commands:
-        candidates = {"measure": (set(plan.columns) | mentioned_measures) or {"accuracy"}}
+        candidates = {"measure": (set(plan.table_measures) | mentioned_measures) or {"accuracy"}}
     else:
         candidates = {"model": set(plan.models), "measure": (set(plan.measures) | mentioned_measures) or {"accuracy"}}
     defaults = {key: tuple(names) for key, names in candidates.items() if len(names) == 1}

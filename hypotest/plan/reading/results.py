@@ -15,7 +15,7 @@ from hypotest.plan.reading.sections import read_data_and_seeds, read_section
 from hypotest.plan.reading.validation import require_mapping, validate_options
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.commands import CommandOptions
-from hypotest.spec.errors import InputError, KeyPath, errors_under
+from hypotest.spec.errors import InputError, KeyPath, locate_errors_under
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.tables import ExcludedValues, ListedModel, TableMeasure, TableOptions
 
@@ -66,13 +66,13 @@ def read_table_sections(
     sections = _read_shared_sections(
         values, read_section(values, "models", models=(), build=_read_listed_model, keys=("seeds",))
     )
-    with errors_under("table"):
+    with locate_errors_under("table"):
         # `quoted_numbers` holds the key paths of numbers in quotes. Make them relative to the table's entry.
         quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
         table = read_table(values["table"], quoted_in_table, '"table"')
         check_table_options(table, sections["columns"], analysis)
     # If the plan gives only the number of its seeds, the table may number them from either 0 or 1.
-    return sections | {"table": dataclasses.replace(table, seeds_are_counted=_gives_seeds_as_count(values))}
+    return sections | {"table": dataclasses.replace(table, seeds_given_as_count=_gives_seeds_as_count(values))}
 
 
 def _gives_seeds_as_count(values: dict[str, Any]) -> bool:
@@ -99,7 +99,7 @@ def read_command_sections(
                 )
                 raise InputError(f'{entry_phrase} lacks "{key}".', remedy, code="missing_key", where=())
         require_mapping(entry, (*commands.COMMAND_KEYS, "results", "seeds"), entry_phrase)
-        with errors_under("results"):
+        with locate_errors_under("results"):
             results = read_table(entry["results"], quoted_in_results, f'"results" of {entry_phrase}')
             for role in ("model", "seed"):
                 if getattr(results, role):
@@ -130,10 +130,10 @@ def read_command_sections(
     _reject_network_sections(values, "results")
     sections = _read_shared_sections(values, listed_models)
     for name, results in results_by_model.items():
-        with errors_under("models", strip_sweep_label(name), "results"):
+        with locate_errors_under("models", strip_sweep_label(name), "results"):
             check_table_options(results, sections["columns"], analysis)
     for name, measure in sections["columns"].items():
-        if "model" in measure.captured_roles or "seed" in measure.captured_roles:
+        if "model" in measure.roles_in_headers or "seed" in measure.roles_in_headers:
             remedy = 'Remove that placeholder from "column".'
             raise InputError(
                 '"column" cannot contain {model} or {seed}, because hypotest already knows the model and seed of each '
@@ -168,9 +168,11 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], entry_phrase: st
         raise InputError(
             "a table needs a single path, but a list is given.", remedy, code="several_table_paths", where=()
         )
-    options = dict(require_mapping({"path": entry} if isinstance(entry, str) else entry, keys=None, owner=entry_phrase))
-    with errors_under("where"):
-        filters = require_mapping(options.get("where"), keys=None, owner='"where"')
+    options = dict(
+        require_mapping({"path": entry} if isinstance(entry, str) else entry, keys=None, entry_phrase=entry_phrase)
+    )
+    with locate_errors_under("where"):
+        filters = require_mapping(options.get("where"), keys=None, entry_phrase='"where"')
         options["where"] = {column: _read_row_filter(column, value) for column, value in filters.items()}
     if isinstance(options.get("best"), str):
         remedy = f"Write best: {{min: {options['best']}}} or best: {{max: {options['best']}}}."
@@ -200,7 +202,7 @@ def _read_row_filter(column: str, entry: Any) -> list[Any] | ExcludedValues:
 
     if not isinstance(entry, dict):
         return as_list(entry)
-    with errors_under(column):
+    with locate_errors_under(column):
         entry_phrase = f'"{column}" under "where"'
         return validate_options(ExcludedValues, {key: as_list(value) for key, value in entry.items()}, entry_phrase)
 
@@ -217,7 +219,7 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
         remedy = 'Remove "unit". To test over items or tasks, name their column with "example".'
         raise InputError(problem, remedy, code="unit_needs_networks").at("analysis", "unit")
     # For each role that is taken from the headers, the name of a measure whose `column` captures it.
-    header_roles = {role: name for name, measure in measures.items() for role in measure.captured_roles}
+    header_roles = {role: name for name, measure in measures.items() for role in measure.roles_in_headers}
     if header_roles:
         for role in (*header_roles, "measure", "value"):
             if getattr(table, role):
@@ -232,7 +234,7 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
         if role in ("example", "cluster"):
             continue
         for name, measure in measures.items():
-            if role not in measure.captured_roles:
+            if role not in measure.roles_in_headers:
                 problem = (
                     f'measure "{header_roles[role]}" reads the {role} from the column headers, but measure "{name}" '
                     "does not."

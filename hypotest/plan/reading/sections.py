@@ -17,7 +17,7 @@ from hypotest.plan.reading.validation import describe_value, require_mapping, va
 from hypotest.plan.schema import ENTRY_NOUNS
 from hypotest.plan.timestamp_seeds import PLACEHOLDER_FIRST_SEED
 from hypotest.spec.data import DataOptions
-from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.errors import InputError, locate_errors_under
 
 T = TypeVar("T")
 
@@ -51,15 +51,15 @@ def read_section(
         InputError: If a name, a sweep or an entry is invalid, or if there are too many entries.
     """
     entries = {}
-    with errors_under(section):
-        for name, entry in require_mapping(values.get(section), keys=None, owner=f'"{section}"').items():
-            with errors_under(name):
+    with locate_errors_under(section):
+        for name, entry in require_mapping(values.get(section), keys=None, entry_phrase=f'"{section}"').items():
+            with locate_errors_under(name):
                 check_entry_name(name, section)
                 allowed_keys = (*keys, "sweep") if keys else keys
                 entry = require_mapping(entry, allowed_keys, f'{ENTRY_NOUNS[section]} "{name}"')
                 if keys:
-                    with errors_under("sweep"):
-                        require_mapping(entry.get("sweep"), keys=None, owner='"sweep"')
+                    with locate_errors_under("sweep"):
+                        require_mapping(entry.get("sweep"), keys=None, entry_phrase='"sweep"')
                 for full_name, options in expand_sweep(name, entry, models).items():
                     options = {key: value for key, value in options.items() if keys is None or key in keys}
                     entries[full_name] = build(options, f'{ENTRY_NOUNS[section]} "{full_name}"')
@@ -93,13 +93,13 @@ def read_data_and_seeds(values: dict[str, Any], owner: str) -> dict[str, Any]:
     """Read `data` and `seeds`, where present, from the top level of the plan or from a model that overrides them."""
     options: dict[str, Any] = {}
     if "data" in values:
-        with errors_under("data"):
+        with locate_errors_under("data"):
             data = values["data"]
             options["data"] = validate_options(
                 DataOptions, {"name": data} if isinstance(data, str) else data, f'"data" of {owner}'
             )
     if "seeds" in values:
-        with errors_under("seeds"):
+        with locate_errors_under("seeds"):
             options["seeds"] = _read_seeds(values["seeds"])
     return options
 
@@ -163,7 +163,7 @@ def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> d
     sweep = entry.get("sweep")
     if not isinstance(sweep, dict):
         return {name: entry}
-    with errors_under("sweep"):
+    with locate_errors_under("sweep"):
         axes = {key: _values_by_label(key, values, models) for key, values in sweep.items()}
         size = math.prod(len(axis) for axis in axes.values())
         if not axes or size > MAX_SWEEP_MEMBERS:
@@ -177,7 +177,7 @@ def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> d
         for labels in itertools.product(*axes.values()):
             values = {key: value for key, value in entry.items() if key != "sweep"}
             for (key, axis), label in zip(axes.items(), labels, strict=True):
-                with errors_under(key):
+                with locate_errors_under(key):
                     values = _set_nested(values, key.split(".", maxsplit=MAX_PLAN_DEPTH), axis[label])
             entries[member_name(name, ", ".join(labels))] = values
         if len(entries) < size:

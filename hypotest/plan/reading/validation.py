@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from hypotest.plan.reading.file import KEY_MARKER
 from hypotest.plan.schema import get_type_adapter
 from hypotest.spec.data import DataOptions
-from hypotest.spec.errors import InputError, errors_under, suggest_choices
+from hypotest.spec.errors import InputError, locate_errors_under, suggest_choices
 from hypotest.spec.options import to_yaml_key, writable_fields
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def validate_options(kind: type[T], values: Any, entry_phrase: str) -> T:
         if hint is DataOptions and isinstance(value, str):
             value = {"name": value}
         if dataclasses.is_dataclass(hint) and value is not None and not dataclasses.is_dataclass(value):
-            with errors_under(key):
+            with locate_errors_under(key):
                 value = validate_options(typing.cast(type, hint), value, f'"{key}" of {entry_phrase}')
         elif typing.get_origin(hint) is tuple and isinstance(value, str | int | float):
             value = [value]
@@ -56,11 +56,11 @@ def validate_options(kind: type[T], values: Any, entry_phrase: str) -> T:
         raise _to_input_error(detail, fields[invalid_key].metadata, entry_phrase) from None
 
 
-def require_mapping(values: Any, keys: Collection[str] | None, owner: str) -> dict[str, Any]:
+def require_mapping(values: Any, keys: Collection[str] | None, entry_phrase: str) -> dict[str, Any]:
     """Return `values` after checking that it is a mapping whose keys are all in `keys`.
 
-    If `keys` is None, any key is allowed. A `values` of None counts as an empty mapping. `owner` is how messages refer
-    to the entry, such as `model "bn"`.
+    If `keys` is None, any key is allowed. A `values` of None counts as an empty mapping. `entry_phrase` is how messages
+    refer to the entry, such as `model "bn"`.
     """
     if values is None:
         return {}
@@ -71,7 +71,7 @@ def require_mapping(values: Any, keys: Collection[str] | None, owner: str) -> di
             f"{{...}}.{keys_hint}"
         )
         raise InputError(
-            f"{owner} must be a mapping, not {describe_value(values)}.", remedy, code="not_a_mapping", where=()
+            f"{entry_phrase} must be a mapping, not {describe_value(values)}.", remedy, code="not_a_mapping", where=()
         )
     for key, value in values.items():
         if keys is None or key in keys:
@@ -86,7 +86,9 @@ def require_mapping(values: Any, keys: Collection[str] | None, owner: str) -> di
                 "Inside {...}, a comma ends a value. Put text in quotes and lists in [...], and write decimals with a "
                 "point."
             )
-        raise InputError(f'{owner} has the unknown key "{key}".', remedy, code="unknown_key", where=(key, KEY_MARKER))
+        raise InputError(
+            f'{entry_phrase} has the unknown key "{key}".', remedy, code="unknown_key", where=(key, KEY_MARKER)
+        )
     return values
 
 

@@ -20,7 +20,7 @@ from hypotest.spec.formatting import InlineText, format_count, format_list, form
 def describe_date_evidence(context: ReportContext) -> InlineText:
     """Return the text of the first page's "Evidence of date" row."""
     unrecorded_remark = " Its folder held results of an earlier run, which this lock does not record."
-    follows_unrecorded_run = context.first_run.follows_another
+    follows_unrecorded_run = context.first_run.follows_unrecorded_run
     return [*_describe_strongest_evidence(context), unrecorded_remark if follows_unrecorded_run else ""]
 
 

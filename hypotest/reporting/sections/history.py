@@ -57,7 +57,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         if isinstance(entry, FailureEntry):
             return "The author’s code failed by itself, and gave no result."
         if isinstance(entry, MisnamingEntry):
-            return f"The plan names the {entry.subject} {entry.named}, but the runs wrote only {entry.written}."
+            return f"The plan names the {entry.subject} {entry.name_in_plan}, but the runs wrote only {entry.name_in_results}."
         if isinstance(entry, VerdictsEntry):
             counts = Counter(verdict.verdict for verdict in entry.verdicts)
             summary = format_list(f"{count:,} {verdict}" for verdict, count in counts.items())
@@ -99,7 +99,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         changes = diff_versions(before, after)
         yield _build_diff(changes) if changes else paragraph("Only files had changed that no run had read by then.")
         keep_runs_outcome = after.kept_runs  # It is set if the amendment was made with --keep-runs.
-        if keep_runs_outcome and keep_runs_outcome.kept:
+        if keep_runs_outcome and keep_runs_outcome.n_kept:
             yield paragraph(str(keep_runs_outcome))
     if not current:
         return
@@ -178,21 +178,21 @@ def build_provenance_section(context: ReportContext) -> Iterator[ReportBlock]:
     ]
     if commit := context.first_run.commit:
         rows.append(("Git commit", code_span(commit)))
-    models_by_data = group_by(manifest.models, lambda name: manifest.models[name].data)
+    models_by_data = group_by(manifest.models, lambda name: manifest.models[name].data_digest)
     for names in models_by_data:
         model_names = format_list(dict.fromkeys(map(strip_sweep_label, names)), 4)
-        rows.append(("Data", [code_span(manifest.models[names[0]].data[:12]), f" for {model_names}"]))
+        rows.append(("Data", [code_span(manifest.models[names[0]].data_digest[:12]), f" for {model_names}"]))
     for name, record in manifest.models.items():
         model = context.design.plan.models[name]
         # `record.revision` is the revision of the model's Hugging Face repository.
         origin: InlineText = [
             code_span(model.architecture),
-            [" at revision ", code_span(record.revision)] if record.revision else "",
+            [" at revision ", code_span(record.hub_commit)] if record.hub_commit else "",
         ]
         if not (model.is_trained_by_plan or model.from_):
-            digests = dict.fromkeys(digest[:12] for digest in record.weights.values())
+            digests = dict.fromkeys(digest[:12] for digest in record.weight_digests.values())
             rows.append((code_span(name), [origin, "; weights ", code_span(format_list(digests))]))
-        elif record.revision and not model.from_:
+        elif record.hub_commit and not model.from_:
             rows.append((code_span(name), origin))
     if any(context.design.plan.models[name].is_trained_by_plan for name in manifest.models):
         rows.append(("Weights", ["The attached ", code_span("manifest.json"), " has a digest of each network’s."]))

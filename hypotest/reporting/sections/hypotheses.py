@@ -74,7 +74,7 @@ def build_hypotheses_section(context: ReportContext) -> Iterator[ReportBlock]:
         else:
             yield from _build_single_section(members[0], analysis, example_differences)
         # The first page already has the notes on conditions that depend on an example's true label.
-        label_notes = {text for member in members for text in catalog.label_notes(member.claim.cells)}
+        label_notes = {text for member in members for text in catalog.true_label_notes(member.claim.cells)}
         remaining_notes = notes.collect_notes((member.result for member in members), analysis, label_notes)
         yield from notes.build_full_notes(remaining_notes, with_names=is_sweep)
 

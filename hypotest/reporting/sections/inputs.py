@@ -31,8 +31,8 @@ def build_inputs_section(lock: Lock, version: PlanVersion) -> Iterator[ReportBlo
     if not inputs:
         return
     # Each revision belongs to a model's command or to a Python file, whose `full_revision` includes its hash.
-    owners = {revision: strip_sweep_label(model) for model, revision in version.revisions.items()}
-    owners |= {file.full_revision: file.path for file in version.code}
+    owners = {revision: strip_sweep_label(model) for model, revision in version.command_revisions.items()}
+    owners |= {file.full_revision: file.path for file in version.code_files}
     keys = {revision: lock.inputs_of([revision]).keys() for revision in owners}
     rows: list[list[InlineText]] = []
     for item in inputs[:MAX_INPUT_ROWS]:
@@ -96,7 +96,7 @@ def _get_displayed_inputs(lock: Lock, version: PlanVersion) -> list[LockedInput]
     inputs = lock.inputs_of(version.all_revisions).values()
     displayed = (item for item in inputs if item.kind != "package" and item.digest not in (UNSET, MISSING))
     # Single files come last: first data, then source code.
-    return sorted(displayed, key=lambda item: (item.kind not in _KIND_LABELS, item.key.is_source, item.name))
+    return sorted(displayed, key=lambda item: (item.kind not in _KIND_LABELS, item.key.is_source_code, item.name))
 
 
 def build_commands_section(version: PlanVersion) -> Iterator[ReportBlock]:

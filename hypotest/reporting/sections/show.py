@@ -225,7 +225,7 @@ def _build_class_figures(terms: Sequence[TermDisplay], manifest: Manifest) -> It
             points = [ChartPoint(x, item.mean, item.ci) for x, item in enumerate(series.result.classes)]
             lines.append(ChartLine(series.name, points))
         first = group[0].result
-        class_names = manifest.models[first.model].names if first.model in manifest.models else ()
+        class_names = manifest.models[first.model].class_names if first.model in manifest.models else ()
         classes = [
             f"{item.label} {class_names[item.label]}" if class_names else str(item.label) for item in first.classes
         ]

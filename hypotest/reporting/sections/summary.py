@@ -70,7 +70,7 @@ def build_first_page(context: ReportContext) -> list[ReportBlock]:
     design = context.design
     analysis = verdicts.analysis
     # The notes on conditions that depend on an example's true label get their own boxes, under `remarks`.
-    label_notes = {text for claim in design.hypotheses for text in design.catalog.label_notes(claim.cells)}
+    label_notes = {text for claim in design.hypotheses for text in design.catalog.true_label_notes(claim.cells)}
     note_groups = notes.group_by_code(notes.collect_notes(verdicts, analysis, label_notes))
     caveats = _collect_caveats(context, note_groups)
 
@@ -87,7 +87,7 @@ def build_first_page(context: ReportContext) -> list[ReportBlock]:
     note_boxes = [notes.build_brief_note(group, number) for number, group in enumerate(note_groups, 1)]
     combined_notes = [warning_box(multiline(*(box["body"] for box in note_boxes)))] if note_boxes else []
     remarks = [
-        *map(warning_box, design.catalog.label_notes(cell for claim in design.hypotheses for cell in claim.cells)),
+        *map(warning_box, design.catalog.true_label_notes(cell for claim in design.hypotheses for cell in claim.cells)),
         *(block for name in verdicts.show for block in describe_shares(name, context, MAX_SHARES)),
     ]
     footer = [*remarks, definition_list(_build_footer_rows(context, describe_decision_rule(analysis)))]

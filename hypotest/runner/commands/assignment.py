@@ -18,7 +18,7 @@ from hypotest.registration.user_code import hash_file
 from hypotest.runner import supervisor
 from hypotest.runner.commands.attempts import INTERRUPTED, NO_RESULT, CommandAttempt, RunRecipe, RunStore
 from hypotest.runner.commands.environment import assign_gpu, expand_argument
-from hypotest.runner.executors.assignment import Assignment, Task
+from hypotest.runner.executors.assignment import Assignment, Job
 from hypotest.runner.inputs.events import file_signature, read_event_log
 from hypotest.runner.inputs.journal import InputRecord
 from hypotest.runner.inputs.record_builder import (
@@ -55,7 +55,7 @@ class CommandAssignment(Assignment):
 
     job_noun = "run"
     can_resume = False
-    recipes: dict[Task, RunRecipe]
+    recipes: dict[Job, RunRecipe]
     version_hash: str
     """The hash of the plan's version."""
     setup: RecorderSetup
@@ -69,7 +69,7 @@ class CommandAssignment(Assignment):
     def identity(self) -> object:
         return self.store, self.version_hash, [recipe.key for recipe in self.recipes.values()]
 
-    def run_tasks(self, worker_number: int, jobs: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
+    def run_jobs(self, worker_number: int, jobs: Iterable[Job], progress: ProgressReporter) -> Iterator[Job]:
         recorder = RunRecorder(self.setup)
         store = RunStore(self.store)
         variables = recorder.state.environment | {name: value for name, value in self.thread_variables.items() if value}
@@ -132,7 +132,7 @@ def _run_attempt(
         recorder.state.refresh()
         observed = analyze_events(read_event_log(event_log), context, recorder.state)
         observed.record_outputs(history_entry, output_history)
-        changed_inputs = recorder.find_conflicts(observed.record)
+        changed_inputs = recorder.find_inputs_differing_between_runs(observed.record)
         if observed.stale_files or changed_inputs:
             attempt.save_failure("read an outdated file" if observed.stale_files else "ran while its inputs changed")
         else:
@@ -148,7 +148,7 @@ def _run_supervised(
     recipe: RunRecipe, attempt: CommandAttempt, variables: dict[str, str], event_log: Path, write_log: Path
 ) -> str:
     """Run the command under the supervisor script. Return how it failed, or an empty string after a success."""
-    arguments = [expand_argument(word) for word in recipe.command.build_argv(recipe.seed, str(attempt.out))]
+    arguments = [expand_argument(word) for word in recipe.command.build_argv(recipe.seed, str(attempt.output_folder))]
     uses_untraceable_launcher = not UNTRACEABLE_LAUNCHERS.isdisjoint(map(os.path.basename, arguments))
     may_trace = os.environ.get(TRACE_VARIABLE) != "0" and not uses_untraceable_launcher
     settings = supervisor.SupervisorSettings(
@@ -198,11 +198,11 @@ def _save_results(
         if recipe.external_output:  # Copy the files that this run has created or changed into its own folder.
             for path in recipe.external_output.find_paths():
                 if file_signature(str(path)) != signatures_before.get(path):
-                    destination = attempt.out / path.relative_to(recipe.external_output.root)
+                    destination = attempt.output_folder / path.relative_to(recipe.external_output.base_folder)
                     destination.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(path, destination)
         results = attempt.result_files(recipe)
-        digests = {path.relative_to(attempt.out).as_posix(): str(hash_file(path)) for path in results}
+        digests = {path.relative_to(attempt.output_folder).as_posix(): str(hash_file(path)) for path in results}
         failure = "" if digests else NO_RESULT
     wrote_nothing = failure == NO_RESULT and not observed.written_files and not attempt.output_files()
     # Someone who stops a run may have seen its output first. Only a run that failed by itself has shown nothing.
@@ -211,6 +211,10 @@ def _save_results(
         attempt.record.version, recipe.revision, observed.record, may_have_shown_results=may_have_shown_results
     )
     record = dataclasses.replace(
-        attempt.record, failure=failure, digests=digests, inputs=journal_id, has_results=may_have_shown_results
+        attempt.record,
+        failure=failure,
+        result_digests=digests,
+        journal_entry_id=journal_id,
+        may_have_shown_results=may_have_shown_results,
     )
     CommandAttempt(attempt.folder, record).save()

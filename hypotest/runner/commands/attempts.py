@@ -24,6 +24,7 @@ from hypotest.runner.store import Store, compute_store_key
 from hypotest.runner.supervisor import INTERRUPTED as INTERRUPTED
 from hypotest.spec.commands import CommandOptions, fill_placeholders
 from hypotest.spec.errors import RunError
+from hypotest.spec.options import stored_as
 
 NO_RESULT = "wrote no result"
 """The failure of a command that exited with status 0, but did not write the expected file."""
@@ -39,21 +40,21 @@ class RunRecipe:
     Attributes:
         command: The command.
         seed: The seed.
-        output: The path or pattern of the result that the command should write.
+        output_path: The path or pattern of the result that the command should write.
         folder: The plan's folder, in which the command runs.
         revision: The name of one state of the command's inputs.
         declared: The inputs that the plan declares for this run.
-        legacy: The older form of the recipe, if the revision was locked before format 3. The store key is then computed
-            from it, so that the runs which an older release stored are still found.
+        legacy_recipe: The older form of the recipe, if the revision was locked before format 3. The store key is then
+            computed from it, so that the runs which an older release stored are still found.
     """
 
     command: CommandOptions
     seed: int
-    output: str
+    output_path: str
     folder: Path
     revision: str
     declared: DeclaredInputs
-    legacy: LegacyRecipe | None = None
+    legacy_recipe: LegacyRecipe | None = None
 
     @cached_property
     def key(self) -> str:
@@ -61,8 +62,8 @@ class RunRecipe:
 
         The key does not depend on the inputs. Each attempt's record says which inputs that attempt had.
         """
-        external_path = self.output if self.external_output else None
-        legacy = self.legacy
+        external_path = self.output_path if self.external_output else None
+        legacy = self.legacy_recipe
         if legacy:
             return compute_store_key("runs", legacy.command, legacy.options, self.seed, legacy.contents, external_path)
         return compute_store_key("runs", hash_command(self.command), self.seed, external_path)
@@ -70,19 +71,21 @@ class RunRecipe:
     @cached_property
     def external_output(self) -> PathPattern | None:
         """Where the command writes its result, if that is not under {out}. Such files are copied to {out} later."""
-        return None if self.output.startswith("{out}") else PathPattern.parse(self._filled_output_path, self.folder)
+        return (
+            None if self.output_path.startswith("{out}") else PathPattern.parse(self._filled_output_path, self.folder)
+        )
 
     def output_pattern(self, output_folder: Path) -> PathPattern:
         """Return the pattern that matches the results in an attempt's output folder."""
         if self.external_output:
             # The results have been copied to the output folder, so the same pattern is matched there.
-            return PathPattern(root=output_folder, tail=self.external_output.tail)
+            return PathPattern(base_folder=output_folder, relative_pattern=self.external_output.relative_pattern)
         return PathPattern.parse(self._filled_output_path[1:], output_folder)  # Skip the slash that follows {out}.
 
     @property
     def _filled_output_path(self) -> str:
-        """`output` with its placeholders filled in, and with an empty string for {out}."""
-        return fill_placeholders(self.output, self.command.placeholder_values(self.seed, out=""))
+        """`output_path` with its placeholders filled in, and with an empty string for {out}."""
+        return fill_placeholders(self.output_path, self.command.placeholder_values(self.seed, out=""))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,13 +102,13 @@ class AttemptRecord:
     """The hash of the plan version under which the attempt ran."""
     failure: str = INTERRUPTED
     """How the attempt failed. It is empty after a success."""
-    digests: dict[str, str] = field(default_factory=dict)
+    result_digests: dict[str, str] = field(default_factory=dict, metadata=stored_as("digests"))
     """The hashes of the result files, by their paths relative to {out}."""
     revision: str = ""
     """The revision of the command's inputs under which the attempt ran."""
-    inputs: str = ""
+    journal_entry_id: str = field(default="", metadata=stored_as("inputs"))
     """The identifier of the attempt's entry in the journal of inputs. It is empty before format 3."""
-    has_results: bool = True
+    may_have_shown_results: bool = field(default=True, metadata=stored_as("has_results"))
     """Whether the author may have seen a result. That is assumed unless the command failed by itself."""
 
 
@@ -117,7 +120,7 @@ class CommandAttempt:
     record: AttemptRecord
 
     @property
-    def out(self) -> Path:
+    def output_folder(self) -> Path:
         return self.folder / "out"
 
     @property
@@ -126,11 +129,11 @@ class CommandAttempt:
 
     def result_files(self, recipe: RunRecipe) -> list[Path]:
         """Return the non-empty files that match the recipe's expected output."""
-        return [path for path in recipe.output_pattern(self.out).find_paths() if path.stat().st_size]
+        return [path for path in recipe.output_pattern(self.output_folder).find_paths() if path.stat().st_size]
 
     def output_files(self) -> list[Path]:
         """Return every non-empty file in the attempt's output folder."""
-        return sorted(path for path in self.out.rglob("*") if path.is_file() and path.stat().st_size)
+        return sorted(path for path in self.output_folder.rglob("*") if path.is_file() and path.stat().st_size)
 
     @property
     def exited_normally(self) -> bool:
@@ -176,11 +179,11 @@ class RunStore(Store):
         for attempt in self.attempts(recipe):
             if not attempt.exited_normally:
                 continue
-            journal_id = attempt.record.inputs
+            journal_id = attempt.record.journal_entry_id
             if journal_id and not recorder.is_valid_for_revision(journal_id, recipe.revision):
                 continue
-            digests = attempt.record.digests.items()
-            is_unmodified = all(hash_file(attempt.out / name) == digest for name, digest in digests)
+            digests = attempt.record.result_digests.items()
+            is_unmodified = all(hash_file(attempt.output_folder / name) == digest for name, digest in digests)
             if is_unmodified and attempt.result_files(recipe):
                 return attempt
         return None
@@ -192,10 +195,10 @@ class RunStore(Store):
         record = AttemptRecord(name=uuid.uuid4().hex[:12], version=version_hash, revision=recipe.revision)
         attempt = CommandAttempt(next(folder for folder in folders if not folder.exists()), record)
         try:
-            attempt.out.mkdir(parents=True)
+            attempt.output_folder.mkdir(parents=True)
         except OSError as error:
             raise RunError(
-                f"The folder {attempt.out} could not be created: {error.strerror}. "
+                f"The folder {attempt.output_folder} could not be created: {error.strerror}. "
                 "Check the permissions and the free space on that disk.",
                 code="write_failed",
             ) from error

@@ -21,7 +21,7 @@ from hypotest.runner.commands.assignment import CommandAssignment
 from hypotest.runner.commands.attempts import INTERRUPTED, CommandAttempt, RunRecipe, RunStore
 from hypotest.runner.commands.environment import assign_gpu
 from hypotest.runner.executors import slurm
-from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.assignment import Job
 from hypotest.runner.executors.local import run_locally
 from hypotest.runner.inputs.journal import InputRecord
 from hypotest.runner.inputs.record_builder import stale_files_error
@@ -51,26 +51,28 @@ class CommandRunner:
         self._recorder = tracker.recorder
         self._store = RunStore(tracker.recorder.setup.store)
         self.recipes = {
-            Task(model, seed): RunRecipe(
+            Job(model, seed): RunRecipe(
                 command=command,
                 seed=seed,
-                output=output,
+                output_path=output,
                 folder=Path(tracker.project.plan_folder),
-                revision=version.revisions[model],
+                revision=version.command_revisions[model],
                 declared=tracker.declared_inputs(model, seed),
-                legacy=workspace.lock.migration.recipes.get(version.revisions[model]),  # Only before format 3.
+                legacy_recipe=workspace.lock.migration.recipes.get(
+                    version.command_revisions[model]
+                ),  # Only before format 3.
             )
             for model, (command, output, seeds) in version.plan.all_commands.items()
             for seed in seeds
         }
-        self.started: set[Task] = set()
+        self.started_jobs: set[Job] = set()
         """The runs that this process has started, or waited for."""
         self._finished_by_key: dict[str, CommandAttempt] = {}
         self._failures_shown: set[str] = set()
         if workspace.execution and self.recipes:
             self._validate_execution(workspace.execution)
 
-    def find_finished(self, job: Task) -> CommandAttempt | None:
+    def find_finished(self, job: Job) -> CommandAttempt | None:
         """Return the successful attempt of a run, or None if the run is not finished."""
         recipe = self.recipes[job]
         if recipe.key not in self._finished_by_key:
@@ -79,25 +81,27 @@ class CommandRunner:
                 self._finished_by_key[recipe.key] = attempt
         return self._finished_by_key.get(recipe.key)
 
-    def last_attempt(self, job: Task) -> CommandAttempt | None:
+    def last_attempt(self, job: Job) -> CommandAttempt | None:
         """Return the successful attempt of a run, or else its latest attempt, or None if it never started."""
         return self.find_finished(job) or next(reversed(list(self._store.attempts(self.recipes[job]))), None)
 
-    def inputs_of(self, job: Task, *, original: bool = False) -> InputRecord:
+    def inputs_of(self, job: Job, *, original: bool = False) -> InputRecord:
         """Return a finished run's inputs as amendments updated them or, if `original`, as they were when it ran."""
         attempt = self.find_finished(job)
-        legacy = self.recipes[job].legacy  # Locks before format 3 hold the inputs themselves, and have no journal.
-        if attempt and attempt.record.inputs:
-            return self._recorder.get_record(attempt.record.inputs, original=original)
+        legacy = self.recipes[
+            job
+        ].legacy_recipe  # Locks before format 3 hold the inputs themselves, and have no journal.
+        if attempt and attempt.record.journal_entry_id:
+            return self._recorder.get_record(attempt.record.journal_entry_id, original=original)
         return legacy.inputs if attempt and legacy else {}
 
-    def run(self, jobs: Iterable[Task], version_hash: str, check_first: Callable[[Task], None] | None = None) -> None:
+    def run(self, jobs: Iterable[Job], version_hash: str, check_first_run: Callable[[Job], None] | None = None) -> None:
         """Make one attempt at each unfinished run. A failed run is retried only when hypotest is invoked again.
 
         Args:
             jobs: The runs that are needed.
             version_hash: The hash of the plan's version.
-            check_first: Called with the first run of each model that exits normally, so that a mistake in the plan
+            check_first_run: Called with the first run of each model that exits normally, so that a mistake in the plan
                 shows early. If it raises, no further run is started.
 
         Raises:
@@ -115,10 +119,10 @@ class CommandRunner:
         # A finished run may come from an earlier revision. Add it to this one, so that its inputs keep being checked.
         for job in unique_jobs:
             attempt = self.find_finished(job)
-            if attempt and attempt.record.inputs:
-                self._recorder.carry_over(attempt.record.inputs, version_hash, recipes[job].revision)
+            if attempt and attempt.record.journal_entry_id:
+                self._recorder.carry_over(attempt.record.journal_entry_id, version_hash, recipes[job].revision)
 
-        def is_pending(job: Task) -> bool:
+        def is_pending(job: Job) -> bool:
             """Return whether a run is unfinished, and has not already failed during this invocation."""
             return not self.find_finished(job) and ended_earlier.issuperset(self._ended_attempt_names(job))
 
@@ -129,18 +133,18 @@ class CommandRunner:
         progress = ProgressTracker(self._workspace.listener, len(pending))
         workers = execution.workers or 1
         assignment = self._build_assignment(recipes, version_hash, execution)
-        self.started.update(pending)
+        self.started_jobs.update(pending)
 
-        def on_end(job: Task) -> None:
+        def on_end(job: Job) -> None:
             del pending[job]
             attempt = self.last_attempt(job)
             if attempt and attempt.record.failure:
                 self._warn_of_failure(job, attempt, progress)
-            if check_first and job.model not in models_already_checked and attempt and attempt.exited_normally:
+            if check_first_run and job.model not in models_already_checked and attempt and attempt.exited_normally:
                 models_already_checked.add(job.model)
-                check_first(job)
+                check_first_run(job)
 
-        def list_unfinished() -> Sequence[Task]:
+        def list_unfinished() -> Sequence[Job]:
             """Handle the runs that have ended since the last call, and return the others."""
             for job in [job for job in pending if not is_pending(job)]:
                 on_end(job)
@@ -151,7 +155,7 @@ class CommandRunner:
         elif workers > 1:
             run_locally(assignment, list(pending), workers, progress, on_end)
         else:
-            for job in assignment.run_tasks(worker_number=0, jobs=list(pending), progress=progress):
+            for job in assignment.run_jobs(worker_number=0, jobs=list(pending), progress=progress):
                 on_end(job)
 
     def with_store(self, folder: Path) -> "CommandRunner":
@@ -159,12 +163,12 @@ class CommandRunner:
         other = copy.copy(self)
         other._store = RunStore(folder)
         other._finished_by_key = {}
-        other.started = set()
+        other.started_jobs = set()
         other._recorder = RunRecorder(dataclasses.replace(self._recorder.setup, store=folder), self._recorder.state)
         other._attempts_ended_earlier = set()
         return other
 
-    def reject(self, job: Task, failure: str) -> None:
+    def reject(self, job: Job, failure: str) -> None:
         """Mark a finished run as failed, because its results have turned out to be unusable."""
         attempt = self._finished_by_key.pop(self.recipes[job].key, None)
         if attempt:
@@ -172,7 +176,7 @@ class CommandRunner:
             # It now counts as a failure of this invocation, so it is not retried until the next one.
             self._attempts_ended_earlier.discard(attempt.record.name)
 
-    def explain_missing_value(self, job: Task) -> str:
+    def explain_missing_value(self, job: Job) -> str:
         """Return a sentence that says why a run gave no value, and where its log is.
 
         The log's path omits the study's name, because the report may be anonymous.
@@ -191,17 +195,19 @@ class CommandRunner:
     def all_failed_without_results(self, version: str) -> bool:
         """Return whether commands were started under this version, and all of them failed without any result."""
         attempts = (attempt for recipe in self.recipes.values() for attempt in self._store.attempts(recipe))
-        gave_results = [attempt.record.has_results for attempt in attempts if attempt.record.version == version]
+        gave_results = [
+            attempt.record.may_have_shown_results for attempt in attempts if attempt.record.version == version
+        ]
         return bool(gave_results) and not any(gave_results) and not any(map(self.find_finished, self.recipes))
 
-    def find_foreign_runs(self, lock: Lock) -> set[Task]:
+    def find_runs_from_other_locks(self, lock: Lock) -> set[Job]:
         """Return the runs that have stored results from a plan version which is not in this lock."""
         known_hashes = {entry.hash for entry in lock.entries}
         return {
             job
             for job, recipe in self.recipes.items()
             for attempt in self._store.attempts(recipe)
-            if attempt.record.version not in known_hashes and attempt.record.has_results
+            if attempt.record.version not in known_hashes and attempt.record.may_have_shown_results
         }
 
     def find_unrecorded_attempts(self, lock: Lock, version: str) -> Iterator[entries.AttemptsEntry]:
@@ -217,10 +223,12 @@ class CommandRunner:
                 record = stored.record
                 if recorded_failures.get(record.name) != record.failure:
                     # The key is a hash of the command, which is private, so the lock holds it only in salted form.
-                    digest = recipe.key if recipe.legacy else salt_digest(recipe.key + record.revision, lock.salt)
+                    digest = (
+                        recipe.key if recipe.legacy_recipe else salt_digest(recipe.key + record.revision, lock.salt)
+                    )
                     short_digest = digest[-_RECIPE_DIGEST_LENGTH:]
                     unrecorded[record.name] = entries.RecordedAttempt(
-                        name=record.name, recipe=short_digest, model=model, seed=seed, failure=record.failure
+                        name=record.name, recipe_digest=short_digest, model=model, seed=seed, failure=record.failure
                     )
         if unrecorded:
             yield entries.AttemptsEntry(version=version, attempts=tuple(unrecorded.values()))
@@ -230,7 +238,7 @@ class CommandRunner:
         """The names of the attempts that had already ended when this process was first asked to run commands."""
         return {name for job in self.recipes for name in self._ended_attempt_names(job)}
 
-    def _ended_attempt_names(self, job: Task) -> Iterator[str]:
+    def _ended_attempt_names(self, job: Job) -> Iterator[str]:
         """Return the names of the attempts that ended without being interrupted.
 
         If the job is not finished, these are its failures.
@@ -255,7 +263,7 @@ class CommandRunner:
         if stale:
             raise stale_files_error({project.portable_name(path): cause for path, cause in stale.items()})
 
-    def _warn_of_failure(self, job: Task, attempt: CommandAttempt, progress: ProgressTracker) -> None:
+    def _warn_of_failure(self, job: Job, attempt: CommandAttempt, progress: ProgressTracker) -> None:
         """Warn of a failed run and quote the end of its log, unless a similar failure was shown already."""
         lines = attempt.read_log_tail()
         last_line = "".join(lines[-1:]).replace(str(attempt.folder), "")
@@ -277,7 +285,9 @@ class CommandRunner:
             runs_per_output = Counter(self.recipes[job].external_output for job in external_jobs)
             for job in external_jobs:
                 if runs_per_output[self.recipes[job].external_output] > 1:
-                    problem = f'several runs write to "{self.recipes[job].output}", so they cannot run in parallel.'
+                    problem = (
+                        f'several runs write to "{self.recipes[job].output_path}", so they cannot run in parallel.'
+                    )
                     remedy = (
                         "Have the command write its results under {out}, which is a separate folder for each run. "
                         "Or run them one at a time on this machine, without --workers and --executor slurm."
@@ -287,7 +297,7 @@ class CommandRunner:
                     )
 
     def _build_assignment(
-        self, recipes: dict[Task, RunRecipe], version_hash: str, execution: ExecutionOptions
+        self, recipes: dict[Job, RunRecipe], version_hash: str, execution: ExecutionOptions
     ) -> CommandAssignment:
         default_threads = (
             slurm.DEFAULT_THREADS if execution.slurm else max(1, count_usable_cores() // (execution.workers or 1))

@@ -16,7 +16,7 @@ def describe_retries(lock: Lock) -> Iterator[Note]:
     """
     by_recipe: dict[str, list[RecordedAttempt]] = defaultdict(list)
     for attempt in lock.attempts:
-        by_recipe[attempt.recipe].append(attempt)
+        by_recipe[attempt.recipe_digest].append(attempt)
     # Attempts with the same recipe belong to the same run, so each one except the last was followed by a retry.
     retried = [attempt for attempts in by_recipe.values() for attempt in attempts[:-1]]
     if retried:

@@ -15,7 +15,7 @@ from hypotest.runner.commands.environment import expand_argument, find_program
 from hypotest.runner.inputs.declarations import DeclaredInputs, check_listed_entries, extract_paths
 from hypotest.runner.inputs.project import Project
 from hypotest.spec.commands import CommandOptions, find_placeholders
-from hypotest.spec.errors import InputError, errors_under, suggest_choices
+from hypotest.spec.errors import InputError, locate_errors_under, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.notes import Note
 
@@ -38,10 +38,10 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
     yield from check_listed_entries("inputs", plan.inputs, project)
     for name, (command, _, seeds) in plan.all_commands.items():
         model = strip_sweep_label(name)
-        with errors_under("models", model):
+        with locate_errors_under("models", model):
             yield from check_listed_entries("code", command.code, project)
             yield from check_listed_entries("inputs", command.inputs, project)
-            with errors_under("command"):
+            with locate_errors_under("command"):
                 words = [expand_argument(word) for word in command.build_argv(seeds[0], _OUT_PLACEHOLDER)]
                 scripts = list(_find_scripts(words, command, folder))
         program = words[0]

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 from hypotest.spec.progress import ProgressReporter
 
 
-class Task(NamedTuple):
+class Job(NamedTuple):
     """The unit of work for one worker: a run of a command, or a network and the networks derived from it."""
 
     model: str
@@ -38,5 +38,5 @@ class Assignment(ABC):
         """A value whose `repr` is the same whenever the same work is requested. It names the Slurm array."""
 
     @abstractmethod
-    def run_tasks(self, worker_number: int, jobs: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
+    def run_jobs(self, worker_number: int, jobs: Iterable[Job], progress: ProgressReporter) -> Iterator[Job]:
         """Run the jobs in this process, and yield each job once its results are stored."""

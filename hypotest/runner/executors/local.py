@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 import psutil
 
 from hypotest.runner import supervisor
-from hypotest.runner.executors.assignment import Assignment, Task
+from hypotest.runner.executors.assignment import Assignment, Job
 from hypotest.runner.executors.worker import WorkerMessage
 from hypotest.spec.errors import HypotestError, RunError
 from hypotest.spec.formatting import format_list
@@ -29,10 +29,10 @@ _Inbox = queue.SimpleQueue[tuple["_Worker", WorkerMessage | None]]
 
 def run_locally(
     assignment: Assignment,
-    jobs: Sequence[Task],
+    jobs: Sequence[Job],
     workers: int,
     progress: ProgressTracker,
-    on_end: Callable[[Task], None] = lambda job: None,
+    on_end: Callable[[Job], None] = lambda job: None,
 ) -> None:
     """Run the jobs in worker processes, and wait until they have ended.
 
@@ -52,9 +52,9 @@ def run_locally(
     """
     pending = deque(jobs)
     inbox = _Inbox()
-    worker_deaths: Counter[Task] = Counter()
-    last_exit_by_abandoned_job: dict[Task, str] = {}
-    job_by_busy_worker: dict[_Worker, Task] = {}
+    worker_deaths: Counter[Job] = Counter()
+    last_exit_by_abandoned_job: dict[Job, str] = {}
+    job_by_busy_worker: dict[_Worker, Job] = {}
     errors: list[Exception] = []
     with ExitStack() as stack:
 

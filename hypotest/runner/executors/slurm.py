@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hypotest.runner.executors.assignment import Assignment, Task
+from hypotest.runner.executors.assignment import Assignment, Job
 from hypotest.runner.executors.local import run_locally
 from hypotest.spec.errors import HypotestError, InputError, RunError
 from hypotest.spec.execution import Slurm
@@ -63,7 +63,7 @@ def require_slurm() -> None:
 
 def run_on_slurm(
     assignment: Assignment,
-    list_unfinished: Callable[[], Sequence[Task]],
+    list_unfinished: Callable[[], Sequence[Job]],
     options: Slurm,
     workers: int | None,
     progress: ProgressTracker,
@@ -106,7 +106,7 @@ class _SubmittedArrayTask(NamedTuple):
     """submitit's handle on one array task, and the jobs that it was given."""
 
     handle: Any
-    jobs: Sequence[Task]
+    jobs: Sequence[Job]
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class _ArrayTask:
     """
 
     assignment: Assignment
-    jobs: Sequence[Task]
+    jobs: Sequence[Job]
     workers: int
 
     def __call__(self) -> HypotestError | None:
@@ -146,7 +146,7 @@ class _ArrayTask:
 
 
 def _submit(
-    name: str, assignment: Assignment, jobs: Sequence[Task], options: Slurm, workers: int | None
+    name: str, assignment: Assignment, jobs: Sequence[Job], options: Slurm, workers: int | None
 ) -> list[_SubmittedArrayTask]:
     """Divide the jobs among array tasks, and submit the array."""
     import submitit
@@ -263,7 +263,7 @@ def _count_queued_array_tasks(name: str) -> Counter[str]:
 
 
 def _unfinished_jobs_error(
-    remaining: Sequence[Task], submitted: Sequence[_SubmittedArrayTask], noun: str
+    remaining: Sequence[Job], submitted: Sequence[_SubmittedArrayTask], noun: str
 ) -> HypotestError:
     """Return the error that a failed array task returned, or else an error that quotes the end of a log."""
     failed = [array_task for array_task in submitted if set(array_task.jobs) & set(remaining)]

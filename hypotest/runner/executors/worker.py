@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from hypotest.runner.executors.assignment import Task
+    from hypotest.runner.executors.assignment import Job
 
 _SECONDS_BETWEEN_MESSAGES = 0.2
 _STDIN, _STDOUT, _STDERR = 0, 1, 2
@@ -72,7 +72,7 @@ def main() -> None:
     os.dup2(_STDERR, _STDOUT)
     # Unpickling imports modules, so it is done before the second thread starts.
     assignment, worker_number = _read_request(requests)
-    jobs: queue.SimpleQueue[Task] = queue.SimpleQueue()
+    jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
     threading.Thread(target=_receive_jobs, args=(requests, jobs), daemon=True).start()
     send = functools.partial(_send, replies)
 
@@ -81,7 +81,7 @@ def main() -> None:
     reporter = _ForwardingReporter(send)
     try:
         incoming_jobs = iter(jobs.get, None)  # It never ends, and blocks until the parent sends the next job.
-        for _ in assignment.run_tasks(worker_number, incoming_jobs, reporter):
+        for _ in assignment.run_jobs(worker_number, incoming_jobs, reporter):
             reporter.report(is_job_finished=True)
     except HypotestError as error:
         send(WorkerMessage(error=error))
@@ -91,7 +91,7 @@ def main() -> None:
     _exit_immediately()
 
 
-def _receive_jobs(requests: IO[bytes], jobs: "queue.SimpleQueue[Task]") -> None:
+def _receive_jobs(requests: IO[bytes], jobs: "queue.SimpleQueue[Job]") -> None:
     while True:
         jobs.put(_read_request(requests))
 

@@ -22,7 +22,7 @@ class ChangedInput(NamedTuple):
 
     before: str
     after: str
-    has_results: bool
+    affects_results: bool
     """Whether the input was used by a run whose results the author could have seen."""
 
 
@@ -81,7 +81,7 @@ class ChangeDetector:
     def _known_records(self, revision: str, *, only_with_results: bool = False) -> Iterator[InputRecord]:
         """Yield a revision's inputs according to the lock, then its journal records, then its unfinished runs."""
         locked_inputs = self._lock.inputs_of([revision]).values()
-        yield {item.key: item.digest for item in locked_inputs if item.has_results or not only_with_results}
+        yield {item.key: item.digest for item in locked_inputs if item.affects_results or not only_with_results}
         entries = self.journal_entries(revision)
         if only_with_results:
             entries = [entry for entry in entries if entry.may_have_shown_results]
@@ -115,7 +115,7 @@ def get_listed_inputs(version: PlanVersion, revision: str) -> DeclaredInputs:
     """Return the entries of the plan's `code` and `inputs` that apply to a revision."""
     entries = list(version.plan.inputs)
     commands = version.plan.all_commands
-    for model, model_revision in version.revisions.items():
+    for model, model_revision in version.command_revisions.items():
         if model_revision == revision:
             command, _output_path, _seeds = commands[model]
             entries += [*command.code, *command.inputs]

@@ -13,7 +13,7 @@ from hypotest.registration.credentials import mask_credentials
 from hypotest.runner.commands.environment import VARIABLE_PATTERN, expand_argument
 from hypotest.runner.inputs.project import Project, is_within
 from hypotest.spec.commands import CommandOptions
-from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.notes import Note
 
 _OUT_PLACEHOLDER = "\0"
@@ -106,7 +106,7 @@ def check_listed_entries(key: str, entries: Sequence[str], project: Project) -> 
     be created later.
     """
     for entry in entries:
-        with errors_under(key):
+        with locate_errors_under(key):
             if entry.startswith("!") or next(_expand_entry(entry, project), None):
                 continue
             if key == "code":

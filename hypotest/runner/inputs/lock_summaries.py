@@ -44,10 +44,10 @@ def to_locked_inputs(revisions_by_input: RevisionsByInput, salt: str) -> tuple[L
         LockedInput(
             kind=key.kind,
             name=key.name,
-            origin=key.origin,
+            installed_in=key.installed_in,
             digest=_digest_for_lock(key, digest, salt),
             revisions=tuple(revisions),
-            has_results=affects_results,
+            affects_results=affects_results,
         )
         for (key, digest, affects_results), revisions in sorted(revisions_by_input.items())
     )
@@ -56,7 +56,7 @@ def to_locked_inputs(revisions_by_input: RevisionsByInput, salt: str) -> tuple[L
 def to_input_changes(changed: ChangedInputs, salt: str) -> tuple[InputChange, ...]:
     """Return the changes as the lock stores them. Beyond `MAX_LISTED_CHANGES`, they are grouped by folder."""
     # Source code comes first and data files come last.
-    keys = sorted(changed, key=lambda key: (not key.is_source, key.kind == "file", key))
+    keys = sorted(changed, key=lambda key: (not key.is_source_code, key.kind == "file", key))
     digest_pairs = {key: (changed[key].before, changed[key].after) for key in keys[:MAX_LISTED_CHANGES]}
     grouped_keys = keys[MAX_LISTED_CHANGES:]
     folders_before = _group_by_folder({key: changed[key].before for key in grouped_keys})
@@ -76,7 +76,7 @@ def to_input_changes(changed: ChangedInputs, salt: str) -> tuple[InputChange, ..
 def summarize_record(record: InputRecord) -> InputRecord:
     """Return the part of a record that a lock lists, with a single hash for each folder of many data files."""
     record = {key: digest for key, digest in record.items() if key.kind not in _KINDS_ONLY_IN_JOURNAL}
-    data_files = [key for key in record if key.kind == "file" and not key.is_source]
+    data_files = [key for key in record if key.kind == "file" and not key.is_source_code]
     data_files.sort(key=lambda key: (len(key.name), key))
     files_per_folder = Counter(map(_folder_of, data_files))
     in_small_folders = (key for key in data_files if files_per_folder[_folder_of(key)] <= MAX_LISTED_IN_FOLDER)

@@ -23,6 +23,7 @@ from hypotest.registration.inputs import MISSING, InputKey
 from hypotest.runner.inputs.events import read_event_log
 from hypotest.runner.inputs.journal import InputRecord, RecordFolder
 from hypotest.runner.inputs.project import Project
+from hypotest.spec.options import stored_as
 
 _HASHED_BYTES_AT_EACH_END = 2**20
 
@@ -33,17 +34,17 @@ class WriterRun:
 
     name: str
     """A random identifier."""
-    plan: str
+    plan_name: str = field(metadata=stored_as("plan"))
     """The file name of the run's plan."""
-    command: str
+    command_digest: str = field(metadata=stored_as("command"))
     """The hash of the run's command. It is empty for a user-defined function."""
-    record: str
+    record_id: str = field(metadata=stored_as("record"))
     """The identifier of the run's input record. Until the run ends, the record has only the inputs known so far."""
     time: float
     """When the run started or, once it has finished, when it ended. It is in seconds since the Unix epoch."""
-    marks: dict[str, str] | None = None
+    written_file_digests: dict[str, str] | None = field(default=None, metadata=stored_as("marks"))
     """A hash of each written file as the run left it. It is None if the run is still going, or was killed."""
-    edited: list[str] = field(default_factory=list)
+    edited_in_place: list[str] = field(default_factory=list, metadata=stored_as("edited"))
     """The user's small files that the run read and then rewrote, such as configuration. These are not caches."""
     event_log: str = ""
     """The path of a command's event log. Until the run finishes, this log is the only record of what it has read."""
@@ -52,7 +53,7 @@ class WriterRun:
 
     @property
     def is_finished(self) -> bool:
-        return self.marks is not None
+        return self.written_file_digests is not None
 
 
 class OutputHistory:
@@ -77,7 +78,9 @@ class OutputHistory:
                 if writer is None or not writer.is_finished:
                     writer = WriterRun(**json.loads(file.read_bytes()))
                 self._writers[writer.name] = writer
-                names = self._written_so_far(writer) if writer.marks is None else writer.marks
+                names = (
+                    self._written_so_far(writer) if writer.written_file_digests is None else writer.written_file_digests
+                )
                 for name in names:
                     writers_by_file[name].append(writer)
         self._writers_by_file = {
@@ -91,9 +94,9 @@ class OutputHistory:
         write_gitignore(self._project.history_folder)
         writer = WriterRun(
             name=uuid.uuid4().hex[:16],
-            plan=self._project.plan_name,
-            command=command_digest,
-            record=self.records.put(record),
+            plan_name=self._project.plan_name,
+            command_digest=command_digest,
+            record_id=self.records.put(record),
             time=time.time(),
             event_log=event_log,
             exclusions=exclusions,
@@ -114,7 +117,13 @@ class OutputHistory:
             edited_names = sorted(map(self._project.portable_name, edited_in_place))
             record_id = self.records.put(record)
             self._save(
-                dataclasses.replace(writer, record=record_id, time=time.time(), marks=file_hashes, edited=edited_names)
+                dataclasses.replace(
+                    writer,
+                    record_id=record_id,
+                    time=time.time(),
+                    written_file_digests=file_hashes,
+                    edited_in_place=edited_names,
+                )
             )
         else:
             (self._folder / f"{writer.name}.json").unlink(missing_ok=True)
@@ -146,11 +155,18 @@ class OutputHistory:
         if not latest_writer.is_finished:
             return latest_writer
         name, digest = self._project.portable_name(path), _hash_file_ends(path)
-        return next((writer for writer in writers if writer.marks and writer.marks[name] == digest), None)
+        return next(
+            (
+                writer
+                for writer in writers
+                if writer.written_file_digests and writer.written_file_digests[name] == digest
+            ),
+            None,
+        )
 
     def is_edited_in_place(self, path: str) -> bool:
         """Return whether this is one of the user's own files that a run read and then rewrote."""
-        return any(self._project.portable_name(path) in writer.edited for writer in self.writers_of(path))
+        return any(self._project.portable_name(path) in writer.edited_in_place for writer in self.writers_of(path))
 
     def has_outputs_under(self, folder: str, suffix: str = "") -> bool:
         prefix = self._project.portable_name(os.path.join(folder, ""))
@@ -166,12 +182,12 @@ class OutputHistory:
             is_same: Returns whether a hash in `changes`, which may be salted, equals a hash in a record.
         """
         for writer in list(self._writers.values()):
-            record = self.records.get(writer.record) or {}
+            record = self.records.get(writer.record_id) or {}
             new_digests = {
                 key: after for key, before, after in changes if key in record and is_same(before, record[key])
             }
-            if new_digests and writer.plan == self._project.plan_name:
-                self._save(dataclasses.replace(writer, record=self.records.put(record | new_digests)))
+            if new_digests and writer.plan_name == self._project.plan_name:
+                self._save(dataclasses.replace(writer, record_id=self.records.put(record | new_digests)))
         self._writers = {}
         self.refresh()
 

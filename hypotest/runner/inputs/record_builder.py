@@ -97,7 +97,9 @@ class RunObservation:
         record = self.record
         stale_writer = self.stale_writer
         if stale_writer:  # The new files derive from stale ones, so they are recorded with the same outdated inputs.
-            history_entry = dataclasses.replace(history_entry, plan=stale_writer.plan, command=stale_writer.command)
+            history_entry = dataclasses.replace(
+                history_entry, plan_name=stale_writer.plan_name, command_digest=stale_writer.command_digest
+            )
             record = record | self.stale_inputs
         history.finish(history_entry, record, self.written_files, self.edited_in_place)
 
@@ -155,13 +157,13 @@ def find_writer_inputs(writer: WriterRun, context: RunContext, state: InputState
     A command that is still going, or was killed, has recorded only the inputs that were known at its start. The rest
     are read from its event log, which by now holds everything that the file can depend on.
     """
-    record = state.output_history.records.get(writer.record) or {}
+    record = state.output_history.records.get(writer.record_id) or {}
     if writer.is_finished or not writer.event_log or writer.name in context.runs_being_analysed:
         return record
     try:
         log = events.read_event_log(Path(writer.event_log))
     except OSError:  # The run has just ended and removed its log.
-        return state.output_history.records.get(state.output_history.reload(writer).record) or {}
+        return state.output_history.records.get(state.output_history.reload(writer).record_id) or {}
     writer_context = RunContext(
         declared=DeclaredInputs(listed_entries=tuple(writer.exclusions)),
         start_time_ns=int(writer.time * 1e9),
@@ -177,8 +179,8 @@ def find_staleness_cause(
     writer: WriterRun, writer_inputs: InputRecord, command_digests: Collection[str], state: InputState
 ) -> str | None:
     """Describe what has changed since a run wrote its files, or return None if nothing has."""
-    is_command_of_this_plan = writer.command and writer.plan == state.project.plan_name
-    if is_command_of_this_plan and writer.command not in command_digests:
+    is_command_of_this_plan = writer.command_digest and writer.plan_name == state.project.plan_name
+    if is_command_of_this_plan and writer.command_digest not in command_digests:
         return "its command"
     differences = state.find_differences(writer_inputs)
     return next((difference.key.label for difference in differences), None)

@@ -91,13 +91,13 @@ class RevisionChooser:
         locked_revision = None
         for version in reversed(versions):
             for model, (command, _output_path, _seeds) in version.plan.all_commands.items():
-                if model in version.revisions and hash_command(command) == digest:
-                    earlier_revisions.append(version.revisions[model])
+                if model in version.command_revisions and hash_command(command) == digest:
+                    earlier_revisions.append(version.command_revisions[model])
                     if locked_revision is None and version is self._lock.latest_version:
-                        locked_revision = version.revisions[model]
+                        locked_revision = version.command_revisions[model]
         used_revisions = list(other_commands_revisions)
         for version in versions:
-            used_revisions += version.revisions.values()
+            used_revisions += version.command_revisions.values()
         new_revision = str(max(map(int, used_revisions), default=0) + 1)
         return self._choose_revision(locked_revision, list(dict.fromkeys(earlier_revisions)), new_revision)
 
@@ -168,12 +168,12 @@ class RevisionChooser:
         if not revision.startswith(file.digest):
             revision = new_revision
         self.inputs_known_before_running[revision] |= record
-        return dataclasses.replace(file, revision=revision.removeprefix(file.digest))
+        return dataclasses.replace(file, revision_suffix=revision.removeprefix(file.digest))
 
     def _unused_file_revision(self, digest: str) -> str:
         """Return the first of "HASH", "HASH+1", "HASH+2" and so on that no version in the lock has used."""
         versions = self._lock.entries_of_type(PlanVersion)
-        used_revisions = {file.full_revision for version in versions for file in version.code}
+        used_revisions = {file.full_revision for version in versions for file in version.code_files}
         revisions = itertools.chain([digest], (f"{digest}+{number}" for number in itertools.count(1)))
         return next(revision for revision in revisions if revision not in used_revisions)
 
@@ -190,12 +190,12 @@ class RevisionChooser:
         def was_renamed_to_this_file(file: CodeFile) -> bool:
             return file.path not in current_paths and self._has_same_content(file, current_paths[plan_path])
 
-        files = (file for version in reversed(self._lock.entries_of_type(PlanVersion)) for file in version.code)
+        files = (file for version in reversed(self._lock.entries_of_type(PlanVersion)) for file in version.code_files)
         return [file for file in dict.fromkeys(files) if file.path == plan_path or was_renamed_to_this_file(file)]
 
     def _find_locked_file(self, plan_path: str) -> CodeFile | None:
         locked_version = self._lock.latest_version
-        locked_files = locked_version.code if locked_version else ()
+        locked_files = locked_version.code_files if locked_version else ()
         return next((file for file in self._find_earlier_files(plan_path) if file in locked_files), None)
 
     def _has_same_content(self, file: CodeFile, path: Path) -> bool:
@@ -215,7 +215,7 @@ class RevisionChooser:
         if locked_version is None:
             return {}
         # Format 1 did not record what functions read. Without its data, a version's functions could not all be tried.
-        has_incomplete_inputs = locked_version.format == 1 or locked_version.unchecked
+        has_incomplete_inputs = locked_version.format == 1 or locked_version.locked_without_data
         if has_incomplete_inputs or diff_plans(locked_version.plan, self._plan):
             return {}
         known_names = {key.name for key in self._detector.known_keys(revision)}
@@ -233,7 +233,7 @@ class RevisionChooser:
         return newly_read
 
     def _is_config_file(self, key: InputKey) -> bool:
-        return not key.is_source and self._state.path_of(key) in self._snapshot.fingerprints
+        return not key.is_source_code and self._state.path_of(key) in self._snapshot.fingerprints
 
     # The rule for both commands and Python files
 
@@ -266,7 +266,7 @@ class RevisionChooser:
                 return revision
 
         # If no result depends on the changed inputs, there is nothing to run again.
-        affects_results = any(change.has_results for change in changed.values())
+        affects_results = any(change.affects_results for change in changed.values())
         if locked_revision and not self._is_pilot and not affects_results:
             return locked_revision
         self.inputs_known_before_running[new_revision] |= {

@@ -34,13 +34,13 @@ class RecorderSetup:
     output_folders: tuple[Path, ...]
     """The folders that the study itself writes to."""
     store: Path
-    versions: dict[str, list[str]]
+    revisions_by_version: dict[str, list[str]]
     """The hashes of the lock's versions and drafts, in order, each with its revisions."""
     revisions: tuple[str, ...] = ()
     """The revisions that are being run."""
     command_digests: frozenset[str] = frozenset()
     """The hashes of the plan's commands."""
-    variables: Mapping[str, str | None]
+    variable_overrides: Mapping[str, str | None]
     """Overrides of the worker's environment variables for a run. None removes a variable."""
     small_files: dict[str, Fingerprint]
     """The fingerprints of the code and configuration files when the study started.
@@ -62,9 +62,11 @@ class RunRecorder:
 
     def __init__(self, setup: RecorderSetup, state: InputState | None = None) -> None:
         self.setup = setup
-        environment = {name: value for name, value in {**os.environ, **setup.variables}.items() if value is not None}
+        environment = {
+            name: value for name, value in {**os.environ, **setup.variable_overrides}.items() if value is not None
+        }
         self.state = state or InputState(Project(setup.plan_path, setup.output_folders), environment, setup.small_files)
-        self.journal = Journal(setup.store, list(setup.versions))
+        self.journal = Journal(setup.store, list(setup.revisions_by_version))
 
     def make_context(self, declared: DeclaredInputs, start_time_ns: int) -> RunContext:
         setup = self.setup
@@ -121,7 +123,7 @@ class RunRecorder:
         record_ids = dict.fromkeys(entry.record_id for entry in entries if entry.may_have_shown_results)
         return [record for record in map(self.journal.records.get, record_ids) if record]
 
-    def find_conflicts(self, record: InputRecord) -> list[InputKey]:
+    def find_inputs_differing_between_runs(self, record: InputRecord) -> list[InputKey]:
         """Return the inputs of a new run for which other runs of the study recorded a different hash."""
         self.journal.refresh()
         differing: dict[InputKey, None] = {}

@@ -155,7 +155,7 @@ class InputState:
     def _compute_digest(self, key: InputKey) -> str | None:
         if key.kind in ("variable", "location"):
             return self._variable_digest(key)
-        if key.kind == "program" or key.origin == IN_ENVIRONMENT_BIN:
+        if key.kind == "program" or key.installed_in == IN_ENVIRONMENT_BIN:
             return self._program_digest(key)
         if key.kind == "package":
             return self._package_version(key)
@@ -205,17 +205,17 @@ class InputState:
             return SYSTEM_PROGRAM
         digest = self.fingerprints.digest(path)
         # A Python environment's program is recorded as a package, with a short hash in place of a version.
-        return digest[:12] if digest and key.origin == IN_ENVIRONMENT_BIN else digest
+        return digest[:12] if digest and key.installed_in == IN_ENVIRONMENT_BIN else digest
 
     def _package_version(self, key: InputKey) -> str | None:
         if key.name == "python":
-            return self._command_python.version if key.origin == IN_COMMAND_PYTHON else None
-        if key.origin == IN_HYPOTEST_PYTHON:
+            return self._command_python.version if key.installed_in == IN_COMMAND_PYTHON else None
+        if key.installed_in == IN_HYPOTEST_PYTHON:
             install_folders = self._hypotest_search_path
-        elif key.origin == IN_COMMAND_PYTHON:
+        elif key.installed_in == IN_COMMAND_PYTHON:
             install_folders = self._command_python.search_path
         else:
-            folder = self.project.path_of(key.origin, self.environment)
+            folder = self.project.path_of(key.installed_in, self.environment)
             install_folders = [folder] if folder and os.path.isdir(folder) else []
         if not install_folders:
             return None

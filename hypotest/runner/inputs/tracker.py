@@ -39,7 +39,7 @@ from hypotest.runner.inputs.revisions import RevisionChooser
 from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder, hash_plan_commands
 from hypotest.runner.inputs.snapshot import ProjectSnapshot
 from hypotest.runner.inputs.state import InputDifference
-from hypotest.spec.errors import errors_under
+from hypotest.spec.errors import locate_errors_under
 from hypotest.spec.formatting import strip_sweep_label
 
 
@@ -62,9 +62,9 @@ class InputTracker:
             plan_path=workspace.path.absolute(),
             output_folders=(workspace.trials_folder.absolute(), workspace.analysis_folder.absolute()),
             store=(workspace.trials_folder / "store").resolve(),
-            versions=self._revisions_by_version(),
+            revisions_by_version=self._revisions_by_version(),
             command_digests=frozenset(hash_plan_commands(plan).values()),
-            variables={"PATH": build_search_path(), "PYTHONPATH": os.environ.get("PYTHONPATH")},
+            variable_overrides={"PATH": build_search_path(), "PYTHONPATH": os.environ.get("PYTHONPATH")},
             small_files={},
         )
         self.recorder = RunRecorder(setup)
@@ -81,7 +81,7 @@ class InputTracker:
     # Preparing a version for the lock
 
     @property
-    def files(self) -> dict[str, Path]:
+    def python_file_paths(self) -> dict[str, Path]:
         """The location of each Python file that the plan names, by its path as written in the plan."""
         return self._chooser.python_file_paths
 
@@ -97,7 +97,7 @@ class InputTracker:
 
     def declared_inputs(self, model: str, seed: int) -> DeclaredInputs:
         """Return the inputs that the plan declares for one run of a model's command."""
-        with errors_under("models", strip_sweep_label(model), "command"):
+        with locate_errors_under("models", strip_sweep_label(model), "command"):
             command, _output_path, _seeds = self._plan.all_commands[model]
             return DeclaredInputs.from_command(command, seed, self._plan, self.project.plan_folder)
 
@@ -106,7 +106,7 @@ class InputTracker:
     ) -> PlanVersion:
         """Return the version with its revisions and inputs, as the lock would hold it if the plan were locked now.
 
-        This also fills in `changes`.
+        This also fills in `changes_by_revision`.
 
         Args:
             version: The version without revisions and inputs.
@@ -116,7 +116,7 @@ class InputTracker:
         Returns:
             A copy of `version`.
         """
-        if not (self._plan.all_commands or self.files):
+        if not (self._plan.all_commands or self.python_file_paths):
             return version
         for model, revision in self.command_revisions.items():
             _command, _output_path, seeds = self._plan.all_commands[model]
@@ -129,8 +129,8 @@ class InputTracker:
         would_be_amendment = bool(self._lock.versions) and not self._is_pilot
         version = dataclasses.replace(
             version,
-            code=code_files,
-            revisions=self.command_revisions,
+            code_files=code_files,
+            command_revisions=self.command_revisions,
             inputs=self._inputs_for_new_version(),
             input_changes=self.summarize_changes(self.all_changes) if would_be_amendment else (),
             snapshot=self.take_snapshot(),
@@ -158,19 +158,19 @@ class InputTracker:
         for revision, record in self._chooser.inputs_known_before_running.items():
             locked_inputs = self._lock.inputs_of([revision])
             updates = self._chooser.changes_and_moves(revision)
-            revision_has_results = any(item.has_results for item in locked_inputs.values())
+            revision_has_results = any(item.affects_results for item in locked_inputs.values())
             for key, digest in summarize_record(record).items():
                 if key not in locked_inputs and not self.state.is_written_by_a_run(key):
                     revisions_by_input[InputToLock(key, digest, revision_has_results)].append(revision)
             for key in sorted(updates.keys() & locked_inputs.keys()):
                 digest = DROPPED if updates[key].after == MISSING else updates[key].after
-                revisions_by_input[InputToLock(key, digest, locked_inputs[key].has_results)].append(revision)
+                revisions_by_input[InputToLock(key, digest, locked_inputs[key].affects_results)].append(revision)
         return to_locked_inputs(revisions_by_input, self._lock.salt)
 
     # Changed inputs
 
     @property
-    def changes(self) -> dict[str, ChangedInputs]:
+    def changes_by_revision(self) -> dict[str, ChangedInputs]:
         """The changed inputs of each revision of the locked version. `add_inputs_to_version` fills this in."""
         return self._chooser.changes_by_revision
 
@@ -178,8 +178,8 @@ class InputTracker:
     def all_changes(self) -> ChangedInputs:
         """The changed inputs of all revisions. A change counts as affecting results if it does so in any revision."""
         merged: ChangedInputs = {}
-        for changed in self.changes.values():
-            merged |= {key: change for key, change in changed.items() if change.has_results or key not in merged}
+        for changed in self.changes_by_revision.values():
+            merged |= {key: change for key, change in changed.items() if change.affects_results or key not in merged}
         return merged
 
     def find_changes_affecting_results(self, version: PlanVersion, *, with_packages: bool = True) -> ChangedInputs:
@@ -187,7 +187,7 @@ class InputTracker:
         affecting_results: ChangedInputs = {}
         for revision in version.all_revisions:
             changed = self._detector.find_changes(revision, with_packages=with_packages)
-            affecting_results |= {key: change for key, change in changed.items() if change.has_results}
+            affecting_results |= {key: change for key, change in changed.items() if change.affects_results}
         return affecting_results
 
     def has_different_variables(self, other: Lock, revision: str) -> bool:
@@ -238,7 +238,7 @@ class InputTracker:
                     revisions_by_input[observed].append(revision)
                     continue
                 is_unchanged = self._detector.digests_match(locked_input.digest, digest)
-                newly_affects_results = affects_results and not locked_input.has_results and is_unchanged
+                newly_affects_results = affects_results and not locked_input.affects_results and is_unchanged
                 is_changed_folder = key.kind == "files" and not is_unchanged
                 if newly_affects_results or is_changed_folder:
                     revisions_by_input[observed].append(revision)
@@ -273,7 +273,7 @@ class InputTracker:
     def refresh(self) -> None:
         """Reload the lock's versions, the journal's entries, and the state of the inputs on disk."""
         revisions_by_version = self._revisions_by_version()
-        self.recorder.setup = dataclasses.replace(self.recorder.setup, versions=revisions_by_version)
+        self.recorder.setup = dataclasses.replace(self.recorder.setup, revisions_by_version=revisions_by_version)
         self.recorder.journal.version_hashes = list(revisions_by_version)
         self.recorder.journal.refresh()
         self.state.refresh()

@@ -29,13 +29,15 @@ class CommandCatalog(TableCatalog):
 
     def __init__(self, version: PlanVersion, name_corrections: Iterable[MisnamingEntry] = ()) -> None:
         super().__init__(version.plan, inventory_from_plan(version.plan))
-        self.owner_phrase = "The plan's"
-        self._revisions = version.revisions
+        self.plan_or_table_possessive = "The plan's"
+        self._revisions = version.command_revisions
         # This maps "file" or "column", together with the wrong name in the plan, to the name that the runs wrote.
-        self._corrected_names = {(entry.subject, entry.named): entry.written for entry in name_corrections}
+        self._corrected_names = {
+            (entry.subject, entry.name_in_plan): entry.name_in_results for entry in name_corrections
+        }
         self._row_keys = {
             model: table_rows_key(replace(table, path=self._corrected_names.get(("file", table.path), table.path)))
-            for model, table in version.plan.results.items()
+            for model, table in version.plan.command_results.items()
         }
 
     def trial_identity(self, cell: Cell, seed: int) -> Hashable:

@@ -16,7 +16,7 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.commands.validation import check_commands
-from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.assignment import Job
 from hypotest.runner.inputs.run_recorder import hash_command
 from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate, count_sample_sizes
@@ -60,7 +60,7 @@ def prepare_commands(
     )
     return PreparedCommands(
         source=source,
-        space=space,
+        workspace=space,
         version=version,
         design=build_command_design(version),
         warnings=tuple(command_warnings),
@@ -73,11 +73,11 @@ def prepare_commands(
 class PreparedCommands(ExecutablePlan):
     """A plan of commands that has been validated and is ready to run."""
 
-    _needed_jobs: dict[Task, None] = dataclasses.field(default_factory=dict)
+    _needed_jobs: dict[Job, None] = dataclasses.field(default_factory=dict)
     """An ordered set of the runs that `collect_trials` has needed so far."""
 
     def estimate_work(self) -> WorkEstimate:
-        job_per_trial = [Task(cell.model, seed) for cell, seed in self.design.trials()]
+        job_per_trial = [Job(cell.model, seed) for cell, seed in self.design.trials()]
         return WorkEstimate(
             trials=len(job_per_trial),
             trials_stored=sum(1 for job in job_per_trial if self.commands.find_finished(job)),
@@ -91,29 +91,31 @@ class PreparedCommands(ExecutablePlan):
     def example_counts(self) -> dict[Cell, int]:
         return get_command_catalog(self.design).planned_example_counts(self.design, observed_counts=None)
 
-    def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
+    def make_run_entry(self, version_hash: str, unrecorded_trials: Sequence[TrialKey]) -> RunEntry:
         """Return the lock's entry for a run of the study.
 
         The entry lists the trials whose results exist although this lock has no record of them, since the author may
         have seen those. They are the unrecorded trials in the output folder, and the trials of any command in the store
         that was run for a plan version that is not in this lock.
         """
-        lock = self.space.lock
-        unrecorded_jobs = self.commands.find_foreign_runs(lock) - _jobs_recorded_as_seen(lock)
-        seen_jobs = unrecorded_jobs | {Task(model, seed) for model, _, _, seed in lost}
+        lock = self.workspace.lock
+        unrecorded_jobs = self.commands.find_runs_from_other_locks(lock) - _jobs_recorded_as_seen(lock)
+        seen_jobs = unrecorded_jobs | {Job(model, seed) for model, _, _, seed in unrecorded_trials}
         seen_trials = tuple((*cell, seed) for cell, seed in self.design.trials() if (cell.model, seed) in seen_jobs)
-        return RunEntry(kind="pilot" if self.version.kind == "draft" else "run", version=version, found=seen_trials)
+        return RunEntry(
+            kind="pilot" if self.version.kind == "draft" else "run", version=version_hash, unrecorded_trials=seen_trials
+        )
 
-    def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> Measurements:
         """Run the commands that have not finished, and read the results. Missing trials are listed with their cause.
 
         At an interim analysis, the seed budget limits which seeds run. If it is None, all seeds run.
         """
-        design = dataclasses.replace(self.design, seed_budget=reach)
-        jobs = list(dict.fromkeys(Task(cell.model, seed) for cell, seed in design.trials()))
+        design = dataclasses.replace(self.design, seed_budget=seed_budget)
+        jobs = list(dict.fromkeys(Job(cell.model, seed) for cell, seed in design.trials()))
         self._needed_jobs.update(dict.fromkeys(jobs))
         self.commands.run(jobs, run.version, self._reader.check_first_run)
-        self.space.report_progress("Reading the results")
+        self.workspace.report_progress("Reading the results")
         measurements = self._build_measurements(design, self._reader.read_tables(jobs))
         present = set(measurements.trials.select(TRIAL_COLUMNS).iter_rows())
         causes = measurements.manifest.cause_by_missing_trial()
@@ -121,62 +123,64 @@ class PreparedCommands(ExecutablePlan):
         for cell, seed in design.trials():
             trial = *cell, seed
             if trial not in present:
-                cause = causes.get(trial) or self.commands.explain_missing_value(Task(cell.model, seed))
+                cause = causes.get(trial) or self.commands.explain_missing_value(Job(cell.model, seed))
                 missing_trials.append(MissingTrial(*trial, cause))
         manifest = dataclasses.replace(
             measurements.manifest,
-            run=run.hash,
-            gaps=tuple(missing_trials),
+            run_entry_hash=run.hash,
+            missing_trials=tuple(missing_trials),
             versions=self._versions(jobs),
         )
         return dataclasses.replace(measurements, manifest=manifest)
 
-    def _versions(self, jobs: Sequence[Task]) -> dict[str, str]:
+    def _versions(self, jobs: Sequence[Job]) -> dict[str, str]:
         """Return the versions of the packages that the runs used.
 
         Runs that were stored in an earlier format did not record versions, so theirs come from the last manifest.
         """
         attempts = (attempt for attempt in map(self.commands.find_finished, jobs) if attempt)
-        has_run_without_versions = any(not attempt.record.inputs for attempt in attempts)
-        fallback = load_stored_versions(self.space.trials_folder) if has_run_without_versions else {}
+        has_run_without_versions = any(not attempt.record.journal_entry_id for attempt in attempts)
+        fallback = load_stored_versions(self.workspace.trials_folder) if has_run_without_versions else {}
         # `original` asks for the inputs as they were when the run was made, even if it was kept after they changed.
         recorded = (package_versions(self.commands.inputs_of(job, original=True)) for job in jobs)
         return merge_versions([{"hypotest": __version__}, fallback, *recorded]) | {"hypotest": __version__}
 
     @functools.cached_property
     def _reader(self) -> ResultReader:
-        return ResultReader(self.space, self.design, self.commands)
+        return ResultReader(self.workspace, self.design, self.commands)
 
     def run_counts(self) -> RunCounts:
         finished = set(filter(self.commands.find_finished, self._needed_jobs))
-        n_new = len(finished & self.commands.started)
+        n_new = len(finished & self.commands.started_jobs)
         return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed_jobs) - len(finished))
 
     def pending_lock_entries(self, run: RunEntry) -> Iterator[LockEntry]:
         """Yield the entries that the lock lacks: what the commands did, and which results the plan misnamed."""
-        lock = self.space.lock
+        lock = self.workspace.lock
         yield from self.commands.find_unrecorded_attempts(lock, run.version)
-        recorded = {(entry.subject, entry.named) for entry in lock.entries_of_type(MisnamingEntry)}
+        recorded = {(entry.subject, entry.name_in_plan) for entry in lock.entries_of_type(MisnamingEntry)}
         for (subject, plan_name), actual_name in self._reader.name_corrections.items():
             if (subject, plan_name) not in recorded and run.kind == "run":
-                yield MisnamingEntry(version=run.version, subject=subject, named=plan_name, written=actual_name)
+                yield MisnamingEntry(
+                    version=run.version, subject=subject, name_in_plan=plan_name, name_in_results=actual_name
+                )
 
     def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
         return self.commands.all_failed_without_results(run.version)
 
     def finished_trials(self) -> set[tuple[Cell, int]]:
         return {
-            (cell, seed) for cell, seed in self.design.trials() if self.commands.find_finished(Task(cell.model, seed))
+            (cell, seed) for cell, seed in self.design.trials() if self.commands.find_finished(Job(cell.model, seed))
         }
 
-    def finished_runs(self) -> dict[Task, set[InputKey]]:
+    def finished_runs(self) -> dict[Job, set[InputKey]]:
         return {
             job: set(self.commands.inputs_of(job)) for job in self.commands.recipes if self.commands.find_finished(job)
         }
 
-    def replay(self, jobs: Sequence[Task], folder: Path) -> ReplayResult:
-        replay_runner, result = replay_commands(self.commands, jobs, self.space, folder)
-        reader = ResultReader(self.space, self.design, replay_runner)
+    def replay(self, jobs: Sequence[Job], folder: Path) -> ReplayResult:
+        replay_runner, result = replay_commands(self.commands, jobs, self.workspace, folder)
+        reader = ResultReader(self.workspace, self.design, replay_runner)
         for job in filter(replay_runner.find_finished, jobs):
             before = self._reader.read_values(job)
             after = reader.read_values(job)
@@ -196,7 +200,7 @@ class PreparedCommands(ExecutablePlan):
         seen_commands = set()
         for version in map(other.version_of, other.runs_with_results):
             for model, (command, _output_path, seeds) in version.plan.all_commands.items():
-                if not self.tracker.has_different_variables(other, version.revisions[model]):
+                if not self.tracker.has_different_variables(other, version.command_revisions[model]):
                     seen_commands |= {(hash_command(command), seed) for seed in seeds}
         command_hashes = {model: hash_command(command) for model, command in self.version.plan.commands.items()}
         return {
@@ -207,15 +211,15 @@ class PreparedCommands(ExecutablePlan):
         if not tables:
             return Measurements(
                 trials=TRIALS_SCHEMA.to_frame(),
-                examples=None,
-                manifest=Manifest(run="", expected=design.expected_trials),
+                example_scores=None,
+                manifest=Manifest(run_entry_hash="", expected_trials=design.expected_trials),
             ).with_hashes()
         self._reader.require_columns(design, tables)
         cells_with_blocks = design.cells_storing_blocks(is_pilot=self.version.kind == "draft")
         with with_runs_kept_hint():
             imported = build_trials(tables, design, get_command_catalog(design).inventory, cells_with_blocks, notes=())
         manifest = imported.measurements.manifest
-        trial_hashes = imported.inventory.marks
+        trial_hashes = imported.inventory.trial_digests
         flaws = (*manifest.flaws, *self._identical_seed_flaws(design, trial_hashes))
         return dataclasses.replace(imported.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
 
@@ -226,7 +230,7 @@ class PreparedCommands(ExecutablePlan):
         But if the seed has no effect, a pilot on other seeds has already revealed the study's result.
         """
         is_pilot = self.version.kind == "draft"
-        had_pilot = bool(self.space.lock.drafts)
+        had_pilot = bool(self.workspace.lock.drafts)
         if is_pilot or not (design.resamples_examples and had_pilot):
             return
         distinct_results = {(tuple(cell), result_hash) for *cell, _seed, result_hash in trial_hashes}
@@ -241,6 +245,6 @@ class PreparedCommands(ExecutablePlan):
                 )
 
 
-def _jobs_recorded_as_seen(lock: Lock) -> set[Task]:
+def _jobs_recorded_as_seen(lock: Lock) -> set[Job]:
     """Return the runs of commands that an earlier lock entry already lists as made outside this lock."""
-    return {Task(model, seed) for run in lock.runs for model, _, _, seed in run.found}
+    return {Job(model, seed) for run in lock.runs for model, _, _, seed in run.unrecorded_trials}

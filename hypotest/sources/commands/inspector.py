@@ -51,5 +51,5 @@ class CommandInspector(TableInspector):
 def with_measure_ranges(design: Design, measurements: Measurements) -> Design:
     """Return the design with the range of each measure inferred from the trials."""
     catalog = get_command_catalog(design)
-    inventory = add_measure_ranges(catalog.inventory, design.plan, measurements.trials, measurements.examples)
+    inventory = add_measure_ranges(catalog.inventory, design.plan, measurements.trials, measurements.example_scores)
     return dataclasses.replace(design, catalog=catalog.with_inventory(inventory))

@@ -15,13 +15,13 @@ from hypotest.plan.patterns import FileMatch
 from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names, make_name_matcher
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.command_runner import CommandRunner
-from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.assignment import Job
 from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
 from hypotest.sources.tables.collector.layout import read_options_for
 from hypotest.sources.tables.collector.values import parse_scores
 from hypotest.sources.tables.definitions import measure_column_key, table_rows_key
 from hypotest.sources.tables.formats.reader import read_sheet
-from hypotest.spec.errors import InputError, errors_at, suggest_choices
+from hypotest.spec.errors import InputError, locate_errors_at, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.trials.measurements import format_trial_name
 
@@ -48,12 +48,12 @@ class ResultReader:
         self.name_corrections: dict[tuple[Literal["column", "file"], str], str] = {}
         """Maps a column or file name that the plan got wrong to the right one, if the runs wrote no other."""
 
-    def read_tables(self, jobs: Sequence[Task]) -> list[LabelledSheet]:
+    def read_tables(self, jobs: Sequence[Job]) -> list[LabelledSheet]:
         """Return the results of the finished runs among `jobs`, as one table for each layout."""
         with with_runs_kept_hint():
             return list(self._read_tables(jobs))
 
-    def check_first_run(self, job: Task) -> None:
+    def check_first_run(self, job: Job) -> None:
         """Read a model's first run, so that a mistake in the plan is reported before the other runs start."""
         if not self._commands.find_finished(job):
             self._require_result_file(job)
@@ -76,7 +76,7 @@ class ResultReader:
         if models.issuperset(design.models):
             self._require_columns([cell.measure for cell in design.cells], tables, "no run has")
 
-    def read_values(self, job: Task) -> dict[str, str]:
+    def read_values(self, job: Job) -> dict[str, str]:
         """Return every value that the plan takes from a finished run, including per-example scores, by name."""
         selections = (table.select_entries(self._design) for table in self._read_tables([job]))
         planned_values = [planned for planned, _of_other_seeds in selections]
@@ -99,13 +99,15 @@ class ResultReader:
                     f'{message_start} the column "{column}" in its results.', remedy, code="unknown_column"
                 ).at("measures", strip_sweep_label(measure))
 
-    def _require_result_file(self, job: Task) -> None:
+    def _require_result_file(self, job: Job) -> None:
         """Raise if a run wrote its results under another name than the plan gives."""
         attempt = self._commands.last_attempt(job)
-        expected_path = self._design.plan.results[job.model].path
+        expected_path = self._design.plan.command_results[job.model].path
         if not attempt or not expected_path.startswith("{out}") or not attempt.output_files():
             return
-        written_paths = [f"{{out}}/{path.relative_to(attempt.out).as_posix()}" for path in attempt.output_files()]
+        written_paths = [
+            f"{{out}}/{path.relative_to(attempt.output_folder).as_posix()}" for path in attempt.output_files()
+        ]
         remedy = f'It wrote {format_list(written_paths, 6)}. Name the right one under "results".'
         if len(written_paths) == 1:
             self.name_corrections["file", expected_path] = written_paths[0]
@@ -116,7 +118,7 @@ class ResultReader:
                 "models", strip_sweep_label(job.model), "results"
             )
 
-    def _read_tables(self, jobs: Sequence[Task]) -> Iterator[LabelledSheet]:
+    def _read_tables(self, jobs: Sequence[Job]) -> Iterator[LabelledSheet]:
         """Yield one table for each group of runs whose files have the same layout.
 
         A run whose file is damaged is marked as failed. If all runs of a group are damaged, the first error is raised.
@@ -126,24 +128,24 @@ class ResultReader:
         for files in self._group_files(jobs):
             yield self._read_group(files, files_read)
 
-    def _group_files(self, jobs: Sequence[Task]) -> list[list[tuple[Task, FileMatch]]]:
+    def _group_files(self, jobs: Sequence[Job]) -> list[list[tuple[Job, FileMatch]]]:
         """Return the result files of the finished runs, each with its run, grouped by layout."""
         plan = self._design.plan
         is_name_in_plan = make_name_matcher(plan)
-        files_by_layout: dict[Hashable, list[tuple[Task, FileMatch]]] = defaultdict(list)
+        files_by_layout: dict[Hashable, list[tuple[Job, FileMatch]]] = defaultdict(list)
         for job in jobs:
             attempt = self._commands.find_finished(job)
             if not attempt:
                 continue
-            table = plan.results[job.model]
-            for file in self._commands.recipes[job].output_pattern(attempt.out).find_matches(is_name_in_plan):
+            table = plan.command_results[job.model]
+            for file in self._commands.recipes[job].output_pattern(attempt.output_folder).find_matches(is_name_in_plan):
                 # Captures are the values that a path's placeholders matched. The run supplies the model and the seed.
                 captures = file.captures | {"model": job.model, "seed": str(job.seed)}
-                labelled_file = FileMatch(file.path, f"{file.name} ({job})", captures)
+                labelled_file = FileMatch(file.path, f"{file.relative_path} ({job})", captures)
                 files_by_layout[table_rows_key(table), table.decimal].append((job, labelled_file))
         return list(files_by_layout.values())
 
-    def _read_group(self, files: list[tuple[Task, FileMatch]], files_read: list[FileMatch]) -> LabelledSheet:
+    def _read_group(self, files: list[tuple[Job, FileMatch]], files_read: list[FileMatch]) -> LabelledSheet:
         """Read files of one layout as one table, leaving out the runs that have a damaged file.
 
         The files that are read are appended to `files_read`.
@@ -151,17 +153,17 @@ class ResultReader:
         plan = self._design.plan
         first_job, _ = files[0]
         model = first_job.model
-        table_plan = dataclasses.replace(plan, table=plan.results[model])
-        errors: dict[Task, InputError] = {}
+        table_plan = dataclasses.replace(plan, table=plan.command_results[model])
+        errors: dict[Job, InputError] = {}
 
         def record_and_skip(file: FileMatch, error: InputError) -> bool:
             """Record the error of a damaged file, and return True so that `read_sheet` leaves the file out."""
-            errors[Task(file.captures["model"], int(file.captures["seed"]))] = error
+            errors[Job(file.captures["model"], int(file.captures["seed"]))] = error
             return True
 
-        with errors_at("models", strip_sweep_label(model), "results"):
+        with locate_errors_at("models", strip_sweep_label(model), "results"):
             read_options = read_options_for(table_plan, find_mentioned_names(all_entries(plan)))
-            path_for_messages = Path(plan.results[model].path)
+            path_for_messages = Path(plan.command_results[model].path)
             sheet = read_sheet(
                 path_for_messages,
                 [file for _, file in files],

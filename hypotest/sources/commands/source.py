@@ -28,10 +28,10 @@ class CommandSource(ExecutableSource):
 
     key = "commands"
 
-    def _prepare(self, space: Workspace, pilot_seeds: Sequence[int], keep_runs: bool) -> PreparedPlan:
+    def _prepare(self, workspace: Workspace, pilot_seeds: Sequence[int], keep_runs: bool) -> PreparedPlan:
         from hypotest.sources.commands.collector import prepare_commands
 
-        return prepare_commands(self, space, pilot_seeds, keep_runs)
+        return prepare_commands(self, workspace, pilot_seeds, keep_runs)
 
     def planned_design(self, version: PlanVersion) -> Design:
         return build_command_design(version)
@@ -66,7 +66,7 @@ class CommandSource(ExecutableSource):
         for earlier_run in lock.runs:
             version = lock.version_of(earlier_run)
             # Trials that already existed when the run began may have been seen before any hypothesis was locked.
-            seen_results.append(SeenResults(frozenset(seed for *_, seed in earlier_run.found)))
+            seen_results.append(SeenResults(frozenset(seed for *_, seed in earlier_run.unrecorded_trials)))
             if earlier_run in seen_runs:
                 design = design_of(version)
                 # A pilot commits the author to no hypothesis, but its results have still been seen.
@@ -74,11 +74,11 @@ class CommandSource(ExecutableSource):
                 seen_results.append(SeenResults(_seen_seeds(design, design.cells), locked_hypotheses))
         return compute_run_statuses(lock, seen_results, definitions_of, run, notes=())
 
-    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
-        recheck = super().recheck_files(space, run)
+    def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
+        recheck = super().recheck_files(workspace, run)
         # Which examples are paired, and how they are grouped into blocks, depends on the plan's comparisons. The stored
         # trials therefore cannot be reused for an amended plan, and the result files must be read again.
-        if space.plan.has_examples and space.lock.version_of(run).plan != space.lock.versions[-1].plan:
+        if workspace.plan.has_examples and workspace.lock.version_of(run).plan != workspace.lock.versions[-1].plan:
             remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
             raise InputError(
                 "the plan was amended, so the per-example results of its runs must be read again.",

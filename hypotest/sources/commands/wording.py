@@ -26,7 +26,7 @@ class CommandWording(SourceWording):
         trials = context.measurements.trials
         runs = format_count(trials.n_unique(["model", "seed"]), "run")
         models = format_count(len(context.design.models), "model")
-        examples_text = "".join(dict.fromkeys(map(describe_examples, context.design.plan.results.values())))
+        examples_text = "".join(dict.fromkeys(map(describe_examples, context.design.plan.command_results.values())))
         return (
             f"{models}, each a command of the author’s; {runs} gave results. {summarize_inputs(context)}{examples_text}"
         )
@@ -38,14 +38,14 @@ class CommandWording(SourceWording):
         plan = version.plan
         yield from build_commands_section(version)
         # `plan.results` says how to read each model's result files. Models with equal options share a section.
-        result_groups = list(group_by(plan.results, lambda name: repr(plan.results[name])))
+        result_groups = list(group_by(plan.command_results, lambda name: repr(plan.command_results[name])))
         for models in result_groups:
             if len(result_groups) > 1:
                 yield heading(f"Results of {format_list(dict.fromkeys(map(strip_sweep_label, models)), 4)}", 2)
             else:
                 yield heading("Results", 2)
-            yield definition_list(describe_table_options(plan.results[models[0]], record=None))
-        declared_measures = plan.columns
+            yield definition_list(describe_table_options(plan.command_results[models[0]], record=None))
+        declared_measures = plan.table_measures
         if declared_measures:
             yield heading("Measures", 2)
             yield definition_list(

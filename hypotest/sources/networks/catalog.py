@@ -32,7 +32,7 @@ from hypotest.spec.conditions.network_structure import ModuleInfo, NetworkStruct
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.custom_derivation import CustomDerivation
 from hypotest.spec.data import DataOptions
-from hypotest.spec.errors import InputError, errors_at
+from hypotest.spec.errors import InputError, locate_errors_at
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.measures import BUILT_IN_MEASURES
@@ -41,7 +41,7 @@ from hypotest.spec.measures.score import OutputScore
 from hypotest.spec.models import ModelOptions, weights_key
 from hypotest.spec.notes import Note
 from hypotest.spec.options import HashableArguments
-from hypotest.spec.splits import ROOT_SPLITS, parse_canonical_split
+from hypotest.spec.splits import WHOLE_SPLITS, parse_canonical_split
 from hypotest.spec.unlearning.base import UnlearningMethod
 
 LayersByModel = Mapping[str, Sequence[str]]
@@ -68,7 +68,7 @@ class NetworkCatalog(Catalog):
         parts: Each model's modules, which are needed to resolve ablations.
     """
 
-    owner_phrase = "The plan's"
+    plan_or_table_possessive = "The plan's"
     is_single_precision = True
     has_examples = True
 
@@ -91,7 +91,7 @@ class NetworkCatalog(Catalog):
         # A measure or sweep in the plan hides a built-in measure of the same name. The exception is a sweep called
         # "accuracy" over the train and test splits. In existing locks with such a sweep, "accuracy" without a label
         # means the built-in measure.
-        plain_accuracies = [OutputScore(measure="accuracy", split=split) for split in ROOT_SPLITS]
+        plain_accuracies = [OutputScore(measure="accuracy", split=split) for split in WHOLE_SPLITS]
         shadowed = {
             strip_sweep_label(name)
             for name, options in plan.measures.items()
@@ -165,13 +165,13 @@ class NetworkCatalog(Catalog):
     def is_single_network(self, model: str) -> bool:
         return self.plan.models[model].seeds_share_weights
 
-    def lineage(self, model: str) -> tuple[str, ...]:
+    def model_and_bases(self, model: str) -> tuple[str, ...]:
         base = self.plan.models[model].from_
-        return (model, *self.lineage(base)) if base else (model,)
+        return (model, *self.model_and_bases(base)) if base else (model,)
 
     def origin_model(self, model: str) -> str:
         """Return the trained or loaded model from which `model` is derived, or `model` itself if it is not derived."""
-        return self.lineage(model)[-1]
+        return self.model_and_bases(model)[-1]
 
     def is_snapshot(self, model: str) -> bool:
         options = self.plan.models[model]
@@ -182,7 +182,7 @@ class NetworkCatalog(Catalog):
 
         The paths of the user's Python files in them are replaced by the hashes of those files.
         """
-        derivations = (self.model_options[name].derivation for name in reversed(self.lineage(model)))
+        derivations = (self.model_options[name].derivation for name in reversed(self.model_and_bases(model)))
         return [replace_paths_with_digests(method, self._code_hashes) for method in derivations if method]
 
     def training_steps(self, model: str) -> tuple[Step, ...]:
@@ -248,7 +248,7 @@ class NetworkCatalog(Catalog):
         """Return the plan's key for a cell's condition. For a member of a layer sweep, this is the sweep's name."""
         return self._resolved_condition(cell).name_in_plan
 
-    def used_entry_names(self, cells: Iterable[Cell]) -> set[str]:
+    def used_condition_names(self, cells: Iterable[Cell]) -> set[str]:
         """Return the plan's keys for these cells' conditions, and for conditions that they or the measures refer to."""
         names: set[str] = set()
         for cell in cells:
@@ -326,11 +326,11 @@ class NetworkCatalog(Catalog):
         """Return a cell's measure, resolved for the layers of its model."""
         measure = self.measure_options[cell.measure].resolve_layers(self.layers[cell.model], cell.measure, cell.model)
         reference = self._reference_condition(cell)
-        return measure.with_referred_steps(reference.steps if reference else ())
+        return measure.with_reference_steps(reference.steps if reference else ())
 
     def all_steps(self, cell: Cell) -> tuple[Step, ...]:
         """Return the steps of a cell's condition, and of every condition that it or the measure refers to."""
-        return tuple(walk_steps((*self.steps(cell), *self.measure(cell).referred)))
+        return tuple(walk_steps((*self.steps(cell), *self.measure(cell).reference_steps)))
 
     def cluster_size(self, cells: Iterable[Cell]) -> int:
         if not self._has_test_time_adaptation:
@@ -371,7 +371,7 @@ class NetworkCatalog(Catalog):
         User code is identified by its hash, and the names of source models are removed.
         """
         measure = self.measure(cell).without_reporting_options()
-        measure = measure.with_referred_steps(steps(self.condition_key(measure.referred)))
+        measure = measure.with_reference_steps(steps(self.condition_key(measure.reference_steps)))
         feature_layer = self.model_options[cell.model].features if measure.reads_features or measure.is_custom else None
         return (
             self.condition_key(self.steps(cell)),
@@ -406,7 +406,7 @@ class NetworkCatalog(Catalog):
         """Yield the key, the step and the options of each auxiliary dataset that these cells' conditions read."""
         if not self.auxiliary_data:
             return
-        condition_names = self.used_entry_names(cells)
+        condition_names = self.used_condition_names(cells)
         for key, data in self.auxiliary_data.items():
             condition_name, _, step_index = key.rpartition("/")  # See `find_auxiliary_data` for the form of the key.
             if condition_name in condition_names:
@@ -441,7 +441,7 @@ class NetworkCatalog(Catalog):
                 "model it is therefore a white-box attack, and says nothing about transfer.",
             )
 
-    def label_notes(self, cells: Iterable[Cell]) -> list[Note]:
+    def true_label_notes(self, cells: Iterable[Cell]) -> list[Note]:
         label_steps = [(cell, step) for cell in cells for step in self.steps(cell) if step.label_dependence_phrase]
         if not label_steps:
             return []
@@ -487,7 +487,7 @@ class NetworkCatalog(Catalog):
 
     def _reference_condition(self, cell: Cell) -> ResolvedCondition | None:
         """Return the condition that the cell's measure compares against, if it has one."""
-        name = self.measure_options[cell.measure].referred_name
+        name = self.measure_options[cell.measure].reference_condition_name
         if name is None:
             return None
         where = "measures", strip_sweep_label(cell.measure), "from"
@@ -511,8 +511,8 @@ class NetworkCatalog(Catalog):
     def _step_key(self, step: Step) -> Step:
         if isinstance(step, ExtraDataStep):
             step = step.with_data_hash(self.data_hash)
-        if isinstance(step, ResolvedAblation) and step.referred:
-            step = step.with_referred_steps(steps(self.condition_key(step.referred)))
+        if isinstance(step, ResolvedAblation) and step.patch_from_steps:
+            step = step.with_patch_from_steps(steps(self.condition_key(step.patch_from_steps)))
         if isinstance(step, GradientStep) and step.source:
             # A fixed placeholder keeps the source model's name out of the key.
             step = step.with_source("source")
@@ -523,7 +523,7 @@ class NetworkCatalog(Catalog):
         if model.unlearn:
             model = replace(model, unlearn=model.unlearn.canonicalize(self._split_resolver("models", name, "unlearn")))
         if model.apply:
-            with errors_at("models", strip_sweep_label(name), "apply"):
+            with locate_errors_at("models", strip_sweep_label(name), "apply"):
                 model = replace(model, apply=model.apply.canonicalize(self._split_resolver("models", name)))
         if model.train is None:
             return model

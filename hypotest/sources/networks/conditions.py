@@ -174,7 +174,7 @@ class ConditionResolver:
                 )
         for condition in members.values():
             layers_drawn_from = [
-                step.control_pool_layers for step in condition.steps if isinstance(step, ResolvedAblation)
+                step.control_candidate_layers for step in condition.steps if isinstance(step, ResolvedAblation)
             ]
             if any(first & second for first, second in itertools.combinations(layers_drawn_from, 2)):
                 raise InputError(
@@ -200,14 +200,14 @@ class ConditionResolver:
             return step, frozenset()
         if not lookup_name(strip_sweep_label(name), self._entries):
             # No condition has that name, so it must be a column of the data. Passing None tells the patch so.
-            return step.with_referred_steps(None), frozenset()
+            return step.with_patch_from_steps(None), frozenset()
         where = "conditions", strip_sweep_label(entry), "from"
         target = self.resolve_reference(name, f'condition "{entry}"', where, entries_in_progress)
         if any(isinstance(other, AdaptationStep) for other in walk_steps(target.steps)):
             problem = f'condition "{entry}" takes activations from "{name}", which uses test-time adaptation.'
             remedy = "Take the activations from a condition without adaptation."
             raise InputError(problem, remedy, code="reference_adapts_network").at(*where)
-        return step.with_referred_steps(target.steps), target.referenced_names | {target.name_in_plan}
+        return step.with_patch_from_steps(target.steps), target.referenced_names | {target.name_in_plan}
 
     def _matched_controls(
         self, name: str, among: Sequence[str] | None, entry: str, entries_in_progress: tuple[str, ...]
@@ -228,7 +228,7 @@ class ConditionResolver:
             target = members[target_name]
             ablations = [step for step in target.steps if isinstance(step, ResolvedAblation)]
             # Only a matched control has layers from which to choose its sites at random.
-            is_control_itself = any(ablation.pools for ablation in ablations)
+            is_control_itself = any(ablation.matched_control_draws for ablation in ablations)
             if not ablations or is_control_itself:
                 problem = f'"like" in condition "{entry}" refers to "{name}", which does not ablate specific sites.'
                 raise InputError(

@@ -111,7 +111,7 @@ def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], i
     for claim in design.hypotheses:
         for comparison in claim.comparisons:
             measures = [catalog.measure_options[cell.measure] for cell in comparison.cells]
-            if all(measure.scores_each_output and measure.value_range is None for measure in measures):
+            if all(measure.scores_examples_independently and measure.value_range is None for measure in measures):
                 continue  # The scores are unbounded real numbers, so ties do not occur.
             example_count = count_examples(comparison.cells[0])
             for test in comparison.one_sided_tests:
@@ -141,7 +141,7 @@ def make_single_draw_flaw(claim: ResolvedHypothesis, culprit: str) -> Flaw:
         'sets "unit", remove it.',
         hypotheses=(claim.name,),
         where=("hypotheses", claim.name),
-        since=3,  # The first format in which this is checked.
+        checked_since_format=3,  # The first format in which this is checked.
         code="single_random_draw",
     )
 
@@ -206,7 +206,7 @@ def find_uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
                 'probe under "leak". If no label leaks, it will score at chance there.',
                 "label_leak",
                 (cell,),
-                flatters=True,  # A leak can only raise the score.
+                only_inflates_scores=True,  # A leak can only raise the score.
                 where=("conditions", name),
             )
 

@@ -36,7 +36,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list, replace_image_noun, strip_sweep_label
 from hypotest.spec.notes import Note
 from hypotest.stats.differences import FLOAT32_ROUND_OFF
-from hypotest.trials.measurements import BIN_PARTS, LAYER_PART, Measurements
+from hypotest.trials.measurements import CONFIDENCE_BIN_DETAILS, LAYER_DRIFT_DETAIL, Measurements
 
 
 class NetworkInspector(Inspector):
@@ -70,7 +70,7 @@ class NetworkInspector(Inspector):
         distinct_by_weights: dict[Hashable, list[int]] = defaultdict(list)
         for position, seed in enumerate(seeds):
             weights = tuple(
-                self._model_records[name].weights.get(catalog.seed_of_source(name, seed)) for name in models
+                self._model_records[name].weight_digests.get(catalog.seed_of_source(name, seed)) for name in models
             )
             is_close = np.abs(values[distinct_by_weights[weights]] - values[position]) <= tolerance
             if not is_close.all(axis=1).any():
@@ -128,21 +128,23 @@ class NetworkInspector(Inspector):
             name = strip_sweep_label(cell.condition)
             has_missing_values = not np.isfinite(self.lookup.values_or_nan(cell, self._catalog.seeds(cell.model))).all()
             for step in self._catalog.steps(cell):
-                step_notes = step.find_notes(name, cell.model, record.examples, record.classes, has_missing_values)
+                step_notes = step.find_notes(
+                    name, cell.model, record.example_counts, record.n_classes, has_missing_values
+                )
                 notes += (self._with_example_noun(cell, note) for note in step_notes)
         notes += robustness.find_vanished_gradients(cells, self._catalog, self.lookup, self.measurements.manifest)
         return list(dict.fromkeys(notes))
 
     def with_details(self, result: SeriesResult, cell: Cell) -> SeriesResult:
         """Add the calibration bins or the per-layer values to a shown result, if its measure has them."""
-        breakdown = self._catalog.measure(cell).breakdown
+        breakdown = self._catalog.measure(cell).recorded_breakdown
         layer_names = self._catalog.layers[cell.model]
         if breakdown == "bins":
             return replace(result, bins=tuple(_calibration_bins(cell, result.seeds, self.lookup)))
         if breakdown != "layers" or not layer_names:
             return result
         try:
-            layers = self.lookup.detail_values(cell, LAYER_PART, result.seeds)
+            layers = self.lookup.detail_values(cell, LAYER_DRIFT_DETAIL, result.seeds)
         except MissingTrialsError:
             if not any(step.changes == "network" for step in self._catalog.steps(cell)):
                 raise
@@ -176,8 +178,8 @@ class NetworkInspector(Inspector):
             record = self._model_records[control.model]
             split = catalog.measure(control).split
             # Chance is the accuracy of always predicting the largest class of the split.
-            chance = record.guessing.get(split, 1 / record.classes)
-            standard_error = math.sqrt(chance * (1 - chance) / record.examples[split])
+            chance = record.majority_class_accuracy.get(split, 1 / record.n_classes)
+            standard_error = math.sqrt(chance * (1 - chance) / record.example_counts[split])
             if score > chance + 3 * standard_error:
                 yield Flaw(
                     f'With the images shuffled against their labels ("{control.condition}"), the probe on model '
@@ -187,14 +189,16 @@ class NetworkInspector(Inspector):
                     "Compare the probe with this control, instead of with a condition that cannot leak the label.",
                     "label_leak",
                     tuple(cells),
-                    flatters=True,  # A leak can only raise the score.
-                    baseline=(control,),
+                    only_inflates_scores=True,  # A leak can only raise the score.
+                    bias_control_cells=(control,),
                 )
 
 
 def _calibration_bins(cell: Cell, seeds: tuple[int, ...], lookup: TrialLookup) -> Iterator[BinResult]:
     """Yield the non-empty bins of a reliability diagram, pooled over seeds."""
-    counts, confidence_sums, correct_counts = (lookup.detail_values(cell, part, seeds) for part in BIN_PARTS)
+    counts, confidence_sums, correct_counts = (
+        lookup.detail_values(cell, part, seeds) for part in CONFIDENCE_BIN_DETAILS
+    )
     for index, count in counts.items():
         n_images = int(count.sum())
         if n_images:
@@ -237,7 +241,7 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
 
 def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iterator[Note]:
     """Yield notes on label-dependent conditions, limited attacks, and seeds that share one checkpoint."""
-    yield from catalog.label_notes(claim.cells)
+    yield from catalog.true_label_notes(claim.cells)
     yield from (note for cell in claim.cells for note in _attack_notes(cell, catalog))
     single_checkpoint_models = dict.fromkeys(
         cell.model
@@ -268,7 +272,7 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
         for step in catalog.steps(cell):
             if not isinstance(step, ResolvedAblation):
                 continue
-            is_matched_control = bool(step.pools)  # Only a matched control chooses its sites at random.
+            is_matched_control = bool(step.matched_control_draws)  # Only a matched control chooses its sites at random.
             if is_matched_control == as_control:
                 model_sites.add((cell.model, step.underlying_ablation))
         return model_sites

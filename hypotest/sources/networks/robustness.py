@@ -107,7 +107,7 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLook
                 'Use a transfer attack whose "source" is a model without masked gradients.',
                 "masked_gradients",
                 (cell,),
-                flatters=True,  # Masking can only make a network look more robust.
+                only_inflates_scores=True,  # Masking can only make a network look more robust.
             )
 
 
@@ -118,7 +118,7 @@ def find_vanished_gradients(
     for cell in cells:
         vanished = lookup.diagnostic_values(cell, trial_diagnostics.VANISHED_GRADIENT_COUNT)
         if vanished is not None and vanished.any():
-            n_images = len(vanished) * manifest.models[cell.model].examples[catalog.measure(cell).split]
+            n_images = len(vanished) * manifest.models[cell.model].example_counts[catalog.measure(cell).split]
             scope = " over all seeds" if len(vanished) > 1 else ""
             yield Note(
                 "vanished_gradients",

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from hypotest.plan.names import lookup_name, suggest_known_names
 from hypotest.spec.errors import InputError
-from hypotest.spec.splits import ROOT_SPLITS, SplitSelection, parse_canonical_split
+from hypotest.spec.splits import WHOLE_SPLITS, SplitSelection, parse_canonical_split
 
 MAX_SPLIT_DEPTH = 100
 
@@ -20,12 +20,12 @@ class SplitResolver:
     def __init__(self, selections: Mapping[str, SplitSelection]) -> None:
         self._selections = selections
         for name in selections:
-            if name in ROOT_SPLITS:
+            if name in WHOLE_SPLITS:
                 problem = f'the split "{name}" is built in, and cannot be redefined.'
                 raise InputError(
                     problem, f'Use another name, as in "my_split: {{of: {name}, ...}}".', code="reserved_split_name"
                 ).at("splits", name)
-        self.definitions = {name: self.resolve(name) for name in (*ROOT_SPLITS, *selections)}
+        self.definitions = {name: self.resolve(name) for name in (*WHOLE_SPLITS, *selections)}
         """The canonical definition of each split, by name."""
 
     def resolve(self, name: str, *where: str) -> str:
@@ -34,12 +34,12 @@ class SplitResolver:
 
     def _resolve(self, name: str, where: tuple[str, ...], splits_in_progress: tuple[str, ...]) -> str:
         """Resolve a split recursively. If it is already among `splits_in_progress`, its definition is circular."""
-        if name in ROOT_SPLITS:
+        if name in WHOLE_SPLITS:
             return name
         # `lookup_name` returns an exact match under the key None, and the members of a sweep under their labels.
         split_name = lookup_name(name, list(self._selections)).get(None)
         if split_name is None:
-            remedy = suggest_known_names(name, "split", [*ROOT_SPLITS, *self._selections], "The plan's")
+            remedy = suggest_known_names(name, "split", [*WHOLE_SPLITS, *self._selections], "The plan's")
             raise InputError(f'"{name}" is not a split.', remedy, code="unknown_split").at(*where)
         if split_name in splits_in_progress:
             raise InputError(

@@ -37,7 +37,7 @@ def check_not_stale(source: ExecutableSource, workspace: Workspace, run: RunEntr
     """
     locked_version = workspace.lock.versions[-1]
     design = build_network_design(locked_version)
-    if not (locked_version.code or list_input_paths(design)):
+    if not (locked_version.code_files or list_input_paths(design)):
         return FileCheckResult()
     not_checked = "The code, data and checkpoints were not checked for changes since the trials ran"
     missing = list(find_missing_files(design, workspace.path.parent))
@@ -81,7 +81,7 @@ def check_not_stale(source: ExecutableSource, workspace: Workspace, run: RunEntr
 def _flag_unclustered_duplicates(workspace: Workspace, cells: list[Cell]) -> Iterator[Flaw]:
     """Yield a flaw if the stored trials count duplicate examples as independent, as they did before format 3."""
     # Since format 3, the manifest lists the cells in which duplicates count as one cluster.
-    if cells and not load_measurements(workspace.trials_folder).manifest.clustered:
+    if cells and not load_measurements(workspace.trials_folder).manifest.cells_with_duplicates:
         problem = "Some test examples are copies of others, and the stored trials count them as independent."
         yield Flaw(
             problem,
@@ -93,4 +93,10 @@ def _flag_unclustered_duplicates(workspace: Workspace, cells: list[Cell]) -> Ite
 
 def _all_hashes(inputs: InputDigests) -> set[str]:
     """Return the hashes of a model's data, weights, auxiliary data, configuration and table of texts."""
-    return {inputs.data, *inputs.weights.values(), *inputs.others.values(), inputs.settings, inputs.columns}
+    return {
+        inputs.data,
+        *inputs.weights.values(),
+        *inputs.auxiliary_data.values(),
+        inputs.hub_config,
+        inputs.text_table,
+    }

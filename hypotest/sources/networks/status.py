@@ -38,7 +38,12 @@ from hypotest.spec.unlearning.base import UnlearningMethod
 def build_network_design(version: PlanVersion, file_hashes: dict[Hashable, str] | None = None) -> Design:
     """Return the design of a version of the plan. `file_hashes` identifies the files that runs have read."""
     catalog = IdentifyingCatalog(
-        version.plan, version.layers, file_hashes, version.code, version.revisions, version.parts
+        version.plan,
+        version.layers,
+        file_hashes,
+        version.code_files,
+        version.command_revisions,
+        version.modules_by_model,
     )
     return resolve_design(version.plan, catalog)
 
@@ -49,8 +54,8 @@ def build_storage_design(version: PlanVersion, file_hashes: dict[Hashable, str] 
     It omits the revisions of the user's code and commands. Otherwise, a change to any one input would change the keys,
     and even the stored work that never read that input could not be reused.
     """
-    code = tuple(replace(file, revision="") for file in version.code)
-    return build_network_design(replace(version, code=code, revisions={}), file_hashes)
+    code = tuple(replace(file, revision_suffix="") for file in version.code_files)
+    return build_network_design(replace(version, code_files=code, command_revisions={}), file_hashes)
 
 
 def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> Statuses:
@@ -72,7 +77,9 @@ def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> 
         design = build_network_design(lock.version_of(run), file_hashes)
         # Trials that already existed when the run began count as seen before it.
         seen_results.append(
-            SeenResults(frozenset(design.catalog.trial_identity(Cell(*cell), seed) for *cell, seed in run.found))
+            SeenResults(
+                frozenset(design.catalog.trial_identity(Cell(*cell), seed) for *cell, seed in run.unrecorded_trials)
+            )
         )
         if run in runs_with_results:
             # A pilot's trials count as seen, but its hypotheses were only drafts, so their definitions are left out.
@@ -174,7 +181,9 @@ def _preexisting_weights_notes(lock: Lock) -> Iterator[Note]:
     for version in lock.versions:
         for name, model in version.plan.models.items():
             # A version lists the models whose weights existed when it was locked. In older locks, that list is None.
-            existed = None if version.checkpoints is None else name in version.checkpoints
+            existed = (
+                None if version.models_with_existing_weights is None else name in version.models_with_existing_weights
+            )
             existed_at_lock.setdefault(weights_key(model, model.seeds[0]), existed)
     loaded = {
         name: model
@@ -262,7 +271,7 @@ def _content_hashes(plan: Plan, digests_by_model: Mapping[str, InputDigests]) ->
     for name, inputs in digests_by_model.items():
         file_hashes[models[name].data.content_key] = inputs.data
         # Add the datasets that conditions read besides the model's own, and then the checkpoints.
-        file_hashes.update({auxiliary[key].content_key: digest for key, digest in inputs.others.items()})
+        file_hashes.update({auxiliary[key].content_key: digest for key, digest in inputs.auxiliary_data.items()})
         file_hashes.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
     return file_hashes
 

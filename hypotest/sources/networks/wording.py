@@ -59,7 +59,7 @@ class NetworkWording(SourceWording):
         for name, record in context.measurements.manifest.models.items():
             model = context.design.plan.models[name]
             data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
-            size = f"{record.examples['test']:,} test {record.example_noun}s"
+            size = f"{record.example_counts['test']:,} test {record.example_noun}s"
             size += scored_sizes(model.data)
             if model.command:
                 origin = f"trained by the author’s command with {format_count(len(model.seeds), 'seed')}"
@@ -101,7 +101,7 @@ def _describe_scored_sizes(data: DataOptions, context: ReportContext) -> str:
             record = records[cell.model]
             measure = get_network_catalog(design).measure(cell)
             if measure.uses_whole_split:
-                sizes[measure.split] = record.examples[measure.split]
+                sizes[measure.split] = record.example_counts[measure.split]
     if sizes.keys() <= {"test"}:
         return ""
     extremes = f"{min(sizes.values()):,}", f"{max(sizes.values()):,}"
@@ -114,7 +114,9 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
     cells = design.cells
     catalog = get_network_catalog(design)
     # A base model may not be measured itself. Its data is then described from the record of a model derived from it.
-    measured_descendant = {name: measured for measured in reversed(design.models) for name in catalog.lineage(measured)}
+    measured_descendant = {
+        name: measured for measured in reversed(design.models) for name in catalog.model_and_bases(measured)
+    }
     models = {name: model for name, model in plan.models.items() if name in measured_descendant}
     data = {
         name: _describe_data(model.data, records.get(measured_descendant[name]))
@@ -148,7 +150,7 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
                 describe_split(plan.splits[name]) + _describe_split_sizes(catalog.splits.definitions[name], records)
             ),
         )
-    used = {*catalog.used_entry_names(cells), *(model.train.under for model in models.values() if model.train)}
+    used = {*catalog.used_condition_names(cells), *(model.train.under for model in models.values() if model.train)}
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
     yield _entries_table(conditions, lambda name: reword(describe_condition(conditions[name])))
@@ -219,8 +221,8 @@ def _entries_table(options: Mapping[str, object], describe: Callable[[str], Inli
 def _describe_split_sizes(split: str, records: Mapping[str, ModelRecord]) -> str:
     models_by_size: dict[int, list[str]] = {}
     for name, record in records.items():
-        if split in record.examples:
-            models_by_size.setdefault(record.examples[split], []).append(name)
+        if split in record.example_counts:
+            models_by_size.setdefault(record.example_counts[split], []).append(name)
     sizes = [
         format_count(size, "image") + (f" for {format_list(names, 6)}" if len(models_by_size) > 1 else "")
         for size, names in models_by_size.items()
@@ -306,12 +308,12 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
             key: value for key, value in to_non_default_dict(data).items() if key not in _DATA_OPTIONS_IN_PROSE
         }
         return [source, columns, [", with ", code_span(format_flow_style(other_options))] if other_options else "", "."]
-    notes = "".join(f" {note}" for note in record.notes)
-    n_test = record.examples["test"]
-    if not record.shape:  # Text has no fixed shape.
+    notes = "".join(f" {note}" for note in record.data_notes)
+    n_test = record.example_counts["test"]
+    if not record.example_shape:  # Text has no fixed shape.
         has_train_split = data.test_share != 1
-        sizes = f"{record.examples['train']:,} training and {n_test:,} test" if has_train_split else f"{n_test:,}"
-        classes = "answers of one token" if record.example_noun == "prompt" else f"{record.classes} classes"
+        sizes = f"{record.example_counts['train']:,} training and {n_test:,} test" if has_train_split else f"{n_test:,}"
+        classes = "answers of one token" if record.example_noun == "prompt" else f"{record.n_classes} classes"
         tokens: InlineText = [" They are tokenised by ", code_span(data.tokenizer), "."] if data.tokenizer else ""
         return [
             source,
@@ -320,8 +322,8 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
             " None is padded to be measured.",
             notes,
         ]
-    channels, *extent = record.shape
-    size = f"examples of the shape ({format_list(record.shape)})"
+    channels, *extent = record.example_shape
+    size = f"examples of the shape ({format_list(record.example_shape)})"
     if len(extent) == 2:
         height, width = extent
         size = f"images of {width} × {height} pixels, {format_count(channels, 'channel')}"
@@ -330,8 +332,8 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     scaling = "not normalised" if is_unnormalized else f"normalised by mean {mean} and spread {std}"
     return [
         source,
-        f"{columns}; {record.examples['train']:,} training and {record.examples['test']:,} test {size} and "
-        f"{record.classes} classes, {scaling}.",
+        f"{columns}; {record.example_counts['train']:,} training and {record.example_counts['test']:,} test {size} and "
+        f"{record.n_classes} classes, {scaling}.",
         notes,
     ]
 

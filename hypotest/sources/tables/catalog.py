@@ -16,7 +16,7 @@ from hypotest.spec.tables import UNBOUNDED_MEASURE_WORDS, TableMeasure
 class TableCatalog(Catalog):
     """A catalog of the names that a table holds, combined with the seeds and options that the plan declares."""
 
-    owner_phrase = "The table's"
+    plan_or_table_possessive = "The table's"
     """The start of an error message's list of valid names, as in "The table's models are"."""
 
     def __init__(self, plan: Plan, inventory: TableInventory) -> None:
@@ -24,19 +24,19 @@ class TableCatalog(Catalog):
         self.inventory = inventory
         self.has_examples = plan.has_examples
         self.models = NameIndex(inventory.seeds)
-        self.measures = NameIndex(inventory.spans)
+        self.measures = NameIndex(inventory.measure_ranges)
         self._conditions = {model: NameIndex(names) for model, names in inventory.conditions.items()}
         # Where rows have no condition, a prediction compares the models themselves, as in `resnet > vit`.
-        self.models_are_terms = any(NO_CONDITION in names for names in inventory.conditions.values())
-        if plan.listed and self.models_are_terms:
-            self.owner_phrase = "The plan's"
+        self.has_no_conditions = any(NO_CONDITION in names for names in inventory.conditions.values())
+        if plan.table_models and self.has_no_conditions:
+            self.plan_or_table_possessive = "The plan's"
 
     def seeds(self, model: str) -> tuple[int, ...]:
         return self.inventory.seeds[model][: self.seed_limit]
 
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
         # If runs are unpaired, each condition has its own seeds. Otherwise all conditions have the model's seeds.
-        seeds_by_condition = self.inventory.runs.get(cell.model, {})
+        seeds_by_condition = self.inventory.unpaired_seeds.get(cell.model, {})
         return seeds_by_condition.get(cell.condition, self.seeds(cell.model))[: self.seed_limit]
 
     def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
@@ -69,14 +69,14 @@ class TableCatalog(Catalog):
     @property
     def block_count(self) -> int:
         # A plan of commands has no `table`, but the same options for each model's result files.
-        table = self.plan.table or next(iter(self.plan.results.values()))
-        return table.blocks
+        table = self.plan.table or next(iter(self.plan.command_results.values()))
+        return table.block_count
 
     def is_clustered(self, cell: Cell) -> bool:
         return self._has_role(cell, "cluster")
 
     def is_binary(self, measure: str) -> bool:
-        return measure in self.inventory.binary
+        return measure in self.inventory.binary_measures
 
     def planned_example_counts(self, design: Design, observed_counts: Mapping[Cell, int] | None) -> dict[Cell, int]:
         """Return the number of examples in each tested cell that is unclustered and has scores between 0 and 1.
@@ -96,8 +96,8 @@ class TableCatalog(Catalog):
 
     def _has_role(self, cell: Cell, role: str) -> bool:
         """Return whether the table provides `role` ("example" or "cluster") for a cell, in a column or in headers."""
-        measure_options = self.plan.columns.get(cell.measure, TableMeasure())
-        return bool(getattr(self.plan.table_of(cell.model), role)) or role in measure_options.captured_roles
+        measure_options = self.plan.table_measures.get(cell.measure, TableMeasure())
+        return bool(getattr(self.plan.table_of(cell.model), role)) or role in measure_options.roles_in_headers
 
     def seeds_are_declared(self, model: str) -> bool:
         return declared_seeds(self.plan, model) is not None
@@ -109,19 +109,21 @@ class TableCatalog(Catalog):
         return cell, seed
 
     def value_range(self, measure: str) -> tuple[float, float] | None:
-        return self.inventory.spans[measure]
+        return self.inventory.measure_ranges[measure]
 
     def reliable_range(self, measure: str) -> tuple[float, float] | None:
         """Return the range that a measure cannot leave, or None if no such range is known.
 
         A loss whose values happen to lie between 0 and 1, for example, gets that range inferred but is not bound by it.
         """
-        is_unbounded = self.plan.columns.get(measure, TableMeasure()).name_has_word(measure, UNBOUNDED_MEASURE_WORDS)
+        is_unbounded = self.plan.table_measures.get(measure, TableMeasure()).name_has_word(
+            measure, UNBOUNDED_MEASURE_WORDS
+        )
         return None if self.is_range_guessed(measure) and is_unbounded else self.value_range(measure)
 
     def is_range_guessed(self, measure: str) -> bool:
         """Return whether the measure's range was inferred from its values instead of declared in the plan."""
-        return self.plan.columns.get(measure, TableMeasure()).range is None
+        return self.plan.table_measures.get(measure, TableMeasure()).range is None
 
     @cached_property
     def default_measure(self) -> str | None:
@@ -132,7 +134,10 @@ class TableCatalog(Catalog):
         """
         if len(self.measures) == 1:
             return next(iter(self.measures))
-        plan_measures = {*self.plan.columns, *(name for entry in all_entries(self.plan) for name in entry.measure)}
+        plan_measures = {
+            *self.plan.table_measures,
+            *(name for entry in all_entries(self.plan) for name in entry.measure),
+        }
         preferred = {name.casefold() for name in plan_measures} or {"accuracy"}
         if len(preferred) > 1:
             return None
@@ -153,24 +158,24 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
     """
     mentioned = find_mentioned_names(all_entries(plan))
     # An unqualified name has no `model.` before it, so it may be either a model or a condition.
-    terms = sorted(mentioned.unqualified | mentioned.conditions)
-    term_is_model = [strip_sweep_label(term) in map(strip_sweep_label, plan.listed) for term in terms]
+    terms = sorted(mentioned.terms_without_model | mentioned.conditions)
+    term_is_model = [strip_sweep_label(term) in map(strip_sweep_label, plan.table_models) for term in terms]
     terms_match_models = any(term_is_model) if plan.commands else all(term_is_model)
-    terms_are_models = plan.listed and not mentioned.models and terms_match_models
-    models = list(plan.listed) or sorted(mentioned.models) or ["model"]
+    terms_are_models = plan.table_models and not mentioned.models and terms_match_models
+    models = list(plan.table_models) or sorted(mentioned.models) or ["model"]
     measures = {
-        *plan.columns,
-        *(name for name in mentioned.measures if name not in map(strip_sweep_label, plan.columns)),
+        *plan.table_measures,
+        *(name for name in mentioned.measures if name not in map(strip_sweep_label, plan.table_measures)),
     }
-    ranges = {name: plan.columns.get(name, TableMeasure()).range for name in sorted(measures) or ["value"]}
+    ranges = {name: plan.table_measures.get(name, TableMeasure()).range for name in sorted(measures) or ["value"]}
     placeholder_seeds = (0,) if plan.has_examples else (0, 1)
     return TableInventory(
         seeds={model: declared_seeds(plan, model) or placeholder_seeds for model in models},
         conditions=dict.fromkeys(models, (NO_CONDITION,) if terms_are_models else tuple(terms)),
-        spans={name: (limits[0], limits[1]) if limits else None for name, limits in ranges.items()},
+        measure_ranges={name: (limits[0], limits[1]) if limits else None for name, limits in ranges.items()},
     )
 
 
 def declared_seeds(plan: Plan, model: str) -> tuple[int, ...] | None:
     """Return the seeds that the plan requires a model to have, or None if the table decides."""
-    return (plan.listed[model].seeds if model in plan.listed else None) or plan.seeds
+    return (plan.table_models[model].seeds if model in plan.table_models else None) or plan.seeds

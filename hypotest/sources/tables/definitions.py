@@ -98,7 +98,7 @@ def table_rows_key(table: TableOptions) -> Hashable:
 
 def measure_column_key(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable, Hashable]:
     """Return the column that a measure reads, followed by the options that convert its text to numbers."""
-    options = plan.columns.get(measure, TableMeasure())
+    options = plan.table_measures.get(measure, TableMeasure())
     return options.column or measure, options.scale, frozenset(options.values.items()), options.missing
 
 
@@ -124,7 +124,7 @@ def _parse_comparisons(
 
 def _expand_model_name(name: str, plan: Plan) -> list[str]:
     """Return the listed models that `name` selects, or else `name` itself, since the table may hold that model."""
-    return list(lookup_name(name, plan.listed).values()) or [name]
+    return list(lookup_name(name, plan.table_models).values()) or [name]
 
 
 class _ExpressionKeyBuilder:
@@ -158,21 +158,21 @@ class _ExpressionKeyBuilder:
         name = term.name.text
         model = term.model.text if term.model else self._model
         referenced_model = model
-        if not model and lookup_name(name, plan.listed):
+        if not model and lookup_name(name, plan.table_models):
             referenced_model = name
         self.models.add(referenced_model)
-        members = _expand_model_name(referenced_model, plan) if referenced_model else plan.listed
+        members = _expand_model_name(referenced_model, plan) if referenced_model else plan.table_models
         member_seeds = frozenset((member, declared_seeds(plan, member)) for member in members)
         return model, name, member_seeds or plan.seeds
 
     def _measure_key(self, name: str) -> Hashable:
         """Return the key of a measure or a family of measures, based on the columns that it reads."""
         plan = self._plan
-        declared = lookup_name(name, plan.columns)
+        declared = lookup_name(name, plan.table_measures)
         # If the plan renames a column such as `acc[a]`, the family name `acc` no longer selects that column.
         renamed_columns = {
             options.column
-            for options in plan.columns.values()
+            for options in plan.table_measures.values()
             if options.column and options.column != name and strip_sweep_label(options.column) == name
         }
         measures_by_label = declared or {None: name}  # An undeclared measure has no sweep label.

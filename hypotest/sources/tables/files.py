@@ -15,7 +15,7 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.lock import Lock
 from hypotest.registration.user_code import hash_file
 from hypotest.registration.workspace import PILOT_FOLDER, Workspace
-from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.notes import Note
 
 TABLE_FILE_SUFFIXES = (
@@ -41,7 +41,7 @@ _MAX_SCANNED_FILES = 10_000
 def table_pattern(plan: Plan, folder: Path) -> PathPattern:
     """Return the pattern of the table's path. A relative path starts at `folder`."""
     assert plan.table
-    with errors_under("table", "path"):
+    with locate_errors_under("table", "path"):
         return PathPattern.parse(plan.table.path, folder)
 
 
@@ -51,17 +51,19 @@ def find_table_files(plan: Plan, folder: Path, space: Workspace | None = None) -
     A pattern with wildcards skips plans, locks and the study's own output.
     """
     pattern = table_pattern(plan, folder)
-    with errors_under("table", "path"):
+    with locate_errors_under("table", "path"):
         matches = pattern.find_matches(make_name_matcher(plan))
     if not pattern.has_wildcards:
         return matches
-    base_folder = pattern.root.resolve()
+    base_folder = pattern.base_folder.resolve()
     outputs = [space.trials_folder.resolve(), space.analysis_folder.resolve()] if space else []
     output_prefixes = tuple(
         f"{output.relative_to(base_folder).as_posix()}/" for output in outputs if output.is_relative_to(base_folder)
     )
     return [
-        file for file in matches if not file.name.startswith(output_prefixes) and not _is_plan_or_lock_file(file.name)
+        file
+        for file in matches
+        if not file.relative_path.startswith(output_prefixes) and not _is_plan_or_lock_file(file.relative_path)
     ]
 
 
@@ -74,7 +76,7 @@ def find_files_for_version(space: Workspace, plan: Plan) -> list[FileMatch]:
     try:
         return find_table_files(plan, space.path.parent, space)
     except InputError:  # The pattern is ambiguous, but files do match it, so the table exists.
-        return [FileMatch(pattern.path, name=pattern.tail, captures={})]
+        return [FileMatch(pattern.path, relative_path=pattern.relative_pattern, captures={})]
 
 
 def find_similar_tables(pattern: PathPattern) -> list[Path]:
@@ -85,9 +87,11 @@ def find_similar_tables(pattern: PathPattern) -> list[Path]:
     """
     if not pattern.has_wildcards:
         return _find_similar_names(pattern.path, lambda path: path.suffix.lower() in TABLE_FILE_SUFFIXES)
-    base_folders = [pattern.root] if pattern.root.is_dir() else _find_similar_names(pattern.root, Path.is_dir)
+    base_folders = (
+        [pattern.base_folder] if pattern.base_folder.is_dir() else _find_similar_names(pattern.base_folder, Path.is_dir)
+    )
     # Replace every component of the pattern by "*", except for "**".
-    any_name_pattern = re.sub(r"(?<![^/])(?!\*\*/)[^/]+", "*", pattern.tail)
+    any_name_pattern = re.sub(r"(?<![^/])(?!\*\*/)[^/]+", "*", pattern.relative_pattern)
     candidates = (
         base_folder / name
         for base_folder in base_folders
@@ -126,7 +130,7 @@ def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: 
     if not versions_before_table or (lock.runs and not pattern.has_wildcards):
         return False
     locked_at = datetime.fromisoformat(versions_before_table[-1].time).timestamp() - _CLOCK_SKEW_SECONDS
-    similar_file_hashes = set(versions_before_table[-1].other_tables)
+    similar_file_hashes = set(versions_before_table[-1].similar_table_digests)
     return any(
         file.path.stat().st_mtime < locked_at or (similar_file_hashes and hash_file(file.path) in similar_file_hashes)
         for file in files

@@ -79,8 +79,8 @@ class TableInspector(Inspector):
     def remarks_on(self, claim: ResolvedHypothesis) -> HypothesisRemarks:
         """Add a note if the members of a model or condition family come from the table and not from the plan."""
         mentioned = find_mentioned_names([claim.hypothesis])
-        plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.unqualified}
-        listed_models = self.design.plan.listed
+        plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.terms_without_model}
+        listed_models = self.design.plan.table_models
         families: dict[str, None] = {}  # An ordered set.
         for cell in claim.cells:
             for name in (cell.model, cell.condition):
@@ -125,7 +125,7 @@ class TableInspector(Inspector):
         return distinct
 
     def _is_timing(self, cell: Cell) -> bool:
-        measure_options = self.design.plan.columns.get(cell.measure, TableMeasure())
+        measure_options = self.design.plan.table_measures.get(cell.measure, TableMeasure())
         return measure_options.name_has_word(cell.measure, _TIMING_WORDS)
 
     def _is_uninformative(self, cell: Cell, values: FloatArray) -> NDArray[np.bool_]:

@@ -29,16 +29,18 @@ class TableSource(Source):
 
     key = "table"
 
-    def prepare(self, space: Workspace, pilot: int | None = None, *, keep_runs: bool = False) -> "PreparedTable":
+    def prepare(
+        self, workspace: Workspace, n_pilot_seeds: int | None = None, *, keep_runs: bool = False
+    ) -> "PreparedTable":
         """Validate the plan against its table. A table has no runs, so there are none to keep."""
-        if pilot is not None:
+        if n_pilot_seeds is not None:
             problem = "--pilot needs a plan that runs its own trials, but this plan reads them from a table."
             remedy = 'Run a pilot yourself, and pass its results to "hypotest check" as --effect and --spread.'
             raise InputError(problem, remedy, code="pilot_needs_runs").at("table")
 
         from hypotest.sources.tables.collector.preparation import prepare_table
 
-        return prepare_table(self, space)
+        return prepare_table(self, workspace)
 
     def design_for_run(self, lock: Lock, run: RunEntry) -> Design:
         return table_design(lock, run)
@@ -56,24 +58,24 @@ class TableSource(Source):
     def compute_statuses(self, lock: Lock, run: RunEntry | None = None) -> Statuses:
         return compute_table_statuses(lock, run)
 
-    def recheck_files(self, space: Workspace, run: RunEntry) -> FileCheckResult:
+    def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
         """Ask for the table to be read again if the plan was amended or the table's files exist on this machine.
 
         Reading it again replaces any stale trials, so they are never an error.
         """
-        was_amended = space.lock.version_of(run) != space.lock.versions[-1]
-        if was_amended or find_files_for_version(space, space.plan):
+        was_amended = workspace.lock.version_of(run) != workspace.lock.versions[-1]
+        if was_amended or find_files_for_version(workspace, workspace.plan):
             return FileCheckResult(should_recollect=True)
         return FileCheckResult(
             notes=[Note("table_not_here", "The table was not found, so the stored trials were analysed instead.")]
         )
 
-    def is_outdated(self, space: Workspace, run: RunEntry) -> bool:
+    def is_outdated(self, workspace: Workspace, run: RunEntry) -> bool:
         """Return whether the table now gives other trials than those that the run read."""
         recorded_inventory = run.table
-        if not (recorded_inventory and find_files_for_version(space, space.plan)):
+        if not (recorded_inventory and find_files_for_version(workspace, workspace.plan)):
             return False
-        table = self.prepare(space).table
+        table = self.prepare(workspace).table
         return table is None or table.inventory.digest != recorded_inventory.digest
 
     def find_altered_trials(self, measurements: "Measurements", lock: Lock, run: RunEntry) -> list[str]:
@@ -91,7 +93,7 @@ class TableSource(Source):
 
 def _recorded_value_hashes(inventory: TableInventory) -> set[tuple[str, str, str, int, str]]:
     """Return each trial of the inventory with the hash of its value alone."""
-    hashed_trials = inventory.marks
+    hashed_trials = inventory.trial_digests
     return {
         (model, condition, measure, seed, trial_hash[:_VALUE_HASH_LENGTH])
         for model, condition, measure, seed, trial_hash in hashed_trials

@@ -72,7 +72,7 @@ class TableReading(NamedTuple):
     def seeds_may_start_at_one(self) -> bool:
         """Whether the plan pairs its runs and gives only their number, so that seeds may start at 0 or at 1."""
         table = self.design.plan.table
-        return bool(table and table.seeds_are_counted and self.design.plan.analysis.paired)
+        return bool(table and table.seeds_given_as_count and self.design.plan.analysis.paired)
 
     def includes_trial(self, cell: Cell, seed: int) -> bool:
         """Return whether the run would have used this trial if the table had held it."""
@@ -147,14 +147,16 @@ def table_design(lock: Lock, run: RunEntry) -> Design:
 def load_reading(lock: Lock, run: RunEntry) -> TableReading:
     """Return what a run read from the table, according to its lock entry."""
     assert run.table
-    hashed_trials = run.table.marks
+    hashed_trials = run.table.trial_digests
     value_hashes = {
         (Cell(model, condition, measure), seed): value_hash
         for model, condition, measure, seed, value_hash in hashed_trials
     }
     design = table_design(lock, run)
     claims = tuple(zip(definitions_from_plan(design.plan), design.hypotheses, strict=True))
-    return TableReading(design, plan_rows_key(design.plan), claims, value_hashes, unpaired_seeds=run.table.runs)
+    return TableReading(
+        design, plan_rows_key(design.plan), claims, value_hashes, unpaired_seeds=run.table.unpaired_seeds
+    )
 
 
 def describe_table_changes(latest: TableReading, earlier: Sequence[TableReading]) -> Iterator[Note]:
@@ -235,7 +237,7 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
     )
     # A control is late if it was added after the table existed.
     late_controls = find_late_controls(definitions_from_plan(plan), earlier_definitions)
-    if versions_before_table and any(run.table_predates for run in runs):
+    if versions_before_table and any(run.table_predates_lock for run in runs):
         versions_before_table = []
         notes = (_PREDATES_NOTE, *notes)
     if not versions_before_table:
@@ -270,7 +272,7 @@ def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note |
     Either the table was already read by a run that is missing from the lock, or the plan leaves its sample size open.
     """
     runs = [*lock.runs, judged_run] if judged_run else lock.runs
-    if any(run.found for run in runs):
+    if any(run.unrecorded_trials for run in runs):
         return Note(
             "unrecorded_table_read",
             "A table was already read for this plan in a run that the lock does not record, "

@@ -32,10 +32,14 @@ class TableWording(SourceWording):
         """Return the report's one-line summary of where the trials came from."""
         table, record = _table_and_record(context)
         trials = format_count(len(context.measurements.trials), "trial")
-        left_out = f" The plan’s filter left out {format_count(record.filtered, 'row')}." if record.filtered else ""
+        left_out = (
+            f" The plan’s filter left out {format_count(record.n_filtered_rows, 'row')}."
+            if record.n_filtered_rows
+            else ""
+        )
         name = PureWindowsPath(table.path).name  # A Windows path splits at both kinds of slash.
-        origin = f"{record.files:,} files {name}" if record.files > 1 else f"the table {name}"
-        summary = f"{trials} from {origin} ({format_count(record.rows, 'row')}), written by another program."
+        origin = f"{record.n_files:,} files {name}" if record.n_files > 1 else f"the table {name}"
+        summary = f"{trials} from {origin} ({format_count(record.n_rows, 'row')}), written by another program."
         return summary + left_out + describe_examples(table)
 
     def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
@@ -61,7 +65,7 @@ class TableWording(SourceWording):
         )
         yield heading("Measures", 2)
         measures = dict.fromkeys(cell.measure for cell in design.cells)
-        declared_measures = design.plan.columns
+        declared_measures = design.plan.table_measures
         yield definition_list(
             (code_span(name), describe_measure(name, declared_measures.get(name, TableMeasure()))) for name in measures
         )
@@ -75,14 +79,14 @@ class TableWording(SourceWording):
         )
         yield heading("Table", 2)
         yield definition_list([*describe_table_options(plan.table, record=None), ("Seeds", seeds)])
-        listed_models = plan.listed
+        listed_models = plan.table_models
         if listed_models:
             yield heading("Models", 2)
             yield definition_list(
                 (code_span(name), _describe_seeds(model.seeds, plan) if model.seeds else "The plan’s seeds.")
                 for name, model in listed_models.items()
             )
-        declared_measures = plan.columns
+        declared_measures = plan.table_measures
         if declared_measures:
             yield heading("Measures", 2)
             yield definition_list(
@@ -129,7 +133,7 @@ def _describe_seeds(seeds: tuple[int, ...], plan: Plan) -> str:
     if is_count:
         return f"{format_count(len(seeds), 'run')} of each model and condition"
     # If the plan gives only the number of seeds (`seeds_are_counted`), the table may number them from 0 or from 1.
-    from_one = f", or 1 to {len(seeds):,}" if plan.table and plan.table.seeds_are_counted else ""
+    from_one = f", or 1 to {len(seeds):,}" if plan.table and plan.table.seeds_given_as_count else ""
     return format_seeds(seeds) + from_one
 
 
@@ -146,23 +150,23 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
 
     `record` supplies the row counts. It is None if the table has not been read yet.
     """
-    files_text = f"{format_count(record.files, 'file')} with " if record and record.files > 1 else "with "
-    yield "File", [code_span(table.path), f", {files_text}{format_count(record.rows, 'row')}." if record else ""]
+    files_text = f"{format_count(record.n_files, 'file')} with " if record and record.n_files > 1 else "with "
+    yield "File", [code_span(table.path), f", {files_text}{format_count(record.n_rows, 'row')}." if record else ""]
     if table.examples:
         yield "Examples", f"There must be {' or '.join(f'{count:,}' for count in table.examples)}."
     if table.where:
         filter_text = "; ".join(f"{column}: {_describe_filter(values)}" for column, values in table.where.items())
-        left_out = f", which left out {format_count(record.filtered, 'row')}" if record else ""
+        left_out = f", which left out {format_count(record.n_filtered_rows, 'row')}" if record else ""
         yield "Rows kept", ["Those with ", code_span(filter_text), f"{left_out}."]
-    if record and record.unplaced:  # The number of rows that belong to no trial.
+    if record and record.n_unlabelled_rows:  # The number of rows that belong to no trial.
         yield (
             "Passed over",
-            f"{format_count(record.unplaced, 'row')} that named no trial, for want of a seed or a name.",
+            f"{format_count(record.n_unlabelled_rows, 'row')} that named no trial, for want of a seed or a name.",
         )
     for role in ("sheet", "rows", "model", "seed", "example", "cluster", "condition", "measure", "value"):
         if pattern := getattr(table, role):
             yield role.capitalize(), code_span(pattern)
-    merged = f" That merged away {format_count(record.merged, 'value')}." if record else ""
+    merged = f" That merged away {format_count(record.n_merged_rows, 'value')}." if record else ""
     if table.best:
         end = "lowest" if table.best.min else "highest"
         yield (

@@ -52,7 +52,7 @@ class Ablate(Step):
     sweep: Literal["each_layer", "each_head", "each_channel"] | None = option(
         "Turns the condition into a family with one member for each layer, head or channel", None
     )
-    by_position: bool = internal_option(False)
+    mean_per_token_position: bool = internal_option(False, stored_as="by_position")
     """Whether `ablate: mean` on texts computes a separate mean for each token position.
 
     In plans that were locked before format 3, all positions share one mean.

@@ -9,7 +9,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self
 
 from hypotest.spec.conditions.ablate import Ablate
@@ -17,6 +17,7 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.network_structure import NetworkStructure, is_within
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.options import stored_as
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,11 +27,11 @@ class ResolvedAblation(Ablate):
     After `resolve_layers`, the fields `layers` and `heads` hold exact module names.
     """
 
-    column: str | None = None
+    patch_from_column: str | None = field(default=None, metadata=stored_as("column"))
     """For a patch, the data column whose texts give the activations. None if a condition gives them instead."""
-    referred: tuple[Step, ...] = ()
+    patch_from_steps: tuple[Step, ...] = field(default=(), metadata=stored_as("referred"))
     """For a patch, the steps of the condition under which the replacement activations are computed."""
-    pools: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    matched_control_draws: tuple[tuple[int, tuple[str, ...]], ...] = field(default=(), metadata=stored_as("pools"))
     """For a matched control, each random draw as a pair: the number of sites, and the layers to draw them from.
 
     For example, `((2, ("a", "b", "c")),)` draws two sites from the layers a, b and c. Other ablations have no draws.
@@ -41,31 +42,35 @@ class ResolvedAblation(Ablate):
 
     @property
     def is_random(self) -> bool:
-        return super().is_random or bool(self.pools) or any(step.is_random for step in self.referred)
+        return (
+            super().is_random
+            or bool(self.matched_control_draws)
+            or any(step.is_random for step in self.patch_from_steps)
+        )
 
     @property
     def reads_label(self) -> bool:
-        return any(step.reads_label for step in self.referred)
+        return any(step.reads_label for step in self.patch_from_steps)
 
     @property
     def underlying_ablation(self) -> Self:
         """For a matched control, the ablation that it matches. Otherwise this ablation itself."""
-        return replace(self, pools=())
+        return replace(self, matched_control_draws=())
 
     @property
-    def control_pool_layers(self) -> frozenset[str]:
+    def control_candidate_layers(self) -> frozenset[str]:
         """The layers from which a matched control draws its random sites."""
-        return frozenset(layer for _, candidate_layers in self.pools for layer in candidate_layers)
+        return frozenset(layer for _, candidate_layers in self.matched_control_draws for layer in candidate_layers)
 
-    def with_referred_steps(self, condition_steps: tuple[Step, ...] | None) -> Self:
+    def with_patch_from_steps(self, condition_steps: tuple[Step, ...] | None) -> Self:
         """Return the patch with the steps of the condition named by `from` attached.
 
         `condition_steps` is None if no condition has that name. `from` is then taken to name a data column.
         """
         if condition_steps is None:
-            return replace(self, column=self.from_)
+            return replace(self, patch_from_column=self.from_)
         # A fixed word replaces the condition's name, so that keys in the store do not depend on that name.
-        return replace(self, from_="condition", referred=condition_steps)
+        return replace(self, from_="condition", patch_from_steps=condition_steps)
 
     def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...]:
         """Return the label of each member of the sweep on this network."""
@@ -99,7 +104,9 @@ class ResolvedAblation(Ablate):
                     'Remove "among". The control always draws its channels from the layers that are ablated.',
                     code="among_with_channels",
                 )
-            return replace(self, pools=tuple((len(self.channels), (layer,)) for layer in self.layers or ()))
+            return replace(
+                self, matched_control_draws=tuple((len(self.channels), (layer,)) for layer in self.layers or ())
+            )
 
         if self.heads:
             candidates = structure.attention_layers
@@ -112,7 +119,7 @@ class ResolvedAblation(Ablate):
         for candidates, count in draw_counts_by_candidates.items():
             if self.heads:
                 available = sum(
-                    structure.modules_by_name[name].heads - len(self.heads_by_layer.get(name, ()))
+                    structure.modules_by_name[name].head_count - len(self.heads_by_layer.get(name, ()))
                     for name in candidates
                 )
             else:
@@ -128,7 +135,8 @@ class ResolvedAblation(Ablate):
                     code="too_few_control_sites",
                 )
         return replace(
-            self, pools=tuple((count, candidates) for candidates, count in draw_counts_by_candidates.items())
+            self,
+            matched_control_draws=tuple((count, candidates) for candidates, count in draw_counts_by_candidates.items()),
         )
 
     def _count_layer_draws(
@@ -179,7 +187,7 @@ class ResolvedAblation(Ablate):
                     code="no_heads_in_layers",
                     where=("layers",),
                 )
-            return {layer: tuple(range(structure.modules_by_name[layer].heads)) for layer in layers}
+            return {layer: tuple(range(structure.modules_by_name[layer].head_count)) for layer in layers}
 
         heads_by_layer: dict[str, set[int]] = {}
         for key, heads in self.heads_by_layer.items():
@@ -198,7 +206,7 @@ class ResolvedAblation(Ablate):
                     where=("heads", key),
                 )
             layer = candidates[0]
-            head_count = structure.modules_by_name[layer].heads
+            head_count = structure.modules_by_name[layer].head_count
             if heads[-1] >= head_count:  # The heads are sorted.
                 remedy = f"That layer has {format_count(head_count, 'head')}, numbered from 0."
                 raise InputError(
@@ -213,7 +221,7 @@ def walk_steps(step_list: Iterable[Step]) -> Iterator[Step]:
     for step in step_list:
         yield step
         if isinstance(step, ResolvedAblation):
-            yield from walk_steps(step.referred)
+            yield from walk_steps(step.patch_from_steps)
 
 
 class _SweepSite(NamedTuple):
@@ -243,7 +251,7 @@ def _channel_members(
 ) -> Iterator[tuple[str, _SweepSite]]:
     """Yield the label and the site of each member of a sweep over channels."""
     for layer in layers:
-        channels = step.channels or range(structure.modules_by_name[layer].channels)
+        channels = step.channels or range(structure.modules_by_name[layer].channel_count)
         if not channels:
             remedy = (
                 'List the channels under "channels", or run this on a machine that has the data, which is needed to '
@@ -267,7 +275,7 @@ def _correspondence_key(layer: str, structure: NetworkStructure) -> tuple[str, s
     The key is the layer's class and its name with the block numbers masked. For example, `layer2.1.bn2` has the same
     key as `layer3.0.bn2`, but not as `layer3.0.bn1`.
     """
-    class_name = structure.modules_by_name[layer].kind
+    class_name = structure.modules_by_name[layer].class_name
     parent, _, leaf = layer.rpartition(".")
     if leaf.isdecimal() or not parent:
         return class_name, re.sub(r"\d+", "#", layer)

@@ -191,16 +191,16 @@ class Attack(GradientStep):
                 f'Under "{condition_name}", the attack\'s steps add up to {total_distance:g}, which is less than the '
                 f"radius of its ball ({self.ball.radius:g}). The attack is therefore weaker than the radius suggests.",
                 'Increase "steps" or "step", or remove "step" to use the default step size.',
-                name="weak_attack",
-                flatters=True,
+                accept_name="weak_attack",
+                only_inflates_scores=True,
             )
         if self.towards and not any(step.changes == "labels" for step in earlier_steps):
             problem = f'Under "{condition_name}", a targeted attack aims at the true label, so it helps the network.'
             yield Flaw(
                 problem,
                 'List a "relabel" condition before the attack, to set the target labels.',
-                name="weak_attack",
-                flatters=True,
+                accept_name="weak_attack",
+                only_inflates_scores=True,
             )
 
     def describe(self) -> InlineText:

@@ -4,12 +4,13 @@ The lock stores this description, so that the analysis and `hypotest verify` do 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple
 
 from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.options import stored_as
 
 
 class SweepDescription(NamedTuple):
@@ -32,15 +33,15 @@ class ModuleInfo:
 
     Attributes:
         name: The module's dotted name within the network.
-        kind: The name of its class.
-        heads: Its number of attention heads, or 0 if it is not an attention layer.
-        channels: The number of channels in its output. It is 0 unless the plan sweeps over its channels.
+        class_name: The name of its class.
+        head_count: Its number of attention heads, or 0 if it is not an attention layer.
+        channel_count: The number of channels in its output. It is 0 unless the plan sweeps over its channels.
     """
 
     name: str
-    kind: str
-    heads: int = 0
-    channels: int = 0
+    class_name: str = field(metadata=stored_as("kind"))
+    head_count: int = field(default=0, metadata=stored_as("heads"))
+    channel_count: int = field(default=0, metadata=stored_as("channels"))
 
 
 @dataclass(frozen=True)
@@ -48,21 +49,21 @@ class NetworkStructure:
     """The layers of one network.
 
     Attributes:
-        norms: The names of the layers that hold running statistics, in the order in which they are called.
-        parts: All modules, in the order of their definition. Empty if the plan has no ablation.
+        norm_layer_names: The names of the layers that hold running statistics, in the order in which they are called.
+        modules: All modules, in the order of their definition. Empty if the plan has no ablation.
     """
 
-    norms: tuple[str, ...]
-    parts: tuple[ModuleInfo, ...] = ()
+    norm_layer_names: tuple[str, ...]
+    modules: tuple[ModuleInfo, ...] = ()
 
     @cached_property
     def modules_by_name(self) -> dict[str, ModuleInfo]:
-        return {module.name: module for module in self.parts}
+        return {module.name: module for module in self.modules}
 
     @cached_property
     def attention_layers(self) -> tuple[str, ...]:
         """The names of the attention layers."""
-        return tuple(module.name for module in self.parts if module.heads)
+        return tuple(module.name for module in self.modules if module.head_count)
 
     def match_layers(self, patterns: Sequence[str], key: str) -> tuple[str, ...]:
         """Return the names of the modules that match any of the names or globs, in network order.

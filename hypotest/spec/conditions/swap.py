@@ -148,7 +148,7 @@ class Swap(ExtraDataStep):
 
     def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...]:
         """Return the label of each member of the sweep on this network."""
-        return self._select_layers(structure.norms)
+        return self._select_layers(structure.norm_layer_names)
 
     def resolve_layers(self, structure: NetworkStructure, label: str | None, earlier: Sequence[Step]) -> Self | None:
         """Return the swap with its layer patterns expanded to the exact layer names of one network.
@@ -161,7 +161,7 @@ class Swap(ExtraDataStep):
         Returns:
             The resolved swap, or None if it would have no effect on this network.
         """
-        layers = self._select_layers(structure.norms)
+        layers = self._select_layers(structure.norm_layer_names)
         if self.sweep and label:
             index = layers.index(label)
             if self.sweep == "each_layer":

@@ -61,7 +61,7 @@ class Measure(Kind):
     """Whether the measure treats output k of the network as the score of class k."""
     reads_outputs: ClassVar[bool] = False
     """Whether the measure needs the network's ordinary outputs on each of its `splits`."""
-    scores_each_output: ClassVar[bool] = False
+    scores_examples_independently: ClassVar[bool] = False
     """Whether an example's score depends only on that example's outputs, so outputs can be discarded batch by batch."""
     compares_conditions: ClassVar[bool] = False
     """Whether the measure also needs the same network's outputs under a second condition, called its reference."""
@@ -78,20 +78,20 @@ class Measure(Kind):
 
     Such a measure is about robustness, so the accuracy on unperturbed images is recorded with it.
     """
-    breakdown: ClassVar[Literal["bins", "layers"] | None] = None
+    recorded_breakdown: ClassVar[Literal["bins", "layers"] | None] = None
     """The breakdown, per bin or per layer, that is recorded with the value so that a figure can show it."""
 
     @property
-    def referred_name(self) -> str | None:
+    def reference_condition_name(self) -> str | None:
         """The name of the reference condition, with whose outputs this measure compares, or None if it has none."""
         return None
 
     @property
-    def referred(self) -> tuple[Step, ...]:
-        """The steps of the reference condition. They are empty until `with_referred_steps` has attached them."""
+    def reference_steps(self) -> tuple[Step, ...]:
+        """The steps of the reference condition. They are empty until `with_reference_steps` has attached them."""
         return ()
 
-    def with_referred_steps(self, condition_steps: tuple[Step, ...]) -> "Measure":
+    def with_reference_steps(self, condition_steps: tuple[Step, ...]) -> "Measure":
         """Return the measure with the steps of its reference condition attached."""
         return self
 

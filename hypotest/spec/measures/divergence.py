@@ -20,18 +20,18 @@ class Divergence(Measure):
 
     reads_outputs = True
     treats_outputs_as_logits = True
-    scores_each_output = True
+    scores_examples_independently = True
     compares_conditions = True
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
-        return any(step.is_random for step in self.referred)
+        return any(step.is_random for step in self.reference_steps)
 
     @property
-    def referred_name(self) -> str | None:
+    def reference_condition_name(self) -> str | None:
         return self.from_
 
-    def with_referred_steps(self, condition_steps: tuple[Step, ...]) -> Measure:
+    def with_reference_steps(self, condition_steps: tuple[Step, ...]) -> Measure:
         return ResolvedDivergence(measure=self.measure, split=self.split, class_=self.class_, steps=condition_steps)
 
     def describe(self) -> InlineText:
@@ -51,5 +51,5 @@ class ResolvedDivergence(Divergence):
     is_user_facing: ClassVar[bool] = False
 
     @property
-    def referred(self) -> tuple[Step, ...]:
+    def reference_steps(self) -> tuple[Step, ...]:
         return self.steps

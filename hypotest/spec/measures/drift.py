@@ -19,7 +19,7 @@ class Drift(Measure):
     uses_whole_split = False
     ignores_temperature = True
     norm_statistics_used = "stored"  # The network's own running statistics, as well as the condition's.
-    breakdown = "layers"  # Each layer's drift is recorded too, for a figure.
+    recorded_breakdown = "layers"  # Each layer's drift is recorded too, for a figure.
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
         return {}  # No forward pass is needed.

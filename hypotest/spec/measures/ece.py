@@ -20,7 +20,7 @@ class Ece(Measure):
     is_random = False
     uses_class_outputs = True
     reads_outputs = True
-    breakdown = "bins"  # The bins are recorded too, for a reliability diagram.
+    recorded_breakdown = "bins"  # The bins are recorded too, for a reliability diagram.
 
     def describe(self) -> str:
         return (

@@ -22,7 +22,7 @@ class LogitDifference(Measure):
     is_random = False
     uses_class_outputs = True
     reads_outputs = True
-    scores_each_output = True
+    scores_examples_independently = True
     better_direction = 1  # Higher is better.
 
     def describe(self) -> InlineText:

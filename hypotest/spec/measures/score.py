@@ -31,7 +31,7 @@ class OutputScore(Measure):
     is_random = False
     uses_class_outputs = True
     reads_outputs = True
-    scores_each_output = True
+    scores_examples_independently = True
 
     @property
     def has_chance_level(self) -> bool:

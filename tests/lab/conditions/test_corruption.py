@@ -95,7 +95,7 @@ def write_files(folder, order=slice(None)):
 def test_files_are_read_by_severity_also_inside_the_archives_folder(tmp_path):
     write_files(tmp_path / "CIFAR-10-C")
     file = read_corrupted_file(tmp_path / "snow.npy")
-    assert file.match_order(DATA) is None
+    assert file.find_matching_positions(DATA) is None
     assert torch.equal(file.get_split(3, DATA).pixels(slice(None)), TEST.images // 3 / 255)
 
 

@@ -96,7 +96,7 @@ def test_each_seed_has_its_own_start_and_trained_weights_load_again(code, name):
 @pytest.mark.parametrize("name", ["cached", "kept", "seeded"])
 def test_a_start_that_ignores_the_seed_is_a_flaw_and_never_trained_twice(code, tmp_path, name):
     model = model_of(f"nets.py:{name}", train=TRAIN)
-    assert [flaw.name for flaw in check_seeds_vary_weights(model, DATA, code)] == ["same_start"]
+    assert [flaw.accept_name for flaw in check_seeds_vary_weights(model, DATA, code)] == ["same_start"]
     first = network(code, name, 3, train=TRAIN)
     start = logits(first)
     train(first, DATA.train, TRAIN, 3)

@@ -35,7 +35,7 @@ def load(path, module):
     for tensor in module.state_dict().values():
         tensor.zero_()
     weights = read_checkpoint(path)
-    return weights.cautions + load_weights(module, weights, path)
+    return weights.warnings + load_weights(module, weights, path)
 
 
 def loaded(path):

@@ -9,7 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from hypotest.lab.models.building import build_network, list_norm_layers
-from hypotest.lab.models.inspection.activation_sites import list_module_parts
+from hypotest.lab.models.inspection.activation_sites import list_submodules
 from hypotest.lab.training.loop import train
 from hypotest.spec.conditions import UnchangedCondition
 from hypotest.spec.conditions.ablation import ResolvedAblation
@@ -43,7 +43,7 @@ def test_a_pretrained_timm_network_is_swapped_as_by_a_plain_overwrite(timm, chan
     network = build_network(model_of(f"timm:{PRETRAINED}", normalize=None), data, 0)
     assert (network.normalize.mean, network.normalize.std) == (MEAN, STD)
     assert len(network.norm_layer_names) == 20
-    assert network.flaws[0].name == "spare_outputs"
+    assert network.flaws[0].accept_name == "spare_outputs"
     assert states(network.flaws[0].problem, "1,000 outputs", re.compile(r"\b2\b"))
     with torch.no_grad():
         inputs = as_imagenet(data.train.images)
@@ -138,7 +138,7 @@ def test_a_head_of_timms_vit_is_as_if_its_values_were_zero(timm):
     data, options = data_of((3, 32, 32)), {"img_size": 32, "depth": 2}
     model = dataclasses.replace(model_of("timm:vit_tiny_patch16_224"), pretrained=False, train=TRAIN, options=options)
     network, step = build_network(model, data, 0), ResolvedAblation(ablate="zero", heads={"blocks.1.attn": (2,)})
-    assert {part.name: part.heads for part in list_module_parts(network.module) if part.heads} == {
+    assert {part.name: part.head_count for part in list_submodules(network.module) if part.head_count} == {
         "blocks.0.attn": 3,
         "blocks.1.attn": 3,
     }

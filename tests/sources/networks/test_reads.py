@@ -243,7 +243,7 @@ def test_a_harmless_edit_keeps_the_runs_after_a_replay_and_a_harmful_one_does_no
     study.edit(1)
     (study.folder / "score.py").write_text((study.folder / "score.py").read_text() + "print('Loaded.')\n")
     amended = hypotest.amend(study.plan, "A print.", keep_runs=True)
-    assert (amended.kept_runs.kept, amended.kept_runs.replayed, amended.standing.status) == (
+    assert (amended.kept_runs.n_kept, amended.kept_runs.n_replayed, amended.standing.status) == (
         2,
         1,
         {"h": "confirmatory"},

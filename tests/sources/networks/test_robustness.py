@@ -64,7 +64,7 @@ def module_of(folder, model, seed):
     record = stored.load_measurements(folder / "trials/study").manifest.models[model]
     states = map(load_file, folder.glob("trials/study/store/weights/*.safetensors"))
     module = architecture("resnet8", channels=1, width=0.5).eval()
-    module.load_state_dict(next(state for state in states if hash_tensors(state) == record.weights[seed]))
+    module.load_state_dict(next(state for state in states if hash_tensors(state) == record.weight_digests[seed]))
     return module, lambda pixels: module((pixels - record.mean[0]) / record.std[0])
 
 
@@ -86,8 +86,8 @@ def test_transfer_equals_a_plain_attack_on_the_source_of_the_same_seed(study):
 
 def test_the_last_snapshot_is_its_base_and_a_replica_is_another_network(study):
     models = stored.load_measurements(study[0] / "trials/study").manifest.models
-    assert models["early[2]"].weights == models["bn"].weights
-    assert len({digest for record in models.values() for digest in record.weights.values()}) == 2 * 6
+    assert models["early[2]"].weight_digests == models["bn"].weight_digests
+    assert len({digest for record in models.values() for digest in record.weight_digests.values()}) == 2 * 6
 
 
 def test_the_report_has_the_clean_accuracy_the_figures_and_the_methods(study):
@@ -117,7 +117,7 @@ def test_workers_give_the_same_trials(study, tmp_path):
 
 def test_a_snapshot_that_was_lost_comes_out_the_same(study, tmp_path, monkeypatch):
     folder = shutil.copytree(study[0], tmp_path / "copy")
-    digest = stored.load_measurements(folder / "trials/study").manifest.models["early[1]"].weights[0]
+    digest = stored.load_measurements(folder / "trials/study").manifest.models["early[1]"].weight_digests[0]
     next(f for f in folder.glob("trials/study/store/weights/*") if hash_tensors(load_file(f)) == digest).unlink()
     work = count_work(monkeypatch)
     assert run(folder, **STUDY).equals(study[1]) and work == {"train": 1}

@@ -79,7 +79,7 @@ def test_a_family_does_not_lose_a_member_for_want_of_seeds(study):
 
 def test_a_model_that_the_plan_does_not_name_may_lack_seeds(study):
     imported = study.read(f"{long(role='model')},pretrained,3\n", SLEEP)
-    assert imported.measurements.manifest.table.unplaced == 1
+    assert imported.measurements.manifest.table.n_unlabelled_rows == 1
 
 
 def test_a_filter_that_removes_a_whole_seed(study):

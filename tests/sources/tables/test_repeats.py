@@ -28,7 +28,7 @@ def test_even_an_identical_row(study):
 def test_merging_in_the_order_of_the_file(study, repeats, value):
     imported = study.read(table(3, 1, 2), CLAIM, table=f"repeats: {repeats}")
     assert imported.measurements.trials["value"].to_list() == [value, 7]
-    assert imported.measurements.manifest.table.merged == 2
+    assert imported.measurements.manifest.table.n_merged_rows == 2
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_a_value_outside_the_range(study):
     [((0.9, 0.8, 1, 0), "accuracy", (0, 1)), ((90, 80, 91, 82), "accuracy", (0, 100)), ((9, 8, 7, 6), "loss", None)],
 )
 def test_the_span_that_margins_are_checked_against(study, values, measure, span):
-    assert study.read(table(*values), about(measure)).inventory.spans == {measure: span}
+    assert study.read(table(*values), about(measure)).inventory.measure_ranges == {measure: span}
 
 
 @pytest.mark.parametrize(("options", "code"), [("scale: 0", "zero_scale"), ("range: [1, 0]", "invalid_range")])

@@ -35,7 +35,7 @@ class CorruptedFile:
     labels: NDArray[Any]
     digest: str
 
-    def match_order(self, data: Dataset) -> NDArray[np.int64] | None:
+    def find_matching_positions(self, data: Dataset) -> NDArray[np.int64] | None:
         """Return, for each of the data's test images, the position in the file of an image of the same class.
 
         The result is None if the labels are already in the same order.
@@ -67,7 +67,7 @@ class CorruptedFile:
 
     def get_split(self, severity: int, data: Dataset) -> Split:
         """Return the images of one severity (1 to 5) as a replacement for the data's test split."""
-        images, order = self.images[severity - 1], self.match_order(data)
+        images, order = self.images[severity - 1], self.find_matching_positions(data)
         return Split(
             "test", np.ascontiguousarray(images if order is None else images[order]), data.splits["test"].labels
         )

@@ -24,7 +24,7 @@ from hypotest.file_formats.text_tables import (
 )
 from hypotest.files import decode_text
 from hypotest.lab.data.file_trees import translate_read_errors
-from hypotest.lab.data.labels import encode_labels, parse_label_cell
+from hypotest.lab.data.labels import encode_labels, parse_label_entry
 from hypotest.lab.data.raw import RawDataset, RawSplit
 from hypotest.lab.data.readers import parquet
 from hypotest.lab.data.split_names import LABEL_NAMES, NO_SPLIT, choose_splits, infer_split
@@ -99,7 +99,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
         labels = texts.get_answer_tokens(label_column)
     else:
         (labels,) = encode_labels(
-            [(str(path), map(parse_label_cell, texts.get_column(label_column)))], notes, texts.get_location
+            [(str(path), map(parse_label_entry, texts.get_column(label_column)))], notes, texts.get_location
         )
     if options.truncate:
         kept_end = "last" if are_prompts else "first"
@@ -115,7 +115,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
         raw_splits.append(RawSplit(split_file, record_ids, labels[record_ids]))
     return replace(
         RawDataset.from_splits(raw_splits, notes, texts),
-        flaws=list(texts.find_joined_answers(label_column)) if are_prompts else (),
+        flaws=list(texts.find_answers_without_space(label_column)) if are_prompts else (),
     )
 
 

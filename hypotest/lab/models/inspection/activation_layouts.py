@@ -58,7 +58,7 @@ class ActivationLayout(NamedTuple):
     channel_axis: int | None
     shape: tuple[int, ...]
 
-    def to_canonical(self, tensor: torch.Tensor) -> torch.Tensor:
+    def to_batch_first_channels_last(self, tensor: torch.Tensor) -> torch.Tensor:
         """Return a view with the shape (examples, ..., channels). An unknown axis is added with length 1."""
         if self.batch_axis is not None and self.channel_axis is not None:
             tensor = tensor.movedim((self.batch_axis, self.channel_axis), (0, -1))
@@ -98,7 +98,7 @@ class ActivationInspector:
 
     def __init__(self, module: nn.Module, inner_module: nn.Module, n_tokens: int | None) -> None:
         self.module = module
-        self.core = inner_module
+        self.inner_module = inner_module
         self._n_tokens = n_tokens
         self._layouts: dict[ActivationSite, tuple[ActivationLayout, ...]] = {}
         self._intervals: list[CallInterval] = []
@@ -162,10 +162,10 @@ class ActivationInspector:
             def fill(tensor: torch.Tensor) -> torch.Tensor:
                 result = tensor.clone()
                 selected = list(positions) if positions else slice(None)
-                next(layout_cycle).to_canonical(result)[:, selected] = fill_value
+                next(layout_cycle).to_batch_first_channels_last(result)[:, selected] = fill_value
                 return result
 
-            with disable_attention_fast_path(), hook_activation(site, self.core, fill):
+            with disable_attention_fast_path(), hook_activation(site, self.inner_module, fill):
                 return run_probe(1)
 
         try:
@@ -189,8 +189,8 @@ class ActivationInspector:
             self._intervals = self._record_calls(run_probe)
         # The dict says, for each hooked layer, whether its site is reached before the layer returns. A layer's heads
         # and its output can both be sites. The heads are reached first, so their entry must overwrite the output's.
-        sites_with_heads_last = sorted(sites, key=lambda site: site.is_heads)
-        is_reached_inside = dict(find_hook_layer(site, self.core) for site in sites_with_heads_last)
+        sites_with_heads_last = sorted(sites, key=lambda site: site.is_attention_heads)
+        is_reached_inside = dict(find_hook_layer(site, self.inner_module) for site in sites_with_heads_last)
         first_reached = min(
             interval.start if is_reached_inside[interval.layer] else interval.end
             for interval in self._intervals
@@ -233,9 +233,9 @@ class ActivationInspector:
 
         def record(site: ActivationSite, tensor: torch.Tensor) -> torch.Tensor:
             with history.paused():
-                layer = self.core.get_submodule(site.layer)
+                layer = self.inner_module.get_submodule(site.layer)
                 is_torch_attention = isinstance(layer, nn.MultiheadAttention)
-                if site.is_heads and not (
+                if site.is_attention_heads and not (
                     is_torch_attention or history.is_merged_heads(tensor, count_attention_heads(layer))
                 ):
                     raise InputError(
@@ -244,7 +244,7 @@ class ActivationInspector:
                         "Ablate the channels of a layer instead.",
                         code="heads_not_located",
                     )
-                if site.is_heads or is_torch_attention:
+                if site.is_attention_heads or is_torch_attention:
                     observations[site].append(_ObservedTensor(tensor.shape, tensor.dim() - 1))
                 else:
                     observations[site].append(
@@ -255,7 +255,7 @@ class ActivationInspector:
         baseline = run_probe(n_copies).clone()
         with ExitStack() as stack, disable_attention_fast_path():
             for site in sites:
-                stack.enter_context(hook_activation(site, self.core, functools.partial(record, site)))
+                stack.enter_context(hook_activation(site, self.inner_module, functools.partial(record, site)))
             with TorchFunctionWrapper(history.on_function):
                 observed_outputs = run_probe(n_copies)
         if not tensors_agree(observed_outputs, baseline, 1e-4):
@@ -363,5 +363,5 @@ def _infer_layout(shape_of_two: torch.Size, channel_axis: int | None, shape_of_t
     if len(changed_axes) == 1 and sizes[changed_axes[0]] == (2, 3):
         batch_axis = changed_axes[0]
     layout = ActivationLayout(batch_axis, None if channel_axis == batch_axis else channel_axis, ())
-    canonical_shape = layout.to_canonical(torch.empty(shape_of_two, device="meta")).shape
+    canonical_shape = layout.to_batch_first_channels_last(torch.empty(shape_of_two, device="meta")).shape
     return layout._replace(shape=tuple(canonical_shape[1:]))

@@ -39,14 +39,14 @@ class ActivationSite(NamedTuple):
     """A tensor in a forward pass, identified by the name of its layer."""
 
     layer: str
-    is_heads: bool = False
+    is_attention_heads: bool = False
     """Whether the site is the attention layer's heads, concatenated along the last axis, instead of its output."""
 
     def __str__(self) -> str:
-        return f'{"the heads of" if self.is_heads else "the layer"} "{self.layer}"'
+        return f'{"the heads of" if self.is_attention_heads else "the layer"} "{self.layer}"'
 
 
-def list_module_parts(module: nn.Module) -> tuple[ModuleInfo, ...]:
+def list_submodules(module: nn.Module) -> tuple[ModuleInfo, ...]:
     """Return the callable submodules. If attention layers are nested, only the innermost is listed as having heads."""
     layers = {
         name: layer
@@ -87,9 +87,9 @@ def find_hook_layer(site: ActivationSite, inner_module: nn.Module) -> tuple[nn.M
             "Ablate a layer that the other steps do not remove.",
             code="unknown_layer",
         ) from None
-    if site.is_heads and isinstance(layer, nn.MultiheadAttention):
+    if site.is_attention_heads and isinstance(layer, nn.MultiheadAttention):
         return layer, True
-    projection = _find_output_projection(layer) if site.is_heads else None
+    projection = _find_output_projection(layer) if site.is_attention_heads else None
     return (layer, False) if projection is None else (projection, True)
 
 

@@ -61,9 +61,9 @@ _WRONG_FORMAT_ERRORS: dict[FileFormat, _FormatError] = {
 
 
 class Checkpoint(Weights):
-    """A state dict, with `cautions` for the report if its file also holds other weights that were not used."""
+    """A state dict, with `warnings` for the report if its file also holds other weights that were not used."""
 
-    cautions: tuple[Note, ...] = ()
+    warnings: tuple[Note, ...] = ()
 
 
 def split_checkpoint_path(path: Path) -> tuple[Path, str]:
@@ -112,7 +112,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         choice = _APPLY_AVERAGE_REMEDY
     if unused:
         text = f'The weights under "{key}" in {file.name} were used, not those under {format_list(unused, 3)}. {choice}'
-        checkpoint.cautions = (Note(code, text),)
+        checkpoint.warnings = (Note(code, text),)
     return checkpoint
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hypotest.plan.design import SeedBudget
 from hypotest.registration.entries import InputDigests, PlanVersion
-from hypotest.runner.executors.assignment import Assignment, Task
+from hypotest.runner.executors.assignment import Assignment, Job
 from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder
 from hypotest.sources.networks.collector.weight_records import CommandCheckpoint, InitialWeights
 from hypotest.spec.progress import ProgressReporter
@@ -56,7 +56,7 @@ class NetworkAssignment(Assignment):
             *self.command_checkpoints.values(),
         )
 
-    def run_tasks(self, worker_number: int, jobs: Iterable[Task], progress: ProgressReporter) -> Iterator[Task]:
+    def run_jobs(self, worker_number: int, jobs: Iterable[Job], progress: ProgressReporter) -> Iterator[Job]:
         from hypotest.lab.device import choose_worker_device, compute_settings
         from hypotest.registration.user_code import find_function_files
         from hypotest.runner.inputs.function_observer import FunctionObserver
@@ -76,7 +76,7 @@ class NetworkAssignment(Assignment):
         design = replace(build_storage_design(version), seed_budget=self.seed_budget)
         recorder = RunRecorder(self.setup)
         # Stop if an input of the user's Python files has changed since it was used for a stored result.
-        for record in recorder.records_with_results(file.full_revision for file in version.code):
+        for record in recorder.records_with_results(file.full_revision for file in version.code_files):
             recorder.require_unchanged(record)
         observer = FunctionObserver(recorder, version.plan, find_function_files(version.plan, self.folder))
         cache = ResourceCache(
@@ -85,7 +85,9 @@ class NetworkAssignment(Assignment):
         inputs = NetworkInputs(design, cache, self.inputs, self.initial_weights)
         inputs.command_checkpoints = self.command_checkpoints
         cells_by_network = group_cells_by_network(design, self.command_checkpoints)
-        store = TensorStore(self.store, CodeProvenance(version.code, observer), get_library_versions(version.plan))
+        store = TensorStore(
+            self.store, CodeProvenance(version.code_files, observer), get_library_versions(version.plan)
+        )
         with cache.running_user_code(version.plan):
             for job in jobs:
                 with compute_settings(self.threads, cache.device):

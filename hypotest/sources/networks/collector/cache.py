@@ -14,7 +14,7 @@ from hypotest.lab.data.readers.corrupted import read_corrupted_file
 from hypotest.lab.device import choose_device, deterministic_mode
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.imports import FreshImports
-from hypotest.lab.models.building import list_model_parts, list_norm_layers
+from hypotest.lab.models.building import list_model_submodules, list_norm_layers
 from hypotest.plan.paths import resolve_path
 from hypotest.plan.schema import Plan
 from hypotest.registration.user_code import iter_plan_functions
@@ -23,7 +23,7 @@ from hypotest.spec.conditions import steps
 from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.network_structure import ModuleInfo
 from hypotest.spec.data import DataOptions
-from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.models import ModelOptions
 
 
@@ -88,7 +88,7 @@ class ResourceCache:
                 stack.enter_context(self._imports.activate())
                 stack.enter_context(self.observer.watching())
             for where, function, _options in functions:
-                with errors_under(*where):
+                with locate_errors_under(*where):
                     self.user_code.load_function(function)
             yield
 
@@ -103,7 +103,7 @@ class ResourceCache:
                 if _structure_key(model) in layers:
                     continue
                 data = None if model.is_built_in else self._load_if_available(name, model)
-                with errors_under("models", name, "architecture"):
+                with locate_errors_under("models", name, "architecture"):
                     layers[_structure_key(model)] = list_norm_layers(model, self.user_code, data)
         return {name: layers[_structure_key(model)] for name, model in plan.models.items()}
 
@@ -119,12 +119,14 @@ class ResourceCache:
             for name, model in plan.models.items():
                 if _structure_key(model) not in parts:
                     data = self._load_if_available(name, model)
-                    with errors_under("models", name, "architecture"):
-                        parts[_structure_key(model)] = list_model_parts(model, self.user_code, data, channel_patterns)
+                    with locate_errors_under("models", name, "architecture"):
+                        parts[_structure_key(model)] = list_model_submodules(
+                            model, self.user_code, data, channel_patterns
+                        )
         return {name: parts[_structure_key(model)] for name, model in plan.models.items()}
 
     def _load_if_available(self, name: str, model: ModelOptions) -> Dataset | None:
-        with errors_under("models", name, "data"):
+        with locate_errors_under("models", name, "data"):
             is_available = (self._may_download and model.data.built_in_name) or not self.missing_path(model.data)
             return self.load_dataset(model.data) if is_available else None
 

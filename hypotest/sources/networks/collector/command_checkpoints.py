@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hypotest.plan.design import Design
 from hypotest.runner.commands.command_runner import CommandRunner
-from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.assignment import Job
 from hypotest.sources.networks.catalog import list_networks
 from hypotest.sources.networks.collector.evaluation import required_command_jobs
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
@@ -19,7 +19,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list, strip_sweep_label
 
 
-def list_command_jobs(design: Design) -> list[Task]:
+def list_command_jobs(design: Design) -> list[Job]:
     """Return the runs of commands that the design's networks need, without duplicates."""
     return list(
         dict.fromkeys(
@@ -28,7 +28,7 @@ def list_command_jobs(design: Design) -> list[Task]:
     )
 
 
-def find_checkpoint(job: Task, design: Design, commands: CommandRunner) -> Path:
+def find_checkpoint(job: Job, design: Design, commands: CommandRunner) -> Path:
     """Return the checkpoint that a finished run wrote, with the plan's `#PART` suffix, if any.
 
     That suffix names the part of the file that holds the weights.
@@ -56,12 +56,12 @@ def collect_checkpoints(
     With `fail_faulty_runs`, a run whose checkpoint is faulty is marked as failed. If a model has no valid checkpoint at
     all, the cause is more likely a mistake in the plan, so the error is raised instead.
     """
-    errors: dict[Task, InputError] = {}
+    errors: dict[Job, InputError] = {}
     for job in list_command_jobs(design):
         if job not in inputs.command_checkpoints and commands.find_finished(job):
             path = find_checkpoint(job, design, commands)
             # If the command was locked before format 3, the store keys of its networks include some extra values.
-            legacy = commands.recipes[job].legacy
+            legacy = commands.recipes[job].legacy_recipe
             try:
                 inputs.add_command_checkpoint(job.model, job.seed, path, legacy.contents if legacy else None)
             except InputError as error:
@@ -98,5 +98,5 @@ def find_identical_checkpoints(design: Design, inputs: CheckedInputs) -> Iterato
                 f'The command of model "{model}" wrote identical weights for the seeds {format_list(seeds, 6)}.',
                 "Check that the command contains {seed}, and that your script uses that value.",
                 "identical_seeds",
-                tuple(cell for cell in design.cells if model in design.catalog.lineage(cell.model)),
+                tuple(cell for cell in design.cells if model in design.catalog.model_and_bases(cell.model)),
             )

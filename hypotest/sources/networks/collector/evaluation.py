@@ -23,7 +23,7 @@ from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.substitutions import NormStatistics
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
-from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.assignment import Job
 from hypotest.runner.store import compute_store_key
 from hypotest.sources.networks.catalog import CLEAN_ACCURACY_PREFIX, get_network_catalog, list_networks
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
@@ -36,7 +36,7 @@ from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.base import Step, steps_affecting_statistics
 from hypotest.spec.conditions.statistics import StatisticsRequest
 from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.errors import RunError, errors_under
+from hypotest.spec.errors import RunError, locate_errors_under
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.base import CostsByKey
 from hypotest.spec.notes import Note
@@ -81,21 +81,21 @@ def group_cells_by_network(
     return cells
 
 
-def required_command_jobs(design: Design, models: Iterable[str], seed: int) -> list[Task]:
+def required_command_jobs(design: Design, models: Iterable[str], seed: int) -> list[Job]:
     """Return the jobs whose commands write the checkpoints that these models, or their base models, load."""
     catalog = get_network_catalog(design)
     origins = dict.fromkeys(catalog.origin_model(model) for model in sorted(models))
-    return [Task(origin, seed) for origin in origins if design.plan.models[origin].command]
+    return [Job(origin, seed) for origin in origins if design.plan.models[origin].command]
 
 
-def job_for_network(design: Design, model: str, seed: int) -> Task:
+def job_for_network(design: Design, model: str, seed: int) -> Job:
     """Return the job in which a worker evaluates this network.
 
     A network that hypotest trains is in the same job as the networks that are derived from it. If they were in separate
     jobs, each worker would train the base network again.
     """
     origin = get_network_catalog(design).origin_model(model)
-    return Task(origin if design.plan.models[model].train else model, seed)
+    return Job(origin if design.plan.models[model].train else model, seed)
 
 
 def _progress_label(cell: Cell) -> str:
@@ -193,7 +193,7 @@ class NetworkEvaluation:
         self.refresh()
         if not self.is_finished:
             with explain_out_of_memory(self._label):
-                with errors_under("models", self.model):
+                with locate_errors_under("models", self.model):
                     network = self.weights.get_network(version_hash, progress)
                     self._source_models.refresh()  # Training this network may have trained a source model too.
                     self._source_models.ensure_weights(version_hash, progress)
@@ -211,7 +211,7 @@ class NetworkEvaluation:
         required_outputs: dict[Condition, dict[str, None]] = {condition: {} for condition in missing}
         for condition, cells in missing.items():
             for cell in cells:
-                with errors_under("measures", cell.measure):
+                with locate_errors_under("measures", cell.measure):
                     required_outputs[condition] |= dict.fromkeys(
                         get_output_splits(self._catalog.measure(cell), user_code)
                     )
@@ -224,7 +224,7 @@ class NetworkEvaluation:
             progress.begin(
                 f"{self._label}: {_progress_label(first_cell)}" + (f" and {n_others} more" if n_others else "")
             )
-            with errors_under("conditions", self._catalog.condition_name_in_plan(first_cell)):
+            with locate_errors_under("conditions", self._catalog.condition_name_in_plan(first_cell)):
                 yield
 
         get_statistics = functools.partial(self._get_statistics, version_hash, progress)
@@ -242,7 +242,7 @@ class NetworkEvaluation:
                 progress.begin(f"{self._label}: {_progress_label(cell)}")
                 scores = self._store.get(self._scores_key(cell))
                 if not scores or self._lacks_block_sums(cell, scores):
-                    with errors_under("measures", cell.measure):
+                    with locate_errors_under("measures", cell.measure):
                         outcome = measures.take_measure(
                             intervened, self._catalog.measure(cell), user_code, progress.advance
                         )

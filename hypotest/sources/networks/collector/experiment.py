@@ -13,7 +13,7 @@ from hypotest.plan.design import Design, SeedBudget
 from hypotest.registration.entries import PlanVersion
 from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors import slurm
-from hypotest.runner.executors.assignment import Assignment, Task
+from hypotest.runner.executors.assignment import Assignment, Job
 from hypotest.runner.executors.local import run_locally
 from hypotest.sources.base import RunCounts
 from hypotest.sources.networks.collector import command_checkpoints
@@ -52,7 +52,7 @@ class Experiment:
         self._version = version
         self.inputs = inputs
         self._commands = commands
-        self.provenance = CodeProvenance(version.code, inputs.cache.observer)
+        self.provenance = CodeProvenance(version.code_files, inputs.cache.observer)
         self.store = TensorStore(store_folder, self.provenance, get_library_versions(version.plan))
         self._design = inputs.design
         self._collect_checkpoints(fail_faulty_runs=False)
@@ -114,7 +114,7 @@ class Experiment:
             jobs = command_checkpoints.list_command_jobs(self._design)
             # The first checkpoint is validated early, so that a mistake in the plan does not waste all runs.
             self._commands.run(
-                jobs, version_hash, check_first=lambda job: self._collect_checkpoints(fail_faulty_runs=False)
+                jobs, version_hash, check_first_run=lambda job: self._collect_checkpoints(fail_faulty_runs=False)
             )
             self._collect_checkpoints(fail_faulty_runs=True)
             self.evaluations = self._build_evaluations(self._design)
@@ -161,10 +161,10 @@ class Experiment:
             work |= evaluation.remaining_costs(self.inputs.model_contexts[evaluation.model].sizes)
         return sum(work.values())
 
-    def _find_unfinished_jobs(self) -> dict[Task, list[NetworkEvaluation]]:
+    def _find_unfinished_jobs(self) -> dict[Job, list[NetworkEvaluation]]:
         """Refresh all evaluations from the store, and return the unfinished ones, grouped into workers' jobs."""
         self.store.remove_partial_files()
-        jobs: dict[Task, list[NetworkEvaluation]] = {}
+        jobs: dict[Job, list[NetworkEvaluation]] = {}
         for evaluation in self.evaluations:
             evaluation.refresh()
             if not evaluation.is_finished:
@@ -173,12 +173,12 @@ class Experiment:
                 )
         return jobs
 
-    def _order_jobs(self, jobs: dict[Task, list[NetworkEvaluation]]) -> list[Task]:
+    def _order_jobs(self, jobs: dict[Job, list[NetworkEvaluation]]) -> list[Job]:
         """Sort the jobs: source models first, so that few workers wait for them, and then the longest first."""
         design = self.inputs.design
         source_names = [job_for_network(design, source, seed=0).model for source in design.source_models]
 
-        def priority(job: Task) -> tuple[int, int]:
+        def priority(job: Job) -> tuple[int, int]:
             source_rank = source_names.index(job.model) if job.model in source_names else len(source_names)
             return source_rank, -self._cost_of(jobs[job])
 
@@ -195,7 +195,9 @@ class Experiment:
             inputs=self.inputs.hashes,
             initial_weights=self.inputs.initial_weights,
             command_checkpoints=self.inputs.command_checkpoints,
-            setup=dataclasses.replace(setup, variables={**setup.variables, **observer.original_variables}),
+            setup=dataclasses.replace(
+                setup, variable_overrides={**setup.variable_overrides, **observer.original_variables}
+            ),
             seed_budget=self._design.seed_budget,
             device=device,
             threads=threads,
@@ -222,7 +224,7 @@ class Experiment:
         assert execution.slurm
         remaining = self.remaining_cost()
 
-        def poll_unfinished() -> Sequence[Task]:
+        def poll_unfinished() -> Sequence[Job]:
             nonlocal remaining
             jobs = self._find_unfinished_jobs()
             previous = remaining
@@ -319,40 +321,40 @@ class Experiment:
         for name, data in self.inputs.data.items():
             normalize = self.inputs.normalize[name]
             models[name] = ModelRecord(
-                data=data.digest,
-                shape=data.shape,
-                classes=data.vocabulary_size or len(data.classes),
-                noun=data.example_noun,
-                revision=self.inputs.hub_revision(name),
-                examples=self.inputs.model_contexts[name].sizes,  # The size of each split.
+                data_digest=data.digest,
+                example_shape=data.shape,
+                n_classes=data.vocabulary_size or len(data.classes),
+                explicit_example_noun=data.example_noun,
+                hub_commit=self.inputs.hub_revision(name),
+                example_counts=self.inputs.model_contexts[name].sizes,  # The size of each split.
                 mean=normalize.mean,
                 std=normalize.std,
-                guessing=self.inputs.model_contexts[name].majority_class_rates(),
-                names=data.class_names,
-                notes=data.notes,
-                cautions=(
+                majority_class_accuracy=self.inputs.model_contexts[name].majority_class_rates(),
+                class_names=data.class_names,
+                data_notes=data.notes,
+                network_warnings=(
                     *self.inputs.warnings_by_model[name],
                     *self._divergence_warnings(name),
                     *self._unchanged_weights_warnings(name),
                 ),
-                weights={
+                weight_digests={
                     evaluation.seed: str(evaluation.weights.digest)
                     for evaluation in self.evaluations
                     if evaluation.model == name
                 },
             )
         return Manifest(
-            run=run_hash,
-            expected=design.expected_trials,
+            run_entry_hash=run_hash,
+            expected_trials=design.expected_trials,
             models=models,
             flaws=(
                 *self.inputs.flaws,
                 *command_checkpoints.find_identical_checkpoints(design, self.inputs),
                 *self._unchanged_weights_flaws(),
             ),
-            gaps=tuple(command_checkpoints.find_missing_trials(design, self._commands, self.inputs)),
+            missing_trials=tuple(command_checkpoints.find_missing_trials(design, self._commands, self.inputs)),
             # The cells in which duplicate examples count as one cluster.
-            clustered=tuple(
+            cells_with_duplicates=tuple(
                 cell for cell in design.cells if design.resamples_examples and self.inputs.has_duplicates(cell)
             ),
             device=self._devices(),

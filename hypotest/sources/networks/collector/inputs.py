@@ -19,7 +19,7 @@ from hypotest.sources.networks.collector.cache import ResourceCache
 from hypotest.sources.networks.collector.weight_records import CommandCheckpoint, InitialWeights
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.data import HUB_PREFIX, DataOptions
-from hypotest.spec.errors import RunError, errors_under
+from hypotest.spec.errors import RunError, locate_errors_under
 
 _FINGERPRINT_TOLERANCE = 1e-4
 
@@ -71,7 +71,7 @@ class NetworkInputs:
         contents = {}
         for model_hashes in self.hashes.values():
             # Auxiliary datasets are those that conditions read besides the model's own.
-            for key, digest in model_hashes.others.items():
+            for key, digest in model_hashes.auxiliary_data.items():
                 contents[auxiliary[key].content_key] = digest
         return self._catalog.with_content_hashes(contents)
 
@@ -97,11 +97,11 @@ class NetworkInputs:
 
     def load_dataset(self, model: str) -> Dataset:
         """Return a model's dataset."""
-        with errors_under("models", model, "data"):
+        with locate_errors_under("models", model, "data"):
             data = self.cache.load_dataset(self.design.plan.models[model].data)
         expected = self.hashes.get(model)
         # Data that comes from a table of texts has a second hash, which covers all columns of the table.
-        if expected and (data.digest, data.table_digest) != (expected.data, expected.columns):
+        if expected and (data.digest, data.table_digest) != (expected.data, expected.text_table):
             raise RunError(
                 f'The data of model "{model}" has changed since the run began. Either its files were modified, or '
                 "loading it is not deterministic. Fix the cause, and run the command again.",

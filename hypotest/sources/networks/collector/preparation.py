@@ -17,7 +17,7 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.commands.validation import check_commands
-from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.assignment import Job
 from hypotest.runner.inputs.function_observer import FunctionObserver
 from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate, count_sample_sizes
@@ -70,7 +70,7 @@ def prepare_networks(
     plan = to_pilot_plan(workspace.plan, pilot_seeds) if pilot_seeds else workspace.plan
     folder = workspace.path.parent
     tracker = InputTracker(workspace, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
-    observer = FunctionObserver(tracker.recorder, plan, tracker.files)
+    observer = FunctionObserver(tracker.recorder, plan, tracker.python_file_paths)
     cache = ResourceCache(folder, device, workspace.report_progress, observer, may_download=workspace.will_run)
     command_warnings = dict.fromkeys(
         check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
@@ -81,7 +81,14 @@ def prepare_networks(
         kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
         layers = cache.find_norm_layers(plan)
         parts = cache.find_network_parts(plan)
-        version = PlanVersion(kind=kind, plan=plan, layers=layers, parts=parts, code=code_files, revisions=revisions)
+        version = PlanVersion(
+            kind=kind,
+            plan=plan,
+            layers=layers,
+            modules_by_model=parts,
+            code_files=code_files,
+            command_revisions=revisions,
+        )
         design = build_storage_design(version)
         missing_downloads = (cache.missing_path(data) for data in list_datasets(design) if data.built_in_name)
         missing: list[str] = []
@@ -94,12 +101,14 @@ def prepare_networks(
         inputs.flaws |= dict.fromkeys(single_draw_flaws)
     if not pilot_seeds:  # A one-seed pilot may run, to show typical values and timings. Its verdicts are invalid.
         flaws += [*single_draw_flaws, *find_single_draw_flaws(design)]
-    observed_inputs = {path: observer.get_observation(path).record for path in tracker.files}
+    observed_inputs = {path: observer.get_observation(path).record for path in tracker.python_file_paths}
     version = dataclasses.replace(
         tracker.add_inputs_to_version(version, observed_inputs, all_functions_tried=bool(inputs)),
         # The models whose weights exist before the plan is locked.
-        checkpoints=tuple(name for name, model in plan.models.items() if _has_existing_weights(model, folder)),
-        unchecked=bool(missing),
+        models_with_existing_weights=tuple(
+            name for name, model in plan.models.items() if _has_existing_weights(model, folder)
+        ),
+        locked_without_data=bool(missing),
     )
     missing_warning = Note(
         "missing_files_not_checked",
@@ -108,7 +117,7 @@ def prepare_networks(
     )
     return PreparedNetworks(
         source=source,
-        space=workspace,
+        workspace=workspace,
         version=version,
         design=design,
         warnings=(*command_warnings, *(inputs.warnings() if inputs else [missing_warning])),
@@ -152,13 +161,15 @@ class PreparedNetworks(ExecutablePlan):
     @cached_property
     def experiment(self) -> Experiment:
         assert self.inputs
-        return Experiment(self.version, self.inputs, self.commands, self.space.trials_folder / "store")
+        return Experiment(self.version, self.inputs, self.commands, self.workspace.trials_folder / "store")
 
     def estimate_work(self) -> WorkEstimate:
         design = self.design
         models = design.plan.models
         networks = {
-            (name, seed) for used_model, seed in list_networks(design) for name in design.catalog.lineage(used_model)
+            (name, seed)
+            for used_model, seed in list_networks(design)
+            for name in design.catalog.model_and_bases(used_model)
         }
         # These networks are trained or loaded, and the others are derived from them.
         origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
@@ -198,7 +209,7 @@ class PreparedNetworks(ExecutablePlan):
         The entry lists the trials that already exist although no run in the lock produced them, because the author may
         have seen them. They are found in the store, among the runs of commands, and in `unrecorded_trials`.
         """
-        lock = self.space.lock
+        lock = self.workspace.lock
         run = RunEntry(
             kind="pilot" if self.version.kind == "draft" else "run",
             version=version_hash,
@@ -208,7 +219,7 @@ class PreparedNetworks(ExecutablePlan):
             trial for trial, stored_version in self.experiment.stored_trials().items() if stored_version != version_hash
         ]
         trials_in_output_folder = {(Cell(*cell), seed) for *cell, seed in unrecorded_trials}
-        unrecorded_command_jobs = self.commands.find_foreign_runs(lock)
+        unrecorded_command_jobs = self.commands.find_runs_from_other_locks(lock)
         if unrecorded_command_jobs:
             preexisting += [
                 (cell, seed)
@@ -219,19 +230,25 @@ class PreparedNetworks(ExecutablePlan):
             *find_unrecorded_trials(lock, run, preexisting),
             *(trial for trial in self.design.trials() if trial in trials_in_output_folder),
         ]
-        return dataclasses.replace(run, found=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen_trials)))
+        return dataclasses.replace(
+            run, unrecorded_trials=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen_trials))
+        )
 
     def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> Measurements:
-        assert self.space.execution
+        assert self.workspace.execution
         return self.experiment.run(
-            run.version, run.hash, seed_budget=seed_budget, listener=self.space.listener, execution=self.space.execution
+            run.version,
+            run.hash,
+            seed_budget=seed_budget,
+            listener=self.workspace.listener,
+            execution=self.workspace.execution,
         )
 
     def run_counts(self) -> RunCounts:
         return self.experiment.count_runs()
 
     def pending_lock_entries(self, run: RunEntry) -> Iterator[LockEntry]:
-        return self.commands.find_unrecorded_attempts(self.space.lock, run.version)
+        return self.commands.find_unrecorded_attempts(self.workspace.lock, run.version)
 
     def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
         for evaluation in self.experiment.evaluations:
@@ -240,20 +257,20 @@ class PreparedNetworks(ExecutablePlan):
             return False
         if self.commands.recipes:
             return self.commands.all_failed_without_results(run.version)
-        return bool(self.version.code) and isinstance(error, InputError)
+        return bool(self.version.code_files) and isinstance(error, InputError)
 
     def finished_trials(self) -> set[tuple[Cell, int]]:
         return set(self.experiment.stored_trials())
 
-    def finished_runs(self) -> dict[Task, set[InputKey]]:
+    def finished_runs(self) -> dict[Job, set[InputKey]]:
         return self._replay.list_finished_runs()
 
-    def replay(self, jobs: Sequence[Task], folder: Path) -> ReplayResult:
+    def replay(self, jobs: Sequence[Job], folder: Path) -> ReplayResult:
         return self._replay.replay(jobs, folder)
 
     @cached_property
     def _replay(self) -> NetworkReplay:
-        return NetworkReplay(self.space, self.experiment, self.commands, self.tracker)
+        return NetworkReplay(self.workspace, self.experiment, self.commands, self.tracker)
 
     def trials_seen_in(self, other: Lock) -> set[tuple[Cell, int]]:
         return find_trials_seen_in(other, self.version, self.inputs.hashes if self.inputs else {})

@@ -31,7 +31,7 @@ class CodeProvenance:
 
     def files_in_key(self, key: str) -> list[CodeFile]:
         """Return the Python files whose hashes are part of this store key."""
-        return [file for file in self.files if isinstance(key, StoreKey) and file.digest in key.code]
+        return [file for file in self.files if isinstance(key, StoreKey) and file.digest in key.code_digests]
 
     def is_reusable(
         self,
@@ -58,7 +58,7 @@ class CodeProvenance:
                 self._reused_entries[entry_and_revision] = None
             elif file.digest not in legacy_file_hashes:
                 return False
-            elif file.full_revision not in self._recorder.setup.versions.get(version_hash, ()):
+            elif file.full_revision not in self._recorder.setup.revisions_by_version.get(version_hash, ()):
                 # The artifact's version of the plan had another revision, so compare the files with those on disk.
                 record = {InputKey("file", name): digest for name, digest in legacy_file_hashes[file.digest].items()}
                 if self._recorder.state.find_differences(record, strict=True):
@@ -79,7 +79,7 @@ class CodeProvenance:
                 return identifier
         if observed.stale_files:
             raise stale_files_error(observed.stale_files)
-        conflicts = self._recorder.find_conflicts(observed.record)
+        conflicts = self._recorder.find_inputs_differing_between_runs(observed.record)
         if conflicts:
             raise changed_during_run_error(conflicts)
         identifier = self._recorder.add_run(version_hash, file.full_revision, observed.record)

@@ -13,7 +13,7 @@ from hypotest.registration.inputs import MISSING, InputKey
 from hypotest.registration.user_code import CodeFile, get_function_options
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.command_runner import CommandRunner
-from hypotest.runner.executors.assignment import Task
+from hypotest.runner.executors.assignment import Job
 from hypotest.runner.inputs.record_builder import stale_files_error
 from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.execution import ReplayResult, replay_commands
@@ -39,24 +39,26 @@ class NetworkReplay:
         self._experiment = experiment
         self._commands = commands
         # For the revision of each command and Python file, the inputs that have changed.
-        self._changes_by_revision = tracker.changes
-        self._changed_files = {file for file in experiment.provenance.files if tracker.changes.get(file.full_revision)}
+        self._changes_by_revision = tracker.changes_by_revision
+        self._changed_files = {
+            file for file in experiment.provenance.files if tracker.changes_by_revision.get(file.full_revision)
+        }
         self._observer = experiment.inputs.cache.observer
         self._require_same_data_and_initial_weights()
 
-    def list_finished_runs(self) -> dict[Task, set[InputKey]]:
+    def list_finished_runs(self) -> dict[Job, set[InputKey]]:
         """Return each finished run, with those of its inputs that may have changed."""
         commands = self._commands
         runs = {job: set(commands.inputs_of(job)) for job in commands.recipes if commands.find_finished(job)}
         for evaluation in self._experiment.evaluations:
             if not evaluation.trials:
                 continue
-            changed_inputs = runs.setdefault(Task(evaluation.model, evaluation.seed), set())
+            changed_inputs = runs.setdefault(Job(evaluation.model, evaluation.seed), set())
             for file in self._changed_files_of(evaluation):
                 changed_inputs.update(self._changes_by_revision[file.full_revision])
         return runs
 
-    def replay(self, jobs: Sequence[Task], folder: Path) -> ReplayResult:
+    def replay(self, jobs: Sequence[Job], folder: Path) -> ReplayResult:
         """Repeat the runs in `jobs` in the empty `folder`, and return how their results have changed.
 
         If those runs do not read every changed file, further networks are replayed until each has been read. Replaying
@@ -80,13 +82,13 @@ class NetworkReplay:
             is_requested = (evaluation.model, evaluation.seed) in jobs
             if result.differences or not (is_requested or self._is_any_file_unread()):
                 break
-            result.tasks.add(Task(evaluation.model, evaluation.seed))
+            result.jobs.add(Job(evaluation.model, evaluation.seed))
             result.differences += self._replay_network(evaluation, folder)
         for file in self._changed_files:
             observed = self._observer.get_observation(file.path)
             if observed.stale_files:
                 raise stale_files_error(observed.stale_files)
-            result.records[file.full_revision] = observed.record
+            result.inputs_by_revision[file.full_revision] = observed.record
         return result
 
     def _replay_network(self, evaluation: NetworkEvaluation, folder: Path) -> list[str]:
@@ -123,9 +125,9 @@ class NetworkReplay:
         """
         for file in self._changed_files:
             for key, change in self._changes_by_revision[file.full_revision].items():
-                if not change.has_results or change.after == MISSING:  # No finished run read it, or it is gone.
+                if not change.affects_results or change.after == MISSING:  # No finished run read it, or it is gone.
                     continue
-                is_data_file = key.kind == "file" and not key.is_source  # It is not source code.
+                is_data_file = key.kind == "file" and not key.is_source_code  # It is not source code.
                 if is_data_file and key not in self._observer.get_observation(file.path).record:
                     return True
         return False
@@ -141,7 +143,7 @@ class NetworkReplay:
         models = {model for cell in evaluation.trials for model in catalog.dependency_models(cell)}
         options: list[object] = [step for model in models for step in catalog.training_steps(model)]
         for derived in models:
-            for name in catalog.lineage(derived):
+            for name in catalog.model_and_bases(derived):
                 model = catalog.plan.models[name]
                 options += [model, model.data, model.unlearn, model.apply]
         paths = {
@@ -161,7 +163,9 @@ class NetworkReplay:
         for name, current in self._experiment.inputs.hashes.items():
             recorded = earlier_runs[-1].inputs.get(name) if earlier_runs else None
             # The recorded hash of the initial weights is "" if none was recorded.
-            if recorded and (recorded.data != current.data or recorded.start not in ("", current.start)):
+            if recorded and (
+                recorded.data != current.data or recorded.initial_weights not in ("", current.initial_weights)
+            ):
                 problem = f'the data or initial weights of model "{name}" have changed, so its runs cannot be kept.'
                 remedy = "Undo the change, or amend without --keep-runs."
                 raise InputError(problem, remedy, code="runs_cannot_be_kept").at("models", name)

@@ -16,12 +16,12 @@ from hypotest.sources.networks.collector.preflight.checked_inputs import Checked
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.trial_diagnostics import CLEAN_ACCURACY, TRIAL_DIAGNOSTICS, VANISHED_GRADIENT_COUNT
 from hypotest.trials.measurements import (
-    BIN_PARTS,
     BLOCK_SUMS_SCHEMA,
-    CLASS_PART,
+    CLASS_MEAN_DETAIL,
+    CONFIDENCE_BIN_DETAILS,
     DETAILS_SCHEMA,
     EXAMPLES_SCHEMA,
-    LAYER_PART,
+    LAYER_DRIFT_DETAIL,
     TRIAL_COLUMNS,
     TRIALS_SCHEMA,
 )
@@ -115,7 +115,7 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
     design = inputs.design
 
     def detail_frames(evaluation: NetworkEvaluation, cell: Cell) -> Iterator[pl.DataFrame]:
-        has_breakdown = inputs.catalog.measure(cell).breakdown
+        has_breakdown = inputs.catalog.measure(cell).recorded_breakdown
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
         # For a cell that tests robustness, this one measures the accuracy without attack or corruption.
         clean_cell = inputs.catalog.clean_accuracy_cell(cell)
@@ -128,18 +128,20 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
         if diagnostics:
             yield pl.DataFrame({"part": list(diagnostics), "value": list(diagnostics.values())}).with_columns(index=0)
         if "bins" in outcome:
-            bins = pl.DataFrame(outcome["bins"].numpy(), schema=list(BIN_PARTS), orient="row").with_row_index("index")
+            bins = pl.DataFrame(
+                outcome["bins"].numpy(), schema=list(CONFIDENCE_BIN_DETAILS), orient="row"
+            ).with_row_index("index")
             yield bins.unpivot(index="index", variable_name="part")
         # Per-layer values are matched to the names of the layers by position. If a user's function has removed layers,
         # that is no longer possible, so the values are left out.
         if "layers" in outcome and len(outcome["layers"]) == len(inputs.catalog.layers[evaluation.model]) > 0:
             layers = pl.DataFrame({"value": outcome["layers"].numpy()}).with_row_index("index")
-            yield layers.with_columns(part=pl.lit(LAYER_PART))
+            yield layers.with_columns(part=pl.lit(LAYER_DRIFT_DETAIL))
         if cell in design.cells_shown_by_class and "scores" in outcome:
             # An example whose gradient vanished has no score, and is left out of the mean.
             scores = pl.col("value").drop_nans() if VANISHED_GRADIENT_COUNT in outcome else pl.col("value")
             means = _scores_with_labels(outcome, cell, inputs).group_by(index="label").agg(scores.mean())
-            yield means.sort("index").with_columns(part=pl.lit(CLASS_PART))
+            yield means.sort("index").with_columns(part=pl.lit(CLASS_MEAN_DETAIL))
 
     frames = []
     for evaluation in evaluations:

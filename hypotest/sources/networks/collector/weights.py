@@ -27,7 +27,7 @@ from hypotest.sources.networks.collector.costs import attack_costs, training_cos
 from hypotest.sources.networks.collector.inputs import NetworkInputs
 from hypotest.sources.networks.collector.source_images import SourceModels, StoreBackedServices
 from hypotest.spec.conditions.base import Step
-from hypotest.spec.errors import errors_at
+from hypotest.spec.errors import locate_errors_at
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.base import CostsByKey
 from hypotest.spec.notes import Note
@@ -79,7 +79,7 @@ class NetworkWeights:
         key_parts += [self._data.digest, self._options.data.normalize, seed]
         # These are the hashes of a transformers model's configuration and of a table of texts. Empty hashes are left
         # out, so that networks without them have the same keys as in earlier releases.
-        key_parts += filter(None, [inputs.hashes[self._requesting_model].settings, self._data.table_digest])
+        key_parts += filter(None, [inputs.hashes[self._requesting_model].hub_config, self._data.table_digest])
         self.key_parts: tuple[object, ...] = tuple(key_parts)
         self.digest = None if base else inputs.loaded_weights_hash(self._requesting_model, seed)
         self.diverged = False
@@ -258,7 +258,7 @@ class NetworkWeights:
         assert key
         services = StoreBackedServices(self._source_models, self._data, self._store, version_hash, progress, name)
         user_code = self._inputs.cache.user_code
-        with explain_out_of_memory(name, "training"), errors_at("models", self._origin_model):
+        with explain_out_of_memory(name, "training"), locate_errors_at("models", self._origin_model):
             unmodified = IntervenedModel(network, self._data, self._seed)
             images, attack = prepare_training_split(
                 self._training_steps,
@@ -296,10 +296,16 @@ class NetworkWeights:
                 return stored
             if options.unlearn:
                 progress.begin(f"{self._label}: unlearning")
-                with explain_out_of_memory(self._label, "unlearning"), errors_at("models", self._model, "unlearn"):
+                with (
+                    explain_out_of_memory(self._label, "unlearning"),
+                    locate_errors_at("models", self._model, "unlearn"),
+                ):
                     unlearn(network, self._data, options.unlearn, self._seed, user_code, progress.advance)
             elif options.apply:
                 progress.begin(f"{self._label}: {options.apply.apply}")
-                with explain_out_of_memory(self._label), errors_at("models", strip_sweep_label(self._model), "apply"):
+                with (
+                    explain_out_of_memory(self._label),
+                    locate_errors_at("models", strip_sweep_label(self._model), "apply"),
+                ):
                     apply_weight_function(network, self._data, options.apply, self._seed, user_code)
             return self.put(key, network.module.state_dict(), version_hash)

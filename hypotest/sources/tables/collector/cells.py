@@ -108,9 +108,9 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
 def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNames) -> TableLayout:
     """Return the layout with names in the plan's spelling. "original_spelling" keeps the table's own."""
     plan_names = {
-        "model": {*plan.listed, *mentioned.models, *mentioned.unqualified},
-        "condition": mentioned.conditions | mentioned.unqualified,
-        "measure": mentioned.measures | {options.column or name for name, options in plan.columns.items()},
+        "model": {*plan.table_models, *mentioned.models, *mentioned.terms_without_model},
+        "condition": mentioned.conditions | mentioned.terms_without_model,
+        "measure": mentioned.measures | {options.column or name for name, options in plan.table_measures.items()},
     }
     roles_in_rows = [role for role in CELL_COLUMNS if role != layout.wide_role]
     rows = layout.rows.with_columns(original_spelling=pl.concat_str(roles_in_rows, separator=" ", ignore_nulls=True))
@@ -195,7 +195,7 @@ def _relevant_models(models: Iterable[str], mentioned: MentionedNames, layout: T
     The empty name always counts. If the plan names no models, every model counts.
     """
     has_conditions = layout.wide_role == "condition" or (layout.rows["condition"] != NO_CONDITION).any()
-    plan_models = mentioned.models if has_conditions else mentioned.unqualified
+    plan_models = mentioned.models if has_conditions else mentioned.terms_without_model
     return [
         model for model in models if not plan_models or not model or {model, strip_sweep_label(model)} & plan_models
     ]
@@ -203,7 +203,7 @@ def _relevant_models(models: Iterable[str], mentioned: MentionedNames, layout: T
 
 def _map_measures_to_table_names(sheet: Sheet, table_measures: list[str], plan: Plan) -> dict[str, str]:
     """Map each measure to its name in the table, and raise an error if a declared measure is missing."""
-    declared = {name: options.column or name for name, options in plan.columns.items()}
+    declared = {name: options.column or name for name, options in plan.table_measures.items()}
     for name, table_name in declared.items():
         if table_name not in table_measures and not plan.commands:  # With commands, another model's files may have it.
             remedy = suggest_choices(table_name, table_measures, "Its measures are")

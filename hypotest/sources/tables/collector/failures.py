@@ -77,8 +77,8 @@ def find_failed_rows(
     # it a score. If a column pattern is matched across files, an empty entry only means that one file lacks that key.
     measures_with_missing_score = [
         name
-        for name, options in plan.columns.items()
-        if options.missing is not None and not (options.captured_roles and sheet.files)
+        for name, options in plan.table_measures.items()
+        if options.missing is not None and not (options.roles_in_headers and sheet.files)
     ]
     without_repeats = empty.join(filled, on=SCORE_KEY, how="anti").filter(
         pl.col("measure").is_in(measures_with_missing_score)
@@ -133,7 +133,7 @@ def skipped_empty_notes(empty: pl.DataFrame, filled: pl.DataFrame, unused_column
 
 def fill_failures(rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Give each failure the score in its measure's `missing` option, if that option is set."""
-    scores = {name: options.missing for name, options in plan.columns.items() if options.missing is not None}
+    scores = {name: options.missing for name, options in plan.table_measures.items() if options.missing is not None}
     score = pl.col("measure").replace_strict(scores, default=None, return_dtype=pl.Float64)
     return rows.with_columns(value=pl.when(_IS_FAILURE & score.is_not_null()).then(score).otherwise("value"))
 
@@ -152,7 +152,7 @@ def find_failed_trials(sheet: Sheet, rows: pl.DataFrame) -> Iterator[MissingTria
 def failure_count_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[Note]:
     """Yield a note per measure on how many failures of each model and condition were given the `missing` score."""
     totals = rows.group_by(CELL_COLUMNS).agg(failed=_IS_FAILURE.sum(), total=pl.len()).sort(CELL_COLUMNS)
-    for name, options in plan.columns.items():
+    for name, options in plan.table_measures.items():
         cell_totals = totals.filter(measure=name)
         if options.missing is None or not cell_totals["failed"].sum():
             continue

@@ -25,7 +25,7 @@ from hypotest.sources.tables.collector.layout import misspelled_column_hints, re
 from hypotest.sources.tables.collector.values import parse_scores
 from hypotest.sources.tables.files import find_table_files, table_pattern
 from hypotest.sources.tables.formats.reader import read_sheet
-from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.notes import Note
@@ -92,10 +92,10 @@ def import_table(
         hints.append(Note("file_skipped", text))
         return bool(plan_models) and file.captures.get("model") not in plan_models
 
-    with errors_under("table"):
+    with locate_errors_under("table"):
         options = read_options_for(plan, find_mentioned_names(all_entries(plan)))
         # If nothing was found, read the path anyway, so that the error says what is wrong with it.
-        files_to_read = files or [FileMatch(pattern.path, name=pattern.tail, captures={})]
+        files_to_read = files or [FileMatch(pattern.path, relative_path=pattern.relative_pattern, captures={})]
         sheet = read_sheet(pattern.path, files_to_read, options, should_skip)
         labelled = label_rows(sheet, plan)
     full_inventory = build_inventory(labelled, earlier_unpaired_seeds or {})
@@ -190,28 +190,28 @@ def build_trials(
         flaws += diagnostics.find_sorted_runs(trials, uses_first_runs)
 
     record = TableRecord(
-        files=len(labelled_sheets[-1].sheet.files) or 1,
-        rows=sum(labelled.sheet.row_count_in_files or len(labelled.sheet.data) for labelled in labelled_sheets),
-        filtered=sum(labelled.layout.filtered_row_count for labelled in labelled_sheets),
-        unplaced=sum(labelled.unlabelled_row_count for labelled in labelled_sheets),
-        merged=merged_count,
+        n_files=len(labelled_sheets[-1].sheet.files) or 1,
+        n_rows=sum(labelled.sheet.row_count_in_files or len(labelled.sheet.data) for labelled in labelled_sheets),
+        n_filtered_rows=sum(labelled.layout.filtered_row_count for labelled in labelled_sheets),
+        n_unlabelled_rows=sum(labelled.unlabelled_row_count for labelled in labelled_sheets),
+        n_merged_rows=merged_count,
         warnings=(*aggregated.notes, *value_notes, *warnings),
     )
     manifest = Manifest(
-        run="",  # The hash of the run's lock entry is filled in later.
-        expected=design.expected_trials,
+        run_entry_hash="",  # The hash of the run's lock entry is filled in later.
+        expected_trials=design.expected_trials,
         table=record,
         flaws=(*value_flaws, *flaws),
-        gaps=(*failed_trials, *aggregated.missing_trials),
-        clustered=tuple(aggregated.cells_with_duplicates),
+        missing_trials=(*failed_trials, *aggregated.missing_trials),
+        cells_with_duplicates=tuple(aggregated.cells_with_duplicates),
     )
     example_values = pl.concat(aggregated.unit_scores) if aggregated.unit_scores else None
     block_sums = pl.concat(aggregated.block_sums) if aggregated.block_sums else None
-    measurements = Measurements(trials, example_values, manifest, blocks=block_sums).with_hashes()
+    measurements = Measurements(trials, example_values, manifest, block_sums=block_sums).with_hashes()
     inventory = dataclasses.replace(
         plausibility.add_measure_ranges(inventory, plan, scores, example_scores),
         digest=measurements.digest,
         # A hash of each trial's value, by which later runs detect changes.
-        marks=hash_trials(trials.iter_rows(named=True), aggregated.trial_hashes),
+        trial_digests=hash_trials(trials.iter_rows(named=True), aggregated.trial_hashes),
     )
     return ImportedTable(design, inventory, measurements, aggregated.unit_counts)

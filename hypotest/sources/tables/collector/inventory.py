@@ -38,7 +38,7 @@ def build_inventory(labelled: LabelledSheet, earlier_unpaired_seeds: SeedsByMode
     else:
         present_conditions = dict(rows.group_by("model").agg(pl.col("condition").unique()).iter_rows())
     present_seeds = dict(rows.group_by("model").agg(pl.col("seed").unique().sort()).iter_rows())
-    declared_models = list(plan.listed)
+    declared_models = list(plan.table_models)
     models = declared_models or sorted(present_seeds, key=natural_sort_key)
     all_conditions = sorted(
         {name for names in present_conditions.values() for name in names}, key=natural_sort_key
@@ -63,11 +63,11 @@ def build_inventory(labelled: LabelledSheet, earlier_unpaired_seeds: SeedsByMode
     return TableInventory(
         seeds={model: declared[model] or tuple(present_seeds.get(model, all_seeds)) for model in models},
         conditions=conditions_by_model,
-        runs={}
+        unpaired_seeds={}
         if plan.analysis.paired
         else _unpaired_seeds(layout, rows, conditions_by_model, plan, earlier_unpaired_seeds),
         # The range of each measure, which is filled in once the values have been parsed.
-        spans=dict.fromkeys(labelled.table_name_by_measure),
+        measure_ranges=dict.fromkeys(labelled.table_name_by_measure),
     )
 
 
@@ -76,7 +76,7 @@ def _seeds_start_at_one(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> bool:
 
     The table must have neither seed 0 nor a seed above N. Otherwise the author could choose which runs to leave out.
     """
-    gives_number_of_seeds = plan.table and plan.table.seeds_are_counted
+    gives_number_of_seeds = plan.table and plan.table.seeds_given_as_count
     if not (gives_number_of_seeds and plan.analysis.paired):
         return False
     is_in_plan = make_name_matcher(plan)
@@ -101,7 +101,7 @@ def restrict_to_design(inventory: TableInventory, design: Design) -> TableInvent
     models |= {model for name in mentioned.models for model in lookup_name(name, list(inventory.seeds)).values()}
     measures = {cell.measure for cell in design.cells}
     measures |= {
-        measure for name in mentioned.measures for measure in lookup_name(name, list(inventory.spans)).values()
+        measure for name in mentioned.measures for measure in lookup_name(name, list(inventory.measure_ranges)).values()
     }
     model_conditions = {(cell.model, cell.condition) for cell in design.cells}
     return TableInventory(
@@ -111,12 +111,12 @@ def restrict_to_design(inventory: TableInventory, design: Design) -> TableInvent
             for model, names in inventory.conditions.items()
             if model in models
         },
-        runs={
+        unpaired_seeds={
             model: {name: seeds for name, seeds in runs.items() if (model, name) in model_conditions}
-            for model, runs in inventory.runs.items()
+            for model, runs in inventory.unpaired_seeds.items()
             if model in models
         },
-        spans=dict.fromkeys(name for name in inventory.spans if name in measures),
+        measure_ranges=dict.fromkeys(name for name in inventory.measure_ranges if name in measures),
     )
 
 

@@ -34,7 +34,7 @@ from hypotest.sources.tables.formats.sheets import (
     is_index_header,
 )
 from hypotest.sources.tables.formats.stacked_headers import default_level_name
-from hypotest.spec.errors import InputError, errors_at, errors_under, suggest_choices
+from hypotest.spec.errors import InputError, locate_errors_at, locate_errors_under, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.tables import TableOptions
 
@@ -88,9 +88,13 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
         column_names={
             *column_names,
             *table.where,
-            *(options.column for options in plan.columns.values() if options.column),
+            *(options.column for options in plan.table_measures.values() if options.column),
         },
-        conditions_and_measures={*mentioned.unqualified, *mentioned.conditions, *measure_column_names(plan, mentioned)},
+        conditions_and_measures={
+            *mentioned.terms_without_model,
+            *mentioned.conditions,
+            *measure_column_names(plan, mentioned),
+        },
         rows=table.rows,
         sheet=table.sheet,
     )
@@ -98,8 +102,8 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
 
 def measure_column_names(plan: Plan, mentioned: MentionedNames) -> set[str]:
     """Return the names under which the table should hold the plan's measures."""
-    declared = {options.column or name for name, options in plan.columns.items()}
-    return declared | (mentioned.measures - plan.columns.keys())
+    declared = {options.column or name for name, options in plan.table_measures.items()}
+    return declared | (mentioned.measures - plan.table_measures.keys())
 
 
 def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableLayout:
@@ -118,7 +122,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
 
     # Find the column of each role. The helpers add the columns that they take to `used_columns`.
     used_columns: set[str] = set()
-    header_roles = {role for options in plan.columns.values() for role in options.captured_roles}
+    header_roles = {role for options in plan.table_measures.values() for role in options.roles_in_headers}
     skipped_roles = {*header_roles, "measure", "value"} if header_roles else set()
     roles = _role_expressions(sheet, table, used_columns, skipped_roles)
     roles |= _infer_header_level_roles(sheet, plan, mentioned, roles, used_columns)
@@ -130,14 +134,14 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
 
     # Filter the rows, and find the column that ranks repeated rows.
     filter_and_ranking_columns: set[str] = set()
-    with errors_under("best" if table.best else "order"):
+    with locate_errors_under("best" if table.best else "order"):
         ranking = table.ranking_column
         ranking_entry = pl.col(_take_column(sheet, ranking, filter_and_ranking_columns)) if ranking else pl.lit("")
     kept_rows = _filter_rows(sheet, table, filter_and_ranking_columns, header_roles)
     _require_readable_labels(sheet, kept_rows, roles)
     # A column that filters or ranks the rows counts as used, unless it may also hold a measure's values.
     value_header_matcher = ReadOptions(
-        {*measure_column_names(plan, mentioned), *mentioned.unqualified, *mentioned.conditions}
+        {*measure_column_names(plan, mentioned), *mentioned.terms_without_model, *mentioned.conditions}
     )
     for column in filter_and_ranking_columns:
         if column in sheet.header_level_columns or not value_header_matcher.matches(sheet.header[int(column)]):
@@ -180,9 +184,9 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
             "Name the column that says which condition a result belongs to",
             "condition",
         )
-    declared_measures = {options.column or name for name, options in plan.columns.items()}
+    declared_measures = {options.column or name for name, options in plan.table_measures.items()}
     defaults = {
-        "model": _only_or_default({*plan.listed, *mentioned.models}, "model"),
+        "model": _only_or_default({*plan.table_models, *mentioned.models}, "model"),
         "condition": NO_CONDITION,
         "measure": _only_or_default(declared_measures or mentioned.measures, "value"),
     }
@@ -267,7 +271,7 @@ def _role_expressions(
     for role in (*ROLES, *example_roles):
         if role in skipped_roles:
             continue
-        with errors_under(role):
+        with locate_errors_under(role):
             expression = _role_expression(sheet, role, getattr(table, role), used_columns)
         if expression is not None:
             roles[role] = expression
@@ -291,8 +295,8 @@ def _infer_header_level_roles(
     word_labels = (label for labels in unassigned.values() for label in labels if not label.isdigit())
     names_by_role = {
         "measure": measure_column_names(plan, mentioned),
-        "model": {*plan.listed, *mentioned.models},
-        "condition": mentioned.conditions | mentioned.unqualified,
+        "model": {*plan.table_models, *mentioned.models},
+        "condition": mentioned.conditions | mentioned.terms_without_model,
         "seed": set(filter(SEED_HEADER.fullmatch, word_labels)),
     }
     column_by_role = {}
@@ -402,7 +406,7 @@ def _filter_rows(
     for name in table.where:
         if name in header_roles:
             continue
-        with errors_under("where", name):
+        with locate_errors_under("where", name):
             column = _take_column(sheet, name, used_columns)
             texts = rows[column].unique()
             passing = apply_where_filter(sheet, table, name, texts)
@@ -515,7 +519,7 @@ def _infer_wide_role(
     hyperparameter column happens to have the same name.
     """
     models = _family_keys(rows["model"].unique()) if "model" in roles and not mentioned.models else set()
-    unqualified_terms = _family_keys(mentioned.unqualified)
+    unqualified_terms = _family_keys(mentioned.terms_without_model)
     terms = _family_keys(mentioned.conditions) | (set() if unqualified_terms <= models else unqualified_terms)
     if "condition" not in roles and terms & _family_keys(headers):
         return "condition"
@@ -554,7 +558,7 @@ def _match_measure_columns(
         captured from its header. The `where` filters on those roles have been applied.
     """
     assert plan.table
-    patterns = {str(options.column): name for name, options in plan.columns.items() if options.captured_roles}
+    patterns = {str(options.column): name for name, options in plan.table_measures.items() if options.roles_in_headers}
     exact_columns = {}
     for name in sorted({*measures} - patterns.keys()):
         column_id = sheet.find_column(name)
@@ -565,12 +569,12 @@ def _match_measure_columns(
         column: header for column, header in columns_without_role.items() if column not in exact_columns.values()
     }
     for pattern, name in patterns.items():
-        with errors_at("measures", name, "column"):
+        with locate_errors_at("measures", name, "column"):
             captures = match_captures(pattern, list(candidates.values()), make_name_matcher(plan))
             if not captures:
                 remedy = suggest_choices(pattern, filter(None, sheet.header), "Its columns are")
                 raise InputError(f'{sheet.path} has no column that matches "{pattern}".', remedy, code="unknown_column")
-        roles = plan.columns[name].captured_roles
+        roles = plan.table_measures[name].roles_in_headers
         rows += [
             {_ORIGINAL_COLUMN_ID: column, "measure": pattern, **{role: captures[header][role] for role in roles}}
             for column, header in candidates.items()
@@ -580,7 +584,7 @@ def _match_measure_columns(
     captured_roles = column_roles.columns[2:]  # Those after `_ORIGINAL_COLUMN_ID` and "measure".
     for role in plan.table.where:
         if role in captured_roles:
-            with errors_under("where", role):
+            with locate_errors_under("where", role):
                 passing = apply_where_filter(sheet, plan.table, role, column_roles[role].drop_nulls().unique())
             column_roles = column_roles.filter(pl.col(role).is_null() | pl.col(role).is_in(passing))
     return column_roles

@@ -76,10 +76,10 @@ def add_measure_ranges(
         return not values.is_empty() and any(values.is_in([0.0, maximum]).all() for maximum in (1.0, 100.0))
 
     ranges = {
-        name: infer_range(name, plan.columns.get(name, TableMeasure()), scores.filter(measure=name)["value"])
-        for name in inventory.spans
+        name: infer_range(name, plan.table_measures.get(name, TableMeasure()), scores.filter(measure=name)["value"])
+        for name in inventory.measure_ranges
     }
-    return dataclasses.replace(inventory, spans=ranges, binary=tuple(filter(is_binary, ranges)))
+    return dataclasses.replace(inventory, measure_ranges=ranges, binary_measures=tuple(filter(is_binary, ranges)))
 
 
 def infer_range(name: str, options: TableMeasure, values: pl.Series) -> tuple[float, float] | None:

@@ -48,7 +48,7 @@ def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
         table = _import_with_advice(space, table_files)
         return PreparedTable(
             source=source,
-            space=space,
+            workspace=space,
             version=version,
             design=table.design,
             warnings=(*table.measurements.warnings(), *table.hints),
@@ -58,7 +58,7 @@ def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
         )
     # Record the hashes of similar files, so that moving one of them to the table's path is noticed later.
     similar = files.find_similar_tables(pattern)
-    version = dataclasses.replace(version, other_tables=tuple(filter(None, map(hash_file, similar))))
+    version = dataclasses.replace(version, similar_table_digests=tuple(filter(None, map(hash_file, similar))))
     design = None
     warnings = [files.missing_table_warning(pattern, similar)]
     try:
@@ -75,7 +75,7 @@ def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
         warnings.append(
             Note("possible_plan_mistake", f"This will be an error unless the table's contents resolve it:\n{error}")
         )
-    return PreparedTable(source=source, space=space, version=version, design=design, warnings=tuple(warnings))
+    return PreparedTable(source=source, workspace=space, version=version, design=design, warnings=tuple(warnings))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,23 +108,25 @@ class PreparedTable(PreparedPlan):
         observed_counts = self.table.unit_counts if self.table else None
         return get_table_catalog(self.design).planned_example_counts(self.design, observed_counts)
 
-    def make_run_entry(self, version: str, lost: Sequence[TrialKey]) -> RunEntry:
+    def make_run_entry(self, version_hash: str, unrecorded_trials: Sequence[TrialKey]) -> RunEntry:
         assert self.table
         return RunEntry(
             kind="run",
-            version=version,
+            version=version_hash,
             table=self.table.inventory,
-            table_predates=self.predates_lock,
-            found=tuple(lost),
+            table_predates_lock=self.predates_lock,
+            unrecorded_trials=tuple(unrecorded_trials),
         )
 
-    def collect_trials(self, run: RunEntry, reach: SeedBudget | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> Measurements:
         assert self.table
         measurements = self.table.measurements
-        return dataclasses.replace(measurements, manifest=dataclasses.replace(measurements.manifest, run=run.hash))
+        return dataclasses.replace(
+            measurements, manifest=dataclasses.replace(measurements.manifest, run_entry_hash=run.hash)
+        )
 
-    def preview_run_entry(self, version: str) -> RunEntry | None:
-        return self.make_run_entry(version, ()) if self.table else None
+    def preview_run_entry(self, version_hash: str) -> RunEntry | None:
+        return self.make_run_entry(version_hash, ()) if self.table else None
 
     def missing_trial_warnings(self) -> Iterator[Note]:
         if not self.table:
@@ -132,7 +134,7 @@ class PreparedTable(PreparedPlan):
         design = self.table.design
         if design.plan.analysis.looks:
             design = design.at_look(design.plan.analysis.looks[0])
-        trial_hashes = self.table.inventory.marks
+        trial_hashes = self.table.inventory.trial_digests
         present_trials = {(model, condition, measure, seed) for model, condition, measure, seed, _ in trial_hashes}
         causes = self.table.measurements.manifest.cause_by_missing_trial()
         for claim in design.hypotheses:
@@ -150,7 +152,7 @@ class PreparedTable(PreparedPlan):
 def _import_with_advice(space: Workspace, table_files: Sequence[FileMatch]) -> ImportedTable:
     """Import the table. If it does not match a plan that was locked earlier, advise against amending the plan."""
     try:
-        unpaired_seeds_by_run = [run.table.runs for run in space.lock.runs if run.table]
+        unpaired_seeds_by_run = [run.table.unpaired_seeds for run in space.lock.runs if run.table]
         return import_table(
             space.plan, space.path.parent, unpaired_seeds_by_run[-1] if unpaired_seeds_by_run else None, table_files
         )

@@ -217,7 +217,7 @@ def find_merge_flaws(
                 )
         return
     # Plans of formats 1 and 2 could order their rows by a score, so this check is switched off for them.
-    if table.order and table.order_is_checked:
+    if table.order and table.rejects_order_by_scores:
         yield from _check_order_column(rows, table.order)
     if table.repeats == "last":
         checkpoint_column = sheet.find_column(BEST_CHECKPOINT_FIELD)
@@ -296,7 +296,7 @@ def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw
                 "Choose the best row by a validation score, and test a score on separate examples.",
                 "mixed_repeats",
                 unique_cells(measure_rows),
-                flatters=True,
+                only_inflates_scores=True,
                 where=("table", "best"),
             )
 
@@ -378,7 +378,7 @@ def _check_file_names(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
 
     def name_words(file: FileMatch) -> str:
         """Return the file's name without captured parts, dates, ids and numbers."""
-        name = file.name
+        name = file.relative_path
         for value in file.captures.values():
             name = name.replace(value, "")
         return re.sub(r"[\d\W_]+", " ", DATE_OR_RANDOM_ID.sub("", name)).strip()

@@ -104,7 +104,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     # The first part is empty. It supplies the columns if there are no rows at all.
     scaled_parts = [parsed.clear().with_columns(value=pl.col("unscaled_value"))]
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
-        options = plan.columns.get(name, TableMeasure())
+        options = plan.table_measures.get(name, TableMeasure())
         notes += plausibility.check_percent_consistency(
             last_sheet, name, options, rows.filter(pl.col("unscaled_value").is_not_nan())
         )
@@ -138,7 +138,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
 def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Add "unscaled_value" for each text that a measure's `values` option maps to a number. It is null elsewhere."""
     mapped = []
-    for name, options in plan.columns.items():
+    for name, options in plan.table_measures.items():
         if not options.values:
             continue
         number_by_key = {value_key(word): number for word, number in options.values.items()}

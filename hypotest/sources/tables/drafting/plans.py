@@ -169,10 +169,10 @@ def _placeholder_line(key: str, advice: str) -> str:
 
 def _relative_path(plan: Path, pattern: PathPattern) -> str:
     """Return the pattern as text, relative to the plan's folder if possible."""
-    base_folder = pattern.root.resolve()
+    base_folder = pattern.base_folder.resolve()
     with suppress(ValueError):  # On Windows, there is no relative path to another drive.
         base_folder = Path(os.path.relpath(base_folder, plan.parent.resolve()))
-    return (base_folder / pattern.tail).as_posix()
+    return (base_folder / pattern.relative_pattern).as_posix()
 
 
 def _comment(text: str) -> str:

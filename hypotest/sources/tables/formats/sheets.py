@@ -114,7 +114,7 @@ class Sheet:
         """Describe a line for a message, as in "line 3 of the table"."""
         assert isinstance(line, int)
         file_index, line = divmod(line, LINES_PER_FILE)
-        return f"line {line} of {self.files[file_index].name if self.files else 'the table'}"
+        return f"line {line} of {self.files[file_index].relative_path if self.files else 'the table'}"
 
     def describe_lines(self, lines: Iterable[int], limit: int = 8) -> str:
         """Describe up to `limit` lines for a message, or at most three if each needs a file name."""

@@ -66,7 +66,9 @@ def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> It
         worksheet_file = file
         if len(book.sheet_names) > 1:
             worksheet_file = FileMatch(
-                file.path.with_name(f"{file.path.name}#{name}"), f"{file.name}#{name}", file.captures | captures
+                file.path.with_name(f"{file.path.name}#{name}"),
+                f"{file.relative_path}#{name}",
+                file.captures | captures,
             )
         if texts[name].strip(",\n"):
             sheet = read_delimited(

@@ -11,7 +11,7 @@ import torch
 
 from hypotest.lab.attacks.gradients import compute_input_gradient, per_example_loss
 from hypotest.lab.blocks import assign_blocks
-from hypotest.lab.conditions.base import hash_other_data
+from hypotest.lab.conditions.base import hash_extra_data
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.hub import HubRepository
 from hypotest.lab.measures.ligs import compute_ligs_penalty
@@ -37,7 +37,7 @@ from hypotest.spec.conditions.base import GradientStep, Step
 from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import HUB_PREFIX, Normalize
-from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.models import weights_key
@@ -74,7 +74,7 @@ class CheckedInputs(NetworkInputs):
             self._cells_by_model[cell.model].append(cell)
         for name in design.models:
             options = design.plan.models[name].data
-            with errors_under("models", name, "data"):
+            with locate_errors_under("models", name, "data"):
                 data = self.data[name] = cache.load_dataset(options)
                 data.resolve_normalization(options.normalize)
             context = self.model_contexts[name] = ModelDataContext(name, data, self._catalog, cache)
@@ -89,10 +89,10 @@ class CheckedInputs(NetworkInputs):
             self.hashes[name] = InputDigests(
                 data=data.digest,
                 weights=weight_hashes,
-                others=self._check_auxiliary_data(name),
-                settings=hub_config_hash,
-                columns=data.table_digest,
-                start=self.initial_weights[name].digest if name in self.initial_weights else "",
+                auxiliary_data=self._check_auxiliary_data(name),
+                hub_config=hub_config_hash,
+                text_table=data.table_digest,
+                initial_weights=self.initial_weights[name].digest if name in self.initial_weights else "",
             )
             context.check_training()
             self._record_issues(name, context.check_unlearning())
@@ -142,7 +142,7 @@ class CheckedInputs(NetworkInputs):
             for name in self.design.models:
                 if self._catalog.origin_model(name) != origin:
                     continue
-                with errors_under("models", strip_sweep_label(origin), "checkpoint"):
+                with locate_errors_under("models", strip_sweep_label(origin), "checkpoint"):
                     network, digest, _ = self._load(name, seed)
                     self._check_network(name, network)
                 self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest, legacy_key_parts)
@@ -170,7 +170,7 @@ class CheckedInputs(NetworkInputs):
     def _check_network(self, name: str, network: Network) -> None:
         """Record a network's warnings and flaws, and raise if it cannot support the plan's conditions and measures."""
         self.normalize[name] = network.normalize
-        self.warnings_by_model[name] |= dict.fromkeys(network.cautions)  # The warnings from building it.
+        self.warnings_by_model[name] |= dict.fromkeys(network.warnings)  # The warnings from building it.
         model = self.design.plan.models[name]
         data = self.data[name]
         if any(
@@ -248,7 +248,7 @@ class CheckedInputs(NetworkInputs):
                 where=("data",),
                 code="unspecified_normalization",
             )
-        if data.is_size_guessed:
+        if data.is_image_size_guessed:
             problem = "The images have several sizes, and only the author knows which the network was trained on."
             yield Flaw(
                 problem,
@@ -256,7 +256,7 @@ class CheckedInputs(NetworkInputs):
                 where=("data",),
                 code="unspecified_image_size",
             )
-        if model.checkpoint and data.split_origin == "drawn":
+        if model.checkpoint and data.test_split_type == "drawn":
             yield Flaw(
                 "The data has no test split, so hypotest drew one. The checkpoint may have been trained on it.",
                 "Use data that has its own test split. If the checkpoint was trained on none of this data, add "
@@ -282,9 +282,9 @@ class CheckedInputs(NetworkInputs):
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
         is_attacked = cell.model != name or any(isinstance(step, Attack) for step in cell_steps)
-        if flaw.name == "spare_outputs":  # The network has more outputs than the data has classes.
+        if flaw.accept_name == "spare_outputs":  # The network has more outputs than the data has classes.
             return is_attacked or measure.uses_class_outputs
-        if flaw.name == "sigmoid_outputs":
+        if flaw.accept_name == "sigmoid_outputs":
             return is_attacked or measure.treats_outputs_as_logits
         return True
 
@@ -293,8 +293,8 @@ class CheckedInputs(NetworkInputs):
         digests = {}
         for key, step, _ in self._catalog.auxiliary_data_for(self._cells_by_model[name]):
             condition, _, _step_index = key.rpartition("/")
-            with errors_under("conditions", condition, *step.extra_data_keys):
-                digests[key] = hash_other_data(step, self.model_contexts[name])
+            with locate_errors_under("conditions", condition, *step.extra_data_keys):
+                digests[key] = hash_extra_data(step, self.model_contexts[name])
         return digests
 
     def _record_issues(self, name: str, issues: Iterable[Note | Flaw]) -> None:
@@ -309,7 +309,7 @@ class CheckedInputs(NetworkInputs):
         """Validate a model's network, and return the hash of the weights that each seed loads, if it loads any."""
         model = self.design.plan.models[name]
         if model.train:
-            with errors_under("models", name):
+            with locate_errors_under("models", name):
                 self._record_network_flaws(name, check_seeds_vary_weights(model, self.data[name], self.cache.user_code))
                 network = self.create_network(name, seed=0)
                 self._check_network(name, network)
@@ -317,12 +317,12 @@ class CheckedInputs(NetworkInputs):
                 self.initial_weights[name] = fingerprint_weights(network)
             return {}
         if model.command:  # Its checkpoints are validated after the command has written them.
-            with errors_under("models", name, "architecture"):
+            with locate_errors_under("models", name, "architecture"):
                 self._check_network(name, self.create_network(name, seed=0))
             return {}
         digests: dict[Hashable, str] = {}
         first_seed_by_digest: dict[str, int] = {}
-        with errors_under("models", name, "checkpoint" if model.checkpoint else "architecture"):
+        with locate_errors_under("models", name, "checkpoint" if model.checkpoint else "architecture"):
             seeds = model.seeds[:1] if model.seeds_share_weights else model.seeds
             for seed in seeds:
                 network, digest, _ = self._load(name, seed)
@@ -365,7 +365,7 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
     is_measured = any(cell.model == name and catalog.measure(cell).uses_input_gradient for cell in design.cells)
     if not (is_regularised or is_measured or use_its_gradient(measured_steps + unmonitored_steps)):
         return
-    if not network.input_format.has_gradients:
+    if not network.input_format.has_input_gradients:
         problem = "the plan needs gradients with respect to the inputs, but the inputs are tokens or dicts of tensors."
         remedy = "Use attacks and LIGS only with data in which each example is a single float tensor."
         raise InputError(problem, remedy, code="inputs_lack_gradients")

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from hypotest.lab.conditions.base import StepContext, dry_run_step, has_shared_randomness
+from hypotest.lab.conditions.base import StepContext, dry_run_step, randomness_affects_whole_test_set
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures import take_measure
 from hypotest.lab.unlearning.base import validate_method
@@ -17,7 +17,7 @@ from hypotest.sources.networks.collector.preflight.checked_inputs import Checked
 from hypotest.sources.networks.flaws import find_single_seed_cells, make_single_draw_flaw, make_unused_hook_flaw
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.modify import Modify
-from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.base import Measure
@@ -57,14 +57,14 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
                 first_uses_by_model.setdefault(name, {}).setdefault(step, (cell, condition_name))
         if measure.is_custom:
             first_uses_by_model.setdefault(cell.model, {}).setdefault(measure, (cell, condition_name))
-    for name in dict.fromkeys(name for model in design.models for name in catalog.lineage(model)):
+    for name in dict.fromkeys(name for model in design.models for name in catalog.model_and_bases(model)):
         method = design.plan.models[name].unlearn
         if method:
-            with errors_under("models", name, "unlearn"):
+            with locate_errors_under("models", name, "unlearn"):
                 validate_method(method, inputs.cache.user_code)
         apply_options = design.plan.models[name].apply
         if apply_options:
-            with errors_under("models", strip_sweep_label(name), "apply"):
+            with locate_errors_under("models", strip_sweep_label(name), "apply"):
                 find_injected_parameters(apply_options, inputs.cache.user_code)  # Raises if its signature is wrong.
     flaws = []
     for model, first_uses in first_uses_by_model.items():
@@ -90,8 +90,8 @@ def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
 
     @functools.cache
     def varies_with_seed(model: str, step: Step, condition_name: str) -> bool:
-        with errors_under("conditions", condition_name), torch.no_grad():
-            return has_shared_randomness(step, load_model(model), StepContext(inputs.cache.user_code))
+        with locate_errors_under("conditions", condition_name), torch.no_grad():
+            return randomness_affects_whole_test_set(step, load_model(model), StepContext(inputs.cache.user_code))
 
     for claim, cell in find_single_seed_cells(inputs.design):
         condition_name = inputs.catalog.condition_name_in_plan(cell)
@@ -106,7 +106,7 @@ def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
 def _load_unmodified(model: str, inputs: CheckedInputs) -> IntervenedModel:
     """Return the model's network for its first seed. If it has yet to be trained, it has its initial weights."""
     seed = inputs.catalog.seeds(model)[0]
-    with errors_under("models", model):
+    with locate_errors_under("models", model):
         if inputs.design.plan.models[model].is_trained_by_plan:
             network = inputs.create_network(model, seed)
         else:
@@ -120,13 +120,13 @@ def _try_step_or_measure(
     """Apply a step, or take a measure on a few images. Return the model with the step applied, if any."""
     user_code = inputs.cache.user_code
     if isinstance(options, Step):
-        with errors_under("conditions", condition_name), torch.no_grad():
+        with locate_errors_under("conditions", condition_name), torch.no_grad():
             return dry_run_step(options, unmodified_model, StepContext(user_code))
     n_images = max(DRY_RUN_IMAGES, 4 * len(unmodified_model.data.classes))
     fraction = min(1.0, n_images / inputs.count_examples(cell))
     fraction = math.ceil(fraction * 1e6) / 1e6  # Round up to six decimals.
     small_split = SplitSelection(of=options.split, part=(0, fraction)).canonical_name(options.split)
-    with errors_under("measures", cell.measure):
+    with locate_errors_under("measures", cell.measure):
         outcome = take_measure(unmodified_model, replace(options, split=small_split), user_code)
         if "scores" not in outcome and _needs_scores(cell.measure, inputs):
             problem = f"{options.measure} returns a single number, but the plan needs a score for each example."

@@ -25,7 +25,7 @@ from hypotest.spec.conditions.adapt import AdaptationStep
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import DataOptions
-from hypotest.spec.errors import InputError, errors_under
+from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
 from hypotest.spec.notes import Note
@@ -70,9 +70,9 @@ class ModelDataContext:
         return self._catalog.splits.resolve(split)
 
     def dataset_of(self, model: str) -> Dataset:
-        return self.load_other_data(self._catalog.plan.models[model].data)
+        return self.load_extra_data(self._catalog.plan.models[model].data)
 
-    def load_other_data(self, options: DataOptions) -> Dataset:
+    def load_extra_data(self, options: DataOptions) -> Dataset:
         return self._cache.load_dataset(options)
 
     def open_corrupted_file(self, options: DataOptions) -> CorruptedFile:
@@ -83,12 +83,12 @@ class ModelDataContext:
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
         plan_key = self._catalog.condition_name_in_plan(cell)
-        with errors_under("measures", cell.measure):
+        with locate_errors_under("measures", cell.measure):
             for split in measure.splits:
                 self.view(split)
             measure_issues = list(validate_measure(measure, self, cell.measure))
             measure_issues += self._check_steps(
-                measure.referred, plan_key, cell.condition, cell.measure, measure.splits
+                measure.reference_steps, plan_key, cell.condition, cell.measure, measure.splits
             )
             if any(isinstance(step, AdaptationStep) for step in cell_steps) and not (
                 measure.is_custom or (measure.reads_outputs and not measure.reads_features)
@@ -132,13 +132,13 @@ class ModelDataContext:
         sweep over layers or heads, such as `each[L0H1]`.
         """
         issues: list[Note | Flaw] = []
-        with errors_under("conditions", plan_key):
+        with locate_errors_under("conditions", plan_key):
             for position, step in enumerate(step_list):
                 usage = StepUsage(name, step_list[:position], step_list[position + 1 :], measure, splits)
                 issues += validate_step(step, self, usage)
         for step in step_list:
             if isinstance(step, ResolvedAblation):
-                issues += self._check_steps(step.referred, plan_key, name, measure, splits)
+                issues += self._check_steps(step.patch_from_steps, plan_key, name, measure, splits)
         return issues
 
     def check_training(self) -> None:
@@ -146,7 +146,7 @@ class ModelDataContext:
         train = self.train
         if train is None:
             return
-        with errors_under("models", self.model, "train"):
+        with locate_errors_under("models", self.model, "train"):
             if len(self.view(train.split)) < 2:
                 problem = f"{self.describe_split(train.split)} has only one example, but training needs at least two."
                 raise InputError(problem, "Select more examples for this split.", code="training_split_too_small")
@@ -154,23 +154,23 @@ class ModelDataContext:
 
     def check_unlearning(self) -> Iterator[Note]:
         """Check the splits of each unlearning method against the data, and yield warnings."""
-        for name in self._catalog.lineage(self.model):
+        for name in self._catalog.model_and_bases(self.model):
             model = self._catalog.model_options[name]
             method = model.unlearn
             if not method:
                 continue
-            with errors_under("models", name, "unlearn"):
+            with locate_errors_under("models", name, "unlearn"):
                 require_images(method.augment, self.data.shape)
                 forget = self.view(method.forget)
                 retain = self.view(method.retain) if method.reads_retain_set else None
                 # Both must be taken from the training data, or both from the test data.
-                if retain and retain.root is not forget.root:
+                if retain and retain.whole_split is not forget.whole_split:
                     raise InputError(
                         "one of the forget and retain splits is taken from train, and the other from test.",
                         'Define both with "of: train".',
                         code="forget_retain_roots_differ",
                     )
-                n_shared = retain.count_shared(forget) if retain else 0
+                n_shared = retain.count_shared_examples(forget) if retain else 0
                 if n_shared:
                     remedy = (
                         'Define the retain split as the remaining examples: "retain: {of: train, without: forget}".'
@@ -180,7 +180,7 @@ class ModelDataContext:
                         remedy,
                         code="forget_retain_overlap",
                     )
-            n_trained_on = forget.count_shared(self.view(model.train.split)) if model.train else len(forget)
+            n_trained_on = forget.count_shared_examples(self.view(model.train.split)) if model.train else len(forget)
             if n_trained_on < len(forget):
                 n_untrained = len(forget) - n_trained_on
                 yield Note(
@@ -203,7 +203,7 @@ class ModelDataContext:
 
     @property
     def _has_training_split(self) -> bool:
-        return self.data.split_origin != "none"
+        return self.data.test_split_type != "none"
 
     def _checked_view(self, split: str) -> SplitView:
         """Return the examples of a split. Raise if it is empty, or selects classes or positions that do not exist."""
@@ -259,7 +259,7 @@ class ModelDataContext:
 def check_overlaps(cell: Cell, context: ModelDataContext, design: Design) -> Iterator[Note | Flaw]:
     """Yield the flaws and warnings about the examples on which a cell is scored."""
     scored = context.view(get_network_catalog(design).measure(cell).split)
-    if scored.root.name == "test":  # The scored examples are all or part of the test split.
+    if scored.whole_split.name == "test":  # The scored examples are all or part of the test split.
         yield from _check_train_test_overlap(cell, scored, context, design)
     if scored.num_duplicates:
         yield from _check_duplicates(cell, scored, design)
@@ -280,14 +280,14 @@ def _check_train_test_overlap(
 
     train = context.train
     data = context.data
-    if data.split_origin == "same":  # Both splits hold the same examples.
+    if data.test_split_type == "same":  # Both splits hold the same examples.
         yield make_flaw(
             "Its test split is its training split over again.",
             "Use test examples that are not in the training split.",
             "data",
         )
         return
-    n_shared = context.view(train.split).count_shared(scored) if train else 0
+    n_shared = context.view(train.split).count_shared_examples(scored) if train else 0
     if n_shared:
         problem = (
             f'It is trained on {n_shared:,} of the test images that "{strip_sweep_label(cell.measure)}" is scored on.'
@@ -301,7 +301,7 @@ def _check_train_test_overlap(
     if probe_split:
         training_splits.setdefault(probe_split, "split that the probe is fitted on")
     for split, description in training_splits.items():
-        n_seen = context.count_overlap(scored.split, split)
+        n_seen = context.count_overlap(scored.split_name, split)
         if n_seen:
             problem = (
                 f"{n_seen:,} of the {format_count(len(scored), f'test {data.example_noun}')} are also in "

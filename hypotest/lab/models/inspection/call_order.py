@@ -1,7 +1,8 @@
 """Record the order in which a forward pass calls its norm layers and its other layers.
 
 Two conditions that replace running statistics compute the same values up to the first norm layer whose statistics
-differ. `hypotest.lab.passes.replay` uses the order of the calls to reuse the results of the layers before that one.
+differ. `hypotest.lab.passes.layer_reuse` uses the order of the calls to reuse the results of the layers before that
+one.
 """
 
 from collections import Counter
@@ -15,25 +16,25 @@ from hypotest.lab.models.inspection.tracing import ForwardTrace
 
 
 @dataclass(frozen=True, eq=False)
-class ReplayableCall:
+class ReusableCall:
     """The call of a layer that runs once per pass and returns a tensor.
 
     Attributes:
         layer: The layer.
-        start: The number of norm layers that have run when the call starts.
-        end: The number of norm layers that have run when the call returns.
+        n_norm_layers_at_start: The number of norm layers that have run when the call starts.
+        n_norm_layers_at_end: The number of norm layers that have run when the call returns.
         is_overwritten: Whether a later operation changes the returned tensor in place.
         last_nested_call: The index, in the trace's `calls`, of the last call made inside this one.
     """
 
     layer: nn.Module
-    start: int
-    end: int
+    n_norm_layers_at_start: int
+    n_norm_layers_at_end: int
     is_overwritten: bool
     last_nested_call: int
 
 
-class CallOutline:
+class CallOrder:
     """The order of a pass's norm layers, and the calls between them whose results can be reused.
 
     Attributes:
@@ -59,11 +60,11 @@ class CallOutline:
             return sum(name is not None for name in name_per_norm_call[:n_norm_calls])
 
         call_counts = Counter(id(call.layer) for call in trace.calls)
-        self._calls: dict[int, ReplayableCall] = {}
+        self._calls: dict[int, ReusableCall] = {}
         for position, result in sorted(trace.results.items()):
             layer = trace.calls[position].layer
             if call_counts[id(layer)] == 1:
-                self._calls[position] = ReplayableCall(
+                self._calls[position] = ReusableCall(
                     layer,
                     count_norm_layers(result.n_norm_calls_at_start),
                     count_norm_layers(result.n_norm_calls_at_end),
@@ -71,10 +72,10 @@ class CallOutline:
                     last_nested_call=result.n_layer_calls_at_end - 1,
                 )
 
-    def calls_finished_within(self, n_norm_layers: int) -> Iterator[ReplayableCall]:
+    def calls_finished_within(self, n_norm_layers: int) -> Iterator[ReusableCall]:
         """Yield the outermost calls that return when at most `n_norm_layers` norm layers have run."""
         last_selected_call = -1
         for position, call in self._calls.items():
-            if position > last_selected_call and call.end <= n_norm_layers:
+            if position > last_selected_call and call.n_norm_layers_at_end <= n_norm_layers:
                 last_selected_call = call.last_nested_call
                 yield call

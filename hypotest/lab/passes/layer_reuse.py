@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.models.inspection.call_outline import CallOutline, ReplayableCall
+from hypotest.lab.models.inspection.call_order import CallOrder, ReusableCall
 from hypotest.lab.models.inspection.hooks import wrap_forward
 from hypotest.spec.notes import Note
 
@@ -40,7 +40,7 @@ class LayerReuse:
             the stored statistics.
     """
 
-    def __init__(self, outline: CallOutline, statistics_keys: Sequence[Sequence[Hashable]]) -> None:
+    def __init__(self, outline: CallOrder, statistics_keys: Sequence[Sequence[Hashable]]) -> None:
         self._outline = outline
         # Replace the keys by numbers, so that the conditions can be sorted by their lists of keys.
         key_numbers: dict[Hashable, int] = {None: 0}
@@ -59,13 +59,15 @@ class LayerReuse:
         # A condition must record the outputs that the next condition reuses. It must also record those that conditions
         # after that reuse, if the next condition skips them and so cannot record them itself. This is worked out
         # backwards from the last condition, which records nothing.
-        self._to_record: list[set[ReplayableCall]] = [set() for _ in n_shared]
+        self._to_record: list[set[ReusableCall]] = [set() for _ in n_shared]
         for position in reversed(range(1, len(n_shared))):
-            needed_later = {call for call in self._to_record[position] if call.end <= n_shared[position]}
+            needed_later = {
+                call for call in self._to_record[position] if call.n_norm_layers_at_end <= n_shared[position]
+            }
             self._to_record[position - 1] = self._to_reuse[position] | needed_later
         # For each recorded call, its output and that tensor's `_version` at the time of recording.
-        self._outputs: dict[ReplayableCall, tuple[torch.Tensor, int]] = {}
-        self._called: set[ReplayableCall] = set()
+        self._outputs: dict[ReusableCall, tuple[torch.Tensor, int]] = {}
+        self._called: set[ReusableCall] = set()
         self._position = self._n_norms_run = 0
 
     @property
@@ -100,22 +102,22 @@ class LayerReuse:
         self._n_norms_run += 1
 
     def _run_or_reuse(
-        self, call: ReplayableCall, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, call: ReusableCall, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Return a call's recorded output, or run the call and record its output if a later condition needs it.
 
         Every call is checked against the outline, since other data may take another path through the network.
         """
-        _require_for_fast_path(call not in self._called and self._n_norms_run == call.start)
+        _require_for_fast_path(call not in self._called and self._n_norms_run == call.n_norm_layers_at_start)
         self._called.add(call)
         if call in self._to_reuse[self._position]:
             output, version = self._outputs[call]
             _require_for_fast_path(output._version == version)  # torch increments `_version` on every in-place change.
-            self._n_norms_run = call.end
+            self._n_norms_run = call.n_norm_layers_at_end
             # `is_overwritten` means that a later operation changes this output in place.
             return output.clone() if call.is_overwritten else output
         output = forward(*args, **kwargs)
-        _require_for_fast_path(self._n_norms_run == call.end)
+        _require_for_fast_path(self._n_norms_run == call.n_norm_layers_at_end)
         if call in self._to_record[self._position]:
             recorded_output = output.clone() if call.is_overwritten else output
             self._outputs[call] = recorded_output, recorded_output._version
