@@ -111,7 +111,7 @@ def render_verdict_pdf(context: ReportContext, plan: bytes, code: Mapping[str, b
         **context.measurements.to_files(),
         **code,
         VERDICTS_FILE: context.verdicts.to_json().encode(),
-        PRINT_RECORD_ATTACHMENT: json.dumps(dataclasses.asdict(record), indent=1).encode(),
+        PRINT_RECORD_ATTACHMENT: json.dumps(to_plan_dict(record), indent=1).encode(),
     }
     return RenderedPdf(render_pdf(title, blocks, attachments), attachments, check_fonts(blocks))
 

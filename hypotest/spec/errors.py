@@ -122,7 +122,7 @@ class InputError(HypotestError):
         self.placed = False
 
     def at(self, *where: str | int) -> "InputError":
-        """Set the full key path of the error, which `locate_errors_under` then leaves unchanged, and return the error."""
+        """Set the full key path of the error and return the error. `locate_errors_under` will not change it."""
         self.where = where
         self.placed = True
         return self

@@ -85,7 +85,9 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
             files[attachment] = local.content
         listed.append(file)
     if listed:
-        files[CODE_INDEX_FILE] = get_type_adapter(tuple[SourceFile, ...]).dump_json(tuple(listed), indent=1)
+        files[CODE_INDEX_FILE] = get_type_adapter(tuple[SourceFile, ...]).dump_json(
+            tuple(listed), indent=1, by_alias=True
+        )
     missing = [file.path for file, local in local_files.items() if not local]
     withheld = dict.fromkeys(
         file.path for file in listed if not file.attachment and file.path not in (*missing, *paths_with_credentials)
@@ -141,7 +143,8 @@ def drop_files_with_credentials(code: AttachedCode) -> AttachedCode:
     listed = tuple(replace(file, attachment=None) if file.attachment in unsafe else file for file in code.listed)
     files = {name: content for name, content in code.files.items() if name not in unsafe}
     return AttachedCode(
-        listed, files | {CODE_INDEX_FILE: get_type_adapter(tuple[SourceFile, ...]).dump_json(listed, indent=1)}
+        listed,
+        files | {CODE_INDEX_FILE: get_type_adapter(tuple[SourceFile, ...]).dump_json(listed, indent=1, by_alias=True)},
     )
 
 

@@ -172,7 +172,7 @@ class Measurements:
             buffer = io.BytesIO()
             table.write_parquet(buffer)
             contents[name] = buffer.getvalue()
-        manifest = get_type_adapter(Manifest).dump_python(self.manifest, mode="json")
+        manifest = get_type_adapter(Manifest).dump_python(self.manifest, mode="json", by_alias=True)
         return contents | {MANIFEST_FILE: f"{json.dumps(manifest, indent=1)}\n".encode()}
 
     @classmethod

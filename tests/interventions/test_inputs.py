@@ -106,8 +106,8 @@ def test_splits_class_names_pairs_and_glues_quotes(tmp_path, models):
 @pytest.mark.parametrize(
     ("content", "code", "facts"),
     [
-        ("prompt,answer\nso, Anna\nso, so, Ben\n", "too_many_cells", ["row 3", "3 cells"]),
-        ("sep=;\nprompt;answer\nso; Anna\nso; so; Ben\n", "too_many_cells", ["row 4", "3 cells"]),
+        ("prompt,answer\nso, Anna\nso, so, Ben\n", "too_many_cells", ["row 3", "3 fields"]),
+        ("sep=;\nprompt;answer\nso; Anna\nso; so; Ben\n", "too_many_cells", ["row 4", "3 fields"]),
         ('prompt,answer\nso, Anna\n"so, Ben\n', "unbalanced_quotes", ["row 3"]),
         ("promt,answer\nso, Anna\n", "unknown_column", ['"prompt"', '"promt"']),
         ('{"prompt": "so", "answer": " Ben"}\n\n{"prompt": "so", "ans\n', "invalid_json", ["row 3"]),

@@ -167,7 +167,10 @@ def test_a_source_that_is_the_target_itself_shows_no_transfer():
     models = {"bn": net, "other": net | {"replica": 1}, "at": {"from": "bn", "sweep": {"epoch": [1, 2]}}}
     conditions = {"global": {}, "from": FGSM | {"sweep": {"source": ["bn", "other", "at[1]", "at[2]"]}}}
     flaws = design_notes(design(lab(claim("from < global", model="bn"), models=models, conditions=conditions)))
-    assert [flaw.split('"')[1] for flaw in flaws if "shows no transfer" in flaw] == ["from[bn]", "from[at[2]]"]
+    assert [flaw.split('"')[1] for flaw in flaws if "says nothing about transfer" in flaw] == [
+        "from[bn]",
+        "from[at[2]]",
+    ]
 
 
 def test_a_targeted_attack_needs_a_relabel_step():
@@ -202,7 +205,9 @@ def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():
     def notes(predict):
         return joined_notes(lab(claim(predict, model="bn"), models=models, conditions=conditions))
 
-    assert 'same weights as its source "twin"' in notes("moved[twin] < global") and not notes("moved[other] < global")
+    assert 'same initial weights as its source model "twin"' in notes("moved[twin] < global") and not notes(
+        "moved[other] < global"
+    )
     assert "does not see the function that follows it" in notes("defended > fgsm")
 
 

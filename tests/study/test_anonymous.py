@@ -35,7 +35,7 @@ def everything_in(pdf):
     parts = [
         text_of(pdf).replace(" ", ""),
         str(reader.metadata),
-        str(reader.call_order),
+        str(reader.outline),
         pdf.read_bytes().decode("latin-1"),
     ]
     return " ".join([*parts, *(content.decode("latin-1") for content in attached(pdf).values())]).lower()

@@ -85,7 +85,7 @@ def test_a_small_pdf_with_huge_trials_is_refused_without_pyarrow_and_in_little_m
     limited = "import resource, sys; resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)\n"
     limited += "sys.modules['pyarrow'] = None; from hypotest.cli.commands import main; main()"
     done = subprocess.run([sys.executable, "-c", limited, "verify", forged], capture_output=True, text=True)
-    assert done.returncode == 1 and "unpacks to over 2 GB" in " ".join(done.stdout.split())
+    assert done.returncode == 1 and "limit of 2 GB" in " ".join(done.stdout.split())
 
 
 @pytest.mark.parametrize("options", [{}, {"use_pyarrow": True, "pyarrow_options": {"data_page_version": "2.0"}}])

@@ -287,7 +287,7 @@ class Network:
         return substitute_tensors(self._norm_layers.layers, buffers)
 
     def override_batch_norm(self, normalise: BatchNormOverride) -> AbstractContextManager[object]:
-        """Return a context in which `normalise` replaces batch norm. It requires `call_order.supports_mixed_batches`."""
+        """Return a context in which `normalise` replaces batch norm. It needs `call_order.supports_mixed_batches`."""
         return self._norm_layers.override_batch_norm(normalise)
 
     def copy(self) -> "Network":

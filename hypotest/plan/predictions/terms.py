@@ -147,7 +147,8 @@ class ExpressionEvaluator:
     def _evaluate_term(self, node: TermNode, measure: str | None) -> ValuesByLabel:
         catalog = self._catalog
         if measure is None:
-            remedy = f'Add "measure:" to it. {catalog.plan_or_table_possessive} measures are: {format_list(catalog.measures)}.'
+            measures = format_list(catalog.measures)
+            remedy = f'Add "measure:" to it. {catalog.plan_or_table_possessive} measures are: {measures}.'
             raise self._error(node, "does not say which measure it is about.", remedy, code="measure_not_given")
         if catalog.has_no_conditions:
             return self._evaluate_model_term(node, measure)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from hypotest.files import write_atomically, write_gitignore
 from hypotest.plan.patterns import PathPattern
+from hypotest.plan.schema import get_type_adapter
 from hypotest.registration.migration import LegacyRecipe
 from hypotest.registration.user_code import hash_file
 from hypotest.runner.inputs.declarations import DeclaredInputs
@@ -24,7 +25,7 @@ from hypotest.runner.store import Store, compute_store_key
 from hypotest.runner.supervisor import INTERRUPTED as INTERRUPTED
 from hypotest.spec.commands import CommandOptions, fill_placeholders
 from hypotest.spec.errors import RunError
-from hypotest.spec.options import stored_as
+from hypotest.spec.options import stored_as, to_plan_dict
 
 NO_RESULT = "wrote no result"
 """The failure of a command that exited with status 0, but did not write the expected file."""
@@ -151,7 +152,7 @@ class CommandAttempt:
 
     def save(self) -> None:
         """Write the attempt's record to its folder."""
-        write_atomically(self.folder / "record.json", json.dumps(dataclasses.asdict(self.record)).encode())
+        write_atomically(self.folder / "record.json", json.dumps(to_plan_dict(self.record)).encode())
 
     def save_failure(self, failure: str) -> None:
         """Save the attempt's record with this description of how it failed."""
@@ -168,7 +169,10 @@ class RunStore(Store):
         numbered = (folder for folder in self._path(recipe.key).glob("*") if folder.name.isdigit())
         for folder in sorted(numbered, key=lambda folder: int(folder.name)):
             with suppress(OSError, ValueError, TypeError):
-                yield CommandAttempt(folder, AttemptRecord(**json.loads((folder / "record.json").read_bytes())))
+                record = get_type_adapter(AttemptRecord).validate_python(
+                    json.loads((folder / "record.json").read_bytes())
+                )
+                yield CommandAttempt(folder, record)
 
     def find_finished(self, recipe: RunRecipe, recorder: RunRecorder) -> CommandAttempt | None:
         """Return the first successful attempt that is valid for the recipe's revision and has unmodified results.

@@ -19,11 +19,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hypotest.files import write_atomically, write_gitignore
+from hypotest.plan.schema import get_type_adapter
 from hypotest.registration.inputs import MISSING, InputKey
 from hypotest.runner.inputs.events import read_event_log
 from hypotest.runner.inputs.journal import InputRecord, RecordFolder
 from hypotest.runner.inputs.project import Project
-from hypotest.spec.options import stored_as
+from hypotest.spec.options import stored_as, to_plan_dict
 
 _HASHED_BYTES_AT_EACH_END = 2**20
 
@@ -76,7 +77,7 @@ class OutputHistory:
             with suppress(OSError, ValueError, TypeError):  # The run may have just ended and removed this file.
                 writer = loaded_before.get(file.stem)
                 if writer is None or not writer.is_finished:
-                    writer = WriterRun(**json.loads(file.read_bytes()))
+                    writer = get_type_adapter(WriterRun).validate_python(json.loads(file.read_bytes()))
                 self._writers[writer.name] = writer
                 names = (
                     self._written_so_far(writer) if writer.written_file_digests is None else writer.written_file_digests
@@ -195,7 +196,7 @@ class OutputHistory:
         return {self._project.portable_name(path) for _, path, _ in read_event_log(self.write_log_path(writer))}
 
     def _save(self, writer: WriterRun) -> None:
-        write_atomically(self._folder / f"{writer.name}.json", json.dumps(dataclasses.asdict(writer)).encode())
+        write_atomically(self._folder / f"{writer.name}.json", json.dumps(to_plan_dict(writer)).encode())
 
 
 def _hash_file_ends(path: str) -> str:

@@ -86,7 +86,7 @@ def test_each_seed_has_its_own_start_and_trained_weights_load_again(code, name):
     first, again, other = (network(code, name, seed, train=TRAIN) for seed in (0, 0, 1))
     assert torch.equal(logits(first), logits(again))
     assert not torch.allclose(logits(first), logits(other))
-    assert first.cautions == ()
+    assert first.warnings == ()
     train(first, DATA.train, TRAIN, 0)
     assert not torch.allclose(logits(first), logits(again))
     assert torch.equal(logits(network(code, name, 0, first.module.state_dict(), train=TRAIN)), logits(first))
@@ -265,4 +265,4 @@ def test_a_flop_counters_buffers_in_a_checkpoint_are_passed_over(code):
         for name in ("total_ops", "total_params")
     }
     loaded = network(code, weights=saved.module.state_dict() | counted)
-    assert torch.equal(logits(loaded), logits(saved)) and loaded.cautions == ()
+    assert torch.equal(logits(loaded), logits(saved)) and loaded.warnings == ()

@@ -163,7 +163,7 @@ def test_a_swap_equals_overwriting_batch_norm(kind, batch):
     network = built(AS_BATCH_NORM[kind]())
     network.batch_size = batch
     assert len(network.norm_layer_names) == 1
-    assert network.cautions == ()
+    assert network.warnings == ()
     assert_close(swap_outputs(network), plain_swap_outputs(Net()))
     assert_close(logits(network), plain_logits(Net()))
     assert (swap_outputs(network) - network(DATA.splits["test"].images)).abs().max() > 0.05
@@ -233,7 +233,7 @@ def test_a_head_that_runs_only_in_training_is_left_out_and_named():
 
     network = built(Net(run, aux=nn.BatchNorm2d(4)))
     assert network.norm_layer_names == ("bn",)
-    assert "skip 1 norm layer that nets.py:build does not run in eval mode: aux." in network.cautions[0]
+    assert "skip 1 norm layer that nets.py:build does not run in eval mode: aux." in network.warnings[0]
     assert_close(swap_outputs(network), plain_swap_outputs(Net()))
     network.module.train()
     assert_close(network(DATA.train.images), Net()(DATA.train.images))

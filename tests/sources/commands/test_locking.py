@@ -37,7 +37,7 @@ def test_a_listed_input_that_does_not_exist_yet_is_only_a_warning(tmp_path):
 def test_an_edit_between_the_lock_and_the_first_run_needs_an_amendment_and_costs_nothing(tmp_path):
     hypotest.register(plan := study(tmp_path))
     write_script(tmp_path, "result['accuracy'] += gain")
-    with pytest.raises(hypotest.InputError, match=r"(?s)train.py.*costs nothing"):
+    with pytest.raises(hypotest.InputError, match=r"(?s)train.py.*affects no hypothesis"):
         run(plan)
     assert not started(tmp_path)
     assert [change.dotted_path for change in hypotest.amend(plan, "Better.").changes] == ["train.py"]
