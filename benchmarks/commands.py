@@ -39,7 +39,7 @@ import io, sys, numpy, polars, torch
 from pathlib import Path
 from PIL import Image
 from hypotest.lab.data.dataset import Dataset
-from hypotest.selfcheck import setting, speed
+from hypotest.selfcheck import fixtures, speed
 
 def split(name):
     table = polars.read_parquet([file for file in sorted(Path(sys.argv[1]).rglob("*.parquet")) if name in file.name])
@@ -47,8 +47,8 @@ def split(name):
     return numpy.stack(images).transpose(0, 3, 1, 2), table["label"].to_numpy()
 
 data = Dataset.from_arrays(split("train"), split("test"), torch.device("cpu"))
-network = setting.network_for(data, sys.argv[2])
-speed.script(network, data, list(speed.conditions_for(network).values()))
+network = fixtures.build_benchmark_network(data, sys.argv[2])
+speed.time_baseline_swaps(network, data, list(speed.build_swap_conditions(network).values()))
 """
 
 

@@ -9,7 +9,7 @@ import hashlib
 import io
 import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -119,8 +119,13 @@ class Measurements:
 
     def with_flaws(self, flaws: Iterable[Flaw]) -> "Measurements":
         """Return a copy with the given flaws added to the manifest, skipping any that it already has."""
-        recorded = {(flaw.problem, flaw.cells) for flaw in self.manifest.flaws}
-        new_flaws = (flaw for flaw in flaws if (flaw.problem, flaw.cells) not in recorded)
+
+        def effect(flaw: Flaw) -> Hashable:
+            """Return what the flaw does to verdicts. Its wording is left out, as it differs between releases."""
+            return flaw.accept_name, flaw.cells, flaw.hypotheses, flaw.only_inflates_scores, flaw.bias_control_cells
+
+        recorded = {effect(flaw) for flaw in self.manifest.flaws}
+        new_flaws = (flaw for flaw in flaws if effect(flaw) not in recorded)
         return dataclasses.replace(
             self, manifest=dataclasses.replace(self.manifest, flaws=(*self.manifest.flaws, *new_flaws))
         )

@@ -71,7 +71,7 @@ def test_a_mistake_names_file_line_and_remedy_before_anything_is_written():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (("new", "mine"), "exists already"),
+        (("new", "mine"), "already exists"),
         (("run", PLAN, "--gpus", "2"), "Add --executor slurm"),
         (("run", PLAN, "--executor", "pbs"), "Use local or slurm"),
         (("run", PLAN, "--executor", "slurm", "--sbatch", "--time=5"), "Use --time"),

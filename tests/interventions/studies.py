@@ -42,7 +42,7 @@ def measurements(path):
 
 def scores(folder, conditions, measures=None, **entries):
     """Return each example's score by condition or, if there are several measures, by (condition, measure)."""
-    examples = measurements(write(folder, conditions, measures, **entries)).examples.sort("example")
+    examples = measurements(write(folder, conditions, measures, **entries)).example_scores.sort("example")
     groups = examples.partition_by("condition", "measure", as_dict=True)
     return {key if len(measures or ()) > 1 else key[0]: rows["value"].to_numpy() for key, rows in groups.items()}
 

@@ -126,7 +126,7 @@ def test_copies_are_found_and_lost_spaces_are_a_flaw(tmp_path, models):
     data = read(tmp_path / "twice.csv", models / "gpt2")
     prompts = TABLE["prompt"].to_list() * 2
     assert data.splits["test"].first_occurrences.tolist() == list(map(prompts.index, prompts))
-    assert [flaw.name for flaw in data.records.find_answers_without_space("mood")] == ["joined_answers"]
+    assert [flaw.accept_name for flaw in data.records.find_answers_without_space("mood")] == ["joined_answers"]
 
 
 @pytest.mark.parametrize(("architecture", "function"), [("Bag", "tokens"), ("Named", "padded"), ("Whole", "mapped")])

@@ -208,7 +208,7 @@ def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():
     assert 'same initial weights as its source model "twin"' in notes("moved[twin] < global") and not notes(
         "moved[other] < global"
     )
-    assert "does not see the function that follows it" in notes("defended > fgsm")
+    assert "does not take account of the function" in notes("defended > fgsm")
 
 
 def test_a_margin_in_logits_is_no_share_of_the_examples():

@@ -130,7 +130,8 @@ def check_accepted_or_cleanly_rejected(plan):
         ledger = Ledger(Path(folder, "mine.lock")).version(plan, absent=True)
         assert diff_plans(ledger.lock.versions[0].plan, result.plan) == []
         ledger.version(plan) if result.plan.table else ledger.run()
-        assert ledger.outcome == (dict.fromkeys(result.plan.hypotheses, "confirmatory"), [])
+        if not result.plan.table or result.plan.fixes_sample_size:  # Otherwise the author could choose when to stop.
+            assert ledger.outcome == (dict.fromkeys(result.plan.hypotheses, "confirmatory"), [])
 
 
 @st.composite

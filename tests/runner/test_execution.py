@@ -23,8 +23,8 @@ def test_times_mean_what_they_mean_to_sbatch(time, minutes):
 @pytest.mark.parametrize(
     ("options", "code", "facts"),
     [
-        ({"time": "2h"}, "invalid_time_limit", ["minutes"]),
-        ({"time": 0}, "invalid_time_limit", ["minutes"]),
+        ({"time": "2h"}, "invalid_time_limit", ["MINUTES"]),
+        ({"time": 0}, "invalid_time_limit", ["MINUTES"]),
         ({"gpus": -1}, "invalid_resource_count", ["--gpus", "0"]),
         ({"sbatch": {"A": "lab"}}, "invalid_sbatch_option", ["account=lab"]),
         ({"sbatch": {"job-name": "x"}}, "reserved_sbatch_option", ["job-name"]),

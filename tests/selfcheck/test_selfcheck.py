@@ -23,7 +23,7 @@ def test_every_kind_has_a_case():
     cases = [*agreement.CONDITIONS.values(), *agreement.MEASURES.values(), *agreement.UNLEARNING.values()]
     kinds = (*conditions.STEP_KINDS, *measures.MEASURE_KINDS, *unlearning.METHOD_KINDS)
     assert [kind.yaml_key for kind in kinds if not any(isinstance(case, kind) for case in cases)] == ["like", "text"]
-    assert agreement.CONDITIONS["like"].pools
+    assert agreement.CONDITIONS["like"].matched_control_draws
 
 
 @pytest.mark.parametrize("speed", ["--no-speed", pytest.param("--speed", marks=pytest.mark.slow)])

@@ -45,13 +45,13 @@ TestSplitType = Literal["given", "drawn", "none", "same"]
 - "same": The data's test split is a copy of its training split.
 """
 
-PixelScale = Literal["known", "open", "guessed"]
+PixelScale = Literal["known", "unknown_unchanged", "unknown_divided"]
 """Whether the scale of the pixels is known. Images that are neither 8-bit nor 16-bit may hold levels from 0 to 255.
 
 - "known": The scale follows from the data's type, its range or the plan's `values` option.
-- "open": The scale is unknown, and the values are left as they are.
-- "guessed": The scale is unknown, and the values are divided by 255. This happens only for plans that were locked
-  before format 3 of hypotest's files.
+- "unknown_unchanged": The scale is unknown, and the values are left as they are.
+- "unknown_divided": The scale is unknown, and the values are divided by 255. This happens only for plans that were
+  locked before format 3 of hypotest's files.
 """
 
 ProgressCallback = Callable[[int], None]

@@ -46,14 +46,14 @@ class GuessedSizeNote(Note):
 class UnknownScaleNote(Note):
     """A note that the images may or may not hold pixel levels from 0 to 255."""
 
-    scale: Literal["open", "guessed"] = "open"
-    """The scale is "open" if the values were left as they are, and "guessed" if they were divided by 255."""
+    scale: Literal["unknown_unchanged", "unknown_divided"] = "unknown_unchanged"
+    """Whether the values were left as they are or were divided by 255."""
 
 
 class GuessedScaleNote(UnknownScaleNote):
     """A note that images of an unknown scale were assumed to hold pixel levels, and were divided by 255."""
 
-    scale = "guessed"
+    scale = "unknown_divided"
 
 
 class HeldOutSplitNote(Note):

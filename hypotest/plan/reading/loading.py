@@ -66,8 +66,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
             )
             analysis = validate_options(AnalysisOptions, analysis_values, '"analysis"')
         source_sections = _read_source_sections(values, analysis, file.quoted_numbers)
-        # A plan that reads its results from files has its models under "listed", and its measures under "columns".
-        models = source_sections.get("models") or source_sections.get("listed", ())
+        models = source_sections.get("models") or source_sections.get("table_models", ())
         plan = Plan(
             format=1,  # The version of the plan's syntax, which is separate from the format of its lock.
             title=_read_prose(values, "title") or " ".join(file.path.stem.split()),

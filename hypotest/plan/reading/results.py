@@ -44,12 +44,12 @@ def _reject_network_sections(values: dict[str, Any], source_key: str) -> None:
 def _read_shared_sections(values: dict[str, Any], listed: dict[str, ListedModel]) -> dict[str, Any]:
     """Return the fields of `Plan` that are read in the same way for a table and for commands.
 
-    Such a plan keeps its `models` section in the field "listed", and its `measures` section in "columns".
+    Such a plan keeps its `models` section in the field `table_models`, and its `measures` section in `table_measures`.
     """
     return {
         "seeds": read_data_and_seeds(values, "the plan").get("seeds"),
-        "listed": listed,
-        "columns": read_section(
+        "table_models": listed,
+        "table_measures": read_section(
             values, "measures", listed, lambda entry, entry_phrase: validate_options(TableMeasure, entry, entry_phrase)
         ),
     }
@@ -70,7 +70,7 @@ def read_table_sections(
         # `quoted_numbers` holds the key paths of numbers in quotes. Make them relative to the table's entry.
         quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
         table = read_table(values["table"], quoted_in_table, '"table"')
-        check_table_options(table, sections["columns"], analysis)
+        check_table_options(table, sections["table_measures"], analysis)
     # If the plan gives only the number of its seeds, the table may number them from either 0 or 1.
     return sections | {"table": dataclasses.replace(table, seeds_given_as_count=_gives_seeds_as_count(values))}
 
@@ -131,8 +131,8 @@ def read_command_sections(
     sections = _read_shared_sections(values, listed_models)
     for name, results in results_by_model.items():
         with locate_errors_under("models", strip_sweep_label(name), "results"):
-            check_table_options(results, sections["columns"], analysis)
-    for name, measure in sections["columns"].items():
+            check_table_options(results, sections["table_measures"], analysis)
+    for name, measure in sections["table_measures"].items():
         if "model" in measure.roles_in_headers or "seed" in measure.roles_in_headers:
             remedy = 'Remove that placeholder from "column".'
             raise InputError(
@@ -141,7 +141,7 @@ def read_command_sections(
                 remedy,
                 code="role_set_by_run",
             ).at("measures", strip_sweep_label(name))
-    return sections | {"commands": commands_by_model, "results": results_by_model, "seeds": None}
+    return sections | {"commands": commands_by_model, "command_results": results_by_model, "seeds": None}
 
 
 def _read_listed_model(entry: dict[str, Any], entry_phrase: str) -> ListedModel:

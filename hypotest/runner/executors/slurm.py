@@ -166,7 +166,7 @@ def _submit(
             time=options.minutes,
             mem=options.memory,
             ntasks_per_node=1,
-            cpus_per_job=workers_per_batch * assignment.threads,
+            cpus_per_task=workers_per_batch * assignment.threads,
             # Some Slurm releases do not pass this option on from sbatch to srun.
             srun_args=[f"--cpus-per-task={workers_per_batch * assignment.threads}"],
             array_parallelism=max(1, workers // workers_per_batch) if workers else len(batches),

@@ -228,7 +228,7 @@ def test_relabelling_changes_what_is_scored_and_what_an_attack_aims_at():
     hits = take_measure(shifted, BUILT_IN_MEASURES["accuracy"], None)["scores"]
     assert torch.equal(hits.bool(), NETWORK(IMAGES).argmax(1) == shifted.view("test").labels)
     drawn = under(Relabel(relabel="random"), NETWORK, toy_data(sizes=dict.fromkeys((0, 1, 4), 600))).view("train")
-    table = torch.bincount(drawn.labels * 5 + drawn.root.labels)
+    table = torch.bincount(drawn.labels * 5 + drawn.whole_split.labels)
     assert scipy.stats.chisquare(table[table > 0]).pvalue > 0.01 and (table > 0).sum() == 9
     aimed = Attack(attack="fgsm", ball=NormBall(linf=0.05), towards="label")
     expected = (IMAGES - 0.05 * gradient(NETWORK, IMAGES, shifted.view("test").labels).sign()).clamp(0, 1)

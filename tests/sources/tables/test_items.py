@@ -101,7 +101,7 @@ def test_samples_of_one_item_are_averaged_but_settings_are_not(tmp_path):
         rows = [(*row[:2], cell(i, n), row[2] + n / 100) for i, row in enumerate(rows_of(a=A, b=B)) for n in (0, 1)]
         found = read(tmp_path, table(rows, ("model", "item", column, "accuracy")), TABLE | {"repeats": "mean"})
         assert by_run(found)["a", 0] == pytest.approx(A.mean() + 0.005)
-        return [flaw.name for flaw in found.measurements.manifest.flaws]
+        return [flaw.accept_name for flaw in found.measurements.manifest.flaws]
 
     assert flaws("answer", lambda i, n: "yes" if (i + n) % 3 else "no") == []
     assert flaws("sample_idx", lambda i, n: n) == []

@@ -74,7 +74,7 @@ def test_a_validation_score_chooses_among_steps_and_settings_but_not_among_data_
         )
 
     assert by_run(found := sweep("lr")) == VALUES and not found.measurements.manifest.flaws
-    assert [flaw.name for flaw in sweep("dataset").measurements.manifest.flaws] == ["mixed_repeats"]
+    assert [flaw.accept_name for flaw in sweep("dataset").measurements.manifest.flaws] == ["mixed_repeats"]
 
 
 def test_files_may_arrive_after_the_lock_but_not_change(tmp_path):
@@ -122,7 +122,7 @@ def test_logs_of_another_task_are_no_repeats(tmp_path, name, task, flaws):
 
     logs = {"a/2026-01-01_hard.json": log("hard"), "b/2026-01-01_hard.json": log("hard"), f"a/{name}.json": log(task)}
     found = read(tmp_path, logs, {"path": "{model}/*.json", "rows": "samples", "example": "id", "repeats": "mean"})
-    assert [flaw.name for flaw in found.measurements.manifest.flaws] == ["mixed_repeats"] * flaws
+    assert [flaw.accept_name for flaw in found.measurements.manifest.flaws] == ["mixed_repeats"] * flaws
 
 
 def test_a_reader_is_told_what_the_best_row_was_chosen_from(tmp_path):
@@ -132,7 +132,7 @@ def test_a_reader_is_told_what_the_best_row_was_chosen_from(tmp_path):
     table = {"path": PATTERN, "best": {"max": "val_acc"}}
     found = read(tmp_path, logs, table, "accuracy(a) > val_acc(b)")
     (result,) = verdicts(found)
-    assert result.verdict == "invalid" and {flaw.name for flaw in found.measurements.manifest.flaws} == {
+    assert result.verdict == "invalid" and {flaw.accept_name for flaw in found.measurements.manifest.flaws} == {
         "unequal_progress",
         "mixed_repeats",
     }

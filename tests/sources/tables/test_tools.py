@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier
 from hypotest.sources.tables.formats.archives import zipfile
 from tests.sources.tables.studies import by_run, delimited, imported, verdicts, write_files
 
-DOCS = (Path(__file__).parents[3] / "docs" / "tools.md").read_text("utf-8")
+DOCS = (Path(__file__).parents[3] / "docs/guides/existing-results.md").read_text("utf-8")
 PLANS = dict(re.findall(r"(?s)\n## ([^\n]+)\n.*?```yaml\n(.*?)```", DOCS))
 RUNS = {(model, seed): 0.8 + (seed * seed + 3 * (model == "a")) / 100 for model in "ab" for seed in range(5)}
 ITEMS = {"a": [1, 1, 0, 1] * 3, "b": [0, 1, 0, 0] * 3}

@@ -212,8 +212,8 @@ class CheckedInputs(NetworkInputs):
         model = self.design.plan.models[name]
         data = self.data[name]
         # When it is unclear whether the values are pixel levels from 0 to 255, the loader has either divided them by
-        # 255 ("guessed") or left them unchanged ("open").
-        if data.pixel_scale == "guessed":
+        # 255 or left them unchanged.
+        if data.pixel_scale == "unknown_divided":
             changes_inputs = model.data.normalize == "none" and not model.train
         else:
             # `resolve_normalization(None)` is the default for the data.
@@ -221,7 +221,7 @@ class CheckedInputs(NetworkInputs):
                 model.data.normalize != "none" and network.normalize != data.resolve_normalization(None)
             )
             changes_inputs = (
-                data.pixel_scale == "open"
+                data.pixel_scale == "unknown_unchanged"
                 and has_custom_normalization
                 and max(*network.normalize.mean, *network.normalize.std) <= 2  # It expects values from 0 to 1.
             )
