@@ -33,6 +33,7 @@ validation:
 
 nav:
   - Home: index.md
+  - Installation: installation.md
   - Tutorial: tutorial.md
   - Guides:
       - guides/own-script.md
