@@ -1,4 +1,4 @@
-"""The studies and the examples that the repository ships."""
+"""The studies that the repository ships, and the programs, links and generated pages of its docs."""
 
 import re
 import runpy
@@ -6,33 +6,24 @@ import shutil
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import hypotest
-from hypotest.cli.commands import app
 from hypotest.registration.lock import Lock
 from tests.checks import codes
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-TUTORIAL = "docs/tutorial.md"
-SLOW_PAGES = ["docs/guides/robustness.md"]
-RUNS = [(optimizer, task) for optimizer in ("sgd", "lion") for task in ("birds", "cars")]
-TRAIN = """
-import json, sys
-given = dict(zip(sys.argv[1::2], sys.argv[2::2]))
-json.dump({"test_acc": 0.8 + int(given["--seed"]) / 100}, open(given["--out"] + "/metrics.json", "w"))
-"""
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/README.md"))]
 
 
 def name_of(page):
     return page.relative_to(ROOT).as_posix()
 
 
-def examples(language):
-    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    found = ((name_of(page), text) for page in PAGES for text in pattern.findall(page.read_text("utf-8")))
-    return [pytest.param(text, id=name, marks=[pytest.mark.slow] if name in SLOW_PAGES else []) for name, text in found]
+def programs():
+    """Return the docs' Python programs, except the two files that tests/test_structure.py runs."""
+    pattern = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+    pages = [page for page in PAGES if name_of(page) != "docs/development.md"]
+    return [pytest.param(text, id=name_of(page)) for page in pages for text in pattern.findall(page.read_text("utf-8"))]
 
 
 @pytest.mark.parametrize(
@@ -81,33 +72,14 @@ def test_the_demo_works_on_a_copy_whose_lock_notes_a_rerun(tmp_path):
     assert lock.entries[:-1] == Lock.read(ROOT / "preregistrations/digits.lock").entries and lock.runs[-1].is_rerun
 
 
-def shortened(plan):
-    return re.sub(r"seeds: \d+", "seeds: 2", plan).replace("epochs: 8", "epochs: 2").replace("[2, 4, 8]", "[0, 1, 2]")
+def test_no_page_has_a_plan_that_is_never_run():
+    """tests/test_examples.py runs the complete plans of the README, the tutorial and the guides."""
+    pattern = re.compile(r"^```ya?ml\nformat: 1$", re.MULTILINE)
+    for name in (name_of(page) for page in PAGES if pattern.search(page.read_text("utf-8"))):
+        assert name in ("README.md", "docs/tutorial.md") or name.startswith("docs/guides/")
 
 
-@pytest.mark.parametrize(
-    "text", [plan for plan in examples("yaml") if plan.id != TUTORIAL and "format: 1" in plan.values[0]]
-)
-def test_the_docs_plans_run(tmp_path, text):
-    rows = [f"finished,{s},{name},{task},{80 + s + len(name)}" for s in (0, 1) for name, task in RUNS]
-    (tmp_path / "export.csv").write_text("\n".join(["State,seed,optimizer,task,eval/top1", *rows]))
-    (tmp_path / "train.py").write_text(TRAIN)
-    (tmp_path / "example.yaml").write_text(shortened(text), encoding="utf-8")
-    verdicts = hypotest.run(tmp_path / "example.yaml", tmp_path).verdicts
-    assert "invalid" not in [hypothesis.verdict for hypothesis in verdicts.hypotheses]
-
-
-def test_the_tutorial_goes_through(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (plan,), commands = ([p.values[0] for p in examples(kind) if p.id == TUTORIAL] for kind in ("yaml", "sh"))
-    Path("contrast.yaml").write_text(shortened(plan), encoding="utf-8")
-    for command in "".join(commands).splitlines():
-        result = CliRunner().invoke(app, command.replace("--pilot 3", "--pilot 2").split()[1:], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-    assert "Verified: the report follows" in result.output
-
-
-@pytest.mark.parametrize("text", [program for program in examples("python") if program.id != "docs/development.md"])
+@pytest.mark.parametrize("text", programs())
 def test_the_docs_program_runs(tmp_path, monkeypatch, capsys, text):
     monkeypatch.chdir(tmp_path)
     exec(text, {})
