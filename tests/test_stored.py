@@ -1,5 +1,6 @@
 """Studies that a release wrote must open, whole, in every later one. Never write the files in stored/ again."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -10,7 +11,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import hypotest
+from hypotest.analysis.results import Verdicts
 from hypotest.cli.results import show_verification
+from hypotest.plan.schema import get_type_adapter
+from hypotest.reporting.pdf.proofreading import find_missing_results
 from tests.checks import find_note, raises
 from tests.sources.networks.studies import count_work
 from tests.study.results import page_texts, text_of
@@ -75,6 +79,17 @@ def test_it_reports_and_runs_with_the_same_findings(plan, tmp_path, monkeypatch)
     assert is_remade or not (result.runs and result.runs.made)
     assert plan.parent.name == "format-1" or hypotest.verify(result.pdf).complete
     assert (folder / plan.name).with_suffix(".lock").read_text().startswith(plan.with_suffix(".lock").read_text())
+
+
+@pytest.mark.parametrize("study", ["format-1/analysis/table", "format-2/analysis/commands"])
+def test_a_changed_estimate_on_an_earlier_layouts_first_page_is_caught(study):
+    pdf = STORED / study / "verdict.pdf"
+    verdicts, (first, *others) = hypotest.verify(pdf).verdicts, page_texts(pdf)
+    stated = get_type_adapter(Verdicts).validate_json(attached(pdf)["verdict.json"])
+    verdicts = dataclasses.replace(stated, analysis=verdicts.analysis)
+    assert not list(find_missing_results([first, *others], verdicts))
+    forged = re.sub(r"\d (?=\[)", "77 ", first)  # The last digit of each estimate, which its bounds follow.
+    find_note(find_missing_results([forged, *others], verdicts), "result_not_printed", "summary")
 
 
 def test_an_amended_plan_keeps_the_rule_that_it_was_locked_under(tmp_path):

@@ -11,5 +11,6 @@ Start at `evaluation.compute_verdicts`. For each look (see `look`), the work goe
 `results` defines the contents of verdict.json, and `verdict_diff` compares two such files. `inspector` is the interface
 through which a source adds its own checks, and `applicable_checks` says which checks apply to a report of an earlier
 release. The subpackage `shown` computes descriptive results, and `power` predicts verdicts before a study is run.
-`interpretation` and `plot_data` derive what the report presents from the results, so that the report computes nothing.
+`effects`, `interpretation` and `plot_data` derive what the report presents from the results, so that the report
+computes nothing.
 """

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 
 from hypotest.analysis.applicable_checks import ALL_CHECKS, ApplicableChecks
+from hypotest.analysis.effects import add_subjects
 from hypotest.analysis.hypothesis_result import build_hypothesis_result
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.look import Judgement, Look
@@ -87,7 +88,7 @@ class _Evaluator:
         libraries = ["scipy", "pingouin", "polars"]
         if run_mcmc:
             libraries += ["pymc", "nutpie", "arviz"]
-        return Verdicts(
+        verdicts = Verdicts(
             title=design.plan.title,
             analysis=design.plan.analysis,
             hypotheses=tuple(self._hypothesis_results(run_mcmc)),
@@ -97,6 +98,7 @@ class _Evaluator:
             warnings=(*self._statuses.notes, *self._inspector.measurements.warnings()),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
+        return add_subjects(verdicts, design)
 
     def _has_reached(self, cells: Iterable[Cell], seeds: int) -> bool:
         """Return whether every cell has a trial for the look's last seed or a later one.
@@ -141,7 +143,7 @@ class _Evaluator:
                 for _control_name, failure in latest.tester.control_failures(claim):
                     yield Note(
                         "control_failed_later",
-                        f"{failure} The verdict rests on the first {last.look.seeds:,} seeds, on which it held.",
+                        f"{failure} The verdict uses only the first {last.look.seeds:,} seeds, for which it passed.",
                     )
 
     def _control_result(self, name: str) -> ControlResult:

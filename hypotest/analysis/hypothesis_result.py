@@ -58,7 +58,8 @@ def build_hypothesis_result(
         reasons = (
             Note(
                 "awaiting_next_look",
-                f"It is undecided so far. Its next look needs {next_look:,} seeds, which are not there yet.",
+                f"It is undecided so far. The next look (interim analysis) needs {next_look:,} seeds, "
+                "which have not all run.",
             ),
         )
     remarks = inspector.remarks_on(claim)
@@ -243,7 +244,8 @@ def floor_and_ceiling_notes(
         elif min(data.cell_means.values()) >= NEAR_CEILING:
             yield Note(
                 "both_at_ceiling",
-                f'In "{comparison.label}" both sides are at the ceiling, where a difference has little room.',
+                f'In "{comparison.label}" both sides are at the ceiling of 99% or more, '
+                "so a difference has little room to show.",
             )
 
 
@@ -264,7 +266,7 @@ def wide_margin_notes(
                 Note(
                     "wide_margin",
                     f'In "{comparison.label}" the margin of {margin:g} is {100 * margin:g} percentage points, far more '
-                    "than the sides differ. The verdict is about that margin, "
-                    "and says nothing of a smaller difference.",
+                    "than the sides differ. The verdict is only about that margin, "
+                    "and does not rule out a smaller difference.",
                 )
             )

@@ -92,7 +92,7 @@ class HypothesisTester:
         given = tuple(map(self._check, claim.given))
         failures = self.control_failures(claim)
         failures += [
-            (GIVEN_CONTROL_NAME, describe_failed_check(result, 'Its own "given"', "given"))
+            (GIVEN_CONTROL_NAME, describe_failed_check(result, 'The precondition under "given"', "given"))
             for result in given
             if not result.passed
         ]

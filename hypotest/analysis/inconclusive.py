@@ -1,4 +1,4 @@
-"""Explain why a hypothesis is inconclusive, and estimate how much more data would decide it."""
+"""Explain an inconclusive verdict: why it is so, what would decide it, and what a plain t test would have said."""
 
 import dataclasses
 import math
@@ -7,27 +7,34 @@ from collections.abc import Iterator
 import numpy as np
 
 from hypotest.analysis.look import Judgement
-from hypotest.plan.reading.sections import MAX_SEEDS
+from hypotest.spec.analysis import Verdict
 from hypotest.spec.formatting import format_number
 from hypotest.spec.notes import Note
 from hypotest.stats.decision import HypothesisFamily
 from hypotest.stats.sample_size import find_min_sample_size
 from hypotest.stats.samples import SampleSummary
 
+MAX_ADVISED_SEEDS = 1000
+"""An effect that needs more seeds than this is too close to its threshold for an estimate to mean anything."""
+
 
 def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
-    """Yield the sentences that explain an inconclusive verdict in the report."""
+    """Yield the reason for an inconclusive verdict, then what would decide it, and then a plain t test's result."""
     hypothesis = judgement.tested
     for index, data in hypothesis.data.items():
         comparison, sample = hypothesis.claim.comparisons[index], data.sample
-        if not sample.standard_errors and any(
-            sample.sign_relative_to(test.boundary) == 0 for test in comparison.one_sided_tests
-        ):
-            yield Note("on_the_boundary", f'In "{comparison.label}" all differences are equal and lie on the boundary.')
-    unmet = describe_unmet_threshold(judgement.family, judgement.position)
-    yield unmet
-    if unmet.code == "blocked_by_skew" and not judgement.rule.options.folds:
-        yield _advise_sample_size(judgement)
+        is_on_boundary = any(sample.sign_relative_to(test.boundary) == 0 for test in comparison.one_sided_tests)
+        if is_on_boundary and not sample.standard_errors:
+            yield Note(
+                "on_the_boundary",
+                f'In "{comparison.label}" every difference lies exactly on the predicted threshold, which favours '
+                "neither side. More of the same results would not decide it, but a different margin would.",
+            )
+            return
+    yield describe_unmet_threshold(judgement.family, judgement.position)
+    yield _advise_sample_size(judgement)
+    if all(data.sample.first_component_only.standard_errors for data in hypothesis.data.values()):
+        yield _describe_plain_t_test(judgement)
 
 
 def describe_unmet_threshold(family: HypothesisFamily, position: int) -> Note:
@@ -41,47 +48,61 @@ def describe_unmet_threshold(family: HypothesisFamily, position: int) -> Note:
         if family.rule.passes(corrected.p, evidence.posterior):
             return Note(
                 "blocked_by_skew",
-                f"Only the allowance for skew leaves it undecided: the {name} has a corrected p "
-                f"{_format_p(float(corrected.p))} without it, and of {format_number(float(corrected.deciding_p), 3)} "
-                "with it.",
+                f"The data favour the {name}, but the sample is too small to rule out skewed noise as the cause.",
             )
     for name, evidence, corrected in sides:
-        posterior_passes = evidence.posterior >= analysis.posterior
         if corrected.deciding_p < analysis.alpha:
             return Note(
                 "posterior_too_low",
-                f"Only the frequentist analysis of the {name} was met: its posterior probability falls short.",
+                f"The p-value favours the {name}, but its posterior probability is below {analysis.posterior:g}.",
             )
         if corrected.p < analysis.alpha:
             return Note(
                 "skew_and_posterior_unmet",
-                f"The {name} met neither analysis: its p is below alpha only without the allowance for skew.",
+                f"The data lean towards the {name}, but skewed noise could be the cause, and its posterior "
+                f"probability is below {analysis.posterior:g}.",
             )
         all_differences_equal = np.isnan(evidence.posterior)
         if all_differences_equal and evidence.p < 1:
             return Note(
                 "too_few_equal_differences",
-                f"All differences are equal and lie on the side of the {name}, so p decides alone, and they are too "
-                f"few: its corrected p is {float(corrected.deciding_p):.3g}.",
+                f"All differences are equal and favour the {name}, but they are too few to rule out chance.",
             )
         if evidence.p < analysis.alpha:
-            opening = (
-                f"Only the Bayesian analysis of the {name} was met"
-                if posterior_passes
-                else f"The {name} met neither analysis"
-            )
             return Note(
                 "blocked_by_correction",
-                f"{opening}: its p is below alpha before the correction for {family.size(position)} hypotheses, "
-                "not after.",
+                f"The data favour the {name}, but not strongly enough after the correction for "
+                f"{family.size(position)} hypotheses.",
             )
-        if posterior_passes:
-            return Note("p_too_high", f"Only the Bayesian analysis of the {name} was met: its p is not below alpha.")
-    return Note("neither_analysis_met", "Neither the prediction nor its negation met either analysis.")
+        if evidence.posterior >= analysis.posterior:
+            return Note(
+                "p_too_high",
+                f"The posterior probability favours the {name}, but its p-value is not below {analysis.alpha:g}.",
+            )
+    return Note("neither_analysis_met", "The result is too close to the predicted threshold, given its noise.")
+
+
+def _describe_plain_t_test(judgement: Judgement) -> Note:
+    """Return a sentence with the p-value of a one-sided t test on the differences, with none of the corrections."""
+    analysis = judgement.rule.options
+    # The first component is the variation between seeds, or between examples if there is a single run.
+    samples = {index: data.sample.first_component_only for index, data in judgement.tested.data.items()}
+    evidence = judgement.tested.evidence_with(samples, judgement.rule.assuming_normality())
+    p_support, p_negation = float(evidence.support.p), float(evidence.negation.p)
+    if p_support < analysis.alpha:
+        outcome = f"would have supported it ({_format_p(p_support)})"
+    elif p_negation < analysis.alpha:
+        outcome = f"would have refuted it ({_format_p(p_negation)})"
+    else:
+        outcome = f"would not have decided it either ({_format_p(p_support)})"
+    test = "t test for folds" if analysis.folds else "t test"
+    return Note("plain_t_test", f"A plain, uncorrected {test} {outcome}.")
 
 
 def _format_p(p: float) -> str:
-    return "below 0.001" if p < 0.001 else f"of {format_number(p, 2)}"
+    if p < 0.001:
+        return "p < 0.001"
+    return "p > 0.99" if p > 0.99 else f"p = {format_number(p, 2)}"
 
 
 def _advise_sample_size(judgement: Judgement) -> Note:
@@ -89,25 +110,33 @@ def _advise_sample_size(judgement: Judgement) -> Note:
     data_by_index = judgement.tested.data
     multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
     analysis = judgement.rule.options
-    unit = analysis.unit
-    # Unpaired runs form several independent sets, which may differ in size.
-    noun = "seeds" if analysis.paired else "runs in the smallest set"
+    if analysis.folds:  # Folds share their data, so the corrected test gains little from further repetitions.
+        return Note("more_differences_needed", "Deciding it takes more data; repeating the folds helps little.")
+    if analysis.unit == "class":
+        return Note("more_differences_needed", "Deciding it takes more classes.")
+    if analysis.unit == "example" or not multi_seed_samples:
+        return Note("more_examples_needed", "Deciding it takes more test examples.")
 
-    def is_decided(n: int) -> bool:
+    def find_verdict_with(n: int) -> Verdict:
         extrapolated = {index: _extrapolate(sample, n) for index, sample in multi_seed_samples.items() if sample.n < n}
-        return bool(extrapolated) and judgement.decide_with(extrapolated).verdict != "inconclusive"
+        return judgement.decide_with(extrapolated).verdict if extrapolated else "inconclusive"
 
-    if multi_seed_samples and unit == "seed":
-        seeds = find_min_sample_size(is_decided, MAX_SEEDS)
-        if seeds:
-            return Note(
-                "more_seeds_needed",
-                f"If the differences stay as they are, a study of about {seeds:,} {noun} would decide it.",
-            )
-    examples_add_uncertainty = any(data.examples or unit == "example" for data in data_by_index.values())
-    if unit == "class" or not examples_add_uncertainty:
-        return Note("more_differences_needed", "More differences are needed to decide it.")
-    return Note("more_examples_needed", "That takes more examples; more seeds would not decide it.")
+    # Unpaired runs form several independent sets, which may differ in size.
+    noun = "seeds" if analysis.paired else "runs per side"
+    if find_verdict_with(MAX_ADVISED_SEEDS) != "inconclusive":
+        seeds = find_min_sample_size(lambda n: find_verdict_with(n) != "inconclusive", MAX_ADVISED_SEEDS)
+        assert seeds
+        outcome = "support" if find_verdict_with(seeds) == "supported" else "refute"
+        return Note(
+            "more_seeds_needed", f"A study of about {seeds:,} {noun} with the same mean and spread would {outcome} it."
+        )
+    if any(data.examples for data in data_by_index.values()):
+        return Note("more_examples_needed", f"Deciding it takes more test examples; more {noun} alone would not.")
+    return Note(
+        "too_close_to_decide",
+        f"Even {MAX_ADVISED_SEEDS:,} {noun} with the same mean and spread would not decide it; "
+        "that takes a different margin.",
+    )
 
 
 def _extrapolate(sample: SampleSummary, n: int) -> SampleSummary:

@@ -5,33 +5,15 @@ of them changes a verdict.
 """
 
 import math
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from hypotest.analysis.results import ComparisonResult, HypothesisResult, Verdicts
 from hypotest.plan.design import Design, ShownSeries
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats.differences import Interval
 
-EstimatePosition = Literal["within", "not within", "beyond", "not beyond", "opposite"]
-"""Where an estimate lies relative to the margin. "opposite" means that its sign is against the prediction."""
 Population = Literal["seeds", "examples", "both", "classes", "folds"]
 """What a result generalizes to. "both" stands for new seeds and new examples."""
-
-
-class ThresholdChecks(NamedTuple):
-    """Whether the evidence for a prediction, or for its negation if it was refuted, meets the plan's thresholds."""
-
-    p_is_below_alpha: bool
-    posterior_reaches_threshold: bool
-
-
-def check_thresholds(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> ThresholdChecks:
-    """Compare the deciding p-value and posterior probability with their thresholds."""
-    posterior = get_deciding_posterior(hypothesis)
-    return ThresholdChecks(
-        p_is_below_alpha=hypothesis.deciding_p < analysis.alpha,
-        posterior_reaches_threshold=posterior is not None and posterior >= analysis.posterior,
-    )
 
 
 def get_deciding_posterior(hypothesis: HypothesisResult) -> float | None:
@@ -101,23 +83,25 @@ def rests_on_upper_bound(hypothesis: HypothesisResult) -> bool:
     return not upper_supports if hypothesis.verdict == "refuted" else upper_supports
 
 
-def locate_estimate(comparison: ComparisonResult) -> EstimatePosition:
-    """Return where a measured comparison's mean lies relative to its margin, without regard to its uncertainty."""
-    estimate = comparison.estimate
-    assert estimate is not None
-    if comparison.relation == "~":
-        return "within" if abs(estimate) < comparison.margin else "not within"
-    predicted_difference = {"<": -estimate, ">": estimate, "!=": abs(estimate)}[comparison.relation]
-    if predicted_difference < 0 and not has_equal_differences(comparison):
-        return "opposite"
-    return "beyond" if predicted_difference > comparison.margin else "not beyond"
+def compute_unseen_share(n: int, alpha: float) -> float:
+    """Return how common a kind of run can be while `n` runs still miss it with probability `alpha`.
+
+    No test of a mean can keep its error rate at alpha if a rarer kind of run exists and has an extreme value. For five
+    runs and alpha = 0.05 the share is 45%, and for ten it is 26%.
+    """
+    return 1 - math.pow(alpha, 1 / n)
 
 
-def get_predicted_ranges(comparison: ComparisonResult, low: float, high: float) -> list[Interval]:
-    """Return the ranges of the difference, between `low` and `high`, in which the comparison holds."""
-    margin = comparison.margin
-    below, above = (low, -margin), (margin, high)
-    return {"<": [below], ">": [above], "~": [(-margin, margin)], "!=": [below, above]}[comparison.relation]
+def find_fewest_runs(verdicts: Verdicts) -> int | None:
+    """Return the smallest number of seeds, runs or folds behind a verdict, or None if no verdict rests on several."""
+    counts = [
+        comparison.n
+        for hypothesis in verdicts
+        if hypothesis.verdict != "invalid"
+        for comparison in hypothesis.comparisons
+        if get_population(comparison, verdicts.analysis) in ("seeds", "both", "folds") and comparison.n > 1
+    ]
+    return min(counts, default=None)
 
 
 def get_population(comparison: ComparisonResult, analysis: AnalysisOptions) -> Population:

@@ -2,7 +2,7 @@
 
 A flaw invalidates a verdict only if it could have produced that verdict. For example, a flaw that inflates a model's
 accuracy cannot explain a finding that the model is worse. Such a flaw becomes a note, as does one that the plan
-accepts.
+accepts. Either way it keeps its own code, which is under a hypothesis's `reasons` only if it made the verdict invalid.
 """
 
 import math
@@ -70,14 +70,15 @@ class InvalidationChecker:
             elif invalidates:
                 reasons.append(flaw.to_note(str(flaw)))
             elif verdict != "invalid":
-                notes.append(Note("flaw_not_decisive", f"{flaw.problem} The verdict does not rest on that."))
+                notes.append(flaw.to_note(f"{flaw.problem} The verdict does not rely on this."))
         # A late control is one that was added after the trials could have been seen.
         if verdict in ("supported", "invalid"):
             reasons += tested.late_control_failures
         else:
             notes += [
                 Note(
-                    "late_control_failed", f"{text} It was added after the trials were seen, and can void only support."
+                    "late_control_failed",
+                    f"{text} It was added after the trials were seen, so it can invalidate only a supported verdict.",
                 )
                 for text in tested.late_control_failures
             ]

@@ -123,7 +123,7 @@ class TrialLookup:
             rows = rows.filter(part=part)
         if rows is None or rows.is_empty():
             raise MissingTrialsError(
-                f'{cell} is not stored in parts. "hypotest run" stores them, and repeats no work.',
+                f'{cell} was stored without these details. Run "hypotest run" to add them from the cache.',
                 code="details_not_stored",
             )
         groups = rows.sort("index").partition_by("index", as_dict=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hypotest.analysis.effects import Effect
 from hypotest.analysis.pairing import MissingTrialsError, TrialLookup
 from hypotest.analysis.results import ComparisonResult, HypothesisResult, SeriesResult
 from hypotest.analysis.shown.series import mean_and_interval
@@ -16,12 +17,14 @@ from hypotest.stats.sequential import get_alpha_spending
 from hypotest.trials.measurements import Measurements
 
 
-def compute_paired_differences(comparison: ComparisonResult) -> list[float]:
-    """Return left minus right for each seed, fold or class. Unpaired runs have no such differences."""
+def compute_paired_effects(effect: Effect) -> list[float]:
+    """Return the effect in each seed, fold or class. Unpaired runs have no such values."""
+    comparison = effect.result
     is_unpaired = bool(comparison.runs)
     if is_unpaired:
         return []
-    return [left - right for left, right in zip(comparison.left.values, comparison.right.values, strict=True)]
+    pairs = zip(comparison.left.values, comparison.right.values, strict=True)
+    return [effect.convert(left - right) for left, right in pairs]
 
 
 def is_tested_over_examples(comparison: ComparisonResult, analysis: AnalysisOptions) -> bool:

@@ -169,6 +169,42 @@ class SideResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SideSubject:
+    """What one side of a comparison stands for. The side `main - 0.01` has the name "main" and the offset -0.01.
+
+    Attributes:
+        name: The side as the plan writes it, without `offset`.
+        kind: Whether the name is that of a condition or a model, or is a longer expression or a plain number.
+        offset: The number that the prediction adds to the named quantity. For a plain number, it is that number.
+        is_level: Whether the quantity is a value of the measure, as opposed to a difference such as `a - b`.
+    """
+
+    name: str
+    kind: Literal["condition", "model", "expression", "number"]
+    offset: float
+    is_level: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparisonSubject:
+    """What a comparison is about, which the report needs to state it in words.
+
+    Attributes:
+        measures: The measures that it uses. Usually there is one.
+        model: The model that it is about, if the hypothesis is repeated for several.
+        is_proportion: Whether the measures are shares of the examples, which the report prints as percentages.
+        left: What the left side stands for.
+        right: What the right side stands for.
+    """
+
+    measures: tuple[str, ...]
+    model: str | None
+    is_proportion: bool
+    left: SideSubject
+    right: SideSubject
+
+
+@dataclass(frozen=True, kw_only=True)
 class UncertaintyBreakdown:
     """How much of an estimate's uncertainty comes from the seeds and how much from sampling the examples.
 
@@ -193,6 +229,7 @@ class ComparisonResult:
 
     Attributes:
         by_construction: Whether the trials cancel out, so that the difference is fixed whatever is measured.
+        subject: What is compared. Files of earlier releases lack it, and `effects.add_subjects` fills it in.
         n: The number of differences. For unpaired runs, it is the size of the smallest set.
         points: The seeds, or the class labels under `unit: example` and `unit: class`.
         estimate: The mean of `left - right`.
@@ -217,6 +254,7 @@ class ComparisonResult:
     n: int
     left: SideResult
     right: SideResult
+    subject: ComparisonSubject | None = None
     points: tuple[int, ...] = ()
     estimate: float | None = None
     ci: Interval | None = None
@@ -310,12 +348,14 @@ class LookResult:
 class HypothesisResult:
     """The verdict on one hypothesis, with the numbers behind it.
 
-    There are eight p-values. Those with `negation` in their name test the opposite of the prediction. Those with `skew`
-    include the skew allowance, and are None in reports of format 1. Those with `adjusted` are corrected for multiple
-    comparisons. If the plan has looks, all of them are sequential p-values.
+    `p_value` is the one to quote. It is one of eight that the other fields hold. Those with `negation` in their name
+    test the opposite of the prediction. Those with `skew` include the skew allowance, and are None in reports of format
+    1. Those with `adjusted` are corrected for multiple comparisons. If the plan has looks, all are sequential p-values.
 
     Attributes:
         registered: The verdict as originally registered, if the hypothesis was later altered or its runs were repeated.
+        p_value: The corrected p-value that the report prints. For a refuted hypothesis it is that of the negation, and
+            for an invalid one it is None. It is filled in on construction.
         family_size: The number of hypotheses that the p-values were corrected over.
         deciding: The index of the comparison that refutes the prediction, or else of the weakest comparison.
         reasons: Why the verdict is invalid or inconclusive.
@@ -339,6 +379,7 @@ class HypothesisResult:
     alternative: str
     predict: tuple[str, ...]
     margin: float
+    p_value: float | None = None
     p: float
     p_adjusted: float
     p_negation: float
@@ -365,6 +406,7 @@ class HypothesisResult:
     next_look: int | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "p_value", None if self.verdict == "invalid" else self.deciding_p)
         _attach_codes(self, "reasons", "reason_codes")
         _attach_codes(self, "warnings", "warning_codes")
 

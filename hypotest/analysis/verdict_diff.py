@@ -12,7 +12,7 @@ Results from other machines and SciPy releases agree far more closely, and repor
 """
 
 _KEYS_NOT_RECOMPUTED = frozenset({"robust", "hierarchical", "versions"})
-_PROSE_KEYS = frozenset({"reasons", "reason_codes", "warnings", "warning_codes", "problem"})
+_PROSE_KEYS = frozenset({"reasons", "reason_codes", "warnings", "warning_codes", "problem", "subject"})
 """The keys that another release may word or code differently, or may lack."""
 _ITEM_NOUNS = {"hypotheses": "hypothesis", "controls": "control", "comparisons": "comparison", "withdrawn": "withdrawn"}
 """The lists whose items are identified by name in messages, each with the noun for one item."""

@@ -8,18 +8,22 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from hypotest.analysis.results import Verdicts
+from hypotest.analysis.effects import Effect
+from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.cli.console import make_console, print_warnings
+from hypotest.reporting import claims, sentences
 from hypotest.reporting.grouping import group_by
-from hypotest.reporting.numbers import format_equation, format_estimate, format_p_value, format_sample_size
-from hypotest.reporting.sections.overview import describe_withdrawal
-from hypotest.reporting.sentences import summarize_controls, summarize_verdicts
-from hypotest.spec.formatting import format_count, format_number, format_timestamp
+from hypotest.reporting.markup.inline import render_plain_text
+from hypotest.reporting.numbers import format_effect, format_equation
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.formatting import format_count, format_timestamp
 from hypotest.study import Export, Registration, Result, Verification
 from hypotest.study.verification import VerifiedTimestamp
 
 _COLOURS = {"supported": "bold green", "refuted": "bold red", "inconclusive": "bold yellow", "invalid": "bold magenta"}
-_MAX_COMPARISONS = 4
+_MAX_COMPARISONS = 3
+_MAX_REASONS = 4
+_VERDICT_WIDTH = 14
 _MAX_PROBLEMS = 8
 _MAX_WARNINGS = 5
 _MARK_WIDTH = 9
@@ -31,8 +35,8 @@ def show_new_plan(path: Path, *, is_drafted: bool) -> None:
     quoted = subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))
     if is_drafted:
         make_console().print(
-            f"Wrote {path}. Its results exist already, so it is retrospective.\n"
-            f"It lists the columns of your results. Fill in each ??? in it, then:\n  hypotest check {quoted}"
+            f"Wrote {path}. The results already exist, so its hypotheses will be retrospective.\n"
+            f"The plan lists the columns of your results. Fill in each ??? in it, then run:\n  hypotest check {quoted}"
         )
     else:
         make_console().print(f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {quoted}")
@@ -52,13 +56,16 @@ def show_registration(registration: Registration) -> None:
     for name, status in registration.standing.status.items():
         console.print(f"{status:<14}{name}")
     for withdrawn in registration.standing.withdrawn:  # Its `fate` is "dropped" or "altered".
-        console.print(f"{withdrawn.fate:<14}{withdrawn.name} (as first locked, it stays listed and counts as p = 1)")
+        console.print(
+            f"{withdrawn.fate:<14}{withdrawn.name} "
+            "(the report still lists it as first locked, and it counts in the correction as p = 1)"
+        )
     print_warnings(console, (*registration.standing.notes, *registration.warnings))
     if registration.pdf:
         console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
     has_unseen_results = not registration.kept_runs and "confirmatory" in registration.standing.status.values()
     if registration.is_new and not registration.stamp and has_unseen_results:
-        console.print("Commit and publish the lock before you run: that is the evidence of its date.")
+        console.print("Commit and publish the lock before you run, as evidence that the plan came before the results.")
 
 
 def show_result(result: Result) -> None:
@@ -69,7 +76,7 @@ def show_result(result: Result) -> None:
     for path in result.attached_code:
         console.print(f"Attached to the report: {path}")
     if result.runs:
-        retry_hint = " Give the same command again to retry the failed ones." if result.runs.failed else ""
+        retry_hint = " Repeat this command to retry the failed ones." if result.runs.failed else ""
         console.print(f"{result.runs}{retry_hint}")
     console.print(f"Report: {result.pdf}")
 
@@ -108,13 +115,15 @@ def show_verification(verification: Verification) -> None:
     for stamp in verification.timestamps:
         console.print(_describe_timestamp(stamp), style="" if stamp.is_trusted else "bold yellow")
     if verification.copy:
-        console.print(f"Clean copy, as this release judges the trials and without sampled models: {verification.copy}")
+        console.print(f"Wrote a clean copy, recomputed by this release without the MCMC models: {verification.copy}")
     if not verification.passed:
         console.print("\nNot verified.", style="bold red")
         return
     if verification.outdated:
-        headline = "Outdated: the report recomputes as its release wrote it, but this release judges it otherwise."
-        console.print(f"\n{headline} The notes above say where.", style="bold red")
+        headline = (
+            "Outdated: the report was correct for the release that wrote it, but this release judges differently."
+        )
+        console.print(f"\n{headline} See the notes above.", style="bold red")
     if not verification.complete:
         explanation = "the verdicts follow from the plan and trials, but the pages could not be checked in full"
         console.print(f"\nChecked only in part: {explanation}.", style="bold yellow")
@@ -125,13 +134,13 @@ def show_verification(verification: Verification) -> None:
     relevant_stamps = [stamp for stamp in judged_stamps if stamp.gives_seeds] or judged_stamps
     is_dated = any(stamp.is_trusted and stamp.precedes_runs for stamp in relevant_stamps)
     unproven = "that this plan was the only one tried" if is_dated else "when the plan was written"
-    console.print(f"That does not show that the trials were really measured, or {unproven}.")
+    console.print(f"This does not show that the trials were really measured, or {unproven}.")
 
 
 def _describe_timestamp(stamp: VerifiedTimestamp) -> str:
-    text = f"Version {stamp.version} was stamped {format_timestamp(stamp.time)} by {stamp.authority}"
+    text = f"Version {stamp.version} was timestamped {format_timestamp(stamp.time)} by {stamp.authority}"
     if stamp.gives_seeds:
-        text += " (the seeds are from it)"
+        text += " (the seeds follow from it)"
     if not stamp.precedes_runs:
         text += " (after trials had run)"
     if not stamp.is_of_judged_version:
@@ -139,46 +148,19 @@ def _describe_timestamp(stamp: VerifiedTimestamp) -> str:
     if stamp.is_trusted:
         return f"Trusted authority: {text}."
     return (
-        f"Untrusted authority: {text}, but no trusted root vouches for that name. Anyone can make such a stamp, so it "
-        "is no evidence of the date. If you have the root certificate from the authority itself, give --trust FILE."
+        f"Untrusted authority: {text}, but no trusted root certificate vouches for that name. Anyone can make such a "
+        "timestamp, so it is no evidence of the date. If you got the authority's root certificate from the authority "
+        "itself, pass it with --trust FILE."
     )
 
 
 def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
     console.print(f"\n{verdicts.title}\n", style="bold")
     for hypothesis in verdicts.hypotheses:
-        # "By construction" means that the trials cancel out, so that no measurement could change the verdict.
-        qualifiers: list[str] = (
-            [hypothesis.status, "by construction"] if hypothesis.by_construction else [hypothesis.status]
-        )
-        qualifiers += [f"accepts {name}" for name in hypothesis.accepted]
-        if hypothesis.verdict != "invalid":
-            p_label = "p" if verdicts.analysis.correction == "none" else "corrected p"
-            if hypothesis.verdict == "refuted":
-                p_label += " of the negation"
-            qualifiers.append(format_equation(p_label, format_p_value(hypothesis.deciding_p, verdicts.analysis.alpha)))
-        console.print(
-            Text.assemble(
-                (f"{hypothesis.verdict:<14}", _COLOURS[hypothesis.verdict]),
-                (hypothesis.name, "bold"),
-                f" ({', '.join(qualifiers)})",
-            )
-        )
-        shown = (
-            hypothesis.comparisons
-            if len(hypothesis.comparisons) <= _MAX_COMPARISONS
-            else [hypothesis.comparisons[hypothesis.deciding]]
-        )
-        for comparison in shown:
-            margin = f", margin {format_number(comparison.margin)}" if comparison.margin else ""
-            console.print(
-                f"{'':14}{comparison.label}{margin}: {format_estimate(comparison)}, "
-                f"n = {format_sample_size(comparison)}"
-            )
-        for reason in hypothesis.reasons[:_MAX_COMPARISONS]:
-            console.print(f"{'':14}{reason}")
+        _show_hypothesis(console, hypothesis, verdicts.analysis)
     for withdrawn in verdicts.withdrawn:
-        console.print(f"{withdrawn.fate:<14}{withdrawn.name} ({describe_withdrawal(withdrawn, verdicts.analysis)})")
+        explanation = sentences.describe_withdrawal(withdrawn, verdicts.analysis)
+        console.print(f"{withdrawn.fate:<{_VERDICT_WIDTH}}{withdrawn.name} ({explanation})")
     hypothesis_notes = list(dict.fromkeys(note for hypothesis in verdicts.hypotheses for note in hypothesis.warnings))
     first_of_each_kind = [group[0] for group in group_by(hypothesis_notes, lambda note: note.code)]
     shown_notes: list[str] = list(first_of_each_kind[:_MAX_WARNINGS])
@@ -187,8 +169,37 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
         shown_notes.append(f"The report has {format_count(n_omitted, 'more note')}.")
     for note in (*verdicts.warnings, *shown_notes):
         console.print(f"Note: {note}")
+    controls = f" {sentences.summarize_controls(verdicts)}" if verdicts.controls else ""
+    console.print(f"\n{sentences.summarize_verdicts(verdicts)}{controls}")
+
+
+def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: AnalysisOptions) -> None:
+    """Print a hypothesis's verdict, what it predicted, what was found, and why it is undecided if it is."""
+    qualifiers: list[str] = [hypothesis.status]
+    if hypothesis.by_construction:  # The trials cancel out, so no measurement could change the verdict.
+        qualifiers.append("fixed by construction")
+    qualifiers += [f"accepts {name}" for name in hypothesis.accepted]
+    if p := sentences.format_corrected_p(hypothesis, analysis):
+        p_label = "p" if analysis.correction == "none" else "corrected p"
+        qualifiers.append(
+            format_equation(p_label, p) + (" for the negation" if hypothesis.verdict == "refuted" else "")
+        )
     console.print(
-        f"\n{summarize_verdicts(verdicts)} {summarize_controls(verdicts)}"
-        if verdicts.controls
-        else f"\n{summarize_verdicts(verdicts)}"
+        Text.assemble(
+            (f"{hypothesis.verdict:<{_VERDICT_WIDTH}}", _COLOURS[hypothesis.verdict]),
+            (hypothesis.name, "bold"),
+            f" ({', '.join(qualifiers)})",
+        )
     )
+    lines = []
+    effects = list(map(Effect, hypothesis.comparisons))
+    if len(effects) > _MAX_COMPARISONS:
+        effects = [claims.get_deciding_effect(hypothesis)]
+        lines.append(f"This is {claims.describe_deciding_role(hypothesis)}.")
+    for effect in effects:
+        lines.append(f"Predicted: {render_plain_text(claims.describe_prediction(effect))}.")
+        lines.append(f"Found:     {render_plain_text(claims.describe_finding_with_sample(effect, analysis))}.")
+        if effect.is_measured:
+            lines.append(f"Estimate:  {claims.name_effect(effect)} = {format_effect(effect)}")
+    for line in (*lines, *hypothesis.reasons[:_MAX_REASONS]):
+        console.print(" " * _VERDICT_WIDTH + line)

@@ -414,7 +414,9 @@ class Design:
         """
         notes = list(dict.fromkeys(note for cell in claim.cells for note in self.catalog.notes(cell)))
         if claim.hypothesis.margin == 0 and all(comparison.relation == "!=" for comparison in claim.comparisons):
-            notes.append(Note("not_refutable", 'Without a margin, "!=" can be supported but never refuted.'))
+            notes.append(
+                Note("not_refutable", 'A "!=" prediction without a margin can be supported, but never refuted.')
+            )
         return notes
 
     def required_comparisons(self, claim: ResolvedHypothesis) -> tuple[Comparison, ...]:

@@ -36,8 +36,12 @@ class PlanEntry(Options):
     `model` and `measure` apply to every term that does not name its own model or measure.
     """
 
-    model: tuple[str, ...] = option("Whom bare terms are about, each in turn; by default the only model", ())
-    measure: tuple[str, ...] = option("What is compared; by default the only one that is named, else accuracy", ())
+    model: tuple[str, ...] = option(
+        "The model for terms that name none, or a list to repeat this for each; by default the only model", ()
+    )
+    measure: tuple[str, ...] = option(
+        "The measure to compare, or a list; by default the plan's only measure, or else accuracy", ()
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,17 +49,25 @@ class Control(PlanEntry):
     """A prediction that must hold for the experiment to count. If it fails, verdicts on its models are invalid."""
 
     predict: tuple[str, ...] = option("A prediction, or a list of them that must all hold", min_length=1)
-    margin: float = option("The smallest effect that matters, in the measure's units", 0.0, ge=0)
+    margin: float = option(
+        "The smallest difference that counts, in the measure's units; for ~, the largest that does not", 0.0, ge=0
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Expectation(Options):
     """The effect that the author expects in each comparison. `check` computes power from it. Verdicts ignore it."""
 
-    effect: float = option("The mean difference in the predicted direction; under ~ and !=, left - right")
-    spread: float = option("The standard deviation of the differences; under paired: false, of each side's runs", gt=0)
+    effect: float = option(
+        "The expected mean difference in the predicted direction; for ~ and !=, the left side minus the right"
+    )
+    spread: float = option(
+        "The standard deviation of the differences between seeds; with paired: false, that of each side's runs", gt=0
+    )
     example_spread: float | None = option(
-        "The standard deviation, over the examples, of their differences' means over seeds", None, ge=0
+        "The standard deviation between examples of the difference, after averaging each example over the seeds",
+        None,
+        ge=0,
     )
 
 
@@ -65,35 +77,51 @@ class Hypothesis(Control):
 
     null: str = option("The null hypothesis, in words", min_length=1)
     alternative: str = option("The alternative hypothesis, in words", min_length=1)
-    given: tuple[str, ...] = option("Controls for this verdict alone; they take no margin", ())
-    expect: Expectation | None = option("The effect and spread that power is worked out from", None)
-    accept: tuple[AcceptableFlaw, ...] = option("Flaws that this hypothesis intends; the first page prints them", ())
+    given: tuple[str, ...] = option(
+        "Preconditions, written as predictions without a margin; if one fails, this hypothesis is invalid", ()
+    )
+    expect: Expectation | None = option(
+        "The effect that you expect, from which hypotest check computes the power", None
+    )
+    accept: tuple[AcceptableFlaw, ...] = option(
+        "Flaws to allow in this hypothesis because they are intended; the report's first page lists them", ()
+    )
+    known: bool = option(
+        "Whether you already knew this result; it makes the hypothesis retrospective, even if you remove it later",
+        False,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShowEntry(PlanEntry):
     """Descriptive results to measure and plot. They decide nothing."""
 
-    terms: tuple[str, ...] = option("Conditions or expressions to measure and draw", min_length=1)
-    by: Literal["class"] | None = option("Also draw each term class by class", None)
+    terms: tuple[str, ...] = option("The conditions, models or expressions to measure and plot", min_length=1)
+    by: Literal["class"] | None = option("Also plot each term separately for each class", None)
     figure: Literal["models", "stacked", "scatter", "matrix"] | None = option(
-        "Draw the terms model by model: side by side, as parts of a sum, against the first, or as a grid", None
+        "How to plot several models: as dots side by side, stacked bars, a scatter plot or a heatmap", None
     )
-    share_of: str | None = option("Also give each term as a share of this one, on the first page", None, min_length=1)
+    share_of: str | None = option(
+        "A term to divide by; the report's first page gives each term as a percentage of it", None, min_length=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class AcceptedFlaws(Options):
     """The plan's top-level `accept` key, in a class of its own so that it can be validated separately."""
 
-    accept: tuple[AcceptableFlaw, ...] = option("Flaws that the whole study intends; the first page prints them", ())
+    accept: tuple[AcceptableFlaw, ...] = option(
+        "Flaws to allow in all hypotheses because they are intended; the report's first page lists them", ()
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class SharedInputs(Options):
     """The plan's top-level `inputs` key, in a class of its own so that it can be validated separately."""
 
-    inputs: tuple[str, ...] = option("Files, folders or patterns that are inputs of all commands and functions", ())
+    inputs: tuple[str, ...] = option(
+        "Files, folders or glob patterns to lock as inputs of all commands and functions", ()
+    )
 
 
 def _fill_format_1_defaults(model: Any) -> Any:
@@ -207,33 +235,44 @@ class Plan(Options):
 class Byline(Options):
     """The plan's authors and other publication details. They are not locked, so they may change at any time."""
 
-    authors: tuple[str, ...] = option("Printed under the title; no part of the lock", ())
-    registration: str | None = option("A link to where the plan was published before it ran; no part of the lock", None)
-    attach_code: bool = option("Attach your source files to the report; no part of the lock", False)
+    authors: tuple[str, ...] = option("The names to print under the title; not locked", ())
+    about: str | None = option("The paper or question under test, printed under the title; not locked", None)
+    headline: str | None = option(
+        "The hypothesis or show entry to plot on the first page; by default the first hypothesis; not locked", None
+    )
+    registration: str | None = option("A link to where you published the plan before running it; not locked", None)
+    attach_code: bool = option("Whether to attach your source files to the report; not locked", False)
 
     def anonymized(self) -> "Byline":
-        """Return the byline for an anonymous report, with no authors, no attached code and no registration link."""
-        return Byline(registration=WITHHELD if self.registration else self.registration)
+        """Return the byline for an anonymous report, which keeps only the choice of the headline figure.
+
+        `about` is withheld as a whole, because it may cite the authors' own paper in words that no pattern finds.
+        """
+        return Byline(
+            about=WITHHELD if self.about else None,
+            headline=self.headline,
+            registration=WITHHELD if self.registration else None,
+        )
 
 
 TOP_LEVEL_KEYS = {
-    "format": "The version of the plan format",
-    "title": "Heads the report; by default the file's name",
-    "known": "What the authors knew of the results beforehand; it is locked, and the first page prints it",
-    "data": "A well-known set such as digits, or {path: ...}; required here or in each model",
-    "table": "In the place of data and conditions: files of results from another program",
-    "seeds": "A count (5 is 0 to 4), a list, or {count: N, from: timestamp}; required but for one checkpoint or a "
-    "retrospective table",
-    "inputs": 'Files, folders or patterns that are inputs of all commands and functions; "!NAME" leaves one out',
-    "splits": "Named parts of the training or the test images",
-    "models": "Named recipes, each of which gives one network a seed",
-    "conditions": "Named things to do to a finished network or its images",
-    "measures": "Named numbers to take from a network under a condition",
-    "controls": "Named checks that the experiment worked; a failure voids the verdicts on its models",
-    "hypotheses": "Named claims, each with a null, an alternative and a prediction",
-    "show": "Named terms to measure and draw, never judged",
-    "analysis": "The decision rule",
-    "accept": "Flaws that the whole study intends; the first page prints them",
+    "format": "The version of the plan's syntax, which is 1",
+    "title": "The title of the report; by default the name of the plan file",
+    "known": "What you already knew about the results, in words; it is locked, and printed on the first page",
+    "data": "A built-in data set such as digits, or {path: ...}; required here or in each model",
+    "table": "The files of results that another program wrote; it replaces data and conditions",
+    "seeds": "A count (5 means 0 to 4), a list, or {count: N, from: timestamp}; optional only for a single checkpoint "
+    "or an existing table",
+    "inputs": 'Files, folders or glob patterns to lock as inputs of all commands and functions; "!NAME" excludes one',
+    "splits": "Named subsets of the training or test examples",
+    "models": "The models to compare, by name; each gives one network or run per seed",
+    "conditions": "The interventions under which the networks are evaluated, by name",
+    "measures": "The quantities to measure, by name",
+    "controls": "Checks that the experiment worked, by name; if one fails, the hypotheses on its model are invalid",
+    "hypotheses": "The claims to test, by name; each has a null, an alternative and a prediction",
+    "show": "Results to plot without testing them, by name",
+    "analysis": "The statistical test and its thresholds",
+    "accept": "Flaws to allow in all hypotheses because they are intended; the report's first page lists them",
 }
 """The description of each top-level key of a plan, apart from the keys of `Byline`."""
 

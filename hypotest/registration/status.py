@@ -1,7 +1,8 @@
-"""Decide which hypotheses are confirmatory and which are exploratory.
+"""Decide whether each hypothesis is confirmatory, exploratory or retrospective.
 
 A hypothesis is confirmatory if it was already in the plan, with the same meaning, when the first of its trials could be
 seen. Each source turns its lock into a list of `SeenResults`, and `compute_statuses` applies this rule to the list.
+A hypothesis that says `known: true` is retrospective instead, and `known_results` keeps it so after an amendment.
 """
 
 from collections import defaultdict
@@ -131,7 +132,7 @@ def compute_statuses(
     """
 
     def is_confirmatory(definition: HypothesisDefinition) -> bool:
-        if definition.prediction in known_before:
+        if definition.hypothesis.known or definition.prediction in known_before:
             return False
         first_seen = next((seen for seen in seen_results if not seen.trials.isdisjoint(definition.trials)), None)
         return first_seen is None or first_seen.was_registered(definition)
@@ -145,7 +146,10 @@ def compute_statuses(
 
     status: dict[str, Status] = {}
     for definition in current:
-        status[definition.name] = "confirmatory" if is_confirmatory(definition) else "exploratory"
+        if definition.hypothesis.known:
+            status[definition.name] = "retrospective"
+        else:
+            status[definition.name] = "confirmatory" if is_confirmatory(definition) else "exploratory"
     still_confirmatory = [definition for definition in current if status[definition.name] == "confirmatory"]
     _, former_members = _find_unmatched(still_confirmatory, family)
     withdrawn = tuple(
@@ -207,8 +211,9 @@ def describe_dropped_hypotheses(
     if not removed_names:
         return []
     text = (
-        f"Judged in an earlier run, then removed from the plan: {format_list(removed_names)}. Only confirmatory "
-        "hypotheses stay in the correction when they are removed, so the remaining verdicts had an easier test."
+        f"These hypotheses were judged in an earlier run, then removed from the plan: {format_list(removed_names)}. "
+        "They were not confirmatory, so they no longer count in the correction for multiple hypotheses, which makes "
+        "the remaining ones easier to decide."
     )
     return [Note("judged_hypotheses_removed", text)]
 

@@ -6,12 +6,13 @@ paragraphs, tables and figures. The `pdf` package typesets the blocks with Typst
 that `hypotest verify` needs. Start reading at `pages`.
 
 - `sections` has a module for each part of the report, and `figures` draws the plots.
-- `numbers`, `sentences`, `decision_rule` and `notes` format numbers and compose text.
+- `claims` states predictions and findings in words. `numbers`, `sentences`, `decision_rule` and `notes` format numbers
+  and compose the other text.
 - `exports` builds a summary from the same kinds of blocks, which `markup` renders as LaTeX, Markdown and HTML.
-- `grouping` has helpers that split results over rows and figures.
+- `grouping` has helpers that split results over rows and figures. `shared_sentences` avoids repetition in Methods.
 
 This package only presents results. Whatever needs the trials, a statistic or a comparison with a threshold comes from
-`hypotest.analysis`, whose modules `interpretation` and `plot_data` supply what verdict.json does not hold.
+`hypotest.analysis`, whose modules `effects`, `interpretation` and `plot_data` supply what verdict.json does not hold.
 
 The output must be deterministic, because `verify` typesets a report again and compares the pages. This package never
 imports torch.

@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+from hypotest.analysis.effects import add_subjects
 from hypotest.analysis.results import Verdicts
 from hypotest.files import decode_text
 from hypotest.plan.design import Design
@@ -180,10 +181,11 @@ def parse_attached_plan(content: bytes, lock: Lock, version: PlanVersion) -> tup
 def parse_verdicts(content: bytes, design: Design) -> Verdicts:
     """Parse a report's `verdict.json`.
 
-    The analysis options are taken from `design`, because a file from an earlier release lacks newer options.
+    The analysis options and the subject of each comparison are taken from `design`, because a file from an earlier
+    release lacks some of them.
     """
     verdicts = get_type_adapter(Verdicts).validate_json(content)
-    return dataclasses.replace(verdicts, analysis=design.plan.analysis)
+    return add_subjects(dataclasses.replace(verdicts, analysis=design.plan.analysis), design)
 
 
 def get_report_attachments(pdf: PdfContents, path: Path) -> dict[str, bytes]:

@@ -5,7 +5,7 @@ with the blocks of examples that the statistics resample. Report blocks reach th
 text is never interpreted as markup. The `markup` package renders some kinds of blocks in other formats.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from hypotest.spec.formatting import InlineText
@@ -79,7 +79,7 @@ def definition_list(rows: Iterable[tuple[InlineText, InlineText]]) -> ReportBloc
 
 
 def table(columns: Sequence[tuple[InlineText, float]], rows: Iterable[Sequence[InlineText]]) -> ReportBlock:
-    """Return a table. Each item of `columns` is a heading and a relative width."""
+    """Return a table. Each item of `columns` is a heading and a relative width, or 0 to fit the content."""
     headings, widths = zip(*columns, strict=True)
     return {"kind": "table", "headings": headings, "widths": widths, "body": list(rows)}
 
@@ -92,6 +92,15 @@ def figure(svg: str, description: str) -> ReportBlock:
 def keep_together(*blocks: ReportBlock) -> ReportBlock:
     """Return a group of blocks that is never split by a page break."""
     return {"kind": "together", "body": blocks}
+
+
+def flatten_groups(blocks: Iterable[ReportBlock]) -> Iterator[ReportBlock]:
+    """Yield the blocks, replacing each `keep_together` group with its contents."""
+    for block in blocks:
+        if block["kind"] == "together":
+            yield from flatten_groups(block["body"])
+        else:
+            yield block
 
 
 def text_beside_figure(blocks: Sequence[ReportBlock], picture: ReportBlock) -> ReportBlock:

@@ -1,11 +1,12 @@
 """The data that a report is built from, and the interface through which each source describes itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from hypotest.analysis.results import Verdicts
+from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.schema import WITHHELD, Byline
 from hypotest.registration.entries import PlanVersion, RunEntry
@@ -13,6 +14,7 @@ from hypotest.registration.inputs import SourceFile
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Status
 from hypotest.reporting.blocks import ReportBlock
+from hypotest.spec.formatting import InlineText
 from hypotest.trials.measurements import Measurements
 
 
@@ -63,6 +65,20 @@ class ReportContext:
         return self.lock.version_for_judging(self.run)
 
 
+class NameDefinitions(NamedTuple):
+    """What the names on the first page mean. Each field maps a name to its definition.
+
+    If the page is short of space, it keeps `compared` longest.
+
+    Attributes:
+        compared: The conditions that the claims compare, or the models if there are no conditions.
+        others: The measures, and any other models.
+    """
+
+    compared: Mapping[str, InlineText]
+    others: Mapping[str, InlineText]
+
+
 class SourceWording(ABC):
     """The parts of a report's text that depend on the source of the trials.
 
@@ -79,6 +95,10 @@ class SourceWording(ABC):
     @abstractmethod
     def describe_study(self, context: ReportContext) -> str:
         """Return one line for the first page that says where the trials come from."""
+
+    @abstractmethod
+    def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
+        """Return short definitions of the names in `cells`, for the first page."""
 
     @abstractmethod
     def build_methods(self, context: ReportContext) -> Iterable[ReportBlock]:

@@ -1,30 +1,30 @@
 """Describe in words the decision rule, the statistical analysis, and the scope of the verdicts.
 
-The scope of a verdict is the population that it generalizes to, such as new seeds, new examples, or both. The
-report's text calls each one-sided test of a comparison a "link".
+The scope of a verdict is the population that it generalizes to, such as new seeds, new examples, or both.
 """
 
 from collections.abc import Iterator
 
-from hypotest.analysis.interpretation import Population, get_population
+from hypotest.analysis.interpretation import Population, compute_unseen_share, find_fewest_runs, get_population
 from hypotest.analysis.results import HypothesisResult, Verdicts
+from hypotest.reporting.sentences import get_unit_name
 from hypotest.spec.analysis import MAX_LOOKS, AnalysisOptions
-from hypotest.spec.formatting import format_list, format_number
+from hypotest.spec.formatting import format_count, format_list, format_number
 from hypotest.stats.paired_tests import PAIRED_TESTS
 
 CORRECTION_NAMES = {"holm": "Holm’s correction", "bonferroni": "Bonferroni’s correction", "none": "no correction"}
 _SPENDING_NAMES = {"pocock": "Pocock’s boundary", "obrien_fleming": "O’Brien and Fleming’s boundary"}
 _SCOPES = {
-    "both": "new seeds, scored on new examples like the test set’s",
-    "examples": "these very networks, on new examples like the test set’s; not other training runs",
-    "classes": "these very networks, on new classes like theirs; not other training runs",
-    "folds": "new training and test data like the cross-validation’s",
-    "seeds": "new seeds, on this test set only: the choice of examples is not in the bounds",
+    "both": "new seeds, tested on new examples like those of the test set",
+    "examples": "these trained models on new examples like those of the test set, but not other training runs",
+    "classes": "these trained models on new classes like theirs, but not other training runs",
+    "folds": "new training and test data like those of the cross-validation",
+    "seeds": "new seeds, but on this test set only",
 }
 _BRIEF_SCOPES = {
     "both": "new seeds and examples",
-    "examples": "these networks only",
-    "classes": "these networks, new classes",
+    "examples": "these trained models only",
+    "classes": "these trained models, new classes",
     "folds": "new folds",
     "seeds": "this test set only",
 }
@@ -38,41 +38,29 @@ def describe_test(analysis: AnalysisOptions) -> str:
 
 
 def describe_decision_rule(analysis: AnalysisOptions) -> str:
-    """Return a paragraph that says what n counts and when each of the four verdicts is given."""
-    if analysis.folds:
-        seed_sentence = "n counts folds."
-    elif analysis.paired:
-        seed_sentence = "n counts seeds."
-    else:
-        seed_sentence = "n counts runs."
-    unit_sentences = {
-        "seed": seed_sentence,
-        "example": "Each example gives one difference; n counts examples.",
-        "class": "Each class gives one difference; n counts classes.",
-    }
+    """Return the rule in one sentence, for the first page."""
+    return (
+        f"Supported or refuted needs a corrected p-value below {format_number(analysis.alpha)} and a posterior "
+        f"probability of at least {format_number(analysis.posterior)}."
+    )
+
+
+def describe_verdict_meanings(analysis: AnalysisOptions) -> list[tuple[str, str]]:
+    """Return each of the four verdicts, with a sentence that says when it is given."""
     skew = "an allowance for skew" if analysis.skew == "auto" else f"an allowance for a skewness of {analysis.skew:g}"
     adjustments = [skew] if analysis.skew else []
-    adjustments.append(CORRECTION_NAMES[analysis.correction])
-    looks_sentence = (
-        f" The plan has looks at {format_list(analysis.looks, MAX_LOOKS)} seeds, and ends with all. α is spread by "
-        f"{_SPENDING_NAMES[analysis.spending]}."
-    )
-    return (
-        f"{unit_sentences[analysis.unit]} Supported: "
-        f"a one-sided {describe_test(analysis)} gives p below {format_number(analysis.alpha)} "
-        f"with {' and '.join(adjustments)}, and the posterior probability reaches {format_number(analysis.posterior)}. "
-        "Refuted: the same holds for the negation. Inconclusive: neither. Invalid: a control failed, a trial is "
-        f"missing, or a flaw could have produced the verdict.{looks_sentence if analysis.looks else ''}"
-    )
-
-
-def describe_decision_rule_briefly(analysis: AnalysisOptions) -> str:
-    """Return a one-sentence version of the decision rule, for a first page that is short of space."""
-    return (
-        f"A one-sided {describe_test(analysis)} at α = {format_number(analysis.alpha)}, with "
-        f"{CORRECTION_NAMES[analysis.correction]}, and a posterior of {format_number(analysis.posterior)}; "
-        "see the appendix."
-    )
+    adjustments.append(f"{CORRECTION_NAMES[analysis.correction]} for multiple hypotheses")
+    return [
+        (
+            "Supported",
+            f"A one-sided {describe_test(analysis)} gives a p-value below α = {format_number(analysis.alpha)}, with "
+            f"{' and '.join(adjustments)}, and the prediction’s posterior probability is at least "
+            f"{format_number(analysis.posterior)}.",
+        ),
+        ("Refuted", "The negation of the prediction meets the same two criteria."),
+        ("Inconclusive", "Neither the prediction nor its negation meets both criteria."),
+        ("Invalid", "A control failed, a trial is missing, or a flaw could have produced the verdict."),
+    ]
 
 
 def describe_scopes(verdicts: Verdicts) -> str:
@@ -81,11 +69,11 @@ def describe_scopes(verdicts: Verdicts) -> str:
     for hypothesis in verdicts:
         for scope in dict.fromkeys(_scope_keys(hypothesis, verdicts.analysis)):
             names_by_scope.setdefault(_SCOPES[scope], []).append(hypothesis.name)
-    descriptions = (
-        f"{scope} ({format_list(names, 4)})" if len(names_by_scope) > 1 else scope
-        for scope, names in names_by_scope.items()
+    if len(names_by_scope) == 1:
+        return f"The verdicts apply to {next(iter(names_by_scope))}."
+    return " ".join(
+        f"The verdicts on {format_list(names, 4)} apply to {scope}." for scope, names in names_by_scope.items()
     )
-    return " ".join(f"{text[0].upper()}{text[1:]}." for text in descriptions)
 
 
 def describe_scopes_briefly(verdicts: Verdicts) -> dict[str, str]:
@@ -107,59 +95,96 @@ def _scope_keys(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> Iter
             yield get_population(comparison, analysis)
 
 
-def describe_analysis(analysis: AnalysisOptions) -> str:
-    """Return the paragraph that describes the statistical methods in full."""
-    pairing = f"Trials pair by {'fold' if analysis.folds else analysis.unit}."
-    if not analysis.paired:
-        pairing = "Separate sets of runs are compared without pairing; terms of the same runs pair by seed."
-    sentences = [
-        f"{pairing} Each prediction reduces to one-sided links, each with a boundary set by the margin. A link gets a "
-        f"{describe_test(analysis)} and a posterior probability under the JZS model: normal differences, a Cauchy(0, "
-        f"{format_number(analysis.prior_scale, 4)}) prior on the standardised distance from the boundary, "
-        "and Jeffreys’ prior "
-        "on the spread, integrated numerically."
+def describe_analysis(analysis: AnalysisOptions) -> list[tuple[str, str]]:
+    """Return the statistical methods in full, as a topic and a paragraph for each part."""
+    rows = [
+        ("Sample", _describe_sampling(analysis)),
+        (
+            "Tests",
+            "Each comparison is split into one or two one-sided tests against a threshold, which the margin sets. Each "
+            f"gets a p-value from a {describe_test(analysis)}, and a posterior probability from the JZS model: "
+            f"normal differences, a Cauchy(0, {format_number(analysis.prior_scale, 4)}) prior on their standardised "
+            "distance from the threshold, and Jeffreys’ prior on their variance. A prediction gets the largest p-value "
+            "and the smallest posterior probability of its tests. Its negation gets the smallest p-value of the "
+            "reversed tests times their number, and the posterior probability of that test.",
+        ),
     ]
-    if analysis.examples == "sampled" and analysis.unit == "seed":
-        sentences.append(
-            "Where trials have scores for their examples, those are summed in blocks, and the variance "
-            "between blocks is a second part of the uncertainty, with its own degrees of freedom."
-        )
     if analysis.skew:
-        skewness = (
-            "2 up to five differences, and from 1 to 3 by their own skewness beyond"
-            if analysis.skew == "auto"
-            else f"{analysis.skew:g}"
-        )
-        sentences.append(
-            "A verdict also needs the p of gamma distributed differences whose long tail lies against it, with a "
-            f"skewness of {skewness}. For scores of 0 or 1, that p allows for examples too rare to have shown."
-        )
-    sentences.append(
-        "A prediction has the largest p and smallest posterior of its links. Its negation has the smallest reversed p "
-        "times the number of links, and that link’s posterior."
-    )
+        rows.append(("Skew", _describe_skew_allowance(analysis)))
     if analysis.looks:
-        sentences.append(
-            f"Each p is then made sequential by {_SPENDING_NAMES[analysis.spending]}. A verdict is final at its look."
+        looks = (
+            f"The results may be analysed after {format_list(analysis.looks, MAX_LOOKS)} seeds, and after all of them. "
+            f"The p-values are adjusted for these looks with {_SPENDING_NAMES[analysis.spending]}. A verdict is final "
+            "at the look that reaches it."
         )
-    sentences.append(
-        f"With {CORRECTION_NAMES[analysis.correction]}, predictions and negations form a family each. "
-        "Invalid hypotheses "
-        "count as p = 1, and so do confirmatory ones that were later dropped or altered. A bound is the boundary at "
-        "which a link would just meet all of this. Differences that agree but for round-off are equal. The Student-t "
-        "and hierarchical models are sampled with PyMC and never decide a verdict."
+        rows.append(("Looks", looks))
+    correction = "The p-values are not corrected for the number of hypotheses."
+    if analysis.correction != "none":
+        correction = (
+            f"{CORRECTION_NAMES[analysis.correction]} is applied once to the predictions and once to their negations. "
+            "Invalid hypotheses take part with p = 1, and so do confirmatory ones that were later dropped or altered."
+        )
+    bounds = (
+        "The confidence bounds in brackets include every correction, so they agree with the verdict: a bound is the "
+        "threshold at which a test would only just meet both criteria. They are not a 95% confidence interval."
     )
-    return " ".join(sentences)
+    return [*rows, ("Correction", correction), ("Bounds", bounds)]
 
 
-def describe_error_rate(analysis: AnalysisOptions) -> str:
-    """Return a caveat on the assumptions under which the false positive rate stays at alpha."""
+def _describe_sampling(analysis: AnalysisOptions) -> str:
+    text = f"Each {'fold' if analysis.folds else analysis.unit} gives one difference between the two sides."
+    if not analysis.paired:
+        text = "The runs of the two sides are compared without pairing. Terms from the same runs are paired by seed."
+    if analysis.examples == "sampled" and analysis.unit == "seed":
+        text += (
+            " If the trials have a score for each example, the examples are grouped into blocks, and the variance "
+            "between blocks is added to the uncertainty."
+        )
+    return f"{text} Differences that agree up to round-off count as equal."
+
+
+def _describe_skew_allowance(analysis: AnalysisOptions) -> str:
+    skewness = (
+        "2 for up to five differences, and between 1 and 3 for more, depending on their own skewness"
+        if analysis.skew == "auto"
+        else f"{analysis.skew:g}"
+    )
+    return (
+        "A t test assumes symmetric noise, which a small sample cannot confirm. The p-value is therefore raised to "
+        "what gamma distributed differences would give if their long tail lay against the verdict. The assumed "
+        f"skewness is {skewness}. For scores of 0 or 1, the p-value also allows for types of example that are too rare "
+        "to be in the test set."
+    )
+
+
+def describe_error_rate(verdicts: Verdicts) -> str:
+    """Say in brief when the rate of wrong verdicts stays at alpha, and how rare a kind of run can break that."""
+    alpha = verdicts.analysis.alpha
+    promise = f"That aims to limit wrong verdicts to {format_number(100 * alpha)}%"
+    if not verdicts.analysis.skew:
+        promise += " for symmetric noise"
+    n = find_fewest_runs(verdicts)
+    if n is None:
+        return f"{promise}, but no test can allow for extreme examples that are too rare to have appeared."
+    runs = format_count(n, get_unit_name(verdicts.analysis))
+    return (
+        f"{promise}, but no test can allow for a kind of run that has not appeared: "
+        f"{runs} may miss one that occurs up to {100 * compute_unseen_share(n, alpha):.2g}% of the time."
+    )
+
+
+def describe_error_rate_limits(analysis: AnalysisOptions) -> str:
+    """Return the full caveat on the error rate, for the "Scope and limits" section."""
     if analysis.skew:
-        return (
-            "The error rate is held at α for differences that are no more skewed than the allowance. No test sees a "
-            "failure that no seed showed, such as a run that collapses one time in ten."
+        assumption = "The error rate stays at α only if the differences are no more skewed than the rule allows for."
+    else:
+        assumption = (
+            "The error rate stays at α only if the differences are about normal. At α = 0.05, exponentially "
+            "distributed differences raise it to about 12% for one test, and further for several."
         )
     return (
-        "The error rate is held at α for normal differences. Skewed ones raise it: at α = 0.05, exponential "
-        "differences give about 12% for one link, and more over several. Look at the plots."
+        f"{assumption} No test of a mean can guarantee that. A kind of run that occurs less often than "
+        "1 − α^(1/n) may be missing from all n runs; at α = 0.05 that is 45% for five runs, and 26% for ten. If such "
+        "runs differ greatly, as collapsed trainings do, wrong verdicts can be several times as frequent as α. The "
+        "same holds for rare examples with extreme scores."
     )

@@ -5,16 +5,18 @@ The summary is made of the same kinds of blocks as the PDF. The `markup` package
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hypotest.analysis.plot_data import ExampleDifferenceLookup
-from hypotest.analysis.results import Verdicts
+from hypotest.analysis.results import HypothesisResult, Verdicts
+from hypotest.reporting import claims, sentences
 from hypotest.reporting.blocks import (
     ReportBlock,
     caption,
     faint,
     figure,
+    flatten_groups,
     heading,
     paragraph,
     strong,
@@ -24,13 +26,13 @@ from hypotest.reporting.blocks import (
     warning_box,
 )
 from hypotest.reporting.context import ReportContext
-from hypotest.reporting.decision_rule import describe_decision_rule, describe_scopes
+from hypotest.reporting.decision_rule import describe_decision_rule, describe_error_rate, describe_scopes
 from hypotest.reporting.figures.comparison import build_comparison_figure
 from hypotest.reporting.markup.html import render_html
-from hypotest.reporting.numbers import get_interval_label
+from hypotest.reporting.numbers import format_effect, get_interval_label
 from hypotest.reporting.pages import build_pages
-from hypotest.reporting.sections.overview import build_overview_rows
-from hypotest.reporting.sentences import summarize_controls, summarize_verdicts
+from hypotest.reporting.sections.overview import describe_legend
+from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span
 
 MAX_NOTEBOOK_FIGURES = 40
@@ -76,20 +78,11 @@ def _figure_blocks(context: ReportContext) -> Iterator[tuple[str, ReportBlock]]:
                 differences = example_differences.find(result, claim.comparisons[index])
                 yield hypothesis.name, build_comparison_figure(result, context.verdicts.analysis, differences)
     section = ""
-    for block in _flatten(build_pages(context)):
+    for block in flatten_groups(build_pages(context)):
         if block["kind"] == "heading" and block["level"] == 2:  # A subsection, such as a `show` entry.
             section = str(block["body"])
         elif block["kind"] == "figure":
             yield section, block
-
-
-def _flatten(blocks: Iterable[ReportBlock]) -> Iterator[ReportBlock]:
-    """Yield the blocks, replacing each `keep_together` group with its contents."""
-    for block in blocks:
-        if block["kind"] == "together":
-            yield from _flatten(block["body"])
-        else:
-            yield block
 
 
 def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> list[ReportBlock]:
@@ -100,14 +93,15 @@ def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> 
     verdicts = context.verdicts
     blocks = [
         *title(verdicts.title, authors=()),
-        paragraph(f"{summarize_verdicts(verdicts)} {summarize_controls(verdicts)}"),
+        paragraph(f"{sentences.summarize_verdicts(verdicts)} {sentences.summarize_controls(verdicts)}"),
         *map(warning_box, verdicts.warnings),
         _build_verdict_table(verdicts),
-        caption("For a refuted hypothesis, p is that of its negation."),
+        caption(describe_legend(verdicts)),
+        paragraph(
+            f"{describe_decision_rule(verdicts.analysis)} {describe_error_rate(verdicts)} {describe_scopes(verdicts)}"
+        ),
+        paragraph(f"The plan’s hash is {context.version.hash}."),
     ]
-    if scopes := describe_scopes(verdicts):
-        blocks.append(paragraph(f"About: {scopes}"))
-    blocks.append(paragraph(f"{describe_decision_rule(verdicts.analysis)} The plan’s hash is {context.version.hash}."))
 
     sections: dict[str, list[ReportBlock]] = {}
     for hypothesis in verdicts:
@@ -127,19 +121,39 @@ def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> 
 def _build_verdict_table(verdicts: Verdicts) -> ReportBlock:
     interval = get_interval_label(comparison for hypothesis in verdicts for comparison in hypothesis.comparisons)
     columns = [
-        ("Hypothesis", 17),
-        ("Deciding comparison", 26),
-        (f"Left − right [{interval}]", 21),
-        ("n", 6),
-        ("Corrected p", 13),
-        ("Verdict", 17),
+        ("Hypothesis", 14),
+        ("Predicted", 23),
+        ("Found", 24),
+        (f"Estimate [{interval}]", 15),
+        ("p-value", 10),
+        ("Verdict", 14),
     ]
-    rows: list[list[InlineText]] = []
-    for row in build_overview_rows(verdicts):
-        remark = [" (", row.remark, ")"] if row.remark else ""
-        verdict: InlineText = [verdict_badge(row.verdict), " ", faint(row.status)]
-        rows.append([row.name, [code_span(row.comparison), remark], row.estimate, row.n, row.p, verdict])
+    rows = [_build_verdict_row(hypothesis, verdicts.analysis) for hypothesis in verdicts]
+    for withdrawn in verdicts.withdrawn:
+        prediction = code_span("; ".join(withdrawn.predict))
+        explanation = sentences.describe_withdrawal(withdrawn, verdicts.analysis)
+        rows.append([withdrawn.name, prediction, explanation, "", "", verdict_badge(withdrawn.fate)])
     return table(columns, rows)
+
+
+def _build_verdict_row(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> list[InlineText]:
+    effect = claims.get_deciding_effect(hypothesis)
+    remarks = [
+        claims.describe_deciding_role(hypothesis),
+        "fixed by construction" if hypothesis.by_construction else "",
+        f"clean accuracy {sentences.format_clean_accuracy(hypothesis.clean, max_listed=3)}" if hypothesis.clean else "",
+        "see its notes" if hypothesis.warnings else "",
+        *(f"accepts {name}" for name in hypothesis.accepted),
+    ]
+    remark = "; ".join(filter(None, remarks))
+    return [
+        hypothesis.name,
+        [claims.describe_prediction(effect), f" ({remark})" if remark else ""],
+        claims.describe_finding_with_sample(effect, analysis),
+        format_effect(effect),
+        sentences.format_corrected_p(hypothesis, analysis),
+        [verdict_badge(hypothesis.verdict), " ", faint(hypothesis.status)],
+    ]
 
 
 def render_notebook_html(context: ReportContext) -> str:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from hypotest.analysis.interpretation import find_failing_prior_posterior
 from hypotest.analysis.results import HypothesisResult
-from hypotest.reporting.blocks import ReportBlock, multiline, strong, warning_box
+from hypotest.reporting.blocks import ReportBlock, heading, multiline, strong, warning_box
+from hypotest.reporting.context import ReportContext
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.numbers import format_probability
 from hypotest.reporting.sentences import UNIT_PLURALS, get_unit_name
 from hypotest.spec.analysis import AnalysisOptions
-from hypotest.spec.formatting import InlineText, format_list, format_noun_list, format_number
+from hypotest.spec.formatting import InlineText, format_list, format_noun_list
 from hypotest.spec.notes import Note
 
 
@@ -24,24 +25,12 @@ class HypothesisNote(NamedTuple):
     text: Note
 
 
-def collect_notes(
-    hypotheses: Iterable[HypothesisResult], analysis: AnalysisOptions, already_shown: Collection[str]
-) -> list[HypothesisNote]:
-    """Return the notes on the given hypotheses, except for texts in `already_shown`."""
-    return [
-        HypothesisNote(hypothesis, text)
-        for hypothesis in hypotheses
-        for text in _iter_notes(hypothesis, analysis)
-        if text not in already_shown
-    ]
-
-
 def _iter_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[Note]:
     if predetermined := [comparison.label for comparison in result.comparisons if comparison.by_construction]:
         yield Note(
             "by_construction",
-            f"By construction, {format_list(predetermined, 6)} cannot come out otherwise, "
-            "as both sides are the same computation. It tests nothing about the network.",
+            f"Both sides of {format_list(predetermined, 6)} are the same computation, so the result is fixed by "
+            "construction. It tests nothing about the model.",
         )
     yield from result.warnings
     yield from dict.fromkeys(_sensitivity_notes(result, analysis))
@@ -57,50 +46,65 @@ def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> I
         # For each seed (or other unit) whose removal changes the verdict, the verdict without it.
         verdict_without = comparison.leave_one_out or {}
         for units in group_by(verdict_without, verdict_without.get):
-            omitted = (
-                f"{'any one of ' if len(units) > 1 else ''}{format_noun_list(noun, units, plural=UNIT_PLURALS[noun])}"
-            )
+            omitted = format_noun_list(noun, units, 8, plural=UNIT_PLURALS[noun])
+            if len(units) > 1:
+                omitted = f"any one of {omitted}"
             yield Note(
                 "leave_one_out_differs",
-                f"Without {omitted}, it would be {verdict_without[units[0]]}. The verdict hangs on a single {noun}.",
+                f"The verdict is borderline: without {omitted}, it would be {verdict_without[units[0]]}.",
             )
-    curve = result.comparisons[result.deciding].prior_curve
     lowest_posterior = find_failing_prior_posterior(result, analysis)
-    if curve and lowest_posterior is not None:
+    if lowest_posterior is not None:
         yield Note(
             "prior_sensitive",
-            f"For prior widths from {format_number(curve.scales[0], 3)} to {format_number(curve.scales[-1], 3)}, "
-            f"its posterior probability falls to {format_probability(lowest_posterior, analysis.posterior)}. "
-            "The verdict depends on the prior.",
+            "The verdict depends on the prior: with another width, its posterior probability falls as low as "
+            f"{format_probability(lowest_posterior, analysis.posterior)}.",
         )
     if labels := [
         comparison.label for comparison in result.comparisons if comparison.robust and comparison.robust.disagrees
     ]:
         yield Note(
             "robust_model_disagrees",
-            f"On {format_list(labels, 3)}, a Student-t model disagrees with the normal one. Look for outliers.",
+            f"Outliers may drive {format_list(labels, 3)}: a Student-t model, which resists them, disagrees.",
         )
     if any(fit.disagrees for fit in result.hierarchical):
         yield Note(
             "hierarchical_model_disagrees",
-            "By a hierarchical model, the verdict holds for the listed models, but does not carry over to others.",
+            "The verdict holds for the listed models, but a hierarchical model does not extend it to others.",
         )
 
 
-def group_by_code(notes: Iterable[HypothesisNote]) -> list[list[HypothesisNote]]:
-    """Group notes by their code."""
+def collect_note_groups(context: ReportContext) -> list[list[HypothesisNote]]:
+    """Return the notes on all hypotheses, grouped by their code. The report numbers these groups from 1.
+
+    Notes on conditions that depend on an example's true label are left out, since the first page has one for all.
+    """
+    design = context.design
+    label_notes = {text for claim in design.hypotheses for text in design.catalog.true_label_notes(claim.cells)}
+    notes = [
+        HypothesisNote(hypothesis, text)
+        for hypothesis in context.verdicts
+        for text in _iter_notes(hypothesis, context.verdicts.analysis)
+        if text not in label_notes
+    ]
     return list(group_by(notes, lambda note: note.text.code))
 
 
-def build_full_notes(notes: Iterable[HypothesisNote], *, with_names: bool) -> Iterator[ReportBlock]:
-    """Return warning boxes with the full text of every note.
+def refer_to_notes(names: Collection[str], groups: Sequence[Sequence[HypothesisNote]]) -> str:
+    """Return a reference such as "notes 1, 3" to the notes on the named hypotheses, or "" if they have none."""
+    numbers = [number for number, group in enumerate(groups, 1) if any(note.hypothesis.name in names for note in group)]
+    return format_noun_list("note", numbers) if numbers else ""
 
-    If `with_names` is True, each text is preceded by the names of the hypotheses that it applies to.
-    """
-    labels: dict[Note, InlineText] = {}
-    for same_text in group_by(notes, lambda note: note.text):
-        labels[same_text[0].text] = strong(f"{_list_hypotheses(same_text)}: ") if with_names else ""
-    return build_note_boxes(labels)
+
+def build_notes_section(groups: Sequence[Sequence[HypothesisNote]]) -> Iterator[ReportBlock]:
+    """Yield the section that has the full text of every note, with the names of the hypotheses that it applies to."""
+    if groups:
+        yield heading("Notes on the verdicts")
+    for number, group in enumerate(groups, 1):
+        labels: dict[Note, InlineText] = {}
+        for same_text in group_by(group, lambda note: note.text):
+            labels[same_text[0].text] = strong(f"Note {number}, {_list_hypotheses(same_text)}: ")
+        yield from build_note_boxes(labels)
 
 
 def build_note_boxes(labels: Mapping[Note, InlineText]) -> Iterator[ReportBlock]:
@@ -126,17 +130,13 @@ def _common_ending(texts: Sequence[str]) -> str:
     return ""
 
 
-def build_brief_note(group: list[HypothesisNote], number: int) -> ReportBlock:
-    """Summarize notes of one kind in a numbered box for the first page.
-
-    One note is quoted in full, preferably from a supported or refuted hypothesis. The other hypotheses are only named.
-    """
+def describe_note_briefly(group: Sequence[HypothesisNote], number: int) -> InlineText:
+    """Summarize the notes of one kind for the first page, by quoting one, preferably on a decided hypothesis."""
     quoted = next((note for note in group if note.hypothesis.verdict in ("supported", "refuted")), group[0])
-    same_text = [note for note in group if note.text == quoted.text]
-    others = [note for note in group if all(note.hypothesis is not same.hypothesis for same in same_text)]
-    also_on = f" A note of this kind is also on {_list_hypotheses(others)}." if others else ""
-    return warning_box(strong(f"Note {number}, {_list_hypotheses(same_text)}: "), quoted.text, also_on)
+    is_only_text = all(note.text == quoted.text for note in group)
+    label = f"Note {number}: " if is_only_text else f"Note {number} (example: {quoted.hypothesis.name}): "
+    return [strong(label), quoted.text]
 
 
 def _list_hypotheses(notes: Iterable[HypothesisNote]) -> str:
-    return format_list(dict.fromkeys(note.hypothesis.name for note in notes), 8)
+    return format_list(dict.fromkeys(note.hypothesis.name for note in notes), 40)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from hypotest.analysis.interpretation import get_mean_and_bounds, has_equal_differences
+from hypotest.analysis.effects import Effect, EffectTerm
 from hypotest.analysis.results import ComparisonResult
 from hypotest.spec.formatting import format_noun_list, format_number
 from hypotest.stats.differences import Interval
@@ -44,21 +44,23 @@ def choose_decimals(mean: float, ci: Interval | None) -> int:
     return decimals if decimals < -4 else max(0, decimals)
 
 
-def choose_comparison_decimals(comparison: ComparisonResult) -> int:
-    """Return enough decimals that no deciding bound is rounded onto or across a boundary of the comparison."""
-    mean, ends = get_mean_and_bounds(comparison)
-    finite_ends = [end for end in ends if math.isfinite(end)]
-    # If all paired differences are identical, the confidence interval has no width, so the bounds set the precision.
-    use_bounds = has_equal_differences(comparison) and len(finite_ends) == 2
-    min_decimals = choose_decimals(mean, ends if use_bounds else comparison.ci)
-    if not comparison.bounds:
-        return min_decimals
-    # `links` are the comparison's one-sided tests.
-    pairs = [(end, test.boundary) for end in finite_ends for test in comparison.links]
+def choose_safe_decimals(min_decimals: int, bounds: Interval, thresholds: Sequence[float]) -> int:
+    """Return at least `min_decimals` decimals, and enough that no bound is rounded onto or across a threshold."""
+    pairs = [(end, threshold) for end in bounds if math.isfinite(end) for threshold in thresholds]
     for decimals in range(min_decimals, min_decimals + 6):
-        if all(np.sign(round(end, decimals) - boundary) == np.sign(end - boundary) for end, boundary in pairs):
+        if all(np.sign(round(end, decimals) - threshold) == np.sign(end - threshold) for end, threshold in pairs):
             return decimals
     return min_decimals
+
+
+def choose_effect_decimals(effect: Effect) -> int:
+    """Return the number of decimals for a measured effect's estimate and bounds."""
+    min_decimals = choose_decimals(effect.estimate, effect.precision_interval)
+    if not effect.result.bounds:  # A report of format 1 has a confidence interval instead, which decides nothing.
+        return min_decimals
+    # Converting to percent can leave a threshold such as 7.000000000000001.
+    thresholds = [float(f"{threshold:.12g}") for threshold in effect.thresholds]
+    return choose_safe_decimals(min_decimals, effect.bounds, thresholds)
 
 
 def format_with_interval(mean: float, ci: Interval | None, decimals: int | None = None) -> str:
@@ -69,17 +71,49 @@ def format_with_interval(mean: float, ci: Interval | None, decimals: int | None 
     return f"{format_fixed(mean, decimals)} [{format_fixed(ci[0], decimals)}, {format_fixed(ci[1], decimals)}]"
 
 
-def format_estimate(comparison: ComparisonResult) -> str:
-    """Format a comparison's mean difference with its deciding bounds."""
-    if comparison.estimate is None:
+def get_unit(effect: Effect, *, is_level: bool) -> str:
+    """Return the text that follows a number: "%" for a proportion, " points" for a difference of two, or nothing."""
+    if not effect.subject.is_proportion:
+        return ""
+    return "%" if is_level else " points"
+
+
+def format_amount(value: float, effect: Effect) -> str:
+    """Format a threshold of the effect with its unit, as in `5 points` or `95%`."""
+    text = format_number(value) + get_unit(effect, is_level=effect.is_level)
+    return "1 point" if text == "1 points" else text
+
+
+def format_estimate(effect: Effect) -> str:
+    """Format a measured effect's estimate with its unit. A positive difference gets a plus sign."""
+    number = format_fixed(effect.estimate, choose_effect_decimals(effect))
+    is_zero_as_printed = not number.strip("0.")
+    sign = "+" if effect.second and effect.estimate > 0 and not is_zero_as_printed else ""
+    return sign + number + get_unit(effect, is_level=effect.is_level)
+
+
+def format_bounds(effect: Effect) -> tuple[str, str] | None:
+    """Format a measured effect's lower and upper bound, or return None if they are equal."""
+    low, high = effect.bounds
+    decimals = choose_effect_decimals(effect)
+    return None if low == high else (format_fixed(low, decimals), format_fixed(high, decimals))
+
+
+def format_effect(effect: Effect) -> str:
+    """Format an effect's estimate with its bounds, as in `−61.8 points [−67.6, −56.3]`."""
+    if not effect.is_measured:
         return "not measured"
-    mean, bounds = get_mean_and_bounds(comparison)
-    return format_with_interval(mean, bounds, choose_comparison_decimals(comparison))
+    bounds = format_bounds(effect)
+    return format_estimate(effect) + (f" [{', '.join(bounds)}]" if bounds else "")
 
 
-def format_sample_size(comparison: ComparisonResult) -> str:
-    """Format a comparison's sample size: `10`, or `5, 6` for the numbers of runs that are compared unpaired."""
-    return ", ".join(f"{n:,}" for n in dict.fromkeys(comparison.runs or (comparison.n,)))
+def format_term_mean(term: EffectTerm, effect: Effect) -> str:
+    """Format the mean of one of a measured effect's terms, with as many decimals as the effect has."""
+    mean = term.mean or 0.0
+    decimals = choose_effect_decimals(effect)
+    if not effect.estimate and not decimals:  # The terms are equal, so their difference says nothing of precision.
+        decimals = choose_decimals(mean, ci=None)
+    return format_fixed(mean, decimals) + get_unit(effect, is_level=term.subject.is_level)
 
 
 def get_interval_label(comparisons: Iterable[ComparisonResult]) -> str:

@@ -2,6 +2,7 @@
 
 from hypotest.reporting.blocks import ReportBlock, heading
 from hypotest.reporting.context import ReportContext
+from hypotest.reporting.notes import build_notes_section, collect_note_groups
 from hypotest.reporting.sections.appendix import build_appendix
 from hypotest.reporting.sections.controls import build_controls_section
 from hypotest.reporting.sections.history import build_history_section, build_limits_section, build_provenance_section
@@ -21,9 +22,11 @@ def build_pages(context: ReportContext) -> list[ReportBlock]:
         The report blocks in reading order, ready for `render_pdf`.
     """
     locked_version = context.version if context.run.kind == "run" else None  # A pilot has only a draft.
+    note_groups = collect_note_groups(context)
     return [
-        *build_first_page(context),
-        *build_hypotheses_section(context),
+        build_first_page(context, note_groups),
+        *build_hypotheses_section(context, note_groups),
+        *build_notes_section(note_groups),
         *build_controls_section(context.verdicts),
         *build_show_section(context),
         heading("Methods"),

@@ -14,6 +14,7 @@ from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Se
 from dataclasses import replace
 
 from hypotest.registration.entries import PlanVersion, RunEntry, VerdictsEntry
+from hypotest.registration.known_results import with_known_results
 from hypotest.registration.lock import Lock
 from hypotest.registration.recorded_verdicts import PastVerdict, Rerun, find_rerun
 from hypotest.registration.status import (
@@ -78,7 +79,8 @@ def compute_run_statuses(
     ]
     # Include the tagged form too, so that a prediction whose results another plan saw never counts as confirmatory.
     known_before = seen_elsewhere | {(prediction, "altered") for prediction in seen_elsewhere}
-    return replace(compute_statuses(current, seen_results, notes, known_before), late=late_controls)
+    statuses = replace(compute_statuses(current, seen_results, notes, known_before), late=late_controls)
+    return with_known_results(statuses, lock)
 
 
 def _predictions_seen_by_other_plans(lock: Lock, define: DefinitionsFn, judged_run: RunEntry | None) -> set[Hashable]:
@@ -143,18 +145,18 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
             names = format_list(reruns, 4)
             yield Note(
                 "later_rerun_differs",
-                f"These are the trials of {first_time}. A rerun on {later_time} gave other values for {names}.",
+                f"These are the trials of {first_time}. A rerun on {later_time} gave different values for {names}.",
             )
             return
         changed = [name for name, rerun in reruns.items() if rerun.changes_verdict]
         history = (
-            f"This is a rerun of {later_time}. The same trials were first made on {first_time}, and had other values. "
+            f"This is a rerun of {later_time}. The same trials were first made on {first_time}, with different values. "
         )
         if changed:
             consequence = f"The verdict on {format_list(changed, 4)} differs from the first one, so it is exploratory."
             yield Note("rerun_changed_verdict", history + consequence)
         else:
-            yield Note("rerun_same_verdicts", history + "The verdicts are the same as then.")
+            yield Note("rerun_same_verdicts", history + "The verdicts did not change.")
         return
     rerun_entry = next((run for run in runs if run.is_rerun), None)
     if rerun_entry:
@@ -168,8 +170,7 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
                     "rerun_not_comparable",
                     f"This is a rerun of {format_timestamp(rerun_entry.time)}, made without the stored runs of "
                     f"{format_timestamp(runs[0].time)}. The lock does not record their values, "
-                    "so it cannot tell whether these are "
-                    "the same.",
+                    "so the two cannot be compared.",
                 )
             )
 
@@ -186,8 +187,7 @@ def _history_notes(
         yield (
             Note(
                 "unrecorded_run",
-                "Some trials were already stored when this lock first asked for them, "
-                "from a run that it does not record. "
+                "Some trials were already in the cache, from an earlier run that this lock does not record. "
                 "Hypotheses that use them are exploratory.",
             )
         )
@@ -198,7 +198,7 @@ def _history_notes(
                 "seen_by_other_plan",
                 f"Another plan in the same folder had already run the trials of {format_list(names, 4)} "
                 "when this one was "
-                "locked, so the result could be known. To confirm it, use other seeds.",
+                "locked, so the author could have known the result. A confirmatory test needs new seeds.",
             )
         )
     for number, version in enumerate(lock.versions, 1):
@@ -210,13 +210,14 @@ def _history_notes(
                     "kept_without_replay",
                     f"Version {number} kept {format_count(version.kept_runs.n_kept, 'run')} from before a "
                     f"change to {changed}, "
-                    "without a replay. That the change does not affect them is the author’s word.",
+                    "without a replay. Only the author’s word shows that the change does not affect them.",
                 )
             )
     names = [definition.name for definition in current if definition.prediction in mixed_inputs]
     if names:
         yield Note(
             "mixed_inputs",
-            f"The runs of {format_list(names, 4)} come from both sides of such a change, so it is exploratory.",
+            f"Some runs of {format_list(names, 4)} come from before a change to their inputs, and some from after it, "
+            "so the verdict is exploratory.",
         )
     yield from describe_retries(lock)

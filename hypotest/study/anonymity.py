@@ -83,9 +83,10 @@ def _withhold_private_texts(workspace: Workspace) -> Lock:
     """Return the anonymous copy of the lock, or raise `InputError` if a private value could be guessed from it."""
     if variables := dict.fromkeys(workspace.lock.migration.unsalted_variables):
         problem = (
-            f"an earlier release locked the value of {format_list(variables)} as a hash that guesses can be tested on."
+            f"an earlier release locked {format_list(variables)} as an unsalted hash, "
+            "from which a reader could guess the value."
         )
-        remedy = "No PDF of this lock is anonymous. Leave --anonymous out, or lock the plan under a new name."
+        remedy = "Leave out --anonymous, or save the plan under a new name and run that."
         raise InputError(problem, remedy, code="unsalted_variable_hash", file=workspace.lock_path)
     return workspace.lock.anonymize()
 
@@ -98,8 +99,8 @@ def _essential_properties(design: Design | None, statuses: Statuses) -> object:
 
 def _changed_results_error(workspace: Workspace) -> InputError:
     return InputError(
-        "without the texts that it seals, this lock would give other trials or statuses.",
-        "Its PDF cannot be anonymous. Leave --anonymous out.",
+        "this study cannot be made anonymous: hiding its paths and options would change its trials or statuses.",
+        "Leave out --anonymous.",
         code="anonymity_changes_results",
         file=workspace.lock_path,
     )
@@ -160,10 +161,10 @@ def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[No
     paths = [text for text in _private_plan_texts(workspace) if is_file_name(text)]
     if leaks := dict.fromkeys(re.findall("|".join([ADDRESS_PATTERN, *whole_word_patterns(paths)]), combined_text)):
         problem = (
-            f"this lock has {format_list((f'{text!r}' for text in leaks), max_items=5)} in the open, "
-            "so no PDF of it is anonymous."
+            f"this study cannot be made anonymous: its lock has {format_list(map(repr, leaks), max_items=5)} "
+            "in a place that cannot be hidden, such as the name of an entry."
         )
-        remedy = "Nothing was written. Save the plan under a new name, with a plain name in that place, and run that."
+        remedy = "Nothing was written. Replace that text, save the plan under a new name, and run that."
         raise InputError(problem, remedy, code="private_text_exposed", file=workspace.lock_path)
     names = format_list(
         dict.fromkeys(
@@ -173,8 +174,8 @@ def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[No
     )
     warning = Note(
         "identifying_names",
-        f"The report keeps the names of the plan's entries and classes, and those hold {names}. "
-        "That may give you away.",
+        f"An anonymous report still prints the names of the plan's entries and classes. These contain {names}, "
+        "which may identify you.",
     )
     return [warning] if names else []
 

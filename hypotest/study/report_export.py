@@ -119,7 +119,7 @@ def _read_context(files: dict[str, bytes], path: Path) -> "ReportContext":
     except (InputError, LookupError, ValueError, StopIteration):
         raise InputError(
             "this report's attachments are damaged.",
-            '"hypotest verify" tells how.',
+            'Run "hypotest verify" on it to see what is wrong.',
             code="damaged_attachments",
             file=path,
         ) from None
@@ -135,9 +135,9 @@ def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, 
     )
     source = get_source(workspace.plan)
     if not (run and is_latest) or source.is_outdated(workspace, run) or outdated:
-        remedy = 'Run "hypotest report" on the plan first. To export this one as it is, name the PDF.'
+        remedy = 'Run "hypotest report" on the plan first. To export the old report anyway, give the path of its PDF.'
         raise InputError(
-            "this report is outdated: the plan, its lock, its table or the rule is newer.",
+            "this report is outdated: the plan, the lock, the table or the decision rule has changed since.",
             remedy,
             code="outdated_report",
             file=path,
@@ -158,9 +158,12 @@ def _write_export(contents: Mapping[Path, bytes], folder: Path, study_hash: str)
 
     for file, content in contents.items():
         if file.exists() and not (is_unedited_export(file) or (file.is_file() and file.read_bytes() == content)):
-            problem = "this file is no export of this study, or was edited since. Nothing was written."
+            problem = "the export would overwrite this file, which was edited or belongs to something else."
             raise InputError(
-                problem, "Move it away, or give --to another folder.", code="export_would_overwrite", file=file
+                problem,
+                "Nothing was written. Move the file, or choose another folder with --to.",
+                code="export_would_overwrite",
+                file=file,
             )
     hashes = {file.relative_to(folder).as_posix(): _hash_content(content) for file, content in contents.items()}
     write_all_atomically(

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hypotest.reporting.numbers import format_estimate
+from hypotest.analysis.effects import Effect
+from hypotest.reporting.numbers import format_effect
 from tests.checks import codes
 from tests.study.results import SLEEP, claim, judged, rows_of
 
 
 def by_bounds(comparison):
     """The verdict that a reader takes from the numbers as they are printed."""
-    text = format_estimate(comparison).replace("−", "-").replace("∞", "inf")
+    text = format_effect(Effect(comparison)).replace("−", "-").replace("∞", "inf")
     low, high = map(float, text.partition("[")[2].rstrip("]").split(", "))
     margin = comparison.margin
     inside, outside = -margin < low and high < margin, low > margin or high < -margin
@@ -68,12 +69,15 @@ def test_one_symmetric_link_has_the_one_sided_interval_of_the_t_test(tmp_path):
 def test_a_bound_is_not_rounded_onto_its_boundary(tmp_path):
     analysis = {"skew": 0, "posterior": 0.5}
     result = judged(tmp_path, rows_of(SLEEP), {"h": claim("y > x", margin=0.867)}, analysis=analysis)["h"]
-    assert (result.verdict, format_estimate(result.comparisons[0])) == ("inconclusive", "1.58000 [0.86699, 2.29301]")
+    assert (result.verdict, format_effect(Effect(result.comparisons[0]))) == (
+        "inconclusive",
+        "+1.58000 [0.86699, 2.29301]",
+    )
 
 
 def test_too_few_equal_differences_bound_nothing(tmp_path):
     result = judged(tmp_path, rows_of({"a": [2, 3, 5], "b": [1, 2, 4]}), {"h": claim("a > b")})["h"]
-    assert (result.verdict, format_estimate(result.comparisons[0])) == ("inconclusive", "1.000 [−∞, ∞]")
+    assert (result.verdict, format_effect(Effect(result.comparisons[0]))) == ("inconclusive", "+1.000 [−∞, ∞]")
 
 
 def test_where_skew_alone_leaves_it_undecided_the_seeds_that_would_decide_are_told(tmp_path):

@@ -122,4 +122,4 @@ def test_the_templates_of_items_and_of_a_script_run(template):
 def test_a_plan_is_drafted_from_results_and_said_to_be_retrospective():
     hypotest("new", "made", "--template", "table")
     assert "retrospective" in hypotest("new", "mine", "--from", "preregistrations")
-    assert "is still blank" in hypotest("check", PLAN, status=2)
+    assert "has not been filled in" in hypotest("check", PLAN, status=2)

@@ -75,7 +75,7 @@ def test_the_seeds_follow_from_the_signature_as_the_docs_say(stamped):
     first = 10**7 + int(hashlib.sha256(str(number).encode()).hexdigest(), 16) % (2 * 10**9 - 10**7)
     assert commands.values(result) == commands.right_values((first, first + 1))
     assert result.verdicts["h"].status == "confirmatory" and str(first) in registration.stamp
-    assert "Seeds from a stamp. “Loopback stamps, Example” signed this plan" in page_texts(result.pdf)[0]
+    assert "Seeds from a timestamp. “Loopback stamps, Example” signed this plan" in page_texts(result.pdf)[0]
 
 
 def test_verify_tells_a_trusted_authority_from_another(stamped, tmp_path):
@@ -211,12 +211,14 @@ def test_amendments_keep_the_seeds_and_the_first_page_says_that_the_stamp_does_n
     assert Lock.read(lock).versions[-1].plan.seeds == (first, first + 1)
     two_rows(tmp_path, (first, first + 1))
     pdf = hypotest.run(plan, tmp_path, anonymous=True).pdf
-    assert "date A stamp." in page_texts(pdf)[0] and "stamp of version 2, so they were known" in page_texts(pdf)[0]
+    assert "date A timestamp." in page_texts(pdf)[0] and "stamp of version 2, so they were known" in page_texts(pdf)[0]
     found = hypotest.verify(pdf, trust=authority.root)
     assert found.complete and [(s.version, s.gives_seeds) for s in found.timestamps] == [(2, True), (3, False)]
 
 
-@pytest.mark.parametrize(("is_early", "words"), [(True, "date A stamp. “Loopback"), (False, "date None. No timestamp")])
+@pytest.mark.parametrize(
+    ("is_early", "words"), [(True, "date A timestamp. “Loopback"), (False, "date None. No timestamp")]
+)
 def test_a_stamp_is_evidence_only_before_the_results(tmp_path, authority, is_early, words):
     hypotest.register(plan := table_plan(tmp_path))
     if is_early:
@@ -253,7 +255,7 @@ def test_seeds_that_no_trial_depends_on_are_an_error(tmp_path, authority):
 def test_seeds_that_changed_nothing_are_no_evidence(tmp_path, authority):
     plan = commands.study(tmp_path, "result = {'accuracy': gain}", seeds=STAMPED, accept="identical_seeds")
     hypotest.register(plan, timestamp=authority.url)
-    assert "date A stamp." in page_texts(commands.run(plan).pdf)[0]
+    assert "date A timestamp." in page_texts(commands.run(plan).pdf)[0]
 
 
 def test_the_first_page_tells_of_seeds_that_were_drawn_again(tmp_path, authority):
@@ -287,7 +289,7 @@ def test_the_evidence_of_the_date_is_that_of_the_version_that_was_judged(tmp_pat
         and [stamp.is_of_judged_version for stamp in found.timestamps] == [False, True][: 1 + stamps_again]
     )
     assert ("signature fits the plan" in printed) == stamps_again == ("when the plan was written" not in printed)
-    assert ("date A stamp." if stamps_again else "date None for version 2, which was judged.") in page_texts(pdf)[0]
+    assert ("date A timestamp." if stamps_again else "date None for version 2, which was judged.") in page_texts(pdf)[0]
 
 
 def test_code_that_is_mended_before_any_result_can_be_stamped_again(tmp_path, authority):
@@ -298,7 +300,7 @@ def test_code_that_is_mended_before_any_result_can_be_stamped_again(tmp_path, au
         commands.run(plan)
     hypotest.amend(plan, "An import.", timestamp=authority.url)
     result = commands.run(plan)
-    assert result.verdicts["h"].status == "confirmatory" and "date A stamp." in page_texts(result.pdf)[0]
+    assert result.verdicts["h"].status == "confirmatory" and "date A timestamp." in page_texts(result.pdf)[0]
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,14 @@ def result(tmp_path_factory):
 
 
 # R's t.test on Student's sleep data: -1.58 with the 90% interval [-2.2930, -0.8670], and one-sided p = 0.001416.
-ROW = [NAME, "x < y", "−1.58 [−2.29, −0.87]", "10", "0.0014", "supported (retrospective)"]
+ROW = [
+    NAME,
+    "value under x is lower than under y",
+    "value under x (0.75) was 1.58 lower than under y (2.33), over 10 seeds",
+    "−1.58 [−2.29, −0.87]",
+    "0.0014",
+    "supported (retrospective)",
+]
 
 
 def test_markdown_has_the_numbers_and_keeps_text_as_text(result, tmp_path):
@@ -72,13 +79,13 @@ def test_each_figure_is_a_vector_file_twice(result):
     assert [file.name for file in done.figures][2:] == ["02-reverse.pdf", "02-reverse.svg"]
     assert done.latex == result.pdf.parent / "export/verdicts.tex"
     (page,) = pypdf.PdfReader(done.figures[0]).pages
-    assert "Left minus right" in page.extract_text() and not page.images
-    assert "Left minus right" in "".join(ElementTree.parse(done.figures[1]).getroot().itertext())
+    assert "x − y" in page.extract_text() and not page.images
+    assert "x − y" in "".join(ElementTree.parse(done.figures[1]).getroot().itertext())
 
 
 def test_latex_has_no_command_of_the_users(result, tmp_path):
     text = hypotest.export(result.pdf, to=tmp_path).latex.read_text("utf-8")
-    assert text.isascii() and r"\input" not in text and r"$-$1.58 {[}$-$2.29, $-$0.87{]} & 10 & 0.0014" in text
+    assert text.isascii() and r"\input" not in text and r"$-$1.58 {[}$-$2.29, $-$0.87{]} & 0.0014" in text
     rows = [line for line in text.splitlines() if line.endswith(r"\\")]
     assert [len(re.findall(r"(?<!\\)&", row)) for row in rows] == [5, 5, 5]
     assert not re.search(r"(?<!\\)[%#_]", text.partition("\n")[2])

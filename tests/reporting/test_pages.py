@@ -10,11 +10,11 @@ import typst
 import hypotest
 from hypotest.analysis.results import CleanAccuracyResult
 from hypotest.cli.results import show_result
+from hypotest.reporting.claims import format_highlighted_effect, get_deciding_effect
 from hypotest.reporting.figures import comparison as figures
 from hypotest.reporting.figures.style import report_style
 from hypotest.reporting.pdf.proofreading import find_missing_results
 from hypotest.reporting.sections import overview
-from hypotest.reporting.sentences import format_highlighted_estimate
 from hypotest.stats import mcmc
 from tests.checks import find_note
 from tests.sources.networks import studies as networks
@@ -45,21 +45,21 @@ def pages(tmp_path_factory):
 
 def test_the_first_page_has_a_row_for_each_claim(pages):
     assert "4 hypotheses: 1 supported, 1 refuted, 1 inconclusive, 1 invalid." in pages[0]
-    assert (
-        "0.011 ✓ supported retrospective" in pages[0] and "margin 0.5 −1.58 [−2.29, −0.87] 10" in pages[0]
-    )  # R's 90% interval is -2.2930 to -0.8670
+    assert "✓ supported retrospective p = 0.011" in pages[0]
+    assert "Predicted: value under x is lower than under y by more than 0.5." in pages[0]
+    assert "−1.58 [−2.29, −0.87]" in pages[0]  # R's 90% interval is -2.2930 to -0.8670
     assert 'under "$z_1$" is missing for seed 9' in pages[0]
     assert "hypotest verify verdict.pdf" in pages[0]
 
 
 def test_a_section_has_both_analyses_in_sentences(pages):
     text = " ".join(pages)
-    assert "x was 1.58 lower than under y (bounds 0.87 to 2.29; 10 seeds), beyond the margin of 0.5." in text
-    assert "p = 0.011, which is below α = 0.05. The posterior probability is" in text  # (1.58 - 0.5) / 0.389 on 9 df
+    assert "Supported: value under x (0.75) was 1.58 lower than under y (2.33), over 10 seeds." in text
+    assert "p = 0.011, and the posterior probability is" in text  # (1.58 - 0.5) / 0.389 on 9 df
     main, _, appendix = text.partition("Appendix")
     assert "t(9) = −4.06, p = 0.0028 dz = −1.28 [−2.12, −0.41] 17.3 34.4, 0.101" in appendix
-    assert all(words in appendix and words not in main for words in ("R-hat", "Negation’s p", "Cauchy"))
-    assert "had to hold; the weakest is 0 < x." in text
+    assert all(words in appendix and words not in main for words in ("R-hat", "Negation’s raw p", "Cauchy"))
+    assert "Inconclusive: in the weakest of 2 comparisons, value under x was 0.8" in text
 
 
 def test_markup_stays_text(pages):
@@ -70,12 +70,16 @@ def test_only_round_off_is_called_equal(tmp_path):
     rows = rows_of({"a": [3e-13] * 5, "b": [1e-13] * 5, "c": [0.1 + 0.2] * 5, "d": [0.3] * 5, "e": [1, 2, 4, 7, 9]})
     claims = {"tiny": claim("a > b"), "none": claim("c > d")}
     text = text_of(report(tmp_path, rows, claims, show={"tells_seeds_apart": {"terms": "e"}}))
-    assert "a was 2e−13 higher than" in text and "c was the same as" in text
+    assert "a (3e−13) was 2e−13 higher than" in text and "c (0.3000) was the same as" in text
 
 
 def test_an_inequality_needs_one_side_only(tmp_path):
     text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x != y")}))
-    assert ". p = 0.0028, " in text and "(doubled where != allows either side)" in text  # R's two-sided p
+    assert (
+        "For the prediction, p = " in text
+        and "p = 0.0028" in text
+        and "two-sided where either direction counts)" in text
+    )  # R's two-sided p
     assert "fails " not in text.partition("Hypotheses")[2] and "weakest" not in text
 
 
@@ -110,11 +114,12 @@ def test_the_first_page_stands_alone_and_nothing_leaves_the_margins(tmp_path, co
     hypotheses = {f"{stem}{number}x": claim("x < y" if number else f"x < {long}") for number in range(count)}
     pdf = report(tmp_path, rows, hypotheses)
     first = page_texts(pdf)[0].replace(" ", "")
-    assert all(words.replace(" ", "") in first for words in (*hypotheses, sign, "Decision", "hypotest verify"))
+    assert all(words.replace(" ", "") in first for words in (*hypotheses, sign, "Error rate", "hypotest verify"))
     document = pypdfium2.PdfDocument(pdf)
-    for page in (page.get_textpage() for page in document):
+    for number, page in enumerate(page.get_textpage() for page in document):
+        margin = 54 if number else 40  # 20 mm are 57 points, and the first page's 15 mm are 43
         boxes = [page.get_rect(index) for index in range(page.count_rects())]
-        assert min(box[0] for box in boxes) > 54 and max(box[2] for box in boxes) < 542  # 20 mm are 57 points
+        assert min(box[0] for box in boxes) > margin and max(box[2] for box in boxes) < 596 - margin
     assert f"page1of{len(document)}" in first
     assert set(hypotheses) < {mark.get_title() for mark in document.get_toc()}
     document.close()
@@ -144,11 +149,14 @@ def test_a_failed_control_is_told_with_its_models_on_the_first_page_and_in_the_t
     assert "50 percentage points" in printed
 
 
-def test_a_short_first_page_gives_up_the_comparisons_before_the_clean_accuracy(tmp_path):
+def test_a_short_first_page_gives_up_the_clean_accuracy_then_the_prediction_then_the_prose(tmp_path):
     verdicts = judged(tmp_path, rows_of(SLEEP), {"h": claim("x < y")})
     robust = dataclasses.replace(verdicts["h"], clean=(CleanAccuracyResult(label="m", mean=0.809),))
-    forms = map(str, overview.build_overview_tables(dataclasses.replace(verdicts, hypotheses=(robust,)), {"h": []}))
-    assert ["x < y" in form for form in forms if "clean accuracy m 0.809" in form] == [True, False]
+    verdicts = dataclasses.replace(verdicts, hypotheses=(robust,))
+    facts = ["Clean accuracy: m 80.9%", "is lower than", "It holds."]
+    for position, detail in enumerate(["everything", "prediction", "prose", "name"]):
+        table = str(overview.build_overview_table(verdicts, {"h": []}, detail))
+        assert [fact for fact in facts if fact in table] == facts[position:]
 
 
 @pytest.mark.parametrize(
@@ -160,12 +168,16 @@ def test_a_short_first_page_gives_up_the_comparisons_before_the_clean_accuracy(t
         ("x ~ y", 3, "supported", "−2.29"),
         ("x ~ y", 0.5, "refuted", None),
         ("x != y", 3, "refuted", "−2.29"),
+        ("0 < y - x", 0.5, "supported", "0.87"),
+        ("y > x - 1", 0, "supported", "0.87"),
     ],
 )
 def test_the_bound_in_bold_is_the_one_that_faces_the_margin(tmp_path, predict, margin, verdict, end):
     result = judged(tmp_path, rows_of(SLEEP), {"h": claim(predict, margin=margin)}, analysis=T_TEST)["h"]
     (bold,) = (
-        part["body"] for part in format_highlighted_estimate(result, result.comparisons[0]) if isinstance(part, dict)
+        part["body"]
+        for part in format_highlighted_effect(result, get_deciding_effect(result))
+        if isinstance(part, dict)
     )
     assert (result.verdict, bold) == (verdict, end or "−0.70")  # R's 90% and 95% intervals
 
@@ -176,8 +188,8 @@ def test_a_long_study_tells_its_notes_in_words_on_the_first_page_and_a_sweep_its
     same = claim("x ~ y", model="net0", margin=0.5)
     pdf = report(tmp_path, rows, {"each": sweep, "wide": same | {"accept": "wide_margin"}}, known="We saw net3.")
     first = page_texts(pdf)[0]
-    assert all(words in first for words in ("Needs", "Corrected p", "within ±0.5", "50 percentage points"))
-    assert "accepts wide_margin; note 1" in first and "Known before We saw net3." in first and "†" not in first
+    assert all(words in first for words in ("p-value", "is within 0.5 of that under y", "50 percentage points"))
+    assert "accepts wide_margin; note 1" in first and "We saw net3." in first and "†" not in first
     assert text_of(pdf).count("Nothing differs.") == 1
     assert not list(find_missing_results(page_texts(pdf), hypotest.verify(pdf).verdicts))
 
@@ -189,7 +201,7 @@ def test_many_small_sweeps_keep_their_words_on_the_first_page(tmp_path):
     pdf = report(tmp_path, rows, hypotheses | {"alone": claim("x < y", model="net0", alternative="So does this.")})
     first = page_texts(pdf)[0]
     assert all(f"h{i} Words {i} hold." in first for i in range(15)) and "alone So does this." in first
-    assert first.count("net2") == 15
+    assert first.partition("Verdict")[2].count("net2") == 15
     assert not list(find_missing_results(page_texts(pdf), hypotest.verify(pdf).verdicts))
 
 
@@ -203,5 +215,5 @@ def test_one_networks_figure_draws_the_differences_of_its_examples(tmp_path, mon
     assert f"Number of {'example' if unit == 'example' else 'block'}s" in text_of(result.pdf)
     assert counts.sum() == (597 if unit == "example" else 100)
     if unit == "example":
-        assert set(centres) <= {-1, 0, 1}
-        assert centres @ counts / 597 == pytest.approx(result.verdicts["harm"].comparisons[0].estimate)
+        assert set(centres) <= {-100, 0, 100}  # percentage points
+        assert centres @ counts / 597 / 100 == pytest.approx(result.verdicts["harm"].comparisons[0].estimate)

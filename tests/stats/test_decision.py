@@ -254,15 +254,15 @@ def test_the_confirmatory_family_and_the_whole_plan(cases, confirmatory, withdra
 @pytest.mark.parametrize(
     ("found", "withdrawn", "words"),
     [
-        (case(0.04, 1, 0.9), 0, "Only the frequentist analysis of the prediction"),
-        (case(1, 0.04, 0.9), 0, "Only the frequentist analysis of the negation"),
-        (case(0.06, 1, 0.96), 0, "Only the Bayesian analysis of the prediction was met: its p is not below"),
-        (case(1, 0.04, 0.96), 1, "Only the Bayesian analysis of the negation .* correction for 2 hypotheses"),
-        (case(0.04, 1, 0.9), 1, "prediction met neither analysis: .* before the correction"),
-        (case(0.3, 0.7, 0.7), 0, "Neither the prediction nor its negation"),
-        (case(1 / 8, 1, None), 0, "equal .* side of the prediction.* too few.* 0.125"),
-        (case(1, 1 / 32, None), 1, "equal .* side of the negation.* too few.* 0.0625"),
-        (PredictionEvidence(), 0, "Neither the prediction nor its negation"),
+        (case(0.04, 1, 0.9), 0, "p-value favours the prediction, but its posterior"),
+        (case(1, 0.04, 0.9), 0, "p-value favours the negation, but its posterior"),
+        (case(0.06, 1, 0.96), 0, "probability favours the prediction, but its p-value is not below"),
+        (case(1, 0.04, 0.96), 1, "favour the negation.* correction for 2 hypotheses"),
+        (case(0.04, 1, 0.9), 1, "favour the prediction.* after the correction"),
+        (case(0.3, 0.7, 0.7), 0, "too close to the predicted threshold"),
+        (case(1 / 8, 1, None), 0, "equal .* the prediction.* too few"),
+        (case(1, 1 / 32, None), 1, "equal .* the negation.* too few"),
+        (PredictionEvidence(), 0, "too close to the predicted threshold"),
     ],
 )
 def test_an_inconclusive_verdict_says_why(found, withdrawn, words):

@@ -31,7 +31,7 @@ def test_the_registered_verdict_stays_beside_the_one_with_more_seeds(tmp_path):
     assert stated["registered"] == {"verdict": "refuted", "n": 2, "p_value": first.p_negation_skew_adjusted}
     exported = hypotest.export(result.pdf)
     for text in (page_texts(result.pdf)[0], exported.markdown.read_text(), exported.latex.read_text()):
-        assert "egistered verdict: refuted, n = 2, p = " in text.replace("\\allowbreak{}", "")
+        assert "egistered verdict: refuted, 2 seeds, p = " in text.replace("\\allowbreak{}", "")
     assert hypotest.verify(result.pdf).complete
 
 

@@ -151,7 +151,7 @@ def test_a_changed_number_on_a_page_is_named_even_if_the_copy_of_the_text_was_ch
     pages, _, files = reprinted(tmp_path, monkeypatch, "= −4.06", "= −4.60")
     found = problems_by_step(saved(pages, files.items(), tmp_path))
     assert list(found) == ["pages"]
-    assert found["pages"][0].startswith("Page 3")
+    assert found["pages"][0].startswith("Page 4")
     find_note(found["pages"], "page_text_differs", re.compile('"−4.60,".*"−4.06,"'))
 
 

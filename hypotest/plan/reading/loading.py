@@ -31,7 +31,7 @@ from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.conditions import Condition
 from hypotest.spec.data import HUB_PREFIX, DataOptions
 from hypotest.spec.errors import InputError, KeyPath, locate_errors_under
-from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.models import ARCHITECTURES, ModelOptions
 from hypotest.spec.splits import SplitSelection
 
@@ -87,11 +87,25 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
 
 
 def load_byline(file: PlanFile) -> Byline:
-    """Return the byline of a plan file that `load_plan` has already accepted."""
+    """Return the byline of a plan file that `load_plan` has already accepted.
+
+    Raises:
+        InputError: If one of the byline's keys has an invalid value.
+    """
     with file.locate_errors(), locate_errors_under():
-        return validate_options(
-            Byline, {key: file.values[key] for key in _BYLINE_KEYS if file.values.get(key)}, "the plan"
-        )
+        values = {key: file.values[key] for key in _BYLINE_KEYS if file.values.get(key)}
+        if "about" in values:
+            values["about"] = _read_prose(values, "about")
+        byline = validate_options(Byline, values, "the plan")
+        entry_names = [name for section in ("hypotheses", "show") for name in file.values.get(section) or ()]
+        if byline.headline and byline.headline not in entry_names:
+            raise InputError(
+                f'"headline" is "{byline.headline}", which is neither a hypothesis nor a show entry.',
+                f"Choose one of these: {format_list(entry_names)}.",
+                code="unknown_headline",
+                where=("headline",),
+            )
+        return byline
 
 
 def _read_network_sections(values: dict[str, Any]) -> dict[str, Any]:
@@ -150,9 +164,7 @@ def _command_writes_results(entry: Any) -> bool:
 
 def _check_format(values: dict[str, Any]) -> None:
     if "format" not in values:
-        raise InputError(
-            "the plan does not say which format it has.", 'Start it with the line "format: 1".', code="missing_format"
-        )
+        raise InputError('the plan has no "format" key.', 'Start it with the line "format: 1".', code="missing_format")
     if values["format"] not in (1, "1"):
         problem = f"this release reads plans of format 1, not {describe_value(values['format'])}."
         raise InputError(
@@ -167,7 +179,9 @@ def _reject_draft_placeholders(value: Any, where: KeyPath) -> None:
     """Raise `InputError` if a plan drafted by `hypotest new --from` still has a placeholder to be filled in."""
     if value == DRAFT_PLACEHOLDER:
         remedy = f'Replace each "{DRAFT_PLACEHOLDER}" in the plan. The comments beside them say how.'
-        raise InputError(f'"{where[-1]}" is still blank.', remedy, code="unfilled_placeholder", where=()).at(*where)
+        raise InputError(
+            f'"{where[-1]}" has not been filled in yet.', remedy, code="unfilled_placeholder", where=()
+        ).at(*where)
     if isinstance(value, dict):
         for key, item in value.items():
             _reject_draft_placeholders(item, (*where, key))
@@ -197,15 +211,18 @@ def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str
     # Stand-ins for missing data and seeds let the other options be checked first. Both are checked further down.
     model = validate_options(ModelOptions, {"data": DataOptions(name="digits"), "seeds": (0,)} | options, owner)
     if model.epoch is not None:
-        remedy = "Write train: {epochs: N} to train so long. A snapshot is a model of its own: {from: base, epoch: 2}."
+        remedy = (
+            "To train for N epochs, write train: {epochs: N}. To evaluate a snapshot taken during training, "
+            "add another model: {from: base, epoch: 2}."
+        )
         raise InputError(
-            f'{owner} is derived from no other, so it has no "epoch".',
+            f'{owner} has "epoch", which is allowed only together with "from".',
             remedy,
             code="epoch_without_base",
             where=("epoch", KEY_MARKER),
         )
     if model.train and model.train.optimizer != "sgd" and "lr" not in entry["train"]:
-        problem = f"{owner} is trained by {model.train.optimizer}, but the default learning rate is meant for sgd."
+        problem = f"{owner} uses {model.train.optimizer} without a learning rate, and the default one suits only sgd."
         raise InputError(
             problem, 'Add "lr", such as lr: 0.001.', code="missing_learning_rate", where=("train", "optimizer")
         )
@@ -219,7 +236,7 @@ def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str
     if "seeds" not in options and not model.seeds_share_weights:
         raise InputError(
             f"{owner} has no seeds.",
-            'Add "seeds: 10" to the plan: each seed gives one network.',
+            'Add "seeds: 10" to the plan, to train 10 networks.',
             code="model_without_seeds",
         )
     if model.architecture.startswith(HUB_PREFIX):
@@ -227,10 +244,10 @@ def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str
         data = model.data.with_hub_model_defaults(model.architecture, model.options, has_pretrained_head=keeps_head)
         return dataclasses.replace(model, data=data)
     if model.data.text and not model.data.tokenizer:
-        problem = f"{owner} is given texts, but has no tokenizer of its own."
+        problem = f"{owner} has text data, but no tokenizer."
         raise InputError(
             problem,
-            'Give the data one, such as tokenizer: "hf:google-bert/bert-base-uncased".',
+            'Add one under "data", such as tokenizer: "hf:google-bert/bert-base-uncased".',
             code="missing_tokenizer",
         )
     return model
@@ -291,12 +308,12 @@ def _normalize_expression(text: str, key: str, index: int, owner: str) -> str:
 def _check_complete(plan: Plan) -> None:
     """Raise `InputError` if a required section is empty, or if `folds` is set in a plan that runs networks."""
     if plan.analysis.folds and plan.models:
-        problem = '"folds" is for a table of cross-validation results. Seeds that are trained here share one split.'
-        raise InputError(problem, "Remove it.", code="folds_without_table", where=("analysis", "folds"))
+        problem = '"folds" applies only to cross-validation results, but this plan trains every seed on one split.'
+        raise InputError(problem, 'Remove "folds".', code="folds_without_table", where=("analysis", "folds"))
     examples = {
         "models": "bn: {architecture: resnet8, train: {epochs: 8}}",
         "conditions": "global: {}",
-        "hypotheses": "a name, and under it null, alternative and predict",
+        "hypotheses": 'a name with the keys "null", "alternative" and "predict" under it',
     }
     for section, example in examples.items():
         is_required = section == "hypotheses" or not (plan.table or plan.commands)

@@ -64,7 +64,7 @@ def read_section(
                     options = {key: value for key, value in options.items() if keys is None or key in keys}
                     entries[full_name] = build(options, f'{ENTRY_NOUNS[section]} "{full_name}"')
                 if len(entries) > MAX_SECTION_ENTRIES:
-                    problem = f'with its sweeps written out, "{section}" has over {MAX_SECTION_ENTRIES:,} entries.'
+                    problem = f'the sweeps expand "{section}" to more than {MAX_SECTION_ENTRIES:,} entries.'
                     raise InputError(
                         problem,
                         "Sweep over fewer values, or split the plan.",
@@ -78,11 +78,14 @@ def check_entry_name(name: str, section: str) -> None:
     """Raise `InputError` if `name` could not be used in a prediction."""
     if not name or name != name.strip() or not name.isprintable() or set(name) & set("[]`"):
         problem = f'"{name}" cannot be the name of a {ENTRY_NOUNS[section]}.'
-        remedy = "Use a name without backticks, square brackets or outer spaces. A sweep makes names such as a[1]."
+        remedy = (
+            "Use a name without backticks, square brackets, or spaces at its ends. "
+            "Square brackets are reserved for the members of a sweep, such as a[1]."
+        )
         raise InputError(problem, remedy, code="invalid_entry_name", where=(KEY_MARKER,))
     if section == "measures" and name in grammar.REDUCTIONS:
         raise InputError(
-            f"{name}() already has a meaning in predictions.",
+            f'a measure cannot be called "{name}", because {name}() is a function in predictions.',
             "Rename this measure.",
             code="reserved_measure_name",
             where=(KEY_MARKER,),
@@ -110,14 +113,19 @@ def _read_seeds(value: Any) -> tuple[int, ...]:
         count = _digits_to_int(value.get("count"))
         if value.keys() != {"count", "from"} or value["from"] != "timestamp" or not isinstance(count, int):
             raise InputError(
-                "these are no seeds.",
+                'when "seeds" is a mapping, it needs exactly a whole number as "count", and "from: timestamp".',
                 'Write "seeds: 10", or "seeds: {count: 10, from: timestamp}".',
                 code="invalid_seeds",
             )
         if count < 2:
-            problem = "one seed cannot show that the results depend on it."
+            problem = (
+                f"seeds from a timestamp need a count of at least 2, not {count}, to show that they affect the results."
+            )
             raise InputError(
-                problem, "Take two or more from the timestamp.", code="too_few_timestamp_seeds", where=("count",)
+                problem,
+                'Write "seeds: {count: 10, from: timestamp}".',
+                code="too_few_timestamp_seeds",
+                where=("count",),
             )
         # These placeholders are replaced once the plan has its timestamp.
         return tuple(PLACEHOLDER_FIRST_SEED + seed for seed in _read_seeds(count))
@@ -135,7 +143,7 @@ def _read_seeds(value: Any) -> tuple[int, ...]:
     if count > 1:
         raise InputError(
             f"seed {seed} is listed {count} times.",
-            "List it once: one network is one observation.",
+            "List each seed once. Repeating a seed repeats its result, and adds no evidence.",
             code="duplicate_seed",
         )
     return tuple(sorted(seeds))
@@ -170,7 +178,7 @@ def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> d
             problem = f"this sweep has {size if axes else 0:,} members."
             raise InputError(
                 problem,
-                f"Give it 1 to {MAX_SWEEP_MEMBERS:,}, as in sweep: {{blend: [0, 0.5, 1]}}.",
+                f"A sweep needs 1 to {MAX_SWEEP_MEMBERS:,} members, as in sweep: {{blend: [0, 0.5, 1]}}.",
                 code="invalid_sweep_size",
             )
         entries = {}
@@ -217,5 +225,7 @@ def _set_nested(values: Any, path: list[str], value: Any) -> dict[str, Any]:
     """Return a copy of `values` with `value` set at the nested keys in `path`."""
     key, *rest = path
     if not isinstance(values, dict) or (key in values and not rest):
-        raise InputError("this key is both set and swept.", "Keep it in the sweep alone.", code="key_set_and_swept")
+        raise InputError(
+            f'"{key}" is set both in the entry and in its sweep.', "Remove one of the two.", code="key_set_and_swept"
+        )
     return values | {key: _set_nested(values.get(key, {}), rest, value) if rest else value}

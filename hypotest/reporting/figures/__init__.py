@@ -2,7 +2,7 @@
 
 `style` holds the shared matplotlib settings. These modules use it to draw figures as SVG text:
 
-- `comparison` and `looks` draw the evidence for a hypothesis.
+- `headline`, `comparison` and `looks` draw the evidence for a hypothesis.
 - `charts` and `model_charts` draw the descriptive results under `show`.
 - `heads` draws heatmaps of attention heads for both.
 

@@ -63,11 +63,13 @@ class YAxisSettings(NamedTuple):
         measure: The axis label.
         span: The range of values that the measure can take. Intervals are cut off at its ends.
         references: The name and value of each horizontal reference line.
+        shared_values: The values of the charts that this one is compared with. The axis covers them too.
     """
 
     measure: str
     span: tuple[float, float] | None = None
     references: Sequence[tuple[str, float]] = ()
+    shared_values: Sequence[float] = ()
 
 
 def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, y_axis: YAxisSettings) -> str:
@@ -94,9 +96,7 @@ def draw_layer_chart(
     with report_style():
         axes = _create_categorical_axes(layers)
         _draw_lines(axes, lines, joined=not bars, bars=bars)
-        return _finish_chart(
-            axes, lines, f"{part}, in the order of the calls" if part == "norm layer" else part, y_axis
-        )
+        return _finish_chart(axes, lines, f"{part}, from input to output" if part == "norm layer" else part, y_axis)
 
 
 def draw_class_chart(lines: Sequence[ChartLine], classes: Sequence[str], y_axis: YAxisSettings) -> str:
@@ -220,7 +220,8 @@ def _finish_chart(
     `bars` holds extra legend entries, and `extra_values` holds further values that the y axis must cover.
     """
     low, high = y_axis.span or (-math.inf, math.inf)
-    ends = [min(high, max(low, end)) for line in lines for point in line.points for end in point.ci or (point.mean,)]
+    own_values = [end for line in lines for point in line.points for end in point.ci or (point.mean,)]
+    ends = [min(high, max(low, value)) for value in (*own_values, *y_axis.shared_values)]
     if axes.patches:  # A bar chart's axis must include zero.
         ends.append(0)
     scale = AxisScale([*ends, *extra_values, *(level for _, level in y_axis.references)], padding=0.06)

@@ -10,20 +10,21 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from hypotest.analysis.interpretation import get_mean_and_bounds, get_predicted_ranges
-from hypotest.analysis.plot_data import compute_paired_differences
+from hypotest.analysis.effects import Effect
+from hypotest.analysis.plot_data import compute_paired_effects
 from hypotest.analysis.results import ComparisonResult
 from hypotest.reporting import blocks
+from hypotest.reporting.claims import label_axis, name_effect
 from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
 from hypotest.reporting.figures.style import ACCENT, INK, MUTED, SHADE, configure_y_axis, report_style, to_svg
-from hypotest.reporting.numbers import get_interval_label
+from hypotest.reporting.numbers import get_interval_label, get_unit
 from hypotest.reporting.sentences import get_unit_name
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import format_number
 from hypotest.stats.differences import FloatArray
 
 _FIGURE_SIZE = 3.0, 1.5
-_PANELS = (0.15, 0.38), (0.71, 0.28)
+_PANELS = (0.17, 0.33), (0.73, 0.26)
 """The left edge and the width of each panel, as fractions of the figure's width."""
 _BOTTOM, _HEIGHT = 0.22, 0.66
 _DIGIT_WIDTH = 0.022
@@ -54,6 +55,7 @@ def draw_comparison(comparison: ComparisonResult, unit_name: str, example_differ
         example_differences: A single network's differences per example or block, if the test used those. The left panel
             is then a histogram.
     """
+    effect = Effect(comparison)
     with report_style():
         figure = _canvas()
         left_panel, right_panel = figure.axes
@@ -61,12 +63,10 @@ def draw_comparison(comparison: ComparisonResult, unit_name: str, example_differ
             for artist in (*axes.lines, *axes.patches):
                 artist.remove()
         if example_differences is None:
-            _draw_sides(left_panel, comparison, unit_name)
+            _draw_terms(left_panel, effect, unit_name)
         else:
-            _draw_histogram(left_panel, example_differences, unit_name)
-        _draw_differences(
-            right_panel, comparison, compute_paired_differences(comparison) if example_differences is None else []
-        )
+            _draw_histogram(left_panel, effect, example_differences, unit_name)
+        _draw_effect(right_panel, effect, compute_paired_effects(effect) if example_differences is None else [])
         for axes, (left, width) in zip(figure.axes, _PANELS, strict=True):
             _make_room_for_tick_labels(axes, left, width)
         return to_svg(figure)
@@ -90,81 +90,86 @@ def compute_histogram(example_differences: FloatArray) -> tuple[FloatArray, NDAr
     return (edges[1:] + edges[:-1]) / 2, counts, float(edges[1] - edges[0])
 
 
-def _draw_histogram(axes: Axes, example_differences: FloatArray, unit_name: str) -> None:
-    centres, counts, width = compute_histogram(example_differences)
+def _draw_histogram(axes: Axes, effect: Effect, example_differences: FloatArray, unit_name: str) -> None:
+    centres, counts, width = compute_histogram(np.vectorize(effect.convert)(example_differences))
     for centre, count in zip(centres, counts, strict=True):
         axes.add_patch(Rectangle((centre - width / 2, 0), width, count, color=ACCENT, linewidth=0))
     scale = AxisScale([centres[0] - width / 2, centres[-1] + width / 2], padding=0.05)
     ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(scale.low, scale.high)
     axes.set_xticks(ticks, [format_number(tick, 3) for tick in ticks])
-    axes.set(xlim=(scale.low, scale.high), xlabel="left minus right")
+    axes.set(xlim=(scale.low, scale.high), xlabel=_label_effect(effect), ylabel="")
     axes.set_title(f"Number of {unit_name}s", y=1)
     configure_y_axis(axes, AxisScale([0, 1.08 * counts.max()], padding=0))
 
 
 def _make_room_for_tick_labels(axes: Axes, left: float, width: float) -> None:
-    """Narrow a panel if its tick labels are longer than the six characters that fit beside it."""
-    extra_width = _DIGIT_WIDTH * max(0, max(len(format_number(tick)) for tick in axes.yaxis.get_majorticklocs()) - 6)
-    axes.set_position((left + extra_width, _BOTTOM, width - extra_width, _HEIGHT))
+    """Narrow a panel if its tick labels are longer than the four characters that fit beside it."""
+    extra_width = _DIGIT_WIDTH * max(0, max(len(format_number(tick)) for tick in axes.yaxis.get_majorticklocs()) - 4)
+    axes.set_position((left + extra_width, _BOTTOM, max(0.05, width - extra_width), _HEIGHT))
 
 
-def _draw_sides(axes: Axes, comparison: ComparisonResult, unit_name: str) -> None:
-    """Draw the values and the mean of each side. Paired values are joined, and a constant is a dashed line."""
-    sides = [side for side in (comparison.left, comparison.right) if not side.constant]
-    values = [side.values for side in sides]
+def _label_effect(effect: Effect) -> str:
+    """Return a label for the effect's axis that is short enough for a small panel."""
+    if not effect.second:
+        return _label_terms(effect)
+    return "difference (points)" if get_unit(effect, is_level=False) else "difference"
+
+
+def _label_terms(effect: Effect) -> str:
+    label = label_axis(effect, is_level=effect.first.subject.is_level).removeprefix("difference in ")
+    return label if len(label) <= 22 else f"…{label[-21:]}"
+
+
+def _draw_terms(axes: Axes, effect: Effect, unit_name: str) -> None:
+    """Draw the values and the mean of each term. Paired values are joined, and a threshold is a dashed line."""
+    values = [term.values for term in effect.terms]
+    means = [term.mean or 0.0 for term in effect.terms]
     opacity = _opacity(max(1, *map(len, values)))
-    is_unpaired = bool(comparison.runs)  # Only unpaired comparisons count the runs of each side.
-    if len(sides) == 2 and is_unpaired:
-        for x, side_values in enumerate(values):
-            positions = np.add(x, _jitter(len(side_values)))
-            axes.plot(positions, side_values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
-        axes.plot([-0.3, 1.3], np.array([side.mean for side in sides]), "D", color=INK, markersize=3.5)
-        axes.set_xlim(-0.45, 1.45)
-    elif len(sides) == 2:
+    is_unpaired = bool(effect.result.runs)  # Only unpaired comparisons count the runs of each side.
+    if effect.second and not is_unpaired:
         axes.plot([0, 1], values, "o-", color=ACCENT, alpha=opacity, linewidth=0.6, markersize=2.5, markeredgewidth=0)
-        axes.plot([-0.1, 1.1], np.array([side.mean for side in sides]), "D", color=INK, markersize=3.5)
-        axes.set_xlim(-0.45, 1.45)
     else:
-        constant = comparison.left if comparison.left.constant else comparison.right
-        axes.plot(_jitter(len(values[0])), values[0], "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
-        axes.plot([0.35], np.array([sides[0].mean]), "D", color=INK, markersize=3.5)
-        axes.axhline(constant.values[0], color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
-        axes.set_xlim(-0.7, 0.7)
-    width = 11 if len(sides) > 1 else 20
-    wrapped = [textwrap.wrap(side.label, width, break_long_words=False) for side in sides]
+        for x, term_values in enumerate(values):
+            positions = np.add(x, _jitter(len(term_values)))
+            axes.plot(positions, term_values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
+    thresholds = [] if effect.second else effect.thresholds
+    for threshold in thresholds:
+        axes.axhline(threshold, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
+    axes.plot([-0.3, 1.3] if effect.second else [0.35], means, "D", color=INK, markersize=3.5)
+    axes.set_xlim((-0.45, 1.45) if effect.second else (-0.7, 0.7))
+
+    width = 10 if effect.second else 20
+    wrapped = [textwrap.wrap(term.subject.name, width, break_long_words=False) for term in effect.terms]
     names = ["\n".join(rows) for rows in wrapped]
-    if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # The text gives the full labels.
-        names = ["left" if side is comparison.left else "right" for side in sides]
-    axes.set_xticks(range(len(sides)), names)
-    axes.set_xlabel("")
+    if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # The text gives the full names.
+        names = ["first\nterm", "second\nterm"] if effect.second else [""]
+    axes.set_xticks(range(len(names)), names)
+    axes.set(xlabel="", ylabel=_label_terms(effect))
     axes.set_title(f"Each {unit_name}", y=1)
-    configure_y_axis(
-        axes,
-        AxisScale(
-            [*comparison.left.values, *comparison.right.values, *(side.mean or 0 for side in sides)], padding=0.08
-        ),
-    )
+    all_values = [value for term_values in values for value in term_values]
+    configure_y_axis(axes, AxisScale([*all_values, *means, *thresholds], padding=0.08))
 
 
-def _draw_differences(axes: Axes, comparison: ComparisonResult, values: list[float]) -> None:
-    """Draw the differences, their mean and its bounds, over the shaded range in which the comparison holds."""
-    assert comparison.ci and comparison.estimate is not None
-    scale = AxisScale([*values, *get_required_axis_values(comparison)])
-    for low, high in get_predicted_ranges(comparison, scale.low, scale.high):
+def _draw_effect(axes: Axes, effect: Effect, values: list[float]) -> None:
+    """Draw the effect in each seed, and its mean and bounds, over the shaded range in which the prediction holds."""
+    scale = AxisScale([*values, *get_required_axis_values(effect)])
+    for low, high in effect.get_predicted_ranges(scale.low, scale.high):
         axes.axhspan(low, high, color=SHADE, linewidth=0)
     axes.axhline(0, color=MUTED, linewidth=0.5)
-    for test in comparison.links:  # Its one-sided tests.
-        axes.axhline(test.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
+    for threshold in effect.thresholds:
+        axes.axhline(threshold, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
     opacity = _opacity(max(1, len(values)))
     # An infinite bound is drawn as a line that runs off the panel.
-    _, exact_bounds = get_mean_and_bounds(comparison)
-    bounds = np.clip(exact_bounds, 2 * scale.low - scale.high, 2 * scale.high - scale.low)
+    bounds = np.clip(effect.bounds, 2 * scale.low - scale.high, 2 * scale.high - scale.low)
     axes.plot(_jitter(len(values)), values, "o", color=ACCENT, alpha=opacity, markersize=3, markeredgewidth=0)
     axes.plot([0.6, 0.6], bounds, "_-", color=INK, linewidth=1.1, markersize=7)
-    axes.plot([0.6], [comparison.estimate], "D", color=INK, markersize=3)
-    axes.set_xlim(-0.4, 0.95)
-    axes.set_xticks([0, 0.6], ["each" if values else "", f"mean,\n{get_interval_label([comparison])}"])
-    axes.set_title("Left minus right", y=1)
+    axes.plot([0.6], [effect.estimate], "D", color=INK, markersize=3)
+    axes.set(xlim=(-0.4, 0.95), ylabel=_label_effect(effect))
+    axes.set_xticks([0, 0.6], ["each" if values else "", f"mean,\n{get_interval_label([effect.result])}"])
+    title = "Mean"
+    if effect.second:
+        title = name_effect(effect) if len(name_effect(effect)) <= 16 else "First − second"
+    axes.set_title(title, y=1, loc="right")
     configure_y_axis(axes, scale)
 
 

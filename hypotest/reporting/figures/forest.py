@@ -5,14 +5,12 @@ This module only computes positions between 0 and 1. The Typst template `verdict
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from matplotlib.ticker import MaxNLocator
 
-from hypotest.analysis.interpretation import get_mean_and_bounds, get_predicted_ranges
-from hypotest.analysis.results import ComparisonResult
+from hypotest.analysis.effects import Effect
 from hypotest.reporting.blocks import ReportBlock
-from hypotest.spec.analysis import one_sided_tests_for
 from hypotest.spec.formatting import format_number
 from hypotest.stats.differences import Interval
 
@@ -43,15 +41,14 @@ class AxisScale:
         mean: float,
         interval: Interval | None,
         dots: Sequence[float] = (),
-        against: ComparisonResult | None = None,
+        against: Effect | None = None,
     ) -> ReportBlock:
         """Return a strip that shows a mean, its interval, and the individual values as dots.
 
-        If `against` is given, the strip also shows that comparison's boundaries and shades where the comparison holds.
+        If `against` is given, the strip also shows that effect's thresholds and shades where its prediction holds.
         """
-        boundaries = (
-            [test.boundary for test in one_sided_tests_for(against.relation, against.margin)] if against else []
-        )
+        boundaries = against.thresholds if against else []
+        regions = against.get_predicted_ranges(self.low, self.high) if against else []
         return {
             "kind": "strip",
             "mean": self(mean),
@@ -59,34 +56,35 @@ class AxisScale:
             "dots": [self(dot) for dot in dots],
             "zero": self(0) if self.low < 0 < self.high else None,
             "boundaries": [self(boundary) for boundary in boundaries],
-            "regions": [(self(start), self(stop)) for start, stop in get_predicted_ranges(against, self.low, self.high)]
-            if against
-            else [],
+            "regions": [(self(start), self(stop)) for start, stop in regions],
         }
 
-    def build_comparison_strip(self, result: ComparisonResult, dots: Sequence[float] = ()) -> ReportBlock:
-        """Return a strip that shows a measured comparison's mean and deciding bounds."""
-        mean, bounds = get_mean_and_bounds(result)
-        return self.build_strip(mean, bounds, dots, against=result)
+    def build_effect_strip(self, effect: Effect, dots: Sequence[float] = ()) -> ReportBlock:
+        """Return a strip that shows a measured effect's estimate and bounds."""
+        return self.build_strip(effect.estimate, effect.bounds, dots, against=effect)
 
-    def build_axis(self) -> ReportBlock:
-        """Return an axis for the strips, with as many ticks as fit in the narrowest column."""
+    def build_axis(self, label: str = "") -> ReportBlock:
+        """Return an axis for the strips, with as many ticks as fit in the narrowest column, and `label` under them."""
         for max_intervals in (6, 4, 3, 2):
             values = map(float, MaxNLocator(max_intervals, steps=[1, 2, 5, 10]).tick_values(self.low, self.high))
             ticks = [(self(value), format_number(value)) for value in values if 0.03 < self(value) < 0.97]
             labels_fit = all(
-                _MIN_AXIS_CHARACTERS * (next_position - position) > (len(label) + len(next_label)) / 2
-                for (position, label), (next_position, next_label) in itertools.pairwise(ticks)
+                _MIN_AXIS_CHARACTERS * (next_position - position) > (len(text) + len(next_text)) / 2
+                for (position, text), (next_position, next_text) in itertools.pairwise(ticks)
             )
             if labels_fit:
                 break
-        return {"kind": "axis", "ticks": ticks}
+        return {"kind": "axis", "ticks": ticks, "label": label}
 
 
-def get_required_axis_values(comparison: ComparisonResult) -> list[float]:
-    """Return the values that an axis of differences must include: zero, the boundaries, the mean and its bounds."""
-    values = [0.0, *(test.boundary for test in one_sided_tests_for(comparison.relation, comparison.margin))]
-    if comparison.ci:
-        mean, bounds = get_mean_and_bounds(comparison)
-        values += [value for value in (mean, *bounds) if math.isfinite(value)]
+def get_required_axis_values(effect: Effect) -> list[float]:
+    """Return the values that an effect's axis must include: its thresholds, estimate and bounds, and a zero."""
+    values = list(effect.thresholds) if effect.is_level else [0.0, *effect.thresholds]
+    if effect.is_measured:
+        values += [value for value in (effect.estimate, *effect.bounds) if math.isfinite(value)]
     return values
+
+
+def get_scale_key(effect: Effect) -> Hashable:
+    """Return a key that is equal for effects that can share an axis."""
+    return effect.subject.measures, effect.is_level

@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from hypotest.analysis.interpretation import get_predicted_ranges
+from hypotest.analysis.effects import Effect
 from hypotest.analysis.plot_data import StoppingBoundaries
 from hypotest.analysis.results import HypothesisResult
+from hypotest.reporting.claims import label_axis
 from hypotest.reporting.figures.charts import LINE_STYLES
 from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
 from hypotest.reporting.figures.style import INK, MUTED, SHADE, TEXT_WIDTH, configure_y_axis, report_style, to_svg
@@ -34,28 +35,29 @@ def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
 
 def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     """Draw the deciding comparison's mean and bounds at each look, against its margin."""
-    comparison = result.comparisons[result.deciding]
-    estimates = []
+    effect = Effect(result.comparisons[result.deciding])
+    seed_counts, means, intervals = [], [], []
     for look in result.looks:
         look_bounds = look.bounds[result.deciding]
         look_mean = look.estimates[result.deciding]
         if look_bounds and look_mean is not None:
-            estimates.append((look.n, look_mean, look_bounds))
-    values = (value for _, mean, bounds in estimates for value in (mean, *bounds) if value is not None)
-    scale = AxisScale([*get_required_axis_values(comparison), *values])
-    for low, high in get_predicted_ranges(comparison, scale.low, scale.high):
-        axes.axhspan(low, high, color=SHADE, linewidth=0)
+            low, high = look_bounds
+            seed_counts.append(look.n)
+            means.append(effect.convert(look_mean))
+            intervals.append(
+                effect.convert_interval((-np.inf if low is None else low, np.inf if high is None else high))
+            )
+    finite_ends = [end for interval in intervals for end in interval if np.isfinite(end)]
+    scale = AxisScale([*get_required_axis_values(effect), *means, *finite_ends])
+    for start, stop in effect.get_predicted_ranges(scale.low, scale.high):
+        axes.axhspan(start, stop, color=SHADE, linewidth=0)
     axes.axhline(0, color=MUTED, linewidth=0.5)
-    for test in comparison.links:  # Its one-sided tests.
-        axes.axhline(test.boundary, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
-    for n, _, (lower, upper) in estimates:
-        axes.vlines(
-            n, scale.low if lower is None else lower, scale.high if upper is None else upper, INK, linewidth=1.1
-        )
-    axes.plot(
-        [n for n, _, _ in estimates], [mean for _, mean, _ in estimates], "D-", color=INK, linewidth=0.5, markersize=3
-    )
-    axes.set_title("Left minus right, and its bounds", y=1)
+    for threshold in effect.thresholds:
+        axes.axhline(threshold, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
+    for n, (lower, upper) in zip(seed_counts, intervals, strict=True):
+        axes.vlines(n, max(scale.low, lower), min(scale.high, upper), INK, linewidth=1.1)
+    axes.plot(seed_counts, means, "D-", color=INK, linewidth=0.5, markersize=3)
+    axes.set_title(f"The {label_axis(effect, is_level=effect.is_level)}"[:44], y=1)
     configure_y_axis(axes, scale)
 
 
@@ -76,7 +78,7 @@ def _draw_p_values(axes: Axes, result: HypothesisResult, boundaries: StoppingBou
     axes.set_ylim(scale.low, scale.high)
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda log10, _: format_from_log10(log10).removeprefix("1.0 × ")))
-    axes.set_title("Each look’s p, and what it must fall below", y=1)
+    axes.set_title("Each p-value, and what it must fall below", y=1)
     axes.legend(loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False)
 
 

@@ -6,6 +6,11 @@ from collections.abc import Callable, Mapping
 from hypotest.spec.formatting import InlineText
 
 
+def render_plain_text(text: InlineText) -> str:
+    """Return the text as one line without any markup, as for the terminal."""
+    return render_inline(text, escape=str, styles={})
+
+
 def render_inline(text: InlineText, escape: Callable[[str], str], styles: Mapping[str, tuple[str, str]]) -> str:
     """Return the text as one line of markup.
 

@@ -6,11 +6,15 @@ import re
 import typing
 from collections.abc import Iterator, Sequence
 
+from hypotest.analysis.effects import Effect
 from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.registration.status import Status
-from hypotest.reporting.numbers import format_estimate, format_p_value
-from hypotest.reporting.sentences import summarize_verdicts
-from hypotest.spec.analysis import Verdict
+from hypotest.reporting.claims import format_term_means
+from hypotest.reporting.numbers import format_effect
+from hypotest.reporting.pdf.earlier_numbers import format_left_minus_right
+from hypotest.reporting.sections.trust import TRUST_HEADING
+from hypotest.reporting.sentences import format_corrected_p, summarize_verdicts
+from hypotest.spec.analysis import AnalysisOptions, Verdict
 from hypotest.spec.notes import Note
 
 _CONTEXT_WORDS = 5
@@ -38,15 +42,15 @@ def find_text_differences(actual_pages: Sequence[str], expected_pages: Sequence[
                 after = f", after {_quote(words[max(0, start - _CONTEXT_WORDS) : start])}," if start else ""
                 yield Note(
                     "page_text_differs",
-                    f"Page {number}{after} prints {_quote(actual)} in the place of {_quote(expected)}.",
+                    f"Page {number}{after} prints {_quote(actual)} instead of {_quote(expected)}.",
                 )
 
 
 def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Iterator[Note]:
     """Yield a message for each verdict or main number that the summary or a hypothesis's section does not print.
 
-    This is the fallback when the pages cannot be reproduced exactly, as for a report from another release. Every
-    release must therefore keep printing these items in the form that is searched for here.
+    This is the fallback when the pages cannot be reproduced exactly, as for a report from another release. A
+    release that prints these items in a new form must therefore keep searching for the earlier forms too.
     """
     text = _remove_whitespace("".join(actual_pages))
     hypotheses = verdicts.hypotheses
@@ -69,6 +73,9 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
             f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section.",
         )
         return
+    # This heading came with the layout that states claims in words, and that prints estimates in their own unit.
+    is_in_words = _remove_whitespace(TRUST_HEADING) in summary
+    list_numbers = _list_numbers if is_in_words else _list_earlier_numbers
     ends = [*(heading.start() for heading in headings[1:]), len(text)]
     for hypothesis, row, heading, end in itertools.zip_longest(hypotheses, rows, headings, ends):
         places = {"The summary": (row, summary), "Its section": (heading, text[heading.end() : end])}
@@ -79,7 +86,9 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
                     f'{place} does not say that hypothesis "{hypothesis.name}" is {hypothesis.status} and '
                     f"{hypothesis.verdict}.",
                 )
-            for number in _main_numbers(hypothesis, verdicts, in_full=match is heading):
+            if hypothesis.verdict == "invalid":
+                continue
+            for number in dict.fromkeys(list_numbers(hypothesis, verdicts.analysis, in_section=match is heading)):
                 # The same digits after a minus sign are another number.
                 if not re.search(rf"(?<!−){re.escape(_remove_whitespace(number))}", words):
                     yield Note(
@@ -88,20 +97,21 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
                     )
 
 
-def _main_numbers(hypothesis: HypothesisResult, verdicts: Verdicts, *, in_full: bool) -> list[str]:
-    """Return the formatted numbers that must appear in the hypothesis's section (`in_full`) or in the summary."""
-    if hypothesis.verdict == "invalid":
-        return []
-    if not in_full:
-        return [format_estimate(hypothesis.comparisons[hypothesis.deciding])]
-    return list(
-        dict.fromkeys(
-            [
-                *map(format_estimate, hypothesis.comparisons),
-                format_p_value(hypothesis.deciding_p, verdicts.analysis.alpha),
-            ]
-        )
-    )
+def _list_numbers(hypothesis: HypothesisResult, analysis: AnalysisOptions, *, in_section: bool) -> list[str]:
+    """Return the formatted numbers that a valid hypothesis must have in its own section, or else in the summary."""
+    p = format_corrected_p(hypothesis, analysis)
+    if in_section:
+        return [*(format_effect(Effect(comparison)) for comparison in hypothesis.comparisons), p]
+    effect = Effect(hypothesis.comparisons[hypothesis.deciding])
+    means = format_term_means(effect).split(" vs ")
+    return [format_effect(effect), p, *means]
+
+
+def _list_earlier_numbers(hypothesis: HypothesisResult, analysis: AnalysisOptions, *, in_section: bool) -> list[str]:
+    """Return the same as `_list_numbers`, for a report in the earlier layout."""
+    if in_section:
+        return [*map(format_left_minus_right, hypothesis.comparisons), format_corrected_p(hypothesis, analysis)]
+    return [format_left_minus_right(hypothesis.comparisons[hypothesis.deciding])]
 
 
 def _remove_whitespace(text: str) -> str:

@@ -21,7 +21,7 @@ MAX_PDF_BYTES = 500_000_000
 MAX_DECOMPRESSED_BYTES = 1_000_000_000
 """The maximum total size in bytes of a PDF's pages and attachments after decompression."""
 MAX_PAGES = 20_000
-_REMEDY = 'Give the verdict.pdf that "hypotest run" wrote, whole.'
+_REMEDY = 'Give the complete, unchanged verdict.pdf that "hypotest run" wrote.'
 _RENDER_PIXELS = 842
 """The number of pixels along the longer side of a rendered page, which is one per point on A4 paper."""
 _LINE_END_HYPHENS = str.maketrans(dict.fromkeys("\ufffe\x02", "-"))  # PDFium's codes for these hyphens.
@@ -118,7 +118,7 @@ def read_pdf(content: bytes, name: object, *, hash_images: bool = True) -> PdfCo
             finally:
                 document.close()
     except (pdfium.PdfiumError, ValueError) as error:
-        problem = f"this is not a PDF that can be read. {error}"
+        problem = f"this file is not a PDF, or is damaged. {error}"
         raise InputError(problem, _REMEDY, code="invalid_pdf", file=name) from None
 
 

@@ -54,7 +54,7 @@ def render_pdf(title: str, blocks: list[ReportBlock], attachments: Mapping[str, 
             pdf = typst.compile(root / "main.typ", root=root, font_paths=[BUNDLED_FONT_FOLDER])
         except typst.TypstError as error:
             raise RunError(
-                f"The PDF could not be set: {error}. The trials are stored.", code="typesetting_failed"
+                f"The PDF could not be typeset: {error}. The trials have been saved.", code="typesetting_failed"
             ) from error
     assert isinstance(pdf, bytes)
     return pdf
@@ -94,8 +94,7 @@ def check_fonts(blocks: object) -> list[Note]:
         Note(
             "missing_font",
             f"No font on this machine draws {''.join(characters[:12])}{'…' if len(characters) > 12 else ''}, "
-            "so the PDF "
-            f"has boxes there. Install {font}, then write it again.",
+            f"so the PDF shows boxes instead. Install {font}, then write the report again.",
         )
         for font, characters in missing_by_font.items()
     ]

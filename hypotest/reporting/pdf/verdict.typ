@@ -1,4 +1,4 @@
-// Sets the blocks that blocks.py describes. All text arrives as JSON strings, which typst never reads as markup.
+// Typesets the blocks that blocks.py describes. All text arrives as JSON strings, which typst never reads as markup.
 #let data = json("document.json")
 
 #let ink = rgb("#1b1f24")
@@ -25,7 +25,7 @@
 
 // A long name may break after its punctuation, and failing that anywhere, rather than run over its cell.
 #let words(string) = {
-  let string = string.replace(" × 10", "\u{a0}×\u{a0}10").replace(" = ", "\u{a0}=\u{a0}")
+  let string = string.replace(" × 10", "\u{a0}×\u{a0}10").replace(" points", "\u{a0}points").replace(" = ", "\u{a0}=\u{a0}")
   let at = 0
   for long in string.matches(regex("[^\s\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Arabic}\p{Hebrew}]{13,}")) {
     string.slice(at, long.start)
@@ -64,9 +64,13 @@
   at(it.mean, move(dx: -2.4pt, polygon(fill: ink, (0pt, 2.4pt), (2.4pt, 0pt), (4.8pt, 2.4pt), (2.4pt, 4.8pt))))
 })
 
-#let axis(it) = box(width: 100%, height: 10pt, stroke: (top: 0.5pt + grey), for (x, label) in it.ticks {
-  place(dx: x * 100%, line(angle: 90deg, length: 2pt, stroke: 0.5pt + grey))
-  place(dx: x * 100% - 25pt, dy: 3.5pt, box(width: 50pt, align(center, text(7.5pt, grey, label))))
+#let axis(it) = box(width: 100%, stroke: (top: 0.5pt + grey), {
+  for (x, label) in it.ticks {
+    place(top + left, dx: x * 100%, line(angle: 90deg, length: 2pt, stroke: 0.5pt + grey))
+    place(top + left, dx: x * 100% - 25pt, dy: 3.2pt, box(width: 50pt, align(center, text(7pt, grey, label))))
+  }
+  set par(leading: 0.3em)
+  block(width: 100%, inset: (top: 11pt), align(center, text(7pt, grey, words(it.label))))
 })
 
 #let spark(it) = box(width: 20mm, height: 8pt, baseline: 1pt, {
@@ -82,8 +86,8 @@
   if type(it) == array { return it.map(inline).join() }
   if it.kind == "code" { text(font: ("DejaVu Sans Mono", "DejaVu Sans"), size: 0.8em, words(it.body)) }
   if it.kind == "strong" { strong(inline(it.body)) }
-  if it.kind == "faint" { text(size: 8.5pt, fill: grey, weight: "regular", inline(it.body)) }
-  if it.kind == "mark" { text(size: 8.5pt, fill: rgb("#8a5200"), style: "italic", inline(it.body)) }
+  if it.kind == "faint" { context text(size: calc.min(8.5pt, text.size), fill: grey, weight: "regular", inline(it.body)) }
+  if it.kind == "mark" { context text(size: calc.min(8.5pt, text.size), fill: rgb("#8a5200"), style: "italic", inline(it.body)) }
   if it.kind == "symbol" [#it.body#sub(typographic: false, it.subscript)]
   if it.kind == "lines" { it.body.map(inline).join(linebreak()) }
   if it.kind == "badge" { badge(it.body, it.at("small", default: false)) }
@@ -95,19 +99,30 @@
 
 #let column-heading(it) = text(8.5pt, grey, inline(it))
 
+// Each claim has its words on the left, the estimate and its plot in the middle, and the verdict on the right.
 #let claims(it) = {
   set text(9.5pt)
-  let row = grid.with(columns: (1fr, 24mm, 36mm, 8mm, 17mm, 24mm), column-gutter: 2.2mm, row-gutter: 6pt)
-  let ruled = block.with(spacing: 0pt, width: 100%, inset: (y: 7pt), breakable: false)
-  v(12pt)
+  set par(leading: 0.48em)
+  let row = grid.with(columns: (1fr, 43mm, 24mm), column-gutter: 3mm, row-gutter: 6pt)
+  let ruled = block.with(spacing: 0pt, width: 100%, inset: (y: 5.5pt), breakable: false)
+  let comparison(it) = (
+    text(9pt, grid(
+      columns: (14.5mm, 1fr),
+      row-gutter: 5pt,
+      text(grey)[Predicted:], inline(it.predicted),
+      text(grey)[Found:], inline(it.found),
+    )),
+    if it.plot == "" { [] } else {
+      stack(align(center, text(9pt, inline(it.estimate))), 3pt, ..it.plot.map(inline))
+    },
+  )
   let head = ruled(stroke: (y: 0.7pt + ink), inset: (y: 4pt), row(..it.headings.map(column-heading)))
-  block(spacing: 0pt, grid(columns: 1fr, grid.header(head), ..it.body.map(claim => {
+  block(grid(columns: 1fr, grid.header(head), ..it.body.map(claim => {
     ruled(stroke: (bottom: hairline), row(
-      align: left + horizon,
-      grid.cell(colspan: 4, inline(claim.head)),
-      ..(claim.p, claim.verdict).map(cell => grid.cell(rowspan: 1 + claim.rows.len(), align: top, inline(cell))),
-      ..claim.rows.map(cells => cells.map(cell => text(9pt, inline(cell)))).flatten(),
-      ..claim.notes.map(note => grid.cell(colspan: 6, text(8.5pt, grey, style: "italic", inline(note)))),
+      grid.cell(colspan: 2, inline(claim.head)),
+      grid.cell(rowspan: 1 + claim.rows.len(), inline(claim.verdict)),
+      ..claim.rows.map(comparison).flatten(),
+      ..claim.notes.map(note => grid.cell(colspan: 3, text(9pt, style: "italic", inline(note)))),
     ))
   })))
 }
@@ -116,13 +131,14 @@
   let title = heading(level: it.level, bookmarked: it.level < 3, inline(it.body))
   let line = grid(columns: (1fr, auto), column-gutter: 3mm, align: horizon, title, inline(it.aside))
   let rule = if it.level == 1 { (stroke: (bottom: 0.7pt + ink), inset: (bottom: 5pt)) } else { (:) }
-  block(sticky: true, width: 100%, above: (2em, 1.7em, 1.2em).at(it.level - 1), below: 0.8em, ..rule, line)
+  block(sticky: true, width: 100%, above: (2em, 1.7em, 1em).at(it.level - 1), below: (0.8em, 0.8em, 0.6em).at(it.level - 1), ..rule, line)
 }
 
 #let ruled-table(it) = {
   let tight = it.at("tight", default: false)
-  set text(if tight { 8.5pt } else { 9pt })
-  set par(leading: if tight { 0.45em } else { 0.58em })
+  let dense = it.at("dense", default: false)
+  set text(if dense { 8pt } else if tight { 8.5pt } else { 9pt })
+  set par(leading: if dense { 0.38em } else if tight { 0.45em } else { 0.58em })
   set table.cell(breakable: false)
   context {
     // An axis in the last row stands under the table on each of its pages.
@@ -133,9 +149,9 @@
     let wraps = not tight and rows.any(cells => measure(cells.first()).width > 2 * room)
     let foot = if has-axis { rows.pop() } else { () }
     block(breakable: it.body.len() > 8, table(
-      columns: it.widths.map(width => width * 1fr),
+      columns: it.widths.map(width => if width == 0 { auto } else { width * 1fr }),
       stroke: if tight or wraps { (x: none, y: hairline) } else { none },
-      inset: (x: 2.5pt, y: if tight { 2.6pt } else { 3pt }),
+      inset: (x: 2.5pt, y: if dense { 2.4pt } else if tight { 2.6pt } else { 3pt }),
       align: left + horizon,
       table.hline(stroke: 0.7pt + ink),
       table.header(..it.headings.map(column-heading), table.hline(stroke: hairline)),
@@ -147,12 +163,13 @@
 
 #let set-block(it) = {
   if it.kind == "title" {
-    block(below: 1.2em, text(if it.body.len() > 60 { 15pt } else { 19pt }, weight: "bold", inline(it.body)))
+    let size = if it.body.len() > 60 { 14pt } else { 18pt }
+    block(text(size, weight: "bold", par(leading: 0.4em, inline(it.body))))
     if it.authors != "" { par(inline(it.authors)) }
   }
   if it.kind == "heading" { section-heading(it) }
   if it.kind == "paragraph" { par(inline(it.body)) }
-  if it.kind == "caption" { block(below: 1.2em, text(8.5pt, grey, inline(it.body))) }
+  if it.kind == "caption" { block(above: 0.6em, text(8.2pt, grey, par(leading: 0.42em, inline(it.body)))) }
   if it.kind == "bullets" { list(..it.body.map(inline)) }
   if it.kind == "claims" { claims(it) }
   if it.kind == "beside" {
@@ -164,13 +181,20 @@
   if it.kind == "together" { block(breakable: false, sticky: it.at("sticky", default: false), above: 1.5em, it.body.map(set-block).join()) }
   if it.kind == "warning" {
     let style = (fill: rgb("#fdf6e3"), stroke: (left: 2pt + rgb("#b9770e")), inset: (x: 7pt, y: 4.5pt))
-    block(width: 100%, spacing: 0.7em, breakable: false, ..style, text(9pt, inline(it.body)))
+    let dense = it.at("dense", default: false)
+    set par(leading: 0.4em) if dense
+    block(width: 100%, spacing: 0.7em, ..style, text(if dense { 8.2pt } else { 9pt }, inline(it.body)))
   }
-  if it.kind == "facts" {
-    set text(9pt)
-    set par(leading: 0.52em)
+  if it.kind == "facts" and it.at("run-in", default: false) {
+    // Each label starts its own line of text, which saves the column of labels.
+    let lines = it.body.map(((label, body)) => text(grey, inline(label) + ": ") + inline(body))
+    text(8.2pt, par(leading: 0.4em, lines.join(linebreak())))
+  } else if it.kind == "facts" {
+    let dense = it.at("dense", default: false)
+    set text(if dense { 8.5pt } else { 9pt })
+    set par(leading: if dense { 0.42em } else { 0.52em })
     let cells = it.body.map(((label, body)) => (text(grey, inline(label)), inline(body)))
-    grid(columns: (24mm, 1fr), column-gutter: 3mm, row-gutter: 0.7em, ..cells.flatten())
+    grid(columns: (if dense { 21mm } else { 24mm }, 1fr), column-gutter: 3mm, row-gutter: if dense { 0.6em } else { 0.7em }, ..cells.flatten())
   }
   if it.kind == "table" { ruled-table(it) }
   if it.kind == "diff" {
@@ -181,13 +205,21 @@
   }
 }
 
-// The first of its forms that fits one page. The last form has no numbers, so those follow it.
+// Takes the first layout that fits on one page, or else the last. The parts that it leaves out start the next page.
 #let first-page(it) = context {
-  let forms = it.forms.map(form => form.map(set-block).join())
-  let fits(form) = measure(block(width: 170mm, form)).height < 257mm
-  let chosen = forms.position(fits)
-  forms.at(if chosen == none { -1 } else { chosen })
-  if chosen in (none, forms.len() - 1) { it.rest.map(set-block).join() }
+  let set-parts(names, is-roomy) = {
+    let blocks = names.map(name => it.parts.at(name)).flatten()
+    if is-roomy { return blocks.map(each => set-block(each + (dense: false)) + v(0.3em)).join() }
+    set par(spacing: 0.8em)
+    set block(spacing: 0.8em)
+    blocks.map(set-block).join()
+  }
+  // The first page has narrower margins than the others, which leave it 180 mm by 267 mm.
+  let fits(layout) = measure(block(width: 180mm, set-parts(layout.page, layout.is_roomy))).height < 266mm
+  let layout = it.layouts.find(fits)
+  if layout == none { layout = it.layouts.last() }
+  page(margin: (x: 15mm, top: 14mm, bottom: 16mm), set-parts(layout.page, layout.is_roomy))
+  set-parts(layout.overflow, false)
 }
 
 #for it in data.blocks { if it.kind == "first page" { first-page(it) } else { set-block(it) } }

@@ -2,7 +2,8 @@
 
 `hypotest.reporting.pages` puts the sections in this order:
 
-- `summary` is the first page. It uses `overview` for compact tables, and `date_evidence`.
+- `summary` lays out the first page. Its parts are `headline` (the figure), `claims_table` or the more compact
+  `overview` (the verdicts), and `trust` with `date_evidence` (how far to trust them).
 - `hypotheses` and `controls` give the detailed results.
 - `show` presents descriptive results, with the help of `show_terms` and `across_models`.
 - `inputs` lists the commands, inputs and source files of the author's code, under Methods.

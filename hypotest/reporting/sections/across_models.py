@@ -50,17 +50,20 @@ def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Itera
         parts = list(group_by(results, lambda result: (result.term, result.member)))
         models = list(dict.fromkeys((result.model or "") for result in results))
         y_axis = _build_y_axis(group[0])
+        shared_values = [end for result in results for end in result.ci or (result.mean or 0.0,)]
         if stacked and len(parts) <= charts.MAX_LINES:
             yield from _build_stacked_figure(parts, y_axis._replace(span=None))
             continue
         if stacked:
-            yield caption(f"More than {charts.MAX_LINES} parts are drawn side by side, and not stacked.")
+            yield caption(
+                f"There are more than {charts.MAX_LINES} parts, so they are drawn side by side instead of stacked."
+            )
         for chunk in split_into_chunks(parts, charts.MAX_LINES):
             present = {result.model or "" for part in chunk for result in part}
             chart_models = [model for model in models if model in present]
             lines = [_build_line(part, chart_models) for part in chunk]
             yield figure(
-                charts.draw_model_chart(lines, chart_models, y_axis),
+                charts.draw_model_chart(lines, chart_models, y_axis._replace(shared_values=shared_values)),
                 f"{format_list(line.name for line in lines)} by model.",
             )
 
@@ -84,8 +87,10 @@ def build_epoch_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[Re
                     ChartPoint(snapshot.epoch, snapshot.result.mean or 0.0, snapshot.result.ci) for snapshot in curve
                 ]
                 lines.append(ChartLine(f"{curve[0].run}: {curve[0].result.label}", points))
+        shared_values = [end for line in lines for point in line.points for end in point.ci or (point.mean,)]
+        y_axis = _build_y_axis(group[0].term)._replace(shared_values=shared_values)
         for chunk in split_into_chunks(lines, charts.MAX_LINES):
-            chart = charts.draw_curve_chart(chunk, "epoch", _build_y_axis(group[0].term))
+            chart = charts.draw_curve_chart(chunk, "epoch", y_axis)
             yield figure(chart, f"{format_list(line.name for line in chunk)} over the epochs.")
 
 
@@ -102,7 +107,7 @@ def build_scatter_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[
         return
     x_label, *y_labels = results_by_label
     if not y_labels:
-        yield caption("A scatter needs two terms or measures, so none is drawn.")
+        yield caption("A scatter plot needs two terms or measures, so none is drawn.")
     for y_label in y_labels:
         all_series = _build_scatter_series(results_by_label[x_label], results_by_label[y_label], plan)
         for chunk in split_into_chunks(all_series, model_charts.MAX_SCATTER_SERIES):
@@ -177,9 +182,7 @@ def _build_stacked_figure(parts: Sequence[Sequence[SeriesResult]], y_axis: YAxis
         points = [ChartPoint(x, mean, ci) for x, (mean, ci) in enumerate(sums.values())]
         lines = [_build_line(part, models) for part in parts]
         chart = charts.draw_stacked_chart(lines, ChartLine("their sum", points), models, y_axis)
-        legend = (
-            "Positive parts are stacked above zero and negative ones below. They add up to the diamond in each seed."
-        )
+        legend = "Positive parts are stacked above zero and negative ones below. The diamond is their sum."
         yield keep_together(
             figure(chart, f"{format_list(line.name for line in lines)} and their sum."), caption(legend)
         )

@@ -2,27 +2,37 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
-from hypotest.analysis.plot_data import compute_paired_differences, compute_stopping_boundaries
-from hypotest.analysis.results import ComparisonResult, HierarchicalFit, HypothesisResult, PriorCurve, RobustFit
+from hypotest.analysis.effects import Effect
+from hypotest.analysis.plot_data import compute_paired_effects, compute_stopping_boundaries
+from hypotest.analysis.results import (
+    ComparisonResult,
+    HierarchicalFit,
+    HypothesisResult,
+    PosteriorSummary,
+    PriorCurve,
+    RobustFit,
+)
 from hypotest.plan.design import ResolvedHypothesis
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import (
     ReportBlock,
     caption,
+    definition_list,
     faint,
     figure,
     heading,
     keep_together,
     math_symbol,
     multiline,
-    paragraph,
     spanning_cell,
     strong,
     table,
 )
+from hypotest.reporting.claims import label_axis
 from hypotest.reporting.context import ReportContext
-from hypotest.reporting.decision_rule import describe_analysis
+from hypotest.reporting.decision_rule import describe_analysis, describe_verdict_meanings
 from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
 from hypotest.reporting.figures.looks import draw_looks
 from hypotest.reporting.numbers import (
@@ -50,8 +60,8 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
         if hypothesis.verdict != "invalid"
     ]
     yield heading("Appendix")
-    yield heading("The analysis", 2)
-    yield paragraph(describe_analysis(analysis))
+    yield heading("The decision rule", 2)
+    yield definition_list([*describe_verdict_meanings(analysis), *describe_analysis(analysis)])
     if judged:
         yield from _build_negation_table([hypothesis for hypothesis, _ in judged], analysis)
         yield from _build_further_statistics([hypothesis for hypothesis, _ in judged], analysis)
@@ -59,8 +69,8 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
     if fits:
         yield heading("Across models", 2)
         yield caption(
-            "A hierarchical model takes a hypothesis’s models as a sample of many. It draws each one’s estimate "
-            "towards the others’ as far as its own seeds, the dots, disagree. It decides nothing."
+            "A hierarchical model treats the listed models as a sample of many possible ones. It shrinks each model’s "
+            "estimate towards the average, the more so the noisier its seeds (the dots) are. It decides no verdict."
         )
         for fit, hypothesis, claim in fits:
             yield from _build_hierarchical_table(fit, hypothesis, claim, analysis)
@@ -70,7 +80,7 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
         if hypothesis.looks and len(analysis.look_schedule(claim.max_seeds)) > 1
     ]
     if sequential:
-        yield heading("Looks", 2)
+        yield heading("Looks (interim analyses)", 2)
         for hypothesis, claim in sequential:
             yield _build_looks_figure(hypothesis, claim, analysis)
 
@@ -100,9 +110,15 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
         ]
         for hypothesis in hypotheses
     )
-    shared_columns = ("With skew", 9), ("Corrected", 9), ("Posterior", 8)
+    shared_columns = ("Allowing for skew", 9), ("Fully corrected", 9), ("Posterior", 8)
     yield heading("Predictions and their negations", 2)
-    columns = [("Hypothesis", 24), ("Prediction’s p", 11), *shared_columns, ("Negation’s p", 11), *shared_columns]
+    columns = [
+        ("Hypothesis", 24),
+        ("Prediction’s raw p", 11),
+        *shared_columns,
+        ("Negation’s raw p", 11),
+        *shared_columns,
+    ]
     yield table(columns, rows) | {"tight": True}
 
 
@@ -122,30 +138,35 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
                     name,
                     *_format_test_against_zero(comparison),
                     _format_prior_sensitivity(comparison.prior_curve, analysis),
-                    _format_robust_fit(comparison.robust),
+                    _format_robust_fit(comparison.robust, Effect(comparison)),
                 ]
             )
     columns: list[tuple[InlineText, float]] = [
         ("Comparison", 22),
-        ("Against zero, two-sided", 20),
-        ([math_symbol("BF", "10"), "; for lower, higher"], 19),
-        ("By the prior’s width", 19),
+        ("Two-sided t test", 20),
+        (["Bayes factor ", math_symbol("BF", "10")], 19),
+        ("Sensitivity to the prior", 19),
         ("Student-t model", 22),
     ]
     has_robust = any(robust_cell for *_, robust_cell in rows)
     column_count = len(columns)
     robust_remark = ""
     if has_robust:
-        robust_remark = " The Student-t model takes the same, and gives a median and a 95% credible interval."
+        robust_remark = (
+            " The Student-t model resists outliers, and gives the estimate’s median and 95% credible interval. "
+            "R-hat and ESS show whether its sampler converged."
+        )
     else:
         column_count -= 1  # Drop the empty Student-t column.
     yield heading("Further statistics", 2)
     yield table(columns[:column_count], (row[:column_count] for row in rows)) | {"tight": True}
     yield caption(
-        "Tests against zero and Bayes factors take the seeds alone, or one network’s examples, and the sides as "
-        f"written, with any constant.{robust_remark} The curve is the Bayes factor’s logarithm for prior widths from "
-        "0.1 to 2.8, and under it is the range of the comparison’s posterior probability. "
-        f"Of over {MAX_LISTED_COMPARISONS} comparisons, the deciding one is listed."
+        "These statistics decide no verdict. The t test and the Bayes factors compare the two sides as the plan writes "
+        "them, without the margin, and use only the variation between seeds (between examples for a single run). Under "
+        "each two-sided Bayes factor are the one-sided ones for a lower and for a higher left side. The curve is the "
+        "log Bayes factor for prior widths from 0.1 to 2.8, and the range of the posterior probability is under it."
+        f"{robust_remark} If a hypothesis has more than {MAX_LISTED_COMPARISONS} comparisons, only the deciding one "
+        "is listed."
     )
 
 
@@ -186,7 +207,7 @@ def _format_prior_sensitivity(curve: PriorCurve | None, analysis: AnalysisOption
     )
 
 
-def _format_robust_fit(fit: RobustFit | None) -> InlineText:
+def _format_robust_fit(fit: RobustFit | None, effect: Effect) -> InlineText:
     """Return the Student-t model's estimate and sampler diagnostics, or the reason why there is no estimate."""
     if fit is None:
         return ""
@@ -194,8 +215,16 @@ def _format_robust_fit(fit: RobustFit | None) -> InlineText:
         return faint(f"Not fitted: {fit.skipped}.")
     if fit.diagnostics.problems:
         return _format_diagnostics(fit.diagnostics)
+    location = _convert_posterior(fit.location, effect)
     return multiline(
-        format_with_interval(fit.location.median, fit.location.interval), faint(_format_diagnostics(fit.diagnostics))
+        format_with_interval(location.median, location.interval), faint(_format_diagnostics(fit.diagnostics))
+    )
+
+
+def _convert_posterior(posterior: PosteriorSummary, effect: Effect) -> PosteriorSummary:
+    """Express a posterior of the left side minus the right in the unit in which the report prints the effect."""
+    return replace(
+        posterior, median=effect.convert(posterior.median), interval=effect.convert_interval(posterior.interval)
     )
 
 
@@ -221,26 +250,39 @@ def _build_hierarchical_table(
     ):
         yield caption(name, _format_diagnostics(fit.diagnostics) if fit.diagnostics else f"Not fitted: {fit.skipped}.")
         return
-    comparisons = [result.comparisons[index] for index in fit.comparisons]
-    posteriors = [*fit.models.values(), fit.mean, fit.new_model]
-    dots = [*map(compute_paired_differences, comparisons), [], []]  # The average and the new model have no seeds.
+    effects = [Effect(result.comparisons[index]) for index in fit.comparisons]
+    effect = effects[0]  # The comparisons differ only in their model.
+    posteriors = [_convert_posterior(summary, effect) for summary in (*fit.models.values(), fit.mean, fit.new_model)]
+    spread = abs(effect.convert(fit.spread) - effect.convert(0))
+    dots = [*map(compute_paired_effects, effects), [], []]  # The average and the new model have no seeds.
     names: list[InlineText] = [*map(code_span, fit.models), strong("The average model"), strong("A new model")]
     values = (*(x for posterior in posteriors for x in posterior.interval), *(x for row in dots for x in row))
-    scale = AxisScale([*get_required_axis_values(comparisons[0]), *values])
+    scale = AxisScale([*get_required_axis_values(effect), *values])
     rows: list[list[InlineText]] = [
         [
             row_name,
-            scale.build_strip(posterior.median, posterior.interval, seeds, comparisons[0]),
+            scale.build_strip(posterior.median, posterior.interval, seeds, effect),
             format_with_interval(posterior.median, posterior.interval),
             format_probability(posterior.probability, analysis.posterior),
         ]
         for row_name, posterior, seeds in zip(names, posteriors, dots, strict=True)
     ]
     title_cell = spanning_cell(
-        [name, faint(f"Their spread is {format_number(fit.spread, 2)}; {_format_diagnostics(fit.diagnostics)}.")],
+        [
+            name,
+            faint(
+                f"The standard deviation between models is {format_number(spread, 2)}; "
+                f"{_format_diagnostics(fit.diagnostics)}."
+            ),
+        ],
         columns=4,
     )
-    columns = [("Model", 22), ("Difference", 40), ("Median [95% interval]", 26), ("Probability", 12)]
+    columns = [
+        ("Model", 22),
+        (label_axis(effect, is_level=effect.is_level), 40),
+        ("Median [95% interval]", 26),
+        ("Probability", 12),
+    ]
     yield table(columns, [[title_cell], *rows, ["", scale.build_axis(), "", ""]]) | {"tight": True}
 
 
@@ -248,8 +290,8 @@ def _build_looks_figure(result: HypothesisResult, claim: ResolvedHypothesis, ana
     """Return the figure of a hypothesis's looks, with its caption."""
     svg = draw_looks(result, compute_stopping_boundaries(result, claim.max_seeds, analysis))
     deciding: InlineText = ["The left panel follows ", code_span(result.comparisons[result.deciding].label), ". "]
-    stopping_text = sentences.describe_stopping(result, claim.max_seeds) or "It took all its looks."
+    stopping_text = sentences.describe_stopping(result, claim.max_seeds) or "It used all of its seeds."
     return keep_together(
-        figure(svg, f"The path of {result.name} over its looks, against its boundaries."),
+        figure(svg, f"The estimate and p-values of {result.name} at each look."),
         caption(strong(f"{result.name}. "), deciding if len(result.comparisons) > 1 else "", stopping_text),
     )

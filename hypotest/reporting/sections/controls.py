@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 from hypotest.analysis.results import CheckResult, Verdicts
 from hypotest.reporting.blocks import ReportBlock, caption, faint, heading, paragraph, strong, table, warning_box
-from hypotest.reporting.sentences import list_qualifiers
 from hypotest.spec.formatting import InlineText, code_span, format_list, format_noun_list, format_number
 
 
@@ -18,8 +17,9 @@ def build_controls_section(verdicts: Verdicts) -> Iterator[ReportBlock]:
         return
     yield _build_table(checks)
     yield caption(
-        "Observed is the measured side against a constant, else left − right. A failed control voids its model’s "
-        "hypotheses, and a failed given its own."
+        "“Observed” is the measured value if the check compares it with a number, and otherwise the left side minus "
+        "the right. If a control fails, every hypothesis on its model is invalid. If a “given” fails, only its own "
+        "hypothesis is."
     )
     yield from (warning_box(text) for control in verdicts.controls for text in control.warnings)
 
@@ -31,10 +31,13 @@ def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
         extremes = dict.fromkeys(format_number(value, 4) for value in check.observed or ())
         observed = " to ".join(extremes) if extremes else str(check.problem)
         seeds = f" ({format_noun_list('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
+        qualifiers = [f"margin {format_number(check.margin)}"] if check.margin else []
+        if check.by_construction:
+            qualifiers.append("fixed by construction")
         rows.append(
             [
                 name,
-                [code_span(check.label), faint(f"  {', '.join(list_qualifiers(check))}")],
+                [code_span(check.label), faint(f"  {', '.join(qualifiers)}")],
                 format_list(check.models),
                 [
                     "in every seed" if check.rule == "every seed" else "on the mean",
@@ -44,5 +47,5 @@ def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
                 "passed" if check.passed else [strong("failed"), seeds],
             ]
         )
-    columns = [("Control", 22), ("Must hold", 28), ("Model", 14), ("Judged", 16), ("Observed", 16), ("Result", 8)]
+    columns = [("Control", 22), ("Must hold", 28), ("Model", 14), ("Checked", 16), ("Observed", 16), ("Result", 8)]
     return table(columns, rows) | {"tight": True}

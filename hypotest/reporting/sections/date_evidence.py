@@ -19,7 +19,7 @@ from hypotest.spec.formatting import InlineText, format_count, format_list, form
 
 def describe_date_evidence(context: ReportContext) -> InlineText:
     """Return the text of the first page's "Evidence of date" row."""
-    unrecorded_remark = " Its folder held results of an earlier run, which this lock does not record."
+    unrecorded_remark = " The study’s folder already held results of an earlier run, which this lock does not record."
     follows_unrecorded_run = context.first_run.follows_unrecorded_run
     return [*_describe_strongest_evidence(context), unrecorded_remark if follows_unrecorded_run else ""]
 
@@ -41,21 +41,27 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
     if seed_stamp and seed_stamp.version == judged_hash and not seeds_prove_nothing:
         text = f"{_describe_signature(seed_stamp, lock)}, and the seeds follow from that signature. "
         if "reported" in seedings.values():
-            text += "The author reports the seeds: nothing here shows that the runs used them."
+            text += "The author reports the seeds, and nothing here shows that the runs used them."
         else:
-            text += "If verify trusts that authority, their trials cannot have run before."
+            text += "If hypotest verify trusts that authority, their trials cannot have run before then."
         if uncovered := [name for name, seeding in seedings.items() if seeding == "none"]:
-            text += f" This does not cover {format_list(uncovered, 4)}, in which no such seed is seen to matter."
-        return [strong("Seeds from a stamp. "), text]
+            text += f" This does not cover {format_list(uncovered, 4)}, where those seeds make no visible difference."
+        return [strong("Seeds from a timestamp. "), text]
     known_seeds_remark = ""
     if seed_stamp and seed_stamp.version != judged_hash:
         known_seeds_remark = (
-            f" The seeds come from the stamp of version {lock.version_number_of(seed_stamp)}, "
+            f" The seeds come from the timestamp of version {lock.version_number_of(seed_stamp)}, "
             "so they were known by then."
         )
     if early_stamps and early_stamps[-1].version == judged_hash:
-        text = f"{_describe_signature(early_stamps[-1], lock)}. If verify trusts that authority, it dates the plan. "
-        return [strong("A stamp. "), text, "That the trials came later is the author’s word.", known_seeds_remark]
+        text = _describe_signature(early_stamps[-1], lock)
+        text += ". If hypotest verify trusts that authority, the plan existed by then. "
+        return [
+            strong("A timestamp. "),
+            text,
+            "Only the author’s word shows that the trials came later.",
+            known_seeds_remark,
+        ]
     late_remark = f" A timestamp was taken only after {event}." if len(early_stamps) < len(lock.timestamps) else ""
     committed_version = f"version {lock.version_number_of(run)}" if len(lock.versions) > 1 else "the lock"
     commit = f"Git commit {format_commit(run.commit)} held {committed_version} when {event}" if run.commit else ""
@@ -115,7 +121,7 @@ def list_timestamp_limitations(lock: Lock) -> Iterator[str]:
     """Yield a caveat on what a timestamp does not prove, if the lock has any timestamp."""
     if lock.timestamps:
         yield (
-            "A stamp is worth what its authority is, and verify tells whether that is trusted. The author can have "
-            "tried the design on other seeds beforehand, or have stamped several plans, or this one several times, "
-            "and show one. Only a lock that was published before the run rules the last out."
+            "A timestamp is only as reliable as its authority, and hypotest verify says whether that is a trusted one. "
+            "The author may have tried the design on other seeds first, or may have timestamped several plans and "
+            "reported only one. Only publishing the lock before the run rules out the latter."
         )

@@ -23,7 +23,7 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.timestamps import TimestampReply
 from hypotest.reporting.blocks import ReportBlock, bullets, definition_list, faint, heading, multiline, paragraph, table
 from hypotest.reporting.context import ReportContext, SourceWording, format_commit
-from hypotest.reporting.decision_rule import describe_error_rate
+from hypotest.reporting.decision_rule import describe_error_rate_limits
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.numbers import format_seeds
 from hypotest.reporting.sections.date_evidence import list_timestamp_limitations
@@ -55,7 +55,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
                 else "Some files turned out to be outputs."
             )
         if isinstance(entry, FailureEntry):
-            return "The author’s code failed by itself, and gave no result."
+            return "The author’s code failed, and gave no result."
         if isinstance(entry, MisnamingEntry):
             return f"The plan names the {entry.subject} {entry.name_in_plan}, but the runs wrote only {entry.name_in_results}."
         if isinstance(entry, VerdictsEntry):
@@ -64,25 +64,25 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
             return f"Judged under version {version_numbers[entry.version]}: {summary}."
         if isinstance(entry, TimestampEntry):
             reply = TimestampReply.from_entry(entry)
-            seeds = f" It gives the seeds from {entry.first_seed}." if entry.first_seed else ""
+            seeds = f" The seeds follow from it, starting at {entry.first_seed}." if entry.first_seed else ""
             return (
-                f"Version {version_numbers[entry.version]} stamped {format_timestamp(reply.time)} by "
+                f"Version {version_numbers[entry.version]} timestamped {format_timestamp(reply.time)} by "
                 f"{reply.authority}.{seeds}"
             )
         if isinstance(entry, AttemptsEntry):
             outcomes = Counter(attempt.failure or "finished" for attempt in entry.attempts)
             return (
-                "Of the commands started, "
+                "Outcomes of the commands: "
                 f"{format_list(f'{count:,} {outcome}' for outcome, count in outcomes.items())}."
             )
         if isinstance(entry, RunEntry) and entry.kind == "pilot":
             return f"Pilot started on {format_seeds(get_pilot_seeds(lock.version_of(entry).plan))}."
         if isinstance(entry, RunEntry):
             commit_clause = f", which git commit {format_commit(entry.commit)} held" if entry.commit else ""
-            rerun_remark = " The earlier runs were not in the store, so this is a rerun." if entry.is_rerun else ""
+            rerun_remark = " The earlier runs were not in the cache, so this is a rerun." if entry.is_rerun else ""
             return f"{wording.run_event} under version {version_numbers[entry.version]}{commit_clause}.{rerun_remark}"
         if entry.kind == "draft":
-            return "Draft noted for a pilot; it locks nothing."
+            return "Draft of the plan recorded for a pilot. It may still change."
         action = "Plan registered as" if entry.kind == "register" else "Amended to"
         return f"{action} version {version_numbers[entry.hash]}.{wording.describe_state_at_lock(entry)}"
 
@@ -97,7 +97,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         )
         yield paragraph("Reason given: ", after.reason)
         changes = diff_versions(before, after)
-        yield _build_diff(changes) if changes else paragraph("Only files had changed that no run had read by then.")
+        yield _build_diff(changes) if changes else paragraph("The only changes were to files that no run had read yet.")
         keep_runs_outcome = after.kept_runs  # It is set if the amendment was made with --keep-runs.
         if keep_runs_outcome and keep_runs_outcome.n_kept:
             yield paragraph(str(keep_runs_outcome))
@@ -105,14 +105,15 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         return
     for draft in lock.drafts:
         yield heading(f"Since the pilot of {format_timestamp(draft.time)}", 2)
-        plan = to_pilot_plan(current.plan, get_pilot_seeds(draft.plan))
-        input_changes = find_changed_inputs(lock, draft, current)
-        changes_since_pilot = diff_versions(draft, replace(current, plan=plan, input_changes=input_changes))
-        yield (
-            _build_diff(changes_since_pilot)
-            if changes_since_pilot
-            else paragraph("The plan is as it was piloted, but for the seeds.")
-        )
+        changes = find_changes_since_pilot(lock, draft, current)
+        yield _build_diff(changes) if changes else paragraph("Apart from its seeds, the plan has not changed.")
+
+
+def find_changes_since_pilot(lock: Lock, draft: PlanVersion, current: PlanVersion) -> list[PlanChange]:
+    """Return how the current plan and its inputs differ from a pilot's draft, apart from the seeds."""
+    plan = to_pilot_plan(current.plan, get_pilot_seeds(draft.plan))
+    input_changes = find_changed_inputs(lock, draft, current)
+    return list(merge_identical_changes(diff_versions(draft, replace(current, plan=plan, input_changes=input_changes))))
 
 
 def merge_identical_changes(changes: Sequence[PlanChange]) -> Iterator[PlanChange]:
@@ -149,15 +150,16 @@ def build_limits_section(context: ReportContext) -> Iterator[ReportBlock]:
     yield heading("Scope and limits")
     yield bullets(
         [
-            "The first page says what each verdict is about. None shows anything of other training data or of "
-            "examples unlike these, and networks that share a base or checkpoint support a claim about that one only.",
+            "The verdicts say nothing about other training data, or about examples unlike these. Networks that share "
+            "a base model or a checkpoint support a claim about that one only.",
             *context.wording.list_limitations(context),
             *list_timestamp_limitations(context.lock),
-            "The frequentist and the Bayesian analysis share the data. Their agreement is no independent confirmation.",
-            describe_error_rate(context.verdicts.analysis),
-            "A verdict is about the prediction. Whether that captures the alternative as worded is for the reader to "
-            "judge.",
-            "Inconclusive is not evidence of no effect. Only a supported equivalence, or a refuted margin, is.",
+            "The p-value and the posterior probability come from the same data, so one does not confirm the other.",
+            describe_error_rate_limits(context.verdicts.analysis),
+            "A verdict is about the prediction’s formula. The reader must judge whether that matches the author’s "
+            "wording. The authors’ names, the “About” line and the choice of the first figure are not locked.",
+            "An inconclusive verdict does not show that there is no effect. That takes a supported equivalence, or a "
+            "refuted prediction with a margin.",
         ]
     )
 
@@ -195,7 +197,9 @@ def build_provenance_section(context: ReportContext) -> Iterator[ReportBlock]:
         elif record.hub_commit and not model.from_:
             rows.append((code_span(name), origin))
     if any(context.design.plan.models[name].is_trained_by_plan for name in manifest.models):
-        rows.append(("Weights", ["The attached ", code_span("manifest.json"), " has a digest of each network’s."]))
+        rows.append(
+            ("Weights", ["The attached ", code_span("manifest.json"), " has a hash of each network’s weights."])
+        )
     if manifest.device or manifest.versions.keys() - {"hypotest"}:
         device = f"{manifest.device}, with " if manifest.device else ""
         rows.append(("Measured on" if device else "Run with", device + format_versions(manifest.versions)))

@@ -1,25 +1,26 @@
-"""The report's section on each hypothesis: its statement, verdict, evidence and notes.
+"""The report's section on each hypothesis: its statement, verdict and evidence.
 
 A sweep is a hypothesis that the plan repeats over several values, as in `name[value]`. Its members share one
 subsection, with a table instead of a figure for each.
 """
 
-import dataclasses
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from hypotest.analysis.effects import Effect
 from hypotest.analysis.interpretation import get_deciding_posterior, holds_by_bounds
-from hypotest.analysis.plot_data import ExampleDifferenceLookup, compute_paired_differences, is_tested_over_examples
+from hypotest.analysis.plot_data import ExampleDifferenceLookup, compute_paired_effects, is_tested_over_examples
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
 from hypotest.plan.design import ResolvedHypothesis
-from hypotest.reporting import notes, sentences
+from hypotest.reporting import claims, notes, sentences
 from hypotest.reporting.blocks import (
     ReportBlock,
     bullets,
     caption,
+    caveat,
     definition_list,
     faint,
     figure,
@@ -34,19 +35,18 @@ from hypotest.reporting.blocks import (
 )
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.figures.comparison import build_comparison_figure
-from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
+from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_scale_key
 from hypotest.reporting.figures.heads import HeadIndex, HeadTile, draw_head_heatmap, parse_head
-from hypotest.reporting.numbers import (
-    format_estimate,
-    format_p_value,
-    format_probability,
-    format_sample_size,
-)
+from hypotest.reporting.grouping import group_by
+from hypotest.reporting.notes import HypothesisNote
+from hypotest.reporting.numbers import format_effect, format_probability
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number, strip_sweep_label
 
 MAX_REASONS_BESIDE_FIGURE = 4
 """If a verdict has more reasons than this, its text takes the full width and the figure is left out."""
+MAX_PREDICTIONS_IN_WORDS = 4
+"""With more comparisons than this, only their formulas are listed."""
 
 
 class JudgedHypothesis(NamedTuple):
@@ -56,10 +56,11 @@ class JudgedHypothesis(NamedTuple):
     claim: ResolvedHypothesis
 
 
-def build_hypotheses_section(context: ReportContext) -> Iterator[ReportBlock]:
-    """Yield a subsection for each hypothesis or sweep, followed by its notes."""
+def build_hypotheses_section(
+    context: ReportContext, note_groups: Sequence[Sequence[HypothesisNote]]
+) -> Iterator[ReportBlock]:
+    """Yield a subsection for each hypothesis or sweep. Each refers to its notes among `note_groups` by number."""
     analysis = context.verdicts.analysis
-    catalog = context.design.catalog
     example_differences = ExampleDifferenceLookup(context.design, context.measurements)
     all_members = [
         JudgedHypothesis(result, claim)
@@ -68,18 +69,16 @@ def build_hypotheses_section(context: ReportContext) -> Iterator[ReportBlock]:
     yield heading("Hypotheses")
     for name, group in itertools.groupby(all_members, lambda member: strip_sweep_label(member.result.name)):
         members = list(group)
-        is_sweep = len(members) > 1
-        if is_sweep:
-            yield from _build_sweep_section(name, members, analysis)
+        statements = _build_statements(
+            members, notes.refer_to_notes({result.name for result, _ in members}, note_groups)
+        )
+        if len(members) > 1:
+            yield from _build_sweep_section(name, members, statements, analysis)
         else:
-            yield from _build_single_section(members[0], analysis, example_differences)
-        # The first page already has the notes on conditions that depend on an example's true label.
-        label_notes = {text for member in members for text in catalog.true_label_notes(member.claim.cells)}
-        remaining_notes = notes.collect_notes((member.result for member in members), analysis, label_notes)
-        yield from notes.build_full_notes(remaining_notes, with_names=is_sweep)
+            yield from _build_single_section(members[0], statements, analysis, example_differences)
 
 
-def _build_statements(members: Sequence[JudgedHypothesis]) -> ReportBlock:
+def _build_statements(members: Sequence[JudgedHypothesis], note_reference: str) -> ReportBlock:
     """List the null hypothesis, alternative and prediction. Text that several members share appears once."""
 
     def merge(texts: Iterable[str], style: Callable[[str], InlineText] = str) -> InlineText:
@@ -105,78 +104,88 @@ def _build_statements(members: Sequence[JudgedHypothesis]) -> ReportBlock:
         ("Alternative", merge(result.alternative for result in results)),
         ("Prediction", [prediction, f"{margin}. Measure: {measures}. Model: {models}."]),
     ]
+    predictions = [
+        claims.describe_prediction(Effect(comparison)) for result in results for comparison in result.comparisons
+    ]
+    distinct_predictions = [same[0] for same in group_by(predictions, repr)]
+    if len(distinct_predictions) <= MAX_PREDICTIONS_IN_WORDS:
+        rows.append(("In words", multiline(*([prediction, "."] for prediction in distinct_predictions))))
     # `clean` holds each model's accuracy without attack or corruption.
     clean_accuracies = tuple(dict.fromkeys(accuracy for result in results for accuracy in result.clean))
     if clean_accuracies:
-        rows.append(
-            (
-                "Clean accuracy",
-                f"{sentences.format_clean_accuracy(dataclasses.replace(results[0], clean=clean_accuracies))}.",
-            )
-        )
+        rows.append(("Clean accuracy", f"{sentences.format_clean_accuracy(clean_accuracies)}."))
+    if note_reference:
+        rows.append(("Caution", caveat(f"See {note_reference} under “Notes on the verdicts”.")))
     return definition_list(rows)
 
 
 def _build_single_section(
-    member: JudgedHypothesis, analysis: AnalysisOptions, example_differences: ExampleDifferenceLookup
+    member: JudgedHypothesis,
+    statements: ReportBlock,
+    analysis: AnalysisOptions,
+    example_differences: ExampleDifferenceLookup,
 ) -> Iterator[ReportBlock]:
     """Yield the subsection of a hypothesis that is not part of a sweep."""
     result, claim = member
     deciding = result.comparisons[result.deciding]
-    comparison = claim.comparisons[result.deciding]
-    text = [paragraph(sentences.describe_verdict(result, comparison, analysis))]
     if result.verdict == "invalid":
+        text = [paragraph(strong("Invalid. "), "The experiment does not allow a verdict, for or against.")]
         text.append(bullets(result.reasons))
         if deciding.ci:
-            text.append(caption("The figure supports no claim."))
+            text.append(caption("The figure shows what was measured, but is no evidence for any claim."))
     else:
-        statements = (
-            sentences.describe_test_results(result, analysis),
-            sentences.describe_stopping(result, claim.max_seeds),
-        )
-        text.append(paragraph(" ".join(filter(None, statements))))
-        uncertainty_text = f" {sentences.describe_uncertainty(deciding)}" if deciding.uncertainty else ""
-        text.append(
-            caption(
-                f"Left − right is {format_estimate(deciding)}, "
-                f"from {sentences.format_side_means(deciding)}.{uncertainty_text}"
-            )
-        )
+        text = _describe_outcome(member, analysis)
     title = heading(result.name, 2, aside=[faint(f"{result.status}  "), verdict_badge(result.verdict)])
     if deciding.estimate is None or len(result.reasons) > MAX_REASONS_BESIDE_FIGURE:
-        yield from (title, _build_statements([member]), *text)
+        yield from (title, statements, *text)
     else:
-        picture = build_comparison_figure(deciding, analysis, example_differences.find(deciding, comparison))
-        yield keep_together(title, _build_statements([member]), text_beside_figure(text, picture))
+        differences = example_differences.find(deciding, claim.comparisons[result.deciding])
+        picture = build_comparison_figure(deciding, analysis, differences)
+        yield keep_together(title, statements, text_beside_figure(text, picture))
     if result.verdict != "invalid" and len(result.comparisons) > 1:
         yield from _build_head_heatmaps(result, claim)
         yield _build_comparisons_table(member, analysis)
 
 
+def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> list[ReportBlock]:
+    """Return the paragraphs on a valid hypothesis: the finding that decided it, the test, and why it is undecided."""
+    result, claim = member
+    effect = claims.get_deciding_effect(result)
+    role = claims.describe_deciding_role(result)
+    finding = paragraph(
+        strong(f"{result.verdict.capitalize()}: "),
+        f"in {role}, " if role else "",
+        claims.describe_finding_with_sample(effect, analysis),
+        ".",
+    )
+    details = [sentences.describe_test_results(result, analysis), sentences.describe_stopping(result, claim.max_seeds)]
+    if not result.next_look:
+        details += result.reasons
+    estimate = caption(
+        code_span(claims.name_effect(effect)),
+        f" is {format_effect(effect)}. {sentences.describe_uncertainty(effect.result)}",
+    )
+    return [finding, paragraph(" ".join(filter(None, details))), estimate]
+
+
 def _build_sweep_section(
-    name: str, members: Sequence[JudgedHypothesis], analysis: AnalysisOptions
+    name: str, members: Sequence[JudgedHypothesis], statements: ReportBlock, analysis: AnalysisOptions
 ) -> Iterator[ReportBlock]:
     """Yield the shared subsection of a sweep's members."""
     title = heading(name, 2, aside=faint(f"a sweep, with {format_count(len(members), 'verdict')}"))
-    yield keep_together(title, _build_statements(members)) | {"sticky": True}  # No page break before the table.
+    yield keep_together(title, statements) | {"sticky": True}  # No page break before the table.
     yield _build_sweep_table(members, analysis)
 
-    legend = ""
-    if any(member.result.verdict == "refuted" for member in members):
-        legend += "For a refuted member, p and posterior are its negation’s. "
     remarks = dict.fromkeys(remark for member in members for remark in sentences.list_p_value_remarks(member.result))
     if remarks:
-        legend += f"On p: {'; '.join(remarks)}."
-    if legend:
-        yield caption(legend)
+        yield caption(f"The p-values are {'; '.join(remarks)}.")
 
-    names_by_reason: dict[str, list[str]] = defaultdict(list)
-    for result, claim in members:
-        reason = " ".join(filter(None, (*result.reasons, sentences.describe_stopping(result, claim.max_seeds))))
-        if reason:
-            names_by_reason[reason].append(result.name)
-    for reason, names in names_by_reason.items():
-        yield caption(strong(f"{format_list(names)}: "), reason)
+    reasons = {
+        result.name: [*result.reasons, sentences.describe_stopping(result, claim.max_seeds)]
+        for result, claim in members
+    }
+    for names, text in sentences.group_sentences(reasons):
+        yield caption(strong(f"{format_list(names)}: "), text)
 
     for result, claim in members:
         if result.verdict != "invalid":
@@ -190,11 +199,13 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
     needs_labels = len(predictions) != 1 or any(len(member.result.comparisons) > 1 for member in members)
     rows: list[list[InlineText]] = []
     for result, _ in members:
-        posterior = get_deciding_posterior(result)
         verdict: InlineText = multiline(faint(result.status), verdict_badge(result.verdict) | {"small": True})
-        statistics = [
-            format_p_value(result.deciding_p, analysis.alpha),
-            "none" if posterior is None else format_probability(posterior, analysis.posterior),
+        statistics: list[InlineText] = [
+            [
+                sentences.format_corrected_p(result, analysis),
+                faint(" (negation)") if result.verdict == "refuted" else "",
+            ],
+            _format_posterior(get_deciding_posterior(result), analysis),
         ]
         for index, comparison in enumerate(result.comparisons):
             is_first = index == 0
@@ -202,23 +213,24 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
             label: list[InlineText] = [result.name] if is_first else []
             if needs_labels:
                 label.append(code_span(comparison.label))
-            numbers = multiline(
-                sentences.format_highlighted_estimate(result, comparison),
-                faint(sentences.format_side_means(comparison)),
-            )
+            effect = Effect(comparison)
             row: list[InlineText] = [
                 multiline(*label),
                 verdict if is_first else "",
                 next(strips),
-                numbers,
-                format_sample_size(comparison),
+                multiline(claims.format_highlighted_effect(result, effect), faint(claims.format_term_means(effect))),
+                faint(sentences.describe_sample(comparison, analysis)),
             ]
             row += statistics if is_deciding else ["", ""]
             rows.append(row)
     if axis:
         rows.append(["", "", axis, "", "", "", ""])
-    columns = [("Member", 21), ("Verdict", 13), ("Difference", 19), ("Mean [bounds]", 22), ("n", 5)]
-    return table([*columns, ("Corrected p", 10), ("Posterior", 8)], rows) | {"tight": True}
+    columns = [("Member", 18), ("Verdict", 13), ("", 17), ("Estimate [bounds], means", 25), ("Sample", 13)]
+    return table([*columns, ("p-value", 9), ("Posterior", 8)], rows) | {"tight": True}
+
+
+def _format_posterior(posterior: float | None, analysis: AnalysisOptions) -> str:
+    return "none" if posterior is None else format_probability(posterior, analysis.posterior)
 
 
 def _build_strips(
@@ -226,32 +238,29 @@ def _build_strips(
 ) -> tuple[Iterator[InlineText], ReportBlock | None]:
     """Return an interval plot for each comparison, and their shared axis.
 
-    If the comparisons use different measures, each plot has its own scale and the axis is None.
+    If the comparisons use different measures, each plot has its measure's axis under it, and the shared axis is None.
     """
 
-    def get_dots(result: ComparisonResult) -> list[float]:
+    def get_dots(effect: Effect) -> list[float]:
         # Examples are too many to draw in a row.
-        return [] if is_tested_over_examples(result, analysis) else compute_paired_differences(result)
+        return [] if is_tested_over_examples(effect.result, analysis) else compute_paired_effects(effect)
 
-    def fit_scale(results: Iterable[ComparisonResult]) -> AxisScale:
-        values: list[float] = []
-        for result in results:
-            if result.estimate is not None:
-                values += [*get_required_axis_values(result), *get_dots(result)]
-        return AxisScale(values)
-
-    results = [result for member in members for result in member.result.comparisons]
-    comparisons = [comparison for member in members for comparison in member.claim.comparisons]
-    measures = {frozenset(cell.measure for cell in comparison.cells) for comparison in comparisons}
-    shared_scale = fit_scale(results) if len(measures) == 1 else None
+    effects = [Effect(comparison) for member in members for comparison in member.result.comparisons]
+    scales, axes = {}, {}
+    for group in group_by((effect for effect in effects if effect.is_measured), get_scale_key):
+        key = get_scale_key(group[0])
+        scales[key] = AxisScale(x for effect in group for x in (*get_required_axis_values(effect), *get_dots(effect)))
+        axes[key] = scales[key].build_axis(claims.label_axis(group[0], is_level=group[0].is_level))
+    shared_axis = next(iter(axes.values())) if len(axes) == 1 else None
     strips: list[InlineText] = []
-    for result in results:
-        if result.estimate is None:
-            strips.append("")
+    for effect in effects:
+        if effect.is_measured:
+            key = get_scale_key(effect)
+            strip = scales[key].build_effect_strip(effect, get_dots(effect))
+            strips.append(strip if shared_axis else multiline(strip, axes[key]))
         else:
-            scale = shared_scale or fit_scale([result])
-            strips.append(scale.build_comparison_strip(result, get_dots(result)))
-    return iter(strips), shared_scale.build_axis() if shared_scale else None
+            strips.append("")
+    return iter(strips), shared_axis
 
 
 def _build_comparisons_table(member: JudgedHypothesis, analysis: AnalysisOptions) -> ReportBlock:
@@ -259,31 +268,17 @@ def _build_comparisons_table(member: JudgedHypothesis, analysis: AnalysisOptions
     strips, axis = _build_strips([member], analysis)
     rows: list[list[InlineText]] = []
     for comparison, strip in zip(member.result.comparisons, strips, strict=True):
-        posterior = comparison.posterior_probability
-        rows.append(
-            [
-                code_span(comparison.label),
-                strip,
-                sentences.format_highlighted_estimate(member.result, comparison),
-                format_p_value(comparison.p_skew or comparison.p or 0, analysis.alpha),
-                "none" if posterior is None else format_probability(posterior, analysis.posterior),
-                _describe_outcome(comparison),
-            ]
-        )
-    columns = [
-        ("Comparison", 31),
-        ("Difference", 19),
-        ("Mean [bounds]", 23),
-        ("p with skew" if analysis.skew else "Raw p", 11),
-        ("Posterior", 8),
-        ("Outcome", 8),
-    ]
+        effect = Effect(comparison)
+        estimate = claims.format_highlighted_effect(member.result, effect)
+        means = claims.format_term_means(effect)
+        rows.append([code_span(comparison.label), means, strip, estimate, _judge_by_bounds(comparison)])
     if axis:
-        rows.append(["", axis, "", "", "", ""])
+        rows.append(["", "", axis, "", ""])
+    columns = [("Comparison", 30), ("Means", 17), ("", 20), ("Estimate [bounds]", 25), ("Outcome", 8)]
     return table(columns, rows) | {"tight": True}
 
 
-def _describe_outcome(result: ComparisonResult) -> InlineText:
+def _judge_by_bounds(result: ComparisonResult) -> InlineText:
     holds = holds_by_bounds(result)
     if holds is None:
         return strong("unclear")
@@ -297,16 +292,19 @@ def _build_head_heatmaps(result: HypothesisResult, claim: ResolvedHypothesis) ->
         heads = set(filter(None, (parse_head(cell.condition) for cell in comparison.cells)))
         if len(heads) == 1 and comparison_result.estimate is not None:
             label_without_head = re.sub(r"\[L\d+H\d+\]", "", comparison_result.label)
-            key = label_without_head, comparison.cells[0].measure
+            effect = Effect(comparison_result)
+            key = label_without_head, claims.label_axis(effect, is_level=effect.is_level)
             is_decided = holds_by_bounds(comparison_result) is not None
-            tiles_by_key[key][heads.pop()] = HeadTile(comparison_result.estimate, is_significant=is_decided)
-    for (label, measure), tiles in tiles_by_key.items():
+            tiles_by_key[key][heads.pop()] = HeadTile(effect.estimate, is_significant=is_decided)
+    for (label, axis_label), tiles in tiles_by_key.items():
         if len(tiles) <= 3:
             continue
         yield keep_together(
             figure(
-                draw_head_heatmap(tiles, f"difference in {measure}", around_zero=True),
+                draw_head_heatmap(tiles, axis_label, around_zero=True),
                 f"{label} for each layer and head.",
             ),
-            caption(code_span(label), ": left − right. Framed: the comparisons that hold or fail by their bounds."),
+            caption(
+                code_span(label), ", estimated for each head. A frame marks a comparison that clearly holds or fails."
+            ),
         )

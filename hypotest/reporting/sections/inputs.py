@@ -40,7 +40,7 @@ def build_inputs_section(lock: Lock, version: PlanVersion) -> Iterator[ReportBlo
         used_by = "all" if users.keys() == set(owners.values()) else format_list(users, 3)
         rows.append([code_span(item.name), _KIND_LABELS.get(item.kind, "file"), code_span(item.digest[:12]), used_by])
     yield heading("Inputs", 2)
-    yield table([("Input", 42), ("Kind", 16), ("Digest", 16), ("Used by", 26)], rows) | {"tight": True}
+    yield table([("Input", 42), ("Kind", 16), ("Hash", 16), ("Used by", 26)], rows) | {"tight": True}
     if len(inputs) > MAX_INPUT_ROWS:
         yield caption(f"The lock lists {len(inputs) - MAX_INPUT_ROWS:,} more.")
 
@@ -49,7 +49,7 @@ def summarize_inputs(context: ReportContext) -> str:
     """Return a sentence for the first page that says how many inputs the lock records."""
     inputs = _get_displayed_inputs(context.lock, context.version)
     return (
-        f"The lock holds {format_count(len(inputs), 'input')} of theirs (see Methods)."
+        f"The lock has the hash of {format_count(len(inputs), 'input')} that they used (see Methods)."
         if inputs
         else "No file is locked."
     )
@@ -72,8 +72,8 @@ def list_input_limitations(context: ReportContext) -> Iterator[str]:
         )
     if revisions:
         yield (
-            "The inputs under Methods are what the runs were seen to use. They do not cover what was fetched over a "
-            "network, and cannot tell whether the code measures what the plan says."
+            "Methods lists the inputs that the runs were observed to use. That list omits anything fetched over a "
+            "network, and does not show that the code measures what the plan says."
         )
 
 
@@ -119,12 +119,12 @@ def build_code_section(context: ReportContext) -> Iterator[ReportBlock]:
     yield from build_inputs_section(context.lock, context.version)
     yield heading("Code", 2)
     if not context.code:
-        yield caption("The author’s code is not attached. Ask for it, to see what it did.")
+        yield caption("The author’s code is not attached. Ask the author for it to see what it did.")
         return
     not_attached = faint("not attached")
     files = dict.fromkeys((file.path, file.digest[:12], file.attachment) for file in context.code)
     yield table(
-        [("Source file", 42), ("Digest", 16), ("Attached as", 42)],
+        [("Source file", 42), ("Hash", 16), ("Attached as", 42)],
         (
             [code_span(path), code_span(digest), code_span(name) if name else not_attached]
             for path, digest, name in files

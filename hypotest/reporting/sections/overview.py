@@ -1,14 +1,15 @@
-"""Compact tables with one row per hypothesis, for exports and for a first page that is too small for the full table."""
+"""The first page's table for a large study, with one row for each hypothesis."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal
 
 from hypotest.analysis.results import HypothesisResult, Verdicts
-from hypotest.registration.status import WithdrawnHypothesis
-from hypotest.reporting import sentences
+from hypotest.reporting import claims, sentences
 from hypotest.reporting.blocks import (
     ReportBlock,
+    caption,
     caveat,
     definition_list,
     faint,
@@ -17,196 +18,138 @@ from hypotest.reporting.blocks import (
     table,
     verdict_badge,
 )
-from hypotest.reporting.grouping import group_by
-from hypotest.reporting.numbers import format_estimate, format_p_value, format_sample_size
+from hypotest.reporting.numbers import get_interval_label
 from hypotest.spec.analysis import VERDICTS, AnalysisOptions
-from hypotest.spec.formatting import InlineText, code_span, format_list, format_number, strip_sweep_label
+from hypotest.spec.formatting import InlineText, format_list, strip_sweep_label
+
+Detail = Literal["everything", "prediction", "prose", "name"]
+"""How much the table says of each claim. Each level leaves out more: the clean accuracy, the prediction, the prose."""
 
 MAX_LISTED_NAMES = 60
-_RESULT_COLUMNS = ("Left − right [bounds]", 23.5), ("Needs", 8.5), ("n", 4.5), ("Corrected p", 11.5), ("Verdict", 15)
 _VERDICT_ORDER = (*VERDICTS, "altered", "dropped")
+_NAME_COLUMNS = 2
 
 
-class OverviewRow(NamedTuple):
-    """The plain-text cells that summarize one hypothesis.
-
-    Attributes:
-        name: The name of the hypothesis.
-        comparison: The label of the deciding comparison.
-        remark: Qualifications, such as the margin or accepted flaws.
-        estimate: The mean difference and its bounds.
-        n: The sample size.
-        p: The corrected p-value. For a refuted hypothesis, this is the p-value of its negation.
-        verdict: The verdict, or "altered" or "dropped" for a withdrawn hypothesis.
-        status: The status.
-    """
-
-    name: str
-    comparison: str
-    remark: str
-    estimate: str
-    n: str
-    p: str
-    verdict: str
-    status: str
+def describe_legend(verdicts: Verdicts) -> str:
+    """Explain the bounds and the p-values of a table of verdicts."""
+    comparisons = (comparison for hypothesis in verdicts for comparison in hypothesis.comparisons)
+    legend = "Brackets hold confidence bounds, corrected as the p-value is."
+    if get_interval_label(comparisons) != "bounds":
+        legend = "Brackets hold the 95% confidence interval."
+    if any(hypothesis.verdict == "refuted" for hypothesis in verdicts):
+        legend += " A refuted claim has the p-value of its negation."
+    return legend
 
 
-def build_overview_rows(verdicts: Verdicts) -> Iterator[OverviewRow]:
-    """Yield a row for each hypothesis, followed by a row for each withdrawn hypothesis."""
-    for hypothesis in verdicts.hypotheses:
-        deciding = hypothesis.comparisons[hypothesis.deciding]
-        remarks = [
-            f"margin {format_number(hypothesis.margin)}" if hypothesis.margin else "",
-            f"decides among {len(hypothesis.comparisons)}" if len(hypothesis.comparisons) > 1 else "",
-            "by construction" if hypothesis.by_construction else "",
-            _describe_clean_accuracy(hypothesis),
-            "has notes" if hypothesis.warnings else "",
-            *(f"accepts {name}" for name in hypothesis.accepted),
-        ]
-        numbers = (
-            format_estimate(deciding),
-            format_sample_size(deciding),
-            format_corrected_p(hypothesis, verdicts.analysis),
-        )
-        yield OverviewRow(
-            hypothesis.name,
-            deciding.label,
-            "; ".join(filter(None, remarks)),
-            *numbers,
-            hypothesis.verdict,
-            hypothesis.status,
-        )
+def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]], detail: Detail) -> list[ReportBlock]:
+    """Return the table and its legend. `caveats` holds short qualifications of each hypothesis, by name."""
+    analysis = verdicts.analysis
+    samples = Counter(sentences.describe_sample(result.comparisons[result.deciding], analysis) for result in verdicts)
+    # Name the most common sample once in the legend, and the others in their rows.
+    ((usual_sample, _count),) = samples.most_common(1)
+    rows: list[list[InlineText]] = []
+    for members, is_continuation in _group_rows(verdicts):
+        claim = _describe_claim(members, detail, is_continuation=is_continuation)
+        if (own_samples := sentences.describe_samples(members, analysis)) != [usual_sample]:
+            claim.append(faint(f" ({' or '.join(own_samples)})"))
+        remarks_by_name = {member.name: _format_remarks(member, caveats[member.name], detail) for member in members}
+        if all(remarks == remarks_by_name[members[0].name] for remarks in remarks_by_name.values()):
+            claim.append(remarks_by_name[members[0].name])
+            remarks_by_name = {}
+        for hypothesis in members:
+            remarks = remarks_by_name.get(hypothesis.name, "")
+            member_label = hypothesis.name.removeprefix(strip_sweep_label(hypothesis.name))[1:-1]
+            name_cells: list[InlineText]
+            if not member_label:
+                name_cells = [spanning_cell(claim, columns=_NAME_COLUMNS)]
+            elif hypothesis is members[0]:
+                name_cells = [spanning_cell(claim, rows=len(members)), [member_label, remarks]]
+            else:
+                name_cells = [[member_label, remarks]]
+            rows.append([*name_cells, *_build_result_cells(hypothesis, analysis)])
     for withdrawn in verdicts.withdrawn:
-        yield OverviewRow(
-            name=withdrawn.name,
-            comparison="; ".join(withdrawn.predict),
-            remark=describe_withdrawal(withdrawn, verdicts.analysis),
-            estimate="",
-            n="",
-            p="",
-            verdict=withdrawn.fate,
-            status="",
+        text: InlineText = [strong(withdrawn.name), f"  {sentences.describe_withdrawal(withdrawn, analysis)}"]
+        rows.append([spanning_cell(text, columns=_NAME_COLUMNS + 3), verdict_badge(withdrawn.fate) | {"small": True}])
+
+    has_sweeps = any(strip_sweep_label(hypothesis.name) != hypothesis.name for hypothesis in verdicts)
+    columns = [
+        ("Claim", 80),
+        ("For" if has_sweeps else "", 21),
+        *((name, 0) for name in ("Means", "Estimate [bounds]", "p-value", "Verdict")),
+    ]
+    legend = f"Each result is over {usual_sample}{', unless its row says otherwise' if len(samples) > 1 else ''}. "
+    legend += f"The estimate is the first mean minus the second. {describe_legend(verdicts)}"
+    if detail in ("prose", "name") and any(len(hypothesis.comparisons) > 1 for hypothesis in verdicts):
+        legend += " If a claim makes several comparisons, its row has the one that decides."
+    if analysis.looks:
+        legend += " An estimate at an early stop tends to be too large."
+    return [table(columns, rows) | {"tight": True, "dense": True}, caption(legend)]
+
+
+def _group_rows(verdicts: Verdicts) -> Iterator[tuple[list[HypothesisResult], bool]]:
+    """Yield the hypotheses that can share one statement, and whether they continue the previous group's sweep.
+
+    The members of a sweep are split if their deciding comparisons differ.
+    """
+
+    def get_prediction(hypothesis: HypothesisResult) -> object:
+        return claims.describe_prediction(claims.get_deciding_effect(hypothesis)), claims.describe_deciding_role(
+            hypothesis
         )
 
-
-def describe_withdrawal(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> str:
-    """Say that a withdrawn hypothesis counts as p = 1 in the correction, and give its original verdict if any."""
-    if withdrawn.registered:  # The verdict that it got while it was confirmatory.
-        return f"{sentences.describe_registered_verdict(withdrawn.registered, analysis)}; now counts as p = 1"
-    return "counts as p = 1"
+    for _, sweep in itertools.groupby(verdicts, lambda result: (strip_sweep_label(result.name), result.alternative)):
+        for position, (_, members) in enumerate(itertools.groupby(sweep, get_prediction)):
+            yield list(members), position > 0
 
 
-def format_corrected_p(result: HypothesisResult, analysis: AnalysisOptions) -> str:
-    """Format the corrected p-value that decided the verdict. An invalid verdict gets an empty string."""
-    return "" if result.verdict == "invalid" else format_p_value(result.deciding_p, analysis.alpha)
+def _describe_claim(members: Sequence[HypothesisResult], detail: Detail, *, is_continuation: bool) -> list[InlineText]:
+    first = members[0]
+    effect = claims.get_deciding_effect(first)
+    text: list[InlineText] = [strong(strip_sweep_label(first.name))]
+    if detail == "name":
+        return text
+    if not is_continuation:
+        text.append(f"  {first.alternative}")
+    if detail == "prose":
+        return text
+    role = claims.describe_deciding_role(first).removeprefix("the ").removesuffix(" comparisons")
+    return [*text, "  ", faint(["Predicted: ", claims.describe_prediction(effect), f" ({role})." if role else "."])]
 
 
-def _describe_clean_accuracy(result: HypothesisResult) -> str:
-    """Describe the models' accuracy without attack or corruption (`clean`), if the hypothesis is about robustness."""
-    return f"clean accuracy {sentences.format_clean_accuracy(result, max_listed=3)}" if result.clean else ""
+def _format_remarks(hypothesis: HypothesisResult, caveats: Sequence[str], detail: Detail) -> InlineText:
+    remarks: list[InlineText] = []
+    if hypothesis.clean and detail == "everything":  # The accuracies without attack or corruption.
+        remarks.append(faint(f"  Clean accuracy: {sentences.format_clean_accuracy(hypothesis.clean, max_listed=3)}."))
+    if caveats:
+        remarks += ["  ", caveat("; ".join(caveats))]
+    return remarks
 
 
-def build_overview_tables(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]]) -> Iterator[ReportBlock]:
-    """Yield alternative overview tables, from the most detailed to the most compact.
+def _build_result_cells(result: HypothesisResult, analysis: AnalysisOptions) -> list[InlineText]:
+    effect = claims.get_deciding_effect(result)
+    return [
+        claims.format_term_means(effect),
+        claims.format_highlighted_effect(result, effect),
+        sentences.format_corrected_p(result, analysis),
+        verdict_badge(result.verdict) | {"small": True},
+    ]
 
-    `caveats` maps each hypothesis's name to short qualifications that every table must include.
-    """
-    yield _build_table(verdicts, caveats, with_alternative=True, with_comparison=True, with_clean_accuracy=True)
-    if any(hypothesis.clean for hypothesis in verdicts):
-        yield _build_table(verdicts, caveats, with_alternative=True, with_clean_accuracy=True)
-    yield _build_table(verdicts, caveats, with_alternative=True)
-    if any(strip_sweep_label(hypothesis.name) != hypothesis.name for hypothesis in verdicts):
-        yield _build_side_by_side_table(verdicts, caveats)
-    yield _build_table(verdicts, caveats, with_comparison=True)
-    yield _build_table(verdicts, caveats)
+
+def list_reasons(verdicts: Verdicts) -> list[ReportBlock]:
+    """Say why each inconclusive or invalid hypothesis is so."""
+    reasons = {
+        result.name: result.reasons[:1] if result.verdict == "invalid" else result.reasons for result in verdicts
+    }
+    rows = [(strong(format_list(names, 6)), text) for names, text in sentences.group_sentences(reasons)]
+    return [definition_list(rows) | {"run-in": True}] if rows else []
 
 
 def list_names_by_verdict(verdicts: Verdicts) -> ReportBlock:
     """List only the names of the hypotheses, grouped by verdict, for a study whose tables all exceed one page."""
-    rows = sorted(build_overview_rows(verdicts), key=lambda row: _VERDICT_ORDER.index(row.verdict))
-    groups = group_by(rows, lambda row: row.verdict)
-    return definition_list(
-        (strong(group[0].verdict), format_list((row.name for row in group), MAX_LISTED_NAMES)) for group in groups
-    )
-
-
-def _build_table(
-    verdicts: Verdicts,
-    caveats: Mapping[str, Sequence[str]],
-    *,
-    with_alternative: bool = False,
-    with_comparison: bool = False,
-    with_clean_accuracy: bool = False,
-) -> ReportBlock:
-    """Return an overview table. The members of a sweep share one heading row with their alternative hypothesis."""
-    rows: list[list[InlineText]] = []
-    for sweep_name, alternative, members in _group_sweeps(verdicts):
-        has_heading_row = with_alternative and len(members) > 1
-        if has_heading_row:
-            rows.append([spanning_cell([strong(sweep_name), "  ", alternative], columns=6)])
-        for hypothesis in members:
-            name_cell: InlineText = [
-                f"\u2003{hypothesis.name}" if has_heading_row else strong(hypothesis.name),
-                f"  {alternative}" if with_alternative and not has_heading_row else "",
-                ["  ", code_span(hypothesis.comparisons[hypothesis.deciding].label)] if with_comparison else "",
-                faint(f"  {_describe_clean_accuracy(hypothesis)}") if with_clean_accuracy and hypothesis.clean else "",
-                _format_caveats(caveats[hypothesis.name]),
-            ]
-            rows.append([name_cell, *_build_result_cells(hypothesis, verdicts.analysis)])
-    rows += _build_withdrawn_rows(verdicts, name_columns=1)
-    return table([("Claim", 50), *_RESULT_COLUMNS], rows) | {"tight": True}
-
-
-def _build_side_by_side_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]]) -> ReportBlock:
-    """Return an overview table that puts a sweep's alternative hypothesis beside its members, which saves a row."""
-    rows: list[list[InlineText]] = []
-    for sweep_name, alternative, members in _group_sweeps(verdicts):
-        for hypothesis in members:
-            if len(members) > 1:
-                shared = (
-                    [spanning_cell([strong(sweep_name), "  ", alternative], rows=len(members))]
-                    if hypothesis is members[0]
-                    else []
-                )
-                member_label = hypothesis.name.removeprefix(sweep_name)[1:-1]  # The "value" in "name[value]".
-                name_cells: list[InlineText] = [*shared, [member_label, _format_caveats(caveats[hypothesis.name])]]
-            else:
-                name_cells = [
-                    spanning_cell(
-                        [strong(hypothesis.name), "  ", alternative, _format_caveats(caveats[hypothesis.name])],
-                        columns=2,
-                    )
-                ]
-            rows.append([*name_cells, *_build_result_cells(hypothesis, verdicts.analysis)])
-    rows += _build_withdrawn_rows(verdicts, name_columns=2)
-    return table([("Claim", 33), ("For", 17), *_RESULT_COLUMNS], rows) | {"tight": True}
-
-
-def _group_sweeps(verdicts: Verdicts) -> Iterator[tuple[str, str, list[HypothesisResult]]]:
-    """Yield the name, alternative hypothesis and members of each sweep. A lone hypothesis is a sweep of one."""
-    for (sweep_name, alternative), members in itertools.groupby(
-        verdicts, lambda hypothesis: (strip_sweep_label(hypothesis.name), hypothesis.alternative)
-    ):
-        yield sweep_name, alternative, list(members)
-
-
-def _format_caveats(caveats: Sequence[str]) -> InlineText:
-    return ["  ", caveat("; ".join(caveats))] if caveats else ""
-
-
-def _build_result_cells(result: HypothesisResult, analysis: AnalysisOptions) -> list[InlineText]:
-    deciding = result.comparisons[result.deciding]
-    numbers = (
-        sentences.format_highlighted_estimate(result, deciding),
-        sentences.describe_required_range(deciding),
-        format_sample_size(deciding),
-    )
-    return [*numbers, format_corrected_p(result, analysis), verdict_badge(result.verdict) | {"small": True}]
-
-
-def _build_withdrawn_rows(verdicts: Verdicts, name_columns: int) -> Iterator[list[InlineText]]:
-    for withdrawn in verdicts.withdrawn:
-        name_cell = spanning_cell(
-            [strong(withdrawn.name), f"  {describe_withdrawal(withdrawn, verdicts.analysis)}"], columns=name_columns
-        )
-        yield [name_cell, "", "", "", "", verdict_badge(withdrawn.fate) | {"small": True}]
+    outcomes: list[tuple[str, str]] = [(hypothesis.verdict, hypothesis.name) for hypothesis in verdicts]
+    outcomes += [(withdrawn.fate, withdrawn.name) for withdrawn in verdicts.withdrawn]
+    rows = []
+    for verdict in _VERDICT_ORDER:
+        if names := [name for outcome, name in outcomes if outcome == verdict]:
+            rows.append((strong(verdict), format_list(names, MAX_LISTED_NAMES)))
+    return definition_list(rows)

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from hypotest.plan.schema import Byline, Control, PlanEntry, ShowEntry
+from hypotest.plan.schema import WITHHELD, Byline, Control, PlanEntry, ShowEntry
 from hypotest.registration.lock import Lock
 from hypotest.reporting.blocks import ReportBlock, definition_list, heading, multiline, paragraph, title
 from hypotest.reporting.context import SourceWording
-from hypotest.reporting.decision_rule import describe_analysis, describe_decision_rule
+from hypotest.reporting.decision_rule import describe_analysis, describe_decision_rule, describe_verdict_meanings
 from hypotest.reporting.sections.history import build_history_section
 from hypotest.reporting.sections.inputs import build_inputs_section
-from hypotest.reporting.sections.summary import (
+from hypotest.reporting.sections.trust import (
     build_accepted_flaw_rows,
     build_anonymity_rows,
     build_prior_knowledge_rows,
@@ -23,7 +23,7 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
     plan = version.plan
     runs = sum(run.kind == "run" for run in lock.runs)
     pilots = len(lock.runs) - runs
-    run_summary = f"The lock notes {format_count(runs, 'run') if runs else 'no run'} of the study"
+    run_summary = f"The lock records {format_count(runs, 'run') if runs else 'no run'} of the study"
     run_summary += f", and {format_count(pilots, 'pilot')} on other seeds." if pilots else "."
     run_summary += wording.describe_prior_knowledge(version)
     opening: list[tuple[InlineText, InlineText]] = [
@@ -35,15 +35,12 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
         ("Decision", describe_decision_rule(plan.analysis)),
         *build_accepted_flaw_rows(plan),
         *build_prior_knowledge_rows(plan),
-        (
-            "Later",
-            "The study’s report gives the hash of each version. The plan and its lock are attached to this file.",
-        ),
+        ("Check it", "The plan and its lock are attached to this file. The study’s report must list this plan’s hash."),
         *build_anonymity_rows(lock),
     ]
     blocks = [
         *title(plan.title, byline.authors),
-        paragraph("A preregistration."),
+        paragraph("A preregistration.", f" About: {byline.about}" if byline.about not in (None, WITHHELD) else ""),
         definition_list(opening),
         heading("Hypotheses"),
     ]
@@ -59,7 +56,8 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
             rows.append(
                 (
                     "Expected",
-                    f"An effect of {format_number(expect.effect)}, with a spread of {format_number(expect.spread)}.",
+                    f"An effect of {format_number(expect.effect)}, "
+                    f"with a standard deviation of {format_number(expect.spread)}.",
                 )
             )
         blocks += [heading(name, 2), definition_list(rows)]
@@ -70,9 +68,10 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
         blocks.append(paragraph("The plan has none."))
     if plan.show:
         show_rows = ((name, _describe_show(show)) for name, show in plan.show.items())
-        blocks += [heading("To be shown, not judged"), definition_list(show_rows)]
+        blocks += [heading("Descriptive results to be reported"), definition_list(show_rows)]
     methods = wording.build_planned_methods(version)
-    blocks += [heading("Methods"), *methods, heading("Analysis", 2), paragraph(describe_analysis(plan.analysis))]
+    rule = definition_list([*describe_verdict_meanings(plan.analysis), *describe_analysis(plan.analysis)])
+    blocks += [heading("Methods"), *methods, heading("The decision rule", 2), rule]
     blocks += build_inputs_section(lock, version)
     return [*blocks, *build_history_section(lock, version, wording)]
 

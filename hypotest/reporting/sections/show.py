@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hypotest.analysis.interpretation import depends_on_failed_control
 from hypotest.analysis.results import SeriesResult
-from hypotest.plan.catalog import Catalog
+from hypotest.plan.catalog import Catalog, LayerSweep
 from hypotest.plan.numbers import try_parse_number
 from hypotest.reporting.blocks import (
     ReportBlock,
@@ -63,10 +63,10 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
     """Yield a subsection for each `show` entry, and a closing caption that explains the marks and intervals."""
     shows = context.verdicts.show
     if shows:
-        yield heading("Shown, not judged")
+        yield heading("Descriptive results, not tested")
     for name in shows:
         yield heading(name, 2)
-        yield from _build_entry(name, context)
+        yield from build_show_entry(name, context)
     results = [result for show in shows.values() for result in show]
     has_several_seeds = any(len(result.seeds) > 1 for result in results)
     # `ci_examples` is an interval that includes the uncertainty from the choice of examples.
@@ -74,8 +74,8 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
         legend = ["Marks are means over the seeds. In the tables, dots are seeds."] if has_several_seeds else []
         has_seed_intervals = any(result.ci and not result.ci_examples for result in results)
         legend.append(
-            "The 95% intervals of single networks and of heads take in the choice of examples"
-            + ("; the others are over the seeds alone." if has_seed_intervals else ".")
+            "The 95% intervals of single networks and of attention heads include the choice of examples"
+            + ("; the others reflect only the seeds." if has_seed_intervals else ".")
         )
         yield caption(" ".join(legend))
     elif has_several_seeds:
@@ -84,7 +84,7 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
         )
 
 
-def _build_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]:
+def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]:
     """Yield the figures, tables and warnings of one `show` entry."""
     show = context.verdicts.show[name]
     planned = context.design.shows[name]
@@ -128,11 +128,13 @@ def _build_line(term: TermDisplay, xs: Iterable[float]) -> ChartLine:
     )
 
 
-def _build_y_axis(terms: Sequence[TermDisplay], unswept_terms: Sequence[TermDisplay] = ()) -> YAxisSettings:
+def _build_y_axis(
+    terms: Sequence[TermDisplay], unswept_terms: Sequence[TermDisplay] = (), *, all_terms: Sequence[TermDisplay] = ()
+) -> YAxisSettings:
     """Return the y axis for `terms`.
 
     Each of `unswept_terms`, such as a baseline, becomes a reference line if it has the same model and scale as one of
-    `terms`.
+    `terms`. The axis also covers those of `all_terms` that have the same scale, so that their charts can be compared.
     """
     measures = format_list(dict.fromkeys(term.measure for term in terms), 3)
     scales_and_models = {(term.scale_key, term.results[0].model) for term in terms}
@@ -143,7 +145,9 @@ def _build_y_axis(terms: Sequence[TermDisplay], unswept_terms: Sequence[TermDisp
         for term in unswept_terms
         if (term.scale_key, term.results[0].model) in scales_and_models
     ]
-    return YAxisSettings(label, span, references)
+    comparable = [result for term in all_terms if term.scale_key == terms[0].scale_key for result in term.results]
+    shared_values = [end for result in comparable for end in result.interval or (result.mean or 0.0,)]
+    return YAxisSettings(label, span, references, shared_values)
 
 
 def _build_head_heatmap(term: TermDisplay, analysis: AnalysisOptions) -> Iterator[ReportBlock]:
@@ -158,15 +162,14 @@ def _build_head_heatmap(term: TermDisplay, analysis: AnalysisOptions) -> Iterato
             tiles[head] = HeadTile(result.mean or 0.0, bool(result.decided))
     if len(tiles) < len(term.results):
         return
-    legend = "To have the heads that matter marked, show a difference, such as intact - each."
+    legend = "These are values, not differences, so no head is marked as significant."
     is_difference = term.results[0].decided is not None
     if is_difference:
         legend = (
-            f"Framed: the {sum(tile.is_significant for tile in tiles.values()):,} of "
-            f"{format_count(len(tiles), 'head')} whose "
-            f"difference from zero meets the plan’s rule at α = {format_number(analysis.alpha)}, "
-            "with Holm’s correction over "
-            "this map. They were not predicted, so they are findings to test, and no verdicts."
+            f"A frame marks the {sum(tile.is_significant for tile in tiles.values()):,} of "
+            f"{format_count(len(tiles), 'head')} whose difference is significant "
+            f"at α = {format_number(analysis.alpha)}, "
+            "with Holm’s correction over all heads. They were not predicted, so they still need a test of their own."
         )
     chart = draw_head_heatmap(tiles, _build_y_axis([term]).measure, around_zero=is_difference)
     yield keep_together(
@@ -180,14 +183,16 @@ def _build_layer_figures(terms: Sequence[TermDisplay], unswept_terms: Sequence[T
     def uses_bars(term: TermDisplay) -> bool:
         return all(sweep.is_one_at_a_time for sweep in term.layer_sweeps)
 
+    explained_sweeps: set[LayerSweep] = set()
     for group in group_by(terms, lambda term: (term.labels, term.scale_key, uses_bars(term)), charts.MAX_LINES):
         layers = group[0].labels
         axis = group[0].layer_sweeps[0].axis
         lines = [_build_line(term, range(len(layers))) for term in group]
-        sweeps = dict.fromkeys(sweep for term in group for sweep in term.layer_sweeps)
+        sweeps = dict.fromkeys(sweep for term in group for sweep in term.layer_sweeps if sweep not in explained_sweeps)
+        explained_sweeps.update(sweeps)
         legend: list[InlineText] = [["Under ", code_span(sweep.name), f", {sweep.caption}. "] for sweep in sweeps]
         chart = charts.draw_layer_chart(
-            lines, layers, _build_y_axis(group, unswept_terms), axis, bars=uses_bars(group[0])
+            lines, layers, _build_y_axis(group, unswept_terms, all_terms=terms), axis, bars=uses_bars(group[0])
         )
         yield keep_together(
             figure(chart, f"{format_list(term.name for term in group)} at each {axis}."), caption(legend)
@@ -201,7 +206,8 @@ def _build_curve_figures(
     for group in group_by(terms, lambda term: (term.labels, term.scale_key, term.swept_options), charts.MAX_LINES):
         lines = [_build_line(term, [float(try_parse_number(label)) for label in term.labels]) for term in group]
         swept_options = format_list(group[0].swept_options, 3)
-        chart = charts.draw_curve_chart(lines, catalog.axis_label(swept_options), _build_y_axis(group, unswept_terms))
+        y_axis = _build_y_axis(group, unswept_terms, all_terms=terms)
+        chart = charts.draw_curve_chart(lines, catalog.axis_label(swept_options), y_axis)
         yield figure(chart, f"{format_list(term.name for term in group)} over {swept_options}.")
 
 
@@ -229,7 +235,10 @@ def _build_class_figures(terms: Sequence[TermDisplay], manifest: Manifest) -> It
         classes = [
             f"{item.label} {class_names[item.label]}" if class_names else str(item.label) for item in first.classes
         ]
-        chart = charts.draw_class_chart(lines, classes, _build_y_axis([series.term for series in group]))
+        comparable = [series.result for series in by_class if series.term.scale_key == group[0].term.scale_key]
+        shared_values = [end for result in comparable for item in result.classes for end in item.ci or (item.mean,)]
+        y_axis = _build_y_axis([series.term for series in group])._replace(shared_values=shared_values)
+        chart = charts.draw_class_chart(lines, classes, y_axis)
         yield figure(chart, f"{format_list(line.name for line in lines)} for each class.")
 
 
@@ -240,12 +249,13 @@ def _build_drift_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
         return tuple(layer.name for layer in series.result.layers)
 
     drifts = [series for series in _iter_named_series(terms) if series.result.layers]
+    shared_values = [end for series in drifts for layer in series.result.layers for end in layer.ci or (layer.mean,)]
     for group in group_by(drifts, layer_names, charts.MAX_LINES):
         lines = [
             ChartLine(name, [ChartPoint(x, layer.mean, layer.ci) for x, layer in enumerate(result.layers)])
             for name, _, result in group
         ]
-        y_axis = YAxisSettings("drift, in standard deviations", (0, math.inf))
+        y_axis = YAxisSettings("drift, in standard deviations", (0, math.inf), shared_values=shared_values)
         chart = charts.draw_layer_chart(lines, layer_names(group[0]), y_axis, "norm layer", bars=False)
         yield figure(chart, f"The drift of {format_list(line.name for line in lines)} at each norm layer.")
 
@@ -300,7 +310,7 @@ def _build_grids(results: Sequence[SeriesResult], measure: str) -> Iterator[Repo
         values[position] = "not measured" if result.mean is None else format_with_interval(result.mean, result.interval)
     counts = format_list(dict.fromkeys(len(result.seeds) for result in results))
     has_intervals = any(result.interval for result in results)
-    corner = f"{measure or 'Value'}: mean [95% CI], n = {counts}" if has_intervals else measure
+    corner = f"{measure or 'Value'}: mean [95% CI]; seeds: {counts}" if has_intervals else measure
     table_count = math.ceil(len(columns) / MAX_GRID_COLUMNS)
     for chunk in split_into_chunks(columns, math.ceil(len(columns) / table_count)):
         body: list[list[InlineText]] = [
@@ -351,7 +361,7 @@ def describe_shares(name: str, context: ReportContext, max_shares: int | None = 
     if not rows or (max_shares and len(rows) > max_shares):
         return
     body = rows[0] if len(rows) == 1 else multiline("", *rows)
-    yield paragraph(strong(name), " ", faint("(described, not judged)"), ": ", body)
+    yield paragraph(strong(name), " ", faint("(descriptive, not tested)"), ": ", body)
 
 
 def _describe_share(result: SeriesResult) -> InlineText:
@@ -360,7 +370,7 @@ def _describe_share(result: SeriesResult) -> InlineText:
     part: InlineText = code_span(result.label)
     whole: InlineText = [code_span(share.of), f" ({format_number(share.whole, 3)})"]
     if share.share is None:
-        return [part, " is no clear share of ", whole, ", which cannot be told from zero."]
+        return [part, " has no meaningful share of ", whole, ", which cannot be told from zero."]
     is_precise = share.ci is not None and share.ci[1] - share.ci[0] < 0.04
     decimals = 1 if is_precise else 0
     low, high = (format_fixed(100 * end, decimals) for end in share.ci or (0, 0))

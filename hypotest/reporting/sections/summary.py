@@ -1,17 +1,19 @@
-"""The report's first page: a row for each hypothesis, and what a reader needs to know to trust the verdicts."""
+"""Lay out the report's first page, which must tell on its own what was found and how far to trust it.
 
-from collections.abc import Iterator, Sequence
+The page is made of named parts. A study of one hypothesis has room for all of them, and one of thirty does not, so this
+module lists several layouts, from the most detailed to the most compact. The Typst template takes the first that fits.
+The parts that a layout leaves out follow on the next page.
+"""
 
-from hypotest.analysis.results import ComparisonResult, HypothesisResult
-from hypotest.plan.design import Comparison, ResolvedHypothesis
-from hypotest.plan.schema import WITHHELD, Plan
-from hypotest.registration.lock import Lock
-from hypotest.registration.status import WithdrawnHypothesis
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.schema import WITHHELD
 from hypotest.reporting import notes, sentences
 from hypotest.reporting.blocks import (
     ReportBlock,
     caption,
-    caveat,
     definition_list,
     faint,
     heading,
@@ -19,281 +21,174 @@ from hypotest.reporting.blocks import (
     paragraph,
     strong,
     title,
-    verdict_badge,
     warning_box,
 )
 from hypotest.reporting.context import ReportContext
-from hypotest.reporting.decision_rule import (
-    describe_decision_rule,
-    describe_decision_rule_briefly,
-    describe_scopes,
-    describe_scopes_briefly,
-)
-from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
-from hypotest.reporting.numbers import format_sample_size
-from hypotest.reporting.sections.date_evidence import describe_date_evidence
-from hypotest.reporting.sections.overview import build_overview_tables, format_corrected_p, list_names_by_verdict
+from hypotest.reporting.decision_rule import describe_decision_rule, describe_scopes_briefly
+from hypotest.reporting.notes import HypothesisNote
+from hypotest.reporting.sections.claims_table import build_claims_table
+from hypotest.reporting.sections.headline import build_headline
+from hypotest.reporting.sections.overview import build_overview_table, list_names_by_verdict, list_reasons
 from hypotest.reporting.sections.show import describe_shares
-from hypotest.spec.analysis import AnalysisOptions
-from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
-from hypotest.spec.flaws import FLAW_DESCRIPTIONS
-from hypotest.spec.formatting import (
-    InlineText,
-    code_span,
-    format_count,
-    format_list,
-    format_noun_list,
-    format_number,
-    format_timestamp,
-)
+from hypotest.reporting.sections.trust import TRUST_HEADING, list_trust_facts
+from hypotest.spec.formatting import InlineText, code_span, format_count
 
-MAX_COMPARISON_ROWS = 4
-"""If a hypothesis has more comparisons than this, the first page shows only the deciding one."""
-MAX_CLEAN_ACCURACIES = 6
-"""With more models than this, the first page gives only the range of their clean accuracies."""
+MAX_HYPOTHESES_IN_FULL = 8
+"""With more hypotheses than this, the table with a plot for each comparison is not even tried."""
 MAX_WARNINGS = 3
-"""The number of notes that the most compact layout keeps on the first page."""
-ANONYMITY_NOTICE = (
-    "Withheld are authors, links, commits, paths, commands, the texts given to functions, and a table’s row filter."
-)
+"""The number of warnings and notes that the most compact layouts keep on the first page."""
+MIN_DEFINITIONS = 4
+"""A crowded page tries to keep at least this many definitions, which are those of its first claims."""
 MAX_SHARES = 4
 """If a `show` entry has more shares than this, they appear only in the entry's own section."""
 
 
-def build_first_page(context: ReportContext) -> list[ReportBlock]:
-    """Return the first page as a list of alternative layouts, from the most detailed to the most compact.
+class _Layout(NamedTuple):
+    """The names of the parts on the first page, those that move to the next page, and how to space them."""
 
-    The Typst template uses the first layout that fits on one page. The last layout has no table, so the template
-    follows it with the blocks under "rest".
-    """
+    page: Sequence[str]
+    overflow: Sequence[str] = ()
+    is_roomy: bool = False
+
+
+def build_first_page(context: ReportContext, note_groups: Sequence[Sequence[HypothesisNote]]) -> ReportBlock:
+    """Return the first page as one block, which holds all its parts and the layouts to choose from."""
     verdicts = context.verdicts
-    design = context.design
-    analysis = verdicts.analysis
-    # The notes on conditions that depend on an example's true label get their own boxes, under `remarks`.
-    label_notes = {text for claim in design.hypotheses for text in design.catalog.true_label_notes(claim.cells)}
-    note_groups = notes.group_by_code(notes.collect_notes(verdicts, analysis, label_notes))
     caveats = _collect_caveats(context, note_groups)
+    trust_facts = definition_list(list_trust_facts(context, describe_decision_rule(verdicts.analysis)))
+    parts = {
+        "header": _build_header(context),
+        **_build_setup_parts(context),
+        "figure": build_headline(context),
+        "overview": build_overview_table(verdicts, caveats, detail="everything"),
+        "short overview": build_overview_table(verdicts, caveats, detail="prediction"),
+        "prose overview": build_overview_table(verdicts, caveats, detail="prose"),
+        "bare overview": build_overview_table(verdicts, caveats, detail="name"),
+        "names": [list_names_by_verdict(verdicts), caption("The table on the next page has the numbers.")],
+        "reasons": list_reasons(verdicts),
+        "shares": [block for name in verdicts.show for block in describe_shares(name, context, MAX_SHARES)],
+        "trust": [heading(TRUST_HEADING, 3), trust_facts | {"dense": True}],
+        "dense trust": [heading(TRUST_HEADING, 3), trust_facts | {"run-in": True}],
+        **_build_warning_parts(context, note_groups),
+    }
+    if len(verdicts.hypotheses) <= MAX_HYPOTHESES_IN_FULL:
+        parts["claims"] = build_claims_table(context, caveats)
+    layouts = _list_layouts(has_chosen_figure=bool(context.byline.headline))
+    usable_layouts = [layout._asdict() for layout in layouts if parts.keys() >= set(layout.page)]
+    return {"kind": "first page", "parts": parts, "layouts": usable_layouts}
 
-    header = [
-        *title(verdicts.title, context.byline.authors),
-        paragraph(
-            strong(sentences.summarize_verdicts(verdicts)),
-            " ",
-            sentences.summarize_controls(verdicts),
-            sentences.summarize_registered_verdicts(verdicts),
+
+def _list_layouts(*, has_chosen_figure: bool) -> Iterator[_Layout]:
+    """Yield the layouts in order of preference. Only the last is used even if it does not fit."""
+
+    def arrange(setup: str, *results: str, overflow: Sequence[str] = (), warnings: str = "warnings") -> _Layout:
+        trust = "trust" if setup == "setup" else "dense trust"
+        return _Layout(["header", setup, *results, "shares", trust, warnings], overflow)
+
+    yield arrange("setup", "figure", "claims")._replace(is_roomy=True)
+    yield arrange("setup", "figure", "claims")
+    yield arrange("dense setup", "figure", "claims")
+    yield arrange("setup", "figure", "overview", "reasons")
+    yield arrange("dense setup", "figure", "overview", "reasons")
+    yield arrange("dense setup", "figure", "overview")
+    yield arrange("short setup", "figure", "overview", overflow=["other definitions"])
+    if has_chosen_figure:
+        yield arrange("bare setup", "figure", "overview", overflow=["all definitions"])
+    yield arrange("dense setup", "overview", overflow=["figure"])
+    yield arrange("short setup", "overview", overflow=["other definitions", "figure"])
+    yield arrange("short setup", "short overview", overflow=["other definitions", "figure"])
+    moved = ["all definitions", "figure"]
+    for table in ("overview", "short overview"):
+        yield arrange("minimal setup", table, overflow=moved)
+    for table in ("overview", "short overview", "prose overview", "bare overview"):
+        yield arrange("bare setup", table, overflow=moved)
+        yield arrange("bare setup", table, overflow=["later warnings", *moved], warnings="first warnings")
+    yield arrange("bare setup", "names", overflow=["later warnings", "overview", *moved], warnings="first warnings")
+
+
+def _build_header(context: ReportContext) -> list[ReportBlock]:
+    verdicts = context.verdicts
+    about = context.byline.about
+    subtitle = [paragraph(faint("About: "), about)] if about and about != WITHHELD else []
+    counts = paragraph(
+        strong(sentences.summarize_verdicts(verdicts)),
+        " ",
+        sentences.summarize_controls(verdicts),
+        sentences.summarize_registered_verdicts(verdicts),
+    )
+    return [*title(verdicts.title, context.byline.authors), *subtitle, counts]
+
+
+def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
+    """Return the description of the study with more or fewer definitions, and the definitions that may overflow."""
+    cells: list[Cell] = []
+    for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True):
+        is_listed_in_full = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_IN_FULL
+        cells += claim.cells if is_listed_in_full else claim.comparisons[result.deciding].cells
+    compared, others = context.wording.define_names(context, list(dict.fromkeys(cells)))
+    everything = {**compared, **others}
+    study = context.wording.describe_study(context)
+
+    def build_setup(definitions: InlineText, remark: str = "", style: str = "run-in") -> list[ReportBlock]:
+        rows: list[tuple[InlineText, InlineText]] = [("Study", [study, remark])]
+        if definitions:
+            rows.append(("Names", definitions))
+        return [definition_list(rows) | {style: True}]
+
+    def build_overflow(definitions: Mapping[str, InlineText]) -> list[ReportBlock]:
+        rows = [(code_span(name), text) for name, text in definitions.items()]
+        return [heading("Names used on the first page", 2), definition_list(rows)] if rows else []
+
+    return {
+        "setup": build_setup(multiline(*_format_definitions(everything)) if everything else "", style="dense"),
+        "dense setup": build_setup(_format_definitions(everything)),
+        "short setup": build_setup(_format_definitions(compared), " Page 2 defines more names." if others else ""),
+        "minimal setup": build_setup(
+            _format_definitions(compared)[:MIN_DEFINITIONS], " Page 2 defines all names." if everything else ""
         ),
+        "bare setup": build_setup("", " Page 2 defines the names." if everything else ""),
+        "other definitions": build_overflow(others),
+        "all definitions": build_overflow(everything),
+    }
+
+
+def _format_definitions(definitions: Mapping[str, InlineText]) -> list[InlineText]:
+    return [[strong(code_span(name)), ": ", text, " "] for name, text in definitions.items()]
+
+
+def _build_warning_parts(
+    context: ReportContext, note_groups: Sequence[Sequence[HypothesisNote]]
+) -> dict[str, list[ReportBlock]]:
+    """Return a box with the study's warnings and one note of each kind, both whole and split over two pages."""
+    design = context.design
+    texts: list[InlineText] = [
+        *context.verdicts.warnings,
+        *design.catalog.true_label_notes(cell for claim in design.hypotheses for cell in claim.cells),
+        *(notes.describe_note_briefly(group, number) for number, group in enumerate(note_groups, 1)),
     ]
-    study_warnings = [warning_box(text) for text in verdicts.warnings]
-    note_boxes = [notes.build_brief_note(group, number) for number, group in enumerate(note_groups, 1)]
-    combined_notes = [warning_box(multiline(*(box["body"] for box in note_boxes)))] if note_boxes else []
-    remarks = [
-        *map(warning_box, design.catalog.true_label_notes(cell for claim in design.hypotheses for cell in claim.cells)),
-        *(block for name in verdicts.show for block in describe_shares(name, context, MAX_SHARES)),
-    ]
-    footer = [*remarks, definition_list(_build_footer_rows(context, describe_decision_rule(analysis)))]
-    brief_footer = [*remarks, definition_list(_build_footer_rows(context, describe_decision_rule_briefly(analysis)))]
+    first, later = texts[:MAX_WARNINGS], texts[MAX_WARNINGS:]
+    if later:
+        first.append(strong(f"Page 2 has {format_count(len(later), 'more note')}."))
 
-    rows = [
-        _build_hypothesis_entry(hypothesis, claim, analysis, caveats[hypothesis.name])
-        for hypothesis, claim in zip(verdicts, design.hypotheses, strict=True)
-    ]
-    rows += [_build_withdrawn_entry(withdrawn, analysis) for withdrawn in verdicts.withdrawn]
-    headings = ["Claim, as it was tested", "Against the margin", "Left − right [bounds]", "n", "Corrected p", "Verdict"]
-    full_table = {"kind": "claims", "headings": headings, "body": rows}
-    legend = "The bound in bold decides."
-    if any(hypothesis.verdict == "refuted" for hypothesis in verdicts):
-        legend += " A refuted claim has the p of its negation."
-    full_caption = caption(f"A comparison holds if the bar between its bounds lies in the shaded range. {legend}")
-    layouts = [[*header, *study_warnings, full_table, full_caption, *combined_notes, *footer]]
+    def build_box(lines: Sequence[InlineText]) -> list[ReportBlock]:
+        return [warning_box(multiline(*lines)) | {"dense": True}] if lines else []
 
-    if any(len(hypothesis.comparisons) > 1 for hypothesis in verdicts):
-        legend += " Of several comparisons, the deciding one is given."
-    if analysis.looks:
-        legend += " An estimate at an early stop tends to be too large."
-    compact_tables = list(build_overview_tables(verdicts, caveats))
-    for table in compact_tables:
-        for ending in (footer, brief_footer):
-            layouts.append([*header, *study_warnings, table, caption(legend), *combined_notes, *ending])
-
-    all_warnings = [*study_warnings, *note_boxes]
-    first_warnings, later_warnings = all_warnings[:MAX_WARNINGS], all_warnings[MAX_WARNINGS:]
-    more_notes = f", and {format_count(len(later_warnings), 'more note')}" if later_warnings else ""
-    pointer = caption(f"The table below has the numbers{more_notes}.")
-    layouts.append([*header, *first_warnings, list_names_by_verdict(verdicts), pointer, *footer])
-    rest = [heading("Every claim"), compact_tables[0], caption(legend), *later_warnings]
-    return [{"kind": "first page", "forms": layouts, "rest": rest}]
+    return {"warnings": build_box(texts), "first warnings": build_box(first), "later warnings": build_box(later)}
 
 
-def _collect_caveats(context: ReportContext, note_groups: list[list[notes.HypothesisNote]]) -> dict[str, list[str]]:
+def _collect_caveats(context: ReportContext, note_groups: Sequence[Sequence[HypothesisNote]]) -> dict[str, list[str]]:
     """Return short qualifications for each hypothesis by name, such as its scope, accepted flaws and note numbers."""
     verdicts = context.verdicts
     scope = describe_scopes_briefly(verdicts)
     has_mixed_statuses = len({hypothesis.status for hypothesis in verdicts}) > 1
-    names_per_note = [{note.hypothesis.name for note in group} for group in note_groups]
     caveats = {}
     for hypothesis in verdicts:
-        numbers = [number for number, names in enumerate(names_per_note, 1) if hypothesis.name in names]
         words = [
             hypothesis.status if has_mixed_statuses and hypothesis.status != "confirmatory" else "",
-            f"about {scope[hypothesis.name]}" if scope[hypothesis.name] else "",
-            "by construction" if hypothesis.by_construction else "",
+            f"applies to {scope[hypothesis.name]}" if scope[hypothesis.name] else "",
+            "fixed by construction" if hypothesis.by_construction else "",
             *(f"accepts {name}" for name in hypothesis.accepted),
-            format_noun_list("note", numbers) if numbers else "",
+            notes.refer_to_notes([hypothesis.name], note_groups),
         ]
         caveats[hypothesis.name] = list(filter(None, words))
     return caveats
-
-
-def _build_footer_rows(context: ReportContext, rule: str) -> Iterator[tuple[InlineText, InlineText]]:
-    """Yield the label and text of each row in the list at the bottom of the first page."""
-    plan = context.design.plan
-    yield "Study", context.wording.describe_study(context)
-    if about := describe_scopes(context.verdicts):
-        yield "About", about
-    yield from build_accepted_flaw_rows(plan)
-    yield from build_prior_knowledge_rows(plan)
-    yield "Decision", rule
-    yield "Status", f"{_describe_statuses(context)} {_describe_registration(context)}"
-    if context.run.kind == "run":
-        yield "Evidence of date", describe_date_evidence(context)
-    yield from build_anonymity_rows(context.lock)
-    files = {file.path: bool(file.attachment) for file in context.code}
-    attached = "plan, lock and trials"
-    if files:
-        attached = f"plan, lock, trials and {sum(files.values())} of {format_count(len(files), 'source file')}"
-    yield (
-        "Recompute",
-        [code_span("hypotest verify verdict.pdf"), f" needs only this file: the {attached} are attached."],
-    )
-
-
-def _describe_comparison(result: ComparisonResult, comparison: Comparison) -> InlineText:
-    """Describe a comparison: its label, its measure, the means of both sides, and its margin."""
-    measures = format_list(dict.fromkeys(cell.measure for cell in comparison.cells), 3)
-    details = [f"{measures} {sentences.format_side_means(result)}".rstrip()]
-    uncertainty = result.uncertainty
-    if uncertainty and uncertainty.seeds is None:  # With one run, all uncertainty comes from the examples.
-        blocks = (
-            f" in {uncertainty.n_blocks} blocks"
-            if uncertainty.n_blocks < min(uncertainty.n_examples, DEFAULT_BLOCK_COUNT)
-            else ""
-        )
-        details.append(f"one run, {format_count(uncertainty.n_examples, 'example')}{blocks}")
-    return multiline(code_span(result.label), faint("; ".join([*details, *sentences.list_qualifiers(result)])))
-
-
-def _describe_registration(context: ReportContext) -> str:
-    """Say when the plan was locked, how often it was amended and piloted, and which registration it cites."""
-    if context.run.kind == "pilot":
-        return (
-            f"This one, of {format_timestamp(context.run.time)}, locks nothing, "
-            "and the study’s report will disclose it."
-        )
-    first, *amendments = context.lock.versions
-    text = f"Locked {format_timestamp(first.time)} by the author’s clock"
-    text += f", and amended {format_count(len(amendments), 'time')}." if amendments else ", never amended."
-    if pilots := sum(run.kind == "pilot" for run in context.lock.runs):
-        text += f" The author ran {format_count(pilots, 'pilot')}."
-    if registration_link := context.byline.registration:
-        cited = (
-            f"a registration, whose link is {WITHHELD}"
-            if registration_link == WITHHELD
-            else f"the registration {registration_link}"
-        )
-        hashes = "a hash under Registration and amendments" if amendments else f"the hash {first.hash[:16]}"
-        before = format_timestamp(context.first_run.time)
-        text += f" The author cites {cited}; it should show {hashes}, and date from before {before}."
-    return text
-
-
-def _build_hypothesis_entry(
-    result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions, caveats: Sequence[str]
-) -> ReportBlock:
-    """Return one hypothesis's entry in the full table of the first page."""
-    pairs = list(zip(result.comparisons, claim.comparisons, strict=True))
-    remarks: list[InlineText] = []
-    if len(pairs) > MAX_COMPARISON_ROWS:
-        descriptions = {"refuted": "the one that fails most clearly", "invalid": "the first"}
-        shown = descriptions.get(result.verdict, "the weakest")
-        remarks.append([code_span("; ".join(result.predict)), f" makes {len(pairs)} comparisons. Shown is {shown}."])
-        pairs = [pairs[result.deciding]]
-    if result.clean:  # The models' accuracies without attack or corruption.
-        remarks.append(f"Clean accuracy: {sentences.format_clean_accuracy(result, MAX_CLEAN_ACCURACIES)}.")
-    if stopping_text := sentences.describe_stopping(result, claim.max_seeds):
-        remarks.append(stopping_text)
-    if result.verdict == "invalid":
-        remarks.append(result.reasons[0])
-    # The full table prints the status and "by construction" elsewhere in the row.
-    caveat_text = "; ".join(text for text in caveats if text not in (result.status, "by construction"))
-    return {
-        "head": [strong(result.name), "  ", result.alternative, ["  ", caveat(caveat_text)] if caveat_text else ""],
-        "rows": [
-            [
-                _describe_comparison(measured, planned),
-                _build_strip(measured),
-                sentences.format_highlighted_estimate(result, measured),
-                format_sample_size(measured),
-            ]
-            for measured, planned in pairs
-        ],
-        "notes": remarks,
-        "p": format_corrected_p(result, analysis),
-        "verdict": multiline(verdict_badge(result.verdict), faint(result.status)),
-    }
-
-
-def _build_strip(result: ComparisonResult) -> InlineText:
-    if result.estimate is None:
-        return ""
-    return AxisScale(get_required_axis_values(result), padding=0.15).build_comparison_strip(result)
-
-
-def _build_withdrawn_entry(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> ReportBlock:
-    """Return the full table's entry for a hypothesis that was altered or dropped after results could be seen."""
-    margin = f" with margin {format_number(withdrawn.margin)}" if withdrawn.margin else ""
-    fate = "altered, in the plan or in its inputs" if withdrawn.fate == "altered" else withdrawn.fate
-    explanation = f"{margin} was confirmatory. After its trials could be seen, it was {fate}. It counts as p = 1."
-    remarks = []
-    if withdrawn.registered:  # The verdict that it got while it was confirmatory.
-        remarks.append(strong(f"{sentences.describe_registered_verdict(withdrawn.registered, analysis).capitalize()}."))
-    return {
-        "head": [strong(withdrawn.name), "  ", code_span("; ".join(withdrawn.predict)), explanation],
-        "rows": [],
-        "notes": remarks,
-        "p": "",
-        "verdict": multiline(verdict_badge(withdrawn.fate)),
-    }
-
-
-def build_anonymity_rows(lock: Lock) -> Iterator[tuple[InlineText, InlineText]]:
-    """Yield a row that says what is withheld, if the lock is anonymized."""
-    if lock.is_anonymous:
-        yield "Anonymous", ANONYMITY_NOTICE
-
-
-def build_prior_knowledge_rows(plan: Plan) -> Iterator[tuple[InlineText, InlineText]]:
-    """Yield a row with what the author declares to have known beforehand, if the plan has `known`."""
-    if plan.known:
-        yield "Known before", plan.known
-
-
-def build_accepted_flaw_rows(plan: Plan) -> Iterator[tuple[InlineText, InlineText]]:
-    """Yield a row for each flaw that the plan accepts, naming the hypotheses that accept it."""
-    for name, meaning in FLAW_DESCRIPTIONS.items():
-        accepting = [
-            hypothesis_name
-            for hypothesis_name, hypothesis in plan.hypotheses.items()
-            if name in plan.accepted_flaws(hypothesis)
-        ]
-        if accepting:
-            scope = "all hypotheses" if len(accepting) == len(plan.hypotheses) else format_list(accepting, 6)
-            yield "Accepted", [strong(name), f", for {scope}: {meaning}."]
-
-
-def _describe_statuses(context: ReportContext) -> str:
-    """Explain each status that occurs in the report."""
-    used = {hypothesis.status for hypothesis in context.verdicts.hypotheses}
-    if context.run.kind == "pilot":
-        return "Exploratory: every verdict of a pilot is."
-    meanings = context.wording.status_meanings
-    return " ".join(f"{status.capitalize()}: {meaning}." for status, meaning in meanings.items() if status in used)

@@ -1,15 +1,23 @@
 """Write the parts of the report that describe a study of commands: what was run, and how the results were read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+from hypotest.plan.catalog import Cell
 from hypotest.registration.entries import PlanVersion
 from hypotest.reporting.blocks import ReportBlock, definition_list, heading
-from hypotest.reporting.context import ReportContext, SourceWording
+from hypotest.reporting.context import NameDefinitions, ReportContext, SourceWording
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.sections.inputs import build_commands_section, list_input_limitations, summarize_inputs
-from hypotest.sources.tables.wording import describe_examples, describe_measure, describe_table_options
-from hypotest.spec.formatting import code_span, format_count, format_list, strip_sweep_label
+from hypotest.sources.tables.wording import define_measures, describe_examples, describe_measure, describe_table_options
+from hypotest.spec.formatting import (
+    InlineText,
+    code_span,
+    describe_function,
+    format_count,
+    format_list,
+    strip_sweep_label,
+)
 
 
 class CommandWording(SourceWording):
@@ -28,8 +36,16 @@ class CommandWording(SourceWording):
         models = format_count(len(context.design.models), "model")
         examples_text = "".join(dict.fromkeys(map(describe_examples, context.design.plan.command_results.values())))
         return (
-            f"{models}, each a command of the author’s; {runs} gave results. {summarize_inputs(context)}{examples_text}"
+            f"{models}, run by the author’s own commands; {runs} gave results. "
+            f"{summarize_inputs(context)}{examples_text}"
         )
+
+    def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
+        commands = context.design.plan.commands
+        models: dict[str, InlineText] = {}
+        for name in dict.fromkeys(cell.model for cell in cells):
+            models[name] = [describe_function(commands[name].command, commands[name].options), "."]
+        return NameDefinitions(compared=models, others=define_measures(context.design.plan, cells))
 
     def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
         return self.build_planned_methods(context.version)

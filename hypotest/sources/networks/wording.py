@@ -5,15 +5,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import ClassVar
 
+from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.registration.changes import diff_options, format_flow_style
 from hypotest.registration.entries import PlanVersion
 from hypotest.reporting.blocks import ReportBlock, definition_list, heading, multiline, paragraph
-from hypotest.reporting.context import ReportContext, SourceWording
+from hypotest.reporting.context import NameDefinitions, ReportContext, SourceWording
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.numbers import format_seeds
 from hypotest.reporting.sections.inputs import build_commands_section, list_input_limitations
+from hypotest.reporting.shared_sentences import extract_shared_sentences
 from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.sources.networks.name_definitions import UNCHANGED_NETWORK, define_network_names
 from hypotest.sources.networks.status import build_network_design
 from hypotest.spec.conditions import Condition, steps
 from hypotest.spec.conditions.base import Step
@@ -79,6 +82,9 @@ class NetworkWording(SourceWording):
         )
         return f"{count}: {'; '.join(descriptions[:3])}{'; and more (see Methods)' if len(descriptions) > 3 else ''}."
 
+    def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
+        return define_network_names(context, cells)
+
     def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
         return _methods_section(context.version, context.design, context.measurements.manifest.models)
 
@@ -105,7 +111,7 @@ def _describe_scored_sizes(data: DataOptions, context: ReportContext) -> str:
     if sizes.keys() <= {"test"}:
         return ""
     extremes = f"{min(sizes.values()):,}", f"{max(sizes.values()):,}"
-    return "; claims scored on " + " to ".join(dict.fromkeys(extremes))
+    return "; the claims use " + " to ".join(dict.fromkeys(extremes))
 
 
 def _methods_section(version: PlanVersion, design: Design, records: Mapping[str, ModelRecord]) -> Iterator[ReportBlock]:
@@ -157,7 +163,7 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
     remarks = (step.methods_paragraph for condition in conditions.values() for step in steps(condition))
     yield from (paragraph(reword(remark)) for remark in dict.fromkeys(remarks) if remark)
     if design.source_models:
-        yield paragraph("Images are made on the source’s network of the same seed, or on its one checkpoint.")
+        yield paragraph("Attacks that name a source model use its network of the same seed, or its only checkpoint.")
     yield heading("Measures", 2)
     measures = {cell.measure: (BUILT_IN_MEASURES | plan.measures)[cell.measure] for cell in cells}
     yield _entries_table(measures, lambda name: reword(measures[name].describe()))
@@ -167,8 +173,9 @@ def _entries_table(options: Mapping[str, object], describe: Callable[[str], Inli
     """Return a table that describes each entry of a section of the plan.
 
     If the members of a sweep differ in only one or two options, the first is described in full and the others by their
-    differences.
+    differences. Closing sentences that many entries share come last, once each.
     """
+    descriptions, shared_sentences = extract_shared_sentences({name: describe(name) for name in options})
     rows: list[tuple[InlineText, InlineText]] = []
     fully_described: list[str] = []
     first_with_method: dict[object, str] = {}
@@ -182,15 +189,15 @@ def _entries_table(options: Mapping[str, object], describe: Callable[[str], Inli
                 seeds = format_seeds(entry.seeds)
                 return ["From ", code_span(entry.from_), f"; {seeds}. By the same method as ", code_span(first), "."]
         if not (isinstance(entry, ModelOptions) and entry.train and not entry.from_):
-            return describe(name)
+            return descriptions[name]
         changes_from = {other: diff_options(options[other], entry) for other in fully_described[-MAX_MODELS_COMPARED:]}
         closest = min(changes_from, key=lambda other: len(changes_from[other]), default="")
         changes = changes_from.get(closest, [])
         if not 0 < len(changes) <= 3:
             fully_described.append(name)
-            return describe(name)
+            return descriptions[name]
         summary = ", ".join(f"{change.dotted_path} {change.after or 'none'}" for change in changes)
-        return ["As ", code_span(closest), ", but for: ", code_span(summary)]
+        return ["The same as ", code_span(closest), ", except: ", code_span(summary)]
 
     for first, *others in group_by(options, strip_sweep_label):
         changes_by_name = {name: diff_options(options[first], options[name]) for name in others}
@@ -211,10 +218,12 @@ def _entries_table(options: Mapping[str, object], describe: Callable[[str], Inli
                 code_span(strip_sweep_label(first)),
                 multiline(
                     [code_span(first), ": ", describe_briefly(first)],
-                    ["The others are the same, but for: ", code_span(summary)],
+                    ["Other members: ", code_span(summary)],
                 ),
             )
         )
+    for names, sentence in shared_sentences:
+        rows.append(("In common", [code_span(format_list(names, 200)), ": ", sentence]))
     return definition_list(rows)
 
 
@@ -253,11 +262,11 @@ def _describe_model(model: ModelOptions, layers: Sequence[str], training_steps: 
     elif model.checkpoint:
         origin = ["Loaded from ", code_span(model.checkpoint), ". "]
     else:
-        origin = "With the weights that it comes with. "
+        origin = "It keeps its pretrained weights. "
     return [
         model.architecture if model.is_built_in else describe_function(model.architecture, model.options),
         f"{_describe_width(model)} ({norm}{''.join(_describe_variant(model))}); {format_seeds(model.seeds)}. ",
-        f"Replica {model.replica}: its initial weights and batches are its own. " if model.replica else "",
+        f"Replica {model.replica}: it has its own initial weights and batch order. " if model.replica else "",
         origin,
         "On an NVIDIA GPU it computes in TF32. " if model.tf32 else "",
         ["Its features are the input of ", code_span(model.features), ". "] if model.features else "",
@@ -280,7 +289,7 @@ def _describe_training(train: TrainOptions, training_steps: Sequence[Step]) -> I
     clipping = f", gradients clipped to the norm {format_number(train.clip)}" if train.clip else ""
     split_phrase = f" on {describe_split_images(train.split)}" if train.split != "train" else ""
     is_adversarial = any(step.is_white_box for step in training_steps)
-    attack_phrase = ", whose attack is made anew on each batch, in eval mode" if is_adversarial else ""
+    attack_phrase = ", whose attack is recomputed for each batch, in eval mode" if is_adversarial else ""
     return [
         f"Trained for {format_count(train.epochs, 'epoch')}{split_phrase} by "
         f"{_OPTIMIZERS[train.optimizer]}: batches of {train.batch}, "
@@ -292,7 +301,7 @@ def _describe_training(train: TrainOptions, training_steps: Sequence[Step]) -> I
         f"with noise of {format_number(train.ligs.noise)}. "
         if train.ligs
         else "",
-        "Training was in mixed precision (bfloat16), and measuring was not. " if train.precision == "mixed" else "",
+        "Training used mixed precision (bfloat16), but evaluation did not. " if train.precision == "mixed" else "",
     ]
 
 
@@ -319,7 +328,7 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
             source,
             f"{columns}; {sizes} {record.example_noun}s, with {classes}.",
             tokens,
-            " None is padded to be measured.",
+            " They are evaluated without padding.",
             notes,
         ]
     channels, *extent = record.example_shape
@@ -329,7 +338,7 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
         size = f"images of {width} × {height} pixels, {format_count(channels, 'channel')}"
     mean, std = (format_list((format_number(value, 4) for value in values), 6) for values in (record.mean, record.std))
     is_unnormalized = set(record.mean) == {0} and set(record.std) == {1}
-    scaling = "not normalised" if is_unnormalized else f"normalised by mean {mean} and spread {std}"
+    scaling = "not normalised" if is_unnormalized else f"normalised by mean {mean} and standard deviation {std}"
     return [
         source,
         f"{columns}; {record.example_counts['train']:,} training and {record.example_counts['test']:,} test {size} and "
@@ -363,4 +372,4 @@ def describe_condition(condition: Condition) -> InlineText:
     texts = [step.describe() for step in steps(condition)]
     if len(texts) > 1:
         return [[f"({number}) ", text, " "] for number, text in enumerate(texts, 1)]
-    return texts[0] if texts else "The network as it is."
+    return texts[0] if texts else UNCHANGED_NETWORK

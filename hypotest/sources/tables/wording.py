@@ -1,16 +1,17 @@
 """The report's text for a table study, which mainly explains how rows became trials."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PureWindowsPath
 from typing import ClassVar
 
+from hypotest.plan.catalog import Cell
 from hypotest.plan.schema import Plan
 from hypotest.registration.changes import format_flow_style
 from hypotest.registration.entries import PlanVersion
 from hypotest.registration.lock import Lock
 from hypotest.reporting.blocks import ReportBlock, definition_list, heading
-from hypotest.reporting.context import ReportContext, SourceWording
+from hypotest.reporting.context import NameDefinitions, ReportContext, SourceWording
 from hypotest.reporting.numbers import format_seeds
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
 from hypotest.spec.tables import ExcludedValues, TableMeasure, TableOptions
@@ -21,9 +22,9 @@ class TableWording(SourceWording):
     """Writes the parts of a report that are specific to tables."""
 
     status_meanings: ClassVar = {
-        "confirmatory": "locked before the table existed at its path",
-        "exploratory": "not fixed in full before the table existed, or the table’s values for it changed",
-        "retrospective": "the results existed before the plan was locked",
+        "confirmatory": "locked before the table of results existed at its path",
+        "exploratory": "not fully locked before the table existed, or its values changed later",
+        "retrospective": "the results existed, or were known, before the plan was locked",
     }
     run_event = "Table read"
     first_results_event = "the table was first read"
@@ -31,7 +32,6 @@ class TableWording(SourceWording):
     def describe_study(self, context: ReportContext) -> str:
         """Return the report's one-line summary of where the trials came from."""
         table, record = _table_and_record(context)
-        trials = format_count(len(context.measurements.trials), "trial")
         left_out = (
             f" The plan’s filter left out {format_count(record.n_filtered_rows, 'row')}."
             if record.n_filtered_rows
@@ -39,8 +39,13 @@ class TableWording(SourceWording):
         )
         name = PureWindowsPath(table.path).name  # A Windows path splits at both kinds of slash.
         origin = f"{record.n_files:,} files {name}" if record.n_files > 1 else f"the table {name}"
-        summary = f"{trials} from {origin} ({format_count(record.n_rows, 'row')}), written by another program."
+        summary = f"Results from {origin} ({format_count(record.n_rows, 'row')}), written by another program."
+        summary += " The claims use the table’s own names."
         return summary + left_out + describe_examples(table)
+
+    def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
+        """Define the measures that the plan declares. The other names are the table's, so their meaning is unknown."""
+        return NameDefinitions(compared={}, others=define_measures(context.design.plan, cells))
 
     def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
         """Yield the methods section for a table that has been read."""
@@ -58,7 +63,7 @@ class TableWording(SourceWording):
             models_by_seeds[seeds_text, design.catalog.seeds_are_declared(cell.model)][name] = None
         yield definition_list(
             (
-                "As planned" if declared else "As found",
+                "Planned seeds" if declared else "Seeds found",
                 [code_span(format_list(models, max_items=200)), f": {seeds_text}."],
             )
             for (seeds_text, declared), models in models_by_seeds.items()
@@ -75,7 +80,9 @@ class TableWording(SourceWording):
         plan = version.plan
         assert plan.table
         seeds = (
-            f"The table must have {_describe_seeds(plan.seeds, plan)}." if plan.seeds else "Those that the table has."
+            f"The table must have {_describe_seeds(plan.seeds, plan)}."
+            if plan.seeds
+            else "The plan accepts whichever seeds the table has."
         )
         yield heading("Table", 2)
         yield definition_list([*describe_table_options(plan.table, record=None), ("Seeds", seeds)])
@@ -103,12 +110,15 @@ class TableWording(SourceWording):
         if plan.has_examples:
             table, _ = _table_and_record(context)
             if not table.examples:
-                yield "The plan does not count its examples, so one with no row at all in the table goes unnoticed."
+                yield (
+                    "The plan does not state the number of examples, "
+                    "so one that is missing from the table goes unnoticed."
+                )
         if plan.fixes_sample_size:
             return
         is_single_run_of_examples = plan.has_examples and context.design.hypotheses[0].max_seeds == 1
         if not is_single_run_of_examples:
-            yield "The plan does not list every model’s seeds, so a run with no row at all in the table goes unnoticed."
+            yield "The plan does not list every model’s seeds, so a run that is missing from the table goes unnoticed."
 
     def describe_amendment_timing(self, lock: Lock, version: PlanVersion) -> str:
         """Say whether a version was locked before or after the table existed."""
@@ -124,8 +134,8 @@ class TableWording(SourceWording):
 def describe_examples(table: TableOptions) -> str:
     """Return a sentence that names the column of the examples or clusters, or "" if the table has neither."""
     if table.cluster:
-        return f" Examples go together by “{table.cluster}”, and the sample is those clusters, not the single examples."
-    return f" Its examples are told apart by “{table.example}”." if table.example else ""
+        return f" Examples with the same “{table.cluster}” form a cluster, and each cluster counts as one observation."
+    return f" The column “{table.example}” identifies the examples." if table.example else ""
 
 
 def _describe_seeds(seeds: tuple[int, ...], plan: Plan) -> str:
@@ -160,27 +170,42 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
         yield "Rows kept", ["Those with ", code_span(filter_text), f"{left_out}."]
     if record and record.n_unlabelled_rows:  # The number of rows that belong to no trial.
         yield (
-            "Passed over",
-            f"{format_count(record.n_unlabelled_rows, 'row')} that named no trial, for want of a seed or a name.",
+            "Rows skipped",
+            f"{format_count(record.n_unlabelled_rows, 'row')} without a seed or a name.",
         )
     for role in ("sheet", "rows", "model", "seed", "example", "cluster", "condition", "measure", "value"):
         if pattern := getattr(table, role):
             yield role.capitalize(), code_span(pattern)
-    merged = f" That merged away {format_count(record.n_merged_rows, 'value')}." if record else ""
+    merged = f" This merged or dropped {format_count(record.n_merged_rows, 'value')}." if record else ""
     if table.best:
         end = "lowest" if table.best.min else "highest"
         yield (
             "Best row",
-            [f"Of several rows for one trial, that with the {end} ", code_span(table.best.column), f" counts.{merged}"],
+            [
+                f"If a trial has several rows, the one with the {end} ",
+                code_span(table.best.column),
+                f" counts.{merged}",
+            ],
         )
     elif table.repeats != "error":
         order = "" if table.repeats == "mean" else f", by {table.order or 'the order of the file'}"
-        yield "Repeats", f"Of several values for one trial, the {table.repeats} counts{order}.{merged}"
+        yield "Repeats", f"If a trial has several values, the {table.repeats} counts{order}.{merged}"
 
 
 def _describe_filter(values: tuple[str, ...] | ExcludedValues) -> str:
     listed = values.not_ if isinstance(values, ExcludedValues) else values
     return ("not " if isinstance(values, ExcludedValues) else "") + " or ".join(value or "empty" for value in listed)
+
+
+def define_measures(plan: Plan, cells: Sequence[Cell]) -> dict[str, InlineText]:
+    """Return a definition of each measure of `cells` that is more than the table's column of the same name."""
+    declared = plan.table_measures
+    names = dict.fromkeys(cell.measure for cell in cells)
+    return {
+        name: describe_measure(name, declared[name])
+        for name in names
+        if declared.get(name, TableMeasure()) != TableMeasure()
+    }
 
 
 def describe_measure(name: str, column: TableMeasure) -> InlineText:

@@ -66,7 +66,7 @@ def test_one_checkpoint_needs_no_unit_and_its_copies_give_the_same(study):
     for result in (one, copies):
         (found,) = result.verdicts["h"].comparisons
         assert (found.n, found.p, found.uncertainty.n_blocks) == (1, pytest.approx(expected.pvalue), 80)
-        assert "These very networks, on new examples" in page_texts(result.pdf)[0]
+        assert "these trained models on new examples" in page_texts(result.pdf)[0]
     assert copies.verdicts["h"].comparisons[0].bounds == one.verdicts["h"].comparisons[0].bounds
     assert "count as one" in text_of(copies.pdf) and hypotest.verify(copies.pdf).complete
 

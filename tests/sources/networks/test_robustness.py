@@ -94,7 +94,7 @@ def test_the_report_has_the_clean_accuracy_the_figures_and_the_methods(study):
     folder = study[0]
     images, labels = map(torch.from_numpy, read_digits()[1])
     hits = [(module_of(folder, "target", seed)[1](images).argmax(1) == labels).double().mean() for seed in (0, 1)]
-    assert f"Clean accuracy: target {sum(hits) / 2:.3f}." in text_of(
+    assert f"Clean accuracy: target {sum(hits) / 2:.1%}." in text_of(
         pdf := folder / "analysis/study/verdict.pdf", slice(1)
     )
     for words in (
@@ -198,7 +198,7 @@ def test_masked_gradients_vanishing_ones_and_a_gap_in_clean_accuracy_are_told(tm
     )
     told = {h.name: h.reasons + h.warnings for h in hypotest.run(plan, tmp_path).verdicts.hypotheses}
     find_note(told["masked"], "masked_gradients", '"pgd" on model "own[Rounding]"')
-    find_note(told["moved"], "flaw_not_decisive", "gradient", '"moved"', 'source model "own[Rounding]"')
+    find_note(told["moved"], "masked_gradients", "gradient", '"moved"', 'source model "own[Rounding]"')
     find_note(told["masked"], "clean_accuracy_gap", re.compile(r'"own\[Gated\]".*less.*"own\[Rounding\]"'))
     find_note(told["timid"], "masked_gradients", '"timid" on model "own[Gated]"', "one step")
     assert not any(states(note, '"pgd" on model "own[Gated]"', "one step") for note in told["timid"])

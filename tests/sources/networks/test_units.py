@@ -19,5 +19,5 @@ def test_scores_pair_by_unit_and_travel_with_the_report(tmp_path, unit, key, n):
     wide = scores.pivot("condition", index=key, values="value", aggregate_function="mean")
     expected = stats.ttest_1samp(wide["same"] - wide["global"], -0.05, alternative="less")
     assert (result.verdicts["h"].comparisons[0].n, result.verdicts["h"].p) == (n, pytest.approx(expected.pvalue))
-    assert "These very networks" in page_texts(result.pdf)[0]
+    assert "these trained models" in page_texts(result.pdf)[0]
     assert hypotest.verify(result.pdf).problems == ()

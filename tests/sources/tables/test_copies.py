@@ -48,7 +48,7 @@ def test_a_few_results_repeated_void_a_verdict_that_they_alone_would_not_give(tm
 def test_a_copy_that_the_verdict_does_not_rest_on_is_a_note(tmp_path):
     result = verdict(tmp_path, {"new": NEW + NEW[:2], "old": OLD + OLD[:2]})
     assert result.verdict == "supported"
-    find_note(result.warnings[:1], "flaw_not_decisive", "5 different")
+    find_note(result.warnings[:1], "identical_seeds", "5 different")
 
 
 def test_one_fixed_baseline_against_real_seeds_is_fine(tmp_path):

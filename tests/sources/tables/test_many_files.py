@@ -139,7 +139,7 @@ def test_a_reader_is_told_what_the_best_row_was_chosen_from(tmp_path):
     told = [*result.reasons, *found.measurements.warnings(), *result.warnings]
     find_note(told, "unequal_progress", "between 1 and 2")
     find_note(told, "best_across_hyperparameters", '"kind"')
-    find_note(told, "flaw_not_decisive", "also the measure")
+    find_note(told, "mixed_repeats", "also the measure")
 
 
 def test_numbers_as_keys_can_be_captured(tmp_path):

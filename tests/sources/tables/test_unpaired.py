@@ -21,7 +21,7 @@ RUNS = [("a", value) for value in OURS] + [("b", value) for value in THEIRS]
 @pytest.mark.parametrize(
     ("case", "p", "words"),
     [
-        ("unpaired_seeds", 0.00110524, "5 and 6 runs"),
+        ("unpaired_seeds", 0.00110524, "5 and 6 unpaired runs"),
         ("no_seed_column", 0.00110524, "Welch t test"),
         ("repeated_folds", 0.151866, "Nadeau and Bengio’s correction for 10 folds"),
     ],

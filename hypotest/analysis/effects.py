@@ -1,0 +1,173 @@
+"""Restate a comparison as the effect that a reader cares about, in the measure's own unit.
+
+The tests work on `left - right`, with any constants included. That misleads a reader: for two identical models,
+`new > main - 0.01` has the difference 0.01, which looks like a gain. An `Effect` moves the constants into the
+threshold, so that the same comparison reads "new minus main is 0, and had to be above -0.01". For `same > 0.95`, the
+effect is the value of `same` itself. Only the presentation changes, and never a test.
+"""
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+from hypotest.analysis.interpretation import get_mean_and_bounds, has_equal_differences
+from hypotest.analysis.results import ComparisonResult, ComparisonSubject, SideResult, SideSubject, Verdicts
+from hypotest.plan.catalog import Catalog
+from hypotest.plan.design import Comparison, Design, LinearCombination
+from hypotest.spec.analysis import Relation, one_sided_tests_for
+from hypotest.stats.differences import Interval
+
+_ACCURACY_NAME = re.compile(r"(?<![a-z])(acc|accuracy|top.?[15])(?![a-z])", re.IGNORECASE)
+_ENDS_WITH_NUMBER = re.compile(r"(?P<name>.*[^-+*/ ]) (?P<number>[-+] (\d+\.?\d*|\.\d+)(e[-+]?\d+)?)")
+_MIRRORED: dict[Relation, Relation] = {"<": ">", ">": "<", "~": "~", "!=": "!="}
+
+
+def add_subjects(verdicts: Verdicts, design: Design) -> Verdicts:
+    """Return the verdicts with the `subject` of every comparison filled in from the design.
+
+    A subject that is already there keeps its `is_proportion`. That may rest on the range of the measured values, which
+    a design does not always know, and it changes only the unit in which numbers are printed.
+    """
+    hypotheses = []
+    for hypothesis, claim in zip(verdicts, design.hypotheses, strict=True):
+        comparisons = []
+        for result, comparison in zip(hypothesis.comparisons, claim.comparisons, strict=True):
+            subject = _find_subject(comparison, design.catalog)
+            if result.subject:
+                subject = replace(subject, is_proportion=result.subject.is_proportion)
+            comparisons.append(replace(result, subject=subject))
+        hypotheses.append(replace(hypothesis, comparisons=tuple(comparisons)))
+    return replace(verdicts, hypotheses=tuple(hypotheses))
+
+
+def _find_subject(comparison: Comparison, catalog: Catalog) -> ComparisonSubject:
+    measures = tuple(dict.fromkeys(cell.measure for cell in comparison.cells))
+    scope = comparison.scope
+    is_repeated_over_models = scope.model is not None and scope.label not in ("", scope.measure)
+    return ComparisonSubject(
+        measures=measures,
+        model=scope.model if is_repeated_over_models else None,
+        is_proportion=all(_is_proportion(measure, catalog) for measure in measures),
+        left=_find_side_subject(comparison.left),
+        right=_find_side_subject(comparison.right),
+    )
+
+
+def _is_proportion(measure: str, catalog: Catalog) -> bool:
+    """Return whether a measure is a share of the examples. Lying in [0, 1] is not enough, since a loss may too."""
+    return catalog.is_accuracy_like(measure) and (catalog.is_binary(measure) or bool(_ACCURACY_NAME.search(measure)))
+
+
+def _find_side_subject(side: LinearCombination) -> SideSubject:
+    if not side.weights:
+        return SideSubject(name=side.label, kind="number", offset=side.constant, is_level=True)
+    name, offset = side.label, 0.0
+    match = _ENDS_WITH_NUMBER.fullmatch(side.label)
+    if match and math.isclose(float(match["number"].replace(" ", "")), side.constant):
+        name, offset = match["name"], side.constant
+    if list(side.weights.values()) != [1]:
+        is_level = math.isclose(math.fsum(side.weights.values()), 1)
+        return SideSubject(name=name, kind="expression", offset=offset, is_level=is_level)
+    (cell,) = side.weights
+    if offset != side.constant:  # The constant is written in another way, as in `0.01 + main` or `main - 1 / 100`.
+        name, offset = ".".join(filter(None, (cell.model, cell.condition))), side.constant
+    if name.strip("`") == cell.condition:
+        return SideSubject(name=cell.condition, kind="condition", offset=offset, is_level=True)
+    # A name such as `ece(intact)` has its measure in it. One such as `net.clean` reads best as a model.
+    return SideSubject(name=name, kind="expression" if "(" in name else "model", offset=offset, is_level=True)
+
+
+@dataclass(frozen=True)
+class EffectTerm:
+    """One of the quantities that an effect compares, with its mean and its value for each seed, without its offset."""
+
+    subject: SideSubject
+    mean: float | None
+    values: tuple[float, ...]
+
+
+class Effect:
+    """A comparison's first term minus its second, or its only term if the other side is a plain number.
+
+    All numbers are in the unit that the report prints, which is percent if the measure is a proportion.
+
+    Attributes:
+        result: The comparison that is restated.
+        subject: What it is about.
+        is_mirrored: Whether the sides were swapped to put the measured one first, so that `0 < x` reads `x > 0`.
+        first: The first term.
+        second: The second term, or None if the first is compared with a number.
+        relation: The predicted relation of the first term to the second.
+        thresholds: The values of the effect at which the prediction starts or stops to hold, in ascending order.
+    """
+
+    def __init__(self, result: ComparisonResult) -> None:
+        assert result.subject
+        self.result = result
+        self.subject = result.subject
+        self._scale = 100 if self.subject.is_proportion else 1
+        self.is_mirrored = result.left.constant and not result.right.constant
+        left, right = self._to_term(result.left, self.subject.left), self._to_term(result.right, self.subject.right)
+        self.first, other = (right, left) if self.is_mirrored else (left, right)
+        self.second = None if other.subject.kind == "number" else other
+        self._offset = self.first.subject.offset - other.subject.offset
+        self.relation = _MIRRORED[result.relation] if self.is_mirrored else result.relation
+        boundaries = {test.boundary for test in one_sided_tests_for(result.relation, result.margin)}
+        self.thresholds = sorted(map(self.convert, boundaries))
+
+    def _to_term(self, side: SideResult, subject: SideSubject) -> EffectTerm:
+        mean = None if side.mean is None else self._scale * _subtract(side.mean, subject.offset)
+        return EffectTerm(subject, mean, tuple(self._scale * (value - subject.offset) for value in side.values))
+
+    def convert(self, difference: float) -> float:
+        """Convert a value of `left - right` to the value of the effect."""
+        return self._scale * _subtract(-difference if self.is_mirrored else difference, self._offset)
+
+    def convert_interval(self, interval: Interval) -> Interval:
+        """Convert an interval of `left - right` to an interval of the effect."""
+        low, high = sorted(map(self.convert, interval))
+        return low, high
+
+    @property
+    def terms(self) -> list[EffectTerm]:
+        return [self.first, self.second] if self.second else [self.first]
+
+    @property
+    def is_level(self) -> bool:
+        """Whether the effect is a value of the measure, as opposed to a difference."""
+        return self.second is None and self.first.subject.is_level
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether all trials were there. If not, the effect has no estimate and no bounds."""
+        return self.result.estimate is not None
+
+    @property
+    def estimate(self) -> float:
+        mean, _bounds = get_mean_and_bounds(self.result)
+        return self.convert(mean)
+
+    @property
+    def bounds(self) -> Interval:
+        """The confidence bounds that agree with the verdict. They may be infinite."""
+        _mean, bounds = get_mean_and_bounds(self.result)
+        return self.convert_interval(bounds)
+
+    @property
+    def precision_interval(self) -> Interval | None:
+        """The interval whose width says how many digits of the estimate mean something."""
+        # If all differences are equal, the 95% confidence interval has no width, but the bounds may have one.
+        if has_equal_differences(self.result) and all(map(math.isfinite, self.bounds)):
+            return self.bounds
+        return self.convert_interval(self.result.ci) if self.result.ci else None
+
+    def get_predicted_ranges(self, low: float, high: float) -> list[Interval]:
+        """Return the ranges of the effect, between `low` and `high`, in which the prediction holds."""
+        lowest, highest = self.thresholds[0], self.thresholds[-1]
+        below, above = (low, lowest), (highest, high)
+        return {"<": [below], ">": [above], "~": [(lowest, highest)], "!=": [below, above]}[self.relation]
+
+
+def _subtract(value: float, offset: float) -> float:
+    """Return `value - offset`, or exactly 0 if the two differ only by floating-point error."""
+    return 0.0 if math.isclose(value, offset, rel_tol=1e-12) else value - offset

@@ -1,0 +1,99 @@
+"""Keep a hypothesis retrospective once any locked version of the plan has said `known: true` of it.
+
+An author cannot come to un-know a result, so removing the key by an amendment must not restore the status
+"confirmatory". Neither may renaming the hypothesis or changing its margin.
+"""
+
+import re
+from collections.abc import Hashable
+from dataclasses import replace
+
+from hypotest.plan.schema import Hypothesis
+from hypotest.registration.entries import PlanVersion
+from hypotest.registration.lock import Lock
+from hypotest.registration.recorded_verdicts import with_registered_verdicts
+from hypotest.registration.status import Statuses, WithdrawnHypothesis
+from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
+
+_NAME = re.compile(r"(?:`[^`]*`|(?<![\w.])[^\W\d]\w*|\[[^\]]*\]|\.(?=[^\W\d]|`)\w*)+")
+"""Matches a name in a prediction, together with its model and sweep label, such as `net[wide].clean`."""
+
+
+def with_known_results(statuses: Statuses, lock: Lock) -> Statuses:
+    """Return the statuses with every hypothesis retrospective whose result some version declared as known.
+
+    Applying this a second time changes nothing.
+    """
+    declared_in = _find_declarations(lock)
+    if not declared_in:
+        return statuses
+    status, withdrawn, notes = dict(statuses.status), list(statuses.withdrawn), list(statuses.notes)
+    inheriting = []
+    current_keys: set[Hashable] = set()
+    for name, hypothesis in lock.versions[-1].plan.hypotheses.items():
+        keys = _identifying_keys(name, hypothesis)
+        current_keys.update(keys)
+        versions = [declared_in[key] for key in keys if key in declared_in]
+        if not versions or status[name] == "retrospective":
+            continue
+        # A hypothesis that was confirmatory when its results appeared must stay in the correction for multiple
+        # hypotheses. Otherwise, declaring a failed one as known would make the others easier to support.
+        if status[name] == "confirmatory" and not any(_precedes_results(version, lock) for version in versions):
+            withdrawn.append(WithdrawnHypothesis(name, hypothesis.predict, hypothesis.margin, fate="altered"))
+        status[name] = "retrospective"
+        inheriting.append(name)
+    if inheriting:
+        text = (
+            f"The result of {format_list(inheriting, 6)} counts as known beforehand, because a locked version of the "
+            'plan says "known: true" of this hypothesis, or of one that compares the same things.'
+        )
+        notes.append(Note("known_in_locked_version", text))
+    if removed := _find_removed_names(lock, current_keys):
+        text = (
+            f"An earlier version of the plan declared the result of {format_list(removed, 6)} as known. "
+            "An amendment removed or rewrote that hypothesis."
+        )
+        notes.append(Note("known_hypothesis_removed", text))
+    updated = replace(statuses, status=status, withdrawn=tuple(withdrawn), notes=tuple(dict.fromkeys(notes)))
+    return with_registered_verdicts(updated, lock)
+
+
+def _identifying_keys(name: str, hypothesis: Hypothesis) -> tuple[Hashable, Hashable]:
+    """Return the two ways to recognise a hypothesis in another version: by its name, and by what it compares."""
+    terms = frozenset(term.replace("`", "") for text in hypothesis.predict for term in _NAME.findall(text))
+    return name, (terms, frozenset(hypothesis.model), frozenset(hypothesis.measure))
+
+
+def _find_declarations(lock: Lock) -> dict[Hashable, PlanVersion]:
+    """Map the keys of each known hypothesis to the version that first declared it as known.
+
+    A hypothesis that shares one key with a known hypothesis passes the declaration on to its other key. This follows a
+    hypothesis that is renamed in one amendment and rewritten in the next.
+    """
+    declared_in: dict[Hashable, PlanVersion] = {}
+    for version in lock.versions:
+        declared_first = sorted(version.plan.hypotheses.items(), key=lambda item: not item[1].known)
+        for name, hypothesis in declared_first:
+            keys = _identifying_keys(name, hypothesis)
+            earlier = next((declared_in[key] for key in keys if key in declared_in), None)
+            if earlier or hypothesis.known:
+                for key in keys:
+                    declared_in.setdefault(key, earlier or version)
+    return declared_in
+
+
+def _find_removed_names(lock: Lock, current_keys: set[Hashable]) -> list[str]:
+    """Return the names of the hypotheses that were declared as known, and that match none in the latest version."""
+    names = [
+        name
+        for version in lock.versions
+        for name, hypothesis in version.plan.hypotheses.items()
+        if hypothesis.known and current_keys.isdisjoint(_identifying_keys(name, hypothesis))
+    ]
+    return list(dict.fromkeys(names))
+
+
+def _precedes_results(version: PlanVersion, lock: Lock) -> bool:
+    """Return whether a version was locked before any result could be seen."""
+    return version.table_absent if version.plan.table else lock.precedes_results(version)

@@ -1,0 +1,155 @@
+"""State a comparison in words: what it predicted, and what was found.
+
+The words come from the prediction's formula, and never from the author's prose. If the prose says "lower loss" while
+the formula says `new > old`, the report therefore prints "loss of new is higher than that of old" right under it.
+
+The sentences start in lower case, because they often start with a measure's name, whose spelling must not change.
+"""
+
+from hypotest.analysis.effects import Effect
+from hypotest.analysis.interpretation import rests_on_upper_bound
+from hypotest.analysis.results import HypothesisResult
+from hypotest.reporting.blocks import strong
+from hypotest.reporting.numbers import (
+    format_amount,
+    format_bounds,
+    format_effect,
+    format_estimate,
+    format_term_mean,
+    get_unit,
+)
+from hypotest.reporting.sentences import describe_sample
+from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.formatting import InlineText, code_span, format_list
+
+_MEASURES_THAT_ARE_WORDS = ("accuracy", "confidence", "loss", "error", "score", "reward", "value")
+"""Other measures are set as code, like the plan's other names, so that "`forgotten` under `recal`" can be parsed."""
+
+
+def get_deciding_effect(hypothesis: HypothesisResult) -> Effect:
+    """Return the effect of the comparison that refutes the hypothesis, or else of its weakest comparison."""
+    return Effect(hypothesis.comparisons[hypothesis.deciding])
+
+
+def describe_prediction(effect: Effect) -> InlineText:
+    """Say what a comparison predicts: "accuracy under same is lower than under wrong by more than 5 points"."""
+    first = _name_first_term(effect)
+    low, high = (format_amount(value, effect) for value in (effect.thresholds[0], effect.thresholds[-1]))
+    has_one_threshold = len(effect.thresholds) == 1
+    ranges = {
+        "<": f"is below {low}",
+        ">": f"is above {high}",
+        "~": f"is between {low} and {high}",
+        "!=": f"is not {low}" if has_one_threshold else f"is below {low} or above {high}",
+    }
+    if not effect.second:
+        return [first, f" {ranges[effect.relation]}"]
+    second = _name_second_term(effect)
+    if effect.relation in ("<", ">"):
+        (threshold,) = effect.thresholds
+        predicted, opposite = ("higher", "lower") if effect.relation == ">" else ("lower", "higher")
+        required_gap = threshold if effect.relation == ">" else -threshold
+        amount = format_amount(abs(threshold), effect)
+        ending = ""
+        if required_gap > 0:
+            ending = f" by more than {amount}"
+        elif required_gap < 0:  # A claim of non-inferiority, such as `new > main - 0.01`.
+            ending = f", or {opposite} by less than {amount}"
+        return [first, f" is {predicted} than ", second, ending]
+    that = "that " if effect.first.subject.kind == effect.second.subject.kind == "condition" else ""
+    is_centred_on_zero = effect.thresholds[0] == -effect.thresholds[-1]
+    if not is_centred_on_zero:
+        return [first, f" minus {that}", second, f" {ranges[effect.relation]}"]
+    if effect.relation == "~":
+        return [first, f" is within {high} of {that}", second]
+    return [first, f" differs from {that}", second, "" if has_one_threshold else f" by more than {high}"]
+
+
+def _describe_finding(effect: Effect) -> InlineText:
+    """Say what was measured: "accuracy under same (31.8%) was 61.8 points lower than under wrong (93.6%)"."""
+    first = _name_first_term(effect)
+    if not effect.second:
+        return [first, f" was {format_estimate(effect)}"]
+    magnitude = format_estimate(effect).lstrip("+−")
+    is_zero_as_printed = not magnitude.removesuffix(get_unit(effect, is_level=False)).strip("0.")
+    if is_zero_as_printed:
+        comparison = "about the same as" if effect.estimate else "the same as"
+    else:
+        comparison = f"{magnitude} {'higher' if effect.estimate > 0 else 'lower'} than"
+    first_mean, second_mean = (format_term_mean(term, effect) for term in effect.terms)
+    return [first, f" ({first_mean}) was {comparison} ", _name_second_term(effect), f" ({second_mean})"]
+
+
+def describe_finding_with_sample(effect: Effect, analysis: AnalysisOptions) -> InlineText:
+    """Say what was measured and what was counted, as in "... (93.6%), over 10 seeds and 597 examples"."""
+    if not effect.is_measured:
+        return "not measured"
+    return [_describe_finding(effect), f", over {describe_sample(effect.result, analysis)}"]
+
+
+def _name_first_term(effect: Effect) -> InlineText:
+    """Name the first term with its measure, and with its model if the hypothesis is about several."""
+    subject, term = effect.subject, effect.first.subject
+    model: InlineText = ["for ", code_span(subject.model), ", "] if subject.model else ""
+    # With several measures, each term already names its own, as in `ece(intact)`.
+    if len(subject.measures) > 1 or term.name == subject.measures[0]:
+        return [model, code_span(term.name)]
+    (measure,) = subject.measures
+    name = measure if measure in _MEASURES_THAT_ARE_WORDS else code_span(measure)
+    openings: dict[str, InlineText] = {"condition": [name, " under "], "model": [name, " of "]}
+    return [model, openings.get(term.kind, ["in ", name, ", "]), code_span(term.name)]
+
+
+def _name_second_term(effect: Effect) -> InlineText:
+    """Name the second term so that it can follow "higher than"."""
+    assert effect.second
+    first, second = effect.first.subject, effect.second.subject
+    has_named_measure = len(effect.subject.measures) == 1 and first.kind != "expression"
+    opening = ""
+    if has_named_measure and second.kind == "model":
+        opening = "that of "
+    elif has_named_measure and second.kind == "condition":
+        opening = "under " if first.kind == "condition" else "that under "
+    return [opening, code_span(second.name)]
+
+
+def name_effect(effect: Effect) -> str:
+    """Return the formula of the number that is reported, such as `same − wrong`."""
+    if not effect.second:
+        return effect.first.subject.name
+    names = [term.subject.name for term in effect.terms]
+    return " − ".join(f"({name})" if " " in name else name for name in names)
+
+
+def label_axis(effect: Effect, *, is_level: bool) -> str:
+    """Return the label for an axis of the measure's values (`is_level`), or of their differences."""
+    measures = format_list(effect.subject.measures, 3)
+    unit = get_unit(effect, is_level=is_level).strip()
+    return (measures if is_level else f"difference in {measures}") + (f" ({unit})" if unit else "")
+
+
+def format_term_means(effect: Effect) -> str:
+    """Format the means of both terms, as in `31.8% vs 93.6%`. The result is empty unless there are two."""
+    if not (effect.second and effect.is_measured):
+        return ""
+    # Means that are differences are in points, which the estimate beside them already says.
+    return " vs ".join(format_term_mean(term, effect).removesuffix(" points") for term in effect.terms)
+
+
+def format_highlighted_effect(hypothesis: HypothesisResult, effect: Effect) -> InlineText:
+    """Format an effect with its bounds. If it decides the hypothesis, the bound that faces the threshold is bold."""
+    is_deciding = hypothesis.verdict != "invalid" and effect.result is hypothesis.comparisons[hypothesis.deciding]
+    bounds = format_bounds(effect) if is_deciding else None
+    if not bounds:
+        return format_effect(effect)
+    low, high = bounds
+    if rests_on_upper_bound(hypothesis) != effect.is_mirrored:
+        return [f"{format_estimate(effect)} [", low, ", ", strong(high), "]"]
+    return [f"{format_estimate(effect)} [", strong(low), ", ", high, "]"]
+
+
+def describe_deciding_role(hypothesis: HypothesisResult) -> str:
+    """Say why one comparison stands for several, as in "the weakest of 4 comparisons". With one, return ""."""
+    count = len(hypothesis.comparisons)
+    roles = {"refuted": "the clearest failure among", "invalid": "the first of"}
+    return f"{roles.get(hypothesis.verdict, 'the weakest of')} {count:,} comparisons" if count > 1 else ""

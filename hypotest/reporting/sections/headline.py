@@ -1,0 +1,90 @@
+"""Choose and build the first page's figure.
+
+The plan's `headline` key names a hypothesis or a `show` entry. By default, the figure plots the terms of the first
+valid hypothesis, together with the terms of the other hypotheses that are on the same models and measure.
+"""
+
+from collections.abc import Sequence
+
+from hypotest.analysis.effects import Effect
+from hypotest.analysis.results import HypothesisResult
+from hypotest.reporting.blocks import ReportBlock, caption, figure, flatten_groups, strong
+from hypotest.reporting.claims import get_deciding_effect, label_axis
+from hypotest.reporting.context import ReportContext
+from hypotest.reporting.figures.headline import HeadlineMark, draw_headline
+from hypotest.reporting.sections.show import build_show_entry
+from hypotest.reporting.sentences import get_unit_name
+from hypotest.spec.formatting import strip_sweep_label
+
+MAX_ROWS = 9
+MAX_SERIES = 3
+MAX_HYPOTHESES_FOR_TALL_FIGURE = 3
+
+
+def build_headline(context: ReportContext) -> list[ReportBlock]:
+    """Return the figure and its caption, or nothing if every hypothesis is invalid."""
+    choice = context.byline.headline
+    valid = [hypothesis for hypothesis in context.verdicts if hypothesis.verdict != "invalid"]
+    chosen = [hypothesis for hypothesis in valid if strip_sweep_label(hypothesis.name) == choice]
+    if chosen:
+        return _plot_hypotheses(chosen, others=[], context=context)
+    show_name = next((name for name in context.verdicts.show if strip_sweep_label(name) == choice), None)
+    if show_name:
+        return _copy_from_show(show_name, context)
+    if not valid:
+        return []
+    first_name = strip_sweep_label(valid[0].name)
+    members = [hypothesis for hypothesis in valid if strip_sweep_label(hypothesis.name) == first_name]
+    models = {claim.name: {cell.model for cell in claim.cells} for claim in context.design.hypotheses}
+    on_same_models = [hypothesis for hypothesis in valid[1:] if models[hypothesis.name] == models[valid[0].name]]
+    return _plot_hypotheses(members, on_same_models if len(members) == 1 else [], context)
+
+
+def _copy_from_show(name: str, context: ReportContext) -> list[ReportBlock]:
+    """Return the first figure of a `show` entry, or its first table if it has no figure."""
+    blocks = flatten_groups(build_show_entry(name, context))
+    block = next((block for block in blocks if block["kind"] in ("figure", "table")), None)
+    if not block:
+        return []
+    description = f"{block['description']} " if block["kind"] == "figure" else ""
+    return [block, caption(strong(f"{name}: "), description, "These results are descriptive, and were not tested.")]
+
+
+def _plot_hypotheses(
+    members: Sequence[HypothesisResult], others: Sequence[HypothesisResult], context: ReportContext
+) -> list[ReportBlock]:
+    """Plot the terms of one hypothesis or of a sweep's `members`, and those of `others` that fit on the same axis."""
+    leading = get_deciding_effect(members[0])
+    is_level = leading.first.subject.is_level
+    name = strip_sweep_label(members[0].name)
+    others = [other for other in others if get_deciding_effect(other).subject.measures == leading.subject.measures]
+    marks_by_term: dict[tuple[str, str], HeadlineMark] = {}
+    for hypothesis in (*members, *others):
+        member_label = hypothesis.name.removeprefix(name)[1:-1] if len(members) > 1 else ""
+        for effect in map(Effect, hypothesis.comparisons):
+            row = ", ".join(filter(None, (member_label, effect.subject.model)))
+            for term in effect.terms:
+                is_on_axis = effect.subject.measures == leading.subject.measures and term.subject.is_level == is_level
+                if is_on_axis and term.mean is not None:
+                    mark = HeadlineMark(row, term.subject.name, term.mean, term.values)
+                    marks_by_term.setdefault((mark.row, mark.series), mark)
+    marks = list(marks_by_term.values())
+    has_shared_rows = all(mark.row for mark in marks) and len({mark.series for mark in marks}) <= MAX_SERIES
+    if not has_shared_rows:  # Give each term a row of its own.
+        marks = [mark._replace(row=": ".join(filter(None, (mark.row, mark.series))), series="") for mark in marks]
+    rows = list(dict.fromkeys(mark.row for mark in marks))
+    marks = [mark for mark in marks if mark.row in rows[:MAX_ROWS]]
+
+    thresholds = [] if leading.second or others else leading.thresholds
+    is_small_study = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_FOR_TALL_FIGURE
+    axis_label = label_axis(leading, is_level=is_level)
+    text = " and in other claims" if others else ""
+    text += f" (the first {MAX_ROWS} of {len(rows):,} rows)." if len(rows) > MAX_ROWS else "."
+    if any(len(mark.values) > 1 for mark in marks):
+        text += f" Large marks are means, and each small dot is one {get_unit_name(context.verdicts.analysis)}."
+    if thresholds:
+        text += " A dashed line is the predicted threshold."
+    return [
+        figure(draw_headline(marks, axis_label, thresholds, is_tall=is_small_study), f"A dot plot of {axis_label}."),
+        caption("The values compared in ", strong(name), text),
+    ]

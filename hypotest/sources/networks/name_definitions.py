@@ -1,0 +1,108 @@
+"""Define a network study's conditions, measures and models in a few words each, for the report's first page.
+
+The Methods section, which `wording` writes, has the full descriptions.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.schema import Plan
+from hypotest.registration.changes import diff_options
+from hypotest.reporting.context import NameDefinitions, ReportContext
+from hypotest.reporting.grouping import group_by
+from hypotest.spec.conditions import steps
+from hypotest.spec.formatting import (
+    InlineText,
+    code_span,
+    format_count,
+    format_list,
+    format_number,
+    replace_image_noun,
+    strip_sweep_label,
+)
+from hypotest.spec.measures import BUILT_IN_MEASURES
+
+UNCHANGED_NETWORK = "The network, unchanged."
+_MAX_LISTED_DIFFERENCES = 3
+
+
+def define_network_names(context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
+    """Return definitions of the conditions of `cells`, and of their measures and models unless those are obvious."""
+    plan = context.design.plan
+    nouns = {record.example_noun for record in context.measurements.manifest.models.values()}
+    noun = nouns.pop() if len(nouns) == 1 else "example"
+    conditions = _define_conditions(_first_members(cell.condition for cell in cells), plan)
+    others: dict[str, InlineText] = {}
+    for name in _first_members(cell.measure for cell in cells):
+        if name != "accuracy" or name in plan.measures:
+            others[name] = (BUILT_IN_MEASURES | plan.measures)[name].describe()
+    models = _first_members(cell.model for cell in cells)
+    if len({cell.model for cell in cells}) > 1:  # The first page's line on the study describes a single model.
+        for position, name in enumerate(models):
+            if name != plan.models[name].architecture:
+                others[name] = _define_model(name, models[:position], plan)
+    return NameDefinitions(
+        compared={name: replace_image_noun(noun, text) for name, text in conditions.items()},
+        others={name: replace_image_noun(noun, text) for name, text in others.items()},
+    )
+
+
+def _first_members(names: Iterable[str]) -> list[str]:
+    """Return the distinct names, keeping of each sweep only the first member, as an example of the others."""
+    return [members[0] for members in group_by(names, strip_sweep_label)]
+
+
+def _define_conditions(names: Sequence[str], plan: Plan) -> dict[str, InlineText]:
+    """Describe the steps of each condition, leaving out a closing sentence that several steps share.
+
+    Such a sentence gives a detail that tells no conditions apart, such as the estimator of the statistics.
+    """
+    texts_by_name: dict[str, list[InlineText]] = {}
+    for name in names:
+        # A step over layers or heads is one entry in the plan, which the catalog expands into members.
+        entry_name = name if name in plan.conditions else strip_sweep_label(name)
+        if entry_name in plan.conditions:
+            texts_by_name[entry_name] = [step.describe() for step in steps(plan.conditions[entry_name])]
+    plain_texts = {text for texts in texts_by_name.values() for text in texts if isinstance(text, str)}
+    endings = Counter(text.rpartition(". ")[2] for text in plain_texts if ". " in text)
+
+    def shorten(text: InlineText) -> InlineText:
+        if not isinstance(text, str):
+            return text
+        opening, _, ending = text.rpartition(". ")
+        return f"{opening}." if opening and endings[ending] > 1 else text
+
+    definitions: dict[str, InlineText] = {}
+    for name, texts in texts_by_name.items():
+        joined = [[" Then: " if position else "", shorten(text)] for position, text in enumerate(texts)]
+        definitions[name] = joined or UNCHANGED_NETWORK
+    return definitions
+
+
+def _define_model(name: str, earlier_names: Sequence[str], plan: Plan) -> InlineText:
+    """Describe a model by its base, by how it differs from an earlier model, or else by its architecture."""
+    model = plan.models[name]
+    if model.from_ and model.derivation:
+        method = model.derivation.describe()
+        first_sentence = f"{method.split('. ')[0].removesuffix('.')}." if isinstance(method, str) else method
+        return ["From ", code_span(model.from_), ". ", first_sentence]
+    if model.from_:
+        return [code_span(model.from_), f" after {format_count(model.epoch or 0, 'epoch')}."]
+    comparable_names = [other for other in earlier_names if not plan.models[other].from_]
+    changes_from = {other: diff_options(plan.models[other], model) for other in comparable_names}
+    closest = min(changes_from, key=lambda other: len(changes_from[other]), default="")
+    changes = changes_from.get(closest, [])
+    if model.train and 0 < len(changes) <= _MAX_LISTED_DIFFERENCES:
+        differences = format_list(f"{change.dotted_path}: {change.after or 'none'}" for change in changes)
+        return ["Like ", code_span(closest), f", with {differences}."]
+    details = [model.architecture]
+    if model.width != 1:
+        details.append(f"width {format_number(model.width)}")
+    if model.is_built_in:
+        details.append(f"norm: {model.norm}")
+    if model.train:
+        details.append(
+            f"trained for {format_count(model.train.epochs, 'epoch')} on {model.train.under or model.train.split}"
+        )
+    return f"{', '.join(details)}."
