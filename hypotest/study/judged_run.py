@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Self
 from hypotest.plan.design import Design
 from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.registration.entries import RunEntry
-from hypotest.registration.known_results import with_known_results
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.sources.base import Source
@@ -51,7 +50,7 @@ class JudgedRun:
     @cached_property
     def statuses(self) -> Statuses:
         """The status of each hypothesis under this release's rules."""
-        return with_known_results(self.source.compute_statuses(self.lock, self.entry), self.lock)
+        return self.source.compute_statuses(self.lock, self.entry)
 
     def compute_verdicts(
         self, *, run_mcmc: bool, format: int = CURRENT_FORMAT, statuses: Statuses | None = None

@@ -74,7 +74,10 @@ def test_the_gpus_generator_is_seeded_for_building_without_starting_cuda(monkeyp
 @pytest.mark.parametrize(("workers", "expected"), [(None, "cuda:1"), (2, "cpu")])
 def test_the_parent_of_workers_holds_no_gpu(monkeypatch, workers, expected):
     monkeypatch.setattr(preparation, "choose_device", torch.device)
-    assert preparation._device_for_main_process(ExecutionOptions(device="cuda:1", workers=workers), keep_runs=False) == expected
+    assert (
+        preparation._device_for_main_process(ExecutionOptions(device="cuda:1", workers=workers), keep_runs=False)
+        == expected
+    )
 
 
 def test_a_users_file_runs_after_its_gpu_is_selected(tmp_path, monkeypatch):

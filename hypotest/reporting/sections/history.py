@@ -57,7 +57,8 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         if isinstance(entry, FailureEntry):
             return "The author’s code failed, and gave no result."
         if isinstance(entry, MisnamingEntry):
-            return f"The plan names the {entry.subject} {entry.name_in_plan}, but the runs wrote only {entry.name_in_results}."
+            expected, written = entry.name_in_plan, entry.name_in_results
+            return f"The plan names the {entry.subject} {expected}, but the runs wrote only {written}."
         if isinstance(entry, VerdictsEntry):
             counts = Counter(verdict.verdict for verdict in entry.verdicts)
             summary = format_list(f"{count:,} {verdict}" for verdict, count in counts.items())

@@ -26,6 +26,7 @@ from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
 from hypotest.registration.inputs import SeedsByModelAndCondition
+from hypotest.registration.known_results import with_known_results
 from hypotest.registration.lock import Lock
 from hypotest.registration.recorded_verdicts import with_registered_verdicts
 from hypotest.registration.status import (
@@ -208,12 +209,12 @@ def compute_table_statuses(lock: Lock, judged_run: RunEntry | None = None) -> St
     """
     statuses = compute_statuses_from_lock_order(lock, judged_run)
     reason = _explain_not_confirmatory(lock, judged_run)
-    if not reason:
-        return statuses
-    downgraded: dict[str, Status] = {
-        name: "exploratory" if status == "confirmatory" else status for name, status in statuses.status.items()
-    }
-    return dataclasses.replace(statuses, status=downgraded, notes=(reason, *statuses.notes))
+    if reason:
+        downgraded: dict[str, Status] = {
+            name: "exploratory" if status == "confirmatory" else status for name, status in statuses.status.items()
+        }
+        statuses = dataclasses.replace(statuses, status=downgraded, notes=(reason, *statuses.notes))
+    return with_known_results(statuses, lock)
 
 
 def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) -> Statuses:
