@@ -84,5 +84,5 @@ def test_the_docs_two_files_are_a_whole_measure(python, tmp_path):
 def test_a_kind_without_its_torch_half_raises_before_anything_is_locked(python, tmp_path):
     write_plan(tmp_path)
     done = python("import hypotest; hypotest.run('study.yaml')")
-    assert "TopK has no torch half. Register one in hypotest.lab.measures.top_k." in done.stderr
+    assert "TopK has no torch implementation." in done.stderr
     assert not (tmp_path / "study.lock").exists()

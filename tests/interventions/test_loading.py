@@ -43,7 +43,7 @@ def test_a_revision_gives_its_own_weights_and_is_named_in_the_report(tmp_path, t
         (repository / "refs" / revision).write_text(commit)
     plan = with_options("hf:lab/tiny", revision="step0", cache_dir=str(tmp_path / "cache"), local_files_only=True)
     close(scores(tmp_path, {}, **plan)["intact"], two_models)
-    assert measurements(tmp_path / "study.yaml").manifest.models["m"].revision == "b" * 40
+    assert measurements(tmp_path / "study.yaml").manifest.models["m"].hub_commit == "b" * 40
 
 
 def test_a_folder_has_no_revisions(tmp_path, two_models):

@@ -245,7 +245,9 @@ def test_seeds_that_no_trial_depends_on_are_an_error(tmp_path, authority):
         return caught.value.problem
 
     unseeded = {"command": "python -S train.py 1 {gain} {out}"}
-    assert "no trial" in refused(commands.study(tmp_path, model=unseeded, seeds=STAMPED, accept="identical_seeds"))
+    assert "none of the trials" in refused(
+        commands.study(tmp_path, model=unseeded, seeds=STAMPED, accept="identical_seeds")
+    )
     assert "count" in refused(table_plan(tmp_path, seeds=STAMPED, analysis={"paired": False}))
     two_rows(tmp_path)
     assert "exists" in refused(table_plan(tmp_path, seeds=STAMPED))
@@ -288,7 +290,7 @@ def test_the_evidence_of_the_date_is_that_of_the_version_that_was_judged(tmp_pat
         found.complete
         and [stamp.is_of_judged_version for stamp in found.timestamps] == [False, True][: 1 + stamps_again]
     )
-    assert ("signature fits the plan" in printed) == stamps_again == ("when the plan was written" not in printed)
+    assert ("signature matches the plan" in printed) == stamps_again == ("when the plan was written" not in printed)
     assert ("date A timestamp." if stamps_again else "date None for version 2, which was judged.") in page_texts(pdf)[0]
 
 

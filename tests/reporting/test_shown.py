@@ -92,7 +92,7 @@ def test_the_pages_draw_each_figure_and_give_each_warning(study):
         "top probability",
         "blend: the weight on the stored statistics",
         "difference in accuracy",
-        'A probe under "random" may read the label',
+        'A probe under "random" may be able to read the label',
         "still scores",
         "81% of each statistic",  # 120 images are two batches, and 0.9² = 0.81
         "from 50% to 100% of each class",

@@ -40,7 +40,7 @@ def test_a_table_a_report_or_a_lock_that_is_too_large_is_not_read(tmp_path):
 
 
 def test_a_small_parquet_file_of_very_many_cells_is_not_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr("hypotest.sources.tables.formats.detection.MAX_PARQUET_CELLS", 10**5)
+    monkeypatch.setattr("hypotest.sources.tables.formats.detection.MAX_PARQUET_ENTRIES", 10**5)
     pl.DataFrame({"seed": [0] * 10**5, "x": 1}).write_parquet(content := io.BytesIO())
     (tmp_path / "results.csv").write_bytes(content.getvalue())
     with raises("file_too_large", "100,000 cells"):
@@ -66,7 +66,7 @@ def test_ten_thousand_seeds_of_a_thousand_members_are_refused_in_little_memory(t
     limited = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9,) * 2)\n"
     limited += "from hypotest.cli.commands import main; main()"
     done = subprocess.run([sys.executable, "-c", limited, "register", plan], capture_output=True, text=True)
-    assert done.returncode == 2 and "2,000,000 uses of a trial" in done.stderr
+    assert done.returncode == 2 and "2,000,000" in done.stderr
 
 
 def repeated_trial(rows, model="m", **options):
@@ -104,5 +104,5 @@ def test_a_damaged_table_of_trials_is_always_refused_cleanly():
         damaged[random.randrange(len(content) - 400, len(content))] = random.randrange(256)
         with suppress(LookupError, TypeError, ValueError):
             assert min(parquet._page_sizes(bytes(damaged))) >= 0
-    with pytest.raises(OSError, match="not a Parquet file"):
+    with pytest.raises(OSError, match="not a readable Parquet file"):
         parquet.read_parquet(content[:-20], pl.Schema(), "trials.parquet", "")

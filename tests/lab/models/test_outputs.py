@@ -99,7 +99,7 @@ def test_outputs_that_cannot_be_read(net, classes, code, facts):
 def test_flaws():
     flaw = built(Net(outputs=10)).flaws[0]
     assert flaw.accept_name == "spare_outputs" and states(flaw.problem, "10 outputs", re.compile(r"\b2\b"))
-    assert built(returning(lambda z, _: z.sigmoid())).flaws[0].name == "sigmoid_outputs"
+    assert built(returning(lambda z, _: z.sigmoid())).flaws[0].accept_name == "sigmoid_outputs"
 
 
 def pooled(net):

@@ -60,7 +60,7 @@ def test_a_list_of_models_is_one_verdict_and_a_sweep_is_one_each():
 
 
 def test_in_a_table_plan_any_key_labels_the_models():
-    listed = load(table(models={"ours": {"sweep": {"dataset": ["a", "b"]}, "seeds": 2}})).listed
+    listed = load(table(models={"ours": {"sweep": {"dataset": ["a", "b"]}, "seeds": 2}})).table_models
     assert {name: model.seeds for name, model in listed.items()} == {"ours[a]": (0, 1), "ours[b]": (0, 1)}
 
 

@@ -101,7 +101,7 @@ def test_where(study, where, values):
     content = "seed,split,lr,a,b\n0,test,0.1,3,1\n1,test,0.10,4,2\n0,val,0.1,7,5\n1,val,0.1,8,6\n0,x,,0,0\n1,x,,9,9\n"
     imported = study.read(content, table=f"where: {where}")
     assert imported.measurements.trials.sort("seed", "condition")["value"].to_list() == values
-    assert (imported.measurements.manifest.table.rows, imported.measurements.manifest.table.n_filtered_rows) == (6, 4)
+    assert (imported.measurements.manifest.table.n_rows, imported.measurements.manifest.table.n_filtered_rows) == (6, 4)
 
 
 @pytest.mark.parametrize(

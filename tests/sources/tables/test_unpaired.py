@@ -107,9 +107,9 @@ def test_looks_never_take_the_best_runs_of_a_sorted_table(study):
         ((name, seed, 0.8 + (seed * 7 % 12) / 100) for name in "ab" for seed in range(12)), key=lambda r: -r[2]
     )
     top = "seeds: 12\nanalysis: {paired: false, looks: [6]}"
-    assert study.read(delimited([("model", "seed", "value"), *rows]), top=top).inventory.runs["a"][""] == tuple(
-        range(12)
-    )
+    assert study.read(delimited([("model", "seed", "value"), *rows]), top=top).inventory.unpaired_seeds["a"][
+        ""
+    ] == tuple(range(12))
     unnamed = delimited([("model", "value"), *((name, value) for name, _, value in rows)])
     assert "sorted_runs" in codes(study.flaw_notes(unnamed, top=top)) and not study.flaws(unnamed, top=UNPAIRED)
     assert "sorted_runs" in codes(study.flaw_notes(unnamed, top=f"seeds: 7\n{UNPAIRED}"))

@@ -92,7 +92,7 @@ def test_a_row_that_the_plan_does_not_place_is_never_taken_for_repeats(study):
     assert_refusal(message, "header_level_unassigned", "max, last", 'where: {"header 2": "max"}')
     imported = study.read(content, table="where: {header 2: last}")
     assert imported.measurements.trials["value"].to_list() == [0.8, 0.5, 0.6, 0.4]
-    assert (imported.measurements.manifest.table.rows, imported.measurements.manifest.table.n_filtered_rows) == (4, 0)
+    assert (imported.measurements.manifest.table.n_rows, imported.measurements.manifest.table.n_filtered_rows) == (4, 0)
 
 
 def test_a_mistake_names_its_line_in_the_file(study):
