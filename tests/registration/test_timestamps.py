@@ -248,7 +248,7 @@ def test_seeds_that_no_trial_depends_on_are_an_error(tmp_path, authority):
     assert "none of the trials" in refused(
         commands.study(tmp_path, model=unseeded, seeds=STAMPED, accept="identical_seeds")
     )
-    assert "count" in refused(table_plan(tmp_path, seeds=STAMPED, analysis={"paired": False}))
+    assert "only number the runs" in refused(table_plan(tmp_path, seeds=STAMPED, analysis={"paired": False}))
     two_rows(tmp_path)
     assert "exists" in refused(table_plan(tmp_path, seeds=STAMPED))
     assert not authority.requests

@@ -43,7 +43,7 @@ def test_a_small_parquet_file_of_very_many_cells_is_not_unpacked(tmp_path, monke
     monkeypatch.setattr("hypotest.sources.tables.formats.detection.MAX_PARQUET_ENTRIES", 10**5)
     pl.DataFrame({"seed": [0] * 10**5, "x": 1}).write_parquet(content := io.BytesIO())
     (tmp_path / "results.csv").write_bytes(content.getvalue())
-    with raises("file_too_large", "100,000 cells"):
+    with raises("file_too_large", "100,000 entries"):
         hypotest.check(write_plan(tmp_path, {"h": claim("x > 0")}))
 
 
