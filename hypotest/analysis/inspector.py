@@ -22,8 +22,10 @@ class HypothesisRemarks(NamedTuple):
     """What a source reports about one hypothesis, without affecting its verdict.
 
     Attributes:
-        scope_notes: How the design limits the scope of the verdict. They precede the notes on the measured values.
-        confound_notes: Other differences between the models that are compared. They follow all other notes.
+        scope_notes: Notes on how far the verdict generalises, given the design. They precede the notes on the measured
+            values.
+        confound_notes: Notes on ways in which the compared models differ, besides the one that is being tested. They
+            follow all other notes.
         clean_accuracies: Each model's accuracy without attack or corruption, if the hypothesis is about robustness.
     """
 
@@ -44,7 +46,7 @@ class Inspector(ABC):
         self.lookup = TrialLookup(design, measurements)
 
     def at_look(self, seeds: int) -> Self:
-        """Return an inspector that is restricted to the look with `seeds` seeds."""
+        """Return an inspector for the look that takes place after `seeds` seeds."""
         if not self.design.plan.analysis.looks:
             return self
         return type(self)(self.design.at_look(seeds), self.measurements)
@@ -53,7 +55,7 @@ class Inspector(ABC):
     def distinct_seed_positions(self, comparison: Comparison) -> list[int]:
         """Return the positions of the seeds that are not copies of earlier ones.
 
-        The comparison must be paired by seed. For unpaired runs, pass each independent group in turn.
+        The comparison must be paired by seed. For unpaired runs, pass each of its `run_groups` in turn.
         """
 
     def flaws(self) -> Iterable[Flaw]:
@@ -69,9 +71,9 @@ class Inspector(ABC):
         return HypothesisRemarks()
 
     def cell_notes(self, cells: Sequence[Cell]) -> Iterable[Note]:
-        """Return notes on what the run revealed about the methods that measured these cells."""
+        """Return notes on how these cells were measured, for facts that are known only once the trials have run."""
         return ()
 
     def with_details(self, result: SeriesResult, cell: Cell) -> SeriesResult:
-        """Add the measure's calibration bins or per-layer values to a shown term that consists of a single cell."""
+        """Add the measure's calibration bins or per-layer values to the result of a `show` term that is one cell."""
         return result

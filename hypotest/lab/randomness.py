@@ -58,7 +58,8 @@ def split_into_full_batches(order: torch.Tensor, size: int) -> tuple[torch.Tenso
 def derive_replica_seed(seed: int, replica: int) -> int:
     """Return the seed for a replica's initial weights and batch order.
 
-    A replica is an independent repetition of a model's training under the same seed. Replica 0 uses `seed` itself.
+    A plan can train several independent copies of a model for each seed, and numbers them with the option `replica`.
+    Replica 0 uses `seed` itself.
     """
     return make_generator(seed, f"replica {replica}").initial_seed() if replica else seed
 

@@ -63,6 +63,8 @@ def _find_rank_test_flaws(claim: ResolvedHypothesis, design: Design) -> Iterator
     if design.plan.analysis.test != "wilcoxon" or design.sampling_unit(claim) != "example":
         return
     for comparison in claim.comparisons:
+        # The difference `left - right` includes any constant. Without the constant, the scores are compared with
+        # `boundary - constant`, and only 0 is safe for a test of ranks.
         has_margin_or_constant = any(
             test.boundary != comparison.difference.constant for test in comparison.one_sided_tests
         )
@@ -94,8 +96,9 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
         for flaw in flaws.affecting_hypothesis(claim):
             acceptances[flaw].append(flaw.accept_name in claim.hypothesis.accept)
     for flaw in flaws.distinct_flaws:
-        # Every hypothesis that the flaw affects must accept it. A flaw that affects no hypothesis, and can only inflate
-        # scores, just gets a note. An example is a `show` entry that sweeps an attack from too few steps to enough.
+        # Every hypothesis that the flaw affects must accept it. A flaw that affects no hypothesis just gets a note if
+        # it can only make a network look better than it is. For example, a `show` entry may plot accuracy against the
+        # number of steps of an attack, and deliberately start with too few.
         is_tolerated = all(acceptances[flaw]) if acceptances[flaw] else flaw.only_inflates_scores
         if flaw.accept_name not in design.plan.accept and not is_tolerated:
             problem = flaw.problem[:1].lower() + flaw.problem[1:]
@@ -131,6 +134,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         high += max(weight * end for end in value_range)
         value_ranges.add(value_range)
     subject = f'"{comparison.label}" with margin {margin:g}' if margin else f'"{comparison.label}"'
+    # If a plan does not declare a measure's range, it may have been guessed from the values in a table.
     is_guessed = any(catalog.is_range_guessed(cell.measure) for cell in comparison.cells)
     range_hint = ' If the plan is correct as written, declare the "range" of the measure.' if is_guessed else ""
     if _is_out_of_range(comparison, low, high):
@@ -172,7 +176,8 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
 def _tolerated_shortfall(comparison: Comparison) -> float:
     """Return by how much the side that should be larger may fall below the other while the comparison still holds.
 
-    For `a > b - 0.01` this is 0.01. It is 0 unless the comparison is one-sided and its weights sum to zero.
+    For `a > b - 0.01` this is 0.01. It is 0 unless the comparison is one-sided and is a contrast, which means
+    that the coefficients of its cells sum to zero.
     """
     weights = comparison.difference.weights.values()
     test, *other_tests = comparison.one_sided_tests

@@ -13,7 +13,11 @@ from hypotest.spec.errors import InputError
 
 PLACEHOLDER = "withheld-credential"
 _DUMMY_SECRET = "a1b2c3d4e5f6"
-"""A random-looking value. If `--api-key ${MINE}` holds a credential with this in place of `${MINE}`, MINE is one."""
+"""A random-looking value that is used to test whether an environment variable holds a credential.
+
+In `--api-key ${MY_VARIABLE}`, for example, the variable is replaced by this value. If `find_credentials` then finds
+something, the variable is being used as a credential.
+"""
 
 _KNOWN_KEY_FORMAT = re.compile(
     r"""(?<![\w-])(?:
@@ -63,7 +67,8 @@ def find_credentials(text: str, *, is_code: bool = False) -> list[Credential]:
 
     Args:
         text: A plan, a command or a source file.
-        is_code: Whether an unquoted word is the name of a variable, as it is in Python.
+        is_code: Whether the text is source code. In `api_key=my_key`, the unquoted `my_key` is then taken for a
+            variable, and not for a secret.
     """
     credentials = {
         Credential(match[0], match.start()) for match in _KNOWN_KEY_FORMAT.finditer(text) if _looks_random(match[0])
@@ -132,8 +137,8 @@ def _find_assigned_credentials(text: str, is_code: bool) -> Iterator[Credential]
             # It can be a secret only if it is in quotes, or follows an environment variable or a flag.
             is_literal = bool(match["quote"]) or name.isupper() or name.startswith("-")
             is_password = "passw" in normalised and len(value) >= 4
-            is_long_and_not_a_name = len(value) >= 16 and not re.fullmatch(r"[A-Z_]+|[a-z_]+", value)
-            is_secret = _looks_random(value) or (is_literal and (is_password or is_long_and_not_a_name))
+            is_long_and_not_an_identifier = len(value) >= 16 and not re.fullmatch(r"[A-Z_]+|[a-z_]+", value)
+            is_secret = _looks_random(value) or (is_literal and (is_password or is_long_and_not_an_identifier))
         else:  # A name such as `key` has harmless uses too, so the value must be clearly a generated one.
             is_secret = len(value) >= 20 and _looks_random(value) and bool(re.search(r"[A-Za-z0-9]{16}", value))
         if is_secret:

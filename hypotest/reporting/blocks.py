@@ -79,7 +79,7 @@ def definition_list(rows: Iterable[tuple[InlineText, InlineText]]) -> ReportBloc
 
 
 def table(columns: Sequence[tuple[InlineText, float]], rows: Iterable[Sequence[InlineText]]) -> ReportBlock:
-    """Return a table. Each item of `columns` is a heading and a relative width, or 0 to fit the content."""
+    """Return a table. Each item of `columns` is a heading and a relative width. A width of 0 fits the content."""
     headings, widths = zip(*columns, strict=True)
     return {"kind": "table", "headings": headings, "widths": widths, "body": list(rows)}
 

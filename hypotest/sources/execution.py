@@ -95,7 +95,7 @@ class ExecutablePlan(PreparedPlan):
 
     @abstractmethod
     def pending_lock_entries(self, run: RunEntry) -> Iterable[LockEntry]:
-        """Return the entries that describe what the commands have done and that are not in the lock yet."""
+        """Return the entries that the lock still lacks, such as those for the latest attempts at commands."""
 
     @abstractmethod
     def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
@@ -165,9 +165,11 @@ class ExecutableSource(Source):
     def compute_statuses(self, lock: Lock, run: RunEntry | None = None) -> Statuses:
         if run and run.kind == "pilot":
             return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT_NOTE,))
+        # Add the verdicts that hypotheses had received before they were withdrawn.
         return with_registered_verdicts(self._statuses(lock, run), lock)
 
     def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
+        """Raise an error if an input of the finished runs has changed, and note any that this machine lacks."""
         locked_version = workspace.lock.versions[-1]
         runs_user_code = bool(locked_version.all_revisions)  # Only the user's commands and functions have revisions.
         if not runs_user_code:

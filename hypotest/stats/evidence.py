@@ -1,8 +1,11 @@
 """Hold the evidence for one-sided tests, and combine it into the evidence for comparisons and whole predictions.
 
 A prediction consists of comparisons, and a comparison of one or two one-sided tests. For example, `a ~ b` with margin m
-tests both `a - b > -m` and `a - b < m`. Nothing here is corrected for other hypotheses or for looks; `decision` does
-that. Every number is an array with one entry per study.
+tests both `a - b > -m` and `a - b < m`. Nothing here is corrected for other hypotheses or for looks; the module
+`decision` does that.
+
+Every number is an array with one entry per data set, so that a power analysis can test thousands of simulated data sets
+at once.
 """
 
 import math
@@ -27,8 +30,7 @@ class StatisticalEvidence(NamedTuple):
         log10_p: Its base-10 logarithm, which stays finite when `p` underflows.
         posterior: The posterior probability of the statement. It is NaN if all differences are equal, in which case the
             p-value decides alone.
-        deciding_p: The p-value on which verdicts rest. It includes the skew allowance, so it is
-            never smaller than `p`.
+        deciding_p: The p-value on which verdicts rest. It includes the skew allowance, so it is never smaller than `p`.
     """
 
     p: FloatArray
@@ -37,7 +39,7 @@ class StatisticalEvidence(NamedTuple):
     deciding_p: FloatArray
 
     def where(self, mask: BoolArray, other: "StatisticalEvidence") -> "StatisticalEvidence":
-        """Return this evidence in the studies where `mask` is true, and `other` elsewhere."""
+        """Return this evidence in the data sets where `mask` is true, and `other` elsewhere."""
         return StatisticalEvidence(
             *(np.where(mask, value, other_value) for value, other_value in zip(self, other, strict=True))
         )
@@ -45,7 +47,7 @@ class StatisticalEvidence(NamedTuple):
     def with_adjusted_p(self, adjust: Callable[[FloatArray], FloatArray]) -> "StatisticalEvidence":
         """Return a copy with `adjust` applied to both `p` and `deciding_p`."""
         p = adjust(self.p)
-        # `log10_p` moves by the same factor as `p`. It stays as it is where `p` has underflowed to 0.
+        # `log10_p` is shifted to match the new `p`. It stays as it is where `p` has underflowed to 0.
         factor = np.where(self.p > 0, p, 1.0) / np.where(self.p > 0, self.p, 1.0)
         return StatisticalEvidence(p, self.log10_p + np.log10(factor), self.posterior, adjust(self.deciding_p))
 
@@ -59,7 +61,7 @@ _FIRST_INDEX = np.array(0)
 class TestedDirection(NamedTuple):
     """The evidence that the mean lies on the side of a boundary that a test predicts, and on the opposite side.
 
-    `exact` is false only if a sign-flip test had to use Monte Carlo sampling.
+    `exact` says whether the p-values are exact. It is false only if a permutation test had to sample its sign flips.
     """
 
     one_sided_test: OneSidedTest
@@ -94,12 +96,12 @@ class TestedComparison(NamedTuple):
 
         A `!=` comparison without a margin cannot be refuted, because exact equality cannot be shown.
         """
-        reverse = [direction.opposite_side for direction in self.directions]
+        opposite_sides = [direction.opposite_side for direction in self.directions]
         if self.relation != "!=":
-            return reverse
+            return opposite_sides
         if not self.margin:
             return []
-        equivalence, _ = _all_of(reverse)
+        equivalence, _ = _all_of(opposite_sides)
         return [equivalence]
 
 
@@ -119,7 +121,7 @@ class PredictionEvidence(NamedTuple):
     refuting_index: IndexArray = _FIRST_INDEX
 
     def where(self, mask: BoolArray, other: "PredictionEvidence") -> "PredictionEvidence":
-        """Return this evidence in the studies where `mask` is true, and `other` elsewhere."""
+        """Return this evidence in the data sets where `mask` is true, and `other` elsewhere."""
         return PredictionEvidence(
             self.support.where(mask, other.support),
             self.negation.where(mask, other.negation),
@@ -128,7 +130,7 @@ class PredictionEvidence(NamedTuple):
         )
 
     def without_invalid(self, is_invalid: BoolArray) -> "PredictionEvidence":
-        """Return a copy that has no evidence in the studies where the hypothesis is invalid."""
+        """Return a copy that has no evidence in the data sets where the hypothesis is invalid."""
         return PredictionEvidence().where(is_invalid, self)
 
 
@@ -155,9 +157,10 @@ def _all_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, 
     stacked = _stack(parts)
     largest = StatisticalEvidence(*np.max(stacked, axis=1))
     combined = largest._replace(posterior=np.fmin.reduce(stacked.posterior))  # `fmin` ignores NaN.
-    # If all differences of one statement are equal and fail to support it, the other posteriors are irrelevant.
-    is_against = ((stacked.p == 1) & np.isnan(stacked.posterior)).any(axis=0)
-    return NO_EVIDENCE.where(is_against, combined), _extreme_index(stacked, sign=-1)
+    # A statement has p = 1 and no posterior if its differences are all equal and do not support it. `fmin` would skip
+    # that statement and report the others' posterior, so the combination is given no evidence instead.
+    has_unsupported_statement = ((stacked.p == 1) & np.isnan(stacked.posterior)).any(axis=0)
+    return NO_EVIDENCE.where(has_unsupported_statement, combined), _extreme_index(stacked, sign=-1)
 
 
 def _any_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, IndexArray]:

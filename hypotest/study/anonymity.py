@@ -1,8 +1,8 @@
 """Remove identifying information from a study's lock and trials, for double-blind review.
 
-A lock stores private texts (paths, commands, function options and row filters) so that they can be withheld without
-breaking its hash chain. This module withholds them, removes them from the trials' manifest too, and checks the finished
-attachments for anything that is left.
+A plan's private texts are its paths, commands, function options and row filters. The lock stores them in a form that
+lets them be withheld without breaking its hash chain. This module withholds them, removes them from the trials'
+manifest too, and searches the files that are attached to the PDF for anything that is left.
 """
 
 import dataclasses
@@ -72,6 +72,7 @@ def anonymize_run(workspace: Workspace, original: JudgedRun) -> JudgedRun:
         original.design, original.statuses
     ):
         raise _changed_results_error(workspace)
+    # Withholding a text may have changed the names of cells or models, and the trials must then be renamed to match.
     if original.design.cells != anonymous.design.cells or original.design.models != anonymous.design.models:
         cells = zip(anonymous.design.cells, original.design.cells, strict=True)
         models = zip(anonymous.design.models, original.design.models, strict=True)
@@ -122,7 +123,6 @@ def _scrub_manifest(measurements: "Measurements", workspace: Workspace) -> "Meas
     table = (
         dataclasses.replace(manifest.table, warnings=scrub_notes(manifest.table.warnings)) if manifest.table else None
     )
-    # A model's `cautions` are warnings about it, and `gaps` are the trials without a value, each with the reason.
     manifest = dataclasses.replace(
         manifest,
         models={
@@ -151,7 +151,7 @@ def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[No
     The pages are generated from the attachments, so the pages need no separate search.
 
     Raises:
-        InputError: If an attachment still contains a private path or an address.
+        InputError: If an attachment still contains a private or absolute path, a URL, or an e-mail address.
     """
     texts = (content.decode() for name, content in files.items() if not name.endswith(".parquet"))
     # Decode JSON's Unicode escapes, and turn other escape sequences into spaces, so that they cannot hide a match.
@@ -183,7 +183,8 @@ def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[No
 def _private_plan_texts(workspace: Workspace) -> list[str]:
     """Return the lock's private texts, except for the names of inputs that runs were observed to use.
 
-    Those names are excluded because the plan's prose may have mentioned them before any run observed them.
+    Such a name, say that of a script, becomes private only when a run is seen to use it. The plan's title or hypotheses
+    may have mentioned it before then, and that must not count as a leak.
     """
     entries: list[PlanVersion | ObservedInputsEntry] = [
         *workspace.lock.entries_of_type(PlanVersion),
@@ -213,4 +214,5 @@ def _private_text_patterns(workspace: Workspace) -> Iterator[str]:
             if len(form.strip("./\\")) <= 2:  # So short a text would match all over a message.
                 continue
             escaped = re.escape(form).replace(re.escape("{seed}"), r"\d+")
+            # Match the text as a whole word, together with any folders before it and the rest of the path after it.
             yield rf"""(?:[^\s"'(]*[/\\])?(?<!\w){escaped}(?!\w)(?:[/\\][^\s"',:)]*)?"""

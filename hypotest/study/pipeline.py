@@ -49,7 +49,7 @@ class Result:
         warnings: Warnings about the PDF itself, such as a missing font, a name that remains in an anonymous report, or
             files that were not available on this machine.
         attached_code: The source files that were attached to the PDF because the plan sets `attach_code`.
-        runs: How many runs were `made`, were `reused` and `failed`, or None if nothing was run.
+        runs: The numbers of runs, in the attributes `made`, `reused` and `failed`, or None if nothing was run.
     """
 
     verdicts: "Verdicts"
@@ -126,6 +126,7 @@ def run(
     with workspace.file.locate_errors():
         output_folders.claim_folders(workspace)
         if not find_missing_libraries():
+            # Older formats kept the verdicts only in the report. Copy them to the lock before the report is replaced.
             verdict_history.record_legacy_verdicts(workspace)
         return _run_study(workspace, pilot, anonymous)
 
@@ -179,7 +180,7 @@ def report(
             problem = f"{workspace.lock_path} does not record a run of the locked plan that produced these trials."
             remedy = 'Restore the lock under which they were produced, or run "hypotest run" on the plan.'
             raise InputError(problem, remedy, code="unrecorded_trials", file=workspace.trials_folder)
-        # This raises if the study's files have changed since the run, unless the trials can simply be read again.
+        # This raises if the study's files have changed since the run. A table that has changed is read again instead.
         recheck = source.recheck_files(workspace, entry)
         if recheck.should_recollect:
             return _run_study(
@@ -201,10 +202,12 @@ def _run_study(workspace: Workspace, n_pilot_seeds: int | None, anonymous: bool)
     is_pilot = n_pilot_seeds is not None
     if not is_pilot:
         workspace.require_unchanged()
+        # A plan may derive its seeds from its timestamp, which must then exist before anything is run.
         require_timestamp_for_seeds(workspace, command="register")
     workspace.report_progress(_CHECKING_MESSAGE)
     prepared = prepare_study(workspace, n_pilot_seeds)
     if not is_pilot:
+        # If the user has only fixed a script that crashed without a result, the amendment is recorded automatically.
         if isinstance(prepared, ExecutablePlan) and input_changes.amend_if_harmless(workspace, prepared):
             prepared = prepare_study(workspace)
         workspace.require_unchanged(prepared.version)
@@ -228,7 +231,10 @@ def _run_study(workspace: Workspace, n_pilot_seeds: int | None, anonymous: bool)
 def _collect_trials(
     workspace: Workspace, prepared: PreparedPlan, entry: RunEntry, *, is_first_try: bool
 ) -> "Measurements":
-    """Collect the trials, and record in the lock what the user's code did, even if it fails or is interrupted."""
+    """Collect the trials, and record in the lock which inputs the user's code used and whether it failed.
+
+    The inputs are recorded even if the run is interrupted.
+    """
     from hypotest.study.looks import collect_by_looks
 
     if not isinstance(prepared, ExecutablePlan):
@@ -274,13 +280,14 @@ def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
             starts_with_empty_store = (
                 entry.kind == "run" and not output_folders.has_store(workspace) and not prepared.finished_trials()
             )
-            runs_user_code = bool(version.all_revisions)
+            runs_user_code = bool(version.all_revisions)  # Only the user's commands and functions have revisions.
             out_folder = workspace.relative_out_folder if runs_user_code else None
+            # The lock shows that some of these trials were produced before, but none is stored here.
             is_rerun = starts_with_empty_store and bool(prepared.trials_seen_in(lock))
             entry = dataclasses.replace(entry, output_folder=out_folder, is_rerun=is_rerun)
         output_folders.back_up_unrecorded_report(workspace)
         entry = workspace.record_run(entry)
-        output_folders.write_owner_file(workspace)
+        output_folders.write_owner_file(workspace)  # This marks the folders as belonging to this study.
     return entry
 
 
@@ -300,7 +307,7 @@ def _judge(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> "Verdi
 
 
 def _judge_and_record(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> tuple[JudgedRun, "Verdicts"]:
-    """Judge the trials and record the verdicts. Return the run under the updated lock, and the verdicts.
+    """Judge the trials and record the verdicts. Return `judged` with the updated lock, and the verdicts.
 
     Recording them can reveal that this run repeats an earlier one, which changes statuses. The trials are then judged
     again with the new statuses.

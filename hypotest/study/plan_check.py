@@ -46,8 +46,8 @@ class Check:
 def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, spread: float | None = None) -> Check:
     """Validate a plan, and estimate its cost and the probability of each verdict. Nothing is written.
 
-    The power analysis uses `effect` and `spread` if they are given, otherwise a hypothesis's `expect`, and otherwise
-    the latest pilot under `out`. The result also warns of verdicts that the design cannot reach.
+    The power analysis uses `effect` and `spread` if they are given, otherwise a hypothesis's `expect` option, and
+    otherwise the latest pilot under `out`. The result also warns of verdicts that the design cannot reach.
 
     Args:
         plan: The path of the plan's YAML file.
@@ -67,14 +67,14 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         >>> result = hypotest.check("plan.yaml")
         >>> result.locked
         False
-        >>> list(result.standing.status)
+        >>> list(result.standing.status)  # The plan has one hypothesis, which is called "claim".
         ['claim']
     """
     expectation = _parse_expectation(effect, spread)
     workspace = Workspace(plan, out)
     with workspace.file.locate_errors():
         warnings: list[str] = []
-        try:
+        try:  # Check that the output folders do not belong to another study.
             output_folders.claim_folders(workspace, write=False)
         except InputError as error:  # This is only a warning, since the plan may be run with another --out.
             warnings.append(Note(error.code, str(error)))

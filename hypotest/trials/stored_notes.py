@@ -43,4 +43,4 @@ def _note_from_json(value: object) -> Note:
 
 
 StoredNote = Annotated[Note, PlainValidator(_note_from_json), PlainSerializer(note_to_json)]
-"""A text that is written as `{"code": ..., "text": ...}`, and is read back as a `Note`."""
+"""The type of a `Note` field that is written to JSON as `{"code": ..., "text": ...}`."""

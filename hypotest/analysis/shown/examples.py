@@ -1,7 +1,10 @@
-"""Add statistics that depend on per-example scores to shown terms.
+"""Add statistics that depend on per-example scores to the terms that a plan lists under `show`.
 
-These are a confidence interval that includes the variance from sampling examples, and, in a sweep over attention heads,
-the sign of each head's effect if it is significant.
+There are two. One is a confidence interval that includes the variance from sampling examples. The other applies to a
+sweep over attention heads, and is the sign of each head's effect if that is significant.
+
+A series (`ShownSeries`) is one such term for one model, measure and member of a sweep. Its `value` is a weighted sum of
+cells, such as `ablated - intact`, and its `scope` holds the model and the measure.
 """
 
 import dataclasses
@@ -35,10 +38,12 @@ class ShownTerm(NamedTuple):
 def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
     """Return the results of one `show` entry with the interval (`ci_examples`) and the sign (`decided`) added.
 
-    The heads of each term are always corrected by Holm's method, whichever correction the plan uses for hypotheses.
+    The p-values of the heads in one sweep are always corrected by Holm's method, whichever correction the plan uses for
+    hypotheses.
     """
     results = []
-    # For each sweep, the sample of each head by its position in `terms`. It is None if the head cannot be tested.
+    # For each sweep, this maps the position of each head in `terms` to the summary of its effect, or to None if the
+    # head cannot be tested.
     head_sweeps: dict[object, dict[int, SampleSummary | None]] = defaultdict(dict)
     for position, (result, series, inspector, flaws) in enumerate(terms):
         sample = None
@@ -71,11 +76,12 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
     """Summarise a term as a hypothesis test would. Also return whether the summary includes example variance."""
     design, cells = inspector.design, tuple(series.value.weights)
     unit, catalog = design.plan.analysis.unit, design.catalog
-    pairs_by_example = (
-        len(series.seeds) == 1 and len(set(map(catalog.scored_data, cells))) == 1 and not catalog.cluster_size(cells)
-    )
+    cells_share_examples = len(set(map(catalog.scored_data, cells))) == 1
+    has_clusters = bool(catalog.cluster_size(cells))
+    pairs_by_example = len(series.seeds) == 1 and cells_share_examples and not has_clusters
     if not design.has_example_interval(series) or not (unit == "seed" or (unit == "example" and pairs_by_example)):
         return None, False
+    # Treat the term as the comparison `term != 0`, so that its trials are paired as those of a hypothesis are.
     comparison = Comparison(
         left=series.value,
         relation="!=",
@@ -91,10 +97,11 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
         return None, False
     if unit == "example":
         return data.sample, True
-    distinct = inspector.distinct_seed_positions(comparison)
-    if not data.examples:
-        return (data.summarize_subset([distinct]) if len(distinct) > 1 else None), False
-    return data.summarize_subset([distinct]), True
+    distinct_seeds = inspector.distinct_seed_positions(comparison)  # Seeds that are copies of others are left out.
+    has_example_variance = bool(data.examples)
+    if not has_example_variance and len(distinct_seeds) <= 1:
+        return None, False
+    return data.summarize_subset([distinct_seeds]), has_example_variance
 
 
 def _significant_signs(samples: Sequence[SampleSummary | None], analysis: AnalysisOptions) -> list[int]:

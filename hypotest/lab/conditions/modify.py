@@ -1,4 +1,4 @@
-"""A step that changes the network with a user-defined function, for example to prune or quantise it.
+"""A step that changes the network with a user-defined function, for example to add hooks or wrap it.
 
 The function receives a copy, because all conditions share the original network. The step records whether the copy
 differs from the original, so that a function without any effect can be reported.
@@ -21,7 +21,7 @@ _NUM_EXTRA_SEEDS = 4
 
 
 @randomness_affects_whole_test_set.register
-def _modification_has_shared_randomness(step: Modify, intervened_model: IntervenedModel, context: StepContext) -> bool:
+def _is_modification_random(step: Modify, intervened_model: IntervenedModel, context: StepContext) -> bool:
     """Return whether the function gives different networks for different seeds.
 
     hypotest rejects networks whose forward pass is random, so any difference in outputs comes from the function.
@@ -71,6 +71,7 @@ def apply_modification(
         substitutions.append(dataclasses.replace(substitution, statistics=statistics))
     custom_step_effects = (
         *intervened_model.custom_step_effects,
+        # A hook is unused if the function put it on a layer that the network never calls.
         CustomStepEffect(
             changed_anything=network.differs_from(intervened_model.network), n_unused_hooks=network.n_unused_hooks
         ),

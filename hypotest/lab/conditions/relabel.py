@@ -30,7 +30,8 @@ def apply_relabelling(
             # `classes` is sorted, so this finds the class after each label, and wraps around after the last.
             class_indices = torch.searchsorted(classes.cpu(), labels.cpu(), right=True) % len(classes)
         else:
-            generator = make_generator(intervened_model.seed, f"relabel {earlier_steps.count(step)}/{whole_split.name}")
+            num_earlier_uses = earlier_steps.count(step)  # A step that is applied twice draws new labels each time.
+            generator = make_generator(intervened_model.seed, f"relabel {num_earlier_uses}/{whole_split.name}")
             class_indices = torch.randint(len(classes), labels.shape, generator=generator)
         return dataclasses.replace(split_view, label_override=classes[class_indices.to(classes.device)])
 

@@ -38,7 +38,7 @@ def apply_transform(
         # An all-NaN image comes from an attack on a diverged network. A cast to 8 bits in the function would hide that.
         if image.isnan().all():
             return image
-        label_argument = {"label": label} if step.label else {}
+        label_argument = {"label": label} if step.label else {}  # With `label: true`, the function gets the label.
         with seed_global_generators(intervened_model.seed, f"transform {function_name} {num_earlier_uses}/{image_key}"):
             result = context.user_code.call(
                 step.transform, image.clone(), **label_argument, **copy_arguments(step.options)
@@ -55,7 +55,7 @@ def apply_transform(
         effect.changed_anything = effect.changed_anything or not torch.equal(result.detach().float(), image)
         return result.detach().float()
 
-    def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
+    def transform_batch(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         whole_split, labels = split_view.whole_split, dataclasses.replace(split_view, ids=ids).labels
         examples = zip(split_view.get_inputs(whole_split, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
         results = [
@@ -64,7 +64,7 @@ def apply_transform(
         return torch.stack(results).to(ids.device)
 
     return dataclasses.replace(
-        with_changed_inputs(intervened_model, change),
+        with_changed_inputs(intervened_model, transform_batch),
         custom_step_effects=(*intervened_model.custom_step_effects, effect),
     )
 
@@ -78,7 +78,7 @@ def _validate_transform(step: Transform, model_context: ModelContext, usage: Ste
             "{text: COLUMN}.",
             code="transform_needs_tensors",
         )
-    is_measured = bool(usage.splits)  # Otherwise a network is trained under the step.
+    is_measured = bool(usage.splits)  # The splits that are evaluated. There are none if the step is used for training.
     is_in_unit_range = model_context.data.value_kind == "unit"
     if is_measured and not is_in_unit_range:
         yield Note(

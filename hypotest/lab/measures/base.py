@@ -20,10 +20,11 @@ MeasureResult = dict[str, torch.Tensor]
 
 - "scores": One score for each example.
 - "value": The trial's value. If it is absent, the value is the mean of the scores.
-- "blocks": Jackknife sums for each block, from `hypotest.lab.blocks`, if the value is not a mean of scores.
+- "blocks": If the value is not a mean of scores, the result of `hypotest.lab.blocks.jackknife`, which gives its
+  standard error.
 - "bins": For the calibration error, the totals of each confidence bin.
-- "layers": For the drift of normalisation statistics, the drift of each layer.
-- The names in `hypotest.spec.trial_diagnostics`: Diagnostic counts.
+- "layers": For the measure `drift`, which is how far BatchNorm statistics have moved, the value for each layer.
+- The names in `hypotest.spec.trial_diagnostics`: Counts that reveal problems, such as that of vanished gradients.
 """
 
 
@@ -64,7 +65,10 @@ def mask_non_finite(scores: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor
 
 @functools.singledispatch
 def get_output_splits(measure: Measure, user_code: UserCodeLoader) -> tuple[str, ...]:
-    """Return the splits whose outputs the measure needs, so that they can be computed for many conditions at once."""
+    """Return the splits on which the measure needs the network's outputs.
+
+    The runner computes those outputs in advance, for many conditions at once.
+    """
     return measure.splits if measure.reads_outputs else ()
 
 

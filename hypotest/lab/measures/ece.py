@@ -1,7 +1,7 @@
 """The expected calibration error (ECE) with equal-width bins, as in Guo et al. (2017).
 
-The ECE is not a mean over examples, so its uncertainty comes from a jackknife over blocks. The bins are counted
-separately for each block, which makes leaving out a block a subtraction.
+The ECE is not a mean over examples, so its uncertainty comes from a jackknife over blocks of examples. The bins are
+counted separately for each block, so a block can be left out by subtracting its counts from the totals.
 """
 
 import torch
@@ -27,6 +27,7 @@ def _compute_ece(
     bins = bins_by_block.sum(0)
     value = compute_calibration_error(bins)
     leave_one_out = compute_calibration_error(bins - bins_by_block)
+    # "blocks" holds the jackknife's result, from which the analysis computes the standard error.
     return {"value": value, "bins": bins, "blocks": jackknife(value, lambda block: leave_one_out[block], blocks)}
 
 

@@ -41,7 +41,10 @@ def compute_ligs(
     split_view = intervened_model.view(measure.split)
 
     def score_batch(index: torch.Tensor, swapped_statistics: NormStatistics) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return each image's cosine, and whether all losses in the batch are finite."""
+        """Return each image's cosine, and whether all losses in the batch are finite.
+
+        `swapped_statistics` are the BatchNorm statistics that the condition substitutes for this batch, if any.
+        """
         classify = functools.partial(intervened_model.classify, swapped_statistics=swapped_statistics)
         pixels = split_view.pixels(index)
         labels = split_view.labels[index]

@@ -1,8 +1,8 @@
 """The logit of the correct answer minus the logit of a wrong answer, for each example.
 
-The wrong answer is a fixed class, a column of the data, or by default the largest other logit. Unlike a probability,
-the difference does not saturate when the network is confident, which makes it the usual measure for activation
-patching.
+The option `against` gives the wrong answer, as a class number or as a column of the data. By default, it is the wrong
+answer with the largest logit. Unlike a probability, the difference does not saturate when the network is confident,
+which makes it the usual measure for activation patching.
 """
 
 import numpy as np
@@ -85,7 +85,7 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: Spli
             label = parse_label_entry(entry)
             class_indices.append(look_up_class(label, data.class_names, data.num_outputs, texts.get_location(row)))
         wrong_answers = np.array(class_indices)
-    # For texts, `pixels` gives the row of each example in the table.
+    # `pixels` returns the examples' inputs. For a text, that is not its tokens but its row number in `texts`.
     record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
     return torch.from_numpy(wrong_answers).to(data.device)[record_ids]
 
@@ -101,7 +101,7 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
         clashes = (wrong_answers == split_view.labels).nonzero().flatten()
         first_clash = clashes[:1]
         if len(first_clash):
-            if data.records:  # Texts and other dicts of tensors know their file and row.
+            if data.records:  # Name the file and the row that the example was read from.
                 location = data.records.get_location(int(split_view.pixels(first_clash)))
             else:
                 location = f"example {int(split_view.ids[first_clash])}"
@@ -113,4 +113,5 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
             )
     texts, column = data.records, measure.against
     if data.vocabulary_size and isinstance(texts, TextRecords) and isinstance(column, str):
+        # A next-token answer needs its leading space, as in " Paris".
         yield from texts.find_answers_without_space(column)

@@ -20,7 +20,8 @@ class InputFormat:
     Attributes:
         records: The data set's examples, if they are texts or dicts of tensors. A batch then holds only the ids of
             its examples in `records`.
-        allows_integers: Whether the examples are integers and are not normalised, so that they may be passed as such.
+        allows_integers: Whether the examples could be passed as integers, because they are stored as integers and are
+            not normalised. Token ids are an example.
         as_integers: Whether the examples are passed as integers, because the module rejects float32.
         is_language_model: Whether the module is a language model. Only its logits for the last token are used.
     """
@@ -60,8 +61,10 @@ class InputFormat:
             kinds = {parameter.kind for parameter in parameters.values()}
             has_var_keyword = inspect.Parameter.VAR_KEYWORD in kinds
             has_only_var_keyword = has_var_keyword and len(kinds) == 1
-            names_some_key = bool(inputs.keys() & parameters.keys())
-            accepts_all_keys = has_only_var_keyword or (has_var_keyword and names_some_key)
+            some_key_is_a_parameter = bool(inputs.keys() & parameters.keys())
+            # `forward(**kwargs)` and `forward(input_ids, **kwargs)` take all keys as keyword arguments, whereas
+            # `forward(batch, **kwargs)` expects one dict.
+            accepts_all_keys = has_only_var_keyword or (has_var_keyword and some_key_is_a_parameter)
             kwargs = {key: value for key, value in inputs.items() if accepts_all_keys or key in parameters}
             output = module(**kwargs, **extra_kwargs) if kwargs else module(dict(inputs))
         logits = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)

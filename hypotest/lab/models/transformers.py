@@ -31,13 +31,14 @@ def build_from_transformers(
         The module, and the input normalisation that goes with it, or None to use the dataset's.
     """
     options = {key: value for key, value in copy_arguments(model.options).items() if key not in HUB_OPTIONS}
+    # `options: {pretrained: true}` loads the weights as a start for training. `model.pretrained` uses them unchanged.
     loads_weights = options.pop("pretrained", False) or model.pretrained
     if data:
         takes_images = len(data.shape) == 3
         is_causal = bool(data.vocabulary_size)  # The size is 0 unless the labels are next tokens.
     else:
         takes_images = not (model.data.text or repository.is_causal)
-        # `labels_of` names the model whose tokens or class names the labels are.
+        # `labels_of` is set if the labels are a pretrained model's own outputs. For a causal model, those are tokens.
         is_causal = bool(model.data.labels_of) and repository.is_causal
     if is_causal:
         head_type = "CausalLM"
@@ -115,8 +116,8 @@ def _published_normalization(repository: HubRepository, model: ModelOptions) -> 
                 code="unknown_normalization",
             )
         return None
-    # The processor multiplies levels from 0 to 255 by its factor, and so pixels in [0, 1] by `scale`. Rounding makes
-    # the usual scale exactly 1.
+    # The processor multiplies pixel values from 0 to 255 by `rescale_factor`. Pixels here are in [0, 1], so the same
+    # step multiplies them by 255 times that factor. Rounding makes this exactly 1 for the usual factor of 1/255.
     scale = round(255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1), 9)
     mean_and_std = (settings["image_mean"], settings["image_std"]) if is_normalised else (0, 1)
     mean, std = (

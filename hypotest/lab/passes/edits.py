@@ -20,7 +20,11 @@ from hypotest.lab.models.network import Network
 from hypotest.spec.errors import InputError
 
 SiteHook = Callable[[torch.Tensor, ActivationLayout, int], torch.Tensor]
-"""Receives a site's tensor, its layout and the number of the call within the pass. Returns the replacement tensor."""
+"""A function that returns the replacement for the tensor at a site.
+
+It receives the tensor, its layout (which axes hold the examples and the channels), and a call number. That number
+counts from 0 in each forward pass, because one pass may call the same layer several times.
+"""
 SiteHooks = Sequence[tuple[ActivationSite, SiteHook]]
 
 
@@ -62,7 +66,10 @@ def collect_hooks(edits: Sequence[Edit], batch: EditBatch) -> SiteHooks:
 def get_site_layouts(
     network: Network, sites: Sequence[ActivationSite]
 ) -> dict[ActivationSite, tuple[ActivationLayout, ...]]:
-    """Return the axes of the tensor at each site, with one layout per call in a forward pass."""
+    """Return the layout of the tensor at each site, once for each time that a forward pass reaches the site.
+
+    The layouts are found by running the network on copies of one example (`run_probe`).
+    """
     return network.activation_inspector.layouts(sites, network.run_probe)
 
 

@@ -1,4 +1,7 @@
-"""Read the conditions and measures of a plan that runs networks, choosing the options class for each entry."""
+"""Read the conditions and measures of a plan that runs networks, choosing the options class for each entry.
+
+The argument `entry_phrase` names the entry in error messages, as in 'condition "ablated"'.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -50,11 +53,12 @@ def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
             f"{entry_phrase} has both {keys[0]} and {keys[1]}, but an entry can define only one step.",
             remedy,
             code="several_steps_in_entry",
-            where=(keys[1], KEY_MARKER),
+            where=(keys[1], KEY_MARKER),  # The marker points the error at the key itself, and not at its value.
         )
     kinds = [kind for kind in STEP_KINDS if kind.yaml_key in keys]
     if not kinds:
-        # Guess the kind from the other keys, so that validation can report that "swap" or "ablate" is missing.
+        # No key names a kind of step. If the entry has options of a swap or an ablation, treat it as one, so that
+        # validation reports the missing key "swap" or "ablate".
         matching_kinds = [
             kind for kind in _KINDS_WITH_KEYWORD_SWEEP if entry.keys() & vars(kind)["__dataclass_fields__"]
         ]
@@ -107,12 +111,13 @@ def resolve_condition_lists(
 ) -> dict[str, Condition]:
     """Return `conditions` together with the conditions that are written as lists of other conditions' names.
 
-    A list that names a sweep becomes a sweep with the same labels. A list may name at most one sweep.
+    A list that names a sweep becomes a sweep with the same labels: if `blend` has the member `blend[0.5]`, then
+    `both: [blend, noise]` has the member `both[0.5]`. A list may name at most one sweep.
     """
     resolved = dict(conditions)
 
     def build(name: str, ancestors: tuple[str, ...]) -> None:
-        """Add the list `name` to `resolved`. `ancestors` are the lists that are waiting for it, to detect cycles."""
+        """Add the list `name` to `resolved`. `ancestors` are the lists that include it, which reveal a cycle."""
         steps_by_member: dict[str, tuple[Step, ...]] = {name: ()}
         for index, part in enumerate(lists[name]):
             if not isinstance(part, str) or _without_label(part) in (*ancestors, name):
@@ -131,6 +136,7 @@ def resolve_condition_lists(
                 build(part_name, (*ancestors, name))
             steps_by_member = _append_part(steps_by_member, name, part, resolved, index)
         for full_name, step_list in steps_by_member.items():
+            # A keyword sweep such as `sweep: each_layer` is expanded only later, but it counts as a sweep too.
             sweep_count = sum(isinstance(step, Swap | Ablate) and step.sweep is not None for step in step_list)
             is_family_member = full_name != name  # A member is called `name[label]`.
             if is_family_member:

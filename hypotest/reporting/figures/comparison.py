@@ -1,4 +1,8 @@
-"""The two-panel figure of a comparison: the tested values on the left, and their differences on the right."""
+"""The two-panel figure of a comparison: the tested values on the left, and their differences on the right.
+
+The figure is drawn from an `Effect`, which restates the comparison as its `first` term minus its `second`. If a term is
+compared with a plain number, `second` is None and that number is the effect's threshold.
+"""
 
 import functools
 import textwrap
@@ -40,6 +44,7 @@ def build_comparison_figure(
         noun = get_unit_name(analysis)
         description = f"Both sides of {comparison.label} for each {noun}, and their differences."
     else:
+        # The differences are those of single examples if there is one for each example, and otherwise those of blocks.
         has_each_example = not comparison.uncertainty or len(example_differences) == comparison.uncertainty.n_examples
         noun = "example" if has_each_example else "block"
         description = f"A histogram of the {noun}s’ differences in {comparison.label}, and their mean."
@@ -91,6 +96,7 @@ def compute_histogram(example_differences: FloatArray) -> tuple[FloatArray, NDAr
 
 
 def _draw_histogram(axes: Axes, effect: Effect, example_differences: FloatArray, unit_name: str) -> None:
+    # `convert` turns a value of `left - right` into a value of the effect, in the unit that the report prints.
     centres, counts, width = compute_histogram(np.vectorize(effect.convert)(example_differences))
     for centre, count in zip(centres, counts, strict=True):
         axes.add_patch(Rectangle((centre - width / 2, 0), width, count, color=ACCENT, linewidth=0))
@@ -112,11 +118,14 @@ def _label_effect(effect: Effect) -> str:
     """Return a label for the effect's axis that is short enough for a small panel."""
     if not effect.second:
         return _label_terms(effect)
-    return "difference (points)" if get_unit(effect, is_level=False) else "difference"
+    is_in_percentage_points = bool(get_unit(effect, is_level=False))
+    return "difference (points)" if is_in_percentage_points else "difference"
 
 
 def _label_terms(effect: Effect) -> str:
-    label = label_axis(effect, is_level=effect.first.subject.is_level).removeprefix("difference in ")
+    """Return a label for the axis of the terms' values that is short enough for a small panel."""
+    is_value_of_measure = effect.first.subject.is_level  # A term may also be a difference, such as `a - b`.
+    label = label_axis(effect, is_level=is_value_of_measure).removeprefix("difference in ")
     return label if len(label) <= 22 else f"…{label[-21:]}"
 
 
@@ -141,7 +150,8 @@ def _draw_terms(axes: Axes, effect: Effect, unit_name: str) -> None:
     width = 10 if effect.second else 20
     wrapped = [textwrap.wrap(term.subject.name, width, break_long_words=False) for term in effect.terms]
     names = ["\n".join(rows) for rows in wrapped]
-    if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # The text gives the full names.
+    if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # The names do not fit.
+        # The report's text beside the figure gives them in full.
         names = ["first\nterm", "second\nterm"] if effect.second else [""]
     axes.set_xticks(range(len(names)), names)
     axes.set(xlabel="", ylabel=_label_terms(effect))

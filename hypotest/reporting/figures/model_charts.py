@@ -16,7 +16,8 @@ from hypotest.reporting.numbers import format_fixed
 from hypotest.spec.formatting import format_number
 from hypotest.stats.differences import Interval
 
-MAX_SCATTER_SERIES = 3 * len(LINE_STYLES)
+_MARKER_FILLS = ("full", "none", "left")
+MAX_SCATTER_SERIES = len(_MARKER_FILLS) * len(LINE_STYLES)
 MAX_MATRIX_COLUMNS, MAX_MATRIX_ROWS = 12, 24
 
 
@@ -45,7 +46,7 @@ def draw_scatter_chart(series_list: Sequence[ScatterSeries], x_label: str, y_lab
     with report_style():
         figure = Figure(figsize=(TEXT_WIDTH, 3.0), layout="constrained")
         axes = figure.add_subplot()
-        styles = itertools.product(("full", "none", "left"), LINE_STYLES)
+        styles = itertools.product(_MARKER_FILLS, LINE_STYLES)
         for series, (fill, (colour, marker, dashes)) in zip(series_list, styles, strict=False):
             points = sorted(series.points, key=lambda point: point.epoch or 0)
             for point in points:
@@ -79,7 +80,7 @@ def draw_matrix_chart(values_by_row: Mapping[str, Mapping[str, float]], columns:
     """
     with report_style():
         names = [_abbreviate(name) for name in columns]
-        rotate_labels = (max(map(len, names)) + 1) * len(names) > 75
+        rotate_labels = (max(map(len, names)) + 1) * len(names) > 75  # The number of characters that fit on a line.
         height = 0.6 + 0.24 * len(values_by_row) + (0.055 * max(map(len, names)) if rotate_labels else 0)
         figure = Figure(figsize=(TEXT_WIDTH, height), layout="constrained")
         axes = figure.add_subplot()
@@ -88,9 +89,11 @@ def draw_matrix_chart(values_by_row: Mapping[str, Mapping[str, float]], columns:
         for y, row in enumerate(values_by_row.values()):
             for name, value in row.items():
                 x = columns.index(name)
-                level = float((value - values.min()) / (np.ptp(values) or 1))
+                fraction_of_range = float((value - values.min()) / (np.ptp(values) or 1))
                 axes.add_patch(
-                    Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colormap(0.04 + 0.5 * level), edgecolor="white")
+                    Rectangle(
+                        (x - 0.5, y - 0.5), 1, 1, facecolor=colormap(0.04 + 0.5 * fraction_of_range), edgecolor="white"
+                    )
                 )
                 text = format_fixed(value, 3) if 0.01 < abs(values).max() < 10 else format_number(value, 3)
                 axes.text(x, y, text, ha="center", va="center", color=INK)

@@ -2,6 +2,9 @@
 
 The plan's `headline` key names a hypothesis or a `show` entry. By default, the figure plots the terms of the first
 valid hypothesis, together with the terms of the other hypotheses that are on the same models and measure.
+
+An `Effect` restates a comparison as its `first` term minus its `second`, or as one term that is compared with a
+threshold. The `subject` of an effect or a term says what it is about: the model and the measures, or the term's name.
 """
 
 from collections.abc import Sequence
@@ -18,6 +21,7 @@ from hypotest.spec.formatting import strip_sweep_label
 
 MAX_ROWS = 9
 MAX_SERIES = 3
+"""The largest number of terms that can share a row, each in its own colour."""
 MAX_HYPOTHESES_FOR_TALL_FIGURE = 3
 
 
@@ -54,30 +58,37 @@ def _plot_hypotheses(
     members: Sequence[HypothesisResult], others: Sequence[HypothesisResult], context: ReportContext
 ) -> list[ReportBlock]:
     """Plot the terms of one hypothesis or of a sweep's `members`, and those of `others` that fit on the same axis."""
-    leading = get_deciding_effect(members[0])
-    is_level = leading.first.subject.is_level
+    # The deciding comparison of the first hypothesis sets the axis: its measures, and whether the axis shows values of
+    # the measure or differences such as `a - b`.
+    main_effect = get_deciding_effect(members[0])
+    axis_shows_values = main_effect.first.subject.is_level
     name = strip_sweep_label(members[0].name)
-    others = [other for other in others if get_deciding_effect(other).subject.measures == leading.subject.measures]
+    others = [other for other in others if get_deciding_effect(other).subject.measures == main_effect.subject.measures]
     marks_by_term: dict[tuple[str, str], HeadlineMark] = {}
     for hypothesis in (*members, *others):
-        member_label = hypothesis.name.removeprefix(name)[1:-1] if len(members) > 1 else ""
+        member_label = hypothesis.name.removeprefix(name)[1:-1] if len(members) > 1 else ""  # Drop the brackets.
         for effect in map(Effect, hypothesis.comparisons):
             row = ", ".join(filter(None, (member_label, effect.subject.model)))
             for term in effect.terms:
-                is_on_axis = effect.subject.measures == leading.subject.measures and term.subject.is_level == is_level
+                is_on_axis = (
+                    effect.subject.measures == main_effect.subject.measures
+                    and term.subject.is_level == axis_shows_values
+                )
                 if is_on_axis and term.mean is not None:
-                    mark = HeadlineMark(row, term.subject.name, term.mean, term.values)
+                    series = term.subject.name
+                    mark = HeadlineMark(row, series, term.mean, term.values)
                     marks_by_term.setdefault((mark.row, mark.series), mark)
     marks = list(marks_by_term.values())
+    # If possible, each model or sweep member gets one row, in which its terms are told apart by colour.
     has_shared_rows = all(mark.row for mark in marks) and len({mark.series for mark in marks}) <= MAX_SERIES
     if not has_shared_rows:  # Give each term a row of its own.
         marks = [mark._replace(row=": ".join(filter(None, (mark.row, mark.series))), series="") for mark in marks]
     rows = list(dict.fromkeys(mark.row for mark in marks))
     marks = [mark for mark in marks if mark.row in rows[:MAX_ROWS]]
 
-    thresholds = [] if leading.second or others else leading.thresholds
+    thresholds = [] if main_effect.second or others else main_effect.thresholds
     is_small_study = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_FOR_TALL_FIGURE
-    axis_label = label_axis(leading, is_level=is_level)
+    axis_label = label_axis(main_effect, is_level=axis_shows_values)
     text = " and in other claims" if others else ""
     text += f" (the first {MAX_ROWS} of {len(rows):,} rows)." if len(rows) > MAX_ROWS else "."
     if any(len(mark.values) > 1 for mark in marks):

@@ -1,4 +1,9 @@
-"""Execute one attempt at a command, in this process or in a worker, and record the inputs that it used."""
+"""Execute one attempt at a command, in this process or in a worker, and record the inputs that it used.
+
+The command is started by a small supervisor script, which enforces the timeout and traces the command. The files that
+it opens go into an event log, from which its inputs are worked out afterwards. The files that it writes also go into
+the output history, which records for the whole project which run wrote which file.
+"""
 
 import dataclasses
 import itertools
@@ -53,8 +58,8 @@ A shell exits with status 130, 137 or 143 when its command was interrupted or ki
 class CommandAssignment(Assignment):
     """The runs of a plan's commands, in the form that is sent to workers."""
 
-    job_noun = "run"
-    can_resume = False
+    job_noun = "run"  # The word for a job in messages.
+    can_resume = False  # A command that was stopped must start again from the beginning.
     recipes: dict[Job, RunRecipe]
     version_hash: str
     """The hash of the plan's version."""
@@ -67,6 +72,7 @@ class CommandAssignment(Assignment):
 
     @property
     def identity(self) -> object:
+        """The values that distinguish this work from any other, so that a queued Slurm job can be found again."""
         return self.store, self.version_hash, [recipe.key for recipe in self.recipes.values()]
 
     def run_jobs(self, worker_number: int, jobs: Iterable[Job], progress: ProgressReporter) -> Iterator[Job]:
@@ -89,14 +95,17 @@ class CommandAssignment(Assignment):
 
 def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
     """Return the inputs that this run is known to have, with the hashes that they had when the study started."""
-    # Of the entries in the plan's `code` and `inputs`, only the exclusions are applied here.
+    # The plan's `code` and `inputs` options list further inputs, and exclusions such as "!log.txt". Only the exclusions
+    # are kept here.
     declared = dataclasses.replace(recipe.declared, listed_entries=recipe.declared.exclusions)
     expected = build_declared_record(declared, recorder.state)
+    # For a script or configuration file among the command's arguments, expect the hash from the start of the study.
     for path in recorder.setup.small_files.keys() & set(recipe.declared.argument_paths):
         key = InputKey("file", recorder.state.project.portable_name(path))
         if key in expected:
             _, digest_at_start = recorder.setup.small_files[path]
             expected[key] = digest_at_start
+    # Add the inputs that finished runs of the same revision were observed to use.
     for record in recorder.records_with_results([recipe.revision]):
         earlier_inputs = ((key, digest) for key, digest in record.items() if not recipe.declared.excludes(key.name))
         expected.update(itertools.islice(earlier_inputs, _MAX_INPUTS_CHECKED_BEFORE_RUN))
@@ -116,14 +125,14 @@ def _run_attempt(
         signatures_before = {path: file_signature(str(path)) for path in recipe.external_output.find_paths()}
     output_history = recorder.state.output_history
     event_log = recorder.begin_event_log(attempt.record.name, attempt.record.version, recipe.revision)
-    # The output history records which run wrote which file.
     history_entry = output_history.begin(
         hash_command(recipe.command),
         expected,
         event_log=str(event_log.absolute()),
         exclusions=recipe.declared.exclusions,
     )
-    start_time = event_log.stat().st_ctime_ns  # By the file system's clock, as the times of the inputs are.
+    # The start is read from the file system's clock, because it will be compared with the times of files.
+    start_time = event_log.stat().st_ctime_ns
     context = dataclasses.replace(recorder.make_context(recipe.declared, start_time), history_entry=history_entry)
     failure = INTERRUPTED
     try:
@@ -147,8 +156,12 @@ def _run_attempt(
 def _run_supervised(
     recipe: RunRecipe, attempt: CommandAttempt, variables: dict[str, str], event_log: Path, write_log: Path
 ) -> str:
-    """Run the command under the supervisor script. Return how it failed, or an empty string after a success."""
+    """Run the command under the supervisor script. Return how it failed, or an empty string after a success.
+
+    `write_log` is the file of the output history in which the supervisor lists the files that the command writes.
+    """
     arguments = [expand_argument(word) for word in recipe.command.build_argv(recipe.seed, str(attempt.output_folder))]
+    # Launchers such as docker or ssh run the work in a container or on another machine, where it cannot be traced.
     uses_untraceable_launcher = not UNTRACEABLE_LAUNCHERS.isdisjoint(map(os.path.basename, arguments))
     may_trace = os.environ.get(TRACE_VARIABLE) != "0" and not uses_untraceable_launcher
     settings = supervisor.SupervisorSettings(
@@ -205,7 +218,8 @@ def _save_results(
         digests = {path.relative_to(attempt.output_folder).as_posix(): str(hash_file(path)) for path in results}
         failure = "" if digests else NO_RESULT
     wrote_nothing = failure == NO_RESULT and not observed.written_files and not attempt.output_files()
-    # Someone who stops a run may have seen its output first. Only a run that failed by itself has shown nothing.
+    # Someone who stops a run may have seen its output first. So a run is taken to have shown no results only if it
+    # crashed or wrote nothing.
     may_have_shown_results = not (wrote_nothing or _FAILURE_WITHOUT_INTERRUPTION.fullmatch(failure))
     journal_id = recorder.add_run(
         attempt.record.version, recipe.revision, observed.record, may_have_shown_results=may_have_shown_results

@@ -1,7 +1,8 @@
 """Store the attempts at running a command.
 
 Each time that a command is started, it gets a new folder in the store. The folder holds the command's output (`out/`),
-its log (`log.txt`) and a record of how it ended (`record.json`).
+its log (`log.txt`) and a record of how it ended (`record.json`). A plan refers to the output folder with the
+placeholder {out}.
 """
 
 import dataclasses
@@ -43,7 +44,7 @@ class RunRecipe:
         seed: The seed.
         output_path: The path or pattern of the result that the command should write.
         folder: The plan's folder, in which the command runs.
-        revision: The name of one state of the command's inputs.
+        revision: The label for the state of the command's inputs under which it runs.
         declared: The inputs that the plan declares for this run.
         legacy_recipe: The older form of the recipe, if the revision was locked before format 3. The store key is then
             computed from it, so that the runs which an older release stored are still found.
@@ -110,7 +111,7 @@ class AttemptRecord:
     journal_entry_id: str = field(default="", metadata=stored_as("inputs"))
     """The identifier of the attempt's entry in the journal of inputs. It is empty before format 3."""
     may_have_shown_results: bool = field(default=True, metadata=stored_as("has_results"))
-    """Whether the author may have seen a result. That is assumed unless the command failed by itself."""
+    """Whether the author may have seen a result. That is assumed unless the command failed without being stopped."""
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ class CommandAttempt:
 class RunStore(Store):
     """The store of command attempts. No attempt is ever removed or reused, so that every retry can be counted."""
 
-    suffix = ""
+    suffix = ""  # An item of this store is a folder, so its name has no file extension.
 
     def attempts(self, recipe: RunRecipe) -> Iterator[CommandAttempt]:
         """Yield the attempts at a run, oldest first. Attempts with an unreadable record are skipped."""

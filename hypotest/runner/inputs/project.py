@@ -1,4 +1,7 @@
-"""The user's project: which paths can be inputs, their portable names, and which files a lock hashes in advance.
+"""The user's project: which paths can be inputs, their portable names, and which files a lock's snapshot covers.
+
+A portable name is a way of writing a path that stays valid if the project is moved. When a plan is locked, no run has
+shown yet which files are inputs, so the lock takes a snapshot: the hashes of all the project's small files.
 
 Paths are plain strings here, because pathlib is too slow for a run that reads a million files.
 """
@@ -20,7 +23,7 @@ from hypotest.plan import json_schema
 HISTORY_FOLDER = ".hypotest"
 """The folder beside a plan that records which run wrote which file."""
 
-# Limits on the small files that a lock hashes in advance.
+# Limits on the files in a snapshot.
 MAX_SNAPSHOT_FILES = 5_000
 MAX_SNAPSHOT_FILE_BYTES = 1_000_000
 MAX_SNAPSHOT_BYTES = 50_000_000
@@ -148,7 +151,7 @@ class Project:
     def small_files(self) -> list[str]:
         """The project's small files that git does not ignore, which is where code and configuration are found.
 
-        A lock hashes these files in advance. Folders with many files are taken to hold data, and only their Python
+        A lock's snapshot covers these files. Folders with many files are taken to hold data, and only their Python
         files are included.
         """
         git_files = _run_git(self.top_folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
@@ -190,7 +193,7 @@ class Project:
         return is_study_output and not is_within(self.plan_folder, folder)
 
     def _is_plan(self, path: str) -> bool:
-        """Return whether a file is a plan, the JSON schema of plans, or a PDF with a lock of the same name."""
+        """Return whether a file is a plan, the JSON schema of plans, or a plan's PDF, which lies beside its lock."""
         if path.endswith(json_schema.SCHEMA_FILE_NAME) or path == os.path.join(self.plan_folder, self.plan_name):
             return True
         return path.endswith((".yaml", ".yml", ".pdf")) and os.path.exists(f"{os.path.splitext(path)[0]}.lock")
@@ -202,6 +205,7 @@ class Project:
 
     def _compute_is_ignored(self, folder: str) -> bool:
         parent, name = os.path.split(folder)
+        # These are the folders from the project's top folder down to the plan's folder.
         leads_to_plan = is_within(self.plan_folder, folder) and self.contains(folder)
         if leads_to_plan:
             return False
@@ -211,7 +215,7 @@ class Project:
             return True
         if not self.contains(folder) and _SYSTEM_PATH.match(folder + os.sep):
             return True
-        # A system folder may hold a user's folder, such as /dev/shm. Any other folder is ignored if its parent is.
+        # A folder is ignored if its parent is, unless the parent is a system folder: /dev/shm may hold the user's data.
         if parent == folder or _SYSTEM_PATH.match(parent + os.sep):
             return False
         return self._is_ignored(parent)

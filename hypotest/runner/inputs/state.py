@@ -40,7 +40,7 @@ from hypotest.runner.inputs.packages import InstalledPackages
 from hypotest.runner.inputs.project import Project
 from hypotest.spec.errors import InputError, RunError
 
-# The key of a package says where it is installed. That is one of these values, or the path of a site-packages folder.
+# For a package, `InputKey.installed_in` is one of these three values, or the path of a site-packages folder.
 IN_COMMAND_PYTHON = ""
 """The Python on PATH, which commands use."""
 IN_HYPOTEST_PYTHON = "(hypotest)"
@@ -95,6 +95,7 @@ class InputState:
         self.fingerprints = FingerprintCache(project.top_folder, fingerprints)
         self.packages = InstalledPackages()
         self.output_history = OutputHistory(project)
+        """The record of which run wrote which file."""
         self._hypotest_search_path = [os.path.abspath(entry) for entry in sys.path]
         self._digests: dict[InputKey, str | None] = {}
 
@@ -116,7 +117,7 @@ class InputState:
         """Return the inputs whose current hashes differ from those in the record.
 
         Files that the runs themselves write may have been rewritten or deleted. That counts as a change only if
-        `strict` is true, as it is before a run is reused under another revision.
+        `strict` is true. Callers set it to decide whether a finished run can be reused under a new revision.
         """
         differences = []
         for key, recorded in record.items():
@@ -134,11 +135,12 @@ class InputState:
         return differences
 
     def is_written_by_a_run(self, key: InputKey) -> bool:
+        """Return whether the input is a file whose current content was written by a run."""
         path = self.path_of(key) if key.kind in FILE_KINDS and not self.output_history.is_empty else None
         return bool(path and self.output_history.writer_of_content(path))
 
     def name_install_folder(self, install_folder: str, *, in_process: bool) -> str:
-        """Return the name under which an `InputKey` records that a package is installed in this site-packages folder.
+        """Return the value of `InputKey.installed_in` for a package in this site-packages folder.
 
         The active environment is not named by its path, so that its packages are later looked up in whichever
         environment is active then. `in_process` says whether hypotest's own interpreter imported the package.
@@ -166,7 +168,8 @@ class InputState:
             return _hash_listing(path + "/" if key.name.endswith("/") else path)
         # An empty file is only a marker, such as a lock or "done" file, and counts as absent.
         if key.kind == "absence":
-            # A file's signature is "size:mtime:ctime". It is empty if the path does not exist.
+            # A file's signature is "size:mtime:ctime". It is empty if the path does not exist, and is FOLDER or
+            # SPECIAL for anything but a regular file.
             is_absent = file_signature(path) in ("", FOLDER, SPECIAL) or file_signature(path).startswith("0:")
             return MISSING if is_absent else self.fingerprints.digest(path)
         return self._file_digest(key, path) or self._missing_file_digest(key, path)
@@ -191,7 +194,7 @@ class InputState:
             return self.fingerprints.digest(path)
 
     def _missing_file_digest(self, key: InputKey, path: str) -> str | None:
-        """Return `MISSING` if a file that is not there was deleted, or None if it may just be on another machine."""
+        """Return `MISSING` if an absent file was deleted, or None if it may just be on another machine."""
         if key.name.startswith("${"):
             variable, _, _ = key.name.removeprefix("${").partition("}")  # The name is "${VARIABLE}/...".
             return MISSING if os.path.exists(self.environment[variable]) else None

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class CommandSource(ExecutableSource):
     """The source for commands. Its methods import the analysis and reporting code only when they need it."""
 
-    key = "commands"
+    key = "commands"  # The section of a plan that selects this source.
 
     def _prepare(self, workspace: Workspace, pilot_seeds: Sequence[int], keep_runs: bool) -> PreparedPlan:
         from hypotest.sources.commands.collector import prepare_commands
@@ -47,9 +47,12 @@ class CommandSource(ExecutableSource):
         return CommandWording()
 
     def _statuses(self, lock: Lock, run: RunEntry | None) -> Statuses:
+        """Decide each hypothesis's status from whether it was locked before its seeds had been run."""
+
         # Designs are cached by the version's position among the lock's plan versions, which include pilots' drafts.
         @functools.cache
         def design_at(position: int) -> Design:
+            # A `MisnamingEntry` records that the runs wrote a result under another name than the plan expected.
             return build_command_design(
                 lock.entries_of_type(PlanVersion)[position], name_corrections=lock.entries_of_type(MisnamingEntry)
             )
@@ -58,16 +61,18 @@ class CommandSource(ExecutableSource):
             return design_at([other.hash for other in lock.entries_of_type(PlanVersion)].index(version.hash))
 
         def definitions_of(version: PlanVersion, run: RunEntry | None) -> list[HypothesisDefinition]:
+            """Return the version's hypotheses, in a form that can be compared between versions."""
             design = design_of(version)
             return build_definitions(design, lambda cells: _seen_seeds(design, cells))
 
+        # Each item holds the seeds whose results could be seen at some moment, and the hypotheses locked before then.
         seen_results = []
-        seen_runs = lock.runs_with_results
+        runs_with_results = lock.runs_with_results
         for earlier_run in lock.runs:
             version = lock.version_of(earlier_run)
             # Trials that already existed when the run began may have been seen before any hypothesis was locked.
             seen_results.append(SeenResults(frozenset(seed for *_, seed in earlier_run.unrecorded_trials)))
-            if earlier_run in seen_runs:
+            if earlier_run in runs_with_results:
                 design = design_of(version)
                 # A pilot commits the author to no hypothesis, but its results have still been seen.
                 locked_hypotheses = definitions_of(version, earlier_run) if earlier_run.kind == "run" else ()

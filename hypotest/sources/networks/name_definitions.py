@@ -31,20 +31,22 @@ def define_network_names(context: ReportContext, cells: Sequence[Cell]) -> NameD
     """Return definitions of the conditions of `cells`, and of their measures and models unless those are obvious."""
     plan = context.design.plan
     nouns = {record.example_noun for record in context.measurements.manifest.models.values()}
+    # Descriptions are written about images. For other data, that word is replaced by this noun, such as "prompt".
     noun = nouns.pop() if len(nouns) == 1 else "example"
     conditions = _define_conditions(_first_members(cell.condition for cell in cells), plan)
-    others: dict[str, InlineText] = {}
+    measures_and_models: dict[str, InlineText] = {}
     for name in _first_members(cell.measure for cell in cells):
         if name != "accuracy" or name in plan.measures:
-            others[name] = (BUILT_IN_MEASURES | plan.measures)[name].describe()
+            measures_and_models[name] = (BUILT_IN_MEASURES | plan.measures)[name].describe()
     models = _first_members(cell.model for cell in cells)
-    if len({cell.model for cell in cells}) > 1:  # The first page's line on the study describes a single model.
+    # A single model needs no definition, because the summary of the study on the same page describes it.
+    if len({cell.model for cell in cells}) > 1:
         for position, name in enumerate(models):
             if name != plan.models[name].architecture:
-                others[name] = _define_model(name, models[:position], plan)
+                measures_and_models[name] = _define_model(name, models[:position], plan)
     return NameDefinitions(
         compared={name: replace_image_noun(noun, text) for name, text in conditions.items()},
-        others={name: replace_image_noun(noun, text) for name, text in others.items()},
+        others={name: replace_image_noun(noun, text) for name, text in measures_and_models.items()},
     )
 
 
@@ -56,11 +58,12 @@ def _first_members(names: Iterable[str]) -> list[str]:
 def _define_conditions(names: Sequence[str], plan: Plan) -> dict[str, InlineText]:
     """Describe the steps of each condition, leaving out a closing sentence that several steps share.
 
-    Such a sentence gives a detail that tells no conditions apart, such as the estimator of the statistics.
+    Such a sentence does not help to tell the conditions apart. Several swaps, for example, may all end by saying how
+    their BatchNorm statistics are estimated.
     """
     texts_by_name: dict[str, list[InlineText]] = {}
     for name in names:
-        # A step over layers or heads is one entry in the plan, which the catalog expands into members.
+        # The plan holds a sweep over layers or heads as a single entry. A member `name[label]` is found under `name`.
         entry_name = name if name in plan.conditions else strip_sweep_label(name)
         if entry_name in plan.conditions:
             texts_by_name[entry_name] = [step.describe() for step in steps(plan.conditions[entry_name])]
@@ -83,6 +86,8 @@ def _define_conditions(names: Sequence[str], plan: Plan) -> dict[str, InlineText
 def _define_model(name: str, earlier_names: Sequence[str], plan: Plan) -> InlineText:
     """Describe a model by its base, by how it differs from an earlier model, or else by its architecture."""
     model = plan.models[name]
+    # `from_` names the base model. `derivation` is the unlearning method or function that is applied to it. Without
+    # one, the model is a snapshot of its base at an epoch.
     if model.from_ and model.derivation:
         method = model.derivation.describe()
         first_sentence = f"{method.split('. ')[0].removesuffix('.')}." if isinstance(method, str) else method
@@ -102,7 +107,7 @@ def _define_model(name: str, earlier_names: Sequence[str], plan: Plan) -> Inline
     if model.is_built_in:
         details.append(f"norm: {model.norm}")
     if model.train:
-        details.append(
-            f"trained for {format_count(model.train.epochs, 'epoch')} on {model.train.under or model.train.split}"
-        )
+        training_condition = model.train.under  # For example, the attack of adversarial training.
+        training_data = training_condition or model.train.split
+        details.append(f"trained for {format_count(model.train.epochs, 'epoch')} on {training_data}")
     return f"{', '.join(details)}."

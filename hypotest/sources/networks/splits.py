@@ -1,7 +1,8 @@
-"""Resolve the split names in a plan to canonical definitions.
+"""Resolve the split names in a plan to canonical split names.
 
-A canonical definition is a string that starts with `train` or `test`, and lists the selections that are applied to it,
-such as `test/classes 0 1`. It contains no names from the plan, so it can be used in store keys.
+A canonical name starts with `train` or `test`, and lists the selections that are applied to it, such as
+`test/classes 0 1`. It serves as the split's definition. It contains no names from the plan, so it can be used in store
+keys.
 """
 
 from collections.abc import Mapping
@@ -26,10 +27,10 @@ class SplitResolver:
                     problem, f'Use another name, as in "my_split: {{of: {name}, ...}}".', code="reserved_split_name"
                 ).at("splits", name)
         self.definitions = {name: self.resolve(name) for name in (*WHOLE_SPLITS, *selections)}
-        """The canonical definition of each split, by name."""
+        """The canonical name of each split, keyed by the plan's name for it."""
 
     def resolve(self, name: str, *where: str) -> str:
-        """Return a split's canonical definition. `where` is the location in the plan that names the split."""
+        """Return a split's canonical name. `where` is the location in the plan that names the split."""
         return self._resolve(name, where, splits_in_progress=())
 
     def _resolve(self, name: str, where: tuple[str, ...], splits_in_progress: tuple[str, ...]) -> str:
@@ -67,7 +68,8 @@ class SplitResolver:
                 )
                 remedy = f'Under "without", name a split that is also taken from {train_or_test}.'
                 raise InputError(problem, remedy, code="split_roots_differ").at("splits", split_name, "without")
-            # Write the removal of whole classes as a selection of classes, so that the same images get the same key.
+            # If the left-out split consists of whole classes, use a class filter instead. Leaving out a split of
+            # class 3 then gives the same canonical name as `except: [3]`, so the two share their stored results.
             if len(left_out_selections) == 1 and (left_out_selections[0].classes or left_out_selections[0].except_):
                 removed = left_out_selections[0]
                 complement = SplitSelection(of=parent, classes=removed.except_, except_=removed.classes)
@@ -77,7 +79,7 @@ class SplitResolver:
         return selection.canonical_name(parent)
 
     def name_of(self, definition: str) -> str:
-        """Return the plan's name for a split, for use in messages.
+        """Return the plan's name for the split whose canonical name is `definition`, for use in messages.
 
         Return an empty string if the split has no name, such as one that a measure's `class` option selects.
         """

@@ -1,4 +1,11 @@
-"""Write the parts of the report that describe a network study: its summary line and its Methods section."""
+"""Write the parts of the report that describe a network study: its summary line and its Methods section.
+
+Descriptions are written about images. `replace_image_noun` then puts in the right word for other data, such as
+"prompt".
+
+For a derived model, `from_` names its base, and `derivation` is the unlearning method or function that is applied to
+it. A model with `from_` and no `derivation` is a snapshot of its base at an epoch.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -52,8 +59,8 @@ class NetworkWording(SourceWording):
         "confirmatory": "locked before any of its trials ran",
         "exploratory": "written or changed after some of its trials had run",
     }
-    run_event = "Trials started"
-    first_results_event = "the first trials started"
+    run_event = "Trials started"  # The label of a run in the report's history table.
+    first_results_event = "the first trials started"  # It completes sentences such as "... was locked after ...".
 
     def describe_study(self, context: ReportContext) -> str:
         # For each combination of data and origin of the weights, an ordered set of the architectures.
@@ -96,7 +103,10 @@ class NetworkWording(SourceWording):
 
 
 def _describe_scored_sizes(data: DataOptions, context: ReportContext) -> str:
-    """Describe the sizes of the splits of `data` that hypotheses score, unless that is just the whole test split."""
+    """Return a clause on how many examples of `data` the hypotheses are tested on.
+
+    An example is "; the claims use 50 to 900". The clause is empty if they use only the whole test split.
+    """
     design = context.design
     records = context.measurements.manifest.models
     sizes = {}
@@ -156,6 +166,7 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
                 describe_split(plan.splits[name]) + _describe_split_sizes(catalog.splits.definitions[name], records)
             ),
         )
+    # `train.under` names a condition that is applied during training, such as the attack of adversarial training.
     used = {*catalog.used_condition_names(cells), *(model.train.under for model in models.values() if model.train)}
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
@@ -173,18 +184,18 @@ def _entries_table(options: Mapping[str, object], describe: Callable[[str], Inli
     """Return a table that describes each entry of a section of the plan.
 
     If the members of a sweep differ in only one or two options, the first is described in full and the others by their
-    differences. Closing sentences that many entries share come last, once each.
+    differences. If many descriptions end in the same sentence, it is moved to a row of its own at the end.
     """
     descriptions, shared_sentences = extract_shared_sentences({name: describe(name) for name in options})
     rows: list[tuple[InlineText, InlineText]] = []
     fully_described: list[str] = []
-    first_with_method: dict[object, str] = {}
+    first_model_by_derivation: dict[object, str] = {}
 
     def describe_briefly(name: str) -> InlineText:
         """Describe a model by reference to a similar, earlier model if there is one, and otherwise in full."""
         entry = options[name]
         if isinstance(entry, ModelOptions) and entry.from_ and entry.derivation:
-            first = first_with_method.setdefault(entry.derivation, name)
+            first = first_model_by_derivation.setdefault(entry.derivation, name)
             if first != name:
                 seeds = format_seeds(entry.seeds)
                 return ["From ", code_span(entry.from_), f"; {seeds}. By the same method as ", code_span(first), "."]
@@ -310,8 +321,8 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     source: InlineText = code_span(" at ".join(part for part in (data.name, data.path) if part))
     if data.function:
         source = [f"{data.name} " if data.name else "", "from ", describe_function(data.function, data.options)]
-    roles = ("image", data.image), ("text", " and ".join(data.text or ())), ("label", data.label)
-    columns = "".join(f", {role} column {name}" for role, name in roles if name)
+    column_options = ("image", data.image), ("text", " and ".join(data.text or ())), ("label", data.label)
+    columns = "".join(f", {content} column {name}" for content, name in column_options if name)
     if record is None:
         other_options = {
             key: value for key, value in to_non_default_dict(data).items() if key not in _DATA_OPTIONS_IN_PROSE
@@ -320,7 +331,7 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     notes = "".join(f" {note}" for note in record.data_notes)
     n_test = record.example_counts["test"]
     if not record.example_shape:  # Text has no fixed shape.
-        has_train_split = data.test_share != 1
+        has_train_split = data.test_share != 1  # With a share of 1, all examples are test examples.
         sizes = f"{record.example_counts['train']:,} training and {n_test:,} test" if has_train_split else f"{n_test:,}"
         classes = "answers of one token" if record.example_noun == "prompt" else f"{record.n_classes} classes"
         tokens: InlineText = [" They are tokenised by ", code_span(data.tokenizer), "."] if data.tokenizer else ""

@@ -13,7 +13,7 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.kinds import discover_kinds, make_union_type
 from hypotest.spec.options import Options
 
-# The order in which the reference lists the kinds of step.
+# The order in which the reference documentation lists the kinds of step.
 _ORDER = (
     "swap",
     "ablate",

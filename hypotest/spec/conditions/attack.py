@@ -161,9 +161,9 @@ class Attack(GradientStep):
 
     @property
     def label_dependence_phrase(self) -> str | None:
-        """A phrase for what the true label selects, for the note that says so. None if no note is needed.
+        """Words for the report's warning that a condition uses the true label, or None if no warning is needed.
 
-        An untargeted attack needs none. Using the true label is its standard threat model, and only lowers scores.
+        An untargeted attack needs none. It is normal for it to use the true label, and that can only lower scores.
         """
         return super().label_dependence_phrase if self.towards else None
 
@@ -177,11 +177,15 @@ class Attack(GradientStep):
 
     @property
     def cost_per_image(self) -> int:
-        # The first attempt and each restart take a forward and a backward pass per step, and a last forward pass.
+        # The cost is counted in passes through the network. The first attempt and each restart take a forward and a
+        # backward pass per step, and a last forward pass. One more pass evaluates the attacked image.
         return (1 + self.restarts) * (2 * (self.steps or 0) + 1) + 1
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
-        """Rename the attack to "pgd". The name only selects defaults, and those have been filled in already."""
+        """Rename the attack to "pgd", so that equivalent attacks share their stored results.
+
+        The name only selects defaults, and those have been filled in already.
+        """
         return replace(self, attack="pgd")
 
     def find_flaws(self, condition_name: str, earlier_steps: Sequence[Step]) -> Iterator[Flaw]:
@@ -206,12 +210,12 @@ class Attack(GradientStep):
     def describe(self) -> InlineText:
         name = self.attack.upper().replace("_", "-")
         radius = self.ball.radius
-        levels = round(radius * 255, 6)
+        radius_in_255ths = round(radius * 255, 6)
         # An L-infinity radius is written as N/255, unless it is a round decimal such as 51/255 = 0.2.
-        is_whole_level, is_round_decimal = levels % 1 == 0, levels % 51 == 0
-        as_fraction = self.ball.linf and is_whole_level and not is_round_decimal
+        is_whole_number, is_round_decimal = radius_in_255ths % 1 == 0, radius_in_255ths % 51 == 0
+        as_fraction = self.ball.linf and is_whole_number and not is_round_decimal
         norm = "L∞" if self.ball.linf else "L2"
-        radius_text = f"{levels:.0f}/255" if as_fraction else format_number(radius, digits=4)
+        radius_text = f"{radius_in_255ths:.0f}/255" if as_fraction else format_number(radius, digits=4)
         optional_sentences = []
         if self.momentum:
             optional_sentences.append(f"The momentum is {format_number(self.momentum)}.")

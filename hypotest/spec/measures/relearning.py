@@ -39,8 +39,8 @@ class Relearning(Measure):
     value_range = (0.0, 1.0)
     uses_class_outputs = True
     trains_network = True
-    has_shared_random_draw = True
-    ignores_temperature = True
+    has_shared_random_draw = True  # One random choice, that of the examples for fine-tuning, affects all scores.
+    ignores_temperature = True  # A condition that scales the logits by a temperature does not change the value.
     better_direction = 1  # Higher is better.
 
     @property
@@ -53,10 +53,15 @@ class Relearning(Measure):
         return *range(0, self.steps, self.every), self.steps
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        """Return a copy in which both splits have their canonical names."""
         return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
-        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        """Estimate the cost, where one unit is a forward pass of one example.
+
+        Work that several measures list under the same key is counted once. This work is not shared with any other
+        measure, so its key is the measure itself.
+        """
         return {
             self: len(self.evaluation_steps) * split_sizes[self.split] + TRAINING_STEP_COST * self.steps * self.images
         }

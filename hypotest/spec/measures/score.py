@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from hypotest.spec.measures.base import Measure, ValueRange
 from hypotest.spec.options import option
 
+# These are for the report, where {} becomes a phrase such as "the test images".
 _DESCRIPTION_TEMPLATES = {
     "accuracy": "The fraction of {} for which the true class has the largest output.",
     "confidence": "The mean probability that the network gives the true class, over {}.",
@@ -20,6 +21,7 @@ class OutputScore(Measure):
 
     measure: Literal["accuracy", "confidence", "nll", "log_probability"] = option("The name of the measure")
 
+    # These are for the reference documentation.
     descriptions_by_name: ClassVar = {
         "accuracy": "The fraction of examples for which the true class has the largest output.",
         "confidence": "The mean probability that the network gives the true class.",
@@ -35,6 +37,7 @@ class OutputScore(Measure):
 
     @property
     def has_chance_level(self) -> bool:
+        """Whether guessing would score one divided by the number of classes."""
         return self.measure in ("accuracy", "confidence")
 
     @property
@@ -47,6 +50,7 @@ class OutputScore(Measure):
 
     @property
     def better_direction(self) -> int:
+        """1 if higher values are better, and -1 if lower values are."""
         return -1 if self.measure == "nll" else 1
 
     @property

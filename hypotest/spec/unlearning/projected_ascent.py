@@ -1,4 +1,10 @@
-"""Options of projected-gradient unlearning, or PGU (Hoang et al., 2024)."""
+"""Options of projected-gradient unlearning, or PGU (Hoang et al., 2024).
+
+For each convolution, the method finds the principal directions of its inputs on the retain set. They span the protected
+subspace, which is removed from the gradient. The energy of the inputs is their total squared norm.
+
+`format_1_default` is the default that an option had in format 1, which plans that were locked then still use.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

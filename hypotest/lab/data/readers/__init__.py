@@ -53,7 +53,7 @@ def read_path(path: Path, options: DataOptions, exit_stack: ExitStack) -> RawDat
         The data as it is stored.
 
     Raises:
-        InputError: If the path is missing or damaged, or holds no data set, or several, in a known format.
+        InputError: If the path is missing or damaged, or does not hold exactly one data set in a known format.
     """
     with translate_read_errors(path):
         if not path.exists():
@@ -101,7 +101,7 @@ def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> R
     for find_folders, reader in _PUBLISHED_LAYOUTS:
         for candidate in find_folders(tree):
             reader_by_folder[candidate] = reader
-    folder = tree.get_single_folder(list(reader_by_folder))
+    folder = tree.get_single_folder(list(reader_by_folder))  # None if there is none. Several are an error.
     if folder is not None:
         takes_label_option = reader_by_folder[folder] is cifar.read_cifar  # CIFAR-100 has fine and coarse labels.
         if options.image or (options.label and not takes_label_option):

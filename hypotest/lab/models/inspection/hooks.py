@@ -42,7 +42,10 @@ def wrap_forward(layer: nn.Module, wrapper: CallWrapper) -> Iterator[None]:
 
 
 class TorchFunctionWrapper(TorchFunctionMode):
-    """A context that routes each call of a torch function through `wrapper`, except calls nested in another."""
+    """A context that routes each call of a torch function through `wrapper`.
+
+    Calls that one torch function makes to another are not intercepted.
+    """
 
     def __init__(self, wrapper: CallWrapper) -> None:
         super().__init__()

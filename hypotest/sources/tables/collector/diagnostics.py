@@ -1,7 +1,7 @@
 """Notes and flaws about rows of a table that were left out or may have been misread.
 
-Each check is independent, and `importer` calls them all. `entries` always has one row per table value that the design
-needs, with its line, its trial, its example, and its text in "value".
+Each check is independent, and the module `importer` calls them all. The argument `entries` always has one row per table
+value that the design needs, with its line number, its trial, its example, and its text in "value".
 """
 
 import re
@@ -69,6 +69,7 @@ def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
     """Yield a note if the plan lists no seeds and its `where` filter removed whole seeds, reducing the sample size."""
     catalog = design.catalog
     seeds = numerals.parse_seeds({seed for _, seed in layout.runs_removed_by_filter})
+    # `name_key` normalises a name, so that the table's spelling of a model matches the plan's.
     model_keys = {
         model: name_key(model) for model in {model for model, _ in layout.runs_removed_by_filter} if model is not None
     }
@@ -92,7 +93,10 @@ def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
 
 
 def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame) -> Iterator[Flaw]:
-    """Yield a flaw if the name of the seeds suggests folds or checkpoints, which are not independent runs."""
+    """Yield a flaw if the seeds seem to be folds or checkpoints, which are not independent runs.
+
+    This is judged from the name of the seed column, or from the word before a {seed} placeholder.
+    """
     if entries["seed"].n_unique() <= 1:
         return
     # A {seed} placeholder may be in the path, the worksheet's name, or a measure's column, as in "fold_{seed}".
@@ -167,7 +171,8 @@ def find_short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
     if short_entries.is_empty():
         return
     rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(short_entries[LINE_COLUMN].implode()))
-    # Go through the file's own columns from the right, keeping the rows that are empty from there to the end.
+    # Go through the columns from the right, keeping the rows that are empty from there to the end. The last
+    # `path_column_count` columns are skipped, because their values come from the file's path and not from its rows.
     for column in reversed([str(index) for index in range(len(sheet.header) - sheet.path_column_count)]):
         rows = rows.filter(pl.col(column) == "")
         if len(rows) and sheet.data[column].str.contains(numerals.PLAIN_NUMBER).any():
@@ -185,8 +190,8 @@ def find_short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
 def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_seeds: bool) -> Iterator[Flaw]:
     """Yield a flaw if runs are left out because their name differs from the design's only in punctuation or markup.
 
-    If both spellings occur with the same seed, they are taken to be different things. In a table without seeds, every
-    row with the variant spelling may be a lost run.
+    An example is the model "**ours**" where the plan says "ours". If both spellings occur with the same seed, they are
+    taken to be different things. A table without seeds cannot show that, so there every such row is reported.
     """
     if not has_seeds:
         rows = rows.with_columns(seed=LINE_COLUMN)  # Each line counts as a run of its own.
@@ -229,6 +234,7 @@ def find_sorted_runs(trials: pl.DataFrame, uses_first_runs: bool) -> Iterator[Fl
     """
     if not uses_first_runs:
         return
+    # In a table without seeds, "seed" numbers the runs in the order of their rows.
     differences = pl.col("value").sort_by("seed").diff().drop_nulls()
     is_monotonic = (differences >= 0).all() | (differences <= 0).all()
     has_enough_distinct_values = (differences != 0).sum() >= _MIN_SORTED_VALUES - 1
@@ -250,9 +256,10 @@ def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mappi
 
     Without seeds, every row would count as an independent run.
     """
-    column_text = pl.col("entry")
+    column_text = pl.col("entry")  # `join_column` adds the column under this name.
     for column, header in unused_columns.items():
         rows = sheet.join_column(entries, column)
+        # Only a column that varies between the rows of one cell is of interest.
         rows = rows.filter(column_text != "").filter(column_text.n_unique().over(CELL_COLUMNS) > 1)
         summaries = rows.filter(
             column_text.is_in([text for text in rows["entry"].unique() if numerals.is_summary_label(text)])

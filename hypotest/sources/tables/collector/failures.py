@@ -1,8 +1,8 @@
 """Handle rows that record a failed example or run. Dropping them would favour the model that fails most often.
 
 A failure is a row whose value is empty or not finite. It makes its trial invalid, unless the measure's `missing` option
-gives failures a score. An empty entry is not a failure if its row records something else, as most rows of a training
-log do.
+gives failures a score. An empty entry is not a failure if its row was written to record another quantity. In a training
+log, for example, most rows hold the loss and leave the test accuracy empty.
 
 An entry is the text at one row and column of the table. A score, identified by `SCORE_KEY`, is the value of one trial
 or of one example in a trial.
@@ -35,7 +35,7 @@ _UNFINISHED_STATES = (
     "preempted",
 )
 _FAILED_STATES = ("error", "failed")
-"""These states count only if they describe a whole run. For a single example, they may simply be its result."""
+"""States that mean "unfinished" only if they describe a whole run. For one example, "failed" may be a wrong answer."""
 _IS_FAILURE = ~pl.col("value").is_finite()
 _FILE_INDEX = pl.col(LINE_COLUMN) // LINES_PER_FILE
 """A row's line is stored as `file_index * LINES_PER_FILE + line_in_file`."""
@@ -55,26 +55,28 @@ def find_failed_rows(
         sheet: The table as text.
         empty: The rows whose value is empty.
         filled: The rows that have a value.
-        unused_columns: The header of each column that the plan does not read, by column id.
+        unused_columns: The header of each column that the plan does not read, by the column's position.
         table: The options with which the plan reads the sheet.
         plan: The plan.
     """
-    empty = empty.filter(pl.col(LINE_COLUMN) % LINES_PER_FILE > 0)  # Line 0 stands for a file that has no rows.
+    empty = empty.filter(pl.col(LINE_COLUMN) % LINES_PER_FILE > 0)  # An empty file has a placeholder at line 0.
     if empty.is_empty():
         return empty
-    # A training log has a column of epochs or steps, or the plan picks the best of its rows.
+    # The table is taken for a training log if it has a column of epochs or steps, or if the plan picks its best row.
     is_log = any(map(is_progress_column, (*unused_columns.values(), table.order or ""))) or bool(table.best)
 
-    # Some scores have both empty and filled rows. An empty row is then a failure only if the plan's `repeats` rule
-    # could use it: a mean uses every row, and "first" or "last" may pick it unless the table is a training log.
+    # A score may have several rows, some empty and some filled. The option `repeats` says how such rows are merged,
+    # and an empty one is a failure only if it could be used. "mean" uses every row. "first" and "last" may pick the
+    # empty row, except in a training log.
     among_repeats = empty.join(filled, on=SCORE_KEY, how="semi")
     if table.repeats in ("first", "last") and not is_log:
-        among_repeats = _drop_other_records(sheet, among_repeats, filled, unused_columns)
+        among_repeats = _drop_rows_of_other_quantities(sheet, among_repeats, filled, unused_columns)
     elif table.repeats != "mean":
         among_repeats = among_repeats.clear()
 
-    # An empty entry with no other row for its score is just missing. It becomes a failure only if `missing` can give
-    # it a score. If a column pattern is matched across files, an empty entry only means that one file lacks that key.
+    # If a score has no filled row, it is just absent. It becomes a failure only if `missing` can give it a score.
+    # The exception is a measure with a column pattern such as `acc_{seed}`, in a table that is joined from several
+    # files. An empty entry there only means that the row's file lacks a column which another file has.
     measures_with_missing_score = [
         name
         for name, options in plan.table_measures.items()
@@ -83,9 +85,10 @@ def find_failed_rows(
     without_repeats = empty.join(filled, on=SCORE_KEY, how="anti").filter(
         pl.col("measure").is_in(measures_with_missing_score)
     )
-    # If a cell has no value at all, its column is probably misnamed.
+    # If a cell has no value at all, its column is probably misnamed, so its empty rows are not scored as failures.
     without_repeats = without_repeats.join(filled, on=CELL_COLUMNS, how="semi")
     if table.repeats != "mean":
+        # Keep one row for each score. In a log, several empty rows mean that the measure was never logged.
         without_repeats = (
             without_repeats.filter(pl.len().over(SCORE_KEY) == 1)
             if is_log
@@ -94,18 +97,18 @@ def find_failed_rows(
     return pl.concat([among_repeats, without_repeats])
 
 
-def _drop_other_records(
+def _drop_rows_of_other_quantities(
     sheet: Sheet, empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str]
 ) -> pl.DataFrame:
-    """Drop the empty rows that record something else, and so are not failures.
+    """Drop the empty rows that were written to record another quantity, and so are not failures.
 
     Such a row either has a value for another measure, or has a number or boolean in a column that is empty in every
     filled row.
     """
     filled_sheet_rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(filled[LINE_COLUMN].implode()))
-    columns_of_other_records = [column for column in unused_columns if (filled_sheet_rows[column] == "").all()]
+    other_quantity_columns = [column for column in unused_columns if (filled_sheet_rows[column] == "").all()]
     is_value = [
-        pl.col(column).str.contains(f"{numerals.PLAIN_NUMBER}|^(?i:true|false)$") for column in columns_of_other_records
+        pl.col(column).str.contains(f"{numerals.PLAIN_NUMBER}|^(?i:true|false)$") for column in other_quantity_columns
     ]
     # The `False` keeps the expression valid when there are no such columns.
     other_lines = sheet.data.filter(pl.any_horizontal(False, *is_value))[LINE_COLUMN]
@@ -172,7 +175,7 @@ def find_unfinished_runs(sheet: Sheet, filled: pl.DataFrame, unused_columns: Map
     for column, header in unused_columns.items():
         if header.lower() not in RUN_STATE_HEADERS:
             continue
-        rows = sheet.join_column(filled, column)
+        rows = sheet.join_column(filled, column)  # This adds the column's text as "entry".
         state = pl.col("entry").str.to_lowercase()
         describes_whole_run = (pl.col("example") == "") | (state.n_unique().over(_FILE_INDEX) == 1)
         is_unfinished = state.is_in(_UNFINISHED_STATES) | (state.is_in(_FAILED_STATES) & describes_whole_run)

@@ -8,7 +8,11 @@ shapes of table are supported:
 - Roles in the headers: each seed has its own column, or a measure's column pattern such as `acc_{seed}` captures roles
   from the headers. These tables are unpivoted to long format.
 
+A header may also span several rows, as that of a pandas pivot table does. Each of those rows is called a level. By the
+time that a sheet gets here, each level has been turned into a column (`Sheet.header_level_columns`).
+
 `detect_layout` is the entry point. Columns are identified by their column id, which is their position as text.
+Headers are compared by their `header_key`, which ignores case and treats spaces, `_` and `-` alike.
 """
 
 import difflib
@@ -43,7 +47,7 @@ ROLES = ("model", "seed", "condition", "measure", "value")
 _EXAMPLE_ROLES = ("example", "cluster")
 """The roles that a column takes only if the plan says so."""
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-"""Matches a `{column}` placeholder in the pattern of a role."""
+"""Matches a `{column}` placeholder in a role's option, as in `model: "{arch}[{width}]"`."""
 _NUMBER_LIKE = r"^\W*\d[\d\s.,eE%+-]*$"
 _FORMULA_REMEDY = "Correct the formula, or replace it by the value that it should give."
 _ORIGINAL_COLUMN_ID = "original_column_id"
@@ -55,9 +59,9 @@ class TableLayout:
     """A sheet's rows, with their roles identified.
 
     Attributes:
-        rows: The rows that pass the `where` filter. They have the line, a text column for each role except `wide_role`,
-            and "ranking_entry", which is the text of the column that chooses among repeated rows. "example" and
-            "cluster" may be empty. A wide table has no "value" column.
+        rows: The rows that pass the `where` filter. They have a line number, a text column for each role except
+            `wide_role`, and "ranking_entry". That is the row's text in the column, such as an epoch, that decides which
+            of a trial's several rows is used. "example" and "cluster" may be empty. A wide table has no "value" column.
         wide_role: The role that the headers play in a wide table. None for a long table.
         value_columns: For a wide table, the column id of each measure or condition.
         filtered_row_count: The number of rows that `where` removed.
@@ -65,8 +69,8 @@ class TableLayout:
             if no column holds it.
         columns_without_role: The header of each column that plays no role, by column id. Includes `value_columns`.
         seed_location: Whether the seeds are in a "column" or in the "headers". "single_run" means that the table holds
-            the examples of one run. None means that the runs are unpaired and have no seeds, so they still need
-            numbers.
+            the examples of one run. None means that the runs are unpaired and have no seeds, so the caller must
+            number them.
     """
 
     rows: pl.DataFrame
@@ -79,7 +83,11 @@ class TableLayout:
 
 
 def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
-    """Return the options for reading a plan's table, including the names to look for in its header."""
+    """Return the options for reading a plan's table, including the names to look for in its header.
+
+    `mentioned` holds the names that the plan's predictions use. Its `terms_without_model` are those written without a
+    prefix, such as `a` in `a < net.b`, which may name either a condition or a model.
+    """
     table = plan.table
     assert table
     patterns = [getattr(table, role) or role for role in ROLES] + [table.example, table.cluster, table.ranking_column]
@@ -173,7 +181,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
         rows = rows.with_columns(seed=pl.lit("0"))
     rows = _add_example_ids(rows)
 
-    # Decide whether the table is wide, and give every row the same name for each role that has no column.
+    # Decide whether the table is wide, and fill in a constant name for each role that has no column.
     wide_role = (
         None if "value" in roles else _infer_wide_role(sheet, rows, columns_without_role.values(), roles, mentioned)
     )
@@ -219,7 +227,8 @@ def _locate_seeds(
     if "seed" in roles or "seed" in header_roles:
         return "column" if "seed" in roles else "headers"
     seed_headers = [name for name in headers_without_role if SEED_HEADER.fullmatch(name)]
-    # Scores of examples are from a single run, unless the plan or headers such as "seed_0" give several seeds.
+    # A table of per-example scores is taken to hold one run, unless the plan or headers such as "seed_0" give
+    # several seeds.
     plan_has_several_seeds = len(plan.seeds or ()) > 1
     headers_have_several_seeds = sum(not name.isdigit() for name in seed_headers) > 1
     if plan.has_examples and not (plan_has_several_seeds or headers_have_several_seeds):
@@ -283,27 +292,28 @@ def _infer_header_level_roles(
 ) -> dict[str, pl.Expr]:
     """Assign roles to the unnamed rows (levels) of a multi-row header, and update `used_columns`.
 
-    A level gets the role in which the plan uses its labels. If that leaves the measure unassigned, the first remaining
-    level holds the measures, as it does in a pandas pivot table.
+    A level whose labels are the plan's models gets the role "model", and likewise for the other roles. If no level gets
+    the role "measure" in that way, the first remaining level does, as in a pandas pivot table.
     """
     assert plan.table
     filter_columns = set(map(sheet.find_column, plan.table.where))
-    unassigned: dict[str, set[str]] = {}  # The label families of each level that has no role yet.
+    unassigned: dict[str, set[str]] = {}  # The normalised labels of each level that has no role yet.
     for number, column in enumerate(sheet.header_level_columns, 1):
         if sheet.header[int(column)] == default_level_name(number) and column not in used_columns:
-            unassigned[column] = _family_keys(sheet.data[column].unique())
-    word_labels = (label for labels in unassigned.values() for label in labels if not label.isdigit())
+            unassigned[column] = _normalize_names(sheet.data[column].unique())
+    # A label such as "seed_0" can name a seed, but a bare number could be anything.
+    non_numeric_labels = (label for labels in unassigned.values() for label in labels if not label.isdigit())
     names_by_role = {
         "measure": measure_column_names(plan, mentioned),
         "model": {*plan.table_models, *mentioned.models},
         "condition": mentioned.conditions | mentioned.terms_without_model,
-        "seed": set(filter(SEED_HEADER.fullmatch, word_labels)),
+        "seed": set(filter(SEED_HEADER.fullmatch, non_numeric_labels)),
     }
     column_by_role = {}
     for role, names in names_by_role.items():
         if role in assigned_roles:
             continue
-        matching = [column for column, labels in unassigned.items() if labels & _family_keys(names)]
+        matching = [column for column, labels in unassigned.items() if labels & _normalize_names(names)]
         if matching:
             column_by_role[role] = matching[0]
             del unassigned[matching[0]]
@@ -335,8 +345,8 @@ def _require_header_level_roles(sheet: Sheet, used_columns: Collection[str]) -> 
             raise InputError(problem, remedy, code="header_level_unassigned")
 
 
-def _family_keys(names: Iterable[str]) -> set[str]:
-    """Return the header key of each name's family, such as `net` for `Net[wide]`."""
+def _normalize_names(names: Iterable[str]) -> set[str]:
+    """Normalise the names for comparison, and drop their sweep labels. `Net[wide]` becomes `net`."""
     return {header_key(strip_sweep_label(name)) for name in names}
 
 
@@ -410,8 +420,8 @@ def _filter_rows(
             column = _take_column(sheet, name, used_columns)
             texts = rows[column].unique()
             passing = apply_where_filter(sheet, table, name, texts)
-        # A formula that failed might have given one of the required values. Its row is kept for now, and is an error
-        # unless another filter removes it.
+        # A spreadsheet formula that failed, such as `#REF!`, might have given a value that this filter selects. Its row
+        # is kept for now, and is an error unless another filter removes it.
         if name in table.required_values:
             errors = set(texts.filter(texts.str.contains(numerals.SPREADSHEET_ERROR)))
             errors_by_column[column] = list(errors.difference(passing))
@@ -497,7 +507,11 @@ def _find_seed_columns(
 
 
 def _unpivot(rows: pl.DataFrame, column_roles: pl.DataFrame, roles: Collection[str]) -> pl.DataFrame:
-    """Return one row per entry of the columns in `column_roles`, with the roles that it gives for that column."""
+    """Reshape the rows to one row per value.
+
+    `column_roles` lists the columns that hold values, each with what its header says, such as the seed. Those roles are
+    added to each of the column's values.
+    """
     long = rows.unpivot(
         column_roles[_ORIGINAL_COLUMN_ID].unique(maintain_order=True).to_list(),
         index=[LINE_COLUMN, "ranking_entry", *roles],
@@ -518,10 +532,10 @@ def _infer_wide_role(
     They are conditions if the predictions use them as terms. A term that names a model does not count, even if a
     hyperparameter column happens to have the same name.
     """
-    models = _family_keys(rows["model"].unique()) if "model" in roles and not mentioned.models else set()
-    unqualified_terms = _family_keys(mentioned.terms_without_model)
-    terms = _family_keys(mentioned.conditions) | (set() if unqualified_terms <= models else unqualified_terms)
-    if "condition" not in roles and terms & _family_keys(headers):
+    models = _normalize_names(rows["model"].unique()) if "model" in roles and not mentioned.models else set()
+    unqualified_terms = _normalize_names(mentioned.terms_without_model)
+    terms = _normalize_names(mentioned.conditions) | (set() if unqualified_terms <= models else unqualified_terms)
+    if "condition" not in roles and terms & _normalize_names(headers):
         return "condition"
     if "measure" in roles:
         raise _missing_column_error(sheet, '"value"', "Name the column that holds the values", "value")
@@ -537,11 +551,13 @@ def _find_value_columns(
         column = sheet.find_column(name)
         if column and column in columns_without_role:
             columns[name] = column
-    families = {header_key(name) for name in plan_names}
+    plan_name_keys = {header_key(name) for name in plan_names}
     for column, name in columns_without_role.items():
         if column in columns.values():
             continue
-        if header_key(strip_sweep_label(name)) in families:
+        if (
+            header_key(strip_sweep_label(name)) in plan_name_keys
+        ):  # For example, the header "lr[0.1]" for the sweep "lr".
             columns[name] = sheet.find_column(name) or column
         elif rows[column].str.contains(_NUMBER_LIKE).any():
             columns.setdefault(name, column)

@@ -36,7 +36,7 @@ class SelectedEntries(NamedTuple):
         sheet: The table as text.
         table: The options with which the plan reads the sheet.
         entries: One row per entry, with its line, its trial, its example, and its text in "value".
-        unused_columns: The header of each column that the plan does not read, by column id.
+        unused_columns: The header of each column that the plan does not read, by the column's position.
     """
 
     sheet: Sheet
@@ -67,8 +67,8 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     """Parse, scale and check the entries, and merge repeated rows.
 
     Args:
-        selections: The entries of each sheet. The sheets must have been read with a shared list of files, so that a
-            line number means the same in all of them.
+        selections: The entries of each sheet. A row's line number also encodes the index of its file, so all sheets
+            must have been read with the same list of files.
         plan: The plan.
 
     Returns:
@@ -80,7 +80,8 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     notes: list[Note] = []
     flaws: list[Flaw] = []
 
-    # Parse each sheet's text. A failure becomes NaN, and any other empty entry is dropped.
+    # Parse each sheet's text. An empty entry becomes NaN if it records a failed run or example. Other empty entries
+    # are dropped.
     parsed_parts = []
     for sheet_index, (sheet, table, entries, unused_columns) in enumerate(selections):
         entries = _apply_value_maps(entries.rename({"value": "text"}), plan)
@@ -120,7 +121,8 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     failed_trials: list[MissingTrial] = []
     for sheet_index, (sheet, table, _, unused_columns) in enumerate(selections):
         rows = scaled.filter(sheet_index=sheet_index)
-        # Every row contributes to a mean, so failures are scored before averaging. The other rules pick a row first.
+        # Under `repeats: mean`, failed rows get the measure's `missing` score first, and all rows are then averaged.
+        # The other rules pick one row first, which gets that score if it failed.
         is_averaged = table.repeats == "mean"
         contributing = rows if is_averaged else repeats.merge_repeats(sheet, rows, table)
         contributing_parts.append(contributing.select(*SCORE_KEY, "value"))
@@ -141,6 +143,7 @@ def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     for name, options in plan.table_measures.items():
         if not options.values:
             continue
+        # `value_key` lets texts match even if they differ in case, or in how they write a number.
         number_by_key = {value_key(word): number for word, number in options.values.items()}
         for text in entries.filter(measure=name)["text"].unique():
             mapped.append((name, text, options.values.get(text, number_by_key.get(value_key(text)))))
@@ -160,11 +163,14 @@ def _apply_scale(rows: pl.DataFrame, scale: float) -> pl.Series:
 
 
 def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: TableOptions) -> pl.DataFrame:
-    """Fill in "unscaled_value" and "has_percent_sign". Plain numbers are cast in bulk, and other texts one by one."""
+    """Fill in "unscaled_value" and "has_percent_sign".
+
+    Plain numbers such as `0.95` are cast in bulk. Other texts, such as `95%`, are parsed one by one.
+    """
     text = pl.col("text")
     is_plain = text.str.contains(numerals.PLAIN_NUMBER) & ~text.str.contains(numerals.AMBIGUOUS_NUMBER)
     plain = entries["text"].filter(entries.select(is_plain).to_series())
-    # One plain number with each mark is enough to show which decimal marks are in use.
+    # One plain number with a point and one with a comma are enough to show which decimal marks are in use.
     samples = [sample for mark in ".," for sample in plain.filter(plain.str.contains(mark, literal=True)).head(1)]
     others = entries.select(text.filter(~is_plain & pl.col("unscaled_value").is_null()).unique(maintain_order=True))[
         "text"
@@ -206,6 +212,7 @@ def _choose_decimal_marks(
         The decimal mark to assume, keyed by the character in the number ("." or ","). A key is absent if the table
         does not settle the question.
     """
+    # Formats such as Parquet store numbers as numbers (`has_typed_numbers`), and those always have a decimal point.
     if table.decimal:
         return {".": "point" if sheet.has_typed_numbers else table.decimal, ",": table.decimal}
     marks_in_use = numerals.infer_decimal_marks(parsed_texts.values())
@@ -223,7 +230,8 @@ def _choose_decimal_marks(
 
 
 def _is_ambiguous(parsed: ParsedNumber) -> bool:
-    """Return whether a text reads differently under the two decimal marks. NaN does not, although it equals nothing."""
+    """Return whether a text gives one number with a decimal point and another with a decimal comma."""
+    # "nan" is NaN either way, but needs its own check because NaN != NaN.
     is_nan = parsed.with_decimal_point is not None and math.isnan(parsed.with_decimal_point)
     return parsed.with_decimal_point != parsed.with_decimal_comma and not is_nan
 
@@ -231,8 +239,8 @@ def _is_ambiguous(parsed: ParsedNumber) -> bool:
 def _marks_in_sheet(sheet: Sheet) -> set[DecimalMark]:
     """Return the decimal marks that are used anywhere in the sheet.
 
-    A comma-delimited file always uses a point. Any other file without evidence does too, unless its delimiter is a
-    semicolon.
+    A comma-delimited file is always taken to use a point. So is a file in which no number shows the mark, unless its
+    delimiter is a semicolon. The result is then empty.
     """
     text = pl.exclude(LINE_COLUMN)
     plain = text.str.contains(numerals.PLAIN_NUMBER) & ~text.str.contains(numerals.AMBIGUOUS_NUMBER)
