@@ -35,7 +35,7 @@ class CellBlocks(NamedTuple):
     def from_rows(
         cls, rows: pl.DataFrame, seeds: Sequence[int], max_blocks: int, is_clustered: bool
     ) -> "CellBlocks | None":
-        """Build the arrays from rows of the block table.
+        """Build the arrays from one cell's stored sums, which have the columns seed, block, value and size.
 
         The result is None unless all sums are finite and every seed has examples in at least two blocks.
         """
@@ -72,12 +72,13 @@ class CellBlocks(NamedTuple):
         """The smallest number of examples in any seed."""
         return int(self.sizes.sum(axis=1).min())
 
-    def score_range(self, value_range: ValueRange | None) -> float | None:
-        """Return how far an unseen type of example could score from the observed ones.
+    def max_unseen_score_change(self, value_range: ValueRange | None) -> float | None:
+        """Return by how much the score of an example that the test set lacks could differ from the observed scores.
 
-        This applies only if the scores could be binary or are all equal. Otherwise the result is None, because the
+        This is needed only if the scores could be binary or are all equal. Otherwise the result is None, because the
         observed skewness already reflects unusual examples. `value_range` is the measure's range, if it is known.
         """
+        # Without a known range, binary scores could be fractions or percentages.
         candidate_ranges = [value_range] if value_range else [(0, 1), (0, 100)]
         for low, high in candidate_ranges:
             # If every score is `low` or `high`, each block has a whole number of high scores.
@@ -87,17 +88,17 @@ class CellBlocks(NamedTuple):
         if not self.is_constant:
             return None
         if not value_range:
-            return self._magnitude
+            return self._max_abs_mean
         low, high = value_range
         return high - low
 
     @property
     def is_constant(self) -> bool:
         """Whether all blocks have the same mean score, up to round-off."""
-        return bool(np.abs(self.influences()).max() * self.n_blocks <= FLOAT32_ROUND_OFF * self._magnitude)
+        return bool(np.abs(self.influences()).max() * self.n_blocks <= FLOAT32_ROUND_OFF * self._max_abs_mean)
 
     @property
-    def _magnitude(self) -> float:
+    def _max_abs_mean(self) -> float:
         """The largest absolute mean score of any seed."""
         return float(np.abs(self.sums.sum(axis=1)).max()) / self.n_examples
 
@@ -170,8 +171,9 @@ def rare_allowance_from_blocks(
     """Return a comparison's allowance for rare examples, based on the observed scores."""
     allowances = {}
     for cell, cell_blocks in blocks.items():
-        max_change = cell_blocks.score_range(catalog.value_range(cell.measure))
-        # If all clusters score the same, the unseen case could be a whole cluster, so clusters are counted instead.
+        max_change = cell_blocks.max_unseen_score_change(catalog.value_range(cell.measure))
+        # The allowance shrinks with the number n of observations. These are normally the examples. But if all clusters
+        # score the same, what the test set lacks could be a whole cluster, so the observations are the clusters.
         n = (
             cell_blocks.n_effective_blocks
             if cell_blocks.is_clustered and cell_blocks.is_constant
@@ -187,8 +189,11 @@ def combine_rare_allowances(
 ) -> RareExampleAllowance | None:
     """Combine the cells' allowances for rare examples into one for the comparison.
 
-    A hard example may fail in all terms of one side at once, so the changes of terms with the same sign are added.
+    One unseen example could change several cells at once. In `a + b > c`, it could be misclassified under both `a` and
+    `b`. The possible changes are therefore added up separately for the cells with positive and with negative weights,
+    and the larger total is used.
     """
+    # A constant comparison is one whose terms cancel out, so no example can change it.
     if comparison.is_constant or not allowances:
         return None
     changes = np.array(
@@ -201,6 +206,8 @@ def combine_rare_allowances(
 
 def _residuals(blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, FloatArray]:
     """Return each cell's pseudo-values minus their mean, for the blocks that any of the cells uses."""
+    # With n blocks, the factor sqrt(n * (n - 1)) makes the usual squared standard error of the residuals' mean equal to
+    # the sum of the squared influences.
     used = np.logical_or.reduce([cell_blocks.used_mask for cell_blocks in blocks.values()])
     return {
         cell: cell_blocks.influences()[:, used] * np.sqrt(used.sum() * (used.sum() - 1))

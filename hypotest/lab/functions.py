@@ -28,7 +28,8 @@ top-level code runs.
 class UserCodeLoader:
     """Loads the user's Python files for one study, and calls functions in them.
 
-    Each file is executed only once by each loader. Every study has its own loader, so it sees any edits made before it.
+    Each file is executed only once by each loader. Every study creates a new loader, so that it runs the current
+    version of each file even if an earlier study in the same process has loaded it.
     """
 
     def __init__(
@@ -37,7 +38,8 @@ class UserCodeLoader:
         self.resolve_path = resolve_path
         self._call_scope = call_scope
         self._modules: dict[Path, types.ModuleType] = {}
-        # For each folder with a loaded file: the folders that it imports from, and the modules imported from them.
+        # Both dicts are keyed by the folder of a loaded file. The first holds the folders to put on `sys.path` while
+        # that file's code runs, and the second holds the modules that have been imported from those folders.
         self._import_folders: dict[Path, list[Path]] = {}
         self._sibling_modules: dict[Path, dict[str, types.ModuleType]] = {}
 

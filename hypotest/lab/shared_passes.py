@@ -1,8 +1,9 @@
 """Run many conditions on one network, sharing computation between them and bounding memory use.
 
 A shared pass goes through a split once and computes the outputs of several conditions. Conditions can share a pass if
-they agree in all steps that change the network or its inputs. For example, [fog, swap A] and [fog, swap B] share the
-prefix [fog], so the images are corrupted only once for both.
+they agree in all steps that change the inputs or the network's modules. For example, suppose that two conditions both
+add fog to the images, and then swap in different statistics. The fog step is their shared *prefix*, so the images are
+corrupted only once for both.
 """
 
 import functools
@@ -37,6 +38,7 @@ ConditionScope = Callable[[Sequence[Condition]], AbstractContextManager[object]]
 _FLOAT32_BYTES = 4
 _INT64_BYTES = 8
 _ASSUMED_SCORES_PER_EXAMPLE = 8
+"""A rough number of scores that are kept for each example, to estimate memory use when the outputs are not kept."""
 
 
 def run_conditions(
@@ -128,7 +130,10 @@ def _should_score_per_batch(condition: Condition, unmodified_model: IntervenedMo
 
 
 def _shared_prefix(condition: Condition) -> tuple[Step, ...]:
-    """Return the condition's steps up to the last one that changes the network or its inputs."""
+    """Return the condition's steps up to the last one that changes the inputs or the network's modules.
+
+    The remaining steps replace only statistics, activations or outputs, which may differ within one shared pass.
+    """
     prefix = list(steps(condition))
     while prefix and prefix[-1].changes in ("statistics", "outputs", "activations"):
         prefix.pop()
@@ -144,12 +149,13 @@ def _split_into_passes(
     """Yield groups of conditions that stay within `MAX_CONDITIONS_PER_PASS` and `MAX_PASS_BYTES`."""
     network = model_after_prefix.network
     split_size = functools.cache(lambda split: len(select_split(model_after_prefix.data, split)))
-    # One row of statistics has a float32 mean and variance for each channel of each norm layer.
+    # A swap's statistics have one row for each class, or a single row. A row has a float32 mean and variance for each
+    # channel of each norm layer.
     n_channels = sum(network.get_statistic(name, "mean").numel() for name in network.norm_layer_names)
     row_bytes = 2 * _FLOAT32_BYTES * n_channels
     shared_pass: list[Condition] = []
-    # The memory that the current pass needs. A condition is the key for its outputs, and a request for statistics is
-    # the key for those statistics, so that statistics which several conditions share are counted once.
+    # The memory that the current pass needs. Outputs are listed under their condition. Statistics are listed under
+    # their `StatisticsRequest`, so that they are counted once if several conditions request the same ones.
     pass_bytes: dict[object, int] = {}
     for condition in conditions:
         requests = [step.statistics_request for step in steps(condition) if isinstance(step, Swap)]

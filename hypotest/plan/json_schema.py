@@ -104,7 +104,11 @@ def build_plan_schema() -> JsonSchema:
 
 
 def _model_schema() -> JsonSchema:
-    """Return the schema of a model, whose entry also holds the keys of its command and of `apply`."""
+    """Return the schema of a model.
+
+    A model's entry holds the keys of three classes side by side: those of the model itself, of a command that runs it,
+    and of a user's function that derives it from another model. It may also have `results`, the command's output file.
+    """
     schema = _entry_schema(models.ModelOptions)
     inlined_keys = {
         key.name: _key_schema(key, kind)
@@ -116,9 +120,9 @@ def _model_schema() -> JsonSchema:
     return schema
 
 
-def _entry_schema(kind: type) -> JsonSchema:
+def _entry_schema(options_class: type) -> JsonSchema:
     """Return the schema of a named entry, which has the keys of its class and may also have a `sweep`."""
-    schema = _object_schema(kind)
+    schema = _object_schema(options_class)
     # Some steps have a `sweep` option of their own, which takes a keyword such as `each_layer`.
     layer_sweep = schema["properties"].get("sweep")
     if layer_sweep:
@@ -128,14 +132,15 @@ def _entry_schema(kind: type) -> JsonSchema:
     return schema
 
 
-def _object_schema(kind: type) -> JsonSchema:
+def _object_schema(options_class: type) -> JsonSchema:
     """Return the schema of a mapping that has the keys of an options class."""
-    properties = {key.name: _key_schema(key, kind) for key in describe_options(kind)}
+    properties = {key.name: _key_schema(key, options_class) for key in describe_options(options_class)}
     schema: JsonSchema = {"type": "object", "properties": properties, "additionalProperties": False}
     # A dataclass without a docstring gets its signature as one, which is no use as a description.
-    if not docstring_summary(kind).startswith(f"{kind.__name__}("):
-        schema["description"] = docstring_summary(kind)
-    # The YAML language server does not read an unquoted `null` key as a string, and finds it only through a pattern.
+    if not docstring_summary(options_class).startswith(f"{options_class.__name__}("):
+        schema["description"] = docstring_summary(options_class)
+    # A hypothesis has a key called `null`. The YAML language server parses it as the null value, so it finds the key
+    # under "patternProperties" but not under "properties".
     if "null" in properties:
         schema["patternProperties"] = {"^null$": properties["null"]}
     return schema

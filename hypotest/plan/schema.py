@@ -50,7 +50,10 @@ class Control(PlanEntry):
 
     predict: tuple[str, ...] = option("A prediction, or a list of them that must all hold", min_length=1)
     margin: float = option(
-        "The smallest difference that counts, in the measure's units; for ~, the largest that does not", 0.0, ge=0
+        "The smallest difference that counts, in the measure's units; for an equivalence (a ~ b), the largest "
+        "difference that is negligible",
+        0.0,
+        ge=0,
     )
 
 
@@ -125,7 +128,11 @@ class SharedInputs(Options):
 
 
 def _fill_format_1_defaults(model: Any) -> Any:
-    """Return a model of a stored plan, with the original default of each option that its unlearning method omits."""
+    """Fill in the unlearning options that a model omits, when its plan is read back from a lock.
+
+    Some defaults have changed since the first file format. An old lock that omits such an option must keep its meaning,
+    so the option gets the default that it had in format 1.
+    """
     method = model.get("unlearn") if isinstance(model, dict) else None
     if not isinstance(method, dict):
         return model
@@ -194,8 +201,9 @@ class Plan(Options):
         for name, command in self.commands.items():
             by_model[name] = (command, self.command_results[name].path, self.table_models[name].seeds or ())
         for name, model in self.models.items():
-            if model.command and not model.from_:
-                # Text after "#" selects an entry inside the file.
+            is_derived = bool(model.from_)
+            if model.command and not is_derived:
+                # A checkpoint may be written as FILE#KEY, to select one entry of the dict in the file.
                 checkpoint_file = str(model.checkpoint).partition("#")[0]
                 by_model[name] = (model.command, checkpoint_file, model.seeds)
         return by_model
@@ -210,14 +218,15 @@ class Plan(Options):
         tables = list(self.command_results.values())
         if self.table:
             tables.append(self.table)
-        if any(table.example for table in tables):
-            return True
-        return any("example" in column.roles_in_headers for column in self.table_measures.values())
+        has_example_id_column = any(table.example for table in tables)
+        # A measure whose column is a pattern such as `correct_{example}` has one column for each example.
+        has_column_per_example = any("example" in measure.roles_in_headers for measure in self.table_measures.values())
+        return has_example_id_column or has_column_per_example
 
     @property
     def fixes_sample_size(self) -> bool:
         """Whether a plan with a table fixes its sample size, so that the author cannot choose when to stop."""
-        if self.table and self.table.examples:
+        if self.table and self.table.examples:  # The plan states how many examples the table must contain.
             return True
         fewest_seeds = self.seeds or min(
             (model.seeds or () for model in self.table_models.values()), key=len, default=()
@@ -246,7 +255,7 @@ class Byline(Options):
     def anonymized(self) -> "Byline":
         """Return the byline for an anonymous report, which keeps only the choice of the headline figure.
 
-        `about` is withheld as a whole, because it may cite the authors' own paper in words that no pattern finds.
+        `about` is withheld as a whole. It may cite the authors' own paper, which automatic redaction would not detect.
         """
         return Byline(
             about=WITHHELD if self.about else None,
@@ -290,6 +299,6 @@ ENTRY_NOUNS = {
 _adapter = functools.cache(TypeAdapter)
 
 
-def get_type_adapter(kind: type[T]) -> TypeAdapter[T]:
+def get_type_adapter(cls: type[T]) -> TypeAdapter[T]:
     """Return the cached pydantic adapter that validates a dataclass and serialises it as JSON."""
-    return _adapter(kind)  # type: ignore[arg-type]
+    return _adapter(cls)  # type: ignore[arg-type]

@@ -48,12 +48,19 @@ The first eight digits of the hash cover the trial's value. Any further digits c
 
 
 class InputKey(NamedTuple):
-    """The identity of an input. A file's name is its path relative to the plan's folder, `~` or a `${VARIABLE}`."""
+    """The identity of an input.
+
+    A file's name is its path. Where possible, the path is relative to the plan's folder, or starts with `~` or with an
+    environment variable, as in `${DATA}/train.csv`.
+    """
 
     kind: InputKind
     name: str
     installed_in: str = ""
-    """Where a package is installed. It is empty for the `python` on a command's PATH, and for other kinds of input."""
+    """Where a package is installed, since runs may use several Python environments.
+
+    It is empty if the package belongs to the default `python` on a command's PATH, or if the input is not a package.
+    """
 
     @property
     def label(self) -> str:
@@ -79,8 +86,9 @@ class InputKey(NamedTuple):
 class LockedInput:
     """One input with its hash, and the revisions to which that hash applies.
 
-    A *revision* identifies one state of all the inputs of a command or of a Python file. A new revision starts when an
-    amendment requires the runs to be made again. Two trials count as the same only if their revisions are equal.
+    A *revision* labels one state of all the inputs of a command or of a Python file. A new revision starts when an
+    amendment changes an input, so that the runs must be repeated. A trial of an old revision does not count as a trial
+    of the new one.
     """
 
     kind: InputKind

@@ -24,8 +24,8 @@ class PastVerdict(NamedTuple):
 def with_registered_verdicts(statuses: Statuses, lock: Lock) -> Statuses:
     """Return the statuses with the verdict that each withdrawn hypothesis had while it was confirmatory."""
     withdrawn = []
-    # A hypothesis may have been withdrawn several times, and each withdrawal needs a verdict of its own. This set holds
-    # the hypothesis's name and the hash of the values for each verdict that has been used.
+    # A hypothesis may have been withdrawn several times, and no two withdrawals may be given the same verdict. This set
+    # holds the (hypothesis name, hash of the compared values) of each verdict that has already been given to one.
     used_verdicts: set[tuple[str, str]] = set()
     for hypothesis in statuses.withdrawn:
         candidates = [
@@ -34,8 +34,10 @@ def with_registered_verdicts(statuses: Statuses, lock: Lock) -> Statuses:
             if (hypothesis.name, verdict.values_digest) not in used_verdicts
         ]
         if candidates:
+            # Take the earliest verdict that had all its trials. If every verdict lacked some, take the latest.
             first = next((verdict for verdict in candidates if verdict.is_complete), candidates[-1])
-            # The same values may have been judged again, for example after another hypothesis joined the family.
+            # The same values may have been judged again, for example because a new hypothesis changed the correction
+            # for multiple comparisons. The latest verdict on those values is reported.
             last = [verdict for verdict in candidates if verdict.values_digest == first.values_digest][-1]
             used_verdicts.add((hypothesis.name, last.values_digest))
             confirmatory_verdict = RegisteredVerdict(verdict=last.verdict, n=last.n, p_value=last.p_value)
@@ -71,7 +73,8 @@ def find_rerun(history: Sequence[PastVerdict]) -> Rerun | None:
     """Return the latest rerun that gave different values than the first complete run, or None if there is none.
 
     Args:
-        history: The recorded verdicts of one prediction about the same trials, oldest first.
+        history: The recorded verdicts of one hypothesis, oldest first. All must be about the same prediction and the
+            same set of trials, although those trials may have been run more than once.
     """
     complete = [past for past in history if past.verdict.is_complete]
     if not complete:

@@ -91,6 +91,7 @@ def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> 
     Each figure's block also has the key "file", with the name under which the figure is exported.
     """
     verdicts = context.verdicts
+    what_verdicts_generalize_to = describe_scopes(verdicts)
     blocks = [
         *title(verdicts.title, authors=()),
         paragraph(f"{sentences.summarize_verdicts(verdicts)} {sentences.summarize_controls(verdicts)}"),
@@ -98,7 +99,7 @@ def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> 
         _build_verdict_table(verdicts),
         caption(describe_legend(verdicts)),
         paragraph(
-            f"{describe_decision_rule(verdicts.analysis)} {describe_error_rate(verdicts)} {describe_scopes(verdicts)}"
+            f"{describe_decision_rule(verdicts.analysis)} {describe_error_rate(verdicts)} {what_verdicts_generalize_to}"
         ),
         paragraph(f"The plan’s hash is {context.version.hash}."),
     ]
@@ -120,7 +121,7 @@ def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> 
 
 def _build_verdict_table(verdicts: Verdicts) -> ReportBlock:
     interval = get_interval_label(comparison for hypothesis in verdicts for comparison in hypothesis.comparisons)
-    columns = [
+    columns = [  # Each column's heading, and its width in percent.
         ("Hypothesis", 14),
         ("Predicted", 23),
         ("Found", 24),
@@ -132,18 +133,22 @@ def _build_verdict_table(verdicts: Verdicts) -> ReportBlock:
     for withdrawn in verdicts.withdrawn:
         prediction = code_span("; ".join(withdrawn.predict))
         explanation = sentences.describe_withdrawal(withdrawn, verdicts.analysis)
-        rows.append([withdrawn.name, prediction, explanation, "", "", verdict_badge(withdrawn.fate)])
+        badge = verdict_badge(withdrawn.fate)  # It says "dropped" or "altered" in place of a verdict.
+        rows.append([withdrawn.name, prediction, explanation, "", "", badge])
     return table(columns, rows)
 
 
 def _build_verdict_row(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> list[InlineText]:
+    # The row shows only the deciding comparison. Its `effect` is the estimate and interval, as the report states them.
     effect = claims.get_deciding_effect(hypothesis)
+    clean_accuracies = hypothesis.clean
     remarks = [
-        claims.describe_deciding_role(hypothesis),
+        claims.describe_deciding_role(hypothesis),  # For example, "the weakest of 4 comparisons".
+        # The prediction's terms cancel out, as in `a - a`, so no measurement can change the result.
         "fixed by construction" if hypothesis.by_construction else "",
-        f"clean accuracy {sentences.format_clean_accuracy(hypothesis.clean, max_listed=3)}" if hypothesis.clean else "",
+        f"clean accuracy {sentences.format_clean_accuracy(clean_accuracies, max_listed=3)}" if clean_accuracies else "",
         "see its notes" if hypothesis.warnings else "",
-        *(f"accepts {name}" for name in hypothesis.accepted),
+        *(f"accepts {flaw_name}" for flaw_name in hypothesis.accepted),
     ]
     remark = "; ".join(filter(None, remarks))
     return [

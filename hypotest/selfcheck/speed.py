@@ -27,7 +27,10 @@ from hypotest.spec.models import TrainOptions
 
 BASELINE_PREFIX = "loop, "
 LAB_PREFIX = "hypotest, "
-"""The keys that `benchmark_training` returns start with one of these two prefixes."""
+"""The keys that `benchmark_training` returns start with one of these two prefixes.
+
+The first marks the baseline's training loop, and the second marks training by hypotest's `lab` package.
+"""
 
 _SAME_CLASS_SWAP = Swap(swap="same_class", estimator="ema")
 
@@ -45,7 +48,7 @@ class SwapTiming(NamedTuple):
 
 
 class SwapBenchmark(NamedTuple):
-    """The timings of the baseline script and of the lab on the same conditions, with the number of test images."""
+    """The timings of the baseline script and of hypotest on the same conditions, with the number of test images."""
 
     baseline_timing: SwapTiming
     lab_timing: SwapTiming
@@ -53,16 +56,16 @@ class SwapBenchmark(NamedTuple):
 
     @property
     def speedup(self) -> float:
-        """How many times faster the lab is than the script."""
+        """How many times faster hypotest is than the script."""
         return self.baseline_timing.total_seconds / self.lab_timing.total_seconds
 
     @property
     def max_image_difference(self) -> int:
-        """The largest difference between the script's and the lab's number of correct images under any condition."""
+        """The largest difference between the script's and hypotest's number of correct images in any condition."""
         pairs = zip(self.baseline_timing.accuracies, self.lab_timing.accuracies, strict=True)
         return max(
-            round(abs(baseline_accuracy - lab_accuracy) * self.n_test_images)
-            for baseline_accuracy, lab_accuracy in pairs
+            round(abs(baseline_accuracy - hypotest_accuracy) * self.n_test_images)
+            for baseline_accuracy, hypotest_accuracy in pairs
         )
 
     @property
@@ -88,11 +91,11 @@ def build_swap_conditions(network: Network) -> dict[str, Condition]:
 
 
 def benchmark_swaps(network: Network, data: Dataset) -> SwapBenchmark:
-    """Time the script and the lab on estimating class statistics and evaluating `build_swap_conditions`.
+    """Time the script and hypotest on estimating class statistics and evaluating `build_swap_conditions`.
 
     Both use the moving-average estimator, the same images in the same order, the same random classes and full float32,
-    so their accuracies must agree. The script runs first, so that it sees a fresh memory allocator as it would on its
-    own.
+    so their accuracies must agree. The script runs first, because hypotest tunes the memory allocator, which would
+    affect the script's time.
     """
     base_model = IntervenedModel(network, data, seed=0)
     conditions = list(build_swap_conditions(network).values())
@@ -106,8 +109,8 @@ def benchmark_swaps(network: Network, data: Dataset) -> SwapBenchmark:
         data.device,
         lambda: compute_accuracies(base_model, conditions, {_SAME_CLASS_SWAP.statistics_request: class_statistics}),
     )
-    lab_timing = SwapTiming(statistics_seconds, conditions_seconds, accuracies)
-    return SwapBenchmark(baseline_timing, lab_timing, len(data.splits["test"]))
+    hypotest_timing = SwapTiming(statistics_seconds, conditions_seconds, accuracies)
+    return SwapBenchmark(baseline_timing, hypotest_timing, len(data.splits["test"]))
 
 
 def time_baseline_swaps(network: Network, data: Dataset, conditions: list[Condition]) -> SwapTiming:
@@ -136,20 +139,21 @@ def time_baseline_swaps(network: Network, data: Dataset, conditions: list[Condit
 def benchmark_training(
     data: Dataset, architecture: str, width: float = 1, loader_workers: int = 2, repeats: int = 3
 ) -> dict[str, float]:
-    """Return the training throughput in images per second, for each `DataLoader` loop and each precision of the lab.
+    """Return the training throughput in images per second, for several variants of the baseline and of hypotest.
 
-    All variants use batches of 128 with random crops and flips, and report the best of `repeats` epochs. The loops run
-    first, with no worker processes and with `loader_workers` of them.
+    The baseline is timed first, with a `DataLoader` that has no worker processes and with one that has
+    `loader_workers`. hypotest is then timed at each numerical precision. All variants use batches of 128 with random
+    crops and flips, and report the best of `repeats` epochs.
     """
 
-    def time_loop(workers: int) -> float:
+    def time_baseline(workers: int) -> float:
         model = build_benchmark_network(data, architecture=architecture, width=width).module
         pixels = data.train.pixels(slice(None)).mul_(255).round_().byte().cpu()
         images = baselines.AugmentedImages(pixels, data.train.labels.cpu(), NORMALIZE.mean, NORMALIZE.std)
         seconds, _ = time_call(data.device, lambda: baselines.train_one_epoch(model, images, data.device, workers))
         return seconds
 
-    def time_lab(options: TrainOptions, tf32: bool = False) -> float:
+    def time_hypotest(options: TrainOptions, tf32: bool = False) -> float:
         network = build_benchmark_network(data, architecture=architecture, width=width)
         network.tf32 = tf32
         with compute_settings(threads=None, device=data.device):
@@ -158,10 +162,11 @@ def benchmark_training(
 
     full_precision = TrainOptions(epochs=1, augment="crop_flip")
     variants: dict[str, Callable[[], float]] = {
-        f"{BASELINE_PREFIX}{workers} loaders": functools.partial(time_loop, workers) for workers in (0, loader_workers)
+        f"{BASELINE_PREFIX}{workers} loaders": functools.partial(time_baseline, workers)
+        for workers in (0, loader_workers)
     }
-    variants[f"{LAB_PREFIX}full"] = functools.partial(time_lab, full_precision)
+    variants[f"{LAB_PREFIX}full"] = functools.partial(time_hypotest, full_precision)
     if data.device.type == "cuda":
-        variants[f"{LAB_PREFIX}tf32"] = functools.partial(time_lab, full_precision, tf32=True)
-    variants[f"{LAB_PREFIX}mixed"] = functools.partial(time_lab, replace(full_precision, precision="mixed"))
+        variants[f"{LAB_PREFIX}tf32"] = functools.partial(time_hypotest, full_precision, tf32=True)
+    variants[f"{LAB_PREFIX}mixed"] = functools.partial(time_hypotest, replace(full_precision, precision="mixed"))
     return {name: len(data.train) / min(run() for _ in range(repeats)) for name, run in variants.items()}

@@ -35,8 +35,8 @@ class Slurm:
 
     Args:
         partition: The partition to submit to. By default Slurm chooses.
-        gpus: The number of GPUs per array task. If it is 0, the number that `sbatch` requests is used, and without such
-            a request the work runs on the CPU.
+        gpus: The number of GPUs per array task. If it is 0, the work runs on the CPU, unless the `sbatch` argument
+            requests GPUs with an option such as `gres`.
         time: The time limit per array task, in minutes or in any format that sbatch accepts, such as `"2:00:00"`. An
             array task that reaches the limit is requeued and resumes its work.
         memory: The memory per array task, in sbatch's format, such as `"16G"`.

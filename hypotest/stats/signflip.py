@@ -90,19 +90,23 @@ def _enumerate_signs(values: FloatArray, tolerance: float) -> SignFlipPValues:
         count = int(counts[index])
         if len(sums) * (count + 1) > MAX_ENUMERATED_SUMS:
             return _sample_signs(np.repeat(magnitudes, counts), observed, tolerance)
-        positive = np.arange(count + 1)
+        # If k of these values are positive, they add up to magnitude * (k - (count - k)).
+        n_positive = np.arange(count + 1)
         halves[0] = (
-            np.add.outer(sums, magnitudes[index] * (2 * positive - count)).ravel(),
+            np.add.outer(sums, magnitudes[index] * (2 * n_positive - count)).ravel(),
             np.multiply.outer(probabilities, _binomial_pmf(count)).ravel(),
         )
-    (first, first_probabilities), (second, second_probabilities) = (_sort_by_sum(*half) for half in halves)
-    at_least = np.append(_upper_tails(second_probabilities), 0)
+    (first_sums, first_probabilities), (second_sums, second_probabilities) = (_sort_by_sum(*half) for half in halves)
+    second_upper_tails = np.append(_upper_tails(second_probabilities), 0)
 
-    def tail(threshold: float) -> float:
-        probabilities = first_probabilities * at_least[np.searchsorted(second, threshold - tolerance - first)]
+    def probability_at_least(threshold: float) -> float:
+        """Return the probability that the sums of the two halves add up to `threshold` or more."""
+        needed_from_second = threshold - tolerance - first_sums
+        probabilities = first_probabilities * second_upper_tails[np.searchsorted(second_sums, needed_from_second)]
         return min(1.0, float(probabilities.sum()))
 
-    return SignFlipPValues(tail(observed), tail(-observed))
+    # The sum is symmetric around 0, so P(sum <= observed) equals P(sum >= -observed).
+    return SignFlipPValues(above=probability_at_least(observed), below=probability_at_least(-observed))
 
 
 def _upper_tails(probabilities: FloatArray) -> FloatArray:
@@ -147,7 +151,10 @@ def _sample_signs(magnitudes: FloatArray, observed: float, tolerance: float) -> 
 
 
 def wilcoxon_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return the upper and lower p-values of the signed-rank test for an array (studies, n) without ties."""
+    """Return the upper and lower p-values of the signed-rank test for many samples at once.
+
+    `distances` has one sample in each row, and must have no ties.
+    """
     # Sorting the sort order gives each value's rank, counted from 0.
     ranks = np.abs(distances).argsort(axis=1).argsort(axis=1) + 1
     probabilities = rank_sum_distribution(range(1, distances.shape[1] + 1))
@@ -156,7 +163,9 @@ def wilcoxon_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatArray
 
 
 def permutation_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Return the upper and lower p-values of the permutation test for an array (studies, n) without ties.
+    """Return the upper and lower p-values of the permutation test for many samples at once.
+
+    `distances` has one sample in each row, and must have no ties.
 
     Flipping the signs of a subset increases the total exactly when that subset has a negative sum.
     """

@@ -15,7 +15,8 @@ Supporting modules:
 
 - `preflight` validates a plan before anything is locked or run.
 - `judged_run` holds a run's trials with their lock and design, and computes their verdicts.
-- `looks` drives interim analyses, and `compute_nodes` supports machines that can only run trials.
+- `looks` carries out interim analyses.
+- `compute_nodes` supports machines that can run trials but lack the libraries for statistics and reports.
 - `input_changes`, `verdict_history` and `timestamps` add entries to the lock.
 - `output_folders` prevents one study from overwriting another's results.
 - `anonymity`, `redaction` and `attached_code` control what a report discloses.

@@ -1,6 +1,7 @@
-"""Predict what a design can decide, before it is run.
+"""Power analysis: estimate how likely each verdict is, before a plan is run.
 
-`simulation` estimates each verdict's probability and the required sample size. It draws studies with `draws`, under the
-effects that `effect_sizes` takes from the plan or from a pilot. `feasibility` needs no assumed effect: it finds the
-verdicts that no data could produce.
+- `effect_sizes` takes the expected effects from the plan or from a pilot.
+- `draws` simulates results that have those effects.
+- `simulation` judges the simulated results, to estimate each verdict's probability and the required sample size.
+- `feasibility` finds the verdicts that no results could produce, for example because there are too few seeds.
 """

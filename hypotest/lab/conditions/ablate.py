@@ -91,7 +91,7 @@ def get_affected_sites(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
 
 def _get_replacement_split(step: ResolvedAblation) -> str:
     """Return the split from which a `mean` or `resample` ablation takes its replacement activations."""
-    return step.splits[0]
+    return step.splits[0]  # Zero ablation and patching read no split, so for them `step.splits` is empty.
 
 
 def _build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Network) -> torch.Tensor:
@@ -101,9 +101,8 @@ def _build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Ne
     # `run_probe` passes a few sample inputs through the network, from which its shapes are observed.
     num_units = inspector.count_channels(site, network.run_probe) if step.channels else 1
     if site.is_attention_heads:
-        attention_layer = inspector.inner_module.get_submodule(
-            site.layer
-        )  # `core` is the module that layer names start from.
+        # Layer names are relative to `inner_module`, which is the network without any wrapper around it.
+        attention_layer = inspector.inner_module.get_submodule(site.layer)
         num_units = count_attention_heads(attention_layer)
     if site not in targets:
         return torch.zeros(num_units, dtype=torch.bool)
@@ -164,11 +163,10 @@ class _AblationEdit:
         # it has changed that step's result.
         while earlier_steps and earlier_steps[-1].changes == "activations":
             earlier_steps = earlier_steps[:-1]
-        # `step.referred` holds the steps of the condition that activations are patched in from.
         self.replacement_key: Hashable = (
-            step.ablate,
-            step.from_,
-            step.patch_from_steps,
+            step.ablate,  # "zero", "mean", "resample" or "patch".
+            step.from_,  # Where the plan says to take the replacements from.
+            step.patch_from_steps,  # The steps of the condition that activations are patched in from.
             step.token_indices,
             earlier_steps,
         )
@@ -201,9 +199,8 @@ class _AblationEdit:
         An example's draw depends only on the example, the seed and the units that the step names.
         """
         ids = batch.split_view.ids[batch.index]
-        generators = batch.split_view.get_generators(
-            self._intervened_model.seed, f"like {sorted(self._targets.items())}", ids
-        )
+        random_stream_label = f"like {sorted(self._targets.items())}"
+        generators = batch.split_view.get_generators(self._intervened_model.seed, random_stream_label, ids)
         masks: dict[ActivationSite, torch.Tensor] = {}
         for pool in self._pools:
             # Number the units of all the pool's sites consecutively, draw from those, and split the result by site.
@@ -259,10 +256,8 @@ class _AblationEdit:
             else self._intervened_model.apply_other_condition(step.patch_from_steps)
         )
         donor_view = dataclasses.replace(donor_model.view(split_view.split_name), ids=split_view.ids[batch.index])
-        records = (
-            donor_model.data.records
-        )  # The tokenised texts or other dicts of tensors, if the data consists of those.
-        if records:
+        records = donor_model.data.records
+        if records:  # The examples are dicts of tensors, such as tokenised texts. `pixels` then returns their ids.
             all_positions = torch.arange(len(donor_view), device=donor_view.ids.device)
             require_aligned_tokens(
                 records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.token_indices
@@ -278,10 +273,14 @@ class _AblationEdit:
         layout: ActivationLayout,
         call_number: int,
     ) -> torch.Tensor:
-        """Return a copy of `tensor` with the masked units replaced. If `replacements` is None, they become zero."""
+        """Return a copy of `tensor` with the masked units replaced. If `replacements` is None, they become zero.
+
+        `call_number` counts from 0 how often the forward pass has already called the site's layer.
+        """
         result = tensor.clone()
-        canonical_result = layout.to_batch_first_channels_last(result)  # A view, so writing to it changes `result`.
-        # The canonical layout has the examples on the first axis, any tokens on the second, and the channels last.
+        # This view has the examples on the first axis, any tokens on the second, and the channels last. Writing to it
+        # changes `result`.
+        result_view = layout.to_batch_first_channels_last(result)
         positions = list(self._step.token_indices) if self._step.token_indices else slice(None)
         original = layout.to_batch_first_channels_last(tensor)[:, positions]
         channels_per_unit = original.shape[-1] // unit_mask.shape[1]
@@ -302,7 +301,7 @@ class _AblationEdit:
                 code="replacement_shape_mismatch",
             )
         mask = mask.view(len(mask), *[1] * (original.dim() - 2), -1)  # Broadcast over tokens or pixels.
-        canonical_result[:, positions] = torch.where(mask, replacement.to(original.dtype), original)
+        result_view[:, positions] = torch.where(mask, replacement.to(original.dtype), original)
         return result
 
 
@@ -310,6 +309,7 @@ def validate_sites(step: ResolvedAblation, network: Network) -> None:
     """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
     targets = get_target_units(step)
     length = network.probe_length  # The number of tokens in the sample inputs, or None unless they are sequences.
+    # A site has one layout for each time that a forward pass calls its layer. It says which axis holds what.
     needs_example_axis = step.ablate != "zero" or step.matched_control_draws or step.token_indices
     for site, layouts in get_site_layouts(network, [*targets, *get_affected_sites(step)]).items():
         for layout in layouts:
@@ -338,7 +338,7 @@ def _validate_positions(
             code="no_token_axis",
             where=("position",),
         )
-    if length is not None:  # Texts vary in length, so `_validate_ablation` checks the positions against each text.
+    if length is not None:  # The inputs are texts. `_validate_ablation` checks the positions against each one.
         return
     out_of_range = [index for index in positions if not -layout.shape[0] <= index < layout.shape[0]]
     if out_of_range:
@@ -397,14 +397,16 @@ def _dry_run_ablation(
 def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that there are examples to take replacements from, and that texts line up token by token."""
     data, records = model_context.data, model_context.data.records
-    if step.splits and _get_replacement_split(step).startswith("train") and data.test_split_type == "none":
+    has_replacement_split = bool(step.splits)  # This is so for mean and resample ablations.
+    has_training_split = data.test_split_type != "none"
+    if has_replacement_split and _get_replacement_split(step).startswith("train") and not has_training_split:
         raise InputError(
             f'"ablate: {step.ablate}" takes its activations from the training split, but there is none, because the '
             'data has "test_share: 1".',
             'Add "from: test" to the condition, or keep some data for training, for example with "test_share: 0.8".',
             code="no_training_split",
         )
-    if step.splits and len(model_context.view(_get_replacement_split(step))) < 2:
+    if has_replacement_split and len(model_context.view(_get_replacement_split(step))) < 2:
         raise InputError(
             f'{model_context.describe_split(_get_replacement_split(step))} has only one example, but "ablate: '
             f'{step.ablate}" needs at least two to take activations from.',
@@ -429,7 +431,7 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     for split in usage.splits:
         scored_ids = get_record_ids(split, [*usage.earlier_steps, *usage.later_steps])
         require_positions(records, scored_ids, step.token_indices)
-        if step.splits:
+        if has_replacement_split:
             donor_ids = get_record_ids(_get_replacement_split(step), usage.earlier_steps)
             require_positions(records, donor_ids, step.token_indices)
         if step.ablate == "patch":

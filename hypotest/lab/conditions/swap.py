@@ -1,8 +1,9 @@
 """Swaps: normalise with other statistics than the running statistics that the network has stored.
 
 The statistics can be those of each image's own class, a wrong class, a random class, a named split, or a "sham"
-sample that ignores the labels. The `statistics` module estimates them. A swap never writes to the network. It records
-which row of statistics each image gets, so many swaps can share one network and one estimate.
+sample that ignores the labels. The `statistics` module estimates them. A swap never writes to the network. The
+estimated statistics have one row for each class, or a single row, and the swap only records which row each image gets.
+Many swaps can therefore share one network and one estimate.
 """
 
 import dataclasses
@@ -40,7 +41,8 @@ def with_swapped_statistics(
 ) -> IntervenedModel:
     """Return the model with a swap applied, given the estimated statistics.
 
-    The options `layers`, `only` and `blend` select from or interpolate these statistics. Nothing is estimated again.
+    The swap's `layers` option selects layers, `only` selects the mean or the variance, and `blend` mixes in a share of
+    the network's own statistics. None of them requires a new estimate.
     """
     network = intervened_model.network
     selected = {}
@@ -55,6 +57,7 @@ def with_swapped_statistics(
     substitution = Substitution(
         statistics=selected,
         assign_rows=functools.partial(assign_statistics_rows, swap, intervened_model.data, intervened_model.seed),
+        # The type of swap, such as "same_class". Swaps of one type assign the same rows, so they get the same key.
         assignment_key=swap.swap,
         blend=swap.blend,
     )
@@ -79,8 +82,10 @@ def assign_statistics_rows(swap: Swap, data: Dataset, seed: int, split: Split) -
 @validate_step.register
 def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     """Check that there are enough images to estimate from, and that every scored class has training images."""
-    require_images(step.sample.augment if step.sample else "none", model_context.data.shape, "swap")
-    if not step.sample:  # Class or sham statistics.
+    # `step.sample` is set if the plan names the examples to estimate from. Only images can be augmented.
+    augmentation = step.sample.augment if step.sample else "none"
+    require_images(augmentation, model_context.data.shape, "swap")
+    if not step.sample:  # Class and sham statistics are estimated on the training split.
         model_context.view("train")  # Raises if the split is empty.
     elif not step.sample.data:  # A split of the model's own data.
         available = len(model_context.view(step.sample.from_))
@@ -95,7 +100,8 @@ def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) ->
     if step.reads_label:
         with locate_errors_at("models", model_context.model, "data"):
             scored_view = model_context.view(usage.splits[0])
-            # This raises if the whole split (`root`) has a class without training images.
+            # This raises if a class has no training images. The scored examples may be a subset of a split, such as
+            # the test split, and the classes of that whole split are checked.
             model_context.data.get_class_indices(scored_view.whole_split)
     return ()
 

@@ -22,7 +22,8 @@ def encode_labels(
 ) -> list[NDArray[np.int64]]:
     """Convert columns of labels to class numbers, using one numbering for all columns.
 
-    Whole numbers are kept as they are, because a checkpoint's outputs follow them. Names are numbered in sorted order.
+    Whole numbers are kept as they are, because label k must remain output k of a pretrained network. Names are numbered
+    in sorted order.
 
     Args:
         columns: Pairs of a location, for error messages, and the labels that were read there.

@@ -66,9 +66,10 @@ def load_dataset(
         RunError: If a download fails or the cache cannot be written.
     """
     hub_options = options.hub_options or {}
+    # `labels_of` names the Hugging Face model whose class names or tokens the labels refer to, if there is one.
     model = HubRepository(options.labels_of, resolve_path, hub_options.get("labels_of")) if options.labels_of else None
     if model:
-        model.require_scorable_outputs()
+        model.require_scorable_outputs()  # It must be a classifier or a causal language model.
     with ExitStack() as exit_stack:  # Keeps archives open and generators seeded until the images are decoded.
         if options.text and options.path and options.tokenizer:
             tokenizer = HubRepository(options.tokenizer, resolve_path, hub_options.get("tokenizer"))
@@ -113,6 +114,8 @@ def build_dataset(
     records = raw.records  # Set if the examples are dicts of tensors. The splits then hold their ids as `images`.
     vocabulary_size = model.config.get_text_config().vocab_size if model and model.is_causal else 0
     num_outputs = vocabulary_size
+    # The test split is "given" by the data, "drawn" here at random, or a copy of the training split ("same"). "none"
+    # means that the data is not split, and all of it is tested.
     test_split_type: TestSplitType = "given"
     if raw.test is None and options.test_share == 1:
         train = test = raw.train
@@ -122,7 +125,8 @@ def build_dataset(
         train, test = _split_train_test(
             raw.train, options.test_share or DEFAULT_TEST_SHARE, notes, by_class=not vocabulary_size
         )
-        # Examples drawn from a test or validation split are held out from training, like a given test split.
+        # This note says that the data consists only of a test or validation split. No network was trained on it, so a
+        # sample of it is as good as a given test split.
         test_split_type = "given" if any(isinstance(note, HeldOutSplitNote) for note in notes) else "drawn"
     elif options.test_share:
         raise InputError(
@@ -149,6 +153,7 @@ def build_dataset(
         images = []
         for raw_split in (train, test):
             record_ids = np.asarray(raw_split.images)
+            # A split's `mask`, if it has one, selects the rows of its array that belong to the split.
             images.append(record_ids if raw_split.mask is None else record_ids[raw_split.mask])
         value_kind = "records"
         first_examples = [
@@ -261,4 +266,4 @@ def _convert_inputs(
     decoded = decode_images(
         lambda: itertools.chain(train_images(), test_images()), num_train + len(test.labels), options, notes, on_status
     )
-    return [decoded[:num_train], decoded[num_train:]], "unit"  # Decoded pixels are in [0, 1].
+    return [decoded[:num_train], decoded[num_train:]], "unit"  # "unit" means values in the unit interval [0, 1].

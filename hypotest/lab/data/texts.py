@@ -30,6 +30,13 @@ class TextRecords(TensorRecords):
     The texts in the column that the plan's `text` option names have the row numbers as their record ids, starting from
     0. A condition may ask for another column, such as a corrupted version of each prompt. That column is tokenised when
     it is first requested, and its texts get the next free ids.
+
+    Args:
+        rows: The table's rows, each as a dict from column name to value.
+        locations: The file and line number of each row, for error messages.
+        options: The plan's data options.
+        repository: The Hugging Face repository or local folder from which the tokenizer is loaded.
+        are_prompts: Whether the texts are prompts for a language model to continue, instead of texts to classify.
     """
 
     def __init__(
@@ -63,7 +70,7 @@ class TextRecords(TensorRecords):
         self.pad_token_id = next((token_id for token_id in pad_candidates if token_id is not None), 0)
         config = repository.config.get_text_config() if repository.read_json("config.json") else None
         with repository.use_transformers():
-            self._added_token_ids = _find_added_tokens(tokenizer)
+            self._start_and_end_token_ids = _find_start_and_end_tokens(tokenizer)
         max_positions = max(0, getattr(config, "max_position_embeddings", 0) or 0)  # 0 means no limit.
         self._max_length = min(tokenizer.model_max_length, max_positions or sys.maxsize)
         self._first_id_by_columns: dict[tuple[str, ...], int] = {}
@@ -78,6 +85,7 @@ class TextRecords(TensorRecords):
                 "Join each pair of texts into one column of the table.",
                 code="cannot_replace_text_pair",
             )
+        # Each tokenised column takes one consecutive range of ids, with one id for each row.
         row_numbers = record_ids % len(self._table)
         first_id = self._tokenize_columns((column,))
         return row_numbers + first_id
@@ -160,7 +168,10 @@ class TextRecords(TensorRecords):
             )
 
     def hash_table(self) -> str:
-        """Return a hash of every column and the vocabulary, since conditions and measures may tokenise any column."""
+        """Return a hash of the whole table and the vocabulary.
+
+        It covers every column, because conditions and measures may tokenise any of them.
+        """
         table = [[_entry_to_text(row.get(column)) for column in sorted(self.columns)] for row in self._table]
         serialised = json.dumps([sorted(self.columns), table, sorted(self.vocabulary.items()), self._options.truncate])
         return hashlib.sha256(serialised.encode()).hexdigest()
@@ -226,13 +237,13 @@ class TextRecords(TensorRecords):
 
         A chat template writes the start token into the text, and a second one would change the model's outputs.
         """
-        start, end = self._added_token_ids
+        start, end = self._start_and_end_token_ids
         has_double_start = tokens[:2] == [start] * 2
         has_double_end = tokens[-2:] == [end] * 2
         return slice(1 if has_double_start else 0, -1 if has_double_end else None)
 
 
-def _find_added_tokens(tokenizer: Any) -> tuple[int | None, int | None]:
+def _find_start_and_end_tokens(tokenizer: Any) -> tuple[int | None, int | None]:
     """Return the tokens that the tokenizer adds before and after every text, with None where it adds none."""
     encoded = tokenizer("a", return_special_tokens_mask=True)
     tokens, is_added = encoded[TOKENS_KEY], encoded["special_tokens_mask"]

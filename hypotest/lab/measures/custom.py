@@ -30,7 +30,7 @@ def _compute_custom_measure(
     measure: CustomMeasure, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     values = call_custom_measure(intervened_model, measure, user_code, on_progress)
-    # One number for each example counts as scores, and a single number as the value.
+    # The result's key says whether the function returned one number per example or one for the whole split.
     return {"scores" if values.dim() else "value": values}
 
 
@@ -81,7 +81,7 @@ def call_custom_measure(
     if not all(tensor.isfinite().all() for tensor in inputs.values()):
         # The function might hide the NaNs, for example in an argmax, and a diverged network would look merely poor.
         return torch.full((len(split_view),), torch.nan)
-    with seed_global_generators(intervened_model.seed, "own measure"):
+    with seed_global_generators(intervened_model.seed, "own measure"):  # The string labels the random stream.
         result = user_code.call(measure.measure, **inputs, **copy_arguments(measure.options))
     values = _as_tensor(result)
     if values is None or values.shape not in ((), (len(split_view),)):

@@ -33,8 +33,10 @@ def run_bad_teacher(options: BadTeacher, context: UnlearningContext) -> None:
         retain_loss = context.compute_distillation_loss(
             original, retain_pixels, options.temperature, outputs[num_forget:]
         )
+        # With `retain_share`, the forget and retain examples form one batch, in which all examples weigh the same.
         forget_weight = num_forget / len(outputs) if options.retain_share else options.forget_weight
-        context.descend(forget_weight * forget_loss + (1 - forget_weight) * retain_loss, options.lr)
+        loss = forget_weight * forget_loss + (1 - forget_weight) * retain_loss
+        context.descend(loss, options.lr)  # One SGD step.
 
 
 def _iter_batches_with_outputs(

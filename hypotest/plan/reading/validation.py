@@ -19,13 +19,13 @@ from hypotest.spec.options import to_yaml_key, writable_fields
 T = TypeVar("T")
 
 
-def validate_options(kind: type[T], values: Any, entry_phrase: str) -> T:
+def validate_options(options_class: type[T], values: Any, entry_phrase: str) -> T:
     """Build an instance of an options class from the values in a plan.
 
     Wherever a list is expected, a single value is accepted as a list of one.
 
     Args:
-        kind: The options class.
+        options_class: The dataclass whose fields are the keys that the entry may have.
         values: The raw mapping, keyed by YAML keys.
         entry_phrase: How messages refer to the entry, such as `model "bn"`.
 
@@ -35,13 +35,13 @@ def validate_options(kind: type[T], values: Any, entry_phrase: str) -> T:
     Raises:
         InputError: If a key is unknown or missing, or if a value is invalid.
     """
-    hints = typing.get_type_hints(kind)
-    fields = {to_yaml_key(field.name): field for field in writable_fields(kind)}
+    hints = typing.get_type_hints(options_class)
+    fields = {to_yaml_key(field.name): field for field in writable_fields(options_class)}
     prepared = {}
     for key, value in require_mapping(values, fields, entry_phrase).items():
         hint = _choose_union_member(value, hints[fields[key].name])
         if hint is DataOptions and isinstance(value, str):
-            value = {"name": value}
+            value = {"name": value}  # `data: digits` is short for `data: {name: digits}`.
         if dataclasses.is_dataclass(hint) and value is not None and not dataclasses.is_dataclass(value):
             with locate_errors_under(key):
                 value = validate_options(typing.cast(type, hint), value, f'"{key}" of {entry_phrase}')
@@ -49,7 +49,7 @@ def validate_options(kind: type[T], values: Any, entry_phrase: str) -> T:
             value = [value]
         prepared[key] = value
     try:
-        return get_type_adapter(kind).validate_python(prepared)
+        return get_type_adapter(options_class).validate_python(prepared)
     except ValidationError as error:
         detail = error.errors()[0]
         invalid_key = str(detail["loc"][0])
@@ -79,6 +79,8 @@ def require_mapping(values: Any, keys: Collection[str] | None, entry_phrase: str
         remedy = suggest_choices(key, keys, "The allowed keys are")
         if "options" in keys:
             remedy += ' A function\'s arguments go under "options:", and are swept as options.NAME.'
+        # A typo can turn other text into a key without a value. YAML reads `{lr:0.1}` as the key "lr:0.1", and `{lr:
+        # 0,1}` as `lr: 0` followed by the key "1".
         if value is None and ":" in key:
             remedy = "Put a space after the colon."
         elif value is None and (" " in key or key.isdigit()):
@@ -86,9 +88,8 @@ def require_mapping(values: Any, keys: Collection[str] | None, entry_phrase: str
                 "Inside {...}, a comma ends a value. Put text in quotes and lists in [...], and write decimals with a "
                 "point."
             )
-        raise InputError(
-            f'{entry_phrase} has the unknown key "{key}".', remedy, code="unknown_key", where=(key, KEY_MARKER)
-        )
+        where = (key, KEY_MARKER)  # The marker makes the error point at the key itself, instead of at its value.
+        raise InputError(f'{entry_phrase} has the unknown key "{key}".', remedy, code="unknown_key", where=where)
     return values
 
 
@@ -104,7 +105,10 @@ def describe_value(value: Any) -> str:
 
 
 def _choose_union_member(value: Any, hint: Any) -> Any:
-    """Return the member of the union `hint` to read `value` as: its dataclass for a mapping, and else the first."""
+    """Return the type as which `value` should be read, if the type hint allows several.
+
+    A mapping is read as the union's dataclass, if it has one. Anything else is read as the union's first member.
+    """
     alternatives = typing.get_args(hint) if typing.get_origin(hint) in (UnionType, typing.Union) else (hint,)
     if isinstance(value, dict):
         for alternative in alternatives:

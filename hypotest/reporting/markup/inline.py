@@ -1,4 +1,4 @@
-"""Render the text inside a block, given a format's escaping and styles."""
+"""Render the text of a report block, such as a paragraph, in a markup language such as HTML or LaTeX."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -15,8 +15,9 @@ def render_inline(text: InlineText, escape: Callable[[str], str], styles: Mappin
     """Return the text as one line of markup.
 
     Args:
-        text: A string, a styled span, or a sequence of these.
-        escape: The format's escaping. It is given each string on one line, and without whitespace at its ends.
+        text: A string, a styled span such as `{"kind": "code", "body": "a < b"}`, or a sequence of these.
+        escape: Escapes the language's special characters. It receives text without line breaks, and without whitespace
+            at its ends.
         styles: The markup to put before and after a span, by the span's kind. Other spans are plain text.
     """
 

@@ -1,4 +1,4 @@
-"""Render the table among some report blocks as LaTeX, to be included in a paper."""
+"""Render a report's table of verdicts as LaTeX, to be included in a paper."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -81,13 +81,13 @@ def _escape(text: str) -> str:
     """Escape text for LaTeX, adding break points so that long names can wrap."""
 
     def replace(match: re.Match[str]) -> str:
-        if match["raised"]:
+        if match["superscripts"]:
             return "$^{" + match[0].translate(str.maketrans(_SUPERSCRIPTS, "-0123456789")) + "}$"
-        if match["long"]:
+        if match["long_word"]:
             # Break after each separator, and after at most 12 other characters.
             pieces = re.findall(r"[^_./\[,-]{1,12}[_./,-]?|.", match[0])
             return r"\allowbreak{}".join("".join(_LATEX_ESCAPES.get(c, c) for c in piece) for piece in pieces)
         return _LATEX_ESCAPES.get(match[0], match[0])
 
     # Match a run of superscripts, a word of 14 or more ASCII characters, or any single character.
-    return re.sub(rf"(?P<raised>[{_SUPERSCRIPTS}]+)|(?P<long>[!-~]{{14,}})|.", replace, text)
+    return re.sub(rf"(?P<superscripts>[{_SUPERSCRIPTS}]+)|(?P<long_word>[!-~]{{14,}})|.", replace, text)

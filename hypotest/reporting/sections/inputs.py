@@ -30,23 +30,30 @@ def build_inputs_section(lock: Lock, version: PlanVersion) -> Iterator[ReportBlo
     inputs = _get_displayed_inputs(lock, version)
     if not inputs:
         return
-    # Each revision belongs to a model's command or to a Python file, whose `full_revision` includes its hash.
+    # The lock records inputs by revision. A revision's owner is the model whose command it belongs to, or the Python
+    # file that it belongs to.
     owners = {revision: strip_sweep_label(model) for model, revision in version.command_revisions.items()}
     owners |= {file.full_revision: file.path for file in version.code_files}
-    keys = {revision: lock.inputs_of([revision]).keys() for revision in owners}
+    input_keys_by_revision = {revision: lock.inputs_of([revision]).keys() for revision in owners}
     rows: list[list[InlineText]] = []
     for item in inputs[:MAX_INPUT_ROWS]:
-        users = dict.fromkeys(owner for revision, owner in owners.items() if item.key in keys[revision])
+        users = dict.fromkeys(
+            owner for revision, owner in owners.items() if item.key in input_keys_by_revision[revision]
+        )
         used_by = "all" if users.keys() == set(owners.values()) else format_list(users, 3)
         rows.append([code_span(item.name), _KIND_LABELS.get(item.kind, "file"), code_span(item.digest[:12]), used_by])
     yield heading("Inputs", 2)
-    yield table([("Input", 42), ("Kind", 16), ("Hash", 16), ("Used by", 26)], rows) | {"tight": True}
+    headings_and_widths = [("Input", 42), ("Kind", 16), ("Hash", 16), ("Used by", 26)]
+    yield table(headings_and_widths, rows) | {"tight": True}  # A tight table has smaller type and less padding.
     if len(inputs) > MAX_INPUT_ROWS:
         yield caption(f"The lock lists {len(inputs) - MAX_INPUT_ROWS:,} more.")
 
 
 def summarize_inputs(context: ReportContext) -> str:
-    """Return a sentence for the first page that says how many inputs the lock records."""
+    """Return a sentence for the first page that says how many inputs the lock records.
+
+    It follows a sentence about the runs, which is what its "they" refers to.
+    """
     inputs = _get_displayed_inputs(context.lock, context.version)
     return (
         f"The lock has the hash of {format_count(len(inputs), 'input')} that they used (see Methods)."
@@ -62,7 +69,7 @@ def list_input_limitations(context: ReportContext) -> Iterator[str]:
     legacy_revisions = {
         revision
         for version in lock.entries_of_type(PlanVersion)
-        if version.format < 3
+        if version.format < 3  # hypotest has observed the inputs of runs only since format 3.
         for revision in version.all_revisions
     }
     if legacy_revisions.intersection(revisions):
@@ -92,7 +99,10 @@ def find_changed_inputs(lock: Lock, before: PlanVersion, after: PlanVersion) -> 
 
 
 def _get_displayed_inputs(lock: Lock, version: PlanVersion) -> list[LockedInput]:
-    """Return the inputs to list, leaving out absent ones and packages, which appear under Provenance."""
+    """Return the inputs to list in the report's table of inputs.
+
+    Missing files and unset variables are left out. So are packages, which the report's Provenance section lists.
+    """
     inputs = lock.inputs_of(version.all_revisions).values()
     displayed = (item for item in inputs if item.kind != "package" and item.digest not in (UNSET, MISSING))
     # Single files come last: first data, then source code.
@@ -118,7 +128,7 @@ def build_code_section(context: ReportContext) -> Iterator[ReportBlock]:
         return
     yield from build_inputs_section(context.lock, context.version)
     yield heading("Code", 2)
-    if not context.code:
+    if not context.code:  # It lists the source files only if the plan asks to attach them.
         yield caption("The author’s code is not attached. Ask the author for it to see what it did.")
         return
     not_attached = faint("not attached")

@@ -24,7 +24,8 @@ class TermDisplay:
         name: The name to use in legends and captions.
         results: The term's single result, or one result for each member of its sweep.
         measure: The name of the measure, or a list of names if the term combines several.
-        is_level: True if the term is a value of the measure (its weights sum to 1), and False for a difference.
+        is_level: True if the term is a value of the measure, such as `a` or `(a + b) / 2`. False for a difference such
+            as `a - b`.
         span: The range of values that the term can take, if that is known.
         scale_key: A key that is equal for terms that can share a y axis. Values and differences never share one,
             because their sizes are too far apart for either to be readable.
@@ -63,30 +64,40 @@ class TermDisplay:
 def group_into_terms(
     show: Sequence[SeriesResult], planned: Sequence[ShownSeries], design: Design
 ) -> Iterator[TermDisplay]:
-    """Group a `show` entry's results into terms. `planned` holds the design's series for each result in `show`."""
+    """Group a `show` entry's results into terms.
+
+    A "series" is what one result describes: the values over seeds of one term, for one model, measure and sweep member.
+    `show` holds the results, and `planned` holds the design's definition of each one's series, in the same order.
+    """
     catalog = design.catalog
 
     def term_key(pair: tuple[SeriesResult, ShownSeries]) -> Hashable:
         _, series = pair
-        return series.scope, series.term  # The scope is the model and measure for which the term is shown.
+        # An entry that lists several models or measures shows each term once for each of them.
+        model_and_measure = series.scope
+        return model_and_measure, series.term
 
     for pairs in group_by(zip(show, planned, strict=True), term_key):
         (_, first), (_, last) = pairs[0], pairs[-1]
         # A series' value is a weighted sum of cells, plus a constant.
         cells = list(first.value.weights)
         measure = format_list(dict.fromkeys(cell.measure for cell in cells))
-        is_level = abs(sum(first.value.weights.values()) - 1) < 1e-9
-        is_single_cell = is_level and len(cells) == 1 and not first.value.constant
+        is_measure_value = abs(sum(first.value.weights.values()) - 1) < 1e-9  # In a difference, the weights sum to 0.
+        is_single_cell = is_measure_value and len(cells) == 1 and not first.value.constant
+        # The cells that change from the sweep's first member to its last. Their names end in the member's label, as in
+        # `noise[0.1]`.
         varying_cells = [cell for cell in cells if cell not in last.value.weights]
         swept_conditions = [cell for cell in varying_cells if cell.condition.endswith(f"[{first.member}]")]
+        # All accuracy-like measures are shares of the examples, and can use one axis.
+        is_accuracy_like = all(catalog.is_accuracy_like(cell.measure) for cell in cells)
+        model_and_measure_label = first.scope.label  # It is empty if the entry has only one model and one measure.
         yield TermDisplay(
-            name=f"{first.scope.label}: {first.term}" if first.scope.label else first.term,
+            name=f"{model_and_measure_label}: {first.term}" if model_and_measure_label else first.term,
             results=[result for result, _ in pairs],
             measure=measure,
-            is_level=is_level,
+            is_level=is_measure_value,
             span=catalog.value_range(cells[0].measure) if is_single_cell else None,
-            # All accuracy-like measures are shares of the examples, and can use one axis.
-            scale_key=(is_level, "share" if all(catalog.is_accuracy_like(cell.measure) for cell in cells) else measure),
+            scale_key=(is_measure_value, "share" if is_accuracy_like else measure),
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
             swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),
             models=_list_model_names(pairs, is_single_cell) if cells[0].condition == NO_CONDITION else (),
@@ -94,7 +105,10 @@ def group_into_terms(
 
 
 def _list_model_names(pairs: Sequence[tuple[SeriesResult, ShownSeries]], is_single_cell: bool) -> tuple[str, ...]:
-    """Return the model of each series, for a table without conditions. A combination of cells goes by its label."""
+    """Return the model of each series, for a table without conditions.
+
+    If the term is an expression such as `a - b`, the label of each result is returned instead.
+    """
     if is_single_cell:
         return tuple(next(iter(series.value.weights)).model for _, series in pairs)
     return tuple(result.label for result, _ in pairs)

@@ -1,7 +1,8 @@
 """Put inputs and their changes into the form that the lock stores.
 
 A run may read a million files. The journal lists them all, but a lock is meant to be read by people and attached to a
-report. It therefore has a single hash for each folder with many data files. Its hashes are also salted.
+report. It therefore has a single hash for each folder with many data files. The lock's hashes are also salted,
+so that its readers cannot recover a short secret, such as the value of a variable, by hashing guesses.
 """
 
 import itertools
@@ -14,7 +15,8 @@ from hypotest.runner.inputs.journal import InputRecord
 from hypotest.runner.inputs.record_builder import UNKNOWN_DIGEST
 from hypotest.runner.inputs.state import hash_text
 
-# Beyond these numbers of data files, the lock has one hash for a whole folder. Source code is always listed by file.
+# Limits on the data files that the lock lists one by one: in total, per folder, and among the changes of an amendment.
+# Files beyond these limits get one hash for their whole folder.
 MAX_LISTED_FILES = 300
 MAX_LISTED_IN_FOLDER = 30
 MAX_LISTED_CHANGES = 30
@@ -74,7 +76,10 @@ def to_input_changes(changed: ChangedInputs, salt: str) -> tuple[InputChange, ..
 
 
 def summarize_record(record: InputRecord) -> InputRecord:
-    """Return the part of a record that a lock lists, with a single hash for each folder of many data files."""
+    """Return the part of a record that a lock lists, with a single hash for each folder of many data files.
+
+    Source code is always listed file by file.
+    """
     record = {key: digest for key, digest in record.items() if key.kind not in _KINDS_ONLY_IN_JOURNAL}
     data_files = [key for key in record if key.kind == "file" and not key.is_source_code]
     data_files.sort(key=lambda key: (len(key.name), key))
@@ -87,6 +92,7 @@ def summarize_record(record: InputRecord) -> InputRecord:
 
 def _digest_for_lock(key: InputKey, digest: str, salt: str) -> str:
     """Salt a hash for the lock, unless it is a package version, a placeholder or already salted."""
+    # For a package, `digest` holds its version number instead of a hash.
     if key.kind == "package" or len(digest) == _SALTED_DIGEST_LENGTH or digest in (UNKNOWN_DIGEST, UNSET):
         return digest
     return salt_digest(digest, salt)

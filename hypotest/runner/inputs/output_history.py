@@ -2,8 +2,11 @@
 
 Suppose that one run of `train.py` caches its features in `features.npy`, and later runs load that file. After an edit
 to `train.py` the cache is *stale*: it still holds what the old code computed. To notice this, a run that reads such a
-file inherits the inputs of the run that wrote it. The history is kept beside the plan and not in the store, because
-such files remain when the store is deleted.
+file inherits the inputs of the run that wrote it.
+
+The *output history* is the list of which run wrote which file. It is kept beside the plan and not in the store, because
+such files remain when the store is deleted. Files appear in it under portable names: paths that are relative to the
+plan's folder or the home folder where possible, so that the project can be moved.
 """
 
 import dataclasses
@@ -48,9 +51,12 @@ class WriterRun:
     edited_in_place: list[str] = field(default_factory=list, metadata=stored_as("edited"))
     """The user's small files that the run read and then rewrote, such as configuration. These are not caches."""
     event_log: str = ""
-    """The path of a command's event log. Until the run finishes, this log is the only record of what it has read."""
+    """The path of the log in which a command's file accesses are noted as they happen.
+
+    Until the run finishes, this log is the only record of what it has read.
+    """
     exclusions: Sequence[str] = ()
-    """The plan's entries that exclude inputs of the run, each starting with "!"."""
+    """The patterns under the plan's `inputs` key that start with "!". What they match does not count as an input."""
 
     @property
     def is_finished(self) -> bool:
@@ -174,13 +180,15 @@ class OutputHistory:
         return any(name.startswith(prefix) and name.endswith(suffix) for name in self._writers_by_file)
 
     def accept_changes(self, changes: Sequence[tuple[InputKey, str, str]], is_same: Callable[[str, str], bool]) -> None:
-        """Update the writers' inputs after changes that were shown or declared to be harmless.
+        """Put the new hashes of changed inputs into the input records of the runs that wrote files.
 
-        The files that those runs wrote then do not count as stale.
+        This is for an amendment that keeps the finished runs, because a replay has shown or the author has declared
+        that the changes do not affect results. The files that those runs wrote then do not count as stale.
 
         Args:
             changes: Each changed input, with its hash before and after.
-            is_same: Returns whether a hash in `changes`, which may be salted, equals a hash in a record.
+            is_same: Compares a hash from `changes` with a hash from a record. `==` is not enough, because the first
+                may come from the lock, whose hashes are salted.
         """
         for writer in list(self._writers.values()):
             record = self.records.get(writer.record_id) or {}

@@ -33,13 +33,13 @@ from hypotest.version import __version__
 
 
 def prepare_commands(
-    source: ExecutableSource, space: Workspace, pilot_seeds: Sequence[int], keep_runs: bool
+    source: ExecutableSource, workspace: Workspace, pilot_seeds: Sequence[int], keep_runs: bool
 ) -> "PreparedCommands":
     """Check a plan of commands without running any of them.
 
     Args:
         source: The source of the trials.
-        space: The study's workspace.
+        workspace: The study's workspace.
         pilot_seeds: The seeds of a pilot, which replace the plan's. It is empty for the study itself.
         keep_runs: Whether finished runs still count after a change to their inputs.
 
@@ -49,23 +49,22 @@ def prepare_commands(
     Raises:
         InputError: If the plan or one of its commands has a mistake.
     """
-    plan = to_pilot_plan(space.plan, pilot_seeds) if pilot_seeds else space.plan
-    execution = space.execution
-    tracker = InputTracker(space, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
-    command_warnings = dict.fromkeys(
-        check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
-    )
+    plan = to_pilot_plan(workspace.plan, pilot_seeds) if pilot_seeds else workspace.plan
+    execution = workspace.execution
+    tracker = InputTracker(workspace, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
+    will_run_on_this_machine = bool(execution and not execution.slurm)
+    command_warnings = dict.fromkeys(check_commands(plan, tracker.project, runs_here=will_run_on_this_machine))
     version = tracker.add_inputs_to_version(
         PlanVersion(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), dry_run_inputs={}
     )
     return PreparedCommands(
         source=source,
-        workspace=space,
+        workspace=workspace,
         version=version,
         design=build_command_design(version),
         warnings=tuple(command_warnings),
         tracker=tracker,
-        commands=CommandRunner(space, version, tracker),
+        commands=CommandRunner(workspace, version, tracker),
     )
 
 
@@ -94,9 +93,9 @@ class PreparedCommands(ExecutablePlan):
     def make_run_entry(self, version_hash: str, unrecorded_trials: Sequence[TrialKey]) -> RunEntry:
         """Return the lock's entry for a run of the study.
 
-        The entry lists the trials whose results exist although this lock has no record of them, since the author may
-        have seen those. They are the unrecorded trials in the output folder, and the trials of any command in the store
-        that was run for a plan version that is not in this lock.
+        Some results may exist although this lock has no record of them. The entry lists their trials, because the
+        author may have seen them. They are found in two places: in the output folder (`unrecorded_trials`), and in the
+        store, if a command was run for a plan version that this lock does not contain.
         """
         lock = self.workspace.lock
         unrecorded_jobs = self.commands.find_runs_from_other_locks(lock) - _jobs_recorded_as_seen(lock)
@@ -155,14 +154,19 @@ class PreparedCommands(ExecutablePlan):
         return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed_jobs) - len(finished))
 
     def pending_lock_entries(self, run: RunEntry) -> Iterator[LockEntry]:
-        """Yield the entries that the lock lacks: what the commands did, and which results the plan misnamed."""
+        """Yield the entries that still have to be added to the lock.
+
+        They record the attempts to run the commands, and any column or file of results for which the plan has the wrong
+        name, such as "acc" where the runs wrote "accuracy".
+        """
         lock = self.workspace.lock
         yield from self.commands.find_unrecorded_attempts(lock, run.version)
         recorded = {(entry.subject, entry.name_in_plan) for entry in lock.entries_of_type(MisnamingEntry)}
-        for (subject, plan_name), actual_name in self._reader.name_corrections.items():
-            if (subject, plan_name) not in recorded and run.kind == "run":
+        is_pilot = run.kind != "run"
+        for (column_or_file, name_in_plan), actual_name in self._reader.name_corrections.items():
+            if (column_or_file, name_in_plan) not in recorded and not is_pilot:
                 yield MisnamingEntry(
-                    version=run.version, subject=subject, name_in_plan=plan_name, name_in_results=actual_name
+                    version=run.version, subject=column_or_file, name_in_plan=name_in_plan, name_in_results=actual_name
                 )
 
     def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
@@ -216,7 +220,7 @@ class PreparedCommands(ExecutablePlan):
             ).with_hashes()
         self._reader.require_columns(design, tables)
         cells_with_blocks = design.cells_storing_blocks(is_pilot=self.version.kind == "draft")
-        with with_runs_kept_hint():
+        with with_runs_kept_hint():  # Any error then also says that correcting the plan will not repeat the runs.
             imported = build_trials(tables, design, get_command_catalog(design).inventory, cells_with_blocks, notes=())
         manifest = imported.measurements.manifest
         trial_hashes = imported.inventory.trial_digests

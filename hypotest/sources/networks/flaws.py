@@ -1,4 +1,4 @@
-"""Find the flaws and mistakes that are visible in a network design before any trial has run.
+"""Find the flaws and mistakes that are visible before any trial has run, in a plan that runs networks.
 
 One such flaw is a probe that may leak labels and lacks the control that would reveal the leak. Some conditions depend
 on an image's true label, such as swapping in the statistics of its class. A probe (a classifier fitted on the network's
@@ -45,6 +45,7 @@ def find_identical_seed_flaws(design: Design) -> Iterator[Flaw]:
     The trials would reveal the same flaw, but only after they have run.
     """
     catalog = get_network_catalog(design)
+    # Identical seeds do no harm if the test takes its uncertainty from the examples or classes.
     if design.plan.analysis.unit != "seed" or design.resamples_examples:
         return
     for claim in design.hypotheses:
@@ -62,7 +63,7 @@ def find_identical_seed_flaws(design: Design) -> Iterator[Flaw]:
 
 
 def find_single_draw_flaws(design: Design) -> Iterator[Flaw]:
-    """Yield a flaw for each hypothesis with one seed whose result depends on a single random draw.
+    """Yield a flaw for each hypothesis that has only one seed, although its result depends on one random choice.
 
     An example is the ablation of randomly chosen heads. One choice of heads applies to the whole test set, so more
     examples do not average it out. Only more seeds do.
@@ -91,11 +92,11 @@ def find_single_seed_cells(design: Design) -> Iterator[tuple[ResolvedHypothesis,
 
 
 def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], int]) -> None:
-    """Reject a nonzero margin that is smaller than the effect of ten examples on the mean.
+    """Reject a nonzero margin so small that fewer than `MIN_EXAMPLES_IN_MARGIN` examples could decide the comparison.
 
-    This applies only under `unit: example` or `unit: class`. Scores of 0 and 1 can all be equal by chance, and would
-    then appear to prove any margin, however small. A constant acts like a margin, as in `a > b - 0.0001` or
-    `a > 0.9999`.
+    This applies only under `unit: example` or `unit: class`. If examples score 0 or 1, they can all get the same score
+    by chance. The standard error is then 0, so the test would appear to prove any margin, however small. A constant in
+    the prediction causes the same problem, as in `a > b - 0.0001` or `a > 0.9999`.
 
     Args:
         design: The design to check.
@@ -133,15 +134,18 @@ def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], i
 
 
 def make_single_draw_flaw(claim: ResolvedHypothesis, culprit: str) -> Flaw:
-    """Return the flaw that a verdict would rest on one random draw. `culprit` names the condition or measure."""
+    """Return the flaw that a verdict would depend on one random draw.
+
+    `culprit` starts the message, and names what makes the draw, as in `The condition "random_heads"`.
+    """
     return Flaw(
-        f'{culprit} draws at random once for the whole test set, but hypothesis "{claim.name}" has one seed. '
-        "Its verdict would be about that one draw.",
+        f'{culprit} makes one random draw for the whole test set, but hypothesis "{claim.name}" has only one seed. '
+        "Its verdict would apply only to that one draw.",
         'Add "seeds: 10", so that each seed makes a new draw. This also works with a single checkpoint. If the plan '
         'sets "unit", remove it.',
         hypotheses=(claim.name,),
         where=("hypotheses", claim.name),
-        checked_since_format=3,  # The first format in which this is checked.
+        checked_since_format=3,  # Releases that wrote earlier file formats did not check for this flaw.
         code="single_random_draw",
     )
 
@@ -163,20 +167,24 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
 
     A control fits the same probe on the same model, with the images shuffled against their labels. Its condition must
     include each label-dependent step of the cell. A swap also counts as included if the control has a swap of the same
-    kind that goes at least as far, for example by swapping more layers.
+    kind that replaces at least the same statistics, for example in more layers.
     """
     catalog = get_network_catalog(design)
 
     def find_probes(shuffled: bool) -> Iterator[tuple[Cell, object, list[Step]]]:
-        """Yield the controls (`shuffled`) or the cells at risk, each with its probe's key and label-dependent steps."""
+        """Yield each cell that fits a probe under label-dependent steps, with a key for the probe and those steps.
+
+        With `shuffled`, only cells whose images are shuffled first are yielded, which are the possible controls.
+        Otherwise the remaining cells are yielded, which are those that may leak labels.
+        """
         for cell in design.cells:
-            probe_options = catalog.measure(cell).probe_key
-            if probe_options is None:
+            probe_key = catalog.measure(cell).probe_key  # Measures that fit the same probe have equal keys.
+            if probe_key is None:
                 continue
             cell_steps = catalog.steps(cell)
             label_steps = [step for step in cell_steps if step.reads_label]
             if label_steps and shuffled == _is_shuffled_before_label_use(cell_steps):
-                yield cell, (cell.model, probe_options), label_steps
+                yield cell, (cell.model, probe_key), label_steps
 
     def includes_all(control_steps: list[Step], label_steps: list[Step]) -> bool:
         swaps = [step for step in control_steps if isinstance(step, Swap)]

@@ -45,9 +45,10 @@ class Step(Kind):
 
     @property
     def label_dependence_phrase(self) -> str | None:
-        """What an example's true label selects under this step, such as "its statistics".
+        """A phrase for what depends on an example's true label under this step, such as "its statistics".
 
-        The phrase goes into the note that warns that a condition uses the true label. None means that there is no note.
+        The report warns that the condition uses the true label, and this phrase completes the warning. It is None if no
+        warning is needed.
         """
         return "what is done to it" if self.reads_label else None
 
@@ -118,7 +119,7 @@ class Step(Kind):
 class GradientStep(Step):
     """Base class of the steps that generate images by following a network's gradient with respect to the pixels."""
 
-    yaml_key = "attack"
+    yaml_key = "attack"  # The key with which a plan writes such a step.
     changes = "images"
     tests_robustness = True
 
@@ -177,7 +178,8 @@ def steps_affecting_statistics(request: StatisticsRequest, earlier: tuple[Step, 
     While statistics are estimated, the network normalises with batch statistics and ignores its running ones. An
     earlier swap therefore matters only if it influenced an attack whose images the estimate uses.
     """
-    # Class statistics, sham statistics and those of another data set come from unchanged images.
+    # Earlier steps change the images only if the request names a sample of the model's own data. A request without
+    # a `sample` (class or sham statistics) uses unchanged training images, and another data set is also left unchanged.
     uses_changed_images = request.sample and not request.sample.data
     input_steps = steps_affecting_inputs(earlier) if uses_changed_images else ()
     return tuple(step for step in earlier if step.changes in ("network", "activations") or step in input_steps)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from hypotest.spec.kinds import discover_kinds, make_union_type
 from hypotest.spec.measures.base import Measure
 
-# The order in which the reference lists the measures.
+# The modules of this package, in the order in which the documentation lists their measures.
 _ORDER = (
     "score",
     "logit_difference",
@@ -24,6 +24,7 @@ _ORDER = (
     "predictiveness",
 )
 MEASURE_KINDS = discover_kinds(__name__, Measure, _ORDER)  # type: ignore[type-abstract]
+# One class can implement several measures. `key_choices` returns their names, as a plan writes them after `measure:`.
 BUILT_IN_MEASURES = {name: kind(measure=name) for kind in MEASURE_KINDS for name in kind.key_choices()}
 """Each built-in measure with its default options, by name."""
 

@@ -43,9 +43,9 @@ class Measure(Kind):
         ge=0,
     )
 
-    yaml_key = "measure"
+    yaml_key = "measure"  # The key of a plan entry whose value selects the subclass, as in `measure: ece`.
     descriptions_by_name: ClassVar[Mapping[str, str]] = {}
-    """For a class that implements several measures, the description of each one for the reference."""
+    """For a class that implements several measures, the description of each one for the documentation."""
     is_mean_of_scores: ClassVar[bool] = True
     """Whether each example gets its own score and the value is the mean of these scores."""
     is_random: ClassVar[bool] = True
@@ -68,18 +68,22 @@ class Measure(Kind):
     norm_statistics_used: ClassVar[Literal["given", "stored", "batch"] | None] = None
     """Which statistics of the normalisation layers the measure uses directly, if any.
 
-    "given" means those that the condition puts in place. "stored" means those and also the network's original running
-    statistics. "batch" means only the statistics of the measure's own batches.
+    - "given": The running statistics in effect under the condition, which a swap may have replaced.
+    - "stored": Both the statistics in effect under the condition and the network's original running statistics.
+    - "batch": Only the statistics of the batches that the measure itself passes through the network.
     """
     trains_network: ClassVar[bool] = False
-    """Whether the measure trains a copy of the network. The condition must then use one network for all examples."""
+    """Whether the measure trains a copy of the network.
+
+    Such a measure cannot be taken under a label-dependent step, an ablation or test-time adaptation.
+    """
     uses_input_gradient: ClassVar[bool] = False
     """Whether the measure takes gradients with respect to the input.
 
     Such a measure is about robustness, so the accuracy on unperturbed images is recorded with it.
     """
     recorded_breakdown: ClassVar[Literal["bins", "layers"] | None] = None
-    """The breakdown, per bin or per layer, that is recorded with the value so that a figure can show it."""
+    """The detailed results that are stored with the value for a figure: one per confidence bin, or one per layer."""
 
     @property
     def reference_condition_name(self) -> str | None:
@@ -163,7 +167,7 @@ class Measure(Kind):
         return replace(self, split=self._restrict_to_class(resolve_split(self.split, "split")), class_=None)
 
     def resolve_layers(self, layers: Sequence[str], measure_name: str, model_name: str) -> Self:
-        """Return the measure resolved against a model's normalisation layers.
+        """Check the layer that the measure names against a model's normalisation layers, or choose a default.
 
         Args:
             layers: The names of the model's normalisation layers.

@@ -30,6 +30,8 @@ class BadTeacher(MixedBatchMethod, SgdMethod):
 
     def reject_unused_options(self) -> None:
         super().reject_unused_options()
+        # `retain_share` is an inherited option. If it is set, each step uses one mixed batch, of which that fraction
+        # comes from the retain set. Otherwise each step uses one batch from each set.
         if self.retain_share and "forget_weight" in non_default_fields(self):
             problem = (
                 '"forget_weight" has no effect with "retain_share", which gives all examples of a batch the same '
@@ -44,7 +46,7 @@ class BadTeacher(MixedBatchMethod, SgdMethod):
         return super()._fill_template(template)
 
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
-        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
+        """Return the cost in forward passes of one image, excluding the optional fine-tuning ("repair") afterwards."""
         # With `retain_share`, the retained images are part of the forget batch and need no batch of their own.
         retain_batch = 0 if self.retain_share else min(self.batch, retain_size)
         # Each image takes a training step, and a forward pass of its teacher.

@@ -1,8 +1,9 @@
 """Read CIFAR-10 and CIFAR-100, in both the Python (pickle) and the binary version.
 
-Loading a pickle can run arbitrary code, so the Python version is read as `InertObject`s, which only record each
-call that the pickle asks for. Only numeric arrays are rebuilt from them. NumPy's own classes would let a pickle build
-objects from raw bytes.
+Loading a pickle can run arbitrary code, so the calls that a pickle asks for are not made. Each one is recorded as an
+`InertObject`, which holds the name of the callable and its arguments. This module then rebuilds numeric arrays from
+those records. Even NumPy's own unpickling is avoided, because a crafted pickle could use it to turn raw bytes into
+Python objects.
 """
 
 import io

@@ -62,7 +62,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
         are_prompts: Whether the labels are the next tokens of prompts instead of classes.
 
     Returns:
-        The splits as record ids, together with the tokenised records.
+        The tokenised texts ("records"), and the splits, which refer to those texts by their ids.
 
     Raises:
         InputError: If a file cannot be parsed, or a column, text or label is missing or invalid.
@@ -73,6 +73,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
         parquet.validate_shards(files, split)
         for file in files:
             for line, row in _read_rows(file, options.text[0]):
+                # If the name of the file gives no split, a column called "split" may give one for each row.
                 row_split = split or infer_split(str(row.get("split", "")))
                 rows_by_split.setdefault(row_split, []).append(_LocatedRow(str(file), line, row))
     if not rows_by_split:
@@ -230,8 +231,8 @@ def _parse_delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, 
 def _is_unquoted_tsv(text: str, num_columns: int) -> bool:
     """Guess whether the quotes in a TSV file are ordinary characters, as they are in GLUE's files.
 
-    If such a file were parsed with quoting, an unpaired quote would join several rows. The sign of one is that every
-    line has the right number of tabs, and that some field starts with a quote without being properly quoted.
+    If such a file were parsed with quoting, an unpaired quote would join several rows. The guess is yes if every line
+    has the right number of tabs, and some field starts with a quote without being properly quoted.
     """
     rows = [line.split("\t") for line in text.split("\n") if line.strip()]
     if any(len(fields) != num_columns for fields in rows):

@@ -64,7 +64,7 @@ def list_submodules(module: nn.Module) -> tuple[ModuleInfo, ...]:
 def count_attention_heads(layer: nn.Module) -> int:
     """Return the number of attention heads that a layer's attributes declare, or 0.
 
-    This goes by attribute names only. `ActivationInspector` confirms with a forward pass that the heads are there.
+    This looks only at attribute names. `ActivationInspector` confirms with a forward pass that the heads are there.
     """
     declared_counts = [vars(layer).get(name) for name in _HEAD_COUNT_ATTRIBUTES]
     if hasattr(layer, "head_dim") or hasattr(layer, "head_size"):
@@ -75,7 +75,10 @@ def count_attention_heads(layer: nn.Module) -> int:
 
 
 def find_hook_layer(site: ActivationSite, inner_module: nn.Module) -> tuple[nn.Module, bool]:
-    """Return the layer to hook for a site, and whether the site is reached before that layer returns.
+    """Return the layer to hook for a site, and whether the site's tensor is computed before that layer's output.
+
+    The second value is false if the tensor is the layer's output. It is true for attention heads that are the input of
+    the returned projection layer, or an intermediate result of a returned `nn.MultiheadAttention`.
 
     `inner_module` is the module in which the site's layer name is looked up.
     """
@@ -100,7 +103,7 @@ def hook_activation(site: ActivationSite, inner_module: nn.Module, transform: Ac
     If a layer returns several tensors, the first floating-point one is replaced. If a site is hooked twice, the later
     transform receives the result of the earlier one.
     """
-    layer, is_inside = find_hook_layer(site, inner_module)
+    layer, is_before_output = find_hook_layer(site, inner_module)
 
     def at_output(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return _transform_first_tensor(forward(*args, **kwargs), transform, site)
@@ -122,13 +125,13 @@ def hook_activation(site: ActivationSite, inner_module: nn.Module, transform: Ac
             output = forward(*args, **kwargs)
         return _transform_first_tensor(output, lambda heads: functional.linear(transform(heads), weight, bias), site)
 
-    if is_inside and not isinstance(layer, nn.MultiheadAttention):
+    if is_before_output and not isinstance(layer, nn.MultiheadAttention):
         # A pre-hook is used so that two transforms of one site run in the order in which they were added. With
         # `wrap_forward`, the later wrapper would be the outer one, and would see the input first.
         with layer.register_forward_pre_hook(at_input, with_kwargs=True):
             yield
     else:
-        with wrap_forward(layer, before_projection if is_inside else at_output):
+        with wrap_forward(layer, before_projection if is_before_output else at_output):
             yield
 
 

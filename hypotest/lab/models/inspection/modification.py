@@ -42,6 +42,7 @@ class ModuleModification:
         original_layers = set(original.modules())
         original_hooks = {layer: _hook_ids(layer) for layer in original.modules()}
         returned = modify(original)
+        # `unwrap_module` removes any DataParallel or torch.compile wrapper.
         self.module = module = unwrap_module(returned) if isinstance(returned, nn.Module) else original
         self.inner_module = original if original in set(module.modules()) else module
         self._hooked_layers = {
@@ -53,8 +54,9 @@ class ModuleModification:
                 "Modify the network in place and return None, or return the whole network.",
                 code="returned_part_of_network",
             )
-        # New layers start in train mode, so put them in eval mode. For dropout and norm layers, the user may intend
-        # train mode. Those are left as they are, and validation then rejects the network.
+        # New layers start in train mode, so put them in eval mode. Dropout and norm layers are the exception: the mode
+        # changes what they compute, and hypotest cannot tell which one the user intends. If they are in train mode, a
+        # later check rejects the network instead.
         for layer in set(module.modules()) - original_layers - set(find_norm_layers(module).values()):
             if not isinstance(layer, nn.modules.dropout._DropoutNd | nn.modules.batchnorm._NormBase):
                 layer.training = False

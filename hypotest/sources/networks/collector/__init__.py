@@ -1,4 +1,4 @@
-"""Run the trials of a network design. This is the only part of `sources` that imports torch.
+"""Run the trials of a plan whose source is PyTorch networks. This is the only part of `sources` that imports torch.
 
 Start with `preparation.prepare_networks`. It validates the inputs (see `preflight`) and returns an object that can run
 the plan. The work is then divided as follows:
@@ -7,10 +7,10 @@ Running:
     experiment: Evaluates all networks, in this process, in workers or on Slurm, and assembles the results.
     evaluation: Measures all cells of one network, which is one model with one seed.
     weights: Loads, trains or derives that network's weights.
-    source_images: Makes and stores adversarial images on other models' networks.
+    source_images: Generates and stores adversarial images for transfer attacks, using a source model's network.
     command_checkpoints: Collects the checkpoints that the user's training commands write.
     assignment: Holds what a worker process needs in order to run its jobs.
-    weight_records: Describes the initial weights and checkpoints that come from the user's code.
+    weight_records: Defines the hashes that identify initial weights and checkpoints made by the user's code.
 
 Inputs:
     cache: Reads each dataset and Python file once.

@@ -41,7 +41,7 @@ class TensorStore(Store):
 
     Args:
         folder: The folder of the study's store.
-        provenance: The tracker of the user's code, if the plan has any.
+        provenance: Records and checks the inputs of the user's code. It is None if there is no such code.
         libraries: The versions of the libraries with which new artifacts are computed.
     """
 
@@ -54,9 +54,10 @@ class TensorStore(Store):
         self._provenance = provenance
         self._libraries = json.dumps(libraries or {})
         self.libraries_used: set[str] = set()
-        """The library versions, as JSON, with which the artifacts that were read had been computed.
+        """Which library versions computed the artifacts that `get` has returned so far.
 
-        Files of earlier formats record no versions, and add the JSON value "null".
+        Each item is a JSON object that maps libraries to versions. The item "null" stands for files of earlier formats,
+        which record no versions.
         """
 
     def get(self, key: str | None) -> Artifact | None:
@@ -67,7 +68,7 @@ class TensorStore(Store):
             with safe_open(self._path(key), framework="pt") as file:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
                 metadata = file.metadata() or {}
-            checksum = metadata.pop("seal", None)
+            checksum = metadata.pop("seal", None)  # See `_metadata_checksum`.
             libraries = metadata.pop("libraries", "null")
             journal_entries = json.loads(metadata.pop("inputs", "{}"))
             # Format 2 stored the hashes of the files that the code had read, instead of journal entries.

@@ -27,7 +27,8 @@ class NetworkAssignment(Assignment):
         version_hash: The hash of that version's entry in the lock.
         folder: The plan's folder.
         inputs: The hashes of each model's data and checkpoints.
-        initial_weights: The fingerprint of each user-defined network that hypotest trains.
+        initial_weights: A hash and a numerical summary of the initial weights of each user-defined network that
+            hypotest trains. A worker uses them to check that it builds the same network.
         command_checkpoints: The checkpoints that commands have written, by model and seed.
         setup: The settings for tracking the inputs of the user's code.
         seed_budget: The seeds that are needed up to the next look, or None to run all seeds.
@@ -73,6 +74,7 @@ class NetworkAssignment(Assignment):
         from hypotest.sources.networks.status import build_storage_design
 
         version = self.version
+        # The storage design is the design without revision labels. Store keys are computed from it.
         design = replace(build_storage_design(version), seed_budget=self.seed_budget)
         recorder = RunRecorder(self.setup)
         # Stop if an input of the user's Python files has changed since it was used for a stored result.

@@ -1,4 +1,4 @@
-"""Validate a network plan and its files, and return an object that can run it."""
+"""Validate a plan whose source is PyTorch networks, check its files, and return an object that can run it."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -72,23 +72,23 @@ def prepare_networks(
     tracker = InputTracker(workspace, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
     observer = FunctionObserver(tracker.recorder, plan, tracker.python_file_paths)
     cache = ResourceCache(folder, device, workspace.report_progress, observer, may_download=workspace.will_run)
-    command_warnings = dict.fromkeys(
-        check_commands(plan, tracker.project, runs_here=bool(execution and not execution.slurm))
-    )
+    will_run_on_this_machine = bool(execution and not execution.slurm)
+    command_warnings = dict.fromkeys(check_commands(plan, tracker.project, runs_here=will_run_on_this_machine))
     code_files = tracker.code_files
     revisions = tracker.command_revisions
     with cache.running_user_code(plan), deterministic_mode():
         kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
-        layers = cache.find_norm_layers(plan)
-        parts = cache.find_network_parts(plan)
+        norm_layers_by_model = cache.find_norm_layers(plan)
+        modules_by_model = cache.find_network_parts(plan)
         version = PlanVersion(
             kind=kind,
             plan=plan,
-            layers=layers,
-            modules_by_model=parts,
+            layers=norm_layers_by_model,
+            modules_by_model=modules_by_model,
             code_files=code_files,
             command_revisions=revisions,
         )
+        # The storage design is the design without revision labels. Store keys are computed from it.
         design = build_storage_design(version)
         missing_downloads = (cache.missing_path(data) for data in list_datasets(design) if data.built_in_name)
         missing: list[str] = []
@@ -99,7 +99,10 @@ def prepare_networks(
         single_draw_flaws = list(find_single_draw_functions(inputs)) if inputs else []
     if inputs:
         inputs.flaws |= dict.fromkeys(single_draw_flaws)
-    if not pilot_seeds:  # A one-seed pilot may run, to show typical values and timings. Its verdicts are invalid.
+    # A "single draw" flaw means that a hypothesis has one seed, although it depends on a random choice such as which
+    # heads to ablate. This does not stop a pilot, which still shows typical values and timings. Its verdicts are
+    # invalid.
+    if not pilot_seeds:
         flaws += [*single_draw_flaws, *find_single_draw_flaws(design)]
     observed_inputs = {path: observer.get_observation(path).record for path in tracker.python_file_paths}
     version = dataclasses.replace(
@@ -122,6 +125,7 @@ def prepare_networks(
         design=design,
         warnings=(*command_warnings, *(inputs.warnings() if inputs else [missing_warning])),
         flaws=(*find_design_flaws(design), *flaws),
+        # These prevent locking the plan. Once it is locked, they count only if the trials confirm them.
         predicted_flaws=tuple(find_identical_seed_flaws(design)),
         inputs=inputs,
         tracker=tracker,
@@ -189,8 +193,9 @@ class PreparedNetworks(ExecutablePlan):
         )
         if not self.inputs:
             return work
+        remaining_forward_passes = self.experiment.remaining_cost()  # Each is a pass of one image.
         return dataclasses.replace(
-            work, trials_stored=len(self.experiment.stored_trials()), images=self.experiment.remaining_cost()
+            work, trials_stored=len(self.experiment.stored_trials()), images=remaining_forward_passes
         )
 
     def sample_sizes(self) -> dict[str, int]:
@@ -255,7 +260,7 @@ class PreparedNetworks(ExecutablePlan):
             evaluation.refresh()
         if self.experiment.stored_trials():
             return False
-        if self.commands.recipes:
+        if self.commands.recipes:  # Some networks are trained by the user's commands.
             return self.commands.all_failed_without_results(run.version)
         return bool(self.version.code_files) and isinstance(error, InputError)
 

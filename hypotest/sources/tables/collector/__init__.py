@@ -1,13 +1,14 @@
-"""Turn a sheet of text into the trials of a plan.
+"""Turn a table of results, held as text in a `Sheet`, into the trials of a plan.
 
 Start at `importer.import_table`, which runs these stages:
 
 1. `layout` works out the role of each column, and `spelling` matches the table's names to the plan's names.
-2. `cells` labels each row with its names and seed, and selects the entries that the design needs.
+2. `cells` labels each row with its model, condition, measure and seed, and selects the entries that the design
+   needs.
 3. `inventory` lists the names in the table, against which the plan's predictions are resolved.
 4. `values` parses the entries. It calls `plausibility` to check the numbers, `failures` to handle failed
    runs, and `repeats` to reduce several rows for one trial to a single value.
-5. `examples` aggregates per-example scores into trials and block sums.
+5. `examples` aggregates per-example scores into trials, and into a sum for each block of examples.
 6. `diagnostics` reports rows that were left out or may have been misread.
 
 `preparation` wraps the result in the `PreparedPlan` interface.

@@ -1,4 +1,4 @@
-"""Read a zip archive of JSON files, such as an Inspect `.eval` log, as one document.
+"""Read a zip archive of JSON files, such as an `.eval` log of the Inspect evaluation framework, as a table.
 
 The files in one folder are the rows. The files at the top level hold the fields that all rows share.
 """

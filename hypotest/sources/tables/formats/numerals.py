@@ -117,7 +117,10 @@ def parse_number(text: str) -> ParsedNumber:
 
 
 def infer_decimal_marks(numbers: Iterable[ParsedNumber]) -> set[DecimalMark]:
-    """Return each decimal mark that is the only possible mark for at least one of the numbers."""
+    """Return the decimal marks for which the numbers give evidence.
+
+    A number gives evidence if it is valid with only one mark. `0,5` implies a comma, but `1,234` implies neither.
+    """
     marks: set[DecimalMark] = set()
     for number in numbers:
         if (number.with_decimal_point is None) != (number.with_decimal_comma is None):
@@ -129,7 +132,7 @@ def parse_seeds(texts: Iterable[str]) -> dict[str, int]:
     """Map each text that is a valid seed to its integer.
 
     Valid forms include `42`, `42.0` and `1,024`. A prefix, as in `run-42`, is allowed if all seeds have the same
-    prefix. If every text ends in `.000` or `,000`, those zeros are decimals and not thousands.
+    prefix. If every text ends in `.000` or `,000`, those zeros are read as decimals, so `1.000` is 1 and not 1000.
     """
     seed_pattern = r"(?P<prefix>[^\W\d]+[ =#-]?)?(?P<digits>-?[0-9][0-9., '’]*)"
     match_or_none = {text: re.fullmatch(seed_pattern, _normalise(text)) for text in texts}

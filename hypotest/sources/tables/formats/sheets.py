@@ -27,7 +27,7 @@ DATASET_OR_MODEL_HEADER = re.compile(
 )
 """Matches the header of a column that says what was evaluated, such as the dataset, task or model."""
 RUN_STATE_HEADERS = ("status", "state")
-"""The columns in which Inspect, MLflow and Weights & Biases record whether a run has finished."""
+"""The columns in which MLflow, Weights & Biases and the Inspect framework record whether a run has finished."""
 BEST_CHECKPOINT_FIELD = "best_model_checkpoint"
 """The field in which Hugging Face's Trainer names the checkpoint that it kept."""
 TASK_GROUP_PREFIX = "group_subtasks."
@@ -56,11 +56,13 @@ class Sheet:
         has_typed_numbers: Whether the format stores numbers as numbers, so that the decimal mark is always a point.
         delimiter: The delimiter of a CSV-like file, and otherwise empty.
         short_row_lines: The lines of rows that had fewer entries than other rows, and were padded with empty entries.
-        header_level_columns: A header may span several rows, called levels. Such a table is reshaped to one row per
-            value, so that several rows share a line, and each level becomes a column. These are those columns' ids.
+        header_level_columns: The ids of the columns that were made from a header with several rows ("levels", as in a
+            pandas MultiIndex). Such a table is melted to one row per value, and each header row becomes a column.
+            Several rows of `data` then come from the same line of the file.
         row_count_in_files: The number of rows before that reshaping. None means the same as in `data`.
         files: The files by index, if the table was assembled from a pattern or from named worksheets.
-        path_column_count: The number of trailing columns whose values were captured from the files' paths.
+        path_column_count: How many of the last columns come from the files' paths instead of their contents. For
+            example, the pattern `runs/{seed}.csv` adds a column of seeds.
     """
 
     path: Path
@@ -127,7 +129,9 @@ class Sheet:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What a plan looks for in a file. The names help to tell the header from any titles and notes above it.
+    """What a plan expects to find in a file of results.
+
+    A reader looks for the expected names to identify the header row, because a file may have titles and notes above it.
 
     Attributes:
         column_names: Column names that the plan expects. They may be patterns, such as `acc_{seed}`.

@@ -134,8 +134,9 @@ class CheckedInputs(NetworkInputs):
     ) -> None:
         """Validate the checkpoint that a model's command wrote, and add it to `command_checkpoints`.
 
-        `origin` is the model that has the command. If the command was locked before format 3, `legacy_key_parts`
-        holds the extra values that the network's store keys included at that time.
+        `origin` is the model that has the command. `legacy_key_parts` is None unless the command was locked before
+        file format 3. Store keys then included some extra values, which are needed to find the results stored under
+        them.
         """
         self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest="")  # `_load` takes the path from here.
         try:
@@ -151,18 +152,22 @@ class CheckedInputs(NetworkInputs):
             raise
 
     def _require_several_batches(self, claim: ResolvedHypothesis) -> None:
-        """Raise if test-time adaptation puts all examples of a comparison in one batch, which cannot be resampled."""
+        """Raise `InputError` if test-time adaptation puts all examples of a comparison in one batch.
+
+        Examples that are adapted together depend on each other, so a batch counts as one observation. The uncertainty
+        from the choice of examples cannot be estimated from a single observation.
+        """
         if not self.design.resamples_examples:
             return
         for comparison in claim.comparisons:
-            size = self._catalog.cluster_size(comparison.cells)
+            batch_size = self._catalog.cluster_size(comparison.cells)  # It is 0 without test-time adaptation.
             views = (
                 self.model_contexts[cell.model].view(self._catalog.measure(cell).split) for cell in comparison.cells
             )
-            if size and any(len(assign_blocks(images, size).unique()) < 2 for images in views):
+            if batch_size and any(len(assign_blocks(view, batch_size).unique()) < 2 for view in views):
                 raise InputError(
-                    f'in "{comparison.label}", all examples are adapted together in one batch of {size:,}, but a test '
-                    "needs at least two batches.",
+                    f'in "{comparison.label}", all examples are adapted together in one batch of {batch_size:,}, but a '
+                    "test needs at least two batches.",
                     "Choose a smaller batch size. If you compare two batch sizes, make one a multiple of the other.",
                     code="too_few_batches",
                 ).at("hypotheses", claim.name)
@@ -195,24 +200,28 @@ class CheckedInputs(NetworkInputs):
             network.require_features()
         for cell in self._cells_by_model[name]:
             measure = self._catalog.measure(cell)
-            # Look at the steps as the plan writes them, too. If no norm layer of the network can be swapped, resolving
-            # the condition drops the swap. That must be an error, or the swap would appear to have no effect.
+            # If the network has no norm layer that can be swapped, `all_steps` omits the swap, because its layers
+            # match nothing. The swap would then appear to have no effect. To report an error instead, the steps are
+            # also checked as the plan writes them.
             swaps_statistics = any(
                 isinstance(step, Swap)
                 for step in (*self._catalog.steps_as_written(cell), *self._catalog.all_steps(cell))
             )
-            # The measure reads the statistics that the condition gives, or those that the network stores.
+            # Both "given" and "stored" mean that the measure itself reads the norm layers' running statistics.
             if measure.norm_statistics_used in ("given", "stored") or swaps_statistics:
                 network.require_swappable()
             if measure.reads_features:
                 network.require_features()
 
     def _ambiguous_scale_flaws(self, name: str, network: Network) -> Iterator[Flaw]:
-        """Yield a flaw if it is unclear whether values are pixel levels, and that changes the network's inputs."""
+        """Yield a flaw if the loader had to guess the scale of the images, and the guess affects the network's inputs.
+
+        Images that are not stored as 8-bit integers may or may not hold pixel levels from 0 to 255. The loader has then
+        either divided them by 255 ("unknown_divided") or left them as they are ("unknown_unchanged"). The guess does
+        not matter if the inputs are then normalised with the data's own mean and standard deviation.
+        """
         model = self.design.plan.models[name]
         data = self.data[name]
-        # When it is unclear whether the values are pixel levels from 0 to 255, the loader has either divided them by
-        # 255 or left them unchanged.
         if data.pixel_scale == "unknown_divided":
             changes_inputs = model.data.normalize == "none" and not model.train
         else:
@@ -223,7 +232,8 @@ class CheckedInputs(NetworkInputs):
             changes_inputs = (
                 data.pixel_scale == "unknown_unchanged"
                 and has_custom_normalization
-                and max(*network.normalize.mean, *network.normalize.std) <= 2  # It expects values from 0 to 1.
+                # Such a small mean and standard deviation imply that the network expects values from 0 to 1.
+                and max(*network.normalize.mean, *network.normalize.std) <= 2
             )
         if changes_inputs:
             yield Flaw(
@@ -282,14 +292,18 @@ class CheckedInputs(NetworkInputs):
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
         is_attacked = cell.model != name or any(isinstance(step, Attack) for step in cell_steps)
+        # `accept_name` identifies the flaw. It is the name that a plan would list under `accept`.
         if flaw.accept_name == "spare_outputs":  # The network has more outputs than the data has classes.
             return is_attacked or measure.uses_class_outputs
-        if flaw.accept_name == "sigmoid_outputs":
+        if flaw.accept_name == "sigmoid_outputs":  # The outputs appear to have passed through a sigmoid already.
             return is_attacked or measure.treats_outputs_as_logits
         return True
 
     def _check_auxiliary_data(self, name: str) -> dict[str, str]:
-        """Validate the auxiliary data that the model's conditions read, and return its hashes."""
+        """Validate any other data sets that the model's conditions read, such as one that a swap samples from.
+
+        Their hashes are returned under keys of the form "CONDITION/STEP_INDEX".
+        """
         digests = {}
         for key, step, _ in self._catalog.auxiliary_data_for(self._cells_by_model[name]):
             condition, _, _step_index = key.rpartition("/")
@@ -341,9 +355,10 @@ class CheckedInputs(NetworkInputs):
 def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> Iterator[Flaw]:
     """Yield a flaw if the plan relies on a network's input gradient, and that gradient is zero.
 
-    When an attack is measured, its trials record any zero gradients, and the inspector reports them. Nothing records
-    them during adversarial training, feature matching or training with the gradient regulariser, so only those uses
-    give a flaw here.
+    The flaw is yielded only for three uses of the gradient: adversarial training, optimising images to match a target's
+    features (`MatchFeatures`), and training with the LIGS (local input gradient similarity) regulariser. Nothing else
+    would notice a zero gradient there. An attack that is measured needs no flaw here, because its trials record any
+    zero gradients, and the inspector reports them.
 
     Raises:
         InputError: If the inputs cannot have gradients, or the regulariser's second derivative fails.
@@ -358,12 +373,13 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
     unmonitored_steps = [(model, step) for model in design.models for step in catalog.training_steps(model)]
     unmonitored_steps += [(model, step) for model, step in measured_steps if isinstance(step, MatchFeatures)]
 
-    def use_its_gradient(model_steps: list[tuple[str, Step]]) -> bool:
+    def any_uses_gradient(model_steps: list[tuple[str, Step]]) -> bool:
+        """Return whether any of the steps takes gradients of the model `name`, as its own or as its source model."""
         return any(isinstance(step, GradientStep) and (step.source or model) == name for model, step in model_steps)
 
-    is_regularised = bool(train and train.ligs)  # LIGS is the local input gradient similarity.
+    is_regularised = bool(train and train.ligs)
     is_measured = any(cell.model == name and catalog.measure(cell).uses_input_gradient for cell in design.cells)
-    if not (is_regularised or is_measured or use_its_gradient(measured_steps + unmonitored_steps)):
+    if not (is_regularised or is_measured or any_uses_gradient(measured_steps + unmonitored_steps)):
         return
     if not network.input_format.has_input_gradients:
         problem = "the plan needs gradients with respect to the inputs, but the inputs are tokens or dicts of tensors."
@@ -379,10 +395,10 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
             weight.data += 0.01 * torch.randn(weight.shape, generator=make_generator(0, "self-check")).to(weight.device)
     gradient = compute_input_gradient(lambda pixels: per_example_loss(network(pixels), labels), images).gradient
     if not gradient.any():
-        if is_regularised or use_its_gradient(unmonitored_steps):
+        if is_regularised or any_uses_gradient(unmonitored_steps):
             yield Flaw(
-                "No gradient reaches its pixels, so what the plan makes with its gradient, be it training data, "
-                "adversarial training or a regulariser, does nothing.",
+                "The network's gradient with respect to its inputs is zero, so adversarial training, a gradient "
+                "regulariser, or generating training data from that gradient has no effect.",
                 "Remove rounding, detach() and no_grad() from the network's forward pass.",
                 "masked_gradients",
             )
