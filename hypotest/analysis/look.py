@@ -24,7 +24,10 @@ from hypotest.stats.samples import SampleSummary
 
 
 class Look:
-    """A design and its trials, restricted to the first `seeds` seeds."""
+    """A design and its trials, restricted to the first `seeds` seeds.
+
+    `checks` says which checks for flaws apply. A report of an older format is verified without the newer ones.
+    """
 
     def __init__(self, inspector: Inspector, checks: ApplicableChecks, seeds: int) -> None:
         self.seeds = seeds
@@ -33,20 +36,20 @@ class Look:
         self.invalidation = InvalidationChecker(self.inspector, checks)
 
     def judge(
-        self, positions: Collection[int], sequential: SequentialDesign, statuses: Statuses
+        self, positions: Collection[int], schedule: SequentialDesign, statuses: Statuses
     ) -> dict[int, "Judgement"]:
-        """Judge the hypotheses at `positions` in the design, and record the verdicts in `sequential`."""
+        """Judge the hypotheses at `positions` in the design, and record the verdicts in the schedule of looks."""
         claims = self.inspector.design.hypotheses
-        # `statuses.late` names, for each hypothesis, the controls that were added after its trials could have been
-        # seen.
-        tested = {i: self.tester.test(claims[i], statuses.late.get(claims[i].name, ())) for i in positions}
+        # For each hypothesis, these are the controls that were added after its trials could have been seen.
+        late_controls = statuses.late
+        tested = {i: self.tester.test(claims[i], late_controls.get(claims[i].name, ())) for i in positions}
         notes: dict[int, tuple[Note, ...]] = dict.fromkeys(positions, ())
 
         def judge_family() -> tuple[HypothesisFamily, dict[int, Judgement]]:
             # A hypothesis that is not judged at this look gets an empty `PredictionEvidence`, with p = 1.
             evidence = [tested[i].evidence if i in tested else PredictionEvidence() for i in range(len(claims))]
-            family = sequential.family_at_look(self.seeds, evidence)
-            return family, {i: Judgement(self, sequential, family, i, tested[i], notes[i]) for i in positions}
+            family = schedule.family_at_look(self.seeds, evidence)
+            return family, {i: Judgement(self, schedule, family, i, tested[i], notes[i]) for i in positions}
 
         # Whether a flaw matters depends on the verdict, so first judge without flaws. Invalidating a hypothesis can
         # only raise the others' corrected p-values, so one pass is enough.
@@ -59,7 +62,7 @@ class Look:
             notes[i] = review.notes
         family, judgements = judge_family()
         invalid = [np.array(i in tested and bool(tested[i].invalid_reasons)) for i in range(len(claims))]
-        sequential.record_look(self.seeds, family, family.decisions, invalid)
+        schedule.record_look(self.seeds, family, family.decisions, invalid)
         return judgements
 
 
@@ -85,7 +88,7 @@ class Judgement:
 
     @property
     def evidence(self) -> PredictionEvidence:
-        """The hypothesis's evidence with sequential p-values, before correction over the family."""
+        """The hypothesis's test results, adjusted for the looks but not yet for the number of hypotheses."""
         return self.family.evidence[self.position]
 
     @property
@@ -97,7 +100,10 @@ class Judgement:
         return "invalid" if self.tested.invalid_reasons else self.family.decisions[self.position].verdict
 
     def decide_with(self, samples: Mapping[int, SampleSummary]) -> HypothesisDecision:
-        """Return the decision if some comparisons had other samples, with the other hypotheses unchanged."""
+        """Return the decision that other data would give, such as the data without seeds that are copies.
+
+        `samples` holds the replacement data by the index of its comparison. The other hypotheses stay as they are.
+        """
         evidence = self.tested.evidence_with(samples, self.rule)
         return self.family.decide_with(
             self.position, self.sequential_design.adjust_for_looks(self.position, self.look.seeds, evidence)

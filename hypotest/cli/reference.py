@@ -55,7 +55,7 @@ def show_reference(query: str | None) -> None:
 def _filter_topics(
     all_topics: dict[str, tuple[ReferenceItem, ...]], is_match: Callable[[ReferenceItem], bool]
 ) -> dict[str, tuple[ReferenceItem, ...]]:
-    """Return the matching items by topic. A topic's unnamed items, which hold its common keys, are included too."""
+    """Return the matching items by topic. Items without a name are kept too, as they hold a topic's shared keys."""
     matching_topics = {topic: items for topic, items in all_topics.items() if any(map(is_match, items))}
     return {
         topic: tuple(item for item in items if not item.name or is_match(item))

@@ -4,8 +4,10 @@
 
 1. `data` loads a `Dataset`, and `models` builds a `Network` for that data.
 2. `training` or `unlearning` produces the network's weights, unless they are loaded.
-3. `conditions` applies a condition's steps, which gives an `IntervenedModel` (start reading at `intervened_model`).
+3. `conditions` applies a condition's steps, which gives an `IntervenedModel`: the network with those steps in effect.
 4. `measures` scores the `IntervenedModel`.
+
+The module `intervened_model` is the best place to start reading.
 
 `shared_passes` and `passes` let many conditions share their forward passes, and `attacks` makes adversarial examples.
 `device` and `randomness` make results reproducible. `functions`, `imports` and `user_errors` run the user's own code.

@@ -20,7 +20,7 @@ _CPU_CACHED_PIXELS = 2**16
 """The largest number of pixels in a batch for which the activations still fit in a CPU's cache."""
 _CPU_SMALLEST_EFFICIENT_BATCH = 8
 _CPU_MAX_PIXELS = 2**19
-"""The most pixels that a batch on a CPU may have in order to reach the smallest efficient batch size."""
+"""A batch on a CPU is enlarged to `_CPU_SMALLEST_EFFICIENT_BATCH` examples only as far as this number of pixels."""
 _MPS_BATCH_PIXELS = 2**20
 
 
@@ -77,8 +77,8 @@ def supports_channels_last(device: torch.device) -> bool:
 def has_faulty_pooling(device: torch.device, forward: Callable[[], object]) -> bool:
     """Return whether `forward` uses padded average pooling on CUDA, whose gradient is wrong in channels_last.
 
-    The operation has to be detected directly, because the error (PyTorch issue 188344) can be too small in the first
-    layer's gradient for a comparison to notice.
+    This is PyTorch issue 188344. Comparing the gradients in the two memory formats would not reliably reveal it,
+    because the error can be very small by the time that it reaches the first layer.
     """
     if device.type != "cuda":
         return False
@@ -108,7 +108,8 @@ def choose_batch_size(device: torch.device, pixels_per_example: int, activation_
 
     On a CPU, a batch is fastest while its activations fit in the cache, unless it is then so small that reading the
     weights dominates. On a CUDA GPU, the activations may take a quarter of the memory, since a backward pass keeps them
-    all. The total memory is used rather than the free memory, so that rounding does not depend on what else is running.
+    all. The batch size affects floating-point rounding, so it is based on the total memory. The free memory would make
+    the results depend on what else is running.
     """
     if device.type == "cpu":
         smallest_batch = min(_CPU_SMALLEST_EFFICIENT_BATCH, _CPU_MAX_PIXELS // pixels_per_example)

@@ -37,7 +37,10 @@ class NameIndex(tuple[str, ...]):
 
     @cached_property
     def members_by_entry(self) -> dict[str, dict[str, str]]:
-        """The full names of each sweep's members, by label. A name that is not a member maps to an empty dict."""
+        """For each entry, the full names of its members by label, as in `{"blend": {"0.5": "blend[0.5]"}}`.
+
+        An entry without a sweep maps to an empty dict.
+        """
         members_by_sweep: dict[str, dict[str, str]] = {}
         for name in self:
             sweep_name = strip_sweep_label(name)
@@ -122,7 +125,8 @@ def _parse_label(label: str) -> list[int | float | str]:
 def suggest_known_names(name: str, noun: str, names: Sequence[str], possessive: str) -> str:
     """Return the remedy for a name that `lookup_name` did not find.
 
-    `noun` is the type of entry, such as "model". `possessive` starts the list of names, as in "The plan's" models.
+    `noun` is the type of entry, such as "model". `possessive` says whose entries they are. With "The plan's", for
+    example, the remedy lists them after "The plan's models are".
     """
     siblings = list(sweep_members(strip_sweep_label(name), names).values())
     if siblings:

@@ -33,7 +33,7 @@ class FileMatch(NamedTuple):
     Attributes:
         path: The path of the file.
         relative_path: Its path relative to the last folder of the pattern that precedes any wildcard.
-        captures: The text that each placeholder of the pattern matched.
+        captures: The text that each `{name}` in the pattern matched.
     """
 
     path: Path
@@ -147,7 +147,7 @@ def match_captures(
         The captures of each text that matches.
 
     Raises:
-        InputError: If a text remains ambiguous in its seed, or in more than one capture.
+        InputError: If the equally good parses of a text disagree on the seed, or on more than one capture.
     """
     parts = _WILDCARD.split(pattern)
     is_mentioned_in_plan = functools.cache(is_mentioned_in_plan)
@@ -161,7 +161,7 @@ def match_captures(
         parses = _find_parses(parts, text, separator, integer_seed=True) or _find_parses(parts, text, separator)
         if parses:
             parses_by_text[text] = parses
-    any_text_is_mentioned = any(mentioned_length(parse) for parses in parses_by_text.values() for parse in parses)
+    any_text_has_plan_name = any(mentioned_length(parse) for parses in parses_by_text.values() for parse in parses)
 
     captures_by_text = {}
     for text, parses in parses_by_text.items():
@@ -171,7 +171,7 @@ def match_captures(
         ambiguous_names = {name for parse in rivals for name in parse if parse[name] != best[name]}
         is_ambiguous = len(ambiguous_names) > 1 or "seed" in ambiguous_names
         # If other texts contain names from the plan and this one has none, the plan does not use this text.
-        may_be_used = best_length > 0 or not any_text_is_mentioned
+        may_be_used = best_length > 0 or not any_text_has_plan_name
         if is_ambiguous and may_be_used:
             remedy = (
                 "Replace a wildcard in the pattern with literal text, or rename the file or column so that it matches "

@@ -50,9 +50,9 @@ def choose_pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
             raise InputError(problem, remedy, code="pilot_needs_training").at(
                 "models", name, "checkpoint" if model.checkpoint else "pretrained"
             )
-    # `plan.listed` holds the models whose results are read from files.
-    for name, listed_model in plan.table_models.items():
-        if len(listed_model.seeds or ()) < 2:
+    # `table_models` are the models whose results are read from a table, or from the files that a command writes.
+    for name, table_model in plan.table_models.items():
+        if len(table_model.seeds or ()) < 2:
             problem = (
                 f'a pilot runs the experiment on other seeds, but model "{name}" has a single run, so the pilot would '
                 "reveal its results."
@@ -70,10 +70,10 @@ def choose_pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
 def to_pilot_plan(plan: Plan, seeds: Sequence[int]) -> Plan:
     """Return the plan with `seeds` for every model and without looks, because a pilot always runs all its seeds."""
     models = {name: dataclasses.replace(model, seeds=tuple(seeds)) for name, model in plan.models.items()}
-    listed = dict.fromkeys(plan.table_models, ListedModel(seeds=tuple(seeds)))
-    # `spending` applies only to looks, so it returns to its default.
+    table_models = dict.fromkeys(plan.table_models, ListedModel(seeds=tuple(seeds)))
+    # `spending` divides alpha among the looks. A plan without looks must leave it at its default.
     analysis = dataclasses.replace(plan.analysis, looks=(), spending="pocock")
-    return dataclasses.replace(plan, models=models, table_models=listed, analysis=analysis)
+    return dataclasses.replace(plan, models=models, table_models=table_models, analysis=analysis)
 
 
 def get_pilot_seeds(pilot_plan: Plan) -> tuple[int, ...]:

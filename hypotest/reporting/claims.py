@@ -3,6 +3,11 @@
 The words come from the prediction's formula, and never from the author's prose. If the prose says "lower loss" while
 the formula says `new > old`, the report therefore prints "loss of new is higher than that of old" right under it.
 
+Most functions take an `Effect`, which restates a comparison as its first term minus its second, or as its only term if
+the other side is a number. The `thresholds` of an effect are the values that the prediction requires it to lie above,
+below or between. The `subject` of a term has the term's name, and says whether that is the name of a condition, a model
+or a longer expression.
+
 The sentences start in lower case, because they often start with a measure's name, whose spelling must not change.
 """
 
@@ -23,7 +28,7 @@ from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_list
 
 _MEASURES_THAT_ARE_WORDS = ("accuracy", "confidence", "loss", "error", "score", "reward", "value")
-"""Other measures are set as code, like the plan's other names, so that "`forgotten` under `recal`" can be parsed."""
+"""The measures that are printed as ordinary words. Any other is printed in code font, like the plan's other names."""
 
 
 def get_deciding_effect(hypothesis: HypothesisResult) -> Effect:
@@ -32,7 +37,7 @@ def get_deciding_effect(hypothesis: HypothesisResult) -> Effect:
 
 
 def describe_prediction(effect: Effect) -> InlineText:
-    """Say what a comparison predicts: "accuracy under same is lower than under wrong by more than 5 points"."""
+    """Say what a comparison predicts: "accuracy under `fog` is lower than under `clean` by more than 5 points"."""
     first = _name_first_term(effect)
     low, high = (format_amount(value, effect) for value in (effect.thresholds[0], effect.thresholds[-1]))
     has_one_threshold = len(effect.thresholds) == 1
@@ -53,7 +58,7 @@ def describe_prediction(effect: Effect) -> InlineText:
         ending = ""
         if required_gap > 0:
             ending = f" by more than {amount}"
-        elif required_gap < 0:  # A claim of non-inferiority, such as `new > main - 0.01`.
+        elif required_gap < 0:  # A claim of non-inferiority, such as `new > old - 0.01`.
             ending = f", or {opposite} by less than {amount}"
         return [first, f" is {predicted} than ", second, ending]
     that = "that " if effect.first.subject.kind == effect.second.subject.kind == "condition" else ""
@@ -66,7 +71,7 @@ def describe_prediction(effect: Effect) -> InlineText:
 
 
 def _describe_finding(effect: Effect) -> InlineText:
-    """Say what was measured: "accuracy under same (31.8%) was 61.8 points lower than under wrong (93.6%)"."""
+    """Say what was measured: "accuracy under `fog` (31.8%) was 61.8 points lower than under `clean` (93.6%)"."""
     first = _name_first_term(effect)
     if not effect.second:
         return [first, f" was {format_estimate(effect)}"]
@@ -89,12 +94,12 @@ def describe_finding_with_sample(effect: Effect, analysis: AnalysisOptions) -> I
 
 def _name_first_term(effect: Effect) -> InlineText:
     """Name the first term with its measure, and with its model if the hypothesis is about several."""
-    subject, term = effect.subject, effect.first.subject
-    model: InlineText = ["for ", code_span(subject.model), ", "] if subject.model else ""
-    # With several measures, each term already names its own, as in `ece(intact)`.
-    if len(subject.measures) > 1 or term.name == subject.measures[0]:
+    measures, model_name, term = effect.subject.measures, effect.subject.model, effect.first.subject
+    model: InlineText = ["for ", code_span(model_name), ", "] if model_name else ""
+    # With several measures, each term already names its own, as in `ece(clean)`.
+    if len(measures) > 1 or term.name == measures[0]:
         return [model, code_span(term.name)]
-    (measure,) = subject.measures
+    (measure,) = measures
     name = measure if measure in _MEASURES_THAT_ARE_WORDS else code_span(measure)
     openings: dict[str, InlineText] = {"condition": [name, " under "], "model": [name, " of "]}
     return [model, openings.get(term.kind, ["in ", name, ", "]), code_span(term.name)]
@@ -114,7 +119,7 @@ def _name_second_term(effect: Effect) -> InlineText:
 
 
 def name_effect(effect: Effect) -> str:
-    """Return the formula of the number that is reported, such as `same − wrong`."""
+    """Return the formula of the number that is reported, such as `new − old`."""
     if not effect.second:
         return effect.first.subject.name
     names = [term.subject.name for term in effect.terms]
@@ -132,18 +137,21 @@ def format_term_means(effect: Effect) -> str:
     """Format the means of both terms, as in `31.8% vs 93.6%`. The result is empty unless there are two."""
     if not (effect.second and effect.is_measured):
         return ""
-    # Means that are differences are in points, which the estimate beside them already says.
+    # A term that is itself a difference has the unit "points". The estimate is printed nearby and already shows it.
     return " vs ".join(format_term_mean(term, effect).removesuffix(" points") for term in effect.terms)
 
 
 def format_highlighted_effect(hypothesis: HypothesisResult, effect: Effect) -> InlineText:
-    """Format an effect with its bounds. If it decides the hypothesis, the bound that faces the threshold is bold."""
+    """Format an effect with its bounds. If it decides the hypothesis, the bound that the verdict rests on is bold."""
     is_deciding = hypothesis.verdict != "invalid" and effect.result is hypothesis.comparisons[hypothesis.deciding]
     bounds = format_bounds(effect) if is_deciding else None
     if not bounds:
         return format_effect(effect)
     low, high = bounds
-    if rests_on_upper_bound(hypothesis) != effect.is_mirrored:
+    # The verdict refers to the comparison's left side minus its right. An effect that subtracts them the other way
+    # round has its upper and lower bounds exchanged.
+    is_upper_bound_decisive = rests_on_upper_bound(hypothesis) != effect.is_mirrored
+    if is_upper_bound_decisive:
         return [f"{format_estimate(effect)} [", low, ", ", strong(high), "]"]
     return [f"{format_estimate(effect)} [", strong(low), ", ", high, "]"]
 
@@ -151,5 +159,5 @@ def format_highlighted_effect(hypothesis: HypothesisResult, effect: Effect) -> I
 def describe_deciding_role(hypothesis: HypothesisResult) -> str:
     """Say why one comparison stands for several, as in "the weakest of 4 comparisons". With one, return ""."""
     count = len(hypothesis.comparisons)
-    roles = {"refuted": "the clearest failure among", "invalid": "the first of"}
-    return f"{roles.get(hypothesis.verdict, 'the weakest of')} {count:,} comparisons" if count > 1 else ""
+    phrases = {"refuted": "the clearest failure among", "invalid": "the first of"}
+    return f"{phrases.get(hypothesis.verdict, 'the weakest of')} {count:,} comparisons" if count > 1 else ""

@@ -40,8 +40,8 @@ def describe_test(analysis: AnalysisOptions) -> str:
 def describe_decision_rule(analysis: AnalysisOptions) -> str:
     """Return the rule in one sentence, for the first page."""
     return (
-        f"Supported or refuted needs a corrected p-value below {format_number(analysis.alpha)} and a posterior "
-        f"probability of at least {format_number(analysis.posterior)}."
+        f"A verdict of supported or refuted needs a corrected p-value below {format_number(analysis.alpha)} and a "
+        f"posterior probability of at least {format_number(analysis.posterior)}."
     )
 
 
@@ -105,8 +105,9 @@ def describe_analysis(analysis: AnalysisOptions) -> list[tuple[str, str]]:
             f"gets a p-value from a {describe_test(analysis)}, and a posterior probability from the JZS model: "
             f"normal differences, a Cauchy(0, {format_number(analysis.prior_scale, 4)}) prior on their standardised "
             "distance from the threshold, and Jeffreys’ prior on their variance. A prediction gets the largest p-value "
-            "and the smallest posterior probability of its tests. Its negation gets the smallest p-value of the "
-            "reversed tests times their number, and the posterior probability of that test.",
+            "and the smallest posterior probability of its tests. For its negation, each test is reversed. The "
+            "negation gets the smallest of those p-values, multiplied by the number of tests, and the posterior "
+            "probability of the same test.",
         ),
     ]
     if analysis.skew:
@@ -151,25 +152,30 @@ def _describe_skew_allowance(analysis: AnalysisOptions) -> str:
     )
     return (
         "A t test assumes symmetric noise, which a small sample cannot confirm. The p-value is therefore raised to "
-        "what gamma distributed differences would give if their long tail lay against the verdict. The assumed "
-        f"skewness is {skewness}. For scores of 0 or 1, the p-value also allows for types of example that are too rare "
-        "to be in the test set."
+        "what gamma-distributed differences would give if their long tail were on the side that contradicts the "
+        f"verdict. The assumed skewness is {skewness}. For scores of 0 or 1, the p-value also allows for types of "
+        "example that are too rare to be in the test set."
     )
 
 
 def describe_error_rate(verdicts: Verdicts) -> str:
-    """Say in brief when the rate of wrong verdicts stays at alpha, and how rare a kind of run can break that."""
+    """State the intended rate of wrong verdicts, and warn that the seeds may have missed a rare outcome.
+
+    An example is a training run that collapses for one seed in five. The text says how often such an outcome could
+    occur and still be absent from all of the study's seeds.
+    """
     alpha = verdicts.analysis.alpha
-    promise = f"That aims to limit wrong verdicts to {format_number(100 * alpha)}%"
+    aim = f"That aims to limit wrong verdicts to {format_number(100 * alpha)}%"
     if not verdicts.analysis.skew:
-        promise += " for symmetric noise"
+        aim += " for symmetric noise"
     n = find_fewest_runs(verdicts)
     if n is None:
-        return f"{promise}, but no test can allow for extreme examples that are too rare to have appeared."
+        return f"{aim}, but no test can allow for extreme examples that are too rare to have appeared."
+    max_missed_rate = compute_unseen_share(n, alpha)
     runs = format_count(n, get_unit_name(verdicts.analysis))
     return (
-        f"{promise}, but no test can allow for a kind of run that has not appeared: "
-        f"{runs} may miss one that occurs up to {100 * compute_unseen_share(n, alpha):.2g}% of the time."
+        f"{aim}, but no test can allow for a kind of run that has not appeared: "
+        f"{runs} may miss one that occurs up to {100 * max_missed_rate:.2g}% of the time."
     )
 
 

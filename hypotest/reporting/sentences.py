@@ -1,4 +1,7 @@
-"""Describe verdicts, samples and test results in sentences. `claims` has those on what was predicted and found."""
+"""Describe verdicts, samples and test results in sentences.
+
+The sentences that state what a comparison predicted and what was found are in `hypotest.reporting.claims`.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,6 +15,7 @@ from hypotest.spec.formatting import format_count, format_list
 
 UNIT_PLURALS = {"seed": "seeds", "example": "examples", "class": "classes", "fold": "folds", "run": "runs"}
 _FEW_BLOCKS = 90
+"""With a single run, the number of blocks of examples is mentioned if it is below this."""
 
 
 def summarize_verdicts(verdicts: Verdicts) -> str:
@@ -30,7 +34,7 @@ def describe_registered_verdict(original: RegisteredVerdict, analysis: AnalysisO
 
 
 def describe_withdrawal(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> str:
-    """Give a withdrawn hypothesis's original verdict, if any, and say that it still counts in the correction."""
+    """Give a withdrawn hypothesis's original verdict, if any, and say that it stays in the family of hypotheses."""
     consequence = "still counts in the correction, as p = 1"
     if withdrawn.registered:  # The verdict that it got while it was confirmatory.
         return f"{describe_registered_verdict(withdrawn.registered, analysis)}; {consequence}"
@@ -96,7 +100,8 @@ def describe_sample(result: ComparisonResult, analysis: AnalysisOptions) -> str:
         return sample
     sample += f" and {format_count(uncertainty.n_examples, 'example')}"
     # With one run, the blocks of examples are the whole sample, so it matters if they are unusually few.
-    if uncertainty.seeds is None and uncertainty.n_blocks < min(uncertainty.n_examples, _FEW_BLOCKS):
+    has_single_run = uncertainty.seeds is None  # This is the standard error across seeds, which needs several.
+    if has_single_run and uncertainty.n_blocks < min(uncertainty.n_examples, _FEW_BLOCKS):
         sample += f" in {uncertainty.n_blocks} groups"
     return sample
 
@@ -165,9 +170,10 @@ def describe_test_results(hypothesis: HypothesisResult, analysis: AnalysisOption
     if remarks:
         text += f" ({'; '.join(remarks)})"
     posterior = get_deciding_posterior(hypothesis)
-    if posterior is None:  # Equal differences have no posterior probability.
+    if posterior is None:  # The Bayesian model cannot be fitted if all paired differences are the same.
         return f"{text}."
-    posterior_text = format_probability(posterior, analysis.posterior).replace(">", "over").replace("<", "under")
+    required_posterior = analysis.posterior
+    posterior_text = format_probability(posterior, required_posterior).replace(">", "over").replace("<", "under")
     return f"{text}, and the posterior probability is {posterior_text}."
 
 
@@ -180,6 +186,7 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
         yield "from a sign test where all differences are equal"
     if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):
         yield "two-sided where either direction counts"
+    # A permutation test is not exact if it samples from the possible sign flips because they are too many to list.
     if not all(test.exact for comparison in hypothesis.comparisons for test in comparison.links):
         yield "estimated from random sign flips"
 

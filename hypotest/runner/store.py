@@ -41,7 +41,7 @@ def compute_store_key(kind: str, *recipe: object) -> StoreKey:
     """
     text = json.dumps([ENGINE_VERSION, *recipe], default=non_default_fields, sort_keys=True)
     key = StoreKey(f"{kind}/{hashlib.sha256(text.encode()).hexdigest()[:32]}")
-    # In the recipe, each `file.py:function` has the file's hash in place of its path.
+    # A recipe names a user's function as `HASH.py:function`, with the hash of its file in place of the path.
     key.code_digests = frozenset(re.findall(r'"([0-9a-f]{64})\.py:', text))
     return key
 
@@ -65,7 +65,8 @@ class Store:
 
         The first worker computes the result. The others call `on_wait`, wait, and then find the result in the store.
         """
-        return file_lock(self._path(key).with_suffix(".turn"), on_wait)
+        lock_file = self._path(key).with_suffix(".turn")
+        return file_lock(lock_file, on_wait)
 
     def discard(self, key: str) -> None:
         with suppress(OSError):

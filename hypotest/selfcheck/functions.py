@@ -1,6 +1,7 @@
 """A small network and stand-ins for user-defined functions.
 
-`agreement` refers to these by strings such as "functions.py:dim_randomly", so that they are loaded as a user's code is.
+The self-check compares a device's results with the CPU's. It refers to the functions here by strings such as
+"functions.py:dim_randomly", so that they are loaded in the same way as a user's code.
 """
 
 import torch
@@ -15,7 +16,7 @@ class TinyAttentionNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         # Biases before BatchNorm and on attention keys are omitted because they have no effect. Their gradients would
-        # be rounding noise, which differs between devices and which methods such as SSD and Adam amplify.
+        # be rounding noise, which differs between devices and which Adam and some unlearning methods amplify.
         self.body = nn.Sequential(
             nn.Conv2d(3, 6, kernel_size=3, bias=False),
             nn.BatchNorm2d(6),
@@ -35,17 +36,17 @@ class TinyAttentionNetwork(nn.Module):
 
 
 def dim_randomly(image: torch.Tensor) -> torch.Tensor:
-    """Scale an image by a random factor. This is a custom `transform`."""
+    """Scale an image by a random factor. This is the function of a `transform` step."""
     return image * torch.rand(())
 
 
 def double_body_output(module: nn.Module) -> None:
-    """Double the output of the network's body with a hook. This is a custom `modify`."""
+    """Double the output of the network's body with a hook. This is the function of a `modify` step."""
     module.get_submodule("body").register_forward_hook(lambda layer, inputs, output: 2 * output)
 
 
 def use_batch_statistics(module: nn.Module) -> None:
-    """Make BatchNorm use each batch's own statistics. This is a custom `adapt`."""
+    """Make BatchNorm use each batch's own statistics. This is the function of an `adapt` step."""
     module.train()
 
 

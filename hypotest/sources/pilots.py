@@ -56,10 +56,10 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             ),
         ]
     current_design = source.planned_design(dataclasses.replace(version, plan=to_pilot_plan(version.plan, seeds)))
-    # Match each cell to the pilot's cell by the identity of its first trial, which does not depend on names.
+    # A trial's identity says what it computes, without the plan's names. Cells are matched by that of their first seed.
     pilot_cell_by_identity = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
     values = {}
-    blocks = {}
+    block_sums_by_cell = {}
     for cell in current_design.cells:
         pilot_cell = pilot_cell_by_identity.get(current_design.catalog.trial_identity(cell, seeds[0]))
         if not pilot_cell:
@@ -68,8 +68,8 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             values[cell] = lookup.values_by_seed([pilot_cell], seeds)[pilot_cell]
         except MissingTrialsError as error:
             warnings.append(Note("missing_trials", f"Pilot: {error}"))
-        if current_design.resamples_examples:
+        if current_design.resamples_examples:  # The uncertainty from the choice of test examples is included.
             block_sums = lookup.block_sums(pilot_cell, seeds)
             if block_sums:
-                blocks[cell] = block_sums
-    return PilotData(values, blocks), warnings
+                block_sums_by_cell[cell] = block_sums
+    return PilotData(values, block_sums_by_cell), warnings

@@ -1,8 +1,9 @@
 """Decide which hypotheses are confirmatory, for the sources that execute runs themselves.
 
 A hypothesis is confirmatory only if it was locked, as it now stands, before its results could be seen. Hypotheses are
-compared across plan versions by their `definitions`. `compute_run_statuses` applies the general rule from
-`hypotest.registration.status`, and also makes a hypothesis exploratory if:
+compared across plan versions by their *definitions*, which are canonical forms that do not depend on names or wording.
+`compute_run_statuses` applies the general rule from `hypotest.registration.status`, and also makes a hypothesis
+exploratory if:
 
 - another plan in the same folder had already run its trials,
 - its runs come from both before and after an input change that no replay checked, or
@@ -68,8 +69,8 @@ def compute_run_statuses(
         if definition.name in reruns and reruns[definition.name].changes_verdict
     }
     notes = [*_rerun_notes(lock, reruns), *_history_notes(lock, current, seen_elsewhere, mixed_inputs), *notes]
-    # If the runs no longer test a hypothesis as it was registered, tag its prediction. It then equals no registered
-    # prediction, so the hypothesis becomes exploratory and its registered form is withdrawn.
+    # If the runs no longer test a hypothesis as it was registered, pair its prediction with the tag "altered". The
+    # pair equals no registered prediction, so the hypothesis becomes exploratory and its registered form is withdrawn.
     altered = mixed_inputs | with_changed_verdict
     current = [
         replace(definition, prediction=(definition.prediction, "altered"))
@@ -80,13 +81,13 @@ def compute_run_statuses(
     # Include the tagged form too, so that a prediction whose results another plan saw never counts as confirmatory.
     known_before = seen_elsewhere | {(prediction, "altered") for prediction in seen_elsewhere}
     statuses = replace(compute_statuses(current, seen_results, notes, known_before), late=late_controls)
+    # A hypothesis is retrospective if its author has declared that its result was known beforehand.
     return with_known_results(statuses, lock)
 
 
 def _predictions_seen_by_other_plans(lock: Lock, define: DefinitionsFn, judged_run: RunEntry | None) -> set[Hashable]:
     """Return the predictions whose trials another plan had already run when the prediction was first locked."""
     seen_when_locked: dict[Hashable, bool] = {}
-    # `seen_beside` names the hypotheses whose trials another plan in the same folder had already run.
     if any(version.hypotheses_run_by_other_plans for version in lock.versions):
         for version in lock.versions:
             for definition in define(version, judged_run):
@@ -100,7 +101,7 @@ def _predictions_with_mixed_inputs(lock: Lock, define: DefinitionsFn, judged_run
     """Return the predictions whose runs come from both before and after an input change that no replay checked."""
     mixed = set[Hashable]()
     for version in lock.versions:
-        # `kept_runs.mixed` names the hypotheses that combine new runs with runs kept without a replay.
+        # `kept_runs` describes the runs that `amend --keep-runs` kept although their inputs had changed.
         if version.kept_runs and version.kept_runs.hypotheses_with_old_and_new_runs:
             mixed |= {
                 definition.prediction
@@ -112,19 +113,19 @@ def _predictions_with_mixed_inputs(lock: Lock, define: DefinitionsFn, judged_run
 
 def _find_reruns(lock: Lock, define: DefinitionsFn, current: Sequence[HypothesisDefinition]) -> dict[str, Rerun]:
     """Return the rerun of each hypothesis whose trials were run again and gave different values."""
-    outcomes = lock.entries_of_type(VerdictsEntry)
-    # `verdict.values` is a hash of the values on which the verdict was based.
-    distinct_hashes = {frozenset(verdict.values_digest for verdict in outcome.verdicts) for outcome in outcomes}
+    verdict_entries = lock.entries_of_type(VerdictsEntry)
+    # If all recorded verdicts rest on the same trial values, no rerun has changed anything.
+    distinct_hashes = {frozenset(verdict.values_digest for verdict in entry.verdicts) for entry in verdict_entries}
     if len(distinct_hashes) < 2:
         return {}
     history: dict[Hashable, list[PastVerdict]] = defaultdict(list)
-    for outcome in outcomes:
+    for entry in verdict_entries:
         definitions_by_name = {
-            definition.name: definition for definition in define(lock.version_of(outcome), lock.find_run(outcome.run))
+            definition.name: definition for definition in define(lock.version_of(entry), lock.find_run(entry.run))
         }
-        for verdict in outcome.verdicts:
+        for verdict in entry.verdicts:
             if verdict.name in definitions_by_name:
-                history[definitions_by_name[verdict.name].prediction].append(PastVerdict(outcome, verdict))
+                history[definitions_by_name[verdict.name].prediction].append(PastVerdict(entry, verdict))
     reruns = {}
     for definition in current:
         rerun = find_rerun(history[definition.prediction])
@@ -160,18 +161,16 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
         return
     rerun_entry = next((run for run in runs if run.is_rerun), None)
     if rerun_entry:
-        earlier_outcomes = (
+        earlier_entries = (
             entry for entry in lock.entries[: lock.entries.index(rerun_entry)] if isinstance(entry, VerdictsEntry)
         )
-        has_recorded_values = any(verdict.is_complete for outcome in earlier_outcomes for verdict in outcome.verdicts)
+        has_recorded_values = any(verdict.is_complete for entry in earlier_entries for verdict in entry.verdicts)
         if not has_recorded_values:
-            yield (
-                Note(
-                    "rerun_not_comparable",
-                    f"This is a rerun of {format_timestamp(rerun_entry.time)}, made without the stored runs of "
-                    f"{format_timestamp(runs[0].time)}. The lock does not record their values, "
-                    "so the two cannot be compared.",
-                )
+            yield Note(
+                "rerun_not_comparable",
+                f"This is a rerun of {format_timestamp(rerun_entry.time)}, made without the stored runs of "
+                f"{format_timestamp(runs[0].time)}. The lock does not record their values, "
+                "so the two cannot be compared.",
             )
 
 
@@ -182,36 +181,27 @@ def _history_notes(
     mixed_inputs: Container[Hashable],
 ) -> Iterator[Note]:
     """Yield notes on unrecorded runs, results that other plans saw, runs kept after an input change, and retries."""
-    # `found` lists the trials that were in the output folder before the run started.
     if any(run.unrecorded_trials for run in lock.runs if run.kind == "run"):
-        yield (
-            Note(
-                "unrecorded_run",
-                "Some trials were already in the cache, from an earlier run that this lock does not record. "
-                "Hypotheses that use them are exploratory.",
-            )
+        yield Note(
+            "unrecorded_run",
+            "Some trials were already in the cache, from an earlier run that this lock does not record. "
+            "Hypotheses that use them are exploratory.",
         )
     names = [definition.name for definition in current if definition.prediction in seen_elsewhere]
     if names:
-        yield (
-            Note(
-                "seen_by_other_plan",
-                f"Another plan in the same folder had already run the trials of {format_list(names, 4)} "
-                "when this one was "
-                "locked, so the author could have known the result. A confirmatory test needs new seeds.",
-            )
+        yield Note(
+            "seen_by_other_plan",
+            f"Another plan in the same folder had already run the trials of {format_list(names, 4)} when this one "
+            "was locked, so the author could have known the result. A confirmatory test needs new seeds.",
         )
     for number, version in enumerate(lock.versions, 1):
-        # `kept` and `replayed` are numbers of runs.
         if version.kept_runs and version.kept_runs.n_kept and not version.kept_runs.n_replayed:
             changed = format_list((change.label for change in version.input_changes), 4)
-            yield (
-                Note(
-                    "kept_without_replay",
-                    f"Version {number} kept {format_count(version.kept_runs.n_kept, 'run')} from before a "
-                    f"change to {changed}, "
-                    "without a replay. Only the author’s word shows that the change does not affect them.",
-                )
+            yield Note(
+                "kept_without_replay",
+                f"Version {number} kept {format_count(version.kept_runs.n_kept, 'run')} from before a "
+                f"change to {changed}, without a replay. That the change does not affect them is the author’s "
+                "statement, and has not been checked.",
             )
     names = [definition.name for definition in current if definition.prediction in mixed_inputs]
     if names:

@@ -43,9 +43,9 @@ FLAW_DESCRIPTIONS: dict[AcceptableFlaw, str] = {
     "spare_outputs": "a network has more outputs than the data has classes",
     "sigmoid_outputs": "the outputs of a sigmoid are treated as logits",
     "masked_gradients": "gradients may be masked, which weakens attacks",
-    "weak_attack": "an attack cannot reach its radius, or aims at the true label",
+    "weak_attack": "an attack’s steps are too few or too small to reach its radius, or its target is the true label",
     "label_leak": "a probe may read the label from the condition itself",
-    "unmatched_classes": "the members and the non-members of a membership measure have different classes",
+    "unmatched_classes": "the members and the non-members in a membership inference attack have different classes",
     "idle_condition": "one of the author’s functions, or a hook that it adds, has no effect",
     "wide_margin": "differences of 20 percentage points or more are treated as negligible",
     "mixed_repeats": "rows of the table that differ in a setting are treated as repeats of one trial",
@@ -53,7 +53,7 @@ FLAW_DESCRIPTIONS: dict[AcceptableFlaw, str] = {
     "joined_answers": "answers are joined to the last word of their prompts without a space",
     "repeated_examples": "copies of one example are counted as separate examples",
     "dependent_seeds": "folds or checkpoints are counted as independent runs",
-    "not_the_best": "the row that is used is not the best one of its run",
+    "not_the_best": "the row of the table that is used is not the best one of its run",
 }
 """How the report describes each flaw that a plan has accepted."""
 
@@ -72,11 +72,11 @@ class Flaw:
         hypotheses: The names of hypotheses that are affected regardless of which cells they use.
         only_inflates_scores: Whether the flaw can only make the affected networks look better than they are, never
             worse.
-        bias_control_cells: Cells that measure how much the flaw inflates the affected cells, such as the control for a
-            label leak. A comparison that subtracts them is free of the bias.
+        bias_control_cells: Cells that measure how much the flaw inflates the affected cells. An example is the score
+            of a probe on shuffled images, if the labels leak. A comparison that subtracts these cells is unbiased.
         where: The location in the plan to point to in an error message.
-        checked_since_format: The first format in which this flaw was checked for. Older reports are verified without
-            it.
+        checked_since_format: The first format in which hypotest looked for this flaw. It is ignored when a report of
+            an older format is verified.
         code: The code of a flaw that cannot be accepted. See `message_code`.
     """
 

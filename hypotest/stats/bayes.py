@@ -3,8 +3,8 @@
 The differences are normal, their standard deviation has Jeffreys' prior, and the standardised mean is Cauchy(0, scale).
 That Cauchy distribution is Normal(0, g * scale^2) with g ~ InverseGamma(1/2, 1/2). For a fixed g, the Bayes factor has
 a closed form and the mean's posterior is a Student t with df + 1 degrees of freedom. This leaves one integral over log
-g, which is computed in log space. Its integrand is smooth and vanishes at both ends, so the trapezoid rule converges
-geometrically.
+g, which is computed in log space. Its integrand is smooth and vanishes at both ends, so the error of the trapezoid rule
+falls exponentially with the number of points.
 """
 
 import functools
@@ -62,11 +62,12 @@ def jzs_bayes_factors(t: float, n: float, scale: float, df: float | None = None)
     log_g = np.arange(-8, max(0.0, math.log((1 + t * t) / (n * scale**2))) + 36, _LOG_G_STEP)
     # The precision of the data, relative to that of the prior.
     precision = n * scale**2 * np.exp(log_g)
+    # The part of t² that a nonzero mean does not account for, because the prior shrinks that mean towards 0.
     residual = t * t / (1 + precision)
     log_prior = -0.5 * (math.log(2 * math.pi) + log_g + np.exp(-log_g))
-    log_factor = -0.5 * np.log1p(precision) + (df + 1) / 2 * (math.log1p(t * t / df) - np.log1p(residual / df))
+    log_bayes_factor = -0.5 * np.log1p(precision) + (df + 1) / 2 * (math.log1p(t * t / df) - np.log1p(residual / df))
     # The factor 2 is there because each one-sided prior has twice the density of the two-sided one.
-    log_weight = log_prior + log_factor + math.log(2 * _LOG_G_STEP)
+    log_weight = log_prior + log_bayes_factor + math.log(2 * _LOG_G_STEP)
     posterior_t = t * np.sqrt(precision / (1 + precision) * (df + 1) / (df + residual))
     return BayesFactors(
         log_greater=_logsumexp(log_weight + log_t_tail(-posterior_t, df + 1)),
@@ -80,25 +81,29 @@ def _logsumexp(logs: NDArray[np.float64]) -> float:
 
 
 def posterior_probabilities(sample: SampleSummary, boundary: float, scale: float) -> tuple[FloatArray, FloatArray]:
-    """Return each study's posterior probabilities that the mean is above and below `boundary`."""
-    studies = np.broadcast(sample.t_statistic(boundary), sample.effective_n, sample.df)
-    factors = [jzs_bayes_factors(float(t), float(n), scale, float(df)) for t, n, df in studies]
-    above = [study.posterior_greater for study in factors]
-    below = [study.posterior_less for study in factors]
-    return np.reshape(above, studies.shape), np.reshape(below, studies.shape)
+    """Return the posterior probabilities that the mean is above and below `boundary`.
+
+    `sample` may summarise many data sets at once, as in a power simulation. The results then have one value for each.
+    """
+    per_dataset = np.broadcast(sample.t_statistic(boundary), sample.effective_n, sample.df)
+    factors = [jzs_bayes_factors(float(t), float(n), scale, float(df)) for t, n, df in per_dataset]
+    above = [factor.posterior_greater for factor in factors]
+    below = [factor.posterior_less for factor in factors]
+    return np.reshape(above, per_dataset.shape), np.reshape(below, per_dataset.shape)
 
 
 def min_credible_t(sample: SampleSummary, scale: float, threshold: float) -> FloatArray:
-    """Return, for each study, the smallest t statistic whose posterior probability reaches `threshold`.
+    """Return the smallest t statistic at which the posterior probability of a positive mean reaches `threshold`.
 
-    If the studies differ in degrees of freedom, the value is solved for the largest, median and smallest df (rounded,
-    so that results can be cached) and interpolated in 1 / df for the rest.
+    The result has one value for each data set that `sample` summarises. If these differ in degrees of freedom, the
+    value is solved only for the largest, median and smallest df, which are rounded so that the solutions can be cached.
+    The other values are interpolated linearly in 1 / df.
     """
     df, sizes = np.ravel(sample.df), np.ravel(sample.effective_n)
     if np.ptp(df) > 0:
         df, sizes = (np.exp(np.log(values).round(1)) for values in (df, sizes))
     anchors = np.argsort(-df)[[0, len(df) // 2, -1]]
-    anchor_t = [_solve_credible_t(float(sizes[study]), float(df[study]), scale, threshold) for study in anchors]
+    anchor_t = [_solve_credible_t(float(sizes[i]), float(df[i]), scale, threshold) for i in anchors]
     return np.asarray(np.interp(1 / sample.df, 1 / df[anchors], anchor_t))
 
 

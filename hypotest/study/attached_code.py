@@ -33,7 +33,7 @@ _SETTINGS_NAME = re.compile(
     r"(?<![a-z])(settings?|conf|config[a-z]*|cfgs?|secrets?|credentials?|creds|(api)?keys?|tokens?|passwords?|auth|"
     r"private|(dot)?env|environ)(?![a-z])|(^|/)\.\w"
 )
-"""Matches hidden paths, and paths whose names suggest settings or secrets, such as `config.py`."""
+"""Matches hidden files and folders, and paths whose names suggest settings or secrets, such as `config.py`."""
 
 
 class AttachedCode(NamedTuple):
@@ -159,7 +159,7 @@ def _has_credential(content: bytes, name: str) -> bool:
 
 
 def _requires_quoted_strings(name: str) -> bool:
-    """Return whether string values in this file need quotes. In shell scripts, a bare word can be a credential."""
+    """Return whether only quoted text in this file can be a credential. In a shell script, `TOKEN=abc` is one too."""
     return not name.lower().endswith((".sh", ".bash", ".bat"))
 
 

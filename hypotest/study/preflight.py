@@ -1,4 +1,4 @@
-"""Validate a plan and its files. `check`, `register`, `amend` and `run` do this before they lock or run anything."""
+"""Validate a plan and its files. Every subcommand that locks or runs a plan does this first, and so does `check`."""
 
 import dataclasses
 from contextlib import suppress
@@ -38,11 +38,13 @@ def prepare_study(workspace: Workspace, n_pilot_seeds: int | None = None, *, kee
     # A pilot and a first registration add the plan to the lock, and so does an amendment after a change. Only then is
     # it necessary to look for credentials, and for trials that other plans have already run.
     is_pilot = n_pilot_seeds is not None
-    is_new_to_lock = is_pilot or not workspace.lock.versions
-    if is_new_to_lock or workspace.changes_since_lock():
+    is_pilot_or_first_lock = is_pilot or not workspace.lock.versions
+    if is_pilot_or_first_lock or workspace.changes_since_lock():
         reject_credentials_in_plan(workspace)
     prepared = source.prepare(workspace, n_pilot_seeds, keep_runs=keep_runs)
-    if isinstance(prepared, ExecutablePlan) and (is_new_to_lock or workspace.changes_since_lock(prepared.version)):
+    if isinstance(prepared, ExecutablePlan) and (
+        is_pilot_or_first_lock or workspace.changes_since_lock(prepared.version)
+    ):
         if workspace.byline.attach_code:
             reject_credentials_in_code(prepared.tracker.known_input_files(prepared.version), workspace.path.parent)
         if not is_pilot:
@@ -110,7 +112,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
 
 
 def statuses_if_locked(workspace: Workspace, prepared: PreparedPlan) -> Statuses:
-    """Return the statuses that the hypotheses would have if the plan were locked now (and its table, if any, read)."""
+    """Return the hypotheses' statuses if the plan were locked now and its table, if it has one, were read."""
     is_locked = workspace.lock.versions and not workspace.changes_since_lock(prepared.version)
     lock = workspace.lock if is_locked else workspace.lock.with_unsaved_version(prepared.version)
     return prepared.source.compute_statuses(lock, prepared.preview_run_entry(lock.versions[-1].hash))
@@ -143,5 +145,6 @@ def mark_seen_hypotheses(workspace: Workspace, prepared: ExecutablePlan) -> Exec
 def _starts_like_a_lock(path: Path) -> bool:
     """Return whether the file's first bytes are those of a hypotest lock, in UTF-8, UTF-16 or UTF-32."""
     with suppress(OSError), path.open("rb") as file:
+        # A lock starts with the key "hash". Removing the null bytes turns UTF-16 and UTF-32 into ASCII.
         return b'"hash"' in file.read(40).replace(b"\0", b"")
     return False

@@ -82,17 +82,19 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
             raise InputError("there is no report here.", remedy, code="report_not_found", file=path)
     attached_files = attachments.get_report_attachments(open_pdf(path, hash_images=False), path)
     context = _read_context(attached_files, path)
+    # The print record is the attachment that says how the report was written, including its format version.
     report_format = attachments.parse_print_record(attached_files).format
     is_older = report_format < CURRENT_FORMAT
-    outdated = find_outdated_verdicts(context) if is_older else []
+    # This release may decide some hypotheses differently than the one that wrote the report.
+    outdated_verdicts = find_outdated_verdicts(context) if is_older else []
     if workspace:
         with workspace.file.locate_errors():
-            _require_latest(workspace, context, path, outdated)
+            _require_latest(workspace, context, path, outdated_verdicts)
     folder = Path(to).expanduser() if to is not None else path.parent / "export"
     pictures = exports.collect_figures(context)
     figures = {folder / "figures" / f"{picture.file}.svg": picture.svg.encode() for picture in pictures}
     figures |= {file.with_suffix(".pdf"): typesetting.svg_to_pdf(svg) for file, svg in figures.items()}
-    warnings = *outdated, *typesetting.check_fonts(pictures)
+    warnings = *outdated_verdicts, *typesetting.check_fonts(pictures)
     result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
     summary = exports.build_summary(context, pictures)
     texts = {result.latex: render_latex(summary), result.markdown: render_markdown(summary)}
@@ -102,7 +104,7 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
 
 
 def _read_context(files: dict[str, bytes], path: Path) -> "ReportContext":
-    """Rebuild a report's context from its attachments, taking the verdicts as stated instead of recomputing them."""
+    """Read the lock, trials and verdicts from a report's attachments. The verdicts are not recomputed."""
     from hypotest.reporting.attachments import LOCK_ATTACHMENT, parse_verdicts
     from hypotest.reporting.context import ReportContext
     from hypotest.trials.measurements import Measurements
@@ -125,8 +127,8 @@ def _read_context(files: dict[str, bytes], path: Path) -> "ReportContext":
         ) from None
 
 
-def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, outdated: list[Note]) -> None:
-    """Raise `InputError` if the report differs from the one that `report` would write now."""
+def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, outdated_verdicts: list[Note]) -> None:
+    """Raise `InputError` if the report differs from the one that `hypotest report` would write now."""
     workspace.require_unchanged()
     run = workspace.lock.find_run(context.run.hash)
     runs = [entry for entry in workspace.lock.runs if entry.kind == "run"]  # Pilots are left out.
@@ -134,7 +136,7 @@ def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, 
         run and context.version.hash == workspace.lock.versions[-1].hash and context.lock.find_run(runs[-1].hash)
     )
     source = get_source(workspace.plan)
-    if not (run and is_latest) or source.is_outdated(workspace, run) or outdated:
+    if not (run and is_latest) or source.is_outdated(workspace, run) or outdated_verdicts:
         remedy = 'Run "hypotest report" on the plan first. To export the old report anyway, give the path of its PDF.'
         raise InputError(
             "this report is outdated: the plan, the lock, the table or the decision rule has changed since.",

@@ -67,6 +67,7 @@ def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
         problem = "its table of results already exists"
     elif design and not plan.table:
         cells = (cell for claim in design.hypotheses for cell in claim.cells)
+        # A model may list seeds of its own. Only the placeholder seeds will be replaced by ones from the timestamp.
         cells_with_derived_seeds = (
             cell for cell in cells if are_consecutive_from(PLACEHOLDER_FIRST_SEED, design.seeds_of(cell))
         )

@@ -88,7 +88,7 @@ def back_up_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
 def _append_if_new(workspace: Workspace, new_entry: VerdictsEntry) -> bool:
     """Append `new_entry` to the lock unless it repeats the latest verdicts, and return whether it was appended."""
 
-    def comparison_key(entry: VerdictsEntry) -> object:
+    def identity_of(entry: VerdictsEntry) -> object:
         """Return the entry's contents without the p-values, whose last digits may differ between machines."""
         verdicts = [
             (verdict.name, verdict.verdict, verdict.status, verdict.values_digest, verdict.is_complete)
@@ -98,10 +98,10 @@ def _append_if_new(workspace: Workspace, new_entry: VerdictsEntry) -> bool:
 
     with workspace.exclusive_lock_access():
         recorded_entries = workspace.lock.entries_of_type(VerdictsEntry)
-        if recorded_entries and comparison_key(recorded_entries[-1]) == comparison_key(new_entry):
+        if recorded_entries and identity_of(recorded_entries[-1]) == identity_of(new_entry):
             return False
         workspace.append(new_entry)
-        output_folders.write_owner_file(workspace)
+        output_folders.write_owner_file(workspace)  # Update the backup copy of the lock in the output folders.
     return True
 
 
@@ -130,6 +130,6 @@ def _to_recorded_verdicts(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
 def _hash_compared_values(result: "HypothesisResult") -> str:
     """Hash the values that a hypothesis compares, ignoring names and the order of the sides."""
     sides = (side for comparison in result.comparisons for side in (comparison.left, comparison.right))
-    # Adding 0.0 turns -0.0 into 0.0.
+    # A side that is a plain number (`constant`) is left out. Adding 0.0 turns -0.0 into 0.0.
     texts = sorted(" ".join(f"{value + 0.0:.10g}" for value in side.values) for side in sides if not side.constant)
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]

@@ -1,8 +1,8 @@
 """Feature matching, which builds the robust and non-robust data sets of Ilyas et al. (2019).
 
 Each image is replaced by one that starts from noise or from another image, and is optimised until the network's
-penultimate features match those of the original. The result carries only what that network uses of the original.
-Gradients are normalised, so that the step size does not depend on the scale of the features.
+penultimate features match those of the original. The result thus shares with the original only the features that
+this network has learned. Gradients are normalised, so that the step size does not depend on the scale of the features.
 """
 
 import functools
@@ -28,8 +28,9 @@ from hypotest.spec.conditions.match_features import MatchFeatures
 def _apply_feature_matching(
     step: MatchFeatures, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
-    get_partners = functools.cache(
-        lambda count: _draw_partners(count, intervened_model.seed, intervened_model.data.device)
+    # Feature matching runs as an attack, because it too replaces each batch by images that are computed from gradients.
+    get_start_positions = functools.cache(
+        lambda count: _draw_start_positions(count, intervened_model.seed, intervened_model.data.device)
     )
 
     def match_batch(
@@ -43,7 +44,7 @@ def _apply_feature_matching(
         if step.start == "noise":
             starts = draw_per_example(generators, torch.rand, pixels)
         else:
-            starts = split_view.pixels(get_partners(len(split_view))[index])
+            starts = split_view.pixels(get_start_positions(len(split_view))[index])
         return {"images": match_image_features(attacked_model.network, pixels, starts, step)}
 
     return with_attack(intervened_model, step, match_batch, earlier_steps, context.on_progress, context.services)
@@ -65,6 +66,7 @@ def match_image_features(
     An image whose target features are not finite becomes NaN.
     """
     target_features = network.features(images).clone()
+    step_size = options.step
     current = starts
 
     def distances(candidates: torch.Tensor) -> torch.Tensor:
@@ -72,14 +74,14 @@ def match_image_features(
 
     for _ in range(options.steps):
         direction = normalize_per_example(compute_input_gradient(distances, current).gradient)
-        current = torch.sub(current, direction, alpha=options.step).clamp_(0, 1)
+        current = torch.sub(current, direction, alpha=step_size).clamp_(0, 1)
     return current.masked_fill(broadcast_per_example(~target_features.isfinite().all(1), current), torch.nan)
 
 
-def _draw_partners(count: int, seed: int, device: torch.device) -> torch.Tensor:
+def _draw_start_positions(count: int, seed: int, device: torch.device) -> torch.Tensor:
     """Return, for each image, the position of another image from which its optimisation starts.
 
-    The images are shuffled into a ring and each takes its predecessor, so no image is its own partner unless it is the
+    The images are shuffled into a ring and each takes its predecessor, so no image starts from itself unless it is the
     only one. Labels are ignored.
     """
     ring = shuffled_order(count, seed, "other image", device)

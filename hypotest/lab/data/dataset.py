@@ -1,7 +1,7 @@
 """The loaded data: a `Dataset` with a training and a test `Split`.
 
 Inputs are kept on the device if they fit, and are otherwise copied there batch by batch. They are called "images"
-throughout, but may be feature vectors, sequences, or the ids of tokenised texts (see `records`).
+throughout, but may be feature vectors, sequences, or ids that refer to tokenised texts in `Dataset.records`.
 """
 
 import hashlib
@@ -38,15 +38,15 @@ ValueKind = Literal["unit", "normalized", "other", "records"]
 TestSplitType = Literal["given", "drawn", "none", "same"]
 """How the test split was obtained.
 
-- "given": The data comes with a test split. This includes data that has only a test or validation split, of which a
-  part is then used for testing.
+- "given": The data comes with a test split. Data that has nothing but a test or validation split counts too. That split
+  is then divided into one part for training and one for testing.
 - "drawn": It was drawn at random from training data, or from data without named splits.
 - "none": There is no separate test split, because all the data is used for testing (`test_share: 1`).
 - "same": The data's test split is a copy of its training split.
 """
 
 PixelScale = Literal["known", "unknown_unchanged", "unknown_divided"]
-"""Whether the scale of the pixels is known. Images that are neither 8-bit nor 16-bit may hold levels from 0 to 255.
+"""Whether the scale of the pixels is known. An image of floats, for example, may or may not run from 0 to 255.
 
 - "known": The scale follows from the data's type, its range or the plan's `values` option.
 - "unknown_unchanged": The scale is unknown, and the values are left as they are.
@@ -104,7 +104,7 @@ class Split:
         return bool((self.first_occurrences != np.arange(len(self))).any())
 
     def pixels(self, index: torch.Tensor | slice) -> torch.Tensor:
-        """Return the selected inputs on the labels' device. 8-bit levels are converted to float32 in [0, 1]."""
+        """Return the selected inputs on the labels' device. 8-bit values are converted to float32 in [0, 1]."""
         if isinstance(self.images, torch.Tensor):
             images = self.images[index]
         else:
@@ -124,7 +124,7 @@ class Dataset:
         num_outputs: The number of outputs that a network needs, which is at least the largest label plus one.
         digest: A hash of the inputs and labels.
         notes: What was done to the data while it was loaded, as sentences for the report.
-        value_kind: What the inputs hold. Code that clips to [0, 1] or counts in pixel levels requires "unit".
+        value_kind: What the inputs hold. Code that clips to [0, 1], or works in steps of 1/255, requires "unit".
         is_image_size_guessed: Whether images of several sizes were resized to a size that hypotest chose, because the
             plan sets none.
         test_split_type: How the test split was obtained.
@@ -133,8 +133,9 @@ class Dataset:
         pixel_scale: Whether the scale of the pixels is known.
         class_names: The name of each label, if the files name the classes.
         records: The examples, if they are dicts of tensors.
-        table_digest: For texts, a hash of all columns of their table. Cached results are recomputed if it changes.
-            Only `digest` decides whether these are examples on which results have been seen before.
+        table_digest: For texts that were read from a table, a hash of all its columns. Cached results are recomputed if
+            it changes. Such a change does not make the examples new for the purpose of preregistration, which only a
+            change of `digest` does.
         has_integer_inputs: Whether the inputs came as integers, which a network may need unchanged.
         vocabulary_size: The number of tokens if the labels are the next tokens of prompts, and otherwise 0.
         flaws: The flaws that were found while the data was loaded.
@@ -237,7 +238,7 @@ class Dataset:
             return Normalize(mean=(0.0,) * channels, std=(1.0,) * channels)
         if requested is None:
             return self._training_normalization
-        if not {len(requested.mean), len(requested.std)} <= {1, channels}:
+        if len(requested.mean) not in (1, channels) or len(requested.std) not in (1, channels):
             raise InputError(
                 f'"normalize" has {format_count(len(requested.mean), "mean")} and '
                 f"{format_count(len(requested.std), 'standard deviation')}, but the data has "
@@ -277,7 +278,7 @@ def iter_chunks(images: torch.Tensor | NDArray[Any]) -> Iterator[NDArray[Any]]:
 
 
 def compute_channel_mean_std(images: torch.Tensor | NDArray[Any], recentre: bool) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return each channel's mean and standard deviation, with 8-bit levels scaled to [0, 1].
+    """Return each channel's mean and standard deviation, with 8-bit values scaled to [0, 1].
 
     The sums are taken on the CPU in float64, so that every device normalises by exactly the same numbers. `recentre`
     subtracts the first example's mean beforehand, which avoids cancellation if the mean is large and the variance

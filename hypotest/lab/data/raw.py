@@ -44,20 +44,20 @@ class GuessedSizeNote(Note):
 
 
 class UnknownScaleNote(Note):
-    """A note that the images may or may not hold pixel levels from 0 to 255."""
+    """A note that the images may or may not have pixel values from 0 to 255."""
 
     scale: Literal["unknown_unchanged", "unknown_divided"] = "unknown_unchanged"
     """Whether the values were left as they are or were divided by 255."""
 
 
 class GuessedScaleNote(UnknownScaleNote):
-    """A note that images of an unknown scale were assumed to hold pixel levels, and were divided by 255."""
+    """A note that images of an unknown scale were assumed to run from 0 to 255, and were divided by 255."""
 
     scale = "unknown_divided"
 
 
 class HeldOutSplitNote(Note):
-    """A note that the data has only a test or validation split, from which both splits are drawn."""
+    """A note that the data has only a test or validation split, which is divided into training and test examples."""
 
 
 class RawImage(NamedTuple):

@@ -2,7 +2,7 @@
 
 Start with `take_measure` below, then read `base`, which defines the generic functions that each kind of measure
 implements. Every other module is the torch implementation of one kind, whose options are in the module of the same name
-in `hypotest.spec.measures`. `score` is the simplest.
+in `hypotest.spec.measures`. The module `score` is the simplest example.
 """
 
 import torch
@@ -25,7 +25,9 @@ def take_measure(
     user_code: UserCodeLoader,
     on_progress: ProgressCallback = no_progress,
 ) -> MeasureResult:
-    """Compute a measure, and attach the diagnostic counts from attacks and user-defined steps.
+    """Compute a measure, and attach counts from which flaws can be detected later.
+
+    The counts describe how the attacks went, and how many of the user's hooks and functions had no effect.
 
     Args:
         intervened_model: The network under a condition.

@@ -25,7 +25,8 @@ Snapshot = Mapping[str, torch.Tensor]
 - "epochs": The number of completed epochs.
 - "module/NAME": An entry of the module's state dict.
 - "optimizer/INDEX/NAME": The optimiser's state for one parameter.
-- "number/NAME", "host tensor/NAME" and "device tensor/NAME": An attribute of a layer that training has changed.
+- "number/NAME", "host tensor/NAME" and "device tensor/NAME": A layer's attribute that is not in the state dict, and
+  that training has changed. A host tensor is restored on the CPU, and a device tensor on the module's device.
 """
 
 _PICKLE_PROTOCOL = 4
@@ -157,10 +158,10 @@ def _fingerprint(value: Any, saved_storages: set[int], visited_ids: set[int]) ->
     if isinstance(value, _IMMUTABLE_TYPES):
         return repr(value)
     if isinstance(value, torch.Tensor) and _storage_id(value) in saved_storages:
-        return "saved"
+        return "in the state dict"
     # Objects that the whole process shares are not followed, and neither are cycles.
     if isinstance(value, _GLOBAL_TYPES) or id(value) in visited_ids:
-        return "known"
+        return "not followed"
     try:
         if isinstance(value, torch.Tensor | torch.Generator):
             return hash_tensors({"": value if isinstance(value, torch.Tensor) else value.get_state()})

@@ -95,7 +95,10 @@ def validate_signature(options: CustomMethod, user_code: UserCodeLoader) -> None
 
 @apply_unlearning.register
 def run_custom_method(options: CustomMethod, context: UnlearningContext) -> None:
-    """Call the user's function, load the weights that it produces, and check that it respected `norm_mode`."""
+    """Call the user's function, and load the weights that it produces.
+
+    If the plan sets `norm_mode: eval`, the function must leave the running statistics of the norm layers unchanged.
+    """
     network = context.network
     module = network.module
     statistics_before = _hash_running_statistics(network)

@@ -73,13 +73,13 @@ class YAxisSettings(NamedTuple):
 
 
 def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, y_axis: YAxisSettings) -> str:
-    """Plot terms against the numeric values of a sweep. Values that grow by factors get a logarithmic axis."""
+    """Plot terms against the numeric values of a sweep. Roughly geometric values get a logarithmic axis."""
     with report_style():
         axes = _create_axes(height=2.3)
         xs = sorted({point.x for line in lines for point in line.points})
         smallest, median, largest = xs[0], xs[len(xs) // 2], xs[-1]
-        grows_by_factors = smallest > 0 and largest / smallest > 20 and median < largest / 4
-        if grows_by_factors:
+        is_roughly_geometric = smallest > 0 and largest / smallest > 20 and median < largest / 4
+        if is_roughly_geometric:
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
             x_label += ", on a logarithmic axis"
@@ -92,7 +92,11 @@ def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, y_axis: YAxisSett
 def draw_layer_chart(
     lines: Sequence[ChartLine], layers: Sequence[str], y_axis: YAxisSettings, part: str, *, bars: bool
 ) -> str:
-    """Plot terms over layers, heads or channels, as named by `part`. Each point's `x` is an index into `layers`."""
+    """Plot terms by layer, head or channel.
+
+    `layers` holds the names of these parts of the network, and `part` is the noun for one of them, such as "head". Each
+    point's `x` is an index into `layers`.
+    """
     with report_style():
         axes = _create_categorical_axes(layers)
         _draw_lines(axes, lines, joined=not bars, bars=bars)
@@ -146,9 +150,9 @@ def draw_reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) ->
         figure = Figure(figsize=(TEXT_WIDTH, 2.45))
         for position, (title, bins) in enumerate(panels):
             axes = figure.add_axes((0.075 + position * 0.32, 0.16, 0.26, 0.71))
-            total = sum(bin_result.images for bin_result in bins)
+            example_counts = [bin_result.images for bin_result in bins]
             width = bins[0].high - bins[0].low
-            shares = [bin_result.images / total for bin_result in bins]
+            shares = [count / sum(example_counts) for count in example_counts]
             axes.bar(
                 [bin_result.low for bin_result in bins],
                 shares,
@@ -174,7 +178,7 @@ def _create_axes(height: float) -> Axes:
 
 
 def _draw_lines(axes: Axes, lines: Sequence[ChartLine], *, joined: bool, bars: bool = False) -> None:
-    """Draw each series as a line with a confidence band if `joined`, or else as offset markers with error bars."""
+    """Draw each series as a line with a confidence band if `joined`, or else as markers side by side."""
     slot_width = 0.75 / len(lines)
     for position, (line, (colour, marker, dashes)) in enumerate(zip(lines, LINE_STYLES, strict=False)):
         points = sorted(line.points)
@@ -224,10 +228,10 @@ def _finish_chart(
     ends = [min(high, max(low, value)) for value in (*own_values, *y_axis.shared_values)]
     if axes.patches:  # A bar chart's axis must include zero.
         ends.append(0)
-    scale = AxisScale([*ends, *extra_values, *(level for _, level in y_axis.references)], padding=0.06)
-    for (_, level), dashes in zip(y_axis.references, _REFERENCE_DASHES, strict=False):
-        axes.axhline(level, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
-    # Reference lines for which no dash pattern was left were not drawn, and get no name in the legend.
+    scale = AxisScale([*ends, *extra_values, *(y for _, y in y_axis.references)], padding=0.06)
+    for (_, y), dashes in zip(y_axis.references, _REFERENCE_DASHES, strict=False):
+        axes.axhline(y, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
+    # Only as many reference lines were drawn as there are dash patterns. The others are left out of the legend.
     full_names = [*(line.name for line in lines), *(name for name, _ in y_axis.references)][: len(axes.lines)]
     handles = [*(bar for bar, _ in bars), *axes.lines]
     full_names = [*(name for _, name in bars), *full_names]

@@ -16,10 +16,11 @@ from hypotest.spec.formatting import InlineText, code_span, format_count, format
 
 TRUST_HEADING = "How far to trust this"
 ANONYMITY_NOTICE = (
-    "This report withholds the authors, the paper under test, links, commits, paths, commands, the texts given to "
-    "functions, and a table’s row filter."
+    "This report withholds the authors, the paper whose claims are tested, links, commits, paths, commands, the text "
+    "arguments of functions, and a table’s row filter."
 )
 MAX_PILOT_CHANGES = 3
+"""How many of the plan's changes since the last pilot are listed."""
 _MAX_QUOTED_VALUE_LENGTH = 24
 
 Row = tuple[InlineText, InlineText]
@@ -65,6 +66,7 @@ def _describe_registration(context: ReportContext) -> str:
     else:
         text += "never amended."
     if registration_link := context.byline.registration:
+        # An anonymized lock has the placeholder `WITHHELD` in place of the link.
         cited = (
             f"a registration, whose link is {WITHHELD}"
             if registration_link == WITHHELD
@@ -92,7 +94,7 @@ def _describe_pilots(context: ReportContext) -> str:
 
 def _summarize_change(change: PlanChange) -> str:
     """Name a changed key of the plan, with its old and new value if both are short."""
-    # A change to several entries lists them all, as in `models.{a, b, c}.seeds`.
+    # A change to several entries lists them all, as in `models.{a, b, c}.seeds`. A long list is replaced by `*`.
     key = re.sub(r"\{.{30,}\}", "*", change.dotted_path)
     if change.before is None or change.after is None:
         return f"{key} ({'added' if change.before is None else 'removed'})"
@@ -102,10 +104,11 @@ def _summarize_change(change: PlanChange) -> str:
 
 
 def _describe_verification(context: ReportContext) -> InlineText:
-    files = {file.path: bool(file.attachment) for file in context.code}
+    is_attached_by_path = {file.path: bool(file.attachment) for file in context.code}
     attached = "plan, lock and trials"
-    if files:
-        attached = f"plan, lock, trials and {sum(files.values())} of {format_count(len(files), 'source file')}"
+    if is_attached_by_path:
+        n_attached = sum(is_attached_by_path.values())
+        attached = f"plan, lock, trials and {n_attached} of {format_count(len(is_attached_by_path), 'source file')}"
     return [
         "In a clone of hypotest’s repository, run ",
         code_span("pip install tools/verifier"),
@@ -122,7 +125,10 @@ def build_anonymity_rows(lock: Lock) -> Iterator[Row]:
 
 
 def build_prior_knowledge_rows(plan: Plan) -> Iterator[Row]:
-    """Yield a row with what the author declares to have known beforehand, in words or of single hypotheses."""
+    """Yield a row with what the author declares to have known beforehand.
+
+    The plan's key `known` holds a free text. On a hypothesis, `known` marks its result as already known.
+    """
     texts = [plan.known] if plan.known else []
     if names := [name for name, hypothesis in plan.hypotheses.items() if hypothesis.known]:
         texts.append(f"The author already knew the result of {format_list(names, 6)}.")

@@ -40,7 +40,7 @@ def run_locally(
     started. Running jobs are then stopped if they can resume later, and are otherwise allowed to finish.
 
     Args:
-        assignment: The work that the jobs belong to.
+        assignment: Everything that a worker needs in order to run the jobs. It is sent once to each worker.
         jobs: The jobs, in the order in which to start them.
         workers: The number of worker processes.
         progress: Receives the workers' progress and warnings.
@@ -66,11 +66,11 @@ def run_locally(
                 progress.warn(Note("stopping_after_error", text))
             errors.append(error)
 
-        def assign_next_job(number: int, worker: _Worker | None = None) -> None:
+        def assign_next_job(worker_number: int, worker: _Worker | None = None) -> None:
             """Give the worker the next job, or stop it if there is none. Without a worker, start a new one."""
             if pending and not errors:
                 if worker is None:
-                    worker = _Worker(assignment, number, inbox)
+                    worker = _Worker(assignment, worker_number, inbox)
                     stack.callback(worker.stop)
                 job_by_busy_worker[worker] = pending.popleft()
                 worker.send(job_by_busy_worker[worker])
@@ -184,7 +184,7 @@ class _Worker:
         self._reader.join(timeout=1)
 
     def _wait_for_exit(self, inbox: _Inbox) -> None:
-        """Report the worker's death. The reader can miss it, since a forked child keeps the pipe open."""
+        """Report the worker's death. The reader thread misses it if a child of the worker keeps the pipe open."""
         self._process.wait()
         self._reader.join(timeout=2)
         inbox.put((self, None))

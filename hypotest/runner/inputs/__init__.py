@@ -2,7 +2,8 @@
 
 A run's *inputs* are the files that it read, the environment variables and programs that it used, and the versions of
 the packages that it imported. Its *record* maps each input to a hash. A *revision* identifies one state of all the
-inputs of a command or Python file. Commands and user-defined functions differ only in how their events are collected.
+inputs of a command or Python file. An *event* is one observed action, such as opening a file. Commands and
+user-defined functions differ only in how their events are collected.
 docs/reference/inputs.md gives the rules for users.
 
 Collecting events:
@@ -19,10 +20,10 @@ Detecting changes:
     `state` computes each input's current hash, and caches the hashes of files.
     `journal` keeps the records in the store, and `run_recorder` is each process's interface to the journal.
     `change_detection` compares the hashes in the lock and the journal with the current ones.
-    `snapshot` notices edits to files that no run had read yet.
+    `snapshot` notices if a file was edited after the plan was locked, but before any run first read it.
 
 Recording inputs in the lock:
     `revisions` decides whether a command or Python file needs a new revision.
-    `lock_summaries` salts the hashes, and groups large numbers of files by folder.
+    `lock_summaries` prepares the hashes for the lock: it salts them, and gives a folder of many files one hash.
     `tracker` is the interface through which a study uses all of the above. Start reading there.
 """

@@ -1,10 +1,11 @@
 """Resolve a plan's conditions for one network architecture.
 
 This expands each sweep over the network's layers or heads into one condition per member, replaces layer patterns by
-layers, and follows references to other conditions (`from` and `like`).
+layers, and follows references to other conditions. There are two such references: `from` names the condition from which
+a patch takes its activations, and `like` names the ablation that a matched control imitates.
 
 An "entry" is a key under `conditions` in the plan. For example, an entry `each` that sweeps over attention heads
-resolves to the conditions `each[L0H0]`, `each[L0H1]` and so on.
+resolves to the conditions `each[L0H0]` (layer 0, head 0), `each[L0H1]` and so on.
 """
 
 import itertools
@@ -131,21 +132,22 @@ class ConditionResolver:
         for step in self._steps_by_condition[entry]:
             referenced_names: frozenset[str] = frozenset()
             if isinstance(step, Ablate):
-                step, referenced_names = self._resolve_patch_source(
+                step, referenced_names = self._resolve_patch_reference(
                     ResolvedAblation(**vars(step)), entry, entries_in_progress
                 )
-            controls: dict[str | None, ResolvedCondition] = {}
+            matched_controls: dict[str | None, ResolvedCondition] = {}
             step_labels: Sequence[str | None] = (None,)
             if isinstance(step, MatchedControl):
-                controls = self._matched_controls(step.like, step.among, entry, entries_in_progress)
-                step_labels = list(controls)
+                matched_controls = self._matched_controls(step.like, step.among, entry, entries_in_progress)
+                step_labels = list(matched_controls)
             elif isinstance(step, Swap | ResolvedAblation) and step.sweep:
                 step_labels = step.sweep_labels(self._structure)
             step_is_sweep = None not in step_labels
             if step_is_sweep:
-                follows_sweep = None not in members
-                is_member_of_plan_sweep = entry != strip_sweep_label(entry)
-                if follows_sweep or is_member_of_plan_sweep:
+                has_earlier_sweep = None not in members
+                # A sweep over a list of values was expanded when the plan was read, so the entry has a label already.
+                is_member_of_value_sweep = entry != strip_sweep_label(entry)
+                if has_earlier_sweep or is_member_of_value_sweep:
                     remedy = "Keep one sweep, and name a single member of each of the others, such as each[L0H1]."
                     raise InputError(
                         f'condition "{entry}" combines two sweeps, but a condition can have only one.',
@@ -154,10 +156,9 @@ class ConditionResolver:
                     ).at("conditions", strip_sweep_label(entry))
                 members = dict.fromkeys(step_labels, members[None])
             for label, condition_so_far in members.items():
-                if controls:
-                    addition = (
-                        controls.get(label) or controls[None]
-                    )  # A control without a sweep is added to every member.
+                if matched_controls:
+                    # A matched control that is not a sweep itself has the key None, and is added to every member.
+                    addition = matched_controls.get(label) or matched_controls[None]
                 elif isinstance(step, ResolvedAblation):
                     ablation = step.resolve_layers(self._structure, label)
                     addition = ResolvedCondition(entry, (ablation,), step.layer_sweep, referenced_names)
@@ -181,14 +182,14 @@ class ConditionResolver:
                     f'condition "{entry}" has two matched controls that choose from the same sites. They could choose '
                     "the same site twice, and would then ablate too few.",
                     "List all of those sites in one ablation, and match that ablation. Or match only one of the two, "
-                    "as in [first, like_second].",
+                    "as in [ablation_1, control_of_ablation_2].",
                     code="overlapping_matched_controls",
                 ).at("conditions", strip_sweep_label(entry))
         return {
             entry if label is None else member_name(entry, label): condition for label, condition in members.items()
         }
 
-    def _resolve_patch_source(
+    def _resolve_patch_reference(
         self, step: ResolvedAblation, entry: str, entries_in_progress: tuple[str, ...]
     ) -> tuple[ResolvedAblation, frozenset[str]]:
         """Return the ablation with the `from` of a patch resolved, and the entries that it thereby depends on.
@@ -212,7 +213,10 @@ class ConditionResolver:
     def _matched_controls(
         self, name: str, among: Sequence[str] | None, entry: str, entries_in_progress: tuple[str, ...]
     ) -> dict[str | None, ResolvedCondition]:
-        """Return the matched control of the ablation `name`, or of each member of that sweep, keyed by label."""
+        """Return the matched control of the ablation `name`, or of each member of that sweep, keyed by label.
+
+        `among` lists the layers from which the control may draw its sites, if the plan restricts them.
+        """
         members = self._resolve_members(name, entries_in_progress)
         where = "conditions", strip_sweep_label(entry), "like"
         chosen = lookup_name(name, members)

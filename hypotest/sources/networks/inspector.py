@@ -3,8 +3,8 @@
 These include seeds that are copies of each other, label leaks, user functions that have no effect, and masked
 gradients.
 
-The inspector also writes the notes that follow from the design. A note limits what a correct verdict is about. Unlike a
-flaw, it never invalidates the verdict.
+The inspector also writes scope notes, which say how far a verdict generalises: for example, that it is about a single
+checkpoint. Unlike a flaw, a note never invalidates the verdict.
 """
 
 import math
@@ -63,8 +63,8 @@ class NetworkInspector(Inspector):
         models = sorted({name for cell in comparison.cells for name in (cell.model, *catalog.source_models(cell))})
         blocks = filter(None, (self.lookup.block_sums(cell, seeds) for cell in comparison.cells))
         trials = (self.lookup.values_or_nan(cell, seeds) for cell in comparison.cells)
-        # Each seed gets one row, which holds its trial values and how much each block of examples influences them. Two
-        # seeds with equal means but different scores on the examples therefore have different rows.
+        # Each seed gets one row, which holds its trial values and each block of examples' contribution to their error.
+        # Two seeds with equal means but different scores on the examples therefore have different rows.
         values = np.column_stack([*trials, *(cell_blocks.influences() for cell_blocks in blocks)])
         tolerance = FLOAT32_ROUND_OFF * np.abs(values).max()
         distinct_by_weights: dict[Hashable, list[int]] = defaultdict(list)
@@ -79,10 +79,11 @@ class NetworkInspector(Inspector):
 
     def flaws(self) -> Iterator[Flaw]:
         yield from find_design_flaws(self.design)
+        # With one seed, a result may rest on a single random draw, such as one choice of heads to ablate.
         yield from find_single_draw_flaws(self.design)
         yield from super().flaws()
-        # Only the cells that test robustness have a counterpart without attack or corruption.
-        for cell in filter(self._catalog.clean_accuracy_cell, self.design.cells):
+        robustness_cells = (cell for cell in self.design.cells if self._catalog.clean_accuracy_cell(cell))
+        for cell in robustness_cells:
             yield from robustness.find_masked_gradients(cell, self._catalog, self.lookup)
         for cell in self.design.cells:
             unused_hooks = self.lookup.diagnostic_values(cell, trial_diagnostics.UNUSED_HOOK_COUNT)
@@ -95,7 +96,9 @@ class NetworkInspector(Inspector):
         differences, *other_run_groups = paired.run_differences  # There are several groups only if runs are unpaired.
         if other_run_groups:
             return
-        if np.abs(differences.values - comparison.difference.constant).max() > differences.tolerance:
+        # A constant in the prediction, as in `a > b - 0.01`, is part of the differences and has to be removed.
+        measured_differences = differences.values - comparison.difference.constant
+        if np.abs(measured_differences).max() > differences.tolerance:
             return
         for cell in comparison.cells:
             no_op_counts = self.lookup.diagnostic_values(cell, trial_diagnostics.NO_OP_STEP_COUNT)
@@ -144,7 +147,8 @@ class NetworkInspector(Inspector):
         if breakdown != "layers" or not layer_names:
             return result
         try:
-            layers = self.lookup.detail_values(cell, LAYER_DRIFT_DETAIL, result.seeds)
+            # Drift is the distance of a norm layer's statistics under the condition from its stored statistics.
+            drifts_by_layer = self.lookup.detail_values(cell, LAYER_DRIFT_DETAIL, result.seeds)
         except MissingTrialsError:
             if not any(step.changes == "network" for step in self._catalog.steps(cell)):
                 raise
@@ -153,7 +157,7 @@ class NetworkInspector(Inspector):
                 problem=f'"{result.label}" changes the network\'s layers, so its values are not plotted by layer.',
             )
         layer_results = []
-        for index, drifts in layers.items():
+        for index, drifts in drifts_by_layer.items():
             mean, interval = mean_and_interval(drifts)
             layer_results.append(LayerResult(name=layer_names[index], mean=mean, ci=interval))
         return replace(result, layers=tuple(layer_results))
@@ -228,14 +232,16 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
                 f'In condition "{strip_sweep_label(cell.condition)}", the attack does not take account of the function '
                 "that is applied after it. The verdict is about an attacker who does not know of that function.",
             )
-        source = step.source
-        if not source or catalog.origin_model(source) == catalog.origin_model(model):
+        source_model = step.source
+        if not source_model or catalog.origin_model(source_model) == catalog.origin_model(model):
             continue
-        if catalog.plan.models[model].train and catalog.architecture_key(source) == catalog.architecture_key(model):
+        if catalog.plan.models[model].train and catalog.architecture_key(source_model) == catalog.architecture_key(
+            model
+        ):
             yield Note(
                 "source_shares_initial_weights",
-                f'Model "{model}" has the same initial weights as its source model "{source}", which may make the '
-                "attack transfer more easily.",
+                f'Model "{model}" has the same initial weights as its source model "{source_model}", which may make '
+                "the attack transfer more easily.",
             )
 
 

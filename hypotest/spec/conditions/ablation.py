@@ -3,6 +3,9 @@
 `Ablate` holds the options as the plan writes them. `ResolvedAblation` expands their names and globs to modules, lists
 the members of a sweep, and builds the matched control, which ablates the same number of other sites (layers, channels
 or heads) drawn at random. The layers from which the control may draw a site are called its candidates.
+
+A *patch* is an ablation that replaces activations by those of another forward pass (activation patching). Its option
+`from` names either another condition, or a column of the data that holds other texts to run the network on.
 """
 
 import functools
@@ -69,7 +72,7 @@ class ResolvedAblation(Ablate):
         """
         if condition_steps is None:
             return replace(self, patch_from_column=self.from_)
-        # A fixed word replaces the condition's name, so that keys in the store do not depend on that name.
+        # The constant "condition" replaces the condition's name, so that store keys do not depend on that name.
         return replace(self, from_="condition", patch_from_steps=condition_steps)
 
     def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...]:
@@ -144,8 +147,8 @@ class ResolvedAblation(Ablate):
     ) -> dict[tuple[str, ...], int]:
         """Return how many layers the matched control draws from each set of candidate layers.
 
-        Each ablated layer is matched by one of the `allowed_layers`. If there are none, it is matched by a layer of the
-        same class at the same place in another block of the network.
+        Each ablated layer is matched by one of the `allowed_layers`. If these are not given, it is matched by a layer
+        of the same class that has the same name apart from its numbering, such as `layer3.0.bn2` for `layer2.1.bn2`.
         """
         ablated = self.layers or ()
         other_layers = [
@@ -191,7 +194,7 @@ class ResolvedAblation(Ablate):
 
         heads_by_layer: dict[str, set[int]] = {}
         for key, heads in self.heads_by_layer.items():
-            if key.isdecimal():
+            if key.isdecimal():  # The plan may give an attention layer by its number instead of its name.
                 candidates = [layer for number, layer in enumerate(attention) if str(number) == key]
             else:
                 candidates = [layer for layer in attention if is_within(layer, [key])]
@@ -272,8 +275,8 @@ def _layers_overlap(first: str, second: str) -> bool:
 def _correspondence_key(layer: str, structure: NetworkStructure) -> tuple[str, str]:
     """Return a key that is equal for corresponding layers in different parts of the network.
 
-    The key is the layer's class and its name with the block numbers masked. For example, `layer2.1.bn2` has the same
-    key as `layer3.0.bn2`, but not as `layer3.0.bn1`.
+    The key is the layer's class and its name with the numbers of its parent modules masked. For example, `layer2.1.bn2`
+    has the same key as `layer3.0.bn2`, but not as `layer3.0.bn1`.
     """
     class_name = structure.modules_by_name[layer].class_name
     parent, _, leaf = layer.rpartition(".")

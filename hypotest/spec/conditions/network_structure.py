@@ -17,9 +17,9 @@ class SweepDescription(NamedTuple):
     """How to plot a sweep that has one member per layer, head or channel of a network.
 
     Attributes:
-        caption: The figure's explanation of what each member does.
-        is_one_at_a_time: Whether each member acts on a single part, as opposed to a growing range of parts.
-        axis: The name of the parts, such as "layer" or "head".
+        caption: The part of the figure's caption that says what each member does.
+        is_one_at_a_time: Whether each member acts on a single part, and not on all parts up to or from it.
+        axis: The label of the x axis, which is the noun for one part, such as "layer" or "head".
     """
 
     caption: str

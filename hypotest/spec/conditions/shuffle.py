@@ -1,6 +1,8 @@
 """Options of the `shuffle` step, a control for label leaks.
 
-After shuffling, an image says nothing about its label, so any accuracy above chance must come from a leak.
+A condition that depends on the true label, such as a swap to the statistics of the image's class, can leak that label
+into the network's features. After shuffling, an image says nothing about its label, so any accuracy above chance must
+come from such a leak.
 """
 
 from dataclasses import dataclass
@@ -17,7 +19,7 @@ class Shuffle(Step):
     shuffle: Literal["images"] = option("What is permuted. The value is images for any type of example")
 
     yaml_key = "shuffle"
-    changes = "images"
+    changes = "images"  # The step modifies the inputs, and leaves the network as it is.
 
     def describe(self) -> str:
         return "The images are randomly permuted, while the labels stay in place."

@@ -9,6 +9,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.options import Options, option
 
 EMA_MOMENTUM = 0.1
+"""The weight of each new batch in the "ema" estimator. It is the default momentum of torch's BatchNorm."""
 
 
 @dataclass(frozen=True, kw_only=True)

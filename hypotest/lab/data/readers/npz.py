@@ -49,9 +49,10 @@ class _StoredArray(NamedTuple):
 def has_training_arrays(tree: FileTree, names: list[TreePath]) -> bool:
     """Return whether the arrays include training images and training labels."""
     train = [array for array in _list_arrays(tree, names) if array.split == "train"]
+    unambiguous_image_names = "x", "image", "images"
     return all(
         _match_arrays(train, requested_name=None, usual_names=usual_names)
-        for usual_names in (("x", "image", "images"), LABEL_NAMES)
+        for usual_names in (unambiguous_image_names, LABEL_NAMES)
     )
 
 
@@ -74,7 +75,7 @@ def read_numpy(tree: FileTree, names: list[TreePath], options: DataOptions) -> R
 
 
 def _list_arrays(tree: FileTree, names: list[TreePath]) -> list[_StoredArray]:
-    """List the arrays in the files. An array's split comes from its own name, or else from the nearest path part."""
+    """List the arrays in the files. An array's split is inferred from its name, or else from its file's path."""
 
     def describe_array(key: str, file: TreePath, location: str, opener: Any) -> _StoredArray:
         archive_name = tree.path.name if tree.is_archive else ""
@@ -127,7 +128,10 @@ def _find_single_array(
     usual_names: tuple[str, ...],
     option_name: str,
 ) -> _StoredArray:
-    """Return the array of a split's images or labels (`option_name`). Raise `InputError` unless exactly one matches."""
+    """Return the array of a split's images or labels, or raise `InputError` unless exactly one array matches.
+
+    `option_name` is "image" or "label", the plan's option with which the user can name that array.
+    """
     matches = _match_arrays([array for array in arrays if array.split == split], requested_name, usual_names)
     if len(matches) == 1:
         return matches[0]

@@ -43,7 +43,7 @@ class CallOrder:
             requirements. Nothing but torch's batch norm may read the statistics. And the values of the inputs must not
             affect control flow or indexing before any norm layer, since a network that sorts or routes its examples
             would give them each other's statistics. Comparing outputs would not reliably reveal that, because a few
-            test examples may happen to stay in order.
+            sample inputs may happen to stay in order.
     """
 
     def __init__(self, trace: ForwardTrace, norms: NormLayers) -> None:
@@ -53,8 +53,11 @@ class CallOrder:
         n_norm_calls_before = trace.n_norm_calls_before_data_dependence
         is_data_dependent = n_norm_calls_before is not None and n_norm_calls_before < len(name_per_norm_call)
         all_use_batch_norm = set(self.norm_layer_names) == set(norms.used_names)
-        has_plain_statistics = not (norms.swap_obstacles or trace.layers_with_statistics_read_directly)
-        self.supports_mixed_batches = all_use_batch_norm and has_plain_statistics and not is_data_dependent
+        can_swap_statistics = not norms.swap_obstacles
+        only_batch_norm_reads_statistics = not trace.layers_with_statistics_read_directly
+        self.supports_mixed_batches = (
+            all_use_batch_norm and can_swap_statistics and only_batch_norm_reads_statistics and not is_data_dependent
+        )
 
         def count_norm_layers(n_norm_calls: int) -> int:
             return sum(name is not None for name in name_per_norm_call[:n_norm_calls])

@@ -23,12 +23,13 @@ _RETURN_LOGITS_REMEDY = "Make forward return only the logits, with the shape (ex
 class LogitExtractor:
     """Extracts the logits from one module's output.
 
-    Where the logits are, and in what form, is decided once from a pass in eval mode. No later batch can change that.
+    The position of the logits in the output, and their form, are determined once from a forward pass in eval mode.
 
     Args:
         trace: The record of a forward pass in eval mode.
         batch_size: The number of examples in that pass.
-        classes: The number of classes in the data. If it is None, an output that is a single tensor may have any shape.
+        classes: The number of classes in the data, or None. With None, an output that is a single tensor may have any
+            shape. If it cannot be reshaped to (examples, outputs), it is passed on unchanged.
         name: The network's name, for messages.
 
     Attributes:
@@ -58,7 +59,8 @@ class LogitExtractor:
         tensors = _float_tensors(output)
         if self._returns_output_unchanged:
             return tensors[0]
-        # In train mode, many networks append the outputs of auxiliary heads. The first tensor that fits is then used.
+        # In train mode, many networks also return the outputs of auxiliary heads, so the position that was found in
+        # eval mode may not apply. The first tensor of the right shape is then used.
         start = self._logits_position if len(tensors) == self._n_tensors else 0
         candidates = (_as_matrix(tensor, batch_size) for tensor in tensors[start:])
         matrix = next(
@@ -111,13 +113,17 @@ class LogitExtractor:
     def _detect_output_form(self, matrix: torch.Tensor, trace: ForwardTrace, classes: int | None) -> None:
         """Set `output_form` from the outputs and the operations that produced them, and check the number of outputs."""
 
-        def came_from(result: torch.Tensor | None) -> bool:
+        def output_equals(result: torch.Tensor | None) -> bool:
             return result is not None and not tensors_differ(result.flatten(), matrix.flatten())
 
         # With two classes, a single output may be a logit or a probability. It is accepted only if the operation that
         # produced it tells which: a sigmoid gives a probability, and a linear layer or convolution gives a logit.
-        if self.n_outputs == 1 and classes == 2 and (came_from(trace.last_sigmoid) or came_from(trace.last_affine)):
-            self.output_form = "one probability" if came_from(trace.last_sigmoid) else "one logit"
+        if (
+            self.n_outputs == 1
+            and classes == 2
+            and (output_equals(trace.last_sigmoid) or output_equals(trace.last_affine))
+        ):
+            self.output_form = "one probability" if output_equals(trace.last_sigmoid) else "one logit"
         elif classes is not None and self.n_outputs < classes:
             raise InputError(
                 f"{self._name} has {format_count(self.n_outputs, 'output')}, "
@@ -127,7 +133,7 @@ class LogitExtractor:
             )
         elif self.n_outputs > 1 and bool(_are_probabilities(matrix)):
             self.output_form = "softmax"
-        elif came_from(trace.last_sigmoid):
+        elif output_equals(trace.last_sigmoid):
             problem = (
                 f"The outputs of {self._name} come from a sigmoid, but hypotest treats them as logits. This does not "
                 "affect accuracy, but it distorts training and every measure of confidence."

@@ -21,6 +21,8 @@ from hypotest.lab.models.inspection.hooks import (
 )
 
 HEAD_LAYER_TYPES = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+"""The types of layer that can be a network's classification head."""
+_MAX_HEAD_OUTPUT_ELEMENTS = 2**16
 _SIGMOID_OPS = ("sigmoid", "sigmoid_", "special_expit")
 _AFFINE_OPS = ("linear", "conv1d", "conv2d", "conv3d")
 _TO_PYTHON_OPS = ("item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "equal", "allclose")
@@ -89,7 +91,7 @@ class ForwardTrace:
             operation other than torch's batch norm.
         unregistered_parameters: The parameters that were used but are not registered in the module, by id.
         last_sigmoid: The result of the last sigmoid.
-        last_affine: The result of the last linear operation or convolution that was small enough to be a head's.
+        last_affine: The result of the last linear operation or convolution that was small enough to be the logits.
         activation_bytes: The total size of all newly allocated results of torch functions.
         modified_statistics: The names of the running statistics that the pass wrote to.
     """
@@ -194,7 +196,7 @@ class ForwardTrace:
                     self.layers_with_statistics_read_directly.add(self._layer_name_by_statistic_id[id(operand)])
             if name in _SIGMOID_OPS:
                 self.last_sigmoid = result.clone()
-            elif name in _AFFINE_OPS and result.numel() <= 2**16:  # A larger result cannot come from a head.
+            elif name in _AFFINE_OPS and result.numel() <= _MAX_HEAD_OUTPUT_ELEMENTS:
                 self.last_affine = result.clone()
         return result
 

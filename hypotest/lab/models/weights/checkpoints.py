@@ -82,7 +82,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         The tensors on the CPU, without the wrapper dicts and name prefixes that training scripts add.
 
     Raises:
-        InputError: If the file cannot be read safely, holds no weights, or holds several sets and none is the default.
+        InputError: If the file cannot be read safely, holds no weights, or holds several sets of weights of
+            which none is under a conventional key such as "state_dict".
     """
     file, part = split_checkpoint_path(path)
     _require_file(file)
@@ -164,7 +165,7 @@ def _load(path: Path) -> Any:
         if header[8:].lstrip()[:1] == b"{" and int.from_bytes(header[:8], "little") < path.stat().st_size:
             return load_file(path)
         if file_format == "zip":
-            _refuse_other_archives(path)
+            _require_torch_save_archive(path)
         return _unpickle(path)
     except InputError:
         raise
@@ -178,7 +179,7 @@ def _load(path: Path) -> Any:
         ) from None
 
 
-def _refuse_other_archives(path: Path) -> None:
+def _require_torch_save_archive(path: Path) -> None:
     """Raise an `InputError` if the zip file is a TorchScript program, or was not written by `torch.save`."""
     with zipfile.ZipFile(path) as archive:
         names = archive.namelist()
@@ -207,9 +208,9 @@ def _unpickle(path: Path) -> Any:
         ):
             return torch.load(file, map_location="cpu", weights_only=True, mmap=False)
     except Exception:  # The usual cause is a class that `weights_only` does not allow.
-        content, names = read_without_executing(path)
+        content, global_names = read_without_executing(path)
     # No code has run, but the user should be told about a file that looks malicious.
-    dangerous_calls = sorted(filter(_DANGEROUS_CALLS.fullmatch, names))
+    dangerous_calls = sorted(filter(_DANGEROUS_CALLS.fullmatch, global_names))
     if dangerous_calls:
         raise InputError(
             f"{path} is unsafe, because loading it with pickle would call {format_list(dangerous_calls, 3)}.",

@@ -11,11 +11,15 @@ from hypotest.spec.measures.base import TRAINING_STEP_COST, CostsByKey, Measure
 from hypotest.spec.models import TrainOptions
 
 REGULARISER_COST = 14
-"""The extra cost per image of training with the gradient similarity (LIGS) regulariser."""
+"""The extra cost per image of training with the regulariser for local input gradient similarity (`train.ligs`)."""
 
 
 def training_cost_per_image(train: TrainOptions, training_steps: tuple[Step, ...]) -> int:
-    """Return the cost of training on one image for one epoch."""
+    """Return the cost of training on one image for one epoch.
+
+    `training_steps` are the interventions that are applied to each training batch, such as the attack of adversarial
+    training. `TRAINING_STEP_COST` covers the ordinary forward and backward pass.
+    """
     attack_cost = sum(
         step.cost_per_image for step in training_steps if isinstance(step, GradientStep) and step.is_white_box
     )
@@ -27,8 +31,9 @@ def attack_costs(
 ) -> CostsByKey:
     """Return the costs of the attacks among these steps.
 
-    A white-box attack has to be made for each network, so its key includes `network_key`. Images that are made on a
-    source model are shared by all networks, so their key does not.
+    A `GradientStep` is an attack, or another step that optimises images by their gradients. A white-box attack
+    has to be made for each network, so its key includes `network_key`. Images that are made on a source model are
+    shared by all networks, so their key does not.
     """
     costs: CostsByKey = {}
     for position, step in enumerate(step_list, 1):
@@ -45,7 +50,7 @@ def attack_costs(
 def measurement_costs(
     step_list: tuple[Step, ...], measure: Measure, split_sizes: Mapping[str, int], n_classes: int
 ) -> CostsByKey:
-    """Return the costs of one measure under one condition, excluding attacks and estimates of statistics."""
+    """Return the costs of a measure under a condition, without attacks and the estimation of BatchNorm statistics."""
     costs: CostsByKey = {}
     for position, step in enumerate(step_list):
         if step.changes == "outputs":  # Such a step, like temperature scaling, is fitted in one pass over its splits.

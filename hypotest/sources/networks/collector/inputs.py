@@ -62,18 +62,20 @@ class NetworkInputs:
         self.initial_weights = initial_weights
         """The fingerprint of each user-defined network that hypotest trains."""
         self.command_checkpoints: dict[tuple[str, int], CommandCheckpoint] = {}
-        """The checkpoints that commands have written, keyed by the model that has the command and by seed."""
+        """For models that the user's own command trains, the checkpoints that it wrote, keyed by model and seed."""
 
     @cached_property
     def catalog(self) -> NetworkCatalog:
-        """The catalog, with auxiliary datasets identified by their contents, as store keys require."""
-        auxiliary = self._catalog.auxiliary_data
-        contents = {}
+        """The catalog, with each auxiliary dataset identified by its hash instead of its path, for use in store keys.
+
+        An auxiliary dataset is one that a condition reads besides the model's own.
+        """
+        options_by_key = self._catalog.auxiliary_data
+        digest_by_options = {}
         for model_hashes in self.hashes.values():
-            # Auxiliary datasets are those that conditions read besides the model's own.
             for key, digest in model_hashes.auxiliary_data.items():
-                contents[auxiliary[key].content_key] = digest
-        return self._catalog.with_content_hashes(contents)
+                digest_by_options[options_by_key[key].content_key] = digest
+        return self._catalog.with_content_hashes(digest_by_options)
 
     def load_auxiliary_data(self, options: DataOptions) -> Dataset:
         """Return a dataset that a condition reads besides the model's own."""

@@ -59,9 +59,11 @@ class CodeProvenance:
             elif file.digest not in legacy_file_hashes:
                 return False
             elif file.full_revision not in self._recorder.setup.revisions_by_version.get(version_hash, ()):
-                # The artifact's version of the plan had another revision, so compare the files with those on disk.
+                # The Python file has got a new revision since the artifact was computed. The artifact is still valid
+                # if the files that the code read at that time are unchanged.
                 record = {InputKey("file", name): digest for name, digest in legacy_file_hashes[file.digest].items()}
-                if self._recorder.state.find_differences(record, strict=True):
+                changed_files = self._recorder.state.find_differences(record, strict=True)
+                if changed_files:
                     return False
         return True
 
@@ -87,7 +89,7 @@ class CodeProvenance:
         return identifier
 
     def record_all(self, version_hash: str) -> None:
-        """Record the inputs of every Python file, and carry reused artifacts' entries over to the current revision."""
+        """Record the inputs of every Python file, and mark reused artifacts as valid for the current revision."""
         for identifier, revision in self._reused_entries:
             self._recorder.carry_over(identifier, version_hash, revision)
         for file in self.files:

@@ -51,11 +51,12 @@ def read_delimited(
     with unlimited_csv_field_size():
         header = _find_header(text, column_keys, condition_and_measure_keys)
         lines, rows = zip(*_rows_near_header(text, header), strict=True)
+        # A stacked header spans several rows, such as one of conditions above one of measures.
         stacked = find_stacked_header(rows, lines.index(header.line) + 1, column_keys, condition_and_measure_keys)
         if not stacked:
             _require_no_data_above(path, text, header)
             return _read_body(path, text, header)
-        # The header spans several rows. `stacked.rows` numbers them within `rows`, counting from 1.
+        # `stacked.rows` holds the positions of the header's rows within `rows`, counting from 1.
         first_line = lines[stacked.rows[0] - 1]
         last_line = lines[stacked.rows[-1] - 1]
         _require_no_data_above(path, text, header._replace(line=first_line))
@@ -66,7 +67,8 @@ def read_delimited(
 def starts_with_header(text: str, sheet: Sheet) -> bool:
     """Return whether the first line of the text is the sheet's complete header."""
     names = tuple(name.strip(WHITESPACE) for name in split_csv_line(next(_iter_lines(text)), sheet.delimiter))
-    return names == sheet.header and not sheet.header_level_columns
+    has_multi_row_header = bool(sheet.header_level_columns)
+    return names == sheet.header and not has_multi_row_header
 
 
 def _starts_comment(first_field: str) -> bool:
@@ -115,9 +117,11 @@ def _find_header(text: str, column_keys: set[str], condition_and_measure_keys: s
     def rank(fields: list[str]) -> tuple[object, ...]:
         keys = {header_key(field) for field in fields if field.strip(WHITESPACE)}
         has_numbers = any(map(is_number, fields))
+        # A table may have a column for each seed, with headers such as "seed_1" or "run-1".
         seed_header_count = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
         known_name_count = len(keys & column_keys)
-        # In a line with numbers, "run-1" or a condition's name is more likely to be data than a header.
+        # In a line with numbers, "run-1" or a condition's name is more likely to be data than a header, unless the
+        # line has three or more names of seeds.
         if not has_numbers:
             if known_name_count:
                 known_name_count += len(keys & condition_and_measure_keys)
@@ -126,7 +130,7 @@ def _find_header(text: str, column_keys: set[str], condition_and_measure_keys: s
             known_name_count += seed_header_count
         width = len(keys)
         if not has_numbers:
-            # An index column has a blank header, but still counts.
+            # Blank fields are not among the keys, but a column of row labels often has a blank header and must count.
             if keys & condition_and_measure_keys:
                 width = len(fields)
             elif width > 1 and not fields[0]:
