@@ -395,7 +395,7 @@ def _handle_errors() -> Iterator[None]:
         remedy = "Install hypotest with all its dependencies, as described in its README."
         typer.echo(f"This command needs {error.name}, which is not installed.\n{remedy}", err=True)
         raise typer.Exit(1) from None
-    except TrialsOnly as stop:  # The trials ran, but this installation cannot analyse them. That is no failure.
+    except TrialsOnly as stop:  # The trials ran, but the packages for the analysis are not installed. Exit with 0.
         typer.echo(str(stop))
     except KeyboardInterrupt:
         typer.echo("Interrupted. Finished work is kept. Run the same command to resume.", err=True)
@@ -404,8 +404,8 @@ def _handle_errors() -> Iterator[None]:
 
 def main() -> None:
     """Run the command line. This is the entry point of the `hypotest` program."""
-    # Set these before torch loads OpenMP. Its idle threads would otherwise spin for milliseconds on cores that another
-    # process needs.
+    # By default, OpenMP's idle threads busy-wait for milliseconds on cores that another process needs. These variables
+    # shorten the wait, and must be set before torch loads OpenMP.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
         os.environ.setdefault("KMP_BLOCKTIME", "0")

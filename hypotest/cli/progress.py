@@ -47,8 +47,8 @@ def show_progress() -> Iterator[ProgressListener]:
         nonlocal logged_phase, logged_at
         if update.warning:
             print_warnings(console, [update.warning])
-        text = update.task
-        phase, _, _ = update.task.partition(":")  # The phase of "Decoding: 2 of 3" is "Decoding".
+        text = update.task  # A description of the work in progress.
+        phase, _, _ = text.partition(":")  # The phase of "Decoding: 2 of 3" is "Decoding".
         if update.fraction is not None:
             time_left = "" if update.seconds_left is None else f", about {format_duration(update.seconds_left)} left"
             text = f"Trials {update.fraction:.0%}{time_left}: {update.task}"

@@ -73,7 +73,7 @@ def starts_with_json_object(text: str) -> bool:
 
 
 def iter_json_values(text: str, decoder: json.JSONDecoder, separator: re.Pattern[str]) -> Iterator[tuple[int, Any]]:
-    """Yield each top-level value of a JSON text, preceded by the line on which it starts.
+    """Yield (number of the line on which it starts, value) for each top-level value of a JSON text.
 
     Values may be one per line or span several lines. `json.loads` reads only a single value, and the readers of Polars
     and PyArrow give no line numbers and force one type on each column.

@@ -2,7 +2,7 @@
 
 A measure that is a mean over examples, such as accuracy, is summarised by the number of examples and the sum of their
 scores in each block. Other measures, such as the calibration error, have no score for each example. For those, the
-jackknife gives counts and sums that the analysis can treat in the same way.
+jackknife is used to construct counts and sums that the analysis can treat in the same way.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torc
     else:
         # Each example takes the block of the first example that has the same input.
         blocks = example_block_indices(len(whole_split))[whole_split.first_occurrences]
-    return torch.from_numpy(blocks)[split_view.ids.cpu()]
+    return torch.from_numpy(blocks)[split_view.ids.cpu()]  # `ids` are the examples' positions in `whole_split`.
 
 
 def sum_by_block(scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:

@@ -62,8 +62,9 @@ _PRIVATE_KEYS_BY_SECTION = {
 
 For example, the "name" of each item in an entry's "inputs" is a path. The keys are spelled as in the lock file.
 """
-# The options that may name a repository on the Hugging Face Hub.
+# The keys in a plan whose value may name a repository on the Hugging Face Hub.
 _HUB_KEYS = ("architecture", "tokenizer", "labels_of")
+# The keys in a plan or an amendment whose value is prose that the author wrote.
 _FREE_TEXT_KEYS = ("title", "known", "null", "alternative", "reason")
 _TOKEN = re.compile(r"sealed:([0-9a-f]{64})")
 _TABLE_FILTER_KEYS = ("plan", "table", "where")  # A filter on a table's rows may contain a user's name.
@@ -200,14 +201,15 @@ class PrivateTexts:
         section, key = keys[0], keys[-1]
         if values and key in _PRIVATE_KEYS_BY_SECTION.get(str(section), ()):
             return self._add_token(self._token_with_suffix(values), values)
-        # A `MisnamingEntry` is stored with the keys "named" and "written". Their values are either column names, which
-        # are public, or paths that start with {out}, which are private.
+        # If the plan had the wrong name for a column or file of results, an entry records the plan's name as "named"
+        # and the actual name as "written". Column names are public, but paths, which start with {out}, are private.
         if keys in (("named",), ("written",)) and values.startswith("{out}"):
             return self._add_token(self._token_with_suffix(values), values)
-        # Elsewhere in an entry, a key such as "path" is not an option. It is a name that the user gave to a model.
+        # The rules below apply only to these three sections. In the others, the keys include the names of models, and a
+        # model that the user happened to call "path" must not be taken for a path.
         if section not in ("plan", "code", "commit"):
             return values
-        if key in FUNCTION_KEYS and is_function_reference(values):
+        if key in FUNCTION_KEYS and is_function_reference(values):  # The value is `file.py:function`.
             file, name = parse_function_reference(values)
             return f"{self._add_token(self._token_with_suffix(file), file)}:{name}"
         if key in _HUB_KEYS and values.startswith(HUB_PREFIX) and "options" not in keys:
@@ -216,7 +218,8 @@ class PrivateTexts:
                 return values
             return f"{HUB_PREFIX}{self._add_token(self._plain_token(owner), owner)}{slash}{name}"
         option_keys = keys[3:]  # The keys that follow plan.SECTION.NAME, such as plan.models.resnet.
-        is_results_filter = option_keys[:1] == ("where",) and keys[1] == "results"  # plan.results.MODEL.where
+        # A row filter is at plan.results.MODEL.where for a command's results, and at plan.table.where for a table.
+        is_results_filter = option_keys[:1] == ("where",) and keys[1] == "results"
         is_table_filter = keys[: len(_TABLE_FILTER_KEYS)] == _TABLE_FILTER_KEYS
         is_row_filter = is_table_filter or is_results_filter
         is_custom_option = "options" in option_keys or "hub_options" in option_keys
@@ -257,7 +260,7 @@ class PrivateTexts:
         if not isinstance(values, dict):
             return values
         text_keys = list(_FREE_TEXT_KEYS)
-        # Data that is loaded from a file or by a function may have that file's name as its own.
+        # The "name" of a data set that is loaded from a file or by a function may be the name of a private file.
         if values.get("path") or values.get("function"):
             text_keys.append("name")
         if str(values.get("architecture")).startswith("timm:"):  # A timm architecture may name the author's repository.

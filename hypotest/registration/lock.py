@@ -62,7 +62,7 @@ class Lock:
     Attributes:
         text: The lines that have been loaded.
         entries: The entries, oldest first.
-        is_anonymous: Whether the private texts are missing. Each then reads as `withheld-` and a few digits.
+        is_anonymous: Whether the private texts are missing. Each is then shown as `withheld-` and a few digits.
         is_redacted: Whether credentials were cut out of the private texts. Those texts no longer match their hashes, so
             they cannot be verified.
         migration: The converter of entries in older formats.
@@ -128,7 +128,7 @@ class Lock:
 
     @property
     def runs(self) -> list[RunEntry]:
-        """The entry of each call of `hypotest run`, including pilots."""
+        """The entry of each call of `hypotest run`. Its `kind` is "pilot" for a pilot, and otherwise "run"."""
         return self.entries_of_type(RunEntry)
 
     @property
@@ -173,6 +173,7 @@ class Lock:
                 continue
             for item in entry.inputs:
                 latest.update({(revision, item.key): item for revision in requested.intersection(item.revisions)})
+        # The hash `DROPPED` marks something that has since stopped being an input.
         return {item.key: item for item in latest.values() if item.digest != DROPPED}
 
     def precedes_results(self, entry: LockEntry) -> bool:
@@ -190,7 +191,7 @@ class Lock:
         return next((run for run in self.runs if run.hash == hash), None)
 
     def version_of(self, event: EventEntry) -> PlanVersion:
-        """Return the version of the plan under which an event happened."""
+        """Return the version of the plan that an event refers to. An event is any entry that is not a version."""
         return next(entry for entry in self.entries if isinstance(entry, PlanVersion) and entry.hash == event.version)
 
     def version_number_of(self, entry: EventEntry) -> int:
@@ -334,7 +335,7 @@ class Lock:
                     raise edited_text_error(text)
                 self._private_texts.texts[token] = text
             for token, text in private.get("redacted", {}).items():
-                if PLACEHOLDER not in text:
+                if PLACEHOLDER not in text:  # A redacted text must have the placeholder for a credential.
                     raise edited_text_error(text)
                 self._private_texts.texts[token] = text
                 self.is_redacted = True
@@ -368,7 +369,7 @@ class Lock:
         """Put the seeds that a timestamp gives into its version, and return whether the timestamp is allowed here.
 
         A plan may ask for its seeds to be derived from a timestamp, and has placeholder seeds until then. Only the
-        latest version may be timestamped, and the seeds may be drawn only once.
+        latest version may be timestamped, and the seeds may be derived only once.
         """
         version = self.version_of(stamp)
         is_latest = bool(self.versions) and version == self.versions[-1]

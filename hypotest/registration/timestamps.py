@@ -32,7 +32,7 @@ MAX_REPLY_BYTES = 1_000_000
 AUTHORITY_ROOTS = Path(__file__).with_name("authority_roots.pem")
 """Root certificates of well-known authorities.
 
-Browsers, and certifi with them, will drop these roots within years, but existing timestamps must stay trusted.
+certifi follows the browsers' lists, which drop old roots. These copies keep existing timestamps verifiable after that.
 """
 _HASH_ALGORITHMS = {kind.name: kind for kind in (hashes.SHA256, hashes.SHA384, hashes.SHA512)}
 _PARSE_ERRORS = ValueError, TypeError, LookupError, StopIteration, UnsupportedAlgorithm
@@ -85,7 +85,7 @@ class TimestampReply:
 
     @property
     def first_seed(self) -> int:
-        """The first seed that is derived from the signature.
+        """The study's first seed, derived from the signature, for a plan that takes its seeds from a timestamp.
 
         Anyone can change a reply's unsigned parts, or negate `s` in an ECDSA signature `(r, s)`, without invalidating
         the reply. The seed depends on neither, so an author cannot use these changes to get different seeds.
@@ -242,7 +242,7 @@ def fetch_timestamp(url: str, lock: Lock) -> TimestampEntry:
         raise _authority_error(
             url, f"gave a reply that cannot be used: {error}", code="invalid_timestamp_reply"
         ) from None
-    # A plan that takes its seeds from a timestamp has placeholder seeds until it gets one.
+    # A plan that takes its seeds from a timestamp holds placeholders for them until it is first timestamped.
     seed = reply.first_seed if has_placeholder_seeds(version.plan) else None
     return TimestampEntry(version=version.hash, reply=content.hex(), first_seed=seed)
 

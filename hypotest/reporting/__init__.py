@@ -9,7 +9,8 @@ that `hypotest verify` needs. Start reading at `pages`.
 - `claims` states predictions and findings in words. `numbers`, `sentences`, `decision_rule` and `notes` format numbers
   and compose the other text.
 - `exports` builds a summary from the same kinds of blocks, which `markup` renders as LaTeX, Markdown and HTML.
-- `grouping` has helpers that split results over rows and figures. `shared_sentences` avoids repetition in Methods.
+- `grouping` has helpers that split results over rows and figures. `shared_sentences` keeps the Methods
+  section from repeating a sentence that applies to several entries.
 
 This package only presents results. Whatever needs the trials, a statistic or a comparison with a threshold comes from
 `hypotest.analysis`, whose modules `effects`, `interpretation` and `plot_data` supply what verdict.json does not hold.

@@ -31,7 +31,7 @@ class ReportContext:
         verdicts: The results of the analysis.
         wording: The text that is specific to the plan's source.
         byline: The authors, and other settings of the plan file that are not locked.
-        code: The locked source files. This is empty unless the plan sets `attach_code`.
+        code: The files of the author's code, as they were locked. This is empty unless the plan sets `attach_code`.
     """
 
     lock: Lock
@@ -44,14 +44,14 @@ class ReportContext:
 
     @property
     def run(self) -> RunEntry:
-        """The lock's entry for the run that produced the trials."""
+        """The lock's entry for the call of `hypotest run` that produced the trials."""
         run = self.lock.find_run(self.measurements.manifest.run_entry_hash)
         assert run
         return run
 
     @property
     def first_run(self) -> RunEntry:
-        """The first run whose results the author could have seen. For a pilot's report, the pilot itself.
+        """The first run of the study whose results the author could have seen. For a pilot's report, the pilot itself.
 
         Evidence of the plan's date only counts if it is older than this run.
         """
@@ -68,7 +68,7 @@ class ReportContext:
 class NameDefinitions(NamedTuple):
     """What the names on the first page mean. Each field maps a name to its definition.
 
-    If the page is short of space, it keeps `compared` longest.
+    If the page is short of space, the definitions in `others` move to the next page before those in `compared`.
 
     Attributes:
         compared: The conditions that the claims compare, or the models if there are no conditions.
@@ -88,7 +88,7 @@ class SourceWording(ABC):
     status_meanings: ClassVar[Mapping[Status, str]]
     """An explanation of each status, for the first page."""
     run_event: ClassVar[str]
-    """The phrase that the history table uses for the start of a run."""
+    """The phrase for the start of a run in the report's history table, which lists the lock's entries."""
     first_results_event: ClassVar[str]
     """A clause that names the moment from which results could be seen. It completes "when ..." or "after ..."."""
 
@@ -117,7 +117,7 @@ class SourceWording(ABC):
         return ()
 
     def describe_state_at_lock(self, version: PlanVersion) -> str:
-        """Return text to append to the history table's row for a locked version."""
+        """Return text on what existed when `version` was locked, to append to its row in the history table."""
         return ""
 
     def describe_prior_knowledge(self, version: PlanVersion) -> str:

@@ -28,7 +28,10 @@ _FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
     "If it marks a failed run, empty its cell": None,
     "has a scale of 0.01, as for percent": None,
 }
-"""A phrase from each format 1 warning that is a flaw, with the name under which a plan can accept it, if any."""
+"""Maps a phrase that identifies a format 1 warning as a flaw to the flaw's name, or to None if it cannot be accepted.
+
+The phrases are fragments of the stored messages, and must keep their exact wording.
+"""
 _PHRASES_ABOUT_ONE_MEASURE = ("is scored on.", "have different classes", "failed run", "a scale")
 """A format 1 warning that has one of these phrases is about the measure that it names, and not about all measures."""
 
@@ -59,6 +62,7 @@ def _add_codes(texts: Iterable[str]) -> list[dict[str, str]]:
 
 def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
     """Move the warnings of a format 1 manifest that describe flaws to its list of flaws."""
+    # "expected" lists each cell that the study was to measure, with its seeds.
     cells = [(model, condition, measure) for model, condition, measure, _seeds in manifest["expected"]]
     flaws = []
 
@@ -88,6 +92,7 @@ def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def _remove_unused_names(warning: str) -> str:
     """Delete each clause that lists unused names, and replace a name within a sentence by a neutral phrase."""
+    # The sentence becomes "The table also has the like name", which means a name similar to one in the plan.
     warning = _SIMILAR_NAME.sub("like name", warning)
     warning = _SPELLINGS_IN_BRACKETS.sub("", warning)
     return _UNUSED_MODELS_SENTENCE.sub("", warning)
@@ -95,7 +100,9 @@ def _remove_unused_names(warning: str) -> str:
 
 def _affects_measure(warning: str, measure: str) -> bool:
     """Return whether the flaw that a format 1 warning describes affects the trials of `measure`."""
-    if "output k" in warning:  # The network has more outputs than classes. These measures do not use outputs.
+    if "output k" in warning:
+        # This warning says that the network has more outputs than there are classes. It does not affect the three
+        # built-in measures that read only the network's inner layers.
         return strip_sweep_label(measure) not in ("probe", "class_offset", "drift")
     is_about_one_measure = any(phrase in warning for phrase in _PHRASES_ABOUT_ONE_MEASURE)
     return not is_about_one_measure or f'"{strip_sweep_label(measure)}"' in warning or f'"{measure}"' in warning

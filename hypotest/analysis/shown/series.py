@@ -1,4 +1,8 @@
-"""Summarise one shown term over its seeds, with its optional ratio, classes, calibration bins or layers."""
+"""Summarise one term of a plan's `show` section by its mean and confidence interval over the seeds.
+
+A *series* is one such term for one model and measure, with a value for each seed. Its result may also give the term as
+a share of another term, or break it down by class, by calibration bin or by layer.
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -26,16 +30,17 @@ def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, f
 
 def _compute_series(series: ShownSeries, by_class: bool, inspector: Inspector) -> SeriesResult:
     lookup = inspector.lookup
+    defaults = series.scope  # The model and measure that apply wherever the term does not name its own.
     result = SeriesResult(
         label=series.value.label,
-        model=series.scope.model,
-        measure=series.scope.measure,
+        model=defaults.model,
+        measure=defaults.measure,
         term=series.term,
         member=series.member,
         seeds=series.seeds,
     )
     cells = list(series.value.weights)
-    is_bare_cell = len(cells) == 1 and series.value.weights[cells[0]] == 1 and not series.value.constant
+    is_single_unweighted_cell = len(cells) == 1 and series.value.weights[cells[0]] == 1 and not series.value.constant
     try:
         values = evaluate_linear(series.value, lookup.values_by_seed(cells, series.seeds))
         mean, ci = mean_and_interval(values)
@@ -44,7 +49,8 @@ def _compute_series(series: ShownSeries, by_class: bool, inspector: Inspector) -
             result = dataclasses.replace(result, share=_compute_share(series, series.denominator, lookup))
         if by_class:
             return dataclasses.replace(result, classes=tuple(_class_results(series, lookup)))
-        if is_bare_cell:
+        if is_single_unweighted_cell:
+            # Add the calibration bins or the per-layer values, if the measure has them.
             return inspector.with_details(result, cells[0])
     except MissingTrialsError as error:
         return dataclasses.replace(result, problem=str(error))
@@ -53,16 +59,18 @@ def _compute_series(series: ShownSeries, by_class: bool, inspector: Inspector) -
 
 def mean_and_interval(values: FloatArray) -> tuple[float, Interval | None]:
     """Return the mean and its 95% t confidence interval, which is None for a single value."""
+    # `Differences` serves for any sample. It treats variation below `round_off * max_magnitude` as rounding error.
     sample = Differences(values, max_magnitude=float(abs(values).max()), round_off=1e-12)
     return sample.mean, mean_confidence_interval(sample) if sample.n > 1 else None
 
 
-def _compute_share(series: ShownSeries, whole: LinearCombination, lookup: TrialLookup) -> ShareResult:
+def _compute_share(series: ShownSeries, denominator: LinearCombination, lookup: TrialLookup) -> ShareResult:
+    """Return the ratio of the term's mean to the denominator's mean, with Fieller's confidence interval."""
     values = lookup.values_by_unit(series.cells, series.seeds)
-    denominators = evaluate_linear(whole, values)
-    magnitude = max(float(abs(values[cell]).max()) for cell in whole.weights)
-    share, ci = fieller_ratio(evaluate_linear(series.value, values), denominators, magnitude)
-    return ShareResult(of=whole.label, whole=float(denominators.mean()), share=share, ci=ci)
+    denominator_values = evaluate_linear(denominator, values)
+    magnitude = max(float(abs(values[cell]).max()) for cell in denominator.weights)
+    share, ci = fieller_ratio(evaluate_linear(series.value, values), denominator_values, magnitude)
+    return ShareResult(of=denominator.label, whole=float(denominator_values.mean()), share=share, ci=ci)
 
 
 def _class_results(series: ShownSeries, lookup: TrialLookup) -> Iterator[ClassResult]:

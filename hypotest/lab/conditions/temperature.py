@@ -51,6 +51,7 @@ def fit_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
     low, high = MIN_TEMPERATURE, MAX_TEMPERATURE
     for _ in range(_NUM_BISECTIONS):
         middle = math.sqrt(low * high)
+        # The sum is the slope of the negative log-likelihood with respect to 1 / T.
         is_overconfident = ((logits / middle).softmax(1) * logits).sum() > 0
         if is_overconfident:
             low = middle
@@ -61,15 +62,19 @@ def fit_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
 
 @validate_step.register
 def _validate_temperature(step: Temperature, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
-    """Check that the temperature is not fitted on images that are scored or trained on."""
-    fit_view = model_context.view(step.temperature.from_)
+    """Check that the temperature is not fitted on images that are scored or trained on.
+
+    `usage` gives the condition and the measure with which the step is used. The remedies advise dividing the test split
+    into two new splits, which `SPLIT_TEST_SET_REMEDY` calls "tune" and "held".
+    """
+    fit_examples = model_context.view(step.temperature.from_)
     train = model_context.train  # The training options, or None if the network is not trained here.
     scored_split = usage.splits[0]
     excluded_splits = {f'that "{usage.measure}" is scored on': scored_split}
     if train:
         excluded_splits[f'that model "{model_context.model}" is trained on'] = train.split
     for description, split in excluded_splits.items():
-        num_shared = fit_view.count_shared_examples(model_context.view(split))
+        num_shared = fit_examples.count_shared_examples(model_context.view(split))
         if num_shared:
             raise InputError(
                 f'under the condition "{usage.condition}", the temperature is fitted on {num_shared:,} of the '
@@ -78,7 +83,7 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
                 'held".',
                 code="temperature_split_overlap",
             )
-    is_fitted_on_training_data = fit_view.whole_split.name == "train"
+    is_fitted_on_training_data = fit_examples.whole_split.name == "train"  # The split is all or part of train.
     if not train and is_fitted_on_training_data:
         problem = "A temperature is fitted on training images, which the network may have seen."
         yield Flaw(

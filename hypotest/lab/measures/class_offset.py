@@ -1,9 +1,11 @@
 """The class offset: how far from zero a norm layer leaves each class's mean activation.
 
 The value is the root mean square, over classes and channels, of the class mean of (x - mean) / sqrt(variance + eps).
-Here x is the layer's input, and the mean and variance are those that the condition gives each image. Under each class's
-own pooled statistics, the first norm layer centres every training class exactly, so the offset is zero. The value is
-not a mean over examples, so its uncertainty comes from a jackknife over blocks.
+Here x is the layer's input, and the mean and variance are the statistics with which the condition normalises the image.
+For example, suppose that each training image is normalised with the exact statistics of its own class. The first norm
+layer then centres every class, and the offset is zero.
+
+The value is not a mean over examples, so its uncertainty comes from a jackknife over blocks.
 """
 
 import contextlib

@@ -3,6 +3,8 @@
 The attack thresholds one score for each image: the loss, the confidence, the modified entropy (Song and Mittal, 2021)
 or the gradient norm. The value is the area under the ROC curve, or the true-positive rate at a fixed false-positive
 rate. Neither is a mean over examples, so the uncertainty comes from a jackknife over the blocks of both sets.
+
+In a plan, the measure's option `split` gives the members, and `others` gives the non-members.
 """
 
 import math
@@ -56,10 +58,7 @@ def _compute_membership(
 
 @validate_measure.register
 def _validate_membership(measure: Membership, model_context: ModelContext, name: str) -> CheckFindings:
-    """Check that members and non-members are disjoint, have the same classes, and are enough for the requested rate.
-
-    In a plan, the option `split` gives the members, and `others` gives the non-members.
-    """
+    """Check that members and non-members are disjoint, have the same classes, and are enough for the requested rate."""
     members, non_members = map(model_context.view, measure.splits)
     num_shared = non_members.count_shared_examples(members)
     if num_shared:
@@ -91,8 +90,8 @@ def compute_membership_scores(
 ) -> torch.Tensor:
     """Return a score for each image that is larger the more the image looks like a member.
 
-    Only the order of the scores matters. Each is therefore a monotone function of the named score, in a form that still
-    separates confident images whose probabilities all round to 1.
+    Only the order of the scores matters. The result is therefore a monotone function of the quantity that `score`
+    names, chosen so that it still separates confident images whose probabilities all round to 1.
     """
     split_view = intervened_model.view(split)
     logits = intervened_model.outputs(split, on_progress).cpu().double()
@@ -110,8 +109,9 @@ def compute_membership_scores(
     if score == "entropy":  # The negative modified entropy of Song and Mittal (2021).
         log_p = log_p.scatter(1, top_class, torch.nn.functional.logsigmoid(top_log_odds))
         return torch.where(is_label, log_one_minus_p.exp() * log_p, log_p.exp() * log_one_minus_p).sum(1)
-    # The score is minus the log of the squared gradient norm of a linear head. That gradient is the outer product of
-    # p - y and the features, extended by a 1 for the bias.
+    # The remaining score is minus the log of the squared norm of the loss gradient for a linear last layer. That
+    # gradient is the outer product of two vectors: the probabilities minus the one-hot label, and the features with a 1
+    # appended for the bias.
     log_squared_error = torch.where(is_label, log_one_minus_p, log_p).mul(2).logsumexp(1)
     features = intervened_model.features(split_view, on_progress).cpu().double()
     return -log_squared_error - features.square().sum(1).log1p()
@@ -135,8 +135,8 @@ def linearise_tpr_at_fpr(members: torch.Tensor, non_members: torch.Tensor, fpr: 
 
     The jackknife is inconsistent for the rate itself, as it is for any quantile. The approximation keeps the threshold
     fixed, and uses the slope of the ROC curve to convert a change in the false-positive rate into a change in the
-    true-positive rate. The slope is estimated over two standard errors of the number of false positives on either side
-    (Woodruff, 1952).
+    true-positive rate. The slope is measured between two other thresholds, whose numbers of false positives are two
+    standard errors below and above the allowed number (Woodruff, 1952).
     """
     ranked = non_members.sort(descending=True).values
     num_false_positives = _count_allowed_false_positives(fpr, len(non_members))

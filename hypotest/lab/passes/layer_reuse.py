@@ -24,7 +24,10 @@ NO_LAYER_REUSE_NOTE = Note(
 )
 
 _NOTHING_TO_REUSE = -1
-"""The number of shared norm layers for the first condition. 0 would mean that it reuses the layers before any norm."""
+"""Stands for the number of norm layers that the first condition shares with its predecessor, since it has none.
+
+It cannot be 0, because a condition that shares no norm layer still reuses the layers before the first norm layer.
+"""
 
 
 class FastPathError(Exception):
@@ -35,13 +38,13 @@ class LayerReuse:
     """Runs a batch under several conditions, reusing the layer outputs that they have in common.
 
     Args:
-        outline: The order of the calls in the network's forward pass.
+        call_order: The order of the calls in the network's forward pass.
         statistics_keys: For each condition, one key per norm layer. Equal keys mean equal statistics, and None means
             the stored statistics.
     """
 
-    def __init__(self, outline: CallOrder, statistics_keys: Sequence[Sequence[Hashable]]) -> None:
-        self._outline = outline
+    def __init__(self, call_order: CallOrder, statistics_keys: Sequence[Sequence[Hashable]]) -> None:
+        self._call_order = call_order
         # Replace the keys by numbers, so that the conditions can be sorted by their lists of keys.
         key_numbers: dict[Hashable, int] = {None: 0}
         numbered_keys = []
@@ -54,8 +57,8 @@ class LayerReuse:
         n_shared = [_NOTHING_TO_REUSE]
         for previous, current in itertools.pairwise(self._order):
             n_shared.append(_common_prefix_length(numbered_keys[previous], numbered_keys[current]))
-        # A call's `start` and `end` are the numbers of norm layers that have run when it starts and when it returns.
-        self._to_reuse = [set(outline.calls_finished_within(count)) for count in n_shared]
+        # A condition reuses the output of each call that returns before the first norm layer that differs.
+        self._to_reuse = [set(call_order.calls_finished_within(count)) for count in n_shared]
         # A condition must record the outputs that the next condition reuses. It must also record those that conditions
         # after that reuse, if the next condition skips them and so cannot record them itself. This is worked out
         # backwards from the last condition, which records nothing.
@@ -90,12 +93,12 @@ class LayerReuse:
                 self._n_norms_run = 0
                 self._called = set()
                 results[condition] = run()
-                _require_for_fast_path(self._n_norms_run == len(self._outline.norm_layer_names))
+                _require_for_fast_path(self._n_norms_run == len(self._call_order.norm_layer_names))
         return results
 
     def record_norm_layer(self, layer_name: str) -> None:
-        """Record that a norm layer is running, and raise `FastPathError` unless the outline expects that layer next."""
-        expected_names = self._outline.norm_layer_names
+        """Record that a norm layer is running, and raise `FastPathError` unless it is the next in the call order."""
+        expected_names = self._call_order.norm_layer_names
         _require_for_fast_path(
             self._n_norms_run < len(expected_names) and expected_names[self._n_norms_run] == layer_name
         )
@@ -106,7 +109,7 @@ class LayerReuse:
     ) -> Any:
         """Return a call's recorded output, or run the call and record its output if a later condition needs it.
 
-        Every call is checked against the outline, since other data may take another path through the network.
+        Every call is checked against the call order, since other data may take another path through the network.
         """
         _require_for_fast_path(call not in self._called and self._n_norms_run == call.n_norm_layers_at_start)
         self._called.add(call)

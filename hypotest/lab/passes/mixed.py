@@ -1,8 +1,11 @@
-"""The fast method for substituted statistics: give each example in a batch its own statistics.
+"""Run a network on "mixed" batches, in which each example is normalised with its own substituted statistics.
 
-Batch norm is replaced by a shift and a scale per example. Batches follow the split's order, so they stay full however
-many classes there are. All conditions see the same batches, so they can share the outputs of early layers
-(see `LayerReuse`).
+A substitution has several rows of statistics, such as one for each class, and assigns a row to each example. The slower
+method in `grouped` batches together only the examples that have the same row. Here, batch norm is replaced by a shift
+and a scale per example, so the batches can follow the split's order and are full however many rows there are.
+
+Each condition is given as a set of substitutions. All conditions see the same batches, so they can share the outputs of
+early layers (see `LayerReuse`).
 """
 
 import functools
@@ -33,7 +36,9 @@ def run_mixed(
     on_progress: ProgressCallback = no_progress,
     assign_rows: Callable[[SubstitutionSet], Sequence[torch.Tensor]] | None = None,
 ) -> list[torch.Tensor]:
-    """Return, for each set of substitutions, one row of `function` per example.
+    """Apply `function` to every example under each set of substitutions, and return one tensor of results per set.
+
+    `function` runs the network on a batch. Its second argument, the statistics for the whole batch, stays empty here.
 
     By default, the substitutions decide which row of their statistics each example gets. To override that, pass
     `assign_rows`, which returns one tensor of row numbers for each substitution in a set.
@@ -76,7 +81,7 @@ def run_mixed(
     return [results[set_index] for set_index in range(len(substitution_sets))]
 
 
-class _Assignment(NamedTuple):
+class _RowAssignment(NamedTuple):
     """A substitution, with the row of its statistics (such as one class's) that each example gets."""
 
     substitution: Substitution
@@ -88,10 +93,10 @@ class _PerExampleNorm:
 
     def __init__(self, network: Network, substitutions: SubstitutionSet, rows: Sequence[torch.Tensor]) -> None:
         self._network = network
-        self._assignment_by_buffer: dict[str, _Assignment] = {}
+        self._assignment_by_buffer: dict[str, _RowAssignment] = {}
         for substitution, example_rows in zip(substitutions, rows, strict=True):
             for name in substitution.statistics:
-                self._assignment_by_buffer[name] = _Assignment(substitution, example_rows)
+                self._assignment_by_buffer[name] = _RowAssignment(substitution, example_rows)
         n_values = sum(
             substitution.statistics[name].numel() for name, (substitution, _) in self._assignment_by_buffer.items()
         )
@@ -123,7 +128,7 @@ class _PerExampleNorm:
         if not assignments:
             return None
         inputs = arguments["input"]
-        # The layer must see one row for each example. A batch of one is exempt: `Network` may duplicate a single
+        # The layer's batch axis must match the examples. A batch of one is exempt: `Network` may duplicate a single
         # example, and its statistics then broadcast over the copies.
         has_other_batch_size = len(index) > 1 and len(inputs) != len(index)
         if has_other_batch_size or arguments.get("training"):
@@ -145,7 +150,10 @@ class _PerExampleNorm:
     def _shift_and_scale(
         self, layer_name: str, arguments: dict[str, Any], select_rows: Callable[[torch.Tensor], Any]
     ) -> torch.Tensor:
-        """Return batch norm's equivalent shift and scale, as (rows, 2, channels), for the selected rows."""
+        """Return the shift and scale that are equivalent to batch norm, with the shape (rows, 2, channels).
+
+        `select_rows` takes the row number of every example, and returns an index of the rows of statistics to use.
+        """
         statistics = []
         for name in _buffer_names(layer_name):
             values = self._network.get_statistic_by_key(name)

@@ -69,7 +69,7 @@ def train(
         return
     for epoch in range(first_epoch, options.epochs):
         weight_layout = network.channels_last_weights() if split.labels.is_cuda else nullcontext()
-        with network.planned_precision(), weight_layout:
+        with network.planned_precision(), weight_layout:  # The precision is TF32 if the plan allows it.
             trainer.run_epoch(epoch)
             trainer.optimizer.zero_grad()
         module.eval()
@@ -176,7 +176,7 @@ class _Trainer:
         if regulariser:
             noise_generator = make_generator(self._seed, f"regulariser/{iteration}")
             noise = torch.randn(images.shape, generator=noise_generator).to(images.device)
-            # This bypasses autocast, because only float32 can resolve such a small perturbation.
+            # The penalty calls the network without autocast, because bfloat16 would round away so small a perturbation.
             with self._in_eval_mode():
                 loss = loss + regulariser.weight * compute_ligs_penalty(
                     self._network, images, labels, regulariser.noise * noise
@@ -216,7 +216,7 @@ def _learning_rate(options: TrainOptions, iteration: int, iterations_per_epoch: 
 
 
 def _weight_gradient(network: Network, split: Split | SplitView, channels_last: bool) -> torch.Tensor:
-    """Return the flattened gradient of the weights on a few examples, in the given memory format.
+    """Return the flattened gradient of the weights on the first `N_PROBES` examples, in the given memory format.
 
     The network is in eval mode, because dropout masks would differ between memory formats.
     """

@@ -32,7 +32,7 @@ Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 def run_projected_ascent(options: ProjectedAscent, context: UnlearningContext) -> None:
     """Take ascent steps with projected gradients for convolution kernels, and plain gradients for other weights."""
     projectors = compute_protected_subspaces(context, options)
-    for batch in itertools.islice(context.iter_batches(context.forget_set, "forget"), options.steps):
+    for batch in itertools.islice(context.iter_batches(context.forget_set, purpose="forget"), options.steps):
         gradients = context.network.gradients(-context.compute_loss(batch))
         for weight in projectors.keys() & gradients.keys():
             projector = projectors[weight]
@@ -45,10 +45,11 @@ def run_projected_ascent(options: ProjectedAscent, context: UnlearningContext) -
 def compute_protected_subspaces(
     context: UnlearningContext, options: ProjectedAscent
 ) -> dict[torch.Tensor, torch.Tensor]:
-    """Return, for each kernel, the projector onto the fewest directions that hold `options.energy` of its inputs.
+    """Return the projector onto the protected subspace of each convolution, keyed by its weight.
 
-    A projector has the shape (groups, d, d), where d is the size of an input patch. The inputs are those of the
-    original network in eval mode, whatever the `norm_mode`.
+    The subspace has the fewest directions that hold the fraction `options.energy` of the input patches' energy. A
+    projector has the shape (groups, d, d), where d is the size of an input patch. The patches are collected with the
+    original network in eval mode, even if the option `norm_mode` puts the norm layers in train mode for unlearning.
     """
     gram_matrices: dict[torch.Tensor, torch.Tensor] = {}
 
@@ -72,7 +73,7 @@ def compute_protected_subspaces(
             split_view = split_view.sample_per_class(
                 options.per_class, make_generator(context.seed, "unlearning/subspace")
             )
-        for batch in context.iter_epoch(split_view, "subspace", max_examples=options.images, augment=False):
+        for batch in context.iter_epoch(split_view, purpose="subspace", max_examples=options.images, augment=False):
             context.network(batch.pixels)
     context.apply_norm_mode()
     if not gram_matrices:

@@ -26,9 +26,12 @@ def run_salun(options: Salun, context: UnlearningContext) -> None:
 
 
 def compute_saliency_masks(context: UnlearningContext, options: Salun) -> Gradients:
-    """Return masks that select the `options.fraction` of weights with the largest gradient, ranked over all layers."""
+    """Return a boolean mask for each weight tensor, in a dict of the same form as the gradients.
+
+    The masks select the `options.fraction` of weights with the largest gradient, ranked over all layers together.
+    """
     saliency = {weight: torch.zeros_like(weight) for weight in context.weights}
-    for batch in context.iter_epoch(context.forget_set, "saliency"):
+    for batch in context.iter_epoch(context.forget_set, purpose="saliency"):
         for weight, gradient in context.network.gradients(context.compute_loss(batch)).items():
             # Sum either each batch's absolute gradient, or the signed gradient of the whole forget set.
             saliency[weight] += gradient.abs() if options.saliency == "batches" else len(batch.labels) * gradient

@@ -1,6 +1,7 @@
 """Read a model's `command`, and reject command lines that would not do what their author expects.
 
-Commands run without a shell, so most of the checks look for shell syntax.
+A command line may contain placeholders in braces: `{seed}`, `{out}` for the run's output folder, and `{NAME}` for each
+of the model's `options`. Commands run without a shell, so most of the checks look for shell syntax.
 """
 
 import itertools
@@ -24,7 +25,7 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
     """Read the command of a model's entry.
 
     Args:
-        entry: The model's raw options.
+        entry: The model's entry in the plan, as it was parsed from YAML.
         output_path: The path from which the command's results or checkpoint will be read.
         entry_phrase: How messages refer to the model.
 
@@ -63,6 +64,7 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
             where=("command",),
         )
     for flag, word in itertools.pairwise(words):
+        # An argument is left out of the command line if it has a placeholder whose option is null.
         is_left_out = any(name in options and options[name] is None for name in find_placeholders(word))
         if re.fullmatch(r"--?[\w-]+", flag) and is_left_out:
             problem = (
@@ -90,7 +92,7 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
 
 
 def reject_unused_options(options: Iterable[str], entry_phrase: str) -> None:
-    """Raise `InputError` unless `options`, the names of the options that the command does not use, is empty."""
+    """Given the names of the options that the command does not use, raise `InputError` if there are any."""
     name = next(iter(options), None)
     if name is not None:
         problem = f"the command of {entry_phrase} does not contain {{{name}}}, so that option would have no effect."

@@ -1,7 +1,7 @@
 """Resolve the references between models and conditions.
 
-A step can name a model as its `source`, and a model can name a condition in `train: {under: ...}`. Together these
-references could form a cycle, which is rejected.
+A step such as a transfer attack names the model on which it is computed as its `source`. A model names the condition
+under which it is trained in `train: {under: ...}`. Together these references could form a cycle, which is rejected.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,8 @@ from hypotest.spec.models import ModelOptions
 def resolve_source_models(conditions: Mapping[str, Condition], models: Sequence[str]) -> dict[str, Condition]:
     """Return the conditions with each `source` replaced by the exact name of its model.
 
-    This must be called before lists of conditions are resolved, because it does not look inside them.
+    A condition may also be a list of other conditions. This function does not look inside such a list, so it must be
+    called before their steps are copied into it.
     """
     resolved = dict(conditions)
     for name, step in conditions.items():
@@ -35,10 +36,11 @@ def resolve_training_conditions(
 ) -> dict[str, ModelOptions]:
     """Return the models with each `train.under` replaced by the exact name of its condition.
 
-    An `InputError` is raised if a condition cannot be used for training, or if a model needs itself to be trained.
+    An `InputError` is raised if a condition cannot be used for training, or if training a model needs that model.
     """
     resolved = dict(models)
-    # Derived models inherit `train`. They come last, so that a mistake is reported at the base, where it is written.
+    # Derived models, which have `from_`, inherit `train` from their base. They are sorted last, so that a mistake is
+    # reported at the base, where the plan has it.
     for name, model in sorted(models.items(), key=lambda item: bool(item[1].from_)):
         if model.train and model.train.under:
             where = "models", strip_sweep_label(name), "train", "under"

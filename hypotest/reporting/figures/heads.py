@@ -31,7 +31,7 @@ class HeadTile(NamedTuple):
 
 
 def parse_head(name: str) -> HeadIndex | None:
-    """Parse the head from the end of a name, such as `ablate[L3H7]`. Return None if the name has no head."""
+    """Parse the head from the end of a name, such as `ablate[L3H7]` for layer 3, head 7. Return None if it has none."""
     match = re.search(r"\bL(\d+)H(\d+)\]?$", name)
     return (int(match[1]), int(match[2])) if match else None
 
@@ -39,7 +39,8 @@ def parse_head(name: str) -> HeadIndex | None:
 def draw_head_heatmap(tiles: Mapping[HeadIndex, HeadTile], measure: str, *, around_zero: bool) -> str:
     """Draw the heatmap, with a frame around each significant tile, and return it as SVG.
 
-    With `around_zero`, which is meant for differences, positive and negative values get different colours.
+    `measure` is the title. With `around_zero`, which is meant for differences, the colour scale is centred on zero, so
+    that positive and negative values get different colours.
     """
     layers, heads = (sorted(set(numbers)) for numbers in zip(*tiles, strict=True))
     values = np.array([tile.value for tile in tiles.values()])

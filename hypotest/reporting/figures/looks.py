@@ -1,4 +1,7 @@
-"""Draw how a hypothesis's estimate and p-values developed over its looks (interim analyses)."""
+"""Draw how a hypothesis's estimate and p-values developed over its looks (interim analyses).
+
+The stopping boundaries are the significance levels that the p-values must fall below at each look.
+"""
 
 from collections.abc import Sequence
 
@@ -35,6 +38,7 @@ def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
 
 def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     """Draw the deciding comparison's mean and bounds at each look, against its margin."""
+    # The effect converts a difference `left - right` to the sign and units in which the report states it.
     effect = Effect(result.comparisons[result.deciding])
     seed_counts, means, intervals = [], [], []
     for look in result.looks:
@@ -57,6 +61,7 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     for n, (lower, upper) in zip(seed_counts, intervals, strict=True):
         axes.vlines(n, max(scale.low, lower), min(scale.high, upper), INK, linewidth=1.1)
     axes.plot(seed_counts, means, "D-", color=INK, linewidth=0.5, markersize=3)
+    # The title says whether the axis shows values of the measure or differences between them.
     axes.set_title(f"The {label_axis(effect, is_level=effect.is_level)}"[:44], y=1)
     configure_y_axis(axes, scale)
 
@@ -65,12 +70,12 @@ def _draw_p_values(axes: Axes, result: HypothesisResult, boundaries: StoppingBou
     """Draw the p-values of the prediction and its negation, and their stopping boundaries, on a log scale."""
     seed_counts = [look.n for look in result.looks]
     # The p-values include the skew allowance.
-    sides = [
+    curves = [
         ("prediction", _log10([look.p_skew for look in result.looks]), _log10(boundaries.prediction)),
         ("negation", _log10([look.p_negation_skew for look in result.looks]), _log10(boundaries.negation)),
     ]
     plotted_values = [0.0]
-    for (name, p_values, levels), (colour, marker, _), dashes in zip(sides, LINE_STYLES, ("--", ":"), strict=False):
+    for (name, p_values, levels), (colour, marker, _), dashes in zip(curves, LINE_STYLES, ("--", ":"), strict=False):
         axes.plot(seed_counts, p_values, marker=marker, color=colour, linewidth=1, markersize=3.5, label=name)
         axes.plot(boundaries.seeds, levels, dashes, color=colour, linewidth=0.8, label="its boundary")
         plotted_values += [*p_values, *levels]

@@ -24,7 +24,8 @@ MAX_PAGES = 20_000
 _REMEDY = 'Give the complete, unchanged verdict.pdf that "hypotest run" wrote.'
 _RENDER_PIXELS = 842
 """The number of pixels along the longer side of a rendered page, which is one per point on A4 paper."""
-_LINE_END_HYPHENS = str.maketrans(dict.fromkeys("\ufffe\x02", "-"))  # PDFium's codes for these hyphens.
+# PDFium extracts a hyphen at the end of a line as one of these two characters.
+_LINE_END_HYPHENS = str.maketrans(dict.fromkeys("\ufffe\x02", "-"))
 _PDFIUM_LOCK = threading.Lock()  # PDFium is not thread-safe.
 
 

@@ -1,8 +1,8 @@
 """Typeset report blocks and figures as PDF with Typst, and find the characters that its fonts cannot draw.
 
-Reports use the bundled font DejaVu Sans, which ships with matplotlib and so is the same everywhere. Other characters
-depend on the machine's fonts, which may all lack them, so pages that contain them may look different when they are
-verified elsewhere.
+Reports use the bundled font DejaVu Sans, which ships with matplotlib and so is the same everywhere. A character that
+this font lacks is drawn with one of the machine's own fonts, if any has it. A page with such a character may therefore
+look different when it is verified on another machine.
 """
 
 import json
@@ -25,7 +25,16 @@ from hypotest.spec.notes import Note
 
 BUNDLED_FONT_FOLDER = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 
-_EAST_ASIAN = ("CJK", "HANGUL", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH", "HALFWIDTH", "BOPOMOFO")
+_EAST_ASIAN_NAME_PREFIXES = (
+    "CJK",
+    "HANGUL",
+    "HIRAGANA",
+    "KATAKANA",
+    "IDEOGRAPHIC",
+    "FULLWIDTH",
+    "HALFWIDTH",
+    "BOPOMOFO",
+)
 _CJK_FONT = "Noto Sans CJK (on Debian and Ubuntu, fonts-noto-cjk)"
 
 
@@ -73,7 +82,7 @@ def svg_to_pdf(svg: bytes) -> bytes:
 def find_unbundled_characters(text: str) -> list[str]:
     """Return the distinct visible characters in `text` that the bundled font lacks."""
     charmap = FT2Font(str(BUNDLED_FONT_FOLDER / "DejaVuSans.ttf")).get_charmap()
-    # The Unicode categories C and Z are control characters and separators.
+    # The Unicode categories C and Z are control characters and separators. Variation selectors are invisible too.
     visible = (character for character in dict.fromkeys(text) if unicodedata.category(character)[0] not in "CZ")
     return [
         character
@@ -102,7 +111,8 @@ def check_fonts(blocks: object) -> list[Note]:
 
 def _suggest_font(character: str) -> str:
     script = unicodedata.name(character, "unnamed").split()[0]
-    if script.startswith(_EAST_ASIAN) or "\u3000" <= character <= "\u33ff":  # CJK punctuation and symbols.
+    is_cjk_symbol = "\u3000" <= character <= "\u33ff"
+    if script.startswith(_EAST_ASIAN_NAME_PREFIXES) or is_cjk_symbol:
         return _CJK_FONT
     if unicodedata.category(character)[0] in "LM":  # Letters and combining marks.
         return f"a font for {script.capitalize()}, such as Noto Sans {script.capitalize()}"
@@ -111,7 +121,7 @@ def _suggest_font(character: str) -> str:
 
 def _find_undrawable(characters: list[str]) -> list[str]:
     """Return the characters that no font available to Typst can draw. Typst silently prints boxes for them."""
-    # A Last Resort font has only a placeholder for every character.
+    # Skip the font called "Last Resort". It covers every character, but only with a placeholder symbol.
     files = {
         font.path
         for font in typst.Fonts().fonts()

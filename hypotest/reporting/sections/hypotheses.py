@@ -1,7 +1,9 @@
 """The report's section on each hypothesis: its statement, verdict and evidence.
 
 A sweep is a hypothesis that the plan repeats over several values, as in `name[value]`. Its members share one
-subsection, with a table instead of a figure for each.
+subsection, in which one table replaces their separate figures.
+
+An `Effect` is the result of a comparison in the form in which the report states it: an estimate with its bounds.
 """
 
 import itertools
@@ -59,7 +61,7 @@ class JudgedHypothesis(NamedTuple):
 def build_hypotheses_section(
     context: ReportContext, note_groups: Sequence[Sequence[HypothesisNote]]
 ) -> Iterator[ReportBlock]:
-    """Yield a subsection for each hypothesis or sweep. Each refers to its notes among `note_groups` by number."""
+    """Yield a subsection for each hypothesis or sweep. `note_groups` are the numbered notes that they refer to."""
     analysis = context.verdicts.analysis
     example_differences = ExampleDifferenceLookup(context.design, context.measurements)
     all_members = [
@@ -107,7 +109,7 @@ def _build_statements(members: Sequence[JudgedHypothesis], note_reference: str) 
     predictions = [
         claims.describe_prediction(Effect(comparison)) for result in results for comparison in result.comparisons
     ]
-    distinct_predictions = [same[0] for same in group_by(predictions, repr)]
+    distinct_predictions = [duplicates[0] for duplicates in group_by(predictions, repr)]
     if len(distinct_predictions) <= MAX_PREDICTIONS_IN_WORDS:
         rows.append(("In words", multiline(*([prediction, "."] for prediction in distinct_predictions))))
     # `clean` holds each model's accuracy without attack or corruption.
@@ -148,18 +150,18 @@ def _build_single_section(
 
 
 def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> list[ReportBlock]:
-    """Return the paragraphs on a valid hypothesis: the finding that decided it, the test, and why it is undecided."""
+    """Return the paragraphs on a valid hypothesis: the main finding, the test, and any reasons for the verdict."""
     result, claim = member
     effect = claims.get_deciding_effect(result)
-    role = claims.describe_deciding_role(result)
+    which_comparison = claims.describe_deciding_role(result)  # Such as "the weakest of 4 comparisons".
     finding = paragraph(
         strong(f"{result.verdict.capitalize()}: "),
-        f"in {role}, " if role else "",
+        f"in {which_comparison}, " if which_comparison else "",
         claims.describe_finding_with_sample(effect, analysis),
         ".",
     )
     details = [sentences.describe_test_results(result, analysis), sentences.describe_stopping(result, claim.max_seeds)]
-    if not result.next_look:
+    if not result.next_look:  # No further look is planned, so the verdict is final.
         details += result.reasons
     estimate = caption(
         code_span(claims.name_effect(effect)),
@@ -194,7 +196,7 @@ def _build_sweep_section(
 
 def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOptions) -> ReportBlock:
     """Return a forest plot as a table, with a row for each comparison of each member."""
-    strips, axis = _build_strips(members, analysis)
+    plots, axis = _build_interval_plots(members, analysis)
     predictions = {member.result.predict for member in members}
     needs_labels = len(predictions) != 1 or any(len(member.result.comparisons) > 1 for member in members)
     rows: list[list[InlineText]] = []
@@ -217,7 +219,7 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
             row: list[InlineText] = [
                 multiline(*label),
                 verdict if is_first else "",
-                next(strips),
+                next(plots),
                 multiline(claims.format_highlighted_effect(result, effect), faint(claims.format_term_means(effect))),
                 faint(sentences.describe_sample(comparison, analysis)),
             ]
@@ -225,6 +227,7 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
             rows.append(row)
     if axis:
         rows.append(["", "", axis, "", "", "", ""])
+    # Each column has a heading and a relative width.
     columns = [("Member", 18), ("Verdict", 13), ("", 17), ("Estimate [bounds], means", 25), ("Sample", 13)]
     return table([*columns, ("p-value", 9), ("Posterior", 8)], rows) | {"tight": True}
 
@@ -233,7 +236,7 @@ def _format_posterior(posterior: float | None, analysis: AnalysisOptions) -> str
     return "none" if posterior is None else format_probability(posterior, analysis.posterior)
 
 
-def _build_strips(
+def _build_interval_plots(
     members: Sequence[JudgedHypothesis], analysis: AnalysisOptions
 ) -> tuple[Iterator[InlineText], ReportBlock | None]:
     """Return an interval plot for each comparison, and their shared axis.
@@ -242,7 +245,7 @@ def _build_strips(
     """
 
     def get_dots(effect: Effect) -> list[float]:
-        # Examples are too many to draw in a row.
+        """Return the effect in each seed or class, to be drawn as dots. Single examples would be too many to draw."""
         return [] if is_tested_over_examples(effect.result, analysis) else compute_paired_effects(effect)
 
     effects = [Effect(comparison) for member in members for comparison in member.result.comparisons]
@@ -250,28 +253,29 @@ def _build_strips(
     for group in group_by((effect for effect in effects if effect.is_measured), get_scale_key):
         key = get_scale_key(group[0])
         scales[key] = AxisScale(x for effect in group for x in (*get_required_axis_values(effect), *get_dots(effect)))
+        # The axis shows either values of the measure or differences between them.
         axes[key] = scales[key].build_axis(claims.label_axis(group[0], is_level=group[0].is_level))
     shared_axis = next(iter(axes.values())) if len(axes) == 1 else None
-    strips: list[InlineText] = []
+    plots: list[InlineText] = []
     for effect in effects:
         if effect.is_measured:
             key = get_scale_key(effect)
-            strip = scales[key].build_effect_strip(effect, get_dots(effect))
-            strips.append(strip if shared_axis else multiline(strip, axes[key]))
+            plot = scales[key].build_effect_strip(effect, get_dots(effect))
+            plots.append(plot if shared_axis else multiline(plot, axes[key]))
         else:
-            strips.append("")
-    return iter(strips), shared_axis
+            plots.append("")
+    return iter(plots), shared_axis
 
 
 def _build_comparisons_table(member: JudgedHypothesis, analysis: AnalysisOptions) -> ReportBlock:
     """Return a table with all comparisons of one hypothesis, so that the reader can see which of them failed."""
-    strips, axis = _build_strips([member], analysis)
+    plots, axis = _build_interval_plots([member], analysis)
     rows: list[list[InlineText]] = []
-    for comparison, strip in zip(member.result.comparisons, strips, strict=True):
+    for comparison, plot in zip(member.result.comparisons, plots, strict=True):
         effect = Effect(comparison)
         estimate = claims.format_highlighted_effect(member.result, effect)
         means = claims.format_term_means(effect)
-        rows.append([code_span(comparison.label), means, strip, estimate, _judge_by_bounds(comparison)])
+        rows.append([code_span(comparison.label), means, plot, estimate, _judge_by_bounds(comparison)])
     if axis:
         rows.append(["", "", axis, "", ""])
     columns = [("Comparison", 30), ("Means", 17), ("", 20), ("Estimate [bounds]", 25), ("Outcome", 8)]

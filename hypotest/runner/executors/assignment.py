@@ -21,7 +21,7 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Assignment(ABC):
-    """Everything that a worker needs in order to run jobs. Each source subclasses it to define the work."""
+    """Everything that a worker needs in order to run jobs. Networks and commands each have a subclass."""
 
     job_noun: ClassVar[str] = "network"
     """The word for one job in messages."""
@@ -35,7 +35,10 @@ class Assignment(ABC):
     @property
     @abstractmethod
     def identity(self) -> object:
-        """A value whose `repr` is the same whenever the same work is requested. It names the Slurm array."""
+        """A value whose `repr` is the same whenever the same work is requested.
+
+        The Slurm job array is named after its hash, so that an array that is already queued can be found again.
+        """
 
     @abstractmethod
     def run_jobs(self, worker_number: int, jobs: Iterable[Job], progress: ProgressReporter) -> Iterator[Job]:

@@ -1,7 +1,14 @@
 """Turn a run's events into its record: the inputs that the run had, each with its hash at that time.
 
-An *event* is one observed action of the run, such as opening a file (see `events`). A file's *signature* is its size
-and modification times. A file is *stale* if an earlier run wrote it from inputs that have changed since.
+An *event* is one observed action of the run, such as opening a file (see `events`). A run is *traced* if the operating
+system reported every file that it opened. Otherwise, only what happened inside Python was observed.
+
+The *project* is the folder tree that holds the plan and the user's code. Files are recorded under *portable names*,
+such as paths relative to the plan, which stay valid on another machine. The inputs that are *declared* are those that
+the plan names, under `code` and `inputs` or in the command line.
+
+The *output history* remembers which run wrote each file, and what that run's inputs were. Such a run is the file's
+*writer*. A file is *stale* if its writer's inputs have changed since.
 """
 
 import dataclasses
@@ -39,6 +46,7 @@ MAX_ARGUMENT_FOLDER_FILES, MAX_ARGUMENT_FOLDER_BYTES = 200_000, 5 * 10**9
 _MAX_FILES_SCANNED_FOR_VARIABLES = 2000
 _MAX_STALE_FILES_SHOWN = 10
 _DOWNLOAD_CACHE = re.compile(r"[\\/](?:huggingface|torch)[\\/]hub[\\/]|[\\/]models--")
+# The types of file that a compiled library is not expected to open, so that Python's audit hook sees every read.
 _SUFFIXES_READ_BY_PYTHON_ONLY = (
     ".py",
     ".md",
@@ -84,7 +92,7 @@ class RunObservation:
     record: InputRecord = field(default_factory=dict)
     written_files: list[str] = field(default_factory=list)
     edited_in_place: list[str] = field(default_factory=list)
-    """The user's small files that the run read and then rewrote."""
+    """The user's code and configuration files that the run read and then rewrote."""
     stale_files: dict[str, str] = field(default_factory=dict)
     """The files that the run read although another run wrote them from different inputs, each with what differs."""
     stale_writer: WriterRun | None = None
@@ -118,7 +126,7 @@ def analyze_events(log: Sequence[Event], context: RunContext, state: InputState)
         The run's input record, and the files that it wrote.
     """
     observed = _RecordBuilder(log, context, state).build()
-    state.fingerprints.save()
+    state.fingerprints.save()  # Save the cache of file hashes.
     return observed
 
 
@@ -206,7 +214,7 @@ class _RecordBuilder:
         """Maps an absolute path to the environment variable that holds it, with the longest path first."""
         self._used_path_variables: set[str] = set()
         self._fully_used_folders: set[str] = set()
-        """The folders in which every file is an input, so that a new file there is a change."""
+        """The folders in which every file is an input, so that adding a file there changes the inputs."""
         self._staleness_causes: dict[str, str | None] = {}
         """For each run whose outputs were read, what has changed since it ran."""
         for kind, name, detail in log:
@@ -221,10 +229,10 @@ class _RecordBuilder:
     def build(self) -> RunObservation:
         self._add_programs()
         self._add_packages()
-        # The files that the plan lists under `code` and `inputs`.
-        listed = self._context.declared.listed_files(self._project)
-        self._assume_read([*listed, *self._context.declared.argument_files(self._project)])
-        for path, is_from_folder_or_pattern in listed.items():
+        # The files that the plan names under `code` and `inputs`.
+        declared_files = self._context.declared.listed_files(self._project)
+        self._assume_read([*declared_files, *self._context.declared.argument_files(self._project)])
+        for path, is_from_folder_or_pattern in declared_files.items():
             if is_from_folder_or_pattern:
                 self._fully_used_folders.add(os.path.dirname(path))
         if not self._is_before_run:
@@ -233,13 +241,13 @@ class _RecordBuilder:
         self._reads = {
             path: signatures
             for path, signatures in self._reads.items()
-            if (path in listed or self._project.may_be_input(path)) and not self._is_excluded(path)
+            if (path in declared_files or self._project.may_be_input(path)) and not self._is_excluded(path)
         }
         variables = self._find_variables()
         for path, signatures in self._reads.items():
-            self._add_file(path, signatures, is_listed=path in listed)
-        self._add_absences()
-        self._add_listings()
+            self._add_file(path, signatures, is_declared=path in declared_files)
+        self._add_files_not_found()
+        self._add_folder_listings()
         self._add_variables(variables)
         self._observation.written_files = [path for path in self._surviving_outputs() if not self._is_excluded(path)]
         return self._observation
@@ -259,7 +267,10 @@ class _RecordBuilder:
         return bool(declared.listed_entries) and declared.excludes(self._project.portable_name(path))
 
     def _surviving_outputs(self) -> Iterable[str]:
-        """Yield the files that the run wrote and that still exist or were read first, except for model downloads."""
+        """Yield the files that the run wrote, apart from downloaded models.
+
+        A file that no longer exists is left out as a temporary file, unless the run had read it before writing to it.
+        """
         for path in sorted(self._written):
             if self._project.may_be_input(path) and not _DOWNLOAD_CACHE.search(path):
                 if os.path.isdir(path):
@@ -267,7 +278,7 @@ class _RecordBuilder:
                 elif os.path.isfile(path) or path in self._reads:
                     yield path
 
-    def _add_current(self, key: InputKey) -> None:
+    def _add_with_current_hash(self, key: InputKey) -> None:
         """Add an input with its current hash, unless the plan excludes it."""
         digest = self._state.digest(key)
         if digest is not None and not self._context.declared.excludes(key.name):
@@ -281,10 +292,11 @@ class _RecordBuilder:
                 continue
             if self._state.which(name) != path:
                 self._reads[path].append(signature)
-            elif self._project.is_in_environment(path):  # A program of a Python environment counts as a package.
-                self._add_current(InputKey("package", name, IN_ENVIRONMENT_BIN))
+            elif self._project.is_in_environment(path):
+                # A program in a virtual environment's `bin` folder counts as a package that is installed there.
+                self._add_with_current_hash(InputKey("package", name, IN_ENVIRONMENT_BIN))
             else:
-                self._add_current(InputKey("program", name))
+                self._add_with_current_hash(InputKey("program", name))
 
     def _add_packages(self) -> None:
         """Replace the reads of installed packages' files with those packages' versions, and add Python's version."""
@@ -297,8 +309,9 @@ class _RecordBuilder:
                 installed_in = self._state.name_install_folder(site_packages, in_process=self._context.in_process)
                 key = InputKey("package", name, installed_in)
                 if key not in self._observation.record:
-                    self._add_current(key)
+                    self._add_with_current_hash(key)
         for version, prefix in self._other_events[events.PYTHON]:
+            # The default Python is the one on the PATH of commands. Any other is identified by its `sys.prefix`.
             is_default = version == self._state.digest(InputKey("package", "python"))
             installed_in = IN_COMMAND_PYTHON if is_default else self._project.portable_name(prefix)
             self._observation.record[InputKey("package", "python", installed_in)] = version
@@ -314,7 +327,7 @@ class _RecordBuilder:
                 self._reads[path] = [events.file_signature(path)]
 
     def _add_argument_folders(self) -> None:
-        """Treat all files in the folders among the command's arguments as read."""
+        """If an argument of the command is a folder, treat all the files in it as read."""
         for folder in self._context.declared.argument_folders(self._project):
             if self._has_outputs_under(folder):  # It is a place for logs or checkpoints, so only what was read counts.
                 continue
@@ -373,7 +386,10 @@ class _RecordBuilder:
         return self._context.in_process or bool(self._other_events[events.PYTHON])
 
     def _find_variables(self) -> set[str]:
-        """Return the variables that the user's code or command used, and fill in `_variable_by_path`."""
+        """Return the environment variables that the user's code or command used, and fill in `_variable_by_path`.
+
+        Variables that are not tracked, such as those for credentials, schedulers and devices, are left out.
+        """
         environment = self._state.environment
         lookups = self._other_events[events.VARIABLE]
         used = {name for name, caller_file in lookups if self._is_users_code(caller_file)}
@@ -411,19 +427,18 @@ class _RecordBuilder:
                 return [name, self._project.portable_name(path)] if self._project.contains(path) else [name]
         return [self._project.portable_name(path)]
 
-    def _add_file(self, path: str, signatures: list[str], *, is_listed: bool) -> None:
+    def _add_file(self, path: str, signatures: list[str], *, is_declared: bool) -> None:
         """Add a file that the run read, with the hash that the file had when it was read."""
-        fingerprints = self._state.fingerprints
+        hash_cache = self._state.fingerprints
         observed = self._observation
         digests = {
-            fingerprints.digest_for_signature(path, signature or events.file_signature(path))
-            for signature in signatures
+            hash_cache.digest_for_signature(path, signature or events.file_signature(path)) for signature in signatures
         }
         # The hash is unknown if the run read several versions of the file.
         digest = digests.pop() if len(digests) == 1 else None
-        if path in self._written and digest and digest == fingerprints.digest(path):
+        if path in self._written and digest and digest == hash_cache.digest(path):
             self._written.remove(path)  # It was written back as it was.
-        writer = None if is_listed else self._find_earlier_writer(path, signatures)
+        writer = None if is_declared else self._find_earlier_writer(path, signatures)
         if writer:
             self._inherit_inputs(path, writer)
         elif digest is None and not os.path.exists(path):
@@ -464,7 +479,7 @@ class _RecordBuilder:
         if cause:
             self._observation.stale_files[self._project.portable_name(path)] = cause
 
-    def _add_absences(self) -> None:
+    def _add_files_not_found(self) -> None:
         """Add the files that the run looked for and did not find, since creating one could change its result."""
         for path, _ in self._other_events[events.NOT_FOUND]:
             is_in_known_folder = self._project.contains(path) or any(
@@ -475,7 +490,7 @@ class _RecordBuilder:
             if self._state.packages.find_owners(path) is None and not self._is_excluded(path):
                 self._observation.record.update({InputKey("absence", name): MISSING for name in self._names_of(path)})
 
-    def _add_listings(self) -> None:
+    def _add_folder_listings(self) -> None:
         """Add the listings of folders from which the run read files.
 
         A run that listed a folder and read its CSV files would also have read a new CSV file, so the names that match
@@ -501,7 +516,7 @@ class _RecordBuilder:
                 if not self._may_match_outputs(folder, pattern):
                     for name in self._names_of(os.path.join(folder, pattern.rstrip("/"))):
                         trailing_slash = "/" if pattern.endswith("/") else ""
-                        self._add_current(InputKey("listing", name + trailing_slash))
+                        self._add_with_current_hash(InputKey("listing", name + trailing_slash))
 
     def _may_match_outputs(self, folder: str, pattern: str) -> bool:
         """Return whether a listing may include files that runs write, so that it would change with every run."""
@@ -518,8 +533,8 @@ class _RecordBuilder:
         environment = self._state.environment
         for location, variable in self._variable_by_path.items():
             is_for_outputs = any(is_within(path, location) for path in self._written)
-            if variable in self._used_path_variables:
-                self._add_current(InputKey("location", variable))
+            if variable in self._used_path_variables:  # An input of the kind "location" does not record the path.
+                self._add_with_current_hash(InputKey("location", variable))
             if variable in self._used_path_variables or is_for_outputs:
                 used -= {name for name in used if environment.get(name) == environment[variable]}
         search_path = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry]
@@ -531,4 +546,4 @@ class _RecordBuilder:
             ):
                 used.add("PYTHONPATH")
         for name in used:
-            self._add_current(InputKey("variable", name))
+            self._add_with_current_hash(InputKey("variable", name))

@@ -2,7 +2,7 @@
 
 A file becomes a known input only when a run reads it. An author could therefore lock a plan, edit a helper module, and
 only then start the first run. To notice such an edit, each version in the lock has a *snapshot*, which holds a salted
-hash of every small file in the project.
+hash of every small file in the project. Small files are where code and configuration are found.
 """
 
 from functools import cached_property
@@ -24,7 +24,7 @@ class ProjectSnapshot:
 
     @cached_property
     def fingerprints(self) -> dict[str, Fingerprint]:
-        """The fingerprint of each small file in the project, by path."""
+        """The file signature and the hash of each small file in the project, by path."""
         by_path = {path: self._state.fingerprints.fingerprint(path) for path in self._project.small_files}
         return {path: fingerprint for path, fingerprint in by_path.items() if fingerprint}
 
@@ -32,8 +32,8 @@ class ProjectSnapshot:
         """Return a salted hash of each small file, for the lock. The hashes reveal neither names nor contents."""
         digests = []
         for path, (_signature, digest) in self.fingerprints.items():
-            name = self._project.portable_name(path)
-            if is_dotenv(path):
+            name = self._project.portable_name(path)  # This name stays the same if the project is moved.
+            if is_dotenv(path):  # A .env file is hashed without its credentials.
                 digest = str(self._state.digest(InputKey("dotenv", name)))
             digests.append(self._salted_digest(name, digest))
         return tuple(sorted(digests))
@@ -47,7 +47,10 @@ class ProjectSnapshot:
             return False
         assert path
         is_unchanged = self._salted_digest(self._project.portable_name(path), digest) in locked_digests
-        return not is_unchanged and not self._state.output_history.writers_of(path)
+        return not is_unchanged and not self._is_written_by_run(path)
+
+    def _is_written_by_run(self, path: str) -> bool:
+        return bool(self._state.output_history.writers_of(path))
 
     def _salted_digest(self, name: str, digest: str) -> str:
         return salt_digest(f"{name}\0{digest}", self._workspace.lock.salt)[:_DIGEST_LENGTH]

@@ -26,7 +26,7 @@ class CommandInspector(TableInspector):
     def flaws(self) -> Iterator[Flaw]:
         """Yield the table's flaws, and a flaw for each model that ignores its seed while another model varies.
 
-        Such a model would otherwise be treated as a constant.
+        The analysis would otherwise take that model's results to be free of noise.
         """
         yield from super().flaws()
         for claim in self.design.hypotheses:
@@ -34,6 +34,7 @@ class CommandInspector(TableInspector):
             for cell in claim.cells:
                 cells_by_model.setdefault(cell.model, []).append(cell)
             seeds = {model: self.design.seeds_of(model_cells[0]) for model, model_cells in cells_by_model.items()}
+            # A model is constant if the runs of all its other seeds are copies of its first run.
             constant_models = [
                 model
                 for model in cells_by_model
@@ -49,7 +50,7 @@ class CommandInspector(TableInspector):
 
 
 def with_measure_ranges(design: Design, measurements: Measurements) -> Design:
-    """Return the design with the range of each measure inferred from the trials."""
+    """Return the design with each measure's range of values, such as 0 to 1, inferred from the trials."""
     catalog = get_command_catalog(design)
     inventory = add_measure_ranges(catalog.inventory, design.plan, measurements.trials, measurements.example_scores)
     return dataclasses.replace(design, catalog=catalog.with_inventory(inventory))

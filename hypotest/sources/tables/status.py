@@ -7,7 +7,9 @@ hypotest cannot observe the program that writes the table, so it relies on the o
   values that were first read for it.
 - Any other hypothesis is exploratory.
 
-A hypothesis's scope is the models, conditions and seeds that its names resolve to in the table.
+Hypotheses are compared by their `HypothesisDefinition`, which holds the prediction and the controls in a canonical
+form. One definition `preserves` another if it has the same prediction and at least the same controls. A hypothesis's
+*scope* is the models, conditions and seeds that its names resolve to in the table.
 
 Each time that `hypotest run` reads the table, the lock records a hash of every value. `TableReading` loads one such
 record, and `FirstSeenResults` compares the latest reading with the earlier ones. `compute_table_statuses` is the entry
@@ -49,7 +51,10 @@ _PREDATES_NOTE = Note(
     "The table already existed when the plan was locked, although at another path than the one that the plan names.",
 )
 _CHANGED_RESULTS_SCOPE = "revised"
-"""Replaces a hypothesis's scope once the table no longer holds the results that were first read for it."""
+"""Replaces a hypothesis's scope once the table no longer holds the results that were first read for it.
+
+It equals no real scope, so the hypothesis then counts as changed.
+"""
 
 
 class TableReading(NamedTuple):
@@ -71,7 +76,7 @@ class TableReading(NamedTuple):
 
     @property
     def seeds_may_start_at_one(self) -> bool:
-        """Whether the plan pairs its runs and gives only their number, so that seeds may start at 0 or at 1."""
+        """Whether runs are paired and the plan gives only a count of seeds, which may then start at 0 or at 1."""
         table = self.design.plan.table
         return bool(table and table.seeds_given_as_count and self.design.plan.analysis.paired)
 
@@ -134,7 +139,10 @@ class FirstSeenResults:
 
 
 def _keeps_earlier_runs(seeds: Sequence[int], earlier_seeds: Sequence[int], looks: Sequence[int]) -> bool:
-    """Return whether every unpaired run that was read earlier is still present, and has not moved to a later look."""
+    """Return whether every unpaired run that was read earlier is still present, and has not moved to a later look.
+
+    `looks` gives the number of runs at each look. A look with N runs uses the first N of `seeds`.
+    """
     return all(set(earlier_seeds[:size]) <= set(seeds[:size]) for size in (*looks, len(seeds)))
 
 
@@ -214,27 +222,29 @@ def compute_table_statuses(lock: Lock, judged_run: RunEntry | None = None) -> St
             name: "exploratory" if status == "confirmatory" else status for name, status in statuses.status.items()
         }
         statuses = dataclasses.replace(statuses, status=downgraded, notes=(reason, *statuses.notes))
+    # A hypothesis is also retrospective if the plan declares that its result was already known.
     return with_known_results(statuses, lock)
 
 
 def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) -> Statuses:
     """Compute the statuses from the order of the lock's entries alone.
 
-    Unlike `compute_table_statuses`, this does not require a fixed sample size. Reports in format 1 did not either.
+    Unlike `compute_table_statuses`, this does not require a fixed sample size, and so matches the rule of format 1.
     """
     runs = [run for run in lock.runs if run.table]
     if judged_run:
         runs.append(judged_run)
     readings = [load_reading(lock, run) for run in runs]
     entries = [entry for entry in lock.entries if entry.kind in ("register", "amend", "run")]
-    # Stop counting at the first run, or at the first version that was locked while the table existed.
+    # Count the versions that precede both the first run and the first version that was locked while the table existed.
     versions_before_table_count = len(list(itertools.takewhile(_was_locked_before_table, entries)))
     versions_before_table = lock.versions[:versions_before_table_count]
     plan = lock.versions[-1].plan
     notes = tuple(_history_notes(plan, versions_before_table, readings))
-    later_versions = lock.versions[max(0, len(versions_before_table) - 1) :]
+    # These start at the last version that was locked before the table existed.
+    versions_since_table = lock.versions[max(0, len(versions_before_table) - 1) :]
     earlier_definitions = (
-        definition for version in later_versions for definition in definitions_from_plan(version.plan)
+        definition for version in versions_since_table for definition in definitions_from_plan(version.plan)
     )
     # A control is late if it was added after the table existed.
     late_controls = find_late_controls(definitions_from_plan(plan), earlier_definitions)
@@ -244,7 +254,8 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
     if not versions_before_table:
         return Statuses(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes, late=late_controls)
 
-    # A plan may leave its seeds and family members open. The first table on which a hypothesis is judged fixes them.
+    # A plan need not list its seeds or the members of a family. They are then fixed by the first reading of the table
+    # in which the hypothesis is judged.
     first_seen = FirstSeenResults(readings)
     first_scopes: dict[Hashable, Hashable] = {}
     latest_scopes: dict[Hashable, Hashable] = {}
@@ -262,8 +273,10 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
     renamings = _find_renamings(registered, readings, first_seen)
     current = [_undo_renaming(definition, registered, renamings) for definition in current]
     table_has_existed = len(versions_before_table) < len(entries)
+    # Once the table exists, all its trials count as seen, and only the `registered` hypotheses precede them.
     seen_results = [SeenResults(WHOLE_TABLE, registered)] if table_has_existed else []
     statuses = dataclasses.replace(compute_statuses(current, seen_results, notes), late=late_controls)
+    # Give each withdrawn hypothesis the verdict that it had while it was confirmatory.
     return with_registered_verdicts(statuses, lock)
 
 
@@ -308,11 +321,9 @@ def _find_renamings(
 
     Names select the table's rows, so changing a name normally creates a new hypothesis. The exception is a hypothesis
     that replaces a confirmatory one and compares exactly the same values.
-
-    One definition `preserves` another if it has the same prediction and at least the same controls.
     """
     renamings: list[_Renaming] = []
-    # Each confirmatory hypothesis, defined once by its original names and once by its values.
+    # For each confirmatory hypothesis, two definitions: one by its original names, and one by the hashes of its values.
     confirmatory: list[tuple[HypothesisDefinition, HypothesisDefinition]] = []
     for reading in readings:
         scoped_claims = [
@@ -356,6 +367,7 @@ def _define_by_values(reading: TableReading) -> list[HypothesisDefinition]:
     """Return definitions that identify each cell by the hashes of its values instead of by its names."""
 
     def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
+        """Identify one side of a comparison by the multiset of its cells, each as (hashes of its values, weight)."""
         seeds = {cell: group.seeds for group in comparison.run_groups for cell in group.cells}
         terms = (
             (tuple(reading.value_hashes.get((cell, seed)) for seed in seeds[cell]), weight)

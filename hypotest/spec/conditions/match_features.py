@@ -22,7 +22,8 @@ class MatchFeatures(GradientStep):
 
     @property
     def cost_per_image(self) -> int:
-        return 2 * self.steps + 1  # A forward and a backward pass for each step, and one pass for the target.
+        """The cost of making one image, in forward passes."""
+        return 2 * self.steps + 1  # A forward and a backward pass for each step, and one for the original image.
 
     def describe(self) -> InlineText:
         start = "uniform noise" if self.start == "noise" else "another image of the split, drawn at random"

@@ -34,6 +34,7 @@ class Temperature(Step):
         return (self.temperature.from_,)
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        """Return the step with its split under its canonical name. An unknown split is reported at its plan key."""
         return replace(
             self, temperature=HeldOutSplit(from_=resolve_split(self.temperature.from_, "temperature", "from"))
         )

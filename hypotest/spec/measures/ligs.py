@@ -34,13 +34,14 @@ class Ligs(Measure):
     )
 
     value_range = (-1.0, 1.0)
-    uses_class_outputs = True
+    uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     uses_input_gradient = True
 
     @property
     def attack(self) -> Attack | None:
         """The attack that makes the perturbed image, or None if the perturbation is random noise."""
         if self.perturbation == "fgsm" or self.perturbation == "pgd":
+            # Keep the image of the attack's last step.
             return Attack(attack=self.perturbation, ball=NormBall(linf=self.noise), keep="last")
         return None
 
@@ -51,7 +52,10 @@ class Ligs(Measure):
         return 4 + (self.attack.cost_per_image if self.attack else 0)
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
-        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        """Estimate the cost, where one unit is a forward pass on one example.
+
+        Measures that share work list it under the same key. This measure shares none, so it uses itself as the key.
+        """
         return {self: self.cost_per_image * split_sizes[self.split]}
 
     def describe(self) -> str:

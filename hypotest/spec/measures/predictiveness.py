@@ -32,16 +32,19 @@ class Predictiveness(Measure):
 
     is_mean_of_scores = False
     uses_whole_split = False
-    uses_class_outputs = True
+    uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     ignores_temperature = True
-    norm_statistics_used = "batch"
+    norm_statistics_used = "batch"  # Norm layers use each batch's own statistics, as in training.
 
     @property
     def value_range(self) -> ValueRange | None:
         return (-1.0, 1.0) if self.of == "direction" else None
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
-        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        """Estimate the cost, where one unit is a forward pass on one example.
+
+        Measures that share work list it under the same key. This measure shares none, so it uses itself as the key.
+        """
         return {self: 2 * TRAINING_STEP_COST * min(split_sizes[self.split], self.batch * self.batches)}
 
     def describe(self) -> str:

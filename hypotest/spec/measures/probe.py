@@ -26,7 +26,7 @@ class LinearProbe(Measure):
 
     value_range = (0.0, 1.0)
     has_chance_level = True
-    is_binary = True
+    is_binary = True  # Each example scores either 0 or 1.
     ignores_temperature = True
     reads_features = True
 
@@ -36,6 +36,7 @@ class LinearProbe(Measure):
 
     @property
     def has_shared_random_draw(self) -> bool:  # type: ignore[override]
+        """Whether one random choice affects all scores. With `per_class`, the examples to fit on are such a choice."""
         return bool(self.per_class)
 
     @property
@@ -44,13 +45,17 @@ class LinearProbe(Measure):
 
     @property
     def probe_key(self) -> Hashable:
+        """A key that is equal for measures that fit the same classifier."""
         return self.fit, self.per_class, self.classifier
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
-        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        """Estimate the cost, where one unit is a forward pass on one example.
+
+        Measures that share work list it under the same key. This measure shares none, so it uses itself as the key.
+        """
         fit_size = min(split_sizes[self.fit], (self.per_class or split_sizes[self.fit]) * class_count)
         return {self: split_sizes[self.split] + fit_size}
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from hypotest.spec.kinds import discover_kinds, make_union_type
 from hypotest.spec.unlearning.base import UnlearningMethod
 
-# The order in which the reference lists the methods.
+# The order in which the documentation lists the methods.
 _ORDER = (
     "forward_only",
     "gradient_ascent",
@@ -22,6 +22,7 @@ _ORDER = (
     "projected_ascent",
 )
 METHOD_KINDS = discover_kinds(__name__, UnlearningMethod, _ORDER)
+# A class's key choices are the values of `method:` that select it in a plan.
 METHODS_BY_NAME = {name: kind for kind in METHOD_KINDS for name in kind.key_choices()}
 
 # Pydantic needs the union of the concrete classes to read a lock. A type checker cannot compute that union.

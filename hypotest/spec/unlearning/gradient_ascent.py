@@ -13,5 +13,5 @@ class GradientAscent(SgdMethod):
 
     method: Literal["gradient_ascent"] = option("The name of the unlearning method")
 
-    always_reads_retain_set = False
+    always_reads_retain_set = False  # Only the optional fine-tuning needs the retain set.
     description_template = "Gradient ascent on {forget}: {steps} steps at a learning rate of {lr}."

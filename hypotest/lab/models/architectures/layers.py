@@ -29,7 +29,8 @@ _ACTIVATION_LAYERS: dict[str, Callable[[], nn.Module]] = {
 _SCALAR_GAIN = math.sqrt(0.1)
 """The factor by which Fixup's scalar parameters are multiplied where they are used.
 
-Fixup trains these parameters at a tenth of the learning rate. Under SGD, multiplying by sqrt(0.1) has that effect.
+Fixup trains these parameters at a tenth of the learning rate. Under SGD, multiplying by sqrt(0.1) has that effect: it
+scales the gradient by sqrt(0.1), and the effect of the update on the output by sqrt(0.1) again.
 """
 
 
@@ -124,7 +125,7 @@ class ShiftedConv(nn.Conv2d):
 
 
 class Scalars(nn.Module):
-    """Fixup's replacement for a norm layer: a scalar bias (`shift`) and an optional multiplier (`stretch`)."""
+    """Fixup's replacement for a norm layer: a scalar bias (`shift`) and an optional multiplier (1 + `stretch`)."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -150,8 +151,8 @@ def apply_he_init(module: nn.Module) -> None:
 def apply_fixup_init(module: nn.Module) -> None:
     """Initialise a ResNet with Fixup (Zhang et al., 2019).
 
-    With L residual branches of m convolutions each, He's weights are scaled by L^(-1 / (2m - 2)). The last convolution
-    of each branch and the classifier start at zero.
+    With L residual branches of m convolutions each, the weights of He initialisation are scaled by L^(-1 / (2m - 2)).
+    The last convolution of each branch and the classifier start at zero.
     """
     apply_he_init(module)
     blocks = [block for block in module.modules() if hasattr(block, "conv2")]

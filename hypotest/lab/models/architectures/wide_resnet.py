@@ -32,7 +32,10 @@ class Block(nn.Module):
 
 
 class WideResNet(nn.Module):
-    """The network WRN-`depth`-`widening`, before the plan's width and depth multipliers are applied."""
+    """A wide ResNet, such as WRN-28-10 for `depth=28` and `widening=10`.
+
+    `factory` creates the layers, and may scale the width and the number of blocks further, as the plan asks.
+    """
 
     def __init__(self, depth: int, widening: int, factory: LayerFactory, channels: int, classes: int) -> None:
         super().__init__()

@@ -1,7 +1,8 @@
 """Find a module's norm layers, observe their inputs, and decide whether their statistics can be swapped.
 
 A swap is a step that replaces the running means and variances of norm layers with statistics estimated from chosen
-examples. That is only valid if each layer runs once per pass and reads its statistics when it runs.
+examples. That is only valid if each layer runs once per pass and reads its statistics when it runs. The checks
+use a *trace*: a record of the layer calls in one forward pass on a few examples.
 """
 
 import functools
@@ -58,8 +59,8 @@ class NormLayerInfo(NamedTuple):
 class NormLayers:
     """The layers of a module that have running statistics.
 
-    Layers are recognised by their buffers and are never replaced, so frozen and fused variants keep their own
-    arithmetic.
+    A layer is recognised by its `running_mean` and `running_var` buffers, and not by its class. Only these buffers are
+    swapped, so a variant such as a frozen or fused BatchNorm still runs its own `forward`.
 
     Attributes:
         layers: All layers with running statistics, by name.
@@ -116,19 +117,19 @@ class NormLayers:
         def on_function(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
             arguments = batch_norm_arguments(function, args, kwargs)
             if arguments is not None:
-                for name in functional_names:
+                for name in layers_hooked_at_batch_norm:
                     if arguments.get("running_mean") is self.layers[name].running_mean:
                         hook(name, arguments["input"])
             return function(*args, **kwargs)
 
-        functional_names = [name for name, info in self._info.items() if info.channel_axis is None]
+        layers_hooked_at_batch_norm = [name for name, info in self._info.items() if info.channel_axis is None]
         with ExitStack() as stack:
             for name, info in self._info.items():
                 if info.channel_axis is not None:
                     stack.enter_context(
                         wrap_forward(self.layers[name], functools.partial(on_layer, name, info.channel_axis))
                     )
-            if functional_names:
+            if layers_hooked_at_batch_norm:
                 stack.enter_context(TorchFunctionWrapper(on_function))
             yield
 
@@ -176,8 +177,9 @@ class NormLayers:
     def check_statistics_not_read_early(self, run_forward: Callable[[], torch.Tensor]) -> None:
         """Record an obstacle if the network reads a layer's statistics before that layer runs.
 
-        Statistics are estimated by writing them just before each layer runs. This check writes perturbed values in the
-        same way, and compares the outputs with those of a second pass that has these values from the start.
+        While statistics are being estimated, each layer's new values are written to its buffers just before it runs, so
+        an earlier read would get the old values. This check writes perturbed values in the same way. It then compares
+        the outputs with those of a second pass, in which the buffers hold the perturbed values from the start.
         """
 
         def perturb(name: str, _: torch.Tensor) -> None:
@@ -264,6 +266,7 @@ class NormLayers:
             call for call in trace.calls if any(map(_LOOKS_LIKE_STATISTICS.fullmatch, call.layer._buffers))
         ]
         for call in calls_with_statistics:
+            # `call` is None if torch's batch norm was called outside any layer.
             if call is None or (call.name not in self.layers and not _has_disabled_statistics(call.layer)):
                 location = f'the layer "{call.name}"' if call and call.name else "the network"
                 yield SwapObstacle(

@@ -1,7 +1,7 @@
 """Load a checkpoint's tensors into a module, tolerating differences in naming but nothing else.
 
 Training wrappers add prefixes to tensor names, and some checkpoints hold the network next to other things. This module
-finds the network's part. It then fills either all of the module's tensors or none.
+finds the network's part. It raises an error rather than load only some of the module's tensors.
 """
 
 import re
@@ -156,7 +156,7 @@ def match_state_dict(module: nn.Module, weights: Weights, checkpoint_path: objec
 def _find_candidate_prefixes(weights: Weights, module_state: Weights) -> Iterator[str]:
     """Return the prefixes of tensor names under which the checkpoint could hold the network.
 
-    A prefix qualifies if it has at least a third as many tensors as the module.
+    A prefix qualifies if the checkpoint has at least a third as many tensors under it as the module has.
     """
     sizes = Counter(name[: dot.end()] for name in weights for dot in re.finditer(r"\.", name))
     n_module_tensors = len({id(tensor) for tensor in module_state.values()})
@@ -174,6 +174,7 @@ def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) ->
     candidates = select_prefix(weights, prefix)
     unrelated = [name for name in weights if not name.startswith(prefix)]
     matches = []
+    # None leaves the names as they are. The empty tuple normalises them without removing any wrapper from their middle.
     for ignored_wrappers in (None, (), _WRAPPER_NAMES, (*_WRAPPER_NAMES, "model")):
         module_names = _normalise_names(module_state, ignored_wrappers)
         saved_names = _normalise_names(candidates, ignored_wrappers)
@@ -241,8 +242,8 @@ def _is_loss_or_metric(name: str) -> bool:
 def _check_unused_tensors(match: StateDictMatch, weights: Weights, checkpoint_path: object) -> tuple[Note, ...]:
     """Return notes about the checkpoint's tensors that are not part of the network.
 
-    Unused layers raise an `InputError` instead. They may have been trained together with the network, as a head is, so
-    only the user can decide to drop them.
+    If those tensors include whole layers, an `InputError` is raised instead. Such layers, like a classification head,
+    may have been trained together with the network, so only the user can decide to drop them.
     """
     used = {(tensor.data_ptr(), tensor.shape) for tensor in match.tensors.values()}
     unused = [name for name in match.unrelated if (weights[name].data_ptr(), weights[name].shape) not in used]

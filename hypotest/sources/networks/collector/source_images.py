@@ -1,6 +1,6 @@
-"""Make images on source models, and keep them in the store.
+"""Generate images with source models, and keep them in the store.
 
-A source model is one on whose network adversarial images are made for other models, as in a transfer attack. Such
+A source model is attacked in order to get adversarial images for other models, as in a transfer attack. Such
 images do not depend on the model that is measured, so they are made once and shared.
 """
 
@@ -24,8 +24,8 @@ from hypotest.spec.progress import ProgressReporter
 class SourceWeights(Protocol):
     """The part of `NetworkWeights` that this module uses.
 
-    It is a protocol because `weights` imports this module: a source model may itself be trained on images from another
-    source model.
+    Importing that class would be circular. It needs this module, because a model may be trained on images from a source
+    model.
     """
 
     key_parts: tuple[object, ...]
@@ -34,7 +34,7 @@ class SourceWeights(Protocol):
 
     def refresh(self) -> None: ...
 
-    def get_network(self, version: str, progress: ProgressReporter) -> Network: ...
+    def get_network(self, version_hash: str, progress: ProgressReporter) -> Network: ...
 
 
 class SourceModels:
@@ -53,6 +53,7 @@ class SourceModels:
         self.seed = seed
         self.inputs = inputs
         names = dict.fromkeys(source_models(step_list))
+        # A source model that is a single checkpoint serves every seed, so its own seed may differ from `seed`.
         self.weights = {name: make_weights(name, inputs.catalog.seed_of_source(name, seed)) for name in names}
 
     def refresh(self) -> None:
@@ -72,6 +73,7 @@ class SourceModels:
 
     def key_parts(self, step_list: Iterable[Step]) -> list[object] | None:
         """Return what identifies these steps' source models in a store key, or None if one has no weights yet."""
+        # The feature layer is the one whose activations a step matches. It is None for an ordinary attack.
         used = [(self.weights[name], layer) for name, layer in self.inputs.catalog.source_feature_layers(step_list)]
         if not all(weights.digest for weights, _ in used):
             return None
@@ -106,7 +108,7 @@ class StoreBackedServices:
     ) -> AttackResult:
         """Return the stored images for a part of a split, or make and store them if no other worker is doing so.
 
-        `image_steps` are the steps that produce the images, and `positions` are their indices in the split.
+        `image_steps` are the steps that produce the images, and `positions` are the images' indices in the split.
         """
 
         def current_key() -> str:
@@ -133,4 +135,5 @@ class StoreBackedServices:
         return stored.tensors
 
     def load_corrupted_split(self, step: Corruption, data: Dataset) -> Split:
+        """Return the corrupted test images that the step reads from a file, such as one of CIFAR-10-C."""
         return self.source_models.inputs.load_corrupted(step).get_split(step.severity, data)

@@ -11,7 +11,7 @@ from hypotest.plan.schema import Plan
 from hypotest.version import __version__
 
 _LIBRARIES = {"hf": "transformers", "timm": "timm", "torchvision": "torchvision"}
-"""The library behind each prefix of an architecture or tokenizer, as in `hf:gpt2`."""
+"""Maps the prefix of an architecture's or tokenizer's name, such as `hf` in `hf:gpt2`, to its library."""
 
 
 def get_library_versions(plan: Plan) -> dict[str, str]:

@@ -12,8 +12,12 @@ class InitialWeights(NamedTuple):
     """
 
     digest: str
+    """The exact hash of the weights."""
     fingerprint: tuple[float, ...]
-    """One number per tensor that is insensitive to rounding, since processors can round the same draws differently."""
+    """A number that summarises each tensor, to be compared with a tolerance.
+
+    The hash is too strict for that check, because two processors can round the same random weights differently.
+    """
 
 
 class CommandCheckpoint(NamedTuple):
@@ -31,5 +35,6 @@ class CommandCheckpoint(NamedTuple):
     legacy_key_parts: dict[str, str] | None = None
 
     def __repr__(self) -> str:
-        # This text is hashed into the name by which a queued Slurm job is found again, so it must not change.
+        # This text is hashed into the name by which a queued Slurm job is found again. It must not change, so it keeps
+        # the former names of this class and its last field.
         return f"Made(path={self.path!r}, digest={self.digest!r}, earlier_key={self.legacy_key_parts!r})"

@@ -2,6 +2,8 @@
 
 One training run can serve several models, because a model may be an earlier epoch of another. The weights are therefore
 stored after each epoch that some model needs. Wherever this module names such an epoch, None means the last one.
+
+The `version_hash` that many methods take is the hash of the plan's version, which is recorded with whatever is stored.
 """
 
 import functools
@@ -70,15 +72,16 @@ class NetworkWeights:
         base = self._options.from_ if self._options.derivation else None
         self._base = NetworkWeights(base, seed, inputs, store, self._requesting_model) if base else None
         self._origin_model = inputs.catalog.origin_model(model)
+        # The steps of the condition under which the model is trained, such as an attack.
         self._training_steps = () if base else inputs.catalog.training_steps(model)
         self._source_models = self.source_models_for(self._training_steps)
         checkpoint = inputs.command_checkpoints.get((self._origin_model, seed))
         key_parts = list(inputs.catalog.architecture_key(model))
-        if checkpoint and checkpoint.legacy_key_parts:
+        if checkpoint and checkpoint.legacy_key_parts:  # An earlier release included these values in its keys.
             key_parts.append(HashableArguments(checkpoint.legacy_key_parts))
         key_parts += [self._data.digest, self._options.data.normalize, seed]
-        # These are the hashes of a transformers model's configuration and of a table of texts. Empty hashes are left
-        # out, so that networks without them have the same keys as in earlier releases.
+        # These are the hashes of a transformers model's configuration and of the table that text data was read from.
+        # Empty hashes are left out, so that other networks have the same keys as in earlier releases.
         key_parts += filter(None, [inputs.hashes[self._requesting_model].hub_config, self._data.table_digest])
         self.key_parts: tuple[object, ...] = tuple(key_parts)
         self.digest = None if base else inputs.loaded_weights_hash(self._requesting_model, seed)
@@ -89,7 +92,8 @@ class NetworkWeights:
     def equals_base(self) -> bool:
         """Whether the weights have the same hash as the base model's.
 
-        A loaded base is hashed from its file's tensors, which usually but not always equal the module's state dict.
+        This can be False although the weights are equal. If the base was loaded from a checkpoint, its hash is that of
+        the file's tensors, which may differ from the module's state dict, for example in their names.
         """
         return self._base is not None and self.digest == self._base.digest
 
@@ -116,7 +120,10 @@ class NetworkWeights:
             self._record_stored(stored)
 
     def remaining_costs(self, split_sizes: Mapping[str, int]) -> CostsByKey:
-        """Return the costs of the remaining training or unlearning. Source models are counted separately."""
+        """Return the costs of the remaining training or unlearning. Source models are counted separately.
+
+        Each cost has a key that identifies the work, so that work which several models share is counted once.
+        """
         if self.digest:
             return {}
         if self._base:
@@ -124,7 +131,7 @@ class NetworkWeights:
             cost = method.estimate_cost(split_sizes[method.forget], split_sizes.get(method.retain, 0)) if method else 0
             return self._base.remaining_costs(split_sizes) | {(self._model, self._seed): cost}
         options = self._options.train
-        snapshot = self._store.get(self._training_key("training"))
+        snapshot = self._store.get(self._resume_snapshot_key())
         assert options
         epochs = options.epochs - (completed_epochs(snapshot.tensors) if snapshot else 0)
         # A white-box attack is made anew on each batch, and so is part of the training cost.
@@ -142,8 +149,9 @@ class NetworkWeights:
             stored = (
                 self._derive(self._base, version_hash, progress) if self._base else self._train(version_hash, progress)
             )
+        # `snapshot_epoch` is the earlier epoch whose weights this model takes, or None for the end of training.
         if not self._base and self._options.snapshot_epoch is None:
-            self._store.discard(str(self._training_key("training")))  # The finished run needs no resuming.
+            self._store.discard(str(self._resume_snapshot_key()))  # The finished run needs no resuming.
         self._record_stored(stored)
         return self._inputs.create_network(self._requesting_model, self._seed, stored.tensors)
 
@@ -159,6 +167,10 @@ class NetworkWeights:
                 compute_store_key("weights", self.key_parts, self._base.digest, method) if self._base.digest else None
             )
         return self._training_key("weights", self._options.snapshot_epoch) if self._options.train else None
+
+    def _resume_snapshot_key(self) -> str | None:
+        """Return the store key of the snapshot from which an interrupted training run resumes."""
+        return self._training_key("training")
 
     def _training_key(self, kind: str, epoch: int | None = None) -> str | None:
         """Return a store key for this training run, or None while one of its source models has no weights.
@@ -201,7 +213,7 @@ class NetworkWeights:
             if stored:  # Another worker was faster.
                 return stored
             weights_by_epoch = self._run_training(self._missing_epochs(), version_hash, progress)
-            self._store.discard(str(self._training_key("training")))
+            self._store.discard(str(self._resume_snapshot_key()))
         return weights_by_epoch[self._options.snapshot_epoch]
 
     def _missing_epochs(self) -> set[int | None]:
@@ -240,7 +252,7 @@ class NetworkWeights:
                 )
             return len(weights_by_epoch) < len(missing_epochs)
 
-        snapshot = self._store.get(self._training_key("training"))
+        snapshot = self._store.get(self._resume_snapshot_key())
         # Training cannot resume from a snapshot that is later than an epoch whose weights are still needed.
         snapshot_is_too_late = snapshot is not None and any(
             epoch is not None and epoch < completed_epochs(snapshot.tensors) for epoch in missing_epochs
@@ -251,11 +263,13 @@ class NetworkWeights:
         )
         progress.begin(progress_label)
         network = self._inputs.create_network(self._requesting_model, self._seed)
+        # A replica is an independent repetition of the training under the same seed, so it needs a seed of its own.
         seed = derive_replica_seed(self._seed, self._options.replica)
         self._inputs.check_initial_weights(self._requesting_model)
-        key = self._training_key("training")
+        key = self._resume_snapshot_key()
         device = describe_device(self._data.device)
         assert key
+        # Through this object, the training steps reach the source models and the images that are already stored.
         services = StoreBackedServices(self._source_models, self._data, self._store, version_hash, progress, name)
         user_code = self._inputs.cache.user_code
         with explain_out_of_memory(name, "training"), locate_errors_at("models", self._origin_model):
@@ -290,7 +304,8 @@ class NetworkWeights:
         user_code = self._inputs.cache.user_code
         key = self._weights_key()
         with self._lock_if_shared(key, progress):
-            # They may have been stored by another worker, or before the base had to be trained again.
+            # Another worker may have stored the derived weights. They may also remain from an earlier run, if the base
+            # has just been trained again with the same result.
             stored = self._store.get(key)
             if stored:
                 return stored
@@ -302,7 +317,8 @@ class NetworkWeights:
                 ):
                     unlearn(network, self._data, options.unlearn, self._seed, user_code, progress.advance)
             elif options.apply:
-                progress.begin(f"{self._label}: {options.apply.apply}")
+                function_name = options.apply.apply  # The user's function that changes the weights.
+                progress.begin(f"{self._label}: {function_name}")
                 with (
                     explain_out_of_memory(self._label),
                     locate_errors_at("models", strip_sweep_label(self._model), "apply"),

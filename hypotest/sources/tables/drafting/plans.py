@@ -1,4 +1,8 @@
-"""Write the text of a draft plan: comments that describe the result files, and a blank for each choice."""
+"""Write the text of a draft plan: comments that describe the result files, and a blank for each choice.
+
+Some files hold several tables. The plan then selects one with a *selection option*: `sheet` names a worksheet, and
+`rows` names a list in a JSON file or a folder in an archive.
+"""
 
 import json
 import os
@@ -87,8 +91,8 @@ def draft_plan(results: Path, plan: Path) -> str:
 
 
 def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]:
-    """Yield each table in the matching files, preceded by the `rows` or `sheet` option that selects it."""
-    # Where a path can be split in several ways, prefer captures that are numbers.
+    """Yield a (selection options, table) pair for each table in the matching files."""
+    # A pattern such as `{model}_{seed}.csv` can match one name in several ways. Prefer a match that captures numbers.
     files = pattern.find_matches(str.isdigit) or pattern.find_matches()
     if not files:
         remedy = "Pass the path of the results that the plan should read."
@@ -100,7 +104,7 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
     if len(sheet_names) > 1:
         selections = [{"sheet": "{sheet}"}]  # This pattern reads every worksheet, and makes its name a column.
     elif not (selections and files[0].path.suffix == ".eval"):
-        # Also read the file without either option. That is impossible for an Inspect log, which needs `rows`.
+        # Also read the file without either option. A .eval log of the Inspect framework always needs `rows`.
         selections.append({})
     for options in selections:
         # "*model" is a pattern for any column whose name ends in "model", such as "eval.model".
@@ -111,10 +115,11 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
 
 
 def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Iterator[str]:
-    """Yield comment lines that list a table's columns with sample values. Columns taken from paths come first."""
+    """Yield comment lines that list a table's columns with sample values. Columns captured from paths come first."""
     selection = "".join(f", with {key}: {_yaml_string(value)}" for key, value in options.items())
     size = f"{format_count(len(sheet.files) or 1, 'file')}, {format_count(len(sheet.data), 'row')}"
     yield _comment(f"{path}{selection} ({size}) has these columns:")
+    # Each column has a name to show, and a key in `sheet.data`, which is its position as text.
     columns = [(name or f"Unnamed: {position}", str(position)) for position, name in enumerate(sheet.header)]
     first_path_column = len(columns) - sheet.path_column_count
     shown = [*columns[first_path_column:], *columns[:first_path_column]][:_MAX_COLUMNS]
@@ -145,7 +150,7 @@ def _table_sections(path: str | None, selection_options: Sequence[str], sheets: 
             "copy it from the comments above"
             + ("; delete this line to read each file as one row" if key == "rows" else ""),
         )
-    for role in AUTOMATIC_ROLES:
+    for role in AUTOMATIC_ROLES:  # A column that is called model, seed or condition gets the role of that name.
         if has_column(role):
             yield f"  {role}: {role}"
         elif role in _ROLE_ADVICE and not (role == "model" and has_column("condition")):

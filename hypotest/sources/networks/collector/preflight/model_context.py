@@ -32,9 +32,9 @@ from hypotest.spec.notes import Note
 from hypotest.spec.splits import parse_canonical_split
 
 TOLERATED_OVERLAP_FRACTION = 0.01
-"""If fewer test examples than this fraction are duplicates or also in the training data, that is only a warning.
+"""The fraction of test examples that may be duplicates, or also be in the training data, before that is a flaw.
 
-Several well-known datasets have a few such examples.
+A smaller fraction gives only a warning, because several well-known datasets have a few such examples.
 """
 
 
@@ -58,6 +58,7 @@ class ModelDataContext:
         self._overlaps: dict[tuple[str, str], int] = {}
 
     def view(self, split: str) -> SplitView:
+        """Return the examples of the split with this canonical name, which is validated on first use."""
         return self._views(split)
 
     def count_overlap(self, split: str, other: str) -> int:
@@ -87,6 +88,7 @@ class ModelDataContext:
             for split in measure.splits:
                 self.view(split)
             measure_issues = list(validate_measure(measure, self, cell.measure))
+            # Some measures compare the outputs with those under a reference condition, whose steps are checked too.
             measure_issues += self._check_steps(
                 measure.reference_steps, plan_key, cell.condition, cell.measure, measure.splits
             )
@@ -110,10 +112,11 @@ class ModelDataContext:
         """Check the condition under which the model is trained against the data. `cells` are the model's cells."""
         train = self._catalog.plan.models[self.model].train
         training_steps = self._catalog.training_steps(self.model)
-        if not (train and train.under):
+        if not (train and train.under):  # `under` names the condition.
             return
         yield from self._check_steps(training_steps, train.under, train.under)
         swaps_statistics = any(isinstance(step, Swap) for cell in cells for step in self._catalog.steps(cell))
+        # A white-box attack is computed on each batch. Any other step replaces the training data itself.
         if (swaps_statistics or self._catalog.derivation_methods(self.model)) and not all(
             step.is_white_box for step in training_steps
         ):
@@ -128,8 +131,8 @@ class ModelDataContext:
     ) -> list[Note | Flaw]:
         """Return the warnings and flaws of each step, including those of the conditions that the steps refer to.
 
-        `plan_key` is the condition's key in the plan, such as `each`. `name` is the same, except for a member of a
-        sweep over layers or heads, such as `each[L0H1]`.
+        `plan_key` is the condition's name in the plan. `name` is the same, except for a member of a sweep over layers
+        or heads: if the plan calls the sweep `no_head`, one member's `name` is `no_head[L0H1]`.
         """
         issues: list[Note | Flaw] = []
         with locate_errors_under("conditions", plan_key):
@@ -137,7 +140,7 @@ class ModelDataContext:
                 usage = StepUsage(name, step_list[:position], step_list[position + 1 :], measure, splits)
                 issues += validate_step(step, self, usage)
         for step in step_list:
-            if isinstance(step, ResolvedAblation):
+            if isinstance(step, ResolvedAblation):  # It may patch in the activations of another condition.
                 issues += self._check_steps(step.patch_from_steps, plan_key, name, measure, splits)
         return issues
 
@@ -203,10 +206,12 @@ class ModelDataContext:
 
     @property
     def _has_training_split(self) -> bool:
+        # The type "none" means that no test split was set aside, because all the data is used for testing.
         return self.data.test_split_type != "none"
 
     def _checked_view(self, split: str) -> SplitView:
         """Return the examples of a split. Raise if it is empty, or selects classes or positions that do not exist."""
+        # A split is built from train or test by a series of selections, such as by class or by position.
         train_or_test, selections = parse_canonical_split(split)
         if train_or_test == "train" and not self._has_training_split:
             problem = f'this needs training examples, but the data of model "{self.model}" has "test_share: 1".'
@@ -220,7 +225,7 @@ class ModelDataContext:
         selected_labels = {label for selection in selections for label in selection.classes or selection.except_ or ()}
         max_position = max((example for selection in selections for example in selection.examples or ()), default=0)
         for selection in selections:
-            if selection.without:
+            if selection.without:  # Validate the split whose examples are excluded, too.
                 self.view(selection.without)
         images = select_split(self.data, split)
         unknown_labels = sorted(selected_labels.difference(present_labels))
@@ -282,7 +287,7 @@ def _check_train_test_overlap(
     data = context.data
     if data.test_split_type == "same":  # Both splits hold the same examples.
         yield make_flaw(
-            "Its test split is its training split over again.",
+            "Its test split is a copy of its training split.",
             "Use test examples that are not in the training split.",
             "data",
         )
@@ -318,10 +323,11 @@ def _check_duplicates(cell: Cell, scored: SplitView, design: Design) -> Iterator
     """Yield a warning or a flaw for duplicates among the scored examples.
 
     Duplicates are normally put in the same block, so that they count as one cluster. That is impossible if the unit of
-    analysis is the single example, or if blocks follow the batches of test-time adaptation.
+    analysis is the single example. It is also impossible under test-time adaptation, where the examples of a batch
+    affect each other, so that each block must consist of whole batches.
     """
     problem = f"{scored.num_duplicates:,} of the {len(scored):,} examples that it is scored on repeat another's input."
-    blocks_follow_batches = any(batched_cell == cell for batched_cell, _ in design.cells_with_batch_sums)
+    blocks_follow_batches = any(batched_cell == cell for batched_cell, _batch_size in design.cells_with_batch_sums)
     counts_duplicates_separately = blocks_follow_batches or design.plan.analysis.unit == "example"
     if design.resamples_examples and not blocks_follow_batches:
         yield Note("duplicates_clustered", f"{problem} Each set of duplicates is treated as one cluster.")
