@@ -12,8 +12,9 @@ Results from other machines and SciPy releases agree far more closely, and repor
 """
 
 _KEYS_NOT_RECOMPUTED = frozenset({"robust", "hierarchical", "versions"})
+"""The MCMC fits of the Student-t ("robust") and hierarchical models, and the versions of the libraries."""
 _PROSE_KEYS = frozenset({"reasons", "reason_codes", "warnings", "warning_codes", "problem", "subject"})
-"""The keys that another release may word or code differently, or may lack."""
+"""The keys that only explain a result. Another release may give them other words or codes, or may lack them."""
 _ITEM_NOUNS = {"hypotheses": "hypothesis", "controls": "control", "comparisons": "comparison", "withdrawn": "withdrawn"}
 """The lists whose items are identified by name in messages, each with the noun for one item."""
 _SHOW_KEY = "show"
@@ -51,10 +52,11 @@ class _JsonDiffer:
         """Compare two JSON values recursively, and yield the key and a description of each difference.
 
         `path` holds the words that locate the values in a message. `key` is the name of the field that holds them, or
-        empty if they stand under no field name.
+        empty at the top level and under a key that is a user's name or a seed.
         """
         if isinstance(stated, dict) and isinstance(recomputed, dict):
-            # The keys of these two mappings are user-chosen names and seeds, so they must not be read as field names.
+            # The keys under "show" are the user's names, and those under "leave_one_out" are seeds. They must not be
+            # mistaken for field names.
             keys_are_data = key in (_SHOW_KEY, "leave_one_out")
             names = stated | recomputed if self._same_release or keys_are_data else stated
             for name in names:
@@ -82,7 +84,8 @@ def _item_path(path: tuple[str, ...], key: str, index: int, value: Any) -> tuple
 
 def _values_agree(stated: Any, recomputed: Any, key: str) -> bool:
     if type(stated) in (int, float) and type(recomputed) is float:
-        # Only logarithms and standardised effects have no units, so only they get a real absolute tolerance.
+        # An absolute tolerance makes sense only for numbers without a unit: logarithms, and Cohen's dz. For all other
+        # numbers it is practically zero.
         absolute_tolerance = 1e-9 if key.startswith(("log10", "dz")) else 1e-300
         return math.isclose(stated, recomputed, rel_tol=RELATIVE_TOLERANCE, abs_tol=absolute_tolerance)
     return type(stated) is type(recomputed) and bool(stated == recomputed)

@@ -26,7 +26,7 @@ _MAX_REASONS = 4
 _VERDICT_WIDTH = 14
 _MAX_PROBLEMS = 8
 _MAX_WARNINGS = 5
-_MARK_WIDTH = 9
+_OUTCOME_WIDTH = 9
 _STEP_NAME_WIDTH = 13
 
 
@@ -51,19 +51,20 @@ def show_registration(registration: Registration) -> None:
         console.print(registration.stamp)
     for change in registration.changes:
         console.print(f"  {change}")
-    if registration.kept_runs:
+    if registration.kept_runs:  # How many finished runs `amend --keep-runs` has kept.
         console.print(str(registration.kept_runs))
-    for name, status in registration.standing.status.items():
+    statuses = registration.standing
+    for name, status in statuses.status.items():
         console.print(f"{status:<14}{name}")
-    for withdrawn in registration.standing.withdrawn:  # Its `fate` is "dropped" or "altered".
+    for withdrawn in statuses.withdrawn:  # Its `fate` is "dropped" or "altered".
         console.print(
             f"{withdrawn.fate:<14}{withdrawn.name} "
             "(the report still lists it as first locked, and it counts in the correction as p = 1)"
         )
-    print_warnings(console, (*registration.standing.notes, *registration.warnings))
+    print_warnings(console, (*statuses.notes, *registration.warnings))
     if registration.pdf:
         console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
-    has_unseen_results = not registration.kept_runs and "confirmatory" in registration.standing.status.values()
+    has_unseen_results = not registration.kept_runs and "confirmatory" in statuses.status.values()
     if registration.is_new and not registration.stamp and has_unseen_results:
         console.print("Commit and publish the lock before you run, as evidence that the plan came before the results.")
 
@@ -75,7 +76,7 @@ def show_result(result: Result) -> None:
     print_warnings(console, result.warnings)
     for path in result.attached_code:
         console.print(f"Attached to the report: {path}")
-    if result.runs:
+    if result.runs:  # How many runs were made, were reused and failed.
         retry_hint = " Repeat this command to retry the failed ones." if result.runs.failed else ""
         console.print(f"{result.runs}{retry_hint}")
     console.print(f"Report: {result.pdf}")
@@ -97,7 +98,7 @@ def show_verification(verification: Verification) -> None:
         _show_verdicts(console, verification.verdicts)
         console.print()
     for step in verification.steps:
-        mark, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
+        outcome, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
         success_message = step.success_message
         lines: list[str] = list(step.problems[:_MAX_PROBLEMS]) or [success_message]
         n_omitted = len(step.problems) - _MAX_PROBLEMS
@@ -105,9 +106,9 @@ def show_verification(verification: Verification) -> None:
             lines.append(f"... and {n_omitted:,} more.")
         console.print(
             Text.assemble(
-                (f"{mark:<{_MARK_WIDTH}}", style),
+                (f"{outcome:<{_OUTCOME_WIDTH}}", style),
                 f"{step.name:<{_STEP_NAME_WIDTH}}",
-                f"\n{'':{_MARK_WIDTH + _STEP_NAME_WIDTH}}".join(lines),
+                f"\n{'':{_OUTCOME_WIDTH + _STEP_NAME_WIDTH}}".join(lines),
             )
         )
     for note in verification.notes:
@@ -124,7 +125,7 @@ def show_verification(verification: Verification) -> None:
             "Outdated: the report was correct for the release that wrote it, but this release judges differently."
         )
         console.print(f"\n{headline} See the notes above.", style="bold red")
-    if not verification.complete:
+    if not verification.complete:  # The pages could not be shown to look the same as regenerated ones.
         explanation = "the verdicts follow from the plan and trials, but the pages could not be checked in full"
         console.print(f"\nChecked only in part: {explanation}.", style="bold yellow")
     elif not verification.outdated:
@@ -178,7 +179,7 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
     qualifiers: list[str] = [hypothesis.status]
     if hypothesis.by_construction:  # The trials cancel out, so no measurement could change the verdict.
         qualifiers.append("fixed by construction")
-    qualifiers += [f"accepts {name}" for name in hypothesis.accepted]
+    qualifiers += [f"accepts {flaw}" for flaw in hypothesis.accepted]
     if p := sentences.format_corrected_p(hypothesis, analysis):
         p_label = "p" if analysis.correction == "none" else "corrected p"
         qualifiers.append(
@@ -192,6 +193,7 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
         )
     )
     lines = []
+    # An `Effect` presents a comparison's result in the form in which the report states it.
     effects = list(map(Effect, hypothesis.comparisons))
     if len(effects) > _MAX_COMPARISONS:
         effects = [claims.get_deciding_effect(hypothesis)]
@@ -199,7 +201,7 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
     for effect in effects:
         lines.append(f"Predicted: {render_plain_text(claims.describe_prediction(effect))}.")
         lines.append(f"Found:     {render_plain_text(claims.describe_finding_with_sample(effect, analysis))}.")
-        if effect.is_measured:
+        if effect.is_measured:  # There is no estimate if a trial is missing.
             lines.append(f"Estimate:  {claims.name_effect(effect)} = {format_effect(effect)}")
     for line in (*lines, *hypothesis.reasons[:_MAX_REASONS]):
         console.print(" " * _VERDICT_WIDTH + line)

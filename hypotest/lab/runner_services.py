@@ -1,4 +1,7 @@
-"""The interface through which steps use other models, the store and input files. The runner implements it."""
+"""The interface through which steps use other models, the store and input files.
+
+The code that runs a study's trials, called the runner here, implements it.
+"""
 
 from collections.abc import Callable
 from typing import Protocol

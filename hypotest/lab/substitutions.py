@@ -22,7 +22,8 @@ class Substitution:
     Attributes:
         statistics: The replacement values of each buffer.
         assign_rows: Returns the row of `statistics` for each example of a split.
-        assignment_key: Identifies `assign_rows`. Substitutions with the same seed and key assign the same rows.
+        assignment_key: A hashable stand-in for `assign_rows`, since functions cannot be compared. For a given seed,
+            substitutions with equal keys assign the same row to each example.
         blend: How much of the network's own statistics to mix in, from 0 (none) to 1 (nothing is replaced). It is
             applied when rows are selected, so that substitutions with different blends can share `statistics`.
     """

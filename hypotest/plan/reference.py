@@ -28,7 +28,10 @@ from hypotest.spec.unlearning.custom import CustomMethod
 LIMIT_PHRASES = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 _TYPE_NAMES = {int: "whole number", float: "number", str: "text", bool: "true or false", dict: "mapping"}
 _TOPIC_BY_CLASS: dict[type, str] = dict.fromkeys(unlearning.METHOD_KINDS, "methods")
-"""The classes that have a topic of their own. Keys of these types point to the topic and are not expanded."""
+"""The options classes that `hypotest list` documents under a topic of their own, with the name of that topic.
+
+A key whose value is of such a class refers the reader to the topic, instead of listing its nested keys.
+"""
 _TOPIC_BY_CLASS[data.DataOptions] = "data"
 
 
@@ -107,7 +110,8 @@ def describe_options(kind: type) -> Iterator[OptionDoc]:
     hints = typing.get_type_hints(kind)
     for field in writable_fields(kind):
         limits = {name: bound for name, bound in field.metadata.items() if name in LIMIT_PHRASES}
-        # A model's `data` and `seeds` have no default in the class, but a plan may leave them to its top level.
+        # A model's `data` and `seeds` are required by its class. They are documented as optional, because a plan may
+        # set them once for all models.
         hides_default = field.default_factory is not dataclasses.MISSING or field.name in ("data", "seeds")
         default = None if hides_default else field.default
         yield OptionDoc(
@@ -121,7 +125,7 @@ def docstring_summary(kind: type) -> str:
 
 
 def step_kinds_by_name() -> dict[str, type]:
-    """Return each kind of step under the name of its module.
+    """Return each kind of step, keyed by the name of the Python module that defines it.
 
     If a module defines two kinds, the second takes the user's own function, and is listed as "NAME: file.py:function".
     """
@@ -209,7 +213,11 @@ def build_reference_topics() -> dict[str, tuple[ReferenceItem, ...]]:
 def _describe_kind(
     name: str, kind: type, naming_key: str, shared: ReferenceItem, description: str | None = None
 ) -> ReferenceItem:
-    """Return the item for one kind, without the key that selects the kind and the keys listed in `shared`."""
+    """Return the reference item for one kind of measure or unlearning method.
+
+    It leaves out `naming_key`, which selects the kind ("measure" or "method"), and the keys that all kinds have in
+    common, which the item `shared` lists.
+    """
     keys = tuple(key for key in _flatten_options(kind, exclude=[naming_key]) if key not in shared.keys)
     return ReferenceItem(name, description or docstring_summary(kind), keys)
 

@@ -1,4 +1,4 @@
-"""Derive seeds from the signature of a timestamp, for `seeds: {count: N, from: timestamp}`.
+"""Derive seeds from the digital signature of a timestamp, for `seeds: {count: N, from: timestamp}`.
 
 The author cannot know the signature before the plan is locked, and so cannot pick favourable seeds. The seeds are
 consecutive integers. Until the timestamp exists, they start at `PLACEHOLDER_FIRST_SEED`.
@@ -12,15 +12,15 @@ from typing import Any
 from hypotest.plan.schema import Plan
 
 PLACEHOLDER_FIRST_SEED = 2_071_828_182
-"""An arbitrary number above `_FIRST_SEEDS`, so that no timestamp can give it."""
-_FIRST_SEEDS = range(10**7, 2 * 10**9)
-"""The possible first seeds. They lie above the seeds of pilots, and fit the 32-bit seeds that many programs use."""
+"""An arbitrary number above `_POSSIBLE_FIRST_SEEDS`, so that no timestamp can give it."""
+_POSSIBLE_FIRST_SEEDS = range(10**7, 2 * 10**9)
+"""These lie above the seeds of pilots, and fit into the 32 bits to which many programs limit a seed."""
 
 
 def derive_first_seed(signature: int) -> int:
     """Return the first seed, derived from a hash of the timestamp's signature."""
     digest = hashlib.sha256(str(signature).encode()).hexdigest()
-    return _FIRST_SEEDS[int(digest, 16) % len(_FIRST_SEEDS)]
+    return _POSSIBLE_FIRST_SEEDS[int(digest, 16) % len(_POSSIBLE_FIRST_SEEDS)]
 
 
 def are_consecutive_from(first: int | None, seeds: tuple[int, ...] | None) -> bool:
@@ -51,5 +51,5 @@ def with_first_seed(plan: Plan, first: int | None) -> Plan:
         return replace(options, seeds=tuple(range(first, first + len(options.seeds))))
 
     models = {name: with_real_seeds(model) for name, model in plan.models.items()}
-    listed = {name: with_real_seeds(model) for name, model in plan.table_models.items()}
-    return replace(plan, seeds=with_real_seeds(plan).seeds, models=models, table_models=listed)
+    table_models = {name: with_real_seeds(model) for name, model in plan.table_models.items()}
+    return replace(plan, seeds=with_real_seeds(plan).seeds, models=models, table_models=table_models)

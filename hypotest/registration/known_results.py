@@ -1,7 +1,8 @@
 """Keep a hypothesis retrospective once any locked version of the plan has said `known: true` of it.
 
-An author cannot come to un-know a result, so removing the key by an amendment must not restore the status
-"confirmatory". Neither may renaming the hypothesis or changing its margin.
+With `known: true`, the author declares that they knew the result before locking. That remains a fact, so an amendment
+that removes the declaration must not make the hypothesis confirmatory. Neither may one that renames the hypothesis or
+changes its margin.
 """
 
 import re
@@ -21,7 +22,7 @@ _NAME = re.compile(r"(?:`[^`]*`|(?<![\w.])[^\W\d]\w*|\[[^\]]*\]|\.(?=[^\W\d]|`)\
 
 
 def with_known_results(statuses: Statuses, lock: Lock) -> Statuses:
-    """Return the statuses with every hypothesis retrospective whose result some version declared as known.
+    """Return the statuses, changed to retrospective for each hypothesis that any version declared as known.
 
     Applying this a second time changes nothing.
     """
@@ -29,24 +30,25 @@ def with_known_results(statuses: Statuses, lock: Lock) -> Statuses:
     if not declared_in:
         return statuses
     status, withdrawn, notes = dict(statuses.status), list(statuses.withdrawn), list(statuses.notes)
-    inheriting = []
+    made_retrospective = []
     current_keys: set[Hashable] = set()
     for name, hypothesis in lock.versions[-1].plan.hypotheses.items():
         keys = _identifying_keys(name, hypothesis)
         current_keys.update(keys)
-        versions = [declared_in[key] for key in keys if key in declared_in]
-        if not versions or status[name] == "retrospective":
+        declaring_versions = [declared_in[key] for key in keys if key in declared_in]
+        if not declaring_versions or status[name] == "retrospective":
             continue
         # A hypothesis that was confirmatory when its results appeared must stay in the correction for multiple
         # hypotheses. Otherwise, declaring a failed one as known would make the others easier to support.
-        if status[name] == "confirmatory" and not any(_precedes_results(version, lock) for version in versions):
+        declared_before_results = any(_precedes_results(version, lock) for version in declaring_versions)
+        if status[name] == "confirmatory" and not declared_before_results:
             withdrawn.append(WithdrawnHypothesis(name, hypothesis.predict, hypothesis.margin, fate="altered"))
         status[name] = "retrospective"
-        inheriting.append(name)
-    if inheriting:
+        made_retrospective.append(name)
+    if made_retrospective:
         text = (
-            f"The result of {format_list(inheriting, 6)} counts as known beforehand, because a locked version of the "
-            'plan says "known: true" of this hypothesis, or of one that compares the same things.'
+            f"The result of {format_list(made_retrospective, 6)} counts as known beforehand, because a locked "
+            'version of the plan says "known: true" of this hypothesis, or of one that compares the same things.'
         )
         notes.append(Note("known_in_locked_version", text))
     if removed := _find_removed_names(lock, current_keys):
@@ -68,13 +70,14 @@ def _identifying_keys(name: str, hypothesis: Hypothesis) -> tuple[Hashable, Hash
 def _find_declarations(lock: Lock) -> dict[Hashable, PlanVersion]:
     """Map the keys of each known hypothesis to the version that first declared it as known.
 
-    A hypothesis that shares one key with a known hypothesis passes the declaration on to its other key. This follows a
-    hypothesis that is renamed in one amendment and rewritten in the next.
+    Each hypothesis has two keys: its name, and what it compares. If either key belongs to a known hypothesis, both are
+    recorded as known. A hypothesis is thus still recognised if one amendment renames it and the next rewrites it.
     """
     declared_in: dict[Hashable, PlanVersion] = {}
     for version in lock.versions:
-        declared_first = sorted(version.plan.hypotheses.items(), key=lambda item: not item[1].known)
-        for name, hypothesis in declared_first:
+        # Visit the hypotheses with `known: true` first, so that the others in this version can be matched with them.
+        known_first = sorted(version.plan.hypotheses.items(), key=lambda item: not item[1].known)
+        for name, hypothesis in known_first:
             keys = _identifying_keys(name, hypothesis)
             earlier = next((declared_in[key] for key in keys if key in declared_in), None)
             if earlier or hypothesis.known:

@@ -63,7 +63,8 @@ _PACKAGES_NOT_AFFECTING_PAGES = (
 class PrintRecord:
     """The contents of `printed.json`, which records what the pages say and which build wrote them.
 
-    A later release may word the pages differently. It then checks them against this record instead.
+    Verification normally regenerates the pages and compares their text. A later release may word them differently, and
+    then compares the PDF's text with this record instead.
 
     Attributes:
         format: The format of the report's files.
@@ -163,7 +164,7 @@ def _plan_and_lock_files(lock: Lock, version: PlanVersion, byline: Byline, plan:
 
 def parse_attached_plan(content: bytes, lock: Lock, version: PlanVersion) -> tuple[Plan, Byline]:
     """Parse the plan that is attached to a PDF into a form that can be compared with the locked `version`."""
-    format = min(lock.format, version.format)  # A pilot's draft may be older than the first registration.
+    format = min(lock.format, version.format)  # A pilot's draft can have an earlier format than the locked plan.
     if lock.is_anonymous:
         values = json.loads(content)
         values["plan"]["analysis"] = fill_analysis_defaults(values["plan"].get("analysis", {}), format)
@@ -181,8 +182,8 @@ def parse_attached_plan(content: bytes, lock: Lock, version: PlanVersion) -> tup
 def parse_verdicts(content: bytes, design: Design) -> Verdicts:
     """Parse a report's `verdict.json`.
 
-    The analysis options and the subject of each comparison are taken from `design`, because a file from an earlier
-    release lacks some of them.
+    A file from an earlier release may lack some analysis options, and each comparison's `subject`, which says what
+    measures, conditions and models it is about. Both are therefore taken from `design`.
     """
     verdicts = get_type_adapter(Verdicts).validate_json(content)
     return add_subjects(dataclasses.replace(verdicts, analysis=design.plan.analysis), design)

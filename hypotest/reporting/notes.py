@@ -22,7 +22,7 @@ class HypothesisNote(NamedTuple):
     """A note, and the hypothesis that it applies to."""
 
     hypothesis: HypothesisResult
-    text: Note
+    note: Note
 
 
 def _iter_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[Note]:
@@ -53,6 +53,7 @@ def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> I
                 "leave_one_out_differs",
                 f"The verdict is borderline: without {omitted}, it would be {verdict_without[units[0]]}.",
             )
+    # This is None unless some width of the prior takes the posterior probability below the plan's threshold.
     lowest_posterior = find_failing_prior_posterior(result, analysis)
     if lowest_posterior is not None:
         yield Note(
@@ -60,6 +61,7 @@ def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> I
             "The verdict depends on the prior: with another width, its posterior probability falls as low as "
             f"{format_probability(lowest_posterior, analysis.posterior)}.",
         )
+    # `robust` is the fit of the Student-t model, if there is one.
     if labels := [
         comparison.label for comparison in result.comparisons if comparison.robust and comparison.robust.disagrees
     ]:
@@ -77,22 +79,23 @@ def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> I
 def collect_note_groups(context: ReportContext) -> list[list[HypothesisNote]]:
     """Return the notes on all hypotheses, grouped by their code. The report numbers these groups from 1.
 
-    Notes on conditions that depend on an example's true label are left out, since the first page has one for all.
+    Notes on conditions that depend on an example's true label are left out, because the report's first page has a
+    single note that covers all those conditions.
     """
     design = context.design
-    label_notes = {text for claim in design.hypotheses for text in design.catalog.true_label_notes(claim.cells)}
+    label_notes = {note for claim in design.hypotheses for note in design.catalog.true_label_notes(claim.cells)}
     notes = [
-        HypothesisNote(hypothesis, text)
+        HypothesisNote(hypothesis, note)
         for hypothesis in context.verdicts
-        for text in _iter_notes(hypothesis, context.verdicts.analysis)
-        if text not in label_notes
+        for note in _iter_notes(hypothesis, context.verdicts.analysis)
+        if note not in label_notes
     ]
-    return list(group_by(notes, lambda note: note.text.code))
+    return list(group_by(notes, lambda item: item.note.code))
 
 
 def refer_to_notes(names: Collection[str], groups: Sequence[Sequence[HypothesisNote]]) -> str:
     """Return a reference such as "notes 1, 3" to the notes on the named hypotheses, or "" if they have none."""
-    numbers = [number for number, group in enumerate(groups, 1) if any(note.hypothesis.name in names for note in group)]
+    numbers = [number for number, group in enumerate(groups, 1) if any(item.hypothesis.name in names for item in group)]
     return format_noun_list("note", numbers) if numbers else ""
 
 
@@ -102,15 +105,16 @@ def build_notes_section(groups: Sequence[Sequence[HypothesisNote]]) -> Iterator[
         yield heading("Notes on the verdicts")
     for number, group in enumerate(groups, 1):
         labels: dict[Note, InlineText] = {}
-        for same_text in group_by(group, lambda note: note.text):
-            labels[same_text[0].text] = strong(f"Note {number}, {_list_hypotheses(same_text)}: ")
+        for same_text in group_by(group, lambda item: item.note):
+            labels[same_text[0].note] = strong(f"Note {number}, {_list_hypotheses(same_text)}: ")
         yield from build_note_boxes(labels)
 
 
 def build_note_boxes(labels: Mapping[Note, InlineText]) -> Iterator[ReportBlock]:
-    """Yield a warning box for each kind of note, in which closing sentences that all its texts share appear once.
+    """Yield one warning box for each code, which holds all notes with that code.
 
-    `labels` maps each note to the label that is printed before it.
+    If all notes in a box end with the same sentences, those are printed only once, at the bottom. `labels` maps each
+    note to the label that is printed before it.
     """
     for texts in group_by(labels, lambda note: note.code):
         ending = _common_ending(texts) if len(texts) > 1 else ""
@@ -131,11 +135,11 @@ def _common_ending(texts: Sequence[str]) -> str:
 
 
 def describe_note_briefly(group: Sequence[HypothesisNote], number: int) -> InlineText:
-    """Summarize the notes of one kind for the first page, by quoting one, preferably on a decided hypothesis."""
-    quoted = next((note for note in group if note.hypothesis.verdict in ("supported", "refuted")), group[0])
-    is_only_text = all(note.text == quoted.text for note in group)
+    """Quote one note of a group for the first page, preferably one on a supported or refuted hypothesis."""
+    quoted = next((item for item in group if item.hypothesis.verdict in ("supported", "refuted")), group[0])
+    is_only_text = all(item.note == quoted.note for item in group)
     label = f"Note {number}: " if is_only_text else f"Note {number} (example: {quoted.hypothesis.name}): "
-    return [strong(label), quoted.text]
+    return [strong(label), quoted.note]
 
 
 def _list_hypotheses(notes: Iterable[HypothesisNote]) -> str:

@@ -43,9 +43,9 @@ class SupervisorSettings(NamedTuple):
     log_limit: int
     """The maximum size of the log, in bytes."""
     event_log: str
-    """The file to which all observed events are appended."""
+    """The file that logs each event of the command, such as opening a file or reading an environment variable."""
     write_log: str
-    """The file to which only the write events are appended."""
+    """A second log with only the files that the command writes, so that concurrent runs can see them."""
     may_trace: bool
     """Whether the command's system calls may be traced."""
 
@@ -101,7 +101,7 @@ def _copy_output(output: IO[bytes], path: str, limit: int) -> None:
 
 
 def _start(settings: SupervisorSettings, arguments: list[str]) -> "subprocess.Popen[bytes]":
-    """Start the command with the Python hooks installed and, where possible, with its system calls traced."""
+    """Start the command so that its inputs are observed, by audit hooks and, if possible, by tracing system calls."""
     is_traced = settings.may_trace and syscalls.can_trace()
     # This folder holds a `sitecustomize` module, which installs the hooks in each Python process of the command.
     startup_folder = os.path.join(os.path.dirname(events.__file__), "startup")

@@ -60,11 +60,13 @@ def normalize_pixels(pixels: torch.Tensor) -> torch.Tensor:
 
 
 def compute_accuracies(
-    base_model: IntervenedModel, conditions: list[Condition], statistics_cache: dict[StatisticsRequest, NormStatistics]
+    unmodified_model: IntervenedModel,
+    conditions: list[Condition],
+    statistics_cache: dict[StatisticsRequest, NormStatistics],
 ) -> list[float]:
-    """Return the test accuracy under each condition, computed as in a real run.
+    """Return the test accuracy under each condition, computed as in a real study.
 
-    `statistics_cache` caches the estimated normalisation statistics, as the store does in a real run.
+    `statistics_cache` keeps the estimated normalisation statistics between calls, as the store does in a real study.
     """
 
     def get_statistics(intervened_model: IntervenedModel, request: StatisticsRequest, _: object) -> NormStatistics:
@@ -72,10 +74,10 @@ def compute_accuracies(
             statistics_cache[request] = estimate_statistics(intervened_model, request)
         return statistics_cache[request]
 
-    with compute_settings(threads=None, device=base_model.data.device):
-        intervened_models = run_conditions(
-            base_model, dict.fromkeys(conditions, ("test",)), StepContext(NO_USER_CODE, get_statistics)
-        )
+    with compute_settings(threads=None, device=unmodified_model.data.device):
+        splits_by_condition = dict.fromkeys(conditions, ("test",))
+        context = StepContext(NO_USER_CODE, get_statistics)
+        intervened_models = run_conditions(unmodified_model, splits_by_condition, context)
         return [
             compute_scores(intervened_model, OutputScore(measure="accuracy")).cpu().double().mean().item()
             for _, intervened_model in intervened_models

@@ -13,7 +13,7 @@ Interval = tuple[float, float]
 
 FLOAT32_ROUND_OFF = 1e-6
 """The relative round-off error that a float32 computation is assumed to have."""
-_TWO_FLOAT32_STEPS = 2.0**-22
+_TWICE_FLOAT32_EPSILON = 2.0**-22
 
 MAX_T = 1e100
 """The magnitude at which t statistics are clipped, so that squaring them cannot overflow."""
@@ -64,9 +64,11 @@ def sign_relative_to(means: FloatArray | float, boundary: float, tolerance: floa
 def estimate_round_off(values: FloatArray, differences: FloatArray, magnitude: float) -> float:
     """Estimate the round-off in values of unknown precision, as a fraction of their largest `magnitude`.
 
-    The default is `FLOAT32_ROUND_OFF`. If that would exceed 1% of the largest of the `differences`, it is lowered to
-    that 1%, but not below what the values' digits allow: two float32 steps if all values could be float32 numbers, and
-    otherwise 1e-12, which is a wide margin over float64 round-off.
+    The estimate is normally `FLOAT32_ROUND_OFF`. That would hide real differences that are very small, so the estimate
+    is lowered until the round-off is at most 1% of the largest of the `differences`.
+
+    The estimate has a lower limit. It is twice the machine epsilon of float32 if all `values` could be float32 numbers.
+    Otherwise it is 1e-12, which is far above the round-off of float64.
     """
     max_round_off = 0.01 * float(np.abs(differences).max()) / magnitude if magnitude else 1.0
     if max_round_off >= FLOAT32_ROUND_OFF:
@@ -76,4 +78,4 @@ def estimate_round_off(values: FloatArray, differences: FloatArray, magnitude: f
     # A float32 that was written to a text file is read back as the float64 nearest to its shortest decimal form.
     as_printed_float32 = as_float32.astype(str).astype(np.float64)
     could_be_float32 = ((as_float32 == values) | (as_printed_float32 == values)).all()
-    return max(max_round_off, _TWO_FLOAT32_STEPS if could_be_float32 else 1e-12)
+    return max(max_round_off, _TWICE_FLOAT32_EPSILON if could_be_float32 else 1e-12)

@@ -42,7 +42,8 @@ def load_or_compile_model(model_key: str, compile_model: Callable[[], Any]) -> A
             if hashlib.sha256(pickled).digest() == checksum:
                 return _deserialize_model(*pickle.loads(pickled))
     model = compile_model()
-    # PyMC jitters each starting point, so the mean of several estimates their centre.
+    # Replace PyMC's function for the chains' starting points by one that loads without PyMC. That function adds random
+    # jitter to a fixed centre, which is estimated here by averaging several of its points.
     centre = np.mean([model.initial_point_func(seed) for seed in range(16)], axis=0)
     model = dataclasses.replace(model, initial_point_func=_InitialPoint(centre))
     with suppress(Exception):

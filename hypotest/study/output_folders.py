@@ -28,7 +28,7 @@ class _StoredRun(NamedTuple):
 
 
 def claim_folders(workspace: Workspace, *, write: bool = True) -> None:
-    """Check that the output folders belong to this study, and restore any final entries that its lock has lost.
+    """Check that the output folders belong to this study, and restore its lock's latest entries if they were lost.
 
     A lock loses entries when a git checkout or merge brings back the lock file from before a run.
 
@@ -111,7 +111,7 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
     """
     if owner := _read_owner(workspace):
         plan, lock = owner
-        # If the recorded plan file is gone, it may have been moved, so compare the locks instead of the paths.
+        # If the owner's plan file is gone, it may have been moved, so compare the locks instead of the paths.
         is_same_study = plan.samefile(workspace.path) if plan.exists() else lock.has_same_first_entry(workspace.lock)
         if is_same_study:
             return lock

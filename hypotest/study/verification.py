@@ -46,7 +46,7 @@ _MAX_LISTED_DIFFERENCES = 5
 
 @dataclass(frozen=True)
 class VerificationStep:
-    """One stage of a verification.
+    """One stage of a verification. It is unrelated to the steps of a condition.
 
     Attributes:
         name: What the stage checks, such as "lock", "trials" or "pages".
@@ -97,7 +97,7 @@ class Verification:
         outdated: For a report from an older release, each verdict or status that this release would decide differently.
             These messages are also included in `notes`.
         timestamps: The lock's timestamps that have a valid signature.
-        copy: The path of the clean copy, if one was requested and could be written.
+        copy: The path of the regenerated report that `verify` wrote, if its `copy` argument asked for one.
     """
 
     steps: tuple[VerificationStep, ...]
@@ -130,8 +130,8 @@ def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: Pa
         pdf: The path of the verdict PDF.
         trust: One or more files with root certificates of timestamp authorities, to trust in addition to those of
             certifi.
-        copy: A new path for a clean copy of the report, as this release judges and typesets it. The copy is written
-            only if the attached lock, trials, plan and code pass their checks.
+        copy: A new path at which to write a clean copy of the report, which this release judges and typesets afresh
+            from the attachments. It is written only if the attached lock, trials, plan and code pass their checks.
 
     Returns:
         The outcome of each check, and the recomputed verdicts.
@@ -238,6 +238,7 @@ def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_v
                 f'Under the current default decision rule, "{current.name}" would be {current.verdict}, not '
                 f"{reported.verdict}.",
             )
+    # "examples: fixed" treats the test set as given, and not as a random sample.
     if analysis.examples == "fixed" and analysis.unit == "seed" and judged.design.catalog.has_examples:
         yield Note(
             "default_rule_samples_examples",
@@ -280,7 +281,7 @@ class _ReportVerifier:
 
     def fail(self, problem: Note) -> None:
         """Record the current stage as failed."""
-        self._finish_step("", [problem])
+        self._finish_step(success_message="", problems=[problem])
 
     def run(self) -> None:
         """Run all stages, stopping early if a failure makes the later stages impossible."""
@@ -290,10 +291,11 @@ class _ReportVerifier:
         from hypotest.trials.measurements import Measurements
 
         if problems := attachments.find_attachment_problems(self._pdf):
-            return self._finish_step("", problems)
+            return self._finish_step(success_message="", problems=problems)
         # This attachment says which format and build of hypotest wrote the PDF, and holds the text of its pages.
         print_record = attachments.parse_print_record(self._attachments)
         build_hash = print_record.build_hash
+        # The hash covers the source code and the library versions that determine what the pages print.
         same_release = build_hash == attachments.compute_build_hash()
 
         self._stage = "lock"
@@ -388,8 +390,9 @@ class _ReportVerifier:
             self.notes += _compare_with_default_rule(judged, statuses, context.verdicts)
         if is_older_format and not problems:
             self.outdated_notes = find_outdated_verdicts(context)
+        writer_version = print_record.hypotest
         return self._check_pages(
-            context, recorded_text=print_record.pages, other_release=None if same_release else print_record.hypotest
+            context, recorded_text=print_record.pages, other_release=None if same_release else writer_version
         )
 
     def _check_timestamps(self, lock: Lock) -> bool:
@@ -432,9 +435,9 @@ class _ReportVerifier:
     def _check_pages(self, context: "ReportContext", recorded_text: tuple[str, ...], other_release: str | None) -> None:
         """Typeset the pages again, and compare their text and appearance with those of the PDF.
 
-        The pages can legitimately differ if another release wrote them, or if they need fonts that are not bundled. If
-        the text then differs, this falls back on two weaker checks: the text must match the copy that is stored in the
-        PDF, and must contain the main recomputed results.
+        The pages can legitimately differ if another release wrote them, or if they need fonts that hypotest does not
+        ship. If the text then differs, this falls back on two weaker checks: the text must match the copy that is
+        stored in the PDF, and must contain the main recomputed results.
 
         Args:
             context: The report's contents, with the verdicts that the report states.
@@ -448,10 +451,8 @@ class _ReportVerifier:
 
         blocks = build_pages(context)
         actual_pages = self._pdf.pages
-        expected_pdf = render_pdf(context.verdicts.title, blocks, {})  # It needs no attachments.
-        expected_pages = read_pdf(
-            expected_pdf, "the regenerated report"
-        ).pages  # The name appears only in error messages.
+        expected_pdf = render_pdf(context.verdicts.title, blocks, attachments={})
+        expected_pages = read_pdf(expected_pdf, name="the regenerated report").pages
         text = [page.text for page in actual_pages]
         problems = list(proofreading.find_text_differences(text, [page.text for page in expected_pages]))
         if annotated_pages := [number for number, page in enumerate(actual_pages, 1) if page.annotations]:
@@ -521,9 +522,9 @@ class _ReportVerifier:
             f"All {len(actual_pages)} pages match, word for word, those regenerated from the attachments.", problems
         )
 
-    def _finish_step(self, conclusion: str, problems: list[Note]) -> None:
-        """Record the current stage. `conclusion` is what it has established if there are no problems."""
-        self.steps.append(VerificationStep(self._stage, conclusion, tuple(problems)))
+    def _finish_step(self, success_message: str, problems: list[Note]) -> None:
+        """Record the outcome of the current stage. `success_message` is shown only if there are no problems."""
+        self.steps.append(VerificationStep(self._stage, success_message, tuple(problems)))
 
 
 def _render_clean_copy(judged: JudgedRun, context: "ReportContext", plan: bytes, code: AttachedCode) -> bytes:

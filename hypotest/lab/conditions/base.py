@@ -24,7 +24,7 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.statistics import StatisticsRequest
 
 StatisticsProvider = Callable[[IntervenedModel, StatisticsRequest, tuple[Step, ...]], NormStatistics]
-"""Returns a model's normalisation statistics, which depend only on the request and the given earlier steps."""
+"""Returns the normalisation statistics for a swap, given the model, the request and the steps that affect them."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,8 @@ class StepUsage:
         earlier_steps: The steps before it in that condition.
         later_steps: The steps after it in that condition.
         measure: The name of the measure that is taken under the condition.
-        splits: The measure's splits, with the scored split first. Empty if a network is trained under the step.
+        splits: The splits that the measure reads, starting with the one that it scores. This is empty if the step is
+            applied to a model's training data, and not for a measurement.
     """
 
     condition: str
@@ -110,9 +111,9 @@ def randomness_affects_whole_test_set(step: Step, intervened_model: IntervenedMo
 
 @functools.singledispatch
 def hash_extra_data(step: Step, model_context: ModelContext) -> str:
-    """Load and validate the extra data that a step reads (its `extra_data`), and return the data's hash.
+    """Load and validate the data that a step reads besides the model's own, and return its hash.
 
-    A kind registers an implementation if it can have such data.
+    The CIFAR-10-C files of a corruption are an example. A kind registers an implementation if it can have such data.
     """
     raise NotImplementedError(f"{type(step).__name__} has extra data, but no implementation that hashes it.")
 
@@ -120,7 +121,9 @@ def hash_extra_data(step: Step, model_context: ModelContext) -> str:
 def with_changed_inputs(
     intervened_model: IntervenedModel, change: Callable[[SplitView, torch.Tensor], torch.Tensor]
 ) -> IntervenedModel:
-    """Return the model with its inputs replaced by `change(view, ids)`, where `view` holds the inputs so far.
+    """Return the model with its inputs replaced by `change(view, ids)`.
+
+    `view` gives a split's inputs as the earlier steps have left them, and `ids` says which examples are needed.
 
     Inputs are normally changed batch by batch. On an accelerator, a split that fits in memory is changed once and kept
     there, because `change` may draw random numbers on the CPU for each image, which would stall every batch of every

@@ -56,20 +56,20 @@ def estimate_statistics(
 ) -> NormStatistics:
     """Estimate the statistics of every norm layer, with one row for each sample of images.
 
-    Class and sham statistics come from the unchanged training images. The statistics of a named split come from its
-    images as the earlier steps have changed them.
+    Statistics for each class, and for a sham swap, come from the unchanged training images. If the request names a
+    split instead, they come from that split's images, after the condition's earlier steps have changed them.
 
     Args:
         intervened_model: The model under the steps before the swap.
         request: Which images and which estimator to use.
         on_progress: Called with the amount of work done.
-        other_data: The data set to sample from, if the request names one.
+        other_data: The data set to sample from, if the request names another one than the model's own.
 
     Returns:
         A tensor of shape (samples, channels) for each running-mean and running-variance buffer.
     """
     network, data = intervened_model.network, intervened_model.data
-    if request.sample:  # A named split, as opposed to class or sham statistics.
+    if request.sample:  # The plan says which split to sample from, and how many images.
         split = request.sample.from_
         split_view = select_split(other_data, split) if other_data else intervened_model.view(split)
         generator = make_generator(intervened_model.seed, "sample/augmentation")
@@ -112,7 +112,8 @@ def estimate_sample_statistics(
         for statistic, buffer_name in STATISTIC_BUFFERS.items():
             buffers[f"{site}.{buffer_name}"] = network.get_statistic(site, statistic).clone()
     moments_by_site: dict[str, list[_BatchMoments]] = defaultdict(list)
-    # A pass may be retried in another memory layout. Keeping only the latest moments avoids counting it twice.
+    # If a forward pass fails in the channels-last memory layout, the network repeats it in the default layout. Keeping
+    # only each layer's latest moments avoids counting that batch twice.
     latest_moments: dict[str, _BatchMoments] = {}
 
     def use_batch_statistics(site: str, inputs: torch.Tensor) -> None:

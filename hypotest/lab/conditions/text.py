@@ -2,7 +2,8 @@
 
 Labels and example ids stay the same, so results can be paired with those for the original texts.
 
-For text data, the "inputs" that steps pass on are ids of tokenised texts, which `data.records` holds.
+With text data, `data.records` holds the tokenised texts, and an example's input is only an integer that identifies one
+of them. This step replaces that integer by the one for the same row's text in the other column.
 """
 
 import torch

@@ -98,14 +98,14 @@ def decode_images(
     """Decode images into one array of shape (count, C, H, W).
 
     Args:
-        raw_images: The images. They are read more than once.
+        raw_images: A function that returns a new iterator over the images. It is called more than once.
         count: The number of images.
         options: The plan's data options, which may set the size and the channels.
         notes: A list to which a note is appended for each change to the images.
         on_status: Called with progress messages.
 
     Returns:
-        8-bit levels, or floats in [0, 1] if any image has more than 8 bits. A large array is memory-mapped.
+        The pixels as uint8, or as floats in [0, 1] if any image has more than 8 bits. A large array is memory-mapped.
 
     Raises:
         InputError: If an image cannot be read.
@@ -118,8 +118,8 @@ def decode_images(
     shape = (count, channels, *size)
     dtype: np.dtype[Any] = np.dtype(np.float32 if summary.num_high_bit_depth else np.uint8)
     notes += _describe_changes(summary, shape, options)
-    reported_images = iter_with_status(raw_images(), count, "Decoding images", on_status)
-    pixel_arrays = (_decode_image(raw_image, shape[1:], dtype, options) for raw_image in reported_images)
+    images_with_progress = iter_with_status(raw_images(), count, "Decoding images", on_status)
+    pixel_arrays = (_decode_image(raw_image, shape[1:], dtype, options) for raw_image in images_with_progress)
     original_bytes = channels * sum(
         math.prod(original_size) * num_images for original_size, num_images in summary.sizes.items()
     )

@@ -8,6 +8,7 @@ from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
 
+# The words by which a name can indicate each split. "t10k" is what the MNIST files call their test set.
 SPLIT_WORDS = {
     "train": ("train", "training"),
     "test": ("test", "testing", "t10k"),
@@ -16,6 +17,7 @@ SPLIT_WORDS = {
 NO_SPLIT = ""
 """The split name of data whose name does not indicate a split."""
 
+# The usual names of the arrays or keys that hold the inputs, and of those that hold the labels.
 IMAGE_NAMES = ("x", "image", "images", "img", "imgs", "pixel_values", "data", "input", "inputs", "features")
 LABEL_NAMES = ("y", "label", "labels", "fine_label", "fine_labels", "target", "targets", "class")
 
@@ -76,6 +78,7 @@ def choose_splits(available: Collection[str], location: object, options: DataOpt
             "training and for class statistics.",
             code="missing_split",
         )
+    # A `HeldOutSplitNote` marks that the training examples, too, come from the data's test or validation split.
     note_type = Note if "train" in named_splits else HeldOutSplitNote
     text = f"Only the data's {named_splits[0]} split was read."
     return named_splits[:1], [note_type("single_split_read", text)]

@@ -2,7 +2,8 @@
 
 For each channel, the distance is the 2-Wasserstein distance between the two normal distributions, in units of the
 condition's standard deviation so that channels are comparable. A layer's drift is the root mean square over channels
-and images, and the value is the mean over layers. Its uncertainty comes from a jackknife over blocks.
+and images, since a swap may give each image different statistics. The measure's value is the mean over layers. Its
+uncertainty comes from a jackknife over blocks of examples.
 """
 
 import torch
@@ -21,7 +22,7 @@ from hypotest.spec.measures.drift import Drift
 def _compute_drift(
     measure: Drift, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
-    blocks = assign_blocks(intervened_model.view(measure.split))
+    blocks = assign_blocks(intervened_model.view(measure.split))  # The block of each image.
     squared_drifts_by_block = sum_squared_drifts(intervened_model, measure.split)
     diverged = any(weight.isnan().any() for weight in intervened_model.network.module.parameters())
     block_sizes = blocks.bincount(minlength=DEFAULT_BLOCK_COUNT)
@@ -57,10 +58,8 @@ def sum_squared_drifts(intervened_model: IntervenedModel, split: str) -> torch.T
         group_sizes_by_block = blocks[group.cpu()].bincount(minlength=DEFAULT_BLOCK_COUNT)
         for layer_index, site in enumerate(network.norm_layer_names):
             own_mean, own_variance = network.get_statistic(site, "mean"), network.get_statistic(site, "variance")
-            mean, new_mean = (
-                own_mean.cpu().double(),
-                swapped_statistics.get(f"{site}.running_mean", own_mean).cpu().double(),
-            )
+            mean = own_mean.cpu().double()
+            new_mean = swapped_statistics.get(f"{site}.running_mean", own_mean).cpu().double()
             new_variance = swapped_statistics.get(f"{site}.running_var", own_variance)
             std = (own_variance.cpu().double() + network.eps(site)).sqrt()
             new_std = (new_variance.cpu().double() + network.eps(site)).sqrt()

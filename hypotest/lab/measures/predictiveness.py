@@ -24,7 +24,7 @@ from hypotest.spec.measures.predictiveness import Predictiveness
 def compute_predictiveness(
     measure: Predictiveness, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
-    """Compute the mean of the chosen change over batches."""
+    """Average over batches the change that `measure.of` selects: "gradient", "direction" or "loss"."""
     split_view = intervened_model.view(measure.split)
     network = intervened_model.network.copy()
     network.use_batch_statistics(True)
@@ -35,7 +35,8 @@ def compute_predictiveness(
         changes.append(batch_changes[measure.of])
         on_progress(6 * len(index))  # Two forward and backward passes, each worth three forward passes.
     values = torch.stack(changes)
-    return {"value": values.mean(), "blocks": sum_by_block(values, torch.arange(len(values)) % DEFAULT_BLOCK_COUNT)}
+    block_of_batch = torch.arange(len(values)) % DEFAULT_BLOCK_COUNT
+    return {"value": values.mean(), "blocks": sum_by_block(values, block_of_batch)}
 
 
 @torch.enable_grad()

@@ -29,7 +29,7 @@ def _compute_probe(
 
 
 def select_fit_examples(split_view: SplitView, probe: LinearProbe, seed: int) -> SplitView:
-    """Return the images of the `fit` split that the probe is fitted on."""
+    """Return the images that the probe is fitted on: all of `split_view`, or `probe.per_class` of each class."""
     return (
         split_view.sample_per_class(probe.per_class, make_generator(seed, "probe")) if probe.per_class else split_view
     )
@@ -96,6 +96,7 @@ def _validate_probe(measure: LinearProbe, model_context: ModelContext, name: str
     fit_view = model_context.view(measure.fit)
     num_shared = fit_view.count_shared_examples(model_context.view(measure.split))
     if num_shared:
+        # The remedy's first sentence shows how to divide the test split into two, called "tune" and "held".
         raise InputError(
             f'the probe "{name}" is fitted on {num_shared:,} of the examples that it is scored on.',
             f'{SPLIT_TEST_SET_REMEDY}. Then give the measure "fit: tune" and "split: held".',

@@ -64,6 +64,7 @@ def build_network(
     """
     # If all seeds load the same checkpoint, they must get the same network. A module may also have random tensors that
     # are not in its state dict, so it is then always built with seed 0.
+    # Otherwise the seed is combined with `replica`, which numbers independent repetitions of the same training.
     seed = 0 if model.seeds_share_weights else derive_replica_seed(seed, model.replica)
     channels, classes = _count_channels(data), data.num_outputs
     if model.is_built_in and len(data.shape) != 3:
@@ -102,6 +103,7 @@ def build_network(
     holds_raw_numbers = data.value_kind == "other"  # They are neither pixels nor normalised values.
     is_unscaled = set(normalize.mean) == {0} and set(normalize.std) == {1} and holds_raw_numbers
     is_language_model = bool(data.vocabulary_size)
+    # Integer inputs, such as token ids, can be passed on as integers only if normalising would not change them.
     input_format = InputFormat(
         data.records, allows_integers=data.has_integer_inputs and is_unscaled, is_language_model=is_language_model
     )
@@ -122,6 +124,7 @@ def build_network(
         input_format=input_format,
     )
     if model.architecture.startswith(HUB_PREFIX):
+        # Speed up large linear layers with oneDNN. The forward pass checks that the outputs stay the same.
         use_onednn(network.module, lambda: network(probes))
     network.tf32 = model.tf32
     if model.train:
@@ -171,13 +174,13 @@ def list_model_submodules(
         module, _ = _create_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
         return list_submodules(module)
     network = build_network(model, data, seed=0, user_code=user_code)
-    parts = list_submodules(network.module)
-    matching_names = [part.name for part in parts if any(fnmatchcase(part.name, pattern) for pattern in patterns)]
-    widths = {
+    submodules = list_submodules(network.module)
+    matching_names = [info.name for info in submodules if any(fnmatchcase(info.name, pattern) for pattern in patterns)]
+    channel_counts = {
         name: network.activation_inspector.count_channels(ActivationSite(name), network.run_probe)
         for name in matching_names
     }
-    return tuple(replace(part, channel_count=widths.get(part.name, 0)) for part in parts)
+    return tuple(replace(info, channel_count=channel_counts.get(info.name, 0)) for info in submodules)
 
 
 def _repeat_to_length(values: tuple[float, ...], length: int) -> tuple[float, ...]:
@@ -268,7 +271,7 @@ def _select_probes(data: Dataset) -> torch.Tensor:
     If the examples are sequences, only those with the most common length are used.
     """
     index = torch.arange(len(data.train), device=data.device)
-    if data.records:
+    if data.records:  # The examples are dicts of tensors, such as tokenised texts.
         index = max(data.records.group_by_shape(data.train.pixels(index)), key=len)
     return data.train.pixels(index[probe_indices(len(index), data.device)])
 

@@ -24,7 +24,7 @@ def map_in_batches(
     If the examples are sequences, those at `index` must all have the same length.
     """
     n_tokens = 1
-    if network.input_format.is_ragged:  # The batch size is then counted in tokens.
+    if network.input_format.is_ragged:  # The examples vary in length, so `batch_size` counts tokens, not examples.
         n_tokens = network.count_tokens(split_view.pixels(index[:1])) or 1
     start = 0
     while start < len(index):

@@ -46,7 +46,7 @@ def augment_view(split_view: SplitView, augment: Augment, generator: torch.Gener
     """Return a view in which each image has one fixed random crop and flip."""
     if augment == "none":
         return split_view
-    # Draw for the whole split (`root`), so that an image gets the same crop and flip in every subset of it.
+    # Draw for the whole split, so that an image gets the same crop and flip in every subset of it.
     parameters = draw_crops_and_flips(len(split_view.whole_split), augment, generator).to(split_view.ids.device)
     return replace(
         split_view,

@@ -1,4 +1,7 @@
-"""Build a `Plan` from the values of a plan file, expanding shorthands, plan-wide defaults and sweeps."""
+"""Build a `Plan` from the values of a plan file, expanding shorthands, plan-wide defaults and sweeps.
+
+Throughout, `entry_phrase` is how error messages refer to the entry that is being read, such as 'model "small"'.
+"""
 
 import dataclasses
 from collections.abc import Collection
@@ -54,7 +57,8 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
     Raises:
         InputError: For the first mistake in the file, with its line number.
     """
-    # `locate_errors_under` with no keys gives every error a key path, so that each one gets this file's name.
+    # `file.locate_errors` adds the file's name and a line number to each error that has a key path. The second context
+    # gives an empty key path to the errors that have none, so that they get the file's name too.
     with file.locate_errors(), locate_errors_under():
         values = require_mapping(file.values, keys=None, entry_phrase="the plan")
         _check_format(values)
@@ -81,7 +85,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         )
         _check_complete(plan)
         if plan.models:
-            written_models = read_section(values, "models", models=(), build=lambda entry, owner: entry)
+            written_models = read_section(values, "models", models=(), build=lambda entry, entry_phrase: entry)
             plan = fill_method_defaults(plan, written_models, format)
         return apply_format_defaults(_fill_default_model_and_measure(plan), format)
 
@@ -112,12 +116,17 @@ def _read_network_sections(values: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of `Plan` for a plan in which hypotest measures the networks itself."""
     shared = read_data_and_seeds(values, "the plan")
     models = resolve_derived_models(
-        read_section(values, "models", models=(), build=lambda entry, owner: _read_model(entry, shared, owner))
+        read_section(
+            values, "models", models=(), build=lambda entry, entry_phrase: _read_model(entry, shared, entry_phrase)
+        )
     )
     conditions = _read_conditions(values, models)
     return {
         "splits": read_section(
-            values, "splits", models=(), build=lambda entry, owner: validate_options(SplitSelection, entry, owner)
+            values,
+            "splits",
+            models=(),
+            build=lambda entry, entry_phrase: validate_options(SplitSelection, entry, entry_phrase),
         ),
         "models": resolve_training_conditions(models, conditions),
         "conditions": conditions,
@@ -126,7 +135,10 @@ def _read_network_sections(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_conditions(values: dict[str, Any], models: Collection[str]) -> dict[str, Condition]:
-    """Read the `conditions` section, first the single steps and then the lists, and keep the plan's order."""
+    """Read the `conditions` section, in the plan's order.
+
+    A condition that is a list of steps may name other conditions, so those with a single step are read first.
+    """
     with locate_errors_under("conditions"):
         entries = require_mapping(values.get("conditions"), keys=None, entry_phrase='"conditions"')
     lists = {name: entry for name, entry in entries.items() if isinstance(entry, list)}
@@ -200,51 +212,54 @@ def _read_prose(values: dict[str, Any], key: str) -> str:
     return " ".join(text.split())
 
 
-def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str) -> ModelOptions | DerivedEntry:
+def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], entry_phrase: str) -> ModelOptions | DerivedEntry:
     """Read one entry of `models`. `plan_defaults` holds the plan-wide `data` and `seeds`."""
     is_snapshot = "epoch" in entry and "architecture" not in entry
     if is_snapshot or entry.keys() & {"from", "unlearn", "apply"}:
-        return read_derived_model(entry, read_data_and_seeds(entry, owner).get("seeds"), owner)
+        return read_derived_model(entry, read_data_and_seeds(entry, entry_phrase).get("seeds"), entry_phrase)
     if "command" in entry:
-        entry = _nest_command_keys(entry, owner)
-    options = plan_defaults | entry | read_data_and_seeds(entry, owner)
+        entry = _nest_command_keys(entry, entry_phrase)
+    options = plan_defaults | entry | read_data_and_seeds(entry, entry_phrase)
     # Stand-ins for missing data and seeds let the other options be checked first. Both are checked further down.
-    model = validate_options(ModelOptions, {"data": DataOptions(name="digits"), "seeds": (0,)} | options, owner)
+    model = validate_options(ModelOptions, {"data": DataOptions(name="digits"), "seeds": (0,)} | options, entry_phrase)
     if model.epoch is not None:
         remedy = (
             "To train for N epochs, write train: {epochs: N}. To evaluate a snapshot taken during training, "
             "add another model: {from: base, epoch: 2}."
         )
         raise InputError(
-            f'{owner} has "epoch", which is allowed only together with "from".',
+            f'{entry_phrase} has "epoch", which is allowed only together with "from".',
             remedy,
             code="epoch_without_base",
             where=("epoch", KEY_MARKER),
         )
     if model.train and model.train.optimizer != "sgd" and "lr" not in entry["train"]:
-        problem = f"{owner} uses {model.train.optimizer} without a learning rate, and the default one suits only sgd."
+        problem = (
+            f"{entry_phrase} uses {model.train.optimizer} without a learning rate, and the default one suits only sgd."
+        )
         raise InputError(
             problem, 'Add "lr", such as lr: 0.001.', code="missing_learning_rate", where=("train", "optimizer")
         )
     if "data" not in options:
         raise InputError(
-            f"{owner} has no data.",
+            f"{entry_phrase} has no data.",
             'Add "data: digits" or "data: {path: FOLDER}" to the plan.',
             code="model_without_data",
         )
     # A model with one set of weights for all seeds, such as a single checkpoint, needs no seeds.
     if "seeds" not in options and not model.seeds_share_weights:
         raise InputError(
-            f"{owner} has no seeds.",
+            f"{entry_phrase} has no seeds.",
             'Add "seeds: 10" to the plan, to train 10 networks.',
             code="model_without_seeds",
         )
     if model.architecture.startswith(HUB_PREFIX):
+        # Whether the network comes with a trained classification head, which fixes the order of the labels.
         keeps_head = model.pretrained or bool(model.checkpoint and model.data.text)
         data = model.data.with_hub_model_defaults(model.architecture, model.options, has_pretrained_head=keeps_head)
         return dataclasses.replace(model, data=data)
     if model.data.text and not model.data.tokenizer:
-        problem = f"{owner} has text data, but no tokenizer."
+        problem = f"{entry_phrase} has text data, but no tokenizer."
         raise InputError(
             problem,
             'Add one under "data", such as tokenizer: "hf:google-bert/bert-base-uncased".',
@@ -253,7 +268,7 @@ def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], owner: str
     return model
 
 
-def _nest_command_keys(entry: dict[str, Any], owner: str) -> dict[str, Any]:
+def _nest_command_keys(entry: dict[str, Any], entry_phrase: str) -> dict[str, Any]:
     """Return the entry of a model that a command trains, with the command's keys gathered into one object.
 
     Any `options` that the command line does not use are left for the architecture.
@@ -261,14 +276,14 @@ def _nest_command_keys(entry: dict[str, Any], owner: str) -> dict[str, Any]:
     if not isinstance(entry.get("checkpoint"), str):
         remedy = 'Say where the command saves the network: checkpoint: "{out}/last.pt".'
         raise InputError(
-            f'{owner} has a command and an architecture, but no "checkpoint".',
+            f'{entry_phrase} has a command and an architecture, but no "checkpoint".',
             remedy,
             code="command_without_checkpoint",
             where=(),
         )
-    command, architecture_options = commands.read_command(entry, entry["checkpoint"], owner)
-    if entry.get("architecture") in list(ARCHITECTURES):
-        commands.reject_unused_options(architecture_options, owner)
+    command, architecture_options = commands.read_command(entry, entry["checkpoint"], entry_phrase)
+    if entry.get("architecture") in list(ARCHITECTURES):  # A built-in architecture takes no `options`.
+        commands.reject_unused_options(architecture_options, entry_phrase)
     return {key: entry[key] for key in entry if key not in commands.COMMAND_KEYS} | {
         "command": command,
         "options": architecture_options,
@@ -278,26 +293,26 @@ def _nest_command_keys(entry: dict[str, Any], owner: str) -> dict[str, Any]:
 def _read_entries(values: dict[str, Any], section: str, models: Collection[str], kind: type[E]) -> dict[str, E]:
     """Read the `controls`, `hypotheses` or `show` section, and normalise the spacing of its text and expressions."""
 
-    def build(options: dict[str, Any], owner: str) -> E:
+    def build(options: dict[str, Any], entry_phrase: str) -> E:
         prose = {key: " ".join(options[key].split()) for key in _PROSE_KEYS if isinstance(options.get(key), str)}
-        entry = validate_options(kind, options | prose, owner)
+        entry = validate_options(kind, options | prose, entry_phrase)
         expressions: dict[str, Any] = {}
         for key, value in vars(entry).items():
             if key in ("predict", "given", "terms"):
                 expressions[key] = tuple(
-                    _normalize_expression(text, key, index, owner) for index, text in enumerate(value)
+                    _normalize_expression(text, key, index, entry_phrase) for index, text in enumerate(value)
                 )
-            elif key == "share_of" and value is not None:
-                expressions[key] = _normalize_expression(value, key, 0, owner)
+            elif key == "share_of" and value is not None:  # The term of which a `show` entry gives fractions.
+                expressions[key] = _normalize_expression(value, key, 0, entry_phrase)
         return dataclasses.replace(entry, **expressions)
 
     return read_section(values, section, models, build)
 
 
-def _normalize_expression(text: str, key: str, index: int, owner: str) -> str:
+def _normalize_expression(text: str, key: str, index: int, entry_phrase: str) -> str:
     """Check the syntax of a prediction or term, and return it with standard spacing."""
     text = text.strip().replace("\n", " ")
-    with prediction_error_context(owner, key, index):
+    with prediction_error_context(entry_phrase, key, index):
         if key in ("terms", "share_of"):
             grammar.parse_expression(text)
         else:
@@ -334,7 +349,7 @@ def _fill_default_model_and_measure(plan: Plan) -> Plan:
         for entry in entries.values():
             mentioned_measures.update(entry.measure)
 
-    # `plan.columns` is the `measures` section of a plan that reads its results from files.
+    # `plan.table_measures` is the `measures` section of a plan that reads its results from files.
     if plan.table:  # The table has not been read yet, so it may hold further models and measures.
         candidates = {"measure": set(plan.table_measures) | mentioned_measures} if plan.table_measures else {}
     elif plan.commands:

@@ -2,6 +2,9 @@
 
 The entry points, `read_table_sections` and `read_command_sections`, return keyword arguments for `Plan`. `read_table`
 reads the options that say how to load the files: a plan's `table`, or a command's `results`.
+
+Throughout, `values` is the plan's top-level mapping as it was parsed from YAML. `quoted_numbers` holds the key paths of
+the numbers that the plan writes in quotes, such as "1.10", which have to be treated as text.
 """
 
 import dataclasses
@@ -41,16 +44,19 @@ def _reject_network_sections(values: dict[str, Any], source_key: str) -> None:
             )
 
 
-def _read_shared_sections(values: dict[str, Any], listed: dict[str, ListedModel]) -> dict[str, Any]:
+def _read_shared_sections(values: dict[str, Any], listed_models: dict[str, ListedModel]) -> dict[str, Any]:
     """Return the fields of `Plan` that are read in the same way for a table and for commands.
 
     Such a plan keeps its `models` section in the field `table_models`, and its `measures` section in `table_measures`.
     """
     return {
         "seeds": read_data_and_seeds(values, "the plan").get("seeds"),
-        "table_models": listed,
+        "table_models": listed_models,
         "table_measures": read_section(
-            values, "measures", listed, lambda entry, entry_phrase: validate_options(TableMeasure, entry, entry_phrase)
+            values,
+            "measures",
+            listed_models,
+            lambda entry, entry_phrase: validate_options(TableMeasure, entry, entry_phrase),
         ),
     }
 
@@ -67,7 +73,7 @@ def read_table_sections(
         values, read_section(values, "models", models=(), build=_read_listed_model, keys=("seeds",))
     )
     with locate_errors_under("table"):
-        # `quoted_numbers` holds the key paths of numbers in quotes. Make them relative to the table's entry.
+        # Make the key paths relative to the table's entry.
         quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
         table = read_table(values["table"], quoted_in_table, '"table"')
         check_table_options(table, sections["table_measures"], analysis)
@@ -86,7 +92,7 @@ def read_command_sections(
     values: dict[str, Any], analysis: AnalysisOptions, quoted_numbers: Collection[KeyPath]
 ) -> dict[str, Any]:
     """Return the fields of `Plan` for a plan whose commands write the results."""
-    # Of the key paths of numbers in quotes, take those that start with ("models", NAME, "results"), without that start.
+    # Keep the key paths that start with ("models", NAME, "results"), and make them relative to that entry.
     quoted_in_results = [where[3:] for where in quoted_numbers if where[2:3] == ("results",)]
 
     def read_model(entry: dict[str, Any], entry_phrase: str) -> _CommandModel:
@@ -188,7 +194,8 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], entry_phrase: st
     for key, value in options.items():
         if key not in ("where", "best") and isinstance(value, dict) and list(value.values()) == [None]:
             options[key] = f"{{{next(iter(value))}}}"  # YAML reads an unquoted {seed} as a mapping.
-    # A path or sheet name that captures {example} or {cluster} supplies that role by default.
+    # If the path or the sheet's name has the placeholder {example}, as in "scores/{example}.json", the text that it
+    # matches names the example by default. The same goes for {cluster}.
     captures = capture_names(f"{options.get('path')}/{options.get('sheet')}")
     defaults = {role: role for role in ("example", "cluster") if role in captures}
     return validate_options(TableOptions, defaults | options, entry_phrase)
@@ -210,9 +217,12 @@ def _read_row_filter(column: str, entry: Any) -> list[Any] | ExcludedValues:
 def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure], analysis: AnalysisOptions) -> None:
     """Check that a table's options agree with the plan's measures and analysis.
 
-    Each role (model, condition, seed, example and so on) must come either from a column or from the headers, and in the
-    same way for all measures. The key paths of errors are relative to the table's entry, except those given with `at`,
-    which start at the top of the plan.
+    A role (model, condition, seed, example and so on) can have a column of its own. It can also be part of the column
+    headers, as the seed is if a measure has `column: "acc_{seed}"`. No role may be given in both ways, and all measures
+    must take the same roles from the headers, apart from the example and the cluster.
+
+    The key paths of errors are relative to the table's entry, except those given with `at`, which start at the top of
+    the plan.
     """
     if analysis.unit != "seed":
         problem = f'"unit: {analysis.unit}" applies only to networks that hypotest measures itself.'
@@ -242,6 +252,7 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
                 raise InputError(
                     problem, f'Add {{{role}}} to the "column" of "{name}" too.', code="inconsistent_header_roles"
                 ).at("measures", strip_sweep_label(name))
+    # The option "example" names the column that identifies the examples, and "examples" says how many there must be.
     has_examples = table.example or "example" in header_roles
     if not has_examples and (table.cluster or table.examples or "cluster" in header_roles):
         key = "examples" if table.examples else "cluster"

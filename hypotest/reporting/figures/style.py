@@ -17,6 +17,7 @@ from hypotest.spec.formatting import format_number
 TEXT_WIDTH = 6.7
 """The width of the page's text area, in inches."""
 INK, ACCENT, MUTED, SHADE = "#1b1f24", "#1f5c99", "#8a929c", "#dcebf7"
+"""The colours: near-black, dark blue, grey and pale blue."""
 _DRAWING_LOCK = threading.Lock()
 _STYLE = {
     "font.family": "DejaVu Sans",

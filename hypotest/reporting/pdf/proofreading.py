@@ -57,8 +57,9 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
     any_verdict, any_status = "|".join(typing.get_args(Verdict)), "|".join(typing.get_args(Status))
     badge = f"[✓✗?–](?P<verdict>{any_verdict})"  # A badge is a symbol followed by the verdict.
     status = f"(?P<status>{any_status})"
-    # A section heading prints the status before the verdict's badge, and a row of the full summary prints it after.
-    # The compact overview prints the badge alone.
+    # A report starts with a summary, and then has a section for each hypothesis. A section's heading prints the status
+    # before the badge. The summary has either rows that print the status after the badge or, in a large study, a
+    # compact overview that prints the badge alone.
     headings = list(re.finditer(rf"{status}{badge}", text))
     summary = text[: headings[0].start() if headings else None]
     rows = list(re.finditer(rf"{badge}{status}", summary))
@@ -73,13 +74,14 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
             f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section.",
         )
         return
-    # This heading came with the layout that states claims in words, and that prints estimates in their own unit.
-    is_in_words = _remove_whitespace(TRUST_HEADING) in summary
-    list_numbers = _list_numbers if is_in_words else _list_earlier_numbers
+    # Earlier releases used a layout that formats the numbers differently. Only the current one has this heading.
+    has_current_layout = _remove_whitespace(TRUST_HEADING) in summary
+    list_numbers = _list_numbers if has_current_layout else _list_earlier_numbers
     ends = [*(heading.start() for heading in headings[1:]), len(text)]
     for hypothesis, row, heading, end in itertools.zip_longest(hypotheses, rows, headings, ends):
+        # For each place that must state the result: the match of its status and badge, and its text.
         places = {"The summary": (row, summary), "Its section": (heading, text[heading.end() : end])}
-        for place, (match, words) in places.items():
+        for place, (match, place_text) in places.items():
             if match and (match["verdict"], match["status"]) != (hypothesis.verdict, hypothesis.status):
                 yield Note(
                     "verdict_not_printed",
@@ -89,8 +91,8 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
             if hypothesis.verdict == "invalid":
                 continue
             for number in dict.fromkeys(list_numbers(hypothesis, verdicts.analysis, in_section=match is heading)):
-                # The same digits after a minus sign are another number.
-                if not re.search(rf"(?<!−){re.escape(_remove_whitespace(number))}", words):
+                # A match must not follow a minus sign, so that "−0.5" does not pass for "0.5".
+                if not re.search(rf"(?<!−){re.escape(_remove_whitespace(number))}", place_text):
                     yield Note(
                         "result_not_printed",
                         f'{place} does not print {number}, which is a result of hypothesis "{hypothesis.name}".',
@@ -100,6 +102,7 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
 def _list_numbers(hypothesis: HypothesisResult, analysis: AnalysisOptions, *, in_section: bool) -> list[str]:
     """Return the formatted numbers that a valid hypothesis must have in its own section, or else in the summary."""
     p = format_corrected_p(hypothesis, analysis)
+    # An `Effect` presents a comparison's result in the form in which the report states it.
     if in_section:
         return [*(format_effect(Effect(comparison)) for comparison in hypothesis.comparisons), p]
     effect = Effect(hypothesis.comparisons[hypothesis.deciding])

@@ -1,6 +1,8 @@
 """Figures that compare the models of a `show` entry: dot plots, stacked bars, curves, scatter plots and heatmaps.
 
-A term `is_level` if it is a value of its measure, and not a difference. The two never share a chart.
+A term of the entry is either a value of its measure, such as the accuracy under one condition, or a difference between
+such values. The two never share a chart. A `SeriesResult` is the result of one term for one model or, if the term
+covers a sweep, the result of one member of that sweep.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,19 +22,20 @@ from hypotest.spec.formatting import format_list
 
 
 class _Snapshot(NamedTuple):
-    """The result for a snapshot that was taken at `epoch` during the training of the model `run`."""
+    """The result for a snapshot that was taken at `epoch` during the training of `trained_model`."""
 
     term: TermDisplay
     result: SeriesResult
-    run: str
+    trained_model: str
     epoch: int
 
 
 def relabel_terms_as_models(term: TermDisplay) -> TermDisplay:
-    """Relabel a term from a table without conditions, so that it can be plotted by model.
+    """Relabel the results of a term that names models, so that they can be plotted by model.
 
-    In such a table, the terms name models. Each result gets its term as its model, and the measure as its label.
-    Other terms are returned unchanged.
+    If the trials come from a table without conditions, a term such as `ours` names a model and not a condition. That
+    name is moved to each result's `model`, and the result is labelled with the measure instead. Other terms are
+    returned unchanged.
     """
     if not term.models:
         return term
@@ -47,6 +50,7 @@ def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Itera
     """Yield a chart of the terms by model for each measure, as dots or as `stacked` bars."""
     for group in group_by(terms, lambda term: (term.measure, term.is_level)):
         results = [result for term in group for result in term.results]
+        # Each part has one result for each model. It is drawn as one line of dots, or as one layer of the bars.
         parts = list(group_by(results, lambda result: (result.term, result.member)))
         models = list(dict.fromkeys((result.model or "") for result in results))
         y_axis = _build_y_axis(group[0])
@@ -69,24 +73,24 @@ def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Itera
 
 
 def build_epoch_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[ReportBlock]:
-    """Yield a chart over the epochs for each measure, with a curve for each term and training run.
+    """Yield a chart over the epochs for each measure, with a curve for each term and trained model.
 
-    Nothing is drawn unless the entry's models include at least two snapshots of one run.
+    Nothing is drawn unless the entry's models include at least two snapshots from the training of one model.
     """
     snapshots = []
     for term in terms:
         for result in term.results:
-            run_and_epoch = _get_run_and_epoch(result, plan)
-            if run_and_epoch:
-                snapshots.append(_Snapshot(term, result, *run_and_epoch))
+            model_and_epoch = _get_trained_model_and_epoch(result, plan)
+            if model_and_epoch:
+                snapshots.append(_Snapshot(term, result, *model_and_epoch))
     for group in group_by(snapshots, lambda snapshot: (snapshot.term.measure, snapshot.term.is_level)):
         lines = []
-        for curve in group_by(group, lambda snapshot: (snapshot.run, snapshot.result.label)):
+        for curve in group_by(group, lambda snapshot: (snapshot.trained_model, snapshot.result.label)):
             if len(curve) > 1:
                 points = [
                     ChartPoint(snapshot.epoch, snapshot.result.mean or 0.0, snapshot.result.ci) for snapshot in curve
                 ]
-                lines.append(ChartLine(f"{curve[0].run}: {curve[0].result.label}", points))
+                lines.append(ChartLine(f"{curve[0].trained_model}: {curve[0].result.label}", points))
         shared_values = [end for line in lines for point in line.points for end in point.ci or (point.mean,)]
         y_axis = _build_y_axis(group[0].term)._replace(shared_values=shared_values)
         for chunk in split_into_chunks(lines, charts.MAX_LINES):
@@ -95,7 +99,7 @@ def build_epoch_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[Re
 
 
 def build_scatter_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[ReportBlock]:
-    """Yield a scatter plot of each later series against the first series, with a point for each model."""
+    """Yield scatter plots with a point for each model. The first term is on the x axis, and each other gets a plot."""
     results_by_label: dict[str, list[SeriesResult]] = {}
     for term in terms:
         for result in term.results:
@@ -128,9 +132,9 @@ def _build_scatter_series(
         if y.model not in x_by_model:
             continue
         x = x_by_model[y.model]
-        name, epoch = _get_run_and_epoch(y, plan) or (y.model or "", None)
+        name, epoch = _get_trained_model_and_epoch(y, plan) or (y.model or "", None)
         point = ScatterPoint(x.mean or 0.0, x.ci, y.mean or 0.0, y.ci, epoch)
-        # A finished model is kept apart from its own snapshots, although they share a name.
+        # The fully trained model has the same `name` as its snapshots, but forms a series of its own.
         is_finished_model = epoch is None
         points_by_series.setdefault((name, is_finished_model), []).append(point)
     return [ScatterSeries(name, points) for (name, _), points in points_by_series.items()]
@@ -153,9 +157,10 @@ def build_matrix_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
                 yield figure(chart, f"{measure} of each model under {format_list(cells)}.")
 
 
-def _get_run_and_epoch(result: SeriesResult, plan: Plan) -> tuple[str, int] | None:
+def _get_trained_model_and_epoch(result: SeriesResult, plan: Plan) -> tuple[str, int] | None:
     """Return the trained model's name and the epoch if the result is for a training snapshot, and else None."""
     model = plan.models.get(result.model or "")
+    # A snapshot names its base model (`from`) and an epoch, and applies no unlearning method or function to it.
     if model and model.from_ and model.epoch is not None and not model.derivation:
         return model.from_, model.epoch
     return None
@@ -175,7 +180,7 @@ def _build_line(results: Sequence[SeriesResult], models: list[str]) -> ChartLine
 
 
 def _build_stacked_figure(parts: Sequence[Sequence[SeriesResult]], y_axis: YAxisSettings) -> Iterator[ReportBlock]:
-    """Yield a stacked bar chart of the parts and their sum, for the models whose parts can be added up."""
+    """Yield a stacked bar for each model whose results can be added up. Each of `parts` is one layer of the bars."""
     sums = sum_parts_by_model(parts)
     if sums:
         models = list(sums)

@@ -23,11 +23,19 @@ from hypotest.spec.analysis import VERDICTS, AnalysisOptions
 from hypotest.spec.formatting import InlineText, format_list, strip_sweep_label
 
 Detail = Literal["everything", "prediction", "prose", "name"]
-"""How much the table says of each claim. Each level leaves out more: the clean accuracy, the prediction, the prose."""
+"""How much the table says about each hypothesis.
+
+- "name": Only its name.
+- "prose": Also its alternative hypothesis, in the author's words.
+- "prediction": Also its prediction.
+- "everything": Also the clean accuracies of its models.
+"""
 
 MAX_LISTED_NAMES = 60
 _VERDICT_ORDER = (*VERDICTS, "altered", "dropped")
+"""The verdicts, followed by the two ways in which an amendment can withdraw a hypothesis (its `fate`)."""
 _NAME_COLUMNS = 2
+"""The number of columns that identify a hypothesis: one for its claim, and one for its label in a sweep."""
 
 
 def describe_legend(verdicts: Verdicts) -> str:
@@ -44,8 +52,8 @@ def describe_legend(verdicts: Verdicts) -> str:
 def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]], detail: Detail) -> list[ReportBlock]:
     """Return the table and its legend. `caveats` holds short qualifications of each hypothesis, by name."""
     analysis = verdicts.analysis
+    # Each sample is a phrase such as "10 seeds". The legend gives the most common one, and the rows give any others.
     samples = Counter(sentences.describe_sample(result.comparisons[result.deciding], analysis) for result in verdicts)
-    # Name the most common sample once in the legend, and the others in their rows.
     ((usual_sample, _count),) = samples.most_common(1)
     rows: list[list[InlineText]] = []
     for members, is_continuation in _group_rows(verdicts):
@@ -58,6 +66,7 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
             remarks_by_name = {}
         for hypothesis in members:
             remarks = remarks_by_name.get(hypothesis.name, "")
+            # For "name[label]" this is "label". It is empty if the hypothesis is not part of a sweep.
             member_label = hypothesis.name.removeprefix(strip_sweep_label(hypothesis.name))[1:-1]
             name_cells: list[InlineText]
             if not member_label:
@@ -72,6 +81,7 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
         rows.append([spanning_cell(text, columns=_NAME_COLUMNS + 3), verdict_badge(withdrawn.fate) | {"small": True}])
 
     has_sweeps = any(strip_sweep_label(hypothesis.name) != hypothesis.name for hypothesis in verdicts)
+    # Each column has a heading and a relative width. A width of 0 fits the column to its content.
     columns = [
         ("Claim", 80),
         ("For" if has_sweeps else "", 21),
@@ -83,19 +93,20 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
         legend += " If a claim makes several comparisons, its row has the one that decides."
     if analysis.looks:
         legend += " An estimate at an early stop tends to be too large."
-    return [table(columns, rows) | {"tight": True, "dense": True}, caption(legend)]
+    compact_style = {"tight": True, "dense": True}  # Smaller text and less spacing.
+    return [table(columns, rows) | compact_style, caption(legend)]
 
 
 def _group_rows(verdicts: Verdicts) -> Iterator[tuple[list[HypothesisResult], bool]]:
-    """Yield the hypotheses that can share one statement, and whether they continue the previous group's sweep.
+    """Yield each group of adjacent hypotheses whose claim is printed once for all of them.
 
-    The members of a sweep are split if their deciding comparisons differ.
+    The members of a sweep form one group, or several if their deciding comparisons differ. Each group comes with a
+    flag that is true if it belongs to the same sweep as the group before it.
     """
 
     def get_prediction(hypothesis: HypothesisResult) -> object:
-        return claims.describe_prediction(claims.get_deciding_effect(hypothesis)), claims.describe_deciding_role(
-            hypothesis
-        )
+        prediction = claims.describe_prediction(claims.get_deciding_effect(hypothesis))
+        return prediction, claims.describe_deciding_role(hypothesis)
 
     for _, sweep in itertools.groupby(verdicts, lambda result: (strip_sweep_label(result.name), result.alternative)):
         for position, (_, members) in enumerate(itertools.groupby(sweep, get_prediction)):
@@ -112,8 +123,10 @@ def _describe_claim(members: Sequence[HypothesisResult], detail: Detail, *, is_c
         text.append(f"  {first.alternative}")
     if detail == "prose":
         return text
-    role = claims.describe_deciding_role(first).removeprefix("the ").removesuffix(" comparisons")
-    return [*text, "  ", faint(["Predicted: ", claims.describe_prediction(effect), f" ({role})." if role else "."])]
+    # Shorten a phrase such as "the weakest of 4 comparisons" to "weakest of 4".
+    why_deciding = claims.describe_deciding_role(first).removeprefix("the ").removesuffix(" comparisons")
+    ending = f" ({why_deciding})." if why_deciding else "."
+    return [*text, "  ", faint(["Predicted: ", claims.describe_prediction(effect), ending])]
 
 
 def _format_remarks(hypothesis: HypothesisResult, caveats: Sequence[str], detail: Detail) -> InlineText:
@@ -136,16 +149,17 @@ def _build_result_cells(result: HypothesisResult, analysis: AnalysisOptions) -> 
 
 
 def list_reasons(verdicts: Verdicts) -> list[ReportBlock]:
-    """Say why each inconclusive or invalid hypothesis is so."""
+    """List the reasons for each inconclusive or invalid verdict."""
     reasons = {
         result.name: result.reasons[:1] if result.verdict == "invalid" else result.reasons for result in verdicts
     }
     rows = [(strong(format_list(names, 6)), text) for names, text in sentences.group_sentences(reasons)]
+    # The "run-in" style puts each label at the start of its line of text, instead of in a column of its own.
     return [definition_list(rows) | {"run-in": True}] if rows else []
 
 
 def list_names_by_verdict(verdicts: Verdicts) -> ReportBlock:
-    """List only the names of the hypotheses, grouped by verdict, for a study whose tables all exceed one page."""
+    """List only the names of the hypotheses, grouped by verdict. This is used if no table fits on one page."""
     outcomes: list[tuple[str, str]] = [(hypothesis.verdict, hypothesis.name) for hypothesis in verdicts]
     outcomes += [(withdrawn.fate, withdrawn.name) for withdrawn in verdicts.withdrawn]
     rows = []

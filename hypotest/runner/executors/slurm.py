@@ -35,7 +35,7 @@ _OPTIONS_FROM_ENVIRONMENT = ("account", "qos", "reservation", "constraint", "wck
 
 DEFAULT_THREADS = 2
 MAX_ARRAY_SIZE = 1000
-"""The most array tasks, unless the cluster allows fewer. With more jobs than that, each runs several in turn."""
+"""The maximum number of array tasks, unless the cluster allows fewer. Each runs several jobs in turn if necessary."""
 MAX_TIMEOUTS = 20
 """How many times an array task is requeued after it reaches its time limit."""
 MAX_POLL_SECONDS = 30
@@ -73,10 +73,10 @@ def run_on_slurm(
     If an array for the same work is already in the queue, wait for that array first.
 
     Args:
-        assignment: The work that the jobs belong to.
+        assignment: Everything that a worker needs in order to run the jobs.
         list_unfinished: Returns the jobs that have no results in the store yet. It also updates the progress bar.
         options: The resources to request.
-        workers: The most jobs to run at once, or None for no limit.
+        workers: The maximum number of jobs to run at once, or None for no limit.
         progress: Receives the state of the queue.
 
     Raises:
@@ -139,7 +139,7 @@ class _ArrayTask:
         return None
 
     def checkpoint(self) -> Any:
-        """Make submitit requeue the array task at its time limit. Its state is in the store already."""
+        """Make submitit requeue the array task at its time limit. Its results so far are in the store."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)
@@ -251,6 +251,7 @@ def _count_queued_array_tasks(name: str) -> Counter[str]:
         result = subprocess.run(command, capture_output=True, text=True, env=variables)
         if not result.returncode:
             break
+        # squeue says "Unable to contact slurm controller" while the controller is down.
         is_temporary = "contact" in result.stderr or "timed out" in result.stderr
         if time.monotonic() > deadline or not is_temporary:
             raise RunError(
@@ -286,7 +287,7 @@ def _unfinished_jobs_error(
 
 
 def _load_returned_value(path: Path) -> object:
-    """Return the value that an array task of this process returned, or None if submitit saved none."""
+    """Read an array task's return value from submitit's result file, or return None if there is none."""
     try:
         _outcome, returned_value = pickle.loads(path.read_bytes())
     except (OSError, EOFError, pickle.UnpicklingError):

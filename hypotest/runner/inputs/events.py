@@ -25,14 +25,16 @@ READ = "read"  # A file was opened for reading. The detail is its `file_signatur
 WRITE = "write"  # The file was written, renamed to this path, or removed.
 NOT_FOUND = "miss"  # The process looked for a file that did not exist.
 LIST = "list"  # A folder was listed. The detail is the Python file that listed it, if known.
-EXECUTE = "execute"  # A program was started. The detail is its signature.
+EXECUTE = "execute"  # A program was started. The detail is its `file_signature`.
 VARIABLE = "variable"  # An environment variable was read. The detail is the Python file that read it.
 PYTHON = "python"  # A Python process started with these hooks. The name is its version, the detail its sys.prefix.
-TRACED = "traced"  # Tracing is active, so the operating system reports every file that is opened.
+TRACED = "traced"  # System calls are being traced, so every file that is opened is reported.
 UNTRACED = "untraced"  # Some files may have been opened without being reported.
 
 FOLDER, SPECIAL = "folder", "special"
-"""The signatures of a folder, and of anything else that is not a regular file, such as a device or pipe."""
+"""What `file_signature` returns for a folder, and for anything else that is not a regular file, such as a pipe."""
+
+# The environment variables that tell a command's processes where the two logs are, and whether they are being traced.
 LOG_VARIABLE = "HYPOTEST_EVENT_LOG"
 WRITE_LOG_VARIABLE = "HYPOTEST_WRITE_LOG"
 TRACED_VARIABLE = "HYPOTEST_TRACED"
@@ -183,7 +185,7 @@ def handle_audit_event(
         path, folder_descriptor = arguments[:2]
         if folder_descriptor in (-1, None):  # The path is not relative to a folder descriptor.
             recorder.on_write(absolute_path(path))
-    elif name in _PROGRAM_START_EVENTS:
+    elif name in _PROGRAM_START_EVENTS:  # These hooks cannot see which files the other program opens.
         recorder.emit((UNTRACED, "", ""))
 
 

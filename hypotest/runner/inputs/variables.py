@@ -39,9 +39,11 @@ def find_mentioned_variables(
 ) -> set[str]:
     """Return the environment variables that these scripts and configuration files refer to.
 
-    No hook reports which variables a shell or R script reads, or which ones a library such as click reads on the user's
-    behalf. The files that the run read must name those variables, however, so their text is searched. If
-    `python_is_observed`, Python files are searched only for quoted names, since the hook has seen their direct lookups.
+    hypotest cannot observe which variables a shell or R script reads, or which ones a library such as click reads on
+    the user's behalf. The files that the run read must name those variables, however, so their text is searched.
+
+    `python_is_observed` says that the lookups in `os.environ` were recorded during the run. Python files are then
+    searched only for quoted names, such as "MYAPP_LR", that they may have passed to a library.
     """
     names = set[str]()
     for path in paths:

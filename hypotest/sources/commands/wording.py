@@ -27,6 +27,7 @@ class CommandWording(SourceWording):
         "confirmatory": "locked, with its code, before any of its commands ran",
         "exploratory": "written or changed after some of its commands had run",
     }
+    # How the report refers to the start of a run of the study, and to the moment from which results could be seen.
     run_event = "Commands started"
     first_results_event = "the first commands started"
 
@@ -41,6 +42,7 @@ class CommandWording(SourceWording):
         )
 
     def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
+        """Define the names on the report's first page: the models that are compared, and the measures."""
         commands = context.design.plan.commands
         models: dict[str, InlineText] = {}
         for name in dict.fromkeys(cell.model for cell in cells):
@@ -53,19 +55,21 @@ class CommandWording(SourceWording):
     def build_planned_methods(self, version: PlanVersion) -> Iterator[ReportBlock]:
         plan = version.plan
         yield from build_commands_section(version)
-        # `plan.results` says how to read each model's result files. Models with equal options share a section.
+        # Models whose result files are read with the same options share a section.
         result_groups = list(group_by(plan.command_results, lambda name: repr(plan.command_results[name])))
         for models in result_groups:
             if len(result_groups) > 1:
                 yield heading(f"Results of {format_list(dict.fromkeys(map(strip_sweep_label, models)), 4)}", 2)
             else:
                 yield heading("Results", 2)
-            yield definition_list(describe_table_options(plan.command_results[models[0]], record=None))
+            reading_options = plan.command_results[models[0]]
+            # Without a record of the files that were read, the description gives no row counts.
+            yield definition_list(describe_table_options(reading_options, record=None))
         declared_measures = plan.table_measures
         if declared_measures:
             yield heading("Measures", 2)
             yield definition_list(
-                (code_span(name), describe_measure(name, column)) for name, column in declared_measures.items()
+                (code_span(name), describe_measure(name, measure)) for name, measure in declared_measures.items()
             )
 
     def list_limitations(self, context: ReportContext) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The source that runs trials on PyTorch networks.
+"""The source of trials in which hypotest itself measures PyTorch networks.
 
 Start with `source.NetworkSource`, which is what the rest of hypotest calls. The other modules fall into four groups:
 

@@ -3,8 +3,8 @@
 The same condition can mean different things on different networks, because layer patterns and sweeps depend on the
 architecture. `NetworkCatalog` answers such questions for one cell at a time, without importing torch.
 
-A source model is another model on whose network adversarial images are made, as in a transfer attack. The `source`
-option of an attack names it.
+A source model is another model against whose network adversarial images are generated, as in a transfer attack. The
+`source` option of an attack names it.
 
 A cell that tests robustness has a "clean accuracy cell": a hidden cell that measures the same model's accuracy without
 the attack or corruption.
@@ -60,34 +60,35 @@ class NetworkCatalog(Catalog):
     Args:
         plan: The plan.
         layers: The names of each model's norm layers.
-        contents: The hashes of the datasets and checkpoints that runs have read, keyed by `DataOptions.content_key` or
-            by `weights_key`. If a file's hash is known, it identifies the file instead of its path. A file that was
-            moved then counts as the same file, and a file that was overwritten does not.
-        code: The user's Python files.
-        revisions: For each model that has a command, a hash that identifies the command and its inputs.
-        parts: Each model's modules, which are needed to resolve ablations.
+        file_hashes: The hashes of the datasets and checkpoints that runs have read. Each is stored under a key made
+            from the options that name the file (`DataOptions.content_key` or `weights_key`). If a file's hash is known,
+            it identifies the file instead of its path. A file that was moved then counts as the same file, and a file
+            that was overwritten does not.
+        code_files: The user's Python files.
+        command_revisions: For each model that has a command, a hash that identifies the command and its inputs.
+        modules_by_model: Each model's modules, which are needed to resolve ablations.
     """
 
-    plan_or_table_possessive = "The plan's"
-    is_single_precision = True
-    has_examples = True
+    plan_or_table_possessive = "The plan's"  # Starts messages such as "The plan's models are ...".
+    is_single_precision = True  # The trials are computed in float32.
+    has_examples = True  # A trial can have a score for each example.
 
     def __init__(
         self,
         plan: Plan,
         layers: LayersByModel,
-        contents: Mapping[Hashable, str] | None = None,
-        code: Iterable[CodeFile] = (),
-        revisions: Mapping[str, str] | None = None,
-        parts: Mapping[str, tuple[ModuleInfo, ...]] | None = None,
+        file_hashes: Mapping[Hashable, str] | None = None,
+        code_files: Iterable[CodeFile] = (),
+        command_revisions: Mapping[str, str] | None = None,
+        modules_by_model: Mapping[str, tuple[ModuleInfo, ...]] | None = None,
     ) -> None:
         self.plan = plan
         self.layers = layers
         self.splits = SplitResolver(plan.splits)
-        self._file_hashes = contents or {}
-        # A Python file is identified by its hash together with the revision of its inputs.
-        self._code_hashes = {file.path: file.full_revision for file in code}
-        self._command_revisions = revisions or {}
+        self._file_hashes = file_hashes or {}
+        # A Python file is identified by its hash, plus a suffix that changes when the inputs that it reads are amended.
+        self._code_hashes = {file.path: file.full_revision for file in code_files}
+        self._command_revisions = command_revisions or {}
         # A measure or sweep in the plan hides a built-in measure of the same name. The exception is a sweep called
         # "accuracy" over the train and test splits. In existing locks with such a sweep, "accuracy" without a label
         # means the built-in measure.
@@ -127,7 +128,8 @@ class NetworkCatalog(Catalog):
 
         # Models with the same architecture share their resolved conditions. Messages name the first of them.
         structures = {
-            model: NetworkStructure(tuple(layers[model]), (parts or {}).get(model, ())) for model in plan.models
+            model: NetworkStructure(tuple(layers[model]), (modules_by_model or {}).get(model, ()))
+            for model in plan.models
         }
         first_model_by_structure = {structure: model for model, structure in reversed(structures.items())}
         resolvers = {
@@ -148,6 +150,7 @@ class NetworkCatalog(Catalog):
             _check_layers(name, condition, all_layers, "any model")
 
     def seeds(self, model: str) -> tuple[int, ...]:
+        """Return the model's seeds, or only those that the current look uses if `seed_limit` is set."""
         return self.plan.models[model].seeds[: self.seed_limit]
 
     def is_same_for_all_seeds(self, cell: Cell) -> bool:
@@ -156,10 +159,14 @@ class NetworkCatalog(Catalog):
         return not is_random and all(model.seeds_share_weights and not model.derivation for model in models)
 
     def seeding(self, cell: Cell) -> Seeding:
+        """Return how the cell's trials relate to their seeds.
+
+        The result is "run" if hypotest applies the seed itself, "reported" if only the author's word links a network
+        to its seed, and "none" if the seed has no effect.
+        """
         model = self.plan.models[cell.model]
         if self.is_same_for_all_seeds(cell) or (model.command and not model.command.takes_seed):
             return "none"
-        # "run": hypotest applies the seed itself. "reported": only the author's word links a network to its seed.
         return "run" if model.is_trained_by_plan or model.seeds_share_weights else "reported"
 
     def is_single_network(self, model: str) -> bool:
@@ -286,9 +293,8 @@ class NetworkCatalog(Catalog):
             ):
                 step = step.with_source(None)  # An attack that is made on the attacked network is a white-box attack.
             cell_steps.append(step)
-        if cell.condition.startswith(
-            CLEAN_ACCURACY_PREFIX
-        ):  # Clean accuracy is measured without attacks and corruptions.
+        if cell.condition.startswith(CLEAN_ACCURACY_PREFIX):
+            # Clean accuracy is measured without attacks and corruptions, and with the true labels.
             cell_steps = [step for step in cell_steps if not step.tests_robustness and step.changes != "labels"]
         if measure.trains_network and any(
             step.reads_label or isinstance(step, AdaptationStep) or step.changes == "activations" for step in cell_steps
@@ -333,6 +339,7 @@ class NetworkCatalog(Catalog):
         return tuple(walk_steps((*self.steps(cell), *self.measure(cell).reference_steps)))
 
     def cluster_size(self, cells: Iterable[Cell]) -> int:
+        """Return the smallest group size that keeps each batch of test-time adaptation whole, or 0 without any."""
         if not self._has_test_time_adaptation:
             return 0
         sizes = {step.batch for cell in cells for step in self.all_steps(cell) if isinstance(step, AdaptationStep)}
@@ -343,8 +350,9 @@ class NetworkCatalog(Catalog):
         data = self.plan.models[cell.model].data
         split = self.measure_options[cell.measure].split
         _, selections = parse_canonical_split(split)
+        # `tokenizer` and `labels_of` name the Hugging Face models by which the texts and the labels are encoded.
         if (data.tokenizer or data.labels_of) and all(selection.examples for selection in selections):
-            # Models with different tokenizers still score the same rows, unless the split is selected by label.
+            # The split is a whole one or lists its examples by index, so it has the same rows under any encoding.
             return replace(data, tokenizer=None, labels_of=None, truncate=None).content_key, split
         return self.file_identity(data.content_key), split
 
@@ -364,7 +372,7 @@ class NetworkCatalog(Catalog):
         return tuple(key)
 
     def procedure_key(self, cell: Cell) -> tuple[object, ...]:
-        """Return the part of a key that says what is done to the network and what is measured.
+        """Return the part of a trial's key that says what is done to the network and what is measured.
 
         It holds the cell's condition and measure, followed by the model's feature layer if the measure can use one.
 
@@ -403,7 +411,7 @@ class NetworkCatalog(Catalog):
         return ("command", seed, revision, options.checkpoint) if revision else ("command", seed)
 
     def auxiliary_data_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, ExtraDataStep, DataOptions]]:
-        """Yield the key, the step and the options of each auxiliary dataset that these cells' conditions read."""
+        """Yield the key, step and options of each dataset that these cells' conditions read besides the models' own."""
         if not self.auxiliary_data:
             return
         condition_names = self.used_condition_names(cells)
@@ -414,10 +422,10 @@ class NetworkCatalog(Catalog):
                 assert isinstance(step, ExtraDataStep)
                 yield key, step, data
 
-    def with_content_hashes(self, contents: Mapping[Hashable, str]) -> "NetworkCatalog":
+    def with_content_hashes(self, file_hashes: Mapping[Hashable, str]) -> "NetworkCatalog":
         """Return a copy of the catalog that also knows these hashes of files."""
         updated = copy.copy(self)
-        updated._file_hashes = {**self._file_hashes, **contents}
+        updated._file_hashes = {**self._file_hashes, **file_hashes}
         return updated
 
     def too_few_seeds_remedy(self, model: str) -> str:
@@ -461,6 +469,7 @@ class NetworkCatalog(Catalog):
         return LayerSweep(resolved.name_in_plan, *resolved.sweep) if resolved.sweep else None
 
     def axis_label(self, key: str) -> str:
+        """Return the label of a figure's axis along which the option `key` is swept."""
         return "blend: the weight on the stored statistics" if key == "blend" else key
 
     def ignoring_code_changes(self) -> "NetworkCatalog":
@@ -474,6 +483,7 @@ class NetworkCatalog(Catalog):
         return self.measure_options[measure].value_range
 
     def better_direction(self, measure: str) -> int:
+        """Return 1 if higher values are better, -1 if lower values are, and 0 if that is unknown."""
         return self.measure_options[measure].better_direction
 
     def is_binary(self, measure: str) -> bool:
@@ -509,9 +519,11 @@ class NetworkCatalog(Catalog):
         return lambda split, *keys: self.splits.resolve(split, *key_path, *keys)
 
     def _step_key(self, step: Step) -> Step:
+        """Return the step with its files identified by hash, and without the name of its source model."""
         if isinstance(step, ExtraDataStep):
             step = step.with_data_hash(self.data_hash)
         if isinstance(step, ResolvedAblation) and step.patch_from_steps:
+            # Activation patching takes its activations from another condition, whose steps need the same treatment.
             step = step.with_patch_from_steps(steps(self.condition_key(step.patch_from_steps)))
         if isinstance(step, GradientStep) and step.source:
             # A fixed placeholder keeps the source model's name out of the key.
@@ -538,7 +550,7 @@ def get_network_catalog(design: Design) -> NetworkCatalog:
 
 
 def list_networks(design: Design) -> list[tuple[str, int]]:
-    """Return the (model, seed) of every network that is needed. Networks on which images are generated come first."""
+    """Return the (model, seed) of every network that is needed. Those of source models come first."""
     catalog = get_network_catalog(design)
     seeds_by_source = {source: set[int]() for source in design.source_models}
     for cell in design.cells:

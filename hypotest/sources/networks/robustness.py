@@ -75,7 +75,8 @@ def find_clean_accuracy_gap(claim: ResolvedHypothesis, lookup: TrialLookup) -> I
 
 def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLookup) -> Iterator[Flaw]:
     """Yield flaws for signs that an attack failed because gradients were masked, and not because of robustness."""
-    # Each of these holds a number of images for each seed.
+    # Each of these holds a number of images for each seed. The attack is compared with a single gradient step that uses
+    # its whole perturbation budget. If that step fools more images than the attack does, the gradients are misleading.
     n_attacked = lookup.diagnostic_values(cell, trial_diagnostics.ATTACKED_COUNT)
     n_zero_gradient = lookup.diagnostic_values(cell, trial_diagnostics.ZERO_GRADIENT_COUNT)
     n_fooled_by_one_step = lookup.diagnostic_values(cell, trial_diagnostics.ONE_STEP_SUCCESSES)
@@ -114,7 +115,7 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLook
 def find_vanished_gradients(
     cells: Sequence[Cell], catalog: NetworkCatalog, lookup: TrialLookup, manifest: Manifest
 ) -> Iterator[Note]:
-    """Yield notes on images whose LIGS (local input gradient similarity) is undefined because a gradient vanishes."""
+    """Yield notes on images that a measure of input gradients cannot score, because a gradient is zero."""
     for cell in cells:
         vanished = lookup.diagnostic_values(cell, trial_diagnostics.VANISHED_GRADIENT_COUNT)
         if vanished is not None and vanished.any():

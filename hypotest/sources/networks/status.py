@@ -4,8 +4,8 @@ A hypothesis is confirmatory only if it was locked before any of its trials coul
 that identify a trial by what it computes, regardless of the names in the plan, so renaming a condition or moving a file
 does not make a trial count as unseen.
 
-Equal keys mean the same measurement. They decide whether a hypothesis's results had been seen before it was locked, and
-whether a comparison holds by construction because both of its sides are the same trials.
+Such a key is also called the trial's identity. Two trials with equal keys are the same measurement. The keys are also
+used to detect a comparison whose two sides are the same trials, so that no result could change its outcome.
 
 A run that tests robustness also measures each model's accuracy without attack or corruption. Those clean accuracies
 count as seen too.
@@ -63,8 +63,8 @@ def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> 
 
     Args:
         lock: The study's lock.
-        judged_run: The run whose trials are judged. If a file's contents differed between runs, the plan's path stands
-            for the contents that this run read. The default is the latest run.
+        judged_run: The run whose trials are judged. If a file changed between runs, its path in the plan is taken to
+            mean the contents that this run read. The default is the latest run.
 
     Returns:
         The statuses, with notes on the order of events.
@@ -75,16 +75,14 @@ def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> 
     for run in lock.runs:
         file_hashes = file_hashes | _hashes_read_by(lock, run)
         design = build_network_design(lock.version_of(run), file_hashes)
-        # Trials that already existed when the run began count as seen before it.
-        seen_results.append(
-            SeenResults(
-                frozenset(design.catalog.trial_identity(Cell(*cell), seed) for *cell, seed in run.unrecorded_trials)
-            )
-        )
+        # When the run began, it may have found stored trials from a run that the lock lacks. They count as seen before.
+        unrecorded = (design.catalog.trial_identity(Cell(*cell), seed) for *cell, seed in run.unrecorded_trials)
+        seen_results.append(SeenResults(frozenset(unrecorded)))
         if run in runs_with_results:
             # A pilot's trials count as seen, but its hypotheses were only drafts, so their definitions are left out.
+            is_pilot = run.kind != "run"
             seen_results.append(
-                SeenResults(_keys_revealed_by_run(design), _hypothesis_definitions(design) if run.kind == "run" else ())
+                SeenResults(_keys_revealed_by_run(design), () if is_pilot else _hypothesis_definitions(design))
             )
     if judged_run:
         file_hashes = file_hashes | _hashes_read_by(lock, judged_run)
@@ -160,7 +158,7 @@ def _coarse_network_keys(plan: Plan) -> set[Hashable]:
 
 def _status_notes(lock: Lock) -> Iterator[Note]:
     """Yield notes on weights that predate the lock, and on files that changed between runs."""
-    runs = [run for run in lock.runs if run.kind == "run"]
+    runs = [run for run in lock.runs if run.kind == "run"]  # Pilots are left out.
     yield from _preexisting_weights_notes(lock)
     hashes_by_run = [_hashes_read_by(lock, run) for run in runs]
     for earlier, later in combinations(hashes_by_run, 2):
@@ -175,7 +173,8 @@ def _status_notes(lock: Lock) -> Iterator[Note]:
 def _preexisting_weights_notes(lock: Lock) -> Iterator[Note]:
     """Yield notes on weights that existed before the lock, since the author could already have measured them.
 
-    Each checkpoint is judged by the first version that names it. Older locks do not record whether it existed.
+    What counts is whether a checkpoint existed when the first version that names it was locked. Older locks do not
+    record that.
     """
     existed_at_lock: dict[Hashable, bool | None] = {}
     for version in lock.versions:
@@ -218,6 +217,7 @@ def _input_file_keys(design: Design) -> Iterator[Hashable]:
 
 
 def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
+    """Describe each hypothesis by what it tests, including the keys of its trials, to compare it across versions."""
     return build_definitions(design, lambda cells: _seen_trial_keys(design, cells, by_class=cells, by_example=cells))
 
 
@@ -337,13 +337,13 @@ def _source_model_keys(catalog: NetworkCatalog, step_list: Sequence[Step], seed:
 def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDerivation, cell: Cell) -> bool:
     """Return whether a derivation method cannot affect the cell's value.
 
-    Only a placebo can have no effect: an unlearning method that changes no weights. It may still update the running
-    statistics of norm layers. So it has no effect only if it leaves those alone too, or if the cell's condition
-    replaces all of them before they are used.
+    This is possible only for a placebo, which is an unlearning method that changes no weights. A placebo may still
+    update the running statistics of norm layers. So it has no effect only if it leaves those alone too, or if the
+    cell's condition replaces all of them before they are used.
     """
     if not (isinstance(method, UnlearningMethod) and method.is_placebo):
         return False
-    if method.repair_steps:  # These steps train the network, even after a placebo.
+    if method.repair_steps:  # The method is followed by fine-tuning on the retain set, which changes the weights.
         return False
     cell_steps = catalog.steps(cell)
     layers = catalog.layers[cell.model]
@@ -353,6 +353,7 @@ def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDer
         step.changes in ("network", "activations", "statistics") for step in cell_steps[1:]
     )
     measure = catalog.measure(cell)
+    # A measure can still see the network's own statistics, directly or under a second condition.
     reads_own_statistics = measure.norm_statistics_used == "stored" or measure.compares_conditions
     leaves_statistics_unchanged = method.norm_mode == "eval" or not layers
     return leaves_statistics_unchanged or (statistics_are_replaced and not reads_own_statistics)

@@ -45,7 +45,7 @@ def table_pattern(plan: Plan, folder: Path) -> PathPattern:
         return PathPattern.parse(plan.table.path, folder)
 
 
-def find_table_files(plan: Plan, folder: Path, space: Workspace | None = None) -> list[FileMatch]:
+def find_table_files(plan: Plan, folder: Path, workspace: Workspace | None = None) -> list[FileMatch]:
     """Return the table's files that currently exist.
 
     A pattern with wildcards skips plans, locks and the study's own output.
@@ -56,7 +56,7 @@ def find_table_files(plan: Plan, folder: Path, space: Workspace | None = None) -
     if not pattern.has_wildcards:
         return matches
     base_folder = pattern.base_folder.resolve()
-    outputs = [space.trials_folder.resolve(), space.analysis_folder.resolve()] if space else []
+    outputs = [workspace.trials_folder.resolve(), workspace.analysis_folder.resolve()] if workspace else []
     output_prefixes = tuple(
         f"{output.relative_to(base_folder).as_posix()}/" for output in outputs if output.is_relative_to(base_folder)
     )
@@ -67,14 +67,14 @@ def find_table_files(plan: Plan, folder: Path, space: Workspace | None = None) -
     ]
 
 
-def find_files_for_version(space: Workspace, plan: Plan) -> list[FileMatch]:
-    """Return the table's files for any version of the plan, without raising an error for an invalid path."""
+def find_files_for_version(workspace: Workspace, plan: Plan) -> list[FileMatch]:
+    """Return the table's files for `plan`, which may be an earlier version. An invalid path raises no error."""
     try:
-        pattern = table_pattern(plan, space.path.parent)
+        pattern = table_pattern(plan, workspace.path.parent)
     except InputError:  # An earlier version's path may use an environment variable that is no longer set.
         return []
     try:
-        return find_table_files(plan, space.path.parent, space)
+        return find_table_files(plan, workspace.path.parent, workspace)
     except InputError:  # The pattern is ambiguous, but files do match it, so the table exists.
         return [FileMatch(pattern.path, relative_path=pattern.relative_pattern, captures={})]
 
@@ -120,7 +120,7 @@ def missing_table_warning(pattern: PathPattern, similar: Sequence[Path]) -> Note
 
 
 def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: Lock) -> bool:
-    """Return whether a file of the table is older than the lock, although the table's path was empty at locking.
+    """Return whether a file of the table is older than the lock, although no file was at its path at locking.
 
     That happens if the author keeps existing results elsewhere, locks the plan, and then moves them into place. The
     evidence is a modification time before the lock, or the same hash as a similarly named file that the lock recorded.
@@ -137,10 +137,10 @@ def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: 
     )
 
 
-def require_not_an_output(space: Workspace, table: Path) -> None:
+def require_not_an_output(workspace: Workspace, table: Path) -> None:
     """Raise an error if the table is one of the files that the study itself writes."""
     subfolders = ("", PILOT_FOLDER)  # A pilot writes into a subfolder, and the study itself does not.
-    if table.resolve() in {file.resolve() for subfolder in subfolders for file in space.output_files(subfolder)}:
+    if table.resolve() in {file.resolve() for subfolder in subfolders for file in workspace.output_files(subfolder)}:
         problem = f'"hypotest run" writes its own output to {table}, and would overwrite the table.'
         remedy = "Move the table elsewhere, or choose another output folder with --out."
         raise InputError(problem, remedy, code="table_is_an_output").at("table", "path")

@@ -23,9 +23,9 @@ class AdaptationStep(Step):
     )
 
     yaml_key = "adapt"
-    changes = "network"
-    needs_dry_run = True
-    is_user_facing: ClassVar[bool] = False
+    changes = "network"  # What the step modifies.
+    needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
+    is_user_facing: ClassVar[bool] = False  # A plan can use only the subclasses.
     methods_paragraph = (
         "For test-time adaptation, the test images are divided into batches by one fixed shuffle, and each seed "
         "shuffles the order of the batches. The images of a batch depend on each other, so the statistical tests "
@@ -79,6 +79,7 @@ class Adapt(AdaptationStep):
 
     @property
     def has_shared_random_draw(self) -> bool:
+        """Whether one random draw, here the order of the batches, affects the whole test set at once."""
         return self.is_random
 
     def describe(self) -> str:

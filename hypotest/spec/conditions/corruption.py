@@ -30,9 +30,9 @@ class Corruption(ExtraDataStep):
     )
 
     yaml_key = "corruption"
-    changes = "images"
+    changes = "images"  # What the step modifies.
     tests_robustness = True
-    extra_data_keys = ("path",)
+    extra_data_keys = ("path",)  # The options that name data which the step reads besides the model's own.
 
     def __post_init__(self) -> None:
         if self.corruption == "blur":

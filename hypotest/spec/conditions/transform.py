@@ -17,7 +17,7 @@ class Transform(Step):
     label: bool = option("Whether the function also receives the example's true label", False)
 
     yaml_key = "transform"
-    changes = "images"
+    changes = "images"  # What the step modifies.
     is_custom = True
 
     @property

@@ -10,9 +10,9 @@ from hypotest.spec.options import option
 
 @dataclass(frozen=True, kw_only=True)
 class CustomMeasure(Measure):
-    """Your own function. It receives those of outputs, labels, features and images for which it has parameters."""
+    """Your own function. It may have the parameters outputs, labels, features and images, in any combination."""
 
-    # Without the pattern, pydantic could read a built-in measure in a lock as this class.
+    # The pattern requires a Python file. Otherwise, pydantic could mistake a built-in measure in a lock for this class.
     measure: str = option("Your function, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
     range: tuple[float, ...] | None = option("The smallest and the largest possible value, such as [0, 1]", None)
@@ -28,6 +28,7 @@ class CustomMeasure(Measure):
         return (self.range[0], self.range[1]) if self.range else None
 
     def without_reporting_options(self) -> Self:
+        """Return a copy without the options that do not affect the measured values."""
         return replace(self, range=None)
 
     def describe(self) -> InlineText:

@@ -19,5 +19,5 @@ class ForwardOnly(MixedBatchMethod):
     description_template = "A placebo: {steps} forward passes over {forget}, which change no weight."
 
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
-        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
+        """Return the cost in forward passes of one image, excluding the optional fine-tuning (repair) afterwards."""
         return self.steps * min(self.batch, forget_size)

@@ -1,4 +1,7 @@
-"""Options of selective synaptic dampening, or SSD (Foster et al., 2024)."""
+"""Options of selective synaptic dampening, or SSD (Foster et al., 2024).
+
+An option's `format_1_default` is its earlier default, which still applies to plans that were locked in format 1.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -44,6 +47,6 @@ class Ssd(UnlearningMethod):
         yield f"The pass over {self.forget} alone comes {self.forget_pass}."
 
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
-        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
+        """Return the cost in forward passes of one image, excluding the optional fine-tuning (repair) afterwards."""
         # There is one pass over the forget set, and one over both sets.
         return TRAINING_STEP_COST * (2 * forget_size + retain_size)

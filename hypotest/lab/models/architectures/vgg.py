@@ -1,4 +1,4 @@
-"""Networks without shortcuts: VGG (Simonyan and Zisserman, 2015) with a linear head, and a three-layer variant."""
+"""Networks without shortcuts: VGG (Simonyan and Zisserman, 2015) with a linear head, and a CNN of three such stages."""
 
 from collections.abc import Sequence
 

@@ -4,8 +4,8 @@ Start with `tracing`, which records one forward pass using the tools in `hooks`.
 
 - `outputs`, which finds the logits in what the module returns;
 - `norm_layers`, which finds the layers with running statistics, and checks that those can be replaced;
-- `heads`, which finds the layer whose input serves as the features;
-- `call_order`, which finds the layers whose results can be reused between conditions;
+- `heads`, which finds the classification head, whose input serves as the features;
+- `call_order`, which finds the layers whose outputs can be computed once and reused under several conditions;
 - `validation`, which rejects modules that would give misleading results.
 
 For ablations, `activation_sites` gives access to activations and `activation_layouts` identifies their axes. `copying`

@@ -1,4 +1,4 @@
-"""Copy a user's module, so that the copy shares nothing with the original and has no wrappers."""
+"""Copy a user's module, so that the copy shares nothing with the original, and remove wrappers such as DataParallel."""
 
 import copy
 import sys

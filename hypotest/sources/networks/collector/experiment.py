@@ -44,6 +44,15 @@ class Experiment:
     """The evaluations of all networks of a design, one for each model and seed.
 
     The constructor looks up which work is already finished. It writes nothing.
+
+    Args:
+        version: The version of the plan to run.
+        inputs: The design, with its data and checkpoints loaded and validated.
+        commands: Runs the user's training commands, for the models whose checkpoints are written by a command.
+        store_folder: The folder of the store.
+
+    Attributes:
+        provenance: Records which files, packages and environment variables the user's Python functions read.
     """
 
     def __init__(
@@ -143,6 +152,10 @@ class Experiment:
             ).with_hashes()
 
     def _collect_checkpoints(self, *, fail_faulty_runs: bool) -> None:
+        """Validate the checkpoints that the user's commands have written, and add the valid ones to `inputs`.
+
+        With `fail_faulty_runs`, a run of a command is marked as failed if its checkpoint is not valid.
+        """
         if self._commands.recipes:
             with self.inputs.cache.running_user_code(self._version.plan), deterministic_mode():
                 command_checkpoints.collect_checkpoints(
@@ -156,10 +169,12 @@ class Experiment:
         ]
 
     def _cost_of(self, evaluations: Sequence[NetworkEvaluation]) -> int:
-        work: dict[object, int] = {}
+        """Return the remaining cost of these evaluations. A piece of work that several of them share counts once."""
+        cost_by_piece: dict[object, int] = {}
         for evaluation in evaluations:
-            work |= evaluation.remaining_costs(self.inputs.model_contexts[evaluation.model].sizes)
-        return sum(work.values())
+            split_sizes = self.inputs.model_contexts[evaluation.model].sizes
+            cost_by_piece |= evaluation.remaining_costs(split_sizes)
+        return sum(cost_by_piece.values())
 
     def _find_unfinished_jobs(self) -> dict[Job, list[NetworkEvaluation]]:
         """Refresh all evaluations from the store, and return the unfinished ones, grouped into workers' jobs."""
@@ -168,9 +183,8 @@ class Experiment:
         for evaluation in self.evaluations:
             evaluation.refresh()
             if not evaluation.is_finished:
-                jobs.setdefault(job_for_network(self.inputs.design, evaluation.model, evaluation.seed), []).append(
-                    evaluation
-                )
+                job = job_for_network(self.inputs.design, evaluation.model, evaluation.seed)
+                jobs.setdefault(job, []).append(evaluation)
         return jobs
 
     def _order_jobs(self, jobs: dict[Job, list[NetworkEvaluation]]) -> list[Job]:
@@ -185,8 +199,11 @@ class Experiment:
         return sorted(jobs, key=priority)
 
     def _build_assignment(self, version_hash: str, device: str, threads: int) -> Assignment:
-        observer = self.inputs.cache.observer
-        setup = observer.recorder.setup
+        """Bundle everything that a worker process needs in order to run jobs."""
+        observer = self.inputs.cache.observer  # It watches which inputs the user's functions read.
+        recorder_setup = observer.recorder.setup
+        # The user's code may have changed environment variables in this process. Workers need the original values.
+        variable_overrides = {**recorder_setup.variable_overrides, **observer.original_variables}
         return NetworkAssignment(
             version=self._version,
             version_hash=version_hash,
@@ -195,9 +212,7 @@ class Experiment:
             inputs=self.inputs.hashes,
             initial_weights=self.inputs.initial_weights,
             command_checkpoints=self.inputs.command_checkpoints,
-            setup=dataclasses.replace(
-                setup, variable_overrides={**setup.variable_overrides, **observer.original_variables}
-            ),
+            setup=dataclasses.replace(recorder_setup, variable_overrides=variable_overrides),
             seed_budget=self._design.seed_budget,
             device=device,
             threads=threads,
@@ -207,7 +222,7 @@ class Experiment:
         assert execution.workers
         threads = execution.threads or max(1, min(torch.get_num_threads(), count_usable_cores()) // execution.workers)
         assignment = self._build_assignment(version_hash, execution.device, threads)
-        for _ in range(2):  # The second round repeats work whose file was damaged in the meantime.
+        for _ in range(2):  # The second round repeats any job whose stored results turn out to be unreadable.
             jobs = self._find_unfinished_jobs()
             if jobs:
                 run_locally(assignment, self._order_jobs(jobs), execution.workers, progress)
@@ -306,6 +321,7 @@ class Experiment:
         current = get_library_versions(self._version.plan)
         command_jobs = self._commands.recipes
         versions_by_artifact = [json.loads(text) for text in sorted(self.store.libraries_used)]
+        # The input records of the user's functions and commands, with the package versions that they ran with.
         records = [
             *self.provenance.records_in_use(),
             *(self._commands.inputs_of(job, original=True) for job in command_jobs),

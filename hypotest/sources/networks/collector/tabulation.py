@@ -1,4 +1,7 @@
-"""Turn finished evaluations into the tables that the analysis reads."""
+"""Turn finished evaluations into the tables that the analysis reads.
+
+An evaluation holds the trials of one network, that is, of one model with one seed.
+"""
 
 import functools
 from collections import defaultdict
@@ -65,15 +68,17 @@ def build_blocks_table(
 ) -> pl.DataFrame | None:
     """Return the sum of scores in each block for the given cells, or None if no trial has any.
 
-    Cells that are compared under test-time adaptation get further sets of blocks, one for each batch size, in which
-    whole batches stay together. A user-defined measure that returns a single number has no block sums.
+    Under test-time adaptation, the examples of a batch depend on each other. A cell that is adapted, or is compared
+    with an adapted cell, therefore gets a further set of blocks for each batch size, in which no batch is divided.
+
+    A user-defined measure that returns a single number has no block sums.
     """
     block_indices = functools.cache(
         lambda model, split, batch_size: assign_blocks(select_split(inputs.data[model], split), batch_size)
     )
     batch_sizes = defaultdict(list)
     trials = []
-    tables = []
+    tables = []  # For each item of `trials`, a tensor with the size and the sum of each block.
     for cell, size in sorted(inputs.design.cells_with_batch_sums):
         batch_sizes[cell].append(size)
     for evaluation in evaluations:
@@ -82,7 +87,7 @@ def build_blocks_table(
                 continue
             outcome = evaluation.load_trial_tensors(cell)
             split = inputs.catalog.measure(cell).split
-            if "blocks" in outcome:
+            if "blocks" in outcome:  # The measure has computed its own block sums.
                 tables.append(outcome["blocks"])
                 trials.append((*cell, evaluation.seed, _NO_BATCHES))
             elif "scores" in outcome:
@@ -108,16 +113,16 @@ def build_blocks_table(
 def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: CheckedInputs) -> pl.DataFrame | None:
     """Return the details that accompany trials, or None if there are none.
 
-    These are the bins of calibration errors, the drift of each norm layer's statistics, the per-class means of
-    results that are shown by class, and diagnostics about attacks and user-defined functions. The column `part` names
-    the detail, and `index` is the bin, layer or class.
+    These are the bins of calibration errors, how far a swap has moved each norm layer's statistics (their drift), the
+    per-class means of results that are shown by class, and diagnostics about attacks and user-defined functions. The
+    column `part` names the detail, and `index` is the bin, layer or class.
     """
     design = inputs.design
 
     def detail_frames(evaluation: NetworkEvaluation, cell: Cell) -> Iterator[pl.DataFrame]:
-        has_breakdown = inputs.catalog.measure(cell).recorded_breakdown
+        has_breakdown = inputs.catalog.measure(cell).recorded_breakdown  # By bin or by layer.
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
-        # For a cell that tests robustness, this one measures the accuracy without attack or corruption.
+        # If `cell` tests robustness, `clean_cell` measures the accuracy without its attack or corruption.
         clean_cell = inputs.catalog.clean_accuracy_cell(cell)
         if not (has_breakdown or has_custom_step or cell in design.cells_shown_by_class or clean_cell):
             return
@@ -138,7 +143,7 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
             layers = pl.DataFrame({"value": outcome["layers"].numpy()}).with_row_index("index")
             yield layers.with_columns(part=pl.lit(LAYER_DRIFT_DETAIL))
         if cell in design.cells_shown_by_class and "scores" in outcome:
-            # An example whose gradient vanished has no score, and is left out of the mean.
+            # A measure of input gradients gives no score to an example whose gradient vanishes. Leave those out.
             scores = pl.col("value").drop_nans() if VANISHED_GRADIENT_COUNT in outcome else pl.col("value")
             means = _scores_with_labels(outcome, cell, inputs).group_by(index="label").agg(scores.mean())
             yield means.sort("index").with_columns(part=pl.lit(CLASS_MEAN_DETAIL))

@@ -1,4 +1,4 @@
-"""Aggregate per-example scores into trials and block sums.
+"""Aggregate per-example scores into trials, and into the sum of the scores in each block of examples.
 
 Examples are paired across models and conditions by their names. A trial that lacks an example counts as missing,
 because dropping the example instead would silently change the test set.
@@ -42,8 +42,8 @@ ExampleIds = NDArray[np.int64]
 """Examples or units, each represented by its position among all the sorted names."""
 
 _MAX_UNPAIRED_NOTES = 3
-_MAX_FEW_EXAMPLES = DEFAULT_BLOCK_COUNT
-"""Up to this many examples, they are probably tasks or data sets, and a table of those often includes an average."""
+_MAX_EXAMPLES_IN_SMALL_TABLE = DEFAULT_BLOCK_COUNT
+"""In a table this small, the examples are probably tasks or data sets, and there is often a row for their average."""
 _MAX_AVERAGE_LABEL_LENGTH = 30
 _MAX_DISTANCE_OF_AVERAGE = 0.5
 """How many standard deviations an average row may lie from the mean of the other examples."""
@@ -83,7 +83,7 @@ class AggregatedExamples:
     Attributes:
         trials: The model, seed, condition, measure and mean score of each trial that has all its examples.
         block_sums: The block sums of each trial, for the cells that need them.
-        unit_scores: The mean score of each unit under the first seed, for the cells that need per-example values.
+        unit_scores: The mean score of each unit for the first seed, in the cells that need per-example values.
         trial_hashes: A hash of each trial's example names and scores, by model, condition, measure and seed.
         unit_counts: The number of units in each cell.
         cells_with_duplicates: The cells in which duplicate examples were combined into clusters.
@@ -113,9 +113,10 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Not
         .group_by("example")
         .agg(pl.col(LINE_COLUMN).min(), pl.col("cluster").first())
     )
+    # An example in a cluster is named "CLUSTER/LABEL". Any other example's label is its whole name.
     first_rows = first_rows.with_columns(label=pl.col("example").str.strip_prefix(pl.col("cluster") + "/"))
     label = pl.col("label")
-    has_few_examples = len(first_rows) <= _MAX_FEW_EXAMPLES
+    has_few_examples = len(first_rows) <= _MAX_EXAMPLES_IN_SMALL_TABLE
     # Among many examples, only short labels without digits, and percentiles such as "25%", can be summaries.
     labels = first_rows.filter(has_few_examples | label.str.contains(r"^\D{2,30}$|%"))["label"].unique()
     average_labels = list(filter(numerals.is_average_label, labels))
@@ -141,7 +142,10 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Not
 
 
 def _find_average_labels(entries: pl.DataFrame, first_rows: pl.DataFrame) -> list[str]:
-    """Return the labels such as "GLUE avg" whose value is close to the mean of the other examples in every trial."""
+    """Return the labels such as "GLUE avg" whose value is close to the mean of the other examples in every trial.
+
+    `first_rows` has one row for each example, with its label.
+    """
     candidates = first_rows.filter(
         pl.col("label").str.contains(_AVERAGE_LABEL) & (pl.col("label").str.len_chars() <= _MAX_AVERAGE_LABEL_LENGTH)
     )
@@ -230,8 +234,8 @@ def aggregate_examples(
 
     result = AggregatedExamples()
     max_blocks = design.catalog.block_count
-    # For each group of compared cells: its units, and the block of each unit. The cells of a group share one array of
-    # examples, so the id of that array is the key.
+    # For each group of compared cells, this holds its units and the block of each unit. The cells of a group share one
+    # array object in `block_examples`, so Python's `id()` of that array identifies the group.
     block_assignments: dict[int, tuple[ExampleIds, ExampleIds]] = {}
     for cell in sorted(cell_scores):
         example_ids = required_examples[cell]
@@ -306,7 +310,7 @@ def _describe_count_problem(example_count: int, unit_count: int, planned_counts:
 
 
 def _cells_used_together(design: Design) -> Iterator[Sequence[Cell]]:
-    """Yield the cells of each comparison, and of each series under `show`."""
+    """Yield the cells of each comparison, and those of each result that the plan's `show` section asks for."""
     groups = (*design.controls.values(), *(claim.comparisons + claim.given for claim in design.hypotheses))
     yield from (comparison.cells for group in groups for comparison in group)
     yield from (series.cells for show in design.shows.values() for series in show)
@@ -317,8 +321,8 @@ def _paired_groups(
 ) -> Iterator[Sequence[Cell]]:
     """Yield groups of cells that must have the same examples.
 
-    This applies to compared cells that have any example in common, or that differ only in their model's family, as
-    `ours[task]` and `baseline[task]` do.
+    This applies to compared cells that have any example in common. It also applies if their condition and measure are
+    the same, and their models have the same sweep label (or none), as `ours[mnli]` and `baseline[mnli]` do.
     """
     # Number the distinct sets of examples, so that cells with the same examples get the same number.
     set_numbers: dict[bytes, int] = {}
@@ -330,7 +334,7 @@ def _paired_groups(
         by_label: dict[Cell, list[Cell]] = defaultdict(list)
         for cell in cells:
             by_examples[example_set[cell]].append(cell)
-            # Reduce the model to its label, such as "[task]".
+            # Reduce the model to its label, such as "[mnli]".
             by_label[cell._replace(model=cell.model.removeprefix(strip_sweep_label(cell.model)))].append(cell)
         representatives = [group[0] for group in by_examples.values()]
         for first, second in itertools.combinations(representatives, 2):

@@ -4,5 +4,5 @@ Start at `reader.read_sheet`, which combines any number of files into one sheet.
 the format and passes the content to `delimited` (CSV), `records` (JSON), `workbooks` (Excel and ODS) or `archives`
 (zipped JSON). It reads Parquet itself. `stacked_headers` reshapes tables whose header spans several rows.
 
-`sheets` defines the `Sheet` type. All entries stay text, and `numerals` parses the ones that a plan needs.
+`sheets` defines the `Sheet` type. All entries stay text, and `numerals` converts to numbers those that a plan needs.
 """

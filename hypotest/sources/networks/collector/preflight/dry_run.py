@@ -47,11 +47,13 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
         if any(isinstance(step, Modify) for step in cell_steps):
             # A user's function changes the network, so ablations cannot be tried on the unmodified one.
             cell_steps = tuple(step for step in cell_steps if not step.needs_dry_run)
+        # Each item is a model's name, a step to try on it, and the name of the step's condition.
         step_uses = [(cell.model, step, condition_name) for step in cell_steps]
         for name in (cell.model, *catalog.source_models(cell)):
             train = design.plan.models[name].train
-            if train and train.under:
-                step_uses += [(name, step, train.under) for step in catalog.training_steps(name)]
+            training_condition = train.under if train else None  # It is applied to the model's training data.
+            if training_condition:
+                step_uses += [(name, step, training_condition) for step in catalog.training_steps(name)]
         for name, step, condition_name in step_uses:
             if step.is_custom or step.needs_dry_run:
                 first_uses_by_model.setdefault(name, {}).setdefault(step, (cell, condition_name))
@@ -70,8 +72,8 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
     for model, first_uses in first_uses_by_model.items():
         unmodified_model = _load_unmodified(model, inputs)
         for options, (cell, condition_name) in first_uses.items():
-            tried = _try_step_or_measure(options, cell, condition_name, unmodified_model, inputs)
-            if tried.network.n_unused_hooks:
+            changed_model = _try_step_or_measure(options, cell, condition_name, unmodified_model, inputs)
+            if changed_model.network.n_unused_hooks:
                 cells = (
                     other_cell
                     for other_cell in design.cells
@@ -125,6 +127,7 @@ def _try_step_or_measure(
     n_images = max(DRY_RUN_IMAGES, 4 * len(unmodified_model.data.classes))
     fraction = min(1.0, n_images / inputs.count_examples(cell))
     fraction = math.ceil(fraction * 1e6) / 1e6  # Round up to six decimals.
+    # The name of a split that holds this fraction of the examples in the measure's own split.
     small_split = SplitSelection(of=options.split, part=(0, fraction)).canonical_name(options.split)
     with locate_errors_under("measures", cell.measure):
         outcome = take_measure(unmodified_model, replace(options, split=small_split), user_code)
