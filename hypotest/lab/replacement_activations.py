@@ -67,10 +67,10 @@ def compute_mean_activations(
 
     For texts, there are three cases:
 
-    - If the step names token positions, or if `step.by_position` is set and all texts have the same length, each
-      position has its own mean.
-    - If `step.by_position` is set and the lengths differ, positions do not line up between texts. There are then two
-      means: one for the first token, whose activations are often outliers, and one for all other tokens.
+    - If the step names token positions, or if `step.mean_per_token_position` is set and all texts have the same length,
+      each position has its own mean.
+    - If that option is set but the lengths differ, positions do not line up between texts. There are then two means:
+      one for the first token, whose activations are often outliers, and one for all other tokens.
       `expand_mean_to_length` expands these to a given length.
     - Otherwise there is one mean over all tokens.
     """
@@ -80,9 +80,10 @@ def compute_mean_activations(
     records = intervened_model.data.records
     positions = step.token_indices
     layouts = get_site_layouts(network, sites)
-    mean_split = step.splits[0]
-    # The layouts were recorded on a few example texts with `probe_length` tokens, so an axis of that length is the
-    # token axis, over which to average. With None, no axis matches, and each position keeps its own mean.
+    mean_split = step.splits[0]  # The split over which the mean is taken.
+    # A layout holds the shape that a site's activations had on a few sample texts with `probe_length` tokens. So an
+    # axis of that length is the token axis, over which to average. If the length is set to None, no axis is taken for
+    # the token axis, and each position keeps its own mean.
     token_axis_length = None if positions else network.probe_length
     if step.mean_per_token_position and records and _all_texts_have_same_length(intervened_model, mean_split, records):
         token_axis_length = None
@@ -163,7 +164,8 @@ class DonorSampler:
     def __init__(self, intervened_model: IntervenedModel, split: str, positions: TokenPositions) -> None:
         self._intervened = intervened_model
         self._split = split
-        lengths_must_match = intervened_model.network.input_format.is_ragged and not positions
+        lengths_can_differ = intervened_model.network.input_format.is_ragged
+        lengths_must_match = lengths_can_differ and not positions
         self._records = intervened_model.data.records if lengths_must_match else None
 
     def sample(self, batch: EditBatch) -> SplitView:
@@ -172,8 +174,8 @@ class DonorSampler:
         ids = batch.split_view.ids[batch.index]
         generators = batch.split_view.get_generators(self._intervened.seed, f"resample {self._split}", ids)
         lengths = self._lengths(batch.split_view, batch.index)
-        # An id is a position in the whole training or test split. So equal ids mean the same example only if both come
-        # from the same one, or if the data was never divided and serves as both.
+        # An example must not be its own donor. An id is a position in the whole training or test split, so equal ids
+        # mean the same example only within one of those, or if the same data serves for both training and testing.
         is_data_undivided = self._intervened.data.test_split_type == "none"
         ids_are_comparable = candidates.whole_split is batch.split_view.whole_split or is_data_undivided
         donor_ids = []

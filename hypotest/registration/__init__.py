@@ -5,7 +5,7 @@ written down before its results could be seen. Start with `lock` and `entries`.
 
 The lock:
     `lock` reads the file, checks its hash chain and appends to it.
-    `entries` defines the entries. `inputs` and `user_code` define parts of them.
+    `entries` defines the entries. `inputs` and `user_code` define how they record inputs and the plan's Python files.
     `migration` converts entries that were written in older formats.
     `timestamps` has an outside authority sign a version, as proof of its date.
     `workspace` ties a plan file to its lock and its output folders.

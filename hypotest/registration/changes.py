@@ -39,7 +39,8 @@ class PlanChange:
 
 def diff_plans(before: Plan, after: Plan) -> list[PlanChange]:
     """Return the differences between two plans."""
-    # Locks of format 1 did not store the `text` of a table, so it cannot be compared.
+    # A table's `text` option lists the columns that are filtered as text. Locks of format 1 did not store it, so it
+    # cannot be compared.
     if before.table and after.table and before.table.text is None:
         after = replace(after, table=replace(after.table, text=None))
     return list(_diff_values(_plan_as_written(before), _plan_as_written(after), where=()))
@@ -94,6 +95,7 @@ def _plan_as_written(plan: Plan) -> dict[str, Any]:
     """Return the plan as nested dicts in the layout of its YAML file, so that changes have the paths users know."""
     values = to_plan_dict(plan)
     values["models"] |= values.pop("listed")  # The models whose results come from a table or a command.
+    # A `Plan` holds commands and their result files in separate fields, but the file has them under each model.
     for name, command in values.pop("commands").items():
         values["models"][name] |= command | {"results": values["results"][name]}
     del values["results"]
@@ -102,7 +104,8 @@ def _plan_as_written(plan: Plan) -> dict[str, Any]:
 
 
 def _diff_values(before: Any, after: Any, where: KeyPath) -> Iterator[PlanChange]:
-    # The exact type check excludes `HashableArguments`, a subclass of dict that is compared as a whole.
+    # The exact type check excludes `HashableArguments`, the dict subclass that holds the arguments of a user's
+    # function. Those are compared as a whole.
     if type(before) is dict and type(after) is dict:
         for key in before | after:
             yield from _diff_values(before.get(key), after.get(key), (*where, key))

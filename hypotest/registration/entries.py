@@ -36,19 +36,19 @@ class PlanVersion:
     command_revisions: dict[str, str] = field(default_factory=dict, metadata=stored_as("revisions"))
     """For each model that has a command, the revision of its inputs."""
     inputs: tuple[LockedInput, ...] = ()
-    """The inputs that are new, or whose hashes differ from those in earlier entries."""
+    """The inputs that no earlier entry lists, or that it lists with another hash."""
     input_changes: tuple[InputChange, ...] = ()
     """The changes to inputs since the previous version."""
     kept_runs: KeptRuns | None = None
     """Set if this amendment keeps finished runs although their inputs have changed."""
     snapshot: tuple[str, ...] | None = None
-    """Salted hashes of the project's small files. They reveal later edits to files that no run had read yet."""
+    """Salted hashes of the project's small files. If a later run reads one, they show whether it was edited since."""
     hypotheses_run_by_other_plans: tuple[str, ...] = field(default=(), metadata=stored_as("seen_beside"))
     """The hypotheses whose trials had all been run already by another plan in the same folder."""
     table_absent: bool = False
-    """Whether the plan names a table of results, and neither that file nor an earlier version's table existed yet."""
+    """Whether the plan reads a table of results, and no table had existed yet for this or any earlier version."""
     similar_table_digests: tuple[str, ...] = field(default=(), metadata=stored_as("other_tables"))
-    """If the table was absent, the hashes of similarly named files in its folder. One may later be renamed to it."""
+    """If the table was absent, the hashes of similarly named files. They reveal if one later becomes the table."""
     models_with_existing_weights: tuple[str, ...] | None = field(default=None, metadata=stored_as("checkpoints"))
     """The models whose weights existed already. It is None in format 1, which did not record this."""
     locked_without_data: bool = field(default=False, metadata=stored_as("unchecked"))
@@ -115,7 +115,7 @@ class InputDigests:
     hub_config: str = field(default="", metadata=stored_as("settings"))
     """The hash of a transformers model's configuration."""
     text_table: str = field(default="", metadata=stored_as("columns"))
-    """The hash of all columns of a table of texts. `data` covers only the examples and their labels."""
+    """For a data set of texts, the hash of all its columns. `data` covers only the examples and their labels."""
     initial_weights: str = field(default="", metadata=stored_as("start"))
     """The hash of the initial weights, if the user's function builds the network and hypotest trains it."""
 
@@ -186,9 +186,7 @@ class MisnamingEntry:
     version: str
     subject: Literal["column", "file"]
     name_in_plan: str = field(metadata=stored_as("named"))
-    """The name in the plan."""
     name_in_results: str = field(metadata=stored_as("written"))
-    """The name that the runs used."""
     time: str = ""
     hash: str = ""
 

@@ -2,6 +2,9 @@
 
 Numbers get only as many digits as their precision justifies, but are never rounded onto or across a threshold that
 decides a verdict.
+
+An `Effect` is a comparison as the report states it. It is either a difference of two terms, as for `a > b`, or the
+value of a single term, as for `a > 0.95`. An effect is "measured" if none of its trials is missing.
 """
 
 import math
@@ -56,7 +59,9 @@ def choose_safe_decimals(min_decimals: int, bounds: Interval, thresholds: Sequen
 def choose_effect_decimals(effect: Effect) -> int:
     """Return the number of decimals for a measured effect's estimate and bounds."""
     min_decimals = choose_decimals(effect.estimate, effect.precision_interval)
-    if not effect.result.bounds:  # A report of format 1 has a confidence interval instead, which decides nothing.
+    # Results of format 1 have a 95% confidence interval instead of bounds. No verdict rests on it, so it may be rounded
+    # across a threshold.
+    if not effect.result.bounds:
         return min_decimals
     # Converting to percent can leave a threshold such as 7.000000000000001.
     thresholds = [float(f"{threshold:.12g}") for threshold in effect.thresholds]
@@ -72,7 +77,10 @@ def format_with_interval(mean: float, ci: Interval | None, decimals: int | None 
 
 
 def get_unit(effect: Effect, *, is_level: bool) -> str:
-    """Return the text that follows a number: "%" for a proportion, " points" for a difference of two, or nothing."""
+    """Return the unit to print after a number, which is empty unless the effect's measure is a proportion.
+
+    The unit is "%" for a value of the measure itself (`is_level`), and " points" for a difference between two values.
+    """
     if not effect.subject.is_proportion:
         return ""
     return "%" if is_level else " points"
@@ -88,7 +96,8 @@ def format_estimate(effect: Effect) -> str:
     """Format a measured effect's estimate with its unit. A positive difference gets a plus sign."""
     number = format_fixed(effect.estimate, choose_effect_decimals(effect))
     is_zero_as_printed = not number.strip("0.")
-    sign = "+" if effect.second and effect.estimate > 0 and not is_zero_as_printed else ""
+    has_two_terms = effect.second is not None
+    sign = "+" if has_two_terms and effect.estimate > 0 and not is_zero_as_printed else ""
     return sign + number + get_unit(effect, is_level=effect.is_level)
 
 
@@ -111,9 +120,10 @@ def format_term_mean(term: EffectTerm, effect: Effect) -> str:
     """Format the mean of one of a measured effect's terms, with as many decimals as the effect has."""
     mean = term.mean or 0.0
     decimals = choose_effect_decimals(effect)
-    if not effect.estimate and not decimals:  # The terms are equal, so their difference says nothing of precision.
+    if not effect.estimate and not decimals:  # The terms are equal, so their difference suggests no precision.
         decimals = choose_decimals(mean, ci=None)
-    return format_fixed(mean, decimals) + get_unit(effect, is_level=term.subject.is_level)
+    is_difference = not term.subject.is_level  # A term may itself be a difference, such as `a - b`.
+    return format_fixed(mean, decimals) + get_unit(effect, is_level=not is_difference)
 
 
 def get_interval_label(comparisons: Iterable[ComparisonResult]) -> str:
@@ -135,7 +145,7 @@ def format_from_log10(log10: float) -> str:
 def format_p_value(p: float, alpha: float = 0.05, log10_p: float | None = None) -> str:
     """Format a p-value, with enough digits to show on which side of `alpha` it lies.
 
-    `log10_p` is used if `p` has underflowed to 0. A value of -300 means that it is only known to be that small.
+    `log10_p` is used if `p` has underflowed to 0. If it is -300, the p-value is only known to be below 1e-300.
     """
     if p == 0:
         return "< 10⁻³⁰⁰" if log10_p is None or log10_p == -300 else format_from_log10(log10_p)

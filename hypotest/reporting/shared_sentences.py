@@ -1,4 +1,8 @@
-"""Take the closing sentences that many descriptions share out of them, so that the report prints each only once."""
+"""Find sentences that are repeated in the report's descriptions of a plan's entries, so that it prints each only once.
+
+For example, the descriptions of ten models may all end in "The batch size is at most 256." That sentence is then
+removed from them, and printed once with the models' names.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -37,13 +41,20 @@ def extract_shared_sentences(
             return remaining, shared[::-1]
         for name in names:
             remaining[name], _ending = _split_last_sentence(remaining[name])
-        partly_covered = {strip_sweep_label(name) for name in remaining.keys() - set(names)}
-        labels = (name if strip_sweep_label(name) in partly_covered else strip_sweep_label(name) for name in names)
+        # List a sweep by its name if all of its members share the sentence, and otherwise list those members that do.
+        sweeps_with_exceptions = {strip_sweep_label(name) for name in remaining.keys() - set(names)}
+        labels = (
+            name if strip_sweep_label(name) in sweeps_with_exceptions else strip_sweep_label(name) for name in names
+        )
         shared.append(SharedSentence(list(dict.fromkeys(labels)), ending))
 
 
 def _split_last_sentence(text: InlineText) -> tuple[InlineText, str]:
-    """Split off the last sentence if it is plain text that can stand alone, and not the first. Otherwise it is ""."""
+    """Return the text without its last sentence, and that sentence.
+
+    The whole text is returned with an empty string if the last sentence cannot be moved: if it is the only sentence,
+    contains styled text, or refers back to an earlier sentence.
+    """
     *earlier_parts, last_part = _flatten(text)
     if isinstance(last_part, str):
         opening, separator, ending = last_part.rpartition(". ")

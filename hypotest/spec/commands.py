@@ -39,7 +39,7 @@ class CommandOptions(Options):
     )
 
     def __post_init__(self) -> None:
-        self._freeze_arguments()
+        self._freeze_arguments()  # Makes the dict `options` hashable.
 
     @property
     def identity_key(self) -> Hashable:

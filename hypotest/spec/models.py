@@ -36,7 +36,7 @@ ARCHITECTURES = {
     },
     "simple_cnn": "Three blocks of convolution, normalisation, ReLU and max-pooling, with 64, 128 and 256 channels",
 }
-"""The built-in architectures, each with its description for the reference."""
+"""The built-in architectures, each with its description for the reference documentation."""
 LIBRARIES = ("timm", "torchvision", "hf")
 """The libraries from which an architecture can be taken, as in `timm:NAME`."""
 NormName = Literal["batch", "group", "layer", "instance", "none"]
@@ -168,7 +168,7 @@ class ModelOptions(Options):
     )
 
     def __post_init__(self) -> None:
-        self._freeze_arguments()
+        self._freeze_arguments()  # Makes the dict `options` hashable.
         self._check_architecture()
         self._check_architecture_tweaks()
         weight_sources = [key for key in ("train", "checkpoint", "pretrained") if getattr(self, key)]

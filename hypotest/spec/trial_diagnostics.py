@@ -1,7 +1,7 @@
 """Names of the diagnostics that are recorded next to a trial's value.
 
-Each diagnostic is one number, stored under its name in the table of trial details. The analysis reads them to detect
-flaws such as masked gradients.
+Each diagnostic is one number, stored under its name in the table `Measurements.details`. The analysis reads them to
+detect flaws, such as an attack that fails only because the network's gradients are masked.
 """
 
 ATTACKED_COUNT = "attacked"
@@ -19,7 +19,7 @@ CLEAN_ACCURACY = "clean"
 UNUSED_HOOK_COUNT = "idle_hooks"
 """The number of hooks that a user-defined function added to the network but that never ran."""
 NO_OP_STEP_COUNT = "idle_steps"
-"""The number of user-defined steps in the condition that changed neither the images nor the outputs when tried."""
+"""The number of user-defined steps in the condition that were seen to change neither the inputs nor the outputs."""
 
 TRIAL_DIAGNOSTICS = (
     ATTACKED_COUNT,

@@ -1,7 +1,10 @@
 """Turn the evidence for each hypothesis into verdicts.
 
 `HypothesisFamily` corrects for multiple hypotheses at one look, and `SequentialDesign` carries a family through the
-planned looks. Every number is an array with one entry per study.
+planned looks.
+
+The same code judges real results and the many simulations of a power analysis. Every number is therefore an array with
+one entry per simulation. Real results are treated as a single simulation.
 """
 
 from collections.abc import Iterable, Sequence
@@ -29,14 +32,14 @@ class CorrectedPValues(NamedTuple):
 
 
 class HypothesisDecision(NamedTuple):
-    """Whether a hypothesis is supported or refuted in each study."""
+    """Whether a hypothesis is supported or refuted in each simulation."""
 
     supported: BoolArray
     refuted: BoolArray
 
     @property
     def verdicts(self) -> list[Verdict]:
-        """The verdict in each study."""
+        """The verdict in each simulation."""
         verdicts: list[Verdict] = []
         for is_supported, is_refuted in zip(np.ravel(self.supported), np.ravel(self.refuted), strict=True):
             if is_supported:
@@ -49,7 +52,7 @@ class HypothesisDecision(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        """The verdict, when there is exactly one study."""
+        """The only verdict, for real results or a single simulation."""
         (only,) = self.verdicts
         return only
 
@@ -57,8 +60,8 @@ class HypothesisDecision(NamedTuple):
 class HypothesisFamily:
     """A plan's hypotheses at one look, corrected together for multiple comparisons.
 
-    Confirmatory hypotheses are corrected over themselves and the withdrawn hypotheses. The others are corrected over
-    the whole plan. Invalid and withdrawn hypotheses take part with p = 1.
+    The correction of a confirmatory hypothesis counts only the confirmatory and the withdrawn hypotheses. That of any
+    other hypothesis counts all hypotheses in the plan. Invalid and withdrawn hypotheses are counted with p = 1.
 
     Args:
         all_evidence: The evidence for each hypothesis.
@@ -88,13 +91,13 @@ class HypothesisFamily:
         return self._decide_all(self._deciding_p)
 
     def fast_decisions(self) -> list[HypothesisDecision]:
-        """Return the same as `decisions`, but much faster when there are many studies."""
+        """Return the same as `decisions`, but much faster when there are many simulations."""
         return self._decide_all(self._quantize(self._deciding_p))
 
     def decide_with(self, position: int, evidence: PredictionEvidence) -> HypothesisDecision:
         """Decide one hypothesis as if it had different evidence, with the other hypotheses unchanged.
 
-        The family must have one study, while `evidence` may have many.
+        The family must hold a single set of results, while `evidence` may hold many simulations.
         """
         all_evidence = list(self.evidence)
         all_evidence[position] = evidence
@@ -114,7 +117,8 @@ class HypothesisFamily:
     def significance_levels(self, position: int) -> tuple[float, float]:
         """Return the thresholds that `deciding_p` must be below to support and to refute one hypothesis.
 
-        Under Holm's correction these depend on the other hypotheses' p-values. The family must have one study.
+        Under Holm's correction these depend on the other hypotheses' p-values. The family must hold a single set of
+        results.
         """
         alpha, correction = self.rule.options.alpha, self.rule.options.correction
         size = self.size(position)
@@ -149,9 +153,12 @@ class HypothesisFamily:
         return adjusted
 
     def _quantize(self, p: FloatArray) -> FloatArray:
-        """Replace each p-value by a fixed point in its interval between alpha, alpha / 2, alpha / 3, ...
+        """Round the p-values to a few standard values, without changing any verdict.
 
-        This changes no verdict. Most studies then have identical p-values, which `adjust_pvalues` corrects only once.
+        The correction only ever compares a p-value with the thresholds alpha, alpha / 2, alpha / 3 and so on. So all
+        p-values between two neighbouring thresholds can be replaced by the same number. For example, those between
+        alpha / 3 and alpha / 2 become alpha / 2.5. Many simulations then have identical p-values, which
+        `adjust_pvalues` corrects only once.
         """
         alpha, size = self.rule.options.alpha, len(self.evidence) + self._n_withdrawn
         nearest = np.rint(alpha / np.maximum(p, alpha / (size + 1)))
@@ -168,7 +175,7 @@ class HypothesisFamily:
 
 
 class HypothesisOutcome(NamedTuple):
-    """The state of a hypothesis in each study, and the number of seeds at which it was last judged."""
+    """The state of a hypothesis in each simulation, and the number of seeds at which it was last judged."""
 
     supported: BoolArray
     refuted: BoolArray
@@ -183,7 +190,8 @@ class HypothesisOutcome(NamedTuple):
 class SequentialDesign:
     """Tracks the hypotheses of a plan across its looks. A plan without looks has a single look.
 
-    A verdict is final at the look that reached it. Its p-value then stays in the family for the later looks.
+    Once a hypothesis is supported, refuted or invalid, that verdict is final. Its p-value from that look is still used
+    when the other hypotheses are corrected at later looks.
 
     Args:
         budgets: The maximum number of seeds of each hypothesis.
@@ -212,7 +220,7 @@ class SequentialDesign:
         return get_alpha_spending(options.look_schedule(self._budgets[position]), options.spending)
 
     def adjust_for_looks(self, position: int, seeds: int, evidence: PredictionEvidence) -> PredictionEvidence:
-        """Return a hypothesis's evidence at the look with `seeds` seeds, with sequential p-values."""
+        """Return a hypothesis's evidence at the look with `seeds` seeds, with p-values corrected for repeated looks."""
         spending = self.alpha_spending(position)
         if len(spending.looks) == 1:
             return evidence
@@ -224,6 +232,7 @@ class SequentialDesign:
 
     def family_at_look(self, seeds: int, evidence: Sequence[PredictionEvidence]) -> HypothesisFamily:
         """Return the family at a look. Hypotheses with a final verdict keep their recorded evidence."""
+        # `a.where(mask, b)` takes `a` in the simulations where `mask` is true, and `b` in the others.
         merged = [
             recorded.where(outcome.is_final, self.adjust_for_looks(position, seeds, current))
             for position, (recorded, outcome, current) in enumerate(
@@ -239,7 +248,7 @@ class SequentialDesign:
         decisions: Sequence[HypothesisDecision],
         invalid: Sequence[BoolArray],
     ) -> None:
-        """Record the verdicts of a look. `invalid` marks, for each hypothesis, the studies in which it is invalid."""
+        """Record the verdicts of a look. For each hypothesis, `invalid` marks the simulations where it is invalid."""
         self._recorded_evidence = list(family.evidence)
         for position, (before, decision, is_invalid) in enumerate(zip(self.outcomes, decisions, invalid, strict=True)):
             seeds_used = np.array(min(seeds, self._budgets[position]))
@@ -250,9 +259,9 @@ class SequentialDesign:
     def simulate_looks(
         self, looks: Iterable[Sequence[tuple[PredictionEvidence, BoolArray]]]
     ) -> list[HypothesisOutcome]:
-        """Run simulated studies through all looks, and return each hypothesis's outcome.
+        """Run simulations through all looks, and return each hypothesis's outcome.
 
-        `looks` yields one list per look, with each hypothesis's evidence and a mask of the studies in which it is
+        `looks` yields one list per look, with each hypothesis's evidence and a mask of the simulations in which it is
         invalid.
         """
         for seeds, results in zip(self.looks, looks, strict=True):
@@ -266,5 +275,5 @@ class SequentialDesign:
 def _stack_p_values(pairs: Sequence[tuple[FloatArray, FloatArray]]) -> FloatArray:
     """Stack each hypothesis's p-values for its prediction and its negation into an array (2, ..., hypotheses)."""
     arrays = np.broadcast_arrays(*(p for pair in pairs for p in pair))
-    studies_shape = arrays[0].shape if arrays else ()
-    return np.moveaxis(np.reshape(arrays, (len(pairs), 2, *studies_shape)), 0, -1)
+    simulations_shape = arrays[0].shape if arrays else ()
+    return np.moveaxis(np.reshape(arrays, (len(pairs), 2, *simulations_shape)), 0, -1)

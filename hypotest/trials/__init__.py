@@ -2,5 +2,6 @@
 
 Start with `measurements`, which defines the tables and their files. `manifest` describes the metadata stored beside
 them, and `migration` upgrades manifests of earlier formats. `parquet` reads untrusted tables within a memory limit.
-`renaming` reuses stored trials after a plan is amended. `stored_notes` keeps the codes of notes in stored files.
+`renaming` reuses stored trials for an amended plan, even under new names. `stored_notes` saves each note together
+with its code.
 """

@@ -1,4 +1,6 @@
-"""The manifest of a run: what its trials were measured on, and the hashes that detect changes to its tables.
+"""The manifest of a study's trials: the data and weights that they used, and hashes that reveal later edits to them.
+
+In this module, a run is one call of `hypotest run`.
 
 These classes are stored as JSON, so the keys under which their fields are written are part of the file format.
 """
@@ -33,7 +35,7 @@ class ModelRecord:
         data_digest: The hash of the dataset.
         example_shape: The shape of one example.
         n_classes: The number of classes, or the vocabulary size for text.
-        example_counts: The number of examples in each split, keyed by the split's full name including any selection.
+        example_counts: The number of examples in each split, keyed by its canonical name.
         mean: The per-channel mean that was used to normalise the inputs.
         std: The per-channel standard deviation that was used to normalise the inputs.
         weight_digests: The hash of the network's weights for each seed.
@@ -88,20 +90,20 @@ class TableRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """The metadata that is stored with a run's tables of trials.
+    """The metadata that is stored beside the Parquet tables that hold a run's trials.
 
     Attributes:
         format: The version of the stored files.
         run_entry_hash: The hash of the lock's entry for this run.
         expected_trials: The planned trials, as (model, condition, measure, seeds).
         models: A record for each model, if the source is networks.
-        table: A record of the table, if the results were read from one.
+        table: A record of the user's table of results, if that is the source.
         flaws: The flaws that were found in the data, the networks or the table's file during the run.
         missing_trials: The missing trials whose cause is known, as (model, condition, measure, seed, cause).
         cells_with_duplicates: The cells in which some examples are copies of others. Copies count as one cluster.
         device: The device on which the run took place.
         versions: The versions of the libraries that were used.
-        digest: The hash of the tables as the run wrote them.
+        digest: The hash of the Parquet tables as the run wrote them.
         trial_checksums: For each entry of `expected_trials`, one checksum per seed, separated by spaces. If the
             tables are edited later, the checksums show which trials changed.
     """

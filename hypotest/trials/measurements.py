@@ -1,7 +1,7 @@
 """The tables of a study's measurements, and how they are saved to and loaded from trials/NAME/.
 
 There are up to four Parquet tables and a JSON manifest. The manifest holds a hash of the tables, so that the analysis
-can detect edits that were made after the run.
+can detect edits that were made after the run. In this module, a run is one call of `hypotest run`.
 """
 
 import dataclasses
@@ -38,8 +38,8 @@ EXAMPLES_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "example": pl.Int64(), "label": pl
 DETAILS_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "part": pl.String(), "index": pl.Int64()})
 BLOCK_SUMS_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "block": pl.Int64(), "size": pl.Int64()})
 # The details table holds several types of value, which its "part" column tells apart: the mean score of one class, sums
-# over one confidence bin of a reliability diagram, and the drift of one layer's statistics. "part" can also be the name
-# of a diagnostic that the run recorded.
+# over one confidence bin of a reliability diagram, and how far a condition moves one layer's running statistics (their
+# drift). "index" is the number of that class, bin or layer. "part" can also be a name from `spec.trial_diagnostics`.
 CLASS_MEAN_DETAIL = "class"
 CONFIDENCE_BIN_DETAILS = ("bin_images", "bin_confidence", "bin_correct")
 LAYER_DRIFT_DETAIL = "layer"
@@ -70,12 +70,13 @@ class Measurements:
 
     Attributes:
         trials: One value for each cell and seed.
-        example_scores: One score per example, if the plan's unit or its exact test needs them.
+        example_scores: One score per example, if the plan's statistical test needs them.
         manifest: The run's metadata and hashes.
         details: Values by class, bin or layer for figures, and diagnostics about robustness and user-defined functions.
-        block_sums: The number of examples and the sum of their scores in each block. If a condition adapts the network
-            to each batch, whole batches form a second set of blocks. To keep the two sets apart, the block numbers for
-            batches of n examples start at n times the maximum number of blocks.
+        block_sums: The number of examples and the sum of their scores in each block. Under test-time adaptation,
+            the examples of a batch depend on each other. There is then a further set of blocks, which keep each batch
+            together. For a batch size of n, these are numbered from n * `DEFAULT_BLOCK_COUNT`, so that their numbers
+            differ from those of the ordinary blocks.
     """
 
     trials: pl.DataFrame
@@ -120,12 +121,15 @@ class Measurements:
     def with_flaws(self, flaws: Iterable[Flaw]) -> "Measurements":
         """Return a copy with the given flaws added to the manifest, skipping any that it already has."""
 
-        def effect(flaw: Flaw) -> Hashable:
-            """Return what the flaw does to verdicts. Its wording is left out, as it differs between releases."""
+        def consequences(flaw: Flaw) -> Hashable:
+            """Return the fields that decide which verdicts the flaw invalidates, and how a plan can accept it.
+
+            Two flaws are the same if these agree. The wording is left out, because it differs between releases.
+            """
             return flaw.accept_name, flaw.cells, flaw.hypotheses, flaw.only_inflates_scores, flaw.bias_control_cells
 
-        recorded = {effect(flaw) for flaw in self.manifest.flaws}
-        new_flaws = (flaw for flaw in flaws if effect(flaw) not in recorded)
+        recorded = {consequences(flaw) for flaw in self.manifest.flaws}
+        new_flaws = (flaw for flaw in flaws if consequences(flaw) not in recorded)
         return dataclasses.replace(
             self, manifest=dataclasses.replace(self.manifest, flaws=(*self.manifest.flaws, *new_flaws))
         )
@@ -154,7 +158,10 @@ class Measurements:
         return altered
 
     def _compute_trial_checksums(self) -> tuple[str, ...]:
-        """Return a CRC-32 of each planned trial's value, scores and block sums, in the form that the manifest has."""
+        """Return a CRC-32 of each planned trial's value, scores and block sums.
+
+        There is one string for each cell, in which the checksums of its seeds are separated by spaces.
+        """
         values = {tuple(trial): [value] for *trial, value in self.trials.select(*TRIAL_COLUMNS, "value").iter_rows()}
         if self.example_scores is not None:
             for key, rows in (

@@ -62,7 +62,7 @@ def with_attack(
         attack_batch: The function that attacks one batch.
         earlier_steps: The steps that have already been applied.
         on_progress: Called to report progress.
-        services: Provides the source network, and stores images that do not depend on the measured network.
+        services: Loads the source model's network, and caches attacked images that several networks can share.
     """
     input_steps = steps_affecting_inputs((*earlier_steps, step))
 
@@ -86,7 +86,8 @@ def with_attack(
             def compute(part: range = part) -> AttackResult:
                 return _attack_part(model_to_attack(), split_view, part, attack_batch, step, on_progress)
 
-            # A white-box attack depends on the measured network, so its images cannot be shared through the store.
+            # A white-box attack uses the gradients of the network that is measured, so no other network can reuse its
+            # images. The images of other attacks are cached in the store.
             if services and not any(input_step.is_white_box for input_step in input_steps):
                 result = services.load_or_compute(input_steps, split, part, compute)
             else:
@@ -132,14 +133,15 @@ def _attack_part(
 def require_compatible_source(step: GradientStep, context: ModelContext) -> None:
     """Raise an `InputError` if images that are attacked on the step's source model cannot be given to this model.
 
-    Both must take the same inputs. An `Attack` uses the labels, so it also needs both to have the same classes.
+    Both models must take inputs of the same shape and scale. Some gradient steps need no labels, but an adversarial
+    `Attack` does, so for it both models must also have the same classes.
     """
     if not step.source:
         return
     name = context.model
     data = context.data
     source_data = context.dataset_of(step.source)
-    # `value_kind` tells pixels in [0, 1] from normalised values and other numbers.
+    # `value_kind` says whether the inputs are pixels in [0, 1], normalised values or other numbers.
     if (source_data.shape, source_data.value_kind) != (data.shape, data.value_kind):
         raise InputError(
             f'the source model "{step.source}" takes {describe_inputs(source_data)}, but model "{name}" takes '

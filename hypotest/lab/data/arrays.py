@@ -1,8 +1,9 @@
 """Convert numeric arrays of any layout and type to channels-first uint8 or float32 arrays.
 
-Files do not say which axis holds the channels, or whether the values are pixel levels, so both are inferred from the
-shape, the type and the range. Each inference adds a note for the report. Arrays are processed in chunks, because they
-may be larger than memory.
+Files do not say which axis holds the channels, or whether the values are pixel levels (intensities from 0 to 255 or
+65535). Both are therefore inferred from the shape, the type and the range, unless the plan's `values` option says
+"pixels" or "numbers". Each inference adds a note for the report. Arrays are processed in chunks, because they may be
+larger than memory.
 """
 
 import math
@@ -22,10 +23,10 @@ from hypotest.spec.notes import Note
 
 _MIN_RESAMPLED_PIXEL = -0.25
 _MAX_RESAMPLED_PIXEL = 2
-"""Values outside this range cannot be pixels in [0, 1].
+"""Images with values outside these two limits cannot have been scaled to [0, 1].
 
-Resizing with a bicubic or Lanczos filter pushes some pixels slightly outside [0, 1], but not this far. Any usual
-normalisation turns black into a value below the minimum.
+Resizing with a bicubic or Lanczos filter pushes some pixels slightly outside [0, 1], but not this far. By contrast, any
+usual normalisation by mean and standard deviation moves black below the lower limit.
 """
 
 _MAX_COLOUR_CHANNELS = 4
@@ -127,8 +128,8 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
                 "(N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
                 code="unsupported_array",
             )
-        # An example with two axes is a (channels, length) sequence if it comes from a user's function. If it comes
-        # from a file or has 8 bits, it is a greyscale image.
+        # An example with two axes is ambiguous. It is read as a (channels, length) sequence if a user's function
+        # loaded it, unless its type is uint8 or the plan sets an image option. Otherwise it is a greyscale image.
         may_be_image = images.dtype == np.uint8 and options.values != "numbers"
         is_sequence = options.function and not may_be_image and not (options.size or options.channels)
         if images.ndim == 1 or (images.ndim == 3 and not is_sequence):
@@ -211,7 +212,7 @@ def _needs_resizing(array: NDArray[Any], options: DataOptions) -> bool:
 
 
 def _iter_selected_chunks(raw_split: RawSplit, array: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """Yield the array in chunks, without the examples that the split's mask leaves out."""
+    """Yield the split's examples in chunks. If two splits share one array, each has a mask that selects its own."""
     start = 0
     for chunk in iter_chunks(array):
         yield chunk if raw_split.mask is None else chunk[raw_split.mask[start : start + len(chunk)]]
@@ -298,7 +299,8 @@ def _build_scale_note(high: float, options: DataOptions) -> UnknownScaleNote:
 def _are_flattened_images(rows: NDArray[Any], high: float) -> bool:
     """Guess whether 8-bit rows are flattened images, as opposed to token ids or counts.
 
-    They are if they have bright values and the length of a square image with one or three channels.
+    They are taken for images if some value is above 127, and if they have the length of a square image with one or
+    three channels.
     """
     length = math.prod(rows.shape[1:])
     return high > 127 and any(math.isqrt(length // channels) ** 2 * channels == length for channels in (1, 3))

@@ -68,7 +68,7 @@ class FileTree:
         return not self.path.is_dir()
 
     def get_single_folder(self, folders: list[TreePath]) -> TreePath | None:
-        """Return the only folder in the list, or None if there is none. Raise `InputError` if there are several."""
+        """Given the folders that seem to hold a data set, return the only one, or None. Raise if there are several."""
         folders = sorted(set(folders))
         if len(folders) > 1:
             raise InputError(
@@ -114,6 +114,7 @@ def open_tree(path: Path, exit_stack: ExitStack) -> FileTree:
 
 
 def _is_visible(name: TreePath) -> bool:
+    """Return whether a path is neither hidden nor inside a metadata folder of macOS, Python or Synology (@eaDir)."""
     return not any(part.startswith(".") or part in ("__MACOSX", "__pycache__", "@eaDir") for part in name.parts)
 
 
@@ -123,7 +124,7 @@ def _walk(
     """Append everything below `path` to `files` and `folders`.
 
     `name` is `path` relative to the top of the tree, and `ancestors` are the resolved folders that lead to it. Symbolic
-    links are followed, unless they point to an enclosing folder, which would never end.
+    links are followed, unless they point to an enclosing folder, which would cause endless recursion.
 
     `os.walk` is not used, because it silently skips folders that it may not read.
     """

@@ -1,8 +1,8 @@
 """Views of a data set: subsets of the training or the test split, possibly with changed inputs or labels.
 
 A plan can name splits such as "the test images of class 3". By the time they reach this module, the names have been
-expanded into canonical split names, which consist of "train" or "test" and a series of selections (see
-`hypotest.spec.splits`). `select_split` turns such a name into a `SplitView`.
+expanded into canonical split names, such as "test/classes 3". These consist of "train" or "test" and a series of
+selections (see `hypotest.spec.splits`). `select_split` turns such a name into a `SplitView`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -74,7 +74,7 @@ class SplitView:
         return int(torch.isin(self.ids.cpu(), other.ids.cpu()).sum()) if self.whole_split is other.whole_split else 0
 
     def count_inputs_in(self, other: "SplitView") -> int:
-        """Return the number of examples whose input also occurs in `other`, in any split and under any id."""
+        """Return the number of examples whose input is identical to that of some example in `other`."""
         return int(np.isin(self._input_hashes, other._input_hashes).sum())
 
     @cached_property
@@ -112,9 +112,9 @@ def select_split(data: Dataset, split: str) -> SplitView:
     whole_split = data.splits[whole_split_name]
     ids = torch.arange(len(whole_split))
     for selection in selections:
-        if selection.examples:
+        if selection.examples:  # The ids to keep.
             ids = ids[torch.isin(ids, torch.tensor(selection.examples))]
-        elif selection.without:
+        elif selection.without:  # The name of a split whose examples are left out.
             ids = ids[torch.isin(ids, select_split(data, selection.without).ids.cpu(), invert=True)]
         else:
             ids = ids[_build_selection_mask(selection, whole_split.labels.cpu()[ids])]
@@ -122,7 +122,11 @@ def select_split(data: Dataset, split: str) -> SplitView:
 
 
 def _build_selection_mask(selection: SplitSelection, labels: torch.Tensor) -> torch.Tensor:
-    """Return a mask of the examples that a selection by fraction (`part`) or by class keeps."""
+    """Return a mask of the examples that a selection keeps.
+
+    The selection gives a range of fractions, such as (0, 0.2) for a fifth of each class (`part`), the classes to keep
+    (`classes`), or the classes to leave out (`except_`).
+    """
     if selection.part:
         fractions = _assign_fractions(labels)
         start, end = selection.part

@@ -29,23 +29,27 @@ def compute_relearning(
     measure: Relearning, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     """Score each image by the fraction of the fine-tuning during which it is classified correctly."""
-    scored_view, fit_view = intervened_model.view(measure.split), intervened_model.view(measure.fit)
+    scored_view = intervened_model.view(measure.split)
+    tuning_view = intervened_model.view(measure.fit)  # The split from which the batch for fine-tuning is drawn.
+    batch_size = measure.images
     network = _copy_with_swapped_statistics(intervened_model, scored_view)
     velocities: dict[torch.Tensor, torch.Tensor] = {}
-    order = shuffled_order(len(fit_view), intervened_model.seed, "relearning", intervened_model.data.device)
-    fit_index = order[: measure.images]
+    order = shuffled_order(len(tuning_view), intervened_model.seed, "relearning", intervened_model.data.device)
+    batch_index = order[:batch_size]
     correctness_curve = [_score_correctness(network, scored_view, on_progress)]
     for start, end in itertools.pairwise(measure.evaluation_steps):
         network.use_batch_statistics(measure.norm_mode == "train")
         for iteration in range(start, end):
             generator = make_generator(intervened_model.seed, f"relearning/{iteration}")
-            pixels = augment_view(fit_view, measure.augment, generator).pixels(fit_index)
+            pixels = augment_view(tuning_view, measure.augment, generator).pixels(batch_index)
             with torch.enable_grad():
-                gradients = network.gradients(functional.cross_entropy(network(pixels), fit_view.labels[fit_index]))
+                gradients = network.gradients(
+                    functional.cross_entropy(network(pixels), tuning_view.labels[batch_index])
+                )
             for weight, gradient in gradients.items():
                 velocities[weight] = MOMENTUM * velocities.get(weight, 0) + gradient
                 weight.detach().sub_(velocities[weight], alpha=measure.lr)
-            on_progress(TRAINING_STEP_COST * len(fit_index))
+            on_progress(TRAINING_STEP_COST * len(batch_index))  # Progress is counted in forward passes of one image.
         correctness_curve.append(_score_correctness(network, scored_view, on_progress))
     fractions_done = torch.tensor(measure.evaluation_steps) / measure.steps
     return {"scores": torch.trapezoid(torch.stack(correctness_curve), fractions_done, dim=0)}
@@ -54,7 +58,8 @@ def compute_relearning(
 def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view: SplitView) -> Network:
     """Return a copy of the network whose running statistics are those that the condition swaps in."""
     network, swaps = intervened_model.network.copy(), intervened_model.substitutions
-    # This measure is allowed only if all examples get the same statistics, so there is one group.
+    # In general, examples are grouped by the statistics that they get. This measure is allowed only if all get the
+    # same ones, so the first group is the only one.
     _, statistics = next(
         group_by_statistics(intervened_model.network, split_view, swaps, assigned_rows(split_view, swaps))
     )
@@ -66,7 +71,8 @@ def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view:
 def _score_correctness(network: Network, split_view: SplitView, on_progress: ProgressCallback) -> torch.Tensor:
     network.use_batch_statistics(False)
     no_swaps = ()  # The copy already holds the swapped statistics.
-    outputs = run_grouped(network, network, split_view, no_swaps, on_progress)
+    forward_pass = network  # The function to apply to each batch.
+    outputs = run_grouped(network, forward_pass, split_view, no_swaps, on_progress)
     return mask_non_finite((outputs.argmax(1) == split_view.labels).float(), outputs).cpu()
 
 

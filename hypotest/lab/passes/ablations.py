@@ -1,5 +1,7 @@
 """Run many ablations in one pass through a split, computing the layers before each ablation only once.
 
+An ablation is applied as one or more edits, each of which overwrites the activations at some sites.
+
 For each batch, a pass without edits records the outputs of the layers that run before the ablated sites. Under each
 ablation, those layers return the recorded outputs without running. The results are bit-identical to full passes, which
 is checked on the first two examples.
@@ -62,6 +64,7 @@ def run_ablations(
         For each request, the results of each of its scorers, with one row per example.
     """
     edits = [edit for request in requests for edit in request.edits]
+    # A site's layout says which axes of its activations hold the examples and the channels.
     layouts = get_site_layouts(network, [site for edit in edits for site in edit.sites])
     # For each request, the layers that finish before its first edit. Skipping them saves nothing if there is
     # only one request.
@@ -69,6 +72,7 @@ def run_ablations(
     for request in requests:
         if request.edits and len(requests) > 1:
             sites = [site for edit in request.edits for site in edit.sites]
+            # `run_probe` is a forward pass on a sample input, which reveals the order of the layers.
             skippable_layers.append(network.activation_inspector.layers_before(sites, network.run_probe))
         else:
             skippable_layers.append(())
@@ -117,12 +121,13 @@ def run_ablations(
         return batch_results
 
     results: list[dict[Hashable, torch.Tensor]] = [{} for _ in requests]
+    # Examples can share a batch only if they get the same normalisation statistics.
     batch_groups = group_by_statistics(network, split_view, substitutions, assigned_rows(split_view, substitutions))
     for group_number, (group, swapped_statistics) in enumerate(batch_groups):
         if can_skip and group_number == 0:
             check_skipping(swapped_statistics, group[:2])
             if not all(can_skip.values()):
-                network.slow_path_notes[NO_LAYER_REUSE_NOTE] = None
+                network.slow_path_notes[NO_LAYER_REUSE_NOTE] = None  # The dict serves as an ordered set.
         for index, batch_results in map_in_batches(
             network, group, functools.partial(run_batch, swapped_statistics), split_view
         ):

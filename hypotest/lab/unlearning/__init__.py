@@ -19,6 +19,7 @@ from hypotest.spec.kinds import require_implementations
 from hypotest.spec.unlearning import METHOD_KINDS
 from hypotest.spec.unlearning.base import UnlearningMethod
 
+# Import the module of every method, and check that each has registered its implementation.
 require_implementations(__name__, METHOD_KINDS, apply_unlearning.registry)
 
 
@@ -30,9 +31,10 @@ def unlearn(
     user_code: UserCodeLoader,
     on_progress: ProgressCallback = no_progress,
 ) -> None:
-    """Apply an unlearning method to the network in place, followed by any repair steps on the retain set.
+    """Apply an unlearning method to the network in place, optionally followed by fine-tuning on the retain set.
 
-    For a given seed, all methods see the same batches. If a method diverges, every weight is set to NaN.
+    That fine-tuning is called repair. For a given seed, all methods see the same batches. If a method diverges, every
+    weight is set to NaN.
 
     Args:
         network: The network to change. It is left in eval mode.
@@ -49,8 +51,9 @@ def unlearn(
     context = UnlearningContext(network, data, options, seed, user_code, on_progress)
     with seed_global_generators(seed, "unlearning", data.device):
         apply_unlearning(options, context)
-        context.apply_norm_mode()
+        context.apply_norm_mode()  # Restore the plan's choice of train or eval mode, which the method may have changed.
         if options.repair_steps:
+            # The label "repair" selects the random stream for shuffling.
             repair_batches = context.iter_batches(context.retain_set, "repair")
             for batch in itertools.islice(repair_batches, options.repair_steps):
                 context.descend(context.compute_loss(batch), options.repair_lr)

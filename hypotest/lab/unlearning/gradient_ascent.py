@@ -13,5 +13,6 @@ from hypotest.spec.unlearning.gradient_ascent import GradientAscent
 @apply_unlearning.register
 def run_gradient_ascent(options: GradientAscent, context: UnlearningContext) -> None:
     """Take SGD steps that increase the loss on the forget set."""
-    for batch in itertools.islice(context.iter_batches(context.forget_set, "forget"), options.steps):
+    batches = context.iter_batches(context.forget_set, "forget")  # The label selects the random stream for shuffling.
+    for batch in itertools.islice(batches, options.steps):
         context.descend(-context.compute_loss(batch), options.lr)

@@ -44,8 +44,10 @@ _TEXT_KEYS = frozenset(
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
 
+KEY_MARKER = "<key>"
+"""Appended to an error's key path to say that the mistake is in the name of the last key, not in its value."""
 PROSE_KEYS = ("title", "null", "alternative")
-"""The keys whose values are free text."""
+"""The keys whose values are free text. The key "null" holds the null hypothesis."""
 CURLY_QUOTES_REMEDY = (
     'YAML does not treat curly quotes as quotes, but as part of the text. Replace them with straight quotes ("), or '
     "remove them."
@@ -57,7 +59,7 @@ _TEXT_WITH_BRACKETS = r"""[^{}\[\],:"'\s][^{}\[\],:"']*(?:\[[^\[\]]*\][^{}\[\],"
 
 
 class PlanFile:
-    """A parsed plan file that can map a key path back to a line.
+    """A parsed plan file that can map a key path, such as ("models", "bn", "train"), back to a line.
 
     Args:
         path: The path of the file, which messages also use as its name.
@@ -114,14 +116,15 @@ class PlanFile:
         key, value = self._nodes[existing_path]
         # Underline the value, unless the key itself is wrong or the value is empty or not a scalar.
         is_nonempty_scalar = isinstance(value, ScalarNode) and value.value
-        node = value if is_nonempty_scalar and where[-1] != KEY_MARKER else key
+        is_key_wrong = where[-1] == KEY_MARKER
+        node = value if is_nonempty_scalar and not is_key_wrong else key
         error.line = node.start_mark.line + 1
         error.quote = error.quote or self._make_excerpt(node.start_mark, node.end_mark)
 
     def _nearest_existing_path(self, where: KeyPath) -> KeyPath:
         """Follow `where` through the file as far as possible, and return the key path that was reached.
 
-        Errors are located in the plan after its sweeps are expanded, but the file may have the key in another place.
+        An error's key path refers to the plan with its sweeps expanded, but the file may have the key elsewhere.
         A member such as `blend[0.5]` is written as `blend`, a swept key is inside `sweep:`, and a model's `data` and
         `seeds` may be at the top level.
         """
@@ -156,7 +159,7 @@ class PlanFile:
 
     def _parse_nodes(self, text: str) -> Node:
         """Parse the text, which must be a single YAML document, and return its root node."""
-        # Check the size cheaply first, because the parser would take many seconds on such a file.
+        # Estimate the size and nesting first, because the parser would take many seconds on a file that is too large.
         if text.count(",") + text.count("\n") > MAX_PLAN_VALUES or re.search(r"[\[{](?:\s*[\[{]){99}", text):
             raise InputError(
                 _TOO_LARGE_MESSAGE,
@@ -263,7 +266,8 @@ class PlanFile:
         is_row_filter = where[:2] == ("table", "where") or where[2:4] == ("results", "where")
         if is_row_filter:
             return str(node.value)
-        # Skip the section and the entry's name, so that an entry called "options" is not mistaken for arguments.
+        # The arguments of a user's function are written under the key "options". Skip the section and the entry's
+        # name, so that a model or condition that happens to be called "options" is not mistaken for that key.
         keys_in_entry = where[1:] if where[:1] == ("data",) else where[2:]
         is_function_argument = any("options" in str(part).split(".") for part in keys_in_entry)
         if is_function_argument:
@@ -331,10 +335,6 @@ class PlanFile:
             for parent in parents:
                 entries = self._mapping_entries(parent, depth + 1) | entries
         return entries
-
-
-KEY_MARKER = "<key>"
-"""Appended to an error's key path to say that the mistake is in the name of the last key, not in its value."""
 
 
 def _parse_argument(text: str) -> bool | int | float | str:

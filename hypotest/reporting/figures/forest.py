@@ -1,6 +1,9 @@
 """Small interval plots, called strips, that fit in a table row and stack up to a forest plot.
 
 This module only computes positions between 0 and 1. The Typst template `verdict.typ` does the drawing.
+
+An `Effect` is a comparison as the report states it. It is either a difference of two terms, as for `a > b`, or the
+value of a single term, as for `a > 0.95`. Its thresholds are the values at which the prediction starts to hold.
 """
 
 import itertools
@@ -41,14 +44,14 @@ class AxisScale:
         mean: float,
         interval: Interval | None,
         dots: Sequence[float] = (),
-        against: Effect | None = None,
+        effect: Effect | None = None,
     ) -> ReportBlock:
         """Return a strip that shows a mean, its interval, and the individual values as dots.
 
-        If `against` is given, the strip also shows that effect's thresholds and shades where its prediction holds.
+        If `effect` is given, the strip also shows its thresholds and shades where its prediction holds.
         """
-        boundaries = against.thresholds if against else []
-        regions = against.get_predicted_ranges(self.low, self.high) if against else []
+        boundaries = effect.thresholds if effect else []
+        regions = effect.get_predicted_ranges(self.low, self.high) if effect else []
         return {
             "kind": "strip",
             "mean": self(mean),
@@ -61,7 +64,7 @@ class AxisScale:
 
     def build_effect_strip(self, effect: Effect, dots: Sequence[float] = ()) -> ReportBlock:
         """Return a strip that shows a measured effect's estimate and bounds."""
-        return self.build_strip(effect.estimate, effect.bounds, dots, against=effect)
+        return self.build_strip(effect.estimate, effect.bounds, dots, effect)
 
     def build_axis(self, label: str = "") -> ReportBlock:
         """Return an axis for the strips, with as many ticks as fit in the narrowest column, and `label` under them."""
@@ -78,7 +81,10 @@ class AxisScale:
 
 
 def get_required_axis_values(effect: Effect) -> list[float]:
-    """Return the values that an effect's axis must include: its thresholds, estimate and bounds, and a zero."""
+    """Return the values that an effect's axis must include: its thresholds, estimate and bounds.
+
+    The axis of a difference also includes zero.
+    """
     values = list(effect.thresholds) if effect.is_level else [0.0, *effect.thresholds]
     if effect.is_measured:
         values += [value for value in (effect.estimate, *effect.bounds) if math.isfinite(value)]
@@ -86,5 +92,8 @@ def get_required_axis_values(effect: Effect) -> list[float]:
 
 
 def get_scale_key(effect: Effect) -> Hashable:
-    """Return a key that is equal for effects that can share an axis."""
+    """Return a key that is equal for effects that can share an axis.
+
+    They must use the same measures, and must be either all differences or all values of single terms.
+    """
     return effect.subject.measures, effect.is_level

@@ -1,7 +1,8 @@
-"""Format an estimate as reports did before they stated claims in words, so that those reports can be proofread.
+"""Format an estimate as earlier releases did, so that the numbers in their PDF reports can still be verified.
 
-They printed the left side minus the right side, with any constants included, and never in percent. Their PDFs exist
-and cannot change, so the output of this module must not change either.
+Those reports printed a comparison's left side minus its right side, and never in percent. Constants were part of the
+difference, so for `a > 0.95` they printed `a - 0.95`. To verify such a report, hypotest looks for this text in the PDF,
+so the output of this module must never change.
 """
 
 import math
@@ -12,7 +13,7 @@ from hypotest.reporting.numbers import choose_decimals, choose_safe_decimals, fo
 
 
 def format_left_minus_right(comparison: ComparisonResult) -> str:
-    """Format a measured comparison's mean difference with its bounds, as in `−0.618 [−0.676, −0.563]`."""
+    """Format a comparison's mean difference with its bounds, as in `−0.618 [−0.676, −0.563]`."""
     mean, bounds = get_mean_and_bounds(comparison)
     # If all differences are equal, the confidence interval has no width, so the bounds set the precision.
     use_bounds = has_equal_differences(comparison) and all(map(math.isfinite, bounds))

@@ -65,12 +65,14 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
     if judged:
         yield from _build_negation_table([hypothesis for hypothesis, _ in judged], analysis)
         yield from _build_further_statistics([hypothesis for hypothesis, _ in judged], analysis)
+    # A comparison that is repeated for several models also has a hierarchical (random-effects) fit.
     fits = [(fit, hypothesis, claim) for hypothesis, claim in judged for fit in hypothesis.hierarchical]
     if fits:
         yield heading("Across models", 2)
         yield caption(
-            "A hierarchical model treats the listed models as a sample of many possible ones. It shrinks each model’s "
-            "estimate towards the average, the more so the noisier its seeds (the dots) are. It decides no verdict."
+            "A hierarchical fit treats these models as a sample of many possible ones. The dots are the results of "
+            "single seeds. The more they vary, the more a model’s estimate is shrunk towards the average. The fit "
+            "decides no verdict."
         )
         for fit, hypothesis, claim in fits:
             yield from _build_hierarchical_table(fit, hypothesis, claim, analysis)
@@ -89,9 +91,11 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
     """Yield a table of the p-values and posterior probabilities of each prediction and of its negation."""
 
     def format_results(p: float, p_skew: float | None, adjusted: float, posterior: float | None) -> Iterator[str]:
+        """Format the raw p-value, then with the skew allowance, then with all corrections, and the posterior."""
         yield from (format_p_value(value, analysis.alpha) for value in (p, p_skew or p, adjusted))
         yield "none" if posterior is None else format_probability(posterior, analysis.posterior)
 
+    # A field with "skew" in its name includes the skew allowance. If it is None, the plain p-value is printed.
     rows = (
         [
             hypothesis.name,
@@ -222,7 +226,7 @@ def _format_robust_fit(fit: RobustFit | None, effect: Effect) -> InlineText:
 
 
 def _convert_posterior(posterior: PosteriorSummary, effect: Effect) -> PosteriorSummary:
-    """Express a posterior of the left side minus the right in the unit in which the report prints the effect."""
+    """Convert the posterior of a comparison's `left - right` to the scale that the report prints, such as percent."""
     return replace(
         posterior, median=effect.convert(posterior.median), interval=effect.convert_interval(posterior.interval)
     )
@@ -237,10 +241,15 @@ def _format_diagnostics(diagnostics: SamplerDiagnostics) -> str:
 def _build_hierarchical_table(
     fit: HierarchicalFit, result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions
 ) -> Iterator[ReportBlock]:
-    """Yield a forest plot of a hierarchical fit, with rows for each model, their average and a new model."""
+    """Yield a forest plot of a hierarchical fit, with rows for each model, their average and a new model.
+
+    The row for a new model shows the predictive distribution for a model that was not tested.
+    """
     has_several_measures = len({cell.measure for cell in claim.cells}) > 1
-    measure = f" in {claim.comparisons[fit.comparisons[0]].scope.measure}" if has_several_measures else ""
-    name: InlineText = [strong(result.name), ": ", code_span(fit.label), f"{measure} across models. "]
+    first_comparison = claim.comparisons[fit.comparisons[0]]  # `fit.comparisons` holds indices, one for each model.
+    default_measure = first_comparison.scope.measure  # It applies to every term that does not name its own.
+    measure_clause = f" in {default_measure}" if has_several_measures else ""
+    name: InlineText = [strong(result.name), ": ", code_span(fit.label), f"{measure_clause} across models. "]
     if (
         fit.mean is None
         or fit.new_model is None
@@ -253,7 +262,7 @@ def _build_hierarchical_table(
     effects = [Effect(result.comparisons[index]) for index in fit.comparisons]
     effect = effects[0]  # The comparisons differ only in their model.
     posteriors = [_convert_posterior(summary, effect) for summary in (*fit.models.values(), fit.mean, fit.new_model)]
-    spread = abs(effect.convert(fit.spread) - effect.convert(0))
+    std_between_models = abs(effect.convert(fit.spread) - effect.convert(0))
     dots = [*map(compute_paired_effects, effects), [], []]  # The average and the new model have no seeds.
     names: list[InlineText] = [*map(code_span, fit.models), strong("The average model"), strong("A new model")]
     values = (*(x for posterior in posteriors for x in posterior.interval), *(x for row in dots for x in row))
@@ -261,17 +270,17 @@ def _build_hierarchical_table(
     rows: list[list[InlineText]] = [
         [
             row_name,
-            scale.build_strip(posterior.median, posterior.interval, seeds, effect),
+            scale.build_strip(posterior.median, posterior.interval, seed_values, effect),
             format_with_interval(posterior.median, posterior.interval),
             format_probability(posterior.probability, analysis.posterior),
         ]
-        for row_name, posterior, seeds in zip(names, posteriors, dots, strict=True)
+        for row_name, posterior, seed_values in zip(names, posteriors, dots, strict=True)
     ]
     title_cell = spanning_cell(
         [
             name,
             faint(
-                f"The standard deviation between models is {format_number(spread, 2)}; "
+                f"The standard deviation between models is {format_number(std_between_models, 2)}; "
                 f"{_format_diagnostics(fit.diagnostics)}."
             ),
         ],

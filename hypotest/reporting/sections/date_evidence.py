@@ -1,6 +1,8 @@
 """Describe the evidence that a plan was written before its results were known.
 
 From strongest to weakest, that evidence is: seeds derived from a timestamp, a timestamp, a git commit, or nothing.
+A timestamp shows only that the plan existed by a certain time. If the seeds are computed from the timestamp's
+signature, nobody could have known them earlier, which also shows that the trials ran after that time.
 """
 
 from collections.abc import Iterator
@@ -25,17 +27,18 @@ def describe_date_evidence(context: ReportContext) -> InlineText:
 
 
 def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
-    """Describe the strongest evidence that covers the judged version and predates the first results."""
+    """Describe the strongest evidence that the version of the plan that was judged is older than the first results."""
     lock = context.lock
     run = context.first_run
-    event = context.wording.first_results_event
+    results_began = context.wording.first_results_event  # A clause such as "the first trials started".
     if all(result.status == "retrospective" for result in context.verdicts):
         return [strong("None. "), "The results are older than the plan."]
     judged_hash = context.version.hash
-    early_stamps = [stamp for stamp in lock.timestamps if lock.precedes_results(stamp)]
+    stamps_before_results = [stamp for stamp in lock.timestamps if lock.precedes_results(stamp)]
     pairs = zip(context.verdicts, context.design.hypotheses, strict=True)
+    # For each hypothesis, whether such seeds were used: "run", "reported" or "none" (see `_classify_seeding`).
     seedings = {result.name: _classify_seeding(result, claim, context) for result, claim in pairs}
-    # This is the timestamp from which the seeds were derived, if there is one.
+    # Only a timestamp from which the seeds were derived records a `first_seed`.
     seed_stamp = next((stamp for stamp in lock.timestamps if stamp.first_seed), None)
     seeds_prove_nothing = set(seedings.values()) == {"none"}
     if seed_stamp and seed_stamp.version == judged_hash and not seeds_prove_nothing:
@@ -53,8 +56,8 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
             f" The seeds come from the timestamp of version {lock.version_number_of(seed_stamp)}, "
             "so they were known by then."
         )
-    if early_stamps and early_stamps[-1].version == judged_hash:
-        text = _describe_signature(early_stamps[-1], lock)
+    if stamps_before_results and stamps_before_results[-1].version == judged_hash:
+        text = _describe_signature(stamps_before_results[-1], lock)
         text += ". If hypotest verify trusts that authority, the plan existed by then. "
         return [
             strong("A timestamp. "),
@@ -62,15 +65,22 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
             "Only the author’s word shows that the trials came later.",
             known_seeds_remark,
         ]
-    late_remark = f" A timestamp was taken only after {event}." if len(early_stamps) < len(lock.timestamps) else ""
+    late_remark = (
+        f" A timestamp was taken only after {results_began}."
+        if len(stamps_before_results) < len(lock.timestamps)
+        else ""
+    )
     committed_version = f"version {lock.version_number_of(run)}" if len(lock.versions) > 1 else "the lock"
-    commit = f"Git commit {format_commit(run.commit)} held {committed_version} when {event}" if run.commit else ""
+    commit = (
+        f"Git commit {format_commit(run.commit)} held {committed_version} when {results_began}" if run.commit else ""
+    )
     if commit and run.version == judged_hash:
         return [strong("A commit. "), f"{commit}; check when it was published.", late_remark, known_seeds_remark]
-    earlier_evidence = _describe_signature(early_stamps[-1], lock) if early_stamps else commit
+    earlier_evidence = _describe_signature(stamps_before_results[-1], lock) if stamps_before_results else commit
     if earlier_evidence:
         amendments = format_count(
-            len(lock.versions) - lock.version_number_of(early_stamps[-1] if early_stamps else run), "amendment"
+            len(lock.versions) - lock.version_number_of(stamps_before_results[-1] if stamps_before_results else run),
+            "amendment",
         )
         text = f"{earlier_evidence}, but that does not cover the {amendments} since. The history shows what changed."
         return [
@@ -79,13 +89,14 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
             known_seeds_remark,
             late_remark,
         ]
-    return [strong("None. "), f"No timestamp or git commit held the lock when {event}.", late_remark]
+    return [strong("None. "), f"No timestamp or git commit held the lock when {results_began}.", late_remark]
 
 
 def _classify_seeding(result: HypothesisResult, claim: ResolvedHypothesis, context: ReportContext) -> Seeding:
     """Return how far seeds derived from a timestamp prove that a hypothesis's trials came after the plan.
 
-    They prove something only if each comparison has a term that uses such seeds, and its values vary between seeds.
+    They prove something only if, in each comparison, some term uses such seeds and the values vary between seeds.
+    A result that does not depend on its seed could have been computed before the seed was known.
 
     Returns:
         "run" if hypotest applied the seeds itself, "reported" if the author only reports having used them, and "none"

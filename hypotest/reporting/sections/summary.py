@@ -3,6 +3,18 @@
 The page is made of named parts. A study of one hypothesis has room for all of them, and one of thirty does not, so this
 module lists several layouts, from the most detailed to the most compact. The Typst template takes the first that fits.
 The parts that a layout leaves out follow on the next page.
+
+These are the parts. Most have shorter variants, such as "dense setup", which are explained where they are built.
+
+- "header": the title, and how many hypotheses have each verdict.
+- "setup": a description of the study, and definitions of the names of its conditions, models and measures.
+- "figure": a plot of one hypothesis or `show` entry.
+- "claims", "overview" or "names": the results. The first has a plot for each comparison, the second has a row for each
+  hypothesis, and the third only lists the hypotheses by verdict.
+- "reasons": why hypotheses are inconclusive or invalid.
+- "shares": the results that a `show` entry gives as a percentage of another result (`share_of`).
+- "trust": the facts on which the verdicts rest, such as the decision rule.
+- "warnings": a box of warnings and notes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,13 +46,13 @@ from hypotest.reporting.sections.trust import TRUST_HEADING, list_trust_facts
 from hypotest.spec.formatting import InlineText, code_span, format_count
 
 MAX_HYPOTHESES_IN_FULL = 8
-"""With more hypotheses than this, the table with a plot for each comparison is not even tried."""
+"""With more hypotheses than this, the layouts that have the "claims" table are not offered."""
 MAX_WARNINGS = 3
 """The number of warnings and notes that the most compact layouts keep on the first page."""
 MIN_DEFINITIONS = 4
-"""A crowded page tries to keep at least this many definitions, which are those of its first claims."""
+"""The number of names that the "minimal setup" defines. They are the first that the hypotheses compare."""
 MAX_SHARES = 4
-"""If a `show` entry has more shares than this, they appear only in the entry's own section."""
+"""If a `show` entry gives more percentages than this, they appear only in the entry's own section."""
 
 
 class _Layout(NamedTuple):
@@ -60,6 +72,7 @@ def build_first_page(context: ReportContext, note_groups: Sequence[Sequence[Hypo
         "header": _build_header(context),
         **_build_setup_parts(context),
         "figure": build_headline(context),
+        # Each later overview omits one more thing: the clean accuracy, the prediction, the claim in words.
         "overview": build_overview_table(verdicts, caveats, detail="everything"),
         "short overview": build_overview_table(verdicts, caveats, detail="prediction"),
         "prose overview": build_overview_table(verdicts, caveats, detail="prose"),
@@ -67,19 +80,21 @@ def build_first_page(context: ReportContext, note_groups: Sequence[Sequence[Hypo
         "names": [list_names_by_verdict(verdicts), caption("The table on the next page has the numbers.")],
         "reasons": list_reasons(verdicts),
         "shares": [block for name in verdicts.show for block in describe_shares(name, context, MAX_SHARES)],
+        # The template sets a "dense" list with little spacing, and a "run-in" list as one running paragraph.
         "trust": [heading(TRUST_HEADING, 3), trust_facts | {"dense": True}],
         "dense trust": [heading(TRUST_HEADING, 3), trust_facts | {"run-in": True}],
         **_build_warning_parts(context, note_groups),
     }
     if len(verdicts.hypotheses) <= MAX_HYPOTHESES_IN_FULL:
         parts["claims"] = build_claims_table(context, caveats)
+    # The plan's `headline` option chooses the figure. If it is set, the layouts try harder to keep it on the page.
     layouts = _list_layouts(has_chosen_figure=bool(context.byline.headline))
     usable_layouts = [layout._asdict() for layout in layouts if parts.keys() >= set(layout.page)]
     return {"kind": "first page", "parts": parts, "layouts": usable_layouts}
 
 
 def _list_layouts(*, has_chosen_figure: bool) -> Iterator[_Layout]:
-    """Yield the layouts in order of preference. Only the last is used even if it does not fit."""
+    """Yield the layouts in order of preference. If none of them fits on the page, the last one is used."""
 
     def arrange(setup: str, *results: str, overflow: Sequence[str] = (), warnings: str = "warnings") -> _Layout:
         trust = "trust" if setup == "setup" else "dense trust"
@@ -109,18 +124,24 @@ def _list_layouts(*, has_chosen_figure: bool) -> Iterator[_Layout]:
 def _build_header(context: ReportContext) -> list[ReportBlock]:
     verdicts = context.verdicts
     about = context.byline.about
-    subtitle = [paragraph(faint("About: "), about)] if about and about != WITHHELD else []
+    is_anonymized = about == WITHHELD
+    subtitle = [paragraph(faint("About: "), about)] if about and not is_anonymized else []
     counts = paragraph(
         strong(sentences.summarize_verdicts(verdicts)),
         " ",
         sentences.summarize_controls(verdicts),
-        sentences.summarize_registered_verdicts(verdicts),
+        sentences.summarize_registered_verdicts(verdicts),  # The original verdicts of withdrawn hypotheses.
     )
     return [*title(verdicts.title, context.byline.authors), *subtitle, counts]
 
 
 def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
-    """Return the description of the study with more or fewer definitions, and the definitions that may overflow."""
+    """Return the variants of the "setup" part, and the lists of definitions that can move to the next page.
+
+    Every variant describes the study. "setup" also defines each name on a line of its own, and "dense setup" defines
+    them in one paragraph. "short setup" defines only the conditions or models that are compared, "minimal setup" only
+    the first few of those, and "bare setup" nothing.
+    """
     cells: list[Cell] = []
     for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True):
         is_listed_in_full = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_IN_FULL
@@ -159,10 +180,14 @@ def _format_definitions(definitions: Mapping[str, InlineText]) -> list[InlineTex
 def _build_warning_parts(
     context: ReportContext, note_groups: Sequence[Sequence[HypothesisNote]]
 ) -> dict[str, list[ReportBlock]]:
-    """Return a box with the study's warnings and one note of each kind, both whole and split over two pages."""
+    """Return a box with the study's warnings and a line for each group of similar notes.
+
+    The box is returned whole ("warnings"), and also in two halves for the first and the second page.
+    """
     design = context.design
     texts: list[InlineText] = [
         *context.verdicts.warnings,
+        # This warns of conditions that use each example's true label, and so may leak it.
         *design.catalog.true_label_notes(cell for claim in design.hypotheses for cell in claim.cells),
         *(notes.describe_note_briefly(group, number) for number, group in enumerate(note_groups, 1)),
     ]
@@ -177,8 +202,9 @@ def _build_warning_parts(
 
 
 def _collect_caveats(context: ReportContext, note_groups: Sequence[Sequence[HypothesisNote]]) -> dict[str, list[str]]:
-    """Return short qualifications for each hypothesis by name, such as its scope, accepted flaws and note numbers."""
+    """Return short qualifications for each hypothesis by name, such as its accepted flaws and note numbers."""
     verdicts = context.verdicts
+    # A scope says how far a verdict generalises, as in "this test set only".
     scope = describe_scopes_briefly(verdicts)
     has_mixed_statuses = len({hypothesis.status for hypothesis in verdicts}) > 1
     caveats = {}
@@ -186,6 +212,7 @@ def _collect_caveats(context: ReportContext, note_groups: Sequence[Sequence[Hypo
         words = [
             hypothesis.status if has_mixed_statuses and hypothesis.status != "confirmatory" else "",
             f"applies to {scope[hypothesis.name]}" if scope[hypothesis.name] else "",
+            # The terms cancel out, so the result would be the same whatever was measured.
             "fixed by construction" if hypothesis.by_construction else "",
             *(f"accepts {name}" for name in hypothesis.accepted),
             notes.refer_to_notes([hypothesis.name], note_groups),

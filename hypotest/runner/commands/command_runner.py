@@ -48,7 +48,7 @@ class CommandRunner:
 
     def __init__(self, workspace: Workspace, version: PlanVersion, tracker: InputTracker) -> None:
         self._workspace = workspace
-        self._recorder = tracker.recorder
+        self._recorder = tracker.recorder  # Keeps the journal of the inputs that each run used.
         self._store = RunStore(tracker.recorder.setup.store)
         self.recipes = {
             Job(model, seed): RunRecipe(
@@ -58,9 +58,8 @@ class CommandRunner:
                 folder=Path(tracker.project.plan_folder),
                 revision=version.command_revisions[model],
                 declared=tracker.declared_inputs(model, seed),
-                legacy_recipe=workspace.lock.migration.recipes.get(
-                    version.command_revisions[model]
-                ),  # Only before format 3.
+                # Only a command that was locked before format 3 has a recipe in the older form.
+                legacy_recipe=workspace.lock.migration.recipes.get(version.command_revisions[model]),
             )
             for model, (command, output, seeds) in version.plan.all_commands.items()
             for seed in seeds
@@ -86,11 +85,14 @@ class CommandRunner:
         return self.find_finished(job) or next(reversed(list(self._store.attempts(self.recipes[job]))), None)
 
     def inputs_of(self, job: Job, *, original: bool = False) -> InputRecord:
-        """Return a finished run's inputs as amendments updated them or, if `original`, as they were when it ran."""
+        """Return the hash of each input of a finished run.
+
+        An amendment with `--keep-runs` replaces the recorded hashes by those of the changed inputs. If `original` is
+        true, the hashes from the time of the run are returned instead.
+        """
         attempt = self.find_finished(job)
-        legacy = self.recipes[
-            job
-        ].legacy_recipe  # Locks before format 3 hold the inputs themselves, and have no journal.
+        # Before format 3 there was no journal, and the inputs were part of the recipe.
+        legacy = self.recipes[job].legacy_recipe
         if attempt and attempt.record.journal_entry_id:
             return self._recorder.get_record(attempt.record.journal_entry_id, original=original)
         return legacy.inputs if attempt and legacy else {}
@@ -111,12 +113,13 @@ class CommandRunner:
         execution = self._workspace.execution
         recipes = {job: self.recipes[job] for job in jobs}
         assert execution
-        ended_earlier = self._attempts_ended_earlier
+        ended_before_this_invocation = self._attempts_ended_earlier
         # Models with the same command share their runs. Of the jobs that have the same store key, only the first in
         # sorted order is kept. They are visited in reverse, because the last value for a key replaces the others.
         unique_jobs = {recipe.key: job for job, recipe in sorted(recipes.items(), reverse=True)}.values()
         models_already_checked = {job.model for job in self.recipes if self.find_finished(job)}
-        # A finished run may come from an earlier revision. Add it to this one, so that its inputs keep being checked.
+        # A finished run may have been made under an earlier revision of its command. Record it under the current
+        # revision too, so that later changes to its inputs are still detected.
         for job in unique_jobs:
             attempt = self.find_finished(job)
             if attempt and attempt.record.journal_entry_id:
@@ -124,7 +127,9 @@ class CommandRunner:
 
         def is_pending(job: Job) -> bool:
             """Return whether a run is unfinished, and has not already failed during this invocation."""
-            return not self.find_finished(job) and ended_earlier.issuperset(self._ended_attempt_names(job))
+            return not self.find_finished(job) and ended_before_this_invocation.issuperset(
+                self._ended_attempt_names(job)
+            )
 
         pending = dict.fromkeys(sorted(filter(is_pending, unique_jobs), key=lambda job: (job.seed, job.model)))
         if not pending:
@@ -132,7 +137,7 @@ class CommandRunner:
         self._require_no_stale_files()
         progress = ProgressTracker(self._workspace.listener, len(pending))
         workers = execution.workers or 1
-        assignment = self._build_assignment(recipes, version_hash, execution)
+        assignment = self._build_assignment(recipes, version_hash, execution)  # What a worker needs to run any job.
         self.started_jobs.update(pending)
 
         def on_end(job: Job) -> None:
@@ -195,6 +200,7 @@ class CommandRunner:
     def all_failed_without_results(self, version: str) -> bool:
         """Return whether commands were started under this version, and all of them failed without any result."""
         attempts = (attempt for recipe in self.recipes.values() for attempt in self._store.attempts(recipe))
+        # An attempt may have shown results to the author unless its command failed by itself, before giving any.
         gave_results = [
             attempt.record.may_have_shown_results for attempt in attempts if attempt.record.version == version
         ]
@@ -247,7 +253,7 @@ class CommandRunner:
         return (record.name for record in records if record.failure != INTERRUPTED)
 
     def _require_no_stale_files(self) -> None:
-        """Raise if earlier runs read a cache file that is now stale, before new runs waste time on it.
+        """Raise if the commands keep a cache file that is now stale, so that new runs do not waste time reading it.
 
         A file is stale if a run wrote it, and that run's inputs have changed since.
         """
@@ -280,7 +286,7 @@ class CommandRunner:
         if not execution.slurm:
             assign_gpu(os.environ, execution.device, worker=None)  # Raises for an invalid device.
         if execution.slurm or (execution.workers or 1) > 1:
-            # These runs write their results to a path of the plan's choosing, and not to a folder of their own.
+            # A run has an `external_output` if it writes to a path that the plan names, instead of to its own folder.
             external_jobs = {recipe.key: job for job, recipe in self.recipes.items() if recipe.external_output}.values()
             runs_per_output = Counter(self.recipes[job].external_output for job in external_jobs)
             for job in external_jobs:

@@ -1,8 +1,8 @@
 """The journal, which keeps the input records of a study's runs in its store.
 
-The lock holds the inputs that a reader needs to see. The journal holds all inputs, however many there are, and says
-which run had which. Nothing in it is ever modified: if an amendment changes an input but declares that the existing
-runs still count, it adds entries that replace their earlier entries.
+The lock lists only a summary of the inputs. The journal holds all of them, however many there are, and says which run
+used which. Nothing in it is ever modified. If an amendment changes an input but keeps the finished runs
+(`--keep-runs`), it adds a new entry for those runs, which names the entry that it replaces.
 """
 
 import hashlib
@@ -49,7 +49,7 @@ class RecordFolder:
 
 
 class JournalEntry(NamedTuple):
-    """A statement that one or more runs of a revision had the inputs in one record."""
+    """An entry saying that one or more runs of a command or Python file used the inputs in one input record."""
 
     version_hash: str
     """The hash of the plan's version under which the entry was made."""

@@ -57,7 +57,7 @@ def check_not_stale(source: ExecutableSource, workspace: Workspace, run: RunEntr
         return FileCheckResult(
             [Note("recheck_needs_all_inputs", f"{not_checked}, because some of them are not available.")]
         )
-    # Compare all inputs, because a user's function may now read a file that it did not read before.
+    # Check all inputs for changes, because a user's function may now read a file that it did not read before.
     require_unchanged_inputs(workspace, prepared.tracker, prepared.tracker.all_changes)
     recorded_hashes = set().union(*map(_all_hashes, run.inputs.values()))
     for name, current in prepared.inputs.hashes.items():
@@ -72,7 +72,9 @@ def check_not_stale(source: ExecutableSource, workspace: Workspace, run: RunEntr
                 'Run "hypotest run" on the plan to use the new files, or restore the earlier files.',
                 code="inputs_changed_since_run",
             ).at("models", name)
-    cells_with_duplicates = sorted(filter(prepared.inputs.has_duplicates, prepared.inputs.design.cells_with_block_sums))
+    # Duplicate examples matter only in the cells whose examples are divided into blocks to estimate their uncertainty.
+    cells_in_blocks = prepared.inputs.design.cells_with_block_sums
+    cells_with_duplicates = sorted(filter(prepared.inputs.has_duplicates, cells_in_blocks))
     return FileCheckResult(
         flaws=[*prepared.inputs.flaws, *_flag_unclustered_duplicates(workspace, cells_with_duplicates)]
     )
@@ -92,11 +94,11 @@ def _flag_unclustered_duplicates(workspace: Workspace, cells: list[Cell]) -> Ite
 
 
 def _all_hashes(inputs: InputDigests) -> set[str]:
-    """Return the hashes of a model's data, weights, auxiliary data, configuration and table of texts."""
+    """Return the hashes of everything that a model read from files."""
     return {
         inputs.data,
         *inputs.weights.values(),
-        *inputs.auxiliary_data.values(),
+        *inputs.auxiliary_data.values(),  # Other data sets that the model's conditions use.
         inputs.hub_config,
-        inputs.text_table,
+        inputs.text_table,  # All columns of a data set of texts, including those that only conditions use.
     }

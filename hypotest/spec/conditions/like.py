@@ -1,7 +1,7 @@
 """Options of the `like` step, the matched control of an ablation.
 
-The step has no torch implementation. It is replaced by the result of `to_matched_control` on the ablation that it
-names.
+The step has no torch implementation of its own. Before anything runs, it is replaced by a copy of the ablation that it
+names, whose layers, channels or heads are drawn at random (see `ResolvedAblation.to_matched_control`).
 """
 
 from dataclasses import dataclass

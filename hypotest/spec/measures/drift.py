@@ -17,8 +17,9 @@ class Drift(Measure):
     is_mean_of_scores = False
     is_random = False
     uses_whole_split = False
-    ignores_temperature = True
-    norm_statistics_used = "stored"  # The network's own running statistics, as well as the condition's.
+    ignores_temperature = True  # Temperature scaling of the logits does not change the value.
+    # "stored" asks for the network's original running statistics, in addition to those that the condition swaps in.
+    norm_statistics_used = "stored"
     recorded_breakdown = "layers"  # Each layer's drift is recorded too, for a figure.
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:

@@ -18,8 +18,8 @@ class Ece(Measure):
     value_range = (0.0, 1.0)
     is_mean_of_scores = False
     is_random = False
-    uses_class_outputs = True
-    reads_outputs = True
+    uses_class_outputs = True  # Output k must be the logit of class k.
+    reads_outputs = True  # The value is computed from an ordinary forward pass over the split.
     recorded_breakdown = "bins"  # The bins are recorded too, for a reliability diagram.
 
     def describe(self) -> str:

@@ -32,6 +32,7 @@ class UnlearningMethod(Kind):
     )
     forget: str = option("The split that the network should forget", "forget", min_length=1)
     retain: str = option("The split on which the network should keep its performance", "retain", min_length=1)
+    # `format_1_default` is the default for plans that were locked in format 1.
     batch: int = option("The batch size", 256, format_1_default=128, ge=2)
     augment: Augment = option(
         "The augmentation of each batch: random crops after padding by 4 pixels, random flips, or both", "none"
@@ -45,7 +46,7 @@ class UnlearningMethod(Kind):
     always_reads_retain_set: ClassVar[bool] = True
     """Whether the method reads the retain set whatever its options, even without repair."""
     is_placebo: ClassVar[bool] = False
-    """Whether the method, without repair, leaves all weights unchanged."""
+    """Whether the method is a control that changes no weights, apart from any repair that follows it."""
 
     @property
     def reads_retain_set(self) -> bool:

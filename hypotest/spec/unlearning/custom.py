@@ -19,6 +19,7 @@ class CustomMethod(UnlearningMethod):
     options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
 
     is_custom = True
+    # This continues the sentence that `describe` begins with the function's name.
     description_template = ", which receives {forget} and {retain}, with the normalisation layers in {norm_mode} mode."
 
     def reject_unused_options(self) -> None:

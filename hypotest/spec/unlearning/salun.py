@@ -19,7 +19,7 @@ class Salun(MixedBatchMethod, SgdMethod):
         "How the weights are ranked: by their absolute gradient on the whole forget set (whole), or by the sum of "
         "their absolute gradients over its batches (batches)",
         "batches",
-        format_1_default="whole",
+        format_1_default="whole",  # The default for plans that were locked in format 1.
     )
 
     always_reads_retain_set = False
@@ -34,6 +34,6 @@ class Salun(MixedBatchMethod, SgdMethod):
         yield from super()._describe_details()
 
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
-        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
+        """Estimate the cost in forward passes of one image, leaving out any later fine-tuning on the retain set."""
         # Finding the largest gradients takes one more pass over the forget set.
         return TRAINING_STEP_COST * forget_size + super()._estimate_cost_before_repair(forget_size, retain_size)

@@ -20,7 +20,7 @@ class WeightNoise(UnlearningMethod):
         "Whether one-dimensional tensors also get noise. These are the biases, and the scales and shifts of "
         "normalisation layers",
         False,
-        format_1_default=True,
+        format_1_default=True,  # The default for plans that were locked in format 1.
     )
 
     always_reads_retain_set = False

@@ -1,7 +1,7 @@
 """Read images that are sorted into one folder for each class.
 
-The supported layouts are SPLIT/CLASS/IMAGE, CLASS/SPLIT/IMAGE and CLASS/IMAGE, possibly inside wrapper folders. Classes
-and images are ordered as by torchvision's `ImageFolder`, so that labels match checkpoints trained with it.
+The supported layouts are SPLIT/CLASS/IMAGE, CLASS/SPLIT/IMAGE and CLASS/IMAGE, possibly nested in further folders.
+Classes and images are ordered as by torchvision's `ImageFolder`, so that labels match checkpoints trained with it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -49,7 +49,7 @@ def has_class_folders(tree: FileTree) -> bool:
 
 
 def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
-    """Read the class folders of the training and the test split, or of undivided data."""
+    """Read the class folders of the training and the test split, or of data that is not divided into splits."""
     if options.image or options.label:
         raise InputError(
             f'{tree.path} is a folder of images and has no columns, so the options "image" and "label" do not apply.',
@@ -59,7 +59,7 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     image_files = _find_image_files(tree)
     layout = _detect_layout(tree, image_files)
     splits, notes = choose_splits(layout, tree.path, options)
-    # The first split is for training, or is the undivided data.
+    # The first is the training split, or all of the data if it has no splits.
     classes_parent, train = layout[splits[0]]
     for split in splits[1:]:
         folder, split_classes = layout[split]
@@ -133,7 +133,7 @@ def build_raw_split(
 
 
 def _find_image_files(tree: FileTree) -> list[TreePath]:
-    """Return the files that have an image suffix, or that have no suffix and start like an image."""
+    """Return the files that have an image suffix, or that have no suffix but begin with an image header."""
     return [
         name for name in tree.files if has_image_suffix(name) or (not name.suffix and is_image(tree.read(name, 2**20)))
     ]
@@ -233,7 +233,7 @@ def _detect_class_first_layout(classes_parent: TreePath, classes: ImagesByClass)
 
 
 def _choose_folder_per_split(tree: FileTree, candidates: dict[TreePath, _ClassFolders]) -> dict[str, _ClassFolders]:
-    """Choose one folder for each split, preferring exact names. Raise `InputError` if the choice is ambiguous."""
+    """Choose one folder for each split, preferring "val" to "val_images". Raise `InputError` if that is ambiguous."""
     layout = {}
     for split in SPLIT_WORDS:
         folders = [folder for folder in candidates if infer_split(folder.name) == split]

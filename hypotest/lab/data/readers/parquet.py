@@ -63,7 +63,8 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
         split_files = files_by_split[split]
         labels = np.concatenate([next(labels_per_file) for _ in split_files])
         raw_splits.append(RawSplit(str(split_files[0]), partial(_iter_images, split_files, image_column), labels))
-    if splits == [NO_SPLIT] and _has_column(first_file, _SPLIT_COLUMN):
+    paths_name_no_split = splits == [NO_SPLIT]
+    if paths_name_no_split and _has_column(first_file, _SPLIT_COLUMN):
         row_splits = np.array(
             [
                 infer_split(str(entry))
@@ -186,7 +187,11 @@ def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[An
 
 
 def _choose_column(file: Path, requested: str | None, option_name: str) -> str:
-    """Return the image or label column (`option_name`): the one that the plan requests, or the only candidate."""
+    """Return the column that holds the images or the labels, depending on whether `option_name` is "image" or "label".
+
+    It is the column that the plan requests. Otherwise it is the only suitable column or, for labels, one with a usual
+    name.
+    """
     columns = _can_hold_images_by_column(file)
     candidates = [name for name, is_image in columns.items() if is_image == (option_name == "image")]
     if requested is None and option_name == "label":

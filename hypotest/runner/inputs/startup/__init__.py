@@ -1,1 +1,4 @@
-"""A folder that is put on a command's PYTHONPATH, so that each of its Python processes imports `sitecustomize`."""
+"""A folder that is put on the PYTHONPATH of a user's command, in order to record the command's inputs.
+
+Every Python process of the command then imports this folder's `sitecustomize` module when it starts.
+"""

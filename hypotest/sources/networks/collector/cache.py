@@ -49,6 +49,7 @@ class ResourceCache:
     ) -> None:
         self.folder = folder
         self.resolve_path = functools.partial(resolve_path, folder=folder)
+        # `observer.calling` attributes whatever is read during a call to the Python file that is being called.
         self.user_code = UserCodeLoader(self.resolve_path, observer.calling)
         self.observer = observer
         self._imports = FreshImports()
@@ -56,6 +57,7 @@ class ResourceCache:
         self._report_progress = report_progress
         self._may_download = may_download
         self._datasets: dict[Hashable, Dataset] = {}
+        # Reads a file of images that were corrupted in advance, as in CIFAR-10-C.
         self.load_corrupted = functools.cache(lambda path: read_corrupted_file(self.resolve_path(path)))
 
     def load_dataset(self, options: DataOptions) -> Dataset:
@@ -93,8 +95,9 @@ class ResourceCache:
             yield
 
     def find_norm_layers(self, plan: Plan) -> dict[str, tuple[str, ...]]:
-        """Return the names of each model's norm layers in call order, which layer sweeps and patterns refer to.
+        """Return the names of each model's normalisation layers, in the order in which a forward pass calls them.
 
+        Sweeps over layers, and glob patterns of layer names, are expanded against these names.
         For a user-defined network, finding the order takes a forward pass, and hence the shape of the data.
         """
         layers: dict[Hashable, tuple[str, ...]] = {}
@@ -113,6 +116,7 @@ class ResourceCache:
         if not any(step.changes == "activations" for step in plan_steps):
             return {}
         ablations = [step for step in plan_steps if isinstance(step, Ablate)]
+        # A sweep that ablates each channel in turn needs to know how many channels its layers have.
         channel_patterns = [pattern for step in ablations for pattern in step.layers_needing_channel_count]
         parts: dict[Hashable, tuple[ModuleInfo, ...]] = {}
         with deterministic_mode():
@@ -133,4 +137,5 @@ class ResourceCache:
 
 def _structure_key(model: ModelOptions) -> ModelOptions:
     """Return a cache key that is equal for a model and the models derived from it, which have the same modules."""
+    # Reset the seeds, and the options that say how a model is derived from its base.
     return replace(model, from_=None, unlearn=None, apply=None, epoch=None, seeds=(0,))

@@ -27,9 +27,10 @@ from hypotest.spec.progress import ProgressTracker
 
 
 class NetworkReplay:
-    """Replays the finished runs of a network plan.
+    """Replays the finished runs of a plan whose source is networks.
 
-    The experiment must have been prepared with `keep_runs`, so that it finds runs whose inputs have since changed.
+    `experiment` holds one evaluation for each model and seed, with its finished trials. It must have been prepared with
+    `keep_runs`, because trials whose inputs have since changed would otherwise not count as finished.
     """
 
     def __init__(
@@ -38,12 +39,13 @@ class NetworkReplay:
         self._workspace = workspace
         self._experiment = experiment
         self._commands = commands
-        # For the revision of each command and Python file, the inputs that have changed.
+        # The changed inputs of each command and Python file, keyed by its revision.
         self._changes_by_revision = tracker.changes_by_revision
+        # The plan's Python files that were edited, or that read something that has changed.
         self._changed_files = {
             file for file in experiment.provenance.files if tracker.changes_by_revision.get(file.full_revision)
         }
-        self._observer = experiment.inputs.cache.observer
+        self._observer = experiment.inputs.cache.observer  # Records which inputs each Python file reads.
         self._require_same_data_and_initial_weights()
 
     def list_finished_runs(self) -> dict[Job, set[InputKey]]:
@@ -127,7 +129,7 @@ class NetworkReplay:
             for key, change in self._changes_by_revision[file.full_revision].items():
                 if not change.affects_results or change.after == MISSING:  # No finished run read it, or it is gone.
                     continue
-                is_data_file = key.kind == "file" and not key.is_source_code  # It is not source code.
+                is_data_file = key.kind == "file" and not key.is_source_code
                 if is_data_file and key not in self._observer.get_observation(file.path).record:
                     return True
         return False
@@ -135,16 +137,18 @@ class NetworkReplay:
     def _changed_files_of(self, evaluation: NetworkEvaluation) -> set[CodeFile]:
         """Return the changed Python files on which a network's finished trials depend.
 
-        The Python files of conditions and measures are found in the store keys of the scores. Those that build the
-        network, load its data or change its weights are found in the options of its models.
+        The hashes of the files that define conditions and measures are part of each trial's key in the store, so those
+        files are found through the keys. The files that build the network, load its data or change its weights are
+        found in the options of the models on which the trials depend.
         """
         catalog = self._experiment.inputs.catalog
         provenance = self._experiment.provenance
         models = {model for cell in evaluation.trials for model in catalog.dependency_models(cell)}
         options: list[object] = [step for model in models for step in catalog.training_steps(model)]
-        for derived in models:
-            for name in catalog.model_and_bases(derived):
+        for dependency in models:
+            for name in catalog.model_and_bases(dependency):
                 model = catalog.plan.models[name]
+                # Each of these may name a function. `apply` is the user's own way to derive the model from its base.
                 options += [model, model.data, model.unlearn, model.apply]
         paths = {
             parse_function_reference(function).file
@@ -172,7 +176,7 @@ class NetworkReplay:
 
 
 class _ReplayStore(TensorStore):
-    """An empty store that falls back on the study's store for artifacts that do not depend on the changed files."""
+    """A store that starts empty, and takes from the study's store any result that the changed files do not affect."""
 
     def __init__(self, folder: Path, experiment: Experiment, changed_files: Collection[CodeFile]) -> None:
         super().__init__(folder)

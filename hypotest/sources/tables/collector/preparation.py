@@ -1,4 +1,4 @@
-"""Prepare a table plan for locking or running, whether or not its table exists yet."""
+"""Prepare a plan that reads its trials from a table for locking or running, whether or not the table exists yet."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -21,61 +21,63 @@ from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements
 
 
-def prepare_table(source: Source, space: Workspace) -> "PreparedTable":
-    """Validate a table plan, and import its table if the table exists or is about to be needed.
+def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
+    """Validate the plan, and import its table if the table exists or the plan is about to be run.
 
-    Without a table, the plan is checked against the names that it mentions, and most errors become warnings.
+    If the table does not exist yet, it is assumed to hold exactly the models, conditions and measures that the plan
+    mentions. Most errors then become warnings, because the real table may resolve them.
 
     Raises:
         InputError: If the plan or the table has a mistake.
     """
-    plan = space.plan
-    earlier_versions = space.lock.versions
+    plan = workspace.plan
+    earlier_versions = workspace.lock.versions
     assert plan.table
-    pattern = files.table_pattern(plan, space.path.parent)
-    files.require_not_an_output(space, pattern.path)
-    table_files = files.find_table_files(plan, space.path.parent, space)
+    pattern = files.table_pattern(plan, workspace.path.parent)
+    files.require_not_an_output(workspace, pattern.path)
+    table_files = files.find_table_files(plan, workspace.path.parent, workspace)
     # Once a table has existed for any version of the plan, its results may have been seen.
     table_has_existed = (
         bool(table_files)
-        or any(run.table for run in space.lock.runs)
+        or any(run.table for run in workspace.lock.runs)
         or not all(earlier.table_absent for earlier in earlier_versions)
-        or any(files.find_files_for_version(space, earlier.plan) for earlier in earlier_versions)
+        or any(files.find_files_for_version(workspace, earlier.plan) for earlier in earlier_versions)
     )
-    # A table plan has no networks, and so no layers to record.
+    # There are no networks, and so no layers to record.
     version = PlanVersion(kind="register", plan=plan, layers={}, table_absent=not table_has_existed)
-    if table_files or space.will_run:
-        table = _import_with_advice(space, table_files)
+    if table_files or workspace.will_run:
+        table = _import_with_advice(workspace, table_files)
         return PreparedTable(
             source=source,
-            workspace=space,
+            workspace=workspace,
             version=version,
             design=table.design,
             warnings=(*table.measurements.warnings(), *table.hints),
             flaws=table.measurements.manifest.flaws,
             table=table,
-            predates_lock=files.table_predates_lock(pattern, table_files, space.lock),
+            predates_lock=files.table_predates_lock(pattern, table_files, workspace.lock),
         )
-    # Record the hashes of similar files, so that moving one of them to the table's path is noticed later.
+    # The results may already exist under a similar file name. Record the hashes of such files, so that it is noticed
+    # if one of them is later moved to the table's path.
     similar = files.find_similar_tables(pattern)
     version = dataclasses.replace(version, similar_table_digests=tuple(filter(None, map(hash_file, similar))))
     design = None
     warnings = [files.missing_table_warning(pattern, similar)]
     try:
-        with space.file.locate_errors():
+        with workspace.file.locate_errors():
             design = resolve_design(plan, TableCatalog(plan, inventory_from_plan(plan)))
     except DesignTooLargeError:
         raise
     except InputError as error:
-        # The error may go away once the table supplies its names and seeds. An error under `analysis` will not, if the
-        # plan already fixes the seeds.
+        # The error may go away once the table supplies its names and seeds. But an error in the plan's `analysis`
+        # section will remain if the plan already fixes the number of seeds.
         is_analysis_error = error.where and error.where[0] == "analysis"
         if is_analysis_error and (plan.lists_seeds or plan.analysis.looks):
             raise
         warnings.append(
             Note("possible_plan_mistake", f"This will be an error unless the table's contents resolve it:\n{error}")
         )
-    return PreparedTable(source=source, workspace=space, version=version, design=design, warnings=tuple(warnings))
+    return PreparedTable(source=source, workspace=workspace, version=version, design=design, warnings=tuple(warnings))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,16 +151,20 @@ class PreparedTable(PreparedPlan):
                 yield Note("missing_trials", text.rstrip())
 
 
-def _import_with_advice(space: Workspace, table_files: Sequence[FileMatch]) -> ImportedTable:
+def _import_with_advice(workspace: Workspace, table_files: Sequence[FileMatch]) -> ImportedTable:
     """Import the table. If it does not match a plan that was locked earlier, advise against amending the plan."""
     try:
-        unpaired_seeds_by_run = [run.table.unpaired_seeds for run in space.lock.runs if run.table]
+        # Under `paired: false`, the lock records which seeds each model and condition had. Pass on the latest record.
+        unpaired_seeds_by_run = [run.table.unpaired_seeds for run in workspace.lock.runs if run.table]
         return import_table(
-            space.plan, space.path.parent, unpaired_seeds_by_run[-1] if unpaired_seeds_by_run else None, table_files
+            workspace.plan,
+            workspace.path.parent,
+            unpaired_seeds_by_run[-1] if unpaired_seeds_by_run else None,
+            table_files,
         )
     except InputError as error:
         is_located_in_plan = error.where is not None
-        if is_located_in_plan and space.lock.versions and space.lock.versions[-1].table_absent:
+        if is_located_in_plan and workspace.lock.versions and workspace.lock.versions[-1].table_absent:
             error.remedy += (
                 "\nThis plan was locked before its table existed. If only a name differs, rename the file or its "
                 "column instead of amending the plan, because an amendment would make the hypotheses exploratory."

@@ -1,8 +1,11 @@
 """Reduce several rows for the same trial to one value, and check what that reduction may hide.
 
-`merge_repeats` applies the plan's `repeats` or `best` option. Rows that look like repeats may really be different tasks
-or hyperparameters, and the last row of a log may come from a run that crashed. `find_merge_flaws` looks for signs of
-this in the columns that the plan does not read.
+`merge_repeats` applies one of two options of the plan. `repeats` takes the "first" or "last" row, or the "mean" of the
+rows. First and last refer to the order in the file, or to the column that `order` names. `best`, as in
+`best: {min: val_loss}`, takes the row with the lowest or highest value in a column.
+
+Rows that look like repeats may really be different tasks or hyperparameters, and the last row of a log may come from a
+run that crashed. `find_merge_flaws` looks for signs of this in the columns that the plan does not read.
 
 The helpers that examine such a column receive its text in a column named "entry". The rows also have these columns:
 
@@ -68,8 +71,8 @@ def merge_repeats(sheet: Sheet, rows: pl.DataFrame, table: TableOptions) -> pl.D
     """Return one row per score, with the line that it came from. A mean gets the first of its lines.
 
     Raises:
-        InputError: If there are repeats and the plan has no rule for them, if repeats spell their names differently,
-            or if the ranking column cannot decide between them.
+        InputError: If there are repeats and the plan has no rule for them, if repeats spell a model, condition
+            or measure differently, or if the `order` or `best` column cannot decide between them.
     """
     is_repeated = pl.len().over(SCORE_KEY) > 1
     repeated = rows.filter(is_repeated)
@@ -137,8 +140,8 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
 def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: TableOptions) -> pl.DataFrame:
     """Return each score's rows that have the lowest or highest value in the `order` or `best` column.
 
-    With `order`, tied rows must have the same value. With `best`, validation scores may tie, and a validation score
-    that is not a number never wins.
+    Rows that tie in the `order` column must have the same result. Rows that tie in the `best` column may differ, and
+    a row whose entry there is not a number is never the best.
     """
     column = table.ranking_column
     takes_lowest = bool(table.best.min) if table.best else table.repeats == "first"
@@ -195,7 +198,8 @@ def find_merge_flaws(
 ) -> Iterator[Flaw]:
     """Yield the flaws that merging repeated rows would hide.
 
-    With `best`, a validation score chooses among the rows, so they may differ in their steps and hyperparameters.
+    With `best`, the rows are expected to differ in their steps and hyperparameters, since a validation score chooses
+    among them. Such differences are then not flaws.
 
     Args:
         sheet: The table as text.
@@ -216,7 +220,7 @@ def find_merge_flaws(
                     sheet, _join_sheet_column(sheet, rows, column), header, table.repeats
                 )
         return
-    # Plans of formats 1 and 2 could order their rows by a score, so this check is switched off for them.
+    # Plans that were locked in format 1 or 2 were allowed to order rows by a metric, and so skip this check.
     if table.order and table.rejects_order_by_scores:
         yield from _check_order_column(rows, table.order)
     if table.repeats == "last":
@@ -225,7 +229,8 @@ def find_merge_flaws(
         if checkpoint_column and step_column:
             yield from _check_trainer_checkpoint(sheet, rows, merged_rows, checkpoint_column, step_column)
 
-    # A progress column holds the epoch or step. Examine the unused columns, and `order` if it is a progress column.
+    # A "progress column" is one that holds the epoch or step. The loop below examines the columns that the plan does
+    # not read, and also the `order` column if it is a progress column.
     order_columns = (
         {str(sheet.find_column(table.order)): table.order} if table.order and is_progress_column(table.order) else {}
     )
@@ -277,7 +282,7 @@ def best_row_notes(
 
 
 def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw]:
-    """Flag two biases of `best`: some runs have more rows to choose from, or the measure itself chooses the row."""
+    """Flag two biases of `best`: runs with unequal numbers of rows, and choosing the row by the tested measure."""
     rule = f'Each trial is the best of its rows by "{best_column}"'
     rows = rows.with_columns(size=pl.len().over(SCORE_KEY))
     for measure_rows in rows.partition_by("measure"):
@@ -347,7 +352,7 @@ def _check_order_column(rows: pl.DataFrame, order: str) -> Iterator[Flaw]:
 def _check_trainer_checkpoint(
     sheet: Sheet, rows: pl.DataFrame, merged_rows: pl.DataFrame, checkpoint_column: str, step_column: str
 ) -> Iterator[Flaw]:
-    """Flag a last evaluation that differs from the evaluation of the best checkpoint of Hugging Face's Trainer."""
+    """Flag a log of Hugging Face's Trainer whose last result is not that of the checkpoint that it kept as the best."""
     best_step = pl.col("entry").str.extract(r"checkpoint-(\d+)\W*$")
     rows = sheet.join_column(
         sheet.join_column(rows, checkpoint_column).with_columns(best_step=best_step).drop("entry"), step_column
@@ -377,7 +382,7 @@ def _check_file_names(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
     """
 
     def name_words(file: FileMatch) -> str:
-        """Return the file's name without captured parts, dates, ids and numbers."""
+        """Return the file's name without dates, ids, numbers, and the parts that placeholders like {seed} match."""
         name = file.relative_path
         for value in file.captures.values():
             name = name.replace(value, "")
@@ -385,6 +390,7 @@ def _check_file_names(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
 
     if not sheet.files:
         return
+    # The lines of the file with index i are numbered from i * LINES_PER_FILE.
     file_index = pl.col(LINE_COLUMN) // LINES_PER_FILE
     rows = rows.filter(file_index.n_unique().over(SCORE_KEY) > 1)
     words_by_file = {index: name_words(sheet.files[index]) for index in rows.select(file_index.unique()).to_series()}
@@ -414,14 +420,15 @@ def _join_sheet_column(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.Data
 def _check_mixed_hyperparameters(sheet: Sheet, rows: pl.DataFrame, header: str, repeats_rule: str) -> Iterator[Flaw]:
     """Flag repeats that differ in a column that looks like a hyperparameter or a task.
 
-    Such a column takes the same few values under every seed, whereas a run's name, time or other result is new each
-    time.
+    Such a column takes the same few values under every seed. A column that holds a run's name, its time or another
+    metric has a new value in almost every row.
     """
     entry = pl.col("entry")
     rows = rows.filter(entry != "")
     if (rows["example"] != "").any():
-        # With per-example scores, another result such as a confidence also takes few values. But a hyperparameter
-        # takes the same set of values for most examples, so keep only the sets that over 3/4 of a cell's scores share.
+        # In a table with a row for each example, a column of other results, such as a confidence, may have few values
+        # too. But only a hyperparameter has the same values, such as {0.1, 0.01}, in the repeats of most examples.
+        # So keep a score only if its repeats have the same values as those of over 3/4 of the scores in its cell.
         value_sets = rows.filter(pl.len().over(SCORE_KEY) > 1).group_by(SCORE_KEY).agg(entry.sort().str.join("\0"))
         typical = value_sets.filter(4 * pl.len().over(*CELL_COLUMNS, "entry") > 3 * pl.len().over(CELL_COLUMNS))
         rows = rows.join(typical, on=SCORE_KEY, how="semi")

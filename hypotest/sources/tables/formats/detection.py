@@ -1,4 +1,8 @@
-"""Load one file, and identify its format from its content."""
+"""Load one file of a table of results, and identify its format from its content.
+
+Two of the plan's options say where in a file the table is. `rows` names the list in a JSON document, or the folder in a
+zip archive, that holds the rows. `sheet` names the worksheets of a workbook.
+"""
 
 import gzip
 import io
@@ -58,6 +62,7 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
     if file_format == "xls" or (archive and archives.is_workbook(archive)):
         _reject_options(path, rows=options.rows)
         if archive:
+            # Fill in merged cells and mark formulas without a result, both of which the reader would miss.
             with archives.handle_archive_errors(path):
                 content = workbooks.patch_workbook(archive, content)
         return list(workbooks.read_worksheets(file, content, options))
@@ -66,6 +71,7 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
         return [(file, archives.read_archive_rows(path, archive, options))]
     if file_format == "parquet":
         _reject_options(path, rows=options.rows)
+        # pandas writes a header of several levels as tuples, such as "('loss', 'a')".
         return [(file, unpivot_tuple_headers(_read_parquet(path, content)))]
     text = decode_text(content).replace("\ufeff", "")  # Concatenated files may have several byte order marks.
     del content  # Free the bytes before the text is parsed.
@@ -99,7 +105,7 @@ def find_row_lists(path: Path) -> dict[str, int]:
     if path.suffix.lower() != ".json":
         return {}
     objects = [record for _, record in itertools.islice(parse_json_objects(path, decode_text(content)), 2)]
-    # The option applies only to a single document that is not itself a table.
+    # There is nothing to choose if the file has several objects, or if its only object is already a table.
     if len(objects) != 1 or object_to_rows(objects[0]):
         return {}
     return {name: len(rows) for name, rows in find_nested_tables(objects[0])}
@@ -159,7 +165,7 @@ def _read_parquet(path: Path, content: bytes) -> Sheet:
 def _decompress_parquet(content: bytes, path: Path) -> pl.DataFrame:
     """Decompress Parquet data, after checking its size in the footer.
 
-    Both the number of entries and the bytes are limited, since long texts and nested values can make few entries large.
+    The size in bytes is limited as well as the number of entries, since a single entry can hold a long text or list.
     """
     try:
         footer = parquet.read_metadata(io.BytesIO(content))

@@ -32,7 +32,10 @@ _MAX_BUFFERED_ROWS = CHUNK_SIZE // 10
 _MAX_LIST_LENGTH = 10
 """The longest list that is kept as text. A longer list is read as "[...]"."""
 MAX_UNUSED_NESTED_KEYS = 200
-"""How many nested keys are kept although the plan does not name them. A log may have new keys in every row."""
+"""The most nested keys that get a column although the plan does not name them.
+
+Without a limit, a log that has new keys in every row would give a huge number of columns.
+"""
 
 
 class JsonPairs(list[tuple[str, Any]]):
@@ -78,7 +81,10 @@ class JsonSheetBuilder:
     def _should_keep(self, name: str) -> bool:
         """Return whether a nested key gets a column, and count it against the limit if the plan does not name it."""
         if name not in self._nested_columns:
-            if not (self._options.matches(name) or name.startswith(TASK_GROUP_PREFIX)):
+            is_named_in_plan = self._options.matches(name)
+            # lm-evaluation-harness lists the tasks of a benchmark such as MMLU under these keys, so they are all kept.
+            lists_benchmark_tasks = name.startswith(TASK_GROUP_PREFIX)
+            if not (is_named_in_plan or lists_benchmark_tasks):
                 if self._unused_column_count >= MAX_UNUSED_NESTED_KEYS:
                     return False
                 self._unused_column_count += 1
@@ -113,8 +119,8 @@ def extract_rows(path: Path, records: NumberedObjects, options: ReadOptions) -> 
     if len(first_records) == 1:
         _, document = first_records[0]
         rows = object_to_rows(document)
-        # Numeric keys look like a pandas index. But if the plan matches them with a column pattern, such as
-        # `acc.{seed}`, the object is a single row.
+        # An object such as {"acc": {"0": 0.9, "1": 0.8}} looks like a pandas data frame with two rows. But if the plan
+        # has a column pattern that matches its keys, such as `acc.{seed}`, it is read as a single row.
         if rows and not _has_nested_key_matching_pattern(path, document, options):
             return enumerate(rows, 1)
     return itertools.chain(first_records, records)
@@ -130,8 +136,10 @@ def add_document_fields(
 ) -> Iterator[JsonPairs]:
     """Yield each row, extended with fields of the document that contains it.
 
-    A field is added if the plan names it as a column or if it describes the run, unless the row has its own field of
-    that name. The document's results are never added, because they would hide the fact that a row lacks a result.
+    For example, each row of {"model": "a", "log": [ROW, ROW]} gets the field "model". A field is added if the plan
+    names it as a column, or if it gives the run's data set, model, status or best checkpoint. A row's own field of the
+    same name takes precedence. A field that holds a result is never added, because a row that lacks its own result
+    would then appear to have one.
     """
     result_matcher = ReadOptions(column_names=options.conditions_and_measures)
 
