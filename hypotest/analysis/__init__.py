@@ -1,6 +1,7 @@
 """Compute verdicts from tables of trials. This package never imports torch.
 
-Start at `evaluation.compute_verdicts`. For each look (see `look`), the work goes through these modules:
+Start at `evaluation.compute_verdicts`. For each look (an interim or the final analysis), the work goes through
+these modules:
 
     pairing: Looks up each comparison's trials and subtracts them, giving a `ComparisonData`. `blocks` adds the variance
         that comes from sampling examples.

@@ -20,17 +20,16 @@ class ApplicableChecks:
             invalidates only a supported verdict. Otherwise it invalidates any verdict, as other controls do.
         accepted_copies_count_once: Whether seeds that are copies of each other count as one if the plan accepts
             `identical_seeds`. Otherwise each copy counts as a seed.
-        newest_flaws: A format number. Flaws that a later format introduced are not looked for.
+        latest_flaw_format: The latest format whose flaws are looked for. Flaws that were introduced later are ignored.
     """
 
     flaws_invalidate: bool
     late_controls_void_only_support: bool
     accepted_copies_count_once: bool
-    newest_flaws: int
+    latest_flaw_format: int
 
     def looks_for(self, flaw: Flaw) -> bool:
-        # `since` is the format that introduced the flaw.
-        return flaw.checked_since_format <= self.newest_flaws
+        return flaw.checked_since_format <= self.latest_flaw_format
 
 
 def checks_for_format(format: int) -> ApplicableChecks:
@@ -39,9 +38,9 @@ def checks_for_format(format: int) -> ApplicableChecks:
         flaws_invalidate=format >= 2,
         late_controls_void_only_support=format >= 2,
         accepted_copies_count_once=format >= 3,
-        # `Flaw.checked_since_format` starts at 2. In format 1, the same flaws appear as notes on controls and shown
-        # results.
-        newest_flaws=max(2, format),
+        # The first flaws were introduced in format 2. They are looked for in format 1 as well, because its reports
+        # mention the same problems in notes on controls and descriptive results.
+        latest_flaw_format=max(2, format),
     )
 
 

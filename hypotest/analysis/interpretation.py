@@ -22,16 +22,20 @@ def get_deciding_posterior(hypothesis: HypothesisResult) -> float | None:
 
 
 def find_failing_prior_posterior(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> float | None:
-    """Return the verdict's lowest posterior probability over the prior's widths, if that misses the threshold.
+    """Check whether the verdict would change under a narrower or wider prior.
 
-    The result is None if the verdict holds under every width, or is neither supported nor refuted.
+    Returns:
+        The lowest posterior probability of the verdict over all prior scales that were tried, if it is below the plan's
+        threshold. None if the verdict holds at every scale, or is neither supported nor refuted.
     """
+    # The curve holds the deciding comparison's posterior probability at each scale of the prior.
     curve = hypothesis.comparisons[hypothesis.deciding].prior_curve
     if not curve or hypothesis.verdict not in ("supported", "refuted"):
         return None
     posteriors = curve.posterior_probability
     lowest = min(posteriors) if hypothesis.verdict == "supported" else 1 - max(posteriors)
-    return lowest if lowest < analysis.posterior else None
+    threshold = analysis.posterior
+    return lowest if lowest < threshold else None
 
 
 def has_equal_differences(comparison: ComparisonResult) -> bool:
@@ -48,6 +52,7 @@ def get_mean_and_bounds(comparison: ComparisonResult) -> tuple[float, Interval]:
     assert comparison.estimate is not None and comparison.ci and comparison.against_zero
     low, high = comparison.bounds or comparison.ci
     ends = -math.inf if low is None else low, math.inf if high is None else high
+    # `against_zero` is the two-sided test of whether the mean difference is zero.
     all_differences_are_zero = has_equal_differences(comparison) and comparison.against_zero.p == 1
     if all_differences_are_zero:
         low, high = (0.0 if end == comparison.estimate else end for end in ends)
@@ -78,16 +83,18 @@ def rests_on_upper_bound(hypothesis: HypothesisResult) -> bool:
     deciding = hypothesis.comparisons[hypothesis.deciding]
     mean, _bounds = get_mean_and_bounds(deciding)
     is_positive = mean > 0
+    # Whether the upper bound is the one that has to clear the boundary for the prediction to be supported.
     upper_supports = {"<": True, ">": False, "~": is_positive, "!=": not is_positive}[deciding.relation]
     # A refutation rests on the opposite bound.
     return not upper_supports if hypothesis.verdict == "refuted" else upper_supports
 
 
 def compute_unseen_share(n: int, alpha: float) -> float:
-    """Return how common a kind of run can be while `n` runs still miss it with probability `alpha`.
+    """Return how frequent an unusual outcome, such as a diverged training, can be and still go unseen in `n` runs.
 
-    No test of a mean can keep its error rate at alpha if a rarer kind of run exists and has an extreme value. For five
-    runs and alpha = 0.05 the share is 45%, and for ten it is 26%.
+    If a share s of all possible runs is unusual, `n` runs include none of them with probability (1 - s)^n. The result
+    is the s at which this equals `alpha`. For alpha = 0.05, it is 45% with five runs and 26% with ten. If rarer
+    outcomes exist and have extreme values, no test of a mean can keep its error rate at alpha.
     """
     return 1 - math.pow(alpha, 1 / n)
 
@@ -108,7 +115,9 @@ def get_population(comparison: ComparisonResult, analysis: AnalysisOptions) -> P
     """Return what a measured comparison generalizes to, which is the variation that its bounds include."""
     if analysis.unit != "seed":
         return "examples" if analysis.unit == "example" else "classes"
-    if comparison.uncertainty:  # It is set only if the examples contribute, and its `seeds` is None for a single seed.
+    # `uncertainty` divides the uncertainty into a part from the seeds and a part from the choice of test examples. It
+    # is None if the bounds ignore the examples. With a single seed, the part from the seeds is None.
+    if comparison.uncertainty:
         return "examples" if comparison.uncertainty.seeds is None else "both"
     return "folds" if analysis.folds else "seeds"
 

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from hypotest.analysis.power.simulation import Power
 
 _POWER_BASIS_LABELS = {"given": "--effect", "plan": "expect", "pilot": "pilot"}
-"""The label in the power table for each way of giving the assumed effect size."""
+"""The label in the power table for each place that the assumed effect size can come from.
+
+"given" means the command line, "plan" the hypothesis's `expect`, and "pilot" the results of a pilot.
+"""
 
 
 def show_check(check: Check) -> None:
@@ -29,11 +32,12 @@ def show_check(check: Check) -> None:
     if check.work and check.work.files_to_lock:
         files = format_list(check.work.files_to_lock, max_items=12)
         console.print(f"Inputs known so far: {files}. Any other files that the runs read will be added.")
-    status_by_hypothesis = check.standing.status
+    statuses = check.standing
+    status_by_hypothesis = statuses.status
     for status in dict.fromkeys(status_by_hypothesis.values()):
         names = [name for name, other in status_by_hypothesis.items() if other == status]
         console.print(f"{status.capitalize()}: {', '.join(names)}.")
-    for withdrawn in check.standing.withdrawn:
+    for withdrawn in statuses.withdrawn:  # `withdrawn.fate` is "altered" or "dropped".
         console.print(
             f"{withdrawn.name} was {withdrawn.fate} after its results were seen. "
             "It counts as p = 1 in the correction for multiple comparisons."
@@ -48,7 +52,7 @@ def show_check(check: Check) -> None:
             f'--spread, or add "expect: {{effect: 0.02, spread: 0.01}}" to the hypothesis{pilot}. '
             "A hypothesis without one counts as p = 1 when the power of the others is estimated."
         )
-    print_warnings(console, (*check.standing.notes, *check.warnings))
+    print_warnings(console, (*statuses.notes, *check.warnings))
 
 
 def _can_pilot(check: Check) -> bool:
@@ -103,7 +107,8 @@ def _show_power(console: Console, check: Check) -> None:
             "The study may stop early at a look, so n and the work listed above are maximums. "
             "For other values of n, the looks are assumed to be at the same fractions of n."
         )
-    if any(power.lacks_examples for power in check.power):
+    ignores_example_variance = any(power.lacks_examples for power in check.power)
+    if ignores_example_variance:
         console.print(
             "These estimates ignore the variation between test examples, so the real power may be lower. "
             'To include it, run a pilot or add "example_spread" under "expect".'

@@ -84,6 +84,8 @@ def apply_weight_function(
     injected = {
         name: injectable[value_name] for name, value_name in find_injected_parameters(options, user_code).items()
     }
+    # "applying" only labels the random stream. The examples may be on a GPU already, where a DataLoader with
+    # `pin_memory=True` would fail without `pin_only_cpu_tensors`.
     with seed_global_generators(seed, "applying", data.device), pin_only_cpu_tensors():
         returned = user_code.call(options.apply, module, **injected, **copy_arguments(options.options))
     # The function may return a module or a state dict, or change its argument in place.

@@ -33,7 +33,7 @@ FUNCTION_KEYS = ("architecture", "function", "apply", *(kind.yaml_key for kind i
 
 @dataclass(frozen=True, kw_only=True)
 class CodeFile:
-    """A Python file that the plan names. Its hash and revision together identify one state of its inputs."""
+    """A Python file that the plan names, with a label for the state of that file and of the files that it reads."""
 
     path: str
     """The path as the plan writes it."""
@@ -65,6 +65,7 @@ def iter_plan_functions(plan: Plan) -> Iterator[tuple[KeyPath, str, Any]]:
     entries += [(("conditions", name), step) for name, step in all_steps]
     for name, step in all_steps:
         if isinstance(step, ExtraDataStep):  # The step has a data set of its own, which a function may load.
+            # `extra_data_keys` are the keys that lead to it within the step, such as ("swap", "data").
             entries.append((("conditions", name, *step.extra_data_keys), step.extra_data))
     for where, options in entries:
         for key, function in get_function_options(options).items():

@@ -23,6 +23,7 @@ def build_pages(context: ReportContext) -> list[ReportBlock]:
     """
     locked_version = context.version if context.run.kind == "run" else None  # A pilot has only a draft.
     note_groups = collect_note_groups(context)
+    # `context.wording` supplies the text that depends on whether the trials come from networks, commands or a table.
     return [
         build_first_page(context, note_groups),
         *build_hypotheses_section(context, note_groups),

@@ -71,11 +71,11 @@ CONDITIONS: dict[str, Condition] = {
     "ablate, zero": ResolvedAblation(ablate="zero", position=(0,), **_ONE_HEAD),
     "ablate, mean": ResolvedAblation(ablate="mean", from_="train", layers=("body.1",), channels=(0, 3)),
     "ablate, resample": ResolvedAblation(ablate="resample", from_="train", **_ONE_HEAD),
-    # `referred` holds the steps of the condition whose activations are patched in.
+    # Patch in the activations that the head has on shuffled images.
     "ablate, patch": ResolvedAblation(
         ablate="patch", from_="condition", patch_from_steps=(Shuffle(shuffle="images"),), **_ONE_HEAD
     ),
-    # A matched control. `pools` says to draw 1 unit at random from the layer "body.1".
+    # A matched control that ablates 1 channel, drawn at random from the layer "body.1".
     "like": ResolvedAblation(
         ablate="zero", layers=("body.1",), channels=(0,), matched_control_draws=((1, ("body.1",)),)
     ),
@@ -99,8 +99,8 @@ MEASURES: dict[str, Measure] = {
     "your own": CustomMeasure(measure="functions.py:largest_output_plus_feature"),
 }
 # Some options have changed their defaults since format 1 of the plans, and `format_1_defaults` returns the old values.
-# They are used here because, with the current ones, the method "ssd" would change hardly any weight of the tiny network
-# and leave little to compare.
+# They are used here because, with the current ones, the method "ssd" (selective synaptic dampening) would change
+# hardly any weight of the tiny network and leave little to compare.
 UNLEARNING: dict[str, UnlearningMethod] = {
     **{
         name: kind(
@@ -114,6 +114,7 @@ UNLEARNING: dict[str, UnlearningMethod] = {
 }
 TRAINING: dict[str, tuple[TrainOptions, Attack | None]] = {
     "sgd": (_TRAIN, None),
+    # LIGS is a regulariser on the local similarity of input gradients (Benz et al., 2021).
     "adversarial, with ligs": (
         replace(_TRAIN, epochs=1, ligs=LigsRegulariser(weight=1)),
         Attack(attack="fgsm", ball=_L2_BALL),
@@ -191,9 +192,8 @@ class _CaseRunner:
             return pixels.clip(0, 255).astype(np.uint8)
 
         self.data = Dataset.from_arrays((draw_images(), labels), (draw_images(), labels), device)
-        self._user_code = UserCodeLoader(
-            resolve_path=Path(__file__).with_name
-        )  # It finds "functions.py" beside this file.
+        # The cases name functions in "functions.py", which lies beside this file.
+        self._user_code = UserCodeLoader(resolve_path=Path(__file__).with_name)
 
     def run_condition(self, condition: Condition) -> torch.Tensor:
         """Return the outputs and labels under a condition.
@@ -207,6 +207,7 @@ class _CaseRunner:
 
     def run_measure(self, measure: Measure) -> torch.Tensor:
         """Return a measure's per-example scores, or its single value if it has none."""
+        # A measure cannot be taken under a per-class swap if it normalises by its own batches, or trains the network.
         needs_unchanged_network = measure.norm_statistics_used == "batch" or measure.trains_network
         condition = CONDITIONS["none" if needs_unchanged_network else "swap, same_class"]
         measure_result = take_measure(self._intervened_models([condition])[condition], measure, self._user_code)
@@ -227,7 +228,7 @@ class _CaseRunner:
         network = build_network(model, self.data, seed=0)
         return self._weight_change(network, lambda: train(network, self.data.train, options, seed=0, attack=attack))
 
-    # The next three methods implement the services that the runner provides to the lab in a real study.
+    # The next three methods implement `RunnerServices`, through which steps get source models and stored images.
 
     def load_network(self, source: str = "") -> Network:
         model = ModelOptions(

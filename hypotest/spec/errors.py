@@ -138,7 +138,7 @@ class InputError(HypotestError):
 
 @contextmanager
 def locate_errors_under(*where: str | int) -> Iterator[None]:
-    """Prepend the keys `where` to the key path of any `InputError` raised in the block, unless its path is final."""
+    """Prepend the keys `where` to the key path of any `InputError` raised in the block, unless it is complete."""
     try:
         yield
     except InputError as error:
@@ -149,7 +149,7 @@ def locate_errors_under(*where: str | int) -> Iterator[None]:
 
 @contextmanager
 def locate_errors_at(*where: str | int) -> Iterator[None]:
-    """Like `locate_errors_under`, but also mark the key path as final, so that enclosing blocks do not extend it."""
+    """Like `locate_errors_under`, but also mark the key path as complete, so that enclosing blocks do not extend it."""
     try:
         yield
     except InputError as error:

@@ -16,7 +16,7 @@ def to_yaml_key(field_name: str) -> str:
 
 
 def stored_as(key: str) -> dict[str, str]:
-    """Return the metadata of a dataclass field that stored files know under another key than its Python name.
+    """Return metadata which says that a dataclass field is written to files under `key`, not under its Python name.
 
     This lets a field be renamed while users' locks, manifests and store keys stay valid. Pydantic reads the same
     metadata when it loads such a file.
@@ -58,7 +58,7 @@ class Options:
     """Base class of the dataclasses that a plan is validated against.
 
     A newly added option must default to the behaviour from before it existed. Plans stored in old locks are read
-    through these classes, so they get the default. If a default changes later, `option` keeps the first one as
+    through these classes, so they get the default. If a default changes later, pass the original one to `option` as
     `format_1_default`.
     """
 
@@ -107,7 +107,8 @@ def format_1_defaults(options_class: Any) -> dict[str, Any]:
 def non_default_fields(options: Any) -> dict[str, Any]:
     """Return the fields of a dataclass whose values differ from their original defaults, by their stored names.
 
-    Store keys are computed from these fields, so a change of a default must not change the result.
+    Store keys are computed from these fields. Comparing with the original defaults, and not with the current ones,
+    keeps existing keys valid when a default changes.
     """
     changed = {}
     for declared in fields(options):
@@ -132,8 +133,8 @@ def option(description: str, default: Any = MISSING, *, format_1_default: Any = 
     Args:
         description: What the option means, as shown in the reference and in error messages.
         default: The default value. Without one, the option is required.
-        format_1_default: The default in format 1, if it has changed since. Store keys omit this value, and it is what
-            an omitted option means in a stored plan.
+        format_1_default: The option's original default (that of format 1), if the default has changed since. An option
+            with this value is left out of store keys. A plan in a lock that omits the option gets this value.
         **limits: Pydantic constraints, such as `ge=0` or `min_length=1`.
 
     Returns:

@@ -12,7 +12,7 @@ class Progress:
 
     Attributes:
         task: A short description of what is being done now.
-        fraction: The share of the work on the trials that is done, from 0 to 1. None if the length is unknown.
+        fraction: The share of the work on the trials that is done, from 0 to 1. None if the total is unknown.
         seconds_left: The estimated remaining time, or None if there is no estimate.
         warning: A possible problem in the plan, for which the caller may want to stop the run. Usually None.
 

@@ -92,7 +92,7 @@ def adjust_pvalues(p: ArrayLike, correction: str) -> FloatArray:
     """Adjust p-values for multiple comparisons.
 
     Args:
-        p: The p-values, with one family along the last axis. Identical families are adjusted only once.
+        p: The p-values. Those along the last axis form one family of hypotheses, and are corrected together.
         correction: "holm", "bonferroni" or "none".
 
     Returns:
@@ -118,7 +118,8 @@ def fieller_ratio(part: FloatArray, whole: FloatArray, magnitude: float) -> tupl
 
     The interval contains each ratio r for which a t test at the 5% level does not reject mean(part - r * whole) = 0.
     If mean(whole) cannot be distinguished from zero, the interval is unbounded and (None, None) is returned. A single
-    pair has a ratio but no interval. `magnitude` is the size of the underlying trials, which sets the round-off.
+    pair has a ratio but no interval. `magnitude` is the size of the measurements from which the values were computed.
+    A mean(whole) within float32 round-off of that size counts as zero.
     """
     a, b = float(part.mean()), float(whole.mean())
     n = len(part)

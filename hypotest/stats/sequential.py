@@ -1,8 +1,12 @@
 """Spend alpha over planned looks, with the boundary of Pocock (1977) or of O'Brien and Fleming (1979).
 
-The sequential p-value at a look is the probability, under the null hypothesis, that any look crosses the boundary of
-the chosen shape that passes through the observed p-value. It is computed by the recursive numerical integration of
-Armitage, McPherson and Rowe (1969). In this module, a boundary is the z-score that stops the study at each look.
+In this module, a boundary gives for each look the z-score above which the study stops. Its *shape* says how these
+z-scores relate to each other, and its *height* is the z-score at the last look.
+
+A *nominal* p-value is that of one look, uncorrected for the others. To correct it, choose the height at which the
+boundary equals the observed z-score at that look. The *sequential* p-value is the probability, under the null
+hypothesis, that any look crosses this boundary. It is computed by the recursive numerical integration of Armitage,
+McPherson and Rowe (1969).
 """
 
 import functools
@@ -30,7 +34,7 @@ class AlphaSpending:
 
     def __init__(self, looks: tuple[int, ...], method: str) -> None:
         self.looks = looks
-        self._times = np.array(looks) / looks[-1]
+        self._times = np.array(looks) / looks[-1]  # The information fraction at each look.
         self._shape = np.ones(len(looks)) if method == "pocock" else self._times**-0.5
 
     def sequential_p(self, seeds: int, p: FloatArray) -> FloatArray:
@@ -60,7 +64,10 @@ class AlphaSpending:
 
     @functools.cached_property
     def _union_bound_ratio(self) -> interpolate.CubicSpline:
-        """The crossing probability divided by its union bound, as a spline over the boundary height."""
+        """The crossing probability divided by its union bound, as a spline over the boundary height.
+
+        The probability spans many orders of magnitude. This ratio does not, so it can be interpolated accurately.
+        """
         return interpolate.CubicSpline(
             _HEIGHTS, [self._integrate_crossing(height) for height in _HEIGHTS] / self._union_bound(_HEIGHTS)
         )

@@ -4,6 +4,8 @@ Inputs are the files, programs and environment variables that the user's code re
 influenced by results is recorded as an automatic amendment. Any other change needs `amend`, which either discards the
 affected runs or, with `keep_runs`, keeps them after *replaying* a sample, which means running it again to see that
 the values are the same.
+
+`prepared.tracker` is the object that records the inputs which the runs use, and detects changes to them.
 """
 
 import dataclasses
@@ -34,9 +36,10 @@ _RERUN_REMEDY = "Amend the plan without --keep-runs, so that the affected runs a
 def amend_if_harmless(workspace: Workspace, prepared: ExecutablePlan) -> bool:
     """Amend the plan automatically if the changed inputs were only used by runs that failed without a result.
 
-    This lets the user fix a crashing script without losing a hypothesis's status. Two cases are left to the author's
-    own `amend`: a plan that has never been run, and a timestamped plan without results. An automatic amendment has no
-    timestamp, whereas the author can have the new version timestamped before any result exists.
+    This lets the user fix a crashing script without losing a hypothesis's status. In two cases the user must call
+    `amend` instead: if the plan has never been run, and if it is timestamped but has no results yet. In the second
+    case, the user can still have the new version timestamped before any result exists, which an automatic amendment
+    would not do.
 
     Returns:
         Whether an amendment was recorded.
@@ -57,7 +60,7 @@ def amend_if_harmless(workspace: Workspace, prepared: ExecutablePlan) -> bool:
 
 
 def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry) -> None:
-    """Append to the lock the attempts and inputs of the runs that it does not record yet.
+    """Append to the lock any attempts of commands, and any observed inputs, that it does not record yet.
 
     The caller must have exclusive access to the lock file.
     """
@@ -75,12 +78,13 @@ def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry)
         _amend_automatically(
             workspace, prepared, dataclasses.replace(version, inputs=(), input_changes=input_changes, snapshot=snapshot)
         )
-    output_folders.write_owner_file(workspace)
+    output_folders.write_owner_file(workspace)  # Mark the output folders as this study's, with a copy of its lock.
 
 
 def finish_amendment(workspace: Workspace, prepared: ExecutablePlan, replayed_inputs: dict[str, InputRecord]) -> None:
     """Update the store for the amendment that was just locked, and record the inputs that its replays read."""
     version = workspace.lock.versions[-1]
+    # Give the runs that the amendment keeps the current hashes of their inputs, so that they are reused.
     prepared.tracker.carry_runs_over(version, replayed_inputs)
     if not replayed_inputs:
         return

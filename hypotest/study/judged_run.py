@@ -1,4 +1,7 @@
-"""Bring together what is needed to judge one run, so that `run`, `report` and `verify` all judge it in the same way."""
+"""Bring together what is needed to judge the trials of one call of `hypotest run`.
+
+The commands `run`, `report` and `verify` all use this module, so that they judge in the same way.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -60,7 +63,7 @@ class JudgedRun:
         Args:
             run_mcmc: Whether to fit the supplementary models that need MCMC sampling.
             format: The format whose checks for flaws apply. It is lowered only to recompute an older report.
-            statuses: Statuses to use instead of those under this release's rules.
+            statuses: The status of each hypothesis, such as confirmatory. By default, this release's rules decide it.
         """
         from hypotest.analysis.applicable_checks import checks_for_format
         from hypotest.analysis.evaluation import compute_verdicts

@@ -24,8 +24,9 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     seeds_at_first_look = design.plan.analysis.looks[0]
     budget = dict.fromkeys(design.cells, seeds_at_first_look)
     if find_missing_libraries():
-        # This machine cannot judge trials. Collect the seeds that the last report, written elsewhere, asked for.
-        requested_seeds = read_reported_looks(workspace, design) if run.kind == "run" else {}
+        # This machine, such as a compute node, lacks the libraries for the analysis, so it cannot tell which
+        # hypotheses are decided. Collect the seeds that the last report, written on another machine, asked for.
+        requested_seeds = read_reported_looks(workspace, design) if run.kind == "run" else {}  # Not in a pilot.
         return prepared.collect_trials(run, _extend_budget(design, budget, requested_seeds))
 
     from hypotest.analysis.evaluation import find_pending_looks

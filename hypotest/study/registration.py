@@ -41,8 +41,8 @@ class Registration:
         pdf: The path of the plan's PDF, if one was requested.
         stamp: If a timestamp was requested, a description of who signed the plan, when, and which seeds were derived
             from the signature.
-        kept_runs: If `amend` was called with `keep_runs`, how many runs were `kept` and how many of those were
-            `replayed`.
+        kept_runs: If `amend` was called with `keep_runs`, how many runs were kept (`n_kept`), and how many of those
+            were replayed (`n_replayed`).
     """
 
     lock: Path
@@ -275,6 +275,7 @@ def amend(
         if not timestamper:
             require_timestamp_for_seeds(workspace, 'amend --reason "..."')
         replayed_inputs: dict[str, InputRecord] = {}
+        # A plan is executable if it runs commands or networks, as opposed to reading a table.
         if keep_runs and isinstance(prepared, ExecutablePlan):
             kept_runs, replayed_inputs = input_changes.validate_kept_runs(workspace, prepared, replay=replay)
             version = dataclasses.replace(version, kept_runs=kept_runs)
@@ -301,7 +302,8 @@ def _build_registration(
     workspace: Workspace, prepared: PreparedPlan, *, is_new: bool, is_timestamped: bool
 ) -> Registration:
     """Describe the version that has just been locked."""
-    if has_placeholder_seeds(workspace.plan):  # The new timestamp has determined the seeds, so load the plan again.
+    # Seeds that are derived from a timestamp were unknown when the plan was read. They are known now, so read it again.
+    if has_placeholder_seeds(workspace.plan):
         workspace.plan = workspace.read_plan()
         prepared = prepare_study(workspace)
     versions = workspace.lock.versions

@@ -30,8 +30,9 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
         InputError: If the amended plan needs a trial, or per-example scores, that were not stored.
     """
     remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
-    # The original plan may have several names for one trial, of which only some were stored with block sums or
-    # per-class values. Sort those last, so that they are the ones that remain in `cell_by_identity`.
+    # A trial's identity is its definition without the plan's names. Several cells of the original plan may have the
+    # same identity, and only some of them may have been stored with sums over blocks of examples or with per-class
+    # values. Sort those last, so that they are the ones that remain in `cell_by_identity`.
     cells = sorted(
         original.cells, key=lambda cell: (cell in original.cells_with_block_sums, cell in original.cells_shown_by_class)
     )
@@ -52,6 +53,7 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
         lacks_scores = (
             cell in amended.cells_with_example_scores and stored_cell not in original.cells_with_example_scores
         )
+        # Under test-time adaptation, sums of scores are also stored for each batch.
         lacks_batches = any(
             batched_cell == cell and (stored_cell, batch_size) not in original.cells_with_batch_sums
             for batched_cell, batch_size in amended.cells_with_batch_sums
@@ -72,8 +74,8 @@ def rename_measurements(
 ) -> Measurements:
     """Return the trials of `design` under its names.
 
-    `cells` and `models` map each of the design's names to the name under which the trials are stored. The hashes are
-    recomputed only if the stored trials still matched theirs, so that renaming cannot hide an edit.
+    `cells` and `models` map each of the design's names to the name under which the trials are stored. The manifest's
+    hashes are recomputed only if the stored trials still match the old hashes, so that renaming cannot hide an edit.
     """
     new_columns = {f"new {column}": column for column in CELL_COLUMNS}
     schema = {

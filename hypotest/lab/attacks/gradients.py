@@ -45,7 +45,10 @@ def compute_input_gradient(
         losses = compute_losses(images)
         if not losses.requires_grad:
             return LossAndGradient(losses, torch.zeros_like(images))
-        remedy = "Make the network differentiable with respect to its inputs, which attacks and the measure ligs need."
+        remedy = (
+            "Make the network differentiable with respect to its inputs. Attacks need input gradients, and so does "
+            'the measure "ligs" (local input gradient similarity).'
+        )
         with report_user_errors("the network's backward pass", remedy):
             (gradient,) = torch.autograd.grad(losses.sum(), images, create_graph=create_graph, materialize_grads=True)
     is_finite = broadcast_per_example(gradient.detach().flatten(1).sum(1).isfinite(), gradient)

@@ -56,8 +56,9 @@ def run_pgd(
         with_diagnostics: Whether to compute the flags of the result, which takes extra forward passes.
 
     Returns:
-        The attacked images and their flags. With diagnostics, restarts or `keep: strongest`, the attack compares
-        several candidates for each image. If none of them has finite logits, the image is returned as NaN.
+        The attacked images and their flags. With diagnostics, restarts or `keep: strongest` (which keeps the best
+        iterate instead of the last), the attack compares several candidates for each image. If none of them has finite
+        logits, the image is returned as NaN.
     """
     search = _PgdSearch(classify, images, labels, attack, generators)
     compares_candidates = with_diagnostics or attack.restarts or attack.keep == "strongest"
@@ -109,7 +110,7 @@ class _PgdSearch:
         for _ in range(attack.steps):
             losses, gradient = compute_input_gradient(functools.partial(self._losses, point), point)
             self.met_zero_gradient = self.met_zero_gradient | (linf_norm(gradient) == 0)
-            if attack.confidence is not None:  # Stop moving an image once its loss exceeds this value.
+            if attack.confidence is not None:  # Carlini and Wagner's kappa. An image stops once its loss exceeds it.
                 gradient = gradient.masked_fill(broadcast_per_example(losses > attack.confidence, gradient), 0)
             if attack.smoothing > 1:
                 gradient = smooth_gradient(gradient, attack.smoothing)
@@ -153,6 +154,7 @@ class _PgdSearch:
 
     def _losses(self, point: torch.Tensor, differentiable_point: torch.Tensor) -> torch.Tensor:
         """Return the losses at `differentiable_point`, which is a copy of `point` that tracks gradients."""
+        # Input diversity (DI-FGSM) shrinks and pads each image at random, with this probability.
         resize_probability = self._attack.diversity
         logits = self._classify(
             diversify_inputs(differentiable_point, resize_probability, self._generators)

@@ -49,8 +49,9 @@ def apply_condition(
 def with_condition_lookup(unmodified_model: IntervenedModel, context: StepContext) -> IntervenedModel:
     """Return the model with `apply_other_condition` set, so that other conditions can be applied to the same network.
 
-    Activation patching and the KL divergence need this, because they refer to another condition. The models of the four
-    most recently used conditions are cached, together with their outputs.
+    Activation patching needs this to take activations from another condition, and the KL divergence to compare outputs
+    with those of another condition. The models of the four most recently used conditions are cached, together with
+    their outputs.
     """
     if unmodified_model.apply_other_condition:  # The function is attached already.
         return unmodified_model
@@ -65,7 +66,7 @@ def with_condition_lookup(unmodified_model: IntervenedModel, context: StepContex
 def prepare_training_split(
     condition_steps: tuple[Step, ...], split: str, intervened_model: IntervenedModel, context: StepContext
 ) -> tuple[SplitView, Attack | None]:
-    """Apply the steps under which a network is trained to its training split.
+    """Prepare the data of a network that is trained under a condition, by applying the condition's steps to `split`.
 
     Returns:
         The changed split, and the attack to run on each training batch, if any. A final white-box attack is returned

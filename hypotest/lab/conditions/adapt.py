@@ -5,7 +5,7 @@ batch by its own statistics. `adapt: tent` also trains the norm layers' scales a
 predictions.
 
 An example's output depends on its batch and on the batches before it. The stream is therefore always the whole test or
-training split, whichever part of it is scored. The batches are fixed, and the seed decides only their order.
+training split, even if only a part of it is scored. The batches are fixed, and the seed decides only their order.
 """
 
 import dataclasses
@@ -102,6 +102,7 @@ def _run_stream(
                 pixels = split_view.pixels(index)
                 edit_hooks = apply_edits(network, intervened_model.activation_edits, split_view, index)
             with edit_hooks:
+                # The first call allocates `result`, with one row for each example.
                 result = write_rows(result, len(split_view), index, classify(pixels).detach())
             context.on_progress(len(index))
     assert result is not None
@@ -183,7 +184,10 @@ def _dry_run_adaptation(
 def _adaptation_has_shared_randomness(
     step: CustomAdapt, intervened_model: IntervenedModel, context: StepContext
 ) -> bool:
-    """Return whether the outputs change with other random numbers and the reverse order of batches."""
+    """Return whether a user-defined adaptation depends on the seed.
+
+    A short stream is run twice, the second time with another seed and with its batches in reverse order.
+    """
     split_view = intervened_model.view("test")
     first_ids = torch.arange(
         min(len(split_view), 2 * step.batch, 2 * _DRY_RUN_BATCH_SIZE), device=split_view.ids.device

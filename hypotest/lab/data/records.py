@@ -104,7 +104,7 @@ class TensorRecords:
         return b"".join(f"{key}:{array.dtype}:{array.shape};".encode() + array.tobytes() for key, array in items)
 
     def hash_table(self) -> str:
-        """Return a hash of the table that the records were made from, or "" if there is none."""
+        """Return "". The subclass for texts overrides this to return a hash of the table of texts that it tokenises."""
         return ""
 
     def hash_records(self, record_ids: Sequence[int]) -> str:

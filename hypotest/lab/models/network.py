@@ -41,7 +41,7 @@ N_PROBES = 4
 """The number of probes, which are the examples on which a network is inspected and validated."""
 
 _EQUIVALENT_PIXELS = 64
-"""The batch size is chosen from an image's number of pixels. A token or a small feature vector counts as this many."""
+"""When the batch size is chosen, a token or a short feature vector is treated like an image with this many pixels."""
 
 Buffers = Mapping[str, torch.Tensor]
 
@@ -69,7 +69,7 @@ class Network:
         name: The name to use in messages. If it is given, exceptions in the module are raised as `InputError`s.
         is_built_in: Whether the module is one of hypotest's own architectures, which need no validation.
         input_format: How examples are passed to the module. For texts and dicts of tensors, a batch holds only the
-            ids of the examples in `input_format.records`.
+            ids of the examples in `input_format.records`. If `input_format.is_ragged`, their lengths may differ.
 
     Attributes:
         module: The copy of the module.
@@ -120,7 +120,7 @@ class Network:
         self.n_unused_hooks = 0
         module = copy_module(module)
         with self._report_module_errors(self._probes):
-            module.eval()  # The result is not used, since an override of train() often returns None.
+            module.eval()  # Its return value is not used, because it is None in many modules that override train().
         activation_bytes = self._inspect(module, inner_module=module)
         if self.input_format.is_ragged:
             pixels = _EQUIVALENT_PIXELS
@@ -287,7 +287,11 @@ class Network:
         return substitute_tensors(self._norm_layers.layers, buffers)
 
     def override_batch_norm(self, normalise: BatchNormOverride) -> AbstractContextManager[object]:
-        """Return a context in which `normalise` replaces batch norm. It needs `call_order.supports_mixed_batches`."""
+        """Return a context in which `normalise` replaces batch norm.
+
+        Use it only if `call_order.supports_mixed_batches`, which says that the examples of one batch can safely be
+        normalised with different statistics.
+        """
         return self._norm_layers.override_batch_norm(normalise)
 
     def copy(self) -> "Network":
@@ -398,7 +402,8 @@ class Network:
         validation.check_buffers_unchanged(self.module, buffers, trace, name)
         validation.check_repeatable(outputs, self._logit_extractor.logits(second_trace.output, len(probes)), name)
         validation.check_batch_independence(self, probes, name, can_scale_inputs=self.input_format.has_input_gradients)
-        # Custom norm layers need one more check, unless their statistics cannot be swapped anyway.
+        # A network with custom norm layers might read a layer's statistics before that layer runs, which would break a
+        # swap. There is no need to check this if something else already rules out swaps.
         if not (self._norm_layers.are_plain_batch_norm or self._norm_layers.swap_obstacles):
             self._norm_layers.check_statistics_not_read_early(lambda: self(probes))
         # If the module cannot handle a batch of one, single examples are passed twice from now on.
@@ -469,8 +474,8 @@ class Network:
     ) -> torch.Tensor:
         """Run `compute` in channels_last if that is enabled, and retry in the default memory format if it fails.
 
-        Some inputs may reach code that the probes did not. A pass in train mode is not retried, since it has side
-        effects.
+        The probes worked in channels_last, but other inputs may take a branch of the module that does not. A pass in
+        train mode is not retried, since it has side effects.
         """
         run = functools.partial(compute, images, buffers)
         needs_gradient_check = images.requires_grad and self.channels_last and not self.is_built_in

@@ -48,7 +48,8 @@ def _is_large_cpu_linear(layer: nn.Module) -> bool:
 def _forward(layer: Any, x: torch.Tensor) -> torch.Tensor:
     """Run a linear layer with oneDNN where possible, and with the layer's own `forward` otherwise.
 
-    A pass that is being traced also uses the layer's own `forward`, because tracing recognises operations by name.
+    The layer's own `forward` is also used while hypotest inspects the network by intercepting torch functions, because
+    the inspection would not recognise oneDNN's operator as a linear layer.
     """
     is_supported = x.is_cpu and x.dtype == layer.weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if torch.is_grad_enabled() or not is_supported or torch.overrides.has_torch_function((x,)):

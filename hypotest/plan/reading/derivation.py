@@ -18,7 +18,11 @@ from hypotest.spec.unlearning.custom import CustomMethod
 
 
 class DerivedEntry(NamedTuple):
-    """The entry of a derived model, before the name of its base has been looked up."""
+    """The entry of a derived model, before the name of its base has been looked up.
+
+    Exactly one of `unlearn` (an unlearning method), `epoch` (an epoch of the base's training) and `apply` (a
+    user-defined function that changes the weights) says how the model is derived.
+    """
 
     base: str
     unlearn: UnlearningMethod | None
@@ -35,7 +39,13 @@ class _SnapshotOptions(Options):
 
 
 def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, entry_phrase: str) -> DerivedEntry:
-    """Read the entry of a derived model. `seeds` are the entry's own seeds, or None if it inherits them."""
+    """Read the entry of a derived model.
+
+    Args:
+        entry: The model's raw options in the plan.
+        seeds: The entry's own seeds, or None if it inherits those of its base.
+        entry_phrase: How messages refer to the entry, such as `model "pruned"`.
+    """
     operation = next((key for key in ("unlearn", "apply", "epoch") if key in entry), "unlearn")
     operation_keys = ("apply", "options", "split") if operation == "apply" else (operation,)
     missing_keys = {"from", operation} - entry.keys()
@@ -107,7 +117,7 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
         base = resolve_entry(base_name, (*descendants, name))
         seeds = entry.seeds or base.seeds
         missing_seeds = sorted(set(seeds) - set(base.seeds))
-        # A base with one set of weights for all seeds, such as a single checkpoint, serves any seed.
+        # A base with one set of weights for all seeds, such as a single checkpoint, can be used with any seed.
         if missing_seeds and not base.seeds_share_weights:
             problem = (
                 f'model "{name}" has the seeds {format_list(missing_seeds, 6)}, for which its base has no network.'

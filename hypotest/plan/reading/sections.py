@@ -93,7 +93,10 @@ def check_entry_name(name: str, section: str) -> None:
 
 
 def read_data_and_seeds(values: dict[str, Any], owner: str) -> dict[str, Any]:
-    """Read `data` and `seeds`, where present, from the top level of the plan or from a model that overrides them."""
+    """Read `data` and `seeds`, where present, from the top level of the plan or from a model that overrides them.
+
+    `owner` is the phrase by which messages refer to that plan or model.
+    """
     options: dict[str, Any] = {}
     if "data" in values:
         with locate_errors_under("data"):
@@ -172,21 +175,21 @@ def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> d
     if not isinstance(sweep, dict):
         return {name: entry}
     with locate_errors_under("sweep"):
-        axes = {key: _values_by_label(key, values, models) for key, values in sweep.items()}
-        size = math.prod(len(axis) for axis in axes.values())
-        if not axes or size > MAX_SWEEP_MEMBERS:
-            problem = f"this sweep has {size if axes else 0:,} members."
+        swept = {key: _values_by_label(key, values, models) for key, values in sweep.items()}
+        size = math.prod(len(by_label) for by_label in swept.values())
+        if not swept or size > MAX_SWEEP_MEMBERS:
+            problem = f"this sweep has {size if swept else 0:,} members."
             raise InputError(
                 problem,
                 f"A sweep needs 1 to {MAX_SWEEP_MEMBERS:,} members, as in sweep: {{blend: [0, 0.5, 1]}}.",
                 code="invalid_sweep_size",
             )
         entries = {}
-        for labels in itertools.product(*axes.values()):
+        for labels in itertools.product(*swept.values()):
             values = {key: value for key, value in entry.items() if key != "sweep"}
-            for (key, axis), label in zip(axes.items(), labels, strict=True):
+            for (key, by_label), label in zip(swept.items(), labels, strict=True):
                 with locate_errors_under(key):
-                    values = _set_nested(values, key.split(".", maxsplit=MAX_PLAN_DEPTH), axis[label])
+                    values = _set_nested(values, key.split(".", maxsplit=MAX_PLAN_DEPTH), by_label[label])
             entries[member_name(name, ", ".join(labels))] = values
         if len(entries) < size:
             raise InputError(
@@ -198,7 +201,11 @@ def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> d
 
 
 def _values_by_label(key: str, values: Any, models: Collection[str]) -> dict[str, Any]:
-    """Return the values of one swept key by label. The name of a sweep of models stands for its members and labels."""
+    """Return the values of one swept key, by label.
+
+    `values` is a list, a mapping from labels to values, or the name of a family of models. For example, "net" gives
+    `{"1": "net[1]", "2": "net[2]"}` if those are its members.
+    """
     if isinstance(values, str) and sweep_members(values, models):
         return sweep_members(values, models)
     if isinstance(values, dict) and values:

@@ -1,4 +1,8 @@
-"""The first page's table for a small study: each claim with its prediction and finding in words, and a plot."""
+"""The first page's table for a small study: each claim with its prediction and finding in words, and a plot.
+
+An `Effect` is a comparison in the form that the report prints: its first term minus its second, or its only term if the
+other side is a plain number.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -42,6 +46,7 @@ def build_claims_table(context: ReportContext, caveats: Mapping[str, Sequence[st
 
 
 def _list_effects(hypothesis: HypothesisResult) -> list[Effect]:
+    """Return the effects that get a row in the table."""
     if len(hypothesis.comparisons) > MAX_COMPARISON_ROWS:
         return [claims.get_deciding_effect(hypothesis)]
     return list(map(Effect, hypothesis.comparisons))
@@ -58,7 +63,8 @@ def _build_entry(
     effects = _list_effects(result)
     remarks: list[InlineText] = []
     if len(effects) < len(result.comparisons):
-        remarks.append(f"This is {claims.describe_deciding_role(result)}, all of which must hold.")
+        which_comparison = claims.describe_deciding_role(result)  # Such as "the weakest of 4 comparisons".
+        remarks.append(f"This is {which_comparison}, all of which must hold.")
     if result.clean:  # The models' accuracies without attack or corruption.
         remarks.append(f"Clean accuracy: {sentences.format_clean_accuracy(result.clean, MAX_CLEAN_ACCURACIES)}.")
     if stopping_text := sentences.describe_stopping(result, max_seeds):
@@ -82,11 +88,11 @@ def _build_entry(
 def _build_row(
     hypothesis: HypothesisResult, effect: Effect, analysis: AnalysisOptions, scales: Mapping[Hashable, AxisScale]
 ) -> dict[str, InlineText]:
-    """Return the cells for one comparison: the prediction, the finding, and the estimate with its plot."""
+    """Return the row for one comparison: the prediction, the finding, and the estimate with its plot."""
     plot: InlineText = ""
     if effect.is_measured:
         scale = scales[get_scale_key(effect)]
-        formula = claims.name_effect(effect)
+        formula = claims.name_effect(effect)  # Such as "same − wrong".
         is_short_difference = effect.second and len(formula) <= _MAX_AXIS_LABEL_LENGTH
         axis_label = formula if is_short_difference else claims.label_axis(effect, is_level=effect.is_level)
         plot = [scale.build_effect_strip(effect), scale.build_axis(axis_label)]
@@ -101,6 +107,7 @@ def _build_row(
 def _build_withdrawn_entry(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> ReportBlock:
     """Return the entry for a hypothesis that was altered or dropped after results could be seen."""
     margin = f" with margin {format_number(withdrawn.margin)}" if withdrawn.margin else ""
+    # `fate` is the word for what the amendment did to the hypothesis: "altered" or "dropped".
     fate = "altered, in the plan or in its inputs," if withdrawn.fate == "altered" else withdrawn.fate
     explanation = (
         f"{margin} was confirmatory, and was {fate} after its results could be seen. "

@@ -29,11 +29,12 @@ def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
     for name, check in checks:
         # `observed` holds the lowest and the highest value. If they print alike, one is enough.
         extremes = dict.fromkeys(format_number(value, 4) for value in check.observed or ())
-        observed = " to ".join(extremes) if extremes else str(check.problem)
-        seeds = f" ({format_noun_list('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
+        observed = " to ".join(extremes) if extremes else str(check.problem)  # `problem` says why there is no value.
+        failed_seeds = f" ({format_noun_list('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
         qualifiers = [f"margin {format_number(check.margin)}"] if check.margin else []
-        if check.by_construction:
+        if check.by_construction:  # The trials cancel out, as in `a - a`, so no measurement could change the outcome.
             qualifiers.append("fixed by construction")
+        # `check.seeds` is the number of seeds that were checked. It is set only if the plan has looks.
         rows.append(
             [
                 name,
@@ -44,8 +45,9 @@ def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
                     f" of {check.seeds}" if check.seeds else "",
                 ],
                 observed,
-                "passed" if check.passed else [strong("failed"), seeds],
+                "passed" if check.passed else [strong("failed"), failed_seeds],
             ]
         )
+    # Each column has a heading and a relative width.
     columns = [("Control", 22), ("Must hold", 28), ("Model", 14), ("Checked", 16), ("Observed", 16), ("Result", 8)]
-    return table(columns, rows) | {"tight": True}
+    return table(columns, rows) | {"tight": True}  # A tight table has a more compact layout.

@@ -18,7 +18,10 @@ from hypotest.spec.formatting import InlineText, code_span, format_count, format
 
 
 def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording) -> list[ReportBlock]:
-    """Build the report blocks that present the latest locked version of a plan."""
+    """Build the report blocks that present the latest locked version of a plan.
+
+    `wording` supplies the text that depends on whether the trials come from networks, commands or a table.
+    """
     version = lock.versions[-1]
     plan = version.plan
     runs = sum(run.kind == "run" for run in lock.runs)
@@ -38,6 +41,7 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
         ("Check it", "The plan and its lock are attached to this file. The study’s report must list this plan’s hash."),
         *build_anonymity_rows(lock),
     ]
+    # `byline.about` names the paper or question under test. An anonymous PDF has `WITHHELD` in its place.
     blocks = [
         *title(plan.title, byline.authors),
         paragraph("A preregistration.", f" About: {byline.about}" if byline.about not in (None, WITHHELD) else ""),
@@ -89,4 +93,6 @@ def _describe_show(show: ShowEntry) -> InlineText:
 def _describe_measures_and_models(entry: PlanEntry) -> Iterator[str]:
     for noun, names in (("Measure", entry.measure), ("Model", entry.model)):
         if names:
-            yield f" {noun}{'s, each' if len(names) > 1 else ''}: {format_list(names, 200)}."
+            # With several names, the entry applies to each of them separately.
+            label = f"{noun}s, each" if len(names) > 1 else noun
+            yield f" {label}: {format_list(names, 200)}."

@@ -1,7 +1,8 @@
 """The report's section on `show` entries, which are descriptive results that decide no verdict.
 
 Each entry gets a figure for every axis that its terms can be plotted along (such as layers, a numeric sweep, classes or
-models), and a table of values. A term `is_level` if it is a value of its measure, and not a difference.
+models), and a table of values. A term has one result, or one for each member of its sweep. Such a result is called
+a series, because it holds a value for each seed.
 """
 
 import math
@@ -91,7 +92,7 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     terms = list(group_into_terms(show, planned, context.design))
     measured = [term for term in terms if all(result.mean is not None for result in term.results)]
     plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_numeric]
-    unswept_terms = [term for term in measured if term.results[0].member is None]
+    unswept_terms = [term for term in measured if term.results[0].member is None]  # `member` is a label in a sweep.
     for term in plotted_sweeps:
         yield from _build_head_heatmap(term, context.design.plan.analysis)
     yield from _build_layer_figures([term for term in plotted_sweeps if term.layer_sweeps], unswept_terms)
@@ -138,8 +139,9 @@ def _build_y_axis(
     """
     measures = format_list(dict.fromkeys(term.measure for term in terms), 3)
     scales_and_models = {(term.scale_key, term.results[0].model) for term in terms}
-    label = measures if terms[0].is_level else f"difference in {measures}"
-    span = terms[0].span if len({term.span for term in terms}) == 1 else None
+    is_difference = not terms[0].is_level
+    label = f"difference in {measures}" if is_difference else measures
+    possible_range = terms[0].span if len({term.span for term in terms}) == 1 else None
     references = [
         (term.name, term.results[0].mean or 0.0)
         for term in unswept_terms
@@ -147,7 +149,7 @@ def _build_y_axis(
     ]
     comparable = [result for term in all_terms if term.scale_key == terms[0].scale_key for result in term.results]
     shared_values = [end for result in comparable for end in result.interval or (result.mean or 0.0,)]
-    return YAxisSettings(label, span, references, shared_values)
+    return YAxisSettings(label, possible_range, references, shared_values)
 
 
 def _build_head_heatmap(term: TermDisplay, analysis: AnalysisOptions) -> Iterator[ReportBlock]:
@@ -215,6 +217,8 @@ def _iter_named_series(terms: Sequence[TermDisplay]) -> Iterator[_NamedSeries]:
     """Yield every result of every term, with a name for a chart's legend."""
     for term in terms:
         for result in term.results:
+            # The term's name ends with its expression, such as `blend`. Replace that by the result's own label, such as
+            # `blend[0.5]`.
             yield _NamedSeries(term.name.removesuffix(result.term) + result.label, term, result)
 
 
@@ -243,7 +247,10 @@ def _build_class_figures(terms: Sequence[TermDisplay], manifest: Manifest) -> It
 
 
 def _build_drift_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
-    """Yield charts of the drift in normalization statistics at each norm layer."""
+    """Yield charts of the measure `drift` at each norm layer.
+
+    The drift is the distance between a network's own running statistics and those that a condition puts in their place.
+    """
 
     def layer_names(series: _NamedSeries) -> tuple[str, ...]:
         return tuple(layer.name for layer in series.result.layers)
@@ -298,7 +305,7 @@ def _build_tables(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
 
 
 def _build_grids(results: Sequence[SeriesResult], measure: str) -> Iterator[ReportBlock]:
-    """Yield tables of models by terms, without interval plots. The terms are the columns unless models are fewer."""
+    """Yield tables of models by terms, without interval plots. Whichever are more numerous become the rows."""
     models = list(dict.fromkeys(result.model or "" for result in results))
     labels = list(dict.fromkeys(result.label for result in results))
     models_are_rows = len(labels) <= len(models)
@@ -310,13 +317,13 @@ def _build_grids(results: Sequence[SeriesResult], measure: str) -> Iterator[Repo
         values[position] = "not measured" if result.mean is None else format_with_interval(result.mean, result.interval)
     counts = format_list(dict.fromkeys(len(result.seeds) for result in results))
     has_intervals = any(result.interval for result in results)
-    corner = f"{measure or 'Value'}: mean [95% CI]; seeds: {counts}" if has_intervals else measure
+    corner_heading = f"{measure or 'Value'}: mean [95% CI]; seeds: {counts}" if has_intervals else measure
     table_count = math.ceil(len(columns) / MAX_GRID_COLUMNS)
     for chunk in split_into_chunks(columns, math.ceil(len(columns) / table_count)):
         body: list[list[InlineText]] = [
             [code_span(row), *(values.get((row, column), "") for column in chunk)] for row in rows
         ]
-        yield table([(corner, 1.3), *((code_span(column), 1) for column in chunk)], body) | {"tight": True}
+        yield table([(corner_heading, 1.3), *((code_span(column), 1) for column in chunk)], body) | {"tight": True}
 
 
 def _build_table(group: Sequence[SeriesResult], measure: str) -> ReportBlock:
@@ -329,8 +336,10 @@ def _build_table(group: Sequence[SeriesResult], measure: str) -> ReportBlock:
         if series.mean is None:
             rows.append([label, faint(str(series.problem)), "not measured", ""])
         else:
-            strip = scale.build_strip(series.mean, series.interval, series.values)
-            rows.append([label, strip, format_with_interval(series.mean, series.interval), str(len(series.seeds))])
+            interval_plot = scale.build_strip(series.mean, series.interval, series.values)
+            rows.append(
+                [label, interval_plot, format_with_interval(series.mean, series.interval), str(len(series.seeds))]
+            )
     return table(
         [
             ("Term", 32),
@@ -365,14 +374,16 @@ def describe_shares(name: str, context: ReportContext, max_shares: int | None = 
 
 
 def _describe_share(result: SeriesResult) -> InlineText:
+    """Return a sentence such as "`a` is 40% (95% CI 31% to 49%) of `b` (0.25)"."""
     share = result.share
     assert share
+    ratio, denominator_label, denominator_mean = share.share, share.of, share.whole
     part: InlineText = code_span(result.label)
-    whole: InlineText = [code_span(share.of), f" ({format_number(share.whole, 3)})"]
-    if share.share is None:
+    whole: InlineText = [code_span(denominator_label), f" ({format_number(denominator_mean, 3)})"]
+    if ratio is None:
         return [part, " has no meaningful share of ", whole, ", which cannot be told from zero."]
     is_precise = share.ci is not None and share.ci[1] - share.ci[0] < 0.04
     decimals = 1 if is_precise else 0
     low, high = (format_fixed(100 * end, decimals) for end in share.ci or (0, 0))
     interval = f" (95% CI {low}% to {high}%)" if low != high else ""
-    return [part, " is ", strong(f"{format_fixed(100 * share.share, decimals)}%"), interval, " of ", whole, "."]
+    return [part, " is ", strong(f"{format_fixed(100 * ratio, decimals)}%"), interval, " of ", whole, "."]

@@ -24,7 +24,11 @@ def expand_argument(argument: str) -> str:
 
 
 def build_search_path() -> str:
-    """Return the PATH for commands. Unless a virtual environment is active, `python` is the one that runs hypotest."""
+    """Return the PATH for commands.
+
+    Unless a virtual environment is active, the folder of hypotest's own interpreter comes first, so that `python` in a
+    command means that interpreter.
+    """
     has_active_environment = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_DEFAULT_ENV", "base") != "base"
     folders = os.get_exec_path()
     if not has_active_environment:

@@ -1,7 +1,8 @@
 """The main loop of a worker process that the `local` executor has started.
 
-The worker reads pickled objects from standard input: first the assignment with the worker's number, and then one job
-at a time. It writes pickled `WorkerMessage` objects to standard output.
+The worker reads pickled objects from standard input: first an `Assignment`, which holds everything that is needed to
+run jobs, together with the worker's number, and then one job at a time. It writes pickled `WorkerMessage` objects to
+standard output.
 """
 
 import functools
@@ -70,7 +71,7 @@ def main() -> None:
     replies = os.fdopen(os.dup(_STDOUT), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
     os.dup2(_STDERR, _STDOUT)
-    # Unpickling imports modules, so it is done before the second thread starts.
+    # Unpickling the assignment imports modules. Do it before the second thread starts, to avoid concurrent imports.
     assignment, worker_number = _read_request(requests)
     jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
     threading.Thread(target=_receive_jobs, args=(requests, jobs), daemon=True).start()

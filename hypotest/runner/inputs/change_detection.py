@@ -1,7 +1,7 @@
 """Find the inputs that have changed since a study was locked, or since its runs were made.
 
-The earlier hashes come from three places: the lock, the journal in the store, and the event logs of commands that were
-killed or are still running. The lock salts its hashes, and the other two do not.
+The earlier hashes come from three places: the lock, the journal in the store, and the logs of file accesses of commands
+that were killed or are still running. The lock salts its hashes, and the other two do not.
 """
 
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ class ChangeDetector:
         self._workspace = workspace
         self._journal = recorder.journal
         self._recorder = recorder
-        self._state = recorder.state
+        self._current_inputs = recorder.state
 
     def find_changes(self, revision: str, *, strict: bool = False, with_packages: bool = True) -> ChangedInputs:
         """Return the inputs of a revision that differ from what its runs used, or from what was locked.
@@ -51,9 +51,11 @@ class ChangeDetector:
         for record in self._known_records(revision):
             compared = ((key, digest) for key, digest in record.items() if with_packages or key.kind != "package")
             mismatched = {
-                key: digest for key, digest in compared if not self.digests_match(digest, self._state.digest(key))
+                key: digest
+                for key, digest in compared
+                if not self.digests_match(digest, self._current_inputs.digest(key))
             }
-            for key, before, after in self._state.find_differences(mismatched, strict=strict):
+            for key, before, after in self._current_inputs.find_differences(mismatched, strict=strict):
                 if strict or not self._is_excluded(revision, key):
                     changed.setdefault(key, ChangedInput(before, after, key in keys_affecting_results))
         return changed
@@ -63,7 +65,7 @@ class ChangeDetector:
         return {key for record in self._known_records(revision, only_with_results=only_with_results) for key in record}
 
     def journal_entries(self, revision: str) -> list[JournalEntry]:
-        """Return a revision's current journal entries.
+        """Return a revision's journal entries, except those that a later entry has replaced.
 
         The entry of a run that failed without any result is left out once the lock has a later version of the plan.
         """
@@ -100,8 +102,8 @@ class ChangeDetector:
     def _is_excluded(self, revision: str, key: InputKey) -> bool:
         """Return whether the locked plan excludes an input, with an entry such as "!log.txt".
 
-        The exclusions in the plan's file are ignored. Otherwise an author could edit a file and then hide the edit by
-        excluding that file.
+        Exclusions that were added to the plan after it was locked are ignored. Otherwise an author could edit a file
+        and then hide the edit by excluding that file.
         """
         locked_version = self._lock.latest_version
         return locked_version is not None and get_listed_inputs(locked_version, revision).excludes(key.name)
@@ -112,7 +114,7 @@ class ChangeDetector:
 
 
 def get_listed_inputs(version: PlanVersion, revision: str) -> DeclaredInputs:
-    """Return the entries of the plan's `code` and `inputs` that apply to a revision."""
+    """Return the paths and patterns that the plan lists under `code` and `inputs` for a revision's commands."""
     entries = list(version.plan.inputs)
     commands = version.plan.all_commands
     for model, model_revision in version.command_revisions.items():

@@ -2,8 +2,11 @@
 
 These functions run inside hypotest's own process, whose system calls cannot be traced. Instead, Python's audit hook
 reports what Python opens, and the call stack shows whose code opened it. To see what compiled libraries and child
-processes open, `FolderWatcher` uses Linux's inotify to watch the project and each folder whose path the user's code
-handles.
+processes open, `FolderWatcher` uses Linux's inotify to watch the project and each folder whose path appears in
+the user's code or in its arguments.
+
+Everything that is observed becomes an *event*: a tuple (kind, path, detail), such as the read of a file or of an
+environment variable.
 """
 
 import builtins
@@ -75,7 +78,7 @@ class FunctionObserver:
         """Whether every file that was opened so far is certain to have caused an event."""
         self._thread_state = threading.local()
         self._assigned_variables: dict[str, str | None] = {}
-        """The environment variables that the user's code has set, to set them again whenever it runs."""
+        """The environment variables that the user's code has set. `watching` sets them again on each entry."""
 
     @property
     def original_variables(self) -> dict[str, str | None]:
@@ -114,7 +117,7 @@ class FunctionObserver:
                 _set_variables(originals)
                 if any(kind == events.WRITE for kind, _, _ in self._user_files_by_event):
                     for plan_path in self._python_file_paths:
-                        self.get_observation(plan_path)  # This adds the written files to the output history.
+                        self.get_observation(plan_path)  # This also records which code wrote each file.
 
     @contextmanager
     def calling(self, path: Path, function: str) -> Iterator[None]:
@@ -138,7 +141,7 @@ class FunctionObserver:
             if is_first_call:
                 sys.setprofile(None)
             is_reading_data = self._buffered_data_events is not None
-            for event in self._watcher.take_events(may_overflow=is_reading_data):
+            for event in self._watcher.take_events(ignore_overflow=is_reading_data):
                 self._emit(event)
             self._running_file = None
 
@@ -160,10 +163,12 @@ class FunctionObserver:
         if plan_path not in self._observations:
             state = self.recorder.state
             with self._unobserved():
+                # The output history records which code wrote which files, so that stale files can be detected later.
                 state.output_history.refresh()
                 is_traced = self._is_traced and bool(self._watcher and self._watcher.is_complete)
                 log = [(events.TRACED, "", "")] if is_traced else []
-                # If the watcher saw everything, the hook's warnings that it may have missed files do not apply.
+                # A TRACED event says that no opened file was missed. The audit hook emits UNTRACED when it may have
+                # missed some, which does not matter if the watcher saw them all.
                 log += [
                     (kind, path, detail)
                     for kind, path, detail in self._events_of(plan_path)
@@ -368,17 +373,17 @@ class FolderWatcher:
             return
         if signature != events.FOLDER:
             self._watch([folder])
-        elif not is_within(
-            self._project.plan_folder, folder
-        ):  # A folder above the plan says nothing about what is read.
+        elif not is_within(self._project.plan_folder, folder):
+            # A folder that contains the plan is skipped, because its path is too general to show what will be read.
             self._watch(itertools.islice(self._project.folders_under(folder), MAX_OTHER_FOLDERS))
 
-    def take_events(self, *, may_overflow: bool = True) -> list[tuple[str, str, str]]:
+    def take_events(self, *, ignore_overflow: bool = True) -> list[tuple[str, str, str]]:
         """Return the events since the last call, except for Python sources, which Python's audit hook reports.
 
         An event is (kind, path, detail). The detail of a read is the file's signature: its size and times.
 
-        If the kernel's queue has overflowed, events were lost. `is_complete` then becomes false, unless `may_overflow`.
+        If the kernel's queue has overflowed, events were lost. `is_complete` then becomes false, unless
+        `ignore_overflow` is set.
         """
         if not self._inotify:
             return []
@@ -389,7 +394,7 @@ class FolderWatcher:
         written: dict[str, None] = {}
         for event in self._inotify.read(timeout=0):
             if event.mask & flags.Q_OVERFLOW:
-                self.is_complete &= may_overflow
+                self.is_complete &= ignore_overflow
             elif event.name and not event.mask & flags.ISDIR and not event.name.endswith((".py", ".pyc")):
                 path = os.path.join(self._folders[event.wd], event.name)
                 if event.mask & flags.OPEN:

@@ -76,7 +76,7 @@ class Distribution:
 
 
 class InstalledPackages:
-    """An index of the installed packages. What it reads of an install folder is cached until that changes."""
+    """An index of the installed packages. Each install folder is read once, and again only after it has changed."""
 
     def __init__(self) -> None:
         self._distributions_by_folder: dict[str, dict[str, Distribution]] = {}
@@ -94,7 +94,8 @@ class InstalledPackages:
     def find_owners(self, path: str) -> list[tuple[str, str]] | None:
         """Return the name and install folder of each package that contains the file, or None if no package does.
 
-        The list is empty for a package's metadata and startup hooks, which Python reads regardless of what is imported.
+        The list is empty for a package's metadata and startup hooks, which Python reads regardless of what is imported,
+        and for hypotest's own files.
         """
         install_folder = self._find_install_folder(os.path.dirname(path))
         if install_folder is None:
@@ -126,7 +127,9 @@ class InstalledPackages:
         if folder not in self._install_folder_above:
             parent = os.path.dirname(folder)
             before, marker, _ = (folder + os.sep).rpartition(f"{os.sep}site-packages{os.sep}")
-            if marker:  # Packages that another package vendors, as setuptools does, do not count.
+            # Inside site-packages, skip the search for `.dist-info` folders. It would find the copies of other packages
+            # that some packages bundle, as setuptools does.
+            if marker:
                 self._install_folder_above[folder] = before + marker.removesuffix(os.sep)
             elif self._distributions(folder):
                 self._install_folder_above[folder] = folder

@@ -17,7 +17,7 @@ def find_missing_files(design: Design, folder: Path) -> Iterator[str]:
         if not file_exists(path, folder):
             try:
                 yield str(resolve_path(path, folder))
-            except InputError:  # An unset environment variable may be set where the plan will run.
+            except InputError:  # The path uses an environment variable that is not set on this machine.
                 yield path
 
 
@@ -43,7 +43,11 @@ def list_datasets(design: Design) -> list[DataOptions]:
 
 
 def file_exists(plan_path: str, folder: Path) -> bool:
-    """Return whether a path from the plan exists. A checkpoint's path may end in `#PART`, which is ignored."""
+    """Return whether a path from the plan exists.
+
+    A checkpoint may be written as `FILE#PART`, where `PART` selects one of the state dicts in the file. Only the file
+    is looked for.
+    """
     without_part, _, _ = plan_path.rpartition("#")
     try:
         return any(resolve_path(path, folder).exists() for path in (plan_path, without_part) if path)

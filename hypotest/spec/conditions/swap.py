@@ -32,11 +32,13 @@ _SWEEP_DESCRIPTIONS = {
     "first_layers": "Each member of the family swaps the layers up to and including the one that it names.",
     "last_layers": "Each member of the family swaps the layers from the one that it names to the last.",
 }
+# These clauses go into the caption of a figure that has the layers on its x axis.
 _SWEEP_CAPTIONS = {
     "each_layer": "only the layer on the axis is swapped",
     "first_layers": "the layer on the axis and all before it are swapped",
     "last_layers": "the layer on the axis and all after it are swapped",
 }
+# The braces are filled in with the batch size.
 _ESTIMATOR_DESCRIPTIONS = {
     "pooled": "The mean and the unbiased variance are pooled over batches of {}.",
     "ema": (
@@ -85,7 +87,7 @@ class Swap(ExtraDataStep):
 
     yaml_key = "swap"
     changes = "statistics"
-    extra_data_keys = ("swap", "data")
+    extra_data_keys = ("swap", "data")  # The keys under which the step may name another data set to estimate on.
     methods_paragraph = (
         "Class and sham statistics are estimated on the unchanged training split, in an order that the seed shuffles. "
         "They are estimated for all layers at once, in a pass in which only the normalisation layers are in training "
@@ -118,11 +120,13 @@ class Swap(ExtraDataStep):
     @property
     def has_shared_random_draw(self) -> bool:
         """Whether the statistics depend on a random subset or, as a moving average does, on the order of the images."""
+        # `sample.images` is the number of images to draw from the split, or None to use all of them.
         is_subset = self.swap == "sham" or bool(self.sample and self.sample.images)
         return is_subset or self.estimator == "ema"
 
     @property
     def label_dependence_phrase(self) -> str | None:
+        """What an example's true label selects, for the note which warns that the condition uses the label."""
         return "its statistics" if self.reads_label else None
 
     @property
@@ -139,6 +143,7 @@ class Swap(ExtraDataStep):
         )
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        """Return the swap with the plan's name for its split replaced by the canonical split name."""
         if not self.sample:
             return self
         return replace(self, swap=replace(self.sample, from_=resolve_split(self.sample.from_, "swap", "from")))

@@ -30,6 +30,7 @@ class ClassOffset(Measure):
         names_unknown_layer = self.layer is not None and self.layer not in layers
         if not layers or names_unknown_layer:
             required_layer = f'the normalisation layer "{self.layer}"' if layers else "a layer with running statistics"
+            # The caller completes the message by putting its subject, such as a hypothesis, in front.
             raise InputError(
                 f'measures "{measure_name}" at {required_layer}, which model "{model_name}" does not have.',
                 suggest_choices(self.layer, layers, "Its normalisation layers are"),
@@ -38,7 +39,10 @@ class ClassOffset(Measure):
         return replace(self, layer=self.layer or layers[0])
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
-        """Estimate the cost in forward passes of one example. No other measure shares it, so its key is `self`."""
+        """Estimate the cost, counted in forward passes of one example.
+
+        Costs with the same key are counted only once. No other measure shares this work, so its key is `self`.
+        """
         return {self: split_sizes[self.split]}
 
     def describe(self) -> str:

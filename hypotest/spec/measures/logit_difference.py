@@ -20,8 +20,8 @@ class LogitDifference(Measure):
     )
 
     is_random = False
-    uses_class_outputs = True
-    reads_outputs = True
+    uses_class_outputs = True  # Output k of the network is taken to be the logit of class k.
+    reads_outputs = True  # The measure needs the network's outputs on its split.
     scores_examples_independently = True
     better_direction = 1  # Higher is better.
 

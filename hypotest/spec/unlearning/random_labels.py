@@ -13,7 +13,7 @@ class RandomLabels(MixedBatchMethod, SgdMethod):
 
     method: Literal["random_labels"] = option("The name of the unlearning method")
 
-    always_reads_retain_set = False
+    always_reads_retain_set = False  # The method can also run on the forget set alone.
     description_template = (
         "Random relabelling: {steps} steps of training on {forget} with random wrong labels, at a learning rate of "
         "{lr}."

@@ -27,7 +27,8 @@ class Block(nn.Module):
         if not self.has_shortcut:
             return self.activate(residual)
         if self.stride > 1:
-            # Take every second pixel. Slicing would give the gradient the slower, channels-first memory format.
+            # Take every second pixel. `x[:, :, ::2, ::2]` would do the same, but its gradient would be stored
+            # channels-first, which is slower.
             x = functional.avg_pool2d(x, 1, 2)
             # Fill the new channels with zeros, half on each side.
             n_before = self.n_added_channels // 2
@@ -36,7 +37,7 @@ class Block(nn.Module):
 
 
 class CifarResNet(nn.Module):
-    """A ResNet of three stages, with `depth` layers before the plan's depth multiplier is applied."""
+    """A ResNet of three stages with `depth` layers. `factory.depth_multiplier` multiplies the blocks in each stage."""
 
     def __init__(self, depth: int, factory: LayerFactory, channels: int, classes: int) -> None:
         super().__init__()

@@ -175,7 +175,7 @@ class ActivationInspector:
             if is_out_of_memory(error):
                 raise
             return True
-        # A threshold may have discarded the NaN, so try large values too.
+        # A comparison such as `x > 0` turns a NaN into an ordinary value, so try large values too.
         baseline = run_probe(1).clone()
         return any(tensors_differ(run_filled_with(fill_value), baseline, 1e-5) for fill_value in (-1e3, 1e3))
 
@@ -187,8 +187,9 @@ class ActivationInspector:
         """
         if not self._intervals:
             self._intervals = self._record_calls(run_probe)
-        # The dict says, for each hooked layer, whether its site is reached before the layer returns. A layer's heads
-        # and its output can both be sites. The heads are reached first, so their entry must overwrite the output's.
+        # `is_reached_inside` maps each hooked layer to True if its site lies inside the layer, as attention heads do,
+        # and to False if the site is its output. If a layer has both sites, the heads are reached first. They are
+        # sorted last, so that their entry overwrites the other.
         sites_with_heads_last = sorted(sites, key=lambda site: site.is_attention_heads)
         is_reached_inside = dict(find_hook_layer(site, self.inner_module) for site in sites_with_heads_last)
         first_reached = min(
@@ -286,7 +287,7 @@ class _OpHistory:
         self._channel_counts_by_numel: dict[int, set[int]] = defaultdict(set)
         """Maps a number of elements to the channel counts of all results of that size."""
         self._attention_products: list[torch.Tensor] = []
-        """The results of the last two operations that could be products in attention."""
+        """The results of the last two operations that may have multiplied attention weights by values."""
         self._is_paused = False
 
     @contextmanager
@@ -333,7 +334,8 @@ class _OpHistory:
             has_same_size = shape.numel() == tensor.numel() and shape[axis] == tensor.shape[axis]
             if has_same_size or (axis == 1 and len(shape) == tensor.dim()):
                 return axis % tensor.dim()
-        # Patch embeddings change their size when a class token is added, so fall back to the last convolution.
+        # In a vision transformer, adding the class token gives a tensor whose size no earlier result has. Assume that
+        # it has as many channels as the last convolution, which embedded the patches.
         if not channel_counts and self._latest_result and self._latest_result.axis == 1:
             channel_counts = {self._latest_result.shape[1]}
         candidate_axes = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] in channel_counts]
@@ -363,5 +365,5 @@ def _infer_layout(shape_of_two: torch.Size, channel_axis: int | None, shape_of_t
     if len(changed_axes) == 1 and sizes[changed_axes[0]] == (2, 3):
         batch_axis = changed_axes[0]
     layout = ActivationLayout(batch_axis, None if channel_axis == batch_axis else channel_axis, ())
-    canonical_shape = layout.to_batch_first_channels_last(torch.empty(shape_of_two, device="meta")).shape
-    return layout._replace(shape=tuple(canonical_shape[1:]))
+    reordered_shape = layout.to_batch_first_channels_last(torch.empty(shape_of_two, device="meta")).shape
+    return layout._replace(shape=tuple(reordered_shape[1:]))

@@ -58,8 +58,9 @@ def group_cells_by_network(
 ) -> dict[tuple[str, int], list[Cell]]:
     """Return the cells to measure for each model and seed.
 
-    Source models come first, and may have no cells. Networks and cells that need a command's checkpoint are left out
-    until it is in `command_checkpoints`.
+    Source models come first, and may have no cells. Some models load a checkpoint that a user's command writes.
+    `command_checkpoints` holds the (model, seed) pairs for which that has happened. Networks and cells that still wait
+    for such a checkpoint are left out.
     """
     catalog = get_network_catalog(design)
     has_commands = bool(design.plan.all_commands)
@@ -67,10 +68,9 @@ def group_cells_by_network(
     def can_run(models: Iterable[str], seed: int) -> bool:
         if not has_commands:
             return True
-        return all(
-            job in command_checkpoints
-            for job in required_command_jobs(design, catalog.with_training_sources(models), seed)
-        )
+        # A model that is trained on derived data also needs the source models on which that data is computed.
+        needed_models = catalog.with_training_sources(models)
+        return all(job in command_checkpoints for job in required_command_jobs(design, needed_models, seed))
 
     cells: dict[tuple[str, int], list[Cell]] = {
         (model, seed): [] for model, seed in list_networks(design) if can_run([model], seed)
@@ -165,13 +165,14 @@ class NetworkEvaluation:
     def remaining_costs(self, split_sizes: Mapping[str, int]) -> CostsByKey:
         """Return the costs of the remaining work, given the number of examples in each split."""
         n_classes = len(self._data.classes)
-        # Each key names a piece of work. Keys that contain `self` are work that no other evaluation shares.
+        # Each key names a piece of work, and work with the same key is counted once. A key contains `self` if no other
+        # network shares that work.
         costs = self.weights.remaining_costs(split_sizes)
         for condition, cells in self._missing_cells_by_condition().items():
             step_list = steps(condition)
             for position, step in enumerate(step_list):
                 if isinstance(step, Ablate) and step.ablate == "mean":
-                    split = step.splits[0]
+                    split = step.splits[0]  # The split over which the activations are averaged.
                     costs[self, "mean", split, step_list[:position]] = split_sizes[split]
                 if not isinstance(step, Swap):
                     continue
@@ -270,14 +271,15 @@ class NetworkEvaluation:
             for train_or_test, _ in map(parse_canonical_split, measure.splits)
         )
         duplicates_marker = ["copies"] if has_duplicates else []
-        return self._store_key(
-            "scores", self._catalog.steps(cell), *self._catalog.procedure_key(cell), *duplicates_marker
-        )
+        condition_and_measure = self._catalog.procedure_key(cell)
+        return self._store_key("scores", self._catalog.steps(cell), *condition_and_measure, *duplicates_marker)
 
     def _statistics_key(self, request: StatisticsRequest, earlier_steps: tuple[Step, ...]) -> str | None:
         if request.sample:
             request = replace(request, sample=request.sample.with_data_hash(self._catalog.data_hash))
-        return self._store_key("statistics", earlier_steps, request, *steps(self._catalog.condition_key(earlier_steps)))
+        # In a key, steps identify files by their hashes, and omit the names of source models.
+        steps_without_names = steps(self._catalog.condition_key(earlier_steps))
+        return self._store_key("statistics", earlier_steps, request, *steps_without_names)
 
     def _refresh_scores(self) -> None:
         if self._scored_weights_hash != self.weights.digest:

@@ -2,7 +2,8 @@
 
 The main risk is a table that mixes percentages with fractions. The checks guess what a measure is from its name, and a
 declared `range` overrides those guesses. Throughout, `name` is the measure's name and `options` holds its options.
-`rows` has the columns "text" (as the table has it), "has_percent_sign", "unscaled_value" and "value".
+`rows` has the columns "text" (as the table has it), "has_percent_sign", "unscaled_value" (the number in that text) and
+"value" (that number times the measure's `scale`).
 """
 
 import dataclasses
@@ -98,8 +99,8 @@ def find_percent_mismatch(name: str, options: TableMeasure, rows: pl.DataFrame) 
     """Return two rows that suggest a mix of fractions and percentages, or None.
 
     `rows` are the trials of one measure. An accuracy-like measure without a scale or a range is suspect as soon as it
-    has values on both sides of 1. Any other measure is suspect if its values jump across 1: by a factor above 30 within
-    one cell, or by a factor of 50 to 200 between the medians of two cells.
+    has values on both sides of 1. Any other measure is suspect if there is a wide gap between its values below and
+    above 1: a factor of more than 30 within one cell, or a factor of 50 to 200 between the medians of two cells.
     """
     number = pl.col("unscaled_value")
     if (rows["unscaled_value"] < 0).any() and not is_accuracy_like(name, options):
@@ -157,7 +158,8 @@ def check_percent_consistency(sheet: Sheet, name: str, options: TableMeasure, ro
             conversion_advice,
             code="mixed_percent_signs",
         )
-    # A single example may well score 0.5 percent, so with many examples, compare the means of the trials.
+    # Among many examples that are scored in percent, some may score below 1 and look like fractions. So if the table
+    # has many examples, check the mean of each trial instead.
     if (rows["example"] != "").any() and rows.n_unique("example") > DEFAULT_BLOCK_COUNT:
         means = rows.group_by(TRIAL_COLUMNS).agg(pl.col("unscaled_value").mean(), pl.col(LINE_COLUMN).min())
         rows = means.with_columns(text=pl.format("{} on average", pl.col("unscaled_value").round_sig_figs(4)))
@@ -206,6 +208,7 @@ def find_implausible_values(sheet: Sheet, name: str, options: TableMeasure, rows
             )
         return
     negative = rows.filter(pl.col("unscaled_value").is_finite() & (pl.col("unscaled_value") < 0))
+    # Scripts often write -1 for a run that failed. That is plausible if at most half of the values are negative.
     may_mark_failures = len(negative) <= len(rows) / 2 and is_accuracy_like(name, options)
     if len(negative) and not may_mark_failures and options.scale > 0 and cannot_be_negative(name, options):
         first = negative.row(0, named=True)

@@ -43,7 +43,8 @@ def value_key(text: str) -> Hashable:
 
 def apply_where_filter(sheet: Sheet, table: TableOptions, name: str, values: Iterable[str]) -> list[str]:
     """Return the `values` that pass the table's `where` filter on the column `name`, or raise an error if none do."""
-    # Values that the plan puts in quotes are text, so that "1.10" does not match 1.1.
+    # `table.text` lists the columns that are compared as text, so that "1.10" does not match 1.1. By default, they
+    # are those whose filter has a number in quotes.
     is_compared_as_text = name in (table.text or ())
     key = text_key if is_compared_as_text else value_key
     rule = table.where[name]
@@ -69,8 +70,8 @@ def name_key(name: str) -> tuple[str, Hashable]:
 def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str]) -> dict[str, str]:
     """Map each name in a table to one canonical spelling, which is the plan's spelling if the plan has the name.
 
-    Names that the plan itself distinguishes stay distinct. A label gets the same spelling in every family, so that
-    members of different families can be paired by label.
+    If the plan uses two similar names, such as `Net` and `net`, they stay distinct. A label gets the same spelling in
+    every family, so that members such as `a[0.1]` and `b[0.10]` can be paired by label.
     """
     stripped = {name: name if name in plan_names else _strip_name_markup(name) for name in table_names}
     sorted_plan_names = sorted(plan_names)

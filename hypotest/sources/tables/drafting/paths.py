@@ -20,7 +20,7 @@ from hypotest.sources.tables.formats.sheets import DATE_OR_RANDOM_ID, ReadOption
 from hypotest.spec.errors import InputError
 
 AUTOMATIC_ROLES = ("model", "seed", "condition")
-"""The roles that a column or a part of a path gets automatically if it has the role's name."""
+"""A column or a part of a path that has one of these names is taken to give the model, seed or condition."""
 
 _SKIPPED_FOLDERS = re.compile(r"\..*|__pycache__|node_modules")
 _TOKEN = re.compile(r"(?i)(?<![a-z\d])(?:seed|fold|run|trial)(?=\d)|[^\W_]*\d\.\d+|[^\W_]+|.")
@@ -140,9 +140,11 @@ def _common_token(token_lists: Sequence[Sequence[str]], index: int) -> str | Non
     end_tokens = {tokens[index] for tokens in token_lists}
     is_last_token = [len(tokens) == 1 for tokens in token_lists]
     if len(end_tokens) == 1:
-        # While the names still differ, each must keep a token for the varying part to capture.
+        # Do not take the last token of a name while the names still differ, because a placeholder cannot match empty
+        # text. For "net" and "net_big", the placeholder must cover the whole name.
         names_differ = len({tuple(tokens) for tokens in token_lists}) > 1
         return None if any(is_last_token) and names_differ else end_tokens.pop()
-    # A number gets its own placeholder, unless it is all that is left of some names while others have more tokens.
+    # A differing number gets its own placeholder. The exception is names such as "1" and "a_2", where removing the
+    # number would leave nothing of only some of them.
     is_separable = not any(is_last_token) or all(is_last_token)
     return _VARYING if all(map(str.isdigit, end_tokens)) and is_separable else None

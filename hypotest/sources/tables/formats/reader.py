@@ -46,7 +46,8 @@ def read_sheet(
     Args:
         path: The path or pattern by which messages refer to the table.
         files: The files to read.
-        options: The names that the plan looks for, and the part of each file to read.
+        options: The names of the columns, conditions and measures that the plan expects, and what to read of each
+            file, such as which worksheets.
         should_skip: Called with a file that cannot be read, and the error. If it returns True, the file is left out.
         all_files: A list to which the files are appended. Sheets that are read with the same list have distinct file
             indices, so that their line numbers do not collide.
@@ -104,12 +105,13 @@ class _BatchReader:
         """Load a file. Parsing of CSV is deferred, so that it can be batched."""
         self.files.append(file)
         with self._handle_file_errors(len(self.files) - 1):
-            # A workbook gives one part per worksheet. The first part takes the place of the file itself.
-            for position, (part, content) in enumerate(load_file(file, self._options)):
+            # Most files load as one item. A workbook gives one item per worksheet, each of which counts as a file and
+            # gets its own index. The first item reuses the index that the file was just given.
+            for position, (loaded_file, content) in enumerate(load_file(file, self._options)):
                 if position == 0:
-                    self.files[-1] = part
+                    self.files[-1] = loaded_file
                 else:
-                    self.files.append(part)
+                    self.files.append(loaded_file)
                 file_index = len(self.files) - 1
                 if isinstance(content, str):
                     first_line = content[: content.find("\n")]
@@ -172,6 +174,7 @@ class _BatchReader:
             shifts = np.array(file_indices) * LINES_PER_FILE - line_offsets
             return pl.Series(LINE_COLUMN, shifts[file_positions] + lines)
 
+        # `short_row_lines` are the lines that have fewer fields than the header.
         data = sheet.data.with_columns(renumber(sheet.data[LINE_COLUMN]))
         self._sheets.append(
             dataclasses.replace(sheet, data=data, short_row_lines=tuple(renumber(sheet.short_row_lines)))
@@ -191,11 +194,15 @@ class _BatchReader:
 
 
 def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
-    """Concatenate the rows of several sheets, matching columns by header. Repeated headers are matched in order."""
+    """Concatenate the rows of several sheets, matching columns by header.
+
+    If a header occurs several times in each sheet, the first occurrences are matched with each other, then the second,
+    and so on. In a sheet's data frame, a column's name (its id) is its position as text: "0", "1", ...
+    """
     column_ids: dict[tuple[str, int], str] = {}
     header: list[str] = []
     parts = [pl.DataFrame(schema={LINE_COLUMN: pl.Int64})]
-    levels: dict[str, None] = {}  # An ordered set of the columns that hold the labels of a multi-row header.
+    level_columns: dict[str, None] = {}  # An ordered set of the columns that hold the labels of a multi-row header.
     for sheet in sheets:
         occurrences = Counter[str]()
         new_ids = {}
@@ -207,7 +214,7 @@ def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
                 header.append(name)
             new_ids[str(position)] = column_ids[key, occurrences[key]]
         parts.append(sheet.data.rename(new_ids))
-        levels |= dict.fromkeys(new_ids[column] for column in sheet.header_level_columns)
+        level_columns |= dict.fromkeys(new_ids[column] for column in sheet.header_level_columns)
     # The delimiter is later used to infer the decimal mark: a comma implies a decimal point, whereas a semicolon is
     # used with either mark. Files with different delimiters allow no such inference, so they count as semicolons.
     delimiters = {sheet.delimiter for sheet in sheets} - {""}
@@ -218,7 +225,7 @@ def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
         has_typed_numbers=all(sheet.has_typed_numbers for sheet in sheets),
         delimiter=";" if len(delimiters) > 1 else "".join(delimiters),
         short_row_lines=tuple(line for sheet in sheets for line in sheet.short_row_lines),
-        header_level_columns=tuple(levels),
+        header_level_columns=tuple(level_columns),
         row_count_in_files=sum(sheet.row_count_in_files or len(sheet.data) for sheet in sheets),
     )
 

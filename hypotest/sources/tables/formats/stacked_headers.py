@@ -1,7 +1,8 @@
 """Detect headers that span several rows, and unpivot such tables to long format.
 
 Pivot tables and merged spreadsheet cells produce such stacked headers. Each row of the header is called a level. After
-unpivoting, the sheet has one row per value and one column per level.
+unpivoting, the sheet has one row per value and one column per level. As in pandas, the index is the leading columns
+that identify a row, such as "seed".
 
 Names are compared by their `header_key`, which ignores case and spacing.
 """
@@ -131,7 +132,8 @@ def _match_names_in_top_row(
         seed, a,    ,      b,
         ,     loss, error, loss, error
 
-    A label in the top row must span several columns. Otherwise the second row is taken to give only units.
+    A label in the top row must span several columns. Otherwise the top row is taken to be an ordinary header, and the
+    second row to hold units of measurement, such as "%" or "ms".
     """
     top = rows[first_row - 1]
     identifier_columns = [i for i, name in enumerate(top) if header_key(name) in identifier_keys]
@@ -155,9 +157,10 @@ def _match_names_in_top_row(
     lower_labels = [row[i] for row in level_rows[1:] for i in value_columns]
     if not top_labels[0] or not _has_duplicates(top_labels):
         return None
-    if not _has_duplicates(_known_labels(top_labels, condition_and_measure_keys)) and not _known_labels(
-        lower_labels, condition_and_measure_keys
-    ):
+    # The labels must include one of the plan's conditions or measures. In the top row, it must span several columns.
+    has_known_top_label = _has_duplicates(_known_labels(top_labels, condition_and_measure_keys))
+    has_known_lower_label = bool(_known_labels(lower_labels, condition_and_measure_keys))
+    if not (has_known_top_label or has_known_lower_label):
         return None
     levels = [HeaderLevel(row[0] if has_level_names else "", [row[i] for i in value_columns]) for row in level_rows]
     names = ["" if has_level_names else top[0], *top[1:]]
@@ -193,7 +196,7 @@ def _match_names_in_bottom_row(
 
 
 def _known_labels(labels: _Row, known_keys: Collection[str]) -> list[str]:
-    """Return the header key of each label that is in `known_keys`, either itself or through its family name."""
+    """Return the header keys of the labels that are in `known_keys`. `net[0.1]` also counts if `net` is in them."""
     return [key for key in map(header_key, labels) if key in known_keys or strip_sweep_label(key) in known_keys]
 
 
