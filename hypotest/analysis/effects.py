@@ -19,14 +19,17 @@ from hypotest.stats.differences import Interval
 
 _ACCURACY_NAME = re.compile(r"(?<![a-z])(acc|accuracy|top.?[15])(?![a-z])", re.IGNORECASE)
 _ENDS_WITH_NUMBER = re.compile(r"(?P<name>.*[^-+*/ ]) (?P<number>[-+] (\d+\.?\d*|\.\d+)(e[-+]?\d+)?)")
-_MIRRORED: dict[Relation, Relation] = {"<": ">", ">": "<", "~": "~", "!=": "!="}
+_REVERSED_RELATION: dict[Relation, Relation] = {"<": ">", ">": "<", "~": "~", "!=": "!="}
 
 
 def add_subjects(verdicts: Verdicts, design: Design) -> Verdicts:
     """Return the verdicts with the `subject` of every comparison filled in from the design.
 
-    A subject that is already there keeps its `is_proportion`. That may rest on the range of the measured values, which
-    a design does not always know, and it changes only the unit in which numbers are printed.
+    A subject describes what is compared, so that the report can put it into words: the measures, the model, and what
+    each side stands for.
+
+    If a comparison already has a subject, its `is_proportion` is kept, because it may have been inferred from the
+    measured values, which the design does not always know. It only decides whether numbers are printed as percentages.
     """
     hypotheses = []
     for hypothesis, claim in zip(verdicts, design.hypotheses, strict=True):
@@ -42,6 +45,8 @@ def add_subjects(verdicts: Verdicts, design: Design) -> Verdicts:
 
 def _find_subject(comparison: Comparison, catalog: Catalog) -> ComparisonSubject:
     measures = tuple(dict.fromkeys(cell.measure for cell in comparison.cells))
+    # A hypothesis that lists several models or measures is repeated for each. `scope` holds the model and the measure
+    # of this repetition, and a label that names whichever of the two varies. The label is empty if neither does.
     scope = comparison.scope
     is_repeated_over_models = scope.model is not None and scope.label not in ("", scope.measure)
     return ComparisonSubject(
@@ -59,6 +64,10 @@ def _is_proportion(measure: str, catalog: Catalog) -> bool:
 
 
 def _find_side_subject(side: LinearCombination) -> SideSubject:
+    """Describe one side of a comparison. For example, `main - 0.01` has the name "main" and the offset -0.01.
+
+    `is_level` says that the side is a value of the measure, such as `a` or `(a + b) / 2`, and not a difference.
+    """
     if not side.weights:
         return SideSubject(name=side.label, kind="number", offset=side.constant, is_level=True)
     name, offset = side.label, 0.0
@@ -73,13 +82,16 @@ def _find_side_subject(side: LinearCombination) -> SideSubject:
         name, offset = ".".join(filter(None, (cell.model, cell.condition))), side.constant
     if name.strip("`") == cell.condition:
         return SideSubject(name=cell.condition, kind="condition", offset=offset, is_level=True)
-    # A name such as `ece(intact)` has its measure in it. One such as `net.clean` reads best as a model.
+    # A name of the form `MEASURE(...)` is described as an expression. `MODEL` and `MODEL.CONDITION` count as models.
     return SideSubject(name=name, kind="expression" if "(" in name else "model", offset=offset, is_level=True)
 
 
 @dataclass(frozen=True)
 class EffectTerm:
-    """One of the quantities that an effect compares, with its mean and its value for each seed, without its offset."""
+    """One of the quantities that an effect compares, with its mean and its value for each seed.
+
+    The numbers leave out any constant that the prediction adds. For `main - 0.01`, they are those of `main`.
+    """
 
     subject: SideSubject
     mean: float | None
@@ -93,8 +105,8 @@ class Effect:
 
     Attributes:
         result: The comparison that is restated.
-        subject: What it is about.
-        is_mirrored: Whether the sides were swapped to put the measured one first, so that `0 < x` reads `x > 0`.
+        subject: The measures and the model that it is about, and what each side stands for.
+        is_mirrored: Whether the sides were exchanged to put the measured one first, so that `0 < x` reads `x > 0`.
         first: The first term.
         second: The second term, or None if the first is compared with a number.
         relation: The predicted relation of the first term to the second.
@@ -106,12 +118,13 @@ class Effect:
         self.result = result
         self.subject = result.subject
         self._scale = 100 if self.subject.is_proportion else 1
-        self.is_mirrored = result.left.constant and not result.right.constant
+        left_is_constant, right_is_constant = result.left.constant, result.right.constant
+        self.is_mirrored = left_is_constant and not right_is_constant
         left, right = self._to_term(result.left, self.subject.left), self._to_term(result.right, self.subject.right)
         self.first, other = (right, left) if self.is_mirrored else (left, right)
         self.second = None if other.subject.kind == "number" else other
         self._offset = self.first.subject.offset - other.subject.offset
-        self.relation = _MIRRORED[result.relation] if self.is_mirrored else result.relation
+        self.relation = _REVERSED_RELATION[result.relation] if self.is_mirrored else result.relation
         boundaries = {test.boundary for test in one_sided_tests_for(result.relation, result.margin)}
         self.thresholds = sorted(map(self.convert, boundaries))
 

@@ -20,7 +20,7 @@ from hypotest.trials.measurements import Measurements
 def compute_paired_effects(effect: Effect) -> list[float]:
     """Return the effect in each seed, fold or class. Unpaired runs have no such values."""
     comparison = effect.result
-    is_unpaired = bool(comparison.runs)
+    is_unpaired = bool(comparison.runs)  # `runs` holds the sizes of the independent groups, and is empty if paired.
     if is_unpaired:
         return []
     pairs = zip(comparison.left.values, comparison.right.values, strict=True)
@@ -29,6 +29,7 @@ def compute_paired_effects(effect: Effect) -> list[float]:
 
 def is_tested_over_examples(comparison: ComparisonResult, analysis: AnalysisOptions) -> bool:
     """Return whether the test's observations are one network's examples or blocks, rather than seeds or classes."""
+    # `uncertainty` has a part from the seeds and a part from the examples. The first is None for a single network.
     only_examples_vary = comparison.uncertainty is not None and comparison.uncertainty.seeds is None
     return analysis.unit == "example" or only_examples_vary
 
@@ -52,12 +53,13 @@ class ExampleDifferenceLookup:
             paired = self._trials.pair_comparison(comparison)
         except MissingTrialsError:
             return None
-        # If the data includes blocks of examples, any further seeds are copies of the first.
+        # If `paired.examples` is set, the test was over blocks of examples. Then there is only one distinct network,
+        # and any further seeds repeat its values.
         return (paired.first_seed_only() if paired.examples else paired).sample.values
 
 
 class StoppingBoundaries(NamedTuple):
-    """The levels that the p-values of a hypothesis must fall below, at each planned look.
+    """The significance levels that the p-values of a hypothesis must fall below, at each planned look.
 
     Attributes:
         seeds: The number of seeds at each look.
@@ -73,15 +75,16 @@ class StoppingBoundaries(NamedTuple):
 def compute_stopping_boundaries(
     hypothesis: HypothesisResult, max_seeds: int, analysis: AnalysisOptions
 ) -> StoppingBoundaries:
-    """Return the boundaries of a hypothesis that has taken at least one look.
+    """Return the stopping boundaries of a hypothesis that has been analysed at one look or more.
 
-    For looks that were not taken, they assume the multiple-comparison correction of the last look taken.
+    The levels of the later looks depend on the correction for multiple hypotheses, which is assumed to stay as it was
+    at the latest look.
     """
     spending = get_alpha_spending(analysis.look_schedule(max_seeds), analysis.spending)
     seeds_so_far = hypothesis.looks[-1].n
 
     def with_future_levels(levels: list[float]) -> list[float]:
-        # Recover the corrected alpha from the level of the last look taken.
+        # `sequential_p` is the inverse of `nominal_level`, so it turns the latest look's level into the overall alpha.
         alpha = float(spending.sequential_p(seeds_so_far, np.array(levels[-1])))
         return levels + [spending.nominal_level(seeds, alpha) for seeds in spending.looks if seeds > seeds_so_far]
 
@@ -93,10 +96,10 @@ def compute_stopping_boundaries(
 
 
 def sum_parts_by_model(parts: Sequence[Sequence[SeriesResult]]) -> dict[str, tuple[float, Interval | None]]:
-    """Add up shown terms seed by seed, and return the mean and 95% confidence interval of each model's sum.
+    """Add up several terms seed by seed, and return the mean and 95% confidence interval of each model's sum.
 
-    Each item of `parts` holds one term's results. A model is left out if it lacks a part or its parts have different
-    seeds, because its sum would be misleading.
+    Each item of `parts` is a term that the plan lists under `show`, with one result for each model. A model is left out
+    if it lacks a part or its parts have different seeds, because its sum would be misleading.
     """
     results_by_model: dict[str, list[SeriesResult]] = {}
     for part in parts:

@@ -61,8 +61,9 @@ class IntervenedModel:
         activation_edits: Changes to activations, such as ablations.
         get_adapted_outputs: Returns a split's outputs from a copy of the network that adapts at test time. None unless
             the condition has an adaptation step.
-        apply_other_condition: Applies another condition's steps to the original network, instead of the steps of this
-            condition. Activation patching and the KL divergence use it to get their reference.
+        apply_other_condition: Given the steps of another condition, returns the same network under those steps instead
+            of these. Activation patching takes its activations from such a model, and the KL divergence compares with
+            one.
     """
 
     network: Network
@@ -97,7 +98,8 @@ class IntervenedModel:
         """Return one score for each example.
 
         `cache_key` identifies the measure. If `compute_outputs` has already cached scores for it, they are returned.
-        Otherwise the outputs are scored in chunks, with the function that `make_scorer` returns.
+        Otherwise the outputs are scored in chunks by the scorer that `make_scorer` returns. A scorer is a function of
+        some examples' logits and of their indices in the split.
         """
         if cache_key in self._scores:
             return self._scores[cache_key]
@@ -145,7 +147,7 @@ class IntervenedModel:
             with (
                 apply_edits(network, self.activation_edits, split_view, index),
                 network.substitute_statistics(swapped_statistics),
-                network.planned_precision(),
+                network.planned_precision(),  # This enables TF32 if the plan allows it.
             ):
                 return process_batch(index, swapped_statistics)
 
@@ -189,9 +191,9 @@ def compute_outputs(
             instead of the outputs, which saves memory.
     """
     scorers = scorers or {}
-    # Models that have activation edits or scorers go through `run_ablations`, which handles one set of normalisation
-    # statistics at a time, so their key identifies those statistics. All other models share one pass, whatever their
-    # statistics, and have the key None.
+    # Group the models that can share a pass through the split. Those with activation edits or scorers are run by
+    # `run_ablations`, which handles one set of normalisation statistics at a time, so they are grouped by their
+    # statistics. All other models share one pass, whatever their statistics, and are grouped under the key None.
     models_by_pass: dict[Hashable, list[IntervenedModel]] = defaultdict(list)
     for intervened_model in models:
         if split in intervened_model._outputs:
@@ -212,10 +214,10 @@ def compute_outputs(
         if pass_key is None:
             all_outputs = passes.run_with_substitutions(
                 network,
-                network,
-                split_view,
-                [intervened_model.substitutions for intervened_model in group],
-                on_progress,
+                function=network,
+                split_view=split_view,
+                substitution_sets=[intervened_model.substitutions for intervened_model in group],
+                on_progress=on_progress,
             )
             for intervened_model, outputs in zip(group, all_outputs, strict=True):
                 intervened_model._outputs[split] = outputs.div_(intervened_model.temperature)

@@ -47,7 +47,7 @@ class ModelContext(Protocol):
         """Return a phrase for messages that names the split with this canonical name."""
 
     def resolve_split(self, split: str) -> str:
-        """Return the canonical name of a split that the plan names, such as "test/classes 0 1" for "pets"."""
+        """Convert the plan's own name for a split to its canonical name, such as "test/classes 0 1"."""
 
     def dataset_of(self, model: str) -> Dataset:
         """Return the dataset of another model of the plan."""

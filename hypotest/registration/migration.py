@@ -44,13 +44,13 @@ class LockMigration:
 
     def __init__(self) -> None:
         self.recipes: dict[str, LegacyRecipe] = {}
-        """The recipe of each revision of a command that an earlier format locked."""
+        """For each revision of a command that was locked before format 3, what its store key was computed from."""
         self.unsalted_variables: list[str] = []
         """The variables whose values were hashed without a salt, so that anyone can test guesses against them."""
         self._previous_inputs: dict[str, dict[InputKey, str]] = {}
         """The inputs of each model and Python file in the latest version."""
         self._keys_by_revision: dict[str, set[InputKey]] = defaultdict(set)
-        """The inputs that the entries so far have given each revision."""
+        """The inputs of each revision, according to the entries that have been converted so far."""
         self._later_reads: dict[str, dict[InputKey, str]] = defaultdict(dict)
         """For each Python file, the files that it was seen to read after the latest version was locked."""
 
@@ -61,7 +61,7 @@ class LockMigration:
         if entry["kind"] == "reads":  # This older kind of entry lists the files that the plan's Python files read.
             inputs = []
             # A Python file's revision is its hash, followed by the suffix that is stored as "revision".
-            for file in entry["code"]:
+            for file in entry["code"]:  # "code" lists the plan's Python files.
                 reads = _file_inputs(file["reads"])
                 self._later_reads[file["path"]] |= reads
                 inputs += self._to_lock_inputs(reads, revision=file["digest"] + file["revision"])
@@ -73,6 +73,7 @@ class LockMigration:
         inputs = []
         revisions = {}
         for file in entry.get("code", ()):
+            # An input of the kind "imports" has one hash for a Python file and all the files that it imports.
             record = {InputKey("imports", file["path"]): file["digest"]} | _file_inputs(file.get("reads", ()))
             inputs += self._to_lock_inputs(record, file["digest"] + file.get("revision", ""), drop_other_inputs=True)
             current_inputs[file["path"]] = record
@@ -176,7 +177,8 @@ def read_with_imports(path: Path) -> dict[Path, bytes]:
 def _find_imported_files(tree: ast.Module, file: Path, main_folder: Path) -> Iterator[Path]:
     """Yield the files that the imports in `tree`, the syntax tree of `file`, could load.
 
-    They are looked for under `main_folder`, which holds the Python file that the plan names, and in the packages above.
+    They are looked for under `main_folder`, which holds the Python file that the plan names. An import that starts with
+    the name of that folder, or of a folder above it, is also looked for there.
     """
     modules = []
     for node in ast.walk(tree):

@@ -2,7 +2,8 @@
 
 A hypothesis is confirmatory if it was already in the plan, with the same meaning, when the first of its trials could be
 seen. Each source turns its lock into a list of `SeenResults`, and `compute_statuses` applies this rule to the list.
-A hypothesis that says `known: true` is retrospective instead, and `known_results` keeps it so after an amendment.
+A hypothesis that says `known: true` is retrospective instead. The module `known_results` ensures that an amendment
+cannot undo that.
 """
 
 from collections import defaultdict
@@ -57,7 +58,7 @@ class Statuses:
         withdrawn: The formerly confirmatory hypotheses that still count in the family.
         notes: Sentences for the report about the order of events.
         late: For each hypothesis, the controls that were added after its trials could be seen. If such a control fails,
-            it can invalidate a supported verdict but no other.
+            a supported verdict becomes invalid, but a refuted or inconclusive verdict stays as it is.
     """
 
     status: dict[str, Status]
@@ -78,8 +79,8 @@ class HypothesisDefinition:
         name: The hypothesis's name.
         hypothesis: The hypothesis as the plan states it.
         prediction: The canonical form of its prediction.
-        controls: The canonical form of each comparison in its controls, mapped to the control's name.
-        trials: The identities of the trials that it uses.
+        controls: Maps the canonical form of each comparison in its controls to the name of that control.
+        trials: A key for each trial that it uses. The keys do not depend on the names that the plan chose.
     """
 
     name: str
@@ -89,7 +90,7 @@ class HypothesisDefinition:
     trials: frozenset[Hashable]
 
     def preserves(self, earlier: "HypothesisDefinition") -> bool:
-        """Return whether this has the earlier definition's prediction and all of its controls. More may be added."""
+        """Return whether this has the same prediction as the earlier definition, and at least the same controls."""
         return self.prediction == earlier.prediction and self.controls.keys() >= earlier.controls.keys()
 
 
@@ -196,17 +197,17 @@ def find_late_controls(
 
 
 def describe_dropped_hypotheses(
-    judged_unconfirmed: Sequence[HypothesisDefinition], current: Sequence[HypothesisDefinition]
+    judged_non_confirmatory: Sequence[HypothesisDefinition], current: Sequence[HypothesisDefinition]
 ) -> list[Note]:
-    """Return a note that names the hypotheses in `judged_unconfirmed` that have left the plan, or an empty list.
+    """Return a note on the hypotheses in `judged_non_confirmatory` that have left the plan, or an empty list.
 
-    Those were judged earlier, but not as confirmatory. They leave the family when they leave the plan, which makes
-    the other hypotheses easier to support, so the report has to mention them.
+    An exploratory or retrospective hypothesis stops counting in the correction for multiple hypotheses when it leaves
+    the plan. That makes the others easier to support, so the report has to mention it.
     """
     names = {definition.name for definition in current}
     predictions = {definition.prediction for definition in current}
     removed_names = dict.fromkeys(
-        old.name for old in judged_unconfirmed if old.name not in names and old.prediction not in predictions
+        old.name for old in judged_non_confirmatory if old.name not in names and old.prediction not in predictions
     )
     if not removed_names:
         return []
@@ -221,7 +222,11 @@ def describe_dropped_hypotheses(
 def _find_unmatched(
     later: Sequence[HypothesisDefinition], earlier: Sequence[HypothesisDefinition]
 ) -> tuple[list[HypothesisDefinition], list[HypothesisDefinition]]:
-    """Match each later definition to an earlier one that it preserves. Return the unmatched (later, earlier)."""
+    """Pair each later definition with an earlier one that it `preserves`, using each earlier one at most once.
+
+    Returns:
+        The later definitions that have no partner, and the earlier definitions that have none.
+    """
     unmatched_later = []
     remaining = dict(enumerate(earlier))
     positions_by_prediction = defaultdict(list)

@@ -78,7 +78,10 @@ class Workspace:
         self.analysis_folder = folder / "analysis" / self.path.stem
 
     def read_plan(self) -> Plan:
-        """Load the plan with the defaults of the lock's format, and with any seeds that a timestamp gave."""
+        """Load the plan with the default values of the format in which it was locked.
+
+        If the plan derives its seeds from a timestamp, and the lock has that timestamp, the seeds are filled in.
+        """
         return with_first_seed(load_plan(self.file, self.lock.format), self.lock.first_seed)
 
     @property
@@ -122,7 +125,8 @@ class Workspace:
     def changes_since_lock(self, version: PlanVersion | None = None) -> list[PlanChange]:
         """Return how the plan differs from its latest locked version. The list is empty if nothing is locked.
 
-        If the current plan is passed as `version`, its inputs and its networks' layers are compared too.
+        `version` is the current plan as it would be locked now. If it is given, the inputs and the networks' layers are
+        compared too.
         """
         if not self.lock.versions:
             return []
@@ -176,6 +180,7 @@ class Workspace:
         """Append a run to the lock and return its entry. A run that resumes an earlier run reuses that entry."""
         for earlier in reversed(self.lock.runs_with_results):
             has_same_inputs = (earlier.version, earlier.inputs, earlier.table) == (run.version, run.inputs, run.table)
+            # A new entry is needed if the store holds trials that no run in this lock has made.
             if has_same_inputs and not run.unrecorded_trials and not run.is_rerun:
                 return earlier
         commit = _find_first_commit(self.lock_path, run.version)

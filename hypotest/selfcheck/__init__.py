@@ -1,6 +1,6 @@
-"""Check that a device computes the same results as the CPU, and time the lab on it.
+"""Check that a device computes the same results as the CPU, and measure how fast hypotest runs on it.
 
-Start at `command.check_device`. `agreement` runs every built-in kind on both devices, with the user-defined functions
-in `functions`. `speed` times the lab against the plain PyTorch scripts in `baselines`, using the helpers in `fixtures`.
-The package needs only torch and NumPy.
+Start at `command.check_device`. `agreement` runs every built-in step, measure and unlearning method on both devices.
+Where one needs a user-defined function, it takes an example from `functions`. `speed` times hypotest against the plain
+PyTorch scripts in `baselines`, on the data and networks that `fixtures` builds. The package needs only torch and NumPy.
 """

@@ -39,7 +39,8 @@ def check_device(name: str, *, speed: bool = True) -> bool:
             "resnet20",
             repeats=2,
         )
-        # The rates are in images per second.
+        # `rates` holds the images per second of each way of training. Those whose names start with BASELINE_PREFIX are
+        # plain DataLoader loops, and those with LAB_PREFIX are hypotest's own training in each precision.
         best_loop_rate = max(rate for variant, rate in rates.items() if variant.startswith(timing.BASELINE_PREFIX))
         for variant, rate in rates.items():
             if variant.startswith(timing.LAB_PREFIX):

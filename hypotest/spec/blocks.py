@@ -34,6 +34,6 @@ def example_batch_indices(example_count: int, batch_size: int) -> NDArray[np.int
     size divides another, each larger batch is made of whole smaller batches.
     """
     positions: NDArray[np.int64] = np.random.RandomState(0).permutation(example_count).astype(np.int64)
-    # The last example takes the position of the one before it, so that it never starts a batch of its own.
+    # The example that is shuffled to the end joins the one before it, so that it never forms a batch of its own.
     second_last = np.int64(example_count - 2)
     return np.minimum(positions, second_last) // batch_size

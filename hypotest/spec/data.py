@@ -139,6 +139,7 @@ class DataOptions(Options):
     """
 
     def __post_init__(self) -> None:
+        # The two dicts, `options` and `hub_options`, are made hashable so that this frozen dataclass is too.
         self._freeze_arguments()
         object.__setattr__(self, "hub_options", HashableArguments(self.hub_options) if self.hub_options else None)
         self._check_location()
@@ -218,6 +219,7 @@ class DataOptions(Options):
     ) -> "DataOptions":
         """Return a copy in which `tokenizer` and `labels_of` default to the given transformers model.
 
+        `architecture` is the model's name as hf:NAME, and `options` are the keyword arguments with which it is loaded.
         `labels_of` is filled in only if the model keeps its pretrained output layer, which fixes the label order.
         """
         is_needed = {"tokenizer": bool(self.text), "labels_of": has_pretrained_head}

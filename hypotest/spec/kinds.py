@@ -1,8 +1,8 @@
 """The base class of all steps, measures and unlearning methods, and the code that discovers them.
 
 A kind is defined by two files with the same name. The file under `spec` declares its options, its properties and its
-description for the report. The file under `lab` holds its torch implementation. Because of this split, plans can be
-read and reports verified without importing torch.
+description for the report. The file under `lab` holds its torch implementation. Because of this division, plans can
+be read and reports verified without importing torch.
 """
 
 import functools
@@ -25,7 +25,7 @@ SplitLookup = Callable[..., str]
 """A function `(name, *keys)` that returns the canonical name of a split that the plan refers to.
 
 A canonical name states how the split is built, as in `test/classes 0 1`, so it does not depend on what the plan calls
-the split. `keys` lead to the option that holds the name, and are used to locate errors.
+the split. `keys` are the YAML keys under which the name is written, so that an error can point to its line.
 """
 
 
@@ -72,7 +72,7 @@ def discover_kinds(package: str, base: type[K], listed_first: Sequence[str]) -> 
     """Return the user-facing subclasses of `base` that the modules of `package` define.
 
     Args:
-        package: The dotted name of a plug-in package.
+        package: The dotted name of a package with one module for each kind, such as "hypotest.spec.measures".
         base: The base class of its kinds. The module that defines it is skipped.
         listed_first: The names of the modules whose kinds come first, in this order. The others follow alphabetically.
 
@@ -99,7 +99,10 @@ def make_union_type(kinds: Iterable[type]) -> Any:
 
 
 def require_implementations(package: str, kinds: Iterable[type[Kind]], registered: Container[type]) -> None:
-    """Import the torch implementations in `package`, and check that each of `kinds` is then in `registered`."""
+    """Check that each of `kinds` has a torch implementation in `package`.
+
+    Importing the package's modules adds the kinds that they implement to `registered`.
+    """
     import_submodules(package)
     for kind in kinds:
         if kind not in registered:

@@ -21,7 +21,7 @@ _SCORE_WORDS = rf"{LOWER_IS_BETTER}|{HIGHER_IS_BETTER}|val|valid|validation|dev|
 _PROGRESS_PATTERN = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
 
 HEADER_ROLES = ("model", "condition", "seed", "example", "cluster")
-"""The placeholders that a measure's `column` pattern may capture from the column headers."""
+"""The placeholders that a measure's `column` may contain. For example, "acc_{seed}" reads the seed from "acc_3"."""
 
 
 def split_camel_case(header: str) -> str:
@@ -92,8 +92,8 @@ class TableOptions(Options):
         },
     )
     text: tuple[str, ...] | None = option(
-        'The columns under "where" that are compared as text, so that 1.10 differs from 1.1. By default they are '
-        "those whose filter has a number in quotes",
+        'The columns under "where" that are compared as text, so that 1.10 differs from 1.1. By default, a column is '
+        'compared as text if "where" gives it a number in quotes',
         None,
     )
     model: str | None = option(

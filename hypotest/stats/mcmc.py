@@ -76,6 +76,7 @@ def sample_hierarchy(
 
     used = (np.arange(capacity) < count).astype(np.float64)
     data = {"means": padded(means), "errors": padded(errors), "sizes": padded(sizes)}
+    # `log_ratio` is the log of each group's true standard error divided by its estimate in `errors`.
     names = ("mean", "spread", "log_ratio")
     draws, diagnostics = _fit(_compile_hierarchy, (capacity,), data | {"used": used}, names, names)
     draws["error"] = errors * np.exp(draws.pop("log_ratio")[:, :count])
@@ -90,10 +91,11 @@ def diagnose_convergence(draws: dict[str, FloatArray], divergences: int) -> Samp
     with _silence_libraries():
         import arviz
 
-        series = [values.reshape(*values.shape[:2], -1) for values in draws.values()]
-        chains = [values[..., i] for values in series for i in range(values.shape[-1])]
-        r_hat = float(np.max([arviz.rhat(chain) for chain in chains]))
-        ess = float(np.min([arviz.ess(chain) for chain in chains]))
+        # Diagnose each element of each variable separately, as an array of shape (chains, draws).
+        variables = [values.reshape(*values.shape[:2], -1) for values in draws.values()]
+        elements = [values[..., i] for values in variables for i in range(values.shape[-1])]
+        r_hat = float(np.max([arviz.rhat(element) for element in elements]))
+        ess = float(np.min([arviz.ess(element) for element in elements]))
     checks = {
         f"the chains disagree (R-hat {r_hat:.3f})": r_hat <= MAX_R_HAT,
         f"the effective sample size is only {ess:.0f}": ess >= MIN_ESS,
@@ -198,16 +200,17 @@ def _compile_student_t() -> Any:
         # Sampling the location in units of the scale avoids a funnel-shaped posterior when there are few values.
         z = pm.Flat("z")
         location = pm.Deterministic("location", z * scale)
+        # The term log(scale) is the Jacobian of that change of variables.
         pm.Potential("location_prior", pm.logp(pm.Normal.dist(0, 100), location) + pm.math.log(scale))
-        tails = 1 + pm.Gamma("tails", 2, 0.1)
+        df = 1 + pm.Gamma("tails", 2, 0.1)  # The degrees of freedom.
         pm.Potential(
-            "likelihood", student_t_log_density((values - location) / scale, tails, pm.math.log) - pm.math.log(scale)
+            "likelihood", student_t_log_density((values - location) / scale, df, pm.math.log) - pm.math.log(scale)
         )
     return nutpie.compile_pymc_model(model)
 
 
 def _compile_hierarchy(capacity: int) -> Any:
-    """Compile the random-effects model for up to `capacity` groups. The data `used` masks out the padding.
+    """Compile the random-effects model for up to `capacity` groups. `used` is 1 for a group and 0 for padding.
 
     The groups' effects and their mean are integrated out analytically, which avoids a funnel-shaped posterior.
     """
@@ -219,12 +222,14 @@ def _compile_hierarchy(capacity: int) -> Any:
         spread = pm.HalfNormal("spread", 2.5)
         # The log of the ratio between a group's true standard deviation over seeds and its sample estimate.
         log_ratio = pm.Normal("log_ratio", 0, 2, shape=capacity)
+        # The log likelihood of each group's sample variance.
         within = -(sizes - 1) * (log_ratio + pm.math.exp(-2 * log_ratio) / 2)
         variance = spread**2 + errors**2 * pm.math.exp(2 * log_ratio)
         # The mean has a Normal(0, 10) prior. Its conditional posterior is normal, with this precision and centre.
         precision = (used / variance).sum() + 1 / 10**2
         centre = (used * means / variance).sum() / precision
         pm.Deterministic("mean", centre + pm.Normal("z", 0, 1) / pm.math.sqrt(precision))
+        # The log likelihood of each group's mean. The last term of "likelihood" comes from integrating out "mean".
         between = -(pm.math.log(variance) + (means - centre) ** 2 / variance) / 2
         pm.Potential(
             "likelihood", (used * (within + between)).sum() - (pm.math.log(precision) + (centre / 10) ** 2) / 2

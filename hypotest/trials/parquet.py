@@ -1,7 +1,7 @@
 """Read a Parquet table of trials, refusing one that would use too much memory.
 
 A small Parquet file can decompress to many gigabytes, and such a file may arrive embedded in someone else's PDF. Polars
-does not report the size of a file's pages, and the minimal installation for reviewers has no PyArrow. This module
+does not report the size of a file's pages, and a minimal installation of hypotest has no PyArrow. This module
 therefore parses the page headers itself. They are Thrift structures in the compact protocol (see parquet.thrift in
 Apache Parquet).
 """
@@ -22,7 +22,10 @@ _BYTES_PER_VALUE = 16
 _TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 1, 2, 3, 7, 8, 9, 10, 12
 _INTEGER_TYPES = (4, 5, 6)
 _PREFIX_ENCODING = 7
-"""DELTA_BYTE_ARRAY, whose strings can be far longer than their page. No common library uses it by default."""
+"""Parquet's encoding DELTA_BYTE_ARRAY, which is refused because its strings can be far longer than their page.
+
+No common library uses it by default.
+"""
 
 
 # The field numbers of parquet.thrift, for FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
@@ -59,7 +62,8 @@ def read_parquet(content: bytes, schema: pl.Schema, path: Path, remedy: str) -> 
     if max(page_bytes, n_values * _BYTES_PER_VALUE) > MAX_TABLE_BYTES:
         raise too_large
     table = pl.read_parquet(io.BytesIO(content), columns=schema.names()).select(schema.names()).cast(schema)
-    # Equal strings still share memory here, but sorting and hashing take time in proportion to their total length.
+    # Polars stores a repeated string only once, so a table with very long strings can pass the check above. Sorting or
+    # hashing it would still take time in proportion to their total length, so that is limited too.
     text_bytes = table.select(pl.col(pl.String).str.len_bytes().cast(pl.Int64).sum()).sum_horizontal().item()
     if n_values * _BYTES_PER_VALUE + text_bytes > MAX_TABLE_BYTES:
         raise too_large

@@ -1,7 +1,7 @@
 """Adversarial examples by projected gradient descent (PGD), as a step of a condition.
 
 The attack itself is in `hypotest.lab.attacks`. It differentiates through the earlier steps, such as swapped statistics,
-so that it targets the model that is actually scored, unless the plan names another model as its source. The attack also
+so that it targets the model that is actually scored, unless the plan names another model to attack. The attack also
 returns counts, such as how many gradients were zero, from which the analysis can tell whether it was too weak.
 """
 
@@ -49,7 +49,8 @@ def _apply_attack(
 
 @validate_step.register
 def _validate_attack(step: Attack, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
-    needs_image_shape = bool(step.diversity) or step.smoothing != 1  # These options resize or blur.
+    # `diversity` resizes the images at random, and `smoothing` blurs the gradient with a kernel of that size.
+    needs_image_shape = bool(step.diversity) or step.smoothing != 1
     require_pixels(model_context, allow_any_shape=not needs_image_shape)
     require_compatible_source(step, model_context)
     return ()

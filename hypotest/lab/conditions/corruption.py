@@ -46,7 +46,7 @@ def apply_corruption(
         context.services.load_corrupted_split(step, intervened_model.data) if context.services and step.path else None
     )
 
-    # `split_view.root` is the whole training or test split, and `source` gives its inputs under the earlier steps.
+    # `ids` are positions in the whole training or test split. `get_inputs` returns the images after the earlier steps.
     def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         if step.path:
             assert published_images is not None and split_view.whole_split.name == published_images.name
@@ -62,8 +62,10 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
     """Check that the data is images, and that any published files can stand in for the test split."""
     # Noise acts on each value alone, so it also suits images that are flattened into vectors.
     require_pixels(model_context, allow_any_shape=step.corruption.endswith("_noise"))
-    if not step.extra_data:  # No published files are used.
+    published_file = step.extra_data
+    if not published_file:
         return
+    # `usage` holds the splits on which the condition is measured, and the steps before and after this one.
     splits = list(usage.splits)
     for later_step in usage.later_steps:
         splits.extend(later_step.splits)
@@ -81,9 +83,10 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
             'Use only splits of the test data, or remove "path" so that hypotest corrupts the images itself.',
             code="corrupted_files_test_only",
         )
-    reordering = model_context.open_corrupted_file(step.extra_data).find_matching_positions(model_context.data)
+    reordering = model_context.open_corrupted_file(published_file).find_matching_positions(model_context.data)
     if reordering is None:  # The files have the images in the order of the test split.
         return
+    # A split that is defined with `examples` chooses its images by their positions.
     selects_by_position = any(
         selection.examples for split in splits for selection in parse_canonical_split(split).selections
     )

@@ -1,4 +1,4 @@
-"""Forward passes over a split under many conditions, each by the fastest method that is shown to be correct.
+"""Forward passes over a split under many conditions, each by the fastest method that passes a check of its outputs.
 
 `run_with_substitutions` is the entry point for conditions that substitute normalisation statistics. It chooses among:
 
@@ -71,13 +71,14 @@ def _run_by_fastest_method(
         if any(substitution_sets) and network.call_order.supports_mixed_batches:
             check = _FastMethodCheck(network, function, split_view)
             for set_index, substitutions in enumerate(substitution_sets):
-                outputs = check.run_alone(substitutions)
+                outputs = check.run_if_correct(substitutions)
                 if outputs is not None:
                     probe_outputs[set_index] = outputs
             mixable_sets = [substitution_sets[set_index] for set_index in probe_outputs]
             if len(mixable_sets) > 1:
                 can_reuse_layers = check.layer_reuse_is_exact(mixable_sets, list(probe_outputs.values()))
                 if not can_reuse_layers:
+                    # `slow_path_notes` is a dict that serves as an ordered set of notes for the user.
                     network.slow_path_notes[NO_LAYER_REUSE_NOTE] = None
 
     # Then run the whole split by the fastest method that passed. If it fails after all, fall back to the next one.
@@ -125,7 +126,7 @@ class _FastMethodCheck:
         probe_ids = torch.arange(N_PROBES).to(index.device)
         self._probe_view = SplitView(split_view.whole_split, ids=probe_ids, get_inputs=lambda _, ids: pixels[ids])
 
-    def run_alone(self, substitutions: SubstitutionSet) -> torch.Tensor | None:
+    def run_if_correct(self, substitutions: SubstitutionSet) -> torch.Tensor | None:
         """Return the probes' outputs from `mixed` under one set of substitutions, or None if they are wrong."""
         network, function, split_view = self._network, self._function, self._probe_view
         if not substitutions:
@@ -157,7 +158,8 @@ class _FastMethodCheck:
     def _assign_probe_rows(self, substitutions: SubstitutionSet) -> list[torch.Tensor]:
         """Return, for each substitution, the row of its statistics (such as one class's) that each probe gets.
 
-        Neighbouring probes get different rows, whatever their labels, so that a mix-up would show.
+        Neighbouring probes get different rows, whatever their labels. If a fast method gave a probe the statistics of
+        another, the outputs would then differ.
         """
         row_counts = [max(map(len, substitution.statistics.values()), default=1) for substitution in substitutions]
         return [self._probe_view.ids % n_rows for n_rows in row_counts]

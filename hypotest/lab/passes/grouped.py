@@ -1,7 +1,7 @@
-"""The reference method for substituted statistics: batch together the examples that get the same statistics.
+"""Run a network under swapped normalisation statistics, by batching together the examples that get the same ones.
 
-Each group runs with its statistics in place of the norm layers' buffers. This works for any network whose
-statistics can be swapped, but batches are small if there are many groups.
+Each group runs with its statistics in place of the norm layers' buffers. This works for any network whose statistics
+can be swapped, so the faster methods are checked against it. Its batches are small if there are many groups.
 
 A substitution holds its statistics in rows, such as one for each class, and assigns a row to each example.
 """
@@ -18,7 +18,7 @@ from hypotest.lab.passes.batching import map_in_batches
 from hypotest.lab.substitutions import NormStatistics, SubstitutionSet
 
 BatchFunction = Callable[[torch.Tensor, NormStatistics], torch.Tensor]
-"""Maps a batch of pixels, and the statistics for the whole batch, to one row per example."""
+"""Maps a batch of pixels, and the statistics for the whole batch, to a tensor with one result per example."""
 
 
 def assigned_rows(split_view: SplitView, substitutions: SubstitutionSet) -> list[torch.Tensor]:
@@ -34,7 +34,7 @@ def run_grouped(
     substitutions: SubstitutionSet,
     on_progress: ProgressCallback = no_progress,
 ) -> torch.Tensor:
-    """Return one row of `function` for each example, under the statistics that the substitutions assign to it."""
+    """Return the result of `function` for each example, under the statistics that the substitutions assign to it."""
     return run_grouped_by_rows(
         network, function, split_view, substitutions, assigned_rows(split_view, substitutions), on_progress
     )
@@ -68,7 +68,7 @@ def run_grouped_by_rows(
 def write_rows(
     result: torch.Tensor | None, length: int, index: torch.Tensor, batch_result: torch.Tensor
 ) -> torch.Tensor:
-    """Write a batch's rows into `result` at `index`, allocating `length` rows first if `result` is None.
+    """Write a batch's results into `result` at `index`. If `result` is None, allocate it for `length` examples.
 
     Collecting many small tensors instead would fragment the memory that is freed between batches.
     """
@@ -103,6 +103,7 @@ def group_by_statistics(
     for group_rows, group in zip(unique_rows.tolist(), groups, strict=True):
         swapped_statistics = {}
         for substitution, row in zip(substitutions, group_rows, strict=True):
-            for name in substitution.statistics:
-                swapped_statistics[name] = substitution.select(name, row, network.get_statistic_by_key(name))
+            for buffer_name in substitution.statistics:
+                own_value = network.get_statistic_by_key(buffer_name)  # The substitution may be blended with this.
+                swapped_statistics[buffer_name] = substitution.select(buffer_name, row, own_value)
         yield group, swapped_statistics

@@ -84,7 +84,8 @@ class UnlearningContext:
         `retain_share` is the fraction of each batch that comes from the retain set. If the forget set is too small to
         fill the rest, the whole batch is made smaller, so that the fraction stays the same.
         """
-        if not retain_share:  # These batches never end, so the code below runs only with a `retain_share`.
+        if not retain_share:
+            # This generator is infinite, so the rest of the method is never reached.
             yield from ((batch, len(batch.labels)) for batch in self.iter_batches(self.forget_set, "forget"))
         batch_size = min(self._options.batch, round(len(self.forget_set) / (1 - retain_share)))
         num_forget = max(1, round(batch_size * (1 - retain_share)))

@@ -19,10 +19,10 @@ def run_ssd(options: Ssd, context: UnlearningContext) -> None:
     """Dampen the weights that are specific to the forget set.
 
     A weight is selected if its importance to the forget set is more than `options.select` times its overall importance.
-    It is then multiplied by `options.dampen` times the ratio of overall to forget importance, but by at most 1.
+    It is then multiplied by `min(1, options.dampen * overall importance / forget importance)`.
 
-    The two importances take one pass each. Their order is an option (`forget_pass`) because, in train mode, the running
-    statistics end up closest to the images that are passed last.
+    The two importances take one pass each. Their order is an option (`forget_pass`) because, in train mode, each pass
+    updates the norm layers' running statistics, which therefore end up closest to the images that are passed last.
     """
     all_examples = dataclasses.replace(
         context.forget_set, ids=torch.cat([context.forget_set.ids, context.retain_set.ids])

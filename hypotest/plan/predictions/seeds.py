@@ -1,6 +1,7 @@
 """Assign seeds to comparisons, and check that they suit the plan's analysis options.
 
-The `check_*` functions raise `InputError`. Most messages lack a subject, which `prediction_error_context` adds.
+The `check_*` functions raise `InputError`. Most messages start with a verb, as in "has one seed of...". The caller's
+`prediction_error_context` completes the sentence by putting the name of the hypothesis or control in front.
 """
 
 from collections import defaultdict
@@ -20,7 +21,8 @@ def assign_seeds(
     """Return the comparison with its seeds filled in. `quote` locates the comparison for error messages.
 
     Under `paired: false`, the cells are also split into run groups, which are independent of each other. Each group
-    becomes a partial comparison in `unpaired`, and their differences add up to the whole difference.
+    becomes a comparison of its own in `comparison.unpaired`, which holds that group's part of the difference. For
+    example, `a - b` has the parts `a` and `-b`.
     """
     weights = comparison.difference.weights
     run_group_keys = dict.fromkeys(weights, 0) if analysis.paired else catalog.run_group_keys(weights)
@@ -47,16 +49,17 @@ def _check_no_partial_overlap(
     run_groups: Sequence[Mapping[Cell, float]], catalog: Catalog, quote: SourceExcerpt
 ) -> None:
     """Reject a sum of terms that share only some of their runs, as they are neither paired nor independent."""
-    # For each run and each sign of its weight, the position of the group and the cell that first use it.
+    # A run must not be added in two groups, or subtracted in two groups. This maps each run, together with the sign of
+    # its weight, to the first group and the first cell that use it.
     first_use: dict[Hashable, tuple[int, Cell]] = {}
-    for position, weights in enumerate(run_groups):
+    for group_index, weights in enumerate(run_groups):
         for cell, weight in weights.items():
             for seed in catalog.seeds_of(cell):
                 if seed < 0:  # A negative seed is a placeholder for a missing run.
                     continue
                 run_and_sign = (cell.model, weight > 0, seed)
-                first_position, other = first_use.setdefault(run_and_sign, (position, cell))
-                if first_position != position:
+                first_group_index, other = first_use.setdefault(run_and_sign, (group_index, cell))
+                if first_group_index != group_index:
                     problem = (
                         f"adds {other} to {cell}. They share only some of their runs, so they are neither paired nor "
                         "independent."
@@ -71,7 +74,8 @@ def resolve_shared_seeds(
 ) -> tuple[int, ...]:
     """Return the seeds by which the cells are paired, or raise `InputError` if the cells have different seeds."""
     if analysis.paired and not all(catalog.seeds_are_declared(cell.model) for cell in cells):
-        # Use the union. A seed that one model lacks then invalidates the verdict, instead of shrinking the sample.
+        # The plan does not list the seeds, so take every seed that the table has for any of the models. A seed that one
+        # model lacks then invalidates the verdict, instead of shrinking the sample.
         return tuple(sorted({seed for model in {cell.model for cell in cells} for seed in catalog.seeds(model)}))
     first = cells[0]
     seeds = catalog.seeds_of(first)
@@ -93,7 +97,7 @@ def resolve_shared_seeds(
 
 
 def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog) -> None:
-    """Check that a hypothesis's comparison has enough runs, a valid unit and a whole number of folds."""
+    """Check that a hypothesis's comparison has enough runs, a valid unit and, in a cross-validation, all folds."""
     for run_group in comparison.unpaired:
         model = run_group.cells[0].model
         # A group with a single run is treated as a constant, which is right only for one fixed, finished network.
@@ -106,7 +110,7 @@ def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: C
                 code="single_run",
             )
     n_seeds = len(comparison.seeds)
-    folds = analysis.folds
+    folds = analysis.folds  # In a cross-validation, each fold of each repetition counts as a seed.
     check_analysis_unit(comparison.cells, n_seeds, analysis, catalog)
     if folds and n_seeds % folds:
         raise InputError(
@@ -155,7 +159,8 @@ def check_has_example_scores(cells: Iterable[Cell], catalog: Catalog, reason_cla
 
 
 def _can_test_over_blocks(cells: Sequence[Cell], analysis: AnalysisOptions, catalog: Catalog) -> bool:
-    return all(catalog.has_blocks(cell) for cell in cells) and analysis.examples == "sampled"
+    examples_count_as_random_sample = analysis.examples == "sampled"
+    return examples_count_as_random_sample and all(catalog.has_blocks(cell) for cell in cells)
 
 
 def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisOptions, catalog: Catalog) -> None:
@@ -168,7 +173,7 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
             catalog.too_few_seeds_remedy(model),
             code="too_few_seeds",
         )
-    # Test-time adaptation makes the examples of a batch depend on each other.
+    # Test-time adaptation makes the examples of a batch depend on each other. Without it, `cluster_size` is 0.
     has_dependent_examples = catalog.cluster_size(cells) > 0
     if has_dependent_examples:
         if unit != "seed":

@@ -1,4 +1,4 @@
-"""The default figure of the first page: a dot plot of the values that the leading hypothesis compares."""
+"""The default figure of the first page: a dot plot of the values that the report's main hypothesis compares."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,17 +12,24 @@ from hypotest.reporting.figures.forest import AxisScale
 from hypotest.reporting.figures.style import INK, report_style, to_svg
 from hypotest.spec.formatting import format_number
 
+# Sizes are in inches.
 _ROW_HEIGHT, _AXIS_HEIGHT, _LEGEND_HEIGHT, _CHARACTER_WIDTH = 0.15, 0.33, 0.15, 0.062
 _MAX_PLOT_HEIGHT = 1.05
-"""Sizes in inches."""
 _WIDTH = 7.1
-"""The width of the first page's text in inches. Its margins are narrower than those of the other pages."""
+"""The width of the first page's text. Its margins are narrower than those of the other pages."""
 _MAX_LABEL_LENGTH = 36
 _MAX_DOTS = 100
 
 
 class HeadlineMark(NamedTuple):
-    """A mean and the values behind it. Marks with the same `row` share a line, and `series` sets their colour."""
+    """A mean, which is drawn as a large marker, and the values that it averages, which are drawn as small dots.
+
+    Attributes:
+        row: The label on the vertical axis. Marks with the same label are drawn at the same height.
+        series: The label in the legend, or "" for none. Marks with the same label have the same colour.
+        mean: The mean.
+        values: The individual values, such as one for each seed.
+    """
 
     row: str
     series: str
@@ -31,7 +38,10 @@ class HeadlineMark(NamedTuple):
 
 
 def draw_headline(marks: Sequence[HeadlineMark], axis_label: str, thresholds: Sequence[float], *, is_tall: bool) -> str:
-    """Draw the marks along one horizontal axis, with a dashed line at each threshold, and return the figure as SVG."""
+    """Draw the marks along one horizontal axis, with a dashed line at each threshold, and return the figure as SVG.
+
+    `is_tall` doubles the height of the rows, up to a limit on the height of the plot.
+    """
     rows = list(dict.fromkeys(mark.row for mark in marks))
     series_names = list(dict.fromkeys(mark.series for mark in marks))
     labels = [_shorten(row) for row in rows]

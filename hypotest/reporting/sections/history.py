@@ -58,13 +58,15 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
             return "The author’s code failed, and gave no result."
         if isinstance(entry, MisnamingEntry):
             expected, written = entry.name_in_plan, entry.name_in_results
-            return f"The plan names the {entry.subject} {expected}, but the runs wrote only {written}."
+            file_or_column = entry.subject
+            return f"The plan names the {file_or_column} {expected}, but the runs wrote only {written}."
         if isinstance(entry, VerdictsEntry):
             counts = Counter(verdict.verdict for verdict in entry.verdicts)
             summary = format_list(f"{count:,} {verdict}" for verdict, count in counts.items())
             return f"Judged under version {version_numbers[entry.version]}: {summary}."
         if isinstance(entry, TimestampEntry):
             reply = TimestampReply.from_entry(entry)
+            # A plan may derive its seeds from the timestamp, so that the author cannot choose them.
             seeds = f" The seeds follow from it, starting at {entry.first_seed}." if entry.first_seed else ""
             return (
                 f"Version {version_numbers[entry.version]} timestamped {format_timestamp(reply.time)} by "
@@ -81,6 +83,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         if isinstance(entry, RunEntry):
             commit_clause = f", which git commit {format_commit(entry.commit)} held" if entry.commit else ""
             rerun_remark = " The earlier runs were not in the cache, so this is a rerun." if entry.is_rerun else ""
+            # `run_event` is the source's phrase for a run of the study, such as "Table read".
             return f"{wording.run_event} under version {version_numbers[entry.version]}{commit_clause}.{rerun_remark}"
         if entry.kind == "draft":
             return "Draft of the plan recorded for a pilot. It may still change."
@@ -91,7 +94,8 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
     rows: list[list[InlineText]] = [
         [format_timestamp(entry.time), describe_event(entry), code_span(entry.hash[:16])] for entry in lock.entries
     ]
-    yield table([("Time, by the author’s clock", 26), ("Event", 54), ("Hash", 20)], rows)
+    headings_and_widths = [("Time, by the author’s clock", 26), ("Event", 54), ("Hash", 20)]
+    yield table(headings_and_widths, rows)
     for before, after in itertools.pairwise(lock.versions):
         yield heading(
             f"Version {version_numbers[after.hash]}", 2, aside=faint(wording.describe_amendment_timing(lock, after))
@@ -187,16 +191,17 @@ def build_provenance_section(context: ReportContext) -> Iterator[ReportBlock]:
         rows.append(("Data", [code_span(manifest.models[names[0]].data_digest[:12]), f" for {model_names}"]))
     for name, record in manifest.models.items():
         model = context.design.plan.models[name]
-        # `record.revision` is the revision of the model's Hugging Face repository.
-        origin: InlineText = [
+        # `hub_commit` is the commit of the model's Hugging Face repository.
+        architecture: InlineText = [
             code_span(model.architecture),
             [" at revision ", code_span(record.hub_commit)] if record.hub_commit else "",
         ]
-        if not (model.is_trained_by_plan or model.from_):
+        is_derived = bool(model.from_)
+        if not (model.is_trained_by_plan or is_derived):
             digests = dict.fromkeys(digest[:12] for digest in record.weight_digests.values())
-            rows.append((code_span(name), [origin, "; weights ", code_span(format_list(digests))]))
-        elif record.hub_commit and not model.from_:
-            rows.append((code_span(name), origin))
+            rows.append((code_span(name), [architecture, "; weights ", code_span(format_list(digests))]))
+        elif record.hub_commit and not is_derived:
+            rows.append((code_span(name), architecture))
     if any(context.design.plan.models[name].is_trained_by_plan for name in manifest.models):
         rows.append(
             ("Weights", ["The attached ", code_span("manifest.json"), " has a hash of each network’s weights."])

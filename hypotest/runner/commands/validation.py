@@ -32,11 +32,12 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
         runs_here: Whether the commands will run on this machine. If not, a missing program is only a warning.
 
     Raises:
-        InputError: If a program, a script or a file in `code` is missing, or a Python script has a syntax error.
+        InputError: If a program, a script or a file that the plan lists under `code` is missing, or if a Python script
+            has a syntax error.
     """
     folder = Path(project.plan_folder)
     yield from check_listed_entries("inputs", plan.inputs, project)
-    for name, (command, _, seeds) in plan.all_commands.items():
+    for name, (command, _output_path, seeds) in plan.all_commands.items():
         model = strip_sweep_label(name)
         with locate_errors_under("models", model):
             yield from check_listed_entries("code", command.code, project)
@@ -104,7 +105,7 @@ def _find_unknown_flags(command: CommandOptions, scripts: list[Path], project: P
     script_index = next((index for index, word in enumerate(words) if word.endswith(".py")), len(words))
     flags = [word.partition("=")[0] for word in words[script_index:] if re.match(r"--[a-z][\w-]*(=|$)", word)]
     unknown = [flag for flag in flags if flag.removeprefix("--no-") not in script_text]
-    for path in project.small_files:
+    for path in project.small_files:  # These are its code and configuration. An imported file may define the flag.
         if unknown and path.endswith(".py"):
             with suppress(OSError):
                 text = Path(path).read_text("utf-8", errors="replace")

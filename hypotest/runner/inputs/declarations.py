@@ -1,4 +1,7 @@
-"""The inputs that a plan declares: the paths among a command's arguments, and the entries of `code` and `inputs`."""
+"""The inputs that a plan declares: the paths among a command's arguments, and the files that it lists.
+
+A plan lists files, folders and glob patterns under its keys `code` and `inputs`.
+"""
 
 import fnmatch
 import os
@@ -82,7 +85,10 @@ class DeclaredInputs:
         return [folder for folder in folders if project.may_hold_inputs(folder)]
 
     def listed_files(self, project: Project) -> dict[str, bool]:
-        """Return each listed file, mapped to whether it was matched by a folder or a pattern."""
+        """Return the files that `listed_entries` match.
+
+        A file maps to False if an entry names it directly, and to True if it is found through a folder or a pattern.
+        """
         files: dict[str, bool] = {}
         for entry in self.listed_entries:
             if entry.startswith("!"):

@@ -36,13 +36,13 @@ class RevisionChooser:
         plan: The study's plan, or a pilot's draft of it.
         state: The current state of the inputs.
         detector: Finds the inputs that have changed.
-        snapshot: The project's small files.
+        snapshot: Tells which of the project's small files have been edited since the plan was locked.
         is_pilot: Whether the plan is a pilot's, which needs no amendment after a change.
         keep_runs: Whether finished runs are to be kept although their inputs have changed.
 
     Attributes:
-        changes_by_revision: The changed inputs of each revision of the locked version. Like the next two attributes,
-            this is filled in as the revisions are chosen.
+        changes_by_revision: For each revision in the plan's latest locked version, the inputs that have changed since.
+            Like the next two attributes, this is filled in as the revisions are chosen.
         moved_files_by_revision: The files that are gone, but whose content a function now reads under another path.
         inputs_known_before_running: The inputs of each revision that are known without a run.
     """
@@ -85,7 +85,7 @@ class RevisionChooser:
         return {model: revision_by_digest[digest] for model, digest in digest_by_model.items()}
 
     def _choose_command_revision(self, digest: str, other_commands_revisions: Iterable[str]) -> str:
-        """Return the revision for the command with this hash."""
+        """Return the revision for the command with this hash. A new one differs from those of all other commands."""
         versions = self._lock.entries_of_type(PlanVersion)
         earlier_revisions = []
         locked_revision = None
@@ -116,22 +116,22 @@ class RevisionChooser:
         Otherwise it takes the hash of an earlier version with the same content, or else the hash of its content now.
         """
         code_files: list[CodeFile] = []
-        for plan_path, path in self.python_file_paths.items():
-            earlier_files = self._find_earlier_files(plan_path)
-            locked_file = self._find_locked_file(plan_path)
-            continued_file: CodeFile | None
+        for path_in_plan, path in self.python_file_paths.items():
+            earlier_files = self._find_earlier_files(path_in_plan)
+            locked_file = self._find_locked_file(path_in_plan)
+            reused_file: CodeFile | None  # The file's entry in the lock whose hash is kept, if any.
             if locked_file and (self._keep_runs or not self._detector.find_changes(locked_file.full_revision)):
-                continued_file = locked_file
+                reused_file = locked_file
             else:
-                continued_file = next((file for file in earlier_files if self._has_same_content(file, path)), None)
-            if continued_file:
-                digest = continued_file.digest
+                reused_file = next((file for file in earlier_files if self._has_same_content(file, path)), None)
+            if reused_file:
+                digest = reused_file.digest
             else:
                 digest = str(self._state.fingerprints.digest(str(path.resolve())))
                 # Identical files in two folders may import different modules, so their hashes must differ.
                 if digest in (file.digest for file in code_files):
-                    digest = hash_text(digest + plan_path)
-            code_files.append(CodeFile(path=plan_path, digest=digest))
+                    digest = hash_text(digest + path_in_plan)
+            code_files.append(CodeFile(path=path_in_plan, digest=digest))
         return tuple(code_files)
 
     def choose_file_revision(self, file: CodeFile, dry_run_inputs: InputRecord, all_functions_tried: bool) -> CodeFile:
@@ -151,8 +151,9 @@ class RevisionChooser:
         record = build_declared_record(declared, self._state) | dry_run_inputs
 
         def adjust_changes(revision: str, changed: ChangedInputs) -> ChangedInputs:
-            """Remove the files that have only moved, and add the files that are newly read."""
-            # Older locks hash a Python file together with its imports, as an input of the kind "imports".
+            """Return `changed` without the files that have only moved, and with the files that are newly read."""
+            # A file has moved if its locked hash is among `current_digests`. Locks before format 3 hold a single hash
+            # for a Python file and its imports (an input of the kind "imports"), so that hash is included too.
             current_digests = {*record.values(), self._state.digest(InputKey("imports", str(path.resolve())))}
             moved = {key: change for key, change in changed.items() if self._is_move(change, current_digests)}
             self.moved_files_by_revision[revision] = moved
@@ -163,8 +164,8 @@ class RevisionChooser:
 
         locked_revision = locked_file.full_revision if locked_file else None
         revision = self._choose_revision(locked_revision, earlier_revisions, new_revision, adjust_changes)
-        # The locked revision is returned after an edit that affects no result. If that edit was to the file itself, the
-        # revision must change all the same, because it starts with the file's hash.
+        # `_choose_revision` keeps the locked revision after an edit that affects no result. If that edit was to the
+        # file itself, the revision must change all the same, because a revision starts with the file's hash.
         if not revision.startswith(file.digest):
             revision = new_revision
         self.inputs_known_before_running[revision] |= record
@@ -183,20 +184,20 @@ class RevisionChooser:
             return False
         return any(self._detector.digests_match(change.before, digest) for digest in current_digests)
 
-    def _find_earlier_files(self, plan_path: str) -> list[CodeFile]:
+    def _find_earlier_files(self, path_in_plan: str) -> list[CodeFile]:
         """Return this Python file's entries in earlier versions, the latest first, including under a former path."""
         current_paths = self.python_file_paths
 
         def was_renamed_to_this_file(file: CodeFile) -> bool:
-            return file.path not in current_paths and self._has_same_content(file, current_paths[plan_path])
+            return file.path not in current_paths and self._has_same_content(file, current_paths[path_in_plan])
 
         files = (file for version in reversed(self._lock.entries_of_type(PlanVersion)) for file in version.code_files)
-        return [file for file in dict.fromkeys(files) if file.path == plan_path or was_renamed_to_this_file(file)]
+        return [file for file in dict.fromkeys(files) if file.path == path_in_plan or was_renamed_to_this_file(file)]
 
-    def _find_locked_file(self, plan_path: str) -> CodeFile | None:
+    def _find_locked_file(self, path_in_plan: str) -> CodeFile | None:
         locked_version = self._lock.latest_version
         locked_files = locked_version.code_files if locked_version else ()
-        return next((file for file in self._find_earlier_files(plan_path) if file in locked_files), None)
+        return next((file for file in self._find_earlier_files(path_in_plan) if file in locked_files), None)
 
     def _has_same_content(self, file: CodeFile, path: Path) -> bool:
         """Return whether the Python file at `path` has the content that the lock recorded for `file`."""
@@ -214,14 +215,16 @@ class RevisionChooser:
         locked_version = self._lock.latest_version
         if locked_version is None:
             return {}
-        # Format 1 did not record what functions read. Without its data, a version's functions could not all be tried.
+        # The lock's list of inputs is incomplete in two cases. Format 1 did not record what functions read. And if the
+        # data was missing when the plan was locked, not all functions could be tried out.
         has_incomplete_inputs = locked_version.format == 1 or locked_version.locked_without_data
         if has_incomplete_inputs or diff_plans(locked_version.plan, self._plan):
             return {}
         known_names = {key.name for key in self._detector.known_keys(revision)}
         newly_read = {}
         for key, digest in dry_run_inputs.items():
-            if key.kind not in ("file", "dotenv") or key.name in known_names:
+            is_file = key.kind in ("file", "dotenv")  # The second kind is a .env file.
+            if not is_file or key.name in known_names:
                 continue
             # Older locks have no snapshot, so any new configuration file is a change.
             if locked_version.snapshot is None:
@@ -229,10 +232,11 @@ class RevisionChooser:
             else:
                 is_changed = self._snapshot.is_edited_since_lock(key, digest)
             if is_changed:
-                newly_read[key] = ChangedInput(MISSING, digest, self._lock.has_results)
+                newly_read[key] = ChangedInput(before=MISSING, after=digest, affects_results=self._lock.has_results)
         return newly_read
 
     def _is_config_file(self, key: InputKey) -> bool:
+        """Return whether the input is one of the project's small files, and is not source code."""
         return not key.is_source_code and self._state.path_of(key) in self._snapshot.fingerprints
 
     # The rule for both commands and Python files
@@ -279,8 +283,11 @@ class RevisionChooser:
         known_keys = self._detector.known_keys(revision, only_with_results=True)
         if not known_keys:
             return False
-        knows_every_change = all(key in known_keys or change.after == MISSING for key, change in changed.items())
-        return knows_every_change and not self._detector.find_changes(revision, strict=True)
+        # The earlier runs are not known to be valid if a changed input, other than a deleted one, was never theirs.
+        if any(key not in known_keys and change.after != MISSING for key, change in changed.items()):
+            return False
+        # `strict` also compares the inputs that the plan excludes, and the files that runs have rewritten.
+        return not self._detector.find_changes(revision, strict=True)
 
     @property
     def _lock(self) -> Lock:

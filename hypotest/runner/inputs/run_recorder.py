@@ -43,7 +43,7 @@ class RecorderSetup:
     variable_overrides: Mapping[str, str | None]
     """Overrides of the worker's environment variables for a run. None removes a variable."""
     small_files: dict[str, Fingerprint]
-    """The fingerprints of the code and configuration files when the study started.
+    """The fingerprint (file signature and hash) of each code and configuration file when the study started.
 
     If such a file is edited after a run has read it, its fingerprint still gives the hash of what the run read.
     """
@@ -89,6 +89,7 @@ class RunRecorder:
         if self._belongs_to(entry, revision):
             return True
         record = self.journal.records.get(entry.record_id)
+        # With `strict`, it is also a change if a file that the runs write has been rewritten or deleted.
         return record is not None and not self.state.find_differences(record, strict=True)
 
     def carry_over(self, entry_id: str, version_hash: str, revision: str) -> None:
@@ -144,13 +145,14 @@ class RunRecorder:
         """
         stale = {}
         cause_by_writer: dict[str, str | None] = {}
-        history = self.state.output_history
+        history = self.state.output_history  # It knows which run wrote each file.
         output_keys = {key for record in self.journal.all_records() for key in record if key.kind == "output"}
         for key in output_keys:
             path = self.state.path_of(key)
             if not path or not os.path.isfile(path):
                 continue
             writer = history.writer_of_content(path)
+            # Skip a file that has been changed by hand since, or a file of the user's that a run read and rewrote.
             if not writer or history.is_edited_in_place(path):
                 continue
             if writer.name not in cause_by_writer:
@@ -166,7 +168,10 @@ class RunRecorder:
         return dict(sorted(stale.items()))
 
     def begin_event_log(self, name: str, version_hash: str, revision: str) -> Path:
-        """Create the log for a command's events. If the run is killed, the log remains and shows what it had read."""
+        """Create the log in which a command's events, such as opening a file, are recorded.
+
+        If the run is killed, the log remains and shows what it had read.
+        """
         log = self._event_log_folder / f"{name}.events"
         self._event_log_folder.mkdir(parents=True, exist_ok=True)
         log.with_suffix(".json").write_text(json.dumps([version_hash, revision]))

@@ -30,6 +30,7 @@ class _Syscall(NamedTuple):
     x86_64: int
     aarch64: int | None
     action: str
+    """One of "open", "open_how" (an open whose flags are in a struct), "write", "rename", "execute" and "stat"."""
     folder_index: int | None
     """The index of the descriptor that a relative path starts from. None means the working directory."""
     path_index: int
@@ -67,6 +68,7 @@ class _Architecture(NamedTuple):
 
 _ARCHITECTURES = {"x86_64": _Architecture(0xC000003E, 317), "aarch64": _Architecture(0xC00000B7, 277)}
 
+# Constants from the kernel's filter.h, seccomp.h, prctl.h and fcntl.h, most of them with shortened names.
 _BPF_LOAD, _BPF_JUMP_IF_EQUAL, _BPF_JUMP_IF_SET, _BPF_RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
@@ -117,7 +119,8 @@ def _install_filter() -> int:
     code = _build_filter_program()
     program = ctypes.create_string_buffer(code)
     header = struct.pack("HP", len(code) // 8, ctypes.addressof(program))  # struct sock_fprog
-    required = _FLAG_NEW_LISTENER | _FLAG_SPEC_ALLOW  # Without SPEC_ALLOW, some kernels slow the process down.
+    # Without SPEC_ALLOW, some kernels restrict speculative execution in the process, which slows it down.
+    required = _FLAG_NEW_LISTENER | _FLAG_SPEC_ALLOW
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     for flags in (required | _FLAG_WAIT_KILLABLE_RECV, required):  # WAIT_KILLABLE_RECV needs Linux 5.19.
         listener: int = libc.syscall(
@@ -132,7 +135,7 @@ def can_trace() -> bool:
     """Return whether this kernel, and any container around this process, lets it trace its children."""
     if sys.platform != "linux" or platform.machine() not in _ARCHITECTURES:
         return False
-    if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (5, 5):  # Older kernels cannot continue a call.
+    if tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (5, 5):  # Older kernels cannot resume a call.
         return False
     child = os.fork()  # A filter cannot be removed, so it is tested in a throwaway process.
     if not child:
@@ -182,7 +185,7 @@ class _NotificationHandler:
 
         with suppress(OSError):  # Since Linux 6.6, this makes each round trip several times as fast.
             fcntl.ioctl(self._listener, _IOCTL_SET_FLAGS, _SYNC_WAKE_UP)
-        self._recorder.emit((events.TRACED, "", ""))
+        self._recorder.emit((events.TRACED, "", ""))  # Record that tracing is active. This event has no arguments.
         poll = select.poll()
         poll.register(self._listener, select.POLLIN)
         while True:
@@ -199,7 +202,7 @@ class _NotificationHandler:
                 pass  # The process has just been killed, or its call is about to fail.
             except OSError:
                 with suppress(OSError):
-                    self._recorder.emit((events.UNTRACED, "", ""))
+                    self._recorder.emit((events.UNTRACED, "", ""))  # Record that a file may have been missed.
             try:
                 fcntl.ioctl(self._listener, _IOCTL_SEND, _RESPONSE.pack(identifier, 0, 0, _CONTINUE))
             except OSError:  # The caller was interrupted meanwhile.
@@ -214,17 +217,17 @@ class _NotificationHandler:
                 return
             self._checked_paths.add(raw_path)
         elif raw_path.startswith(b"/") and call.action == "open" and b"/site-packages/" in raw_path:
-            environment, _, inner = raw_path.partition(b"/site-packages/")
+            environment, _, path_in_packages = raw_path.partition(b"/site-packages/")
             # One file is enough to show that a package was used. The first two parts of the path identify the package,
             # because several packages may share a namespace, as google/protobuf and google/auth do.
-            package = environment, *inner.split(b"/", 2)[:2]
+            package = environment, *path_in_packages.split(b"/", 2)[:2]
             if package in self._seen_packages:
                 return
             self._seen_packages.add(package)
         path = self._resolve_path(thread, None if call.folder_index is None else arguments[call.folder_index], raw_path)
         if call.action == "execute":
             self._is_git_by_thread.pop(thread, None)
-        # The answer is not remembered during an execute call, since the thread is about to become another program.
+        # Whether the thread is git is not cached during an execute call, as it is about to become another program.
         if not path or self._is_git_process(thread, remember=call.action != "execute"):
             return
         if call.action == "stat":
@@ -258,9 +261,9 @@ class _NotificationHandler:
         return is_git
 
     def _read_string(self, thread: int, address: int) -> bytes:
-        text = self._read_memory(
-            thread, address, min(256, _PAGE_BYTES - address % _PAGE_BYTES)
-        )  # The next page may not be mapped.
+        # Most paths are short. The first read stops at the end of the page, because the next page may not be mapped.
+        bytes_left_in_page = _PAGE_BYTES - address % _PAGE_BYTES
+        text = self._read_memory(thread, address, min(256, bytes_left_in_page))
         if b"\0" not in text:
             text = self._read_memory(thread, address, _PAGE_BYTES)
         return text.partition(b"\0")[0]

@@ -144,7 +144,8 @@ class InputTracker:
     def known_input_files(self, version: PlanVersion) -> tuple[str, ...]:
         """Return the names of the files known so far to be inputs of a version from `add_inputs_to_version`."""
         inputs = (*self._lock.inputs_of(version.all_revisions).values(), *version.inputs)
-        # The kind "files" stands for many files under one folder. DROPPED marks what has ceased to be an input.
+        # "dotenv" is a .env file, and "files" is many files under one folder. The hash of anything that has ceased to
+        # be an input is replaced by DROPPED.
         files = (item for item in inputs if item.kind in ("file", "dotenv", "files") and item.digest != DROPPED)
         return tuple(sorted({item.name for item in files}))
 
@@ -171,7 +172,7 @@ class InputTracker:
 
     @property
     def changes_by_revision(self) -> dict[str, ChangedInputs]:
-        """The changed inputs of each revision of the locked version. `add_inputs_to_version` fills this in."""
+        """The inputs that have changed since locking, by revision. `add_inputs_to_version` fills this in."""
         return self._chooser.changes_by_revision
 
     @property
@@ -191,7 +192,7 @@ class InputTracker:
         return affecting_results
 
     def has_different_variables(self, other: Lock, revision: str) -> bool:
-        """Return whether a revision in another lock ran with other values of environment variables than now.
+        """Return whether any environment variable that a revision in the `other` lock used has a different value now.
 
         Files that are found through a variable, and are therefore named "${VARIABLE}/...", are compared too.
         """
@@ -234,7 +235,9 @@ class InputTracker:
                 locked_input = locked_inputs.get(key)
                 if locked_input is None:
                     if version.kind != "draft" and self._snapshot.is_edited_since_lock(key, digest):
-                        edited_files[key] = ChangedInput(UNKNOWN_DIGEST, digest, affects_results)
+                        edited_files[key] = ChangedInput(
+                            before=UNKNOWN_DIGEST, after=digest, affects_results=affects_results
+                        )
                     revisions_by_input[observed].append(revision)
                     continue
                 is_unchanged = self._detector.digests_match(locked_input.digest, digest)
@@ -248,7 +251,7 @@ class InputTracker:
         return ObservedInputsEntry(version=version.hash, inputs=inputs), edited_files
 
     def _merge_observed_inputs(self, revision: str) -> list[InputToLock]:
-        """Return the inputs of all runs of a revision, as the lock lists them."""
+        """Return the inputs of all runs of a revision, with one hash for each folder of many files (kind "files")."""
         merged: InputRecord = {}
         keys_affecting_results: set[InputKey] = set()
         entries = self._detector.journal_entries(revision)
@@ -258,6 +261,7 @@ class InputTracker:
             merged |= record
             if entry.may_have_shown_results:
                 keys_affecting_results |= record.keys()
+        # A hash is unknown if the file changed after a run had read it, and before it could be hashed.
         inputs = {
             key: digest
             for key, digest in merged.items()
@@ -292,7 +296,8 @@ class InputTracker:
             self._replace_journal_entries(version, revision, updates, replays.get(revision, {}))
             if revision in replays:
                 self.recorder.add_run(version.hash, revision, replays[revision])
-            # These changes must not make the files that earlier runs wrote count as stale.
+            # `output_history` knows which run wrote each file, and from which inputs. Update those inputs, so that a
+            # harmless change does not make the files count as stale.
             harmless = updates if self._keep_runs else self._chooser.moved_files_by_revision.get(revision, {})
             self.state.output_history.accept_changes(
                 [InputDifference(key, change.before, change.after) for key, change in harmless.items()],
@@ -302,7 +307,11 @@ class InputTracker:
     def _replace_journal_entries(
         self, version: PlanVersion, revision: str, updates: ChangedInputs, replay_inputs: InputRecord
     ) -> None:
-        """Add a new journal entry for each run with results whose inputs have changed, or that lacks a listed input."""
+        """Replace the outdated journal entries of the revision's runs that gave results.
+
+        An entry is outdated if one of its inputs is among `updates`, or if it lacks a file that the plan now lists
+        under `code` or `inputs`.
+        """
         journal = self.recorder.journal
         listed_inputs = build_declared_record(get_listed_inputs(version, revision), self.state)
         for entry in journal.current_entries(revision):

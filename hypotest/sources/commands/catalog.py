@@ -1,4 +1,4 @@
-"""Resolve the names in a plan of commands.
+"""The catalog of a plan whose trials come from running the user's commands.
 
 The design must exist before any command has run, so the names come from the plan alone and not from result files.
 """
@@ -18,7 +18,7 @@ from hypotest.sources.tables.definitions import measure_column_key, table_rows_k
 
 
 class CommandCatalog(TableCatalog):
-    """The catalog of a plan of commands.
+    """The models, conditions and measures of a plan that runs commands.
 
     Args:
         version: A version of the plan.
@@ -29,12 +29,13 @@ class CommandCatalog(TableCatalog):
 
     def __init__(self, version: PlanVersion, name_corrections: Iterable[MisnamingEntry] = ()) -> None:
         super().__init__(version.plan, inventory_from_plan(version.plan))
-        self.plan_or_table_possessive = "The plan's"
+        self.plan_or_table_possessive = "The plan's"  # Error messages continue this with, say, "models are ...".
         self._revisions = version.command_revisions
         # This maps "file" or "column", together with the wrong name in the plan, to the name that the runs wrote.
         self._corrected_names = {
             (entry.subject, entry.name_in_plan): entry.name_in_results for entry in name_corrections
         }
+        # For each model, a key made of the options that decide which rows of its command's results are read.
         self._row_keys = {
             model: table_rows_key(replace(table, path=self._corrected_names.get(("file", table.path), table.path)))
             for model, table in version.plan.command_results.items()
@@ -45,12 +46,13 @@ class CommandCatalog(TableCatalog):
 
         The model is identified by its revision, which is the label for one state of its command and its inputs.
         """
+        # `conversion` holds the options that turn the column's entries into values, such as a scale factor.
         column, *conversion = measure_column_key(cell.measure, self.plan)
         measure = self._corrected_names.get(("column", column), column), *conversion
         return self._revisions[cell.model], seed, self._row_keys[cell.model], cell.condition, measure
 
     def seeding(self, cell: Cell) -> Seeding:
-        """Return "run" if the command is given the seed, or "none" if the seed cannot affect its result."""
+        """Return what the seed affects: the whole "run" if the command is given the seed, and otherwise "none"."""
         return "run" if self.plan.commands[cell.model].takes_seed else "none"
 
     def with_inventory(self, inventory: TableInventory) -> Self:
@@ -60,7 +62,7 @@ class CommandCatalog(TableCatalog):
         return updated
 
     def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
-        """Return a key that is equal for cells from the same runs. One run gives all of a model's cells."""
+        """Return each cell's run group, which is its model, because one run gives all of a model's cells."""
         return {cell: cell.model for cell in weights}
 
     def too_few_seeds_remedy(self, model: str) -> str:
@@ -68,7 +70,7 @@ class CommandCatalog(TableCatalog):
 
 
 def build_command_design(version: PlanVersion, name_corrections: Iterable[MisnamingEntry] = ()) -> Design:
-    """Return the design of a version of a plan of commands."""
+    """Return the design of one version of a plan that runs commands."""
     return resolve_design(version.plan, CommandCatalog(version, name_corrections))
 
 

@@ -32,7 +32,7 @@ class TableSource(Source):
     def prepare(
         self, workspace: Workspace, n_pilot_seeds: int | None = None, *, keep_runs: bool = False
     ) -> "PreparedTable":
-        """Validate the plan against its table. A table has no runs, so there are none to keep."""
+        """Validate the plan against its table. `keep_runs` is ignored, because hypotest runs nothing for a table."""
         if n_pilot_seeds is not None:
             problem = "--pilot needs a plan that runs its own trials, but this plan reads them from a table."
             remedy = 'Run a pilot yourself, and pass its results to "hypotest check" as --effect and --spread.'
@@ -61,7 +61,7 @@ class TableSource(Source):
     def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
         """Ask for the table to be read again if the plan was amended or the table's files exist on this machine.
 
-        Reading it again replaces any stale trials, so they are never an error.
+        Reading it again replaces the stored trials, so it is not an error if they are out of date.
         """
         was_amended = workspace.lock.version_of(run) != workspace.lock.versions[-1]
         if was_amended or find_files_for_version(workspace, workspace.plan):
@@ -80,8 +80,8 @@ class TableSource(Source):
 
     def find_altered_trials(self, measurements: "Measurements", lock: Lock, run: RunEntry) -> list[str]:
         assert run.table
-        # The hash of the whole table covers names that an anonymous report may have withheld, and then cannot match.
-        # In that case, compare the hash of each trial's value instead.
+        # The hash of the whole table depends on names that an anonymous report may have withheld, so it may not match
+        # although nothing was altered. For such a report, compare the hash of each trial's value instead.
         is_same = run.table.digest == measurements.digest or (
             lock.is_anonymous
             and set(hash_trials(measurements.trials.iter_rows(named=True))) == _recorded_value_hashes(run.table)

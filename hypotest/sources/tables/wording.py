@@ -1,4 +1,4 @@
-"""The report's text for a table study, which mainly explains how rows became trials."""
+"""The report's text for a study that reads a table of results. It mainly explains how rows became trials."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -26,6 +26,7 @@ class TableWording(SourceWording):
         "exploratory": "not fully locked before the table existed, or its values changed later",
         "retrospective": "the results existed, or were known, before the plan was locked",
     }
+    # The report uses these phrases in "Table read under version 1" and "... when the table was first read".
     run_event = "Table read"
     first_results_event = "the table was first read"
 
@@ -38,13 +39,14 @@ class TableWording(SourceWording):
             else ""
         )
         name = PureWindowsPath(table.path).name  # A Windows path splits at both kinds of slash.
-        origin = f"{record.n_files:,} files {name}" if record.n_files > 1 else f"the table {name}"
-        summary = f"Results from {origin} ({format_count(record.n_rows, 'row')}), written by another program."
+        files = f"{record.n_files:,} files {name}" if record.n_files > 1 else f"the table {name}"
+        summary = f"Results from {files} ({format_count(record.n_rows, 'row')}), written by another program."
         summary += " The claims use the table’s own names."
         return summary + left_out + describe_examples(table)
 
     def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
         """Define the measures that the plan declares. The other names are the table's, so their meaning is unknown."""
+        # `compared` would define the conditions or models that the hypotheses compare.
         return NameDefinitions(compared={}, others=define_measures(context.design.plan, cells))
 
     def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
@@ -53,7 +55,8 @@ class TableWording(SourceWording):
         yield heading("Table", 2)
         yield definition_list(describe_table_options(*_table_and_record(context)))
         yield heading("Models", 2)
-        # This maps a description of seeds, and whether the plan declares them, to an ordered set of names.
+        # Models with the same seeds share a line. The key is (a text for the seeds, whether the plan lists them), and
+        # the value is a dict that serves as an ordered set of model names.
         models_by_seeds = defaultdict[tuple[str, bool], dict[str, None]](dict)
         for cell in design.cells:
             seeds = design.seeds_of(cell)
@@ -97,7 +100,7 @@ class TableWording(SourceWording):
         if declared_measures:
             yield heading("Measures", 2)
             yield definition_list(
-                (code_span(name), describe_measure(name, column)) for name, column in declared_measures.items()
+                (code_span(name), describe_measure(name, measure)) for name, measure in declared_measures.items()
             )
 
     def list_limitations(self, context: ReportContext) -> Iterator[str]:
@@ -142,7 +145,7 @@ def _describe_seeds(seeds: tuple[int, ...], plan: Plan) -> str:
     is_count = not plan.analysis.paired and seeds == tuple(range(len(seeds)))
     if is_count:
         return f"{format_count(len(seeds), 'run')} of each model and condition"
-    # If the plan gives only the number of seeds (`seeds_are_counted`), the table may number them from 0 or from 1.
+    # If the plan gives only the number of seeds, the table may number them from 0 or from 1.
     from_one = f", or 1 to {len(seeds):,}" if plan.table and plan.table.seeds_given_as_count else ""
     return format_seeds(seeds) + from_one
 
@@ -173,9 +176,9 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
             "Rows skipped",
             f"{format_count(record.n_unlabelled_rows, 'row')} without a seed or a name.",
         )
-    for role in ("sheet", "rows", "model", "seed", "example", "cluster", "condition", "measure", "value"):
-        if pattern := getattr(table, role):
-            yield role.capitalize(), code_span(pattern)
+    for option_name in ("sheet", "rows", "model", "seed", "example", "cluster", "condition", "measure", "value"):
+        if pattern := getattr(table, option_name):
+            yield option_name.capitalize(), code_span(pattern)
     merged = f" This merged or dropped {format_count(record.n_merged_rows, 'value')}." if record else ""
     if table.best:
         end = "lowest" if table.best.min else "highest"
@@ -198,7 +201,10 @@ def _describe_filter(values: tuple[str, ...] | ExcludedValues) -> str:
 
 
 def define_measures(plan: Plan, cells: Sequence[Cell]) -> dict[str, InlineText]:
-    """Return a definition of each measure of `cells` that is more than the table's column of the same name."""
+    """Return a definition of each measure of `cells` for which the plan sets an option, such as `column` or `scale`.
+
+    Any other measure is simply the table's column of the same name, and needs no definition.
+    """
     declared = plan.table_measures
     names = dict.fromkeys(cell.measure for cell in cells)
     return {
@@ -208,14 +214,14 @@ def define_measures(plan: Plan, cells: Sequence[Cell]) -> dict[str, InlineText]:
     }
 
 
-def describe_measure(name: str, column: TableMeasure) -> InlineText:
+def describe_measure(name: str, measure: TableMeasure) -> InlineText:
     """Describe the column that a measure reads, and how its values are converted."""
-    scale = f", times {format_number(column.scale)}" if column.scale != 1 else ""
-    span = f", between {format_number(column.range[0])} and {format_number(column.range[1])}" if column.range else ""
+    scale = f", times {format_number(measure.scale)}" if measure.scale != 1 else ""
+    span = f", between {format_number(measure.range[0])} and {format_number(measure.range[1])}" if measure.range else ""
     return [
         "The table’s ",
-        code_span(column.column or name),
-        [", with ", code_span(format_flow_style(column.values))] if column.values else "",
+        code_span(measure.column or name),
+        [", with ", code_span(format_flow_style(measure.values))] if measure.values else "",
         f"{scale}{span}.",
-        "" if column.missing is None else f" A failed sample or run scores {format_number(column.missing)}.",
+        "" if measure.missing is None else f" A failed sample or run scores {format_number(measure.missing)}.",
     ]

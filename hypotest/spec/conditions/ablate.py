@@ -12,10 +12,15 @@ from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.options import HashableArguments, internal_option, option
 
 _NAMED_POSITIONS = {"first": 0, "last": -1}
+# How the report plots each sweep. `axis` is what the x-axis shows, and `caption` is a clause in the figure's caption.
 _SWEEP_DESCRIPTIONS = {
-    "each_layer": SweepDescription("only the layer on the axis is ablated", is_one_at_a_time=True, axis="layer"),
-    "each_head": SweepDescription("only one head is ablated at a time", is_one_at_a_time=True, axis="head"),
-    "each_channel": SweepDescription("only the channel on the axis is ablated", is_one_at_a_time=True, axis="channel"),
+    "each_layer": SweepDescription(
+        caption="only the layer on the axis is ablated", is_one_at_a_time=True, axis="layer"
+    ),
+    "each_head": SweepDescription(caption="only one head is ablated at a time", is_one_at_a_time=True, axis="head"),
+    "each_channel": SweepDescription(
+        caption="only the channel on the axis is ablated", is_one_at_a_time=True, axis="channel"
+    ),
 }
 
 
@@ -151,7 +156,7 @@ class Ablate(Step):
 
     @property
     def layers_needing_channel_count(self) -> tuple[str, ...]:
-        """The names or globs of the layers whose channels must be counted before the ablation can be resolved."""
+        """The names or globs of the layers whose number of channels is needed to list the sweep's members."""
         if self.sweep == "each_channel" and not self.channels:
             return self.layers or ()
         return ()

@@ -12,7 +12,7 @@ from hypotest.spec.options import non_default_fields, option
 _SCORE_DESCRIPTIONS = {
     "loss": "their loss",
     "confidence": "their largest probability",
-    "entropy": "their modified entropy",
+    "entropy": "their modified entropy",  # As defined by Song and Mittal (2021).
     "gradient": "the norm of their loss gradient in the last layer",
 }
 
@@ -56,6 +56,7 @@ class Membership(Measure):
         return self.score == "gradient"
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        """Return a copy with canonical split names. If the plan sets `class`, both splits keep only that class."""
         return replace(
             super().canonicalize(resolve_split), others=self._restrict_to_class(resolve_split(self.others, "others"))
         )

@@ -27,7 +27,7 @@ class Scrub(SgdMethod):
     )
 
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
-        """Count forward passes of one image, without any `repair_steps` of fine-tuning afterwards."""
+        """Return the cost in single-image forward passes, excluding the optional fine-tuning (`repair_steps`)."""
         # Each distillation step is a training step and a forward pass of the original network.
         distillation_cost = (TRAINING_STEP_COST + 1) * self.retain_steps * min(self.batch, retain_size)
         return self.steps * (TRAINING_STEP_COST * min(self.batch, forget_size) + distillation_cost)

@@ -1,6 +1,7 @@
 """Read the corrupted test images of CIFAR-10-C and of data sets with the same layout.
 
-Each corruption is one file, NAME.npy, which holds the test images five times in order of increasing severity.
+Each corruption is one file, NAME.npy, which holds five corrupted copies of the test set, from the mildest to the most
+severe.
 """
 
 from dataclasses import dataclass

@@ -61,6 +61,7 @@ def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: St
     name = str(options.function)
     returned_splits = _get_splits_by_name(user_code.call(name, **copy_arguments(options.options)), name)
     splits, notes = choose_splits(returned_splits, f"the data that {name} returns", options)
+    # A location is the phrase by which error messages refer to a split.
     locations = [f"the {split} split of {name}" if split else f"the data of {name}" for split in splits]
     records = TensorRecords()  # `_read_split` adds the examples that are dicts of tensors.
     inputs_by_split, label_columns = [], []
@@ -97,7 +98,7 @@ def _get_splits_by_name(result: Any, name: str) -> dict[str, Any]:
             )
         return dict(named)
     if not isinstance(result, tuple | list) or _is_array_pair(result) or len(result) > _MAX_SPLITS:
-        return {NO_SPLIT: result}
+        return {NO_SPLIT: result}  # The result is a single data set, which is not divided into splits.
     if len(result) != 2:
         raise InputError(
             f"{name} returns {format_count(len(result), 'value')}, so it is not clear which is the test split.",
@@ -116,7 +117,11 @@ def _is_array_pair(value: Any) -> bool:
 def _read_split(
     split_data: Any, location: str, options: DataOptions, on_status: StatusCallback, records: TensorRecords
 ) -> tuple[NDArray[Any] | RawImageLoader, Iterable[Any]]:
-    """Return a split's inputs and labels. Dicts of tensors are added to `records`, and their ids are the inputs."""
+    """Return a split's inputs and labels.
+
+    Arrays are stacked into one array. For PIL images, the inputs are a function that yields the images. Dicts of
+    tensors are stored in `records`, and the inputs are their indices there.
+    """
     from PIL.Image import Image
 
     if _is_array_pair(split_data):

@@ -28,8 +28,9 @@ _RUNNING_STATISTICS_REMEDY = (
 def reject_scaled_token_ids(module: nn.Module, raw_inputs: torch.Tensor, inputs: object, name: str) -> Iterator[None]:
     """Raise an `InputError` if the enclosed pass feeds token ids to an embedding after they were scaled like pixels.
 
-    A cast to integers would truncate the scaled ids silently. `raw_inputs` are the same examples before normalisation.
-    Position embeddings are not affected, since they receive the same ids for every example.
+    A network that casts the scaled ids back to integers would get the wrong tokens, without any error. `inputs` are
+    what the network receives, and `raw_inputs` are the same examples before normalisation. Position embeddings do not
+    trigger the error, since they receive the same ids for every example.
     """
     if not isinstance(inputs, torch.Tensor) or not inputs.is_floating_point():
         yield
@@ -51,7 +52,7 @@ def reject_scaled_token_ids(module: nn.Module, raw_inputs: torch.Tensor, inputs:
 
     embeddings = [layer for layer in module.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag)]
     with ExitStack() as stack:
-        if embeddings and bool((inputs != inputs.round()).any()):
+        if embeddings and bool((inputs != inputs.round()).any()):  # Whole numbers have not been scaled.
             for layer in embeddings:
                 stack.enter_context(layer.register_forward_pre_hook(check))
         yield
@@ -80,7 +81,7 @@ def check_uses_running_statistics(trace: ForwardTrace, batch_size: int, name: st
     Inspecting the calls also finds a layer that does not yet affect the outputs, such as one in a branch whose scale
     starts at zero.
     """
-    for norm in trace.norm_calls:
+    for norm in trace.norm_calls:  # These are the calls of torch's batch norm function.
         # Weight standardisation also calls batch norm, but passes the weights as a batch of one.
         if norm.arguments.get("training") and len(norm.arguments["input"]) == batch_size:
             location = (

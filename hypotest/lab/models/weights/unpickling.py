@@ -1,7 +1,9 @@
 """Read the tensors in a torch file that also holds other Python objects, without running any code.
 
 `torch.load(weights_only=True)` refuses a whole file for one unknown class, and cannot be told to skip it. Here the file
-is read by `InertUnpickler`, and the `InertObject`s that describe tensors are then filled from the file's bytes.
+is read by `InertUnpickler`, which replaces each object by an `InertObject`: a placeholder that only remembers the
+`name` of the class or function, its `args` and its `state`. The tensors are then built from their placeholders and the
+file's bytes.
 """
 
 import io
@@ -118,7 +120,8 @@ def _read_legacy(file: IO[bytes], global_names: set[str]) -> Any:
     contents: dict[str, bytes] = {}
     reader = _TorchUnpickler(file, global_names, contents.__getitem__)
     content = reader.load()
-    for key in _TorchUnpickler(file, global_names).load():
+    storage_keys = _TorchUnpickler(file, global_names).load()  # The storages follow in this order.
+    for key in storage_keys:
         dtype = reader.storages[key].dtype
         if dtype is None:
             raise pickle.UnpicklingError("a storage of an unknown type")
@@ -164,6 +167,7 @@ class _InertObjectConverter:
         storage, offset, size, stride, *rest = pickled_tensor.args
         if isinstance(storage, InertObject):  # pickle.dump embeds each storage as a small file in the legacy format.
             (content,) = storage.args
+            # Pickle protocol 2 has no bytes type, and writes bytes as a call that encodes a Latin-1 string.
             content = content if isinstance(content, bytes) else content.args[0].encode("latin1")
             storage = _read_legacy(io.BytesIO(content), self._global_names)
         # `rest` starts with requires_grad and the backward hooks. `_rebuild_tensor_v3` then takes the dtype, whereas
@@ -183,6 +187,7 @@ class _InertObjectConverter:
     def _to_state_dict(self, state: dict[str, Any]) -> dict[str, Any]:
         """Return the state dict of a pickled `nn.Module`, given the module's attributes."""
         non_persistent = state.get("_non_persistent_buffers_set", ())
+        # Pickle protocol 2 writes a set as a call of `set` on a list.
         non_persistent = non_persistent.args[0] if isinstance(non_persistent, InertObject) else non_persistent
         direct_tensors = _get_dict_items(state["_parameters"]) | _get_dict_items(state["_buffers"])
         tensors = {

@@ -1,4 +1,4 @@
-"""Start observing a command's Python process, then load any other `sitecustomize` that this file shadows.
+"""Record the inputs that a command's Python process uses, and load any other `sitecustomize` that this one shadows.
 
 Python imports this file at startup. It runs in the user's interpreter, where hypotest may not be installed, so it loads
 `events.py` by path.

@@ -53,6 +53,8 @@ def collect_checkpoints(
 ) -> None:
     """Validate the checkpoints of finished runs, and add the valid ones to `inputs`.
 
+    `inputs` holds the design's data and checkpoints that have been loaded and checked so far.
+
     With `fail_faulty_runs`, a run whose checkpoint is faulty is marked as failed. If a model has no valid checkpoint at
     all, the cause is more likely a mistake in the plan, so the error is raised instead.
     """
@@ -60,7 +62,8 @@ def collect_checkpoints(
     for job in list_command_jobs(design):
         if job not in inputs.command_checkpoints and commands.find_finished(job):
             path = find_checkpoint(job, design, commands)
-            # If the command was locked before format 3, the store keys of its networks include some extra values.
+            # If the command was locked before format 3, the store keys of its networks also include the hashes of its
+            # files and environment variables, which are in `legacy.contents`.
             legacy = commands.recipes[job].legacy_recipe
             try:
                 inputs.add_command_checkpoint(job.model, job.seed, path, legacy.contents if legacy else None)
@@ -78,7 +81,7 @@ def find_missing_trials(
     design: Design, commands: CommandRunner, inputs: CheckedInputs
 ) -> Iterator[tuple[str, str, str, int, str]]:
     """Yield (model, condition, measure, seed, cause) for each trial that lacks a command's checkpoint."""
-    if not commands.recipes:
+    if not commands.recipes:  # No model is trained by a command.
         return
     for cell, seed in design.trials():
         needed = required_command_jobs(design, design.catalog.dependency_models(cell), seed)

@@ -1,8 +1,8 @@
 """Read the worksheets of an Excel or OpenDocument workbook.
 
-Each worksheet is converted to CSV and read by `read_delimited`, so titles, notes and multi-row headers are handled in
-the same way. Before that, `patch_workbook` edits the XML of an XLSX or ODS file where fastexcel would read something
-other than what a person sees.
+Each worksheet is converted to CSV and read by `read_delimited`, so titles, notes and multi-row headers are handled as
+in a CSV file. Before that, `patch_workbook` edits the XML of an XLSX or ODS file where the fastexcel library would read
+something other than what a person sees.
 """
 
 import dataclasses
@@ -47,7 +47,11 @@ _ODS_CELL_XML = re.compile(
 
 
 def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> Iterator[tuple[FileMatch, Sheet]]:
-    """Yield each selected worksheet, with a `FileMatch` that names it `file#worksheet` if there are several."""
+    """Yield each selected worksheet, as a `Sheet` of text, together with a `FileMatch` that says where it is from.
+
+    A `FileMatch` holds a path and its `captures`, which are the values of placeholders such as {model} in the plan's
+    patterns. If the workbook has several worksheets, the path has the form `file#worksheet`.
+    """
     try:
         book = fastexcel.read_excel(content)
         # Each chosen worksheet, with the values that the `sheet` pattern captured from its name.
@@ -103,6 +107,7 @@ def read_first_rows(content: bytes) -> dict[str, tuple[str, ...]]:
 def _select_worksheets(file: FileMatch, names: list[str], options: ReadOptions) -> dict[str, dict[str, str]]:
     """Return the worksheets that the `sheet` option selects, each with the values that its pattern captured."""
     assert options.sheet
+    # First look for that very name, ignoring case and spacing. If there is none, treat it as a pattern.
     selected: dict[str, dict[str, str]] = {name: {} for name in names if fold_text(name) == fold_text(options.sheet)}
     if not selected:
         selected = match_captures(options.sheet, names, options.matches)
@@ -117,6 +122,7 @@ def _choose_worksheet(file: FileMatch, book: fastexcel.ExcelReader, options: Rea
     top_rows = {name: _load_worksheet(book, name, "string", _MAX_ROWS_TO_HEADER) for name in book.sheet_names}
     words = {name: {cell for row in top.iter_rows() for cell in row if cell} for name, top in top_rows.items()}
     filled = [name for name in words if words[name]] or book.sheet_names[:1]
+    # `options.matches` tells whether a text is a column, a condition or a measure that the plan names.
     candidates = [name for name in filled if any(map(options.matches, words[name]))] or filled
     if len(candidates) != 1:
         remedy = (
@@ -180,6 +186,7 @@ def patch_workbook(archive: Archive, content: bytes) -> bytes:
     expressions, because editing a large worksheet with `xml.etree` takes longer than all the rest of reading it.
     """
     names = archive.namelist()
+    # With this flag, the program that wrote the workbook asks Excel to calculate all formulas when it opens the file.
     is_uncalculated = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
     changed = {}
     for name in names:
