@@ -154,7 +154,7 @@ def empty_file_notes(sheet: Sheet) -> Iterator[Note]:
     """Yield a note on the files that have no rows."""
     # A row's line is `file_index * LINES_PER_FILE + line_in_file`. An empty file has a placeholder row at line 0.
     placeholder_lines = sheet.data.filter(pl.col(LINE_COLUMN) % LINES_PER_FILE == 0)[LINE_COLUMN]
-    names = [sheet.files[line // LINES_PER_FILE].name for line in placeholder_lines]
+    names = [sheet.files[line // LINES_PER_FILE].relative_path for line in placeholder_lines]
     if names:
         yield Note(
             "empty_files", f"{format_count(len(names), 'file has', 'files have')} no rows: {format_list(names, 3)}."
